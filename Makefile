@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: run demo test lint format programs policy bench test-live
+
+run: .venv/runtime ## Serve: sidegate.yaml if there is one, else OpenAI and Anthropic. Flags go in ARGS.
+	@exec $(BIN)/sidegate serve $(ARGS)
+
+demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the end.
+	@exec $(BIN)/sidegate demo $(ARGS)
+
+test: lint ## Every check and test.
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev programs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	scripts/programs.sh with opa opa check --strict policies
+	scripts/programs.sh with opa opa test policies
+	scripts/programs.sh with regal regal lint policies
+	scripts/programs.sh with opa $(BIN)/python scripts/build_policy.py --check
+
+format: .venv/dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+programs:
+	scripts/programs.sh get opa regal redis-server helm
+
+policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
+	scripts/programs.sh get opa
+	$(BIN)/python scripts/build_policy.py
+
+bench: .venv/dev ## CPU, latency and memory beside a bare relay.
+	scripts/programs.sh get nginx wrk
+	$(BIN)/python -m tests.bench.run $(ARGS)
+
+test-live: .venv/dev $(if $(LIVE_URL),,.venv-live/ready) ## Against a real model server: LIVE_URL, or one that it starts.
+	$(BIN)/pytest -m live tests/live $(ARGS)
+
+.venv/runtime: pyproject.toml requirements/runtime.txt
+	@echo "Installing Sidegate into .venv"
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements/runtime.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	@touch $@
+
+.venv/dev: .venv/runtime requirements/dev.txt
+	$(BIN)/pip install --quiet --requirement requirements/dev.txt
+	@touch $@
+
+.venv-live/ready: requirements/live.txt
+	$(PYTHON) -m venv .venv-live
+	.venv-live/bin/pip install --quiet --requirement requirements/live.txt
+	@touch $@

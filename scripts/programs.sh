@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# The real programs that checks, tests and benchmarks use.
+#   programs.sh get NAME...           take each from PATH, else install it from conda-forge into .tools
+#   programs.sh with NAME COMMAND...  run the command if NAME is there
+# A program that cannot be had is named and skipped. With CI=true that is a failure.
+set -euo pipefail
+
+tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
+PATH="$PATH:$tools/bin"
+
+package_of() {
+  case "$1" in
+    opa) echo opa=1.17.0 ;;
+    regal) echo regal=0.39.0 ;;
+    redis-server) echo redis-server=8.8.0 ;;
+    helm) echo kubernetes-helm=4.2.0 ;;
+    *) echo "$1" ;;
+  esac
+}
+
+missing() {
+  echo "$1 is missing, so what needs it is skipped. Put it on PATH, or install micromamba." >&2
+  if [ "${CI:-}" = true ]; then
+    echo "With CI=true, that is a failure." >&2
+    exit 1
+  fi
+}
+
+install() {
+  command -v micromamba >/dev/null || return 1
+  echo "Installing $1 into .tools"
+  rm -rf "${tools:?}/$1"
+  micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge \
+    "$(package_of "$1")" || return 1
+  test -x "$tools/$1/bin/$1" || return 1
+  mkdir -p "$tools/bin"
+  # Not a link: some programs find their own files from the path that they were called by.
+  printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$tools/$1/bin/$1" >"$tools/bin/$1"
+  chmod +x "$tools/bin/$1"
+}
+
+action=$1
+shift
+if [ "$action" = get ]; then
+  for name in "$@"; do
+    command -v "$name" >/dev/null || install "$name" || missing "$name"
+  done
+elif command -v "$1" >/dev/null; then
+  exec "${@:2}"
+else
+  missing "$1"
+fi
