@@ -1,0 +1,61 @@
+"""Anthropic Messages: where an answer keeps its text, calls and usage.
+
+Thinking blocks are left whole: their signature covers the text, and an edit fails the next turn.
+"""
+
+from adapters.formats.contract import AnswerGuard, ProposedCall, Usage, count_at, mask_at
+from adapters.json_text import JsonObject, objects_at, text_at
+
+
+def called_tool(block: JsonObject) -> str:
+    """A toolset is granted as a whole, so a call to one of its members goes by the toolset."""
+    return text_at(block, "toolset_name") or text_at(block, "name")
+
+
+def mask_citations(citations: list[JsonObject], guard: AnswerGuard) -> bool:
+    masked = [mask_at(citation, "cited_text", guard) for citation in citations]
+    return any(masked)
+
+
+async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
+    changed = False
+    content = objects_at(body, "content")
+    for position, block in enumerate(content):
+        if block.get("type") != "tool_use":
+            changed |= _mask_block(block, guard)
+        elif objection := await guard.objection(ProposedCall(called_tool(block), block.get("input"))):
+            # One block for another keeps every index as it was.
+            content[position] = {"type": "text", "text": objection}
+            changed = True
+    if changed and body.get("stop_reason") == "tool_use" and not count_calls(content):
+        body["stop_reason"] = "end_turn"
+
+    for block in list(objects_at(body, "incomplete_content")):
+        if block.get("type") != "incomplete_tool_use":
+            changed |= _mask_block(block, guard)
+        elif await guard.objection(ProposedCall(called_tool(block), block.get("partial_json"))):
+            body["incomplete_content"].remove(block)
+            changed = True
+    return changed
+
+
+def count_calls(content: list[JsonObject]) -> int:
+    return sum(block.get("type") == "tool_use" for block in content)
+
+
+def _mask_block(block: JsonObject, guard: AnswerGuard) -> bool:
+    return mask_at(block, "text", guard) | mask_citations(objects_at(block, "citations"), guard)
+
+
+def read_usage(usage: object) -> Usage | None:
+    if not isinstance(usage, dict) or not usage:
+        return None
+    cached = count_at(usage, "cache_read_input_tokens")
+    cache_write = count_at(usage, "cache_creation_input_tokens")
+    return Usage(
+        input=count_at(usage, "input_tokens") + cached + cache_write,
+        output=count_at(usage, "output_tokens"),
+        cached=cached,
+        cache_write=cache_write,
+        reasoning=count_at(usage.get("output_tokens_details"), "thinking_tokens"),
+    )

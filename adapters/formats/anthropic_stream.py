@@ -1,0 +1,168 @@
+"""Anthropic Messages, streamed. A call is held until its block stops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from adapters import json_text, sse
+from adapters.errors import Malformed
+from adapters.formats import anthropic_answer as answer
+from adapters.formats.contract import AnswerGuard, ProposedCall
+from adapters.formats.outbox import Frame, Piece, TextRun
+from adapters.formats.stream_editor import StreamEditor, index_at
+from adapters.json_text import JsonObject, object_at, objects_at, text_at
+
+
+@dataclass(slots=True)
+class _Block:
+    index: int
+    start: Frame
+    content: JsonObject
+    text: TextRun
+    held: list[Frame] = field(default_factory=list)
+    """The frames of a call. Empty for any other block."""
+    arguments: list[str] = field(default_factory=list)
+
+
+class MessagesStreamEditor(StreamEditor):
+    def __init__(self, guard: AnswerGuard) -> None:
+        super().__init__(guard)
+        self._open: dict[int, _Block] = {}
+        self._next_index = 0
+        self._counts: JsonObject = {}
+        self._calls_sent = 0
+        self._objected = False
+        self._stopped = False
+
+    async def read(self, frame: Frame) -> None:
+        body = frame.body
+        kind = body.get("type") or frame.event.name
+        if frame.event.name not in ("", "message", "error", kind):
+            raise Malformed("an event's name contradicts its 'type'")
+        if kind == "content_block_delta":
+            self._read_delta(self._block_of(frame), frame)
+        elif kind == "content_block_start":
+            self._start_block(frame)
+        elif kind == "content_block_stop":
+            await self._stop_block(self._block_of(frame), frame)
+        elif kind == "message_start":
+            await self._start_message(frame)
+        elif kind == "message_delta":
+            await self._stop_message(frame)
+        elif kind == "message_stop":
+            await self.close()
+
+    async def _start_message(self, frame: Frame) -> None:
+        message = object_at(frame.body, "message")
+        frame.changed = self._objected = await answer.guard_answer(message, self.guard)
+        content = objects_at(message, "content")
+        self._next_index += len(content)
+        self._calls_sent += answer.count_calls(content)
+        self._count(message, final=False)
+
+    def _start_block(self, frame: Frame) -> None:
+        index = index_at(frame.body)
+        if index < self._next_index:  # Its deltas would be added to a block that was already judged.
+            raise Malformed("a content block's index is used twice")
+        self._next_index = index + 1
+        content = object_at(frame.body, "content_block")
+        text = TextRun(self.guard.text_filter(), partial(_text_event, index))
+        block = self._open[index] = _Block(index, frame, content, text)
+        if content.get("type") == "tool_use":
+            _hold(block, frame)
+        else:
+            self._read_text(block, frame, content, objects_at(content, "citations"))
+
+    def _read_delta(self, block: _Block, frame: Frame) -> None:
+        delta = object_at(frame.body, "delta")
+        arguments = text_at(delta, "partial_json")
+        self.count_output(arguments or text_at(delta, "thinking"))
+        if block.held:
+            _hold(block, frame)
+            block.arguments.append(arguments)
+        else:
+            self._read_text(
+                block, frame, delta, [object_at(delta, "citation")] if "citation" in delta else []
+            )
+
+    def _read_text(self, block: _Block, frame: Frame, owner: JsonObject, citations: list[JsonObject]) -> None:
+        if text := text_at(owner, "text"):
+            self.count_output(text)
+            block.text.add(Piece(frame, owner, "text"))
+        if citations and answer.mask_citations(citations, self.guard):
+            frame.changed = True
+
+    async def _stop_block(self, block: _Block, stop: Frame | None) -> None:
+        block.text.finish()
+        del self._open[block.index]
+        if not block.held:
+            return
+        objection = await self.guard.objection(_proposal(block))
+        for frame in block.held:
+            frame.holds -= 1
+            frame.dropped = objection is not None
+        if objection is None:
+            self._calls_sent += 1
+            return
+        # A text block takes the call's place, so every index stays as it was.
+        self._objected = True
+        start = _event("content_block_start", index=block.index, content_block={"type": "text", "text": ""})
+        stopped = _event("content_block_stop", index=block.index)
+        self.outbox.replace(block.start, start + _text_event(block.index, objection) + stopped)
+        if stop:
+            stop.dropped = True
+
+    async def _stop_message(self, frame: Frame) -> None:
+        await self.decide_all()
+        delta = object_at(frame.body, "delta")
+        self._stopped |= bool(delta.get("stop_reason"))
+        if self._objected and not self._calls_sent and delta.get("stop_reason") == "tool_use":
+            delta["stop_reason"] = "end_turn"
+            frame.changed = True
+        self._count(frame.body, final=True)
+
+    def _count(self, parent: JsonObject, *, final: bool) -> None:
+        """Later counts replace earlier ones. They are never added up."""
+        self._counts |= {key: count for key, count in object_at(parent, "usage").items() if count is not None}
+        self.usage = answer.read_usage(self._counts)
+        if self.usage:
+            self.usage.estimated = not final
+
+    def _block_of(self, frame: Frame) -> _Block:
+        block = self._open.get(index_at(frame.body))
+        if block is None:
+            raise Malformed("an event belongs to a content block that is not open")
+        return block
+
+    async def decide_all(self) -> None:
+        for block in list(self._open.values()):
+            await self._stop_block(block, None)
+
+    def is_complete(self) -> bool:
+        return self._stopped
+
+    def closing_event(self) -> bytes:
+        return _event("message_stop")
+
+    def open_texts(self) -> Iterator[TextRun]:
+        return (block.text for block in self._open.values() if block.start.sent)
+
+
+def _hold(block: _Block, frame: Frame) -> None:
+    frame.holds += 1
+    block.held.append(frame)
+
+
+def _proposal(block: _Block) -> ProposedCall:
+    at_start, streamed = block.content.get("input"), "".join(block.arguments)
+    if at_start and streamed and at_start != json_text.parse(streamed):
+        raise Malformed("a tool call has two different inputs")
+    return ProposedCall(answer.called_tool(block.content), streamed or at_start)
+
+
+def _event(kind: str, **members: object) -> bytes:
+    return sse.encode(json_text.dump({"type": kind, **members}), kind)
+
+
+def _text_event(index: int, text: str) -> bytes:
+    return _event("content_block_delta", index=index, delta={"type": "text_delta", "text": text})

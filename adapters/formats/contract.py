@@ -1,0 +1,93 @@
+"""What passes between a wire format and the guards, in no format's own terms."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject, text_at
+
+MAX_NAME_LENGTH = 256
+
+
+def name_at(parent: JsonObject, key: str, what: str) -> str:
+    """A model's or a tool's name. A server may trim or skip odd characters, so none is accepted."""
+    name = text_at(parent, key)
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable() or name != name.strip():
+        raise Malformed(
+            f"{what} needs a {key!r} of 1 to {MAX_NAME_LENGTH} printable characters, without padding"
+        )
+    return name
+
+
+@dataclass(slots=True)
+class History:
+    """What the conversation in a request shows of earlier turns."""
+
+    tools_used: list[str] = field(default_factory=list)
+    steps: int = 0
+    failures: int = 0
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    models: list[str]
+    """The one asked for, then any other that the provider may run for it."""
+    stream: bool
+    end_user: str
+    tools: list[str]
+    history: History
+    pinned_tools: list[str] = field(default_factory=list)
+    """Declared inside the conversation, which signatures cover, so they cannot be hidden."""
+
+
+@dataclass(slots=True)
+class ProposedCall:
+    name: str
+    arguments: Any
+    """As the model gave them: JSON text, an object, or nothing."""
+
+
+@dataclass(slots=True)
+class Usage:
+    input: int
+    """All of the prompt, cached or not."""
+    output: int
+    cached: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+    estimated: bool = False
+
+
+def count_at(parent: object, key: str) -> int:
+    count = parent.get(key) if isinstance(parent, dict) else None
+    return count if type(count) is int and count > 0 else 0
+
+
+class TextFilter(Protocol):
+    """Masks one text that arrives in pieces. Its output is as long as its input."""
+
+    def feed(self, text: str) -> str:
+        """The text that is now decided. The rest is kept for a later call."""
+
+    def finish(self) -> str: ...
+
+
+class AnswerGuard(Protocol):
+    """Everything that is done to an answer. A format only finds the places to apply it."""
+
+    def text_filter(self) -> TextFilter: ...
+
+    def mask(self, text: str) -> str: ...
+
+    async def objection(self, call: ProposedCall) -> str | None:
+        """The sentence that takes the call's place, or None when it may go to the product."""
+
+
+def mask_at(parent: JsonObject, key: str, guard: AnswerGuard) -> bool:
+    """Masks a whole text in place. True when that changed it."""
+    text = text_at(parent, key)
+    masked = guard.mask(text)
+    if masked == text:
+        return False
+    parent[key] = masked
+    return True

@@ -1,0 +1,138 @@
+"""OpenAI Chat Completions: requests and errors."""
+
+from collections.abc import Container
+
+from adapters import json_text, sse
+from adapters.dialect import Problem
+from adapters.errors import Malformed
+from adapters.formats import openai_chat_answer
+from adapters.formats.base import WireFormat, wants_stream
+from adapters.formats.contract import AnswerGuard, History, ModelRequest, Usage, name_at
+from adapters.formats.openai_chat_stream import ChatStreamEditor
+from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
+
+_REQUEST_KEYS = frozenset(
+    {"model", "models", "messages", "stream", "stream_options", "user", "safety_identifier"}
+    | {"tools", "tool_choice", "functions", "function_call", "web_search_options"}
+)
+_MESSAGE_KEYS = frozenset({"role", "tool_calls", "function_call"})
+_TOOL_KEYS = frozenset({"type", "function", "custom", "name"})
+_WEB_SEARCH = "web_search"
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class OpenAIChat(WireFormat):
+    name = "openai.chat"
+    paths = ("/chat/completions", "/v1/chat/completions")
+
+    def read_request(self, body: JsonObject) -> ModelRequest:
+        reject_case_variants(body, _REQUEST_KEYS)
+        tools = [_tool_name(tool) for tool in objects_at(body, "tools")]
+        tools += [_function_name(function) for function in objects_at(body, "functions")]
+        if body.get("web_search_options") is not None:
+            tools.append(_WEB_SEARCH)
+        return ModelRequest(
+            models=[name_at(body, "model", "the request"), *_fallback_models(body)],
+            stream=wants_stream(body),
+            end_user=text_at(body, "safety_identifier") or text_at(body, "user"),
+            tools=tools,
+            history=_history(body),
+        )
+
+    def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        if _WEB_SEARCH in names:
+            body.pop("web_search_options", None)
+
+        if functions := [each for each in objects_at(body, "functions") if each["name"] not in names]:
+            body["functions"] = functions
+            if isinstance(forced := body.get("function_call"), dict) and _function_name(forced) in names:
+                body["function_call"] = "auto"
+        else:
+            _remove(body, "functions", "function_call")
+
+        if tools := [tool for tool in objects_at(body, "tools") if _tool_name(tool) not in names]:
+            body["tools"] = tools
+            if isinstance(body.get("tool_choice"), dict):
+                body["tool_choice"] = _choice_without(body["tool_choice"], names)
+        else:
+            _remove(body, "tools", "tool_choice", "parallel_tool_calls")
+
+    def usage_options(self, body: JsonObject) -> JsonObject:
+        options = object_at(body, "stream_options")
+        if options.get("include_usage") is True:
+            return {}
+        return {"stream_options": {**options, "include_usage": True}}
+
+    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
+        return await openai_chat_answer.guard_answer(body, guard)
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return openai_chat_answer.read_usage(body)
+
+    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ChatStreamEditor:
+        return ChatStreamEditor(guard, hide_usage=hide_usage)
+
+    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
+        general = "server_error" if problem.status >= 500 else "invalid_request_error"
+        error = {
+            "message": problem.message,
+            "type": _ERROR_TYPES.get(problem.status, general),
+            "param": None,
+            "code": problem.code,
+            "reasons": problem.reasons,
+        }
+        return {"error": error}
+
+    def error_event(self, problem: Problem, request_id: str) -> bytes:
+        return sse.encode(json_text.dump(self.error_body(problem, request_id)))
+
+
+def _remove(body: JsonObject, *keys: str) -> None:
+    for key in keys:
+        body.pop(key, None)
+
+
+def _fallback_models(body: JsonObject) -> list[str]:
+    """Aggregators such as OpenRouter try the entries of `models` in turn."""
+    models = body.get("models") or []
+    if not isinstance(models, list):
+        raise Malformed("'models' must be a list of names")
+    return [name_at({"name": model}, "name", "each entry of 'models'") for model in models]
+
+
+def _function_name(function: JsonObject) -> str:
+    reject_case_variants(function, ("name",))
+    return name_at(function, "name", "each tool")
+
+
+def _tool_name(tool: JsonObject) -> str:
+    """A hosted tool has no name, and goes by its type."""
+    reject_case_variants(tool, _TOOL_KEYS)
+    names = {_function_name(object_at(tool, key)) for key in ("function", "custom") if tool.get(key)}
+    if tool.get("name"):
+        names.add(_function_name(tool))
+    if tool.get("type") not in (None, "function", "custom", "builtin_function"):
+        names.add(name_at(tool, "type", "each tool"))
+    if len(names) != 1:
+        raise Malformed("each tool needs exactly one name: that of its function, or a hosted type")
+    return names.pop()
+
+
+def _choice_without(choice: JsonObject, hidden: Container[str]) -> JsonObject | str:
+    if choice.get("type") != "allowed_tools":
+        return "auto" if _tool_name(choice) in hidden else choice
+    allowed = object_at(choice, "allowed_tools")
+    allowed["tools"] = [tool for tool in objects_at(allowed, "tools") if _tool_name(tool) not in hidden]
+    return choice if allowed["tools"] else "none"
+
+
+def _history(body: JsonObject) -> History:
+    history = History()
+    for message in objects_at(body, "messages"):
+        reject_case_variants(message, _MESSAGE_KEYS)
+        if message.get("tools"):
+            raise Malformed("tools declared inside a message cannot be inspected; list them in 'tools'")
+        if message.get("role") == "assistant" and (calls := openai_chat_answer.calls_in(message)):
+            history.steps += 1
+            history.tools_used += [openai_chat_answer.proposal(call).name for call in calls]
+    return history

@@ -1,0 +1,137 @@
+"""Events on their way to the caller, kept in order while something about them is undecided.
+
+Whole events wait, not parts of them, so a stream in which no rule fires leaves as the bytes
+that came.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from adapters import json_text
+from adapters.formats.contract import TextFilter
+from adapters.json_text import JsonObject
+from adapters.sse import Event
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    event: Event
+    body: JsonObject
+    holds: int = 0
+    """How many undecided texts and calls it carries."""
+    changed: bool = False
+    dropped: bool = False
+    sent: bool = False
+
+    def encode(self) -> bytes:
+        if self.dropped:
+            return b""
+        return self.event.with_data(json_text.dump(self.body)) if self.changed else self.event.raw
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._frames: deque[Frame] = deque()
+        self.size = 0
+
+    def add(self, frame: Frame) -> None:
+        self._frames.append(frame)
+        self.size += len(frame.event.raw)
+
+    def add_bytes(self, raw: bytes) -> None:
+        self.add(Frame(Event(raw), {}))
+
+    def replace(self, frame: Frame, raw: bytes) -> None:
+        """Puts other events in the place of a frame that has not been sent."""
+        self.size += len(raw) - len(frame.event.raw)
+        frame.event, frame.changed, frame.dropped = Event(raw), False, False
+
+    def release(self) -> bytes:
+        """Everything in front of the first frame that is held."""
+        released = []
+        while self._frames and not self._frames[0].holds:
+            frame = self._frames.popleft()
+            frame.sent = True
+            self.size -= len(frame.event.raw)
+            released.append(frame.encode())
+        return b"".join(released)
+
+    def discard(self) -> None:
+        self._frames.clear()
+        self.size = 0
+
+
+@dataclass(slots=True)
+class Piece:
+    """Where one event keeps its part of a text."""
+
+    frame: Frame
+    owner: JsonObject
+    key: str
+    echo: tuple[JsonObject, str] | None = None
+    """A member that spells the text out again, and must go if the text is masked."""
+
+    def replace(self, text: str, *, masked: bool) -> None:
+        self.owner[self.key] = text
+        self.frame.changed = True
+        if masked and self.echo and self.echo[0].get(self.echo[1]):
+            self.echo[0][self.echo[1]] = None
+
+
+class TextRun:
+    """One text that is spread over many events, and masked as a whole."""
+
+    def __init__(self, text_filter: TextFilter, event_for: Callable[[str], bytes]) -> None:
+        self._filter = text_filter
+        self._event_for = event_for
+        self._decided: deque[Piece] = deque()
+        self._undecided: deque[Piece] = deque()
+        self._ready = ""  # The decided start of the first undecided piece.
+
+    def add(self, piece: Piece) -> None:
+        self._forget_sent()
+        piece.frame.holds += 1
+        self._undecided.append(piece)
+        self._deal(self._filter.feed(piece.owner[piece.key]))
+
+    def finish(self) -> None:
+        self._deal(self._filter.finish())
+
+    def is_waiting(self) -> bool:
+        """Whether text that could be shown is stuck in or behind a held frame."""
+        self._forget_sent()
+        return bool(self._decided or self._ready.strip())
+
+    def take_early(self) -> bytes:
+        """Moves the waiting text out of its frames, into an event of its own."""
+        if not self.is_waiting():
+            return b""
+        text = "".join(piece.owner[piece.key] for piece in self._decided) + self._ready
+        while self._decided:
+            self._decided.pop().replace("", masked=False)
+        if self._ready:
+            piece = self._undecided[0]
+            original = piece.owner[piece.key]
+            piece.replace(original[len(self._ready) :], masked=not original.startswith(self._ready))
+            self._ready = ""
+        return self._event_for(text)
+
+    def _deal(self, decided_text: str) -> None:
+        text, start = self._ready + decided_text, 0
+        while self._undecided:
+            piece = self._undecided[0]
+            original = piece.owner[piece.key]
+            end = start + len(original)
+            if end > len(text):
+                break
+            if text[start:end] != original:
+                piece.replace(text[start:end], masked=True)
+            piece.frame.holds -= 1
+            self._decided.append(self._undecided.popleft())
+            start = end
+        self._ready = text[start:]
+
+    def _forget_sent(self) -> None:
+        while self._decided and self._decided[0].frame.sent:
+            self._decided.popleft()

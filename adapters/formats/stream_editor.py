@@ -1,0 +1,110 @@
+"""Applies an answer guard to a stream: events in, bytes for the caller out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.formats.contract import AnswerGuard, Usage
+from adapters.formats.outbox import Frame, Outbox, TextRun
+from adapters.json_text import JsonObject
+from adapters.sse import Event
+
+MAX_PARTS = 1024
+"""Choices, content blocks or tool calls in one answer."""
+
+
+class StreamEditor(ABC):
+    def __init__(self, guard: AnswerGuard) -> None:
+        self.guard = guard
+        self.outbox = Outbox()
+        self.usage: Usage | None = None
+        self.output_bytes = 0
+        """Text and arguments seen, from which usage is estimated when none is reported."""
+        self.started = False
+        self.closed = False
+        """The format's last event has come."""
+        self.failed = False
+        """The upstream reported an error of its own."""
+
+    async def take(self, event: Event) -> None:
+        if not event.data.strip():
+            self.outbox.add(Frame(event, {}))
+            return
+        self.started = True
+        if self.is_terminator(event):
+            if not self.failed:
+                await self.close()
+            self.outbox.add(Frame(event, {}))
+            return
+        frame = Frame(event, json_text.parse_object(event.data, allow_non_finite=True))
+        if self.failed:
+            return
+        if event.name == "error" or frame.body.get("error"):
+            self.outbox.add_bytes(self.give_up())
+            self.failed = True
+        frame.holds += 1  # Until it has been read to the end: reading may raise.
+        self.outbox.add(frame)
+        await self.read(frame)
+        frame.holds -= 1
+
+    async def end(self) -> None:
+        """The upstream's body ended cleanly, which is no proof that the answer did."""
+        if self.closed or self.failed:
+            return
+        if not self.is_complete():
+            raise Malformed("the stream ended before the answer was complete")
+        await self.close()
+        self.outbox.add_bytes(self.closing_event())
+
+    async def close(self) -> None:
+        await self.decide_all()
+        self.closed = True
+
+    def has_waiting_text(self) -> bool:
+        return bool(self.outbox.size) and any(run.is_waiting() for run in self.open_texts())
+
+    def hurry(self) -> bytes:
+        """What can be released, then the decided text that was waiting, in events of its own."""
+        return self.outbox.release() + b"".join(run.take_early() for run in self.open_texts())
+
+    def give_up(self) -> bytes:
+        """The last that is safe to send of a broken stream: no unjudged call, no half of a value."""
+        last = self.hurry()
+        self.outbox.discard()
+        return last
+
+    def count_output(self, text: str) -> None:
+        self.output_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+    def is_terminator(self, event: Event) -> bool:
+        """Whether this is a last event that holds no JSON."""
+        return False
+
+    @abstractmethod
+    async def read(self, frame: Frame) -> None:
+        """Finds the text, calls and usage in a frame that is already in the outbox."""
+
+    @abstractmethod
+    async def decide_all(self) -> None:
+        """No more text or arguments will come: lifts every hold."""
+
+    @abstractmethod
+    def is_complete(self) -> bool:
+        """Whether the model has said why it stopped."""
+
+    @abstractmethod
+    def closing_event(self) -> bytes: ...
+
+    @abstractmethod
+    def open_texts(self) -> Iterable[TextRun]:
+        """The texts to which an event could be added right now."""
+
+
+def index_at(parent: JsonObject) -> int:
+    index = parent.get("index")
+    if index is None:
+        return 0
+    if type(index) is not int or not 0 <= index < MAX_PARTS:
+        raise Malformed(f"'index' must be a whole number below {MAX_PARTS}")
+    return index

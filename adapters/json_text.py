@@ -1,0 +1,183 @@
+"""JSON with one reading, which survives an edit with its key order and number literals.
+
+Reading uses the standard library, since orjson hides duplicate keys, rounds large integers and
+rejects the lone surrogates that a client makes by cutting a string inside an emoji.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Container
+from typing import Any
+
+import orjson
+
+from adapters.errors import Malformed
+
+JsonObject = dict[str, Any]
+
+MAX_DEPTH = 128
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Number(float):
+    """A number that remembers how it was written."""
+
+    __slots__ = ("literal",)
+    literal: str
+
+
+def _any_number(literal: str) -> Number:
+    number = Number(literal)
+    number.literal = literal
+    return number
+
+
+def _finite_number(literal: str) -> Number:
+    number = _any_number(literal)
+    if not math.isfinite(number):
+        raise Malformed("the JSON holds NaN, Infinity or a number too large to represent")
+    return number
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> JsonObject:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise Malformed(f"the JSON has the duplicate key {quote(key)}")
+            seen.add(key)
+    return members
+
+
+def _decoder(number: Callable[[str], Number]) -> json.JSONDecoder:
+    def integer(literal: str) -> int | Number:
+        return int(literal) if len(literal) < 19 and literal != "-0" else number(literal)
+
+    return json.JSONDecoder(
+        object_pairs_hook=_unique_keys, parse_float=number, parse_constant=number, parse_int=integer
+    )
+
+
+_FINITE = _decoder(_finite_number)
+_NON_FINITE = _decoder(_any_number)
+
+
+def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
+    """Model servers write `-Infinity` in log probabilities, so answers are read with it allowed."""
+    try:
+        text = source if isinstance(source, str) else source.decode()
+        value = (_NON_FINITE if allow_non_finite else _FINITE).decode(text)
+    except UnicodeDecodeError as error:
+        raise Malformed(f"the JSON is not UTF-8 (byte {error.start})") from None
+    except json.JSONDecodeError as error:
+        cause = "it starts with a byte-order mark" if error.doc.startswith("\ufeff") else error.msg
+        raise Malformed(f"invalid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
+    except RecursionError:
+        raise Malformed(_TOO_DEEP) from None
+    if text.count("{") + text.count("[") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def parse_object(source: bytes | str, *, allow_non_finite: bool = False) -> JsonObject:
+    value = parse(source, allow_non_finite=allow_non_finite)
+    if not isinstance(value, dict):
+        raise Malformed("the JSON must be an object")
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return
+    raise Malformed(_TOO_DEEP)
+
+
+def dump(value: Any) -> bytes:
+    """For the wire: number literals and lone surrogates are written as they came."""
+    try:
+        return orjson.dumps(value, default=_as_written)
+    except TypeError:
+        return _write(value, _as_written).encode(errors="backslashreplace")
+
+
+def dump_plain(value: Any) -> bytes:
+    """For policy and audit: JSON that every parser reads alike. A lone surrogate becomes U+FFFD."""
+    try:
+        return orjson.dumps(value, default=_as_read)
+    except TypeError:
+        return _SURROGATE.sub("\ufffd", _write(value, _as_read)).encode()
+
+
+def _as_written(number: Number) -> orjson.Fragment:
+    return orjson.Fragment(number.literal)
+
+
+def _as_read(number: Number) -> orjson.Fragment | float:
+    return orjson.Fragment(number.literal) if number.literal.lstrip("-").isdigit() else float(number)
+
+
+def _write(value: Any, number: Callable[[Number], object]) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_write(k, number)}:{_write(v, number)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(_write(item, number) for item in value) + "]"
+    if isinstance(value, Number):
+        return orjson.dumps(number(value)).decode()
+    return json.dumps(value, ensure_ascii=False)
+
+
+def quote(name: str) -> str:
+    """A caller's name for something, made fit for a message."""
+    return repr(name) if len(name) <= 128 else "(a very long name)"
+
+
+def reject_case_variants(members: JsonObject, names: Container[str]) -> None:
+    """Go and .NET read `Model` as `model`, so it must not slip past a check of `model`."""
+    for key in members:
+        if key not in names and key.casefold() in names:
+            raise Malformed(f"the key {quote(key)} must be written {key.casefold()!r}")
+
+
+def objects_at(parent: JsonObject, key: str) -> list[JsonObject]:
+    """The list of objects under `key`; empty when that is absent or null."""
+    items = parent.get(key)
+    if items is None:
+        return []
+    if isinstance(items, list):
+        for item in items:
+            if not isinstance(item, dict):
+                break
+        else:
+            return items
+    raise Malformed(f"{key!r} must be a list of objects")
+
+
+def object_at(parent: JsonObject, key: str) -> JsonObject:
+    """The object under `key`; a detached empty one when that is absent or null."""
+    member = parent.get(key)
+    if member is None:
+        return {}
+    if not isinstance(member, dict):
+        raise Malformed(f"{key!r} must be an object")
+    return member
+
+
+def text_at(parent: JsonObject, key: str) -> str:
+    """The string under `key`; empty when that is absent or null."""
+    text = parent.get(key)
+    if text is None:
+        return ""
+    if not isinstance(text, str):
+        raise Malformed(f"{key!r} must be a string")
+    return text

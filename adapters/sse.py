@@ -1,0 +1,88 @@
+"""Server-sent events, framed on bytes in linear time. The events' `raw` add up to the input."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from adapters.errors import TooLarge
+
+_BOM = b"\xef\xbb\xbf"
+_LINE_END = re.compile(rb"\r\n?|\n")
+_BLANK_LINE = re.compile(rb"\r\n(?:\r\n?|\n)|\n(?:\r\n?|\n)|\r\r\n?")
+
+# No blank line follows: after an `id:` line, some clients would take that for an empty event.
+KEEP_ALIVE = b": sidegate\n"
+
+
+@dataclass(slots=True)
+class Event:
+    raw: bytes
+    name: str = ""
+    data: bytes = b""
+    """Empty for a comment or a stray blank line."""
+
+    def with_data(self, data: bytes) -> bytes:
+        others = [line + b"\n" for line in _lines(self.raw) if line and line.partition(b":")[0] != b"data"]
+        return b"".join(others) + encode(data)
+
+
+def encode(data: bytes, name: str = "") -> bytes:
+    return (b"event: %b\n" % name.encode() if name else b"") + b"data: %b\n\n" % data
+
+
+def _lines(raw: bytes) -> list[bytes]:
+    return raw.removeprefix(_BOM).splitlines()
+
+
+def _read(raw: bytes) -> Event:
+    name, data = b"", []
+    for line in _lines(raw):
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+    return Event(raw, name.decode(errors="replace"), b"\n".join(data))
+
+
+class Framer:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._buffer = bytearray()
+        self._searched = 0
+        self._has_cr = False
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        buffer = self._buffer
+        buffer += chunk
+        self._has_cr = self._has_cr or b"\r" in chunk
+        while buffer:
+            end = self._end_of_event()
+            if (end or len(buffer)) > self._limit:
+                raise TooLarge(f"one event of the stream is over {self._limit} bytes (bounds.event)")
+            if not end:
+                # A terminator is at most four bytes, so only three can belong to the next one.
+                self._searched = max(0, len(buffer) - 3)
+                return
+            raw = bytes(buffer[:end])
+            del buffer[:end]
+            self._searched = 0
+            yield _read(raw)
+
+    def finish(self) -> Event | None:
+        """What the stream ended on without a blank line."""
+        raw, self._buffer = bytes(self._buffer), bytearray()
+        return _read(raw) if raw else None
+
+    def _end_of_event(self) -> int:
+        buffer = self._buffer
+        if buffer[0] in b":\r\n":  # A keep-alive between events goes on at once.
+            match = _LINE_END.search(buffer, self._searched)
+            return match.end() if match else 0
+        if not self._has_cr:
+            found = buffer.find(b"\n\n", self._searched)
+            return found + 2 if found >= 0 else 0
+        match = _BLANK_LINE.search(buffer, self._searched)
+        if match is None or (match[0] == b"\r\n\r" and match.end() == len(buffer)):
+            return 0  # In a CRLF stream the last LF is on its way.
+        return match.end()
