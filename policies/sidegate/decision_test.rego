@@ -1,0 +1,134 @@
+package sidegate_test
+
+import data.sidegate
+
+permitted := {
+	"user": {"id": "u1", "roles": ["operator"], "level": "execution", "reveal": []},
+	"agent": {
+		"id": "support",
+		"models": ["gpt-*"],
+		"tools": ["crm.*"],
+		"deny_tools": [],
+		"roles": [],
+		"level": "execution",
+	},
+	"context": {"labels": ["verified"]},
+	"action": {
+		"kind": "tool",
+		"name": "crm.cancel",
+		"stage": "execute",
+		"descriptor": {"permission": "execution", "roles": [], "context": ["verified"]},
+	},
+	"redaction": {"to_caller": ["card", "phone"]},
+}
+
+decide(changes) := result if {
+	result := sidegate.decision with input as object.union(permitted, changes)
+}
+
+codes(changes) := {reason.code | some reason in decide(changes).reasons}
+
+model(name) := {"kind": "model", "name": name, "descriptor": null}
+
+passthrough(kind) := {"kind": "request", "name": "files.passthrough", "upstream_kind": kind}
+
+test_a_permitted_call_gives_the_whole_decision if {
+	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "redact": {"to_caller": {"card", "phone"}}}
+}
+
+test_a_refusal_names_its_part_and_says_why if {
+	result := decide({"context": {"labels": []}})
+
+	result.allow == false
+	result.reasons == {{
+		"part": "context",
+		"code": "CONTEXT_LABEL_MISSING",
+		"message": "'crm.cancel' needs the context label 'verified'.",
+	}}
+}
+
+test_every_part_that_fails_is_listed if {
+	changes := {"user": {"level": "read_only"}, "agent": {"tools": []}, "context": {"labels": ["other"]}}
+
+	codes(changes) == {"USER_LEVEL_TOO_LOW", "TOOL_NOT_GRANTED", "CONTEXT_LABEL_MISSING"}
+}
+
+test_the_agents_level_caps_an_admin if {
+	codes({"user": {"level": "admin"}, "agent": {"level": "read_only"}}) == {"AGENT_LEVEL_TOO_LOW"}
+}
+
+test_an_unknown_level_permits_nothing if {
+	codes({"user": {"level": "root"}}) == {"USER_LEVEL_TOO_LOW"}
+}
+
+test_deny_tools_overrides_a_grant if {
+	codes({"agent": {"deny_tools": ["crm.cancel"]}}) == {"TOOL_DENIED"}
+	codes({"agent": {"deny_tools": ["*.can*"]}}) == {"TOOL_DENIED"}
+	codes({"agent": {"deny_tools": ["crm.export"]}}) == set()
+}
+
+test_deny_tools_covers_the_name_that_models_use if {
+	changes := {"agent": {"tools": ["*"], "deny_tools": ["crm.export"]}, "action": {"name": "crm_export"}}
+
+	codes(changes) == {"TOOL_DENIED"}
+}
+
+test_deny_tools_leaves_models_alone if {
+	codes({"agent": {"deny_tools": ["*"]}, "action": model("gpt-4o")}) == set()
+}
+
+test_an_agents_roles_restrict_tools_and_models if {
+	codes({"agent": {"roles": ["manager"]}}) == {"AGENT_ROLE_REQUIRED"}
+	codes({"agent": {"roles": ["manager"]}, "action": model("gpt-4o")}) == {"AGENT_ROLE_REQUIRED"}
+	codes({"agent": {"roles": ["manager", "operator"]}}) == set()
+}
+
+test_a_tools_roles_restrict_it if {
+	codes({"action": {"descriptor": {"roles": ["manager"]}}}) == {"TOOL_ROLE_REQUIRED"}
+	codes({"action": {"descriptor": {"roles": ["operator"]}}}) == set()
+}
+
+test_a_tool_without_a_descriptor_needs_execution if {
+	codes({"user": {"level": "read_only"}, "action": {"descriptor": null}}) == {"USER_LEVEL_TOO_LOW"}
+}
+
+test_a_model_needs_a_grant_and_no_level if {
+	codes({"user": {"level": "read_only"}, "action": model("gpt-4o")}) == set()
+	codes({"action": model("claude")}) == {"MODEL_NOT_GRANTED"}
+}
+
+test_patterns_match_whole_names[[pattern, name]] if {
+	some [pattern, name, granted] in [
+		["*", "org/model:v1", true],
+		["*-mini", "gpt-4o-mini", true],
+		["gpt-*-mini", "gpt-mini", false],
+		["a*b*c", "a-b-c", true],
+		["a*b*c", "a-c", false],
+		["gpt-4", "gpt-4o", false],
+		["gpt.4", "gpt-4", false],
+		["通义*", "通义千问", true],
+	]
+
+	decide({"agent": {"models": [pattern]}, "action": model(name)}).allow == granted
+}
+
+test_a_services_passthrough_is_granted_like_a_tool if {
+	codes({"action": passthrough("http")}) == {"TOOL_NOT_GRANTED"}
+	codes({"agent": {"tools": ["files.*"]}, "action": passthrough("http")}) == set()
+}
+
+test_a_providers_passthrough_needs_some_model if {
+	codes({"action": passthrough("openai")}) == set()
+	codes({"agent": {"models": []}, "action": passthrough("openai")}) == {"MODEL_NOT_GRANTED"}
+	codes({"agent": {"deny_tools": ["files.*"]}, "action": passthrough("openai")}) == {"TOOL_DENIED"}
+}
+
+test_a_role_reveals_only_its_kinds if {
+	decide({"user": {"reveal": ["phone"]}}).redact == {"to_caller": {"card"}}
+}
+
+test_missing_input_is_refused[given] if {
+	some given in [{}, {"action": {"kind": "model", "name": "m"}}, {"action": {"kind": "tool", "name": "t"}}]
+
+	sidegate.decision.allow == false with input as given
+}

@@ -1,0 +1,153 @@
+# METADATA
+# description: |
+#   The stock rules. They have a package of their own, so that no name clashes
+#   with a user's, and one file, since `opa build` orders several at random.
+package sidegate.stock
+
+# METADATA
+# description: An input that this policy does not understand is refused.
+deny contains _reason("action", "UNKNOWN_ACTION", ["Policy does not know this kind of call."]) if not _known_action
+
+# METADATA
+# description: An agent with `roles` serves only users who have one of them.
+deny contains _reason("user", "AGENT_ROLE_REQUIRED", words) if {
+	count(input.agent.roles) > 0
+	not _has_one_of(input.agent.roles)
+	words := ["Agent '", _agent, "' serves only users with one of the roles: ", concat(", ", input.agent.roles), "."]
+}
+
+# METADATA
+# description: A tool with `roles` is only for users who have one of them.
+deny contains _reason("user", "TOOL_ROLE_REQUIRED", words) if {
+	roles := input.action.descriptor.roles
+	count(roles) > 0
+	not _has_one_of(roles)
+	words := ["'", _name, "' is only for users with one of the roles: ", concat(", ", roles), "."]
+}
+
+# METADATA
+# description: The user's level must reach the tool's permission.
+deny contains _reason("user", "USER_LEVEL_TOO_LOW", words) if {
+	_is_tool
+	not _user_level_suffices
+	words := ["'", _name, "' needs the level ", _permission, ", above that of the user."]
+}
+
+# METADATA
+# description: An agent calls only the models granted to it.
+deny contains _reason("agent", "MODEL_NOT_GRANTED", words) if {
+	input.action.kind == "model"
+	not _model_granted
+	words := ["Agent '", _agent, "' is not granted the model '", _name, "'."]
+}
+
+# METADATA
+# description: An agent uses only the tools granted to it.
+deny contains _reason("agent", "TOOL_NOT_GRANTED", ["Agent '", _agent, "' is not granted the tool '", _name, "'."]) if {
+	_is_tool
+	not _tool_granted
+}
+
+# METADATA
+# description: |
+#   `deny_tools` overrides any grant. Models spell a name with underscores for
+#   its dots, so both spellings are denied, declared or not.
+deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_tools of agent '", _agent, "'."]) if {
+	input.action.kind != "model"
+	some pattern in input.agent.deny_tools
+	_matches(replace(pattern, ".", "_"), replace(_name, ".", "_"))
+}
+
+# METADATA
+# description: An agent's level is the most that it may do, whoever the user is.
+deny contains _reason("agent", "AGENT_LEVEL_TOO_LOW", words) if {
+	_is_tool
+	not _agent_level_suffices
+	words := ["'", _name, "' needs the level ", _permission, ", above that of agent '", _agent, "'."]
+}
+
+# METADATA
+# description: A provider's uninspected paths are for agents that have some model.
+deny contains _reason("agent", "MODEL_NOT_GRANTED", ["Agent '", _agent, "' is granted no model."]) if {
+	input.action.kind == "request"
+	not _is_tool
+	not _has_a_model
+}
+
+# METADATA
+# description: The call must carry every label that the tool asks for.
+deny contains _reason("context", "CONTEXT_LABEL_MISSING", ["'", _name, "' needs the context label '", label, "'."]) if {
+	some label in input.action.descriptor.context
+	not _has_label(label)
+}
+
+_known_action if {
+	input.action.kind in {"model", "tool", "request"}
+	is_string(input.action.name)
+}
+
+_has_one_of(roles) if {
+	some role in roles
+	role in input.user.roles
+}
+
+_user_level_suffices if _reaches(input.user.level, _permission)
+
+_model_granted if {
+	some pattern in input.agent.models
+	_matches(pattern, _name)
+}
+
+_tool_granted if {
+	some pattern in input.agent.tools
+	_matches(pattern, _name)
+}
+
+_has_a_model if count(input.agent.models) > 0
+
+_agent_level_suffices if _reaches(input.agent.level, _permission)
+
+_has_label(label) if label in input.context.labels
+
+# Each of these has a default: a refusal must not vanish because its message is undefined.
+
+default _agent := ""
+
+_agent := input.agent.id if is_string(input.agent.id)
+
+default _name := ""
+
+_name := input.action.name if is_string(input.action.name)
+
+default _permission := "execution"
+
+_permission := input.action.descriptor.permission if is_string(input.action.descriptor.permission)
+
+_rank := {"read_only": 1, "execution": 2, "admin": 3}
+
+_reaches(level, needed) if _rank[level] >= _rank[needed]
+
+_is_tool if input.action.kind == "tool"
+
+# An uninspected path of a tool service is granted like one of its tools.
+_is_tool if {
+	input.action.kind == "request"
+	input.action.upstream_kind == "http"
+}
+
+# `concat` runs inside the WebAssembly module, where `sprintf` would call out to the host.
+_reason(part, code, words) := {"part": part, "code": code, "message": concat("", words)}
+
+# `*` stands for any text. `glob.match` is avoided: in WebAssembly its `*` stops at a newline.
+_matches(pattern, name) if pattern == name
+
+_matches(pattern, name) if {
+	parts := split(pattern, "*")
+	count(parts) in {2, 3}
+	startswith(name, parts[0])
+
+	last := count(parts) - 1
+	rest := trim_prefix(name, parts[0])
+	endswith(rest, parts[last])
+	contains(trim_suffix(rest, parts[last]), concat("", array.slice(parts, 1, last)))
+}
