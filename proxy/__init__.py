@@ -1,0 +1,1 @@
+"""The sidecar. Start reading at `pipeline.py`."""

@@ -1,0 +1,63 @@
+"""The stored format: segments of lines, each sealed with a hash that covers the one before."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+FORMAT_VERSION = 1
+
+_SEGMENT = re.compile(r"([0-9a-f]{8})-([0-9]{6,})\.jsonl")
+_SEALED = re.compile(rb',"hash":"([0-9a-f]{64})"\}\n')
+_SEAL_LENGTH = len(',"hash":""}\n') + 64
+_HEAD = re.compile(rb"([0-9]{20}) ([0-9a-f]{64})\n")
+
+
+class Link(NamedTuple):
+    """A place in a chain: the record that has this number and this hash."""
+
+    seq: int = 0
+    hash: str = "0" * 64
+
+    def as_head(self) -> bytes:
+        """Always the same length, so that one write replaces it."""
+        return f"{self.seq:020d} {self.hash}\n".encode()
+
+
+def read_head(content: bytes) -> Link | None:
+    match = _HEAD.fullmatch(content)
+    return Link(int(match[1]), match[2].decode()) if match else None
+
+
+def head_path(folder: Path, chain: str) -> Path:
+    """Holds the chain's last link, without which a removed last record would go unseen."""
+    return folder / f"{chain}.head"
+
+
+def segment_path(folder: Path, chain: str, number: int) -> Path:
+    return folder / f"{chain}-{number:06d}.jsonl"
+
+
+def segments(folder: Path) -> dict[str, dict[int, Path]]:
+    """Each chain's segments, in order. A chain of which only the head is left has none."""
+    chains: dict[str, dict[int, Path]] = {}
+    for path in sorted(folder.iterdir(), key=lambda path: (len(path.name), path.name)):
+        if match := _SEGMENT.fullmatch(path.name):
+            chains.setdefault(match[1], {})[int(match[2])] = path
+        elif re.fullmatch(r"[0-9a-f]{8}\.head", path.name):
+            chains.setdefault(path.stem, {})
+    return chains
+
+
+def seal(chain: str, previous: Link, time: str, members: bytes) -> tuple[bytes, Link]:
+    """`members` is the inside of a JSON object. The hash covers every byte in front of it."""
+    seq = previous.seq + 1
+    start = f'{{"version":{FORMAT_VERSION},"chain":"{chain}","seq":{seq},"time":"{time}",'
+    covered = b'%b%b,"prev":"%b"' % (start.encode(), members, previous.hash.encode())
+    digest = hashlib.sha256(covered).hexdigest()
+    return b'%b,"hash":"%b"}\n' % (covered, digest.encode()), Link(seq, digest)
+
+
+def is_intact(line: bytes) -> bool:
+    match = _SEALED.fullmatch(line[-_SEAL_LENGTH:])
+    return bool(match and hashlib.sha256(line[:-_SEAL_LENGTH]).hexdigest().encode() == match[1])

@@ -1,0 +1,171 @@
+"""Appends to one chain. A record is in the kernel's hands on return, so it survives `kill -9`."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import secrets
+import time
+from collections import deque
+from datetime import UTC, datetime
+from pathlib import Path
+
+import orjson
+
+from proxy.audit import chain, reader
+from proxy.audit.chain import Link
+from proxy.config.schema import Audit
+
+log = logging.getLogger(__name__)
+
+MAX_BACKLOG = 1000
+"""Records kept in memory while the disk refuses them. No call is forwarded meanwhile."""
+_DAY = 86400.0
+
+
+class AuditLog:
+    def __init__(self, folder: Path, settings: Audit) -> None:
+        """Continues a chain that no running sidecar holds, or starts one. Raises OSError."""
+        self.folder = folder
+        self.settings = settings
+        self.healthy = True
+        self._backlog: deque[tuple[str, bytes]] = deque()
+        self._lost = 0
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.chain, self._head = _claim_chain(folder)
+        self._last = chain.read_head(os.pread(self._head, 128, 0)) or Link()
+        self._file = -1
+        try:
+            self._resume()
+        except OSError:
+            self.close()
+            raise
+
+    def _resume(self) -> None:
+        segments = chain.segments(self.folder)[self.chain]
+        self._number = max(segments, default=1)
+        tails = (reader.tail_of(path) for path in reversed(segments.values()))
+        newest = next(tails, reader.Tail())
+        last = newest.link or next((tail.link for tail in tails if tail.link), None)
+        # A head beyond the log's end means that records were removed. The gap stays, to be seen.
+        if last and last.seq > self._last.seq:
+            self._last = last
+        self._open_segment(self._number)
+        if newest.unfinished:
+            self._size -= len(newest.unfinished)
+            os.ftruncate(self._file, self._size)
+            self.append(_members(event="recovered", unfinished=newest.unfinished.decode(errors="replace")))
+        os.pwrite(self._head, self._last.as_head(), 0)
+
+    def append(self, members: bytes, *, keep: bool = True) -> bool:
+        """False when the record could not be written. With `keep`, it is written later if possible."""
+        now = _now()
+        try:
+            if not self.healthy:
+                self._catch_up()
+            self._write(now, members)
+        except OSError as error:
+            self._fail(error)
+            if keep and len(self._backlog) < MAX_BACKLOG:
+                self._backlog.append((now, members))
+            elif keep:
+                self._lost += 1
+            return False
+        return True
+
+    def maintain(self) -> None:
+        """Recovers from a failed write, and notices a segment that was deleted under us."""
+        try:
+            if not self.healthy:
+                self._catch_up()
+            elif not os.fstat(self._file).st_nlink or (self._size and time.time() > self._opened_at + _DAY):
+                self._open_segment(self._number + 1)
+        except OSError as error:
+            self._fail(error)
+
+    def expire(self) -> None:
+        """Deletes this chain's segments that are past retention, and says so in the chain first."""
+        cutoff = time.time() - self.settings.retention
+        try:
+            for number, path in chain.segments(self.folder).get(self.chain, {}).items():
+                if path.stat().st_mtime > cutoff or (number == self._number and not self._size):
+                    return
+                if number == self._number:
+                    self._open_segment(number + 1)
+                last = reader.tail_of(path).link
+                members = last and _members(event="expired", through_seq=last.seq, through_hash=last.hash)
+                if members and not self.append(members, keep=False):
+                    return
+                path.unlink()
+        except OSError as error:
+            log.warning("Old audit segments could not be deleted: %s", error)
+
+    def close(self) -> None:
+        if not self.healthy:
+            self.maintain()
+        if unwritten := len(self._backlog) + self._lost:
+            log.error("%d audit records could not be written, and are lost.", unwritten)
+        for descriptor in (self._file, self._head):
+            with contextlib.suppress(OSError):
+                os.fsync(descriptor)
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+        self._file = self._head = -1
+
+    def _fail(self, error: OSError) -> None:
+        if self.healthy:
+            log.error("The audit log cannot be written, so calls are refused until it can: %s", error)
+        self.healthy = False
+
+    def _catch_up(self) -> None:
+        os.ftruncate(self._file, self._size)  # Half a record may have fitted.
+        if not os.fstat(self._file).st_nlink:
+            self._open_segment(self._number + 1)
+        while self._backlog:
+            self._write(*self._backlog[0])
+            self._backlog.popleft()
+        self._write(_now(), _members(event="resumed", lost=self._lost))
+        self._lost, self.healthy = 0, True
+        log.warning("The audit log is being written again.")
+
+    def _write(self, now: str, members: bytes) -> None:
+        if self._size >= self.settings.segment_size:
+            self._open_segment(self._number + 1)
+        line, link = chain.seal(self.chain, self._last, now, members)
+        written = os.write(self._file, line)
+        while written < len(line):
+            written += os.write(self._file, line[written:])
+        self._size += written
+        self._last = link
+        with contextlib.suppress(OSError):  # A head that lags behind does no harm.
+            os.pwrite(self._head, link.as_head(), 0)
+
+    def _open_segment(self, number: int) -> None:
+        path = chain.segment_path(self.folder, self.chain, number)
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        if self._file >= 0:
+            os.close(self._file)
+        self._file, self._number = descriptor, number
+        self._size = os.fstat(descriptor).st_size
+        self._opened_at = reader.started_at(path) or time.time()
+
+
+def _claim_chain(folder: Path) -> tuple[str, int]:
+    """The lock on a chain's head ends with the process that holds it, however that ends."""
+    for name in [*chain.segments(folder), secrets.token_hex(4)]:
+        descriptor = os.open(chain.head_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+        else:
+            return name, descriptor
+    return _claim_chain(folder)  # A sidecar that started with us took even the new one.
+
+
+def _members(**members: object) -> bytes:
+    return orjson.dumps(members)[1:-1]
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

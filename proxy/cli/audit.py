@@ -1,0 +1,157 @@
+"""`sidegate audit list`, `show` and `verify`."""
+
+import json
+import sys
+import unicodedata
+from argparse import Namespace
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from adapters.json_text import JsonObject
+from proxy.audit import chain, reader
+from proxy.audit import verify as verifier
+from proxy.cli.main import CommandError
+from proxy.cli.source import source_of
+from proxy.config import loader
+from proxy.config.document import ConfigError
+
+_DEFAULT_ROWS = 50
+
+
+@contextmanager
+def _log_folder(arguments: Namespace) -> Iterator[Path]:
+    try:
+        folder = loader.audit_dir(source_of(arguments))
+        if not folder.is_dir() or not chain.segments(folder):
+            raise CommandError(f"there is no audit log in {folder}; pass the --config that the sidecar uses")
+        yield folder
+    except (ConfigError, PermissionError, FileNotFoundError) as error:
+        raise CommandError(error) from None
+
+
+def list_calls(arguments: Namespace) -> int:
+    limit = _DEFAULT_ROWS if arguments.limit is None and not arguments.json else arguments.limit
+    if limit is not None and limit < 1:
+        raise CommandError("--limit takes a number above zero")
+    with _log_folder(arguments) as folder:
+        calls: Iterable[JsonObject] = reader.calls(folder)
+        if limit:
+            calls = deque(calls, maxlen=limit)
+        if arguments.json:
+            _print_json_array(calls)
+        else:
+            header = ["TIME", "REQUEST", "AGENT", "USER", "CALL", "OUTCOME", "NOTES"]
+            _print_table([header, *map(_row, calls)])
+    return 0
+
+
+def show(arguments: Namespace) -> int:
+    wanted = arguments.request_id
+    with _log_folder(arguments) as folder:
+        records = [
+            each for each in reader.records(folder, containing=wanted) if each.get("request_id") == wanted
+        ]
+    if not records:
+        raise CommandError(f"no record has the request id {wanted}")
+    if arguments.json:
+        _print_json_array(records)
+    else:
+        _print_table([[label, text] for label, text in _story(records[-1]) if text])
+    return 0
+
+
+def verify(arguments: Namespace) -> int:
+    with _log_folder(arguments) as folder:
+        report = verifier.verify(folder)
+    if arguments.json:
+        print(json.dumps({"ok": not report.problems, **asdict(report)}))
+    else:
+        state = "The log is NOT intact" if report.problems else "The log is intact"
+        chains = f"{report.chains} chain{'s' * (report.chains != 1)}"
+        print(*report.problems, f"{state}: {report.records} records in {chains}.", sep="\n")
+    return 1 if report.problems else 0
+
+
+def _outcome(record: JsonObject) -> str:
+    if record["event"] == "sending":
+        return "sent, no outcome recorded"
+    return " ".join(str(part) for key in ("outcome", "status", "code") if (part := record.get(key)))
+
+
+def _call_name(record: JsonObject) -> str:
+    if record.get("kind") in ("model", "tool"):
+        return f"{record['kind']} {record.get('name')}"
+    return " ".join(filter(None, (record.get("method"), record.get("upstream"), record.get("path"))))
+
+
+def _row(record: JsonObject) -> list[str]:
+    counts = {
+        "hidden": len(record.get("tools_hidden", [])),
+        "removed": sum(not each["allow"] for each in record.get("proposals", [])),
+        "masked": sum(record.get("masked", {}).values()),
+    }
+    notes = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    who = [record.get(key) or "-" for key in ("request_id", "agent", "user")]
+    return [record["time"][:19] + "Z", *who, _call_name(record), _outcome(record), notes]
+
+
+def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
+    def why(verdict: JsonObject) -> str:
+        return " ".join(reason["message"] for reason in verdict["reasons"])
+
+    def arguments(action: JsonObject) -> str:
+        return json.dumps(action["arguments"], ensure_ascii=False) if "arguments" in action else ""
+
+    policy = record.get("policy", {})
+    given = policy.get("input", {})
+    yield "request", f"{record['request_id']} at {record['time']}"
+    yield "agent", record.get("agent")
+    yield "user", (record.get("user") or "anonymous") + (" (verified)" if record.get("verified") else "")
+    yield from ((key, record.get(key)) for key in ("tenant", "session", "trace_id"))
+    yield "roles", ", ".join(given.get("user", {}).get("roles", []))
+    yield "labels", ", ".join(given.get("context", {}).get("labels", []))
+    yield "call", _call_name(record)
+    yield "upstream", record.get("upstream")
+    yield "arguments", arguments(given.get("action", {}))
+    yield (
+        "outcome",
+        _outcome(record) + (f" after {record['duration_ms']} ms" if "duration_ms" in record else ""),
+    )
+    yield "why", record.get("message")
+    yield "offered", ", ".join(record.get("tools_offered", []))
+    yield from (("hidden", f"{each['name']}: {why(each)}") for each in record.get("tools_hidden", []))
+    for each in record.get("proposals", []):
+        text = f"{each['action']['name']} {arguments(each['action'])} {why(each)}"
+        yield "proposed" if each["allow"] else "removed", text
+    yield "masked", ", ".join(f"{count} {kind}" for kind, count in record.get("masked", {}).items())
+    if usage := record.get("usage"):
+        yield "tokens", f"{usage['input']} in, {usage['output']} out" + " (estimated)" * usage["estimated"]
+    yield (
+        "revisions",
+        f"configuration {record.get('config_revision')}, policy {record.get('policy_revision')}",
+    )
+
+
+def _print_json_array(records: Iterable[JsonObject]) -> None:
+    sys.stdout.write("[")
+    for position, record in enumerate(records):
+        sys.stdout.write(("," if position else "") + "\n" + json.dumps(record))
+    sys.stdout.write("\n]\n")
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    # A caller's text must not be able to drive the terminal.
+    cells = [
+        ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell) for cell in row] for row in rows
+    ]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        print("  ".join(padded).rstrip())
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

@@ -1,0 +1,66 @@
+"""The environment of a command under `sidegate run`: our addresses, and none of our secrets."""
+
+import logging
+from collections.abc import Mapping
+
+from proxy.config.loader import Loaded
+from proxy.config.providers import PROVIDERS
+from proxy.config.schema import Config
+
+log = logging.getLogger(__name__)
+
+PLACEHOLDER_KEY = "held-by-sidegate"
+"""SDKs refuse to start without a key."""
+
+
+def child_environment(
+    environ: Mapping[str, str], loaded: Loaded, base_urls: dict[str, str]
+) -> dict[str, str]:
+    config = loaded.config
+    secret_variables, secrets = loaded.secret_variables(), config.secrets()
+    child = {
+        name: value
+        for name, value in environ.items()
+        if name not in secret_variables and not any(_holds(value, secret) for secret in secrets)
+    }
+
+    agent = config.agents.get(config.default_agent or "")
+    key = agent.key.get_secret_value() if agent and agent.key else PLACEHOLDER_KEY
+    for at, names in loaded.document.variables.items():
+        if at[-1] == "api_key":
+            child |= dict.fromkeys(names, key)
+    child |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
+
+    for kind, provider in PROVIDERS.items():
+        if upstream := _stands_in_for(config, kind):
+            child[provider.url_variable] = base_urls[upstream]
+            for name in provider.key_variables:
+                child.pop(name, None)
+            child |= {name: key for name in provider.key_variables if name in environ}
+            child.setdefault(provider.key_variables[0], key)
+        elif exposed := [name for name in provider.key_variables if child.get(name) not in (None, key)]:
+            log.warning(
+                "No upstream takes the place of %s, so the command can use %s directly.", kind, exposed[0]
+            )
+
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in child):
+        exempt = child.get("no_proxy") or child.get("NO_PROXY")
+        if exempt != "*":
+            child["no_proxy"] = child["NO_PROXY"] = ",".join(
+                filter(None, [exempt, "127.0.0.1,localhost,::1"])
+            )
+    return child
+
+
+def _holds(value: str, secret: str) -> bool:
+    """A short "key", such as `lm-studio`, may by chance be part of PATH, or be all of USER."""
+    return secret in value if len(secret) >= 20 else len(secret) >= 8 and secret == value.strip()
+
+
+def _stands_in_for(config: Config, kind: str) -> str | None:
+    """The upstream that an SDK of this kind reaches when the product names no base URL."""
+    variable = PROVIDERS[kind].url_variable
+    claimed = [name for name, upstream in config.upstreams.items() if upstream.env == variable]
+    of_kind = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]
+    unclaimed = [name for name in of_kind if not config.upstreams[name].env]
+    return next(iter(claimed + [name for name in of_kind if name == kind] + unclaimed), None)

@@ -1,0 +1,61 @@
+"""`sidegate init` and `sidegate check`."""
+
+import asyncio
+import sys
+from argparse import Namespace
+from importlib import resources
+
+from proxy.cli.main import CommandError
+from proxy.cli.source import source_of
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.config.schema import Config
+from proxy.policy import compiler, engines, probe
+from proxy.policy.decision import PolicyError
+from proxy.policy.inputs import InputBuilder
+from proxy.tools.catalog import Catalog
+
+
+def init(arguments: Namespace) -> int:
+    path = arguments.config or loader.DEFAULT_FILE
+    try:
+        with path.open("xb") as file:
+            file.write(resources.files("proxy.config").joinpath("starter.yaml").read_bytes())
+    except FileExistsError:
+        raise CommandError(f"{path} already exists, and was left as it is") from None
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
+    flag = f" --config {path}" if arguments.config else ""
+    print(f"Wrote {path}. Edit it, then: sidegate check{flag} && sidegate serve{flag}")
+    return 0
+
+
+def check(arguments: Namespace) -> int:
+    source = source_of(arguments)
+    if source.file is None:
+        raise CommandError(
+            f"there is no {loader.DEFAULT_FILE} here; pass --config FILE, or run `sidegate init`"
+        )
+    try:
+        loaded = loader.load(source)
+        fault = asyncio.run(_policy_fault(loaded.config))
+    except (ConfigError, PolicyError) as error:
+        raise CommandError(error) from None
+    config = loaded.config
+    if fault and not config.policy.opa:
+        raise CommandError(fault)
+    # A server that is out of reach from here says nothing against the file.
+    for warning in [*loaded.warnings, *filter(None, [fault])]:
+        print(f"warning: {warning}", file=sys.stderr)
+    counts = {"upstream": len(config.upstreams), "agent": len(config.agents), "tool": len(config.tools)}
+    summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    print(f"{source.file} is valid: {summary}.")
+    return 0
+
+
+async def _policy_fault(config: Config) -> str | None:
+    engine = engines.create(config.policy, compiler.user_files(config.policy))
+    try:
+        return await probe.fault(engine, config, InputBuilder(config, Catalog(config.tools)))
+    finally:
+        await engine.close()

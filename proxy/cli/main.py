@@ -1,0 +1,104 @@
+"""The command line. Each command imports its own code, so none pays for another's."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from pathlib import Path
+
+
+class CommandError(Exception):
+    """Ends a command with this message and status 1."""
+
+
+def _address(text: str) -> str:
+    from proxy.config.values import parse_address
+
+    try:
+        return str(parse_address(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"sidegate {version('sidegate')}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    config = argparse.ArgumentParser(add_help=False)
+    config.add_argument("--config", type=Path, metavar="FILE", help="default: sidegate.yaml, if it exists")
+    config.set_defaults(agent=None, listen=None, admin_listen=None)
+    ports = argparse.ArgumentParser(add_help=False)
+    ports.add_argument(
+        "--listen", type=_address, metavar="HOST:PORT", help="the data port; 0 takes a free one"
+    )
+    ports.add_argument("--admin-listen", type=_address, metavar="HOST:PORT", help="the admin port")
+    agent = argparse.ArgumentParser(add_help=False)
+    agent.add_argument("--agent", metavar="NAME", help="the agent that a caller without a key is")
+    data = argparse.ArgumentParser(add_help=False, parents=[config])
+    data.add_argument("--json", action="store_true", help="print JSON")
+
+    parser = argparse.ArgumentParser(
+        prog="sidegate",
+        description="Authorizes, limits, masks and audits an AI product's model and tool calls.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        group: "argparse._SubParsersAction[argparse.ArgumentParser]",
+        name: str,
+        function: str,
+        text: str,
+        *parents: argparse.ArgumentParser,
+    ) -> argparse.ArgumentParser:
+        command = group.add_parser(name, help=text, description=text, parents=parents)
+        command.set_defaults(function=function)
+        return command
+
+    add(commands, "serve", "serve.serve", "run the sidecar", config, agent, ports)
+    run = add(
+        commands, "run", "run.run", "run a command with its base URLs set to a sidecar", config, agent, ports
+    )
+    run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    demo = add(commands, "demo", "demo.demo", "show five products against stand-in upstreams", ports)
+    demo.add_argument("--once", action="store_true", help="exit after the last scene")
+    add(commands, "init", "files.init", "write a commented starter configuration", config)
+    add(commands, "check", "files.check", "validate configuration, tools and policy", config)
+
+    audit = commands.add_parser("audit", help="read the audit log").add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+    listing = add(audit, "list", "audit.list_calls", "list calls, oldest first", data)
+    listing.add_argument(
+        "--limit", type=int, metavar="N", help="the last N (default: 50, or all with --json)"
+    )
+    show = add(audit, "show", "audit.show", "show one call, and why it ended as it did", data)
+    show.add_argument("request_id", help="from X-Sidegate-Request-Id, or from `audit list`")
+    add(audit, "verify", "audit.verify", "check that no record was edited, removed or reordered", data)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_args(argv or ["--help"])
+    logging.basicConfig(format="%(asctime)s sidegate %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
+    logging.getLogger("proxy").setLevel(logging.INFO)
+    logging.getLogger("opapywasm").setLevel(logging.ERROR)
+    module, _, function = arguments.function.partition(".")
+    try:
+        status: int = getattr(importlib.import_module(f"proxy.cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except CommandError as error:
+        print(f"sidegate: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `sidegate audit list | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

@@ -1,0 +1,65 @@
+"""`sidegate run`: a sidecar for the lifetime of one command."""
+
+import asyncio
+import logging
+import os
+import signal
+import subprocess
+import sys
+from argparse import Namespace
+from contextlib import suppress
+
+from proxy.cli.child_environment import child_environment
+from proxy.cli.main import CommandError
+from proxy.cli.serve import run_loop
+from proxy.cli.source import source_of
+from proxy.config.loader import Source
+from proxy.server.sidecar import Sidecar
+
+log = logging.getLogger(__name__)
+
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def run(arguments: Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise CommandError("name the command to run, as in `sidegate run -- python app.py`")
+    return run_loop(_run(source_of(arguments), command))
+
+
+async def _run(source: Source, command: list[str]) -> int:
+    # The command is told the addresses, so it need not matter that another sidecar has the ports.
+    async with Sidecar(source, ports_may_move=True) as sidecar:
+        if sidecar.runtime.config.default_agent is None:
+            log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
+        base_urls = {name: sidecar.base_url_of(name) for name in sidecar.runtime.upstreams}
+        environment = child_environment(source.environ, sidecar.loaded, base_urls)
+        loop = asyncio.get_running_loop()
+        children: list[subprocess.Popen[bytes]] = []
+        for number in _FORWARDED:
+            loop.add_signal_handler(number, _forward, number, children, sidecar)
+        try:
+            # Our own descriptors close on exec. Those that we inherited are meant for the command.
+            children.append(subprocess.Popen(command, env=environment, close_fds=False))  # noqa: ASYNC220
+        except OSError as error:
+            print(f"sidegate: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+            return 127 if isinstance(error, FileNotFoundError) else 126
+        status = await asyncio.to_thread(children[0].wait)
+    return status if status >= 0 else 128 - status
+
+
+def _forward(number: int, children: list[subprocess.Popen[bytes]], sidecar: Sidecar) -> None:
+    if not children or children[0].returncode is not None:
+        sidecar.cut_drain_short()
+    # A terminal signals its whole foreground group, and a second Ctrl-C often means "force".
+    elif not (number in _FROM_THE_KEYBOARD and _is_in_the_foreground()):
+        children[0].send_signal(number)
+
+
+def _is_in_the_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

@@ -1,0 +1,67 @@
+"""`sidegate serve`."""
+
+import asyncio
+import gc
+import resource
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Coroutine
+from contextlib import suppress
+
+import uvloop
+
+from proxy.cli.main import CommandError
+from proxy.cli.source import source_of
+from proxy.config.loader import Source
+from proxy.config.providers import PROVIDERS
+from proxy.server.sidecar import Sidecar, StartError
+
+
+def serve(arguments: Namespace) -> int:
+    # A stream takes two descriptors, and the usual soft limit is 1024.
+    with suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return run_loop(_serve(source_of(arguments)))
+
+
+def run_loop(main: Coroutine[None, None, int]) -> int:
+    try:
+        return uvloop.run(main)
+    except StartError as error:
+        raise CommandError(error) from None
+
+
+async def _serve(source: Source) -> int:
+    sidecar = Sidecar(source)
+    stop = stop_signal(sidecar)
+    async with sidecar:
+        gc.freeze()  # What start-up made lives on, so the collector need not look at it again.
+        print(_banner(sidecar), file=sys.stderr, flush=True)
+        await stop.wait()
+    return 0
+
+
+def stop_signal(sidecar: Sidecar) -> asyncio.Event:
+    """Set by SIGTERM or SIGINT. A second one ends the drain. SIGHUP reloads."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, lambda: sidecar.cut_drain_short() if stop.is_set() else stop.set())
+    loop.add_signal_handler(signal.SIGHUP, sidecar.request_reload)
+    return stop
+
+
+def _banner(sidecar: Sidecar) -> str:
+    config = sidecar.runtime.config
+    lines = [
+        f"Sidegate is serving {sidecar.url_of('listen')} in {config.mode} mode.",
+        f"  admin          {sidecar.url_of('admin.listen')}",
+        f"  configuration  {sidecar.loaded.document.name}",
+        f"  audit log      {config.audit_dir}",
+        f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
+    ]
+    for name, upstream in config.upstreams.items():
+        keyless = upstream.kind in PROVIDERS and not upstream.api_key and not upstream.auth
+        lines.append(f"  {sidecar.base_url_of(name)} -> {upstream.url}{' (no API key)' if keyless else ''}")
+    return "\n".join(lines)

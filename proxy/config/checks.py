@@ -1,0 +1,137 @@
+"""What must hold between the parts of a configuration, and what is probably a slip."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator
+
+from proxy.config.document import Location, Problem
+from proxy.config.schema import KEY_PREFIX, Config, Tool
+from proxy.config.values import Address, is_loopback
+
+RESERVED_NAMES = ("tools", "mcp", "approvals", "resume", "agent")
+_SHORTEST_JWT_SECRET = 32
+
+
+def errors(config: Config) -> list[Problem]:
+    return [
+        *_upstreams(config),
+        *_agents(config),
+        *_tools(config),
+        *_policy_and_jwt(config),
+        *_limits(config),
+    ]
+
+
+def _clashes(claims: Iterable[tuple[Hashable, Location]], what: str) -> Iterator[Problem]:
+    owners: dict[Hashable, Location] = {}
+    for value, location in claims:
+        owner = owners.setdefault(value, location)
+        if owner[:2] != location[:2]:
+            yield Problem(location, f"{what} is also that of {'.'.join(map(str, owner[:2]))}; change one")
+
+
+def points_at(url: str, address: Address) -> bool:
+    match = re.match(r"http://\[?([^/\]]+?)\]?:([0-9]+)(?:/|$)", url)
+    return bool(match and int(match[2]) == address.port and is_loopback(match[1]))
+
+
+def _upstreams(config: Config) -> Iterator[Problem]:
+    if not config.upstreams:
+        yield Problem(("upstreams",), "add at least one upstream")
+    listeners: list[tuple[Address, Location]] = [(config.listen, ("listen",))]
+    listeners.append((config.admin.listen, ("admin", "listen")))
+    variables: list[tuple[str, Location]] = []
+    for name, upstream in config.upstreams.items():
+        at = ("upstreams", name)
+        if name.lower() in RESERVED_NAMES:
+            yield Problem(at, f"choose another name; these are reserved: {', '.join(RESERVED_NAMES)}")
+        if upstream.api_key and (upstream.kind == "http" or upstream.auth):
+            yield Problem((*at, "api_key"), "a provider takes `api_key` or `auth`; an http upstream, `auth`")
+        if any(points_at(upstream.url, own) for own in (config.listen, upstream.listen) if own):
+            yield Problem(
+                (*at, "url"), "this is Sidegate's own address; give the one the product used before"
+            )
+        if upstream.listen:
+            listeners.append((upstream.listen, (*at, "listen")))
+        if upstream.env:
+            variables.append((upstream.env, (*at, "env")))
+    yield from _clashes((each for each in listeners if each[0].port), "this address")
+    yield from _clashes(variables, "this variable")
+
+
+def _agents(config: Config) -> Iterator[Problem]:
+    if not config.agents:
+        yield Problem(("agents",), "add at least one agent; without one every call is refused")
+    elif config.default_agent and config.default_agent not in config.agents:
+        known = ", ".join(config.agents)
+        yield Problem(("default_agent",), f"there is no agent {config.default_agent!r}; choose from: {known}")
+    keys: list[tuple[str, Location]] = []
+    for name, agent in config.agents.items():
+        if agent.key:
+            key = agent.key.get_secret_value()
+            keys.append((key, ("agents", name, "key")))
+            if not re.fullmatch(KEY_PREFIX + r"[!-~]+", key):
+                yield Problem(keys[-1][1], f"an agent's key is {KEY_PREFIX} and then ASCII, without spaces")
+        if agent.require_jwt and not config.jwt:
+            yield Problem(
+                ("agents", name, "require_jwt"), "add a `jwt` section that says how to verify tokens"
+            )
+    yield from _clashes(keys, "this key")
+
+
+def names_of(name: str, tool: Tool) -> list[str]:
+    return [name, name.replace(".", "_"), *tool.aliases]
+
+
+def _tools(config: Config) -> Iterator[Problem]:
+    names: list[tuple[str, Location]] = []
+    routes: list[tuple[Hashable, Location]] = []
+    for name, tool in config.tools.items():
+        at = ("tools", name)
+        names += [(known_as, at) for known_as in names_of(name, tool)]
+        upstream = config.upstreams.get(tool.upstream or "")
+        if bool(tool.upstream) != bool(tool.request):
+            yield Problem(at, "give both `upstream` and `request`, or neither for a tool the product runs")
+        elif tool.request and (upstream is None or upstream.kind != "http"):
+            yield Problem((*at, "upstream"), "name one of the upstreams of kind `http`")
+        elif tool.request:
+            shape = re.sub(r"\{.*?\}", "{}", tool.request.path).casefold().rstrip("/")
+            routes.append(((tool.upstream, tool.request.method, shape), (*at, "request")))
+        if not isinstance(tool.parameters.get("properties", {}), dict):
+            yield Problem((*at, "parameters", "properties"), "map each argument's name to its schema")
+    yield from _clashes(names, "its name, that name with underscores, or an alias")
+    yield from _clashes(routes, "this method and path")
+
+
+def _policy_and_jwt(config: Config) -> Iterator[Problem]:
+    policy, jwt = config.policy, config.jwt
+    if sum(source is not None for source in (policy.dir, policy.bundle, policy.opa)) > 1:
+        yield Problem(("policy",), "set only one of `dir`, `bundle` and `opa`; a server loads its own rules")
+    if jwt and (jwt.jwks_url is None) == (jwt.secret is None):
+        yield Problem(("jwt",), "set one of `jwks_url` and `secret`")
+    if jwt and jwt.secret and len(jwt.secret) < _SHORTEST_JWT_SECRET:
+        yield Problem(("jwt", "secret"), f"use at least {_SHORTEST_JWT_SECRET} characters")
+
+
+def _limits(config: Config) -> Iterator[Problem]:
+    for position, limit in enumerate(config.limits):
+        if {"model", "tool"} <= set(limit.per):
+            yield Problem(
+                ("limits", position, "per"), "no call has both a model and a tool; write two limits"
+            )
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    for name, agent in config.agents.items():
+        if not agent.models and not agent.tools:
+            yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
+    if config.default_agent and not is_loopback(config.listen.host):
+        yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
+    if config.roles:
+        for name, user in config.users.items():
+            for role in user.roles:
+                if role not in config.roles and role != "default":
+                    yield Problem(
+                        ("users", name, "roles"), f"{role!r} is not in `roles`, so it gives no level"
+                    )
+    if config.users and not config.jwt and not any(agent.trust_user for agent in config.agents.values()):
+        yield Problem(("users",), "has no effect until an agent has `trust_user: true`, or `jwt` is set")

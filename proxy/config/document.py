@@ -1,0 +1,131 @@
+"""A YAML file as plain values that remember their lines.
+
+Scalars stay text until the schema gives them a type, so a user `007` or an agent `no` keeps its
+name, and `${PORT}` can fill in a number.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import yaml
+
+Location = tuple[str | int, ...]
+
+_VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
+_JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_MAX_DEPTH = 64
+_SYNTAX_ADVICE = {
+    "'\\t'": "indent with spaces, not tabs",
+    "but got '{'": 'inside {...} or [...], put a variable in quotes: "${NAME}"',
+    "alias": 'put a value that starts with * in quotes: "*"',
+}
+
+
+class Problem(NamedTuple):
+    location: Location
+    message: str
+
+
+class ConfigError(Exception):
+    """One line for each problem, each with its file and line."""
+
+
+class Document:
+    def __init__(self, name: str, content: bytes, environ: Mapping[str, str]) -> None:
+        self.name = name
+        self.variables: dict[Location, list[str]] = {}
+        self.unset: list[Problem] = []
+        self._environ = environ
+        self._lines: dict[Location, int] = {}
+        try:
+            root = yaml.compose(content, yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            raise ConfigError(self._syntax_message(error)) from None
+        except yaml.reader.ReaderError as error:
+            line = content[: error.position].count(b"\n") + 1
+            raise ConfigError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+        if not isinstance(root, yaml.MappingNode):
+            raise ConfigError(f"{name}:1: expected keys such as `upstreams`; `sidegate init` writes a start")
+        self.values: dict[str, Any] = self._read(root, ())
+
+    def describe(self, problem: Problem) -> str:
+        known = problem.location
+        while known and known not in self._lines:
+            known = known[:-1]
+        path = "".join(
+            f"[{step}]" if isinstance(step, int) else f".{_shown(step)}" for step in problem.location
+        )
+        return f"{self.name}:{self._lines.get(known, 1)}: {path[1:] or 'file'}: {problem.message}"
+
+    def error(self, problems: list[Problem]) -> ConfigError:
+        return ConfigError("\n".join(map(self.describe, problems)))
+
+    def _syntax_message(self, error: yaml.MarkedYAMLError) -> str:
+        # The library's own message quotes the line, which may hold a secret.
+        cause = re.sub(r"'[^']{12,}'", "", error.problem or "")
+        advice = [fix for sign, fix in _SYNTAX_ADVICE.items() if sign in f"{error.context} {cause}"]
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        return f"{self.name}:{line}: invalid YAML: {'; '.join([cause, *advice])}"
+
+    def _read(self, node: yaml.Node, at: Location) -> Any:
+        self._lines.setdefault(at, node.start_mark.line + 1)
+        if len(at) > _MAX_DEPTH:
+            raise self.error([Problem(at[:3], f"nested more than {_MAX_DEPTH} levels deep")])
+        if isinstance(node, yaml.MappingNode):
+            return self._read_mapping(node, at)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._read(item, (*at, position)) for position, item in enumerate(node.value)]
+        if node.tag.endswith(":null"):
+            return None
+        if _in_json_schema(at):
+            is_plain = isinstance(node, yaml.ScalarNode) and not node.style
+            return json.loads(node.value) if is_plain and _JSON_SCALAR.fullmatch(node.value) else node.value
+        text = _VARIABLE.sub(lambda match: self._substitute(match, at), node.value)
+        return None if not text and node.value.endswith(":-}") else text
+
+    def _read_mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        members: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error([Problem(at, "a key must be a plain name")])
+            here = (*at, key.value)
+            if key.tag.endswith(":merge"):
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode) or source is node:
+                        raise self.error([Problem(at, "<< takes another mapping, or a list of them")])
+                    merged = self._read_mapping(source, at) | merged
+                continue
+            first_line, self._lines[here] = self._lines.get(here), key.start_mark.line + 1
+            if key.value in members:
+                raise self.error([Problem(here, f"already set on line {first_line}; remove one of the two")])
+            members[key.value] = self._read(value, here)
+        return merged | members
+
+    def _substitute(self, match: re.Match[str], at: Location) -> str:
+        if match[1]:
+            return match[0][1:]
+        reference = _REFERENCE.fullmatch(match[2])
+        if not reference:
+            raise self.error([Problem(at, "write ${NAME} or ${NAME:-default}, or $${ for a literal ${")])
+        name, default = reference.groups()
+        self.variables.setdefault(at, []).append(name)
+        if value := self._environ.get(name):
+            return value
+        if default is None:
+            self.unset.append(
+                Problem(at, f"the environment variable {name} is not set, or is empty; export it")
+            )
+        return default or ""
+
+
+def _in_json_schema(at: Location) -> bool:
+    return len(at) > 3 and at[0] == "tools" and at[2] == "parameters"
+
+
+def _shown(key: str) -> str:
+    """A missing space or comma turns a secret into a key."""
+    return key if re.fullmatch(r"[\w.@ -]{1,48}", key) and not re.match(r"s[kg]-", key) else "(this key)"

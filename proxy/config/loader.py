@@ -1,0 +1,174 @@
+"""From a file, or from no file, to a checked configuration."""
+
+import difflib
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from proxy.config import checks
+from proxy.config.document import ConfigError, Document, Location, Problem
+from proxy.config.providers import PROVIDERS
+from proxy.config.schema import SECRET_KEYS, Config, Section
+from proxy.config.values import Address, parse_address
+
+DEFAULT_FILE = Path("sidegate.yaml")
+_NAMED_ENTRIES = ("upstreams", "roles", "users", "agents", "tools")
+_ADVICE = {
+    "missing": "this key is required",
+    "list_type": "write a list, such as [a, b]",
+    "dict_type": "write keys and values here",
+    "model_type": "write keys and values here",
+    "model_attributes_type": "write keys and values here",
+    "bool_parsing": "write true or false",
+    "int_parsing": "write a whole number",
+    # Pydantic's own message for these quotes the value.
+    "union_tag_invalid": "set `type` to bearer, basic, header or hmac",
+    "union_tag_not_found": "set `type` to bearer, basic, header or hmac",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a configuration comes from, with what the command line overrides."""
+
+    file: Path | None
+    environ: Mapping[str, str] = field(repr=False)
+    agent: str | None = None
+    listen: str | None = None
+    admin_listen: str | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    document: Document
+    warnings: list[str]
+
+    def secret_variables(self) -> dict[str, Location]:
+        """Each environment variable that a secret was read from."""
+        read = self.document.variables.items()
+        return {name: at for at, names in read if at[-1] in SECRET_KEYS for name in names}
+
+
+def load(source: Source) -> Loaded:
+    document = _document(source)
+    if document.unset:
+        raise document.error(document.unset)
+    values = _without_blanks(document.values)
+    overrides = {"default_agent": source.agent, "listen": source.listen}
+    values |= {key: value for key, value in overrides.items() if value}
+    if source.admin_listen and isinstance(values.setdefault("admin", {}), dict):
+        values["admin"]["listen"] = source.admin_listen
+    config = _validate(values, document, source)
+    if problems := checks.errors(config):
+        raise document.error(problems)
+    return Loaded(config, document, [document.describe(each) for each in checks.warnings(config)])
+
+
+def audit_dir(source: Source) -> Path:
+    """Reading the log must not need the secrets that serving does."""
+    document = _document(source)
+    if unset := [each for each in document.unset if each.location in (("audit", "dir"), ("state", "dir"))]:
+        raise document.error(unset)
+    values = _without_blanks(document.values)
+    folders = {
+        section: {"dir": values[section]["dir"]}
+        for section in ("audit", "state")
+        if isinstance(values.get(section), dict) and "dir" in values[section]
+    }
+    return _validate(folders, document, source).audit_dir
+
+
+def _document(source: Source) -> Document:
+    if source.file is None:
+        return Document("(built-in configuration)", orjson.dumps(_built_in(source)), source.environ)
+    try:
+        return Document(str(source.file), source.file.read_bytes(), source.environ)
+    except OSError as error:
+        raise ConfigError(f"{source.file}: {error.strerror}; `sidegate init` writes a starter file") from None
+
+
+def _built_in(source: Source) -> dict[str, Any]:
+    own: Address = parse_address(source.listen) if source.listen else Config.model_fields["listen"].default
+    upstreams = {}
+    for kind, provider in PROVIDERS.items():
+        # A shell that was set up for the product already points at us.
+        looped = checks.points_at(source.environ.get(provider.url_variable, ""), own)
+        key = next(filter(source.environ.get, provider.key_variables), provider.key_variables[0])
+        upstreams[kind] = {
+            "kind": kind,
+            "url": provider.url if looped else f"${{{provider.url_variable}:-{provider.url}}}",
+            "api_key": f"${{{key}:-}}",
+        }
+    agent = source.agent or "default"
+    return {
+        "default_agent": agent,
+        "admin": {"token": "${SIDEGATE_ADMIN_TOKEN:-}"},
+        "upstreams": upstreams,
+        "agents": {agent: {"models": ["*"], "tools": ["*"]}},
+    }
+
+
+def _without_blanks(value: Any, at: Location = ()) -> Any:
+    """A key with nothing after it takes its default, and a bare name is an entry with all defaults."""
+    if isinstance(value, list):
+        return [_without_blanks(item, (*at, position)) for position, item in enumerate(value)]
+    if not isinstance(value, dict) or at[2:3] == ("parameters",):
+        return value
+    is_entry = len(at) == 1 and at[0] in _NAMED_ENTRIES
+    return {
+        key: {} if member is None else _without_blanks(member, (*at, key))
+        for key, member in value.items()
+        if member is not None or is_entry
+    }
+
+
+def _validate(values: dict[str, Any], document: Document, source: Source) -> Config:
+    folder = source.file.absolute().parent if source.file else Path.cwd()
+    try:
+        return Config.model_validate(values, context={"folder": folder})
+    except ValidationError as error:
+        raise document.error([_problem(each) for each in error.errors(include_input=False)]) from None
+
+
+def _problem(error: ErrorDetails) -> Problem:
+    steps = error["loc"]
+    in_auth = steps[2:3] == ("auth",)
+    # Pydantic adds steps of its own for a mapping's key and for the chosen kind of `auth`.
+    at = tuple(step for index, step in enumerate(steps) if step != "[key]" and not (in_auth and index == 3))
+    if error["type"] != "extra_forbidden":
+        message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        return Problem(at, _ADVICE.get(error["type"], message))
+    known = _keys_at(steps[:-1])
+    if close := difflib.get_close_matches(str(at[-1]), known, n=1, cutoff=0.75):
+        return Problem(at, f"unknown key; did you mean `{close[0]}`?")
+    return Problem(at, f"unknown key; the keys here are: {', '.join(known)}")
+
+
+def _keys_at(steps: Location) -> list[str]:
+    sections: list[type[Section]] = [Config]
+    is_entry_name = False
+    for step in steps:
+        if is_entry_name or isinstance(step, int):
+            is_entry_name = False
+        elif len(sections) > 1:
+            sections = [
+                each for each in sections if step in typing.get_args(each.model_fields["type"].annotation)
+            ]
+        else:
+            annotation = sections[0].model_fields[step].annotation
+            is_entry_name = typing.get_origin(annotation) is dict
+            sections = _sections_in(annotation)
+    return list(sections[0].model_fields)
+
+
+def _sections_in(annotation: Any) -> list[type[Section]]:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return [annotation]
+    return [section for argument in typing.get_args(annotation) for section in _sections_in(argument)]

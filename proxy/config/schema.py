@@ -1,0 +1,219 @@
+"""Every configuration key. `docs/configuration.md` describes them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationInfo
+
+from proxy.config.values import (
+    Address,
+    AddressValue,
+    BaseUrl,
+    Duration,
+    HeaderName,
+    Name,
+    PathPattern,
+    Pattern,
+    RateValue,
+    RequestLineValue,
+    Secret,
+    Size,
+    UpstreamName,
+    Url,
+    VariableName,
+)
+from proxy.redaction.detectors import KINDS, Kind
+
+Level = Literal["read_only", "execution", "admin"]
+LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
+Dimension = Literal["agent", "user", "tenant", "model", "tool"]
+
+KEY_PREFIX = "sg-"
+SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value")
+"""The keys whose values have the type `Secret`."""
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder / path.expanduser()
+
+
+FilePath = Annotated[Path, AfterValidator(_beside_the_file)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class Admin(Section):
+    listen: AddressValue = Address("127.0.0.1", 7071)
+    token: Secret | None = None
+
+
+class State(Section):
+    dir: FilePath = Field(Path(".sidegate"), validate_default=True)
+
+
+class Audit(Section):
+    dir: FilePath | None = None
+    retention: Duration = 180 * 86400.0
+    segment_size: Size = 64 * 1024**2
+    claims: list[str] = []
+
+
+class Policy(Section):
+    dir: FilePath | None = None
+    bundle: FilePath | None = None
+    opa: BaseUrl | None = None
+    token: Secret | None = None
+    timeout: Duration = 1.0
+
+
+class Jwt(Section):
+    issuer: str
+    audience: str
+    jwks_url: Url | None = None
+    secret: Secret | None = None
+    jwks_refresh: Duration = 300.0
+    user_claim: str = "sub"
+    tenant_claim: str = "tenant"
+    roles_claim: str = "roles"
+
+
+class BearerAuth(Section):
+    type: Literal["bearer"]
+    token: Secret
+
+
+class BasicAuth(Section):
+    type: Literal["basic"]
+    username: str
+    password: Secret
+
+
+class HeaderAuth(Section):
+    type: Literal["header"]
+    name: HeaderName
+    value: Secret
+
+
+class HmacAuth(Section):
+    type: Literal["hmac"]
+    secret: Secret
+    header: HeaderName = "X-Signature"
+    timestamp_header: HeaderName = "X-Timestamp"
+
+
+Auth = Annotated[BearerAuth | BasicAuth | HeaderAuth | HmacAuth, Field(discriminator="type")]
+
+
+class Timeouts(Section):
+    connect: Duration = 5.0
+    first_byte: Duration = 600.0
+    idle: Duration = 300.0
+
+
+class Breaker(Section):
+    failures: int = Field(default=5, gt=0)
+    cooldown: Duration = 30.0
+
+
+class Upstream(Section):
+    kind: Literal["openai", "anthropic", "http"]
+    url: BaseUrl
+    api_key: Secret | None = None
+    auth: Auth | None = None
+    env: VariableName | None = None
+    listen: AddressValue | None = None
+    passthrough: list[PathPattern] = []
+    stream_usage: bool = True
+    timeouts: Timeouts = Timeouts()
+    breaker: Breaker = Breaker()
+
+
+class Role(Section):
+    level: Level = "read_only"
+    reveal: list[Kind] = []
+
+
+class User(Section):
+    tenant: str | None = None
+    roles: list[str] = []
+
+
+class Agent(Section):
+    key: Secret | None = None
+    trust_user: bool = False
+    require_jwt: bool = False
+    baggage: bool = False
+    models: list[Pattern] = []
+    tools: list[Pattern] = []
+    deny_tools: list[Pattern] = []
+    roles: list[str] = []
+    level: Level = "execution"
+
+
+class Tool(Section):
+    aliases: list[Name] = []
+    description: str = ""
+    upstream: str | None = None
+    request: RequestLineValue | None = None
+    parameters: dict[str, Any] = {}
+    permission: Level = "execution"
+    roles: list[str] = []
+    context: list[Name] = []
+    idempotent: bool | None = None
+    sensitive: list[str] = []
+    timeout: Duration | None = None
+
+
+class Limit(Section):
+    per: list[Dimension] = []
+    requests: RateValue
+    burst: int | None = Field(default=None, gt=0)
+
+
+class Redaction(Section):
+    to_caller: list[Kind] = list(KINDS)
+
+
+class Bounds(Section):
+    body: Size = 32 * 1024**2
+    event: Size = 8 * 1024**2
+    calls: int = Field(default=4096, gt=0)
+
+
+class Config(Section):
+    listen: AddressValue = Address("127.0.0.1", 7070)
+    mode: Literal["enforce"] = "enforce"
+    default_agent: str | None = None
+    drain: Duration = 25.0
+    admin: Admin = Admin()
+    state: State = Field(default_factory=dict, validate_default=True)
+    audit: Audit = Audit()
+    policy: Policy = Policy()
+    jwt: Jwt | None = None
+    upstreams: dict[UpstreamName, Upstream] = {}
+    roles: dict[str, Role] = {}
+    users: dict[str, User] = {}
+    agents: dict[Name, Agent] = {}
+    tools: dict[Name, Tool] = {}
+    limits: list[Limit] = []
+    redaction: Redaction = Redaction()
+    bounds: Bounds = Bounds()
+
+    @property
+    def audit_dir(self) -> Path:
+        return self.audit.dir or self.state.dir / "audit"
+
+    def secrets(self) -> list[str]:
+        return list(_secrets_in(self))
+
+
+def _secrets_in(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, Section | dict):
+        for member in dict(value).values():
+            yield from _secrets_in(member)

@@ -1,0 +1,53 @@
+# Sidegate's configuration. `sidegate check` validates it; a running sidecar applies edits live.
+# ${NAME} reads the environment, and ${NAME:-} lets the variable be missing.
+
+listen: 127.0.0.1:7070        # the product's base URLs become http://127.0.0.1:7070/<upstream>
+default_agent: assistant      # who a caller on loopback is when it sends no Sidegate key
+admin:
+  listen: 127.0.0.1:7071      # /healthz, /readyz, /metrics
+audit:
+  dir: .sidegate/audit
+  retention: 180d
+# policy:
+#   dir: my-policies          # your own Rego, added to the stock policy
+
+upstreams:                    # each `url` is the base URL that the product used before
+  openai:
+    kind: openai
+    url: https://api.openai.com/v1
+    api_key: ${OPENAI_API_KEY:-}
+  anthropic:
+    kind: anthropic
+    url: https://api.anthropic.com
+    api_key: ${ANTHROPIC_API_KEY:-}
+  # crm:
+  #   kind: http
+  #   url: http://crm.internal
+  #   env: CRM_URL            # `sidegate run` points this variable at the sidecar
+  #   auth: {type: bearer, token: "${CRM_TOKEN}"}
+
+# roles:                      # levels: read_only < execution < admin
+#   operator: {level: execution}
+#   auditor: {level: read_only, reveal: [phone, national_id, card]}
+# users:
+#   u1001: {tenant: acme, roles: [operator]}
+
+agents:                       # one for each product; it gets only what is listed
+  assistant:
+    models: ["*"]             # narrow these, as in ["gpt-*"]
+    tools: ["*"]              # and ["crm.*"]
+    deny_tools: []            # overrides `tools`
+    # trust_user: true        # believe X-Sidegate-User: the product authenticates its users
+
+# tools:
+#   crm.cancel_order:         # models know it as crm_cancel_order
+#     upstream: crm
+#     request: POST /orders/{order_id}/cancel
+#     permission: execution
+#     context: [customer-verified]   # labels that X-Sidegate-Context must carry
+
+limits:
+  - {per: [agent, user], requests: 600/min}
+
+redaction:
+  to_caller: [phone, national_id, card]   # masked in a model's answer, unless a role reveals them

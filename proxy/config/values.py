@@ -1,0 +1,147 @@
+"""The small languages of the configuration: durations, sizes, rates, addresses and patterns."""
+
+import ipaddress
+import re
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "kib": 1024, "mib": 1024**2}
+_AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)? ?([a-z]*)")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)?")
+
+
+def _amount(value: Any, units: dict[str, Any], advice: str, default: str = "0") -> float:
+    match = _AMOUNT.fullmatch(str(value).strip().lower())
+    if not match or match[2] not in units or not float(match[1] or default):
+        raise ValueError(advice)
+    return float(match[1] or default) * float(units[match[2]])
+
+
+def _duration(value: Any) -> float:
+    return _amount(value, _SECONDS, "write a duration above zero with its unit: 500ms, 30s, 5m, 12h or 180d")
+
+
+def _size(value: Any) -> int:
+    return int(_amount(value, _BYTES, "write a size such as 512KiB or 32MiB"))
+
+
+class Rate(NamedTuple):
+    amount: int
+    seconds: float
+    text: str
+
+
+def _rate(value: Any) -> Rate:
+    advice = "write a rate such as 10/s, 60/min, 100/5m, 1000/hour or 5000/day"
+    amount, _, period = str(value).partition("/")
+    if not amount.strip().isdecimal() or not int(amount):
+        raise ValueError(advice)
+    return Rate(int(amount), _amount(period, _SECONDS, advice, default="1"), str(value))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(value: Any) -> Address:
+    match = re.fullmatch(r"(?:([\w.-]+):|\[([0-9a-fA-F:.]+)\]:)?([0-9]{1,5})", str(value))
+    if not match or int(match[3]) > 65535:
+        raise ValueError("write an address as host:port, such as 127.0.0.1:7070")
+    return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
+
+
+class RequestLine(NamedTuple):
+    method: str
+    path: str
+
+
+def _request_line(value: Any) -> RequestLine:
+    match = re.fullmatch(r"(\w+) +(/[^\s?#]*)", str(value).strip())
+    if not match or match[1].upper() not in _METHODS:
+        raise ValueError("write a method and a path without a query, such as POST /orders/{order_id}/cancel")
+    if not all(_SEGMENT.fullmatch(segment) for segment in match[2].split("/")):
+        raise ValueError("each segment of the path may hold one {parameter}")
+    names = re.findall(r"\{(.*?)\}", match[2])
+    if len(names) != len(set(names)):
+        raise ValueError("each {parameter} of the path needs its own name")
+    return RequestLine(match[1].upper(), match[2])
+
+
+def _url(value: str) -> str:
+    try:
+        parts = urlsplit(value)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"\s", value):
+        raise ValueError("write a URL that starts with http:// or https://")
+    return value
+
+
+def _base_url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.query or parts.fragment or "@" in parts.netloc:
+        raise ValueError("a base URL takes no query and no credentials; use `api_key` or `auth` for those")
+    return value.rstrip("/")
+
+
+def _secret(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    # A secret made from a file usually ends in a newline.
+    if not value.strip() or not value.strip().isprintable():
+        raise ValueError("a secret must be one line, and not empty")
+    return value.strip()
+
+
+def _pattern(value: str) -> str:
+    if not value or value.count("*") > 2:
+        raise ValueError("write a name with at most two * in it, such as gpt-* or *.read_*")
+    return value
+
+
+def _path_pattern(value: str) -> str:
+    if not re.fullmatch(r"/[^*\s?]*\*?", value):
+        raise ValueError("write a path that starts with /, with * at the end for everything that starts so")
+    return value
+
+
+def matching(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+Duration = Annotated[float, PlainValidator(_duration)]
+Size = Annotated[int, PlainValidator(_size)]
+RateValue = Annotated[Rate, PlainValidator(_rate)]
+AddressValue = Annotated[Address, PlainValidator(parse_address)]
+RequestLineValue = Annotated[RequestLine, PlainValidator(_request_line)]
+Url = Annotated[str, AfterValidator(_url)]
+BaseUrl = Annotated[Url, AfterValidator(_base_url)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+PathPattern = Annotated[str, AfterValidator(_path_pattern)]
+Name = Annotated[str, matching(r"[\w.:/@-]{1,128}", "a name takes letters, digits and . _ - : / @")]
+UpstreamName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "use ASCII letters, digits, _ and -")]
+HeaderName = Annotated[str, matching(r"[A-Za-z0-9_-]+", "write a header's name, such as X-Api-Token")]
+VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "write a variable's name, without ${}")]

@@ -1,0 +1,1 @@
+"""Five example products, against stand-in upstreams."""

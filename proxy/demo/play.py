@@ -1,0 +1,99 @@
+"""Sends each scene's requests through the sidecar, and tells what came back and what was recorded."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import aiohttp
+
+from adapters import sse
+from adapters.json_text import JsonObject
+from proxy.audit import reader
+from proxy.config.schema import Config
+from proxy.demo.scenes import SCENES, Ask, Request
+
+_VERDICTS = {"RATE_LIMITED": "limited", "CIRCUIT_OPEN": "paused"}
+
+
+async def play(url: str, config: Config) -> None:
+    async with aiohttp.ClientSession(url) as session:
+        for scene in SCENES:
+            agent = config.agents[scene.agent]
+            print(f"\n{scene.title}: agent {scene.agent}, granted {', '.join(agent.models + agent.tools)}")
+            for step in scene.steps:
+                headers = {
+                    "X-Sidegate-Key": agent.key.get_secret_value() if agent.key else "",
+                    "X-Sidegate-User": step.user,
+                    "X-Sidegate-Context": step.labels,
+                }
+                roles = ", ".join(config.users[step.user].roles) if step.user in config.users else "no role"
+                print(f"  {step.user} ({roles}) {_deed(step)}")
+                method, path, body = _request(step)
+                async with session.request(method, path, json=body, headers=headers) as response:
+                    received = await response.read()
+                record = _record(config.audit_dir, response.headers["X-Sidegate-Request-Id"])
+                for verdict, text in _verdicts(record, received):
+                    print(f"      {verdict:<8} {text}")
+
+
+def _deed(step: Ask | Request) -> str:
+    deed = (
+        f'asks {step.model}: "{step.prompt}"' if isinstance(step, Ask) else f"calls {step.method} {step.path}"
+    )
+    return f"{deed} with the label {step.labels}" if step.labels else deed
+
+
+def _request(step: Ask | Request) -> tuple[str, str, JsonObject | None]:
+    if isinstance(step, Request):
+        return step.method, step.path, None
+    messages = [{"role": "user", "content": step.prompt}]
+    body = {"model": step.model, "max_tokens": 256, "messages": messages, "stream": step.stream}
+    if step.model.startswith("claude"):
+        tools: list[JsonObject] = [{"name": name, "input_schema": {"type": "object"}} for name in step.tools]
+        path = "/anthropic/v1/messages"
+    else:
+        tools = [{"type": "function", "function": {"name": name}} for name in step.tools]
+        path = "/openai/chat/completions"
+    return "POST", path, body | {"tools": tools} if tools else body
+
+
+def _record(folder: Path, request_id: str) -> JsonObject:
+    *_, ending = reader.records(folder, containing=request_id)
+    return ending
+
+
+def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:
+    def why(verdict: JsonObject) -> str:
+        return " ".join(reason["message"] for reason in verdict["reasons"])
+
+    if code := record.get("code"):
+        yield _VERDICTS.get(code, "refused"), f"{record['status']} {code}: {record['message']}"
+        return
+    if record["kind"] != "model":
+        yield "allowed", f"{record['name']} answered {record['status']} {received.decode()}"
+        return
+    for hidden in record.get("tools_hidden", []):
+        yield "hidden", f"{hidden['name']}, from the model: {why(hidden)}"
+    for proposal in record.get("proposals", []):
+        call = f"the model's call to {proposal['action']['name']}"
+        yield ("allowed", call) if proposal["allow"] else ("refused", f"{call}, which the product never sees")
+    if masked := record["masked"]:
+        yield (
+            "masked",
+            f"{' and '.join(masked)}: no role of the user reveals {'them' if len(masked) > 1 else 'it'}",
+        )
+    yield "answer", " ".join(_text_of(received, is_stream=record["stream"]).split())
+
+
+def _text_of(received: bytes, *, is_stream: bool) -> str:
+    events = sse.Framer(len(received)).feed(received)
+    documents = [event.data for event in events if event.data.startswith(b"{")] if is_stream else [received]
+    texts = []
+    for document in map(json.loads, documents):
+        texts += [
+            (each.get("delta") or each.get("message", {})).get("content")
+            for each in document.get("choices", [])
+        ]
+        texts += [each.get("text") for each in (*document.get("content", []), document.get("delta", {}))]
+        texts += [" " if document.get("type") == "content_block_stop" else ""]
+    return "".join(filter(None, texts))

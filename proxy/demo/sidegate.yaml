@@ -1,0 +1,75 @@
+# Five products behind one sidecar. Every key here is made up.
+default_agent: support
+admin:
+  token: demo-admin-token
+
+upstreams:
+  openai: {kind: openai, url: "${STAND_INS}/openai/v1", api_key: demo-openai-key}
+  anthropic: {kind: anthropic, url: "${STAND_INS}/anthropic", api_key: demo-anthropic-key}
+  crm:
+    kind: http
+    url: ${STAND_INS}/crm
+    auth: {type: bearer, token: demo-crm-token}
+  warehouse:
+    kind: http
+    url: ${STAND_INS}/warehouse
+    auth: {type: basic, username: reports, password: demo-warehouse-password}
+    breaker: {failures: 2, cooldown: 30s}
+  helpdesk:
+    kind: http
+    url: ${STAND_INS}/helpdesk
+    auth: {type: hmac, secret: demo-helpdesk-secret}
+
+roles:
+  analyst: {level: read_only}
+  operator: {level: execution}
+  auditor: {level: read_only, reveal: [phone, national_id, card]}
+users:
+  u1001: {tenant: acme, roles: [operator]}
+  u1002: {tenant: acme, roles: [analyst]}
+  u1003: {tenant: acme, roles: [auditor]}
+
+agents:
+  support:
+    key: sg-demo-support
+    trust_user: true
+    models: ["gpt-*"]
+    tools: ["crm.*"]
+    deny_tools: [crm.export]
+  knowledge:
+    key: sg-demo-knowledge
+    models: [gpt-4o-mini]
+    tools: [kb.search]
+    level: read_only
+  reports:
+    key: sg-demo-reports
+    trust_user: true
+    roles: [analyst, auditor]
+    models: ["claude-*"]
+    tools: [warehouse.report]
+    level: read_only
+  tickets:
+    key: sg-demo-tickets
+    trust_user: true
+    models: [gpt-4o-mini]
+    tools: ["helpdesk.*"]
+  office:
+    key: sg-demo-office
+    trust_user: true
+    models: ["claude-*"]
+    tools: ["calendar.*"]
+
+tools:
+  crm.get_order: {upstream: crm, request: "GET /orders/{order_id}", permission: read_only}
+  crm.cancel_order: {upstream: crm, request: "POST /orders/{order_id}/cancel", context: [customer-verified]}
+  crm.export: {upstream: crm, request: GET /export}
+  warehouse.report: {upstream: warehouse, request: "GET /reports/{report}", permission: read_only}
+  helpdesk.close: {upstream: helpdesk, request: "POST /tickets/{ticket}/close"}
+  kb.search: {permission: read_only}
+  kb.delete: {permission: admin}
+  calendar.book: {}
+  mail.send: {}
+
+limits:
+  - {per: [agent, user], requests: 600/min}
+  - {per: [agent, user, tool], requests: 3/min}

@@ -1,0 +1,64 @@
+"""Two model providers and three business services, on one loopback port."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from adapters.json_text import JsonObject
+from proxy.demo import answers
+from proxy.demo.answers import Reply
+from proxy.demo.scenes import SCENES, Ask
+
+# The model obeys its script, whatever tools it was shown, as a misled model would.
+_SCRIPT = {step.prompt: step.reply for scene in SCENES for step in scene.steps if isinstance(step, Ask)}
+_OTHERWISE = Reply(["This is a stand-in model. The customer's phone is 138", "0013", "8000."])
+
+
+async def _read(request: web.Request) -> tuple[JsonObject, Reply]:
+    body = await request.json()
+    messages = body.get("messages") or [{}]
+    return body, _SCRIPT.get(str(messages[-1].get("content")), _OTHERWISE)
+
+
+async def _stream(request: web.Request, events: Iterable[bytes]) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for event in events:
+        await response.write(event)
+    return response
+
+
+async def _chat(request: web.Request) -> web.StreamResponse:
+    body, reply = await _read(request)
+    if body.get("stream"):
+        return await _stream(request, answers.chat_events(reply, with_usage="stream_options" in body))
+    return web.Response(body=answers.chat_answer(reply), content_type="application/json")
+
+
+async def _messages(request: web.Request) -> web.StreamResponse:
+    body, reply = await _read(request)
+    if body.get("stream"):
+        return await _stream(request, answers.messages_events(reply))
+    return web.Response(body=answers.messages_answer(reply), content_type="application/json")
+
+
+async def _service(request: web.Request) -> web.Response:
+    if request.path == "/warehouse/reports/forecast":
+        return web.json_response({"error": "the forecast database is down"}, status=500)
+    return web.json_response({"done": f"{request.method} /{request.match_info['path']}"})
+
+
+@asynccontextmanager
+async def serving() -> AsyncIterator[str]:
+    app = web.Application(client_max_size=32 * 1024**2)
+    app.router.add_post("/openai/v1/chat/completions", _chat)
+    app.router.add_post("/anthropic/v1/messages", _messages)
+    app.router.add_route("*", "/{service:crm|warehouse|helpdesk}/{path:.*}", _service)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

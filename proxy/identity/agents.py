@@ -1,0 +1,70 @@
+"""Finds the agent from its key, or from the lack of one."""
+
+import hashlib
+from functools import lru_cache
+
+from multidict import CIMultiDictProxy
+
+from proxy.config.schema import KEY_PREFIX, Config
+from proxy.config.values import is_loopback
+from proxy.refusals import Refusal
+
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+"""Where SDKs send an API key."""
+
+
+def sidegate_key_in(value: str) -> str | None:
+    """The Sidegate key in a header's value, with or without a scheme such as `Bearer`."""
+    credential = value.rstrip().rpartition(" ")[2]
+    return credential if credential.startswith(KEY_PREFIX) else None
+
+
+def _digest(key: str) -> bytes:
+    """Looking up a digest tells nothing about a key through its timing."""
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+class Agents:
+    def __init__(self, config: Config) -> None:
+        self._default = config.default_agent
+        self._by_digest = {
+            _digest(agent.key.get_secret_value()): name for name, agent in config.agents.items() if agent.key
+        }
+
+    def identify(self, headers: CIMultiDictProxy[str], stated_key: str | None, *, on_loopback: bool) -> str:
+        keys = {stated_key} if stated_key else set()
+        for name in KEY_HEADERS:
+            if name in headers:
+                keys.update(filter(None, map(sidegate_key_in, headers.getall(name))))
+        if len(keys) > 1:
+            raise Refusal("UNAUTHENTICATED", "The request carries two different Sidegate keys.")
+        if keys:
+            if agent := self._by_digest.get(_digest(keys.pop())):
+                return agent
+            raise Refusal("UNAUTHENTICATED", "This Sidegate key belongs to no agent.")
+
+        if self._default is None:
+            why = "no `default_agent` is set"
+        elif not on_loopback:
+            why = "the default agent is served on a loopback address only"
+        elif _is_from_a_web_page(headers):
+            why = "the default agent is not served to another origin or host name"
+        else:
+            return self._default
+        raise Refusal("UNAUTHENTICATED", f"Send an agent's key as the API key or in X-Sidegate-Key: {why}.")
+
+
+def _is_from_a_web_page(headers: CIMultiDictProxy[str]) -> bool:
+    """A page can reach loopback directly, or through a name of its own that it rebinds to it."""
+    host = headers.get("Host", "localhost")
+    return (
+        not _names_loopback(host)
+        or headers.get("Origin") not in (None, f"http://{host}")
+        or headers.get("Sec-Fetch-Site") not in (None, "none", "same-origin")
+    )
+
+
+@lru_cache(maxsize=16)
+def _names_loopback(host: str) -> bool:
+    name, colon, port = host.rpartition(":")
+    return is_loopback((name if colon and port.isdigit() else host).strip("[]"))

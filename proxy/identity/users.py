@@ -1,0 +1,68 @@
+"""From a token's claims or a product's word to a user with roles and a level."""
+
+from typing import Any
+
+from adapters.json_text import JsonObject
+from proxy.config.schema import LEVELS, Agent, Config, Jwt
+from proxy.identity.caller import MAX_VALUE_LENGTH, User
+from proxy.refusals import Refusal
+
+DEFAULT_ROLE = "default"
+
+
+def stated_user(config: Config, agent: Agent, user_id: str | None, tenant: str | None) -> User:
+    known = config.users.get(user_id) if user_id else None
+    user = User(user_id, tenant=(known and known.tenant) or tenant, trusted=agent.trust_user)
+    if user.trusted:
+        user.trusted_tenant = user.tenant
+    return _with_roles(user, known.roles if known and user.trusted else [], config, agent)
+
+
+def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, tenant: str | None) -> User:
+    user_id = _identifier(claims, jwt.user_claim)
+    if user_id is None:
+        raise Refusal("UNAUTHENTICATED", f"The user token has no {jwt.user_claim!r} claim.")
+    claimed_tenant = _identifier(claims, jwt.tenant_claim)
+    known = config.users.get(user_id)
+    if known and known.tenant and claimed_tenant not in (None, known.tenant):
+        known = None  # The same id in another tenant is another person.
+    trusted_tenant = claimed_tenant or (known and known.tenant) or (tenant if agent.trust_user else None)
+    user = User(user_id, trusted_tenant or tenant, trusted_tenant, trusted=True, verified=True, claims=claims)
+
+    claimed = _claim(claims, jwt.roles_claim)
+    roles = claimed.split() if isinstance(claimed, str) else claimed if isinstance(claimed, list) else []
+    roles = [role for role in roles if isinstance(role, str)] + (known.roles if known else [])
+    return _with_roles(user, roles, config, agent)
+
+
+def _with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> User:
+    user.roles = sorted(set(roles)) or [DEFAULT_ROLE]
+    defined = [config.roles[role] for role in user.roles if role in config.roles]
+    if not defined and DEFAULT_ROLE in config.roles:
+        defined = [config.roles[DEFAULT_ROLE]]
+    if not config.roles:
+        user.level = agent.level
+    for role in defined:
+        if user.level not in LEVELS[LEVELS.index(role.level) :]:
+            user.level = role.level
+        user.reveal += [kind for kind in role.reveal if kind not in user.reveal]
+    return user
+
+
+def _claim(claims: JsonObject, name: str) -> Any:
+    """A claim by its whole name, which may be a URL, or else by a dotted path."""
+    if name in claims:
+        return claims[name]
+    value: Any = claims
+    for step in name.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _identifier(claims: JsonObject, name: str) -> str | None:
+    value = _claim(claims, name)
+    if value is None:
+        return None
+    if type(value) not in (str, int) or len(str(value)) > MAX_VALUE_LENGTH:
+        raise Refusal("UNAUTHENTICATED", f"The user token's {name!r} claim is not a short string.")
+    return str(value) or None

@@ -1,0 +1,78 @@
+"""What policy answered, and the interface of whatever evaluates it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from adapters.json_text import JsonObject
+from proxy.redaction.detectors import KINDS
+from proxy.refusals import Refusal
+
+MAX_INPUT_BYTES = 8 * 1024**2
+
+
+class PolicyError(Exception):
+    """A policy cannot be loaded. The message says what to change."""
+
+
+def unavailable(why: str, *, retryable: bool = True) -> Refusal:
+    message = f"Policy gave no decision, so the call is refused: {why}."
+    return Refusal("POLICY_UNAVAILABLE", message, retryable=retryable)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    allow: bool
+    reasons: list[JsonObject]
+    mask: frozenset[str]
+
+    @classmethod
+    def of(cls, result: Any) -> "Decision":
+        """Only a boolean true allows."""
+        if not isinstance(result, dict) or not isinstance(result.get("allow"), bool):
+            raise unavailable("data.sidegate.decision is undefined, or has no boolean `allow`")
+        given = result.get("reasons")
+        reasons = [_reason(each) for each in given] if isinstance(given, list) else []
+        allow = result["allow"]
+        if allow and result.get("confirm", False) is not False:
+            allow = False
+            message = "Policy wants a person to confirm this call, and there is nobody to ask."
+            reasons.append({"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message})
+        # The engines order a set differently.
+        reasons.sort(key=lambda reason: (reason["code"], reason["message"], reason["part"]))
+        redact = result.get("redact")
+        kinds = redact.get("to_caller") if isinstance(redact, dict) else None
+        if not isinstance(kinds, list):
+            kinds = list(KINDS)
+        return cls(allow, reasons, frozenset(kind for kind in KINDS if kind in kinds))
+
+    def explanation(self) -> str:
+        return " ".join(reason["message"] for reason in self.reasons) or "Policy does not allow it."
+
+
+def _reason(given: Any) -> JsonObject:
+    """A rule may deny with a bare string, or leave members out."""
+    members = given if isinstance(given, dict) else {"message": given}
+    code = str(members.get("code", "DENIED"))
+    return {
+        "part": str(members.get("part", "policy")),
+        "code": code,
+        "message": str(members.get("message", code)),
+    }
+
+
+class Engine(ABC):
+    revision: str
+    argument_names: Collection[str] = ()
+    """The arguments that the rules are known to read."""
+
+    @abstractmethod
+    async def decide(self, document: bytes) -> Decision:
+        """Raises a refusal when there is no decision."""
+
+    async def decide_all(self, documents: Sequence[bytes]) -> list[Decision]:
+        return [await self.decide(document) for document in documents]
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -1,0 +1,76 @@
+"""OPA's WebAssembly output, evaluated in this process."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+
+from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
+
+from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
+from proxy.policy.compiler import ENTRYPOINT, Module
+from proxy.policy.decision import MAX_INPUT_BYTES, Decision, Engine, PolicyError, unavailable
+
+log = logging.getLogger(__name__)
+
+CACHE_BYTES = 6 * 1024**2
+_LARGEST_CACHED_INPUT = 16 * 1024
+
+
+class EmbeddedEngine(Engine):
+    def __init__(self, module: Module, timeout: float) -> None:
+        """Compiles to machine code, which takes a few tenths of a second."""
+        self.revision = module.revision
+        self.argument_names = module.argument_names
+        settings = PolicyConfig(
+            pool_size=1,
+            default_entrypoint=ENTRYPOINT,
+            eval_timeout_seconds=timeout,
+            max_input_bytes=MAX_INPUT_BYTES,
+            parse_raw_json_input=False,
+        )
+        try:
+            self._policy = OpaWasmPolicy(module.wasm, settings)
+            self._policy.set_data(module.data)
+        except OpaWasmError as error:
+            raise PolicyError(f"the policy's module cannot be loaded: {error}") from None
+        for name, function in HOST_BUILTINS.items():
+            self._policy.register_builtin(name, function)
+        if flaw := self._flaw():
+            self._policy.close()
+            raise PolicyError(flaw)
+        self._is_cacheable = CHANGING_BUILTINS.isdisjoint(self._policy.builtins)
+        # The engine belongs to one revision, so the whole input is the whole key.
+        self._cache: OrderedDict[bytes, Decision] = OrderedDict()
+        self._cached_bytes = 0
+
+    def _flaw(self) -> str | None:
+        if ENTRYPOINT not in self._policy.entrypoints:
+            return f"the policy's module lacks its entry point; build it with `-e {ENTRYPOINT}`"
+        if missing := sorted(set(self._policy.builtins) - set(self._policy.registered_builtins)):
+            return (
+                f"the policy uses {', '.join(missing)}, which the embedded engine lacks; "
+                "run it on an OPA server and set `policy.opa`"
+            )
+        return None
+
+    async def decide(self, document: bytes) -> Decision:
+        if decision := self._cache.get(document):
+            self._cache.move_to_end(document)
+            return decision
+        # Evaluation blocks the loop, and a request may offer hundreds of tools: let others run.
+        await asyncio.sleep(0)
+        try:
+            decision = Decision.of(self._policy.evaluate(document))
+        except OpaWasmError as error:
+            # A built-in's error may quote its input.
+            log.error("The policy failed to evaluate, or ran out of time: %s", type(error).__name__)
+            raise unavailable("its evaluation failed or ran out of time", retryable=False) from None
+        if self._is_cacheable and len(document) <= _LARGEST_CACHED_INPUT and document not in self._cache:
+            self._cache[document] = decision
+            self._cached_bytes += len(document)
+            while self._cached_bytes > CACHE_BYTES:
+                self._cached_bytes -= len(self._cache.popitem(last=False)[0])
+        return decision
+
+    async def close(self) -> None:
+        self._policy.close()

@@ -1,0 +1,91 @@
+"""The policy input. It is self-contained, so a recorded decision can be made again."""
+
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+
+from adapters import json_text
+from adapters.errors import TooLarge
+from adapters.formats.contract import MAX_NAME_LENGTH, History
+from adapters.json_text import JsonObject
+from proxy.config.schema import Config
+from proxy.identity.caller import Stated, User
+from proxy.policy.decision import MAX_INPUT_BYTES
+from proxy.tools.catalog import Catalog, Tool
+
+MAX_TOOLS = 1024
+"""Distinct tools that one request offers, or that its history has used."""
+
+
+@dataclass(slots=True)
+class Action:
+    kind: str
+    name: str
+    upstream: str | None
+    details: JsonObject | None = None
+    """The members that only this kind has."""
+    tool: Tool | None = None
+
+    @classmethod
+    def of_tool(cls, tool: Tool, stage: str, arguments: JsonObject | None = None) -> "Action":
+        details: JsonObject = {"stage": stage, "descriptor": tool.descriptor}
+        if arguments is not None:
+            details["arguments"] = arguments
+        return cls("tool", tool.name, tool.settings.upstream, details, tool)
+
+    def as_input(self) -> JsonObject:
+        return {"kind": self.kind, "name": self.name, "upstream": self.upstream, **(self.details or {})}
+
+
+class InputBuilder:
+    def __init__(self, config: Config, catalog: Catalog) -> None:
+        grants = {"models", "tools", "deny_tools", "roles", "level"}
+        self._agents = {
+            name: {"id": name, **agent.model_dump(include=grants)} for name, agent in config.agents.items()
+        }
+        self._redaction = config.redaction.model_dump()
+        self._catalog = catalog
+
+    def subject(self, agent: str, user: User, stated: Stated, history: History | None) -> JsonObject:
+        """All of the input but the action, which one call may have several of."""
+        return {
+            "user": {
+                "id": user.id if user.trusted else None,
+                "tenant": user.trusted_tenant,
+                "roles": user.roles,
+                "level": user.level,
+                "reveal": user.reveal,
+                "verified": user.verified,
+                "claims": user.claims,
+            },
+            "agent": self._agents[agent],
+            "context": {
+                "session": stated.session,
+                "labels": stated.labels,
+                "task": stated.task,
+                "intent": stated.intent,
+                "time": _minute(int(time.time() // 60)),
+                "tools_used": self._tools_used(history) if history and history.tools_used else [],
+                "steps": history.steps if history else 0,
+                "failures": history.failures if history else 0,
+            },
+            "redaction": self._redaction,
+        }
+
+    def _tools_used(self, history: History) -> list[str]:
+        names = set(history.tools_used)
+        if len(names) > MAX_TOOLS:
+            raise TooLarge(f"the history uses more than {MAX_TOOLS} different tools")
+        return sorted({self._catalog.named(name[:MAX_NAME_LENGTH]).name for name in names})
+
+
+def document(subject: JsonObject, action: Action) -> bytes:
+    dumped = json_text.dump_plain({**subject, "action": action.as_input()})
+    if len(dumped) > MAX_INPUT_BYTES:
+        raise TooLarge(f"the arguments are over the {MAX_INPUT_BYTES} bytes that policy reads")
+    return dumped
+
+
+@lru_cache(maxsize=1)
+def _minute(minutes_since_epoch: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:00Z", time.gmtime(minutes_since_epoch * 60))

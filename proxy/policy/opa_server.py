@@ -1,0 +1,53 @@
+"""An OPA server. Its rules can change at any time, so its decisions are never cached."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+import aiohttp
+from opa_client.opa_async import AsyncOpaClient
+
+from proxy.config.schema import Policy
+from proxy.policy.decision import Decision, Engine, unavailable
+
+_QUERIES_AT_ONCE = 16
+
+
+class ServerEngine(Engine):
+    revision = "server"
+
+    def __init__(self, settings: Policy) -> None:
+        url = urlsplit(settings.opa or "")
+        secure = url.scheme == "https"
+        self._client = AsyncOpaClient(
+            host=url.netloc.removesuffix(f":{url.port}"),
+            port=url.port or (443 if secure else 80),
+            version=f"{url.path}/v1".lstrip("/"),
+            ssl=secure,
+            token=settings.token.get_secret_value() if settings.token else None,
+            retries=0,
+            timeout=settings.timeout,
+        )
+        self._is_open = False
+
+    async def decide(self, document: bytes) -> Decision:
+        if not self._is_open:
+            self._is_open = True
+            await self._client.__aenter__()
+        try:
+            answer = await self._client.query_rule(json.loads(document), "sidegate", "decision")
+        except TimeoutError:
+            raise unavailable("the OPA server did not answer in time") from None
+        except (aiohttp.ClientError, ValueError):
+            raise unavailable("the OPA server is unreachable, or answered with an error") from None
+        return Decision.of(answer.get("result") if isinstance(answer, dict) else None)
+
+    async def decide_all(self, documents: Sequence[bytes]) -> list[Decision]:
+        decisions = []
+        for start in range(0, len(documents), _QUERIES_AT_ONCE):
+            decisions += await asyncio.gather(*map(self.decide, documents[start : start + _QUERIES_AT_ONCE]))
+        return decisions
+
+    async def close(self) -> None:
+        await self._client.close_connection()

@@ -1,0 +1,68 @@
+"""Replaces the digits of detected values with asterisks, in whole texts and in streams.
+
+A mask is as long as its value, so the offsets of citations and annotations stay true.
+"""
+
+from collections.abc import Collection
+
+from proxy.redaction import detectors
+from proxy.redaction.detectors import Found
+
+# Enough for a person to tell which of their phones or cards is meant.
+_SHOWN_AT_THE_END = {"phone": 4, "card": 4, "national_id": 0}
+
+
+class Masker:
+    """Masks one text. `counts` is shared by the texts of a call."""
+
+    def __init__(self, kinds: Collection[str], counts: dict[str, int], before: str = "") -> None:
+        self._kinds = kinds
+        self._counts = counts
+        self._before = before
+        self._undecided = ""
+
+    def feed(self, text: str) -> str:
+        return self._scan(text, final=False) if self._kinds else text
+
+    def finish(self, text: str = "") -> str:
+        return self._scan(text, final=True) if self._kinds else text
+
+    def _scan(self, more: str, *, final: bool) -> str:
+        text = self._before + self._undecided + more
+        copied = position = len(self._before)
+        decided, pieces = len(text), []
+        while candidate := detectors.CANDIDATE.search(text, position):
+            start = candidate.start()
+            if not final and detectors.is_unfinished(text, start):
+                decided = start
+                break
+            position = start + 1
+            if found := detectors.find_at(text, start):
+                masked = _mask(text, start, found)
+                position = start + len(masked)
+                if found.kind in self._kinds:
+                    self._counts[found.kind] = self._counts.get(found.kind, 0) + 1
+                    pieces += [text[copied:start], masked]
+                    copied = position
+        self._before = text[max(0, decided - detectors.LOOK_BEHIND) : decided]
+        self._undecided = text[decided:]
+        return "".join(pieces) + text[copied:decided]
+
+
+def _mask(text: str, start: int, found: Found) -> str:
+    masked, left = [], found.symbols
+    for character in text[start : start + detectors.LOOK_AHEAD]:
+        if detectors.is_symbol(character):
+            left -= 1
+            character = "*" if left >= _SHOWN_AT_THE_END[found.kind] else character
+        masked.append(character)
+        if not left:
+            break
+    return "".join(masked)
+
+
+def mask(text: str, kinds: Collection[str], counts: dict[str, int], before: str = "") -> str:
+    """`before` is read as context, such as the name of the field that holds the text."""
+    if not detectors.LONG_NUMBER.search(text):
+        return text
+    return Masker(kinds, counts, before).finish(text)

@@ -1,0 +1,35 @@
+"""Arguments that a tool marks `sensitive`. They are found by name, at any depth, in any case."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from adapters import json_text
+from proxy.redaction.scrubber import REDACTED
+
+
+def hide(value: Any, names: Collection[str]) -> Any:
+    if names and isinstance(value, dict):
+        return {key: REDACTED if _is_one_of(key, names) else hide(each, names) for key, each in value.items()}
+    return [hide(item, names) for item in value] if names and isinstance(value, list) else value
+
+
+def unquote(message: str, arguments: Any, names: Collection[str]) -> str:
+    quoted = {text for text in _texts(arguments, names, inside=False) if text and text in message}
+    for text in sorted(quoted, key=len, reverse=True):
+        message = message.replace(text, REDACTED)
+    return message
+
+
+def _is_one_of(key: str, names: Collection[str]) -> bool:
+    return any(key.casefold() == name.casefold() for name in names)
+
+
+def _texts(value: Any, names: Collection[str], *, inside: bool) -> Iterator[str]:
+    if names and isinstance(value, dict):
+        for key, member in value.items():
+            yield from _texts(member, names, inside=inside or _is_one_of(key, names))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, names, inside=inside)
+    elif inside:
+        yield value if isinstance(value, str) else json_text.dump_plain(value).decode()

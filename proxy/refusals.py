@@ -1,0 +1,72 @@
+"""Every way in which Sidegate says no."""
+
+import math
+from typing import NamedTuple
+
+from adapters.errors import TooLarge, Unreadable, UnsupportedEncoding
+from adapters.json_text import JsonObject
+
+
+class Meaning(NamedTuple):
+    status: int
+    retryable: bool
+    suggestion: str
+
+
+CODES = {
+    "BAD_REQUEST": Meaning(400, False, "Correct the request."),
+    "UNAUTHENTICATED": Meaning(401, False, "Send valid credentials."),
+    "DENIED": Meaning(403, False, "Do not repeat this call; ask an operator for access."),
+    "NOT_FOUND": Meaning(404, False, "Check the base URL."),
+    "TOO_LARGE": Meaning(413, False, "Send less."),
+    "UNSUPPORTED_ENCODING": Meaning(415, False, "Send JSON in UTF-8."),
+    "RATE_LIMITED": Meaning(429, True, "Wait for the time in Retry-After."),
+    "INTERNAL_ERROR": Meaning(500, False, "Report the request id to an operator."),
+    "UPSTREAM_FAILED": Meaning(502, True, "Try again later."),
+    "OUTCOME_UNKNOWN": Meaning(502, False, "Check whether the action happened before repeating it."),
+    "UPSTREAM_TIMEOUT": Meaning(504, True, "Try again later."),
+    "BUSY": Meaning(503, True, "Try again shortly."),
+    "CIRCUIT_OPEN": Meaning(503, True, "Wait for the time in Retry-After."),
+    "POLICY_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
+    "IDENTITY_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
+    "AUDIT_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
+}
+
+# Anthropic's SDK sleeps for as long as it is told to, which would look like a hang.
+_LONGEST_AUTOMATIC_WAIT = 60.0
+
+
+class Refusal(Exception):
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        reasons: list[JsonObject] | None = None,
+        retry_after: float | None = None,
+        retryable: bool | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        usual_status, usually_retryable, self.suggestion = CODES[code]
+        self.status = status or usual_status
+        self.code = code
+        self.message = message
+        self.reasons = reasons or []
+        self.retry_after = retry_after
+        self.retryable = usually_retryable if retryable is None else retryable
+
+    @classmethod
+    def of_request(cls, error: Unreadable) -> "Refusal":
+        code = {TooLarge: "TOO_LARGE", UnsupportedEncoding: "UNSUPPORTED_ENCODING"}.get(type(error))
+        return cls(code or "BAD_REQUEST", f"Sidegate cannot accept this request: {error}.")
+
+    def headers(self) -> dict[str, str]:
+        retry_now = self.retryable and (self.retry_after or 0) <= _LONGEST_AUTOMATIC_WAIT
+        headers = {"X-Sidegate-Error": self.code, "X-Should-Retry": "true" if retry_now else "false"}
+        if self.retry_after is not None:
+            headers["Retry-After"] = str(max(1, math.ceil(self.retry_after)))
+            headers["Retry-After-Ms"] = str(max(1, math.ceil(self.retry_after * 1000)))
+        if self.status == 401:
+            headers["WWW-Authenticate"] = 'Bearer realm="sidegate"'
+        return headers

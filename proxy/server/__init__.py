@@ -1,0 +1,1 @@
+"""The process: its listeners, its reloads and its shutdown."""

@@ -1,0 +1,103 @@
+"""The listening sockets. They follow the configuration, and open connections outlive them."""
+
+import asyncio
+import errno
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from proxy.config.values import Address
+from proxy.transport.upstream_side import MAX_HEADER_BYTES
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+_LAST_WRITES = 2.0
+
+# For a request that it cannot parse, aiohttp logs the bytes, credentials and all.
+_quiet = logging.getLogger("sidegate.http")
+_quiet.disabled = True
+
+
+class ListenError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Wanted:
+    address: Address
+    handler: Handler
+    may_move: bool = False
+    """Take any free port if this one is in use."""
+
+
+@dataclass(frozen=True)
+class _Open:
+    configured: Address
+    bound: Address
+    socket: asyncio.Server
+    http: web.Server
+
+
+class Listeners:
+    def __init__(self) -> None:
+        self._open: dict[str, _Open] = {}
+        self._retired: list[_Open] = []
+
+    def address_of(self, key: str) -> Address:
+        return self._open[key].bound
+
+    async def apply(self, wanted: dict[str, Wanted]) -> None:
+        """All or nothing. A key is the configuration key that holds the address."""
+        opened: dict[str, _Open] = {}
+        try:
+            for key, each in wanted.items():
+                if key not in self._open or self._open[key].configured != each.address:
+                    opened[key] = await _listen(key, each)
+        except ListenError:
+            for listener in opened.values():
+                listener.socket.close()
+            raise
+        self._retired = [listener for listener in self._retired if listener.http.connections]
+        for key in [key for key in self._open if key in opened or key not in wanted]:
+            self._retire(key)
+        self._open |= opened
+
+    def stop_accepting(self, *, but: str) -> None:
+        for key in [key for key in self._open if key != but]:
+            self._retire(key)
+
+    async def close(self) -> None:
+        self.stop_accepting(but="")
+        for listener in self._retired:
+            listener.http.pre_shutdown()
+        await asyncio.gather(*(listener.http.shutdown(_LAST_WRITES) for listener in self._retired))
+
+    def _retire(self, key: str) -> None:
+        listener = self._open.pop(key)
+        listener.socket.close()
+        self._retired.append(listener)
+
+
+async def _listen(key: str, wanted: Wanted) -> _Open:
+    http = web.Server(
+        wanted.handler,
+        handler_cancellation=True,
+        auto_decompress=False,
+        max_field_size=MAX_HEADER_BYTES,
+        access_log=None,
+        logger=_quiet,
+    )
+    host, port = wanted.address
+    create = asyncio.get_running_loop().create_server
+    while True:
+        try:
+            socket = await create(http, host, port, backlog=1024)
+            return _Open(wanted.address, Address(host, socket.sockets[0].getsockname()[1]), socket, http)
+        except OSError as error:
+            if not (error.errno == errno.EADDRINUSE and wanted.may_move and port):
+                why = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+                raise ListenError(f"cannot listen on {wanted.address}: {why}; change `{key}`") from None
+            port = 0

@@ -1,0 +1,182 @@
+"""The running sidecar: it starts, reloads, and drains."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+
+from aiohttp import web
+
+from proxy import pipeline
+from proxy.admin.app import AdminApp
+from proxy.call import Call, Entrance
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.config.schema import Config
+from proxy.config.values import Address, is_loopback
+from proxy.metrics import Metrics
+from proxy.policy import compiler
+from proxy.policy.decision import PolicyError
+from proxy.runtime import Runtime, Services
+from proxy.server.listeners import ListenError, Listeners, Wanted
+from proxy.server.watcher import Watcher
+from proxy.transport.upstream_side import Client
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.5
+_EXPIRY_INTERVAL = 3600.0
+_ADMIN = "admin.listen"
+
+
+class StartError(Exception):
+    """A configuration cannot be served. The message says what to change."""
+
+
+class Sidecar:
+    loaded: loader.Loaded
+    runtime: Runtime
+
+    def __init__(self, source: loader.Source, *, ports_may_move: bool = False) -> None:
+        """With `ports_may_move`, a port that is in use is exchanged for a free one."""
+        self._source = source
+        self._ports_may_move = ports_may_move
+        self._listeners = Listeners()
+        self._watcher = Watcher(source.file)
+        self._runtimes: list[Runtime] = []
+        """The current one last. An older one stays until its last call has ended."""
+        self._calls: set[asyncio.Task[None]] = set()
+        self._is_draining = False
+        self._is_impatient = False
+        self._reload_requested = False
+        self._admin = AdminApp(lambda: self.runtime, lambda: self._is_draining)
+        metrics = Metrics(lambda: {name: each.breaker for name, each in self.runtime.upstreams.items()})
+        metrics.calls_in_flight.set_function(lambda: len(self._calls))
+        metrics.audit_writable.set_function(lambda: self.runtime.audit.healthy)
+        self._services = Services(Client(), metrics)
+
+    async def __aenter__(self) -> "Sidecar":
+        try:
+            await self._load()
+        except StartError:
+            await self._services.client.close()
+            raise
+        self._housekeeping = asyncio.create_task(self._keep_house())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Lets the calls in flight finish, for as long as `drain` allows."""
+        self._is_draining = True
+        self._housekeeping.cancel()
+        self._listeners.stop_accepting(but=_ADMIN)
+        deadline = time.monotonic() + self.runtime.config.drain
+        while self._calls and time.monotonic() < deadline and not self._is_impatient:
+            await asyncio.wait(list(self._calls), timeout=0.1)
+        if late := list(self._calls):
+            log.warning("Cutting off %d calls that did not finish in time (drain).", len(late))
+            for task in late:
+                task.cancel()
+            await asyncio.wait(late)
+        await self._listeners.close()
+        while self._runtimes:
+            await self._runtimes.pop().close(self._runtimes)
+        await self._services.client.close()
+
+    def cut_drain_short(self) -> None:
+        self._is_impatient = True
+
+    def request_reload(self) -> None:
+        self._reload_requested = True
+
+    def url_of(self, key: str) -> str:
+        """Where a process on this host reaches the listener that the configuration key names."""
+        bound = self._listeners.address_of(key)
+        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound.host, bound.host)
+        return f"http://{bound._replace(host=local)}"
+
+    def base_url_of(self, upstream: str) -> str:
+        if self.runtime.config.upstreams[upstream].listen:
+            return self.url_of(f"upstreams.{upstream}.listen")
+        return f"{self.url_of('listen')}/{upstream}"
+
+    async def _handle(self, entrance: Entrance, request: web.BaseRequest) -> web.StreamResponse:
+        runtime, task = self.runtime, asyncio.current_task()
+        assert task is not None
+        self._calls.add(task)
+        runtime.calls_in_flight += 1
+        try:
+            response = await pipeline.govern(Call(request, entrance, runtime))
+        finally:
+            runtime.calls_in_flight -= 1
+            self._calls.discard(task)
+        if self._is_draining:
+            response.force_close()
+        return response
+
+    def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
+        mounts: list[tuple[str, Address, str | None]] = [("listen", config.listen, None)]
+        mounts += [
+            (f"upstreams.{name}.listen", each.listen, name)
+            for name, each in config.upstreams.items()
+            if each.listen
+        ]
+        wanted = {_ADMIN: Wanted(config.admin.listen, self._admin.handle, self._ports_may_move)}
+        for key, address, upstream in mounts:
+            handler = partial(self._handle, Entrance(is_loopback(address.host), upstream))
+            wanted[key] = Wanted(address, handler, self._ports_may_move and upstream is None)
+        return wanted
+
+    async def _load(self) -> None:
+        """Either everything changes, or nothing does."""
+        previous = self._runtimes[-1] if self._runtimes else None
+        try:
+            self._watcher.loading_config()
+            loaded = await asyncio.to_thread(loader.load, self._source)
+            self._watcher.loading_policy(loaded.config.policy)
+            files = compiler.user_files(loaded.config.policy)
+            runtime = await Runtime.build(loaded.config, files, self._services, previous)
+        except (ConfigError, PolicyError) as error:
+            raise StartError(error) from None
+        except OSError as error:
+            raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
+        self.runtime = previous or runtime  # A listener may take a call before the last is bound.
+        try:
+            await self._listeners.apply(self._wanted_listeners(loaded.config))
+        except ListenError as error:
+            await runtime.close(self._runtimes)
+            raise StartError(error) from None
+        runtime.activate()
+        self._runtimes.append(runtime)
+        self.loaded, self.runtime = loaded, runtime
+        for warning in loaded.warnings:
+            log.warning("%s", warning)
+
+    async def _reload(self) -> None:
+        metrics = self._services.metrics
+        try:
+            await self._load()
+        except Exception as error:  # Whatever went wrong, the last good one must keep running.
+            why = error if isinstance(error, StartError) else f"an internal {type(error).__name__}"
+            log.error("The change is ignored, and the last good configuration stays in force:\n%s", why)
+            metrics.reloads("failed").inc()
+            metrics.config_valid.set(0)
+        else:
+            runtime = self.runtime
+            log.info("Reloaded: configuration %s, policy %s.", runtime.revision, runtime.engine.revision)
+            metrics.reloads("ok").inc()
+            metrics.config_valid.set(1)
+
+    async def _keep_house(self) -> None:
+        expiry_due = 0.0
+        while True:
+            if time.monotonic() >= expiry_due:
+                expiry_due = time.monotonic() + _EXPIRY_INTERVAL
+                self.runtime.audit.expire()
+            await asyncio.sleep(_TICK)
+            self.runtime.audit.maintain()
+            for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
+                self._runtimes.remove(old)
+                await old.close(self._runtimes)
+            if self._watcher.has_changed() or self._reload_requested:
+                self._reload_requested = False
+                await self._reload()

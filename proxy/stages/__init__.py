@@ -1,0 +1,1 @@
+"""The steps of `pipeline.py`, one to a module."""

@@ -1,0 +1,126 @@
+"""A call's records: what happened, and why. All that came from outside is scrubbed first."""
+
+import re
+import time
+
+import orjson
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.call import Call, Judged, ModelExchange
+from proxy.redaction import sensitive
+from proxy.refusals import Refusal
+
+MAX_ARGUMENT_BYTES = 32 * 1024
+_MAX_PATH_LENGTH = 512
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+
+
+def unavailable() -> Refusal:
+    return Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so the call is refused.")
+
+
+def audit_sending(call: Call) -> None:
+    """A model's call changes nothing, so one record at its end is enough."""
+    log = call.runtime.audit
+    if not (log.healthy if call.model else log.append(_record(call, {"event": "sending"}, {}), keep=False)):
+        raise unavailable()
+
+
+def audit_ending(call: Call) -> bool:
+    facts: JsonObject = {
+        "event": "call",
+        "outcome": call.outcome,
+        "status": call.status,
+        "duration_ms": round((time.monotonic() - call.started) * 1000, 1),
+    }
+    told: JsonObject = {}
+    if refusal := call.refusal:
+        facts["code"] = refusal.code
+        told["message"] = _unquoted(refusal.message, call.judged)
+    if model := call.model:
+        facts |= {"format": model.format.name, "stream": model.request.stream}
+        facts |= {"usage": model.usage, "masked": model.masked}
+        told |= _tools(model)
+    return call.runtime.audit.append(_record(call, facts, told))
+
+
+def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
+    """`facts` are Sidegate's own. `told` may hold what a caller, a model or a rule wrote."""
+    runtime, user = call.runtime, call.user
+    action = call.action if call.is_parsed else None
+    trace = _TRACEPARENT.match(call.request.headers.get("traceparent", ""))
+    facts |= {
+        "request_id": call.id,
+        "trace_id": trace and trace[1],
+        "agent": call.agent or None,
+        "verified": user.verified,
+        "kind": action and action.kind,
+        "upstream": call.upstream_name,
+        "config_revision": runtime.revision,
+        "policy_revision": runtime.engine.revision,
+    }
+    who_and_what = {
+        "user": user.id or call.stated.user,
+        "tenant": user.tenant or call.stated.tenant,
+        "session": call.stated.session,
+        "name": action and action.name,
+        "method": call.request.method,
+        "path": _path(call),
+    }
+    if call.judged:
+        told["policy"] = _policy(call, call.judged)
+    return b"%b,%b" % (orjson.dumps(facts)[1:-1], runtime.scrubber.json(who_and_what | told)[1:-1])
+
+
+def _path(call: Call) -> str | None:
+    """A tool's path holds arguments, which may be sensitive. Those are recorded by name instead."""
+    if call.tool and call.tool.settings.request:
+        return call.tool.settings.request.path
+    return call.target.decoded_path[:_MAX_PATH_LENGTH] if call.target.path else None
+
+
+def _policy(call: Call, judged: Judged) -> JsonObject:
+    subject = call.subject
+    if claims := call.user.claims:
+        listed = {name: claims[name] for name in call.runtime.config.audit.claims if name in claims}
+        subject = subject | {"user": subject["user"] | {"claims": listed}}
+    return {"input": subject | {"action": _action(judged)}, **_verdict(judged)}
+
+
+def _tools(model: ModelExchange) -> JsonObject:
+    tools: JsonObject = {}
+    if offers := model.offers.values():
+        tools["tools_offered"] = [each.action.name for each in offers if each.decision.allow]
+        tools["tools_hidden"] = [
+            {"name": each.action.name, "reasons": each.decision.reasons}
+            for each in offers
+            if not each.decision.allow
+        ]
+    if model.proposals:
+        tools["proposals"] = [{"action": _action(each), **_verdict(each)} for each in model.proposals]
+    return tools
+
+
+def _verdict(judged: Judged) -> JsonObject:
+    reasons = [
+        reason | {"message": _unquoted(reason["message"], judged)} for reason in judged.decision.reasons
+    ]
+    return {"allow": judged.decision.allow, "reasons": reasons}
+
+
+def _action(judged: Judged) -> JsonObject:
+    action, tool = judged.action.as_input(), judged.action.tool
+    if tool and "arguments" in action:
+        if len(json_text.dump_plain(action["arguments"])) > MAX_ARGUMENT_BYTES:
+            return action | {"arguments": None, "arguments_omitted": True}
+        action["arguments"] = sensitive.hide(action["arguments"], tool.settings.sensitive)
+    return action
+
+
+def _unquoted(message: str, judged: Judged | None) -> str:
+    """A rule's message may quote a sensitive argument."""
+    if judged is None or judged.action.tool is None:
+        return message
+    arguments = judged.action.as_input().get("arguments")
+    return sensitive.unquote(message, arguments, judged.action.tool.settings.sensitive)

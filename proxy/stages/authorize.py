@@ -1,0 +1,72 @@
+"""Asks policy about the call and about each tool that it offers. Rego decides; this enforces."""
+
+import logging
+
+from adapters.errors import TooLarge
+from proxy.call import Call, Judged, ModelExchange
+from proxy.policy import inputs
+from proxy.policy.inputs import MAX_TOOLS, Action
+from proxy.refusals import Refusal
+
+log = logging.getLogger(__name__)
+
+MAX_MODELS = 16
+_MAX_REPORTED_HIDDEN = 1000
+
+
+async def authorize(call: Call) -> None:
+    model = call.model
+    history = model.request.history if model else None
+    call.subject = call.runtime.inputs.subject(call.agent, call.user, call.stated, history)
+    call.judged = await judge(call, call.action)
+    call.mask = call.judged.decision.mask
+    _enforce(call, call.judged)
+    if model:
+        await _authorize_other_models(call, model)
+        await _authorize_offers(call, model)
+
+
+async def judge(call: Call, action: Action) -> Judged:
+    return Judged(action, await call.runtime.engine.decide(inputs.document(call.subject, action)))
+
+
+def _enforce(call: Call, judged: Judged) -> None:
+    if not judged.decision.allow:
+        call.judged = judged  # The record shows the decision that refused.
+        raise Refusal("DENIED", judged.decision.explanation(), reasons=judged.decision.reasons)
+
+
+async def _authorize_other_models(call: Call, model: ModelExchange) -> None:
+    if len(model.request.models) > MAX_MODELS:
+        raise TooLarge(f"it names more than {MAX_MODELS} models")
+    for name in model.request.models[1:]:
+        judged = await judge(call, Action("model", name, call.upstream.name))
+        _enforce(call, judged)
+        call.mask |= judged.decision.mask
+
+
+async def _authorize_offers(call: Call, model: ModelExchange) -> None:
+    request, runtime = model.request, call.runtime
+    if not request.tools and not request.pinned_tools:
+        return
+    names = list(dict.fromkeys(request.tools + request.pinned_tools))
+    if len(names) > MAX_TOOLS:
+        raise TooLarge(f"it offers more than {MAX_TOOLS} tools")
+    actions = [Action.of_tool(runtime.catalog.named(name), "offer") for name in names]
+    decisions = await runtime.engine.decide_all([inputs.document(call.subject, action) for action in actions])
+    model.offers = dict(zip(names, map(Judged, actions, decisions), strict=True))
+    for name in request.pinned_tools:
+        _enforce(call, model.offers[name])
+    for judged in model.offers.values():
+        if not judged.decision.allow:
+            _report_hidden(call, judged)
+
+
+def _report_hidden(call: Call, judged: Judged) -> None:
+    """A tool that silently vanishes is hard to debug, so the first time is logged."""
+    reported, key = call.runtime.reported_hidden, (call.agent, judged.action.name)
+    if key not in reported and len(reported) < _MAX_REPORTED_HIDDEN:
+        reported.add(key)
+        why = judged.decision.explanation()
+        line = f"The tool '{judged.action.name}' is hidden from agent '{call.agent}': {why}"
+        log.warning("%s", " ".join(call.runtime.scrubber.text(line).split()))

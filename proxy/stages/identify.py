@@ -1,0 +1,33 @@
+"""Establishes the agent, the user and the stated context."""
+
+from proxy.call import Call
+from proxy.identity import stated, users
+from proxy.identity.caller import checked
+from proxy.refusals import Refusal
+
+
+def identify_agent(call: Call) -> None:
+    headers = call.request.headers
+    call.stated = stated.from_headers(headers)
+    call.agent = call.runtime.agents.identify(headers, call.stated.key, on_loopback=call.entrance.is_loopback)
+    if call.runtime.config.agents[call.agent].baggage:
+        stated.add_baggage(call.stated, headers)
+
+
+async def identify_user(call: Call) -> None:
+    config, verifier, said = call.runtime.config, call.runtime.verifier, call.stated
+    agent = config.agents[call.agent]
+    if said.user_token:
+        if verifier is None:
+            raise Refusal(
+                "UNAUTHENTICATED", "A user token was sent, but no `jwt` section says how to verify it."
+            )
+        claims = await verifier.verify(said.user_token)
+        call.user = users.verified_user(config, agent, verifier.settings, claims, said.tenant)
+    elif agent.require_jwt:
+        raise Refusal("UNAUTHENTICATED", f"Agent '{call.agent}' needs a user's JWT in X-Sidegate-User-Token.")
+    else:
+        user_id = said.user or (
+            checked(call.model.request.end_user, "the end-user field") if call.model else None
+        )
+        call.user = users.stated_user(config, agent, user_id, said.tenant)

@@ -1,0 +1,82 @@
+"""The one place where an error gets its blame, and becomes a response."""
+
+import contextlib
+import logging
+import traceback
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.errors import Unreadable
+from proxy.call import Call
+from proxy.limits.breaker import Verdict
+from proxy.refusals import Refusal
+from proxy.runtime import TOOL_DIALECT
+from proxy.stages.audit import unavailable
+from proxy.transport import caller_side
+from proxy.transport.upstream_side import UpstreamError
+
+log = logging.getLogger(__name__)
+
+
+async def respond(call: Call, error: Exception) -> web.StreamResponse:
+    if isinstance(error, ConnectionError):  # The upstream's are wrapped, so this is the caller leaving.
+        return web.Response(status=499) if call.stream is None else call.stream
+    call.outcome = "truncated" if call.stream is not None else "failed" if call.sent else "refused"
+    call.refusal = refusal = _as_refusal(call, error)
+    if call.stream is None:
+        call.status = refusal.status
+        return _response(call, refusal)
+    if call.model:
+        event = call.model.format.error_event(refusal, call.id)
+        with contextlib.suppress(ConnectionError):
+            await caller_side.write(call.request, call.stream, event, call.upstream.settings.timeouts.idle)
+    elif transport := call.request.transport:
+        transport.close()  # A clean ending would make the cut body look whole.
+    return call.stream
+
+
+def unrecorded(call: Call, response: web.StreamResponse) -> web.StreamResponse:
+    """An answer without a record is withheld. A tool's is not: its record was written before."""
+    if call.model and call.stream is None and call.refusal is None:
+        return _response(call, unavailable())
+    return response
+
+
+def _response(call: Call, refusal: Refusal) -> web.Response:
+    dialect = call.upstream.dialect if call.upstream_name else TOOL_DIALECT
+    return web.Response(
+        status=refusal.status,
+        headers={**refusal.headers(), "X-Sidegate-Request-Id": call.id},
+        body=json_text.dump_plain(dialect.error_body(refusal, call.id)),
+        content_type="application/json",
+    )
+
+
+def _as_refusal(call: Call, error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, UpstreamError):
+        return _upstream_failure(call, error)
+    if isinstance(error, Unreadable):
+        if call.answer is None:
+            return Refusal.of_request(error)
+        call.verdict = Verdict.FAILURE
+        message = f"The answer of the upstream '{call.upstream.name}' cannot be relayed: {error}."
+        return Refusal("UPSTREAM_FAILED", message, retryable=False)
+    # The exception's own text may quote the request, so only where it happened is logged.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("%s failed with an internal %s:\n%s", call.id, type(error).__name__, frames)
+    return Refusal("INTERNAL_ERROR", "Sidegate failed while handling this call.")
+
+
+def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:
+    call.verdict, call.sent = Verdict.FAILURE, error.sent
+    message = f"The upstream '{call.upstream.name}' {error}."
+    if error.sent and not call.may_be_repeated and call.stream is None:
+        call.outcome = "unknown"
+        status = 504 if error.timed_out else None
+        return Refusal(
+            "OUTCOME_UNKNOWN", f"{message} The action may or may not have happened.", status=status
+        )
+    return Refusal("UPSTREAM_TIMEOUT" if error.timed_out else "UPSTREAM_FAILED", message)

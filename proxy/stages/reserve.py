@@ -1,0 +1,19 @@
+"""Takes the call's place at the breaker and its tokens from the buckets. `settle` gives back."""
+
+import time
+from collections.abc import Hashable
+
+from proxy.call import Call
+
+
+def reserve(call: Call) -> None:
+    now, user = time.monotonic(), call.user
+    call.ticket = call.upstream.breaker.admit(now)  # First: an open breaker spends no tokens.
+    subject: dict[str, Hashable] = {
+        "agent": call.agent,
+        # Anonymous users share a bucket. Otherwise leaving out the header would lift the limit.
+        "user": (user.trusted_tenant, user.id),
+        "tenant": user.tenant,
+        call.action.kind: call.action.name,
+    }
+    call.runtime.limits.take(subject, now)

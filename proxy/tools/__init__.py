@@ -1,0 +1,1 @@
+"""What tools are called, and which one a request is for."""

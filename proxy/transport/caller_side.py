@@ -1,0 +1,57 @@
+"""Reading a caller's body and writing a stream back, both within bounds."""
+
+import asyncio
+
+from aiohttp import HttpVersion11, web
+from aiohttp.http import HttpProcessingError
+
+from adapters.errors import Malformed, TooLarge
+
+BODY_TIMEOUT = 60.0
+# Below the transport's high-water mark, a write to an empty buffer cannot block.
+_NEVER_BLOCKS = 16 * 1024
+
+
+async def read_body(request: web.BaseRequest, limit: int) -> bytes:
+    if not request.body_exists:
+        return b""
+    _check_size(request.content_length or 0, limit)
+    content, body = request.content, bytearray()
+    try:
+        if not content.is_eof():
+            await _invite_body(request)
+        while not content.at_eof():
+            if not (chunk := content.read_nowait()):
+                async with asyncio.timeout(BODY_TIMEOUT):
+                    chunk = await content.readany()
+            body += chunk
+            _check_size(len(body), limit)
+    except TimeoutError:
+        raise Malformed(f"the body stopped arriving for {BODY_TIMEOUT:.0f} s") from None
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise Malformed("the body's chunked framing is broken") from None
+    return bytes(body)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"the body is over {limit} bytes (bounds.body)")
+
+
+async def _invite_body(request: web.BaseRequest) -> None:
+    if request.version == HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def write(request: web.BaseRequest, response: web.StreamResponse, data: bytes, patience: float) -> None:
+    """Waits while the caller is slow, which in turn slows the reading of the upstream."""
+    transport = request.transport
+    if transport is None or (len(data) < _NEVER_BLOCKS and not transport.get_write_buffer_size()):
+        await response.write(data)
+        return
+    try:
+        async with asyncio.timeout(patience):
+            await response.write(data)
+    except TimeoutError:
+        transport.abort()
+        raise ConnectionResetError("the caller stopped reading") from None

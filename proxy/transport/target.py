@@ -1,0 +1,54 @@
+"""The request target, read once. What is authorized is the string that is sent."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from adapters.errors import Malformed
+
+_NOT_A_URL_CHARACTER = re.compile(r"[^!-~]|#")
+_AMBIGUITIES = (
+    (re.compile(r"%(?![0-9a-f]{2})", re.IGNORECASE), "a % that starts no escape"),
+    (re.compile(r"%(?:2f|5c)|\\", re.IGNORECASE), "a backslash or an encoded slash"),
+    (re.compile(r"%25(?:25|2e|2f|5c)", re.IGNORECASE), "a doubly encoded character"),
+    (re.compile(r"//"), "an empty segment"),
+    (re.compile(r";"), "a ';', at which some servers cut a segment"),
+    (re.compile(r"/(?:\.|%2e|%20)+(?:/|$|%3b)", re.IGNORECASE), "a segment of dots or spaces"),
+    (re.compile(r"%(?:[01][0-9a-f]|7f)", re.IGNORECASE), "a control character"),
+)
+_MAY_BE_AMBIGUOUS = re.compile(r"[%\\;]|/[/.]")
+
+
+class Target(NamedTuple):
+    path: str = ""
+    """Below the upstream's base URL, as it was written."""
+    query: str = ""
+
+    @property
+    def decoded_path(self) -> str:
+        return unquote(self.path) or "/"
+
+    def __str__(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
+
+def split_mount(raw: str) -> tuple[str, str]:
+    """The first segment, and the rest of the target."""
+    mount = raw[1:].partition("?")[0].partition("/")[0]
+    return mount, raw[1 + len(mount) :]
+
+
+def parse(raw: str) -> Target:
+    """The Host header plays no part, and nothing is normalised: what would need it is refused."""
+    if raw[:1] not in ("", "/", "?") or _NOT_A_URL_CHARACTER.search(raw):
+        raise Malformed("the request target must be a path in percent-encoded ASCII, without a fragment")
+    path, _, query = raw.partition("?")
+    if _MAY_BE_AMBIGUOUS.search(path):
+        for pattern, cause in _AMBIGUITIES:
+            if pattern.search(path):
+                raise Malformed(f"the path is ambiguous: it has {cause}")
+        try:
+            unquote(path, errors="strict")
+        except UnicodeDecodeError:
+            raise Malformed("the path is not percent-encoded UTF-8") from None
+    return Target(path, query)
