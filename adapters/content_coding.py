@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from adapters.errors import Malformed, TooLarge, UnsupportedEncoding
@@ -63,6 +64,7 @@ def decode(body: bytes, coding: str, limit: int) -> bytes:
     return decoded
 
 
+@lru_cache(maxsize=16)
 def decodable(accept_encoding: str) -> str:
     """An Accept-Encoding value without the codings that could not be inspected."""
     kept = [

@@ -12,8 +12,8 @@ MAX_FIELDS = 1000
 _FORM = "application/x-www-form-urlencoded"
 _CHARSET = re.compile(r'charset\s*=\s*"?([^\s";,]*)')
 _SCALARS: dict[str, tuple[type, ...]] = {
-    "integer": (int, json_text.Number),
-    "number": (int, json_text.Number),
+    "integer": (int, float, json_text.Number),
+    "number": (int, float, json_text.Number),
     "boolean": (bool,),
 }
 

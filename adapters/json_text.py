@@ -1,13 +1,14 @@
 """JSON with one reading, which survives an edit with its key order and number literals.
 
-Reading uses the standard library, since orjson hides duplicate keys, rounds large integers and
-rejects the lone surrogates that a client makes by cutting a string inside an emoji.
+orjson is fast, but it hides duplicate keys, rounds large integers, and rejects the lone surrogates
+that a client makes by cutting a string inside an emoji. So its result is used only when it can be
+shown to have lost nothing, and the standard library reads the rest.
 """
 
 import json
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -67,9 +68,29 @@ _NON_FINITE = _decoder(_any_number)
 
 def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
     """Model servers write `-Infinity` in log probabilities, so answers are read with it allowed."""
+    raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
+    value = _parse_losslessly(raw)
+    if value is None:
+        value = _parse_carefully(source, _NON_FINITE if allow_non_finite else _FINITE)
+    if len(raw) > 2 * MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _parse_losslessly(raw: bytes) -> Any:
+    """A value that is written back as the same tokens has lost no member and no digit."""
     try:
-        text = source if isinstance(source, str) else source.decode()
-        value = (_NON_FINITE if allow_non_finite else _FINITE).decode(text)
+        value = orjson.loads(raw)
+        written = orjson.dumps(value)
+    except (orjson.JSONDecodeError, TypeError):
+        return None
+    is_same = written == raw or written.translate(None, b" ") == raw.translate(None, b" \t\r\n")
+    return value if is_same else None
+
+
+def _parse_carefully(source: bytes | str, decoder: json.JSONDecoder) -> Any:
+    try:
+        return decoder.decode(source if isinstance(source, str) else source.decode())
     except UnicodeDecodeError as error:
         raise Malformed(f"the JSON is not UTF-8 (byte {error.start})") from None
     except json.JSONDecodeError as error:
@@ -77,9 +98,6 @@ def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
         raise Malformed(f"invalid JSON at line {error.lineno}, column {error.colno}: {cause}") from None
     except RecursionError:
         raise Malformed(_TOO_DEEP) from None
-    if text.count("{") + text.count("[") > MAX_DEPTH:
-        _check_depth(value)
-    return value
 
 
 def parse_object(source: bytes | str, *, allow_non_finite: bool = False) -> JsonObject:
@@ -142,8 +160,10 @@ def quote(name: str) -> str:
     return repr(name) if len(name) <= 128 else "(a very long name)"
 
 
-def reject_case_variants(members: JsonObject, names: Container[str]) -> None:
+def reject_case_variants(members: JsonObject, names: frozenset[str]) -> None:
     """Go and .NET read `Model` as `model`, so it must not slip past a check of `model`."""
+    if names.issuperset(members):
+        return
     for key in members:
         if key not in names and key.casefold() in names:
             raise Malformed(f"the key {quote(key)} must be written {key.casefold()!r}")

@@ -17,8 +17,9 @@ from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Upstream
 from proxy.tools.catalog import Tool
+from proxy.transport.headers import RequestHeaders
 from proxy.transport.target import Target
-from proxy.transport.upstream_side import Answer
+from proxy.transport.upstream_side import Exchange
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
 
@@ -64,6 +65,7 @@ class Call:
     upstream: Upstream
     upstream_name: str | None = None
     target = Target()
+    headers: RequestHeaders
     # identify
     agent: str = ""
     stated = Stated()
@@ -84,9 +86,9 @@ class Call:
     # reserve
     ticket: Ticket | None = None
     # forward
-    sent = False
-    """The upstream may have received it."""
-    answer: Answer | None = None
+    was_attempted = False
+    exchange: Exchange | None = None
+    """Set once the upstream may have received the request."""
     # inspect
     stream: web.StreamResponse | None = None
     """Set once the caller has been sent the response's headers."""

@@ -1,71 +1,55 @@
-"""Prometheus metrics. Every label value comes from configuration or from a fixed list."""
+"""Prometheus metrics. Every label value comes from configuration or from a fixed list.
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+A call only adds to plain tables. The library's objects take a lock for each addition, so they
+are made when somebody scrapes.
+"""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
 
-from adapters.formats.contract import Usage
-from proxy.limits.breaker import Breaker
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
 OTHER = "other"
-_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+
+Counts = defaultdict[tuple[str, ...], int]
+"""By label values."""
 
 
 class Metrics:
-    def __init__(self, breakers: Callable[[], Mapping[str, Breaker]]) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(_BreakerStates(breakers))
+    def __init__(self) -> None:
+        self._counters: list[tuple[str, str, tuple[str, ...], Counts]] = []
+        self.requests = self._counter("requests", "Calls, by ending.", "agent", "upstream", "kind", "outcome")
+        self.refusals = self._counter("refusals", "Sidegate's own errors.", "agent", "upstream", "code")
+        self.tokens = self._counter("tokens", "Tokens, reported or estimated.", "agent", "upstream", "type")
+        self.tools_withheld = self._counter("tools_withheld", "Hidden, or a call removed.", "agent", "stage")
+        self.redactions = self._counter("redactions", "Values masked in answers.", "agent", "kind")
+        self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
+        self.reloads.update({("ok",): 0, ("failed",): 0})
+        self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))
+        self._duration_sums: dict[str, float] = defaultdict(float)
 
-        # `labels()` costs more than the increment, so its results are kept.
-        def counter(name: str, text: str, *labels: str) -> Callable[..., Counter]:
-            return cache(Counter(name, text, labels, namespace="sidegate", registry=registry).labels)
+    def _counter(self, name: str, text: str, *labels: str) -> Counts:
+        counts: Counts = defaultdict(int)
+        self._counters.append((f"sidegate_{name}", text, labels, counts))
+        return counts
 
-        def gauge(name: str, text: str) -> Gauge:
-            return Gauge(name, text, namespace="sidegate", registry=registry)
+    def observe_duration(self, upstream: str, seconds: float) -> None:
+        self._durations[upstream][bisect_left(_SECONDS, seconds)] += 1
+        self._duration_sums[upstream] += seconds
 
-        self.requests = counter(
-            "requests", "Calls, by how they ended.", "agent", "upstream", "kind", "outcome"
+    def collect(self) -> Iterator[Metric]:
+        for name, text, labels, counts in self._counters:
+            counter = CounterMetricFamily(name, text, labels=labels)
+            for values, count in counts.items():
+                counter.add_metric(values, count)
+            yield counter
+        durations = HistogramMetricFamily(
+            "sidegate_request_duration_seconds", "From a call's arrival to its end.", labels=["upstream"]
         )
-        self.refusals = counter(
-            "refusals", "Errors that Sidegate answered with.", "agent", "upstream", "code"
-        )
-        self.tools_withheld = counter("tools_withheld", "Tools hidden and calls removed.", "agent", "stage")
-        self.redactions = counter("redactions", "Values masked in answers.", "agent", "kind")
-        self.reloads = counter("reloads", "Changes of configuration or policy.", "result")
-        self._tokens = counter("tokens", "Tokens used, reported or estimated.", "agent", "upstream", "type")
-        self.duration = cache(
-            Histogram(
-                "sidegate_request_duration_seconds",
-                "From a call's arrival to its end.",
-                ("upstream",),
-                buckets=_SECONDS,
-                registry=registry,
-            ).labels
-        )
-        self.calls_in_flight = gauge("calls_in_flight", "Calls that have begun and not ended.")
-        self.config_valid = gauge("config_valid", "0 while a bad change is being ignored.")
-        self.audit_writable = gauge("audit_writable", "0 while the audit log cannot be written.")
-        self.config_valid.set(1)
-        for result in ("ok", "failed"):
-            self.reloads(result)
-
-    def count_tokens(self, agent: str, upstream: str, usage: Usage) -> None:
-        self._tokens(agent, upstream, "input").inc(usage.input)
-        self._tokens(agent, upstream, "output").inc(usage.output)
-
-
-class _BreakerStates(Collector):
-    def __init__(self, breakers: Callable[[], Mapping[str, Breaker]]) -> None:
-        self._breakers = breakers
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        family = GaugeMetricFamily(
-            "sidegate_breaker_state", "0 closed, 1 half-open, 2 open.", labels=["upstream"]
-        )
-        for name, breaker in self._breakers().items():
-            family.add_metric([name], ("closed", "half-open", "open").index(breaker.state))
-        yield family
+        for upstream, buckets in self._durations.items():
+            bounded = zip([*map(str, _SECONDS), "+Inf"], accumulate(buckets), strict=True)
+            durations.add_metric([upstream], list(bounded), self._duration_sums[upstream])
+        yield durations

@@ -125,7 +125,7 @@ class Runtime:
         return Upstream(
             name,
             settings,
-            Destination.of(settings.url, settings.timeouts.connect),
+            Destination(settings.url, settings.timeouts.connect),
             before.breaker if before and is_same_server else Breaker(name, settings.breaker),
             {path: wire_format for wire_format in formats for path in wire_format.paths},
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),

@@ -17,6 +17,7 @@ _REQUEST_KEYS = frozenset(
 _MESSAGE_KEYS = frozenset({"role", "content"})
 _BLOCK_KEYS = frozenset({"type", "name", "is_error", "tool", "tool_changes"})
 _TOOL_KEYS = frozenset({"type", "name", "model", "mcp_server_name", "definition"})
+_METADATA_KEYS = frozenset({"user_id"})
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ERROR_TYPES = {
@@ -38,7 +39,7 @@ class AnthropicMessages(WireFormat):
         tools = objects_at(body, "tools")
         history, pinned = _read_conversation(body)
         metadata = object_at(body, "metadata")
-        reject_case_variants(metadata, ("user_id",))
+        reject_case_variants(metadata, _METADATA_KEYS)
         advisors = [_model(tool) for tool in (*tools, *pinned) if tool.get("model") is not None]
         return ModelRequest(
             models=[_model(body), *_fallback_models(body), *advisors],
@@ -86,7 +87,7 @@ class AnthropicMessages(WireFormat):
 
 
 def _model(parent: JsonObject) -> str:
-    reject_case_variants(parent, ("model",))
+    reject_case_variants(parent, _TOOL_KEYS)
     return name_at(parent, "model", "the request")
 
 
@@ -97,7 +98,7 @@ def _fallback_models(body: JsonObject) -> list[str]:
 
 
 def _server_name(server: JsonObject) -> str:
-    reject_case_variants(server, ("name",))
+    reject_case_variants(server, _TOOL_KEYS)
     return "mcp." + name_at(server, "name", "each MCP server")
 
 

@@ -15,7 +15,7 @@ _REQUEST_KEYS = frozenset(
     {"model", "models", "messages", "stream", "stream_options", "user", "safety_identifier"}
     | {"tools", "tool_choice", "functions", "function_call", "web_search_options"}
 )
-_MESSAGE_KEYS = frozenset({"role", "tool_calls", "function_call"})
+_MESSAGE_KEYS = frozenset({"role", "content", "tools", "tool_calls", "function_call"})
 _TOOL_KEYS = frozenset({"type", "function", "custom", "name"})
 _WEB_SEARCH = "web_search"
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -101,7 +101,7 @@ def _fallback_models(body: JsonObject) -> list[str]:
 
 
 def _function_name(function: JsonObject) -> str:
-    reject_case_variants(function, ("name",))
+    reject_case_variants(function, _TOOL_KEYS)
     return name_at(function, "name", "each tool")
 
 

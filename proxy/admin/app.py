@@ -1,32 +1,63 @@
 """Health, readiness, metrics and the admin API."""
 
-import asyncio
 import hmac
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Protocol
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from adapters import json_text
 from proxy.policy import probe
 from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT, Runtime
 
+_BREAKER_STATES = ("closed", "half-open", "open")
 
-class AdminApp:
-    def __init__(self, runtime: Callable[[], Runtime], is_draining: Callable[[], bool]) -> None:
-        self._runtime = runtime
-        self._is_draining = is_draining
+
+class Process(Protocol):
+    runtime: Runtime
+    is_draining: bool
+    is_config_valid: bool
+
+    @property
+    def calls_in_flight(self) -> int: ...
+
+
+class AdminApp(Collector):
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        process, runtime = self._process, self._process.runtime
+        yield from runtime.metrics.collect()
+        for name, text, value in (
+            ("calls_in_flight", "Calls that have begun and not ended.", process.calls_in_flight),
+            ("config_valid", "0 while a bad change is being ignored.", process.is_config_valid),
+            ("audit_writable", "0 while the audit log cannot be written.", runtime.audit.healthy),
+        ):
+            yield GaugeMetricFamily(f"sidegate_{name}", text, value)
+        states = GaugeMetricFamily(
+            "sidegate_breaker_state", "0 closed, 1 half-open, 2 open.", labels=["upstream"]
+        )
+        for name, upstream in runtime.upstreams.items():
+            states.add_metric([name], _BREAKER_STATES.index(upstream.breaker.state))
+        yield states
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        runtime, path = self._runtime(), request.path
+        runtime, path = self._process.runtime, request.path
         if path == "/healthz":
             return web.Response(text="ok\n")
         if path == "/readyz":
             why = await self._why_not_ready(runtime)
             return web.Response(status=503 if why else 200, text=f"{why or 'ready'}\n")
         if path == "/metrics":
-            body = await asyncio.to_thread(generate_latest, runtime.metrics.registry)
+            body = generate_latest(self._registry)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
         if path.startswith("/api/") and not _has_token(request, runtime):
             return _error(
@@ -39,7 +70,7 @@ class AdminApp:
         )
 
     async def _why_not_ready(self, runtime: Runtime) -> str | None:
-        if self._is_draining():
+        if self._process.is_draining:
             return "Shutting down."
         if not runtime.audit.healthy:
             return "The audit log cannot be written."

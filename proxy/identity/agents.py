@@ -9,9 +9,6 @@ from proxy.config.schema import KEY_PREFIX, Config
 from proxy.config.values import is_loopback
 from proxy.refusals import Refusal
 
-KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-"""Where SDKs send an API key."""
-
 
 def sidegate_key_in(value: str) -> str | None:
     """The Sidegate key in a header's value, with or without a scheme such as `Bearer`."""
@@ -31,11 +28,8 @@ class Agents:
             _digest(agent.key.get_secret_value()): name for name, agent in config.agents.items() if agent.key
         }
 
-    def identify(self, headers: CIMultiDictProxy[str], stated_key: str | None, *, on_loopback: bool) -> str:
-        keys = {stated_key} if stated_key else set()
-        for name in KEY_HEADERS:
-            if name in headers:
-                keys.update(filter(None, map(sidegate_key_in, headers.getall(name))))
+    def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
+        """`keys` are the Sidegate keys that the request carries."""
         if len(keys) > 1:
             raise Refusal("UNAUTHENTICATED", "The request carries two different Sidegate keys.")
         if keys:

@@ -8,20 +8,17 @@ from adapters.errors import Malformed
 from proxy.identity.caller import Stated, checked
 
 MAX_LABELS = 64
-_IDENTIFIERS = {
-    f"X-Sidegate-{name.title()}": name for name in ("user", "tenant", "session", "task", "intent")
-}
+_IDENTIFIERS = frozenset({"user", "tenant", "session", "task", "intent"})
 
 
-def from_headers(headers: CIMultiDictProxy[str]) -> Stated:
-    stated = Stated(
-        key=_single(headers, "X-Sidegate-Key"), user_token=_single(headers, "X-Sidegate-User-Token")
-    )
-    for header, name in _IDENTIFIERS.items():
-        if header in headers:
-            setattr(stated, name, checked(_single(headers, header) or "", header))
-    if "X-Sidegate-Context" in headers:
-        stated.labels = _labels(",".join(headers.getall("X-Sidegate-Context")))
+def from_headers(ours: dict[str, str]) -> Stated:
+    """`ours` has each `X-Sidegate-*` header by the rest of its name."""
+    stated = Stated(ours.get("key"), ours.get("user-token"))
+    for name, value in ours.items():
+        if name in _IDENTIFIERS:
+            setattr(stated, name, checked(value, f"X-Sidegate-{name.title()}"))
+        elif name == "context":
+            stated.labels = _labels(value)
     return stated
 
 
@@ -34,15 +31,6 @@ def add_baggage(stated: Stated, headers: CIMultiDictProxy[str]) -> None:
             stated.labels = stated.labels or _labels(unquote(value))
         elif name != key and name in ("session", "task", "intent") and not getattr(stated, name):
             setattr(stated, name, checked(unquote(value), f"the baggage entry {key}"))
-
-
-def _single(headers: CIMultiDictProxy[str], name: str) -> str | None:
-    if name not in headers:
-        return None
-    first, *others = headers.getall(name)
-    if any(other != first for other in others):
-        raise Malformed(f"{name} is sent twice, with different values")
-    return first.strip() or None
 
 
 def _labels(text: str) -> list[str]:

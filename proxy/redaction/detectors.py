@@ -28,7 +28,8 @@ _DIGIT = "0-9０-９"
 _GAP = f" .()．（）－{_SPACES}{_HYPHENS}{_INVISIBLE}\\-"
 # Every value has at least nine digits. Text without such a run is never looked at more closely.
 _EIGHT_MORE = f"(?:[{_GAP}]{{0,3}}+[{_DIGIT}]){{8}}"
-LONG_NUMBER = re.compile(f"[{_DIGIT}]{_EIGHT_MORE}")
+_LONG_NUMBER = re.compile(f"[{_DIGIT}]{_EIGHT_MORE}")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 # Where a value may start. Near the end of a stream's text it may have fewer digits so far.
 CANDIDATE = re.compile(
     f"[{_DIGIT}+＋(（](?<![{_DIGIT}].)(?={_EIGHT_MORE}|[{_DIGIT}{_GAP}]{{0,{LOOK_AHEAD}}}+\\Z)", re.DOTALL
@@ -135,6 +136,12 @@ class Found(NamedTuple):
     kind: Kind
     symbols: int
     """How many digits and check characters it has, whatever stands between them."""
+
+
+def may_hold_a_value(text: str) -> bool:
+    if text.isascii():  # The same test, ten times as fast.
+        return b"0" * 9 in text.encode().translate(_DIGITS_AS_ZERO, b" .()-")
+    return _LONG_NUMBER.search(text) is not None
 
 
 def is_symbol(character: str) -> bool:

@@ -63,6 +63,6 @@ def _mask(text: str, start: int, found: Found) -> str:
 
 def mask(text: str, kinds: Collection[str], counts: dict[str, int], before: str = "") -> str:
     """`before` is read as context, such as the name of the field that holds the text."""
-    if not detectors.LONG_NUMBER.search(text):
+    if not detectors.may_hold_a_value(text):
         return text
     return Masker(kinds, counts, before).finish(text)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from adapters import json_text
-from proxy.redaction.detectors import KINDS, LONG_NUMBER
+from proxy.redaction.detectors import KINDS, may_hold_a_value
 from proxy.redaction.masker import mask
 
 REDACTED = "[redacted]"
@@ -30,7 +30,7 @@ class Scrubber:
 
     def json(self, value: Any) -> bytes:
         dumped = json_text.dump_plain(value)
-        if LONG_NUMBER.search(dumped.decode()) or self.without_secrets(dumped) != dumped:
+        if may_hold_a_value(dumped.decode()) or self.without_secrets(dumped) != dumped:
             return json_text.dump_plain(self._walk(value, ""))
         return dumped
 

@@ -46,14 +46,16 @@ class Sidecar:
         self._runtimes: list[Runtime] = []
         """The current one last. An older one stays until its last call has ended."""
         self._calls: set[asyncio.Task[None]] = set()
-        self._is_draining = False
+        self.is_draining = False
         self._is_impatient = False
         self._reload_requested = False
-        self._admin = AdminApp(lambda: self.runtime, lambda: self._is_draining)
-        metrics = Metrics(lambda: {name: each.breaker for name, each in self.runtime.upstreams.items()})
-        metrics.calls_in_flight.set_function(lambda: len(self._calls))
-        metrics.audit_writable.set_function(lambda: self.runtime.audit.healthy)
-        self._services = Services(Client(), metrics)
+        self.is_config_valid = True
+        self._admin = AdminApp(self)
+        self._services = Services(Client(), Metrics())
+
+    @property
+    def calls_in_flight(self) -> int:
+        return len(self._calls)
 
     async def __aenter__(self) -> "Sidecar":
         try:
@@ -66,7 +68,7 @@ class Sidecar:
 
     async def __aexit__(self, *_: object) -> None:
         """Lets the calls in flight finish, for as long as `drain` allows."""
-        self._is_draining = True
+        self.is_draining = True
         self._housekeeping.cancel()
         self._listeners.stop_accepting(but=_ADMIN)
         deadline = time.monotonic() + self.runtime.config.drain
@@ -109,7 +111,7 @@ class Sidecar:
         finally:
             runtime.calls_in_flight -= 1
             self._calls.discard(task)
-        if self._is_draining:
+        if self.is_draining:
             response.force_close()
         return response
 
@@ -152,19 +154,17 @@ class Sidecar:
             log.warning("%s", warning)
 
     async def _reload(self) -> None:
-        metrics = self._services.metrics
         try:
             await self._load()
         except Exception as error:  # Whatever went wrong, the last good one must keep running.
             why = error if isinstance(error, StartError) else f"an internal {type(error).__name__}"
             log.error("The change is ignored, and the last good configuration stays in force:\n%s", why)
-            metrics.reloads("failed").inc()
-            metrics.config_valid.set(0)
+            self.is_config_valid = False
         else:
             runtime = self.runtime
             log.info("Reloaded: configuration %s, policy %s.", runtime.revision, runtime.engine.revision)
-            metrics.reloads("ok").inc()
-            metrics.config_valid.set(1)
+            self.is_config_valid = True
+        self._services.metrics.reloads[("ok" if self.is_config_valid else "failed",)] += 1
 
     async def _keep_house(self) -> None:
         expiry_due = 0.0

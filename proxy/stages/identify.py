@@ -2,14 +2,19 @@
 
 from proxy.call import Call
 from proxy.identity import stated, users
+from proxy.identity.agents import sidegate_key_in
 from proxy.identity.caller import checked
 from proxy.refusals import Refusal
 
 
 def identify_agent(call: Call) -> None:
     headers = call.request.headers
-    call.stated = stated.from_headers(headers)
-    call.agent = call.runtime.agents.identify(headers, call.stated.key, on_loopback=call.entrance.is_loopback)
+    call.stated = stated.from_headers(call.headers.ours)
+    keys = {call.stated.key} if call.stated.key else set()
+    for _, value in call.headers.api_keys:
+        if key := sidegate_key_in(value):
+            keys.add(key)
+    call.agent = call.runtime.agents.identify(keys, headers, on_loopback=call.entrance.is_loopback)
     if call.runtime.config.agents[call.agent].baggage:
         stated.add_baggage(call.stated, headers)
 

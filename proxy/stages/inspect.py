@@ -10,10 +10,10 @@ from proxy.limits.breaker import Verdict
 from proxy.stages import relay
 from proxy.stages.answer_guard import Guard
 from proxy.transport import headers
-from proxy.transport.upstream_side import Answer
+from proxy.transport.upstream_side import Exchange
 
 
-async def inspect(call: Call, answer: Answer) -> web.StreamResponse:
+async def inspect(call: Call, answer: Exchange) -> web.StreamResponse:
     outgoing = _headers(call, answer)
     model = call.model
     response: web.StreamResponse
@@ -31,8 +31,8 @@ async def inspect(call: Call, answer: Answer) -> web.StreamResponse:
     return response
 
 
-def _headers(call: Call, answer: Answer) -> CIMultiDict[str]:
-    outgoing = headers.end_to_end(answer.headers)
+def _headers(call: Call, answer: Exchange) -> CIMultiDict[str]:
+    outgoing = headers.of_answer(answer.headers)
     if "Location" in outgoing or "Link" in outgoing:
         base = call.upstream.destination.base
         prefix = "" if call.entrance.upstream else f"/{call.upstream.name}"
@@ -43,7 +43,7 @@ def _headers(call: Call, answer: Answer) -> CIMultiDict[str]:
 
 
 async def _whole_answer(
-    call: Call, model: ModelExchange, answer: Answer, outgoing: CIMultiDict[str]
+    call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
 ) -> web.Response:
     limit = call.runtime.config.bounds.body
     body = await answer.read_all(limit)
@@ -57,7 +57,7 @@ async def _whole_answer(
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 
-async def _uninspected(call: Call, answer: Answer, outgoing: CIMultiDict[str]) -> web.StreamResponse:
+async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
     limit = call.runtime.config.bounds.body
     if call.request.method == "HEAD" or (answer.status < 400 and not answer.is_all_here):
         return await relay.raw_bytes(call, answer, outgoing)

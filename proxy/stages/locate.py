@@ -16,6 +16,6 @@ def locate(call: Call) -> None:
         )
     call.upstream, call.upstream_name = upstream, name
     call.target = target.parse(rest)
-    headers.check_request(call.request.headers)
+    call.headers = headers.sort_request(call.request.headers)
     if runtime.calls_in_flight > runtime.config.bounds.calls:
         raise Refusal("BUSY", "Too many calls are in flight (bounds.calls).", retry_after=1)

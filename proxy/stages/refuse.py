@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 async def respond(call: Call, error: Exception) -> web.StreamResponse:
     if isinstance(error, ConnectionError):  # The upstream's are wrapped, so this is the caller leaving.
         return web.Response(status=499) if call.stream is None else call.stream
-    call.outcome = "truncated" if call.stream is not None else "failed" if call.sent else "refused"
+    call.outcome = "truncated" if call.stream is not None else "failed" if call.was_attempted else "refused"
     call.refusal = refusal = _as_refusal(call, error)
     if call.stream is None:
         call.status = refusal.status
@@ -59,7 +59,7 @@ def _as_refusal(call: Call, error: Exception) -> Refusal:
     if isinstance(error, UpstreamError):
         return _upstream_failure(call, error)
     if isinstance(error, Unreadable):
-        if call.answer is None:
+        if call.exchange is None:
             return Refusal.of_request(error)
         call.verdict = Verdict.FAILURE
         message = f"The answer of the upstream '{call.upstream.name}' cannot be relayed: {error}."
@@ -71,9 +71,9 @@ def _as_refusal(call: Call, error: Exception) -> Refusal:
 
 
 def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:
-    call.verdict, call.sent = Verdict.FAILURE, error.sent
+    call.verdict = Verdict.FAILURE
     message = f"The upstream '{call.upstream.name}' {error}."
-    if error.sent and not call.may_be_repeated and call.stream is None:
+    if call.exchange and not call.may_be_repeated and call.stream is None:
         call.outcome = "unknown"
         status = 504 if error.timed_out else None
         return Refusal(

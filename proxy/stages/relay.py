@@ -13,7 +13,7 @@ from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
 from proxy.stages.answer_guard import Guard
 from proxy.transport import caller_side, headers
-from proxy.transport.upstream_side import Answer, UpstreamError
+from proxy.transport.upstream_side import Exchange, UpstreamError
 
 HURRY_AFTER = 0.5
 """How long text may wait in or behind a held event before it is sent ahead on its own."""
@@ -21,7 +21,7 @@ KEEP_ALIVE_AFTER = 15.0
 """While a long call is held, the caller must not take our silence for a dead stream."""
 
 
-async def _open(call: Call, answer: Answer, outgoing: CIMultiDict[str]) -> web.StreamResponse:
+async def _open(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
     response = web.StreamResponse(status=answer.status, headers=outgoing)
     call.stream, call.status = response, answer.status
     if call.ticket and call.ticket.is_probe and answer.status < 400:
@@ -31,9 +31,9 @@ async def _open(call: Call, answer: Answer, outgoing: CIMultiDict[str]) -> web.S
     return response
 
 
-async def raw_bytes(call: Call, answer: Answer, outgoing: CIMultiDict[str]) -> web.StreamResponse:
-    if answer.length is not None and "Transfer-Encoding" not in answer.headers:
-        outgoing["Content-Length"] = str(answer.length)
+async def raw_bytes(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
+    if "Content-Length" in answer.headers and "Transfer-Encoding" not in answer.headers:
+        outgoing["Content-Length"] = answer.headers["Content-Length"]
     response = await _open(call, answer, outgoing)
     while chunk := await answer.read():
         answer.mark_started()
@@ -42,7 +42,7 @@ async def raw_bytes(call: Call, answer: Answer, outgoing: CIMultiDict[str]) -> w
 
 
 async def events(
-    call: Call, model: ModelExchange, answer: Answer, outgoing: CIMultiDict[str]
+    call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
 ) -> web.StreamResponse:
     decoder = Decoder(outgoing.get("Content-Encoding", ""), call.runtime.config.bounds.body)
     headers.forget_old_body(outgoing)
@@ -53,7 +53,12 @@ async def events(
 
 class _EventRelay:
     def __init__(
-        self, call: Call, model: ModelExchange, answer: Answer, response: web.StreamResponse, decoder: Decoder
+        self,
+        call: Call,
+        model: ModelExchange,
+        answer: Exchange,
+        response: web.StreamResponse,
+        decoder: Decoder,
     ) -> None:
         self._call = call
         self._model = model

@@ -12,33 +12,36 @@ _BYTES_PER_TOKEN = 3.5
 
 def settle(call: Call) -> None:
     now = time.monotonic()
-    if call.answer:
-        call.answer.close()
+    if call.exchange:
+        call.exchange.close()
+        if call.outcome == "abandoned" and not call.exchange.status and not call.may_be_repeated:
+            call.outcome = "unknown"
     if call.ticket:
         call.upstream.breaker.report(call.ticket, call.verdict, now)
-    if call.outcome == "abandoned" and call.sent and call.answer is None and not call.may_be_repeated:
-        call.outcome = "unknown"
 
     metrics = call.runtime.metrics
     agent, upstream = call.agent or OTHER, call.upstream_name or OTHER
-    metrics.requests(agent, upstream, call.action.kind if call.is_parsed else OTHER, call.outcome).inc()
-    metrics.duration(upstream).observe(now - call.started)
+    metrics.requests[agent, upstream, call.action.kind if call.is_parsed else OTHER, call.outcome] += 1
+    metrics.observe_duration(upstream, now - call.started)
     if call.refusal:
-        metrics.refusals(agent, upstream, call.refusal.code).inc()
+        metrics.refusals[agent, upstream, call.refusal.code] += 1
     if model := call.model:
         _complete_usage(call, model)
         if model.usage:
-            metrics.count_tokens(agent, upstream, model.usage)
+            metrics.tokens[agent, upstream, "input"] += model.usage.input
+            metrics.tokens[agent, upstream, "output"] += model.usage.output
         for kind, count in model.masked.items():
-            metrics.redactions(agent, kind).inc(count)
-        for stage, judged in (("offer", model.offers.values()), ("propose", model.proposals)):
-            if judged and (withheld := sum(not each.decision.allow for each in judged)):
-                metrics.tools_withheld(agent, stage).inc(withheld)
+            metrics.redactions[agent, kind] += count
+        for judged in model.offers.values():
+            metrics.tools_withheld[agent, "offer"] += not judged.decision.allow
+        for judged in model.proposals:
+            metrics.tools_withheld[agent, "propose"] += not judged.decision.allow
 
 
 def _complete_usage(call: Call, model: ModelExchange) -> None:
     """A provider bills for what it began, whether or not its count ever reached us."""
-    began = call.answer.status < 300 if call.answer else call.sent and call.outcome == "abandoned"
+    status = call.exchange.status if call.exchange else None
+    began = status is not None and status < 300 and (status > 0 or call.outcome == "abandoned")
     if model.usage is None and began:
         model.usage = Usage(_tokens_in(len(call.body)), 0, estimated=True)
     if model.usage and model.usage.estimated:

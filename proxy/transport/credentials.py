@@ -8,29 +8,36 @@ from multidict import CIMultiDict
 from pydantic import SecretStr
 
 from proxy.config import schema
-from proxy.identity.agents import KEY_HEADERS, sidegate_key_in
+from proxy.identity.agents import sidegate_key_in
 
 
-def swap(headers: CIMultiDict[str], upstream: schema.Upstream, agent_key: SecretStr | None) -> None:
-    used_key_header = "x-api-key" in headers
-    keeps_own = upstream.kind == "http" and upstream.auth is None
-    for name in KEY_HEADERS:
-        if name in headers and (not keeps_own or any(map(sidegate_key_in, headers.getall(name)))):
-            headers.popall(name)
-    if agent_key:  # A product may repeat its "API key" in a header of its own, and that key is ours.
-        ours = agent_key.get_secret_value()
+def swap(
+    headers: CIMultiDict[str],
+    callers_keys: list[tuple[str, str]],
+    upstream: schema.Upstream,
+    agent_key: SecretStr | None,
+) -> None:
+    """`headers` comes without the caller's API keys."""
+    if upstream.kind == "http" and upstream.auth is None:
+        headers.extend((name, value) for name, value in callers_keys if not sidegate_key_in(value))
+    # A product may repeat its "API key" in a header of its own, and that key is ours.
+    if agent_key and (ours := agent_key.get_secret_value()) in "\n".join(headers.values()):
         for name in [name for name, value in headers.items() if ours in value]:
             headers.popall(name, None)
 
     if upstream.api_key:
         key = upstream.api_key.get_secret_value()
         # Anthropic's SDKs have used both headers. The one that this product uses is known to work.
-        if upstream.kind == "anthropic" and used_key_header:
+        if upstream.kind == "anthropic" and any(name.lower() == "x-api-key" for name, _ in callers_keys):
             headers["x-api-key"] = key
         else:
             headers["Authorization"] = f"Bearer {key}"
+    if upstream.auth:
+        _authenticate(headers, upstream.auth)
 
-    match auth := upstream.auth:
+
+def _authenticate(headers: CIMultiDict[str], auth: schema.Auth) -> None:
+    match auth:
         case schema.BearerAuth():
             headers["Authorization"] = f"Bearer {auth.token.get_secret_value()}"
         case schema.BasicAuth():
@@ -42,7 +49,7 @@ def swap(headers: CIMultiDict[str], upstream: schema.Upstream, agent_key: Secret
 
 def sign(headers: CIMultiDict[str], upstream: schema.Upstream, method: str, target: str, body: bytes) -> None:
     """`target` is the path and query as the upstream receives them."""
-    if isinstance(auth := upstream.auth, schema.HmacAuth):
+    if (auth := upstream.auth) and auth.type == "hmac":
         timestamp = str(int(time.time()))
         signed = f"{timestamp}\n{method}\n{target}\n".encode() + body
         signature = hmac.digest(auth.secret.get_secret_value().encode(), signed, "sha256")

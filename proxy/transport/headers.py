@@ -1,6 +1,7 @@
 """Which headers cross the sidecar, in each direction."""
 
 import re
+from typing import NamedTuple
 from urllib.parse import urljoin
 
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -12,40 +13,68 @@ _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization"}
     | {"te", "trailer", "transfer-encoding", "upgrade", "expect", "host", "content-length", "alt-svc"}
 )
-_OVERRIDES = (
-    "X-HTTP-Method-Override",
-    "X-HTTP-Method",
-    "X-Method-Override",
-    "X-Original-URL",
-    "X-Rewrite-URL",
+_OVERRIDES = frozenset(
+    {"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
 )
+_READ_BY_US = frozenset({"content-type", "content-encoding"})
+_API_KEYS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
+_OURS = "x-sidegate-"
 _ABOUT_THE_BYTES = ("Content-Encoding", "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "ETag")
 _LINK_TARGET = re.compile(r"<([^<>]*)>")
 
 
-def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    """A copy without hop-by-hop headers, and without `X-Sidegate-*`."""
-    dropped = _HOP_BY_HOP
-    if (connection := ",".join(headers.getall("Connection", ())).lower()) not in ("", "keep-alive", "close"):
-        dropped = dropped | {name.strip() for name in connection.split(",")}
-    return CIMultiDict(
-        [
-            (name, value)
-            for name, value in headers.items()
-            if (lower := name.lower()) not in dropped and not lower.startswith("x-sidegate-")
-        ]
-    )
+class RequestHeaders(NamedTuple):
+    end_to_end: CIMultiDict[str]
+    """Those that go on as they are."""
+    api_keys: list[tuple[str, str]]
+    """Those in which SDKs send an API key."""
+    ours: dict[str, str]
+    """`X-Sidegate-*`, by the rest of the name in lower case."""
 
 
-def check_request(headers: CIMultiDictProxy[str]) -> None:
+def _for_this_hop(headers: CIMultiDictProxy[str]) -> frozenset[str]:
+    named = ",".join(headers.getall("Connection", ())).lower()
+    if named in ("", "keep-alive", "close"):
+        return _HOP_BY_HOP
+    return _HOP_BY_HOP | {name.strip() for name in named.split(",")}
+
+
+def sort_request(headers: CIMultiDictProxy[str]) -> RequestHeaders:
     """Refuses headers with which the upstream could read another request than the authorized one."""
-    for name in _OVERRIDES:
-        if name in headers:
+    passed: CIMultiDict[str] = CIMultiDict()
+    api_keys: list[tuple[str, str]] = []
+    ours: dict[str, str] = {}
+    dropped = _for_this_hop(headers)
+    for name, value in headers.items():
+        lower = name.lower()
+        if lower in _API_KEYS:
+            api_keys.append((name, value))
+        elif lower.startswith(_OURS):
+            _add_ours(ours, lower[len(_OURS) :], value)
+        elif lower in _OVERRIDES:
             raise Malformed(f"{name} would make the upstream run another request than the one authorized")
-    connection = ",".join(headers.getall("Connection", ())).lower()
-    for name in ("Content-Type", "Content-Encoding"):
-        if len(headers.getall(name, ())) > 1 or name.lower() in connection:
+        elif lower in _READ_BY_US and (lower in dropped or lower in passed):
             raise Malformed(f"{name} must be sent once, and not be named in Connection")
+        elif lower not in dropped:
+            passed.add(name, value)
+    return RequestHeaders(passed, api_keys, ours)
+
+
+def _add_ours(ours: dict[str, str], name: str, value: str) -> None:
+    value = value.strip()
+    if ours.setdefault(name, value) != value:
+        if name != "context":
+            raise Malformed(f"X-Sidegate-{name.title()} is sent twice, with different values")
+        ours[name] += f",{value}"
+
+
+def of_answer(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    """Without hop-by-hop headers, and without any that could pass for Sidegate's own."""
+    dropped, passed = _for_this_hop(headers), CIMultiDict[str]()
+    for name, value in headers.items():
+        if (lower := name.lower()) not in dropped and not lower.startswith(_OURS):
+            passed.add(name, value)
+    return passed
 
 
 def forget_old_body(headers: CIMultiDict[str]) -> None:

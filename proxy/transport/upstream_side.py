@@ -1,12 +1,18 @@
-"""The one HTTP client, with the defaults that are wrong for a proxy turned off."""
+"""The one HTTP client: aiohttp's connection pool, writer and parser, without its session.
+
+What a session adds is wrong for a proxy (cookies, redirects, decompression, default headers, URL
+rewriting, a silent second attempt), and costs a fifth of a call's CPU time. Some of what is used
+instead is outside aiohttp's documented API, so `pyproject.toml` holds aiohttp to one minor version.
+"""
 
 import asyncio
 import time
 import urllib.request
-from dataclasses import dataclass
+from contextlib import closing
 
 import aiohttp
-from aiohttp.http import HttpProcessingError
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -19,50 +25,93 @@ MAX_HEADER_BYTES = 64 * 1024
 _KEEP_ALIVE = 4.0
 _FETCH_TIMEOUT = 3.0
 _MAX_FETCHED = 1024**2
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-_BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
+_BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
 
 
 class UpstreamError(Exception):
     """The message completes "The upstream ...". The library's own may hold the URL."""
 
-    def __init__(self, message: str, *, timed_out: bool = False, sent: bool = True) -> None:
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out = timed_out
-        self.sent = sent
 
 
-@dataclass(frozen=True, slots=True)
 class Destination:
-    base: str
-    """Percent-encoded, without a final slash."""
-    base_path: str
-    proxy: str | None
-    connect: aiohttp.ClientTimeout
-
-    @classmethod
-    def of(cls, url: str, connect_timeout: float) -> "Destination":
+    def __init__(self, url: str, connect_timeout: float) -> None:
         parsed = URL(url)
-        host = parsed.host or ""
-        # The product reached this URL through the environment's proxy, so we must too.
-        direct = is_loopback(host) or urllib.request.proxy_bypass(host)
-        proxy = None if direct else urllib.request.getproxies().get(parsed.scheme)
-        timeout = aiohttp.ClientTimeout(total=None, connect=connect_timeout)
-        return cls(str(parsed).rstrip("/"), parsed.raw_path.rstrip("/"), proxy, timeout)
+        self.base = str(parsed).rstrip("/")
+        """Percent-encoded, without a final slash."""
+        self.base_path = parsed.raw_path.rstrip("/")
+        self.timeout = aiohttp.ClientTimeout(connect=connect_timeout)
+        proxy = _proxy_for(parsed)
+        self.route = aiohttp.ClientRequest("GET", parsed, proxy=proxy, loop=asyncio.get_running_loop())
+        """Never sent: it tells the pool where to connect."""
+        self.host = self.route.headers["Host"]
+        self.proxied_origin = str(parsed.origin()) if proxy and parsed.scheme == "http" else ""
+        """Set when requests are addressed to a proxy, and not tunnelled through it."""
 
 
-class Answer:
-    def __init__(self, response: aiohttp.ClientResponse, idle: float, first_byte_due: float) -> None:
-        self.status = response.status
-        self.headers = response.headers
-        self.length = response.content_length
-        self._response = response
-        self._idle = idle
-        self._first_byte_due: float | None = first_byte_due
+def _proxy_for(url: URL) -> URL | None:
+    """The product reached this URL through the environment's proxy, so we must too."""
+    host = url.host or ""
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or is_loopback(host) or urllib.request.proxy_bypass(host):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")
+
+
+class Exchange:
+    """One request on one connection, and its answer. It must be closed."""
+
+    status = 0
+    """Zero until the answer's headers have come."""
+    _content: aiohttp.StreamReader | None = None
+
+    def __init__(self, connection: Connection, destination: Destination, timeouts: schema.Timeouts) -> None:
+        self._connection = connection
+        self._destination = destination
+        self._idle = timeouts.idle
+        self._first_byte = timeouts.first_byte
+        self._first_byte_due: float | None = time.monotonic() + timeouts.first_byte
+
+    async def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes) -> None:
+        """`target` is the whole path and query. Returns when the answer's headers are here."""
+        destination, protocol, loop = self._destination, self._connection.protocol, asyncio.get_running_loop()
+        assert protocol is not None
+        protocol.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+        framed = CIMultiDict(Host=destination.host)
+        framed.extend(headers)
+        if body or method not in ("GET", "HEAD", "OPTIONS"):
+            framed["Content-Length"] = str(len(body))
+        if destination.proxied_origin and (login := destination.route.headers.get("Proxy-Authorization")):
+            framed["Proxy-Authorization"] = login
+
+        timer = loop.call_later(self._first_byte, protocol.set_exception, TimeoutError())
+        try:
+            writer = StreamWriter(protocol, loop)
+            await writer.write_headers(f"{method} {destination.proxied_origin}{target} HTTP/1.1", framed)
+            # No waiting for it to drain: a server may answer, with a 413, without reading it all.
+            await writer.write(body, drain=False)
+            writer.set_eof()
+            message, content = await protocol.read()
+            while message.code < 200:
+                message, content = await protocol.read()
+        except TimeoutError:
+            raise UpstreamError("did not answer in time (timeouts.first_byte)", timed_out=True) from None
+        except _BROKEN:
+            raise UpstreamError("closed the connection, or did not answer in HTTP") from None
+        finally:
+            timer.cancel()
+        self.status, self.headers, self._content = message.code, message.headers, content
 
     @property
     def is_all_here(self) -> bool:
-        return self._response.content.is_eof()
+        return self._content is not None and self._content.is_eof()
 
     def mark_started(self) -> None:
         """Real output has come, so from here on only the idle timeout applies."""
@@ -70,13 +119,16 @@ class Answer:
 
     async def read(self, patience: float | None = None) -> bytes | None:
         """The next bytes, empty at the end. None if `patience` ran out before any timeout did."""
-        content = self._response.content
-        due = self._first_byte_due
+        content, due = self._content, self._first_byte_due
+        assert content is not None
+        if content.at_eof():
+            return b""
+        # `read_nowait` would raise a later reset first, and lose the bytes that came before it.
+        if chunk := content._read_nowait(-1):
+            return chunk
         wait = self._idle if due is None else due - time.monotonic()
         impatient = patience is not None and patience < wait
         try:
-            if (chunk := content.read_nowait()) or content.at_eof():
-                return chunk
             async with asyncio.timeout(patience if impatient else wait):
                 return await content.readany()
         except TimeoutError:
@@ -88,95 +140,57 @@ class Answer:
             raise UpstreamError("closed the connection before its answer was complete") from None
 
     async def read_all(self, limit: int) -> bytes:
-        body = bytearray()
+        chunks, size = [], 0
         while chunk := await self.read():
-            self.mark_started()
-            body += chunk
-            if len(body) > limit:
+            self._first_byte_due = None
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
                 raise TooLarge(f"it is over {limit} bytes (bounds.body)")
-        return bytes(body)
+        return b"".join(chunks)
 
     def close(self) -> None:
-        """Drops the connection, unless the answer was read to its end."""
-        self._response.close()
-
-
-async def _never_again(
-    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """After these two errors aiohttp would silently send a GET, PUT or DELETE a second time."""
-    try:
-        return await handler(request)
-    except _NEVER_SENT:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
-        raise aiohttp.ClientConnectionError from None
+        """The connection is kept only if the request went out whole and the answer was read whole."""
+        transport = self._connection.transport
+        if transport and self._content and self._content.at_eof() and not transport.get_write_buffer_size():
+            self._connection.release()
+            return
+        if transport:
+            transport.abort()
+        self._connection.close()
 
 
 class Client:
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
-            max_field_size=MAX_HEADER_BYTES,
-        )
+        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
 
-    async def send(
-        self,
-        destination: Destination,
-        method: str,
-        target: str,
-        headers: CIMultiDict[str],
-        body: bytes,
-        timeouts: schema.Timeouts,
-    ) -> Answer:
-        due = time.monotonic() + timeouts.first_byte
+    async def connect(self, destination: Destination, timeouts: schema.Timeouts) -> Exchange:
+        """When this fails, nothing was sent."""
         try:
-            async with asyncio.timeout(timeouts.first_byte):
-                response = await self._session.request(
-                    method,
-                    URL(destination.base + target, encoded=True),
-                    headers=headers,
-                    data=body or None,
-                    allow_redirects=False,
-                    proxy=destination.proxy,
-                    timeout=destination.connect,
-                    middlewares=None if method == "POST" else (_never_again,),
-                )
-        except aiohttp.ConnectionTimeoutError:
-            raise UpstreamError(
-                "accepted no connection (timeouts.connect)", timed_out=True, sent=False
-            ) from None
-        except aiohttp.ClientSSLError:
-            raise UpstreamError("failed the TLS handshake or the certificate check", sent=False) from None
-        except _NEVER_SENT:
-            raise UpstreamError("could not be reached", sent=False) from None
+            connection = await self._pool.connect(destination.route, [], destination.timeout)
         except TimeoutError:
-            raise UpstreamError("did not answer in time (timeouts.first_byte)", timed_out=True) from None
+            raise UpstreamError("accepted no connection (timeouts.connect)", timed_out=True) from None
+        except aiohttp.ClientSSLError:
+            raise UpstreamError("failed the TLS handshake or the certificate check") from None
         except _BROKEN:
-            raise UpstreamError("closed the connection, or did not answer in HTTP") from None
-        return Answer(response, timeouts.idle, due)
+            raise UpstreamError("could not be reached") from None
+        return Exchange(connection, destination, timeouts)
 
     async def fetch(self, url: str) -> bytes:
-        """A small document of the sidecar's own, such as a JWKS."""
-        whole = URL(url)
-        origin = Destination.of(str(whole.origin()), _FETCH_TIMEOUT)
+        """A small document of the sidecar's own, such as a JWKS. Raises OSError."""
         headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate"})
         try:
             async with asyncio.timeout(_FETCH_TIMEOUT):
-                answer = await self.send(origin, "GET", whole.raw_path_qs, headers, b"", schema.Timeouts())
-                try:
-                    if answer.status != 200:
-                        raise OSError(f"the server answered {answer.status}")
-                    return await answer.read_all(_MAX_FETCHED)
-                finally:
-                    answer.close()
+                with closing(
+                    await self.connect(Destination(url, _FETCH_TIMEOUT), schema.Timeouts())
+                ) as exchange:
+                    await exchange.send("GET", URL(url).raw_path_qs, headers, b"")
+                    if exchange.status != 200:
+                        raise UpstreamError(f"answered {exchange.status}")
+                    return await exchange.read_all(_MAX_FETCHED)
         except UpstreamError as error:
             raise OSError(f"the server {error}") from None
         except TimeoutError:
             raise OSError("the server did not answer in time") from None
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pool.close()
