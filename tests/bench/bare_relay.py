@@ -1,0 +1,32 @@
+"""The baseline: reads the body, parses it, posts it on and returns the answer."""
+
+import asyncio
+import sys
+
+import aiohttp
+import orjson
+import uvloop
+from aiohttp import web
+
+
+async def main(port, upstream):
+    async with aiohttp.ClientSession() as session:
+
+        async def relay(request):
+            body = await request.read()
+            orjson.loads(body)
+            async with session.post(
+                upstream, data=body, headers={"Content-Type": "application/json"}
+            ) as answer:
+                return web.Response(
+                    status=answer.status, body=await answer.read(), content_type="application/json"
+                )
+
+        server = await asyncio.get_running_loop().create_server(
+            web.Server(relay, access_log=None), "127.0.0.1", port
+        )
+        await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(main(int(sys.argv[1]), sys.argv[2]))

@@ -1,0 +1,50 @@
+"""The real programs that tests use, and the environment that they get."""
+
+import os
+import re
+import shutil
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SIDEGATE = str(Path(sys.executable).with_name("sidegate"))
+_INHERITED = re.compile(
+    r"(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|SIDEGATE)_.*|.*_API_KEY|.*_PROXY", re.IGNORECASE
+)
+
+
+def clear_provider_variables():
+    for name in list(filter(_INHERITED.fullmatch, os.environ)):
+        del os.environ[name]
+    os.environ["PATH"] += f"{os.pathsep}{ROOT / '.tools/bin'}"
+
+
+def program(name):
+    if path := shutil.which(name):
+        return path
+    message = f"{name} is missing: put it on PATH, or run `make programs`"
+    return pytest.fail(message) if os.environ.get("CI") == "true" else pytest.skip(message)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def eventually(condition, seconds=30):
+    """The condition's first true value. The deadline is only there to end a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
