@@ -1,0 +1,214 @@
+"""The real `sidegate serve` as a process, and a caller that sends exactly what it is given."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from proxy.audit import reader
+from tests.support.programs import SIDEGATE, eventually
+from tests.support.upstream import PATIENCE
+
+CHAT = "/openai/chat/completions"
+MESSAGES = "/anthropic/v1/messages"
+FREE_PORTS = ("--listen", "0", "--admin-listen", "0")
+
+
+def base_configuration(url, *, each_upstream=None, **sections):
+    """Two providers and a tool service behind one stand-in, and an agent with modest grants."""
+    upstreams = {
+        "openai": {"kind": "openai", "url": f"{url}/v1", "api_key": "made-up-openai-key"},
+        "anthropic": {"kind": "anthropic", "url": url, "api_key": "made-up-anthropic-key"},
+        "crm": {
+            "kind": "http",
+            "url": f"{url}/api",
+            "auth": {"type": "bearer", "token": "made-up-crm-token"},
+        },
+    }
+    # One test's failing upstream must not pause the next test's.
+    shared = {"breaker": {"failures": 100_000}} | (each_upstream or {})
+    config = {
+        "default_agent": "support",
+        "upstreams": {name: settings | shared for name, settings in upstreams.items()},
+        "agents": {
+            "support": {
+                "key": "sg-support-key",
+                "trust_user": True,
+                "models": ["small*"],
+                "tools": ["crm.*", "stock", "clock"],
+                "deny_tools": ["crm.export"],
+            }
+        },
+        "tools": {
+            "crm.get_order": {"upstream": "crm", "request": "GET /orders/{id}", "permission": "read_only"},
+            "crm.refund": {"upstream": "crm", "request": "POST /orders/{id}/refund"},
+            "crm.export": {"upstream": "crm", "request": "GET /export"},
+        },
+    }
+    return merged(config, sections)
+
+
+def merged(base, changes):
+    if not isinstance(base, dict) or not isinstance(changes, dict):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def prompt(**members):
+    """A request that both model APIs accept."""
+    return {"model": "small", "max_tokens": 64, "messages": [{"role": "user", "content": "Hi"}], **members}
+
+
+def command(*arguments, cwd, env=None, program=SIDEGATE):
+    return subprocess.run(
+        [program, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        timeout=4 * PATIENCE,
+    )
+
+
+class Response:
+    def __init__(self, response):
+        self.status, self.headers, self.body = response.status, response.headers, response.read()
+        self.code = self.headers["X-Sidegate-Error"]
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def error(self):
+        return self.json["error"]
+
+    @property
+    def reasons(self):
+        return sorted(reason["code"] for reason in self.error["reasons"])
+
+
+class Sidecar:
+    def __init__(self, folder, config, *, env=None, flags=FREE_PORTS, program=SIDEGATE, **popen):
+        self.folder = folder
+        self.file = folder / "sidegate.yaml"
+        if config is not None:
+            self.write_config(config)
+        descriptor, name = tempfile.mkstemp(".log", dir=folder)
+        self._log = Path(name)
+        self.process = subprocess.Popen(
+            [program, "serve", *flags], cwd=folder, env=os.environ | (env or {}), stderr=descriptor, **popen
+        )
+        os.close(descriptor)
+        try:
+            eventually(lambda: "default agent" in self.log or self.process.poll() is not None)
+            banner = re.search(r"serving http://(\S+) .*\n +admin +http://(\S+)", self.log)
+            assert banner, self.log
+        except BaseException:
+            self.process.kill()
+            raise
+        self.address, self.admin_address = banner.groups()
+        self.url = f"http://{self.address}"
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def write_config(self, config):
+        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+        self.file.write_text(text)
+
+    def reload(self, change, result="ok"):
+        """`change` is a new configuration, or a function that edits the files."""
+        before = self.metric("sidegate_reloads_total", result=result)
+        if callable(change):
+            change()
+        else:
+            self.write_config(change)
+        eventually(lambda: self.metric("sidegate_reloads_total", result=result) > before)
+
+    def finish(self):
+        self.process.terminate()
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        assert not re.search("Traceback|an internal|never retrieved|Unclosed", self.log), self.log
+
+    def open(self, method, target, body=None, headers=None, *, address=None):
+        """Sends the request, and returns the connection without reading from it."""
+        pairs = list(headers.items() if isinstance(headers, dict) else headers or [])
+        names = {name.lower() for name, _ in pairs}
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        if body is not None and "content-type" not in names:
+            pairs.append(("Content-Type", "application/json"))
+        if body is not None and not names & {"content-length", "transfer-encoding"}:
+            pairs.append(("Content-Length", str(len(body))))
+        connection = http.client.HTTPConnection(address or self.address, timeout=PATIENCE)
+        connection.putrequest(method, target, skip_host="host" in names, skip_accept_encoding=True)
+        for name, value in pairs:
+            connection.putheader(name, value.encode() if isinstance(value, str) else value)
+        connection.endheaders(body)
+        return connection
+
+    def call(self, method, target, body=None, headers=None, **options):
+        connection = self.open(method, target, body, headers, **options)
+        try:
+            return Response(connection.getresponse())
+        finally:
+            connection.close()
+
+    def get(self, target, headers=None, **options):
+        return self.call("GET", target, None, headers, **options)
+
+    def post(self, target, body=None, headers=None, **options):
+        return self.call("POST", target, body, headers, **options)
+
+    def admin(self, target, headers=None):
+        return self.get(target, headers, address=self.admin_address)
+
+    def connect(self):
+        host, port = self.address.split(":")
+        return socket.create_connection((host, int(port)), PATIENCE)
+
+    def samples(self):
+        families = text_string_to_metric_families(self.admin("/metrics").body.decode())
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
+
+    @property
+    def audit_dir(self):
+        return self.folder / ".sidegate/audit"
+
+    def records(self, containing=""):
+        return list(reader.records(self.audit_dir, containing))
+
+    def record(self, response):
+        """The record of the call's ending."""
+        request_id = response.headers["X-Sidegate-Request-Id"]
+        (ending,) = eventually(lambda: [each for each in self.records(request_id) if each["event"] == "call"])
+        return ending
+
+    def everything_written(self):
+        stored = [path.read_text() for path in self.audit_dir.iterdir()]
+        return "\n".join([self.log, self.admin("/metrics").body.decode(), *stored])
+
+
+def read_until(response, marker):
+    received = b""
+    while marker not in received:
+        chunk = response.read1()
+        assert chunk, f"the stream ended before {marker}: {received}"
+        received += chunk
+    return received

@@ -1,0 +1,67 @@
+"""Runs a wire format's guards without a sidecar."""
+
+from itertools import pairwise
+
+from adapters import json_text, sse
+from adapters.formats import FORMATS
+from proxy.redaction import masker
+from proxy.redaction.detectors import KINDS
+
+
+class Guard:
+    """The real masker, and a policy that objects to every tool whose name starts with `wipe`."""
+
+    def __init__(self):
+        self.counts, self.proposed = {}, []
+
+    def text_filter(self):
+        return masker.Masker(KINDS, self.counts)
+
+    def mask(self, text):
+        return masker.mask(text, KINDS, self.counts)
+
+    async def objection(self, call):
+        self.proposed.append((call.name, call.arguments))
+        return f"No {call.name}." if call.name.startswith("wipe") else None
+
+
+def finished(coroutine):
+    """The result of a coroutine that never has to wait."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise AssertionError("it waited")
+
+
+class Editing:
+    def __init__(self, api):
+        self.guard = Guard()
+        self.editor = FORMATS[api.name][0].stream_editor(self.guard, hide_usage=False)
+        self._framer = sse.Framer(8 * 1024**2)
+
+    def feed(self, *chunks):
+        for chunk in chunks:
+            for event in self._framer.feed(chunk):
+                finished(self.editor.take(event))
+        return self.editor.outbox.release()
+
+    def end(self):
+        if last := self._framer.finish():
+            finished(self.editor.take(last))
+        finished(self.editor.end())
+        return self.editor.outbox.release()
+
+    def all(self, chunks):
+        return self.feed(*chunks) + self.end()
+
+
+def guarded_whole(api, body):
+    document = json_text.parse_object(body, allow_non_finite=True)
+    changed = finished(FORMATS[api.name][0].guard_answer(document, Guard()))
+    return json_text.dump(document) if changed else body
+
+
+def cut(whole, offsets):
+    bounds = sorted({0, len(whole), *(offset % (len(whole) + 1) for offset in offsets)})
+    return [whole[start:end] for start, end in pairwise(bounds)]

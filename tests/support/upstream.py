@@ -1,0 +1,155 @@
+"""A stand-in provider or tool service on bare sockets, so that a test decides every byte."""
+
+import contextlib
+import http.client
+import json
+import socket
+import socketserver
+import struct
+import threading
+
+from proxy.demo import answers
+from proxy.demo.answers import Reply
+
+PATIENCE = 30
+"""Only ends a test that has already failed."""
+
+
+class Exchange:
+    """A request that arrived, and the ways to answer it."""
+
+    def __init__(self, connection, reader, request_line):
+        self.connection = connection
+        self.method, self.target, _ = request_line.decode().split(" ")
+        self.headers = http.client.parse_headers(reader)
+        self.peer = connection.getpeername()
+        self.closed_by_sidecar = threading.Event()
+        self.keeps_connection = False
+        self._reader = reader
+        self._body = None
+
+    @property
+    def body(self):
+        if self._body is None:
+            self._body = self._reader.read(int(self.headers.get("Content-Length", 0)))
+        return self._body
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    def send(self, body=b"{}", status=200, headers=None):
+        self.send_head(status, {"Content-Type": "application/json", "Content-Length": len(body)}, headers)
+        self.connection.sendall(b"" if self.method == "HEAD" else body)
+        self.keeps_connection = True
+
+    def send_head(self, status, usual, headers):
+        lines = "".join(f"{name}: {value}\r\n" for name, value in (usual | (headers or {})).items())
+        self.connection.sendall(f"HTTP/1.1 {status} Status\r\n{lines}\r\n".encode("latin-1"))
+
+    def begin_stream(self, headers=None):
+        self.send_head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}, headers)
+
+    def write(self, *chunks):
+        for chunk in filter(None, chunks):
+            self.connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+
+    def end_stream(self):
+        self.connection.sendall(b"0\r\n\r\n")
+        self.keeps_connection = True
+
+    def stream(self, chunks, headers=None):
+        self.begin_stream(headers)
+        for chunk in chunks:
+            self.write(chunk)
+        self.end_stream()
+
+    def reply(self, reply):
+        """As the model API that was called would give it."""
+        is_chat = "/chat/completions" in self.target
+        if not self.json.get("stream"):
+            self.send(answers.chat_answer(reply) if is_chat else answers.messages_answer(reply))
+        elif is_chat:
+            with_usage = self.json.get("stream_options", {}).get("include_usage")
+            self.stream(answers.chat_events(reply, with_usage=with_usage))
+        else:
+            self.stream(answers.messages_events(reply))
+
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._reader.close()
+        self.connection.close()
+
+    def hang(self):
+        """Says nothing more, until the sidecar closes the connection."""
+        with contextlib.suppress(ConnectionError):
+            while self.connection.recv(65536):
+                pass
+        self.closed_by_sidecar.set()
+
+
+def _usual_answer(exchange):
+    if exchange.target.partition("?")[0].endswith(("/chat/completions", "/messages")):
+        exchange.reply(Reply(["Hello", " there."]))
+    else:
+        exchange.send(b'{"done": true}')
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    disable_nagle_algorithm = True
+    timeout = 4 * PATIENCE
+
+    def handle(self):
+        with contextlib.suppress(OSError):
+            while request_line := self.rfile.readline():
+                exchange = Exchange(self.connection, self.rfile, request_line)
+                if self.server.reads_bodies:
+                    _ = exchange.body
+                self.server.received.append(exchange)
+                self.server.script(exchange)
+                if not exchange.keeps_connection:
+                    return
+
+
+class Upstream(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.port = self.server_address[1]
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.reset()
+
+    def reset(self):
+        self.received = []
+        self.script = _usual_answer
+        self.reads_bodies = True
+
+    def answers(self, script):
+        """Also a decorator."""
+        self.script = script
+
+    def sends(self, body=b"{}", status=200, headers=None):
+        self.script = lambda exchange: exchange.send(body, status, headers)
+
+    def streams(self, chunks, headers=None):
+        self.script = lambda exchange: exchange.stream(chunks, headers)
+
+    def replies(self, *pieces, calls=()):
+        self.script = lambda exchange: exchange.reply(Reply(pieces, calls))
+
+    @property
+    def only(self):
+        (exchange,) = self.received
+        return exchange
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
