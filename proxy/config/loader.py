@@ -18,7 +18,6 @@ from proxy.config.schema import SECRET_KEYS, Config, Section
 from proxy.config.values import Address, parse_address
 
 DEFAULT_FILE = Path("sidegate.yaml")
-_NAMED_ENTRIES = ("upstreams", "roles", "users", "agents", "tools")
 _ADVICE = {
     "missing": "this key is required",
     "list_type": "write a list, such as [a, b]",
@@ -60,11 +59,10 @@ def load(source: Source) -> Loaded:
     document = _document(source)
     if document.unset:
         raise document.error(document.unset)
-    values = _without_blanks(document.values)
     overrides = {"default_agent": source.agent, "listen": source.listen}
-    values |= {key: value for key, value in overrides.items() if value}
-    if source.admin_listen and isinstance(values.setdefault("admin", {}), dict):
-        values["admin"]["listen"] = source.admin_listen
+    values = document.values | {key: value for key, value in overrides.items() if value}
+    if source.admin_listen and isinstance(admin := values.get("admin") or {}, dict):
+        values["admin"] = admin | {"listen": source.admin_listen}
     config = _validate(values, document, source)
     if problems := checks.errors(config):
         raise document.error(problems)
@@ -76,7 +74,7 @@ def audit_dir(source: Source) -> Path:
     document = _document(source)
     if unset := [each for each in document.unset if each.location in (("audit", "dir"), ("state", "dir"))]:
         raise document.error(unset)
-    values = _without_blanks(document.values)
+    values = document.values
     folders = {
         section: {"dir": values[section]["dir"]}
         for section in ("audit", "state")
@@ -115,20 +113,6 @@ def _built_in(source: Source) -> dict[str, Any]:
     }
 
 
-def _without_blanks(value: Any, at: Location = ()) -> Any:
-    """A key with nothing after it takes its default, and a bare name is an entry with all defaults."""
-    if isinstance(value, list):
-        return [_without_blanks(item, (*at, position)) for position, item in enumerate(value)]
-    if not isinstance(value, dict) or at[2:3] == ("parameters",):
-        return value
-    is_entry = len(at) == 1 and at[0] in _NAMED_ENTRIES
-    return {
-        key: {} if member is None else _without_blanks(member, (*at, key))
-        for key, member in value.items()
-        if member is not None or is_entry
-    }
-
-
 def _validate(values: dict[str, Any], document: Document, source: Source) -> Config:
     folder = source.file.absolute().parent if source.file else Path.cwd()
     try:
@@ -145,6 +129,8 @@ def _problem(error: ErrorDetails) -> Problem:
     if error["type"] != "extra_forbidden":
         message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
         return Problem(at, _ADVICE.get(error["type"], message))
+    if ":" in str(at[-1]) or "：" in str(at[-1]):
+        return Problem(at, "unknown key; write an ASCII colon and a space between a key and its value")
     known = _keys_at(steps[:-1])
     if close := difflib.get_close_matches(str(at[-1]), known, n=1, cutoff=0.75):
         return Problem(at, f"unknown key; did you mean `{close[0]}`?")

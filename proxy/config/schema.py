@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, model_validator
 
 from proxy.config.values import (
     Address,
@@ -44,6 +44,16 @@ FilePath = Annotated[Path, AfterValidator(_beside_the_file)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blanks_take_defaults(cls, given: Any) -> Any:
+        """Known keys only: YAML reads `{level:read_only}` as one unknown key without a value."""
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
 
 
 class Admin(Section):

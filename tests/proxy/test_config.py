@@ -1,0 +1,124 @@
+import re
+
+import pytest
+
+from proxy.config import loader
+from proxy.config.document import ConfigError
+
+GOOD = """\
+upstreams:
+  openai: {kind: openai, url: "https://models.example/v1/", api_key: "${KEY}"}
+  crm: {kind: http, url: "http://crm.example"}
+agents:
+  客服: {models: ["gpt-*"]}
+"""
+SECRET = "sk-canary-0123456789"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def load_text(content, **environ):
+        loader.DEFAULT_FILE.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return loader.load(loader.Source(loader.DEFAULT_FILE, {"KEY": SECRET} | environ))
+
+    return load_text
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [GOOD.encode("utf-8-sig"), GOOD.encode("utf-16"), GOOD.replace("\n", "\r\n"), f"---\n{GOOD}limits:\n\n"],
+    ids=["byte-order mark", "UTF-16", "CRLF", "empty key"],
+)
+def test_a_file_as_people_save_it_gives_the_same_configuration(load, saved):
+    assert load(saved).config == load(GOOD).config
+
+
+def test_names_stay_text_and_variables_fill_in_any_value(load):
+    text = GOOD + "listen: ${PORT}\ndrain: ${DRAIN:-2m}\nusers: {007: {tenant: no}}\n"
+    config = load(text, PORT="8080", KEY="a: #b\n").config
+    assert (str(config.listen), config.drain, config.users["007"].tenant) == ("127.0.0.1:8080", 120, "no")
+    assert config.upstreams["openai"].api_key.get_secret_value() == "a: #b"
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("limit: []", "6: limit: unknown key; did you mean `limits`?"),
+        ("  b: {tool: []}", "6: agents.b.tool: unknown key; did you mean `tools`?"),
+        ("  b: {models: gpt-4o}", "6: agents.b.models: write a list"),
+        ("  b:\n    models: [*]", 'put a value that starts with * in quotes: "*"'),
+        ("  b:\n\tmodels: []", "7: invalid YAML: found character '\\t' that cannot start any token; indent"),
+        ("  b: {level: root}", "6: agents.b.level: should be 'read_only', 'execution' or 'admin'"),
+        (f"  b: {{key: {SECRET}}}", "6: agents.b.key: an agent's key is sg-"),
+        (f"  b: {{key:{SECRET}}}", "6: agents.b.(this key): unknown key"),
+        ("  b: {level:read_only}", "a space between a key and its value"),
+        ("  b: {level：read_only}", "an ASCII colon"),
+        ("limit:", "6: limit: unknown key"),
+        (f"  b: {{key: {SECRET}", "invalid YAML"),
+        ("  b: {key: sg-1}\n  c: {key: sg-1}", "7: agents.c.key: this key is also that of agents.b"),
+        ("  b: {require_jwt: true}", "add a `jwt` section"),
+        ("  客服: {}", "6: agents.客服: already set on line 5"),
+        ("default_agent: nobody", "6: default_agent: there is no agent 'nobody'; choose from: 客服"),
+        ("admin:\n  token: ${MISSING}", "7: admin.token: the environment variable MISSING is not set"),
+        ("admin: {listen: 7070}", "this address is also that of listen"),
+        ("drain: 30", "6: drain: write a duration above zero with its unit"),
+        ("limits:\n  - {requests: 60}", "7: limits[0].requests: write a rate such as"),
+        ("limits: [{per: [model, tool], requests: 1/s}]", "write two limits"),
+        ("policy: {dir: a, opa: 'http://opa.example'}", "set only one of"),
+        ("tools:\n  a.b: {}\n  c: {aliases: [a_b]}", "8: tools.c: its name, that name with underscores, or"),
+        ("tools:\n  a: {upstream: openai, request: GET /a}", "name one of the upstreams of kind `http`"),
+        ("tools:\n  a: {upstream: crm, request: /a}", "7: tools.a.request: write a method and a path"),
+        (
+            "tools:\n  a: {upstream: crm, request: 'GET /{x}'}\n  b: {upstream: crm, request: 'GET /{y}/'}",
+            "8: tools.b.request: this method and path is also that of tools.a",
+        ),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_error_names_the_file_the_line_and_the_fix_but_no_secret(load, addition, message):
+    with pytest.raises(ConfigError, match=r"^sidegate\.yaml:.*" + re.escape(message)) as caught:
+        load(GOOD + addition)
+    assert "canary" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("crm:", "mcp:", "these are reserved"),
+        ("http://crm", f"http://user:{SECRET}@crm", "no query and no credentials"),
+        ("http://crm.example", "crm.example", "starts with http://"),
+        ("http://crm.example", "http://localhost:7070/crm", "Sidegate's own address"),
+        ("kind: http,", f"kind: http, auth: {{type: {SECRET}}},", "set `type` to bearer"),
+        ("kind: http,", "kind: http, auth: {type: bearer, tokn: x},", "did you mean `token`?"),
+    ],
+)
+def test_an_upstream_that_cannot_work_is_an_error(load, old, new, message):
+    with pytest.raises(ConfigError, match=r"sidegate\.yaml:3: .*" + re.escape(message)) as caught:
+        load(GOOD.replace(old, new))
+    assert "canary" not in str(caught.value)
+
+
+def test_another_encoding_is_named_as_the_cause(load):
+    with pytest.raises(ConfigError, match=r"sidegate\.yaml:5: this is not UTF-8"):
+        load(GOOD.encode("gbk"))
+
+
+def test_likely_slips_are_warnings(load):
+    warnings = load(GOOD + "  idle:\nroles: {operator: }\nusers: {u1: {roles: [opreator]}}").warnings
+    assert [warning.split(": ")[1] for warning in warnings] == ["agents.idle", "users.u1.roles", "users"]
+
+
+def test_without_a_file_the_providers_are_mounted_for_one_agent():
+    config = loader.load(loader.Source(None, {"OPENAI_API_KEY": SECRET}, agent="demo")).config
+    assert {name: each.url for name, each in config.upstreams.items()} == {
+        "openai": "https://api.openai.com/v1",
+        "anthropic": "https://api.anthropic.com",
+    }
+    assert (config.default_agent, config.agents["demo"].models, config.secrets()) == ("demo", ["*"], [SECRET])
+
+
+def test_a_base_url_that_already_points_at_the_sidecar_is_not_followed():
+    config = loader.load(loader.Source(None, {"OPENAI_BASE_URL": "http://127.0.0.1:7070/openai"})).config
+    assert config.upstreams["openai"].url == "https://api.openai.com/v1"
