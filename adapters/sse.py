@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from adapters.errors import TooLarge
+from adapters.errors import Malformed, TooLarge
 
 _BOM = b"\xef\xbb\xbf"
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -42,6 +42,8 @@ def _read(raw: bytes) -> Event:
             data.append(value.removeprefix(b" "))
         elif field == b"event":
             name = value.removeprefix(b" ")
+        elif field.strip() not in (b"", b"id", b"retry"):  # Else any text could pass as ignored lines.
+            raise Malformed("it is not a stream of server-sent events")
     return Event(raw, name.decode(errors="replace"), b"\n".join(data))
 
 

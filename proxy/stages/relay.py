@@ -110,13 +110,13 @@ class _EventRelay:
     async def _end(self) -> None:
         editor = self._editor
         self._decoder.finish()
-        if last := self._framer.finish():
-            if not editor.is_terminator(last) and not last.raw.endswith((b"\n\n", b"\r")):
-                last.raw += b"\n" if last.raw.endswith(b"\n") else b"\n\n"  # More may have to follow it.
-            try:
+        try:
+            if last := self._framer.finish():
+                if not editor.is_terminator(last) and not last.raw.endswith((b"\n\n", b"\r")):
+                    last.raw += b"\n" if last.raw.endswith(b"\n") else b"\n\n"  # More may have to follow.
                 await editor.take(last)
-            except Malformed:
-                raise Malformed("the stream ended in the middle of an event") from None
+        except Malformed:
+            raise Malformed("the stream ended in something other than a whole event") from None
         await editor.end()
         await self._write(editor.outbox.release())
 

@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -20,6 +20,7 @@ _READ_BY_US = frozenset({"content-type", "content-encoding"})
 _API_KEYS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 _OURS = "x-sidegate-"
 _ABOUT_THE_BYTES = ("Content-Encoding", "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "ETag")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
 _LINK_TARGET = re.compile(r"<([^<>]*)>")
 
 
@@ -73,8 +74,13 @@ def of_answer(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     dropped, passed = _for_this_hop(headers), CIMultiDict[str]()
     for name, value in headers.items():
         if (lower := name.lower()) not in dropped and not lower.startswith(_OURS):
-            passed.add(name, value)
+            passed.add(name, value if value.isascii() else _NOT_UTF8.sub(_percent_encoded, value))
     return passed
+
+
+def _percent_encoded(match: re.Match[str]) -> str:
+    """aiohttp's server would drop these bytes, as in a file name in GBK."""
+    return quote(match[0], errors="surrogateescape")
 
 
 def forget_old_body(headers: CIMultiDict[str]) -> None:

@@ -1,4 +1,4 @@
-"""The one HTTP client: aiohttp's connection pool, writer and parser, without its session.
+"""The one HTTP client: aiohttp's connection pool and parser, without its session.
 
 What a session adds is wrong for a proxy (cookies, redirects, decompression, default headers, URL
 rewriting, a silent second attempt), and costs a fifth of a call's CPU time. Some of what is used
@@ -6,13 +6,14 @@ instead is outside aiohttp's documented API, so `pyproject.toml` holds aiohttp t
 """
 
 import asyncio
+import base64
 import time
 import urllib.request
 from contextlib import closing
 
 import aiohttp
 from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, StreamWriter
+from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -46,9 +47,24 @@ class Destination:
         proxy = _proxy_for(parsed)
         self.route = aiohttp.ClientRequest("GET", parsed, proxy=proxy, loop=asyncio.get_running_loop())
         """Never sent: it tells the pool where to connect."""
-        self.host = self.route.headers["Host"]
-        self.proxied_origin = str(parsed.origin()) if proxy and parsed.scheme == "http" else ""
-        """Set when requests are addressed to a proxy, and not tunnelled through it."""
+        self._own_lines = [f"Host: {self.route.headers['Host']}"]
+        self._proxied_origin = ""
+        if proxy and parsed.scheme == "http":  # Addressed to the proxy, and not tunnelled through it.
+            self._proxied_origin = str(parsed.origin())
+            if proxy.user:
+                login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+                self._own_lines.append(f"Proxy-Authorization: Basic {login}")
+
+    def head(self, method: str, target: str, headers: CIMultiDict[str], length: int) -> bytes:
+        """aiohttp's writer would drop the bytes of a header that are not UTF-8.
+
+        No part can hold a line break: each has passed the HTTP parser or the configuration's checks.
+        """
+        lines = [f"{method} {self._proxied_origin}{target} HTTP/1.1", *self._own_lines]
+        lines += map(": ".join, headers.items())
+        if length or method not in ("GET", "HEAD", "OPTIONS"):
+            lines.append(f"Content-Length: {length}")
+        return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape")
 
 
 def _proxy_for(url: URL) -> URL | None:
@@ -76,7 +92,7 @@ class Exchange:
 
     async def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes) -> None:
         """`target` is the whole path and query. Returns when the answer's headers are here."""
-        destination, protocol, loop = self._destination, self._connection.protocol, asyncio.get_running_loop()
+        protocol, loop = self._connection.protocol, asyncio.get_running_loop()
         assert protocol is not None
         protocol.set_response_params(
             skip_payload=method == "HEAD",
@@ -84,20 +100,12 @@ class Exchange:
             auto_decompress=False,
             max_field_size=MAX_HEADER_BYTES,
         )
-        framed = CIMultiDict(Host=destination.host)
-        framed.extend(headers)
-        if body or method not in ("GET", "HEAD", "OPTIONS"):
-            framed["Content-Length"] = str(len(body))
-        if destination.proxied_origin and (login := destination.route.headers.get("Proxy-Authorization")):
-            framed["Proxy-Authorization"] = login
-
         timer = loop.call_later(self._first_byte, protocol.set_exception, TimeoutError())
         try:
-            writer = StreamWriter(protocol, loop)
-            await writer.write_headers(f"{method} {destination.proxied_origin}{target} HTTP/1.1", framed)
+            if protocol.transport is None or protocol.transport.is_closing():
+                raise ConnectionResetError
             # No waiting for it to drain: a server may answer, with a 413, without reading it all.
-            await writer.write(body, drain=False)
-            writer.set_eof()
+            protocol.transport.writelines((self._destination.head(method, target, headers, len(body)), body))
             message, content = await protocol.read()
             while message.code < 200:
                 message, content = await protocol.read()
