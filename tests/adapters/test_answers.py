@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adapters import sse
 from adapters.errors import Malformed
 from proxy.demo.answers import Reply
 from proxy.redaction.detectors import KINDS
@@ -85,6 +86,12 @@ def test_text_flows_while_only_the_call_is_held(api):
     assert b"Let me look." in early
     assert b"stock" not in early
     assert b"stock" in editing.feed(*events[last_fragment + 1 :])
+
+
+@each_api
+def test_our_keep_alive_does_not_upset_an_sdk_that_has_seen_an_id(api):
+    stream = sse.KEEP_ALIVE.join(b"id: 1\n" + event for event in api.events(Reply(["Hello"])))
+    assert api.read(stream, stream=True).text == "Hello"
 
 
 @each_api

@@ -65,9 +65,11 @@ class Exchange:
         self.end_stream()
 
     def reply(self, reply):
-        """As the model API that was called would give it."""
+        """As the model API that was called would give it. A tool service says that it is done."""
         is_chat = "/chat/completions" in self.target
-        if not self.json.get("stream"):
+        if not is_chat and "/v1/messages" not in self.target:
+            self.send(b'{"done": true}')
+        elif not self.json.get("stream"):
             self.send(answers.chat_answer(reply) if is_chat else answers.messages_answer(reply))
         elif is_chat:
             with_usage = self.json.get("stream_options", {}).get("include_usage")
@@ -86,13 +88,6 @@ class Exchange:
             while self.connection.recv(65536):
                 pass
         self.closed_by_sidecar.set()
-
-
-def _usual_answer(exchange):
-    if exchange.target.partition("?")[0].endswith(("/chat/completions", "/messages")):
-        exchange.reply(Reply(["Hello", " there."]))
-    else:
-        exchange.send(b'{"done": true}')
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -125,7 +120,7 @@ class Upstream(socketserver.ThreadingTCPServer):
 
     def reset(self):
         self.received = []
-        self.script = _usual_answer
+        self.replies("Hello", " there.")
         self.reads_bodies = True
 
     def answers(self, script):

@@ -1,0 +1,61 @@
+"""`init`, `check` and `demo`."""
+
+import json
+import re
+import signal
+import subprocess
+import urllib.request
+
+from tests.support.programs import SIDEGATE, program
+from tests.support.sidecar import FREE_PORTS, command
+from tests.support.upstream import PATIENCE
+
+
+def test_the_starter_file_is_valid_as_it_is_and_with_its_examples_switched_on(tmp_path):
+    file = tmp_path / "sidegate.yaml"
+    assert command("init", cwd=tmp_path).returncode == 0
+    assert command("check", cwd=tmp_path).stdout == "sidegate.yaml is valid: 2 upstreams, 1 agent, 0 tools.\n"
+
+    (tmp_path / "my-policies").mkdir()
+    file.write_text(edited := re.sub(r"(?m)^( *)# (?= *[\w.]+:)", r"\1", file.read_text()))
+    done = command("check", cwd=tmp_path, env={"CRM_TOKEN": "made-up"})
+    assert (done.stdout, done.stderr) == ("sidegate.yaml is valid: 3 upstreams, 1 agent, 1 tool.\n", "")
+    assert (command("init", cwd=tmp_path).returncode, file.read_text()) == (1, edited)
+
+
+def test_check_fails_on_a_bad_file_and_on_bad_rules(tmp_path):
+    program("opa")
+    command("init", cwd=tmp_path)
+    file, starter = tmp_path / "sidegate.yaml", (tmp_path / "sidegate.yaml").read_text()
+    (tmp_path / "mine.rego").write_text("package sidegate\n\ndeny contains nothing")
+    for text, cause in [
+        ("limts: []\n" + starter, "sidegate.yaml:1: limts"),
+        (starter + "policy: {dir: .}", "mine.rego:3"),
+    ]:
+        file.write_text(text)
+        done = command("check", cwd=tmp_path)
+        assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+def test_the_demo_shows_five_products_and_every_kind_of_verdict(tmp_path):
+    done = command("demo", "--once", *FREE_PORTS, cwd=tmp_path)
+    assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
+    assert len(re.findall(r"(?m)^\w[\w ]+: agent ", done.stdout)) == 5
+    verdicts = set(re.findall(r"(?m)^ {6}(\w+) ", done.stdout))
+    assert verdicts == {"allowed", "hidden", "refused", "masked", "limited", "paused", "answer"}
+    assert "*******8000" in done.stdout
+    assert "the chain verifies" in done.stdout
+
+
+def test_the_demo_stays_up_until_ctrl_c(tmp_path):
+    with subprocess.Popen(
+        [SIDEGATE, "demo", *FREE_PORTS], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            invitation = next(line for line in demo.stdout if line.startswith("  curl"))
+            url, body = re.fullmatch(r"  curl (\S+) -d '(.*)'\n", invitation).groups()
+            with urllib.request.urlopen(url, body.encode()) as response:
+                assert json.load(response)["choices"][0]["message"]["content"].endswith("*******8000.")
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert demo.wait(PATIENCE) == 0

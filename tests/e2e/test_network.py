@@ -1,0 +1,77 @@
+"""Reaching upstreams over TLS and through the environment's proxy."""
+
+import base64
+import datetime
+import select
+import socket
+import ssl
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.sidecar import CHAT, base_configuration, prompt
+from tests.support.upstream import Upstream
+
+PROXIED_HOST = "models.invalid"
+"""Only the test's own proxy is ever asked for it."""
+
+
+@pytest.fixture
+def secure(tmp_path):
+    """An upstream with a self-signed certificate, and the variable that makes it trusted."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=stand-in"), datetime.timedelta(days=1)
+    hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.DNSName(PROXIED_HOST)])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256())
+    pem, file = serialization.Encoding.PEM, tmp_path / "stand-in.pem"
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    file.write_bytes(certificate.public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(file)
+    with Upstream(tls=context) as server:
+        yield server, {"SSL_CERT_FILE": str(file)}
+
+
+def test_tls_is_verified_and_its_connections_are_reused(start, secure):
+    server, trust = secure
+    by_name = base_configuration(f"https://localhost:{server.port}")
+    for config, env in [(by_name, {}), (base_configuration(server.url), trust)]:
+        assert "certificate" in start(config, env=env).post(CHAT, prompt()).error["message"]
+    assert server.received == []
+
+    sidecar = start(by_name, env=trust)
+    for members in ({}, {"stream": True}, {"padding": "x" * 3_000_000}):
+        assert b"Hello" in sidecar.post(CHAT, prompt(**members)).body
+    assert len({each.peer for each in server.received}) == 1
+
+
+def login_of(exchange):
+    return base64.b64decode(exchange.headers["Proxy-Authorization"].removeprefix("Basic "))
+
+
+def test_plain_http_is_addressed_to_the_proxy(start, upstream):
+    env = {"HTTP_PROXY": upstream.url.replace("//", "//ida:p%40ss@")}
+    assert start(base_configuration(f"http://{PROXIED_HOST}"), env=env).post(CHAT, prompt()).status == 200
+    assert upstream.only.target == f"http://{PROXIED_HOST}/v1/chat/completions"
+    assert login_of(upstream.only) == b"ida:p@ss"
+
+
+def test_https_is_tunnelled_and_the_proxy_sees_no_key(start, upstream, secure):
+    server, trust = secure
+
+    @upstream.answers
+    def _(exchange):
+        exchange.connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with socket.create_connection(("127.0.0.1", server.port)) as far:
+            ends = {exchange.connection: far, far: exchange.connection}
+            while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
+                ends[ready].sendall(data)
+
+    env = trust | {"HTTPS_PROXY": upstream.url.replace("//", "//ida:p%40ss@")}
+    assert start(base_configuration(f"https://{PROXIED_HOST}"), env=env).post(CHAT, prompt()).status == 200
+    assert (upstream.only.target, login_of(upstream.only)) == (f"{PROXIED_HOST}:443", b"ida:p@ss")
+    assert upstream.only.headers["Authorization"] is None
+    assert server.only.headers["Proxy-Authorization"] is None

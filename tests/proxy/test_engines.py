@@ -1,0 +1,196 @@
+"""The embedded engine, and the real OPA server that it must agree with."""
+
+import asyncio
+import json
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adapters import json_text
+from proxy.config.schema import LEVELS, Policy
+from proxy.policy import compiler, embedded, engines
+from proxy.policy.decision import PolicyError
+from proxy.redaction.detectors import KINDS
+from proxy.refusals import Refusal
+from tests.support.opa import opa_server
+from tests.support.programs import ROOT, program
+
+RULES = r"""
+package sidegate
+
+deny contains sprintf("%v is too much.", [input.action.arguments.amount]) if {
+	input.action.arguments.amount > data.caps.refund
+	not "manager" in input.user.roles
+}
+
+deny contains "Not to strangers." if not regex.match(`^([a-z]*@example\.org)?$`, recipient)
+
+recipient := object.get(input.action, ["arguments", "to"], "")
+
+deny contains {"code": "CLOSED"} if {
+	input.action.name == "crm.refund"
+	time.clock([time.parse_rfc3339_ns(input.context.time), "Asia/Shanghai"])[0] >= 18
+}
+"""
+
+
+def engine_for(**settings):
+    policy = Policy(timeout="20s", **settings)
+    return engines.create(policy, compiler.user_files(policy))
+
+
+def folder_with(folder, rules):
+    program("opa")
+    (folder / "rules.rego").write_text(rules)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run():
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+@pytest.fixture(scope="module")
+def user_rules(tmp_path_factory):
+    folder = folder_with(tmp_path_factory.mktemp("rules"), RULES)
+    (folder / "data.yaml").write_text("caps: {refund: 500}")
+    return folder
+
+
+@pytest.fixture(scope="module", params=["stock", "with user rules"])
+def both_engines(request, run, user_rules):
+    own = [user_rules] if request.param != "stock" else []
+    with opa_server(ROOT / "policies", *own) as url:
+        pair = engine_for(dir=next(iter(own), None)), engine_for(opa=url)
+        yield pair
+        for engine in pair:
+            run(engine.close())
+
+
+AWKWARD = ['quo"te', "back\\slash", "new\nline", "café", "订单.取消", "🍊", "a\x00b", "[a]?", "", " "]
+NAMES = st.sampled_from(["crm.refund", "crm_refund", "crm.export", "gpt-4o", *AWKWARD])
+PATTERNS = st.sampled_from(["*", "*", "crm.*", "*.export", "gpt-*", "*e*", "订单.*", "c*é"]) | NAMES
+ROLES = st.lists(st.sampled_from(["manager", "operator", "审计"]), max_size=2)
+LABELS = st.lists(st.sampled_from(["verified", "已核实"]), max_size=2)
+LEVEL, KIND_LISTS = st.sampled_from(LEVELS), st.lists(st.sampled_from(KINDS))
+ARGUMENTS = {
+    "amount": st.sampled_from([0, 500, 501, 500.5, -1, 10**15, "600", None, True]),
+    "to": st.sampled_from(["ida@example.org", "ida@example.org\n", "ida@elsewhere.test"]) | NAMES,
+}
+INPUTS = st.fixed_dictionaries(
+    {
+        "user": st.fixed_dictionaries({"roles": ROLES, "level": LEVEL, "reveal": KIND_LISTS}),
+        "agent": st.fixed_dictionaries(
+            {"id": NAMES, "level": LEVEL, "roles": ROLES}
+            | {grant: st.lists(PATTERNS, max_size=3) for grant in ("models", "tools", "deny_tools")}
+        ),
+        "context": st.fixed_dictionaries(
+            {"labels": LABELS, "time": st.sampled_from(["2026-12-25T09:59:00Z", "2026-12-25T10:00:00Z"])}
+        ),
+        "redaction": st.fixed_dictionaries({"to_caller": KIND_LISTS}),
+        "action": st.fixed_dictionaries(
+            {"kind": st.sampled_from(["tool", "tool", "model", "request", "other"]), "name": NAMES},
+            optional={
+                "upstream_kind": st.sampled_from(["http", "openai"]),
+                "arguments": st.fixed_dictionaries({}, optional=ARGUMENTS),
+                "descriptor": st.fixed_dictionaries({"permission": LEVEL, "roles": ROLES, "context": LABELS}),
+            },
+        ),
+    }
+)
+
+
+def test_both_engines_give_the_same_decisions(both_engines, run):
+    verdicts = set()
+
+    @settings(max_examples=600)
+    @given(INPUTS)
+    def agree(value):
+        ours, theirs = (run(engine.decide(json_text.dump_plain(value))) for engine in both_engines)
+        assert ours == theirs
+        verdicts.update([reason["code"] for reason in ours.reasons] or ["allowed"])
+
+    agree()
+    assert {"allowed", "TOOL_DENIED", "USER_LEVEL_TOO_LOW", "CONTEXT_LABEL_MISSING"} <= verdicts
+
+
+def refund(**arguments):
+    return json_text.dump_plain(
+        {
+            "user": {"level": "execution", "roles": []},
+            "agent": {"level": "execution", "tools": ["*"]},
+            "context": {"time": "2026-12-25T02:00:00Z"},
+            "action": {"kind": "tool", "name": "crm.refund", "arguments": arguments},
+        }
+    )
+
+
+def test_the_deepest_arguments_get_a_decision_from_both(both_engines, run):
+    deepest = json.loads("[" * 127 + "]" * 127)
+    assert all(run(engine.decide(refund(deep=deepest))).allow for engine in both_engines)
+
+
+def test_user_rules_see_their_data_and_name_the_arguments_that_they_read(user_rules, run):
+    engine = engine_for(dir=user_rules)
+    assert run(engine.decide(refund(amount=500))).allow
+    assert run(engine.decide(refund(amount=501))).explanation() == "501 is too much."
+    assert "amount" in engine.argument_names
+
+
+def test_a_built_bundle_needs_no_opa(tmp_path, user_rules, run, monkeypatch):
+    build = ["build", "-t", "wasm", "-e", "sidegate/decision", "--ignore", "*_test.rego"]
+    subprocess.run([program("opa"), *build, ROOT / "policies", user_rules], cwd=tmp_path, check=True)
+    monkeypatch.setenv("PATH", "")
+    assert not run(engine_for(bundle=tmp_path / "bundle.tar.gz").decide(refund(amount=501))).allow
+    with pytest.raises(PolicyError, match="needs `opa` on PATH"):
+        engine_for(dir=user_rules)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ("package sidegate\n\ndeny contains 1 if {", r"rules\.rego:3"),
+        ("package mine\n\ndeny contains 1", "package sidegate"),
+        ("package sidegate\n\ndeny contains 1 if rand.intn(input.x, 2) == 0", r"rand\.intn.*OPA server"),
+    ],
+)
+def test_rules_that_could_not_apply_are_refused_at_load(tmp_path, rules, message):
+    with pytest.raises(PolicyError, match=message):
+        engine_for(dir=folder_with(tmp_path, rules))
+
+
+def test_decisions_are_cached_within_a_bound(run, monkeypatch):
+    engine, first = engine_for(), refund(amount=0)
+    monkeypatch.setattr(embedded, "CACHE_BYTES", 3 * len(first))
+    decision = run(engine.decide(first))
+    assert run(engine.decide(first)) is decision
+    for amount in (1, 2, 3):
+        run(engine.decide(refund(amount=amount)))
+    assert run(engine.decide(first)) is not decision
+
+
+def test_a_policy_that_reads_the_clock_is_not_cached(tmp_path, run):
+    engine = engine_for(dir=folder_with(tmp_path, "package sidegate\n\ndeny contains time.now_ns()"))
+    assert run(engine.decide(refund())) != run(engine.decide(refund()))
+
+
+def test_a_slow_or_conflicting_evaluation_refuses_and_the_next_one_works(tmp_path, run):
+    rules = """package sidegate
+deny contains "never" if {
+	some a in input.action.arguments.many
+	some b in input.action.arguments.many
+	some c in input.action.arguments.many
+	a + b + c < 0
+}
+confirm := true if input.action.arguments.clash
+confirm := false if input.action.arguments.clash
+"""
+    policy = Policy(dir=folder_with(tmp_path, rules), timeout="500ms")
+    engine = engines.create(policy, compiler.user_files(policy))
+    for document in (refund(many=list(range(5000))), refund(clash=True)):
+        with pytest.raises(Refusal, match="no decision"):
+            run(engine.decide(document))
+    assert run(engine.decide(refund())).allow

@@ -1,0 +1,95 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.redaction import sensitive
+from proxy.redaction.detectors import KINDS, LOOK_AHEAD
+from proxy.redaction.masker import Masker, mask
+from proxy.redaction.scrubber import Scrubber
+from tests.support.streams import cut
+
+MASKED = [
+    ("phone", "手机13800138000。", "手机*******8000。"),
+    ("phone", "+86 138-0013-8000", "+** ***-****-8000"),
+    ("phone", "电话：１３８００１３８０００", "电话：*******８０００"),
+    ("phone", "+44 7911 123456.", "+** **** **3456."),
+    ("phone", "+1 (202) 555-0147", "+* (***) ***-0147"),
+    ("phone", "(202) 555-0147", "(***) ***-0147"),
+    ("phone", "call 2025550147", "call ******0147"),
+    ("phone", '{"a":"x\\n13800138000"}', '{"a":"x\\n*******8000"}'),
+    ("national_id", "身份证11010519491231002X号", "身份证******************号"),
+    ("national_id", "110105 19491231 002x", "****** ******** ****"),
+    ("national_id", "078-05-1120", "***-**-****"),
+    ("national_id", "SSN 078051120", "SSN *********"),
+    ("card", "卡号4539000177283068已挂失", "卡号************3068已挂失"),
+    ("card", "㈱卡号４５３９－０００１－７７２８－３０６８。", "㈱卡号****－****－****－３０６８。"),
+    ("card", "45390001\u200b77283068", "********\u200b****3068"),
+    ("card", "2301000488152739", "************2739"),
+    ("card", "6217000055318744024", "***************4024"),
+    ("card", "3782 822463 10005", "**** ****** *0005"),
+]
+UNCHANGED = [
+    "ts=1793004518261",
+    "order 2031041700082152",
+    "40281735-6190-4272-9c1e-7ab03d5e66f2",
+    "ticket 4827315906",
+    "0.4827315906112233",
+    "0.13800138000",
+    "SKU13800138000",
+    "110105194912310021",
+    "4539000177283069",
+    "2026-12-25 20:42:44",
+    "192.168.100.200",
+    "666-05-1120",
+    "part 7-078-05-1120",
+]
+
+
+@pytest.mark.parametrize(("kind", "text", "expected"), MASKED)
+def test_values_are_masked_as_people_write_them(kind, text, expected):
+    counts = {}
+    assert mask(text, KINDS, counts) == expected
+    assert counts == {kind: 1}
+    assert mask(text, set(KINDS) - {kind}, {}) == text
+
+
+@pytest.mark.parametrize("text", UNCHANGED)
+def test_other_numbers_are_left_alone(text):
+    assert mask(text, KINDS, {}) == text
+
+
+FRAGMENTS = [text for _, text, _ in MASKED] + UNCHANGED + list("0189 -.()+Xa\n，\u200b") + ["86", "phone "]
+
+
+@settings(max_examples=1500)
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join), st.lists(st.integers(0, 999)))
+def test_pieces_give_the_result_of_the_whole(text, offsets):
+    expected = mask(text, KINDS, {})
+    assert len(expected) == len(text)
+    for pieces in (cut(text, offsets), text):
+        masker = Masker(KINDS, {})
+        assert "".join(map(masker.feed, pieces)) + masker.finish() == expected
+
+
+def test_ordinary_text_is_not_held_and_digits_are_held_within_a_bound():
+    assert Masker(KINDS, {}).feed("In 3 days, 好的") == "In 3 days, 好的"
+    masker, endless = Masker(KINDS, {}), "123 " * 1000
+    assert len("".join(map(masker.feed, endless))) >= len(endless) - LOOK_AHEAD
+
+
+def test_the_scrubber_finds_values_in_keys_numbers_and_by_their_fields_name():
+    given = {"13800138000": [13900139000], "ssn": "078051120", "note": 'key "made-up-secret', "n": 7}
+    assert json.loads(Scrubber(['"made-up-secret']).json(given)) == {
+        "*******8000": ["*******9000"],
+        "ssn": "*********",
+        "note": "key [redacted]",
+        "n": 7,
+    }
+
+
+def test_sensitive_arguments_are_hidden_at_any_depth_and_in_messages():
+    given = {"items": [{"PIN": 4821}], "note": "kept"}
+    assert sensitive.hide(given, ["pin"]) == {"items": [{"PIN": "[redacted]"}], "note": "kept"}
+    assert sensitive.unquote("4821 is kept", given, ["pin"]) == "[redacted] is kept"
