@@ -5,6 +5,7 @@ import logging
 from collections import OrderedDict
 
 from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
+from opapywasm.runtime import EpochTicker
 
 from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
 from proxy.policy.compiler import ENTRYPOINT, Module
@@ -15,6 +16,9 @@ log = logging.getLogger(__name__)
 CACHE_BYTES = 6 * 1024**2
 _LARGEST_CACHED_INPUT = 16 * 1024
 
+# The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
+EpochTicker.tick_seconds = 0.1
+
 
 class EmbeddedEngine(Engine):
     def __init__(self, module: Module, timeout: float) -> None:
@@ -24,7 +28,7 @@ class EmbeddedEngine(Engine):
         settings = PolicyConfig(
             pool_size=1,
             default_entrypoint=ENTRYPOINT,
-            eval_timeout_seconds=timeout,
+            eval_timeout_seconds=timeout + EpochTicker.tick_seconds,  # The first tick may be due at once.
             max_input_bytes=MAX_INPUT_BYTES,
             parse_raw_json_input=False,
         )

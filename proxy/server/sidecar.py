@@ -108,6 +108,7 @@ class Sidecar:
         runtime.calls_in_flight += 1
         try:
             response = await pipeline.govern(Call(request, entrance, runtime))
+            await asyncio.sleep(0)  # Answers are written back to back, as in `Exchange.send`.
         finally:
             runtime.calls_in_flight -= 1
             self._calls.discard(task)

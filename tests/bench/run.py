@@ -20,7 +20,6 @@ from tests.support.programs import SIDEGATE, clear_provider_variables, eventuall
 
 HERE = Path(__file__).parent
 USERS = 100
-CONNECTIONS = 16
 TARGETS = {"CPU ratio": 2.0, "resident MB": 120, "seconds to ready": 3.0}
 
 PROSE = (
@@ -51,8 +50,9 @@ class Subject:
     rounds: list = field(default_factory=list)
 
     def cpu_seconds(self):
-        times = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
+        """User and system time of every thread, to the nanosecond."""
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
     def peak_megabytes(self):
         return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
@@ -90,9 +90,9 @@ def is_ready(admin_port):
     )
 
 
-def load(subject, seconds, folder, core):
+def load(subject, seconds, folder, core, connections=16):
     before = subject.cpu_seconds()
-    wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", HERE / "load.lua", subject.url]
+    wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", HERE / "load.lua", subject.url]
     command = ["taskset", "-c", core, *wrk, "--", folder / "request.json", str(USERS)]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])
     if result["errors"] or not result["requests"]:
@@ -142,7 +142,7 @@ def measure(options, folder, stack):
         load(subject, 1, folder, cores[-1])
     for _ in range(options.rounds):  # In turns, so that a slow spell of the machine hits all alike.
         for subject in subjects:
-            subject.rounds.append(load(subject, options.seconds, folder, cores[-1]))
+            subject.rounds.append(load(subject, options.seconds, folder, cores[-1], options.connections))
     return subjects, ready
 
 
@@ -169,8 +169,9 @@ def report(subjects, ready):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--seconds", type=int, default=1)
+    parser.add_argument("--connections", type=int, default=16)
     options = parser.parse_args()
     clear_provider_variables()
     if missing := [name for name in ("nginx", "wrk", "taskset") if not shutil.which(name)]:
