@@ -1,0 +1,73 @@
+"""The manual names everything that is public, and its examples work."""
+
+import re
+import typing
+
+import pytest
+
+from proxy.config import loader, schema
+from proxy.metrics import Metrics
+from proxy.policy import compiler
+from proxy.refusals import CODES
+from tests.support.programs import ROOT, program
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / name).read_text()
+
+
+def example(name, language):
+    return re.search(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+
+
+def keys_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, schema.Section):
+        for name, field in annotation.model_fields.items():
+            yield name
+            yield from keys_in(field.annotation)
+    for argument in typing.get_args(annotation):
+        yield from keys_in(argument)
+
+
+@pytest.mark.parametrize(
+    ("name", "public"),
+    [
+        ("docs/configuration.md", set(keys_in(schema.Config))),
+        ("docs/requests.md", set(CODES)),
+        ("docs/policy.md", set(re.findall(r'"([A-Z_]{6,})"', page("policies/sidegate/stock/stock.rego")))),
+        (
+            "docs/operations.md",
+            {each.name + "_total" * (each.type == "counter") for each in Metrics().collect()},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_public_name_is_documented(name, public):
+    assert public
+    assert public <= set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page(name)))))
+
+
+def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
+    file = tmp_path / "sidegate.yaml"
+    file.write_text(example("README.md", "yaml") + example("docs/identity.md", "yaml"))
+    assert (
+        loader.load(loader.Source(file, {"OPENAI_API_KEY": "made-up", "CRM_TOKEN": "made-up"})).warnings == []
+    )
+
+
+def test_the_example_rules_compile():
+    program("opa")
+    assert compiler.build({"mine.rego": example("docs/policy.md", "rego").encode()}).argument_names == (
+        "amount",
+    )
+
+
+@pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_a_page_and_a_heading(source):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", source.read_text()):
+        headings = re.findall(r"(?m)^#+ (.*)", (source.parent / file if file else source).read_text())
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
