@@ -11,6 +11,9 @@ from adapters.json_text import JsonObject, quote
 MAX_FIELDS = 1000
 _FORM = "application/x-www-form-urlencoded"
 _CHARSET = re.compile(r'charset\s*=\s*"?([^\s";,]*)')
+# JSON in another encoding would otherwise pass as one odd field, and some servers trim names.
+_ODD_NAME = re.compile(r'[\x00-\x1f\ufeff{}"]|^\s|\s$')
+_NESTED_NAME = re.compile(r"[^\[\]]+(?:\[[^\[\]]+\]){0,16}(?:\[\])?")
 _SCALARS: dict[str, tuple[type, ...]] = {
     "integer": (int, float, json_text.Number),
     "number": (int, float, json_text.Number),
@@ -46,11 +49,11 @@ def _body(body: bytes, content_type: str, properties: JsonObject) -> JsonObject:
         raise UnsupportedEncoding(
             "a tool's body must be JSON or a form, in UTF-8; list other paths in the upstream's `passthrough`"
         )
-    if not content_type or _FORM in content_type:
+    if content_type.partition(";")[0].strip() in ("", _FORM):
         if body.lstrip()[:1] not in (b"{", b"["):
             return _form(body.decode(errors="surrogateescape"), properties)
         # `curl -d` labels JSON as a form. That is harmless unless it also reads as one.
-        if content_type and b"=" in body:
+        if re.search(rb"&[^&=]*+=", body):
             raise Malformed("the body reads both as JSON and as a form; send Content-Type: application/json")
     value = json_text.parse(body)
     return value if isinstance(value, dict) else {"body": value}
@@ -68,14 +71,31 @@ def _form(text: str, properties: JsonObject) -> JsonObject:
         raise TooLarge(f"a query or form has more than {MAX_FIELDS} fields") from None
     fields: JsonObject = {}
     for name, value in pairs:
-        schema = properties.get(name)
-        if "array" in _types(schema):
-            fields.setdefault(name, []).append(_typed(name, value, properties[name].get("items")))
-        elif name in fields:
-            raise Malformed(f"{quote(name)} is repeated; declare it as an array in the tool's `parameters`")
-        else:
-            fields[name] = _typed(name, value, schema)
+        if _ODD_NAME.search(name) or not (name in properties or _NESTED_NAME.fullmatch(name)):
+            raise Malformed("a field of a query or form has a name that servers read in different ways")
+        _add_field(fields, name, value, properties)
     return fields
+
+
+def _add_field(fields: JsonObject, name: str, text: str, properties: JsonObject) -> None:
+    """`refund[amount]` and `tags[]` nest, as most frameworks read them, unless declared just so."""
+    is_literal = name in properties
+    *parents, key = [name] if is_literal else re.findall(r"[^\[\]]+", name)
+    for parent in parents:
+        fields = fields.setdefault(parent, {})
+        if not isinstance(fields, dict):
+            raise Malformed(f"{quote(parent)} is given both as a value and as an object")
+        schema = properties.get(parent)
+        inner = schema.get("properties") if isinstance(schema, dict) else None
+        properties = inner if isinstance(inner, dict) else {}
+    schema = properties.get(key)
+    is_array = "array" in _types(schema)
+    if (is_array or name.endswith("[]")) and isinstance(fields.setdefault(key, []), list):
+        fields[key].append(_typed(key, text, properties[key].get("items") if is_array else None))
+    elif key in fields:
+        raise Malformed(f"{quote(key)} is repeated; declare it as an array in the tool's `parameters`")
+    else:
+        fields[key] = _typed(key, text, schema)
 
 
 def _types(schema: Any) -> list[Any]:

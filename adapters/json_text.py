@@ -13,11 +13,14 @@ from typing import Any
 
 import orjson
 
-from adapters.errors import Malformed
+from adapters.errors import Malformed, TooLarge
 
 JsonObject = dict[str, Any]
 
 MAX_DEPTH = 128
+MAX_VALUES = 1_000_000
+"""Parsed, a value takes some thirty times the memory of its shortest spelling."""
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -69,12 +72,23 @@ _NON_FINITE = _decoder(_any_number)
 def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
     """Model servers write `-Infinity` in log probabilities, so answers are read with it allowed."""
     raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
+    if len(raw) > MAX_VALUES and _separators(raw) > MAX_VALUES:
+        _check_count(raw)
     value = _parse_losslessly(raw)
     if value is None:
         value = _parse_carefully(source, _NON_FINITE if allow_non_finite else _FINITE)
     if len(raw) > 2 * MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
         _check_depth(value)
     return value
+
+
+def _separators(raw: bytes) -> int:
+    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+
+
+def _check_count(raw: bytes) -> None:
+    if _separators(_STRING.sub(b"", raw, count=2 * MAX_VALUES)) > MAX_VALUES:
+        raise TooLarge(f"the JSON has more than {MAX_VALUES} values")
 
 
 def _parse_losslessly(raw: bytes) -> Any:

@@ -59,8 +59,8 @@ def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
 
 def test_the_example_rules_compile():
     program("opa")
-    assert compiler.build({"mine.rego": example("docs/policy.md", "rego").encode()}).argument_names == (
-        "amount",
+    assert compiler.build({"mine.rego": example("docs/policy.md", "rego").encode()}).argument_paths == (
+        ("amount",),
     )
 
 

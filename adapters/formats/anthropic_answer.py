@@ -25,7 +25,8 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
             changed |= _mask_block(block, guard)
         elif objection := await guard.objection(ProposedCall(called_tool(block), block.get("input"))):
             # One block for another keeps every index as it was.
-            content[position] = {"type": "text", "text": objection}
+            gap = "\n\n" if any(each.get("type") == "text" for each in content[:position]) else ""
+            content[position] = {"type": "text", "text": gap + objection}
             changed = True
     if changed and body.get("stop_reason") == "tool_use" and not count_calls(content):
         body["stop_reason"] = "end_turn"

@@ -48,9 +48,11 @@ class AnthropicMessages(WireFormat):
             tools=[*map(_tool_name, tools), *map(_server_name, objects_at(body, "mcp_servers"))],
             history=history,
             pinned_tools=[_tool_name(tool) for tool in pinned],
+            wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
         )
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        _move_cache_breakpoints(objects_at(body, "tools"), names)
         for key, name_of in (("tools", _tool_name), ("mcp_servers", _server_name)):
             if kept := [each for each in objects_at(body, key) if name_of(each) not in names]:
                 body[key] = kept
@@ -84,6 +86,16 @@ class AnthropicMessages(WireFormat):
 
     def error_event(self, problem: Problem, request_id: str) -> bytes:
         return sse.encode(json_text.dump(self.error_body(problem, request_id)), "error")
+
+
+def _move_cache_breakpoints(tools: list[JsonObject], hidden: Container[str]) -> None:
+    """One on a hidden tool goes to the tool before it, or the prompt would no longer be cached."""
+    last_kept: JsonObject = {}
+    for tool in tools:
+        if _tool_name(tool) not in hidden:
+            last_kept = tool
+        elif tool.get("cache_control"):
+            last_kept.setdefault("cache_control", tool["cache_control"])
 
 
 def _model(parent: JsonObject) -> str:

@@ -32,6 +32,7 @@ class MessagesStreamEditor(StreamEditor):
         self._counts: JsonObject = {}
         self._calls_sent = 0
         self._objected = False
+        self._has_text = False
         self._stopped = False
 
     async def read(self, frame: Frame) -> None:
@@ -68,6 +69,7 @@ class MessagesStreamEditor(StreamEditor):
         content = object_at(frame.body, "content_block")
         text = TextRun(self.guard.text_filter(), partial(_text_event, index))
         block = self._open[index] = _Block(index, frame, content, text)
+        self._has_text |= content.get("type") == "text"
         if content.get("type") == "tool_use":
             _hold(block, frame)
         else:
@@ -105,6 +107,7 @@ class MessagesStreamEditor(StreamEditor):
             self._calls_sent += 1
             return
         # A text block takes the call's place, so every index stays as it was.
+        objection = "\n\n" * (self._has_text or self._objected) + objection
         self._objected = True
         start = _event("content_block_start", index=block.index, content_block={"type": "text", "text": ""})
         stopped = _event("content_block_stop", index=block.index)

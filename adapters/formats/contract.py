@@ -38,6 +38,7 @@ class ModelRequest:
     history: History
     pinned_tools: list[str] = field(default_factory=list)
     """Declared inside the conversation, which signatures cover, so they cannot be hidden."""
+    wants_json: bool = False
 
 
 @dataclass(slots=True)
@@ -60,7 +61,7 @@ class Usage:
 
 def count_at(parent: object, key: str) -> int:
     count = parent.get(key) if isinstance(parent, dict) else None
-    return count if type(count) is int and count > 0 else 0
+    return count if type(count) is int and 0 < count < 2**48 else 0
 
 
 class TextFilter(Protocol):

@@ -37,6 +37,7 @@ class OpenAIChat(WireFormat):
             end_user=text_at(body, "safety_identifier") or text_at(body, "user"),
             tools=tools,
             history=_history(body),
+            wants_json=object_at(body, "response_format").get("type") in ("json_object", "json_schema"),
         )
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:

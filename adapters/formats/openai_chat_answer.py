@@ -19,6 +19,12 @@ def texts_in(message: JsonObject) -> Iterator[tuple[str, JsonObject, str]]:
             yield from ((key, part, "text") for part in objects_at(message, key) if text_at(part, "text"))
         elif value and text_at(message, key):
             yield key, message, key
+    for detail in objects_at(message, "reasoning_details") if "reasoning_details" in message else ():
+        # Aggregators repeat the reasoning here. Anthropic's is signed, in a stream only at its end.
+        if not detail.get("signature") and not text_at(detail, "format").startswith("anthropic"):
+            yield from (
+                (f"details.{key}", detail, key) for key in ("text", "summary") if text_at(detail, key)
+            )
     if "audio" in message and text_at(audio := object_at(message, "audio"), "transcript"):
         yield "audio", audio, "transcript"
 

@@ -62,7 +62,11 @@ class CallAssembler:
         draft = self._by_index.get(index)
         call_id = text_at(fragment, "id")
         # Some servers put every call at index 0. Only a new id tells them apart.
-        if draft is not None and (not call_id or draft.members.get("id", call_id) == call_id):
+        is_same_id = draft is not None and (not call_id or draft.members.get("id", call_id) == call_id)
+        # Others give neither index nor id, and then a name after arguments starts the next call.
+        is_unmarked = not call_id and not legacy and fragment.get("index") is None
+        is_next = is_unmarked and draft and draft.arguments and object_at(fragment, "function").get("name")
+        if draft and is_same_id and not is_next:
             return draft
         if len(self._drafts) >= MAX_PARTS:
             raise TooLarge(f"the answer has more than {MAX_PARTS} tool calls")

@@ -124,6 +124,8 @@ class ChatStreamEditor(StreamEditor):
             yield from state.texts.values()
 
     def _text_event(self, index: int, name: str, text: str) -> bytes:
+        if (key := name.removeprefix("details.")) != name:
+            return self._event(index, {"reasoning_details": [{"type": f"reasoning.{key}", key: text}]})
         return self._event(index, {name: {"transcript": text} if name == "audio" else text})
 
     def _event(self, index: int, delta: JsonObject, finish_reason: object = None) -> bytes:

@@ -7,6 +7,7 @@ from adapters import json_text
 from adapters.errors import Malformed
 from adapters.formats.contract import AnswerGuard, Usage
 from adapters.formats.outbox import Frame, Outbox, TextRun
+from adapters.formats.provider_errors import ProviderError, read_error
 from adapters.json_text import JsonObject
 from adapters.sse import Event
 
@@ -24,8 +25,8 @@ class StreamEditor(ABC):
         self.started = False
         self.closed = False
         """The format's last event has come."""
-        self.failed = False
-        """The upstream reported an error of its own."""
+        self.failed: ProviderError | None = None
+        """The upstream reported this error of its own."""
 
     async def take(self, event: Event) -> None:
         if not event.data.strip():
@@ -42,7 +43,7 @@ class StreamEditor(ABC):
             return
         if event.name == "error" or frame.body.get("error"):
             self.outbox.add_bytes(self.give_up())
-            self.failed = True
+            self.failed = read_error(frame.body)
         frame.holds += 1  # Until it has been read to the end: reading may raise.
         self.outbox.add(frame)
         await self.read(frame)

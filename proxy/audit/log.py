@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import logging
+import math
 import os
 import secrets
 import time
@@ -24,15 +25,15 @@ _DAY = 86400.0
 
 
 class AuditLog:
-    def __init__(self, folder: Path, settings: Audit) -> None:
-        """Continues a chain that no running sidecar holds, or starts one. Raises OSError."""
+    def __init__(self, folder: Path, settings: Audit, name: str | None = None) -> None:
+        """Continues the named chain, else the latest that nobody holds, or starts one. Raises OSError."""
         self.folder = folder
         self.settings = settings
         self.healthy = True
         self._backlog: deque[tuple[str, bytes]] = deque()
         self._lost = 0
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.chain, self._head = _claim_chain(folder)
+        self.chain, self._head = (name, _lock_head(folder, name)) if name else _claim_chain(folder)
         self._last = chain.read_head(os.pread(self._head, 128, 0)) or Link()
         self._file = -1
         try:
@@ -84,6 +85,19 @@ class AuditLog:
             self._fail(error)
 
     def expire(self) -> None:
+        """Applies retention to this chain, and to each that no running sidecar holds."""
+        self._expire_own()
+        with contextlib.suppress(OSError):
+            for name, segments in chain.segments(self.folder).items():
+                oldest = min((path.stat().st_mtime for path in segments.values()), default=math.inf)
+                if name != self.chain and oldest <= time.time() - self.settings.retention:
+                    with (
+                        contextlib.suppress(BlockingIOError),
+                        contextlib.closing(AuditLog(self.folder, self.settings, name)) as idle,
+                    ):
+                        idle._expire_own()
+
+    def _expire_own(self) -> None:
         """Deletes this chain's segments that are past retention, and says so in the chain first."""
         cutoff = time.time() - self.settings.retention
         try:
@@ -141,6 +155,11 @@ class AuditLog:
             os.pwrite(self._head, link.as_head(), 0)
 
     def _open_segment(self, number: int) -> None:
+        if not os.fstat(self._head).st_nlink:  # The folder was removed under us.
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            removed, self._head = self._head, _lock_head(self.folder, self.chain)
+            os.close(removed)
+            os.pwrite(self._head, self._last.as_head(), 0)
         path = chain.segment_path(self.folder, self.chain, number)
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         if self._file >= 0:
@@ -150,16 +169,25 @@ class AuditLog:
         self._opened_at = reader.started_at(path) or time.time()
 
 
+def _lock_head(folder: Path, name: str) -> int:
+    """The lock ends with the process that holds it, however that ends. Raises BlockingIOError."""
+    descriptor = os.open(chain.head_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 def _claim_chain(folder: Path) -> tuple[str, int]:
-    """The lock on a chain's head ends with the process that holds it, however that ends."""
-    for name in [*chain.segments(folder), secrets.token_hex(4)]:
-        descriptor = os.open(chain.head_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-        else:
-            return name, descriptor
+    def last_written(name: str) -> float:
+        return max((path.stat().st_mtime for path in chains[name].values() if path.stat().st_size), default=0)
+
+    chains = chain.segments(folder)
+    for name in [*sorted(chains, key=last_written, reverse=True), secrets.token_hex(4)]:
+        with contextlib.suppress(BlockingIOError):
+            return name, _lock_head(folder, name)
     return _claim_chain(folder)  # A sidecar that started with us took even the new one.
 
 

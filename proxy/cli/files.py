@@ -1,6 +1,7 @@
 """`sidegate init` and `sidegate check`."""
 
 import asyncio
+import os
 import sys
 from argparse import Namespace
 from importlib import resources
@@ -9,6 +10,7 @@ from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.config import loader
 from proxy.config.document import ConfigError
+from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
 from proxy.policy import compiler, engines, probe
 from proxy.policy.decision import PolicyError
@@ -19,8 +21,11 @@ from proxy.tools.catalog import Catalog
 def init(arguments: Namespace) -> int:
     path = arguments.config or loader.DEFAULT_FILE
     try:
-        with path.open("xb") as file:
-            file.write(resources.files("proxy.config").joinpath("starter.yaml").read_bytes())
+        starter = _starter()
+        with path.open("x", encoding="utf-8") as file:
+            file.write(starter)
+    except ConfigError as error:
+        raise CommandError(error) from None
     except FileExistsError:
         raise CommandError(f"{path} already exists, and was left as it is") from None
     except OSError as error:
@@ -28,6 +33,14 @@ def init(arguments: Namespace) -> int:
     flag = f" --config {path}" if arguments.config else ""
     print(f"Wrote {path}. Edit it, then: sidegate check{flag} && sidegate serve{flag}")
     return 0
+
+
+def _starter() -> str:
+    """With the base URLs that are in force: the keys in the environment are for those."""
+    text = resources.files("proxy.config").joinpath("starter.yaml").read_text(encoding="utf-8")
+    for kind, upstream in loader.load(loader.Source(None, os.environ)).config.upstreams.items():
+        text = text.replace(f"url: {PROVIDERS[kind].url}", f"url: {upstream.url}")
+    return text
 
 
 def check(arguments: Namespace) -> int:

@@ -43,7 +43,7 @@ class Document:
         try:
             root = yaml.compose(content, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
-            raise ConfigError(self._syntax_message(error)) from None
+            raise ConfigError(self._syntax_message(error, content)) from None
         except yaml.reader.ReaderError as error:
             line = content[: error.position].count(b"\n") + 1
             raise ConfigError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
@@ -63,11 +63,14 @@ class Document:
     def error(self, problems: list[Problem]) -> ConfigError:
         return ConfigError("\n".join(map(self.describe, problems)))
 
-    def _syntax_message(self, error: yaml.MarkedYAMLError) -> str:
+    def _syntax_message(self, error: yaml.MarkedYAMLError, content: bytes) -> str:
         # The library's own message quotes the line, which may hold a secret.
         cause = re.sub(r"'[^']{12,}'", "", error.problem or "")
         advice = [fix for sign, fix in _SYNTAX_ADVICE.items() if sign in f"{error.context} {cause}"]
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        nearby = b"".join(content.splitlines()[max(0, line - 2) : line])
+        if any(lookalike.encode() in nearby for lookalike in "\u00a0\u3000：，"):
+            advice.append("this line or the one before has a no-break space or full-width punctuation")
         return f"{self.name}:{line}: invalid YAML: {'; '.join([cause, *advice])}"
 
     def _read(self, node: yaml.Node, at: Location) -> Any:

@@ -1,5 +1,6 @@
 """Every configuration key. `docs/configuration.md` describes them."""
 
+import base64
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -100,6 +101,10 @@ class BasicAuth(Section):
     type: Literal["basic"]
     username: str
     password: Secret
+
+    @property
+    def encoded(self) -> str:
+        return base64.b64encode(f"{self.username}:{self.password.get_secret_value()}".encode()).decode()
 
 
 class HeaderAuth(Section):
@@ -222,6 +227,8 @@ class Config(Section):
 
 
 def _secrets_in(value: object) -> Iterator[str]:
+    if isinstance(value, BasicAuth):
+        yield value.encoded
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, Section | dict):

@@ -75,6 +75,8 @@ def _request_line(value: Any) -> RequestLine:
     match = re.fullmatch(r"(\w+) +(/[^\s?#]*)", str(value).strip())
     if not match or match[1].upper() not in _METHODS:
         raise ValueError("write a method and a path without a query, such as POST /orders/{order_id}/cancel")
+    if re.search(r"/[:<]", match[2]):
+        raise ValueError("write a parameter of the path as {name}")
     if not all(_SEGMENT.fullmatch(segment) for segment in match[2].split("/")):
         raise ValueError("each segment of the path may hold one {parameter}")
     names = re.findall(r"\{(.*?)\}", match[2])

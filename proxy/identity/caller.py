@@ -1,11 +1,14 @@
 """The (user, agent, context) of a call."""
 
+import re
 from dataclasses import dataclass, field
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
+from proxy.config.schema import Level
 
 MAX_VALUE_LENGTH = 256
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(slots=True)
@@ -18,7 +21,7 @@ class User:
     trusted: bool = False
     verified: bool = False
     roles: list[str] = field(default_factory=list)
-    level: str = "read_only"
+    level: Level = "read_only"
     reveal: list[str] = field(default_factory=list)
     claims: JsonObject = field(default_factory=dict)
 
@@ -39,6 +42,8 @@ class Stated:
 
 def checked(value: str, what: str) -> str | None:
     """An identifier from a caller becomes a key of tables and a field of records."""
-    if len(value) > MAX_VALUE_LENGTH or not value.isprintable():
-        raise Malformed(f"{what} must be at most {MAX_VALUE_LENGTH} printable characters, in UTF-8")
+    if len(value) > MAX_VALUE_LENGTH or _NOT_TEXT.search(value):
+        raise Malformed(
+            f"{what} must be at most {MAX_VALUE_LENGTH} characters of UTF-8, without control characters"
+        )
     return value or None

@@ -43,8 +43,7 @@ def _with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> U
     if not config.roles:
         user.level = agent.level
     for role in defined:
-        if user.level not in LEVELS[LEVELS.index(role.level) :]:
-            user.level = role.level
+        user.level = max(user.level, role.level, key=LEVELS.index)
         user.reveal += [kind for kind in role.reveal if kind not in user.reveal]
     return user
 

@@ -23,6 +23,12 @@ class Verdict(enum.Enum):
     NEUTRAL = enum.auto()
     """The caller's own error, a hang-up, a 429, or a call that was never sent."""
 
+    @classmethod
+    def of_status(cls, status: int) -> "Verdict":
+        if status < 400:
+            return cls.SUCCESS
+        return cls.NEUTRAL if status < 500 else cls.FAILURE
+
 
 @dataclass(slots=True)
 class Ticket:

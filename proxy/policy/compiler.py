@@ -4,21 +4,26 @@ import codecs
 import hashlib
 import io
 import json
+import logging
 import re
 import shutil
 import subprocess
 import tarfile
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product, takewhile
 from pathlib import Path
 
 import policies
 from proxy.config.schema import Policy
 from proxy.policy.decision import PolicyError
 
+log = logging.getLogger(__name__)
+
 ENTRYPOINT = "sidegate/decision"
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
-_OUR_PACKAGE = re.compile(rb"^\s*package\s+sidegate\b", re.MULTILINE)
+_PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
+_VERDICT_RULE = re.compile(rb"^(?:default\s+)?(allow|deny)\b", re.MULTILINE)
 _OPA_TIMEOUT = 60
 
 Files = dict[str, bytes]
@@ -28,11 +33,8 @@ Files = dict[str, bytes]
 class Module:
     wasm: bytes
     data: bytes = b"{}"
-    argument_names: tuple[str, ...] = ()
-
-    @property
-    def revision(self) -> str:
-        return hashlib.sha256(self.wasm + self.data).hexdigest()[:12]
+    argument_paths: tuple[tuple[str, ...], ...] = ()
+    revision: str = ""
 
 
 def user_files(settings: Policy) -> Files:
@@ -63,11 +65,19 @@ def _files_in(folder: Path) -> Files:
 
 
 def module_for(settings: Policy, files: Files) -> Module:
+    # Of the sources: `opa build` orders several files at random.
+    sources = hashlib.sha256(policies.MODULE.read_bytes() + repr(sorted(files.items())).encode())
+    return replace(_module(settings, files), revision=sources.hexdigest()[:12])
+
+
+def _module(settings: Policy, files: Files) -> Module:
     if settings.bundle:
         return _unpack(files["bundle"], str(settings.bundle))
     if not files:
+        if settings.dir:
+            log.warning("%s has no .rego file, so only the stock policy applies.", settings.dir)
         return Module(policies.MODULE.read_bytes())
-    if not any(_OUR_PACKAGE.search(content) for content in files.values()):
+    if not any(_PACKAGE.findall(content)[:1] == [b"sidegate"] for content in files.values()):
         raise PolicyError(f"{settings.dir}: no UTF-8 .rego file has `package sidegate`, so none would apply")
     try:
         return build(files)
@@ -88,7 +98,19 @@ def build(files: Files) -> Module:
         )
         module = _unpack(Path(scratch, "bundle.tar.gz").read_bytes(), "the built bundle")
         dependencies = _opa(root, "deps", "--format", "json", "--data", ".", "data.sidegate.decision")
-    return Module(module.wasm, module.data, _argument_names(dependencies))
+    _check_verdicts_count(files, dependencies)
+    return Module(module.wasm, module.data, _argument_paths(dependencies))
+
+
+def _check_verdicts_count(files: Files, dependencies: str) -> None:
+    """An `allow` or a `deny` that the decision never reads would look as if it protected something."""
+    references = json.loads(dependencies).get("virtual") or []
+    used = [".".join(str(term["value"]) for term in reference[1:]) + "." for reference in references]
+    for name, content in files.items():
+        for package, rule in product(_PACKAGE.findall(content)[:1], _VERDICT_RULE.findall(content)):
+            path = f"{package.decode()}.{rule.decode()}"
+            if not any(each.startswith(f"{path}.") for each in used):
+                raise PolicyError(f"{name}: `{path}` has no effect; add to `deny` in `package sidegate`")
 
 
 def _opa(folder: Path, *arguments: str) -> str:
@@ -111,13 +133,13 @@ def _opa(folder: Path, *arguments: str) -> str:
     return done.stdout
 
 
-def _argument_names(dependencies: str) -> tuple[str, ...]:
-    names = set()
+def _argument_paths(dependencies: str) -> tuple[tuple[str, ...], ...]:
+    paths = set()
     for reference in json.loads(dependencies).get("base") or []:
-        steps = [term["value"] for term in reference]
-        if steps[:3] == ["input", "action", "arguments"] and steps[3:] and reference[3]["type"] == "string":
-            names.add(steps[3])
-    return tuple(sorted(names))
+        names = takewhile(lambda term: term["type"] == "string", reference[3:])
+        if [term["value"] for term in reference[:3]] == ["input", "action", "arguments"]:
+            paths.add(tuple(term["value"] for term in names))
+    return tuple(sorted(filter(None, paths)))
 
 
 def _unpack(bundle: bytes, name: str) -> Module:

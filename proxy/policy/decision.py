@@ -1,7 +1,7 @@
 """What policy answered, and the interface of whatever evaluates it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,14 +64,14 @@ def _reason(given: Any) -> JsonObject:
 
 class Engine(ABC):
     revision: str
-    argument_names: Collection[str] = ()
+    argument_paths: Collection[tuple[str, ...]] = ()
     """The arguments that the rules are known to read."""
 
     @abstractmethod
     async def decide(self, document: bytes) -> Decision:
         """Raises a refusal when there is no decision."""
 
-    async def decide_all(self, documents: Sequence[bytes]) -> list[Decision]:
+    async def decide_all(self, documents: Iterable[bytes]) -> list[Decision]:
         return [await self.decide(document) for document in documents]
 
     @abstractmethod

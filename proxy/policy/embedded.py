@@ -24,7 +24,7 @@ class EmbeddedEngine(Engine):
     def __init__(self, module: Module, timeout: float) -> None:
         """Compiles to machine code, which takes a few tenths of a second."""
         self.revision = module.revision
-        self.argument_names = module.argument_names
+        self.argument_paths = module.argument_paths
         settings = PolicyConfig(
             pool_size=1,
             default_entrypoint=ENTRYPOINT,

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import islice
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -43,10 +44,10 @@ class ServerEngine(Engine):
             raise unavailable("the OPA server is unreachable, or answered with an error") from None
         return Decision.of(answer.get("result") if isinstance(answer, dict) else None)
 
-    async def decide_all(self, documents: Sequence[bytes]) -> list[Decision]:
-        decisions = []
-        for start in range(0, len(documents), _QUERIES_AT_ONCE):
-            decisions += await asyncio.gather(*map(self.decide, documents[start : start + _QUERIES_AT_ONCE]))
+    async def decide_all(self, documents: Iterable[bytes]) -> list[Decision]:
+        decisions, waiting = [], iter(documents)
+        while batch := list(islice(waiting, _QUERIES_AT_ONCE)):
+            decisions += await asyncio.gather(*map(self.decide, batch))
         return decisions
 
     async def close(self) -> None:

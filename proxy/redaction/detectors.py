@@ -16,7 +16,7 @@ LOOK_AHEAD = 48
 
 _INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff\u00ad"
 _SPACES = "\u3000\u00a0\u2009\u202f"
-_HYPHENS = "\u2010\u2011\u2012\u2013\u2212"
+_HYPHENS = "\u2010\u2011\u2012\u2013\u2014\u2212"
 _FOLD = str.maketrans(
     {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # Full-width ASCII.
     | dict.fromkeys(_SPACES, " ")
@@ -32,13 +32,14 @@ _LONG_NUMBER = re.compile(f"[{_DIGIT}]{_EIGHT_MORE}")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 # Where a value may start. Near the end of a stream's text it may have fewer digits so far.
 CANDIDATE = re.compile(
-    f"[{_DIGIT}+＋(（](?<![{_DIGIT}].)(?={_EIGHT_MORE}|[{_DIGIT}{_GAP}]{{0,{LOOK_AHEAD}}}+\\Z)", re.DOTALL
+    f"[{_DIGIT}+＋(（](?<![{_DIGIT}].)(?=[+＋]?{_EIGHT_MORE}|[+＋]?[{_DIGIT}{_GAP}]{{0,{LOOK_AHEAD}}}+\\Z)",
+    re.DOTALL,
 )
 
 # The start of something that more text could still make a value, or stop being one.
 _UNFINISHED = re.compile(
     r"\+(?:\d(?:[\d().-]| (?! ))*)?"
-    r"|\((?:\d{1,3}(?:\)(?:[\d.-]| (?! ))*)?)?"
+    r"|\(\+?(?:\d{1,3}(?:\)(?:[\d.-]| (?! ))*)?)?"
     r"|\d+[Xx]?"
     r"|(?:86|\d{3,})[ .-](?:\d[ .-]?)*[Xx]?",
     re.ASCII,
@@ -47,10 +48,13 @@ _UNFINISHED = re.compile(
 _INSIDE_A_TOKEN = re.compile(r"(?:[0-9A-Za-z](?<!\\[nrt])|[0-9]\.)\Z")
 _AFTER_A_HYPHEN = re.compile(r"[0-9A-Za-z]-\Z")
 _PHONE_WORD = re.compile(
-    r"(?i:phone|mobile|whatsapp|(?<![a-z])(?:tel|cell|call|dial|fax|sms)(?![a-z]))|电话|手机|致电|拨打|電話|手機"
+    r"(?i:(?<!i)phone|mobile|whatsapp|(?<![a-z])(?:tel|cell|call|dial|fax|sms)(?![a-z]))|电话|手机|致电|拨打|電話|手機"
 )
+_OTHER_NUMBER_WORD = re.compile(r"(?i:order|ticket|invoice|serial)|单号|订单|编号|工单")
 _SSN_WORD = re.compile(r"(?i:(?<![a-z])ssn|social security)|社会安全|社保号")
-_LETTER_LABEL = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx))\Z")
+_LETTER_LABEL = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card))\Z")
+# Chinese lists put no space after an item's number, which makes the item look like a decimal.
+_LIST_OF_PHONES = re.compile(r"(?s:(?:电话|手机|号码|联系).*|\d\.1\d{10}\s*)\n[1-9]\d?\.\Z")
 
 _CARD_ISSUERS = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
@@ -82,7 +86,9 @@ def _is_resident_id(symbols: str, before: str) -> bool:
 
 
 def _is_ssn(digits: str, before: str) -> bool:
-    return bool(_SSN.fullmatch(digits)) and not _AFTER_A_HYPHEN.search(before)
+    return bool(_SSN.fullmatch(digits)) and bool(
+        _SSN_WORD.search(before) or not _AFTER_A_HYPHEN.search(before)
+    )
 
 
 def _is_labelled_ssn(digits: str, before: str) -> bool:
@@ -90,7 +96,12 @@ def _is_labelled_ssn(digits: str, before: str) -> bool:
 
 
 def _is_labelled_phone(digits: str, before: str) -> bool:
-    return bool(_PHONE_WORD.search(before))
+    *labelled, since = _PHONE_WORD.split(before)
+    return bool(labelled) and not _OTHER_NUMBER_WORD.search(since)
+
+
+def _is_international(digits: str, before: str) -> bool:
+    return 9 <= len(digits) <= 15
 
 
 def _is_not_a_part_number(digits: str, before: str) -> bool:
@@ -108,7 +119,8 @@ class _Detector(NamedTuple):
 
 
 def _detector(kind: Kind, shape: str, confirms: Callable[[str, str], bool] = _always) -> _Detector:
-    return _Detector(kind, re.compile(rf"(?:{shape})(?![0-9A-Za-z]|(?<=\d)\.\d)", re.ASCII), confirms)
+    letters = "A-Za-wyz" if kind == "phone" else "A-Za-z"  # An x starts an extension.
+    return _Detector(kind, re.compile(rf"(?:{shape})(?![0-9{letters}]|(?<=\d)\.\d)", re.ASCII), confirms)
 
 
 _CHINESE_MOBILE = r"1[3-9]\d(?:[ -]?\d{4}[ -]?\d{4}|\.\d{4}\.\d{4}|[ -]\d{3}[ -]\d{5}|\d[ -]\d{3}[ -]\d{4})"
@@ -120,12 +132,19 @@ _DETECTORS = (
     _detector("card", r"\d{13,19}|\d{4}([ .-])\d{4}\1\d{4}\1\d{4}|\d{4}([ -])\d{6}\2\d{4,5}", _is_card),
     _detector("phone", rf"(?:(?:\+|00)?86[ -]?)?{_CHINESE_MOBILE}"),
     _detector("phone", r"\+1[ .-]?\(?[2-9]\d\d\)?[ .-]?\d{3}[ .-]?\d{4}"),
-    _detector("phone", r"\+[2-9](?:(?:[ -]|[ -]?\(|\)[ -]?)?\d){8,14}|\+[2-9]\d{0,2}(?:\.\d{1,4}){3,5}"),
+    _detector(
+        "phone",
+        # Not a date in a diff, and not a round gain such as +250000000.
+        r"\+(?!20\d\d-\d\d-\d\d|\d{4,}0{5}(?!\d))[2-9]"
+        r"(?:(?:[ -]?\d){8,14}|\d{0,2}[ -]?\(\d{1,4}\)(?:[ -]?\d){5,11}|\d{0,2}(?:\.\d{1,4}){3,5})",
+        _is_international,
+    ),
+    _detector("phone", r"\(\+[1-9]\d{0,2}\)(?:[ -]?\d){7,12}", _is_international),
     _detector("national_id", r"\d{3}-\d\d-\d{4}(?!-\d)", _is_ssn),
     _detector("national_id", r"\d{3} ?\d\d ?\d{4}", _is_labelled_ssn),
     _detector(
         "phone",
-        r"(?:\([2-9]\d\d\)[ -]?\d{3}[ .-]|[2-9]\d\d([.-])\d{3}\1)\d{4}(?!-\d)",
+        r"(?:\([2-9]\d\d\)[ -]?\d{3}[ .-]?|[2-9]\d\d([.-])\d{3}\1)\d{4}(?!-\d)",
         _is_not_a_part_number,
     ),
     _detector("phone", r"1?[2-9]\d\d[ -]?\d{3}[ -]?\d{4}|0\d\d(?:[ -]?\d){7,9}", _is_labelled_phone),
@@ -174,4 +193,4 @@ def _text_before(text: str, position: int) -> str | None:
     """None where no value can start: inside a word, an identifier or a decimal."""
     before = text[max(0, position - LOOK_BEHIND) : position].translate(_FOLD)
     inside = text[position] not in "(（" and _INSIDE_A_TOKEN.search(before[-3:])
-    return None if inside and not _LETTER_LABEL.search(before) else before
+    return None if inside and not (_LETTER_LABEL.search(before) or _LIST_OF_PHONES.search(before)) else before

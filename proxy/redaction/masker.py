@@ -3,6 +3,7 @@
 A mask is as long as its value, so the offsets of citations and annotations stay true.
 """
 
+import re
 from collections.abc import Collection
 
 from proxy.redaction import detectors
@@ -10,12 +11,31 @@ from proxy.redaction.detectors import Found
 
 # Enough for a person to tell which of their phones or cards is meant.
 _SHOWN_AT_THE_END = {"phone": 4, "card": 4, "national_id": 0}
+_QUOTING = re.compile(r'["\\]')
+
+
+class _JsonPlace:
+    """Follows a JSON text far enough to know whether it is inside a string."""
+
+    def __init__(self) -> None:
+        self.is_in_string = False
+        self._escaped_at = -1
+
+    def advance(self, text: str) -> None:
+        for match in _QUOTING.finditer(text):
+            if match.start() != self._escaped_at:
+                self.is_in_string ^= match[0] == '"'
+                self._escaped_at = match.end() if match[0] == "\\" else -1
+        self._escaped_at -= len(text)
 
 
 class Masker:
     """Masks one text. `counts` is shared by the texts of a call."""
 
-    def __init__(self, kinds: Collection[str], counts: dict[str, int], before: str = "") -> None:
+    def __init__(
+        self, kinds: Collection[str], counts: dict[str, int], before: str = "", *, is_json: bool = False
+    ) -> None:
+        self._json = _JsonPlace() if is_json else None
         self._kinds = kinds
         self._counts = counts
         self._before = before
@@ -42,11 +62,19 @@ class Masker:
                 position = start + len(masked)
                 if found.kind in self._kinds:
                     self._counts[found.kind] = self._counts.get(found.kind, 0) + 1
-                    pieces += [text[copied:start], masked]
+                    pieces.append(self._passed(text[copied:start]))
+                    if self._json and not self._json.is_in_string:  # A number cannot hold asterisks.
+                        masked = f'"{masked[2:]}"'
+                    pieces.append(masked)
                     copied = position
         self._before = text[max(0, decided - detectors.LOOK_BEHIND) : decided]
         self._undecided = text[decided:]
-        return "".join(pieces) + text[copied:decided]
+        return "".join(pieces) + self._passed(text[copied:decided])
+
+    def _passed(self, text: str) -> str:
+        if self._json:
+            self._json.advance(text)
+        return text
 
 
 def _mask(text: str, start: int, found: Found) -> str:
@@ -61,8 +89,10 @@ def _mask(text: str, start: int, found: Found) -> str:
     return "".join(masked)
 
 
-def mask(text: str, kinds: Collection[str], counts: dict[str, int], before: str = "") -> str:
+def mask(
+    text: str, kinds: Collection[str], counts: dict[str, int], before: str = "", *, is_json: bool = False
+) -> str:
     """`before` is read as context, such as the name of the field that holds the text."""
     if not detectors.may_hold_a_value(text):
         return text
-    return Masker(kinds, counts, before).finish(text)
+    return Masker(kinds, counts, before, is_json=is_json).finish(text)

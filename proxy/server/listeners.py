@@ -33,12 +33,20 @@ class Wanted:
     """Take any free port if this one is in use."""
 
 
-@dataclass(frozen=True)
 class _Open:
-    configured: Address
     bound: Address
     socket: asyncio.Server
-    http: web.Server
+
+    def __init__(self, wanted: Wanted) -> None:
+        self.wanted = wanted
+        self.http = web.Server(
+            lambda request: self.wanted.handler(request),
+            handler_cancellation=True,
+            auto_decompress=False,
+            max_field_size=MAX_HEADER_BYTES,
+            access_log=None,
+            logger=_quiet,
+        )
 
 
 class Listeners:
@@ -51,19 +59,28 @@ class Listeners:
 
     async def apply(self, wanted: dict[str, Wanted]) -> None:
         """All or nothing. A key is the configuration key that holds the address."""
-        opened: dict[str, _Open] = {}
+        before, after = list(self._open.values()), {}
         try:
             for key, each in wanted.items():
-                if key not in self._open or self._open[key].configured != each.address:
-                    opened[key] = await _listen(key, each)
+                after[key] = self._reusable(key, each.address) or await _listen(key, each)
         except ListenError:
-            for listener in opened.values():
-                listener.socket.close()
+            for listener in after.values():
+                if listener not in before:
+                    listener.socket.close()
             raise
         self._retired = [listener for listener in self._retired if listener.http.connections]
-        for key in [key for key in self._open if key in opened or key not in wanted]:
+        for key in [key for key, listener in self._open.items() if listener not in after.values()]:
             self._retire(key)
-        self._open |= opened
+        for key, listener in after.items():
+            listener.wanted = wanted[key]
+        self._open = after
+
+    def _reusable(self, key: str, address: Address) -> _Open | None:
+        """A fixed port may pass from one key to another, as when an upstream is renamed."""
+        for old_key, listener in self._open.items():
+            if listener.wanted.address == address and (address.port or old_key == key):
+                return listener
+        return None
 
     def stop_accepting(self, *, but: str) -> None:
         for key in [key for key in self._open if key != but]:
@@ -82,20 +99,14 @@ class Listeners:
 
 
 async def _listen(key: str, wanted: Wanted) -> _Open:
-    http = web.Server(
-        wanted.handler,
-        handler_cancellation=True,
-        auto_decompress=False,
-        max_field_size=MAX_HEADER_BYTES,
-        access_log=None,
-        logger=_quiet,
-    )
+    listener = _Open(wanted)
     host, port = wanted.address
     create = asyncio.get_running_loop().create_server
     while True:
         try:
-            socket = await create(http, host, port, backlog=1024)
-            return _Open(wanted.address, Address(host, socket.sockets[0].getsockname()[1]), socket, http)
+            listener.socket = await create(listener.http, host, port, backlog=1024)
+            listener.bound = Address(host, listener.socket.sockets[0].getsockname()[1])
+            return listener
         except OSError as error:
             if not (error.errno == errno.EADDRINUSE and wanted.may_move and port):
                 why = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"

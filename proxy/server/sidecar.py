@@ -20,6 +20,7 @@ from proxy.policy.decision import PolicyError
 from proxy.runtime import Runtime, Services
 from proxy.server.listeners import ListenError, Listeners, Wanted
 from proxy.server.watcher import Watcher
+from proxy.transport import caller_side
 from proxy.transport.upstream_side import Client
 
 log = logging.getLogger(__name__)
@@ -107,14 +108,17 @@ class Sidecar:
         self._calls.add(task)
         runtime.calls_in_flight += 1
         try:
-            response = await pipeline.govern(Call(request, entrance, runtime))
+            call = Call(request, entrance, runtime)
+            response = await pipeline.govern(call)
+            if self.is_draining:
+                response.force_close()
             await asyncio.sleep(0)  # Answers are written back to back, as in `Exchange.send`.
+            if call.exchange:
+                await caller_side.send_if_large(request, response, call.upstream.settings.timeouts.idle)
+            return response
         finally:
             runtime.calls_in_flight -= 1
             self._calls.discard(task)
-        if self.is_draining:
-            response.force_close()
-        return response
 
     def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
         mounts: list[tuple[str, Address, str | None]] = [("listen", config.listen, None)]

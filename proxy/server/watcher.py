@@ -29,8 +29,9 @@ class Watcher:
 
     def has_changed(self) -> bool:
         """Only once two looks agree: half of a file may be valid, and lack its `deny_tools`."""
-        previous, self._previous = self._previous, self._snapshot()
-        return self._previous == previous != self._tried
+        current = self._snapshot()
+        is_steady, self._previous = current == self._previous, current
+        return is_steady and current != self._tried
 
     def _snapshot(self) -> Snapshot:
         try:

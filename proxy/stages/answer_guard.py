@@ -19,10 +19,10 @@ class Guard:
         self._model = model
 
     def text_filter(self) -> masker.Masker:
-        return masker.Masker(self._call.mask, self._model.masked)
+        return masker.Masker(self._call.mask, self._model.masked, is_json=self._model.request.wants_json)
 
     def mask(self, text: str) -> str:
-        return masker.mask(text, self._call.mask, self._model.masked)
+        return masker.mask(text, self._call.mask, self._model.masked, is_json=self._model.request.wants_json)
 
     async def objection(self, call: ProposedCall) -> str | None:
         if len(self._model.proposals) >= MAX_PARTS:
@@ -43,7 +43,7 @@ class Guard:
         tool = runtime.catalog.named(name)
         try:
             given = arguments.from_model(call.arguments)
-            arguments.check_spelling(given, tool.settings.parameters, runtime.engine.argument_names)
+            arguments.check_spelling(given, tool.settings.parameters, runtime.engine.argument_paths)
             return await judge(self._call, Action.of_tool(tool, "propose", given))
         except Unreadable as error:
             return self._unreadable(name, error)

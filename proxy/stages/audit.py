@@ -9,6 +9,7 @@ from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange
 from proxy.redaction import sensitive
+from proxy.redaction.scrubber import REDACTED
 from proxy.refusals import Refusal
 
 MAX_ARGUMENT_BYTES = 32 * 1024
@@ -38,6 +39,8 @@ def audit_ending(call: Call) -> bool:
     if refusal := call.refusal:
         facts["code"] = refusal.code
         told["message"] = _unquoted(refusal.message, call.judged)
+        if _may_hold_a_sensitive_path(call):
+            told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage, "masked": model.masked}
@@ -77,7 +80,14 @@ def _path(call: Call) -> str | None:
     """A tool's path holds arguments, which may be sensitive. Those are recorded by name instead."""
     if call.tool and call.tool.settings.request:
         return call.tool.settings.request.path
+    if _may_hold_a_sensitive_path(call):
+        return REDACTED
     return call.target.decoded_path[:_MAX_PATH_LENGTH] if call.target.path else None
+
+
+def _may_hold_a_sensitive_path(call: Call) -> bool:
+    """It ended before it was matched to a tool, or it narrowly missed one."""
+    return bool(call.upstream_name) and not call.is_parsed and call.upstream.routes.has_sensitive_paths
 
 
 def _policy(call: Call, judged: Judged) -> JsonObject:

@@ -53,7 +53,7 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
     if len(names) > MAX_TOOLS:
         raise TooLarge(f"it offers more than {MAX_TOOLS} tools")
     actions = [Action.of_tool(runtime.catalog.named(name), "offer") for name in names]
-    decisions = await runtime.engine.decide_all([inputs.document(call.subject, action) for action in actions])
+    decisions = await runtime.engine.decide_all(inputs.document(call.subject, action) for action in actions)
     model.offers = dict(zip(names, map(Judged, actions, decisions), strict=True))
     for name in request.pinned_tools:
         _enforce(call, model.offers[name])

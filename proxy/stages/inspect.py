@@ -26,8 +26,7 @@ async def inspect(call: Call, answer: Exchange) -> web.StreamResponse:
 
     call.status = answer.status
     call.outcome = "ok" if answer.status < 400 else "failed"
-    if not 400 <= answer.status < 500:  # Those are the caller's doing, or a 429.
-        call.verdict = Verdict.SUCCESS if answer.status < 400 else Verdict.FAILURE
+    call.verdict = Verdict.of_status(answer.status)
     return response
 
 
@@ -54,7 +53,19 @@ async def _whole_answer(
     if await model.format.guard_answer(document, Guard(call, model)):
         body = json_text.dump(document)
         headers.forget_old_body(outgoing)
+        decoded = body
+    if "error" in document:  # Some gateways report a failure with 200.
+        body = _without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
+
+
+def _without_secrets(call: Call, body: bytes, decoded: bytes, outgoing: CIMultiDict[str]) -> bytes:
+    """An error may quote the key that we added."""
+    scrubbed = call.runtime.scrubber.without_secrets(decoded)
+    if scrubbed == decoded:
+        return body
+    headers.forget_old_body(outgoing)
+    return scrubbed
 
 
 async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
@@ -62,12 +73,10 @@ async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str])
     if call.request.method == "HEAD" or (answer.status < 400 and not answer.is_all_here):
         return await relay.raw_bytes(call, answer, outgoing)
     body = await answer.read_all(limit)
-    if answer.status >= 400:  # An error may quote the key that we added.
+    if answer.status >= 400:
         try:
             decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
         except Unreadable:
             decoded = body
-        if (scrubbed := call.runtime.scrubber.without_secrets(decoded)) != decoded:
-            body = scrubbed
-            headers.forget_old_body(outgoing)
+        body = _without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)

@@ -46,7 +46,7 @@ def _parse_tool_call(call: Call, tool: Tool, path_values: dict[str, str], body: 
     given = http_arguments.gather(
         path_values, call.target.query, body, content_type, schema.get("properties", {})
     )
-    arguments.check_spelling(given, schema, call.runtime.engine.argument_names)
+    arguments.check_spelling(given, schema, call.runtime.engine.argument_paths)
     call.action = Action.of_tool(tool, "execute", given)
 
 

@@ -133,6 +133,6 @@ class _EventRelay:
         call, editor = self._call, self._editor
         self._model.usage, self._model.output_bytes = editor.usage, editor.output_bytes
         if editor.failed:
-            call.outcome, call.verdict = "failed", Verdict.FAILURE
+            call.outcome, call.verdict = "failed", Verdict.of_status(editor.failed.status)
         elif editor.closed:
             call.outcome, call.verdict = "ok", Verdict.SUCCESS

@@ -23,6 +23,7 @@ def _describe(name: str, settings: schema.Tool, *, declared: bool) -> Tool:
     is_read = settings.request is not None and settings.request.method in ("GET", "HEAD", "OPTIONS")
     descriptor = {
         "declared": declared,
+        "aliases": settings.aliases,
         "permission": settings.permission,
         "roles": settings.roles,
         "context": settings.context,

@@ -36,6 +36,11 @@ class Routes:
     def __init__(self, tools: Iterable[Tool]) -> None:
         routes = [_route(tool, *tool.settings.request) for tool in tools if tool.settings.request]
         self._routes = sorted(routes, key=_literal_first)
+        self.has_sensitive_paths = any(
+            name.casefold() in map(str.casefold, route.tool.settings.sensitive)
+            for route in routes
+            for name in _PARAMETER.findall(route.template)
+        )
 
     def match(self, method: str, path: str) -> tuple[Tool, dict[str, str]] | None:
         """The tool, and the values in its path. `path` is percent-decoded."""

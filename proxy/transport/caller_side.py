@@ -43,6 +43,22 @@ async def _invite_body(request: web.BaseRequest) -> None:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
+async def send_if_large(request: web.BaseRequest, response: web.StreamResponse, patience: float) -> None:
+    """Left to the server, a large body would be written after its call was counted as ended."""
+    transport = request.transport
+    if transport is None or response.prepared or (response.content_length or 0) < _NEVER_BLOCKS:
+        return
+    transport.set_write_buffer_limits(0)
+    try:
+        async with asyncio.timeout(patience):
+            await response.prepare(request)
+            await response.write_eof()
+            await request.writer.drain()
+        transport.set_write_buffer_limits()
+    except (TimeoutError, ConnectionError, RuntimeError):  # uvloop's word for a closed transport.
+        transport.abort()
+
+
 async def write(request: web.BaseRequest, response: web.StreamResponse, data: bytes, patience: float) -> None:
     """Waits while the caller is slow, which in turn slows the reading of the upstream."""
     transport = request.transport

@@ -1,6 +1,5 @@
 """Takes the caller's credentials off a request, and puts the upstream's on."""
 
-import base64
 import hmac
 import time
 
@@ -41,8 +40,7 @@ def _authenticate(headers: CIMultiDict[str], auth: schema.Auth) -> None:
         case schema.BearerAuth():
             headers["Authorization"] = f"Bearer {auth.token.get_secret_value()}"
         case schema.BasicAuth():
-            pair = f"{auth.username}:{auth.password.get_secret_value()}"
-            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+            headers["Authorization"] = f"Basic {auth.encoded}"
         case schema.HeaderAuth():
             headers[auth.name] = auth.value.get_secret_value()
 

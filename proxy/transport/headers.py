@@ -20,7 +20,7 @@ _READ_BY_US = frozenset({"content-type", "content-encoding"})
 _API_KEYS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 _OURS = "x-sidegate-"
 _ABOUT_THE_BYTES = ("Content-Encoding", "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "ETag")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
+_UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\udc80-\udcff]+")
 _LINK_TARGET = re.compile(r"<([^<>]*)>")
 
 
@@ -74,12 +74,12 @@ def of_answer(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     dropped, passed = _for_this_hop(headers), CIMultiDict[str]()
     for name, value in headers.items():
         if (lower := name.lower()) not in dropped and not lower.startswith(_OURS):
-            passed.add(name, value if value.isascii() else _NOT_UTF8.sub(_percent_encoded, value))
+            passed.add(name, value if value.isprintable() else _UNWRITABLE.sub(_percent_encoded, value))
     return passed
 
 
 def _percent_encoded(match: re.Match[str]) -> str:
-    """aiohttp's server would drop these bytes, as in a file name in GBK."""
+    """aiohttp's server drops bytes that are not UTF-8, as in a file name in GBK, and fails on controls."""
     return quote(match[0], errors="surrogateescape")
 
 

@@ -38,7 +38,7 @@ def test_content_in_start_events_and_citations_is_guarded():
     events += block(1, {"type": "text", "text": "1380013"}, citation, {"type": "text_delta", "text": "8000"})
     received = Editing(ANTHROPIC).all([*events, *stop("tool_use")])
     assert b"0013" not in received
-    assert ANTHROPIC.read(received, stream=True) == ("No wipe.\n\n*******8000", [], False)
+    assert ANTHROPIC.read(received, stream=True) == ("No wipe.*******8000", [], False)
 
 
 def test_later_counts_replace_earlier_ones_and_cached_tokens_count_once():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adapters import json_text
-from adapters.errors import Malformed
+from adapters.errors import Malformed, TooLarge
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -70,3 +70,9 @@ def test_nesting_up_to_the_bound_is_accepted():
 def test_an_answer_may_hold_infinity_and_keeps_it():
     source = b'{"logprob":-Infinity}'
     assert json_text.dump(json_text.parse(source, allow_non_finite=True)) == source
+
+
+def test_too_many_values_are_refused_but_commas_in_text_do_not_count():
+    with pytest.raises(TooLarge, match="values"):
+        json_text.parse(b'["a\\"",' + b"1e1," * json_text.MAX_VALUES + b"1]")
+    assert json_text.parse(b'["%b"]' % (b'\\",[' * json_text.MAX_VALUES)) == ['",[' * json_text.MAX_VALUES]

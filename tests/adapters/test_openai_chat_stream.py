@@ -118,3 +118,18 @@ def test_log_probabilities_do_not_spell_out_a_masked_value():
     whole = json.dumps({"choices": [choice | {"message": {"content": "13800138000"}}]}).encode()
     streamed = chat_chunk({}, choices=[choice | {"delta": {"content": "13800138000"}}])
     assert b"1380013" not in guarded_whole(OPENAI, whole) + Editing(OPENAI).all([streamed, DONE])
+
+
+def test_calls_with_neither_index_nor_id_are_told_apart():
+    calls = [{"id": "", "function": {"name": name, "arguments": "{}"}} for name in ("stock", "clock")]
+    assert edited(chat_chunk({"tool_calls": calls}))[0] == [("stock", "{}"), ("clock", "{}")]
+
+
+def test_reasoning_that_an_aggregator_repeats_is_masked_unless_signed():
+    def details(**members):
+        return chat_chunk(
+            {"reasoning_details": [{"type": "reasoning.text", "text": "13800138000", **members}]}
+        )
+
+    assert b"*******8000" in edited(details())[1]
+    assert details(format="anthropic-claude-v1") in edited(details(format="anthropic-claude-v1"))[1]

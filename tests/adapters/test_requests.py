@@ -104,3 +104,10 @@ def test_hiding_the_last_tool_removes_what_needs_tools():
 def test_a_request_that_a_provider_could_read_differently_is_refused(wire_format, members, cause):
     with pytest.raises(Malformed, match=cause):
         wire_format.read_request(prompt(**members))
+
+
+def test_a_hidden_tools_cache_breakpoint_moves_to_the_tool_before():
+    breakpoint_ = {"cache_control": {"type": "ephemeral"}}
+    body = prompt(tools=[{"name": "stock"}, {"name": "wipe", **breakpoint_}])
+    MESSAGES.hide_tools(body, {"wipe"})
+    assert body["tools"] == [{"name": "stock", **breakpoint_}]

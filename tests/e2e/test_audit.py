@@ -66,8 +66,22 @@ def test_no_detected_value_sensitive_argument_or_message_text_is_written_down(si
         sidecar.post("/crm/orders/canary/refund", b'{"pin": "canary",'),
         sidecar.get(f"/crm/orders/{phone}"),
         sidecar.get(f"/crm/unmatched/{phone}"),
+        sidecar.get("/crm/orders/canary/refund"),
+        sidecar.post("/crm/orders/canary/refund", headers={"X-Sidegate-Key": "sg-stale"}),
+        sidecar.post("/crm/orders/7/refund?card[pin]=canary"),
     ]
-    assert [sidecar.record(each)["status"] for each in responses] == [200, 200, 403, 200, 400, 200, 403]
+    assert [sidecar.record(each)["status"] for each in responses] == [
+        200,
+        200,
+        403,
+        200,
+        400,
+        200,
+        403,
+        403,
+        401,
+        200,
+    ]
     written = sidecar.everything_written()
     assert [each for each in ("canary", phone, str(card)) if each in written] == []
 

@@ -20,6 +20,8 @@ deny contains {"code": "REFUND_TOO_LARGE", "message": "Refunds over 500 need a m
 	input.action.arguments.amount > 500
 	not "manager" in input.user.roles
 }
+
+deny contains "No large fees." if input.action.arguments.fee.amount > 50
 """
 PERMITTED = {"X-Sidegate-User": "olga", "X-Sidegate-Context": "customer-verified"}
 
@@ -51,6 +53,7 @@ def configuration(url, policy):
         },
         users={"olga": {"roles": ["operator"]}, "mei": {"roles": ["manager"]}, "ida": {"roles": ["auditor"]}},
         agents={
+            "support": {"deny_tools": ["crm.export", "delete_order"]},
             "other": {"key": "sg-other-key", "trust_user": True, "models": ["small"], "tools": ["stock"]},
             "wary": {"key": "sg-wary-key", "models": ["small"], "tools": ["crm.*"]},
             "staff": {"key": "sg-staff-key", "trust_user": True, "models": ["*"], "roles": ["manager"]},
@@ -63,6 +66,7 @@ def configuration(url, policy):
                 "context": ["customer-verified"],
             },
             "crm.refund": {"parameters": {"properties": {"amount": {"type": "number"}}}},
+            "crm.delete": {"aliases": ["delete_order"], "upstream": "crm", "request": "DELETE /orders/{id}"},
             "stock": {"permission": "read_only"},
         },
     )
@@ -141,6 +145,9 @@ def test_a_users_rule_judges_arguments_wherever_the_request_has_them(
 def test_an_argument_in_another_case_does_not_dodge_a_rule(sidecar, upstream):
     response = sidecar.post("/crm/orders/7/refund", {"Amount": 900}, PERMITTED)
     assert (response.status, upstream.received) == (400, [])
+    assert sidecar.post("/crm/orders/7/refund?fee[amount]=90", None, PERMITTED).status == 403
+    if "opa: " not in sidecar.file.read_text():  # What a server's rules read cannot be known.
+        assert sidecar.post("/crm/orders/7/refund", {"fee": {"Amount": 90}}, PERMITTED).status == 400
 
 
 @each_api
@@ -154,6 +161,7 @@ def test_a_tool_is_the_same_under_each_of_its_names(sidecar, upstream, api):
 
 def test_deny_tools_and_an_agents_roles_override_grants(sidecar, upstream):
     assert sidecar.get("/crm/export", {"X-Sidegate-User": "mei"}).reasons == ["TOOL_DENIED"]
+    assert sidecar.call("DELETE", "/crm/orders/7", None, PERMITTED).reasons == ["TOOL_DENIED"]
     staff = {"X-Sidegate-Key": "sg-staff-key"}
     assert sidecar.post(CHAT, prompt(), staff | {"X-Sidegate-User": "olga"}).reasons == [
         "AGENT_ROLE_REQUIRED"

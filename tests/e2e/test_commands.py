@@ -16,7 +16,9 @@ def test_the_starter_file_is_valid_as_it_is_and_with_its_examples_switched_on(tm
     assert command("init", cwd=tmp_path).returncode == 0
     assert command("check", cwd=tmp_path).stdout == "sidegate.yaml is valid: 2 upstreams, 1 agent, 0 tools.\n"
 
+    program("opa")
     (tmp_path / "my-policies").mkdir()
+    (tmp_path / "my-policies/mine.rego").write_text("package sidegate")
     file.write_text(edited := re.sub(r"(?m)^( *)# (?= *[\w.]+:)", r"\1", file.read_text()))
     done = command("check", cwd=tmp_path, env={"CRM_TOKEN": "made-up"})
     assert (done.stdout, done.stderr) == ("sidegate.yaml is valid: 3 upstreams, 1 agent, 1 tool.\n", "")
@@ -59,3 +61,10 @@ def test_the_demo_stays_up_until_ctrl_c(tmp_path):
         finally:
             demo.send_signal(signal.SIGINT)
         assert demo.wait(PATIENCE) == 0
+
+
+def test_init_keeps_a_key_with_the_base_url_that_it_is_for(tmp_path):
+    command("init", cwd=tmp_path, env={"OPENAI_BASE_URL": "https://models.example/v1"})
+    text = (tmp_path / "sidegate.yaml").read_text()
+    assert "url: https://models.example/v1\n" in text
+    assert "api.openai.com" not in text

@@ -83,3 +83,13 @@ def test_no_key_shows_in_an_error_a_log_a_record_or_a_metric(sidecar, upstream, 
     written = sidecar.everything_written()
     assert "made-up" not in written
     assert "canary" not in written
+
+
+def test_a_basic_credential_that_an_error_quotes_is_removed(sidecar, upstream):
+    upstream.answers(lambda exchange: exchange.send(exchange.headers["Authorization"].encode(), 401))
+    assert sidecar.get("/basic/x").body == b"Basic [redacted]"
+
+
+def test_a_key_that_an_error_quotes_with_200_is_removed(sidecar, upstream):
+    upstream.sends(b'{"error": {"message": "Wrong key: made-up-openai-key"}}')
+    assert sidecar.post(CHAT, prompt()).error["message"] == "Wrong key: [redacted]"

@@ -226,3 +226,11 @@ def test_a_proposed_call_is_withheld_when_policy_fails_in_the_middle(start, upst
         body = sidecar.post(api.path, prompt(stream=stream)).body
     assert b"POLICY_UNAVAILABLE" in body
     assert b"stock" not in body
+
+
+def test_a_callers_error_inside_a_stream_does_not_open_the_breaker(start, upstream):
+    sidecar = start(base_configuration(upstream.url, each_upstream={"breaker": {"failures": 1}}))
+    for code in (400, 429, 500):
+        upstream.streams([b'data: {"error": {"code": %d, "message": "No."}}\n\n' % code])
+        assert sidecar.post(CHAT, prompt(stream=True)).status == 200
+    assert sidecar.post(CHAT, prompt()).code == "CIRCUIT_OPEN"

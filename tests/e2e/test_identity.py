@@ -77,7 +77,7 @@ def test_a_listener_that_is_not_loopback_serves_no_default_agent(start, upstream
     ("path", "members", "headers", "user"),
     [
         (CHAT, {"user": "body"}, token() | {"X-Sidegate-User": "header"}, "vera"),
-        (CHAT, {"user": "body"}, {"X-Sidegate-User": "张三"}, "张三"),
+        (CHAT, {"user": "body"}, {"X-Sidegate-User": "张\u3000三👩\u200d💻"}, "张\u3000三👩\u200d💻"),
         (CHAT, {"user": "old", "safety_identifier": "new"}, {}, "new"),
         (MESSAGES, {"metadata": {"user_id": "body"}}, {}, "body"),
         (MESSAGES, {}, {}, None),

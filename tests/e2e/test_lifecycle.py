@@ -1,5 +1,6 @@
 """Reloading, draining, and the admin port."""
 
+import http.client
 import os
 import queue
 import signal
@@ -99,6 +100,9 @@ def test_an_upstreams_own_port_opens_and_closes_with_the_configuration(start, up
     own = f"127.0.0.1:{port}"
     assert sidecar.get("/orders/7", address=own).headers["Location"] == f"http://{own}/orders/8"
     assert sidecar.get("/export", address=own).reasons == ["TOOL_DENIED"]
+    renamed = {"kind": "http", "url": upstream.url, "listen": port}
+    sidecar.reload(base_configuration(upstream.url, upstreams={"renamed": renamed}))
+    assert "'renamed'" in sidecar.get("/export", address=own).error["message"]
     sidecar.reload(base_configuration(upstream.url))
     assert not is_listening(port)
 
@@ -159,3 +163,22 @@ def test_the_admin_api_is_closed_without_its_token(start, upstream):
     assert sidecar.admin("/api/status", {"Authorization": "Bearer sg-support-key"}).status == 401
     assert sidecar.admin("/api/status", bearer).json["breakers"]["crm"] == "closed"
     assert sidecar.get("/metrics").status == 404
+
+
+def test_a_large_answer_is_in_flight_until_it_has_been_read(start, upstream):
+    sidecar = start(base_configuration(upstream.url))
+    upstream.replies("x" * 24_000_000)
+    response = sidecar.open("POST", CHAT, prompt()).getresponse()
+    sidecar.process.terminate()
+    eventually(lambda: sidecar.admin("/readyz").status == 503)
+    assert sidecar.metric("sidegate_calls_in_flight") == 1
+    assert response.read().endswith(b"}}")
+
+
+def test_a_caller_that_never_reads_a_large_answer_is_dropped(start, upstream):
+    sidecar = start(base_configuration(upstream.url, each_upstream={"timeouts": {"idle": "2s"}}))
+    upstream.replies("x" * 24_000_000)
+    response = sidecar.open("POST", CHAT, prompt()).getresponse()
+    eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 0)
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        response.read()

@@ -213,3 +213,10 @@ def test_a_providers_error_is_relayed_as_it_is(sidecar, upstream, api, stream):
     response = sidecar.post(api.path, prompt(stream=stream))
     assert (response.status, response.body) == (429, b'{"error": {"message": "slow down"}}')
     assert (response.headers["Retry-After"], response.code) == ("7", None)
+
+
+def test_a_control_character_in_a_header_and_an_absurd_count_fail_no_call(sidecar, upstream):
+    usage = {"input_tokens": 2**64 - 1, "cache_read_input_tokens": 5}
+    upstream.sends(json.dumps({"usage": usage}).encode(), headers={"X-Odd": "a\x01b"})
+    response = sidecar.post(MESSAGES, prompt())
+    assert (response.headers["X-Odd"], sidecar.record(response)["usage"]["input"]) == ("a%01b", 5)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 
 import pytest
@@ -95,3 +96,24 @@ def test_retention_deletes_old_segments_and_says_so_in_the_chain(tmp_path):
 def test_only_the_owner_can_read_the_log(tmp_path):
     (segment,) = write(tmp_path / "audit", 1)
     assert [path.stat().st_mode & 0o077 for path in (segment, segment.parent)] == [0, 0]
+
+
+def test_retention_reaches_a_chain_that_nobody_holds(tmp_path):
+    running = AuditLog(tmp_path, Audit(retention="1d"))
+    write(tmp_path, 2)
+    for segment in tmp_path.glob("*.jsonl"):
+        os.utime(segment, (0, 0))
+    running.expire()
+    running.close()
+    assert (events(tmp_path), verify(tmp_path).problems) == (["expired"], [])
+
+
+def test_writing_goes_on_after_the_folder_is_removed_and_the_loss_shows(tmp_path):
+    log = AuditLog(tmp_path / "audit", Audit())
+    log.append(b'"event":"call"')
+    shutil.rmtree(log.folder)
+    log.maintain()
+    assert log.append(b'"event":"call"')
+    log.close()
+    (problem,) = verify(log.folder).problems
+    assert "before 2 were removed" in problem

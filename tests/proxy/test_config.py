@@ -55,6 +55,7 @@ def test_names_stay_text_and_variables_fill_in_any_value(load):
         (f"  b: {{key:{SECRET}}}", "6: agents.b.(this key): unknown key"),
         ("  b: {level:read_only}", "a space between a key and its value"),
         ("  b: {level：read_only}", "an ASCII colon"),
+        ("drain:\u00a05s\nlimits: []", "a no-break space"),
         ("limit:", "6: limit: unknown key"),
         (f"  b: {{key: {SECRET}", "invalid YAML"),
         ("  b: {key: sg-1}\n  c: {key: sg-1}", "7: agents.c.key: this key is also that of agents.b"),

@@ -137,7 +137,7 @@ def test_user_rules_see_their_data_and_name_the_arguments_that_they_read(user_ru
     engine = engine_for(dir=user_rules)
     assert run(engine.decide(refund(amount=500))).allow
     assert run(engine.decide(refund(amount=501))).explanation() == "501 is too much."
-    assert "amount" in engine.argument_names
+    assert ("amount",) in engine.argument_paths
 
 
 def test_a_built_bundle_needs_no_opa(tmp_path, user_rules, run, monkeypatch):
@@ -153,6 +153,8 @@ def test_a_built_bundle_needs_no_opa(tmp_path, user_rules, run, monkeypatch):
     ("rules", "message"),
     [
         ("package sidegate\n\ndeny contains 1 if {", r"rules\.rego:3"),
+        ("package sidegate.refunds\n\ndeny contains 1", "package sidegate"),
+        ("package sidegate\n\ndefault allow := false", "`sidegate.allow` has no effect"),
         ("package mine\n\ndeny contains 1", "package sidegate"),
         ("package sidegate\n\ndeny contains 1 if rand.intn(input.x, 2) == 0", r"rand\.intn.*OPA server"),
     ],
@@ -194,3 +196,8 @@ confirm := false if input.action.arguments.clash
         with pytest.raises(Refusal, match="no decision"):
             run(engine.decide(document))
     assert run(engine.decide(refund())).allow
+
+
+def test_the_revision_follows_the_sources(tmp_path, user_rules):
+    assert len({engine_for(dir=user_rules).revision for _ in range(3)}) == 1
+    assert engine_for(dir=user_rules).revision != engine_for().revision

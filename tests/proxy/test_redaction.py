@@ -21,6 +21,15 @@ MASKED = [
     ("phone", '{"a":"x\\n13800138000"}', '{"a":"x\\n*******8000"}'),
     ("national_id", "身份证11010519491231002X号", "身份证******************号"),
     ("national_id", "110105 19491231 002x", "****** ******** ****"),
+    ("phone", "(+44) 7911 123456", "(+**) **** **3456"),
+    ("phone", "+44 (0)20 7946 0958", "+** (*)** **** 0958"),
+    ("phone", "415-555-2671x12", "***-***-2671x12"),
+    ("phone", "(415)5552671", "(***)***2671"),
+    ("phone", "WeChat138—0013—8000", "WeChat***—****—8000"),
+    ("phone", "联系电话：\n1.13800138000", "联系电话：\n1.*******8000"),
+    ("phone", "手机号 13800138000 订单号 2024011512", "手机号 *******8000 订单号 2024011512"),
+    ("national_id", "SSN-078-05-1120", "SSN-***-**-****"),
+    ("national_id", "ID11010519491231002X", "ID******************"),
     ("national_id", "078-05-1120", "***-**-****"),
     ("national_id", "SSN 078051120", "SSN *********"),
     ("card", "卡号4539000177283068已挂失", "卡号************3068已挂失"),
@@ -43,6 +52,11 @@ UNCHANGED = [
     "2026-12-25 20:42:44",
     "192.168.100.200",
     "666-05-1120",
+    "3.14159265358",
+    "+2024-01-15 10:30:00 INFO",
+    "北京时间(UTC +8) 2024-01-15",
+    "净增+250000000元",
+    "iPhone 15 4827315906",
     "part 7-078-05-1120",
 ]
 
@@ -71,6 +85,13 @@ def test_pieces_give_the_result_of_the_whole(text, offsets):
     for pieces in (cut(text, offsets), text):
         masker = Masker(KINDS, {})
         assert "".join(map(masker.feed, pieces)) + masker.finish() == expected
+
+
+def test_an_answer_that_must_be_json_still_parses():
+    text = json.dumps({'a"\\': 13800138000, "b": 'say "13800138000"', "c": [4539000177283068]})
+    masker = Masker(KINDS, {}, is_json=True)
+    for masked in (mask(text, KINDS, {}, is_json=True), "".join(map(masker.feed, text)) + masker.finish()):
+        assert json.loads(masked) == {'a"\\': "*****8000", "b": 'say "*******8000"', "c": ["**********3068"]}
 
 
 def test_ordinary_text_is_not_held_and_digits_are_held_within_a_bound():

@@ -69,7 +69,7 @@ class Anthropic(Api):
                 message = events.get_final_message()
         else:
             message = client.messages.create(**prompt(**members))
-        text = "\n\n".join(block.text for block in message.content if block.type == "text")
+        text = "".join(block.text for block in message.content if block.type == "text")
         calls = [(block.name, block.input) for block in message.content if block.type == "tool_use"]
         return Answer(text, calls, message.stop_reason == "tool_use")
 

@@ -55,7 +55,8 @@ deny contains _reason("agent", "TOOL_NOT_GRANTED", ["Agent '", _agent, "' is not
 deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_tools of agent '", _agent, "'."]) if {
 	input.action.kind != "model"
 	some pattern in input.agent.deny_tools
-	_matches(replace(pattern, ".", "_"), replace(_name, ".", "_"))
+	some name in _tool_names
+	_matches(replace(pattern, ".", "_"), replace(name, ".", "_"))
 }
 
 # METADATA
@@ -100,8 +101,15 @@ _model_granted if {
 
 _tool_granted if {
 	some pattern in input.agent.tools
-	_matches(pattern, _name)
+	some name in _tool_names
+	_matches(pattern, name)
 }
+
+_tool_names contains _name
+
+_tool_names contains replace(_name, ".", "_") if input.action.descriptor.declared
+
+_tool_names contains alias if some alias in input.action.descriptor.aliases
 
 _has_a_model if count(input.agent.models) > 0
 
