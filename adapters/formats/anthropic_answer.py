@@ -3,8 +3,8 @@
 Thinking blocks are left whole: their signature covers the text, and an edit fails the next turn.
 """
 
-from adapters.formats.contract import AnswerGuard, ProposedCall, Usage, count_at, mask_at
-from adapters.json_text import JsonObject, objects_at, text_at
+from adapters.formats.contract import OWN_MARK, AnswerGuard, ProposedCall, Usage, count_at, mask_at
+from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
 
 def called_tool(block: JsonObject) -> str:
@@ -17,9 +17,29 @@ def mask_citations(citations: list[JsonObject], guard: AnswerGuard) -> bool:
     return any(masked)
 
 
+def text_key(block: JsonObject) -> str:
+    """Thinking that came by translation has no real signature, so it is masked like text."""
+    return "thinking" if text_at(block, "signature").startswith(OWN_MARK) else "text"
+
+
+def signature_of(block: JsonObject) -> str:
+    return text_at(block, "data" if block.get("type") == "redacted_thinking" else "signature")
+
+
+def note_signature(block: JsonObject, guard: AnswerGuard) -> None:
+    if signature := signature_of(block):
+        guard.signed(signature)
+
+
+def keep_container(parent: JsonObject, guard: AnswerGuard) -> None:
+    guard.keep(text_at(object_at(parent, "container"), "id"))
+
+
 async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
     changed = False
     content = objects_at(body, "content")
+    guard.keep(text_at(body, "id"))
+    keep_container(body, guard)
     for position, block in enumerate(content):
         if block.get("type") != "tool_use":
             changed |= _mask_block(block, guard)
@@ -45,17 +65,27 @@ def count_calls(content: list[JsonObject]) -> int:
 
 
 def _mask_block(block: JsonObject, guard: AnswerGuard) -> bool:
-    return mask_at(block, "text", guard) | mask_citations(objects_at(block, "citations"), guard)
+    note_signature(block, guard)
+    return mask_at(block, text_key(block), guard) | mask_citations(objects_at(block, "citations"), guard)
 
 
 def read_usage(usage: object) -> Usage | None:
     if not isinstance(usage, dict) or not usage:
         return None
-    cached = count_at(usage, "cache_read_input_tokens")
-    cache_write = count_at(usage, "cache_creation_input_tokens")
+    iterations = usage.get("iterations")
+    extra = iterations if isinstance(iterations, list) else []
+    counted = [
+        usage,
+        *(each for each in extra if isinstance(each, dict) and each.get("type") == "compaction"),
+    ]
+
+    def total(key: str) -> int:
+        return sum([count_at(each, key) for each in counted])
+
+    cached, cache_write = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
     return Usage(
-        input=count_at(usage, "input_tokens") + cached + cache_write,
-        output=count_at(usage, "output_tokens"),
+        input=total("input_tokens") + cached + cache_write,
+        output=total("output_tokens"),
         cached=cached,
         cache_write=cache_write,
         reasoning=count_at(usage.get("output_tokens_details"), "thinking_tokens"),

@@ -1,23 +1,38 @@
 """Anthropic Messages: requests and errors."""
 
+import hashlib
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
+from itertools import product
 
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.formats import anthropic_answer
 from adapters.formats.anthropic_stream import MessagesStreamEditor
-from adapters.formats.base import WireFormat, wants_stream
-from adapters.formats.contract import AnswerGuard, History, ModelRequest, Usage, name_at
+from adapters.formats.base import WireFormat, lower, wants_stream
+from adapters.formats.contract import (
+    OWN_MARK,
+    AnswerGuard,
+    History,
+    ModelRequest,
+    Place,
+    Usage,
+    count_at,
+    name_at,
+)
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset(
-    {"model", "fallbacks", "system", "messages", "stream", "metadata", "tools", "tool_choice", "mcp_servers"}
+    {"model", "fallbacks", "system", "messages", "stream", "metadata", "max_tokens", "thread", "container"}
+    | {"tools", "tool_choice", "mcp_servers"}
 )
 _MESSAGE_KEYS = frozenset({"role", "content"})
 _BLOCK_KEYS = frozenset({"type", "name", "is_error", "tool", "tool_changes"})
 _TOOL_KEYS = frozenset({"type", "name", "model", "mcp_server_name", "definition"})
 _METADATA_KEYS = frozenset({"user_id"})
+PREFIX = "(?P<prefix>/v1|)"
+_SMALLEST_THINKING_BUDGET = 1024
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ERROR_TYPES = {
@@ -27,17 +42,39 @@ _ERROR_TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
     504: "timeout_error",
+    529: "overloaded_error",
 }
 
 
-class AnthropicMessages(WireFormat):
-    name = "anthropic.messages"
-    paths = ("/v1/messages", "/messages")
+class AnthropicFormat(WireFormat):
+    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
+        general = "api_error" if problem.status >= 500 else "invalid_request_error"
+        error = {
+            "type": _ERROR_TYPES.get(problem.status, general),
+            "message": problem.message,
+            "code": problem.code,
+            "reasons": problem.reasons,
+        }
+        return {"type": "error", "error": error, "request_id": request_id}
 
-    def read_request(self, body: JsonObject) -> ModelRequest:
+    def error_event(self, problem: Problem, request_id: str) -> bytes:
+        return sse.encode(json_text.dump(self.error_body(problem, request_id)), "error")
+
+
+class AnthropicMessages(AnthropicFormat):
+    name = "anthropic.messages"
+    pattern = f"{PREFIX}(?P<endpoint>/messages)"
+
+    def endpoint(self, *, stream: bool) -> str:
+        return "/messages"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         reject_case_variants(body, _REQUEST_KEYS)
         tools = objects_at(body, "tools")
-        history, pinned = _read_conversation(body)
+        history, pinned, is_compacted = _read_conversation(body)
+        thread, container = object_at(body, "thread"), body.get("container")
+        previous = text_at(thread, "previous_message_id")
+        container_id = text_at(container, "id") if isinstance(container, dict) else text_at(body, "container")
         metadata = object_at(body, "metadata")
         reject_case_variants(metadata, _METADATA_KEYS)
         advisors = [_model(tool) for tool in (*tools, *pinned) if tool.get("model") is not None]
@@ -49,6 +86,10 @@ class AnthropicMessages(WireFormat):
             history=history,
             pinned_tools=[_tool_name(tool) for tool in pinned],
             wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
+            stored=[previous] if previous else [],
+            mentioned=[container_id] if container_id else [],
+            is_bound=is_compacted or bool(previous or container_id),
+            leaves_state=bool(thread) or any(text_at(tool, "type").startswith("code_") for tool in tools),
         )
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
@@ -74,18 +115,52 @@ class AnthropicMessages(WireFormat):
     def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> MessagesStreamEditor:
         return MessagesStreamEditor(guard)
 
-    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
-        general = "api_error" if problem.status >= 500 else "invalid_request_error"
-        error = {
-            "type": _ERROR_TYPES.get(problem.status, general),
-            "message": problem.message,
-            "code": problem.code,
-            "reasons": problem.reasons,
-        }
-        return {"type": "error", "error": error, "request_id": request_id}
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+        if not lower(body, "max_tokens", cap):
+            return False
+        thinking = object_at(body, "thinking")
+        if count_at(thinking, "budget_tokens") >= cap > _SMALLEST_THINKING_BUDGET:
+            thinking["budget_tokens"] = cap - 1  # It must stay below `max_tokens`.
+        elif count_at(thinking, "budget_tokens") >= cap:
+            body["thinking"] = {"type": "disabled"}
+        return True
 
-    def error_event(self, problem: Problem, request_id: str) -> bytes:
-        return sse.encode(json_text.dump(self.error_body(problem, request_id)), "error")
+    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+        changed, messages = False, objects_at(body, "messages")
+        for message in list(messages):
+            blocks = _blocks(message, "content")
+            kept = [block for block in blocks if not _is_foreign_thinking(block, is_foreign)]
+            if len(kept) < len(blocks):
+                message["content"], changed = kept, True
+                dropped.add("reasoning")
+                if not kept:
+                    messages.remove(message)
+            for block, key in product(kept, ("id", "tool_use_id")):
+                if block.get("type") in ("tool_use", "tool_result") and (given := text_at(block, key)):
+                    block[key] = acceptable_id(given)
+                    changed |= block[key] != given
+        return changed
+
+
+class AnthropicTokenCount(AnthropicMessages):
+    name = "anthropic.count_tokens"
+    purpose = "count"
+    pattern = f"{PREFIX}(?P<endpoint>/messages/count_tokens)"
+
+
+def acceptable_id(call_id: str) -> str:
+    """Other servers put dots and colons in a call's id, which Anthropic refuses."""
+    plain = _NOT_IN_AN_ID.sub("_", call_id)
+    if plain == call_id:
+        return call_id
+    return f"{plain}_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def _is_foreign_thinking(block: JsonObject, is_foreign: Callable[[str], bool]) -> bool:
+    if block.get("type") not in ("thinking", "redacted_thinking"):
+        return False
+    signature = anthropic_answer.signature_of(block)
+    return signature.startswith(OWN_MARK) or is_foreign(signature)
 
 
 def _move_cache_breakpoints(tools: list[JsonObject], hidden: Container[str]) -> None:
@@ -128,8 +203,8 @@ def _blocks(parent: JsonObject, key: str) -> list[JsonObject]:
     return [] if isinstance(parent.get(key), str) else objects_at(parent, key)
 
 
-def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject]]:
-    """The history, and the tools that are defined inside it."""
+def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], bool]:
+    """The history, the tools that are defined inside it, and whether the provider has compacted it."""
     history = History()
     blocks = list(_blocks(body, "system"))
     for message in objects_at(body, "messages"):
@@ -149,4 +224,4 @@ def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject]]:
                 reject_case_variants(added, _TOOL_KEYS)
                 if definition := object_at(added, "definition"):
                     defined.append(definition)
-    return history, defined
+    return history, defined, any(block.get("type") == "compaction" for block in blocks)

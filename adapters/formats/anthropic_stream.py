@@ -19,6 +19,7 @@ class _Block:
     start: Frame
     content: JsonObject
     text: TextRun
+    text_key: str
     held: list[Frame] = field(default_factory=list)
     """The frames of a call. Empty for any other block."""
     arguments: list[str] = field(default_factory=list)
@@ -67,10 +68,13 @@ class MessagesStreamEditor(StreamEditor):
             raise Malformed("a content block's index is used twice")
         self._next_index = index + 1
         content = object_at(frame.body, "content_block")
-        text = TextRun(self.guard.text_filter(), partial(_text_event, index))
-        block = self._open[index] = _Block(index, frame, content, text)
-        self._has_text |= content.get("type") == "text"
-        if content.get("type") == "tool_use":
+        key, kind = answer.text_key(content), content.get("type")
+        text = TextRun(self.guard.text_filter(), partial(_text_event, index, key=key))
+        block = self._open[index] = _Block(index, frame, content, text, key)
+        self.is_working |= kind != "text"
+        frame.is_content = kind not in ("text", "thinking", "redacted_thinking")
+        self._has_text |= kind == "text"
+        if kind == "tool_use":
             _hold(block, frame)
         else:
             self._read_text(block, frame, content, objects_at(content, "citations"))
@@ -78,7 +82,7 @@ class MessagesStreamEditor(StreamEditor):
     def _read_delta(self, block: _Block, frame: Frame) -> None:
         delta = object_at(frame.body, "delta")
         arguments = text_at(delta, "partial_json")
-        self.count_output(arguments or text_at(delta, "thinking"))
+        self.count_output(frame, arguments)
         if block.held:
             _hold(block, frame)
             block.arguments.append(arguments)
@@ -88,9 +92,12 @@ class MessagesStreamEditor(StreamEditor):
             )
 
     def _read_text(self, block: _Block, frame: Frame, owner: JsonObject, citations: list[JsonObject]) -> None:
-        if text := text_at(owner, "text"):
-            self.count_output(text)
-            block.text.add(Piece(frame, owner, "text"))
+        if text := text_at(owner, block.text_key):
+            self.count_output(frame, text)
+            block.text.add(Piece(frame, owner, block.text_key))
+        else:
+            self.count_output(frame, text_at(owner, "thinking"))
+        answer.note_signature(owner, self.guard)
         if citations and answer.mask_citations(citations, self.guard):
             frame.changed = True
 
@@ -118,6 +125,7 @@ class MessagesStreamEditor(StreamEditor):
     async def _stop_message(self, frame: Frame) -> None:
         await self.decide_all()
         delta = object_at(frame.body, "delta")
+        answer.keep_container(delta, self.guard)
         self._stopped |= bool(delta.get("stop_reason"))
         if self._objected and not self._calls_sent and delta.get("stop_reason") == "tool_use":
             delta["stop_reason"] = "end_turn"
@@ -167,5 +175,5 @@ def _event(kind: str, **members: object) -> bytes:
     return sse.encode(json_text.dump({"type": kind, **members}), kind)
 
 
-def _text_event(index: int, text: str) -> bytes:
-    return _event("content_block_delta", index=index, delta={"type": "text_delta", "text": text})
+def _text_event(index: int, text: str, key: str = "text") -> bytes:
+    return _event("content_block_delta", index=index, delta={"type": f"{key}_delta", key: text})

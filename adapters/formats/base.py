@@ -1,47 +1,93 @@
 """A wire format says where models, tools, text, calls and usage live, and how to refuse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container
-from typing import ClassVar
+from collections.abc import Callable, Container
+from typing import ClassVar, Literal
 
+from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats.contract import AnswerGuard, ModelRequest, Usage
+from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Site, Usage, count_at
 from adapters.formats.stream_editor import StreamEditor
 from adapters.json_text import JsonObject
+
+Purpose = Literal["generate", "count", "embed", "fetch", "list", "describe"]
+"""`fetch` reads, cancels or deletes a stored answer. `list` and `describe` are about models."""
 
 
 class WireFormat(ABC):
     name: ClassVar[str]
-    paths: ClassVar[tuple[str, ...]]
-    """Where it is posted, below a base URL with or without the API version."""
+    purpose: ClassVar[Purpose] = "generate"
+    methods: ClassVar[tuple[str, ...]] = ("POST",)
+    pattern: ClassVar[str]
+    """Its paths, with the groups `prefix`, `endpoint`, and perhaps `deployment`, `model` or `stored_id`."""
+    keep_alive: ClassVar[bytes] = sse.KEEP_ALIVE
+
+    @property
+    def has_body(self) -> bool:
+        return self.purpose in ("generate", "count", "embed")
+
+    # The request
 
     @abstractmethod
-    def read_request(self, body: JsonObject) -> ModelRequest: ...
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest: ...
 
-    @abstractmethod
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         """Removes the tools, and leaves the request valid."""
+        raise NotImplementedError
 
     def usage_options(self, body: JsonObject) -> JsonObject:
         """Top-level members to set so that a stream reports its usage. Empty if it already will."""
         return {}
 
-    @abstractmethod
+    # The request, for a model that routing chose. Each edit returns whether it changed anything.
+
+    def set_model(self, body: JsonObject, model: str) -> bool:
+        before, body["model"] = body.get("model"), model
+        return before != model
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+        """`chat_key` is the one of Chat Completions' two spellings that the server knows."""
+        return False
+
+    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+        """Mends a history in which other upstreams answered. `is_foreign` takes a signature."""
+        return False
+
+    def repay(self, body: JsonObject, owed: list[JsonObject]) -> bool:
+        """Adds what `AnswerGuard.keep` was told that the stored conversation needs."""
+        return False
+
+    def endpoint(self, *, stream: bool) -> str:
+        """For a request that was translated into this format."""
+        raise NotImplementedError
+
+    def path(self, site: Site, model: str, endpoint: str) -> str:
+        return site.prefix + endpoint
+
+    def query(self, site: Site, *, stream: bool) -> str:
+        return site.query
+
+    # The answer
+
+    def parse_answer(self, body: bytes) -> JsonObject:
+        return json_text.parse_object(body, allow_non_finite=True)
+
     async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
         """Applies the guard to a whole answer, in place. True when that changed it."""
+        return False
 
-    @abstractmethod
-    def read_usage(self, body: JsonObject) -> Usage | None: ...
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return None
 
-    @abstractmethod
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> StreamEditor: ...
+    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> StreamEditor:
+        raise NotImplementedError
 
     @abstractmethod
     def error_body(self, problem: Problem, request_id: str) -> JsonObject: ...
 
-    @abstractmethod
-    def error_event(self, problem: Problem, request_id: str) -> bytes: ...
+    def error_event(self, problem: Problem, request_id: str) -> bytes:
+        return sse.encode(json_text.dump(self.error_body(problem, request_id)))
 
 
 def wants_stream(body: JsonObject) -> bool:
@@ -49,3 +95,11 @@ def wants_stream(body: JsonObject) -> bool:
     if stream is not None and not isinstance(stream, bool):
         raise Malformed("'stream' must be true or false")
     return bool(stream)
+
+
+def lower(parent: JsonObject, key: str, cap: int) -> bool:
+    """Some servers take 0 and -1 for "no limit", so only a count within the cap stays."""
+    if 0 < count_at(parent, key) <= cap:
+        return False
+    parent[key] = cap
+    return True

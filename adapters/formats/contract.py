@@ -1,12 +1,14 @@
 """What passes between a wire format and the guards, in no format's own terms."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject, text_at
 
 MAX_NAME_LENGTH = 256
+OWN_MARK = "_sg_"
+"""In every id and signature that Sidegate makes up, so that none is taken for a provider's."""
 
 
 def name_at(parent: JsonObject, key: str, what: str) -> str:
@@ -17,6 +19,25 @@ def name_at(parent: JsonObject, key: str, what: str) -> str:
             f"{what} needs a {key!r} of 1 to {MAX_NAME_LENGTH} printable characters, without padding"
         )
     return name
+
+
+class Site(NamedTuple):
+    """How one server addresses its API, below its base URL."""
+
+    prefix: str = ""
+    query: str = ""
+    by_deployment: bool = False
+    """Azure's way, with the model in the path."""
+
+
+class Place(NamedTuple):
+    """What a request's URL says."""
+
+    site: Site = Site()
+    model: str = ""
+    stored_id: str = ""
+    endpoint: str = ""
+    """The rest of the path, after the prefix and the model."""
 
 
 @dataclass(slots=True)
@@ -32,13 +53,21 @@ class History:
 class ModelRequest:
     models: list[str]
     """The one asked for, then any other that the provider may run for it."""
-    stream: bool
-    end_user: str
-    tools: list[str]
-    history: History
+    stream: bool = False
+    end_user: str = ""
+    tools: list[str] = field(default_factory=list)
+    history: History = field(default_factory=History)
     pinned_tools: list[str] = field(default_factory=list)
     """Declared inside the conversation, which signatures cover, so they cannot be hidden."""
     wants_json: bool = False
+    stored: list[str] = field(default_factory=list)
+    """Ids of what the provider holds. Each must be known to be the caller's."""
+    mentioned: list[str] = field(default_factory=list)
+    """Other ids that the provider may hold. None may be known to be another caller's."""
+    is_bound: bool = False
+    """It depends on state that only the upstream which made it can read."""
+    leaves_state: bool = False
+    """The ids in its answer can be used in later requests."""
 
 
 @dataclass(slots=True)
@@ -78,16 +107,25 @@ class AnswerGuard(Protocol):
 
     def text_filter(self) -> TextFilter: ...
 
-    def mask(self, text: str) -> str: ...
+    def mask(self, text: str, *, is_repeat: bool = False) -> str:
+        """A repeat of earlier text is not counted again."""
 
     async def objection(self, call: ProposedCall) -> str | None:
         """The sentence that takes the call's place, or None when it may go to the product."""
 
+    async def usable(self, models: list[str]) -> list[bool]: ...
 
-def mask_at(parent: JsonObject, key: str, guard: AnswerGuard) -> bool:
+    def keep(self, stored_id: str, owed: list[JsonObject] | None = None) -> None:
+        """The provider holds this for the caller. `owed` is what a request that continues it must add."""
+
+    def signed(self, signature: str) -> None:
+        """Only the upstream that gave this signature will accept it."""
+
+
+def mask_at(parent: JsonObject, key: str, guard: AnswerGuard, *, is_repeat: bool = False) -> bool:
     """Masks a whole text in place. True when that changed it."""
     text = text_at(parent, key)
-    masked = guard.mask(text)
+    masked = guard.mask(text, is_repeat=is_repeat)
     if masked == text:
         return False
     parent[key] = masked

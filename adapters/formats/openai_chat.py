@@ -1,40 +1,43 @@
-"""OpenAI Chat Completions: requests and errors."""
+"""OpenAI Chat Completions: requests."""
 
 from collections.abc import Container
 
-from adapters import json_text, sse
-from adapters.dialect import Problem
 from adapters.errors import Malformed
 from adapters.formats import openai_chat_answer
-from adapters.formats.base import WireFormat, wants_stream
-from adapters.formats.contract import AnswerGuard, History, ModelRequest, Usage, name_at
+from adapters.formats.base import lower, wants_stream
+from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Usage, name_at
+from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat_stream import ChatStreamEditor
-from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
+from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants
 
 _REQUEST_KEYS = frozenset(
     {"model", "models", "messages", "stream", "stream_options", "user", "safety_identifier"}
     | {"tools", "tool_choice", "functions", "function_call", "web_search_options"}
+    | {"max_tokens", "max_completion_tokens", "moderation"}
 )
 _MESSAGE_KEYS = frozenset({"role", "content", "tools", "tool_calls", "function_call"})
 _TOOL_KEYS = frozenset({"type", "function", "custom", "name"})
 _WEB_SEARCH = "web_search"
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_CAP_KEYS = ("max_tokens", "max_completion_tokens")
 
 
-class OpenAIChat(WireFormat):
+class OpenAIChat(OpenAIFormat):
     name = "openai.chat"
-    paths = ("/chat/completions", "/v1/chat/completions")
+    pattern = f"{DEPLOYMENT}(?P<endpoint>/chat/completions)"
 
-    def read_request(self, body: JsonObject) -> ModelRequest:
+    def endpoint(self, *, stream: bool) -> str:
+        return "/chat/completions"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         reject_case_variants(body, _REQUEST_KEYS)
         tools = [_tool_name(tool) for tool in objects_at(body, "tools")]
         tools += [_function_name(function) for function in objects_at(body, "functions")]
         if body.get("web_search_options") is not None:
             tools.append(_WEB_SEARCH)
         return ModelRequest(
-            models=[name_at(body, "model", "the request"), *_fallback_models(body)],
+            models=models_in(body, place),
             stream=wants_stream(body),
-            end_user=text_at(body, "safety_identifier") or text_at(body, "user"),
+            end_user=end_user(body),
             tools=tools,
             history=_history(body),
             wants_json=object_at(body, "response_format").get("type") in ("json_object", "json_schema"),
@@ -73,32 +76,15 @@ class OpenAIChat(WireFormat):
     def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ChatStreamEditor:
         return ChatStreamEditor(guard, hide_usage=hide_usage)
 
-    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
-        general = "server_error" if problem.status >= 500 else "invalid_request_error"
-        error = {
-            "message": problem.message,
-            "type": _ERROR_TYPES.get(problem.status, general),
-            "param": None,
-            "code": problem.code,
-            "reasons": problem.reasons,
-        }
-        return {"error": error}
-
-    def error_event(self, problem: Problem, request_id: str) -> bytes:
-        return sse.encode(json_text.dump(self.error_body(problem, request_id)))
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+        keys = [key for key in _CAP_KEYS if body.get(key) is not None] or [chat_key]
+        lowered = [lower(body, key, cap) for key in keys]
+        return any(lowered)
 
 
 def _remove(body: JsonObject, *keys: str) -> None:
     for key in keys:
         body.pop(key, None)
-
-
-def _fallback_models(body: JsonObject) -> list[str]:
-    """Aggregators such as OpenRouter try the entries of `models` in turn."""
-    models = body.get("models") or []
-    if not isinstance(models, list):
-        raise Malformed("'models' must be a list of names")
-    return [name_at({"name": model}, "name", "each entry of 'models'") for model in models]
 
 
 def _function_name(function: JsonObject) -> str:

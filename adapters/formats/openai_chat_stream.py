@@ -1,6 +1,6 @@
 """OpenAI Chat Completions, streamed. Calls are held until their choice finishes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -56,18 +56,20 @@ class ChatStreamEditor(StreamEditor):
             del choice["message"]
             frame.changed = True
         delta = object_at(choice, "delta")
-        for name, owner, key in answer.texts_in(delta):
+        frame.is_content |= "audio" in delta
+        for name, owner, key in self.texts_in(choice, delta):
             if name not in state.texts:
-                event_for = partial(self._text_event, state.index, name)
+                event_for = partial(self.text_event, state.index, name)
                 state.texts[name] = TextRun(self.guard.text_filter(), event_for)
-            self.count_output(owner[key])
-            state.texts[name].add(Piece(frame, owner, key, echo=(choice, "logprobs")))
+            self.count_output(frame, owner[key])
+            state.texts[name].add(Piece(frame, owner, key, echo=(choice, "logprobs", None)))
         if fragments := answer.calls_in(delta):
             state.assembler = state.assembler or CallAssembler(state.calls_sent)
             frame.holds += 1
+            self.is_working = True
             state.held.append((frame, delta))
             for fragment in fragments:
-                self.count_output(state.assembler.add(fragment))
+                self.count_output(frame, state.assembler.add(fragment))
 
     async def _decide(self, state: _Choice, finish: Frame | None, choice: JsonObject) -> None:
         for run in state.texts.values():
@@ -96,7 +98,7 @@ class ChatStreamEditor(StreamEditor):
                 _tidy(frame)
         if objections:
             gap = "\n\n" if "content" in state.texts or state.objected else ""
-            self.outbox.add_bytes(self._text_event(state.index, "content", gap + objections))
+            self.outbox.add_bytes(self.text_event(state.index, "content", gap + objections))
             state.objected = True
         for call in kept:
             if rewrite:
@@ -123,15 +125,20 @@ class ChatStreamEditor(StreamEditor):
         for state in self._choices.values():
             yield from state.texts.values()
 
-    def _text_event(self, index: int, name: str, text: str) -> bytes:
+    def texts_in(self, choice: JsonObject, delta: JsonObject) -> Iterable[tuple[str, JsonObject, str]]:
+        return answer.texts_in(delta)
+
+    def text_event(self, index: int, name: str, text: str) -> bytes:
         if (key := name.removeprefix("details.")) != name:
             return self._event(index, {"reasoning_details": [{"type": f"reasoning.{key}", key: text}]})
         return self._event(index, {name: {"transcript": text} if name == "audio" else text})
 
     def _event(self, index: int, delta: JsonObject, finish_reason: object = None) -> bytes:
-        chunk = {key: self._latest[key] for key in _ENVELOPE_KEYS if key in self._latest}
-        chunk["choices"] = [{"index": index, "delta": delta, "finish_reason": finish_reason}]
-        return sse.encode(json_text.dump(chunk))
+        return self.chunk({"index": index, "delta": delta, "finish_reason": finish_reason})
+
+    def chunk(self, choice: JsonObject) -> bytes:
+        envelope = {key: self._latest[key] for key in _ENVELOPE_KEYS if key in self._latest}
+        return sse.encode(json_text.dump(envelope | {"choices": [choice]}))
 
 
 def _tidy(frame: Frame) -> None:

@@ -23,6 +23,8 @@ class Frame:
     changed: bool = False
     dropped: bool = False
     sent: bool = False
+    is_content: bool = False
+    """Once the caller has it, no other model can take over."""
 
     def encode(self) -> bytes:
         if self.dropped:
@@ -34,6 +36,7 @@ class Outbox:
     def __init__(self) -> None:
         self._frames: deque[Frame] = deque()
         self.size = 0
+        self.has_released_content = False
 
     def add(self, frame: Frame) -> None:
         self._frames.append(frame)
@@ -53,6 +56,7 @@ class Outbox:
         while self._frames and not self._frames[0].holds:
             frame = self._frames.popleft()
             frame.sent = True
+            self.has_released_content |= frame.is_content
             self.size -= len(frame.event.raw)
             released.append(frame.encode())
         return b"".join(released)
@@ -69,14 +73,14 @@ class Piece:
     frame: Frame
     owner: JsonObject
     key: str
-    echo: tuple[JsonObject, str] | None = None
-    """A member that spells the text out again, and must go if the text is masked."""
+    echo: tuple[JsonObject, str, object] | None = None
+    """A member that spells the text out again, and what it becomes if the text is masked."""
 
     def replace(self, text: str, *, masked: bool) -> None:
         self.owner[self.key] = text
         self.frame.changed = True
         if masked and self.echo and self.echo[0].get(self.echo[1]):
-            self.echo[0][self.echo[1]] = None
+            self.echo[0][self.echo[1]] = self.echo[2]
 
 
 class TextRun:

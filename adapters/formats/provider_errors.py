@@ -27,7 +27,7 @@ class ProviderError(NamedTuple):
 
 
 def read_error(body: Any) -> ProviderError:
-    error = body
+    error = body[0] if isinstance(body, list) and body else body
     for key in ("response", "error"):
         error = (isinstance(error, dict) and error.get(key)) or error
     if not isinstance(error, dict):

@@ -23,6 +23,8 @@ class StreamEditor(ABC):
         self.output_bytes = 0
         """Text and arguments seen, from which usage is estimated when none is reported."""
         self.started = False
+        self.is_working = False
+        """The model has shown more than a preamble, if perhaps nothing that can be sent yet."""
         self.closed = False
         """The format's last event has come."""
         self.failed: ProviderError | None = None
@@ -41,8 +43,8 @@ class StreamEditor(ABC):
         frame = Frame(event, json_text.parse_object(event.data, allow_non_finite=True))
         if self.failed:
             return
-        if event.name == "error" or frame.body.get("error"):
-            self.outbox.add_bytes(self.give_up())
+        if self.is_error(frame):
+            self.outbox.add_bytes(self._salvage())
             self.failed = read_error(frame.body)
         frame.holds += 1  # Until it has been read to the end: reading may raise.
         self.outbox.add(frame)
@@ -65,18 +67,39 @@ class StreamEditor(ABC):
     def has_waiting_text(self) -> bool:
         return bool(self.outbox.size) and any(run.is_waiting() for run in self.open_texts())
 
+    def release(self) -> bytes:
+        return self.numbered(self.outbox.release())
+
     def hurry(self) -> bytes:
         """What can be released, then the decided text that was waiting, in events of its own."""
-        return self.outbox.release() + b"".join(run.take_early() for run in self.open_texts())
+        return self.numbered(self._ready_and_waiting())
 
     def give_up(self) -> bytes:
         """The last that is safe to send of a broken stream: no unjudged call, no half of a value."""
-        last = self.hurry()
+        return self.numbered(self._salvage())
+
+    def _ready_and_waiting(self) -> bytes:
+        released = self.outbox.release()
+        early = b"".join(run.take_early() for run in self.open_texts())
+        self.outbox.has_released_content |= bool(early)
+        return released + early
+
+    def _salvage(self) -> bytes:
+        last = self._ready_and_waiting()
         self.outbox.discard()
         return last
 
-    def count_output(self, text: str) -> None:
-        self.output_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+    def numbered(self, events: bytes) -> bytes:
+        """For a format whose events count themselves."""
+        return events
+
+    def count_output(self, frame: Frame, text: str) -> None:
+        if text:
+            self.output_bytes += size_of(text)
+            self.is_working = frame.is_content = True
+
+    def is_error(self, frame: Frame) -> bool:
+        return frame.event.name == "error" or bool(frame.body.get("error"))
 
     def is_terminator(self, event: Event) -> bool:
         """Whether this is a last event that holds no JSON."""
@@ -94,18 +117,23 @@ class StreamEditor(ABC):
     def is_complete(self) -> bool:
         """Whether the model has said why it stopped."""
 
-    @abstractmethod
-    def closing_event(self) -> bytes: ...
+    def closing_event(self) -> bytes:
+        """The format's last event, for a complete answer that lacks it."""
+        return b""
 
     @abstractmethod
     def open_texts(self) -> Iterable[TextRun]:
         """The texts to which an event could be added right now."""
 
 
-def index_at(parent: JsonObject) -> int:
-    index = parent.get("index")
+def size_of(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def index_at(parent: JsonObject, key: str = "index") -> int:
+    index = parent.get(key)
     if index is None:
         return 0
     if type(index) is not int or not 0 <= index < MAX_PARTS:
-        raise Malformed(f"'index' must be a whole number below {MAX_PARTS}")
+        raise Malformed(f"{key!r} must be a whole number below {MAX_PARTS}")
     return index

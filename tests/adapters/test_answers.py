@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from adapters import sse
@@ -11,10 +11,11 @@ from adapters.errors import Malformed
 from proxy.demo.answers import Reply
 from proxy.redaction.detectors import KINDS
 from proxy.redaction.masker import mask
-from tests.support.sdks import APIS
+from tests.support.sdks import APIS, EVERY_API
 from tests.support.streams import Editing, cut, guarded_whole
 
-each_api = pytest.mark.parametrize("api", APIS, ids=repr)
+each_api = pytest.mark.parametrize("api", EVERY_API, ids=repr)
+with_a_last_event = pytest.mark.parametrize("api", APIS, ids=repr)
 
 HARMLESS = [
     "橘子🍊",
@@ -51,6 +52,7 @@ NEWLINES = st.sampled_from([b"\n", b"\r\n", b"\r"])
 @settings(max_examples=300)
 @given(replies(HARMLESS + VALUES * 2, ["stock", "wipe", "wipe_all"]), NEWLINES, OFFSETS, st.booleans())
 def test_a_stream_cut_at_any_bytes_equals_the_unstreamed_answer(api, reply, newline, offsets, hurried):
+    assume(reply.pieces or reply.calls)
     editing, received = Editing(api), b""
     for chunk in cut(stream_of(api, reply, newline), offsets):
         received += editing.feed(chunk) + (editing.editor.hurry() if hurried else b"")
@@ -78,7 +80,7 @@ def test_a_value_is_masked_at_every_cut_between_two_deltas(api):
         assert api.read(received, stream=True).text == "卡号************3068已挂失, call *** **** 8000"
 
 
-@each_api
+@with_a_last_event
 def test_text_flows_while_only_the_call_is_held(api):
     editing, events = Editing(api), list(api.events(Reply(["Let me look."], [("stock", {"sku": "A"})])))
     last_fragment = max(index for index, event in enumerate(events) if b'A\\"' in event)
@@ -88,13 +90,13 @@ def test_text_flows_while_only_the_call_is_held(api):
     assert b"stock" in editing.feed(*events[last_fragment + 1 :])
 
 
-@each_api
+@with_a_last_event
 def test_our_keep_alive_does_not_upset_an_sdk_that_has_seen_an_id(api):
     stream = sse.KEEP_ALIVE.join(b"id: 1\n" + event for event in api.events(Reply(["Hello"])))
     assert api.read(stream, stream=True).text == "Hello"
 
 
-@each_api
+@with_a_last_event
 def test_a_broken_stream_gives_up_neither_half_a_value_nor_an_unjudged_call(api):
     for reply, stop_after, secret in [
         (Reply(["Call 1380013", "8000"]), b"1380013", b"138"),
@@ -112,7 +114,7 @@ def test_a_broken_stream_gives_up_neither_half_a_value_nor_an_unjudged_call(api)
         assert secret not in received
 
 
-@each_api
+@with_a_last_event
 def test_a_finished_answer_gets_the_last_event_that_it_lacks(api):
     events = list(api.events(Reply(["Call 13800138000"])))
     assert api.last_event in events[-1]

@@ -4,16 +4,22 @@ import pytest
 
 from adapters.errors import Malformed
 from adapters.formats import FORMATS
+from adapters.formats.contract import Place
 from tests.support.sdks import ANTHROPIC, OPENAI
 from tests.support.sidecar import prompt
 
-(CHAT,), (MESSAGES,) = FORMATS["openai"], FORMATS["anthropic"]
+CHAT, MESSAGES = FORMATS["openai"][0], FORMATS["anthropic"][0]
+
+
+def read(wire_format, body):
+    return wire_format.read_request(body, Place())
 
 
 def test_chat_tools_are_found_wherever_they_are_declared():
     tools = [*OPENAI.tools("stock"), {"type": "custom", "custom": {"name": "sql"}}, {"type": "code_runner"}]
-    request = CHAT.read_request(
-        prompt(tools=tools, functions=[{"name": "old"}], web_search_options={}, models=["large"], user="u1")
+    request = read(
+        CHAT,
+        prompt(tools=tools, functions=[{"name": "old"}], web_search_options={}, models=["large"], user="u1"),
     )
     assert request.tools == ["stock", "sql", "code_runner", "old", "web_search"]
     assert (request.models, request.end_user) == (["small", "large"], "u1")
@@ -32,11 +38,11 @@ def test_messages_tools_and_models_are_found_wherever_they_are_declared():
         metadata={"user_id": "u1"},
         messages=[{"role": "system", "content": [addition]}],
     )
-    request = MESSAGES.read_request(body)
+    request = read(MESSAGES, body)
     assert request.tools == ["advisor", "browser", "mcp.files", "mcp.files"]
     assert (request.models, request.pinned_tools) == (["small", "large", "wise"], ["late"])
     assert request.end_user == "u1"
-    assert MESSAGES.read_request(prompt(fallbacks="default")).models == ["small", "*"]
+    assert read(MESSAGES, prompt(fallbacks="default")).models == ["small", "*"]
 
 
 def test_the_history_shows_steps_tools_and_failures():
@@ -45,9 +51,9 @@ def test_the_history_shows_steps_tools_and_failures():
         {"role": "assistant", "content": [{"type": "tool_use", "name": "stock"}]},
         {"role": "user", "content": [{"type": "tool_result", "is_error": True}]},
     ]
-    seen = CHAT.read_request(prompt(messages=chat)).history
+    seen = read(CHAT, prompt(messages=chat)).history
     assert (seen.tools_used, seen.steps) == (["stock", "clock"], 1)
-    seen = MESSAGES.read_request(prompt(messages=messages)).history
+    seen = read(MESSAGES, prompt(messages=messages)).history
     assert (seen.tools_used, seen.steps, seen.failures) == (["stock"], 1, 1)
 
 
@@ -103,7 +109,7 @@ def test_hiding_the_last_tool_removes_what_needs_tools():
 )
 def test_a_request_that_a_provider_could_read_differently_is_refused(wire_format, members, cause):
     with pytest.raises(Malformed, match=cause):
-        wire_format.read_request(prompt(**members))
+        read(wire_format, prompt(**members))
 
 
 def test_a_hidden_tools_cache_breakpoint_moves_to_the_tool_before():

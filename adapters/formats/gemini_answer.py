@@ -1,0 +1,139 @@
+"""Gemini: answers. Each event of a stream has the shape of a whole answer, and calls come whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from adapters import json_text, sse
+from adapters.errors import Malformed
+from adapters.formats import gemini_fields as fields
+from adapters.formats.contract import AnswerGuard, ProposedCall, Usage, count_at, mask_at
+from adapters.formats.outbox import Frame, Piece, TextRun
+from adapters.formats.stream_editor import StreamEditor, index_at
+from adapters.json_text import JsonObject, object_at, objects_at, text_at
+
+_OTHER_TEXTS = {"executableCode": "code", "codeExecutionResult": "output", "audioTranscription": "text"}
+
+
+@dataclass(slots=True)
+class _Candidate:
+    index: int
+    texts: dict[bool, TextRun] = field(default_factory=dict)
+    """The answer and the thoughts, by whether they are thoughts."""
+    has_text: bool = False
+    spare_signature: str = ""
+    """That of a removed call. Of parallel calls only the first is signed, so the next one inherits it."""
+    finished: bool = False
+
+    def finish_texts(self) -> None:
+        for run in self.texts.values():
+            run.finish()
+
+
+class GeminiStreamEditor(StreamEditor):
+    def __init__(self, guard: AnswerGuard) -> None:
+        super().__init__(guard)
+        self._candidates: dict[int, _Candidate] = {}
+        self._is_blocked = False
+
+    async def read(self, frame: Frame) -> None:
+        self._is_blocked |= bool(object_at(frame.body, "promptFeedback").get("blockReason"))
+        for position, candidate in enumerate(objects_at(frame.body, "candidates")):
+            index = index_at({"index": position} | candidate)
+            state = self._candidates.setdefault(index, _Candidate(index))
+            if self.failed:
+                frame.changed |= (
+                    candidate.pop("content", None) is not None
+                )  # Nothing may hold the error back.
+            parts = objects_at(object_at(candidate, "content"), "parts")
+            for place, part in enumerate(parts):
+                parts[place] = await self._read_part(state, frame, candidate, part)
+            frame.changed |= _mask_repeats(candidate, self.guard)
+            if candidate.get("finishReason"):
+                state.finished = True
+                state.finish_texts()
+        self.usage = read_usage(frame.body) or self.usage
+        if self.usage:
+            self.usage.estimated = not self.is_complete()
+
+    async def _read_part(
+        self, state: _Candidate, frame: Frame, candidate: JsonObject, part: JsonObject
+    ) -> JsonObject:
+        if signature := text_at(part, "thoughtSignature"):
+            self.guard.signed(signature)
+        if text := text_at(part, "text"):
+            is_thought = bool(part.get("thought"))
+            if is_thought not in state.texts:
+                event_for = partial(_text_event, state.index, is_thought)
+                state.texts[is_thought] = TextRun(self.guard.text_filter(), event_for)
+            state.has_text |= not is_thought
+            self.count_output(frame, text)
+            state.texts[is_thought].add(Piece(frame, part, "text", echo=(candidate, "logprobsResult", None)))
+        if part.keys() <= {"text", "thought", "thoughtSignature"}:
+            return part
+        frame.is_content = True
+        for name, key in _OTHER_TEXTS.items():
+            frame.changed |= mask_at(object_at(part, name), key, self.guard)
+        return await self._read_call(state, frame, part)
+
+    async def _read_call(self, state: _Candidate, frame: Frame, part: JsonObject) -> JsonObject:
+        call = fields.object_at(part, "functionCall")
+        if not call:
+            return part
+        if call.get("partialArgs") or call.get("willContinue"):
+            raise Malformed("a tool call comes in pieces")
+        state.finish_texts()
+        if objection := await self.guard.objection(ProposedCall(text_at(call, "name"), call.get("args"))):
+            state.spare_signature = state.spare_signature or text_at(part, "thoughtSignature")
+            gap, state.has_text, frame.changed = "\n\n" * state.has_text, True, True
+            return {"text": gap + objection}
+        if state.spare_signature:
+            part.setdefault("thoughtSignature", state.spare_signature)
+            state.spare_signature, frame.changed = "", True
+        return part
+
+    async def decide_all(self) -> None:
+        for state in self._candidates.values():
+            state.finish_texts()
+
+    def is_complete(self) -> bool:
+        states = self._candidates.values()
+        return self._is_blocked or (bool(states) and all(state.finished for state in states))
+
+    def open_texts(self) -> Iterator[TextRun]:
+        for state in self._candidates.values():
+            yield from state.texts.values()
+
+
+async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
+    editor, frame = GeminiStreamEditor(guard), Frame(sse.Event(b""), body)
+    await editor.read(frame)
+    await editor.decide_all()
+    return frame.changed
+
+
+def _mask_repeats(candidate: JsonObject, guard: AnswerGuard) -> bool:
+    masked = [mask_at(candidate, "finishMessage", guard)]
+    for support in objects_at(object_at(candidate, "groundingMetadata"), "groundingSupports"):
+        masked.append(mask_at(object_at(support, "segment"), "text", guard, is_repeat=True))
+    return any(masked)
+
+
+def _text_event(index: int, is_thought: bool, text: str) -> bytes:
+    part = {"text": text, "thought": True} if is_thought else {"text": text}
+    return sse.encode(
+        json_text.dump({"candidates": [{"index": index, "content": {"role": "model", "parts": [part]}}]})
+    )
+
+
+def read_usage(body: JsonObject) -> Usage | None:
+    usage = body.get("usageMetadata")
+    if not isinstance(usage, dict) or "promptTokenCount" not in usage:
+        return None
+    thoughts = count_at(usage, "thoughtsTokenCount")
+    return Usage(
+        input=count_at(usage, "promptTokenCount") + count_at(usage, "toolUsePromptTokenCount"),
+        output=count_at(usage, "candidatesTokenCount") + thoughts,
+        cached=count_at(usage, "cachedContentTokenCount"),
+        reasoning=thoughts,
+    )

@@ -1,0 +1,47 @@
+"""Gemini reads each field in camelCase and in snake_case, and takes one object for a list of one."""
+
+import re
+from functools import lru_cache
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+
+# Gemini's documented stand-in for the signature of a call that another model made.
+NO_SIGNATURE = "skip_thought_signature_validator"
+
+
+@lru_cache(maxsize=128)
+def snake_case(name: str) -> str:
+    return re.sub(r"[A-Z]", lambda match: f"_{match[0].lower()}", name[:128])
+
+
+def key_of(parent: JsonObject, name: str) -> str:
+    """The spelling that `parent` uses for the camelCase `name`, or that name if it has none."""
+    folded = name.casefold()
+    found = [key for key in parent if key.replace("_", "").casefold() == folded]
+    if found not in ([], [name], [snake_case(name)]):
+        raise Malformed(f"the key {name!r} must be given once, written so or as {snake_case(name)!r}")
+    return found[0] if found else name
+
+
+def object_at(parent: JsonObject, name: str) -> JsonObject:
+    return json_text.object_at(parent, key_of(parent, name))
+
+
+def objects_at(parent: JsonObject, name: str) -> list[JsonObject]:
+    key = key_of(parent, name)
+    return [parent[key]] if isinstance(parent.get(key), dict) else json_text.objects_at(parent, key)
+
+
+def text_at(parent: JsonObject, name: str) -> str:
+    return json_text.text_at(parent, key_of(parent, name))
+
+
+def put(parent: JsonObject, name: str, members: list[JsonObject] | list[str]) -> None:
+    """An empty list is left out."""
+    key = key_of(parent, name)
+    if members:
+        parent[key] = members
+    else:
+        parent.pop(key, None)

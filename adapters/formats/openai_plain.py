@@ -1,0 +1,79 @@
+"""OpenAI's APIs without tools: legacy completions and embeddings."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from adapters.errors import Malformed
+from adapters.formats import openai_chat_answer
+from adapters.formats.base import lower, wants_stream
+from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Usage, mask_at
+from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
+from adapters.formats.openai_chat import OpenAIChat
+from adapters.formats.openai_chat_stream import ChatStreamEditor
+from adapters.json_text import JsonObject, objects_at, reject_case_variants, text_at
+
+_REQUEST_KEYS = frozenset({"model", "models", "stream", "stream_options", "user", "max_tokens", "tools"})
+
+
+def _read(body: JsonObject, place: Place) -> ModelRequest:
+    reject_case_variants(body, _REQUEST_KEYS)
+    if body.get("tools"):
+        raise Malformed("this API takes no 'tools'")
+    return ModelRequest(models_in(body, place), end_user=end_user(body))
+
+
+class Completions(OpenAIChat):
+    name = "openai.completions"
+    pattern = f"{DEPLOYMENT}(?P<endpoint>/completions)"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+        request = _read(body, place)
+        request.stream = wants_stream(body)
+        return request
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+        return lower(body, "max_tokens", cap)
+
+    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
+        changed = await super().guard_answer(body, guard)
+        for choice in objects_at(body, "choices"):
+            if mask_at(choice, "text", guard):
+                choice["logprobs"], changed = None, True
+        return changed
+
+    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ChatStreamEditor:
+        return _CompletionsEditor(guard, hide_usage=hide_usage)
+
+
+class _CompletionsEditor(ChatStreamEditor):
+    def texts_in(self, choice: JsonObject, delta: JsonObject) -> Iterable[tuple[str, JsonObject, str]]:
+        own = [("text", choice, "text")] if text_at(choice, "text") else []
+        return [*own, *super().texts_in(choice, delta)]
+
+    def text_event(self, index: int, name: str, text: str) -> bytes:
+        return self.chunk({"index": index, "text": text, "finish_reason": None})
+
+
+class Embeddings(OpenAIFormat):
+    name = "openai.embeddings"
+    purpose = "embed"
+    pattern = f"{DEPLOYMENT}(?P<endpoint>/embeddings)"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+        return _read(body, place)
+
+    def parse_answer(self, body: bytes) -> JsonObject:
+        return member_only(body, "usage")
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return openai_chat_answer.read_usage(body)
+
+
+def member_only(body: bytes, key: str) -> JsonObject:
+    """One small member of an answer whose millions of numbers need no guard."""
+    _, found, rest = body.rpartition(b'"%b"' % key.encode())
+    with suppress(ValueError, RecursionError):
+        text = rest[:4096].decode(errors="replace").lstrip(": \t\r\n")
+        return {key: json.JSONDecoder().raw_decode(text)[0]} if found else {}
+    return {}

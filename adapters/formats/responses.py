@@ -1,0 +1,140 @@
+"""OpenAI Responses: requests, and the endpoints around stored responses."""
+
+from collections.abc import Callable, Container
+from urllib.parse import parse_qsl
+
+from adapters import json_text, sse
+from adapters.dialect import Problem
+from adapters.errors import Malformed
+from adapters.formats import responses_tools
+from adapters.formats.base import lower, wants_stream
+from adapters.formats.contract import OWN_MARK, AnswerGuard, ModelRequest, Place, Usage, name_at
+from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
+from adapters.formats.responses_answer import OutputGuard, read_usage
+from adapters.formats.responses_stream import ResponsesStreamEditor
+from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
+
+_REQUEST_KEYS = frozenset(
+    {"model", "models", "moderation", "input", "stream", "user", "safety_identifier", "max_output_tokens"}
+    | {"tools", "tool_choice", "prompt", "previous_response_id", "conversation"}
+)
+_ITEM_KEYS = frozenset({"type", "id", "tools", "encrypted_content"})
+_STORED_PROMPT = "stored_prompt"
+"""It may hold tools that cannot be seen from here, so it is granted like one."""
+
+
+class Responses(OpenAIFormat):
+    name = "openai.responses"
+    pattern = f"{PREFIX}(?P<endpoint>/responses)"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+        reject_case_variants(body, _REQUEST_KEYS)
+        text_format = object_at(object_at(body, "text"), "format")
+        request = ModelRequest(
+            models=models_in(body, place),
+            stream=wants_stream(body),
+            end_user=end_user(body),
+            pinned_tools=[_STORED_PROMPT] if body.get("prompt") else [],
+            wants_json=text_format.get("type") in ("json_object", "json_schema"),
+            leaves_state=True,
+        )
+        _read_items(responses_tools.items_in(body), request)
+        for name, tool in responses_tools.declared(body):
+            request.tools.append(name)
+            if tool.get("model") is not None:
+                request.models.append(name_at(tool, "model", "a tool"))
+            if isinstance(tool.get("container"), str):
+                request.mentioned.append(tool["container"])
+        if previous := text_at(body, "previous_response_id"):
+            request.stored.append(previous)
+        if conversation := body.get("conversation"):
+            owner, key = (conversation, "id") if isinstance(conversation, dict) else (body, "conversation")
+            request.mentioned.append(text_at(owner, key))
+        request.is_bound |= bool(request.stored or conversation or body.get("prompt"))
+        return request
+
+    def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        responses_tools.hide(body, names)
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+        return lower(body, "max_output_tokens", cap)
+
+    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+        """A provider looks items up by their ids, and would not find those of a translated answer."""
+        items = responses_tools.items_in(body)
+        ours = [item for item in items if OWN_MARK in text_at(item, "id")]
+        for item in ours:
+            del item["id"]
+            if item.get("type") == "reasoning":
+                items.remove(item)
+                dropped.add("reasoning")
+        return bool(ours)
+
+    def repay(self, body: JsonObject, owed: list[JsonObject]) -> bool:
+        given = body.get("input")
+        items = (
+            [{"role": "user", "content": given}] if isinstance(given, str) else responses_tools.items_in(body)
+        )
+        answered = [item.get("call_id") for item in items]
+        body["input"] = [each for each in owed if each["call_id"] not in answered] + items
+        return True
+
+    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
+        return await OutputGuard(guard).response(body)
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return read_usage(body)
+
+    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ResponsesStreamEditor:
+        return ResponsesStreamEditor(guard)
+
+    def error_event(self, problem: Problem, request_id: str) -> bytes:
+        """The API's own event is flat, but its SDK raises only for a nested `error`."""
+        flat = {"type": "error", "code": problem.code, "message": problem.message, "param": None}
+        return sse.encode(json_text.dump(flat | self.error_body(problem, request_id)), "error")
+
+
+def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
+    history, was_call = request.history, False
+    for item in items:
+        reject_case_variants(item, _ITEM_KEYS)
+        kind, item_id = text_at(item, "type"), text_at(item, "id")
+        if kind == "item_reference" or (item_id and not kind and "role" not in item):
+            request.stored.append(item_id)
+        elif item_id and OWN_MARK not in item_id:
+            request.mentioned.append(item_id)
+            request.is_bound |= kind == "reasoning"
+        request.is_bound |= bool(item.get("encrypted_content"))
+        call = responses_tools.proposal(item)
+        if call:
+            history.tools_used.append(call.name)
+            history.steps += not was_call
+        was_call = call is not None
+        history.failures += item.get("status") == "failed"
+
+
+class ResponsesCompaction(Responses):
+    name = "openai.compact"
+    pattern = f"{PREFIX}(?P<endpoint>/responses/compact)"
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+        return False
+
+
+class ResponsesTokenCount(Responses):
+    name = "openai.input_tokens"
+    purpose = "count"
+    pattern = f"{PREFIX}(?P<endpoint>/responses/input_tokens)"
+
+
+class StoredResponse(Responses):
+    name = "openai.stored_response"
+    purpose = "fetch"
+    methods = ("GET", "POST", "DELETE")
+    pattern = rf"{PREFIX}(?P<endpoint>/responses/(?P<stored_id>[\w=-]+)(?:/cancel|/input_items)?)"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+        given = [value.lower() for name, value in parse_qsl(place.site.query) if name.lower() == "stream"]
+        if given not in ([], ["true"], ["false"]):
+            raise Malformed("'stream' must be true or false")
+        return ModelRequest([], given == ["true"], stored=[place.stored_id], is_bound=True, leaves_state=True)

@@ -1,0 +1,90 @@
+"""OpenAI Responses: the items of an answer. A stream repeats each, and gets the same result each time."""
+
+import hashlib
+
+from adapters import json_text
+from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, count_at, mask_at
+from adapters.formats.responses_tools import proposal
+from adapters.json_text import JsonObject, object_at, objects_at, text_at
+
+_ANSWERED_WITH_TEXT = ("function_call", "custom_tool_call")
+
+
+class OutputGuard:
+    def __init__(self, guard: AnswerGuard) -> None:
+        self._guard = guard
+        self._replacements: dict[bytes, JsonObject | None] = {}
+        self._owed: list[JsonObject] = []
+        self.has_text = False
+
+    async def response(self, body: JsonObject, *, is_repeat: bool = False) -> bool:
+        """Takes a response, or a list of the items that went into one."""
+        changed = mask_at(body, "output_text", self._guard, is_repeat=True)
+        for item in objects_at(body, "data"):
+            changed |= self.mask_item(item, is_repeat=False)
+        items = objects_at(body, "output")
+        for position, item in enumerate(items):
+            self.keep(item)
+            if replacement := await self.replacement(item):
+                items[position], changed = replacement, True
+            else:
+                changed |= self.mask_item(item, is_repeat=is_repeat)
+        for stored in (body, object_at(body, "conversation")):
+            self._guard.keep(text_at(stored, "id"), self._owed)
+        return changed
+
+    def keep(self, item: JsonObject) -> None:
+        self._guard.keep(text_at(item, "id"))
+        self._guard.keep(text_at(item, "container_id"))
+
+    async def replacement(self, item: JsonObject) -> JsonObject | None:
+        """The message that takes a forbidden call's place."""
+        call = proposal(item)
+        if call is None:
+            return None
+        identity = [item["type"], item.get("call_id") or item.get("id"), call.name, call.arguments]
+        key = hashlib.sha256(json_text.dump(identity)).digest()
+        if key not in self._replacements:
+            objection = await self._guard.objection(call)
+            self._replacements[key] = self._message(item, key, objection) if objection else None
+        return self._replacements[key]
+
+    def _message(self, item: JsonObject, key: bytes, objection: str) -> JsonObject:
+        if item["type"] in _ANSWERED_WITH_TEXT:  # The provider's copy still has the call, and wants a result.
+            self._owed.append(
+                {"type": f"{item['type']}_output", "call_id": text_at(item, "call_id"), "output": objection}
+            )
+        part = {"type": "output_text", "text": "\n\n" * self.has_text + objection, "annotations": []}
+        self.has_text = True
+        about = {"id": f"msg{OWN_MARK}{key.hex()[:24]}", "type": "message", "role": "assistant"}
+        return about | {"status": "completed", "content": [part]}
+
+    def mask_item(self, item: JsonObject, *, is_repeat: bool) -> bool:
+        self.has_text |= item.get("type") == "message"
+        if item.get("type") not in ("message", "reasoning") or item.get("role") not in (None, "assistant"):
+            return False
+        if isinstance(item.get("content"), str):
+            return mask_at(item, "content", self._guard, is_repeat=is_repeat)
+        parts = objects_at(item, "content") + objects_at(item, "summary")
+        masked = [self.mask_part(part, is_repeat=is_repeat) for part in parts]
+        return any(masked)
+
+    def mask_part(self, part: JsonObject, *, is_repeat: bool) -> bool:
+        masked = [mask_at(part, key, self._guard, is_repeat=is_repeat) for key in ("text", "refusal")]
+        if any(masked) and part.get("logprobs"):
+            part["logprobs"] = []
+        return any(masked)
+
+
+def read_usage(body: JsonObject) -> Usage | None:
+    usage = body.get("usage")
+    if not isinstance(usage, dict) or not usage:
+        return None
+    prompt = usage.get("input_tokens_details")
+    return Usage(
+        input=count_at(usage, "input_tokens"),
+        output=count_at(usage, "output_tokens"),
+        cached=count_at(prompt, "cached_tokens"),
+        cache_write=count_at(prompt, "cache_write_tokens"),
+        reasoning=count_at(usage.get("output_tokens_details"), "reasoning_tokens"),
+    )

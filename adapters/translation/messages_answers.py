@@ -1,0 +1,183 @@
+"""Anthropic Messages answers, to and from the neutral form."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from adapters import json_text, sse
+from adapters.errors import Malformed
+from adapters.formats.anthropic_answer import read_usage
+from adapters.formats.contract import OWN_MARK, Usage
+from adapters.formats.stream_editor import index_at
+from adapters.json_text import JsonObject, object_at, objects_at, quote, text_at
+from adapters.translation.neutral import (
+    Aim,
+    AnswerReader,
+    AnswerWriter,
+    Finish,
+    Piece,
+    Reasoning,
+    Text,
+    ToolCall,
+    Untranslatable,
+    event_of,
+    new_id,
+)
+
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "server_timeout": "length",
+    "refusal": "filter",
+    "schema_enforcement_failed": "filter",
+}
+_REASONS = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class Reader(AnswerReader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sealed = []
+        self._open: dict[int, tuple[JsonObject, list[JsonObject]]] = {}
+        """Each block that has begun, with the deltas that only count once it is whole."""
+        self._counts: JsonObject = {}
+
+    def whole(self, body: JsonObject) -> Iterator[Piece]:
+        if "content" not in body:
+            raise Malformed("it has no 'content'")
+        yield from self._message(body)
+        self._stop(body, body)
+
+    def event(self, body: JsonObject) -> Iterator[Piece]:
+        kind = body.get("type")
+        if kind == "message_start":
+            yield from self._message(object_at(body, "message"))
+        elif kind == "content_block_start":
+            block = object_at(body, "content_block")
+            self._open[index_at(body)] = block, []
+            self.is_working |= block.get("type") != "text"
+            yield from self._texts(block)
+        elif kind in ("content_block_delta", "content_block_stop"):
+            if (index := index_at(body)) not in self._open:
+                raise Malformed("an event belongs to a content block that is not open")
+            if kind == "content_block_stop":
+                yield from self._finished(*self._open.pop(index))
+            else:
+                delta = object_at(body, "delta")
+                self.counted(text_at(delta, "partial_json") + text_at(delta, "signature"))
+                self._open[index][1].extend([] if "text" in delta else [delta])
+                yield from self._texts(delta)
+        elif kind == "message_delta":
+            self._stop(object_at(body, "delta"), body)
+        self.is_closed |= kind == "message_stop"
+
+    def rest(self) -> Iterator[Piece]:
+        for block, deltas in self._open.values():
+            yield from self._finished(block, deltas)
+
+    def _message(self, message: JsonObject) -> Iterator[Piece]:
+        self._count(message, is_final=False)
+        for block in objects_at(message, "content"):
+            yield from self._texts(block)
+            yield from self._finished(block, [])
+
+    def _texts(self, owner: JsonObject) -> Iterator[Piece]:
+        if text := text_at(owner, "text"):
+            yield Text(self.counted(text))
+        if text := text_at(owner, "thinking"):
+            yield Reasoning(self.counted(text))
+
+    def _finished(self, block: JsonObject, deltas: list[JsonObject]) -> Iterator[Piece]:
+        def joined(key: str) -> str:
+            return "".join(text_at(each, key) for each in (block, *deltas))
+
+        kind = text_at(block, "type")
+        if kind == "tool_use":
+            arguments = joined("partial_json") or json_text.dump(block.get("input") or {}).decode()
+            yield ToolCall(text_at(block, "id") or new_id("call"), text_at(block, "name"), arguments)
+        elif kind in _THINKING:
+            whole = {key: joined(key) for key in ("thinking", "signature")} if kind == "thinking" else {}
+            self.sealed.append(block | whole)
+        elif kind != "text":
+            raise Malformed(f"a block of type {quote(kind)} cannot be translated")
+
+    def _stop(self, reason: JsonObject, counts: JsonObject) -> None:
+        if given := text_at(reason, "stop_reason"):
+            self.finish = _FINISHES.get(given, "stop")
+        self._count(counts, is_final=True)
+
+    def _count(self, parent: JsonObject, *, is_final: bool) -> None:
+        self._counts |= {key: count for key, count in object_at(parent, "usage").items() if count is not None}
+        self.usage = read_usage(self._counts)
+        if self.usage:
+            self.usage.estimated = not is_final
+
+
+class Writer(AnswerWriter):
+    """One block is open at a time, and they are numbered without gaps."""
+
+    def __init__(self, request: JsonObject, aim: Aim) -> None:
+        super().__init__(request, aim)
+        self._about = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": aim.model}
+        self._signature = OWN_MARK + aim.upstream
+        self._index = -1
+        self._open: type | None = None
+
+    def whole(self, pieces: list[Piece], finish: Finish, usage: Usage) -> JsonObject:
+        stop = {"stop_reason": _REASONS[finish], "stop_sequence": None}
+        return self._about | {"content": list(map(self._block, pieces)), **stop, "usage": _usage(usage)}
+
+    def _block(self, piece: Piece) -> JsonObject:
+        if isinstance(piece, Text):
+            return {"type": "text", "text": piece.text}
+        if isinstance(piece, Reasoning):
+            return {"type": "thinking", "thinking": piece.text, "signature": self._signature}
+        given: object = piece.arguments  # Left broken, for the guard to refuse.
+        with suppress(Untranslatable):
+            given = piece.parsed()
+        return {"type": "tool_use", "id": piece.id, "name": piece.name, "input": given}
+
+    def start(self) -> list[sse.Event]:
+        message = self.whole([], "stop", Usage(0, 0)) | {"stop_reason": None}
+        return [event_of({"type": "message_start", "message": message})]
+
+    def piece(self, piece: Piece) -> list[sse.Event]:
+        events = []
+        if isinstance(piece, ToolCall) or type(piece) is not self._open:
+            events += self._close()
+            self._index, self._open = self._index + 1, type(piece)
+            empty = piece._replace(arguments="") if isinstance(piece, ToolCall) else type(piece)("")
+            events.append(self._event("start", content_block=self._block(empty)))
+        if isinstance(piece, ToolCall):
+            delta = {"type": "input_json_delta", "partial_json": piece.arguments}
+            return [*events, self._event("delta", delta=delta), *self._close()]
+        key = "text" if isinstance(piece, Text) else "thinking"
+        return [*events, self._event("delta", delta={"type": f"{key}_delta", key: piece.text})]
+
+    def end(self, finish: Finish, usage: Usage) -> list[sse.Event]:
+        stop = {"stop_reason": _REASONS[finish], "stop_sequence": None}
+        last: list[JsonObject] = [
+            {"type": "message_delta", "delta": stop, "usage": _usage(usage)},
+            {"type": "message_stop"},
+        ]
+        return [*self._close(), *map(event_of, last)]
+
+    def _close(self) -> list[sse.Event]:
+        kind, self._open = self._open, None
+        signature = {"type": "signature_delta", "signature": self._signature}
+        signed = [self._event("delta", delta=signature)] if kind is Reasoning else []
+        return [*signed, self._event("stop")] if kind else []
+
+    def _event(self, stage: str, **members: object) -> sse.Event:
+        return event_of({"type": f"content_block_{stage}", "index": self._index, **members})
+
+
+def _usage(usage: Usage) -> JsonObject:
+    return {
+        "input_tokens": max(0, usage.input - usage.cached - usage.cache_write),
+        "cache_read_input_tokens": usage.cached,
+        "cache_creation_input_tokens": usage.cache_write,
+        "output_tokens": usage.output,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning},
+    }

@@ -1,0 +1,205 @@
+"""Anthropic Messages requests, to and from the neutral form."""
+
+from collections import Counter, defaultdict, deque
+
+from adapters import json_text
+from adapters.formats.anthropic_messages import acceptable_id
+from adapters.formats.contract import OWN_MARK
+from adapters.json_text import JsonObject, quote
+from adapters.translation import history
+from adapters.translation.members import Members
+from adapters.translation.neutral import (
+    Aim,
+    Conversation,
+    Media,
+    Output,
+    Part,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+    Untranslatable,
+)
+
+DEFAULT_MAX_TOKENS = 8192
+"""The API demands a limit."""
+_MODES = {"": "", "auto": "auto", "none": "none", "any": "required", "tool": "required"}
+_EFFORT_UP_TO_BUDGET = ((4096, "low"), (16384, "medium"))
+_SAMPLING = ("temperature", "top_p", "top_k")
+
+
+def read(body: JsonObject, into: Conversation) -> None:
+    with Members(body, into.dropped) as request:
+        request.skip("model", "stream")
+        request.drop("cache_control", "service_tier", "speed", "diagnostics")
+        into.turns = [Turn("system", _read_blocks(request, "system"))]
+        for message in request.each("messages"):
+            if (role := message.text("role")) not in ("system", "user", "assistant"):
+                raise Untranslatable(f"a message with the role {quote(role)}")
+            into.turns.append(Turn(role, _read_blocks(message, "content")))
+        if into.turns[-1].role == "assistant":
+            raise Untranslatable("a prefilled answer")
+        into.tools = [_read_tool(tool) for tool in request.each("tools")]
+        with request.inside("tool_choice") as choice:
+            if (kind := choice.text("type")) not in _MODES:
+                raise Untranslatable(f"the tool choice {quote(kind)}")
+            into.tool_mode, into.forced_tool = _MODES[kind], choice.text("name")
+            into.one_call_only = bool(choice.value("disable_parallel_tool_use"))
+        with request.inside("output_config") as config:
+            schema = config.inside("format").raw("schema") or request.inside("output_format").raw("schema")
+            into.output = Output(schema) if schema else None
+            implied = _effort_of(request.inside("thinking"))
+            into.effort = config.text("effort") or implied
+        into.max_tokens = request.count("max_tokens")
+        into.stop = request.texts("stop_sequences")
+        into.sampling = request.numbers(*_SAMPLING)
+        into.user = request.inside("metadata").text("user_id")
+
+
+def _effort_of(thinking: Members) -> str:
+    budget = thinking.count("budget_tokens")
+    return next((effort for most, effort in _EFFORT_UP_TO_BUDGET if budget <= most), "high") if budget else ""
+
+
+def _read_tool(tool: Members) -> Tool:
+    if (kind := tool.text("type")) not in ("", "custom"):
+        raise Untranslatable(f"a tool of type {quote(kind)}")
+    tool.drop("cache_control", "eager_input_streaming", "defer_loading")
+    return Tool(
+        tool.text("name"), tool.text("description"), tool.raw("input_schema"), bool(tool.value("strict"))
+    )
+
+
+def _read_blocks(parent: Members, key: str) -> list[Part]:
+    if not isinstance(parent.value(key), list):
+        return [Text(parent.text(key))]
+    return [_read_block(block) for block in parent.each(key)]
+
+
+def _read_block(block: Members) -> Part:
+    kind = block.text("type")
+    block.drop("cache_control")
+    if kind == "text":
+        block.drop("citations")
+        block.skip("parsed_output")
+        return Text(block.text("text"))
+    if kind in ("image", "document"):
+        block.drop("title")
+        return _read_source(block.inside("source"), is_document=kind == "document")
+    if kind in ("thinking", "redacted_thinking"):
+        block.skip("data")
+        _, mark, origin = block.text("signature").partition(OWN_MARK)
+        return Reasoning(block.text("thinking"), origin if mark else "")
+    if kind == "tool_use":
+        block.only("caller", {"type": "direct"})
+        return ToolCall(block.text("id"), block.text("name"), json_text.dump(block.raw("input")).decode())
+    if kind == "tool_result":
+        block.only("status", "completed", "failed")
+        parts = _read_blocks(block, "content")
+        content = [part for part in parts if isinstance(part, Text | Media)]
+        if len(content) == len(parts):
+            is_error = bool(block.value("is_error"))
+            return ToolResult(block.text("tool_use_id"), content, is_error)
+    raise Untranslatable(f"a block of type {quote(kind)}")
+
+
+def _read_source(source: Members, *, is_document: bool) -> Text | Media:
+    kind = source.text("type")
+    if kind == "text":
+        return Text(source.text("data"))
+    if kind not in ("base64", "url"):
+        raise Untranslatable(f"a source of type {quote(kind)}")
+    return Media(source.text("media_type"), source.text("data"), source.text("url"), is_document)
+
+
+class _CallIds:
+    """Anthropic wants each id once, and some servers start again at `call_0` in every turn."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+        self._unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def of_call(self, given: str) -> str:
+        self._uses[given] += 1
+        unique = acceptable_id(given if given and self._uses[given] == 1 else f"{given}#{self._uses[given]}")
+        self._unanswered[given].append(unique)
+        return unique
+
+    def of_result(self, given: str) -> str:
+        return self._unanswered[given].popleft() if self._unanswered[given] else acceptable_id(given)
+
+
+def write(conversation: Conversation, aim: Aim) -> JsonObject:
+    system, turns = history.without_system(conversation.turns)
+    ids, messages = _CallIds(), []
+    for turn in turns:
+        sealed = aim.recall(turn.every(ToolCall)) or []
+        if turn.every(Reasoning) and not sealed:
+            conversation.dropped.add("reasoning")
+        blocks = [_write_block(part, ids) for part in turn.parts if not isinstance(part, Reasoning)]
+        if blocks:
+            messages.append({"role": turn.role, "content": sealed + blocks})
+    body: JsonObject = {
+        "model": aim.model,
+        "max_tokens": conversation.max_tokens or DEFAULT_MAX_TOKENS,
+        "system": "\n\n".join(system),
+        "messages": messages,
+        "tools": list(map(_write_tool, conversation.tools)),
+        "tool_choice": _write_choice(conversation),
+        "stop_sequences": conversation.stop,
+        "metadata": conversation.user and {"user_id": conversation.user},
+        "stream": aim.stream,
+        **_write_output(conversation),
+    }
+    sampling = conversation.sampling_as({name: name for name in _SAMPLING})
+    return {key: value for key, value in body.items() if value or key == "messages"} | sampling
+
+
+def _write_tool(tool: Tool) -> JsonObject:
+    written = {"name": tool.name, "description": tool.description, "strict": tool.is_strict}
+    return {key: value for key, value in written.items() if value} | {
+        "input_schema": {"type": "object"} | tool.schema
+    }
+
+
+def _write_choice(conversation: Conversation) -> JsonObject:
+    mode, is_single = conversation.tool_mode, conversation.one_call_only
+    if not conversation.tools or not (mode or is_single):
+        return {}
+    if mode == "none":
+        return {"type": "none"}
+    choice: JsonObject = {"type": "any" if mode == "required" else "auto"}
+    if conversation.forced_tool:
+        choice = {"type": "tool", "name": conversation.forced_tool}
+    return choice | ({"disable_parallel_tool_use": True} if is_single else {})
+
+
+def _write_output(conversation: Conversation) -> JsonObject:
+    config: JsonObject = {}
+    if (output := conversation.output) is not None:
+        if output.schema is None:
+            raise Untranslatable("JSON output without a schema ('json_object')")
+        config["format"] = {"type": "json_schema", "schema": output.schema}
+    if conversation.effort in ("", "none"):
+        return {"output_config": config, "thinking": conversation.effort and {"type": "disabled"}}
+    config["effort"] = "low" if conversation.effort == "minimal" else conversation.effort
+    return {"output_config": config, "thinking": {"type": "adaptive"}}
+
+
+def _write_block(part: Text | Media | ToolCall | ToolResult, ids: _CallIds) -> JsonObject:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, Media):
+        inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
+        source = {"type": "url", "url": part.url} if part.url else inline
+        return {"type": "document" if part.is_document else "image", "source": source}
+    if isinstance(part, ToolCall):
+        return {"type": "tool_use", "id": ids.of_call(part.id), "name": part.name, "input": part.parsed()}
+    content = [
+        _write_block(each, ids) for each in part.content if isinstance(each, Media) or each.text.strip()
+    ]
+    members = {"content": content, "is_error": part.is_error}
+    result = {"type": "tool_result", "tool_use_id": ids.of_result(part.call_id)}
+    return result | {key: value for key, value in members.items() if value}
