@@ -2,24 +2,30 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from aiohttp import web
 
+from adapters import json_text
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import ModelRequest, Usage
+from adapters.formats.contract import Place, Usage
 from adapters.json_text import JsonObject
+from adapters.translation.translator import Translator
+from proxy.config import schema
 from proxy.identity.caller import Stated, User
 from proxy.limits.breaker import Ticket, Verdict
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
+from proxy.routing.rules import Plan
 from proxy.runtime import Runtime, Upstream
+from proxy.state.owners import Holding
 from proxy.tools.catalog import Tool
 from proxy.transport.headers import RequestHeaders
 from proxy.transport.target import Target
-from proxy.transport.upstream_side import Exchange
+from proxy.transport.upstream_side import Exchange, Upload
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
 
@@ -37,21 +43,76 @@ class Judged(NamedTuple):
     decision: Decision
 
 
-@dataclass(slots=True)
-class ModelExchange:
-    """What only a call to a model has."""
+@dataclass(slots=True, eq=False)
+class Choice:
+    """A model that may serve the call."""
 
+    name: str
+    id: str
+    """What its upstream calls it."""
+    upstream: Upstream
     format: WireFormat
-    body: JsonObject
-    request: ModelRequest
-    asked_for_usage: bool = False
+    """The one that it is asked in."""
+    cap: int | None = None
+    settings: schema.Model | None = None
+    judged: Judged | None = None
+    is_guess: bool = False
+    """It is asked in Chat because it seemed to lack Responses."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.upstream.name, self.id
+
+    @property
+    def lacks_responses(self) -> bool:
+        return self.upstream.settings.responses is False or self.id in self.upstream.chat_only
+
+
+class ModelExchange:
+    """What only a call to a model has. As in `Call`, members are grouped by stage."""
+
+    # route
+    origin: Holding | None = None
+    """Where the stored ids that the request names were made."""
+    owed: Sequence[JsonObject] = ()
+    findings: list[str] | None = None
+    """None unless a route asks for them."""
+    plan: Plan | None = None
+    """None where nothing is configured that could change the model."""
+    choices: list[Choice]
+    """Those that have not been tried yet."""
+    choice: Choice
+    # each attempt
+    has_fallback = False
+    patience: float | None = None
+    """For the first output, if that is less than the upstream's own timeout."""
+    is_body_spent = False
+    asked_for_usage = False
     """By us and not by the caller, who is then not shown it."""
-    offers: dict[str, Judged] = field(default_factory=dict)
-    """By the name that the request gives the tool."""
-    proposals: list[Judged] = field(default_factory=list)
-    masked: dict[str, int] = field(default_factory=dict)
+    translator: Translator | None = None
+    answer_id = ""
     usage: Usage | None = None
-    output_bytes: int = 0
+    output_bytes = 0
+
+    def __init__(self, wire_format: WireFormat, place: Place, source: bytes) -> None:
+        self.format = wire_format
+        self.place = place
+        self.source = source
+        """The caller's body, decoded."""
+        self.body = json_text.parse_object(source) if wire_format.has_body else {}
+        self.request = wire_format.read_request(self.body, place)
+        self.offers: dict[str, Judged] = {}
+        """By the name that the request gives the tool."""
+        self.attempts: list[JsonObject] = []
+        """Empty when the first model was the only one considered."""
+        self.dropped: set[str] = set()
+        self.proposals: list[Judged] = []
+        self.masked: dict[str, int] = {}
+
+    @property
+    def runs_remote_tools(self) -> bool:
+        """The provider itself may call an MCP server, and that may be a write."""
+        return any(name.startswith("mcp.") and each.decision.allow for name, each in self.offers.items())
 
 
 class Call:
@@ -62,7 +123,10 @@ class Call:
     """
 
     # locate
+    door: Upstream
+    """The upstream that was called."""
     upstream: Upstream
+    """The one that serves, which routing may change."""
     upstream_name: str | None = None
     target = Target()
     headers: RequestHeaders
@@ -74,6 +138,9 @@ class Call:
     body = b""
     """As it will be sent."""
     body_changed = False
+    upload: Upload | None = None
+    """In place of `body`, for one that is passed on as it arrives."""
+    is_websocket = False
     model: ModelExchange | None = None
     tool: Tool | None = None
     action: Action
@@ -85,6 +152,10 @@ class Call:
     mask: frozenset[str] = frozenset()
     # reserve
     ticket: Ticket | None = None
+    is_counted = False
+    # rewrite
+    sent_to: Target | None = None
+    """Set for a model, whose upstream may want another target than the caller's."""
     # forward
     was_attempted = False
     exchange: Exchange | None = None
@@ -109,4 +180,6 @@ class Call:
     def may_be_repeated(self) -> bool:
         if self.tool:
             return self.tool.is_idempotent
-        return self.model is not None or self.request.method in ("GET", "HEAD", "OPTIONS")
+        if self.model:
+            return not self.model.runs_remote_tools
+        return self.request.method in ("GET", "HEAD", "OPTIONS")

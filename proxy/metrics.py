@@ -26,6 +26,9 @@ class Metrics:
         self.tokens = self._counter("tokens", "Tokens, reported or estimated.", "agent", "upstream", "type")
         self.tools_withheld = self._counter("tools_withheld", "Hidden, or a call removed.", "agent", "stage")
         self.redactions = self._counter("redactions", "Values masked in answers.", "agent", "kind")
+        self.failed_attempts = self._counter(
+            "failed_attempts", "Of calls with fallbacks.", "agent", "upstream"
+        )
         self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
         self.reloads.update({("ok",): 0, ("failed",): 0})
         self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))

@@ -4,6 +4,7 @@ from aiohttp import web
 
 from proxy.call import Call
 from proxy.stages import refuse
+from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
 from proxy.stages.forward import forward
@@ -13,6 +14,7 @@ from proxy.stages.locate import locate
 from proxy.stages.parse import parse
 from proxy.stages.reserve import reserve
 from proxy.stages.rewrite import rewrite
+from proxy.stages.route import route
 from proxy.stages.settle import settle
 
 
@@ -22,12 +24,9 @@ async def govern(call: Call) -> web.StreamResponse:
         identify_agent(call)  # Before the body is read: a stranger gets no memory.
         await parse(call)
         await identify_user(call)  # After it: the body may name the user.
-        await authorize(call)
-        reserve(call)  # After policy: a denied call spends nothing.
-        rewrite(call)
-        audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
-        answer = await forward(call)
-        response = await inspect(call, answer)
+        await route(call)
+        await authorize(call)  # After it: what is authorized is what will be sent.
+        response = await each_in_turn(call, _attempt)
     except Exception as error:
         response = await refuse.respond(call, error)
     finally:
@@ -35,3 +34,12 @@ async def govern(call: Call) -> web.StreamResponse:
         settle(call)
         recorded = audit_ending(call)
     return response if recorded else refuse.unrecorded(call, response)
+
+
+async def _attempt(call: Call) -> web.StreamResponse:
+    """Once for a tool. For a model, again with each fallback, until content has reached the caller."""
+    rewrite(call)
+    reserve(call)  # After policy and translation: a call that cannot be sent spends nothing.
+    audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
+    answer = await forward(call)
+    return await inspect(call, answer)

@@ -29,6 +29,7 @@ CODES = {
     "CIRCUIT_OPEN": Meaning(503, True, "Wait for the time in Retry-After."),
     "POLICY_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
     "IDENTITY_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
+    "STATE_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
     "AUDIT_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
 }
 
@@ -37,6 +38,11 @@ _LONGEST_AUTOMATIC_WAIT = 60.0
 
 
 class Refusal(Exception):
+    is_blamed = False
+    """The call's outcome already reflects it."""
+    told_only_to_caller = ""
+    """The end of the message, if that is a provider's words, which may quote the prompt."""
+
     def __init__(
         self,
         code: str,
@@ -60,6 +66,10 @@ class Refusal(Exception):
     def of_request(cls, error: Unreadable) -> "Refusal":
         code = {TooLarge: "TOO_LARGE", UnsupportedEncoding: "UNSUPPORTED_ENCODING"}.get(type(error))
         return cls(code or "BAD_REQUEST", f"Sidegate cannot accept this request: {error}.")
+
+    @property
+    def own_words(self) -> str:
+        return self.message.removesuffix(self.told_only_to_caller)
 
     def headers(self) -> dict[str, str]:
         retry_now = self.retryable and (self.retry_after or 0) <= _LONGEST_AUTOMATIC_WAIT

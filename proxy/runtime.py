@@ -2,23 +2,27 @@
 
 import asyncio
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from adapters.dialect import Dialect, ToolEnvelope
 from adapters.formats import FORMATS
-from adapters.formats.base import WireFormat
+from adapters.formats.contract import Site
 from proxy.audit.log import AuditLog
 from proxy.config import schema
 from proxy.identity.agents import Agents
 from proxy.limits.breaker import Breaker
 from proxy.limits.buckets import RateLimits
+from proxy.limits.cooldowns import Cooldowns
 from proxy.metrics import Metrics
 from proxy.policy import engines
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Engine
 from proxy.policy.inputs import InputBuilder
 from proxy.redaction.scrubber import Scrubber
+from proxy.routing import sites
+from proxy.routing.reasoning import ReasoningMemory
+from proxy.state.owners import Owners
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
 from proxy.transport.upstream_side import Client, Destination
@@ -35,10 +39,13 @@ class Upstream:
     settings: schema.Upstream
     destination: Destination
     breaker: Breaker
-    formats: dict[str, WireFormat]
-    """By path. Empty for a tool service."""
     routes: Routes
     dialect: Dialect
+    site: Site
+    """How to address it for a call that was made to another upstream."""
+    chat_cap_key: str
+    chat_only: set[str] = field(default_factory=set)
+    """Models for which it turned out to lack the Responses API."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Services:
 
     client: Client
     metrics: Metrics
+    cooldowns: Cooldowns = field(default_factory=Cooldowns)
+    reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
 
 
 class Runtime:
@@ -65,6 +74,12 @@ class Runtime:
         self.audit = audit
         self.client = services.client
         self.metrics = services.metrics
+        self.cooldowns = services.cooldowns
+        self.reasoning = services.reasoning
+        self.owners = Owners(config.state.dir)
+        self.routes_calls = bool(
+            config.routes or config.models or any(a.max_tokens for a in config.agents.values())
+        )
         self.revision = hashlib.sha256(repr(config).encode()).hexdigest()[:12]
         """Of the configuration. Secrets print as asterisks, so they are no part of it."""
         self.agents = Agents(config)
@@ -103,6 +118,7 @@ class Runtime:
             upstream.breaker.configure(upstream.settings.breaker)
 
     async def close(self, still_used: "list[Runtime]") -> None:
+        self.owners.close()
         if all(self.audit is not other.audit for other in still_used):
             self.audit.close()
         if all(self.engine is not other.engine for other in still_used):
@@ -127,7 +143,8 @@ class Runtime:
             settings,
             Destination(settings.url, settings.timeouts.connect),
             before.breaker if before and is_same_server else Breaker(name, settings.breaker),
-            {path: wire_format for wire_format in formats for path in wire_format.paths},
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             formats[0] if formats else TOOL_DIALECT,
+            sites.site_of(settings),
+            sites.chat_cap_key_of(settings),
         )

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -26,6 +28,14 @@ def upstream(shared_upstream):
 
 
 @pytest.fixture
+def strict_upstream(upstream):
+    from tests.support import strict  # Its SDKs take seconds to import.
+
+    upstream.rejection = strict.rejection
+    return upstream
+
+
+@pytest.fixture
 def start(tmp_path):
     """Starts sidecars that end with the test. They share one folder, and so one audit log."""
     started = []
@@ -40,8 +50,19 @@ def start(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def sidecar(request, shared_upstream, tmp_path_factory):
+def module_sidecar(tmp_path_factory):
+    """Starts sidecars that end with the module."""
+    with ExitStack() as stack:
+
+        def start_sidecar(config):
+            running = Sidecar(tmp_path_factory.mktemp("sidecar"), config)
+            stack.callback(running.finish)
+            return running
+
+        yield start_sidecar
+
+
+@pytest.fixture(scope="module")
+def sidecar(request, shared_upstream, module_sidecar):
     """One for a module, on what the module's `configuration(url)` returns."""
-    running = Sidecar(tmp_path_factory.mktemp("sidecar"), request.module.configuration(shared_upstream.url))
-    yield running
-    running.finish()
+    return module_sidecar(request.module.configuration(shared_upstream.url))

@@ -37,7 +37,8 @@ def child_environment(
             for name in provider.key_variables:
                 child.pop(name, None)
             child |= {name: key for name in provider.key_variables if name in environ}
-            child.setdefault(provider.key_variables[0], key)
+            if not child.keys() & provider.key_variables:
+                child[provider.key_variables[0]] = key
         elif exposed := [name for name in provider.key_variables if child.get(name) not in (None, key)]:
             log.warning(
                 "No upstream takes the place of %s, so the command can use %s directly.", kind, exposed[0]

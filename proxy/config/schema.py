@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,7 @@ from proxy.config.values import (
     Name,
     PathPattern,
     Pattern,
+    Patterns,
     RateValue,
     RequestLineValue,
     Secret,
@@ -30,6 +32,10 @@ Level = Literal["read_only", "execution", "admin"]
 LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
 Dimension = Literal["agent", "user", "tenant", "model", "tool"]
 
+Tokens = Annotated[int, Field(gt=0)]
+Money = Annotated[Decimal, Field(ge=0)]
+
+AUTO = "auto"
 KEY_PREFIX = "sg-"
 SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value")
 """The keys whose values have the type `Secret`."""
@@ -135,7 +141,7 @@ class Breaker(Section):
 
 
 class Upstream(Section):
-    kind: Literal["openai", "anthropic", "http"]
+    kind: Literal["openai", "anthropic", "gemini", "http"]
     url: BaseUrl
     api_key: Secret | None = None
     auth: Auth | None = None
@@ -143,8 +149,62 @@ class Upstream(Section):
     listen: AddressValue | None = None
     passthrough: list[PathPattern] = []
     stream_usage: bool = True
+    responses: bool | None = None
+    max_tokens_key: Literal["max_tokens", "max_completion_tokens"] | None = None
+    api_version: Name | None = None
+    unknown_ids: Literal["refuse", "allow"] = "refuse"
     timeouts: Timeouts = Timeouts()
     breaker: Breaker = Breaker()
+
+
+class Price(Section):
+    """For a million tokens."""
+
+    input: Money
+    output: Money
+    cached: Money | None = None
+    cache_write: Money | None = None
+
+
+class Model(Section):
+    upstream: str
+    id: Name | None = None
+    fallback: list[Name] = []
+    max_tokens: Tokens | None = None
+    drop: list[str] = []
+    price: Price | None = None
+
+
+class Failover(Section):
+    attempts: int = Field(default=3, gt=0)
+    first_byte: Duration = 30.0
+    whole_answer: Duration | None = None
+    deadline: Duration = 900.0
+
+
+class When(Section):
+    task: Patterns = []
+    intent: Patterns = []
+    agent: Patterns = []
+    tenant: Patterns = []
+    model: Patterns = []
+    min_prompt_tokens: Tokens | None = None
+    max_prompt_tokens: Tokens | None = None
+    findings: list[Kind] = []
+    api: Literal["generate", "embed"] = "generate"
+
+
+class Route(Section):
+    name: Name | None = None
+    when: When = When()
+    model: Name | None = None
+    split: dict[Name, Annotated[int, Field(ge=0)]] = {}
+    fallback: list[Name] | None = None
+    max_tokens: Tokens | None = None
+    failover: Failover = Failover()
+
+    def models(self) -> list[str]:
+        return [*filter(None, [self.model]), *self.split, *(self.fallback or [])]
 
 
 class Role(Section):
@@ -167,6 +227,10 @@ class Agent(Section):
     deny_tools: list[Pattern] = []
     roles: list[str] = []
     level: Level = "execution"
+    default_model: Name | None = None
+    simple_model: Name | None = None
+    simple_intents: list[str] = ["faq", "classify", "extract"]
+    max_tokens: Tokens | None = None
 
 
 class Tool(Section):
@@ -210,6 +274,9 @@ class Config(Section):
     policy: Policy = Policy()
     jwt: Jwt | None = None
     upstreams: dict[UpstreamName, Upstream] = {}
+    models: dict[Name, Model] = {}
+    routes: list[Route] = []
+    failover: Failover = Failover()
     roles: dict[str, Role] = {}
     users: dict[str, User] = {}
     agents: dict[Name, Agent] = {}

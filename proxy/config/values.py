@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -118,6 +119,17 @@ def _pattern(value: str) -> str:
     return value
 
 
+def matches_any(patterns: list[str], name: str | None) -> bool:
+    """As the stock policy matches: only * is special."""
+    return name is not None and any(
+        fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", each)) for each in patterns
+    )
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _path_pattern(value: str) -> str:
     if not re.fullmatch(r"/[^*\s?]*\*?", value):
         raise ValueError("write a path that starts with /, with * at the end for everything that starts so")
@@ -142,6 +154,7 @@ Url = Annotated[str, AfterValidator(_url)]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
+Patterns = Annotated[list[Pattern], BeforeValidator(_one_or_more)]
 PathPattern = Annotated[str, AfterValidator(_path_pattern)]
 Name = Annotated[str, matching(r"[\w.:/@-]{1,128}", "a name takes letters, digits and . _ - : / @")]
 UpstreamName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "use ASCII letters, digits, _ and -")]

@@ -62,13 +62,18 @@ class Breaker(pybreaker.CircuitBreakerListener):
     def state(self) -> str:
         return self._circuit.current_state
 
+    def wait(self, now: float) -> float:
+        """How long until a call would be admitted."""
+        if self.state == pybreaker.STATE_CLOSED:
+            return 0.0
+        return max(0.0, self._failed_at + self._cooldown - now) or float(self._probing)
+
     def admit(self, now: float) -> Ticket:
         if self.state == pybreaker.STATE_CLOSED:
             return Ticket(self._generation, is_probe=False)
-        wait = self._failed_at + self._cooldown - now
-        if wait > 0 or self._probing:
+        if wait := self.wait(now):
             message = f"The upstream {self._name!r} keeps failing, so calls to it are paused."
-            raise Refusal("CIRCUIT_OPEN", message, retry_after=wait if wait > 0 else 1.0)
+            raise Refusal("CIRCUIT_OPEN", message, retry_after=wait)
         if self.state == pybreaker.STATE_OPEN:
             self._circuit.half_open()
         self._probing = True

@@ -22,10 +22,12 @@ class RateLimits:
             twins = [position for position, (old, _) in enumerate(inherited) if _shape(old) == _shape(limit)]
             self._rules.append((limit, inherited.pop(twins[0])[1] if twins else OrderedDict()))
 
-    def take(self, subject: Mapping[str, Hashable], now: float) -> None:
-        """`subject` has the call's value for each dimension that applies to it."""
+    def take(self, subject: Mapping[str, Hashable], now: float, *, only: str | None = None) -> None:
+        """`subject` has the call's value for each dimension. With `only`, limits without it are spared."""
         takes, wait, tightest = [], 0.0, None
         for limit, table in self._rules:
+            if only and only not in limit.per:
+                continue
             try:
                 key = frozenset([(dimension, subject[dimension]) for dimension in limit.per])
             except KeyError:

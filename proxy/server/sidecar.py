@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -17,6 +18,7 @@ from proxy.config.values import Address, is_loopback
 from proxy.metrics import Metrics
 from proxy.policy import compiler
 from proxy.policy.decision import PolicyError
+from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Services
 from proxy.server.listeners import ListenError, Listeners, Wanted
 from proxy.server.watcher import Watcher
@@ -177,6 +179,8 @@ class Sidecar:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
                 self.runtime.audit.expire()
+                with suppress(Refusal):  # It has been logged.
+                    self.runtime.owners.expire()
             await asyncio.sleep(_TICK)
             self.runtime.audit.maintain()
             for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:

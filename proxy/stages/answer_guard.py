@@ -3,13 +3,17 @@
 from adapters.errors import Malformed, TooLarge, Unreadable
 from adapters.formats.contract import ProposedCall, name_at
 from adapters.formats.stream_editor import MAX_PARTS
+from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange
+from proxy.policy import inputs
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
 from proxy.redaction import masker
-from proxy.stages.authorize import judge
+from proxy.stages import ownership
+from proxy.stages.authorize import judge, unrouted
 from proxy.tools import arguments
 
+_MAX_LISTED_MODELS = 4096
 _UNNAMED = "(unnamed)"
 
 
@@ -17,12 +21,33 @@ class Guard:
     def __init__(self, call: Call, model: ModelExchange) -> None:
         self._call = call
         self._model = model
+        self._kept: set[tuple[str, int]] = set()
 
     def text_filter(self) -> masker.Masker:
         return masker.Masker(self._call.mask, self._model.masked, is_json=self._model.request.wants_json)
 
-    def mask(self, text: str) -> str:
-        return masker.mask(text, self._call.mask, self._model.masked, is_json=self._model.request.wants_json)
+    def mask(self, text: str, *, is_repeat: bool = False) -> str:
+        counts = {} if is_repeat else self._model.masked
+        return masker.mask(text, self._call.mask, counts, is_json=self._model.request.wants_json)
+
+    async def usable(self, models: list[str]) -> list[bool]:
+        if len(models) > _MAX_LISTED_MODELS:
+            raise TooLarge(f"it lists more than {_MAX_LISTED_MODELS} models")
+        documents = (inputs.document(self._call.subject, unrouted(self._call, name)) for name in models)
+        return [decision.allow for decision in await self._call.runtime.engine.decide_all(documents)]
+
+    def keep(self, stored_id: str, owed: list[JsonObject] | None = None) -> None:
+        model, version = self._model, (stored_id, len(owed or ()))
+        if stored_id and model.request.leaves_state and not model.translator and version not in self._kept:
+            if len(self._kept) >= 4 * MAX_PARTS:
+                raise TooLarge(f"it has more than {MAX_PARTS} items")
+            self._kept.add(version)
+            model.answer_id = model.answer_id or (stored_id if owed is not None else "")
+            ownership.keep(self._call, model, stored_id, owed)
+
+    def signed(self, signature: str) -> None:
+        if self._call.upstream is not self._call.door:
+            self._call.runtime.reasoning.note_signature(signature, self._call.upstream.name)
 
     async def objection(self, call: ProposedCall) -> str | None:
         if len(self._model.proposals) >= MAX_PARTS:
@@ -36,7 +61,8 @@ class Guard:
         self._model.proposals.append(judged)
         if judged.decision.allow:
             return None
-        return self.mask(f"[Sidegate] The call to {name} was not made. {judged.decision.explanation()}")
+        sentence = f"[Sidegate] The call to {name} was not made. {judged.decision.explanation()}"
+        return masker.mask(sentence, self._call.mask, self._model.masked)
 
     async def _judge(self, name: str, call: ProposedCall) -> Judged:
         runtime = self._call.runtime

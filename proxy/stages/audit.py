@@ -11,6 +11,7 @@ from proxy.call import Call, Judged, ModelExchange
 from proxy.redaction import sensitive
 from proxy.redaction.scrubber import REDACTED
 from proxy.refusals import Refusal
+from proxy.routing import prices
 
 MAX_ARGUMENT_BYTES = 32 * 1024
 _MAX_PATH_LENGTH = 512
@@ -38,13 +39,18 @@ def audit_ending(call: Call) -> bool:
     told: JsonObject = {}
     if refusal := call.refusal:
         facts["code"] = refusal.code
-        told["message"] = _unquoted(refusal.message, call.judged)
+        told["message"] = _unquoted(refusal.own_words, call.judged)
         if _may_hold_a_sensitive_path(call):
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage, "masked": model.masked}
-        told |= _tools(model)
+        if model.offers or model.proposals:
+            told |= _tools(model)
+        if model.plan or model.attempts:
+            told["route"] = _route(model)
+        if model.usage and (price := model.choice.settings and model.choice.settings.price):
+            facts["cost"] = prices.cost(model.usage, price)
     return call.runtime.audit.append(_record(call, facts, told))
 
 
@@ -96,6 +102,17 @@ def _policy(call: Call, judged: Judged) -> JsonObject:
         listed = {name: claims[name] for name in call.runtime.config.audit.claims if name in claims}
         subject = subject | {"user": subject["user"] | {"claims": listed}}
     return {"input": subject | {"action": _action(judged)}, **_verdict(judged)}
+
+
+def _route(model: ModelExchange) -> JsonObject:
+    return {
+        "requested": model.request.models[0] if model.request.models else None,
+        "rule": model.plan and model.plan.rule,
+        "findings": model.findings,
+        "translated_to": model.choice.format.name if model.translator else None,
+        "dropped": sorted(model.dropped),
+        "attempts": model.attempts,
+    }
 
 
 def _tools(model: ModelExchange) -> JsonObject:

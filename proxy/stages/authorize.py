@@ -7,6 +7,7 @@ from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
 from proxy.policy.inputs import MAX_TOOLS, Action
 from proxy.refusals import Refusal
+from proxy.stages.attempts import action_of, note_skipped
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,13 @@ async def authorize(call: Call) -> None:
     call.mask = call.judged.decision.mask
     _enforce(call, call.judged)
     if model:
-        await _authorize_other_models(call, model)
-        await _authorize_offers(call, model)
+        model.choice.judged = call.judged
+        if len(model.request.models) > 1:
+            await _authorize_other_models(call, model)
+        if len(model.choices) > 1:
+            await _authorize_fallbacks(call, model)
+        if model.request.tools or model.request.pinned_tools:
+            await _authorize_offers(call, model)
 
 
 async def judge(call: Call, action: Action) -> Judged:
@@ -40,15 +46,28 @@ async def _authorize_other_models(call: Call, model: ModelExchange) -> None:
     if len(model.request.models) > MAX_MODELS:
         raise TooLarge(f"it names more than {MAX_MODELS} models")
     for name in model.request.models[1:]:
-        judged = await judge(call, Action("model", name, call.upstream.name))
+        judged = await judge(call, unrouted(call, name))
         _enforce(call, judged)
         call.mask |= judged.decision.mask
 
 
+def unrouted(call: Call, name: str) -> Action:
+    """For a model that the provider is asked for by this very name."""
+    return Action("model", name, call.upstream.name, {"id": name, "requested": name})
+
+
+async def _authorize_fallbacks(call: Call, model: ModelExchange) -> None:
+    for choice in model.choices[1:]:
+        choice.judged = await judge(call, action_of(model, choice))
+        if choice.judged.decision.allow:
+            call.mask |= choice.judged.decision.mask
+        else:
+            model.choices.remove(choice)
+            note_skipped(model, choice, choice.judged.decision.explanation())
+
+
 async def _authorize_offers(call: Call, model: ModelExchange) -> None:
     request, runtime = model.request, call.runtime
-    if not request.tools and not request.pinned_tools:
-        return
     names = list(dict.fromkeys(request.tools + request.pinned_tools))
     if len(names) > MAX_TOOLS:
         raise TooLarge(f"it offers more than {MAX_TOOLS} tools")

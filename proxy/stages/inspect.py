@@ -1,26 +1,36 @@
 """Returns the upstream's answer to the caller, through the guards if it is a model's."""
 
+from contextlib import suppress
+from urllib.parse import quote
+
 from aiohttp import web
 from multidict import CIMultiDict
 
 from adapters import content_coding, json_text
 from adapters.errors import Unreadable
+from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
 from proxy.limits.breaker import Verdict
-from proxy.stages import relay
+from proxy.routing import prompt
+from proxy.stages import event_relay, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.transport import headers
 from proxy.transport.upstream_side import Exchange
+
+_KEPT_IN_TRANSLATION = ("Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id", "Request-Id")
+_NAME_CHARACTERS = "/:@*, "
 
 
 async def inspect(call: Call, answer: Exchange) -> web.StreamResponse:
     outgoing = _headers(call, answer)
     model = call.model
     response: web.StreamResponse
-    if model is None or not 200 <= answer.status < 300:
+    if answer.status == 101:
+        response = await relay.websocket(call, answer, outgoing)
+    elif model is None or not 200 <= answer.status < 300 or answer.status == 204:
         response = await _uninspected(call, answer, outgoing)
     elif model.request.stream and "json" not in answer.headers.get("Content-Type", ""):
-        return await relay.events(call, model, answer, outgoing)
+        return await event_relay.relay(call, model, answer, outgoing)
     else:
         response = await _whole_answer(call, model, answer, outgoing)
 
@@ -31,30 +41,48 @@ async def inspect(call: Call, answer: Exchange) -> web.StreamResponse:
 
 
 def _headers(call: Call, answer: Exchange) -> CIMultiDict[str]:
-    outgoing = headers.of_answer(answer.headers)
-    if "Location" in outgoing or "Link" in outgoing:
+    outgoing, model = headers.of_answer(answer.headers), call.model
+    if model and model.translator:
+        kept = [
+            (name, outgoing[name]) for name in (*_KEPT_IN_TRANSLATION, "Content-Encoding") if name in outgoing
+        ]
+        outgoing = CIMultiDict([*kept, ("Content-Type", "application/json")])
+    elif headers.has_links(outgoing):
         base = call.upstream.destination.base
-        prefix = "" if call.entrance.upstream else f"/{call.upstream.name}"
+        prefix = "" if call.entrance.upstream == call.upstream.name else f"/{call.upstream.name}"
         mount = f"http://{call.request.host}{prefix}"
-        headers.rewrite_links(outgoing, asked=base + str(call.target), base=base, mount=mount)
+        headers.rewrite_links(outgoing, asked=base + str(call.sent_to or call.target), base=base, mount=mount)
     outgoing["X-Sidegate-Request-Id"] = call.id
+    if model and model.format.has_body:
+        name = model.choice.name
+        outgoing["X-Sidegate-Model"] = name if name.isascii() else quote(name, _NAME_CHARACTERS)
+        outgoing["X-Sidegate-Upstream"] = call.upstream.name
+        if model.dropped:
+            outgoing["X-Sidegate-Dropped"] = quote(", ".join(sorted(model.dropped)), _NAME_CHARACTERS)
     return outgoing
 
 
 async def _whole_answer(
     call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
 ) -> web.Response:
-    limit = call.runtime.config.bounds.body
+    limit, wire, translator = call.runtime.config.bounds.body, model.format, model.translator
     body = await answer.read_all(limit)
     decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
-    model.output_bytes = len(decoded)
-    document = json_text.parse_object(decoded, allow_non_finite=True)
-    model.usage = model.format.read_usage(document)
-    if await model.format.guard_answer(document, Guard(call, model)):
-        body = json_text.dump(document)
+    document = wire.parse_answer(decoded)
+    has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
+    if has_error and (translator or model.has_fallback):
+        raise refuse.ProviderFailure(read_error(document))
+    if translator:
+        document = translator.whole(document)
+        model.usage, model.output_bytes = translator.reader.usage, translator.reader.output_bytes
+    else:
+        model.usage = wire.read_usage(document)
+        if model.usage is None and wire.purpose == "generate":
+            model.output_bytes = prompt.text_size(document)
+    if await wire.guard_answer(document, Guard(call, model)) or translator:
+        body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)
-        decoded = body
-    if "error" in document:  # Some gateways report a failure with 200.
+    if has_error:
         body = _without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
@@ -69,14 +97,23 @@ def _without_secrets(call: Call, body: bytes, decoded: bytes, outgoing: CIMultiD
 
 
 async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
-    limit = call.runtime.config.bounds.body
+    limit, model = call.runtime.config.bounds.body, call.model
     if call.request.method == "HEAD" or (answer.status < 400 and not answer.is_all_here):
         return await relay.raw_bytes(call, answer, outgoing)
-    body = await answer.read_all(limit)
+    body = decoded = await answer.read_all(limit)
     if answer.status >= 400:
-        try:
+        with suppress(Unreadable):
             decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
-        except Unreadable:
-            decoded = body
+        if model and model.translator:
+            body = decoded = _translated_error(call, model, answer.status, decoded)
+            headers.forget_old_body(outgoing)
         body = _without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
+
+
+def _translated_error(call: Call, model: ModelExchange, status: int, body: bytes) -> bytes:
+    given: object = body.decode(errors="replace")
+    with suppress(Unreadable):
+        given = json_text.parse(body)
+    error = read_error(given)._replace(status=status)
+    return json_text.dump_plain(model.format.error_body(refuse.as_problem(call, error), call.id))

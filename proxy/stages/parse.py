@@ -2,27 +2,35 @@
 
 from urllib.parse import parse_qsl
 
-from adapters import content_coding, http_arguments, json_text
+from adapters import content_coding, formats, http_arguments, json_text
 from adapters.errors import Malformed
 from adapters.formats.base import WireFormat
+from adapters.formats.contract import Place
 from proxy.call import Call, ModelExchange
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
 from proxy.transport import caller_side
+from proxy.transport.upstream_side import Upload
 
 
 async def parse(call: Call) -> None:
     upstream, method, path = call.upstream, call.request.method, call.target.decoded_path
-    if method == "POST" and (wire_format := upstream.formats.get(path)):
-        _parse_model_call(call, wire_format, await _inspectable_body(call))
+    is_upgrade = "websocket" in call.request.headers.get("Upgrade", "").lower()
+    if not is_upgrade and (found := formats.find(upstream.settings.kind, method, path, call.target.query)):
+        _parse_model_call(call, *found, await _inspectable_body(call))
     elif match := upstream.routes.match(method, path):
         call.tool = match[0]
+        if is_upgrade:
+            raise Malformed("a tool cannot be called over a WebSocket")
         _parse_tool_call(call, *match, await _inspectable_body(call))
     else:
-        call.action = _passthrough(call, method, path)
-        call.body = await caller_side.read_body(call.request, call.runtime.config.bounds.body)
+        call.action, call.is_websocket = _passthrough(call, method, path, is_upgrade=is_upgrade), is_upgrade
+        if upstream.settings.auth and upstream.settings.auth.type == "hmac":  # The signature needs all of it.
+            call.body = await caller_side.read_body(call.request, call.runtime.config.bounds.body)
+        elif call.request.body_exists:
+            call.upload = Upload(call.request.content_length, caller_side.body_chunks(call.request))
     call.is_parsed = True
 
 
@@ -32,12 +40,16 @@ async def _inspectable_body(call: Call) -> bytes:
     return content_coding.decode(call.body, call.request.headers.get("Content-Encoding", ""), limit)
 
 
-def _parse_model_call(call: Call, wire_format: WireFormat, body: bytes) -> None:
+def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: bytes) -> None:
     if call.target.query and any(name.lower() == "model" for name, _ in parse_qsl(call.target.query)):
-        raise Malformed("the model belongs in the body, not in the query")
-    document = json_text.parse_object(body)
-    call.model = ModelExchange(wire_format, document, wire_format.read_request(document))
-    call.action = Action("model", call.model.request.models[0], call.upstream.name)
+        raise Malformed("the model does not belong in the query")
+    if not wire_format.has_body and body.strip() not in (b"", b"{}", b"null"):
+        raise Malformed("this endpoint takes no body")
+    call.model = ModelExchange(wire_format, place, body)
+    if wire_format.purpose == "list":
+        call.action = _request_action(call, "models")
+    else:
+        call.action = Action("model", next(iter(call.model.request.models), "*"), call.upstream.name)
 
 
 def _parse_tool_call(call: Call, tool: Tool, path_values: dict[str, str], body: bytes) -> None:
@@ -50,29 +62,33 @@ def _parse_tool_call(call: Call, tool: Tool, path_values: dict[str, str], body: 
     call.action = Action.of_tool(tool, "execute", given)
 
 
-def _passthrough(call: Call, method: str, path: str) -> Action:
-    upstream = call.upstream
-    if method == "POST" and path.lower().rstrip("/") in upstream.formats:
-        raise Malformed(
-            f"the provider might read this path as {path.lower().rstrip('/')}; write it exactly so"
-        )
-    if "websocket" in call.request.headers.get("Upgrade", "").lower():
-        raise Refusal("DENIED", "WebSockets cannot be inspected, and `passthrough` does not relay them.")
+def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Action:
+    upstream, kind = call.upstream, call.upstream.settings.kind
+    if is_upgrade and (method != "GET" or call.request.body_exists):
+        raise Malformed("a WebSocket is opened by GET, without a body")
+    if formats.resembles_one(kind, method, path):
+        raise Malformed("the provider might read this as a path that is inspected; write that one exactly")
     if not any(_covers(pattern, path) for pattern in upstream.settings.passthrough):
-        what = "Sidegate cannot inspect" if upstream.formats else "No tool's `request` matches"
+        what = "No tool's `request` matches" if kind == "http" else "Sidegate cannot inspect"
         raise Refusal(
             "DENIED",
-            f"{what} {method} {json_text.quote(path)} on the upstream '{upstream.name}'. "
+            f"{what} {'a WebSocket at' if is_upgrade else method} {json_text.quote(path)} on the upstream "
+            f"'{upstream.name}'. "
             "An operator can open the path, uninspected, in that upstream's `passthrough` list.",
             reasons=[{"part": "action", "code": "UNMATCHED_REQUEST", "message": f"{what} this request."}],
         )
+    return _request_action(call, "passthrough", is_upgrade=is_upgrade)
+
+
+def _request_action(call: Call, name: str, *, is_upgrade: bool = False) -> Action:
+    is_read = call.request.method in ("GET", "HEAD", "OPTIONS") and not is_upgrade
     details = {
-        "upstream_kind": upstream.settings.kind,
-        "method": method,
-        "path": path,
-        "descriptor": {"permission": "read_only" if method in ("GET", "HEAD", "OPTIONS") else "execution"},
+        "upstream_kind": call.upstream.settings.kind,
+        "method": call.request.method,
+        "path": call.target.decoded_path,
+        "descriptor": {"permission": "read_only" if is_read else "execution"},
     }
-    return Action("request", f"{upstream.name}.passthrough", upstream.name, details)
+    return Action("request", f"{call.upstream.name}.{name}", call.upstream.name, details)
 
 
 def _covers(pattern: str, path: str) -> bool:

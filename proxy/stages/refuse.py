@@ -8,6 +8,7 @@ from aiohttp import web
 
 from adapters import json_text
 from adapters.errors import Unreadable
+from adapters.formats.provider_errors import ProviderError
 from proxy.call import Call
 from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
@@ -18,12 +19,21 @@ from proxy.transport.upstream_side import UpstreamError
 
 log = logging.getLogger(__name__)
 
+_MAX_ERROR_LENGTH = 2000
+
+
+class ProviderFailure(UpstreamError):
+    """An error of the provider's own, that came with 200 and cannot be passed on as it is."""
+
+    def __init__(self, error: ProviderError) -> None:
+        super().__init__(error.message)
+        self.error = error
+
 
 async def respond(call: Call, error: Exception) -> web.StreamResponse:
     if isinstance(error, ConnectionError):  # The upstream's are wrapped, so this is the caller leaving.
         return web.Response(status=499) if call.stream is None else call.stream
-    call.outcome = "truncated" if call.stream is not None else "failed" if call.was_attempted else "refused"
-    call.refusal = refusal = _as_refusal(call, error)
+    call.refusal = refusal = error if isinstance(error, Refusal) and error.is_blamed else blame(call, error)
     if call.stream is None:
         call.status = refusal.status
         return _response(call, refusal)
@@ -44,7 +54,7 @@ def unrecorded(call: Call, response: web.StreamResponse) -> web.StreamResponse:
 
 
 def _response(call: Call, refusal: Refusal) -> web.Response:
-    dialect = call.upstream.dialect if call.upstream_name else TOOL_DIALECT
+    dialect = call.door.dialect if call.upstream_name else TOOL_DIALECT
     return web.Response(
         status=refusal.status,
         headers={**refusal.headers(), "X-Sidegate-Request-Id": call.id},
@@ -53,9 +63,32 @@ def _response(call: Call, refusal: Refusal) -> web.Response:
     )
 
 
-def _as_refusal(call: Call, error: Exception) -> Refusal:
+def blame(call: Call, error: Exception) -> Refusal:
+    """Also sets the call's outcome, and its verdict for the breaker."""
+    if call.stream is not None:
+        call.outcome = "truncated"
+    else:
+        call.outcome = "failed" if call.was_attempted else "refused"
+    refusal = _blamed_refusal(call, error)
+    refusal.is_blamed = True
+    return refusal
+
+
+def as_problem(call: Call, error: ProviderError) -> Refusal:
+    """A provider's error, ready to be written in the caller's dialect."""
+    message = call.runtime.scrubber.without_secrets(error.message.encode(errors="replace")).decode()
+    problem = Refusal(
+        "UPSTREAM_FAILED", message[:_MAX_ERROR_LENGTH] or "The provider gave no reason.", status=error.status
+    )
+    problem.code = error.code or problem.code
+    return problem
+
+
+def _blamed_refusal(call: Call, error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, ProviderFailure):
+        return _provider_failure(call, error.error)
     if isinstance(error, UpstreamError):
         return _upstream_failure(call, error)
     if isinstance(error, Unreadable):
@@ -68,6 +101,16 @@ def _as_refusal(call: Call, error: Exception) -> Refusal:
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("%s failed with an internal %s:\n%s", call.id, type(error).__name__, frames)
     return Refusal("INTERNAL_ERROR", "Sidegate failed while handling this call.")
+
+
+def _provider_failure(call: Call, error: ProviderError) -> Refusal:
+    call.verdict = Verdict.of_status(error.status)
+    is_callers = error.status < 500 and error.status not in (408, 429)
+    code = "BAD_REQUEST" if is_callers else "UPSTREAM_FAILED"
+    refusal = Refusal(code, f"The upstream '{call.upstream.name}' reported an error", status=error.status)
+    refusal.told_only_to_caller = f": {as_problem(call, error).message}"
+    refusal.message += refusal.told_only_to_caller
+    return refusal
 
 
 def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:

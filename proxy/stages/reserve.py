@@ -16,4 +16,7 @@ def reserve(call: Call) -> None:
         "tenant": user.tenant,
         call.action.kind: call.action.name,
     }
-    call.runtime.limits.take(subject, now)
+    # A fallback is the same request, to another model.
+    if not (call.model and call.model.choice.is_guess):
+        call.runtime.limits.take(subject, now, only="model" if call.is_counted else None)
+    call.is_counted = True

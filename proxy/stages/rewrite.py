@@ -1,25 +1,105 @@
 """Makes the changes that a model's request needs. Without any, the original bytes go out."""
 
+from functools import partial
+from urllib.parse import parse_qsl, urlencode
+
 from adapters import json_text
-from proxy.call import Call
+from adapters.formats.contract import Site
+from adapters.json_text import JsonObject
+from adapters.translation.neutral import Aim
+from adapters.translation.translator import Translator
+from proxy.call import Call, ModelExchange
+from proxy.routing import prompt
+from proxy.stages.ownership import caller_digest
+from proxy.transport.target import Target
 
 
 def rewrite(call: Call) -> None:
     model = call.model
     if model is None:
         return
+    call.sent_to = _target(call, model)
+    if not model.format.has_body:
+        return
+    if model.is_body_spent:  # An earlier attempt edited it for another model.
+        model.body = json_text.parse_object(model.source)
+    model.is_body_spent, model.asked_for_usage = True, False
+
     hidden = {name for name, judged in model.offers.items() if not judged.decision.allow}
     if hidden:
         model.format.hide_tools(model.body, hidden)
-    wants_usage = model.request.stream and call.upstream.settings.stream_usage
-    options = model.format.usage_options(model.body) if wants_usage else {}
-    if not hidden and not options:
+    if model.choice.settings:
+        model.dropped |= {key for key in model.choice.settings.drop if model.body.pop(key, None) is not None}
+    if model.choice.format is not model.format:
+        call.body, call.body_changed = json_text.dump(_translated(call, model)), True
         return
 
+    is_edited = _adapt(call, model) | bool(hidden or model.dropped)
+    wants_usage = model.request.stream and call.upstream.settings.stream_usage
+    options = model.format.usage_options(model.body) if wants_usage else {}
     model.asked_for_usage = bool(options)
-    call.body_changed = True
-    if hidden or options.keys() & model.body.keys() or "Content-Encoding" in call.request.headers:
-        call.body = json_text.dump(model.body | options)
-    else:  # New members go in before the last brace, and every other byte stays.
-        start, _, end = call.body.rpartition(b"}")
-        call.body = b"%b,%b%b" % (start, json_text.dump(options)[1:], end)
+    if is_edited or (options and options.keys() & model.body.keys()):
+        call.body, call.body_changed = json_text.dump(model.body | options), True
+    elif options:  # New members go in before the last brace, and every other byte stays.
+        start, _, end = model.source.rpartition(b"}")
+        call.body, call.body_changed = b"%b,%b%b" % (start, json_text.dump(options)[1:], end), True
+    elif call.body_changed or call.upstream is not call.door:  # Another server may not know the coding.
+        call.body, call.body_changed = model.source, True
+
+
+def _adapt(call: Call, model: ModelExchange) -> bool:
+    """For a model that takes the caller's own format."""
+    wire, choice, body = model.format, model.choice, model.body
+    changed = choice.id != model.request.models[0] and wire.set_model(body, choice.id)
+    if choice.cap and wire.purpose == "generate":
+        changed |= wire.cap_output(body, choice.cap, call.upstream.chat_cap_key)
+    if model.owed:
+        changed |= wire.repay(body, list(model.owed))
+    if call.runtime.config.models:
+        # A signature that we never saw go by is taken to be from the upstream that was called.
+        signer_of, door, here = call.runtime.reasoning.signer_of, call.door.name, call.upstream.name
+        changed |= wire.adopt(body, lambda signature: (signer_of(signature) or door) != here, model.dropped)
+    return changed
+
+
+def _translated(call: Call, model: ModelExchange) -> JsonObject:
+    choice, upstream, memory = model.choice, call.upstream, call.runtime.reasoning
+    scope = f"{caller_digest(call)} {upstream.name}"
+    aim = Aim(
+        model=choice.id,
+        upstream=upstream.name,
+        stream=model.request.stream,
+        chat_cap_key=upstream.chat_cap_key,
+        asks_for_usage=upstream.settings.stream_usage,
+        recall=partial(memory.recall, scope),
+    )
+    model.translator = Translator(
+        model.format.name,
+        choice.format.name,
+        model.body,
+        aim,
+        remember=partial(memory.remember, scope),
+        estimate=partial(prompt.completed_usage, model.body),
+    )
+    return model.translator.request(choice.cap, model.dropped)
+
+
+def _target(call: Call, model: ModelExchange) -> Target:
+    choice, stream, place = model.choice, model.request.stream, model.place
+    is_native, is_door = choice.format is model.format, call.upstream is call.door
+    if is_native and is_door and (not place.model or place.model == choice.id):
+        return Target(call.target.path, choice.format.query(place.site, stream=stream))
+    if is_door:
+        is_azure = "api-version=" in place.site.query and not place.site.prefix.endswith("/v1")
+        site = place.site._replace(by_deployment=is_azure) if not is_native else place.site
+    else:
+        site = _site_with_query(call.upstream.site, place.site.query if is_native else "")
+    endpoint = place.endpoint if is_native else choice.format.endpoint(stream=stream)
+    return Target(choice.format.path(site, choice.id, endpoint), choice.format.query(site, stream=stream))
+
+
+def _site_with_query(site: Site, callers: str) -> Site:
+    kept = urlencode(
+        [pair for pair in parse_qsl(callers, keep_blank_values=True) if pair[0] != "api-version"]
+    )
+    return site._replace(query="&".join(filter(None, (site.query, kept))))

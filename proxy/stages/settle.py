@@ -1,28 +1,36 @@
 """Gives back what the call held, and counts what it used."""
 
 import time
+from contextlib import suppress
 
-from adapters.formats.contract import Usage
 from proxy.call import Call, ModelExchange
 from proxy.metrics import OTHER
+from proxy.refusals import Refusal
+from proxy.routing import prompt
 
-# Between English at four bytes a token, and Chinese at three bytes a character.
-_BYTES_PER_TOKEN = 3.5
+
+def release(call: Call) -> None:
+    """What one attempt held."""
+    if call.exchange:
+        call.exchange.close()
+    if call.ticket:
+        call.upstream.breaker.report(call.ticket, call.verdict, time.monotonic())
 
 
 def settle(call: Call) -> None:
-    now = time.monotonic()
-    if call.exchange:
-        call.exchange.close()
-        if call.outcome == "abandoned" and not call.exchange.status and not call.may_be_repeated:
-            call.outcome = "unknown"
-    if call.ticket:
-        call.upstream.breaker.report(call.ticket, call.verdict, now)
+    release(call)
+    if (
+        call.exchange
+        and call.outcome == "abandoned"
+        and not call.exchange.status
+        and not call.may_be_repeated
+    ):
+        call.outcome = "unknown"
 
     metrics = call.runtime.metrics
     agent, upstream = call.agent or OTHER, call.upstream_name or OTHER
     metrics.requests[agent, upstream, call.action.kind if call.is_parsed else OTHER, call.outcome] += 1
-    metrics.observe_duration(upstream, now - call.started)
+    metrics.observe_duration(upstream, time.monotonic() - call.started)
     if call.refusal:
         metrics.refusals[agent, upstream, call.refusal.code] += 1
     if model := call.model:
@@ -39,14 +47,22 @@ def settle(call: Call) -> None:
 
 
 def _complete_usage(call: Call, model: ModelExchange) -> None:
-    """A provider bills for what it began, whether or not its count ever reached us."""
-    status = call.exchange.status if call.exchange else None
-    began = status is not None and status < 300 and (status > 0 or call.outcome == "abandoned")
-    if model.usage is None and began:
-        model.usage = Usage(_tokens_in(len(call.body)), 0, estimated=True)
-    if model.usage and model.usage.estimated:
-        model.usage.output = max(model.usage.output, _tokens_in(model.output_bytes))
+    purpose = model.format.purpose
+    if purpose == "fetch" or (
+        model.answer_id and model.usage is None and call.outcome == "ok" and model.body.get("background")
+    ):
+        _count_stored_once(call, model)
+    elif purpose in ("generate", "embed") and (model.usage is None or model.usage.estimated):
+        status = call.exchange.status if call.exchange else None
+        if status is not None and status < 300 and (status > 0 or call.outcome == "abandoned"):
+            model.usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)
 
 
-def _tokens_in(size: int) -> int:
-    return round(size / _BYTES_PER_TOKEN)
+def _count_stored_once(call: Call, model: ModelExchange) -> None:
+    """A response that runs in the background has no usage until it is fetched, and has it at every fetch."""
+    usage, model.usage = model.usage, None
+    with suppress(Refusal):
+        if model.format.purpose != "fetch":
+            call.runtime.owners.set_counted(model.answer_id, False)
+        elif usage and call.runtime.owners.set_counted(model.place.stored_id, True):
+            model.usage = usage

@@ -1,11 +1,14 @@
 """Reading a caller's body and writing a stream back, both within bounds."""
 
 import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from adapters.errors import Malformed, TooLarge
+from proxy.refusals import Refusal
 
 BODY_TIMEOUT = 60.0
 # Below the transport's high-water mark, a write to an empty buffer cannot block.
@@ -16,7 +19,20 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
     if not request.body_exists:
         return b""
     _check_size(request.content_length or 0, limit)
-    content, body = request.content, bytearray()
+    if request.content.is_eof():  # The usual case: it came with its headers.
+        body = request.content.read_nowait()
+        _check_size(len(body), limit)
+        return body
+    gathered = bytearray()
+    async with aclosing(body_chunks(request)) as chunks:
+        async for chunk in chunks:
+            gathered += chunk
+            _check_size(len(gathered), limit)
+    return bytes(gathered)
+
+
+async def body_chunks(request: web.BaseRequest) -> AsyncGenerator[bytes, None]:
+    content = request.content
     try:
         if not content.is_eof():
             await _invite_body(request)
@@ -24,13 +40,11 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
             if not (chunk := content.read_nowait()):
                 async with asyncio.timeout(BODY_TIMEOUT):
                     chunk = await content.readany()
-            body += chunk
-            _check_size(len(body), limit)
+            yield chunk
     except TimeoutError:
-        raise Malformed(f"the body stopped arriving for {BODY_TIMEOUT:.0f} s") from None
+        raise Refusal.of_request(Malformed(f"the body stopped arriving for {BODY_TIMEOUT:.0f} s")) from None
     except (web.RequestPayloadError, HttpProcessingError):
-        raise Malformed("the body's chunked framing is broken") from None
-    return bytes(body)
+        raise Refusal.of_request(Malformed("the body's chunked framing is broken")) from None
 
 
 def _check_size(size: int, limit: int) -> None:

@@ -15,6 +15,8 @@ def swap(
     callers_keys: list[tuple[str, str]],
     upstream: schema.Upstream,
     agent_key: SecretStr | None,
+    *,
+    is_azure: bool,
 ) -> None:
     """`headers` comes without the caller's API keys."""
     if upstream.kind == "http" and upstream.auth is None:
@@ -26,13 +28,19 @@ def swap(
 
     if upstream.api_key:
         key = upstream.api_key.get_secret_value()
-        # Anthropic's SDKs have used both headers. The one that this product uses is known to work.
-        if upstream.kind == "anthropic" and any(name.lower() == "x-api-key" for name, _ in callers_keys):
-            headers["x-api-key"] = key
-        else:
-            headers["Authorization"] = f"Bearer {key}"
+        name = _key_header(upstream.kind, {name.lower() for name, _ in callers_keys}, is_azure=is_azure)
+        headers[name] = f"Bearer {key}" if name == "Authorization" else key
     if upstream.auth:
         _authenticate(headers, upstream.auth)
+
+
+def _key_header(kind: str, callers: set[str], *, is_azure: bool) -> str:
+    """Where a provider takes two headers, the one that this product uses is known to work."""
+    if kind == "gemini":
+        return "x-goog-api-key"
+    if kind == "anthropic":
+        return "Authorization" if callers == {"authorization"} else "x-api-key"
+    return "api-key" if is_azure or callers == {"api-key"} else "Authorization"
 
 
 def _authenticate(headers: CIMultiDict[str], auth: schema.Auth) -> None:

@@ -21,6 +21,7 @@ _API_KEYS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"
 _OURS = "x-sidegate-"
 _ABOUT_THE_BYTES = ("Content-Encoding", "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "ETag")
 _UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\udc80-\udcff]+")
+_LOCATIONS = ("Location", "X-Goog-Upload-URL")
 _LINK_TARGET = re.compile(r"<([^<>]*)>")
 
 
@@ -88,6 +89,10 @@ def forget_old_body(headers: CIMultiDict[str]) -> None:
         headers.popall(name, None)
 
 
+def has_links(headers: CIMultiDict[str]) -> bool:
+    return "Link" in headers or any(map(headers.__contains__, _LOCATIONS))
+
+
 def rewrite_links(headers: CIMultiDict[str], *, asked: str, base: str, mount: str) -> None:
     """Points redirects and page links back through the sidecar, if they lead into the upstream."""
 
@@ -99,7 +104,8 @@ def rewrite_links(headers: CIMultiDict[str], *, asked: str, base: str, mount: st
         rest = absolute[len(base) :]
         return mount + rest if absolute.startswith(base) and rest[:1] in ("", "/", "?", "#") else absolute
 
-    if "Location" in headers:
-        headers["Location"] = rewrite(headers["Location"])
+    for name in _LOCATIONS:
+        if name in headers:
+            headers[name] = rewrite(headers[name])
     for link in headers.popall("Link", ()):
         headers.add("Link", _LINK_TARGET.sub(lambda match: f"<{rewrite(match[1])}>", link))

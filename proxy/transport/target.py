@@ -28,6 +28,17 @@ class Target(NamedTuple):
     def decoded_path(self) -> str:
         return unquote(self.path) or "/"
 
+    def without(self, name: str) -> tuple["Target", list[str]]:
+        """Takes a parameter out of the query, and returns its values too."""
+        kept, values = [], []
+        for pair in self.query.split("&"):
+            key, _, value = pair.partition("=")
+            if unquote(key) == name:
+                values.append(unquote(value))
+            else:
+                kept.append(pair)
+        return Target(self.path, "&".join(kept)), values
+
     def __str__(self) -> str:
         return f"{self.path}?{self.query}" if self.query else self.path
 

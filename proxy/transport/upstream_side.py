@@ -9,9 +9,12 @@ import asyncio
 import base64
 import time
 import urllib.request
+from collections.abc import AsyncIterator
 from contextlib import closing
+from typing import NamedTuple
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
@@ -20,6 +23,7 @@ from yarl import URL
 from adapters.errors import TooLarge
 from proxy.config import schema
 from proxy.config.values import is_loopback
+from proxy.refusals import Refusal
 
 MAX_HEADER_BYTES = 64 * 1024
 # Model servers drop an idle connection after five seconds. We must be the first to let go.
@@ -35,6 +39,11 @@ class UpstreamError(Exception):
     def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out = timed_out
+
+
+class Upload(NamedTuple):
+    length: int | None
+    chunks: AsyncIterator[bytes]
 
 
 class Destination:
@@ -55,14 +64,16 @@ class Destination:
                 login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
                 self._own_lines.append(f"Proxy-Authorization: Basic {login}")
 
-    def head(self, method: str, target: str, headers: CIMultiDict[str], length: int) -> bytes:
+    def head(self, method: str, target: str, headers: CIMultiDict[str], length: int | None) -> bytes:
         """aiohttp's writer would drop the bytes of a header that are not UTF-8.
 
         No part can hold a line break: each has passed the HTTP parser or the configuration's checks.
         """
         lines = [f"{method} {self._proxied_origin}{target} HTTP/1.1", *self._own_lines]
         lines += map(": ".join, headers.items())
-        if length or method not in ("GET", "HEAD", "OPTIONS"):
+        if length is None:
+            lines.append("Transfer-Encoding: chunked")
+        elif length or method not in ("GET", "HEAD", "OPTIONS"):
             lines.append(f"Content-Length: {length}")
         return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape")
 
@@ -82,45 +93,84 @@ class Exchange:
     status = 0
     """Zero until the answer's headers have come."""
     _content: aiohttp.StreamReader | None = None
+    _has_started = False
+    _uploading: "asyncio.Task[bool] | None" = None
 
     def __init__(self, connection: Connection, destination: Destination, timeouts: schema.Timeouts) -> None:
         self._connection = connection
         self._destination = destination
         self._idle = timeouts.idle
         self._first_byte = timeouts.first_byte
-        self._first_byte_due: float | None = time.monotonic() + timeouts.first_byte
+        self.first_byte_due = time.monotonic() + timeouts.first_byte
+        assert connection.protocol is not None
+        self.protocol: ResponseHandler = connection.protocol
 
-    async def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes) -> None:
+    async def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> None:
         """`target` is the whole path and query. Returns when the answer's headers are here."""
-        protocol, loop = self._connection.protocol, asyncio.get_running_loop()
-        assert protocol is not None
+        protocol = self.protocol
         protocol.set_response_params(
             skip_payload=method == "HEAD",
             read_until_eof=True,
             auto_decompress=False,
             max_field_size=MAX_HEADER_BYTES,
         )
-        head = self._destination.head(method, target, headers, len(body))
+        head = self._destination.head(
+            method, target, headers, body.length if isinstance(body, Upload) else len(body)
+        )
         # Under load, calls that are ready then write back to back. Python code that no network write
         # interrupts stays in the processor's caches, which saves a tenth of a call's CPU time.
         await asyncio.sleep(0)
 
-        timer = loop.call_later(self._first_byte, protocol.set_exception, TimeoutError())
+        self._start_timer(self._first_byte)
         try:
             if protocol.transport is None or protocol.transport.is_closing():
                 raise ConnectionResetError
             # No waiting for it to drain: a server may answer, with a 413, without reading it all.
-            protocol.transport.writelines((head, body))
+            if isinstance(body, Upload):
+                protocol.transport.write(head)
+                self._uploading = asyncio.create_task(self._upload(body))
+            else:
+                protocol.transport.write(head + body)
             message, content = await protocol.read()
-            while message.code < 200:
+            while message.code < 200 and not (message.code == 101 and "Upgrade" in headers):
                 message, content = await protocol.read()
         except TimeoutError:
             raise UpstreamError("did not answer in time (timeouts.first_byte)", timed_out=True) from None
         except _BROKEN:
             raise UpstreamError("closed the connection, or did not answer in HTTP") from None
         finally:
-            timer.cancel()
+            self._timer.cancel()
         self.status, self.headers, self._content = message.code, message.headers, content
+
+    def _start_timer(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._time_out)
+
+    def _time_out(self) -> None:
+        self.protocol.set_exception(TimeoutError())
+
+    async def _upload(self, upload: Upload) -> bool:
+        """Reads the caller no faster than the upstream reads. True if all of it went out."""
+        protocol, is_chunked = self.protocol, upload.length is None
+        try:
+            async for chunk in upload.chunks:
+                if protocol.transport is None:
+                    return False
+                protocol.transport.write(
+                    b"%x\r\n%b\r\n" % (len(chunk), chunk) if is_chunked and chunk else chunk
+                )
+                await protocol._drain_helper()
+                if not self.status:  # The wait for an answer starts with the last byte.
+                    self._timer.cancel()
+                    self._start_timer(self._first_byte)
+                    self.first_byte_due = time.monotonic() + self._first_byte
+            if is_chunked and protocol.transport:
+                protocol.transport.write(b"0\r\n\r\n")
+        except Refusal as refusal:
+            protocol.set_exception(refusal)
+            return False
+        except (OSError, RuntimeError):  # Whichever side left is noticed where it is read.
+            return False
+        return True
 
     @property
     def is_all_here(self) -> bool:
@@ -128,11 +178,11 @@ class Exchange:
 
     def mark_started(self) -> None:
         """Real output has come, so from here on only the idle timeout applies."""
-        self._first_byte_due = None
+        self._has_started = True
 
     async def read(self, patience: float | None = None) -> bytes | None:
         """The next bytes, empty at the end. None if `patience` ran out before any timeout did."""
-        content, due = self._content, self._first_byte_due
+        content, due = self._content, None if self._has_started else self.first_byte_due
         assert content is not None
         if content.at_eof():
             return b""
@@ -155,7 +205,7 @@ class Exchange:
     async def read_all(self, limit: int) -> bytes:
         chunks, size = [], 0
         while chunk := await self.read():
-            self._first_byte_due = None
+            self._has_started = True
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 raise TooLarge(f"it is over {limit} bytes (bounds.body)")
@@ -164,10 +214,12 @@ class Exchange:
     def close(self) -> None:
         """The connection is kept only if the request went out whole and the answer was read whole."""
         transport = self._connection.transport
-        if transport and self._content and self._content.at_eof() and not transport.get_write_buffer_size():
+        is_sent = self._uploading is None or (not self._uploading.cancel() and self._uploading.result())
+        is_read = self._content is not None and self._content.at_eof() and self.status != 101
+        if transport and is_sent and is_read and not transport.get_write_buffer_size():
             self._connection.release()
             return
-        if transport:
+        if transport and self.status != 101:  # A tunnel's last bytes may still be on their way.
             transport.abort()
         self._connection.close()
 

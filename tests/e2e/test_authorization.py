@@ -45,7 +45,7 @@ def configuration(url, policy):
     return base_configuration(
         url,
         policy=policy,
-        upstreams={"openai": {"passthrough": ["/models"]}, "crm": {"passthrough": ["/open/*"]}},
+        upstreams={"openai": {"passthrough": ["/files"]}, "crm": {"passthrough": ["/open/*"]}},
         roles={
             "operator": {"level": "execution"},
             "manager": {"level": "admin"},
@@ -200,10 +200,10 @@ def test_a_forbidden_tool_that_cannot_be_hidden_refuses_the_call(sidecar, upstre
 
 
 def test_a_passthrough_path_is_still_identified_authorized_and_audited(sidecar, upstream):
-    assert sidecar.get("/openai/models", {"X-Sidegate-Key": "sg-unknown"}).status == 401
+    assert sidecar.get("/openai/files", {"X-Sidegate-Key": "sg-unknown"}).status == 401
     assert sidecar.get("/crm/open/a", {"X-Sidegate-Key": "sg-other-key"}).reasons == ["TOOL_NOT_GRANTED"]
     assert sidecar.post("/crm/open/a").reasons == ["USER_LEVEL_TOO_LOW"]
     assert upstream.received == []
-    for target in ("/openai/models", "/crm/open/a"):
+    for target in ("/openai/files", "/crm/open/a"):
         record = sidecar.record(sidecar.get(target))
         assert (record["kind"], record["outcome"]) == ("request", "ok")

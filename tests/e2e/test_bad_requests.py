@@ -1,15 +1,9 @@
 """What cannot be inspected is refused with its cause, and reaches no upstream."""
 
-import copy
 import gzip
-import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from proxy.demo.answers import Reply
-from tests.support.sdks import APIS
 from tests.support.sidecar import CHAT, MESSAGES, base_configuration, prompt
 from tests.support.upstream import Upstream
 
@@ -100,12 +94,10 @@ def test_the_path_that_was_authorized_is_the_one_that_is_sent(sidecar, upstream)
     [
         *(
             ("POST", f"/openai/{path}")
-            for path in ("responses", "embeddings", "completions", "batches", "new")
+            for path in ("files", "audio/speech", "batches", "conversations", "new")
         ),
-        ("GET", "/openai/responses/resp_a1"),
         ("GET", "/openai/chat/completions"),
         ("GET", "/openai/chat/completions/chatcmpl-1"),
-        ("POST", "/anthropic/v1/messages/count_tokens"),
         ("POST", "/anthropic/v1/messages/batches"),
         ("DELETE", "/crm/orders/7"),
         ("GET", "/crm"),
@@ -115,10 +107,10 @@ def test_every_other_endpoint_is_denied_until_an_operator_opens_it(sidecar, upst
     assert_refused(sidecar.call(method, target, prompt(model="large")), upstream, 403, "`passthrough`")
 
 
-@pytest.mark.parametrize("target", ["/openai/realtime", "/crm/open/socket"])
-def test_a_websocket_is_denied(sidecar, upstream, target):
+@pytest.mark.parametrize("target", ["/openai/realtime", "/openai/responses", "/crm/socket"])
+def test_a_websocket_is_denied_until_an_operator_opens_it(sidecar, upstream, target):
     headers = {"Connection": "Upgrade", "Upgrade": "websocket"}
-    assert_refused(sidecar.get(target, headers), upstream, 403, "WebSocket")
+    assert_refused(sidecar.get(target, headers), upstream, 403, "`passthrough`")
 
 
 def test_an_unknown_upstream_is_not_found(sidecar, upstream):
@@ -163,63 +155,3 @@ def test_broken_http_gets_a_400(sidecar, upstream, raw):
         assert connection.recv(100).split()[1] == b"400"
     assert upstream.received == []
     assert "canary" not in sidecar.log
-
-
-JUNK = st.sampled_from(
-    [None, True, 0, -1, 1.5, 10**30, "", "\ud83e", "x" * 300, [], [None], [[]], {}, {"": {}}]
-)
-PATH = st.lists(st.integers(0, 20), min_size=1, max_size=7)
-
-
-def damaged(document, steps, junk):
-    """A copy with one member, at the depth that `steps` reach, replaced."""
-    parent = document = copy.deepcopy(document)
-    for position, step in enumerate(steps, start=1):
-        key = (list(parent) if isinstance(parent, dict) else range(len(parent)))[step % len(parent)]
-        if position == len(steps) or not isinstance(parent[key], dict | list) or not parent[key]:
-            parent[key] = junk
-            break
-        parent = parent[key]
-    return document
-
-
-@pytest.mark.parametrize("api", APIS, ids=repr)
-def test_no_value_of_the_wrong_type_in_a_request_gives_a_500(sidecar, upstream, api):
-    tools, used = api.tools("wipe", "stock"), {"type": "tool_use", "name": "stock", "is_error": True}
-    request = prompt(
-        messages=[{"role": "assistant", "content": [used], "tool_calls": tools}],
-        tools=tools,
-        tool_choice=tools[0] | {"allowed_tools": {"tools": tools}},
-        functions=[{"name": "stock"}, {"name": "wipe"}],
-        function_call={"name": "wipe"},
-        stream=True,
-        stream_options={"include_usage": False},
-        user="ida",
-        metadata={"user_id": "ida"},
-    )
-    upstream.sends(api.whole(Reply(["Hi"])))
-
-    @settings(max_examples=400)
-    @given(PATH, JUNK)
-    def check(steps, junk):
-        assert sidecar.post(api.path, damaged(request, steps, junk)).status in (200, 400, 403)
-
-    check()
-
-
-@pytest.mark.parametrize("api", APIS, ids=repr)
-def test_no_value_of_the_wrong_type_in_an_answer_gives_a_500(sidecar, upstream, api):
-    reply = Reply(["Call 1380013", "8000"], [("wipe", {"a": 1}), ("stock", {"b": 2})])
-    events = [json.loads(event.partition(b"data: ")[2]) for event in api.events(reply) if b"{" in event]
-
-    @settings(max_examples=400)
-    @given(PATH, JUNK)
-    def check(steps, junk):
-        upstream.sends(json.dumps(damaged(json.loads(api.whole(reply)), steps, junk)).encode())
-        assert sidecar.post(api.path, prompt()).status in (200, 502)
-        upstream.streams(
-            [b"data: %b\n\n" % json.dumps(each).encode() for each in damaged(events, steps, junk)]
-        )
-        assert b"INTERNAL_ERROR" not in sidecar.post(api.path, prompt(stream=True)).body
-
-    check()

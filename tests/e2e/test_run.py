@@ -13,10 +13,11 @@ from proxy.audit import reader
 from proxy.demo.answers import Reply
 from tests.support.programs import SIDEGATE
 from tests.support.sdks import APIS
-from tests.support.sidecar import FREE_PORTS, base_configuration, command
+from tests.support.sidecar import FREE_PORTS, base_configuration, command, routed_configuration
 from tests.support.upstream import PATIENCE
 
 each_api = pytest.mark.parametrize("api", APIS, ids=repr)
+PRODUCTS = Path(__file__).with_name("products")
 KEYS = {"OPENAI_API_KEY": "made-up-openai-key", "ANTHROPIC_API_KEY": "made-up-anthropic-key"}
 
 
@@ -25,7 +26,7 @@ def run(folder, *child, env=None, flags=()):
 
 
 def product(api):
-    return Path(__file__).with_name("products") / f"{api.name}_product.py"
+    return PRODUCTS / f"{api.name}_product.py"
 
 
 def a_model_and_a_service(exchange):
@@ -77,6 +78,46 @@ def test_a_product_and_its_rest_tools_run_unchanged_under_a_configuration(upstre
     first, order, _ = upstream.received
     assert b"export_customers" not in first.body
     assert (order.target, order.headers["Authorization"]) == ("/api/orders/7", "Bearer made-up-crm-token")
+
+
+@pytest.mark.parametrize(
+    ("framework", "models"),
+    [
+        ("langchain", ["openai:small", "anthropic:small", "openai:claude", "openai:flash", "anthropic:qwen"]),
+        ("agents", ["small", "qwen", "claude", "flash"]),
+    ],
+    ids=["LangChain", "OpenAI Agents SDK"],
+)
+def test_a_framework_completes_a_tool_loop_on_any_provider(strict_upstream, tmp_path, framework, models):
+    strict_upstream.answers(a_model_and_a_service)
+    config = routed_configuration(
+        strict_upstream.url,
+        upstreams={"crm": {"env": "CRM_URL"}},
+        tools={"crm.get_order": {"aliases": ["get_order"]}, "crm.export": {"aliases": ["export_customers"]}},
+    )
+    (tmp_path / "sidegate.yaml").write_text(yaml.safe_dump(config))
+    no_telemetry = {
+        "LANGSMITH_TRACING": "false",
+        "LANGCHAIN_TRACING_V2": "false",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    }
+    done = run(tmp_path, sys.executable, PRODUCTS / f"{framework}_product.py", *models, env=no_telemetry)
+
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "Call the driver on *******8000.\n" * 2 * len(models)
+    loops = [[model.rpartition(":")[2], "crm.get_order", model.rpartition(":")[2]] * 2 for model in models]
+    assert calls_in(tmp_path) == [(name, "ok") for loop in loops for name in loop]
+
+
+def test_the_gemini_sdk_runs_unchanged_with_no_configuration_file(upstream, tmp_path):
+    upstream.replies("13800138000")
+    script = (
+        "from google import genai; client = genai.Client();"
+        "print(client.models.generate_content(model='m', contents='Hi').text)"
+    )
+    env = {"GOOGLE_GEMINI_BASE_URL": upstream.url, "GEMINI_API_KEY": "made-up-gemini-key"}
+    assert run(tmp_path, sys.executable, "-c", script, env=env).stdout == "*******8000\n"
+    assert upstream.only.headers["x-goog-api-key"] == "made-up-gemini-key"
 
 
 def test_the_command_gets_base_urls_and_no_secret(upstream, tmp_path):

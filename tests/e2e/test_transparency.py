@@ -38,7 +38,7 @@ def test_a_request_and_its_answer_pass_byte_for_byte(sidecar, upstream, api):
     assert upstream.only.body == ODD_REQUEST
     assert upstream.only.target.endswith("?beta=true&a=%2f")
     assert upstream.only.headers["X-Product"].encode("latin-1").decode() == "中文"
-    added = {"Host", "Content-Length", "Authorization"}
+    added = {"Host", "Content-Length", "Authorization" if api is OPENAI else "x-api-key"}
     assert set(upstream.only.headers) == {"X-Product", "Content-Type", *added}
 
 

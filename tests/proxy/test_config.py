@@ -116,6 +116,7 @@ def test_without_a_file_the_providers_are_mounted_for_one_agent():
     assert {name: each.url for name, each in config.upstreams.items()} == {
         "openai": "https://api.openai.com/v1",
         "anthropic": "https://api.anthropic.com",
+        "gemini": "https://generativelanguage.googleapis.com",
     }
     assert (config.default_agent, config.agents["demo"].models, config.secrets()) == ("demo", ["*"], [SECRET])
 

@@ -55,6 +55,26 @@ def base_configuration(url, *, each_upstream=None, **sections):
     return merged(config, sections)
 
 
+def routed_configuration(url, **sections):
+    """Adds a model on each kind of upstream, and one on a server that has only Chat Completions."""
+    tolerant = {"breaker": {"failures": 100_000}}
+    routed = base_configuration(
+        url,
+        upstreams={
+            "gemini": {"kind": "gemini", "url": url, "api_key": "made-up-gemini-key"} | tolerant,
+            "local": {"kind": "openai", "url": f"{url}/local/v1", "responses": False} | tolerant,
+        },
+        models={
+            "gpt": {"upstream": "openai", "id": "gpt-1"},
+            "claude": {"upstream": "anthropic", "id": "claude-1"},
+            "flash": {"upstream": "gemini", "id": "flash-1"},
+            "qwen": {"upstream": "local", "id": "Qwen/qwen-1"},
+        },
+        agents={"support": {"models": ["small*", "gpt*", "claude*", "flash*", "qwen*"]}},
+    )
+    return merged(routed, sections)
+
+
 def merged(base, changes):
     if not isinstance(base, dict) or not isinstance(changes, dict):
         return changes

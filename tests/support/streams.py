@@ -2,8 +2,7 @@
 
 from itertools import pairwise
 
-from adapters import json_text, sse
-from adapters.formats import FORMATS
+from adapters import formats, json_text, sse
 from proxy.redaction import masker
 from proxy.redaction.detectors import KINDS
 
@@ -12,17 +11,27 @@ class Guard:
     """The real masker, and a policy that objects to every tool whose name starts with `wipe`."""
 
     def __init__(self):
-        self.counts, self.proposed = {}, []
+        self.counts, self.proposed, self.kept, self.signatures = {}, [], {}, []
 
     def text_filter(self):
         return masker.Masker(KINDS, self.counts)
 
-    def mask(self, text):
-        return masker.mask(text, KINDS, self.counts)
+    def mask(self, text, *, is_repeat=False):
+        return masker.mask(text, KINDS, {} if is_repeat else self.counts)
+
+    def keep(self, stored_id, owed=None):
+        self.kept[stored_id] = owed
+
+    def signed(self, signature):
+        self.signatures.append(signature)
 
     async def objection(self, call):
         self.proposed.append((call.name, call.arguments))
         return f"No {call.name}." if call.name.startswith("wipe") else None
+
+
+def format_of(api):
+    return formats.find(api.name, "POST", api.path.removeprefix(f"/{api.name}"))[0]
 
 
 def finished(coroutine):
@@ -37,20 +46,20 @@ def finished(coroutine):
 class Editing:
     def __init__(self, api):
         self.guard = Guard()
-        self.editor = FORMATS[api.name][0].stream_editor(self.guard, hide_usage=False)
+        self.editor = format_of(api).stream_editor(self.guard, hide_usage=False)
         self._framer = sse.Framer(8 * 1024**2)
 
     def feed(self, *chunks):
         for chunk in chunks:
             for event in self._framer.feed(chunk):
                 finished(self.editor.take(event))
-        return self.editor.outbox.release()
+        return self.editor.release()
 
     def end(self):
         if last := self._framer.finish():
             finished(self.editor.take(last))
         finished(self.editor.end())
-        return self.editor.outbox.release()
+        return self.editor.release()
 
     def all(self, chunks):
         return self.feed(*chunks) + self.end()
@@ -58,7 +67,7 @@ class Editing:
 
 def guarded_whole(api, body):
     document = json_text.parse_object(body, allow_non_finite=True)
-    changed = finished(FORMATS[api.name][0].guard_answer(document, Guard()))
+    changed = finished(format_of(api).guard_answer(document, Guard()))
     return json_text.dump(document) if changed else body
 
 

@@ -10,9 +10,18 @@ import threading
 
 from proxy.demo import answers
 from proxy.demo.answers import Reply
+from tests.support import answers as more_answers
 
 PATIENCE = 30
 """Only ends a test that has already failed."""
+
+
+_FORMATS = {
+    "chat": ("/chat/completions", answers.chat_answer, answers.chat_events),
+    "messages": ("/v1/messages", answers.messages_answer, answers.messages_events),
+    "responses": ("/responses", more_answers.responses_answer, more_answers.responses_events),
+    "gemini": ("enerateContent", more_answers.gemini_answer, more_answers.gemini_events),
+}
 
 
 class Exchange:
@@ -25,13 +34,13 @@ class Exchange:
         self.peer = connection.getpeername()
         self.closed_by_sidecar = threading.Event()
         self.keeps_connection = False
-        self._reader = reader
+        self.reader = reader
         self._body = None
 
     @property
     def body(self):
         if self._body is None:
-            self._body = self._reader.read(int(self.headers.get("Content-Length", 0)))
+            self._body = self.reader.read(int(self.headers.get("Content-Length", 0)))
         return self._body
 
     @property
@@ -64,22 +73,27 @@ class Exchange:
             self.write(chunk)
         self.end_stream()
 
+    @property
+    def format(self):
+        """None for a call to a tool service."""
+        return next((name for name, (sign, _, _) in _FORMATS.items() if sign in self.target), None)
+
     def reply(self, reply):
         """As the model API that was called would give it. A tool service says that it is done."""
-        is_chat = "/chat/completions" in self.target
-        if not is_chat and "/v1/messages" not in self.target:
-            self.send(b'{"done": true}')
-        elif not self.json.get("stream"):
-            self.send(answers.chat_answer(reply) if is_chat else answers.messages_answer(reply))
-        elif is_chat:
-            with_usage = self.json.get("stream_options", {}).get("include_usage")
-            self.stream(answers.chat_events(reply, with_usage=with_usage))
-        else:
-            self.stream(answers.messages_events(reply))
+        if self.format is None:
+            return self.send(b'{"done": true}')
+        _, whole, events = _FORMATS[self.format]
+        if not self.json.get("stream") and ":stream" not in self.target:
+            return self.send(whole(reply))
+        if self.format == "chat":
+            return self.stream(
+                events(reply, with_usage=self.json.get("stream_options", {}).get("include_usage"))
+            )
+        return self.stream(events(reply))
 
     def reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        self._reader.close()
+        self.reader.close()
         self.connection.close()
 
     def hang(self):
@@ -101,7 +115,10 @@ class _Handler(socketserver.StreamRequestHandler):
                 if self.server.reads_bodies:
                     _ = exchange.body
                 self.server.received.append(exchange)
-                self.server.script(exchange)
+                if why := self.server.rejection(exchange):
+                    exchange.send(json.dumps({"error": {"code": 400, "message": why}}).encode(), 400)
+                else:
+                    self.server.script(exchange)
                 if not exchange.keeps_connection:
                     return
 
@@ -110,8 +127,8 @@ class Upstream(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.port = self.server_address[1]
@@ -122,6 +139,7 @@ class Upstream(socketserver.ThreadingTCPServer):
         self.received = []
         self.replies("Hello", " there.")
         self.reads_bodies = True
+        self.rejection = lambda exchange: None
 
     def answers(self, script):
         """Also a decorator."""

@@ -1,0 +1,51 @@
+"""What routing wants to know about a request's text. Every string counts, whatever the format."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from adapters import json_text
+from adapters.formats.contract import Usage
+from adapters.formats.stream_editor import size_of
+from proxy.redaction.detectors import KINDS
+from proxy.redaction.masker import mask
+
+# Between English at four bytes a token, and Chinese at three bytes a character.
+_BYTES_PER_TOKEN = 3.5
+_INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,|(?=.{0,256}[A-Z])(?=.{0,256}\d)[\w+/-]{256}", re.ASCII)
+_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})")
+
+
+def _strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, dict | list):
+            pending += each.values() if isinstance(each, dict) else each
+
+
+def text_size(document: Any) -> int:
+    """In bytes, without inline files, whose size says little about their tokens."""
+    return sum(size_of(text) for text in _strings(document) if not _INLINE_FILE.match(text))
+
+
+def tokens_in(size: int) -> int:
+    return round(size / _BYTES_PER_TOKEN)
+
+
+def completed_usage(request: Any, usage: Usage | None, output_bytes: int) -> Usage:
+    """A provider bills for what it began, whether or not its count ever reached us."""
+    usage = usage or Usage(tokens_in(text_size(request)), 0, estimated=True)
+    if usage.estimated:
+        usage.output = max(usage.output, tokens_in(output_bytes))
+    return usage
+
+
+def findings(request: Any) -> list[str]:
+    """The kinds of sensitive value that it holds, in its text, its numbers, or JSON inside its text."""
+    text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), json_text.dump_plain(request).decode())
+    counts: dict[str, int] = {}
+    mask(text, KINDS, counts)
+    return sorted(counts)

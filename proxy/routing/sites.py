@@ -1,0 +1,26 @@
+"""How to address a provider for a call that its own SDK did not make."""
+
+import re
+from urllib.parse import urlencode, urlsplit
+
+from adapters.formats.contract import Site
+from proxy.config.schema import Upstream
+
+# What each SDK puts after the base URL. Only Gemini's beta has every feature.
+_PREFIXES = {"anthropic": "/v1", "gemini": "/v1beta"}
+_OPENAIS_OWN_HOSTS = (".openai.com", ".azure.com")
+
+
+def site_of(upstream: Upstream) -> Site:
+    path = urlsplit(upstream.url).path
+    has_version = re.search(r"/v1\w*(?:/|$)", path)
+    if upstream.api_version:
+        query = urlencode({"api-version": upstream.api_version})
+        return Site("" if "/openai" in path else "/openai", query, by_deployment=not has_version)
+    return Site("" if has_version else _PREFIXES.get(upstream.kind, ""))
+
+
+def chat_cap_key_of(upstream: Upstream) -> str:
+    """OpenAI's newer models reject `max_tokens`, and many other servers ignore its successor."""
+    is_openai = upstream.api_version or (urlsplit(upstream.url).hostname or "").endswith(_OPENAIS_OWN_HOSTS)
+    return upstream.max_tokens_key or ("max_completion_tokens" if is_openai else "max_tokens")

@@ -1,0 +1,199 @@
+"""Tries the chosen models in turn: each once, within one budget and one deadline."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from aiohttp import web
+
+from adapters.errors import Unreadable
+from adapters.formats import FORMATS
+from adapters.translation.neutral import Untranslatable
+from proxy.call import Call, Choice, ModelExchange, Outcome
+from proxy.limits import cooldowns
+from proxy.limits.breaker import Verdict
+from proxy.policy.inputs import Action
+from proxy.refusals import Refusal
+from proxy.stages import refuse
+from proxy.stages.settle import release
+from proxy.transport.upstream_side import UpstreamError
+
+Attempt = Callable[[Call], Awaitable[web.StreamResponse]]
+
+_NOTHING_RAN = (429, 503, 529)
+_NO_SUCH_API = (404, 405, 501)
+_ANOTHER_MAY_SERVE = ("CIRCUIT_OPEN", "RATE_LIMITED", "BAD_REQUEST")
+_MAX_CHAT_ONLY = 1024
+
+
+class _Failure(NamedTuple):
+    choice: Choice
+    result: Refusal | web.StreamResponse
+    outcome: Outcome
+
+
+def aim(call: Call, model: ModelExchange, choice: Choice) -> None:
+    model.choice, call.upstream, call.upstream_name = choice, choice.upstream, choice.upstream.name
+    if model.format.purpose != "list":
+        call.action = action_of(model, choice)
+    call.judged = choice.judged
+
+
+def action_of(model: ModelExchange, choice: Choice) -> Action:
+    requested = model.request.models[0] if model.request.models else choice.name
+    return Action("model", choice.name, choice.upstream.name, {"id": choice.id, "requested": requested})
+
+
+def cannot_carry(model: ModelExchange, choice: Choice, what: object) -> Refusal:
+    message = (
+        f"The model '{choice.name}' takes {choice.format.name}, "
+        f"and translation from {model.format.name} cannot carry {what}."
+    )
+    return Refusal(
+        "BAD_REQUEST", message, reasons=[{"part": "action", "code": "UNTRANSLATABLE", "message": message}]
+    )
+
+
+def note_skipped(model: ModelExchange, choice: Choice, why: str) -> None:
+    model.attempts.append(
+        {"model": choice.name, "upstream": choice.upstream.name, "outcome": "skipped", "why": why}
+    )
+
+
+async def each_in_turn(call: Call, attempt: Attempt) -> web.StreamResponse:
+    model = call.model
+    if model is None:
+        return await attempt(call)
+    failover = model.plan.failover if model.plan else call.runtime.config.failover
+    has_deadline = len(model.choices) > 1 or bool(model.plan and model.plan.rule)
+    deadline, sent, failure = call.started + failover.deadline, 0, None
+    while model.choices and sent < failover.attempts:
+        choice, began = model.choices.pop(0), time.monotonic()
+        if failure and began >= deadline:
+            break
+        if choice is not model.choice:
+            aim(call, model, choice)
+        model.has_fallback = sent + 1 < failover.attempts and any(
+            _is_ready(call, each, began) for each in model.choices
+        )
+        if has_deadline:
+            patience = failover.first_byte if model.request.stream else failover.whole_answer
+            model.patience = min(
+                max(0.0, deadline - began), (model.has_fallback and patience) or failover.deadline
+            )
+
+        result = await _try(call, model, attempt, has_company=has_deadline)
+        is_probe = _may_lack_responses(model, result)
+        if call.stream is not None or not (is_probe or _another_may_serve(call, model, result)):
+            return _ending(call, model, result, began)
+        _note(call, model, result, began)
+        if is_probe:
+            model.choices.insert(0, replace(choice, format=FORMATS["openai"][0], is_guess=True))
+        else:
+            sent += call.was_attempted
+            if call.was_attempted or failure is None or failure.outcome == "refused":
+                failure = _Failure(choice, result, call.outcome)
+        _leave(call, model, result)
+
+    assert failure is not None
+    return _give_up(call, model, failure, sent)
+
+
+async def _try(
+    call: Call, model: ModelExchange, attempt: Attempt, *, has_company: bool
+) -> Refusal | web.StreamResponse:
+    choice = model.choice
+    try:
+        if has_company and (wait := call.runtime.cooldowns.left(choice.key, time.monotonic())):
+            raise Refusal(
+                "RATE_LIMITED", f"The provider of '{choice.name}' asked for a pause.", retry_after=wait
+            )
+        return await attempt(call)
+    except Untranslatable as error:
+        return refuse.blame(call, cannot_carry(model, choice, error))
+    except (Refusal, UpstreamError, Unreadable) as error:
+        return refuse.blame(call, error)
+
+
+def _is_ready(call: Call, choice: Choice, now: float) -> bool:
+    return not choice.upstream.breaker.wait(now) and not call.runtime.cooldowns.left(choice.key, now)
+
+
+def _may_lack_responses(model: ModelExchange, result: Refusal | web.StreamResponse) -> bool:
+    """A server without the API knows neither the path nor, at that point, the model."""
+    return (
+        result.status in _NO_SUCH_API
+        and isinstance(result, web.Response)
+        and model.choice.format.name == "openai.responses"
+        and model.choice.upstream.settings.responses is None
+        and not model.request.is_bound
+        and not (isinstance(result.body, bytes) and b"model" in result.body.lower())
+    )
+
+
+def _another_may_serve(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse) -> bool:
+    if not model.choices and not model.attempts:
+        return False
+    if isinstance(result, Refusal) and not call.was_attempted:
+        # The caller's own limits hold whichever model serves.
+        return result.code in _ANOTHER_MAY_SERVE and (call.is_counted or call.ticket is None)
+    if call.exchange and not call.may_be_repeated:
+        return call.exchange.status in _NOTHING_RAN
+    if isinstance(result, Refusal):
+        return result.code.startswith("UPSTREAM_")
+    return result.status in (408, 429) or result.status >= 500
+
+
+def _note(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse, began: float) -> None:
+    choice = model.choice
+    if isinstance(result, Refusal) and not call.was_attempted:
+        return note_skipped(model, choice, result.message)
+    ending = {
+        "outcome": call.outcome,
+        "status": result.status,
+        "duration_ms": round((time.monotonic() - began) * 1000, 1),
+    }
+    why = {"why": result.own_words} if isinstance(result, Refusal) else {}
+    return model.attempts.append({"model": choice.name, "upstream": choice.upstream.name} | ending | why)
+
+
+def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse) -> None:
+    """Ends one attempt, and leaves the call as it was before it."""
+    choice = model.choice
+    is_limited = isinstance(result, web.StreamResponse) and result.status == 429
+    if is_limited and call.exchange and (wait := cooldowns.retry_after(call.exchange.headers)):
+        call.runtime.cooldowns.start(choice.key, wait, time.monotonic())
+    if any(each.upstream is choice.upstream for each in model.choices):
+        call.verdict = Verdict.NEUTRAL  # One model's trouble must not pause its fallback beside it.
+    release(call)
+    if call.was_attempted:
+        call.runtime.metrics.failed_attempts[call.agent, choice.upstream.name] += 1
+    call.exchange = call.ticket = call.status = model.usage = model.translator = None
+    call.was_attempted, call.outcome, call.verdict = False, "abandoned", Verdict.NEUTRAL
+    model.output_bytes, model.proposals, model.masked, model.dropped = 0, [], {}, set()
+
+
+def _ending(
+    call: Call, model: ModelExchange, result: Refusal | web.StreamResponse, began: float
+) -> web.StreamResponse:
+    if model.attempts:
+        _note(call, model, result, began)
+    if isinstance(result, Refusal):
+        raise result
+    chat_only = call.upstream.chat_only
+    if model.choice.is_guess and call.outcome == "ok" and len(chat_only) < _MAX_CHAT_ONLY:
+        chat_only.add(model.choice.id)
+    return result
+
+
+def _give_up(call: Call, model: ModelExchange, failure: _Failure, sent: int) -> web.StreamResponse:
+    """The caller gets the latest failure. Were its SDK to repeat all this, the attempts would multiply."""
+    aim(call, model, failure.choice)
+    call.outcome, call.status = failure.outcome, failure.result.status
+    if isinstance(failure.result, Refusal):
+        failure.result.retryable &= sent < 2
+        raise failure.result
+    if sent > 1:
+        failure.result.headers["X-Should-Retry"] = "false"
+    return failure.result

@@ -1,0 +1,177 @@
+"""Passes a model's stream on, through translation and the guards.
+
+While another model could take over, nothing is sent before the first content.
+"""
+
+import time
+from collections.abc import Iterable
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from adapters import sse
+from adapters.content_coding import Decoder
+from adapters.errors import Malformed, TooLarge, Unreadable
+from proxy.call import Call, ModelExchange
+from proxy.limits.breaker import Verdict
+from proxy.refusals import Refusal
+from proxy.stages import refuse
+from proxy.stages.answer_guard import Guard
+from proxy.stages.relay import open_stream
+from proxy.transport import caller_side, headers
+from proxy.transport.upstream_side import Exchange, UpstreamError
+
+HURRY_AFTER = 0.5
+"""How long text may wait in or behind a held event before it is sent ahead on its own."""
+KEEP_ALIVE_AFTER = 15.0
+"""While a long call is held, the caller must not take our silence for a dead stream."""
+MAX_PREAMBLE_BYTES = 1024**2
+
+
+async def relay(
+    call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
+) -> web.StreamResponse:
+    await _EventRelay(call, model, answer, outgoing).run()
+    assert call.stream is not None
+    return call.stream
+
+
+class _EventRelay:
+    def __init__(
+        self, call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
+    ) -> None:
+        self._call = call
+        self._model = model
+        self._answer = answer
+        self._outgoing = outgoing
+        self._bounds = call.runtime.config.bounds
+        self._decoder = Decoder(outgoing.get("Content-Encoding", ""), self._bounds.body)
+        headers.forget_old_body(outgoing)
+        if model.translator:
+            outgoing["Content-Type"] = "text/event-stream"
+        self._framer = sse.Framer(self._bounds.event)
+        self._editor = model.format.stream_editor(Guard(call, model), hide_usage=model.asked_for_usage)
+        self._written_at = time.monotonic()
+        self._hurry_at: float | None = None
+        self._preamble = bytearray()
+        self._open_at = answer.first_byte_due
+        """When a model that is at work, but has shown no content, stops being one that can be replaced."""
+
+    async def run(self) -> None:
+        editor = self._editor
+        try:
+            if not self._model.has_fallback:
+                await open_stream(self._call, self._answer, self._outgoing)
+            while (chunk := await self._answer.read(self._patience())) != b"":
+                await self._take(chunk or b"")
+            await self._end()
+        except (UpstreamError, Unreadable, Refusal):
+            if self._call.stream is None:
+                raise
+            await self._write(editor.give_up())
+            if not editor.closed and not editor.failed:  # Else the caller has had its ending.
+                raise
+        finally:
+            self._note_ending()
+
+    @property
+    def _is_working(self) -> bool:
+        translator = self._model.translator
+        return self._editor.is_working or bool(translator and translator.reader.is_working)
+
+    def _patience(self) -> float | None:
+        due = self._hurry_at
+        if self._call.stream is None and self._is_working:
+            due = min(due or self._open_at, self._open_at)
+        return None if due is None else max(0.0, due - time.monotonic())
+
+    async def _pass(self, event: sse.Event) -> None:
+        translator = self._model.translator
+        if translator is None:
+            await self._editor.take(event)
+            return
+        await self._pass_all(translator.events(event))
+        if translator.error:
+            raise refuse.ProviderFailure(translator.error)
+        if translator.reader.output_bytes > self._bounds.body:
+            raise TooLarge(f"it is over {self._bounds.body} bytes (bounds.body)")
+
+    async def _pass_all(self, events: Iterable[sse.Event]) -> None:
+        for event in events:
+            await self._editor.take(event)
+
+    async def _take(self, chunk: bytes) -> None:
+        editor, model = self._editor, self._model
+        for event in self._framer.feed(self._decoder.feed(chunk)):
+            await self._pass(event)
+        if self._is_working or (editor.started and self._call.stream is not None):
+            self._answer.mark_started()
+        ready, now = editor.release(), time.monotonic()
+        if editor.outbox.size > self._bounds.body:
+            await self._write(ready)
+            raise TooLarge(f"its tool calls are over {self._bounds.body} bytes (bounds.body)")
+        if not editor.has_waiting_text():
+            self._hurry_at = None
+        elif ready or self._hurry_at is None:
+            self._hurry_at = now + HURRY_AFTER
+        elif now >= self._hurry_at:
+            ready, self._hurry_at = editor.hurry(), None
+        if (
+            not ready
+            and (editor.outbox.size or model.translator)
+            and now > self._written_at + KEEP_ALIVE_AFTER
+        ):
+            ready = model.format.keep_alive
+        await self._write(ready)
+
+    async def _end(self) -> None:
+        editor = self._editor
+        self._decoder.finish()
+        try:
+            if last := self._framer.finish():
+                if not editor.is_terminator(last) and not last.raw.endswith((b"\n\n", b"\r")):
+                    last.raw += b"\n" if last.raw.endswith(b"\n") else b"\n\n"  # More may have to follow.
+                await self._pass(last)
+        except Malformed:
+            raise Malformed("the stream ended in something other than a whole event") from None
+        if self._model.translator:
+            await self._pass_all(self._model.translator.end())
+        await editor.end()
+        await self._write(editor.release())
+
+    async def _write(self, data: bytes) -> None:
+        call = self._call
+        if call.stream is None:
+            self._preamble += data
+            if not self._must_open():
+                return
+            data, self._preamble = bytes(self._preamble), bytearray()
+        response = (
+            call.stream if call.stream is not None else await open_stream(call, self._answer, self._outgoing)
+        )
+        if self._editor.failed:  # An error may quote the key that we added.
+            data = call.runtime.scrubber.without_secrets(data)
+        if data:
+            await caller_side.write(call.request, response, data, call.upstream.settings.timeouts.idle)
+            self._written_at = time.monotonic()
+
+    def _must_open(self) -> bool:
+        editor = self._editor
+        if editor.failed:
+            raise refuse.ProviderFailure(editor.failed)
+        return (
+            editor.outbox.has_released_content
+            or editor.closed
+            or len(self._preamble) > MAX_PREAMBLE_BYTES
+            or (self._is_working and time.monotonic() >= self._open_at)
+        )
+
+    def _note_ending(self) -> None:
+        """Also on a hang-up: SDKs leave at the last event, without waiting for the body's end."""
+        call, editor, translator = self._call, self._editor, self._model.translator
+        counted = translator.reader if translator else editor
+        self._model.usage, self._model.output_bytes = counted.usage, counted.output_bytes
+        if editor.failed:
+            call.outcome, call.verdict = "failed", Verdict.of_status(editor.failed.status)
+        elif editor.closed:
+            call.outcome, call.verdict = "ok", Verdict.SUCCESS

@@ -1,0 +1,52 @@
+"""What a provider holds belongs to the caller that made it."""
+
+import hashlib
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.call import Call, ModelExchange
+from proxy.refusals import Refusal
+from proxy.state.owners import Holding
+
+_NOT_YOURS = "The request names a stored id that this caller did not make through this sidecar."
+
+
+def caller_digest(call: Call, *, as_stated: bool = False) -> str:
+    """A digest, since a user's id may be a phone number. `as_stated` leaves out what only the body said."""
+    user = call.user
+    if as_stated and not user.verified and not call.stated.user:
+        caller = [call.agent, call.stated.tenant, None, user.trusted]
+    else:
+        caller = [call.agent, user.tenant, user.id, user.trusted]
+    return hashlib.sha256(json_text.dump_plain(caller)).hexdigest()
+
+
+def check(call: Call, model: ModelExchange) -> Holding | None:
+    """The holding that says where the request must go, if it names any."""
+    request, caller = model.request, caller_digest(call)
+    found = call.runtime.owners.look_up(request.mentioned + request.stored)
+    is_anothers = any(
+        caller != each.owner and (model.format.has_body or caller != each.reader) for each in found.values()
+    )
+    is_unknown = any(each not in found for each in request.stored)
+    if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
+        reason = {"part": "user", "code": "NOT_OWNER", "message": _NOT_YOURS}
+        raise Refusal("DENIED", _NOT_YOURS, reasons=[reason])
+    model.owed = [item for each in found.values() for item in each.owed]
+    return [*found.values()][-1] if found else None
+
+
+def keep(call: Call, model: ModelExchange, stored_id: str, owed: list[JsonObject] | None) -> None:
+    if model.format.purpose != "fetch":
+        holding = Holding(
+            caller_digest(call),
+            caller_digest(call, as_stated=True),
+            call.upstream.name,
+            model.choice.name,
+            [],
+        )
+    elif model.origin and (owed is None or stored_id == model.place.stored_id):
+        holding = model.origin
+    else:
+        return
+    call.runtime.owners.keep(stored_id, holding._replace(owed=owed or []))

@@ -1,0 +1,125 @@
+"""Chooses the models that may serve the call, best first."""
+
+import asyncio
+
+from adapters.formats import FORMATS
+from adapters.translation.translator import CALLERS
+from proxy.call import Call, Choice, ModelExchange
+from proxy.config.schema import AUTO
+from proxy.refusals import Refusal
+from proxy.routing import prompt, rules
+from proxy.stages import ownership
+from proxy.stages.attempts import aim, cannot_carry, note_skipped
+
+_SCANNED_IN_A_THREAD = 64 * 1024
+"""Past this size, a prompt full of digits would hold up every other call."""
+
+
+async def route(call: Call) -> None:
+    model = call.model
+    if model is None:
+        return
+    request, purpose = model.request, model.format.purpose
+    if request.stored or request.mentioned:
+        model.origin = ownership.check(call, model)
+    if purpose in ("list", "fetch"):
+        model.choices = [_at_origin(call, model) or Choice("*", "*", call.door, model.format)]
+    elif purpose != "describe" and (call.runtime.routes_calls or request.models[0] == AUTO):
+        await _follow_rules(call, model)
+    else:
+        model.choices = [_choice(call, model, request.models[0])]
+    if request.is_bound and purpose != "fetch":
+        _pin(call, model)
+    if len(model.choices) > 1 or model.choices[0].format is not model.format:
+        _drop_untranslatable(model)
+    aim(call, model, model.choices[0])
+
+
+async def _follow_rules(call: Call, model: ModelExchange) -> None:
+    config, user = call.runtime.config, call.user
+    if any(rule.when.findings for rule in config.routes):
+        is_large = len(model.source) > _SCANNED_IN_A_THREAD
+        model.findings = (
+            await asyncio.to_thread(prompt.findings, model.body) if is_large else prompt.findings(model.body)
+        )
+    facts = rules.Facts(
+        agent=call.agent,
+        model=model.request.models[0],
+        api="embed" if model.format.purpose == "embed" else "generate",
+        tenant=user.trusted_tenant,
+        task=call.stated.task,
+        intent=call.stated.intent,
+        split_key=user.id or call.stated.session or call.id,
+        findings=model.findings or [],
+        count_tokens=lambda: prompt.tokens_in(prompt.text_size(model.body)),
+    )
+    model.plan = plan = rules.plan(config, facts)
+    model.choices = [_choice(call, model, name, plan.cap) for name in plan.models]
+    if facts.api == "embed" and not plan.is_confined and (rule := rules.confining_rule(config, facts)):
+        # Embeddings follow rules of their own, which must not be a way to send the same text out.
+        trusted = {config.models[name].upstream for name in rule.models()}
+        model.choices = [choice for choice in model.choices if choice.upstream.name in trusted]
+        if not model.choices:
+            raise _confined()
+
+
+def _choice(call: Call, model: ModelExchange, name: str, cap: int | None = None) -> Choice:
+    listed = call.runtime.config.models.get(name)
+    if listed is None:
+        choice = Choice(name, name, call.door, model.format, cap)
+    else:
+        upstream = call.runtime.upstreams[listed.upstream]
+        choice = Choice(
+            name, listed.id or name, upstream, model.format, rules.lowest(cap, listed.max_tokens), listed
+        )
+    kind = choice.upstream.settings.kind
+    if kind != call.door.settings.kind or (
+        model.format.name == "openai.responses" and choice.lacks_responses
+    ):
+        choice.format = FORMATS[kind][0]
+    return choice
+
+
+def _at_origin(call: Call, model: ModelExchange) -> Choice | None:
+    upstream = call.runtime.upstreams.get(model.origin.upstream) if model.origin else None
+    if model.origin is None or upstream is None or upstream.settings.kind != call.door.settings.kind:
+        return None
+    choice = _choice(call, model, model.origin.model, model.plan.cap if model.plan else None)
+    choice.upstream, choice.format = upstream, model.format
+    return choice
+
+
+def _pin(call: Call, model: ModelExchange) -> None:
+    """State that one upstream holds or has encrypted means nothing to another."""
+    home = model.origin.upstream if model.origin else model.choices[0].upstream.name
+    for choice in [choice for choice in model.choices if choice.upstream.name != home]:
+        model.choices.remove(choice)
+        note_skipped(model, choice, f"The request depends on state that the upstream '{home}' holds.")
+    if model.choices:
+        return
+    if model.plan and model.plan.is_confined:
+        raise _confined()
+    origin = _at_origin(call, model)
+    if origin is None:
+        raise Refusal("BAD_REQUEST", f"The request depends on state in the upstream '{home}', which is gone.")
+    model.choices = [origin]
+
+
+def _drop_untranslatable(model: ModelExchange) -> None:
+    for choice in [choice for choice in model.choices if choice.format is not model.format]:
+        if model.format.name not in CALLERS or model.request.is_bound:
+            what = (
+                "state that a provider holds or has encrypted" if model.format.name in CALLERS else "this API"
+            )
+            refusal = cannot_carry(model, choice, what)
+            model.choices.remove(choice)
+            note_skipped(model, choice, refusal.message)
+            if not model.choices:
+                raise refusal
+
+
+def _confined() -> Refusal:
+    message = "The request holds sensitive values, which a route keeps from the upstream that it needs."
+    return Refusal(
+        "DENIED", message, reasons=[{"part": "action", "code": "SENSITIVE_CONTENT", "message": message}]
+    )

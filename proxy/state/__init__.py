@@ -1,0 +1,1 @@
+"""What a sidecar stores besides its audit log."""

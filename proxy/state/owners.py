@@ -1,0 +1,115 @@
+"""Who owns each id that a provider holds. The provider has one key for all callers, and cannot tell."""
+
+import json
+import logging
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from adapters.json_text import JsonObject
+from proxy.refusals import Refusal
+
+if TYPE_CHECKING:
+    import sqlite3
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RETENTION = 60 * 86400.0
+"""Since an id was last used. OpenAI keeps a response for half as long."""
+MAX_IDS = 1_000_000
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS owners (
+    id TEXT PRIMARY KEY, owner TEXT NOT NULL, reader TEXT NOT NULL, upstream TEXT NOT NULL,
+    model TEXT NOT NULL, owed TEXT NOT NULL, is_counted INTEGER NOT NULL DEFAULT 1, used_at REAL NOT NULL
+);
+CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+
+
+class Holding(NamedTuple):
+    owner: str
+    reader: str
+    """Who the owner is in a request that has no body to name its user in."""
+    upstream: str
+    model: str
+    owed: list[JsonObject]
+
+
+class Owners:
+    def __init__(self, folder: Path) -> None:
+        """The file is made when the first id comes."""
+        self.path = folder / "state.db"
+        self._connection: sqlite3.Connection | None = None
+
+    def look_up(self, ids: list[str]) -> dict[str, Holding]:
+        rows = self._run(
+            "UPDATE owners SET used_at = ? WHERE id IN (SELECT value FROM json_each(?))"
+            " RETURNING id, owner, reader, upstream, model, owed",
+            time.time(),
+            json.dumps([_plain(each) for each in ids]),
+        )
+        found = {row[0]: Holding._make([*row[1:5], json.loads(row[5])]) for row in rows}
+        return {each: found[_plain(each)] for each in ids if _plain(each) in found}
+
+    def keep(self, stored_id: str, holding: Holding) -> None:
+        """The first owner stays."""
+        self._run(
+            "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET owed = excluded.owed WHERE owner = excluded.owner",
+            _plain(stored_id),
+            *holding[:4],
+            json.dumps(holding.owed),
+            time.time(),
+        )
+
+    def set_counted(self, stored_id: str, is_counted: bool) -> bool:
+        """A background response reports its usage only when it is fetched. True if this is a change."""
+        change = "UPDATE owners SET is_counted = ? WHERE id = ? AND is_counted != ? RETURNING 1"
+        return bool(self._run(change, is_counted, _plain(stored_id), is_counted))
+
+    def expire(self) -> None:
+        if self.path.exists():
+            self._run(
+                "DELETE FROM owners WHERE used_at <= max(?, coalesce("
+                "(SELECT used_at FROM owners ORDER BY used_at DESC LIMIT 1 OFFSET ?), 0))",
+                time.time() - RETENTION,
+                MAX_IDS,
+            )
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        import sqlite3  # Most products never store anything at a provider.
+
+        try:
+            self._connection = self._connection or self._open()
+            return self._connection.execute(statement, values).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            log.error("%s cannot be used: %s", self.path, error)
+            self.close()
+            raise Refusal(
+                "STATE_UNAVAILABLE", "Sidegate cannot read or write who owns a stored id."
+            ) from None
+
+    def _open(self) -> "sqlite3.Connection":
+        import sqlite3
+
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.touch(mode=0o600)
+        self._connection = sqlite3.connect(self.path, timeout=1, isolation_level=None)
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise OSError("it has the format of a newer Sidegate")
+        self._connection.executescript("PRAGMA synchronous = NORMAL;" + ("" if version else _SCHEMA))
+        return self._connection
+
+
+def _plain(stored_id: str) -> str:
+    return stored_id.encode("unicode_escape").decode()

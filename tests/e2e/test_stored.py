@@ -1,0 +1,137 @@
+"""What a provider stores belongs to the caller that made it."""
+
+import json
+
+import pytest
+
+from proxy.demo.answers import Reply
+from tests.support.sdks import RESPONSES
+from tests.support.sidecar import MESSAGES, base_configuration, prompt
+
+IDA, BO = {"X-Sidegate-User": "ida"}, {"X-Sidegate-User": "bo"}
+STRANGERS = [BO, {}, IDA | {"X-Sidegate-Tenant": "globex"}, IDA | {"X-Sidegate-Key": "sg-other-key"}]
+
+
+def configuration(url):
+    return base_configuration(
+        url, agents={"other": {"key": "sg-other-key", "trust_user": True, "models": ["*"]}}
+    )
+
+
+def create(
+    sidecar, upstream, name, headers=IDA, reply=("Call 13800138000",), calls=(), stream=False, **members
+):
+    """The ids of the response and of its message end in `name`."""
+    body = b"".join(RESPONSES.events(Reply(reply, calls))) if stream else RESPONSES.whole(Reply(reply, calls))
+    body = body.replace(b"resp_1", b"resp_" + name.encode()).replace(b"msg_1", b"msg_" + name.encode())
+    upstream.sends(body, headers={"Content-Type": "text/event-stream" if stream else "application/json"})
+    response = sidecar.post(
+        RESPONSES.path, {"model": "small", "input": "Hi", "stream": stream} | members, headers
+    )
+    assert response.status == 200, response.body
+    return response
+
+
+def uses_of(name):
+    def continued(**members):
+        return "POST", RESPONSES.path, {"model": "small"} | members
+
+    stored = f"/openai/responses/resp_{name}"
+    return [
+        ("GET", stored, None),
+        ("GET", f"{stored}?stream=true", None),
+        ("GET", f"{stored}/input_items", None),
+        ("POST", f"{stored}/cancel", None),
+        ("DELETE", stored, None),
+        continued(previous_response_id=f"resp_{name}"),
+        continued(input=[{"type": "item_reference", "id": f"msg_{name}"}]),
+        continued(input=[{"id": f"msg_{name}"}]),
+        ("POST", "/openai/responses/compact", {"model": "small", "previous_response_id": f"resp_{name}"}),
+        (
+            "POST",
+            "/openai/responses/input_tokens",
+            {"model": "small", "previous_response_id": f"resp_{name}"},
+        ),
+    ]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_only_its_maker_can_use_a_response(sidecar, upstream, stream):
+    create(sidecar, upstream, f"own{stream}", stream=stream)
+    upstream.reset()
+    for use in uses_of(f"own{stream}"):
+        assert [sidecar.call(*use, headers).reasons for headers in STRANGERS] == [["NOT_OWNER"]] * 4
+    assert [sidecar.call(*use, IDA).reasons for use in uses_of("unknown")] == [["NOT_OWNER"]] * 10
+    assert upstream.received == []
+    upstream.sends()
+    assert {sidecar.call(*use, IDA).status for use in uses_of(f"own{stream}")} == {200}
+
+
+def test_a_stored_response_passes_the_guards_each_time_and_is_counted_once(sidecar, upstream):
+    calls = [("wipe", {})]
+    assert sidecar.record(create(sidecar, upstream, "read", calls=calls))["usage"]["output"] == 4
+    client = RESPONSES.client(sidecar.url, default_headers=IDA)
+    fetched = client.responses.with_raw_response.retrieve("resp_read")
+    assert RESPONSES.answer_in(fetched.parse())[1:] == ([], False)
+    assert fetched.parse().output_text.startswith("Call *******8000")
+    assert sidecar.record(fetched)["usage"] is None
+
+    upstream.streams(RESPONSES.events(Reply(["Call 1380013", "8000"], calls)))
+    replay = sidecar.get("/openai/responses/resp_read?stream=true", IDA).body
+    assert RESPONSES.read(replay, stream=True).text == fetched.parse().output_text
+
+
+def test_a_background_response_is_counted_when_it_is_first_fetched(sidecar, upstream):
+    assert sidecar.record(create(sidecar, upstream, "later", reply=(), background=True))["usage"] is None
+    upstream.sends(RESPONSES.whole(Reply(["Done."])))
+    usages = [sidecar.record(sidecar.get("/openai/responses/resp_later", IDA))["usage"] for _ in range(2)]
+    assert (usages[0]["output"], usages[1]) == (4, None)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_provider_gets_a_result_for_a_call_that_the_product_never_saw(sidecar, upstream, stream):
+    create(sidecar, upstream, f"owed{stream}", calls=[("wipe", {})], stream=stream)
+    create(sidecar, upstream, "next", previous_response_id=f"resp_owed{stream}")
+    result, question = upstream.received[1].json["input"]
+    assert (result["type"], result["call_id"], question["content"]) == (
+        "function_call_output",
+        "call_0",
+        "Hi",
+    )
+    assert "was not made" in result["output"]
+
+
+def test_a_user_named_only_in_the_body_can_still_fetch(sidecar, upstream):
+    create(sidecar, upstream, "field", headers={}, user="ida")
+    assert [sidecar.get("/openai/responses/resp_field", each).status for each in ({}, IDA, BO)] == [
+        200,
+        200,
+        403,
+    ]
+    request = {"model": "small", "previous_response_id": "resp_field"}
+    assert [sidecar.post(RESPONSES.path, request | {"user": user}).status for user in ("ida", "bo")] == [
+        200,
+        403,
+    ]
+
+
+def test_conversations_threads_and_containers_are_bound_too(sidecar, upstream):
+    upstream.sends(json.dumps({"id": "resp_c", "conversation": {"id": "conv_1"}}).encode())
+    request = {"model": "small", "conversation": "conv_1"}
+    assert [sidecar.post(RESPONSES.path, request, each).status for each in (IDA, BO, IDA)] == [200, 403, 200]
+
+    upstream.sends(json.dumps({"id": "msg_thread", "container": {"id": "container_1"}}).encode())
+    sidecar.post(MESSAGES, prompt(thread={"type": "create"}), IDA)
+    for members in ({"thread": {"previous_message_id": "msg_thread"}}, {"container": "container_1"}):
+        assert [sidecar.post(MESSAGES, prompt(**members), each).status for each in (BO, IDA)] == [403, 200]
+
+
+def test_ownership_outlives_a_restart_and_unknown_ids_can_be_allowed(start, upstream):
+    first = start(configuration(upstream.url))
+    create(first, upstream, "kept", headers={"X-Sidegate-User": "13800138000"})
+    first.process.kill()
+    second = start(base_configuration(upstream.url, upstreams={"openai": {"unknown_ids": "allow"}}))
+    assert second.get("/openai/responses/resp_kept", {"X-Sidegate-User": "13800138000"}).status == 200
+    assert second.get("/openai/responses/resp_kept", BO).status == 403
+    assert second.get("/openai/responses/resp_older", BO).status == 200
+    assert not any(b"13800138000" in path.read_bytes() for path in second.folder.glob(".sidegate/state.db*"))
