@@ -84,8 +84,8 @@ class ModelExchange:
     choice: Choice
     # each attempt
     has_fallback = False
-    patience: float | None = None
-    """For the first output, if that is less than the upstream's own timeout."""
+    due: float | None = None
+    """When a stream must have begun or a whole answer be here, besides the upstream's own timeouts."""
     is_body_spent = False
     asked_for_usage = False
     """By us and not by the caller, who is then not shown it."""

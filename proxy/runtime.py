@@ -141,7 +141,7 @@ class Runtime:
         return Upstream(
             name,
             settings,
-            Destination(settings.url, settings.timeouts.connect),
+            Destination(settings.url),
             before.breaker if before and is_same_server else Breaker(name, settings.breaker),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             formats[0] if formats else TOOL_DIALECT,

@@ -66,6 +66,7 @@ class ModelRequest:
     """Other ids that the provider may hold. None may be known to be another caller's."""
     is_bound: bool = False
     """It depends on state that only the upstream which made it can read."""
+    has_our_ids: bool = False
     leaves_state: bool = False
     """The ids in its answer can be used in later requests."""
 

@@ -12,7 +12,7 @@ from adapters.formats.contract import OWN_MARK, AnswerGuard, ModelRequest, Place
 from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
 from adapters.formats.responses_answer import OutputGuard, read_usage
 from adapters.formats.responses_stream import ResponsesStreamEditor
-from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
+from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset(
     {"model", "models", "moderation", "input", "stream", "user", "safety_identifier", "max_output_tokens"}
@@ -60,7 +60,7 @@ class Responses(OpenAIFormat):
         return lower(body, "max_output_tokens", cap)
 
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
-        """A provider looks items up by their ids, and would not find those of a translated answer."""
+        """A provider looks items up by their ids, and would not find those that we made."""
         items = responses_tools.items_in(body)
         ours = [item for item in items if OWN_MARK in text_at(item, "id")]
         for item in ours:
@@ -68,6 +68,9 @@ class Responses(OpenAIFormat):
             if item.get("type") == "reasoning":
                 items.remove(item)
                 dropped.add("reasoning")
+            elif item.get("type") == "message":  # Without an id, it is valid only in the short form.
+                item["content"] = "".join(text_at(part, "text") for part in objects_at(item, "content"))
+                item.pop("status", None)
         return bool(ours)
 
     def repay(self, body: JsonObject, owed: list[JsonObject]) -> bool:
@@ -101,7 +104,9 @@ def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
         kind, item_id = text_at(item, "type"), text_at(item, "id")
         if kind == "item_reference" or (item_id and not kind and "role" not in item):
             request.stored.append(item_id)
-        elif item_id and OWN_MARK not in item_id:
+        elif OWN_MARK in item_id:
+            request.has_our_ids = True
+        elif item_id:
             request.mentioned.append(item_id)
             request.is_bound |= kind == "reasoning"
         request.is_bound |= bool(item.get("encrypted_content"))

@@ -81,6 +81,7 @@ def read_choice(request: Members, into: Conversation, *, nested: bool) -> None:
 
     def name_in(entry: Members) -> str:
         require_function(entry)
+        entry.skip("description", "parameters", "strict")  # Some callers repeat the whole definition.
         return (entry.inside("function") if nested else entry).text("name")
 
     into.one_call_only = request.value("parallel_tool_calls") is False

@@ -35,7 +35,7 @@ class _Failure(NamedTuple):
 
 def aim(call: Call, model: ModelExchange, choice: Choice) -> None:
     model.choice, call.upstream, call.upstream_name = choice, choice.upstream, choice.upstream.name
-    if model.format.purpose != "list":
+    if model.request.models or model.origin:
         call.action = action_of(model, choice)
     call.judged = choice.judged
 
@@ -79,9 +79,7 @@ async def each_in_turn(call: Call, attempt: Attempt) -> web.StreamResponse:
         )
         if has_deadline:
             patience = failover.first_byte if model.request.stream else failover.whole_answer
-            model.patience = min(
-                max(0.0, deadline - began), (model.has_fallback and patience) or failover.deadline
-            )
+            model.due = min(deadline, began + patience) if model.has_fallback and patience else deadline
 
         result = await _try(call, model, attempt, has_company=has_deadline)
         is_probe = _may_lack_responses(model, result)

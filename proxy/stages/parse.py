@@ -46,10 +46,10 @@ def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: b
     if not wire_format.has_body and body.strip() not in (b"", b"{}", b"null"):
         raise Malformed("this endpoint takes no body")
     call.model = ModelExchange(wire_format, place, body)
-    if wire_format.purpose == "list":
-        call.action = _request_action(call, "models")
+    if wire_format.purpose in ("list", "fetch"):  # Routing may yet find the model that made what is fetched.
+        call.action = _request_action(call, "models" if wire_format.purpose == "list" else "stored")
     else:
-        call.action = Action("model", next(iter(call.model.request.models), "*"), call.upstream.name)
+        call.action = Action("model", call.model.request.models[0], call.upstream.name)
 
 
 def _parse_tool_call(call: Call, tool: Tool, path_values: dict[str, str], body: bytes) -> None:

@@ -55,7 +55,7 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
         changed |= wire.cap_output(body, choice.cap, call.upstream.chat_cap_key)
     if model.owed:
         changed |= wire.repay(body, list(model.owed))
-    if call.runtime.config.models:
+    if call.runtime.config.models or model.request.has_our_ids:
         # A signature that we never saw go by is taken to be from the upstream that was called.
         signer_of, door, here = call.runtime.reasoning.signer_of, call.door.name, call.upstream.name
         changed |= wire.adopt(body, lambda signature: (signer_of(signature) or door) != here, model.dropped)

@@ -11,6 +11,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import closing
+from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
@@ -47,12 +48,11 @@ class Upload(NamedTuple):
 
 
 class Destination:
-    def __init__(self, url: str, connect_timeout: float) -> None:
+    def __init__(self, url: str) -> None:
         parsed = URL(url)
         self.base = str(parsed).rstrip("/")
         """Percent-encoded, without a final slash."""
         self.base_path = parsed.raw_path.rstrip("/")
-        self.timeout = aiohttp.ClientTimeout(connect=connect_timeout)
         proxy = _proxy_for(parsed)
         self.route = aiohttp.ClientRequest("GET", parsed, proxy=proxy, loop=asyncio.get_running_loop())
         """Never sent: it tells the pool where to connect."""
@@ -202,9 +202,11 @@ class Exchange:
         except _BROKEN:
             raise UpstreamError("closed the connection before its answer was complete") from None
 
-    async def read_all(self, limit: int) -> bytes:
+    async def read_all(self, limit: int, due: float | None = None) -> bytes:
         chunks, size = [], 0
-        while chunk := await self.read():
+        while (chunk := await self.read(due and due - time.monotonic())) != b"":
+            if chunk is None:
+                raise UpstreamError("did not finish its answer in time (failover)", timed_out=True)
             self._has_started = True
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
@@ -224,6 +226,11 @@ class Exchange:
         self._connection.close()
 
 
+@lru_cache(maxsize=64)
+def _connect_within(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)
+
+
 class Client:
     def __init__(self) -> None:
         self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
@@ -231,7 +238,7 @@ class Client:
     async def connect(self, destination: Destination, timeouts: schema.Timeouts) -> Exchange:
         """When this fails, nothing was sent."""
         try:
-            connection = await self._pool.connect(destination.route, [], destination.timeout)
+            connection = await self._pool.connect(destination.route, [], _connect_within(timeouts.connect))
         except TimeoutError:
             raise UpstreamError("accepted no connection (timeouts.connect)", timed_out=True) from None
         except aiohttp.ClientSSLError:
@@ -245,9 +252,7 @@ class Client:
         headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate"})
         try:
             async with asyncio.timeout(_FETCH_TIMEOUT):
-                with closing(
-                    await self.connect(Destination(url, _FETCH_TIMEOUT), schema.Timeouts())
-                ) as exchange:
+                with closing(await self.connect(Destination(url), schema.Timeouts())) as exchange:
                     await exchange.send("GET", URL(url).raw_path_qs, headers, b"")
                     if exchange.status != 200:
                         raise UpstreamError(f"answered {exchange.status}")

@@ -84,7 +84,9 @@ def test_no_repeat_of_a_text_or_of_a_removed_call_gives_it_away():
     events = RESPONSES.events(Reply(["1380013", "8000"], [("wipe", {"secret": 1})]))
     spelled_out = b'"logprobs": [{"token": "1380013"}]'
     editing = Editing(RESPONSES)
-    received = editing.all(each.replace(b'"logprobs": []', spelled_out) for each in events)
+    received = editing.all(
+        each.replace(b'"logprobs": []', spelled_out) if b"1380013" in each else each for each in events
+    )
     assert [each for each in (b"1380013", b"secret", b"function_call") if each in received] == []
     assert editing.guard.counts == {"phone": 1}
 

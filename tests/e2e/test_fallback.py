@@ -80,6 +80,7 @@ FAILURES = {
     "hung": Exchange.hang,
     "429": lambda exchange: exchange.send(status=429),
     "529": lambda exchange: exchange.send(OVERLOADED, 529),
+    "hung after 529": lambda exchange: (exchange.send_head(529, {"Content-Length": 9}, {}), exchange.hang()),
     "error with 200": lambda exchange: exchange.send(OVERLOADED),
     "unreadable": lambda exchange: exchange.send(b"<html>"),
     "error event": after_the_preamble(lambda exchange: (exchange.write(ERROR_EVENT), exchange.end_stream())),

@@ -212,7 +212,12 @@ def test_the_sdks_file_upload_and_a_chunked_one_pass(sidecar, upstream):
     assert upstream.only.body.count(b"canary") == 500_000
 
     upstream.reads_bodies = False
-    upstream.answers(lambda exchange: exchange.send(b"".join(iter(exchange.reader.readline, b"0\r\n"))))
+
+    @upstream.answers
+    def _(exchange):
+        exchange.send(b"".join(iter(exchange.reader.readline, b"0\r\n")))
+        exchange.reader.readline()
+
     assert (
         sidecar.post("/openai/audio/x", b"2\r\nab\r\n0\r\n\r\n", {"Transfer-Encoding": "chunked"}).body
         == b"2\r\nab\r\n"

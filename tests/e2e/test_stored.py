@@ -135,3 +135,13 @@ def test_ownership_outlives_a_restart_and_unknown_ids_can_be_allowed(start, upst
     assert second.get("/openai/responses/resp_kept", BO).status == 403
     assert second.get("/openai/responses/resp_older", BO).status == 200
     assert not any(b"13800138000" in path.read_bytes() for path in second.folder.glob(".sidegate/state.db*"))
+
+
+def test_the_sentence_for_a_removed_call_goes_back_without_an_id_to_look_up(sidecar, strict_upstream):
+    strict_upstream.replies(calls=[("wipe", {})])
+    output = sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi"}).json["output"]
+    assert sidecar.post(RESPONSES.path, {"model": "small", "input": output}).status == 200
+    sentence = output[0]["content"][0]["text"]
+    assert strict_upstream.received[1].json["input"] == [
+        {"type": "message", "role": "assistant", "content": sentence}
+    ]

@@ -54,7 +54,7 @@ def test_a_parallel_tool_loop_of_two_turns(sidecar, upstream, api, model, stream
 
 
 def sent_for(sidecar, upstream, path, request):
-    response = sidecar.post(path, request)
+    response = sidecar.post(path, request, {"anthropic-version": "2023-06-01"} if path == MESSAGES else {})
     assert response.status == 200, response.body
     return upstream.received[-1].json
 
