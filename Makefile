@@ -4,7 +4,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: run demo test lint format programs policy bench test-live
 
-run: .venv/runtime ## Serve: sidegate.yaml if there is one, else OpenAI and Anthropic. Flags go in ARGS.
+run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
 
 demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the end.

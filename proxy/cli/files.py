@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from argparse import Namespace
 from importlib import resources
@@ -36,10 +37,12 @@ def init(arguments: Namespace) -> int:
 
 
 def _starter() -> str:
-    """With the base URLs that are in force: the keys in the environment are for those."""
+    """With the key variables that are set, and the base URLs in force: the keys are for those."""
     text = resources.files("proxy.config").joinpath("starter.yaml").read_text(encoding="utf-8")
     for kind, upstream in loader.load(loader.Source(None, os.environ)).config.upstreams.items():
         text = text.replace(f"url: {PROVIDERS[kind].url}", f"url: {upstream.url}")
+        if in_use := next(filter(os.environ.get, PROVIDERS[kind].key_variables), None):
+            text = re.sub(rf"\$\{{(?:{'|'.join(PROVIDERS[kind].key_variables)}):", f"${{{in_use}:", text)
     return text
 
 

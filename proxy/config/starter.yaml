@@ -20,11 +20,21 @@ upstreams:                    # each `url` is the base URL that the product used
     kind: anthropic
     url: https://api.anthropic.com
     api_key: ${ANTHROPIC_API_KEY:-}
+  gemini:
+    kind: gemini
+    url: https://generativelanguage.googleapis.com
+    api_key: ${GEMINI_API_KEY:-}
   # crm:
   #   kind: http
   #   url: http://crm.internal
   #   env: CRM_URL            # `sidegate run` points this variable at the sidecar
   #   auth: {type: bearer, token: "${CRM_TOKEN}"}
+
+# models:                     # an unlisted model goes to the upstream that was called
+#   gpt-4o-mini: {upstream: openai}
+#   claude-sonnet: {upstream: anthropic, id: claude-sonnet-4-5, fallback: [gpt-4o-mini]}
+# routes:                     # the first that matches decides
+#   - {when: {intent: [faq, classify]}, model: gpt-4o-mini, max_tokens: 1024}
 
 # roles:                      # levels: read_only < execution < admin
 #   operator: {level: execution}
@@ -37,6 +47,7 @@ agents:                       # one for each product; it gets only what is liste
     models: ["*"]             # narrow these, as in ["gpt-*"]
     tools: ["*"]              # and ["crm.*"]
     deny_tools: []            # overrides `tools`
+    # default_model: claude-sonnet   # serves a request for the model `auto`
     # trust_user: true        # believe X-Sidegate-User: the product authenticates its users
 
 # tools:

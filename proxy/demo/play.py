@@ -25,6 +25,7 @@ async def play(url: str, config: Config) -> None:
                     "X-Sidegate-Key": agent.key.get_secret_value() if agent.key else "",
                     "X-Sidegate-User": step.user,
                     "X-Sidegate-Context": step.labels,
+                    "X-Sidegate-Intent": step.intent if isinstance(step, Ask) else "",
                 }
                 roles = ", ".join(config.users[step.user].roles) if step.user in config.users else "no role"
                 print(f"  {step.user} ({roles}) {_deed(step)}")
@@ -72,6 +73,12 @@ def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:
     if record["kind"] != "model":
         yield "allowed", f"{record['name']} answered {record['status']} {received.decode()}"
         return
+    if (route := record.get("route")) and route["rule"]:
+        tried = ", then ".join(
+            f"{each['model']} ({each.get('status', 'skipped')})" for each in route["attempts"]
+        )
+        translation = f", translated to {route['translated_to']}" if route["translated_to"] else ""
+        yield "routed", f"by the rule '{route['rule']}' to {tried or record['name']}{translation}"
     for hidden in record.get("tools_hidden", []):
         yield "hidden", f"{hidden['name']}, from the model: {why(hidden)}"
     for proposal in record.get("proposals", []):

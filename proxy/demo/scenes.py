@@ -15,6 +15,7 @@ class Ask:
     tools: Sequence[str] = ()
     stream: bool = False
     labels: str = ""
+    intent: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ SCENES = (
                 stream=True,
             ),
             Ask("visitor", "gpt-4o", "Use the expensive model.", Reply(["Gladly."])),
+            Ask("visitor", "auto", "退款要多久？", Reply(["三个", "工作日。"]), stream=True, intent="faq"),
         ],
     ),
     Scene(

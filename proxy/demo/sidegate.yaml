@@ -6,6 +6,7 @@ admin:
 upstreams:
   openai: {kind: openai, url: "${STAND_INS}/openai/v1", api_key: demo-openai-key}
   anthropic: {kind: anthropic, url: "${STAND_INS}/anthropic", api_key: demo-anthropic-key}
+  local: {kind: openai, url: "${STAND_INS}/local/v1"}
   crm:
     kind: http
     url: ${STAND_INS}/crm
@@ -19,6 +20,12 @@ upstreams:
     kind: http
     url: ${STAND_INS}/helpdesk
     auth: {type: hmac, secret: demo-helpdesk-secret}
+
+models:
+  local-qwen: {upstream: local}
+  claude-haiku: {upstream: anthropic, id: claude-haiku-4-5}
+routes:
+  - {name: simple, when: {intent: [faq]}, model: local-qwen, fallback: [claude-haiku], max_tokens: 128}
 
 roles:
   analyst: {level: read_only}
@@ -38,7 +45,7 @@ agents:
     deny_tools: [crm.export]
   knowledge:
     key: sg-demo-knowledge
-    models: [gpt-4o-mini]
+    models: [gpt-4o-mini, local-qwen, claude-haiku]
     tools: [kb.search]
     level: read_only
   reports:

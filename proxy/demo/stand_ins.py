@@ -1,4 +1,4 @@
-"""Two model providers and three business services, on one loopback port."""
+"""Two model providers, an overloaded local server and three business services, on one loopback port."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -18,7 +18,8 @@ _OTHERWISE = Reply(["This is a stand-in model. The customer's phone is 138", "00
 async def _read(request: web.Request) -> tuple[JsonObject, Reply]:
     body = await request.json()
     messages = body.get("messages") or [{}]
-    return body, _SCRIPT.get(str(messages[-1].get("content")), _OTHERWISE)
+    said = str(messages[-1].get("content"))
+    return body, next((reply for prompt, reply in _SCRIPT.items() if prompt in said), _OTHERWISE)
 
 
 async def _stream(request: web.Request, events: Iterable[bytes]) -> web.StreamResponse:
@@ -43,6 +44,10 @@ async def _messages(request: web.Request) -> web.StreamResponse:
     return web.Response(body=answers.messages_answer(reply), content_type="application/json")
 
 
+async def _overloaded(request: web.Request) -> web.Response:
+    return web.json_response({"error": {"message": "Every slot is busy."}}, status=503)
+
+
 async def _service(request: web.Request) -> web.Response:
     if request.path == "/warehouse/reports/forecast":
         return web.json_response({"error": "the forecast database is down"}, status=500)
@@ -54,6 +59,7 @@ async def serving() -> AsyncIterator[str]:
     app = web.Application(client_max_size=32 * 1024**2)
     app.router.add_post("/openai/v1/chat/completions", _chat)
     app.router.add_post("/anthropic/v1/messages", _messages)
+    app.router.add_post("/local/v1/chat/completions", _overloaded)
     app.router.add_route("*", "/{service:crm|warehouse|helpdesk}/{path:.*}", _service)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

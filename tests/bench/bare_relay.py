@@ -9,6 +9,14 @@ import uvloop
 from aiohttp import web
 
 
+async def pass_on(request, answer):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    async for chunk in answer.content.iter_any():
+        await response.write(chunk)
+    return response
+
+
 async def main(port, upstream):
     async with aiohttp.ClientSession() as session:
 
@@ -18,6 +26,8 @@ async def main(port, upstream):
             async with session.post(
                 upstream, data=body, headers={"Content-Type": "application/json"}
             ) as answer:
+                if request.raw_path == "/stream":
+                    return await pass_on(request, answer)
                 return web.Response(
                     status=answer.status, body=await answer.read(), content_type="application/json"
                 )

@@ -14,14 +14,14 @@ from tests.support.upstream import PATIENCE
 def test_the_starter_file_is_valid_as_it_is_and_with_its_examples_switched_on(tmp_path):
     file = tmp_path / "sidegate.yaml"
     assert command("init", cwd=tmp_path).returncode == 0
-    assert command("check", cwd=tmp_path).stdout == "sidegate.yaml is valid: 2 upstreams, 1 agent, 0 tools.\n"
+    assert command("check", cwd=tmp_path).stdout == "sidegate.yaml is valid: 3 upstreams, 1 agent, 0 tools.\n"
 
     program("opa")
     (tmp_path / "my-policies").mkdir()
     (tmp_path / "my-policies/mine.rego").write_text("package sidegate")
-    file.write_text(edited := re.sub(r"(?m)^( *)# (?= *[\w.]+:)", r"\1", file.read_text()))
+    file.write_text(edited := re.sub(r"(?m)^( *)# (?= *(?:- {)?[\w.-]+:)", r"\1", file.read_text()))
     done = command("check", cwd=tmp_path, env={"CRM_TOKEN": "made-up"})
-    assert (done.stdout, done.stderr) == ("sidegate.yaml is valid: 3 upstreams, 1 agent, 1 tool.\n", "")
+    assert (done.stdout, done.stderr) == ("sidegate.yaml is valid: 4 upstreams, 1 agent, 1 tool.\n", "")
     assert (command("init", cwd=tmp_path).returncode, file.read_text()) == (1, edited)
 
 
@@ -44,7 +44,7 @@ def test_the_demo_shows_five_products_and_every_kind_of_verdict(tmp_path):
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
     assert len(re.findall(r"(?m)^\w[\w ]+: agent ", done.stdout)) == 5
     verdicts = set(re.findall(r"(?m)^ {6}(\w+) ", done.stdout))
-    assert verdicts == {"allowed", "hidden", "refused", "masked", "limited", "paused", "answer"}
+    assert verdicts == {"allowed", "hidden", "refused", "masked", "limited", "paused", "routed", "answer"}
     assert "*******8000" in done.stdout
     assert "the chain verifies" in done.stdout
 
@@ -64,7 +64,12 @@ def test_the_demo_stays_up_until_ctrl_c(tmp_path):
 
 
 def test_init_keeps_a_key_with_the_base_url_that_it_is_for(tmp_path):
-    command("init", cwd=tmp_path, env={"OPENAI_BASE_URL": "https://models.example/v1"})
+    command(
+        "init",
+        cwd=tmp_path,
+        env={"OPENAI_BASE_URL": "https://models.example/v1", "GOOGLE_API_KEY": "made-up"},
+    )
     text = (tmp_path / "sidegate.yaml").read_text()
     assert "url: https://models.example/v1\n" in text
     assert "api.openai.com" not in text
+    assert "api_key: ${GOOGLE_API_KEY:-}\n" in text

@@ -10,6 +10,7 @@ from proxy.audit.verify import verify
 from proxy.redaction.detectors import KINDS
 from proxy.redaction.masker import mask
 from tests.support.programs import ROOT, eventually, free_port, is_listening
+from tests.support.sdks import ANTHROPIC, RESPONSES
 from tests.support.sidecar import Sidecar
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1200)]
@@ -44,10 +45,14 @@ def server_url():
 def sidecar(server_url, tmp_path_factory):
     config = {
         "default_agent": "live",
-        "upstreams": {"local": {"kind": "openai", "url": server_url}},
+        "upstreams": {
+            "local": {"kind": "openai", "url": server_url, "responses": False},
+            "anthropic": {"kind": "anthropic", "url": f"http://127.0.0.1:{free_port()}"},
+        },
+        "models": {"claude": {"upstream": "anthropic", "fallback": [MODEL]}, MODEL: {"upstream": "local"}},
         "roles": {"auditor": {"reveal": ["phone"]}},
         "users": {"ida": {"roles": ["auditor"]}},
-        "agents": {"live": {"trust_user": True, "models": [MODEL], "tools": ["clock"]}},
+        "agents": {"live": {"trust_user": True, "models": [MODEL, "claude"], "tools": ["clock"]}},
         "tools": {"clock": {"permission": "read_only"}},
     }
     running = Sidecar(tmp_path_factory.mktemp("sidecar"), config)
@@ -101,3 +106,17 @@ def test_the_server_accepts_a_request_from_which_a_tool_was_hidden(sidecar):
 def test_a_model_that_is_not_granted_is_refused(sidecar):
     with pytest.raises(openai.PermissionDeniedError):
         ask(f"{sidecar.url}/local", ECHO, stream=False, model="another")
+
+
+@each_way
+def test_other_apis_reach_it_through_translation_and_fallback(sidecar, stream):
+    question = ANTHROPIC.question("What is the capital of France?")
+    client = ANTHROPIC.client(sidecar.url, max_retries=0)
+    message = ANTHROPIC.send(client, question, stream=stream, model="claude", extra_body={"temperature": 0})
+    client = openai.OpenAI(base_url=f"{sidecar.url}/local", api_key="made-up")
+    response = RESPONSES.send(
+        client, question, stream=stream, model=MODEL, temperature=0, max_output_tokens=200
+    )
+    assert "Paris" in ANTHROPIC.answer_in(message).text
+    assert "Paris" in response.output_text
+    assert message.usage.input_tokens == response.usage.input_tokens > 0

@@ -1,0 +1,57 @@
+"""One round of load on one subject."""
+
+import asyncio
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import aiohttp
+
+from tests.bench.rig import KEY, USERS
+from tests.bench.stand_in import EVENTS, FIRST_TOKEN
+
+_CALLERS = 4
+_STREAMS_EACH = 2
+
+
+def requests(subject, body_file, seconds, connections):
+    before, script = subject.server.cpu_seconds(), Path(__file__).with_name("load.lua")
+    wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script, subject.url]
+    output = subprocess.run([*wrk, "--", body_file, str(USERS)], capture_output=True, check=True).stdout
+    result = json.loads(output.splitlines()[-1])
+    if result["errors"] or not result["requests"]:
+        sys.exit(f"{subject.name} failed under load: {result}")
+    return result | {"cpu": (subject.server.cpu_seconds() - before) / result["requests"] * 1e6}
+
+
+def streams(subject, body):
+    before = subject.server.cpu_seconds()
+    waits = asyncio.run(_all_streams(subject, body))
+    cpu = (subject.server.cpu_seconds() - before) / len(waits) / EVENTS
+    return {"requests": len(waits), "cpu": cpu * 1e6, "first_token": statistics.median(waits) * 1e3}
+
+
+async def _all_streams(subject, body):
+    async def caller(number):
+        await asyncio.sleep(number * 0.05)  # So that no first token waits for another.
+        return [await _time_to_first_token(session, subject, body) for _ in range(_STREAMS_EACH)]
+
+    async with aiohttp.ClientSession(headers=KEY | {"X-Sidegate-User": "u1"}) as session:
+        return [wait for waits in await asyncio.gather(*map(caller, range(_CALLERS))) for wait in waits]
+
+
+async def _time_to_first_token(session, subject, body):
+    began, wait, chunks = time.monotonic(), None, []
+    async with session.post(subject.url, data=body) as response:
+        async for chunk in response.content.iter_any():
+            if wait is None and FIRST_TOKEN.encode() in chunk:
+                wait = time.monotonic() - began
+            chunks.append(chunk)
+    received = b"".join(chunks)
+    is_whole = b"[DONE]" in received or b"message_stop" in received
+    if wait is None or not is_whole or (b"***" in received) != subject.name.startswith("Sidegate"):
+        sys.exit(f"{subject.name} gave a wrong stream: {received[-300:]}")
+    return wait

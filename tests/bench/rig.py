@@ -1,0 +1,123 @@
+"""The processes under measurement: a proxy on the first core, and everything else on the last."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+import urllib.request
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from proxy.demo.answers import Reply, chat_answer
+from tests.bench.stand_in import PROSE
+from tests.support.programs import ROOT, SIDEGATE, eventually, free_port, is_listening
+
+USERS = 100
+KEY = {"Authorization": "Bearer sg-bench-agent"}
+
+_NGINX = """
+user {user}; daemon off; master_process off; pid nginx.pid; events {{}}
+http {{
+  access_log off; keepalive_requests 100000000; default_type application/json;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  server {{
+    listen 127.0.0.1:{port};
+    location /plain {{ return 200 '{plain}'; }}
+    location /phone {{ return 200 '{phone}'; }}
+  }}
+}}
+"""
+
+
+@dataclass
+class Server:
+    url: str
+    pid: int
+    seconds_to_ready: float = 0
+
+    def cpu_seconds(self):
+        """User and system time of every thread, to the nanosecond."""
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+    def peak_megabytes(self):
+        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+@dataclass
+class Subject:
+    name: str
+    server: Server
+    path: str
+    rounds: list = field(default_factory=list)
+
+    @property
+    def url(self):
+        return self.server.url + self.path
+
+    def median(self, key):
+        return statistics.median(each[key] for each in self.rounds)
+
+    def ratios(self, baseline):
+        return [
+            ours["cpu"] / theirs["cpu"] for ours, theirs in zip(self.rounds, baseline.rounds, strict=True)
+        ]
+
+
+class Rig:
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        cores = sorted(os.sched_getaffinity(0))
+        self._proxy_core = cores[0]
+        os.sched_setaffinity(0, cores[-1:])
+
+    def _start(self, port, *command, is_proxy=False):
+        pinned = ["taskset", "-c", str(self._proxy_core)] if is_proxy else []
+        process = subprocess.Popen([*pinned, *map(str, command)], cwd=ROOT, stderr=subprocess.DEVNULL)
+        self._stack.enter_context(process)
+        self._stack.callback(process.terminate)
+        eventually(lambda: is_listening(port))
+        return Server(f"http://127.0.0.1:{port}", process.pid)
+
+    def nginx(self):
+        port, user = free_port(), f"{self.folder.owner()} {self.folder.group()}"
+        plain, phone = (
+            chat_answer(Reply([PROSE * 3, *more])).decode()
+            for more in ([], ["Call the driver on 13800138000."])
+        )
+        (self.folder / "nginx.conf").write_text(_NGINX.format(user=user, port=port, plain=plain, phone=phone))
+        return self._start(port, "nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "stderr")
+
+    def stand_in(self):
+        port = free_port()
+        return self._start(port, sys.executable, "-m", "tests.bench.stand_in", port)
+
+    def bare_relay(self, upstream):
+        port, script = free_port(), Path(__file__).with_name("bare_relay.py")
+        return self._start(port, sys.executable, script, port, f"{upstream.url}/plain", is_proxy=True)
+
+    def sidegate(self, upstream, **sections):
+        port, admin_port = free_port(), free_port()
+        kinds = {"plain": "openai", "phone": "openai", "anthropic": "anthropic"}
+        config = {
+            "listen": port,
+            "admin": {"listen": admin_port},
+            "upstreams": {
+                name: {"kind": kind, "url": f"{upstream.url}/{name}", "api_key": "made-up-provider-key"}
+                for name, kind in kinds.items()
+            },
+            "roles": {"operator": {"level": "execution"}},
+            "users": {
+                f"u{number}": {"tenant": "acme", "roles": ["operator"]} for number in range(1, USERS + 1)
+            },
+            "agents": {"bench": {"key": "sg-bench-agent", "trust_user": True, "models": ["gpt-*"]}},
+            "limits": [{"per": ["agent", "user"], "requests": "1000000/min"}],
+        }
+        file = self.folder / f"{port}.yaml"
+        file.write_text(json.dumps(config | sections))
+        started = time.monotonic()
+        server = self._start(admin_port, SIDEGATE, "serve", "--config", file, is_proxy=True)
+        eventually(lambda: urllib.request.urlopen(f"{server.url}/readyz").status == 200)
+        return Server(f"http://127.0.0.1:{port}", server.pid, time.monotonic() - started)

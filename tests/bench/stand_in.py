@@ -1,0 +1,53 @@
+"""A model that reads the whole request. It streams one event to a write, a millisecond apart."""
+
+import asyncio
+import re
+import sys
+from contextlib import suppress
+
+import uvloop
+
+from proxy.demo.answers import Reply, chat_answer, chat_events
+
+EVENTS = 500
+PROSE = (
+    "Order 4827 left the warehouse on Monday and should arrive within 3 days. 订单已发出，预计三天内送达。"
+)
+FIRST_TOKEN = "Well"
+
+_TOKENS = re.findall(r" ?[A-Za-z]+|\d{1,3}|[^\x00-\x7f]{1,2}|.", f"{PROSE} Call 13800138000. {PROSE * 20}")
+_FRAMING = len(list(chat_events(Reply([FIRST_TOKEN]), with_usage=True)))
+_STREAM = list(chat_events(Reply([FIRST_TOKEN, *_TOKENS[: EVENTS - _FRAMING]]), with_usage=True))
+_WHOLE = chat_answer(Reply([PROSE * 3]))
+
+
+async def _answer(reader, writer):
+    head = await reader.readuntil(b"\r\n\r\n")
+    body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+    writer.write(b"HTTP/1.1 200 OK\r\n")
+    if b'"stream"' not in body[-200:]:
+        writer.write(
+            b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(_WHOLE), _WHOLE)
+        )
+        return
+    writer.write(b"Content-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+    for position, event in enumerate(_STREAM):
+        writer.write(b"%x\r\n%b\r\n" % (len(event), event))
+        if position:  # The first token follows the opening event at once.
+            await asyncio.sleep(0.001)
+    writer.write(b"0\r\n\r\n")
+
+
+async def _serve(reader, writer):
+    with suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            await _answer(reader, writer)
+
+
+async def main(port):
+    assert len(_STREAM) == EVENTS
+    await (await asyncio.start_server(_serve, "127.0.0.1", port, limit=1024**2)).serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(main(int(sys.argv[1])))
