@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from adapters import json_text, sse
@@ -23,7 +24,7 @@ class WireFormat(ABC):
     """Its paths, with the groups `prefix`, `endpoint`, and perhaps `deployment`, `model` or `stored_id`."""
     keep_alive: ClassVar[bytes] = sse.KEEP_ALIVE
 
-    @property
+    @cached_property
     def has_body(self) -> bool:
         return self.purpose in ("generate", "count", "embed")
 

@@ -16,6 +16,7 @@ _REQUEST_KEYS = frozenset(
     | {"max_tokens", "max_completion_tokens", "moderation"}
 )
 _MESSAGE_KEYS = frozenset({"role", "content", "tools", "tool_calls", "function_call"})
+_TEXT_ONLY = frozenset({"role", "content"})
 _TOOL_KEYS = frozenset({"type", "function", "custom", "name"})
 _WEB_SEARCH = "web_search"
 _CAP_KEYS = ("max_tokens", "max_completion_tokens")
@@ -116,6 +117,8 @@ def _choice_without(choice: JsonObject, hidden: Container[str]) -> JsonObject | 
 def _history(body: JsonObject) -> History:
     history = History()
     for message in objects_at(body, "messages"):
+        if message.keys() <= _TEXT_ONLY:
+            continue
         reject_case_variants(message, _MESSAGE_KEYS)
         if message.get("tools"):
             raise Malformed("tools declared inside a message cannot be inspected; list them in 'tools'")

@@ -43,8 +43,10 @@ def _with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> U
     if not config.roles:
         user.level = agent.level
     for role in defined:
-        user.level = max(user.level, role.level, key=LEVELS.index)
-        user.reveal += [kind for kind in role.reveal if kind not in user.reveal]
+        if LEVELS.index(role.level) > LEVELS.index(user.level):
+            user.level = role.level
+        if role.reveal:
+            user.reveal += [kind for kind in role.reveal if kind not in user.reveal]
     return user
 
 

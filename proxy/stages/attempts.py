@@ -61,10 +61,14 @@ def note_skipped(model: ModelExchange, choice: Choice, why: str) -> None:
     )
 
 
-async def each_in_turn(call: Call, attempt: Attempt) -> web.StreamResponse:
+def each_in_turn(call: Call, attempt: Attempt) -> Awaitable[web.StreamResponse]:
     model = call.model
-    if model is None:
-        return await attempt(call)
+    if model is None or (model.plan is None and model.format.name != "openai.responses"):
+        return attempt(call)  # There is one way to send it, which is by far the most common case.
+    return _each_in_turn(call, model, attempt)
+
+
+async def _each_in_turn(call: Call, model: ModelExchange, attempt: Attempt) -> web.StreamResponse:
     failover = model.plan.failover if model.plan else call.runtime.config.failover
     has_deadline = len(model.choices) > 1 or bool(model.plan and model.plan.rule)
     deadline, sent, failure = call.started + failover.deadline, 0, None

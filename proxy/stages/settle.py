@@ -52,7 +52,7 @@ def _complete_usage(call: Call, model: ModelExchange) -> None:
         model.answer_id and model.usage is None and call.outcome == "ok" and model.body.get("background")
     ):
         _count_stored_once(call, model)
-    elif purpose in ("generate", "embed") and (model.usage is None or model.usage.estimated):
+    elif (model.usage is None or model.usage.estimated) and purpose in ("generate", "embed"):
         status = call.exchange.status if call.exchange else None
         if status is not None and status < 300 and (status > 0 or call.outcome == "abandoned"):
             model.usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)

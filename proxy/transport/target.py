@@ -1,6 +1,7 @@
 """The request target, read once. What is authorized is the string that is sent."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -17,6 +18,8 @@ _AMBIGUITIES = (
     (re.compile(r"%(?:[01][0-9a-f]|7f)", re.IGNORECASE), "a control character"),
 )
 _MAY_BE_AMBIGUOUS = re.compile(r"[%\\;]|/[/.]")
+_REMEMBERED = 64
+"""Most calls go to the same few targets."""
 
 
 class Target(NamedTuple):
@@ -26,7 +29,7 @@ class Target(NamedTuple):
 
     @property
     def decoded_path(self) -> str:
-        return unquote(self.path) or "/"
+        return unquote(self.path) if "%" in self.path else self.path or "/"
 
     def without(self, name: str) -> tuple["Target", list[str]]:
         """Takes a parameter out of the query, and returns its values too."""
@@ -43,12 +46,14 @@ class Target(NamedTuple):
         return f"{self.path}?{self.query}" if self.query else self.path
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def split_mount(raw: str) -> tuple[str, str]:
     """The first segment, and the rest of the target."""
     mount = raw[1:].partition("?")[0].partition("/")[0]
     return mount, raw[1 + len(mount) :]
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def parse(raw: str) -> Target:
     """The Host header plays no part, and nothing is normalised: what would need it is refused."""
     if raw[:1] not in ("", "/", "?") or _NOT_A_URL_CHARACTER.search(raw):
