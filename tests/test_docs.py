@@ -57,6 +57,13 @@ def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
     )
 
 
+def test_the_routing_example_loads_without_a_warning(tmp_path):
+    file = tmp_path / "sidegate.yaml"
+    file.write_text(example("docs/routing.md", "yaml"))
+    keys = {"OPENAI_API_KEY": "made-up", "ANTHROPIC_API_KEY": "made-up"}
+    assert loader.load(loader.Source(file, keys)).warnings == []
+
+
 def test_the_example_rules_compile():
     program("opa")
     assert compiler.build({"mine.rego": example("docs/policy.md", "rego").encode()}).argument_paths == (

@@ -115,6 +115,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "labels", ", ".join(given.get("context", {}).get("labels", []))
     yield "call", _call_name(record)
     yield "upstream", record.get("upstream")
+    yield from _route(record.get("route", {}))
     yield "arguments", arguments(given.get("action", {}))
     yield (
         "outcome",
@@ -129,10 +130,19 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "masked", ", ".join(f"{count} {kind}" for kind, count in record.get("masked", {}).items())
     if usage := record.get("usage"):
         yield "tokens", f"{usage['input']} in, {usage['output']} out" + " (estimated)" * usage["estimated"]
+    yield "cost", record.get("cost")
     yield (
         "revisions",
         f"configuration {record.get('config_revision')}, policy {record.get('policy_revision')}",
     )
+
+
+def _route(route: JsonObject) -> Iterator[tuple[str, str | None]]:
+    yield from ((key, route.get(key)) for key in ("requested", "rule", "translated_to"))
+    yield from ((key, ", ".join(route.get(key) or [])) for key in ("findings", "dropped"))
+    for each in route.get("attempts", []):
+        ending = " ".join(str(each[key]) for key in ("outcome", "status", "why") if each.get(key))
+        yield "attempt", f"{each['model']} at {each['upstream']}: {ending}"
 
 
 def _print_json_array(records: Iterable[JsonObject]) -> None:

@@ -16,7 +16,7 @@ from proxy.demo.answers import Reply, messages_event
 from tests.support.answers import response_event
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, EVERY_API, OPENAI, RESPONSES, SDK_ERRORS
-from tests.support.sidecar import CHAT, MESSAGES, base_configuration, merged, prompt, read_until
+from tests.support.sidecar import CHAT, MESSAGES, base_configuration, command, merged, prompt, read_until
 from tests.support.upstream import PATIENCE, Exchange, Upstream
 
 OVERLOADED = b'{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
@@ -126,6 +126,8 @@ def test_the_caller_gets_one_beginning_and_the_record_has_each_attempt(sidecar, 
         "ok",
         4,
     )
+    story = command("audit", "show", record["request_id"], cwd=sidecar.folder).stdout
+    assert "small-anthropic at anthropic: failed 529" in story
 
 
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
