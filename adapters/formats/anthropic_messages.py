@@ -115,7 +115,7 @@ class AnthropicMessages(AnthropicFormat):
     def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> MessagesStreamEditor:
         return MessagesStreamEditor(guard)
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         if not lower(body, "max_tokens", cap):
             return False
         thinking = object_at(body, "thinking")
@@ -123,6 +123,7 @@ class AnthropicMessages(AnthropicFormat):
             thinking["budget_tokens"] = cap - 1  # It must stay below `max_tokens`.
         elif count_at(thinking, "budget_tokens") >= cap:
             body["thinking"] = {"type": "disabled"}
+            dropped.add("thinking")
         return True
 
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:

@@ -47,7 +47,7 @@ class WireFormat(ABC):
         before, body["model"] = body.get("model"), model
         return before != model
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         """`chat_key` is the one of Chat Completions' two spellings that the server knows."""
         return False
 

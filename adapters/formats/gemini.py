@@ -121,7 +121,7 @@ class Gemini(GeminiFormat):
             if not config:
                 put(each, "toolConfig", [])
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         config = body[key_of(body, "generationConfig")] = object_at(body, "generationConfig")
         return lower(config, key_of(config, "maxOutputTokens"), cap)
 

@@ -77,7 +77,7 @@ class OpenAIChat(OpenAIFormat):
     def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ChatStreamEditor:
         return ChatStreamEditor(guard, hide_usage=hide_usage)
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         keys = [key for key in _CAP_KEYS if body.get(key) is not None] or [chat_key]
         lowered = [lower(body, key, cap) for key in keys]
         return any(lowered)

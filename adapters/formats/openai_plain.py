@@ -32,7 +32,7 @@ class Completions(OpenAIChat):
         request.stream = wants_stream(body)
         return request
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         return lower(body, "max_tokens", cap)
 
     async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:

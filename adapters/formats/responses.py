@@ -56,7 +56,7 @@ class Responses(OpenAIFormat):
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         responses_tools.hide(body, names)
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         return lower(body, "max_output_tokens", cap)
 
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
@@ -122,7 +122,7 @@ class ResponsesCompaction(Responses):
     name = "openai.compact"
     pattern = f"{PREFIX}(?P<endpoint>/responses/compact)"
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         return False
 
 

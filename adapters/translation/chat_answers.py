@@ -24,6 +24,7 @@ from adapters.translation.neutral import (
 )
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "filter"}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length", "filter": "content_filter"}
 
 
@@ -34,6 +35,7 @@ class Reader(AnswerReader):
         super().__init__()
         self._calls = CallAssembler(0)
         self._reasoning: list[str] = []
+        self._has_refused = False
 
     def whole(self, body: JsonObject) -> Iterator[Piece]:
         choices = objects_at(body, "choices")
@@ -58,8 +60,11 @@ class Reader(AnswerReader):
             yield from (Text(self.counted(text)) for name, text in texts if name in ("content", "refusal"))
             for fragment in answer.calls_in(delta):
                 self.counted(self._calls.add(fragment))
-            if reason := text_at(choice, "finish_reason"):
-                self.finish = _FINISHES.get(reason, "stop")
+            self._has_refused |= bool(delta.get("refusal"))
+            if (reason := text_at(choice, "finish_reason")) in _BROKEN_OFF:
+                raise Malformed(f"the model broke off, with the reason {reason!r}")
+            if reason:
+                self.finish = _FINISHES.get(reason, "filter" if self._has_refused else "stop")
 
     def rest(self) -> Iterator[Piece]:
         self.sealed = self.sealed and dict.fromkeys(self.sealed, "".join(self._reasoning))

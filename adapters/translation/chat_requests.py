@@ -34,15 +34,17 @@ def read(body: JsonObject, into: Conversation) -> None:
         request.skip("model", "stream", "stream_options")
         request.only("n", 1)
         request.only("modalities", ["text"])
+        request.only("logprobs", False)
+        request.only("top_logprobs", 0)
+        request.only("logit_bias", {})
         request.drop(*OPENAI_HINTS, "prediction", "verbosity")
         into.turns = [_read_message(message) for message in request.each("messages")]
         for tool in request.each("tools"):
             require_function(tool)
-            with tool.inside("function") as function:
-                into.tools.append(read_function(function))
+            into.tools.append(read_function(tool.inside("function")))
         read_choice(request, into, nested=True)
-        with request.inside("response_format") as given, given.inside("json_schema") as schema:
-            into.output = read_output(given.text("type"), schema)
+        wanted = request.inside("response_format")
+        into.output = read_output(wanted.text("type"), wanted.inside("json_schema"))
         into.max_tokens = min(
             filter(None, map(request.count, ("max_tokens", "max_completion_tokens"))), default=None
         )
@@ -81,8 +83,9 @@ def read_choice(request: Members, into: Conversation, *, nested: bool) -> None:
 
     def name_in(entry: Members) -> str:
         require_function(entry)
-        entry.skip("description", "parameters", "strict")  # Some callers repeat the whole definition.
-        return (entry.inside("function") if nested else entry).text("name")
+        function = entry.inside("function") if nested else entry
+        function.skip("description", "parameters", "strict")  # Some callers repeat the whole definition.
+        return function.text("name")
 
     into.one_call_only = request.value("parallel_tool_calls") is False
     if not isinstance(request.value("tool_choice"), dict):
@@ -90,14 +93,14 @@ def read_choice(request: Members, into: Conversation, *, nested: bool) -> None:
         if into.tool_mode not in ("", "auto", "none", "required"):
             raise Untranslatable(f"the tool choice {quote(into.tool_mode)}")
         return
-    with request.inside("tool_choice") as choice:
-        if choice.text("type") != "allowed_tools":
-            into.tool_mode, into.forced_tool = "required", name_in(choice)
-            return
-        allowed = choice.inside("allowed_tools") if nested else choice
-        names = [name_in(entry) for entry in allowed.each("tools")]
-        into.tool_mode = "required" if allowed.text("mode") == "required" else "auto"
-        into.tools = [tool for tool in into.tools if tool.name in names]
+    choice = request.inside("tool_choice")
+    if choice.text("type") != "allowed_tools":
+        into.tool_mode, into.forced_tool = "required", name_in(choice)
+        return
+    allowed = choice.inside("allowed_tools") if nested else choice
+    names = [name_in(entry) for entry in allowed.each("tools")]
+    into.tool_mode = "required" if allowed.text("mode") == "required" else "auto"
+    into.tools = [tool for tool in into.tools if tool.name in names]
 
 
 def _read_message(message: Members) -> Turn:
@@ -107,14 +110,15 @@ def _read_message(message: Members) -> Turn:
         return Turn("user", [ToolResult(message.text("tool_call_id"), content)])
     if role not in ROLES:
         raise Untranslatable(f"a message with the role {quote(role)}")
-    message.drop("name")
-    message.skip("annotations", "parsed", "reasoning_details")
+    message.drop("name", "reasoning_details")
+    message.skip("annotations", "parsed")
     reasoning = [Reasoning(text) for key in ("reasoning_content", "reasoning") if (text := message.text(key))]
     parts: list[Part] = [*reasoning, *content, Text(message.text("refusal"))]
     for call in message.each("tool_calls"):
         require_function(call)
         call.skip("index")
         function = call.inside("function")
+        function.skip("parsed_arguments")
         parts.append(ToolCall(call.text("id"), function.text("name"), function.text("arguments")))
     return Turn(ROLES[role], parts)
 
@@ -131,13 +135,11 @@ def _read_part(part: Members) -> Text | Media:
     if kind in ("text", "refusal"):
         return Text(part.text(kind))
     if kind == "image_url":
-        with part.inside(kind) as image:
-            image.drop("detail")
-            return Media.at(image.text("url"))
+        part.inside(kind).drop("detail")
+        return Media.at(part.inside(kind).text("url"))
     if kind == "file":
-        with part.inside(kind) as file:
-            file.drop("filename")
-            return read_file(file.text("file_data"))
+        part.inside(kind).drop("filename")
+        return read_file(part.inside(kind).text("file_data"))
     raise Untranslatable(f"content of type {quote(kind)}")
 
 
@@ -168,7 +170,7 @@ def write(conversation: Conversation, aim: Aim) -> JsonObject:
     body |= conversation.sampling_as({name: name for name in _SAMPLING})
     body |= {
         aim.chat_cap_key: conversation.max_tokens,
-        "stop": conversation.stop or None,
+        "stop": conversation.stops(most=4) or None,
         "reasoning_effort": conversation.effort or None,
         "user": conversation.user or None,
         "stream": aim.stream or None,

@@ -116,7 +116,7 @@ def _generation_config(conversation: Conversation) -> JsonObject:
     level = {"thinkingLevel": "HIGH" if effort in ("xhigh", "max") else effort.upper()}
     members = {
         "maxOutputTokens": conversation.max_tokens,
-        "stopSequences": conversation.stop,
+        "stopSequences": conversation.stops(most=5),
         "responseMimeType": output is not None and "application/json",
         "responseJsonSchema": output is not None and output.schema,
         "thinkingConfig": effort and ({"thinkingBudget": 0} if effort == "none" else level),

@@ -1,6 +1,6 @@
 """Puts a history into the one order that every provider accepts."""
 
-from adapters.translation.neutral import Part, Text, ToolCall, ToolResult, Turn
+from adapters.translation.neutral import Media, Part, Text, ToolCall, ToolResult, Turn, Untranslatable
 
 
 def tidy(turns: list[Turn]) -> list[Turn]:
@@ -9,6 +9,8 @@ def tidy(turns: list[Turn]) -> list[Turn]:
     waiting: dict[str, list[Turn]] = {}
     """For each call's id, the turns that its results go into."""
     for turn in turns:
+        if turn.role != "user" and turn.every(Media):
+            raise Untranslatable(f"an image or a file in a message of the role {turn.role!r}")
         for part in turn.parts:
             if isinstance(part, ToolResult) and waiting.get(part.call_id):
                 waiting[part.call_id].pop(0).parts.append(part)
@@ -43,4 +45,7 @@ def _joined(turns: list[Turn]) -> list[Turn]:
 def without_system(turns: list[Turn]) -> tuple[list[str], list[Turn]]:
     """For an API that takes instructions only in front of the conversation."""
     system = [part.text for turn in turns if turn.role == "system" for part in turn.every(Text)]
-    return system, _joined([turn for turn in turns if turn.role != "system"])
+    rest = _joined([turn for turn in turns if turn.role != "system"])
+    if not rest or rest[-1].role != "user":  # It would be taken for a prefilled answer.
+        raise Untranslatable("a history that does not end with the user's message or a tool's result")
+    return system, rest

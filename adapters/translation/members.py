@@ -9,6 +9,9 @@ from adapters.formats.contract import count_at
 from adapters.json_text import JsonObject
 from adapters.translation.neutral import Untranslatable
 
+_BLANKS: tuple[object, ...] = (None, "", [])
+"""Not `false`, `0` or `{}`: each can be a request, as in `enable_thinking: false`."""
+
 
 class Members:
     """Leaving the `with` block refuses, by name, any member that has a value and was not read."""
@@ -17,13 +20,18 @@ class Members:
         self._source = source
         self._dropped = dropped
         self._unread = set(source)
+        self._inner: dict[str, Members] = {}
 
     def __enter__(self) -> "Members":
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None and (left := [key for key in sorted(self._unread) if self._source[key]]):
+        if error_type is None and (left := self._overlooked()):
             raise Untranslatable(", ".join(map(json_text.quote, left[:8])))
+
+    def _overlooked(self) -> list[str]:
+        own = [key for key in sorted(self._unread) if self._source[key] not in _BLANKS]
+        return own + [f"{key}.{each}" for key, inner in self._inner.items() for each in inner._overlooked()]
 
     def value(self, key: str) -> Any:
         self._unread.discard(key)
@@ -50,7 +58,10 @@ class Members:
         return json_text.object_at(self._source, key)
 
     def inside(self, key: str) -> "Members":
-        return Members(self.raw(key), self._dropped)
+        """It is checked with its parent."""
+        if key not in self._inner:
+            self._inner[key] = Members(self.raw(key), self._dropped)
+        return self._inner[key]
 
     def each(self, key: str) -> Iterator["Members"]:
         self._unread.discard(key)

@@ -8,6 +8,7 @@ from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject, quote
 from adapters.translation import history
 from adapters.translation.members import Members
+from adapters.translation.messages_schemas import enforceable
 from adapters.translation.neutral import (
     Aim,
     Conversation,
@@ -28,6 +29,8 @@ DEFAULT_MAX_TOKENS = 8192
 _MODES = {"": "", "auto": "auto", "none": "none", "any": "required", "tool": "required"}
 _EFFORT_UP_TO_BUDGET = ((4096, "low"), (16384, "medium"))
 _SAMPLING = ("temperature", "top_p", "top_k")
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_DOCUMENT_TYPES = ("application/pdf",)
 
 
 def read(body: JsonObject, into: Conversation) -> None:
@@ -42,25 +45,32 @@ def read(body: JsonObject, into: Conversation) -> None:
         if into.turns[-1].role == "assistant":
             raise Untranslatable("a prefilled answer")
         into.tools = [_read_tool(tool) for tool in request.each("tools")]
-        with request.inside("tool_choice") as choice:
-            if (kind := choice.text("type")) not in _MODES:
-                raise Untranslatable(f"the tool choice {quote(kind)}")
-            into.tool_mode, into.forced_tool = _MODES[kind], choice.text("name")
-            into.one_call_only = bool(choice.value("disable_parallel_tool_use"))
-        with request.inside("output_config") as config:
-            schema = config.inside("format").raw("schema") or request.inside("output_format").raw("schema")
-            into.output = Output(schema) if schema else None
-            implied = _effort_of(request.inside("thinking"))
-            into.effort = config.text("effort") or implied
+        choice, config = request.inside("tool_choice"), request.inside("output_config")
+        if (kind := choice.text("type")) not in _MODES:
+            raise Untranslatable(f"the tool choice {quote(kind)}")
+        into.tool_mode, into.forced_tool = _MODES[kind], choice.text("name")
+        into.one_call_only = bool(choice.value("disable_parallel_tool_use"))
+        into.output = _read_output(config.inside("format")) or _read_output(request.inside("output_format"))
+        _read_effort(request.inside("thinking"), config.text("effort"), into)
         into.max_tokens = request.count("max_tokens")
         into.stop = request.texts("stop_sequences")
         into.sampling = request.numbers(*_SAMPLING)
         into.user = request.inside("metadata").text("user_id")
 
 
-def _effort_of(thinking: Members) -> str:
-    budget = thinking.count("budget_tokens")
-    return next((effort for most, effort in _EFFORT_UP_TO_BUDGET if budget <= most), "high") if budget else ""
+def _read_output(given: Members) -> Output | None:
+    given.only("type", "json_schema")
+    return Output(schema) if (schema := given.raw("schema")) else None
+
+
+def _read_effort(thinking: Members, stated: str, into: Conversation) -> None:
+    """Other APIs have no switch for thinking that each of their models accepts."""
+    kind, budget = thinking.text("type"), thinking.count("budget_tokens")
+    thinking.drop("display")
+    implied = next((effort for most, effort in _EFFORT_UP_TO_BUDGET if (budget or 0) <= most), "high")
+    into.effort = stated or (implied if budget else "")
+    if kind == "disabled" or (kind and not into.effort):
+        into.dropped.add("thinking")
 
 
 def _read_tool(tool: Members) -> Tool:
@@ -87,6 +97,7 @@ def _read_block(block: Members) -> Part:
         return Text(block.text("text"))
     if kind in ("image", "document"):
         block.drop("title")
+        block.only("citations", {"enabled": False})
         return _read_source(block.inside("source"), is_document=kind == "document")
     if kind in ("thinking", "redacted_thinking"):
         block.skip("data")
@@ -108,6 +119,7 @@ def _read_block(block: Members) -> Part:
 def _read_source(source: Members, *, is_document: bool) -> Text | Media:
     kind = source.text("type")
     if kind == "text":
+        source.only("media_type", "text/plain")
         return Text(source.text("data"))
     if kind not in ("base64", "url"):
         raise Untranslatable(f"a source of type {quote(kind)}")
@@ -132,6 +144,7 @@ class _CallIds:
 
 
 def write(conversation: Conversation, aim: Aim) -> JsonObject:
+    _refuse_what_is_out_of_range(conversation)
     system, turns = history.without_system(conversation.turns)
     ids, messages = _CallIds(), []
     for turn in turns:
@@ -146,7 +159,7 @@ def write(conversation: Conversation, aim: Aim) -> JsonObject:
         "max_tokens": conversation.max_tokens or DEFAULT_MAX_TOKENS,
         "system": "\n\n".join(system),
         "messages": messages,
-        "tools": list(map(_write_tool, conversation.tools)),
+        "tools": [_write_tool(tool, conversation.dropped) for tool in conversation.tools],
         "tool_choice": _write_choice(conversation),
         "stop_sequences": conversation.stop,
         "metadata": conversation.user and {"user_id": conversation.user},
@@ -154,13 +167,22 @@ def write(conversation: Conversation, aim: Aim) -> JsonObject:
         **_write_output(conversation),
     }
     sampling = conversation.sampling_as({name: name for name in _SAMPLING})
-    return {key: value for key, value in body.items() if value or key == "messages"} | sampling
+    return {key: value for key, value in body.items() if value} | sampling
 
 
-def _write_tool(tool: Tool) -> JsonObject:
+def _refuse_what_is_out_of_range(conversation: Conversation) -> None:
+    temperature = conversation.sampling.get("temperature")
+    if isinstance(temperature, int | float) and temperature > 1:
+        raise Untranslatable("a 'temperature' above 1")
+    if not all(map(str.strip, conversation.stop)):
+        raise Untranslatable("a stop sequence of white space alone")
+
+
+def _write_tool(tool: Tool, dropped: set[str]) -> JsonObject:
     written = {"name": tool.name, "description": tool.description, "strict": tool.is_strict}
+    schema = {"type": "object"} | tool.schema
     return {key: value for key, value in written.items() if value} | {
-        "input_schema": {"type": "object"} | tool.schema
+        "input_schema": enforceable(schema, dropped) if tool.is_strict else schema
     }
 
 
@@ -181,10 +203,14 @@ def _write_output(conversation: Conversation) -> JsonObject:
     if (output := conversation.output) is not None:
         if output.schema is None:
             raise Untranslatable("JSON output without a schema ('json_object')")
-        config["format"] = {"type": "json_schema", "schema": output.schema}
+        config["format"] = {"type": "json_schema", "schema": enforceable(output.schema, conversation.dropped)}
     if conversation.effort in ("", "none"):
         return {"output_config": config, "thinking": conversation.effort and {"type": "disabled"}}
     config["effort"] = "low" if conversation.effort == "minimal" else conversation.effort
+    sampling = conversation.sampling
+    if sampling.get("temperature", 1) != 1 or "top_k" in sampling or conversation.tool_mode == "required":
+        conversation.dropped.add("thinking")  # The API takes none of these beside it.
+        return {"output_config": config}
     return {"output_config": config, "thinking": {"type": "adaptive"}}
 
 
@@ -192,6 +218,8 @@ def _write_block(part: Text | Media | ToolCall | ToolResult, ids: _CallIds) -> J
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Media):
+        if not part.url and part.media_type not in (_DOCUMENT_TYPES if part.is_document else _IMAGE_TYPES):
+            raise Untranslatable(f"a file of type {quote(part.media_type)}")
         inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
         source = {"type": "url", "url": part.url} if part.url else inline
         return {"type": "document" if part.is_document else "image", "source": source}

@@ -105,7 +105,7 @@ class Output(NamedTuple):
 @dataclass(slots=True)
 class Conversation:
     dropped: set[str]
-    """Names of hints that were left behind. None of them changes what the model is asked."""
+    """Names of hints that were left behind."""
     turns: list[Turn] = field(default_factory=list)
     tools: list[Tool] = field(default_factory=list)
     tool_mode: str = ""
@@ -118,6 +118,11 @@ class Conversation:
     sampling: JsonObject = field(default_factory=dict)
     effort: str = ""
     user: str = ""
+
+    def stops(self, *, most: int) -> list[str]:
+        if len(self.stop) > most:
+            raise Untranslatable(f"more than {most} stop sequences")
+        return self.stop
 
     def sampling_as(self, keys: dict[str, str]) -> JsonObject:
         for name in self.sampling.keys() - keys.keys():

@@ -20,6 +20,8 @@ def read(body: JsonObject, into: Conversation) -> None:
     with Members(body, into.dropped) as request:
         request.skip("model", "stream", "stream_options")
         request.only("truncation", "disabled")
+        request.only("background", False)
+        request.only("top_logprobs", 0)
         request.only("include", ["reasoning.encrypted_content"])
         request.drop(*chat.OPENAI_HINTS)
         into.turns = [Turn("system", [Text(request.text("instructions"))])]
@@ -32,12 +34,12 @@ def read(body: JsonObject, into: Conversation) -> None:
             tool.drop("defer_loading", "output_schema")
             into.tools.append(chat.read_function(tool))
         chat.read_choice(request, into, nested=False)
-        with request.inside("text") as text, text.inside("format") as given:
-            text.drop("verbosity")
-            into.output = chat.read_output(given.text("type"), given)
-        with request.inside("reasoning") as reasoning:
-            reasoning.skip("summary", "generate_summary")
-            into.effort = reasoning.text("effort")
+        text, reasoning = request.inside("text"), request.inside("reasoning")
+        text.drop("verbosity")
+        into.output = chat.read_output(text.inside("format").text("type"), text.inside("format"))
+        if reasoning.text("summary") + reasoning.text("generate_summary"):
+            into.dropped.add("reasoning.summary")
+        into.effort = reasoning.text("effort")
         into.max_tokens = request.count("max_output_tokens")
         into.sampling = request.numbers("temperature", "top_p")
         into.user = chat.read_user(request)

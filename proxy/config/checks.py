@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import pairwise
 
+from proxy.config import routing_checks
 from proxy.config.document import Location, Problem
 from proxy.config.schema import KEY_PREFIX, Config, Tool
-from proxy.config.values import Address, is_loopback, matches_any
+from proxy.config.values import Address, is_loopback
 
 RESERVED_NAMES = ("tools", "mcp", "approvals", "resume", "agent")
 _SHORTEST_JWT_SECRET = 32
-_NEVER_DROPPED = frozenset({"model", "stream", "messages", "input", "contents"})
 
 
 def errors(config: Config) -> list[Problem]:
     return [
         *_upstreams(config),
-        *_models(config),
+        *routing_checks.errors(config),
         *_agents(config),
         *_tools(config),
         *_policy_and_jwt(config),
@@ -59,48 +58,6 @@ def _upstreams(config: Config) -> Iterator[Problem]:
             variables.append((upstream.env, (*at, "env")))
     yield from _clashes((each for each in listeners if each[0].port), "this address")
     yield from _clashes(variables, "this variable")
-
-
-def _models(config: Config) -> Iterator[Problem]:
-    for name, model in config.models.items():
-        upstream = config.upstreams.get(model.upstream)
-        if upstream is None or upstream.kind == "http":
-            yield Problem(("models", name, "upstream"), "name one of the upstreams that is a model provider")
-        if fixed := _NEVER_DROPPED.intersection(model.drop):
-            yield Problem(("models", name, "drop"), f"`{min(fixed)}` cannot be dropped")
-    for position, rule in enumerate(config.routes):
-        at = ("routes", position)
-        if rule.split and (rule.model or not any(rule.split.values())):
-            yield Problem((*at, "split"), "give either `model`, or a `split` with a weight above zero")
-        elif rule.when.findings and not (
-            (rule.model or rule.split) and set(rule.models()) <= set(config.models)
-        ):
-            yield Problem(
-                at, "name its models, and list each in `models`, or the values go to whoever was called"
-            )
-
-
-def _named_models(config: Config) -> Iterator[tuple[str, Location]]:
-    for name, model in config.models.items():
-        yield from ((each, ("models", name, "fallback")) for each in model.fallback)
-    for position, rule in enumerate(config.routes):
-        yield from ((each, ("routes", position)) for each in rule.models())
-    for name, agent in config.agents.items():
-        yield from ((each, ("agents", name)) for each in (agent.default_model, agent.simple_model) if each)
-
-
-def _routing_warnings(config: Config) -> Iterator[Problem]:
-    grants = [pattern for agent in config.agents.values() for pattern in agent.models]
-    for name, at in _named_models(config):
-        if not matches_any(config.agents[str(at[1])].models if at[0] == "agents" else grants, name):
-            yield Problem(at, f"the model {name!r} is not granted in an agent's `models`, so it cannot serve")
-        elif config.models and name not in config.models:
-            yield Problem(at, f"{name!r} is not in `models`, so it goes to whichever upstream was called")
-    for position, (before, rule) in enumerate(pairwise(config.routes), start=1):
-        if rule.when.findings and not before.when.findings and before.when.api == rule.when.api:
-            yield Problem(
-                ("routes", position), "an earlier rule can take a sensitive request; put this one first"
-            )
 
 
 def _agents(config: Config) -> Iterator[Problem]:
@@ -166,7 +123,7 @@ def _limits(config: Config) -> Iterator[Problem]:
 
 
 def warnings(config: Config) -> Iterator[Problem]:
-    yield from _routing_warnings(config)
+    yield from routing_checks.warnings(config)
     for name, agent in config.agents.items():
         if not agent.models and not agent.tools:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")

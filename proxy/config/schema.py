@@ -178,7 +178,7 @@ class Model(Section):
 class Failover(Section):
     attempts: int = Field(default=3, gt=0)
     first_byte: Duration = 30.0
-    whole_answer: Duration | None = None
+    whole_answer: Duration = 300.0
     deadline: Duration = 900.0
 
 

@@ -7,7 +7,7 @@ from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
 from proxy.policy.inputs import MAX_TOOLS, Action
 from proxy.refusals import Refusal
-from proxy.stages.attempts import action_of, note_skipped
+from proxy.stages.attempts import action_of, aim, note_skipped
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,8 @@ async def authorize(call: Call) -> None:
     history = model.request.history if model else None
     call.subject = call.runtime.inputs.subject(call.agent, call.user, call.stated, history)
     call.judged = await judge(call, call.action)
+    if model and not call.judged.decision.allow:
+        call.judged = await _first_granted(call, model, call.judged)
     call.mask = call.judged.decision.mask
     _enforce(call, call.judged)
     if model:
@@ -40,6 +42,22 @@ def _enforce(call: Call, judged: Judged) -> None:
     if not judged.decision.allow:
         call.judged = judged  # The record shows the decision that refused.
         raise Refusal("DENIED", judged.decision.explanation(), reasons=judged.decision.reasons)
+
+
+async def _first_granted(call: Call, model: ModelExchange, denial: Judged) -> Judged:
+    """A model that a route chose may be passed over. One that the caller asked for is refused."""
+    if len(model.choices) < 2 or model.choice.name == model.request.models[0]:
+        return denial
+    denials = [denial]
+    for choice in model.choices[1:]:
+        judged = await judge(call, action_of(model, choice))
+        if judged.decision.allow:
+            for each in denials:
+                note_skipped(model, model.choices.pop(0), each.decision.explanation())
+            aim(call, model, choice)
+            return judged
+        denials.append(judged)
+    return denial
 
 
 async def _authorize_other_models(call: Call, model: ModelExchange) -> None:

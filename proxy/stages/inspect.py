@@ -7,7 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from adapters import content_coding, json_text
-from adapters.errors import Unreadable
+from adapters.errors import Malformed, Unreadable
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
 from proxy.limits.breaker import Verdict
@@ -72,6 +72,8 @@ async def _whole_answer(
     has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
     if has_error and (translator or model.has_fallback):
         raise refuse.ProviderFailure(read_error(document))
+    if translator and model.request.stream:
+        raise Malformed("it is one JSON document, where a stream was asked for")
     if translator:
         document = translator.whole(document)
         model.usage, model.output_bytes = translator.reader.usage, translator.reader.output_bytes

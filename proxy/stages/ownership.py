@@ -3,12 +3,16 @@
 import hashlib
 
 from adapters import json_text
+from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
 from proxy.refusals import Refusal
 from proxy.state.owners import Holding
 
 _NOT_YOURS = "The request names a stored id that this caller did not make through this sidecar."
+_NEVER_STORED = (
+    "That response was translated from another API, so nobody stores it. Send the history instead."
+)
 
 
 def caller_digest(call: Call, *, as_stated: bool = False) -> str:
@@ -24,6 +28,8 @@ def caller_digest(call: Call, *, as_stated: bool = False) -> str:
 def check(call: Call, model: ModelExchange) -> Holding | None:
     """The holding that says where the request must go, if it names any."""
     request, caller = model.request, caller_digest(call)
+    if any(OWN_MARK in each for each in request.stored):
+        raise Refusal("BAD_REQUEST", _NEVER_STORED)
     found = call.runtime.owners.look_up(request.mentioned + request.stored)
     is_anothers = any(
         caller != each.owner and (model.format.has_body or caller != each.reader) for each in found.values()

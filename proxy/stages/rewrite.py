@@ -52,7 +52,7 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
     wire, choice, body = model.format, model.choice, model.body
     changed = choice.id != model.request.models[0] and wire.set_model(body, choice.id)
     if choice.cap and wire.purpose == "generate":
-        changed |= wire.cap_output(body, choice.cap, call.upstream.chat_cap_key)
+        changed |= wire.cap_output(body, choice.cap, call.upstream.chat_cap_key, model.dropped)
     if model.owed:
         changed |= wire.repay(body, list(model.owed))
     if call.runtime.config.models or model.request.has_our_ids:

@@ -55,6 +55,12 @@ async def _follow_rules(call: Call, model: ModelExchange) -> None:
     )
     model.plan = plan = rules.plan(config, facts)
     model.choices = [_choice(call, model, name, plan.cap) for name in plan.models]
+    is_uncountable = model.format.purpose == "count" and all(
+        choice.format is not model.format for choice in model.choices
+    )
+    if is_uncountable and not plan.is_confined and facts.model != AUTO:
+        # A count is not translated. That of the model asked for is a better answer than none.
+        model.choices.append(_choice(call, model, facts.model))
     if facts.api == "embed" and not plan.is_confined and (rule := rules.confining_rule(config, facts)):
         # Embeddings follow rules of their own, which must not be a way to send the same text out.
         trusted = {config.models[name].upstream for name in rule.models()}

@@ -31,6 +31,7 @@ def configuration(url):
             {"when": {"intent": ["faq"], "tenant": "acme"}, "model": "claude"},
             {"when": {"task": "capped"}, "max_tokens": 10},
             {"when": {"task": "lavish"}, "model": "premium"},
+            {"when": {"task": "best"}, "model": "premium", "fallback": ["gpt"]},
             {"when": {"min_prompt_tokens": 1000}, "model": "flash"},
             {"when": {"model": "small-rollout"}, "split": {"gpt": 1, "claude": 1}},
         ],
@@ -61,7 +62,7 @@ def test_the_answer_and_the_record_name_the_model_that_served(
 
 
 def test_a_call_that_no_rule_changes_keeps_its_bytes(sidecar, upstream):
-    request = b'{ "model": "small", "messages": [], "temperature": 1.50 }'
+    request = b'{ "model": "small", "messages": [{"role": "user", "content": "Hi"}], "temperature": 1.50 }'
     assert (sidecar.post(CHAT, request).status, upstream.only.body) == (200, request)
 
 
@@ -69,6 +70,20 @@ def test_a_route_grants_nothing(sidecar, upstream):
     response = sidecar.post(CHAT, prompt(), {"X-Sidegate-Task": "lavish"})
     assert (response.reasons, upstream.received) == (["MODEL_NOT_GRANTED"], [])
     assert "'premium'" in response.error["message"]
+
+
+def test_a_routes_first_model_is_passed_over_when_it_is_not_granted(sidecar, upstream):
+    record = sidecar.record(sidecar.post(CHAT, prompt(), {"X-Sidegate-Task": "best"}))
+    attempts = [(each["model"], each["outcome"]) for each in record["route"]["attempts"]]
+    assert (attempts, upstream.only.json["model"]) == ([("premium", "skipped"), ("gpt", "ok")], "gpt-1")
+    assert sidecar.post(CHAT, prompt(model="premium"), {"X-Sidegate-Task": "best"}).status == 403
+
+
+def test_tokens_are_counted_by_the_model_asked_for_when_the_routed_one_cannot(sidecar, upstream):
+    upstream.rejection = lambda exchange: None
+    upstream.sends(b'{"input_tokens": 3}')
+    response = sidecar.post(f"{MESSAGES}/count_tokens", prompt(messages=OPENAI.question("many words " * 400)))
+    assert (response.json, upstream.only.json["model"]) == ({"input_tokens": 3}, "small")
 
 
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
@@ -92,8 +107,17 @@ def test_the_cap_holds_in_every_format(sidecar, upstream, api):
     ],
 )
 def test_the_cap_only_lowers_and_uses_the_key_that_the_server_knows(sidecar, upstream, members, expected):
-    sidecar.post(CHAT, {"model": "small", "messages": []} | members, {"X-Sidegate-Task": "capped"})
+    sidecar.post(
+        CHAT, {"model": "small", "messages": OPENAI.question("Hi")} | members, {"X-Sidegate-Task": "capped"}
+    )
     assert {key: value for key, value in upstream.only.json.items() if key.startswith("max_")} == expected
+
+
+def test_thinking_that_no_longer_fits_under_the_cap_is_reported(sidecar, upstream):
+    request = prompt(max_tokens=4096, thinking={"type": "enabled", "budget_tokens": 2048})
+    response = sidecar.post(MESSAGES, request, {"X-Sidegate-Task": "capped"})
+    assert upstream.only.json["thinking"] == {"type": "disabled"}
+    assert response.headers["X-Sidegate-Dropped"] == "thinking"
 
 
 def test_each_user_stays_on_one_side_of_a_split(sidecar, upstream):

@@ -16,6 +16,11 @@ each_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "strea
 DONE = b"data: [DONE]\n\n"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "additionalProperties": False}
 PNG = "iVBORw0KGgo="
+TIFF = {"type": "image_url", "image_url": {"url": "data:image/tiff;base64,SUkqAA=="}}
+
+
+def output(schema):
+    return {"type": "json_schema", "json_schema": {"name": "place", "schema": schema}}
 
 
 def configuration(url):
@@ -73,7 +78,7 @@ def test_a_chat_request_keeps_its_meaning_for_anthropic_and_gemini(sidecar, upst
             }
         ],
         "tool_choice": {"type": "function", "function": {"name": "stock"}},
-        "response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}},
+        "response_format": output(SCHEMA),
         "max_completion_tokens": 99,
         "stop": "END",
         "temperature": 0,
@@ -94,7 +99,6 @@ def test_a_chat_request_keeps_its_meaning_for_anthropic_and_gemini(sidecar, upst
         "tool_choice": {"type": "tool", "name": "stock", "disable_parallel_tool_use": True},
         "stop_sequences": ["END"],
         "output_config": {"format": {"type": "json_schema", "schema": SCHEMA}, "effort": "low"},
-        "thinking": {"type": "adaptive"},
         "temperature": 0,
     }
     assert upstream.only.headers["x-api-key"] == "made-up-anthropic-key"
@@ -190,6 +194,22 @@ def test_messages_and_responses_requests_keep_their_meaning_for_chat(sidecar, up
             prompt(model="flash", tools=OPENAI.tools("stock"), parallel_tool_calls=False),
             "parallel_tool_calls",
         ),
+        (CHAT, prompt(model="claude", enable_thinking=False), "'enable_thinking'"),
+        (CHAT, prompt(model="claude", temperature=1.5), "'temperature' above 1"),
+        (CHAT, prompt(model="claude", stop=["\n"]), "white space"),
+        (CHAT, prompt(model="flash", stop=list("abcdef")), "more than 5 stop"),
+        (
+            CHAT,
+            prompt(model="flash", messages=[{"role": "system", "content": "Greet."}]),
+            "does not end with",
+        ),
+        (CHAT, prompt(model="claude", messages=[{"role": "assistant", "content": "{"}]), "does not end with"),
+        (CHAT, prompt(model="claude", messages=[{"role": "user", "content": [TIFF]}]), "image/tiff"),
+        (CHAT, prompt(model="claude", messages=[{"role": "system", "content": [TIFF]}]), "role 'system'"),
+        (CHAT, prompt(model="claude", response_format=output({"additionalProperties": {}})), "additionalP"),
+        (MESSAGES, prompt(model="qwen", stop_sequences=list("abcde")), "more than 4 stop"),
+        (MESSAGES, prompt(model="qwen", thinking={"type": "adaptive", "depth": 2}), "'thinking.depth'"),
+        (MESSAGES, prompt(model="qwen", metadata={"team": "a"}), "'metadata.team'"),
         (MESSAGES, prompt(model="qwen", top_k=5), "'top_k'"),
         (MESSAGES, prompt(model="qwen", tools=[{"type": "bash_20250124", "name": "stock"}]), "bash_20250124"),
         (MESSAGES, prompt(model="qwen", messages=[{"role": "assistant", "content": "{"}]), "prefilled"),
@@ -215,6 +235,45 @@ def test_hints_and_what_an_operator_drops_are_named_in_the_answer_and_the_record
     response = sidecar.post(CHAT, prompt(model="claude-lenient", seed=7, prompt_cache_key="a"))
     assert response.headers["X-Sidegate-Dropped"] == "prompt_cache_key, seed"
     assert sidecar.record(response)["route"]["dropped"] == ["prompt_cache_key", "seed"]
+
+
+@pytest.mark.parametrize(
+    ("path", "request_", "dropped"),
+    [
+        (CHAT, prompt(model="claude", logprobs=False, top_logprobs=0, logit_bias={}, stop=[]), None),
+        (CHAT, prompt(model="claude", reasoning_effort="low"), None),
+        (CHAT, prompt(model="claude", reasoning_effort="low", temperature=0), "thinking"),
+        (MESSAGES, prompt(model="qwen", thinking={"type": "disabled"}), "thinking"),
+        (
+            MESSAGES,
+            prompt(model="qwen", thinking={"type": "adaptive", "display": "omitted"}),
+            "display, thinking",
+        ),
+        (
+            RESPONSES.path,
+            {"model": "qwen", "input": "Hi", "reasoning": {"summary": "auto"}},
+            "reasoning.summary",
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_wish_about_reasoning_is_carried_or_reported(sidecar, upstream, path, request_, dropped):
+    response = sidecar.post(path, request_)
+    assert (response.status, response.headers.get("X-Sidegate-Dropped")) == (200, dropped)
+
+
+def test_constraints_that_anthropic_cannot_enforce_are_described_and_reported(sidecar, upstream):
+    age = {"type": "integer", "minimum": 0, "description": "In years."}
+    schema = {"type": "object", "properties": {"minimum": {"type": "array", "items": {"oneOf": [age]}}}}
+    upstream.rejection = lambda exchange: None  # It would take the member's name for the keyword.
+    response = sidecar.post(CHAT, prompt(model="claude", response_format=output(schema)))
+    described = {"type": "integer", "description": 'In years. {"minimum":0}'}
+    assert upstream.only.json["output_config"]["format"]["schema"] == {
+        "type": "object",
+        "properties": {"minimum": {"type": "array", "items": {"anyOf": [described]}}},
+        "additionalProperties": False,
+    }
+    assert response.headers["X-Sidegate-Dropped"] == "schema.constraints"
 
 
 def call(call_id):
@@ -391,6 +450,34 @@ def test_running_out_of_tokens_stays_a_truncation(sidecar, upstream, stream, arg
     body = sidecar.post(RESPONSES.path, {"model": "qwen", "input": "Hi", "stream": stream}).body
     assert b'"incomplete_details":{"reason":"max_output_tokens"}' in body
     assert (b"event: response.incomplete" in body, b"response.completed" in body) == (stream, False)
+
+
+@each_way
+def test_an_answer_that_broke_off_or_was_refused_does_not_look_finished(sidecar, upstream, stream):
+    def ask(message, reason):
+        whole = json.dumps({"choices": [{"message": message, "finish_reason": reason}]}).encode()
+        upstream.answers(
+            lambda each: each.stream([chat_chunk(message, reason)]) if stream else each.send(whole)
+        )
+        client = ANTHROPIC.client(sidecar.url, max_retries=0)
+        return ANTHROPIC.send(client, ANTHROPIC.question("Hi"), stream=stream, model="qwen")
+
+    assert ask({"refusal": "No."}, "stop").stop_reason == "refusal"
+    with pytest.raises(SDK_ERRORS, match="broke off"):
+        ask({"content": "The total"}, "abort")
+
+
+def test_a_whole_answer_is_not_passed_off_as_a_stream(sidecar, upstream):
+    upstream.sends(OPENAI.whole(Reply(["Hi"])))
+    assert sidecar.post(MESSAGES, prompt(model="qwen", stream=True)).code == "UPSTREAM_FAILED"
+
+
+def test_continuing_a_translated_response_names_the_cause(sidecar, upstream):
+    first = sidecar.post(RESPONSES.path, {"model": "qwen", "input": "Hi"}).json
+    second = sidecar.post(
+        RESPONSES.path, {"model": "qwen", "input": "More", "previous_response_id": first["id"]}
+    )
+    assert (second.status, "Send the history" in second.error["message"]) == (400, True)
 
 
 @each_way

@@ -111,6 +111,24 @@ def test_likely_slips_are_warnings(load):
     assert [warning.split(": ")[1] for warning in warnings] == ["agents.idle", "users.u1.roles", "users"]
 
 
+@pytest.mark.parametrize(
+    ("routes", "warning"),
+    [
+        ("[{when: {agent: suport}}]", "routes.0: never matches: its `agent`"),
+        ("[{when: {tenant: acme}}]", "routes.0: never matches: a tenant counts only"),
+        ("[{when: {min_prompt_tokens: 9, max_prompt_tokens: 8}}]", "routes.0: never matches: `min_prompt"),
+        ("[{max_tokens: 9}, {when: {task: faq}}]", "routes.1: never matches: an earlier rule"),
+        ("[{when: {task: faq}}, {when: {task: [faq]}}]", "routes.1: never matches: an earlier rule"),
+        ("[{split: {gpt-4o: 9, large: 1}, when: {agent: 客服}}]", "agent '客服' is not granted 'large'"),
+    ],
+)
+def test_a_route_that_cannot_serve_its_calls_is_a_warning(load, routes, warning):
+    start = GOOD + "  writer: {models: [large]}\nroutes: "
+    [given] = load(start + routes).warnings
+    assert warning in given.replace("[", ".").replace("]", "")
+    assert load(start + "[{when: {agent: writer}, model: large}, {when: {api: embed}}, {}]").warnings == []
+
+
 def test_without_a_file_the_providers_are_mounted_for_one_agent():
     config = loader.load(loader.Source(None, {"OPENAI_API_KEY": SECRET}, agent="demo")).config
     assert {name: each.url for name, each in config.upstreams.items()} == {

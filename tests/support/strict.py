@@ -13,7 +13,8 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 # Compatible servers take reasoning back in these, and Anthropic's older models take sampling.
-_BEYOND_THE_TYPES = {"stream", "reasoning_content", "temperature", "top_p"}
+_BEYOND_THE_TYPES = r"body\.(stream|temperature|top_p|messages\[\d+\]\.reasoning_content)"
+_NOT_ENFORCED_BY_ANTHROPIC = r"'(minimum|maximum|minLength|maxLength|maxItems|multipleOf|oneOf)':"
 
 
 @cache
@@ -45,7 +46,10 @@ def misfit(value, kind, at="body"):
 
 def _object_misfit(value, members, at):
     required = {key for key, kind in members.items() if extensions.get_origin(kind) is extensions.Required}
-    if wrong := (value.keys() - members.keys() - _BEYOND_THE_TYPES) | (required - value.keys()):
+    unknown = {
+        key for key in value.keys() - members.keys() if not re.fullmatch(_BEYOND_THE_TYPES, f"{at}.{key}")
+    }
+    if wrong := unknown | (required - value.keys()):
         return f"{at} has or lacks {sorted(wrong)}"
     known = [key for key in value if key in members]
     return next(filter(None, (misfit(value[key], members[key], f"{at}.{key}") for key in known)), None)
@@ -54,6 +58,8 @@ def _object_misfit(value, members, at):
 def _chat(body, headers):
     assert not (why := misfit(body, CompletionCreateParamsBase)), why
     assert body.get("tools") or not body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
+    assert body["messages"]
+    assert isinstance(body.get("stop"), str) or len(body.get("stop") or []) <= 4
     unanswered = []
     for message in body["messages"]:
         if message["role"] == "tool":
@@ -69,6 +75,14 @@ def _messages(body, headers):
     assert not (why := misfit(body, MessageCreateParamsBase)), why
     assert headers["anthropic-version"]
     assert body.get("tools") or "tool_choice" not in body
+    assert body["messages"]
+    assert 0 <= body.get("temperature", 1) <= 1
+    assert all(map(str.strip, body.get("stop_sequences", [])))
+    if body.get("thinking", {}).get("type") in ("enabled", "adaptive"):
+        assert body.get("temperature", 1) == 1
+        assert body.get("tool_choice", {}).get("type") not in ("any", "tool")
+    enforced = [body.get("output_config"), [tool for tool in body.get("tools", []) if tool.get("strict")]]
+    assert not re.search(_NOT_ENFORCED_BY_ANTHROPIC, str(enforced))
     unanswered, used = [], []
     for message in body["messages"]:
         blocks = message["content"]
@@ -103,6 +117,8 @@ def _gemini(body, headers):
     for key, given in body.items():
         for each in given if isinstance(given, list) else [given]:
             _GEMINI[key].model_validate(each)
+    assert body["contents"]
+    assert len(body.get("generationConfig", {}).get("stopSequences", [])) <= 5
     unanswered = []
     for content in body["contents"]:
         assert content["role"] in ("user", "model")

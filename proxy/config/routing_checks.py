@@ -1,0 +1,84 @@
+"""Models and routes that cannot work, or that probably do not do what was meant."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from proxy.config.document import Location, Problem
+from proxy.config.schema import Config, Route, When
+from proxy.config.values import matches_any
+
+_NEVER_DROPPED = frozenset({"model", "stream", "messages", "input", "contents"})
+
+
+def errors(config: Config) -> Iterator[Problem]:
+    for name, model in config.models.items():
+        upstream = config.upstreams.get(model.upstream)
+        if upstream is None or upstream.kind == "http":
+            yield Problem(("models", name, "upstream"), "name one of the upstreams that is a model provider")
+        if fixed := _NEVER_DROPPED.intersection(model.drop):
+            yield Problem(("models", name, "drop"), f"`{min(fixed)}` cannot be dropped")
+    for position, rule in enumerate(config.routes):
+        at = ("routes", position)
+        if rule.split and (rule.model or not any(rule.split.values())):
+            yield Problem((*at, "split"), "give either `model`, or a `split` with a weight above zero")
+        elif rule.when.findings and not (
+            (rule.model or rule.split) and set(rule.models()) <= set(config.models)
+        ):
+            yield Problem(
+                at, "name its models, and list each in `models`, or the values go to whoever was called"
+            )
+
+
+def _named_models(config: Config) -> Iterator[tuple[str, Location]]:
+    for name, model in config.models.items():
+        yield from ((each, ("models", name, "fallback")) for each in model.fallback)
+    for position, rule in enumerate(config.routes):
+        yield from ((each, ("routes", position)) for each in rule.models())
+    for name, agent in config.agents.items():
+        yield from ((each, ("agents", name)) for each in (agent.default_model, agent.simple_model) if each)
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    grants = [pattern for agent in config.agents.values() for pattern in agent.models]
+    for name, at in _named_models(config):
+        if not matches_any(config.agents[str(at[1])].models if at[0] == "agents" else grants, name):
+            yield Problem(at, f"the model {name!r} is not granted in an agent's `models`, so it cannot serve")
+        elif config.models and name not in config.models:
+            yield Problem(at, f"{name!r} is not in `models`, so it goes to whichever upstream was called")
+    for position, (before, rule) in enumerate(pairwise(config.routes), start=1):
+        if rule.when.findings and not before.when.findings and before.when.api == rule.when.api:
+            yield Problem(
+                ("routes", position), "an earlier rule can take a sensitive request; put this one first"
+            )
+    for position, rule in enumerate(config.routes):
+        if why := _why_it_never_matches(config, rule.when, config.routes[:position]):
+            yield Problem(("routes", position), f"never matches: {why}")
+        else:
+            yield from (Problem(("routes", position), each) for each in _ungranted(config, rule, grants))
+
+
+def _agents_of(config: Config, when: When) -> list[str]:
+    return [name for name in config.agents if not when.agent or matches_any(when.agent, name)]
+
+
+def _why_it_never_matches(config: Config, when: When, earlier: list[Route]) -> str | None:
+    agents = _agents_of(config, when)
+    if not agents:
+        return "its `agent` is none of `agents`"
+    if when.tenant and not config.jwt and not any(config.agents[name].trust_user for name in agents):
+        return "a tenant counts only from a JWT, or for an agent with `trust_user: true`"
+    if when.max_prompt_tokens and (when.min_prompt_tokens or 0) > when.max_prompt_tokens:
+        return "`min_prompt_tokens` is above `max_prompt_tokens`"
+    if any(rule.when in (When(api=when.api), when) for rule in earlier):
+        return "an earlier rule takes all its calls"
+    return None
+
+
+def _ungranted(config: Config, rule: Route, grants: list[str]) -> Iterator[str]:
+    """A model that no agent has is reported once, above."""
+    chosen = [rule.model] if rule.model else [name for name, weight in rule.split.items() if weight]
+    for name in _agents_of(config, rule.when):
+        own = config.agents[name].models
+        missing = [each for each in chosen if matches_any(grants, each) and not matches_any(own, each)]
+        if own and missing:
+            yield f"agent {name!r} is not granted {missing[0]!r}; grant it, or narrow `when.agent`"
