@@ -84,8 +84,8 @@ class ModelExchange:
     choice: Choice
     # each attempt
     has_fallback = False
-    due: float | None = None
-    """When a stream must have begun or a whole answer be here, besides the upstream's own timeouts."""
+    heard_at = 0.0
+    """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
     is_body_spent = False
     asked_for_usage = False
     """By us and not by the caller, who is then not shown it."""
@@ -163,6 +163,8 @@ class Call:
     # inspect
     stream: web.StreamResponse | None = None
     """Set once the caller has been sent the response's headers."""
+    is_committed = False
+    """The caller has had more than keep-alives, so no other upstream can take over."""
     # the ending
     outcome: Outcome = "abandoned"
     verdict = Verdict.NEUTRAL

@@ -72,7 +72,8 @@ class MessagesStreamEditor(StreamEditor):
         text = TextRun(self.guard.text_filter(), partial(_text_event, index, key=key))
         block = self._open[index] = _Block(index, frame, content, text, key)
         self.is_working |= kind != "text"
-        frame.is_content = kind not in ("text", "thinking", "redacted_thinking")
+        self.is_reasoning = kind in ("thinking", "redacted_thinking")
+        frame.is_content = kind != "text" and not self.is_reasoning
         self._has_text |= kind == "text"
         if kind == "tool_use":
             _hold(block, frame)

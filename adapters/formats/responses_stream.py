@@ -100,6 +100,7 @@ class ResponsesStreamEditor(StreamEditor):
         item = object_at(frame.body, "item")
         self._output.keep(item)
         self.is_working |= item.get("type") != "message"
+        self.is_reasoning = item.get("type") == "reasoning" and not is_done
         if index in self._calls or proposal(item):
             if index in self._judged or (index in self._calls and not is_done):
                 raise Malformed("an item's index is used twice")

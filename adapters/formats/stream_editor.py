@@ -25,6 +25,8 @@ class StreamEditor(ABC):
         self.started = False
         self.is_working = False
         """The model has shown more than a preamble, if perhaps nothing that can be sent yet."""
+        self.is_reasoning = False
+        """It has begun to reason, which it may do in silence."""
         self.closed = False
         """The format's last event has come."""
         self.failed: ProviderError | None = None

@@ -57,6 +57,7 @@ class Reader(AnswerReader):
             block = object_at(body, "content_block")
             self._open[index_at(body)] = block, []
             self.is_working |= block.get("type") != "text"
+            self.is_reasoning = block.get("type") in ("thinking", "redacted_thinking")
             yield from self._texts(block)
         elif kind in ("content_block_delta", "content_block_stop"):
             if (index := index_at(body)) not in self._open:

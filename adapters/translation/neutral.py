@@ -152,6 +152,7 @@ class AnswerReader(ABC):
         self.output_bytes = 0
         self.is_working = False
         """The model has shown more than a preamble, if perhaps no piece yet."""
+        self.is_reasoning = False
 
     def counted(self, text: str) -> str:
         self.is_working |= bool(text)

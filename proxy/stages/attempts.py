@@ -16,6 +16,7 @@ from proxy.limits.breaker import Verdict
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.stages import refuse
+from proxy.stages.patience import Patience, is_ready
 from proxy.stages.settle import release
 from proxy.transport.upstream_side import UpstreamError
 
@@ -79,15 +80,11 @@ async def _each_in_turn(call: Call, model: ModelExchange, attempt: Attempt) -> w
         if choice is not model.choice:
             aim(call, model, choice)
         model.has_fallback = sent + 1 < failover.attempts and any(
-            _is_ready(call, each, began) for each in model.choices
+            is_ready(call, each, began) for each in model.choices
         )
-        if has_deadline:
-            patience = failover.first_byte if model.request.stream else failover.whole_answer
-            model.due = min(deadline, began + patience) if model.has_fallback and patience else deadline
-
-        result = await _try(call, model, attempt, has_company=has_deadline)
+        result = await _try(call, model, attempt, Patience(call, model, failover) if has_deadline else None)
         is_probe = _may_lack_responses(model, result)
-        if call.stream is not None or not (is_probe or _another_may_serve(call, model, result)):
+        if call.is_committed or not (is_probe or _another_may_serve(call, model, result)):
             return _ending(call, model, result, began)
         _note(call, model, result, began)
         if is_probe:
@@ -103,23 +100,21 @@ async def _each_in_turn(call: Call, model: ModelExchange, attempt: Attempt) -> w
 
 
 async def _try(
-    call: Call, model: ModelExchange, attempt: Attempt, *, has_company: bool
+    call: Call, model: ModelExchange, attempt: Attempt, patience: Patience | None
 ) -> Refusal | web.StreamResponse:
     choice = model.choice
     try:
-        if has_company and (wait := call.runtime.cooldowns.left(choice.key, time.monotonic())):
+        if patience is None:
+            return await attempt(call)
+        if wait := call.runtime.cooldowns.left(choice.key, time.monotonic()):
             raise Refusal(
                 "RATE_LIMITED", f"The provider of '{choice.name}' asked for a pause.", retry_after=wait
             )
-        return await attempt(call)
+        return await patience.wait_for(attempt(call))
     except Untranslatable as error:
         return refuse.blame(call, cannot_carry(model, choice, error))
     except (Refusal, UpstreamError, Unreadable) as error:
         return refuse.blame(call, error)
-
-
-def _is_ready(call: Call, choice: Choice, now: float) -> bool:
-    return not choice.upstream.breaker.wait(now) and not call.runtime.cooldowns.left(choice.key, now)
 
 
 def _may_lack_responses(model: ModelExchange, result: Refusal | web.StreamResponse) -> bool:
@@ -183,6 +178,7 @@ def _ending(
         _note(call, model, result, began)
     if isinstance(result, Refusal):
         raise result
+    _require_sendable(call, result)
     chat_only = call.upstream.chat_only
     if model.choice.is_guess and call.outcome == "ok" and len(chat_only) < _MAX_CHAT_ONLY:
         chat_only.add(model.choice.id)
@@ -196,6 +192,15 @@ def _give_up(call: Call, model: ModelExchange, failure: _Failure, sent: int) -> 
     if isinstance(failure.result, Refusal):
         failure.result.retryable &= sent < 2
         raise failure.result
+    _require_sendable(call, failure.result)
     if sent > 1:
         failure.result.headers["X-Should-Retry"] = "false"
     return failure.result
+
+
+def _require_sendable(call: Call, response: web.StreamResponse) -> None:
+    """After keep-alives, only events can follow."""
+    if call.stream is not None and response is not call.stream:
+        message = f"The upstream '{call.upstream.name}' answered {response.status}, and no stream."
+        call.was_attempted = True
+        raise Refusal("UPSTREAM_FAILED", message)

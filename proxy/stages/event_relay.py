@@ -1,8 +1,9 @@
 """Passes a model's stream on, through translation and the guards.
 
-While another model could take over, nothing is sent before the first content.
+While another model could take over, only keep-alives are sent before the first content.
 """
 
+import math
 import time
 from collections.abc import Iterable
 
@@ -12,12 +13,14 @@ from multidict import CIMultiDict
 from adapters import sse
 from adapters.content_coding import Decoder
 from adapters.errors import Malformed, TooLarge, Unreadable
+from adapters.formats.stream_editor import StreamEditor
+from adapters.translation.neutral import AnswerReader
 from proxy.call import Call, ModelExchange
 from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
 from proxy.stages import refuse
 from proxy.stages.answer_guard import Guard
-from proxy.stages.relay import open_stream
+from proxy.stages.relay import open_stream, send_headers
 from proxy.transport import caller_side, headers
 from proxy.transport.upstream_side import Exchange, UpstreamError
 
@@ -54,8 +57,8 @@ class _EventRelay:
         self._written_at = time.monotonic()
         self._hurry_at: float | None = None
         self._preamble = bytearray()
-        self._open_at = answer.first_byte_due
-        """When a model that is at work, but has shown no content, stops being one that can be replaced."""
+        first_byte = model.plan.failover.first_byte if model.plan else math.inf
+        self._keep_alive_after = min(KEEP_ALIVE_AFTER, first_byte)
 
     async def run(self) -> None:
         editor = self._editor
@@ -66,7 +69,7 @@ class _EventRelay:
                 await self._take(chunk or b"")
             await self._end()
         except (UpstreamError, Unreadable, Refusal):
-            if self._call.stream is None:
+            if not self._call.is_committed:
                 raise
             await self._write(editor.give_up())
             if not editor.closed and not editor.failed:  # Else the caller has had its ending.
@@ -75,14 +78,14 @@ class _EventRelay:
             self._note_ending()
 
     @property
-    def _is_working(self) -> bool:
-        translator = self._model.translator
-        return self._editor.is_working or bool(translator and translator.reader.is_working)
+    def _source(self) -> AnswerReader | StreamEditor:
+        """Whichever reads the upstream's own events."""
+        return self._model.translator.reader if self._model.translator else self._editor
 
     def _patience(self) -> float | None:
         due = self._hurry_at
-        if self._call.stream is None and self._is_working:
-            due = min(due or self._open_at, self._open_at)
+        if not self._call.is_committed and self._source.is_working:
+            due = min(due or math.inf, self._written_at + self._keep_alive_after)
         return None if due is None else max(0.0, due - time.monotonic())
 
     async def _pass(self, event: sse.Event) -> None:
@@ -101,12 +104,14 @@ class _EventRelay:
             await self._editor.take(event)
 
     async def _take(self, chunk: bytes) -> None:
-        editor, model = self._editor, self._model
+        editor, model, is_committed = self._editor, self._model, self._call.is_committed
         for event in self._framer.feed(self._decoder.feed(chunk)):
             await self._pass(event)
-        if self._is_working or (editor.started and self._call.stream is not None):
+        ready, now, source = editor.release(), time.monotonic(), self._source
+        if source.is_working or (editor.started and is_committed):
             self._answer.mark_started()
-        ready, now = editor.release(), time.monotonic()
+            if chunk:
+                model.heard_at = math.inf if source.is_reasoning else now
         if editor.outbox.size > self._bounds.body:
             await self._write(ready)
             raise TooLarge(f"its tool calls are over {self._bounds.body} bytes (bounds.body)")
@@ -116,13 +121,18 @@ class _EventRelay:
             self._hurry_at = now + HURRY_AFTER
         elif now >= self._hurry_at:
             ready, self._hurry_at = editor.hurry(), None
-        if (
-            not ready
-            and (editor.outbox.size or model.translator)
-            and now > self._written_at + KEEP_ALIVE_AFTER
-        ):
-            ready = model.format.keep_alive
         await self._write(ready)
+        if now >= self._written_at + self._keep_alive_after and not editor.closed:
+            is_holding = editor.outbox.size or model.translator if is_committed else source.is_working
+            if is_holding:
+                await self._keep_alive()
+
+    async def _keep_alive(self) -> None:
+        """It commits to no model, so the headers that it may have to send name none."""
+        general = CIMultiDict({"Content-Type": "text/event-stream", "X-Sidegate-Request-Id": self._call.id})
+        await send_headers(self._call, 200, general)
+        await self._send(self._model.format.keep_alive)
+        self._written_at = time.monotonic()
 
     async def _end(self) -> None:
         editor = self._editor
@@ -141,36 +151,32 @@ class _EventRelay:
 
     async def _write(self, data: bytes) -> None:
         call = self._call
-        if call.stream is None:
+        if not call.is_committed:
             self._preamble += data
-            if not self._must_open():
+            if not self._must_commit():
                 return
             data, self._preamble = bytes(self._preamble), bytearray()
-        response = (
-            call.stream if call.stream is not None else await open_stream(call, self._answer, self._outgoing)
-        )
+            await open_stream(call, self._answer, self._outgoing)
         if self._editor.failed:  # An error may quote the key that we added.
             data = call.runtime.scrubber.without_secrets(data)
-        if data:
-            await caller_side.write(call.request, response, data, call.upstream.settings.timeouts.idle)
+        await self._send(data)
+
+    async def _send(self, data: bytes) -> None:
+        call = self._call
+        if data and call.stream is not None:
+            await caller_side.write(call.request, call.stream, data, call.upstream.settings.timeouts.idle)
             self._written_at = time.monotonic()
 
-    def _must_open(self) -> bool:
+    def _must_commit(self) -> bool:
         editor = self._editor
         if editor.failed:
             raise refuse.ProviderFailure(editor.failed)
-        return (
-            editor.outbox.has_released_content
-            or editor.closed
-            or len(self._preamble) > MAX_PREAMBLE_BYTES
-            or (self._is_working and time.monotonic() >= self._open_at)
-        )
+        return editor.outbox.has_released_content or editor.closed or len(self._preamble) > MAX_PREAMBLE_BYTES
 
     def _note_ending(self) -> None:
         """Also on a hang-up: SDKs leave at the last event, without waiting for the body's end."""
-        call, editor, translator = self._call, self._editor, self._model.translator
-        counted = translator.reader if translator else editor
-        self._model.usage, self._model.output_bytes = counted.usage, counted.output_bytes
+        call, editor = self._call, self._editor
+        self._model.usage, self._model.output_bytes = self._source.usage, self._source.output_bytes
         if editor.failed:
             call.outcome, call.verdict = "failed", Verdict.of_status(editor.failed.status)
         elif editor.closed:

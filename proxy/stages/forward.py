@@ -1,7 +1,5 @@
 """Sends the request on, once."""
 
-import time
-
 from multidict import CIMultiDict
 
 from adapters import content_coding
@@ -21,10 +19,6 @@ async def forward(call: Call) -> Exchange:
     timeouts = upstream.settings.timeouts
     if timeout := call.tool and call.tool.settings.timeout:
         timeouts = timeouts.model_copy(update={"first_byte": timeout, "idle": timeout})
-    elif call.model and call.model.due:
-        left = max(call.model.due - time.monotonic(), 0.001)
-        shorter = {key: min(getattr(timeouts, key), left) for key in ("connect", "first_byte")}
-        timeouts = timeouts.model_copy(update=shorter)
     target = upstream.destination.base_path + str(call.sent_to or call.target)
     if not target.startswith("/"):
         target = f"/{target}"

@@ -66,7 +66,7 @@ async def _whole_answer(
     call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
 ) -> web.Response:
     limit, wire, translator = call.runtime.config.bounds.body, model.format, model.translator
-    body = await answer.read_all(limit, model.due)
+    body = await answer.read_all(limit)
     decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
     document = wire.parse_answer(decoded)
     has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
@@ -100,9 +100,10 @@ def _without_secrets(call: Call, body: bytes, decoded: bytes, outgoing: CIMultiD
 
 async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
     limit, model = call.runtime.config.bounds.body, call.model
-    if call.request.method == "HEAD" or (answer.status < 400 and not answer.is_all_here):
+    is_arriving = answer.status < 400 and not answer.is_all_here and call.stream is None
+    if call.request.method == "HEAD" or is_arriving:
         return await relay.raw_bytes(call, answer, outgoing)
-    body = decoded = await answer.read_all(limit, model.due if model else None)
+    body = decoded = await answer.read_all(limit)
     if answer.status >= 400:
         with suppress(Unreadable):
             decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)

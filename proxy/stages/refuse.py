@@ -37,6 +37,7 @@ async def respond(call: Call, error: Exception) -> web.StreamResponse:
     if call.stream is None:
         call.status = refusal.status
         return _response(call, refusal)
+    call.status = call.stream.status
     if call.model:
         event = call.model.format.error_event(refusal, call.id)
         with contextlib.suppress(ConnectionError):
@@ -65,7 +66,7 @@ def _response(call: Call, refusal: Refusal) -> web.Response:
 
 def blame(call: Call, error: Exception) -> Refusal:
     """Also sets the call's outcome, and its verdict for the breaker."""
-    if call.stream is not None:
+    if call.is_committed:
         call.outcome = "truncated"
     else:
         call.outcome = "failed" if call.was_attempted else "refused"
@@ -116,7 +117,7 @@ def _provider_failure(call: Call, error: ProviderError) -> Refusal:
 def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:
     call.verdict = Verdict.FAILURE
     message = f"The upstream '{call.upstream.name}' {error}."
-    if call.exchange and not call.may_be_repeated and call.stream is None:
+    if call.exchange and not call.may_be_repeated and not call.is_committed:
         call.outcome = "unknown"
         status = 504 if error.timed_out else None
         return Refusal(

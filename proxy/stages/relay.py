@@ -12,13 +12,18 @@ from proxy.transport.upstream_side import Exchange
 
 
 async def open_stream(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
-    response = web.StreamResponse(status=answer.status, headers=outgoing)
-    call.stream, call.status = response, answer.status
+    call.is_committed, call.status = True, answer.status
     if call.ticket and call.ticket.is_probe and answer.status < 400:
         # A stream may last for minutes, and the breaker admits nobody until its probe is back.
         call.upstream.breaker.report(call.ticket, Verdict.SUCCESS, time.monotonic())
-    await response.prepare(call.request)
-    return response
+    return await send_headers(call, answer.status, outgoing)
+
+
+async def send_headers(call: Call, status: int, outgoing: CIMultiDict[str]) -> web.StreamResponse:
+    if call.stream is None:
+        call.stream = web.StreamResponse(status=status, headers=outgoing)
+        await call.stream.prepare(call.request)
+    return call.stream
 
 
 async def raw_bytes(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:

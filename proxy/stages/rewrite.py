@@ -4,11 +4,12 @@ from functools import partial
 from urllib.parse import parse_qsl, urlencode
 
 from adapters import json_text
+from adapters.errors import Unreadable
 from adapters.formats.contract import Site
 from adapters.json_text import JsonObject
-from adapters.translation.neutral import Aim
+from adapters.translation.neutral import Aim, Untranslatable
 from adapters.translation.translator import Translator
-from proxy.call import Call, ModelExchange
+from proxy.call import Call, Choice, ModelExchange
 from proxy.routing import prompt
 from proxy.stages.ownership import caller_digest
 from proxy.transport.target import Target
@@ -25,16 +26,14 @@ def rewrite(call: Call) -> None:
         model.body = json_text.parse_object(model.source)
     model.is_body_spent, model.asked_for_usage = True, False
 
-    hidden = {name for name, judged in model.offers.items() if not judged.decision.allow}
-    if hidden:
-        model.format.hide_tools(model.body, hidden)
-    if model.choice.settings:
-        model.dropped |= {key for key in model.choice.settings.drop if model.body.pop(key, None) is not None}
+    is_edited = _trim(model, model.choice, model.body, model.dropped)
     if model.choice.format is not model.format:
-        call.body, call.body_changed = json_text.dump(_translated(call, model)), True
+        model.translator = _translator(call, model, model.choice, model.body)
+        translated = model.translator.request(model.choice.cap, model.dropped)
+        call.body, call.body_changed = json_text.dump(translated), True
         return
 
-    is_edited = _adapt(call, model) | bool(hidden or model.dropped)
+    is_edited |= _adapt(call, model)
     wants_usage = model.request.stream and call.upstream.settings.stream_usage
     options = model.format.usage_options(model.body) if wants_usage else {}
     model.asked_for_usage = bool(options)
@@ -45,6 +44,28 @@ def rewrite(call: Call) -> None:
         call.body, call.body_changed = b"%b,%b%b" % (start, json_text.dump(options)[1:], end), True
     elif call.body_changed or call.upstream is not call.door:  # Another server may not know the coding.
         call.body, call.body_changed = model.source, True
+
+
+def can_carry(call: Call, model: ModelExchange, choice: Choice) -> bool:
+    """A rehearsal, which leaves the call as it is."""
+    if choice.format is model.format:
+        return True
+    body = json_text.parse_object(model.source)
+    _trim(model, choice, body, set())
+    try:
+        _translator(call, model, choice, body).request(choice.cap, set())
+    except (Untranslatable, Unreadable):
+        return False
+    return True
+
+
+def _trim(model: ModelExchange, choice: Choice, body: JsonObject, dropped: set[str]) -> bool:
+    hidden = {name for name, judged in model.offers.items() if not judged.decision.allow}
+    if hidden:
+        model.format.hide_tools(body, hidden)
+    if choice.settings:
+        dropped |= {key for key in choice.settings.drop if body.pop(key, None) is not None}
+    return bool(hidden or dropped)
 
 
 def _adapt(call: Call, model: ModelExchange) -> bool:
@@ -62,8 +83,8 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
     return changed
 
 
-def _translated(call: Call, model: ModelExchange) -> JsonObject:
-    choice, upstream, memory = model.choice, call.upstream, call.runtime.reasoning
+def _translator(call: Call, model: ModelExchange, choice: Choice, body: JsonObject) -> Translator:
+    upstream, memory = choice.upstream, call.runtime.reasoning
     scope = f"{caller_digest(call)} {upstream.name}"
     aim = Aim(
         model=choice.id,
@@ -73,15 +94,14 @@ def _translated(call: Call, model: ModelExchange) -> JsonObject:
         asks_for_usage=upstream.settings.stream_usage,
         recall=partial(memory.recall, scope),
     )
-    model.translator = Translator(
+    return Translator(
         model.format.name,
         choice.format.name,
-        model.body,
+        body,
         aim,
         remember=partial(memory.remember, scope),
-        estimate=partial(prompt.completed_usage, model.body),
+        estimate=partial(prompt.completed_usage, body),
     )
-    return model.translator.request(choice.cap, model.dropped)
 
 
 def _target(call: Call, model: ModelExchange) -> Target:

@@ -93,7 +93,7 @@ class Exchange:
     status = 0
     """Zero until the answer's headers have come."""
     _content: aiohttp.StreamReader | None = None
-    _has_started = False
+    has_started = False
     _uploading: "asyncio.Task[bool] | None" = None
 
     def __init__(self, connection: Connection, destination: Destination, timeouts: schema.Timeouts) -> None:
@@ -101,7 +101,7 @@ class Exchange:
         self._destination = destination
         self._idle = timeouts.idle
         self._first_byte = timeouts.first_byte
-        self.first_byte_due = time.monotonic() + timeouts.first_byte
+        self._first_byte_due = time.monotonic() + timeouts.first_byte
         assert connection.protocol is not None
         self.protocol: ResponseHandler = connection.protocol
 
@@ -162,7 +162,7 @@ class Exchange:
                 if not self.status:  # The wait for an answer starts with the last byte.
                     self._timer.cancel()
                     self._start_timer(self._first_byte)
-                    self.first_byte_due = time.monotonic() + self._first_byte
+                    self._first_byte_due = time.monotonic() + self._first_byte
             if is_chunked and protocol.transport:
                 protocol.transport.write(b"0\r\n\r\n")
         except Refusal as refusal:
@@ -178,11 +178,11 @@ class Exchange:
 
     def mark_started(self) -> None:
         """Real output has come, so from here on only the idle timeout applies."""
-        self._has_started = True
+        self.has_started = True
 
     async def read(self, patience: float | None = None) -> bytes | None:
         """The next bytes, empty at the end. None if `patience` ran out before any timeout did."""
-        content, due = self._content, None if self._has_started else self.first_byte_due
+        content, due = self._content, None if self.has_started else self._first_byte_due
         assert content is not None
         if content.at_eof():
             return b""
@@ -202,12 +202,10 @@ class Exchange:
         except _BROKEN:
             raise UpstreamError("closed the connection before its answer was complete") from None
 
-    async def read_all(self, limit: int, due: float | None = None) -> bytes:
+    async def read_all(self, limit: int) -> bytes:
         chunks, size = [], 0
-        while (chunk := await self.read(due and due - time.monotonic())) != b"":
-            if chunk is None:
-                raise UpstreamError("did not finish its answer in time (failover)", timed_out=True)
-            self._has_started = True
+        while chunk := await self.read():
+            self.has_started = True
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 raise TooLarge(f"it is over {limit} bytes (bounds.body)")

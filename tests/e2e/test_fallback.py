@@ -12,6 +12,7 @@ from collections import Counter
 
 import pytest
 
+from adapters import sse
 from proxy.demo.answers import Reply, messages_event
 from tests.support.answers import response_event
 from tests.support.programs import ROOT, eventually, free_port, is_listening
@@ -21,6 +22,7 @@ from tests.support.upstream import PATIENCE, Exchange, Upstream
 
 OVERLOADED = b'{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
 ERROR_EVENT = b"event: error\ndata: %b\n\n" % OVERLOADED
+HASTY = {"X-Sidegate-Task": "hasty"}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +52,9 @@ def configuration(primary_url, backup_url, **sections):
         models[f"small-{kind}"] = {"upstream": kind, "fallback": [f"small-{kind}-backup"]}
         models[f"small-{kind}-backup"] = {"upstream": f"{kind}-backup"}
     hasty = {"when": {"task": "hasty"}, "failover": {"first_byte": "200ms", "whole_answer": "200ms"}}
+    slow = {"when": {"task": "slow"}, "failover": {"first_byte": "1s"}}
     return merged(
-        base_configuration(primary_url, upstreams=upstreams, models=models, routes=[hasty]), sections
+        base_configuration(primary_url, upstreams=upstreams, models=models, routes=[hasty, slow]), sections
     )
 
 
@@ -103,7 +106,7 @@ FAILURES = {
 )
 def test_the_caller_sees_only_the_backups_answer(sidecar, upstream, backup, api, model, stream, failure):
     upstream.answers(FAILURES[failure])
-    headers = {"X-Sidegate-Task": "hasty"} if "hung" in failure else {}
+    headers = HASTY if "hung" in failure else {}
     answer = api.ask(
         api.client(sidecar.url, default_headers=headers, max_retries=0), stream=stream, model=model
     )
@@ -167,15 +170,64 @@ def test_a_callers_own_error_is_not_tried_elsewhere(sidecar, upstream, backup):
     assert backup.received == []
 
 
-def test_a_slow_whole_answer_and_a_model_that_thinks_are_not_cut(start, upstream, backup):
-    sidecar = start(configuration(upstream.url, backup.url, failover={"first_byte": "1s"}))
-    upstream.answers(lambda exchange: (time.sleep(1.5), exchange.reply(Reply(["Slow."]))))
+def test_an_unstreamed_answer_is_not_cut_by_the_wait_for_a_first_byte(start, upstream, backup):
+    sidecar = start(configuration(upstream.url, backup.url, failover={"first_byte": "200ms"}))
+    upstream.answers(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
     assert b"Slow." in sidecar.post(CHAT, prompt(model="small-openai")).body
 
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_slow_model_is_not_cut_for_a_fallback_that_cannot_carry_the_request(
+    sidecar, upstream, backup, stream
+):
+    upstream.answers(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
+    response = sidecar.post(MESSAGES, prompt(model="small-across", top_k=5, stream=stream), HASTY)
+    assert (b"Slow." in response.body, backup.received) == (True, [])
+
+
+def test_a_model_that_hangs_in_a_call_is_replaced(sidecar, upstream, backup):
+    block = {"type": "tool_use", "id": "t1", "name": "stock", "input": {}}
+    opened = messages_event("content_block_start", index=0, content_block=block)
+    start = messages_event("message_start", message={})
+    upstream.answers(lambda each: (each.begin_stream(), each.write(start, opened), each.hang()))
+    client = ANTHROPIC.client(sidecar.url, default_headers=HASTY, max_retries=0)
+    assert ANTHROPIC.ask(client, stream=True, model="small-anthropic").text == "From the backup."
+
+
+@pytest.mark.parametrize("ending", ["answers", "fails", "fails, as does the backup"])
+def test_a_model_that_reasons_in_silence_is_waited_for_and_can_still_be_replaced(
+    sidecar, upstream, backup, ending
+):
     thinking = response_event("output_item.added", output_index=0, item={"type": "reasoning", "id": "rs_1"})
-    upstream.answers(lambda exchange: (exchange.begin_stream(), exchange.write(thinking), exchange.hang()))
-    response = sidecar.open("POST", RESPONSES.path, {"model": "small-openai", "stream": True}).getresponse()
-    assert (read_until(response, b"rs_1"), backup.received) == (thinking, [])
+    finished = response_event("completed", response={"id": "resp_slow", "output": []})
+    kept_alive = queue.Queue()
+
+    @upstream.answers
+    def _(exchange):
+        exchange.begin_stream()
+        exchange.write(thinking)
+        kept_alive.get(timeout=PATIENCE)
+        exchange.write(finished if ending == "answers" else ERROR_EVENT)
+        exchange.end_stream()
+
+    if "backup" in ending:
+        backup.sends(status=503)
+    request = {"model": "small-openai", "stream": True}
+    response = sidecar.open("POST", RESPONSES.path, request, {"X-Sidegate-Task": "slow"}).getresponse()
+    received = read_until(response, sse.KEEP_ALIVE * 2)
+    kept_alive.put(True)
+    received = (received + response.read()).replace(sse.KEEP_ALIVE, b"")
+    if ending == "answers":
+        assert (received, backup.received) == (thinking + finished, [])
+    elif ending == "fails":
+        assert (RESPONSES.read(received, stream=True).text, b"rs_1" in received) == (
+            "From the backup.",
+            False,
+        )
+    else:
+        with pytest.raises(SDK_ERRORS, match="answered 503"):
+            RESPONSES.read(received, stream=True)
+    assert sidecar.record(response)["outcome"] == ("failed" if "backup" in ending else "ok")
 
 
 def test_an_open_breaker_and_a_dead_port_are_passed_over(start, backup):
@@ -244,7 +296,8 @@ def test_one_budget_and_one_deadline_cover_all_attempts(start, upstream):
     assert (sidecar.post(CHAT, prompt()).headers["X-Should-Retry"], len(upstream.received)) == ("false", 3)
     upstream.reset()
     upstream.answers(Exchange.hang)
-    assert sidecar.post(CHAT, prompt(), {"X-Sidegate-Task": "hasty"}).code == "UPSTREAM_TIMEOUT"
+    response = sidecar.post(CHAT, prompt(), HASTY)
+    assert (response.code, "failover.deadline" in response.error["message"]) == ("UPSTREAM_TIMEOUT", True)
     assert len(upstream.received) <= 1
 
 
