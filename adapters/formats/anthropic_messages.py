@@ -17,6 +17,7 @@ from adapters.formats.contract import (
     ModelRequest,
     Place,
     Usage,
+    View,
     count_at,
     name_at,
 )
@@ -89,7 +90,8 @@ class AnthropicMessages(AnthropicFormat):
             stored=[previous] if previous else [],
             mentioned=[container_id] if container_id else [],
             is_bound=is_compacted or bool(previous or container_id),
-            leaves_state=bool(thread) or any(text_at(tool, "type").startswith("code_") for tool in tools),
+            leaves_state=bool(thread or container)
+            or any(text_at(tool, "type").startswith("code_") for tool in tools),
         )
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
@@ -112,7 +114,7 @@ class AnthropicMessages(AnthropicFormat):
     def read_usage(self, body: JsonObject) -> Usage | None:
         return anthropic_answer.read_usage(body.get("usage"))
 
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> MessagesStreamEditor:
+    def stream_editor(self, guard: AnswerGuard, view: View) -> MessagesStreamEditor:
         return MessagesStreamEditor(guard)
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:

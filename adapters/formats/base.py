@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Site, Usage, count_at
+from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Site, Usage, View, count_at
 from adapters.formats.stream_editor import StreamEditor
 from adapters.json_text import JsonObject
 
@@ -81,7 +81,7 @@ class WireFormat(ABC):
     def read_usage(self, body: JsonObject) -> Usage | None:
         return None
 
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> StreamEditor:
+    def stream_editor(self, guard: AnswerGuard, view: View) -> StreamEditor:
         raise NotImplementedError
 
     @abstractmethod

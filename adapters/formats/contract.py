@@ -69,6 +69,15 @@ class ModelRequest:
     has_our_ids: bool = False
     leaves_state: bool = False
     """The ids in its answer can be used in later requests."""
+    resumes_after: int | None = None
+    """The number of the last event that the caller has of this stream."""
+
+
+class View(NamedTuple):
+    """What of a stream the caller is not shown, because it was fetched only for the guards."""
+
+    hides_usage: bool = False
+    resumes_after: int | None = None
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from adapters.dialect import Problem
 from adapters.errors import Malformed
 from adapters.formats import gemini_answer
 from adapters.formats.base import WireFormat, lower
-from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Site, Usage, name_at
+from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Site, Usage, View, name_at
 from adapters.formats.gemini_fields import (
     NO_SIGNATURE,
     key_of,
@@ -139,7 +139,7 @@ class Gemini(GeminiFormat):
     def read_usage(self, body: JsonObject) -> Usage | None:
         return gemini_answer.read_usage(body)
 
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> gemini_answer.GeminiStreamEditor:
+    def stream_editor(self, guard: AnswerGuard, view: View) -> gemini_answer.GeminiStreamEditor:
         return gemini_answer.GeminiStreamEditor(guard)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Container
 from adapters.errors import Malformed
 from adapters.formats import openai_chat_answer
 from adapters.formats.base import lower, wants_stream
-from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Usage, name_at
+from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Usage, View, name_at
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat_stream import ChatStreamEditor
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants
@@ -74,8 +74,8 @@ class OpenAIChat(OpenAIFormat):
     def read_usage(self, body: JsonObject) -> Usage | None:
         return openai_chat_answer.read_usage(body)
 
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ChatStreamEditor:
-        return ChatStreamEditor(guard, hide_usage=hide_usage)
+    def stream_editor(self, guard: AnswerGuard, view: View) -> ChatStreamEditor:
+        return ChatStreamEditor(guard, hide_usage=view.hides_usage)
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         keys = [key for key in _CAP_KEYS if body.get(key) is not None] or [chat_key]

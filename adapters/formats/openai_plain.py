@@ -7,7 +7,7 @@ from contextlib import suppress
 from adapters.errors import Malformed
 from adapters.formats import openai_chat_answer
 from adapters.formats.base import lower, wants_stream
-from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Usage, mask_at
+from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Usage, View, mask_at
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat import OpenAIChat
 from adapters.formats.openai_chat_stream import ChatStreamEditor
@@ -42,8 +42,8 @@ class Completions(OpenAIChat):
                 choice["logprobs"], changed = None, True
         return changed
 
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ChatStreamEditor:
-        return _CompletionsEditor(guard, hide_usage=hide_usage)
+    def stream_editor(self, guard: AnswerGuard, view: View) -> ChatStreamEditor:
+        return _CompletionsEditor(guard, hide_usage=view.hides_usage)
 
 
 class _CompletionsEditor(ChatStreamEditor):

@@ -1,14 +1,15 @@
 """OpenAI Responses: requests, and the endpoints around stored responses."""
 
+import re
 from collections.abc import Callable, Container
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
 from adapters.formats import responses_tools
 from adapters.formats.base import lower, wants_stream
-from adapters.formats.contract import OWN_MARK, AnswerGuard, ModelRequest, Place, Usage, name_at
+from adapters.formats.contract import OWN_MARK, AnswerGuard, ModelRequest, Place, Site, Usage, View, name_at
 from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
 from adapters.formats.responses_answer import OutputGuard, read_usage
 from adapters.formats.responses_stream import ResponsesStreamEditor
@@ -19,6 +20,7 @@ _REQUEST_KEYS = frozenset(
     | {"tools", "tool_choice", "prompt", "previous_response_id", "conversation"}
 )
 _ITEM_KEYS = frozenset({"type", "id", "tools", "encrypted_content"})
+_CURSOR = "starting_after"
 _STORED_PROMPT = "stored_prompt"
 """It may hold tools that cannot be seen from here, so it is granted like one."""
 
@@ -43,8 +45,7 @@ class Responses(OpenAIFormat):
             request.tools.append(name)
             if tool.get("model") is not None:
                 request.models.append(name_at(tool, "model", "a tool"))
-            if isinstance(tool.get("container"), str):
-                request.mentioned.append(tool["container"])
+            request.mentioned += responses_tools.containers_in(tool)
         if previous := text_at(body, "previous_response_id"):
             request.stored.append(previous)
         if conversation := body.get("conversation"):
@@ -88,8 +89,8 @@ class Responses(OpenAIFormat):
     def read_usage(self, body: JsonObject) -> Usage | None:
         return read_usage(body)
 
-    def stream_editor(self, guard: AnswerGuard, *, hide_usage: bool) -> ResponsesStreamEditor:
-        return ResponsesStreamEditor(guard)
+    def stream_editor(self, guard: AnswerGuard, view: View) -> ResponsesStreamEditor:
+        return ResponsesStreamEditor(guard, view.resumes_after)
 
     def error_event(self, problem: Problem, request_id: str) -> bytes:
         """The API's own event is flat, but its SDK raises only for a nested `error`."""
@@ -110,6 +111,7 @@ def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
             request.mentioned.append(item_id)
             request.is_bound |= kind == "reasoning"
         request.is_bound |= bool(item.get("encrypted_content"))
+        request.mentioned += responses_tools.containers_in(item)
         call = responses_tools.proposal(item)
         if call:
             history.tools_used.append(call.name)
@@ -139,7 +141,25 @@ class StoredResponse(Responses):
     pattern = rf"{PREFIX}(?P<endpoint>/responses/(?P<stored_id>[\w=-]+)(?:/cancel|/input_items)?)"
 
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
-        given = [value.lower() for name, value in parse_qsl(place.site.query) if name.lower() == "stream"]
-        if given not in ([], ["true"], ["false"]):
+        stream, after = (
+            [value.lower() for name, value in parse_qsl(place.site.query) if name.lower() == wanted]
+            for wanted in ("stream", _CURSOR)
+        )
+        if stream not in ([], ["true"], ["false"]):
             raise Malformed("'stream' must be true or false")
-        return ModelRequest([], given == ["true"], stored=[place.stored_id], is_bound=True, leaves_state=True)
+        if after and (len(after) > 1 or not re.fullmatch("[0-9]{1,12}", after[0])):
+            raise Malformed(f"{_CURSOR!r} must be one whole number")
+        return ModelRequest(
+            models=[],
+            stream=stream == ["true"],
+            stored=[place.stored_id],
+            is_bound=True,
+            leaves_state=True,
+            resumes_after=int(after[0]) if after else None,
+        )
+
+    def query(self, site: Site, *, stream: bool) -> str:
+        """The guards need a stream from its start: a value or a call may lie across the cursor."""
+        pairs = parse_qsl(site.query, keep_blank_values=True)
+        kept = [pair for pair in pairs if pair[0].lower() != _CURSOR]
+        return site.query if kept == pairs else urlencode(kept)

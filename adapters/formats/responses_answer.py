@@ -4,10 +4,8 @@ import hashlib
 
 from adapters import json_text
 from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, count_at, mask_at
-from adapters.formats.responses_tools import proposal
+from adapters.formats.responses_tools import containers_in, failure_of, proposal
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
-
-_ANSWERED_WITH_TEXT = ("function_call", "custom_tool_call")
 
 
 class OutputGuard:
@@ -34,8 +32,8 @@ class OutputGuard:
         return changed
 
     def keep(self, item: JsonObject) -> None:
-        self._guard.keep(text_at(item, "id"))
-        self._guard.keep(text_at(item, "container_id"))
+        for stored_id in (text_at(item, "id"), *containers_in(item)):
+            self._guard.keep(stored_id)
 
     async def replacement(self, item: JsonObject) -> JsonObject | None:
         """The message that takes a forbidden call's place."""
@@ -50,10 +48,8 @@ class OutputGuard:
         return self._replacements[key]
 
     def _message(self, item: JsonObject, key: bytes, objection: str) -> JsonObject:
-        if item["type"] in _ANSWERED_WITH_TEXT:  # The provider's copy still has the call, and wants a result.
-            self._owed.append(
-                {"type": f"{item['type']}_output", "call_id": text_at(item, "call_id"), "output": objection}
-            )
+        if result := failure_of(item, objection):  # The provider's copy still has the call.
+            self._owed.append(result)
         part = {"type": "output_text", "text": "\n\n" * self.has_text + objection, "annotations": []}
         self.has_text = True
         about = {"id": f"msg{OWN_MARK}{key.hex()[:24]}", "type": "message", "role": "assistant"}
@@ -78,7 +74,7 @@ class OutputGuard:
 
 def read_usage(body: JsonObject) -> Usage | None:
     usage = body.get("usage")
-    if not isinstance(usage, dict) or not usage:
+    if not isinstance(usage, dict) or not usage or body.get("status") in ("queued", "in_progress"):
         return None
     prompt = usage.get("input_tokens_details")
     return Usage(

@@ -32,7 +32,7 @@ class _Call:
 
 
 class ResponsesStreamEditor(StreamEditor):
-    def __init__(self, guard: AnswerGuard) -> None:
+    def __init__(self, guard: AnswerGuard, resumes_after: int | None) -> None:
         super().__init__(guard)
         self._output = OutputGuard(guard)
         self._calls: dict[int, _Call] = {}
@@ -43,14 +43,15 @@ class ResponsesStreamEditor(StreamEditor):
         self._has_begun = False
         self._first_number = 0
         self._sent = 0
-        self._is_renumbering = False
+        self._resumes_after = -1 if resumes_after is None else resumes_after
+        self._is_renumbering = self._is_resumable = resumes_after is not None
 
     async def read(self, frame: Frame) -> None:
         body = frame.body
         kind = text_at(body, "type")
         if frame.event.name not in ("", "message", "error", kind):
             raise Malformed("an event's name contradicts its 'type'")
-        if not self._has_begun:  # A replay may start in the middle.
+        if not self._has_begun:  # Some servers count from one.
             self._has_begun, self._first_number = True, count_at(body, "sequence_number")
         subject, _, stage = kind.removeprefix("response.").rpartition(".")
         index = index_at(body, "output_index")
@@ -70,6 +71,7 @@ class ResponsesStreamEditor(StreamEditor):
 
     async def _read_response(self, frame: Frame, *, is_last: bool) -> None:
         response = object_at(frame.body, "response")
+        self._is_resumable |= bool(response.get("background"))
         if is_last and not self.failed:
             await self.decide_all()
             self.closed = True
@@ -158,11 +160,11 @@ class ResponsesStreamEditor(StreamEditor):
         written = []
         for event in sse.Framer(len(events)).feed(events):
             if event.data.startswith(b"{"):
+                number, self._sent = self._first_number + self._sent, self._sent + 1
+                if number <= self._resumes_after:
+                    continue
                 body = json_text.parse_object(event.data, allow_non_finite=True)
-                event.raw = event.with_data(
-                    json_text.dump(body | {"sequence_number": self._first_number + self._sent})
-                )
-                self._sent += 1
+                event.raw = event.with_data(json_text.dump(body | {"sequence_number": number}))
             written.append(event.raw)
         return b"".join(written)
 
@@ -177,6 +179,8 @@ class ResponsesStreamEditor(StreamEditor):
         return self.closed
 
     def open_texts(self) -> Iterator[TextRun]:
+        if self._is_resumable:  # Its numbers must come out the same each time, so none may depend on timing.
+            return
         for (index, _, _), run in self._texts.items():
             if index not in self._openings or self._openings[index].sent:
                 yield run

@@ -73,6 +73,13 @@ def declared(body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
     yield from ((_name(item), item) for item in items_in(body) if item.get("type") == "mcp_list_tools")
 
 
+def containers_in(tool_or_item: JsonObject) -> list[str]:
+    environment = tool_or_item.get("environment")
+    given = [tool_or_item.get("container"), tool_or_item.get("container_id")]
+    given.append(environment.get("container_id") if isinstance(environment, dict) else None)
+    return [each for each in given if each and isinstance(each, str)]
+
+
 def _stays(entry: JsonObject, hidden: Container[str]) -> bool:
     """Also takes the hidden members out of a namespace."""
     tool = _unwrapped(entry)
@@ -124,3 +131,20 @@ def proposal(item: JsonObject) -> ProposedCall | None:
     if kind in _CLIENT_CALLS and item.get("execution") != "server":
         return ProposedCall(_CLIENT_CALLS[kind], {k: v for k, v in item.items() if k not in _NOT_ARGUMENTS})
     return None
+
+
+def failure_of(call: JsonObject, why: str) -> JsonObject | None:
+    """The result that says why a call was not made, if its kind of result has a place for words."""
+    result: JsonObject
+    match call["type"]:
+        case "function_call" | "custom_tool_call" | "local_shell_call":
+            result = {"output": why}
+        case "apply_patch_call":
+            result = {"status": "failed", "output": why}
+        case "shell_call":
+            result = {
+                "output": [{"stdout": "", "stderr": why, "outcome": {"type": "exit", "exit_code": 126}}]
+            }
+        case _:
+            return None
+    return {"type": f"{call['type']}_output", "call_id": text_at(call, "call_id")} | result

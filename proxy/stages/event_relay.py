@@ -13,6 +13,7 @@ from multidict import CIMultiDict
 from adapters import sse
 from adapters.content_coding import Decoder
 from adapters.errors import Malformed, TooLarge, Unreadable
+from adapters.formats.contract import View
 from adapters.formats.stream_editor import StreamEditor
 from adapters.translation.neutral import AnswerReader
 from proxy.call import Call, ModelExchange
@@ -53,7 +54,8 @@ class _EventRelay:
         if model.translator:
             outgoing["Content-Type"] = "text/event-stream"
         self._framer = sse.Framer(self._bounds.event)
-        self._editor = model.format.stream_editor(Guard(call, model), hide_usage=model.asked_for_usage)
+        view = View(model.asked_for_usage, model.request.resumes_after)
+        self._editor = model.format.stream_editor(Guard(call, model), view)
         self._written_at = time.monotonic()
         self._hurry_at: float | None = None
         self._preamble = bytearray()

@@ -80,7 +80,7 @@ async def _whole_answer(
     else:
         model.usage = wire.read_usage(document)
         if model.usage is None and wire.purpose == "generate":
-            model.output_bytes = prompt.text_size(document)
+            model.output_bytes = prompt.text_size(document.get("output", document))
     if await wire.guard_answer(document, Guard(call, model)) or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)

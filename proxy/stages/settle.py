@@ -48,21 +48,21 @@ def settle(call: Call) -> None:
 
 def _complete_usage(call: Call, model: ModelExchange) -> None:
     purpose = model.format.purpose
-    if purpose == "fetch" or (
-        model.answer_id and model.usage is None and call.outcome == "ok" and model.body.get("background")
-    ):
-        _count_stored_once(call, model)
+    if purpose == "fetch":
+        _count_what_the_estimate_missed(call, model)
     elif (model.usage is None or model.usage.estimated) and purpose in ("generate", "embed"):
         status = call.exchange.status if call.exchange else None
         if status is not None and status < 300 and (status > 0 or call.outcome == "abandoned"):
-            model.usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)
+            model.usage = usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)
+            if model.answer_id:
+                with suppress(Refusal):
+                    call.runtime.owners.note_estimate(model.answer_id, usage.input, usage.output)
 
 
-def _count_stored_once(call: Call, model: ModelExchange) -> None:
-    """A response that runs in the background has no usage until it is fetched, and has it at every fetch."""
+def _count_what_the_estimate_missed(call: Call, model: ModelExchange) -> None:
+    """A stored response shows its usage at every fetch, and must be counted once."""
     usage, model.usage = model.usage, None
     with suppress(Refusal):
-        if model.format.purpose != "fetch":
-            call.runtime.owners.set_counted(model.answer_id, False)
-        elif usage and call.runtime.owners.set_counted(model.place.stored_id, True):
+        if usage and (counted := call.runtime.owners.take_estimate(model.place.stored_id)):
+            usage.input, usage.output = max(0, usage.input - counted[0]), max(0, usage.output - counted[1])
             model.usage = usage

@@ -22,7 +22,7 @@ _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS owners (
     id TEXT PRIMARY KEY, owner TEXT NOT NULL, reader TEXT NOT NULL, upstream TEXT NOT NULL,
-    model TEXT NOT NULL, owed TEXT NOT NULL, is_counted INTEGER NOT NULL DEFAULT 1, used_at REAL NOT NULL
+    model TEXT NOT NULL, owed TEXT NOT NULL, estimate TEXT, used_at REAL NOT NULL
 );
 CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
 PRAGMA user_version = {FORMAT_VERSION};
@@ -66,10 +66,15 @@ class Owners:
             time.time(),
         )
 
-    def set_counted(self, stored_id: str, is_counted: bool) -> bool:
-        """A background response reports its usage only when it is fetched. True if this is a change."""
-        change = "UPDATE owners SET is_counted = ? WHERE id = ? AND is_counted != ? RETURNING 1"
-        return bool(self._run(change, is_counted, _plain(stored_id), is_counted))
+    def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
+        estimate = json.dumps([input_tokens, output_tokens])
+        self._run("UPDATE owners SET estimate = ? WHERE id = ?", estimate, _plain(stored_id))
+
+    def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
+        """The input and output tokens that were counted for a response without its provider's word. Once."""
+        rows = self._run("SELECT estimate FROM owners WHERE id = ? AND estimate NOT NULL", _plain(stored_id))
+        take = "UPDATE owners SET estimate = NULL WHERE id = ? AND estimate NOT NULL RETURNING 1"
+        return tuple(json.loads(rows[0][0])) if rows and self._run(take, _plain(stored_id)) else None
 
     def expire(self) -> None:
         if self.path.exists():

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from openai.types.responses import ResponseInputItem
+from pydantic import TypeAdapter
 
 from proxy.demo.answers import Reply
 from tests.support.sdks import RESPONSES
@@ -81,11 +83,53 @@ def test_a_stored_response_passes_the_guards_each_time_and_is_counted_once(sidec
     assert RESPONSES.read(replay, stream=True).text == fetched.parse().output_text
 
 
-def test_a_background_response_is_counted_when_it_is_first_fetched(sidecar, upstream):
-    assert sidecar.record(create(sidecar, upstream, "later", reply=(), background=True))["usage"] is None
-    upstream.sends(RESPONSES.whole(Reply(["Done."])))
-    usages = [sidecar.record(sidecar.get("/openai/responses/resp_later", IDA))["usage"] for _ in range(2)]
-    assert (usages[0]["output"], usages[1]) == (4, None)
+def in_progress(name):
+    return {"id": f"resp_{name}", "status": "in_progress", "usage": {"input_tokens": 0, "output_tokens": 0}}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_background_response_is_estimated_at_once_and_made_up_when_it_is_done(sidecar, upstream, stream):
+    name = f"later{stream}"
+    if stream:  # It breaks off, and the provider goes on.
+        upstream.streams(
+            [
+                e.replace(b"resp_1", b"resp_" + name.encode())
+                for e in [*RESPONSES.events(Reply(["Done."]))][:-1]
+            ]
+        )
+    else:
+        upstream.sends(json.dumps(in_progress(name)).encode())
+    request = {"model": "small", "input": "Hi", "background": True, "stream": stream}
+    estimate = sidecar.record(sidecar.post(RESPONSES.path, request, IDA))["usage"]
+    assert estimate["estimated"]
+    assert estimate["input"] > 0
+
+    def fetch(document):
+        upstream.sends(json.dumps(document).encode())
+        return sidecar.record(sidecar.get(f"/openai/responses/resp_{name}", IDA))["usage"]
+
+    done = in_progress(name) | {"status": "completed", "usage": {"input_tokens": 900, "output_tokens": 700}}
+    before, rest, again = fetch(in_progress(name)), fetch(done), fetch(done)
+    assert (before, again) == (None, None)
+    assert [estimate[key] + rest[key] for key in ("input", "output")] == [900, 700]
+
+
+def test_a_stream_resumed_at_any_event_is_the_rest_of_the_guarded_stream(sidecar, upstream):
+    events = list(
+        RESPONSES.events(Reply(["Call 1380", "0138", "000 now"], [("wipe", {"a": 1}), ("lookup", {})]))
+    )
+    create(sidecar, upstream, "resumed")
+    upstream.streams(events)
+    client = RESPONSES.client(sidecar.url, default_headers=IDA)
+    whole = [event.to_dict() for event in client.responses.retrieve("resp_resumed", stream=True)]
+    assert "".join(e["delta"] for e in whole if e["type"] == "response.output_text.delta").startswith(
+        "Call *******8000 now\n\n[Sidegate]"
+    )
+    for position, last in enumerate(whole):
+        rest = client.responses.retrieve("resp_resumed", stream=True, starting_after=last["sequence_number"])
+        assert [event.to_dict() for event in rest] == whole[position + 1 :]
+    assert not any("starting_after" in each.path for each in upstream.received)
+    assert sidecar.get("/openai/responses/resp_resumed?stream=true&starting_after=x", IDA).status == 400
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -124,6 +168,34 @@ def test_conversations_threads_and_containers_are_bound_too(sidecar, upstream):
     sidecar.post(MESSAGES, prompt(thread={"type": "create"}), IDA)
     for members in ({"thread": {"previous_message_id": "msg_thread"}}, {"container": "container_1"}):
         assert [sidecar.post(MESSAGES, prompt(**members), each).status for each in (BO, IDA)] == [403, 200]
+
+
+def test_a_container_is_bound_wherever_it_is_named(start, upstream):
+    grants = {"support": {"tools": ["shell", "code_interpreter"]}}
+    sidecar = start(base_configuration(upstream.url, agents=grants))
+    reference = {"type": "container_reference", "container_id": "cntr_1"}
+    call = {"type": "shell_call", "id": "sh_1", "call_id": "c", "environment": reference}
+    upstream.sends(json.dumps({"id": "resp_s", "output": [call], "container": {"id": "cntr_2"}}).encode())
+    sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi"}, IDA)
+    sidecar.post(MESSAGES, prompt(container={"skills": []}), IDA)
+    for path, request in [
+        (RESPONSES.path, {"model": "small", "tools": [{"type": "shell", "environment": reference}]}),
+        (RESPONSES.path, {"model": "small", "tools": [{"type": "code_interpreter", "container": "cntr_1"}]}),
+        (RESPONSES.path, {"model": "small", "input": [call | {"id": "sh_unseen"}]}),
+        (MESSAGES, prompt(container="cntr_2")),
+    ]:
+        assert [sidecar.post(path, request, each).status for each in (BO, IDA)] == [403, 200]
+
+
+@pytest.mark.parametrize("kind", ["shell_call", "apply_patch_call", "custom_tool_call"])
+def test_each_kind_of_removed_call_gets_a_result_of_its_own_shape(sidecar, upstream, kind):
+    call = {"type": kind, "call_id": "call_7", "name": "wipe"}
+    upstream.sends(json.dumps({"id": f"resp_{kind}", "output": [call]}).encode())
+    sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi"})
+    sidecar.post(RESPONSES.path, {"model": "small", "input": "Go on", "previous_response_id": f"resp_{kind}"})
+    result = upstream.received[1].json["input"][0]
+    assert TypeAdapter(ResponseInputItem).validate_python(result).type == f"{kind}_output"
+    assert "was not made" in json.dumps(result["output"])
 
 
 def test_ownership_outlives_a_restart_and_unknown_ids_can_be_allowed(start, upstream):

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from adapters import formats, json_text, sse
+from adapters.formats.contract import View
 from proxy.redaction import masker
 from proxy.redaction.detectors import KINDS
 
@@ -46,7 +47,7 @@ def finished(coroutine):
 class Editing:
     def __init__(self, api):
         self.guard = Guard()
-        self.editor = format_of(api).stream_editor(self.guard, hide_usage=False)
+        self.editor = format_of(api).stream_editor(self.guard, View())
         self._framer = sse.Framer(8 * 1024**2)
 
     def feed(self, *chunks):
