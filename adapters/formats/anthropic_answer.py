@@ -6,6 +6,9 @@ Thinking blocks are left whole: their signature covers the text, and an edit fai
 from adapters.formats.contract import OWN_MARK, AnswerGuard, ProposedCall, Usage, count_at, mask_at
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
+_COUNTED_APART = ("compaction", "advisor_message")
+"""Iterations that the totals of `usage` leave out."""
+
 
 def called_tool(block: JsonObject) -> str:
     """A toolset is granted as a whole, so a call to one of its members goes by the toolset."""
@@ -35,6 +38,13 @@ def keep_container(parent: JsonObject, guard: AnswerGuard) -> None:
     guard.keep(text_at(object_at(parent, "container"), "id"))
 
 
+def objection_block(text: str, guard: AnswerGuard) -> JsonObject:
+    """The API has no refusal block. Thinking is the only other that holds words, and is not parsed."""
+    if guard.wants_json:
+        return {"type": "thinking", "thinking": text, "signature": OWN_MARK}
+    return {"type": "text", "text": text}
+
+
 async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
     changed = False
     content = objects_at(body, "content")
@@ -46,7 +56,7 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
         elif objection := await guard.objection(ProposedCall(called_tool(block), block.get("input"))):
             # One block for another keeps every index as it was.
             gap = "\n\n" if any(each.get("type") == "text" for each in content[:position]) else ""
-            content[position] = {"type": "text", "text": gap + objection}
+            content[position] = objection_block(gap + objection, guard)
             changed = True
     if changed and body.get("stop_reason") == "tool_use" and not count_calls(content):
         body["stop_reason"] = "end_turn"
@@ -76,7 +86,7 @@ def read_usage(usage: object) -> Usage | None:
     extra = iterations if isinstance(iterations, list) else []
     counted = [
         usage,
-        *(each for each in extra if isinstance(each, dict) and each.get("type") == "compaction"),
+        *(each for each in extra if isinstance(each, dict) and each.get("type") in _COUNTED_APART),
     ]
 
     def total(key: str) -> int:

@@ -72,7 +72,8 @@ class AnthropicMessages(AnthropicFormat):
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         reject_case_variants(body, _REQUEST_KEYS)
         tools = objects_at(body, "tools")
-        history, pinned, is_compacted = _read_conversation(body)
+        history, pinned, blocks = _read_conversation(body)
+        is_compacted = any(block.get("type") == "compaction" for block in blocks)
         thread, container = object_at(body, "thread"), body.get("container")
         previous = text_at(thread, "previous_message_id")
         container_id = text_at(container, "id") if isinstance(container, dict) else text_at(body, "container")
@@ -90,6 +91,7 @@ class AnthropicMessages(AnthropicFormat):
             stored=[previous] if previous else [],
             mentioned=[container_id] if container_id else [],
             is_bound=is_compacted or bool(previous or container_id),
+            has_our_ids=any(block.get("signature") == OWN_MARK for block in blocks),
             leaves_state=bool(thread or container)
             or any(text_at(tool, "type").startswith("code_") for tool in tools),
         )
@@ -206,8 +208,8 @@ def _blocks(parent: JsonObject, key: str) -> list[JsonObject]:
     return [] if isinstance(parent.get(key), str) else objects_at(parent, key)
 
 
-def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], bool]:
-    """The history, the tools that are defined inside it, and whether the provider has compacted it."""
+def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], list[JsonObject]]:
+    """The history, the tools that are defined inside it, and all its blocks."""
     history = History()
     blocks = list(_blocks(body, "system"))
     for message in objects_at(body, "messages"):
@@ -227,4 +229,4 @@ def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], boo
                 reject_case_variants(added, _TOOL_KEYS)
                 if definition := object_at(added, "definition"):
                     defined.append(definition)
-    return history, defined, any(block.get("type") == "compaction" for block in blocks)
+    return history, defined, blocks

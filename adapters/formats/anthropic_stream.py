@@ -114,12 +114,13 @@ class MessagesStreamEditor(StreamEditor):
         if objection is None:
             self._calls_sent += 1
             return
-        # A text block takes the call's place, so every index stays as it was.
+        # Another block takes the call's place, so every index stays as it was.
         objection = "\n\n" * (self._has_text or self._objected) + objection
         self._objected = True
-        start = _event("content_block_start", index=block.index, content_block={"type": "text", "text": ""})
+        empty = answer.objection_block("", self.guard)
+        start = _event("content_block_start", index=block.index, content_block=empty)
         stopped = _event("content_block_stop", index=block.index)
-        self.outbox.replace(block.start, start + _text_event(block.index, objection) + stopped)
+        self.outbox.replace(block.start, start + _text_event(block.index, objection, empty["type"]) + stopped)
         if stop:
             stop.dropped = True
 

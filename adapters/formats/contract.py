@@ -115,6 +115,9 @@ class TextFilter(Protocol):
 class AnswerGuard(Protocol):
     """Everything that is done to an answer. A format only finds the places to apply it."""
 
+    wants_json: bool
+    """The caller's SDK parses the answer's text, so an objection must go elsewhere."""
+
     def text_filter(self) -> TextFilter: ...
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:

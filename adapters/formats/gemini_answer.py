@@ -116,6 +116,11 @@ def _mask_repeats(candidate: JsonObject, guard: AnswerGuard) -> bool:
     masked = [mask_at(candidate, "finishMessage", guard)]
     for support in objects_at(object_at(candidate, "groundingMetadata"), "groundingSupports"):
         masked.append(mask_at(object_at(support, "segment"), "text", guard, is_repeat=True))
+    # These may come in a later event than the text that they spell.
+    tokens = objects_at(object_at(candidate, "logprobsResult"), "chosenCandidates")
+    if mask_at({"text": "".join(text_at(each, "token") for each in tokens)}, "text", guard, is_repeat=True):
+        candidate["logprobsResult"] = None
+        return True
     return any(masked)
 
 

@@ -81,18 +81,22 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
             if objections:
                 changed = True
                 put_calls(message, kept)
-                _append_text(message, objections)
+                _append_text(message, objection_key(guard), objections)
                 if not kept and choice.get("finish_reason") in CALL_FINISH_REASONS:
                     choice["finish_reason"] = "stop"
     return changed
 
 
-def _append_text(message: JsonObject, text: str) -> None:
-    content = message.get("content")
+def objection_key(guard: AnswerGuard) -> str:
+    return "refusal" if guard.wants_json else "content"
+
+
+def _append_text(message: JsonObject, key: str, text: str) -> None:
+    content = message.get(key)
     if isinstance(content, list):
         content.append({"type": "text", "text": text})
     else:
-        message["content"] = f"{content}\n\n{text}" if content else text
+        message[key] = f"{content}\n\n{text}" if content else text
 
 
 def read_usage(body: JsonObject) -> Usage | None:

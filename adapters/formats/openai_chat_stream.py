@@ -97,8 +97,9 @@ class ChatStreamEditor(StreamEditor):
                 answer.put_calls(delta, [])
                 _tidy(frame)
         if objections:
-            gap = "\n\n" if "content" in state.texts or state.objected else ""
-            self.outbox.add_bytes(self.text_event(state.index, "content", gap + objections))
+            key = answer.objection_key(self.guard)
+            gap = "\n\n" if key in state.texts or state.objected else ""
+            self.outbox.add_bytes(self.text_event(state.index, key, gap + objections))
             state.objected = True
         for call in kept:
             if rewrite:

@@ -12,8 +12,9 @@ from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import OWN_MARK, AnswerGuard, ModelRequest, Place, Site, Usage, View, name_at
 from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
 from adapters.formats.responses_answer import OutputGuard, read_usage
+from adapters.formats.responses_events import text_of
 from adapters.formats.responses_stream import ResponsesStreamEditor
-from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
+from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset(
     {"model", "models", "moderation", "input", "stream", "user", "safety_identifier", "max_output_tokens"}
@@ -31,6 +32,8 @@ class Responses(OpenAIFormat):
 
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         reject_case_variants(body, _REQUEST_KEYS)
+        if body.get("model") is None:
+            raise Malformed("it needs a 'model' to authorize, even if a stored prompt or response names one")
         text_format = object_at(object_at(body, "text"), "format")
         request = ModelRequest(
             models=models_in(body, place),
@@ -70,7 +73,7 @@ class Responses(OpenAIFormat):
                 items.remove(item)
                 dropped.add("reasoning")
             elif item.get("type") == "message":  # Without an id, it is valid only in the short form.
-                item["content"] = "".join(text_at(part, "text") for part in objects_at(item, "content"))
+                item["content"] = text_of(item)
                 item.pop("status", None)
         return bool(ours)
 

@@ -4,6 +4,7 @@ import hashlib
 
 from adapters import json_text
 from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, count_at, mask_at
+from adapters.formats.responses_events import TextItem
 from adapters.formats.responses_tools import containers_in, failure_of, proposal
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
@@ -50,10 +51,9 @@ class OutputGuard:
     def _message(self, item: JsonObject, key: bytes, objection: str) -> JsonObject:
         if result := failure_of(item, objection):  # The provider's copy still has the call.
             self._owed.append(result)
-        part = {"type": "output_text", "text": "\n\n" * self.has_text + objection, "annotations": []}
-        self.has_text = True
-        about = {"id": f"msg{OWN_MARK}{key.hex()[:24]}", "type": "message", "role": "assistant"}
-        return about | {"status": "completed", "content": [part]}
+        gap, self.has_text = "\n\n" * self.has_text, True
+        message = TextItem(0, f"msg{OWN_MARK}{key.hex()[:24]}", is_refusal=self._guard.wants_json)
+        return message.whole(gap + objection)
 
     def mask_item(self, item: JsonObject, *, is_repeat: bool) -> bool:
         self.has_text |= item.get("type") == "message"

@@ -137,10 +137,8 @@ class ResponsesStreamEditor(StreamEditor):
             frame.holds -= 1
             frame.dropped = replacement is not None
         if replacement:  # A message takes the call's place, so every index stays as it was.
-            message, text = (
-                responses_events.TextItem(index, replacement["id"]),
-                replacement["content"][0]["text"],
-            )
+            message = responses_events.TextItem(index, replacement["id"], is_refusal=self.guard.wants_json)
+            text = responses_events.text_of(replacement)
             events = [*message.opening(), message.delta(text), *message.closing(text)]
             self.outbox.replace(call.frames[0], responses_events.encode(events))
             self._is_renumbering = True

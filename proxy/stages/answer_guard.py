@@ -21,14 +21,15 @@ class Guard:
     def __init__(self, call: Call, model: ModelExchange) -> None:
         self._call = call
         self._model = model
+        self.wants_json = model.request.wants_json
         self._kept: set[tuple[str, int]] = set()
 
     def text_filter(self) -> masker.Masker:
-        return masker.Masker(self._call.mask, self._model.masked, is_json=self._model.request.wants_json)
+        return masker.Masker(self._call.mask, self._model.masked, is_json=self.wants_json)
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
         counts = {} if is_repeat else self._model.masked
-        return masker.mask(text, self._call.mask, counts, is_json=self._model.request.wants_json)
+        return masker.mask(text, self._call.mask, counts, is_json=self.wants_json)
 
     async def usable(self, models: list[str]) -> list[bool]:
         if len(models) > _MAX_LISTED_MODELS:

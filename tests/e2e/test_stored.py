@@ -128,7 +128,7 @@ def test_a_stream_resumed_at_any_event_is_the_rest_of_the_guarded_stream(sidecar
     for position, last in enumerate(whole):
         rest = client.responses.retrieve("resp_resumed", stream=True, starting_after=last["sequence_number"])
         assert [event.to_dict() for event in rest] == whole[position + 1 :]
-    assert not any("starting_after" in each.path for each in upstream.received)
+    assert not any("starting_after" in each.target for each in upstream.received)
     assert sidecar.get("/openai/responses/resp_resumed?stream=true&starting_after=x", IDA).status == 400
 
 

@@ -11,6 +11,8 @@ from proxy.redaction.detectors import KINDS
 class Guard:
     """The real masker, and a policy that objects to every tool whose name starts with `wipe`."""
 
+    wants_json = False
+
     def __init__(self):
         self.counts, self.proposed, self.kept, self.signatures = {}, [], {}, []
 
