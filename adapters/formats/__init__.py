@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from adapters.formats import anthropic_messages, gemini, model_lists, openai_plain, responses
+from adapters.formats import anthropic_messages, conversations, gemini, model_lists, openai_plain, responses
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import Place, Site
 from adapters.formats.openai_chat import OpenAIChat
@@ -15,6 +15,8 @@ FORMATS: dict[str, tuple[WireFormat, ...]] = {
         responses.ResponsesCompaction(),
         responses.ResponsesTokenCount(),
         responses.StoredResponse(),
+        conversations.ConversationWrite(),
+        conversations.ConversationRead(),
         openai_plain.Completions(),
         openai_plain.Embeddings(),
         model_lists.OpenAIModels(),

@@ -12,7 +12,7 @@ from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Site, Us
 from adapters.formats.stream_editor import StreamEditor
 from adapters.json_text import JsonObject
 
-Purpose = Literal["generate", "count", "embed", "fetch", "list", "describe"]
+Purpose = Literal["generate", "count", "embed", "fetch", "conversation", "list", "describe"]
 """`fetch` reads, cancels or deletes a stored answer. `list` and `describe` are about models."""
 
 
@@ -26,7 +26,7 @@ class WireFormat(ABC):
 
     @cached_property
     def has_body(self) -> bool:
-        return self.purpose in ("generate", "count", "embed")
+        return self.purpose in ("generate", "count", "embed", "conversation")
 
     # The request
 

@@ -43,18 +43,13 @@ class Responses(OpenAIFormat):
             wants_json=text_format.get("type") in ("json_object", "json_schema"),
             leaves_state=True,
         )
-        _read_items(responses_tools.items_in(body), request)
-        for name, tool in responses_tools.declared(body):
-            request.tools.append(name)
-            if tool.get("model") is not None:
-                request.models.append(name_at(tool, "model", "a tool"))
-            request.mentioned += responses_tools.containers_in(tool)
+        read_input(body, request)
         if previous := text_at(body, "previous_response_id"):
             request.stored.append(previous)
         if conversation := body.get("conversation"):
             owner, key = (conversation, "id") if isinstance(conversation, dict) else (body, "conversation")
-            request.mentioned.append(text_at(owner, key))
-        request.is_bound |= bool(request.stored or conversation or body.get("prompt"))
+            request.stored.append(text_at(owner, key))
+        request.is_bound |= bool(request.stored or body.get("prompt"))
         return request
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
@@ -99,6 +94,16 @@ class Responses(OpenAIFormat):
         """The API's own event is flat, but its SDK raises only for a nested `error`."""
         flat = {"type": "error", "code": problem.code, "message": problem.message, "param": None}
         return sse.encode(json_text.dump(flat | self.error_body(problem, request_id)), "error")
+
+
+def read_input(body: JsonObject, request: ModelRequest) -> None:
+    """The items, and the tools that are declared beside or inside them."""
+    _read_items(responses_tools.items_in(body), request)
+    for name, tool in responses_tools.declared(body):
+        request.tools.append(name)
+        if tool.get("model") is not None:
+            request.models.append(name_at(tool, "model", "a tool"))
+        request.mentioned += responses_tools.containers_in(tool)
 
 
 def _read_items(items: list[JsonObject], request: ModelRequest) -> None:

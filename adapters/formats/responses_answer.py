@@ -19,8 +19,8 @@ class OutputGuard:
     async def response(self, body: JsonObject, *, is_repeat: bool = False) -> bool:
         """Takes a response, or a list of the items that went into one."""
         changed = mask_at(body, "output_text", self._guard, is_repeat=True)
-        for item in objects_at(body, "data"):
-            changed |= self.mask_item(item, is_repeat=False)
+        if "data" in body:
+            changed |= await self.history(objects_at(body, "data"))
         items = objects_at(body, "output")
         for position, item in enumerate(items):
             self.keep(item)
@@ -30,6 +30,20 @@ class OutputGuard:
                 changed |= self.mask_item(item, is_repeat=is_repeat)
         for stored in (body, object_at(body, "conversation")):
             self._guard.keep(text_at(stored, "id"), self._owed)
+        return changed
+
+    async def history(self, items: list[JsonObject]) -> bool:
+        """Stored items. A call without a result is one that the product might yet run."""
+        changed = False
+        answered = {text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")}
+        for position, item in enumerate(items):
+            self.keep(item)
+            self.has_text = False
+            if text_at(item, "call_id") not in answered and (replacement := await self.replacement(item)):
+                # The product pages by its id.
+                items[position], changed = replacement | {"id": item.get("id") or replacement["id"]}, True
+            else:
+                changed |= self.mask_item(item, is_repeat=False)
         return changed
 
     def keep(self, item: JsonObject) -> None:

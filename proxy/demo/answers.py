@@ -15,11 +15,14 @@ class Reply(NamedTuple):
 
 
 _INPUT_TOKENS, _OUTPUT_TOKENS = 11, 4
+_CACHED, _CACHE_WRITE, _REASONING = 5, 2, 1
 _CHAT = {"id": "chatcmpl-1", "created": 1, "model": "stand-in"}
 _CHAT_USAGE = {
     "prompt_tokens": _INPUT_TOKENS,
     "completion_tokens": _OUTPUT_TOKENS,
     "total_tokens": _INPUT_TOKENS + _OUTPUT_TOKENS,
+    "prompt_tokens_details": {"cached_tokens": _CACHED, "cache_write_tokens": _CACHE_WRITE},
+    "completion_tokens_details": {"reasoning_tokens": _REASONING},
 }
 
 
@@ -67,7 +70,13 @@ def chat_events(reply: Reply, *, with_usage: bool = True) -> Iterator[bytes]:
 
 
 def _message(content: list[JsonObject], stop_reason: str | None, output_tokens: int) -> JsonObject:
-    usage = {"input_tokens": _INPUT_TOKENS, "output_tokens": output_tokens}
+    usage = {
+        "input_tokens": _INPUT_TOKENS - _CACHED - _CACHE_WRITE,
+        "cache_read_input_tokens": _CACHED,
+        "cache_creation_input_tokens": _CACHE_WRITE,
+        "output_tokens": output_tokens,
+        "output_tokens_details": {"thinking_tokens": _REASONING},
+    }
     about = {"id": "msg_1", "type": "message", "role": "assistant", "model": "stand-in"}
     return {**about, "content": content, "stop_reason": stop_reason, "usage": usage}
 

@@ -36,7 +36,7 @@ class _Failure(NamedTuple):
 
 def aim(call: Call, model: ModelExchange, choice: Choice) -> None:
     model.choice, call.upstream, call.upstream_name = choice, choice.upstream, choice.upstream.name
-    if model.request.models or model.origin:
+    if (model.request.models or model.origin) and model.format.purpose != "conversation":
         call.action = action_of(model, choice)
     call.judged = choice.judged
 

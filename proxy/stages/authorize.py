@@ -26,8 +26,8 @@ async def authorize(call: Call) -> None:
     _enforce(call, call.judged)
     if model:
         model.choice.judged = call.judged
-        if len(model.request.models) > 1:
-            await _authorize_other_models(call, model)
+        if others := model.request.models[call.action.kind == "model" :]:
+            await _authorize_other_models(call, others)
         if len(model.choices) > 1:
             await _authorize_fallbacks(call, model)
         if model.request.tools or model.request.pinned_tools:
@@ -60,10 +60,10 @@ async def _first_granted(call: Call, model: ModelExchange, denial: Judged) -> Ju
     return denial
 
 
-async def _authorize_other_models(call: Call, model: ModelExchange) -> None:
-    if len(model.request.models) > MAX_MODELS:
+async def _authorize_other_models(call: Call, names: list[str]) -> None:
+    if len(names) >= MAX_MODELS:
         raise TooLarge(f"it names more than {MAX_MODELS} models")
-    for name in model.request.models[1:]:
+    for name in names:
         judged = await judge(call, unrouted(call, name))
         _enforce(call, judged)
         call.mask |= judged.decision.mask

@@ -53,7 +53,7 @@ def _headers(call: Call, answer: Exchange) -> CIMultiDict[str]:
         mount = f"http://{call.request.host}{prefix}"
         headers.rewrite_links(outgoing, asked=base + str(call.sent_to or call.target), base=base, mount=mount)
     outgoing["X-Sidegate-Request-Id"] = call.id
-    if model and model.format.has_body:
+    if model and model.format.has_body and call.action.kind == "model":
         name = model.choice.name
         outgoing["X-Sidegate-Model"] = name if name.isascii() else quote(name, _NAME_CHARACTERS)
         outgoing["X-Sidegate-Upstream"] = call.upstream.name

@@ -7,8 +7,9 @@ from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
 from proxy.refusals import Refusal
-from proxy.state.owners import Holding
+from proxy.state.owners import UNCLAIMED, Holding
 
+_NAMING_NO_USER = ("fetch", "conversation")
 _NOT_YOURS = "The request names a stored id that this caller did not make through this sidecar."
 _NEVER_STORED = (
     "That response was translated from another API, so nobody stores it. Send the history instead."
@@ -31,9 +32,7 @@ def check(call: Call, model: ModelExchange) -> Holding | None:
     if any(OWN_MARK in each for each in request.stored):
         raise Refusal("BAD_REQUEST", _NEVER_STORED)
     found = call.runtime.owners.look_up(request.mentioned + request.stored)
-    is_anothers = any(
-        caller != each.owner and (model.format.has_body or caller != each.reader) for each in found.values()
-    )
+    is_anothers = not all(_may_use(call, model, caller, each) for each in found.values())
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
         reason = {"part": "user", "code": "NOT_OWNER", "message": _NOT_YOURS}
@@ -42,17 +41,18 @@ def check(call: Call, model: ModelExchange) -> Holding | None:
     return [*found.values()][-1] if found else None
 
 
+def _may_use(call: Call, model: ModelExchange, caller: str, holding: Holding) -> bool:
+    if holding.owner == UNCLAIMED:
+        return holding.reader == caller_digest(call, as_stated=True)
+    return caller == holding.owner or (model.format.purpose in _NAMING_NO_USER and caller == holding.reader)
+
+
 def keep(call: Call, model: ModelExchange, stored_id: str, owed: list[JsonObject] | None) -> None:
-    if model.format.purpose != "fetch":
-        holding = Holding(
-            caller_digest(call),
-            caller_digest(call, as_stated=True),
-            call.upstream.name,
-            model.choice.name,
-            [],
-        )
-    elif model.origin and (owed is None or stored_id == model.place.stored_id):
-        holding = model.origin
-    else:
+    if model.place.stored_id:
+        if model.origin and (owed is None or stored_id == model.place.stored_id):
+            call.runtime.owners.keep(stored_id, model.origin, owed)
         return
-    call.runtime.owners.keep(stored_id, holding._replace(owed=owed or []))
+    # A product that names its users in the body may not do so until the conversation's first response.
+    is_unclaimed = model.format.purpose == "conversation" and not call.user.id
+    owner, reader = UNCLAIMED if is_unclaimed else caller_digest(call), caller_digest(call, as_stated=True)
+    call.runtime.owners.keep(stored_id, Holding(owner, reader, call.upstream.name, model.choice.name), owed)

@@ -14,6 +14,9 @@ from proxy.tools.catalog import Tool
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Upload
 
+_REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversation"}
+"""Calls that name no model. Routing may yet find the one that made what is fetched."""
+
 
 async def parse(call: Call) -> None:
     upstream, method, path = call.upstream, call.request.method, call.target.decoded_path
@@ -46,8 +49,10 @@ def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: b
     if not wire_format.has_body and body.strip() not in (b"", b"{}", b"null"):
         raise Malformed("this endpoint takes no body")
     call.model = ModelExchange(wire_format, place, body)
-    if wire_format.purpose in ("list", "fetch"):  # Routing may yet find the model that made what is fetched.
-        call.action = _request_action(call, "models" if wire_format.purpose == "list" else "stored")
+    if name := _REQUEST_NAMES.get(wire_format.purpose):
+        call.action = _request_action(call, name)
+        if wire_format.purpose == "conversation":  # It is the caller's own, like a prompt.
+            call.action.details["descriptor"] = {"permission": "read_only"}
     else:
         call.action = Action("model", call.model.request.models[0], call.upstream.name)
 

@@ -71,7 +71,11 @@ def _trim(model: ModelExchange, choice: Choice, body: JsonObject, dropped: set[s
 def _adapt(call: Call, model: ModelExchange) -> bool:
     """For a model that takes the caller's own format."""
     wire, choice, body = model.format, model.choice, model.body
-    changed = choice.id != model.request.models[0] and wire.set_model(body, choice.id)
+    changed = (
+        call.action.kind == "model"
+        and choice.id != model.request.models[0]
+        and wire.set_model(body, choice.id)
+    )
     if choice.cap and wire.purpose == "generate":
         changed |= wire.cap_output(body, choice.cap, call.upstream.chat_cap_key, model.dropped)
     if model.owed:

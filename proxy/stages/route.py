@@ -22,29 +22,31 @@ async def route(call: Call) -> None:
     request, purpose = model.request, model.format.purpose
     if request.stored or request.mentioned:
         model.origin = ownership.check(call, model)
-    if purpose in ("list", "fetch"):
+    if purpose == "conversation":
+        model.choices = [await _where_it_is_held(call, model)]
+    elif purpose in ("list", "fetch"):
         model.choices = [_at_origin(call, model) or Choice("*", "*", call.door, model.format)]
     elif purpose != "describe" and (call.runtime.routes_calls or request.models[0] == AUTO):
         await _follow_rules(call, model)
     else:
         model.choices = [_choice(call, model, request.models[0])]
-    if request.is_bound and purpose != "fetch":
+    if request.is_bound and purpose not in ("fetch", "conversation"):
         _pin(call, model)
     if len(model.choices) > 1 or model.choices[0].format is not model.format:
         _drop_untranslatable(model)
     aim(call, model, model.choices[0])
 
 
-async def _follow_rules(call: Call, model: ModelExchange) -> None:
+async def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:
     config, user = call.runtime.config, call.user
     if any(rule.when.findings for rule in config.routes):
         is_large = len(model.source) > _SCANNED_IN_A_THREAD
         model.findings = (
             await asyncio.to_thread(prompt.findings, model.body) if is_large else prompt.findings(model.body)
         )
-    facts = rules.Facts(
+    return rules.Facts(
         agent=call.agent,
-        model=model.request.models[0],
+        model=name,
         api="embed" if model.format.purpose == "embed" else "generate",
         tenant=user.trusted_tenant,
         task=call.stated.task,
@@ -53,7 +55,11 @@ async def _follow_rules(call: Call, model: ModelExchange) -> None:
         findings=model.findings or [],
         count_tokens=lambda: prompt.tokens_in(prompt.text_size(model.body)),
     )
-    model.plan = plan = rules.plan(config, facts)
+
+
+async def _follow_rules(call: Call, model: ModelExchange) -> None:
+    facts = await _facts(call, model, model.request.models[0])
+    model.plan = plan = rules.plan(call.runtime.config, facts)
     model.choices = [_choice(call, model, name, plan.cap) for name in plan.models]
     is_uncountable = model.format.purpose == "count" and all(
         choice.format is not model.format for choice in model.choices
@@ -61,12 +67,25 @@ async def _follow_rules(call: Call, model: ModelExchange) -> None:
     if is_uncountable and not plan.is_confined and facts.model != AUTO:
         # A count is not translated. That of the model asked for is a better answer than none.
         model.choices.append(_choice(call, model, facts.model))
-    if facts.api == "embed" and not plan.is_confined and (rule := rules.confining_rule(config, facts)):
-        # Embeddings follow rules of their own, which must not be a way to send the same text out.
+    if facts.api == "embed" and not plan.is_confined:
+        model.choices = _trusted_with_its_text(call, facts, model.choices)
+
+
+async def _where_it_is_held(call: Call, model: ModelExchange) -> Choice:
+    origin = _at_origin(call, model)
+    choice = Choice("*", "*", origin.upstream if origin else call.door, model.format)
+    return _trusted_with_its_text(call, await _facts(call, model, "*"), [choice])[0]
+
+
+def _trusted_with_its_text(call: Call, facts: rules.Facts, choices: list[Choice]) -> list[Choice]:
+    """What is not routed like a prompt must not be a way to send the same text out."""
+    config = call.runtime.config
+    if rule := rules.confining_rule(config, facts):
         trusted = {config.models[name].upstream for name in rule.models()}
-        model.choices = [choice for choice in model.choices if choice.upstream.name in trusted]
-        if not model.choices:
+        choices = [choice for choice in choices if choice.upstream.name in trusted]
+        if not choices:
             raise _confined()
+    return choices
 
 
 def _choice(call: Call, model: ModelExchange, name: str, cap: int | None = None) -> Choice:
@@ -106,8 +125,9 @@ def _pin(call: Call, model: ModelExchange) -> None:
     if model.plan and model.plan.is_confined:
         raise _confined()
     origin = _at_origin(call, model)
-    if origin is None:
-        raise Refusal("BAD_REQUEST", f"The request depends on state in the upstream '{home}', which is gone.")
+    if origin is None or origin.name == "*":
+        why = "which is gone" if origin is None else "and the model is routed elsewhere"
+        raise Refusal("BAD_REQUEST", f"The request depends on state in the upstream '{home}', {why}.")
     model.choices = [origin]
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +19,7 @@ FORMAT_VERSION = 1
 RETENTION = 60 * 86400.0
 """Since an id was last used. OpenAI keeps a response for half as long."""
 MAX_IDS = 1_000_000
+UNCLAIMED = ""
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS owners (
@@ -35,7 +37,7 @@ class Holding(NamedTuple):
     """Who the owner is in a request that has no body to name its user in."""
     upstream: str
     model: str
-    owed: list[JsonObject]
+    owed: Sequence[JsonObject] = ()
 
 
 class Owners:
@@ -54,16 +56,19 @@ class Owners:
         found = {row[0]: Holding._make([*row[1:5], json.loads(row[5])]) for row in rows}
         return {each: found[_plain(each)] for each in ids if _plain(each) in found}
 
-    def keep(self, stored_id: str, holding: Holding) -> None:
-        """The first owner stays."""
+    def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
+        """The first owner stays. So does what is owed, unless it is given."""
         self._run(
             "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET owed = excluded.owed WHERE owner = excluded.owner",
+            " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET owner = excluded.owner, model = excluded.model, owed = iif(?, excluded.owed, owed)"
+            " WHERE owner IN (excluded.owner, ?)",
             _plain(stored_id),
             *holding[:4],
-            json.dumps(holding.owed),
+            json.dumps(owed or []),
             time.time(),
+            owed is not None,
+            UNCLAIMED,
         )
 
     def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:

@@ -8,6 +8,7 @@ import os
 from typing import NamedTuple
 
 import pytest
+from pydantic import BaseModel
 
 from tests.support.programs import eventually
 from tests.support.sdks import ANTHROPIC, AZURE, GEMINI, OPENAI, RESPONSES, SDK_ERRORS
@@ -38,6 +39,10 @@ def configuration(url):
     )
 
 
+class Verdict(BaseModel):
+    is_done: bool
+
+
 class Cell(NamedTuple):
     sidecar: object
     upstream: object
@@ -46,12 +51,12 @@ class Cell(NamedTuple):
     stream: bool
     user: str
 
+    def client(self, key="unused"):
+        return self.api.client(self.sidecar.url, api_key=key, default_headers={"X-Sidegate-User": self.user})
+
     def ask(self, *tools, key="unused"):
-        client = self.api.client(
-            self.sidecar.url, api_key=key, default_headers={"X-Sidegate-User": self.user}
-        )
         offered = {"tools": self.api.tools(*tools)} if tools else {}
-        return self.api.ask(client, stream=self.stream, model=self.model, **offered)
+        return self.api.ask(self.client(key), stream=self.stream, model=self.model, **offered)
 
     def refusal(self, **options):
         with pytest.raises(SDK_ERRORS) as caught:
@@ -92,6 +97,14 @@ def tool_call_refusal(cell):
 
 
 @guard
+def tool_call_refusal_where_json_is_parsed(cell):
+    cell.upstream.replies(calls=[("wipe", {}), ("stock", {"sku": "橘"})])
+    parsed = cell.api.parse(cell.client(), Verdict, stream=cell.stream, model=cell.model)
+    assert cell.api.answer_in(parsed).calls == [("stock", {"sku": "橘"})]
+    assert "The call to wipe was not made." in str(parsed)
+
+
+@guard
 def masking(cell):
     cell.upstream.replies("手机138", "0013", "8000，卡号4539 0001 ", "7728 3068")
     assert cell.ask().text == "手机*******8000，卡号**** **** **** 3068"
@@ -108,7 +121,9 @@ def limit(cell):
 @guard
 def usage(cell):
     cell.ask()
-    assert cell.records(1)[0]["usage"].items() >= {"input": 11, "output": 4, "estimated": False}.items()
+    cache_write = 0 if cell.upstream.only.target.startswith("/v1beta/") else 2  # Gemini has no such count.
+    counts = {"input": 11, "output": 4, "cached": 5, "cache_write": cache_write, "reasoning": 1}
+    assert cell.records(1)[0]["usage"] == counts | {"estimated": False}
 
 
 @guard

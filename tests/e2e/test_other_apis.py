@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 from proxy.demo.answers import Reply
+from tests.support.answers import gemini_frame
 from tests.support.programs import eventually
 from tests.support.sdks import ANTHROPIC, EVERY_API, GEMINI, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import base_configuration, prompt, read_until, routed_configuration
@@ -249,3 +250,46 @@ def test_a_listed_websocket_is_identified_relayed_and_recorded(start):
     (record,) = eventually(lambda: sidecar.records('"status":101'))
     assert record["outcome"] == "ok"
     eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 0)
+
+
+def test_every_inspected_path_is_under_the_limits(start, upstream):
+    sidecar = start(base_configuration(upstream.url, limits=[{"per": ["user"], "requests": "1/day"}]))
+    for name, (api, call, answer, _, _) in CALLS.items():
+        upstream.sends(json.dumps(answer).encode())
+        client = api.client(sidecar.url, default_headers={"X-Sidegate-User": name})
+        call(client, "small")
+        with pytest.raises(SDK_ERRORS) as caught:
+            call(client, "small")
+        assert api.status_of(caught.value) == 429
+
+
+def test_an_advisors_tokens_are_counted(sidecar, upstream):
+    own = {"input_tokens": 11, "output_tokens": 4}
+    iterations = [
+        own | {"type": "message"},
+        {"type": "advisor_message", "input_tokens": 70, "output_tokens": 9},
+    ]
+    upstream.sends(json.dumps({"usage": own | {"iterations": iterations}}).encode())
+    usage = sidecar.record(sidecar.post(ANTHROPIC.path, prompt()))["usage"]
+    assert (usage["input"], usage["output"]) == (81, 13)
+
+
+def test_log_probabilities_that_come_after_their_text_are_emptied(sidecar, upstream):
+    spelled = {"chosenCandidates": [{"token": "1380013"}, {"token": "8000"}]}
+    frames = [gemini_frame([{"text": "13800138000."}]), gemini_frame([], "STOP", logprobsResult=spelled)]
+    upstream.streams([b"data: %b\n\n" % json.dumps(frame).encode() for frame in frames])
+    body = sidecar.post(GEMINI.path.replace(":generateContent", ":streamGenerateContent?alt=sse"), {}).body
+    assert (b"*******8000" in body, b"1380013" in body) == (True, False)
+
+
+def test_a_refusal_beside_parsed_json_is_taken_out_of_the_next_turn(start, strict_upstream):
+    client = ANTHROPIC.client(start(base_configuration(strict_upstream.url)).url)
+    strict_upstream.replies(calls=[("wipe", {}), ("stock", {})])
+    asked = {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}}
+    history = ANTHROPIC.question("Hi")
+    first = ANTHROPIC.send(client, history, stream=True, **asked)
+    ANTHROPIC.send(client, history + ANTHROPIC.with_results(first, ["3"]), stream=False, **asked)
+    assert [block.type for block in first.content] == ["thinking", "tool_use"]
+    assert [block["type"] for block in strict_upstream.received[1].json["messages"][1]["content"]] == [
+        "tool_use"
+    ]

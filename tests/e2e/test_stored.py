@@ -159,11 +159,7 @@ def test_a_user_named_only_in_the_body_can_still_fetch(sidecar, upstream):
     ]
 
 
-def test_conversations_threads_and_containers_are_bound_too(sidecar, upstream):
-    upstream.sends(json.dumps({"id": "resp_c", "conversation": {"id": "conv_1"}}).encode())
-    request = {"model": "small", "conversation": "conv_1"}
-    assert [sidecar.post(RESPONSES.path, request, each).status for each in (IDA, BO, IDA)] == [200, 403, 200]
-
+def test_threads_and_their_containers_are_bound_too(sidecar, upstream):
     upstream.sends(json.dumps({"id": "msg_thread", "container": {"id": "container_1"}}).encode())
     sidecar.post(MESSAGES, prompt(thread={"type": "create"}), IDA)
     for members in ({"thread": {"previous_message_id": "msg_thread"}}, {"container": "container_1"}):

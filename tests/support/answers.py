@@ -10,7 +10,10 @@ def _event(body, name=""):
 
 
 def _response(output, status="completed"):
-    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    details = {
+        "input_tokens_details": {"cached_tokens": 5, "cache_write_tokens": 2},
+        "output_tokens_details": {"reasoning_tokens": 1},
+    }
     usage = {"input_tokens": 11, "output_tokens": 4, "total_tokens": 15, **details}
     about = {"id": "resp_1", "object": "response", "created_at": 1, "model": "stand-in", "error": None}
     echo = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
@@ -78,7 +81,12 @@ def responses_events(reply):
 
 def gemini_frame(parts, finish=None, **members):
     candidate = {"content": {"role": "model", "parts": parts}, "index": 0} | members
-    usage = {"promptTokenCount": 11, "totalTokenCount": 11}
+    usage = {
+        "promptTokenCount": 9,
+        "toolUsePromptTokenCount": 2,
+        "cachedContentTokenCount": 5,
+        "totalTokenCount": 11,
+    }
     if finish:
         candidate["finishReason"] = finish
         usage |= {"candidatesTokenCount": 3, "thoughtsTokenCount": 1, "totalTokenCount": 15}

@@ -34,6 +34,14 @@ class Api:
     def ask(self, client, *, stream, **members):
         return self.answer_in(self.send(client, self.question("Hi"), stream=stream, **members))
 
+    def parse(self, client, shape, *, stream, **members):
+        """Through the helper that parses the answer's text into a pydantic model."""
+        helper, key = self.parser(client)
+        if stream or helper is None:
+            return self.send(client, self.question("Hi"), stream=stream, **members, **{key: shape})
+        request = {"input": "Hi"} if isinstance(self, Responses) else prompt()
+        return helper(**request | members, **{key: shape})
+
     def question(self, text):
         return [{"role": "user", "content": text}]
 
@@ -66,6 +74,9 @@ class Chat(Api):
             return client.chat.completions.create(**request)
         with client.chat.completions.stream(**request) as events:
             return events.get_final_completion()
+
+    def parser(self, client):
+        return client.chat.completions.parse, "response_format"
 
     def answer_in(self, completion):
         (choice,) = completion.choices
@@ -117,6 +128,9 @@ class Responses(Api):
         )
         return response
 
+    def parser(self, client):
+        return client.responses.parse, "text_format"
+
     def answer_in(self, response):
         calls = [
             (item.name, json.loads(item.arguments))
@@ -150,6 +164,9 @@ class Messages(Api):
             return client.messages.create(**request)
         with client.messages.stream(**request) as events:
             return events.get_final_message()
+
+    def parser(self, client):
+        return client.messages.parse, "output_format"
 
     def answer_in(self, message):
         text = "".join(block.text for block in message.content if block.type == "text")
@@ -189,6 +206,9 @@ class Gemini(Api):
             else:
                 chat.send_message(history[-1].parts)
         return [part for turn in chat.get_history(curated=True)[len(history) :] for part in turn.parts]
+
+    def parser(self, client):
+        return None, "response_schema"
 
     def answer_in(self, parts):
         calls = [(part.function_call.name, part.function_call.args) for part in parts if part.function_call]

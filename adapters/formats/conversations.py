@@ -1,0 +1,66 @@
+"""OpenAI Conversations: items that the provider holds, and shows to the model in later responses."""
+
+from collections.abc import Callable, Container
+
+from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Usage
+from adapters.formats.openai_base import PREFIX, end_user
+from adapters.formats.responses import Responses, read_input
+from adapters.formats.responses_answer import OutputGuard
+from adapters.json_text import JsonObject, objects_at, reject_case_variants, text_at
+
+_KEYS = frozenset({"items", "user", "safety_identifier"})
+_ID = r"[\w=-]+"
+
+
+class _Conversations(Responses):
+    purpose = "conversation"
+
+    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+        reject_case_variants(body, _KEYS)
+        stored = [place.stored_id] if place.stored_id else []
+        request = ModelRequest([], end_user=end_user(body), stored=stored, leaves_state=True)
+        read_input(_as_input(body), request)
+        return request
+
+    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
+        if "data" in body:
+            return await OutputGuard(guard).history(objects_at(body, "data"))
+        if "type" not in body:
+            guard.keep(text_at(body, "id"))
+            return False
+        items = [dict(body)]
+        changed = await OutputGuard(guard).history(items)
+        body.clear()
+        body.update(items[0])
+        return changed
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return None
+
+
+class ConversationWrite(_Conversations):
+    name = "openai.conversation_write"
+    pattern = f"{PREFIX}(?P<endpoint>/conversations(?:/(?P<stored_id>{_ID})(?:/items)?)?)"
+
+    def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        view = _as_input(body)
+        super().hide_tools(view, names)
+        body["items"] = view["input"]
+
+    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+        return super().adopt(_as_input(body), is_foreign, dropped)
+
+    def repay(self, body: JsonObject, owed: list[JsonObject]) -> bool:
+        """The next response does."""
+        return False
+
+
+class ConversationRead(_Conversations):
+    name = "openai.conversation_read"
+    methods = ("GET", "DELETE")
+    has_body = False
+    pattern = f"{PREFIX}(?P<endpoint>/conversations/(?P<stored_id>{_ID})(?:/items(?:/{_ID})?)?)"
+
+
+def _as_input(body: JsonObject) -> JsonObject:
+    return {"input": objects_at(body, "items")}
