@@ -25,7 +25,11 @@ models:
   local-qwen: {upstream: local}
   claude-haiku: {upstream: anthropic, id: claude-haiku-4-5}
 routes:
-  - {name: simple, when: {intent: [faq]}, model: local-qwen, fallback: [claude-haiku], max_tokens: 128}
+  - name: simple
+    when: {agent: [knowledge], intent: [faq]}
+    model: local-qwen
+    fallback: [claude-haiku]
+    max_tokens: 128
 
 roles:
   analyst: {level: read_only}

@@ -50,9 +50,8 @@ def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: b
         raise Malformed("this endpoint takes no body")
     call.model = ModelExchange(wire_format, place, body)
     if name := _REQUEST_NAMES.get(wire_format.purpose):
-        call.action = _request_action(call, name)
-        if wire_format.purpose == "conversation":  # It is the caller's own, like a prompt.
-            call.action.details["descriptor"] = {"permission": "read_only"}
+        # A conversation is the caller's own, like a prompt, so writing to one takes no level.
+        call.action = _request_action(call, name, is_read=_is_read(call) or name == "conversation")
     else:
         call.action = Action("model", call.model.request.models[0], call.upstream.name)
 
@@ -82,11 +81,14 @@ def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Act
             "An operator can open the path, uninspected, in that upstream's `passthrough` list.",
             reasons=[{"part": "action", "code": "UNMATCHED_REQUEST", "message": f"{what} this request."}],
         )
-    return _request_action(call, "passthrough", is_upgrade=is_upgrade)
+    return _request_action(call, "passthrough", is_read=_is_read(call) and not is_upgrade)
 
 
-def _request_action(call: Call, name: str, *, is_upgrade: bool = False) -> Action:
-    is_read = call.request.method in ("GET", "HEAD", "OPTIONS") and not is_upgrade
+def _is_read(call: Call) -> bool:
+    return call.request.method in ("GET", "HEAD", "OPTIONS")
+
+
+def _request_action(call: Call, name: str, *, is_read: bool) -> Action:
     details = {
         "upstream_kind": call.upstream.settings.kind,
         "method": call.request.method,

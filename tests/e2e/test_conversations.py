@@ -60,7 +60,7 @@ def test_only_its_maker_can_use_a_conversation(client_of, upstream):
     conversation = made(client_of("ida"), upstream, "own")
     for use in USES:
         for user, named in [("bo", conversation), (None, conversation), ("ida", "conv_unseen")]:
-            with pytest.raises(openai.PermissionDeniedError, match="NOT_OWNER"):
+            with pytest.raises(openai.PermissionDeniedError, match="did not make"):
                 use(client_of(user), named)
         use(client_of("ida"), conversation)
     assert len(upstream.received) == 1 + len(USES)
@@ -97,12 +97,16 @@ def test_stored_items_are_masked_and_a_waiting_call_is_checked(client_of, upstre
 
 def test_what_is_added_loses_forbidden_tools_and_obeys_routes_on_findings(client_of, upstream):
     client = client_of("ida")
-    declared = {"type": "additional_tools", "role": "developer", "tools": RESPONSES.tools("wipe", "stock")}
+    declared = {
+        "type": "additional_tools",
+        "role": "developer",
+        "tools": RESPONSES.tools("wipe", "crm_get_order"),
+    }
     conversation = made(client, upstream, "added", items=[declared])
-    assert [tool["name"] for tool in upstream.only.json["items"][0]["tools"]] == ["stock"]
+    assert [tool["name"] for tool in upstream.only.json["items"][0]["tools"]] == ["crm_get_order"]
     for item, reason in [
-        ({"role": "user", "content": "卡号4539 0001 7728 3068"}, "SENSITIVE_CONTENT"),
-        (declared | {"tools": [{"type": "image_generation", "model": "large"}]}, "MODEL_NOT_GRANTED"),
+        ({"role": "user", "content": "卡号4539 0001 7728 3068"}, "sensitive values"),
+        (declared | {"tools": [{"type": "image_generation", "model": "large"}]}, "'large'"),
     ]:
         with pytest.raises(openai.PermissionDeniedError, match=reason):
             client.conversations.items.create(conversation, items=[item])

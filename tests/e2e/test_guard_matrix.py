@@ -121,7 +121,9 @@ def limit(cell):
 @guard
 def usage(cell):
     cell.ask()
-    cache_write = 0 if cell.upstream.only.target.startswith("/v1beta/") else 2  # Gemini has no such count.
+    cache_write = (
+        0 if "generatecontent" in cell.upstream.only.target.lower() else 2
+    )  # Gemini has no such count.
     counts = {"input": 11, "output": 4, "cached": 5, "cache_write": cache_write, "reasoning": 1}
     assert cell.records(1)[0]["usage"] == counts | {"estimated": False}
 

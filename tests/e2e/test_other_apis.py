@@ -253,7 +253,7 @@ def test_a_listed_websocket_is_identified_relayed_and_recorded(start):
 
 
 def test_every_inspected_path_is_under_the_limits(start, upstream):
-    sidecar = start(base_configuration(upstream.url, limits=[{"per": ["user"], "requests": "1/day"}]))
+    sidecar = start(routed_configuration(upstream.url, limits=[{"per": ["user"], "requests": "1/day"}]))
     for name, (api, call, answer, _, _) in CALLS.items():
         upstream.sends(json.dumps(answer).encode())
         client = api.client(sidecar.url, default_headers={"X-Sidegate-User": name})

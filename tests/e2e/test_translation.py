@@ -481,33 +481,18 @@ def test_continuing_a_translated_response_names_the_cause(sidecar, upstream):
 
 
 @each_way
-def test_cached_tokens_are_counted_once_in_both_directions(sidecar, upstream, stream):
-    counts = b'"input_tokens": 10, "cache_read_input_tokens": 800, "cache_creation_input_tokens": 90'
-    reply = Reply(["Hi"])
-    answer = b"".join(ANTHROPIC.events(reply)) if stream else ANTHROPIC.whole(reply)
-    answer = answer.replace(b'"input_tokens": 11', counts).replace(
-        b'{"output_tokens": 4', b'{%b, "output_tokens": 4' % counts
-    )
-    upstream.sends(answer, headers={"Content-Type": "text/event-stream" if stream else "application/json"})
+def test_cached_tokens_are_counted_once_in_both_directions(sidecar, strict_upstream, stream):
     wanted = {"stream_options": {"include_usage": True}} if stream else {}
     usage = OPENAI.send(
         OPENAI.client(sidecar.url), OPENAI.question("Hi"), stream=stream, model="claude", **wanted
     ).usage
-    assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens, usage.total_tokens) == (
-        900,
-        800,
-        904,
-    )
+    assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens, usage.total_tokens) == (11, 5, 15)
 
-    answer = b"".join(OPENAI.events(reply)) if stream else OPENAI.whole(reply)
-    answer = answer.replace(
-        b'"prompt_tokens": 11', b'"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 800}'
-    )
-    upstream.sends(answer, headers={"Content-Type": "text/event-stream" if stream else "application/json"})
     usage = ANTHROPIC.send(
         ANTHROPIC.client(sidecar.url), ANTHROPIC.question("Hi"), stream=stream, model="qwen"
     ).usage
-    assert (usage.input_tokens, usage.cache_read_input_tokens, usage.output_tokens) == (100, 800, 4)
+    counts = (usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens)
+    assert (counts, usage.output_tokens) == ((4, 5, 2), 4)
 
 
 @each_pair

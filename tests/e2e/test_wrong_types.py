@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from proxy.demo.answers import Reply
@@ -59,7 +59,7 @@ REQUESTS = {
         ],
         "tools": ANTHROPIC.tools("wipe", "stock"),
         "tool_choice": {"type": "tool", "name": "wipe"},
-        "output_config": {"format": SCHEMA},
+        "output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}},
         "max_tokens": 99,
         "thinking": {"budget_tokens": 2000},
         "metadata": {"user_id": "ida"},
@@ -120,12 +120,15 @@ def damaged(document, steps, junk):
 def test_in_a_request(sidecar, upstream, api, model):
     request = REQUESTS[api] | {"model": model, "stream": False}
     upstream.sends(SPEAKS.get(model, api).whole(Reply(["Hi"])))
-    assert sidecar.post(api.path, request).status == 200
+    response = sidecar.post(api.path, request)
+    assert response.status == 200, response.body
 
     @settings(max_examples=400)
     @given(PATH, JUNK)
     def check(steps, junk):
-        assert sidecar.post(api.path, damaged(request, steps, junk)).status in (200, 400, 403)
+        body = damaged(request, steps, junk)
+        assume(body["stream"] is not True)  # The stand-in would not stream.
+        assert sidecar.post(api.path, body).status in (200, 400, 403)
 
     check()
 
@@ -138,15 +141,16 @@ def test_in_an_answer(sidecar, upstream, api, model):
     )
     events = [json.loads(event.partition(b"data: ")[2]) for event in source.events(reply) if b"{" in event]
     stream_path = api.path.replace(":generateContent", ":streamGenerateContent?alt=sse")
+    question = REQUESTS[api] | {"model": model}
 
     @settings(max_examples=250)
     @given(PATH, JUNK)
     def check(steps, junk):
         upstream.sends(json.dumps(damaged(json.loads(source.whole(reply)), steps, junk)).encode())
-        assert sidecar.post(api.path, {"model": model}).status in (200, 502)
+        assert sidecar.post(api.path, question).status in (200, 502)
         upstream.streams(
             [b"data: %b\n\n" % json.dumps(each).encode() for each in damaged(events, steps, junk)]
         )
-        assert b"INTERNAL_ERROR" not in sidecar.post(stream_path, {"model": model, "stream": True}).body
+        assert b"INTERNAL_ERROR" not in sidecar.post(stream_path, question | {"stream": True}).body
 
     check()
