@@ -15,7 +15,7 @@ Location = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
-_JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_JSON_SCALAR = re.compile(r"[tT]rue|[fF]alse|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _MAX_DEPTH = 64
 _SYNTAX_ADVICE = {
     "'\\t'": "indent with spaces, not tabs",
@@ -85,7 +85,11 @@ class Document:
             return None
         if _in_json_schema(at):
             is_plain = isinstance(node, yaml.ScalarNode) and not node.style
-            return json.loads(node.value) if is_plain and _JSON_SCALAR.fullmatch(node.value) else node.value
+            return (
+                json.loads(node.value.lower())
+                if is_plain and _JSON_SCALAR.fullmatch(node.value)
+                else node.value
+            )
         text = _VARIABLE.sub(lambda match: self._substitute(match, at), node.value)
         return None if not text and node.value.endswith(":-}") else text
 
@@ -126,7 +130,7 @@ class Document:
 
 
 def _in_json_schema(at: Location) -> bool:
-    return len(at) > 3 and at[0] == "tools" and at[2] == "parameters"
+    return len(at) > 3 and at[0] == "tools" and at[2] in ("parameters", "returns")
 
 
 def _shown(key: str) -> str:

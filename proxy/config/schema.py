@@ -5,8 +5,18 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from proxy.config.values import (
     Address,
@@ -22,9 +32,13 @@ from proxy.config.values import (
     RequestLineValue,
     Secret,
     Size,
+    Texts,
     UpstreamName,
     Url,
     VariableName,
+    Version,
+    Wait,
+    upstream_url,
 )
 from proxy.redaction.detectors import KINDS, Kind
 
@@ -41,16 +55,22 @@ SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value")
 """The keys whose values have the type `Secret`."""
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _folder(info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    return folder
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return _folder(info) / path.expanduser()
 
 
 FilePath = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -66,6 +86,7 @@ class Section(BaseModel):
 class Admin(Section):
     listen: AddressValue = Address("127.0.0.1", 7071)
     token: Secret | None = None
+    audience: str | None = None
 
 
 class State(Section):
@@ -141,8 +162,12 @@ class Breaker(Section):
 
 
 class Upstream(Section):
-    kind: Literal["openai", "anthropic", "gemini", "http"]
-    url: BaseUrl
+    kind: Literal["openai", "anthropic", "gemini", "http", "mcp", "sql", "queue", "soap"]
+    url: str = ""
+    command: list[str] = []
+    environment: dict[VariableName, str] = {}
+    processes: int = Field(default=16, gt=0)
+    wsdl: str | None = None
     api_key: Secret | None = None
     auth: Auth | None = None
     env: VariableName | None = None
@@ -155,6 +180,25 @@ class Upstream(Section):
     unknown_ids: Literal["refuse", "allow"] = "refuse"
     timeouts: Timeouts = Timeouts()
     breaker: Breaker = Breaker()
+
+    @field_validator("url")
+    @classmethod
+    def _fits_its_kind(cls, url: str, info: ValidationInfo) -> str:
+        return upstream_url(url, info.data.get("kind", "http"), _folder(info))
+
+    @field_validator("wsdl")
+    @classmethod
+    def _is_a_url_or_a_file(cls, wsdl: str, info: ValidationInfo) -> str:
+        return wsdl if "://" in wsdl else str(_beside_the_file(Path(wsdl), info))
+
+    @property
+    def is_provider(self) -> bool:
+        return self.kind in ("openai", "anthropic", "gemini")
+
+    @property
+    def is_mounted(self) -> bool:
+        """A product can speak to it through the sidecar as it did before."""
+        return self.kind not in ("sql", "queue", "soap")
 
 
 class Price(Section):
@@ -233,18 +277,85 @@ class Agent(Section):
     max_tokens: Tokens | None = None
 
 
+class Retry(Section):
+    backoff: Literal["none", "linear", "exponential"] = "exponential"
+    attempts: int = Field(default=3, gt=0, le=10)
+    delay: Duration = 0.2
+    max_delay: Duration = 10.0
+
+
+class Answer(Section):
+    """Where a service's own envelope holds things, as dotted paths."""
+
+    code: str | None = None
+    ok: Texts = ["0"]
+    message: str | None = None
+    data: str | None = None
+
+
+class Publish(Section):
+    exchange: str = ""
+    routing_key: str = ""
+    stream: str = ""
+
+
+class Approvers(Section):
+    user: bool = False
+    roles: list[str] = []
+
+
 class Tool(Section):
     aliases: list[Name] = []
     description: str = ""
+    version: Version | None = None
+    enabled: bool = True
+    parameters: dict[str, Any] = {}
+    returns: dict[str, Any] = {}
+    bind: dict[str, Literal["tenant", "user"]] = {}
+
     upstream: str | None = None
     request: RequestLineValue | None = None
-    parameters: dict[str, Any] = {}
+    query: list[str] = []
+    headers: dict[HeaderName, str] = {}
+    body: str | None = None
+    encoding: Literal["json", "form"] = "json"
+    statement: str | None = None
+    writes: bool = False
+    publish: Publish | None = None
+    operation: str | None = None
+    remote_name: str | None = None
+    answer: Answer | None = None
+
     permission: Level = "execution"
     roles: list[str] = []
     context: list[Name] = []
+    requires_confirmation: bool = False
+    approvers: Approvers | None = None
+
     idempotent: bool | None = None
-    sensitive: list[str] = []
     timeout: Duration | None = None
+    retry: Retry | None = None
+    resumes: int = Field(default=3, ge=0)
+    page_size: int | None = Field(default=None, ge=0)
+    cache: Duration | None = None
+    sensitive: list[str] = []
+    audit: Literal["minimal", "arguments", "full"] = "arguments"
+
+
+class Webhook(Section):
+    url: Url
+    secret: Secret
+
+
+class Approvals(Section):
+    wait: Wait = 30.0
+    expires: Duration = 1800.0
+    webhook: Webhook | None = None
+
+
+class Idempotency(Section):
+    retention: Duration = 86400.0
+    duplicate_window: Wait = 60.0
 
 
 class Limit(Section):
@@ -255,6 +366,7 @@ class Limit(Section):
 
 class Redaction(Section):
     to_caller: list[Kind] = list(KINDS)
+    tool_results: list[Kind] = []
 
 
 class Bounds(Section):
@@ -281,6 +393,8 @@ class Config(Section):
     users: dict[str, User] = {}
     agents: dict[Name, Agent] = {}
     tools: dict[Name, Tool] = {}
+    approvals: Approvals = Approvals()
+    idempotency: Idempotency = Idempotency()
     limits: list[Limit] = []
     redaction: Redaction = Redaction()
     bounds: Bounds = Bounds()
@@ -296,6 +410,9 @@ class Config(Section):
 def _secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, BasicAuth):
         yield value.encoded
+    if isinstance(value, Upstream):
+        if password := urlsplit(value.url).password:
+            yield from {value.url, password, unquote(password)}
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, Section | dict):

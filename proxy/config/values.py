@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "min
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "kib": 1024, "mib": 1024**2}
 _AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)? ?([a-z]*)")
+_SCHEMES = {"sql": ("postgresql", "postgres", "sqlite"), "queue": ("amqp", "amqps", "redis", "rediss")}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)?")
 
@@ -25,6 +27,10 @@ def _amount(value: Any, units: dict[str, Any], advice: str, default: str = "0") 
 
 def _duration(value: Any) -> float:
     return _amount(value, _SECONDS, "write a duration above zero with its unit: 500ms, 30s, 5m, 12h or 180d")
+
+
+def _wait(value: Any) -> float:
+    return 0.0 if re.fullmatch(r"0+ ?[a-z]*", str(value).strip()) else _duration(value)
 
 
 def _size(value: Any) -> int:
@@ -104,6 +110,28 @@ def _base_url(value: str) -> str:
     return value.rstrip("/")
 
 
+def upstream_url(url: str, kind: str, folder: Path) -> str:
+    if kind in ("mcp", "soap"):  # An endpoint is called exactly as it is written.
+        _base_url(_url(url))
+        return url
+    if kind not in _SCHEMES:
+        return _base_url(_url(url))
+    scheme, _, rest = url.partition("://")
+    if scheme not in _SCHEMES[kind] or not rest:
+        raise ValueError(
+            f"write a URL that starts with {' or '.join(f'{each}://' for each in _SCHEMES[kind])}"
+        )
+    if scheme == "sqlite":
+        if not rest.startswith("/"):
+            raise ValueError("write sqlite:///relative/file.db or sqlite:////absolute/file.db")
+        return f"sqlite:///{folder / rest[1:]}"
+    try:
+        _ = urlsplit(url).port
+    except ValueError:  # Its message would quote what may be a password.
+        raise ValueError("the host or port cannot be read; percent-encode / ? # @ in a password") from None
+    return url
+
+
 def _secret(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -130,6 +158,11 @@ def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_texts(value: Any) -> list[Any]:
+    given = value if isinstance(value, list) else [value]
+    return [str(each).lower() if isinstance(each, bool) else each for each in given]
+
+
 def _path_pattern(value: str) -> str:
     if not re.fullmatch(r"/[^*\s?]*\*?", value):
         raise ValueError("write a path that starts with /, with * at the end for everything that starts so")
@@ -146,6 +179,7 @@ def matching(pattern: str, advice: str) -> AfterValidator:
 
 
 Duration = Annotated[float, PlainValidator(_duration)]
+Wait = Annotated[float, PlainValidator(_wait)]
 Size = Annotated[int, PlainValidator(_size)]
 RateValue = Annotated[Rate, PlainValidator(_rate)]
 AddressValue = Annotated[Address, PlainValidator(parse_address)]
@@ -155,6 +189,8 @@ BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Patterns = Annotated[list[Pattern], BeforeValidator(_one_or_more)]
+Texts = Annotated[list[str], BeforeValidator(_as_texts)]
+Version = Annotated[str, matching(r"[A-Za-z0-9._-]{1,16}", "write a short version, such as 2 or 1.4")]
 PathPattern = Annotated[str, AfterValidator(_path_pattern)]
 Name = Annotated[str, matching(r"[\w.:/@-]{1,128}", "a name takes letters, digits and . _ - : / @")]
 UpstreamName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "use ASCII letters, digits, _ and -")]

@@ -1,0 +1,1 @@
+"""Ways to reach the systems behind tools. Each imports its driver only when it is configured."""
