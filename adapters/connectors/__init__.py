@@ -1,1 +1,43 @@
 """Ways to reach the systems behind tools. Each imports its driver only when it is configured."""
+
+from importlib.util import find_spec
+
+from adapters.connectors.contract import Connector
+from adapters.connectors.operations import problems, system_of
+
+__all__ = ["Unavailable", "connect", "problems"]
+
+# An extra has the name of its system.
+_DRIVERS = {"postgres": "asyncpg", "amqp": "aiormq", "redis": "redis", "soap": "zeep"}
+
+
+class Unavailable(Exception):
+    """The driver is not installed. The message says how to get it."""
+
+
+def connect(kind: str, url: str, *, wsdl: str | None, connect_timeout: float) -> Connector:
+    """Opens nothing, and needs no event loop: the first call connects."""
+    system = system_of(kind, url)
+    if system in _DRIVERS and find_spec(_DRIVERS[system]) is None:
+        raise Unavailable(f"this upstream needs {_DRIVERS[system]}: pip install 'sidegate[{system}]'")
+    match system:
+        case "sqlite":
+            from adapters.connectors.sqlite import Sqlite
+
+            return Sqlite(url, connect_timeout)
+        case "postgres":
+            from adapters.connectors.postgres import Postgres
+
+            return Postgres(url, connect_timeout)
+        case "amqp":
+            from adapters.connectors.amqp import Amqp
+
+            return Amqp(url, connect_timeout)
+        case "redis":
+            from adapters.connectors.redis_streams import RedisStreams
+
+            return RedisStreams(url, connect_timeout)
+        case "soap":
+            from adapters.connectors.soap import Soap
+
+            return Soap(url, wsdl)
