@@ -28,7 +28,7 @@ format: .venv/dev
 	$(BIN)/ruff check --fix .
 
 programs:
-	scripts/programs.sh get opa regal redis-server helm
+	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server
 
 policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 	scripts/programs.sh get opa

@@ -13,6 +13,8 @@ package_of() {
     opa) echo opa=1.17.0 ;;
     regal) echo regal=0.39.0 ;;
     redis-server) echo redis-server=8.8.0 ;;
+    postgres) echo postgresql=18.6 ;;
+    rabbitmq-server) echo rabbitmq-server=4.2.5 ;;
     helm) echo kubernetes-helm=4.2.0 ;;
     *) echo "$1" ;;
   esac
@@ -26,6 +28,13 @@ missing() {
   fi
 }
 
+companions_of() {
+  case "$1" in
+    postgres) echo initdb ;;
+    rabbitmq-server) echo erl epmd ;;
+  esac
+}
+
 install() {
   command -v micromamba >/dev/null || return 1
   echo "Installing $1 into .tools"
@@ -34,9 +43,12 @@ install() {
     "$(package_of "$1")" || return 1
   test -x "$tools/$1/bin/$1" || return 1
   mkdir -p "$tools/bin"
-  # Not a link: some programs find their own files from the path that they were called by.
-  printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$tools/$1/bin/$1" >"$tools/bin/$1"
-  chmod +x "$tools/bin/$1"
+  local each
+  for each in $(companions_of "$1") "$1"; do
+    # Not a link: some programs find their own files from the path that they were called by.
+    printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$tools/$1/bin/$each" >"$tools/bin/$each"
+    chmod +x "$tools/bin/$each"
+  done
 }
 
 action=$1
