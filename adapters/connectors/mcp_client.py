@@ -1,0 +1,319 @@
+"""The sidecar's own MCP client, for calls that did not arrive as a client's session with the server.
+
+It reads whole answers and declares no capabilities, so a server cannot ask it anything.
+"""
+
+import asyncio
+import itertools
+import re
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from adapters import sse
+from adapters.connectors.contract import Broken, Rejected, Result
+from adapters.errors import Unreadable
+from adapters.json_text import JsonObject, dump, parse_object
+from adapters.mcp import mirrors
+
+Post = Callable[[str, dict[str, str], bytes], Awaitable[Result]]
+"""(HTTP method, headers, body) to the server's endpoint. A scope's latest is kept, to end its session."""
+
+MAX_SESSIONS = 1024
+MAX_PAGES = 100
+MAX_TOOLS = 10_000
+MAX_LIST_BYTES = 32 * 1024**2
+_MAX_ERROR_TEXT = 1000
+_DELETE_TIMEOUT = 3.0
+
+_MODERN = "2026-07-28"
+_LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_CLIENT_INFO = {"name": "sidegate", "version": "1"}
+_ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": _MODERN,
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
+}
+_POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+_SESSION_ID = re.compile(r"[!-~]{1,4096}")
+_TRY_LATER = (429, 503)
+_INVALID_PARAMS = -32602
+_HEADER_MISMATCH = -32020
+_MISSING_CAPABILITY = -32021
+_USE_THE_PROXY = "Call it with an MCP client, through the proxied server."
+
+
+class _Link(NamedTuple):
+    """What a handshake settled."""
+
+    version: str
+    session_id: str = ""
+
+    def headers(self) -> dict[str, str]:
+        session = {"Mcp-Session-Id": self.session_id} if self.session_id else {}
+        return {"MCP-Protocol-Version": self.version, **session}
+
+
+@dataclass
+class _Scope:
+    post: Post
+    link: _Link | None = None
+    marked_schemas: dict[str, JsonObject] | None = None
+    """Of the tools that mirror an argument in a header. None until the tools have been listed."""
+    users: int = 0
+    handshake: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class _Reply(NamedTuple):
+    http: Result
+    message: JsonObject
+    """The JSON-RPC response to the request; empty when none came."""
+
+    @property
+    def error_code(self) -> object:
+        error = self.message.get("error")
+        return error.get("code") if isinstance(error, dict) else None
+
+
+class McpClient:
+    """Of one server. A scope is a caller: what a server remembers of one never reaches another."""
+
+    def __init__(self) -> None:
+        self._scopes: OrderedDict[str, _Scope] = OrderedDict()
+        self._ids = itertools.count(1)
+        self._endings: set[asyncio.Task[None]] = set()
+
+    async def list_tools(self, scope: str, post: Post) -> list[JsonObject]:
+        with self._using(scope, post) as state:
+            return await self._list(state, post)
+
+    async def call(
+        self, scope: str, name: str, arguments: JsonObject, post: Post, sending: Callable[[], None]
+    ) -> JsonObject:
+        """The CallToolResult, `isError` or not. The call is repeated only when refused unrun."""
+        params = {"name": name, "arguments": arguments}
+        with self._using(scope, post) as state:
+            link = await self._link(state, post)
+            if link.version == _MODERN and state.marked_schemas is None:
+                await self._list(state, post)
+            schema = (state.marked_schemas or {}).get(name)
+            reply = await self._request(state, post, "tools/call", params, schema, sending)
+            if reply.http.status == 400 and reply.error_code == _HEADER_MISMATCH:
+                await self._list(state, post)  # The tool may have changed since it was listed.
+                if (current := (state.marked_schemas or {}).get(name)) != schema:
+                    reply = await self._request(state, post, "tools/call", params, current, sending)
+        return _finished(_result_of(reply, may_have_run=True))
+
+    async def close(self) -> None:
+        while self._scopes:
+            self._forget_link(self._scopes.popitem()[1])
+        await asyncio.gather(*self._endings)
+
+    @contextmanager
+    def _using(self, scope: str, post: Post) -> Iterator[_Scope]:
+        state = self._scopes.get(scope) or self._scopes.setdefault(scope, _Scope(post))
+        self._scopes.move_to_end(scope)
+        state.post = post
+        state.users += 1
+        try:
+            yield state
+        finally:
+            state.users -= 1
+            if self._scopes.get(scope) is not state:  # The client was closed meanwhile.
+                self._forget_link(state)
+            self._trim()
+
+    def _trim(self) -> None:
+        """A session with a call in flight is spared: ending it could stop a write half way."""
+        unused = (scope for scope, state in self._scopes.items() if not state.users)
+        for scope in list(itertools.islice(unused, max(0, len(self._scopes) - MAX_SESSIONS))):
+            self._forget_link(self._scopes.pop(scope))
+
+    def _forget_link(self, state: _Scope) -> None:
+        link, state.link = state.link, None
+        if link:
+            self._end(link, state.post)
+
+    def _end(self, link: _Link, post: Post) -> None:
+        if link.session_id:
+            ending = asyncio.create_task(_delete(link, post))
+            self._endings.add(ending)
+            ending.add_done_callback(self._endings.discard)
+
+    async def _list(self, state: _Scope, post: Post) -> list[JsonObject]:
+        tools: list[JsonObject] = []
+        params: JsonObject = {}
+        size = 0
+        for _ in range(MAX_PAGES):
+            reply = await self._request(state, post, "tools/list", params)
+            page = _result_of(reply)
+            listed = page.get("tools")
+            if not isinstance(listed, list):
+                raise Broken("answered tools/list without a list of tools")
+            tools += [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+            if len(tools) > MAX_TOOLS or (size := size + len(reply.http.body)) > MAX_LIST_BYTES:
+                raise Broken(f"lists more than {MAX_TOOLS} tools, or {MAX_LIST_BYTES} bytes of them")
+            if not isinstance(cursor := page.get("nextCursor"), str) or not cursor:
+                state.marked_schemas = _marked_schemas(tools)
+                return tools
+            params = {"cursor": cursor}
+        raise Broken(f"lists its tools on more than {MAX_PAGES} pages")
+
+    async def _request(
+        self,
+        state: _Scope,
+        post: Post,
+        method: str,
+        params: JsonObject,
+        schema: JsonObject | None = None,
+        sending: Callable[[], None] = lambda: None,
+    ) -> _Reply:
+        for _ in range(2):
+            link = await self._link(state, post)
+            sending()
+            reply = await self._exchange(link, post, method, params, schema)
+            if not (reply.http.status == 404 and link.session_id):
+                break
+            if state.link is link:  # Else a concurrent call has already replaced the expired session.
+                state.link = None
+        # Many servers answer 400 for a session or a revision that they no longer know. Since that is
+        # a guess, this request is not repeated, but the next one starts afresh.
+        is_about_the_request = reply.error_code in (_INVALID_PARAMS, _HEADER_MISMATCH, _MISSING_CAPABILITY)
+        if reply.http.status == 400 and not is_about_the_request and state.link is link:
+            state.link = None
+            if state.users == 1:
+                self._end(link, post)
+        return reply
+
+    async def _link(self, state: _Scope, post: Post) -> _Link:
+        async with state.handshake:
+            if state.link is None:
+                state.link = await self._discover(post) or await self._initialize(post)
+            return state.link
+
+    async def _discover(self, post: Post) -> _Link | None:
+        """Older servers refuse this in every imaginable way, so only a clear yes counts."""
+        link = _Link(_MODERN)
+        reply = await self._exchange(link, post, "server/discover", {})
+        if reply.http.status in _TRY_LATER:
+            raise _failure(reply)
+        result = reply.message.get("result")
+        versions = result.get("supportedVersions") if isinstance(result, dict) else None
+        return link if isinstance(versions, list) and _MODERN in versions else None
+
+    async def _initialize(self, post: Post) -> _Link:
+        offer = {"protocolVersion": _LEGACY[0], "capabilities": {}, "clientInfo": _CLIENT_INFO}
+        reply = await self._exchange(None, post, "initialize", offer)
+        version = _result_of(reply).get("protocolVersion")
+        session_id = _header(reply.http, "mcp-session-id")
+        if session_id and not _SESSION_ID.fullmatch(session_id):
+            raise Broken("gave a session id that is not visible ASCII")
+        link = _Link(version if version in _LEGACY else _LEGACY[0], session_id)
+        try:
+            if version not in _LEGACY:
+                raise Rejected("The MCP server speaks no revision of the protocol that Sidegate knows.")
+            notice = dump({"jsonrpc": "2.0", "method": "notifications/initialized"})
+            answer = await post("POST", _POSTING | link.headers(), notice)
+            if answer.status >= 300:
+                raise _failure(_Reply(answer, {}))
+        except BaseException:
+            self._end(link, post)
+            raise
+        return link
+
+    async def _exchange(
+        self,
+        link: _Link | None,
+        post: Post,
+        method: str,
+        params: JsonObject,
+        schema: JsonObject | None = None,
+    ) -> _Reply:
+        headers = _POSTING | (link.headers() if link else {})
+        if link and link.version == _MODERN:
+            headers |= mirrors.for_request(method, params, schema)
+            params = {**params, "_meta": _ENVELOPE}
+        request_id = next(self._ids)
+        body = dump({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        answer = await post("POST", headers, body)
+        return _Reply(answer, _response_in(answer, request_id))
+
+
+async def _delete(link: _Link, post: Post) -> None:
+    # A courtesy that nobody waits for: servers expire their sessions, and may refuse this with 405.
+    with suppress(Exception):
+        async with asyncio.timeout(_DELETE_TIMEOUT):
+            await post("DELETE", link.headers(), b"")
+
+
+def _header(answer: Result, name: str) -> str:
+    return next((value for key, value in answer.headers if key.lower() == name), "")
+
+
+def _payloads(answer: Result) -> Iterator[bytes]:
+    if not _header(answer, "content-type").lower().startswith("text/event-stream"):
+        yield answer.body
+        return
+    framer = sse.Framer(len(answer.body))
+    yield from (event.data for event in framer.feed(answer.body) if event.data)
+    if (last := framer.finish()) and last.data:
+        yield last.data
+
+
+def _response_in(answer: Result, request_id: int) -> JsonObject:
+    with suppress(Unreadable):
+        for payload in _payloads(answer):
+            message = parse_object(payload)
+            # A server that refuses a request before reading it cannot name its id.
+            is_refusal = 400 <= answer.status < 500 and "error" in message
+            if "method" not in message and (message.get("id") == request_id or is_refusal):
+                return message
+    return {}
+
+
+def _result_of(reply: _Reply, *, may_have_run: bool = False) -> JsonObject:
+    result, error = reply.message.get("result"), reply.message.get("error")
+    if reply.http.status >= 300 or (isinstance(error, dict) and result is None):
+        raise _failure(reply, may_have_run=may_have_run)
+    if error is not None or not isinstance(result, dict):
+        raise Broken("sent no readable MCP answer")
+    return result
+
+
+def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
+    status, error = reply.http.status, reply.message.get("error")
+    # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is a refusal.
+    if status >= 500 and not (status == 503 and (error or not may_have_run)):
+        return Broken(f"answered {status}")
+    text = error.get("message") if isinstance(error, dict) else None
+    if reply.error_code == _MISSING_CAPABILITY:
+        text = f"The tool needs something from its client, such as a person's answer. {_USE_THE_PROXY}"
+    elif not (isinstance(text, str) and text):
+        text = f"The MCP server refused the request (HTTP {status})."
+    return Rejected(
+        text[:_MAX_ERROR_TEXT],
+        is_callers=reply.error_code == _INVALID_PARAMS,
+        is_transient=status in _TRY_LATER,
+    )
+
+
+def _finished(result: JsonObject) -> JsonObject:
+    kind = result.get("resultType", "complete")
+    if kind == "input_required":
+        raise Rejected(f"The tool asks for more input. {_USE_THE_PROXY}")
+    if kind == "task" or ("task" in result and "content" not in result):
+        raise Rejected(f"The tool started a task, which may still be running. {_USE_THE_PROXY}")
+    if kind != "complete":
+        raise Broken("sent a kind of result that Sidegate does not know")
+    return result
+
+
+def _marked_schemas(tools: list[JsonObject]) -> dict[str, JsonObject]:
+    """Few tools have one, which keeps a scope small."""
+    return {
+        tool["name"]: schema
+        for tool in tools
+        if isinstance(schema := tool.get("inputSchema"), dict) and b'"x-mcp-header"' in dump(schema)
+    }

@@ -1,0 +1,204 @@
+"""The rules of Streamable HTTP, in its 2025 and 2026 revisions, in front of a pool of stdio processes."""
+
+import asyncio
+
+from aiohttp import web
+
+from adapters import sse
+from adapters.errors import TooLarge, Unreadable
+from adapters.json_text import JsonObject, dump, parse
+from adapters.mcp import mirrors
+from proxy.transport.caller_side import read_body
+from proxy.transport.stdio_pool import Pool
+from proxy.transport.stdio_routing import (
+    METHOD_NOT_FOUND,
+    Cut,
+    Declined,
+    Message,
+    Session,
+    Shared,
+    Stream,
+    error_response,
+    member,
+)
+
+KEEP_ALIVE = 15.0
+"""Only on streams that listen: a request that hangs must run into the upstream's timeouts."""
+DISCOVERY = 8.0
+"""Some older servers never answer `server/discover`. The official client gives up after ten seconds."""
+
+_SCOPE = "X-Sidegate-Scope"
+_SESSION = "Mcp-Session-Id"
+_VERSION = "MCP-Protocol-Version"
+_LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_META_VERSION = "io.modelcontextprotocol/protocolVersion"
+_META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+_EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+
+_PARSE_ERROR, _INVALID_PARAMS, _HEADER_MISMATCH = -32700, -32602, -32020
+# Invalid params is 400 only for a broken envelope, which is refused here. From a handler it is 200.
+_STATUS_OF = {
+    METHOD_NOT_FOUND: 404,
+    _HEADER_MISMATCH: 400,
+    -32021: 400,  # A client capability is missing.
+    -32022: 400,  # The revision is not supported.
+}
+
+
+class Endpoint:
+    def __init__(self, pool: Pool, max_message: int) -> None:
+        self._pool = pool
+        self._max_message = max_message
+
+    async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
+        message: JsonObject = {}
+        try:
+            if not (scope := request.headers.get(_SCOPE)):
+                raise Declined.invalid(f"The {_SCOPE} header is missing.")
+            if request.method == "POST":
+                message = await self._read(request)
+                return await self._post(request, scope, message)
+            if request.method not in ("GET", "DELETE") or _SESSION not in request.headers:
+                return web.Response(status=405, headers={"Allow": "POST"})
+            session = self._pool.session(scope, request.headers[_SESSION])
+            if request.method == "GET":
+                return await _relay_for(session, request, session.listen())
+            session.process.stop()
+            return web.Response()
+        except Declined as declined:
+            request_id = message.get("id") if "method" in message else None
+            return _json(declined.status, dump(error_response(request_id, declined.code, str(declined))))
+        except Cut:
+            # Any status, and a stream that ends cleanly, would claim to know what happened.
+            if request.transport:
+                request.transport.close()
+            raise asyncio.CancelledError from None
+
+    async def _read(self, request: web.BaseRequest) -> JsonObject:
+        try:
+            message = parse(await read_body(request, self._max_message))
+        except TooLarge:
+            raise Declined.invalid(f"The message is over {self._max_message} bytes.", 413) from None
+        except Unreadable:
+            raise Declined(400, _PARSE_ERROR, "The body is not valid JSON.") from None
+        if not (isinstance(message, dict) and _is_json_rpc(message)):
+            raise Declined.invalid("The body must be one JSON-RPC message.")
+        return message
+
+    async def _post(self, request: web.BaseRequest, scope: str, message: JsonObject) -> web.StreamResponse:
+        is_request = "method" in message and "id" in message
+        if is_request and message["method"] == "initialize":
+            return await _initialize(await self._pool.new_session(scope), message)
+
+        has_envelope = _META_VERSION in member(message, "params", "_meta")
+        if _SESSION in request.headers and not has_envelope:
+            session = self._pool.session(scope, request.headers[_SESSION])
+            if is_request:
+                return await _relay_for(session, request, session.ask(message))
+            session.tell(message)
+            return web.Response(status=202)
+
+        is_modern = has_envelope or request.headers.get(_VERSION, _LEGACY[0]) not in _LEGACY
+        if not is_modern or "method" not in message:
+            raise Declined.invalid(f"The {_SESSION} header is missing.")
+        if is_request:
+            _check_modern(request, message)
+            return await _ask_shared(await self._pool.shared(scope), request, message)
+        if shared := self._pool.running_for(scope):
+            shared.tell(message)
+        return web.Response(status=202)
+
+
+def _is_json_rpc(message: JsonObject) -> bool:
+    request_id = message.get("id", 0)
+    if message.get("jsonrpc") != "2.0":
+        return False
+    if "method" not in message:
+        return "id" in message and ("result" in message or "error" in message)
+    is_id = isinstance(request_id, str | int | float) and not isinstance(request_id, bool)
+    return is_id and isinstance(message["method"], str)
+
+
+def _check_modern(request: web.BaseRequest, message: JsonObject) -> None:
+    """A process sees no headers, and a first request without an envelope would tie it to 2025."""
+    params, meta = member(message, "params"), member(message, "params", "_meta")
+    if not (isinstance(meta.get(_META_VERSION), str) and isinstance(meta.get(_META_CAPABILITIES), dict)):
+        raise Declined(400, _INVALID_PARAMS, f"_meta must hold {_META_VERSION} and {_META_CAPABILITIES}.")
+    if request.headers.getall(_VERSION, []) != [meta[_META_VERSION]]:
+        raise Declined(400, _HEADER_MISMATCH, f"The {_VERSION} header is missing or differs from the body.")
+    if why := mirrors.mismatch(request.headers, message["method"], params, None, required=True):
+        raise Declined(400, _HEADER_MISMATCH, f"The headers do not fit the body: {why}.")
+
+
+async def _initialize(session: Session, message: JsonObject) -> web.Response:
+    """The session's id goes out only with a result. Otherwise nobody could ever use the process."""
+    is_established = False
+    try:
+        stream = session.ask(message)
+        try:
+            answer = await stream.next()
+        finally:
+            session.release(stream)
+        if answer is None:
+            raise Cut
+        is_established = answer.error_code is None
+        headers = _EVENTS | ({_SESSION: session.id} if is_established else {})
+        return web.Response(body=sse.encode(answer.data, "message"), headers=headers)
+    finally:
+        if not is_established:
+            session.process.stop()
+
+
+async def _ask_shared(shared: Shared, request: web.BaseRequest, message: JsonObject) -> web.StreamResponse:
+    """The headers wait for the first message, since an error decides the status."""
+    is_probe = message["method"] == "server/discover" and not shared.has_served
+    stream = shared.ask(message)
+    try:
+        first = await (_probed(stream) if is_probe else stream.next())
+        if first is None or not first.is_response:
+            return await _relay(request, stream, first)
+    finally:
+        shared.release(stream)
+    if is_probe and not (shared.has_served or shared.is_busy or shared.has_listener):
+        shared.process.stop()  # An older server: its client goes on to `initialize`, and another process.
+    code = first.error_code
+    return _json(_STATUS_OF.get(code, 200) if isinstance(code, int) else 200, first.data)
+
+
+async def _probed(stream: Stream) -> Message | None:
+    """A server that dies or stays silent at the probe is an older one, and the probe changes nothing."""
+    try:
+        async with asyncio.timeout(DISCOVERY):
+            return await stream.next()
+    except (TimeoutError, Cut):
+        raise Declined(404, METHOD_NOT_FOUND, "The server did not answer server/discover.") from None
+
+
+async def _relay_for(session: Session, request: web.BaseRequest, stream: Stream) -> web.StreamResponse:
+    try:
+        return await _relay(request, stream)
+    finally:
+        session.release(stream)
+
+
+async def _relay(
+    request: web.BaseRequest, stream: Stream, first: Message | None = None
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers=_EVENTS)
+    await response.prepare(request)
+    if first:
+        await response.write(sse.encode(first.data, "message"))
+    while True:
+        try:
+            async with asyncio.timeout(KEEP_ALIVE if stream.is_listening else None):
+                message = await stream.next()
+        except TimeoutError:
+            await response.write(sse.KEEP_ALIVE)
+            continue
+        if message is None:
+            return response
+        await response.write(sse.encode(message.data, "message"))
+
+
+def _json(status: int, body: bytes) -> web.Response:
+    return web.Response(status=status, body=body, content_type="application/json")
