@@ -71,6 +71,17 @@ def _parser() -> argparse.ArgumentParser:
     add(commands, "init", "files.init", "write a commented starter configuration", config)
     add(commands, "check", "files.check", "validate configuration, tools and policy", config)
 
+    tools = commands.add_parser("tools", help="describe tools").add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+    importing = add(
+        tools, "import", "tools.import_openapi", "print an OpenAPI document's operations as tools"
+    )
+    importing.add_argument("file", metavar="FILE", help="OpenAPI 3.0, 3.1 or Swagger 2.0; - reads a pipe")
+    importing.add_argument("--upstream", required=True, metavar="NAME", help="the upstream that serves them")
+    importing.add_argument("--domain", metavar="NAME", help="what names start with (default: the upstream)")
+    importing.add_argument("--json", action="store_true", help="print JSON")
+
     audit = commands.add_parser("audit", help="read the audit log").add_subparsers(
         required=True, metavar="COMMAND"
     )

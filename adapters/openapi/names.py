@@ -1,0 +1,38 @@
+"""Names that every model API accepts."""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Container
+from itertools import count
+
+MAX_NAME = 64
+"""OpenAI's limit for a function's name."""
+MAX_DOMAIN = 32
+_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+")
+
+
+def snake_case(text: str) -> str:
+    """Of its ASCII letters and digits, after accents are taken off."""
+    plain = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    return "_".join(_WORD.findall(plain)).lower()
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    numbered = (f"{name}_{number}" for number in count(2))
+    return name if name not in taken else next(each for each in numbered if each not in taken)
+
+
+def tool_name(domain: str, operation_id: str, method: str, path: str, taken: Container[str]) -> str:
+    """Neither part holds a dot, so names that differ also differ when written with underscores."""
+    # Of 查询订单V2 only `v2` would be left.
+    is_latin = not any(unicodedata.category(each) == "Lo" for each in operation_id)
+    from_route = snake_case(f"{method.lower()} {path.replace('{', ' by ')}")
+    action = (is_latin and snake_case(operation_id)) or from_route
+    name = unused(f"{domain}.{action}", taken)
+    if len(name) <= MAX_NAME:
+        return name
+    # Long names often differ only at the end. A digest of the route holds from one import to the next.
+    digest = zlib.crc32(f"{method} {path}".encode())
+    shortened = (f"{name[: MAX_NAME - 7].rstrip('_')}_{each % 16**6:06x}" for each in count(digest))
+    return next(each for each in shortened if each not in taken)

@@ -1,0 +1,290 @@
+"""OpenAPI's schemas as self-contained JSON Schema 2020-12, of a bounded size.
+
+The sidecar closes each object that has `properties` and no `additionalProperties`. Two closed halves
+of an `allOf` would refuse each other's names, so they are merged into one object, and a schema that
+only narrows another one is marked as open.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import orjson
+
+from adapters.json_text import JsonObject
+from adapters.openapi import keywords, names, references
+from adapters.openapi.errors import Inexpressible
+from adapters.openapi.references import mapping, sequence
+
+MAX_DEPTH = 16
+MAX_SCHEMAS = 1000
+MAX_BYTES = 256 * 1024
+_MAX_PARTS = 200
+_MAX_NESTING = 56
+"""Of objects and lists. A configuration may nest 64, and takes some to reach a schema."""
+
+_ALTERNATIVES = ("anyOf", "oneOf")
+_CONDITIONS = ("not", "if", "then", "else", "dependentSchemas")
+_MEMBERS = ("properties", "patternProperties", "additionalProperties", "propertyNames")
+_ITEMS = ("items", "prefixItems", "contains")
+_NESTING = frozenset({*_ALTERNATIVES, *_CONDITIONS, *_MEMBERS, *_ITEMS})
+_CONSTRAINING = _NESTING.union(keywords.ASSERTIONS)
+_NOTHING: JsonObject = {"not": {}}
+
+_Identity = frozenset[int]
+"""The places in the document that a schema is merged from."""
+
+
+class _TooLarge(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Place:
+    depth: int = 0
+    enclosing: frozenset[_Identity] = frozenset()
+    applied: frozenset[int] = frozenset()
+    """The parts already applied to this same value. A subtype repeats the base that lists it."""
+    narrows: bool = False
+    """Another schema says which names the value may have."""
+
+    def of_member(self) -> "_Place":
+        return replace(self, applied=frozenset())
+
+
+class Schemas:
+    """Converts the schemas of one tool's arguments, or of its result. They share one `$defs`."""
+
+    def __init__(
+        self, document: JsonObject, without: Literal["readOnly", "writeOnly"], note: Callable[[str], None]
+    ) -> None:
+        self.definitions: JsonObject = {}
+        self._document, self._without, self._note = document, without, note
+
+    def convert(self, schema: Any, what: str, *, defaults: bool = True) -> JsonObject:
+        """Whole if it fits the bounds, else as many of its levels as do."""
+
+        def attempt(levels: int) -> _Conversion | None:
+            conversion = _Conversion(self._document, self._without, levels, defaults, self.definitions)
+            try:
+                conversion.run(schema)
+            except _TooLarge:
+                return None
+            return conversion
+
+        best = attempt(MAX_DEPTH)
+        if best is None:
+            for levels in range(1, MAX_DEPTH):
+                if not (deeper := attempt(levels)):
+                    break
+                best = deeper
+        if best is None:
+            bounds = f"{MAX_SCHEMAS} schemas, {MAX_BYTES // 1024} KiB or {_MAX_NESTING} nested values"
+            raise Inexpressible(f"{what} has over {bounds}")
+        for text in best.notes:
+            self._note(f"{what}: {text}")
+        if best.cuts:
+            self._note(f"{what} is too large to keep whole: nothing below level {best.levels} is checked")
+        self.definitions = best.definitions
+        return best.result
+
+    def with_definitions(self, schema: JsonObject) -> JsonObject:
+        return schema | {"$defs": self.definitions} if self.definitions else schema
+
+
+class _Conversion:
+    def __init__(
+        self, document: JsonObject, without: str, levels: int, defaults: bool, definitions: JsonObject
+    ) -> None:
+        self.result: JsonObject = {}
+        self.definitions = dict(definitions)
+        self.notes: list[str] = []
+        self.levels, self.cuts = levels, 0
+        self._document, self._without, self._defaults = document, without, defaults
+        self._schemas = self._bytes = 0
+        self._titles: dict[int, str] = {}
+        self._recursive: dict[tuple[_Identity, bool], str] = {}
+        self._undefined: list[tuple[str, list[JsonObject], _Place]] = []
+
+    def run(self, schema: Any) -> None:
+        self.result = self._convert([schema], _Place())
+        while self._undefined:
+            name, parts, place = self._undefined.pop()
+            self.definitions[name] = self._build(parts, place)
+        if max(map(_nesting, [self.result, *self.definitions.values()])) > _MAX_NESTING:
+            raise _TooLarge
+
+    def _parts(self, schemas: list[Any]) -> list[JsonObject]:
+        """Everything that `$ref` and `allOf` bring together, outermost first."""
+        parts: dict[int, JsonObject] = {}
+        waiting = schemas[::-1]
+        while waiting:
+            part = waiting.pop()
+            if part is None or part is True or id(part) in parts:
+                continue
+            if part is False:
+                part = _NOTHING
+            if not isinstance(part, dict):
+                raise Inexpressible("a schema is not an object")
+            parts[id(part)] = part
+            if len(parts) > _MAX_PARTS:
+                raise Inexpressible(f"a schema is merged from over {_MAX_PARTS} others")
+            waiting += sequence(part.get("allOf"), "`allOf`")[::-1]
+            if "$ref" in part:
+                waiting.append(references.target(self._document, part["$ref"]))
+                self._titles[id(waiting[-1])] = part["$ref"].rpartition("/")[2]
+        return list(parts.values())
+
+    def _convert(self, schemas: list[Any], place: _Place) -> JsonObject:
+        """One schema for a value that must fit all of these."""
+        parts = self._parts(schemas)
+        constraining = [
+            part for part in parts if not _CONSTRAINING.isdisjoint(part) and id(part) not in place.applied
+        ]
+        identity = frozenset(map(id, constraining))
+        is_recursive = identity in place.enclosing or (identity, place.narrows) in self._recursive
+        # A branch that narrows is written out: the object around it has to learn its names.
+        if is_recursive and not (place.applied and place.narrows):
+            schema = self._reference(identity, constraining, place)
+        else:
+            schema = self._build(constraining, place)
+        if any(part.get("nullable") is True or part.get("x-nullable") is True for part in parts):
+            schema = keywords.or_null(schema)
+        # The sidecar fills defaults in, so one that its own schema refuses would fail every call.
+        default = next((part["default"] for part in parts if "default" in part), None)
+        if self._defaults and default is not None and keywords.accepts(schema, default):
+            schema["default"] = self._spend(default)
+        texts = (part.get(key) for key in ("description", "title") for part in parts)
+        if text := next((each.strip() for each in texts if isinstance(each, str) and each.strip()), None):
+            schema["description"] = self._spend(text)
+        return schema
+
+    def _spend(self, value: Any) -> Any:
+        self._bytes += len(orjson.dumps(value))
+        if self._bytes > MAX_BYTES or self._schemas > MAX_SCHEMAS:
+            raise _TooLarge
+        return value
+
+    def _reference(self, identity: _Identity, parts: list[JsonObject], place: _Place) -> JsonObject:
+        key = (identity, place.narrows)
+        if key not in self._recursive:
+            title = next((self._titles[id(part)] for part in parts if id(part) in self._titles), "")
+            name = self._recursive[key] = names.unused(names.snake_case(title) or "item", self.definitions)
+            self.definitions[name] = {}
+            self._undefined.append((name, parts, replace(place, enclosing=frozenset())))
+        self._schemas += 1
+        return {"$ref": self._spend(f"#/$defs/{self._recursive[key]}")}
+
+    def _build(self, parts: list[JsonObject], place: _Place) -> JsonObject:
+        self._schemas += 1
+        schema: JsonObject = self._spend(keywords.merge(parts, self.notes.append))
+        if all(map(_NESTING.isdisjoint, parts)):
+            return schema
+        identity = frozenset(map(id, parts))
+        if place.depth >= self.levels:
+            self.cuts += 1
+            return {"type": schema["type"]} if "type" in schema else {}
+        inside = _Place(
+            place.depth + 1, place.enclosing | {identity}, place.applied | identity, place.narrows
+        )
+        self._add_members(schema, parts, inside.of_member())
+        self._add_items(schema, parts, inside.of_member())
+        self._add_branches(schema, parts, inside)
+        if place.narrows and "properties" in schema:
+            schema.setdefault("additionalProperties", True)
+        return schema
+
+    def _add_members(self, schema: JsonObject, parts: list[JsonObject], place: _Place) -> None:
+        for name, declared in _by_name(parts, "properties").items():
+            if any(part.get(self._without) is True for part in self._parts(declared)):
+                schema["required"] = [each for each in schema.get("required", []) if each != name]
+            else:
+                schema.setdefault("properties", {})[self._spend(name)] = self._convert(declared, place)
+        if not schema.get("required"):
+            schema.pop("required", None)
+        for pattern, declared in _by_name(parts, "patternProperties").items():
+            if not keywords.compiles({"pattern": pattern}):
+                raise Inexpressible(f"the pattern {pattern:.60} of `patternProperties` cannot be checked")
+            schema.setdefault("patternProperties", {})[pattern] = self._convert(declared, place)
+        if declared := _all(parts, "propertyNames"):
+            schema["propertyNames"] = self._convert(declared, place)
+        if declared := _all(parts, "additionalProperties"):
+            schema["additionalProperties"] = False not in declared and (
+                self._convert(declared, place) or True
+            )
+        if "properties" in schema:  # Closed, it would refuse a name that it requires.
+            for name in schema.get("required", []):
+                schema["properties"].setdefault(name, {})
+
+    def _add_items(self, schema: JsonObject, parts: list[JsonObject], place: _Place) -> None:
+        items = _all(parts, "items")
+        # Before 2020-12, a tuple was a list under `items`.
+        if tuples := _all(parts, "prefixItems") + [each for each in items if isinstance(each, list)]:
+            positions = sequence(tuples[0], "`prefixItems`")
+            schema["prefixItems"] = [self._convert([each], place) for each in positions] or [{}]
+        if declared := [each for each in items if not isinstance(each, list)]:
+            schema["items"] = self._convert(declared, place)
+        if declared := _all(parts, "contains"):
+            schema["contains"] = self._convert(declared[:1], replace(place, narrows=True))
+
+    def _add_branches(self, schema: JsonObject, parts: list[JsonObject], place: _Place) -> None:
+        lists = sum(len(_all(parts, keyword)) for keyword in _ALTERNATIVES)
+        is_shared = lists > 1 or "properties" in schema or "items" in schema
+        branches = []
+        for part in parts:
+            branches += self._alternatives(part, replace(place, narrows=place.narrows or is_shared))
+            branches += self._conditions(part, replace(place, narrows=True))
+        for branch in branches:
+            if schema.keys().isdisjoint(branch):
+                schema |= branch
+            else:
+                schema.setdefault("allOf", []).append(branch)
+        if "properties" in schema:  # Closed, it would refuse the names that only a branch has.
+            for name in _names_in(branches):
+                schema["properties"].setdefault(name, {})
+
+    def _alternatives(self, part: JsonObject, place: _Place) -> list[JsonObject]:
+        found = []
+        for keyword in _ALTERNATIVES:
+            cuts = self.cuts
+            if options := [self._convert([each], place) for each in sequence(part.get(keyword), keyword)]:
+                # Options overlap once they are cut, or without the discriminator that chose among them.
+                overlap = self.cuts > cuts or "discriminator" in part
+                found.append({"anyOf" if overlap else keyword: options})
+        return found
+
+    def _conditions(self, part: JsonObject, place: _Place) -> list[JsonObject]:
+        cuts = self.cuts
+        found = {key: self._convert([part[key]], place) for key in _CONDITIONS[:-1] if key in part}
+        for name, declared in _by_name([part], "dependentSchemas").items():
+            found.setdefault("dependentSchemas", {})[name] = self._convert(declared, place)
+        # A condition that was cut matches too much, and would refuse what is valid.
+        return [found] if found and self.cuts == cuts else []
+
+
+def _nesting(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_nesting, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _all(parts: list[JsonObject], keyword: str) -> list[Any]:
+    return [part[keyword] for part in parts if part.get(keyword) is not None]
+
+
+def _by_name(parts: list[JsonObject], keyword: str) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for declared in _all(parts, keyword):
+        for name, schema in mapping(declared, f"`{keyword}`").items():
+            found.setdefault(name, []).append(schema)
+    return found
+
+
+def _names_in(branches: list[JsonObject]) -> list[str]:
+    found: list[str] = []
+    for branch in branches:
+        inner = [each for key in ("allOf", *_ALTERNATIVES) for each in branch.get(key, [])]
+        inner += [branch[key] for key in ("then", "else") if key in branch]
+        inner += branch.get("dependentSchemas", {}).values()
+        found += [*branch.get("properties", {}), *branch.get("required", []), *_names_in(inner)]
+    return found
