@@ -9,7 +9,7 @@ from importlib import resources
 
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
-from proxy.config import loader
+from proxy.config import loader, tool_advice
 from proxy.config.document import ConfigError
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
@@ -60,8 +60,9 @@ def check(arguments: Namespace) -> int:
     config = loaded.config
     if fault and not config.policy.opa:
         raise CommandError(fault)
+    advice = map(loaded.document.describe, tool_advice.warnings(config))
     # A server that is out of reach from here says nothing against the file.
-    for warning in [*loaded.warnings, *filter(None, [fault])]:
+    for warning in [*loaded.warnings, *advice, *filter(None, [fault])]:
         print(f"warning: {warning}", file=sys.stderr)
     counts = {"upstream": len(config.upstreams), "agent": len(config.agents), "tool": len(config.tools)}
     summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())

@@ -50,10 +50,15 @@ agents:                       # one for each product; it gets only what is liste
     # default_model: claude-sonnet   # serves a request for the model `auto`
     # trust_user: true        # believe X-Sidegate-User: the product authenticates its users
 
-# tools:
+# tools:                      # `sidegate tools import` writes these from an OpenAPI document
 #   crm.cancel_order:         # models know it as crm_cancel_order
+#     description: Cancels one unshipped order. Not for refunds.
 #     upstream: crm
 #     request: POST /orders/{order_id}/cancel
+#     parameters:
+#       type: object
+#       properties: {order_id: {type: string, description: The number that the customer gave.}}
+#       required: [order_id]
 #     permission: execution
 #     context: [customer-verified]   # labels that X-Sidegate-Context must carry
 

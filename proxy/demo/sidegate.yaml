@@ -71,11 +71,35 @@ agents:
     tools: ["calendar.*"]
 
 tools:
-  crm.get_order: {upstream: crm, request: "GET /orders/{order_id}", permission: read_only}
-  crm.cancel_order: {upstream: crm, request: "POST /orders/{order_id}/cancel", context: [customer-verified]}
+  crm.get_order:
+    upstream: crm
+    request: GET /orders/{order_id}
+    permission: read_only
+    parameters: &order
+      type: object
+      properties: {order_id: {type: string, description: The number that the customer gave.}}
+      required: [order_id]
+  crm.cancel_order:
+    upstream: crm
+    request: POST /orders/{order_id}/cancel
+    context: [customer-verified]
+    parameters: *order
   crm.export: {upstream: crm, request: GET /export}
-  warehouse.report: {upstream: warehouse, request: "GET /reports/{report}", permission: read_only}
-  helpdesk.close: {upstream: helpdesk, request: "POST /tickets/{ticket}/close"}
+  warehouse.report:
+    upstream: warehouse
+    request: GET /reports/{report}
+    permission: read_only
+    parameters:
+      type: object
+      properties: {report: {type: string, description: "The report's name, such as sales."}}
+      required: [report]
+  helpdesk.close:
+    upstream: helpdesk
+    request: POST /tickets/{ticket}/close
+    parameters:
+      type: object
+      properties: {ticket: {type: string, description: "The ticket's number, such as T1."}}
+      required: [ticket]
   kb.search: {permission: read_only}
   kb.delete: {permission: admin}
   calendar.book: {}
