@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 IDLE = 600.0
 """Seconds after which a process with no request and no listener is stopped."""
+SWEEP = 30.0
 
 AnyRouter = TypeVar("AnyRouter", bound=Router)
 
@@ -101,4 +102,4 @@ class Pool:
             if not (router.is_busy or router.has_listener) and time.monotonic() - router.last_used > IDLE:
                 router.process.stop()
         loop = asyncio.get_running_loop()
-        self._sweep_timer = loop.call_later(IDLE / 20, self._sweep) if self._routers else None
+        self._sweep_timer = loop.call_later(SWEEP, self._sweep) if self._routers else None

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 GRACE = 2.0
 """Seconds to exit once stdin is closed, and again after TERM."""
+_REAPING = 5.0
 _STDERR_TAIL = 2048
 _STDIN, _STDOUT = 0, 1
 # Whatever else the sidecar has may be a secret: even a proxy's URL can hold a password.
@@ -167,12 +168,12 @@ class Process(asyncio.SubprocessProtocol):
 
     async def _wind_down(self, group: int) -> None:
         self._stdin.close()
-        await _within_grace(self._exited)
+        await _wait(GRACE, self._exited)
         _signal(group, signal.SIGTERM)
         # Stdout stays open for as long as any child that shares it lives, so they get their time too.
-        await _within_grace(self._exited, self._drained)
+        await _wait(GRACE, self._exited, self._drained)
         _signal(group, signal.SIGKILL)
-        await _within_grace(self._exited)
+        await _wait(_REAPING, self._exited)
 
     def _report(self, status: int | None) -> None:
         if not self._was_asked_to_stop:
@@ -186,9 +187,9 @@ class Process(asyncio.SubprocessProtocol):
             log.debug("the last stderr of upstream %s: %r", self._launch.name, tail)
 
 
-async def _within_grace(*events: asyncio.Event) -> None:
+async def _wait(seconds: float, *events: asyncio.Event) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(GRACE):
+        async with asyncio.timeout(seconds):
             for event in events:
                 await event.wait()
 

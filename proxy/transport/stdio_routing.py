@@ -16,6 +16,8 @@ from proxy.transport.stdio_process import Launch, Process
 MAX_IN_FLIGHT = 256
 MAX_HELD = 64
 """Messages kept for a session's GET stream while it has none."""
+MIN_BACKLOG = 8 * 1024**2
+"""Bytes that a stream may fall behind. uvloop can read that much before any writer has had a turn."""
 METHOD_NOT_FOUND = -32601
 
 _CANCELLED = "notifications/cancelled"
@@ -127,7 +129,7 @@ class Router(ABC):
         self.scope = scope
         self.last_used = time.monotonic()
         self.has_ended = False
-        self._limit = launch.max_line
+        self._limit = max(launch.max_line, MIN_BACKLOG)
         self._waiting: dict[bytes, Stream] = {}
         self.process = Process(launch, self)
 
