@@ -1,5 +1,6 @@
 """What is wrong with a tool's operation, as far as can be told with no driver and no connection."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,7 +9,8 @@ from adapters.connectors.statement import Dialect, scan
 
 System = Literal["sqlite", "postgres", "amqp", "redis", "soap"]
 
-_MAX_AMQP_NAME_BYTES = 255
+_EXCHANGE_NAME = re.compile(r"[-\w.:@#,/+ ]{0,127}", re.ASCII)  # What the driver will send.
+_MAX_ROUTING_KEY_BYTES = 255
 # Each member of an operation: its key in the configuration, who reads it, and what to call them.
 _MEMBERS = {
     "statement": ("statement", ("sqlite", "postgres"), "an SQL upstream"),
@@ -60,6 +62,7 @@ def _statement_problems(operation: Operation, dialect: Dialect) -> Iterator[str]
 def _amqp_problems(operation: Operation) -> Iterator[str]:
     if not operation.exchange and not operation.routing_key:
         yield "a tool on an amqp:// upstream needs `publish: {routing_key: QUEUE}`, or an `exchange` there"
-    for key, name in (("exchange", operation.exchange), ("routing_key", operation.routing_key)):
-        if len(name.encode()) > _MAX_AMQP_NAME_BYTES:
-            yield f"`publish.{key}` is too long for AMQP; keep it to {_MAX_AMQP_NAME_BYTES} bytes"
+    if not _EXCHANGE_NAME.fullmatch(operation.exchange):
+        yield "`publish.exchange` must be at most 127 ASCII letters, digits, spaces and - _ . : @ # , / +"
+    if len(operation.routing_key.encode()) > _MAX_ROUTING_KEY_BYTES:
+        yield f"`publish.routing_key` is too long for AMQP; keep it to {_MAX_ROUTING_KEY_BYTES} bytes"
