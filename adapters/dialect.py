@@ -1,6 +1,6 @@
 """How a refusal is written for a caller, and the envelope that tool doors use."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from adapters.json_text import JsonObject
 
@@ -12,6 +12,7 @@ class Problem(Protocol):
     retryable: bool
     suggestion: str
     reasons: list[JsonObject]
+    details: JsonObject
 
 
 class Dialect(Protocol):
@@ -27,4 +28,10 @@ class ToolEnvelope:
             "suggestion": problem.suggestion,
             "reasons": problem.reasons,
         }
-        return {"status": "failed", "data": None, "error": error}
+        if problem.code == "APPROVAL_PENDING":
+            return {"status": "pending", "data": problem.details, "error": error}
+        return {"status": "failed", "data": None, "error": error | problem.details}
+
+
+def success(data: Any) -> JsonObject:
+    return {"status": "ok", "data": data, "error": None}

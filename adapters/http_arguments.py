@@ -9,7 +9,7 @@ from adapters.errors import Malformed, TooLarge, UnsupportedEncoding
 from adapters.json_text import JsonObject, quote
 
 MAX_FIELDS = 1000
-_FORM = "application/x-www-form-urlencoded"
+FORM = "application/x-www-form-urlencoded"
 _CHARSET = re.compile(r'charset\s*=\s*"?([^\s";,]*)')
 # JSON in another encoding would otherwise pass as one odd field, and some servers trim names.
 _ODD_NAME = re.compile(r'[\x00-\x1f\ufeff{}"]|^\s|\s$')
@@ -22,44 +22,70 @@ _SCALARS: dict[str, tuple[type, ...]] = {
 
 
 def gather(
-    path_values: dict[str, str], query: str, body: bytes, content_type: str, properties: JsonObject
+    texts: dict[str, str],
+    query: str,
+    body: bytes,
+    content_type: str,
+    properties: JsonObject,
+    body_name: str | None = None,
 ) -> JsonObject:
-    """`properties`, from the tool's schema, gives types to the values that arrive as text."""
-    arguments = {name: _typed(name, text, properties.get(name)) for name, text in path_values.items()}
-    for source in (_form(query, properties), _body(body, content_type.lower(), properties)):
+    """`texts` come from the path and the headers. `properties`, of the tool's schema, gives them types."""
+    arguments = {name: typed(text, properties.get(name)) for name, text in texts.items()}
+    inside = _properties_of(properties.get(body_name)) if body_name else properties
+    content = read_body(body, content_type, inside)
+    if not isinstance(content, dict) or (body_name and body):
+        content = {body_name or "body": content}
+    for source in (read_form(query, properties), content):
         for name, value in source.items():
-            if name in arguments and _spelling(arguments[name]) != _spelling(value):
+            if name in arguments and spelling(arguments[name]) != spelling(value):
                 raise Malformed(f"the path, query and body disagree on the argument {quote(name)}")
             arguments[name] = value
-    if "_method" in arguments:
+    if "_method" in arguments or (body_name and "_method" in _members(arguments.get(body_name))):
         raise Malformed("'_method' would make the service run another method than the one authorized")
     return arguments
 
 
-def _spelling(value: Any) -> str:
+def spelling(value: Any) -> str:
     return value if isinstance(value, str) else json_text.dump(value).decode()
 
 
-def _body(body: bytes, content_type: str, properties: JsonObject) -> JsonObject:
+def _members(value: Any) -> JsonObject:
+    return value if isinstance(value, dict) else {}
+
+
+def _properties_of(schema: Any) -> JsonObject:
+    return _members(_members(schema).get("properties"))
+
+
+def is_form(body: bytes, content_type: str) -> bool:
+    return _may_be_a_form(content_type) and body.lstrip()[:1] not in (b"{", b"[")
+
+
+def _may_be_a_form(content_type: str) -> bool:
+    return content_type.partition(";")[0].strip().lower() in ("", FORM)
+
+
+def read_body(body: bytes, content_type: str, properties: JsonObject) -> Any:
     """Every body is read. Its type only says how the service will read it."""
     if not body:
         return {}
+    content_type = content_type.lower()
     charsets = set(_CHARSET.findall(content_type))
     if "multipart/" in content_type or "xml" in content_type or charsets - {"utf-8", "utf8", "us-ascii"}:
         raise UnsupportedEncoding(
             "a tool's body must be JSON or a form, in UTF-8; list other paths in the upstream's `passthrough`"
         )
-    if content_type.partition(";")[0].strip() in ("", _FORM):
-        if body.lstrip()[:1] not in (b"{", b"["):
-            return _form(body.decode(errors="surrogateescape"), properties)
-        # `curl -d` labels JSON as a form. That is harmless unless it also reads as one.
-        if re.search(rb"&[^&=]*+=", body):
-            raise Malformed("the body reads both as JSON and as a form; send Content-Type: application/json")
-    value = json_text.parse(body)
-    return value if isinstance(value, dict) else {"body": value}
+    if is_form(body, content_type):
+        return read_form(body.decode(errors="surrogateescape"), properties)
+    # `curl -d` labels JSON as a form. That is harmless unless it also reads as one.
+    if _may_be_a_form(content_type) and re.search(rb"&[^&=]*+=", body):
+        raise Malformed("the body reads both as JSON and as a form; send Content-Type: application/json")
+    return json_text.parse(body)
 
 
-def _form(text: str, properties: JsonObject) -> JsonObject:
+def read_form(text: str, properties: JsonObject) -> JsonObject:
+    if not text:
+        return {}
     if ";" in text:
         raise Malformed("a ';' in a query or form must be written %3B: some servers split on it")
     try:
@@ -85,25 +111,33 @@ def _add_field(fields: JsonObject, name: str, text: str, properties: JsonObject)
         fields = fields.setdefault(parent, {})
         if not isinstance(fields, dict):
             raise Malformed(f"{quote(parent)} is given both as a value and as an object")
-        schema = properties.get(parent)
-        inner = schema.get("properties") if isinstance(schema, dict) else None
-        properties = inner if isinstance(inner, dict) else {}
+        properties = _properties_of(properties.get(parent))
     schema = properties.get(key)
     is_array = "array" in _types(schema)
     if (is_array or name.endswith("[]")) and isinstance(fields.setdefault(key, []), list):
-        fields[key].append(_typed(key, text, properties[key].get("items") if is_array else None))
+        fields[key].append(typed(text, _items_of(schema)))
     elif key in fields:
         raise Malformed(f"{quote(key)} is repeated; declare it as an array in the tool's `parameters`")
     else:
-        fields[key] = _typed(key, text, schema)
+        fields[key] = typed(text, schema)
+
+
+def _items_of(schema: Any) -> Any:
+    schema = _members(schema)
+    options = [schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    return next((each["items"] for each in map(_members, options) if "items" in each), None)
 
 
 def _types(schema: Any) -> list[Any]:
-    declared = schema.get("type") if isinstance(schema, dict) else None
+    schema = _members(schema)
+    declared = schema.get("type")
+    if declared is None and (options := schema.get("anyOf") or schema.get("oneOf")):
+        return [kind for option in options for kind in _types(option)]
     return declared if isinstance(declared, list) else [declared]
 
 
-def _typed(name: str, text: str, schema: Any) -> Any:
+def typed(text: str, schema: Any) -> Any:
+    """Text that is not of its type stays text, for validation to refuse."""
     declared = _types(schema)
     wanted = [kind for kind in _SCALARS if kind in declared]
     if not wanted or "string" in declared:
@@ -116,4 +150,4 @@ def _typed(name: str, text: str, schema: Any) -> Any:
         return value
     if "boolean" in wanted and text in ("0", "1"):
         return text == "1"
-    raise Malformed(f"the argument {quote(name)} must be of type {' or '.join(wanted)}")
+    return text

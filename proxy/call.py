@@ -2,16 +2,19 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
 
 from adapters import json_text
+from adapters.connectors.contract import Result
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import Place, Usage
+from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
+from adapters.mcp.messages import Message
 from adapters.translation.translator import Translator
 from proxy.config import schema
 from proxy.identity.caller import Stated, User
@@ -21,13 +24,16 @@ from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.routing.rules import Plan
 from proxy.runtime import Runtime, Upstream
+from proxy.state.ledger import Entry
 from proxy.state.owners import Holding
 from proxy.tools.catalog import Tool
+from proxy.tools.snapshot import Snapshot
 from proxy.transport.headers import RequestHeaders
 from proxy.transport.target import Target
 from proxy.transport.upstream_side import Exchange, Upload
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
+OwnDoor = Literal["tools", "mcp", "approvals", "resume"]
 
 
 class Entrance(NamedTuple):
@@ -87,6 +93,8 @@ class ModelExchange:
     heard_at = 0.0
     """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
     is_body_spent = False
+    is_held = False
+    """Its answer waits for a person, so the model is not to blame for the time."""
     asked_for_usage = False
     """By us and not by the caller, who is then not shown it."""
     translator: Translator | None = None
@@ -107,12 +115,80 @@ class ModelExchange:
         """Empty when the first model was the only one considered."""
         self.dropped: set[str] = set()
         self.proposals: list[Judged] = []
-        self.masked: dict[str, int] = {}
+        self.approvals: list[JsonObject] = []
 
     @property
     def runs_remote_tools(self) -> bool:
         """The provider itself may call an MCP server, and that may be a write."""
         return any(name.startswith("mcp.") and each.decision.allow for name, each in self.offers.items())
+
+
+class ToolUse:
+    """What only a call to a tool has. As in `Call`, members are grouped by stage."""
+
+    # parse
+    key: str | None = None
+    """The caller's Idempotency-Key."""
+    request: HttpRequest | None = None
+    """For a tool on an HTTP upstream, once it is not the caller's own request as it came."""
+    page_token: object = None
+    # route
+    fault: Refusal | None = None
+    """What is wrong with the arguments. Only a caller who may use the tool is told."""
+    flags: Sequence[str] = ()
+    asked_about: Entry | None = None
+    page: "StoredPage | None" = None
+    resumed: "Resumed | None" = None
+    # at most once
+    entry: Entry | None = None
+    is_claimed = False
+    is_read_whole = False
+    served_from: Literal["stored", "cache", "page"] | None = None
+    # each attempt
+    status = 0
+    """The tool's own."""
+    result: Result | None = None
+    is_unfinished = False
+    """It was turned back before it did anything, and is expected to come again."""
+    has_acted = False
+    """The tool reported success, though the call counts as failed."""
+    attempts: Sequence[JsonObject] = ()
+    data: Any = None
+    """What the result holds, if it was read."""
+
+    def __init__(self, tool: Tool, arguments: JsonObject) -> None:
+        self.tool = tool
+        self.arguments = arguments
+
+    @property
+    def upstream_key(self) -> str | None:
+        """An unchanged call keeps its key when it is resumed, so the tool can tell that it is the same."""
+        return self.key or (
+            self.resumed.snapshot.key if self.resumed and not self.resumed.is_edited else None
+        )
+
+
+class StoredPage(NamedTuple):
+    id: str
+    start: int
+    result: Result
+
+
+class Resumed(NamedTuple):
+    id: str
+    snapshot: Snapshot
+    is_edited: bool
+
+
+class McpExchange:
+    """What only a message of MCP has, at either door."""
+
+    message = Message({})
+    is_sessionless = False
+    session: str | None = None
+    items: Sequence[Action] = ()
+    """The resources that a subscription names."""
+    is_answered = False
 
 
 class Call:
@@ -123,8 +199,11 @@ class Call:
     """
 
     # locate
+    own_door: OwnDoor | None = None
+    """Set if it is Sidegate itself that was called."""
     door: Upstream
     """The upstream that was called."""
+    mcp: McpExchange | None = None
     upstream: Upstream
     """The one that serves, which routing may change."""
     upstream_name: str | None = None
@@ -142,7 +221,7 @@ class Call:
     """In place of `body`, for one that is passed on as it arrives."""
     is_websocket = False
     model: ModelExchange | None = None
-    tool: Tool | None = None
+    use: ToolUse | None = None
     action: Action
     is_parsed = False
     # authorize
@@ -150,6 +229,7 @@ class Call:
     """The policy input without its action."""
     judged: Judged | None = None
     mask: frozenset[str] = frozenset()
+    mask_results: frozenset[str] = frozenset()
     # reserve
     ticket: Ticket | None = None
     is_counted = False
@@ -159,7 +239,8 @@ class Call:
     # forward
     was_attempted = False
     exchange: Exchange | None = None
-    """Set once the upstream may have received the request."""
+    is_sent = False
+    """The upstream may have received it."""
     # inspect
     stream: web.StreamResponse | None = None
     """Set once the caller has been sent the response's headers."""
@@ -171,17 +252,51 @@ class Call:
     refusal: Refusal | None = None
     status: int | None = None
 
-    def __init__(self, request: web.BaseRequest, entrance: Entrance, runtime: Runtime) -> None:
+    request: web.BaseRequest
+    """This and the next are absent from an approved call that nobody waits for."""
+    entrance: Entrance
+    is_attended = False
+    """Somebody waits for its answer."""
+    approved_in_session: str | None = None
+    method = "POST"
+    traceparent = ""
+
+    def __init__(self, runtime: Runtime) -> None:
         self.id = f"req_{os.urandom(12).hex()}"
-        self.request = request
-        self.entrance = entrance
         self.runtime = runtime
         self.started = time.monotonic()
+        self.masked: dict[str, int] = {}
+
+    @classmethod
+    def of_request(cls, request: web.BaseRequest, entrance: Entrance, runtime: Runtime) -> "Call":
+        call = cls(runtime)
+        call.request, call.entrance, call.is_attended = request, entrance, True
+        call.method, call.traceparent = request.method, request.headers.get("traceparent", "")
+        return call
+
+    def move_to(self, runtime: Runtime) -> None:
+        """For a call that waited, and must be judged by what is in force now."""
+        self.runtime.calls_in_flight -= 1
+        runtime.calls_in_flight += 1
+        self.runtime = runtime
+
+    @property
+    def door_name(self) -> str:
+        return self.own_door or ("proxied_mcp" if self.mcp else "model" if self.model else "mount")
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.judged is not None and self.judged.decision.confirm
 
     @property
     def may_be_repeated(self) -> bool:
-        if self.tool:
-            return self.tool.is_idempotent
+        if self.use:
+            return self.use.tool.is_idempotent
         if self.model:
             return not self.model.runs_remote_tools
-        return self.request.method in ("GET", "HEAD", "OPTIONS")
+        if self.mcp:
+            return self.is_parsed and not self.action.name.endswith(".passthrough")
+        return self.method in ("GET", "HEAD", "OPTIONS")
+
+
+Attempt = Callable[[Call], Awaitable[web.StreamResponse]]

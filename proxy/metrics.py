@@ -29,6 +29,8 @@ class Metrics:
         self.failed_attempts = self._counter(
             "failed_attempts", "Of calls with fallbacks.", "agent", "upstream"
         )
+        self.approvals = self._counter("approvals", "Calls held, and what became of them.", "step")
+        self.duplicates = self._counter("duplicate_calls", "Writes repeated without a key.", "agent", "tool")
         self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
         self.reloads.update({("ok",): 0, ("failed",): 0})
         self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))

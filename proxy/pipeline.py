@@ -16,6 +16,10 @@ from proxy.stages.reserve import reserve
 from proxy.stages.rewrite import rewrite
 from proxy.stages.route import route
 from proxy.stages.settle import settle
+from proxy.stages.tools import unattended
+from proxy.stages.tools.local import answer_locally
+from proxy.stages.tools.run import run_tool
+from proxy.state.ledger import Entry
 
 
 async def govern(call: Call) -> web.StreamResponse:
@@ -26,7 +30,12 @@ async def govern(call: Call) -> web.StreamResponse:
         await identify_user(call)  # After it: the body may name the user.
         await route(call)
         await authorize(call)  # After it: what is authorized is what will be sent.
-        response = await each_in_turn(call, _attempt)
+        if call.use:  # At most once: keys, duplicates, approval, retries.
+            response = await run_tool(call, call.use, _attempt)
+        elif call.own_door:
+            response = await answer_locally(call)
+        else:  # Each fallback in turn.
+            response = await each_in_turn(call, _attempt)
     except Exception as error:
         response = await refuse.respond(call, error)
     finally:
@@ -37,9 +46,22 @@ async def govern(call: Call) -> web.StreamResponse:
 
 
 async def _attempt(call: Call) -> web.StreamResponse:
-    """Once for a tool. For a model, again with each fallback, until content has reached the caller."""
+    """Again for a fallback or a retry, until content has reached the caller."""
     rewrite(call)
     reserve(call)  # After policy and translation: a call that cannot be sent spends nothing.
     audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
     answer = await forward(call)
     return await inspect(call, answer)
+
+
+async def send_approved(call: Call, entry: Entry) -> None:
+    """For a call that was held, and whose caller no longer waits. It is authorized again as it is claimed."""
+    use = unattended.restore(call, entry)
+    try:
+        await unattended.send(call, use, entry, _attempt)
+    except Exception as error:
+        call.refusal = refuse.blame(call, error)
+    finally:
+        if use.is_claimed:
+            settle(call)
+            audit_ending(call)

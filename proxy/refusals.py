@@ -18,8 +18,13 @@ CODES = {
     "UNAUTHENTICATED": Meaning(401, False, "Send valid credentials."),
     "DENIED": Meaning(403, False, "Do not repeat this call; ask an operator for access."),
     "NOT_FOUND": Meaning(404, False, "Check the base URL."),
+    "IDEMPOTENCY_CONFLICT": Meaning(409, False, "Use a new Idempotency-Key for a new call."),
+    "ALREADY_DECIDED": Meaning(409, False, "Look at the approval's state."),
     "TOO_LARGE": Meaning(413, False, "Send less."),
     "UNSUPPORTED_ENCODING": Meaning(415, False, "Send JSON in UTF-8."),
+    "INVALID_ARGUMENTS": Meaning(422, False, "Correct the arguments, and call again."),
+    "TOOL_FAILED": Meaning(424, False, "Read the tool's message; the same call will fail again."),
+    "APPROVAL_PENDING": Meaning(428, False, "Repeat the identical call once a person has approved it."),
     "RATE_LIMITED": Meaning(429, True, "Wait for the time in Retry-After."),
     "INTERNAL_ERROR": Meaning(500, False, "Report the request id to an operator."),
     "UPSTREAM_FAILED": Meaning(502, True, "Try again later."),
@@ -32,6 +37,9 @@ CODES = {
     "STATE_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
     "AUDIT_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
 }
+
+APPROVAL_HEADER = "X-Sidegate-Approval-Id"
+RESUME_HEADER = "X-Sidegate-Resume-Id"
 
 # Anthropic's SDK sleeps for as long as it is told to, which would look like a hang.
 _LONGEST_AUTOMATIC_WAIT = 60.0
@@ -52,6 +60,7 @@ class Refusal(Exception):
         retry_after: float | None = None,
         retryable: bool | None = None,
         status: int | None = None,
+        rpc_code: int | None = None,
     ) -> None:
         super().__init__(message)
         usual_status, usually_retryable, self.suggestion = CODES[code]
@@ -61,6 +70,14 @@ class Refusal(Exception):
         self.reasons = reasons or []
         self.retry_after = retry_after
         self.retryable = usually_retryable if retryable is None else retryable
+        self.rpc_code = rpc_code
+        """Set for a breach of MCP's own rules, which has a number there."""
+        self.details: JsonObject = {}
+        """More members for a tool door's error."""
+
+    @classmethod
+    def denied(cls, part: str, code: str, message: str) -> "Refusal":
+        return cls("DENIED", message, reasons=[{"part": part, "code": code, "message": message}])
 
     @classmethod
     def of_request(cls, error: Unreadable) -> "Refusal":
@@ -77,6 +94,10 @@ class Refusal(Exception):
         if self.retry_after is not None:
             headers["Retry-After"] = str(max(1, math.ceil(self.retry_after)))
             headers["Retry-After-Ms"] = str(max(1, math.ceil(self.retry_after * 1000)))
+        if approval := self.details.get("approval_id"):
+            headers |= {APPROVAL_HEADER: approval, "Location": f"/approvals/{approval}"}
+        if resume := self.details.get("resume_id"):
+            headers[RESUME_HEADER] = resume
         if self.status == 401:
             headers["WWW-Authenticate"] = 'Bearer realm="sidegate"'
         return headers

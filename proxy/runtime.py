@@ -5,9 +5,11 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from adapters import json_text
 from adapters.dialect import Dialect, ToolEnvelope
 from adapters.formats import FORMATS
 from adapters.formats.contract import Site
+from adapters.json_text import JsonObject
 from proxy.audit.log import AuditLog
 from proxy.config import schema
 from proxy.identity.agents import Agents
@@ -22,9 +24,10 @@ from proxy.policy.inputs import InputBuilder
 from proxy.redaction.scrubber import Scrubber
 from proxy.routing import sites
 from proxy.routing.reasoning import ReasoningMemory
-from proxy.state.owners import Owners
+from proxy.state.stores import Stores
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
+from proxy.transport.links import Link
 from proxy.transport.upstream_side import Client, Destination
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ TOOL_DIALECT = ToolEnvelope()
 class Upstream:
     name: str
     settings: schema.Upstream
-    destination: Destination
+    link: Link
     breaker: Breaker
     routes: Routes
     dialect: Dialect
@@ -46,6 +49,10 @@ class Upstream:
     chat_cap_key: str
     chat_only: set[str] = field(default_factory=set)
     """Models for which it turned out to lack the Responses API."""
+
+    @property
+    def destination(self) -> Destination:
+        return self.link.destination
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Services:
     metrics: Metrics
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
     reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
+    draining: asyncio.Event = field(default_factory=asyncio.Event)
+    """Once it is set, nothing goes on waiting for a person or for a notification."""
 
 
 class Runtime:
@@ -76,23 +85,43 @@ class Runtime:
         self.metrics = services.metrics
         self.cooldowns = services.cooldowns
         self.reasoning = services.reasoning
-        self.owners = Owners(config.state.dir)
+        self.draining = services.draining
+        is_same_state = previous is not None and previous.stores.folder == config.state.dir
+        self.stores: Stores = previous.stores if previous and is_same_state else Stores(config.state.dir)
+        self.owners, self.ledger, self.shelf = self.stores.owners, self.stores.ledger, self.stores.shelf
+        for name in [name for name, each in config.upstreams.items() if each.kind == "mcp"]:
+            self.stores.recall_listing(name)
         self.routes_calls = bool(
             config.routes or config.models or any(a.max_tokens for a in config.agents.values())
         )
-        self.revision = hashlib.sha256(repr(config).encode()).hexdigest()[:12]
-        """Of the configuration. Secrets print as asterisks, so they are no part of it."""
-        self.agents = Agents(config)
-        self.catalog = Catalog(config.tools)
-        self.inputs = InputBuilder(config, self.catalog)
         self.scrubber = Scrubber(config.secrets())
+        self.revision = hashlib.sha256(self.scrubber.without_secrets(repr(config).encode())).hexdigest()[:12]
+        """Of the configuration. Secrets are no part of it."""
+        self.agents = Agents(config)
+        self.catalog = Catalog(config, self.stores.listings)
+        self.inputs = InputBuilder(config, self.catalog)
         self.limits: RateLimits = RateLimits(config.limits, previous.limits if previous else None)
-        self.verifier: TokenVerifier | None = self._verifier(previous)
+        self.verifier: TokenVerifier | None = self._verifier(
+            config.jwt, previous.verifier if previous else None
+        )
+        audience = config.admin.audience
+        for_admin = config.jwt.model_copy(update={"audience": audience}) if config.jwt and audience else None
+        self.admin_verifier: TokenVerifier | None = self._verifier(
+            for_admin, previous.admin_verifier if previous else None
+        )
         self.upstreams: dict[str, Upstream] = {
             name: self._upstream(name, previous) for name in config.upstreams
         }
         self.reported_hidden: set[tuple[str, str]] = set()
         self.calls_in_flight = 0
+        self.successor: Runtime | None = None
+
+    @property
+    def latest(self) -> "Runtime":
+        runtime = self
+        while runtime.successor:
+            runtime = runtime.successor
+        return runtime
 
     @classmethod
     async def build(
@@ -112,26 +141,42 @@ class Runtime:
             raise
         return cls(config, policy_files, engine, audit, services, previous)
 
+    def note_approval(self, approval_id: str, step: str, **told: object) -> None:
+        self.metrics.approvals[(step,)] += 1
+        self.note({"event": "approval", "approval_id": approval_id, "step": step}, told)
+
+    def note(self, facts: JsonObject, told: JsonObject) -> None:
+        """Audits something other than a call. `told` may hold what came from outside."""
+        members = [json_text.dump_plain(facts)[1:-1], self.scrubber.json(told)[1:-1]]
+        self.audit.append(b",".join(filter(None, members)))
+
     def activate(self) -> None:
         self.audit.settings = self.config.audit
         for upstream in self.upstreams.values():
             upstream.breaker.configure(upstream.settings.breaker)
 
     async def close(self, still_used: "list[Runtime]") -> None:
-        self.owners.close()
+        links = [each.link for other in still_used for each in other.upstreams.values()]
+        await asyncio.gather(
+            *(each.link.close() for each in self.upstreams.values() if each.link not in links)
+        )
+        if all(self.stores is not other.stores for other in still_used):
+            await self.stores.close()
         if all(self.audit is not other.audit for other in still_used):
             self.audit.close()
         if all(self.engine is not other.engine for other in still_used):
             await self.engine.close()
 
-    def _verifier(self, previous: "Runtime | None") -> "TokenVerifier | None":
-        if self.config.jwt is None:
+    def _verifier(
+        self, settings: schema.Jwt | None, before: "TokenVerifier | None"
+    ) -> "TokenVerifier | None":
+        if settings is None:
             return None
-        if previous and previous.config.jwt == self.config.jwt:
-            return previous.verifier
+        if before and before.settings == settings:
+            return before
         from proxy.identity.tokens import TokenVerifier  # Its cryptography weighs several megabytes.
 
-        return TokenVerifier(self.config.jwt, self.client.fetch)
+        return TokenVerifier(settings, self.client.fetch)
 
     def _upstream(self, name: str, previous: "Runtime | None") -> Upstream:
         settings = self.config.upstreams[name]
@@ -141,7 +186,9 @@ class Runtime:
         return Upstream(
             name,
             settings,
-            Destination(settings.url),
+            before.link
+            if before and before.link.serves(settings)
+            else Link(name, settings, self.client, self.config.bounds.body),
             before.breaker if before and is_same_server else Breaker(name, settings.breaker),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             formats[0] if formats else TOOL_DIALECT,

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from adapters.connectors.contract import Connector
 from adapters.connectors.operations import problems, system_of
 
-__all__ = ["Unavailable", "connect", "problems"]
+__all__ = ["Unavailable", "connect", "problems", "require_driver"]
 
 # An extra has the name of its system.
 _DRIVERS = {"postgres": "asyncpg", "amqp": "aiormq", "redis": "redis", "soap": "zeep"}
@@ -15,12 +15,16 @@ class Unavailable(Exception):
     """The driver is not installed. The message says how to get it."""
 
 
-def connect(kind: str, url: str, *, wsdl: str | None, connect_timeout: float) -> Connector:
-    """Opens nothing, and needs no event loop: the first call connects."""
+def require_driver(kind: str, url: str) -> None:
     system = system_of(kind, url)
     if system in _DRIVERS and find_spec(_DRIVERS[system]) is None:
         raise Unavailable(f"this upstream needs {_DRIVERS[system]}: pip install 'sidegate[{system}]'")
-    match system:
+
+
+def connect(kind: str, url: str, *, wsdl: str | None, connect_timeout: float) -> Connector:
+    """Opens nothing, and needs no event loop: the first call connects."""
+    require_driver(kind, url)
+    match system_of(kind, url):
         case "sqlite":
             from adapters.connectors.sqlite import Sqlite
 

@@ -34,6 +34,7 @@ _METADATA_KEYS = frozenset({"user_id"})
 PREFIX = "(?P<prefix>/v1|)"
 _SMALLEST_THINKING_BUDGET = 1024
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
+_RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory)_")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ERROR_TYPES = {
@@ -95,6 +96,12 @@ class AnthropicMessages(AnthropicFormat):
             leaves_state=bool(thread or container)
             or any(text_at(tool, "type").startswith("code_") for tool in tools),
         )
+
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        tools = objects_at(body, "tools") + _read_conversation(body)[1]
+        return [
+            _tool_name(tool) for tool in tools if _RUN_BY_PRODUCT.match(text_at(tool, "type") or "custom")
+        ]
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         _move_cache_breakpoints(objects_at(body, "tools"), names)

@@ -33,6 +33,10 @@ class WireFormat(ABC):
     @abstractmethod
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest: ...
 
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        """Those of the offered tools whose calls come back in the answer. The provider runs the others."""
+        return []
+
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         """Removes the tools, and leaves the request valid."""
         raise NotImplementedError

@@ -103,6 +103,12 @@ class Gemini(GeminiFormat):
         request.wants_json = "json" in text_at(object_at(body, "generationConfig"), "responseMimeType")
         return request
 
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        tools = [tool for each in _requests(body) for tool in objects_at(each, "tools")]
+        return [
+            _entry_name(entry, "") for tool in tools for entry in objects_at(tool, "functionDeclarations")
+        ]
+
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         for each in _requests(body):
             tools = [_without(tool, names) for tool in objects_at(each, "tools")]

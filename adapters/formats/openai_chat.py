@@ -44,6 +44,10 @@ class OpenAIChat(OpenAIFormat):
             wants_json=object_at(body, "response_format").get("type") in ("json_object", "json_schema"),
         )
 
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        own = [tool for tool in objects_at(body, "tools") if tool.get("type") in (None, "function", "custom")]
+        return [*map(_tool_name, own), *map(_function_name, objects_at(body, "functions"))]
+
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         if _WEB_SEARCH in names:
             body.pop("web_search_options", None)

@@ -22,6 +22,15 @@ _REQUEST_KEYS = frozenset(
 )
 _ITEM_KEYS = frozenset({"type", "id", "tools", "encrypted_content"})
 _CURSOR = "starting_after"
+_RUN_BY_PRODUCT = (
+    None,
+    "function",
+    "custom",
+    "computer",
+    "computer_use_preview",
+    "local_shell",
+    "apply_patch",
+)
 _STORED_PROMPT = "stored_prompt"
 """It may hold tools that cannot be seen from here, so it is granted like one."""
 
@@ -51,6 +60,9 @@ class Responses(OpenAIFormat):
             request.stored.append(text_at(owner, key))
         request.is_bound |= bool(request.stored or body.get("prompt"))
         return request
+
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        return [name for name, tool in responses_tools.declared(body) if tool.get("type") in _RUN_BY_PRODUCT]
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         responses_tools.hide(body, names)

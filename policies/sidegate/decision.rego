@@ -1,8 +1,8 @@
 # METADATA
 # title: Sidegate's stock policy
 # description: |
-#   A call is allowed when nothing denies it. Add to `deny` and `mask` from
-#   your own files in this package.
+#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `mask`
+#   and `mask_results` from your own files in this package.
 package sidegate
 
 import data.sidegate.stock
@@ -13,10 +13,15 @@ decision := {
 	"allow": count(deny) == 0,
 	"reasons": deny,
 	"confirm": confirm,
-	"redact": {"to_caller": mask},
+	"redact": {"to_caller": mask, "tool_results": mask_results},
 }
 
+# METADATA
+# description: A person must approve the call before it runs.
+# scope: document
 default confirm := false
+
+confirm if stock.confirm
 
 # METADATA
 # description: Every reason for which the call is refused.
@@ -28,4 +33,11 @@ mask contains kind if {
 	revealed := object.get(input, ["user", "reveal"], [])
 	some kind in input.redaction.to_caller
 	not kind in revealed
+}
+
+# METADATA
+# description: The same, for what a tool answers.
+mask_results contains kind if {
+	some kind in input.redaction.tool_results
+	not kind in object.get(input, ["user", "reveal"], [])
 }

@@ -33,7 +33,8 @@ model(name) := {"kind": "model", "name": name, "descriptor": null}
 passthrough(kind) := {"kind": "request", "name": "files.passthrough", "upstream_kind": kind}
 
 test_a_permitted_call_gives_the_whole_decision if {
-	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "redact": {"to_caller": {"card", "phone"}}}
+	masks := {"to_caller": {"card", "phone"}, "tool_results": set()}
+	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "redact": masks}
 }
 
 test_a_refusal_names_its_part_and_says_why if {
@@ -124,7 +125,46 @@ test_a_providers_passthrough_needs_some_model if {
 }
 
 test_a_role_reveals_only_its_kinds if {
-	decide({"user": {"reveal": ["phone"]}}).redact == {"to_caller": {"card"}}
+	result := decide({"user": {"reveal": ["phone"]}, "redaction": {"tool_results": ["phone", "national_id"]}})
+	result.redact == {"to_caller": {"card"}, "tool_results": {"national_id"}}
+}
+
+test_a_tool_or_a_duplicate_asks_for_confirmation if {
+	decide({"action": {"descriptor": {"requires_confirmation": true}}}).confirm
+	decide({"context": {"flags": ["duplicate"]}}).confirm
+	not decide({"context": {"flags": []}}).confirm
+}
+
+test_a_disabled_tool_is_refused if codes({"action": {"descriptor": {"enabled": false}}}) == {"TOOL_DISABLED"}
+
+test_a_bound_parameter_needs_its_source if {
+	bound := {"descriptor": {"bind": {"owner": "user", "org": "tenant"}}}
+
+	codes({"action": bound}) == {"IDENTITY_REQUIRED"}
+	codes({"action": bound, "user": {"tenant": "acme"}}) == set()
+	codes({"action": bound, "user": {"id": null, "tenant": "acme"}}) == {"IDENTITY_REQUIRED"}
+}
+
+test_a_servers_own_name_for_a_tool_can_deny_but_not_grant if {
+	action := {"name": "files.read", "descriptor": {"resembles": ["read"]}}
+
+	codes({"action": action, "agent": {"tools": ["read"]}}) == {"TOOL_NOT_GRANTED"}
+	codes({"action": action, "agent": {"tools": ["*"], "deny_tools": ["read"]}}) == {"TOOL_DENIED"}
+}
+
+test_an_mcp_session_needs_some_grant_on_the_server[grant] if {
+	some grant, expected in {
+		"files.read": set(),
+		"fi*": set(),
+		"*.read": set(),
+		"docs.read": set(),
+		"filesystem.*": {"TOOL_NOT_GRANTED"},
+		"crm.*": {"TOOL_NOT_GRANTED"},
+	}
+	descriptor := {"discovery": true, "serves": ["docs.read"]}
+	action := object.union(passthrough("mcp"), {"name": "files.session", "upstream": "files", "descriptor": descriptor})
+
+	codes({"action": action, "agent": {"models": [], "tools": [grant]}}) == expected
 }
 
 test_missing_input_is_refused[given] if {

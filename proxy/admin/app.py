@@ -1,15 +1,18 @@
 """Health, readiness, metrics and the admin API."""
 
-import hmac
-from collections.abc import Iterator
-from typing import Protocol
+import asyncio
+import re
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from adapters import json_text
+from adapters.errors import Unreadable
+from proxy.admin import api, approvals, registry
+from proxy.admin.api import Operator, Process
 from proxy.policy import probe
 from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT, Runtime
@@ -17,13 +20,32 @@ from proxy.runtime import TOOL_DIALECT, Runtime
 _BREAKER_STATES = ("closed", "half-open", "open")
 
 
-class Process(Protocol):
-    runtime: Runtime
-    is_draining: bool
-    is_config_valid: bool
+Handler = Callable[..., Coroutine[Any, Any, web.Response]]
 
-    @property
-    def calls_in_flight(self) -> int: ...
+
+async def _status(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    operator.require_admin()
+    runtime = process.runtime
+    status = {
+        "mode": runtime.config.mode,
+        "config_revision": runtime.revision,
+        "policy_revision": runtime.engine.revision,
+        "audit_chain": runtime.audit.chain,
+        "breakers": {name: upstream.breaker.state for name, upstream in runtime.upstreams.items()},
+    }
+    return api.answer(status)
+
+
+_ROUTES: dict[str, Handler] = {
+    "GET /api/status": _status,
+    "GET /api/approvals": approvals.list_all,
+    "GET /api/approvals/([^/]+)": approvals.show,
+    "POST /api/approvals/([^/]+)/(approve|reject)": approvals.decide,
+    "GET /api/tools": registry.list_all,
+    "GET /api/tools/(.+)": registry.show,
+    "PUT /api/tools/(.+)": registry.register,
+    "DELETE /api/tools/(.+)": registry.retire,
+}
 
 
 class AdminApp(Collector):
@@ -59,42 +81,33 @@ class AdminApp(Collector):
         if path == "/metrics":
             body = generate_latest(self._registry)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-        if path.startswith("/api/") and not _has_token(request, runtime):
-            return _error(
-                Refusal("UNAUTHENTICATED", "The API needs `admin.token` set, and sent as a bearer token.")
-            )
-        if path == "/api/status":
-            return web.json_response(_status(runtime))
-        return _error(
-            Refusal("NOT_FOUND", "This is the admin port: /healthz, /readyz, /metrics, /api/status.")
-        )
+        try:
+            return await self._api(request)
+        except Unreadable as error:
+            return _error(Refusal.of_request(error))
+        except Refusal as refusal:
+            return _error(refusal)
+
+    async def _api(self, request: web.BaseRequest) -> web.Response:
+        if request.path.startswith("/api/"):
+            operator = await api.identify(request, self._process.runtime)
+            for route, handler in _ROUTES.items():
+                if match := re.fullmatch(route, f"{request.method} {request.path}"):
+                    # A change that has begun is finished and audited, even if its caller leaves.
+                    return await asyncio.shield(handler(self._process, operator, request, *match.groups()))
+        known = "/healthz, /readyz, /metrics, /api/status, /api/approvals and /api/tools"
+        raise Refusal("NOT_FOUND", f"This is the admin port. It has {known}.")
 
     async def _why_not_ready(self, runtime: Runtime) -> str | None:
-        if self._process.is_draining:
+        if runtime.draining.is_set():
             return "Shutting down."
         if not runtime.audit.healthy:
             return "The audit log cannot be written."
         return await probe.fault(runtime.engine, runtime.config, runtime.inputs)
 
 
-def _has_token(request: web.BaseRequest, runtime: Runtime) -> bool:
-    token = runtime.config.admin.token
-    given = request.headers.get("Authorization", "").encode(errors="replace")
-    return token is not None and hmac.compare_digest(given, f"Bearer {token.get_secret_value()}".encode())
-
-
-def _status(runtime: Runtime) -> dict[str, object]:
-    return {
-        "mode": runtime.config.mode,
-        "config_revision": runtime.revision,
-        "policy_revision": runtime.engine.revision,
-        "audit_chain": runtime.audit.chain,
-        "breakers": {name: upstream.breaker.state for name, upstream in runtime.upstreams.items()},
-    }
-
-
 def _error(refusal: Refusal) -> web.Response:
-    body = json_text.dump(TOOL_DIALECT.error_body(refusal, ""))
-    return web.Response(
-        status=refusal.status, headers=refusal.headers(), body=body, content_type="application/json"
-    )
+    headers = refusal.headers()
+    if "Location" in headers:
+        headers["Location"] = f"/api{headers['Location']}"
+    return api.answer(TOOL_DIALECT.error_body(refusal, ""), refusal.status, headers)

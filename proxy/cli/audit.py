@@ -2,7 +2,6 @@
 
 import json
 import sys
-import unicodedata
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from proxy.audit import chain, reader
 from proxy.audit import verify as verifier
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
+from proxy.cli.tables import print_table
 from proxy.config import loader
 from proxy.config.document import ConfigError
 
@@ -44,7 +44,7 @@ def list_calls(arguments: Namespace) -> int:
             _print_json_array(calls)
         else:
             header = ["TIME", "REQUEST", "AGENT", "USER", "CALL", "OUTCOME", "NOTES"]
-            _print_table([header, *map(_row, calls)])
+            print_table([header, *map(_row, calls)])
     return 0
 
 
@@ -59,7 +59,7 @@ def show(arguments: Namespace) -> int:
     if arguments.json:
         _print_json_array(records)
     else:
-        _print_table([[label, text] for label, text in _story(records[-1]) if text])
+        print_table([[label, text] for label, text in _story(records[-1]) if text])
     return 0
 
 
@@ -122,6 +122,10 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
         _outcome(record) + (f" after {record['duration_ms']} ms" if "duration_ms" in record else ""),
     )
     yield "why", record.get("message")
+    decided = f", decided by {record['decided_by']}" if record.get("decided_by") else ""
+    yield "approval", record.get("approval_id", "") + decided
+    yield "alerts", ", ".join(record.get("alerts", []))
+    yield "served from", record.get("served_from")
     yield "offered", ", ".join(record.get("tools_offered", []))
     yield from (("hidden", f"{each['name']}: {why(each)}") for each in record.get("tools_hidden", []))
     for each in record.get("proposals", []):
@@ -150,18 +154,3 @@ def _print_json_array(records: Iterable[JsonObject]) -> None:
     for position, record in enumerate(records):
         sys.stdout.write(("," if position else "") + "\n" + json.dumps(record))
     sys.stdout.write("\n]\n")
-
-
-def _print_table(rows: list[list[str]]) -> None:
-    # A caller's text must not be able to drive the terminal.
-    cells = [
-        ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell) for cell in row] for row in rows
-    ]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-        print("  ".join(padded).rstrip())
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

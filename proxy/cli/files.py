@@ -73,6 +73,6 @@ def check(arguments: Namespace) -> int:
 async def _policy_fault(config: Config) -> str | None:
     engine = engines.create(config.policy, compiler.user_files(config.policy))
     try:
-        return await probe.fault(engine, config, InputBuilder(config, Catalog(config.tools)))
+        return await probe.fault(engine, config, InputBuilder(config, Catalog(config, {})))
     finally:
         await engine.close()

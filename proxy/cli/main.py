@@ -82,6 +82,25 @@ def _parser() -> argparse.ArgumentParser:
     importing.add_argument("--domain", metavar="NAME", help="what names start with (default: the upstream)")
     importing.add_argument("--json", action="store_true", help="print JSON")
 
+    admin = argparse.ArgumentParser(add_help=False, parents=[data])
+    admin.add_argument("--url", help="the admin port, if it is not at the configuration's admin.listen")
+    held = commands.add_parser("approvals", help="see and decide held calls", parents=[admin])
+    held.set_defaults(function="approvals.list_approvals", state="pending")
+    approvals = held.add_subparsers(metavar="COMMAND")
+    # What was given before the subcommand must not be overwritten by its defaults.
+    again = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    again.add_argument("--config", type=Path, metavar="FILE", help="default: sidegate.yaml, if it exists")
+    again.add_argument("--url", help="the admin port, if it is not at the configuration's admin.listen")
+    again.add_argument("--json", action="store_true", help="print JSON")
+    waiting = add(approvals, "list", "approvals.list_approvals", "list held calls, latest first", again)
+    waiting.add_argument("--state", default="pending", help="default: pending; `all` shows every state")
+    add(approvals, "show", "approvals.show", "show one, with all its arguments", again).add_argument("id")
+    for verb, text in (("approve", "let a held call be sent, once"), ("reject", "refuse a held call")):
+        deciding = add(approvals, verb, "approvals.decide", text, again)
+        deciding.set_defaults(verb=verb)
+        deciding.add_argument("id")
+        deciding.add_argument("--reason", help="recorded, and told to the caller of a rejected call")
+
     audit = commands.add_parser("audit", help="read the audit log").add_subparsers(
         required=True, metavar="COMMAND"
     )

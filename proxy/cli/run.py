@@ -34,7 +34,11 @@ async def _run(source: Source, command: list[str]) -> int:
     async with Sidecar(source, ports_may_move=True) as sidecar:
         if sidecar.runtime.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
-        base_urls = {name: sidecar.base_url_of(name) for name in sidecar.runtime.upstreams}
+        base_urls = {
+            name: sidecar.base_url_of(name)
+            for name, each in sidecar.runtime.upstreams.items()
+            if each.settings.is_mounted
+        }
         environment = child_environment(source.environ, sidecar.loaded, base_urls)
         loop = asyncio.get_running_loop()
         children: list[subprocess.Popen[bytes]] = []

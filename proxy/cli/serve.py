@@ -63,5 +63,7 @@ def _banner(sidecar: Sidecar) -> str:
     ]
     for name, upstream in config.upstreams.items():
         keyless = upstream.kind in PROVIDERS and not upstream.api_key and not upstream.auth
-        lines.append(f"  {sidecar.base_url_of(name)} -> {upstream.url}{' (no API key)' if keyless else ''}")
+        if upstream.is_mounted:  # The URL of any other may hold a password.
+            behind = upstream.url or f"{upstream.command[0]}, on stdio"
+            lines.append(f"  {sidecar.base_url_of(name)} -> {behind}{' (no API key)' if keyless else ''}")
     return "\n".join(lines)

@@ -1,11 +1,13 @@
 """What must hold between the parts of a configuration, and what is probably a slip."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator
+from urllib.parse import urlsplit
 
-from proxy.config import routing_checks
-from proxy.config.document import Location, Problem
-from proxy.config.schema import KEY_PREFIX, Config, Tool
+from adapters import connectors
+from proxy.config import routing_checks, tool_checks
+from proxy.config.document import Location, Problem, clashes
+from proxy.config.schema import KEY_PREFIX, Config, Upstream
 from proxy.config.values import Address, is_loopback
 
 RESERVED_NAMES = ("tools", "mcp", "approvals", "resume", "agent")
@@ -17,18 +19,11 @@ def errors(config: Config) -> list[Problem]:
         *_upstreams(config),
         *routing_checks.errors(config),
         *_agents(config),
-        *_tools(config),
+        *tool_checks.errors(config),
+        *approver_errors(config),
         *_policy_and_jwt(config),
         *_limits(config),
     ]
-
-
-def _clashes(claims: Iterable[tuple[Hashable, Location]], what: str) -> Iterator[Problem]:
-    owners: dict[Hashable, Location] = {}
-    for value, location in claims:
-        owner = owners.setdefault(value, location)
-        if owner[:2] != location[:2]:
-            yield Problem(location, f"{what} is also that of {'.'.join(map(str, owner[:2]))}; change one")
 
 
 def points_at(url: str, address: Address) -> bool:
@@ -46,8 +41,7 @@ def _upstreams(config: Config) -> Iterator[Problem]:
         at = ("upstreams", name)
         if name.lower() in RESERVED_NAMES:
             yield Problem(at, f"choose another name; these are reserved: {', '.join(RESERVED_NAMES)}")
-        if upstream.api_key and (upstream.kind == "http" or upstream.auth):
-            yield Problem((*at, "api_key"), "a provider takes `api_key` or `auth`; an http upstream, `auth`")
+        yield from _keys_of_its_kind(upstream, at)
         if any(points_at(upstream.url, own) for own in (config.listen, upstream.listen) if own):
             yield Problem(
                 (*at, "url"), "this is Sidegate's own address; give the one the product used before"
@@ -56,8 +50,35 @@ def _upstreams(config: Config) -> Iterator[Problem]:
             listeners.append((upstream.listen, (*at, "listen")))
         if upstream.env:
             variables.append((upstream.env, (*at, "env")))
-    yield from _clashes((each for each in listeners if each[0].port), "this address")
-    yield from _clashes(variables, "this variable")
+    yield from clashes((each for each in listeners if each[0].port), "this address")
+    yield from clashes(variables, "this variable")
+
+
+def _keys_of_its_kind(upstream: Upstream, at: Location) -> Iterator[Problem]:
+    if upstream.api_key and (not upstream.is_provider or upstream.auth):
+        yield Problem((*at, "api_key"), "a provider takes `api_key` or `auth`; an http upstream, `auth`")
+    if upstream.kind == "mcp" and bool(upstream.url) == bool(upstream.command):
+        yield Problem(at, "give the server's `url`, or the `command` that starts it")
+    elif upstream.kind != "mcp" and not upstream.url:
+        yield Problem((*at, "url"), "this key is required")
+    fits = {
+        "command": upstream.kind == "mcp",
+        "environment": bool(upstream.command),
+        "wsdl": upstream.kind == "soap",
+        "auth": upstream.kind not in ("sql", "queue") and not upstream.command,
+        **dict.fromkeys(("env", "listen", "passthrough"), upstream.is_mounted),
+    }
+    for key in [key for key, is_fitting in fits.items() if getattr(upstream, key) and not is_fitting]:
+        yield Problem((*at, key), "has no effect on this kind of upstream; remove it")
+    if upstream.wsdl and "://" in upstream.wsdl and urlsplit(upstream.wsdl)[:2] != urlsplit(upstream.url)[:2]:
+        yield Problem(
+            (*at, "wsdl"), "it is fetched with this upstream's credentials; use its origin, or a file"
+        )
+    if upstream.url and not upstream.is_mounted:
+        try:
+            connectors.require_driver(upstream.kind, upstream.url)
+        except connectors.Unavailable as error:
+            yield Problem((*at, "kind"), str(error))
 
 
 def _agents(config: Config) -> Iterator[Problem]:
@@ -77,31 +98,13 @@ def _agents(config: Config) -> Iterator[Problem]:
             yield Problem(
                 ("agents", name, "require_jwt"), "add a `jwt` section that says how to verify tokens"
             )
-    yield from _clashes(keys, "this key")
+    yield from clashes(keys, "this key")
 
 
-def names_of(name: str, tool: Tool) -> list[str]:
-    return [name, name.replace(".", "_"), *tool.aliases]
-
-
-def _tools(config: Config) -> Iterator[Problem]:
-    names: list[tuple[str, Location]] = []
-    routes: list[tuple[Hashable, Location]] = []
+def approver_errors(config: Config) -> Iterator[Problem]:
     for name, tool in config.tools.items():
-        at = ("tools", name)
-        names += [(known_as, at) for known_as in names_of(name, tool)]
-        upstream = config.upstreams.get(tool.upstream or "")
-        if bool(tool.upstream) != bool(tool.request):
-            yield Problem(at, "give both `upstream` and `request`, or neither for a tool the product runs")
-        elif tool.request and (upstream is None or upstream.kind != "http"):
-            yield Problem((*at, "upstream"), "name one of the upstreams of kind `http`")
-        elif tool.request:
-            shape = re.sub(r"\{.*?\}", "{}", tool.request.path).casefold().rstrip("/")
-            routes.append(((tool.upstream, tool.request.method, shape), (*at, "request")))
-        if not isinstance(tool.parameters.get("properties", {}), dict):
-            yield Problem((*at, "parameters", "properties"), "map each argument's name to its schema")
-    yield from _clashes(names, "its name, that name with underscores, or an alias")
-    yield from _clashes(routes, "this method and path")
+        if tool.approvers and not config.admin.audience:
+            yield Problem(("tools", name, "approvers"), "approvers sign in with a JWT; set `admin.audience`")
 
 
 def _policy_and_jwt(config: Config) -> Iterator[Problem]:
@@ -110,6 +113,9 @@ def _policy_and_jwt(config: Config) -> Iterator[Problem]:
         yield Problem(("policy",), "set only one of `dir`, `bundle` and `opa`; a server loads its own rules")
     if jwt and (jwt.jwks_url is None) == (jwt.secret is None):
         yield Problem(("jwt",), "set one of `jwks_url` and `secret`")
+    if (audience := config.admin.audience) and (jwt is None or jwt.audience == audience):
+        why = "add a `jwt` section" if jwt is None else "use another than `jwt.audience`, which agents hold"
+        yield Problem(("admin", "audience"), why)
     if jwt and jwt.secret and len(jwt.secret) < _SHORTEST_JWT_SECRET:
         yield Problem(("jwt", "secret"), f"use at least {_SHORTEST_JWT_SECRET} characters")
 
@@ -127,6 +133,9 @@ def warnings(config: Config) -> Iterator[Problem]:
     for name, agent in config.agents.items():
         if not agent.models and not agent.tools:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
+    for name, tool in config.tools.items():
+        if tool.upstream and "." not in name.partition("@")[0]:
+            yield Problem(("tools", name), f"grants are easier with domain.action, such as {tool.upstream}.{name}")
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

@@ -6,7 +6,7 @@ name, and `${PORT}` can fill in a number.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import yaml
@@ -27,6 +27,14 @@ _SYNTAX_ADVICE = {
 class Problem(NamedTuple):
     location: Location
     message: str
+
+
+def clashes(claims: Iterable[tuple[Hashable, Location]], what: str) -> Iterator[Problem]:
+    owners: dict[Hashable, Location] = {}
+    for value, location in claims:
+        owner = owners.setdefault(value, location)
+        if owner[:2] != location[:2]:
+            yield Problem(location, f"{what} is also that of {'.'.join(map(str, owner[:2]))}; change one")
 
 
 class ConfigError(Exception):

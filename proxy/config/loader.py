@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from proxy.config import checks
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.providers import PROVIDERS
-from proxy.config.schema import SECRET_KEYS, Config, Section
+from proxy.config.schema import SECRET_KEYS, Admin, Config, Section
 from proxy.config.values import Address, parse_address
 
 DEFAULT_FILE = Path("sidegate.yaml")
@@ -71,16 +71,22 @@ def load(source: Source) -> Loaded:
 
 def audit_dir(source: Source) -> Path:
     """Reading the log must not need the secrets that serving does."""
+    return _part(source, [("audit", "dir"), ("state", "dir")]).audit_dir
+
+
+def admin(source: Source, *, with_token: bool) -> Admin:
+    return _part(source, [("admin", "listen"), *[("admin", "token")] * with_token]).admin
+
+
+def _part(source: Source, keys: list[tuple[str, str]]) -> Config:
     document = _document(source)
-    if unset := [each for each in document.unset if each.location in (("audit", "dir"), ("state", "dir"))]:
+    if unset := [each for each in document.unset if each.location in keys]:
         raise document.error(unset)
-    values = document.values
-    folders = {
-        section: {"dir": values[section]["dir"]}
-        for section in ("audit", "state")
-        if isinstance(values.get(section), dict) and "dir" in values[section]
-    }
-    return _validate(folders, document, source).audit_dir
+    values: dict[str, dict[str, Any]] = {}
+    for section, key in keys:
+        if isinstance(given := document.values.get(section), dict) and key in given:
+            values.setdefault(section, {})[key] = given[key]
+    return _validate(values, document, source)
 
 
 def _document(source: Source) -> Document:
@@ -118,7 +124,11 @@ def _validate(values: dict[str, Any], document: Document, source: Source) -> Con
     try:
         return Config.model_validate(values, context={"folder": folder})
     except ValidationError as error:
-        raise document.error([_problem(each) for each in error.errors(include_input=False)]) from None
+        raise document.error(problems_in(error)) from None
+
+
+def problems_in(error: ValidationError) -> list[Problem]:
+    return [_problem(each) for each in error.errors(include_input=False)]
 
 
 def _problem(error: ErrorDetails) -> Problem:

@@ -13,7 +13,7 @@ _NEVER_DROPPED = frozenset({"model", "stream", "messages", "input", "contents"})
 def errors(config: Config) -> Iterator[Problem]:
     for name, model in config.models.items():
         upstream = config.upstreams.get(model.upstream)
-        if upstream is None or upstream.kind == "http":
+        if upstream is None or not upstream.is_provider:
             yield Problem(("models", name, "upstream"), "name one of the upstreams that is a model provider")
         if fixed := _NEVER_DROPPED.intersection(model.drop):
             yield Problem(("models", name, "drop"), f"`{min(fixed)}` cannot be dropped")

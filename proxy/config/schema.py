@@ -1,6 +1,7 @@
 """Every configuration key. `docs/configuration.md` describes them."""
 
 import base64
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PrivateAttr,
     SecretStr,
     ValidationInfo,
     field_validator,
@@ -53,6 +55,7 @@ AUTO = "auto"
 KEY_PREFIX = "sg-"
 SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value")
 """The keys whose values have the type `Secret`."""
+_SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
 
 
 def _folder(info: ValidationInfo) -> Path:
@@ -181,6 +184,16 @@ class Upstream(Section):
     timeouts: Timeouts = Timeouts()
     breaker: Breaker = Breaker()
 
+    _folder: Path = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = (context or {}).get("folder", Path.cwd())
+
+    @property
+    def folder(self) -> Path:
+        """That of the configuration file, where `command` runs."""
+        return self._folder
+
     @field_validator("url")
     @classmethod
     def _fits_its_kind(cls, url: str, info: ValidationInfo) -> str:
@@ -199,6 +212,10 @@ class Upstream(Section):
     def is_mounted(self) -> bool:
         """A product can speak to it through the sidecar as it did before."""
         return self.kind not in ("sql", "queue", "soap")
+
+    @property
+    def takes_callers_credentials(self) -> bool:
+        return self.auth is None and self.kind in ("http", "mcp", "soap") and not self.command
 
 
 class Price(Section):
@@ -410,9 +427,10 @@ class Config(Section):
 def _secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, BasicAuth):
         yield value.encoded
+    if isinstance(value, Upstream) and (password := urlsplit(value.url).password):
+        yield from {value.url, password, unquote(password)}
     if isinstance(value, Upstream):
-        if password := urlsplit(value.url).password:
-            yield from {value.url, password, unquote(password)}
+        yield from (text for name, text in value.environment.items() if _SECRET_VARIABLE.search(name))
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, Section | dict):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.config.checks import names_of
 from proxy.config.document import Problem
 from proxy.config.schema import LEVELS, Agent, Config, Tool
+from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
 
 MANY_TOOLS = 20

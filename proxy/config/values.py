@@ -62,6 +62,12 @@ class Address(NamedTuple):
     host: str
     port: int
 
+    @property
+    def local_url(self) -> str:
+        """Where a process on this host reaches it."""
+        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{self._replace(host=local)}"
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from adapters.json_text import JsonObject
@@ -26,6 +26,10 @@ class Decision:
     allow: bool
     reasons: list[JsonObject]
     mask: frozenset[str]
+    mask_results: frozenset[str] | None = None
+    """None if the decision does not say. Then the configuration does."""
+    confirm: bool = False
+    """It is allowed once a person has approved it."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
@@ -34,21 +38,32 @@ class Decision:
             raise unavailable("data.sidegate.decision is undefined, or has no boolean `allow`")
         given = result.get("reasons")
         reasons = [_reason(each) for each in given] if isinstance(given, list) else []
-        allow = result["allow"]
-        if allow and result.get("confirm", False) is not False:
-            allow = False
-            message = "Policy wants a person to confirm this call, and there is nobody to ask."
-            reasons.append({"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message})
         # The engines order a set differently.
         reasons.sort(key=lambda reason: (reason["code"], reason["message"], reason["part"]))
-        redact = result.get("redact")
-        kinds = redact.get("to_caller") if isinstance(redact, dict) else None
-        if not isinstance(kinds, list):
-            kinds = list(KINDS)
-        return cls(allow, reasons, frozenset(kind for kind in KINDS if kind in kinds))
+        allow, redact = result["allow"], result.get("redact")
+        confirm = allow and result.get("confirm", False) is not False
+        mask = _kinds(redact, "to_caller")
+        return cls(
+            allow,
+            reasons,
+            frozenset(KINDS) if mask is None else mask,
+            _kinds(redact, "tool_results"),
+            confirm,
+        )
+
+    def unconfirmable(self) -> "Decision":
+        """For what cannot be held until somebody approves."""
+        message = "Policy wants a person to confirm this, and only a tool's call can be held for that."
+        reason = {"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message}
+        return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason])
 
     def explanation(self) -> str:
         return " ".join(reason["message"] for reason in self.reasons) or "Policy does not allow it."
+
+
+def _kinds(redact: Any, key: str) -> frozenset[str] | None:
+    kinds = redact.get(key) if isinstance(redact, dict) else None
+    return frozenset(kind for kind in KINDS if kind in kinds) if isinstance(kinds, list) else None
 
 
 def _reason(given: Any) -> JsonObject:

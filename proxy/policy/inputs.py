@@ -1,6 +1,7 @@
 """The policy input. It is self-contained, so a recorded decision can be made again."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -46,7 +47,9 @@ class InputBuilder:
         self._redaction = config.redaction.model_dump()
         self._catalog = catalog
 
-    def subject(self, agent: str, user: User, stated: Stated, history: History | None) -> JsonObject:
+    def subject(
+        self, agent: str, user: User, stated: Stated, history: History | None, flags: Sequence[str] = ()
+    ) -> JsonObject:
         """All of the input but the action, which one call may have several of."""
         return {
             "user": {
@@ -66,6 +69,7 @@ class InputBuilder:
                 "intent": stated.intent,
                 "time": _minute(int(time.time() // 60)),
                 "tools_used": self._tools_used(history) if history and history.tools_used else [],
+                "flags": flags,
                 "steps": history.steps if history else 0,
                 "failures": history.failures if history else 0,
             },

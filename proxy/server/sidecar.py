@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from aiohttp import web
@@ -11,7 +11,7 @@ from aiohttp import web
 from proxy import pipeline
 from proxy.admin.app import AdminApp
 from proxy.call import Call, Entrance
-from proxy.config import loader
+from proxy.config import loader, overlay
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
 from proxy.config.values import Address, is_loopback
@@ -20,8 +20,11 @@ from proxy.policy import compiler
 from proxy.policy.decision import PolicyError
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Services
+from proxy.server.clerk import Clerk
 from proxy.server.listeners import ListenError, Listeners, Wanted
 from proxy.server.watcher import Watcher
+from proxy.state.ledger import Entry
+from proxy.state.registry import Registry
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Client
 
@@ -49,7 +52,7 @@ class Sidecar:
         self._runtimes: list[Runtime] = []
         """The current one last. An older one stays until its last call has ended."""
         self._calls: set[asyncio.Task[None]] = set()
-        self.is_draining = False
+        self.changing = asyncio.Lock()
         self._is_impatient = False
         self._reload_requested = False
         self.is_config_valid = True
@@ -60,6 +63,14 @@ class Sidecar:
     def calls_in_flight(self) -> int:
         return len(self._calls)
 
+    @property
+    def is_draining(self) -> bool:
+        return self._services.draining.is_set()
+
+    @property
+    def file_config(self) -> Config:
+        return self.loaded.config
+
     async def __aenter__(self) -> "Sidecar":
         try:
             await self._load()
@@ -67,11 +78,12 @@ class Sidecar:
             await self._services.client.close()
             raise
         self._housekeeping = asyncio.create_task(self._keep_house())
+        self._clerk = asyncio.create_task(Clerk(self._runtimes, self._send_approved).run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Lets the calls in flight finish, for as long as `drain` allows."""
-        self.is_draining = True
+        self._services.draining.set()
         self._housekeeping.cancel()
         self._listeners.stop_accepting(but=_ADMIN)
         deadline = time.monotonic() + self.runtime.config.drain
@@ -79,9 +91,11 @@ class Sidecar:
             await asyncio.wait(list(self._calls), timeout=0.1)
         if late := list(self._calls):
             log.warning("Cutting off %d calls that did not finish in time (drain).", len(late))
-            for task in late:
+        while self._calls:  # A call that must be recorded outlives its first cancellation.
+            for task in self._calls:
                 task.cancel()
-            await asyncio.wait(late)
+            await asyncio.wait(list(self._calls), timeout=0.2)
+        self._clerk.cancel()
         await self._listeners.close()
         while self._runtimes:
             await self._runtimes.pop().close(self._runtimes)
@@ -95,9 +109,7 @@ class Sidecar:
 
     def url_of(self, key: str) -> str:
         """Where a process on this host reaches the listener that the configuration key names."""
-        bound = self._listeners.address_of(key)
-        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound.host, bound.host)
-        return f"http://{bound._replace(host=local)}"
+        return self._listeners.address_of(key).local_url
 
     def base_url_of(self, upstream: str) -> str:
         if self.runtime.config.upstreams[upstream].listen:
@@ -105,12 +117,9 @@ class Sidecar:
         return f"{self.url_of('listen')}/{upstream}"
 
     async def _handle(self, entrance: Entrance, request: web.BaseRequest) -> web.StreamResponse:
-        runtime, task = self.runtime, asyncio.current_task()
-        assert task is not None
-        self._calls.add(task)
-        runtime.calls_in_flight += 1
+        call = Call.of_request(request, entrance, self.runtime)
+        task = self._begin(call)
         try:
-            call = Call(request, entrance, runtime)
             response = await pipeline.govern(call)
             if self.is_draining:
                 response.force_close()
@@ -119,8 +128,26 @@ class Sidecar:
                 await caller_side.send_if_large(request, response, call.upstream.settings.timeouts.idle)
             return response
         finally:
-            runtime.calls_in_flight -= 1
-            self._calls.discard(task)
+            self._end(call, task)
+
+    async def _send_approved(self, entry: Entry) -> None:
+        call = Call(self.runtime)
+        task = self._begin(call)
+        try:
+            await pipeline.send_approved(call, entry)
+        finally:
+            self._end(call, task)
+
+    def _begin(self, call: Call) -> "asyncio.Task[None]":
+        task = asyncio.current_task()
+        assert task is not None
+        self._calls.add(task)
+        call.runtime.calls_in_flight += 1
+        return task
+
+    def _end(self, call: Call, task: "asyncio.Task[None]") -> None:
+        call.runtime.calls_in_flight -= 1
+        self._calls.discard(task)
 
     def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
         mounts: list[tuple[str, Address, str | None]] = [("listen", config.listen, None)]
@@ -143,8 +170,9 @@ class Sidecar:
             loaded = await asyncio.to_thread(loader.load, self._source)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
-            runtime = await Runtime.build(loaded.config, files, self._services, previous)
-        except (ConfigError, PolicyError) as error:
+            config = await asyncio.to_thread(_with_registered_tools, loaded.config)
+            runtime = await Runtime.build(config, files, self._services, previous)
+        except (ConfigError, PolicyError, Refusal) as error:
             raise StartError(error) from None
         except OSError as error:
             raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
@@ -154,15 +182,27 @@ class Sidecar:
         except ListenError as error:
             await runtime.close(self._runtimes)
             raise StartError(error) from None
-        runtime.activate()
-        self._runtimes.append(runtime)
-        self.loaded, self.runtime = loaded, runtime
+        self.loaded = loaded
+        self._activate(runtime)
         for warning in loaded.warnings:
             log.warning("%s", warning)
 
+    async def apply_registry(self) -> None:
+        """Over the last good file, whatever has been saved since. The caller holds `changing`."""
+        config = await asyncio.to_thread(_with_registered_tools, self.loaded.config)
+        self._activate(await Runtime.build(config, self.runtime.policy_files, self._services, self.runtime))
+
+    def _activate(self, runtime: Runtime) -> None:
+        runtime.activate()
+        if self._runtimes:
+            self._runtimes[-1].successor = runtime
+        self._runtimes.append(runtime)
+        self.runtime = runtime
+
     async def _reload(self) -> None:
         try:
-            await self._load()
+            async with self.changing:
+                await self._load()
         except Exception as error:  # Whatever went wrong, the last good one must keep running.
             why = error if isinstance(error, StartError) else f"an internal {type(error).__name__}"
             log.error("The change is ignored, and the last good configuration stays in force:\n%s", why)
@@ -189,3 +229,11 @@ class Sidecar:
             if self._watcher.has_changed() or self._reload_requested:
                 self._reload_requested = False
                 await self._reload()
+
+
+def _with_registered_tools(file: Config) -> Config:
+    with closing(Registry(file.state.dir)) as registry:
+        config, warnings = overlay.apply(file, registry.changes())
+    for warning in warnings:
+        log.warning("%s", warning)
+    return config

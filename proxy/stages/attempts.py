@@ -1,7 +1,7 @@
 """Tries the chosen models in turn: each once, within one budget and one deadline."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from aiohttp import web
 from adapters.errors import Unreadable
 from adapters.formats import FORMATS
 from adapters.translation.neutral import Untranslatable
-from proxy.call import Call, Choice, ModelExchange, Outcome
+from proxy.call import Attempt, Call, Choice, ModelExchange, Outcome
 from proxy.limits import cooldowns
 from proxy.limits.breaker import Verdict
 from proxy.policy.inputs import Action
@@ -19,8 +19,6 @@ from proxy.stages import refuse
 from proxy.stages.patience import Patience, is_ready
 from proxy.stages.settle import release
 from proxy.transport.upstream_side import UpstreamError
-
-Attempt = Callable[[Call], Awaitable[web.StreamResponse]]
 
 _NOTHING_RAN = (429, 503, 529)
 _NO_SUCH_API = (404, 405, 501)
@@ -167,8 +165,9 @@ def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamRespons
     if call.was_attempted:
         call.runtime.metrics.failed_attempts[call.agent, choice.upstream.name] += 1
     call.exchange = call.ticket = call.status = model.usage = model.translator = None
-    call.was_attempted, call.outcome, call.verdict = False, "abandoned", Verdict.NEUTRAL
-    model.output_bytes, model.proposals, model.masked, model.dropped = 0, [], {}, set()
+    call.was_attempted = call.is_sent = False
+    call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
+    model.output_bytes, model.proposals, call.masked, model.dropped = 0, [], {}, set()
 
 
 def _ending(

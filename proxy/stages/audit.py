@@ -7,7 +7,7 @@ import orjson
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.call import Call, Judged, ModelExchange
+from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.redaction import sensitive
 from proxy.redaction.scrubber import REDACTED
 from proxy.refusals import Refusal
@@ -44,21 +44,42 @@ def audit_ending(call: Call) -> bool:
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
-        facts |= {"usage": model.usage, "masked": model.masked}
+        facts |= {"usage": model.usage, "masked": call.masked}
         if model.offers or model.proposals:
             told |= _tools(model)
         if model.plan or model.attempts:
             told["route"] = _route(model)
         if model.usage and (price := model.choice.settings and model.choice.settings.price):
             facts["cost"] = prices.cost(model.usage, price)
+        if model.approvals:
+            facts["approvals"] = model.approvals
+    elif use := call.use:
+        _add_ending_of_tool(call, use, facts, told)
     return call.runtime.audit.append(_record(call, facts, told))
+
+
+def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonObject) -> None:
+    rarer = {
+        "masked": call.masked,
+        "served_from": use.served_from,
+        "attempts": use.attempts,
+        "resume_id": call.refusal and call.refusal.details.get("resume_id"),
+    }
+    facts |= {name: value for name, value in rarer.items() if value}
+    if use.tool.settings.audit == "full" and use.data is not None:
+        is_small = len(json_text.dump_plain(use.data)) <= MAX_ARGUMENT_BYTES
+        told |= (
+            {"result": sensitive.hide(use.data, use.tool.settings.sensitive)}
+            if is_small
+            else {"result_omitted": True}
+        )
 
 
 def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
     """`facts` are Sidegate's own. `told` may hold what a caller, a model or a rule wrote."""
     runtime, user = call.runtime, call.user
     action = call.action if call.is_parsed else None
-    trace = _TRACEPARENT.match(call.request.headers.get("traceparent", ""))
+    trace = _TRACEPARENT.match(call.traceparent)
     facts |= {
         "request_id": call.id,
         "trace_id": trace and trace[1],
@@ -74,9 +95,17 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
         "tenant": user.tenant or call.stated.tenant,
         "session": call.stated.session,
         "name": action and action.name,
-        "method": call.request.method,
+        "method": call.method,
         "path": _path(call),
     }
+    if use := call.use:
+        facts["door"] = call.door_name
+        if use.entry and use.entry.kind != "keyed":
+            facts["approval_id"], told["decided_by"] = use.entry.id, use.entry.decided_by
+        if use.resumed:
+            facts["resumes"] = use.resumed.id
+        if use.flags:
+            facts["alerts"] = use.flags
     if call.judged:
         told["policy"] = _policy(call, call.judged)
     return b"%b,%b" % (orjson.dumps(facts)[1:-1], runtime.scrubber.json(who_and_what | told)[1:-1])
@@ -84,8 +113,10 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
 
 def _path(call: Call) -> str | None:
     """A tool's path holds arguments, which may be sensitive. Those are recorded by name instead."""
-    if call.tool and call.tool.settings.request:
-        return call.tool.settings.request.path
+    if call.own_door:
+        return f"/{call.own_door}{call.target.decoded_path[:_MAX_PATH_LENGTH] if call.target.path else ''}"
+    if call.use and call.use.tool.settings.request:
+        return call.use.tool.settings.request.path
     if _may_hold_a_sensitive_path(call):
         return REDACTED
     return call.target.decoded_path[:_MAX_PATH_LENGTH] if call.target.path else None
@@ -133,13 +164,18 @@ def _verdict(judged: Judged) -> JsonObject:
     reasons = [
         reason | {"message": _unquoted(reason["message"], judged)} for reason in judged.decision.reasons
     ]
-    return {"allow": judged.decision.allow, "reasons": reasons}
+    return {"allow": judged.decision.allow, "reasons": reasons} | (
+        {"confirm": True} if judged.decision.confirm else {}
+    )
 
 
 def _action(judged: Judged) -> JsonObject:
     action, tool = judged.action.as_input(), judged.action.tool
     if tool and "arguments" in action:
-        if len(json_text.dump_plain(action["arguments"])) > MAX_ARGUMENT_BYTES:
+        if (
+            tool.settings.audit == "minimal"
+            or len(json_text.dump_plain(action["arguments"])) > MAX_ARGUMENT_BYTES
+        ):
             return action | {"arguments": None, "arguments_omitted": True}
         action["arguments"] = sensitive.hide(action["arguments"], tool.settings.sensitive)
     return action

@@ -1,10 +1,12 @@
 """Asks policy about the call and about each tool that it offers. Rego decides; this enforces."""
 
 import logging
+from collections import Counter
 
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
+from proxy.policy.decision import Decision
 from proxy.policy.inputs import MAX_TOOLS, Action
 from proxy.refusals import Refusal
 from proxy.stages.attempts import action_of, aim, note_skipped
@@ -16,14 +18,19 @@ _MAX_REPORTED_HIDDEN = 1000
 
 
 async def authorize(call: Call) -> None:
-    model = call.model
+    model, use = call.model, call.use
     history = model.request.history if model else None
-    call.subject = call.runtime.inputs.subject(call.agent, call.user, call.stated, history)
-    call.judged = await judge(call, call.action)
-    if model and not call.judged.decision.allow:
-        call.judged = await _first_granted(call, model, call.judged)
-    call.mask = call.judged.decision.mask
-    _enforce(call, call.judged)
+    flags = use.flags if use else ()
+    call.subject = call.runtime.inputs.subject(call.agent, call.user, call.stated, history, flags)
+    if use and use.fault:  # Rules never see invalid arguments, and only who may use a tool learns its schema.
+        adopt(call, await judge(call, Action.of_tool(use.tool, "offer")))
+        raise use.fault
+    judged = await judge(call, call.action)
+    if model and not judged.decision.allow:
+        judged = await _first_granted(call, model, judged)
+    adopt(call, judged)
+    for action in call.mcp.items if call.mcp else ():
+        _enforce(call, await judge(call, action))
     if model:
         model.choice.judged = call.judged
         if others := model.request.models[call.action.kind == "model" :]:
@@ -35,7 +42,19 @@ async def authorize(call: Call) -> None:
 
 
 async def judge(call: Call, action: Action) -> Judged:
-    return Judged(action, await call.runtime.engine.decide(inputs.document(call.subject, action)))
+    decision = await call.runtime.engine.decide(inputs.document(call.subject, action))
+    return Judged(action, decision.unconfirmable() if decision.confirm and not action.tool else decision)
+
+
+def adopt(call: Call, judged: Judged) -> None:
+    """Makes this the call's decision, and refuses the call if it says so."""
+    decision = judged.decision
+    call.judged, call.mask = judged, decision.mask
+    is_silent = decision.mask_results is None
+    call.mask_results = decision.mask_results or frozenset(
+        call.runtime.config.redaction.tool_results * is_silent
+    )
+    _enforce(call, judged)
 
 
 def _enforce(call: Call, judged: Judged) -> None:
@@ -92,18 +111,26 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
     actions = [Action.of_tool(runtime.catalog.named(name), "offer") for name in names]
     decisions = await runtime.engine.decide_all(inputs.document(call.subject, action) for action in actions)
     model.offers = dict(zip(names, map(Judged, actions, decisions), strict=True))
+    if any(decision.confirm for decision in decisions):
+        # The provider runs its own tools before anybody could be asked.
+        hosted = Counter(request.tools + request.pinned_tools) - Counter(
+            model.format.run_by_product(model.body)
+        )
+        for name in [name for name in hosted if model.offers[name].decision.confirm]:
+            model.offers[name] = Judged(
+                model.offers[name].action, model.offers[name].decision.unconfirmable()
+            )
     for name in request.pinned_tools:
         _enforce(call, model.offers[name])
     for judged in model.offers.values():
         if not judged.decision.allow:
-            _report_hidden(call, judged)
+            report_hidden(call, *judged)
 
 
-def _report_hidden(call: Call, judged: Judged) -> None:
+def report_hidden(call: Call, action: Action, decision: Decision) -> None:
     """A tool that silently vanishes is hard to debug, so the first time is logged."""
-    reported, key = call.runtime.reported_hidden, (call.agent, judged.action.name)
+    reported, key = call.runtime.reported_hidden, (call.agent, action.name)
     if key not in reported and len(reported) < _MAX_REPORTED_HIDDEN:
         reported.add(key)
-        why = judged.decision.explanation()
-        line = f"The tool '{judged.action.name}' is hidden from agent '{call.agent}': {why}"
+        line = f"The tool '{action.name}' is hidden from agent '{call.agent}': {decision.explanation()}"
         log.warning("%s", " ".join(call.runtime.scrubber.text(line).split()))

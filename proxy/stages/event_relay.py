@@ -55,7 +55,7 @@ class _EventRelay:
             outgoing["Content-Type"] = "text/event-stream"
         self._framer = sse.Framer(self._bounds.event)
         view = View(model.asked_for_usage, model.request.resumes_after)
-        self._editor = model.format.stream_editor(Guard(call, model), view)
+        self._editor = model.format.stream_editor(Guard(call, model, self._while_held), view)
         self._written_at = time.monotonic()
         self._hurry_at: float | None = None
         self._preamble = bytearray()
@@ -128,6 +128,12 @@ class _EventRelay:
             is_holding = editor.outbox.size or model.translator if is_committed else source.is_working
             if is_holding:
                 await self._keep_alive()
+
+    async def _while_held(self) -> None:
+        """A person is being asked about a call. What came before it need not wait for them."""
+        await self._write(self._editor.release())
+        if time.monotonic() >= self._written_at + self._keep_alive_after:
+            await self._keep_alive()
 
     async def _keep_alive(self) -> None:
         """It commits to no model, so the headers that it may have to send name none."""

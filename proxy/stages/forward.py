@@ -1,12 +1,18 @@
 """Sends the request on, once."""
 
+import asyncio
+
 from multidict import CIMultiDict
 
 from adapters import content_coding
+from adapters.connectors.contract import Result
 from proxy.call import Call, ModelExchange
+from proxy.stages.tools import stored
+from proxy.stages.tools.invoke import invoke
 from proxy.transport import credentials
 from proxy.transport.headers import forget_old_body
-from proxy.transport.upstream_side import Exchange
+from proxy.transport.target import Target
+from proxy.transport.upstream_side import Exchange, UpstreamError
 
 _JSON_TYPES = ("application/json", "application/json;charset=utf-8")
 _FOR_ANY_UPSTREAM = ("User-Agent", "traceparent", "tracestate")
@@ -14,32 +20,90 @@ _FOR_ANY_OF_ITS_KIND = ("Accept", "Accept-Encoding", "anthropic-version", "anthr
 _ANTHROPIC_VERSION = "2023-06-01"
 
 
-async def forward(call: Call) -> Exchange:
-    upstream, method = call.upstream, call.request.method
+async def forward(call: Call) -> Exchange | Result:
+    """A tool's answer comes back whole if it must be stored or checked."""
+    call.was_attempted, use = True, call.use
+    if use is None:
+        return await _send(call, call.method, call.sent_to or call.target, call.body)
+    if call.own_door and use.request is None:
+        use.result = await invoke(call, use)
+        return use.result
+    request = use.request
+    target = Target(request.path, request.query) if request else call.target
+    answer = await _send(
+        call, request.method if request else call.method, target, request.body if request else call.body
+    )
+    use.status = answer.status
+    if call.mcp or not use.is_read_whole:
+        return answer
+    try:
+        async with asyncio.timeout(use.tool.settings.timeout):
+            body = await answer.read_all(call.runtime.config.bounds.body)
+    except TimeoutError:
+        raise UpstreamError("did not finish its answer in time (timeout)", timed_out=True) from None
+    use.result = Result(answer.status, list(answer.headers.items()), body)
+    return use.result
+
+
+async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange:
+    upstream = call.upstream
     timeouts = upstream.settings.timeouts
-    if timeout := call.tool and call.tool.settings.timeout:
+    if timeout := call.use and call.use.tool.settings.timeout:
         timeouts = timeouts.model_copy(update={"first_byte": timeout, "idle": timeout})
-    target = upstream.destination.base_path + str(call.sent_to or call.target)
+    if call.mcp and not call.own_door:
+        target = str(Target(upstream.link.endpoint, below.query))
+    else:
+        target = upstream.link.destination.base_path + str(below)
     if not target.startswith("/"):
         target = f"/{target}"
 
-    call.was_attempted = True
-    call.exchange = exchange = await call.runtime.client.connect(upstream.destination, timeouts)
+    call.exchange = exchange = await upstream.link.connect(timeouts)
+    call.is_sent = True
     headers = _headers(call)
-    credentials.sign(headers, upstream.settings, method, target, call.body)
-    await exchange.send(method, target, headers, call.upload or call.body)
+    credentials.sign(headers, upstream.settings.auth, method, target, body)
+    await exchange.send(method, target, headers, call.upload or body)
     return exchange
 
 
 def _headers(call: Call) -> CIMultiDict[str]:
-    headers = _model_headers(call, call.model) if call.model else call.headers.end_to_end
+    if call.model:
+        headers = _model_headers(call, call.model)
+        callers_keys = call.headers.api_keys if call.upstream is call.door else []
+    else:
+        headers = _tool_headers(call)
+        callers_keys = [] if call.own_door == "mcp" else call.headers.api_keys
     if call.is_websocket:
         headers.extend(Connection="Upgrade", Upgrade="websocket")
     agent_key = call.runtime.config.agents[call.agent].key
-    is_door = call.upstream is call.door
     is_azure = "api-version=" in (call.sent_to or call.target).query
-    callers_keys = call.headers.api_keys if is_door else []
     credentials.swap(headers, callers_keys, call.upstream.settings, agent_key, is_azure=is_azure)
+    return headers
+
+
+def _tool_headers(call: Call) -> CIMultiDict[str]:
+    given, use = call.headers.end_to_end, call.use
+    if use and use.request:
+        headers = CIMultiDict(use.request.headers)
+        live = [name for name in stored.TAKEN_FROM_THE_LIVE_REQUEST if name != "cookie" or not call.own_door]
+        headers.extend((name, value) for name, value in given.items() if name.lower() in live)
+    else:
+        headers = given.copy()
+    if use:
+        if key := use.upstream_key:
+            headers["Idempotency-Key"] = key
+        if call.own_door or use.tool.settings.retry:
+            headers.setdefault("X-Request-Id", call.id)
+    if call.own_door:
+        headers.setdefault("Accept", "application/json, */*;q=0.5")
+        headers.setdefault("User-Agent", "sidegate")
+    elif call.mcp:
+        _as_inspected(call, headers)
+        if call.upstream.link.bridge:
+            headers["X-Sidegate-Scope"] = stored.mcp_scope(call)
+    elif use and use.is_read_whole:
+        headers["Accept-Encoding"] = content_coding.decodable(headers.get("Accept-Encoding", ""))
+        if call.mask_results:  # Half of a value would not be recognised.
+            headers.popall("Range", None)
     return headers
 
 
@@ -54,9 +118,13 @@ def _model_headers(call: Call, model: ModelExchange) -> CIMultiDict[str]:
             headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
     if call.body_changed:
         forget_old_body(headers)
-    # It was authorized as JSON in UTF-8, so that is how the provider must read it.
+    _as_inspected(call, headers)
+    return headers
+
+
+def _as_inspected(call: Call, headers: CIMultiDict[str]) -> None:
+    # It was authorized as JSON in UTF-8, so that is how the server must read it.
     if call.body and headers.get("Content-Type", "").lower().replace(" ", "") not in _JSON_TYPES:
         headers["Content-Type"] = _JSON_TYPES[0]
     if offers := headers.get("Accept-Encoding"):
         headers["Accept-Encoding"] = content_coding.decodable(offers)
-    return headers

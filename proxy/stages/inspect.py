@@ -1,12 +1,12 @@
-"""Returns the upstream's answer to the caller, through the guards if it is a model's."""
+"""Returns the upstream's answer to the caller, through the guards."""
 
 from contextlib import suppress
-from urllib.parse import quote
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from adapters import content_coding, json_text
+from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
@@ -14,15 +14,19 @@ from proxy.limits.breaker import Verdict
 from proxy.routing import prompt
 from proxy.stages import event_relay, refuse, relay
 from proxy.stages.answer_guard import Guard
+from proxy.stages.tools import mcp_relay
+from proxy.stages.tools.present import present
 from proxy.transport import headers
 from proxy.transport.upstream_side import Exchange
 
-_KEPT_IN_TRANSLATION = ("Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id", "Request-Id")
-_NAME_CHARACTERS = "/:@*, "
 
-
-async def inspect(call: Call, answer: Exchange) -> web.StreamResponse:
-    outgoing = _headers(call, answer)
+async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
+    if isinstance(answer, Result):
+        assert call.use is not None
+        return present(call, call.use, answer)
+    outgoing = relay.outgoing_headers(call, answer.headers)
+    if call.mcp:
+        return await mcp_relay.inspect(call, call.mcp, answer, outgoing)
     model = call.model
     response: web.StreamResponse
     if answer.status == 101:
@@ -38,28 +42,6 @@ async def inspect(call: Call, answer: Exchange) -> web.StreamResponse:
     call.outcome = "ok" if answer.status < 400 else "failed"
     call.verdict = Verdict.of_status(answer.status)
     return response
-
-
-def _headers(call: Call, answer: Exchange) -> CIMultiDict[str]:
-    outgoing, model = headers.of_answer(answer.headers), call.model
-    if model and model.translator:
-        kept = [
-            (name, outgoing[name]) for name in (*_KEPT_IN_TRANSLATION, "Content-Encoding") if name in outgoing
-        ]
-        outgoing = CIMultiDict([*kept, ("Content-Type", "application/json")])
-    elif headers.has_links(outgoing):
-        base = call.upstream.destination.base
-        prefix = "" if call.entrance.upstream == call.upstream.name else f"/{call.upstream.name}"
-        mount = f"http://{call.request.host}{prefix}"
-        headers.rewrite_links(outgoing, asked=base + str(call.sent_to or call.target), base=base, mount=mount)
-    outgoing["X-Sidegate-Request-Id"] = call.id
-    if model and model.format.has_body and call.action.kind == "model":
-        name = model.choice.name
-        outgoing["X-Sidegate-Model"] = name if name.isascii() else quote(name, _NAME_CHARACTERS)
-        outgoing["X-Sidegate-Upstream"] = call.upstream.name
-        if model.dropped:
-            outgoing["X-Sidegate-Dropped"] = quote(", ".join(sorted(model.dropped)), _NAME_CHARACTERS)
-    return outgoing
 
 
 async def _whole_answer(

@@ -35,8 +35,7 @@ def check(call: Call, model: ModelExchange) -> Holding | None:
     is_anothers = not all(_may_use(call, model, caller, each) for each in found.values())
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
-        reason = {"part": "user", "code": "NOT_OWNER", "message": _NOT_YOURS}
-        raise Refusal("DENIED", _NOT_YOURS, reasons=[reason])
+        raise Refusal.denied("user", "NOT_OWNER", _NOT_YOURS)
     model.owed = [item for each in found.values() for item in each.owed]
     return [*found.values()][-1] if found else None
 

@@ -2,15 +2,15 @@
 
 from urllib.parse import parse_qsl
 
-from adapters import content_coding, formats, http_arguments, json_text
+from adapters import content_coding, formats, json_text
 from adapters.errors import Malformed
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import Place
+from adapters.mcp.messages import NO_SUCH_METHOD
 from proxy.call import Call, ModelExchange
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
-from proxy.tools import arguments
-from proxy.tools.catalog import Tool
+from proxy.stages.tools import doors, mcp_doors
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Upload
 
@@ -19,22 +19,31 @@ _REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversa
 
 
 async def parse(call: Call) -> None:
+    if call.mcp:
+        if not mcp_doors.read(call, call.mcp, await _inspectable_body(call)):
+            call.action = _passthrough(call, call.method, f"/{call.mcp.message.method}", is_upgrade=False)
+    elif call.own_door:
+        doors.at_tool_api(call, await _inspectable_body(call))
+    else:
+        await _parse_at_mount(call)
+    call.is_parsed = True
+
+
+async def _parse_at_mount(call: Call) -> None:
     upstream, method, path = call.upstream, call.request.method, call.target.decoded_path
     is_upgrade = "websocket" in call.request.headers.get("Upgrade", "").lower()
     if not is_upgrade and (found := formats.find(upstream.settings.kind, method, path, call.target.query)):
         _parse_model_call(call, *found, await _inspectable_body(call))
     elif match := upstream.routes.match(method, path):
-        call.tool = match[0]
         if is_upgrade:
             raise Malformed("a tool cannot be called over a WebSocket")
-        _parse_tool_call(call, *match, await _inspectable_body(call))
+        doors.at_mount(call, *match, await _inspectable_body(call))
     else:
         call.action, call.is_websocket = _passthrough(call, method, path, is_upgrade=is_upgrade), is_upgrade
         if upstream.settings.auth and upstream.settings.auth.type == "hmac":  # The signature needs all of it.
             call.body = await caller_side.read_body(call.request, call.runtime.config.bounds.body)
         elif call.request.body_exists:
             call.upload = Upload(call.request.content_length, caller_side.body_chunks(call.request))
-    call.is_parsed = True
 
 
 async def _inspectable_body(call: Call) -> bytes:
@@ -56,23 +65,15 @@ def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: b
         call.action = Action("model", call.model.request.models[0], call.upstream.name)
 
 
-def _parse_tool_call(call: Call, tool: Tool, path_values: dict[str, str], body: bytes) -> None:
-    schema = tool.settings.parameters
-    content_type = call.request.headers.get("Content-Type", "")
-    given = http_arguments.gather(
-        path_values, call.target.query, body, content_type, schema.get("properties", {})
-    )
-    arguments.check_spelling(given, schema, call.runtime.engine.argument_paths)
-    call.action = Action.of_tool(tool, "execute", given)
-
-
 def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Action:
     upstream, kind = call.upstream, call.upstream.settings.kind
     if is_upgrade and (method != "GET" or call.request.body_exists):
         raise Malformed("a WebSocket is opened by GET, without a body")
     if formats.resembles_one(kind, method, path):
         raise Malformed("the provider might read this as a path that is inspected; write that one exactly")
-    if not any(_covers(pattern, path) for pattern in upstream.settings.passthrough):
+    # A server may answer MCP below its endpoint too, so there a pattern opens methods, and no path.
+    opened = upstream.settings.passthrough if kind != "mcp" or call.mcp else []
+    if not any(_covers(pattern, path) for pattern in opened):
         what = "No tool's `request` matches" if kind == "http" else "Sidegate cannot inspect"
         raise Refusal(
             "DENIED",
@@ -80,6 +81,7 @@ def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Act
             f"'{upstream.name}'. "
             "An operator can open the path, uninspected, in that upstream's `passthrough` list.",
             reasons=[{"part": "action", "code": "UNMATCHED_REQUEST", "message": f"{what} this request."}],
+            rpc_code=NO_SUCH_METHOD,
         )
     return _request_action(call, "passthrough", is_read=_is_read(call) and not is_upgrade)
 
@@ -92,7 +94,7 @@ def _request_action(call: Call, name: str, *, is_read: bool) -> Action:
     details = {
         "upstream_kind": call.upstream.settings.kind,
         "method": call.request.method,
-        "path": call.target.decoded_path,
+        "path": f"/{call.mcp.message.method}" if call.mcp else call.target.decoded_path,
         "descriptor": {"permission": "read_only" if is_read else "execution"},
     }
     return Action("request", f"{call.upstream.name}.{name}", call.upstream.name, details)

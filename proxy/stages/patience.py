@@ -48,7 +48,10 @@ class Patience:
     def _look(self) -> None:
         call, model, now = self._call, self._model, time.monotonic()
         is_streaming = model.request.stream and call.exchange is not None and call.exchange.has_started
-        if now >= self._deadline:
+        if model.is_held:
+            self._deadline = max(self._deadline, now + self._seconds)
+            self._look_again(now + self._seconds, now)
+        elif now >= self._deadline:
             if not is_streaming:
                 self._setting = "deadline"
                 self._timeout.reschedule(0)

@@ -6,10 +6,12 @@ import traceback
 
 from aiohttp import web
 
-from adapters import json_text
+from adapters import json_text, sse
 from adapters.errors import Unreadable
 from adapters.formats.provider_errors import ProviderError
-from proxy.call import Call
+from adapters.json_text import JsonObject
+from adapters.mcp import messages
+from proxy.call import Call, McpExchange, Outcome
 from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT
@@ -33,13 +35,21 @@ class ProviderFailure(UpstreamError):
 async def respond(call: Call, error: Exception) -> web.StreamResponse:
     if isinstance(error, ConnectionError):  # The upstream's are wrapped, so this is the caller leaving.
         return web.Response(status=499) if call.stream is None else call.stream
-    call.refusal = refusal = error if isinstance(error, Refusal) and error.is_blamed else blame(call, error)
+    call.refusal = refusal = blame(call, error)
     if call.stream is None:
-        call.status = refusal.status
-        return _response(call, refusal)
+        response = _response(call, refusal)
+        call.status = response.status
+        return response
     call.status = call.stream.status
     if call.model:
         event = call.model.format.error_event(refusal, call.id)
+    elif call.mcp and call.mcp.message.is_request:
+        event = (
+            b"" if call.mcp.is_answered else sse.encode(json_text.dump(_in_rpc(call, call.mcp, refusal)[1]))
+        )
+    else:
+        event = None
+    if event is not None:
         with contextlib.suppress(ConnectionError):
             await caller_side.write(call.request, call.stream, event, call.upstream.settings.timeouts.idle)
     elif transport := call.request.transport:
@@ -55,18 +65,47 @@ def unrecorded(call: Call, response: web.StreamResponse) -> web.StreamResponse:
 
 
 def _response(call: Call, refusal: Refusal) -> web.Response:
-    dialect = call.door.dialect if call.upstream_name else TOOL_DIALECT
+    if call.mcp:
+        status, body = _in_rpc(call, call.mcp, refusal)
+    else:
+        dialect = call.door.dialect if call.upstream_name and not call.own_door else TOOL_DIALECT
+        status, body = refusal.status, dialect.error_body(refusal, call.id)
     return web.Response(
-        status=refusal.status,
+        status=status,
         headers={**refusal.headers(), "X-Sidegate-Request-Id": call.id},
-        body=json_text.dump_plain(dialect.error_body(refusal, call.id)),
+        body=json_text.dump_plain(body),
         content_type="application/json",
     )
 
 
+def _in_rpc(call: Call, mcp: McpExchange, refusal: Refusal) -> tuple[int, JsonObject]:
+    """What a model should read goes in a result. What its client must handle goes in an error."""
+    envelope, message = TOOL_DIALECT.error_body(refusal, call.id), mcp.message
+    is_for_the_client = refusal.rpc_code or (call.judged is None and refusal.status < 500)
+    if call.use and message.is_request and not is_for_the_client:
+        result = messages.tool_result(envelope)
+        return 200, messages.result(message.id, result, is_sessionless=mcp.is_sessionless)
+    code = refusal.rpc_code or (
+        messages.INVALID_REQUEST if refusal.code == "BAD_REQUEST" else messages.REFUSED
+    )
+    status = refusal.status
+    if code == messages.NO_SUCH_METHOD and mcp.is_sessionless:
+        status = 404
+    elif refusal.rpc_code and status != 400:  # To a client with a session, 404 would mean that it is over.
+        status = 400 if mcp.is_sessionless else 200
+    return status, messages.error(message.id, code, refusal.message, envelope["error"])
+
+
+def ended(call: Call, refusal: Refusal, outcome: Outcome) -> Refusal:
+    call.outcome, refusal.is_blamed = outcome, True
+    return refusal
+
+
 def blame(call: Call, error: Exception) -> Refusal:
     """Also sets the call's outcome, and its verdict for the breaker."""
-    if call.is_committed:
+    if isinstance(error, Refusal) and error.is_blamed:
+        return error
+    if call.is_committed and not call.mcp:
         call.outcome = "truncated"
     else:
         call.outcome = "failed" if call.was_attempted else "refused"
@@ -93,9 +132,13 @@ def _blamed_refusal(call: Call, error: Exception) -> Refusal:
     if isinstance(error, UpstreamError):
         return _upstream_failure(call, error)
     if isinstance(error, Unreadable):
-        if call.exchange is None:
+        use = call.use
+        if call.exchange is None and not (use and (call.was_attempted or use.served_from)):
             return Refusal.of_request(error)
-        call.verdict = Verdict.FAILURE
+        if use and use.result:  # The service is well, and it is our guards that cannot read it.
+            use.has_acted = use.status < 400
+        else:
+            call.verdict = Verdict.FAILURE
         message = f"The answer of the upstream '{call.upstream.name}' cannot be relayed: {error}."
         return Refusal("UPSTREAM_FAILED", message, retryable=False)
     # The exception's own text may quote the request, so only where it happened is logged.
@@ -117,7 +160,7 @@ def _provider_failure(call: Call, error: ProviderError) -> Refusal:
 def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:
     call.verdict = Verdict.FAILURE
     message = f"The upstream '{call.upstream.name}' {error}."
-    if call.exchange and not call.may_be_repeated and not call.is_committed:
+    if call.is_sent and not call.may_be_repeated and (call.mcp or not call.is_committed):
         call.outcome = "unknown"
         status = 504 if error.timed_out else None
         return Refusal(

@@ -1,14 +1,40 @@
 """Passes bytes on as they arrive. The upstream is read no faster than the caller reads."""
 
 import time
+from urllib.parse import quote
 
 from aiohttp import web
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from proxy.call import Call
 from proxy.limits.breaker import Verdict
-from proxy.transport import caller_side, tunnel
+from proxy.transport import caller_side, headers, tunnel
 from proxy.transport.upstream_side import Exchange
+
+_KEPT_IN_TRANSLATION = ("Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id", "Request-Id")
+_NAME_CHARACTERS = "/:@*, "
+
+
+def outgoing_headers(call: Call, given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    outgoing, model = headers.of_answer(given), call.model
+    if model and model.translator:
+        kept = [
+            (name, outgoing[name]) for name in (*_KEPT_IN_TRANSLATION, "Content-Encoding") if name in outgoing
+        ]
+        outgoing = CIMultiDict([*kept, ("Content-Type", "application/json")])
+    elif headers.has_links(outgoing):
+        base = call.upstream.destination.base
+        prefix = "" if call.entrance.upstream == call.upstream.name else f"/{call.upstream.name}"
+        mount = f"http://{call.request.host}{prefix}"
+        headers.rewrite_links(outgoing, asked=base + str(call.sent_to or call.target), base=base, mount=mount)
+    outgoing["X-Sidegate-Request-Id"] = call.id
+    if model and model.format.has_body and call.action.kind == "model":
+        name = model.choice.name
+        outgoing["X-Sidegate-Model"] = name if name.isascii() else quote(name, _NAME_CHARACTERS)
+        outgoing["X-Sidegate-Upstream"] = call.upstream.name
+        if model.dropped:
+            outgoing["X-Sidegate-Dropped"] = quote(", ".join(sorted(model.dropped)), _NAME_CHARACTERS)
+    return outgoing
 
 
 async def open_stream(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:

@@ -7,8 +7,13 @@ from proxy.call import Call
 
 
 def reserve(call: Call) -> None:
+    call.ticket = call.upstream.breaker.admit(time.monotonic())  # First: an open breaker spends no tokens.
+    count(call)
+
+
+def count(call: Call) -> None:
+    """Also for a call that may be answered without an upstream."""
     now, user = time.monotonic(), call.user
-    call.ticket = call.upstream.breaker.admit(now)  # First: an open breaker spends no tokens.
     subject: dict[str, Hashable] = {
         "agent": call.agent,
         # Anonymous users share a bucket. Otherwise leaving out the header would lift the limit.

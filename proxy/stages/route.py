@@ -1,4 +1,4 @@
-"""Chooses the models that may serve the call, best first."""
+"""Chooses the models that may serve the call, best first. A tool's call has one way to go."""
 
 import asyncio
 
@@ -10,6 +10,7 @@ from proxy.refusals import Refusal
 from proxy.routing import prompt, rules
 from proxy.stages import ownership
 from proxy.stages.attempts import aim, cannot_carry, note_skipped
+from proxy.stages.tools.prepare import prepare
 
 _SCANNED_IN_A_THREAD = 64 * 1024
 """Past this size, a prompt full of digits would hold up every other call."""
@@ -18,6 +19,7 @@ _SCANNED_IN_A_THREAD = 64 * 1024
 async def route(call: Call) -> None:
     model = call.model
     if model is None:
+        await prepare(call)
         return
     request, purpose = model.request, model.format.purpose
     if request.stored or request.mentioned:
@@ -146,6 +148,4 @@ def _drop_untranslatable(model: ModelExchange) -> None:
 
 def _confined() -> Refusal:
     message = "The request holds sensitive values, which a route keeps from the upstream that it needs."
-    return Refusal(
-        "DENIED", message, reasons=[{"part": "action", "code": "SENSITIVE_CONTENT", "message": message}]
-    )
+    return Refusal.denied("action", "SENSITIVE_CONTENT", message)

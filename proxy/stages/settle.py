@@ -19,12 +19,8 @@ def release(call: Call) -> None:
 
 def settle(call: Call) -> None:
     release(call)
-    if (
-        call.exchange
-        and call.outcome == "abandoned"
-        and not call.exchange.status
-        and not call.may_be_repeated
-    ):
+    is_unanswered = call.mcp or not (call.exchange and call.exchange.status)
+    if call.is_sent and call.outcome == "abandoned" and is_unanswered and not call.may_be_repeated:
         call.outcome = "unknown"
 
     metrics = call.runtime.metrics
@@ -33,13 +29,13 @@ def settle(call: Call) -> None:
     metrics.observe_duration(upstream, time.monotonic() - call.started)
     if call.refusal:
         metrics.refusals[agent, upstream, call.refusal.code] += 1
+    for kind, count in call.masked.items():
+        metrics.redactions[agent, kind] += count
     if model := call.model:
         _complete_usage(call, model)
         if model.usage:
             metrics.tokens[agent, upstream, "input"] += model.usage.input
             metrics.tokens[agent, upstream, "output"] += model.usage.output
-        for kind, count in model.masked.items():
-            metrics.redactions[agent, kind] += count
         for judged in model.offers.values():
             metrics.tools_withheld[agent, "offer"] += not judged.decision.allow
         for judged in model.proposals:

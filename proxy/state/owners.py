@@ -1,33 +1,25 @@
 """Who owns each id that a provider holds. The provider has one key for all callers, and cannot tell."""
 
 import json
-import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from adapters.json_text import JsonObject
-from proxy.refusals import Refusal
-
-if TYPE_CHECKING:
-    import sqlite3
-
-log = logging.getLogger(__name__)
+from proxy.state.database import Database
 
 FORMAT_VERSION = 1
 RETENTION = 60 * 86400.0
 """Since an id was last used. OpenAI keeps a response for half as long."""
 MAX_IDS = 1_000_000
 UNCLAIMED = ""
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
+_SCHEMA = """
 CREATE TABLE IF NOT EXISTS owners (
     id TEXT PRIMARY KEY, owner TEXT NOT NULL, reader TEXT NOT NULL, upstream TEXT NOT NULL,
     model TEXT NOT NULL, owed TEXT NOT NULL, estimate TEXT, used_at REAL NOT NULL
 );
 CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
-PRAGMA user_version = {FORMAT_VERSION};
 """
 
 
@@ -42,9 +34,9 @@ class Holding(NamedTuple):
 
 class Owners:
     def __init__(self, folder: Path) -> None:
-        """The file is made when the first id comes."""
         self.path = folder / "state.db"
-        self._connection: sqlite3.Connection | None = None
+        self._database = Database(self.path, _SCHEMA, FORMAT_VERSION, "who owns a stored id")
+        self._run = self._database.run
 
     def look_up(self, ids: list[str]) -> dict[str, Holding]:
         rows = self._run(
@@ -71,6 +63,9 @@ class Owners:
             UNCLAIMED,
         )
 
+    def forget(self, stored_id: str) -> None:
+        self._run("DELETE FROM owners WHERE id = ?", _plain(stored_id))
+
     def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
         estimate = json.dumps([input_tokens, output_tokens])
         self._run("UPDATE owners SET estimate = ? WHERE id = ?", estimate, _plain(stored_id))
@@ -91,34 +86,7 @@ class Owners:
             )
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
-
-    def _run(self, statement: str, *values: object) -> list[Any]:
-        import sqlite3  # Most products never store anything at a provider.
-
-        try:
-            self._connection = self._connection or self._open()
-            return self._connection.execute(statement, values).fetchall()
-        except (sqlite3.Error, OSError) as error:
-            log.error("%s cannot be used: %s", self.path, error)
-            self.close()
-            raise Refusal(
-                "STATE_UNAVAILABLE", "Sidegate cannot read or write who owns a stored id."
-            ) from None
-
-    def _open(self) -> "sqlite3.Connection":
-        import sqlite3
-
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.touch(mode=0o600)
-        self._connection = sqlite3.connect(self.path, timeout=1, isolation_level=None)
-        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise OSError("it has the format of a newer Sidegate")
-        self._connection.executescript("PRAGMA synchronous = NORMAL;" + ("" if version else _SCHEMA))
-        return self._connection
+        self._database.close()
 
 
 def _plain(stored_id: str) -> str:

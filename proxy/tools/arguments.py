@@ -1,11 +1,14 @@
-"""Refuses arguments that policy and a tool could read differently."""
+"""Arguments: one reading for policy and the tool, of the right types, with the caller's own where bound."""
 
 from collections.abc import Collection
 from typing import Any
 
-from adapters import json_text
+from adapters import http_arguments, json_schema, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject, quote
+from proxy.identity.caller import User
+from proxy.refusals import Refusal
+from proxy.tools.catalog import Tool
 
 
 def from_model(arguments: Any) -> JsonObject:
@@ -37,3 +40,49 @@ def check_spelling(value: Any, schema: Any, read_by_policy: Collection[tuple[str
             if isinstance(member, dict | list):
                 inside = [path[1:] for path in read_by_policy if path[0] == name and path[1:]]
                 check_spelling(member, properties.get(name), inside)
+
+
+def bound_values(tool: Tool, user: User) -> JsonObject:
+    """Policy has refused a caller whose tenant or user is not known, so those are left out here."""
+    known = {"tenant": user.trusted_tenant, "user": user.id if user.trusted else None}
+    return {
+        name: http_arguments.typed(text, tool.properties.get(name))
+        for name, source in tool.settings.bind.items()
+        if (text := known[source]) is not None
+    }
+
+
+def complete(tool: Tool, given: JsonObject, user: User, *, with_defaults: bool) -> JsonObject:
+    """The arguments as they will be sent. Raises the refusal from which a model can correct itself."""
+    if tool.settings.bind:
+        bound = bound_values(tool, user)
+        for name, source in tool.settings.bind.items():
+            # Nothing can be added to a call that the product runs itself.
+            stated = given.get(name, bound.get(name) if tool.server else None)
+            if name not in bound or http_arguments.spelling(stated) != http_arguments.spelling(bound[name]):
+                message = f"{quote(name)} is always the caller's own {source}, and cannot be chosen."
+                raise Refusal.denied("action", "BOUND_ARGUMENT", message)
+        given = bound | given
+    if tool.validator:
+        if with_defaults:
+            given = json_schema.with_defaults(given, tool.parameters, tool.parameters)
+        if faults := tool.validator.faults(given):
+            raise invalid(tool, "; ".join(faults))
+    return given
+
+
+def invalid(tool: Tool, faults: object) -> Refusal:
+    message = f"The arguments of '{tool.key}' are not valid: {faults}."
+    reason = {"part": "action", "code": "INVALID_ARGUMENTS", "message": message}
+    return Refusal("INVALID_ARGUMENTS", message, reasons=[reason])
+
+
+def without_bound(schema: JsonObject, tool: Tool) -> JsonObject:
+    """The schema as a model is shown it."""
+    bound = tool.settings.bind if tool.server else {}
+    shown = dict(schema)
+    if bound and isinstance(properties := schema.get("properties"), dict):
+        shown["properties"] = {name: each for name, each in properties.items() if name not in bound}
+    if bound and isinstance(required := schema.get("required"), list):
+        shown["required"] = [name for name in required if not isinstance(name, str) or name not in bound]
+    return shown

@@ -1,45 +1,184 @@
-"""The declared tools, by every name that they go by."""
+"""The tools, by every name that they go by."""
 
-from dataclasses import dataclass
+import hashlib
+import re
+from functools import cached_property
 
+from adapters import json_schema, json_text
+from adapters.http_requests import PARAMETER, Layout
 from adapters.json_text import JsonObject
+from adapters.tool_answers import Shape
 from proxy.config import schema
-from proxy.config.checks import names_of
+from proxy.config.overlay import as_written
+from proxy.config.tool_checks import names_of, remote_name_of
+
+_WHAT_IS_SENT = ["upstream", "request", "query", "headers", "body", "encoding", "statement", "writes"]
+_WHAT_IS_SENT += ["publish", "operation", "remote_name"]
+_UNDECLARED = schema.Tool()
+_VERSION_SUFFIX = "__v"
+
+Listings = dict[str, dict[str, JsonObject]]
+"""For each MCP upstream, the tools that it has listed, each with the schema of its arguments."""
 
 
-@dataclass(frozen=True, slots=True)
+def spelling_for_models(name: str) -> str:
+    """Their APIs forbid both dots and @."""
+    return name.replace(".", "_").replace("@", _VERSION_SUFFIX)
+
+
 class Tool:
-    name: str
-    settings: schema.Tool
-    descriptor: JsonObject
-    """What policy is told about it."""
+    def __init__(
+        self,
+        key: str,
+        settings: schema.Tool = _UNDECLARED,
+        server: schema.Upstream | None = None,
+        *,
+        is_declared: bool = False,
+    ) -> None:
+        self.key = key
+        """Its name, with `@version` unless it is the default one."""
+        self.name, _, version = key.partition("@") if is_declared else (key, "", "")
+        self.settings = settings
+        self.server = server
+        self.is_declared = is_declared
+        self.version = version or settings.version
+        self.remote_name = remote_name_of(key, settings) if server and server.kind == "mcp" else None
+        request = settings.request
+        self.in_path: list[str] = PARAMETER.findall(request.path) if request else []
+        is_read = request.method in ("GET", "HEAD", "OPTIONS") if request else bool(settings.statement)
+        self.is_idempotent = (
+            (is_read and not settings.writes) if settings.idempotent is None else settings.idempotent
+        )
+        self.descriptor: JsonObject = {
+            "declared": is_declared,
+            "aliases": settings.aliases + [f"{self.name}@{self.version}"] * bool(self.version),
+            "permission": settings.permission,
+            "roles": settings.roles,
+            "context": settings.context,
+            "idempotent": self.is_idempotent,
+        }
+        """What policy is told. Its input is parsed for every call, so what is not set is left out."""
+        rarer = {
+            "version": self.version,
+            "requires_confirmation": settings.requires_confirmation,
+            "bind": settings.bind,
+            "resembles": self.remote_name and [self.remote_name],
+        }
+        self.descriptor |= {name: value for name, value in rarer.items() if value}
+        if not settings.enabled:
+            self.descriptor["enabled"] = False
 
-    @property
-    def is_idempotent(self) -> bool:
-        return bool(self.descriptor["idempotent"])
+    @cached_property
+    def is_watched_for_duplicates(self) -> bool:
+        """Only what is known to write: repeating a search that happens to be a POST is no danger."""
+        is_read = self.settings.permission == "read_only" and self.settings.idempotent is None
+        return self.is_declared and not self.is_idempotent and not is_read
 
+    @cached_property
+    def parameters(self) -> JsonObject:
+        """The schema as written, and the parameters of the path, which go without saying."""
+        written = self.settings.parameters
+        properties = written.get("properties", {})
+        if missing := {
+            name: {"type": ["string", "number"]} for name in self.in_path if name not in properties
+        }:
+            is_open = {} if "properties" in written else {"additionalProperties": True}
+            return is_open | written | {"properties": missing | properties}
+        return written
 
-def _describe(name: str, settings: schema.Tool, *, declared: bool) -> Tool:
-    is_read = settings.request is not None and settings.request.method in ("GET", "HEAD", "OPTIONS")
-    descriptor = {
-        "declared": declared,
-        "aliases": settings.aliases,
-        "permission": settings.permission,
-        "roles": settings.roles,
-        "context": settings.context,
-        "idempotent": is_read if settings.idempotent is None else settings.idempotent,
-    }
-    return Tool(name, settings, descriptor)
+    @cached_property
+    def properties(self) -> JsonObject:
+        properties: JsonObject = self.parameters.get("properties", {})
+        return properties
 
+    @cached_property
+    def validator(self) -> json_schema.Validator | None:
+        return (
+            json_schema.Validator(json_schema.closed(self.parameters)) if self.settings.parameters else None
+        )
 
-_UNDECLARED = _describe("", schema.Tool(), declared=False)
+    @cached_property
+    def result_validator(self) -> json_schema.Validator | None:
+        return json_schema.Validator(self.settings.returns) if self.settings.returns else None
+
+    @cached_property
+    def layout(self) -> Layout:
+        own = self.settings
+        assert own.request is not None
+        return Layout(*own.request, own.query, own.headers, own.body, own.encoding == "form", self.properties)
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        return Shape(**self.settings.answer.model_dump()) if self.settings.answer else None
+
+    @cached_property
+    def digest(self) -> str:
+        """An approval holds for what would be sent at the time, and for where."""
+        written = as_written(self.settings)
+        destination = [re.sub(r"//[^/]*@", "//", self.server.url), self.server.command] if self.server else []
+        facts = [destination, [written.get(key) for key in _WHAT_IS_SENT]]
+        return hashlib.sha256(json_text.dump_plain(facts)).hexdigest()
 
 
 class Catalog:
-    def __init__(self, tools: dict[str, schema.Tool]) -> None:
-        self.declared = [_describe(name, settings, declared=True) for name, settings in tools.items()]
-        self._by_name = {name: tool for tool in self.declared for name in names_of(tool.name, tool.settings)}
+    def __init__(self, config: schema.Config, listings: Listings) -> None:
+        self._servers = {name: each for name, each in config.upstreams.items() if each.kind == "mcp"}
+        self._listings = listings
+        self.declared = [
+            Tool(key, _with_default(key, config), config.upstreams.get(own.upstream or ""), is_declared=True)
+            for key, own in config.tools.items()
+        ]
+        # Of tools that share an endpoint, the first answers there.
+        self.declared.sort(key=lambda tool: (not tool.settings.enabled, tool.key != tool.name))
+        self._by_name: dict[str, Tool] = {}
+        self._by_remote_name: dict[tuple[str | None, str], Tool] = {}
+        for tool in self.declared:
+            self._by_name |= dict.fromkeys(names_of(tool.key, tool.settings), tool)
+            if tool.remote_name:
+                self._by_remote_name.setdefault((tool.settings.upstream, tool.remote_name), tool)
+        for tool in [each for each in self.declared if each.version]:
+            for name in names_of(f"{tool.name}@{tool.version}", tool.settings):
+                self._by_name.setdefault(name, tool)
+                self._by_name.setdefault(spelling_for_models(name), tool)
+        self.learn()
+
+    def learn(self) -> None:
+        """Takes in the listings. A name that two servers give to a tool leads to neither."""
+        claims: dict[str, set[tuple[str, str]]] = {}
+        known = [(server, name) for server in self._servers for name in self._listings.get(server, ())]
+        for server, name in known + [(server or "", name) for server, name in self._by_remote_name]:
+            for spelling in (name, spelling_for_models(f"{server}.{name}")):
+                claims.setdefault(spelling, set()).add((server, name))
+        self._on_servers = {spelling: found.pop() for spelling, found in claims.items() if len(found) == 1}
 
     def named(self, name: str) -> Tool:
         """An undeclared tool keeps its own name, and has the default descriptor."""
-        return self._by_name.get(name) or Tool(name, _UNDECLARED.settings, _UNDECLARED.descriptor)
+        if tool := self._by_name.get(name):
+            return tool
+        server, _, remote_name = name.partition(".")
+        if remote_name and server in self._servers:
+            return self.on_server(server, remote_name)
+        return self.on_server(*self._on_servers[name]) if name in self._on_servers else Tool(name)
+
+    def on_server(self, server: str, remote_name: str) -> Tool:
+        if tool := self._by_remote_name.get((server, remote_name)):
+            return tool
+        name = f"{server}.{remote_name}"
+        # If a descriptor has this name and leads elsewhere, this tool must not be a way around it.
+        rival = self._by_name.get(name)
+        update = {"upstream": server, "remote_name": remote_name, "enabled": rival is None}
+        return Tool(name, _UNDECLARED.model_copy(update=update), self._servers[server])
+
+    def listed_schema(self, tool: Tool) -> JsonObject | None:
+        return self._listings.get(tool.settings.upstream or "", {}).get(tool.remote_name or "")
+
+    def names_on(self, server: str) -> list[str]:
+        on_it = (tool for tool in self.declared if tool.settings.upstream == server)
+        return [name for tool in on_it for name in names_of(tool.key, tool.settings)]
+
+
+def _with_default(key: str, config: schema.Config) -> schema.Tool:
+    """Denying the default version by an alias, or disabling it, covers every version."""
+    own, default = config.tools[key], config.tools[key.partition("@")[0]]
+    shared = {"aliases": own.aliases + default.aliases, "enabled": own.enabled and default.enabled}
+    return own if own is default else own.model_copy(update=shared)

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from adapters.errors import Malformed
+from adapters.http_requests import PARAMETER
 from proxy.tools.catalog import Tool
-
-_PARAMETER = re.compile(r"\{(.*?)\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +21,14 @@ class _Route:
 
 def _route(tool: Tool, method: str, template: str) -> _Route:
     def pattern(path: str) -> str:
-        return "([^/]+)".join(map(re.escape, _PARAMETER.split(path)[::2]))
+        return "([^/]+)".join(map(re.escape, PARAMETER.split(path)[::2]))
 
     loose = re.compile(pattern(template.rstrip("/")) + r"(?:\.\w{1,8})?/?", re.IGNORECASE)
     return _Route(tool, method, template, re.compile(pattern(template)), loose)
 
 
 def _literal_first(route: _Route) -> list[tuple[bool, int]]:
-    return [("{" in segment, -len(_PARAMETER.sub("", segment))) for segment in route.template.split("/")]
+    return [("{" in segment, -len(PARAMETER.sub("", segment))) for segment in route.template.split("/")]
 
 
 class Routes:
@@ -39,7 +38,7 @@ class Routes:
         self.has_sensitive_paths = any(
             name.casefold() in map(str.casefold, route.tool.settings.sensitive)
             for route in routes
-            for name in _PARAMETER.findall(route.template)
+            for name in PARAMETER.findall(route.template)
         )
 
     def match(self, method: str, path: str) -> tuple[Tool, dict[str, str]] | None:
@@ -50,7 +49,7 @@ class Routes:
             if route.method != method and (route.method, method) != ("GET", "HEAD"):
                 continue
             if nearest is None and (match := route.exact.fullmatch(path)):
-                return route.tool, dict(zip(_PARAMETER.findall(route.template), match.groups(), strict=True))
+                return route.tool, dict(zip(PARAMETER.findall(route.template), match.groups(), strict=True))
             if route.loose.fullmatch(path):
                 nearest = nearest or route
         if nearest:

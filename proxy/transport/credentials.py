@@ -19,7 +19,7 @@ def swap(
     is_azure: bool,
 ) -> None:
     """`headers` comes without the caller's API keys."""
-    if upstream.kind == "http" and upstream.auth is None:
+    if upstream.takes_callers_credentials:
         headers.extend((name, value) for name, value in callers_keys if not sidegate_key_in(value))
     # A product may repeat its "API key" in a header of its own, and that key is ours.
     if agent_key and (ours := agent_key.get_secret_value()) in "\n".join(headers.values()):
@@ -53,9 +53,9 @@ def _authenticate(headers: CIMultiDict[str], auth: schema.Auth) -> None:
             headers[auth.name] = auth.value.get_secret_value()
 
 
-def sign(headers: CIMultiDict[str], upstream: schema.Upstream, method: str, target: str, body: bytes) -> None:
+def sign(headers: CIMultiDict[str], auth: schema.Auth | None, method: str, target: str, body: bytes) -> None:
     """`target` is the path and query as the upstream receives them."""
-    if (auth := upstream.auth) and auth.type == "hmac":
+    if auth and auth.type == "hmac":
         timestamp = str(int(time.time()))
         signed = f"{timestamp}\n{method}\n{target}\n".encode() + body
         signature = hmac.digest(auth.secret.get_secret_value().encode(), signed, "sha256")

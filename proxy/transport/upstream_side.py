@@ -245,14 +245,14 @@ class Client:
             raise UpstreamError("could not be reached") from None
         return Exchange(connection, destination, timeouts)
 
-    async def fetch(self, url: str) -> bytes:
-        """A small document of the sidecar's own, such as a JWKS. Raises OSError."""
-        headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate"})
+    async def fetch(self, url: str, given: CIMultiDict[str] | None = None, body: bytes = b"") -> bytes:
+        """A small request of the sidecar's own, such as for a JWKS or to a webhook. Raises OSError."""
+        headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate", **(given or {})})
         try:
             async with asyncio.timeout(_FETCH_TIMEOUT):
                 with closing(await self.connect(Destination(url), schema.Timeouts())) as exchange:
-                    await exchange.send("GET", URL(url).raw_path_qs, headers, b"")
-                    if exchange.status != 200:
+                    await exchange.send("POST" if body else "GET", URL(url).raw_path_qs, headers, body)
+                    if exchange.status >= 300:
                         raise UpstreamError(f"answered {exchange.status}")
                     return await exchange.read_all(_MAX_FETCHED)
         except UpstreamError as error:

@@ -6,7 +6,9 @@ from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
 
 REQUESTS = {"order": "GET /orders/{id}", "export": "GET /orders/export", "cancel": "POST /orders/{id}:cancel"}
-ROUTES = Routes(Catalog({name: schema.Tool(request=line) for name, line in REQUESTS.items()}).declared)
+ROUTES = Routes(
+    Catalog(schema.Config(tools={name: {"request": line} for name, line in REQUESTS.items()}), {}).declared
+)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def base_configuration(url, *, each_upstream=None, **sections):
     shared = {"breaker": {"failures": 100_000}} | (each_upstream or {})
     config = {
         "default_agent": "support",
+        "idempotency": {"duplicate_window": "0s"},  # Tests that share a sidecar repeat each other's calls.
         "upstreams": {name: settings | shared for name, settings in upstreams.items()},
         "agents": {
             "support": {

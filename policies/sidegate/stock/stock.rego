@@ -55,7 +55,7 @@ deny contains _reason("agent", "TOOL_NOT_GRANTED", ["Agent '", _agent, "' is not
 deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_tools of agent '", _agent, "'."]) if {
 	input.action.kind != "model"
 	some pattern in input.agent.deny_tools
-	some name in _tool_names
+	some name in _deniable_names
 	_matches(replace(pattern, ".", "_"), replace(name, ".", "_"))
 }
 
@@ -72,7 +72,30 @@ deny contains _reason("agent", "AGENT_LEVEL_TOO_LOW", words) if {
 deny contains _reason("agent", "MODEL_NOT_GRANTED", ["Agent '", _agent, "' is granted no model."]) if {
 	input.action.kind == "request"
 	not _is_tool
+	not _is_discovery
 	not _has_a_model
+}
+
+# METADATA
+# description: An MCP server is open to the agents that could be granted something on it.
+deny contains _reason("agent", "TOOL_NOT_GRANTED", words) if {
+	input.action.upstream_kind == "mcp"
+	_is_discovery
+	not _server_granted
+	words := ["Agent '", _agent, "' is granted nothing on this MCP server."]
+}
+
+# METADATA
+# description: A tool that is switched off or retired is for nobody.
+deny contains _reason("action", "TOOL_DISABLED", ["'", _name, "' is disabled."]) if {
+	input.action.descriptor.enabled == false
+}
+
+# METADATA
+# description: A parameter that is bound to the tenant or the user needs one that can be relied on.
+deny contains _reason("user", "IDENTITY_REQUIRED", ["'", _name, "' needs a verified or trusted ", source, "."]) if {
+	some source in input.action.descriptor.bind
+	not _is_known(source)
 }
 
 # METADATA
@@ -81,6 +104,14 @@ deny contains _reason("context", "CONTEXT_LABEL_MISSING", ["'", _name, "' needs 
 	some label in input.action.descriptor.context
 	not _has_label(label)
 }
+
+# METADATA
+# description: A tool can ask for a person's approval of each call.
+confirm if input.action.descriptor.requires_confirmation
+
+# METADATA
+# description: A write that may already have run needs it too.
+confirm if "duplicate" in input.context.flags
 
 _known_action if {
 	input.action.kind in {"model", "tool", "request"}
@@ -111,6 +142,31 @@ _tool_names contains replace(_name, ".", "_") if input.action.descriptor.declare
 
 _tool_names contains alias if some alias in input.action.descriptor.aliases
 
+_deniable_names contains name if some name in _tool_names
+
+_deniable_names contains name if some name in input.action.descriptor.resembles
+
+_server_granted if {
+	some pattern in input.agent.tools
+	startswith(pattern, concat("", [input.action.upstream, "."]))
+}
+
+_server_granted if {
+	some pattern in input.agent.tools
+	contains(pattern, "*")
+	startswith(input.action.upstream, split(pattern, "*")[0])
+}
+
+_server_granted if {
+	some pattern in input.agent.tools
+	some name in input.action.descriptor.serves
+	_matches(pattern, name)
+}
+
+_is_known("tenant") if is_string(input.user.tenant)
+
+_is_known("user") if is_string(input.user.id)
+
 _has_a_model if count(input.agent.models) > 0
 
 _agent_level_suffices if _reaches(input.agent.level, _permission)
@@ -137,11 +193,15 @@ _reaches(level, needed) if _rank[level] >= _rank[needed]
 
 _is_tool if input.action.kind == "tool"
 
-# An uninspected path of a tool service is granted like one of its tools.
+# An uninspected path of a tool service, a prompt or a resource is granted like one of its tools.
 _is_tool if {
 	input.action.kind == "request"
-	input.action.upstream_kind == "http"
+	input.action.upstream_kind in {"http", "mcp"}
+	not _is_discovery
 }
+
+# Lists and handshakes. What a list holds is judged entry by entry.
+_is_discovery if input.action.descriptor.discovery
 
 # `concat` runs inside the WebAssembly module, where `sprintf` would call out to the host.
 _reason(part, code, words) := {"part": part, "code": code, "message": concat("", words)}

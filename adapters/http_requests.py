@@ -1,0 +1,134 @@
+"""A REST request, made from a tool's arguments. No value can leave the place that it is put in."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from adapters import http_arguments, json_text
+from adapters.errors import Malformed
+from adapters.http_arguments import FORM
+from adapters.json_text import JsonObject
+
+PARAMETER = re.compile(r"\{(.*?)\}")
+_BODILESS = ("GET", "HEAD", "DELETE", "OPTIONS")
+_PLAIN_NAME = re.compile(r"(?!_method$)[^\[\]\s]+")
+
+
+class Layout(NamedTuple):
+    """Where a service takes each argument."""
+
+    method: str
+    path: str
+    query: Sequence[str]
+    headers: Mapping[str, str]
+    """The argument that each header carries."""
+    body: str | None
+    """The argument that is the whole body."""
+    is_form: bool
+    declared: JsonObject
+
+    def in_query(self, name: str) -> bool:
+        return name != self.body and (name in self.query or bool(self.body) or self.method in _BODILESS)
+
+
+class HttpRequest(NamedTuple):
+    method: str
+    path: str
+    query: str
+    headers: list[tuple[str, str]]
+    body: bytes
+
+
+def build(layout: Layout, arguments: JsonObject) -> HttpRequest:
+    placed = {*PARAMETER.findall(layout.path), *layout.headers.values()}
+    parts = PARAMETER.split(layout.path)
+    parts[::2] = [quote(literal, safe="/:@!$&'()*+,=") for literal in parts[::2]]
+    parts[1::2] = [_segment(name, arguments.get(name)) for name in parts[1::2]]
+    headers = [
+        (header, _header_value(name, arguments[name]))
+        for header, name in layout.headers.items()
+        if arguments.get(name) is not None
+    ]
+    rest = {name: value for name, value in arguments.items() if name not in placed}
+    query = _encoded({name: rest.pop(name) for name in list(rest) if layout.in_query(name)}, layout)
+    content = rest.get(layout.body) if layout.body else None if layout.method in _BODILESS else rest
+    if isinstance(content, dict) and "_method" in content:
+        raise Malformed("'_method' would make the service run another method")
+    body = b""
+    if content is not None:
+        headers.append(("Content-Type", FORM if layout.is_form else "application/json"))
+        body = _encoded(content, layout).encode() if layout.is_form else json_text.dump(content)
+    return HttpRequest(layout.method, "".join(parts), query, headers, body)
+
+
+def with_values(request: HttpRequest, layout: Layout, values: JsonObject) -> HttpRequest:
+    """A product's own request, with these arguments where the service reads them. Its body is decoded."""
+    headers, query, body = list(request.headers), request.query, request.body
+    given = {name.lower(): value for name, value in headers}
+    content_type = given.get("content-type", "")
+    for name, value in values.items():
+        if carriers := [header for header, argument in layout.headers.items() if argument == name]:
+            headers += [(each, _header_value(name, value)) for each in carriers if each.lower() not in given]
+        elif f"{{{name}}}" in layout.path:
+            continue
+        elif layout.in_query(name):
+            if name not in http_arguments.read_form(query, layout.declared):
+                query = "&".join(filter(None, [query, _encoded({name: value}, layout)]))
+        elif not isinstance(content := http_arguments.read_body(body, content_type, layout.declared), dict):
+            raise Malformed("the body must be an object")
+        elif name not in content:
+            is_form = http_arguments.is_form(body, content_type) if body else layout.is_form
+            if not body:
+                content_type = FORM if is_form else "application/json"
+                headers = [each for each in headers if each[0].lower() != "content-type"]
+                headers.append(("Content-Type", content_type))
+            field = _encoded({name: value}, layout).encode()
+            body = (
+                b"&".join(filter(None, [body, field])) if is_form else json_text.dump(content | {name: value})
+            )
+    return request._replace(query=query, headers=headers, body=body)
+
+
+def _text(name: str, value: Any) -> str:
+    if value is None:
+        raise Malformed(f"{json_text.quote(name)} is required")
+    if isinstance(value, dict | list):
+        raise Malformed(f"{json_text.quote(name)} must be a string, a number or a boolean")
+    text = value if isinstance(value, str) else json_text.dump(value).decode()
+    if re.search("[\ud800-\udfff]", name + text):
+        raise Malformed(f"{json_text.quote(name)} holds half of a character")
+    return text
+
+
+def _segment(name: str, value: Any) -> str:
+    text = _text(name, value)
+    if not text.strip(". ") or "/" in text or "\\" in text:
+        raise Malformed(
+            f"{json_text.quote(name)} goes in a path, so it cannot be empty, dots, or hold a slash"
+        )
+    return quote(text, safe="")
+
+
+def _header_value(name: str, value: Any) -> str:
+    text = _text(name, value)
+    if not text.isprintable() or text != text.strip():
+        raise Malformed(f"{json_text.quote(name)} goes in a header, so it must be one line without padding")
+    return text
+
+
+def _encoded(fields: Any, layout: Layout) -> str:
+    if not isinstance(fields, dict):
+        raise Malformed("the body of a form must be an object")
+    return urlencode(list(_fields(fields, layout.declared, "")), quote_via=quote)
+
+
+def _fields(members: JsonObject, declared: JsonObject, parent: str) -> Iterator[tuple[str, str]]:
+    for key, value in members.items():
+        if key not in declared and not _PLAIN_NAME.fullmatch(key):
+            raise Malformed(f"{json_text.quote(key)} cannot be the name of a field in a query or form")
+        name = f"{parent}[{key}]" if parent else key
+        if isinstance(value, dict):
+            yield from _fields(value, {}, name)
+        elif value is not None:
+            yield from ((name, _text(name, item)) for item in (value if isinstance(value, list) else [value]))

@@ -1,0 +1,153 @@
+"""One JSON-RPC message of MCP: what a caller's asks for, and how to answer it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.formats.contract import name_at
+from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
+
+SESSIONLESS = ("2026-07-28",)
+WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+
+INVALID_REQUEST = -32600
+NO_SUCH_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+REFUSED = 1
+"""Any refusal of Sidegate's own. MCP asks for a number outside its range."""
+HEADER_MISMATCH = -32020
+UNSUPPORTED_VERSION = -32022
+
+MAX_URI_LENGTH = 4096
+MAX_SUBSCRIPTIONS = 1024
+_MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+_READ_IN_PARAMS = {
+    name.casefold(): name
+    for name in (
+        "name",
+        "arguments",
+        "uri",
+        "ref",
+        "taskId",
+        "notifications",
+        "resourceSubscriptions",
+        "type",
+    )
+}
+_ODD_URI = re.compile(r"[\x00-\x1f\x7f\\]|(?:^|[/:])\.\.?(?:[/?#]|$)|%(?:2e|2f|5c|25)|^ | $", re.IGNORECASE)
+_BY_URI = ("resources/read", "resources/subscribe", "resources/unsubscribe")
+_ABOUT_THE_SESSION = frozenset(
+    {"initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen"}
+    | {"tools/list", "prompts/list", "resources/list", "resources/templates/list"}
+    | {"tasks/get", "tasks/result", "tasks/update", "tasks/cancel", "tasks/list"}
+)
+
+
+class Item(NamedTuple):
+    """Something on a server, other than a tool, that policy is asked about."""
+
+    kind: str
+    name: str
+
+
+@dataclass(slots=True)
+class Message:
+    body: JsonObject
+    method: str = ""
+    """Empty for a response to the server's own request, and for GET and DELETE."""
+
+    @classmethod
+    def read(cls, source: bytes) -> "Message":
+        body = json_text.parse(source)
+        if not isinstance(body, dict):
+            raise Malformed("send one JSON-RPC message, as an object; batches are not accepted")
+        reject_case_variants(body, _MEMBERS)
+        if ("method" in body) == ("result" in body or "error" in body) or isinstance(
+            body.get("id"), dict | list
+        ):
+            raise Malformed("it is not a JSON-RPC request, notification or response")
+        message = cls(body, name_at(body, "method", "a request") if "method" in body else "")
+        _check_spelling(message.params)
+        return message
+
+    @property
+    def id(self) -> Any:
+        return self.body.get("id")
+
+    @property
+    def is_request(self) -> bool:
+        return bool(self.method) and self.id is not None
+
+    @property
+    def params(self) -> JsonObject:
+        return object_at(self.body, "params")
+
+    @property
+    def version(self) -> str:
+        """Stated in each request, in the revisions that have no handshake."""
+        return text_at(object_at(self.params, "_meta"), VERSION_KEY)
+
+    @property
+    def is_about_the_session(self) -> bool:
+        return (
+            not self.method or self.method in _ABOUT_THE_SESSION or self.method.startswith("notifications/")
+        )
+
+    def items(self) -> list[Item]:
+        params = self.params
+        if self.method == "completion/complete":
+            params = _check_spelling(object_at(params, "ref"))
+            if params.get("type") not in ("ref/prompt", "ref/resource"):
+                raise Malformed("'ref' must be a prompt or a resource")
+            return [prompt(params) if params["type"] == "ref/prompt" else resource(params.get("uri"))]
+        if self.method == "subscriptions/listen":
+            uris = _check_spelling(object_at(params, "notifications")).get("resourceSubscriptions") or []
+            if not isinstance(uris, list) or len(uris) > MAX_SUBSCRIPTIONS:
+                raise Malformed(f"'resourceSubscriptions' must be a list of at most {MAX_SUBSCRIPTIONS} URIs")
+            return [resource(uri) for uri in uris]
+        if self.method == "prompts/get":
+            return [prompt(params)]
+        return [resource(params.get("uri"))] if self.method in _BY_URI else []
+
+
+def _check_spelling(members: JsonObject) -> JsonObject:
+    for key in members:
+        if (usual := _READ_IN_PARAMS.get(key.casefold(), key)) != key:
+            raise Malformed(f"the key {json_text.quote(key)} must be written {usual!r}")
+    return members
+
+
+def prompt(parent: JsonObject) -> Item:
+    return Item("prompt", name_at(parent, "name", "a prompt"))
+
+
+def resource(uri: Any) -> Item:
+    """Servers normalise URIs each in their own way, so one that would need it is refused."""
+    if not isinstance(uri, str) or not 0 < len(uri) <= MAX_URI_LENGTH:
+        raise Malformed(f"a resource needs a URI of 1 to {MAX_URI_LENGTH} characters")
+    decoded = unquote(uri)
+    if _ODD_URI.search(decoded):
+        raise Malformed("the URI is ambiguous: it has a dot segment, a backslash or double encoding")
+    return Item("resource", decoded)
+
+
+def result(request_id: Any, members: JsonObject, *, is_sessionless: bool) -> JsonObject:
+    marker = {"resultType": "complete"} if is_sessionless else {}
+    return {"jsonrpc": "2.0", "id": request_id, "result": marker | members}
+
+
+def error(request_id: Any, code: int, message: str, data: JsonObject) -> JsonObject:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message, "data": data}}
+
+
+def tool_result(envelope: JsonObject) -> JsonObject:
+    """A model reads the text, a program the structure."""
+    text = {"type": "text", "text": json_text.dump_plain(envelope).decode()}
+    return {"content": [text], "structuredContent": envelope, "isError": envelope["status"] != "ok"}

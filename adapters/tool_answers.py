@@ -1,0 +1,148 @@
+"""What a tool's answer means: its data, or why it failed, however the service chose to say so."""
+
+import base64
+import html
+import re
+from collections.abc import Sequence
+from email.message import Message
+from typing import Any, NamedTuple
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+
+MAX_MESSAGE_LENGTH = 1000
+_CODES = ("errcode", "errorcode", "errno", "ret", "retcode", "resultcode", "returncode", "code")
+_MESSAGES = ("message", "msg", "errmsg", "errormsg", "errormessage", "errordescription", "detail", "error")
+_ENVELOPE_WORDS = {*_CODES, *_MESSAGES, "errors", "details", "status", "success", "ok", "data", "result"}
+_ENVELOPE_WORDS |= {"requestid", "traceid", "logid", "timestamp", "extensions"}
+_GOOD_CODE = re.compile(r"0+|20[0-9]|ok|success|none|", re.IGNORECASE)
+_TITLE = re.compile(r"<title[^<>]*>([^<]*)", re.IGNORECASE)
+
+
+class Shape(NamedTuple):
+    """Where a service's own envelope holds things, as dotted paths."""
+
+    code: str | None
+    ok: Sequence[str]
+    message: str | None
+    data: str | None
+
+
+class Reading(NamedTuple):
+    data: Any = None
+    failure: str | None = None
+    """In the tool's own words. Empty if it failed and gave none."""
+    code: Any = None
+    is_binary: bool = False
+    is_blocks: bool = False
+    """It is the content of an MCP result, not all of it text."""
+
+
+def charset_of(content_type: str) -> str:
+    message = Message()
+    message["Content-Type"] = content_type
+    return message.get_content_charset("utf-8")
+
+
+def text_of(body: bytes, content_type: str) -> str | None:
+    """None for what is not text in its stated character set."""
+    try:
+        text = body.decode(charset_of(content_type))
+    except (UnicodeError, LookupError):
+        return None
+    return None if "\0" in text else text
+
+
+def parsed(text: str) -> Any:
+    """Many services mislabel their JSON, so the text itself decides."""
+    try:
+        return json_text.parse(text.removeprefix("\ufeff"))
+    except Malformed:
+        return text
+
+
+def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, *, guess: bool) -> Reading:
+    """With `guess` and no shape, an answer that is nothing but an error's envelope counts as one."""
+    text = text_of(body, content_type)
+    if text is None:
+        data = {"content_type": content_type, "base64": base64.b64encode(body).decode()}
+        return Reading(data, is_binary=True) if status < 300 else Reading(failure="")
+    is_plain = content_type.startswith("text/") and text.lstrip()[:1] not in ("{", "[")
+    value = None if not text else text if is_plain else parsed(text)
+    if shape and (status < 300 or _at(value, shape.message) is not None):
+        return _read_shaped(status, value, shape)
+    if status >= 300 or (guess and _looks_failed(value)):
+        return Reading(failure=_message(value), code=_first(value, _CODES))
+    return Reading(value)
+
+
+def _read_shaped(status: int, value: Any, shape: Shape) -> Reading:
+    code = _at(value, shape.code)
+    spelling = code if isinstance(code, str) else json_text.dump(code).decode()
+    if status >= 300 or (shape.code and spelling not in shape.ok):
+        return Reading(failure=_message(_at(value, shape.message) if shape.message else value), code=code)
+    return Reading(_at(value, shape.data) if shape.data else value)
+
+
+def _at(value: Any, path: str | None) -> Any:
+    for step in path.split(".") if path else [None]:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _by_word(value: Any) -> JsonObject:
+    members = value if isinstance(value, dict) else {}
+    return {key.lower().replace("_", ""): member for key, member in members.items()}
+
+
+def _first(value: Any, words: Sequence[str]) -> Any:
+    members = _by_word(value)
+    return next((members[word] for word in words if members.get(word) is not None), None)
+
+
+def _looks_failed(value: Any) -> bool:
+    """A record may have a `code` or a `status` of its own, but then it has other members too."""
+    members = _by_word(value)
+    if not members or not _ENVELOPE_WORDS.issuperset(members):
+        return False
+    if members.get("success") is False or members.get("ok") is False:
+        return True
+    if members.get("success") is True or members.get("ok") is True:
+        return False
+    if members.get("error") or (members.get("errors") and not members.get("data")):
+        return True
+    has_message = _first(value, _MESSAGES) is not None
+    code = _first(value, _CODES if has_message else _CODES[:-1])
+    if code is not None:
+        return not _GOOD_CODE.fullmatch(str(code))
+    return has_message and str(members.get("status")).lower() in ("error", "fail", "failed", "failure")
+
+
+def _message(value: Any) -> str:
+    while isinstance(value, dict) and (inner := _first(value, (*_MESSAGES, "errors", "title"))):
+        value = inner
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json_text.dump_plain(value).decode()
+    if text.lstrip().startswith("<"):  # A page's body may hold a stack trace, and is no use to a model.
+        title = _TITLE.search(text)
+        text = html.unescape(title[1]) if title else ""
+    return " ".join(text.split())
+
+
+def read_mcp(reply: JsonObject) -> Reading:
+    """`reply` is the JSON-RPC response to `tools/call`."""
+    if "error" in reply:
+        return Reading(failure=_message(reply["error"]), code=_at(reply, "error.code"))
+    result = json_text.object_at(reply, "result")
+    blocks = json_text.objects_at(result, "content")
+    texts = [json_text.text_at(block, "text") for block in blocks if block.get("type") == "text"]
+    if result.get("isError"):
+        return Reading(failure="\n".join(texts))
+    if result.get("structuredContent") is not None:
+        return Reading(result["structuredContent"])
+    if len(texts) != len(blocks):
+        return Reading(blocks, is_blocks=True)
+    values = [parsed(text) if text.lstrip()[:1] in ("{", "[") else text for text in texts]
+    return Reading(values[0] if len(values) == 1 else values)

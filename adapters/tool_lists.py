@@ -1,0 +1,40 @@
+"""A tool as each API lists it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from adapters.json_text import JsonObject
+
+
+class Listed(NamedTuple):
+    name: str
+    name_for_models: str
+    description: str
+    parameters: JsonObject
+    is_read_only: bool
+    is_idempotent: bool
+
+    @property
+    def for_a_model(self) -> JsonObject:
+        return {"name": self.name_for_models, "description": self.description}
+
+
+def _mcp(tool: Listed) -> JsonObject:
+    hints = {"readOnlyHint": tool.is_read_only, "idempotentHint": tool.is_idempotent}
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        "inputSchema": tool.parameters,
+        "annotations": hints,
+    }
+
+
+FORMS: dict[str, Callable[[Listed], JsonObject]] = {
+    "mcp": _mcp,
+    "openai": lambda tool: {
+        "type": "function",
+        "function": tool.for_a_model | {"parameters": tool.parameters},
+    },
+    "responses": lambda tool: {"type": "function", **tool.for_a_model, "parameters": tool.parameters},
+    "anthropic": lambda tool: tool.for_a_model | {"input_schema": tool.parameters},
+}

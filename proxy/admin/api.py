@@ -1,0 +1,85 @@
+"""What the parts of the admin API share: the process, who is asking, and how to answer."""
+
+import asyncio
+import hmac
+from typing import Any, NamedTuple, Protocol
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.config.schema import Agent, Config
+from proxy.identity import users
+from proxy.identity.caller import User
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.transport import caller_side
+
+MAX_BODY_BYTES = 256 * 1024
+TOKEN_HOLDER = "admin.token"
+_NO_AGENT = Agent(level="read_only")
+
+
+class Process(Protocol):
+    runtime: Runtime
+    is_config_valid: bool
+    changing: asyncio.Lock
+    """Held while the runtime is being replaced."""
+
+    @property
+    def calls_in_flight(self) -> int: ...
+
+    @property
+    def file_config(self) -> Config: ...
+
+    async def apply_registry(self) -> None: ...
+
+
+class Operator(NamedTuple):
+    user: User | None
+    """None for whoever holds the admin token."""
+
+    @property
+    def name(self) -> str:
+        return self.user.id or "" if self.user else TOKEN_HOLDER
+
+    @property
+    def is_admin(self) -> bool:
+        return self.user is None or self.user.level == "admin"
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise Refusal.denied("user", "USER_LEVEL_TOO_LOW", "This needs a role of the level admin.")
+
+
+async def identify(request: web.BaseRequest, runtime: Runtime) -> Operator:
+    config, verifier = runtime.config, runtime.admin_verifier
+    given, token = request.headers.get("Authorization", ""), config.admin.token
+    if token and hmac.compare_digest(
+        given.encode(errors="replace"), f"Bearer {token.get_secret_value()}".encode()
+    ):
+        return Operator(None)
+    if not (verifier and config.jwt and given.startswith("Bearer ") and given.count(".") == 2):
+        wanted = "`admin.token`, or a JWT for `admin.audience`"
+        raise Refusal("UNAUTHENTICATED", f"The API needs {wanted}, set and sent as a bearer token.")
+    claims = await verifier.verify(given)
+    if config.jwt.audience in (claims["aud"] if isinstance(claims["aud"], list) else []):
+        raise Refusal("UNAUTHENTICATED", "This token is for the data port too, so an agent may hold it.")
+    return Operator(users.verified_user(config, _NO_AGENT, config.jwt, claims, None))
+
+
+async def body_of(request: web.BaseRequest) -> JsonObject:
+    body = await caller_side.read_body(request, MAX_BODY_BYTES)
+    return json_text.parse_object(body) if body.strip() else {}
+
+
+def require_audit(runtime: Runtime) -> None:
+    if not runtime.audit.healthy:
+        raise Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so nothing is changed.")
+
+
+def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    headers = {"Cache-Control": "no-store", **(headers or {})}
+    return web.Response(
+        status=status, headers=headers, body=json_text.dump(body), content_type="application/json"
+    )

@@ -1,0 +1,123 @@
+"""The approvals API: who may see a held call, and who may decide it."""
+
+from typing import get_args
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy.admin import api, registry
+from proxy.admin.api import Operator, Process
+from proxy.redaction import sensitive
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.state.ledger import Entry, State, timestamp
+from proxy.tools.snapshot import Snapshot
+
+MAX_REASON_LENGTH = 500
+_STATES: dict[str, State | None] = {state: state for state in get_args(State) if state != "ready"}
+_STATES |= {"approved": "ready", "all": None}
+
+
+def describe(runtime: Runtime, entry: Entry) -> JsonObject:
+    facts = {
+        "id": entry.id,
+        "kind": entry.kind,
+        "state": entry.shown_state,
+        "created_at": timestamp(entry.created_at),
+        "expires_at": timestamp(entry.expires_at),
+        "decided_by": entry.decided_by,
+        "reason": entry.reason,
+    }
+    if not entry.snapshot:
+        return facts
+    held = Snapshot.unpack(entry.snapshot)
+    hidden = (
+        [] if entry.kind == "change" else held.sensitive + runtime.catalog.named(held.tool).settings.sensitive
+    )
+    return facts | {
+        "tool": held.tool,
+        "arguments": sensitive.hide(held.arguments, hidden),
+        "flags": held.flags,
+        "agent": held.agent or None,
+        "user": held.user,
+        "tenant": held.tenant,
+        "verified": held.claims is not None,
+        "session": held.stated.get("session"),
+        "door": held.door,
+        "request_id": held.request_id or None,
+    }
+
+
+def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> tuple[bool, bool]:
+    """Whether the operator may approve it, and whether they may see and reject it."""
+    if not entry.snapshot:
+        return False, operator.is_admin
+    held, user = Snapshot.unpack(entry.snapshot), operator.user
+    approvers = None if entry.kind == "change" else runtime.catalog.named(held.tool).settings.approvers
+    if user is None:
+        return approvers is None, True
+    if user.tenant and held.tenant and user.tenant != held.tenant and entry.kind != "change":
+        return False, False
+    is_own = user.id == held.user
+    if is_own:
+        # Unless something vouches for the name, an agent could choose who is asked.
+        may_approve = bool(approvers and approvers.user and held.is_trusted and user.tenant == held.tenant)
+    else:
+        may_approve = not set(approvers.roles).isdisjoint(user.roles) if approvers else operator.is_admin
+    return may_approve, may_approve or is_own or operator.is_admin
+
+
+async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    runtime, state = process.runtime, request.query.get("state", "pending")
+    if state not in _STATES:
+        raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
+    entries = await runtime.ledger.approvals(_STATES[state])
+    shown = [describe(runtime, entry) for entry in entries if _rights(runtime, operator, entry)[1]]
+    return api.answer({"approvals": shown})
+
+
+async def _visible(runtime: Runtime, operator: Operator, name: str) -> Entry:
+    entry = await runtime.ledger.get(name) if name.isascii() else None
+    if entry is None or entry.kind == "keyed":
+        raise Refusal("NOT_FOUND", "There is no such approval. It may have expired.")
+    if not _rights(runtime, operator, entry)[1]:
+        raise _not_an_approver()
+    return entry
+
+
+def _not_an_approver() -> Refusal:
+    message = "This is for others to approve: the tool's `approvers`, else an admin who did not ask for it."
+    return Refusal.denied("user", "NOT_AN_APPROVER", message)
+
+
+async def show(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+    return api.answer(describe(process.runtime, await _visible(process.runtime, operator, name)))
+
+
+async def decide(
+    process: Process, operator: Operator, request: web.BaseRequest, name: str, verb: str
+) -> web.Response:
+    body = await api.body_of(request)
+    reason = json_text.text_at(body, "reason").encode(errors="replace").decode() or None
+    if set(body) - {"reason"} or len(reason or "") > MAX_REASON_LENGTH:
+        raise Malformed(
+            f"send only a `reason`, of at most {MAX_REASON_LENGTH} characters; a call cannot be edited"
+        )
+    runtime = process.runtime
+    entry = await _visible(runtime, operator, name)
+    if verb == "approve" and entry.snapshot and not _rights(runtime, operator, entry)[0]:
+        raise _not_an_approver()
+    api.require_audit(runtime)
+    decided = await runtime.ledger.decide(
+        name, "ready" if verb == "approve" else "rejected", operator.name, reason
+    )
+    if decided is None:
+        state = (await runtime.ledger.get(name) or entry).shown_state
+        raise Refusal("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
+    runtime.note_approval(name, decided.shown_state, by=operator.name, reason=reason)
+    if decided.kind == "change" and verb == "approve":
+        await registry.apply_approved(process, decided)
+        decided = await runtime.ledger.get(name) or decided
+    return api.answer(describe(runtime, decided))

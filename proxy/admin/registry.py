@@ -1,0 +1,143 @@
+"""The registry API: tools are registered, changed and retired while the sidecar runs."""
+
+import asyncio
+from contextlib import closing
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy.admin import api
+from proxy.admin.api import Operator, Process
+from proxy.config import loader, overlay
+from proxy.config.schema import Config, Tool
+from proxy.refusals import Refusal
+from proxy.state.ledger import Entry, timestamp
+from proxy.state.registry import Registry
+from proxy.tools import widening
+from proxy.tools.snapshot import Snapshot, fingerprint
+
+MAX_REGISTERED = 1000
+
+
+def _described(process: Process, name: str) -> JsonObject:
+    tool = process.runtime.config.tools[name]
+    source = "file" if process.file_config.tools.get(name) == tool else "api"
+    return {"name": name, "source": source, "descriptor": overlay.as_written(tool)}
+
+
+async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    operator.require_admin()
+    return api.answer({"tools": [_described(process, name) for name in process.runtime.config.tools]})
+
+
+async def show(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+    operator.require_admin()
+    if name not in process.runtime.config.tools:
+        raise _no_such_tool()
+    return api.answer(_described(process, name))
+
+
+def _no_such_tool() -> Refusal:
+    return Refusal("NOT_FOUND", "No tool has this name.")
+
+
+async def retire(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+    """It stays, disabled. Were it forgotten, a wildcard grant would cover it as an undeclared tool."""
+    operator.require_admin()
+    async with process.changing:
+        tool = process.runtime.catalog.named(name)
+        if not tool.is_declared and tool.server is None:
+            raise _no_such_tool()
+        settings = process.runtime.config.tools.get(tool.key, tool.settings)
+        descriptor = overlay.as_written(settings) | {"enabled": False}
+        await _apply(process, tool.key, await _checked(process, tool.key, descriptor), by=operator.name)
+    return api.answer(_described(process, tool.key))
+
+
+async def register(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+    operator.require_admin()
+    descriptor = json_text.parse_object(json_text.dump_plain(await api.body_of(request)))
+    async with process.changing:
+        config = process.runtime.config
+        tool = await _checked(process, name, descriptor)
+        reasons = widening.reasons(config, name, tool)
+        if not reasons and tool != config.tools.get(name):
+            await _apply(process, name, tool, by=operator.name)
+    if reasons:
+        await _hold(process, operator, config, name, tool, reasons)
+    return api.answer(_described(process, name))
+
+
+async def _checked(process: Process, name: str, descriptor: JsonObject) -> Tool:
+    config = process.runtime.config
+    if name not in config.tools:
+        if "." not in name.partition("@")[0].strip("."):
+            raise Malformed("name a tool domain.action, such as crm.get_order")
+        if len(config.tools) - len(process.file_config.tools) >= MAX_REGISTERED:
+            raise Malformed(f"at most {MAX_REGISTERED} tools can be registered; put them in the file")
+    try:
+        tool = Config.model_validate({"tools": {name: descriptor}}).tools[name]
+    except ValidationError as error:
+        found = [overlay.describe(each) for each in loader.problems_in(error)]
+    else:
+        found = await asyncio.to_thread(overlay.problems, overlay.with_tool(config, name, tool))
+    if found:
+        raise Malformed("; ".join(found))
+    return tool
+
+
+async def _hold(
+    process: Process, operator: Operator, config: Config, name: str, tool: Tool, reasons: list[str]
+) -> None:
+    """Returns only if an identical request was approved, and never applied."""
+    runtime, expires = process.runtime, config.approvals.expires
+    api.require_audit(runtime)
+    before, descriptor = overlay.digest_of(config.tools.get(name)), overlay.as_written(tool)
+    held = Snapshot(name, descriptor, tool_digest=before, user=operator.name, flags=reasons, door="admin")
+    draft = Entry("change", operator.name, None, fingerprint(name, descriptor, before), held.packed())
+    entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=0)
+    if is_new:
+        runtime.note_approval(entry.id, "requested", by=operator.name, name=name, descriptor=descriptor)
+    if entry.state == "ready":
+        return await apply_approved(process, entry)
+    if entry.state != "pending":
+        await runtime.ledger.note_delivered(entry.id)
+        raise Refusal("ALREADY_DECIDED", f"This change is {entry.shown_state}. Send it again to ask anew.")
+    refusal = Refusal(
+        "APPROVAL_PENDING", f"This widens access, so it waits for approval: {'; '.join(reasons)}."
+    )
+    refusal.details = {"approval_id": entry.id, "state": "pending", "expires_at": timestamp(entry.expires_at)}
+    raise refusal
+
+
+async def apply_approved(process: Process, entry: Entry) -> None:
+    ledger, held = process.runtime.ledger, Snapshot.unpack(entry.snapshot)
+    async with process.changing:
+        if not await ledger.claim(entry.id):
+            return
+        try:
+            if overlay.digest_of(process.runtime.config.tools.get(held.tool)) != held.tool_digest:
+                raise Refusal.denied(
+                    "action", "TOOL_CHANGED", "The tool has changed since this was asked for."
+                )
+            tool = await _checked(process, held.tool, held.arguments)
+            await _apply(
+                process, held.tool, tool, by=held.user, approved_by=entry.decided_by, approval=entry.id
+            )
+        finally:
+            await ledger.finish(entry.id, b"", is_delivered=True)
+
+
+async def _apply(process: Process, name: str, tool: Tool, **who: str | None) -> None:
+    runtime = process.runtime
+    api.require_audit(runtime)
+    before, after = runtime.config.tools.get(name), overlay.as_written(tool)
+    change = overlay.Change(name, after, overlay.digest_of(process.file_config.tools.get(name)))
+    told = {"name": name, "before": before and overlay.as_written(before), "after": after, **who}
+    with closing(Registry(runtime.config.state.dir)) as registry:
+        registry.put(change)
+    runtime.note({"event": "registry", "step": "registered" if tool.enabled else "retired"}, told)
+    await process.apply_registry()

@@ -1,0 +1,149 @@
+"""What must hold for a tool's descriptor, whether it came from the file or the admin API."""
+
+import re
+from collections.abc import Hashable, Iterator
+
+from adapters import connectors, json_schema
+from adapters.connectors.contract import Operation
+from adapters.http_requests import PARAMETER
+from proxy.config.document import Location, Problem, clashes
+from proxy.config.schema import Config, Publish, Tool, Upstream
+
+MAX_VERSIONS = 3
+PAGE_ARGUMENT = "_page"
+_KEYS_OF_KIND = {
+    "http": ("request", "query", "headers", "body", "encoding", "answer"),
+    "mcp": ("remote_name",),
+    "sql": ("statement", "writes"),
+    "queue": ("publish",),
+    "soap": ("operation", "answer"),
+}
+_NOT_FOR_AN_ARGUMENT = re.compile(
+    r"host|connection|upgrade|te|expect|cookie|authorization|transfer-encoding|idempotency-key"
+    r"|(content|proxy|x-sidegate|x-http-method|x-original|x-rewrite|x-method)(-.*)?",
+    re.IGNORECASE,
+)
+
+
+def names_of(name: str, tool: Tool) -> list[str]:
+    base, at, version = name.partition("@")
+    return [each + at + version for each in (base, base.replace(".", "_"), *tool.aliases)]
+
+
+def remote_name_of(name: str, tool: Tool) -> str:
+    """What its MCP server calls it."""
+    base = name.partition("@")[0]
+    return tool.remote_name or base.partition(".")[2] or base
+
+
+def operation_of(tool: Tool) -> Operation:
+    publish = tool.publish or Publish()
+    return Operation(
+        statement=tool.statement or "",
+        writes=tool.writes,
+        exchange=publish.exchange,
+        routing_key=publish.routing_key,
+        stream=publish.stream,
+        soap_operation=tool.operation or "",
+        parameters=tool.parameters,
+    )
+
+
+def errors(config: Config) -> Iterator[Problem]:
+    names: list[tuple[str, Location]] = []
+    endpoints: dict[tuple[Hashable, str], Location] = {}
+    for name, tool in config.tools.items():
+        at = ("tools", name)
+        names += [(known_as, at) for known_as in names_of(name, tool)]
+        upstream = config.upstreams.get(tool.upstream or "")
+        if tool.upstream and (upstream is None or upstream.is_provider):
+            kinds = ", ".join(f"`{kind}`" for kind in _KEYS_OF_KIND)
+            yield Problem((*at, "upstream"), f"name one of the upstreams of kind {kinds}")
+            continue
+        yield from _versions(name, tool, config)
+        yield from _schemas(tool, at)
+        yield from _connector(tool, upstream, at)
+        # The versions of one tool may share an endpoint, where the default one then answers.
+        if not tool.enabled:
+            continue
+        if tool.request:
+            shape = PARAMETER.sub("{}", tool.request.path).casefold().rstrip("/")
+            endpoints[(tool.upstream, tool.request.method, shape), name.partition("@")[0]] = (*at, "request")
+        elif upstream and upstream.kind == "mcp":
+            endpoints[(tool.upstream, remote_name_of(name, tool)), name.partition("@")[0]] = at
+    yield from clashes(names, "its name, that name with underscores, or an alias")
+    claims = [(endpoint, at) for (endpoint, _), at in endpoints.items()]
+    yield from clashes((each for each in claims if len(each[1]) == 3), "this method and path")
+    yield from clashes((each for each in claims if len(each[1]) == 2), "its name on the MCP server")
+
+
+def _versions(name: str, tool: Tool, config: Config) -> Iterator[Problem]:
+    base, is_versioned, version = name.partition("@")
+    at = ("tools", name)
+    if not is_versioned:
+        if (
+            sum(other.startswith(f"{name}@") and each.enabled for other, each in config.tools.items())
+            >= MAX_VERSIONS
+        ):
+            yield Problem(at, f"a tool has at most {MAX_VERSIONS} versions, this one among them")
+    elif base not in config.tools:
+        yield Problem(at, f"add its default version, under the name {base}")
+    elif not version or "@" in version or tool.version not in (None, version):
+        yield Problem(at, "write the version once, after the @")
+    elif config.tools[base].version == version:
+        yield Problem(at, f"{base} is already this version")
+
+
+def _schemas(tool: Tool, at: Location) -> Iterator[Problem]:
+    properties = tool.parameters.get("properties", {})
+    if not isinstance(properties, dict):
+        yield Problem((*at, "parameters", "properties"), "map each argument's name to its schema")
+        return
+    if PAGE_ARGUMENT in properties:
+        yield Problem((*at, "parameters"), f"{PAGE_ARGUMENT} is reserved for paging; choose another name")
+    if tool.parameters.get("type", "object") != "object" or (
+        tool.parameters and not any(key in tool.parameters for key in ("type", "properties", "$ref", "allOf"))
+    ):
+        yield Problem((*at, "parameters"), "write a JSON Schema with `type: object` and `properties`")
+        return
+    for key, schema in (("parameters", tool.parameters), ("returns", tool.returns)):
+        try:
+            if schema:
+                json_schema.Validator(schema)
+        except json_schema.BadSchema as error:
+            yield Problem((*at, key, *error.path), str(error))
+    in_path = PARAMETER.findall(tool.request.path) if tool.request else []
+    mentioned = {
+        "bind": tool.bind,
+        "query": tool.query,
+        "headers": tool.headers.values(),
+        "body": [tool.body],
+    }
+    for key, names in mentioned.items():
+        for name in names if properties else ():
+            if name and name not in properties and name not in in_path:
+                yield Problem((*at, key), f"add {name!r} to the `properties` of `parameters`")
+
+
+def _connector(tool: Tool, upstream: Upstream | None, at: Location) -> Iterator[Problem]:
+    own_keys = _KEYS_OF_KIND[upstream.kind] if upstream else ()
+    given = tool.model_dump(exclude_defaults=True, include={k for ks in _KEYS_OF_KIND.values() for k in ks})
+    if foreign := [key for key in given if key not in own_keys]:
+        kind = next(kind for kind, keys in _KEYS_OF_KIND.items() if foreign[0] in keys)
+        yield Problem((*at, foreign[0]), f"this needs an `upstream` of kind `{kind}`")
+    elif upstream and upstream.kind == "http" and not tool.request:
+        yield Problem(at, "give both `upstream` and `request`, or neither for a tool the product runs")
+    elif upstream and not upstream.is_mounted:
+        yield from (
+            Problem(at, each) for each in connectors.problems(upstream.kind, upstream.url, operation_of(tool))
+        )
+    for header in filter(_NOT_FOR_AN_ARGUMENT.fullmatch, tool.headers):
+        yield Problem((*at, "headers", header), "an argument cannot be put in this header")
+    if tool.cache and (
+        tool.permission != "read_only" or tool.writes or tool.publish or tool.idempotent is False
+    ):
+        yield Problem(
+            (*at, "cache"), "only a tool with `permission: read_only`, that writes nothing, is cached"
+        )
+    if tool.approvers and not tool.approvers.user and not tool.approvers.roles:
+        yield Problem((*at, "approvers"), "nobody could approve; set `user: true`, or list `roles`")

@@ -1,0 +1,86 @@
+"""Looks after the ledger between calls: sends what was approved, announces, renews and purges."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from adapters import json_text
+from proxy.admin.approvals import describe
+from proxy.config.schema import HmacAuth, Webhook
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.state.ledger import LEASE, Entry
+from proxy.transport import credentials
+
+log = logging.getLogger(__name__)
+
+ANNOUNCE_AGAIN_IN = 15.0
+_LOOK_EVERY = 1.0
+_REST = 0.02
+"""A busy ledger changes all the time, and one look serves many changes."""
+
+
+class Clerk:
+    def __init__(self, runtimes: list[Runtime], send: Callable[[Entry], Coroutine[Any, Any, None]]) -> None:
+        """`runtimes` is the sidecar's own list, with the current one last."""
+        self._runtimes = runtimes
+        self._send = send
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._renewed_at = self._purged_at = 0.0
+
+    async def run(self) -> None:
+        try:
+            while True:
+                runtime = self._runtimes[-1]
+                with suppress(Refusal):  # It has been logged.
+                    await self._look(runtime)
+                await asyncio.sleep(_REST)
+                await runtime.ledger.changed(_LOOK_EVERY, is_polling=False)
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+
+    async def _look(self, runtime: Runtime) -> None:
+        now, ledger = time.monotonic(), runtime.ledger
+        if now >= self._renewed_at + LEASE / 5:
+            self._renewed_at = now
+            for each in {each.ledger for each in self._runtimes}:
+                await each.renew_leases()
+        if now >= self._purged_at + _LOOK_EVERY:
+            self._purged_at = now
+            with suppress(Refusal):
+                runtime.shelf.purge()
+            for entry in await ledger.purge() if ledger.exists else ():
+                runtime.note_approval(entry.id, "expired")
+        if not ledger.exists or runtime.draining.is_set():
+            return
+        for entry in await ledger.unattended():
+            if f"send {entry.id}" not in self._tasks:
+                self._start(f"send {entry.id}", self._send(entry))
+        if webhook := runtime.config.approvals.webhook:
+            for entry in await ledger.take_unannounced(ANNOUNCE_AGAIN_IN):
+                self._start(f"announce {entry.id}", _announce(runtime, webhook, entry))
+
+    def _start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks[name] = task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._tasks.pop(name, None))
+
+
+async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:
+    """It leaves the sidecar, so it is scrubbed like a record. The approver reads the rest in the API."""
+    approval = json_text.parse_object(runtime.scrubber.json(describe(runtime, entry))) | {"id": entry.id}
+    body = json_text.dump({"event": "approval.pending", "approval": approval})
+    headers = CIMultiDict({"Content-Type": "application/json"})
+    signing = HmacAuth(type="hmac", secret=webhook.secret)
+    credentials.sign(headers, signing, "POST", URL(webhook.url).raw_path_qs, body)
+    try:
+        await runtime.client.fetch(webhook.url, headers, body)
+        await runtime.ledger.note_announced(entry.id)
+    except (OSError, Refusal) as error:
+        log.warning("The approval %s could not be announced, and will be again: %s", entry.id, error)

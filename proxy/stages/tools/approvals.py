@@ -1,0 +1,104 @@
+"""Holds a call for a person, and judges it again when they have approved."""
+
+import time
+
+from adapters.errors import TooLarge
+from proxy.call import Call, Judged, ToolUse
+from proxy.identity import users
+from proxy.identity.caller import Stated, User
+from proxy.policy import inputs
+from proxy.policy.inputs import Action
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.stages.authorize import adopt
+from proxy.stages.tools import doors, prepare, stored
+from proxy.state.ledger import Entry, timestamp
+from proxy.tools import arguments
+from proxy.tools.snapshot import Snapshot
+
+MAX_SNAPSHOT_BYTES = 1024**2
+
+
+async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entry:
+    """Opens an approval, or joins that of an identical call."""
+    runtime, config = call.runtime, call.runtime.config
+    packed = stored.snapshot_of(call, use).packed()
+    if len(packed) > MAX_SNAPSHOT_BYTES:
+        raise TooLarge(f"a call that needs approval must be under {MAX_SNAPSHOT_BYTES} bytes")
+    keep_for = max(config.approvals.expires, config.idempotency.retention if draft.key else 0)
+    entry, is_new = await runtime.ledger.open(
+        draft._replace(snapshot=packed), expires=config.approvals.expires, keep_for=keep_for, rejoin=rejoin
+    )
+    if is_new:
+        runtime.note_approval(entry.id, "requested", call=call.id, agent=call.agent, name=use.tool.name)
+    return entry
+
+
+async def wait_a_little(call: Call, deadline: float) -> bool:
+    """False when it is time to give up."""
+    left = deadline - time.monotonic()
+    if left <= 0 or call.runtime.draining.is_set():
+        return False
+    await call.runtime.ledger.changed(left)
+    return True
+
+
+def pending(entry: Entry) -> Refusal:
+    message = {
+        "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
+        "ready": "It is approved, and "
+        + ("will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."),
+    }.get(entry.state, "It is approved, and running.")
+    refusal = Refusal("APPROVAL_PENDING", message)
+    refusal.details = {
+        "approval_id": entry.id,
+        "state": entry.shown_state,
+        "expires_at": timestamp(entry.expires_at),
+    }
+    return refusal
+
+
+def refusal_of(entry: Entry) -> Refusal:
+    if entry.state != "rejected":
+        return prepare.expired()
+    reason = f" The reason given: {entry.reason}" if entry.reason else ""
+    return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person rejected this call.{reason}")
+
+
+def user_of(runtime: Runtime, snapshot: Snapshot) -> User:
+    """With the roles and the tenant that the configuration gives now."""
+    config, tenant = runtime.config, snapshot.stated["tenant"]
+    agent = config.agents.get(snapshot.agent)
+    if agent and snapshot.claims is not None and config.jwt:
+        return users.verified_user(config, agent, config.jwt, snapshot.claims, tenant)
+    if agent is None or snapshot.claims is not None or agent.require_jwt:
+        raise Refusal.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+    return users.stated_user(config, agent, snapshot.user, tenant)
+
+
+async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
+    """By the configuration and policy in force now."""
+    runtime = call.runtime.latest
+    tool, user = runtime.catalog.named(snapshot.tool), user_of(runtime, snapshot)
+    if tool.digest != snapshot.tool_digest:
+        raise Refusal.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
+    if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:
+        raise Refusal.denied("action", "TOOL_CHANGED", "The tool binds more than when this call was held.")
+    history = call.model.request.history if call.model else None
+    subject = runtime.inputs.subject(snapshot.agent, user, Stated(**snapshot.stated), history, snapshot.flags)
+    action = Action.of_tool(tool, stage, snapshot.arguments)
+    if call.model is None:
+        call.subject = subject
+    return Judged(action, await runtime.engine.decide(inputs.document(subject, action)))
+
+
+async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
+    """From here on the call is what was approved, whatever the request that now waits for it holds."""
+    snapshot = Snapshot.unpack(entry.snapshot)
+    call.move_to(call.runtime.latest)
+    judged = await reconsider(call, snapshot, "execute")
+    adopt(call, judged)
+    assert judged.action.tool is not None
+    use.tool, use.arguments, use.request = judged.action.tool, snapshot.arguments, snapshot.request
+    use.key = snapshot.key
+    doors.aim(call, use)

@@ -1,0 +1,97 @@
+"""Calls a tool through its connector: a database, a queue, a SOAP service or an MCP server."""
+
+import asyncio
+from contextlib import closing
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from adapters import content_coding, json_text
+from adapters.connectors import contract
+from adapters.connectors.contract import Broken, Rejected, Result
+from proxy.call import Call, ToolUse
+from proxy.config.tool_checks import operation_of
+from proxy.runtime import Upstream
+from proxy.stages.tools import stored
+from proxy.tools.snapshot import fingerprint
+from proxy.transport import credentials
+from proxy.transport.upstream_side import UpstreamError
+
+_JSON = [("Content-Type", "application/json")]
+
+
+class Courier:
+    """Carries a connector's own HTTP requests. It may outlive the call, so it keeps no hold on it."""
+
+    def __init__(self, call: Call, upstream: Upstream, keys: list[tuple[str, str]]) -> None:
+        self._link, self._settings = upstream.link, upstream.settings
+        self._keys = keys
+        self._limit = call.runtime.config.bounds.body
+        self.scope = fingerprint(stored.mcp_scope(call), [value for _, value in keys])
+        self.headers = {"X-Request-Id": call.id}
+        if call.traceparent:
+            self.headers["traceparent"] = call.traceparent
+        if upstream.link.bridge:
+            self.headers["X-Sidegate-Scope"] = self.scope
+        self._is_armed = False
+        self.has_sent = False
+
+    def arm(self) -> None:
+        """The next request is the action itself."""
+        self._is_armed = True
+
+    async def post(self, method: str, headers: dict[str, str], body: bytes) -> Result:
+        return await self._exchange(method, self._link.endpoint, headers, body)
+
+    async def send(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Result:
+        self._is_armed = method == "POST"
+        return await self._exchange(method, URL(url).raw_path_qs, headers, body)
+
+    async def _exchange(self, method: str, target: str, given: dict[str, str], body: bytes) -> Result:
+        headers = CIMultiDict(self.headers | given)
+        credentials.swap(headers, self._keys, self._settings, None, is_azure=False)
+        with closing(await self._link.connect(self._settings.timeouts)) as exchange:
+            credentials.sign(headers, self._settings.auth, method, target, body)
+            self.has_sent |= self._is_armed
+            await exchange.send(method, target, headers, body)
+            answer = await exchange.read_all(self._limit)
+        decoded = content_coding.decode(answer, exchange.headers.get("Content-Encoding", ""), self._limit)
+        return Result(exchange.status, list(exchange.headers.items()), decoded)
+
+
+async def invoke(call: Call, use: ToolUse) -> Result:
+    courier = Courier(call, call.upstream, stored.own_keys(call))
+    if key := use.upstream_key:
+        courier.headers["Idempotency-Key"] = key
+    try:
+        async with asyncio.timeout(use.tool.settings.timeout or call.upstream.settings.timeouts.first_byte):
+            return Result(200, _JSON, json_text.dump(await _run(call, use, courier)))
+    except TimeoutError:
+        raise UpstreamError("did not answer in time (timeout)", timed_out=True) from None
+    except Broken as error:
+        raise UpstreamError(str(error)) from None
+    except Rejected as error:
+        if error.is_transient:
+            call.is_sent = courier.has_sent = False
+        status = 503 if error.is_transient else 422 if error.is_callers else 424
+        return Result(status, _JSON, json_text.dump({"error": {"message": str(error)}}))
+    finally:
+        call.is_sent |= courier.has_sent
+
+
+async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
+    link, tool = call.upstream.link, use.tool
+    if link.mcp:
+        name = tool.remote_name or ""
+        return {"result": await link.mcp.call(courier.scope, name, use.arguments, courier.post, courier.arm)}
+
+    def sending() -> None:
+        call.is_sent = True
+
+    assert link.connector is not None
+    attempt = contract.Attempt(
+        call.id, use.upstream_key, call.runtime.config.bounds.body, sending, courier.send
+    )
+    data = await link.connector.run(operation_of(tool.settings), use.arguments, attempt)
+    call.is_sent = True  # A read too has now been made.
+    return data

@@ -1,0 +1,44 @@
+"""A session or a task of MCP belongs to the caller that began it."""
+
+import hashlib
+
+from adapters import json_text
+from adapters.mcp.messages import INVALID_PARAMS
+from proxy.call import Call, McpExchange
+from proxy.refusals import Refusal
+from proxy.stages.ownership import caller_digest
+from proxy.state.owners import Holding
+
+
+def _stored_id(call: Call, kind: str, given: str) -> str:
+    """A digest, since a session's id is as good as a password to its server."""
+    server = "" if call.own_door else call.door.name
+    return f"mcp {server} {kind} {hashlib.sha256(given.encode(errors='replace')).hexdigest()}"
+
+
+def check(call: Call, mcp: McpExchange) -> None:
+    task = json_text.text_at(mcp.message.params, "taskId")
+    for kind, given in (("session", mcp.session), ("task", task)):
+        if not given:
+            continue
+        owner = owner_of(call, kind, given)
+        if owner is None and (call.own_door or call.door.settings.unknown_ids == "refuse"):
+            if kind == "task":
+                raise Refusal("BAD_REQUEST", "There is no such task.", rpc_code=INVALID_PARAMS)
+            raise Refusal("NOT_FOUND", "There is no such session; start a new one.")
+        if owner not in (None, caller_digest(call)):
+            raise Refusal.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
+
+
+def owner_of(call: Call, kind: str, given: str) -> str | None:
+    found = call.runtime.owners.look_up([_stored_id(call, kind, given)])
+    return next((holding.owner for holding in found.values()), None)
+
+
+def keep(call: Call, kind: str, given: str) -> None:
+    caller = caller_digest(call)
+    call.runtime.owners.keep(_stored_id(call, kind, given), Holding(caller, caller, "", ""))
+
+
+def end(call: Call, session: str) -> None:
+    call.runtime.owners.forget(_stored_id(call, "session", session))

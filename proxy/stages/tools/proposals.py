@@ -1,0 +1,63 @@
+"""A model's call to a tool that the product runs itself is held in the answer: no later door would see it."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from adapters.connectors.contract import Result
+from proxy.call import Call, Judged, ModelExchange, ToolUse
+from proxy.policy.inputs import Action
+from proxy.refusals import Refusal
+from proxy.stages.authorize import judge
+from proxy.stages.ownership import caller_digest
+from proxy.stages.tools import approvals
+from proxy.state.ledger import Entry
+from proxy.tools.snapshot import Snapshot, fingerprint, pack_result
+
+HANDED_OVER = pack_result(Result(200, [], b'{"handed_to_the_product": true}'))
+
+
+async def is_confirmed_later(call: Call, use: ToolUse) -> bool:
+    """Nobody approves one call twice."""
+    if use.tool.server is None:
+        return False
+    decision = (await judge(call, Action.of_tool(use.tool, "execute", use.arguments))).decision
+    return decision.confirm
+
+
+async def hold(
+    call: Call, model: ModelExchange, use: ToolUse, while_waiting: Callable[[], Awaitable[None]] | None
+) -> None:
+    """Returns if the call may go to the product, which one approval allows once."""
+    ledger = call.runtime.ledger
+    is_read_back = model.format.purpose != "generate"
+    draft = Entry("proposal", caller_digest(call), None, fingerprint(use.tool.key, use.arguments))
+    # A person who let one call of this answer wait in vain is not there for the next.
+    has_waited = any(each["state"] == "pending" for each in model.approvals)
+    deadline = time.monotonic() + (0 if has_waited else call.runtime.config.approvals.wait)
+    entry = await approvals.request(call, use, draft, math.inf if is_read_back else 0)
+    model.is_held = True
+    try:
+        while entry.state == "pending" and await approvals.wait_a_little(call, deadline):
+            if while_waiting:
+                await while_waiting()
+            entry = await ledger.get(entry.id) or entry._replace(state="expired")
+    finally:
+        model.is_held, model.heard_at = False, time.monotonic()
+        model.approvals.append({"id": entry.id, "state": entry.state})
+    if entry.state == "pending":
+        raise approvals.pending(entry)
+    if entry.state in ("rejected", "expired"):
+        await ledger.note_delivered(entry.id)
+        raise approvals.refusal_of(entry)
+    _require_allowed(await approvals.reconsider(call, Snapshot.unpack(entry.snapshot), "propose"))
+    if await ledger.claim(entry.id):
+        await ledger.finish(entry.id, HANDED_OVER, is_delivered=True)
+    elif not (is_read_back and entry.state == "done"):
+        await ledger.note_delivered(entry.id)
+        raise Refusal.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
+
+
+def _require_allowed(judged: Judged) -> None:
+    if not judged.decision.allow:
+        raise Refusal("DENIED", judged.decision.explanation(), reasons=judged.decision.reasons)

@@ -1,0 +1,65 @@
+"""Tries a tool again, if that cannot make anything happen twice."""
+
+import asyncio
+import random
+import time
+
+from aiohttp import web
+
+from adapters.errors import Unreadable
+from proxy.call import Attempt, Call, ToolUse
+from proxy.config.schema import Retry
+from proxy.limits import cooldowns
+from proxy.limits.breaker import Verdict
+from proxy.refusals import Refusal
+from proxy.stages import refuse
+from proxy.stages.settle import release
+from proxy.transport.upstream_side import UpstreamError
+
+
+async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.StreamResponse:
+    retry, number = use.tool.settings.retry, 0
+    while True:
+        number, began = number + 1, time.monotonic()
+        result: Refusal | web.StreamResponse
+        try:
+            result = await attempt(call)
+        except (Refusal, UpstreamError, Unreadable) as error:
+            result = refuse.blame(call, error)
+        wait = _wait_before_next(call, use, retry, number, result) if retry else None
+        if wait is not None or use.attempts:
+            took = round((time.monotonic() - began) * 1000, 1)
+            ending = {"outcome": call.outcome, "status": use.status or result.status, "duration_ms": took}
+            use.attempts = [*use.attempts, ending]
+        if wait is None:
+            if isinstance(result, Refusal):
+                raise result
+            return result
+        release(call)
+        call.exchange = call.ticket = use.result = None
+        call.is_sent, call.verdict, use.status, call.masked = False, Verdict.NEUTRAL, 0, {}
+        await asyncio.sleep(wait)
+
+
+def may_pass(use: ToolUse, result: object) -> bool:
+    """Whether the failure is of a kind that time may cure."""
+    if use.status >= 400:
+        return use.status in (408, 429) or (use.status >= 500 and use.status != 501)
+    return isinstance(result, Refusal) and result.code.startswith("UPSTREAM_") and result.retryable
+
+
+def _wait_before_next(call: Call, use: ToolUse, retry: Retry, number: int, result: object) -> float | None:
+    is_harmless = not call.is_sent or use.tool.is_idempotent
+    if retry.backoff == "none" or number >= retry.attempts or call.stream is not None:
+        return None
+    if not is_harmless or not may_pass(use, result):
+        return None
+    asked = (call.exchange and call.exchange.status and cooldowns.retry_after(call.exchange.headers)) or 0.0
+    return max(asked, delay(retry, number)) if asked <= retry.max_delay else None
+
+
+def delay(retry: Retry, number: int) -> float:
+    """After the attempt of this number. Jitter keeps callers who failed together from returning together."""
+    if retry.backoff == "linear":
+        return min(retry.delay * number, retry.max_delay)
+    return min(retry.delay * 2.0 ** (number - 1), retry.max_delay) * random.uniform(0.5, 1.0)

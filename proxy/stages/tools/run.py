@@ -1,0 +1,68 @@
+"""The life of an authorized call to a tool, around its attempts."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import web
+
+from proxy.call import Attempt, Call, ToolUse
+from proxy.refusals import Refusal
+from proxy.stages.ownership import caller_digest
+from proxy.stages.reserve import count
+from proxy.stages.tools import duplicates, once, resume, retries, stored
+from proxy.stages.tools.present import present, reading_of
+from proxy.state.shelf import Thing
+from proxy.tools.snapshot import fingerprint, pack_result, unpack_result
+
+_NOT_ABOUT_THE_ANSWER = ("traceparent", "tracestate", "baggage", "x-request-id", "user-agent", "sentry-trace")
+
+
+async def run_tool(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
+    if use.asked_about:
+        count(call)
+        return await resume.resumable(call, use, partial(once.report, call, use, use.asked_about))
+    if use.page:
+        count(call)
+        use.served_from = "page"
+        return present(call, use, use.page.result)
+    settings = use.tool.settings
+    use.is_read_whole = bool(
+        call.own_door or call.mask_results or settings.returns or settings.cache or settings.audit == "full"
+    )
+    if settings.cache and call.user.id and not (call.needs_approval or use.key or use.resumed):
+        return await _cached(call, use, attempt, settings.cache)
+    return await resume.resumable(call, use, partial(_send, call, use, attempt))
+
+
+async def _send(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
+    mark = await duplicates.look_for(call, use) if use.tool.is_watched_for_duplicates else None
+    try:
+        return await once.at_most_once(call, use, partial(retries.with_retries, use, attempt))
+    finally:
+        if mark:
+            duplicates.settle(call, use, mark)
+
+
+async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) -> web.StreamResponse:
+    shelf, caller = call.runtime.shelf, caller_digest(call)
+    headers = [] if call.own_door or call.mcp else call.headers.end_to_end.items()
+    varying = sorted(
+        f"{name}: {value}" for name, value in headers if name.lower() not in _NOT_ABOUT_THE_ANSWER
+    )
+    session = [call.mcp and call.mcp.session, use.tool.remote_name and call.stated.session]
+    name = fingerprint(
+        caller, stored.identity_of(call, use), use.tool.digest, stored.credentials(call), varying, session
+    )
+    thing = None
+    with suppress(Refusal):  # A cache that does not work is an empty one.
+        thing = shelf.get("cache", name, caller)
+    if thing:
+        count(call)
+        use.served_from = "cache"
+        return present(call, use, unpack_result(thing.value))
+    response = await resume.resumable(call, use, partial(_send, call, use, attempt))
+    if (result := use.result) and result.status == 200 and reading_of(call, use, result).failure is None:
+        with suppress(Refusal):
+            shelf.put("cache", name, caller, Thing(pack_result(result), time.time() + seconds))
+    return response

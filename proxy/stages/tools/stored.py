@@ -1,0 +1,72 @@
+"""Turns a call into what is stored of it, and says whose it is."""
+
+from adapters.http_requests import HttpRequest
+from proxy.call import Call, ToolUse
+from proxy.identity.agents import sidegate_key_in
+from proxy.stages.ownership import caller_digest
+from proxy.tools.snapshot import Snapshot, fingerprint
+
+TAKEN_FROM_THE_LIVE_REQUEST = ("cookie", "traceparent", "tracestate")
+_STATED = ("session", "task", "intent", "labels")
+
+
+def own_keys(call: Call) -> list[tuple[str, str]]:
+    """The caller's credentials for the tool's upstream. MCP forbids `/mcp` to pass any on."""
+    if (
+        call.own_door == "mcp"
+        or not call.upstream_name
+        or not call.upstream.settings.takes_callers_credentials
+    ):
+        return []
+    return [each for each in call.headers.api_keys if not sidegate_key_in(each[1])]
+
+
+def credentials(call: Call) -> list[str]:
+    cookies = [] if call.own_door else call.headers.end_to_end.getall("Cookie", [])
+    return [value for _, value in own_keys(call)] + cookies
+
+
+def identity_of(call: Call, use: ToolUse) -> str:
+    """Equal for identical calls, at any door."""
+    # Where nothing vouches for the user, the service tells people apart by their credentials.
+    whose = [] if call.user.trusted and call.user.id else credentials(call)
+    again = use.resumed and [use.resumed.id, use.resumed.snapshot.resumes_left]
+    return fingerprint(use.tool.key, use.arguments, call.method == "HEAD", whose, again)
+
+
+def mcp_scope(call: Call) -> str:
+    """Whose state an MCP server may keep between calls that come without a session of its own."""
+    session = call.mcp.session if call.mcp and call.own_door else call.approved_in_session
+    return fingerprint(caller_digest(call), session, call.stated.session)
+
+
+def as_it_came(call: Call) -> HttpRequest:
+    headers = [
+        each for each in call.headers.end_to_end.items() if each[0].lower() not in TAKEN_FROM_THE_LIVE_REQUEST
+    ]
+    return HttpRequest(call.method, call.target.path, call.target.query, headers, call.body)
+
+
+def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
+    """All that is needed to judge the call again and to send it, with its caller gone."""
+    user, settings = call.user, use.tool.settings
+    is_raw = settings.request is not None and use.request is None and call.model is None
+    return Snapshot(
+        tool=use.tool.key,
+        arguments=use.arguments,
+        request_id=call.id,
+        tool_digest=use.tool.digest,
+        request=as_it_came(call) if is_raw else use.request,
+        key=use.upstream_key,
+        agent=call.agent,
+        user=user.id,
+        tenant=user.tenant,
+        is_trusted=user.trusted,
+        claims=user.claims if user.verified else None,
+        stated={name: getattr(call.stated, name) for name in ("tenant", *_STATED)},
+        flags=list(use.flags),
+        door=call.door_name,
+        mcp_session=call.mcp.session if call.mcp and call.own_door else None,
+        traceparent=call.traceparent,
+        sensitive=settings.sensitive,
+    )

@@ -1,0 +1,44 @@
+"""An approved call whose caller no longer waits."""
+
+from functools import partial
+
+from multidict import CIMultiDict
+
+from proxy.call import Attempt, Call, ToolUse
+from proxy.identity.caller import Stated, User
+from proxy.stages.tools import doors, once, resume, retries
+from proxy.state.ledger import Entry
+from proxy.tools.snapshot import Snapshot
+from proxy.transport.headers import RequestHeaders
+
+
+def restore(call: Call, entry: Entry) -> ToolUse:
+    """Stands in for the stages that read a request. Who the user is now is decided with the new judgement."""
+    snapshot = Snapshot.unpack(entry.snapshot)
+    call.own_door, call.headers = "approvals", RequestHeaders(CIMultiDict(), [], {})
+    call.agent, call.stated, call.traceparent = (
+        snapshot.agent,
+        Stated(**snapshot.stated),
+        snapshot.traceparent,
+    )
+    call.user = User(
+        snapshot.user,
+        snapshot.tenant,
+        trusted=snapshot.is_trusted,
+        verified=snapshot.claims is not None,
+        claims=snapshot.claims or {},
+    )
+    call.approved_in_session = snapshot.mcp_session
+    call.use = use = ToolUse(call.runtime.catalog.named(snapshot.tool), snapshot.arguments)
+    use.entry = entry
+    doors.aim(call, use)
+    call.is_parsed = call.is_counted = True
+    return use
+
+
+async def send(call: Call, use: ToolUse, entry: Entry, attempt: Attempt) -> None:
+    try:
+        await once.send_once(call, use, entry, partial(retries.with_retries, use, attempt))
+    finally:
+        if call.is_sent and use.status != 429:  # Else it is still approved, and will be tried again.
+            resume.leave_record(call, use, None)

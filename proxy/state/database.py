@@ -1,0 +1,81 @@
+"""One SQLite file of the sidecar's state. It is made when first needed, for its own user alone."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from proxy.refusals import Refusal
+
+if TYPE_CHECKING:
+    import sqlite3
+
+log = logging.getLogger(__name__)
+
+
+class Database:
+    def __init__(
+        self, path: Path, schema: str, version: int, holds: str, *, is_durable: bool = False
+    ) -> None:
+        """Every write survives `kill -9`. With `is_durable` it survives a power cut too."""
+        self.path = path
+        self._schema = f"PRAGMA journal_mode = WAL; {schema} PRAGMA user_version = {version};"
+        self._version = version
+        self._holds = holds
+        self._pragmas = (
+            f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}; PRAGMA secure_delete = ON;"
+        )
+        self._connection: sqlite3.Connection | None = None
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        import sqlite3  # Many products never make the sidecar store anything.
+
+        try:
+            self._connection = self._connection or self._open()
+            return self._connection.execute(statement, values).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            log.error("%s cannot be used: %s", self.path, error)
+            self.close()
+            raise Refusal("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.run("COMMIT")
+        finally:
+            if self._connection:
+                self._connection.rollback()
+
+    def bytes_used(self) -> int:
+        query = (
+            "SELECT (page_count - freelist_count) * page_size"
+            " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        return int(self.run(query)[0][0])
+
+    def erase_deleted(self) -> None:
+        """Deleted rows are overwritten in the file, but linger in its write-ahead log."""
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _open(self) -> "sqlite3.Connection":
+        import sqlite3
+
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.path.exists():  # Closing a descriptor would drop this process's locks on the file.
+            self.path.touch(mode=0o600)
+        self._connection = sqlite3.connect(
+            self.path, timeout=1, isolation_level=None, check_same_thread=False
+        )
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version > self._version:
+            raise OSError("it has the format of a newer Sidegate")
+        self._connection.executescript(self._pragmas + ("" if version else self._schema))
+        return self._connection

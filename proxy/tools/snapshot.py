@@ -1,0 +1,76 @@
+"""A call as it is stored: for its approval, its next page or its resumption."""
+
+import base64
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from adapters import json_text
+from adapters.connectors.contract import Result
+from adapters.http_requests import HttpRequest
+from adapters.json_text import JsonObject
+
+
+@dataclass(slots=True)
+class Snapshot:
+    tool: str
+    arguments: JsonObject
+    request_id: str = ""
+    tool_digest: str = ""
+    request: HttpRequest | None = None
+    """Without credentials."""
+    key: str | None = None
+    agent: str = ""
+    user: str | None = None
+    tenant: str | None = None
+    is_trusted: bool = False
+    claims: JsonObject | None = None
+    """Of a verified user."""
+    stated: JsonObject = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+    door: str = ""
+    mcp_session: str | None = None
+    traceparent: str = ""
+    sensitive: list[str] = field(default_factory=list)
+    resumes_left: int = 0
+    may_have_run: bool = False
+
+    def packed(self) -> bytes:
+        members = {name: getattr(self, name) for name in self.__slots__}
+        if self.request:
+            members["request"] = [*self.request[:-1], base64.b64encode(self.request.body).decode()]
+        # As text, since arguments may already be nested as deep as JSON is read.
+        return json_text.dump(members | {"arguments": json_text.dump(self.arguments).decode()})
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Snapshot":
+        members = json_text.parse_object(packed)
+        if members["request"]:
+            method, path, query, headers, body = members["request"]
+            pairs = [(name, value) for name, value in headers]
+            members["request"] = HttpRequest(method, path, query, pairs, base64.b64decode(body))
+        members["arguments"] = json_text.parse_object(members["arguments"])
+        return cls(**members)
+
+
+def pack_result(result: Result) -> bytes:
+    """A cookie is for the one answer that set it."""
+    headers = [each for each in result.headers if each[0].lower() != "set-cookie"]
+    return json_text.dump([result.status, headers]) + b"\n" + result.body
+
+
+def unpack_result(packed: bytes) -> Result:
+    head, _, body = packed.partition(b"\n")
+    status, headers = json_text.parse(head)
+    return Result(status, [(name, value) for name, value in headers], body)
+
+
+def fingerprint(*parts: Any) -> str:
+    """The same for two calls that differ only in the order of their keys, or in spacing."""
+    return hashlib.sha256(json_text.dump(_sorted(list(parts)))).hexdigest()
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
