@@ -135,7 +135,9 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
     for name, tool in config.tools.items():
         if tool.upstream and "." not in name.partition("@")[0]:
-            yield Problem(("tools", name), f"grants are easier with domain.action, such as {tool.upstream}.{name}")
+            yield Problem(
+                ("tools", name), f"grants are easier with domain.action, such as {tool.upstream}.{name}"
+            )
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

@@ -45,8 +45,6 @@ def test_no_content_type_keeps_a_body_from_being_read(body, content_type, expect
         ("id=8", b"", "", Malformed, "disagree"),
         ("amount=1&amount=900", b"", "", Malformed, "repeated"),
         ("note=x;amount=900", b"", "", Malformed, "';'"),
-        ("amount=9e", b"", "", Malformed, "must be of type number"),
-        ("amount=NaN", b"", "", Malformed, "must be of type number"),
         ("amount=1&amount[]=900", b"", "", Malformed, "repeated"),
         ("amount=1&amount[a]=900", b"", "", Malformed, "both as a value and as an object"),
         ("", b'{"note": "&amount=900&"}', "", Malformed, "both as JSON and as a form"),
@@ -67,3 +65,17 @@ def test_no_content_type_keeps_a_body_from_being_read(body, content_type, expect
 def test_arguments_with_two_readings_are_refused(query, body, content_type, fault, cause):
     with pytest.raises(fault, match=cause):
         gather({"id": "7"}, query, body, content_type, PROPERTIES)
+
+
+@pytest.mark.parametrize("text", ["9e", "NaN"])
+def test_text_that_is_not_of_its_type_stays_text_for_validation_to_refuse(text):
+    assert gather({}, f"amount={text}", b"", "", PROPERTIES) == {"amount": text}
+
+
+def test_an_optional_array_gives_its_items_their_type():
+    ids = {"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "null"}]}
+    assert gather({}, "ids=1&ids=2", b"", "", {"ids": ids}) == {"ids": [1, 2]}
+
+
+def test_a_named_body_is_one_argument():
+    assert gather({"id": "7"}, "", b'{"id": 8}', JSON, PROPERTIES, "order") == {"id": 7, "order": {"id": 8}}

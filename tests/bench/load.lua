@@ -1,8 +1,10 @@
 -- Posts one body for a number of users in turn, and prints the result as JSON.
-local requests, turn = {}, 0
+-- A body's ########## becomes a number that no other request has.
+local requests, turn, serial = {}, 0, nil
 
 function init(args)
   local body = io.open(args[1]):read("*a")
+  serial = body:find("##########", 1, true) and tonumber(args[3])
   for user = 1, tonumber(args[2]) do
     requests[user] = wrk.format("POST", nil, {
       ["Content-Type"] = "application/json",
@@ -14,6 +16,10 @@ end
 
 function request()
   turn = turn % #requests + 1
+  if serial then
+    serial = serial + 1
+    return (requests[turn]:gsub("##########", string.format("%010d", serial)))
+  end
   return requests[turn]
 end
 

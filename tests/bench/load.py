@@ -1,6 +1,7 @@
 """One round of load on one subject."""
 
 import asyncio
+import itertools
 import json
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ import aiohttp
 from tests.bench.rig import KEY, USERS
 from tests.bench.stand_in import EVENTS, FIRST_TOKEN
 
+_SERIALS = itertools.count(0, 1_000_000)
 _CALLERS = 4
 _STREAMS_EACH = 2
 
@@ -20,7 +22,9 @@ _STREAMS_EACH = 2
 def requests(subject, body_file, seconds, connections):
     before, script = subject.server.cpu_seconds(), Path(__file__).with_name("load.lua")
     wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script, subject.url]
-    output = subprocess.run([*wrk, "--", body_file, str(USERS)], capture_output=True, check=True).stdout
+    output = subprocess.run(
+        [*wrk, "--", body_file, str(USERS), str(next(_SERIALS))], capture_output=True, check=True
+    ).stdout
     result = json.loads(output.splitlines()[-1])
     if result["errors"] or not result["requests"]:
         sys.exit(f"{subject.name} failed under load: {result}")

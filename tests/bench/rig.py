@@ -25,6 +25,7 @@ http {{
   server {{
     listen 127.0.0.1:{port};
     location /plain {{ return 200 '{plain}'; }}
+    location /crm {{ return 200 '{{"refund_id": "r-1", "state": "accepted"}}'; }}
     location /phone {{ return 200 '{phone}'; }}
   }}
 }}
@@ -94,9 +95,9 @@ class Rig:
         port = free_port()
         return self._start(port, sys.executable, "-m", "tests.bench.stand_in", port)
 
-    def bare_relay(self, upstream):
+    def bare_relay(self, upstream, base="plain"):
         port, script = free_port(), Path(__file__).with_name("bare_relay.py")
-        return self._start(port, sys.executable, script, port, f"{upstream.url}/plain", is_proxy=True)
+        return self._start(port, sys.executable, script, port, f"{upstream.url}/{base}", is_proxy=True)
 
     def sidegate(self, upstream, **sections):
         port, admin_port = free_port(), free_port()
@@ -107,12 +108,20 @@ class Rig:
             "upstreams": {
                 name: {"kind": kind, "url": f"{upstream.url}/{name}", "api_key": "made-up-provider-key"}
                 for name, kind in kinds.items()
-            },
+            }
+            | {"crm": {"kind": "http", "url": f"{upstream.url}/crm"}},
             "roles": {"operator": {"level": "execution"}},
             "users": {
                 f"u{number}": {"tenant": "acme", "roles": ["operator"]} for number in range(1, USERS + 1)
             },
-            "agents": {"bench": {"key": "sg-bench-agent", "trust_user": True, "models": ["gpt-*"]}},
+            "agents": {
+                "bench": {
+                    "key": "sg-bench-agent",
+                    "trust_user": True,
+                    "models": ["gpt-*"],
+                    "tools": ["crm.*"],
+                }
+            },
             "limits": [{"per": ["agent", "user"], "requests": "1000000/min"}],
         }
         file = self.folder / f"{port}.yaml"

@@ -6,6 +6,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import urllib.error
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,11 +17,22 @@ from tests.bench.rig import KEY, Rig, Subject
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
 
-TARGETS = {"CPU ratio": 2.0, "resident MB": 120, "seconds to ready": 3.0}
 CHAT, MESSAGES = "/plain/chat/completions", "/anthropic/v1/messages"
 MODELS = {"gpt-4o-mini": {"upstream": "plain", "fallback": ["gpt-spare"]}, "gpt-spare": {"upstream": "phone"}}
 BY_INTENT = {"when": {"intent": "faq"}, "model": "gpt-spare"}
 BY_FINDINGS = {"when": {"findings": ["phone", "national_id", "card"]}, "model": "gpt-spare"}
+REFUND = {
+    "type": "object",
+    "properties": {
+        "order_id": {"type": "string", "pattern": "^[A-Z]-[0-9]+$"},
+        "amount": {"type": "number", "exclusiveMinimum": 0, "maximum": 5000},
+        "reason": {"enum": ["damaged", "late", "unwanted"]},
+        "reference": {"type": "string", "pattern": "^R-[0-9]{10}$"},
+        "note": {"type": "string", "maxLength": 2000},
+        "skus": {"type": "array", "items": {"type": "string"}},
+    },
+    "required": ["order_id", "amount", "reason"],
+}
 
 
 def chat_request(turns=4, text=PROSE, **members):
@@ -40,7 +52,7 @@ def in_turns(subjects, rounds, one_round):
             subject.rounds.append(one_round(subject))
 
 
-def under_wrk(rig, subjects, body, options):
+def under_wrk(rig, subjects, body, options, title=None):
     file = rig.folder / "request.json"
     file.write_bytes(body)
     in_turns(
@@ -50,7 +62,7 @@ def under_wrk(rig, subjects, body, options):
         "p50": lambda each: f"{each.median('p50') / 1000:.1f} ms",
         "p99": lambda each: f"{each.median('p99') / 1000:.1f} ms",
     }
-    table(f"{len(body) // 1024} KB request", "request", subjects, columns)
+    table(title or f"{len(body) // 1024} KB request", "request", subjects, columns)
 
 
 def table(title, unit, subjects, columns):
@@ -77,7 +89,50 @@ def small(rig, options):
     if b"*******8000" not in urllib.request.urlopen(probe).read():
         sys.exit("masking is not on")
     under_wrk(rig, subjects, chat_request().ljust(1024), options)
-    return subjects
+    targets = {
+        "CPU ratio": (statistics.median(subjects[1].ratios(subjects[0])), 2.0),
+        "resident MB": (sidegate.peak_megabytes(), 120),
+        "seconds to ready": (sidegate.seconds_to_ready, 3.0),
+    }
+    return subjects, meets(targets)
+
+
+def tool(rig, options):
+    upstream = rig.nginx()
+    tools = {
+        f"crm.{action}": {
+            "upstream": "crm",
+            "request": f"POST /orders/{{order_id}}/{action}",
+            "parameters": REFUND,
+        }
+        | more
+        for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
+    }
+    sidegate = rig.sidegate(upstream, tools=tools)
+    subjects = [
+        Subject("bare relay", rig.bare_relay(upstream, "crm"), "/crm/orders/A-17/refund"),
+        Subject("Sidegate, a tool that reads", sidegate, "/crm/orders/A-17/quote"),
+        Subject("Sidegate, a tool that writes", sidegate, "/crm/orders/A-17/refund"),
+    ]
+    try:
+        urllib.request.urlopen(
+            urllib.request.Request(subjects[2].url, b'{"amount": -1}', KEY | {"X-Sidegate-User": "u1"})
+        )
+    except urllib.error.HTTPError as error:
+        if error.status != 422:
+            raise
+    else:
+        sys.exit("validation is not on")
+    given = {
+        "amount": 19.5,
+        "reason": "damaged",
+        "reference": "R-##########",
+        "note": PROSE,
+        "skus": ["a-1", "b-2"],
+    }
+    under_wrk(rig, subjects, json.dumps(given, ensure_ascii=False).encode(), options, "tool call")
+    worst = max(statistics.median(each.ratios(subjects[0])) for each in subjects[1:])
+    return subjects, meets({"CPU ratio of a tool call": (worst, 3.0)})
 
 
 def stream(rig, options):
@@ -94,7 +149,7 @@ def stream(rig, options):
         return f"{subject.median('first_token') - direct.median('first_token'):.1f} ms"
 
     table(f"{EVENTS}-event stream", "event", subjects, {"Added to the first token": added})
-    return subjects
+    return subjects, True
 
 
 def large(rig, options):
@@ -110,24 +165,18 @@ def large(rig, options):
         ),
     ]
     under_wrk(rig, subjects, chat_request(100, PROSE * 35, max_tokens=1000).ljust(400 * 1024), options)
-    return subjects
+    return subjects, True
 
 
-def meets_targets(baseline, sidegate, *_):
-    server = sidegate.server
-    measured = (
-        statistics.median(sidegate.ratios(baseline)),
-        server.peak_megabytes(),
-        server.seconds_to_ready,
-    )
+def meets(targets):
     print()
-    for (name, target), value in zip(TARGETS.items(), measured, strict=True):
+    for name, (value, target) in targets.items():
         print(f"{name}: {value:.2f}, target {target}: {'met' if value <= target else 'MISSED'}")
-    return all(value <= target for target, value in zip(TARGETS.values(), measured, strict=True))
+    return all(value <= target for value, target in targets.values())
 
 
 def main():
-    workloads = {each.__name__: each for each in (small, stream, large)}
+    workloads = {each.__name__: each for each in (small, tool, stream, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=workloads)
     parser.add_argument("--rounds", type=int, default=21)
@@ -141,8 +190,8 @@ def main():
         with ExitStack() as stack:
             rig, met, served = Rig(Path(scratch), stack), True, 0
             for name in [options.only] if options.only else workloads:
-                subjects = workloads[name](rig, options)
-                met &= name != "small" or meets_targets(*subjects)
+                subjects, is_met = workloads[name](rig, options)
+                met &= is_met
                 served += sum(each["requests"] for subject in subjects[1:] for each in subject.rounds)
         audit = verify(Path(scratch, ".sidegate/audit"))
     print(

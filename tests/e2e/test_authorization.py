@@ -65,7 +65,9 @@ def configuration(url, policy):
                 "request": "POST /orders/{id}/cancel",
                 "context": ["customer-verified"],
             },
-            "crm.refund": {"parameters": {"properties": {"amount": {"type": "number"}}}},
+            "crm.refund": {
+                "parameters": {"properties": {"amount": {"type": "number"}}, "additionalProperties": True}
+            },
             "crm.delete": {"aliases": ["delete_order"], "upstream": "crm", "request": "DELETE /orders/{id}"},
             "stock": {"permission": "read_only"},
         },
