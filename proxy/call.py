@@ -155,6 +155,8 @@ class ToolUse:
     attempts: Sequence[JsonObject] = ()
     data: Any = None
     """What the result holds, if it was read."""
+    recorded: tuple[Judged | None, bytes] | None = None
+    """What its audit records say of this decision."""
 
     def __init__(self, tool: Tool, arguments: JsonObject) -> None:
         self.tool = tool

@@ -30,14 +30,13 @@ deny contains reason if some reason in stock.deny
 # METADATA
 # description: The configured kinds are masked, unless one of the user's roles reveals them.
 mask contains kind if {
-	revealed := object.get(input, ["user", "reveal"], [])
 	some kind in input.redaction.to_caller
-	not kind in revealed
+	not kind in stock.revealed
 }
 
 # METADATA
 # description: The same, for what a tool answers.
 mask_results contains kind if {
 	some kind in input.redaction.tool_results
-	not kind in object.get(input, ["user", "reveal"], [])
+	not kind in stock.revealed
 }

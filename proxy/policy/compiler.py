@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 ENTRYPOINT = "sidegate/decision"
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
+_TOWARDS_ARGUMENTS = re.compile(rb"\binput\b(?!\.(?:user|agent|context|redaction|action\.(?!arguments)\w))")
 _PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
 _VERDICT_RULE = re.compile(rb"^(?:default\s+)?(allow|deny)\b", re.MULTILINE)
 _OPA_TIMEOUT = 60
@@ -35,6 +36,7 @@ class Module:
     data: bytes = b"{}"
     argument_paths: tuple[tuple[str, ...], ...] = ()
     revision: str = ""
+    reads_arguments: bool = True
 
 
 def user_files(settings: Policy) -> Files:
@@ -67,7 +69,13 @@ def _files_in(folder: Path) -> Files:
 def module_for(settings: Policy, files: Files) -> Module:
     # Of the sources: `opa build` orders several files at random.
     sources = hashlib.sha256(policies.MODULE.read_bytes() + repr(sorted(files.items())).encode())
-    return replace(_module(settings, files), revision=sources.hexdigest()[:12])
+    reads = bool(settings.bundle) or any(map(may_read_arguments, files.values()))
+    return replace(_module(settings, files), revision=sources.hexdigest()[:12], reads_arguments=reads)
+
+
+def may_read_arguments(source: bytes) -> bool:
+    """False only if each mention of `input` spells out a path that leads elsewhere."""
+    return _TOWARDS_ARGUMENTS.search(source) is not None
 
 
 def _module(settings: Policy, files: Files) -> Module:

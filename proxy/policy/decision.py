@@ -81,6 +81,8 @@ class Engine(ABC):
     revision: str
     argument_paths: Collection[tuple[str, ...]] = ()
     """The arguments that the rules are known to read."""
+    reads_arguments = True
+    """Rules that cannot are not given them, so that calls which differ only in those share a decision."""
 
     @abstractmethod
     async def decide(self, document: bytes) -> Decision:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
 from opapywasm.runtime import EpochTicker
 
+from proxy.policy import quick_calls
 from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
 from proxy.policy.compiler import ENTRYPOINT, Module
 from proxy.policy.decision import MAX_INPUT_BYTES, Decision, Engine, PolicyError, unavailable
@@ -18,6 +19,7 @@ _LARGEST_CACHED_INPUT = 16 * 1024
 
 # The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
 EpochTicker.tick_seconds = 0.1
+quick_calls.install()
 
 
 class EmbeddedEngine(Engine):
@@ -25,6 +27,7 @@ class EmbeddedEngine(Engine):
         """Compiles to machine code, which takes a few tenths of a second."""
         self.revision = module.revision
         self.argument_paths = module.argument_paths
+        self.reads_arguments = module.reads_arguments
         settings = PolicyConfig(
             pool_size=1,
             default_entrypoint=ENTRYPOINT,
@@ -69,7 +72,9 @@ class EmbeddedEngine(Engine):
             # A built-in's error may quote its input.
             log.error("The policy failed to evaluate, or ran out of time: %s", type(error).__name__)
             raise unavailable("its evaluation failed or ran out of time", retryable=False) from None
-        if self._is_cacheable and len(document) <= _LARGEST_CACHED_INPUT and document not in self._cache:
+        # Arguments seldom come twice, and would only push out what does.
+        is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and b'"arguments":{"' not in document
+        if self._is_cacheable and is_worth_keeping and document not in self._cache:
             self._cache[document] = decision
             self._cached_bytes += len(document)
             while self._cached_bytes > CACHE_BYTES:

@@ -83,8 +83,11 @@ class InputBuilder:
         return sorted({self._catalog.named(name[:MAX_NAME_LENGTH]).name for name in names})
 
 
-def document(subject: JsonObject, action: Action) -> bytes:
-    dumped = json_text.dump_plain({**subject, "action": action.as_input()})
+def document(subject: JsonObject, action: Action, *, with_arguments: bool = True) -> bytes:
+    given = action.as_input()
+    if not with_arguments:
+        given.pop("arguments", None)
+    dumped = json_text.dump_plain({**subject, "action": given})
     if len(dumped) > MAX_INPUT_BYTES:
         raise TooLarge(f"the arguments are over the {MAX_INPUT_BYTES} bytes that policy reads")
     return dumped

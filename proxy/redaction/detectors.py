@@ -29,7 +29,9 @@ _GAP = f" .()．（）－{_SPACES}{_HYPHENS}{_INVISIBLE}\\-"
 # Every value has at least nine digits. Text without such a run is never looked at more closely.
 _EIGHT_MORE = f"(?:[{_GAP}]{{0,3}}+[{_DIGIT}]){{8}}"
 _LONG_NUMBER = re.compile(f"[{_DIGIT}]{_EIGHT_MORE}")
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+# A full-width digit ends in one of these bytes. A dash may too, which only errs towards a closer look.
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789" + bytes(range(0x90, 0x9A)), b"0" * 19)
+_MAY_BE_IN_A_GAP = bytes(set(f"{_GAP}０".replace("\\", "").encode()) - set(range(0x90, 0x9A)))
 # Where a value may start. Near the end of a stream's text it may have fewer digits so far.
 CANDIDATE = re.compile(
     f"[{_DIGIT}+＋(（](?<![{_DIGIT}].)(?=[+＋]?{_EIGHT_MORE}|[+＋]?[{_DIGIT}{_GAP}]{{0,{LOOK_AHEAD}}}+\\Z)",
@@ -158,9 +160,14 @@ class Found(NamedTuple):
 
 
 def may_hold_a_value(text: str) -> bool:
-    if text.isascii():  # The same test, ten times as fast.
-        return b"0" * 9 in text.encode().translate(_DIGITS_AS_ZERO, b" .()-")
-    return _LONG_NUMBER.search(text) is not None
+    return may_hold_a_value_in(text.encode(errors="surrogatepass"))
+
+
+def may_hold_a_value_in(utf8: bytes) -> bool:
+    """A look at the bytes clears nearly all text, ten times as fast as the pattern."""
+    if b"0" * 9 not in utf8.translate(_DIGITS_AS_ZERO, _MAY_BE_IN_A_GAP):
+        return False
+    return _LONG_NUMBER.search(utf8.decode(errors="surrogatepass")) is not None
 
 
 def is_symbol(character: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from adapters import json_text
-from proxy.redaction.detectors import KINDS, may_hold_a_value
+from proxy.redaction.detectors import KINDS, may_hold_a_value_in
 from proxy.redaction.masker import mask
 
 REDACTED = "[redacted]"
@@ -19,6 +19,8 @@ class Scrubber:
         self._in_json = [json_text.dump_plain(secret)[1:-1] for secret in self._secrets]
 
     def text(self, text: str, label: str = "") -> str:
+        if len(text) < _SHORTEST_SECRET:  # Shorter than any detected value too.
+            return text
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
         return mask(text, KINDS, {}, before=f"{label}: ")
@@ -30,7 +32,7 @@ class Scrubber:
 
     def json(self, value: Any) -> bytes:
         dumped = json_text.dump_plain(value)
-        if may_hold_a_value(dumped.decode()) or self.without_secrets(dumped) != dumped:
+        if may_hold_a_value_in(dumped) or self.without_secrets(dumped) != dumped:
             return json_text.dump_plain(self._walk(value, ""))
         return dumped
 

@@ -90,14 +90,6 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
         "config_revision": runtime.revision,
         "policy_revision": runtime.engine.revision,
     }
-    who_and_what = {
-        "user": user.id or call.stated.user,
-        "tenant": user.tenant or call.stated.tenant,
-        "session": call.stated.session,
-        "name": action and action.name,
-        "method": call.method,
-        "path": _path(call),
-    }
     if use := call.use:
         facts["door"] = call.door_name
         if use.entry and use.entry.kind != "keyed":
@@ -106,9 +98,37 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
             facts["resumes"] = use.resumed.id
         if use.flags:
             facts["alerts"] = use.flags
-    if call.judged:
-        told["policy"] = _policy(call, call.judged)
-    return b"%b,%b" % (orjson.dumps(facts)[1:-1], runtime.scrubber.json(who_and_what | told)[1:-1])
+        # A tool's call has two records or more, and scrubbing is most of the cost of one.
+        if use.recorded is None or use.recorded[0] is not call.judged:
+            use.recorded = call.judged, _scrubbed_apart(call, _who_what_and_why(call, call.judged))
+        parts = [use.recorded[1], runtime.scrubber.json(told)[1:-1]] if told else [use.recorded[1]]
+    else:
+        parts = [runtime.scrubber.json(_who_what_and_why(call, call.judged) | told)[1:-1]]
+    return b",".join([orjson.dumps(facts)[1:-1], *parts])
+
+
+def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
+    """Arguments often hold a long number, and then only they need be walked through."""
+    scrub, action = call.runtime.scrubber.json, told["policy"]["input"]["action"] if "policy" in told else {}
+    if not (arguments := action.get("arguments")):
+        return scrub(told)[1:-1]
+    action["arguments"] = None
+    before, _, after = scrub(told)[1:-1].rpartition(b'"arguments":null')
+    return b'%b"arguments":%b%b' % (before, scrub(arguments), after)
+
+
+def _who_what_and_why(call: Call, judged: Judged | None) -> JsonObject:
+    told: JsonObject = {
+        "user": call.user.id or call.stated.user,
+        "tenant": call.user.tenant or call.stated.tenant,
+        "session": call.stated.session,
+        "name": call.action.name if call.is_parsed else None,
+        "method": call.method,
+        "path": _path(call),
+    }
+    if judged:
+        told["policy"] = _policy(call, judged)
+    return told
 
 
 def _path(call: Call) -> str | None:

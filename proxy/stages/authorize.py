@@ -42,7 +42,10 @@ async def authorize(call: Call) -> None:
 
 
 async def judge(call: Call, action: Action) -> Judged:
-    decision = await call.runtime.engine.decide(inputs.document(call.subject, action))
+    engine = call.runtime.engine
+    decision = await engine.decide(
+        inputs.document(call.subject, action, with_arguments=engine.reads_arguments)
+    )
     return Judged(action, decision.unconfirmable() if decision.confirm and not action.tool else decision)
 
 

@@ -21,6 +21,7 @@ CHAT, MESSAGES = "/plain/chat/completions", "/anthropic/v1/messages"
 MODELS = {"gpt-4o-mini": {"upstream": "plain", "fallback": ["gpt-spare"]}, "gpt-spare": {"upstream": "phone"}}
 BY_INTENT = {"when": {"intent": "faq"}, "model": "gpt-spare"}
 BY_FINDINGS = {"when": {"findings": ["phone", "national_id", "card"]}, "model": "gpt-spare"}
+RULE = 'package sidegate\n\ndeny contains "Too large." if input.action.arguments.amount > 500\n'
 REFUND = {
     "type": "object",
     "properties": {
@@ -109,10 +110,14 @@ def tool(rig, options):
         for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
     }
     sidegate = rig.sidegate(upstream, tools=tools)
+    (rig.folder / "rules").mkdir()
+    (rig.folder / "rules/refunds.rego").write_text(RULE)
+    ruled = rig.sidegate(upstream, tools=tools, policy={"dir": "rules"})
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream, "crm"), "/crm/orders/A-17/refund"),
         Subject("Sidegate, a tool that reads", sidegate, "/crm/orders/A-17/quote"),
         Subject("Sidegate, a tool that writes", sidegate, "/crm/orders/A-17/refund"),
+        Subject("Sidegate, a write under a rule on its arguments", ruled, "/crm/orders/A-17/refund"),
     ]
     try:
         urllib.request.urlopen(
@@ -131,7 +136,7 @@ def tool(rig, options):
         "skus": ["a-1", "b-2"],
     }
     under_wrk(rig, subjects, json.dumps(given, ensure_ascii=False).encode(), options, "tool call")
-    worst = max(statistics.median(each.ratios(subjects[0])) for each in subjects[1:])
+    worst = max(statistics.median(each.ratios(subjects[0])) for each in subjects[1:3])
     return subjects, meets({"CPU ratio of a tool call": (worst, 3.0)})
 
 
@@ -184,7 +189,7 @@ def main():
     parser.add_argument("--connections", type=int, default=16)
     options = parser.parse_args()
     clear_provider_variables()
-    if missing := [name for name in ("nginx", "wrk", "taskset") if not shutil.which(name)]:
+    if missing := [name for name in ("nginx", "wrk", "opa", "taskset") if not shutil.which(name)]:
         sys.exit(f"the benchmark runs on Linux, and needs {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
         with ExitStack() as stack:

@@ -113,6 +113,10 @@ confirm if input.action.descriptor.requires_confirmation
 # description: A write that may already have run needs it too.
 confirm if "duplicate" in input.context.flags
 
+# METADATA
+# description: The kinds of value that the user's roles may see.
+revealed contains kind if some kind in input.user.reveal
+
 _known_action if {
 	input.action.kind in {"model", "tool", "request"}
 	is_string(input.action.name)
