@@ -283,6 +283,10 @@ class Call:
         self.runtime = runtime
 
     @property
+    def is_proxied_mcp(self) -> bool:
+        return self.mcp is not None and self.own_door is None
+
+    @property
     def door_name(self) -> str:
         return self.own_door or ("proxied_mcp" if self.mcp else "model" if self.model else "mount")
 

@@ -34,7 +34,7 @@ async def forward(call: Call) -> Exchange | Result:
         call, request.method if request else call.method, target, request.body if request else call.body
     )
     use.status = answer.status
-    if call.mcp or not use.is_read_whole:
+    if call.is_proxied_mcp or not use.is_read_whole:
         return answer
     try:
         async with asyncio.timeout(use.tool.settings.timeout):
@@ -50,7 +50,7 @@ async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange
     timeouts = upstream.settings.timeouts
     if timeout := call.use and call.use.tool.settings.timeout:
         timeouts = timeouts.model_copy(update={"first_byte": timeout, "idle": timeout})
-    if call.mcp and not call.own_door:
+    if call.is_proxied_mcp:
         target = str(Target(upstream.link.endpoint, below.query))
     else:
         target = upstream.link.destination.base_path + str(below)

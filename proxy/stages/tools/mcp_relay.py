@@ -1,5 +1,8 @@
 """Passes a proxied MCP server's messages on, through the guards."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from aiohttp import web
 from multidict import CIMultiDict
 
@@ -61,7 +64,10 @@ async def _events(
     decoder = content_coding.Decoder(outgoing.get("Content-Encoding", ""), bounds.body)
     forget_old_body(outgoing)
     framer, can_resume = sse.Framer(bounds.event), False
-    response = await relay.open_stream(call, answer, outgoing)
+    with _even_if_the_caller_left(call):
+        await relay.open_stream(call, answer, outgoing)
+    assert call.stream is not None
+    response = call.stream
     is_listening = call.method == "GET" or mcp.message.method == "subscriptions/listen"
     if is_listening:
         answer.mark_started()
@@ -70,12 +76,9 @@ async def _events(
     async def pass_on(event: sse.Event) -> None:
         edited = await _guarded(call, mcp, event.data) if event.data.strip() else None
         data = event.raw if edited is None else event.with_data(edited)
-        try:
-            await caller_side.write(call.request, response, data, call.upstream.settings.timeouts.idle)
-        except ConnectionError:
-            if not (call.use and call.use.entry):  # Else its result is still wanted, for a repeat.
-                raise
-            call.is_attended = False
+        if call.is_attended:
+            with _even_if_the_caller_left(call):
+                await caller_side.write(call.request, response, data, call.upstream.settings.timeouts.idle)
 
     # Silence is no fault in a stream of notifications, and a drain does not wait for its end.
     while (chunk := await answer.read(_LOOK_UP_EVERY if is_listening else None)) != b"":
@@ -90,6 +93,17 @@ async def _events(
     if mcp.message.is_request and not (mcp.is_answered or can_resume or is_listening):
         raise UpstreamError("ended its stream without an answer")
     return response
+
+
+@contextmanager
+def _even_if_the_caller_left(call: Call) -> Iterator[None]:
+    """The result of a call in the ledger is still wanted, for its repeat."""
+    try:
+        yield
+    except ConnectionError:
+        if not (call.use and call.use.entry):
+            raise
+        call.is_attended = False
 
 
 async def _guarded(call: Call, mcp: McpExchange, data: bytes) -> bytes | None:

@@ -1,0 +1,218 @@
+"""Who may approve, how they hear of it, and a model's call that is held in its answer."""
+
+import hmac
+import json
+
+import pytest
+
+from tests.support import doors
+from tests.support.doors import ADMIN, admin, bearer, decide, in_background, pending
+from tests.support.programs import eventually
+from tests.support.sdks import EVERY_API, OPENAI
+from tests.support.sidecar import CHAT, command, merged, prompt, read_until, routed_configuration
+from tests.support.upstream import Upstream
+
+RISKY = {"requires_confirmation": True}
+TOOLS = {
+    "risky": RISKY | {"sensitive": ["pin"]},
+    "for_managers": RISKY | {"approvers": {"roles": ["manager"]}},
+    "own": RISKY | {"approvers": {"user": True}},
+}
+SKU = {"type": "object", "properties": {"sku": {"type": "string"}, "org": {"type": "string"}}}
+
+
+def configuration(url, **sections):
+    config = doors.tools_configuration(
+        url,
+        TOOLS,
+        roles={
+            "default": {"level": "execution"},
+            "manager": {"level": "execution"},
+            "root": {"level": "admin"},
+        },
+        agents={"wary": {"key": "sg-wary-key", "tools": ["*"]}, "support": {"tools": ["*"]}},
+    )
+    config["tools"] |= {"stock": RISKY | {"parameters": SKU}, "web_search": RISKY}
+    config["tools"]["clock"] = {"parameters": SKU, "bind": {"org": "tenant"}}
+    return merged(merged(routed_configuration(url), config), sections)
+
+
+@pytest.fixture(scope="module")
+def patient(shared_upstream, module_sidecar):
+    return module_sidecar(
+        configuration(shared_upstream.url, approvals={"wait": "25s"}, failover={"first_byte": "20s"})
+    )
+
+
+def hold(sidecar, tool, user, **headers):
+    stated = {"X-Sidegate-User": user, "X-Sidegate-Tenant": "acme"} | headers
+    return sidecar.post(f"/crm/{tool}", {"pin": "tiger-lily", "to": "13812345678"}, stated).json["data"][
+        "approval_id"
+    ]
+
+
+def test_no_credential_of_the_data_port_can_approve(sidecar):
+    user = doors.someone()
+    approval = hold(sidecar, "own", user)
+    for headers in (
+        {},
+        {"Authorization": "Bearer sg-support-key"},
+        {"X-Sidegate-Key": "sg-support-key", "X-Sidegate-User": user},
+        bearer(user, "sidegate", tenant="acme", roles=["root"]),
+        bearer(user, ["sidegate", "sidegate-admin"], tenant="acme", roles=["root"]),
+    ):
+        assert decide(sidecar, approval, headers=headers).status == 401
+    assert sidecar.post(f"/approvals/{approval}/approve", None, ADMIN).status == 404
+    assert pending(sidecar, user)["id"] == approval
+
+
+@pytest.mark.parametrize(
+    ("tool", "approver", "claims", "status"),
+    [
+        ("risky", "token", {}, 200),
+        ("risky", "mei", {"roles": ["root"]}, 200),
+        ("risky", "mei", {"roles": ["manager"]}, 403),
+        ("risky", "self", {"roles": ["root"], "tenant": "acme"}, 403),
+        ("for_managers", "mei", {"roles": ["manager"], "tenant": "acme"}, 200),
+        ("for_managers", "mei", {"roles": ["manager"], "tenant": "rival"}, 403),
+        ("for_managers", "self", {"roles": ["manager"], "tenant": "acme"}, 403),
+        ("for_managers", "mei", {"roles": ["root"]}, 403),
+        ("for_managers", "token", {}, 403),
+        ("own", "self", {"tenant": "acme"}, 200),
+        ("own", "self", {"tenant": "rival"}, 403),
+        ("own", "mei", {"roles": ["manager"], "tenant": "acme"}, 403),
+    ],
+)
+def test_a_tool_says_who_may_approve(sidecar, tool, approver, claims, status):
+    user = doors.someone()
+    headers = ADMIN if approver == "token" else bearer(user if approver == "self" else approver, **claims)
+    approval = hold(sidecar, tool, user)
+    assert decide(sidecar, approval, headers=headers).status == status
+    assert decide(sidecar, approval, "reject").json["state"] == "rejected"
+
+
+def test_a_user_whom_nothing_vouches_for_cannot_be_their_own_approver(sidecar):
+    approval = hold(sidecar, "own", "zoe", **{"X-Sidegate-Key": "sg-wary-key"})
+    assert decide(sidecar, approval, headers=bearer("zoe", tenant="acme")).status == 403
+
+
+def test_an_approver_sees_only_what_is_theirs_and_cannot_edit_it(sidecar):
+    theirs, other = hold(sidecar, "for_managers", doors.someone()), hold(sidecar, "risky", doors.someone())
+    manager = bearer("mei", roles=["manager"])
+    seen = [each["id"] for each in admin(sidecar, "GET", "/api/approvals", None, manager).json["approvals"]]
+    assert (theirs in seen, other in seen) == (True, False)
+    assert decide(sidecar, theirs, headers=manager, arguments={"to": "x"}).status == 400
+    assert admin(sidecar, "GET", "/api/tools", None, manager).status == 403
+
+
+def test_the_command_line_lists_shows_approves_and_rejects(sidecar):
+    def run(*words, **env):
+        return command("approvals", *words, "--url", sidecar.admin_address, cwd=sidecar.folder, env=env)
+
+    first, second = hold(sidecar, "risky", "张伟"), hold(sidecar, "for_managers", "张伟")
+    assert all(text in run().stdout for text in (first, "张伟", "crm.risky"))
+    assert json.loads(run("show", first, "--json").stdout)["arguments"] == {
+        "pin": "[redacted]",
+        "to": "13812345678",
+    }
+    assert json.loads(run("reject", first, "--reason", "不行", "--json").stdout)["reason"] == "不行"
+    refused = run("approve", second)
+    assert (refused.returncode, "for others to approve" in refused.stderr) == (1, True)
+    token = bearer("mei", roles=["manager"])["Authorization"].split()[1]
+    assert "mei" in run("approve", second, SIDEGATE_APPROVER_TOKEN=token).stdout
+    assert second in [
+        each["id"] for each in json.loads(run("list", "--state", "approved", "--json").stdout)["approvals"]
+    ]
+
+
+def test_a_signed_webhook_announces_a_pending_call_once(start, upstream):
+    with Upstream() as hook:
+        webhook = {"url": f"{hook.url}/hooks?room=1", "secret": "made-up-hook-secret"}
+        sidecar = start(configuration(upstream.url, approvals={"webhook": webhook}))
+        approval = hold(sidecar, "risky", "ann")
+        eventually(lambda: hook.received)
+        assert hold(sidecar, "risky", "ann") == approval
+        hold(sidecar, "risky", "bo")
+        eventually(lambda: hook.received[1:])
+    first, second = hook.received
+    signed = f"{first.headers['X-Timestamp']}\nPOST\n/hooks?room=1\n".encode() + first.body
+    assert (
+        first.headers["X-Signature"]
+        == "sha256=" + hmac.digest(b"made-up-hook-secret", signed, "sha256").hex()
+    )
+    assert (first.json["approval"]["id"], second.json["approval"]["user"]) == (approval, "bo")
+    assert first.json["approval"]["arguments"] == {"pin": "[redacted]", "to": "*******5678"}
+
+
+each_api = pytest.mark.parametrize("api", EVERY_API, ids=repr)
+each_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def ask(sidecar, api, user, stream=False, **headers):
+    client = api.client(sidecar.url, default_headers={"X-Sidegate-User": user} | headers)
+    return api.ask(client, stream=stream, tools=api.tools("stock"))
+
+
+@each_api
+@each_way
+def test_a_call_that_the_product_runs_is_held_in_the_answer(patient, upstream, api, stream):
+    upstream.replies("On it.", calls=[("stock", {"sku": "橘"})])
+    user = doors.someone()
+    for verb, calls in (("approve", [("stock", {"sku": "橘"})]), ("reject", [])):
+        answer = in_background(lambda: ask(patient, api, user, stream))
+        approval = pending(patient, user)
+        assert (approval["kind"], approval["arguments"], answer.done()) == ("proposal", {"sku": "橘"}, False)
+        decide(patient, approval["id"], verb)
+        assert answer.result().calls == calls
+    assert "A person rejected this call." in answer.result().text
+
+
+def test_text_before_a_held_call_is_not_held(patient, upstream):
+    upstream.replies("On it.", calls=[("stock", {"sku": "a"})])
+    user = doors.someone()
+    connection = patient.open("POST", CHAT, prompt(stream=True), {"X-Sidegate-User": user})
+    response = connection.getresponse()
+    assert b"stock" not in read_until(response, b"On it.")
+    decide(patient, pending(patient, user)["id"])
+    assert b"stock" in response.read()
+    connection.close()
+
+
+def test_a_late_approval_lets_the_next_identical_call_through_once(sidecar, upstream):
+    upstream.replies(calls=[("stock", {"sku": "a"})] * 2)
+    user = doors.someone()
+    assert "must approve this call first" in ask(sidecar, OPENAI, user).text
+    decide(sidecar, pending(sidecar, user)["id"])
+    assert ask(sidecar, OPENAI, doors.someone()).calls == []
+    assert ask(sidecar, OPENAI, user).calls == [("stock", {"sku": "a"})]
+    assert ask(sidecar, OPENAI, user).calls == []
+
+
+def test_nobody_approves_one_call_twice(sidecar, upstream):
+    upstream.replies(calls=[("crm_risky", {}), ("files_risky", {}), ("files.risky", {})])
+    user = doors.someone()
+    assert len(ask(sidecar, OPENAI, user).calls) == 3
+    assert user not in admin(sidecar, "GET", "/api/approvals").body.decode()
+
+
+def test_a_tool_that_the_provider_runs_cannot_be_confirmed_so_it_is_hidden(sidecar, upstream):
+    tools = [*OPENAI.tools("stock"), {"type": "web_search"}]
+    response = sidecar.post(CHAT, prompt(tools=tools))
+    assert upstream.only.json["tools"] == tools[:1]
+    assert sidecar.record(response)["tools_hidden"][0]["reasons"][0]["code"] == "CONFIRMATION_REQUIRED"
+
+
+@each_api
+@each_way
+def test_a_proposed_call_is_validated_and_cannot_choose_what_is_bound(sidecar, upstream, api, stream):
+    calls = [
+        ("clock", {"org": "acme", "sku": 7}),
+        ("clock", {"org": "rival"}),
+        ("clock", {}),
+        ("clock", {"org": "acme"}),
+    ]
+    upstream.replies(calls=calls)
+    answer = ask(sidecar, api, "ann", stream, **{"X-Sidegate-Tenant": "acme"})
+    assert answer.calls == calls[-1:]
+    assert "'sku' is not of type \"string\"" in answer.text
+    assert answer.text.count("always the caller's own tenant") == 2

@@ -1,0 +1,303 @@
+"""Every door to a tool, under every guard.
+
+A new door is one line of `DOORS`. A new guard is one function with `@guard`.
+"""
+
+import json
+from typing import NamedTuple
+
+import pytest
+
+from tests.support import doors
+from tests.support.doors import DOORS, decide, executions, pending
+from tests.support.programs import eventually, program
+
+ORDER = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string", "pattern": "^A-[0-9]+$"},
+        "amount": {"type": "number", "maximum": 1000},
+        "speed": {"enum": ["slow", "fast"], "default": "slow"},
+    },
+    "required": ["id"],
+}
+OWNED = {"type": "object", "properties": {"org": {"type": "string"}, "q": {}}, "required": ["org"]}
+TOOLS = {
+    "plain": {"idempotent": True},
+    "write": {},
+    "checked": {"parameters": ORDER, "idempotent": True},
+    "ruled": {"idempotent": True},
+    "denied": {},
+    "for_admins": {"permission": "admin"},
+    "for_managers": {"roles": ["manager"]},
+    "labelled": {"context": ["verified"]},
+    "off": {"enabled": False},
+    "bound": {"parameters": OWNED, "bind": {"org": "tenant"}, "idempotent": True},
+    "promised": {"returns": {"type": "object", "required": ["total"]}, "idempotent": True},
+    "risky": {"requires_confirmation": True},
+    "slow": {"timeout": "200ms", "idempotent": True},
+    "patient": {"idempotent": True, "retry": {"attempts": 3, "delay": "1ms"}},
+    "eager": {"retry": {"attempts": 3, "delay": "1ms"}},
+    "cached": {"permission": "read_only", "cache": "1m"},
+    "secretive": {"sensitive": ["pin"], "audit": "full"},
+    "quiet": {"audit": "minimal"},
+}
+RULES = """package sidegate
+
+deny contains {"code": "TOO_MUCH", "message": "Too much."} if {
+	endswith(input.action.name, ".ruled")
+	input.action.arguments.amount > 500
+}
+
+mask_results contains "phone" if "masked" in input.context.labels
+"""
+GUARDS = []
+
+
+@pytest.fixture(scope="module")
+def sidecar(shared_upstream, module_sidecar, tmp_path_factory):
+    program("opa")
+    rules = tmp_path_factory.mktemp("rules")
+    (rules / "tools.rego").write_text(RULES)
+    config = doors.tools_configuration(
+        shared_upstream.url,
+        TOOLS,
+        policy={"dir": str(rules), "timeout": "20s"},
+        limits=[{"per": ["user", "tool"], "requests": "8/day"}],
+        agents={"support": {"deny_tools": ["*.denied"]}, "idle": {"key": "sg-idle-key", "tools": ["stock"]}},
+    )
+    return module_sidecar(config)
+
+
+class Cell(NamedTuple):
+    sidecar: object
+    upstream: object
+    door: doors.Door
+    user: str
+
+    def call(self, action, arguments=None, **headers):
+        stated = {"X-Sidegate-User": self.user} | {
+            name.replace("_", "-"): each for name, each in headers.items()
+        }
+        return self.door.call(self.sidecar, action, arguments or {}, stated)
+
+    def behaves(self, behave):
+        doors.serve(self.upstream, behave, as_events=self.door.as_events)
+
+    def answers(self, data):
+        self.behaves(lambda _, answer: answer(data))
+
+    @property
+    def ran(self):
+        return executions(self.upstream)
+
+
+def guard(function):
+    GUARDS.append(function)
+    return function
+
+
+@guard
+def a_permitted_call_arrives_as_it_was_made(cell):
+    arguments = {"note": "橘 \"' <&> ${x}", "n": [1, 2.5, None]}
+    assert (cell.call("plain", arguments).data, cell.ran) == ({"done": True}, [arguments])
+    assert not any(
+        "sg-support-key" in str(each.headers) or "X-Sidegate" in str(each.headers)
+        for each in cell.upstream.received
+    )
+
+
+@guard
+def identity(cell):
+    assert (cell.call("plain", X_Sidegate_Key="sg-unknown").response.status, cell.ran) == (401, [])
+
+
+@guard
+def grants_levels_roles_labels_and_the_enabled_flag(cell):
+    assert cell.call("plain", X_Sidegate_Key="sg-idle-key").reasons == ["TOOL_NOT_GRANTED"]
+    assert cell.call("denied").reasons == ["TOOL_DENIED"]
+    assert cell.call("for_admins").reasons == ["AGENT_LEVEL_TOO_LOW", "USER_LEVEL_TOO_LOW"]
+    assert cell.call("for_managers").reasons == ["TOOL_ROLE_REQUIRED"]
+    assert cell.call("labelled").reasons == ["CONTEXT_LABEL_MISSING"]
+    assert cell.call("off").reasons == ["TOOL_DISABLED"]
+    assert cell.ran == []
+    assert cell.call("labelled", X_Sidegate_Context="verified").data == {"done": True}
+
+
+@guard
+def a_rule_on_arguments(cell):
+    assert cell.call("ruled", {"amount": 501}).reasons == ["TOO_MUCH"]
+    assert cell.call("ruled", {"Amount": 501}).code == "BAD_REQUEST"
+    assert (cell.call("ruled", {"amount": 500}).code, cell.ran) == (None, [{"amount": 500}])
+
+
+@guard
+def validation(cell):
+    refused = cell.call("checked", {"id": "7", "amount": 1001, "speed": "warp", "colour": "red"})
+    assert (refused.code, cell.ran) == ("INVALID_ARGUMENTS", [])
+    for advice in ("^A-[0-9]+$", "maximum of 1000", '["slow","fast"]', "'colour' is not known"):
+        assert advice in refused.error["message"]
+    assert "'id' is required" in cell.call("checked").error["message"]
+    assert cell.call("checked", {"id": 7}, X_Sidegate_Key="sg-idle-key").reasons == ["TOOL_NOT_GRANTED"]
+    cell.call("checked", {"id": "A-7"})
+    assert cell.ran == [{"id": "A-7"} if cell.door.path == "/crm" else {"id": "A-7", "speed": "slow"}]
+
+
+@guard
+def bound_parameters(cell):
+    assert cell.call("bound", {"org": "acme"}).reasons == ["IDENTITY_REQUIRED"]
+    assert cell.call("bound", {"org": "rival"}, X_Sidegate_Tenant="acme").reasons == ["BOUND_ARGUMENT"]
+    cell.call("bound", {"q": 1}, X_Sidegate_Tenant="acme")
+    assert cell.ran == [{"q": 1, "org": "acme"}]
+
+
+@guard
+def result_schema(cell):
+    refused = cell.call("promised")
+    assert (refused.reasons, refused.error["retryable"]) == (["INVALID_RESULT"], False)
+    cell.answers({"total": 3})
+    assert cell.call("promised").data == {"total": 3}
+
+
+@guard
+def masking_of_results(cell):
+    cell.answers({"who": "电话13812345678", "mobile": 13812345678})
+    assert cell.call("plain").data == {"who": "电话13812345678", "mobile": 13812345678}
+    masked = cell.call("plain", X_Sidegate_Context="masked")
+    assert masked.data == {"who": "电话*******5678", "mobile": "*******5678"}
+    assert b"13812345678" not in masked.response.body
+
+
+@guard
+def limits(cell):
+    assert [cell.call("plain").code for _ in range(9)] == [None] * 8 + ["RATE_LIMITED"]
+    assert len(cell.ran) == 8
+
+
+@guard
+def idempotency_key(cell):
+    first, again = (cell.call("write", {"a": 1, "b": 2}, Idempotency_Key="k") for _ in range(2))
+    assert (first.data, again.data) == ({"done": True}, {"done": True})
+    assert again.response.headers["X-Sidegate-Replayed"] == "stored"
+    assert cell.call("write", {"a": 2}, Idempotency_Key="k").code == "IDEMPOTENCY_CONFLICT"
+    (sent,) = filter(doors.is_execution, cell.upstream.received)
+    assert sent.headers["Idempotency-Key"] == "k"
+    cell._replace(user=doors.someone()).call("write", {"a": 1, "b": 2}, Idempotency_Key="k")
+    assert len(cell.ran) == 2
+
+
+@guard
+def a_duplicate_needs_confirmation(cell):
+    assert [cell.call("write", {"n": n}).code for n in (1, 2, 1)] == [None, None, "APPROVAL_PENDING"]
+    approval = pending(cell.sidecar, cell.user)
+    assert (approval["flags"], len(cell.ran)) == (["duplicate"], 2)
+    decide(cell.sidecar, approval["id"])
+    assert (cell.call("write", {"n": 1}).data, len(cell.ran)) == ({"done": True}, 3)
+
+
+@guard
+def approval(cell):
+    held = cell.call("risky", {"amount": 5})
+    assert (held.code, cell.ran) == ("APPROVAL_PENDING", [])
+    assert cell.call("risky", {"amount": 5}).data["approval_id"] == held.data["approval_id"]
+    assert decide(cell.sidecar, held.data["approval_id"]).status == 200
+    assert cell.call("risky", {"amount": 6}).code == "APPROVAL_PENDING"
+    assert cell._replace(user=doors.someone()).call("risky", {"amount": 5}).code == "APPROVAL_PENDING"
+    assert [cell.call("risky", {"amount": 5}).data for _ in range(2)] == [{"done": True}] * 2
+    assert cell.ran == [{"amount": 5}]
+
+
+@guard
+def rejection(cell):
+    decide(cell.sidecar, cell.call("risky").data["approval_id"], "reject", reason="Ask Mei.")
+    refused = cell.call("risky")
+    assert (refused.reasons, cell.ran) == (["APPROVAL_REJECTED"], [])
+    assert "Ask Mei." in refused.error["message"]
+
+
+@guard
+def timeout(cell):
+    cell.behaves(lambda exchange, _: exchange.hang())
+    assert cell.call("slow").code == "UPSTREAM_TIMEOUT"
+
+
+@guard
+def a_write_is_never_replayed(cell):
+    cell.behaves(lambda exchange, _: exchange.reset())
+    lost = cell.call("eager", Idempotency_Key="k")
+    assert (lost.code, lost.error["retryable"], len(cell.ran)) == ("OUTCOME_UNKNOWN", False, 1)
+    assert (cell.call("eager", Idempotency_Key="k").code, len(cell.ran)) == ("OUTCOME_UNKNOWN", 1)
+    assert cell.sidecar.record(lost.response)["outcome"] == "unknown"
+
+
+@guard
+def an_idempotent_tool_is_retried_under_one_id(cell):
+    cell.behaves(lambda exchange, answer: exchange.reset() if len(cell.ran) < 3 else answer({"n": 3}))
+    ending = cell.call("patient")
+    sent = [each.headers["X-Request-Id"] for each in filter(doors.is_execution, cell.upstream.received)]
+    assert (ending.data, sent) == ({"n": 3}, [ending.response.headers["X-Sidegate-Request-Id"]] * 3)
+    assert [each["outcome"] for each in cell.sidecar.record(ending.response)["attempts"]] == [
+        "failed",
+        "failed",
+        "ok",
+    ]
+
+
+@guard
+def resume(cell):
+    cell.behaves(lambda exchange, _: exchange.reset())
+    target = f"/resume/{cell.call('checked', {'id': 'A-1'}).error['resume_id']}"
+    cell.answers({"done": True})
+    assert cell.sidecar.post(target, None, {"X-Sidegate-User": "another"}).status == 404
+    resumed = cell.sidecar.post(target, {"amount": 2}, {"X-Sidegate-User": cell.user})
+    assert (resumed.json["data"], cell.ran[-1]) == (
+        {"done": True},
+        {"id": "A-1", "speed": "slow", "amount": 2},
+    )
+
+
+@guard
+def cache(cell):
+    assert [cell.call("cached", {"n": n}).data for n in (1, 1, 2)] == [{"done": True}] * 3
+    cell._replace(user=doors.someone()).call("cached", {"n": 1})
+    assert cell.ran == [{"n": 1}, {"n": 2}, {"n": 1}]
+
+
+@guard
+def audit(cell):
+    seen = []
+
+    def behave(_, answer):
+        seen.extend(record["event"] for record in cell.sidecar.records(cell.user))
+        answer({"pin": "tiger-lily", "mobile": "13812345678"})
+
+    cell.behaves(behave)
+    record = cell.sidecar.record(cell.call("secretive", {"pin": "tiger-lily", "to": "13812345678"}).response)
+    assert seen == ["sending"]
+    assert (record["name"], record["outcome"]) == (f"{cell.door.domain}.secretive", "ok")
+    assert record["policy"]["input"]["action"]["arguments"] == {"pin": "[redacted]", "to": "*******5678"}
+    assert record["result"] == {"pin": "[redacted]", "mobile": "*******5678"}
+    assert "canary" not in json.dumps(cell.sidecar.record(cell.call("quiet", {"word": "canary"}).response))
+
+
+@guard
+def a_keyed_call_outlives_its_callers_hang_up(cell):
+    def leave_then_answer(_, answer):
+        eventually(lambda: connections)[0].close()
+        cell.sidecar.admin("/healthz")  # By its answer, the sidecar has seen the caller go.
+        answer({"done": True})
+
+    connections, headers = [], {"X-Sidegate-User": cell.user, "Idempotency-Key": "k"}
+    cell.behaves(leave_then_answer)
+    connections.append(cell.sidecar.open("POST", *cell.door.request("write", {}, headers)))
+    eventually(lambda: cell.ran)
+    assert cell.call("write", Idempotency_Key="k").data == {"done": True}
+    assert len(cell.ran) == 1
+
+
+@pytest.mark.parametrize("check", GUARDS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("door", DOORS)
+def test_guard(sidecar, upstream, door, check):
+    cell = Cell(sidecar, upstream, DOORS[door], doors.someone())
+    cell.answers({"done": True})
+    check(cell)
