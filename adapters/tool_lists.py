@@ -35,6 +35,11 @@ FORMS: dict[str, Callable[[Listed], JsonObject]] = {
         "type": "function",
         "function": tool.for_a_model | {"parameters": tool.parameters},
     },
-    "responses": lambda tool: {"type": "function", **tool.for_a_model, "parameters": tool.parameters},
+    "responses": lambda tool: {
+        "type": "function",
+        **tool.for_a_model,
+        "parameters": tool.parameters,
+        "strict": False,
+    },
     "anthropic": lambda tool: tool.for_a_model | {"input_schema": tool.parameters},
 }
