@@ -57,10 +57,11 @@ def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
     )
 
 
-def test_the_routing_example_loads_without_a_warning(tmp_path):
+@pytest.mark.parametrize("name", ["routing", "tools", "mcp"])
+def test_a_pages_example_loads_without_a_warning(tmp_path, name):
     file = tmp_path / "sidegate.yaml"
-    file.write_text(example("docs/routing.md", "yaml"))
-    keys = {"OPENAI_API_KEY": "made-up", "ANTHROPIC_API_KEY": "made-up"}
+    file.write_text(example(f"docs/{name}.md", "yaml"))
+    keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "SIDEGATE_ADMIN_TOKEN"), "made-up")
     assert loader.load(loader.Source(file, keys)).warnings == []
 
 

@@ -5,6 +5,7 @@ listen: 127.0.0.1:7070        # the product's base URLs become http://127.0.0.1:
 default_agent: assistant      # who a caller on loopback is when it sends no Sidegate key
 admin:
   listen: 127.0.0.1:7071      # /healthz, /readyz, /metrics
+  token: ${SIDEGATE_ADMIN_TOKEN:-}   # opens the API that `sidegate approvals` uses
 audit:
   dir: .sidegate/audit
   retention: 180d
@@ -29,6 +30,9 @@ upstreams:                    # each `url` is the base URL that the product used
   #   url: http://crm.internal
   #   env: CRM_URL            # `sidegate run` points this variable at the sidecar
   #   auth: {type: bearer, token: "${CRM_TOKEN}"}
+  # files:                    # its tool `read` is granted as files.read
+  #   kind: mcp
+  #   url: http://files.internal/mcp
 
 # models:                     # an unlisted model goes to the upstream that was called
 #   gpt-4o-mini: {upstream: openai}
@@ -61,6 +65,7 @@ agents:                       # one for each product; it gets only what is liste
 #       required: [order_id]
 #     permission: execution
 #     context: [customer-verified]   # labels that X-Sidegate-Context must carry
+#     requires_confirmation: true    # a person decides, with `sidegate approvals`
 
 limits:
   - {per: [agent, user], requests: 600/min}

@@ -70,6 +70,29 @@ def test_names_stay_text_and_variables_fill_in_any_value(load):
         ("policy: {dir: a, opa: 'http://opa.example'}", "set only one of"),
         ("tools:\n  a.b: {}\n  c: {aliases: [a_b]}", "8: tools.c: its name, that name with underscores, or"),
         ("tools:\n  a: {upstream: openai, request: GET /a}", "name one of the upstreams of kind `http`"),
+        ("tools:\n  a.b: {upstream: crm}", "give both `upstream` and `request`"),
+        ("tools:\n  a.b: {upstream: crm, statement: SELECT 1}", "this needs an `upstream` of kind `sql`"),
+        ("tools:\n  a.b: {parameters: {id: {type: string}}}", "with `type: object` and `properties`"),
+        (
+            "tools:\n  a.b:\n    parameters:\n      properties: {a: {type: text}}",
+            "9: tools.a.b.parameters.properties.a.type: not a valid",
+        ),
+        ("tools:\n  a.b: {returns: {pattern: '(?=a)'}}", "look-around and back-references are not supported"),
+        (
+            "tools:\n  a.b: {parameters: {properties: {a: {}}}, bind: {b: user}}",
+            "add 'b' to the `properties`",
+        ),
+        (
+            "tools:\n  a.b: {upstream: crm, request: GET /a, headers: {Host: h}}",
+            "cannot be put in this header",
+        ),
+        ("tools:\n  a.b: {cache: 1m}", "only a tool with `permission: read_only`"),
+        ("tools:\n  a.b: {approvers: {roles: [boss]}}", "set `admin.audience`"),
+        ("tools: {a.b: {}, a.b@1: {}, a.b@2: {}, a.b@3: {}}", "at most 3 versions"),
+        (
+            "admin: {audience: a}\njwt: {issuer: i, audience: a, jwks_url: 'http://a.example'}",
+            "use another than",
+        ),
         ("tools:\n  a: {upstream: crm, request: /a}", "7: tools.a.request: write a method and a path"),
         (
             "tools:\n  a: {upstream: crm, request: 'GET /{x}'}\n  b: {upstream: crm, request: 'GET /{y}/'}",

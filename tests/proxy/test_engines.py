@@ -165,12 +165,14 @@ def test_rules_that_could_not_apply_are_refused_at_load(tmp_path, rules, message
 
 
 def test_decisions_are_cached_within_a_bound(run, monkeypatch):
-    engine, first = engine_for(), refund(amount=0)
+    engine, first = engine_for(), refund()
     monkeypatch.setattr(embedded, "CACHE_BYTES", 3 * len(first))
     decision = run(engine.decide(first))
-    assert run(engine.decide(first)) is decision
-    for amount in (1, 2, 3):
+    for amount in (1, 2, 3):  # Decisions on arguments are not kept, so they push nothing out.
         run(engine.decide(refund(amount=amount)))
+    assert run(engine.decide(first)) is decision
+    for name in (b"a", b"b", b"c"):
+        run(engine.decide(first.replace(b"refund", name * 6)))
     assert run(engine.decide(first)) is not decision
 
 
@@ -201,3 +203,23 @@ confirm := false if input.action.arguments.clash
 def test_the_revision_follows_the_sources(tmp_path, user_rules):
     assert len({engine_for(dir=user_rules).revision for _ in range(3)}) == 1
     assert engine_for(dir=user_rules).revision != engine_for().revision
+
+
+@pytest.mark.parametrize(
+    ("rule", "may_read"),
+    [
+        ("deny contains 1 if input.action.name == input.user.id", False),
+        ("deny contains 1 if input.action.arguments.n > 1", True),
+        ("deny contains 1 if input.action[key].n > 1", True),
+        ('deny contains 1 if input["action"].arguments.n > 1', True),
+        ("import input.action as call", True),
+        ("deny contains 1 if walk(input, [_, 1])", True),
+    ],
+)
+def test_arguments_are_withheld_only_from_rules_that_cannot_reach_them(rule, may_read):
+    assert compiler.may_read_arguments(rule.encode()) == may_read
+
+
+def test_the_stock_rules_cannot_reach_the_arguments():
+    lines = b"\n".join(compiler.stock_files().values()).splitlines()
+    assert not compiler.may_read_arguments(b"\n".join(line for line in lines if not line.startswith(b"#")))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.redaction import sensitive
+from proxy.redaction import detectors, sensitive
 from proxy.redaction.detectors import KINDS, LOOK_AHEAD
 from proxy.redaction.masker import Masker, mask
 from proxy.redaction.scrubber import Scrubber
@@ -114,3 +114,11 @@ def test_sensitive_arguments_are_hidden_at_any_depth_and_in_messages():
     given = {"items": [{"PIN": 4821}], "note": "kept"}
     assert sensitive.hide(given, ["pin"]) == {"items": [{"PIN": "[redacted]"}], "note": "kept"}
     assert sensitive.unquote("4821 is kept", given, ["pin"]) == "[redacted] is kept"
+
+
+@given(
+    st.text("0199９０ -.()（－\u2010\u2013\u2212\u3000\u00a0\u200b\ufeff\u00ad华x", min_size=9, max_size=24)
+)
+@settings(max_examples=500)
+def test_the_look_at_the_bytes_misses_no_long_number(text):
+    assert detectors.may_hold_a_value(text) == bool(detectors._LONG_NUMBER.search(text))
