@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: run demo test lint format programs policy bench test-live
+.PHONY: run demo test lint format programs policy bench test-live test-conformance
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -41,6 +41,9 @@ bench: .venv/dev ## CPU, latency and memory beside a bare relay.
 test-live: .venv/dev $(if $(LIVE_URL),,.venv-live/ready) ## Against a real model server: LIVE_URL, or one that it starts.
 	$(BIN)/pytest -m live tests/live $(ARGS)
 
+test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, direct and proxied. SERVER is a command or URL.
+	$(BIN)/python -m tests.conformance.run $(if $(SERVER),--server "$$SERVER") $(ARGS)
+
 .venv/runtime: pyproject.toml requirements/runtime.txt
 	@echo "Installing Sidegate into .venv"
 	$(PYTHON) -m venv .venv
@@ -55,4 +58,10 @@ test-live: .venv/dev $(if $(LIVE_URL),,.venv-live/ready) ## Against a real model
 .venv-live/ready: requirements/live.txt
 	$(PYTHON) -m venv .venv-live
 	.venv-live/bin/pip install --quiet --requirement requirements/live.txt
+	@touch $@
+
+.tools/conformance/ready: tests/conformance/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && npm install --no-package-lock --no-audit --no-fund
 	@touch $@

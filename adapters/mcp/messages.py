@@ -12,6 +12,8 @@ from adapters.json_text import JsonObject, object_at, reject_case_variants, text
 
 SESSIONLESS = ("2026-07-28",)
 WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+ONLY_WITH_HANDSHAKE = frozenset({"resources/subscribe", "resources/unsubscribe", "tasks/result"})
+"""Of the methods that 2026 removed, those whose parameters Sidegate would check."""
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"

@@ -36,7 +36,9 @@ def read(call: Call, mcp: McpExchange, body: bytes) -> bool:
         return False
     schema = call.runtime.catalog.listed_schema(call.use.tool) if call.use and not call.own_door else None
     # A proxied server says itself what is missing. Only a contradiction could mislead.
-    is_required = bool(call.own_door) and mcp.is_sessionless and message.is_request
+    # One on stdio sees no headers, though, and only here is it known which arguments need one.
+    is_ours_to_demand = bool(call.own_door or (schema and call.upstream.link.bridge))
+    is_required = is_ours_to_demand and mcp.is_sessionless and message.is_request
     if why := mirrors.mismatch(headers, message.method, message.params, schema, required=is_required):
         raise _breach(messages.HEADER_MISMATCH, why)
     return True
@@ -51,6 +53,9 @@ def _read_own(call: Call, message: Message) -> None:
 
 def _read_proxied(call: Call, mcp: McpExchange) -> bool:
     message, server = mcp.message, call.upstream.name
+    if mcp.is_sessionless and _is_removed(call, message):
+        why = f"Method not found: this revision of MCP has no {message.method}."
+        raise Refusal("NOT_FOUND", why, rpc_code=messages.NO_SUCH_METHOD)
     items = [item_action(server, item, message.method) for item in message.items()]
     if message.method == "tools/call":
         tool = call.runtime.catalog.on_server(server, name_at(message.params, "name", "a call"))
@@ -62,6 +67,14 @@ def _read_proxied(call: Call, mcp: McpExchange) -> bool:
     else:
         return False
     return True
+
+
+def _is_removed(call: Call, message: Message) -> bool:
+    """Whether it falls to Sidegate to say that 2026 has no such method."""
+    if message.method == "initialize":  # A process on stdio would take it for the handshake of 2025.
+        return bool(call.upstream.link.bridge) and message.version in messages.SESSIONLESS
+    # A complaint about its URI or its task would suggest that the method exists.
+    return message.method in messages.ONLY_WITH_HANDSHAKE
 
 
 def _check_version(mcp: McpExchange, stated: str) -> None:
@@ -76,10 +89,8 @@ def _check_version(mcp: McpExchange, stated: str) -> None:
     known = messages.SESSIONLESS if mcp.is_sessionless else messages.WITH_HANDSHAKE
     if stated and stated not in known and message.method != "initialize":
         refusal = _breach(messages.UNSUPPORTED_VERSION, "that version of MCP is not supported")
-        refusal.details = {
-            "supported": [*messages.SESSIONLESS, *messages.WITH_HANDSHAKE],
-            "requested": stated,
-        }
+        # The client tries again with one of these, so each must suit this kind of request.
+        refusal.details = {"supported": list(known), "requested": stated}
         raise refusal
 
 

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from adapters import content_coding, json_text, sse
 from adapters.connectors.contract import Result
-from adapters.errors import Malformed
+from adapters.errors import Malformed, TooLarge
 from adapters.json_text import JsonObject
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.limits.breaker import Verdict
@@ -33,8 +33,12 @@ async def inspect(
     if call.use and 400 <= answer.status < 500:
         call.use.is_unfinished = True  # Refused by the transport, so the tool never saw it.
     response: web.StreamResponse
-    if answer.status < 300 and outgoing.get("Content-Type", "").lower().startswith("text/event-stream"):
-        response = await _events(call, mcp, answer, outgoing)
+    media_type, limit = outgoing.get("Content-Type", "").lower(), call.runtime.config.bounds.event
+    if answer.status < 300 and media_type.startswith("text/event-stream"):
+        response = await _events(call, mcp, answer, outgoing, sse.Framer(limit))
+    elif media_type.startswith("application/json") and _is_open_subscription(mcp, answer):
+        outgoing["Content-Type"] = "text/event-stream"
+        response = await _events(call, mcp, answer, outgoing, _JsonLines(limit))
     else:
         response = await _whole(call, mcp, answer, outgoing)
     if call.outcome == "abandoned":
@@ -42,6 +46,39 @@ async def inspect(
         call.outcome = "unknown" if is_lost else "ok" if answer.status < 400 else "failed"
     call.status, call.verdict = answer.status, Verdict.of_status(answer.status)
     return response
+
+
+def _is_open_subscription(mcp: McpExchange, answer: Exchange) -> bool:
+    has_no_length = "Content-Length" not in answer.headers
+    return mcp.message.method == "subscriptions/listen" and answer.status == 200 and has_no_length
+
+
+class _JsonLines:
+    """Makes events of JSON lines, in which the conformance suite's own server streams a subscription.
+
+    Read whole, such an answer would never end.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._held = bytearray()
+        self._is_one_document = False
+
+    def feed(self, chunk: bytes) -> Iterator[sse.Event]:
+        for piece in chunk.splitlines(keepends=True):
+            self._held += piece
+            if len(self._held) > self._limit:
+                raise TooLarge(f"one message of the stream is over {self._limit} bytes (bounds.event)")
+            if piece.endswith((b"\r", b"\n")) and not self._is_one_document:
+                # An indented answer, such as an error, is whole only when the body ends.
+                self._is_one_document = bytes(self._held.rstrip()[-1:]) not in (b"", b"}")
+                if not self._is_one_document and (event := self.finish()):
+                    yield event
+
+    def finish(self) -> sse.Event | None:
+        data = b" ".join(self._held.strip().splitlines())
+        self._held.clear()
+        return sse.Event(sse.encode(data), data=data) if data else None
 
 
 async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMultiDict[str]) -> web.Response:
@@ -58,12 +95,15 @@ async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMul
 
 
 async def _events(
-    call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMultiDict[str]
+    call: Call,
+    mcp: McpExchange,
+    answer: Exchange,
+    outgoing: CIMultiDict[str],
+    framer: sse.Framer | _JsonLines,
 ) -> web.StreamResponse:
-    bounds = call.runtime.config.bounds
-    decoder = content_coding.Decoder(outgoing.get("Content-Encoding", ""), bounds.body)
+    decoder = content_coding.Decoder(outgoing.get("Content-Encoding", ""), call.runtime.config.bounds.body)
     forget_old_body(outgoing)
-    framer, can_resume = sse.Framer(bounds.event), False
+    can_resume = False
     with _even_if_the_caller_left(call):
         await relay.open_stream(call, answer, outgoing)
     assert call.stream is not None
