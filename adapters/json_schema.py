@@ -1,6 +1,9 @@
 """Checks a value against a JSON Schema, and says what to change without quoting the value."""
 
+import difflib
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -11,6 +14,14 @@ from adapters.json_text import JsonObject
 _MAX_FAULTS = 8
 _MAX_FAULT_LENGTH = 400
 _ALTERNATIVES = ("allOf", "anyOf", "oneOf")
+_OPENINGS = ("additionalProperties", "unevaluatedProperties")
+_CONSTRAINTS = re.findall(
+    r"\w+",
+    "type enum const required pattern format properties items additionalProperties multipleOf uniqueItems"
+    " minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems"
+    " minProperties maxProperties minContains maxContains additionalItems unevaluatedItems propertyNames",
+)
+_SHORTHANDS = {"min": "minimum", "max": "maximum", "regex": "pattern", "choices": "enum"}
 _DEFINITIONS = ("$defs", "definitions")
 
 
@@ -21,7 +32,7 @@ class BadSchema(Exception):
 
 
 class Validator:
-    def __init__(self, schema: JsonObject) -> None:
+    def __init__(self, schema: JsonObject, *, checks_formats: bool = True) -> None:
         """Nothing is fetched, and patterns run in linear time."""
         import jsonschema_rs  # It weighs twelve megabytes, and many products declare no schema.
 
@@ -30,12 +41,14 @@ class Validator:
             self._validator = jsonschema_rs.validator_for(
                 _plain(schema),
                 offline=True,
-                validate_formats=True,
+                validate_formats=checks_formats,
                 pattern_options=jsonschema_rs.RegexOptions(),
                 mask="it",
             )
         except jsonschema_rs.ValidationError as error:
             advice = "; look-around and back-references are not supported" * ('"regex"' in error.message)
+            if error.instance_path[-1:] == ["type"]:
+                advice = "; a type is string, number, integer, boolean, object, array or null"
             raise BadSchema(
                 f"not a valid JSON Schema: {error.message}{advice}", error.instance_path
             ) from None
@@ -44,16 +57,14 @@ class Validator:
         plain = _plain(value)
         if self._validator.is_valid(plain):
             return []
-        errors = list(self._validator.iter_errors(plain))
-        # A part of the schema that fails evaluates nothing, so its names would look unknown too.
-        errors = [each for each in errors if each.kind.name != "unevaluatedProperties"] or errors
-        return [self._describe(error)[:_MAX_FAULT_LENGTH] for error in errors[:_MAX_FAULTS]]
+        errors = list(islice(self._validator.iter_errors(plain), _MAX_FAULTS))
+        return [self._describe(error)[:_MAX_FAULT_LENGTH] for error in errors]
 
     def _describe(self, error: Any) -> str:
         kind, facts, path = error.kind.name, error.kind.as_dict(), error.instance_path
         if kind == "required":
             return f"{_place([*path, facts['property']])} is required"
-        if kind in ("additionalProperties", "unevaluatedProperties"):
+        if kind in _OPENINGS:
             unknown = ", ".join(_place([*path, name]) for name in facts["unexpected"][:_MAX_FAULTS])
             known = _follow(self._schema, [*error.schema_path[:-1], "properties"])
             return f"{unknown} is not known" + (f" (the names here are {', '.join(known)})" if known else "")
@@ -109,9 +120,14 @@ def closed(root: JsonObject) -> JsonObject:
             elif key in ("prefixItems", *_ALTERNATIVES) and isinstance(member, list):
                 copy[key] = [close(each, is_whole=key == "prefixItems") for each in member]
         parts = list(_parts(schema, root, set()))
-        is_open = schema.keys() & {"additionalProperties", "unevaluatedProperties"}
+        is_open = any(part.get(key, False) is not False for part in parts for key in _OPENINGS)
         if is_whole and not is_open and any("properties" in part for part in parts):
-            copy["additionalProperties" if len(parts) == 1 else "unevaluatedProperties"] = False
+            for key in ("properties", "patternProperties"):
+                if names := {name: True for part in parts for name in part.get(key, ())}:
+                    copy[key] = names | copy.get(key, {})
+            copy["additionalProperties"] = False
+            if "$ref" in copy:  # Older drafts ignore whatever stands beside one.
+                copy["allOf"] = [*copy.get("allOf", ()), {"$ref": copy.pop("$ref")}]
         return copy
 
     result: JsonObject = close(root, is_whole=True)
@@ -136,3 +152,20 @@ def with_defaults(value: Any, schema: Any, root: JsonObject) -> Any:
         if isinstance(member, dict) and member.get("default") is not None:
             filled.setdefault(name, member["default"])
     return filled
+
+
+def misspelt(schema: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Where a keyword is nearly a real one, and which. JSON Schema would ignore it, and check nothing."""
+    for key, member in schema.items() if isinstance(schema, dict) else ():
+        here = (*path, key)
+        if key in ("properties", "patternProperties", *_DEFINITIONS) and isinstance(member, dict):
+            for name, each in member.items():
+                yield from misspelt(each, (*here, name))
+        elif key in ("prefixItems", *_ALTERNATIVES) and isinstance(member, list):
+            for position, each in enumerate(member):
+                yield from misspelt(each, (*here, position))
+        elif key in ("items", "not", "if", "then", "else", "contains", *_OPENINGS):
+            yield from misspelt(member, here)
+        elif key not in _CONSTRAINTS and not key.startswith(("x-", "$")):
+            close = difflib.get_close_matches(key, _CONSTRAINTS, n=1, cutoff=0.8)
+            yield from ((here, each) for each in close or filter(None, [_SHORTHANDS.get(key)]))

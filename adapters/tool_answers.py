@@ -49,7 +49,7 @@ def text_of(body: bytes, content_type: str) -> str | None:
     """None for what is not text in its stated character set."""
     try:
         text = body.decode(charset_of(content_type))
-    except (UnicodeError, LookupError):
+    except (ValueError, LookupError):
         return None
     return None if "\0" in text else text
 

@@ -150,8 +150,10 @@ class ToolUse:
     result: Result | None = None
     is_unfinished = False
     """It was turned back before it did anything, and is expected to come again."""
-    has_acted = False
-    """The tool reported success, though the call counts as failed."""
+    has_said_no = False
+    """The tool itself reported a failure, under a status that does not show it."""
+    is_repeatable = False
+    """It left no trace, so an identical call is this one again, and not a second."""
     attempts: Sequence[JsonObject] = ()
     data: Any = None
     """What the result holds, if it was read."""
@@ -180,6 +182,11 @@ class Resumed(NamedTuple):
     id: str
     snapshot: Snapshot
     is_edited: bool
+
+    @property
+    def is_a_repeat(self) -> bool:
+        """Of a call that left no trace. It shares that call's key, approval and duplicate window."""
+        return self.snapshot.is_repeatable and not self.is_edited
 
 
 class McpExchange:
@@ -289,6 +296,12 @@ class Call:
     @property
     def door_name(self) -> str:
         return self.own_door or ("proxied_mcp" if self.mcp else "model" if self.model else "mount")
+
+    def note_status(self, status: int) -> None:
+        """A gateway's 502 or 504 says that it does not know what became of a write either."""
+        is_lost = status in (502, 504) and self.use is not None and not self.may_be_repeated
+        self.outcome = "ok" if status < 400 else "unknown" if is_lost else "failed"
+        self.status, self.verdict = status, Verdict.of_status(status)
 
     @property
     def needs_approval(self) -> bool:

@@ -17,7 +17,7 @@ CODES = {
     "BAD_REQUEST": Meaning(400, False, "Correct the request."),
     "UNAUTHENTICATED": Meaning(401, False, "Send valid credentials."),
     "DENIED": Meaning(403, False, "Do not repeat this call; ask an operator for access."),
-    "NOT_FOUND": Meaning(404, False, "Check the base URL."),
+    "NOT_FOUND": Meaning(404, False, "Check the name or the id, and the base URL."),
     "IDEMPOTENCY_CONFLICT": Meaning(409, False, "Use a new Idempotency-Key for a new call."),
     "ALREADY_DECIDED": Meaning(409, False, "Look at the approval's state."),
     "TOO_LARGE": Meaning(413, False, "Send less."),
@@ -70,6 +70,10 @@ class Refusal(Exception):
         self.reasons = reasons or []
         self.retry_after = retry_after
         self.retryable = usually_retryable if retryable is None else retryable
+        if usually_retryable and not self.retryable:
+            self.suggestion = (
+                "Do not repeat this call as it is: that will not help, and it may have had an effect."
+            )
         self.rpc_code = rpc_code
         """Set for a breach of MCP's own rules, which has a number there."""
         self.details: JsonObject = {}

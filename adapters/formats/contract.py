@@ -85,6 +85,8 @@ class ProposedCall:
     name: str
     arguments: Any
     """As the model gave them: JSON text, an object, or nothing."""
+    stored_id: str = ""
+    """Set if the provider keeps the call, and may show it again."""
 
 
 @dataclass(slots=True)

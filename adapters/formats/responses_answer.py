@@ -58,6 +58,7 @@ class OutputGuard:
         identity = [item["type"], item.get("call_id") or item.get("id"), call.name, call.arguments]
         key = hashlib.sha256(json_text.dump(identity)).digest()
         if key not in self._replacements:
+            call.stored_id = f"{text_at(item, 'id')} {text_at(item, 'call_id')}".strip()
             objection = await self._guard.objection(call)
             self._replacements[key] = self._message(item, key, objection) if objection else None
         return self._replacements[key]

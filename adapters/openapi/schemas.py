@@ -154,7 +154,13 @@ class _Conversion:
         default = next((part["default"] for part in parts if "default" in part), None)
         if self._defaults and default is not None and keywords.accepts(schema, default):
             schema["default"] = self._spend(default)
-        texts = (part.get(key) for key in ("description", "title") for part in parts)
+        # Generators make a title of the name, such as "Order Id", which tells a model nothing.
+        titles = [
+            each
+            for each in (str(part.get("title") or "") for part in parts)
+            if not (each.isascii() and each.istitle())
+        ]
+        texts = [part.get("description") for part in parts] + titles
         if text := next((each.strip() for each in texts if isinstance(each, str) and each.strip()), None):
             schema["description"] = self._spend(text)
         return schema

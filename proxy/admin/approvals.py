@@ -29,6 +29,7 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
         "expires_at": timestamp(entry.expires_at),
         "decided_by": entry.decided_by,
         "reason": entry.reason,
+        "outcome": entry.outcome,
     }
     if not entry.snapshot:
         return facts
@@ -38,8 +39,8 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     )
     return facts | {
         "tool": held.tool,
-        "arguments": sensitive.hide(held.arguments, hidden),
-        "flags": held.flags,
+        "arguments": None if held.is_cut else sensitive.hide(held.arguments, hidden),
+        "flags": held.flags or ["duplicate"] * held.was_sent_before,
         "agent": held.agent or None,
         "user": held.user,
         "tenant": held.tenant,

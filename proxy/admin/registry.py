@@ -97,7 +97,14 @@ async def _hold(
     api.require_audit(runtime)
     before, descriptor = overlay.digest_of(config.tools.get(name)), overlay.as_written(tool)
     held = Snapshot(name, descriptor, tool_digest=before, user=operator.name, flags=reasons, door="admin")
-    draft = Entry("change", operator.name, None, fingerprint(name, descriptor, before), held.packed())
+    draft = Entry(
+        "change",
+        operator.name,
+        None,
+        fingerprint(name, descriptor, before),
+        held.packed(),
+        summary=held.summary(),
+    )
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=0)
     if is_new:
         runtime.note_approval(entry.id, "requested", by=operator.name, name=name, descriptor=descriptor)
@@ -118,6 +125,7 @@ async def apply_approved(process: Process, entry: Entry) -> None:
     async with process.changing:
         if not await ledger.claim(entry.id):
             return
+        outcome = "refused"
         try:
             if overlay.digest_of(process.runtime.config.tools.get(held.tool)) != held.tool_digest:
                 raise Refusal.denied(
@@ -125,10 +133,11 @@ async def apply_approved(process: Process, entry: Entry) -> None:
                 )
             tool = await _checked(process, held.tool, held.arguments)
             await _apply(
-                process, held.tool, tool, by=held.user, approved_by=entry.decided_by, approval=entry.id
+                process, held.tool, tool, by=held.user, approved_by=entry.decided_by, approval_id=entry.id
             )
+            outcome = "ok"
         finally:
-            await ledger.finish(entry.id, b"", is_delivered=True)
+            await ledger.finish(entry.id, b"", outcome, is_delivered=True)
 
 
 async def _apply(process: Process, name: str, tool: Tool, **who: str | None) -> None:

@@ -52,13 +52,15 @@ def _text(value: object) -> str:
 
 
 def _row(approval: JsonObject) -> list[str]:
-    given = _text(approval.get("arguments", ""))
-    if len(given) > _SHOWN_OF_ARGUMENTS:
+    given = _text(approval.get("arguments", "") or "")
+    if len(given) > _SHOWN_OF_ARGUMENTS or approval.get("arguments", "") is None:
         given = f"{given[:_SHOWN_OF_ARGUMENTS]}... (see `approvals show`)"
     note = {"change": " (registry)"}.get(
         approval["kind"], " (duplicate)" * ("duplicate" in approval.get("flags", []))
     )
     cells = [approval.get(key) or "-" for key in ("id", "state", "expires_at", "agent", "user", "tool")]
+    if approval["state"] == "done":
+        cells[1] = f"done, {approval['outcome']}"
     return [*cells[:-1], cells[-1] + note, given]
 
 

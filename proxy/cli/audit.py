@@ -52,12 +52,16 @@ def show(arguments: Namespace) -> int:
     wanted = arguments.request_id
     with _log_folder(arguments) as folder:
         records = [
-            each for each in reader.records(folder, containing=wanted) if each.get("request_id") == wanted
+            each
+            for each in reader.records(folder, containing=wanted)
+            if wanted in (each.get("request_id"), each.get("approval_id"))
         ]
     if not records:
-        raise CommandError(f"no record has the request id {wanted}")
+        raise CommandError(f"no record has the request or approval id {wanted}")
     if arguments.json:
         _print_json_array(records)
+    elif wanted.startswith("apr_"):
+        print_table([_step(each) for each in records if each["event"] != "sending"])
     else:
         print_table([[label, text] for label, text in _story(records[-1]) if text])
     return 0
@@ -75,9 +79,29 @@ def verify(arguments: Namespace) -> int:
     return 1 if report.problems else 0
 
 
+def _step(record: JsonObject) -> list[str]:
+    if record["event"] == "call":
+        what = f"{record['request_id']}: {_outcome(record)} {record.get('served_from', '')}"
+    else:
+        what = " ".join(
+            filter(
+                None,
+                (
+                    record["step"],
+                    record.get("name"),
+                    record.get("by") and f"by {record['by']}",
+                    record.get("reason"),
+                ),
+            )
+        )
+    return [record["time"][:19] + "Z", what]
+
+
 def _outcome(record: JsonObject) -> str:
     if record["event"] == "sending":
         return "sent, no outcome recorded"
+    if record.get("code") == "APPROVAL_PENDING":
+        return "held for approval"
     return " ".join(str(part) for key in ("outcome", "status", "code") if (part := record.get(key)))
 
 
@@ -93,7 +117,12 @@ def _row(record: JsonObject) -> list[str]:
         "removed": sum(not each["allow"] for each in record.get("proposals", [])),
         "masked": sum(record.get("masked", {}).values()),
     }
-    notes = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    facts = [f"{count} {what}" for what, count in counts.items() if count] + record.get("alerts", [])
+    if served := record.get("served_from"):
+        facts.append(f"not sent: {served}")
+    if approver := record.get("decided_by"):
+        facts.append(f"decided by {approver}")
+    notes = ", ".join(facts)
     who = [record.get(key) or "-" for key in ("request_id", "agent", "user")]
     return [record["time"][:19] + "Z", *who, _call_name(record), _outcome(record), notes]
 

@@ -109,7 +109,9 @@ def _parser() -> argparse.ArgumentParser:
         "--limit", type=int, metavar="N", help="the last N (default: 50, or all with --json)"
     )
     show = add(audit, "show", "audit.show", "show one call, and why it ended as it did", data)
-    show.add_argument("request_id", help="from X-Sidegate-Request-Id, or from `audit list`")
+    show.add_argument(
+        "request_id", help="from X-Sidegate-Request-Id, or from `audit list`; or an approval's id"
+    )
     add(audit, "verify", "audit.verify", "check that no record was edited, removed or reordered", data)
     return parser
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from adapters import connectors
-from proxy.config import routing_checks, tool_checks
+from proxy.config import routing_checks, tool_checks, tool_slips
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import KEY_PREFIX, Config, Upstream
 from proxy.config.values import Address, is_loopback
@@ -133,11 +133,7 @@ def warnings(config: Config) -> Iterator[Problem]:
     for name, agent in config.agents.items():
         if not agent.models and not agent.tools:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
-    for name, tool in config.tools.items():
-        if tool.upstream and "." not in name.partition("@")[0]:
-            yield Problem(
-                ("tools", name), f"grants are easier with domain.action, such as {tool.upstream}.{name}"
-            )
+    yield from tool_slips.warnings(config)
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

@@ -61,6 +61,8 @@ def apply(file: Config, changes: Iterable[Change]) -> tuple[Config, list[str]]:
             tool = Tool(enabled=False)
         if own and digest_of(own) != base:  # The file was edited since, and the later word counts.
             tool = own if tool.enabled else own.model_copy(update={"enabled": False})
+        elif base and own is None:
+            tool = tool.model_copy(update={"enabled": False})
         tools[name] = tool
     config = file.model_copy(update={"tools": file.tools | tools})
     if not tools or not problems(config):

@@ -107,6 +107,10 @@ def _schemas(tool: Tool, at: Location) -> Iterator[Problem]:
         yield Problem((*at, "parameters"), "write a JSON Schema with `type: object` and `properties`")
         return
     for key, schema in (("parameters", tool.parameters), ("returns", tool.returns)):
+        for path, keyword in json_schema.misspelt(schema):
+            yield Problem(
+                (*at, key, *path), f"unknown keyword, which would check nothing; did you mean `{keyword}`?"
+            )
         try:
             if schema:
                 json_schema.Validator(schema)

@@ -10,7 +10,6 @@ from typing import Any
 from multidict import CIMultiDict
 from yarl import URL
 
-from adapters import json_text
 from proxy.admin.approvals import describe
 from proxy.config.schema import HmacAuth, Webhook
 from proxy.refusals import Refusal
@@ -74,8 +73,7 @@ class Clerk:
 
 async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:
     """It leaves the sidecar, so it is scrubbed like a record. The approver reads the rest in the API."""
-    approval = json_text.parse_object(runtime.scrubber.json(describe(runtime, entry))) | {"id": entry.id}
-    body = json_text.dump({"event": "approval.pending", "approval": approval})
+    body = b'{"event":"approval.pending","approval":%b}' % runtime.scrubber.json(describe(runtime, entry))
     headers = CIMultiDict({"Content-Type": "application/json"})
     signing = HmacAuth(type="hmac", secret=webhook.secret)
     credentials.sign(headers, signing, "POST", URL(webhook.url).raw_path_qs, body)

@@ -55,6 +55,7 @@ class Sidecar:
         self.changing = asyncio.Lock()
         self._is_impatient = False
         self._reload_requested = False
+        self._registry_stamp: int | None = None
         self.is_config_valid = True
         self._admin = AdminApp(self)
         self._services = Services(Client(), Metrics())
@@ -170,7 +171,7 @@ class Sidecar:
             loaded = await asyncio.to_thread(loader.load, self._source)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
-            config = await asyncio.to_thread(_with_registered_tools, loaded.config)
+            config = await asyncio.to_thread(self._with_registered_tools, loaded.config)
             runtime = await Runtime.build(config, files, self._services, previous)
         except (ConfigError, PolicyError, Refusal) as error:
             raise StartError(error) from None
@@ -189,8 +190,16 @@ class Sidecar:
 
     async def apply_registry(self) -> None:
         """Over the last good file, whatever has been saved since. The caller holds `changing`."""
-        config = await asyncio.to_thread(_with_registered_tools, self.loaded.config)
+        config = await asyncio.to_thread(self._with_registered_tools, self.loaded.config)
         self._activate(await Runtime.build(config, self.runtime.policy_files, self._services, self.runtime))
+
+    def _with_registered_tools(self, file: Config) -> Config:
+        with closing(Registry(file.state.dir)) as registry:
+            self._registry_stamp = registry.stamp()
+            config, warnings = overlay.apply(file, registry.changes())
+        for warning in warnings:
+            log.warning("%s", warning)
+        return config
 
     def _activate(self, runtime: Runtime) -> None:
         runtime.activate()
@@ -229,11 +238,7 @@ class Sidecar:
             if self._watcher.has_changed() or self._reload_requested:
                 self._reload_requested = False
                 await self._reload()
-
-
-def _with_registered_tools(file: Config) -> Config:
-    with closing(Registry(file.state.dir)) as registry:
-        config, warnings = overlay.apply(file, registry.changes())
-    for warning in warnings:
-        log.warning("%s", warning)
-    return config
+            elif Registry(self.file_config.state.dir).stamp() != self._registry_stamp:
+                with suppress(Refusal):  # It has been logged.
+                    async with self.changing:
+                        await self.apply_registry()

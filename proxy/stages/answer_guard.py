@@ -78,7 +78,7 @@ class Guard:
         action = Action.of_tool(tool, "propose")
         try:
             given = arguments.from_model(call.arguments)
-            arguments.check_spelling(given, tool.parameters, runtime.engine.argument_paths)
+            arguments.require_one_reading(tool, given, runtime.engine.argument_paths)
             try:
                 use = ToolUse(tool, arguments.complete(tool, given, self._call.user, with_defaults=False))
             except Refusal:  # Only who may use a tool learns its schema.
@@ -88,7 +88,7 @@ class Guard:
                 raise
             judged = await judge(self._call, action := Action.of_tool(tool, "propose", use.arguments))
             if judged.decision.confirm and not await proposals.is_confirmed_later(self._call, use):
-                await proposals.hold(self._call, self._model, use, self._while_held)
+                await proposals.hold(self._call, self._model, use, call.stored_id, self._while_held)
             return judged
         except Unreadable as error:
             return self._unreadable(name, error)

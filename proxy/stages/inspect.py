@@ -10,7 +10,6 @@ from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
-from proxy.limits.breaker import Verdict
 from proxy.routing import prompt
 from proxy.stages import event_relay, refuse, relay
 from proxy.stages.answer_guard import Guard
@@ -38,9 +37,7 @@ async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
     else:
         response = await _whole_answer(call, model, answer, outgoing)
 
-    call.status = answer.status
-    call.outcome = "ok" if answer.status < 400 else "failed"
-    call.verdict = Verdict.of_status(answer.status)
+    call.note_status(answer.status)
     return response
 
 

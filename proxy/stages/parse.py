@@ -69,11 +69,11 @@ def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Act
     upstream, kind = call.upstream, call.upstream.settings.kind
     if is_upgrade and (method != "GET" or call.request.body_exists):
         raise Malformed("a WebSocket is opened by GET, without a body")
+    if kind == "mcp" and not call.mcp:
+        raise Refusal("NOT_FOUND", f"This MCP server is at /{upstream.name}, with nothing after it.")
     if formats.resembles_one(kind, method, path):
         raise Malformed("the provider might read this as a path that is inspected; write that one exactly")
-    # A server may answer MCP below its endpoint too, so there a pattern opens methods, and no path.
-    opened = upstream.settings.passthrough if kind != "mcp" or call.mcp else []
-    if not any(_covers(pattern, path) for pattern in opened):
+    if not any(_covers(pattern, path) for pattern in upstream.settings.passthrough):
         what = "No tool's `request` matches" if kind == "http" else "Sidegate cannot inspect"
         raise Refusal(
             "DENIED",

@@ -135,10 +135,10 @@ def _blamed_refusal(call: Call, error: Exception) -> Refusal:
         use = call.use
         if call.exchange is None and not (use and (call.was_attempted or use.served_from)):
             return Refusal.of_request(error)
-        if use and use.result:  # The service is well, and it is our guards that cannot read it.
-            use.has_acted = use.status < 400
-        else:
+        if not (use and use.result):  # Else the service is well, and it is our guards that cannot read it.
             call.verdict = Verdict.FAILURE
+            if use and call.is_sent and not call.may_be_repeated and (call.mcp or call.stream is None):
+                return _upstream_failure(call, UpstreamError(f"gave an answer that cannot be read: {error}"))
         message = f"The answer of the upstream '{call.upstream.name}' cannot be relayed: {error}."
         return Refusal("UPSTREAM_FAILED", message, retryable=False)
     # The exception's own text may quote the request, so only where it happened is logged.

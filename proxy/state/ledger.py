@@ -1,6 +1,6 @@
 """The calls that must run at most once: those with a key, and those that wait for approval.
 
-    pending -> ready -> running -> done
+    pending -> ready -> running -> done, or refused when it was judged again
        |         |         `-> unknown, when whoever ran it is gone
        `---------+-> rejected, expired
 
@@ -8,17 +8,18 @@ Each step is one conditional write, so of any number who try it, in any process,
 """
 
 import asyncio
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from proxy.refusals import Refusal
 from proxy.state.database import Database
+from proxy.state.ids import new_id
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1024**3
@@ -34,7 +35,8 @@ CREATE TABLE IF NOT EXISTS entries (
     id TEXT PRIMARY KEY, kind TEXT NOT NULL, scope TEXT NOT NULL, key TEXT, fingerprint TEXT NOT NULL,
     state TEXT NOT NULL, is_detached INTEGER NOT NULL, created_at REAL NOT NULL, expires_at REAL NOT NULL,
     keep_for REAL NOT NULL, purge_at REAL NOT NULL, not_before REAL NOT NULL DEFAULT 0, announce_at REAL,
-    decided_by TEXT, reason TEXT, delivered_at REAL, snapshot BLOB NOT NULL, ending BLOB,
+    decided_by TEXT, reason TEXT, delivered_at REAL, outcome TEXT,
+    summary BLOB NOT NULL, snapshot BLOB NOT NULL, ending BLOB,
     UNIQUE (scope, key)
 );
 CREATE INDEX IF NOT EXISTS entries_by_call ON entries (scope, fingerprint);
@@ -48,12 +50,13 @@ _STATE = (
 )
 _COLUMNS = (
     f"kind, scope, key, fingerprint, snapshot, is_detached, id, {_STATE},"
-    " created_at, expires_at, decided_by, reason, delivered_at"
+    " created_at, expires_at, decided_by, reason, outcome"
 )
+_IN_BRIEF = _COLUMNS.replace("snapshot", "summary")
 
 Kind = Literal["keyed", "call", "proposal", "change"]
 """All but the first wait for approval: a tool's call, a model's call, a change to the registry."""
-State = Literal["pending", "ready", "running", "done", "unknown", "rejected", "expired"]
+State = Literal["pending", "ready", "running", "done", "refused", "unknown", "rejected", "expired"]
 T = TypeVar("T")
 
 
@@ -72,7 +75,9 @@ class Entry(NamedTuple):
     expires_at: float = 0.0
     decided_by: str | None = None
     reason: str | None = None
-    delivered_at: float | None = None
+    outcome: str | None = None
+    summary: bytes = b""
+    """A short snapshot, for lists. It is given with a draft, and read back in place of `snapshot`."""
 
     @property
     def shown_state(self) -> str:
@@ -137,7 +142,8 @@ class Ledger:
             else:
                 found = self._select(
                     f"scope = ?2 AND fingerprint = ?3 AND kind = ?4 AND key IS NULL AND {_STATE} != 'expired'"
-                    " AND coalesce(delivered_at + ?5 > ?1, TRUE) ORDER BY created_at DESC LIMIT 1",
+                    " AND coalesce(delivered_at + iif(state = 'refused', 0, ?5) > ?1, TRUE)"
+                    " ORDER BY created_at DESC LIMIT 1",
                     *(draft.scope, draft.fingerprint, draft.kind, rejoin),
                 )
             return (found[0], False) if found else (self._insert(draft, expires, keep_for), True)
@@ -154,12 +160,13 @@ class Ledger:
                 raise Refusal("BUSY", "Too many calls wait for approval.", retry_after=60)
         (row,) = self._run(
             "INSERT INTO entries (kind, scope, key, fingerprint, snapshot, is_detached, id, state,"
-            " created_at, expires_at, keep_for, purge_at, announce_at) VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8,"
-            " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1)"
+            " created_at, expires_at, keep_for, purge_at, announce_at, summary)"
+            " VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8,"
+            " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1, ?12)"
             f" RETURNING {_COLUMNS}",
-            *(*draft[:6], f"apr_{os.urandom(16).hex()}", expires, keep_for, _EXPIRED_SHOWN_FOR),
+            *(*draft[:6], new_id("apr"), expires, keep_for, _EXPIRED_SHOWN_FOR, draft.summary),
         )
-        return Entry._make(row)
+        return Entry(*row)
 
     async def get(self, entry_id: str) -> Entry | None:
         return next(iter(await self._find("id = ?2", entry_id)), None)
@@ -171,7 +178,12 @@ class Ledger:
     async def approvals(self, state: State | None) -> list[Entry]:
         """The latest first."""
         condition = f"kind != 'keyed' AND coalesce({_STATE} = ?2, TRUE) ORDER BY created_at DESC LIMIT ?3"
-        return await self._find(condition, state, MAX_PENDING)
+        return await self._find(condition, state, MAX_PENDING, columns=_IN_BRIEF)
+
+    async def has_sent(self, draft: Entry) -> bool:
+        """An identical call of this caller's, under any key."""
+        condition = "scope = ?2 AND fingerprint = ?3 AND state IN ('running', 'done', 'unknown') LIMIT 1"
+        return bool(await self._find(condition, draft.scope, draft.fingerprint, columns=_IN_BRIEF))
 
     async def decide(self, entry_id: str, state: State, by: str, reason: str | None) -> Entry | None:
         """An approval can be taken back until the call is sent."""
@@ -188,6 +200,11 @@ class Ledger:
             self._running.add(entry_id)
         return is_ours
 
+    async def use_up(self, entry_id: str, ending: bytes) -> bool:
+        """Claims and finishes in one step, for an approval that sends nothing. True for the one who did."""
+        changes = "state = 'done', outcome = 'ok', ending = ?3, delivered_at = ?1, purge_at = ?1 + keep_for"
+        return bool(await self._move(entry_id, f"{_STATE} = 'ready'", changes, ending))
+
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
         """Nothing ran. Without `retry_in` it is sent again only when its caller asks."""
         self._running.discard(entry_id)
@@ -197,14 +214,14 @@ class Ledger:
         )
         await self._move(entry_id, "state = 'running'", changes, retry_in, _EXPIRED_SHOWN_FOR)
 
-    async def finish(self, entry_id: str, ending: bytes | None, *, is_delivered: bool) -> None:
+    async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         """Without an ending, the outcome is unknown."""
         self._running.discard(entry_id)
         changes = (
-            "state = iif(?3 IS NULL, 'unknown', 'done'), ending = ?3, purge_at = ?1 + keep_for,"
-            " delivered_at = iif(?4, ?1, NULL)"
+            "state = iif(?3 IS NULL, 'unknown', iif(?5 = 'refused', ?5, 'done')), ending = ?3, outcome = ?5,"
+            " purge_at = ?1 + keep_for, delivered_at = iif(?4, ?1, NULL)"
         )
-        await self._move(entry_id, "state = 'running'", changes, ending, is_delivered)
+        await self._move(entry_id, "state = 'running'", changes, ending, is_delivered, outcome)
 
     async def note_delivered(self, entry_id: str) -> None:
         await self._move(entry_id, "delivered_at IS NULL", "delivered_at = ?1")
@@ -224,9 +241,9 @@ class Ledger:
         """They come up again, unless `note_announced` follows."""
         statement = (
             "UPDATE entries SET announce_at = ?1 + ?2"
-            f" WHERE state = 'pending' AND expires_at > ?1 AND announce_at <= ?1 RETURNING {_COLUMNS}"
+            f" WHERE state = 'pending' AND expires_at > ?1 AND announce_at <= ?1 RETURNING {_IN_BRIEF}"
         )
-        return list(map(Entry._make, await self._in_thread(lambda: self._run(statement, again_in))))
+        return [Entry(*row) for row in await self._in_thread(lambda: self._run(statement, again_in))]
 
     async def note_announced(self, entry_id: str) -> None:
         await self._move(entry_id, "TRUE", "announce_at = NULL")
@@ -237,13 +254,13 @@ class Ledger:
 
     def _purge(self) -> list[Entry]:
         expired = self._run(
-            "UPDATE entries SET state = 'expired', snapshot = x''"
+            "UPDATE entries SET state = 'expired', snapshot = x'', summary = x''"
             f" WHERE state IN ('pending', 'ready') AND expires_at <= ?1 RETURNING {_COLUMNS}"
         )
         deleted = self._run(f"DELETE FROM entries WHERE purge_at <= ?1 AND {_STATE} != 'running' RETURNING 1")
         if expired or deleted:
             self._database.erase_deleted()
-        return [entry for entry in map(Entry._make, expired) if entry.kind != "keyed"]
+        return [entry for entry in starmap(Entry, expired) if entry.kind != "keyed"]
 
     async def close(self) -> None:
         await self._in_thread(self._database.close)
@@ -254,13 +271,17 @@ class Ledger:
         rows = await self._in_thread(lambda: self._run(statement, entry_id, *values))
         if rows:
             self._wake()
-        return Entry._make(rows[0]) if rows else None
+        return Entry(*rows[0]) if rows else None
 
-    async def _find(self, condition: str, *values: object) -> list[Entry]:
-        return await self._in_thread(lambda: self._select(condition, *values)) if self.exists else []
+    async def _find(self, condition: str, *values: object, columns: str = _COLUMNS) -> list[Entry]:
+        return (
+            await self._in_thread(lambda: self._select(condition, *values, columns=columns))
+            if self.exists
+            else []
+        )
 
-    def _select(self, condition: str, *values: object) -> list[Entry]:
-        return list(map(Entry._make, self._run(f"SELECT {_COLUMNS} FROM entries WHERE {condition}", *values)))
+    def _select(self, condition: str, *values: object, columns: str = _COLUMNS) -> list[Entry]:
+        return [Entry(*row) for row in self._run(f"SELECT {columns} FROM entries WHERE {condition}", *values)]
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         return self._database.run(statement, time.time(), *values)

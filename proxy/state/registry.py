@@ -23,6 +23,13 @@ class Registry:
         rows = self._database.run("SELECT name, descriptor, base FROM tools ORDER BY name")
         return [Change(name, json.loads(descriptor), base) for name, descriptor, base in rows]
 
+    def stamp(self) -> int | None:
+        """It changes when any sidecar on this folder has made a change."""
+        try:
+            return self._database.path.stat().st_mtime_ns
+        except OSError:
+            return None
+
     def put(self, change: Change) -> None:
         statement = "REPLACE INTO tools VALUES (?, ?, ?)"
         self._database.run(statement, change.name, json.dumps(change.descriptor), change.base)

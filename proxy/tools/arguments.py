@@ -19,6 +19,13 @@ def from_model(arguments: Any) -> JsonObject:
     return json_text.parse_object(arguments if isinstance(arguments, str) else json_text.dump(arguments))
 
 
+def require_one_reading(tool: Tool, given: JsonObject, read_by_policy: Collection[tuple[str, ...]]) -> None:
+    named = [*tool.settings.bind, *tool.settings.headers.values()]
+    check_spelling(
+        given, tool.parameters, [*read_by_policy, *((name,) for name in named)] if named else read_by_policy
+    )
+
+
 def check_spelling(value: Any, schema: Any, read_by_policy: Collection[tuple[str, ...]] = ()) -> None:
     """Many services match names in any case, so `Amount` would dodge a rule about `amount`.
 

@@ -99,7 +99,12 @@ class Tool:
 
     @cached_property
     def result_validator(self) -> json_schema.Validator | None:
-        return json_schema.Validator(self.settings.returns) if self.settings.returns else None
+        """Services are loose with formats, such as a time without a zone, and by then the tool has acted."""
+        return (
+            json_schema.Validator(self.settings.returns, checks_formats=False)
+            if self.settings.returns
+            else None
+        )
 
     @cached_property
     def layout(self) -> Layout:

@@ -16,6 +16,8 @@ class Page(NamedTuple):
     data: Any
     total: int
     end: int
+    member: str | None
+    """The member of the data that is the list."""
 
 
 def size_for(tool: Tool) -> int:
@@ -30,7 +32,9 @@ def cut(data: Any, start: int, size: int) -> Page | None:
     if key is None or not 0 < size < len(members[key]):
         return None
     rows = members[key][start : start + size]
-    return Page(data | {key: rows} if isinstance(data, dict) else rows, len(members[key]), start + size)
+    if isinstance(data, dict):
+        return Page(data | {key: rows}, len(members[key]), start + size, key)
+    return Page(rows, len(data), start + size, None)
 
 
 def is_expected(tool: Tool) -> bool:

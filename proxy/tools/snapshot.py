@@ -2,13 +2,15 @@
 
 import base64
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from adapters import json_text
 from adapters.connectors.contract import Result
 from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
+
+MAX_LISTED_ARGUMENT_BYTES = 4096
 
 
 @dataclass(slots=True)
@@ -34,6 +36,11 @@ class Snapshot:
     sensitive: list[str] = field(default_factory=list)
     resumes_left: int = 0
     may_have_run: bool = False
+    is_repeatable: bool = False
+    resumes: str | None = None
+    """The id of the failure that this call resumes."""
+    was_sent_before: bool = False
+    is_cut: bool = False
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}
@@ -41,6 +48,15 @@ class Snapshot:
             members["request"] = [*self.request[:-1], base64.b64encode(self.request.body).decode()]
         # As text, since arguments may already be nested as deep as JSON is read.
         return json_text.dump(members | {"arguments": json_text.dump(self.arguments).decode()})
+
+    def summary(self) -> bytes:
+        is_long = len(json_text.dump(self.arguments)) > MAX_LISTED_ARGUMENT_BYTES
+        arguments = {} if is_long else self.arguments
+        claims: JsonObject | None = None if self.claims is None else {}
+        stated = {"session": self.stated.get("session")}
+        return replace(
+            self, request=None, claims=claims, stated=stated, arguments=arguments, is_cut=is_long
+        ).packed()
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Snapshot":

@@ -10,9 +10,7 @@ _HARMLESS = {"description", "timeout", "page_size"}
 
 def reasons(config: Config, name: str, new: Tool) -> list[str]:
     old = config.tools.get(name)
-    if not new.enabled:
-        return []
-    if old is None or not old.enabled:
+    if old is None:
         names = names_of(name, new) + names_of(name.partition("@")[0], new)
         if "@" in name:
             names += config.tools[name.partition("@")[0]].aliases
@@ -23,13 +21,14 @@ def reasons(config: Config, name: str, new: Tool) -> list[str]:
             for agent, grants in config.agents.items()
             if any(matches_any(grants.tools, each) for each in names)
         ]
-        return [f"it becomes available to: {', '.join(granted)}"] if granted else []
+        return [f"it becomes available to: {', '.join(granted)}"] if granted and new.enabled else []
     is_stricter = {
         "permission": LEVELS.index(new.permission) >= LEVELS.index(old.permission),
         "roles": bool(new.roles) and (not old.roles or set(new.roles) <= set(old.roles)),
         "context": set(new.context) >= set(old.context),
         "sensitive": set(new.sensitive) >= set(old.sensitive),
         "requires_confirmation": new.requires_confirmation,
+        "enabled": not new.enabled,
         "resumes": new.resumes <= old.resumes,
     }
     before, after = as_written(old), as_written(new)

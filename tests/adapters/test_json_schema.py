@@ -30,8 +30,10 @@ SCHEMA = {
         ({"both": {"name": 1}}, "'both.name' is not of type \"string\""),
     ],
 )
-def test_unknown_names_are_refused_wherever_names_are_listed(value, fault):
-    assert Validator(closed(SCHEMA)).faults(value) == ([fault] if fault else [])
+@pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+def test_unknown_names_are_refused_wherever_names_are_listed(value, fault, draft):
+    faults = Validator(closed(draft | SCHEMA)).faults(value)
+    assert [each[: len(fault or "")] for each in faults] == ([fault] if fault else [])
 
 
 def test_a_fault_quotes_no_value_and_number_literals_are_numbers():

@@ -2,6 +2,8 @@
 
 import hmac
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -134,6 +136,8 @@ def test_a_signed_webhook_announces_a_pending_call_once(start, upstream):
         assert hold(sidecar, "risky", "ann") == approval
         hold(sidecar, "risky", "bo")
         eventually(lambda: hook.received[1:])
+        with closing(sqlite3.connect(sidecar.folder / ".sidegate/ledger.db")) as ledger:
+            eventually(lambda: not ledger.execute("SELECT 1 FROM entries WHERE announce_at").fetchall())
     first, second = hook.received
     signed = f"{first.headers['X-Timestamp']}\nPOST\n/hooks?room=1\n".encode() + first.body
     assert (
@@ -216,3 +220,59 @@ def test_a_proposed_call_is_validated_and_cannot_choose_what_is_bound(sidecar, u
     assert answer.calls == calls[-1:]
     assert "'sku' is not of type \"string\"" in answer.text
     assert answer.text.count("always the caller's own tenant") == 2
+
+
+def test_long_arguments_are_left_out_of_the_list_and_shown_on_their_own(sidecar):
+    user, text = doors.someone(), "长" * 300_000
+    sidecar.post(
+        "/crm/risky", json.dumps({"text": text}, ensure_ascii=False).encode(), {"X-Sidegate-User": user}
+    )
+    listed = pending(sidecar, user)
+    assert listed["arguments"] is None
+    assert admin(sidecar, "GET", f"/api/approvals/{listed['id']}").json["arguments"] == {"text": text}
+    assert sidecar.post("/tools/crm.risky", {"text": text * 2}).code == "TOO_LARGE"
+
+
+def test_only_the_stored_call_that_was_approved_can_be_read_back(sidecar, upstream):
+    def response(name, output):
+        upstream.sends(
+            json.dumps({"id": name, "object": "response", "status": "completed", "output": output}).encode()
+        )
+
+    def is_handed_over(name):
+        call = {
+            "type": "function_call",
+            "id": f"fc_{name}",
+            "call_id": "c",
+            "name": "stock",
+            "arguments": "{}",
+        }
+        response(name, [call])
+        return sidecar.get(f"/openai/responses/{name}", user).json["output"] == [call]
+
+    user = {"X-Sidegate-User": doors.someone()}
+    for name in ("resp_1", "resp_2"):
+        response(name, [])
+        sidecar.post("/openai/responses", {"model": "small", "input": "Hi", "background": True}, user)
+    assert not is_handed_over("resp_1")
+    decide(sidecar, pending(sidecar, user["X-Sidegate-User"])["id"])
+    assert [is_handed_over(name) for name in ("resp_1", "resp_1", "resp_2")] == [True, True, False]
+
+
+def test_the_audit_commands_tell_an_approvals_story(start, upstream):
+    sidecar = start(configuration(upstream.url))
+    approval = hold(sidecar, "risky", "ann")
+    decide(sidecar, approval, reason="Fine.")
+    for _ in range(2):
+        sidecar.post(
+            "/crm/risky",
+            {"pin": "tiger-lily", "to": "13812345678"},
+            {"X-Sidegate-User": "ann", "X-Sidegate-Tenant": "acme"},
+        )
+    rows = command("audit", "list", cwd=sidecar.folder).stdout.splitlines()[1:]
+    assert ["held for approval" in rows[0], "not sent" in rows[1], "not sent: stored" in rows[2]] == [
+        True,
+        False,
+        True,
+    ]
+    assert "approved by admin.token Fine." in command("audit", "show", approval, cwd=sidecar.folder).stdout

@@ -3,6 +3,7 @@
 import sqlite3
 import stat
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -176,7 +177,7 @@ def test_what_is_revoked_meanwhile_is_never_sent(start, upstream, reason):
     sidecar.reload(doors.merged(patient(upstream.url), REVOCATIONS[reason]))
     for each in both:
         decide(sidecar, each["id"])
-        eventually(lambda each=each: state_of(sidecar, each["id"]) == "done")
+        eventually(lambda each=each: state_of(sidecar, each["id"]) == "refused")
     assert (waiting.result().reasons, upstream.received) == ([reason], [])
     assert sidecar.record(waiting.result().response)["approval_id"] == attended
     sidecar.reload(patient(upstream.url))
@@ -287,3 +288,50 @@ def test_a_drain_ends_the_wait_for_a_person_and_finishes_what_runs(start, upstre
     assert waiting.result().code == "APPROVAL_PENDING"
     may_answer.set()
     assert (running.result().data, sidecar.process.wait(30)) == (DONE, 0)
+
+
+@pytest.mark.parametrize("is_resumed_first", [True, False])
+@pytest.mark.parametrize("headers", [KEYED, ANN], ids=["keyed", "unkeyed"])
+def test_resuming_and_repeating_a_call_that_was_never_sent_send_it_once(
+    sidecar, upstream, headers, is_resumed_first
+):
+    user = {"X-Sidegate-User": doors.someone()}
+    upstream.sends(b"{}", 429)
+    target = f"/resume/{API.call(sidecar, 'write', {}, headers | user).error['resume_id']}"
+    upstream.reset()
+    ways = [lambda: sidecar.post(target, None, user), lambda: sidecar.post("/crm/write", {}, headers | user)]
+    statuses = [way().status for way in ways[:: 1 if is_resumed_first else -1]]
+    assert (statuses, len(upstream.received)) == ([200, 200 if headers is KEYED else 428], 1)
+
+
+def test_a_write_that_outlasts_the_window_is_not_repeated_while_it_runs_or_waits(start, upstream):
+    sidecar, may_answer = (
+        start(configuration(upstream.url, idempotency={"duplicate_window": "1ms"})),
+        threading.Event(),
+    )
+    doors.serve(upstream, lambda _, answer: may_answer.wait(30) and answer(DONE))
+    first = in_background(lambda: MOUNT.call(sidecar, "write", {}, ANN))
+    eventually(lambda: upstream.received)
+    time.sleep(1.1)  # Past the window, and long enough for its end to start the window again.
+    assert MOUNT.call(sidecar, "write", {}, ANN).code == "APPROVAL_PENDING"
+    may_answer.set()
+    assert first.result().data == DONE
+    time.sleep(0.01)
+    assert (MOUNT.call(sidecar, "write", {}, ANN).code, len(upstream.received)) == ("APPROVAL_PENDING", 1)
+
+
+def test_an_approver_is_told_when_a_new_key_repeats_what_was_sent(sidecar):
+    user = {"X-Sidegate-User": doors.someone()}
+    for key, flags in (("a", []), ("b", ["duplicate"])):
+        approval = API.call(sidecar, "risky", {}, user | {"Idempotency-Key": key}).data["approval_id"]
+        assert decide(sidecar, approval).json["flags"] == flags
+        eventually(lambda approval=approval: state_of(sidecar, approval) == "done")
+
+
+def test_an_approval_on_a_proxied_server_does_not_cover_more_than_was_held(sidecar, upstream):
+    user = {"X-Sidegate-User": doors.someone()}
+    target, body, headers = DOORS["proxied MCP 2026, whole"].request("risky", {}, user)
+    decide(sidecar, sidecar.post(target, body, headers).headers["X-Sidegate-Approval-Id"])
+    wider = body | {"params": body["params"] | {"database": "prod"}}
+    codes = [sidecar.post(*each, headers).code for each in ((f"{target}?db=prod", body), (target, wider))]
+    assert (codes, upstream.received) == (["APPROVAL_PENDING"] * 2, [])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import doors
 from tests.support.doors import admin, bearer, decide
+from tests.support.programs import eventually
 
 NEW = {"upstream": "crm", "request": "GET /new/{id}", "description": "${HOME} 新", "timeout": "1.5s"}
 WRITE = {"upstream": "crm", "request": "POST /write", "idempotent": True, "roles": ["default", "clerk"]}
@@ -62,6 +63,8 @@ def test_a_new_tool_waits_for_approval_survives_a_restart_and_stays_retired(star
         ({"request": "POST /admin"}, 428),
         ({"aliases": ["stock"]}, 428),
         ({"audit": "minimal"}, 428),
+        ({"enabled": False}, 200),
+        ({"enabled": False, "request": "POST /elsewhere"}, 428),
     ],
 )
 def test_only_a_change_that_cannot_widen_access_applies_at_once(sidecar, change, status):
@@ -117,3 +120,17 @@ def test_a_later_edit_of_the_file_wins_and_a_tool_whose_upstream_is_gone_is_disa
     sidecar.reload(config | {"tools": {"crm.write": WRITE | {"permission": "admin"}}})
     assert [sidecar.post(f"/tools/{name}").status for name in ("crm.write", "files.read")] == [403, 403]
     assert "files.read, registered at run time, is disabled" in sidecar.log
+
+
+def test_a_retirement_reaches_a_sidecar_on_the_same_folder_and_undoing_it_needs_approval(start, upstream):
+    first, second = (start(configuration(upstream.url)) for _ in range(2))
+    admin(first, "DELETE", "/api/tools/crm.write")
+    eventually(lambda: second.post("/crm/write").status == 403)
+    assert put(second, "crm.write", WRITE).status == 428
+
+
+def test_a_tool_that_is_deleted_from_the_file_does_not_live_on_as_an_edit(start, upstream):
+    sidecar = start(configuration(upstream.url))
+    put(sidecar, "crm.write", WRITE | {"description": "From the API."})
+    sidecar.reload(configuration(upstream.url) | {"tools": {}})
+    assert sidecar.post("/crm/write").reasons == ["TOOL_DISABLED"]

@@ -193,6 +193,11 @@ def test_every_failure_becomes_the_one_envelope(sidecar, upstream, status, body,
         (b"\xef\xbb\xbf[1]", {}, [1]),
         (gzip.compress(b"[2]", mtime=0), {"Content-Encoding": "gzip"}, [2]),
         ("已发货".encode("gbk"), {"Content-Type": "text/plain; charset=GBK"}, "已发货"),
+        (
+            b"a",
+            {"Content-Type": "a/b; charset*=a'b'%00"},
+            {"content_type": "a/b; charset*=a'b'%00", "base64": "YQ=="},
+        ),
         (b"\x89PNG", {"Content-Type": "image/png"}, {"content_type": "image/png", "base64": "iVBORw=="}),
     ],
 )

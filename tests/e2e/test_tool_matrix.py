@@ -4,6 +4,7 @@ A new door is one line of `DOORS`. A new guard is one function with `@guard`.
 """
 
 import json
+import time
 from typing import NamedTuple
 
 import pytest
@@ -33,6 +34,7 @@ TOOLS = {
     "labelled": {"context": ["verified"]},
     "off": {"enabled": False},
     "bound": {"parameters": OWNED, "bind": {"org": "tenant"}, "idempotent": True},
+    "loosely_bound": {"bind": {"org": "tenant"}},
     "promised": {"returns": {"type": "object", "required": ["total"]}, "idempotent": True},
     "risky": {"requires_confirmation": True},
     "slow": {"timeout": "200ms", "idempotent": True},
@@ -147,6 +149,7 @@ def validation(cell):
 def bound_parameters(cell):
     assert cell.call("bound", {"org": "acme"}).reasons == ["IDENTITY_REQUIRED"]
     assert cell.call("bound", {"org": "rival"}, X_Sidegate_Tenant="acme").reasons == ["BOUND_ARGUMENT"]
+    assert cell.call("loosely_bound", {"Org": "rival"}, X_Sidegate_Tenant="acme").code == "BAD_REQUEST"
     cell.call("bound", {"q": 1}, X_Sidegate_Tenant="acme")
     assert cell.ran == [{"q": 1, "org": "acme"}]
 
@@ -257,6 +260,19 @@ def resume(cell):
 
 
 @guard
+def a_write_in_doubt_is_resumed_only_with_approval(cell):
+    user = {"X-Sidegate-User": cell.user}
+    for number, failure in enumerate(((b"", 504), (b"{", 200, {"Content-Encoding": "gzip"}))):
+        cell.behaves(lambda exchange, _, failure=failure: exchange.send(*failure))
+        target, body, headers = cell.door.request(
+            "write", {"n": number}, user | {"X-Sidegate-Context": "masked"}
+        )
+        resume_id = cell.sidecar.post(target, body, headers).headers["X-Sidegate-Resume-Id"]
+        assert cell.sidecar.post(f"/resume/{resume_id}", None, user).status == 428
+    assert len(cell.ran) == 2
+
+
+@guard
 def cache(cell):
     assert [cell.call("cached", {"n": n}).data for n in (1, 1, 2)] == [{"done": True}] * 3
     cell._replace(user=doors.someone()).call("cached", {"n": 1})
@@ -284,7 +300,7 @@ def audit(cell):
 def a_keyed_call_outlives_its_callers_hang_up(cell):
     def leave_then_answer(_, answer):
         eventually(lambda: connections)[0].close()
-        cell.sidecar.admin("/healthz")  # By its answer, the sidecar has seen the caller go.
+        time.sleep(0.2)  # Time for the sidecar to cancel the call, if it were to.
         answer({"done": True})
 
     connections, headers = [], {"X-Sidegate-User": cell.user, "Idempotency-Key": "k"}

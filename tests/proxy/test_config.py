@@ -86,6 +86,8 @@ def test_names_stay_text_and_variables_fill_in_any_value(load):
             "tools:\n  a.b: {upstream: crm, request: GET /a, headers: {Host: h}}",
             "cannot be put in this header",
         ),
+        ("tools:\n  a.b: {parameters: {properties: {a: {maximun: 5}}}}", "did you mean `maximum`?"),
+        ("tools:\n  a.b: {parameters: {type: object, requried: [a]}}", "did you mean `required`?"),
         ("tools:\n  a.b: {cache: 1m}", "only a tool with `permission: read_only`"),
         ("tools:\n  a.b: {approvers: {roles: [boss]}}", "set `admin.audience`"),
         ("tools: {a.b: {}, a.b@1: {}, a.b@2: {}, a.b@3: {}}", "at most 3 versions"),
@@ -165,3 +167,17 @@ def test_without_a_file_the_providers_are_mounted_for_one_agent():
 def test_a_base_url_that_already_points_at_the_sidecar_is_not_followed():
     config = loader.load(loader.Source(None, {"OPENAI_BASE_URL": "http://127.0.0.1:7070/openai"})).config
     assert config.upstreams["openai"].url == "https://api.openai.com/v1"
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ("sensitive: [pasword], parameters: {properties: {password: {}}}", "did you mean `password`?"),
+        ("parameters: {properties: {id: {}}, required: [idd]}", "did you mean `id`?"),
+        ("parameters: {properties: {a: {enum: [x, y], default: z}}}", "its default would be refused"),
+        ("requires_confirmation: true", "nobody can approve"),
+    ],
+)
+def test_a_probable_slip_in_a_tool_is_warned_of(load, settings, warning):
+    (given,) = load(f"{GOOD}tools:\n  crm.a: {{{settings}}}").warnings
+    assert warning in given

@@ -2,6 +2,7 @@
 
 import time
 
+from adapters import json_text
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ToolUse
 from proxy.identity import users
@@ -11,23 +12,29 @@ from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages.authorize import adopt
-from proxy.stages.tools import doors, prepare, stored
+from proxy.stages.tools import doors, recall, stored
 from proxy.state.ledger import Entry, timestamp
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot
 
-MAX_SNAPSHOT_BYTES = 1024**2
+MAX_BYTES = 1024**2
 
 
 async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entry:
     """Opens an approval, or joins that of an identical call."""
     runtime, config = call.runtime, call.runtime.config
-    packed = stored.snapshot_of(call, use).packed()
-    if len(packed) > MAX_SNAPSHOT_BYTES:
-        raise TooLarge(f"a call that needs approval must be under {MAX_SNAPSHOT_BYTES} bytes")
+    snapshot = stored.snapshot_of(call, use)
+    if (
+        max(len(json_text.dump(use.arguments)), len(snapshot.request.body) if snapshot.request else 0)
+        > MAX_BYTES
+    ):
+        raise TooLarge(f"the arguments of a call that needs approval must be under {MAX_BYTES} bytes")
+    # A new key or a new approval must not hide that from the approver.
+    snapshot.was_sent_before = not use.tool.is_idempotent and await runtime.ledger.has_sent(draft)
+    draft = draft._replace(snapshot=snapshot.packed(), summary=snapshot.summary())
     keep_for = max(config.approvals.expires, config.idempotency.retention if draft.key else 0)
     entry, is_new = await runtime.ledger.open(
-        draft._replace(snapshot=packed), expires=config.approvals.expires, keep_for=keep_for, rejoin=rejoin
+        draft, expires=config.approvals.expires, keep_for=keep_for, rejoin=rejoin
     )
     if is_new:
         runtime.note_approval(entry.id, "requested", call=call.id, agent=call.agent, name=use.tool.name)
@@ -43,13 +50,17 @@ async def wait_a_little(call: Call, deadline: float) -> bool:
     return True
 
 
-def pending(entry: Entry) -> Refusal:
+def pending(call: Call, entry: Entry) -> Refusal:
     message = {
         "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
         "ready": "It is approved, and "
         + ("will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."),
     }.get(entry.state, "It is approved, and running.")
     refusal = Refusal("APPROVAL_PENDING", message)
+    if entry.is_detached and not call.user.id and not entry.key:
+        refusal.suggestion = (
+            f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
+        )
     refusal.details = {
         "approval_id": entry.id,
         "state": entry.shown_state,
@@ -60,7 +71,7 @@ def pending(entry: Entry) -> Refusal:
 
 def refusal_of(entry: Entry) -> Refusal:
     if entry.state != "rejected":
-        return prepare.expired()
+        return recall.expired()
     reason = f" The reason given: {entry.reason}" if entry.reason else ""
     return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person rejected this call.{reason}")
 

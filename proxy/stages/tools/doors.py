@@ -60,7 +60,7 @@ def by_name(call: Call, name: str, given: JsonObject) -> None:
 
 def begin(call: Call, use: ToolUse) -> None:
     call.use = use
-    arguments.check_spelling(use.arguments, use.tool.parameters, call.runtime.engine.argument_paths)
+    arguments.require_one_reading(use.tool, use.arguments, call.runtime.engine.argument_paths)
     if keys := set(call.headers.end_to_end.getall("Idempotency-Key", ())):
         use.key = keys.pop()
         if keys or not _KEY.fullmatch(use.key):

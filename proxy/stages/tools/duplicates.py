@@ -19,18 +19,22 @@ _QUICK = 1.0
 
 class Mark(NamedTuple):
     name: str
-    is_first: bool
+    until: float | None
+    """None for a duplicate, which did not set it."""
 
 
 async def look_for(call: Call, use: ToolUse) -> Mark | None:
     """Policy is asked again about a repeat, with the flag `duplicate`."""
     runtime = call.runtime
     window = runtime.config.idempotency.duplicate_window
-    if not window or use.key or use.resumed or call.needs_approval:
+    if not window or use.key or call.needs_approval:
         return None
-    name = caller_digest(call)[:32] + stored.identity_of(call, use)[:32]
-    if runtime.shelf.mark_write(name, window):
-        return Mark(name, is_first=True)
+    name = caller_digest(call)[:32] + stored.identity_of(call, use, as_resumed=False)[:32]
+    if until := runtime.shelf.begin_write(name, window):
+        return Mark(name, until)
+    if use.resumed and not use.resumed.is_edited and not use.resumed.is_a_repeat:
+        runtime.shelf.keep_mark(name, window)  # The mark is that of the failure which it resumes.
+        return None
     runtime.metrics.duplicates[call.agent, use.tool.name] += 1
     log.warning("%s repeats a recent call of agent '%s' to '%s'.", call.id, call.agent, use.tool.name)
     use.flags = ["duplicate"]
@@ -39,16 +43,17 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
         call.needs_approval
     ):  # Else it could be sent unasked once the window had passed, and again if approved.
         runtime.shelf.keep_mark(name, runtime.config.approvals.expires + window)
-    return Mark(name, is_first=False)
+    return Mark(name, None)
 
 
 def settle(call: Call, use: ToolUse, mark: Mark) -> None:
     window = call.runtime.config.idempotency.duplicate_window
     with suppress(Refusal):
-        if not mark.is_first:
+        shelf = call.runtime.shelf
+        if mark.until is None:
             if call.is_sent or use.served_from or (use.entry and use.entry.state == "rejected"):
-                call.runtime.shelf.keep_mark(mark.name, window)
-        elif not call.is_sent or use.is_unfinished or 400 <= use.status < 500:
-            call.runtime.shelf.keep_mark(mark.name, 0)
-        elif time.monotonic() - call.started > _QUICK:
-            call.runtime.shelf.keep_mark(mark.name, window)
+                shelf.keep_mark(mark.name, window)
+            return
+        use.is_repeatable = not call.is_sent or use.is_unfinished or 400 <= use.status < 500
+        is_slow = time.monotonic() - call.started > _QUICK
+        shelf.end_write(mark.name, mark.until, 0 if use.is_repeatable else window if is_slow else None)

@@ -16,7 +16,7 @@ from proxy.redaction import sensitive
 from proxy.refusals import Refusal
 from proxy.stages.audit import unavailable
 from proxy.stages.reserve import count
-from proxy.stages.tools import listing, mcp_sessions, prepare
+from proxy.stages.tools import listing, mcp_sessions, recall
 from proxy.stages.tools.present import json_response
 
 _CAPABILITIES: JsonObject = {"tools": {}}
@@ -44,7 +44,7 @@ async def _tools(call: Call) -> list[JsonObject]:
 
 
 def _failed_call(call: Call) -> JsonObject:
-    snapshot = prepare.failure_named(call)
+    snapshot = recall.failure_named(call)
     hidden = call.runtime.catalog.named(snapshot.tool).settings.sensitive
     return {
         "tool": snapshot.tool,

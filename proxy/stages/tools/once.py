@@ -20,7 +20,7 @@ from proxy.state.ledger import Entry
 from proxy.tools.snapshot import pack_result, unpack_result
 
 RETRY_UNATTENDED_IN = 10.0
-_ENDED = ("done", "unknown", "rejected", "expired")
+_ENDED = ("done", "refused", "unknown", "rejected", "expired")
 T = TypeVar("T")
 
 
@@ -54,10 +54,11 @@ async def _open(call: Call, use: ToolUse) -> Entry:
     if entry.fingerprint != draft.fingerprint:
         raise Refusal("IDEMPOTENCY_CONFLICT", "This Idempotency-Key was used for another call.")
     if entry.state == "done" and not use.key and not call.user.id:  # Anonymous users are not one person.
-        message = (
-            "An identical call was approved, and has run. Its caller finds the result at /approvals/<id>."
+        refusal = Refusal(
+            "IDEMPOTENCY_CONFLICT", "An identical call was approved, and has already been made."
         )
-        raise Refusal("IDEMPOTENCY_CONFLICT", message)
+        refusal.suggestion = "Do not repeat it. Its caller finds the result under the approval's id."
+        raise refusal
     return entry
 
 
@@ -75,7 +76,7 @@ async def _follow(call: Call, use: ToolUse, entry: Entry, attempt: Attempt | Non
         else:
             is_coming = attempt or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
             if not is_coming or not await approvals.wait_a_little(call, deadline):
-                raise approvals.pending(entry)
+                raise approvals.pending(call, entry)
         entry = await ledger.get(entry.id) or entry._replace(state="expired")
     use.entry = entry
     return await _repeat_ending(call, use, entry)
@@ -111,10 +112,18 @@ async def send_once(call: Call, use: ToolUse, entry: Entry, attempt: Attempt) ->
     finally:
         with suppress(Refusal):  # Then its lease runs out, and the outcome is unknown to those who ask.
             if _may_be_sent_again(call, use, entry, refusal):
+                use.is_repeatable = True
                 is_left_alone = entry.is_detached and not call.is_attended
                 await ledger.release(entry.id, retry_in=RETRY_UNATTENDED_IN if is_left_alone else None)
             else:
-                await ledger.finish(entry.id, _ending(use, refusal), is_delivered=call.is_attended)
+                outcome = (
+                    "refused"
+                    if not call.is_sent
+                    else "unknown"
+                    if call.outcome == "abandoned"
+                    else call.outcome
+                )
+                await ledger.finish(entry.id, _ending(use, refusal), outcome, is_delivered=call.is_attended)
 
 
 def _may_be_sent_again(call: Call, use: ToolUse, entry: Entry, refusal: Refusal | None) -> bool:
@@ -145,5 +154,8 @@ async def _repeat_ending(call: Call, use: ToolUse, entry: Entry) -> web.StreamRe
         message = "This call was sent, but no answer was recorded. The action may or may not have happened."
         raise refuse.ended(call, Refusal("OUTCOME_UNKNOWN", message), "unknown")
     if ending.startswith(b"{"):
-        raise Refusal(**json_text.parse_object(ending), retryable=False)
+        refusal = Refusal(**json_text.parse_object(ending), retryable=False)
+        if entry.state == "refused":
+            refusal.message = f"It was approved, and then refused: {refusal.message}"
+        raise refusal
     return present(call, use, unpack_result(ending))

@@ -1,6 +1,5 @@
 """A model's call to a tool that the product runs itself is held in the answer: no later door would see it."""
 
-import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -12,6 +11,8 @@ from proxy.stages.authorize import judge
 from proxy.stages.ownership import caller_digest
 from proxy.stages.tools import approvals
 from proxy.state.ledger import Entry
+from proxy.state.owners import RETENTION
+from proxy.state.shelf import Thing
 from proxy.tools.snapshot import Snapshot, fingerprint, pack_result
 
 HANDED_OVER = pack_result(Result(200, [], b'{"handed_to_the_product": true}'))
@@ -26,16 +27,29 @@ async def is_confirmed_later(call: Call, use: ToolUse) -> bool:
 
 
 async def hold(
-    call: Call, model: ModelExchange, use: ToolUse, while_waiting: Callable[[], Awaitable[None]] | None
+    call: Call,
+    model: ModelExchange,
+    use: ToolUse,
+    item: str,
+    while_waiting: Callable[[], Awaitable[None]] | None,
 ) -> None:
-    """Returns if the call may go to the product, which one approval allows once."""
-    ledger = call.runtime.ledger
-    is_read_back = model.format.purpose != "generate"
+    """Returns if the call may go to the product, which one approval allows once.
+
+    `item` is the provider's own id for a call that it stores, which can then be read back.
+    """
+    ledger, shelf = call.runtime.ledger, call.runtime.shelf
     draft = Entry("proposal", caller_digest(call), None, fingerprint(use.tool.key, use.arguments))
+    receipt = fingerprint(draft.fingerprint, item)
+    if (
+        item
+        and model.format.purpose != "generate"
+        and shelf.get("handed", receipt, caller_digest(call, as_stated=True))
+    ):
+        return
     # A person who let one call of this answer wait in vain is not there for the next.
     has_waited = any(each["state"] == "pending" for each in model.approvals)
     deadline = time.monotonic() + (0 if has_waited else call.runtime.config.approvals.wait)
-    entry = await approvals.request(call, use, draft, math.inf if is_read_back else 0)
+    entry = await approvals.request(call, use, draft, 0)
     model.is_held = True
     try:
         while entry.state == "pending" and await approvals.wait_a_little(call, deadline):
@@ -46,16 +60,15 @@ async def hold(
         model.is_held, model.heard_at = False, time.monotonic()
         model.approvals.append({"id": entry.id, "state": entry.state})
     if entry.state == "pending":
-        raise approvals.pending(entry)
+        raise approvals.pending(call, entry)
     if entry.state in ("rejected", "expired"):
         await ledger.note_delivered(entry.id)
         raise approvals.refusal_of(entry)
     _require_allowed(await approvals.reconsider(call, Snapshot.unpack(entry.snapshot), "propose"))
-    if await ledger.claim(entry.id):
-        await ledger.finish(entry.id, HANDED_OVER, is_delivered=True)
-    elif not (is_read_back and entry.state == "done"):
-        await ledger.note_delivered(entry.id)
+    if not await ledger.use_up(entry.id, HANDED_OVER):
         raise Refusal.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
+    if item:
+        shelf.put("handed", receipt, caller_digest(call, as_stated=True), Thing(b"", time.time() + RETENTION))
 
 
 def _require_allowed(judged: Judged) -> None:

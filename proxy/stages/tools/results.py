@@ -6,9 +6,11 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from adapters import content_coding, tool_answers
+from adapters import content_coding, json_text, tool_answers
+from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
+from adapters.tool_answers import Reading
 from proxy.call import Call, ToolUse
 from proxy.redaction.values import mask_text, mask_value
 from proxy.refusals import Refusal
@@ -26,7 +28,6 @@ _UNINSPECTABLE = "it is not text in its stated character set, so it cannot be ma
 def check(call: Call, use: ToolUse, data: Any) -> None:
     validator = use.tool.result_validator
     if validator and (faults := validator.faults(data)):
-        use.has_acted = True
         message = f"The tool '{use.tool.key}' ran, but its result is not what `returns` describes"
         reason = {"part": "action", "code": "INVALID_RESULT", "message": f"{message}."}
         refusal = Refusal("UPSTREAM_FAILED", message, reasons=[reason], retryable=False)
@@ -42,7 +43,8 @@ def check_reply(call: Call, use: ToolUse, reply: JsonObject) -> None:
     if reading.failure is None:
         check(call, use, reading.data)
         use.data = reading.data
-    call.outcome = "ok" if reading.failure is None else "failed"
+    use.has_said_no = reading.failure is not None
+    call.outcome = "failed" if use.has_said_no else "ok"
 
 
 def require_unreadable(call: Call, content_type: str) -> None:
@@ -113,3 +115,15 @@ def _mask_base64(encoded: str, content_type: str, kinds: Collection[str], counts
         raise Malformed(_UNINSPECTABLE) from None
     masked = _mask_bytes(raw, content_type, kinds, counts)
     return encoded if masked == raw else base64.b64encode(masked).decode()
+
+
+def reading_of(call: Call, use: ToolUse, result: Result) -> Reading:
+    headers, limit = CIMultiDict(result.headers), call.runtime.config.bounds.body
+    body = content_coding.decode(result.body, headers.get("Content-Encoding", ""), limit)
+    body = call.runtime.scrubber.without_secrets(body)  # Even a 200 may hold an error that quotes our key.
+    if use.tool.remote_name:
+        return tool_answers.read_mcp(json_text.parse_object(body, allow_non_finite=True))
+    is_rest = use.tool.settings.request is not None
+    return tool_answers.read_http(
+        result.status, headers.get("Content-Type", ""), body, use.tool.shape, guess=is_rest
+    )

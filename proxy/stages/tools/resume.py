@@ -1,7 +1,5 @@
 """A failed call leaves a record, from which its own caller can try again."""
 
-import hashlib
-import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,7 +9,8 @@ from aiohttp import web
 from proxy.call import Call, ToolUse
 from proxy.refusals import RESUME_HEADER, Refusal
 from proxy.stages.ownership import caller_digest
-from proxy.stages.tools.prepare import no_such_failure
+from proxy.stages.tools.recall import no_such_failure
+from proxy.state.ids import new_id
 from proxy.state.shelf import Thing
 from proxy.tools.snapshot import Snapshot
 
@@ -44,9 +43,7 @@ def leave_record(call: Call, use: ToolUse, taken: Thing | None) -> str | None:
         if call.outcome not in ("failed", "unknown") or not use.tool.settings.resumes:
             return None
         # A repeat of a stored failure leads to the same record, and so to one more try at most.
-        name = (
-            "res_" + hashlib.sha256(use.entry.id.encode() if use.entry else os.urandom(16)).hexdigest()[:32]
-        )
+        name = new_id("res", use.entry.id if use.entry else "")
         if use.served_from:
             return name if call.runtime.shelf.get("resume", name, caller_digest(call)) else None
         _put(call, use, name, use.tool.settings.resumes, time.time() + KEPT_FOR)
@@ -65,13 +62,31 @@ def _put_back(call: Call, use: ToolUse, name: str, left: int, taken: Thing) -> s
 
 
 def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float) -> None:
-    is_in_doubt = call.outcome == "unknown" or (call.is_sent and not use.status) or use.has_acted
-    may_have_run = bool(use.resumed and use.resumed.snapshot.may_have_run) or is_in_doubt
+    was_in_doubt = use.resumed is not None and use.resumed.snapshot.may_have_run
     snapshot = Snapshot(
         use.tool.key,
         use.arguments,
         key=use.upstream_key,
         resumes_left=left,
-        may_have_run=may_have_run and not use.tool.is_idempotent,
+        may_have_run=was_in_doubt or _may_have_run(call, use),
+        is_repeatable=use.is_repeatable
+        and not was_in_doubt
+        and (use.resumed is None or use.resumed.is_a_repeat),
     )
     call.runtime.shelf.put("resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at))
+
+
+def _may_have_run(call: Call, use: ToolUse) -> bool:
+    """A write that was sent is in doubt unless the tool itself said that it failed."""
+    is_refused = call.outcome == "failed" and (use.status >= 400 or use.has_said_no)
+    return (call.is_sent or use.served_from is not None) and not use.tool.is_idempotent and not is_refused
+
+
+def note_unattended(call: Call, use: ToolUse, name: str) -> None:
+    """A resumption was sent with its caller gone. Its repeat gets the ending, and counts as the try."""
+    with suppress(Refusal):
+        shelf, caller = call.runtime.shelf, caller_digest(call)
+        if _may_have_run(call, use) and (thing := shelf.get("resume", name, caller)):
+            snapshot = Snapshot.unpack(thing.value)
+            snapshot.may_have_run = True
+            shelf.put("resume", name, caller, thing._replace(value=snapshot.packed()))

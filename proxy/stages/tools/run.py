@@ -11,7 +11,8 @@ from proxy.refusals import Refusal
 from proxy.stages.ownership import caller_digest
 from proxy.stages.reserve import count
 from proxy.stages.tools import duplicates, once, resume, retries, stored
-from proxy.stages.tools.present import present, reading_of
+from proxy.stages.tools.present import present
+from proxy.stages.tools.results import reading_of
 from proxy.state.shelf import Thing
 from proxy.tools.snapshot import fingerprint, pack_result, unpack_result
 

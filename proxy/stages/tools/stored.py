@@ -1,12 +1,14 @@
 """Turns a call into what is stored of it, and says whose it is."""
 
 from adapters.http_requests import HttpRequest
+from adapters.json_text import JsonObject
 from proxy.call import Call, ToolUse
 from proxy.identity.agents import sidegate_key_in
 from proxy.stages.ownership import caller_digest
 from proxy.tools.snapshot import Snapshot, fingerprint
 
 TAKEN_FROM_THE_LIVE_REQUEST = ("cookie", "traceparent", "tracestate")
+_NOT_EXTRA = ("name", "arguments", "_meta", "inputResponses", "requestState")
 _STATED = ("session", "task", "intent", "labels")
 
 
@@ -26,12 +28,17 @@ def credentials(call: Call) -> list[str]:
     return [value for _, value in own_keys(call)] + cookies
 
 
-def identity_of(call: Call, use: ToolUse) -> str:
+def identity_of(call: Call, use: ToolUse, *, as_resumed: bool = True) -> str:
     """Equal for identical calls, at any door."""
     # Where nothing vouches for the user, the service tells people apart by their credentials.
     whose = [] if call.user.trusted and call.user.id else credentials(call)
-    again = use.resumed and [use.resumed.id, use.resumed.snapshot.resumes_left]
-    return fingerprint(use.tool.key, use.arguments, call.method == "HEAD", whose, again)
+    resumed = use.resumed if as_resumed else None
+    again = [resumed.id, resumed.snapshot.resumes_left] if resumed and not resumed.is_a_repeat else None
+    extras: JsonObject = {}
+    if call.mcp and not call.own_door:  # A proxied message is sent as it now is, so all of it must match.
+        extras = {name: each for name, each in call.mcp.message.params.items() if name not in _NOT_EXTRA}
+        extras |= {"?": call.target.query} if call.target.query else {}
+    return fingerprint(use.tool.key, use.arguments, call.method == "HEAD", whose, again, extras)
 
 
 def mcp_scope(call: Call) -> str:
@@ -69,4 +76,5 @@ def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
         mcp_session=call.mcp.session if call.mcp and call.own_door else None,
         traceparent=call.traceparent,
         sensitive=settings.sensitive,
+        resumes=use.resumed.id if use.resumed else None,
     )

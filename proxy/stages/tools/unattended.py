@@ -41,4 +41,7 @@ async def send(call: Call, use: ToolUse, entry: Entry, attempt: Attempt) -> None
         await once.send_once(call, use, entry, partial(retries.with_retries, use, attempt))
     finally:
         if call.is_sent and use.status != 429:  # Else it is still approved, and will be tried again.
-            resume.leave_record(call, use, None)
+            if resumed := Snapshot.unpack(entry.snapshot).resumes:
+                resume.note_unattended(call, use, resumed)
+            else:
+                resume.leave_record(call, use, None)

@@ -1,0 +1,58 @@
+"""What a descriptor allows, but its writer can hardly have meant."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from adapters import json_schema
+from adapters.http_requests import PARAMETER
+from proxy.config.document import Location, Problem
+from proxy.config.schema import Config, Tool
+
+_FOR_A_MODEL = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    for name, tool in config.tools.items():
+        at, base = ("tools", name), name.partition("@")[0]
+        if tool.upstream and "." not in base:
+            yield Problem(at, f"grants are easier with domain.action, such as {tool.upstream}.{name}")
+        if tool.upstream and not _FOR_A_MODEL.fullmatch(base):
+            yield Problem(at, "model APIs take a name of at most 64 ASCII letters, digits, _ and -")
+        if tool.permission == "read_only" and (tool.writes or tool.publish):
+            yield Problem((*at, "permission"), "this tool writes, yet users who may only read can call it")
+        if tool.requires_confirmation and not (config.admin.token or config.admin.audience):
+            yield Problem((*at, "requires_confirmation"), "nobody can approve until `admin.token` is set")
+        for role in tool.approvers.roles if tool.approvers and config.roles else ():
+            if close := role not in config.roles and _closest(role, list(config.roles)):
+                yield Problem((*at, "approvers"), f"{role!r} is not in `roles`; did you mean `{close}`?")
+        if tool.parameters.get("properties"):
+            yield from _arguments(tool, at)
+
+
+def _closest(name: str, known: list[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name, known, n=1)), None)
+
+
+def _names_in(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from schema["properties"] if isinstance(schema.get("properties"), dict) else ()
+    for member in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _names_in(member)
+
+
+def _arguments(tool: Tool, at: Location) -> Iterator[Problem]:
+    in_path = PARAMETER.findall(tool.request.path) if tool.request else []
+    known = [*_names_in([tool.parameters, tool.returns]), *in_path]
+    mentioned = {"sensitive": tool.sensitive, "parameters": tool.parameters.get("required", [])}
+    for key, names in mentioned.items():
+        for name in [name for name in names if name.casefold() not in map(str.casefold, known)]:
+            advice = f"; did you mean `{close}`?" if (close := _closest(name, known)) else ""
+            yield Problem((*at, key), f"{name!r} is not among the tool's `properties`{advice}")
+    for name, member in tool.parameters["properties"].items():
+        if isinstance(member, dict) and member.get("default") is not None and "$ref" not in repr(member):
+            for fault in json_schema.Validator(member).faults(member["default"])[:1]:
+                yield Problem(
+                    (*at, "parameters", "properties", name), f"its default would be refused: {fault}"
+                )

@@ -1,0 +1,88 @@
+"""Whatever a tool answered, as the one envelope of the tool API and `/mcp`."""
+
+import time
+from contextlib import suppress
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from adapters import dialect, tool_answers
+from adapters.connectors.contract import Result
+from adapters.json_text import JsonObject
+from adapters.tool_answers import Reading
+from proxy.call import Call, ToolUse
+from proxy.limits import cooldowns
+from proxy.redaction.values import mask_text, mask_value
+from proxy.refusals import Refusal
+from proxy.stages import refuse
+from proxy.stages.ownership import caller_digest
+from proxy.stages.tools import results
+from proxy.state.ids import new_id
+from proxy.state.shelf import Thing
+from proxy.tools import paging
+from proxy.tools.snapshot import Snapshot, pack_result
+
+PAGES_KEPT_FOR = 1800.0
+
+
+def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
+    reading = results.reading_of(call, use, result)
+    if reading.failure is not None:
+        raise _failure(call, use, result, reading)
+    results.check(call, use, reading.data)
+    if reading.is_binary:
+        results.require_unreadable(call, reading.data["content_type"])
+    page = paging.cut(reading.data, use.page.start if use.page else 0, paging.size_for(use.tool))
+    name = page and (use.page.id if use.page else _keep_pages(call, use, result))
+    data = page.data if page and name else reading.data
+    if not reading.is_binary:
+        data = results.mask_data(call, data, is_blocks=reading.is_blocks)
+    use.data = data
+    envelope = dialect.success(data)
+    if page and name:
+        envelope["page"] = {
+            "total": page.total,
+            "next": f"{name}.{page.end}" if page.end < page.total else None,
+        }
+        if page.member is not None:
+            envelope["page"]["member"] = mask_text(page.member, call.mask_results, {})
+        if call.mcp and page.end < page.total:
+            envelope["page"]["hint"] = 'For more rows, repeat the call with "_page" set to `next`.'
+    return envelope
+
+
+def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:
+    name = new_id("pg")
+    value = Snapshot(use.tool.key, use.arguments).packed() + b"\n" + pack_result(result)
+    with suppress(Refusal):  # Then the caller gets all of it at once.
+        call.runtime.shelf.put("page", name, caller_digest(call), Thing(value, time.time() + PAGES_KEPT_FOR))
+        return name
+    return None
+
+
+def _failure(call: Call, use: ToolUse, result: Result, reading: Reading) -> Refusal:
+    status, tool = result.status, use.tool
+    is_rest = tool.settings.request is not None
+    message = f"The tool '{tool.key}' " + (f"answered {status}" if is_rest and status >= 300 else "failed")
+    use.has_said_no = True
+    if call.outcome == "unknown":
+        refusal = Refusal("OUTCOME_UNKNOWN", f"{message}, so the action may or may not have happened")
+    elif status == 429:
+        wait = cooldowns.retry_after(CIMultiDictProxy(CIMultiDict(result.headers)))
+        refusal = Refusal("RATE_LIMITED", message, retry_after=wait or None)
+    elif status >= 500:
+        is_harmless = tool.is_idempotent or not (call.is_sent or use.served_from)
+        refusal = Refusal("UPSTREAM_FAILED", message, retryable=is_harmless)
+    else:
+        refusal = Refusal("INVALID_ARGUMENTS" if status in (400, 422) else "TOOL_FAILED", message)
+    words = mask_text(reading.failure or "", call.mask_results, call.masked)[
+        : tool_answers.MAX_MESSAGE_LENGTH
+    ]
+    refusal.told_only_to_caller = f": {words}" if words else "."
+    refusal.message += refusal.told_only_to_caller
+    code = reading.code if isinstance(reading.code, str | int) and len(str(reading.code)) <= 128 else None
+    details = {
+        "tool_status": status if is_rest else None,
+        "tool_code": mask_value(code, call.mask_results, {}),
+    }
+    refusal.details = {name: value for name, value in details.items() if value is not None}
+    return refuse.ended(call, refusal, "unknown" if refusal.code == "OUTCOME_UNKNOWN" else "failed")

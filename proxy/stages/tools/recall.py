@@ -1,0 +1,75 @@
+"""Finds the stored call that a request names: for its next page, its approval or its resumption."""
+
+import re
+
+from adapters import json_text
+from adapters.errors import Malformed
+from proxy.call import Call, Resumed, StoredPage, ToolUse
+from proxy.identity.caller import Stated
+from proxy.refusals import Refusal
+from proxy.stages.ownership import caller_digest
+from proxy.stages.tools import doors
+from proxy.tools import arguments
+from proxy.tools.snapshot import Snapshot, unpack_result
+
+_PAGE_TOKEN = re.compile(r"(pg_[a-z]+)\.([0-9]{1,9})")
+_STORED_ID = re.compile(r"[a-z]+_[0-9a-z]+")
+
+
+def page(call: Call, use: ToolUse) -> None:
+    token = _PAGE_TOKEN.fullmatch(str(use.page_token))
+    thing = token and call.runtime.shelf.get("page", token[1], caller_digest(call))
+    packed, _, result = thing.value.partition(b"\n") if thing else (b"", b"", b"")
+    if not token or not packed or (snapshot := Snapshot.unpack(packed)).tool != use.tool.key:
+        raise Malformed("this `_page` has expired, or is not this caller's; call again without it")
+    use.arguments = arguments.complete(use.tool, snapshot.arguments, call.user, with_defaults=False)
+    use.page = StoredPage(token[1], int(token[2]), unpack_result(result))
+
+
+def id_in_path(call: Call) -> str:
+    given = call.target.path[1:]
+    return given if _STORED_ID.fullmatch(given) else ""
+
+
+async def approval(call: Call) -> None:
+    entry = await call.runtime.ledger.get(id_in_path(call))
+    if entry is None or entry.scope != caller_digest(call) or entry.kind == "keyed":
+        raise Refusal("NOT_FOUND", "This caller has no such approval. It may have expired.")
+    if not entry.snapshot:
+        raise expired()
+    snapshot = Snapshot.unpack(entry.snapshot)
+    call.stated = Stated(user=call.stated.user, **snapshot.stated)
+    call.use = use = ToolUse(call.runtime.catalog.named(snapshot.tool), snapshot.arguments)
+    use.asked_about = entry
+    doors.aim(call, use)
+
+
+def expired() -> Refusal:
+    return Refusal.denied("approval", "APPROVAL_EXPIRED", "The approval expired, and the call was not sent.")
+
+
+def failure_named(call: Call) -> Snapshot:
+    if thing := call.runtime.shelf.get("resume", id_in_path(call), caller_digest(call)):
+        return Snapshot.unpack(thing.value)
+    raise no_such_failure()
+
+
+def no_such_failure() -> Refusal:
+    return Refusal("NOT_FOUND", "This caller has no such failed call. It may have expired, or been resumed.")
+
+
+def failure(call: Call) -> None:
+    snapshot = failure_named(call)
+    tool = call.runtime.catalog.named(snapshot.tool)
+    if not snapshot.resumes_left or not tool.settings.resumes:
+        raise Refusal.denied("action", "RESUMES_USED_UP", "This call cannot be resumed again.")
+    edits = doors.given_in(call.body)
+    if list(edits) == ["arguments"] and "arguments" not in tool.properties | snapshot.arguments:
+        edits = json_text.object_at(edits, "arguments")
+    merged = snapshot.arguments | edits
+    use = ToolUse(tool, {name: each for name, each in merged.items() if edits.get(name, True) is not None})
+    use.resumed = Resumed(id_in_path(call), snapshot, use.arguments != snapshot.arguments)
+    use.flags = ["duplicate"] if snapshot.may_have_run else []
+    doors.begin(call, use)
+    if use.resumed.is_a_repeat:
+        use.key = snapshot.key or use.key

@@ -1,0 +1,11 @@
+"""Ids of what is stored. They pass through answers and records, where a run of digits might be masked."""
+
+import hashlib
+import os
+
+_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+
+
+def new_id(prefix: str, derived_from: str = "") -> str:
+    digest = hashlib.sha256(derived_from.encode()).digest()[:16] if derived_from else os.urandom(16)
+    return f"{prefix}_{digest.hex().translate(_AS_LETTERS)}"
