@@ -8,12 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
+from proxy.redaction.detectors import KINDS
+from proxy.redaction.masker import mask
+
 log = logging.getLogger(__name__)
 
 GRACE = 2.0
 """Seconds to exit once stdin is closed, and again after TERM."""
 _REAPING = 5.0
 _STDERR_TAIL = 2048
+_LINES_LOGGED = 3
 _STDIN, _STDOUT = 0, 1
 # Whatever else the sidecar has may be a secret: even a proxy's URL can hold a password.
 _INHERITED = (
@@ -176,15 +180,16 @@ class Process(asyncio.SubprocessProtocol):
         await _wait(_REAPING, self._exited)
 
     def _report(self, status: int | None) -> None:
-        if not self._was_asked_to_stop:
-            log.warning("a process of upstream %s ended by itself, with status %s", self._launch.name, status)
-        if self._stderr and log.isEnabledFor(logging.DEBUG):
-            tail = self._stderr.decode(errors="replace")
-            for value in sorted(filter(None, self._launch.environment.values()), key=len, reverse=True):
-                tail = tail.replace(value, "***")
-            if len(self._stderr) == _STDERR_TAIL:  # The cut may have gone through a secret.
-                tail = tail.partition("\n")[2]
-            log.debug("the last stderr of upstream %s: %r", self._launch.name, tail)
+        if self._was_asked_to_stop:
+            return
+        tail = self._stderr.decode(errors="replace")
+        for value in sorted(filter(None, self._launch.environment.values()), key=len, reverse=True):
+            tail = tail.replace(value, "***")
+        if len(self._stderr) == _STDERR_TAIL:  # The cut may have gone through a secret.
+            tail = tail.partition("\n")[2]
+        last_words = mask("\n".join(tail.strip().splitlines()[-_LINES_LOGGED:]), KINDS, {})
+        ending = "A process of the upstream %r ended by itself, with status %s. Its last words: %r"
+        log.warning(ending, self._launch.name, status, last_words)
 
 
 async def _wait(seconds: float, *events: asyncio.Event) -> None:

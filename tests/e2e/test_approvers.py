@@ -251,12 +251,12 @@ def test_only_the_stored_call_that_was_approved_can_be_read_back(sidecar, upstre
         return sidecar.get(f"/openai/responses/{name}", user).json["output"] == [call]
 
     user = {"X-Sidegate-User": doors.someone()}
-    for name in ("resp_1", "resp_2"):
+    for name in ("resp_a", "resp_b"):
         response(name, [])
         sidecar.post("/openai/responses", {"model": "small", "input": "Hi", "background": True}, user)
-    assert not is_handed_over("resp_1")
+    assert not is_handed_over("resp_a")
     decide(sidecar, pending(sidecar, user["X-Sidegate-User"])["id"])
-    assert [is_handed_over(name) for name in ("resp_1", "resp_1", "resp_2")] == [True, True, False]
+    assert [is_handed_over(name) for name in ("resp_a", "resp_a", "resp_b")] == [True, True, False]
 
 
 def test_the_audit_commands_tell_an_approvals_story(start, upstream):

@@ -17,7 +17,7 @@ def _stored_id(call: Call, kind: str, given: str) -> str:
 
 
 def check(call: Call, mcp: McpExchange) -> None:
-    task = json_text.text_at(mcp.message.params, "taskId")
+    task = "" if call.own_door else json_text.text_at(mcp.message.params, "taskId")
     for kind, given in (("session", mcp.session), ("task", task)):
         if not given:
             continue
