@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: run demo test lint format programs policy bench test-live test-conformance
+.PHONY: run demo test lint format programs bytecode policy bench test-live test-conformance
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -10,7 +10,7 @@ run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three provi
 demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the end.
 	@exec $(BIN)/sidegate demo $(ARGS)
 
-test: lint ## Every check and test.
+test: lint bytecode ## Every check and test.
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/dev programs
@@ -30,11 +30,15 @@ format: .venv/dev
 programs:
 	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server
 
+# As an installation has it. Under PYTHONDONTWRITEBYTECODE, every start would compile the source again.
+bytecode: .venv/runtime
+	$(BIN)/python -m compileall -q sidegate proxy adapters policies
+
 policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 	scripts/programs.sh get opa
 	$(BIN)/python scripts/build_policy.py
 
-bench: .venv/dev ## CPU, latency and memory beside a bare relay.
+bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
 	scripts/programs.sh get nginx wrk opa
 	$(BIN)/python -m tests.bench.run $(ARGS)
 

@@ -1,6 +1,7 @@
 """The command line. Each command imports its own code, so none pays for another's."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -123,7 +124,10 @@ def main(argv: list[str]) -> int:
     logging.getLogger("opapywasm").setLevel(logging.ERROR)
     module, _, function = arguments.function.partition(".")
     try:
-        status: int = getattr(importlib.import_module(f"proxy.cli.{module}"), function)(arguments)
+        gc.disable()  # Imports leave little garbage, and looking for it is a quarter of their time.
+        command = getattr(importlib.import_module(f"proxy.cli.{module}"), function)
+        gc.enable()
+        status: int = command(arguments)
         sys.stdout.flush()
     except CommandError as error:
         print(f"sidegate: {error}", file=sys.stderr)
