@@ -143,6 +143,20 @@ def dump(value: Any) -> bytes:
         return _write(value, _as_written).encode(errors="backslashreplace")
 
 
+def dump_sorted(value: Any) -> bytes:
+    """For comparing: as `dump`, with every object's keys in order."""
+    try:
+        return orjson.dumps(value, default=_as_written, option=orjson.OPT_SORT_KEYS)
+    except TypeError:
+        return dump(_sorted(value))
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list | tuple) else value
+
+
 def dump_plain(value: Any) -> bytes:
     """For policy and audit: JSON that every parser reads alike. A lone surrogate becomes U+FFFD."""
     try:

@@ -39,6 +39,12 @@ class Database:
             self.close()
             raise Refusal("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.") from None
 
+    def change(self, statement: str, *values: object) -> bool:
+        """Whether it changed a row. It costs less than RETURNING, which fills a table of its own."""
+        before = self._connection.total_changes if self._connection else 0
+        self.run(statement, *values)
+        return self._connection is not None and self._connection.total_changes > before
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.run("BEGIN IMMEDIATE")

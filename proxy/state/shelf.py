@@ -14,7 +14,7 @@ CREATE TABLE IF NOT EXISTS things (
     UNIQUE (kind, id)
 );
 CREATE INDEX IF NOT EXISTS things_by_expiry ON things (expires_at);
-CREATE TABLE IF NOT EXISTS writes (id TEXT PRIMARY KEY, expires_at REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS writes (id INTEGER PRIMARY KEY, expires_at REAL NOT NULL);
 """
 
 Kind = Literal["page", "cache", "resume", "listing", "handed"]
@@ -29,7 +29,7 @@ class Shelf:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "shelf.db", _SCHEMA, FORMAT_VERSION, "its record of recent calls")
         self._run = self._database.run
-        self._writing: set[str] = set()
+        self._writing: set[int] = set()
 
     def put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
         """When the shelf is full, the oldest things make room."""
@@ -52,19 +52,19 @@ class Shelf:
         rows = self._run(statement.format(condition), kind, name, scope, time.time())
         return Thing._make(rows[0]) if rows else None
 
-    def begin_write(self, name: str, seconds: float) -> float | None:
+    def begin_write(self, name: int, seconds: float) -> float | None:
         """Until when it is now marked. None if it was marked already, or is still running."""
         now = time.time()
         statement = (
             "INSERT INTO writes VALUES (?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at"
-            " WHERE expires_at <= ? RETURNING 1"
+            " WHERE expires_at <= ?"
         )
-        if name in self._writing or not self._run(statement, name, now + seconds, now):
+        if name in self._writing or not self._database.change(statement, name, now + seconds, now):
             return None
         self._writing.add(name)
         return now + seconds
 
-    def end_write(self, name: str, until: float, seconds: float | None) -> None:
+    def end_write(self, name: int, until: float, seconds: float | None) -> None:
         """Moves the end of the mark that `begin_write` set. One that a duplicate extended stays."""
         self._writing.discard(name)
         if seconds is not None:
@@ -74,7 +74,7 @@ class Shelf:
             )
             self._run(statement, name, time.time() + seconds, until)
 
-    def keep_mark(self, name: str, seconds: float) -> None:
+    def keep_mark(self, name: int, seconds: float) -> None:
         self._run("REPLACE INTO writes VALUES (?, ?)", name, time.time() + seconds)
 
     def purge(self) -> None:

@@ -83,10 +83,4 @@ def unpack_result(packed: bytes) -> Result:
 
 def fingerprint(*parts: Any) -> str:
     """The same for two calls that differ only in the order of their keys, or in spacing."""
-    return hashlib.sha256(json_text.dump(_sorted(list(parts)))).hexdigest()
-
-
-def _sorted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return [_sorted(item) for item in value] if isinstance(value, list) else value
+    return hashlib.sha256(json_text.dump_sorted(parts)).hexdigest()

@@ -1,5 +1,6 @@
 """A write that repeats a recent one, without a key to say whether that is meant."""
 
+import asyncio
 import logging
 import time
 from contextlib import suppress
@@ -18,7 +19,7 @@ _QUICK = 1.0
 
 
 class Mark(NamedTuple):
-    name: str
+    name: int
     until: float | None
     """None for a duplicate, which did not set it."""
 
@@ -29,7 +30,9 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     window = runtime.config.idempotency.duplicate_window
     if not window or use.key or call.needs_approval:
         return None
-    name = caller_digest(call)[:32] + stored.identity_of(call, use, as_resumed=False)[:32]
+    # Sixty bits make a row's own id. A collision would only ask for an approval that was not needed.
+    name = int(caller_digest(call)[:15], 16) ^ int(stored.identity_of(call, use, as_resumed=False)[:15], 16)
+    await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Exchange.send`.
     if until := runtime.shelf.begin_write(name, window):
         return Mark(name, until)
     if use.resumed and not use.resumed.is_edited and not use.resumed.is_a_repeat:
