@@ -95,7 +95,7 @@ def _text(name: str, value: Any) -> str:
         raise Malformed(f"{json_text.quote(name)} is required")
     if isinstance(value, dict | list):
         raise Malformed(f"{json_text.quote(name)} must be a string, a number or a boolean")
-    text = value if isinstance(value, str) else json_text.dump(value).decode()
+    text = http_arguments.spelling(value)
     if re.search("[\ud800-\udfff]", name + text):
         raise Malformed(f"{json_text.quote(name)} holds half of a character")
     return text

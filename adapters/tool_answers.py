@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from adapters import json_text
 from adapters.errors import Malformed
+from adapters.http_arguments import spelling
 from adapters.json_text import JsonObject
 
 MAX_MESSAGE_LENGTH = 1000
@@ -79,8 +80,7 @@ def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, 
 
 def _read_shaped(status: int, value: Any, shape: Shape) -> Reading:
     code = _at(value, shape.code)
-    spelling = code if isinstance(code, str) else json_text.dump(code).decode()
-    if status >= 300 or (shape.code and spelling not in shape.ok):
+    if status >= 300 or (shape.code and spelling(code) not in shape.ok):
         return Reading(failure=_message(_at(value, shape.message) if shape.message else value), code=code)
     return Reading(_at(value, shape.data) if shape.data else value)
 

@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from adapters import sse
+from adapters.connectors.cleanups import Cleanups
 from adapters.connectors.contract import Broken, Rejected, Result
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject, dump, parse_object
-from adapters.mcp import mirrors
+from adapters.mcp import messages, mirrors
 
 Post = Callable[[str, dict[str, str], bytes], Awaitable[Result]]
 """(HTTP method, headers, body) to the server's endpoint. A scope's latest is kept, to end its session."""
@@ -28,20 +29,16 @@ MAX_LIST_BYTES = 32 * 1024**2
 _MAX_ERROR_TEXT = 1000
 _DELETE_TIMEOUT = 3.0
 
-_MODERN = "2026-07-28"
-_LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_MODERN = messages.SESSIONLESS[0]
 _CLIENT_INFO = {"name": "sidegate", "version": "1"}
 _ENVELOPE = {
-    "io.modelcontextprotocol/protocolVersion": _MODERN,
-    "io.modelcontextprotocol/clientCapabilities": {},
+    messages.VERSION_KEY: _MODERN,
+    messages.CAPABILITIES_KEY: {},
     "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
 }
 _POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _SESSION_ID = re.compile(r"[!-~]{1,4096}")
 _TRY_LATER = (429, 503)
-_INVALID_PARAMS = -32602
-_HEADER_MISMATCH = -32020
-_MISSING_CAPABILITY = -32021
 _USE_THE_PROXY = "Call it with an MCP client, through the proxied server."
 
 
@@ -83,7 +80,7 @@ class McpClient:
     def __init__(self) -> None:
         self._scopes: OrderedDict[str, _Scope] = OrderedDict()
         self._ids = itertools.count(1)
-        self._endings: set[asyncio.Task[None]] = set()
+        self._endings = Cleanups(_DELETE_TIMEOUT)
 
     async def list_tools(self, scope: str, post: Post) -> list[JsonObject]:
         with self._using(scope, post) as state:
@@ -100,7 +97,7 @@ class McpClient:
                 await self._list(state, post)
             schema = (state.marked_schemas or {}).get(name)
             reply = await self._request(state, post, "tools/call", params, schema, sending)
-            if reply.http.status == 400 and reply.error_code == _HEADER_MISMATCH:
+            if reply.http.status == 400 and reply.error_code == messages.HEADER_MISMATCH:
                 await self._list(state, post)  # The tool may have changed since it was listed.
                 if (current := (state.marked_schemas or {}).get(name)) != schema:
                     reply = await self._request(state, post, "tools/call", params, current, sending)
@@ -109,7 +106,7 @@ class McpClient:
     async def close(self) -> None:
         while self._scopes:
             self._forget_link(self._scopes.popitem()[1])
-        await asyncio.gather(*self._endings)
+        await self._endings.finish()
 
     @contextmanager
     def _using(self, scope: str, post: Post) -> Iterator[_Scope]:
@@ -138,9 +135,7 @@ class McpClient:
 
     def _end(self, link: _Link, post: Post) -> None:
         if link.session_id:
-            ending = asyncio.create_task(_delete(link, post))
-            self._endings.add(ending)
-            ending.add_done_callback(self._endings.discard)
+            self._endings.start(_delete(link, post))
 
     async def _list(self, state: _Scope, post: Post) -> list[JsonObject]:
         tools: list[JsonObject] = []
@@ -180,7 +175,11 @@ class McpClient:
                 state.link = None
         # Many servers answer 400 for a session or a revision that they no longer know. Since that is
         # a guess, this request is not repeated, but the next one starts afresh.
-        is_about_the_request = reply.error_code in (_INVALID_PARAMS, _HEADER_MISMATCH, _MISSING_CAPABILITY)
+        is_about_the_request = reply.error_code in (
+            messages.INVALID_PARAMS,
+            messages.HEADER_MISMATCH,
+            messages.MISSING_CAPABILITY,
+        )
         if reply.http.status == 400 and not is_about_the_request and state.link is link:
             state.link = None
             if state.users == 1:
@@ -204,15 +203,21 @@ class McpClient:
         return link if isinstance(versions, list) and _MODERN in versions else None
 
     async def _initialize(self, post: Post) -> _Link:
-        offer = {"protocolVersion": _LEGACY[0], "capabilities": {}, "clientInfo": _CLIENT_INFO}
+        offer = {
+            "protocolVersion": messages.WITH_HANDSHAKE[0],
+            "capabilities": {},
+            "clientInfo": _CLIENT_INFO,
+        }
         reply = await self._exchange(None, post, "initialize", offer)
         version = _result_of(reply).get("protocolVersion")
         session_id = _header(reply.http, "mcp-session-id")
         if session_id and not _SESSION_ID.fullmatch(session_id):
             raise Broken("gave a session id that is not visible ASCII")
-        link = _Link(version if version in _LEGACY else _LEGACY[0], session_id)
+        link = _Link(
+            version if version in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0], session_id
+        )
         try:
-            if version not in _LEGACY:
+            if version not in messages.WITH_HANDSHAKE:
                 raise Rejected("The MCP server speaks no revision of the protocol that Sidegate knows.")
             notice = dump({"jsonrpc": "2.0", "method": "notifications/initialized"})
             answer = await post("POST", _POSTING | link.headers(), notice)
@@ -243,9 +248,7 @@ class McpClient:
 
 async def _delete(link: _Link, post: Post) -> None:
     # A courtesy that nobody waits for: servers expire their sessions, and may refuse this with 405.
-    with suppress(Exception):
-        async with asyncio.timeout(_DELETE_TIMEOUT):
-            await post("DELETE", link.headers(), b"")
+    await post("DELETE", link.headers(), b"")
 
 
 def _header(answer: Result, name: str) -> str:
@@ -288,13 +291,13 @@ def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
     if status >= 500 and not (status == 503 and (error or not may_have_run)):
         return Broken(f"answered {status}")
     text = error.get("message") if isinstance(error, dict) else None
-    if reply.error_code == _MISSING_CAPABILITY:
+    if reply.error_code == messages.MISSING_CAPABILITY:
         text = f"The tool needs something from its client, such as a person's answer. {_USE_THE_PROXY}"
     elif not (isinstance(text, str) and text):
         text = f"The MCP server refused the request (HTTP {status})."
     return Rejected(
         text[:_MAX_ERROR_TEXT],
-        is_callers=reply.error_code == _INVALID_PARAMS,
+        is_callers=reply.error_code == messages.INVALID_PARAMS,
         is_transient=status in _TRY_LATER,
     )
 
@@ -312,8 +315,4 @@ def _finished(result: JsonObject) -> JsonObject:
 
 def _marked_schemas(tools: list[JsonObject]) -> dict[str, JsonObject]:
     """Few tools have one, which keeps a scope small."""
-    return {
-        tool["name"]: schema
-        for tool in tools
-        if isinstance(schema := tool.get("inputSchema"), dict) and b'"x-mcp-header"' in dump(schema)
-    }
+    return {tool["name"]: schema for tool in tools if (schema := mirrors.marked_schema(tool))}

@@ -18,6 +18,7 @@ VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 
+PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 NO_SUCH_METHOD = -32601
 INVALID_PARAMS = -32602
@@ -25,6 +26,7 @@ INTERNAL_ERROR = -32603
 REFUSED = 1
 """Any refusal of Sidegate's own. MCP asks for a number outside its range."""
 HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
 MAX_URI_LENGTH = 4096

@@ -90,6 +90,12 @@ def mismatch(
     return None
 
 
+def marked_schema(tool: JsonObject) -> JsonObject:
+    """A listed tool's schema, if it asks for any argument in a header. Else empty."""
+    schema = tool.get("inputSchema")
+    return schema if isinstance(schema, dict) and b'"x-mcp-header"' in dump(schema) else {}
+
+
 def _mirrors(method: str, params: JsonObject, input_schema: JsonObject | None) -> Iterator[_Mirror]:
     if method in _NAMED_BY:
         yield _Mirror("Mcp-Name", params.get(_NAMED_BY[method]))

@@ -3,11 +3,13 @@
 import unicodedata
 
 
+def printable(text: str) -> str:
+    """Text from outside must not be able to drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def print_table(rows: list[list[str]]) -> None:
-    # A caller's text must not be able to drive the terminal.
-    cells = [
-        ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell) for cell in row] for row in rows
-    ]
+    cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))

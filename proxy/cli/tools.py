@@ -15,6 +15,7 @@ from adapters.openapi import names, reading
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
 from proxy.cli.main import CommandError
+from proxy.cli.tables import printable
 from proxy.config import checks
 from proxy.config.schema import Config, Tool, Upstream
 from proxy.config.values import UpstreamName
@@ -136,5 +137,4 @@ def _as_yaml(block: JsonObject) -> str:
 
 
 def _say(line: str) -> None:
-    # A document's text must not be able to drive the terminal.
-    print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line), file=sys.stderr)
+    print(printable(line), file=sys.stderr)

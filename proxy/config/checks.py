@@ -20,7 +20,6 @@ def errors(config: Config) -> list[Problem]:
         *routing_checks.errors(config),
         *_agents(config),
         *tool_checks.errors(config),
-        *approver_errors(config),
         *_policy_and_jwt(config),
         *_limits(config),
     ]
@@ -99,12 +98,6 @@ def _agents(config: Config) -> Iterator[Problem]:
                 ("agents", name, "require_jwt"), "add a `jwt` section that says how to verify tokens"
             )
     yield from clashes(keys, "this key")
-
-
-def approver_errors(config: Config) -> Iterator[Problem]:
-    for name, tool in config.tools.items():
-        if tool.approvers and not config.admin.audience:
-            yield Problem(("tools", name, "approvers"), "approvers sign in with a JWT; set `admin.audience`")
 
 
 def _policy_and_jwt(config: Config) -> Iterator[Problem]:

@@ -8,7 +8,6 @@ from pydantic import ValidationError
 
 from adapters.json_text import JsonObject
 from proxy.config import tool_checks
-from proxy.config.checks import approver_errors
 from proxy.config.document import Problem
 from proxy.config.schema import Config, Tool
 
@@ -47,7 +46,7 @@ def describe(problem: Problem) -> str:
 
 
 def problems(config: Config) -> list[str]:
-    return list(map(describe, [*tool_checks.errors(config), *approver_errors(config)]))
+    return list(map(describe, tool_checks.errors(config)))
 
 
 def apply(file: Config, changes: Iterable[Change]) -> tuple[Config, list[str]]:

@@ -75,6 +75,9 @@ def errors(config: Config) -> Iterator[Problem]:
     claims = [(endpoint, at) for (endpoint, _), at in endpoints.items()]
     yield from clashes((each for each in claims if len(each[1]) == 3), "this method and path")
     yield from clashes((each for each in claims if len(each[1]) == 2), "its name on the MCP server")
+    for name, tool in config.tools.items():
+        if tool.approvers and not config.admin.audience:
+            yield Problem(("tools", name, "approvers"), "approvers sign in with a JWT; set `admin.audience`")
 
 
 def _versions(name: str, tool: Tool, config: Config) -> Iterator[Problem]:

@@ -57,6 +57,9 @@ class Decision:
         reason = {"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message}
         return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason])
 
+    def refusal(self) -> Refusal:
+        return Refusal("DENIED", self.explanation(), reasons=self.reasons)
+
     def explanation(self) -> str:
         return " ".join(reason["message"] for reason in self.reasons) or "Policy does not allow it."
 

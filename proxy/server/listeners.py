@@ -2,23 +2,13 @@
 
 import asyncio
 import errno
-import logging
 import os
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from aiohttp import web
-
 from proxy.config.values import Address
-from proxy.transport.upstream_side import MAX_HEADER_BYTES
-
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+from proxy.transport import caller_side
 
 _LAST_WRITES = 2.0
-
-# For a request that it cannot parse, aiohttp logs the bytes, credentials and all.
-_quiet = logging.getLogger("sidegate.http")
-_quiet.disabled = True
 
 
 class ListenError(Exception):
@@ -28,7 +18,7 @@ class ListenError(Exception):
 @dataclass(frozen=True)
 class Wanted:
     address: Address
-    handler: Handler
+    handler: caller_side.Handler
     may_move: bool = False
     """Take any free port if this one is in use."""
 
@@ -39,14 +29,7 @@ class _Open:
 
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
-        self.http = web.Server(
-            lambda request: self.wanted.handler(request),
-            handler_cancellation=True,
-            auto_decompress=False,
-            max_field_size=MAX_HEADER_BYTES,
-            access_log=None,
-            logger=_quiet,
-        )
+        self.http = caller_side.server(lambda request: self.wanted.handler(request))
 
 
 class Listeners:

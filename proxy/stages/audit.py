@@ -100,10 +100,10 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
             facts["alerts"] = use.flags
         # A tool's call has two records or more, and scrubbing is most of the cost of one.
         if use.recorded is None or use.recorded[0] is not call.judged:
-            use.recorded = call.judged, _scrubbed_apart(call, _who_what_and_why(call, call.judged))
+            use.recorded = call.judged, _scrubbed_apart(call, _who_what_and_why(call))
         parts = [use.recorded[1], runtime.scrubber.json(told)[1:-1]] if told else [use.recorded[1]]
     else:
-        parts = [runtime.scrubber.json(_who_what_and_why(call, call.judged) | told)[1:-1]]
+        parts = [runtime.scrubber.json(_who_what_and_why(call) | told)[1:-1]]
     return b",".join([orjson.dumps(facts)[1:-1], *parts])
 
 
@@ -117,7 +117,7 @@ def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
     return b'%b"arguments":%b%b' % (before, scrub(arguments), after)
 
 
-def _who_what_and_why(call: Call, judged: Judged | None) -> JsonObject:
+def _who_what_and_why(call: Call) -> JsonObject:
     told: JsonObject = {
         "user": call.user.id or call.stated.user,
         "tenant": call.user.tenant or call.stated.tenant,
@@ -126,8 +126,8 @@ def _who_what_and_why(call: Call, judged: Judged | None) -> JsonObject:
         "method": call.method,
         "path": _path(call),
     }
-    if judged:
-        told["policy"] = _policy(call, judged)
+    if call.judged:
+        told["policy"] = _policy(call, call.judged)
     return told
 
 

@@ -8,7 +8,6 @@ from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import MAX_TOOLS, Action
-from proxy.refusals import Refusal
 from proxy.stages.attempts import action_of, aim, note_skipped
 
 log = logging.getLogger(__name__)
@@ -53,17 +52,15 @@ def adopt(call: Call, judged: Judged) -> None:
     """Makes this the call's decision, and refuses the call if it says so."""
     decision = judged.decision
     call.judged, call.mask = judged, decision.mask
-    is_silent = decision.mask_results is None
-    call.mask_results = decision.mask_results or frozenset(
-        call.runtime.config.redaction.tool_results * is_silent
-    )
+    kinds = decision.mask_results
+    call.mask_results = frozenset(call.runtime.config.redaction.tool_results) if kinds is None else kinds
     _enforce(call, judged)
 
 
 def _enforce(call: Call, judged: Judged) -> None:
     if not judged.decision.allow:
         call.judged = judged  # The record shows the decision that refused.
-        raise Refusal("DENIED", judged.decision.explanation(), reasons=judged.decision.reasons)
+        raise judged.decision.refusal()
 
 
 async def _first_granted(call: Call, model: ModelExchange, denial: Judged) -> Judged:

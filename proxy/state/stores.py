@@ -6,6 +6,7 @@ from pathlib import Path
 
 from adapters import json_text
 from adapters.json_text import JsonObject
+from adapters.mcp import mirrors
 from proxy.refusals import Refusal
 from proxy.state.ledger import Ledger
 from proxy.state.owners import RETENTION, Owners
@@ -33,7 +34,7 @@ class Stores:
     def note_listing(self, server: str, tools: list[JsonObject]) -> bool:
         """True if it holds anything new. A list may be one page, or one caller's view, so it only adds."""
         known = self.listings.get(server, {})
-        listed = {tool["name"]: _if_mirrored(tool.get("inputSchema")) for tool in tools}
+        listed = {tool["name"]: mirrors.marked_schema(tool) for tool in tools}
         if all(known.get(name) == schema for name, schema in listed.items()):
             return False
         self.listings[server] = dict(list((known | listed).items())[-MAX_LISTED:])
@@ -46,8 +47,3 @@ class Stores:
         self.owners.close()
         self.shelf.close()
         await self.ledger.close()
-
-
-def _if_mirrored(schema: object) -> JsonObject:
-    """A schema is needed only to check the headers that repeat its arguments."""
-    return schema if isinstance(schema, dict) and b'"x-mcp-header"' in json_text.dump(schema) else {}

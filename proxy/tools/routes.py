@@ -38,7 +38,7 @@ class Routes:
         self.has_sensitive_paths = any(
             name.casefold() in map(str.casefold, route.tool.settings.sensitive)
             for route in routes
-            for name in PARAMETER.findall(route.template)
+            for name in route.tool.in_path
         )
 
     def match(self, method: str, path: str) -> tuple[Tool, dict[str, str]] | None:
@@ -49,7 +49,7 @@ class Routes:
             if route.method != method and (route.method, method) != ("GET", "HEAD"):
                 continue
             if nearest is None and (match := route.exact.fullmatch(path)):
-                return route.tool, dict(zip(PARAMETER.findall(route.template), match.groups(), strict=True))
+                return route.tool, dict(zip(route.tool.in_path, match.groups(), strict=True))
             if route.loose.fullmatch(path):
                 nearest = nearest or route
         if nearest:

@@ -1,7 +1,8 @@
-"""Reading a caller's body and writing a stream back, both within bounds."""
+"""Serving a caller: reading its body and writing a stream back, both within bounds."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from aiohttp import HttpVersion11, web
@@ -9,10 +10,28 @@ from aiohttp.http import HttpProcessingError
 
 from adapters.errors import Malformed, TooLarge
 from proxy.refusals import Refusal
+from proxy.transport.upstream_side import MAX_HEADER_BYTES
 
 BODY_TIMEOUT = 60.0
 # Below the transport's high-water mark, a write to an empty buffer cannot block.
 _NEVER_BLOCKS = 16 * 1024
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+# For a request that it cannot parse, aiohttp logs the bytes, credentials and all.
+_quiet = logging.getLogger("sidegate.http")
+_quiet.disabled = True
+
+
+def server(handler: Handler) -> web.Server:
+    return web.Server(
+        handler,
+        handler_cancellation=True,
+        auto_decompress=False,
+        max_field_size=MAX_HEADER_BYTES,
+        access_log=None,
+        logger=_quiet,
+    )
 
 
 async def read_body(request: web.BaseRequest, limit: int) -> bytes:

@@ -4,26 +4,21 @@ The proxy then has one way to talk to MCP servers, and so one set of guards.
 """
 
 import asyncio
-import logging
 import socket
 from pathlib import Path
 from typing import Any
 
 import aiohttp
-from aiohttp import web
 from aiohttp.client_proto import ResponseHandler
 
 from proxy.config import schema
+from proxy.transport import caller_side
 from proxy.transport.stdio_endpoint import Endpoint
 from proxy.transport.stdio_pool import Pool
 from proxy.transport.stdio_process import Launch
-from proxy.transport.upstream_side import MAX_HEADER_BYTES, Destination, Exchange, UpstreamError
+from proxy.transport.upstream_side import Destination, Exchange, UpstreamError
 
 _LAST_WRITES = 1.0
-
-# For a request that it cannot parse, aiohttp logs the bytes.
-_quiet = logging.getLogger("sidegate.http.stdio")
-_quiet.disabled = True
 
 
 class _SocketPairs(aiohttp.BaseConnector):
@@ -32,14 +27,7 @@ class _SocketPairs(aiohttp.BaseConnector):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(limit=0)
         self.destination = Destination("http://localhost")
-        self.server = web.Server(
-            endpoint.serve,
-            handler_cancellation=True,
-            auto_decompress=False,
-            max_field_size=MAX_HEADER_BYTES,
-            access_log=None,
-            logger=_quiet,
-        )
+        self.server = caller_side.server(endpoint.serve)
 
     async def _create_connection(self, *_: Any, **__: Any) -> ResponseHandler:
         # Cancelled half way, uvloop closes a descriptor that the socket object later closes again.

@@ -7,11 +7,11 @@ from aiohttp import web
 from adapters import sse
 from adapters.errors import TooLarge, Unreadable
 from adapters.json_text import JsonObject, dump, parse
-from adapters.mcp import mirrors
+from adapters.mcp import messages, mirrors
+from adapters.mcp.messages import CAPABILITIES_KEY, VERSION_KEY
 from proxy.transport.caller_side import read_body
 from proxy.transport.stdio_pool import Pool
 from proxy.transport.stdio_routing import (
-    METHOD_NOT_FOUND,
     Cut,
     Declined,
     Message,
@@ -30,18 +30,14 @@ DISCOVERY = 8.0
 _SCOPE = "X-Sidegate-Scope"
 _SESSION = "Mcp-Session-Id"
 _VERSION = "MCP-Protocol-Version"
-_LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-_META_VERSION = "io.modelcontextprotocol/protocolVersion"
-_META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
-_PARSE_ERROR, _INVALID_PARAMS, _HEADER_MISMATCH = -32700, -32602, -32020
 # Invalid params is 400 only for a broken envelope, which is refused here. From a handler it is 200.
 _STATUS_OF = {
-    METHOD_NOT_FOUND: 404,
-    _HEADER_MISMATCH: 400,
-    -32021: 400,  # A client capability is missing.
-    -32022: 400,  # The revision is not supported.
+    messages.NO_SUCH_METHOD: 404,
+    messages.HEADER_MISMATCH: 400,
+    messages.MISSING_CAPABILITY: 400,
+    messages.UNSUPPORTED_VERSION: 400,
 }
 
 
@@ -80,7 +76,7 @@ class Endpoint:
         except TooLarge:
             raise Declined.invalid(f"The message is over {self._max_message} bytes.", 413) from None
         except Unreadable:
-            raise Declined(400, _PARSE_ERROR, "The body is not valid JSON.") from None
+            raise Declined(400, messages.PARSE_ERROR, "The body is not valid JSON.") from None
         if not (isinstance(message, dict) and _is_json_rpc(message)):
             raise Declined.invalid("The body must be one JSON-RPC message.")
         return message
@@ -90,7 +86,7 @@ class Endpoint:
         if is_request and message["method"] == "initialize":
             return await _initialize(await self._pool.new_session(scope), message)
 
-        has_envelope = _META_VERSION in member(message, "params", "_meta")
+        has_envelope = VERSION_KEY in member(message, "params", "_meta")
         if _SESSION in request.headers and not has_envelope:
             session = self._pool.session(scope, request.headers[_SESSION])
             if is_request:
@@ -98,7 +94,10 @@ class Endpoint:
             session.tell(message)
             return web.Response(status=202)
 
-        is_modern = has_envelope or request.headers.get(_VERSION, _LEGACY[0]) not in _LEGACY
+        is_modern = (
+            has_envelope
+            or request.headers.get(_VERSION, messages.WITH_HANDSHAKE[0]) not in messages.WITH_HANDSHAKE
+        )
         if not is_modern or "method" not in message:
             raise Declined.invalid(f"The {_SESSION} header is missing.")
         if is_request:
@@ -122,12 +121,14 @@ def _is_json_rpc(message: JsonObject) -> bool:
 def _check_modern(request: web.BaseRequest, message: JsonObject) -> None:
     """A process sees no headers, and a first request without an envelope would tie it to 2025."""
     params, meta = member(message, "params"), member(message, "params", "_meta")
-    if not (isinstance(meta.get(_META_VERSION), str) and isinstance(meta.get(_META_CAPABILITIES), dict)):
-        raise Declined(400, _INVALID_PARAMS, f"_meta must hold {_META_VERSION} and {_META_CAPABILITIES}.")
-    if request.headers.getall(_VERSION, []) != [meta[_META_VERSION]]:
-        raise Declined(400, _HEADER_MISMATCH, f"The {_VERSION} header is missing or differs from the body.")
+    if not (isinstance(meta.get(VERSION_KEY), str) and isinstance(meta.get(CAPABILITIES_KEY), dict)):
+        raise Declined(400, messages.INVALID_PARAMS, f"_meta must hold {VERSION_KEY} and {CAPABILITIES_KEY}.")
+    if request.headers.getall(_VERSION, []) != [meta[VERSION_KEY]]:
+        raise Declined(
+            400, messages.HEADER_MISMATCH, f"The {_VERSION} header is missing or differs from the body."
+        )
     if why := mirrors.mismatch(request.headers, message["method"], params, None, required=True):
-        raise Declined(400, _HEADER_MISMATCH, f"The headers do not fit the body: {why}.")
+        raise Declined(400, messages.HEADER_MISMATCH, f"The headers do not fit the body: {why}.")
 
 
 async def _initialize(session: Session, message: JsonObject) -> web.Response:
@@ -171,7 +172,7 @@ async def _probed(stream: Stream) -> Message | None:
         async with asyncio.timeout(DISCOVERY):
             return await stream.next()
     except (TimeoutError, Cut):
-        raise Declined(404, METHOD_NOT_FOUND, "The server did not answer server/discover.") from None
+        raise Declined(404, messages.NO_SUCH_METHOD, "The server did not answer server/discover.") from None
 
 
 async def _relay_for(session: Session, request: web.BaseRequest, stream: Stream) -> web.StreamResponse:

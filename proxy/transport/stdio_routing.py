@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject, dump, parse_object
+from adapters.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, NO_SUCH_METHOD
 from proxy.transport.stdio_process import Launch, Process
 
 MAX_IN_FLIGHT = 256
@@ -18,7 +19,6 @@ MAX_HELD = 64
 """Messages kept for a session's GET stream while it has none."""
 MIN_BACKLOG = 8 * 1024**2
 """Bytes that a stream may fall behind. uvloop can read that much before any writer has had a turn."""
-METHOD_NOT_FOUND = -32601
 
 _CANCELLED = "notifications/cancelled"
 _PROGRESS = "notifications/progress"
@@ -37,11 +37,11 @@ class Declined(Exception):
 
     @classmethod
     def invalid(cls, text: str, status: int = 400) -> "Declined":
-        return cls(status, -32600, text)
+        return cls(status, INVALID_REQUEST, text)
 
     @classmethod
     def unavailable(cls, text: str) -> "Declined":
-        return cls(503, -32603, text)
+        return cls(503, INTERNAL_ERROR, text)
 
 
 class Cut(Exception):
@@ -293,7 +293,7 @@ class Shared(Router):
         meta, stream = member(params, "_meta"), None
         if "id" in message:  # This revision has no such requests. Unanswered, the server would wait.
             with suppress(Declined):
-                self._send(error_response(message["id"], METHOD_NOT_FOUND, "Method not found"))
+                self._send(error_response(message["id"], NO_SUCH_METHOD, "Method not found"))
         elif method == _CANCELLED:  # How a server ends a subscription over stdio.
             if ended := self._waiting.pop(dump(params.get("requestId")), None):
                 ended.end(is_cut=not ended.is_listening)

@@ -90,7 +90,7 @@ async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMul
             body = edited
             forget_old_body(outgoing)
     elif body:
-        body = results.cleaned(call, body, outgoing, call.masked)
+        body = results.cleaned(call, body, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 

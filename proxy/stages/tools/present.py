@@ -70,5 +70,5 @@ def _as_it_came(call: Call, use: ToolUse, result: Result) -> web.Response:
         if is_checked:
             results.check(call, use, reading.data)
     if call.mask_results or result.status >= 400:
-        body = results.cleaned(call, body, outgoing, call.masked)
+        body = results.cleaned(call, body, outgoing)
     return web.Response(status=result.status, headers=outgoing, body=body)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from adapters.connectors.contract import Result
-from proxy.call import Call, Judged, ModelExchange, ToolUse
+from proxy.call import Call, ModelExchange, ToolUse
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.stages.authorize import judge
@@ -64,13 +64,10 @@ async def hold(
     if entry.state in ("rejected", "expired"):
         await ledger.note_delivered(entry.id)
         raise approvals.refusal_of(entry)
-    _require_allowed(await approvals.reconsider(call, Snapshot.unpack(entry.snapshot), "propose"))
+    judged = await approvals.reconsider(call, Snapshot.unpack(entry.snapshot), "propose")
+    if not judged.decision.allow:
+        raise judged.decision.refusal()
     if not await ledger.use_up(entry.id, HANDED_OVER):
         raise Refusal.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
     if item:
         shelf.put("handed", receipt, caller_digest(call, as_stated=True), Thing(b"", time.time() + RETENTION))
-
-
-def _require_allowed(judged: Judged) -> None:
-    if not judged.decision.allow:
-        raise Refusal("DENIED", judged.decision.explanation(), reasons=judged.decision.reasons)

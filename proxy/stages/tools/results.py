@@ -57,7 +57,7 @@ def mask_data(call: Call, data: Any, *, is_blocks: bool) -> Any:
     return (mask_message if is_blocks else mask_value)(data, call.mask_results, call.masked)
 
 
-def cleaned(call: Call, body: bytes, outgoing: CIMultiDict[str], counts: dict[str, int]) -> bytes:
+def cleaned(call: Call, body: bytes, outgoing: CIMultiDict[str]) -> bytes:
     """A body of any type, without our secrets and masked. The same bytes if that changes nothing."""
     try:
         decoded = content_coding.decode(
@@ -69,7 +69,7 @@ def cleaned(call: Call, body: bytes, outgoing: CIMultiDict[str], counts: dict[st
         return body
     edited = call.runtime.scrubber.without_secrets(decoded)
     if call.mask_results:
-        edited = _mask_bytes(edited, outgoing.get("Content-Type", ""), call.mask_results, counts)
+        edited = _mask_bytes(edited, outgoing.get("Content-Type", ""), call.mask_results, call.masked)
     if edited == decoded:
         return body
     forget_old_body(outgoing)
