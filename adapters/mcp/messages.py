@@ -90,6 +90,11 @@ class Message:
         return bool(self.method) and self.id is not None
 
     @property
+    def may_be_answered(self) -> bool:
+        """A lenient server also answers a request whose id is null or missing."""
+        return self.is_request or (bool(self.method) and not self.method.startswith("notifications/"))
+
+    @property
     def params(self) -> JsonObject:
         return object_at(self.body, "params")
 

@@ -115,3 +115,12 @@ def test_the_own_door_offers_the_same_versions_in_a_refusal_as_in_discovery(side
     body["params"]["_meta"] = doors.META | {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
     error = sidecar.post("/mcp", body, headers | {"MCP-Protocol-Version": "2099-01-01"}).error
     assert (error["code"], error["data"]["supported"]) == (-32022, offered)
+
+
+@pytest.mark.parametrize("stated", [{"id": 1}, {"id": None}, {}], ids=["an id", "null", "none"])
+def test_a_list_is_filtered_whatever_id_it_was_asked_for_with(sidecar, upstream, stated):
+    resources = [{"uri": f"notes://{name}", "name": name} for name in ("private", "public")]
+    answer = json.dumps({"jsonrpc": "2.0", "result": {"resources": resources}} | stated).encode()
+    upstream.answers(lambda exchange: exchange.stream([answer], JSON))
+    response = sidecar.post("/files", {"jsonrpc": "2.0", "method": "resources/list"} | stated, doors.ACCEPT)
+    assert reply_in(response)["result"]["resources"] == resources[1:]

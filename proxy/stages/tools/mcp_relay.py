@@ -84,7 +84,7 @@ class _JsonLines:
 async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMultiDict[str]) -> web.Response:
     limit = call.runtime.config.bounds.body
     body = await answer.read_all(limit)
-    if body and answer.status < 300 and (mcp.message.is_request or call.method == "GET"):
+    if body and answer.status < 300 and (mcp.message.may_be_answered or call.method == "GET"):
         decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
         if (edited := await _guarded(call, mcp, decoded)) is not None:
             body = edited
