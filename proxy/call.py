@@ -1,5 +1,6 @@
 """The one object that a request carries through the pipeline."""
 
+import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,9 +19,14 @@ from adapters.mcp.messages import Message
 from adapters.translation.translator import Translator
 from proxy.config import schema
 from proxy.identity.caller import Stated, User
-from proxy.limits.breaker import Ticket, Verdict
+from proxy.limits.breaker import Verdict
+from proxy.limits.breakers import Ticket
+from proxy.limits.bulkheads import Seat
+from proxy.limits.claims import Claim, Gate
+from proxy.limits.quotas import Quota
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
+from proxy.pricing.tariffs import Tariff
 from proxy.refusals import Refusal
 from proxy.routing.rules import Plan
 from proxy.runtime import Runtime, Upstream
@@ -88,7 +94,12 @@ class ModelExchange:
     choices: list[Choice]
     """Those that have not been tried yet."""
     choice: Choice
+    cheaper: str | None = None
+    """The model that a budget near its limit asks for."""
     # each attempt
+    tariff: Tariff | None = None
+    most_output = 0
+    """Zero if neither the request nor the configuration says."""
     has_fallback = False
     heard_at = 0.0
     """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
@@ -101,6 +112,9 @@ class ModelExchange:
     answer_id = ""
     usage: Usage | None = None
     output_bytes = 0
+    unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
+    """Ids in the answer whose owner is not stored yet."""
+    cost: int | None = None
 
     def __init__(self, wire_format: WireFormat, place: Place, source: bytes) -> None:
         self.format = wire_format
@@ -222,6 +236,7 @@ class Call:
     agent: str = ""
     stated = Stated()
     user = User()
+    seat: Seat | None = None
     # parse
     body = b""
     """As it will be sent."""
@@ -233,6 +248,7 @@ class Call:
     use: ToolUse | None = None
     action: Action
     is_parsed = False
+    asked_about_session: Entry | None = None
     # authorize
     subject: JsonObject
     """The policy input without its action."""
@@ -241,13 +257,24 @@ class Call:
     mask_results: frozenset[str] = frozenset()
     # reserve
     ticket: Ticket | None = None
+    claim: Claim | None = None
+    quota: Quota | None = None
+    day = ""
+    """The one that its spend counts for."""
     is_counted = False
+    counted_at: tuple[Gate, ...] = ()
+    """The request buckets that it has taken from."""
+    session: str | None = None
+    """Its key in the store, if a runaway guard watches it."""
+    runaway_approval: str | None = None
     # rewrite
     sent_to: Target | None = None
     """Set for a model, whose upstream may want another target than the caller's."""
     # forward
     was_attempted = False
     exchange: Exchange | None = None
+    is_reached = False
+    """A connection was made, so a failure is that of the model or the tool."""
     is_sent = False
     """The upstream may have received it."""
     # inspect
@@ -260,6 +287,8 @@ class Call:
     verdict = Verdict.NEUTRAL
     refusal: Refusal | None = None
     status: int | None = None
+    writes: "tuple[asyncio.Future[Any], ...]" = ()
+    """To a store, and still under way. The caller's next call may depend on them."""
 
     request: web.BaseRequest
     """This and the next are absent from an approved call that nobody waits for."""
@@ -292,6 +321,20 @@ class Call:
     @property
     def is_proxied_mcp(self) -> bool:
         return self.mcp is not None and self.own_door is None
+
+    @property
+    def breaker_name(self) -> str | None:
+        """The model or the tool, as its upstream's breakers know it."""
+        if self.use:
+            return self.use.tool.key
+        return self.model.choice.name if self.model and self.action.kind == "model" else None
+
+    @property
+    def is_listening(self) -> bool:
+        """For an MCP server's notifications, for as long as it likes."""
+        return self.mcp is not None and (
+            self.method == "GET" or self.mcp.message.method == "subscriptions/listen"
+        )
 
     @property
     def door_name(self) -> str:

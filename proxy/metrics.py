@@ -31,6 +31,8 @@ class Metrics:
         )
         self.approvals = self._counter("approvals", "Calls held, and what became of them.", "step")
         self.duplicates = self._counter("duplicate_calls", "Writes repeated without a key.", "agent", "tool")
+        self.downgrades = self._counter("downgrades", "Calls served by a budget's cheaper model.", "agent")
+        self.runaways = self._counter("runaways", "Sessions stopped for a person.", "agent", "guard")
         self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
         self.reloads.update({("ok",): 0, ("failed",): 0})
         self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))

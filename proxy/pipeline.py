@@ -1,5 +1,7 @@
 """The life of every call, whatever door it came through."""
 
+import asyncio
+
 from aiohttp import web
 
 from proxy.call import Call
@@ -12,9 +14,10 @@ from proxy.stages.identify import identify_agent, identify_user
 from proxy.stages.inspect import inspect
 from proxy.stages.locate import locate
 from proxy.stages.parse import parse
-from proxy.stages.reserve import reserve
+from proxy.stages.reserve import NearBudget, reserve
 from proxy.stages.rewrite import rewrite
 from proxy.stages.route import route
+from proxy.stages.seat import take_seat
 from proxy.stages.settle import settle
 from proxy.stages.tools import unattended
 from proxy.stages.tools.local import answer_locally
@@ -26,6 +29,7 @@ async def govern(call: Call) -> web.StreamResponse:
     try:
         locate(call)  # First, so that every refusal is in the caller's dialect.
         identify_agent(call)  # Before the body is read: a stranger gets no memory.
+        await take_seat(call)
         await parse(call)
         await identify_user(call)  # After it: the body may name the user.
         await route(call)
@@ -34,21 +38,28 @@ async def govern(call: Call) -> web.StreamResponse:
             response = await run_tool(call, call.use, _attempt)
         elif call.own_door:
             response = await answer_locally(call)
-        else:  # Each fallback in turn.
-            response = await each_in_turn(call, _attempt)
+        else:
+            try:  # Each fallback in turn.
+                response = await each_in_turn(call, _attempt)
+            except NearBudget:  # Nothing was sent. It moves to a cheaper model, which is authorized too.
+                await route(call)
+                await authorize(call)
+                response = await each_in_turn(call, _attempt)
     except Exception as error:
         response = await refuse.respond(call, error)
     finally:
         # A caller that hangs up cancels this task. Neither step awaits, so both still run.
         settle(call)
         recorded = audit_ending(call)
+    if call.writes:
+        await asyncio.wait(call.writes)
     return response if recorded else refuse.unrecorded(call, response)
 
 
 async def _attempt(call: Call) -> web.StreamResponse:
     """Again for a fallback or a retry, until content has reached the caller."""
     rewrite(call)
-    reserve(call)  # After policy and translation: a call that cannot be sent spends nothing.
+    await reserve(call)  # After policy and translation: a call that cannot be sent spends nothing.
     audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
     answer = await forward(call)
     return await inspect(call, answer)

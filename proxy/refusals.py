@@ -26,6 +26,7 @@ CODES = {
     "TOOL_FAILED": Meaning(424, False, "Read the tool's message; the same call will fail again."),
     "APPROVAL_PENDING": Meaning(428, False, "Repeat the identical call once a person has approved it."),
     "RATE_LIMITED": Meaning(429, True, "Wait for the time in Retry-After."),
+    "BUDGET_EXHAUSTED": Meaning(429, False, "Wait for the next period, or ask an operator for more."),
     "INTERNAL_ERROR": Meaning(500, False, "Report the request id to an operator."),
     "UPSTREAM_FAILED": Meaning(502, True, "Try again later."),
     "OUTCOME_UNKNOWN": Meaning(502, False, "Check whether the action happened before repeating it."),
@@ -48,6 +49,8 @@ _LONGEST_AUTOMATIC_WAIT = 60.0
 class Refusal(Exception):
     is_blamed = False
     """The call's outcome already reflects it."""
+    is_about_the_target = False
+    """It holds for this model or upstream alone, so a fallback may serve."""
     told_only_to_caller = ""
     """The end of the message, if that is a provider's words, which may quote the prompt."""
 

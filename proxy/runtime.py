@@ -12,18 +12,22 @@ from adapters.formats.contract import Site
 from adapters.json_text import JsonObject
 from proxy.audit.log import AuditLog
 from proxy.config import schema
+from proxy.config.overlay import Change
 from proxy.identity.agents import Agents
-from proxy.limits.breaker import Breaker
-from proxy.limits.buckets import RateLimits
+from proxy.limits.breakers import Breakers
+from proxy.limits.bulkheads import Bulkheads
 from proxy.limits.cooldowns import Cooldowns
+from proxy.limits.quotas import Quotas
 from proxy.metrics import Metrics
 from proxy.policy import engines
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Engine
 from proxy.policy.inputs import InputBuilder
+from proxy.pricing.book import PriceBook, SharedList
 from proxy.redaction.scrubber import Scrubber
 from proxy.routing import sites
 from proxy.routing.reasoning import ReasoningMemory
+from proxy.state.embedded.meter import Memory
 from proxy.state.stores import Stores
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
@@ -41,7 +45,7 @@ class Upstream:
     name: str
     settings: schema.Upstream
     link: Link
-    breaker: Breaker
+    breakers: Breakers
     routes: Routes
     dialect: Dialect
     site: Site
@@ -61,6 +65,9 @@ class Services:
 
     client: Client
     metrics: Metrics
+    memory: Memory = field(default_factory=Memory)
+    bulkheads: Bulkheads = field(default_factory=Bulkheads)
+    price_list: SharedList = field(default_factory=SharedList)
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
     reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
     draining: asyncio.Event = field(default_factory=asyncio.Event)
@@ -68,12 +75,16 @@ class Services:
 
 
 class Runtime:
+    registered: list[Change] | None = None
+    """None until the fleet's store has been read once. A tool may have been retired there."""
+
     def __init__(
         self,
         config: schema.Config,
         policy_files: Files,
         engine: Engine,
         audit: AuditLog,
+        stores: Stores,
         services: Services,
         previous: "Runtime | None",
     ) -> None:
@@ -86,11 +97,14 @@ class Runtime:
         self.cooldowns = services.cooldowns
         self.reasoning = services.reasoning
         self.draining = services.draining
-        is_same_state = previous is not None and previous.stores.folder == config.state.dir
-        self.stores: Stores = previous.stores if previous and is_same_state else Stores(config.state.dir)
-        self.owners, self.ledger, self.shelf = self.stores.owners, self.stores.ledger, self.stores.shelf
-        for name in [name for name, each in config.upstreams.items() if each.kind == "mcp"]:
-            self.stores.recall_listing(name)
+        self.bulkheads = services.bulkheads
+        self.stores = stores
+        self.meter, self.owners, self.ledger, self.shelf = (
+            stores.meter,
+            stores.owners,
+            stores.ledger,
+            stores.shelf,
+        )
         self.routes_calls = bool(
             config.routes or config.models or any(a.max_tokens for a in config.agents.values())
         )
@@ -100,7 +114,9 @@ class Runtime:
         self.agents = Agents(config)
         self.catalog = Catalog(config, self.stores.listings)
         self.inputs = InputBuilder(config, self.catalog)
-        self.limits: RateLimits = RateLimits(config.limits, previous.limits if previous else None)
+        self.quotas = Quotas(config, self.scrubber.text)
+        self.prices = PriceBook(config, services.price_list)
+        self.runaway = {name: config.runaway.overlaid(each.runaway) for name, each in config.agents.items()}
         self.verifier: TokenVerifier | None = self._verifier(
             config.jwt, previous.verifier if previous else None
         )
@@ -125,7 +141,12 @@ class Runtime:
 
     @classmethod
     async def build(
-        cls, config: schema.Config, policy_files: Files, services: Services, previous: "Runtime | None"
+        cls,
+        config: schema.Config,
+        policy_files: Files,
+        stores: Stores,
+        services: Services,
+        previous: "Runtime | None",
     ) -> "Runtime":
         """Takes over what has not changed. Nothing of `previous` is altered until `activate`."""
         if previous and (previous.config.policy, previous.policy_files) == (config.policy, policy_files):
@@ -139,7 +160,9 @@ class Runtime:
             if not previous or engine is not previous.engine:
                 await engine.close()
             raise
-        return cls(config, policy_files, engine, audit, services, previous)
+        for name in [name for name, each in config.upstreams.items() if each.kind == "mcp"]:
+            await stores.recall_listing(name)
+        return cls(config, policy_files, engine, audit, stores, services, previous)
 
     def note_approval(self, approval_id: str, step: str, **told: object) -> None:
         self.metrics.approvals[(step,)] += 1
@@ -151,9 +174,14 @@ class Runtime:
         self.audit.append(b",".join(filter(None, members)))
 
     def activate(self) -> None:
-        self.audit.settings = self.config.audit
-        for upstream in self.upstreams.values():
-            upstream.breaker.configure(upstream.settings.breaker)
+        config = self.stores.config = self.config
+        self.audit.settings = config.audit
+        self.bulkheads.configure(config)
+        self.prices.prepare()
+        for name, upstream in self.upstreams.items():
+            members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
+            members |= {key: each.breaker for key, each in config.tools.items() if each.upstream == name}
+            upstream.breakers.configure(upstream.settings.breaker, members, self.scrubber.text)
 
     async def close(self, still_used: "list[Runtime]") -> None:
         links = [each.link for other in still_used for each in other.upstreams.values()]
@@ -189,7 +217,7 @@ class Runtime:
             before.link
             if before and before.link.serves(settings)
             else Link(name, settings, self.client, self.config.bounds.body),
-            before.breaker if before and is_same_server else Breaker(name, settings.breaker),
+            before.breakers if before and is_same_server else Breakers(name, settings),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             formats[0] if formats else TOOL_DIALECT,
             sites.site_of(settings),

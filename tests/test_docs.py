@@ -6,6 +6,7 @@ import typing
 import pytest
 
 from proxy.config import loader, schema
+from proxy.config.section import Section
 from proxy.metrics import Metrics
 from proxy.policy import compiler
 from proxy.refusals import CODES
@@ -23,7 +24,7 @@ def example(name, language):
 
 
 def keys_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, schema.Section):
+    if isinstance(annotation, type) and issubclass(annotation, Section):
         for name, field in annotation.model_fields.items():
             yield name
             yield from keys_in(field.annotation)

@@ -20,6 +20,7 @@ from adapters.formats.contract import (
     View,
     count_at,
     name_at,
+    reads_as_failure,
 )
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
@@ -222,13 +223,17 @@ def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], lis
     for message in objects_at(body, "messages"):
         reject_case_variants(message, _MESSAGE_KEYS)
         content = _blocks(message, "content")
-        used = [anthropic_answer.called_tool(block) for block in content if block.get("type") in _CALL_BLOCKS]
-        history.tools_used += used
-        history.steps += bool(used)
+        calls = [block for block in content if block.get("type") in _CALL_BLOCKS]
+        for block in calls:
+            history.note_call(anthropic_answer.called_tool(block), block.get("id"), block.get("input"))
+        history.steps += bool(calls)
+        history.turns += message.get("role") == "assistant"
         blocks += content
     defined = []
     for block in blocks:
-        history.failures += block.get("is_error") is True
+        is_unflagged = block.get("type") == "tool_result" and block.get("is_error") is None
+        if block.get("is_error") is True or (is_unflagged and reads_as_failure(block.get("content"))):
+            history.failed.append((str(block.get("tool_use_id")), block.get("content")))
         for change in (block, *objects_at(block, "tool_changes")):
             reject_case_variants(change, _BLOCK_KEYS)
             if change.get("type") == "tool_addition":

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Site, Usage, View, count_at
+from adapters.formats.contract import AnswerGuard, ModelRequest, Output, Place, Site, Usage, View, count_at
 from adapters.formats.stream_editor import StreamEditor
 from adapters.json_text import JsonObject
 
@@ -36,6 +36,9 @@ class WireFormat(ABC):
     def run_by_product(self, body: JsonObject) -> list[str]:
         """Those of the offered tools whose calls come back in the answer. The provider runs the others."""
         return []
+
+    def output(self, body: JsonObject) -> Output:
+        return Output(count_at(body, "max_tokens"))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         """Removes the tools, and leaves the request valid."""

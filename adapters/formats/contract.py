@@ -1,5 +1,6 @@
 """What passes between a wire format and the guards, in no format's own terms."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +10,11 @@ from adapters.json_text import JsonObject, text_at
 MAX_NAME_LENGTH = 256
 OWN_MARK = "_sg_"
 """In every id and signature that Sidegate makes up, so that none is taken for a provider's."""
+_FAILURE = re.compile(
+    r"""\s*(?:\w*(?:error|exception)(?: \w+){0,4}:|an error occurred|traceback \(most|(?:错误|失败)[:：]"""
+    r"""|\{\s*["'](?:status["']:\s*["'](?:failed|error)["']|error["']:\s*(?:true|["'][^"']|\{\s*["'])))""",
+    re.IGNORECASE,
+)
 
 
 def name_at(parent: JsonObject, key: str, what: str) -> str:
@@ -46,7 +52,35 @@ class History:
 
     tools_used: list[str] = field(default_factory=list)
     steps: int = 0
-    failures: int = 0
+    turns: int = 0
+    """Of the model, with or without calls."""
+    calls: list[tuple[str, Any]] = field(default_factory=list)
+    """The id and the arguments of each of `tools_used`."""
+    failed: list[tuple[str, Any]] = field(default_factory=list)
+    """The id of each call that failed, and what its result holds."""
+
+    @property
+    def failures(self) -> int:
+        return len(self.failed)
+
+    def note_call(self, name: str, call_id: object, arguments: Any) -> None:
+        self.tools_used.append(name)
+        self.calls.append((str(call_id or name), arguments))
+
+
+def reads_as_failure(result: Any) -> bool:
+    """For the APIs that have no flag for it. A result is a text, or parts of which the first is one."""
+    if isinstance(result, list) and result and isinstance(result[0], dict):
+        result = result[0].get("text")
+    return isinstance(result, str) and _FAILURE.match(result, 0, 200) is not None
+
+
+class Output(NamedTuple):
+    """How much a request lets the model write."""
+
+    max_tokens: int = 0
+    """For each answer. Zero if it does not say."""
+    answers: int = 1
 
 
 @dataclass(slots=True)

@@ -7,7 +7,18 @@ from adapters.dialect import Problem
 from adapters.errors import Malformed
 from adapters.formats import gemini_answer
 from adapters.formats.base import WireFormat, lower
-from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Site, Usage, View, name_at
+from adapters.formats.contract import (
+    AnswerGuard,
+    History,
+    ModelRequest,
+    Output,
+    Place,
+    Site,
+    Usage,
+    View,
+    count_at,
+    name_at,
+)
 from adapters.formats.gemini_fields import (
     NO_SIGNATURE,
     key_of,
@@ -109,6 +120,13 @@ class Gemini(GeminiFormat):
             _entry_name(entry, "") for tool in tools for entry in objects_at(tool, "functionDeclarations")
         ]
 
+    def output(self, body: JsonObject) -> Output:
+        config = object_at(body, "generationConfig")
+        most, answers = (
+            count_at(config, key_of(config, key)) for key in ("maxOutputTokens", "candidateCount")
+        )
+        return Output(most, answers or 1)
+
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         for each in _requests(body):
             tools = [_without(tool, names) for tool in objects_at(each, "tools")]
@@ -180,12 +198,14 @@ def _parts(request: JsonObject) -> Iterator[JsonObject]:
 def _read_history(request: JsonObject, history: History) -> None:
     for content in objects_at(request, "contents"):
         parts = objects_at(content, "parts")
-        used = [text_at(call, "name") for part in parts if (call := object_at(part, "functionCall"))]
-        history.tools_used += used
-        history.steps += bool(used)
-        history.failures += sum(
-            "error" in object_at(object_at(part, "functionResponse"), "response") for part in parts
-        )
+        calls = [call for part in parts if (call := object_at(part, "functionCall"))]
+        for call in calls:
+            history.note_call(text_at(call, "name"), call.get("id"), call.get("args"))
+        history.steps += bool(calls)
+        history.turns += content.get("role") == "model"
+        for result in [object_at(part, "functionResponse") for part in parts]:
+            if error := object_at(result, "response").get("error"):
+                history.failed.append((str(result.get("id") or result.get("name")), error))
 
 
 def _entry_name(entry: JsonObject, prefix: str) -> str:

@@ -5,7 +5,18 @@ from collections.abc import Container
 from adapters.errors import Malformed
 from adapters.formats import openai_chat_answer
 from adapters.formats.base import lower, wants_stream
-from adapters.formats.contract import AnswerGuard, History, ModelRequest, Place, Usage, View, name_at
+from adapters.formats.contract import (
+    AnswerGuard,
+    History,
+    ModelRequest,
+    Output,
+    Place,
+    Usage,
+    View,
+    count_at,
+    name_at,
+    reads_as_failure,
+)
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat_stream import ChatStreamEditor
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants
@@ -47,6 +58,10 @@ class OpenAIChat(OpenAIFormat):
     def run_by_product(self, body: JsonObject) -> list[str]:
         own = [tool for tool in objects_at(body, "tools") if tool.get("type") in (None, "function", "custom")]
         return [*map(_tool_name, own), *map(_function_name, objects_at(body, "functions"))]
+
+    def output(self, body: JsonObject) -> Output:
+        most = max(count_at(body, "max_tokens"), count_at(body, "max_completion_tokens"))
+        return Output(most, count_at(body, "n") or 1)
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         if _WEB_SEARCH in names:
@@ -121,12 +136,20 @@ def _choice_without(choice: JsonObject, hidden: Container[str]) -> JsonObject | 
 def _history(body: JsonObject) -> History:
     history = History()
     for message in objects_at(body, "messages"):
+        role = message.get("role")
+        history.turns += role == "assistant"
         if message.keys() <= _TEXT_ONLY:
             continue
         reject_case_variants(message, _MESSAGE_KEYS)
         if message.get("tools"):
             raise Malformed("tools declared inside a message cannot be inspected; list them in 'tools'")
-        if message.get("role") == "assistant" and (calls := openai_chat_answer.calls_in(message)):
+        if role == "assistant" and (calls := openai_chat_answer.calls_in(message)):
             history.steps += 1
-            history.tools_used += [openai_chat_answer.proposal(call).name for call in calls]
+            for call in calls:
+                proposed = openai_chat_answer.proposal(call)
+                history.note_call(proposed.name, call.get("id"), proposed.arguments)
+        elif role in ("tool", "function") and reads_as_failure(message.get("content")):
+            history.failed.append(
+                (str(message.get("tool_call_id") or message.get("name")), message["content"])
+            )
     return history

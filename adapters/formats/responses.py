@@ -9,7 +9,19 @@ from adapters.dialect import Problem
 from adapters.errors import Malformed
 from adapters.formats import responses_tools
 from adapters.formats.base import lower, wants_stream
-from adapters.formats.contract import OWN_MARK, AnswerGuard, ModelRequest, Place, Site, Usage, View, name_at
+from adapters.formats.contract import (
+    OWN_MARK,
+    AnswerGuard,
+    ModelRequest,
+    Output,
+    Place,
+    Site,
+    Usage,
+    View,
+    count_at,
+    name_at,
+    reads_as_failure,
+)
 from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
 from adapters.formats.responses_answer import OutputGuard, read_usage
 from adapters.formats.responses_events import text_of
@@ -63,6 +75,9 @@ class Responses(OpenAIFormat):
 
     def run_by_product(self, body: JsonObject) -> list[str]:
         return [name for name, tool in responses_tools.declared(body) if tool.get("type") in _RUN_BY_PRODUCT]
+
+    def output(self, body: JsonObject) -> Output:
+        return Output(count_at(body, "max_output_tokens"))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         responses_tools.hide(body, names)
@@ -119,7 +134,7 @@ def read_input(body: JsonObject, request: ModelRequest) -> None:
 
 
 def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
-    history, was_call = request.history, False
+    history, was_call, was_model = request.history, False, False
     for item in items:
         reject_case_variants(item, _ITEM_KEYS)
         kind, item_id = text_at(item, "type"), text_at(item, "id")
@@ -134,10 +149,13 @@ def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
         request.mentioned += responses_tools.containers_in(item)
         call = responses_tools.proposal(item)
         if call:
-            history.tools_used.append(call.name)
+            history.note_call(call.name, item.get("call_id"), call.arguments)
             history.steps += not was_call
-        was_call = call is not None
-        history.failures += item.get("status") == "failed"
+        is_model = call is not None or kind == "reasoning" or item.get("role") == "assistant"
+        history.turns += is_model and not was_model
+        was_call, was_model = call is not None, is_model
+        if item.get("status") == "failed" or reads_as_failure(item.get("output")):
+            history.failed.append((str(item.get("call_id") or kind), item.get("error") or item.get("output")))
 
 
 class ResponsesCompaction(Responses):

@@ -7,18 +7,15 @@ from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from adapters.errors import Unreadable
-from proxy.admin import api, approvals, registry
+from proxy.admin import api, approvals, breakers, gauges, registry
 from proxy.admin.api import Operator, Process
 from proxy.policy import probe
 from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT, Runtime
-
-_BREAKER_STATES = ("closed", "half-open", "open")
-
 
 Handler = Callable[..., Coroutine[Any, Any, web.Response]]
 
@@ -31,7 +28,9 @@ async def _status(process: Process, operator: Operator, request: web.BaseRequest
         "config_revision": runtime.revision,
         "policy_revision": runtime.engine.revision,
         "audit_chain": runtime.audit.chain,
-        "breakers": {name: upstream.breaker.state for name, upstream in runtime.upstreams.items()},
+        "breakers": {name: upstream.breakers.state for name, upstream in runtime.upstreams.items()},
+        "store": "redis" if runtime.config.state.redis else "embedded",
+        "store_available": runtime.stores.is_available,
     }
     return api.answer(status)
 
@@ -41,6 +40,8 @@ _ROUTES: dict[str, Handler] = {
     "GET /api/approvals": approvals.list_all,
     "GET /api/approvals/([^/]+)": approvals.show,
     "POST /api/approvals/([^/]+)/(approve|reject)": approvals.decide,
+    "GET /api/breakers": breakers.list_all,
+    "POST /api/breakers/(.+)/reset": breakers.reset,
     "GET /api/tools": registry.list_all,
     "GET /api/tools/(.+)": registry.show,
     "PUT /api/tools/(.+)": registry.register,
@@ -56,20 +57,8 @@ class AdminApp(Collector):
         ProcessCollector(registry=self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        process, runtime = self._process, self._process.runtime
-        yield from runtime.metrics.collect()
-        for name, text, value in (
-            ("calls_in_flight", "Calls that have begun and not ended.", process.calls_in_flight),
-            ("config_valid", "0 while a bad change is being ignored.", process.is_config_valid),
-            ("audit_writable", "0 while the audit log cannot be written.", runtime.audit.healthy),
-        ):
-            yield GaugeMetricFamily(f"sidegate_{name}", text, value)
-        states = GaugeMetricFamily(
-            "sidegate_breaker_state", "0 closed, 1 half-open, 2 open.", labels=["upstream"]
-        )
-        for name, upstream in runtime.upstreams.items():
-            states.add_metric([name], _BREAKER_STATES.index(upstream.breaker.state))
-        yield states
+        yield from self._process.runtime.metrics.collect()
+        yield from gauges.collect(self._process)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         runtime, path = self._process.runtime, request.path
@@ -95,7 +84,7 @@ class AdminApp(Collector):
                 if match := re.fullmatch(route, f"{request.method} {request.path}"):
                     # A change that has begun is finished and audited, even if its caller leaves.
                     return await asyncio.shield(handler(self._process, operator, request, *match.groups()))
-        known = "/healthz, /readyz, /metrics, /api/status, /api/approvals and /api/tools"
+        known = "/healthz, /readyz, /metrics, /api/status, /api/approvals, /api/breakers and /api/tools"
         raise Refusal("NOT_FOUND", f"This is the admin port. It has {known}.")
 
     async def _why_not_ready(self, runtime: Runtime) -> str | None:

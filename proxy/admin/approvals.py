@@ -9,6 +9,7 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin import api, registry
 from proxy.admin.api import Operator, Process
+from proxy.config.schema import Approvers
 from proxy.redaction import sensitive
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
@@ -21,7 +22,7 @@ _STATES |= {"approved": "ready", "all": None}
 
 
 def describe(runtime: Runtime, entry: Entry) -> JsonObject:
-    facts = {
+    facts: JsonObject = {
         "id": entry.id,
         "kind": entry.kind,
         "state": entry.shown_state,
@@ -37,8 +38,10 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     hidden = (
         [] if entry.kind == "change" else held.sensitive + runtime.catalog.named(held.tool).settings.sensitive
     )
+    if held.progress:
+        facts |= {"progress": held.progress}
     return facts | {
-        "tool": held.tool,
+        "tool": held.tool or None,
         "arguments": None if held.is_cut else sensitive.hide(held.arguments, hidden),
         "flags": held.flags or ["duplicate"] * held.was_sent_before,
         "agent": held.agent or None,
@@ -56,7 +59,7 @@ def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> tuple[bool, b
     if not entry.snapshot:
         return False, operator.is_admin
     held, user = Snapshot.unpack(entry.snapshot), operator.user
-    approvers = None if entry.kind == "change" else runtime.catalog.named(held.tool).settings.approvers
+    approvers = None if entry.kind in ("change", "session") else _approvers_of(runtime, held)
     if user is None:
         return approvers is None, True
     if user.tenant and held.tenant and user.tenant != held.tenant and entry.kind != "change":
@@ -68,6 +71,13 @@ def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> tuple[bool, b
     else:
         may_approve = not set(approvers.roles).isdisjoint(user.roles) if approvers else operator.is_admin
     return may_approve, may_approve or is_own or operator.is_admin
+
+
+def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
+    tool = runtime.catalog.named(held.tool)
+    if tool.is_declared or held.approvers is None:
+        return tool.settings.approvers
+    return Approvers(**held.approvers)
 
 
 async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:

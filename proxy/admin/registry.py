@@ -1,7 +1,8 @@
 """The registry API: tools are registered, changed and retired while the sidecar runs."""
 
 import asyncio
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 from pydantic import ValidationError
@@ -15,11 +16,18 @@ from proxy.config import loader, overlay
 from proxy.config.schema import Config, Tool
 from proxy.refusals import Refusal
 from proxy.state.ledger import Entry, timestamp
-from proxy.state.registry import Registry
 from proxy.tools import widening
 from proxy.tools.snapshot import Snapshot, fingerprint
 
 MAX_REGISTERED = 1000
+
+
+@asynccontextmanager
+async def _changing(process: Process) -> AsyncIterator[None]:
+    """A change is judged against the latest one, which another sidecar may have made."""
+    async with process.changing:
+        await process.follow_registry()
+        yield
 
 
 def _described(process: Process, name: str) -> JsonObject:
@@ -47,7 +55,7 @@ def _no_such_tool() -> Refusal:
 async def retire(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
     """It stays, disabled. Were it forgotten, a wildcard grant would cover it as an undeclared tool."""
     operator.require_admin()
-    async with process.changing:
+    async with _changing(process):
         tool = process.runtime.catalog.named(name)
         if not tool.is_declared and tool.server is None:
             raise _no_such_tool()
@@ -60,7 +68,7 @@ async def retire(process: Process, operator: Operator, request: web.BaseRequest,
 async def register(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
     operator.require_admin()
     descriptor = json_text.parse_object(json_text.dump_plain(await api.body_of(request)))
-    async with process.changing:
+    async with _changing(process):
         config = process.runtime.config
         tool = await _checked(process, name, descriptor)
         reasons = widening.reasons(config, name, tool)
@@ -122,7 +130,7 @@ async def _hold(
 
 async def apply_approved(process: Process, entry: Entry) -> None:
     ledger, held = process.runtime.ledger, Snapshot.unpack(entry.snapshot)
-    async with process.changing:
+    async with _changing(process):
         if not await ledger.claim(entry.id):
             return
         outcome = "refused"
@@ -146,7 +154,6 @@ async def _apply(process: Process, name: str, tool: Tool, **who: str | None) -> 
     before, after = runtime.config.tools.get(name), overlay.as_written(tool)
     change = overlay.Change(name, after, overlay.digest_of(process.file_config.tools.get(name)))
     told = {"name": name, "before": before and overlay.as_written(before), "after": after, **who}
-    with closing(Registry(runtime.config.state.dir)) as registry:
-        registry.put(change)
+    await runtime.stores.registry.put(change)
     runtime.note({"event": "registry", "step": "registered" if tool.enabled else "retired"}, told)
-    await process.apply_registry()
+    await process.follow_registry(is_changed=True)

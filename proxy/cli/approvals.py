@@ -43,7 +43,16 @@ def _print(arguments: Namespace, approval: JsonObject) -> int:
     if arguments.json:
         print(json.dumps(approval))
     else:
-        print_table([[key, _text(value)] for key, value in approval.items() if value not in (None, [])])
+        facts = approval | approval.get("progress", {})
+        failures = facts.pop("last_failures", [])
+        rows = [
+            [key, _text(value)]
+            for key, value in facts.items()
+            if value not in (None, []) and key != "progress"
+        ]
+        if "progress" in approval:
+            rows = [row for row in rows if row[1] != "{}"]
+        print_table(rows + [["failed", " ".join(map(str, each.values()))] for each in failures])
     return 0
 
 
@@ -61,6 +70,13 @@ def _row(approval: JsonObject) -> list[str]:
     cells = [approval.get(key) or "-" for key in ("id", "state", "expires_at", "agent", "user", "tool")]
     if approval["state"] == "done":
         cells[1] = f"done, {approval['outcome']}"
+    if progress := approval.get("progress"):
+        counts = (
+            f"{progress[name]} {name}"
+            for name in ("steps", "tokens", "repeats", "failures")
+            if progress[name]
+        )
+        return [*cells[:-1], f"(runaway: {', '.join(progress['reached'])})", ", ".join(counts)]
     return [*cells[:-1], cells[-1] + note, given]
 
 

@@ -54,7 +54,7 @@ def show(arguments: Namespace) -> int:
         records = [
             each
             for each in reader.records(folder, containing=wanted)
-            if wanted in (each.get("request_id"), each.get("approval_id"))
+            if wanted in (each.get("request_id"), each.get("approval_id"), each.get("runaway_approval_id"))
         ]
     if not records:
         raise CommandError(f"no record has the request or approval id {wanted}")
@@ -152,7 +152,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     )
     yield "why", record.get("message")
     decided = f", decided by {record['decided_by']}" if record.get("decided_by") else ""
-    yield "approval", record.get("approval_id", "") + decided
+    yield "approval", (record.get("approval_id") or record.get("runaway_approval_id", "")) + decided
     yield "alerts", ", ".join(record.get("alerts", []))
     yield "served from", record.get("served_from")
     yield "offered", ", ".join(record.get("tools_offered", []))
@@ -171,7 +171,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
 
 
 def _route(route: JsonObject) -> Iterator[tuple[str, str | None]]:
-    yield from ((key, route.get(key)) for key in ("requested", "rule", "translated_to"))
+    yield from ((key, route.get(key)) for key in ("requested", "rule", "downgraded_to", "translated_to"))
     yield from ((key, ", ".join(route.get(key) or [])) for key in ("findings", "dropped"))
     for each in route.get("attempts", []):
         ending = " ".join(str(each[key]) for key in ("outcome", "status", "why") if each.get(key))

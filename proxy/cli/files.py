@@ -4,18 +4,22 @@ import asyncio
 import os
 import re
 import sys
+import time
 from argparse import Namespace
+from collections.abc import Iterator
 from importlib import resources
 
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
-from proxy.config import loader, tool_advice
-from proxy.config.document import ConfigError
+from proxy.config import loader, quota_checks, tool_advice
+from proxy.config.document import ConfigError, Problem
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
 from proxy.policy import compiler, engines, probe
 from proxy.policy.decision import PolicyError
 from proxy.policy.inputs import InputBuilder
+from proxy.pricing import source as price_source
+from proxy.pricing.price_list import PriceList
 from proxy.tools.catalog import Catalog
 
 
@@ -62,12 +66,31 @@ def check(arguments: Namespace) -> int:
         raise CommandError(fault)
     advice = map(loaded.document.describe, tool_advice.warnings(config))
     # A server that is out of reach from here says nothing against the file.
-    for warning in [*loaded.warnings, *advice, *filter(None, [fault])]:
+    for warning in [
+        *loaded.warnings,
+        *advice,
+        *map(loaded.document.describe, _unpriced(config)),
+        *filter(None, [fault]),
+    ]:
         print(f"warning: {warning}", file=sys.stderr)
     counts = {"upstream": len(config.upstreams), "agent": len(config.agents), "tool": len(config.tools)}
     summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
     print(f"{source.file} is valid: {summary}.")
     return 0
+
+
+def _unpriced(config: Config) -> Iterator[Problem]:
+    """Of the models that are named. Others are known only when they are called."""
+    if not any(quota_checks.allowances(config)):
+        return
+    listed = price_source.load() if config.spend.list_prices else PriceList()
+    for name, model in config.models.items():
+        if not model.price and not listed.tariff(
+            config.upstreams[model.upstream].url, model.id or name, time.time()
+        ):
+            yield Problem(
+                ("models", name), "has no known price, so a call under a budget is refused; add `price`"
+            )
 
 
 async def _policy_fault(config: Config) -> str | None:

@@ -102,6 +102,18 @@ def _parser() -> argparse.ArgumentParser:
         deciding.add_argument("id")
         deciding.add_argument("--reason", help="recorded, and told to the caller of a rejected call")
 
+    usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", data)
+    usage.add_argument("--csv", action="store_true", help="print CSV")
+    usage.add_argument(
+        "--by",
+        action="append",
+        metavar="NAMES",
+        help="any of agent (the default), tenant, user, model, task, day",
+    )
+    usage.add_argument("--month", metavar="YYYY-MM")
+    usage.add_argument("--from", dest="first", metavar="YYYY-MM-DD", help="default: the month's first day")
+    usage.add_argument("--to", dest="last", metavar="YYYY-MM-DD", help="the last day; default: today")
+
     audit = commands.add_parser("audit", help="read the audit log").add_subparsers(
         required=True, metavar="COMMAND"
     )

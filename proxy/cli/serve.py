@@ -54,11 +54,13 @@ def stop_signal(sidecar: Sidecar) -> asyncio.Event:
 
 def _banner(sidecar: Sidecar) -> str:
     config = sidecar.runtime.config
+    store = f"Redis, as {config.state.namespace}" if config.state.redis else config.state.dir
     lines = [
         f"Sidegate is serving {sidecar.url_of('listen')} in {config.mode} mode.",
         f"  admin          {sidecar.url_of('admin.listen')}",
         f"  configuration  {sidecar.loaded.document.name}",
         f"  audit log      {config.audit_dir}",
+        f"  state          {store}",
         f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
     ]
     for name, upstream in config.upstreams.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from adapters import connectors
-from proxy.config import routing_checks, tool_checks, tool_slips
+from proxy.config import quota_checks, routing_checks, tool_checks, tool_slips
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import KEY_PREFIX, Config, Upstream
 from proxy.config.values import Address, is_loopback
@@ -21,7 +21,7 @@ def errors(config: Config) -> list[Problem]:
         *_agents(config),
         *tool_checks.errors(config),
         *_policy_and_jwt(config),
-        *_limits(config),
+        *quota_checks.errors(config),
     ]
 
 
@@ -113,20 +113,13 @@ def _policy_and_jwt(config: Config) -> Iterator[Problem]:
         yield Problem(("jwt", "secret"), f"use at least {_SHORTEST_JWT_SECRET} characters")
 
 
-def _limits(config: Config) -> Iterator[Problem]:
-    for position, limit in enumerate(config.limits):
-        if {"model", "tool"} <= set(limit.per):
-            yield Problem(
-                ("limits", position, "per"), "no call has both a model and a tool; write two limits"
-            )
-
-
 def warnings(config: Config) -> Iterator[Problem]:
     yield from routing_checks.warnings(config)
     for name, agent in config.agents.items():
         if not agent.models and not agent.tools:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
     yield from tool_slips.warnings(config)
+    yield from quota_checks.warnings(config)
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

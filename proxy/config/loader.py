@@ -11,10 +11,12 @@ import orjson
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config import checks
+from proxy.config import checks, quota_checks
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.providers import PROVIDERS
-from proxy.config.schema import SECRET_KEYS, Admin, Config, Section
+from proxy.config.quotas import Spend
+from proxy.config.schema import SECRET_KEYS, Admin, Config, State
+from proxy.config.section import Section
 from proxy.config.values import Address, parse_address
 
 DEFAULT_FILE = Path("sidegate.yaml")
@@ -26,6 +28,7 @@ _ADVICE = {
     "model_attributes_type": "write keys and values here",
     "bool_parsing": "write true or false",
     "int_parsing": "write a whole number",
+    "decimal_parsing": "write a plain number, such as 20 or 0.15, without a currency or a comma",
     # Pydantic's own message for these quotes the value.
     "union_tag_invalid": "set `type` to bearer, basic, header or hmac",
     "union_tag_not_found": "set `type` to bearer, basic, header or hmac",
@@ -78,9 +81,18 @@ def admin(source: Source, *, with_token: bool) -> Admin:
     return _part(source, [("admin", "listen"), *[("admin", "token")] * with_token]).admin
 
 
+def spending(source: Source) -> Config:
+    """Where spend is kept, and in which time zone."""
+    keys = [(name, key) for name, kind in (("state", State), ("spend", Spend)) for key in kind.model_fields]
+    config = _part(source, keys)
+    if problems := list(quota_checks.state_errors(config.state)):
+        raise _document(source).error(problems)
+    return config
+
+
 def _part(source: Source, keys: list[tuple[str, str]]) -> Config:
     document = _document(source)
-    if unset := [each for each in document.unset if each.location in keys]:
+    if unset := [each for each in document.unset if each.location[:2] in keys]:
         raise document.error(unset)
     values: dict[str, dict[str, Any]] = {}
     for section, key in keys:

@@ -11,6 +11,9 @@ from proxy.config import tool_checks
 from proxy.config.document import Problem
 from proxy.config.schema import Config, Tool
 
+_DURATIONS = [("", "timeout"), ("", "cache"), ("retry", "delay"), ("retry", "max_delay")]
+_DURATIONS += [("breaker", "window"), ("breaker", "cooldown")]
+
 
 class Change(NamedTuple):
     name: str
@@ -27,14 +30,13 @@ def digest_of(tool: Tool | None) -> str:
 def as_written(tool: Tool) -> JsonObject:
     """In the configuration's own language, from which it reads back the same."""
     written = tool.model_dump(exclude_defaults=True, exclude={"request"})
-    for section, key in ((written, "timeout"), (written, "cache"), *_waits_of(written.get("retry", {}))):
+    if tool.breaker:  # A key that it leaves out is the upstream's, and not the default.
+        written["breaker"] = tool.breaker.model_dump(exclude_unset=True)
+    for part, key in _DURATIONS:
+        section = written.get(part, {}) if part else written
         if key in section:
             section[key] = f"{section[key]:f}".rstrip("0").rstrip(".") + "s"
     return written | ({"request": " ".join(tool.request)} if tool.request else {})
-
-
-def _waits_of(retry: JsonObject) -> list[tuple[JsonObject, str]]:
-    return [(retry, "delay"), (retry, "max_delay")]
 
 
 def with_tool(config: Config, name: str, tool: Tool) -> Config:

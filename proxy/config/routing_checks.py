@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from proxy.config.document import Location, Problem
+from proxy.config.quota_checks import allowances
 from proxy.config.schema import Config, Route, When
 from proxy.config.values import matches_any
 
@@ -36,6 +37,7 @@ def _named_models(config: Config) -> Iterator[tuple[str, Location]]:
         yield from ((each, ("routes", position)) for each in rule.models())
     for name, agent in config.agents.items():
         yield from ((each, ("agents", name)) for each in (agent.default_model, agent.simple_model) if each)
+    yield from ((each.downgrade.to, at) for each, at in allowances(config) if each.downgrade)
 
 
 def warnings(config: Config) -> Iterator[Problem]:

@@ -1,25 +1,17 @@
-"""Every configuration key. `docs/configuration.md` describes them."""
+"""Every configuration key, with those of `quotas`. `docs/configuration.md` describes them."""
 
 import base64
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
 
+from proxy.config import redis_url
+from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
+from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
 from proxy.config.values import (
     Address,
     AddressValue,
@@ -30,9 +22,9 @@ from proxy.config.values import (
     PathPattern,
     Pattern,
     Patterns,
-    RateValue,
     RequestLineValue,
     Secret,
+    Share,
     Size,
     Texts,
     UpstreamName,
@@ -46,44 +38,12 @@ from proxy.redaction.detectors import KINDS, Kind
 
 Level = Literal["read_only", "execution", "admin"]
 LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
-Dimension = Literal["agent", "user", "tenant", "model", "tool"]
-
-Tokens = Annotated[int, Field(gt=0)]
-Money = Annotated[Decimal, Field(ge=0)]
 
 AUTO = "auto"
 KEY_PREFIX = "sg-"
-SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value")
+SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value", "sentinel_password")
 """The keys whose values have the type `Secret`."""
 _SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
-
-
-def _folder(info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder
-
-
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return _folder(info) / path.expanduser()
-
-
-FilePath = Annotated[Path, AfterValidator(_beside_the_file)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blanks_take_defaults(cls, given: Any) -> Any:
-        """Known keys only: YAML reads `{level:read_only}` as one unknown key without a value."""
-        if not isinstance(given, dict):
-            return {} if given is None else given
-        return {
-            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-        }
 
 
 class Admin(Section):
@@ -92,8 +52,40 @@ class Admin(Section):
     audience: str | None = None
 
 
+class Tls(Section):
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+
+
+class Outage(Section):
+    limits: Literal["local", "refuse"] = "local"
+    budgets: Literal["refuse", "allow"] = "refuse"
+    duplicates: Literal["refuse", "allow"] = "refuse"
+
+
 class State(Section):
     dir: FilePath = Field(Path(".sidegate"), validate_default=True)
+    redis: Secret | None = None
+    namespace: UpstreamName = "sidegate"
+    tls: Tls = Tls()
+    sentinel_password: Secret | None = None
+    timeout: Duration = 1.0
+    lease: Duration = 30.0
+    outage: Outage = Outage()
+
+    @field_validator("redis")
+    @classmethod
+    def _is_an_address(cls, url: SecretStr) -> SecretStr:
+        redis_url.parse(url.get_secret_value())
+        return url
+
+    @field_validator("lease")
+    @classmethod
+    def _outlasts_its_renewals(cls, lease: float) -> float:
+        if lease < 1:
+            raise ValueError("write at least 1s")
+        return lease
 
 
 class Audit(Section):
@@ -161,7 +153,11 @@ class Timeouts(Section):
 
 class Breaker(Section):
     failures: int = Field(default=5, gt=0)
+    error_rate: Share = 0.5
+    window: Duration = 60.0
+    min_calls: int | None = Field(default=None, gt=0)
     cooldown: Duration = 30.0
+    probes: int = Field(default=1, gt=0)
 
 
 class Upstream(Section):
@@ -183,6 +179,7 @@ class Upstream(Section):
     unknown_ids: Literal["refuse", "allow"] = "refuse"
     timeouts: Timeouts = Timeouts()
     breaker: Breaker = Breaker()
+    pace: Pace | None = None
 
     _folder: Path = PrivateAttr()
 
@@ -197,12 +194,12 @@ class Upstream(Section):
     @field_validator("url")
     @classmethod
     def _fits_its_kind(cls, url: str, info: ValidationInfo) -> str:
-        return upstream_url(url, info.data.get("kind", "http"), _folder(info))
+        return upstream_url(url, info.data.get("kind", "http"), folder_of(info))
 
     @field_validator("wsdl")
     @classmethod
     def _is_a_url_or_a_file(cls, wsdl: str, info: ValidationInfo) -> str:
-        return wsdl if "://" in wsdl else str(_beside_the_file(Path(wsdl), info))
+        return wsdl if "://" in wsdl else str(beside_the_file(Path(wsdl), info))
 
     @property
     def is_provider(self) -> bool:
@@ -234,6 +231,7 @@ class Model(Section):
     max_tokens: Tokens | None = None
     drop: list[str] = []
     price: Price | None = None
+    breaker: Breaker | None = None
 
 
 class Failover(Section):
@@ -292,6 +290,10 @@ class Agent(Section):
     simple_model: Name | None = None
     simple_intents: list[str] = ["faq", "classify", "extract"]
     max_tokens: Tokens | None = None
+    budget: Allowance | None = None
+    bulkhead: Bulkhead = Bulkhead()
+    priority: Priority = "normal"
+    runaway: Runaway | None = None
 
 
 class Retry(Section):
@@ -352,6 +354,7 @@ class Tool(Section):
     idempotent: bool | None = None
     timeout: Duration | None = None
     retry: Retry | None = None
+    breaker: Breaker | None = None
     resumes: int = Field(default=3, ge=0)
     page_size: int | None = Field(default=None, ge=0)
     cache: Duration | None = None
@@ -373,12 +376,6 @@ class Approvals(Section):
 class Idempotency(Section):
     retention: Duration = 86400.0
     duplicate_window: Wait = 60.0
-
-
-class Limit(Section):
-    per: list[Dimension] = []
-    requests: RateValue
-    burst: int | None = Field(default=None, gt=0)
 
 
 class Redaction(Section):
@@ -413,6 +410,9 @@ class Config(Section):
     approvals: Approvals = Approvals()
     idempotency: Idempotency = Idempotency()
     limits: list[Limit] = []
+    budgets: list[Budget] = []
+    spend: Spend = Spend()
+    runaway: Runaway = Runaway()
     redaction: Redaction = Redaction()
     bounds: Bounds = Bounds()
 
@@ -431,7 +431,11 @@ def _secrets_in(value: object) -> Iterator[str]:
         yield from {value.url, password, unquote(password)}
     if isinstance(value, Upstream):
         yield from (text for name, text in value.environment.items() if _SECRET_VARIABLE.search(name))
-    if isinstance(value, SecretStr):
+    if isinstance(value, State):  # A URL without a password is no secret, and a product may use it too.
+        url = redis_url.parse(value.redis.get_secret_value()) if value.redis else None
+        yield from filter(None, {url.password, url.written_password}) if url else ()
+        yield from _secrets_in(value.sentinel_password)
+    elif isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, Section | dict):
         for member in dict(value).values():

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 
@@ -35,6 +36,21 @@ def _wait(value: Any) -> float:
 
 def _size(value: Any) -> int:
     return int(_amount(value, _BYTES, "write a size such as 512KiB or 32MiB"))
+
+
+def _share(value: Any) -> float:
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", str(value).strip())
+    if not match or not 0 < (share := float(match[1] + "e-2" * bool(match[2]))) <= 1:
+        raise ValueError("write a share above 0 and up to 1, such as 0.8 or 80%")
+    return share
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError("write the name of a time zone, such as UTC or Asia/Shanghai") from None
+    return name
 
 
 class Rate(NamedTuple):
@@ -160,7 +176,7 @@ def matches_any(patterns: list[str], name: str | None) -> bool:
     )
 
 
-def _one_or_more(value: Any) -> Any:
+def one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -187,6 +203,8 @@ def matching(pattern: str, advice: str) -> AfterValidator:
 Duration = Annotated[float, PlainValidator(_duration)]
 Wait = Annotated[float, PlainValidator(_wait)]
 Size = Annotated[int, PlainValidator(_size)]
+Share = Annotated[float, PlainValidator(_share)]
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
 RateValue = Annotated[Rate, PlainValidator(_rate)]
 AddressValue = Annotated[Address, PlainValidator(parse_address)]
 RequestLineValue = Annotated[RequestLine, PlainValidator(_request_line)]
@@ -194,7 +212,7 @@ Url = Annotated[str, AfterValidator(_url)]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Patterns = Annotated[list[Pattern], BeforeValidator(_one_or_more)]
+Patterns = Annotated[list[Pattern], BeforeValidator(one_or_more)]
 Texts = Annotated[list[str], BeforeValidator(_as_texts)]
 Version = Annotated[str, matching(r"[A-Za-z0-9._-]{1,16}", "write a short version, such as 2 or 1.4")]
 PathPattern = Annotated[str, AfterValidator(_path_pattern)]

@@ -1,1 +1,1 @@
-"""Token buckets and circuit breakers. They take a clock and touch no socket."""
+"""Limits, budgets, sessions, bulkheads and breakers. They take a clock and touch no socket."""

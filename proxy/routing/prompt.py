@@ -14,6 +14,11 @@ from proxy.redaction.masker import mask
 _BYTES_PER_TOKEN = 3.5
 _SHORTEST_VALUE = 9
 _INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,|(?=.{0,256}[A-Z])(?=.{0,256}\d)[\w+/-]{256}", re.ASCII)
+_HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
+_HOLDING_A_FILE = frozenset(
+    {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
+)
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtfb])?")
 
 
@@ -30,6 +35,30 @@ def _strings(value: Any) -> Iterator[str]:
 def text_size(document: Any) -> int:
     """In bytes, without inline files, whose size says little about their tokens."""
     return sum(size_of(text) for text in _strings(document) if not _INLINE_FILE.match(text))
+
+
+def files_in(request: Any) -> list[int]:
+    """The size of each inline file. Only its place in a message shows that a text is not read as one."""
+    sizes, pending = [], [request]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, list):
+            pending += each
+        elif isinstance(each, dict) and each.get("type") not in _CALL_BLOCKS:
+            for key, member in each.items():
+                if key in _HOLDING_PARTS:
+                    pending.append(member)
+                elif key in _HOLDING_A_FILE and (size := _file_size(member)):
+                    sizes.append(size)
+    return sizes
+
+
+def _file_size(holder: Any) -> int:
+    if isinstance(holder, dict):
+        if holder.get("type") in ("text", "content"):
+            return 0
+        holder = holder.get("data") or holder.get("url") or holder.get("file_data")
+    return len(holder) if isinstance(holder, str) else 0
 
 
 def tokens_in(size: int) -> int:

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     rule: str | None = None
     is_confined: bool = False
     """The rule is about sensitive values, so no other model may see the request."""
+    downgraded_to: str | None = None
 
 
 def plan(config: Config, facts: Facts) -> Plan:
@@ -52,9 +53,7 @@ def plan(config: Config, facts: Facts) -> Plan:
     is_confined = bool(rule and rule.when.findings)
     own = config.models[first].fallback if first in config.models and not is_confined else []
     fallback = rule.fallback if rule and rule.fallback is not None else own
-    failover = config.failover
-    if rule and (keys := rule.failover.model_fields_set):
-        failover = failover.model_copy(update={key: getattr(rule.failover, key) for key in keys})
+    failover = config.failover.overlaid(rule.failover if rule else None)
     cap = lowest(agent.max_tokens, rule.max_tokens if rule else None)
     return Plan(list(dict.fromkeys([first, *fallback])), failover, cap, name, is_confined)
 

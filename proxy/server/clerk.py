@@ -1,4 +1,4 @@
-"""Looks after the ledger between calls: sends what was approved, announces, renews and purges."""
+"""Looks after the stores between calls: sends what was approved, announces, renews and purges."""
 
 import asyncio
 import logging
@@ -15,12 +15,14 @@ from proxy.config.schema import HmacAuth, Webhook
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.state.ledger import LEASE, Entry
+from proxy.tools.snapshot import Snapshot
 from proxy.transport import credentials
 
 log = logging.getLogger(__name__)
 
 ANNOUNCE_AGAIN_IN = 15.0
 _LOOK_EVERY = 1.0
+_METERS_EVERY = 0.25
 _REST = 0.02
 """A busy ledger changes all the time, and one look serves many changes."""
 
@@ -34,6 +36,7 @@ class Clerk:
         self._renewed_at = self._purged_at = 0.0
 
     async def run(self) -> None:
+        self._start("meters", self._keep_meters())
         try:
             while True:
                 runtime = self._runtimes[-1]
@@ -45,6 +48,12 @@ class Clerk:
             for task in self._tasks.values():
                 task.cancel()
 
+    async def _keep_meters(self) -> None:
+        while True:
+            await asyncio.sleep(_METERS_EVERY)
+            for meter in {each.meter for each in self._runtimes}:
+                await meter.maintain()
+
     async def _look(self, runtime: Runtime) -> None:
         now, ledger = time.monotonic(), runtime.ledger
         if now >= self._renewed_at + LEASE / 5:
@@ -54,13 +63,13 @@ class Clerk:
         if now >= self._purged_at + _LOOK_EVERY:
             self._purged_at = now
             with suppress(Refusal):
-                runtime.shelf.purge()
+                await runtime.shelf.maintain()
             for entry in await ledger.purge() if ledger.exists else ():
                 runtime.note_approval(entry.id, "expired")
-        if not ledger.exists or runtime.draining.is_set():
+        if not ledger.exists or runtime.draining.is_set() or runtime.registered is None:
             return
         for entry in await ledger.unattended():
-            if f"send {entry.id}" not in self._tasks:
+            if f"send {entry.id}" not in self._tasks and _is_ours(runtime, entry):
                 self._start(f"send {entry.id}", self._send(entry))
         if webhook := runtime.config.approvals.webhook:
             for entry in await ledger.take_unannounced(ANNOUNCE_AGAIN_IN):
@@ -69,6 +78,14 @@ class Clerk:
     def _start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         self._tasks[name] = task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._tasks.pop(name, None))
+
+
+def _is_ours(runtime: Runtime, entry: Entry) -> bool:
+    """A sidecar of another product would refuse the call for good."""
+    if runtime.config.state.redis is None:
+        return True
+    held = Snapshot.unpack(entry.snapshot)
+    return held.agent in runtime.config.agents and runtime.catalog.named(held.tool).server is not None
 
 
 async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:

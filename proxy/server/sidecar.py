@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -13,10 +13,12 @@ from proxy.admin.app import AdminApp
 from proxy.call import Call, Entrance
 from proxy.config import loader, overlay
 from proxy.config.document import ConfigError
+from proxy.config.overlay import Change
 from proxy.config.schema import Config
 from proxy.config.values import Address, is_loopback
 from proxy.metrics import Metrics
 from proxy.policy import compiler
+from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Services
@@ -24,7 +26,8 @@ from proxy.server.clerk import Clerk
 from proxy.server.listeners import ListenError, Listeners, Wanted
 from proxy.server.watcher import Watcher
 from proxy.state.ledger import Entry
-from proxy.state.registry import Registry
+from proxy.state.opening import open_stores
+from proxy.state.stores import Stores
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Client
 
@@ -33,6 +36,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.5
 _EXPIRY_INTERVAL = 3600.0
 _ADMIN = "admin.listen"
+_UNREAD = object()
 
 
 class StartError(Exception):
@@ -55,7 +59,7 @@ class Sidecar:
         self.changing = asyncio.Lock()
         self._is_impatient = False
         self._reload_requested = False
-        self._registry_stamp: int | None = None
+        self._registry_stamp: object = None
         self.is_config_valid = True
         self._admin = AdminApp(self)
         self._services = Services(Client(), Metrics())
@@ -171,8 +175,7 @@ class Sidecar:
             loaded = await asyncio.to_thread(loader.load, self._source)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
-            config = await asyncio.to_thread(self._with_registered_tools, loaded.config)
-            runtime = await Runtime.build(config, files, self._services, previous)
+            runtime, stamp = await self._build(loaded.config, files, previous)
         except (ConfigError, PolicyError, Refusal) as error:
             raise StartError(error) from None
         except OSError as error:
@@ -183,23 +186,46 @@ class Sidecar:
         except ListenError as error:
             await runtime.close(self._runtimes)
             raise StartError(error) from None
-        self.loaded = loaded
+        self.loaded, self._registry_stamp = loaded, stamp
         self._activate(runtime)
         for warning in loaded.warnings:
             log.warning("%s", warning)
 
-    async def apply_registry(self) -> None:
-        """Over the last good file, whatever has been saved since. The caller holds `changing`."""
-        config = await asyncio.to_thread(self._with_registered_tools, self.loaded.config)
-        self._activate(await Runtime.build(config, self.runtime.policy_files, self._services, self.runtime))
-
-    def _with_registered_tools(self, file: Config) -> Config:
-        with closing(Registry(file.state.dir)) as registry:
-            self._registry_stamp = registry.stamp()
-            config, warnings = overlay.apply(file, registry.changes())
+    async def _build(self, file: Config, files: Files, previous: Runtime | None) -> tuple[Runtime, object]:
+        """Also returns the registry's stamp."""
+        kept = previous.stores if previous and previous.stores.serves(file) else None
+        stores = kept or await open_stores(file, self._services.memory)
+        try:
+            stamp, changes = await self._read_registry(stores, file, is_new=kept is None)
+            config, warnings = await asyncio.to_thread(overlay.apply, file, changes or [])
+            runtime = await Runtime.build(config, files, stores, self._services, previous)
+        except BaseException:
+            if kept is None:
+                await stores.close()
+            raise
+        runtime.registered = changes
         for warning in warnings:
             log.warning("%s", warning)
-        return config
+        return runtime, stamp
+
+    async def _read_registry(
+        self, stores: Stores, file: Config, *, is_new: bool
+    ) -> tuple[object, list[Change] | None]:
+        """A Redis that is down must keep the sidecar neither from starting nor from reloading."""
+        try:
+            return await stores.registry.stamp(), await stores.registry.changes()
+        except Refusal:
+            if file.state.redis is None or (is_new and self._runtimes):  # A change to it is a bad change.
+                raise
+            return _UNREAD, None if is_new else self.runtime.registered
+
+    async def follow_registry(self, *, is_changed: bool = False) -> None:
+        """Over the last good file, whatever has been saved since. The caller holds `changing`."""
+        if is_changed or await self.runtime.stores.registry.stamp() != self._registry_stamp:
+            runtime, self._registry_stamp = await self._build(
+                self.loaded.config, self.runtime.policy_files, self.runtime
+            )
+            self._activate(runtime)
 
     def _activate(self, runtime: Runtime) -> None:
         runtime.activate()
@@ -228,8 +254,7 @@ class Sidecar:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
                 self.runtime.audit.expire()
-                with suppress(Refusal):  # It has been logged.
-                    self.runtime.owners.expire()
+                self.runtime.stores.expire()
             await asyncio.sleep(_TICK)
             self.runtime.audit.maintain()
             for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
@@ -238,7 +263,7 @@ class Sidecar:
             if self._watcher.has_changed() or self._reload_requested:
                 self._reload_requested = False
                 await self._reload()
-            elif Registry(self.file_config.state.dir).stamp() != self._registry_stamp:
+            else:
                 with suppress(Refusal):  # It has been logged.
                     async with self.changing:
-                        await self.apply_registry()
+                        await self.follow_registry()

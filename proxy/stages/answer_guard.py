@@ -12,7 +12,6 @@ from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
 from proxy.redaction import masker
 from proxy.refusals import Refusal
-from proxy.stages import ownership
 from proxy.stages.authorize import judge, unrouted
 from proxy.stages.tools import proposals
 from proxy.tools import arguments
@@ -51,7 +50,7 @@ class Guard:
                 raise TooLarge(f"it has more than {MAX_PARTS} items")
             self._kept.add(version)
             model.answer_id = model.answer_id or (stored_id if owed is not None else "")
-            ownership.keep(self._call, model, stored_id, owed)
+            model.unkept = (*model.unkept, (stored_id, None if owed is None else list(owed)))
 
     def signed(self, signature: str) -> None:
         if self._call.upstream is not self._call.door:

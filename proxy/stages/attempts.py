@@ -22,7 +22,7 @@ from proxy.transport.upstream_side import UpstreamError
 
 _NOTHING_RAN = (429, 503, 529)
 _NO_SUCH_API = (404, 405, 501)
-_ANOTHER_MAY_SERVE = ("CIRCUIT_OPEN", "RATE_LIMITED", "BAD_REQUEST")
+_UNFIT_AS_A_FALLBACK = ("RATE_LIMITED", "BUDGET_EXHAUSTED", "DENIED")
 _MAX_CHAT_ONLY = 1024
 
 
@@ -105,9 +105,11 @@ async def _try(
         if patience is None:
             return await attempt(call)
         if wait := call.runtime.cooldowns.left(choice.key, time.monotonic()):
-            raise Refusal(
+            pause = Refusal(
                 "RATE_LIMITED", f"The provider of '{choice.name}' asked for a pause.", retry_after=wait
             )
+            pause.is_about_the_target = True
+            raise pause
         return await patience.wait_for(attempt(call))
     except Untranslatable as error:
         return refuse.blame(call, cannot_carry(model, choice, error))
@@ -132,7 +134,8 @@ def _another_may_serve(call: Call, model: ModelExchange, result: Refusal | web.S
         return False
     if isinstance(result, Refusal) and not call.was_attempted:
         # The caller's own limits hold whichever model serves.
-        return result.code in _ANOTHER_MAY_SERVE and (call.is_counted or call.ticket is None)
+        is_unfit = call.is_counted and result.code in _UNFIT_AS_A_FALLBACK
+        return result.is_about_the_target or result.code == "BAD_REQUEST" or is_unfit
     if call.exchange and not call.may_be_repeated:
         return call.exchange.status in _NOTHING_RAN
     if isinstance(result, Refusal):
@@ -159,14 +162,13 @@ def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamRespons
     is_limited = isinstance(result, web.StreamResponse) and result.status == 429
     if is_limited and call.exchange and (wait := cooldowns.retry_after(call.exchange.headers)):
         call.runtime.cooldowns.start(choice.key, wait, time.monotonic())
-    if any(each.upstream is choice.upstream for each in model.choices):
-        call.verdict = Verdict.NEUTRAL  # One model's trouble must not pause its fallback beside it.
     release(call)
     if call.was_attempted:
         call.runtime.metrics.failed_attempts[call.agent, choice.upstream.name] += 1
-    call.exchange = call.ticket = call.status = model.usage = model.translator = None
+    call.exchange = call.status = model.usage = model.translator = None
     call.was_attempted = call.is_sent = False
     call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
+    model.unkept = ()
     model.output_bytes, model.proposals, call.masked, model.dropped = 0, [], {}, set()
 
 

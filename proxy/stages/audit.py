@@ -8,10 +8,10 @@ import orjson
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, ToolUse
+from proxy.limits import money
 from proxy.redaction import sensitive
 from proxy.redaction.scrubber import REDACTED
 from proxy.refusals import Refusal
-from proxy.routing import prices
 
 MAX_ARGUMENT_BYTES = 32 * 1024
 _MAX_PATH_LENGTH = 512
@@ -42,6 +42,8 @@ def audit_ending(call: Call) -> bool:
         told["message"] = _unquoted(refusal.own_words, call.judged)
         if _may_hold_a_sensitive_path(call):
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
+    if call.runaway_approval:
+        facts["runaway_approval_id"] = call.runaway_approval
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage, "masked": call.masked}
@@ -49,8 +51,8 @@ def audit_ending(call: Call) -> bool:
             told |= _tools(model)
         if model.plan or model.attempts:
             told["route"] = _route(model)
-        if model.usage and (price := model.choice.settings and model.choice.settings.price):
-            facts["cost"] = prices.cost(model.usage, price)
+        if model.cost is not None:
+            facts["cost"] = money.text(model.cost)
         if model.approvals:
             facts["approvals"] = model.approvals
     elif use := call.use:
@@ -163,7 +165,7 @@ def _route(model: ModelExchange) -> JsonObject:
         "translated_to": model.choice.format.name if model.translator else None,
         "dropped": sorted(model.dropped),
         "attempts": model.attempts,
-    }
+    } | ({"downgraded_to": model.plan.downgraded_to} if model.plan and model.plan.downgraded_to else {})
 
 
 def _tools(model: ModelExchange) -> JsonObject:

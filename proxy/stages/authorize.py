@@ -8,6 +8,7 @@ from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import MAX_TOOLS, Action
+from proxy.refusals import Refusal
 from proxy.stages.attempts import action_of, aim, note_skipped
 
 log = logging.getLogger(__name__)
@@ -18,6 +19,10 @@ _MAX_REPORTED_HIDDEN = 1000
 
 async def authorize(call: Call) -> None:
     model, use = call.model, call.use
+    if call.runtime.registered is None and (model is None or model.request.tools):
+        raise Refusal(
+            "STATE_UNAVAILABLE", "The fleet's store has not yet said which tools were changed or retired."
+        )
     history = model.request.history if model else None
     flags = use.flags if use else ()
     call.subject = call.runtime.inputs.subject(call.agent, call.user, call.stated, history, flags)

@@ -19,7 +19,7 @@ from adapters.translation.neutral import AnswerReader
 from proxy.call import Call, ModelExchange
 from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
-from proxy.stages import refuse
+from proxy.stages import ownership, refuse
 from proxy.stages.answer_guard import Guard
 from proxy.stages.relay import open_stream, send_headers
 from proxy.transport import caller_side, headers
@@ -159,6 +159,8 @@ class _EventRelay:
 
     async def _write(self, data: bytes) -> None:
         call = self._call
+        if self._model.unkept:
+            await ownership.keep_all(call, self._model)
         if not call.is_committed:
             self._preamble += data
             if not self._must_commit():

@@ -58,7 +58,7 @@ async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange
         target = f"/{target}"
 
     call.exchange = exchange = await upstream.link.connect(timeouts)
-    call.is_sent = True
+    call.is_reached = call.is_sent = True
     headers = _headers(call)
     credentials.sign(headers, upstream.settings.auth, method, target, body)
     await exchange.send(method, target, headers, call.upload or body)

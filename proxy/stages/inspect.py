@@ -10,8 +10,9 @@ from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
+from proxy.refusals import Refusal
 from proxy.routing import prompt
-from proxy.stages import event_relay, refuse, relay
+from proxy.stages import event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.stages.tools import mcp_relay
 from proxy.stages.tools.present import present
@@ -22,23 +23,36 @@ from proxy.transport.upstream_side import Exchange
 async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
     if isinstance(answer, Result):
         assert call.use is not None
-        return present(call, call.use, answer)
+        return await present(call, call.use, answer)
     outgoing = relay.outgoing_headers(call, answer.headers)
     if call.mcp:
         return await mcp_relay.inspect(call, call.mcp, answer, outgoing)
     model = call.model
     response: web.StreamResponse
-    if answer.status == 101:
-        response = await relay.websocket(call, answer, outgoing)
-    elif model is None or not 200 <= answer.status < 300 or answer.status == 204:
-        response = await _uninspected(call, answer, outgoing)
-    elif model.request.stream and "json" not in answer.headers.get("Content-Type", ""):
-        return await event_relay.relay(call, model, answer, outgoing)
-    else:
-        response = await _whole_answer(call, model, answer, outgoing)
+    try:
+        if answer.status == 101:
+            response = await relay.websocket(call, answer, outgoing)
+        elif model is None or not 200 <= answer.status < 300 or answer.status == 204:
+            response = await _uninspected(call, answer, outgoing)
+        elif model.request.stream and "json" not in answer.headers.get("Content-Type", ""):
+            return await event_relay.relay(call, model, answer, outgoing)
+        else:
+            response = await _whole_answer(call, model, answer, outgoing)
+    finally:
+        if model and model.format.purpose == "fetch":
+            await _count_what_the_estimate_missed(call, model)
 
     call.note_status(answer.status)
     return response
+
+
+async def _count_what_the_estimate_missed(call: Call, model: ModelExchange) -> None:
+    """A stored response shows its usage at every fetch, and must be counted once."""
+    usage, model.usage = model.usage, None
+    with suppress(Refusal):
+        if usage and (counted := await call.runtime.owners.take_estimate(model.place.stored_id)):
+            usage.input, usage.output = max(0, usage.input - counted[0]), max(0, usage.output - counted[1])
+            model.usage = usage
 
 
 async def _whole_answer(
@@ -63,6 +77,8 @@ async def _whole_answer(
     if await wire.guard_answer(document, Guard(call, model)) or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)
+    if model.unkept:
+        await ownership.keep_all(call, model)
     if has_error:
         body = _without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)

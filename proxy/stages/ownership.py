@@ -26,12 +26,12 @@ def caller_digest(call: Call, *, as_stated: bool = False) -> str:
     return hashlib.sha256(json_text.dump_plain(caller)).hexdigest()
 
 
-def check(call: Call, model: ModelExchange) -> Holding | None:
+async def check(call: Call, model: ModelExchange) -> Holding | None:
     """The holding that says where the request must go, if it names any."""
     request, caller = model.request, caller_digest(call)
     if any(OWN_MARK in each for each in request.stored):
         raise Refusal("BAD_REQUEST", _NEVER_STORED)
-    found = call.runtime.owners.look_up(request.mentioned + request.stored)
+    found = await call.runtime.owners.look_up(request.mentioned + request.stored)
     is_anothers = not all(_may_use(call, model, caller, each) for each in found.values())
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
@@ -46,12 +46,21 @@ def _may_use(call: Call, model: ModelExchange, caller: str, holding: Holding) ->
     return caller == holding.owner or (model.format.purpose in _NAMING_NO_USER and caller == holding.reader)
 
 
-def keep(call: Call, model: ModelExchange, stored_id: str, owed: list[JsonObject] | None) -> None:
+async def keep_all(call: Call, model: ModelExchange) -> None:
+    """Before the caller sees them."""
+    unkept, model.unkept = model.unkept, ()
+    for stored_id, owed in unkept:
+        await _keep(call, model, stored_id, owed)
+
+
+async def _keep(call: Call, model: ModelExchange, stored_id: str, owed: list[JsonObject] | None) -> None:
     if model.place.stored_id:
         if model.origin and (owed is None or stored_id == model.place.stored_id):
-            call.runtime.owners.keep(stored_id, model.origin, owed)
+            await call.runtime.owners.keep(stored_id, model.origin, owed)
         return
     # A product that names its users in the body may not do so until the conversation's first response.
     is_unclaimed = model.format.purpose == "conversation" and not call.user.id
     owner, reader = UNCLAIMED if is_unclaimed else caller_digest(call), caller_digest(call, as_stated=True)
-    call.runtime.owners.keep(stored_id, Holding(owner, reader, call.upstream.name, model.choice.name), owed)
+    await call.runtime.owners.keep(
+        stored_id, Holding(owner, reader, call.upstream.name, model.choice.name), owed
+    )

@@ -13,7 +13,8 @@ from proxy.transport.upstream_side import UpstreamError
 
 
 def is_ready(call: Call, choice: Choice, now: float) -> bool:
-    return not choice.upstream.breaker.wait(now) and not call.runtime.cooldowns.left(choice.key, now)
+    is_paused = choice.upstream.breakers.wait(choice.name, now)
+    return not is_paused and not call.runtime.cooldowns.left(choice.key, now)
 
 
 class Patience:

@@ -41,7 +41,7 @@ async def open_stream(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) 
     call.is_committed, call.status = True, answer.status
     if call.ticket and call.ticket.is_probe and answer.status < 400:
         # A stream may last for minutes, and the breaker admits nobody until its probe is back.
-        call.upstream.breaker.report(call.ticket, Verdict.SUCCESS, time.monotonic())
+        call.upstream.breakers.report(call.ticket, Verdict.SUCCESS, time.monotonic())
     return await send_headers(call, answer.status, outgoing)
 
 

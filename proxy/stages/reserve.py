@@ -1,27 +1,94 @@
-"""Takes the call's place at the breaker and its tokens from the buckets. `settle` gives back."""
+"""Takes the call's place at its breakers, and its share of every limit and budget. `settle` gives back."""
 
+import asyncio
 import time
-from collections.abc import Hashable
 
-from proxy.call import Call
+from proxy.call import Call, ModelExchange
+from proxy.limits import shortfalls
+from proxy.limits.claims import CONCURRENT, Claim
+from proxy.limits.quotas import Quota, What
+from proxy.refusals import Refusal
+from proxy.stages import runaway, spending
+from proxy.stages.settle import release
+from proxy.tools.catalog import spelling_for_models
 
 
-def reserve(call: Call) -> None:
-    call.ticket = call.upstream.breaker.admit(time.monotonic())  # First: an open breaker spends no tokens.
-    count(call)
+class NearBudget(Exception):
+    """The call must be routed again, now that its `cheaper` model is known."""
 
 
-def count(call: Call) -> None:
-    """Also for a call that may be answered without an upstream."""
-    now, user = time.monotonic(), call.user
-    subject: dict[str, Hashable] = {
-        "agent": call.agent,
-        # Anonymous users share a bucket. Otherwise leaving out the header would lift the limit.
-        "user": (user.trusted_tenant, user.id),
-        "tenant": user.tenant,
-        call.action.kind: call.action.name,
-    }
-    # A fallback is the same request, to another model.
-    if not (call.model and call.model.choice.is_guess):
-        call.runtime.limits.take(subject, now, only="model" if call.is_counted else None)
+async def reserve(call: Call, *, is_sending: bool = True) -> None:
+    model = call.model
+    if model:
+        model.tariff = await spending.tariff_of(call, model.choice)
+        if not call.is_counted and (model.request.history.turns or model.request.history.calls):
+            await runaway.check_history(call, model)
+    while True:
+        try:
+            if is_sending:  # First: an open breaker spends no tokens.
+                call.ticket = call.upstream.breakers.admit(call.breaker_name, time.monotonic())
+        except Refusal:
+            if call.use:  # An agent that keeps at a paused tool is as much a runaway.
+                await runaway.check_session(call)
+            raise
+        call.claim = claim = _claim(call, model, is_sending)
+        await call.runtime.meter.admit(claim)
+        if claim.is_admitted:
+            break
+        release(call)
+        if not claim.is_runaway:
+            raise _not_admitted(call, model, claim)
+        await runaway.check_session(call)
     call.is_counted = True
+    call.counted_at += claim.gates
+    if claim.delay > 0:
+        await asyncio.sleep(claim.delay)
+
+
+async def count(call: Call) -> None:
+    """For a call that may be answered without an upstream."""
+    await reserve(call, is_sending=False)
+    release(call)
+
+
+def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
+    call.quota = quota = _quota(call)
+    gates = quota.requests
+    if call.is_counted:  # A fallback or a retry is the same request, except to a new model or upstream.
+        taken = {gate.key for gate in call.counted_at}
+        gates = tuple(gate for gate in gates if taken and gate.is_about_the_target and gate.key not in taken)
+    if call.is_listening:
+        gates += tuple(gate for gate in quota.sending if gate.measure != CONCURRENT and is_sending)
+    elif is_sending:
+        gates += quota.sending
+    if model and quota.spending and model.format.purpose in ("generate", "embed"):
+        claim = Claim(gates + quota.spending, *spending.amounts(call, model, quota))
+        claim.may_downgrade = not (call.is_counted or model.cheaper) and spending.may_downgrade(model)
+    else:
+        claim = Claim(gates)
+    if call.stated.session and not call.is_counted:
+        claim.step = runaway.step_of(call)
+    return claim
+
+
+def _quota(call: Call) -> Quota:
+    quotas, action, use = call.runtime.quotas, call.action, call.use
+    tool, access = None, None
+    if use:
+        tool = use.tool.name, spelling_for_models(use.tool.name), *use.tool.settings.aliases
+        access = "write" if use.tool.is_write else "read"
+    elif action.kind == "request" and not call.model and action.details:
+        access = "read" if action.details["descriptor"]["permission"] == "read_only" else "write"
+    session = call.stated.session if quotas.tells_sessions_apart else None
+    what = What(action.name if action.kind == "model" else None, tool, call.upstream_name, access, session)
+    call.day = quotas.calendar.day(call.runtime.meter.now())
+    return quotas.quota(call.day, spending.who(call), what)
+
+
+def _not_admitted(call: Call, model: ModelExchange | None, claim: Claim) -> Exception:
+    if model and (budget := shortfalls.budget_to_spare(claim)):
+        if budget.used >= budget.gate.near:
+            call.runtime.quotas.note_near(budget.gate)
+        model.cheaper = budget.gate.cheaper
+        return NearBudget()
+    return shortfalls.refusal_of(claim)

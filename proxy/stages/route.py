@@ -2,13 +2,14 @@
 
 import asyncio
 
+from adapters import json_text
 from adapters.formats import FORMATS
 from adapters.translation.translator import CALLERS
 from proxy.call import Call, Choice, ModelExchange
 from proxy.config.schema import AUTO
 from proxy.refusals import Refusal
 from proxy.routing import prompt, rules
-from proxy.stages import ownership
+from proxy.stages import ownership, spending
 from proxy.stages.attempts import aim, cannot_carry, note_skipped
 from proxy.stages.tools.prepare import prepare
 
@@ -22,8 +23,11 @@ async def route(call: Call) -> None:
         await prepare(call)
         return
     request, purpose = model.request, model.format.purpose
+    if model.is_body_spent:  # It is routed a second time.
+        model.body, model.is_body_spent, model.translator = json_text.parse_object(model.source), False, None
+        model.attempts, model.dropped = [], set()
     if request.stored or request.mentioned:
-        model.origin = ownership.check(call, model)
+        model.origin = await ownership.check(call, model)
     if purpose == "conversation":
         model.choices = [await _where_it_is_held(call, model)]
     elif purpose in ("list", "fetch"):
@@ -32,11 +36,28 @@ async def route(call: Call) -> None:
         await _follow_rules(call, model)
     else:
         model.choices = [_choice(call, model, request.models[0])]
+    if model.cheaper or call.runtime.quotas.near:
+        await _put_cheaper_first(call, model)
     if request.is_bound and purpose not in ("fetch", "conversation"):
         _pin(call, model)
     if len(model.choices) > 1 or model.choices[0].format is not model.format:
         _drop_untranslatable(model)
     aim(call, model, model.choices[0])
+
+
+async def _put_cheaper_first(call: Call, model: ModelExchange) -> None:
+    """For a budget near its limit. The usual models stay behind it, for a call that it cannot serve."""
+    if not spending.may_downgrade(model):
+        return
+    model.cheaper = name = model.cheaper or spending.cheaper_model_known_for(call)
+    if name is None or name == model.choices[0].name:
+        return
+    config = call.runtime.config
+    model.plan = plan = model.plan or rules.Plan([model.choices[0].name], config.failover)
+    cheaper = _choice(call, model, name, plan.cap)
+    if await spending.is_cheaper(call, cheaper, model.choices[0]):
+        model.choices = [cheaper, *(each for each in model.choices if each.name != name)]
+        model.plan = plan._replace(downgraded_to=name)
 
 
 async def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:

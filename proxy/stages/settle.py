@@ -1,28 +1,42 @@
 """Gives back what the call held, and counts what it used."""
 
 import time
-from contextlib import suppress
 
 from proxy.call import Call, ModelExchange
+from proxy.limits.claims import Bill, SessionNews
 from proxy.metrics import OTHER
-from proxy.refusals import Refusal
 from proxy.routing import prompt
+from proxy.stages import runaway, spending
 
 
-def release(call: Call) -> None:
+def release(call: Call, bill: Bill | None = None, news: SessionNews | None = None) -> None:
     """What one attempt held."""
     if call.exchange:
         call.exchange.close()
     if call.ticket:
-        call.upstream.breaker.report(call.ticket, call.verdict, time.monotonic())
+        call.upstream.breakers.report(
+            call.ticket, call.verdict, time.monotonic(), was_reached=call.is_reached
+        )
+    if (call.claim or news) and (write := call.runtime.meter.settle(call.claim, bill, news)):
+        call.writes += (write,)
+    call.ticket, call.claim, call.is_reached = None, None, False
 
 
 def settle(call: Call) -> None:
-    release(call)
+    if call.seat:
+        call.runtime.bulkheads.leave(call.seat)
     is_unanswered = call.mcp or not (call.exchange and call.exchange.status)
     if call.is_sent and call.outcome == "abandoned" and is_unanswered and not call.may_be_repeated:
         call.outcome = "unknown"
+    bill = None
+    if model := call.model:
+        _complete_usage(call, model)
+        bill = spending.bill(call, model)
+    release(call, bill, runaway.news_of(call, bill.tokens if bill else 0) if call.stated.session else None)
+    _count(call)
 
+
+def _count(call: Call) -> None:
     metrics = call.runtime.metrics
     agent, upstream = call.agent or OTHER, call.upstream_name or OTHER
     metrics.requests[agent, upstream, call.action.kind if call.is_parsed else OTHER, call.outcome] += 1
@@ -32,7 +46,8 @@ def settle(call: Call) -> None:
     for kind, count in call.masked.items():
         metrics.redactions[agent, kind] += count
     if model := call.model:
-        _complete_usage(call, model)
+        if call.was_attempted and model.plan and model.plan.downgraded_to == model.choice.name:
+            metrics.downgrades[(agent,)] += 1
         if model.usage:
             metrics.tokens[agent, upstream, "input"] += model.usage.input
             metrics.tokens[agent, upstream, "output"] += model.usage.output
@@ -43,22 +58,11 @@ def settle(call: Call) -> None:
 
 
 def _complete_usage(call: Call, model: ModelExchange) -> None:
-    purpose = model.format.purpose
-    if purpose == "fetch":
-        _count_what_the_estimate_missed(call, model)
-    elif (model.usage is None or model.usage.estimated) and purpose in ("generate", "embed"):
+    if (model.usage is None or model.usage.estimated) and model.format.purpose in ("generate", "embed"):
         status = call.exchange.status if call.exchange else None
         if status is not None and status < 300 and (status > 0 or call.outcome == "abandoned"):
             model.usage = usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)
+            usage.output = min(usage.output, model.most_output or usage.output)
             if model.answer_id:
-                with suppress(Refusal):
-                    call.runtime.owners.note_estimate(model.answer_id, usage.input, usage.output)
-
-
-def _count_what_the_estimate_missed(call: Call, model: ModelExchange) -> None:
-    """A stored response shows its usage at every fetch, and must be counted once."""
-    usage, model.usage = model.usage, None
-    with suppress(Refusal):
-        if usage and (counted := call.runtime.owners.take_estimate(model.place.stored_id)):
-            usage.input, usage.output = max(0, usage.input - counted[0]), max(0, usage.output - counted[1])
-            model.usage = usage
+                noting = call.runtime.owners.note_estimate(model.answer_id, usage.input, usage.output)
+                call.writes += (call.runtime.stores.in_background(noting),)

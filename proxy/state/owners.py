@@ -1,26 +1,15 @@
 """Who owns each id that a provider holds. The provider has one key for all callers, and cannot tell."""
 
-import json
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
-from proxy.state.database import Database
 
-FORMAT_VERSION = 1
 RETENTION = 60 * 86400.0
 """Since an id was last used. OpenAI keeps a response for half as long."""
 MAX_IDS = 1_000_000
 UNCLAIMED = ""
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS owners (
-    id TEXT PRIMARY KEY, owner TEXT NOT NULL, reader TEXT NOT NULL, upstream TEXT NOT NULL,
-    model TEXT NOT NULL, owed TEXT NOT NULL, estimate TEXT, used_at REAL NOT NULL
-);
-CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
-"""
 
 
 class Holding(NamedTuple):
@@ -32,62 +21,24 @@ class Holding(NamedTuple):
     owed: Sequence[JsonObject] = ()
 
 
-class Owners:
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "state.db"
-        self._database = Database(self.path, _SCHEMA, FORMAT_VERSION, "who owns a stored id")
-        self._run = self._database.run
+class Owners(ABC):
+    @abstractmethod
+    async def look_up(self, ids: list[str]) -> dict[str, Holding]: ...
 
-    def look_up(self, ids: list[str]) -> dict[str, Holding]:
-        rows = self._run(
-            "UPDATE owners SET used_at = ? WHERE id IN (SELECT value FROM json_each(?))"
-            " RETURNING id, owner, reader, upstream, model, owed",
-            time.time(),
-            json.dumps([_plain(each) for each in ids]),
-        )
-        found = {row[0]: Holding._make([*row[1:5], json.loads(row[5])]) for row in rows}
-        return {each: found[_plain(each)] for each in ids if _plain(each) in found}
-
-    def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
+    @abstractmethod
+    async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
         """The first owner stays. So does what is owed, unless it is given."""
-        self._run(
-            "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
-            " SET owner = excluded.owner, model = excluded.model, owed = iif(?, excluded.owed, owed)"
-            " WHERE owner IN (excluded.owner, ?)",
-            _plain(stored_id),
-            *holding[:4],
-            json.dumps(owed or []),
-            time.time(),
-            owed is not None,
-            UNCLAIMED,
-        )
 
-    def forget(self, stored_id: str) -> None:
-        self._run("DELETE FROM owners WHERE id = ?", _plain(stored_id))
+    @abstractmethod
+    async def forget(self, stored_id: str) -> None: ...
 
-    def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
-        estimate = json.dumps([input_tokens, output_tokens])
-        self._run("UPDATE owners SET estimate = ? WHERE id = ?", estimate, _plain(stored_id))
+    @abstractmethod
+    async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None: ...
 
-    def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
+    @abstractmethod
+    async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
         """The input and output tokens that were counted for a response without its provider's word. Once."""
-        rows = self._run("SELECT estimate FROM owners WHERE id = ? AND estimate NOT NULL", _plain(stored_id))
-        take = "UPDATE owners SET estimate = NULL WHERE id = ? AND estimate NOT NULL RETURNING 1"
-        return tuple(json.loads(rows[0][0])) if rows and self._run(take, _plain(stored_id)) else None
-
-    def expire(self) -> None:
-        if self.path.exists():
-            self._run(
-                "DELETE FROM owners WHERE used_at <= max(?, coalesce("
-                "(SELECT used_at FROM owners ORDER BY used_at DESC LIMIT 1 OFFSET ?), 0))",
-                time.time() - RETENTION,
-                MAX_IDS,
-            )
-
-    def close(self) -> None:
-        self._database.close()
 
 
-def _plain(stored_id: str) -> str:
+def plain(stored_id: str) -> str:
     return stored_id.encode("unicode_escape").decode()

@@ -1,15 +1,21 @@
-"""Everything that is kept under `state.dir`, but the audit log."""
+"""Everything that is stored, but the audit log."""
 
+import asyncio
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.mcp import mirrors
+from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.ledger import Ledger
+from proxy.state.meter import Meter
 from proxy.state.owners import RETENTION, Owners
+from proxy.state.registry import Registry
 from proxy.state.shelf import Shelf, Thing
 from proxy.tools.catalog import Listings
 
@@ -17,33 +23,69 @@ MAX_LISTED = 4096
 """Tools that are remembered of one MCP server."""
 
 
-class Stores:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.owners = Owners(folder)
-        self.ledger = Ledger(folder)
-        self.shelf = Shelf(folder)
-        self.listings: Listings = {}
+class Stores(ABC):
+    meter: Meter
+    ledger: Ledger
+    shelf: Shelf
+    owners: Owners
+    registry: Registry
 
-    def recall_listing(self, server: str) -> None:
+    def __init__(self, config: Config) -> None:
+        self._place = _place_of(config)
+        self.config = config
+        """The one in force."""
+        self.listings: Listings = {}
+        self._writes: set[asyncio.Task[None]] = set()
+
+    def serves(self, config: Config) -> bool:
+        return self._place == _place_of(config)
+
+    @property
+    @abstractmethod
+    def is_available(self) -> bool: ...
+
+    @abstractmethod
+    def expire(self) -> None:
+        """About once an hour."""
+
+    def in_background(self, write: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """For one that can be done without, where nothing may wait."""
+        task = asyncio.create_task(write)
+        self._writes.add(task)
+        task.add_done_callback(self._written)
+        return task
+
+    def _written(self, task: "asyncio.Task[None]") -> None:
+        self._writes.discard(task)
+        with suppress(Refusal, asyncio.CancelledError):  # It has been logged.
+            task.result()
+
+    async def recall_listing(self, server: str) -> None:
         """A product that outlives the sidecar does not list its tools again."""
         with suppress(Refusal):
-            if server not in self.listings and (thing := self.shelf.get("listing", server, "")):
-                self.listings[server] = json_text.parse_object(thing.value)
+            if thing := await self.shelf.get("listing", server, ""):
+                self._learn(server, json_text.parse_object(thing.value) | self.listings.get(server, {}))
 
-    def note_listing(self, server: str, tools: list[JsonObject]) -> bool:
+    async def note_listing(self, server: str, tools: list[JsonObject]) -> bool:
         """True if it holds anything new. A list may be one page, or one caller's view, so it only adds."""
-        known = self.listings.get(server, {})
         listed = {tool["name"]: mirrors.marked_schema(tool) for tool in tools}
-        if all(known.get(name) == schema for name, schema in listed.items()):
+        if all(self.listings.get(server, {}).get(name) == schema for name, schema in listed.items()):
             return False
-        self.listings[server] = dict(list((known | listed).items())[-MAX_LISTED:])
+        await self.recall_listing(server)  # Another sidecar may have seen more.
+        self._learn(server, self.listings.get(server, {}) | listed)
         with suppress(Refusal):
             thing = Thing(json_text.dump(self.listings[server]), time.time() + RETENTION)
-            self.shelf.put("listing", server, "", thing)
+            await self.shelf.put("listing", server, "", thing)
         return True
 
+    def _learn(self, server: str, tools: JsonObject) -> None:
+        self.listings[server] = dict(list(tools.items())[-MAX_LISTED:])
+
     async def close(self) -> None:
-        self.owners.close()
-        self.shelf.close()
-        await self.ledger.close()
+        if self._writes:
+            await asyncio.wait(self._writes)
+
+
+def _place_of(config: Config) -> object:
+    state = config.state
+    return (state.redis, state.namespace, state.tls, state.sentinel_password) if state.redis else state.dir

@@ -49,6 +49,7 @@ class Tool:
         self.is_idempotent = (
             (is_read and not settings.writes) if settings.idempotent is None else settings.idempotent
         )
+        self.is_write = settings.permission != "read_only" and (settings.writes or not is_read)
         self.descriptor: JsonObject = {
             "declared": is_declared,
             "aliases": settings.aliases + [f"{self.name}@{self.version}"] * bool(self.version),

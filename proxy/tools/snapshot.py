@@ -34,6 +34,10 @@ class Snapshot:
     mcp_session: str | None = None
     traceparent: str = ""
     sensitive: list[str] = field(default_factory=list)
+    approvers: JsonObject | None = None
+    """For a sidecar of the fleet that does not know the tool."""
+    progress: JsonObject | None = None
+    """Of a session that a runaway guard stopped."""
     resumes_left: int = 0
     may_have_run: bool = False
     is_repeatable: bool = False

@@ -1,93 +1,160 @@
+from datetime import datetime
+
 import pytest
 
-from proxy.config import schema
-from proxy.limits import buckets
-from proxy.limits.breaker import Breaker, Verdict
-from proxy.limits.buckets import RateLimits
+from proxy.config.schema import Config
+from proxy.limits import counters
+from proxy.limits.bulkheads import Bulkheads
+from proxy.limits.calendar import Calendar
+from proxy.limits.counters import Counters
+from proxy.limits.quotas import What
+from proxy.limits.shortfalls import refusal_of
 from proxy.refusals import Refusal
+from tests.support.stores import BO, IDA, MODEL, claim_of, quota
 
-IDA = {"agent": "support", "user": "ida", "model": "small"}
-BO = IDA | {"user": "bo"}
-
-
-def limits(*settings, previous=None):
-    return RateLimits([schema.Limit(**each) for each in settings], previous)
+READ = What(None, ("crm.get", "crm_get", "look_up"), "crm", "read", "s1")
+WRITE = What(None, ("crm.refund",), "crm", "write", "s2")
 
 
-def wait_for(action, *arguments):
-    """Zero if the call is admitted."""
-    try:
-        action(*arguments)
-    except Refusal as refusal:
-        return pytest.approx(refusal.retry_after)
-    return 0
+def taking(*limits, table=None):
+    """A function that gives a call's wait, which is zero if it is admitted."""
+    table = table or Counters()
+
+    def take(who=IDA, now=0, what=MODEL):
+        claim = claim_of(quota(who, what, limits=list(limits)))
+        claim.blocked_by = table.take(claim, now, lambda _: 0)
+        return pytest.approx(refusal_of(claim).retry_after) if claim.blocked_by else 0
+
+    return take
 
 
 def test_an_empty_bucket_says_when_to_return_and_keeps_its_word():
-    take = limits({"per": ["user"], "requests": "2/min"}).take
-    assert [wait_for(take, IDA, now) for now in (0, 0, 0, 20, 30, 30)] == [0, 0, 30, 10, 0, 30]
-    assert wait_for(take, BO, 30) == 0
+    take = taking({"per": ["user"], "requests": "2/min"})
+    assert [take(IDA, now) for now in (0, 0, 0, 20, 30, 30)] == [0, 0, 30, 10, 0, 30]
+    assert take(BO, 30) == 0
+
+
+def test_the_wait_is_that_of_the_limit_that_lasts_longest():
+    take = taking({"requests": "1/s"}, {"requests": "1/hour"}, {"requests": "1/min", "concurrent": 1})
+    assert [take(), take()] == [0, 3600]
 
 
 def test_idle_time_saves_up_no_more_than_the_burst():
-    take = limits({"requests": "60/min", "burst": 2}).take
-    assert [wait_for(take, IDA, now) for now in (0, 999, 999, 999)] == [0, 0, 0, 1]
+    take = taking({"requests": "60/min", "burst": 2})
+    assert [take(IDA, now) for now in (0, 999, 999, 999)] == [0, 0, 0, 1]
 
 
-def test_a_call_takes_from_all_of_its_buckets_or_from_none():
-    take = limits({"per": ["agent"], "requests": "2/min"}, {"per": ["user"], "requests": "1/min"}).take
-    assert [wait_for(take, who, 0) for who in (IDA, IDA, IDA, BO)] == [0, 60, 60, 0]
+def test_two_limits_of_one_shape_each_have_their_own_counter():
+    take = taking({"requests": "2/min"}, {"requests": "3/min"})
+    assert [take() for _ in range(3)] == [0, 0, 30]
 
 
-def test_a_limit_on_tools_does_not_count_models():
-    take = limits({"per": ["tool"], "requests": "1/min"}).take
-    assert [wait_for(take, who, 0) for who in (IDA, IDA, {"tool": "a"}, {"tool": "a"})] == [0, 0, 0, 60]
-
-
-def test_counters_outlive_a_change_of_the_amount():
-    before = limits({"per": ["user"], "requests": "1/min"})
-    before.take(IDA, 0)
-    take = limits({"per": ["user"], "requests": "2/min"}, previous=before).take
-    assert [wait_for(take, IDA, 0) for _ in range(2)] == [0, 30]
-
-
-def test_a_full_table_forgets_the_idle_and_not_the_refused(monkeypatch):
-    monkeypatch.setattr(buckets, "MAX_BUCKETS", 2)
-    take = limits({"per": ["user"], "requests": "1/min"}).take
-    callers = (IDA, BO, IDA, {"user": "new"}, IDA, BO)
-    assert [wait_for(take, who, 0) for who in callers] == [0, 0, 60, 0, 60, 0]
-
-
-def breaker_after(*verdicts):
-    breaker = Breaker("crm", schema.Breaker(failures=2, cooldown="30s"))
-    for verdict in verdicts:
-        breaker.report(breaker.admit(0), verdict, 0)
-    return breaker
-
-
-def test_only_consecutive_failures_open_the_breaker():
-    assert breaker_after(Verdict.FAILURE, Verdict.SUCCESS, Verdict.FAILURE).state == "closed"
-    breaker = breaker_after(Verdict.FAILURE, Verdict.NEUTRAL, Verdict.FAILURE)
-    assert breaker.state == "open"
-    assert wait_for(breaker.admit, 10) == 20
+def test_a_lowered_limit_leaves_no_debt():
+    table = Counters()
+    for _ in range(9):
+        taking({"requests": "9/min"}, table=table)()
+    assert taking({"requests": "1/min"}, table=table)() == 60
 
 
 @pytest.mark.parametrize(
-    ("verdict", "state", "wait"),
-    [(Verdict.SUCCESS, "closed", 0), (Verdict.FAILURE, "open", 30), (Verdict.NEUTRAL, "half-open", 0)],
+    ("limit", "refused"),
+    [
+        ({"per": "tool"}, {"read"}),
+        ({"per": "model"}, {"model", "bo"}),
+        ({"per": "upstream"}, {"model", "read", "write", "bo"}),
+        ({"per": "session"}, {"model", "read", "bo"}),
+        ({"per": ["user", "upstream"]}, {"model", "read", "write"}),
+        ({"only": {"access": "read"}}, {"read"}),
+        ({"only": {"tool": "look_*"}}, {"read"}),
+        ({"only": {"upstream": "crm", "session": "s1"}}, {"read"}),
+        ({"only": {"model": "sm*"}, "unless": {"user": "bo"}}, {"model"}),
+        ({"unless": {"tenant": "acme"}}, set()),
+    ],
 )
-def test_one_probe_goes_through_and_is_always_freed(verdict, state, wait):
-    breaker = breaker_after(Verdict.FAILURE, Verdict.FAILURE)
-    probe = breaker.admit(30)
-    assert wait_for(breaker.admit, 30) == 1
-    breaker.report(probe, verdict, 31)
-    assert breaker.state == state
-    assert wait_for(breaker.admit, 31) == wait
+def test_a_limit_counts_what_it_names_and_apart_by_its_dimensions(limit, refused):
+    take = taking(limit | {"requests": "1/min"})
+    take(what=MODEL), take(what=READ)
+    calls = {"model": (IDA, MODEL), "read": (IDA, READ), "write": (IDA, WRITE), "bo": (BO, MODEL)}
+    assert {name for name, (who, what) in calls.items() if take(who, 0, what) != 0} == refused
 
 
-def test_a_late_failure_does_not_restart_the_cooldown():
-    breaker = breaker_after(Verdict.FAILURE)
-    slow = breaker.admit(0)
-    breaker.report(breaker.admit(0), Verdict.FAILURE, 0)
-    breaker.report(slow, Verdict.FAILURE, 29)
-    assert breaker.admit(30).is_probe
+def test_of_two_budgets_on_one_account_the_lower_holds_and_a_call_reserves_once():
+    agents = {"support": {"budget": {"daily": 10, "downgrade": {"at": 0.1, "to": "cheap"}}}}
+    (gate,) = quota(agents=agents, budgets=[{"per": "agent", "daily": 2}]).spending
+    assert (gate.capacity, gate.near, gate.cheaper) == (2 * 10**18, 10**18, "cheap")
+
+
+def test_a_full_table_forgets_the_idle_and_not_the_refused(monkeypatch):
+    monkeypatch.setattr(counters, "MAX_BUCKETS", 2)
+    take = taking({"per": ["user"], "requests": "1/min"})
+    assert [take(who) for who in (IDA, BO, IDA, IDA._replace(user="new"), IDA, BO)] == [0, 0, 60, 0, 60, 0]
+
+
+def test_a_sweep_forgets_only_buckets_that_are_full_again():
+    take = taking({"per": ["user"], "requests": "1/min"}, table=(table := Counters()))
+    take(IDA, 0), take(BO, 30)
+    table.sweep(60)
+    assert [take(IDA, 0), take(BO, 60)] == [0, 30]
+
+
+@pytest.mark.parametrize(
+    ("zone", "moments"),
+    [
+        ("Asia/Shanghai", {"2026-02-28T15:59:59Z": "2026-02-28", "2026-02-28T16:00:00Z": "2026-03-01"}),
+        (
+            "America/New_York",  # A day of 23 hours, and then the clock is set back.
+            {
+                "2026-03-08T05:00:00Z": "2026-03-08",
+                "2026-03-09T04:00:00Z": "2026-03-09",
+                "2026-03-09T03:59:59Z": "2026-03-08",
+            },
+        ),
+    ],
+)
+def test_a_day_ends_at_midnight_in_the_stated_zone(zone, moments):
+    calendar = Calendar(zone)
+    assert {each: calendar.day(datetime.fromisoformat(each).timestamp()) for each in moments} == moments
+
+
+def bulkheads(calls, **agents):
+    made = Bulkheads()
+    made.configure(Config.model_validate({"bounds": {"calls": calls}, "agents": agents}))
+    return made
+
+
+def fill(heads, agent):
+    """How many more calls it may begin, and why no more."""
+    for count in range(1000):
+        try:
+            heads.enter(agent, str(count))
+        except Refusal as refusal:
+            return count, refusal.reasons[0]["code"]
+    return None
+
+
+def test_one_agent_of_several_cannot_take_every_place():
+    assert fill(bulkheads(100, a={}), "a") == (100, "BULKHEAD_FULL")
+    assert fill(bulkheads(100, a={}, b={}), "a") == (75, "BULKHEAD_FULL")
+
+
+def test_under_pressure_the_lower_priority_is_shed_first():
+    heads = bulkheads(100, batch={"priority": "low"}, office={}, support={"priority": "high"})
+    assert [fill(heads, each) for each in ("batch", "office", "batch")] == [
+        (60, "SHED"),
+        (25, "SHED"),
+        (0, "SHED"),
+    ]
+    assert heads.enter("support", "")[1]
+
+
+def test_a_queue_is_served_in_order_and_skips_who_left():
+    heads, woken = bulkheads(100, a={"bulkhead": {"concurrent": 1, "queue": 3}}), []
+    seats = {}
+    for name in "wxyz":
+        seats[name], may_begin = heads.enter("a", name)
+        if not may_begin:
+            seats[name].lane.waiting[seats[name]] = lambda name=name: woken.append(name)
+    assert fill(heads, "a") == (0, "BULKHEAD_FULL")
+    for name in "xwyz":
+        heads.leave(seats[name])
+    assert (woken, heads.lanes["a"].active) == (["y", "z"], 0)

@@ -5,9 +5,11 @@ import pytest
 
 from adapters.formats.contract import Usage
 from proxy.config.schema import Config, Price
+from proxy.limits import money
 from proxy.limits.cooldowns import Cooldowns
+from proxy.pricing.tariffs import Tariff
 from proxy.refusals import Refusal
-from proxy.routing import prices, prompt, reasoning, rules
+from proxy.routing import prompt, reasoning, rules
 
 MODELS = {"local": {"upstream": "a", "fallback": ["cloud"]}, "cloud": {"upstream": "b"}}
 AGENT = {"default_model": "cloud", "simple_model": "local", "max_tokens": 500}
@@ -94,7 +96,10 @@ def test_an_inline_file_does_not_count_as_text():
 
 def test_each_token_has_one_price():
     price = Price(input="3", output="15", cached="0.3")
-    assert prices.cost(Usage(input=900, output=25, cached=800, cache_write=90), price) == "0.000915"
+    assert (
+        money.text(Tariff.of(price).cost(Usage(input=900, output=25, cached=800, cache_write=90)))
+        == "0.000915"
+    )
 
 
 def test_a_cooldown_is_at_least_what_was_asked_and_is_bounded():

@@ -21,6 +21,7 @@ _INHERITED = re.compile(
 def clear_provider_variables():
     for name in list(filter(_INHERITED.fullmatch, os.environ)):
         del os.environ[name]
+    os.environ["XDG_CACHE_HOME"] = str(ROOT / ".tools/cache")  # Where the price list is kept.
     os.environ["PATH"] += f"{os.pathsep}{ROOT / '.tools/bin'}"
 
 

@@ -1,7 +1,5 @@
 """Holds a call for a person, and judges it again when they have approved."""
 
-import time
-
 from adapters import json_text
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ToolUse
@@ -12,8 +10,8 @@ from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages.authorize import adopt
-from proxy.stages.tools import doors, recall, stored
-from proxy.state.ledger import Entry, timestamp
+from proxy.stages.tools import doors, stored
+from proxy.state.ledger import Entry
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot
 
@@ -39,41 +37,6 @@ async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entr
     if is_new:
         runtime.note_approval(entry.id, "requested", call=call.id, agent=call.agent, name=use.tool.name)
     return entry
-
-
-async def wait_a_little(call: Call, deadline: float) -> bool:
-    """False when it is time to give up."""
-    left = deadline - time.monotonic()
-    if left <= 0 or call.runtime.draining.is_set():
-        return False
-    await call.runtime.ledger.changed(left)
-    return True
-
-
-def pending(call: Call, entry: Entry) -> Refusal:
-    message = {
-        "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
-        "ready": "It is approved, and "
-        + ("will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."),
-    }.get(entry.state, "It is approved, and running.")
-    refusal = Refusal("APPROVAL_PENDING", message)
-    if entry.is_detached and not call.user.id and not entry.key:
-        refusal.suggestion = (
-            f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
-        )
-    refusal.details = {
-        "approval_id": entry.id,
-        "state": entry.shown_state,
-        "expires_at": timestamp(entry.expires_at),
-    }
-    return refusal
-
-
-def refusal_of(entry: Entry) -> Refusal:
-    if entry.state != "rejected":
-        return recall.expired()
-    reason = f" The reason given: {entry.reason}" if entry.reason else ""
-    return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person rejected this call.{reason}")
 
 
 def user_of(runtime: Runtime, snapshot: Snapshot) -> User:

@@ -33,10 +33,15 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     # Sixty bits make a row's own id. A collision would only ask for an approval that was not needed.
     name = int(caller_digest(call)[:15], 16) ^ int(stored.identity_of(call, use, as_resumed=False)[:15], 16)
     await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Exchange.send`.
-    if until := runtime.shelf.begin_write(name, window):
-        return Mark(name, until)
+    try:
+        if until := await runtime.shelf.begin_write(name, window):
+            return Mark(name, until)
+    except Refusal:
+        if runtime.config.state.outage.duplicates == "refuse":
+            raise
+        return None
     if use.resumed and not use.resumed.is_edited and not use.resumed.is_a_repeat:
-        runtime.shelf.keep_mark(name, window)  # The mark is that of the failure which it resumes.
+        await runtime.shelf.keep_mark(name, window)  # The mark is that of the failure which it resumes.
         return None
     runtime.metrics.duplicates[call.agent, use.tool.name] += 1
     log.warning("%s repeats a recent call of agent '%s' to '%s'.", call.id, call.agent, use.tool.name)
@@ -45,18 +50,18 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     if (
         call.needs_approval
     ):  # Else it could be sent unasked once the window had passed, and again if approved.
-        runtime.shelf.keep_mark(name, runtime.config.approvals.expires + window)
+        await runtime.shelf.keep_mark(name, runtime.config.approvals.expires + window)
     return Mark(name, None)
 
 
-def settle(call: Call, use: ToolUse, mark: Mark) -> None:
+async def settle(call: Call, use: ToolUse, mark: Mark) -> None:
     window = call.runtime.config.idempotency.duplicate_window
     with suppress(Refusal):
         shelf = call.runtime.shelf
         if mark.until is None:
             if call.is_sent or use.served_from or (use.entry and use.entry.state == "rejected"):
-                shelf.keep_mark(mark.name, window)
+                await shelf.keep_mark(mark.name, window)
             return
         use.is_repeatable = not call.is_sent or use.is_unfinished or 400 <= use.status < 500
         is_slow = time.monotonic() - call.started > _QUICK
-        shelf.end_write(mark.name, mark.until, 0 if use.is_repeatable else window if is_slow else None)
+        await shelf.end_write(mark.name, mark.until, 0 if use.is_repeatable else window if is_slow else None)

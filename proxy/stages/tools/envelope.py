@@ -24,7 +24,7 @@ from proxy.tools.snapshot import Snapshot, pack_result
 PAGES_KEPT_FOR = 1800.0
 
 
-def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
+async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     reading = results.reading_of(call, use, result)
     if reading.failure is not None:
         raise _failure(call, use, result, reading)
@@ -32,7 +32,7 @@ def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     if reading.is_binary:
         results.require_unreadable(call, reading.data["content_type"])
     page = paging.cut(reading.data, use.page.start if use.page else 0, paging.size_for(use.tool))
-    name = page and (use.page.id if use.page else _keep_pages(call, use, result))
+    name = page and (use.page.id if use.page else await _keep_pages(call, use, result))
     data = page.data if page and name else reading.data
     if not reading.is_binary:
         data = results.mask_data(call, data, is_blocks=reading.is_blocks)
@@ -50,11 +50,13 @@ def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     return envelope
 
 
-def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:
+async def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:
     name = new_id("pg")
     value = Snapshot(use.tool.key, use.arguments).packed() + b"\n" + pack_result(result)
     with suppress(Refusal):  # Then the caller gets all of it at once.
-        call.runtime.shelf.put("page", name, caller_digest(call), Thing(value, time.time() + PAGES_KEPT_FOR))
+        await call.runtime.shelf.put(
+            "page", name, caller_digest(call), Thing(value, time.time() + PAGES_KEPT_FOR)
+        )
         return name
     return None
 

@@ -67,6 +67,7 @@ async def invoke(call: Call, use: ToolUse) -> Result:
         async with asyncio.timeout(use.tool.settings.timeout or call.upstream.settings.timeouts.first_byte):
             return Result(200, _JSON, json_text.dump(await _run(call, use, courier)))
     except TimeoutError:
+        call.is_reached = True
         raise UpstreamError("did not answer in time (timeout)", timed_out=True) from None
     except Broken as error:
         raise UpstreamError(str(error)) from None
@@ -77,6 +78,7 @@ async def invoke(call: Call, use: ToolUse) -> Result:
         return Result(status, _JSON, json_text.dump({"error": {"message": str(error)}}))
     finally:
         call.is_sent |= courier.has_sent
+        call.is_reached |= call.is_sent
 
 
 async def _run(call: Call, use: ToolUse, courier: Courier) -> object:

@@ -60,7 +60,7 @@ async def permitted_tools(call: Call) -> list[Listed]:
     }
     lists = await asyncio.gather(*(_ask(call, server) for server in servers))
     for server, entries in zip(servers, lists, strict=True):
-        for tool, entry in _tools_of(call, server.name, entries):
+        for tool, entry in await _tools_of(call, server.name, entries):
             if tool.is_declared or tool.key not in found:
                 found[tool.key] = tool, entry
     candidates = [each for each in found.values() if each[0].key == each[0].name]
@@ -71,7 +71,7 @@ async def permitted_tools(call: Call) -> list[Listed]:
 async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
     """One server that is down must not take every other tool with it."""
     judged = await judge(call, mcp_doors.session_action(call.runtime, server.name, "tools/list"))
-    if server.link.mcp is None or not judged.decision.allow or server.breaker.wait(time.monotonic()):
+    if server.link.mcp is None or not judged.decision.allow or server.breakers.wait(None, time.monotonic()):
         return []
     courier = Courier(call, server, [])
     try:
@@ -83,9 +83,9 @@ async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
         return []
 
 
-def _tools_of(call: Call, server: str, entries: list[Any]) -> list[tuple[Tool, JsonObject]]:
+async def _tools_of(call: Call, server: str, entries: list[Any]) -> list[tuple[Tool, JsonObject]]:
     named = [entry for entry in entries if _read(entry, lambda each: name_at(each, "name", "a tool"))]
-    if call.runtime.stores.note_listing(server, named):
+    if await call.runtime.stores.note_listing(server, named):
         call.runtime.latest.catalog.learn()
     return [(call.runtime.catalog.on_server(server, entry["name"]), entry) for entry in named]
 
@@ -121,9 +121,9 @@ async def filtered(call: Call, key: str, entries: list[Any]) -> list[Any]:
     server = call.upstream.name
     if key == "tasks":
         ids = [str(entry.get("taskId")) if isinstance(entry, dict) else "" for entry in entries]
-        allowed = [mcp_sessions.owner_of(call, "task", each) == caller_digest(call) for each in ids]
+        allowed = [await mcp_sessions.owner_of(call, "task", each) == caller_digest(call) for each in ids]
     elif key == "tools":
-        tools = _tools_of(call, server, entries)
+        tools = await _tools_of(call, server, entries)
         entries = [_without_bound(*each) for each in tools]
         allowed = await _allowed(call, [Action.of_tool(tool, "offer") for tool, _ in tools])
     else:

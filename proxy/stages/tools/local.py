@@ -14,6 +14,7 @@ from adapters.tool_lists import FORMS
 from proxy.call import Call, McpExchange
 from proxy.redaction import sensitive
 from proxy.refusals import Refusal
+from proxy.stages import runaway
 from proxy.stages.audit import unavailable
 from proxy.stages.reserve import count
 from proxy.stages.tools import listing, mcp_sessions, recall
@@ -24,13 +25,15 @@ _PER_CALLER = {"ttlMs": 0, "cacheScope": "private"}
 
 
 async def answer_locally(call: Call) -> web.Response:
-    count(call)
+    await count(call)
     if not call.runtime.audit.healthy:
         raise unavailable()
     if call.mcp:
         response = await _mcp(call, call.mcp)
+    elif entry := call.asked_about_session:
+        response = json_response(call, dialect.success(runaway.report(entry)))
     else:
-        data = await _tools(call) if call.own_door == "tools" else _failed_call(call)
+        data = await _tools(call) if call.own_door == "tools" else await _failed_call(call)
         response = json_response(call, dialect.success(data))
     call.outcome, call.status = "ok", response.status
     return response
@@ -43,8 +46,8 @@ async def _tools(call: Call) -> list[JsonObject]:
     return list(map(form, await listing.permitted_tools(call)))
 
 
-def _failed_call(call: Call) -> JsonObject:
-    snapshot = recall.failure_named(call)
+async def _failed_call(call: Call) -> JsonObject:
+    snapshot = await recall.failure_named(call)
     hidden = call.runtime.catalog.named(snapshot.tool).settings.sensitive
     return {
         "tool": snapshot.tool,
@@ -57,7 +60,7 @@ def _failed_call(call: Call) -> JsonObject:
 async def _mcp(call: Call, mcp: McpExchange) -> web.Response:
     message, headers = mcp.message, {"X-Sidegate-Request-Id": call.id}
     if call.method == "DELETE" and mcp.session:
-        mcp_sessions.end(call, mcp.session)
+        await mcp_sessions.end(call, mcp.session)
         return web.Response(headers=headers)
     if call.method != "POST":  # It has nothing to announce, and MCP says to say so thus.
         return web.Response(status=405, headers=headers | {"Allow": "POST, DELETE"})
@@ -67,7 +70,7 @@ async def _mcp(call: Call, mcp: McpExchange) -> web.Response:
     response = json_response(call, result)
     if message.method == "initialize":
         response.headers["Mcp-Session-Id"] = session = os.urandom(16).hex()
-        mcp_sessions.keep(call, "session", session)
+        await mcp_sessions.keep(call, "session", session)
     return response
 
 

@@ -27,9 +27,9 @@ async def inspect(
     call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMultiDict[str]
 ) -> web.StreamResponse:
     if (session := outgoing.get("Mcp-Session-Id")) and session != mcp.session and answer.status < 300:
-        mcp_sessions.keep(call, "session", session)
+        await mcp_sessions.keep(call, "session", session)
     if mcp.session and (answer.status == 404 or (call.method == "DELETE" and answer.status < 300)):
-        mcp_sessions.end(call, mcp.session)
+        await mcp_sessions.end(call, mcp.session)
     if call.use and 400 <= answer.status < 500:
         call.use.is_unfinished = True  # Refused by the transport, so the tool never saw it.
     response: web.StreamResponse
@@ -108,7 +108,7 @@ async def _events(
         await relay.open_stream(call, answer, outgoing)
     assert call.stream is not None
     response = call.stream
-    is_listening = call.method == "GET" or mcp.message.method == "subscriptions/listen"
+    is_listening = call.is_listening
     if is_listening:
         answer.mark_started()
         call.outcome = "ok"  # Either side ends it by leaving.
@@ -154,7 +154,7 @@ async def _guarded(call: Call, mcp: McpExchange, data: bytes) -> bytes | None:
         message = given | {"result": await _filtered(call, result)}
         task = json_text.object_at(result, "task").get("taskId") or result.get("taskId")
         if isinstance(task, str):
-            mcp_sessions.keep(call, "task", task)
+            await mcp_sessions.keep(call, "task", task)
     is_answer = "method" not in given and call.method == "POST"
     if is_answer and call.use:
         _note_result(call, call.use, given)

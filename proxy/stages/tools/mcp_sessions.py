@@ -16,12 +16,12 @@ def _stored_id(call: Call, kind: str, given: str) -> str:
     return f"mcp {server} {kind} {hashlib.sha256(given.encode(errors='replace')).hexdigest()}"
 
 
-def check(call: Call, mcp: McpExchange) -> None:
+async def check(call: Call, mcp: McpExchange) -> None:
     task = "" if call.own_door else json_text.text_at(mcp.message.params, "taskId")
     for kind, given in (("session", mcp.session), ("task", task)):
         if not given:
             continue
-        owner = owner_of(call, kind, given)
+        owner = await owner_of(call, kind, given)
         if owner is None and (call.own_door or call.door.settings.unknown_ids == "refuse"):
             if kind == "task":
                 raise Refusal("BAD_REQUEST", "There is no such task.", rpc_code=INVALID_PARAMS)
@@ -30,15 +30,15 @@ def check(call: Call, mcp: McpExchange) -> None:
             raise Refusal.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
 
 
-def owner_of(call: Call, kind: str, given: str) -> str | None:
-    found = call.runtime.owners.look_up([_stored_id(call, kind, given)])
+async def owner_of(call: Call, kind: str, given: str) -> str | None:
+    found = await call.runtime.owners.look_up([_stored_id(call, kind, given)])
     return next((holding.owner for holding in found.values()), None)
 
 
-def keep(call: Call, kind: str, given: str) -> None:
+async def keep(call: Call, kind: str, given: str) -> None:
     caller = caller_digest(call)
-    call.runtime.owners.keep(_stored_id(call, kind, given), Holding(caller, caller, "", ""))
+    await call.runtime.owners.keep(_stored_id(call, kind, given), Holding(caller, caller, "", ""))
 
 
-def end(call: Call, session: str) -> None:
-    call.runtime.owners.forget(_stored_id(call, "session", session))
+async def end(call: Call, session: str) -> None:
+    await call.runtime.owners.forget(_stored_id(call, "session", session))

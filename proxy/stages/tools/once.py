@@ -14,7 +14,7 @@ from proxy.refusals import Refusal
 from proxy.stages import refuse
 from proxy.stages.ownership import caller_digest
 from proxy.stages.reserve import count
-from proxy.stages.tools import approvals, retries, stored
+from proxy.stages.tools import approvals, retries, stored, waiting
 from proxy.stages.tools.present import present
 from proxy.state.ledger import Entry
 from proxy.tools.snapshot import pack_result, unpack_result
@@ -27,7 +27,7 @@ T = TypeVar("T")
 async def at_most_once(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
     if not use.key and not call.needs_approval:
         return await attempt(call)
-    count(call)
+    await count(call)
     entry = await _open(call, use)
     with call.runtime.ledger.waited_for(entry.id):
         return await _follow(call, use, entry, attempt)
@@ -75,8 +75,8 @@ async def _follow(call: Call, use: ToolUse, entry: Entry, attempt: Attempt | Non
             await ledger.changed()
         else:
             is_coming = attempt or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
-            if not is_coming or not await approvals.wait_a_little(call, deadline):
-                raise approvals.pending(call, entry)
+            if not is_coming or not await waiting.wait_a_little(call, deadline):
+                raise waiting.pending(call, entry)
         entry = await ledger.get(entry.id) or entry._replace(state="expired")
     use.entry = entry
     return await _repeat_ending(call, use, entry)
@@ -148,7 +148,7 @@ async def _repeat_ending(call: Call, use: ToolUse, entry: Entry) -> web.StreamRe
     ending = await ledger.ending(entry.id)
     await ledger.note_delivered(entry.id)
     if entry.state in ("rejected", "expired"):
-        raise approvals.refusal_of(entry)
+        raise waiting.refusal_of(entry)
     use.served_from = "stored"
     if ending is None:
         message = "This call was sent, but no answer was recorded. The action may or may not have happened."
@@ -158,4 +158,4 @@ async def _repeat_ending(call: Call, use: ToolUse, entry: Entry) -> web.StreamRe
         if entry.state == "refused":
             refusal.message = f"It was approved, and then refused: {refusal.message}"
         raise refusal
-    return present(call, use, unpack_result(ending))
+    return await present(call, use, unpack_result(ending))

@@ -14,17 +14,17 @@ from proxy.transport.headers import forget_old_body
 
 async def prepare(call: Call) -> None:
     if call.mcp:
-        mcp_sessions.check(call, call.mcp)
+        await mcp_sessions.check(call, call.mcp)
     if call.own_door == "approvals":
         await recall.approval(call)
         return
     if call.own_door == "resume" and call.method == "POST":
-        recall.failure(call)
+        await recall.failure(call)
     if (use := call.use) is None:
         return
     try:
         if use.page_token not in (None, ""):
-            recall.page(call, use)
+            await recall.page(call, use)
         else:
             _complete(call, use)
     except Refusal as fault:

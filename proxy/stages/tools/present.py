@@ -16,11 +16,11 @@ from proxy.stages.tools import results
 from proxy.stages.tools.envelope import envelope_of
 
 
-def present(call: Call, use: ToolUse, result: Result) -> web.Response:
+async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
     use.status = result.status
     call.note_status(result.status)
     if call.own_door:
-        response = _enveloped(call, envelope_of(call, use, result))
+        response = _enveloped(call, await envelope_of(call, use, result))
     elif call.mcp:
         response = json_response(call, _as_reply(call, call.mcp, use, result))
     else:

@@ -9,7 +9,7 @@ from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.stages.authorize import judge
 from proxy.stages.ownership import caller_digest
-from proxy.stages.tools import approvals
+from proxy.stages.tools import approvals, waiting
 from proxy.state.ledger import Entry
 from proxy.state.owners import RETENTION
 from proxy.state.shelf import Thing
@@ -43,7 +43,7 @@ async def hold(
     if (
         item
         and model.format.purpose != "generate"
-        and shelf.get("handed", receipt, caller_digest(call, as_stated=True))
+        and await shelf.get("handed", receipt, caller_digest(call, as_stated=True))
     ):
         return
     # A person who let one call of this answer wait in vain is not there for the next.
@@ -52,7 +52,7 @@ async def hold(
     entry = await approvals.request(call, use, draft, 0)
     model.is_held = True
     try:
-        while entry.state == "pending" and await approvals.wait_a_little(call, deadline):
+        while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
             if while_waiting:
                 await while_waiting()
             entry = await ledger.get(entry.id) or entry._replace(state="expired")
@@ -60,14 +60,16 @@ async def hold(
         model.is_held, model.heard_at = False, time.monotonic()
         model.approvals.append({"id": entry.id, "state": entry.state})
     if entry.state == "pending":
-        raise approvals.pending(call, entry)
+        raise waiting.pending(call, entry)
     if entry.state in ("rejected", "expired"):
         await ledger.note_delivered(entry.id)
-        raise approvals.refusal_of(entry)
+        raise waiting.refusal_of(entry)
     judged = await approvals.reconsider(call, Snapshot.unpack(entry.snapshot), "propose")
     if not judged.decision.allow:
         raise judged.decision.refusal()
     if not await ledger.use_up(entry.id, HANDED_OVER):
         raise Refusal.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
     if item:
-        shelf.put("handed", receipt, caller_digest(call, as_stated=True), Thing(b"", time.time() + RETENTION))
+        await shelf.put(
+            "handed", receipt, caller_digest(call, as_stated=True), Thing(b"", time.time() + RETENTION)
+        )

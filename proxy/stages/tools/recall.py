@@ -8,7 +8,7 @@ from proxy.call import Call, Resumed, StoredPage, ToolUse
 from proxy.identity.caller import Stated
 from proxy.refusals import Refusal
 from proxy.stages.ownership import caller_digest
-from proxy.stages.tools import doors
+from proxy.stages.tools import doors, waiting
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot, unpack_result
 
@@ -16,9 +16,9 @@ _PAGE_TOKEN = re.compile(r"(pg_[a-z]+)\.([0-9]{1,9})")
 _STORED_ID = re.compile(r"[a-z]+_[0-9a-z]+")
 
 
-def page(call: Call, use: ToolUse) -> None:
+async def page(call: Call, use: ToolUse) -> None:
     token = _PAGE_TOKEN.fullmatch(str(use.page_token))
-    thing = token and call.runtime.shelf.get("page", token[1], caller_digest(call))
+    thing = token and await call.runtime.shelf.get("page", token[1], caller_digest(call))
     packed, _, result = thing.value.partition(b"\n") if thing else (b"", b"", b"")
     if not token or not packed or (snapshot := Snapshot.unpack(packed)).tool != use.tool.key:
         raise Malformed("this `_page` has expired, or is not this caller's; call again without it")
@@ -36,7 +36,10 @@ async def approval(call: Call) -> None:
     if entry is None or entry.scope != caller_digest(call) or entry.kind == "keyed":
         raise Refusal("NOT_FOUND", "This caller has no such approval. It may have expired.")
     if not entry.snapshot:
-        raise expired()
+        raise waiting.expired()
+    if entry.kind == "session":
+        call.asked_about_session = entry
+        return
     snapshot = Snapshot.unpack(entry.snapshot)
     call.stated = Stated(user=call.stated.user, **snapshot.stated)
     call.use = use = ToolUse(call.runtime.catalog.named(snapshot.tool), snapshot.arguments)
@@ -44,12 +47,8 @@ async def approval(call: Call) -> None:
     doors.aim(call, use)
 
 
-def expired() -> Refusal:
-    return Refusal.denied("approval", "APPROVAL_EXPIRED", "The approval expired, and the call was not sent.")
-
-
-def failure_named(call: Call) -> Snapshot:
-    if thing := call.runtime.shelf.get("resume", id_in_path(call), caller_digest(call)):
+async def failure_named(call: Call) -> Snapshot:
+    if thing := await call.runtime.shelf.get("resume", id_in_path(call), caller_digest(call)):
         return Snapshot.unpack(thing.value)
     raise no_such_failure()
 
@@ -58,8 +57,8 @@ def no_such_failure() -> Refusal:
     return Refusal("NOT_FOUND", "This caller has no such failed call. It may have expired, or been resumed.")
 
 
-def failure(call: Call) -> None:
-    snapshot = failure_named(call)
+async def failure(call: Call) -> None:
+    snapshot = await failure_named(call)
     tool = call.runtime.catalog.named(snapshot.tool)
     if not snapshot.resumes_left or not tool.settings.resumes:
         raise Refusal.denied("action", "RESUMES_USED_UP", "This call cannot be resumed again.")

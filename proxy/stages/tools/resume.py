@@ -22,46 +22,46 @@ async def resumable(
 ) -> web.StreamResponse:
     taken = None
     if use.resumed:  # Off the shelf while it runs, so that nobody resumes it twice at once.
-        taken = call.runtime.shelf.take("resume", use.resumed.id, caller_digest(call))
+        taken = await call.runtime.shelf.take("resume", use.resumed.id, caller_digest(call))
         if taken is None:
             raise no_such_failure()
     try:
         response = await run()
     except BaseException as error:
-        if (name := leave_record(call, use, taken)) and isinstance(error, Refusal):
+        if (name := await leave_record(call, use, taken)) and isinstance(error, Refusal):
             error.details["resume_id"] = name
         raise
-    if call.outcome != "ok" and not response.prepared and (name := leave_record(call, use, taken)):
+    if call.outcome != "ok" and not response.prepared and (name := await leave_record(call, use, taken)):
         response.headers[RESUME_HEADER] = name
     return response
 
 
-def leave_record(call: Call, use: ToolUse, taken: Thing | None) -> str | None:
+async def leave_record(call: Call, use: ToolUse, taken: Thing | None) -> str | None:
     with suppress(Refusal):  # The failure itself is what the caller must hear of.
         if use.resumed and taken:
-            return _put_back(call, use, use.resumed.id, use.resumed.snapshot.resumes_left, taken)
+            return await _put_back(call, use, use.resumed.id, use.resumed.snapshot.resumes_left, taken)
         if call.outcome not in ("failed", "unknown") or not use.tool.settings.resumes:
             return None
         # A repeat of a stored failure leads to the same record, and so to one more try at most.
         name = new_id("res", use.entry.id if use.entry else "")
         if use.served_from:
-            return name if call.runtime.shelf.get("resume", name, caller_digest(call)) else None
-        _put(call, use, name, use.tool.settings.resumes, time.time() + KEPT_FOR)
+            return name if await call.runtime.shelf.get("resume", name, caller_digest(call)) else None
+        await _put(call, use, name, use.tool.settings.resumes, time.time() + KEPT_FOR)
         return name
     return None
 
 
-def _put_back(call: Call, use: ToolUse, name: str, left: int, taken: Thing) -> str | None:
+async def _put_back(call: Call, use: ToolUse, name: str, left: int, taken: Thing) -> str | None:
     if call.outcome == "ok":
         return None
     if call.was_attempted or use.served_from:
-        _put(call, use, name, left - 1, taken.expires_at)
+        await _put(call, use, name, left - 1, taken.expires_at)
         return name if left > 1 else None
-    call.runtime.shelf.put("resume", name, caller_digest(call), taken)
+    await call.runtime.shelf.put("resume", name, caller_digest(call), taken)
     return name
 
 
-def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float) -> None:
+async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float) -> None:
     was_in_doubt = use.resumed is not None and use.resumed.snapshot.may_have_run
     snapshot = Snapshot(
         use.tool.key,
@@ -73,7 +73,7 @@ def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float) -> N
         and not was_in_doubt
         and (use.resumed is None or use.resumed.is_a_repeat),
     )
-    call.runtime.shelf.put("resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at))
+    await call.runtime.shelf.put("resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at))
 
 
 def _may_have_run(call: Call, use: ToolUse) -> bool:
@@ -82,11 +82,11 @@ def _may_have_run(call: Call, use: ToolUse) -> bool:
     return (call.is_sent or use.served_from is not None) and not use.tool.is_idempotent and not is_refused
 
 
-def note_unattended(call: Call, use: ToolUse, name: str) -> None:
+async def note_unattended(call: Call, use: ToolUse, name: str) -> None:
     """A resumption was sent with its caller gone. Its repeat gets the ending, and counts as the try."""
     with suppress(Refusal):
         shelf, caller = call.runtime.shelf, caller_digest(call)
-        if _may_have_run(call, use) and (thing := shelf.get("resume", name, caller)):
+        if _may_have_run(call, use) and (thing := await shelf.get("resume", name, caller)):
             snapshot = Snapshot.unpack(thing.value)
             snapshot.may_have_run = True
-            shelf.put("resume", name, caller, thing._replace(value=snapshot.packed()))
+            await shelf.put("resume", name, caller, thing._replace(value=snapshot.packed()))

@@ -36,7 +36,7 @@ async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.Stream
                 raise result
             return result
         release(call)
-        call.exchange = call.ticket = use.result = None
+        call.exchange = use.result = None
         call.is_sent, call.verdict, use.status, call.masked = False, Verdict.NEUTRAL, 0, {}
         await asyncio.sleep(wait)
 

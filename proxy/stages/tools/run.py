@@ -21,12 +21,12 @@ _NOT_ABOUT_THE_ANSWER = ("traceparent", "tracestate", "baggage", "x-request-id",
 
 async def run_tool(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
     if use.asked_about:
-        count(call)
+        await count(call)
         return await resume.resumable(call, use, partial(once.report, call, use, use.asked_about))
     if use.page:
-        count(call)
+        await count(call)
         use.served_from = "page"
-        return present(call, use, use.page.result)
+        return await present(call, use, use.page.result)
     settings = use.tool.settings
     use.is_read_whole = bool(
         call.own_door or call.mask_results or settings.returns or settings.cache or settings.audit == "full"
@@ -42,7 +42,7 @@ async def _send(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamRespons
         return await once.at_most_once(call, use, partial(retries.with_retries, use, attempt))
     finally:
         if mark:
-            duplicates.settle(call, use, mark)
+            await duplicates.settle(call, use, mark)
 
 
 async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) -> web.StreamResponse:
@@ -57,13 +57,13 @@ async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) ->
     )
     thing = None
     with suppress(Refusal):  # A cache that does not work is an empty one.
-        thing = shelf.get("cache", name, caller)
+        thing = await shelf.get("cache", name, caller)
     if thing:
-        count(call)
+        await count(call)
         use.served_from = "cache"
-        return present(call, use, unpack_result(thing.value))
+        return await present(call, use, unpack_result(thing.value))
     response = await resume.resumable(call, use, partial(_send, call, use, attempt))
     if (result := use.result) and result.status == 200 and reading_of(call, use, result).failure is None:
         with suppress(Refusal):
-            shelf.put("cache", name, caller, Thing(pack_result(result), time.time() + seconds))
+            await shelf.put("cache", name, caller, Thing(pack_result(result), time.time() + seconds))
     return response

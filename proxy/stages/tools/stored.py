@@ -76,5 +76,6 @@ def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
         mcp_session=call.mcp.session if call.mcp and call.own_door else None,
         traceparent=call.traceparent,
         sensitive=settings.sensitive,
+        approvers=settings.approvers.model_dump() if settings.approvers else None,
         resumes=use.resumed.id if use.resumed else None,
     )

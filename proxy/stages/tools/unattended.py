@@ -42,6 +42,6 @@ async def send(call: Call, use: ToolUse, entry: Entry, attempt: Attempt) -> None
     finally:
         if call.is_sent and use.status != 429:  # Else it is still approved, and will be tried again.
             if resumed := Snapshot.unpack(entry.snapshot).resumes:
-                resume.note_unattended(call, use, resumed)
+                await resume.note_unattended(call, use, resumed)
             else:
-                resume.leave_record(call, use, None)
+                await resume.leave_record(call, use, None)

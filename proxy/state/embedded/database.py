@@ -1,7 +1,8 @@
 """One SQLite file of the sidecar's state. It is made when first needed, for its own user alone."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     import sqlite3
 
 log = logging.getLogger(__name__)
+
+_COMPLAIN_EVERY = 60.0
 
 
 class Database:
@@ -27,6 +30,7 @@ class Database:
             f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}; PRAGMA secure_delete = ON;"
         )
         self._connection: sqlite3.Connection | None = None
+        self._quiet_until = 0.0
 
     def run(self, statement: str, *values: object) -> list[Any]:
         import sqlite3  # Many products never make the sidecar store anything.
@@ -34,10 +38,24 @@ class Database:
         try:
             self._connection = self._connection or self._open()
             return self._connection.execute(statement, values).fetchall()
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, OverflowError) as error:
+            raise self._unusable(error) from None
+
+    def run_for_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        import sqlite3
+
+        try:
+            self._connection = self._connection or self._open()
+            self._connection.executemany(statement, rows)
+        except (sqlite3.Error, OSError, OverflowError) as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: Exception) -> Refusal:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
             log.error("%s cannot be used: %s", self.path, error)
-            self.close()
-            raise Refusal("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.") from None
+        self.close()
+        return Refusal("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.")
 
     def change(self, statement: str, *values: object) -> bool:
         """Whether it changed a row. It costs less than RETURNING, which fills a table of its own."""

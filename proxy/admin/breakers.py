@@ -1,0 +1,51 @@
+"""The breakers of this sidecar: their state, and closing one by hand."""
+
+import time
+from collections.abc import Iterator
+
+from aiohttp import web
+
+from adapters.json_text import JsonObject
+from proxy.admin import api
+from proxy.admin.api import Operator, Process
+from proxy.limits.breaker import Breaker
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+
+
+def _all(runtime: Runtime) -> Iterator[tuple[str, str, Breaker]]:
+    for upstream, each in runtime.upstreams.items():
+        yield upstream, "upstream", each.breakers.own
+        for name, member in each.breakers.members.items():
+            yield f"{upstream}/{name}", each.breakers.kind, member
+
+
+def _described(breaker_id: str, kind: str, breaker: Breaker) -> JsonObject:
+    now = time.monotonic()
+    calls, failures = breaker.counts(now)
+    facts = {
+        "id": breaker_id,
+        "kind": kind,
+        "state": breaker.state,
+        "retry_after": round(breaker.wait(now), 3),
+    }
+    return facts | {"calls": calls, "failures": failures}
+
+
+async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    operator.require_admin()
+    return api.answer({"breakers": [_described(*each) for each in _all(process.runtime)]})
+
+
+async def reset(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+    """An upstream's takes those of its models or tools with it."""
+    operator.require_admin()
+    runtime = process.runtime
+    named = [each for each in _all(runtime) if name in (each[0], each[0].partition("/")[0])]
+    if not named:
+        raise Refusal("NOT_FOUND", "No breaker has this id. GET /api/breakers lists them.")
+    api.require_audit(runtime)
+    runtime.note({"event": "breaker", "step": "reset"}, {"name": name, "by": operator.name})
+    for _, _, breaker in named:
+        breaker.reset()
+    return api.answer({"breakers": [_described(*each) for each in named]})

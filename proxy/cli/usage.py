@@ -1,0 +1,116 @@
+"""`sidegate usage`: what was spent, read from the store that the budgets use."""
+
+import asyncio
+import csv
+import json
+import sys
+from argparse import Namespace
+from collections import defaultdict
+from datetime import date, timedelta
+
+from proxy.cli.main import CommandError
+from proxy.cli.source import source_of
+from proxy.cli.tables import print_table
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.config.schema import Config
+from proxy.limits import money
+from proxy.limits.calendar import Calendar
+from proxy.limits.claims import Totals
+from proxy.refusals import Refusal
+from proxy.state.embedded.meter import Memory
+from proxy.state.opening import open_stores
+
+DIMENSIONS = ("agent", "tenant", "user", "model", "task", "day")
+_LONGEST = timedelta(days=3660)
+_STARTS_OF_FORMULAS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
+
+Report = dict[tuple[str, ...], Totals]
+
+
+def report(arguments: Namespace) -> int:
+    given = " ".join(arguments.by or ["agent"]).replace(",", " ").replace("，", " ").split()
+    by = list(dict.fromkeys(given))
+    if not by or not set(by) <= set(DIMENSIONS):
+        raise CommandError(f"--by takes any of {', '.join(DIMENSIONS)}")
+    if arguments.json and arguments.csv:
+        raise CommandError("choose one of --json and --csv")
+    try:
+        config = loader.spending(source_of(arguments))
+        first, last, found = asyncio.run(_read(config, arguments, by))
+    except (ConfigError, Refusal) as error:
+        raise CommandError(error) from None
+    rows = sorted(found.items(), key=lambda row: (row[0] if "day" in by else (), -row[1].cost, row[0]))
+    total = Totals._make(map(sum, zip(Totals(), *found.values(), strict=True)))
+    if arguments.json:
+        listed = [
+            {name: label or None for name, label in zip(by, key, strict=True)} | _members(each)
+            for key, each in rows
+        ]
+        about = {"from": str(first), "to": str(last), "time_zone": config.spend.time_zone}
+        print(json.dumps(about | {"rows": listed, "total": _members(total)}))
+    elif arguments.csv:
+        lines = ([*map(_as_text, key), *_members(each).values()] for key, each in rows)
+        csv.writer(sys.stdout).writerows([[*by, *Totals._fields], *lines])
+    else:
+        print(f"From {first} to {last}, in {config.spend.time_zone}:")
+        _print(by, rows, total)
+    return 0
+
+
+async def _read(config: Config, arguments: Namespace, by: list[str]) -> tuple[date, date, Report]:
+    if not config.state.redis and not config.state.dir.is_dir():
+        raise CommandError(
+            f"nothing is stored in {config.state.dir}; pass the --config that the sidecar uses"
+        )
+    stores = await open_stores(config, Memory())
+    try:
+        if not stores.is_available:
+            raise CommandError("the Redis in `state.redis` cannot be used")
+        today = date.fromisoformat(Calendar(config.spend.time_zone).day(stores.meter.now()))
+        first, last = _period(arguments, today)
+        found: Report = defaultdict(Totals)
+        for number in range((last - first).days + 1):
+            for row in await stores.meter.rows(str(first + timedelta(days=number))):
+                key = tuple(getattr(row, name) for name in by)
+                found[key] = found[key].plus(row.totals)
+        return first, last, found
+    finally:
+        await stores.close()
+
+
+def _period(arguments: Namespace, today: date) -> tuple[date, date]:
+    if arguments.month and (arguments.first or arguments.last):
+        raise CommandError("give either --month, or --from and --to")
+    try:
+        if arguments.month:
+            first = date.fromisoformat(f"{arguments.month}-01")
+            return first, (first + timedelta(days=31)).replace(day=1) - timedelta(days=1)
+        last = date.fromisoformat(arguments.last) if arguments.last else today
+        first = date.fromisoformat(arguments.first) if arguments.first else last.replace(day=1)
+    except (ValueError, OverflowError):
+        raise CommandError("write a day as 2026-03-01, and a month as 2026-03") from None
+    if not timedelta() <= last - first <= _LONGEST:
+        raise CommandError(f"--from must be on or before {last}, by at most ten years")
+    return first, last
+
+
+def _members(totals: Totals) -> dict[str, object]:
+    return totals._asdict() | {"cost": money.text(totals.cost)}
+
+
+def _as_text(label: str) -> str:
+    """A spreadsheet would run a user's name that starts like a formula."""
+    return f"'{label}" if label.lstrip(" ").startswith(_STARTS_OF_FORMULAS) else label
+
+
+def _print(by: list[str], rows: list[tuple[tuple[str, ...], Totals]], total: Totals) -> None:
+    def figures(each: Totals) -> list[str]:
+        counts = each.calls, each.input_tokens, each.cached_tokens, each.output_tokens
+        return [*map(str, counts), money.text(each.cost) + " *" * bool(each.unpriced_calls)]
+
+    header = [*map(str.upper, by), "CALLS", "INPUT", "CACHED", "OUTPUT", "COST"]
+    lines = [[*(label or "-" for label in key), *figures(each)] for key, each in rows]
+    print_table([header, *lines, ["total", *[""] * (len(by) - 1), *figures(total)]])
+    if total.unpriced_calls:
+        print(f"* Without the calls to models that have no price: {total.unpriced_calls}.")

@@ -1,0 +1,76 @@
+"""Each agent's own share of this sidecar: calls at work, and a queue of those that wait to be."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from proxy.config.schema import Config
+from proxy.refusals import Refusal
+
+_USUAL_SHARE = 0.75
+"""Of `bounds.calls`, for one agent of several: it can never take every place."""
+_SHED_AT = {"low": 0.6, "normal": 0.85}
+
+
+class Lane:
+    concurrent = queue = 0
+    shed_at: float | None = None
+    """How many calls of all agents leave no room for this one's."""
+
+    def __init__(self, agent: str) -> None:
+        self.agent = agent
+        self.active = 0
+        self.waiting: dict[Seat, Callable[[], object]] = {}
+        """In order, each with what tells it that its turn has come."""
+
+
+class Seat(NamedTuple):
+    lane: Lane
+    call_id: str
+
+
+class Bulkheads:
+    def __init__(self) -> None:
+        self.lanes: dict[str, Lane] = {}
+        self._calls = 0
+
+    def configure(self, config: Config) -> None:
+        places, priorities = config.bounds.calls, {agent.priority for agent in config.agents.values()}
+        usual = places if len(config.agents) == 1 else max(1, int(places * _USUAL_SHARE))
+        is_outranked = {"low": bool(priorities - {"low"}), "normal": "high" in priorities, "high": False}
+        for name, agent in config.agents.items():
+            lane = self.lanes.setdefault(name, Lane(name))
+            lane.concurrent, lane.queue = agent.bulkhead.concurrent or usual, agent.bulkhead.queue
+            lane.shed_at = places * _SHED_AT[agent.priority] if is_outranked[agent.priority] else None
+            self._advance(lane)
+
+    def enter(self, agent: str, call_id: str) -> tuple[Seat, bool]:
+        """Whether it may begin. If not, the caller puts it in its lane's `waiting`."""
+        lane = self.lanes[agent]
+        if lane.shed_at is not None and self._calls >= lane.shed_at:
+            raise busy("SHED", f"The sidecar is under pressure, and other agents come before '{agent}'.")
+        has_room = lane.active < lane.concurrent
+        if not has_room and len(lane.waiting) >= lane.queue:
+            raise busy("BULKHEAD_FULL", f"Agent '{agent}' has as many calls in flight as its bulkhead takes.")
+        self._calls += 1
+        lane.active += has_room
+        return Seat(lane, call_id), has_room
+
+    def leave(self, seat: Seat) -> None:
+        lane = seat.lane
+        self._calls -= 1
+        if not lane.waiting:
+            lane.active -= 1
+        elif lane.waiting.pop(seat, None) is None:
+            lane.active -= 1
+            self._advance(lane)
+
+    def _advance(self, lane: Lane) -> None:
+        while lane.waiting and lane.active < lane.concurrent:
+            lane.active += 1
+            lane.waiting.pop(next(iter(lane.waiting)))()
+
+
+def busy(reason: str, message: str) -> Refusal:
+    return Refusal(
+        "BUSY", message, reasons=[{"part": "limit", "code": reason, "message": message}], retry_after=1
+    )

@@ -1,0 +1,22 @@
+"""The days and months that budgets and reports count by."""
+
+from datetime import datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+
+class Calendar:
+    def __init__(self, time_zone: str) -> None:
+        self._zone = ZoneInfo(time_zone)
+        self._day, self._starts, self._ends = "", 0.0, 0.0
+
+    def day(self, now: float) -> str:
+        """As 2026-03-01. Its first seven characters are the month."""
+        if not self._starts <= now < self._ends:
+            today = datetime.fromtimestamp(now, self._zone).date()
+            self._day, self._starts = today.isoformat(), now
+            self._ends = datetime.combine(today + timedelta(days=1), time(), self._zone).timestamp()
+        return self._day
+
+
+def month_of(day: str) -> str:
+    return day[:7]

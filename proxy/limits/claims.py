@@ -1,0 +1,128 @@
+"""What a call asks of a store before it is sent, and what it tells it afterwards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from proxy.config.quotas import Runaway
+
+# Measures. They are plain numbers because they index a claim's amounts, here and in Redis.
+REQUESTS, PACE, CONCURRENT, TOKENS, MONEY = range(5)
+
+Amounts = tuple[int, int, int, int, int]
+"""By measure."""
+ONE_CALL: Amounts = (1, 1, 1, 0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """One counter of one limit or budget. It lets a call pass if used + held + needed is within capacity."""
+
+    measure: int
+    table: str
+    """The limit that it belongs to. For money, the day or the month."""
+    key: str
+    capacity: int
+    label: str
+    per_second: float = 0.0
+    """How fast what was used is forgotten."""
+    slack: float = 0.0
+    """How far beyond its capacity a pace lets calls wait."""
+    near: int = 0
+    """The spend at which calls move to the model `cheaper`."""
+    cheaper: str = ""
+    is_about_the_target: bool = False
+
+
+class Reading(NamedTuple):
+    """A gate that did not let the call pass."""
+
+    gate: Gate
+    used: float
+    held: int
+
+
+class Step(NamedTuple):
+    """One call of a session."""
+
+    session: str
+    guards: Runaway
+    fingerprint: str
+    """Empty unless repeats are watched."""
+
+
+class Claim:
+    """It passes all of its gates, or none. What it holds is a lease, until it is settled."""
+
+    step: Step | None = None
+    may_downgrade = False
+    # The store's answer
+    is_admitted = False
+    is_runaway = False
+    blocked_by: Sequence[Reading] = ()
+    delay = 0.0
+    """How long a pace makes it wait."""
+
+    def __init__(self, gates: tuple[Gate, ...], needs: Amounts = ONE_CALL, holds: Amounts = ONE_CALL) -> None:
+        self.gates = gates
+        self.needs = needs
+        self.holds = holds
+
+    def needed(self, gate: Gate) -> int:
+        """A call that is larger than a token bucket waits for a full one, and leaves it in debt."""
+        need = self.needs[gate.measure]
+        return min(need, gate.capacity) if gate.measure == TOKENS else need
+
+
+class Payer(NamedTuple):
+    agent: str
+    tenant: str
+    user: str
+    """Like the tenant, as a report shows it."""
+    accounts: tuple[str, ...]
+    """Every one that a budget could name, so that a new budget knows what was spent before it.
+
+    The first two are everybody's and the agent's.
+    """
+
+    def agent_alone(self, label: str) -> "Payer":
+        return Payer(self.agent, label, label, self.accounts[:2])
+
+
+class Line(NamedTuple):
+    """What spend is reported by."""
+
+    day: str
+    payer: Payer
+    model: str
+    task: str
+
+
+class Totals(NamedTuple):
+    calls: int = 0
+    unpriced_calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost: int = 0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals._make(map(int.__add__, self, other))
+
+
+class Bill(NamedTuple):
+    line: Line
+    totals: Totals
+    gates: Sequence[Gate]
+    """Those of tokens and of money."""
+
+    @property
+    def tokens(self) -> int:
+        return self.totals.input_tokens + self.totals.output_tokens
+
+
+class SessionNews(NamedTuple):
+    session: str
+    tokens: int = 0
+    failure: str = ""
+    """What an approver is told of a tool's failure, as JSON."""

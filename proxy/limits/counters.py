@@ -1,0 +1,86 @@
+"""Token buckets and reservations in one process. `state/fleet/meter.lua` has the same rules."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+
+from proxy.limits.claims import CONCURRENT, MONEY, PACE, REQUESTS, TOKENS, Claim, Gate, Reading
+
+MAX_BUCKETS = 100_000
+"""For each limit. Past it, the bucket that was used longest ago is forgotten."""
+_ROUNDING = 1e-6
+_SWEPT_AT_ONCE = 2000
+
+_Table = OrderedDict[str, tuple[float, float, float]]
+"""For each key: how much is used, when that was, and when all of it will be forgotten."""
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._tables: defaultdict[str, _Table] = defaultdict(OrderedDict)
+        self._held: dict[str, int] = {}
+
+    def take(self, claim: Claim, now: float, spent: Callable[[Gate], int]) -> list[Reading]:
+        """Takes nothing unless the list is empty."""
+        blocking, takes = [], []
+        for gate in claim.gates:
+            measure, held = gate.measure, self._held.get(gate.key, 0)
+            used: float
+            if measure == MONEY:
+                used = spent(gate)
+                is_near = claim.may_downgrade and used >= gate.near
+                is_blocked = (
+                    is_near or used >= gate.capacity or used + held + claim.needs[MONEY] > gate.capacity
+                )
+            else:
+                used = self._used(gate, now) if gate.per_second else 0
+                is_blocked = used + held + claim.needed(gate) > gate.capacity + gate.slack + _ROUNDING
+            if is_blocked:
+                blocking.append(Reading(gate, used, held))
+            takes.append((gate, used, held))
+        if blocking:
+            return blocking
+        for gate, used, held in takes:
+            if gate.measure >= CONCURRENT:
+                self._held[gate.key] = held + claim.holds[gate.measure]
+            else:
+                self._set(gate, used + 1, now)
+                if gate.measure == PACE:
+                    claim.delay = (used + 1 - gate.capacity) / gate.per_second
+        return blocking
+
+    def release(self, claim: Claim) -> None:
+        for gate in claim.gates:
+            if (
+                gate.measure >= CONCURRENT
+                and (left := self._held.pop(gate.key, 0) - claim.holds[gate.measure]) > 0
+            ):
+                self._held[gate.key] = left
+
+    def charge(self, gates: Sequence[Gate], tokens: int, now: float) -> None:
+        for gate in gates:
+            if gate.measure == TOKENS:
+                self._set(gate, self._used(gate, now) + tokens, now)
+
+    def sweep(self, now: float) -> None:
+        """Forgets buckets that are full again."""
+        for name, table in list(self._tables.items()):
+            for _ in range(min(len(table), _SWEPT_AT_ONCE)):
+                if next(iter(table.values()))[2] > now:
+                    break
+                table.popitem(last=False)
+            if not table:
+                del self._tables[name]
+
+    def _used(self, gate: Gate, now: float) -> float:
+        table = self._tables[gate.table]
+        if (bucket := table.get(gate.key)) is None:
+            return 0.0
+        table.move_to_end(gate.key)  # Being refused must not be the way to a fresh bucket.
+        used = min(bucket[0], gate.capacity) if gate.measure == REQUESTS else bucket[0]  # It may have shrunk.
+        return max(0.0, used - (now - bucket[1]) * gate.per_second)
+
+    def _set(self, gate: Gate, used: float, now: float) -> None:
+        table = self._tables[gate.table]
+        table[gate.key] = used, now, now + used / gate.per_second
+        if len(table) > MAX_BUCKETS:
+            table.popitem(last=False)

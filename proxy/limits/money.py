@@ -1,0 +1,18 @@
+"""Money as a whole number of 10^-18 of the currency, so that no sum is ever rounded."""
+
+import math
+from decimal import Decimal
+from fractions import Fraction
+
+_PLACES = 18
+ONE: int = 10**_PLACES
+
+
+def of(amount: Decimal, per: int = 1) -> int:
+    """Rounds up, which a price for a million tokens needs only beyond its twelfth decimal."""
+    return math.ceil(Fraction(amount) * ONE / per)
+
+
+def text(amount: int) -> str:
+    digits = str(amount).zfill(_PLACES + 1)
+    return f"{digits[:-_PLACES]}.{digits[-_PLACES:]}".rstrip("0").rstrip(".")

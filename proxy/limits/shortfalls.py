@@ -1,0 +1,67 @@
+"""Why a claim was not admitted, in words, and when to come back."""
+
+from proxy.limits import money
+from proxy.limits.claims import CONCURRENT, MONEY, PACE, TOKENS, Claim, Gate, Reading
+from proxy.refusals import Refusal
+
+_UNTIL_A_CALL_ENDS = 1.0
+"""Nobody knows when that will be."""
+
+
+def budget_to_spare(claim: Claim) -> Reading | None:
+    """One for which the call should move to a cheaper model."""
+    budgets = [each for each in claim.blocked_by if each.gate.measure == MONEY]
+    if not claim.may_downgrade or any(each.used >= each.gate.capacity for each in budgets):
+        return None
+    return next((each for each in budgets if each.gate.cheaper), None)
+
+
+def refusal_of(claim: Claim) -> Refusal:
+    """The one that lasts longest, so that a caller who waits for it meets none of the others."""
+    refusals = [_refusal(claim, each) for each in claim.blocked_by]
+    worst = max(refusals, key=lambda each: (not each.retryable, each.retry_after or 0))
+    worst.is_about_the_target = all(each.gate.is_about_the_target for each in claim.blocked_by)
+    return worst
+
+
+def _refusal(claim: Claim, reading: Reading) -> Refusal:
+    gate, used, held = reading
+    need = claim.needed(gate)
+    if gate.measure == MONEY:
+        return _of_budget(gate, int(used), held, need)
+    if gate.measure == CONCURRENT:
+        return _limited("CONCURRENCY_USED_UP", f"{gate.label} is reached.", _UNTIL_A_CALL_ENDS)
+    wait = (used + held + need - gate.capacity - gate.slack) / gate.per_second
+    if gate.measure == PACE:
+        return _limited("PACE_EXCEEDED", f"{gate.label}, and too many calls wait for their turn.", wait)
+    if gate.measure != TOKENS:
+        return _limited("REQUESTS_USED_UP", f"{gate.label} is used up.", wait)
+    figures = f"{used:.0f} are spent, {held} are reserved by calls in flight, and this call needs {need}."
+    if used + need <= gate.capacity:
+        return _limited("TOKENS_RESERVED", f"{gate.label} has no room now: {figures}", _UNTIL_A_CALL_ENDS)
+    return _limited("TOKENS_USED_UP", f"{gate.label} is used up: {figures}", wait)
+
+
+def _of_budget(gate: Gate, spent: int, held: int, need: int) -> Refusal:
+    if spent >= gate.capacity:
+        message = f"{gate.label} is used up for {gate.table}: {money.text(spent)} is spent."
+        return Refusal("BUDGET_EXHAUSTED", message, reasons=_reasons("BUDGET_SPENT", message))
+    may_cost = f"this call may cost {money.text(need)}."
+    if spent + need > gate.capacity:
+        left = money.text(gate.capacity - spent)
+        message = (
+            f"{gate.label} has {left} left for {gate.table}, and {may_cost} Send less, or lower max_tokens."
+        )
+        return Refusal("BUDGET_EXHAUSTED", message, reasons=_reasons("BUDGET_TOO_SMALL", message))
+    figures = (
+        f"{money.text(spent)} is spent, {money.text(held)} is reserved by calls in flight, and {may_cost}"
+    )
+    return _limited("BUDGET_RESERVED", f"{gate.label} has no room now: {figures}", _UNTIL_A_CALL_ENDS)
+
+
+def _limited(reason: str, message: str, wait: float) -> Refusal:
+    return Refusal("RATE_LIMITED", message, reasons=_reasons(reason, message), retry_after=wait)
+
+
+def _reasons(code: str, message: str) -> list[dict[str, str]]:
+    return [{"part": "limit", "code": code, "message": message}]

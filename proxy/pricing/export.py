@@ -1,0 +1,64 @@
+"""Prints the prices of genai-prices as plain JSON, a provider to a line.
+
+It is run as a process of its own, since the library would add a third to the sidecar's memory.
+"""
+
+import dataclasses
+import json
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+_KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+
+
+def _clause(clause: Any) -> list[Any]:
+    (field,) = dataclasses.fields(clause)
+    given = getattr(clause, field.name)
+    return [field.name, list(map(_clause, given)) if isinstance(given, list) else given]
+
+
+def _tiers(price: Any) -> list[Any] | None:
+    """None for a model that is not paid for by the token."""
+    given = [getattr(price, key) for key in _KEYS]
+    if given[0] is None and any(vars(price).values()):
+        return None
+    starts = {-1} | {tier.start for each in given for tier in getattr(each, "tiers", ())}
+    return [[start, [_above(each, start) for each in given]] for start in sorted(starts, reverse=True)]
+
+
+def _above(price: Any, start: int) -> str | None:
+    if hasattr(price, "tiers"):
+        price = [price.base, *(tier.price for tier in price.tiers if tier.start <= start)][-1]
+    return None if price is None else str(price)
+
+
+def _condition(constraint: Any) -> dict[str, str]:
+    if constraint is None:
+        return {}
+    if hasattr(constraint, "start_date"):
+        return {"since": constraint.start_date.isoformat()}
+    hours = {"from": constraint.start_time, "to": constraint.end_time}
+    return {
+        key: datetime.combine(datetime.now(UTC), each, each.tzinfo or UTC).astimezone(UTC).strftime("%H:%M")
+        for key, each in hours.items()
+    }
+
+
+def _model(model: Any) -> list[Any]:
+    is_plain = not isinstance(model.prices, list)
+    prices = [(None, model.prices)] if is_plain else [(each.constraint, each.prices) for each in model.prices]
+    return [_clause(model.match), [[_condition(constraint), _tiers(price)] for constraint, price in prices]]
+
+
+def main() -> None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    for each in get_snapshot().providers:
+        makes = each.model_match and _clause(each.model_match)
+        about = [each.id, each.api_pattern, makes, each.fallback_model_providers or []]
+        sys.stdout.write(f"{json.dumps(about)}\t{json.dumps(list(map(_model, each.models)))}\n")
+
+
+if __name__ == "__main__":
+    main()

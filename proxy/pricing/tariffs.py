@@ -1,0 +1,54 @@
+"""What a call cost, and the most that it can."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from adapters.formats.contract import Usage
+from proxy.config.schema import Price
+from proxy.limits import money
+
+
+class Rates(NamedTuple):
+    """Money for one token."""
+
+    input: int
+    output: int
+    cached: int
+    cache_write: int
+    above: int = -1
+    """They hold for a prompt of more tokens than this."""
+
+    @classmethod
+    def of(cls, prices: list[Decimal | None], above: int = -1) -> "Rates":
+        """From prices for a million. A price for the cache that is not given is that of input."""
+        fresh, output, cached, written = (None if each is None else money.of(each, 10**6) for each in prices)
+        fresh = fresh or 0
+        cached, written = (fresh if each is None else each for each in (cached, written))
+        return cls(fresh, output or 0, cached, written, above)
+
+
+class Tariff:
+    def __init__(self, tiers: list[Rates]) -> None:
+        """The dearest tier first. The last holds for any prompt."""
+        self._tiers = tiers
+
+    @classmethod
+    def of(cls, price: Price) -> "Tariff":
+        return cls([Rates.of([price.input, price.output, price.cached, price.cache_write])])
+
+    def cost(self, usage: Usage) -> int:
+        """Each token has one price."""
+        rates = self._rates(usage.input)
+        fresh = max(0, usage.input - usage.cached - usage.cache_write)
+        cache = usage.cached * rates.cached + usage.cache_write * rates.cache_write
+        return fresh * rates.input + cache + usage.output * rates.output
+
+    def most(self, input_tokens: int, output_tokens: int) -> int:
+        rates = self._rates(input_tokens)
+        return input_tokens * max(rates.input, rates.cached, rates.cache_write) + output_tokens * rates.output
+
+    def _rates(self, input_tokens: int) -> Rates:
+        for rates in self._tiers:
+            if input_tokens > rates.above:
+                break
+        return rates

@@ -1,0 +1,204 @@
+"""Stops a session that has gone too far, until a person has looked at it."""
+
+import hashlib
+import time
+from collections import Counter
+
+from adapters import json_text
+from adapters.formats.contract import History
+from adapters.json_text import JsonObject
+from proxy.call import Call, ModelExchange
+from proxy.limits import histories, sessions
+from proxy.limits.claims import SessionNews, Step
+from proxy.limits.histories import Mark
+from proxy.limits.sessions import Progress
+from proxy.refusals import Refusal
+from proxy.routing import prompt
+from proxy.stages.ownership import caller_digest
+from proxy.stages.tools import waiting
+from proxy.state.ledger import Entry, timestamp
+from proxy.tools.snapshot import Snapshot, fingerprint
+
+_SHOWN_OF_AN_ERROR = 200
+_TOOLS_SHOWN = 16
+_REFUSALS_THAT_COUNT = ("CIRCUIT_OPEN", "INVALID_ARGUMENTS", "DENIED", "NOT_FOUND")
+
+
+def _is_step(call: Call) -> bool:
+    if call.model:
+        return call.model.format.purpose == "generate"
+    return call.use is not None and call.use.asked_about is None
+
+
+def _session_of(call: Call) -> str | None:
+    """Its key in the store, for a call that names a session and is watched."""
+    if call.session is None and call.stated.session and _is_step(call):
+        guards = call.runtime.runaway.get(call.agent)
+        if guards and (guards.steps or guards.tokens or guards.repeats or guards.failures):
+            # A product may name its user in a model's request alone, and its tools' calls must count too.
+            call.session = fingerprint(caller_digest(call, as_stated=True), call.stated.session)[:32]
+    return call.session
+
+
+def step_of(call: Call) -> Step | None:
+    if (session := _session_of(call)) is None:
+        return None
+    guards, mark = call.runtime.runaway[call.agent], ""
+    if guards.repeats and call.model:
+        mark = hashlib.sha256(call.model.source).hexdigest()
+    elif guards.repeats and call.use:
+        mark = fingerprint(call.use.tool.key, call.use.arguments, call.use.page_token)
+    return Step(session, guards, mark and f"{mark[: sessions.FINGERPRINT_LENGTH - 1]},")
+
+
+def news_of(call: Call, tokens: int) -> SessionNews | None:
+    if not call.is_parsed or (session := _session_of(call)) is None:
+        return None
+    if call.use is None:
+        return SessionNews(session, tokens) if tokens else None
+    refusal = call.refusal
+    is_held = call.runaway_approval is not None and not call.is_counted
+    if call.outcome in ("ok", "abandoned") or is_held:
+        return None
+    if call.outcome == "refused" and not (refusal and refusal.code in _REFUSALS_THAT_COUNT):
+        return None
+    error = refusal.code if refusal else f"answered {call.status}" if (call.status or 0) >= 400 else "failed"
+    failure = {
+        "tool": call.use.tool.key,
+        "error": error,
+        "request_id": call.id,
+        "time": timestamp(time.time()),
+    }
+    return SessionNews(session, failure=json_text.dump_plain(failure).decode())
+
+
+async def check_session(call: Call) -> None:
+    """Returns once the session may go on."""
+    if call.is_counted or (session := _session_of(call)) is None:
+        return
+    progress = await call.runtime.meter.progress(session)
+    if not progress.reached(call.runtime.runaway[call.agent]):
+        return
+    if call.model:
+        mark = _end_of_history(call.model)
+    else:  # The failures that are approved now are about to show in the history too.
+        mark = Mark.read(progress.mark)
+        mark = mark._replace(failures=mark.failures + progress.failures)
+    await _hold(
+        call, session, progress, mark, [json_text.parse(each.encode()) for each in progress.last_failures]
+    )
+
+
+async def check_history(call: Call, model: ModelExchange) -> None:
+    """It alone shows the tools that the product runs itself. The store is asked only past a guard."""
+    guards, history = call.runtime.runaway[call.agent], model.request.history
+    if not (guards.steps or guards.tokens or guards.repeats or 0 < guards.failures <= history.failures):
+        return
+    if model.format.purpose != "generate":
+        return
+    end, session = _end_of_history(model), _session_of(call)
+
+    def since(start: Mark) -> Progress:
+        progress = histories.progress_since(start, end, history, with_repeats=guards.repeats > 0)
+        if session:  # Those are counted as they happen.
+            progress.steps = progress.tokens = 0
+        return progress
+
+    if not since(Mark()).reached(guards):
+        return
+    key = session or fingerprint(caller_digest(call), history.tools_used[:1], history.calls[:1])[:32]
+    stored = await call.runtime.meter.progress(key)
+    progress = since(Mark.read(stored.mark))
+    if progress.reached(guards):
+        progress.round = stored.round
+        if session:
+            progress.steps, progress.tokens = stored.steps, stored.tokens
+        await _hold(call, key, progress, end, _failures_in(call, history, progress.failures))
+
+
+def _end_of_history(model: ModelExchange) -> Mark:
+    return Mark.at_end_of(
+        model.request.history, prompt.tokens_in(len(model.source) - sum(prompt.files_in(model.body)))
+    )
+
+
+def _failures_in(call: Call, history: History, latest: int) -> list[JsonObject]:
+    names = {call_id: name for name, (call_id, _) in zip(history.tools_used, history.calls, strict=True)}
+    failures = []
+    for call_id, result in history.failed[len(history.failed) - min(latest, sessions.FAILURES_SHOWN) :]:
+        tool = call.runtime.catalog.named(names.get(call_id, call_id)[:256])
+        text = result if isinstance(result, str) else json_text.dump_plain(result).decode()
+        # An error may quote any argument. It is masked before it is cut, or half a value would show.
+        error = (
+            "failed"
+            if tool.settings.sensitive
+            else call.runtime.scrubber.text(text[: 4 * _SHOWN_OF_AN_ERROR])
+        )
+        failures.append({"tool": tool.key, "error": error[:_SHOWN_OF_AN_ERROR]})
+    return failures
+
+
+async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failures: list[JsonObject]) -> None:
+    runtime, model = call.runtime, call.model
+    reached = progress.reached(runtime.runaway[call.agent])
+    entry = await _approval(call, session, progress, reached, failures)
+    call.runaway_approval, deadline = entry.id, time.monotonic() + runtime.config.approvals.wait
+    if model:
+        model.is_held = True
+    try:
+        while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
+            entry = await runtime.ledger.get(entry.id) or entry._replace(state="expired")
+    finally:
+        if model:
+            model.is_held, model.heard_at = False, time.monotonic()
+    report(entry)
+    await runtime.meter.forgive(session, progress.round, str(mark))
+    await runtime.ledger.use_up(entry.id, b"")
+
+
+async def _approval(
+    call: Call, session: str, progress: Progress, reached: list[str], failures: list[JsonObject]
+) -> Entry:
+    """One for all the calls of a session, until it has been given."""
+    runtime, user = call.runtime, call.user
+    shown: JsonObject = {name: getattr(progress, name) for name in ("steps", "tokens", "repeats", "failures")}
+    shown |= {"reached": reached, "last_failures": failures, "next_call": call.action.name}
+    if call.model:
+        used = Counter(name[:256] for name in call.model.request.history.tools_used)
+        shown["tools_used"] = dict(used.most_common(_TOOLS_SHOWN))
+    held = Snapshot(
+        "",
+        {},
+        call.id,
+        agent=call.agent,
+        user=user.id,
+        tenant=user.tenant,
+        claims={} if user.verified else None,
+        stated={"session": call.stated.session},
+        flags=["runaway"],
+        door=call.door_name,
+        progress=shown,
+    )
+    scope, expires = caller_digest(call, as_stated=True), runtime.config.approvals.expires
+    draft = Entry(
+        "session", scope, None, fingerprint(session, progress.round), held.packed(), summary=held.summary()
+    )
+    entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=expires)
+    if is_new:
+        runtime.metrics.runaways[call.agent, reached[0]] += 1
+        runtime.note_approval(entry.id, "requested", call=call.id, agent=call.agent, runaway=reached)
+    return entry
+
+
+def report(entry: Entry) -> JsonObject:
+    """Raises unless the session may go on."""
+    if entry.state == "pending":
+        reached = (Snapshot.unpack(entry.snapshot).progress or {})["reached"]
+        message = (
+            f"This session has reached its limit of {' and '.join(reached)}, "
+            f"so a person must let it go on (approval {entry.id})."
+        )
+        raise waiting.with_details(Refusal("APPROVAL_PENDING", message), entry)
+    if entry.state in ("rejected", "expired"):
+        raise waiting.refusal_of(entry)
+    return {"approval_id": entry.id, "state": "approved"}

@@ -1,0 +1,20 @@
+"""Gives the call a place in its agent's bulkhead, at once or after a short wait. `settle` frees it."""
+
+import asyncio
+
+from proxy.call import Call
+from proxy.limits.bulkheads import busy
+
+
+async def take_seat(call: Call) -> None:
+    seat, may_begin = call.runtime.bulkheads.enter(call.agent, call.id)
+    call.seat = seat
+    if may_begin:
+        return
+    turn = asyncio.Event()
+    seat.lane.waiting[seat] = turn.set
+    try:
+        async with asyncio.timeout(call.runtime.config.agents[call.agent].bulkhead.wait):
+            await turn.wait()
+    except TimeoutError:
+        raise busy("BULKHEAD_TIMEOUT", f"No place of agent '{call.agent}' came free in time.") from None

@@ -1,0 +1,51 @@
+"""Waiting for a person, and what the caller is told when they have not said yes."""
+
+import time
+
+from proxy.call import Call
+from proxy.refusals import Refusal
+from proxy.state.ledger import Entry, timestamp
+
+
+async def wait_a_little(call: Call, deadline: float) -> bool:
+    """False when it is time to give up."""
+    left = deadline - time.monotonic()
+    if left <= 0 or call.runtime.draining.is_set():
+        return False
+    await call.runtime.ledger.changed(left)
+    return True
+
+
+def pending(call: Call, entry: Entry) -> Refusal:
+    message = {
+        "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
+        "ready": "It is approved, and "
+        + ("will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."),
+    }.get(entry.state, "It is approved, and running.")
+    refusal = Refusal("APPROVAL_PENDING", message)
+    if entry.is_detached and not call.user.id and not entry.key:
+        refusal.suggestion = (
+            f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
+        )
+    return with_details(refusal, entry)
+
+
+def with_details(refusal: Refusal, entry: Entry) -> Refusal:
+    refusal.details = {
+        "approval_id": entry.id,
+        "state": entry.shown_state,
+        "expires_at": timestamp(entry.expires_at),
+    }
+    return refusal
+
+
+def refusal_of(entry: Entry) -> Refusal:
+    if entry.state != "rejected":
+        return expired()
+    what = "stopped this session" if entry.kind == "session" else "rejected this call"
+    reason = f" The reason given: {entry.reason}" if entry.reason else ""
+    return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person {what}.{reason}")
+
+
+def expired() -> Refusal:
+    return Refusal.denied("approval", "APPROVAL_EXPIRED", "The approval expired, and the call was not sent.")

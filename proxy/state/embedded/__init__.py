@@ -1,0 +1,1 @@
+"""The state of one sidecar: memory, and SQLite files in `state.dir`."""

@@ -1,0 +1,74 @@
+"""The owners of stored ids, in SQLite."""
+
+import json
+import time
+from pathlib import Path
+
+from adapters.json_text import JsonObject
+from proxy.state import owners
+from proxy.state.embedded.database import Database
+from proxy.state.owners import UNCLAIMED, Holding, Owners, plain
+
+FORMAT_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS owners (
+    id TEXT PRIMARY KEY, owner TEXT NOT NULL, reader TEXT NOT NULL, upstream TEXT NOT NULL,
+    model TEXT NOT NULL, owed TEXT NOT NULL, estimate TEXT, used_at REAL NOT NULL
+);
+CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
+"""
+
+
+class SqliteOwners(Owners):
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "state.db"
+        self._database = Database(self.path, _SCHEMA, FORMAT_VERSION, "who owns a stored id")
+        self._run = self._database.run
+
+    async def look_up(self, ids: list[str]) -> dict[str, Holding]:
+        rows = self._run(
+            "UPDATE owners SET used_at = ? WHERE id IN (SELECT value FROM json_each(?))"
+            " RETURNING id, owner, reader, upstream, model, owed",
+            time.time(),
+            json.dumps([plain(each) for each in ids]),
+        )
+        found = {row[0]: Holding._make([*row[1:5], json.loads(row[5])]) for row in rows}
+        return {each: found[plain(each)] for each in ids if plain(each) in found}
+
+    async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
+        self._run(
+            "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET owner = excluded.owner, model = excluded.model, owed = iif(?, excluded.owed, owed)"
+            " WHERE owner IN (excluded.owner, ?)",
+            plain(stored_id),
+            *holding[:4],
+            json.dumps(owed or []),
+            time.time(),
+            owed is not None,
+            UNCLAIMED,
+        )
+
+    async def forget(self, stored_id: str) -> None:
+        self._run("DELETE FROM owners WHERE id = ?", plain(stored_id))
+
+    async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
+        estimate = json.dumps([input_tokens, output_tokens])
+        self._run("UPDATE owners SET estimate = ? WHERE id = ?", estimate, plain(stored_id))
+
+    async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
+        rows = self._run("SELECT estimate FROM owners WHERE id = ? AND estimate NOT NULL", plain(stored_id))
+        take = "UPDATE owners SET estimate = NULL WHERE id = ? AND estimate NOT NULL RETURNING 1"
+        return tuple(json.loads(rows[0][0])) if rows and self._run(take, plain(stored_id)) else None
+
+    def expire(self) -> None:
+        if self.path.exists():
+            self._run(
+                "DELETE FROM owners WHERE used_at <= max(?, coalesce("
+                "(SELECT used_at FROM owners ORDER BY used_at DESC LIMIT 1 OFFSET ?), 0))",
+                time.time() - owners.RETENTION,
+                owners.MAX_IDS,
+            )
+
+    def close(self) -> None:
+        self._database.close()

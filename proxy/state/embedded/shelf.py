@@ -1,0 +1,76 @@
+"""The shelf in SQLite."""
+
+import time
+from pathlib import Path
+
+from proxy.state import shelf
+from proxy.state.embedded.database import Database
+from proxy.state.shelf import Kind, Shelf, Thing
+
+FORMAT_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS things (
+    kind TEXT NOT NULL, id TEXT NOT NULL, scope TEXT NOT NULL, expires_at REAL NOT NULL, value BLOB NOT NULL,
+    UNIQUE (kind, id)
+);
+CREATE INDEX IF NOT EXISTS things_by_expiry ON things (expires_at);
+CREATE TABLE IF NOT EXISTS writes (id INTEGER PRIMARY KEY, expires_at REAL NOT NULL);
+"""
+
+
+class SqliteShelf(Shelf):
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / "shelf.db", _SCHEMA, FORMAT_VERSION, "its record of recent calls")
+        self._run = self._database.run
+        self._writing: set[int] = set()
+
+    async def put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
+        while self._database.bytes_used() + len(thing.value) > shelf.MAX_BYTES:
+            if not self._run("DELETE FROM things WHERE rowid = (SELECT min(rowid) FROM things) RETURNING 1"):
+                break
+        self._run(
+            "REPLACE INTO things VALUES (?, ?, ?, ?, ?)", kind, name, scope, thing.expires_at, thing.value
+        )
+
+    async def get(self, kind: Kind, name: str, scope: str) -> Thing | None:
+        return self._one("SELECT value, expires_at FROM things WHERE {}", kind, name, scope)
+
+    async def take(self, kind: Kind, name: str, scope: str) -> Thing | None:
+        return self._one("DELETE FROM things WHERE {} RETURNING value, expires_at", kind, name, scope)
+
+    def _one(self, statement: str, kind: Kind, name: str, scope: str) -> Thing | None:
+        condition = "kind = ? AND id = ? AND scope = ? AND expires_at > ?"
+        rows = self._run(statement.format(condition), kind, name, scope, time.time())
+        return Thing._make(rows[0]) if rows else None
+
+    async def begin_write(self, name: int, seconds: float) -> float | None:
+        now = time.time()
+        statement = (
+            "INSERT INTO writes VALUES (?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at"
+            " WHERE expires_at <= ?"
+        )
+        if name in self._writing or not self._database.change(statement, name, now + seconds, now):
+            return None
+        self._writing.add(name)
+        return now + seconds
+
+    async def end_write(self, name: int, until: float, seconds: float | None) -> None:
+        self._writing.discard(name)
+        if seconds is not None:
+            statement = (
+                "INSERT INTO writes VALUES (?, ?) ON CONFLICT DO UPDATE SET expires_at ="
+                " iif(expires_at = ?, excluded.expires_at, max(expires_at, excluded.expires_at))"
+            )
+            self._run(statement, name, time.time() + seconds, until)
+
+    async def keep_mark(self, name: int, seconds: float) -> None:
+        self._run("REPLACE INTO writes VALUES (?, ?)", name, time.time() + seconds)
+
+    async def maintain(self) -> None:
+        if self._database.path.exists():
+            self._run("DELETE FROM writes WHERE expires_at <= ?", time.time())
+            if self._run("DELETE FROM things WHERE expires_at <= ? RETURNING 1", time.time()):
+                self._database.erase_deleted()
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,43 @@
+"""The embedded stores, together."""
+
+from contextlib import suppress
+
+from proxy.config.schema import Config
+from proxy.refusals import Refusal
+from proxy.state.embedded.ledger import SqliteLedger
+from proxy.state.embedded.meter import EmbeddedMeter, Memory
+from proxy.state.embedded.owners import SqliteOwners
+from proxy.state.embedded.registry import SqliteRegistry
+from proxy.state.embedded.shelf import SqliteShelf
+from proxy.state.embedded.spend import Spend
+from proxy.state.stores import Stores
+
+
+class EmbeddedStores(Stores):
+    ledger: SqliteLedger
+    shelf: SqliteShelf
+    owners: SqliteOwners
+
+    def __init__(self, config: Config, memory: Memory) -> None:
+        super().__init__(config)
+        folder = config.state.dir
+        self._spend = Spend(folder)
+        self.meter = EmbeddedMeter(memory, self._spend, lambda: self.config.state)
+        self.ledger, self.shelf, self.owners = SqliteLedger(folder), SqliteShelf(folder), SqliteOwners(folder)
+        self.registry = SqliteRegistry(folder)
+
+    @property
+    def is_available(self) -> bool:
+        return self._spend.failure is None
+
+    def expire(self) -> None:
+        self._spend.expire(self.config.spend.retention)
+        with suppress(Refusal):  # It has been logged.
+            self.owners.expire()
+
+    async def close(self) -> None:
+        await super().close()
+        self._spend.close()
+        self.owners.close()
+        self.shelf.close()
+        await self.ledger.close()

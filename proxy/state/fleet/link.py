@@ -1,0 +1,222 @@
+"""The way to Redis: a deadline on every command, no command while it is down, and the way back up."""
+
+import asyncio
+import hashlib
+import logging
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from importlib import resources
+from typing import Any, NamedTuple
+
+from redis import exceptions
+
+from proxy.config.schema import State
+from proxy.refusals import Refusal
+from proxy.state.fleet.clients import MAX_CONNECTIONS, Client
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MAX_BACKLOG = 10_000
+MAX_BACKLOG_BYTES = 32 * 1024**2
+_PROBE_EVERY = 0.25
+_HEARTBEAT_EVERY = 1.0
+_MAX_REJECTIONS = 3
+
+Argument = str | bytes | int | float
+
+
+class Script:
+    def __init__(self, *names: str) -> None:
+        """Each file adds to the table `operations`, of which a command names one."""
+        files = resources.files(__package__)
+        parts = [files.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in ("common", *names)]
+        self.source = "\n".join([*parts, "return operations[ARGV[1]](unpack(ARGV, 2))"])
+        self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+class Command(NamedTuple):
+    script: Script
+    arguments: tuple[Argument, ...]
+    when_over: Callable[[], object] = tuple
+    """Called once it is known that it will not be sent again."""
+
+    @property
+    def size(self) -> int:
+        return sum(len(each) for each in self.arguments if isinstance(each, str | bytes))
+
+
+_PROBE = Command(Script(), ("probe",))
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def unavailable() -> Refusal:
+    message = "The fleet's store does not answer, and this call cannot be made without it."
+    return Refusal("STATE_UNAVAILABLE", message, retry_after=1)
+
+
+class Link:
+    def __init__(self, settings: Callable[[], State]) -> None:
+        self._settings = settings
+        # The braces put every key in one slot of a Cluster, so that a script can use any of them.
+        self._prefix = f"{{{settings().namespace}}}:{FORMAT_VERSION}:"
+        self._client: Client | None = None
+        self.is_up = False
+        self._is_known_down = False
+        self._clock_offset = 0.0
+        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._backlog: deque[tuple[Command, int]] = deque()
+        """Each with how often the server has rejected it."""
+        self._backlog_bytes = self._lost = 0
+        self.owed: Callable[[int], list[Command]] = lambda _: []
+        """Gives more to deliver, a few at a time, once the backlog is through."""
+
+    def now(self) -> float:
+        return time.time() + self._clock_offset
+
+    async def start(self) -> None:
+        await self._probe()
+        self._watching = asyncio.create_task(self._watch())
+
+    async def run(self, script: Script, *arguments: Argument) -> Any:
+        """A caller that is cancelled does not cut the command off."""
+        if not self.is_up:
+            raise unavailable()
+        return await asyncio.shield(self.spawn(self.send(Command(script, arguments))))
+
+    def deliver(self, script: Script, *arguments: Argument) -> "asyncio.Task[Any]":
+        """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
+        return self.spawn(self.send_or_keep(Command(script, arguments)))
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.discard(task)
+        with suppress(Refusal, asyncio.CancelledError):
+            task.result()
+
+    async def send(self, command: Command) -> Any:
+        due = time.monotonic() + self._settings().timeout
+        async with self._turns:
+            client = self._client
+            # A long queue here is no fault of the server's, so it is not taken for down.
+            if not self.is_up or client is None or time.monotonic() > due:
+                raise unavailable()
+            try:
+                return await self._execute(client, command)
+            except Exception as error:  # The driver's errors have no common base.
+                self._fail(client, error)
+                raise unavailable() from None
+
+    async def send_or_keep(self, command: Command) -> None:
+        try:
+            await self.send(command)
+        except Refusal:
+            self._keep(command, 0)
+
+    async def close(self) -> None:
+        self._watching.cancel()
+        await asyncio.wait([self._watching, *self._tasks])
+        await self._probe()
+        if lost := len(self._backlog) + len(self.owed(sys.maxsize)) + self._lost:
+            log.error("%d writes could not be made to Redis, and are lost.", lost)
+        self._retire_client()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _execute(self, client: Client, command: Command) -> Any:
+        script, rest = command.script, (1, self._prefix, *command.arguments)
+        async with asyncio.timeout(self._settings().timeout):
+            try:
+                answer = await client.send("EVALSHA", script.digest, *rest)
+            except exceptions.NoScriptError:  # Nothing ran. A restart empties the server's cache of scripts.
+                answer = await client.send("EVAL", script.source, *rest)
+        command.when_over()
+        return answer
+
+    def _keep(self, command: Command, rejections: int) -> None:
+        is_full = len(self._backlog) >= MAX_BACKLOG or self._backlog_bytes + command.size > MAX_BACKLOG_BYTES
+        if is_full or rejections >= _MAX_REJECTIONS:
+            self._lost += 1
+            command.when_over()
+        else:
+            self._backlog.append((command, rejections))
+            self._backlog_bytes += command.size
+
+    def _fail(self, client: Client | None, error: Exception) -> None:
+        if client is not self._client:  # It was given up before, and says nothing of the present.
+            return
+        if not self._is_known_down:
+            why = (
+                "no answer in time (state.timeout)"
+                if isinstance(error, TimeoutError)
+                else repr(str(error)[:200])
+            )
+            log.error("Redis is unavailable, so `state.outage` applies until it is back: %s", why)
+        self.is_up, self._is_known_down = False, True
+        self._retire_client()  # A new one asks again where the master is.
+
+    def _retire_client(self) -> None:
+        if self._client:
+            self.spawn(self._close(self._client))
+        self._client = None
+
+    async def _close(self, client: Client) -> None:
+        with suppress(Exception):
+            async with asyncio.timeout(self._settings().timeout):
+                await client.close()
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_EVERY if self.is_up and not self._backlog else _PROBE_EVERY)
+            await asyncio.shield(self.spawn(self._probe()))
+
+    async def _probe(self) -> None:
+        """It writes, since a server that only reads is of no use. What is owed goes before any new call."""
+        client = self._client
+        try:
+            client = self._client = client or Client(self._settings())
+            asked_at = time.time()
+            self._clock_offset = await self._execute(client, _PROBE) / 1000 - (asked_at + time.time()) / 2
+            await self._catch_up(client)
+        except Exception as error:
+            self._fail(client, error)
+            return
+        if client is not self._client:
+            return
+        if self._is_known_down:
+            log.warning("Redis is available again.")
+        if self._lost:
+            log.error("%d writes could not be kept for Redis, and are lost.", self._lost)
+        self.is_up, self._is_known_down, self._lost = True, False, 0
+
+    async def _catch_up(self, client: Client) -> None:
+        while True:
+            batch = [self._backlog.popleft() for _ in range(min(len(self._backlog), MAX_CONNECTIONS))]
+            self._backlog_bytes -= sum(command.size for command, _ in batch)
+            if len(batch) < MAX_CONNECTIONS:
+                batch += [(command, 0) for command in self.owed(MAX_CONNECTIONS - len(batch))]
+            sending = (self._execute(client, command) for command, _ in batch)
+            results = await asyncio.gather(*sending, return_exceptions=True)
+            failed = [
+                (*each, error)
+                for each, error in zip(batch, results, strict=True)
+                if isinstance(error, Exception)
+            ]
+            for command, rejections, error in failed:
+                self._keep(command, rejections + (type(error) is exceptions.ResponseError))
+            if failed:
+                raise failed[0][2]
+            if len(batch) < MAX_CONNECTIONS:  # Under load there is always more, which the next probe sends.
+                return

@@ -1,0 +1,49 @@
+"""The owners of stored ids, in Redis. An answer that is paid for is not withheld because Redis is down."""
+
+import asyncio
+import json
+
+from adapters.json_text import JsonObject
+from proxy.state import owners
+from proxy.state.fleet.link import Argument, Link, Script, milliseconds
+from proxy.state.owners import Holding, Owners, plain
+
+_SCRIPT = Script("owners")
+_LOOKED_UP_AT_ONCE = 1000
+
+
+class RedisOwners(Owners):
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def look_up(self, ids: list[str]) -> dict[str, Holding]:
+        rows = []
+        for start in range(0, len(ids), _LOOKED_UP_AT_ONCE):  # Redis serves nobody else while a script runs.
+            batch = json.dumps([plain(each) for each in ids[start : start + _LOOKED_UP_AT_ONCE]])
+            rows += await self._link.run(_SCRIPT, "look_up", batch, *_bounds())
+        return {
+            stored_id: Holding._make([*(each.decode() for each in row[:4]), json.loads(row[4])])
+            for stored_id, row in zip(ids, rows, strict=True)
+            if row[0] is not None
+        }
+
+    async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
+        given = [] if owed is None else [json.dumps(owed)]
+        await self._deliver("keep", plain(stored_id), *_bounds(), *holding[:4], *given)
+
+    async def forget(self, stored_id: str) -> None:
+        await self._deliver("forget", plain(stored_id))
+
+    async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
+        await self._deliver("note_estimate", plain(stored_id), json.dumps([input_tokens, output_tokens]))
+
+    async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
+        estimate = await self._link.run(_SCRIPT, "take_estimate", plain(stored_id))
+        return tuple(json.loads(estimate)) if estimate else None
+
+    async def _deliver(self, *arguments: Argument) -> None:
+        await asyncio.shield(self._link.deliver(_SCRIPT, *arguments))
+
+
+def _bounds() -> tuple[int, int]:
+    return owners.MAX_IDS, milliseconds(owners.RETENTION)

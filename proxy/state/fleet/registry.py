@@ -1,0 +1,42 @@
+"""The registry in Redis."""
+
+import json
+import os
+
+from proxy.config.overlay import Change
+from proxy.state.fleet.link import Link, Script
+from proxy.state.registry import Registry
+
+_SCRIPT = Script("registry")
+
+
+class RedisRegistry(Registry):
+    def __init__(self, link: Link, embedded: Registry) -> None:
+        self._link = link
+        self._embedded = embedded
+        self._known: list[Change] | None = None
+
+    async def changes(self) -> list[Change]:
+        """A retired tool must not come back when a sidecar moves to Redis, or Redis loses its data."""
+        known = await self._embedded.changes() if self._known is None else self._known
+        found = await self._link.run(_SCRIPT, "changes")
+        names = [each.decode() for each in found[::2]]
+        changes = {
+            name: Change(name, *json.loads(each)) for name, each in zip(names, found[1::2], strict=True)
+        }
+        for change in [each for each in known if each.name not in changes]:
+            await self._put(change, "HSETNX")
+            changes[change.name] = change
+        self._known = [changes[name] for name in sorted(changes)]
+        return self._known
+
+    async def stamp(self) -> object:
+        return await self._link.run(_SCRIPT, "stamp")
+
+    async def put(self, change: Change) -> None:
+        await self._put(change, "HSET")
+
+    async def _put(self, change: Change, command: str) -> None:
+        await self._link.run(
+            _SCRIPT, "put", change.name, json.dumps(change[1:]), os.urandom(8).hex(), command
+        )

@@ -1,0 +1,32 @@
+"""The fleet's stores, together."""
+
+from proxy.config.schema import Config
+from proxy.state.embedded.meter import Memory
+from proxy.state.embedded.registry import SqliteRegistry
+from proxy.state.fleet.ledger import RedisLedger
+from proxy.state.fleet.link import Link
+from proxy.state.fleet.meter import FleetMeter
+from proxy.state.fleet.owners import RedisOwners
+from proxy.state.fleet.registry import RedisRegistry
+from proxy.state.fleet.shelf import RedisShelf
+from proxy.state.stores import Stores
+
+
+class FleetStores(Stores):
+    def __init__(self, config: Config, memory: Memory) -> None:
+        super().__init__(config)
+        self.link = link = Link(lambda: self.config.state)
+        self.meter = FleetMeter(link, memory, lambda: self.config)
+        self.ledger, self.shelf, self.owners = RedisLedger(link), RedisShelf(link), RedisOwners(link)
+        self.registry = RedisRegistry(link, SqliteRegistry(config.state.dir))
+
+    @property
+    def is_available(self) -> bool:
+        return self.link.is_up
+
+    def expire(self) -> None:
+        """Each key has its own time to live."""
+
+    async def close(self) -> None:
+        await super().close()
+        await self.link.close()

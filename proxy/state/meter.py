@@ -1,0 +1,74 @@
+"""What is counted across calls: limits, budgets, sessions and spend."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from proxy.limits.claims import Bill, Claim, Line, SessionNews, Totals
+from proxy.limits.sessions import Progress
+
+MAX_LINES_A_DAY = 100_000
+"""Users, tenants, tasks and models are callers' words. Further lines are reported under `OTHER`."""
+OTHER = "(other)"
+
+
+class Row(NamedTuple):
+    day: str
+    agent: str
+    tenant: str
+    user: str
+    model: str
+    task: str
+    totals: Totals
+
+
+class Meter(ABC):
+    @abstractmethod
+    def now(self) -> float:
+        """The store's own time, which says what day it is."""
+
+    @property
+    @abstractmethod
+    def reservations(self) -> int:
+        """Claims of this sidecar that are admitted and not yet settled."""
+
+    @abstractmethod
+    async def admit(self, claim: Claim) -> None:
+        """Writes the answer into the claim. Raises a refusal when there can be none."""
+
+    @abstractmethod
+    def settle(
+        self, claim: Claim | None, bill: Bill | None = None, news: SessionNews | None = None
+    ) -> "asyncio.Future[object] | None":
+        """Once for each claim, admitted or not. It never waits or fails. Returns what is under way."""
+
+    @abstractmethod
+    async def progress(self, session: str) -> Progress: ...
+
+    @abstractmethod
+    async def forgive(self, session: str, approved_round: str, mark: str) -> None:
+        """Starts the session's counts again, unless that was already done for this round."""
+
+    @abstractmethod
+    async def rows(self, day: str) -> list[Row]: ...
+
+    @abstractmethod
+    async def maintain(self) -> None:
+        """Several times a second. It renews the leases of claims whose task still runs."""
+
+
+class Tally:
+    """Spend that is not stored yet."""
+
+    def __init__(self) -> None:
+        self.lines: dict[Line, Totals] = {}
+
+    def add(self, line: Line, totals: Totals) -> None:
+        if (before := self.lines.get(line)) is None and len(self.lines) >= MAX_LINES_A_DAY:
+            line = Line(line.day, line.payer.agent_alone(OTHER), OTHER, OTHER)
+            before = self.lines.get(line)
+        self.lines[line] = before.plus(totals) if before else totals
+
+
+def labels_of(line: Line) -> tuple[str, str, str, str, str]:
+    return line.payer.agent, line.payer.tenant, line.payer.user, line.model, line.task

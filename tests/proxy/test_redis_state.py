@@ -1,0 +1,168 @@
+"""What only the fleet's store has to get right: its connection, and losing it."""
+
+import asyncio
+import logging
+
+import pytest
+
+from proxy.config.overlay import Change
+from proxy.limits.claims import SessionNews
+from proxy.refusals import Refusal
+from proxy.state.fleet.clients import Client
+from proxy.state.ledger import Entry
+from tests.support import redis_servers
+from tests.support.redis_servers import PASSWORD, Redis
+from tests.support.stores import DAY, admitted, bill_of, claim_of, quota, settled, soon
+
+pytestmark = pytest.mark.anyio
+LIMITED = quota(limits=[{"requests": "2/day"}])
+EVERYTHING = quota(
+    limits=[{"requests": "9/day", "tokens": "99/day", "concurrent": 1}], budgets=[{"daily": 1}]
+)
+KEYED = Entry("keyed", "ida", "k-1", "print")
+
+
+@pytest.fixture
+def server():
+    with Redis() as running:
+        yield running
+
+
+async def available(stores):
+    async def is_up():
+        return stores.is_available
+
+    await soon(is_up)
+
+
+async def costs(stores):
+    return [row.totals.cost for row in await stores.meter.rows(DAY)]
+
+
+async def is_refused(work):
+    with pytest.raises(Refusal) as caught:
+        await work
+    return caught.value.code == "STATE_UNAVAILABLE"
+
+
+async def test_a_call_takes_one_round_trip_to_admit_and_one_to_settle(server, opened, monkeypatch):
+    meter, sent, send = (await opened(server.url)).meter, [], Client.send
+    await meter.rows(DAY)
+    monkeypatch.setattr(
+        Client, "send", lambda self, *command: sent.append(command[4]) or send(self, *command)
+    )
+    claim = await admitted(meter, claim_of(EVERYTHING, 5, 5))
+    await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionNews("s", 3))
+    assert [each for each in sent if each != "probe"] == ["admit", "settle"]
+
+
+async def test_a_frozen_server_meets_a_deadline_and_is_used_again_when_it_thaws(server, opened, caplog):
+    stores = await opened(server.url, timeout="500ms")
+    await available(stores)
+    claim = await admitted(stores.meter, claim_of(EVERYTHING, 5, 5))
+    entry, _ = await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
+    await stores.ledger.claim(entry.id)
+    caplog.clear()
+    server.freeze()
+    # Its first sending waits in the server's buffer, and so arrives as well as the second.
+    settling = settled(stores.meter, claim, bill_of(EVERYTHING, 3, 3))
+    claims = await asyncio.gather(*(admitted(stores.meter, claim_of(LIMITED)) for _ in range(100)), settling)
+    assert sum(each.is_admitted for each in claims[:-1]) == 2
+    assert await is_refused(stores.meter.admit(claim_of(EVERYTHING)))
+    assert await is_refused(stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0))
+    await stores.ledger.finish(entry.id, b"result", "ok", is_delivered=True)
+    await settled(stores.meter, None, bill_of(quota(), cost=40))
+    server.thaw()
+    await available(stores)
+    assert (await costs(stores), await stores.ledger.ending(entry.id)) == ([43], b"result")
+    assert (await admitted(stores.meter, claim_of(EVERYTHING))).is_admitted
+    assert [each.levelno for each in caplog.records] == [logging.ERROR, logging.WARNING]
+
+
+async def test_a_settlement_whose_answer_was_lost_counts_once(server, opened, monkeypatch):
+    stores, send, lost = await opened(server.url), Client.send, []
+    await stores.meter.rows(DAY)
+
+    async def losing_answers(self, *command):
+        answer = await send(self, *command)
+        if command[4] == "settle" and len(lost) < 2:
+            lost.append(command)
+            raise ConnectionResetError
+        return answer
+
+    monkeypatch.setattr(Client, "send", losing_answers)
+    await settled(stores.meter, None, bill_of(quota(), cost=3))
+    await available(stores)
+    await settled(stores.meter, None, bill_of(quota(), cost=40))
+    server.client.execute_command(*lost[0])  # A network may deliver it later still.
+    assert (len(lost), await costs(stores)) == (2, [43])
+
+
+@pytest.mark.parametrize("command", ["CONFIG SET min-replicas-to-write 1", "CONFIG SET maxmemory 1"])
+async def test_a_server_that_reads_and_does_not_write_is_an_outage(server, opened, command):
+    stores = await opened(server.url)
+    server.client.execute_command(*command.split())
+    assert await is_refused(stores.meter.admit(claim_of(EVERYTHING)))
+    assert not (await opened(server.url)).is_available
+    server.client.execute_command(*command.split()[:-1], 0)
+    await available(stores)
+
+
+async def test_each_outage_mode_can_be_turned_round(server, opened):
+    stores = await opened(server.url, outage={"limits": "refuse", "budgets": "allow"})
+    server.kill()
+    assert await is_refused(stores.meter.admit(claim_of(LIMITED)))
+    budgeted = quota(budgets=[{"daily": 1}])
+    claim = await admitted(stores.meter, claim_of(budgeted))
+    await settled(stores.meter, claim, bill_of(budgeted, cost=7))
+    server.start()
+    await available(stores)
+    assert (claim.is_admitted, await costs(stores)) == (True, [7])
+
+
+async def test_a_restart_between_reserving_and_settling_leaves_sound_counters(server, opened):
+    stores = await opened(server.url)
+    await stores.registry.put(retired := Change("crm.export", {"enabled": False}, ""))
+    await stores.registry.changes()
+    claim = await admitted(stores.meter, claim_of(EVERYTHING, 50, 50))
+    server.kill()
+    server.start()
+    await settled(stores.meter, claim, bill_of(EVERYTHING, 3, 3))
+    await available(stores)
+    assert await costs(stores) == [3]
+    assert all(server.client.ttl(key) > 0 for key in server.client.scan_iter())
+    claims = [await admitted(stores.meter, claim_of(EVERYTHING, tokens)) for tokens in (97, 96, 0)]
+    assert [each.is_admitted for each in claims] == [False, True, False]
+    assert await stores.registry.changes() == [retired]
+
+
+async def test_tools_retired_without_redis_stay_retired_with_it(server, opened):
+    await (await opened()).registry.put(retired := Change("crm.export", {"enabled": False}, ""))
+    await (await opened(server.url)).registry.changes()
+    assert await (await opened(server.url, dir="elsewhere")).registry.changes() == [retired]
+
+
+async def test_tls_checks_the_server_and_shows_our_certificate(opened, tmp_path, caplog):
+    file = redis_servers.certificate_in(tmp_path)
+    with Redis(certificate=file) as server:
+        assert not (await opened(server.url, tls={"cert_file": file})).is_available
+        assert "certificate verify failed" in caplog.text
+        assert not (await opened(server.url, tls={"ca_file": file})).is_available
+        stores = await opened(server.url, tls={"ca_file": file, "cert_file": file, "key_file": file})
+        assert await costs(stores) == []
+    assert PASSWORD not in caplog.text
+
+
+async def test_counters_follow_a_sentinels_failover(opened):
+    with redis_servers.sentinel() as (master, replica, url):
+        stores = await opened(url, sentinel_password=PASSWORD, timeout="2s", outage={"limits": "refuse"})
+        await available(stores)
+        assert (await admitted(stores.meter, claim_of(LIMITED))).is_admitted
+        await soon(lambda: asyncio.to_thread(replica.client.keys, "*gate*"))
+        master.kill()
+        assert await is_refused(stores.meter.admit(claim_of(LIMITED)))
+        await available(stores)
+        assert [(await admitted(stores.meter, claim_of(LIMITED))).is_admitted for _ in range(2)] == [
+            True,
+            False,
+        ]
