@@ -58,7 +58,7 @@ def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["routing", "tools", "mcp"])
+@pytest.mark.parametrize("name", ["routing", "tools", "mcp", "limits", "budgets"])
 def test_a_pages_example_loads_without_a_warning(tmp_path, name):
     file = tmp_path / "sidegate.yaml"
     file.write_text(example(f"docs/{name}.md", "yaml"))

@@ -9,6 +9,8 @@ admin:
 audit:
   dir: .sidegate/audit
   retention: 180d
+# state:
+#   redis: redis://redis.internal:6379   # shares limits, budgets and approvals across a fleet
 # policy:
 #   dir: my-policies          # your own Rego, added to the stock policy
 
@@ -52,6 +54,7 @@ agents:                       # one for each product; it gets only what is liste
     tools: ["*"]              # and ["crm.*"]
     deny_tools: []            # overrides `tools`
     # default_model: claude-sonnet   # serves a request for the model `auto`
+    # budget: {daily: 20, monthly: 400}   # in US dollars; `sidegate usage` shows what is spent
     # trust_user: true        # believe X-Sidegate-User: the product authenticates its users
 
 # tools:                      # `sidegate tools import` writes these from an OpenAPI document
@@ -69,6 +72,7 @@ agents:                       # one for each product; it gets only what is liste
 
 limits:
   - {per: [agent, user], requests: 600/min}
+  # - {per: [agent], tokens: 100000/min, concurrent: 32}
 
 redaction:
   to_caller: [phone, national_id, card]   # masked in a model's answer, unless a role reveals them

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from proxy.config.quotas import RECENT_CALLS, Runaway
 from proxy.limits.claims import SessionNews, Step
 
-MAX_SESSIONS = 100_000
+MAX_SESSIONS = 20_000
 """Past it, the one that was idle longest is forgotten."""
 IDLE_FOR = 86400.0
 FAILURES_SHOWN = 8

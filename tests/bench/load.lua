@@ -1,15 +1,16 @@
 -- Posts one body for a number of users in turn, and prints the result as JSON.
--- A body's ########## becomes a number that no other request has.
+-- A body's ########## becomes a number that no other request has. With no users, so do the user and the session.
 local requests, turn, serial = {}, 0, nil
 
 function init(args)
-  local body = io.open(args[1]):read("*a")
-  serial = body:find("##########", 1, true) and tonumber(args[3])
-  for user = 1, tonumber(args[2]) do
+  local body, users = io.open(args[1]):read("*a"), tonumber(args[2])
+  serial = (users == 0 or body:find("##########", 1, true)) and tonumber(args[3])
+  for user = 1, math.max(users, 1) do
     requests[user] = wrk.format("POST", nil, {
       ["Content-Type"] = "application/json",
       ["Authorization"] = "Bearer sg-bench-agent",
-      ["X-Sidegate-User"] = "u" .. user,
+      ["X-Sidegate-User"] = users == 0 and "new##########" or "u" .. user,
+      ["X-Sidegate-Session"] = users == 0 and "new##########" or nil,
     }, body)
   end
 end

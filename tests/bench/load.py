@@ -19,11 +19,11 @@ _CALLERS = 4
 _STREAMS_EACH = 2
 
 
-def requests(subject, body_file, seconds, connections):
+def requests(subject, body_file, seconds, connections, users=USERS):
     before, script = subject.server.cpu_seconds(), Path(__file__).with_name("load.lua")
     wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script, subject.url]
     output = subprocess.run(
-        [*wrk, "--", body_file, str(USERS), str(next(_SERIALS))], capture_output=True, check=True
+        [*wrk, "--", body_file, str(users), str(next(_SERIALS))], capture_output=True, check=True
     ).stdout
     result = json.loads(output.splitlines()[-1])
     if result["errors"] or not result["requests"]:

@@ -13,9 +13,13 @@ from pathlib import Path
 from proxy.demo.answers import Reply, chat_answer
 from tests.bench.stand_in import PROSE
 from tests.support.programs import ROOT, SIDEGATE, eventually, free_port, is_listening
+from tests.support.redis_servers import Redis
+from tests.support.sidecar import merged
 
 USERS = 100
-KEY = {"Authorization": "Bearer sg-bench-agent"}
+CHAT = "/plain/chat/completions"
+AGENT = {"key": "sg-bench-agent", "trust_user": True, "models": ["gpt-*"], "tools": ["crm.*"]}
+KEY = {"Authorization": f"Bearer {AGENT['key']}"}
 
 _NGINX = """
 user {user}; daemon off; master_process off; pid nginx.pid; events {{}}
@@ -32,11 +36,27 @@ http {{
 """
 
 
+def chat_request(turns=4, text=PROSE, **members):
+    """Valid as Anthropic Messages too."""
+    messages = [{"role": "system", "content": "You answer questions about orders. " * 10}]
+    messages += [{"role": ("assistant", "user")[turn % 2], "content": text} for turn in range(turns)]
+    request = {"model": "gpt-4o-mini", "temperature": 0.2, "messages": messages, **members}
+    return json.dumps(request, ensure_ascii=False).encode()
+
+
+def meets(targets):
+    print()
+    for name, (value, target) in targets.items():
+        print(f"{name}: {value:.2f}, target {target}: {'met' if value <= target else 'MISSED'}")
+    return all(value <= target for value, target in targets.values())
+
+
 @dataclass
 class Server:
     url: str
     pid: int
     seconds_to_ready: float = 0
+    admin_url: str = ""
 
     def cpu_seconds(self):
         """User and system time of every thread, to the nanosecond."""
@@ -61,16 +81,13 @@ class Subject:
     def median(self, key):
         return statistics.median(each[key] for each in self.rounds)
 
-    def ratios(self, baseline):
-        return [
-            ours["cpu"] / theirs["cpu"] for ours, theirs in zip(self.rounds, baseline.rounds, strict=True)
-        ]
+    def ratios(self, baseline, key="cpu"):
+        return [ours[key] / theirs[key] for ours, theirs in zip(self.rounds, baseline.rounds, strict=True)]
 
 
 class Rig:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, cores):
         self.folder, self._stack = folder, stack
-        cores = sorted(os.sched_getaffinity(0))
         self._proxy_core = cores[0]
         os.sched_setaffinity(0, cores[-1:])
 
@@ -90,6 +107,9 @@ class Rig:
         )
         (self.folder / "nginx.conf").write_text(_NGINX.format(user=user, port=port, plain=plain, phone=phone))
         return self._start(port, "nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "stderr")
+
+    def redis(self):
+        return self._stack.enter_context(Redis())
 
     def stand_in(self):
         port = free_port()
@@ -114,19 +134,12 @@ class Rig:
             "users": {
                 f"u{number}": {"tenant": "acme", "roles": ["operator"]} for number in range(1, USERS + 1)
             },
-            "agents": {
-                "bench": {
-                    "key": "sg-bench-agent",
-                    "trust_user": True,
-                    "models": ["gpt-*"],
-                    "tools": ["crm.*"],
-                }
-            },
+            "agents": {"bench": AGENT},
             "limits": [{"per": ["agent", "user"], "requests": "1000000/min"}],
         }
         file = self.folder / f"{port}.yaml"
-        file.write_text(json.dumps(config | sections))
+        file.write_text(json.dumps(merged(config, sections)))
         started = time.monotonic()
         server = self._start(admin_port, SIDEGATE, "serve", "--config", file, is_proxy=True)
         eventually(lambda: urllib.request.urlopen(f"{server.url}/readyz").status == 200)
-        return Server(f"http://127.0.0.1:{port}", server.pid, time.monotonic() - started)
+        return Server(f"http://127.0.0.1:{port}", server.pid, time.monotonic() - started, server.url)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import sys
@@ -12,12 +13,19 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from proxy.audit.verify import verify
-from tests.bench import load
-from tests.bench.rig import KEY, Rig, Subject
+from tests.bench import load, pressure
+from tests.bench.rig import CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
 
-CHAT, MESSAGES = "/plain/chat/completions", "/anthropic/v1/messages"
+MESSAGES = "/anthropic/v1/messages"
+METERED = {
+    "limits": [
+        {"per": ["agent", "user"], "requests": "1000000/min"},
+        {"per": ["agent"], "tokens": "1000000000/min"},
+    ],
+    "agents": {"bench": {"budget": {"daily": 100_000}}},
+}
 MODELS = {"gpt-4o-mini": {"upstream": "plain", "fallback": ["gpt-spare"]}, "gpt-spare": {"upstream": "phone"}}
 BY_INTENT = {"when": {"intent": "faq"}, "model": "gpt-spare"}
 BY_FINDINGS = {"when": {"findings": ["phone", "national_id", "card"]}, "model": "gpt-spare"}
@@ -36,12 +44,13 @@ REFUND = {
 }
 
 
-def chat_request(turns=4, text=PROSE, **members):
-    """Valid as Anthropic Messages too."""
-    messages = [{"role": "system", "content": "You answer questions about orders. " * 10}]
-    messages += [{"role": ("assistant", "user")[turn % 2], "content": text} for turn in range(turns)]
-    request = {"model": "gpt-4o-mini", "temperature": 0.2, "messages": messages, **members}
-    return json.dumps(request, ensure_ascii=False).encode()
+def status_of(url, body):
+    try:
+        return urllib.request.urlopen(
+            urllib.request.Request(url, body, KEY | {"X-Sidegate-User": "u1"})
+        ).status
+    except urllib.error.HTTPError as error:
+        return error.status
 
 
 def in_turns(subjects, rounds, one_round):
@@ -80,19 +89,30 @@ def table(title, unit, subjects, columns):
 def small(rig, options):
     upstream = rig.nginx()
     sidegate, routed = rig.sidegate(upstream), rig.sidegate(upstream, models=MODELS, routes=[BY_INTENT])
+    metered = rig.sidegate(upstream, **METERED)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), CHAT),
         Subject("Sidegate", sidegate, CHAT),
+        Subject("Sidegate, with a token limit and a budget", metered, CHAT),
+        Subject(
+            "The same, in Redis", rig.sidegate(upstream, state={"redis": rig.redis().url}, **METERED), CHAT
+        ),
         Subject("Sidegate, a phone in every answer", sidegate, "/phone/chat/completions"),
         Subject("Sidegate, with a route and a fallback", routed, CHAT),
     ]
-    probe = urllib.request.Request(subjects[2].url, chat_request(), KEY)
+    probe = urllib.request.Request(subjects[4].url, chat_request(), KEY)
     if b"*******8000" not in urllib.request.urlopen(probe).read():
         sys.exit("masking is not on")
+    if any(status_of(each.url, chat_request(max_tokens=10**12)) != 429 for each in subjects[2:4]):
+        sys.exit("the budget is not on")
     under_wrk(rig, subjects, chat_request().ljust(1024), options)
     targets = {
         "CPU ratio": (statistics.median(subjects[1].ratios(subjects[0])), 2.0),
-        "resident MB": (sidegate.peak_megabytes(), 120),
+        "CPU ratio with a token limit and a budget": (
+            statistics.median(subjects[2].ratios(subjects[0])),
+            2.0,
+        ),
+        "resident MB": (metered.peak_megabytes(), 120),
         "seconds to ready": (sidegate.seconds_to_ready, 3.0),
     }
     return subjects, meets(targets)
@@ -119,14 +139,7 @@ def tool(rig, options):
         Subject("Sidegate, a tool that writes", sidegate, "/crm/orders/A-17/refund"),
         Subject("Sidegate, a write under a rule on its arguments", ruled, "/crm/orders/A-17/refund"),
     ]
-    try:
-        urllib.request.urlopen(
-            urllib.request.Request(subjects[2].url, b'{"amount": -1}', KEY | {"X-Sidegate-User": "u1"})
-        )
-    except urllib.error.HTTPError as error:
-        if error.status != 422:
-            raise
-    else:
+    if status_of(subjects[2].url, b'{"amount": -1}') != 422:
         sys.exit("validation is not on")
     given = {
         "amount": 19.5,
@@ -173,15 +186,11 @@ def large(rig, options):
     return subjects, True
 
 
-def meets(targets):
-    print()
-    for name, (value, target) in targets.items():
-        print(f"{name}: {value:.2f}, target {target}: {'met' if value <= target else 'MISSED'}")
-    return all(value <= target for value, target in targets.values())
-
-
 def main():
-    workloads = {each.__name__: each for each in (small, tool, stream, large)}
+    workloads = {
+        each.__name__: each
+        for each in (small, tool, stream, large, pressure.isolation, pressure.aborts, pressure.users)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=workloads)
     parser.add_argument("--rounds", type=int, default=21)
@@ -189,15 +198,22 @@ def main():
     parser.add_argument("--connections", type=int, default=16)
     options = parser.parse_args()
     clear_provider_variables()
-    if missing := [name for name in ("nginx", "wrk", "opa", "taskset") if not shutil.which(name)]:
+    if missing := [
+        name for name in ("nginx", "wrk", "opa", "redis-server", "taskset") if not shutil.which(name)
+    ]:
         sys.exit(f"the benchmark runs on Linux, and needs {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
-        with ExitStack() as stack:
-            rig, met, served = Rig(Path(scratch), stack), True, 0
-            for name in [options.only] if options.only else workloads:
-                subjects, is_met = workloads[name](rig, options)
+        met, served, cores = True, 0, sorted(os.sched_getaffinity(0))
+        for name in [options.only] if options.only else workloads:
+            with ExitStack() as stack:
+                subjects, is_met = workloads[name](Rig(Path(scratch), stack, cores), options)
                 met &= is_met
-                served += sum(each["requests"] for subject in subjects[1:] for each in subject.rounds)
+                served += sum(
+                    each["requests"]
+                    for subject in subjects
+                    if subject.server.admin_url
+                    for each in subject.rounds
+                )
         audit = verify(Path(scratch, ".sidegate/audit"))
     print(
         f"\naudit: {audit.records} records, {len(audit.problems)} problems; {served} requests were measured"

@@ -1,9 +1,12 @@
-"""A model that reads the whole request. It streams one event to a write, a millisecond apart."""
+"""A model that reads the whole request. It streams one event to a write, a millisecond apart.
+
+Below /hang it never finishes.
+"""
 
 import asyncio
 import re
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import uvloop
 
@@ -24,6 +27,13 @@ _WHOLE = chat_answer(Reply([PROSE * 3]))
 async def _answer(reader, writer):
     head = await reader.readuntil(b"\r\n\r\n")
     body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+    if b" /hang/" in head:
+        if b'"stream"' in body:
+            writer.write(
+                b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n%b%b" % tuple(_STREAM[:2])
+            )
+        await reader.read()
+        raise ConnectionResetError
     writer.write(b"HTTP/1.1 200 OK\r\n")
     if b'"stream"' not in body[-200:]:
         writer.write(
@@ -39,7 +49,7 @@ async def _answer(reader, writer):
 
 
 async def _serve(reader, writer):
-    with suppress(asyncio.IncompleteReadError, ConnectionError):
+    with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             await _answer(reader, writer)
 

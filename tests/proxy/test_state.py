@@ -227,7 +227,8 @@ async def test_a_session_counts_tokens_failures_and_repeats(stores):
 
 
 async def test_the_session_idle_longest_is_forgotten(stores, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
+    for module in (sessions, fleet_meter):
+        monkeypatch.setattr(module, "MAX_SESSIONS", 2)
     assert [await stepped(stores.meter, name, steps=1) for name in "abacab"] == [
         True,
         True,

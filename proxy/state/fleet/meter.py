@@ -23,6 +23,7 @@ from proxy.state.embedded.meter import Memory
 from proxy.state.fleet.link import Command, Link, Script, milliseconds, unavailable
 from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Meter, Row, Tally, labels_of
 
+MAX_SESSIONS = 1_000_000
 _SCRIPT = Script("amounts", "sessions", "meter")
 _RENEWALS_PER_LEASE = 4
 _RENEWED_AT_ONCE = 500
@@ -249,7 +250,7 @@ def _session(name: str) -> JsonObject:
     return {
         "id": name,
         "new_round": os.urandom(8).hex(),
-        "most": sessions.MAX_SESSIONS,
+        "most": MAX_SESSIONS,
         "idle_for": milliseconds(sessions.IDLE_FOR),
         "recent_length": RECENT_CALLS * sessions.FINGERPRINT_LENGTH,
     }
