@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The one that comes with Python 3.11 takes a second or more to choose each package's file.
+PIP := pip==26.3.1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: run demo test lint format programs bytecode policy bench test-live test-conformance
@@ -51,6 +53,7 @@ test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, 
 .venv/runtime: pyproject.toml requirements/runtime.txt
 	@echo "Installing Sidegate into .venv"
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile $(PIP)
 	$(BIN)/pip install --quiet --requirement requirements/runtime.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	@touch $@
