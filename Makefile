@@ -3,6 +3,8 @@ BIN := .venv/bin
 # The one that comes with Python 3.11 takes a second or more to choose each package's file.
 PIP := pip==26.3.1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
+# Packages are installed without bytecode, as most of their modules are never imported. Python keeps the rest.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run demo test lint format programs bytecode policy bench test-live test-conformance
 
@@ -32,7 +34,7 @@ format: .venv/dev
 programs:
 	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server
 
-# As an installation has it. Under PYTHONDONTWRITEBYTECODE, every start would compile the source again.
+# As an installation has it, so that the first start is like the others.
 bytecode: .venv/runtime
 	$(BIN)/python -m compileall -q sidegate proxy adapters policies
 
@@ -54,12 +56,12 @@ test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, 
 	@echo "Installing Sidegate into .venv"
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(PIP)
-	$(BIN)/pip install --quiet --requirement requirements/runtime.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements/runtime.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	@touch $@
 
 .venv/dev: .venv/runtime requirements/dev.txt
-	$(BIN)/pip install --quiet --requirement requirements/dev.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements/dev.txt
 	@touch $@
 
 .venv-live/ready: requirements/live.txt
