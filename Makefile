@@ -14,8 +14,9 @@ run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three provi
 demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the end.
 	@exec $(BIN)/sidegate demo $(ARGS)
 
+# In the order of their names. By default the files with few tests go last, and those are the slowest.
 test: lint bytecode ## Every check and test.
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev programs
 	$(BIN)/ruff check .
