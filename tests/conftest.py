@@ -1,5 +1,7 @@
+import ssl
 from contextlib import ExitStack
 
+import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +14,24 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def one_authority(tmp_path_factory):
+    """A file of one certificate, since OpenSSL refuses an empty one."""
+    first, *_ = ssl.create_default_context(cafile=certifi.where()).get_ca_certs(binary_form=True)
+    file = tmp_path_factory.mktemp("trust") / "authority.pem"
+    file.write_text(ssl.DER_cert_to_PEM_cert(first))
+    return file
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_trust_store(request, one_authority):
+    """Each sidecar and each SDK client would load the system's, which tests on loopback have no use for."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("live") and not request.node.get_closest_marker("installs"):
+            patch.setenv("SSL_CERT_FILE", str(one_authority))
+        yield
 
 
 @pytest.fixture(scope="module")

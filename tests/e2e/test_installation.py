@@ -9,6 +9,7 @@ import pytest
 from tests.support.programs import ROOT
 from tests.support.sidecar import CHAT, FREE_PORTS, command, prompt
 
+pytestmark = pytest.mark.installs
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 
