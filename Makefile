@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The one that comes with Python 3.11 takes a second or more to choose each package's file.
 PIP := pip==26.3.1
 export PATH := $(PATH):$(CURDIR)/.tools/bin
-# Packages are installed without bytecode, as most of their modules are never imported. Python keeps the rest.
+# What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run demo test lint format programs bytecode policy bench test-live test-conformance
@@ -57,7 +57,7 @@ test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, 
 	@echo "Installing Sidegate into .venv"
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(PIP)
-	$(BIN)/pip install --quiet --no-compile --requirement requirements/runtime.txt
+	$(BIN)/pip install --quiet --requirement requirements/runtime.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	@touch $@
 
