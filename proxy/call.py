@@ -1,10 +1,10 @@
 """The one object that a request carries through the pipeline."""
 
 import asyncio
-import os
+import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from aiohttp import web
@@ -12,7 +12,7 @@ from aiohttp import web
 from adapters import json_text
 from adapters.connectors.contract import Result
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import Place, Usage
+from adapters.formats.contract import ModelRequest, Place, Usage
 from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
 from adapters.mcp.messages import Message
@@ -21,7 +21,6 @@ from proxy.config import schema
 from proxy.identity.caller import Stated, User
 from proxy.limits.breaker import Verdict
 from proxy.limits.breakers import Ticket
-from proxy.limits.bulkheads import Seat
 from proxy.limits.claims import Claim, Gate
 from proxy.limits.quotas import Quota
 from proxy.policy.decision import Decision
@@ -41,6 +40,8 @@ from proxy.transport.upstream_side import Exchange, Upload
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
 OwnDoor = Literal["tools", "mcp", "approvals", "resume"]
 
+_NO_TARGET, _NOTHING_STATED, _NOBODY = Target(), Stated(), User()
+
 
 class Entrance(NamedTuple):
     """The listener that a call came through."""
@@ -50,9 +51,12 @@ class Entrance(NamedTuple):
     """Set on an upstream's own port, where paths have no prefix."""
 
 
-class Judged(NamedTuple):
+@dataclass(slots=True)
+class Judged:
     action: Action
     decision: Decision
+    document: bytes = b""
+    """The policy input, unless it is about a tool."""
 
 
 @dataclass(slots=True, eq=False)
@@ -80,9 +84,23 @@ class Choice:
         return self.upstream.settings.responses is False or self.id in self.upstream.chat_only
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class ModelExchange:
     """What only a call to a model has. As in `Call`, members are grouped by stage."""
 
+    format: WireFormat
+    place: Place
+    source: bytes
+    """The caller's body, decoded."""
+    body: JsonObject = field(init=False)
+    request: ModelRequest = field(init=False)
+    offers: dict[str, Judged] = field(default_factory=dict)
+    """By the name that the request gives the tool."""
+    attempts: list[JsonObject] = field(default_factory=list)
+    """Empty when the first model was the only one considered."""
+    dropped: set[str] = field(default_factory=set)
+    proposals: list[Judged] = field(default_factory=list)
+    approvals: list[JsonObject] = field(default_factory=list)
     # route
     origin: Holding | None = None
     """Where the stored ids that the request names were made."""
@@ -91,45 +109,34 @@ class ModelExchange:
     """None unless a route asks for them."""
     plan: Plan | None = None
     """None where nothing is configured that could change the model."""
-    choices: list[Choice]
+    choices: list[Choice] = field(init=False)
     """Those that have not been tried yet."""
-    choice: Choice
+    choice: Choice = field(init=False)
     cheaper: str | None = None
     """The model that a budget near its limit asks for."""
     # each attempt
     tariff: Tariff | None = None
-    most_output = 0
+    most_output: int = 0
     """Zero if neither the request nor the configuration says."""
-    has_fallback = False
-    heard_at = 0.0
+    has_fallback: bool = False
+    heard_at: float = 0.0
     """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
-    is_body_spent = False
-    is_held = False
+    is_body_spent: bool = False
+    is_held: bool = False
     """Its answer waits for a person, so the model is not to blame for the time."""
-    asked_for_usage = False
+    asked_for_usage: bool = False
     """By us and not by the caller, who is then not shown it."""
     translator: Translator | None = None
-    answer_id = ""
+    answer_id: str = ""
     usage: Usage | None = None
-    output_bytes = 0
+    output_bytes: int = 0
     unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
     """Ids in the answer whose owner is not stored yet."""
     cost: int | None = None
 
-    def __init__(self, wire_format: WireFormat, place: Place, source: bytes) -> None:
-        self.format = wire_format
-        self.place = place
-        self.source = source
-        """The caller's body, decoded."""
-        self.body = json_text.parse_object(source) if wire_format.has_body else {}
-        self.request = wire_format.read_request(self.body, place)
-        self.offers: dict[str, Judged] = {}
-        """By the name that the request gives the tool."""
-        self.attempts: list[JsonObject] = []
-        """Empty when the first model was the only one considered."""
-        self.dropped: set[str] = set()
-        self.proposals: list[Judged] = []
-        self.approvals: list[JsonObject] = []
+    def __post_init__(self) -> None:
+        self.body = json_text.parse_object(self.source) if self.format.has_body else {}
+        self.request = self.format.read_request(self.body, self.place)
 
     @property
     def runs_remote_tools(self) -> bool:
@@ -214,6 +221,7 @@ class McpExchange:
     is_answered = False
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """Members are grouped by the stage that sets them.
 
@@ -221,36 +229,41 @@ class Call:
     early a call ended, so they rely on the defaults.
     """
 
+    runtime: Runtime
+    id: str = field(default_factory=lambda: f"req_{random.getrandbits(96):024x}")
+    started: float = field(default_factory=time.monotonic)
+    task: "asyncio.Task[Any] | None" = None
+    masked: dict[str, int] = field(default_factory=dict)
     # locate
     own_door: OwnDoor | None = None
     """Set if it is Sidegate itself that was called."""
-    door: Upstream
+    door: Upstream = field(init=False)
     """The upstream that was called."""
     mcp: McpExchange | None = None
-    upstream: Upstream
+    upstream: Upstream = field(init=False)
     """The one that serves, which routing may change."""
     upstream_name: str | None = None
-    target = Target()
-    headers: RequestHeaders
+    target: Target = _NO_TARGET
+    headers: RequestHeaders = field(init=False)
     # identify
     agent: str = ""
-    stated = Stated()
-    user = User()
-    seat: Seat | None = None
+    stated: Stated = _NOTHING_STATED
+    user: User = _NOBODY
+    has_seat: bool = False
     # parse
-    body = b""
+    body: bytes = b""
     """As it will be sent."""
-    body_changed = False
+    body_changed: bool = False
     upload: Upload | None = None
     """In place of `body`, for one that is passed on as it arrives."""
-    is_websocket = False
+    is_websocket: bool = False
     model: ModelExchange | None = None
     use: ToolUse | None = None
-    action: Action
-    is_parsed = False
+    action: Action = field(init=False)
+    is_parsed: bool = False
     asked_about_session: Entry | None = None
     # authorize
-    subject: JsonObject
+    subject: JsonObject = field(init=False)
     """The policy input without its action."""
     judged: Judged | None = None
     mask: frozenset[str] = frozenset()
@@ -259,9 +272,9 @@ class Call:
     ticket: Ticket | None = None
     claim: Claim | None = None
     quota: Quota | None = None
-    day = ""
+    day: str = ""
     """The one that its spend counts for."""
-    is_counted = False
+    is_counted: bool = False
     counted_at: tuple[Gate, ...] = ()
     """The request buckets that it has taken from."""
     session: str | None = None
@@ -271,39 +284,33 @@ class Call:
     sent_to: Target | None = None
     """Set for a model, whose upstream may want another target than the caller's."""
     # forward
-    was_attempted = False
+    was_attempted: bool = False
     exchange: Exchange | None = None
-    is_reached = False
+    is_reached: bool = False
     """A connection was made, so a failure is that of the model or the tool."""
-    is_sent = False
+    is_sent: bool = False
     """The upstream may have received it."""
     # inspect
     stream: web.StreamResponse | None = None
     """Set once the caller has been sent the response's headers."""
-    is_committed = False
+    is_committed: bool = False
     """The caller has had more than keep-alives, so no other upstream can take over."""
     # the ending
     outcome: Outcome = "abandoned"
-    verdict = Verdict.NEUTRAL
+    verdict: Verdict = Verdict.NEUTRAL
     refusal: Refusal | None = None
     status: int | None = None
     writes: "tuple[asyncio.Future[Any], ...]" = ()
     """To a store, and still under way. The caller's next call may depend on them."""
 
-    request: web.BaseRequest
+    request: web.BaseRequest = field(init=False)
     """This and the next are absent from an approved call that nobody waits for."""
-    entrance: Entrance
-    is_attended = False
+    entrance: Entrance = field(init=False)
+    is_attended: bool = False
     """Somebody waits for its answer."""
     approved_in_session: str | None = None
-    method = "POST"
-    traceparent = ""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.id = f"req_{os.urandom(12).hex()}"
-        self.runtime = runtime
-        self.started = time.monotonic()
-        self.masked: dict[str, int] = {}
+    method: str = "POST"
+    traceparent: str = ""
 
     @classmethod
     def of_request(cls, request: web.BaseRequest, entrance: Entrance, runtime: Runtime) -> "Call":

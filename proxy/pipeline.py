@@ -50,10 +50,12 @@ async def govern(call: Call) -> web.StreamResponse:
     finally:
         # A caller that hangs up cancels this task. Neither step awaits, so both still run.
         settle(call)
-        recorded = audit_ending(call)
+        audit_ending(call)
+    await asyncio.sleep(0)  # The calls that end together are recorded, and then answered, back to back.
+    is_recorded = call.runtime.audit.healthy
     if call.writes:
         await asyncio.wait(call.writes)
-    return response if recorded else refuse.unrecorded(call, response)
+    return response if is_recorded else refuse.unrecorded(call, response)
 
 
 async def _attempt(call: Call) -> web.StreamResponse:

@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from adapters import json_text
@@ -13,6 +15,7 @@ from adapters.json_text import JsonObject
 from proxy.audit.log import AuditLog
 from proxy.config import schema
 from proxy.config.overlay import Change
+from proxy.identity import users
 from proxy.identity.agents import Agents
 from proxy.limits.breakers import Breakers
 from proxy.limits.bulkheads import Bulkheads
@@ -21,7 +24,7 @@ from proxy.limits.quotas import Quotas
 from proxy.metrics import Metrics
 from proxy.policy import engines
 from proxy.policy.compiler import Files
-from proxy.policy.decision import Engine
+from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import InputBuilder
 from proxy.pricing.book import PriceBook, SharedList
 from proxy.redaction.scrubber import Scrubber
@@ -112,6 +115,9 @@ class Runtime:
         self.revision = hashlib.sha256(self.scrubber.without_secrets(repr(config).encode())).hexdigest()[:12]
         """Of the configuration. Secrets are no part of it."""
         self.agents = Agents(config)
+        self.stated_user = lru_cache(1024)(
+            lambda agent, user, tenant: users.stated_user(config, config.agents[agent], user, tenant)
+        )
         self.catalog = Catalog(config, self.stores.listings)
         self.inputs = InputBuilder(config, self.catalog)
         self.quotas = Quotas(config, self.scrubber.text)
@@ -129,6 +135,8 @@ class Runtime:
             name: self._upstream(name, previous) for name in config.upstreams
         }
         self.reported_hidden: set[tuple[str, str]] = set()
+        self.scrubbed: dict[Hashable, tuple[Decision, bytes]] = {}
+        """Parts of recent audit records."""
         self.calls_in_flight = 0
         self.successor: Runtime | None = None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,13 +50,16 @@ def segments(folder: Path) -> dict[str, dict[int, Path]]:
     return chains
 
 
-def seal(chain: str, previous: Link, time: str, members: bytes) -> tuple[bytes, Link]:
-    """`members` is the inside of a JSON object. The hash covers every byte in front of it."""
-    seq = previous.seq + 1
-    start = f'{{"version":{FORMAT_VERSION},"chain":"{chain}","seq":{seq},"time":"{time}",'
-    covered = b'%b%b,"prev":"%b"' % (start.encode(), members, previous.hash.encode())
-    digest = hashlib.sha256(covered).hexdigest()
-    return b'%b,"hash":"%b"}\n' % (covered, digest.encode()), Link(seq, digest)
+def seal(chain: str, previous: Link, time: str, records: Iterable[bytes]) -> tuple[bytes, Link]:
+    """Each record is the inside of a JSON object. A hash covers every byte in front of it on its line."""
+    form = f'{{"version":{FORMAT_VERSION},"chain":"{chain}","seq":%d,"time":"{time}",%b,"prev":"%b"'.encode()
+    lines, seq, digest = [], previous.seq, previous.hash.encode()
+    for members in records:
+        seq += 1
+        covered = form % (seq, members, digest)
+        digest = hashlib.sha256(covered).hexdigest().encode()
+        lines.append(b'%b,"hash":"%b"}\n' % (covered, digest))
+    return b"".join(lines), Link(seq, digest.decode())
 
 
 def is_intact(line: bytes) -> bool:

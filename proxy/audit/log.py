@@ -1,5 +1,6 @@
 """Appends to one chain. A record is in the kernel's hands on return, so it survives `kill -9`."""
 
+import asyncio
 import contextlib
 import fcntl
 import logging
@@ -32,6 +33,7 @@ class AuditLog:
         self.healthy = True
         self._backlog: deque[tuple[str, bytes]] = deque()
         self._lost = 0
+        self._batch: list[bytes] = []
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.chain, self._head = (name, _lock_head(folder, name)) if name else _claim_chain(folder)
         self._last = chain.read_head(os.pread(self._head, 128, 0)) or Link()
@@ -60,17 +62,32 @@ class AuditLog:
 
     def append(self, members: bytes, *, keep: bool = True) -> bool:
         """False when the record could not be written. With `keep`, it is written later if possible."""
+        self._flush()
+        return self._append([members], keep=keep)
+
+    def append_soon(self, members: bytes) -> None:
+        """Records of one turn of the loop share a write. After that turn, `healthy` says how it went."""
+        if not self._batch:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._batch.append(members)
+
+    def _flush(self) -> None:
+        if batch := self._batch:
+            self._batch = []
+            self._append(batch, keep=True)
+
+    def _append(self, records: list[bytes], *, keep: bool) -> bool:
         now = _now()
         try:
             if not self.healthy:
                 self._catch_up()
-            self._write(now, members)
+            self._write(now, *records)
         except OSError as error:
             self._fail(error)
-            if keep and len(self._backlog) < MAX_BACKLOG:
-                self._backlog.append((now, members))
-            elif keep:
-                self._lost += 1
+            if keep:
+                kept = records[: MAX_BACKLOG - len(self._backlog)]
+                self._backlog += ((now, members) for members in kept)
+                self._lost += len(records) - len(kept)
             return False
         return True
 
@@ -115,6 +132,7 @@ class AuditLog:
             log.warning("Old audit segments could not be deleted: %s", error)
 
     def close(self) -> None:
+        self._flush()
         if not self.healthy:
             self.maintain()
         if unwritten := len(self._backlog) + self._lost:
@@ -142,13 +160,13 @@ class AuditLog:
         self._lost, self.healthy = 0, True
         log.warning("The audit log is being written again.")
 
-    def _write(self, now: str, members: bytes) -> None:
+    def _write(self, now: str, *records: bytes) -> None:
         if self._size >= self.settings.segment_size:
             self._open_segment(self._number + 1)
-        line, link = chain.seal(self.chain, self._last, now, members)
-        written = os.write(self._file, line)
-        while written < len(line):
-            written += os.write(self._file, line[written:])
+        lines, link = chain.seal(self.chain, self._last, now, records)
+        written = os.write(self._file, lines)
+        while written < len(lines):
+            written += os.write(self._file, lines[written:])
         self._size += written
         self._last = link
         with contextlib.suppress(OSError):  # A head that lags behind does no harm.

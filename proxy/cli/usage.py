@@ -6,6 +6,7 @@ import json
 import sys
 from argparse import Namespace
 from collections import defaultdict
+from dataclasses import asdict
 from datetime import date, timedelta
 
 from proxy.cli.main import CommandError
@@ -41,7 +42,9 @@ def report(arguments: Namespace) -> int:
     except (ConfigError, Refusal) as error:
         raise CommandError(error) from None
     rows = sorted(found.items(), key=lambda row: (row[0] if "day" in by else (), -row[1].cost, row[0]))
-    total = Totals._make(map(sum, zip(Totals(), *found.values(), strict=True)))
+    total = Totals()
+    for each in found.values():
+        total.add(each)
     if arguments.json:
         listed = [
             {name: label or None for name, label in zip(by, key, strict=True)} | _members(each)
@@ -51,7 +54,7 @@ def report(arguments: Namespace) -> int:
         print(json.dumps(about | {"rows": listed, "total": _members(total)}))
     elif arguments.csv:
         lines = ([*map(_as_text, key), *_members(each).values()] for key, each in rows)
-        csv.writer(sys.stdout).writerows([[*by, *Totals._fields], *lines])
+        csv.writer(sys.stdout).writerows([[*by, *_members(total)], *lines])
     else:
         print(f"From {first} to {last}, in {config.spend.time_zone}:")
         _print(by, rows, total)
@@ -72,8 +75,7 @@ async def _read(config: Config, arguments: Namespace, by: list[str]) -> tuple[da
         found: Report = defaultdict(Totals)
         for number in range((last - first).days + 1):
             for row in await stores.meter.rows(str(first + timedelta(days=number))):
-                key = tuple(getattr(row, name) for name in by)
-                found[key] = found[key].plus(row.totals)
+                found[tuple(getattr(row, name) for name in by)].add(row.totals)
         return first, last, found
     finally:
         await stores.close()
@@ -96,7 +98,7 @@ def _period(arguments: Namespace, today: date) -> tuple[date, date]:
 
 
 def _members(totals: Totals) -> dict[str, object]:
-    return totals._asdict() | {"cost": money.text(totals.cost)}
+    return asdict(totals) | {"cost": money.text(totals.cost)}
 
 
 def _as_text(label: str) -> str:

@@ -18,7 +18,7 @@ def sidegate_key_in(value: str) -> str | None:
 
 def _digest(key: str) -> bytes:
     """Looking up a digest tells nothing about a key through its timing."""
-    return hashlib.sha256(key.encode(errors="replace")).digest()
+    return hashlib.blake2s(key.encode(errors="replace")).digest()
 
 
 class Agents:

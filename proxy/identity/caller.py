@@ -11,8 +11,10 @@ MAX_VALUE_LENGTH = 256
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class User:
+    """Calls may share one, so it is not changed once it is made."""
+
     id: str | None = None
     """None for an anonymous user. Unless `trusted`, it only labels audit and limits."""
     tenant: str | None = None
@@ -26,7 +28,7 @@ class User:
     claims: JsonObject = field(default_factory=dict)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Stated:
     """What the product says about a call, in its `X-Sidegate-*` headers or its baggage."""
 

@@ -1,7 +1,6 @@
 """Each agent's own share of this sidecar: calls at work, and a queue of those that wait to be."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from proxy.config.schema import Config
 from proxy.refusals import Refusal
@@ -12,20 +11,13 @@ _SHED_AT = {"low": 0.6, "normal": 0.85}
 
 
 class Lane:
-    concurrent = queue = 0
-    shed_at: float | None = None
-    """How many calls of all agents leave no room for this one's."""
-
     def __init__(self, agent: str) -> None:
         self.agent = agent
-        self.active = 0
-        self.waiting: dict[Seat, Callable[[], object]] = {}
-        """In order, each with what tells it that its turn has come."""
-
-
-class Seat(NamedTuple):
-    lane: Lane
-    call_id: str
+        self.concurrent = self.queue = self.active = 0
+        self.shed_at: float | None = None
+        """How many calls of all agents leave no room for this one's."""
+        self.waiting: dict[str, Callable[[], object]] = {}
+        """Ids of calls, in order, each with what tells it that its turn has come."""
 
 
 class Bulkheads:
@@ -43,7 +35,7 @@ class Bulkheads:
             lane.shed_at = places * _SHED_AT[agent.priority] if is_outranked[agent.priority] else None
             self._advance(lane)
 
-    def enter(self, agent: str, call_id: str) -> tuple[Seat, bool]:
+    def enter(self, agent: str) -> bool:
         """Whether it may begin. If not, the caller puts it in its lane's `waiting`."""
         lane = self.lanes[agent]
         if lane.shed_at is not None and self._calls >= lane.shed_at:
@@ -53,14 +45,14 @@ class Bulkheads:
             raise busy("BULKHEAD_FULL", f"Agent '{agent}' has as many calls in flight as its bulkhead takes.")
         self._calls += 1
         lane.active += has_room
-        return Seat(lane, call_id), has_room
+        return has_room
 
-    def leave(self, seat: Seat) -> None:
-        lane = seat.lane
+    def leave(self, agent: str, call_id: str) -> None:
+        lane = self.lanes[agent]
         self._calls -= 1
         if not lane.waiting:
             lane.active -= 1
-        elif lane.waiting.pop(seat, None) is None:
+        elif lane.waiting.pop(call_id, None) is None:
             lane.active -= 1
             self._advance(lane)
 

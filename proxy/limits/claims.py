@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from proxy.config.quotas import Runaway
 
@@ -42,6 +42,12 @@ class Reading(NamedTuple):
     held: int
 
 
+class Holder(Protocol):
+    """The task that will settle a claim. Once it has ended, the lease is not renewed."""
+
+    def done(self) -> bool: ...
+
+
 class Step(NamedTuple):
     """One call of a session."""
 
@@ -51,22 +57,22 @@ class Step(NamedTuple):
     """Empty unless repeats are watched."""
 
 
+@dataclass(slots=True, eq=False)
 class Claim:
     """It passes all of its gates, or none. What it holds is a lease, until it is settled."""
 
+    gates: tuple[Gate, ...]
+    needs: Amounts = ONE_CALL
+    holds: Amounts = ONE_CALL
     step: Step | None = None
-    may_downgrade = False
+    may_downgrade: bool = False
+    holder: Holder | None = None
     # The store's answer
-    is_admitted = False
-    is_runaway = False
+    is_admitted: bool = False
+    is_runaway: bool = False
     blocked_by: Sequence[Reading] = ()
-    delay = 0.0
+    delay: float = 0.0
     """How long a pace makes it wait."""
-
-    def __init__(self, gates: tuple[Gate, ...], needs: Amounts = ONE_CALL, holds: Amounts = ONE_CALL) -> None:
-        self.gates = gates
-        self.needs = needs
-        self.holds = holds
 
     def needed(self, gate: Gate) -> int:
         """A call that is larger than a token bucket waits for a full one, and leaves it in debt."""
@@ -89,16 +95,12 @@ class Payer(NamedTuple):
         return Payer(self.agent, label, label, self.accounts[:2])
 
 
-class Line(NamedTuple):
-    """What spend is reported by."""
-
-    day: str
-    payer: Payer
-    model: str
-    task: str
+Line = tuple[str, Payer, str, str]
+"""What spend is reported by: the day, who pays, the model and the task."""
 
 
-class Totals(NamedTuple):
+@dataclass(slots=True)
+class Totals:
     calls: int = 0
     unpriced_calls: int = 0
     input_tokens: int = 0
@@ -106,11 +108,20 @@ class Totals(NamedTuple):
     output_tokens: int = 0
     cost: int = 0
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals._make(map(int.__add__, self, other))
+    def add(self, other: "Totals") -> None:
+        self.calls += other.calls
+        self.unpriced_calls += other.unpriced_calls
+        self.input_tokens += other.input_tokens
+        self.cached_tokens += other.cached_tokens
+        self.output_tokens += other.output_tokens
+        self.cost += other.cost
+
+    def counts(self) -> tuple[int, ...]:
+        return self.calls, self.unpriced_calls, self.input_tokens, self.cached_tokens, self.output_tokens
 
 
-class Bill(NamedTuple):
+@dataclass(slots=True)
+class Bill:
     line: Line
     totals: Totals
     gates: Sequence[Gate]

@@ -21,27 +21,24 @@ class Counters:
 
     def take(self, claim: Claim, now: float, spent: Callable[[Gate], int]) -> list[Reading]:
         """Takes nothing unless the list is empty."""
-        blocking, takes = [], []
+        blocking, takes, held_at, needs = [], [], self._held, claim.needs
         for gate in claim.gates:
-            measure, held = gate.measure, self._held.get(gate.key, 0)
+            measure, held = gate.measure, held_at.get(gate.key, 0)
             used: float
             if measure == MONEY:
                 used = spent(gate)
-                is_near = claim.may_downgrade and used >= gate.near
-                is_blocked = (
-                    is_near or used >= gate.capacity or used + held + claim.needs[MONEY] > gate.capacity
-                )
+                most = gate.near if claim.may_downgrade and gate.near < gate.capacity else gate.capacity
+                if used >= most or used + held + needs[MONEY] > gate.capacity:
+                    blocking.append(Reading(gate, used, held))
             else:
                 used = self._used(gate, now) if gate.per_second else 0
-                is_blocked = used + held + claim.needed(gate) > gate.capacity + gate.slack + _ROUNDING
-            if is_blocked:
-                blocking.append(Reading(gate, used, held))
+                need = claim.needed(gate) if measure == TOKENS else 1
+                if used + held + need > gate.capacity + gate.slack + _ROUNDING:
+                    blocking.append(Reading(gate, used, held))
             takes.append((gate, used, held))
-        if blocking:
-            return blocking
-        for gate, used, held in takes:
+        for gate, used, held in () if blocking else takes:
             if gate.measure >= CONCURRENT:
-                self._held[gate.key] = held + claim.holds[gate.measure]
+                held_at[gate.key] = held + claim.holds[gate.measure]
             else:
                 self._set(gate, used + 1, now)
                 if gate.measure == PACE:
@@ -76,8 +73,11 @@ class Counters:
         if (bucket := table.get(gate.key)) is None:
             return 0.0
         table.move_to_end(gate.key)  # Being refused must not be the way to a fresh bucket.
-        used = min(bucket[0], gate.capacity) if gate.measure == REQUESTS else bucket[0]  # It may have shrunk.
-        return max(0.0, used - (now - bucket[1]) * gate.per_second)
+        used, then, _ = bucket
+        if used > gate.capacity and gate.measure == REQUESTS:  # The limit was lowered.
+            used = gate.capacity
+        used -= (now - then) * gate.per_second
+        return used if used > 0 else 0.0
 
     def _set(self, gate: Gate, used: float, now: float) -> None:
         table = self._tables[gate.table]

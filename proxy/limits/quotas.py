@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,30 +20,22 @@ _REMEMBERED = 2048
 _ACCOUNTS = [(), ("agent",), ("tenant",), ("user",), ("agent", "tenant"), ("agent", "user")]
 
 
-class Who(NamedTuple):
-    agent: str
-    tenant: str | None
-    trusted_tenant: str | None
-    user: str | None
+# Plain tuples, since each call makes them to look its quota up.
+Who = tuple[str, str | None, str | None, str | None]
+"""The agent, the tenant, the tenant if it is trusted, and the user."""
+What = tuple[str | None, tuple[str, ...] | None, str | None, str | None, str | None]
+"""The values of `_WHAT`, or None where the call has no such thing. A tool has several spellings."""
+_WHAT = ("model", "tool", "upstream", "access", "session")
 
 
-class What(NamedTuple):
-    """A member is None for a call that has no such thing."""
-
-    model: str | None
-    tool: tuple[str, ...] | None
-    """Its name, then its other spellings."""
-    upstream: str | None
-    access: str | None
-    session: str | None
-
-
-class Wallet(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Wallet:
     payer: Payer
     budgets: tuple[Gate, ...]
 
 
-class Quota(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Quota:
     requests: tuple[Gate, ...]
     sending: tuple[Gate, ...]
     """Paces and concurrent calls."""
@@ -82,19 +75,19 @@ class Quotas:
     def _quota(self, day: str, who: Who, what: What) -> Quota:
         names = _names(who) | {
             dimension: value if isinstance(value, tuple) else (value,)
-            for dimension, value in what._asdict().items()
+            for dimension, value in zip(_WHAT, what, strict=True)
             if value is not None or dimension == "session"
         }
         # A session's id means something only to its own product.
-        keys = _keys(who) | {"session": (who.agent, what.session)}
+        keys = _keys(who) | {"session": (who[0], names["session"][0])}
         keys |= {each: names[each][0] for each in ("model", "tool", "upstream") if each in names}
         gates = [
             _gate(rule, [keys[each] for each in sorted(set(rule.limit.per))])
             for rule in self._rules
             if keys.keys() >= set(rule.limit.per) and _applies(rule.limit, names)
         ]
-        if what.upstream:
-            gates += self._pace(what.upstream)
+        if "upstream" in keys:
+            gates += self._pace(str(keys["upstream"]))
         wallet = self.wallet(day, who)
         return Quota(
             tuple(gate for gate in gates if gate.measure == REQUESTS),
@@ -115,7 +108,8 @@ class Quotas:
     def _wallet(self, day: str, who: Who) -> Wallet:
         keys, names = _keys(who), _names(who)
         accounts = {per: _digest([per, [keys[each] for each in per]]) for per in _ACCOUNTS}
-        agent = self._config.agents.get(who.agent)
+        agent_name, tenant, _, user = who
+        agent = self._config.agents.get(agent_name)
         budgets: list[tuple[Allowance, Sequence[str]]] = [
             (each, each.per) for each in self._config.budgets if _applies(each, names)
         ]
@@ -127,7 +121,7 @@ class Quotas:
             account = accounts[tuple(sorted(set(per) - ({"tenant"} if "user" in per else set())))]
             for gate in _budget_gates(allowance, per, account, day):
                 gates.setdefault(gate.key, []).append(gate)
-        payer = Payer(who.agent, self.label(who.tenant), self.label(who.user), tuple(accounts.values()))
+        payer = Payer(agent_name, self.label(tenant), self.label(user), tuple(accounts.values()))
         return Wallet(payer, tuple(map(_strictest, gates.values())))
 
     def _label(self, text: str | None) -> str:
@@ -137,12 +131,14 @@ class Quotas:
 
 
 def _names(who: Who) -> dict[str, Sequence[str | None]]:
-    return {"agent": [who.agent], "tenant": [who.tenant], "user": [who.user]}
+    agent, tenant, _, user = who
+    return {"agent": [agent], "tenant": [tenant], "user": [user]}
 
 
 def _keys(who: Who) -> dict[str, object]:
     # Anonymous users share a counter. Otherwise leaving out the header would lift the limit.
-    return {"agent": who.agent, "tenant": who.tenant, "user": (who.trusted_tenant, who.user)}
+    agent, tenant, trusted_tenant, user = who
+    return {"agent": agent, "tenant": tenant, "user": (trusted_tenant, user)}
 
 
 def _applies(rule: Limit | Budget, names: Mapping[str, Sequence[str | None]]) -> bool:

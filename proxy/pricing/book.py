@@ -24,15 +24,18 @@ class PriceBook:
         self._typed = {name: Tariff.of(each.price) for name, each in config.models.items() if each.price}
         has_providers = any(each.is_provider for each in config.upstreams.values())
         self._shared = shared if config.spend.list_prices and has_providers else None
+        self._urls = {name: each.url for name, each in config.upstreams.items()}
+        self._listed = PriceList()
+        self.is_loaded = self._shared is None
 
     def prepare(self) -> None:
         """So that the first call need not wait for the list."""
         if self._shared:
             self._shared.loading()
 
-    async def tariff(self, name: str, url: str, model_id: str, now: float) -> Tariff | None:
-        if name in self._typed or self._shared is None:
-            return self._typed.get(name)
-        loading = self._shared.loading()
-        listed = loading.result() if loading.done() else await asyncio.shield(loading)
-        return listed.tariff(url, model_id, now)
+    async def load(self) -> None:
+        if self._shared and not self.is_loaded:
+            self._listed, self.is_loaded = await asyncio.shield(self._shared.loading()), True
+
+    def tariff(self, name: str, upstream: str, model_id: str, now: float) -> Tariff | None:
+        return self._typed.get(name) or self._listed.tariff(self._urls[upstream], model_id, now)

@@ -1,14 +1,15 @@
 """What a call cost, and the most that it can."""
 
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
 
 from adapters.formats.contract import Usage
 from proxy.config.schema import Price
 from proxy.limits import money
 
 
-class Rates(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Rates:
     """Money for one token."""
 
     input: int
@@ -31,6 +32,7 @@ class Tariff:
     def __init__(self, tiers: list[Rates]) -> None:
         """The dearest tier first. The last holds for any prompt."""
         self._tiers = tiers
+        self._only = tiers[0] if len(tiers) == 1 else None
 
     @classmethod
     def of(cls, price: Price) -> "Tariff":
@@ -38,17 +40,14 @@ class Tariff:
 
     def cost(self, usage: Usage) -> int:
         """Each token has one price."""
-        rates = self._rates(usage.input)
+        rates = self._only or self._rates(usage.input)
         fresh = max(0, usage.input - usage.cached - usage.cache_write)
         cache = usage.cached * rates.cached + usage.cache_write * rates.cache_write
         return fresh * rates.input + cache + usage.output * rates.output
 
     def most(self, input_tokens: int, output_tokens: int) -> int:
-        rates = self._rates(input_tokens)
+        rates = self._only or self._rates(input_tokens)
         return input_tokens * max(rates.input, rates.cached, rates.cache_write) + output_tokens * rates.output
 
     def _rates(self, input_tokens: int) -> Rates:
-        for rates in self._tiers:
-            if input_tokens > rates.above:
-                break
-        return rates
+        return next(each for each in self._tiers if input_tokens > each.above)

@@ -50,6 +50,7 @@ class Sidecar:
     def __init__(self, source: loader.Source, *, ports_may_move: bool = False) -> None:
         """With `ports_may_move`, a port that is in use is exchanged for a free one."""
         self._source = source
+        self._loop = asyncio.get_running_loop()
         self._ports_may_move = ports_may_move
         self._listeners = Listeners()
         self._watcher = Watcher(source.file)
@@ -128,7 +129,6 @@ class Sidecar:
             response = await pipeline.govern(call)
             if self.is_draining:
                 response.force_close()
-            await asyncio.sleep(0)  # Answers are written back to back, as in `Exchange.send`.
             if call.exchange:
                 await caller_side.send_if_large(request, response, call.upstream.settings.timeouts.idle)
             return response
@@ -144,7 +144,7 @@ class Sidecar:
             self._end(call, task)
 
     def _begin(self, call: Call) -> "asyncio.Task[None]":
-        task = asyncio.current_task()
+        task = call.task = asyncio.current_task(self._loop)
         assert task is not None
         self._calls.add(task)
         call.runtime.calls_in_flight += 1

@@ -15,6 +15,8 @@ from proxy.refusals import Refusal
 
 MAX_ARGUMENT_BYTES = 32 * 1024
 _MAX_PATH_LENGTH = 512
+_MAX_REMEMBERED = 512
+_LARGEST_REMEMBERED = 2048
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
@@ -29,7 +31,7 @@ def audit_sending(call: Call) -> None:
         raise unavailable()
 
 
-def audit_ending(call: Call) -> bool:
+def audit_ending(call: Call) -> None:
     facts: JsonObject = {
         "event": "call",
         "outcome": call.outcome,
@@ -57,7 +59,7 @@ def audit_ending(call: Call) -> bool:
             facts["approvals"] = model.approvals
     elif use := call.use:
         _add_ending_of_tool(call, use, facts, told)
-    return call.runtime.audit.append(_record(call, facts, told))
+    call.runtime.audit.append_soon(_record(call, facts, told))
 
 
 def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonObject) -> None:
@@ -104,9 +106,24 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
         if use.recorded is None or use.recorded[0] is not call.judged:
             use.recorded = call.judged, _scrubbed_apart(call, _who_what_and_why(call))
         parts = [use.recorded[1], runtime.scrubber.json(told)[1:-1]] if told else [use.recorded[1]]
+    elif call.model and not told and not user.claims and (judged := call.judged) and judged.document:
+        parts = [_scrubbed_once(call, judged)]
     else:
         parts = [runtime.scrubber.json(_who_what_and_why(call) | told)[1:-1]]
     return b",".join([orjson.dumps(facts)[1:-1], *parts])
+
+
+def _scrubbed_once(call: Call, judged: Judged) -> bytes:
+    """As its decision does, this part repeats for one caller's calls to one model within a minute."""
+    user, stated, known = call.user, call.stated, call.runtime.scrubbed
+    key = judged.document, user.id or stated.user, user.tenant or stated.tenant, call.method, call.target.path
+    if (found := known.get(key)) is None or found[0] is not judged.decision:
+        if len(known) >= _MAX_REMEMBERED:
+            known.clear()
+        found = judged.decision, call.runtime.scrubber.json(_who_what_and_why(call))[1:-1]
+        if len(found[1]) <= _LARGEST_REMEMBERED:
+            known[key] = found
+    return found[1]
 
 
 def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:

@@ -47,10 +47,11 @@ async def authorize(call: Call) -> None:
 
 async def judge(call: Call, action: Action) -> Judged:
     engine = call.runtime.engine
-    decision = await engine.decide(
-        inputs.document(call.subject, action, with_arguments=engine.reads_arguments)
-    )
-    return Judged(action, decision.unconfirmable() if decision.confirm and not action.tool else decision)
+    document = inputs.document(call.subject, action, with_arguments=engine.reads_arguments)
+    decision = await engine.decide(document)
+    if decision.confirm and not action.tool:
+        decision = decision.unconfirmable()
+    return Judged(action, decision, b"" if action.tool else document)
 
 
 def adopt(call: Call, judged: Judged) -> None:
@@ -129,7 +130,7 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
         _enforce(call, model.offers[name])
     for judged in model.offers.values():
         if not judged.decision.allow:
-            report_hidden(call, *judged)
+            report_hidden(call, judged.action, judged.decision)
 
 
 def report_hidden(call: Call, action: Action, decision: Decision) -> None:

@@ -35,4 +35,4 @@ async def identify_user(call: Call) -> None:
         user_id = said.user or (
             checked(call.model.request.end_user, "the end-user field") if call.model else None
         )
-        call.user = users.stated_user(config, agent, user_id, said.tenant)
+        call.user = call.runtime.stated_user(call.agent, user_id, said.tenant)

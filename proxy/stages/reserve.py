@@ -6,7 +6,7 @@ import time
 from proxy.call import Call, ModelExchange
 from proxy.limits import shortfalls
 from proxy.limits.claims import CONCURRENT, Claim
-from proxy.limits.quotas import Quota, What
+from proxy.limits.quotas import Quota
 from proxy.refusals import Refusal
 from proxy.stages import runaway, spending
 from proxy.stages.settle import release
@@ -20,8 +20,9 @@ class NearBudget(Exception):
 async def reserve(call: Call, *, is_sending: bool = True) -> None:
     model = call.model
     if model:
-        model.tariff = await spending.tariff_of(call, model.choice)
-        if not call.is_counted and (model.request.history.turns or model.request.history.calls):
+        if not call.runtime.prices.is_loaded:
+            await call.runtime.prices.load()
+        if not call.is_counted and runaway.may_have_run_away(call, model):
             await runaway.check_history(call, model)
     while True:
         try:
@@ -52,12 +53,15 @@ async def count(call: Call) -> None:
 
 
 def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
-    call.quota = quota = _quota(call)
+    now = call.runtime.meter.now()
+    call.quota = quota = _quota(call, now)
+    if model:
+        model.tariff = spending.tariff_of(call, model.choice, now)
     gates = quota.requests
     if call.is_counted:  # A fallback or a retry is the same request, except to a new model or upstream.
         taken = {gate.key for gate in call.counted_at}
         gates = tuple(gate for gate in gates if taken and gate.is_about_the_target and gate.key not in taken)
-    if call.is_listening:
+    if call.mcp and call.is_listening:
         gates += tuple(gate for gate in quota.sending if gate.measure != CONCURRENT and is_sending)
     elif is_sending:
         gates += quota.sending
@@ -66,12 +70,13 @@ def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
         claim.may_downgrade = not (call.is_counted or model.cheaper) and spending.may_downgrade(model)
     else:
         claim = Claim(gates)
+    claim.holder = call.task
     if call.stated.session and not call.is_counted:
         claim.step = runaway.step_of(call)
     return claim
 
 
-def _quota(call: Call) -> Quota:
+def _quota(call: Call, now: float) -> Quota:
     quotas, action, use = call.runtime.quotas, call.action, call.use
     tool, access = None, None
     if use:
@@ -80,8 +85,8 @@ def _quota(call: Call) -> Quota:
     elif action.kind == "request" and not call.model and action.details:
         access = "read" if action.details["descriptor"]["permission"] == "read_only" else "write"
     session = call.stated.session if quotas.tells_sessions_apart else None
-    what = What(action.name if action.kind == "model" else None, tool, call.upstream_name, access, session)
-    call.day = quotas.calendar.day(call.runtime.meter.now())
+    what = (action.name if action.kind == "model" else None, tool, call.upstream_name, access, session)
+    call.day = quotas.calendar.day(now)
     return quotas.quota(call.day, spending.who(call), what)
 
 

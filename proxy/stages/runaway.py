@@ -89,13 +89,15 @@ async def check_session(call: Call) -> None:
     )
 
 
+def may_have_run_away(call: Call, model: ModelExchange) -> bool:
+    guards = call.runtime.runaway[call.agent]
+    is_worth_a_look = guards.steps or guards.tokens or guards.repeats or model.request.history.failed
+    return bool(is_worth_a_look) and model.format.purpose == "generate"
+
+
 async def check_history(call: Call, model: ModelExchange) -> None:
     """It alone shows the tools that the product runs itself. The store is asked only past a guard."""
     guards, history = call.runtime.runaway[call.agent], model.request.history
-    if not (guards.steps or guards.tokens or guards.repeats or 0 < guards.failures <= history.failures):
-        return
-    if model.format.purpose != "generate":
-        return
     end, session = _end_of_history(model), _session_of(call)
 
     def since(start: Mark) -> Progress:

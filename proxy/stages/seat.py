@@ -7,12 +7,11 @@ from proxy.limits.bulkheads import busy
 
 
 async def take_seat(call: Call) -> None:
-    seat, may_begin = call.runtime.bulkheads.enter(call.agent, call.id)
-    call.seat = seat
+    may_begin, call.has_seat = call.runtime.bulkheads.enter(call.agent), True
     if may_begin:
         return
     turn = asyncio.Event()
-    seat.lane.waiting[seat] = turn.set
+    call.runtime.bulkheads.lanes[call.agent].waiting[call.id] = turn.set
     try:
         async with asyncio.timeout(call.runtime.config.agents[call.agent].bulkhead.wait):
             await turn.wait()

@@ -23,8 +23,8 @@ def release(call: Call, bill: Bill | None = None, news: SessionNews | None = Non
 
 
 def settle(call: Call) -> None:
-    if call.seat:
-        call.runtime.bulkheads.leave(call.seat)
+    if call.has_seat:
+        call.runtime.bulkheads.leave(call.agent, call.id)
     is_unanswered = call.mcp or not (call.exchange and call.exchange.status)
     if call.is_sent and call.outcome == "abandoned" and is_unanswered and not call.may_be_repeated:
         call.outcome = "unknown"

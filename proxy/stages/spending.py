@@ -2,7 +2,7 @@
 
 from adapters import json_text
 from proxy.call import Call, Choice, ModelExchange
-from proxy.limits.claims import Amounts, Bill, Line, Totals
+from proxy.limits.claims import Amounts, Bill, Totals
 from proxy.limits.quotas import Quota, Who
 from proxy.pricing.tariffs import Tariff
 from proxy.refusals import Refusal
@@ -20,7 +20,7 @@ _TYPICAL = (3, 1)
 
 def who(call: Call) -> Who:
     user = call.user
-    return Who(call.agent, user.tenant, user.trusted_tenant, user.id)
+    return call.agent, user.tenant, user.trusted_tenant, user.id
 
 
 def may_downgrade(model: ModelExchange) -> bool:
@@ -33,15 +33,13 @@ def cheaper_model_known_for(call: Call) -> str | None:
     return next((gate.cheaper for gate in wallet.budgets if gate.key in quotas.near), None)
 
 
-async def tariff_of(call: Call, choice: Choice) -> Tariff | None:
-    runtime = call.runtime
-    return await runtime.prices.tariff(
-        choice.name, choice.upstream.settings.url, choice.id, runtime.meter.now()
-    )
+def tariff_of(call: Call, choice: Choice, now: float) -> Tariff | None:
+    return call.runtime.prices.tariff(choice.name, choice.upstream.name, choice.id, now)
 
 
 async def is_cheaper(call: Call, one: Choice, other: Choice) -> bool:
-    own, others = await tariff_of(call, one), await tariff_of(call, other)
+    await call.runtime.prices.load()
+    own, others = (tariff_of(call, each, call.runtime.meter.now()) for each in (one, other))
     return own is not None and others is not None and own.most(*_TYPICAL) < others.most(*_TYPICAL)
 
 
@@ -82,5 +80,5 @@ def bill(call: Call, model: ModelExchange) -> Bill | None:
     model.cost = cost = model.tariff.cost(usage) if model.tariff else None
     calls, label = int(model.format.purpose != "fetch"), call.runtime.quotas.label
     totals = Totals(calls, calls if cost is None else 0, usage.input, usage.cached, usage.output, cost or 0)
-    line = Line(call.day, quota.wallet.payer, label(model.choice.name), label(call.stated.task))
+    line = call.day, quota.wallet.payer, label(model.choice.name), label(call.stated.task)
     return Bill(line, totals, quota.spending)

@@ -64,11 +64,16 @@ class Tally:
         self.lines: dict[Line, Totals] = {}
 
     def add(self, line: Line, totals: Totals) -> None:
+        """It keeps `totals`, and may add to it."""
         if (before := self.lines.get(line)) is None and len(self.lines) >= MAX_LINES_A_DAY:
-            line = Line(line.day, line.payer.agent_alone(OTHER), OTHER, OTHER)
+            line = line[0], line[1].agent_alone(OTHER), OTHER, OTHER
             before = self.lines.get(line)
-        self.lines[line] = before.plus(totals) if before else totals
+        if before:
+            before.add(totals)
+        else:
+            self.lines[line] = totals
 
 
 def labels_of(line: Line) -> tuple[str, str, str, str, str]:
-    return line.payer.agent, line.payer.tenant, line.payer.user, line.model, line.task
+    _, payer, model, task = line
+    return payer.agent, payer.tenant, payer.user, model, task

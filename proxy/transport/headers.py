@@ -90,7 +90,7 @@ def forget_old_body(headers: CIMultiDict[str]) -> None:
 
 
 def has_links(headers: CIMultiDict[str]) -> bool:
-    return "Link" in headers or any(map(headers.__contains__, _LOCATIONS))
+    return "Link" in headers or _LOCATIONS[0] in headers or _LOCATIONS[1] in headers
 
 
 def rewrite_links(headers: CIMultiDict[str], *, asked: str, base: str, mount: str) -> None:

@@ -16,7 +16,7 @@ from proxy.transport import caller_side
 from proxy.transport.stdio_endpoint import Endpoint
 from proxy.transport.stdio_pool import Pool
 from proxy.transport.stdio_process import Launch
-from proxy.transport.upstream_side import Destination, Exchange, UpstreamError
+from proxy.transport.upstream_side import Client, Destination, Exchange, UpstreamError
 
 _LAST_WRITES = 1.0
 
@@ -27,6 +27,7 @@ class _SocketPairs(aiohttp.BaseConnector):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(limit=0)
         self.destination = Destination("http://localhost")
+        self.client = Client(self)
         self.server = caller_side.server(endpoint.serve)
 
     async def _create_connection(self, *_: Any, **__: Any) -> ResponseHandler:
@@ -66,12 +67,7 @@ class StdioBridge:
             raise UpstreamError("has been stopped")
         if self._pairs is None:
             self._pairs = _SocketPairs(self._endpoint)
-        destination = self._pairs.destination
-        try:
-            connection = await self._pairs.connect(destination.route, [], aiohttp.ClientTimeout())
-        except (OSError, aiohttp.ClientError):
-            raise UpstreamError("could not be reached") from None
-        return Exchange(connection, destination, timeouts)
+        return await self._pairs.client.connect(self._pairs.destination, timeouts)
 
     async def close(self) -> None:
         """Returns when every process has gone. Requests still in flight are broken off."""
@@ -80,4 +76,4 @@ class StdioBridge:
         if self._pairs:
             self._pairs.server.pre_shutdown()
             await self._pairs.server.shutdown(_LAST_WRITES)
-            await self._pairs.close()
+            await self._pairs.client.close()

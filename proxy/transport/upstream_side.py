@@ -1,4 +1,4 @@
-"""The one HTTP client: aiohttp's connection pool and parser, without its session.
+"""The one HTTP client: aiohttp's connector and parser, without its session.
 
 What a session adds is wrong for a proxy (cookies, redirects, decompression, default headers, URL
 rewriting, a silent second attempt), and costs a fifth of a call's CPU time. Some of what is used
@@ -11,7 +11,6 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import closing
-from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
@@ -25,10 +24,10 @@ from adapters.errors import TooLarge
 from proxy.config import schema
 from proxy.config.values import is_loopback
 from proxy.refusals import Refusal
+from proxy.transport.alarms import Alarms
+from proxy.transport.idle import IdleConnections
 
 MAX_HEADER_BYTES = 64 * 1024
-# Model servers drop an idle connection after five seconds. We must be the first to let go.
-_KEEP_ALIVE = 4.0
 _FETCH_TIMEOUT = 3.0
 _MAX_FETCHED = 1024**2
 _BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
@@ -56,6 +55,7 @@ class Destination:
         proxy = _proxy_for(parsed)
         self.route = aiohttp.ClientRequest("GET", parsed, proxy=proxy, loop=asyncio.get_running_loop())
         """Never sent: it tells the pool where to connect."""
+        self.origin = f"{parsed.origin()} {proxy}"
         self._own_lines = [f"Host: {self.route.headers['Host']}"]
         self._proxied_origin = ""
         if proxy and parsed.scheme == "http":  # Addressed to the proxy, and not tunnelled through it.
@@ -90,14 +90,16 @@ def _proxy_for(url: URL) -> URL | None:
 class Exchange:
     """One request on one connection, and its answer. It must be closed."""
 
-    status = 0
-    """Zero until the answer's headers have come."""
-    _content: aiohttp.StreamReader | None = None
-    has_started = False
-    _uploading: "asyncio.Task[bool] | None" = None
-
-    def __init__(self, connection: Connection, destination: Destination, timeouts: schema.Timeouts) -> None:
-        self._connection = connection
+    def __init__(
+        self, connection: Connection, destination: Destination, timeouts: schema.Timeouts, client: "Client"
+    ) -> None:
+        self.status = 0
+        """Zero until the answer's headers have come."""
+        self.has_started = False
+        self._content: aiohttp.StreamReader | None = None
+        self._uploading: asyncio.Task[bool] | None = None
+        self._client = client
+        self._connection: Connection | None = connection
         self._destination = destination
         self._idle = timeouts.idle
         self._first_byte = timeouts.first_byte
@@ -117,11 +119,8 @@ class Exchange:
         head = self._destination.head(
             method, target, headers, body.length if isinstance(body, Upload) else len(body)
         )
-        # Under load, calls that are ready then write back to back. Python code that no network write
-        # interrupts stays in the processor's caches, which saves a tenth of a call's CPU time.
-        await asyncio.sleep(0)
-
-        self._start_timer(self._first_byte)
+        alarms, time_out = self._client.alarms, self._time_out
+        alarms.set(self._first_byte, time_out)
         try:
             if protocol.transport is None or protocol.transport.is_closing():
                 raise ConnectionResetError
@@ -130,7 +129,7 @@ class Exchange:
                 protocol.transport.write(head)
                 self._uploading = asyncio.create_task(self._upload(body))
             else:
-                protocol.transport.write(head + body)
+                self._client.write_soon(protocol, head + body)
             message, content = await protocol.read()
             while message.code < 200 and not (message.code == 101 and "Upgrade" in headers):
                 message, content = await protocol.read()
@@ -139,11 +138,8 @@ class Exchange:
         except _BROKEN:
             raise UpstreamError("closed the connection, or did not answer in HTTP") from None
         finally:
-            self._timer.cancel()
+            alarms.cancel(self._first_byte, time_out)
         self.status, self.headers, self._content = message.code, message.headers, content
-
-    def _start_timer(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._time_out)
 
     def _time_out(self) -> None:
         self.protocol.set_exception(TimeoutError())
@@ -160,8 +156,8 @@ class Exchange:
                 )
                 await protocol._drain_helper()
                 if not self.status:  # The wait for an answer starts with the last byte.
-                    self._timer.cancel()
-                    self._start_timer(self._first_byte)
+                    self._client.alarms.cancel(self._first_byte, self._time_out)
+                    self._client.alarms.set(self._first_byte, self._time_out)
                     self._first_byte_due = time.monotonic() + self._first_byte
             if is_chunked and protocol.transport:
                 protocol.transport.write(b"0\r\n\r\n")
@@ -203,6 +199,9 @@ class Exchange:
             raise UpstreamError("closed the connection before its answer was complete") from None
 
     async def read_all(self, limit: int) -> bytes:
+        content = self._content
+        if content and content.is_eof() and content.total_bytes <= limit:  # It came with its headers.
+            return content._read_nowait(-1) if content.total_bytes else b""
         chunks, size = [], 0
         while chunk := await self.read():
             self.has_started = True
@@ -213,37 +212,60 @@ class Exchange:
 
     def close(self) -> None:
         """The connection is kept only if the request went out whole and the answer was read whole."""
-        transport = self._connection.transport
+        connection, self._connection, transport = self._connection, None, self.protocol.transport
+        if connection is None:
+            return
+        if self._uploading:
+            self._client.alarms.cancel(self._first_byte, self._time_out)
         is_sent = self._uploading is None or (not self._uploading.cancel() and self._uploading.result())
         is_read = self._content is not None and self._content.at_eof() and self.status != 101
         if transport and is_sent and is_read and not transport.get_write_buffer_size():
-            self._connection.release()
+            if self.protocol.should_close:
+                connection.close()
+            else:
+                self._client.idle.put(self._destination.origin, connection)
             return
         if transport and self.status != 101:  # A tunnel's last bytes may still be on their way.
             transport.abort()
-        self._connection.close()
-
-
-@lru_cache(maxsize=64)
-def _connect_within(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds)
+        connection.close()
 
 
 class Client:
-    def __init__(self) -> None:
-        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
+    def __init__(self, connector: aiohttp.BaseConnector | None = None) -> None:
+        self._connector = connector or aiohttp.TCPConnector(limit=0)
+        self.idle = IdleConnections()
+        self.alarms = Alarms()
+        self._unwritten: list[tuple[ResponseHandler, bytes]] = []
+
+    def write_soon(self, protocol: ResponseHandler, data: bytes) -> None:
+        """Under load, calls that are ready then write back to back.
+
+        Python code that no network write interrupts stays in the processor's caches, which saves a tenth
+        of a call's CPU time.
+        """
+        if not self._unwritten:
+            asyncio.get_running_loop().call_soon(self._write_all)
+        self._unwritten.append((protocol, data))
+
+    def _write_all(self) -> None:
+        unwritten, self._unwritten = self._unwritten, []
+        for protocol, data in unwritten:
+            if (transport := protocol.transport) and not transport.is_closing():  # Else its reader is told.
+                transport.write(data)
 
     async def connect(self, destination: Destination, timeouts: schema.Timeouts) -> Exchange:
         """When this fails, nothing was sent."""
         try:
-            connection = await self._pool.connect(destination.route, [], _connect_within(timeouts.connect))
+            connection = self.idle.take(destination.origin) or await self._connector.connect(
+                destination.route, [], aiohttp.ClientTimeout(connect=timeouts.connect)
+            )
         except TimeoutError:
             raise UpstreamError("accepted no connection (timeouts.connect)", timed_out=True) from None
         except aiohttp.ClientSSLError:
             raise UpstreamError("failed the TLS handshake or the certificate check") from None
         except _BROKEN:
             raise UpstreamError("could not be reached") from None
-        return Exchange(connection, destination, timeouts)
+        return Exchange(connection, destination, timeouts, self)
 
     async def fetch(self, url: str, given: CIMultiDict[str] | None = None, body: bytes = b"") -> bytes:
         """A small request of the sidecar's own, such as for a JWKS or to a webhook. Raises OSError."""
@@ -261,4 +283,5 @@ class Client:
             raise OSError("the server did not answer in time") from None
 
     async def close(self) -> None:
-        await self._pool.close()
+        self.idle.close()
+        await self._connector.close()

@@ -26,7 +26,7 @@ def events(folder):
 def rehashed(line):
     record = json.loads(line)
     before = chain.Link(record["seq"] - 1, record["prev"])
-    return chain.seal(record["chain"], before, record["time"], b'"event":"call","number":99')[0]
+    return chain.seal(record["chain"], before, record["time"], [b'"event":"call","number":99'])[0]
 
 
 TAMPERING = {

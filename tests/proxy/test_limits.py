@@ -7,13 +7,12 @@ from proxy.limits import counters
 from proxy.limits.bulkheads import Bulkheads
 from proxy.limits.calendar import Calendar
 from proxy.limits.counters import Counters
-from proxy.limits.quotas import What
 from proxy.limits.shortfalls import refusal_of
 from proxy.refusals import Refusal
 from tests.support.stores import BO, IDA, MODEL, claim_of, quota
 
-READ = What(None, ("crm.get", "crm_get", "look_up"), "crm", "read", "s1")
-WRITE = What(None, ("crm.refund",), "crm", "write", "s2")
+READ = (None, ("crm.get", "crm_get", "look_up"), "crm", "read", "s1")
+WRITE = (None, ("crm.refund",), "crm", "write", "s2")
 
 
 def taking(*limits, table=None):
@@ -87,7 +86,7 @@ def test_of_two_budgets_on_one_account_the_lower_holds_and_a_call_reserves_once(
 def test_a_full_table_forgets_the_idle_and_not_the_refused(monkeypatch):
     monkeypatch.setattr(counters, "MAX_BUCKETS", 2)
     take = taking({"per": ["user"], "requests": "1/min"})
-    assert [take(who) for who in (IDA, BO, IDA, IDA._replace(user="new"), IDA, BO)] == [0, 0, 60, 0, 60, 0]
+    assert [take(who) for who in (IDA, BO, IDA, (*IDA[:3], "new"), IDA, BO)] == [0, 0, 60, 0, 60, 0]
 
 
 def test_a_sweep_forgets_only_buckets_that_are_full_again():
@@ -126,7 +125,7 @@ def fill(heads, agent):
     """How many more calls it may begin, and why no more."""
     for count in range(1000):
         try:
-            heads.enter(agent, str(count))
+            heads.enter(agent)
         except Refusal as refusal:
             return count, refusal.reasons[0]["code"]
     return None
@@ -144,17 +143,15 @@ def test_under_pressure_the_lower_priority_is_shed_first():
         (25, "SHED"),
         (0, "SHED"),
     ]
-    assert heads.enter("support", "")[1]
+    assert heads.enter("support")
 
 
 def test_a_queue_is_served_in_order_and_skips_who_left():
     heads, woken = bulkheads(100, a={"bulkhead": {"concurrent": 1, "queue": 3}}), []
-    seats = {}
     for name in "wxyz":
-        seats[name], may_begin = heads.enter("a", name)
-        if not may_begin:
-            seats[name].lane.waiting[seats[name]] = lambda name=name: woken.append(name)
+        if not heads.enter("a"):
+            heads.lanes["a"].waiting[name] = lambda name=name: woken.append(name)
     assert fill(heads, "a") == (0, "BULKHEAD_FULL")
     for name in "xwyz":
-        heads.leave(seats[name])
+        heads.leave("a", name)
     assert (woken, heads.lanes["a"].active) == (["y", "z"], 0)

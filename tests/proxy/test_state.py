@@ -95,7 +95,7 @@ async def test_a_lease_expires_when_its_holder_is_gone_and_not_before(place, ope
     kept, lost = (
         quota(who, limits=[{"per": "user", "concurrent": 1, "tokens": "9/day"}]) for who in (IDA, BO)
     )
-    await meter.admit(claim_of(kept, 9))
+    await admitted(meter, claim_of(kept, 9))
     assert (await asyncio.create_task(admitted(meter, claim_of(lost, 9)))).is_admitted
 
     async def is_free_again():

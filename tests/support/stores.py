@@ -6,15 +6,15 @@ from contextlib import AsyncExitStack
 import pytest
 
 from proxy.config.schema import Config
-from proxy.limits.claims import Bill, Claim, Line, Totals
-from proxy.limits.quotas import Quotas, What, Who
+from proxy.limits.claims import Bill, Claim, Totals
+from proxy.limits.quotas import Quotas
 from proxy.state.embedded.meter import Memory
 from proxy.state.opening import open_stores
 from tests.support import redis_servers
 
 DAY = "2026-03-01"
-IDA, BO = (Who("support", "acme", "acme", name) for name in ("ida", "bo"))
-MODEL = What("small", None, "openai", None, None)
+IDA, BO = (("support", "acme", "acme", name) for name in ("ida", "bo"))
+MODEL = ("small", None, "openai", None, None)
 
 
 def quota(who=IDA, what=MODEL, day=DAY, **sections):
@@ -28,10 +28,11 @@ def claim_of(its_quota, tokens=0, cost=0):
 
 def bill_of(its_quota, tokens=0, cost=0, day=DAY, task=""):
     totals = Totals(1, 0, tokens, 0, 0, cost)
-    return Bill(Line(day, its_quota.wallet.payer, "small", task), totals, its_quota.spending)
+    return Bill((day, its_quota.wallet.payer, "small", task), totals, its_quota.spending)
 
 
 async def admitted(meter, claim):
+    claim.holder = asyncio.current_task()
     await meter.admit(claim)
     return claim
 

@@ -47,7 +47,7 @@ def user_of(runtime: Runtime, snapshot: Snapshot) -> User:
         return users.verified_user(config, agent, config.jwt, snapshot.claims, tenant)
     if agent is None or snapshot.claims is not None or agent.require_jwt:
         raise Refusal.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
-    return users.stated_user(config, agent, snapshot.user, tenant)
+    return runtime.stated_user(snapshot.agent, snapshot.user, tenant)
 
 
 async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:

@@ -32,7 +32,7 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
         return None
     # Sixty bits make a row's own id. A collision would only ask for an approval that was not needed.
     name = int(caller_digest(call)[:15], 16) ^ int(stored.identity_of(call, use, as_resumed=False)[:15], 16)
-    await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Exchange.send`.
+    await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Client.write_soon`.
     try:
         if until := await runtime.shelf.begin_write(name, window):
             return Mark(name, until)

@@ -1,10 +1,8 @@
 """The meter of one sidecar. Only spend outlives the process."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from proxy.config.schema import State
 from proxy.limits.claims import Bill, Claim, Gate, SessionNews
@@ -21,7 +19,7 @@ class Memory:
     def __init__(self) -> None:
         self.counters = Counters()
         self.sessions = Sessions()
-        self.leases: dict[Claim, asyncio.Task[Any] | None] = {}
+        self.leases: set[Claim] = set()
 
     def admit(self, claim: Claim, spent: Callable[[Gate], int]) -> None:
         now, step = time.monotonic(), claim.step
@@ -30,13 +28,14 @@ class Memory:
         elif blocking := self.counters.take(claim, now, spent):
             claim.blocked_by = blocking
         else:
-            claim.is_admitted, self.leases[claim] = True, asyncio.current_task()
+            claim.is_admitted = True
+            self.leases.add(claim)
             if step:
                 self.sessions.advance(step, now)
 
     def settle(self, claim: Claim | None, bill: Bill | None, news: SessionNews | None) -> None:
         if claim in self.leases:
-            del self.leases[claim]
+            self.leases.remove(claim)
             self.counters.release(claim)
         if bill and bill.gates:
             self.counters.charge(bill.gates, bill.tokens, time.monotonic())
@@ -45,7 +44,7 @@ class Memory:
 
     def maintain(self) -> None:
         self.counters.sweep(time.monotonic())
-        for claim in [claim for claim, holder in self.leases.items() if holder and holder.done()]:
+        for claim in [each for each in self.leases if each.holder and each.holder.done()]:
             self.settle(claim, None, None)
 
 

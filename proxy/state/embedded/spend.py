@@ -62,10 +62,10 @@ class Spend:
         return stored + self._unstored.get(gate.key, 0)
 
     def add(self, bill: Bill) -> None:
-        self._tally.add(bill.line, bill.totals)
         for gate in bill.gates:
             if gate.measure == MONEY:
                 self._unstored[gate.key] = self._unstored.get(gate.key, 0) + bill.totals.cost
+        self._tally.add(bill.line, bill.totals)
         if self._timer is None:
             self._flush_soon()
 
@@ -96,7 +96,7 @@ class Spend:
             if self._database.path.exists()
             else []
         )
-        return [Row._make([*row[:6], Totals._make([*row[6:11], row[11] * _LOW + row[12]])]) for row in found]
+        return [Row._make([*row[:6], Totals(*[*row[6:11], row[11] * _LOW + row[12]])]) for row in found]
 
     def expire(self, retention: float) -> None:
         """An account outlasts its month in any time zone."""
@@ -121,14 +121,14 @@ class Spend:
 
     def _write(self, lines: dict[Line, Totals]) -> None:
         accounts: Counter[str] = Counter()
-        for line, totals in lines.items():
-            for period in (line.day, month_of(line.day)) if totals.cost else ():
-                for account in line.payer.accounts:
+        for (day, payer, _, _), totals in lines.items():
+            for period in (day, month_of(day)) if totals.cost else ():
+                for account in payer.accounts:
                     accounts[f"{period}:{account}"] += totals.cost
         with self._database.transaction():
-            self._count_lines(max(line.day for line in lines), len(lines))
+            self._count_lines(max(day for day, *_ in lines), len(lines))
             rows = [
-                (*self._key_of(line), *totals[:5], *divmod(totals.cost, _LOW))
+                (*self._key_of(line), *totals.counts(), *divmod(totals.cost, _LOW))
                 for line, totals in lines.items()
             ]
             self._database.run_for_each(_ADD_TO_USAGE, rows)
@@ -144,8 +144,8 @@ class Spend:
         self._room = max(0, self._room - coming)
 
     def _key_of(self, line: Line) -> tuple[str, ...]:
-        key = (line.day, *labels_of(line))
+        key = (line[0], *labels_of(line))
         known = "SELECT 1 FROM usage WHERE (day, agent, tenant, user, model, task) = (?, ?, ?, ?, ?, ?)"
-        if line.day == self._crowded_day and not self._database.run(known, *key):
-            return line.day, line.payer.agent, OTHER, OTHER, OTHER, OTHER
+        if line[0] == self._crowded_day and not self._database.run(known, *key):
+            return *key[:2], OTHER, OTHER, OTHER, OTHER
         return key

@@ -34,7 +34,6 @@ class _Receipt:
     """Of a claim that was sent to Redis."""
 
     leases: list[tuple[str, str]]
-    holder: "asyncio.Task[Any] | None"
     answer: "asyncio.Task[Any]"
     renewed_at: float
 
@@ -92,7 +91,7 @@ class FleetMeter(Meter):
         held = [gate for gate in claim.gates if gate.measure >= CONCURRENT]
         if held:
             leases = [(gate.key, f"{name}:{claim.holds[gate.measure]}") for gate in held]
-            self._receipts[claim] = _Receipt(leases, asyncio.current_task(), answer, time.monotonic())
+            self._receipts[claim] = _Receipt(leases, answer, time.monotonic())
         verdict, *details = await asyncio.shield(answer)
         if verdict == b"admitted":
             claim.is_admitted, claim.delay = True, float(details[0])
@@ -188,13 +187,13 @@ class FleetMeter(Meter):
             if cursor == b"0":
                 break
         return [
-            Row._make([day, *orjson.loads(line), Totals._make(map(int, orjson.loads(totals)))])
+            Row._make([day, *orjson.loads(line), Totals(*map(int, orjson.loads(totals)))])
             for line, totals in found.items()
         ]
 
     async def maintain(self) -> None:
         self._memory.maintain()
-        for claim in [claim for claim, each in self._receipts.items() if each.holder and each.holder.done()]:
+        for claim in [each for each in self._receipts if each.holder and each.holder.done()]:
             del self._receipts[claim]  # Nobody will settle it, so its lease runs out.
         now, rest = time.monotonic(), self._config().state.lease / _RENEWALS_PER_LEASE
         due = [each for each in self._receipts.values() if each.renewed_at + rest <= now]
@@ -231,17 +230,17 @@ def _reading(gates: Sequence[Gate], position: int, used: bytes, held: bytes) -> 
 
 
 def _bill(bill: Bill) -> JsonObject:
-    line = bill.line
+    day, payer, _, _ = line = bill.line
     buckets = [gate for gate in bill.gates if gate.measure == TOKENS]
     return {
         "gates": [{"measure": TOKENS, "key": gate.key, "per_second": gate.per_second} for gate in buckets],
         "tokens": bill.tokens,
-        "day": line.day,
-        "accounts": line.payer.accounts,
+        "day": day,
+        "accounts": payer.accounts,
         "cost": str(bill.totals.cost),
-        "totals": list(map(str, bill.totals)),
+        "totals": list(map(str, (*bill.totals.counts(), bill.totals.cost))),
         "line": json_text.dump_plain(labels_of(line)).decode(),
-        "other_line": json_text.dump_plain([line.payer.agent, *[OTHER] * 4]).decode(),
+        "other_line": json_text.dump_plain([payer.agent, *[OTHER] * 4]).decode(),
         "most_lines": MAX_LINES_A_DAY,
     }
 
