@@ -98,5 +98,6 @@ def read_usage(usage: object) -> Usage | None:
         output=total("output_tokens"),
         cached=cached,
         cache_write=cache_write,
+        cache_write_1h=min(cache_write, count_at(usage.get("cache_creation"), "ephemeral_1h_input_tokens")),
         reasoning=count_at(usage.get("output_tokens_details"), "thinking_tokens"),
     )

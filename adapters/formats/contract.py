@@ -132,6 +132,8 @@ class Usage:
     cache_write: int = 0
     reasoning: int = 0
     estimated: bool = False
+    cache_write_1h: int = 0
+    """Those of `cache_write` that are kept for an hour, which costs more."""
 
 
 def count_at(parent: object, key: str) -> int:

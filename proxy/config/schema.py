@@ -222,6 +222,7 @@ class Price(Section):
     output: Money
     cached: Money | None = None
     cache_write: Money | None = None
+    cache_write_1h: Money | None = None
 
 
 class Model(Section):

@@ -6,6 +6,7 @@ import time
 import orjson
 
 from adapters import json_text
+from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.limits import money
@@ -48,7 +49,7 @@ def audit_ending(call: Call) -> None:
         facts["runaway_approval_id"] = call.runaway_approval
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
-        facts |= {"usage": model.usage, "masked": call.masked}
+        facts |= {"usage": model.usage and _usage(model.usage), "masked": call.masked}
         if model.offers or model.proposals:
             told |= _tools(model)
         if model.plan or model.attempts:
@@ -60,6 +61,18 @@ def audit_ending(call: Call) -> None:
     elif use := call.use:
         _add_ending_of_tool(call, use, facts, told)
     call.runtime.audit.append_soon(_record(call, facts, told))
+
+
+def _usage(usage: Usage) -> JsonObject:
+    counts = {
+        "input": usage.input,
+        "output": usage.output,
+        "cached": usage.cached,
+        "cache_write": usage.cache_write,
+        "reasoning": usage.reasoning,
+        "estimated": usage.estimated,
+    }
+    return counts | {"cache_write_1h": usage.cache_write_1h} if usage.cache_write_1h else counts
 
 
 def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonObject) -> None:

@@ -19,7 +19,7 @@ FLOOD_LIMIT = 20
 ABORTS = 10_000
 USERS = 100_000
 PER_USER = {
-    "limits": [{"per": ["user"], "requests": "1000000/day", "tokens": "1000000/day", "concurrent": 1000}],
+    "limits": [{"per": ["user"], "requests": "1000000/day", "tokens": "1000000000/day", "concurrent": 1000}],
     "budgets": [{"per": ["user"], "daily": 1000}],
 }
 _AT_ONCE = 100
@@ -96,7 +96,7 @@ def gauges(server):
         title: int(sum(each.value for each in samples if each.name == name))
         for title, name in _GAUGES.items()
     }
-    abandoned = (each.value for each in samples if each.labels.get("outcome") == "abandoned")
+    abandoned = (each.value for each in samples if each.labels.get("outcome") in ("abandoned", "unknown"))
     return Counter(values, abandoned=int(sum(abandoned)))
 
 

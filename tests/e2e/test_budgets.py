@@ -9,6 +9,7 @@ from decimal import Decimal
 import openai
 import pytest
 
+from adapters import sse
 from tests.support.doors import someone
 from tests.support.programs import eventually
 from tests.support.sdks import OPENAI
@@ -128,6 +129,22 @@ def test_a_common_model_needs_no_typed_price_and_an_unknown_one_is_not_free(side
     unknown = ask(sidecar, user_of("plain"), model="small")
     assert (unknown.status, unknown.reasons, upstream.received) == (403, ["MODEL_UNPRICED"], [])
     assert "cost" not in sidecar.record(ask(sidecar, user_of("unbudgeted"), model="small"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_cache_write_for_an_hour_costs_its_own_price(sidecar, upstream, stream):
+    used = {"input_tokens": 0, "cache_creation_input_tokens": 1000, "output_tokens": 0}
+    message = {"content": [], "usage": used | {"cache_creation": {"ephemeral_1h_input_tokens": 400}}}
+    events = [
+        {"type": "message_start", "message": message},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": used},
+    ]
+    if stream:
+        upstream.streams([sse.encode(json.dumps(each).encode(), each["type"]) for each in events])
+    else:
+        upstream.sends(json.dumps(message).encode())
+    response = ask(sidecar, user_of("plain"), MESSAGES, model="claude-sonnet-4-5", stream=stream)
+    assert sidecar.record(response)["cost"] == "0.00465"  # 600 at 3.75 a million, and 400 at 6.
 
 
 def test_a_background_response_is_charged_when_its_usage_is_known_and_once(sidecar, upstream):
