@@ -3,7 +3,8 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -123,7 +124,7 @@ class ModelExchange:
     """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
     is_body_spent: bool = False
     is_held: bool = False
-    """Its answer waits for a person, so the model is not to blame for the time."""
+    """It waits for a person or for its turn, so the model is not to blame for the time."""
     asked_for_usage: bool = False
     """By us and not by the caller, who is then not shown it."""
     translator: Translator | None = None
@@ -137,6 +138,10 @@ class ModelExchange:
     def __post_init__(self) -> None:
         self.body = json_text.parse_object(self.source) if self.format.has_body else {}
         self.request = self.format.read_request(self.body, self.place)
+
+    @property
+    def is_downgraded(self) -> bool:
+        return bool(self.plan and self.plan.downgraded_to and self.plan.downgraded_to == self.choice.name)
 
     @property
     def runs_remote_tools(self) -> bool:
@@ -275,8 +280,8 @@ class Call:
     day: str = ""
     """The one that its spend counts for."""
     is_counted: bool = False
-    counted_at: tuple[Gate, ...] = ()
-    """The request buckets that it has taken from."""
+    counted_at: tuple[Gate, ...] | None = ()
+    """The gates that it has passed. None for an approved call, which passed them when it was held."""
     session: str | None = None
     """Its key in the store, if a runaway guard watches it."""
     runaway_approval: str | None = None
@@ -324,6 +329,17 @@ class Call:
         self.runtime.calls_in_flight -= 1
         runtime.calls_in_flight += 1
         self.runtime = runtime
+
+    @contextmanager
+    def model_not_to_blame(self) -> Iterator[None]:
+        """For the time that this takes."""
+        if model := self.model:
+            model.is_held = True
+        try:
+            yield
+        finally:
+            if model:
+                model.is_held, model.heard_at = False, time.monotonic()
 
     @property
     def is_proxied_mcp(self) -> bool:

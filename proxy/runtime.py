@@ -122,7 +122,7 @@ class Runtime:
         self.inputs = InputBuilder(config, self.catalog)
         self.quotas = Quotas(config, self.scrubber.text)
         self.prices = PriceBook(config, services.price_list)
-        self.runaway = {name: config.runaway.overlaid(each.runaway) for name, each in config.agents.items()}
+        self.runaway = {name: config.runaway_of(each) for name, each in config.agents.items()}
         self.verifier: TokenVerifier | None = self._verifier(
             config.jwt, previous.verifier if previous else None
         )

@@ -86,6 +86,10 @@ def warnings(config: Config) -> Iterator[Problem]:
             if not any(matches_any([pattern], name) for name in names[dimension]):
                 yield Problem((*at, key, dimension), f"{pattern!r} is none of `{dimension}s`")
     for name, agent in config.agents.items():
+        if not config.has_approvers and any(dict(config.runaway_of(agent)).values()):
+            yield Problem(
+                ("agents", name), "has a `runaway` guard, but nobody can approve; set `admin.token`"
+            )
         if (agent.bulkhead.concurrent or 0) + agent.bulkhead.queue > config.bounds.calls:
             yield Problem(
                 ("agents", name, "bulkhead"), "is larger than `bounds.calls`, so it protects nobody"

@@ -421,6 +421,16 @@ class Config(Section):
     def audit_dir(self) -> Path:
         return self.audit.dir or self.state.dir / "audit"
 
+    @property
+    def has_approvers(self) -> bool:
+        """In a fleet, they may sign in at another sidecar."""
+        return bool(self.admin.token or self.admin.audience or self.state.redis)
+
+    def runaway_of(self, agent: Agent) -> Runaway:
+        """A guard that nobody asked for must not stop a session that nobody could let go on."""
+        usual = Runaway() if self.has_approvers else Runaway(failures=0)
+        return usual.overlaid(self.runaway).overlaid(agent.runaway)
+
     def secrets(self) -> list[str]:
         return list(_secrets_in(self))
 

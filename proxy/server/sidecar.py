@@ -180,7 +180,9 @@ class Sidecar:
             raise StartError(error) from None
         except OSError as error:
             raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
-        self.runtime = previous or runtime  # A listener may take a call before the last is bound.
+        if previous is None:  # A listener may take a call before the last is bound.
+            runtime.activate()
+            self.runtime = runtime
         try:
             await self._listeners.apply(self._wanted_listeners(loaded.config))
         except ListenError as error:

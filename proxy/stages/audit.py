@@ -195,7 +195,7 @@ def _route(model: ModelExchange) -> JsonObject:
         "translated_to": model.choice.format.name if model.translator else None,
         "dropped": sorted(model.dropped),
         "attempts": model.attempts,
-    } | ({"downgraded_to": model.plan.downgraded_to} if model.plan and model.plan.downgraded_to else {})
+    } | ({"downgraded_to": model.choice.name} if model.is_downgraded else {})
 
 
 def _tools(model: ModelExchange) -> JsonObject:

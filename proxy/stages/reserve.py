@@ -5,6 +5,7 @@ import time
 
 from proxy.call import Call, ModelExchange
 from proxy.limits import shortfalls
+from proxy.limits.breaker import Verdict
 from proxy.limits.claims import CONCURRENT, Claim
 from proxy.limits.quotas import Quota
 from proxy.refusals import Refusal
@@ -41,9 +42,20 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
             raise _not_admitted(call, model, claim)
         await runaway.check_session(call)
     call.is_counted = True
-    call.counted_at += claim.gates
+    if call.counted_at is not None:
+        call.counted_at += claim.gates
     if claim.delay > 0:
-        await asyncio.sleep(claim.delay)
+        await _wait_for_turn(call, claim.delay)
+
+
+async def _wait_for_turn(call: Call, seconds: float) -> None:
+    """The time is not the model's, and the calls that go first may open a breaker."""
+    breakers = call.upstream.breakers
+    if call.ticket:
+        breakers.report(call.ticket, Verdict.NEUTRAL, time.monotonic())
+    with call.model_not_to_blame():
+        await asyncio.sleep(seconds)
+    call.ticket = breakers.admit(call.breaker_name, time.monotonic())
 
 
 async def count(call: Call) -> None:
@@ -58,9 +70,11 @@ def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
     if model:
         model.tariff = spending.tariff_of(call, model.choice, now)
     gates = quota.requests
-    if call.is_counted:  # A fallback or a retry is the same request, except to a new model or upstream.
+    if call.counted_at is None:
+        gates = ()
+    elif call.is_counted:  # A fallback or a retry is the same request, except to a new model or upstream.
         taken = {gate.key for gate in call.counted_at}
-        gates = tuple(gate for gate in gates if taken and gate.is_about_the_target and gate.key not in taken)
+        gates = tuple(gate for gate in gates if gate.is_about_the_target and gate.key not in taken)
     if call.mcp and call.is_listening:
         gates += tuple(gate for gate in quota.sending if gate.measure != CONCURRENT and is_sending)
     elif is_sending:

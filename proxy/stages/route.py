@@ -36,10 +36,10 @@ async def route(call: Call) -> None:
         await _follow_rules(call, model)
     else:
         model.choices = [_choice(call, model, request.models[0])]
-    if model.cheaper or call.runtime.quotas.near:
-        await _put_cheaper_first(call, model)
     if request.is_bound and purpose not in ("fetch", "conversation"):
         _pin(call, model)
+    if model.cheaper or call.runtime.quotas.near:
+        await _put_cheaper_first(call, model)
     if len(model.choices) > 1 or model.choices[0].format is not model.format:
         _drop_untranslatable(model)
     aim(call, model, model.choices[0])
@@ -55,6 +55,8 @@ async def _put_cheaper_first(call: Call, model: ModelExchange) -> None:
     config = call.runtime.config
     model.plan = plan = model.plan or rules.Plan([model.choices[0].name], config.failover)
     cheaper = _choice(call, model, name, plan.cap)
+    if model.request.is_bound and cheaper.upstream is not model.choices[0].upstream:
+        return
     if await spending.is_cheaper(call, cheaper, model.choices[0]):
         model.choices = [cheaper, *(each for each in model.choices if each.name != name)]
         model.plan = plan._replace(downgraded_to=name)

@@ -141,18 +141,13 @@ def _failures_in(call: Call, history: History, latest: int) -> list[JsonObject]:
 
 
 async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failures: list[JsonObject]) -> None:
-    runtime, model = call.runtime, call.model
+    runtime = call.runtime
     reached = progress.reached(runtime.runaway[call.agent])
     entry = await _approval(call, session, progress, reached, failures)
     call.runaway_approval, deadline = entry.id, time.monotonic() + runtime.config.approvals.wait
-    if model:
-        model.is_held = True
-    try:
+    with call.model_not_to_blame():
         while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
             entry = await runtime.ledger.get(entry.id) or entry._replace(state="expired")
-    finally:
-        if model:
-            model.is_held, model.heard_at = False, time.monotonic()
     report(entry)
     await runtime.meter.forgive(session, progress.round, str(mark))
     await runtime.ledger.use_up(entry.id, b"")

@@ -46,7 +46,7 @@ def _count(call: Call) -> None:
     for kind, count in call.masked.items():
         metrics.redactions[agent, kind] += count
     if model := call.model:
-        if call.was_attempted and model.plan and model.plan.downgraded_to == model.choice.name:
+        if call.was_attempted and model.is_downgraded:
             metrics.downgrades[(agent,)] += 1
         if model.usage:
             metrics.tokens[agent, upstream, "input"] += model.usage.input
@@ -60,7 +60,11 @@ def _count(call: Call) -> None:
 def _complete_usage(call: Call, model: ModelExchange) -> None:
     if (model.usage is None or model.usage.estimated) and model.format.purpose in ("generate", "embed"):
         status = call.exchange.status if call.exchange else None
-        if status is not None and status < 300 and (status > 0 or call.outcome == "abandoned"):
+        # Whoever gave up waiting, the provider may have gone on.
+        was_given_up = call.outcome == "abandoned" or (
+            call.refusal is not None and call.refusal.status == 504
+        )
+        if status is not None and status < 300 and (status > 0 or was_given_up):
             model.usage = usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)
             usage.output = min(usage.output, model.most_output or usage.output)
             if model.answer_id:

@@ -14,6 +14,7 @@ from tests.support.doors import someone
 from tests.support.programs import eventually
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import CHAT, MESSAGES, command, merged, prompt, routed_configuration
+from tests.support.upstream import Exchange
 
 # A stand-in's answer reports 11 tokens in, 5 of them cached and 2 written to the cache, and 4 out.
 PRICE = {"input": "0.1", "output": 250_000, "cached": "0.01", "cache_write": "0.125"}
@@ -36,7 +37,10 @@ def configuration(url, **sections):
             "flash": {"price": {"input": 100_000, "output": 0}},
             "flash-dear": {"upstream": "gemini", "price": PRICE},
         },
-        routes=[{"when": {"findings": ["card"]}, "model": "claude"}],
+        routes=[
+            {"when": {"findings": ["card"]}, "model": "claude"},
+            {"when": {"task": "hasty"}, "failover": {"deadline": "1s"}},
+        ],
         budgets=[
             for_tenant("plain", daily="3.1"),
             for_tenant("thrifty", monthly=4, downgrade={"at": 0.5, "to": "qwen"}),
@@ -115,6 +119,28 @@ def test_near_the_threshold_calls_move_to_the_cheaper_model_if_it_may_and_can_se
     assert sidecar.metric("sidegate_downgrades_total") >= 2
     card = [{"role": "user", "content": "卡号4539000177283068"}]
     assert ask(sidecar, headers, messages=card).headers["X-Sidegate-Model"] == "claude"
+
+
+def test_a_request_that_depends_on_its_upstream_is_not_moved(sidecar, upstream):
+    headers, encrypted = (
+        user_of("thrifty"),
+        {"type": "reasoning", "summary": [], "encrypted_content": "opaque"},
+    )
+    ask(sidecar, headers), ask(sidecar, headers)
+    response = sidecar.post(
+        "/openai/responses", {"model": "gpt", "max_output_tokens": 4, "input": [encrypted]}, headers
+    )
+    assert (response.headers["X-Sidegate-Model"], "downgraded_to" in sidecar.record(response)["route"]) == (
+        "gpt",
+        False,
+    )
+
+
+def test_a_call_that_timed_out_is_charged_its_prompt(sidecar, upstream):
+    upstream.answers(Exchange.hang)
+    response = ask(sidecar, user_of("rich") | {"X-Sidegate-Task": "hasty"}, model="flash")
+    record = sidecar.record(response)
+    assert (response.status, Decimal(record["cost"])) == (504, Decimal(record["usage"]["input"]) / 10)
 
 
 def test_a_call_that_the_budget_cannot_cover_moves_too(sidecar, upstream):

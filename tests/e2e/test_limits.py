@@ -145,6 +145,32 @@ def test_a_model_whose_own_limit_is_used_up_gives_way_to_its_fallback(sidecar, u
     assert served == ["small-first", "small"]
 
 
+def test_a_fallback_counts_at_its_own_limit_though_the_first_model_has_none(start, upstream):
+    limits = [{"requests": "1/day", "only": {"model": "small"}}]
+    sidecar = start(configuration(upstream.url, limits=limits))
+    upstream.answers(lambda each: each.send(status=500 if b"small-first" in each.body else 200))
+    assert [sidecar.post(CHAT, prompt(model="small-first")).status for _ in range(2)] == [200, 500]
+
+
+def test_waiting_for_a_turn_is_not_the_models_time_and_ends_at_an_open_breaker(start, upstream):
+    paced = {"pace": {"requests": "1/2s", "wait": "20s"}, "breaker": {"failures": 1}}
+    models = {"small": {"upstream": "anthropic"}}
+    sidecar = start(
+        configuration(
+            upstream.url, upstreams={"openai": paced}, models=models, failover={"whole_answer": "1s"}
+        )
+    )
+    upstream.answers(
+        lambda each: each.send(status=500) if each.format == "chat" else each.reply(Reply(["Hi"]))
+    )
+    responses = at_once(2, lambda: sidecar.post(CHAT, prompt(model="small-first")))
+    firsts = [sidecar.record(each)["route"]["attempts"][0] for each in responses]
+    assert ([each.status for each in responses], sorted(each["outcome"] for each in firsts)) == (
+        [200, 200],
+        ["failed", "skipped"],
+    )
+
+
 def test_a_burst_reaches_a_paced_upstream_one_by_one_or_is_refused(sidecar, upstream):
     arrivals, began = [], time.monotonic()
     upstream.answers(lambda each: (arrivals.append(time.monotonic() - began), each.send()))

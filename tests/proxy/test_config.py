@@ -35,6 +35,13 @@ def test_a_file_as_people_save_it_gives_the_same_configuration(load, saved):
     assert load(saved).config == load(GOOD).config
 
 
+def test_the_default_runaway_guard_needs_somebody_who_can_approve(load):
+    additions = ["", "admin: {token: made-up}", "runaway: {failures: 3}"]
+    loaded = [load(GOOD + each) for each in additions]
+    assert [each.config.runaway_of(each.config.agents["客服"]).failures for each in loaded] == [0, 8, 3]
+    assert ["nobody can approve" in "".join(each.warnings) for each in loaded] == [False, False, True]
+
+
 def test_names_stay_text_and_variables_fill_in_any_value(load):
     text = GOOD + "listen: ${PORT}\ndrain: ${DRAIN:-2m}\nusers: {007: {tenant: no}}\n"
     config = load(text, PORT="8080", KEY="a: #b\n").config

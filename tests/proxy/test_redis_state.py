@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 import pytest
 
@@ -10,6 +11,8 @@ from proxy.limits.claims import SessionNews
 from proxy.refusals import Refusal
 from proxy.state.fleet.clients import Client
 from proxy.state.ledger import Entry
+from proxy.state.owners import Holding
+from proxy.state.shelf import Thing
 from tests.support import redis_servers
 from tests.support.redis_servers import PASSWORD, Redis
 from tests.support.stores import DAY, admitted, bill_of, claim_of, quota, settled, soon
@@ -106,6 +109,40 @@ async def test_a_server_that_reads_and_does_not_write_is_an_outage(server, opene
     assert not (await opened(server.url)).is_available
     server.client.execute_command(*command.split()[:-1], 0)
     await available(stores)
+
+
+async def test_a_slow_server_refuses_the_overflow_and_lifts_no_limit(server, opened, monkeypatch):
+    stores, send = await opened(server.url, timeout="2s"), Client.send
+    await available(stores)
+    await stores.meter.rows(DAY)
+
+    async def slowly(self, *command):
+        await asyncio.sleep(0.7)
+        return await send(self, *command)
+
+    monkeypatch.setattr(Client, "send", slowly)
+    claims = [claim_of(LIMITED) for _ in range(200)]
+    endings = await asyncio.gather(*map(stores.meter.admit, claims), return_exceptions=True)
+    assert (sum(each.is_admitted for each in claims), stores.is_available) == (2, True)
+    assert {each.code for each in endings if each} == {"STATE_UNAVAILABLE"}
+
+
+async def test_what_a_caller_took_as_it_left_is_put_back(server, opened):
+    stores = await opened(server.url)
+    await stores.shelf.put("resume", "r", "", Thing(b"call", time.time() + 600))
+    await stores.owners.keep("resp", Holding("ida", "ida", "openai", "small"))
+    await stores.owners.note_estimate("resp", 3, 4)
+    takes = [
+        lambda: stores.shelf.take("resume", "r", ""),
+        lambda: stores.shelf.begin_write(1, 600),
+        lambda: stores.owners.take_estimate("resp"),
+    ]
+    for take in takes:
+        leaving = asyncio.create_task(take())
+        await asyncio.sleep(0)
+        leaving.cancel()
+        await asyncio.sleep(0.1)
+        assert await soon(take)
 
 
 async def test_each_outage_mode_can_be_turned_round(server, opened):

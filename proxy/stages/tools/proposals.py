@@ -50,14 +50,13 @@ async def hold(
     has_waited = any(each["state"] == "pending" for each in model.approvals)
     deadline = time.monotonic() + (0 if has_waited else call.runtime.config.approvals.wait)
     entry = await approvals.request(call, use, draft, 0)
-    model.is_held = True
     try:
-        while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
-            if while_waiting:
-                await while_waiting()
-            entry = await ledger.get(entry.id) or entry._replace(state="expired")
+        with call.model_not_to_blame():
+            while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
+                if while_waiting:
+                    await while_waiting()
+                entry = await ledger.get(entry.id) or entry._replace(state="expired")
     finally:
-        model.is_held, model.heard_at = False, time.monotonic()
         model.approvals.append({"id": entry.id, "state": entry.state})
     if entry.state == "pending":
         raise waiting.pending(call, entry)

@@ -33,6 +33,7 @@ def restore(call: Call, entry: Entry) -> ToolUse:
     use.entry = entry
     doors.aim(call, use)
     call.is_parsed = call.is_counted = True
+    call.counted_at = None
     return use
 
 

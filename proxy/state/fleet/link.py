@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from importlib import resources
 from typing import Any, NamedTuple
@@ -25,8 +25,10 @@ MAX_BACKLOG_BYTES = 32 * 1024**2
 _PROBE_EVERY = 0.25
 _HEARTBEAT_EVERY = 1.0
 _MAX_REJECTIONS = 3
+_COMPLAIN_EVERY = 60.0
 
 Argument = str | bytes | int | float
+Undo = Callable[[Any], Awaitable[object]]
 
 
 class Script:
@@ -61,6 +63,13 @@ def unavailable() -> Refusal:
     return Refusal("STATE_UNAVAILABLE", message, retry_after=1)
 
 
+class Overloaded(Refusal):
+    """Redis answers, so this is no outage, and nothing may be counted without it."""
+
+    def __init__(self) -> None:
+        super().__init__("STATE_UNAVAILABLE", "Too many calls wait for the fleet's store.", retry_after=1)
+
+
 class Link:
     def __init__(self, settings: Callable[[], State]) -> None:
         self._settings = settings
@@ -69,7 +78,7 @@ class Link:
         self._client: Client | None = None
         self.is_up = False
         self._is_known_down = False
-        self._clock_offset = 0.0
+        self._clock_offset = self._quiet_until = 0.0
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._backlog: deque[tuple[Command, int]] = deque()
@@ -85,11 +94,17 @@ class Link:
         await self._probe()
         self._watching = asyncio.create_task(self._watch())
 
-    async def run(self, script: Script, *arguments: Argument) -> Any:
-        """A caller that is cancelled does not cut the command off."""
+    async def run(self, script: Script, *arguments: Argument, undo: Undo | None = None) -> Any:
+        """A caller that is cancelled does not cut the command off. `undo` then gets its answer, if any."""
         if not self.is_up:
             raise unavailable()
-        return await asyncio.shield(self.spawn(self.send(Command(script, arguments))))
+        sending = self.spawn(self.send(Command(script, arguments)))
+        try:
+            return await asyncio.shield(sending)
+        except asyncio.CancelledError:
+            if undo:
+                self.spawn(_undo(sending, undo))
+            raise
 
     def deliver(self, script: Script, *arguments: Argument) -> "asyncio.Task[Any]":
         """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
@@ -110,9 +125,15 @@ class Link:
         due = time.monotonic() + self._settings().timeout
         async with self._turns:
             client = self._client
-            # A long queue here is no fault of the server's, so it is not taken for down.
-            if not self.is_up or client is None or time.monotonic() > due:
+            if not self.is_up or client is None:
                 raise unavailable()
+            if (now := time.monotonic()) > due:
+                if now >= self._quiet_until:
+                    self._quiet_until = now + _COMPLAIN_EVERY
+                    log.warning(
+                        "Redis is too slow for this load, so calls that wait longest for it are refused."
+                    )
+                raise Overloaded
             try:
                 return await self._execute(client, command)
             except Exception as error:  # The driver's errors have no common base.
@@ -220,3 +241,8 @@ class Link:
                 raise failed[0][2]
             if len(batch) < MAX_CONNECTIONS:  # Under load there is always more, which the next probe sends.
                 return
+
+
+async def _undo(sending: "asyncio.Task[Any]", undo: Undo) -> None:
+    if answer := await sending:
+        await undo(answer)

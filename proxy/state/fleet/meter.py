@@ -20,7 +20,7 @@ from proxy.limits.claims import CONCURRENT, MONEY, TOKENS, Bill, Claim, Gate, Re
 from proxy.limits.sessions import Progress
 from proxy.refusals import Refusal
 from proxy.state.embedded.meter import Memory
-from proxy.state.fleet.link import Command, Link, Script, milliseconds, unavailable
+from proxy.state.fleet.link import Command, Link, Overloaded, Script, milliseconds, unavailable
 from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Meter, Row, Tally, labels_of
 
 MAX_SESSIONS = 1_000_000
@@ -70,6 +70,8 @@ class FleetMeter(Meter):
                 # An SDK sends its next call at a stream's last event, and must not meet its own reservation.
                 await asyncio.wait(releasing)
                 await self._ask(claim)
+        except Overloaded:
+            raise
         except Refusal:
             self._admit_alone(claim)
 
@@ -166,8 +168,8 @@ class FleetMeter(Meter):
     async def progress(self, session: str) -> Progress:
         try:
             found = await self._link.run(_SCRIPT, "progress", orjson.dumps(_session(session)))
-        except Refusal:
-            if self._config().state.outage.limits == "refuse":
+        except Refusal as refusal:
+            if isinstance(refusal, Overloaded) or self._config().state.outage.limits == "refuse":
                 raise
             return replace(self._memory.sessions.progress(session, time.monotonic()))
         its_round, mark, last_failures, *counts = found

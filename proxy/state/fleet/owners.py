@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 from adapters.json_text import JsonObject
 from proxy.state import owners
@@ -38,7 +39,12 @@ class RedisOwners(Owners):
         await self._deliver("note_estimate", plain(stored_id), json.dumps([input_tokens, output_tokens]))
 
     async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
-        estimate = await self._link.run(_SCRIPT, "take_estimate", plain(stored_id))
+        estimate = await self._link.run(
+            _SCRIPT,
+            "take_estimate",
+            plain(stored_id),
+            undo=partial(self._deliver, "note_estimate", plain(stored_id)),
+        )
         return tuple(json.loads(estimate)) if estimate else None
 
     async def _deliver(self, *arguments: Argument) -> None:

@@ -23,15 +23,26 @@ class RedisShelf(Shelf):
         await self._link.run(_SCRIPT, "put", f"{kind}:{name}", scope, thing.value, lifetime, shelf.MAX_BYTES)
 
     async def get(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        return _thing(await self._link.run(_SCRIPT, "get", f"{kind}:{name}", scope))
+        found = await self._link.run(_SCRIPT, "get", f"{kind}:{name}", scope)
+        return _thing(found) if found else None
 
     async def take(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        return _thing(await self._link.run(_SCRIPT, "take", f"{kind}:{name}", scope))
+        async def put_back(found: Any) -> None:
+            await self.put(kind, name, scope, _thing(found))
+
+        found = await self._link.run(_SCRIPT, "take", f"{kind}:{name}", scope, undo=put_back)
+        return _thing(found) if found else None
 
     async def begin_write(self, name: int, seconds: float) -> float | None:
         if name in self._writing:
             return None
-        until: int | None = await self._link.run(_SCRIPT, "begin_write", name, milliseconds(seconds) or 1)
+        until: int | None = await self._link.run(
+            _SCRIPT,
+            "begin_write",
+            name,
+            milliseconds(seconds) or 1,
+            undo=lambda marked: self._link.run(_SCRIPT, "end_write", name, marked, 0),
+        )
         if until is None:
             return None
         self._writing.add(name)
@@ -52,5 +63,5 @@ class RedisShelf(Shelf):
             await self._link.run(_SCRIPT, "still_writing", names, milliseconds(LEASE))
 
 
-def _thing(found: Any) -> Thing | None:
-    return Thing(found[0], time.time() + found[1] / 1000) if found else None
+def _thing(found: Any) -> Thing:
+    return Thing(found[0], time.time() + found[1] / 1000)
