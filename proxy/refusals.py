@@ -43,7 +43,7 @@ APPROVAL_HEADER = "X-Sidegate-Approval-Id"
 RESUME_HEADER = "X-Sidegate-Resume-Id"
 
 # Anthropic's SDK sleeps for as long as it is told to, which would look like a hang.
-_LONGEST_AUTOMATIC_WAIT = 60.0
+LONGEST_AUTOMATIC_WAIT = 60.0
 
 
 class Refusal(Exception):
@@ -96,7 +96,7 @@ class Refusal(Exception):
         return self.message.removesuffix(self.told_only_to_caller)
 
     def headers(self) -> dict[str, str]:
-        retry_now = self.retryable and (self.retry_after or 0) <= _LONGEST_AUTOMATIC_WAIT
+        retry_now = self.retryable and (self.retry_after or 0) <= LONGEST_AUTOMATIC_WAIT
         headers = {"X-Sidegate-Error": self.code, "X-Should-Retry": "true" if retry_now else "false"}
         if self.retry_after is not None:
             headers["Retry-After"] = str(max(1, math.ceil(self.retry_after)))

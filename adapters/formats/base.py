@@ -8,7 +8,17 @@ from typing import ClassVar, Literal
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats.contract import AnswerGuard, ModelRequest, Output, Place, Site, Usage, View, count_at
+from adapters.formats.contract import (
+    AnswerGuard,
+    ModelRequest,
+    Output,
+    Place,
+    Site,
+    Usage,
+    View,
+    allowed_at,
+    count_at,
+)
 from adapters.formats.stream_editor import StreamEditor
 from adapters.json_text import JsonObject
 
@@ -38,7 +48,7 @@ class WireFormat(ABC):
         return []
 
     def output(self, body: JsonObject) -> Output:
-        return Output(count_at(body, "max_tokens"))
+        return Output(allowed_at(body, "max_tokens"))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         """Removes the tools, and leaves the request valid."""

@@ -1,6 +1,8 @@
 """What passes between a wire format and the guards, in no format's own terms."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +12,7 @@ from adapters.json_text import JsonObject, text_at
 MAX_NAME_LENGTH = 256
 OWN_MARK = "_sg_"
 """In every id and signature that Sidegate makes up, so that none is taken for a provider's."""
+_MOST_ALLOWED = 10**12
 _FAILURE = re.compile(
     r"""\s*(?:\w*(?:error|exception)(?: \w+){0,4}:|an error occurred|traceback \(most|(?:错误|失败)[:：]"""
     r"""|\{\s*["'](?:status["']:\s*["'](?:failed|error)["']|error["']:\s*(?:true|["'][^"']|\{\s*["'])))""",
@@ -139,6 +142,15 @@ class Usage:
 def count_at(parent: object, key: str) -> int:
     count = parent.get(key) if isinstance(parent, dict) else None
     return count if type(count) is int and 0 < count < 2**48 else 0
+
+
+def allowed_at(parent: JsonObject, key: str) -> int:
+    """The most that any server could read a maximum as. Some take 5000.0 and "5000" too. Zero for none."""
+    given = parent.get(key)
+    if isinstance(given, (int, float, str)):
+        with suppress(ValueError, OverflowError):
+            return max(0, math.ceil(min(float(given), _MOST_ALLOWED)))
+    return 0
 
 
 class TextFilter(Protocol):

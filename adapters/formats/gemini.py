@@ -16,7 +16,7 @@ from adapters.formats.contract import (
     Site,
     Usage,
     View,
-    count_at,
+    allowed_at,
     name_at,
 )
 from adapters.formats.gemini_fields import (
@@ -123,7 +123,7 @@ class Gemini(GeminiFormat):
     def output(self, body: JsonObject) -> Output:
         config = object_at(body, "generationConfig")
         most, answers = (
-            count_at(config, key_of(config, key)) for key in ("maxOutputTokens", "candidateCount")
+            allowed_at(config, key_of(config, key)) for key in ("maxOutputTokens", "candidateCount")
         )
         return Output(most, answers or 1)
 

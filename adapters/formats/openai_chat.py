@@ -13,7 +13,7 @@ from adapters.formats.contract import (
     Place,
     Usage,
     View,
-    count_at,
+    allowed_at,
     name_at,
     reads_as_failure,
 )
@@ -60,8 +60,8 @@ class OpenAIChat(OpenAIFormat):
         return [*map(_tool_name, own), *map(_function_name, objects_at(body, "functions"))]
 
     def output(self, body: JsonObject) -> Output:
-        most = max(count_at(body, "max_tokens"), count_at(body, "max_completion_tokens"))
-        return Output(most, count_at(body, "n") or 1)
+        most = max(allowed_at(body, "max_tokens"), allowed_at(body, "max_completion_tokens"))
+        return Output(most, allowed_at(body, "n") or 1)
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         if _WEB_SEARCH in names:

@@ -7,7 +7,16 @@ from contextlib import suppress
 from adapters.errors import Malformed
 from adapters.formats import openai_chat_answer
 from adapters.formats.base import lower, wants_stream
-from adapters.formats.contract import AnswerGuard, ModelRequest, Output, Place, Usage, View, count_at, mask_at
+from adapters.formats.contract import (
+    AnswerGuard,
+    ModelRequest,
+    Output,
+    Place,
+    Usage,
+    View,
+    allowed_at,
+    mask_at,
+)
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat import OpenAIChat
 from adapters.formats.openai_chat_stream import ChatStreamEditor
@@ -36,7 +45,8 @@ class Completions(OpenAIChat):
         prompt = body.get("prompt")
         prompts = len(prompt) if isinstance(prompt, list) and prompt and type(prompt[0]) is not int else 1
         return Output(
-            count_at(body, "max_tokens"), max(1, count_at(body, "n"), count_at(body, "best_of")) * prompts
+            allowed_at(body, "max_tokens"),
+            max(1, allowed_at(body, "n"), allowed_at(body, "best_of")) * prompts,
         )
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:

@@ -18,7 +18,7 @@ from adapters.formats.contract import (
     Site,
     Usage,
     View,
-    count_at,
+    allowed_at,
     name_at,
     reads_as_failure,
 )
@@ -77,7 +77,7 @@ class Responses(OpenAIFormat):
         return [name for name, tool in responses_tools.declared(body) if tool.get("type") in _RUN_BY_PRODUCT]
 
     def output(self, body: JsonObject) -> Output:
-        return Output(count_at(body, "max_output_tokens"))
+        return Output(allowed_at(body, "max_output_tokens"))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         responses_tools.hide(body, names)

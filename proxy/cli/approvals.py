@@ -72,7 +72,7 @@ def _row(approval: JsonObject) -> list[str]:
         cells[1] = f"done, {approval['outcome']}"
     if progress := approval.get("progress"):
         counts = (
-            f"{progress[name]} {name}"
+            f"{name} {progress[name]}"
             for name in ("steps", "tokens", "repeats", "failures")
             if progress[name]
         )

@@ -85,6 +85,9 @@ def warnings(config: Config) -> Iterator[Problem]:
                 continue
             if not any(matches_any([pattern], name) for name in names[dimension]):
                 yield Problem((*at, key, dimension), f"{pattern!r} is none of `{dimension}s`")
+    for allowance, at in allowances(config):
+        if allowance.monthly is not None and (allowance.daily or 0) > allowance.monthly:
+            yield Problem((*at, "daily"), "is above `monthly`, so it is never reached")
     for name, agent in config.agents.items():
         if not config.has_approvers and any(dict(config.runaway_of(agent)).values()):
             yield Problem(

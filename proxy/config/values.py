@@ -60,7 +60,7 @@ class Rate(NamedTuple):
 
 
 def _rate(value: Any) -> Rate:
-    advice = "write a rate such as 10/s, 60/min, 100/5m, 1000/hour or 5000/day"
+    advice = "write a whole number and a period, such as 10/s, 60/min, 100/5m, 1000/hour or 5000/day"
     amount, _, period = str(value).partition("/")
     if not amount.strip().isdecimal() or not int(amount):
         raise ValueError(advice)

@@ -56,6 +56,8 @@ class Breaker(pybreaker.CircuitBreakerListener):
         """`title` is such as "the upstream 'crm'"."""
         self.title = title
         self.state: str = CLOSED
+        self.is_known = False
+        """It is configured or has answered, so its name is not one that a caller made up."""
         self._circuit = pybreaker.CircuitBreaker(listeners=[self], throw_new_error_on_trip=False)
         self._generation = 0
         self._opened_at = 0.0

@@ -71,11 +71,13 @@ class Breakers:
             verdict = Verdict.NEUTRAL
         elif verdict is Verdict.FAILURE and member:
             # One broken model or tool says nothing against the others. A second one does.
-            if self._suspect in (None, member):
+            if self._suspect in (None, member) or not member.is_known:
                 own_verdict = Verdict.NEUTRAL
-            self._suspect = member
-        elif verdict is Verdict.SUCCESS and member is self._suspect:
-            self._suspect = None
+            self._suspect = member if member.is_known else self._suspect
+        elif verdict is Verdict.SUCCESS and member:
+            member.is_known = True
+            if member is self._suspect:
+                self._suspect = None
         self.own.report(ticket.own_generation, own_verdict, now)
         if member:
             member.report(ticket.member_generation, verdict, now)
@@ -86,4 +88,5 @@ class Breakers:
             del self.members[min(unlisted, key=lambda each: self.members[each].state != CLOSED)]
         settings = self._settings.overlaid(self.configured.get(name))
         self.members[name] = member = Breaker(f"the {self.kind} {self._scrub(name)!r}", settings)
+        member.is_known = name in self.configured
         return member

@@ -2,7 +2,7 @@
 
 from proxy.limits import money
 from proxy.limits.claims import CONCURRENT, MONEY, PACE, TOKENS, Claim, Gate, Reading
-from proxy.refusals import Refusal
+from proxy.refusals import LONGEST_AUTOMATIC_WAIT, Refusal
 
 _UNTIL_A_CALL_ENDS = 1.0
 """Nobody knows when that will be."""
@@ -38,7 +38,9 @@ def _refusal(claim: Claim, reading: Reading) -> Refusal:
         return _limited("REQUESTS_USED_UP", f"{gate.label} is used up.", wait)
     figures = f"{used:.0f} are spent, {held} are reserved by calls in flight, and this call needs {need}."
     if used + need <= gate.capacity:
-        return _limited("TOKENS_RESERVED", f"{gate.label} has no room now: {figures}", _UNTIL_A_CALL_ENDS)
+        # The wait is for the worst case. If that is long, the calls in flight will have said more sooner.
+        wait = wait if wait <= LONGEST_AUTOMATIC_WAIT else _UNTIL_A_CALL_ENDS
+        return _limited("TOKENS_RESERVED", f"{gate.label} has no room now: {figures}", wait)
     return _limited("TOKENS_USED_UP", f"{gate.label} is used up: {figures}", wait)
 
 

@@ -48,9 +48,10 @@ class PriceList:
     def _prices(self, url: str, model: str) -> list[Any]:
         """At a host that the list does not know, such as a gateway, a model costs what its maker asks."""
         providers = self._providers.values()
-        seller = next((each for each in providers if re.match(each.url_pattern, url)), None) or next(
-            (each for each in providers if each.makes and _matches(each.makes, model)), None
-        )
+        seller = next((each for each in providers if re.match(each.url_pattern, url)), None)
+        makers = (each for each in providers if each.makes and _matches(each.makes, model))
+        # The list does not say who makes OpenAI's embeddings.
+        seller = seller or next(makers, self._providers.get("openai"))
         sources = [each for each in (seller.id, *seller.resells) if each in self._providers] if seller else []
         for name in dict.fromkeys([model, _COMPACT_DATE.sub(r"-\1-\2-\3", model)]):
             for source in sources:

@@ -87,6 +87,8 @@ def test_a_call_that_states_no_maximum_is_served_until_the_budget_is_spent(sidec
         (CHAT, prompt(model="gpt", max_tokens=4, n=4)),
         (CHAT, prompt(model="gpt", max_tokens=4, max_completion_tokens=13)),
         (MESSAGES, prompt(model="gpt", max_tokens=13)),
+        *((CHAT, prompt(model="gpt", max_tokens=most)) for most in (12.5, "13", 10**30)),
+        (CHAT, prompt(model="gpt", max_tokens=4, n=4.0)),
         ("/openai/completions", {"model": "gpt", "max_tokens": 4, "prompt": ["a", "b"], "best_of": 2}),
         ("/openai/responses", {"model": "gpt", "max_output_tokens": 13, "input": "Hi"}),
         (

@@ -91,11 +91,19 @@ def test_one_broken_tool_pauses_only_itself():
 
 def test_failures_of_several_tools_or_of_the_connection_pause_the_upstream():
     spread, unreachable = after(), after()
-    for tool in "abc":
-        report(spread, BAD, tool=tool)
+    for verdict in (GOOD, BAD):
+        for tool in "abc":
+            report(spread, verdict, tool=tool)
     report(unreachable, BAD, BAD, tool="a", was_reached=False)
     assert [wait_for(made, 0, "new") for made in (spread, unreachable)] == [30, 30]
     assert unreachable.members["a"].state == "closed"
+
+
+def test_failures_of_made_up_names_pause_nobody_else():
+    made = after()
+    for number in range(10):
+        report(made, BAD, tool=f"junk-{number}")
+    assert wait_for(made, 0, "real") == 0
 
 
 def test_a_tool_takes_from_its_upstream_what_it_does_not_say():

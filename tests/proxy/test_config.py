@@ -86,7 +86,7 @@ def test_names_stay_text_and_variables_fill_in_any_value(load):
         ("admin:\n  token: ${MISSING}", "7: admin.token: the environment variable MISSING is not set"),
         ("admin: {listen: 7070}", "this address is also that of listen"),
         ("drain: 30", "6: drain: write a duration above zero with its unit"),
-        ("limits:\n  - {requests: 60}", "7: limits[0].requests: write a rate such as"),
+        ("limits:\n  - {requests: 60}", "7: limits[0].requests: write a whole number and a period"),
         ("limits: [{per: [model, tool], requests: 1/s}]", "write two limits"),
         ("policy: {dir: a, opa: 'http://opa.example'}", "set only one of"),
         ("tools:\n  a.b: {}\n  c: {aliases: [a_b]}", "8: tools.c: its name, that name with underscores, or"),

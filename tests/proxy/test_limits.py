@@ -38,6 +38,14 @@ def test_the_wait_is_that_of_the_limit_that_lasts_longest():
     assert [take(), take()] == [0, 3600]
 
 
+@pytest.mark.parametrize(("rate", "wait"), [("600/min", 20), ("600/day", 1)])
+def test_a_wait_for_reserved_tokens_is_for_the_worst_case_unless_that_is_long(rate, wait):
+    table, claims = Counters(), [claim_of(quota(limits=[{"tokens": rate}]), 400) for _ in range(2)]
+    for claim in claims:
+        claim.blocked_by = table.take(claim, 0, lambda _: 0)
+    assert refusal_of(claims[1]).retry_after == pytest.approx(wait)
+
+
 def test_idle_time_saves_up_no_more_than_the_burst():
     take = taking({"requests": "60/min", "burst": 2})
     assert [take(IDA, now) for now in (0, 999, 999, 999)] == [0, 0, 0, 1]

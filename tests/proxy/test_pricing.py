@@ -58,7 +58,8 @@ def test_behind_an_unknown_host_a_model_costs_what_its_maker_asks(listed):
         tariff = listed.tariff(url, name, MOMENTS[1].timestamp())
         return tariff and tariff.cost(Usage(1, 1))
 
-    assert cost("http://gateway.internal", "gpt-4o") == cost(URLS["openai"], "gpt-4o") > 0
+    for name in ("gpt-4o", "text-embedding-3-small"):
+        assert cost("http://gateway.internal", name) == cost(URLS["openai"], name) > 0
     assert [cost("http://gateway.internal", "our-own-model"), cost(URLS["openai"], "whisper-1")] == [
         None,
         None,

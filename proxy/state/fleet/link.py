@@ -59,7 +59,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def unavailable() -> Refusal:
-    message = "The fleet's store does not answer, and this call cannot be made without it."
+    message = "The fleet's store cannot be used, and this call cannot be made without it."
     return Refusal("STATE_UNAVAILABLE", message, retry_after=1)
 
 
@@ -179,12 +179,7 @@ class Link:
         if client is not self._client:  # It was given up before, and says nothing of the present.
             return
         if not self._is_known_down:
-            why = (
-                "no answer in time (state.timeout)"
-                if isinstance(error, TimeoutError)
-                else repr(str(error)[:200])
-            )
-            log.error("Redis is unavailable, so `state.outage` applies until it is back: %s", why)
+            log.error("Redis is unavailable, so `state.outage` applies until it is back: %s", _why(error))
         self.is_up, self._is_known_down = False, True
         self._retire_client()  # A new one asks again where the master is.
 
@@ -246,3 +241,11 @@ class Link:
 async def _undo(sending: "asyncio.Task[Any]", undo: Undo) -> None:
     if answer := await sending:
         await undo(answer)
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time (state.timeout)"
+    if isinstance(error, exceptions.MovedError):
+        return "it is a node of a Cluster; write redis+cluster://"
+    return f"{type(error).__name__} {str(error)[:200]!r}"
