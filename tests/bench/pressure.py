@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from proxy.state.fleet.clients import MAX_CONNECTIONS
 from tests.bench import flood, load
 from tests.bench.rig import AGENT, CHAT, Subject, chat_request, meets
 from tests.support.programs import ROOT, eventually
@@ -128,10 +129,15 @@ async def abort_calls(server, count):
         eventually(lambda: not gauges(server)["Slots"])
 
 
-def at_rest(server):
+def at_rest(server, redis):
     """The lowest of some looks, since a sidecar's own upkeep also takes a task now and then."""
     looks = [gauges(server) for _ in range(20)]
-    return {title: min(each[title] for each in looks) for title in _GAUGES}
+    lowest = {title: min(each[title] for each in looks) for title in _GAUGES}
+    # Connections to Redis are a pool, which grows to its bound and stays.
+    pooled = sum(each["cmd"].startswith("eval") for each in redis.client.client_list())
+    if pooled > 2 * MAX_CONNECTIONS:
+        sys.exit(f"{pooled} connections to Redis are open")
+    return lowest | {"Sockets and files": lowest["Sockets and files"] - pooled}
 
 
 def aborts(rig, options):
@@ -140,10 +146,10 @@ def aborts(rig, options):
     for name, state in (("Embedded", {}), ("Redis", {"redis": redis.url})):
         bulkhead = {"bulkhead": {"concurrent": 80, "queue": 20, "wait": "1m"}, "tools": ["*"]}
         server = with_hanging_upstreams(rig, upstream, state=state, agents={"bench": bulkhead}, **PER_USER)
-        asyncio.run(abort_calls(server, 5 * _AT_ONCE))  # It opens the files, and the connections to Redis.
-        before, counted = at_rest(server), gauges(server)["abandoned"]
+        asyncio.run(abort_calls(server, 5 * _AT_ONCE))  # It opens its files.
+        before, counted = at_rest(server, redis), gauges(server)["abandoned"]
         asyncio.run(abort_calls(server, ABORTS))
-        after = at_rest(server)
+        after = at_rest(server, redis)
         print(f"| {name} | {' | '.join(f'{before[each]}, {after[each]}' for each in _GAUGES)} |", flush=True)
         left += sum(max(0, after[each] - before[each]) for each in _GAUGES)
         if gauges(server)["abandoned"] - counted != ABORTS:
