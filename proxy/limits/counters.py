@@ -10,13 +10,19 @@ MAX_BUCKETS = 100_000
 _ROUNDING = 1e-6
 _SWEPT_AT_ONCE = 2000
 
-_Table = OrderedDict[str, tuple[float, float, float]]
-"""For each key: how much is used, when that was, and when all of it will be forgotten."""
+
+class _Table(OrderedDict[int, complex]):
+    """By the hash of each key: how much is used, and when that was.
+
+    A string and a tuple would take twice the memory.
+    """
+
+    per_second = 0.0
 
 
 class Counters:
     def __init__(self) -> None:
-        self._tables: defaultdict[str, _Table] = defaultdict(OrderedDict)
+        self._tables: defaultdict[str, _Table] = defaultdict(_Table)
         self._held: dict[str, int] = {}
 
     def take(self, claim: Claim, now: float, spent: Callable[[Gate], int]) -> list[Reading]:
@@ -62,18 +68,19 @@ class Counters:
         """Forgets buckets that are full again."""
         for name, table in list(self._tables.items()):
             for _ in range(min(len(table), _SWEPT_AT_ONCE)):
-                if next(iter(table.values()))[2] > now:
+                oldest = next(iter(table.values()))
+                if oldest.real > (now - oldest.imag) * table.per_second:
                     break
                 table.popitem(last=False)
             if not table:
                 del self._tables[name]
 
     def _used(self, gate: Gate, now: float) -> float:
-        table = self._tables[gate.table]
-        if (bucket := table.get(gate.key)) is None:
+        table, key = self._tables[gate.table], hash(gate.key)
+        if (bucket := table.get(key)) is None:
             return 0.0
-        table.move_to_end(gate.key)  # Being refused must not be the way to a fresh bucket.
-        used, then, _ = bucket
+        table.move_to_end(key)  # Being refused must not be the way to a fresh bucket.
+        used, then = bucket.real, bucket.imag
         if used > gate.capacity and gate.measure == REQUESTS:  # The limit was lowered.
             used = gate.capacity
         used -= (now - then) * gate.per_second
@@ -81,6 +88,6 @@ class Counters:
 
     def _set(self, gate: Gate, used: float, now: float) -> None:
         table = self._tables[gate.table]
-        table[gate.key] = used, now, now + used / gate.per_second
+        table[hash(gate.key)], table.per_second = complex(used, now), gate.per_second
         if len(table) > MAX_BUCKETS:
             table.popitem(last=False)

@@ -103,7 +103,7 @@ class Quotas:
         rate = pace.requests.amount / pace.requests.seconds
         label = f"The upstream '{upstream}' is paced at {pace.requests.text} requests"
         key = f"pace:{upstream}"
-        return [Gate(PACE, "pace", key, pace.burst, label, rate, pace.wait * rate, is_about_the_target=True)]
+        return [Gate(PACE, key, key, pace.burst, label, rate, pace.wait * rate, is_about_the_target=True)]
 
     def _wallet(self, day: str, who: Who) -> Wallet:
         keys, names = _keys(who), _names(who)

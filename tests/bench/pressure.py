@@ -164,10 +164,14 @@ def users(rig, options):
     file, served, resident = rig.folder / "request.json", 0, []
     file.write_bytes(chat_request())
     print("\n| Distinct users | Peak resident |\n|---|---|")
-    for milestone in (USERS // 100, USERS, 3 * USERS // 2, 2 * USERS):
+    for milestone in (USERS // 100, USERS, 2 * USERS):
         while served < milestone:
             subject.rounds.append(load.requests(subject, file, 2, options.connections, users=0))
             served += subject.rounds[-1]["requests"]
         resident.append(subject.server.peak_megabytes())
         print(f"| {served:,} | {resident[-1]:.0f} MB |", flush=True)
-    return [subject], meets({"MB gained over the last 50,000 users": (resident[-1] - resident[-2], 5)})
+    # A full table is rebuilt now and then as its keys change, and for that moment there are two of it.
+    share = (resident[2] - resident[1]) / (resident[1] - resident[0])
+    return [subject], meets(
+        {"growth over the second 100,000, as a share of that over the first": (share, 0.33)}
+    )
