@@ -44,7 +44,7 @@ policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 	$(BIN)/python scripts/build_policy.py
 
 bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
-	scripts/programs.sh get nginx wrk opa
+	scripts/programs.sh get nginx wrk opa redis-server
 	$(BIN)/python -m tests.bench.run $(ARGS)
 
 test-live: .venv/dev $(if $(LIVE_URL),,.venv-live/ready) ## Against a real model server: LIVE_URL, or one that it starts.
