@@ -83,8 +83,16 @@ class Refusal(Exception):
         """More members for a tool door's error."""
 
     @classmethod
+    def because(
+        cls, code: str, part: str, reason: str, message: str, *, retry_after: float | None = None
+    ) -> "Refusal":
+        """With one reason, whose message is the refusal's own."""
+        reasons = [{"part": part, "code": reason, "message": message}]
+        return cls(code, message, reasons=reasons, retry_after=retry_after)
+
+    @classmethod
     def denied(cls, part: str, code: str, message: str) -> "Refusal":
-        return cls("DENIED", message, reasons=[{"part": part, "code": code, "message": message}])
+        return cls.because("DENIED", part, code, message)
 
     @classmethod
     def of_request(cls, error: Unreadable) -> "Refusal":

@@ -15,7 +15,8 @@ from proxy.admin.api import Operator, Process
 from proxy.config import loader, overlay
 from proxy.config.schema import Config, Tool
 from proxy.refusals import Refusal
-from proxy.state.ledger import Entry, timestamp
+from proxy.stages.tools import waiting
+from proxy.state.ledger import Entry
 from proxy.tools import widening
 from proxy.tools.snapshot import Snapshot, fingerprint
 
@@ -124,8 +125,7 @@ async def _hold(
     refusal = Refusal(
         "APPROVAL_PENDING", f"This widens access, so it waits for approval: {'; '.join(reasons)}."
     )
-    refusal.details = {"approval_id": entry.id, "state": "pending", "expires_at": timestamp(entry.expires_at)}
-    raise refusal
+    raise waiting.with_details(refusal, entry)
 
 
 async def apply_approved(process: Process, entry: Entry) -> None:

@@ -50,9 +50,7 @@ class Bulkheads:
     def leave(self, agent: str, call_id: str) -> None:
         lane = self.lanes[agent]
         self._calls -= 1
-        if not lane.waiting:
-            lane.active -= 1
-        elif lane.waiting.pop(call_id, None) is None:
+        if lane.waiting.pop(call_id, None) is None:
             lane.active -= 1
             self._advance(lane)
 
@@ -63,6 +61,4 @@ class Bulkheads:
 
 
 def busy(reason: str, message: str) -> Refusal:
-    return Refusal(
-        "BUSY", message, reasons=[{"part": "limit", "code": reason, "message": message}], retry_after=1
-    )
+    return Refusal.because("BUSY", "limit", reason, message, retry_after=1)

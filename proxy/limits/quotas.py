@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -210,9 +210,7 @@ def _strictest(gates: list[Gate]) -> Gate:
     """Of budgets on one account, which must hold a call's reservation once."""
     lowest = min(gates, key=lambda gate: gate.capacity)
     first = min(gates, key=lambda gate: (not gate.cheaper, gate.near))
-    return Gate(
-        MONEY, lowest.table, lowest.key, lowest.capacity, lowest.label, near=first.near, cheaper=first.cheaper
-    )
+    return replace(lowest, near=first.near, cheaper=first.cheaper)
 
 
 def _per(dimensions: Sequence[str]) -> str:

@@ -47,14 +47,14 @@ def _refusal(claim: Claim, reading: Reading) -> Refusal:
 def _of_budget(gate: Gate, spent: int, held: int, need: int) -> Refusal:
     if spent >= gate.capacity:
         message = f"{gate.label} is used up for {gate.table}: {money.text(spent)} is spent."
-        return Refusal("BUDGET_EXHAUSTED", message, reasons=_reasons("BUDGET_SPENT", message))
+        return Refusal.because("BUDGET_EXHAUSTED", "limit", "BUDGET_SPENT", message)
     may_cost = f"this call may cost {money.text(need)}."
     if spent + need > gate.capacity:
         left = money.text(gate.capacity - spent)
         message = (
             f"{gate.label} has {left} left for {gate.table}, and {may_cost} Send less, or lower max_tokens."
         )
-        return Refusal("BUDGET_EXHAUSTED", message, reasons=_reasons("BUDGET_TOO_SMALL", message))
+        return Refusal.because("BUDGET_EXHAUSTED", "limit", "BUDGET_TOO_SMALL", message)
     figures = (
         f"{money.text(spent)} is spent, {money.text(held)} is reserved by calls in flight, and {may_cost}"
     )
@@ -62,8 +62,4 @@ def _of_budget(gate: Gate, spent: int, held: int, need: int) -> Refusal:
 
 
 def _limited(reason: str, message: str, wait: float) -> Refusal:
-    return Refusal("RATE_LIMITED", message, reasons=_reasons(reason, message), retry_after=wait)
-
-
-def _reasons(code: str, message: str) -> list[dict[str, str]]:
-    return [{"part": "limit", "code": code, "message": message}]
+    return Refusal.because("RATE_LIMITED", "limit", reason, message, retry_after=wait)

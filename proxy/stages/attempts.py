@@ -49,9 +49,7 @@ def cannot_carry(model: ModelExchange, choice: Choice, what: object) -> Refusal:
         f"The model '{choice.name}' takes {choice.format.name}, "
         f"and translation from {model.format.name} cannot carry {what}."
     )
-    return Refusal(
-        "BAD_REQUEST", message, reasons=[{"part": "action", "code": "UNTRANSLATABLE", "message": message}]
-    )
+    return Refusal.because("BAD_REQUEST", "action", "UNTRANSLATABLE", message)
 
 
 def note_skipped(model: ModelExchange, choice: Choice, why: str) -> None:

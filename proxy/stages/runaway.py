@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from adapters import json_text
-from adapters.formats.contract import History
+from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
 from proxy.limits import histories, sessions
@@ -91,7 +91,8 @@ async def check_session(call: Call) -> None:
 
 def may_have_run_away(call: Call, model: ModelExchange) -> bool:
     guards = call.runtime.runaway[call.agent]
-    is_worth_a_look = guards.steps or guards.tokens or guards.repeats or model.request.history.failed
+    has_failed_enough = 0 < guards.failures <= model.request.history.failures
+    is_worth_a_look = guards.steps or guards.tokens or guards.repeats or has_failed_enough
     return bool(is_worth_a_look) and model.format.purpose == "generate"
 
 
@@ -128,7 +129,7 @@ def _failures_in(call: Call, history: History, latest: int) -> list[JsonObject]:
     names = {call_id: name for name, (call_id, _) in zip(history.tools_used, history.calls, strict=True)}
     failures = []
     for call_id, result in history.failed[len(history.failed) - min(latest, sessions.FAILURES_SHOWN) :]:
-        tool = call.runtime.catalog.named(names.get(call_id, call_id)[:256])
+        tool = call.runtime.catalog.named(names.get(call_id, call_id)[:MAX_NAME_LENGTH])
         text = result if isinstance(result, str) else json_text.dump_plain(result).decode()
         # An error may quote any argument. It is masked before it is cut, or half a value would show.
         error = (
@@ -145,10 +146,7 @@ async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failur
     reached = progress.reached(runtime.runaway[call.agent])
     entry = await _approval(call, session, progress, reached, failures)
     call.runaway_approval, deadline = entry.id, time.monotonic() + runtime.config.approvals.wait
-    with call.model_not_to_blame():
-        while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
-            entry = await runtime.ledger.get(entry.id) or entry._replace(state="expired")
-    report(entry)
+    report(await waiting.for_decision(call, entry, deadline))
     await runtime.meter.forgive(session, progress.round, str(mark))
     await runtime.ledger.use_up(entry.id, b"")
 
@@ -161,7 +159,7 @@ async def _approval(
     shown: JsonObject = {name: getattr(progress, name) for name in ("steps", "tokens", "repeats", "failures")}
     shown |= {"reached": reached, "last_failures": failures, "next_call": call.action.name}
     if call.model:
-        used = Counter(name[:256] for name in call.model.request.history.tools_used)
+        used = Counter(name[:MAX_NAME_LENGTH] for name in call.model.request.history.tools_used)
         shown["tools_used"] = dict(used.most_common(_TOOLS_SHOWN))
     held = Snapshot(
         "",

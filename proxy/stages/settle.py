@@ -69,4 +69,4 @@ def _complete_usage(call: Call, model: ModelExchange) -> None:
             usage.output = min(usage.output, model.most_output or usage.output)
             if model.answer_id:
                 noting = call.runtime.owners.note_estimate(model.answer_id, usage.input, usage.output)
-                call.writes += (call.runtime.stores.in_background(noting),)
+                call.writes += (call.runtime.stores.background.spawn(noting),)

@@ -1,17 +1,15 @@
 """Everything that is stored, but the audit log."""
 
-import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
 
 from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.mcp import mirrors
 from proxy.config.schema import Config
 from proxy.refusals import Refusal
+from proxy.state.background import Background
 from proxy.state.ledger import Ledger
 from proxy.state.meter import Meter
 from proxy.state.owners import RETENTION, Owners
@@ -35,7 +33,7 @@ class Stores(ABC):
         self.config = config
         """The one in force."""
         self.listings: Listings = {}
-        self._writes: set[asyncio.Task[None]] = set()
+        self.background = Background()
 
     def serves(self, config: Config) -> bool:
         return self._place == _place_of(config)
@@ -47,18 +45,6 @@ class Stores(ABC):
     @abstractmethod
     def expire(self) -> None:
         """About once an hour."""
-
-    def in_background(self, write: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        """For one that can be done without, where nothing may wait."""
-        task = asyncio.create_task(write)
-        self._writes.add(task)
-        task.add_done_callback(self._written)
-        return task
-
-    def _written(self, task: "asyncio.Task[None]") -> None:
-        self._writes.discard(task)
-        with suppress(Refusal, asyncio.CancelledError):  # It has been logged.
-            task.result()
 
     async def recall_listing(self, server: str) -> None:
         """A product that outlives the sidecar does not list its tools again."""
@@ -82,8 +68,7 @@ class Stores(ABC):
         self.listings[server] = dict(list(tools.items())[-MAX_LISTED:])
 
     async def close(self) -> None:
-        if self._writes:
-            await asyncio.wait(self._writes)
+        await self.background.finish()
 
 
 def _place_of(config: Config) -> object:

@@ -1,4 +1,4 @@
-"""Connections that wait for their next request. Taking one costs a tenth of what aiohttp's pool does."""
+"""Connections that wait for their next request. Taking one costs less than from aiohttp's pool."""
 
 import asyncio
 import time

@@ -51,11 +51,7 @@ async def hold(
     deadline = time.monotonic() + (0 if has_waited else call.runtime.config.approvals.wait)
     entry = await approvals.request(call, use, draft, 0)
     try:
-        with call.model_not_to_blame():
-            while entry.state == "pending" and await waiting.wait_a_little(call, deadline):
-                if while_waiting:
-                    await while_waiting()
-                entry = await ledger.get(entry.id) or entry._replace(state="expired")
+        entry = await waiting.for_decision(call, entry, deadline, while_waiting)
     finally:
         model.approvals.append({"id": entry.id, "state": entry.state})
     if entry.state == "pending":

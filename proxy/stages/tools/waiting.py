@@ -1,6 +1,7 @@
 """Waiting for a person, and what the caller is told when they have not said yes."""
 
 import time
+from collections.abc import Awaitable, Callable
 
 from proxy.call import Call
 from proxy.refusals import Refusal
@@ -14,6 +15,19 @@ async def wait_a_little(call: Call, deadline: float) -> bool:
         return False
     await call.runtime.ledger.changed(left)
     return True
+
+
+async def for_decision(
+    call: Call, entry: Entry, deadline: float, meanwhile: Callable[[], Awaitable[None]] | None = None
+) -> Entry:
+    """The entry once it is decided, or still pending when it is time to give up."""
+    ledger = call.runtime.ledger
+    with call.model_not_to_blame():
+        while entry.state == "pending" and await wait_a_little(call, deadline):
+            if meanwhile:
+                await meanwhile()
+            entry = await ledger.get(entry.id) or entry._replace(state="expired")
+    return entry
 
 
 def pending(call: Call, entry: Entry) -> Refusal:

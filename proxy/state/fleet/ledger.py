@@ -1,7 +1,6 @@
 """The ledger in Redis."""
 
 import asyncio
-import hashlib
 from typing import Any
 
 import orjson
@@ -11,6 +10,7 @@ from proxy.state import ledger
 from proxy.state.fleet.link import Argument, Link, Script, milliseconds
 from proxy.state.ids import new_id
 from proxy.state.ledger import Entry, Ledger, State
+from proxy.tools.snapshot import fingerprint
 
 _SCRIPT = Script("ledger")
 
@@ -122,4 +122,4 @@ def _entry(row: list[Any]) -> Entry:
 
 
 def _name(kind: str, *parts: str) -> str:
-    return f"{kind}:{hashlib.sha256(json_text.dump_plain(parts)).hexdigest()[:40]}"
+    return f"{kind}:{fingerprint(*parts)[:40]}"

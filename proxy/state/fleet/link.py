@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import resources
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from redis import exceptions
 
 from proxy.config.schema import State
 from proxy.refusals import Refusal
+from proxy.state.background import Background
 from proxy.state.fleet.clients import MAX_CONNECTIONS, Client
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,8 @@ class Link:
         self._is_known_down = False
         self._clock_offset = self._quiet_until = 0.0
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._background = Background()
+        self.spawn = self._background.spawn
         self._backlog: deque[tuple[Command, int]] = deque()
         """Each with how often the server has rejected it."""
         self._backlog_bytes = self._lost = 0
@@ -110,17 +112,6 @@ class Link:
         """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
         return self.spawn(self.send_or_keep(Command(script, arguments)))
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._ended)
-        return task
-
-    def _ended(self, task: "asyncio.Task[Any]") -> None:
-        self._tasks.discard(task)
-        with suppress(Refusal, asyncio.CancelledError):
-            task.result()
-
     async def send(self, command: Command) -> Any:
         due = time.monotonic() + self._settings().timeout
         async with self._turns:
@@ -148,13 +139,13 @@ class Link:
 
     async def close(self) -> None:
         self._watching.cancel()
-        await asyncio.wait([self._watching, *self._tasks])
+        await asyncio.wait([self._watching])
+        await self._background.finish()
         await self._probe()
         if lost := len(self._backlog) + len(self.owed(sys.maxsize)) + self._lost:
             log.error("%d writes could not be made to Redis, and are lost.", lost)
         self._retire_client()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._background.finish()
 
     async def _execute(self, client: Client, command: Command) -> Any:
         script, rest = command.script, (1, self._prefix, *command.arguments)
