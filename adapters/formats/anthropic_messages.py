@@ -37,7 +37,7 @@ _SMALLEST_THINKING_BUDGET = 1024
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory)_")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
-_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -223,7 +223,7 @@ def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], lis
     for message in objects_at(body, "messages"):
         reject_case_variants(message, _MESSAGE_KEYS)
         content = _blocks(message, "content")
-        calls = [block for block in content if block.get("type") in _CALL_BLOCKS]
+        calls = [block for block in content if block.get("type") in CALL_BLOCKS]
         for block in calls:
             history.note_call(anthropic_answer.called_tool(block), block.get("id"), block.get("input"))
         history.steps += bool(calls)

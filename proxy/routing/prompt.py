@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from adapters import json_text
+from adapters.formats.anthropic_messages import CALL_BLOCKS
 from adapters.formats.contract import Usage
 from adapters.formats.stream_editor import size_of
 from proxy.redaction.detectors import KINDS, LOOK_BEHIND
@@ -18,7 +19,6 @@ _HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts",
 _HOLDING_A_FILE = frozenset(
     {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
 )
-_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtfb])?")
 
 
@@ -44,7 +44,7 @@ def files_in(request: Any) -> list[int]:
         each = pending.pop()
         if isinstance(each, list):
             pending += each
-        elif isinstance(each, dict) and each.get("type") not in _CALL_BLOCKS:
+        elif isinstance(each, dict) and each.get("type") not in CALL_BLOCKS:
             for key, member in each.items():
                 if key in _HOLDING_PARTS:
                     pending.append(member)
