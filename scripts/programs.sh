@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The real programs that checks, tests and benchmarks use.
 #   programs.sh get NAME...           take each from PATH, else install it from conda-forge into .tools
+#   programs.sh models NAME...        install each spaCy model from conda-forge into .tools/spacy
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
 # A program that cannot be had is named and skipped. With CI=true that is a failure.
 set -euo pipefail
@@ -21,7 +22,7 @@ package_of() {
 }
 
 missing() {
-  echo "$1 is missing, so what needs it is skipped. Put it on PATH, or install micromamba." >&2
+  echo "$1 is missing, so what needs it is skipped. ${2:-Put it on PATH}, or install micromamba." >&2
   if [ "${CI:-}" = true ]; then
     echo "With CI=true, that is a failure." >&2
     exit 1
@@ -51,11 +52,28 @@ install() {
   done
 }
 
+# Only its files: the spaCy that reads them is in Presidio's environment.
+install_model() {
+  command -v micromamba >/dev/null || return 1
+  echo "Installing $1 into .tools"
+  rm -rf "${tools:?}/spacy/$1"
+  micromamba create --quiet --yes --no-deps --prefix "$tools/spacy/$1" --override-channels \
+    --channel conda-forge "spacy-model-$1=3.8.0"
+}
+
+has_model() {
+  test -n "$(find "$tools/spacy/$1" -name config.cfg 2>/dev/null)"
+}
+
 action=$1
 shift
 if [ "$action" = get ]; then
   for name in "$@"; do
     command -v "$name" >/dev/null || install "$name" || missing "$name"
+  done
+elif [ "$action" = models ]; then
+  for name in "$@"; do
+    has_model "$name" || install_model "$name" || missing "$name" "Unpack it in .tools/spacy/$name"
   done
 elif command -v "$1" >/dev/null; then
   exec "${@:2}"
