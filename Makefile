@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The one that comes with Python 3.11 takes a second or more to choose each package's file.
 PIP := pip==26.3.1
+SPACY_MODELS := en_core_web_sm zh_core_web_sm
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 # What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint format programs bytecode policy bench test-live test-conformance
+.PHONY: run demo test lint format programs presidio bytecode policy bench detection test-live test-conformance
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -15,7 +16,7 @@ demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the
 	@exec $(BIN)/sidegate demo $(ARGS)
 
 # In the order of their names. By default the files with few tests go last, and those are the slowest.
-test: lint bytecode ## Every check and test.
+test: lint bytecode .venv-presidio/ready ## Every check and test.
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev programs
@@ -34,6 +35,10 @@ format: .venv/dev
 
 programs:
 	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server
+	scripts/programs.sh models $(SPACY_MODELS)
+
+presidio: .venv-presidio/ready
+	scripts/programs.sh models $(SPACY_MODELS)
 
 # As an installation has it, so that the first start is like the others.
 bytecode: .venv/runtime
@@ -46,6 +51,9 @@ policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
 	scripts/programs.sh get nginx wrk opa redis-server
 	$(BIN)/python -m tests.bench.run $(ARGS)
+
+detection: .venv/dev presidio ## Recall and precision of the detectors, beside Presidio's. ARGS=--errors lists ours.
+	$(BIN)/python -m tests.corpus.report $(ARGS)
 
 test-live: .venv/dev $(if $(LIVE_URL),,.venv-live/ready) ## Against a real model server: LIVE_URL, or one that it starts.
 	$(BIN)/pytest -m live tests/live $(ARGS)
@@ -68,6 +76,12 @@ test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, 
 .venv-live/ready: requirements/live.txt
 	$(PYTHON) -m venv .venv-live
 	.venv-live/bin/pip install --quiet --requirement requirements/live.txt
+	@touch $@
+
+.venv-presidio/ready: requirements/presidio.txt
+	$(PYTHON) -m venv .venv-presidio
+	.venv-presidio/bin/pip install --quiet --no-compile $(PIP)
+	.venv-presidio/bin/pip install --quiet --no-compile --requirement requirements/presidio.txt
 	@touch $@
 
 .tools/conformance/ready: tests/conformance/package.json

@@ -1,0 +1,1 @@
+"""Generated, model-labelled sentences for measuring the detectors. Written without reading them."""
