@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -24,9 +24,12 @@ from proxy.limits.breaker import Verdict
 from proxy.limits.breakers import Ticket
 from proxy.limits.claims import Claim, Gate
 from proxy.limits.quotas import Quota
-from proxy.policy.decision import Decision
+from proxy.policy.decision import ByDirection, Decision
 from proxy.policy.inputs import Action
 from proxy.pricing.tariffs import Tariff
+from proxy.redaction.editor import Tally, new_tally
+from proxy.redaction.fields import FieldRule
+from proxy.redaction.vault import Vault
 from proxy.refusals import Refusal
 from proxy.routing.rules import Plan
 from proxy.runtime import Runtime, Upstream
@@ -42,6 +45,21 @@ Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"
 OwnDoor = Literal["tools", "mcp", "approvals", "resume"]
 
 _NO_TARGET, _NOTHING_STATED, _NOBODY = Target(), Stated(), User()
+
+UNTRUSTED = "untrusted"
+
+
+class Taint(NamedTuple):
+    """What a conversation has held."""
+
+    flags: frozenset[str] = frozenset()
+    findings: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Taint") -> "Taint":
+        return Taint(self.flags | other.flags, self.findings | other.findings)
+
+
+_CLEAN = Taint()
 
 
 class Entrance(NamedTuple):
@@ -102,12 +120,14 @@ class ModelExchange:
     dropped: set[str] = field(default_factory=set)
     proposals: list[Judged] = field(default_factory=list)
     approvals: list[JsonObject] = field(default_factory=list)
+    # screen
+    findings: Sequence[str] = ()
+    values: Mapping[str, str] = field(default_factory=dict)
+    """The kind of each that was found."""
     # route
     origin: Holding | None = None
     """Where the stored ids that the request names were made."""
     owed: Sequence[JsonObject] = ()
-    findings: list[str] | None = None
-    """None unless a route asks for them."""
     plan: Plan | None = None
     """None where nothing is configured that could change the model."""
     choices: list[Choice] = field(init=False)
@@ -162,6 +182,7 @@ class ToolUse:
     fault: Refusal | None = None
     """What is wrong with the arguments. Only a caller who may use the tool is told."""
     flags: Sequence[str] = ()
+    findings: Sequence[str] = ()
     asked_about: Entry | None = None
     page: "StoredPage | None" = None
     resumed: "Resumed | None" = None
@@ -171,6 +192,8 @@ class ToolUse:
     is_read_whole = False
     served_from: Literal["stored", "cache", "page"] | None = None
     # each attempt
+    sent_arguments: JsonObject | None = None
+    """Set if they are not those that were authorized, because values in them are hidden from the tool."""
     status = 0
     """The tool's own."""
     result: Result | None = None
@@ -238,7 +261,7 @@ class Call:
     id: str = field(default_factory=lambda: f"req_{random.getrandbits(96):024x}")
     started: float = field(default_factory=time.monotonic)
     task: "asyncio.Task[Any] | None" = None
-    masked: dict[str, int] = field(default_factory=dict)
+    tally: Tally = field(default_factory=new_tally)
     # locate
     own_door: OwnDoor | None = None
     """Set if it is Sidegate itself that was called."""
@@ -267,12 +290,22 @@ class Call:
     action: Action = field(init=False)
     is_parsed: bool = False
     asked_about_session: Entry | None = None
+    # screen
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What the analyzer found, with the kind of each."""
+    taint: Taint = _CLEAN
+    in_session: Taint = _CLEAN
+    """What of it the session's trail is known to have."""
+    is_taint_unknown: bool = False
+    proposed_by: str = ""
+    """The call in whose answer a model proposed this one."""
+    vault: Vault | None = None
     # authorize
     subject: JsonObject = field(init=False)
     """The policy input without its action."""
     judged: Judged | None = None
-    mask: frozenset[str] = frozenset()
-    mask_results: frozenset[str] = frozenset()
+    treatments: ByDirection = field(default_factory=dict)
+    fields: tuple[FieldRule, ...] = ()
     # reserve
     ticket: Ticket | None = None
     claim: Claim | None = None
@@ -300,6 +333,8 @@ class Call:
     """Set once the caller has been sent the response's headers."""
     is_committed: bool = False
     """The caller has had more than keep-alives, so no other upstream can take over."""
+    withheld_fields: set[FieldRule] = field(default_factory=set)
+    result_flags: Sequence[str] = ()
     # the ending
     outcome: Outcome = "abandoned"
     verdict: Verdict = Verdict.NEUTRAL
@@ -340,6 +375,22 @@ class Call:
         finally:
             if model:
                 model.is_held, model.heard_at = False, time.monotonic()
+
+    @property
+    def flags(self) -> list[str]:
+        return [*(self.use.flags if self.use else ()), *sorted(self.taint.flags)]
+
+    @property
+    def masked(self) -> dict[str, int]:
+        """Of what the caller reads."""
+        counted = self.tally.items()
+        return {
+            kind: n for (to, kind, how), n in counted if how == "mask" and to in ("to_caller", "tool_results")
+        }
+
+    @property
+    def guards_results(self) -> bool:
+        return bool(self.fields or self.vault or self.treatments.get("tool_results"))
 
     @property
     def is_proxied_mcp(self) -> bool:

@@ -26,6 +26,10 @@ class Metrics:
         self.tokens = self._counter("tokens", "Tokens, reported or estimated.", "agent", "upstream", "type")
         self.tools_withheld = self._counter("tools_withheld", "Hidden, or a call removed.", "agent", "stage")
         self.redactions = self._counter("redactions", "Values masked in answers.", "agent", "kind")
+        self.values = self._counter(
+            "sensitive_values", "By what was done.", "agent", "direction", "kind", "action"
+        )
+        self.flags = self._counter("flagged_calls", "Calls with a flag of taint.", "agent", "flag")
         self.failed_attempts = self._counter(
             "failed_attempts", "Of calls with fallbacks.", "agent", "upstream"
         )

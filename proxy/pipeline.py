@@ -9,6 +9,8 @@ from proxy.stages import refuse
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
+from proxy.stages.data import taint
+from proxy.stages.data.screen import screen_prompt
 from proxy.stages.forward import forward
 from proxy.stages.identify import identify_agent, identify_user
 from proxy.stages.inspect import inspect
@@ -32,8 +34,14 @@ async def govern(call: Call) -> web.StreamResponse:
         await take_seat(call)
         await parse(call)
         await identify_user(call)  # After it: the body may name the user.
+        await screen_prompt(call)  # Before routing, which may depend on what it holds.
         await route(call)
-        await authorize(call)  # After it: what is authorized is what will be sent.
+        await taint.follow(
+            call
+        )  # After it: a tool's arguments are complete, and stored ids are the caller's.
+        await authorize(call)  # The real values, and what will be sent.
+        if call.stated.session:
+            await taint.note(call)
         if call.use:  # At most once: keys, duplicates, approval, retries.
             response = await run_tool(call, call.use, _attempt)
         elif call.own_door:
@@ -60,7 +68,7 @@ async def govern(call: Call) -> web.StreamResponse:
 
 async def _attempt(call: Call) -> web.StreamResponse:
     """Again for a fallback or a retry, until content has reached the caller."""
-    rewrite(call)
+    await rewrite(call)  # Values give way to placeholders, as this upstream's decision says.
     await reserve(call)  # After policy and translation: a call that cannot be sent spends nothing.
     audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
     answer = await forward(call)

@@ -35,6 +35,7 @@ CODES = {
     "CIRCUIT_OPEN": Meaning(503, True, "Wait for the time in Retry-After."),
     "POLICY_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
     "IDENTITY_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
+    "DETECTOR_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
     "STATE_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
     "AUDIT_UNAVAILABLE": Meaning(503, True, "Try again shortly."),
 }

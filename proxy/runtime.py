@@ -27,7 +27,9 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import InputBuilder
 from proxy.pricing.book import PriceBook, SharedList
+from proxy.protection import Protection
 from proxy.redaction.scrubber import Scrubber
+from proxy.redaction.values import Keep
 from proxy.routing import sites
 from proxy.routing.reasoning import ReasoningMemory
 from proxy.state.embedded.meter import Memory
@@ -111,7 +113,13 @@ class Runtime:
         self.routes_calls = bool(
             config.routes or config.models or any(a.max_tokens for a in config.agents.values())
         )
-        self.scrubber = Scrubber(config.secrets())
+        self.trails = stores.trails
+        self.protection: Protection = Protection(
+            config, self.client, self.trails, previous.protection if previous else None
+        )
+        self.scrubber = Scrubber(config.secrets(), self.protection.scanner, self.protection.protected_kinds)
+        self.recorded_name = lru_cache(1024)(lambda name: name and Keep(self.scrubber.name(name)))
+        """Of a user, a tenant or an approver."""
         self.revision = hashlib.sha256(self.scrubber.without_secrets(repr(config).encode())).hexdigest()[:12]
         """Of the configuration. Secrets are no part of it."""
         self.agents = Agents(config)
@@ -120,7 +128,7 @@ class Runtime:
         )
         self.catalog = Catalog(config, self.stores.listings)
         self.inputs = InputBuilder(config, self.catalog)
-        self.quotas = Quotas(config, self.scrubber.text)
+        self.quotas = Quotas(config, self.scrubber.name)
         self.prices = PriceBook(config, services.price_list)
         self.runaway = {name: config.runaway_of(each) for name, each in config.agents.items()}
         self.verifier: TokenVerifier | None = self._verifier(
@@ -178,6 +186,7 @@ class Runtime:
 
     def note(self, facts: JsonObject, told: JsonObject) -> None:
         """Audits something other than a call. `told` may hold what came from outside."""
+        told = told | {"by": self.recorded_name(told["by"])} if "by" in told else told
         members = [json_text.dump_plain(facts)[1:-1], self.scrubber.json(told)[1:-1]]
         self.audit.append(b",".join(filter(None, members)))
 

@@ -53,20 +53,24 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
     for position, block in enumerate(content):
         if block.get("type") != "tool_use":
             changed |= _mask_block(block, guard)
-        elif objection := await guard.objection(ProposedCall(called_tool(block), block.get("input"))):
+        elif objection := await guard.objection(call := ProposedCall(called_tool(block), block.get("input"))):
             # One block for another keeps every index as it was.
             gap = "\n\n" if any(each.get("type") == "text" for each in content[:position]) else ""
             content[position] = objection_block(gap + objection, guard)
             changed = True
+        elif call.edited is not None:
+            block["input"], changed = call.edited, True
     if changed and body.get("stop_reason") == "tool_use" and not count_calls(content):
         body["stop_reason"] = "end_turn"
 
     for block in list(objects_at(body, "incomplete_content")):
         if block.get("type") != "incomplete_tool_use":
             changed |= _mask_block(block, guard)
-        elif await guard.objection(ProposedCall(called_tool(block), block.get("partial_json"))):
+        elif await guard.objection(call := ProposedCall(called_tool(block), block.get("partial_json"))):
             body["incomplete_content"].remove(block)
             changed = True
+        elif call.edited is not None:
+            block["partial_json"], changed = call.edited, True
     return changed
 
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from itertools import product
 
 from adapters import json_text, sse
 from adapters.dialect import Problem
-from adapters.formats import anthropic_answer
+from adapters.formats import anthropic_answer, shapes
 from adapters.formats.anthropic_stream import MessagesStreamEditor
 from adapters.formats.base import WireFormat, lower, wants_stream
 from adapters.formats.contract import (
@@ -22,6 +22,7 @@ from adapters.formats.contract import (
     name_at,
     reads_as_failure,
 )
+from adapters.formats.places import ToolResult, texts_at
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset(
@@ -67,6 +68,7 @@ class AnthropicFormat(WireFormat):
 class AnthropicMessages(AnthropicFormat):
     name = "anthropic.messages"
     pattern = f"{PREFIX}(?P<endpoint>/messages)"
+    shape = shapes.MESSAGES
 
     def endpoint(self, *, stream: bool) -> str:
         return "/messages"
@@ -103,6 +105,16 @@ class AnthropicMessages(AnthropicFormat):
         return [
             _tool_name(tool) for tool in tools if _RUN_BY_PRODUCT.match(text_at(tool, "type") or "custom")
         ]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        names: dict[str, str] = {}
+        for block in _read_conversation(body)[2]:
+            if block.get("type") in CALL_BLOCKS:
+                names[str(block.get("id"))] = anthropic_answer.called_tool(block)
+                if block["type"] == "mcp_tool_use":  # It is granted by its server.
+                    yield ToolResult(f"mcp.{text_at(block, 'server_name')}", [])
+            elif block.get("type") == "tool_result":
+                yield ToolResult(names.get(str(block.get("tool_use_id")), ""), texts_at(block, "content"))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         _move_cache_breakpoints(objects_at(body, "tools"), names)

@@ -107,12 +107,14 @@ class MessagesStreamEditor(StreamEditor):
         del self._open[block.index]
         if not block.held:
             return
-        objection = await self.guard.objection(_proposal(block))
+        objection = await self.guard.objection(call := _proposal(block))
         for frame in block.held:
             frame.holds -= 1
             frame.dropped = objection is not None
         if objection is None:
             self._calls_sent += 1
+            if call.edited is not None:
+                _put_arguments(block, call.edited)
             return
         # Another block takes the call's place, so every index stays as it was.
         objection = "\n\n" * (self._has_text or self._objected) + objection
@@ -164,6 +166,17 @@ class MessagesStreamEditor(StreamEditor):
 def _hold(block: _Block, frame: Frame) -> None:
     frame.holds += 1
     block.held.append(frame)
+
+
+def _put_arguments(block: _Block, arguments: str | JsonObject) -> None:
+    """The first delta carries them all."""
+    if block.content.get("input"):
+        block.content["input"] = json_text.parse(arguments) if isinstance(arguments, str) else arguments
+        block.start.changed = True
+    deltas = [frame for frame in block.held[1:] if text_at(object_at(frame.body, "delta"), "partial_json")]
+    for frame in deltas:
+        frame.body["delta"]["partial_json"] = arguments
+        frame.changed, frame.dropped = True, frame is not deltas[0]
 
 
 def _proposal(block: _Block) -> ProposedCall:

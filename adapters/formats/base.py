@@ -1,7 +1,7 @@
 """A wire format says where models, tools, text, calls and usage live, and how to refuse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -19,6 +19,7 @@ from adapters.formats.contract import (
     allowed_at,
     count_at,
 )
+from adapters.formats.places import Shape, ToolResult, protocol
 from adapters.formats.stream_editor import StreamEditor
 from adapters.json_text import JsonObject
 
@@ -32,6 +33,7 @@ class WireFormat(ABC):
     methods: ClassVar[tuple[str, ...]] = ("POST",)
     pattern: ClassVar[str]
     """Its paths, with the groups `prefix`, `endpoint`, and perhaps `deployment`, `model` or `stored_id`."""
+    shape: ClassVar[Shape] = protocol()
     keep_alive: ClassVar[bytes] = sse.KEEP_ALIVE
 
     @cached_property
@@ -46,6 +48,13 @@ class WireFormat(ABC):
     def run_by_product(self, body: JsonObject) -> list[str]:
         """Those of the offered tools whose calls come back in the answer. The provider runs the others."""
         return []
+
+    def results_in(self, body: JsonObject) -> Iterable[ToolResult]:
+        return ()
+
+    def has_token_ids(self, body: JsonObject) -> bool:
+        """Its text is in the model's own tokens, which no detector can read."""
+        return False
 
     def output(self, body: JsonObject) -> Output:
         return Output(allowed_at(body, "max_tokens"))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -124,6 +125,8 @@ class ProposedCall:
     """As the model gave them: JSON text, an object, or nothing."""
     stored_id: str = ""
     """Set if the provider keeps the call, and may show it again."""
+    edited: Any = None
+    """Set by the guard if the product is to get other arguments. JSON text stays text."""
 
 
 @dataclass(slots=True)
@@ -153,13 +156,17 @@ def allowed_at(parent: JsonObject, key: str) -> int:
     return 0
 
 
-class TextFilter(Protocol):
-    """Masks one text that arrives in pieces. Its output is as long as its input."""
+Stretch = tuple[int, str]
+"""So many characters of a text, and what they become."""
 
-    def feed(self, text: str) -> str:
+
+class TextFilter(Protocol):
+    """Edits one text that arrives in pieces."""
+
+    def feed(self, text: str) -> list[Stretch]:
         """The text that is now decided. The rest is kept for a later call."""
 
-    def finish(self) -> str: ...
+    def finish(self) -> list[Stretch]: ...
 
 
 class AnswerGuard(Protocol):
@@ -172,6 +179,9 @@ class AnswerGuard(Protocol):
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
         """A repeat of earlier text is not counted again."""
+
+    def restored(self, echo: Any) -> Any:
+        """What the product itself sent, and the provider shows again."""
 
     async def objection(self, call: ProposedCall) -> str | None:
         """The sentence that takes the call's place, or None when it may go to the product."""
@@ -193,3 +203,10 @@ def mask_at(parent: JsonObject, key: str, guard: AnswerGuard, *, is_repeat: bool
         return False
     parent[key] = masked
     return True
+
+
+def restore_at(parent: JsonObject, keys: Iterable[str], guard: AnswerGuard) -> bool:
+    restored = {key: guard.restored(parent[key]) for key in keys if parent.get(key)}
+    changed = any(parent[key] != value for key, value in restored.items())
+    parent.update(restored)
+    return changed

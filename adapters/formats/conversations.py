@@ -1,9 +1,10 @@
 """OpenAI Conversations: items that the provider holds, and shows to the model in later responses."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 
-from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Usage
+from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Usage, restore_at
 from adapters.formats.openai_base import PREFIX, end_user
+from adapters.formats.places import ToolResult
 from adapters.formats.responses import Responses, read_input
 from adapters.formats.responses_answer import OutputGuard
 from adapters.json_text import JsonObject, objects_at, reject_case_variants, text_at
@@ -22,12 +23,15 @@ class _Conversations(Responses):
         read_input(_as_input(body), request)
         return request
 
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        return super().results_in(_as_input(body))
+
     async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
         if "data" in body:
             return await OutputGuard(guard).history(objects_at(body, "data"))
         if "type" not in body:
             guard.keep(text_at(body, "id"))
-            return False
+            return restore_at(body, ["metadata"], guard)
         items = [dict(body)]
         changed = await OutputGuard(guard).history(items)
         body.clear()

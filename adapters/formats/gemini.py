@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, quote
 
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats import gemini_answer
+from adapters.formats import gemini_answer, shapes
 from adapters.formats.base import WireFormat, lower
 from adapters.formats.contract import (
     AnswerGuard,
@@ -29,6 +29,7 @@ from adapters.formats.gemini_fields import (
     text_at,
 )
 from adapters.formats.openai_plain import member_only
+from adapters.formats.places import Content, ToolResult
 from adapters.json_text import JsonObject
 
 PREFIX = r"(?P<prefix>(?:/v1\w*)?(?:/projects/[\w.-]+/locations/[\w-]+)?(?:/publishers/google)?)"
@@ -52,6 +53,7 @@ def bare_name(model: str) -> str:
 
 
 class GeminiFormat(WireFormat):
+    shape = shapes.GEMINI
     keep_alive = b""
     """Its SDK fails on a comment."""
 
@@ -119,6 +121,12 @@ class Gemini(GeminiFormat):
         return [
             _entry_name(entry, "") for tool in tools for entry in objects_at(tool, "functionDeclarations")
         ]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        for part in (part for each in _requests(body) for part in _parts(each)):
+            if result := object_at(part, "functionResponse"):
+                texts = [Content(result, "response", "result")] if result.get("response") else []
+                yield ToolResult(text_at(result, "name"), texts)
 
     def output(self, body: JsonObject) -> Output:
         config = object_at(body, "generationConfig")

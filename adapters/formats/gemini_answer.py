@@ -83,10 +83,13 @@ class GeminiStreamEditor(StreamEditor):
         if call.get("partialArgs") or call.get("willContinue"):
             raise Malformed("a tool call comes in pieces")
         state.finish_texts()
-        if objection := await self.guard.objection(ProposedCall(text_at(call, "name"), call.get("args"))):
+        proposed = ProposedCall(text_at(call, "name"), call.get("args"))
+        if objection := await self.guard.objection(proposed):
             state.spare_signature = state.spare_signature or text_at(part, "thoughtSignature")
             gap, state.has_text, frame.changed = "\n\n" * state.has_text, True, True
             return {"text": gap + objection}
+        if proposed.edited is not None:
+            call["args"], frame.changed = proposed.edited, True
         if state.spare_signature:
             part.setdefault("thoughtSignature", state.spare_signature)
             state.spare_signature, frame.changed = "", True

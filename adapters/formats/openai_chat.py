@@ -1,9 +1,9 @@
 """OpenAI Chat Completions: requests."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from adapters.errors import Malformed
-from adapters.formats import openai_chat_answer
+from adapters.formats import openai_chat_answer, shapes
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
     AnswerGuard,
@@ -19,6 +19,7 @@ from adapters.formats.contract import (
 )
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat_stream import ChatStreamEditor
+from adapters.formats.places import ToolResult, texts_at
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants
 
 _REQUEST_KEYS = frozenset(
@@ -36,6 +37,7 @@ _CAP_KEYS = ("max_tokens", "max_completion_tokens")
 class OpenAIChat(OpenAIFormat):
     name = "openai.chat"
     pattern = f"{DEPLOYMENT}(?P<endpoint>/chat/completions)"
+    shape = shapes.CHAT
 
     def endpoint(self, *, stream: bool) -> str:
         return "/chat/completions"
@@ -58,6 +60,16 @@ class OpenAIChat(OpenAIFormat):
     def run_by_product(self, body: JsonObject) -> list[str]:
         own = [tool for tool in objects_at(body, "tools") if tool.get("type") in (None, "function", "custom")]
         return [*map(_tool_name, own), *map(_function_name, objects_at(body, "functions"))]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        names: dict[str, str] = {}  # Some servers use one id in every turn, so the latest call counts.
+        for message in objects_at(body, "messages"):
+            if message.get("role") == "assistant":
+                calls = openai_chat_answer.calls_in(message)
+                names |= {str(call.get("id")): openai_chat_answer.proposal(call).name for call in calls}
+            elif message.get("role") in ("tool", "function"):
+                called = names.get(str(message["tool_call_id"])) if "tool_call_id" in message else None
+                yield ToolResult(called or str(message.get("name") or ""), texts_at(message, "content"))
 
     def output(self, body: JsonObject) -> Output:
         most = max(allowed_at(body, "max_tokens"), allowed_at(body, "max_completion_tokens"))

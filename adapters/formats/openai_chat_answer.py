@@ -46,15 +46,21 @@ def proposal(call: JsonObject) -> ProposedCall:
     return ProposedCall(text_at(function, "name"), function.get("arguments"))
 
 
-async def judge(calls: list[JsonObject], guard: AnswerGuard) -> tuple[list[JsonObject], str]:
-    """The calls that may stay, and what to say about the others."""
-    kept, objections = [], []
+async def judge(calls: list[JsonObject], guard: AnswerGuard) -> tuple[list[JsonObject], str, bool]:
+    """The calls that may stay, what to say about the others, and whether any arguments were edited."""
+    kept, objections, is_edited = [], [], False
     for call in calls:
-        if objection := await guard.objection(proposal(call)):
+        if objection := await guard.objection(proposed := proposal(call)):
             objections.append(objection)
-        else:
-            kept.append(call)
-    return kept, "\n\n".join(objections)
+            continue
+        kept.append(call)
+        if proposed.edited is not None:
+            is_edited = True
+            if call.get("custom"):
+                call["custom"]["input"] = proposed.edited["input"]
+            else:
+                call["function"]["arguments"] = proposed.edited
+    return kept, "\n\n".join(objections), is_edited
 
 
 def put_calls(message: JsonObject, calls: list[JsonObject]) -> None:
@@ -77,7 +83,8 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
                 if choice.get("logprobs"):
                     choice["logprobs"] = None
         if calls := calls_in(message):
-            kept, objections = await judge(calls, guard)
+            kept, objections, is_edited = await judge(calls, guard)
+            changed |= is_edited
             if objections:
                 changed = True
                 put_calls(message, kept)

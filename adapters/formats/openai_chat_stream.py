@@ -88,8 +88,8 @@ class ChatStreamEditor(StreamEditor):
         assembler, state.assembler = state.assembler, None
         if assembler is None:
             return False
-        kept, objections = await answer.judge(assembler.calls(), self.guard)
-        rewrite = bool(objections) or assembler.irregular
+        kept, objections, is_edited = await answer.judge(assembler.calls(), self.guard)
+        rewrite = bool(objections) or is_edited or assembler.irregular
         while state.held:
             frame, delta = state.held.pop()
             frame.holds -= 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from adapters.errors import Malformed
-from adapters.formats import openai_chat_answer
+from adapters.formats import openai_chat_answer, shapes
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
     AnswerGuard,
@@ -32,6 +32,10 @@ def _read(body: JsonObject, place: Place) -> ModelRequest:
     return ModelRequest(models_in(body, place), end_user=end_user(body))
 
 
+def _are_token_ids(given: object) -> bool:
+    return isinstance(given, list) and any(isinstance(each, int | list) for each in given)
+
+
 class Completions(OpenAIChat):
     name = "openai.completions"
     pattern = f"{DEPLOYMENT}(?P<endpoint>/completions)"
@@ -40,6 +44,9 @@ class Completions(OpenAIChat):
         request = _read(body, place)
         request.stream = wants_stream(body)
         return request
+
+    def has_token_ids(self, body: JsonObject) -> bool:
+        return _are_token_ids(body.get("prompt"))
 
     def output(self, body: JsonObject) -> Output:
         prompt = body.get("prompt")
@@ -76,9 +83,13 @@ class Embeddings(OpenAIFormat):
     name = "openai.embeddings"
     purpose = "embed"
     pattern = f"{DEPLOYMENT}(?P<endpoint>/embeddings)"
+    shape = shapes.CHAT
 
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         return _read(body, place)
+
+    def has_token_ids(self, body: JsonObject) -> bool:
+        return _are_token_ids(body.get("input"))
 
     def parse_answer(self, body: bytes) -> JsonObject:
         return member_only(body, "usage")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from adapters import json_text
-from adapters.formats.contract import TextFilter
+from adapters.formats.contract import Stretch, TextFilter
 from adapters.json_text import JsonObject
 from adapters.sse import Event
 
@@ -91,7 +91,8 @@ class TextRun:
         self._event_for = event_for
         self._decided: deque[Piece] = deque()
         self._undecided: deque[Piece] = deque()
-        self._ready = ""  # The decided start of the first undecided piece.
+        self._taken = 0  # How much of the first undecided piece is decided,
+        self._ready = ""  # and what that has become.
 
     def add(self, piece: Piece) -> None:
         self._forget_sent()
@@ -117,24 +118,26 @@ class TextRun:
         if self._ready:
             piece = self._undecided[0]
             original = piece.owner[piece.key]
-            piece.replace(original[len(self._ready) :], masked=not original.startswith(self._ready))
-            self._ready = ""
+            piece.replace(original[self._taken :], masked=original[: self._taken] != self._ready)
+            self._taken, self._ready = 0, ""
         return self._event_for(text)
 
-    def _deal(self, decided_text: str) -> None:
-        text, start = self._ready + decided_text, 0
-        while self._undecided:
-            piece = self._undecided[0]
-            original = piece.owner[piece.key]
-            end = start + len(original)
-            if end > len(text):
-                break
-            if text[start:end] != original:
-                piece.replace(text[start:end], masked=True)
-            piece.frame.holds -= 1
-            self._decided.append(self._undecided.popleft())
-            start = end
-        self._ready = text[start:]
+    def _deal(self, stretches: list[Stretch]) -> None:
+        """A stretch that changes its length goes whole into the piece where it starts."""
+        for length, text in stretches:
+            while length:
+                piece = self._undecided[0]
+                original = piece.owner[piece.key]
+                taken = min(length, len(original) - self._taken)
+                cut = taken if len(text) == length else len(text)
+                self._ready, text = self._ready + text[:cut], text[cut:]
+                self._taken, length = self._taken + taken, length - taken
+                if self._taken == len(original):
+                    if self._ready != original:
+                        piece.replace(self._ready, masked=True)
+                    piece.frame.holds -= 1
+                    self._decided.append(self._undecided.popleft())
+                    self._taken, self._ready = 0, ""
 
     def _forget_sent(self) -> None:
         while self._decided and self._decided[0].frame.sent:

@@ -1,13 +1,13 @@
 """OpenAI Responses: requests, and the endpoints around stored responses."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from urllib.parse import parse_qsl, urlencode
 
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats import responses_tools
+from adapters.formats import responses_tools, shapes
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
     OWN_MARK,
@@ -23,6 +23,7 @@ from adapters.formats.contract import (
     reads_as_failure,
 )
 from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
+from adapters.formats.places import ToolResult
 from adapters.formats.responses_answer import OutputGuard, read_usage
 from adapters.formats.responses_events import text_of
 from adapters.formats.responses_stream import ResponsesStreamEditor
@@ -50,6 +51,7 @@ _STORED_PROMPT = "stored_prompt"
 class Responses(OpenAIFormat):
     name = "openai.responses"
     pattern = f"{PREFIX}(?P<endpoint>/responses)"
+    shape = shapes.RESPONSES
 
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         reject_case_variants(body, _REQUEST_KEYS)
@@ -75,6 +77,9 @@ class Responses(OpenAIFormat):
 
     def run_by_product(self, body: JsonObject) -> list[str]:
         return [name for name, tool in responses_tools.declared(body) if tool.get("type") in _RUN_BY_PRODUCT]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        return responses_tools.results_in(responses_tools.items_in(body))
 
     def output(self, body: JsonObject) -> Output:
         return Output(allowed_at(body, "max_output_tokens"))

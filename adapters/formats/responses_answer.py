@@ -3,31 +3,45 @@
 import hashlib
 
 from adapters import json_text
-from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, count_at, mask_at
+from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, count_at, mask_at, restore_at
 from adapters.formats.responses_events import TextItem
-from adapters.formats.responses_tools import containers_in, failure_of, proposal
+from adapters.formats.responses_tools import containers_in, failure_of, proposal, put_arguments
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
+
+_ECHOES = (
+    "instructions",
+    "metadata",
+    "tools",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt",
+    "text",
+)
+_OF_A_STORED_ITEM = ("content", "arguments", "input", "output")
 
 
 class OutputGuard:
     def __init__(self, guard: AnswerGuard) -> None:
         self._guard = guard
-        self._replacements: dict[bytes, JsonObject | None] = {}
+        self._verdicts: dict[bytes, tuple[JsonObject | None, str | JsonObject | None]] = {}
         self._owed: list[JsonObject] = []
         self.has_text = False
 
     async def response(self, body: JsonObject, *, is_repeat: bool = False) -> bool:
         """Takes a response, or a list of the items that went into one."""
         changed = mask_at(body, "output_text", self._guard, is_repeat=True)
+        changed |= restore_at(body, _ECHOES, self._guard)
         if "data" in body:
             changed |= await self.history(objects_at(body, "data"))
         items = objects_at(body, "output")
         for position, item in enumerate(items):
             self.keep(item)
-            if replacement := await self.replacement(item):
+            replacement, is_edited = await self.judge(item)
+            if replacement:
                 items[position], changed = replacement, True
             else:
-                changed |= self.mask_item(item, is_repeat=is_repeat)
+                changed |= is_edited | self.mask_item(item, is_repeat=is_repeat)
         for stored in (body, object_at(body, "conversation")):
             self._guard.keep(text_at(stored, "id"), self._owed)
         return changed
@@ -39,29 +53,37 @@ class OutputGuard:
         for position, item in enumerate(items):
             self.keep(item)
             self.has_text = False
-            if text_at(item, "call_id") not in answered and (replacement := await self.replacement(item)):
+            is_open = text_at(item, "call_id") not in answered
+            replacement, is_edited = await self.judge(item) if is_open else (None, False)
+            if replacement:
                 # The product pages by its id.
                 items[position], changed = replacement | {"id": item.get("id") or replacement["id"]}, True
             else:
-                changed |= self.mask_item(item, is_repeat=False)
+                changed |= is_edited | self.mask_item(item, is_repeat=False)
+                changed |= restore_at(item, _OF_A_STORED_ITEM, self._guard)
         return changed
 
     def keep(self, item: JsonObject) -> None:
         for stored_id in (text_at(item, "id"), *containers_in(item)):
             self._guard.keep(stored_id)
 
-    async def replacement(self, item: JsonObject) -> JsonObject | None:
-        """The message that takes a forbidden call's place."""
+    async def judge(self, item: JsonObject) -> tuple[JsonObject | None, bool]:
+        """The message that takes a forbidden call's place, and whether a permitted one was edited."""
         call = proposal(item)
         if call is None:
-            return None
+            return None, False
         identity = [item["type"], item.get("call_id") or item.get("id"), call.name, call.arguments]
         key = hashlib.sha256(json_text.dump(identity)).digest()
-        if key not in self._replacements:
+        if key not in self._verdicts:
             call.stored_id = f"{text_at(item, 'id')} {text_at(item, 'call_id')}".strip()
             objection = await self._guard.objection(call)
-            self._replacements[key] = self._message(item, key, objection) if objection else None
-        return self._replacements[key]
+            self._verdicts[key] = (
+                (self._message(item, key, objection), None) if objection else (None, call.edited)
+            )
+        replacement, arguments = self._verdicts[key]
+        if arguments is not None:
+            put_arguments(item, arguments)
+        return replacement, arguments is not None
 
     def _message(self, item: JsonObject, key: bytes, objection: str) -> JsonObject:
         if result := failure_of(item, objection):  # The provider's copy still has the call.

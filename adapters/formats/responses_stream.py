@@ -17,6 +17,7 @@ from adapters.json_text import JsonObject, object_at, text_at
 
 _TEXTS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text", "audio.transcript")
 _ARGUMENTS = {"function_call_arguments": "arguments", "custom_tool_call_input": "input"}
+_HOLDING_ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _DATA_LINE = re.compile(rb"(?:^|[\r\n])data:")
 _TextKey = tuple[int, str, int]
@@ -132,10 +133,12 @@ class ResponsesStreamEditor(StreamEditor):
         call = self._calls.pop(index)
         self._judged.add(index)
         _check_one_reading(call, item)
-        replacement = await self._output.replacement(item)
+        replacement, is_edited = await self._output.judge(item)
         for frame in call.frames:
             frame.holds -= 1
             frame.dropped = replacement is not None
+        if is_edited:
+            _spread_arguments(call, item)
         if replacement:  # A message takes the call's place, so every index stays as it was.
             message = responses_events.TextItem(index, replacement["id"], is_refusal=self.guard.wants_json)
             text = responses_events.text_of(replacement)
@@ -192,6 +195,20 @@ def _hold(call: _Call, frame: Frame) -> None:
     frame.holds += 1
     frame.is_content = True
     call.frames.append(frame)
+
+
+def _spread_arguments(call: _Call, item: JsonObject) -> None:
+    """Each event that repeats them gets those of `item`. The first delta carries them all."""
+    key = "input" if item["type"] == "custom_tool_call" else "arguments"
+    unsent = item.get(key)
+    for frame in call.frames:
+        body, frame.changed = frame.body, True
+        if isinstance(body.get("delta"), str) and isinstance(unsent, str):
+            body["delta"], unsent = unsent, ""
+        for holder in (body, object_at(body, "item")):
+            holder.update(
+                {name: item[name] for name in _HOLDING_ARGUMENTS if holder.get(name) and name in item}
+            )
 
 
 def _check_one_reading(call: _Call, item: JsonObject) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 
 from adapters.errors import Malformed
 from adapters.formats.contract import ProposedCall, name_at
+from adapters.formats.places import ToolResult, texts_at
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
 _KEYS = frozenset(
@@ -131,6 +132,29 @@ def proposal(item: JsonObject) -> ProposedCall | None:
     if kind in _CLIENT_CALLS and item.get("execution") != "server":
         return ProposedCall(_CLIENT_CALLS[kind], {k: v for k, v in item.items() if k not in _NOT_ARGUMENTS})
     return None
+
+
+def put_arguments(item: JsonObject, arguments: str | JsonObject) -> None:
+    """The reverse of `proposal`."""
+    if isinstance(arguments, str) or item["type"] in ("function_call", "mcp_approval_request"):
+        item["arguments"] = arguments
+    else:
+        item.update(arguments)
+
+
+def results_in(items: list[JsonObject]) -> Iterator[ToolResult]:
+    names: dict[str, str] = {}
+    for item in items:
+        kind = text_at(item, "type")
+        if call := proposal(item):
+            names[str(item.get("call_id"))] = call.name
+        elif kind.endswith("_call_output"):
+            is_words = kind in ("function_call_output", "custom_tool_call_output")
+            yield ToolResult(
+                names.get(str(item.get("call_id")), ""), texts_at(item, "output") if is_words else []
+            )
+        elif kind.endswith("_call"):  # The provider ran it.
+            yield ToolResult(f"mcp.{text_at(item, 'server_label')}" if kind == "mcp_call" else kind[:-5], [])
 
 
 def failure_of(call: JsonObject, why: str) -> JsonObject | None:

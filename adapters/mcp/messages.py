@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from adapters import json_text
 from adapters.errors import Malformed
 from adapters.formats.contract import name_at
+from adapters.formats.places import Content
 from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
 
 SESSIONLESS = ("2026-07-28",)
@@ -46,6 +47,7 @@ _READ_IN_PARAMS = {
     )
 }
 _ODD_URI = re.compile(r"[\x00-\x1f\x7f\\]|(?:^|[/:])\.\.?(?:[/?#]|$)|%(?:2e|2f|5c|25)|^ | $", re.IGNORECASE)
+_TOLD = ("argument", "context", "inputResponses")
 _BY_URI = ("resources/read", "resources/subscribe", "resources/unsubscribe")
 _ABOUT_THE_SESSION = frozenset(
     {"initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen"}
@@ -108,6 +110,14 @@ class Message:
         return (
             not self.method or self.method in _ABOUT_THE_SESSION or self.method.startswith("notifications/")
         )
+
+    def contents(self, *, with_arguments: bool) -> list[Content]:
+        """What the client tells the server, apart from what it asks for."""
+        told = [key for key in self.params if key in _TOLD or (with_arguments and key == "arguments")]
+        replies = [key for key in ("result", "error") if key in self.body]
+        return [Content(self.params, key, "call") for key in told] + [
+            Content(self.body, key, "call") for key in replies
+        ]
 
     def items(self) -> list[Item]:
         params = self.params

@@ -1,8 +1,8 @@
 # METADATA
 # title: Sidegate's stock policy
 # description: |
-#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `mask`
-#   and `mask_results` from your own files in this package.
+#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `mask`,
+#   `mask_results`, `redact_actions` and `redact_fields` from your own files in this package.
 package sidegate
 
 import data.sidegate.stock
@@ -13,7 +13,7 @@ decision := {
 	"allow": count(deny) == 0,
 	"reasons": deny,
 	"confirm": confirm,
-	"redact": {"to_caller": mask, "tool_results": mask_results},
+	"redact": {"to_caller": mask, "tool_results": mask_results, "actions": redact_actions, "fields": redact_fields},
 }
 
 # METADATA
@@ -25,7 +25,20 @@ confirm if stock.confirm
 
 # METADATA
 # description: Every reason for which the call is refused.
+# scope: document
 deny contains reason if some reason in stock.deny
+
+deny contains stock.blocked(kind) if {
+	some kind in input.action.findings
+	{"direction": stock.direction, "kind": kind, "action": "block"} in redact_actions
+}
+
+deny contains stock.barred(kind) if {
+	some kind in input.action.barred
+	kind in input.action.findings
+	not {"direction": stock.direction, "kind": kind, "action": "replace"} in redact_actions
+	not {"direction": stock.direction, "kind": kind, "action": "mask"} in redact_actions
+}
 
 # METADATA
 # description: The configured kinds are masked, unless one of the user's roles reveals them.
@@ -39,4 +52,18 @@ mask contains kind if {
 mask_results contains kind if {
 	some kind in input.redaction.tool_results
 	not kind in stock.revealed
+}
+
+# METADATA
+# description: What else is done with a kind in a direction. Of two actions, the stronger holds.
+redact_actions contains action if {
+	some action in input.redaction.actions
+	not stock.lifts(action)
+}
+
+# METADATA
+# description: The fields of a tool's result that none of the user's roles may see.
+redact_fields contains {"path": field.path, "action": field.action} if {
+	some field in input.action.descriptor.result_fields
+	not stock.reveals(field)
 }

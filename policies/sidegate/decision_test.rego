@@ -33,7 +33,7 @@ model(name) := {"kind": "model", "name": name, "descriptor": null}
 passthrough(kind) := {"kind": "request", "name": "files.passthrough", "upstream_kind": kind}
 
 test_a_permitted_call_gives_the_whole_decision if {
-	masks := {"to_caller": {"card", "phone"}, "tool_results": set()}
+	masks := {"to_caller": {"card", "phone"}, "tool_results": set(), "actions": set(), "fields": set()}
 	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "redact": masks}
 }
 
@@ -126,7 +126,7 @@ test_a_providers_passthrough_needs_some_model if {
 
 test_a_role_reveals_only_its_kinds if {
 	result := decide({"user": {"reveal": ["phone"]}, "redaction": {"tool_results": ["phone", "national_id"]}})
-	result.redact == {"to_caller": {"card"}, "tool_results": {"national_id"}}
+	[result.redact.to_caller, result.redact.tool_results] == [{"card"}, {"national_id"}]
 }
 
 test_a_tool_or_a_duplicate_asks_for_confirmation if {

@@ -43,7 +43,7 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     return facts | {
         "tool": held.tool or None,
         "arguments": None if held.is_cut else sensitive.hide(held.arguments, hidden),
-        "flags": held.flags or ["duplicate"] * held.was_sent_before,
+        "flags": list(dict.fromkeys(held.flags + ["duplicate"] * held.was_sent_before)),
         "agent": held.agent or None,
         "user": held.user,
         "tenant": held.tenant,

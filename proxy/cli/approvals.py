@@ -64,8 +64,9 @@ def _row(approval: JsonObject) -> list[str]:
     given = _text(approval.get("arguments", "") or "")
     if len(given) > _SHOWN_OF_ARGUMENTS or approval.get("arguments", "") is None:
         given = f"{given[:_SHOWN_OF_ARGUMENTS]}... (see `approvals show`)"
+    flags = ", ".join(approval.get("flags", []))
     note = {"change": " (registry)"}.get(
-        approval["kind"], " (duplicate)" * ("duplicate" in approval.get("flags", []))
+        approval["kind"], f" ({flags})" * bool(flags and approval["kind"] != "session")
     )
     cells = [approval.get(key) or "-" for key in ("id", "state", "expires_at", "agent", "user", "tool")]
     if approval["state"] == "done":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from adapters import connectors
-from proxy.config import quota_checks, routing_checks, tool_checks, tool_slips
+from proxy.config import protection_checks, quota_checks, routing_checks, tool_checks, tool_slips
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import KEY_PREFIX, Config, Upstream
 from proxy.config.values import Address, is_loopback
@@ -22,6 +22,7 @@ def errors(config: Config) -> list[Problem]:
         *tool_checks.errors(config),
         *_policy_and_jwt(config),
         *quota_checks.errors(config),
+        *protection_checks.errors(config),
     ]
 
 
@@ -120,6 +121,7 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
     yield from tool_slips.warnings(config)
     yield from quota_checks.warnings(config)
+    yield from protection_checks.warnings(config)
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

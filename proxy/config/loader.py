@@ -26,6 +26,7 @@ _ADVICE = {
     "dict_type": "write keys and values here",
     "model_type": "write keys and values here",
     "model_attributes_type": "write keys and values here",
+    "string_pattern_mismatch": "write a field's name, or names with dots between them; lists need no mark",
     "bool_parsing": "write true or false",
     "int_parsing": "write a whole number",
     "decimal_parsing": "write a plain number, such as 20 or 0.15, without a currency or a comma",

@@ -1,4 +1,4 @@
-"""Every configuration key, with those of `quotas`. `docs/configuration.md` describes them."""
+"""Every configuration key, with those of `quotas` and `protection`. See `docs/configuration.md`."""
 
 import base64
 import re
@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
 
 from proxy.config import redis_url
+from proxy.config.protection import Kind, Redaction, ResultFields, Screening
 from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
 from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
 from proxy.config.values import (
@@ -34,7 +35,6 @@ from proxy.config.values import (
     Wait,
     upstream_url,
 )
-from proxy.redaction.detectors import KINDS, Kind
 
 Level = Literal["read_only", "execution", "admin"]
 LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
@@ -62,6 +62,7 @@ class Outage(Section):
     limits: Literal["local", "refuse"] = "local"
     budgets: Literal["refuse", "allow"] = "refuse"
     duplicates: Literal["refuse", "allow"] = "refuse"
+    taint: Literal["refuse", "allow"] | None = None
 
 
 class State(Section):
@@ -172,6 +173,7 @@ class Upstream(Section):
     env: VariableName | None = None
     listen: AddressValue | None = None
     passthrough: list[PathPattern] = []
+    barred: list[Kind] = []
     stream_usage: bool = True
     responses: bool | None = None
     max_tokens_key: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -351,6 +353,9 @@ class Tool(Section):
     context: list[Name] = []
     requires_confirmation: bool = False
     approvers: Approvers | None = None
+    untrusted: bool = False
+    outbound: bool = False
+    result_fields: ResultFields = {}
 
     idempotent: bool | None = None
     timeout: Duration | None = None
@@ -377,11 +382,6 @@ class Approvals(Section):
 class Idempotency(Section):
     retention: Duration = 86400.0
     duplicate_window: Wait = 60.0
-
-
-class Redaction(Section):
-    to_caller: list[Kind] = list(KINDS)
-    tool_results: list[Kind] = []
 
 
 class Bounds(Section):
@@ -415,6 +415,7 @@ class Config(Section):
     spend: Spend = Spend()
     runaway: Runaway = Runaway()
     redaction: Redaction = Redaction()
+    screening: Screening = Screening()
     bounds: Bounds = Bounds()
 
     @property

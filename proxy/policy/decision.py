@@ -1,15 +1,18 @@
 """What policy answered, and the interface of whatever evaluates it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from adapters.json_text import JsonObject
-from proxy.redaction.detectors import KINDS
+from proxy.redaction.fields import FieldRule
+from proxy.redaction.kinds import DIRECTIONS, NUMBER_KINDS, REVERSIBLE, TREATMENTS, Direction, Treatment
 from proxy.refusals import Refusal
 
 MAX_INPUT_BYTES = 8 * 1024**2
+
+ByDirection = Mapping[Direction, Mapping[str, Treatment]]
 
 
 class PolicyError(Exception):
@@ -25,9 +28,9 @@ def unavailable(why: str, *, retryable: bool = True) -> Refusal:
 class Decision:
     allow: bool
     reasons: list[JsonObject]
-    mask: frozenset[str]
-    mask_results: frozenset[str] | None = None
-    """None if the decision does not say. Then the configuration does."""
+    treatments: ByDirection = field(default_factory=dict)
+    fields: tuple[FieldRule, ...] | None = None
+    """Of a tool's result. None from a policy that knows only of masks."""
     confirm: bool = False
     """It is allowed once a person has approved it."""
 
@@ -42,14 +45,8 @@ class Decision:
         reasons.sort(key=lambda reason: (reason["code"], reason["message"], reason["part"]))
         allow, redact = result["allow"], result.get("redact")
         confirm = allow and result.get("confirm", False) is not False
-        mask = _kinds(redact, "to_caller")
-        return cls(
-            allow,
-            reasons,
-            frozenset(KINDS) if mask is None else mask,
-            _kinds(redact, "tool_results"),
-            confirm,
-        )
+        redact = redact if isinstance(redact, dict) else {}
+        return cls(allow, reasons, _treatments(redact), _fields(redact), confirm)
 
     def unconfirmable(self) -> "Decision":
         """For what cannot be held until somebody approves."""
@@ -64,9 +61,49 @@ class Decision:
         return " ".join(reason["message"] for reason in self.reasons) or "Policy does not allow it."
 
 
-def _kinds(redact: Any, key: str) -> frozenset[str] | None:
-    kinds = redact.get(key) if isinstance(redact, dict) else None
-    return frozenset(kind for kind in KINDS if kind in kinds) if isinstance(kinds, list) else None
+def strongest(*several: ByDirection) -> ByDirection:
+    joined: dict[Direction, dict[str, Treatment]] = {}
+    for direction, kinds in (item for each in several for item in each.items()):
+        own = joined.setdefault(direction, {})
+        own |= {kind: max(each, own.get(kind, each), key=TREATMENTS.index) for kind, each in kinds.items()}
+    return joined
+
+
+def _treatments(redact: JsonObject) -> ByDirection:
+    listed = {"to_caller": list(NUMBER_KINDS)} | {
+        key: each for key, each in redact.items() if isinstance(each, list)
+    }
+    masks: list[ByDirection] = [
+        {direction: dict.fromkeys(map(str, listed[direction]), "mask")}
+        for direction in DIRECTIONS
+        if direction in listed and direction not in REVERSIBLE
+    ]
+    return strongest(*masks, *map(_treatment, listed.get("actions", ())))
+
+
+def _treatment(given: Any) -> ByDirection:
+    """A misspelt rule must not pass for one that protects something."""
+    match given:
+        case {"direction": direction, "kind": str(kind), "action": action} if (
+            direction in DIRECTIONS and action in TREATMENTS
+        ):
+            return {
+                direction: {kind: "mask" if action == "replace" and direction not in REVERSIBLE else action}
+            }
+    raise unavailable(
+        "an entry of `redact_actions` lacks a known direction, a kind or a known action", retryable=False
+    )
+
+
+def _fields(redact: JsonObject) -> tuple[FieldRule, ...] | None:
+    return tuple(sorted(map(_field, redact["fields"]))) if isinstance(redact.get("fields"), list) else None
+
+
+def _field(given: Any) -> FieldRule:
+    match given:
+        case {"path": str(path), "action": "hide" | "mask" as action}:
+            return FieldRule(path, action)
+    raise unavailable("an entry of `redact_fields` lacks a path, or the action hide or mask", retryable=False)
 
 
 def _reason(given: Any) -> JsonObject:

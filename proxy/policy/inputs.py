@@ -26,16 +26,33 @@ class Action:
     details: JsonObject | None = None
     """The members that only this kind has."""
     tool: Tool | None = None
+    findings: Sequence[str] = ()
+    """The kinds of value that it would send."""
+    barred: Sequence[str] = ()
+    """Those that its upstream may not get."""
 
     @classmethod
-    def of_tool(cls, tool: Tool, stage: str, arguments: JsonObject | None = None) -> "Action":
+    def of_tool(
+        cls, tool: Tool, stage: str, arguments: JsonObject | None = None, findings: Sequence[str] = ()
+    ) -> "Action":
         details: JsonObject = {"stage": stage, "descriptor": tool.descriptor}
         if arguments is not None:
             details["arguments"] = arguments
-        return cls("tool", tool.name, tool.settings.upstream, details, tool)
+        return cls(
+            "tool",
+            tool.name,
+            tool.settings.upstream,
+            details,
+            tool,
+            findings,
+            tool.server.barred if tool.server else (),
+        )
 
     def as_input(self) -> JsonObject:
-        return {"kind": self.kind, "name": self.name, "upstream": self.upstream, **(self.details or {})}
+        given = {"kind": self.kind, "name": self.name, "upstream": self.upstream, "findings": self.findings}
+        if self.barred:
+            given["barred"] = self.barred
+        return given | self.details if self.details else given
 
 
 class InputBuilder:
@@ -44,11 +61,17 @@ class InputBuilder:
         self._agents = {
             name: {"id": name, **agent.model_dump(include=grants)} for name, agent in config.agents.items()
         }
-        self._redaction = config.redaction.model_dump()
+        self._redaction = _redaction(config)
         self._catalog = catalog
 
     def subject(
-        self, agent: str, user: User, stated: Stated, history: History | None, flags: Sequence[str] = ()
+        self,
+        agent: str,
+        user: User,
+        stated: Stated,
+        history: History | None,
+        flags: Sequence[str] = (),
+        findings: Sequence[str] = (),
     ) -> JsonObject:
         """All of the input but the action, which one call may have several of."""
         return {
@@ -70,6 +93,7 @@ class InputBuilder:
                 "time": _minute(int(time.time() // 60)),
                 "tools_used": self._tools_used(history) if history and history.tools_used else [],
                 "flags": flags,
+                "findings": findings,
                 "steps": history.steps if history else 0,
                 "failures": history.failures if history else 0,
             },
@@ -81,6 +105,21 @@ class InputBuilder:
         if len(names) > MAX_TOOLS:
             raise TooLarge(f"the history uses more than {MAX_TOOLS} different tools")
         return sorted({self._catalog.named(name[:MAX_NAME_LENGTH]).name for name in names})
+
+
+def _redaction(config: Config) -> JsonObject:
+    """What is not set is left out, since the input is parsed for every decision."""
+    given: JsonObject = {"to_caller": [], "tool_results": []}
+    for direction, kinds in config.redaction.treatments.items():
+        for kind, action in kinds.items():
+            if action == "mask" and direction in given:
+                given[direction].append(kind)
+            else:
+                given.setdefault("actions", []).append(
+                    {"direction": direction, "kind": kind, "action": action}
+                )
+    sensitive = config.screening.sensitive
+    return given if sensitive is None else given | {"sensitive": sensitive}
 
 
 def document(subject: JsonObject, action: Action, *, with_arguments: bool = True) -> bytes:

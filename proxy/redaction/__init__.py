@@ -1,1 +1,1 @@
-"""Finds and masks personal data."""
+"""Finds sensitive values and planted instructions in text, and edits it."""

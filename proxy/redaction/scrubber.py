@@ -1,29 +1,61 @@
 """Takes secrets and detected values out of whatever Sidegate itself writes down."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from adapters import json_text
-from proxy.redaction.detectors import KINDS, may_hold_a_value_in
-from proxy.redaction.masker import mask
+from proxy.redaction.editor import Editor
+from proxy.redaction.kinds import NUMBER_KINDS
+from proxy.redaction.patterns import PatternDetector
+from proxy.redaction.scanner import Scanner
+from proxy.redaction.values import edit_value
 
 REDACTED = "[redacted]"
 # A shorter "key", such as the `EMPTY` that local servers take, is also an ordinary word.
 _SHORTEST_SECRET = 8
 
 
+def _masking(scanner: Scanner, kinds: Iterable[str]) -> Editor:
+    return Editor(scanner, dict.fromkeys(kinds, "mask"))
+
+
 class Scrubber:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(
+        self, secrets: Iterable[str], scanner: Scanner | None = None, protected: Collection[str] = ()
+    ) -> None:
+        """`protected` are the kinds that the configuration keeps from somebody."""
         long_enough = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
         self._secrets = sorted(long_enough, key=len, reverse=True)
         self._in_json = [json_text.dump_plain(secret)[1:-1] for secret in self._secrets]
+        scanner = (scanner or Scanner()).wary()
+        self._editor = _masking(scanner, (kind for each in scanner.detectors for kind in each.kinds))
+        self._for_names = _masking(scanner, (*NUMBER_KINDS, "credential", *protected))
+
+    def knowing(self, known: Sequence[PatternDetector]) -> "Scrubber":
+        """With values that no detector would find on their own."""
+        if not known:
+            return self
+        kinds = [*self._editor.treatments, *(kind for each in known for kind in each.kinds)]
+        wiser = copy(self)
+        wiser._editor = replace(self._editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
+        return wiser
+
+    def may_hold(self, text: str, label: str = "") -> bool:
+        return True
 
     def text(self, text: str, label: str = "") -> str:
-        if len(text) < _SHORTEST_SECRET:  # Shorter than any detected value too.
-            return text
-        for secret in self._secrets:
+        return self._editor.text(self._without_secrets(text), label)
+
+    def name(self, text: str) -> str:
+        """Of a user or a tenant. An email address is often all that says who made a call, so it may stay."""
+        return self._for_names.text(self._without_secrets(text))
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets if len(text) >= _SHORTEST_SECRET else ():
             text = text.replace(secret, REDACTED)
-        return mask(text, KINDS, {}, before=f"{label}: ")
+        return text
 
     def without_secrets(self, body: bytes) -> bytes:
         for secret in self._in_json:
@@ -31,29 +63,7 @@ class Scrubber:
         return body
 
     def json(self, value: Any) -> bytes:
-        dumped = json_text.dump_plain(value)
-        if may_hold_a_value_in(dumped) or self.without_secrets(dumped) != dumped:
-            return json_text.dump_plain(self._walk(value, ""))
+        dumped, editor = json_text.dump_plain(value), self._editor
+        if editor.known or editor.scanner.json_may_hold(dumped) or self.without_secrets(dumped) != dumped:
+            return json_text.dump_plain(edit_value(value, self))
         return dumped
-
-    def _walk(self, value: Any, label: str) -> Any:
-        if isinstance(value, str):
-            return self.text(value, label)
-        if isinstance(value, dict):
-            return self._members(value)
-        if isinstance(value, list | tuple):
-            return [self._walk(item, label) for item in value]
-        if isinstance(value, int | float):
-            digits = json_text.dump_plain(value).decode().removesuffix(".0")
-            scrubbed = self.text(digits, label)
-            return value if scrubbed == digits else scrubbed
-        return value
-
-    def _members(self, members: dict[str, Any]) -> dict[str, Any]:
-        scrubbed: dict[str, Any] = {}
-        for key, member in members.items():
-            name = self.text(key)
-            if name in scrubbed:  # Two keys can have one mask, and neither member may be lost.
-                name = f"{name} ({len(scrubbed)})"
-            scrubbed[name] = self._walk(member, key)
-        return scrubbed

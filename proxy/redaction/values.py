@@ -1,41 +1,98 @@
-"""Masks what a tool answered, wherever in its JSON a value stands."""
+"""Edits JSON data, wherever in it a value stands: in a string, a number, a key, or JSON inside a string."""
 
-from collections.abc import Collection
-from contextlib import suppress
-from typing import Any
+import json
+import re
+from typing import Any, Protocol
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from proxy.redaction.detectors import may_hold_a_value
-from proxy.redaction.masker import mask
+from proxy.redaction.kinds import LOOK_BEHIND
+
+_STARTS_LIKE_JSON = re.compile(r'[\ufeff\s]*[{\["]')
+_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)|-?\d[\d.eE+-]*+', re.DOTALL)
+_SHORTEST_NUMBER = 4
 
 
-def mask_value(value: Any, kinds: Collection[str], counts: dict[str, int], label: str = "") -> Any:
-    """A masked number becomes a string. `label` is the name of the member, read as context."""
-    if not kinds or value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, list):
-        return [mask_value(item, kinds, counts, label) for item in value]
-    if isinstance(value, dict):
-        masked: dict[str, Any] = {}
-        for key, member in value.items():
-            name = mask(key, kinds, counts)
-            if name in masked:  # Two keys can have one mask, and neither member may be lost.
-                name = f"{name} ({len(masked)})"
-            masked[name] = mask_value(member, kinds, counts, key)
-        return masked
+class TextEditor(Protocol):
+    def may_hold(self, text: str, label: str = "") -> bool: ...
+
+    def text(self, text: str, label: str = "") -> str: ...
+
+
+class Keep(str):
+    """A text that is not to be edited."""
+
+    __slots__ = ()
+
+
+def label_of(name: object) -> str:
+    """A member's name, such as `phone`, can say what its value is."""
+    return f"{name[-LOOK_BEHIND:]}: " if isinstance(name, str) else ""
+
+
+def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers: bool = True) -> Any:
+    """An edited number becomes a string."""
     if isinstance(value, str):
-        return mask_text(value, kinds, counts, label)
-    digits = json_text.dump_plain(value).decode().removesuffix(".0")
-    hidden = mask(digits, kinds, counts, f"{label}: ")
-    return value if hidden == digits else hidden
+        return value if isinstance(value, Keep) else edit_text(value, editor, label)
+    if isinstance(value, list | tuple):
+        return [edit_value(item, editor, label, with_numbers=with_numbers) for item in value]
+    if isinstance(value, dict):
+        edited: dict[str, Any] = {}
+        for key, member in value.items():
+            name = editor.text(key)
+            if name in edited:  # Two keys can have one mask, and neither member may be lost.
+                name = f"{name} ({len(edited)})"
+            edited[name] = edit_value(member, editor, label_of(key), with_numbers=with_numbers)
+        return edited
+    if value is None or isinstance(value, bool) or not with_numbers:
+        return value
+    return _edited_number(json_text.dump_plain(value).decode(), editor, label) or value
 
 
-def mask_text(text: str, kinds: Collection[str], counts: dict[str, int], label: str = "") -> str:
-    """Text that is JSON stays JSON, and an escape in it hides nothing."""
-    if text.lstrip("\ufeff \t\r\n")[:1] in ("{", "[", '"') and ("\\u" in text or may_hold_a_value(text)):
-        with suppress(Unreadable):
-            value = json_text.parse(text.removeprefix("\ufeff"))
-            masked = mask_value(value, kinds, counts)
-            return text if masked == value else json_text.dump(masked).decode()
-    return mask(text, kinds, counts, f"{label}: ")
+def _edited_number(literal: str, editor: TextEditor, label: str) -> str | None:
+    digits = literal.removesuffix(".0")
+    edited = editor.text(digits, label) if len(digits) >= _SHORTEST_NUMBER else digits
+    return None if edited == digits else edited
+
+
+def is_json(text: str) -> bool:
+    if not _STARTS_LIKE_JSON.match(text):
+        return False
+    try:
+        json_text.parse(text.removeprefix("\ufeff"), allow_non_finite=True)
+    except Unreadable:
+        return False
+    return True
+
+
+def edit_text(text: str, editor: TextEditor, label: str = "") -> str:
+    """Text that is JSON stays JSON, spelt as it was wherever nothing changes."""
+    if _STARTS_LIKE_JSON.match(text) and editor.may_hold(text, label) and is_json(text):
+        return _edited_json(text, editor, label)
+    return editor.text(text, label)
+
+
+def _edited_json(text: str, editor: TextEditor, label: str) -> str:
+    keys: dict[str, str] = {}
+    taken: set[str] = set()
+
+    def edited_key(key: str) -> str:
+        if key not in keys:  # Most keys come again in every row.
+            name = editor.text(key)
+            keys[key] = f"{name} ({len(taken)})" if name != key and name in taken else name
+            taken.add(keys[key])
+        return keys[key]
+
+    def edit(token: re.Match[str]) -> str:
+        nonlocal label
+        if token[1] is None:
+            number = _edited_number(token[0], editor, label)
+            return token[0] if number is None else json_text.dump(number).decode()
+        given = json.loads(token[1]) if "\\" in token[1] else token[1][1:-1]
+        if token[2]:
+            edited, label = edited_key(given), label_of(given)
+        else:
+            edited = edit_text(given, editor, label)
+        return token[0] if edited == given else json_text.dump(edited).decode()
+
+    return _TOKEN.sub(edit, text)

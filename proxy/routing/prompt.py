@@ -4,22 +4,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from adapters import json_text
 from adapters.formats.anthropic_messages import CALL_BLOCKS
 from adapters.formats.contract import Usage
 from adapters.formats.stream_editor import size_of
-from proxy.redaction.detectors import KINDS, LOOK_BEHIND
-from proxy.redaction.masker import mask
 
 # Between English at four bytes a token, and Chinese at three bytes a character.
 _BYTES_PER_TOKEN = 3.5
-_SHORTEST_VALUE = 9
 _INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,|(?=.{0,256}[A-Z])(?=.{0,256}\d)[\w+/-]{256}", re.ASCII)
 _HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
 _HOLDING_A_FILE = frozenset(
     {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
 )
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtfb])?")
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -71,33 +66,3 @@ def completed_usage(request: Any, usage: Usage | None, output_bytes: int) -> Usa
     if usage.estimated:
         usage.output = max(usage.output, tokens_in(output_bytes))
     return usage
-
-
-def findings(request: Any) -> list[str]:
-    """The kinds of sensitive value that it holds, in its text, its numbers, or JSON inside its text."""
-    counts: dict[str, int] = {}
-    for label, text in _labelled_texts(request):
-        if len(text) < _SHORTEST_VALUE:
-            continue
-        mask(text, KINDS, counts, before=label)
-        if "\\" in text:
-            mask(_ESCAPE.sub(_unescaped, text), KINDS, counts, before=label)
-    return sorted(counts)
-
-
-def _labelled_texts(value: Any) -> Iterator[tuple[str, str]]:
-    """A member's name, such as `phone`, can say what its value is."""
-    pending = [("", value)]
-    while pending:
-        label, each = pending.pop()
-        if isinstance(each, dict):
-            yield from (("", key) for key in each)
-            pending += ((f"{key[-LOOK_BEHIND:]}: ", member) for key, member in each.items())
-        elif isinstance(each, list):
-            pending += ((label, item) for item in each)
-        else:
-            yield label, each.literal if isinstance(each, json_text.Number) else str(each)
-
-
-def _unescaped(escape: re.Match[str]) -> str:
-    return chr(int(escape[1], 16)) if escape[1] else "\n"

@@ -1,7 +1,7 @@
 """From what is known about a call to the models that may serve it, best first."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -21,7 +21,7 @@ class Facts:
     task: str | None
     intent: str | None
     split_key: str
-    findings: list[str]
+    findings: Sequence[str]
     count_tokens: Callable[[], int]
 
     @cached_property

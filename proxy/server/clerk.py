@@ -90,7 +90,9 @@ def _is_ours(runtime: Runtime, entry: Entry) -> bool:
 
 async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:
     """It leaves the sidecar, so it is scrubbed like a record. The approver reads the rest in the API."""
-    body = b'{"event":"approval.pending","approval":%b}' % runtime.scrubber.json(describe(runtime, entry))
+    told = describe(runtime, entry)
+    told |= {key: runtime.recorded_name(told[key]) for key in ("user", "tenant") if key in told}
+    body = b'{"event":"approval.pending","approval":%b}' % runtime.scrubber.json(told)
     headers = CIMultiDict({"Content-Type": "application/json"})
     signing = HmacAuth(type="hmac", secret=webhook.secret)
     credentials.sign(headers, signing, "POST", URL(webhook.url).raw_path_qs, body)

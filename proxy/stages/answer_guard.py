@@ -1,18 +1,25 @@
 """The guards on a model's answer. They are written once, here, for every format, streamed or not."""
 
 from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
 
 from adapters.errors import Malformed, TooLarge, Unreadable
-from adapters.formats.contract import ProposedCall, name_at
+from adapters.formats.contract import ProposedCall, TextFilter, name_at
 from adapters.formats.stream_editor import MAX_PARTS
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.policy import inputs
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
-from proxy.redaction import masker
+from proxy.redaction.editor import Editor
+from proxy.redaction.json_stream import JsonStream
+from proxy.redaction.values import edit_value
 from proxy.refusals import Refusal
-from proxy.stages.authorize import judge, unrouted
+from proxy.stages.authorize import unrouted
+from proxy.stages.data import arguments as data_in_arguments
+from proxy.stages.data import editors, screen, taint
+from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
 from proxy.tools import arguments
 
@@ -30,12 +37,27 @@ class Guard:
         self.wants_json = model.request.wants_json
         self._kept: set[tuple[str, int]] = set()
 
-    def text_filter(self) -> masker.Masker:
-        return masker.Masker(self._call.mask, self._call.masked, is_json=self.wants_json)
+    @cached_property
+    def _editor(self) -> Editor:
+        """Made late: the analyzer may yet have to read the answer."""
+        return editors.incoming(self._call, "to_caller")
+
+    def text_filter(self) -> TextFilter:
+        return JsonStream(self._editor) if self.wants_json else self._editor.stream()
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
-        counts = {} if is_repeat else self._call.masked
-        return masker.mask(text, self._call.mask, counts, is_json=self.wants_json)
+        if not text or not self._editor.may_hold(text):
+            return text
+        editor = self._editor.uncounted() if is_repeat else self._editor
+        return (
+            "".join(part for _, part in JsonStream(editor).finish(text))
+            if self.wants_json
+            else editor.text(text)
+        )
+
+    def restored(self, echo: Any) -> Any:
+        editor = self._editor
+        return edit_value(echo, editor.uncounted(), with_numbers=False) if editor.restored else echo
 
     async def usable(self, models: list[str]) -> list[bool]:
         if len(models) > _MAX_LISTED_MODELS:
@@ -69,14 +91,15 @@ class Guard:
         if judged.decision.allow:
             return None
         sentence = f"[Sidegate] The call to {name} was not made. {judged.decision.explanation()}"
-        return masker.mask(sentence, self._call.mask, self._call.masked)
+        return self._editor.text(sentence)
 
     async def _judge(self, name: str, call: ProposedCall) -> Judged:
         runtime = self._call.runtime
         tool = runtime.catalog.named(name)
         action = Action.of_tool(tool, "propose")
         try:
-            given = arguments.from_model(call.arguments)
+            restored = data_in_arguments.restored(self._call, tool, call.arguments)
+            given = arguments.from_model(restored)
             arguments.require_one_reading(tool, given, runtime.engine.argument_paths)
             try:
                 use = ToolUse(tool, arguments.complete(tool, given, self._call.user, with_defaults=False))
@@ -85,9 +108,17 @@ class Guard:
                 if not offer.decision.allow:
                     return Judged(action, offer.decision)
                 raise
-            judged = await judge(self._call, action := Action.of_tool(tool, "propose", use.arguments))
+            use.findings = await screen.kinds_in(self._call, use.arguments)
+            judged = await judge(
+                self._call, action := Action.of_tool(tool, "propose", use.arguments, use.findings)
+            )
+            if not judged.decision.allow:
+                return judged
+            taint.require_known_for(self._call, tool)
             if judged.decision.confirm and not await proposals.is_confirmed_later(self._call, use):
                 await proposals.hold(self._call, self._model, use, call.stored_id, self._while_held)
+            handed = await self._hand_over(use, judged, restored)
+            call.edited = None if handed == call.arguments else handed
             return judged
         except Unreadable as error:
             return self._unreadable(name, error)
@@ -97,9 +128,21 @@ class Guard:
             reasons = refusal.reasons or [
                 {"part": "approval", "code": refusal.code, "message": refusal.message}
             ]
-            return Judged(action, Decision(False, reasons, frozenset()))
+            return Judged(action, Decision(False, reasons))
+
+    async def _hand_over(self, use: ToolUse, judged: Judged, proposed: Any) -> Any:
+        """The arguments as the product gets them. A tool that it runs itself has no door to treat them at."""
+        call, model = self._call, self._model
+        await taint.note_proposal(call, use)
+        if use.tool.settings.untrusted:  # What the provider stores of this turn is tainted by it.
+            model.unkept = (*model.unkept, *((stored_id, None) for stored_id, _ in self._kept))
+        treatments = treatments_of(call.runtime, judged.decision).get("tool_arguments")
+        if use.tool.server or not treatments:
+            return proposed
+        treated = await data_in_arguments.treated(await data_in_arguments.editor_for(call, treatments), use)
+        return proposed if treated is use.arguments else data_in_arguments.as_proposed(proposed, treated)
 
     def _unreadable(self, name: str, error: Unreadable) -> Judged:
         reason = {"part": "action", "code": "INVALID_ARGUMENTS", "message": f"It cannot be read: {error}."}
         action = Action.of_tool(self._call.runtime.catalog.named(name), "propose")
-        return Judged(action, Decision(False, [reason], frozenset()))
+        return Judged(action, Decision(False, [reason]))

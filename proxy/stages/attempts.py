@@ -41,7 +41,10 @@ def aim(call: Call, model: ModelExchange, choice: Choice) -> None:
 
 def action_of(model: ModelExchange, choice: Choice) -> Action:
     requested = model.request.models[0] if model.request.models else choice.name
-    return Action("model", choice.name, choice.upstream.name, {"id": choice.id, "requested": requested})
+    details, upstream = {"id": choice.id, "requested": requested}, choice.upstream
+    return Action(
+        "model", choice.name, upstream.name, details, None, model.findings, upstream.settings.barred
+    )
 
 
 def cannot_carry(model: ModelExchange, choice: Choice, what: object) -> Refusal:
@@ -167,7 +170,8 @@ def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamRespons
     call.was_attempted = call.is_sent = False
     call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
     model.unkept = ()
-    model.output_bytes, model.proposals, call.masked, model.dropped = 0, [], {}, set()
+    model.output_bytes, model.proposals, model.dropped = 0, [], set()
+    call.tally.clear()
 
 
 def _ending(

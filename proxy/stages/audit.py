@@ -11,8 +11,10 @@ from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.limits import money
 from proxy.redaction import sensitive
-from proxy.redaction.scrubber import REDACTED
+from proxy.redaction.fields import FieldRule, Fields
+from proxy.redaction.scrubber import REDACTED, Scrubber
 from proxy.refusals import Refusal
+from proxy.stages.data import editors
 
 MAX_ARGUMENT_BYTES = 32 * 1024
 _MAX_PATH_LENGTH = 512
@@ -47,6 +49,15 @@ def audit_ending(call: Call) -> None:
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if call.runaway_approval:
         facts["runaway_approval_id"] = call.runaway_approval
+    if call.tally:
+        facts["values"] = [
+            {"direction": direction, "kind": kind, "action": action, "count": count}
+            for (direction, kind, action), count in call.tally.items()
+        ]
+    if call.withheld_fields:
+        told["fields"] = [each._asdict() for each in sorted(call.withheld_fields)]
+    if call.result_flags:
+        facts["result_flags"] = call.result_flags
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage and _usage(model.usage), "masked": call.masked}
@@ -84,9 +95,12 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
     }
     facts |= {name: value for name, value in rarer.items() if value}
     if use.tool.settings.audit == "full" and use.data is not None:
-        is_small = len(json_text.dump_plain(use.data)) <= MAX_ARGUMENT_BYTES
+        # Whoever may see these fields, those who read the log may not.
+        rules = [FieldRule(path, "mask") for path in use.tool.settings.result_fields]
+        data = Fields([*rules, *call.fields], set()).without(use.data) if rules or call.fields else use.data
+        is_small = len(json_text.dump_plain(data)) <= MAX_ARGUMENT_BYTES
         told |= (
-            {"result": sensitive.hide(use.data, use.tool.settings.sensitive)}
+            {"result": sensitive.hide(data, use.tool.settings.sensitive)}
             if is_small
             else {"result_omitted": True}
         )
@@ -110,20 +124,31 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
     if use := call.use:
         facts["door"] = call.door_name
         if use.entry and use.entry.kind != "keyed":
-            facts["approval_id"], told["decided_by"] = use.entry.id, use.entry.decided_by
+            facts["approval_id"], told["decided_by"] = (
+                use.entry.id,
+                runtime.recorded_name(use.entry.decided_by),
+            )
         if use.resumed:
             facts["resumes"] = use.resumed.id
         if use.flags:
             facts["alerts"] = use.flags
+        if call.proposed_by:
+            facts["proposed_by"] = call.proposed_by
         # A tool's call has two records or more, and scrubbing is most of the cost of one.
         if use.recorded is None or use.recorded[0] is not call.judged:
             use.recorded = call.judged, _scrubbed_apart(call, _who_what_and_why(call))
-        parts = [use.recorded[1], runtime.scrubber.json(told)[1:-1]] if told else [use.recorded[1]]
+        parts = [use.recorded[1], _scrubber(call).json(told)[1:-1]] if told else [use.recorded[1]]
     elif call.model and not told and not user.claims and (judged := call.judged) and judged.document:
         parts = [_scrubbed_once(call, judged)]
     else:
-        parts = [runtime.scrubber.json(_who_what_and_why(call) | told)[1:-1]]
+        parts = [_scrubber(call).json(_who_what_and_why(call) | told)[1:-1]]
     return b",".join([orjson.dumps(facts)[1:-1], *parts])
+
+
+def _scrubber(call: Call) -> Scrubber:
+    """A model may put a value into arguments without the words by which it was found."""
+    known = {**call.model.values, **call.names} if call.model and call.model.proposals else call.names
+    return call.runtime.scrubber.knowing(editors.known(known)) if known else call.runtime.scrubber
 
 
 def _scrubbed_once(call: Call, judged: Judged) -> bytes:
@@ -141,7 +166,7 @@ def _scrubbed_once(call: Call, judged: Judged) -> bytes:
 
 def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
     """Arguments often hold a long number, and then only they need be walked through."""
-    scrub, action = call.runtime.scrubber.json, told["policy"]["input"]["action"] if "policy" in told else {}
+    scrub, action = _scrubber(call).json, told["policy"]["input"]["action"] if "policy" in told else {}
     if not (arguments := action.get("arguments")):
         return scrub(told)[1:-1]
     action["arguments"] = None
@@ -151,8 +176,8 @@ def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
 
 def _who_what_and_why(call: Call) -> JsonObject:
     told: JsonObject = {
-        "user": call.user.id or call.stated.user,
-        "tenant": call.user.tenant or call.stated.tenant,
+        "user": call.runtime.recorded_name(call.user.id or call.stated.user),
+        "tenant": call.runtime.recorded_name(call.user.tenant or call.stated.tenant),
         "session": call.stated.session,
         "name": call.action.name if call.is_parsed else None,
         "method": call.method,
@@ -180,10 +205,12 @@ def _may_hold_a_sensitive_path(call: Call) -> bool:
 
 
 def _policy(call: Call, judged: Judged) -> JsonObject:
-    subject = call.subject
+    user, name = call.subject["user"], call.runtime.recorded_name
+    shown = {"id": name(user["id"]), "tenant": name(user["tenant"])}
     if claims := call.user.claims:
-        listed = {name: claims[name] for name in call.runtime.config.audit.claims if name in claims}
-        subject = subject | {"user": subject["user"] | {"claims": listed}}
+        listed = {key: claims[key] for key in call.runtime.config.audit.claims if key in claims}
+        shown["claims"] = {key: name(each) if isinstance(each, str) else each for key, each in listed.items()}
+    subject = call.subject | {"user": user | shown}
     return {"input": subject | {"action": _action(judged)}, **_verdict(judged)}
 
 

@@ -6,10 +6,11 @@ from collections import Counter
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
-from proxy.policy.decision import Decision
+from proxy.policy.decision import Decision, strongest
 from proxy.policy.inputs import MAX_TOOLS, Action
 from proxy.refusals import Refusal
 from proxy.stages.attempts import action_of, aim, note_skipped
+from proxy.stages.judging import fields_of, judge, treatments_of
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,13 @@ async def authorize(call: Call) -> None:
             "STATE_UNAVAILABLE", "The fleet's store has not yet said which tools were changed or retired."
         )
     history = model.request.history if model else None
-    flags = use.flags if use else ()
-    call.subject = call.runtime.inputs.subject(call.agent, call.user, call.stated, history, flags)
+    findings = sorted(call.taint.findings)
+    call.subject = call.runtime.inputs.subject(
+        call.agent, call.user, call.stated, history, call.flags, findings
+    )
+    if call.action.kind == "request" and call.upstream_name:
+        call.action.barred = call.upstream.settings.barred
+        call.action.findings = model.findings if model else call.action.findings
     if use and use.fault:  # Rules never see invalid arguments, and only who may use a tool learns its schema.
         adopt(call, await judge(call, Action.of_tool(use.tool, "offer")))
         raise use.fault
@@ -45,22 +51,17 @@ async def authorize(call: Call) -> None:
             await _authorize_offers(call, model)
 
 
-async def judge(call: Call, action: Action) -> Judged:
-    engine = call.runtime.engine
-    document = inputs.document(call.subject, action, with_arguments=engine.reads_arguments)
-    decision = await engine.decide(document)
-    if decision.confirm and not action.tool:
-        decision = decision.unconfirmable()
-    return Judged(action, decision, b"" if action.tool else document)
-
-
 def adopt(call: Call, judged: Judged) -> None:
     """Makes this the call's decision, and refuses the call if it says so."""
-    decision = judged.decision
-    call.judged, call.mask = judged, decision.mask
-    kinds = decision.mask_results
-    call.mask_results = frozenset(call.runtime.config.redaction.tool_results) if kinds is None else kinds
+    call.judged, call.treatments = judged, treatments_of(call.runtime, judged.decision)
+    call.fields = fields_of(judged)
     _enforce(call, judged)
+
+
+def _also_guard_by(call: Call, judged: Judged) -> None:
+    """The answer may come from another model."""
+    if (treatments := treatments_of(call.runtime, judged.decision)) != call.treatments:
+        call.treatments = strongest(call.treatments, treatments)
 
 
 def _enforce(call: Call, judged: Judged) -> None:
@@ -91,7 +92,7 @@ async def _authorize_other_models(call: Call, names: list[str]) -> None:
     for name in names:
         judged = await judge(call, unrouted(call, name))
         _enforce(call, judged)
-        call.mask |= judged.decision.mask
+        _also_guard_by(call, judged)
 
 
 def unrouted(call: Call, name: str) -> Action:
@@ -103,7 +104,7 @@ async def _authorize_fallbacks(call: Call, model: ModelExchange) -> None:
     for choice in model.choices[1:]:
         choice.judged = await judge(call, action_of(model, choice))
         if choice.judged.decision.allow:
-            call.mask |= choice.judged.decision.mask
+            _also_guard_by(call, choice.judged)
         else:
             model.choices.remove(choice)
             note_skipped(model, choice, choice.judged.decision.explanation())

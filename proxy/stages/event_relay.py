@@ -21,6 +21,8 @@ from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
 from proxy.stages import ownership, refuse
 from proxy.stages.answer_guard import Guard
+from proxy.stages.data import editors
+from proxy.stages.data.rehearsal import HeldStream
 from proxy.stages.relay import open_stream, send_headers
 from proxy.transport import caller_side, headers
 from proxy.transport.upstream_side import Exchange, UpstreamError
@@ -56,6 +58,8 @@ class _EventRelay:
         self._framer = sse.Framer(self._bounds.event)
         view = View(model.asked_for_usage, model.request.resumes_after)
         self._editor = model.format.stream_editor(Guard(call, model, self._while_held), view)
+        self._held = HeldStream(call, model.format) if editors.needs_analyzer(call, "to_caller") else None
+        self._take_event = self._held.take if self._held else self._editor.take
         self._written_at = time.monotonic()
         self._hurry_at: float | None = None
         self._preamble = bytearray()
@@ -82,7 +86,9 @@ class _EventRelay:
     @property
     def _source(self) -> AnswerReader | StreamEditor:
         """Whichever reads the upstream's own events."""
-        return self._model.translator.reader if self._model.translator else self._editor
+        if self._model.translator:
+            return self._model.translator.reader
+        return self._held.editor if self._held else self._editor
 
     def _patience(self) -> float | None:
         due = self._hurry_at
@@ -93,7 +99,7 @@ class _EventRelay:
     async def _pass(self, event: sse.Event) -> None:
         translator = self._model.translator
         if translator is None:
-            await self._editor.take(event)
+            await self._take_event(event)
             return
         await self._pass_all(translator.events(event))
         if translator.error:
@@ -103,14 +109,14 @@ class _EventRelay:
 
     async def _pass_all(self, events: Iterable[sse.Event]) -> None:
         for event in events:
-            await self._editor.take(event)
+            await self._take_event(event)
 
     async def _take(self, chunk: bytes) -> None:
         editor, model, is_committed = self._editor, self._model, self._call.is_committed
         for event in self._framer.feed(self._decoder.feed(chunk)):
             await self._pass(event)
         ready, now, source = editor.release(), time.monotonic(), self._source
-        if source.is_working or (editor.started and is_committed):
+        if source.is_working or ((editor.started or self._held) and is_committed):
             self._answer.mark_started()
             if chunk:
                 model.heard_at = math.inf if source.is_reasoning else now
@@ -125,7 +131,9 @@ class _EventRelay:
             ready, self._hurry_at = editor.hurry(), None
         await self._write(ready)
         if now >= self._written_at + self._keep_alive_after and not editor.closed:
-            is_holding = editor.outbox.size or model.translator if is_committed else source.is_working
+            is_holding = (
+                editor.outbox.size or model.translator or self._held if is_committed else source.is_working
+            )
             if is_holding:
                 await self._keep_alive()
 
@@ -154,6 +162,9 @@ class _EventRelay:
             raise Malformed("the stream ended in something other than a whole event") from None
         if self._model.translator:
             await self._pass_all(self._model.translator.end())
+        if self._held:
+            for event in await self._held.release():
+                await editor.take(event)
         await editor.end()
         await self._write(editor.release())
 

@@ -102,7 +102,7 @@ def _tool_headers(call: Call) -> CIMultiDict[str]:
             headers["X-Sidegate-Scope"] = stored.mcp_scope(call)
     elif use and use.is_read_whole:
         headers["Accept-Encoding"] = content_coding.decodable(headers.get("Accept-Encoding", ""))
-        if call.mask_results:  # Half of a value would not be recognised.
+        if call.guards_results:  # Half of a value would not be recognised.
             headers.popall("Range", None)
     return headers
 

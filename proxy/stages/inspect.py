@@ -14,6 +14,8 @@ from proxy.refusals import Refusal
 from proxy.routing import prompt
 from proxy.stages import event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
+from proxy.stages.data import editors
+from proxy.stages.data.rehearsal import Rehearsal
 from proxy.stages.tools import mcp_relay
 from proxy.stages.tools.present import present
 from proxy.transport import headers
@@ -74,6 +76,9 @@ async def _whole_answer(
         model.usage = wire.read_usage(document)
         if model.usage is None and wire.purpose == "generate":
             model.output_bytes = prompt.text_size(document.get("output", document))
+    if editors.needs_analyzer(call, "to_caller"):
+        await wire.guard_answer(document, rehearsal := Rehearsal())
+        await rehearsal.learn_names(call)
     if await wire.guard_answer(document, Guard(call, model)) or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)

@@ -1,12 +1,11 @@
 """What a provider holds belongs to the caller that made it."""
 
-import hashlib
-
-from adapters import json_text
 from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
 from proxy.refusals import Refusal
+from proxy.stages.caller import caller_digest
+from proxy.stages.data import taint
 from proxy.state.owners import UNCLAIMED, Holding
 
 _NAMING_NO_USER = ("fetch", "conversation")
@@ -14,16 +13,6 @@ _NOT_YOURS = "The request names a stored id that this caller did not make throug
 _NEVER_STORED = (
     "That response was translated from another API, so nobody stores it. Send the history instead."
 )
-
-
-def caller_digest(call: Call, *, as_stated: bool = False) -> str:
-    """A digest, since a user's id may be a phone number. `as_stated` leaves out what only the body said."""
-    user = call.user
-    if as_stated and not user.verified and not call.stated.user:
-        caller = [call.agent, call.stated.tenant, None, user.trusted]
-    else:
-        caller = [call.agent, user.tenant, user.id, user.trusted]
-    return hashlib.sha256(json_text.dump_plain(caller)).hexdigest()
 
 
 async def check(call: Call, model: ModelExchange) -> Holding | None:
@@ -49,6 +38,14 @@ def _may_use(call: Call, model: ModelExchange, caller: str, holding: Holding) ->
 async def keep_all(call: Call, model: ModelExchange) -> None:
     """Before the caller sees them."""
     unkept, model.unkept = model.unkept, ()
+    # Responses keeps each item too, and only a whole response or conversation is owed anything.
+    items = [each for each, owed in unkept if owed is None and model.format.name == "openai.responses"]
+    wholes = (
+        [model.place.stored_id]
+        if model.place.stored_id
+        else [each for each, _ in unkept if each not in items]
+    )
+    await taint.note_stored(call, model, wholes, items)
     for stored_id, owed in unkept:
         await _keep(call, model, stored_id, owed)
 

@@ -1,4 +1,4 @@
-"""Makes the changes that a model's request needs. Without any, the original bytes go out."""
+"""Makes the changes that a request needs. Without any, the original bytes go out."""
 
 from functools import partial
 from urllib.parse import parse_qsl, urlencode
@@ -11,13 +11,15 @@ from adapters.translation.neutral import Aim, Untranslatable
 from adapters.translation.translator import Translator
 from proxy.call import Call, Choice, ModelExchange
 from proxy.routing import prompt
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
+from proxy.stages.data import arguments, prompts
 from proxy.transport.target import Target
 
 
-def rewrite(call: Call) -> None:
+async def rewrite(call: Call) -> None:
     model = call.model
     if model is None:
+        await arguments.protect(call)
         return
     call.sent_to = _target(call, model)
     if not model.format.has_body:
@@ -28,12 +30,14 @@ def rewrite(call: Call) -> None:
 
     is_edited = _trim(model, model.choice, model.body, model.dropped)
     if model.choice.format is not model.format:
+        await prompts.protect(call, model)
         model.translator = _translator(call, model, model.choice, model.body)
         translated = model.translator.request(model.choice.cap, model.dropped)
         call.body, call.body_changed = json_text.dump(translated), True
         return
 
     is_edited |= _adapt(call, model)
+    is_edited |= await prompts.protect(call, model)  # Last, for what was just added to the history.
     wants_usage = model.request.stream and call.upstream.settings.stream_usage
     options = model.format.usage_options(model.body) if wants_usage else {}
     model.asked_for_usage = bool(options)

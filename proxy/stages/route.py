@@ -1,7 +1,5 @@
 """Chooses the models that may serve the call, best first. A tool's call has one way to go."""
 
-import asyncio
-
 from adapters import json_text
 from adapters.formats import FORMATS
 from adapters.translation.translator import CALLERS
@@ -12,9 +10,6 @@ from proxy.routing import prompt, rules
 from proxy.stages import ownership, spending
 from proxy.stages.attempts import aim, cannot_carry, note_skipped
 from proxy.stages.tools.prepare import prepare
-
-_SCANNED_IN_A_THREAD = 64 * 1024
-"""Past this size, a prompt full of digits would hold up every other call."""
 
 
 async def route(call: Call) -> None:
@@ -29,11 +24,11 @@ async def route(call: Call) -> None:
     if request.stored or request.mentioned:
         model.origin = await ownership.check(call, model)
     if purpose == "conversation":
-        model.choices = [await _where_it_is_held(call, model)]
+        model.choices = [_where_it_is_held(call, model)]
     elif purpose in ("list", "fetch"):
         model.choices = [_at_origin(call, model) or Choice("*", "*", call.door, model.format)]
     elif purpose != "describe" and (call.runtime.routes_calls or request.models[0] == AUTO):
-        await _follow_rules(call, model)
+        _follow_rules(call, model)
     else:
         model.choices = [_choice(call, model, request.models[0])]
     if request.is_bound and purpose not in ("fetch", "conversation"):
@@ -62,13 +57,8 @@ async def _put_cheaper_first(call: Call, model: ModelExchange) -> None:
         model.plan = plan._replace(downgraded_to=name)
 
 
-async def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:
-    config, user = call.runtime.config, call.user
-    if any(rule.when.findings for rule in config.routes):
-        is_large = len(model.source) > _SCANNED_IN_A_THREAD
-        model.findings = (
-            await asyncio.to_thread(prompt.findings, model.body) if is_large else prompt.findings(model.body)
-        )
+def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:
+    user = call.user
     return rules.Facts(
         agent=call.agent,
         model=name,
@@ -77,13 +67,13 @@ async def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:
         task=call.stated.task,
         intent=call.stated.intent,
         split_key=user.id or call.stated.session or call.id,
-        findings=model.findings or [],
+        findings=model.findings,
         count_tokens=lambda: prompt.tokens_in(prompt.text_size(model.body)),
     )
 
 
-async def _follow_rules(call: Call, model: ModelExchange) -> None:
-    facts = await _facts(call, model, model.request.models[0])
+def _follow_rules(call: Call, model: ModelExchange) -> None:
+    facts = _facts(call, model, model.request.models[0])
     model.plan = plan = rules.plan(call.runtime.config, facts)
     model.choices = [_choice(call, model, name, plan.cap) for name in plan.models]
     is_uncountable = model.format.purpose == "count" and all(
@@ -96,10 +86,10 @@ async def _follow_rules(call: Call, model: ModelExchange) -> None:
         model.choices = _trusted_with_its_text(call, facts, model.choices)
 
 
-async def _where_it_is_held(call: Call, model: ModelExchange) -> Choice:
+def _where_it_is_held(call: Call, model: ModelExchange) -> Choice:
     origin = _at_origin(call, model)
     choice = Choice("*", "*", origin.upstream if origin else call.door, model.format)
-    return _trusted_with_its_text(call, await _facts(call, model, "*"), [choice])[0]
+    return _trusted_with_its_text(call, _facts(call, model, "*"), [choice])[0]
 
 
 def _trusted_with_its_text(call: Call, facts: rules.Facts, choices: list[Choice]) -> list[Choice]:

@@ -14,7 +14,7 @@ from proxy.limits.histories import Mark
 from proxy.limits.sessions import Progress
 from proxy.refusals import Refusal
 from proxy.routing import prompt
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.stages.tools import waiting
 from proxy.state.ledger import Entry, timestamp
 from proxy.tools.snapshot import Snapshot, fingerprint

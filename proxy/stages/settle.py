@@ -43,8 +43,13 @@ def _count(call: Call) -> None:
     metrics.observe_duration(upstream, time.monotonic() - call.started)
     if call.refusal:
         metrics.refusals[agent, upstream, call.refusal.code] += 1
-    for kind, count in call.masked.items():
-        metrics.redactions[agent, kind] += count
+    if call.tally:
+        for kind, count in call.masked.items():
+            metrics.redactions[agent, kind] += count
+        for labels, count in call.tally.items():
+            metrics.values[agent, *labels] += count
+    for flag in call.taint.flags:
+        metrics.flags[agent, flag] += 1
     if model := call.model:
         if call.was_attempted and model.is_downgraded:
             metrics.downgrades[(agent,)] += 1

@@ -15,6 +15,7 @@ from proxy.state.meter import Meter
 from proxy.state.owners import RETENTION, Owners
 from proxy.state.registry import Registry
 from proxy.state.shelf import Shelf, Thing
+from proxy.state.trails import Trails
 from proxy.tools.catalog import Listings
 
 MAX_LISTED = 4096
@@ -27,6 +28,7 @@ class Stores(ABC):
     shelf: Shelf
     owners: Owners
     registry: Registry
+    trails: Trails
 
     def __init__(self, config: Config) -> None:
         self._place = _place_of(config)

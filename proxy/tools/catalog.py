@@ -63,6 +63,11 @@ class Tool:
             "version": self.version,
             "requires_confirmation": settings.requires_confirmation,
             "bind": settings.bind,
+            "untrusted": settings.untrusted,
+            "outbound": settings.outbound,
+            "result_fields": [
+                {"path": path, **each.model_dump()} for path, each in settings.result_fields.items()
+            ],
             "resembles": self.remote_name and [self.remote_name],
         }
         self.descriptor |= {name: value for name, value in rarer.items() if value}
@@ -178,13 +183,19 @@ class Catalog:
     def listed_schema(self, tool: Tool) -> JsonObject | None:
         return self._listings.get(tool.settings.upstream or "", {}).get(tool.remote_name or "")
 
+    def result_fields_on(self, server: str) -> list[JsonObject]:
+        on_it = (tool for tool in self.declared if tool.settings.upstream == server)
+        return [each for tool in on_it for each in tool.descriptor.get("result_fields", ())]
+
     def names_on(self, server: str) -> list[str]:
         on_it = (tool for tool in self.declared if tool.settings.upstream == server)
         return [name for tool in on_it for name in names_of(tool.key, tool.settings)]
 
 
 def _with_default(key: str, config: schema.Config) -> schema.Tool:
-    """Denying the default version by an alias, or disabling it, covers every version."""
+    """Denying the default version by an alias, disabling it or guarding its data covers every version."""
     own, default = config.tools[key], config.tools[key.partition("@")[0]]
     shared = {"aliases": own.aliases + default.aliases, "enabled": own.enabled and default.enabled}
+    shared |= {"untrusted": own.untrusted or default.untrusted, "outbound": own.outbound or default.outbound}
+    shared["result_fields"] = default.result_fields | own.result_fields
     return own if own is default else own.model_copy(update=shared)

@@ -30,6 +30,9 @@ class Snapshot:
     """Of a verified user."""
     stated: JsonObject = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    """The kinds of value in the conversation that it came of."""
+    proposed_by: str = ""
     door: str = ""
     mcp_session: str | None = None
     traceparent: str = ""

@@ -28,6 +28,9 @@ def reasons(config: Config, name: str, new: Tool) -> list[str]:
         "context": set(new.context) >= set(old.context),
         "sensitive": set(new.sensitive) >= set(old.sensitive),
         "requires_confirmation": new.requires_confirmation,
+        "untrusted": new.untrusted,
+        "outbound": new.outbound,
+        "result_fields": all(new.result_fields.get(path) == each for path, each in old.result_fields.items()),
         "enabled": not new.enabled,
         "resumes": new.resumes <= old.resumes,
     }

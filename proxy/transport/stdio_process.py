@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
-from proxy.redaction.detectors import KINDS
-from proxy.redaction.masker import mask
+from proxy.redaction.scrubber import Scrubber
 
 log = logging.getLogger(__name__)
 
@@ -187,7 +186,7 @@ class Process(asyncio.SubprocessProtocol):
             tail = tail.replace(value, "***")
         if len(self._stderr) == _STDERR_TAIL:  # The cut may have gone through a secret.
             tail = tail.partition("\n")[2]
-        last_words = mask("\n".join(tail.strip().splitlines()[-_LINES_LOGGED:]), KINDS, {})
+        last_words = "\n".join(Scrubber(()).text(tail).strip().splitlines()[-_LINES_LOGGED:])
         ending = "A process of the upstream %r ended by itself, with status %s. Its last words: %r"
         log.warning(ending, self._launch.name, status, last_words)
 

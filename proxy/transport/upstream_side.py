@@ -267,11 +267,18 @@ class Client:
             raise UpstreamError("could not be reached") from None
         return Exchange(connection, destination, timeouts, self)
 
-    async def fetch(self, url: str, given: CIMultiDict[str] | None = None, body: bytes = b"") -> bytes:
+    async def fetch(
+        self,
+        url: str,
+        given: CIMultiDict[str] | None = None,
+        body: bytes = b"",
+        *,
+        seconds: float = _FETCH_TIMEOUT,
+    ) -> bytes:
         """A small request of the sidecar's own, such as for a JWKS or to a webhook. Raises OSError."""
         headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate", **(given or {})})
         try:
-            async with asyncio.timeout(_FETCH_TIMEOUT):
+            async with asyncio.timeout(seconds):
                 with closing(await self.connect(Destination(url), schema.Timeouts())) as exchange:
                     await exchange.send("POST" if body else "GET", URL(url).raw_path_qs, headers, body)
                     if exchange.status >= 300:

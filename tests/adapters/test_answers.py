@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from adapters import sse
 from adapters.errors import Malformed
 from proxy.demo.answers import Reply
-from proxy.redaction.detectors import KINDS
-from proxy.redaction.masker import mask
 from tests.support.sdks import APIS, EVERY_API
-from tests.support.streams import Editing, cut, guarded_whole
+from tests.support.streams import Editing, cut, guarded_whole, masking
 
 each_api = pytest.mark.parametrize("api", EVERY_API, ids=repr)
 with_a_last_event = pytest.mark.parametrize("api", APIS, ids=repr)
@@ -59,7 +57,7 @@ def test_a_stream_cut_at_any_bytes_equals_the_unstreamed_answer(api, reply, newl
     streamed = api.read(received + editing.end(), stream=True)
 
     assert streamed == api.read(guarded_whole(api, api.whole(reply)), stream=False)
-    assert streamed.text.startswith(mask("".join(reply.pieces), KINDS, {}))
+    assert streamed.text.startswith(masking().text("".join(reply.pieces)))
     assert streamed.calls == [call for call in reply.calls if call[0] == "stock"]
     assert streamed.wants_tools == bool(streamed.calls)
 

@@ -5,10 +5,10 @@ import subprocess
 
 import openai
 import pytest
-
-from proxy.audit.verify import verify
 from proxy.redaction.detectors import KINDS
 from proxy.redaction.masker import mask
+
+from proxy.audit.verify import verify
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, RESPONSES
 from tests.support.sidecar import Sidecar

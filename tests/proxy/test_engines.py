@@ -12,7 +12,7 @@ from adapters import json_text
 from proxy.config.schema import LEVELS, Policy
 from proxy.policy import compiler, embedded, engines
 from proxy.policy.decision import PolicyError
-from proxy.redaction.detectors import KINDS
+from proxy.redaction.kinds import KINDS
 from proxy.refusals import Refusal
 from tests.support.opa import opa_server
 from tests.support.programs import ROOT, program

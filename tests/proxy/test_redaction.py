@@ -3,10 +3,10 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from proxy.redaction import detectors, sensitive
 from proxy.redaction.detectors import KINDS, LOOK_AHEAD
 from proxy.redaction.masker import Masker, mask
+
+from proxy.redaction import detectors, sensitive
 from proxy.redaction.scrubber import Scrubber
 from tests.support.streams import cut
 

@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 
 import pytest
@@ -67,27 +66,6 @@ def test_a_split_is_stable_in_proportion_and_moves_users_one_way():
     assert 70 < Counter(few)["new"] < 130 < 450 < Counter(many)["new"] < 550
     assert ("new", "old") not in set(zip(few, many, strict=True))
     assert (set(served(0)), set(served(100))) == ({"old"}, {"new"})
-
-
-def test_findings_are_seen_in_text_numbers_and_escaped_arguments():
-    request = {"a": ['{"note": "\\u53f713800138000"}'], "b": {"c": 4539000177283068}, "d": "order 4827315906"}
-    assert prompt.findings(request) == ["card", "phone"]
-
-
-@pytest.mark.parametrize("before", ["", "\n", "\f", "\t", "\x01", '"', "\\", "号"])
-@pytest.mark.parametrize(
-    ("text", "kind"),
-    [("SSN: 536 90 4399", "national_id"), ("Tel: 415 555 0134", "phone"), ("4539000177283068", "card")],
-)
-def test_findings_do_not_depend_on_how_json_spells_what_comes_before(before, text, kind):
-    plain = f"Name{before or ' '}{text}"
-    for spelling in (plain, json.dumps({"note": plain}), json.dumps(json.dumps({"note": plain}))):
-        assert prompt.findings({"content": spelling}) == [kind]
-
-
-def test_a_members_name_is_context_and_may_be_a_value():
-    assert prompt.findings({"phone": ["4155550134"], "order": "536904399"}) == ["phone"]
-    assert prompt.findings({"metadata": {"4539000177283068": True}}) == ["card"]
 
 
 def test_an_inline_file_does_not_count_as_text():

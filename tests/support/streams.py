@@ -4,23 +4,47 @@ from itertools import pairwise
 
 from adapters import formats, json_text, sse
 from adapters.formats.contract import View
-from proxy.redaction import masker
-from proxy.redaction.detectors import KINDS
+from proxy.redaction.editor import Editor
+from proxy.redaction.kinds import NUMBER_KINDS
+from proxy.redaction.scanner import Scanner
+
+SCANNER = Scanner()
+
+
+def masking(kinds=NUMBER_KINDS, scanner=SCANNER, **options):
+    return Editor(scanner, dict.fromkeys(kinds, "mask"), **options)
+
+
+def joined(stretches):
+    return "".join(text for _, text in stretches)
+
+
+def streamed(stream, pieces):
+    stretches = [each for piece in pieces for each in stream.feed(piece)] + stream.finish()
+    assert sum(length for length, _ in stretches) == sum(map(len, pieces))
+    return joined(stretches)
 
 
 class Guard:
-    """The real masker, and a policy that objects to every tool whose name starts with `wipe`."""
+    """The real editor, and a policy that objects to every tool whose name starts with `wipe`."""
 
     wants_json = False
 
-    def __init__(self):
-        self.counts, self.proposed, self.kept, self.signatures = {}, [], {}, []
+    def __init__(self, editor=None):
+        self.editor, self.proposed, self.kept, self.signatures = editor or masking(), [], {}, []
+
+    @property
+    def counts(self):
+        return {kind: count for (_, kind, _), count in self.editor.tally.items()}
 
     def text_filter(self):
-        return masker.Masker(KINDS, self.counts)
+        return self.editor.stream()
 
     def mask(self, text, *, is_repeat=False):
-        return masker.mask(text, KINDS, {} if is_repeat else self.counts)
+        return (self.editor.uncounted() if is_repeat else self.editor).text(text)
+
+    def restored(self, echo):
+        return echo
 
     def keep(self, stored_id, owed=None):
         self.kept[stored_id] = owed
@@ -47,8 +71,8 @@ def finished(coroutine):
 
 
 class Editing:
-    def __init__(self, api):
-        self.guard = Guard()
+    def __init__(self, api, editor=None):
+        self.guard = Guard(editor)
         self.editor = format_of(api).stream_editor(self.guard, View())
         self._framer = sse.Framer(8 * 1024**2)
 
@@ -68,9 +92,9 @@ class Editing:
         return self.feed(*chunks) + self.end()
 
 
-def guarded_whole(api, body):
+def guarded_whole(api, body, editor=None):
     document = json_text.parse_object(body, allow_non_finite=True)
-    changed = finished(format_of(api).guard_answer(document, Guard()))
+    changed = finished(format_of(api).guard_answer(document, Guard(editor)))
     return json_text.dump(document) if changed else body
 
 

@@ -106,6 +106,16 @@ deny contains _reason("context", "CONTEXT_LABEL_MISSING", ["'", _name, "' needs 
 }
 
 # METADATA
+# description: |
+#   What a stranger wrote must not send sensitive data out. The tool stays on
+#   offer, since a change of tools would spoil the provider's cache.
+deny contains _reason("context", "TAINTED_OUTBOUND", words) if {
+	_could_leak
+	input.action.stage != "offer"
+	words := ["'", _name, "' sends data out, and this conversation holds both untrusted content and sensitive data."]
+}
+
+# METADATA
 # description: A tool can ask for a person's approval of each call.
 confirm if input.action.descriptor.requires_confirmation
 
@@ -114,8 +124,65 @@ confirm if input.action.descriptor.requires_confirmation
 confirm if "duplicate" in input.context.flags
 
 # METADATA
+# description: So does anything but a read, once the conversation holds what a stranger wrote.
+confirm if {
+	_is_tainted
+	_is_tool
+	_permission != "read_only"
+}
+
+# METADATA
+# description: This hides an outbound tool that the provider runs, which only its offer can stop.
+confirm if _could_leak
+
+# METADATA
 # description: The kinds of value that the user's roles may see.
 revealed contains kind if some kind in input.user.reveal
+
+# METADATA
+# description: A role that reveals a kind lifts what is done to it on its way to the user.
+lifts(action) if {
+	action.direction in {"to_caller", "tool_results"}
+	action.action != "record"
+	action.kind in revealed
+}
+
+# METADATA
+# description: A field of a result is shown to the roles that it names.
+reveals(field) if _has_one_of(field.reveal_to)
+
+# METADATA
+# description: Where the values in `action.findings` would go.
+# scope: document
+default direction := "to_upstream"
+
+direction := "tool_arguments" if input.action.kind == "tool"
+
+direction := "tool_arguments" if input.action.upstream_kind == "mcp"
+
+# METADATA
+# description: The reason for refusing a kind whose action is `block`.
+blocked(kind) := _reason("action", "BLOCKED_CONTENT", words) if {
+	words := ["The call holds a value of the kind '", kind, "', which is blocked."]
+}
+
+# METADATA
+# description: The reason for refusing a kind that the upstream may not get.
+barred(kind) := _reason("action", "BARRED_CONTENT", words) if {
+	words := ["The call holds a value of the kind '", kind, "', which its upstream is barred from receiving."]
+}
+
+_is_tainted if {
+	some flag in input.context.flags
+	flag in {"untrusted", "instruction_override", "invisible_characters"}
+}
+
+_could_leak if {
+	input.action.descriptor.outbound
+	_is_tainted
+	some kind in input.context.findings
+	kind in object.get(input.redaction, "sensitive", [kind])
+}
 
 _known_action if {
 	input.action.kind in {"model", "tool", "request"}

@@ -5,11 +5,12 @@ from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ToolUse
 from proxy.identity import users
 from proxy.identity.caller import Stated, User
-from proxy.policy import inputs
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages.authorize import adopt
+from proxy.stages.data import screen
+from proxy.stages.judging import judge
 from proxy.stages.tools import doors, stored
 from proxy.state.ledger import Entry
 from proxy.tools import arguments
@@ -59,11 +60,13 @@ async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
     if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:
         raise Refusal.denied("action", "TOOL_CHANGED", "The tool binds more than when this call was held.")
     history = call.model.request.history if call.model else None
-    subject = runtime.inputs.subject(snapshot.agent, user, Stated(**snapshot.stated), history, snapshot.flags)
-    action = Action.of_tool(tool, stage, snapshot.arguments)
+    subject = runtime.inputs.subject(
+        snapshot.agent, user, Stated(**snapshot.stated), history, snapshot.flags, snapshot.findings
+    )
+    action = Action.of_tool(tool, stage, snapshot.arguments, await screen.kinds_in(call, snapshot.arguments))
     if call.model is None:
         call.subject = subject
-    return Judged(action, await runtime.engine.decide(inputs.document(subject, action)))
+    return await judge(call, action, subject)
 
 
 async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
@@ -74,5 +77,5 @@ async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
     adopt(call, judged)
     assert judged.action.tool is not None
     use.tool, use.arguments, use.request = judged.action.tool, snapshot.arguments, snapshot.request
-    use.key = snapshot.key
+    use.key, use.findings, call.proposed_by = snapshot.key, judged.action.findings, snapshot.proposed_by
     doors.aim(call, use)

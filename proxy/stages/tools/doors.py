@@ -69,7 +69,7 @@ def begin(call: Call, use: ToolUse) -> None:
 
 
 def aim(call: Call, use: ToolUse) -> None:
-    call.action = Action.of_tool(use.tool, "execute", use.arguments)
+    call.action = Action.of_tool(use.tool, "execute", use.arguments, use.findings)
     if name := use.tool.settings.upstream:
         call.upstream, call.upstream_name = call.runtime.upstreams[name], name
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from proxy.call import Call, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages.authorize import authorize
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.stages.tools import stored
 
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -11,10 +12,11 @@ from adapters.json_text import JsonObject
 from adapters.tool_answers import Reading
 from proxy.call import Call, ToolUse
 from proxy.limits import cooldowns
-from proxy.redaction.values import mask_text, mask_value
 from proxy.refusals import Refusal
 from proxy.stages import refuse
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
+from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.results import ResultGuard
 from proxy.stages.tools import results
 from proxy.state.ids import new_id
 from proxy.state.shelf import Thing
@@ -25,17 +27,22 @@ PAGES_KEPT_FOR = 1800.0
 
 
 async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
-    reading = results.reading_of(call, use, result)
+    reading, guard = results.reading_of(call, use, result), ResultGuard(call)
+    if reading.failure is None:
+        results.check(call, use, reading.data)
+    if call.fields:
+        reading = results.reading_of(call, use, result, guard)
     if reading.failure is not None:
-        raise _failure(call, use, result, reading)
-    results.check(call, use, reading.data)
+        raise _failure(call, use, result, reading, guard)
     if reading.is_binary:
-        results.require_unreadable(call, reading.data["content_type"])
+        guard.require_no_text(reading.data["content_type"])
     page = paging.cut(reading.data, use.page.start if use.page else 0, paging.size_for(use.tool))
     name = page and (use.page.id if use.page else await _keep_pages(call, use, result))
     data = page.data if page and name else reading.data
-    if not reading.is_binary:
-        data = results.mask_data(call, data, is_blocks=reading.is_blocks)
+    if call.guards_results and not reading.is_binary:
+        data = await beside_the_loop(
+            len(result.body), partial(guard.message if reading.is_blocks else guard.data, data)
+        )
     use.data = data
     envelope = dialect.success(data)
     if page and name:
@@ -44,7 +51,7 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
             "next": f"{name}.{page.end}" if page.end < page.total else None,
         }
         if page.member is not None:
-            envelope["page"]["member"] = mask_text(page.member, call.mask_results, {})
+            envelope["page"]["member"] = guard.remark(page.member)
         if call.mcp and page.end < page.total:
             envelope["page"]["hint"] = 'For more rows, repeat the call with "_page" set to `next`.'
     return envelope
@@ -61,7 +68,7 @@ async def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:
     return None
 
 
-def _failure(call: Call, use: ToolUse, result: Result, reading: Reading) -> Refusal:
+def _failure(call: Call, use: ToolUse, result: Result, reading: Reading, guard: ResultGuard) -> Refusal:
     status, tool = result.status, use.tool
     is_rest = tool.settings.request is not None
     message = f"The tool '{tool.key}' " + (f"answered {status}" if is_rest and status >= 300 else "failed")
@@ -76,15 +83,13 @@ def _failure(call: Call, use: ToolUse, result: Result, reading: Reading) -> Refu
         refusal = Refusal("UPSTREAM_FAILED", message, retryable=is_harmless)
     else:
         refusal = Refusal("INVALID_ARGUMENTS" if status in (400, 422) else "TOOL_FAILED", message)
-    words = mask_text(reading.failure or "", call.mask_results, call.masked)[
-        : tool_answers.MAX_MESSAGE_LENGTH
-    ]
+    words = guard.data(reading.failure or "")[: tool_answers.MAX_MESSAGE_LENGTH]
     refusal.told_only_to_caller = f": {words}" if words else "."
     refusal.message += refusal.told_only_to_caller
     code = reading.code if isinstance(reading.code, str | int) and len(str(reading.code)) <= 128 else None
     details = {
         "tool_status": status if is_rest else None,
-        "tool_code": mask_value(code, call.mask_results, {}),
+        "tool_code": guard.remark(code),
     }
     refusal.details = {name: value for name, value in details.items() if value is not None}
     return refuse.ended(call, refusal, "unknown" if refusal.code == "OUTCOME_UNKNOWN" else "failed")

@@ -83,9 +83,10 @@ async def invoke(call: Call, use: ToolUse) -> Result:
 
 async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
     link, tool = call.upstream.link, use.tool
+    arguments = use.arguments if use.sent_arguments is None else use.sent_arguments
     if link.mcp:
         name = tool.remote_name or ""
-        return {"result": await link.mcp.call(courier.scope, name, use.arguments, courier.post, courier.arm)}
+        return {"result": await link.mcp.call(courier.scope, name, arguments, courier.post, courier.arm)}
 
     def sending() -> None:
         call.is_sent = True
@@ -94,6 +95,6 @@ async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
     attempt = contract.Attempt(
         call.id, use.upstream_key, call.runtime.config.bounds.body, sending, courier.send
     )
-    data = await link.connector.run(operation_of(tool.settings), use.arguments, attempt)
+    data = await link.connector.run(operation_of(tool.settings), arguments, attempt)
     call.is_sent = True  # A read too has now been made.
     return data

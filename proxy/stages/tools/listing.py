@@ -15,8 +15,9 @@ from proxy.call import Call
 from proxy.policy import inputs
 from proxy.policy.inputs import Action
 from proxy.runtime import Upstream
-from proxy.stages.authorize import judge, report_hidden
-from proxy.stages.ownership import caller_digest
+from proxy.stages.authorize import report_hidden
+from proxy.stages.caller import caller_digest
+from proxy.stages.judging import judge
 from proxy.stages.tools import mcp_doors, mcp_sessions
 from proxy.stages.tools.invoke import Courier
 from proxy.tools import arguments, paging
@@ -124,7 +125,7 @@ async def filtered(call: Call, key: str, entries: list[Any]) -> list[Any]:
         allowed = [await mcp_sessions.owner_of(call, "task", each) == caller_digest(call) for each in ids]
     elif key == "tools":
         tools = await _tools_of(call, server, entries)
-        entries = [_without_bound(*each) for each in tools]
+        entries = [_as_shown(*each) for each in tools]
         allowed = await _allowed(call, [Action.of_tool(tool, "offer") for tool, _ in tools])
     else:
         method, reader = _READERS[key]
@@ -134,7 +135,9 @@ async def filtered(call: Call, key: str, entries: list[Any]) -> list[Any]:
     return [entry for entry, is_allowed in zip(entries, allowed, strict=True) if is_allowed]
 
 
-def _without_bound(tool: Tool, entry: JsonObject) -> JsonObject:
+def _as_shown(tool: Tool, entry: JsonObject) -> JsonObject:
+    if tool.settings.result_fields:  # A client would refuse a result that lacks a field which this demands.
+        entry = {key: each for key, each in entry.items() if key != "outputSchema"}
     schema = entry.get("inputSchema")
     return (
         entry | {"inputSchema": arguments.without_bound(schema, tool)} if isinstance(schema, dict) else entry

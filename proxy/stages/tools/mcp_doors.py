@@ -100,6 +100,11 @@ def _breach(code: int, why: str) -> Refusal:
 
 def session_action(runtime: Runtime, server: str, method: str) -> Action:
     descriptor = doors.DISCOVERY | {"serves": runtime.catalog.names_on(server)}
+    # A task or a resumed stream can bring the result of any of its tools.
+    if (method.startswith("tasks/") or method == "GET") and (
+        fields := runtime.catalog.result_fields_on(server)
+    ):
+        descriptor["result_fields"] = fields
     details = {"upstream_kind": "mcp", "method": method, "descriptor": descriptor}
     return Action("request", f"{server}.session", server, details)
 

@@ -13,6 +13,8 @@ from adapters.json_text import JsonObject
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.limits.breaker import Verdict
 from proxy.stages import relay
+from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.results import ResultGuard, screen_body, screen_message
 from proxy.stages.tools import listing, mcp_sessions, results
 from proxy.transport import caller_side
 from proxy.transport.headers import forget_old_body
@@ -90,7 +92,8 @@ async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMul
             body = edited
             forget_old_body(outgoing)
     elif body:
-        body = results.cleaned(call, body, outgoing)
+        await screen_body(call, body, outgoing)
+        body = ResultGuard(call).body(body, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 
@@ -161,7 +164,12 @@ async def _guarded(call: Call, mcp: McpExchange, data: bytes) -> bytes | None:
     elif is_answer:
         call.outcome = "failed" if "error" in given else "ok"
     if not (result and mcp.message.method in _DESCRIBING):
-        message = results.mask_message(message, call.mask_results, call.masked)
+        await screen_message(call, message, len(data))
+        if call.guards_results:
+            guard, whole = ResultGuard(call), message
+            message = await beside_the_loop(
+                len(data), lambda: guard.message(guard.message_without_fields(whole))
+            )
     mcp.is_answered |= is_answer
     edited = data if message == given else json_text.dump(message)
     if "error" in given or result.get("isError"):  # It may quote the key that we added.

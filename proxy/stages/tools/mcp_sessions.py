@@ -6,7 +6,7 @@ from adapters import json_text
 from adapters.mcp.messages import INVALID_PARAMS
 from proxy.call import Call, McpExchange
 from proxy.refusals import Refusal
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.state.owners import Holding
 
 

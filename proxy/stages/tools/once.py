@@ -12,7 +12,7 @@ from adapters import json_text
 from proxy.call import Attempt, Call, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages import refuse
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.stages.reserve import count
 from proxy.stages.tools import approvals, retries, stored, waiting
 from proxy.stages.tools.present import present

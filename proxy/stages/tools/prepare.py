@@ -2,12 +2,13 @@
 
 from adapters import content_coding, http_requests, json_text
 from adapters.errors import Malformed
-from adapters.http_requests import HttpRequest
+from adapters.http_requests import HttpRequest, Layout
 from adapters.mcp import messages, mirrors
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages.tools import doors, mcp_sessions, recall, stored
 from proxy.tools import arguments
+from proxy.tools.catalog import Tool
 from proxy.transport import target
 from proxy.transport.headers import forget_old_body
 
@@ -44,19 +45,20 @@ def _complete(call: Call, use: ToolUse) -> None:
     use.arguments = arguments.complete(tool, given, call.user, with_defaults=fills_in)
     if call.own_door:
         if tool.settings.request:
-            use.request = _built(call, use)
+            use.request = built(call, tool, tool.layout, use.arguments)
     elif call.mcp:
         if use.arguments != given:
-            _rewrite_message(call, call.mcp, use)
+            call.mcp.message.params["arguments"] = use.arguments
+            send_instead(call, call.mcp, call.mcp.message)
     elif bound := tool.settings.bind and arguments.bound_values(tool, call.user):
         _add_bound(call, use, bound)
 
 
-def _built(call: Call, use: ToolUse) -> HttpRequest:
-    request = http_requests.build(use.tool.layout, use.arguments)
+def built(call: Call, tool: Tool, layout: Layout, given: json_text.JsonObject) -> HttpRequest:
+    request = http_requests.build(layout, given)
     # An id such as `export` would make /orders/{id} another tool's path.
     match = call.upstream.routes.match(request.method, target.parse(request.path).decoded_path)
-    if match is None or match[0].name != use.tool.name:
+    if match is None or match[0].name != tool.name:
         raise Malformed("they would make the path that of another tool")
     return request
 
@@ -68,11 +70,10 @@ def _add_bound(call: Call, use: ToolUse, bound: json_text.JsonObject) -> None:
     use.request = http_requests.with_values(stored.as_it_came(call), use.tool.layout, bound)
 
 
-def _rewrite_message(call: Call, mcp: McpExchange, use: ToolUse) -> None:
-    message, headers = mcp.message, call.headers.end_to_end
-    message.params["arguments"] = use.arguments
+def send_instead(call: Call, mcp: McpExchange, message: messages.Message) -> None:
+    headers = call.headers.end_to_end
     call.body = json_text.dump(message.body)
     forget_old_body(headers)
-    if mcp.is_sessionless:
-        schema = call.runtime.catalog.listed_schema(use.tool)
+    if mcp.is_sessionless and call.use:
+        schema = call.runtime.catalog.listed_schema(call.use.tool)
         headers.update(mirrors.for_request(message.method, message.params, schema))

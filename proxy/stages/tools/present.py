@@ -1,5 +1,6 @@
 """Writes what a tool answered for the door that it was called at."""
 
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -12,6 +13,8 @@ from adapters.mcp import messages
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.refusals import APPROVAL_HEADER
 from proxy.stages import relay
+from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.results import ResultGuard, screen_body
 from proxy.stages.tools import results
 from proxy.stages.tools.envelope import envelope_of
 
@@ -19,12 +22,16 @@ from proxy.stages.tools.envelope import envelope_of
 async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
     use.status = result.status
     call.note_status(result.status)
+    await screen_body(call, result.body, CIMultiDict(result.headers))
+    size = len(result.body) if call.guards_results else 0
     if call.own_door:
         response = _enveloped(call, await envelope_of(call, use, result))
     elif call.mcp:
-        response = json_response(call, _as_reply(call, call.mcp, use, result))
+        response = json_response(
+            call, await beside_the_loop(size, partial(_as_reply, call, call.mcp, use, result))
+        )
     else:
-        response = _as_it_came(call, use, result)
+        response = await beside_the_loop(size, partial(_as_it_came, call, use, result))
     if use.served_from in ("stored", "cache"):
         response.headers["X-Sidegate-Replayed"] = use.served_from
     if use.entry and use.entry.kind != "keyed":
@@ -54,7 +61,8 @@ def _as_reply(call: Call, mcp: McpExchange, use: ToolUse, result: Result) -> Jso
         error: Any = {"code": messages.INTERNAL_ERROR} | json_text.object_at(reply, "error")
         reply = {"jsonrpc": "2.0", "id": mcp.message.id, "error": error}
     results.check_reply(call, use, reply)
-    masked: JsonObject = results.mask_message(reply, call.mask_results, call.masked)
+    guard = ResultGuard(call)
+    masked: JsonObject = guard.message(guard.message_without_fields(reply))
     return masked
 
 
@@ -69,6 +77,6 @@ def _as_it_came(call: Call, use: ToolUse, result: Result) -> web.Response:
         use.data = reading.data
         if is_checked:
             results.check(call, use, reading.data)
-    if call.mask_results or result.status >= 400:
-        body = results.cleaned(call, body, outgoing)
+    if call.guards_results or result.status >= 400:
+        body = ResultGuard(call).body(body, outgoing)
     return web.Response(status=result.status, headers=outgoing, body=body)

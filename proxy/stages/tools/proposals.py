@@ -7,8 +7,8 @@ from adapters.connectors.contract import Result
 from proxy.call import Call, ModelExchange, ToolUse
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
-from proxy.stages.authorize import judge
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
+from proxy.stages.judging import judge
 from proxy.stages.tools import approvals, waiting
 from proxy.state.ledger import Entry
 from proxy.state.owners import RETENTION
@@ -22,7 +22,7 @@ async def is_confirmed_later(call: Call, use: ToolUse) -> bool:
     """Nobody approves one call twice."""
     if use.tool.server is None:
         return False
-    decision = (await judge(call, Action.of_tool(use.tool, "execute", use.arguments))).decision
+    decision = (await judge(call, Action.of_tool(use.tool, "execute", use.arguments, use.findings))).decision
     return decision.confirm
 
 

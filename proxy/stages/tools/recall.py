@@ -7,7 +7,7 @@ from adapters.errors import Malformed
 from proxy.call import Call, Resumed, StoredPage, ToolUse
 from proxy.identity.caller import Stated
 from proxy.refusals import Refusal
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.stages.tools import doors, waiting
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot, unpack_result

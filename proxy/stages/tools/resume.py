@@ -8,7 +8,7 @@ from aiohttp import web
 
 from proxy.call import Call, ToolUse
 from proxy.refusals import RESUME_HEADER, Refusal
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.stages.tools.recall import no_such_failure
 from proxy.state.ids import new_id
 from proxy.state.shelf import Thing

@@ -37,7 +37,8 @@ async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.Stream
             return result
         release(call)
         call.exchange = use.result = None
-        call.is_sent, call.verdict, use.status, call.masked = False, Verdict.NEUTRAL, 0, {}
+        call.is_sent, call.verdict, use.status = False, Verdict.NEUTRAL, 0
+        call.tally.clear()
         await asyncio.sleep(wait)
 
 

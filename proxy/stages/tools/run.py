@@ -8,7 +8,7 @@ from aiohttp import web
 
 from proxy.call import Attempt, Call, ToolUse
 from proxy.refusals import Refusal
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.stages.reserve import count
 from proxy.stages.tools import duplicates, once, resume, retries, stored
 from proxy.stages.tools.present import present
@@ -28,8 +28,15 @@ async def run_tool(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResp
         use.served_from = "page"
         return await present(call, use, use.page.result)
     settings = use.tool.settings
+    is_guarded = call.guards_results or "replace" in call.treatments.get("tool_arguments", {}).values()
+    is_screened = call.stated.session and call.runtime.protection.relies_on_taint
     use.is_read_whole = bool(
-        call.own_door or call.mask_results or settings.returns or settings.cache or settings.audit == "full"
+        call.own_door
+        or is_guarded
+        or is_screened
+        or settings.returns
+        or settings.cache
+        or settings.audit == "full"
     )
     if settings.cache and call.user.id and not (call.needs_approval or use.key or use.resumed):
         return await _cached(call, use, attempt, settings.cache)

@@ -4,7 +4,7 @@ from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
 from proxy.call import Call, ToolUse
 from proxy.identity.agents import sidegate_key_in
-from proxy.stages.ownership import caller_digest
+from proxy.stages.caller import caller_digest
 from proxy.tools.snapshot import Snapshot, fingerprint
 
 TAKEN_FROM_THE_LIVE_REQUEST = ("cookie", "traceparent", "tracestate")
@@ -71,7 +71,9 @@ def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
         is_trusted=user.trusted,
         claims=user.claims if user.verified else None,
         stated={name: getattr(call.stated, name) for name in ("tenant", *_STATED)},
-        flags=list(use.flags),
+        flags=[*use.flags, *sorted(call.taint.flags)],
+        findings=sorted(call.taint.findings),
+        proposed_by=call.proposed_by,
         door=call.door_name,
         mcp_session=call.mcp.session if call.mcp and call.own_door else None,
         traceparent=call.traceparent,

@@ -10,6 +10,7 @@ from proxy.state.embedded.owners import SqliteOwners
 from proxy.state.embedded.registry import SqliteRegistry
 from proxy.state.embedded.shelf import SqliteShelf
 from proxy.state.embedded.spend import Spend
+from proxy.state.embedded.trails import SqliteTrails
 from proxy.state.stores import Stores
 
 
@@ -17,6 +18,7 @@ class EmbeddedStores(Stores):
     ledger: SqliteLedger
     shelf: SqliteShelf
     owners: SqliteOwners
+    trails: SqliteTrails
 
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
@@ -24,7 +26,7 @@ class EmbeddedStores(Stores):
         self._spend = Spend(folder)
         self.meter = EmbeddedMeter(memory, self._spend, lambda: self.config.state)
         self.ledger, self.shelf, self.owners = SqliteLedger(folder), SqliteShelf(folder), SqliteOwners(folder)
-        self.registry = SqliteRegistry(folder)
+        self.registry, self.trails = SqliteRegistry(folder), SqliteTrails(folder)
 
     @property
     def is_available(self) -> bool:
@@ -34,10 +36,12 @@ class EmbeddedStores(Stores):
         self._spend.expire(self.config.spend.retention)
         with suppress(Refusal):  # It has been logged.
             self.owners.expire()
+            self.trails.expire()
 
     async def close(self) -> None:
         await super().close()
         self._spend.close()
         self.owners.close()
         self.shelf.close()
+        self.trails.close()
         await self.ledger.close()

@@ -9,6 +9,7 @@ from proxy.state.fleet.meter import FleetMeter
 from proxy.state.fleet.owners import RedisOwners
 from proxy.state.fleet.registry import RedisRegistry
 from proxy.state.fleet.shelf import RedisShelf
+from proxy.state.fleet.trails import RedisTrails
 from proxy.state.stores import Stores
 
 
@@ -18,6 +19,7 @@ class FleetStores(Stores):
         self.link = link = Link(lambda: self.config.state)
         self.meter = FleetMeter(link, memory, lambda: self.config)
         self.ledger, self.shelf, self.owners = RedisLedger(link), RedisShelf(link), RedisOwners(link)
+        self.trails = RedisTrails(link)
         self.registry = RedisRegistry(link, SqliteRegistry(config.state.dir))
 
     @property

@@ -1,0 +1,111 @@
+"""Where a request holds content, and who wrote it.
+
+A format describes only its protocol: the members that must stay whole, and the objects that lead to
+them. Whatever it does not name is content, so a member that an API gains is covered at once.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from adapters.json_text import JsonObject
+
+Author = Literal["product", "user", "model", "call", "result"]
+
+
+class Content(NamedTuple):
+    owner: Any
+    key: str | int
+    author: Author
+
+    @property
+    def value(self) -> Any:
+        return self.owner[self.key]
+
+    @property
+    def is_data(self) -> bool:
+        """Its numbers are content too. Elsewhere they are settings."""
+        return self.author in ("call", "result")
+
+
+class ToolResult(NamedTuple):
+    name: str
+    """As the request spells it. Empty if only a stored turn shows the call."""
+    texts: list[Content]
+    """What may be edited of it: strings, or for Gemini one object."""
+
+
+class Shape(NamedTuple):
+    members: "Mapping[str, Rule] | None" = None
+    """None for content, all the way down."""
+    author: Author | None = None
+
+
+Rule = Shape | Callable[[Any], Shape | None] | None
+"""None leaves a member whole. A rule for a list is that of each of its items."""
+
+CONTENT, ARGUMENTS, RESULT = Shape(), Shape(author="call"), Shape(author="result")
+AUTHORS: Mapping[str, Author] = {
+    "user": "user",
+    "assistant": "model",
+    "model": "model",
+    "tool": "result",
+    "function": "result",
+}
+_INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,")
+
+
+def protocol(*whole: str, author: Author | None = None, **members: Rule) -> Shape:
+    return Shape(dict.fromkeys(("type", "role", *whole)) | members, author)
+
+
+def by_role(shape: Shape, unstated: Author | None = None) -> Callable[[Any], Shape]:
+    shapes = {role: shape._replace(author=author) for role, author in AUTHORS.items()}
+    shapes[""] = shape._replace(author=unstated)
+    return lambda turn: shapes.get(member_of(turn, "role"), shape)
+
+
+def member_of(value: Any, key: str) -> str:
+    member = value.get(key) if isinstance(value, dict) else None
+    return member if isinstance(member, str) else ""
+
+
+def unless_inline(address: Any) -> Shape | None:
+    """For a member that is a file's address, the file itself, or an object with either under `url`."""
+    if isinstance(address, dict):
+        return _ADDRESSED
+    return None if isinstance(address, str) and _INLINE_FILE.match(address) else CONTENT
+
+
+_ADDRESSED = protocol(url=unless_inline)
+
+
+def contents(body: JsonObject, shape: Shape) -> Iterator[Content]:
+    return _within(body, shape.members or {}, "product")
+
+
+def _within(parent: JsonObject, members: Mapping[str, Rule], author: Author) -> Iterator[Content]:
+    for key in parent:
+        if (rule := members.get(key, CONTENT)) is not None:
+            yield from _at(parent, key, rule, author)
+
+
+def _at(owner: Any, key: str | int, rule: Rule, author: Author) -> Iterator[Content]:
+    value = owner[key]
+    if isinstance(value, list) and (callable(rule) or (rule and rule.members is not None)):
+        for index in range(len(value)):
+            yield from _at(value, index, rule, author)
+    elif (shape := rule(value) if callable(rule) else rule) is not None:
+        author = shape.author or author
+        if shape.members is not None and isinstance(value, dict):
+            yield from _within(value, shape.members, author)
+        elif isinstance(value, str | list | dict) or (shape.author and shape.members is None):
+            yield Content(owner, key, author)
+
+
+def texts_at(owner: JsonObject, key: str) -> list[Content]:
+    """Of a result that is a string, or parts of which some have a `text`."""
+    value = owner.get(key)
+    if isinstance(value, list):
+        return [Content(part, "text", "result") for part in value if member_of(part, "text")]
+    return [Content(owner, key, "result")] if value else []

@@ -1,0 +1,54 @@
+"""The words before a number that say what it is."""
+
+import re
+
+_PHONE = r"phone|mobile|whatsapp|landline|hotline|电话|手机|致电|拨打|座机|固话|传真|热线|電話|手機"
+_SHORT_PHONE = "tel|cell|call|dial|ring|fax|sms"
+_CONTACT = "contact|reach|reached|text"
+_CHINESE_CONTACT = "联系|聯繫|联络|回电|回拨|打"
+PHONE_HINT = f"(?i:{_PHONE}|{_SHORT_PHONE}|{_CONTACT}|{_CHINESE_CONTACT})"
+
+_GAP = r"""[\s"'`*:：=#(（\[]{0,6}"""
+_PHONE_WORD = re.compile(rf"(?i)(?<!i)(?:{_PHONE})|(?<![a-z])(?:{_SHORT_PHONE})(?![a-z])")
+_PHONE_LABEL = re.compile(
+    rf"(?i)(?:(?:{_PHONE_WORD.pattern[4:]})s?(?:[ _-]?(?:number|num|no\.?|号码|号|號碼))?"
+    rf"\.?(?: (?:me|us|him|her|them))?"
+    rf"(?: (?:is|at|on)|[是为]|改[成为])?|(?<![a-z])(?:{_CONTACT})(?: \w{{1,12}})? (?:at|on)"
+    rf"|(?:联系|聯繫|联络)(?:方式)?[是为]?|回电|回拨|请打){_GAP}\Z"
+)
+_OTHER_NUMBER_WORD = re.compile(r"(?i:order|ticket|invoice|serial)|单号|订单|编号|工单")
+_OTHER_NUMBER_LABEL = re.compile(
+    r"(?i)(?:(?<![a-z])(?:order|ticket|invoice|serial|tracking|shipment|parcel|waybill|transaction|txn|receipt|booking"
+    r"|confirmation|ref|reference|batch|lot|part|sku|imei|isbn|barcode|timestamp|ts|trace|job|case|po)"
+    r"(?:[ _-]?(?:id|no\.?|number|num|code|ref))?(?: (?:is|was))?"
+    r"|(?:订单|訂單|工单|运单|快递|物流|流水|发票|交易|批次|序列|时间戳|条码|单号|單號|编号|編號|编码|货号|型号)(?:号码|号|號)?[是为]?)"
+    rf"{_GAP}\Z"
+)
+_PERSONAL = re.compile(r"(?:身份证|证件|卡|手机|电话)(?:编号|編號|编码)")
+_SSN_WORD = re.compile(
+    r"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))|社会安全|社会保障|社保号|社安号"
+)
+_TOUCHING = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card))\Z")
+# Chinese lists put no space after an item's number, which makes the item look like a decimal.
+_LIST_OF_PHONES = re.compile(r"(?s:(?:电话|手机|号码|联系).*|\d\.1\d{10}\s*)\n[1-9]\d?\.\Z")
+
+
+def mentions_a_phone(before: str) -> bool:
+    *labelled, since = _PHONE_WORD.split(before[-32:])
+    return (bool(labelled) and not _OTHER_NUMBER_WORD.search(since)) or names_a_phone(before)
+
+
+def names_a_phone(before: str) -> bool:
+    return _PHONE_LABEL.search(before) is not None
+
+
+def names_another_number(before: str) -> bool:
+    return _OTHER_NUMBER_LABEL.search(before) is not None and not _PERSONAL.search(before[-12:])
+
+
+def mentions_an_ssn(before: str) -> bool:
+    return _SSN_WORD.search(before) is not None
+
+
+def may_touch_its_value(before: str) -> bool:
+    return bool(_TOUCHING.search(before[-7:]) or (before.endswith(".") and _LIST_OF_PHONES.search(before)))

@@ -1,0 +1,97 @@
+"""A detector made of one pattern: for the built-in kinds that are not numbers, and an operator's own."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+
+from proxy.redaction import linear
+from proxy.redaction.folding import ANY_FOLDING, folded
+from proxy.redaction.kinds import LOOK_BEHIND, Span
+
+_VALUE = b"value"
+_FOLDABLE = linear.compiled(ANY_FOLDING)
+_SURELY_ITSELF_FROM = 8
+"""A known value of this length is no coincidence, even inside a word."""
+
+
+class PatternDetector:
+    """The value is the group `value`, if the pattern has one. Else it is the whole match."""
+
+    def __init__(
+        self, kind: str, source: str, length: Callable[[str, str], int] | None = None, hint: str = ""
+    ) -> None:
+        """Given the value and the text before it, `length` says how much of it is one. True means all."""
+        self.kinds: Collection[str] = (kind,)
+        self.hint = hint or source
+        self._source = source
+        self._length = length
+        self._pattern = linear.compiled(source)
+        self._group = self._pattern.groupindex.get(_VALUE, 0)
+
+    @cached_property
+    def unfinished(self) -> linear.Pattern:
+        return linear.compiled(linear.unfinished(self._source))
+
+    def may_be_in(self, text: str) -> bool:
+        raw = linear.utf8(text)
+        return bool(self._pattern.search(raw) or _FOLDABLE.search(raw))
+
+    def kind_of(self, value: str) -> str:
+        return next(iter(self.kinds))
+
+    def skip(self, text: str, position: int) -> int:
+        raw = linear.utf8(text)
+        return max(position, len(text) - len(raw[self.unfinished.search(raw).start() :].decode()))
+
+    def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
+        raw = linear.utf8(text)
+        spans: list[Span] = []
+        at, decided = len(linear.utf8(text[:position])), -1
+        while True:
+            if decided < at:
+                decided = len(raw) if is_whole else self.unfinished.search(raw, at).start()
+            match = self._pattern.search(raw, at) if at < decided else None
+            if match is None or match.start() >= decided:
+                return spans, position + len(raw[at:decided].decode())
+            first, last = match.span(self._group)
+            end = position + max(
+                1, len(raw[at : match.end()].decode()), len(raw[at : match.start()].decode()) + 1
+            )
+            if last > first:
+                start, value = position + len(raw[at:first].decode()), raw[first:last].decode()
+                before = (label + text[max(0, start - LOOK_BEHIND) : start])[-LOOK_BEHIND:]
+                if length := self._length(value, before) if self._length else True:
+                    end = start + (len(value) if length is True else length)
+                    spans.append(Span(start, end, self.kind_of(value)))
+            at, position = at + len(linear.utf8(text[position:end])), end
+
+
+def _at_word_edges(source: str, text: str) -> str:
+    """Chinese has no spaces, so only a Latin letter or a digit needs an edge."""
+    left, right = (r"\b" * bool(re.match(r"\w", each, re.ASCII)) for each in (text[0], text[-1]))
+    return left + source + right
+
+
+def of_words(kind: str, words: Iterable[str]) -> PatternDetector:
+    """In any case, and with any spacing."""
+    longest_first = sorted(filter(None, (folded(word).strip() for word in words)), key=len, reverse=True)
+    sources = [_at_word_edges(r"\s+".join(map(linear.escaped, word.split())), word) for word in longest_first]
+    return PatternDetector(kind, f"(?i:{'|'.join(sources)})")
+
+
+class KnownValues(PatternDetector):
+    """Values that were found once, wherever they stand again."""
+
+    def __init__(self, kinds: Mapping[str, str]) -> None:
+        self._kinds = {linear.utf8(folded(value)).decode(): kind for value, kind in kinds.items()}
+        sources = [
+            linear.escaped(each)
+            if len(each) >= _SURELY_ITSELF_FROM
+            else _at_word_edges(linear.escaped(each), each)
+            for each in sorted(filter(None, self._kinds), key=len, reverse=True)
+        ]
+        super().__init__("", "|".join(sources) or linear.any_of([]))
+        self.kinds = set(kinds.values())
+
+    def kind_of(self, value: str) -> str:
+        return self._kinds[value]

@@ -1,0 +1,151 @@
+"""Runs detectors over a text, whole or as it arrives, with the same result."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, cached_property
+
+from proxy.redaction import folding, linear, tokens
+from proxy.redaction.kinds import LOOK_BEHIND, Detector, Span, merged
+from proxy.redaction.numbers import LOOK_AHEAD, Numbers
+
+BUILT_IN: tuple[Detector, ...] = (Numbers(), *tokens.DETECTORS)
+_WARY_NUMBERS = Numbers(heeds_labels=False)
+_OURS = frozenset({*BUILT_IN, _WARY_NUMBERS})
+
+_SLICE = 8192
+"""Only a slice with a hint in it is read closely, and no one search keeps other threads waiting."""
+_LONG_WAIT = 1024
+_MAX_NARROWED = 64
+_Search = Callable[[bytes], object]
+
+
+class Allowed:
+    """Values that are nobody's secret. Case, spaces and hyphens make no difference to a listed one."""
+
+    def __init__(self, values: Iterable[str] = (), patterns: Sequence[str] = ()) -> None:
+        self._values = {_bare(folding.folded(value)) for value in values}
+        self._pattern = linear.compiled(linear.any_of(list(patterns))) if patterns else None
+
+    def __contains__(self, value: str) -> bool:
+        is_listed = bool(self._values) and _bare(value) in self._values
+        return is_listed or bool(self._pattern and self._pattern.fullmatch(linear.utf8(value)))
+
+
+def _bare(value: str) -> str:
+    return value.casefold().replace(" ", "").replace("-", "")
+
+
+@cache
+def _compiled(hint: str) -> linear.Pattern:
+    return linear.compiled(hint)
+
+
+class Scanner:
+    def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowed | None = None) -> None:
+        self.detectors = detectors
+        self.allowed = allowed or Allowed()
+        self.reads_json_as_it_came = all(each in _OURS for each in detectors)
+        """Another's pattern may need the start of a string, or a character that JSON escapes."""
+        self._narrowed: dict[frozenset[str], Scanner] = {}
+
+    @cached_property
+    def hint(self) -> str:
+        disguise = folding.DISGUISE if self.reads_json_as_it_came else folding.ANY_FOLDING
+        return linear.any_of([disguise, *(each.hint for each in self.detectors)])
+
+    @cached_property
+    def _search(self) -> _Search:
+        search: _Search = linear.compiled(self.hint).search
+        return search
+
+    def narrowed(self, kinds: Collection[str]) -> "Scanner":
+        """It may still find other kinds, which one of its detectors finds too."""
+        if (key := frozenset(kinds)) not in self._narrowed:
+            if len(self._narrowed) >= _MAX_NARROWED:
+                self._narrowed.clear()
+            detectors = [each for each in self.detectors if not key.isdisjoint(each.kinds)]
+            self._narrowed[key] = Scanner(detectors, self.allowed)
+        return self._narrowed[key]
+
+    def wary(self) -> "Scanner":
+        """For where a value that is missed does more harm than an order number that is masked."""
+        return Scanner(
+            [_WARY_NUMBERS if isinstance(each, Numbers) else each for each in self.detectors], self.allowed
+        )
+
+    def may_hold(self, text: str, label: str = "") -> bool:
+        if self._search(linear.utf8(text)):
+            return True
+        return bool(label) and bool(self._search(linear.utf8(label + text[:LOOK_AHEAD])))
+
+    def json_may_hold(self, utf8: bytes) -> bool:
+        return not self.reads_json_as_it_came or bool(self._search(utf8))
+
+    def every_span(self, text: str, label: str = "", is_unwanted: Callable[[], bool] = bool) -> list[Span]:
+        """They may overlap."""
+        if is_unwanted() or not self.may_hold(text, label):
+            return []
+        finder, spans = Finder(self.detectors, self.allowed, label), []
+        for start in range(0, len(text), _SLICE):
+            if is_unwanted():
+                break
+            is_last = start + _SLICE >= len(text)
+            spans += finder.feed(text[start : start + _SLICE], is_last=is_last, hint=self._search)
+        return spans
+
+    def spans(self, text: str, label: str = "") -> list[Span]:
+        return merged(self.every_span(text, label))
+
+
+class Finder:
+    """For one text. Spans count characters from its start, as it was written."""
+
+    def __init__(self, detectors: Sequence[Detector], allowed: Allowed, label: str = "") -> None:
+        self._detectors = detectors
+        self._allowed = allowed
+        self._label = label
+        self._folder = folding.Folder()
+        self._text = ""
+        self._dropped = 0
+        self._positions = [0] * len(detectors)
+        self._waiting: list[Span] = []
+        self._looks_again_at = 0
+        self.decided = 0
+        """No span that is still to come starts before this."""
+
+    def feed(self, more: str, *, is_last: bool = False, hint: _Search | None = None) -> list[Span]:
+        """Spans that overlap come together. For long pieces, `hint` is that of all the detectors."""
+        text = self._text = self._text + self._folder.feed(more, is_last=is_last)
+        if len(text) < self._looks_again_at and not is_last:
+            return []
+        positions, raw = self._positions, linear.utf8(self._label + text) if hint else b""
+        has_a_hint = hint is not None and hint(raw)
+        for index, detector in enumerate(self._detectors):
+            if hint and detector in _OURS and not (has_a_hint and _compiled(detector.hint).search(raw)):
+                positions[index] = len(text) if is_last else detector.skip(text, positions[index])
+                continue
+            spans, positions[index] = detector.scan(text, positions[index], self._label, is_whole=is_last)
+            if spans:
+                self._waiting += (each for each in spans if text[each.start : each.end] not in self._allowed)
+        return self._release(len(text) if is_last else min(positions, default=len(text)))
+
+    def _release(self, decided: int) -> list[Span]:
+        folder, dropped, ready = self._folder, self._dropped, []
+        if self._waiting:
+            decided = min([decided, *(each.start for each in merged(self._waiting) if each.end > decided)])
+            ready = [
+                Span(folder.start_of(dropped + start), folder.end_of(dropped + end), kind)
+                for start, end, kind in self._waiting
+                if end <= decided
+            ]
+            self._waiting = [each for each in self._waiting if each.end > decided]
+        self.decided = folder.start_of(dropped + decided)
+        if (gone := decided - LOOK_BEHIND) > LOOK_BEHIND:
+            self._text, self._dropped, decided = self._text[gone:], dropped + gone, decided - gone
+            self._positions = [each - gone for each in self._positions]
+            self._waiting = [Span(start - gone, end - gone, kind) for start, end, kind in self._waiting]
+            self._label = ""
+            folder.forget_before(self._dropped)
+        # Reading all that waits again for each piece would take quadratic time.
+        waiting = len(self._text) - decided
+        self._looks_again_at = len(self._text) + waiting // 2 if waiting > _LONG_WAIT else 0
+        return ready

@@ -1,0 +1,16 @@
+"""Whose a call is, as a key for what is stored."""
+
+import hashlib
+
+from adapters import json_text
+from proxy.call import Call
+
+
+def caller_digest(call: Call, *, as_stated: bool = False) -> str:
+    """A digest, since a user's id may be a phone number. `as_stated` leaves out what only the body said."""
+    user = call.user
+    if as_stated and not user.verified and not call.stated.user:
+        caller = [call.agent, call.stated.tenant, None, user.trusted]
+    else:
+        caller = [call.agent, user.tenant, user.id, user.trusted]
+    return hashlib.sha256(json_text.dump_plain(caller)).hexdigest()

@@ -1,0 +1,1 @@
+"""What the stages do about sensitive values, planted instructions and taint."""

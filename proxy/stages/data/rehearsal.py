@@ -1,0 +1,85 @@
+"""Collects an answer's texts for the analyzer, which must read them before any is shown."""
+
+from typing import Any
+
+from adapters import sse
+from adapters.errors import TooLarge
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import ProposedCall, Stretch, View
+from adapters.json_text import JsonObject
+from proxy.call import Call
+from proxy.redaction.scanner import Scanner
+from proxy.redaction.survey import Survey
+from proxy.stages.data import screen
+
+
+class Rehearsal:
+    """A guard that changes nothing."""
+
+    wants_json = False
+
+    def __init__(self) -> None:
+        self._texts: list[list[str]] = []
+
+    async def learn_names(self, call: Call) -> None:
+        survey = Survey(Scanner(()), keeps_texts=True)
+        survey.read(["".join(pieces) for pieces in self._texts])
+        await screen.learn_names(call, survey.texts or ())
+
+    def text_filter(self) -> "_Collector":
+        self._texts.append([])
+        return _Collector(self._texts[-1])
+
+    def mask(self, text: str, *, is_repeat: bool = False) -> str:
+        self._texts.append([text])
+        return text
+
+    def restored(self, echo: Any) -> Any:
+        return echo
+
+    async def objection(self, call: ProposedCall) -> str | None:
+        return None
+
+    async def usable(self, models: list[str]) -> list[bool]:
+        return [True] * len(models)
+
+    def keep(self, stored_id: str, owed: list[JsonObject] | None = None) -> None:
+        pass
+
+    def signed(self, signature: str) -> None:
+        pass
+
+
+class HeldStream:
+    """No part of a name says that it is one, so nothing of the stream is shown until all has been read."""
+
+    def __init__(self, call: Call, wire: WireFormat) -> None:
+        self._call = call
+        self._rehearsal = Rehearsal()
+        self._events: list[sse.Event] = []
+        self._room = call.runtime.config.bounds.body
+        self.editor = wire.stream_editor(self._rehearsal, View())
+
+    async def take(self, event: sse.Event) -> None:
+        self._room -= len(event.raw)
+        if self._room < 0:
+            raise TooLarge("it is over bounds.body, and must be held whole for the analyzer")
+        self._events.append(event)
+        await self.editor.take(event)
+        self.editor.outbox.release()
+
+    async def release(self) -> list[sse.Event]:
+        await self._rehearsal.learn_names(self._call)
+        return self._events
+
+
+class _Collector:
+    def __init__(self, pieces: list[str]) -> None:
+        self._pieces = pieces
+
+    def feed(self, text: str) -> list[Stretch]:
+        self._pieces.append(text)
+        return [(len(text), text)]
+
+    def finish(self) -> list[Stretch]:
+        return []

@@ -1,0 +1,87 @@
+"""Finds out what a prompt, a call's arguments or a result holds."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from adapters import json_text
+from adapters.formats import places
+from adapters.json_text import JsonObject
+from proxy.call import Call, ModelExchange, Taint, ToolUse
+from proxy.redaction.survey import Survey
+from proxy.redaction.values import label_of
+from proxy.stages.data.editors import beside_the_loop
+
+_GLANCED_AT_IN_A_THREAD_FROM = 1024**2
+_SCREENED = ("user", "result")
+
+
+async def screen_prompt(call: Call) -> None:
+    model = call.model
+    if model is None or not model.format.has_body:
+        return
+    glance, source = call.runtime.protection.may_find_anything_in, model.source
+    if (
+        glance(source)
+        if len(source) < _GLANCED_AT_IN_A_THREAD_FROM
+        else await asyncio.to_thread(glance, source)
+    ):
+        survey = await _surveyed(call, len(source), lambda survey: _read_prompt(model, survey))
+        model.findings, model.values = sorted(survey.counts), survey.values
+        call.taint = _taint_of(call, survey)
+
+
+def _read_prompt(model: ModelExchange, survey: Survey) -> None:
+    for each in places.contents(model.body, model.format.shape):
+        survey.read(
+            each.value, label_of(each.key), screens=each.author in _SCREENED, with_numbers=each.is_data
+        )
+
+
+async def kinds_in(call: Call, sent: Any) -> list[str]:
+    """For what goes to a tool."""
+    dumped, protection = json_text.dump_plain(sent), call.runtime.protection
+    if not protection.analyzer and not protection.scanner.json_may_hold(dumped):
+        return []
+    return sorted((await _surveyed(call, len(dumped), lambda survey: survey.read(sent))).counts)
+
+
+async def screen_arguments(call: Call, use: ToolUse | None) -> None:
+    sent: list[JsonObject | Any] = [use.arguments] if use else []
+    if call.mcp and call.is_proxied_mcp:
+        sent += (each.value for each in call.mcp.message.contents(with_arguments=use is None))
+    if sent:
+        call.action.findings = await kinds_in(call, sent)
+    if use:
+        use.findings = call.action.findings
+
+
+async def taint_of_result(call: Call, result: Any, size: int) -> Taint:
+    return _taint_of(call, await _surveyed(call, size, lambda survey: survey.read(result, screens=True)))
+
+
+async def learn_names(call: Call, texts: Iterable[str]) -> dict[str, str]:
+    """From here on the call's editors find them."""
+    protection = call.runtime.protection
+    assert protection.analyzer is not None
+    with call.model_not_to_blame():
+        found = await protection.analyzer.values_in(texts)
+    names = {value: kind for value, kind in found.items() if value not in protection.scanner.allowed}
+    call.names = names | dict(call.names)
+    return names
+
+
+async def _surveyed(call: Call, size: int, read: Callable[[Survey], None]) -> Survey:
+    protection = call.runtime.protection
+    survey = Survey(protection.scanner, keeps_texts=protection.analyzer is not None)
+    try:
+        await beside_the_loop(size, lambda: read(survey))
+    finally:
+        survey.is_abandoned = True  # A thread does not notice that its caller has left.
+    if survey.texts:
+        survey.counts.update((await learn_names(call, survey.texts)).values())
+    return survey
+
+
+def _taint_of(call: Call, survey: Survey) -> Taint:
+    return Taint(frozenset(survey.flags & call.runtime.protection.flags), frozenset(survey.counts))

@@ -1,0 +1,43 @@
+"""Asks policy about one action of a call, and reads what its decision says to redact."""
+
+from adapters.json_text import JsonObject
+from proxy.call import Call, Judged
+from proxy.policy import inputs
+from proxy.policy.decision import ByDirection, Decision, strongest, unavailable
+from proxy.policy.inputs import Action
+from proxy.redaction.fields import FieldRule
+from proxy.runtime import Runtime
+
+
+async def judge(call: Call, action: Action, subject: JsonObject | None = None) -> Judged:
+    runtime = call.runtime if subject is None else call.runtime.latest
+    engine = runtime.engine
+    document = inputs.document(subject or call.subject, action, with_arguments=engine.reads_arguments)
+    decision = await engine.decide(document)
+    if decision.fields is None and runtime.protection.needs_stock_rules:
+        why = (
+            "it was built without this release's stock rules, which `untrusted`, `outbound` and `barred` need"
+        )
+        raise unavailable(why, retryable=False)
+    if decision.confirm and not action.tool:
+        decision = decision.unconfirmable()
+    return Judged(action, decision, b"" if action.tool else document)
+
+
+def treatments_of(runtime: Runtime, decision: Decision) -> ByDirection:
+    """Where a policy says nothing, as an older bundle does, the configuration holds for everybody."""
+    if decision.fields is not None:
+        return decision.treatments
+    said = decision.treatments
+    configured = {
+        direction: {kind: each for kind, each in kinds.items() if each != "mask" or direction not in said}
+        for direction, kinds in runtime.config.redaction.treatments.items()
+    }
+    return strongest(said, configured)
+
+
+def fields_of(judged: Judged) -> tuple[FieldRule, ...]:
+    if judged.decision.fields is not None:
+        return judged.decision.fields
+    described = (judged.action.details or {}).get("descriptor", {}).get("result_fields", ())
+    return tuple(FieldRule(each["path"], each["action"]) for each in described)

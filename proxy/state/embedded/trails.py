@@ -1,0 +1,72 @@
+"""The trails in SQLite."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from proxy.state import trails as limits
+from proxy.state.embedded.database import Database
+from proxy.state.trails import Trail, Trails
+
+FORMAT_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS trails (
+    key TEXT PRIMARY KEY, kind TEXT NOT NULL, fields TEXT NOT NULL, expires_at REAL NOT NULL
+);
+CREATE INDEX IF NOT EXISTS trails_by_expiry ON trails (kind, expires_at);
+CREATE TABLE IF NOT EXISTS secret (id INTEGER PRIMARY KEY, value BLOB NOT NULL);
+"""
+_ADD = (
+    "INSERT INTO trails VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at,"
+    " fields = iif(expires_at > ?, json_patch(fields, excluded.fields), excluded.fields)"
+)
+
+
+class SqliteTrails(Trails):
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(
+            folder / "trails.db", _SCHEMA, FORMAT_VERSION, "what conversations have held"
+        )
+        self._run = self._database.run
+        self._exists = False
+
+    @property
+    def is_surely_empty(self) -> bool:
+        self._exists = self._exists or os.access(self._database.path, os.F_OK)
+        return not self._exists
+
+    async def read(self, keys: list[str]) -> list[Trail]:
+        query = (
+            "SELECT key, fields FROM trails WHERE key IN (SELECT value FROM json_each(?)) AND expires_at > ?"
+        )
+        found = {} if self.is_surely_empty else dict(self._run(query, json.dumps(keys), time.time()))
+        return [json.loads(found[key]) if key in found else {} for key in keys]
+
+    async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
+        now = time.time()
+        rows = [
+            (key, key.partition(":")[0], json.dumps(each), now + lifetime, now)
+            for key, each in trails.items()
+        ]
+        with self._database.transaction():
+            self._database.run_for_each(_ADD, rows)
+
+    async def _first_secret(self) -> bytes:
+        self._run("INSERT OR IGNORE INTO secret VALUES (1, ?)", os.urandom(32))
+        return bytes(self._run("SELECT value FROM secret")[0][0])
+
+    def expire(self) -> None:
+        for (kind,) in [] if self.is_surely_empty else self._run("SELECT DISTINCT kind FROM trails"):
+            self._run(
+                "DELETE FROM trails WHERE kind = ?1 AND expires_at <= max(?2, coalesce("
+                "(SELECT expires_at FROM trails WHERE kind = ?1 ORDER BY expires_at DESC"
+                " LIMIT 1 OFFSET ?3), 0))",
+                kind,
+                time.time(),
+                limits.MAX_TRAILS,
+            )
+
+    def close(self) -> None:
+        self._database.close()
