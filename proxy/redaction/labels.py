@@ -26,7 +26,8 @@ _OTHER_NUMBER_LABEL = re.compile(
 )
 _PERSONAL = re.compile(r"(?:身份证|证件|卡|手机|电话)(?:编号|編號|编码)")
 _SSN_WORD = re.compile(
-    r"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))|社会安全|社会保障|社保号|社安号"
+    r"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))"
+    r"|社会安全|社会保障|社保号|社安号"
 )
 _TOUCHING = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card))\Z")
 # Chinese lists put no space after an item's number, which makes the item look like a decimal.

@@ -15,7 +15,7 @@ _SURELY_ITSELF_FROM = 8
 
 
 class PatternDetector:
-    """The value is the group `value`, if the pattern has one. Else it is the whole match."""
+    """The value is the group `value`, if the match has one. Else it is the whole match."""
 
     def __init__(
         self, kind: str, source: str, length: Callable[[str, str], int] | None = None, hint: str = ""
@@ -53,7 +53,7 @@ class PatternDetector:
             match = self._pattern.search(raw, at) if at < decided else None
             if match is None or match.start() >= decided:
                 return spans, position + len(raw[at:decided].decode())
-            first, last = match.span(self._group)
+            first, last = match.span(self._group if match.start(self._group) >= 0 else 0)
             end = position + max(
                 1, len(raw[at : match.end()].decode()), len(raw[at : match.start()].decode()) + 1
             )

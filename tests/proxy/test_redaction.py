@@ -1,15 +1,22 @@
+"""Detectors and masks."""
+
 import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from proxy.redaction.detectors import KINDS, LOOK_AHEAD
-from proxy.redaction.masker import Masker, mask
 
-from proxy.redaction import detectors, sensitive
+from proxy.redaction import patterns, scanner, sensitive
+from proxy.redaction.kinds import KINDS, NUMBER_KINDS
+from proxy.redaction.numbers import LOOK_AHEAD
+from proxy.redaction.scanner import BUILT_IN, Allowed, Finder, Scanner
 from proxy.redaction.scrubber import Scrubber
-from tests.support.streams import cut
+from proxy.redaction.survey import Survey
+from tests.corpus import scoring, sentences
+from tests.support.streams import SCANNER, cut, joined, masking, streamed
 
+KEY = "sk-" + "aB3dE5gH7jK9" * 3
+PRIVATE_KEY = "-----BEGIN PRIVATE " + "KEY-----\n" + "QUJDZGVm" * 8 + "\nZw==\n-----END PRIVATE KEY-----"
 MASKED = [
     ("phone", "手机13800138000。", "手机*******8000。"),
     ("phone", "+86 138-0013-8000", "+** ***-****-8000"),
@@ -38,6 +45,20 @@ MASKED = [
     ("card", "2301000488152739", "************2739"),
     ("card", "6217000055318744024", "***************4024"),
     ("card", "3782 822463 10005", "**** ****** *0005"),
+    ("phone", "1-774-631-7176", "*-***-***-7176"),
+    ("phone", "座机（010）62345678", "座机（***）****5678"),
+    ("phone", "Phone: 22 12 34 56", "Phone: ** ** 34 56"),
+    ("phone", "+44 7911 123456 3 times", "+** **** **3456 3 times"),
+    ("email", "请发到ida@example.org谢谢", "请发到***@*******.***谢谢"),
+    ("email", "ｉｄａ＠ｅｘａｍｐｌｅ．ｏｒｇ，", "***＠*******．***，"),
+    ("email", "to o'neil+x@a.co.", "to *'****+*@*.**."),
+    ("email", "a\\nida@a.org", "a\\n***@*.***"),
+    ("email", "\\u0069da@a.org", "********@*.***"),
+    ("iban", "GB29 NWBK 6016 1331 9268 19 from me", "**** **** **** **** **68 19 from me"),
+    ("ip_address", "来自192.168.100.200的", "来自***.***.***.***的"),
+    ("ip_address", "at 2001:db8::1.", "at ****:***::*."),
+    ("credential", f"key={KEY};", f"key={'*' * len(KEY)};"),
+    ("credential", "postgres://u:hun-ter2@db.example.com/x", "postgres://u:********@db.example.com/x"),
 ]
 UNCHANGED = [
     "ts=1793004518261",
@@ -50,7 +71,12 @@ UNCHANGED = [
     "110105194912310021",
     "4539000177283069",
     "2026-12-25 20:42:44",
-    "192.168.100.200",
+    "version 10.2.3.4, Chrome/120.0.0.0, 127.0.0.1",
+    "订单号13800138000",
+    "order id: 4539000177283068",
+    "logo@2x.png pkg@1.2.3 git@github.com:a/b",
+    "sk-your-key-goes-here-please",
+    "GB29 NWBK 6016 1331 9268 18",
     "666-05-1120",
     "3.14159265358",
     "+2024-01-15 10:30:00 INFO",
@@ -61,43 +87,149 @@ UNCHANGED = [
 ]
 
 
+OWN = Scanner(
+    (
+        *BUILT_IN,
+        patterns.PatternDetector("badge", r"工号[:：] ?(?P<value>\d{3,})|(?i:\bE\d{4}\b)|\Qa.b\E+"),
+        patterns.of_words("project", ["天河计划", "Blue bird", "天河"]),
+    ),
+    Allowed(["400-820-8820"], [r".*@corp\.example"]),
+)
+EVERY_KIND = (*KINDS, "badge", "project")
+
+
 @pytest.mark.parametrize(("kind", "text", "expected"), MASKED)
 def test_values_are_masked_as_people_write_them(kind, text, expected):
-    counts = {}
-    assert mask(text, KINDS, counts) == expected
-    assert counts == {kind: 1}
-    assert mask(text, set(KINDS) - {kind}, {}) == text
+    editor = masking(KINDS)
+    assert editor.text(text) == expected
+    assert editor.tally == {("to_caller", kind, "mask"): 1}
+    assert masking(set(KINDS) - {kind}).text(text) == text
 
 
 @pytest.mark.parametrize("text", UNCHANGED)
-def test_other_numbers_are_left_alone(text):
-    assert mask(text, KINDS, {}) == text
+def test_what_only_looks_like_a_value_is_left_alone(text):
+    assert masking(KINDS).text(text) == text
 
 
-FRAGMENTS = [text for _, text, _ in MASKED] + UNCHANGED + list("0189 -.()+Xa\n，\u200b") + ["86", "phone "]
+def test_a_private_key_is_found_whole_and_the_prose_after_it_is_not():
+    assert SCANNER.spans(f"{PRIVATE_KEY} is mine") == [(0, len(PRIVATE_KEY), "credential")]
 
 
-@settings(max_examples=1500)
-@given(st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join), st.lists(st.integers(0, 999)))
-def test_pieces_give_the_result_of_the_whole(text, offsets):
-    expected = mask(text, KINDS, {})
+def test_the_corpus_meets_its_targets():
+    corpus = sentences.generate()
+    scores = scoring.score(corpus, SCANNER.spans)
+    assert len(corpus) >= 1000
+    for kind in KINDS:
+        target = 0.97 if kind == "phone" else 0.99
+        assert min(scores[kind].recall, scores[kind].precision) >= target, kind
+
+
+def test_an_operators_patterns_words_and_allow_lists():
+    mask = masking(EVERY_KIND, OWN).text
+    assert mask("工号：0042，e1234 E12345") == "工号：****，***** E12345"
+    assert mask("天河计划组 ＢＬＵＥ  bird bluebirds") == "****组 ****  **** bluebirds"
+    assert mask("400.820.8820 400-820-8820") == "***.***.8820 400-820-8820"
+    assert mask("a@corp.example a@b.org") == "a@corp.example *@*.***"
+
+
+def test_overlapping_values_become_one_and_each_is_found_alone():
+    text = "13800138000@example.org, ok"
+    assert masking(KINDS).text(text) == "***********@*******.***, ok"
+    assert masking(["phone"]).text(text) == "*******8000@example.org, ok"
+
+
+FRAGMENTS = [text for _, text, _ in MASKED] + UNCHANGED + list("0189 -.()+Xa@:\n，\u200b\\（版")
+FRAGMENTS += [
+    "86",
+    "phone ",
+    "00",
+    "order ",
+    "\\u00",
+    "31",
+    "天河",
+    "计划",
+    "Blue ",
+    "bird",
+    "工号:",
+    "a.b",
+    PRIVATE_KEY,
+]
+TEXTS = st.lists(st.sampled_from(FRAGMENTS), max_size=10).map("".join)
+
+
+@pytest.mark.parametrize("kinds", [NUMBER_KINDS, EVERY_KIND], ids=["numbers", "every kind"])
+@settings(max_examples=600)
+@given(TEXTS, st.lists(st.integers(0, 999)))
+def test_pieces_give_the_result_of_the_whole(kinds, text, offsets):
+    editor = masking(kinds, OWN)
+    expected = editor.text(text)
     assert len(expected) == len(text)
     for pieces in (cut(text, offsets), text):
-        masker = Masker(KINDS, {})
-        assert "".join(map(masker.feed, pieces)) + masker.finish() == expected
+        assert streamed(editor.stream(), pieces) == expected
 
 
-def test_an_answer_that_must_be_json_still_parses():
-    text = json.dumps({'a"\\': 13800138000, "b": 'say "13800138000"', "c": [4539000177283068]})
-    masker = Masker(KINDS, {}, is_json=True)
-    for masked in (mask(text, KINDS, {}, is_json=True), "".join(map(masker.feed, text)) + masker.finish()):
-        assert json.loads(masked) == {'a"\\': "*****8000", "b": 'say "*******8000"', "c": ["**********3068"]}
+@settings(max_examples=600)
+@given(TEXTS, st.integers(7, 90))
+def test_hints_and_slices_miss_nothing(text, size):
+    expected = sorted(Finder(BUILT_IN, Allowed()).feed(text, is_last=True))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scanner, "_SLICE", size)
+        assert sorted(SCANNER.every_span(text)) == expected
+    for is_ascii in (True, False):
+        assert not expected or SCANNER.json_may_hold(json.dumps([text], ensure_ascii=is_ascii).encode())
 
 
-def test_ordinary_text_is_not_held_and_digits_are_held_within_a_bound():
-    assert Masker(KINDS, {}).feed("In 3 days, 好的") == "In 3 days, 好的"
-    masker, endless = Masker(KINDS, {}), "123 " * 1000
-    assert len("".join(map(masker.feed, endless))) >= len(endless) - LOOK_AHEAD
+def test_a_value_is_found_after_a_word_too_long_to_be_read_again_for_each_piece():
+    text = "a" * 5000 + " ida@example.org " + "b" * 3000 + "@example.org!"
+    assert streamed(masking(KINDS).stream(), cut(text, range(0, 9000, 7))) == masking(KINDS).text(text)
+
+
+@pytest.mark.parametrize("kinds", [NUMBER_KINDS, KINDS], ids=["numbers", "every kind"])
+def test_prose_waits_for_no_more_than_its_word_and_chinese_for_nothing(kinds):
+    english = "Note: in 3 days (by Friday) we'll call - and e-mail - Mr. O'Neil, so it is done. OK?\n"
+    chinese = "您好！订单（已付款）——预计三天内送达：请留意电话，“谢谢”。"
+    for text, waiting in ((english, lambda seen: len(seen.rsplit(" ")[-1])), (chinese, lambda seen: 0)):
+        stream, shown = masking(kinds).stream(), ""
+        for count, character in enumerate(text, 1):
+            shown += joined(stream.feed(character))
+            assert count - len(shown) <= waiting(text[:count]), text[:count]
+
+
+def test_digits_are_held_within_a_bound():
+    stream, endless = masking().stream(), "123 " * 1000
+    assert sum(len(joined(stream.feed(each))) for each in endless) >= len(endless) - LOOK_AHEAD
+
+
+def kinds_in(value):
+    survey = Survey(SCANNER)
+    survey.read(value)
+    return sorted(survey.counts)
+
+
+def test_findings_are_seen_in_text_numbers_keys_and_escaped_arguments():
+    request = {"a": ['{"note": "\\u53f713800138000"}'], "b": {"c": 4539000177283068}, "d": "order 4827315906"}
+    assert kinds_in(request) == ["card", "phone"]
+    assert kinds_in({"phone": ["4155550134"], "order": "536904399"}) == ["phone"]
+    assert kinds_in({"metadata": {"4539000177283068": True}}) == ["card"]
+
+
+@pytest.mark.parametrize("before", ["", "\n", "\f", "\t", "\x01", '"', "\\", "号"])
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [("SSN: 536 90 4399", "national_id"), ("Tel: 415 555 0134", "phone"), ("4539000177283068", "card")],
+)
+def test_findings_do_not_depend_on_how_json_spells_what_comes_before(before, text, kind):
+    plain = f"Name{before or ' '}{text}"
+    for spelling in (plain, json.dumps({"note": plain}), json.dumps(json.dumps({"note": plain}))):
+        assert kinds_in({"content": spelling}) == [kind]
+
+
+def test_the_scrubber_believes_no_label_and_keeps_an_address_that_names_a_user():
+    assert Scrubber([]).text("order 13800138000 ida@a.org") == "order *******8000 ***@*.***"
+    assert [Scrubber([], protected=kinds).name("ida@a.org") for kinds in ([], ["email"])] == [
+        "ida@a.org",
+        "***@*.***",
+    ]
 
 
 def test_the_scrubber_finds_values_in_keys_numbers_and_by_their_fields_name():
@@ -114,11 +246,3 @@ def test_sensitive_arguments_are_hidden_at_any_depth_and_in_messages():
     given = {"items": [{"PIN": 4821}], "note": "kept"}
     assert sensitive.hide(given, ["pin"]) == {"items": [{"PIN": "[redacted]"}], "note": "kept"}
     assert sensitive.unquote("4821 is kept", given, ["pin"]) == "[redacted] is kept"
-
-
-@given(
-    st.text("0199９０ -.()（－\u2010\u2013\u2212\u3000\u00a0\u200b\ufeff\u00ad华x", min_size=9, max_size=24)
-)
-@settings(max_examples=500)
-def test_the_look_at_the_bytes_misses_no_long_number(text):
-    assert detectors.may_hold_a_value(text) == bool(detectors._LONG_NUMBER.search(text))

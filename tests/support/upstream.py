@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import socket
 import socketserver
 import struct
@@ -27,8 +28,9 @@ _FORMATS = {
 class Exchange:
     """A request that arrived, and the ways to answer it."""
 
-    def __init__(self, connection, reader, request_line):
+    def __init__(self, connection, reader, request_line, id_suffix):
         self.connection = connection
+        self.id_suffix = id_suffix
         self.method, self.target, _ = request_line.decode().split(" ")
         self.headers = http.client.parse_headers(reader)
         self.peer = connection.getpeername()
@@ -84,12 +86,15 @@ class Exchange:
             return self.send(b'{"done": true}')
         _, whole, events = _FORMATS[self.format]
         if not self.json.get("stream") and ":stream" not in self.target:
-            return self.send(whole(reply))
+            return self.send(self._with_own_ids(whole(reply)))
         if self.format == "chat":
             return self.stream(
                 events(reply, with_usage=self.json.get("stream_options", {}).get("include_usage"))
             )
-        return self.stream(events(reply))
+        return self.stream(map(self._with_own_ids, events(reply)))
+
+    def _with_own_ids(self, answer):
+        return re.sub(rb'"((?:resp|msg|fc)_\d+)"', rb'"\g<1>%b"' % self.id_suffix.encode(), answer)
 
     def reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -111,7 +116,7 @@ class _Handler(socketserver.StreamRequestHandler):
     def handle(self):
         with contextlib.suppress(OSError):
             while request_line := self.rfile.readline():
-                exchange = Exchange(self.connection, self.rfile, request_line)
+                exchange = Exchange(self.connection, self.rfile, request_line, self.server.id_suffix())
                 if self.server.reads_bodies:
                     _ = exchange.body
                 self.server.received.append(exchange)
@@ -140,6 +145,8 @@ class Upstream(socketserver.ThreadingTCPServer):
         self.replies("Hello", " there.")
         self.reads_bodies = True
         self.rejection = lambda exchange: None
+        self.id_suffix = str
+        """Makes the ids of an answer its own, for a test that sends them back."""
 
     def answers(self, script):
         """Also a decorator."""

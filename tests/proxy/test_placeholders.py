@@ -1,0 +1,100 @@
+"""Replacing and restoring, in text, in JSON and in every format's stream."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proxy.demo.answers import Reply
+from proxy.redaction.editor import Editor
+from proxy.redaction.json_stream import JsonStream
+from proxy.redaction.values import edit_text, edit_value
+from proxy.redaction.vault import Vault
+from tests.proxy.test_redaction import EVERY_KIND, OWN, PRIVATE_KEY, TEXTS
+from tests.support.sdks import EVERY_API
+from tests.support.streams import Editing, cut, guarded_whole, joined, masking, streamed
+
+OFFSETS = st.lists(st.integers(0, 9999), max_size=30)
+NUMBERS = st.sampled_from([13800138000, -13800138000, 4539000177283068, 0.5, 1e21, True, None])
+
+
+def json_of(leaves):
+    containers = lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=2)  # noqa: E731
+    return containers(st.recursive(leaves, containers, max_leaves=4))
+
+
+def editors(key=b"k"):
+    vault = Vault(key)
+    return Editor(OWN, dict.fromkeys(EVERY_KIND, "replace"), vault=vault), Editor(OWN, {}, restored=vault)
+
+
+@settings(max_examples=400)
+@given(TEXTS, OFFSETS)
+def test_restoring_undoes_replacing_at_any_cut(text, offsets):
+    replacing, restoring = editors()
+    sent = replacing.text(text)
+    assert (sent != text) == bool(OWN.spans(text))
+    assert restoring.text(sent) == streamed(restoring.stream(), cut(sent, offsets)) == text
+
+
+@settings(max_examples=150)
+@given(json_of(TEXTS), st.booleans(), OFFSETS)
+def test_json_is_restored_as_json(value, is_ascii, offsets):
+    replacing, restoring = editors()
+    sent = edit_text(json.dumps(value, ensure_ascii=is_ascii), replacing)
+    assert json.loads(sent) == edit_value(value, replacing)
+    assert json.loads(edit_text(sent, restoring)) == value
+    assert json.loads(streamed(JsonStream(restoring), cut(sent, offsets))) == value
+
+
+@settings(max_examples=200)
+@given(json_of(TEXTS | NUMBERS), st.booleans(), OFFSETS)
+def test_masked_json_stays_valid_at_any_cut(value, is_ascii, offsets):
+    text, editor = json.dumps(value, ensure_ascii=is_ascii, indent=is_ascii or None), masking(EVERY_KIND, OWN)
+    whole = joined(JsonStream(editor).finish(text))
+    assert streamed(JsonStream(editor), cut(text, offsets)) == whole
+    assert type(json.loads(whole)) is type(json.loads(edit_text(text, editor))) is type(value)
+
+
+@settings(max_examples=300)
+@given(st.lists(TEXTS | st.sampled_from([*'{}[]":,', "true", "[EMAIL_"]), max_size=6).map("".join), OFFSETS)
+def test_what_should_have_been_json_is_the_same_at_any_cut(text, offsets):
+    editor = masking(EVERY_KIND, OWN)
+    assert streamed(JsonStream(editor), cut(text, offsets)) == joined(JsonStream(editor).finish(text))
+
+
+def test_a_masked_number_becomes_a_string():
+    text = json.dumps({'a"\\': 13800138000, "b": 'say "13800138000"', "c": [4539000177283068]})
+    expected = {'a"\\': "*****8000", "b": 'say "*******8000"', "c": ["**********3068"]}
+    assert json.loads(streamed(JsonStream(masking()), text)) == expected
+
+
+@pytest.mark.parametrize("api", EVERY_API, ids=repr)
+@settings(max_examples=25)
+@given(offsets=OFFSETS)
+def test_a_formats_stream_restores_and_then_masks_as_its_whole_answer_does(api, offsets):
+    replacing, _ = editors()
+    sent = replacing.text(f"请发ida@example.org，[13800138000] {PRIVATE_KEY} bo@a.co") + " 4539000177283068"
+    editor = masking(restored=replacing.vault)
+    events = Editing(api, editor).all(api.events(Reply(cut(sent, offsets))))
+    whole = guarded_whole(api, api.whole(Reply([sent])), editor)
+    expected = f"请发ida@example.org，[*******8000] {PRIVATE_KEY} bo@a.co ************3068"
+    assert api.read(events, stream=True).text == api.read(whole, stream=False).text == expected
+
+
+def test_one_value_has_one_placeholder_under_one_key():
+    first, second, third, rest = (
+        editors()[0].text("ida@a.org bo@a.org ida@a.org 2025550147@example.org, ok").split(" ", 3)
+    )
+    assert first == third == editors()[0].text("ida@a.org")
+    assert first not in (second, editors(b"other")[0].text("ida@a.org"))
+    assert re.fullmatch(r"\[EMAIL_[a-z]{12}\], ok", rest)
+
+
+def test_only_this_calls_placeholders_are_restored_however_the_model_dresses_them():
+    (replacing, restoring), (another, _) = editors(), editors()
+    own, foreign = replacing.text("ida@a.org"), another.text("bo@a.org")
+    escaped = own.replace("_", "\\_")
+    assert restoring.text(f"{own[1:-1]} {escaped} {foreign}") == f"ida@a.org ida@a.org {foreign}"
