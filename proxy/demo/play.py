@@ -1,7 +1,7 @@
 """Sends each scene's requests through the sidecar, and tells what came back and what was recorded."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import aiohttp
@@ -10,7 +10,8 @@ from adapters import sse
 from adapters.json_text import JsonObject
 from proxy.audit import reader
 from proxy.config.schema import Config
-from proxy.demo.scenes import SCENES, Ask, Request
+from proxy.demo import errands
+from proxy.demo.scenes import SCENES, Ask, Errand, Request
 
 _VERDICTS = {"RATE_LIMITED": "limited", "CIRCUIT_OPEN": "paused"}
 
@@ -20,9 +21,14 @@ async def play(url: str, config: Config) -> None:
         for scene in SCENES:
             agent = config.agents[scene.agent]
             print(f"\n{scene.title}: agent {scene.agent}, granted {', '.join(agent.models + agent.tools)}")
+            key = agent.key.get_secret_value() if agent.key else ""
             for step in scene.steps:
+                if isinstance(step, Errand):
+                    print(f'  {step.title}. With only an API key, the product asks: "{step.prompt}"')
+                    _print(await errands.report(session, config, key, step))
+                    continue
                 headers = {
-                    "X-Sidegate-Key": agent.key.get_secret_value() if agent.key else "",
+                    "X-Sidegate-Key": key,
                     "X-Sidegate-User": step.user,
                     "X-Sidegate-Context": step.labels,
                     "X-Sidegate-Intent": step.intent if isinstance(step, Ask) else "",
@@ -33,8 +39,12 @@ async def play(url: str, config: Config) -> None:
                 async with session.request(method, path, json=body, headers=headers) as response:
                     received = await response.read()
                 record = _record(config.audit_dir, response.headers["X-Sidegate-Request-Id"])
-                for verdict, text in _verdicts(record, received):
-                    print(f"      {verdict:<8} {text}")
+                _print(_verdicts(record, received))
+
+
+def _print(verdicts: Iterable[tuple[str, str]]) -> None:
+    for verdict, text in verdicts:
+        print(f"      {verdict:<8} {text}")
 
 
 def _deed(step: Ask | Request) -> str:

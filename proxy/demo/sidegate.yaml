@@ -20,6 +20,14 @@ upstreams:
     kind: http
     url: ${STAND_INS}/helpdesk
     auth: {type: hmac, secret: demo-helpdesk-secret}
+  kb: {kind: http, url: "${STAND_INS}/kb"}
+  handbook: {kind: http, url: "${STAND_INS}/handbook"}
+  mail: {kind: http, url: "${STAND_INS}/mail"}
+
+redaction:
+  to_upstream: {phone: replace}
+screening:
+  sensitive: [phone, national_id, card]  # not email, which every mail's recipient is
 
 models:
   local-qwen: {upstream: local}
@@ -32,6 +40,7 @@ routes:
     max_tokens: 128
 
 roles:
+  default: {level: execution}  # a product without Sidegate's headers names no user to a tool
   analyst: {level: read_only}
   operator: {level: execution}
   auditor: {level: read_only, reveal: [phone, national_id, card]}
@@ -67,8 +76,8 @@ agents:
   office:
     key: sg-demo-office
     trust_user: true
-    models: ["claude-*"]
-    tools: ["calendar.*"]
+    models: ["claude-*", gpt-gullible]
+    tools: ["calendar.*", crm.find_customer, kb.search, handbook.search, mail.send]
 
 tools:
   crm.get_order:
@@ -84,6 +93,14 @@ tools:
     request: POST /orders/{order_id}/cancel
     context: [customer-verified]
     parameters: *order
+  crm.find_customer:
+    upstream: crm
+    request: GET /customers
+    permission: read_only
+    parameters:
+      type: object
+      properties: {phone: {type: string, description: As the customer gave it.}}
+      required: [phone]
   crm.export: {upstream: crm, request: GET /export}
   warehouse.report:
     upstream: warehouse
@@ -100,10 +117,33 @@ tools:
       type: object
       properties: {ticket: {type: string, description: "The ticket's number, such as T1."}}
       required: [ticket]
-  kb.search: {permission: read_only}
+  kb.search:
+    upstream: kb
+    request: GET /search
+    permission: read_only
+    untrusted: true  # anybody can edit an article
+    parameters: &search
+      type: object
+      properties: {query: {type: string, description: What to look for.}}
+      required: [query]
+  handbook.search:
+    upstream: handbook
+    request: GET /search
+    permission: read_only
+    parameters: *search
   kb.delete: {permission: admin}
   calendar.book: {}
-  mail.send: {}
+  mail.broadcast: {}
+  mail.send:
+    upstream: mail
+    request: POST /send
+    outbound: true
+    parameters:
+      type: object
+      properties:
+        to: {type: string, description: The recipient's address.}
+        text: {type: string, description: The message.}
+      required: [to, text]
 
 limits:
   - {per: [agent, user], requests: 600/min}

@@ -44,7 +44,8 @@ def test_the_demo_shows_five_products_and_every_kind_of_verdict(tmp_path):
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
     assert len(re.findall(r"(?m)^\w[\w ]+: agent ", done.stdout)) == 5
     verdicts = set(re.findall(r"(?m)^ {6}(\w+) ", done.stdout))
-    assert verdicts == {"allowed", "hidden", "refused", "masked", "limited", "paused", "routed", "answer"}
+    evidence = {"answer", "flags", "inbox", "received"}
+    assert verdicts == {"allowed", "hidden", "refused", "masked", "limited", "paused", "routed"} | evidence
     assert "*******8000" in done.stdout
     assert "the chain verifies" in done.stdout
 
