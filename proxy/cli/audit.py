@@ -142,7 +142,9 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield from ((key, record.get(key)) for key in ("tenant", "session", "trace_id"))
     yield "roles", ", ".join(given.get("user", {}).get("roles", []))
     yield "labels", ", ".join(given.get("context", {}).get("labels", []))
+    yield "flags", ", ".join(given.get("context", {}).get("flags", []))
     yield "call", _call_name(record)
+    yield "proposed by", record.get("proposed_by")
     yield "upstream", record.get("upstream")
     yield from _route(record.get("route", {}))
     yield "arguments", arguments(given.get("action", {}))
@@ -160,7 +162,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     for each in record.get("proposals", []):
         text = f"{each['action']['name']} {arguments(each['action'])} {why(each)}"
         yield "proposed" if each["allow"] else "removed", text
-    yield "masked", ", ".join(f"{count} {kind}" for kind, count in record.get("masked", {}).items())
+    yield from _protection(record)
     if usage := record.get("usage"):
         yield "tokens", f"{usage['input']} in, {usage['output']} out" + " (estimated)" * usage["estimated"]
     yield "cost", record.get("cost")
@@ -168,6 +170,17 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
         "revisions",
         f"configuration {record.get('config_revision')}, policy {record.get('policy_revision')}",
     )
+
+
+def _protection(record: JsonObject) -> Iterator[tuple[str, str]]:
+    by_direction: dict[str, list[str]] = {}
+    for each in record.get("values", []):
+        deed = f"{each['action']} {each['count']} {each['kind']}"
+        by_direction.setdefault(each["direction"], []).append(deed)
+    yield from (("values", f"{direction}: {', '.join(deeds)}") for direction, deeds in by_direction.items())
+    yield "masked", ", ".join(f"{count} {kind}" for kind, count in record.get("masked", {}).items())
+    yield "fields", ", ".join(f"{each['action']} {each['path']}" for each in record.get("fields", []))
+    yield "result flags", ", ".join(record.get("result_flags", []))
 
 
 def _route(route: JsonObject) -> Iterator[tuple[str, str | None]]:
