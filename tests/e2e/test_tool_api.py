@@ -310,7 +310,7 @@ def test_a_resumption_and_a_page_are_authorized_afresh(start, upstream):
         (
             gzip.compress(b'{"a": 1.50, "t": "\\u00313812345678"}', mtime=0),
             {"Content-Encoding": "gzip"},
-            b'{"a":1.50,"t":"*******5678"}',
+            b'{"a": 1.50, "t": "*******5678"}',
         ),
         (
             "电话13812345678".encode("gbk"),

@@ -5,13 +5,13 @@ import subprocess
 
 import openai
 import pytest
-from proxy.redaction.detectors import KINDS
-from proxy.redaction.masker import mask
 
 from proxy.audit.verify import verify
+from proxy.redaction.kinds import NUMBER_KINDS
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, RESPONSES
 from tests.support.sidecar import Sidecar
+from tests.support.streams import masking
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1200)]
 each_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -93,7 +93,7 @@ def test_a_number_that_the_model_spells_out_is_masked_unless_revealed(sidecar, s
     assert PHONE in revealed
     masked = ask(f"{sidecar.url}/local", ECHO, stream=stream)
     assert PHONE not in masked
-    assert masked == mask(revealed, KINDS, {})
+    assert masked == masking(NUMBER_KINDS).text(revealed)
 
 
 def test_the_server_accepts_a_request_from_which_a_tool_was_hidden(sidecar):

@@ -218,7 +218,8 @@ class Sidecar:
     def record(self, response):
         """The record of the call's ending."""
         request_id = response.headers["X-Sidegate-Request-Id"]
-        (ending,) = eventually(lambda: [each for each in self.records(request_id) if each["event"] == "call"])
+        wanted = {"event": "call", "request_id": request_id}.items()
+        (ending,) = eventually(lambda: [each for each in self.records(request_id) if wanted <= each.items()])
         return ending
 
     def everything_written(self):
