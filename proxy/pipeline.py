@@ -36,9 +36,7 @@ async def govern(call: Call) -> web.StreamResponse:
         await identify_user(call)  # After it: the body may name the user.
         await screen_prompt(call)  # Before routing, which may depend on what it holds.
         await route(call)
-        await taint.follow(
-            call
-        )  # After it: a tool's arguments are complete, and stored ids are the caller's.
+        await taint.follow(call)  # After it: arguments are complete, and stored ids are the caller's.
         await authorize(call)  # The real values, and what will be sent.
         if call.stated.session:
             await taint.note(call)

@@ -19,8 +19,12 @@ def page(name):
     return (ROOT / name).read_text()
 
 
+def examples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
 def example(name, language):
-    return re.search(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+    return examples(name, language)[0]
 
 
 def keys_in(annotation):
@@ -58,7 +62,7 @@ def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["routing", "tools", "mcp", "limits", "budgets"])
+@pytest.mark.parametrize("name", ["routing", "tools", "mcp", "limits", "budgets", "masking", "injection"])
 def test_a_pages_example_loads_without_a_warning(tmp_path, name):
     file = tmp_path / "sidegate.yaml"
     file.write_text(example(f"docs/{name}.md", "yaml"))
@@ -66,11 +70,19 @@ def test_a_pages_example_loads_without_a_warning(tmp_path, name):
     assert loader.load(loader.Source(file, keys)).warnings == []
 
 
+def test_the_examples_of_detection_load_without_a_warning(tmp_path):
+    file, fragments = tmp_path / "sidegate.yaml", examples("docs/detection.md", "yaml")
+    assert fragments
+    for fragment in fragments:
+        file.write_text(example("docs/routing.md", "yaml") + fragment)
+        keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "made-up")
+        assert loader.load(loader.Source(file, keys)).warnings == []
+
+
 def test_the_example_rules_compile():
     program("opa")
-    assert compiler.build({"mine.rego": example("docs/policy.md", "rego").encode()}).argument_paths == (
-        ("amount",),
-    )
+    files = {f"mine{i}.rego": each.encode() for i, each in enumerate(examples("docs/policy.md", "rego"))}
+    assert compiler.build(files).argument_paths == (("amount",),)
 
 
 @pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)

@@ -69,6 +69,9 @@ agents:                       # one for each product; it gets only what is liste
 #     permission: execution
 #     context: [customer-verified]   # labels that X-Sidegate-Context must carry
 #     requires_confirmation: true    # a person decides, with `sidegate approvals`
+#     untrusted: false               # true if a stranger may have written its result: later writes need approval
+#     outbound: false                # true if it can send data to a stranger
+#     result_fields: {customer.address: hide}
 
 limits:
   - {per: [agent, user], requests: 600/min}
@@ -76,3 +79,9 @@ limits:
 
 redaction:
   to_caller: [phone, national_id, card]   # masked in a model's answer, unless a role reveals them
+  # to_upstream: [phone, national_id, card, email, iban, credential]   # providers get placeholders
+  # key: ${SIDEGATE_REDACTION_KEY:-}      # the same on replicas that share no store
+
+screening:                    # after a flagged text, a conversation's writes wait for approval
+  phrases: true               # such as "ignore all previous instructions"
+  invisible: true             # characters that hide text from a reader
