@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from proxy.audit.verify import verify
-from tests.bench import load, pressure
+from tests.bench import load, pressure, scanning
 from tests.bench.rig import CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
@@ -186,11 +186,12 @@ def large(rig, options):
     return subjects, True
 
 
+WORKLOADS = [small, tool, stream, large, scanning.scanning, scanning.neighbours]
+WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users]
+
+
 def main():
-    workloads = {
-        each.__name__: each
-        for each in (small, tool, stream, large, pressure.isolation, pressure.aborts, pressure.users)
-    }
+    workloads = {each.__name__: each for each in WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=workloads)
     parser.add_argument("--rounds", type=int, default=21)
@@ -203,6 +204,7 @@ def main():
     ]:
         sys.exit(f"the benchmark runs on Linux, and needs {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
+        (audit_dir := Path(scratch, ".sidegate/audit")).mkdir(parents=True)
         met, served, cores = True, 0, sorted(os.sched_getaffinity(0))
         for name in [options.only] if options.only else workloads:
             with ExitStack() as stack:
@@ -214,7 +216,7 @@ def main():
                     if subject.server.admin_url
                     for each in subject.rounds
                 )
-        audit = verify(Path(scratch, ".sidegate/audit"))
+        audit = verify(audit_dir)
     print(
         f"\naudit: {audit.records} records, {len(audit.problems)} problems; {served} requests were measured"
     )
