@@ -27,6 +27,8 @@ def serve(arguments: Namespace) -> int:
 
 
 def run_loop(main: Coroutine[None, None, int]) -> int:
+    # While a thread scans a large prompt, the loop waits this long after each of its system calls.
+    sys.setswitchinterval(0.0005)
     try:
         return uvloop.run(main)
     except StartError as error:

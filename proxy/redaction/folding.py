@@ -2,6 +2,12 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
+
+from proxy.redaction import linear
+
+SLICE = 16 * 1024
+"""Only a slice with a hint in it is read closely, and no one search keeps other threads waiting."""
 
 _INVISIBLE = (
     "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
@@ -26,11 +32,15 @@ _ESCAPES = {
 _FOLDED = _PLAIN | _ESCAPES
 _ODD = f"[{''.join(_PLAIN)}]"
 _FOLDABLE = re.compile(rf'[\\{"".join(_PLAIN)}](?:(?<!\\)|[nrtbf/"\\]|u[0-9a-fA-F]{{4}})')
+_ESCAPE = re.compile(r'\\(?:[nrtbf/"\\]|u[0-9a-fA-F]{4})')
+"""`re` finds one fixed character many times faster than one of a class."""
 _HALF_AN_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
 
 DISGUISE = rf"{_ODD}|\\u[0-9a-fA-F]|\\/"
 """Where this is found, a hint may miss what folding would show. Hints allow for the other escapes."""
 ANY_FOLDING = rf"{_ODD}|\\"
+_disguise_in = linear.compiled(DISGUISE).search
+may_fold = linear.compiled(ANY_FOLDING).search
 
 
 class Folder:
@@ -43,11 +53,12 @@ class Folder:
         self._places = [-1]
         self._lost = [0]
 
-    def feed(self, text: str, *, is_last: bool) -> str:
+    def feed(self, text: str, *, is_last: bool, is_plain: bool = False) -> str:
+        """`is_plain`: it is known to have no `DISGUISE`."""
         text, self._held = self._held + text, ""
         pieces: list[str] = []
         copied, lost_before = 0, self._lost[-1]
-        for match in _FOLDABLE.finditer(text):
+        for match in (_ESCAPE if is_plain or text.isascii() else _FOLDABLE).finditer(text):
             given = match[0]
             if (plain := _FOLDED.get(given)) is None:
                 character = chr(int(given[2:], 16))
@@ -75,5 +86,12 @@ class Folder:
             del self._places[:gone], self._lost[:gone]
 
 
+def slices(text: str) -> Iterator[tuple[str, bool]]:
+    """Each, and whether it is the last."""
+    for start in range(0, len(text), SLICE):
+        yield text[start : start + SLICE], start + SLICE >= len(text)
+
+
 def folded(text: str) -> str:
-    return Folder().feed(text, is_last=True)
+    folder, is_plain = Folder(), len(text) > SLICE and not _disguise_in(linear.utf8(text))
+    return "".join(folder.feed(each, is_last=is_last, is_plain=is_plain) for each, is_last in slices(text))

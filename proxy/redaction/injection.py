@@ -61,7 +61,7 @@ def flags_in(text: str) -> set[str]:
     if not may_hold(text):
         return set()
     flags = set()
-    if _HIDDEN.search(linear.utf8(_FLAG_OF_A_REGION.sub("", text))):
+    if _HIDDEN.search(linear.utf8(text)) and _HIDDEN.search(linear.utf8(_FLAG_OF_A_REGION.sub("", text))):
         flags.add(INVISIBLE)
     if _PHRASE.scan(folding.folded(text), 0, "", is_whole=True)[0]:
         flags.add(OVERRIDE)

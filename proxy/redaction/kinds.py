@@ -35,8 +35,8 @@ class Detector(Protocol):
     def hint(self) -> str:
         """A pattern that is found in every text in which this finds anything."""
 
-    def skip(self, text: str, position: int) -> int:
-        """Where to go on, in an unfinished text that has no hint."""
+    def skip(self, text: str, raw: bytes, position: int) -> int:
+        """Where to go on, in an unfinished text that has no hint. `raw` ends in its UTF-8."""
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
         """The spans from `position` on that no more text could change, and where to go on.

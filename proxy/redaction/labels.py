@@ -2,11 +2,19 @@
 
 import re
 
+from proxy.redaction import linear
+
 _PHONE = r"phone|mobile|whatsapp|landline|hotline|电话|手机|致电|拨打|座机|固话|传真|热线|電話|手機"
 _SHORT_PHONE = "tel|cell|call|dial|ring|fax|sms"
 _CONTACT = "contact|reach|reached|text"
 _CHINESE_CONTACT = "联系|聯繫|联络|回电|回拨|打"
-PHONE_HINT = f"(?i:{_PHONE}|{_SHORT_PHONE}|{_CONTACT}|{_CHINESE_CONTACT})"
+_SSN_IN_CHINESE = "社会安全|社会保障|社保号|社安号"
+HINT = (
+    rf"(?i:{_PHONE}|(?:\A|[^a-z]|\\[bfnrt])(?:{_SHORT_PHONE}|ssn)|(?:{_CONTACT})(?: [^ ]+)? (?:at|on)"
+    rf"|{_CHINESE_CONTACT}|social|{_SSN_IN_CHINESE})"
+)
+"""Stands before every number that only its label makes a value."""
+_hint_in = linear.compiled(HINT).search
 
 _GAP = r"""[\s"'`*:：=#(（\[]{0,6}"""
 _PHONE_WORD = re.compile(rf"(?i)(?<!i)(?:{_PHONE})|(?<![a-z])(?:{_SHORT_PHONE})(?![a-z])")
@@ -26,8 +34,7 @@ _OTHER_NUMBER_LABEL = re.compile(
 )
 _PERSONAL = re.compile(r"(?:身份证|证件|卡|手机|电话)(?:编号|編號|编码)")
 _SSN_WORD = re.compile(
-    r"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))"
-    r"|社会安全|社会保障|社保号|社安号"
+    rf"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))|{_SSN_IN_CHINESE}"
 )
 _TOUCHING = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card))\Z")
 # Chinese lists put no space after an item's number, which makes the item look like a decimal.
@@ -40,7 +47,7 @@ def mentions_a_phone(before: str) -> bool:
 
 
 def names_a_phone(before: str) -> bool:
-    return _PHONE_LABEL.search(before) is not None
+    return bool(_hint_in(linear.utf8(before)) and _PHONE_LABEL.search(before))
 
 
 def names_another_number(before: str) -> bool:

@@ -1,15 +1,14 @@
 """Patterns on RE2, whose time is linear in the text whatever the pattern. They read UTF-8."""
 
 import re
+from collections.abc import Container, Sequence
 from typing import Any
 
 import re2
 
 Pattern = Any
+IN_EVERY_TEXT = r"\z"
 
-_OPTIONS = re2.Options()
-_OPTIONS.log_errors = False  # It would print the pattern, which may be a list of values.
-_OPTIONS.max_mem = 256 * 1024**2
 _TOKEN = re.compile(
     r"(?P<syntax>\(\?P?<\w+>|\(\?[a-zA-Z-]*[:)]|\{\d+(?:,\d*)?\}|[()|*+?])"
     r"|\\Q(?P<quoted>.*?)(?:\\E|\Z)"
@@ -27,13 +26,37 @@ def utf8(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def _options(length: int) -> Any:
+    options = re2.Options()
+    options.log_errors = False  # It would print the pattern, which may be a list of values.
+    # RE2 fills all that it is given with states, in time. Only a long list of words needs much.
+    options.max_mem = min(8 * 1024**2 + 1024 * length, 256 * 1024**2)
+    return options
+
+
 def compiled(source: str) -> Pattern:
     try:
-        return re2.compile(utf8(source), _OPTIONS)
+        return re2.compile(utf8(source), _options(len(source)))
     except re2.error as error:
         raise BadPattern(error.args[0].decode(errors="replace").partition(":")[0]) from None
     finally:
         re2.purge()  # Its cache would keep one caller's values.
+
+
+class Several:
+    """Tells in one pass which of several patterns are in a text."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        self._all = range(len(sources))
+        self._set = re2.Set.SearchSet(_options(sum(map(len, sources))))
+        for source in (*sources, IN_EVERY_TEXT):
+            self._set.Add(utf8(source))
+        self._set.Compile()
+
+    def found_in(self, raw: bytes) -> Container[int]:
+        """No match at all means that RE2 gave up before the end."""
+        found: Container[int] = self._set.Match(raw) or self._all
+        return found
 
 
 def escaped(text: str) -> str:

@@ -123,6 +123,8 @@ def _international_length(written: str, before: str) -> int:
     """Another number may follow after a space, so each shorter reading is tried too."""
     if (_NOT_A_PHONE.match(written) or _ROUND_GAIN.match(written)) and not labels.names_a_phone(before):
         return 0
+    if len(_symbols(written)) < 7:
+        return 0
     ends = [each.end() for each in _END_OF_A_GROUP.finditer(written)]
     possible = 0
     for end in [end for end in reversed(ends) if len(_symbols(written[:end])) >= 7]:
@@ -168,7 +170,7 @@ _SHAPES = (
         r"(?:1[.-])?(?:\([2-9]\d\d\)[ -]?\d{3}[ .-]?|[2-9]\d\d([.-])\d{3}\1)\d{4}(?!-\d)",
         _stands_alone,
     ),
-    _shape("phone", r"(?:0\d{2,3}[ -]?|\(0\d{2,3}\)[ -]?)\d{3,4}[ -]?\d{4}", _is_chinese_landline),
+    _shape("phone", r"(?:0[1-9]\d\d?|\(0[1-9]\d\d?\))[ -]?\d{3,4}[ -]?\d{4}", _is_chinese_landline),
     _shape("phone", r"[2-9]\d\d \d{3} \d{4}(?! ?\d)", _is_spaced_american),
     _shape("phone", r"00[1-9](?:[ -]?\d){7,14}", _dialled_length),
     _shape(
@@ -178,17 +180,23 @@ _SHAPES = (
     ),
     _shape("phone", r"\(?\d(?:(?:[ .-]| ?\(|\)[ -]?)?\d){6,13}", _is_named_phone),
 )
+# A hint is found wherever a shape gives a value. Dates, timestamps and short ids match none.
+UNLABELLED_HINTS = (
+    rf"\d{_MORE}{{13}}|\+\d{_MORE}{{6}}|\d{{3}}[{_GAP}]{{1,2}}\d{{2,3}}[{_GAP}]?\d{{4}}",
+    rf"(?:\A|\D)(?:4{_MORE}{{12}}|0[1-9]{_MORE}{{8}}|(?:86)?1[3-9]\d{_MORE}{{8}}(?:\D|$))",
+)
+_LABELLED_HINT = rf"{labels.HINT}(?:\D*\d{_MORE}{{6}}|(?s:.*?)\d{_MORE}{{8}})"
 
 
 class Numbers:
     kinds = NUMBER_KINDS
-    hint = rf"[0-9]{_MORE}{{8}}|(?:\+|{labels.PHONE_HINT}[^0-9]{{0,28}})[0-9]{_MORE}{{6}}"
+    hint = "|".join([*UNLABELLED_HINTS, _LABELLED_HINT])
 
     def __init__(self, *, heeds_labels: bool = True) -> None:
         """With `heeds_labels`, what is called an order number or the like is taken for one."""
         self._heeds_labels = heeds_labels
 
-    def skip(self, text: str, position: int) -> int:
+    def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - LOOK_AHEAD)
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:

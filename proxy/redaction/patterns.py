@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from proxy.redaction import linear
-from proxy.redaction.folding import ANY_FOLDING, folded
+from proxy.redaction.folding import folded, may_fold
 from proxy.redaction.kinds import LOOK_BEHIND, Span
 
 _VALUE = b"value"
-_FOLDABLE = linear.compiled(ANY_FOLDING)
 _SURELY_ITSELF_FROM = 8
 """A known value of this length is no coincidence, even inside a word."""
 
@@ -34,13 +34,12 @@ class PatternDetector:
 
     def may_be_in(self, text: str) -> bool:
         raw = linear.utf8(text)
-        return bool(self._pattern.search(raw) or _FOLDABLE.search(raw))
+        return bool(self._pattern.search(raw) or may_fold(raw))
 
     def kind_of(self, value: str) -> str:
         return next(iter(self.kinds))
 
-    def skip(self, text: str, position: int) -> int:
-        raw = linear.utf8(text)
+    def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - len(raw[self.unfinished.search(raw).start() :].decode()))
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
@@ -72,10 +71,18 @@ def _at_word_edges(source: str, text: str) -> str:
     return left + source + right
 
 
+def _as_alternatives(texts: Iterable[str], key: Callable[[str], Any]) -> list[str]:
+    """Each comes before its own prefixes. RE2 shares the starts of neighbours, or its states grow huge."""
+    return sorted(texts, key=key, reverse=True)
+
+
 def of_words(kind: str, words: Iterable[str]) -> PatternDetector:
     """In any case, and with any spacing."""
-    longest_first = sorted(filter(None, (folded(word).strip() for word in words)), key=len, reverse=True)
-    sources = [_at_word_edges(r"\s+".join(map(linear.escaped, word.split())), word) for word in longest_first]
+    spaced = filter(None, (" ".join(folded(word).split()) for word in words))
+    sources = [
+        _at_word_edges(r"\s+".join(map(linear.escaped, word.split())), word)
+        for word in _as_alternatives(spaced, str.lower)
+    ]
     return PatternDetector(kind, f"(?i:{'|'.join(sources)})")
 
 
@@ -88,7 +95,9 @@ class KnownValues(PatternDetector):
             linear.escaped(each)
             if len(each) >= _SURELY_ITSELF_FROM
             else _at_word_edges(linear.escaped(each), each)
-            for each in sorted(filter(None, self._kinds), key=len, reverse=True)
+            for each in _as_alternatives(
+                filter(None, self._kinds), lambda each: (len(each) >= _SURELY_ITSELF_FROM, each)
+            )
         ]
         super().__init__("", "|".join(sources) or linear.any_of([]))
         self.kinds = set(kinds.values())

@@ -1,18 +1,16 @@
 """Runs detectors over a text, whole or as it arrives, with the same result."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 from proxy.redaction import folding, linear, tokens
 from proxy.redaction.kinds import LOOK_BEHIND, Detector, Span, merged
-from proxy.redaction.numbers import LOOK_AHEAD, Numbers
+from proxy.redaction.numbers import Numbers
 
 BUILT_IN: tuple[Detector, ...] = (Numbers(), *tokens.DETECTORS)
 _WARY_NUMBERS = Numbers(heeds_labels=False)
 _OURS = frozenset({*BUILT_IN, _WARY_NUMBERS})
 
-_SLICE = 8192
-"""Only a slice with a hint in it is read closely, and no one search keeps other threads waiting."""
 _LONG_WAIT = 1024
 _MAX_NARROWED = 64
 _Search = Callable[[bytes], object]
@@ -34,11 +32,6 @@ def _bare(value: str) -> str:
     return value.casefold().replace(" ", "").replace("-", "")
 
 
-@cache
-def _compiled(hint: str) -> linear.Pattern:
-    return linear.compiled(hint)
-
-
 class Scanner:
     def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowed | None = None) -> None:
         self.detectors = detectors
@@ -57,6 +50,11 @@ class Scanner:
         search: _Search = linear.compiled(self.hint).search
         return search
 
+    @cached_property
+    def _hints(self) -> linear.Several:
+        hints = [each.hint if each in _OURS else linear.IN_EVERY_TEXT for each in self.detectors]
+        return linear.Several([*hints, folding.DISGUISE])
+
     def narrowed(self, kinds: Collection[str]) -> "Scanner":
         """It may still find other kinds, which one of its detectors finds too."""
         if (key := frozenset(kinds)) not in self._narrowed:
@@ -73,23 +71,22 @@ class Scanner:
         )
 
     def may_hold(self, text: str, label: str = "") -> bool:
-        if self._search(linear.utf8(text)):
+        if self._search(linear.utf8(label + text)):
             return True
-        return bool(label) and bool(self._search(linear.utf8(label + text[:LOOK_AHEAD])))
+        return bool(label and not self.reads_json_as_it_came and self._search(linear.utf8(text)))
 
     def json_may_hold(self, utf8: bytes) -> bool:
         return not self.reads_json_as_it_came or bool(self._search(utf8))
 
     def every_span(self, text: str, label: str = "", is_unwanted: Callable[[], bool] = bool) -> list[Span]:
         """They may overlap."""
-        if is_unwanted() or not self.may_hold(text, label):
+        if len(text) <= folding.SLICE and not self.may_hold(text, label):
             return []
         finder, spans = Finder(self.detectors, self.allowed, label), []
-        for start in range(0, len(text), _SLICE):
+        for piece, is_last in folding.slices(text):
             if is_unwanted():
                 break
-            is_last = start + _SLICE >= len(text)
-            spans += finder.feed(text[start : start + _SLICE], is_last=is_last, hint=self._search)
+            spans += finder.feed(piece, is_last=is_last, hints=self._hints)
         return spans
 
     def spans(self, text: str, label: str = "") -> list[Span]:
@@ -112,16 +109,22 @@ class Finder:
         self.decided = 0
         """No span that is still to come starts before this."""
 
-    def feed(self, more: str, *, is_last: bool = False, hint: _Search | None = None) -> list[Span]:
-        """Spans that overlap come together. For long pieces, `hint` is that of all the detectors."""
-        text = self._text = self._text + self._folder.feed(more, is_last=is_last)
-        if len(text) < self._looks_again_at and not is_last:
+    def feed(self, more: str, *, is_last: bool = False, hints: linear.Several | None = None) -> list[Span]:
+        """Spans that overlap come together. `hints` has one for each detector, and then `DISGUISE`."""
+        if len(self._text) + len(more) < self._looks_again_at and not is_last:
+            self._text += self._folder.feed(more, is_last=False)
             return []
-        positions, raw = self._positions, linear.utf8(self._label + text) if hint else b""
-        has_a_hint = hint is not None and hint(raw)
+        raw = linear.utf8(self._label + self._text + more) if hints else b""
+        hinted = hints and hints.found_in(raw)
+        is_plain = hinted is not None and len(self._detectors) not in hinted
+        folded = self._folder.feed(more, is_last=is_last, is_plain=is_plain)
+        text = self._text = self._text + folded
+        if hints and folded != more:
+            hinted = hints.found_in(raw := linear.utf8(self._label + text))
+        positions = self._positions
         for index, detector in enumerate(self._detectors):
-            if hint and detector in _OURS and not (has_a_hint and _compiled(detector.hint).search(raw)):
-                positions[index] = len(text) if is_last else detector.skip(text, positions[index])
+            if hinted and index not in hinted:
+                positions[index] = len(text) if is_last else detector.skip(text, raw, positions[index])
                 continue
             spans, positions[index] = detector.scan(text, positions[index], self._label, is_whole=is_last)
             if spans:

@@ -11,6 +11,7 @@ from pydoc_data.topics import topics
 
 import aiohttp
 
+from proxy.redaction import folding, linear, numbers, tokens
 from proxy.redaction.kinds import KINDS
 from proxy.redaction.scanner import Scanner
 from proxy.redaction.survey import Survey
@@ -50,7 +51,9 @@ def _seconds(work, text):
 
 def scanning(rig, options):
     scanner = Scanner()
-    with_re = re.compile(scanner.hint, re.ASCII).findall
+    # Without the pattern for labelled numbers, on which `re` would take quadratic time.
+    hints = [folding.DISGUISE, *numbers.UNLABELLED_HINTS, *(each.hint for each in tokens.DETECTORS)]
+    with_re = re.compile(linear.any_of(hints), re.ASCII).findall
 
     def screened(text):
         Survey(scanner).read(text, screens=True)
@@ -61,9 +64,9 @@ def scanning(rig, options):
     for name, source in _texts().items():
         text, tenfold = _of_size(source, SIZE), _of_size(source, 10 * SIZE)
         turns = [(scanner.spans, text), (screened, text), (with_re, text), (scanner.spans, tenfold)]
-        rounds = [list(itertools.starmap(_seconds, turns)) for _ in range(1 + max(1, options.rounds // 7))][
-            1:
-        ]
+        _, *rounds = (
+            list(itertools.starmap(_seconds, turns)) for _ in range(1 + max(1, options.rounds // 4))
+        )
         speeds = [SIZE / 1e6 / statistics.median(each[column] for each in rounds) for column in range(3)]
         lead, longer = (statistics.median(each[column] / each[0] for each in rounds) for column in (2, 3))
         cells = [name, *(f"{each:.1f} MB/s" for each in speeds), f"{lead:.1f}", f"{longer:.1f}"]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.redaction import patterns, scanner, sensitive
+from proxy.redaction import folding, patterns, sensitive
 from proxy.redaction.kinds import KINDS, NUMBER_KINDS
 from proxy.redaction.numbers import LOOK_AHEAD
 from proxy.redaction.scanner import BUILT_IN, Allowed, Finder, Scanner
@@ -173,7 +173,7 @@ def test_pieces_give_the_result_of_the_whole(kinds, text, offsets):
 def test_hints_and_slices_miss_nothing(text, size):
     expected = sorted(Finder(BUILT_IN, Allowed()).feed(text, is_last=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scanner, "_SLICE", size)
+        patch.setattr(folding, "SLICE", size)
         assert sorted(SCANNER.every_span(text)) == expected
     for is_ascii in (True, False):
         assert not expected or SCANNER.json_may_hold(json.dumps([text], ensure_ascii=is_ascii).encode())
