@@ -93,7 +93,9 @@ def neighbours(rig, options):
     worst = 0
     for name, source in _texts().items():
         body = chat_request(1, _of_size(source, 10 * SIZE), max_tokens=1000).replace(b"assistant", b"user")
-        rounds = [asyncio.run(_pauses(server.url + CHAT, body)) for _ in range(max(1, options.rounds // 7))]
+        _, *rounds = (
+            asyncio.run(_pauses(server.url + CHAT, body)) for _ in range(1 + max(1, options.rounds // 7))
+        )
         medians = [statistics.median(column) * 1e3 for column in zip(*rounds, strict=True)]
         print(f"| {name} | {' | '.join(f'{each:,.0f} ms' for each in medians)} |", flush=True)
         worst = max(worst, medians[-1])
