@@ -172,3 +172,64 @@ test_missing_input_is_refused[given] if {
 
 	sidegate.decision.allow == false with input as given
 }
+
+outbound := {"descriptor": {"outbound": true}}
+
+leaking := {"flags": ["untrusted"], "findings": ["phone"]}
+
+test_each_flag_makes_a_write_wait if {
+	every flag in ["untrusted", "instruction_override", "invisible_characters"] {
+		result := decide({"context": {"flags": [flag]}})
+		[result.allow, result.confirm] == [true, true]
+	}
+}
+
+test_taint_leaves_a_read_alone if {
+	result := decide({"context": leaking, "action": {"descriptor": {"permission": "read_only"}}})
+
+	[result.allow, result.confirm] == [true, false]
+}
+
+test_an_outbound_tool_is_refused_only_with_both_taint_and_sensitive_data if {
+	codes({"context": leaking, "action": outbound}) == {"TAINTED_OUTBOUND"}
+	codes({"context": {"flags": ["untrusted"]}, "action": outbound}) == set()
+	codes({"context": {"findings": ["phone"]}, "action": outbound}) == set()
+	codes({"context": leaking, "action": outbound, "redaction": {"sensitive": ["card"]}}) == set()
+}
+
+test_a_tool_that_could_leak_stays_on_offer if {
+	codes({"context": leaking, "action": object.union(outbound, {"stage": "offer"})}) == set()
+}
+
+doing(action, direction) := {"actions": [{"direction": direction, "kind": "card", "action": action}]}
+
+test_a_kind_is_blocked_only_in_its_direction if {
+	action := {"findings": ["card"]}
+
+	codes({"action": action, "redaction": doing("block", "tool_arguments")}) == {"BLOCKED_CONTENT"}
+	codes({"action": action, "redaction": doing("block", "to_upstream")}) == set()
+}
+
+test_a_barred_kind_passes_only_when_it_is_taken_out if {
+	action := object.union(model("gpt-1"), {"findings": ["card"], "barred": ["card"]})
+
+	codes({"action": action, "redaction": doing("record", "to_upstream")}) == {"BARRED_CONTENT"}
+	codes({"action": action, "redaction": doing("replace", "to_upstream")}) == set()
+	codes({"action": action, "redaction": doing("mask", "to_upstream")}) == set()
+}
+
+test_a_role_lifts_only_what_is_done_on_the_way_to_the_user if {
+	user := {"reveal": ["card"]}
+
+	count(decide({"user": user, "redaction": doing("block", "to_caller")}).redact.actions) == 0
+	count(decide({"user": user, "redaction": doing("block", "to_upstream")}).redact.actions) == 1
+}
+
+test_a_field_is_shown_to_its_roles if {
+	fields := [
+		{"path": "salary", "action": "hide", "reveal_to": ["auditor"]},
+		{"path": "grade", "action": "mask", "reveal_to": ["operator"]},
+	]
+
+	decide({"action": {"descriptor": {"result_fields": fields}}}).redact.fields == {{"path": "salary", "action": "hide"}}
+}

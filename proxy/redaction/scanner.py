@@ -115,7 +115,7 @@ class Finder:
             self._text += self._folder.feed(more, is_last=False)
             return []
         raw = linear.utf8(self._label + self._text + more) if hints else b""
-        hinted = hints and hints.found_in(raw)
+        hinted = hints.found_in(raw) if hints else None
         is_plain = hinted is not None and len(self._detectors) not in hinted
         folded = self._folder.feed(more, is_last=is_last, is_plain=is_plain)
         text = self._text = self._text + folded

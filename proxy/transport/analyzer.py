@@ -85,12 +85,15 @@ class Analyzer:
         }
         body = json_text.dump_plain({"text": texts, **asked})
         answer = await self._client.fetch(f"{settings.url}/analyze", _JSON, body, seconds=settings.timeout)
+        verdicts = json_text.parse(answer)
+        if not all(isinstance(each, list) for each in verdicts):
+            raise TypeError
         return [
             [
                 Span(int(each["start"]), int(each["end"]), settings.entities[each["entity_type"]])
                 for each in results
             ]
-            for results in json_text.parse(answer)
+            for results in verdicts
         ]
 
     def _unavailable(self, error: Exception) -> Refusal:

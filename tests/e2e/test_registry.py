@@ -75,6 +75,14 @@ def test_only_a_change_that_cannot_widen_access_applies_at_once(sidecar, change,
     assert (admin(sidecar, "GET", f"/api/tools/{name}").json["descriptor"] == before) == (status == 428)
 
 
+@pytest.mark.parametrize("guard", [{"untrusted": True}, {"outbound": True}, {"result_fields": {"a": "hide"}}])
+def test_a_guard_on_data_is_added_at_once_and_taken_away_by_approval(sidecar, guard):
+    name = f"crm.{doors.someone()}"
+    plain = WRITE | {"request": f"POST /{name}"}
+    decide(sidecar, put(sidecar, name, plain).json["data"]["approval_id"])
+    assert [put(sidecar, name, each).status for each in (plain | guard, plain)] == [200, 428]
+
+
 def test_a_tool_that_nobody_is_granted_applies_at_once(sidecar):
     assert put(sidecar, "erp.new", NEW | {"request": "GET /erp"}).status == 200
     assert ("registered", "erp.new") in changes(sidecar)

@@ -1,6 +1,7 @@
 """Detectors and masks."""
 
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from proxy.redaction import folding, patterns, sensitive
 from proxy.redaction.kinds import KINDS, NUMBER_KINDS
-from proxy.redaction.numbers import LOOK_AHEAD
+from proxy.redaction.numbers import LOOK_AHEAD, Numbers
 from proxy.redaction.scanner import BUILT_IN, Allowed, Finder, Scanner
 from proxy.redaction.scrubber import Scrubber
 from proxy.redaction.survey import Survey
@@ -177,6 +178,38 @@ def test_hints_and_slices_miss_nothing(text, size):
         assert sorted(SCANNER.every_span(text)) == expected
     for is_ascii in (True, False):
         assert not expected or SCANNER.json_may_hold(json.dumps([text], ensure_ascii=is_ascii).encode())
+
+
+def test_the_hint_for_numbers_misses_no_spelling_and_no_label():
+    choose = random.Random(0).choice
+    labels = [
+        "",
+        "a\n",
+        "\ncall ",
+        "tel",
+        "text 7 at ",
+        "phone 2, or ",
+        "my social, 1: ",
+        "SSN\n",
+        "请打",
+        "号码\n1.",
+    ]
+    starts = ["", "", "+", "+1", "(", "(0", "0", "00", "010", "86", "0086", "138", "415", "4", "37", "62"]
+    for _ in range(20_000):
+        groups = (
+            "".join(choose("0123456789") for _ in range(choose([2, 3, 3, 4, 4, 8])))
+            for _ in range(choose([1, 2, 3, 4]))
+        )
+        gap = choose(["", "", " ", "-", ".", ") ", "\u2013"])
+        text = choose(labels) + choose(starts) + gap.join(groups) + choose(["", " ", "x1", "号"])
+        if Numbers().scan(text, 0, "", is_whole=True)[0]:
+            assert SCANNER.may_hold(text), text
+            assert SCANNER.json_may_hold(json.dumps([text], ensure_ascii=False).encode()), text
+
+
+@pytest.mark.parametrize("text", ["2026-03-01 10:15:11", "1766000000000", "1766000000", "R-0000001234"])
+def test_a_time_or_a_short_id_needs_no_close_reading(text):
+    assert not SCANNER.may_hold(text)
 
 
 def test_a_value_is_found_after_a_word_too_long_to_be_read_again_for_each_piece():

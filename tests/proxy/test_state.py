@@ -12,8 +12,9 @@ from proxy.limits import money, sessions
 from proxy.limits.claims import Claim, SessionNews, Step
 from proxy.limits.shortfalls import budget_to_spare, refusal_of
 from proxy.refusals import Refusal
-from proxy.state import ledger, owners, shelf
+from proxy.state import ledger, owners, shelf, trails
 from proxy.state.embedded import spend
+from proxy.state.embedded.trails import SqliteTrails
 from proxy.state.fleet import meter as fleet_meter
 from proxy.state.ledger import Entry
 from proxy.state.owners import UNCLAIMED, Holding
@@ -403,6 +404,33 @@ async def test_the_ids_unused_longest_go_first(stores, monkeypatch):
     await stores.owners.keep("c", OWNED)
     stores.expire()
     assert (await stores.owners.look_up(list("abc"))).keys() == {"a", "c"}
+
+
+async def test_a_trail_only_grows_until_it_expires(stores):
+    add, read = stores.trails.add, stores.trails.read
+    await asyncio.gather(
+        *(add({"session:a": {f"kind:{n}": ""}, "stored:a": {"by": "客"}}, 60) for n in range(9))
+    )
+    session, unknown, stored = await read(["session:a", "session:b", "stored:a"])
+    assert (len(session), unknown, stored) == (9, {}, {"by": "客"})
+
+    async def is_gone():
+        return await read(["session:a"]) == [{}]
+
+    await add({"session:a": {"last": ""}}, 0.01)
+    await soon(is_gone)
+    await add({"session:a": {"new": ""}}, 60)
+    assert await read(["session:a"]) == [{"new": ""}]
+
+
+async def test_trails_of_one_kind_do_not_crowd_out_those_of_another(stores, monkeypatch):
+    monkeypatch.setattr(trails, "MAX_TRAILS", 2)
+    keys = ["tainted:a", "proposed:a", "proposed:b", "proposed:c"]
+    for lifetime, key in enumerate(keys, 60):
+        await stores.trails.add({key: {"by": ""}}, lifetime)
+    if isinstance(stores.trails, SqliteTrails):
+        stores.trails.expire()
+    assert [bool(each) for each in await stores.trails.read(keys)] == [True, False, True, True]
 
 
 async def test_another_sidecar_on_the_store_sees_tools_and_spend(stores, place, opened):

@@ -1,0 +1,118 @@
+"""Names and addresses from the real Presidio analyzer, and a call that an analyzer fails."""
+
+import json
+import re
+
+import pytest
+
+from proxy.demo.answers import Reply
+from tests.support.presidio import Presidio
+from tests.support.programs import free_port
+from tests.support.sdks import EVERY_API
+from tests.support.sidecar import CHAT, prompt, routed_configuration
+from tests.support.upstream import Upstream
+
+CARD = "4539000177283068"
+ENGLISH, CHINESE = "My name is Margaret Thompson and I live in Chicago.", "客户王小明住在上海。"
+
+
+def with_analyzer(url, analyzer, **redaction):
+    return routed_configuration(url, redaction={"analyzer": {"timeout": "60s"} | analyzer} | redaction)
+
+
+@pytest.fixture(scope="module")
+def presidio():
+    with Presidio(languages=("en", "zh")) as service:
+        yield {"url": service.url, "languages": ["en", "zh"]}
+
+
+@pytest.fixture(scope="module")
+def replacing(presidio, shared_upstream, module_sidecar):
+    return module_sidecar(with_analyzer(shared_upstream.url, presidio, to_upstream=["name", "address"]))
+
+
+@pytest.fixture(scope="module")
+def masking(presidio, shared_upstream, module_sidecar):
+    masked = {key: {"name": "mask"} for key in ["to_caller", "tool_results", "tool_arguments"]}
+    return module_sidecar(with_analyzer(shared_upstream.url, presidio, **masked))
+
+
+@pytest.mark.parametrize("api", EVERY_API, ids=repr)
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [(ENGLISH, ["Margaret Thompson", "Chicago"]), (CHINESE, ["王小明", "上海"])],
+    ids=["en", "zh"],
+)
+def test_a_name_and_a_place_go_out_as_placeholders_and_come_back(replacing, upstream, api, text, values):
+    @upstream.answers
+    def echo(exchange):
+        name, place = (
+            re.search(rf"\[{kind}_\w+\]", exchange.body.decode())[0] for kind in ("NAME", "ADDRESS")
+        )
+        exchange.reply(Reply(list(f"{name}/{place}"), [("stock", {"who": name})]))
+
+    answer = api.send(api.client(replacing.url), api.question(text), stream=True, tools=api.tools("stock"))
+    assert api.answer_in(answer)[:2] == ("/".join(values), [("stock", {"who": values[0]})])
+    seen = json.dumps(upstream.only.json, ensure_ascii=False) + replacing.everything_written()
+    assert [each for each in values if each in seen] == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", EVERY_API, ids=repr)
+def test_a_name_that_only_the_answer_holds_is_masked(masking, upstream, api, stream):
+    upstream.replies(*ENGLISH)
+    expected = ENGLISH.replace("Margaret Thompson", "******** ********")
+    assert api.ask(api.client(masking.url), stream=stream).text == expected
+
+
+def test_a_name_is_masked_in_a_tools_arguments_and_in_its_result(masking, upstream):
+    upstream.sends(json.dumps({"note": CHINESE}).encode())
+    response = masking.post("/crm/orders/1/refund", {"note": ENGLISH})
+    assert ("Margaret" in upstream.only.json["note"], response.json) == (False, {"note": "客户***住在上海。"})
+    masking.record(response)
+    assert not re.search("Margaret|王小明", masking.everything_written())
+
+
+def test_a_language_that_the_service_lacks_refuses_the_call(presidio, start, upstream):
+    sidecar = start(with_analyzer(upstream.url, presidio | {"languages": ["de"]}))
+    assert (sidecar.post(CHAT, prompt()).code, upstream.received) == ("DETECTOR_UNAVAILABLE", [])
+    assert "a model for each of `languages`" in sidecar.log
+
+
+FAULTS = {
+    "an error": lambda exchange: exchange.send(exchange.body, 500),
+    "silence": lambda exchange: exchange.hang(),
+    "a reset": lambda exchange: exchange.reset(),
+    "not JSON": lambda exchange: exchange.send(CARD.encode()),
+    "too few verdicts": lambda exchange: exchange.send(b"[]"),
+    "an object": lambda exchange: exchange.send(b'{"error": "busy"}'),
+    "an empty object": lambda exchange: exchange.send(b"[{}]"),
+    "another entity": lambda exchange: exchange.send(b'[[{"start": 0, "end": 2, "entity_type": "X"}]]'),
+}
+
+
+def test_a_call_is_refused_when_its_analyzer_fails(start, upstream):
+    text = f"My card is {CARD}."
+    with Upstream() as analyzer:
+        sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url, "timeout": "300ms"}))
+        for name, fault in FAULTS.items():
+            analyzer.answers(fault)
+            for response in (
+                sidecar.post(CHAT, prompt(messages=[{"role": "user", "content": text}])),
+                sidecar.post("/crm/orders/1/refund", {"note": text}),
+            ):
+                assert (response.status, response.code) == (503, "DETECTOR_UNAVAILABLE"), name
+    sidecar.reload(with_analyzer(upstream.url, {"url": f"http://127.0.0.1:{free_port()}"}))
+    assert sidecar.record(sidecar.post(CHAT, prompt()))["code"] == "DETECTOR_UNAVAILABLE"
+    assert (upstream.received, CARD in sidecar.everything_written()) == ([], False)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_that_the_analyzer_fails_on_is_withheld(start, upstream, stream):
+    with Upstream() as analyzer:
+        analyzer.answers(lambda each: each.send(b"[[]]", 500 if b"Margaret" in each.body else 200))
+        sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url}, to_caller=["name"]))
+        upstream.replies(ENGLISH)
+        response = sidecar.post(CHAT, prompt(stream=stream))
+    assert (b"DETECTOR_UNAVAILABLE" in response.body, b"Margaret" in response.body) == (True, False)
+    assert len(upstream.received) == 1
