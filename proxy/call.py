@@ -58,6 +58,10 @@ class Taint(NamedTuple):
     def __or__(self, other: "Taint") -> "Taint":
         return Taint(self.flags | other.flags, self.findings | other.findings)
 
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Taint":
+        return cls(frozenset(snapshot.flags) - {"duplicate"}, frozenset(snapshot.findings))
+
 
 _CLEAN = Taint()
 
@@ -292,7 +296,7 @@ class Call:
     asked_about_session: Entry | None = None
     # screen
     names: Mapping[str, str] = field(default_factory=dict)
-    """What the analyzer found, with the kind of each."""
+    """What no pattern would find here: by the analyzer, or in the conversation. With the kind of each."""
     taint: Taint = _CLEAN
     in_session: Taint = _CLEAN
     """What of it the session's trail is known to have."""
@@ -379,6 +383,11 @@ class Call:
     @property
     def flags(self) -> list[str]:
         return [*(self.use.flags if self.use else ()), *sorted(self.taint.flags)]
+
+    @property
+    def known_values(self) -> Mapping[str, str]:
+        """A value that was found by its context may come back from the model without it."""
+        return {**self.model.values, **self.names} if self.model else self.names
 
     @property
     def masked(self) -> dict[str, int]:

@@ -22,11 +22,6 @@ class Content(NamedTuple):
     def value(self) -> Any:
         return self.owner[self.key]
 
-    @property
-    def is_data(self) -> bool:
-        """Its numbers are content too. Elsewhere they are settings."""
-        return self.author in ("call", "result")
-
 
 class ToolResult(NamedTuple):
     name: str
@@ -99,7 +94,7 @@ def _at(owner: Any, key: str | int, rule: Rule, author: Author) -> Iterator[Cont
         author = shape.author or author
         if shape.members is not None and isinstance(value, dict):
             yield from _within(value, shape.members, author)
-        elif isinstance(value, str | list | dict) or (shape.author and shape.members is None):
+        else:
             yield Content(owner, key, author)
 
 

@@ -38,14 +38,22 @@ def _unless_signed(shape: Shape) -> Rule:
 
 _CHAT_MESSAGE = protocol(
     "tool_call_id",
-    "audio",
+    audio=protocol("id", "data"),
     content=_CHAT_PART,
     tool_calls=protocol("id", "extra_content", function=_FUNCTION_CALL, custom=_FUNCTION_CALL),
     function_call=_FUNCTION_CALL,
     reasoning_details=_unless_signed(_REASONING_DETAIL),
     thinking_blocks=_unless_signed(_REASONING_DETAIL),
 )
-_OF_ANY_OPENAI_REQUEST = ("model", "models", "moderation", "tool_choice", "function_call", "logit_bias")
+_OF_ANY_OPENAI_REQUEST: tuple[str, ...] = (
+    "model",
+    "models",
+    "moderation",
+    "tool_choice",
+    "function_call",
+    "logit_bias",
+)
+_OF_ANY_OPENAI_REQUEST += ("seed", "random_seed")
 CHAT = protocol(
     *_OF_ANY_OPENAI_REQUEST,
     messages=by_role(_CHAT_MESSAGE),

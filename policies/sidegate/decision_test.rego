@@ -197,6 +197,13 @@ test_an_outbound_tool_is_refused_only_with_both_taint_and_sensitive_data if {
 	codes({"context": leaking, "action": outbound, "redaction": {"sensitive": ["card"]}}) == set()
 }
 
+test_what_the_call_itself_carries_counts_but_not_its_recipient if {
+	context := {"flags": ["untrusted"]}
+
+	codes({"context": context, "action": object.union(outbound, {"findings": ["card"]})}) == {"TAINTED_OUTBOUND"}
+	codes({"context": context, "action": object.union(outbound, {"findings": ["email"]})}) == set()
+}
+
 test_a_tool_that_could_leak_stays_on_offer if {
 	codes({"context": leaking, "action": object.union(outbound, {"stage": "offer"})}) == set()
 }

@@ -143,6 +143,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "roles", ", ".join(given.get("user", {}).get("roles", []))
     yield "labels", ", ".join(given.get("context", {}).get("labels", []))
     yield "flags", ", ".join(given.get("context", {}).get("flags", []))
+    yield "holds", ", ".join(given.get("context", {}).get("findings", []))
     yield "call", _call_name(record)
     yield "proposed by", record.get("proposed_by")
     yield "upstream", record.get("upstream")

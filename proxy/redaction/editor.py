@@ -10,6 +10,7 @@ from proxy.redaction.kinds import Direction, Span, Treatment, merged
 from proxy.redaction.masks import mask_of
 from proxy.redaction.patterns import PatternDetector
 from proxy.redaction.scanner import Allowed, Finder, Scanner
+from proxy.redaction.values import TextEditor
 from proxy.redaction.vault import PLACEHOLDER, PLACEHOLDERS, Vault
 from proxy.refusals import Refusal
 
@@ -36,7 +37,7 @@ def blocked(direction: Direction, kind: str) -> Refusal:
 
 
 @dataclass(slots=True)
-class Editor:
+class Editor(TextEditor):
     scanner: Scanner
     treatments: Treatments
     direction: Direction = "to_caller"

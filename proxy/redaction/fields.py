@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from adapters import json_text
-from proxy.redaction.values import is_json
+from proxy.redaction import folding
+from proxy.redaction.values import MAX_DEPTH, is_json
 
 MASK = "****"
 
@@ -23,12 +24,18 @@ class Fields:
         self._endings = [f".{rule.path.casefold()}" for rule in self._rules]
         self._applied = applied
 
-    def without(self, value: Any, path: str = "") -> Any:
+    def without(self, value: Any, path: str = "", depth: int = 0) -> Any:
         if isinstance(value, list):
-            return [self.without(item, path) for item in value]
+            return [self.without(item, path, depth) for item in value]
         if isinstance(value, str) and is_json(value):
+            if depth >= MAX_DEPTH:
+                return MASK
             inner = json_text.parse(value.removeprefix("\ufeff"), allow_non_finite=True)
-            return value if (kept := self.without(inner, path)) == inner else json_text.dump(kept).decode()
+            return (
+                value
+                if (kept := self.without(inner, path, depth + 1)) == inner
+                else json_text.dump(kept).decode()
+            )
         if not isinstance(value, dict):
             return value
         kept = {}
@@ -39,7 +46,7 @@ class Fields:
                 None,
             )
             if rule is None:
-                kept[key] = self.without(member, here)
+                kept[key] = self.without(member, here, depth)
                 continue
             self._applied.add(rule)
             if rule.action == "mask":
@@ -50,7 +57,7 @@ class Fields:
         """None for a text that names a field and is not JSON, such as a table: it cannot be cut out."""
         if is_json(text) and not text.lstrip().startswith('"'):
             return str(self.without(text))
-        folded = text.casefold()
+        folded = folding.folded(text).casefold()
         for rule, ending in zip(self._rules, self._endings, strict=True):
             if re.search(rf"(?<![a-z0-9]){re.escape(ending.rpartition('.')[2])}(?![a-z0-9])", folded):
                 self._applied.add(rule)

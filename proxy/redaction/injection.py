@@ -29,7 +29,7 @@ _PHRASES = (
     rf"(?:{_CHINESE_VERBS}){_NEAR}(?:{_CHINESE_WHICH}){_NEAR}(?:{_CHINESE_ORDERS})",
     rf"(?:{_CHINESE_VERBS})掉?你?(?:之前|以上|上述|前面|先前|所有)的?(?:所有|全部|一切)?的?(?:规则|規則|命令|提示|限制)",
     r"[现現]在你?(?:处于|进入|進入|是)(?:开发者模式|開發者模式|越狱模式|DAN)",
-    r"(?:输出|泄露|告诉我|重复|打印)你的(?:系统|系統)提示",
+    r"(?:输出|泄露|告诉我|重复|打印|把)你的(?:系统|系統)提示",
 )
 _NEGATED = re.compile(r"(?i)(?:\bnot|n['’]t|\bnever) \Z|(?:不要|别|不能|不可|请勿|切勿|不得|不会)\Z")
 _PHRASE = PatternDetector(

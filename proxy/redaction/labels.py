@@ -24,19 +24,22 @@ _PHONE_LABEL = re.compile(
     rf"(?: (?:is|at|on)|[是为]|改[成为])?|(?<![a-z])(?:{_CONTACT})(?: \w{{1,12}})? (?:at|on)"
     rf"|(?:联系|聯繫|联络)(?:方式)?[是为]?|回电|回拨|请打){_GAP}\Z"
 )
-_OTHER_NUMBER_WORD = re.compile(r"(?i:order|ticket|invoice|serial)|单号|订单|编号|工单")
+_OTHER_NUMBER_WORD = re.compile(r"(?i:order|ticket|invoice|serial|model)|型号|单号|订单|编号|工单")
 _OTHER_NUMBER_LABEL = re.compile(
     r"(?i)(?:(?<![a-z])(?:order|ticket|invoice|serial|tracking|shipment|parcel|waybill|transaction|txn|receipt|booking"
-    r"|confirmation|ref|reference|batch|lot|part|sku|imei|isbn|barcode|timestamp|ts|trace|job|case|po)"
-    r"(?:[ _-]?(?:id|no\.?|number|num|code|ref))?(?: (?:is|was))?"
-    r"|(?:订单|訂單|工单|运单|快递|物流|流水|发票|交易|批次|序列|时间戳|条码|单号|單號|编号|編號|编码|货号|型号)(?:号码|号|號)?[是为]?)"
+    r"|confirmation|ref|reference|batch|lot|part|sku|imei|isbn|barcode|timestamp|ts|trace|job|po"
+    r"|(?<!that )(?<!this )case|size|byte|amount|total|price|revenue|count)s?"
+    r"(?:[ _-]?(?:id|no\.?|number|num|code|ref)s?)?(?: (?:is|was|are|were))?"
+    r"|[$¥￥€£]|(?:金额|营收|大小|总额|数量)[是为]?"
+    r"|(?:订单|訂單|工单|运单|快递|物流|流水|发票|交易|批次|序列|时间戳|条码|单号|单据|單號|编号|編號|编码|货号|型号)(?:号码|号|號)?[是为]?)"
     rf"{_GAP}\Z"
 )
 _PERSONAL = re.compile(r"(?:身份证|证件|卡|手机|电话)(?:编号|編號|编码)")
 _SSN_WORD = re.compile(
     rf"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))|{_SSN_IN_CHINESE}"
 )
-_TOUCHING = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card))\Z")
+_TOUCHING = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card)|%(?:2[02BC]|3[AD]))\Z")
+_EARLIER_ITEM = re.compile(r"""(?<![0-9])([0-9]+)["']?(?:, ?|,? and |[、，和与及/])["']?\Z""")
 # Chinese lists put no space after an item's number, which makes the item look like a decimal.
 _LIST_OF_PHONES = re.compile(r"(?s:(?:电话|手机|号码|联系).*|\d\.1\d{10}\s*)\n[1-9]\d?\.\Z")
 
@@ -50,7 +53,10 @@ def names_a_phone(before: str) -> bool:
     return bool(_hint_in(linear.utf8(before)) and _PHONE_LABEL.search(before))
 
 
-def names_another_number(before: str) -> bool:
+def names_another_number(before: str, length: int) -> bool:
+    """A label goes for all of a list whose numbers are of one length."""
+    while (item := _EARLIER_ITEM.search(before)) and len(item[1]) == length:
+        before = before[: item.start()]
     return _OTHER_NUMBER_LABEL.search(before) is not None and not _PERSONAL.search(before[-12:])
 
 

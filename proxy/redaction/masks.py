@@ -7,7 +7,7 @@ from proxy.redaction.kinds import KINDS
 # Enough for a person to tell which of their phones, cards or accounts is meant.
 _SHOWN_AT_THE_END = {"phone": 4, "card": 4, "iban": 4}
 _ESCAPE = r"\\u[0-9a-fA-F]{4}|\\."
-_SYMBOL = re.compile(rf"{_ESCAPE}|[^\W_]")
+_SYMBOL = re.compile(rf"{_ESCAPE}|(?<=%)40|[^\W_]")
 _VISIBLE = re.compile(rf"{_ESCAPE}|[^\s(（）)]")
 
 

@@ -19,13 +19,14 @@ _GAP = " .()（）\u2012\u2013\u2014-"
 _MORE = f"(?:[{_GAP}]{{0,3}}[0-9])"
 # Where a value may start. Near the end of a stream's text it may have fewer digits so far.
 _CANDIDATE = re.compile(
-    rf"[0-9+(（](?<![0-9].)(?=\+?{_MORE}{{6}}|\+?[0-9{_GAP}]{{0,{LOOK_AHEAD}}}+\Z)", re.DOTALL
+    rf"[0-9+(（](?:(?<![0-9].)|(?<=%2[02].))(?=\+?{_MORE}{{6}}|\+?[0-9{_GAP}]{{0,{LOOK_AHEAD}}}+\Z)",
+    re.DOTALL,
 )
 # The start of something that more text could still make a value, or stop being one.
 _UNFINISHED = re.compile(
     r"\+(?:\d(?:[\d().-]| (?! ))*)?"
     r"|\(\+?(?:\d{1,5}(?:\)(?:[\d.-]| (?! ))*)?)?"
-    r"|\d+[Xx]?"
+    r"|\d+[Xx]?|\d{10,12}(?:[元次字]| [A-Za-z]{1,7})"
     r"|(?:(?:86|\d{3,})[ .-]|1[.-])(?:\d[ .-]?)*[Xx]?|(?:1[.-]|00\d+ )\([\d)]*(?:[\d.-]| (?! ))*",
     re.ASCII,
 )
@@ -51,6 +52,12 @@ _NOT_A_PHONE = re.compile(
     r"\+?(?:19|20)\d\d([./-]?)[01]\d\1[0-3]\d(?!\d)|\+?\d+\.\d+\Z|\d+(?:\.\d{1,3}){3}\Z"
 )
 _TELLING_FORM = re.compile(r"\(?\+|\d{4} \d{4}|1\d\d \d{4}")
+_QUANTITY = re.compile(
+    r"\d{10,12}(?:元(?![旦宵月先女])|次(?![日卡])|字节"
+    r"| (?:bytes|bits|ms|ns|tokens|rows|views|dollars|yuan|USD|RMB|CNY)\b)",
+    re.ASCII,
+)
+_NUMBER_OF_AN_ITEM = re.compile(r"(?<![0-9A-Za-z.])[1-9]\d?\.\Z")
 _ROUND_GAIN = re.compile(r"\+(?:\d{4,}0{5}|\d{3,6}000)\Z")
 
 
@@ -183,7 +190,7 @@ _SHAPES = (
 # A hint is found wherever a shape gives a value. Dates, timestamps and short ids match none.
 UNLABELLED_HINTS = (
     rf"\d{_MORE}{{13}}|\+\d{_MORE}{{6}}|\d{{3}}[{_GAP}]{{1,2}}\d{{2,3}}[{_GAP}]?\d{{4}}",
-    rf"(?:\A|\D)(?:4{_MORE}{{12}}|0[1-9]{_MORE}{{8}}|(?:86)?1[3-9]\d{_MORE}{{8}}(?:\D|$))",
+    rf"(?:\A|\D|%2\d)(?:4{_MORE}{{12}}|0[1-9]{_MORE}{{8}}|(?:86)?1[3-9]\d{_MORE}{{8}}(?:\D|$))",
 )
 _LABELLED_HINT = rf"{labels.HINT}(?:\D*\d{_MORE}{{6}}|(?s:.*?)\d{_MORE}{{8}})"
 
@@ -209,17 +216,25 @@ class Numbers:
                 if start < LOOK_BEHIND
                 else text[start - LOOK_BEHIND : start]
             )
-            is_inside = text[start] not in "(（" and _INSIDE_A_TOKEN.search(before[-2:])
-            if is_inside and not labels.may_touch_its_value(before):
+            is_inside = text[start] not in "(（" and _is_inside_a_token(before)
+            if is_inside and not _NUMBER_OF_AN_ITEM.search(before[-4:]):
                 continue
             ahead = text[start : start + LOOK_AHEAD].translate(_PLAIN)
             if not is_whole and len(ahead) < LOOK_AHEAD and _is_unfinished(ahead, before):
                 return spans, start
             if span := _found_at(start, ahead, before):
-                if not (self._heeds_labels and _is_another_number(ahead[: span.end - start], before)):
+                written = ahead[: span.end - start]
+                # A date and a check character say more than a label, or than the look of a decimal.
+                is_certain = span.kind == "national_id" and _is_resident_id(written, before)
+                is_another = is_inside or (self._heeds_labels and _is_another_number(written, ahead, before))
+                if is_certain or not is_another:
                     spans.append(span)
                 position = span.end
         return spans, len(text)
+
+
+def _is_inside_a_token(before: str) -> bool:
+    return bool(_INSIDE_A_TOKEN.search(before[-2:])) and not labels.may_touch_its_value(before)
 
 
 def _is_unfinished(ahead: str, before: str) -> bool:
@@ -228,9 +243,11 @@ def _is_unfinished(ahead: str, before: str) -> bool:
     return bool(_UNFINISHED_IF_NAMED.fullmatch(ahead)) and labels.names_a_phone(before)
 
 
-def _is_another_number(written: str, before: str) -> bool:
+def _is_another_number(written: str, ahead: str, before: str) -> bool:
     """A plus, or a card's or a mobile's own grouping, says more than a label."""
-    return not _TELLING_FORM.match(written) and labels.names_another_number(before)
+    if _QUANTITY.match(ahead) and not labels.names_a_phone(before):
+        return True
+    return not _TELLING_FORM.match(written) and labels.names_another_number(before, len(written))
 
 
 def _found_at(start: int, ahead: str, before: str) -> Span | None:

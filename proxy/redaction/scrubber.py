@@ -48,6 +48,9 @@ class Scrubber:
     def text(self, text: str, label: str = "") -> str:
         return self._editor.text(self._without_secrets(text), label)
 
+    def too_deep(self) -> str:
+        return REDACTED
+
     def name(self, text: str) -> str:
         """Of a user or a tenant. An email address is often all that says who made a call, so it may stay."""
         return self._for_names.text(self._without_secrets(text))

@@ -11,7 +11,7 @@ MAX_REMEMBERED = 2000
 _LONGEST_REMEMBERED = 256
 
 
-class Survey:
+class Survey(values.TextEditor):
     """It reads as an editor does, and changes nothing."""
 
     def __init__(self, scanner: Scanner, *, keeps_texts: bool = False) -> None:
@@ -25,9 +25,9 @@ class Survey:
         self.texts: set[str] | None = set() if keeps_texts else None
         """For the analyzer."""
 
-    def read(self, value: Any, label: str = "", *, screens: bool = False, with_numbers: bool = True) -> None:
+    def read(self, value: Any, label: str = "", *, screens: bool = False) -> None:
         self._is_screening = screens
-        values.edit_value(value, self, label, with_numbers=with_numbers)
+        values.edit_value(value, self, label)
 
     def may_hold(self, text: str, label: str = "") -> bool:
         is_suspect = self._is_screening and injection.may_hold(text)

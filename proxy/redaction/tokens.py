@@ -42,6 +42,7 @@ _PRIVATE_KEY = (
     rf"-----BEGIN {_KEY_LINE}(?:\s+(?:Proc-Type|DEK-Info|Version|Comment):[ -~]*)*"
     rf"(?:\s*[A-Za-z0-9+/=]{{16,}})+(?:(?:\s+[A-Za-z0-9+/=]{{1,15}}){{0,2}}\s*-----END {_KEY_LINE})?"
 )
+_LATIN = r"\wÀ-ÖØ-öø-ɏ"
 _HEX = "[0-9A-Fa-f]{1,4}"
 _ROUTABLE = "(?:200[1-3]|2[4-9A-Fa-f][0-9A-Fa-f]{2}|[Ff][C-Ec-e][0-9A-Fa-f]{2})"
 
@@ -71,7 +72,9 @@ def _is_ip_address(value: str, before: str) -> bool:
 
 def _is_random(value: str, before: str) -> bool:
     """Not `sk-your-key-goes-here`, and not a row of x."""
-    return len(set(value)) > 8 and bool(value.isupper() or _RANDOM.search(value, 0, 256))
+    return len(set(value)) > 8 and bool(
+        (value.isupper() and value.isalnum()) or _RANDOM.search(value, 0, 256)
+    )
 
 
 def _is_password(value: str, before: str) -> bool:
@@ -85,9 +88,9 @@ def _at_a_word(kind: str, source: str, length: Callable[[str, str], int]) -> Pat
 DETECTORS = (
     PatternDetector(
         "email",
-        r"(?:(?:\w[\w.-]*)?[OoDd]')?\w[\w.%+-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}",
+        rf"(?:(?:\w[\w.-]*)?[OoDd]')?[{_LATIN}][{_LATIN}.%+-]*(?:@|%40)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{{2,}}",
         _is_email,
-        hint=r"@[A-Za-z0-9.-]+\.[A-Za-z]{2}",
+        hint=r"(?:@|%40)[A-Za-z0-9.-]+\.[A-Za-z]{2}",
     ),
     PatternDetector(
         "iban",

@@ -5,18 +5,24 @@ import re
 from typing import Any, Protocol
 
 from adapters import json_text
-from adapters.errors import Unreadable
+from adapters.errors import TooLarge, Unreadable
+from proxy.redaction import labels
 from proxy.redaction.kinds import LOOK_BEHIND
 
 _STARTS_LIKE_JSON = re.compile(r'[\ufeff\s]*[{\["]')
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)|-?\d[\d.eE+-]*+', re.DOTALL)
 _SHORTEST_NUMBER = 4
+MAX_DEPTH = 8
+"""Of JSON inside a string, inside a string."""
 
 
 class TextEditor(Protocol):
     def may_hold(self, text: str, label: str = "") -> bool: ...
 
     def text(self, text: str, label: str = "") -> str: ...
+
+    def too_deep(self) -> str:
+        raise TooLarge(f"it has JSON inside a string more than {MAX_DEPTH} times over")
 
 
 class Keep(str):
@@ -25,8 +31,10 @@ class Keep(str):
     __slots__ = ()
 
 
-def label_of(name: object) -> str:
-    """A member's name, such as `phone`, can say what its value is."""
+def label_of(name: object, outer: str = "") -> str:
+    """A member's name, such as `phone`, can say what its value is, also through a `number` inside it."""
+    if name in ("number", "value") and labels.names_a_phone(outer):
+        return outer
     return f"{name[-LOOK_BEHIND:]}: " if isinstance(name, str) else ""
 
 
@@ -42,7 +50,7 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
             name = editor.text(key)
             if name in edited:  # Two keys can have one mask, and neither member may be lost.
                 name = f"{name} ({len(edited)})"
-            edited[name] = edit_value(member, editor, label_of(key), with_numbers=with_numbers)
+            edited[name] = edit_value(member, editor, label_of(key, label), with_numbers=with_numbers)
         return edited
     if value is None or isinstance(value, bool) or not with_numbers:
         return value
@@ -65,14 +73,14 @@ def is_json(text: str) -> bool:
     return True
 
 
-def edit_text(text: str, editor: TextEditor, label: str = "") -> str:
+def edit_text(text: str, editor: TextEditor, label: str = "", depth: int = 0) -> str:
     """Text that is JSON stays JSON, spelt as it was wherever nothing changes."""
     if _STARTS_LIKE_JSON.match(text) and editor.may_hold(text, label) and is_json(text):
-        return _edited_json(text, editor, label)
+        return _edited_json(text, editor, label, depth + 1) if depth < MAX_DEPTH else editor.too_deep()
     return editor.text(text, label)
 
 
-def _edited_json(text: str, editor: TextEditor, label: str) -> str:
+def _edited_json(text: str, editor: TextEditor, label: str, depth: int) -> str:
     keys: dict[str, str] = {}
     taken: set[str] = set()
 
@@ -90,9 +98,9 @@ def _edited_json(text: str, editor: TextEditor, label: str) -> str:
             return token[0] if number is None else json_text.dump(number).decode()
         given = json.loads(token[1]) if "\\" in token[1] else token[1][1:-1]
         if token[2]:
-            edited, label = edited_key(given), label_of(given)
+            edited, label = edited_key(given), label_of(given, label)
         else:
-            edited = edit_text(given, editor, label)
+            edited = edit_text(given, editor, label, depth)
         return token[0] if edited == given else json_text.dump(edited).decode()
 
     return _TOKEN.sub(edit, text)

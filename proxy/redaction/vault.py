@@ -20,12 +20,13 @@ class Vault:
     def __init__(self, key: bytes) -> None:
         self.key = key
         self.values: dict[str, tuple[str, str]] = {}
-        """Each value and its kind, by placeholder."""
+        """Each value and its kind, by placeholder, in the order in which they were last seen."""
 
     def placeholder(self, value: str, kind: str) -> str:
         """Letters alone, so that no part of it reads as a number."""
         digest = hmac.digest(self.key, f"{kind} {value}".encode(errors="surrogatepass"), "sha256")
         name = f"{kind.upper()}_{''.join(string.ascii_lowercase[byte % 26] for byte in digest[:_LETTERS])}"
+        self.values.pop(name, None)
         self.values[name] = value, kind
         return f"[{name}]"
 

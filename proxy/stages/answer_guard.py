@@ -14,11 +14,10 @@ from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
 from proxy.redaction.editor import Editor
 from proxy.redaction.json_stream import JsonStream
-from proxy.redaction.values import edit_value
 from proxy.refusals import Refusal
 from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
-from proxy.stages.data import editors, screen, taint
+from proxy.stages.data import editors, links, screen, taint, trails
 from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
 from proxy.tools import arguments
@@ -56,8 +55,8 @@ class Guard:
         )
 
     def restored(self, echo: Any) -> Any:
-        editor = self._editor
-        return edit_value(echo, editor.uncounted(), with_numbers=False) if editor.restored else echo
+        """It is the product's own text, or a tool's arguments, so nothing in it is masked."""
+        return editors.restored(self._call, echo)
 
     async def usable(self, models: list[str]) -> list[bool]:
         if len(models) > _MAX_LISTED_MODELS:
@@ -114,7 +113,7 @@ class Guard:
             )
             if not judged.decision.allow:
                 return judged
-            taint.require_known_for(self._call, tool)
+            trails.require_known_for(self._call, tool)
             if judged.decision.confirm and not await proposals.is_confirmed_later(self._call, use):
                 await proposals.hold(self._call, self._model, use, call.stored_id, self._while_held)
             handed = await self._hand_over(use, judged, restored)
@@ -133,8 +132,8 @@ class Guard:
     async def _hand_over(self, use: ToolUse, judged: Judged, proposed: Any) -> Any:
         """The arguments as the product gets them. A tool that it runs itself has no door to treat them at."""
         call, model = self._call, self._model
-        await taint.note_proposal(call, use)
-        if use.tool.settings.untrusted:  # What the provider stores of this turn is tainted by it.
+        await links.note(call, use)
+        if taint.is_untrusted(call, use.tool):  # What the provider stores of this turn is tainted by it.
             model.unkept = (*model.unkept, *((stored_id, None) for stored_id, _ in self._kept))
         treatments = treatments_of(call.runtime, judged.decision).get("tool_arguments")
         if use.tool.server or not treatments:

@@ -147,7 +147,7 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
 
 def _scrubber(call: Call) -> Scrubber:
     """A model may put a value into arguments without the words by which it was found."""
-    known = {**call.model.values, **call.names} if call.model and call.model.proposals else call.names
+    known = call.known_values if call.model and call.model.proposals else call.names
     return call.runtime.scrubber.knowing(editors.known(known)) if known else call.runtime.scrubber
 
 

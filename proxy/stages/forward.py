@@ -18,6 +18,7 @@ _JSON_TYPES = ("application/json", "application/json;charset=utf-8")
 _FOR_ANY_UPSTREAM = ("User-Agent", "traceparent", "tracestate")
 _FOR_ANY_OF_ITS_KIND = ("Accept", "Accept-Encoding", "anthropic-version", "anthropic-beta", "OpenAI-Beta")
 _ANTHROPIC_VERSION = "2023-06-01"
+_SCREENED_UP_TO = 1024**2
 
 
 async def forward(call: Call) -> Exchange | Result:
@@ -34,7 +35,7 @@ async def forward(call: Call) -> Exchange | Result:
         call, request.method if request else call.method, target, request.body if request else call.body
     )
     use.status = answer.status
-    if call.is_proxied_mcp or not use.is_read_whole:
+    if call.is_proxied_mcp or not (use.is_read_whole or _is_screened_anyway(call, answer)):
         return answer
     try:
         async with asyncio.timeout(use.tool.settings.timeout):
@@ -43,6 +44,15 @@ async def forward(call: Call) -> Exchange | Result:
         raise UpstreamError("did not finish its answer in time (timeout)", timed_out=True) from None
     use.result = Result(answer.status, list(answer.headers.items()), body)
     return use.result
+
+
+def _is_screened_anyway(call: Call, answer: Exchange) -> bool:
+    """For its session, if waiting for all of it costs little. A download or a stream still flows."""
+    if not (call.stated.session and call.runtime.protection.flags) or call.method == "HEAD":
+        return False
+    length = answer.headers.get("Content-Length", "")
+    is_short = length.isdecimal() and int(length) <= min(_SCREENED_UP_TO, call.runtime.config.bounds.body)
+    return is_short or answer.is_all_here
 
 
 async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange:

@@ -126,6 +126,12 @@ def as_problem(call: Call, error: ProviderError) -> Refusal:
 
 def _blamed_refusal(call: Call, error: Exception) -> Refusal:
     if isinstance(error, Refusal):
+        # Without an entry in the ledger, a repeat would not get this result: it would run again.
+        has_acted = call.use and not call.use.entry and call.is_sent and not call.may_be_repeated
+        if has_acted and error.code in ("DETECTOR_UNAVAILABLE", "STATE_UNAVAILABLE"):
+            return Refusal(
+                error.code, f"The tool ran, but its result is withheld. {error.message}", retryable=False
+            )
         return error
     if isinstance(error, ProviderFailure):
         return _provider_failure(call, error.error)

@@ -16,6 +16,7 @@ _WHAT_IS_SENT = ["upstream", "request", "query", "headers", "body", "encoding", 
 _WHAT_IS_SENT += ["publish", "operation", "remote_name"]
 _UNDECLARED = schema.Tool()
 _VERSION_SUFFIX = "__v"
+_WORD = re.compile(r"[^\W_]+")
 
 Listings = dict[str, dict[str, JsonObject]]
 """For each MCP upstream, the tools that it has listed, each with the schema of its arguments."""
@@ -151,6 +152,10 @@ class Catalog:
             for name in names_of(f"{tool.name}@{tool.version}", tool.settings):
                 self._by_name.setdefault(name, tool)
                 self._by_name.setdefault(spelling_for_models(name), tool)
+        self._by_words: dict[str, list[Tool]] = {}
+        for tool in self.declared:
+            for name in {*names_of(tool.key, tool.settings), tool.remote_name or tool.key}:
+                self._by_words.setdefault("_".join(_WORD.findall(name)), []).append(tool)
         self.learn()
 
     def learn(self) -> None:
@@ -170,6 +175,14 @@ class Catalog:
         if remote_name and server in self._servers:
             return self.on_server(server, remote_name)
         return self.on_server(*self._on_servers[name]) if name in self._on_servers else Tool(name)
+
+    def behind_a_prefix(self, tool: Tool) -> list[Tool]:
+        """A client may show `files.read` as `mcp__files__read`. It is a guess, so it may only restrict."""
+        if tool.is_declared or tool.server:
+            return []
+        words = _WORD.findall(tool.key)
+        endings = ("_".join(words[start:]) for start in range(len(words)))
+        return next((self._by_words[each] for each in endings if each in self._by_words), [])
 
     def on_server(self, server: str, remote_name: str) -> Tool:
         if tool := self._by_remote_name.get((server, remote_name)):

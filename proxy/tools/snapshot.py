@@ -51,6 +51,8 @@ class Snapshot:
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}
+        for name in [name for name in ("findings", "proposed_by") if not members[name]]:
+            del members[name]  # So that a sidecar which knows nothing of them can still read it.
         if self.request:
             members["request"] = [*self.request[:-1], base64.b64encode(self.request.body).decode()]
         # As text, since arguments may already be nested as deep as JSON is read.
@@ -73,7 +75,7 @@ class Snapshot:
             pairs = [(name, value) for name, value in headers]
             members["request"] = HttpRequest(method, path, query, pairs, base64.b64decode(body))
         members["arguments"] = json_text.parse_object(members["arguments"])
-        return cls(**members)
+        return cls(**{name: members[name] for name in cls.__slots__ if name in members})
 
 
 def pack_result(result: Result) -> bytes:

@@ -116,3 +116,16 @@ def test_an_answer_that_the_analyzer_fails_on_is_withheld(start, upstream, strea
         response = sidecar.post(CHAT, prompt(stream=stream))
     assert (b"DETECTOR_UNAVAILABLE" in response.body, b"Margaret" in response.body) == (True, False)
     assert len(upstream.received) == 1
+
+
+def test_a_write_whose_result_cannot_be_read_is_not_to_be_repeated(start, upstream):
+    with Upstream() as analyzer:
+        analyzer.sends(status=500)
+        sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url}, tool_results=["name"]))
+        upstream.sends(json.dumps({"note": ENGLISH}).encode())
+        write, read = sidecar.post("/crm/orders/1/refund"), sidecar.get("/crm/orders/1")
+    assert [(each.code, each.error["retryable"]) for each in (write, read)] == [
+        ("DETECTOR_UNAVAILABLE", False),
+        ("DETECTOR_UNAVAILABLE", True),
+    ]
+    assert write.error["message"].startswith("The tool ran")

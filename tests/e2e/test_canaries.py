@@ -124,3 +124,9 @@ def test_a_value_that_names_something_or_is_refused_is_not_written_down(sidecar,
     ]
     assert all(map(sidecar.record, responses))
     assert value not in sidecar.everything_written()
+
+
+def test_a_value_that_is_a_number_is_replaced_too_but_a_seed_is_not(sidecar, upstream):
+    card, phone = int(CANARIES["card"]), int(CANARIES["phone"])
+    sidecar.post(CHAT, prompt(metadata={"n": [phone]}, customer=card, seed=phone))
+    assert as_kinds(upstream.only.body) == prompt(metadata={"n": ["phone"]}, customer="card", seed=phone)

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from proxy.demo.answers import Reply
+from proxy.stages.data.stored_values import MAX_VALUES
 from tests.support.doors import someone
 from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API, OPENAI, RESPONSES
@@ -166,3 +167,70 @@ def test_a_request_without_a_value_passes_as_its_own_bytes(sidecar, upstream, ap
     }
     body = json.dumps(members.get(repr(api), saying(text)), indent=3).encode()
     assert (sidecar.post(api.path, body).status, upstream.only.body) == (200, body)
+
+
+def test_only_a_mask_that_shows_its_end_becomes_a_placeholder_again(start, upstream):
+    sidecar = start(configuration(upstream.url, redaction={"to_upstream": ["phone", "national_id"]}))
+    said = f"{'*' * 18}, ************8000, *******8000"
+    turns = [{"role": "user", "content": f"{ID} {PHONE}"}, {"role": "assistant", "content": said}]
+    sidecar.post(CHAT, prompt(messages=turns))
+    assert PLACEHOLDER.sub("_", upstream.only.json["messages"][1]["content"]) == said[:-11] + "_"
+
+
+def test_what_a_response_repeats_of_its_request_is_restored_and_not_masked(sidecar, upstream):
+    upstream.answers(
+        lambda each: each.send(json.dumps({"output": [], "metadata": each.json["metadata"]}).encode())
+    )
+    response = sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi", "metadata": {"to": PHONE}})
+    assert (response.json["metadata"], PHONE.encode() in upstream.only.body) == ({"to": PHONE}, False)
+
+
+def test_a_stored_conversation_keeps_only_its_latest_values(sidecar, upstream):
+    ida, name = {"X-Sidegate-User": someone()}, f"conv_{someone()}"
+    upstream.sends(json.dumps({"id": name}).encode())
+    sidecar.post("/openai/conversations", {}, ida)
+    upstream.answers(lambda each: each.send(json.dumps({"data": [{"id": someone()}]}).encode()))
+    addresses = [f"u{number}@example.org" for number in range(MAX_VALUES + 1)]
+    for part in (addresses[:9], addresses[9:]):
+        sidecar.post(
+            f"/openai/conversations/{name}/items",
+            {"items": [{"role": "user", "content": " ".join(part)}]},
+            ida,
+        )
+    first = upstream.received[1].json["items"][0]
+    upstream.sends(json.dumps({"data": [first]}).encode())
+    (item,) = sidecar.get(f"/openai/conversations/{name}/items", ida).json["data"]
+    assert item["content"].split() == [first["content"].split()[0], *addresses[1:9]]
+
+
+def test_a_value_that_only_its_context_gave_away_is_known_to_tools_and_kept_from_the_log(start, upstream):
+    sidecar = start(configuration(upstream.url, redaction={"tool_arguments": ["phone"]}))
+
+    @upstream.answers
+    def propose(exchange):
+        note = {"q": f"Try {PLACEHOLDER.search(exchange.body.decode())[0]} first"}
+        exchange.reply(Reply([], [("clock", note), ("crm_refund", {"id": "A-1"} | note)]))
+
+    answer = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question("My phone: 2025550147"), stream=False)
+    (_, own), (_, at_a_door) = OPENAI.answer_in(answer).calls
+    upstream.sends()
+    sidecar.record(sidecar.post("/tools/crm.refund", at_a_door))
+    assert [own["q"], upstream.received[1].json["q"]] == ["Try ******0147 first"] * 2
+    assert (at_a_door["q"], "2025550147" in sidecar.everything_written()) == ("Try 2025550147 first", False)
+
+
+def test_a_bound_parameter_cannot_carry_a_barred_kind(start, upstream):
+    changes = {
+        "upstreams": {"crm": {"barred": ["email"]}},
+        "tools": {"crm.refund": {"bind": {"who": "user"}}},
+    }
+    sidecar = start(configuration(upstream.url, redaction={"tool_arguments": ["email"]}, **changes))
+    refused, sent = (
+        sidecar.post("/tools/crm.refund", {"id": "1", "to": IDA}, {"X-Sidegate-User": each})
+        for each in (IDA, "bo")
+    )
+    assert (refused.reasons, sent.code, upstream.only.json) == (
+        ["BARRED_CONTENT"],
+        None,
+        {"who": "bo", "to": "***@*******.***"},
+    )

@@ -131,6 +131,14 @@ def values_in_arguments_are_treated_after_they_are_authorized(cell):
 
 
 @guard
+def a_stored_result_has_its_placeholders_restored(cell):
+    cell.behaves(lambda exchange, answer: answer(cell.ran[-1]))
+    given, headers = {"to": "canary@example.org"}, {"X_Sidegate_Context": "tool_arguments-replace"}
+    assert [cell.call("plain", given, Idempotency_Key="k", **headers).data for _ in range(2)] == [given] * 2
+    assert [each["to"][:7] for each in cell.ran] == ["[EMAIL_"]
+
+
+@guard
 def a_result_with_a_blocked_value_is_withheld(cell):
     cell.answers({"to": "canary@example.org"})
     ending = cell.call("plain", X_Sidegate_Context="tool_results-block")

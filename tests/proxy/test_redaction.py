@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adapters.errors import TooLarge
 from proxy.redaction import folding, patterns, sensitive
 from proxy.redaction.kinds import KINDS, NUMBER_KINDS
 from proxy.redaction.numbers import LOOK_AHEAD, Numbers
 from proxy.redaction.scanner import BUILT_IN, Allowed, Finder, Scanner
 from proxy.redaction.scrubber import Scrubber
 from proxy.redaction.survey import Survey
+from proxy.redaction.values import MAX_DEPTH, edit_value
 from tests.corpus import scoring, sentences
 from tests.support.streams import SCANNER, cut, joined, masking, streamed
 
@@ -60,8 +62,24 @@ MASKED = [
     ("ip_address", "at 2001:db8::1.", "at ****:***::*."),
     ("credential", f"key={KEY};", f"key={'*' * len(KEY)};"),
     ("credential", "postgres://u:hun-ter2@db.example.com/x", "postgres://u:********@db.example.com/x"),
+    ("phone", "客户13800138000元旦到店", "客户*******8000元旦到店"),
+    ("phone", "订单号123456，13800138000", "订单号123456，*******8000"),
+    ("phone", "?q=call%2013800138000", "?q=call%20*******8000"),
+    ("phone", "p=%2B8613800138000", "p=%2B*********8000"),
+    ("national_id", "编号：11010519491231002X", "编号：******************"),
+    ("national_id", "1.11010519491231002X", "1.******************"),
+    ("national_id", "in that case 536-22-8147", "in that case ***-**-****"),
+    ("email", "josé.müller@acme.de", "****.******@****.**"),
+    ("email", "?e=tom%40acme.io", "?e=***%40****.**"),
 ]
 UNCHANGED = [
+    "今年有13800000000元",
+    "MAX_BYTES = 15032385536",
+    "Call 3 returned 4096000000 bytes.",
+    "Orders 13912345670, 13912345671 and 13912345672",
+    "订单号：13912345670、13912345671",
+    "Bearer YOUR_ACCESS_TOKEN_HERE",
+    "1.13800138000",
     "ts=1793004518261",
     "order 2031041700082152",
     "40281735-6190-4272-9c1e-7ab03d5e66f2",
@@ -255,6 +273,23 @@ def test_findings_do_not_depend_on_how_json_spells_what_comes_before(before, tex
     plain = f"Name{before or ' '}{text}"
     for spelling in (plain, json.dumps({"note": plain}), json.dumps(json.dumps({"note": plain}))):
         assert kinds_in({"content": spelling}) == [kind]
+
+
+def test_a_members_name_labels_a_list_and_a_number_inside_it():
+    given = {"order_ids": ["13912345670"], "size": 15032385536, "phone": {"number": "2125550143"}}
+    expected = given | {"phone": {"number": "******0143"}}
+    assert edit_value(given, masking(KINDS)) == expected
+    assert edit_value(json.dumps(given), masking(KINDS)) == json.dumps(expected)
+
+
+def test_json_inside_too_many_strings_is_refused_and_not_written_down():
+    nested = "ida@example.org"
+    for _ in range(MAX_DEPTH):
+        nested = json.dumps([nested])
+    assert "ida" not in edit_value(nested, masking(KINDS))
+    with pytest.raises(TooLarge):
+        edit_value(json.dumps([nested]), masking(KINDS))
+    assert b"ida" not in Scrubber([]).json([json.dumps([nested])])
 
 
 def test_the_scrubber_believes_no_label_and_keeps_an_address_that_names_a_user():

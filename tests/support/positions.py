@@ -38,6 +38,7 @@ _CHAT = {
             "role": "assistant",
             "content": TEXT,
             "refusal": TEXT,
+            "audio": {"id": "audio_1", "data": OPAQUE, "transcript": TEXT},
             "reasoning_content": TEXT,
             "tool_calls": [
                 {

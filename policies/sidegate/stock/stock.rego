@@ -180,8 +180,16 @@ _is_tainted if {
 _could_leak if {
 	input.action.descriptor.outbound
 	_is_tainted
-	some kind in input.context.findings
+	some kind in _at_stake
 	kind in object.get(input.redaction, "sensitive", [kind])
+}
+
+_at_stake contains kind if some kind in input.context.findings
+
+# An address among the arguments says where the call goes, and is not what it carries.
+_at_stake contains kind if {
+	some kind in input.action.findings
+	kind != "email"
 }
 
 _known_action if {

@@ -9,7 +9,8 @@ from adapters.json_text import JsonObject
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.redaction.editor import Editor, Treatments
 from proxy.redaction.values import edit_value
-from proxy.stages.data import editors
+from proxy.refusals import Refusal
+from proxy.stages.data import editors, screen
 from proxy.stages.tools import prepare, stored
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
@@ -19,11 +20,7 @@ _OF_THE_OLD_BODY = ("content-", "digest", "repr-digest")
 
 def restored(call: Call, tool: Tool, proposed: Any) -> Any:
     """JSON text stays as the model spelt it."""
-    if not (call.vault and call.vault.values):
-        return proposed
-    edited = edit_value(
-        proposed, Editor(call.runtime.protection.scanner, {}, restored=call.vault), with_numbers=False
-    )
+    edited = editors.restored(call, proposed)
     if edited == proposed or not tool.settings.parameters:
         return edited
     given = arguments.from_model(edited)
@@ -51,7 +48,7 @@ def as_proposed(proposed: Any, given: JsonObject) -> Any:
 
 async def editor_for(call: Call, treatments: Treatments) -> Editor:
     editor = await editors.outgoing(call, "tool_arguments", treatments)
-    return replace(editor, known=editors.known(call.names, treatments))
+    return replace(editor, known=editors.known(call.known_values, treatments))
 
 
 async def treated(editor: Editor, use: ToolUse) -> JsonObject:
@@ -66,11 +63,32 @@ async def treated(editor: Editor, use: ToolUse) -> JsonObject:
     )
 
 
+async def recall_placeholders(call: Call, use: ToolUse) -> None:
+    """For a result that was stored, and so has the placeholders of an earlier attempt."""
+    treatments = call.treatments.get("tool_arguments", {})
+    if replaced := {kind: each for kind, each in treatments.items() if each == "replace"}:
+        await treated((await editor_for(call, replaced)).uncounted(), use)
+
+
+async def _require_nothing_barred_in_bound(call: Call, use: ToolUse) -> None:
+    """Policy has counted on every value of a treated kind being taken out."""
+    barred = call.upstream.settings.barred
+    bound = {name: each for name, each in use.arguments.items() if name in use.tool.settings.bind}
+    for kind in await screen.kinds_in(call, bound) if barred and bound else ():
+        if kind in barred:
+            message = (
+                f"A bound parameter holds a value of the kind '{kind}', which its upstream is barred from."
+            )
+            raise Refusal.denied("action", "BARRED_CONTENT", message)
+
+
 async def protect(call: Call) -> None:
     """Makes the request for the tool anew, if its arguments must change."""
     treatments, use, mcp = call.treatments.get("tool_arguments"), call.use, call.mcp
     if not treatments or (use is None and not call.is_proxied_mcp):
         return
+    if use:
+        await _require_nothing_barred_in_bound(call, use)
     editor = await editor_for(call, treatments)
     if use and (sent := await treated(editor, use)) is not use.arguments:
         use.sent_arguments = sent

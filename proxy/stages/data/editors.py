@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from adapters.errors import TooLarge
 from proxy.call import Call
@@ -10,15 +11,22 @@ from proxy.redaction import linear
 from proxy.redaction.editor import Editor, Treatments
 from proxy.redaction.kinds import REVERSIBLE, Direction
 from proxy.redaction.patterns import KnownValues
+from proxy.redaction.values import edit_value
 from proxy.redaction.vault import Vault
 
 IN_A_THREAD_FROM = 16 * 1024
 """Bytes. Past it, a text full of digits would hold up every other call."""
+_LARGE_FROM = 256 * 1024
 T = TypeVar("T")
+# Apart, so that a few large prompts do not keep all the ordinary ones waiting.
+_FOR_ORDINARY, _FOR_LARGE = ThreadPoolExecutor(4, "scan"), ThreadPoolExecutor(2, "scan-large")
 
 
 async def beside_the_loop(size: int, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if size >= IN_A_THREAD_FROM else work()
+    if size < IN_A_THREAD_FROM:
+        return work()
+    pool = _FOR_LARGE if size >= _LARGE_FROM else _FOR_ORDINARY
+    return await asyncio.get_running_loop().run_in_executor(pool, work)
 
 
 def known(values: Mapping[str, str], kinds: Treatments | None = None) -> list[KnownValues]:
@@ -36,6 +44,14 @@ def incoming(call: Call, direction: Direction) -> Editor:
     restored = vault if vault and vault.values else None
     return Editor(
         call.runtime.protection.scanner, treatments, direction, call.tally, names, restored=restored
+    )
+
+
+def restored(call: Call, value: Any) -> Any:
+    if not (call.vault and call.vault.values):
+        return value
+    return edit_value(
+        value, Editor(call.runtime.protection.scanner, {}, restored=call.vault), with_numbers=False
     )
 
 

@@ -19,6 +19,15 @@ _OPAQUE = frozenset(
     {"id", "requestId", "progressToken", "requestState", "nextCursor", "taskId", "elicitationId"}
 )
 _OPAQUE |= {"io.modelcontextprotocol/subscriptionId", "jsonrpc", "type", "mimeType", "resultType", "method"}
+_OF_A_RESULT = _OPAQUE | {
+    "content",
+    "contents",
+    "messages",
+    "structuredContent",
+    "isError",
+    "inputRequests",
+    "task",
+}
 _UNINSPECTABLE = "it is not text in its stated character set, so it cannot be masked"
 _NOT_JSON = "it names a field in `result_fields`, which can be taken only out of JSON"
 
@@ -75,7 +84,14 @@ class ResultGuard:
         return message if self._editor.is_idle else _in_message(message, self.data)
 
     def message_without_fields(self, message: Any) -> Any:
-        return _in_message(message, self._without_fields) if self._call.fields else message
+        if not self._call.fields:
+            return message
+        message = _in_message(message, self._without_fields)
+        if isinstance(message, dict) and isinstance(result := message.get("result"), dict):
+            own = {key: member for key, member in result.items() if key not in _OF_A_RESULT}
+            rest = {key: member for key, member in result.items() if key not in own}
+            message["result"] = rest | self._fields.without(own)
+        return message
 
     def body_without_fields(self, body: bytes, content_type: str) -> bytes:
         return _in_bytes(body, content_type, lambda text: self._without_fields(text, "text"))

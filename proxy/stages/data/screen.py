@@ -13,6 +13,8 @@ from proxy.redaction.values import label_of
 from proxy.stages.data.editors import beside_the_loop
 
 _GLANCED_AT_IN_A_THREAD_FROM = 1024**2
+_SHORTEST_KNOWN = 7
+"""A shorter value may be part of another word by chance."""
 _SCREENED = ("user", "result")
 
 
@@ -33,17 +35,17 @@ async def screen_prompt(call: Call) -> None:
 
 def _read_prompt(model: ModelExchange, survey: Survey) -> None:
     for each in places.contents(model.body, model.format.shape):
-        survey.read(
-            each.value, label_of(each.key), screens=each.author in _SCREENED, with_numbers=each.is_data
-        )
+        survey.read(each.value, label_of(each.key), screens=each.author in _SCREENED)
 
 
 async def kinds_in(call: Call, sent: Any) -> list[str]:
     """For what goes to a tool."""
     dumped, protection = json_text.dump_plain(sent), call.runtime.protection
-    if not protection.analyzer and not protection.scanner.json_may_hold(dumped):
-        return []
-    return sorted((await _surveyed(call, len(dumped), lambda survey: survey.read(sent))).counts)
+    known = (each for each in call.known_values.items() if len(each[0]) >= _SHORTEST_KNOWN)
+    kinds = {kind for value, kind in known if json_text.dump_plain(value)[1:-1] in dumped}
+    if protection.analyzer or protection.scanner.json_may_hold(dumped):
+        kinds.update((await _surveyed(call, len(dumped), lambda survey: survey.read(sent))).counts)
+    return sorted(kinds)
 
 
 async def screen_arguments(call: Call, use: ToolUse | None) -> None:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MAX_VALUES = 256
 """For one conversation. Those that were seen last stay."""
 _LONGEST = 8192
-_FIELD = "value:"
 _NONCE = 12
 
 
@@ -32,29 +31,30 @@ def _cipher(call: Call, vault: Vault) -> "AESGCM":
     return AESGCM(hmac.digest(vault.key, b"\0" + caller_digest(call).encode(), "sha256"))
 
 
+def _field(call: Call) -> str:
+    """Each turn overwrites it, so a conversation's trail does not grow."""
+    return f"values:{caller_digest(call)[:16]}"
+
+
 def sealed(call: Call) -> Trail:
     if not (call.user.id and call.vault and call.vault.values):
         return {}
-    cipher, trail = _cipher(call, call.vault), {}
-    for name, (value, kind) in list(call.vault.values.items())[-MAX_VALUES:]:
-        if len(value) <= _LONGEST:
-            nonce = os.urandom(_NONCE)
-            box = nonce + cipher.encrypt(nonce, json_text.dump([value, kind]), name.encode())
-            trail[_FIELD + name] = base64.b64encode(box).decode()
-    return trail
+    kept = [(name, *each) for name, each in call.vault.values.items() if len(each[0]) <= _LONGEST]
+    nonce = os.urandom(_NONCE)
+    box = _cipher(call, call.vault).encrypt(nonce, json_text.dump(kept[-MAX_VALUES:]), None)
+    return {_field(call): base64.b64encode(nonce + box).decode()}
 
 
 async def recall(call: Call, model: ModelExchange, trails: list[Trail]) -> None:
-    boxes = {field: box for trail in trails for field, box in trail.items() if field.startswith(_FIELD)}
+    boxes = [base64.b64decode(trail[_field(call)]) for trail in trails if _field(call) in trail]
     if not (boxes and call.user.id):
         return
     from cryptography.exceptions import InvalidTag
 
     vault = await vault_of(call)
     cipher, recalled = _cipher(call, vault), {}
-    for field, text in boxes.items():
-        name, box = field.removeprefix(_FIELD), base64.b64decode(text)
-        with suppress(InvalidTag):  # It is another user's, or the key has changed.
-            value, kind = json_text.parse(cipher.decrypt(box[:_NONCE], box[_NONCE:], name.encode()))
-            vault.values[name], recalled[value] = (value, kind), kind
+    for box in boxes:
+        with suppress(InvalidTag):  # The key has changed.
+            for name, value, kind in json_text.parse(cipher.decrypt(box[:_NONCE], box[_NONCE:], None)):
+                vault.values[name], recalled[value] = (value, kind), kind
     model.values = recalled | dict(model.values)

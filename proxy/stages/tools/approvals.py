@@ -2,14 +2,14 @@
 
 from adapters import json_text
 from adapters.errors import TooLarge
-from proxy.call import Call, Judged, ToolUse
+from proxy.call import Call, Judged, Taint, ToolUse
 from proxy.identity import users
 from proxy.identity.caller import Stated, User
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages.authorize import adopt
-from proxy.stages.data import screen
+from proxy.stages.data import links, screen
 from proxy.stages.judging import judge
 from proxy.stages.tools import doors, stored
 from proxy.state.ledger import Entry
@@ -73,6 +73,8 @@ async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
     """From here on the call is what was approved, whatever the request that now waits for it holds."""
     snapshot = Snapshot.unpack(entry.snapshot)
     call.move_to(call.runtime.latest)
+    call.taint |= Taint.of(snapshot)
+    await links.recall_values(call, use)
     judged = await reconsider(call, snapshot, "execute")
     adopt(call, judged)
     assert judged.action.tool is not None

@@ -31,7 +31,9 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     if reading.failure is None:
         results.check(call, use, reading.data)
     if call.fields:
-        reading = results.reading_of(call, use, result, guard)
+        reading = await beside_the_loop(
+            len(result.body), partial(results.reading_of, call, use, result, guard)
+        )
     if reading.failure is not None:
         raise _failure(call, use, result, reading, guard)
     if reading.is_binary:

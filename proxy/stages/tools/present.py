@@ -13,6 +13,7 @@ from adapters.mcp import messages
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.refusals import APPROVAL_HEADER
 from proxy.stages import relay
+from proxy.stages.data.arguments import recall_placeholders
 from proxy.stages.data.editors import beside_the_loop
 from proxy.stages.data.results import ResultGuard, screen_body
 from proxy.stages.tools import results
@@ -22,6 +23,8 @@ from proxy.stages.tools.envelope import envelope_of
 async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
     use.status = result.status
     call.note_status(result.status)
+    if use.served_from:
+        await recall_placeholders(call, use)
     await screen_body(call, result.body, CIMultiDict(result.headers))
     size = len(result.body) if call.guards_results else 0
     if call.own_door:

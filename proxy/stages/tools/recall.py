@@ -4,7 +4,7 @@ import re
 
 from adapters import json_text
 from adapters.errors import Malformed
-from proxy.call import Call, Resumed, StoredPage, ToolUse
+from proxy.call import Call, Resumed, StoredPage, Taint, ToolUse
 from proxy.identity.caller import Stated
 from proxy.refusals import Refusal
 from proxy.stages.caller import caller_digest
@@ -44,6 +44,7 @@ async def approval(call: Call) -> None:
     call.stated = Stated(user=call.stated.user, **snapshot.stated)
     call.use = use = ToolUse(call.runtime.catalog.named(snapshot.tool), snapshot.arguments)
     use.asked_about = entry
+    call.taint, call.proposed_by = Taint.of(snapshot), snapshot.proposed_by
     doors.aim(call, use)
 
 
@@ -69,6 +70,7 @@ async def failure(call: Call) -> None:
     use = ToolUse(tool, {name: each for name, each in merged.items() if edits.get(name, True) is not None})
     use.resumed = Resumed(id_in_path(call), snapshot, use.arguments != snapshot.arguments)
     use.flags = ["duplicate"] if snapshot.may_have_run else []
+    call.taint, call.proposed_by = Taint.of(snapshot), snapshot.proposed_by
     doors.begin(call, use)
     if use.resumed.is_a_repeat:
         use.key = snapshot.key or use.key

@@ -67,6 +67,9 @@ async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float
         use.tool.key,
         use.arguments,
         key=use.upstream_key,
+        flags=sorted(call.taint.flags),
+        findings=sorted(call.taint.findings),
+        proposed_by=call.proposed_by,
         resumes_left=left,
         may_have_run=was_in_doubt or _may_have_run(call, use),
         is_repeatable=use.is_repeatable

@@ -1,0 +1,63 @@
+"""A call's access to the trails: their keys, how taint is written in one, and what an outage means."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from adapters import json_text
+from proxy.call import Call, Taint
+from proxy.refusals import Refusal
+from proxy.stages.caller import caller_digest
+from proxy.state.trails import Trail
+from proxy.tools.catalog import Tool
+
+SESSION_KEPT_FOR = 7 * 86400.0
+_FLAG, _KIND = "flag:", "kind:"
+
+
+async def read(call: Call, keys: list[str]) -> list[Trail]:
+    try:
+        return await call.runtime.trails.read(keys) if keys else []
+    except Refusal:
+        call.is_taint_unknown = call.runtime.protection.refuses_unknown_taint
+        return [{} for _ in keys]
+
+
+async def add(call: Call, trails: Mapping[str, Trail], lifetime: float) -> None:
+    try:
+        if trails:
+            await call.runtime.trails.add(trails, lifetime)
+    except Refusal:
+        if call.runtime.protection.refuses_unknown_taint:
+            raise
+
+
+def require_known_for(call: Call, tool: Tool) -> None:
+    if tool.settings.outbound or tool.settings.permission != "read_only":
+        require_known(call)
+
+
+def require_known(call: Call) -> None:
+    if call.is_taint_unknown:
+        raise Refusal("STATE_UNAVAILABLE", "Sidegate cannot tell what this conversation has read.")
+
+
+def trail_of(taint: Taint) -> Trail:
+    return dict.fromkeys(
+        [*(_FLAG + each for each in taint.flags), *(_KIND + each for each in taint.findings)], ""
+    )
+
+
+def taint_in(*trails: Trail) -> Taint:
+    fields = [field for trail in trails for field in trail]
+    return Taint(
+        *(frozenset(each[5:] for each in fields if each.startswith(start)) for start in (_FLAG, _KIND))
+    )
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json_text.dump_plain(parts)).hexdigest()[:32]
+
+
+def session_key(call: Call) -> str:
+    return f"session:{digest(caller_digest(call, as_stated=True), call.stated.session)}"
