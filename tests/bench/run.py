@@ -1,6 +1,7 @@
 """`make bench`: Sidegate beside a bare relay, in one run. `docs/performance.md` has the method."""
 
 import argparse
+import asyncio
 import json
 import os
 import shutil
@@ -9,10 +10,11 @@ import sys
 import tempfile
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from proxy.audit.verify import verify
+from proxy.state.embedded.trails import SqliteTrails
 from tests.bench import load, pressure, scanning
 from tests.bench.rig import CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
@@ -129,6 +131,9 @@ def tool(rig, options):
         | more
         for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
     }
+    # As in any product whose model calls tools. With none stored, a door has no proposal to look for.
+    with closing(SqliteTrails(rig.folder / ".sidegate")) as trails:
+        asyncio.run(trails.add({"proposed:earlier": {"by": "req_0"}}, 3600))
     sidegate = rig.sidegate(upstream, tools=tools)
     (rig.folder / "rules").mkdir()
     (rig.folder / "rules/refunds.rego").write_text(RULE)

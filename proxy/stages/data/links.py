@@ -35,7 +35,7 @@ async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
     keys, trail = _Keys(call, tool, arguments), trails.trail_of(call.taint)
     noted = {keys.proposed: {"by": by} | _places_in(call, keys.values) | ({} if call.taint.flags else trail)}
     if call.taint.flags:  # Apart, or clean proposals of the same call would keep the taint alive.
-        noted |= dict.fromkeys([keys.tainted, *keys.telling()], trail)
+        noted |= dict.fromkeys([keys.tainted, keys.any_tainted, *keys.telling()], trail)
     await trails.add(call, noted, PROPOSAL_KEPT_FOR + call.runtime.config.approvals.expires)
     if call.stated.session:
         await trails.add(call, {trails.session_key(call): {f"by:{tool.name}": by}}, trails.SESSION_KEPT_FOR)
@@ -46,15 +46,16 @@ async def follow(call: Call, use: ToolUse) -> None:
         _Keys(call, use.tool, use.arguments),
         [trails.session_key(call)] * bool(call.stated.session),
     )
-    proposed, tainted, *rest = await trails.read(
-        call, [keys.proposed, keys.tainted, *session, *keys.resembling()]
+    proposed, tainted, any_tainted, *rest = await trails.read(
+        call, [keys.proposed, keys.tainted, keys.any_tainted, *session]
     )
-    of_session = rest.pop(0) if session else {}
+    of_session = rest[0] if session else {}
     call.in_session = trails.taint_in(of_session)
     call.taint |= call.in_session
     if not (proposer := of_session.get(f"by:{use.tool.name}")):
         # A product may add to the arguments or reword some, which must not cut the link.
-        call.taint |= trails.taint_in(proposed, tainted) if proposed else trails.taint_in(tainted, *rest)
+        alike = await trails.read(call, keys.resembling()) if any_tainted and not proposed else []
+        call.taint |= trails.taint_in(proposed, tainted, *alike)
         proposer = proposed.get("by")
     if proposer:
         call.proposed_by, _, traceparent = proposer.partition(" ")
@@ -99,6 +100,8 @@ class _Keys:
         self.values = [by_plain[each] for each in self._plain]
         whole = trails.digest(*self._whose, self._plain)
         self.proposed, self.tainted = f"proposed:{whole}", f"tainted:{whole}"
+        self.any_tainted = f"tainted:{trails.digest(*self._whose)}"
+        """While there is none, no call need be compared by its parts."""
 
     def telling(self) -> list[str]:
         """A short value is in many calls, so a proposal is known by those only if it has no other."""
