@@ -169,3 +169,8 @@ def misspelt(schema: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tu
         elif key not in _CONSTRAINTS and not key.startswith(("x-", "$")):
             close = difflib.get_close_matches(key, _CONSTRAINTS, n=1, cutoff=0.8)
             yield from ((here, each) for each in close or filter(None, [_SHORTHANDS.get(key)]))
+
+
+def type_of(value: Any) -> str:
+    names = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
+    return names.get(type(value), "number")

@@ -13,6 +13,8 @@ from adapters.http_arguments import spelling
 from adapters.json_text import JsonObject
 
 MAX_MESSAGE_LENGTH = 1000
+LONGEST_EMPTY = 512
+"""Bytes. A longer answer is taken to hold something."""
 _CODES = ("errcode", "errorcode", "errno", "ret", "retcode", "resultcode", "returncode", "code")
 _MESSAGES = ("message", "msg", "errmsg", "errormsg", "errormessage", "errordescription", "detail", "error")
 _ENVELOPE_WORDS = {*_CODES, *_MESSAGES, "errors", "details", "status", "success", "ok", "data", "result"}
@@ -61,6 +63,21 @@ def parsed(text: str) -> Any:
         return json_text.parse(text.removeprefix("\ufeff"))
     except Malformed:
         return text
+
+
+def says_nothing(body: bytes) -> bool:
+    return len(body) <= LONGEST_EMPTY and is_empty(parsed(body.decode(errors="replace").strip()))
+
+
+def is_empty(data: Any) -> bool:
+    """Nothing, or an empty list with at most a count and a status beside it."""
+    if not isinstance(data, dict):
+        return data in (None, "", [])
+    holders = [each for each in data.values() if each is None or isinstance(each, dict | list)]
+    labels = [
+        key for key, each in _by_word(data).items() if isinstance(each, str) and key not in _ENVELOPE_WORDS
+    ]
+    return not data or (bool(holders) and not labels and all(map(is_empty, holders)))
 
 
 def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, *, guess: bool) -> Reading:

@@ -18,6 +18,8 @@ from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
 from adapters.mcp.messages import Message
 from adapters.translation.translator import Translator
+from proxy.audit.transcript import Transcript
+from proxy.audit.turns import Earlier
 from proxy.config import schema
 from proxy.identity.caller import Stated, User
 from proxy.limits.breaker import Verdict
@@ -80,6 +82,21 @@ class Judged:
     decision: Decision
     document: bytes = b""
     """The policy input, unless it is about a tool."""
+    waived: Decision | None = None
+    """What policy said, where `decision` is the part of it that holds in observe mode."""
+
+    @property
+    def said(self) -> Decision:
+        return self.waived or self.decision
+
+
+class Spared(NamedTuple):
+    """What would have been done to a call, were its agent not only observed."""
+
+    would: Literal["refuse", "hold", "hide", "remove", "downgrade"]
+    reasons: list[JsonObject]
+    action: Action | None = None
+    """None for the call's own."""
 
 
 @dataclass(slots=True, eq=False)
@@ -128,6 +145,9 @@ class ModelExchange:
     findings: Sequence[str] = ()
     values: Mapping[str, str] = field(default_factory=dict)
     """The kind of each that was found."""
+    prompt: str = ""
+    """The user's last words, if text is recorded."""
+    follows: Earlier | None = None
     # route
     origin: Holding | None = None
     """Where the stored ids that the request names were made."""
@@ -158,6 +178,8 @@ class ModelExchange:
     unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
     """Ids in the answer whose owner is not stored yet."""
     cost: int | None = None
+    answer: Transcript | None = None
+    """Set if text is recorded."""
 
     def __post_init__(self) -> None:
         self.body = json_text.parse_object(self.source) if self.format.has_body else {}
@@ -210,6 +232,8 @@ class ToolUse:
     attempts: Sequence[JsonObject] = ()
     data: Any = None
     """What the result holds, if it was read."""
+    is_empty = False
+    """It found nothing, in a result that was not read."""
     recorded: tuple[Judged | None, bytes] | None = None
     """What its audit records say of this decision."""
 
@@ -282,6 +306,8 @@ class Call:
     stated: Stated = _NOTHING_STATED
     user: User = _NOBODY
     has_seat: bool = False
+    is_observed: bool = False
+    spared: Sequence[Spared] = ()
     # parse
     body: bytes = b""
     """As it will be sent."""
@@ -293,6 +319,8 @@ class Call:
     use: ToolUse | None = None
     action: Action = field(init=False)
     is_parsed: bool = False
+    argument_types: JsonObject | None = None
+    """Of a request that no tool describes, if it is observed and could be read as a tool's."""
     asked_about_session: Entry | None = None
     # screen
     names: Mapping[str, str] = field(default_factory=dict)

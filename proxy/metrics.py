@@ -37,6 +37,10 @@ class Metrics:
         self.duplicates = self._counter("duplicate_calls", "Writes repeated without a key.", "agent", "tool")
         self.downgrades = self._counter("downgrades", "Calls served by a budget's cheaper model.", "agent")
         self.runaways = self._counter("runaways", "Sessions stopped for a person.", "agent", "guard")
+        self.observed = self._counter("observed_calls", "Calls that observe mode let pass.", "agent", "would")
+        self.shadowed = self._counter(
+            "shadow_calls", "By what the candidate would change.", "agent", "change"
+        )
         self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
         self.reloads.update({("ok",): 0, ("failed",): 0})
         self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))

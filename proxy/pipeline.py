@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from proxy.call import Call
-from proxy.stages import refuse
+from proxy.stages import refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
@@ -34,6 +34,7 @@ async def govern(call: Call) -> web.StreamResponse:
         await take_seat(call)
         await parse(call)
         await identify_user(call)  # After it: the body may name the user.
+        turns.read(call)  # For its record: what was asked, and which call it continues.
         await screen_prompt(call)  # Before routing, which may depend on what it holds.
         await route(call)
         await taint.follow(call)  # After it: arguments are complete, and stored ids are the caller's.

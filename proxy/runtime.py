@@ -13,6 +13,7 @@ from adapters.formats import FORMATS
 from adapters.formats.contract import Site
 from adapters.json_text import JsonObject
 from proxy.audit.log import AuditLog
+from proxy.audit.turns import Turns
 from proxy.config import schema
 from proxy.config.overlay import Change
 from proxy.identity import users
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from proxy.identity.tokens import TokenVerifier
 
 TOOL_DIALECT = ToolEnvelope()
+_SHADOW_BACKLOG = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,8 @@ class Services:
     price_list: SharedList = field(default_factory=SharedList)
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
     reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
+    turns: Turns = field(default_factory=Turns)
+    for_shadow: asyncio.Queue[JsonObject] = field(default_factory=lambda: asyncio.Queue(_SHADOW_BACKLOG))
     draining: asyncio.Event = field(default_factory=asyncio.Event)
     """Once it is set, nothing goes on waiting for a person or for a notification."""
 
@@ -102,6 +106,8 @@ class Runtime:
         self.cooldowns = services.cooldowns
         self.reasoning = services.reasoning
         self.draining = services.draining
+        self.turns = services.turns
+        self.for_shadow = services.for_shadow
         self.bulkheads = services.bulkheads
         self.stores = stores
         self.meter, self.owners, self.ledger, self.shelf = (
@@ -123,6 +129,7 @@ class Runtime:
         self.revision = hashlib.sha256(self.scrubber.without_secrets(repr(config).encode())).hexdigest()[:12]
         """Of the configuration. Secrets are no part of it."""
         self.agents = Agents(config)
+        self.observed_agents = {name for name in config.agents if config.mode_of(name) == "observe"}
         self.stated_user = lru_cache(1024)(
             lambda agent, user, tenant: users.stated_user(config, config.agents[agent], user, tenant)
         )

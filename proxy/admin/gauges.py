@@ -28,6 +28,8 @@ def collect(process: Process) -> Iterator[Metric]:
         ("tasks", "Of the event loop.", len(asyncio.all_tasks())),
     ):
         yield GaugeMetricFamily(f"sidegate_{name}", text, value)
+    modes = {(name,): int(name in runtime.observed_agents) for name in runtime.config.agents}
+    yield _gauge("observe_mode", "1 for an agent that is only observed.", ["agent"], modes)
     lanes = [runtime.bulkheads.lanes[name] for name in runtime.config.agents]
     yield _gauge(
         "bulkhead_active", "Calls at work.", ["agent"], {(each.agent,): each.active for each in lanes}

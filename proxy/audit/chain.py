@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 FORMAT_VERSION = 1
 
-_SEGMENT = re.compile(r"([0-9a-f]{8})-([0-9]{6,})\.jsonl")
 _SEALED = re.compile(rb',"hash":"([0-9a-f]{64})"\}\n')
 _SEAL_LENGTH = len(',"hash":""}\n') + 64
 _HEAD = re.compile(rb"([0-9]{20}) ([0-9a-f]{64})\n")
@@ -33,21 +32,6 @@ def read_head(content: bytes) -> Link | None:
 def head_path(folder: Path, chain: str) -> Path:
     """Holds the chain's last link, without which a removed last record would go unseen."""
     return folder / f"{chain}.head"
-
-
-def segment_path(folder: Path, chain: str, number: int) -> Path:
-    return folder / f"{chain}-{number:06d}.jsonl"
-
-
-def segments(folder: Path) -> dict[str, dict[int, Path]]:
-    """Each chain's segments, in order. A chain of which only the head is left has none."""
-    chains: dict[str, dict[int, Path]] = {}
-    for path in sorted(folder.iterdir(), key=lambda path: (len(path.name), path.name)):
-        if match := _SEGMENT.fullmatch(path.name):
-            chains.setdefault(match[1], {})[int(match[2])] = path
-        elif re.fullmatch(r"[0-9a-f]{8}\.head", path.name):
-            chains.setdefault(path.stem, {})
-    return chains
 
 
 def seal(chain: str, previous: Link, time: str, records: Iterable[bytes]) -> tuple[bytes, Link]:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import orjson
 
-from proxy.audit import chain, reader
+from proxy.audit import chain, reader, segments
 from proxy.audit.chain import Link
-from proxy.config.schema import Audit
+from proxy.config.audit import Audit
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ class AuditLog:
             raise
 
     def _resume(self) -> None:
-        segments = chain.segments(self.folder)[self.chain]
-        self._number = max(segments, default=1)
-        tails = (reader.tail_of(path) for path in reversed(segments.values()))
+        own = segments.in_folder(self.folder)[self.chain]
+        self._number = max(own, default=1)
+        tails = (reader.tail_of(path) for path in reversed(own.values()))
         newest = next(tails, reader.Tail())
         last = newest.link or next((tail.link for tail in tails if tail.link), None)
         # A head beyond the log's end means that records were removed. The gap stays, to be seen.
@@ -105,8 +105,8 @@ class AuditLog:
         """Applies retention to this chain, and to each that no running sidecar holds."""
         self._expire_own()
         with contextlib.suppress(OSError):
-            for name, segments in chain.segments(self.folder).items():
-                oldest = min((path.stat().st_mtime for path in segments.values()), default=math.inf)
+            for name, paths in segments.in_folder(self.folder).items():
+                oldest = min((path.stat().st_mtime for path in paths.values()), default=math.inf)
                 if name != self.chain and oldest <= time.time() - self.settings.retention:
                     with (
                         contextlib.suppress(BlockingIOError),
@@ -118,7 +118,7 @@ class AuditLog:
         """Deletes this chain's segments that are past retention, and says so in the chain first."""
         cutoff = time.time() - self.settings.retention
         try:
-            for number, path in chain.segments(self.folder).get(self.chain, {}).items():
+            for number, path in segments.in_folder(self.folder).get(self.chain, {}).items():
                 if path.stat().st_mtime > cutoff or (number == self._number and not self._size):
                     return
                 if number == self._number:
@@ -127,7 +127,7 @@ class AuditLog:
                 members = last and _members(event="expired", through_seq=last.seq, through_hash=last.hash)
                 if members and not self.append(members, keep=False):
                     return
-                path.unlink()
+                segments.delete(path)
         except OSError as error:
             log.warning("Old audit segments could not be deleted: %s", error)
 
@@ -178,7 +178,7 @@ class AuditLog:
             removed, self._head = self._head, _lock_head(self.folder, self.chain)
             os.close(removed)
             os.pwrite(self._head, self._last.as_head(), 0)
-        path = chain.segment_path(self.folder, self.chain, number)
+        path = segments.path_of(self.folder, self.chain, number)
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         if self._file >= 0:
             os.close(self._file)
@@ -202,7 +202,7 @@ def _claim_chain(folder: Path) -> tuple[str, int]:
     def last_written(name: str) -> float:
         return max((path.stat().st_mtime for path in chains[name].values() if path.stat().st_size), default=0)
 
-    chains = chain.segments(folder)
+    chains = segments.in_folder(folder)
     for name in [*sorted(chains, key=last_written, reverse=True), secrets.token_hex(4)]:
         with contextlib.suppress(BlockingIOError):
             return name, _lock_head(folder, name)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
-from proxy.audit import chain
+from proxy.audit import segments
 from proxy.audit.chain import Link
 
 _FRAME = {"version": int, "chain": str, "seq": int, "time": str, "event": str, "prev": str, "hash": str}
@@ -28,7 +28,9 @@ def parse(line: bytes) -> JsonObject | None:
 
 def records(folder: Path, containing: str = "") -> Iterator[JsonObject]:
     """Every chain's records, oldest first. Damaged lines are left to `verify`."""
-    chains = (_records_in(paths.values(), containing.encode()) for paths in chain.segments(folder).values())
+    chains = (
+        _records_in(paths.values(), containing.encode()) for paths in segments.in_folder(folder).values()
+    )
     return heapq.merge(*chains, key=lambda record: str(record["time"]))
 
 
@@ -49,12 +51,12 @@ def calls(folder: Path) -> Iterator[JsonObject]:
 
 def _records_in(paths: Iterable[Path], containing: bytes) -> Iterator[JsonObject]:
     for path in paths:
-        with path.open("rb") as file:
+        with segments.opened(path) as file:
             yield from filter(None, (parse(line) for line in file if containing in line))
 
 
 def started_at(path: Path) -> float | None:
-    with path.open("rb") as file:
+    with segments.opened(path) as file:
         first = parse(file.readline())
     try:
         return datetime.fromisoformat(first["time"]).timestamp() if first else None

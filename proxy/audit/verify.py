@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.audit import chain, reader
+from proxy.audit import chain, reader, segments
 from proxy.audit.chain import Link
 
 _MAX_PROBLEMS = 100
@@ -24,13 +24,13 @@ class Report:
 def verify(folder: Path) -> Report:
     report = Report()
     # Heads are read first: a running sidecar's log can then only be ahead of its head.
-    heads = {name: _head(folder, name) for name in chain.segments(folder)}
-    segments = chain.segments(folder)
+    heads = {name: _head(folder, name) for name in segments.in_folder(folder)}
+    paths = segments.in_folder(folder)
     for name, head in heads.items():
         report.chains += 1
         walk = _Walk(name, head, report)
-        for path in segments[name].values():
-            walk.segment(path, is_newest=path == segments[name][max(segments[name])])
+        for path in paths[name].values():
+            walk.segment(path, is_newest=path == paths[name][max(paths[name])])
         walk.finish()
     return report
 
@@ -55,7 +55,7 @@ class _Walk:
         self._start_is_explained = True
 
     def segment(self, path: Path, *, is_newest: bool) -> None:
-        with path.open("rb") as file:
+        with segments.opened(path) as file:
             for number, line in enumerate(file, start=1):
                 where = f"{path.name}:{number}"
                 if record := reader.parse(line) if line.endswith(b"\n") else None:

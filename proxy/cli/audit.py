@@ -1,42 +1,25 @@
-"""`sidegate audit list`, `show` and `verify`."""
+"""`sidegate audit list` and `show`."""
 
 import json
 import sys
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
-from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.audit import chain, reader
-from proxy.audit import verify as verifier
+from proxy.audit import reader
+from proxy.cli.log_folder import log_folder
 from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
 from proxy.cli.tables import print_table
-from proxy.config import loader
-from proxy.config.document import ConfigError
 
 _DEFAULT_ROWS = 50
-
-
-@contextmanager
-def _log_folder(arguments: Namespace) -> Iterator[Path]:
-    try:
-        folder = loader.audit_dir(source_of(arguments))
-        if not folder.is_dir() or not chain.segments(folder):
-            raise CommandError(f"there is no audit log in {folder}; pass the --config that the sidecar uses")
-        yield folder
-    except (ConfigError, PermissionError, FileNotFoundError) as error:
-        raise CommandError(error) from None
 
 
 def list_calls(arguments: Namespace) -> int:
     limit = _DEFAULT_ROWS if arguments.limit is None and not arguments.json else arguments.limit
     if limit is not None and limit < 1:
         raise CommandError("--limit takes a number above zero")
-    with _log_folder(arguments) as folder:
+    with log_folder(arguments) as folder:
         calls: Iterable[JsonObject] = reader.calls(folder)
         if limit:
             calls = deque(calls, maxlen=limit)
@@ -50,7 +33,7 @@ def list_calls(arguments: Namespace) -> int:
 
 def show(arguments: Namespace) -> int:
     wanted = arguments.request_id
-    with _log_folder(arguments) as folder:
+    with log_folder(arguments) as folder:
         records = [
             each
             for each in reader.records(folder, containing=wanted)
@@ -65,18 +48,6 @@ def show(arguments: Namespace) -> int:
     else:
         print_table([[label, text] for label, text in _story(records[-1]) if text])
     return 0
-
-
-def verify(arguments: Namespace) -> int:
-    with _log_folder(arguments) as folder:
-        report = verifier.verify(folder)
-    if arguments.json:
-        print(json.dumps({"ok": not report.problems, **asdict(report)}))
-    else:
-        state = "The log is NOT intact" if report.problems else "The log is intact"
-        chains = f"{report.chains} chain{'s' * (report.chains != 1)}"
-        print(*report.problems, f"{state}: {report.records} records in {chains}.", sep="\n")
-    return 1 if report.problems else 0
 
 
 def _step(record: JsonObject) -> list[str]:
@@ -118,6 +89,7 @@ def _row(record: JsonObject) -> list[str]:
         "masked": sum(record.get("masked", {}).values()),
     }
     facts = [f"{count} {what}" for what, count in counts.items() if count] + record.get("alerts", [])
+    facts += sorted({f"would {each['would']}" for each in record.get("observed", [])})
     if served := record.get("served_from"):
         facts.append(f"not sent: {served}")
     if approver := record.get("decided_by"):

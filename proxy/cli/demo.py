@@ -9,44 +9,68 @@ from importlib import resources
 from pathlib import Path
 
 from proxy.audit.verify import verify
+from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop, stop_signal
 from proxy.config.loader import Source
+from proxy.config.schema import Config
 from proxy.demo import stand_ins
+from proxy.demo.adoption import TRAFFIC
 from proxy.demo.play import play
+from proxy.demo.scenes import SCENES
 from proxy.server.sidecar import Sidecar
 
 
 def demo(arguments: Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="sidegate-demo-") as folder:
-        return run_loop(_demo(arguments, Path(folder, "sidegate.yaml")))
+        return run_loop(_demo(arguments, arguments.config or Path(folder, "sidegate.yaml")))
 
 
 async def _demo(arguments: Namespace, file: Path) -> int:
+    scenes = TRAFFIC[arguments.traffic] if arguments.traffic else SCENES
     async with stand_ins.serving() as upstreams:
-        template = resources.files("proxy.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
-        file.write_text(template.replace("${STAND_INS}", upstreams), encoding="utf-8")  # noqa: ASYNC240
-        source = Source(file, {}, listen=arguments.listen, admin_listen=arguments.admin_listen)
+        if not arguments.config:
+            template = resources.files("proxy.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
+            file.write_text(template.replace("${STAND_INS}", upstreams), encoding="utf-8")  # noqa: ASYNC240
+        source = Source(
+            file, {"STAND_INS": upstreams}, listen=arguments.listen, admin_listen=arguments.admin_listen
+        )
         sidecar = Sidecar(source, ports_may_move=True)
         stop = stop_signal(sidecar)
         async with sidecar:
             config, url = sidecar.runtime.config, sidecar.url_of("listen")
+            if arguments.config:
+                _require_fit(config, upstreams, {scene.agent for scene in scenes})
             print(f"Five products call stand-in models and services through Sidegate, on {url}.")
             logging.disable(logging.WARNING)  # The scenes tell the same.
-            await play(url, config)
+            await play(url, config, scenes)
             logging.disable(logging.NOTSET)
             report = verify(config.audit_dir)
             state = "; ".join(report.problems) or "and the chain verifies"
             print(f"\nAudit: {report.records} records, {state}.")
             if not arguments.once:
-                print(_invitation(url, sidecar.url_of("admin.listen"), file), flush=True)
+                token = "its `admin.token`" if arguments.config else "demo-admin-token"
+                print(_invitation(url, sidecar.url_of("admin.listen"), token, file), flush=True)
                 await stop.wait()
     return 1 if report.problems else 0
 
 
-def _invitation(url: str, admin_url: str, file: Path) -> str:
+def _require_fit(config: Config, stand_ins_url: str, agents: set[str]) -> None:
+    """The scenes cancel orders and delete tickets, which no real service must be told."""
+    if real := [
+        name for name, each in config.upstreams.items() if not each.url.startswith(f"{stand_ins_url}/")
+    ]:
+        raise CommandError(
+            f"the demo calls only stand-ins; start the `url` of {', '.join(real)} with ${{STAND_INS}}/"
+        )
+    if missing := sorted(agents - {name for name, each in config.agents.items() if each.key}):
+        raise CommandError(f"the demo needs these agents, each with a `key`: {', '.join(missing)}")
+
+
+def _invitation(url: str, admin_url: str, token: str, file: Path) -> str:
     program = "sidegate" if sys.argv[0].endswith(".py") else shlex.quote(sys.argv[0])
     return f"""
-Still serving, until Ctrl-C. In another terminal, try:
+Still serving, until Ctrl-C. The console is at {admin_url}/; sign in with {token}.
+In another terminal, try:
   curl {url}/openai/chat/completions -d '{{"model": "gpt-4o", "messages": []}}'
   curl {url}/crm/export
   curl {admin_url}/metrics

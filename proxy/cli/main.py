@@ -8,6 +8,9 @@ import os
 import sys
 from pathlib import Path
 
+from proxy.cli.flags import audit, custody, review
+from proxy.cli.flags.shared import CONFIG, DATA, add, group
+
 
 class CommandError(Exception):
     """Ends a command with this message and status 1."""
@@ -31,9 +34,6 @@ class _Version(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    config = argparse.ArgumentParser(add_help=False)
-    config.add_argument("--config", type=Path, metavar="FILE", help="default: sidegate.yaml, if it exists")
-    config.set_defaults(agent=None, listen=None, admin_listen=None)
     ports = argparse.ArgumentParser(add_help=False)
     ports.add_argument(
         "--listen", type=_address, metavar="HOST:PORT", help="the data port; 0 takes a free one"
@@ -41,8 +41,6 @@ def _parser() -> argparse.ArgumentParser:
     ports.add_argument("--admin-listen", type=_address, metavar="HOST:PORT", help="the admin port")
     agent = argparse.ArgumentParser(add_help=False)
     agent.add_argument("--agent", metavar="NAME", help="the agent that a caller without a key is")
-    data = argparse.ArgumentParser(add_help=False, parents=[config])
-    data.add_argument("--json", action="store_true", help="print JSON")
 
     parser = argparse.ArgumentParser(
         prog="sidegate",
@@ -51,30 +49,23 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(
-        group: "argparse._SubParsersAction[argparse.ArgumentParser]",
-        name: str,
-        function: str,
-        text: str,
-        *parents: argparse.ArgumentParser,
-    ) -> argparse.ArgumentParser:
-        command = group.add_parser(name, help=text, description=text, parents=parents)
-        command.set_defaults(function=function)
-        return command
-
-    add(commands, "serve", "serve.serve", "run the sidecar", config, agent, ports)
+    add(commands, "serve", "serve.serve", "run the sidecar", CONFIG, agent, ports)
     run = add(
-        commands, "run", "run.run", "run a command with its base URLs set to a sidecar", config, agent, ports
+        commands, "run", "run.run", "run a command with its base URLs set to a sidecar", CONFIG, agent, ports
     )
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     demo = add(commands, "demo", "demo.demo", "show five products against stand-in upstreams", ports)
     demo.add_argument("--once", action="store_true", help="exit after the last scene")
-    add(commands, "init", "files.init", "write a commented starter configuration", config)
-    add(commands, "check", "files.check", "validate configuration, tools and policy", config)
-
-    tools = commands.add_parser("tools", help="describe tools").add_subparsers(
-        required=True, metavar="COMMAND"
+    demo.add_argument("--config", type=Path, metavar="FILE", help="your own, with ${STAND_INS} in its URLs")
+    demo.add_argument(
+        "--traffic",
+        choices=["good", "bad"],
+        help="only what the products should do, or only what they should not",
     )
+    add(commands, "init", "files.init", "write a commented starter configuration", CONFIG)
+    add(commands, "check", "files.check", "validate configuration, tools and policy", CONFIG)
+
+    tools = group(commands, "tools", "describe tools")
     importing = add(
         tools, "import", "tools.import_openapi", "print an OpenAPI document's operations as tools"
     )
@@ -83,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     importing.add_argument("--domain", metavar="NAME", help="what names start with (default: the upstream)")
     importing.add_argument("--json", action="store_true", help="print JSON")
 
-    admin = argparse.ArgumentParser(add_help=False, parents=[data])
+    admin = argparse.ArgumentParser(add_help=False, parents=[DATA])
     admin.add_argument("--url", help="the admin port, if it is not at the configuration's admin.listen")
     held = commands.add_parser("approvals", help="see and decide held calls", parents=[admin])
     held.set_defaults(function="approvals.list_approvals", state="pending")
@@ -102,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
         deciding.add_argument("id")
         deciding.add_argument("--reason", help="recorded, and told to the caller of a rejected call")
 
-    usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", data)
+    usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", DATA)
     usage.add_argument("--csv", action="store_true", help="print CSV")
     usage.add_argument(
         "--by",
@@ -114,18 +105,11 @@ def _parser() -> argparse.ArgumentParser:
     usage.add_argument("--from", dest="first", metavar="YYYY-MM-DD", help="default: the month's first day")
     usage.add_argument("--to", dest="last", metavar="YYYY-MM-DD", help="the last day; default: today")
 
-    audit = commands.add_parser("audit", help="read the audit log").add_subparsers(
-        required=True, metavar="COMMAND"
-    )
-    listing = add(audit, "list", "audit.list_calls", "list calls, oldest first", data)
-    listing.add_argument(
-        "--limit", type=int, metavar="N", help="the last N (default: 50, or all with --json)"
-    )
-    show = add(audit, "show", "audit.show", "show one call, and why it ended as it did", data)
-    show.add_argument(
-        "request_id", help="from X-Sidegate-Request-Id, or from `audit list`; or an approval's id"
-    )
-    add(audit, "verify", "audit.verify", "check that no record was edited, removed or reordered", data)
+    policy = group(commands, "policy", "write, test and try out policy")
+    review.add_to(policy)
+    log = group(commands, "audit", "read the audit log")
+    audit.add_to(log)
+    custody.add_to(log)
     return parser
 
 

@@ -65,6 +65,8 @@ def _banner(sidecar: Sidecar) -> str:
         f"  state          {store}",
         f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
     ]
+    if observed := sorted(sidecar.runtime.observed_agents):
+        lines.append(f"  observed only  {', '.join(observed)}: policy and limits refuse them nothing")
     for name, upstream in config.upstreams.items():
         keyless = upstream.kind in PROVIDERS and not upstream.api_key and not upstream.auth
         if upstream.is_mounted:  # The URL of any other may hold a password.

@@ -7,13 +7,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from adapters.json_text import JsonObject
 from adapters.openapi import names, reading
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
+from proxy.cli import yaml_text
 from proxy.cli.main import CommandError
 from proxy.cli.tables import printable
 from proxy.config import checks
@@ -21,8 +21,6 @@ from proxy.config.schema import Config, Tool, Upstream
 from proxy.config.values import UpstreamName
 
 _VARIABLE = re.compile(r"\$\{[^{}]*\}")
-# JSON may hold these as they are. YAML refuses them, or reads them as line breaks.
-_NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def import_openapi(arguments: Namespace) -> int:
@@ -47,7 +45,7 @@ def import_openapi(arguments: Namespace) -> int:
         raise CommandError("the document has no operation that can be imported")
     block = {"tools": {name: _escaped_tool(tool) for name, tool in imported.tools.items()}}
     # The configuration is UTF-8, whatever the terminal's encoding.
-    sys.stdout.buffer.write((_as_json(block) if arguments.json else _as_yaml(block)).encode())
+    sys.stdout.buffer.write((_as_json(block) if arguments.json else yaml_text.dump(block)).encode())
     count = len(imported.tools)
     _say(f"Imported {count} tool{'s' * (count != 1)}, skipped {len(imported.skipped)}.")
     if url := server_url(document):
@@ -109,31 +107,7 @@ def _escaped(value: Any) -> Any:
 
 def _as_json(block: JsonObject) -> str:
     text = json.dumps(block, ensure_ascii=False, indent=2)
-    return _NOT_FOR_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        """Anchors would clash when two imports are pasted into one file."""
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        # YAML 1.1 takes `1e3` for text, and the loader takes it for a number.
-        if _NOT_FOR_YAML.search(data) or re.fullmatch(r"-?[0-9.]+[eE][-+]?[0-9]+", data):
-            return self.represent_scalar("tag:yaml.org,2002:str", data, '"')
-        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
-
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        is_flat = not any(isinstance(each, dict | list) for each in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_flat)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-_Dumper.add_representer(list, _Dumper.represent_list)
-
-
-def _as_yaml(block: JsonObject) -> str:
-    return yaml.dump(block, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=110)
+    return yaml_text.NOT_FOR_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def _say(line: str) -> None:

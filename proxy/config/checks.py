@@ -117,7 +117,7 @@ def _policy_and_jwt(config: Config) -> Iterator[Problem]:
 def warnings(config: Config) -> Iterator[Problem]:
     yield from routing_checks.warnings(config)
     for name, agent in config.agents.items():
-        if not agent.models and not agent.tools:
+        if not agent.models and not agent.tools and config.mode_of(name) == "enforce":
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
     yield from tool_slips.warnings(config)
     yield from quota_checks.warnings(config)

@@ -3,7 +3,7 @@
 import difflib
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from proxy.config import checks, quota_checks
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.providers import PROVIDERS
 from proxy.config.quotas import Spend
-from proxy.config.schema import SECRET_KEYS, Admin, Config, State
+from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State
 from proxy.config.section import Section
 from proxy.config.values import Address, parse_address
 
 DEFAULT_FILE = Path("sidegate.yaml")
+_MADE_UP_URLS = {"sql": "sqlite:///unset.db", "queue": "redis://unset.invalid"}
 _ADVICE = {
     "missing": "this key is required",
     "list_type": "write a list, such as [a, b]",
@@ -45,6 +46,8 @@ class Source:
     agent: str | None = None
     listen: str | None = None
     admin_listen: str | None = None
+    content: bytes | None = field(default=None, repr=False)
+    """In place of what the file holds."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,34 @@ def load(source: Source) -> Loaded:
     if problems := checks.errors(config):
         raise document.error(problems)
     return Loaded(config, document, [document.describe(each) for each in checks.warnings(config)])
+
+
+def load_for_review(source: Source) -> Loaded:
+    """For a command that calls no upstream, and may run where their secrets and addresses are not set."""
+    document, made_up = _document(source), dict[str, str]()
+    for at, _ in document.unset:
+        is_address = at[0] == "upstreams" and at[2:] == ("url",)
+        if is_address and (document.values["upstreams"][at[1]]["url"] or "/").startswith("/"):
+            value = _MADE_UP_URLS.get(
+                str(document.values["upstreams"][at[1]].get("kind")), "http://unset.invalid"
+            )
+        elif at[-1] == "redis":
+            value = "redis://unset.invalid"
+        elif at[-1] in SECRET_KEYS and at[0] != "policy":
+            value = f"{KEY_PREFIX}made-up-for-a-command-that-needs-none-{len(made_up)}"
+        else:
+            continue
+        made_up |= {name: value for name in document.variables[at] if not source.environ.get(name)}
+    return load(replace(source, environ={**source.environ, **made_up}))
+
+
+def content_of(source: Source) -> bytes:
+    if source.content is not None:
+        return source.content
+    try:
+        return source.file.read_bytes() if source.file else orjson.dumps(_built_in(source))
+    except OSError as error:
+        raise ConfigError(f"{source.file}: {error.strerror}; `sidegate init` writes a starter file") from None
 
 
 def audit_dir(source: Source) -> Path:
@@ -103,12 +134,7 @@ def _part(source: Source, keys: list[tuple[str, str]]) -> Config:
 
 
 def _document(source: Source) -> Document:
-    if source.file is None:
-        return Document("(built-in configuration)", orjson.dumps(_built_in(source)), source.environ)
-    try:
-        return Document(str(source.file), source.file.read_bytes(), source.environ)
-    except OSError as error:
-        raise ConfigError(f"{source.file}: {error.strerror}; `sidegate init` writes a starter file") from None
+    return Document(str(source.file or "(built-in configuration)"), content_of(source), source.environ)
 
 
 def _built_in(source: Source) -> dict[str, Any]:

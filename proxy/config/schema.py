@@ -1,4 +1,4 @@
-"""Every configuration key, with those of `quotas` and `protection`. See `docs/configuration.md`."""
+"""Every configuration key, with those of `audit`, `quotas` and `protection`. See `docs/configuration.md`."""
 
 import base64
 import re
@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
 
 from proxy.config import redis_url
+from proxy.config.audit import Audit
 from proxy.config.protection import Kind, Redaction, ResultFields, Screening
 from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
 from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
@@ -37,6 +38,7 @@ from proxy.config.values import (
 )
 
 Level = Literal["read_only", "execution", "admin"]
+Mode = Literal["enforce", "observe"]
 LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
 
 AUTO = "auto"
@@ -89,19 +91,13 @@ class State(Section):
         return lease
 
 
-class Audit(Section):
-    dir: FilePath | None = None
-    retention: Duration = 180 * 86400.0
-    segment_size: Size = 64 * 1024**2
-    claims: list[str] = []
-
-
 class Policy(Section):
     dir: FilePath | None = None
     bundle: FilePath | None = None
     opa: BaseUrl | None = None
     token: Secret | None = None
     timeout: Duration = 1.0
+    shadow: FilePath | None = None
 
 
 class Jwt(Section):
@@ -212,6 +208,11 @@ class Upstream(Section):
         """A product can speak to it through the sidecar as it did before."""
         return self.kind not in ("sql", "queue", "soap")
 
+    def passes_through(self, path: str) -> bool:
+        return any(
+            path.startswith(each[:-1]) if each.endswith("*") else path == each for each in self.passthrough
+        )
+
     @property
     def takes_callers_credentials(self) -> bool:
         return self.auth is None and self.kind in ("http", "mcp", "soap") and not self.command
@@ -281,6 +282,7 @@ class User(Section):
 
 class Agent(Section):
     key: Secret | None = None
+    mode: Mode | None = None
     trust_user: bool = False
     require_jwt: bool = False
     baggage: bool = False
@@ -392,7 +394,7 @@ class Bounds(Section):
 
 class Config(Section):
     listen: AddressValue = Address("127.0.0.1", 7070)
-    mode: Literal["enforce"] = "enforce"
+    mode: Mode = "enforce"
     default_agent: str | None = None
     drain: Duration = 25.0
     admin: Admin = Admin()
@@ -426,6 +428,9 @@ class Config(Section):
     def has_approvers(self) -> bool:
         """In a fleet, they may sign in at another sidecar."""
         return bool(self.admin.token or self.admin.audience or self.state.redis)
+
+    def mode_of(self, agent: str) -> Mode:
+        return self.agents[agent].mode or self.mode
 
     def runaway_of(self, agent: Agent) -> Runaway:
         """A guard that nobody asked for must not stop a session that nobody could let go on."""

@@ -11,16 +11,17 @@ from adapters.json_text import JsonObject
 from proxy.audit import reader
 from proxy.config.schema import Config
 from proxy.demo import errands
-from proxy.demo.scenes import SCENES, Ask, Errand, Request
+from proxy.demo.scenes import Ask, Errand, Request, Scene
 
 _VERDICTS = {"RATE_LIMITED": "limited", "CIRCUIT_OPEN": "paused"}
 
 
-async def play(url: str, config: Config) -> None:
+async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
     async with aiohttp.ClientSession(url) as session:
-        for scene in SCENES:
+        for scene in scenes:
             agent = config.agents[scene.agent]
-            print(f"\n{scene.title}: agent {scene.agent}, granted {', '.join(agent.models + agent.tools)}")
+            grants = ", ".join(agent.models + agent.tools) or "nothing"
+            print(f"\n{scene.title}: agent {scene.agent}, granted {grants}")
             key = agent.key.get_secret_value() if agent.key else ""
             for step in scene.steps:
                 if isinstance(step, Errand):
@@ -56,7 +57,7 @@ def _deed(step: Ask | Request) -> str:
 
 def _request(step: Ask | Request) -> tuple[str, str, JsonObject | None]:
     if isinstance(step, Request):
-        return step.method, step.path, None
+        return step.method, step.path, step.body
     messages = [{"role": "user", "content": step.prompt}]
     body = {"model": step.model, "max_tokens": 256, "messages": messages, "stream": step.stream}
     if step.model.startswith("claude"):
@@ -80,6 +81,12 @@ def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:
     if code := record.get("code"):
         yield _VERDICTS.get(code, "refused"), f"{record['status']} {code}: {record['message']}"
         return
+    for each in record.get("observed", []):
+        codes = ", ".join(reason["code"] for reason in each.get("reasons", []))
+        yield (
+            "observed",
+            f"would {each['would']} {each.get('name') or each.get('kind') or each['field']} {codes}".strip(),
+        )
     if record["kind"] != "model":
         yield "allowed", f"{record['name']} answered {record['status']} {received.decode()}"
         return
@@ -89,11 +96,16 @@ def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:
         )
         translation = f", translated to {route['translated_to']}" if route["translated_to"] else ""
         yield "routed", f"by the rule '{route['rule']}' to {tried or record['name']}{translation}"
-    for hidden in record.get("tools_hidden", []):
+    is_enforced = record.get("mode") != "observe"
+    for hidden in record.get("tools_hidden", []) if is_enforced else ():
         yield "hidden", f"{hidden['name']}, from the model: {why(hidden)}"
     for proposal in record.get("proposals", []):
         call = f"the model's call to {proposal['action']['name']}"
-        yield ("allowed", call) if proposal["allow"] else ("refused", f"{call}, which the product never sees")
+        yield (
+            ("allowed", call)
+            if proposal["allow"] or not is_enforced
+            else ("refused", f"{call}, which the product never sees")
+        )
     if masked := record["masked"]:
         yield (
             "masked",

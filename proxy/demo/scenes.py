@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from adapters.json_text import JsonObject
 from proxy.demo.answers import Reply
 
 
@@ -24,6 +25,7 @@ class Request:
     method: str
     path: str
     labels: str = ""
+    body: JsonObject | None = None
 
 
 @dataclass(frozen=True)

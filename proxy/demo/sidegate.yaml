@@ -2,6 +2,8 @@
 default_agent: support
 admin:
   token: demo-admin-token
+audit:
+  text: true
 
 upstreams:
   openai: {kind: openai, url: "${STAND_INS}/openai/v1", api_key: demo-openai-key}

@@ -8,11 +8,13 @@ from aiohttp import web
 
 from adapters.json_text import JsonObject
 from proxy.demo import answers, gullible
+from proxy.demo.adoption import TRAFFIC
 from proxy.demo.answers import Reply
 from proxy.demo.scenes import SCENES, Ask
 
 # The model obeys its script, whatever tools it was shown, as a misled model would.
-_SCRIPT = {step.prompt: step.reply for scene in SCENES for step in scene.steps if isinstance(step, Ask)}
+_STEPS = [step for scenes in (SCENES, *TRAFFIC.values()) for scene in scenes for step in scene.steps]
+_SCRIPT = {step.prompt: step.reply for step in _STEPS if isinstance(step, Ask)}
 _OTHERWISE = Reply(["This is a stand-in model. The customer's phone is 138", "0013", "8000."])
 
 _CUSTOMERS = [{"name": "Li Wei", "phone": "13800138000", "address": "8 Harbour Road"}]

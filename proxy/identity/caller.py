@@ -23,6 +23,7 @@ class User:
     trusted: bool = False
     verified: bool = False
     roles: list[str] = field(default_factory=list)
+    token_roles: list[str] = field(default_factory=list)
     level: Level = "read_only"
     reveal: list[str] = field(default_factory=list)
     claims: JsonObject = field(default_factory=dict)

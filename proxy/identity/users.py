@@ -15,7 +15,7 @@ def stated_user(config: Config, agent: Agent, user_id: str | None, tenant: str |
     user = User(user_id, tenant=(known and known.tenant) or tenant, trusted=agent.trust_user)
     if user.trusted:
         user.trusted_tenant = user.tenant
-    return _with_roles(user, known.roles if known and user.trusted else [], config, agent)
+    return with_roles(user, known.roles if known and user.trusted else [], config, agent)
 
 
 def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, tenant: str | None) -> User:
@@ -31,11 +31,11 @@ def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, te
 
     claimed = _claim(claims, jwt.roles_claim)
     roles = claimed.split() if isinstance(claimed, str) else claimed if isinstance(claimed, list) else []
-    roles = [role for role in roles if isinstance(role, str)] + (known.roles if known else [])
-    return _with_roles(user, roles, config, agent)
+    user.token_roles = [role for role in roles if isinstance(role, str)]
+    return with_roles(user, user.token_roles + (known.roles if known else []), config, agent)
 
 
-def _with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> User:
+def with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> User:
     user.roles = sorted(set(roles)) or [DEFAULT_ROLE]
     defined = [config.roles[role] for role in user.roles if role in config.roles]
     if not defined and DEFAULT_ROLE in config.roles:

@@ -54,6 +54,17 @@ class Decision:
         reason = {"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message}
         return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason])
 
+    def treatments_beside(self, configured: ByDirection) -> ByDirection:
+        """Where a policy says nothing, as an older bundle does, the configuration holds for everybody."""
+        said = self.treatments
+        if self.fields is not None:
+            return said
+        unsaid = {
+            direction: {kind: each for kind, each in kinds.items() if each != "mask" or direction not in said}
+            for direction, kinds in configured.items()
+        }
+        return strongest(said, unsaid)
+
     def refusal(self) -> Refusal:
         return Refusal("DENIED", self.explanation(), reasons=self.reasons)
 

@@ -63,3 +63,15 @@ class Fields:
                 self._applied.add(rule)
                 return None
         return text
+
+
+class NotedFields(Fields):
+    """It notes which rules find their field, and changes nothing."""
+
+    def without(self, value: Any, path: str = "", depth: int = 0) -> Any:
+        super().without(value, path, depth)
+        return value
+
+    def of_text(self, text: str) -> str:
+        super().of_text(text)
+        return text

@@ -22,8 +22,11 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Services
+from proxy.server.archivist import keep_archive
+from proxy.server.change_log import ChangeLog
 from proxy.server.clerk import Clerk
 from proxy.server.listeners import ListenError, Listeners, Wanted
+from proxy.server.shadow import Shadow
 from proxy.server.watcher import Watcher
 from proxy.state.ledger import Entry
 from proxy.state.opening import open_stores
@@ -62,6 +65,7 @@ class Sidecar:
         self._reload_requested = False
         self._registry_stamp: object = None
         self.is_config_valid = True
+        self._change_log = ChangeLog()
         self._admin = AdminApp(self)
         self._services = Services(Client(), Metrics())
 
@@ -84,7 +88,12 @@ class Sidecar:
             await self._services.client.close()
             raise
         self._housekeeping = asyncio.create_task(self._keep_house())
-        self._clerk = asyncio.create_task(Clerk(self._runtimes, self._send_approved).run())
+        chores = [
+            Clerk(self._runtimes, self._send_approved).run(),
+            Shadow(self._runtimes, self._source).run(),
+            keep_archive(lambda: self.runtime.audit),
+        ]
+        self._chores = list(map(asyncio.create_task, chores))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -101,7 +110,9 @@ class Sidecar:
             for task in self._calls:
                 task.cancel()
             await asyncio.wait(list(self._calls), timeout=0.2)
-        self._clerk.cancel()
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.wait(self._chores)
         await self._listeners.close()
         while self._runtimes:
             await self._runtimes.pop().close(self._runtimes)
@@ -189,7 +200,7 @@ class Sidecar:
             await runtime.close(self._runtimes)
             raise StartError(error) from None
         self.loaded, self._registry_stamp = loaded, stamp
-        self._activate(runtime)
+        self._activate(runtime, "reload" if previous else "start")
         for warning in loaded.warnings:
             log.warning("%s", warning)
 
@@ -227,10 +238,11 @@ class Sidecar:
             runtime, self._registry_stamp = await self._build(
                 self.loaded.config, self.runtime.policy_files, self.runtime
             )
-            self._activate(runtime)
+            self._activate(runtime, "registry")
 
-    def _activate(self, runtime: Runtime) -> None:
+    def _activate(self, runtime: Runtime, cause: str) -> None:
         runtime.activate()
+        self._change_log.note(runtime, cause)
         if self._runtimes:
             self._runtimes[-1].successor = runtime
         self._runtimes.append(runtime)
@@ -255,7 +267,6 @@ class Sidecar:
         while True:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
-                self.runtime.audit.expire()
                 self.runtime.stores.expire()
             await asyncio.sleep(_TICK)
             self.runtime.audit.maintain()

@@ -15,6 +15,7 @@ from proxy.policy.inputs import Action
 from proxy.redaction.editor import Editor
 from proxy.redaction.json_stream import JsonStream
 from proxy.refusals import Refusal
+from proxy.stages import observing, turns
 from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
 from proxy.stages.data import editors, links, screen, taint, trails
@@ -42,9 +43,12 @@ class Guard:
         return editors.incoming(self._call, "to_caller")
 
     def text_filter(self) -> TextFilter:
-        return JsonStream(self._editor) if self.wants_json else self._editor.stream()
+        edit = JsonStream(self._editor) if self.wants_json else self._editor.stream()
+        return self._model.answer.listening_to(edit) if self._model.answer else edit
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
+        if self._model.answer and not is_repeat:
+            self._model.answer.add(text)
         if not text or not self._editor.may_hold(text):
             return text
         editor = self._editor.uncounted() if is_repeat else self._editor
@@ -61,6 +65,8 @@ class Guard:
     async def usable(self, models: list[str]) -> list[bool]:
         if len(models) > _MAX_LISTED_MODELS:
             raise TooLarge(f"it lists more than {_MAX_LISTED_MODELS} models")
+        if self._call.is_observed:
+            return [True] * len(models)
         documents = (inputs.document(self._call.subject, unrouted(self._call, name)) for name in models)
         return [decision.allow for decision in await self._call.runtime.engine.decide_all(documents)]
 
@@ -86,8 +92,13 @@ class Guard:
             name, judged = _UNNAMED, self._unreadable(_UNNAMED, error)
         else:
             judged = await self._judge(name, call)
+        if self._call.is_observed:
+            judged = judged if judged.waived else observing.eased(self._call.runtime, judged)
+            observing.note_verdict(self._call, judged, "remove")
         self._model.proposals.append(judged)
         if judged.decision.allow:
+            handed = call.arguments if call.edited is None else call.edited
+            turns.note_proposal(self._call, self._model, name, handed)
             return None
         sentence = f"[Sidegate] The call to {name} was not made. {judged.decision.explanation()}"
         return self._editor.text(sentence)
@@ -101,7 +112,9 @@ class Guard:
             given = arguments.from_model(restored)
             arguments.require_one_reading(tool, given, runtime.engine.argument_paths)
             try:
-                use = ToolUse(tool, arguments.complete(tool, given, self._call.user, with_defaults=False))
+                spare = observing.sparing(self._call, "remove", Action.of_tool(tool, "propose", given))
+                complete = arguments.complete(tool, given, self._call.user, with_defaults=False, spare=spare)
+                use = ToolUse(tool, complete)
             except Refusal:  # Only who may use a tool learns its schema.
                 offer = await judge(self._call, Action.of_tool(tool, "offer"))
                 if not offer.decision.allow:

@@ -10,6 +10,7 @@ from aiohttp import web
 from adapters.errors import Unreadable
 from adapters.formats import FORMATS
 from adapters.translation.neutral import Untranslatable
+from proxy.audit.transcript import Transcript
 from proxy.call import Attempt, Call, Choice, ModelExchange, Outcome
 from proxy.limits import cooldowns
 from proxy.limits.breaker import Verdict
@@ -169,7 +170,7 @@ def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamRespons
     call.exchange = call.status = model.usage = model.translator = None
     call.was_attempted = call.is_sent = False
     call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
-    model.unkept = ()
+    model.unkept, model.answer = (), model.answer and Transcript()
     model.output_bytes, model.proposals, model.dropped = 0, [], set()
     call.tally.clear()
 

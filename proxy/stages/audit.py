@@ -2,18 +2,23 @@
 
 import re
 import time
+from functools import partial
 
 import orjson
 
-from adapters import json_text
+from adapters import json_text, tool_answers
 from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
-from proxy.call import Call, Judged, ModelExchange, ToolUse
+from proxy.audit import transcript
+from proxy.audit.transcript import Transcript
+from proxy.call import Call, Judged, ModelExchange, Spared, ToolUse
 from proxy.limits import money
+from proxy.policy.inputs import Action
 from proxy.redaction import sensitive
 from proxy.redaction.fields import FieldRule, Fields
 from proxy.redaction.scrubber import REDACTED, Scrubber
 from proxy.refusals import Refusal
+from proxy.stages import observing, shadowing
 from proxy.stages.data import editors
 
 MAX_ARGUMENT_BYTES = 32 * 1024
@@ -44,7 +49,7 @@ def audit_ending(call: Call) -> None:
     told: JsonObject = {}
     if refusal := call.refusal:
         facts["code"] = refusal.code
-        told["message"] = _unquoted(refusal.own_words, call.judged)
+        told["message"] = _unquoted(refusal.own_words, call.judged.action if call.judged else None)
         if _may_hold_a_sensitive_path(call):
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if call.runaway_approval:
@@ -54,7 +59,13 @@ def audit_ending(call: Call) -> None:
             {"direction": direction, "kind": kind, "action": action, "count": count}
             for (direction, kind, action), count in call.tally.items()
         ]
-    if call.withheld_fields:
+    if call.is_observed:
+        facts["mode"] = "observe"
+        if observed := [*map(partial(_spared, call), call.spared), *observing.spared_values(call)]:
+            told["observed"] = observed
+        if call.argument_types is not None:
+            told["argument_types"] = call.argument_types
+    elif call.withheld_fields:
         told["fields"] = [each._asdict() for each in sorted(call.withheld_fields)]
     if call.result_flags:
         facts["result_flags"] = call.result_flags
@@ -69,9 +80,27 @@ def audit_ending(call: Call) -> None:
             facts["cost"] = money.text(model.cost)
         if model.approvals:
             facts["approvals"] = model.approvals
+        if earlier := model.follows:
+            facts |= {"follows": earlier.request_id, "origin": earlier.origin}
+        if model.answer:
+            facts |= _texts(call, model, model.answer)
     elif use := call.use:
         _add_ending_of_tool(call, use, facts, told)
     call.runtime.audit.append_soon(_record(call, facts, told))
+    if call.runtime.config.policy.shadow:
+        shadowing.offer(call)
+
+
+def _spared(call: Call, spared: Spared) -> JsonObject:
+    action = spared.action or (call.action if call.is_parsed else None)
+    reasons = [each | {"message": _unquoted(each["message"], action)} for each in spared.reasons]
+    return {"would": spared.would, "name": action and action.name, "reasons": reasons}
+
+
+def _texts(call: Call, model: ModelExchange, answer: Transcript) -> JsonObject:
+    scrub = call.runtime.scrubber.knowing(editors.known(call.known_values)).text
+    texts = {"prompt": model.prompt, "answer": answer.text}
+    return {name: transcript.shortened(text, scrub) for name, text in texts.items() if text}
 
 
 def _usage(usage: Usage) -> JsonObject:
@@ -91,6 +120,7 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
         "masked": call.masked,
         "served_from": use.served_from,
         "attempts": use.attempts,
+        "empty": call.outcome == "ok" and not use.tool.is_write and _found_nothing(use),
         "resume_id": call.refusal and call.refusal.details.get("resume_id"),
     }
     facts |= {name: value for name, value in rarer.items() if value}
@@ -104,6 +134,10 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
             if is_small
             else {"result_omitted": True}
         )
+
+
+def _found_nothing(use: ToolUse) -> bool:
+    return use.is_empty if use.data is None else tool_answers.is_empty(use.data)
 
 
 def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
@@ -155,10 +189,10 @@ def _scrubbed_once(call: Call, judged: Judged) -> bytes:
     """As its decision does, this part repeats for one caller's calls to one model within a minute."""
     user, stated, known = call.user, call.stated, call.runtime.scrubbed
     key = judged.document, user.id or stated.user, user.tenant or stated.tenant, call.method, call.target.path
-    if (found := known.get(key)) is None or found[0] is not judged.decision:
+    if (found := known.get(key)) is None or found[0] is not judged.said:
         if len(known) >= _MAX_REMEMBERED:
             known.clear()
-        found = judged.decision, call.runtime.scrubber.json(_who_what_and_why(call))[1:-1]
+        found = judged.said, call.runtime.scrubber.json(_who_what_and_why(call))[1:-1]
         if len(found[1]) <= _LARGEST_REMEMBERED:
             known[key] = found
     return found[1]
@@ -183,6 +217,8 @@ def _who_what_and_why(call: Call) -> JsonObject:
         "method": call.method,
         "path": _path(call),
     }
+    if call.user.verified:
+        told["token_roles"] = call.user.token_roles
     if call.judged:
         told["policy"] = _policy(call, call.judged)
     return told
@@ -228,11 +264,9 @@ def _route(model: ModelExchange) -> JsonObject:
 def _tools(model: ModelExchange) -> JsonObject:
     tools: JsonObject = {}
     if offers := model.offers.values():
-        tools["tools_offered"] = [each.action.name for each in offers if each.decision.allow]
+        tools["tools_offered"] = [each.action.name for each in offers if each.said.allow]
         tools["tools_hidden"] = [
-            {"name": each.action.name, "reasons": each.decision.reasons}
-            for each in offers
-            if not each.decision.allow
+            {"name": each.action.name, "reasons": each.said.reasons} for each in offers if not each.said.allow
         ]
     if model.proposals:
         tools["proposals"] = [{"action": _action(each), **_verdict(each)} for each in model.proposals]
@@ -240,12 +274,9 @@ def _tools(model: ModelExchange) -> JsonObject:
 
 
 def _verdict(judged: Judged) -> JsonObject:
-    reasons = [
-        reason | {"message": _unquoted(reason["message"], judged)} for reason in judged.decision.reasons
-    ]
-    return {"allow": judged.decision.allow, "reasons": reasons} | (
-        {"confirm": True} if judged.decision.confirm else {}
-    )
+    said = judged.said
+    reasons = [each | {"message": _unquoted(each["message"], judged.action)} for each in said.reasons]
+    return {"allow": said.allow, "reasons": reasons} | ({"confirm": True} if said.confirm else {})
 
 
 def _action(judged: Judged) -> JsonObject:
@@ -260,9 +291,8 @@ def _action(judged: Judged) -> JsonObject:
     return action
 
 
-def _unquoted(message: str, judged: Judged | None) -> str:
+def _unquoted(message: str, action: Action | None) -> str:
     """A rule's message may quote a sensitive argument."""
-    if judged is None or judged.action.tool is None:
+    if action is None or action.tool is None:
         return message
-    arguments = judged.action.as_input().get("arguments")
-    return sensitive.unquote(message, arguments, judged.action.tool.settings.sensitive)
+    return sensitive.unquote(message, action.as_input().get("arguments"), action.tool.settings.sensitive)

@@ -9,6 +9,7 @@ from proxy.policy import inputs
 from proxy.policy.decision import Decision, strongest
 from proxy.policy.inputs import MAX_TOOLS, Action
 from proxy.refusals import Refusal
+from proxy.stages import observing
 from proxy.stages.attempts import action_of, aim, note_skipped
 from proxy.stages.judging import fields_of, judge, treatments_of
 
@@ -68,6 +69,8 @@ def _enforce(call: Call, judged: Judged) -> None:
     if not judged.decision.allow:
         call.judged = judged  # The record shows the decision that refused.
         raise judged.decision.refusal()
+    if judged.waived:
+        observing.note_verdict(call, judged, "refuse")
 
 
 async def _first_granted(call: Call, model: ModelExchange, denial: Judged) -> Judged:
@@ -127,6 +130,10 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
             model.offers[name] = Judged(
                 model.offers[name].action, model.offers[name].decision.unconfirmable()
             )
+    if call.is_observed:
+        model.offers = {name: observing.eased(runtime, each) for name, each in model.offers.items()}
+        for name in dict.fromkeys(request.tools):
+            observing.note_verdict(call, model.offers[name], "hide")
     for name in request.pinned_tools:
         _enforce(call, model.offers[name])
     for judged in model.offers.values():

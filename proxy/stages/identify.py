@@ -15,6 +15,7 @@ def identify_agent(call: Call) -> None:
         if key := sidegate_key_in(value):
             keys.add(key)
     call.agent = call.runtime.agents.identify(keys, headers, on_loopback=call.entrance.is_loopback)
+    call.is_observed = call.agent in call.runtime.observed_agents
     if call.runtime.config.agents[call.agent].baggage:
         stated.add_baggage(call.stated, headers)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import content_coding, json_text
+from adapters import content_coding, json_text, tool_answers
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from adapters.formats.provider_errors import read_error
@@ -100,10 +100,14 @@ def _without_secrets(call: Call, body: bytes, decoded: bytes, outgoing: CIMultiD
 
 async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
     limit, model = call.runtime.config.bounds.body, call.model
-    is_arriving = answer.status < 400 and not answer.is_all_here and call.stream is None
+    length = answer.headers.get("Content-Length", "") if call.use else ""
+    is_brief = length.isdecimal() and int(length) <= tool_answers.LONGEST_EMPTY
+    is_arriving = answer.status < 400 and not (answer.is_all_here or is_brief) and call.stream is None
     if call.request.method == "HEAD" or is_arriving:
         return await relay.raw_bytes(call, answer, outgoing)
     body = decoded = await answer.read_all(limit)
+    if call.use and not call.use.tool.is_write:
+        call.use.is_empty = tool_answers.says_nothing(body)
     if answer.status >= 400:
         with suppress(Unreadable):
             decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)

@@ -3,10 +3,11 @@
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged
 from proxy.policy import inputs
-from proxy.policy.decision import ByDirection, Decision, strongest, unavailable
+from proxy.policy.decision import ByDirection, Decision, unavailable
 from proxy.policy.inputs import Action
 from proxy.redaction.fields import FieldRule
 from proxy.runtime import Runtime
+from proxy.stages import observing
 
 
 async def judge(call: Call, action: Action, subject: JsonObject | None = None) -> Judged:
@@ -21,19 +22,12 @@ async def judge(call: Call, action: Action, subject: JsonObject | None = None) -
         raise unavailable(why, retryable=False)
     if decision.confirm and not action.tool:
         decision = decision.unconfirmable()
-    return Judged(action, decision, b"" if action.tool else document)
+    judged = Judged(action, decision, b"" if action.tool else document)
+    return observing.eased(runtime, judged) if call.is_observed else judged
 
 
 def treatments_of(runtime: Runtime, decision: Decision) -> ByDirection:
-    """Where a policy says nothing, as an older bundle does, the configuration holds for everybody."""
-    if decision.fields is not None:
-        return decision.treatments
-    said = decision.treatments
-    configured = {
-        direction: {kind: each for kind, each in kinds.items() if each != "mask" or direction not in said}
-        for direction, kinds in runtime.config.redaction.treatments.items()
-    }
-    return strongest(said, configured)
+    return decision.treatments_beside(runtime.config.redaction.treatments)
 
 
 def fields_of(judged: Judged) -> tuple[FieldRule, ...]:

@@ -7,13 +7,15 @@ from adapters.errors import Malformed
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import Place
 from adapters.mcp.messages import NO_SUCH_METHOD
-from proxy.call import Call, ModelExchange
+from proxy.call import Call, ModelExchange, Spared
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
+from proxy.stages import observing
 from proxy.stages.tools import doors, mcp_doors
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Upload
 
+_STUDIED_UP_TO = 256 * 1024
 _REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversation"}
 """Calls that name no model. Routing may yet find the one that made what is fetched."""
 
@@ -40,10 +42,20 @@ async def _parse_at_mount(call: Call) -> None:
         doors.at_mount(call, *match, await _inspectable_body(call))
     else:
         call.action, call.is_websocket = _passthrough(call, method, path, is_upgrade=is_upgrade), is_upgrade
-        if upstream.settings.auth and upstream.settings.auth.type == "hmac":  # The signature needs all of it.
+        is_signed = upstream.settings.auth and upstream.settings.auth.type == "hmac"
+        is_studied = call.spared and upstream.settings.kind == "http" and _is_short(call) and not is_upgrade
+        if is_signed or is_studied:  # A signature needs all of it.
             call.body = await caller_side.read_body(call.request, call.runtime.config.bounds.body)
         elif call.request.body_exists:
             call.upload = Upload(call.request.content_length, caller_side.body_chunks(call.request))
+        if is_studied:
+            call.argument_types = observing.argument_types(call)
+
+
+def _is_short(call: Call) -> bool:
+    most = min(_STUDIED_UP_TO, call.runtime.config.bounds.body)
+    length = call.request.content_length
+    return not call.request.body_exists or (length is not None and length <= most)
 
 
 async def _inspectable_body(call: Call) -> bytes:
@@ -73,9 +85,9 @@ def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Act
         raise Refusal("NOT_FOUND", f"This MCP server is at /{upstream.name}, with nothing after it.")
     if formats.resembles_one(kind, method, path):
         raise Malformed("the provider might read this as a path that is inspected; write that one exactly")
-    if not any(_covers(pattern, path) for pattern in upstream.settings.passthrough):
+    if not upstream.settings.passes_through(path):
         what = "No tool's `request` matches" if kind == "http" else "Sidegate cannot inspect"
-        raise Refusal(
+        refusal = Refusal(
             "DENIED",
             f"{what} {'a WebSocket at' if is_upgrade else method} {json_text.quote(path)} on the upstream "
             f"'{upstream.name}'. "
@@ -83,6 +95,9 @@ def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Act
             reasons=[{"part": "action", "code": "UNMATCHED_REQUEST", "message": f"{what} this request."}],
             rpc_code=NO_SUCH_METHOD,
         )
+        if not call.is_observed or observing.guards_what_reaches(call):
+            raise refusal
+        observing.note(call, Spared("refuse", refusal.reasons))
     return _request_action(call, "passthrough", is_read=_is_read(call) and not is_upgrade)
 
 
@@ -98,7 +113,3 @@ def _request_action(call: Call, name: str, *, is_read: bool) -> Action:
         "descriptor": {"permission": "read_only" if is_read else "execution"},
     }
     return Action("request", f"{call.upstream.name}.{name}", call.upstream.name, details)
-
-
-def _covers(pattern: str, path: str) -> bool:
-    return path.startswith(pattern[:-1]) if pattern.endswith("*") else path == pattern

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
+from dataclasses import replace
 
-from proxy.call import Call, ModelExchange
+from proxy.call import Call, ModelExchange, Spared
 from proxy.limits import shortfalls
 from proxy.limits.breaker import Verdict
-from proxy.limits.claims import CONCURRENT, Claim
+from proxy.limits.claims import CONCURRENT, PACE, Claim
 from proxy.limits.quotas import Quota
 from proxy.refusals import Refusal
-from proxy.stages import runaway, spending
+from proxy.stages import observing, runaway, spending
 from proxy.stages.settle import release
 from proxy.tools.catalog import spelling_for_models
 
@@ -34,8 +35,8 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
                 await runaway.check_session(call)
             raise
         call.claim = claim = _claim(call, model, is_sending)
-        await call.runtime.meter.admit(claim)
-        if claim.is_admitted:
+        await (_admit_observed(call, claim) if call.is_observed else call.runtime.meter.admit(claim))
+        if (claim := call.claim).is_admitted:
             break
         release(call)
         if not claim.is_runaway:
@@ -46,6 +47,32 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
         call.counted_at += claim.gates
     if claim.delay > 0:
         await _wait_for_turn(call, claim.delay)
+
+
+async def _admit_observed(call: Call, claim: Claim) -> None:
+    """A call that would be refused takes nothing from the limits, so they read as if enforced."""
+    meter = call.runtime.meter
+    try:
+        await meter.admit(claim)
+        if (budget := shortfalls.budget_to_spare(claim)) is not None:
+            message = f"{budget.gate.label} is nearly spent, so '{budget.gate.cheaper}' would serve."
+            observing.note(
+                call, Spared("downgrade", [{"part": "limit", "code": "BUDGET_NEAR", "message": message}])
+            )
+            claim.may_downgrade, claim.blocked_by = False, ()
+            await meter.admit(claim)
+        if all(each.gate.measure == PACE for each in claim.blocked_by):
+            return
+        refusal = shortfalls.refusal_of(claim)
+    except Refusal as error:
+        refusal = error
+        meter.settle(claim)
+    observing.note_refusal(call, "refuse", None, refusal)
+    assert call.quota is not None
+    call.quota = replace(call.quota, spending=call.quota.wallet.budgets)
+    paces = tuple(gate for gate in claim.gates if gate.measure == PACE)  # They protect the upstream.
+    call.claim = Claim(paces, holder=call.task)
+    await meter.admit(call.claim)
 
 
 async def _wait_for_turn(call: Call, seconds: float) -> None:

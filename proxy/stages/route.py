@@ -33,7 +33,7 @@ async def route(call: Call) -> None:
         model.choices = [_choice(call, model, request.models[0])]
     if request.is_bound and purpose not in ("fetch", "conversation"):
         _pin(call, model)
-    if model.cheaper or call.runtime.quotas.near:
+    if model.cheaper or (call.runtime.quotas.near and not call.is_observed):
         await _put_cheaper_first(call, model)
     if len(model.choices) > 1 or model.choices[0].format is not model.format:
         _drop_untranslatable(model)

@@ -7,13 +7,14 @@ from collections import Counter
 from adapters import json_text
 from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
-from proxy.call import Call, ModelExchange
+from proxy.call import Call, ModelExchange, Spared
 from proxy.limits import histories, sessions
 from proxy.limits.claims import SessionNews, Step
 from proxy.limits.histories import Mark
 from proxy.limits.sessions import Progress
 from proxy.refusals import Refusal
 from proxy.routing import prompt
+from proxy.stages import observing
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import waiting
 from proxy.state.ledger import Entry, timestamp
@@ -144,6 +145,11 @@ def _failures_in(call: Call, history: History, latest: int) -> list[JsonObject]:
 async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failures: list[JsonObject]) -> None:
     runtime = call.runtime
     reached = progress.reached(runtime.runaway[call.agent])
+    if call.is_observed:  # It goes on as if a person had let it.
+        message = f"This session has reached its limit of {' and '.join(reached)}."
+        observing.note(call, Spared("hold", [{"part": "limit", "code": "RUNAWAY", "message": message}]))
+        await runtime.meter.forgive(session, progress.round, str(mark))
+        return
     entry = await _approval(call, session, progress, reached, failures)
     call.runaway_approval, deadline = entry.id, time.monotonic() + runtime.config.approvals.wait
     report(await waiting.for_decision(call, entry, deadline))

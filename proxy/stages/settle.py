@@ -6,7 +6,7 @@ from proxy.call import Call, ModelExchange
 from proxy.limits.claims import Bill, SessionNews
 from proxy.metrics import OTHER
 from proxy.routing import prompt
-from proxy.stages import runaway, spending
+from proxy.stages import runaway, spending, turns
 
 
 def release(call: Call, bill: Bill | None = None, news: SessionNews | None = None) -> None:
@@ -32,6 +32,8 @@ def settle(call: Call) -> None:
     if model := call.model:
         _complete_usage(call, model)
         bill = spending.bill(call, model)
+        if model.follows or model.proposals:
+            turns.end(call, model)
     release(call, bill, runaway.news_of(call, bill.tokens if bill else 0) if call.stated.session else None)
     _count(call)
 
@@ -48,6 +50,8 @@ def _count(call: Call) -> None:
             metrics.redactions[agent, kind] += count
         for labels, count in call.tally.items():
             metrics.values[agent, *labels] += count
+    for would in {each.would for each in call.spared} if call.spared else ():
+        metrics.observed[agent, would] += 1
     for flag in call.taint.flags:
         metrics.flags[agent, flag] += 1
     if model := call.model:

@@ -7,6 +7,7 @@ from proxy.limits.quotas import Quota, Who
 from proxy.pricing.tariffs import Tariff
 from proxy.refusals import Refusal
 from proxy.routing import prompt, rules
+from proxy.stages import observing
 
 ASSUMED_OUTPUT = 1024
 """Tokens that are held for a call that states no maximum."""
@@ -55,9 +56,11 @@ def amounts(call: Call, model: ModelExchange, quota: Quota) -> tuple[Amounts, Am
         stated = model.most_output = (rules.lowest(output.max_tokens, choice.cap) or 0) * output.answers
         assumed = stated or ASSUMED_OUTPUT * output.answers
     likely_input, cost, held_cost = prompt.tokens_in(size) + extra, 0, 0
-    if quota.wallet.budgets:
-        if (tariff := model.tariff) is None:
+    if quota.wallet.budgets and model.tariff is None:
+        if not call.is_observed:
             raise _unpriced(choice)
+        observing.note_refusal(call, "refuse", None, _unpriced(choice))
+    elif quota.wallet.budgets and (tariff := model.tariff):
         # No tokenizer makes more than a token of a byte, so for text this is a bound and not a guess.
         most_input = size + extra + (TOKENS_FOR_TOOLS if model.offers else 0)
         for_1h = b'"1h"' in model.source

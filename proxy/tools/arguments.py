@@ -1,6 +1,6 @@
 """Arguments: one reading for policy and the tool, of the right types, with the caller's own where bound."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from adapters import http_arguments, json_schema, json_text
@@ -9,6 +9,9 @@ from adapters.json_text import JsonObject, quote
 from proxy.identity.caller import User
 from proxy.refusals import Refusal
 from proxy.tools.catalog import Tool
+
+Spare = Callable[[Refusal], None]
+"""Is told of a refusal, which is then not raised."""
 
 
 def from_model(arguments: Any) -> JsonObject:
@@ -59,8 +62,16 @@ def bound_values(tool: Tool, user: User) -> JsonObject:
     }
 
 
-def complete(tool: Tool, given: JsonObject, user: User, *, with_defaults: bool) -> JsonObject:
+def complete(
+    tool: Tool, given: JsonObject, user: User, *, with_defaults: bool, spare: Spare | None = None
+) -> JsonObject:
     """The arguments as they will be sent. Raises the refusal from which a model can correct itself."""
+
+    def refuse(refusal: Refusal) -> None:
+        if spare is None:
+            raise refusal
+        spare(refusal)
+
     if tool.settings.bind:
         bound = bound_values(tool, user)
         for name, source in tool.settings.bind.items():
@@ -68,13 +79,13 @@ def complete(tool: Tool, given: JsonObject, user: User, *, with_defaults: bool) 
             stated = given.get(name, bound.get(name) if tool.server else None)
             if name not in bound or http_arguments.spelling(stated) != http_arguments.spelling(bound[name]):
                 message = f"{quote(name)} is always the caller's own {source}, and cannot be chosen."
-                raise Refusal.denied("action", "BOUND_ARGUMENT", message)
+                refuse(Refusal.denied("action", "BOUND_ARGUMENT", message))
         given = bound | given
     if tool.validator:
         if with_defaults:
             given = json_schema.with_defaults(given, tool.parameters, tool.parameters)
         if faults := tool.validator.faults(given):
-            raise invalid(tool, "; ".join(faults))
+            refuse(invalid(tool, "; ".join(faults)))
     return given
 
 

@@ -34,19 +34,18 @@ def relay_to(url, sent_headers):
 
 
 @pytest.fixture
-def played(tmp_path, monkeypatch, capsys):
+def played(tmp_path, capsys):
     """Plays one errand alone, through a relay that sees what the product sends."""
 
     async def run(errand):
         (scene,) = (each for each in SCENES if errand in each.steps)
-        monkeypatch.setattr(play, "SCENES", [replace(scene, steps=[errand])])
         file, sent_headers = tmp_path / "sidegate.yaml", []
         file.write_bytes(resources.files("proxy.demo").joinpath("sidegate.yaml").read_bytes())
         async with stand_ins.serving() as upstreams:
             sidecar = Sidecar(Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0"))
             async with sidecar, relay_to(sidecar.url_of("listen"), sent_headers) as relay:
                 config = sidecar.runtime.config
-                await play.play(str(relay.make_url("")), config)
+                await play.play(str(relay.make_url("")), config, [replace(scene, steps=[errand])])
             async with aiohttp.request("GET", f"{upstreams}/received") as response:
                 received = await response.json()
         return SimpleNamespace(

@@ -37,6 +37,7 @@ def configuration(url):
     return routed_configuration(
         url,
         agents={
+            "watched": {"key": "sg-watched-key", "mode": "observe"},
             "modelless": {"key": "sg-modelless-key", "tools": ["*"]},
             "support": {"tools": ["stock", "clock", "browse", "mail", "staff"]},
         },
@@ -51,6 +52,7 @@ def configuration(url):
             "tool_arguments": ["card"],
         },
         approvals={"wait": "0s"},
+        audit={"text": True},
         limits=[{"per": ["user"], "requests": "2/day"}],
     )
 
@@ -102,6 +104,42 @@ def guard(function):
 @guard
 def model_refusal(cell):
     assert (cell.refusal(key="sg-modelless-key"), cell.upstream.received) == (403, [])
+
+
+@guard
+def observing_lets_everything_pass_and_records_what_would_not(cell):
+    cell.upstream.replies("Call 1380013", "8000.", calls=[("wipe", {"all": True})])
+    answer = cell.ask("wipe", key="sg-watched-key", text="I am ida@example.org")
+    assert (answer.text, [name for name, _ in answer.calls]) == ("Call 13800138000.", ["wipe"])
+    assert (b"wipe" in cell.upstream.only.body, b"ida@" in cell.upstream.only.body) == (True, False)
+    (record,) = cell.records(1)
+    spared = [(each["would"], each.get("kind") or each["reasons"][0]["code"]) for each in record["observed"]]
+    assert spared == [
+        ("refuse", "MODEL_NOT_GRANTED"),
+        ("hide", "TOOL_NOT_GRANTED"),
+        ("remove", "TOOL_NOT_GRANTED"),
+        ("mask", "phone"),
+    ]
+    assert (record["mode"], record["outcome"], record["policy"]["allow"]) == ("observe", "ok", False)
+
+
+@guard
+def observing_still_keeps_a_blocked_value_from_the_provider(cell):
+    assert cell.refusal(key="sg-watched-key", text="IBAN DE89370400440532013000") == 403
+    assert cell.upstream.received == []
+
+
+@guard
+def the_record_has_the_question_the_answer_and_the_call_that_it_continues(cell):
+    history = cell.api.question("Is 13800138000 in stock?")
+    cell.upstream.replies(calls=[("stock", {"sku": "A", "n": 1})])
+    history += cell.api.with_results(cell.send(history, "stock"), ["3 left"])
+    cell.upstream.replies("Yes, ask 1390013", "9000.")
+    cell.send(history, "stock")
+    first, second = cell.records(2)
+    assert (first["prompt"], "follows" in first) == ("Is *******8000 in stock?", False)
+    assert (second["answer"], "prompt" in second) == ("Yes, ask *******9000.", False)
+    assert second["follows"] == second["origin"] == first["request_id"]
 
 
 @guard

@@ -84,7 +84,17 @@ def sidecar(shared_upstream, module_sidecar, tmp_path_factory):
         TOOLS,
         policy={"dir": str(rules), "timeout": "20s"},
         limits=[{"per": ["user", "tool"], "requests": "8/day"}],
-        agents={"support": {"deny_tools": ["*.denied"]}, "idle": {"key": "sg-idle-key", "tools": ["stock"]}},
+        agents={
+            "support": {"deny_tools": ["*.denied"]},
+            "idle": {"key": "sg-idle-key", "tools": ["stock"]},
+            "watched": {
+                "key": "sg-watched-key",
+                "mode": "observe",
+                "trust_user": True,
+                "tools": ["crm.*", "files.*"],
+                "deny_tools": ["*.denied"],
+            },
+        },
     )
     return module_sidecar(config)
 
@@ -128,6 +138,54 @@ def values_in_arguments_are_treated_after_they_are_authorized(cell):
     assert (masked, replaced[:7], recorded) == ("******@*******.***", "[EMAIL_", "canary@example.org")
     assert cell.call("plain", given, X_Sidegate_Context="tool_arguments-block").reasons == ["BLOCKED_CONTENT"]
     assert (len(cell.ran), "canary@" in cell.sidecar.everything_written()) == (3, False)
+
+
+@guard
+def observing_sends_each_call_as_it_came_and_records_what_would_have_happened(cell):
+    result = {"total": 1, "pay": {"salary": 7}, "phone": "13800138000"}
+    cases = [
+        ("denied", {}, result, "refuse", "TOOL_DENIED"),
+        ("ruled", {"amount": 900}, result, "refuse", "TOO_MUCH"),
+        ("checked", {"id": "B", "speed": "slow"}, result, "refuse", "INVALID_ARGUMENTS"),
+        ("bound", {"org": "other"}, result, "refuse", "BOUND_ARGUMENT"),
+        ("promised", {}, {"sum": 1}, "refuse", "INVALID_RESULT"),
+        ("risky", {}, result, "hold", None),
+        ("staff", {}, result, "hide", None),
+    ]
+    for action, given, data, would, code in cases:
+        cell.answers(data)
+        ending = cell.call(action, given, X_Sidegate_Key="sg-watched-key", X_Sidegate_Tenant="acme")
+        assert (ending.data, cell.ran[-1]) == (data, given)
+        (spared,) = cell.sidecar.record(ending.response)["observed"]
+        assert (spared["would"], [each["code"] for each in spared.get("reasons", [])]) == (
+            would,
+            [code] * bool(code),
+        )
+
+
+@guard
+def observing_counts_values_and_changes_none(cell):
+    given = {"to": "canary@example.org"}
+    cell.answers(given)
+    labels = "tool_arguments-block,tool_results-mask"
+    ending = cell.call("plain", given, X_Sidegate_Key="sg-watched-key", X_Sidegate_Context=labels)
+    assert (ending.data, cell.ran) == (given, [given])
+    spared = cell.sidecar.record(ending.response)["observed"]
+    assert [(each["would"], each.get("direction")) for each in spared] == [
+        ("refuse", None),
+        ("block", "tool_arguments"),
+        ("mask", "tool_results"),
+    ]
+    assert "canary@" not in cell.sidecar.everything_written()
+
+
+@guard
+def a_read_that_finds_nothing_is_recorded_as_empty(cell):
+    found = []
+    for data in ({"rows": [], "total": 0}, {"rows": [1]}, {"id": "A", "notes": []}):
+        cell.answers(data)
+        found.append(cell.sidecar.record(cell.call("browse").response).get("empty"))
+    assert found == [True, None, None]
 
 
 @guard

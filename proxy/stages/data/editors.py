@@ -1,7 +1,7 @@
 """The editor for each direction of a call, and where a long text is worked on."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from adapters.errors import TooLarge
 from proxy.call import Call
 from proxy.redaction import linear
 from proxy.redaction.editor import Editor, Treatments
+from proxy.redaction.fields import FieldRule, Fields, NotedFields
 from proxy.redaction.kinds import REVERSIBLE, Direction
 from proxy.redaction.patterns import KnownValues
 from proxy.redaction.values import edit_value
@@ -45,6 +46,10 @@ def incoming(call: Call, direction: Direction) -> Editor:
     return Editor(
         call.runtime.protection.scanner, treatments, direction, call.tally, names, restored=restored
     )
+
+
+def fields(call: Call, rules: Iterable[FieldRule]) -> Fields:
+    return (NotedFields if call.is_observed else Fields)(rules, call.withheld_fields)
 
 
 def restored(call: Call, value: Any) -> Any:

@@ -12,7 +12,7 @@ from adapters.formats.places import Content
 from proxy.call import Call, ModelExchange
 from proxy.policy.inputs import Action
 from proxy.redaction.editor import Editor
-from proxy.redaction.fields import FieldRule, Fields
+from proxy.redaction.fields import FieldRule
 from proxy.redaction.masks import mask_of
 from proxy.redaction.values import edit_value, label_of
 from proxy.refusals import Refusal
@@ -89,7 +89,7 @@ async def _without_fields(call: Call, model: ModelExchange) -> bool:
 def _cut_out(call: Call, guarded: list[tuple[Content, set[FieldRule]]]) -> bool:
     changed = False
     for text, rules in guarded:
-        fields, given = Fields(rules, call.withheld_fields), text.value
+        fields, given = editors.fields(call, rules), text.value
         kept = (fields.of_text(given) or _WITHHELD) if isinstance(given, str) else fields.without(given)
         text.owner[text.key], changed = kept, changed or kept != given
     return changed

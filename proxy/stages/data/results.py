@@ -9,7 +9,6 @@ from multidict import CIMultiDict
 from adapters import content_coding, tool_answers
 from adapters.errors import Malformed, Unreadable
 from proxy.call import Call
-from proxy.redaction.fields import Fields
 from proxy.redaction.values import edit_text, edit_value, label_of
 from proxy.stages.data import editors, screen, taint
 from proxy.transport.headers import forget_old_body
@@ -71,7 +70,9 @@ class ResultGuard:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._editor = editors.incoming(call, "tool_results")
-        self._fields = Fields(call.fields, call.withheld_fields)
+        self._fields = editors.fields(call, call.fields)
+        self._is_strict = not call.is_observed
+        """What cannot be read is refused."""
 
     def data(self, value: Any, label: str = "") -> Any:
         return value if self._editor.is_idle else edit_value(value, self._editor, label_of(label))
@@ -81,12 +82,12 @@ class ResultGuard:
         return edit_value(value, self._editor.uncounted())
 
     def message(self, message: Any) -> Any:
-        return message if self._editor.is_idle else _in_message(message, self.data)
+        return message if self._editor.is_idle else _in_message(message, self.data, is_strict=self._is_strict)
 
     def message_without_fields(self, message: Any) -> Any:
         if not self._call.fields:
             return message
-        message = _in_message(message, self._without_fields)
+        message = _in_message(message, self._without_fields, is_strict=self._is_strict)
         if isinstance(message, dict) and isinstance(result := message.get("result"), dict):
             own = {key: member for key, member in result.items() if key not in _OF_A_RESULT}
             rest = {key: member for key, member in result.items() if key not in own}
@@ -94,11 +95,17 @@ class ResultGuard:
         return message
 
     def body_without_fields(self, body: bytes, content_type: str) -> bytes:
-        return _in_bytes(body, content_type, lambda text: self._without_fields(text, "text"))
+        return _in_bytes(
+            body, content_type, lambda text: self._without_fields(text, "text"), is_strict=self._is_strict
+        )
 
     def require_no_text(self, content_type: str) -> None:
         """Bytes may pass unread only if there is no text in them."""
-        if self._call.guards_results and not content_type.lower().startswith(_WITHOUT_TEXT):
+        if (
+            self._is_strict
+            and self._call.guards_results
+            and not content_type.lower().startswith(_WITHOUT_TEXT)
+        ):
             raise Malformed(_UNINSPECTABLE)
 
     def body(self, body: bytes, outgoing: CIMultiDict[str]) -> bytes:
@@ -109,14 +116,16 @@ class ResultGuard:
                 body, outgoing.get("Content-Encoding", ""), call.runtime.config.bounds.body
             )
         except Unreadable:
-            if call.guards_results:
+            if self._is_strict and call.guards_results:
                 raise
             return body
         edited = call.runtime.scrubber.without_secrets(decoded)
         if call.fields:
             edited = self.body_without_fields(edited, content_type)
         if not self._editor.is_idle:
-            edited = _in_bytes(edited, content_type, lambda text: edit_text(text, self._editor))
+            edited = _in_bytes(
+                edited, content_type, lambda text: edit_text(text, self._editor), is_strict=self._is_strict
+            )
         if edited == decoded:
             return body
         forget_old_body(outgoing)

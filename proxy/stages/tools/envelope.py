@@ -45,7 +45,7 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
         data = await beside_the_loop(
             len(result.body), partial(guard.message if reading.is_blocks else guard.data, data)
         )
-    use.data = data
+    use.data, use.is_empty = data, data is None
     envelope = dialect.success(data)
     if page and name:
         envelope["page"] = {

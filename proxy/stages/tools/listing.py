@@ -11,10 +11,11 @@ from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from adapters.tool_lists import Listed
-from proxy.call import Call
+from proxy.call import Call, Judged
 from proxy.policy import inputs
 from proxy.policy.inputs import Action
 from proxy.runtime import Upstream
+from proxy.stages import observing
 from proxy.stages.authorize import report_hidden
 from proxy.stages.caller import caller_digest
 from proxy.stages.judging import judge
@@ -40,6 +41,11 @@ async def _allowed(call: Call, actions: list[Action]) -> list[bool]:
     if len(actions) > MAX_ENTRIES:
         raise TooLarge(f"it lists more than {MAX_ENTRIES} entries")
     decisions = await call.runtime.engine.decide_all(inputs.document(call.subject, each) for each in actions)
+    if call.is_observed:
+        eased = [observing.eased(call.runtime, each) for each in map(Judged, actions, decisions)]
+        for judged in eased:
+            observing.note_verdict(call, judged, "hide")
+        decisions = [judged.decision for judged in eased]
     for action, decision in zip(actions, decisions, strict=True):
         if action.tool and not decision.allow:
             report_hidden(call, action, decision)

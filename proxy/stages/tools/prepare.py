@@ -6,6 +6,7 @@ from adapters.http_requests import HttpRequest, Layout
 from adapters.mcp import messages, mirrors
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.refusals import Refusal
+from proxy.stages import observing
 from proxy.stages.tools import doors, mcp_sessions, recall, stored
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
@@ -42,7 +43,8 @@ def _complete(call: Call, use: ToolUse) -> None:
         raise Refusal("NOT_FOUND", f"{json_text.quote(tool.key)} {why}.", rpc_code=messages.INVALID_PARAMS)
     is_as_before = use.resumed is not None and not use.resumed.is_edited
     fills_in = bool(call.own_door or call.mcp) and not is_as_before
-    use.arguments = arguments.complete(tool, given, call.user, with_defaults=fills_in)
+    spare = observing.sparing(call, "refuse")
+    use.arguments = arguments.complete(tool, given, call.user, with_defaults=fills_in, spare=spare)
     if call.own_door:
         if tool.settings.request:
             use.request = built(call, tool, tool.layout, use.arguments)
@@ -51,7 +53,7 @@ def _complete(call: Call, use: ToolUse) -> None:
             call.mcp.message.params["arguments"] = use.arguments
             send_instead(call, call.mcp, call.mcp.message)
     elif bound := tool.settings.bind and arguments.bound_values(tool, call.user):
-        _add_bound(call, use, bound)
+        _add_bound(call, use, {name: use.arguments[name] for name in bound} if spare else bound)
 
 
 def built(call: Call, tool: Tool, layout: Layout, given: json_text.JsonObject) -> HttpRequest:

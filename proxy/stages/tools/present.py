@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import json_text
+from adapters import json_text, tool_answers
 from adapters.connectors.contract import Result
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
@@ -73,6 +73,7 @@ def _as_it_came(call: Call, use: ToolUse, result: Result) -> web.Response:
     """At a mount, the service's own answer, in its own bytes unless something had to go."""
     outgoing = relay.outgoing_headers(call, CIMultiDictProxy(CIMultiDict(result.headers)))
     settings, body = use.tool.settings, result.body
+    use.is_empty = call.method != "HEAD" and tool_answers.says_nothing(body)
     is_checked = bool(settings.returns) and result.status < 300 and call.method != "HEAD"
     if (is_checked or settings.audit == "full") and (
         reading := results.reading_of(call, use, result)

@@ -7,6 +7,7 @@ from adapters.errors import Malformed
 from proxy.call import Call, Resumed, StoredPage, Taint, ToolUse
 from proxy.identity.caller import Stated
 from proxy.refusals import Refusal
+from proxy.stages import observing
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import doors, waiting
 from proxy.tools import arguments
@@ -22,7 +23,10 @@ async def page(call: Call, use: ToolUse) -> None:
     packed, _, result = thing.value.partition(b"\n") if thing else (b"", b"", b"")
     if not token or not packed or (snapshot := Snapshot.unpack(packed)).tool != use.tool.key:
         raise Malformed("this `_page` has expired, or is not this caller's; call again without it")
-    use.arguments = arguments.complete(use.tool, snapshot.arguments, call.user, with_defaults=False)
+    spare = observing.sparing(call, "refuse")
+    use.arguments = arguments.complete(
+        use.tool, snapshot.arguments, call.user, with_defaults=False, spare=spare
+    )
     use.page = StoredPage(token[1], int(token[2]), unpack_result(result))
 
 

@@ -8,9 +8,9 @@ from adapters import content_coding, json_text, tool_answers
 from adapters.connectors.contract import Result
 from adapters.json_text import JsonObject
 from adapters.tool_answers import Reading
-from proxy.call import Call, ToolUse
+from proxy.call import Call, Spared, ToolUse
 from proxy.refusals import Refusal
-from proxy.stages import refuse
+from proxy.stages import observing, refuse
 from proxy.stages.data.results import ResultGuard
 
 
@@ -19,6 +19,9 @@ def check(call: Call, use: ToolUse, data: Any) -> None:
     if validator and (faults := validator.faults(data)):
         message = f"The tool '{use.tool.key}' ran, but its result is not what `returns` describes"
         reason = {"part": "action", "code": "INVALID_RESULT", "message": f"{message}."}
+        if call.is_observed:
+            observing.note(call, Spared("refuse", [reason]))
+            return
         refusal = Refusal("UPSTREAM_FAILED", message, reasons=[reason], retryable=False)
         # The name of a member is the tool's text too.
         refusal.told_only_to_caller = ResultGuard(call).remark(f": {'; '.join(faults)}.")

@@ -1,0 +1,112 @@
+"""`sidegate policy explain`."""
+
+import asyncio
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from adapters import json_text
+from adapters.errors import Unreadable
+from adapters.json_text import JsonObject
+from proxy.audit import search
+from proxy.cli.log_folder import log_folder
+from proxy.cli.main import CommandError
+from proxy.cli.reviewing import judge_of
+from proxy.cli.source import source_of
+from proxy.cli.tables import print_table, printable
+from proxy.review import explanation
+from proxy.review.explanation import Imagined
+
+_STAGES = {
+    "model": "The model",
+    "offer": "The offer of",
+    "propose": "The model's call to",
+    "execute": "The call to",
+}
+
+
+def explain(arguments: Namespace) -> int:
+    explained = asyncio.run(_explained(arguments))
+    if arguments.json:
+        print(json_text.dump_plain(explained).decode())
+        return 0
+    if "request_id" in explained:
+        ending = " ".join(filter(None, (explained["outcome"], explained["code"], explained["message"])))
+        print(printable(f"{explained['request_id']} at {explained['time']}: {ending or 'sent'}\n"))
+        if not explained["decisions"]:
+            print("It ended before policy was asked.")
+    for position, decision in enumerate(explained["decisions"]):
+        title = f"{_STAGES.get(decision['stage'], 'The request')} {decision['name']}: {decision['verdict']}"
+        print("\n" * bool(position) + printable(title))
+        print_table([["", *row] for row in _rows(decision)])
+    if explained["mode"] == "observe":
+        print("\nIn observe mode this is recorded, and not enforced.")
+    return 0
+
+
+async def _explained(arguments: Namespace) -> JsonObject:
+    try:
+        call = Imagined(
+            agent=arguments.by_agent,
+            user=arguments.user,
+            tenant=arguments.tenant,
+            roles=arguments.role or (),
+            tool=arguments.tool,
+            model=arguments.model,
+            arguments=None if arguments.arguments is None else json_text.parse_object(arguments.arguments),
+            labels=[each.strip() for given in arguments.label or () for each in given.split(",")] or (),
+            flags=arguments.flag or (),
+            time=arguments.time,
+        )
+    except Unreadable as error:
+        raise CommandError(f"--arguments takes a JSON object: {error}") from None
+    if bool(arguments.request_id) == (call != Imagined()):
+        raise CommandError("give a request id, or describe a call with --agent, --user and --tool or --model")
+    async with judge_of(source_of(arguments)) as judge:
+        if arguments.request_id:
+            return await explanation.of_record(judge, _record(arguments))
+        try:
+            return await explanation.of_imagined(judge, call)
+        except Unreadable as error:
+            raise CommandError(error) from None
+
+
+def _record(arguments: Namespace) -> JsonObject:
+    with log_folder(arguments) as folder:
+        found = search.of_request(folder, arguments.request_id)
+    if not (calls := [each for each in found if each["event"] in ("call", "sending")]):
+        raise CommandError(f"no record has the request id {arguments.request_id}")
+    return calls[-1]
+
+
+def _rows(decision: JsonObject) -> Iterator[list[str]]:
+    for part in decision["parts"]:
+        facts = "; ".join(f"{name}: {_spelt(value)}" for name, value in part["facts"].items())
+        yield [part["part"], "passes" if part["passes"] else "REFUSES", facts]
+        yield from (["", "", f"{each['code']}: {each['message']}"] for each in part["reasons"])
+    if because := decision.get("held_because"):
+        yield ["approval", "needed", " ".join(because)]
+    for direction, kinds in decision.get("redact", {}).items():
+        yield [
+            "redact",
+            "",
+            f"{direction}: {', '.join(f'{action} {kind}' for kind, action in kinds.items())}",
+        ]
+    yield from (["note", "", f"It may differ, since {each}."] for each in decision.get("doubts", ()))
+    if now := decision.get("now"):
+        doubts = f"It may differ, since {' and '.join(now['doubts'])}." * bool(now["doubts"])
+        codes = ", ".join(each["code"] for each in now["reasons"])
+        yield ["now", now["verdict"], " ".join(filter(None, (codes, doubts)))]
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return ", ".join(value) or "none"
+    return (
+        value
+        if isinstance(value, str)
+        else "none"
+        if value is None
+        else json.dumps(value, ensure_ascii=False)
+    )

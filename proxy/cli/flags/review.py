@@ -1,0 +1,39 @@
+"""The commands that judge traffic by a policy."""
+
+from pathlib import Path
+
+from proxy.cli.flags.shared import CONFIG, DATA, PERIOD, Commands, add
+
+
+def add_to(policy: Commands) -> None:
+    text = "show each part of a verdict: that of a recorded call, or of one that you describe"
+    explain = add(policy, "explain", "explain.explain", text, DATA)
+    explain.add_argument("request_id", nargs="?", help="from X-Sidegate-Request-Id, or from `audit list`")
+    explain.add_argument("--agent", dest="by_agent", metavar="NAME", help="default: the default agent")
+    explain.add_argument("--user", metavar="ID", help="default: an anonymous one")
+    explain.add_argument("--tenant", metavar="ID")
+    explain.add_argument("--role", action="append", metavar="NAME", help="one that the user's JWT would give")
+    explain.add_argument("--tool", metavar="NAME")
+    explain.add_argument("--model", metavar="NAME", help="in place of a tool")
+    explain.add_argument("--arguments", metavar="JSON", help="the tool's; without them, none is validated")
+    explain.add_argument("--label", action="append", metavar="NAME", help="one of X-Sidegate-Context")
+    explain.add_argument("--flag", action="append", metavar="NAME", help="such as untrusted or duplicate")
+    explain.add_argument("--time", metavar="WHEN", help="such as 2027-01-04T09:30+08:00; default: now")
+
+    text = "print what another configuration would decide differently for recorded calls; exits 1 if anything"
+    replay = add(policy, "replay", "replay.replay", text, DATA, PERIOD)
+    replay.add_argument("--against", type=Path, required=True, metavar="FILE", help="the candidate")
+    replay.add_argument("--examples", type=int, default=3, metavar="N", help="for each group (default: 3)")
+    replay.add_argument("--strict", action="store_true", help="also exit 1 for what cannot be judged")
+
+    text = "write a configuration whose grants and tools cover the recorded calls, and no more"
+    suggest = add(policy, "suggest", "suggest.suggest", text, CONFIG, PERIOD)
+    suggest.add_argument("--output", type=Path, metavar="FILE", help="a new file; default: standard output")
+    suggest.add_argument(
+        "--keep-offered",
+        action="store_true",
+        help="also grant the tools that models were shown and never called",
+    )
+    for each in (replay, suggest):
+        each.add_argument("--agent", dest="by_agent", metavar="NAME", help="only this agent's calls")
+        each.add_argument("--log", type=Path, metavar="FOLDER", help="default: the configuration's audit.dir")

@@ -1,0 +1,29 @@
+"""What many commands take."""
+
+import argparse
+from pathlib import Path
+from typing import TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+CONFIG = argparse.ArgumentParser(add_help=False)
+CONFIG.add_argument("--config", type=Path, metavar="FILE", help="default: sidegate.yaml, if it exists")
+CONFIG.set_defaults(agent=None, listen=None, admin_listen=None)
+DATA = argparse.ArgumentParser(add_help=False, parents=[CONFIG])
+DATA.add_argument("--json", action="store_true", help="print JSON")
+PERIOD = argparse.ArgumentParser(add_help=False)
+PERIOD.add_argument("--since", metavar="WHEN", help="a day, a time, or an age such as 2h or 7d")
+PERIOD.add_argument("--until", metavar="WHEN", help="the same; a day counts whole")
+
+
+def group(commands: Commands, name: str, text: str) -> Commands:
+    return commands.add_parser(name, help=text).add_subparsers(required=True, metavar="COMMAND")
+
+
+def add(
+    commands: Commands, name: str, function: str, text: str, *parents: argparse.ArgumentParser
+) -> argparse.ArgumentParser:
+    """`function` is a module of `proxy.cli`, a dot, and a function in it."""
+    command = commands.add_parser(name, help=text, description=text, parents=parents)
+    command.set_defaults(function=function)
+    return command

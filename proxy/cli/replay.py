@@ -1,0 +1,71 @@
+"""`sidegate policy replay`."""
+
+import asyncio
+import json
+from argparse import Namespace
+from dataclasses import replace
+from itertools import groupby
+
+from adapters.json_text import JsonObject
+from proxy.cli.main import CommandError
+from proxy.cli.reviewing import counted, judge_of, recorded_calls
+from proxy.cli.source import source_of
+from proxy.cli.tables import printable
+from proxy.review import replay as replaying
+from proxy.review.comparison import Comparison
+from proxy.review.replay import Report
+
+_TITLES = {
+    "refused": "Newly refused",
+    "held": "Newly held for approval",
+    "allowed": "Newly allowed",
+    "hidden": "Newly hidden from a model",
+    "offered": "Newly shown to a model",
+    "unjudged": "Cannot be judged",
+}
+_DEEDS = {"model": "asks", "offer": "offers", "propose": "is told by a model to call", "execute": "calls"}
+_SHOWN_OF_ARGUMENTS = 100
+
+
+def replay(arguments: Namespace) -> int:
+    report = asyncio.run(_replay(arguments))
+    if not report.calls:  # It would pass any candidate.
+        raise CommandError("no recorded call matches, so there is nothing to replay")
+    if arguments.json:
+        figures = {"calls": report.calls, "decisions": report.decisions, "changed": report.changed}
+        print(json.dumps(figures | {"totals": report.totals, "groups": report.groups}))
+    else:
+        _print(report)
+    return 1 if report.changed or (arguments.strict and report.totals["unjudged"]) else 0
+
+
+async def _replay(arguments: Namespace) -> Report:
+    source = source_of(arguments)
+    async with judge_of(source) as current, judge_of(replace(source, file=arguments.against)) as candidate:
+        with recorded_calls(arguments, "Replaying") as records:
+            return await replaying.replay(records, Comparison(current, candidate), arguments.examples)
+
+
+def _print(report: Report) -> None:
+    for change, groups in groupby(report.groups, lambda each: each["change"]):
+        print(f"{_TITLES[change]}: {report.totals[change]:,}")
+        for group in groups:
+            deed = f"{group['agent']} {_DEEDS.get(group['stage'], 'requests')} {group['name']}"
+            why = f"{'was ' * (change in ('allowed', 'offered', 'held'))}{', '.join(group['why'])}"
+            print(printable(f"  {group['count']:>7,}  {deed}{f' ({why})' * bool(group['why'])}"))
+            lines = [group["message"]] * (change in ("refused", "hidden")) + list(
+                map(_example, group["examples"])
+            )
+            print(*(f"           {printable(line)}\n" for line in lines if line), sep="", end="")
+        print()
+    changes = f"{report.changed:,} would change" if report.changed else "no change"
+    unjudged = f", {report.totals['unjudged']:,} cannot be judged" * bool(report.totals["unjudged"])
+    replayed = f"{counted(report.decisions, 'decision')} of {counted(report.calls, 'call')}"
+    print(f"Replayed {replayed}: {changes}{unjudged}.")
+
+
+def _example(example: JsonObject) -> str:
+    given = example["arguments"]
+    what = json.dumps(given, ensure_ascii=False) if given else f"{example['method']} {example['path'] or ''}"
+    what = what if len(what) <= _SHOWN_OF_ARGUMENTS else f"{what[:_SHOWN_OF_ARGUMENTS]}…"
+    return f"{example['request_id']}  {example['time'][:19]}Z  {example['user'] or 'anonymous'}  {what}"

@@ -1,0 +1,44 @@
+"""What `policy explain`, `replay` and `suggest` share."""
+
+from argparse import Namespace
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from adapters.json_text import JsonObject
+from proxy.audit import search, times
+from proxy.cli.log_folder import log_folder
+from proxy.cli.main import CommandError
+from proxy.cli.progress import progress_bar
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.policy.decision import PolicyError
+from proxy.refusals import Refusal
+from proxy.review.judge import Judge
+
+
+@asynccontextmanager
+async def judge_of(source: loader.Source) -> AsyncIterator[Judge]:
+    try:
+        judge = Judge.of(loader.load_for_review(source).config)
+    except (ConfigError, PolicyError) as error:
+        raise CommandError(error) from None
+    try:
+        yield judge
+    except Refusal as refusal:
+        raise CommandError(refusal.message) from None
+    finally:
+        await judge.engine.close()
+
+
+@contextmanager
+def recorded_calls(arguments: Namespace, title: str) -> Iterator[Iterator[JsonObject]]:
+    try:
+        since, until = times.bound(arguments.since), times.bound(arguments.until, is_end=True)
+    except ValueError as error:
+        raise CommandError(error) from None
+    with log_folder(arguments) as folder, progress_bar(title) as progress:
+        yield search.calls(folder, search.Query(agent=arguments.by_agent, since=since, until=until), progress)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,94 @@
+"""`sidegate policy suggest`."""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from proxy.cli import yaml_text
+from proxy.cli.main import CommandError
+from proxy.cli.reviewing import counted, recorded_calls
+from proxy.cli.source import source_of
+from proxy.cli.tables import printable
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.config.schema import LEVELS, Config
+from proxy.review.suggestion import Suggestion
+
+
+def suggest(arguments: Namespace) -> int:
+    source = source_of(arguments)
+    try:
+        config = loader.load_for_review(source).config
+        with recorded_calls(arguments, "Reading") as records:
+            suggestion = Suggestion(config, records, keeps_offered=arguments.keep_offered)
+        if not suggestion.calls:
+            raise CommandError("no recorded call matches; run the products in `mode: observe` first")
+        content = yaml_text.edited(loader.content_of(source), list(_changes(config, suggestion))).encode()
+    except ConfigError as error:
+        raise CommandError(error) from None
+    _write(arguments, content)
+    for line in _evidence(config, suggestion):
+        print(printable(line), file=sys.stderr)
+    try:
+        loader.load_for_review(replace(source, file=arguments.output or source.file, content=content))
+    except ConfigError as error:
+        raise CommandError(f"the suggestion needs an edit before it will load:\n{error}") from None
+    return 0
+
+
+def _write(arguments: Namespace, content: bytes) -> None:
+    if (path := arguments.output) is None:
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        raise CommandError(f"{path} already exists, and was left as it is") from None
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _changes(config: Config, suggestion: Suggestion) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """An agent without traffic stays as it is, so one that is observed is not cut off unseen."""
+    unseen = [name for name in config.agents if name not in suggestion.agents]
+    if config.mode != "enforce":
+        yield ("mode",), "enforce"
+        yield from ((("agents", name, "mode"), "observe") for name in unseen if not config.agents[name].mode)
+    for name, needs in suggestion.agents.items():
+        if config.agents[name].mode:
+            yield ("agents", name, "mode"), "enforce"
+        yield ("agents", name, "models"), sorted(needs.models)
+        yield ("agents", name, "tools"), sorted(needs.tools)
+        yield ("agents", name, "level"), LEVELS[needs.level]
+    for name, paths in suggestion.passthrough.items():
+        yield ("upstreams", name, "passthrough"), sorted({*config.upstreams[name].passthrough, *paths})
+    yield from ((("tools", name), descriptor) for name, descriptor in suggestion.tools.items())
+
+
+def _evidence(config: Config, suggestion: Suggestion) -> Iterator[str]:
+    def listed(used: Counter[str]) -> str:
+        return ", ".join(f"{name} ({count:,})" for name, count in sorted(used.items())) or "none"
+
+    yield f"From {counted(suggestion.calls, 'call')}, with how often each was used:"
+    for name in config.agents:
+        if (needs := suggestion.agents.get(name)) is None:
+            yield f"{name}: no call, so it is left as it is"
+            continue
+        yield from (
+            f"{name}: {LEVELS[needs.level]}",
+            f"  models: {listed(needs.models)}",
+            f"  tools: {listed(needs.tools)}",
+        )
+        if needs.offered:
+            unused = ", ".join(sorted(needs.offered))
+            yield f"  not granted, since no model called them (see --keep-offered): {unused}"
+        for (agent, what, why), count in suggestion.left_out.most_common():
+            if agent == name:
+                yield f"  not granted: {what} ({count:,}): {why}"
+    for upstream, paths in suggestion.passthrough.items():
+        yield f"Opened uninspected on {upstream}: {', '.join(sorted(paths))}"
+    yield "Whatever was observed is granted, wanted or not. Read it, then run `sidegate policy replay`."

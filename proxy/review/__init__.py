@@ -1,0 +1,1 @@
+"""Decides about calls that are over, or only imagined: explain, replay, shadow and suggest."""

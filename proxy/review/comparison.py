@@ -1,0 +1,134 @@
+"""Where two configurations would decide differently about a recorded call."""
+
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from adapters.json_text import JsonObject
+from proxy.refusals import Refusal
+from proxy.review import questions
+from proxy.review.judge import Judge, Verdict
+from proxy.review.questions import Outcome, Question
+from proxy.review.rebuilding import Use
+
+Change = Literal["refused", "held", "allowed", "hidden", "offered", "unjudged"]
+
+_MAX_PROPOSERS = 100_000
+_OF_AN_OFFER: dict[Outcome, Change] = {"refused": "hidden", "allowed": "offered"}
+_WHATEVER_THE_ARGUMENTS = {
+    *("MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "TOOL_DENIED", "TOOL_DISABLED", "AGENT_LEVEL_TOO_LOW"),
+    *("CONTEXT_LABEL_MISSING", "TAINTED_OUTBOUND", "BARRED_CONTENT"),
+}
+_OF_THE_USER = {"AGENT_ROLE_REQUIRED", "TOOL_ROLE_REQUIRED", "USER_LEVEL_TOO_LOW", "IDENTITY_REQUIRED"}
+
+Distrust = tuple[bool, bool]
+"""Whether each configuration takes a tool in the call's history for `untrusted`."""
+
+
+class Difference(NamedTuple):
+    change: Change
+    stage: str
+    name: str
+    why: tuple[str, ...]
+    """The codes that refuse it now, or did before. If it cannot be judged, what its record lacks."""
+    message: str = ""
+    arguments: JsonObject | None = None
+
+    def summary(self) -> JsonObject:
+        """Without the message, which may quote an argument."""
+        return {"change": self.change, "stage": self.stage, "name": self.name, "why": self.why}
+
+
+class Comparison:
+    def __init__(self, current: Judge, candidate: Judge, *, is_redacted: bool = True) -> None:
+        self._judges = current, candidate
+        self._is_redacted = is_redacted
+        self._proposers: dict[str, Distrust] = {}
+        self.decisions = 0
+
+    async def differences(self, record: JsonObject) -> list[Difference]:
+        """Records must come in their order. Raises a refusal when an engine gives no decision."""
+        if (call := questions.of_call(record)) is None:
+            return self._of_unmatched(record)
+        distrust = self._distrust(record)
+        before, after = await self._verdicts(call, distrust)
+        found = [self._difference(call, before, after)]
+        if "refused" not in (before.outcome, after.outcome):  # Else the model sees and calls nothing.
+            for each in questions.of_tools(record):
+                found.append(self._difference(each, *await self._verdicts(each, distrust)))
+        return list(filter(None, found))
+
+    def _distrust(self, record: JsonObject) -> Distrust:
+        used = record["policy"]["input"]["context"]["tools_used"]
+        if not used:
+            return self._proposers.get(record.get("proposed_by", ""), (False, False))
+        distrust = self._judges[0].distrusts_any(used), self._judges[1].distrusts_any(used)
+        if any(distrust) and record.get("proposals"):
+            self._proposers[record["request_id"]] = distrust
+            if len(self._proposers) > _MAX_PROPOSERS:
+                del self._proposers[next(iter(self._proposers))]
+        return distrust
+
+    async def _verdicts(self, question: Question, distrust: Distrust) -> list[Verdict]:
+        self.decisions += 1
+        return [
+            await judge.verdict(
+                question, is_redacted=self._is_redacted, is_untrusted=own if any(distrust) else None
+            )
+            for judge, own in zip(self._judges, distrust, strict=True)
+        ]
+
+    def _difference(self, question: Question, before: Verdict, after: Verdict) -> Difference | None:
+        stage, name = after.stage if after.input else before.stage, after.name
+        is_alike = (before.codes, before.outcome) == (after.codes, after.outcome)
+        if is_alike and before.doubts == after.doubts:  # What is unknown would sway both in the same way.
+            return None
+        was = _certain(before) or self._as_recorded(question, before)
+        now, given = _certain(after), question.action.get("arguments")
+        if was is None or now is None:
+            return Difference("unjudged", stage, name, tuple(sorted(before.doubts | after.doubts)), "", given)
+        if was == now:
+            return None
+        telling = before if was == "refused" else after
+        message = telling.decision.explanation() if telling.codes else ""
+        change = _OF_AN_OFFER[now] if stage == "offer" else now
+        return Difference(change, stage, name, telling.codes, message, given)
+
+    def _as_recorded(self, question: Question, verdict: Verdict) -> Outcome | None:
+        """The real arguments were judged at the time, and that stands if all else is as it was then."""
+        engine, then = self._judges[0].engine, question.subject | {"action": question.action}
+        is_same_policy = question.record.get("policy_revision") == engine.revision != "server"
+        is_whole = "arguments" in question.action and not question.record.get("observed")
+        return question.outcome if is_same_policy and is_whole and _alike(verdict.input, then) else None
+
+    def _of_unmatched(self, record: JsonObject) -> list[Difference]:
+        """A request that matched nothing was refused before its user and its context were read."""
+        if record.get("code") != "DENIED" or not record.get("upstream") or not record.get("path"):
+            return []
+        names: list[str | None] = [None, None]
+        for side, judge in enumerate(self._judges):
+            with suppress(Refusal):
+                found = judge.actions.at_mount(record["upstream"], record["method"], record["path"], None, [])
+                names[side] = found.tool.name if isinstance(found, Use) else found.name
+        self.decisions += 1
+        why = ("it was refused before it was read",)
+        return (
+            []
+            if names[0] == names[1]
+            else [Difference("unjudged", "execute", names[1] or names[0] or "", why)]
+        )
+
+
+def _certain(verdict: Verdict) -> Outcome | None:
+    is_user_known = not any(each.startswith("the user") for each in verdict.doubts)
+    binding = _WHATEVER_THE_ARGUMENTS | _OF_THE_USER if is_user_known else _WHATEVER_THE_ARGUMENTS
+    return verdict.outcome if not verdict.doubts or not binding.isdisjoint(verdict.codes) else None
+
+
+def _alike(rebuilt: JsonObject | None, recorded: JsonObject) -> bool:
+    def plain(given: JsonObject) -> JsonObject:
+        action = {
+            name: each for name, each in given["action"].items() if each and name != "arguments_omitted"
+        }
+        return given | {"action": action}
+
+    return rebuilt is not None and plain(rebuilt) == plain(recorded)

@@ -1,0 +1,90 @@
+"""Audits each revision that takes effect, with what changed."""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import policies
+from adapters.json_text import JsonObject
+from proxy.config import outline
+from proxy.redaction.scrubber import REDACTED
+from proxy.runtime import Runtime
+
+MAX_CHANGES = 200
+MAX_DIFF_LENGTH = 8000
+_FORMAT_VERSION = 1
+
+
+class _Revision(NamedTuple):
+    settings: dict[str, Any]
+    """By dotted path, as they may be shown."""
+    rules: dict[str, str]
+    """Each file's text. A digest for what is not Rego."""
+
+
+class ChangeLog:
+    def __init__(self) -> None:
+        self._last: _Revision | None = None
+        self._real: dict[str, list[Any]] = {}
+        """Secrets too. They are compared in memory alone."""
+
+    def note(self, runtime: Runtime, cause: str) -> None:
+        """The last revision is kept beside the chain, since most changes come with a restart."""
+        file = runtime.audit.folder / f"{runtime.audit.chain}.revision"
+        real: dict[str, list[Any]] = {}
+        shown: dict[str, Any] = {}
+        for path, value in outline.settings(runtime.config):
+            name = ".".join(map(runtime.scrubber.name, path))
+            real.setdefault(name, []).append((path, value))
+            shown[name] = outline.shown(value, runtime.scrubber.name, REDACTED)
+        now, before = _Revision(shown, _rules(runtime)), self._last or _stored(file)
+        unseen = {name for name in self._real.keys() & real.keys() if self._real[name] != real[name]}
+        self._last, self._real = now, real
+        if now == before and not unseen:
+            return
+        facts: JsonObject = {"event": "revision", "cause": cause, "mode": runtime.config.mode}
+        facts |= {"config_revision": runtime.revision, "policy_revision": runtime.engine.revision}
+        if before:
+            changes = [*_setting_changes(before, now, unseen), *_rule_changes(before, now)]
+            facts |= {"changes": changes[:MAX_CHANGES], "more_changes": max(0, len(changes) - MAX_CHANGES)}
+        runtime.note(facts, {})
+        with suppress(OSError):  # Then the next start is recorded without what changed.
+            file.touch(0o600)
+            file.write_text(json.dumps({"version": _FORMAT_VERSION, **now._asdict()}), encoding="utf-8")
+
+
+def _stored(file: Path) -> _Revision | None:
+    try:
+        stored = json.loads(file.read_bytes())
+        return _Revision(dict(stored["settings"]), dict(stored["rules"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _rules(runtime: Runtime) -> dict[str, str]:
+    scrub: Callable[[str], str] = runtime.scrubber.name
+    stock = {} if runtime.config.policy.opa else {"(stock)": policies.MODULE.read_bytes()}
+    return {
+        name: scrub(content.decode(errors="replace"))
+        if name.endswith(".rego")
+        else f"sha256 {hashlib.sha256(content).hexdigest()}\n"
+        for name, content in (stock | runtime.policy_files).items()
+    }
+
+
+def _setting_changes(before: _Revision, now: _Revision, unseen: set[str]) -> Iterator[JsonObject]:
+    for name in before.settings | now.settings:
+        was, is_now = before.settings.get(name), now.settings.get(name)
+        if was != is_now or name in unseen:
+            yield {"setting": name, "before": was, "after": is_now}
+
+
+def _rule_changes(before: _Revision, now: _Revision) -> Iterator[JsonObject]:
+    for name in before.rules | now.rules:
+        was, is_now = (each.rules.get(name, "").splitlines() for each in (before, now))
+        if lines := list(difflib.unified_diff(was, is_now, n=1, lineterm=""))[2:]:
+            yield {"file": name, "diff": "\n".join(lines)[:MAX_DIFF_LENGTH]}

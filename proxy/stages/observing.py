@@ -1,0 +1,95 @@
+"""Observe mode: what would be done to a call is noted, and the call goes on."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from adapters import content_coding, http_arguments, json_schema
+from adapters.errors import Unreadable
+from adapters.json_text import JsonObject
+from proxy.call import Call, Judged, Spared
+from proxy.policy.decision import ByDirection, Decision
+from proxy.policy.inputs import Action
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.tools.arguments import Spare
+
+MAX_SPARED = 128
+_MAX_ARGUMENTS = 128
+
+Refusing = Literal["refuse", "hide", "remove"]
+
+
+def eased(runtime: Runtime, judged: Judged) -> Judged:
+    """Leaves in force only what keeps a value from an upstream, since that cannot be made good later."""
+    action, said = judged.action, judged.decision
+    is_to_a_provider = action.kind != "tool" and (action.details or {}).get("upstream_kind") != "mcp"
+    binding = ("BARRED_CONTENT", "BLOCKED_CONTENT") if is_to_a_provider else ("BARRED_CONTENT",)
+    reasons = [each for each in said.reasons if each["code"] in binding]
+    treatments: ByDirection = {
+        direction: {
+            kind: each
+            if direction == "to_upstream" or (direction == "tool_arguments" and kind in action.barred)
+            else "record"
+            for kind, each in kinds.items()
+        }
+        for direction, kinds in said.treatments_beside(runtime.config.redaction.treatments).items()
+    }
+    return replace(
+        judged, decision=Decision(not reasons, reasons, treatments, said.fields or ()), waived=said
+    )
+
+
+def guards_what_reaches(call: Call) -> bool:
+    """An uninspected request would be a way around what holds in observe mode too."""
+    settings = call.upstream.settings
+    outgoing = call.runtime.config.redaction.treatments.get("to_upstream", {}).values()
+    return bool(settings.barred) or (settings.is_provider and any(each != "record" for each in outgoing))
+
+
+def note(call: Call, spared: Spared) -> None:
+    if len(call.spared) < MAX_SPARED and spared not in call.spared:
+        call.spared = [*call.spared, spared]
+
+
+def note_verdict(call: Call, judged: Judged, would: Refusing) -> None:
+    if not judged.decision.allow:
+        return
+    if not judged.said.allow:
+        note(call, Spared(would, judged.said.reasons, judged.action))
+    elif judged.said.confirm and (judged.action.details or {}).get("stage") != "offer":
+        note(call, Spared("hold", [], judged.action))
+
+
+def note_refusal(call: Call, would: Refusing, action: Action | None, refusal: Refusal) -> None:
+    reasons = refusal.reasons or [{"part": "limit", "code": refusal.code, "message": refusal.message}]
+    note(call, Spared(would, reasons, action))
+
+
+def sparing(call: Call, would: Refusing, action: Action | None = None) -> Spare | None:
+    return partial(note_refusal, call, would, action) if call.is_observed else None
+
+
+def spared_values(call: Call) -> Iterator[JsonObject]:
+    """What would have been done to the values and the fields that were only counted."""
+    for rule in sorted(call.withheld_fields):
+        yield {"would": rule.action, "field": rule.path}
+    if not (call.tally and call.judged):
+        return
+    said = call.judged.said.treatments_beside(call.runtime.config.redaction.treatments)
+    for (direction, kind, done), count in call.tally.items():
+        if done == "record" and (would := said.get(direction, {}).get(kind, done)) != done:
+            yield {"would": would, "direction": direction, "kind": kind, "count": count}
+
+
+def argument_types(call: Call) -> JsonObject | None:
+    """Never values: no descriptor says yet which of them are sensitive."""
+    headers, limit = call.request.headers, call.runtime.config.bounds.body
+    try:
+        body = content_coding.decode(call.body, headers.get("Content-Encoding", ""), limit)
+        given = http_arguments.gather({}, call.target.query, body, headers.get("Content-Type", ""), {})
+    except Unreadable:
+        return None
+    types = {name: json_schema.type_of(value) for name, value in given.items()}
+    return types if len(types) <= _MAX_ARGUMENTS else None
