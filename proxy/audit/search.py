@@ -1,30 +1,99 @@
-"""Finds calls in a log."""
+"""Finds calls and other events in a log."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.audit import reader
+from proxy.audit import reader, terms
+from proxy.audit.terms import Term
+from proxy.redaction.masks import mask_of
 
 Progress = Callable[[int, int], None]
 """Takes how much is done, and of how much."""
 
+MASKABLE = ("session", "user", "tenant")
+_NUMBERS = (re.compile(r"\+?\(?\d[\d ().-]{5,}[\dXx]"), re.compile(r"\d{7,}"))
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Query:
+    """A call must match all that is given. Raises ValueError for an unknown outcome."""
+
+    user: str | None = None
     agent: str | None = None
+    tenant: str | None = None
+    session: str | None = None
+    tool: str | None = None
+    """Also matches a model's call that proposed it."""
+    model: str | None = None
+    outcome: str | None = None
+    """One of `terms.OUTCOMES`."""
+    code: str | None = None
+    """Of a refusal, or of one of its reasons."""
     since: str | None = None
     """Like the next, as `times.bound` gives it."""
     until: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.outcome and self.outcome not in terms.OUTCOMES:
+            raise ValueError(f"{self.outcome!r} is not an outcome; those are: {', '.join(terms.OUTCOMES)}")
 
-def calls(folder: Path, query: Query, progress: Progress | None = None) -> Iterator[JsonObject]:
-    """One record for each call, oldest first."""
-    for record in reader.calls(folder):
-        is_in_time = (query.since or "") <= record["time"] < (query.until or "9")
-        if is_in_time and query.agent in (None, record.get("agent")):
-            yield record
+    def demands(self) -> list[set[Term]]:
+        """A record needs one term of each. The rarest come first."""
+        return [
+            {(field, each) for each in (spellings(given) if field in MASKABLE else [given])}
+            for field in (*MASKABLE, "code", "tool", "model", "outcome", "agent")
+            if (given := getattr(self, field))
+        ]
+
+    def matched_by_mask(self, record: JsonObject) -> list[str]:
+        """The fields in which this result holds only a mask of what was asked for, so it may be another's."""
+        return [field for field in MASKABLE if getattr(self, field) not in (None, "", record.get(field))]
+
+
+def spellings(name: str) -> set[str]:
+    """As it is, and as a record has it if it was taken for a phone number, an id number or an address."""
+    found = {name, mask_of(name, "email")} if "@" in name else {name}
+    for number in (match for pattern in _NUMBERS for match in pattern.finditer(name)):
+        before, after = name[: number.start()], name[number.end() :]
+        found |= {before + mask_of(number[0], kind) + after for kind in ("phone", "national_id")}
+    return found
+
+
+def calls(
+    folder: Path, query: Query, progress: Progress | None = None, *, newest_first: bool = False
+) -> Iterator[JsonObject]:
+    """One record for each call: its ending, or its `sending` if it has none."""
+    demands = query.demands()
+    found = (
+        each
+        for each in reader.calls(folder)
+        if (query.since or "") <= each["time"] < (query.until or "9")
+        and all(demand & terms.of(each) for demand in demands)
+    )
+    return reversed(list(found)) if newest_first else found
+
+
+def events(
+    folder: Path,
+    names: Collection[str],
+    since: str | None = None,
+    until: str | None = None,
+    newest_first: bool = False,
+) -> Iterator[JsonObject]:
+    """The records whose `event` is one of `names`."""
+    found = (
+        each
+        for each in reader.records(folder)
+        if each["event"] in names and (since or "") <= each["time"] < (until or "9")
+    )
+    return reversed(list(found)) if newest_first else found
+
+
+def mentioning(folder: Path, ids: set[str]) -> Iterator[JsonObject]:
+    return (each for each in reader.records(folder) if ids & terms.ids_in(each))
 
 
 def of_request(folder: Path, request_id: str) -> list[JsonObject]:

@@ -21,4 +21,9 @@ def bound(given: str | None, *, is_end: bool = False) -> str | None:
     except (ValueError, OverflowError):
         forms = "a day (2027-01-31), a time (2027-01-31T09:30+08:00) or an age (30m, 2h, 7d)"
         raise ValueError(f"{text!r} is not {forms}") from None
+    return spelled(moment)
+
+
+def spelled(moment: datetime) -> str:
+    """`moment` is in UTC."""
     return moment.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"

@@ -1,0 +1,124 @@
+"""Which tools go wrong, and what is refused most."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from adapters.json_text import JsonObject
+from proxy.audit import search, terms, wording
+
+MAX_GROUPS = 5000
+"""Of tools, and of refusals. A model can make up names without end."""
+OTHERS = "(others)"
+_INVALID = "INVALID_ARGUMENTS"
+_FAILURES = ("failed", "truncated", "unknown")
+_FAULTS = {"failing": "executions", "empty": "executions", "invalid": "attempts"}
+"""Each with what its share is of."""
+
+
+def of(
+    folder: Path, query: search.Query, progress: search.Progress | None = None, *, top: int = 10
+) -> JsonObject:
+    """`failing`, `empty` and `invalid` list {tool, count, of, share, example}.
+
+    `refusals` lists {code, agent, name, enforced, count, message, example}. An example is a request id.
+    """
+    tally = _Tally(query.tool)
+    for record in search.calls(folder, query, progress):
+        tally.add(record)
+    refusals = sorted(tally.refusals.values(), key=lambda each: -each["count"])
+    return {
+        "calls": tally.outcomes.total(),
+        "first": tally.first,
+        "last": tally.last,
+        "outcomes": dict(tally.outcomes.most_common()),
+        **{fault: tally.worst(fault)[:top] for fault in _FAULTS},
+        "refusals": refusals[:top],
+    }
+
+
+class _Tally:
+    def __init__(self, only_tool: str | None) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.refusals: dict[tuple[object, ...], JsonObject] = {}
+        self.first: str | None = None
+        self.last: str | None = None
+        self._only_tool = only_tool
+        self._tools: dict[str, Counter[str]] = {}
+        self._examples: dict[tuple[str, str], str | None] = {}
+
+    def add(self, record: JsonObject) -> None:
+        outcome = "held" if record.get("code") == terms.PENDING else record.get("outcome", "unknown")
+        self.outcomes[outcome] += 1
+        self.first, self.last = self.first or record["time"], record["time"]
+        for name, counted in _uses(record):
+            if self._only_tool in (None, name):
+                self._count(name, counted, record)
+        for name, reason, is_enforced in _refusals(record):
+            if self._only_tool in (None, name) and reason["code"] != terms.PENDING:
+                self._refuse(name, reason, is_enforced, record)
+
+    def _count(self, name: str, counted: str, record: JsonObject) -> None:
+        if name not in self._tools:
+            name = name if len(self._tools) < MAX_GROUPS else OTHERS
+            self._tools.setdefault(name, Counter())
+        self._tools[name][counted] += 1
+        self._examples[name, counted] = record.get("request_id")
+
+    def _refuse(self, name: str | None, reason: JsonObject, is_enforced: bool, record: JsonObject) -> None:
+        about = {"code": reason["code"], "agent": record.get("agent"), "name": name, "enforced": is_enforced}
+        if tuple(about.values()) not in self.refusals and len(self.refusals) >= MAX_GROUPS:
+            about |= {"code": OTHERS, "agent": None, "name": None}
+        group = self.refusals.setdefault(tuple(about.values()), about | {"count": 0})
+        group["count"] += 1
+        group |= {"message": reason.get("message"), "example": record.get("request_id")}
+
+    def worst(self, fault: str) -> list[JsonObject]:
+        rows: list[JsonObject] = []
+        for name, counts in self._tools.items():
+            if count := counts[fault]:
+                whole = max(counts[_FAULTS[fault]], count)  # A proposal may lie outside the period.
+                share, example = round(count / whole, 4), self._examples[name, fault]
+                rows.append({"tool": name, "count": count, "of": whole, "share": share, "example": example})
+        # Count times share: neither one failure in one call nor a busy tool's rare ones come first.
+        return sorted(rows, key=lambda each: (-(each["count"] ** 2) / each["of"], each["tool"]))
+
+
+def _uses(record: JsonObject) -> Iterator[tuple[str, str]]:
+    """A tool's name, and what to count for it."""
+    spared = [each.get("name") for each in record.get("observed", []) if _INVALID in terms.codes_of(each)]
+    if record.get("kind") == "tool":
+        name, outcome = str(record.get("name")), record.get("outcome")
+        if not record.get("proposed_by"):  # Else it is counted as a proposal.
+            yield name, "attempts"
+        if record.get("code") == _INVALID or (name in spared and not record.get("proposed_by")):
+            yield name, "invalid"
+        if outcome in ("ok", *_FAILURES) and not record.get("served_from"):
+            yield name, "executions"
+            if outcome in _FAILURES:
+                yield name, "failing"
+            elif record.get("empty"):
+                yield name, "empty"
+    for each in record.get("proposals", []):
+        name = each["action"]["name"]
+        yield name, "attempts"
+        if name in spared:
+            spared.remove(name)
+            yield name, "invalid"
+        elif _INVALID in terms.codes_of(each):
+            yield name, "invalid"
+
+
+def _refusals(record: JsonObject) -> Iterator[tuple[str | None, JsonObject, bool]]:
+    """What was refused, its first reason, and whether that was enforced."""
+    if record.get("outcome") == "refused":
+        own = {"code": record.get("code"), "message": record.get("message")}
+        reasons = record.get("policy", {}).get("reasons") if own["code"] == "DENIED" else None
+        yield record.get("name"), reasons[0] if reasons else own, True
+    for each in record.get("proposals", []):
+        name = each["action"]["name"]
+        if not each["allow"] and each["reasons"] and not wording.is_waived(record, "remove", name):
+            yield name, each["reasons"][0], True
+    for each in record.get("observed", []):
+        if each["would"] in ("refuse", "remove") and each.get("reasons"):
+            yield each.get("name") or record.get("name"), each["reasons"][0], False

@@ -1,0 +1,149 @@
+"""Tells a trace's records as the steps of one chain, from the prompt to the answer."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from adapters.json_text import JsonObject
+from proxy.audit import terms, times, wording
+
+NO_TEXT = "not recorded; `audit.text: true` records it"
+
+
+def of(records: list[JsonObject]) -> list[JsonObject]:
+    """`records` are oldest first."""
+    last_of_call = {each.get("request_id"): each for each in records if each["event"] in terms.CALL_EVENTS}
+    shadows = {each.get("request_id"): each for each in records if each["event"] == "shadow"}
+    untold = {name: each for name, each in last_of_call.items() if each.get("kind") == "model"}
+    steps: list[JsonObject] = []
+    for record in records:
+        name = record.get("request_id")
+        # A model's call is recorded at its end, which may come after what it led to.
+        for cause in (record.get("proposed_by"), record.get("call"), record.get("follows"), name):
+            if model := untold.pop(cause, None):
+                steps += _asking(model, shadows.get(cause, {}))
+        if record["event"] == "approval":
+            steps.append(_approval(record))
+        elif last_of_call.get(name) is not record:
+            continue
+        elif record.get("kind") != "model":
+            steps.append(_execution(record, shadows.get(name, {})))
+        elif _is_final(record):
+            steps.append(_text(record, "answer", "Answer"))
+    return steps
+
+
+def _step(record: JsonObject, step: str, title: str, verdict: str = "", text: str = "") -> JsonObject:
+    request_id = record.get("request_id") or record.get("call")
+    told = {"title": title, "verdict": verdict, "text": text, "facts": {}}
+    return {"step": step, "time": record["time"], "request_id": request_id, **told}
+
+
+def _facts(facts: JsonObject) -> JsonObject:
+    return {"facts": {label: str(text) for label, text in facts.items() if text}}
+
+
+def _text(record: JsonObject, step: str, title: str) -> JsonObject:
+    has_texts = "prompt" in record or "answer" in record
+    absence = {"text": None if step in record else "none" if has_texts else NO_TEXT}
+    return _step(record, step, title, text=record.get(step, "")) | _facts(absence)
+
+
+def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
+    began = {"time": _began(record)}
+    if not record.get("follows"):
+        yield _text(record, "prompt", f"From {record.get('user') or 'an anonymous user'}") | began
+    if record.get("tools_offered") or record.get("tools_hidden"):
+        yield _offered(record) | began
+    facts = {
+        "upstream": record.get("upstream"),
+        "requested": requested if (requested := _requested(record)) != record.get("name") else None,
+        "tokens": wording.tokens(record),
+        "cost": record.get("cost"),
+    }
+    said = "" if _is_final(record) else record.get("answer", "")
+    model = _step(record, "model", str(record.get("name")), _verdict(record), said)
+    yield model | began | _facts(_ending(record, shadow) | facts)
+    for each in record.get("proposals", []):
+        action = each["action"]
+        step = _step(record, "proposal", action["name"], _fate(record, each), wording.arguments(action))
+        yield step | _facts({"why": wording.why(each)})
+
+
+def _requested(record: JsonObject) -> str | None:
+    requested: str | None = record.get("route", {}).get("requested")
+    return requested
+
+
+def _began(record: JsonObject) -> str:
+    with suppress(ValueError, OverflowError):
+        taken = timedelta(milliseconds=record.get("duration_ms", 0))
+        return times.spelled(datetime.fromisoformat(record["time"]) - taken)
+    return str(record["time"])
+
+
+def _offered(record: JsonObject) -> JsonObject:
+    offered, hidden = record.get("tools_offered", []), record.get("tools_hidden", [])
+    deed = "would hide" if record.get("mode") == "observe" else "hidden"
+    if deed != "hidden":
+        offered = [*offered, *(each["name"] for each in hidden)]
+    title = f"{len(offered)} tool{'s' * (len(offered) != 1)}"
+    step = _step(record, "offered", title, deed if hidden else "", ", ".join(offered))
+    return step | _facts({f"{deed} {each['name']}": wording.why(each) or "-" for each in hidden})
+
+
+def _fate(record: JsonObject, proposal: JsonObject) -> str:
+    if wording.is_waived(record, "remove", proposal["action"]["name"]):
+        return "would remove"
+    if proposal["allow"]:
+        return "allowed"
+    return "held" if terms.PENDING in terms.codes_of(proposal) else "removed"
+
+
+def _is_final(record: JsonObject) -> bool:
+    """The product got an answer that gives it no tool to run."""
+    fates = {_fate(record, each) for each in record.get("proposals", [])}
+    return record.get("outcome") in ("ok", "truncated") and fates <= {"removed", "held"}
+
+
+def _verdict(record: JsonObject) -> str:
+    if record.get("code") == terms.PENDING:
+        return "held"
+    if any(each["would"] == "refuse" for each in record.get("observed", [])):
+        return "would refuse"
+    return str(record.get("outcome", "unknown"))
+
+
+def _ending(record: JsonObject, shadow: JsonObject) -> JsonObject:
+    taken = f" after {record['duration_ms']} ms" if "duration_ms" in record else ""
+    has_own_step = ("hide", "remove") if record.get("kind") == "model" else ()
+    spared = [each for each in record.get("observed", []) if each["would"] not in has_own_step]
+    return {
+        "outcome": wording.outcome(record) + taken,
+        "why": record.get("message"),
+        "would": "; ".join(map(wording.spared, spared)),
+        "in the shadow": "; ".join(map(wording.shadow_change, shadow.get("changes", []))),
+    }
+
+
+def _execution(record: JsonObject, shadow: JsonObject) -> JsonObject:
+    action = record.get("policy", {}).get("input", {}).get("action", {})
+    title = str(record.get("name")) if record.get("kind") == "tool" else wording.call_name(record)
+    result = json.dumps(record["result"], ensure_ascii=False) if "result" in record else None
+    facts = {
+        "not sent": record.get("served_from"),
+        "result": result or ("empty" if record.get("empty") else None),
+        "result flags": ", ".join(record.get("result_flags", [])),
+        "alerts": ", ".join(record.get("alerts", [])),
+    }
+    step = _step(record, "execution", title, _verdict(record), wording.arguments(action))
+    return step | _facts(_ending(record, shadow) | facts)
+
+
+def _approval(record: JsonObject) -> JsonObject:
+    words = (record["step"], record.get("name"), record.get("by") and f"by {record['by']}")
+    step = _step(
+        record, "approval", " ".join(filter(None, words)), record["step"], record.get("reason") or ""
+    )
+    return step | _facts({"approval": record["approval_id"]})
