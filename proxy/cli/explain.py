@@ -33,7 +33,7 @@ def explain(arguments: Namespace) -> int:
         return 0
     if "request_id" in explained:
         ending = " ".join(filter(None, (explained["outcome"], explained["code"], explained["message"])))
-        print(printable(f"{explained['request_id']} at {explained['time']}: {ending or 'sent'}\n"))
+        print(printable(f"{explained['request_id']} at {explained['time']}: {ending or 'sent'}"), end="\n\n")
         if not explained["decisions"]:
             print("It ended before policy was asked.")
     for position, decision in enumerate(explained["decisions"]):

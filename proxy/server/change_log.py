@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,10 +38,11 @@ class ChangeLog:
         file = runtime.audit.folder / f"{runtime.audit.chain}.revision"
         real: dict[str, list[Any]] = {}
         shown: dict[str, Any] = {}
+        scrub = cache(runtime.scrubber.name)  # Every user has the same few keys and roles.
         for path, value in outline.settings(runtime.config):
-            name = ".".join(map(runtime.scrubber.name, path))
+            name = ".".join(map(scrub, path))
             real.setdefault(name, []).append((path, value))
-            shown[name] = outline.shown(value, runtime.scrubber.name, REDACTED)
+            shown[name] = outline.shown(value, scrub, REDACTED)
         now, before = _Revision(shown, _rules(runtime)), self._last or _stored(file)
         unseen = {name for name in self._real.keys() & real.keys() if self._real[name] != real[name]}
         self._last, self._real = now, real

@@ -103,7 +103,7 @@ def test_a_callers_text_cannot_drive_the_terminal(sidecar, upstream):
 )
 def test_verify_names_what_was_done_to_the_log(start, upstream, tamper, finding):
     sidecar = start(configuration(upstream.url))
-    for _ in range(3):
+    for _ in range(2):  # The first record is that of the revision.
         sidecar.post(CHAT, prompt(user="ida"))
     sidecar.finish()
     assert audit(sidecar, "verify").stdout == "The log is intact: 3 records in 1 chain.\n"

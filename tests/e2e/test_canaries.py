@@ -34,6 +34,7 @@ def configuration(url):
     return routed_configuration(
         url,
         redaction={"kinds": {"employee_id": {"patterns": [r"EMP-\d{6}"]}}, "to_upstream": list(CANARIES)},
+        audit={"text": True},
         agents={"modelless": {"key": "sg-modelless-key"}},
         tools={"crm.note": {"upstream": "crm", "request": "POST /notes/{about}", "audit": "full"}},
     )

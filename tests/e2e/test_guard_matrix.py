@@ -52,7 +52,6 @@ def configuration(url):
             "tool_arguments": ["card"],
         },
         approvals={"wait": "0s"},
-        audit={"text": True},
         limits=[{"per": ["user"], "requests": "2/day"}],
     )
 
@@ -127,19 +126,6 @@ def observing_lets_everything_pass_and_records_what_would_not(cell):
 def observing_still_keeps_a_blocked_value_from_the_provider(cell):
     assert cell.refusal(key="sg-watched-key", text="IBAN DE89370400440532013000") == 403
     assert cell.upstream.received == []
-
-
-@guard
-def the_record_has_the_question_the_answer_and_the_call_that_it_continues(cell):
-    history = cell.api.question("Is 13800138000 in stock?")
-    cell.upstream.replies(calls=[("stock", {"sku": "A", "n": 1})])
-    history += cell.api.with_results(cell.send(history, "stock"), ["3 left"])
-    cell.upstream.replies("Yes, ask 1390013", "9000.")
-    cell.send(history, "stock")
-    first, second = cell.records(2)
-    assert (first["prompt"], "follows" in first) == ("Is *******8000 in stock?", False)
-    assert (second["answer"], "prompt" in second) == ("Yes, ask *******9000.", False)
-    assert second["follows"] == second["origin"] == first["request_id"]
 
 
 @guard
@@ -283,3 +269,26 @@ def audit(cell):
 def test_guard(sidecar, strict_upstream, way, stream, check):
     strict_upstream.id_suffix = someone
     check(Cell(sidecar, strict_upstream, *WAYS[way], stream, someone()))
+
+
+@pytest.fixture(scope="module")
+def recording_text(shared_upstream, module_sidecar):
+    return module_sidecar(configuration(shared_upstream.url) | {"audit": {"text": True}})
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_record_has_the_question_the_answer_and_the_call_that_it_continues(
+    recording_text, strict_upstream, way, stream
+):
+    strict_upstream.id_suffix = someone
+    cell = Cell(recording_text, strict_upstream, *WAYS[way], stream, someone())
+    history = cell.api.question("Is 13800138000 in stock?")
+    cell.upstream.replies(calls=[("stock", {"sku": "A", "n": 1})])
+    history += cell.api.with_results(cell.send(history, "stock"), ["3 left"])
+    cell.upstream.replies("Yes, ask 1390013", "9000.")
+    cell.send(history, "stock")
+    first, second = cell.records(2)
+    assert (first["prompt"], "follows" in first) == ("Is *******8000 in stock?", False)
+    assert (second["answer"], "prompt" in second) == ("Yes, ask *******9000.", False)
+    assert second["follows"] == second["origin"] == first["request_id"]

@@ -57,7 +57,7 @@ def test_a_short_wait_is_obeyed_and_the_retry_succeeds(start, upstream, api):
     sidecar = start(base_configuration(upstream.url, limits=[{"requests": "1/2s"}]))
     client = api.client(sidecar.url)
     assert [api.ask(client, stream=False).text for _ in range(2)] == ["Hello there."] * 2
-    assert [each["status"] for each in sidecar.records()] in ([200, 429, 200], [200, 200])
+    assert [each["status"] for each in sidecar.records('"event":"call"')] in ([200, 429, 200], [200, 200])
 
 
 @pytest.mark.parametrize(

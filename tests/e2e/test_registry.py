@@ -21,7 +21,7 @@ def put(sidecar, name, descriptor, headers=doors.ADMIN):
 
 
 def changes(sidecar):
-    return [(each["step"], each["name"]) for each in sidecar.records('"registry"')]
+    return [(each["step"], each["name"]) for each in sidecar.records('"event":"registry"')]
 
 
 def test_a_new_tool_waits_for_approval_survives_a_restart_and_stays_retired(start, upstream):
@@ -115,7 +115,7 @@ def test_nobody_approves_their_own_change_and_a_stale_one_is_not_applied(sidecar
     )
     assert [decide(sidecar, first, headers=each).status for each in (ann, bo)] == [403, 200]
     assert decide(sidecar, second, headers=bo).reasons == ["TOOL_CHANGED"]
-    record = sidecar.records('"registry"')[-1]
+    record = sidecar.records('"event":"registry"')[-1]
     assert (record["by"], record["approved_by"], record["after"]["request"]) == ("ann", "bo", "GET /a")
 
 
