@@ -6,10 +6,10 @@ are made when somebody scrapes.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 OTHER = "other"
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
@@ -43,6 +43,7 @@ class Metrics:
         )
         self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
         self.reloads.update({("ok",): 0, ("failed",): 0})
+        self.audit_lag: Callable[[], Mapping[str, int]] = dict
         self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))
         self._duration_sums: dict[str, float] = defaultdict(float)
 
@@ -68,3 +69,7 @@ class Metrics:
             bounded = zip([*map(str, _SECONDS), "+Inf"], accumulate(buckets), strict=True)
             durations.add_metric([upstream], list(bounded), self._duration_sums[upstream])
         yield durations
+        lag = GaugeMetricFamily("sidegate_audit_lag_records", "Not yet at the sink.", labels=["sink"])
+        for sink, records in self.audit_lag().items():
+            lag.add_metric([sink], records)
+        yield lag

@@ -177,7 +177,8 @@ class Runtime:
         else:
             engine = await asyncio.to_thread(engines.create, config.policy, policy_files)
         try:
-            is_same_log = previous and previous.audit.folder == config.audit_dir
+            loses_key = previous and previous.config.audit.key and not config.audit.key
+            is_same_log = previous and previous.audit.folder == config.audit_dir and not loses_key
             audit = previous.audit if previous and is_same_log else AuditLog(config.audit_dir, config.audit)
         except OSError:
             if not previous or engine is not previous.engine:
@@ -199,7 +200,7 @@ class Runtime:
 
     def activate(self) -> None:
         config = self.stores.config = self.config
-        self.audit.settings = config.audit
+        self.audit.configure(config.audit)
         self.bulkheads.configure(config)
         self.prices.prepare()
         for name, upstream in self.upstreams.items():

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import orjson
 
-from proxy.audit import chain, reader, segments
+from proxy.audit import chain, cursors, heads, origins, reader, retention, segments
 from proxy.audit.chain import Link
+from proxy.audit.keys import Keyring
 from proxy.config.audit import Audit
 
 log = logging.getLogger(__name__)
@@ -25,26 +26,57 @@ MAX_BACKLOG = 1000
 _DAY = 86400.0
 
 
+class Unvouched(OSError):
+    """To go on with this chain would drop its key, or sign an end that somebody may have cut."""
+
+
 class AuditLog:
     def __init__(self, folder: Path, settings: Audit, name: str | None = None) -> None:
         """Continues the named chain, else the latest that nobody holds, or starts one. Raises OSError."""
         self.folder = folder
         self.settings = settings
+        self.keys = Keyring.of(settings)
         self.healthy = True
         self._backlog: deque[tuple[str, bytes]] = deque()
         self._lost = 0
         self._batch: list[bytes] = []
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.chain, self._head = (name, _lock_head(folder, name)) if name else _claim_chain(folder)
-        self._last = chain.read_head(os.pread(self._head, 128, 0)) or Link()
+        self.chain, self._head = (
+            (name, _take_chain(folder, name, self.keys)) if name else _claim_chain(folder, self.keys)
+        )
+        head = heads.parse(self.chain, os.pread(self._head, heads.MAX_LENGTH, 0))
+        self._last = head.link if head else Link()
         self._file = -1
         try:
-            self._resume()
+            self._resume(is_keyed=bool(head and head.signed))
         except OSError:
             self.close()
             raise
 
-    def _resume(self) -> None:
+    @property
+    def end(self) -> cursors.Cursor:
+        """Of what is written for good."""
+        return cursors.Cursor(self._number, self._size, self._last)
+
+    def configure(self, settings: Audit) -> None:
+        """A chain may gain a key, or change it. It never loses it."""
+        was_keyed = self.keys.current is not None
+        assert settings.key or not was_keyed
+        self._flush()
+        self.settings, self.keys = settings, Keyring.of(settings)
+        if settings.key and not was_keyed:
+            self._become_keyed()
+            self.expire()
+
+    def _become_keyed(self) -> None:
+        with contextlib.suppress(OSError):
+            self._write_head()
+            os.fsync(self._head)  # Signed records under an unsigned head would look like a forgery.
+        if self._last.seq:
+            log.info("Audit chain %s is keyed from record %d on.", self.chain, self._last.seq + 1)
+            self.append(_members(event="keyed"))
+
+    def _resume(self, *, is_keyed: bool) -> None:
         own = segments.in_folder(self.folder)[self.chain]
         self._number = max(own, default=1)
         tails = (reader.tail_of(path) for path in reversed(own.values()))
@@ -53,12 +85,18 @@ class AuditLog:
         # A head beyond the log's end means that records were removed. The gap stays, to be seen.
         if last and last.seq > self._last.seq:
             self._last = last
-        self._open_segment(self._number)
-        if newest.unfinished:
+        is_archived = bool(own) and own[self._number] != segments.path_of(
+            self.folder, self.chain, self._number
+        )
+        self._open_segment(self._number + is_archived)
+        if newest.unfinished and not is_archived:
             self._size -= len(newest.unfinished)
             os.ftruncate(self._file, self._size)
+        if self.keys.current and not is_keyed:
+            self._become_keyed()
+        if newest.unfinished:
             self.append(_members(event="recovered", unfinished=newest.unfinished.decode(errors="replace")))
-        os.pwrite(self._head, self._last.as_head(), 0)
+        self._write_head()
 
     def append(self, members: bytes, *, keep: bool = True) -> bool:
         """False when the record could not be written. With `keep`, it is written later if possible."""
@@ -102,28 +140,39 @@ class AuditLog:
             self._fail(error)
 
     def expire(self) -> None:
-        """Applies retention to this chain, and to each that no running sidecar holds."""
+        """Applies retention to this chain, and to each that no running sidecar holds, which it also keys."""
         self._expire_own()
         with contextlib.suppress(OSError):
             for name, paths in segments.in_folder(self.folder).items():
                 oldest = min((path.stat().st_mtime for path in paths.values()), default=math.inf)
-                if name != self.chain and oldest <= time.time() - self.settings.retention:
-                    with (
-                        contextlib.suppress(BlockingIOError),
-                        contextlib.closing(AuditLog(self.folder, self.settings, name)) as idle,
-                    ):
-                        idle._expire_own()
+                is_due = oldest <= time.time() - self.settings.retention
+                if name != self.chain and not origins.is_collected(self.folder, name):
+                    self._look_after(name, is_due=is_due)
+
+    def _look_after(self, name: str, *, is_due: bool) -> None:
+        head = heads.read(self.folder, name)
+        if is_due or (self.keys.current and not (head and head.signed)):
+            try:
+                with contextlib.closing(AuditLog(self.folder, self.settings, name)) as idle:
+                    idle._expire_own()
+            except BlockingIOError:
+                pass
+            except Unvouched as error:
+                log.warning("Retention passes over an audit chain: %s", error)
 
     def _expire_own(self) -> None:
         """Deletes this chain's segments that are past retention, and says so in the chain first."""
-        cutoff = time.time() - self.settings.retention
         try:
             for number, path in segments.in_folder(self.folder).get(self.chain, {}).items():
-                if path.stat().st_mtime > cutoff or (number == self._number and not self._size):
+                is_unused = number == self._number and not self._size
+                if is_unused or (end := retention.expired_end(path, self.settings)) is None:
+                    return
+                last = end.link
+                if last and (sink := cursors.sink_behind(self.folder, self.chain, self.settings.sinks, last)):
+                    log.warning("%s is kept past retention: `audit.%s` has not delivered it.", path, sink)
                     return
                 if number == self._number:
                     self._open_segment(number + 1)
-                last = reader.tail_of(path).link
                 members = last and _members(event="expired", through_seq=last.seq, through_hash=last.hash)
                 if members and not self.append(members, keep=False):
                     return
@@ -163,21 +212,24 @@ class AuditLog:
     def _write(self, now: str, *records: bytes) -> None:
         if self._size >= self.settings.segment_size:
             self._open_segment(self._number + 1)
-        lines, link = chain.seal(self.chain, self._last, now, records)
+        lines, link = chain.seal(self.chain, self._last, now, records, self.keys.current)
         written = os.write(self._file, lines)
         while written < len(lines):
             written += os.write(self._file, lines[written:])
         self._size += written
         self._last = link
         with contextlib.suppress(OSError):  # A head that lags behind does no harm.
-            os.pwrite(self._head, link.as_head(), 0)
+            self._write_head()
+
+    def _write_head(self) -> None:
+        os.pwrite(self._head, heads.content(self.chain, self._last, self.keys.current), 0)
 
     def _open_segment(self, number: int) -> None:
         if not os.fstat(self._head).st_nlink:  # The folder was removed under us.
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             removed, self._head = self._head, _lock_head(self.folder, self.chain)
             os.close(removed)
-            os.pwrite(self._head, self._last.as_head(), 0)
+            self._write_head()
         path = segments.path_of(self.folder, self.chain, number)
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         if self._file >= 0:
@@ -189,7 +241,7 @@ class AuditLog:
 
 def _lock_head(folder: Path, name: str) -> int:
     """The lock ends with the process that holds it, however that ends. Raises BlockingIOError."""
-    descriptor = os.open(chain.head_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(heads.path_of(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
@@ -198,15 +250,52 @@ def _lock_head(folder: Path, name: str) -> int:
     return descriptor
 
 
-def _claim_chain(folder: Path) -> tuple[str, int]:
+def _take_chain(folder: Path, name: str, keys: Keyring) -> int:
+    """Raises BlockingIOError, or Unvouched. Such a chain is left as it is, for `verify` to see."""
+    had_head = heads.path_of(folder, name).exists()
+    descriptor = _lock_head(folder, name)
+    try:
+        if doubt := _doubt_about(folder, name, keys):
+            if not had_head:
+                heads.path_of(folder, name).unlink()
+            raise Unvouched(f"{name} {doubt}")
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _doubt_about(folder: Path, name: str, keys: Keyring) -> str | None:
+    head = heads.read(folder, name)
+    paths = reversed(segments.in_folder(folder)[name].values())
+    line = next(filter(None, map(retention.last_line, paths)), b"")
+    last, signed = reader.parse(line), chain.signed_part(line)
+    if not signed and not (head and head.signed):
+        return None
+    if keys.current is None:
+        return "is keyed, and `audit.key` is not set"
+    if not (head and head.signed and keys.vouches_for(head.signed)):
+        return "has a head that neither `audit.key` nor `audit.previous_keys` signed"
+    is_beyond_head = last is not None and last["seq"] > head.link.seq
+    if is_beyond_head and not (signed and keys.vouches_for(signed) and chain.is_intact(line)):
+        return "ends in a record that neither `audit.key` nor `audit.previous_keys` signed"
+    return None
+
+
+def _claim_chain(folder: Path, keys: Keyring) -> tuple[str, int]:
     def last_written(name: str) -> float:
         return max((path.stat().st_mtime for path in chains[name].values() if path.stat().st_size), default=0)
 
     chains = segments.in_folder(folder)
-    for name in [*sorted(chains, key=last_written, reverse=True), secrets.token_hex(4)]:
-        with contextlib.suppress(BlockingIOError):
-            return name, _lock_head(folder, name)
-    return _claim_chain(folder)  # A sidecar that started with us took even the new one.
+    own = [name for name in chains if not origins.is_collected(folder, name)]
+    for name in [*sorted(own, key=last_written, reverse=True), secrets.token_hex(4)]:
+        try:
+            return name, _take_chain(folder, name, keys)
+        except BlockingIOError:
+            continue
+        except Unvouched as error:
+            log.warning("An audit chain is not continued: %s.", error)
+    return _claim_chain(folder, keys)  # A sidecar that started with us took even the new one.
 
 
 def _members(**members: object) -> bytes:

@@ -1,102 +1,272 @@
 """Checks every chain of a log."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.audit import chain, reader, segments
+from proxy.audit import chain, heads, origins, reader, segments
 from proxy.audit.chain import Link
+from proxy.audit.heads import Published
+from proxy.audit.keys import Keyring, Signed
 
-_MAX_PROBLEMS = 100
+_MAX_FINDINGS = 100
+_LINES_PER_STEP = 4096
 
 
 @dataclass
 class Report:
     chains: int = 0
     records: int = 0
+    published_heads: int = 0
+    """Those that the log was held against."""
     problems: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """What keeps a log without problems from being called intact."""
+    notes: list[str] = field(default_factory=list)
 
-    def add(self, problem: str) -> None:
-        if len(self.problems) < _MAX_PROBLEMS:
-            self.problems.append(problem)
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known from outside the folder. Heads must have been read before the log is."""
+
+    keys: Keyring = field(default_factory=Keyring)
+    published: Iterable[Published] = ()
+    keyed_since: str | None = None
+    requires_heads: bool = False
 
 
-def verify(folder: Path) -> Report:
-    report = Report()
+def verify(
+    folder: Path, evidence: Evidence | None = None, progress: Callable[[int, int], None] = lambda *_: None
+) -> Report:
+    report, evidence = Report(), evidence or Evidence()
+    published: dict[str, list[Published]] = defaultdict(list)
+    for each in evidence.published:
+        published[each.chain].append(each)
     # Heads are read first: a running sidecar's log can then only be ahead of its head.
-    heads = {name: _head(folder, name) for name in segments.in_folder(folder)}
+    walks = [
+        _Walk(folder, name, evidence, published.pop(name, []), report) for name in segments.in_folder(folder)
+    ]
     paths = segments.in_folder(folder)
-    for name, head in heads.items():
-        report.chains += 1
-        walk = _Walk(name, head, report)
-        for path in paths[name].values():
-            walk.segment(path, is_newest=path == paths[name][max(paths[name])])
+    sizes = {path: _size(path) for own in paths.values() for path in own.values()}
+    done, total = 0, sum(sizes.values())
+
+    def show(size: int, read: int) -> None:
+        progress(done + min(read, size), total)
+
+    for walk in walks:
+        own = paths.get(walk.name, {})
+        for number, path in own.items():
+            walk.segment(number, path, partial(show, sizes[path]), is_newest=number == max(own))
+            done += sizes[path]
+            progress(done, total)
         walk.finish()
+    report.chains = len(walks)
+    places = {"", heads.place_of(folder)} | {each.place for walk in walks for each in walk.binding}
+    for name, its_heads in published.items():
+        if seq := max((each.link.seq for each in its_heads if each.place in places), default=0):
+            _add(report.problems, f"chain {name} was deleted: its published head is record {seq}")
     return report
 
 
-def _head(folder: Path, name: str) -> Link | None:
-    path = chain.head_path(folder, name)
-    if not path.exists():
-        return None
-    content = path.read_bytes()
-    return chain.read_head(content) if content else Link()
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
+def _add(findings: list[str], finding: str) -> None:
+    if len(findings) < _MAX_FINDINGS and finding not in findings:
+        findings.append(finding)
 
 
 class _Walk:
-    def __init__(self, name: str, head: Link | None, report: Report) -> None:
-        self._name = name
-        self._head = head
-        self._report = report
+    def __init__(
+        self, folder: Path, name: str, evidence: Evidence, published: list[Published], report: Report
+    ) -> None:
+        self.name = name
+        self._folder, self._evidence, self._keys, self._report = folder, evidence, evidence.keys, report
+        self._head = heads.read(folder, name)
+        self._origin = origins.read(folder, name)
+        self._published = published
+        # A collected chain may lag behind its sidecar, but not behind the collector.
+        writers = ("", "collector" if self._origin else "sidecar")
+        self.binding = [each for each in published if each.writer in writers]
+        self._hashes: dict[int, set[str]] = defaultdict(set)
+        for each in published:
+            self._hashes[each.link.seq].add(each.link.hash)
         self._last: Link | None = None
         self._highest = 0
         self._start = Link()
         """What the oldest record that is left follows."""
         self._start_is_explained = True
+        self._last_unkeyed = 0
+        self._keyed_at: str | None = None
+        """The time of the first record that is signed."""
+        self._was_keyed = False
 
-    def segment(self, path: Path, *, is_newest: bool) -> None:
+    def _problem(self, text: str) -> None:
+        _add(self._report.problems, text)
+
+    def segment(self, number: int, path: Path, show: Callable[[int], None], *, is_newest: bool) -> None:
+        try:
+            self._lines(path, show, is_newest=is_newest)
+        except FileNotFoundError:  # It has just been archived, or has expired.
+            if moved := segments.in_folder(self._folder).get(self.name, {}).get(number):
+                self._lines(moved, show, is_newest=is_newest)
+
+    def _lines(self, path: Path, show: Callable[[int], None], *, is_newest: bool) -> None:
+        read = 0
         with segments.opened(path) as file:
-            for number, line in enumerate(file, start=1):
-                where = f"{path.name}:{number}"
+            for number, line in enumerate(iter(partial(file.readline, chain.MAX_LINE), b""), start=1):
                 if record := reader.parse(line) if line.endswith(b"\n") else None:
-                    self._record(record, line, where)
+                    if fault := self._fault(record, line):
+                        self._problem(f"{path.name}:{number}: record {record['seq']}{fault}")
+                    self._take(record)
                 # A last line without its end is being written, or its writer was killed.
-                elif line.endswith(b"\n") or not is_newest:
-                    self._report.add(f"{where}: this line is not a record")
+                elif line.endswith(b"\n") or not is_newest or len(line) == chain.MAX_LINE:
+                    self._problem(f"{path.name}:{number}: this line is not a record")
+                else:
+                    return
+                read += len(line)
+                if not number % _LINES_PER_STEP:
+                    show(read)
 
-    def _record(self, record: JsonObject, line: bytes, where: str) -> None:
-        self._report.records += 1
+    def _fault(self, record: JsonObject, line: bytes) -> str | None:
         seq, follows = record["seq"], Link(record["seq"] - 1, record["prev"])
         if self._last is None:
             self._start, self._start_is_explained = follows, follows == Link()
-        expected = self._last or follows
+        expected, signed, was_keyed = self._last or follows, chain.signed_part(line), self._was_keyed
+        self._was_keyed = signed is not None
+        if signed is None:
+            self._last_unkeyed = seq
+        elif self._keyed_at is None:
+            self._keyed_at = record["time"]
         if record["version"] > chain.FORMAT_VERSION:
-            self._report.add(f"{where}: record {seq} has the format of a newer Sidegate")
-        elif not chain.is_intact(line) or record["chain"] != self._name:
-            self._report.add(f"{where}: record {seq} was edited: its hash does not match")
-        elif follows.seq != expected.seq:
-            self._report.add(
-                f"{where}: record {seq} follows {expected.seq}: records were removed or reordered"
-            )
-        elif follows != expected or (
-            self._head and self._head.seq == seq and self._head.hash != record["hash"]
-        ):
-            self._report.add(f"{where}: record {seq}, or the one before it, was edited and hashed anew")
+            return " has the format of a newer Sidegate"
+        if not chain.is_intact(line) or record["chain"] != self.name:
+            return " was edited: its hash does not match"
+        if signed and self._is_forged(signed):
+            return " was edited or forged: its signature does not match"
+        if was_keyed and not signed:
+            return " is not signed, though the one before it is: it was forged, or stripped of its key"
+        if follows.seq != expected.seq:
+            return f" follows {expected.seq}: records were removed or reordered"
+        head = self._head and self._head.link
+        if follows != expected or (head and head.seq == seq and head.hash != record["hash"]):
+            return ", or the one before it, was edited and hashed anew"
+        if seq in self._hashes and self._hashes[seq] != {record["hash"]}:
+            return " is not the one whose head was published: the chain was rewritten, or cut and continued"
+        return None
+
+    def _take(self, record: JsonObject) -> None:
+        self._report.records += 1
         if (
             record["event"] == "expired"
             and (record.get("through_seq"), record.get("through_hash")) == self._start
         ):
             self._start_is_explained = True
-        self._last = Link(seq, record["hash"])
-        self._highest = max(self._highest, seq)
+        self._last = Link(record["seq"], record["hash"])
+        self._highest = max(self._highest, record["seq"])
+
+    def _is_forged(self, signed: Signed) -> bool:
+        if not self._keys.knows(signed):
+            _add(
+                self._report.unchecked,
+                f"what key {signed.key_id} signed may have been rewritten: "
+                "that key is neither `audit.key` nor in `audit.previous_keys`",
+            )
+            return False
+        return not self._keys.vouches_for(signed)
 
     def finish(self) -> None:
+        if self._origin and self._last is None:  # Retention has taken all that was collected.
+            self._start, self._highest = self._origin.start, self._origin.start.seq
+        self._check_origin()
         if not self._start_is_explained:
-            self._report.add(
-                f"chain {self._name}: the records before {self._start.seq + 1} were removed or moved"
+            self._problem(
+                f"chain {self.name}: the records before {self._start.seq + 1} were removed or moved"
             )
-        if self._head is None:
-            self._report.add(f"{self._name}.head is missing or damaged, so the chain's end cannot be checked")
-        elif self._head.seq > self._highest:
-            missing = f"{self._highest + 1} to {self._head.seq}"
-            self._report.add(f"chain {self._name}: records {missing} were removed from its end")
+        self._check_head()
+        self._check_keying()
+        self._check_published()
+
+    def _check_origin(self) -> None:
+        if (origin := self._origin) is None:
+            return
+        if self._is_forged(origin.signed) if origin.signed else self._keys.current:
+            self._problem(
+                f"{self.name}.collected is not signed with the key: it was forged, or the collector has none"
+            )
+        # The collector moves the start first, and then deletes.
+        elif self._start == origin.start or origin.joined_after <= self._start.seq < origin.start.seq:
+            self._start_is_explained = True
+        if origin.joined_after and origin.joined_after == origin.start.seq:
+            _add(
+                self._report.notes,
+                f"chain {self.name} was collected from record {origin.joined_after + 1} on",
+            )
+
+    def _check_head(self) -> None:
+        head = self._head
+        if head is None:
+            self._problem(f"{self.name}.head is missing or damaged, so the chain's end cannot be checked")
+        elif head.signed and self._is_forged(head.signed):
+            self._problem(f"{self.name}.head was forged: its signature does not match")
+        elif head.link.seq > self._highest:
+            missing = f"{self._highest + 1} to {head.link.seq}"
+            self._problem(f"chain {self.name}: records {missing} were removed from its end")
+        elif self._keyed_at and not head.signed and (self._keys.current or not self._origin):
+            self._problem(f"{self.name}.head is not signed, though its chain is: the end may have been cut")
+
+    def _check_keying(self) -> None:
+        if not self._last_unkeyed:
+            return
+        since = self._keyed_at
+        if since is None and self._origin and self._origin.signed:
+            head = heads.read(self._folder, self.name)  # The collector may have gone on meanwhile.
+            if head and head.signed and not self._is_forged(head.signed) and head.link.seq >= self._highest:
+                since = self._origin.since
+        if since:
+            text = (
+                f"chain {self.name}: the records up to {self._last_unkeyed} were written without a key, "
+                f"which vouches for them only since {since}"
+            )
+            is_late = self._evidence.keyed_since is not None and since > self._evidence.keyed_since
+            _add(self._report.problems if is_late else self._report.notes, text)
+        elif self._keys.current or (self._head and self._head.signed):
+            self._problem(
+                f"chain {self.name} is not keyed: it was stripped of its key, "
+                "or nothing that has the key has opened it yet"
+            )
+
+    def _check_published(self) -> None:
+        self._report.published_heads += len(self._published)
+        bound = max((each.link.seq for each in self.binding), default=0)
+        ahead = max((each.link.seq for each in self._published), default=0)
+        if bound > self._highest:
+            missing = f"{self._highest + 1} to {bound}"
+            self._problem(
+                f"chain {self.name}: records {missing} were removed from its end, by its published head"
+            )
+        elif ahead > self._highest:
+            _add(
+                self._report.notes,
+                f"chain {self.name}: records {self._highest + 1} to {ahead} are not collected yet",
+            )
+        # A sidecar publishes heads only once it has a key.
+        if any(each.writer != "collector" and each.link.seq < self._last_unkeyed for each in self._published):
+            self._problem(
+                f"chain {self.name} was stripped of its key: it had one when its head was published"
+            )
+        joined = self._origin.joined_after if self._origin else 0
+        if any(each.writer == "collector" and each.link.seq <= joined for each in self._published):
+            text = f"chain {self.name}: records before {joined + 1} were collected, and are not here"
+            here = heads.place_of(self._folder)
+            is_ours = any(each.place == here and each.link.seq <= joined for each in self.binding)
+            _add(self._report.problems if is_ours else self._report.notes, text)
+        if self._evidence.requires_heads and not self.binding and self._highest:
+            _add(self._report.unchecked, f"chain {self.name} may have been cut: no published head was found")

@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
 
 async def _run(source: Source, command: list[str]) -> int:
     # The command is told the addresses, so it need not matter that another sidecar has the ports.
-    async with Sidecar(source, ports_may_move=True) as sidecar:
+    async with Sidecar(source, ports_may_move=True, shares_stdout=True) as sidecar:
         if sidecar.runtime.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
         base_urls = {

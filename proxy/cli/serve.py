@@ -57,11 +57,12 @@ def stop_signal(sidecar: Sidecar) -> asyncio.Event:
 def _banner(sidecar: Sidecar) -> str:
     config = sidecar.runtime.config
     store = f"Redis, as {config.state.namespace}" if config.state.redis else config.state.dir
+    custody = [*["keyed"] * bool(config.audit.key), *(f"also to {sink}" for sink in config.audit.sinks)]
     lines = [
         f"Sidegate is serving {sidecar.url_of('listen')} in {config.mode} mode.",
         f"  admin          {sidecar.url_of('admin.listen')}",
         f"  configuration  {sidecar.loaded.document.name}",
-        f"  audit log      {config.audit_dir}",
+        f"  audit log      {', '.join([str(config.audit_dir), *custody])}",
         f"  state          {store}",
         f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
     ]

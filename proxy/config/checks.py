@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from adapters import connectors
-from proxy.config import protection_checks, quota_checks, routing_checks, tool_checks, tool_slips
+from proxy.config import (
+    audit_checks,
+    protection_checks,
+    quota_checks,
+    routing_checks,
+    tool_checks,
+    tool_slips,
+)
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import KEY_PREFIX, Config, Upstream
 from proxy.config.values import Address, is_loopback
@@ -23,6 +30,7 @@ def errors(config: Config) -> list[Problem]:
         *_policy_and_jwt(config),
         *quota_checks.errors(config),
         *protection_checks.errors(config),
+        *audit_checks.errors(config),
     ]
 
 

@@ -5,13 +5,14 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config import checks, quota_checks
+from proxy.config import audit_checks, checks, quota_checks
+from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.providers import PROVIDERS
 from proxy.config.quotas import Spend
@@ -59,7 +60,11 @@ class Loaded:
     def secret_variables(self) -> dict[str, Location]:
         """Each environment variable that a secret was read from."""
         read = self.document.variables.items()
-        return {name: at for at, names in read if at[-1] in SECRET_KEYS for name in names}
+        return {name: at for at, names in read if _is_secret(at) for name in names}
+
+
+def _is_secret(at: Location) -> bool:
+    return at[-1] in SECRET_KEYS or at[:2] == ("audit", "previous_keys")
 
 
 def load(source: Source) -> Loaded:
@@ -87,7 +92,7 @@ def load_for_review(source: Source) -> Loaded:
             )
         elif at[-1] == "redis":
             value = "redis://unset.invalid"
-        elif at[-1] in SECRET_KEYS and at[0] != "policy":
+        elif _is_secret(at) and at[0] != "policy":
             value = f"{KEY_PREFIX}made-up-for-a-command-that-needs-none-{len(made_up)}"
         else:
             continue
@@ -107,6 +112,48 @@ def content_of(source: Source) -> bytes:
 def audit_dir(source: Source) -> Path:
     """Reading the log must not need the secrets that serving does."""
     return _part(source, [("audit", "dir"), ("state", "dir")]).audit_dir
+
+
+class AuditKeys(NamedTuple):
+    settings: Audit
+    unset: list[str]
+    """The variables that `audit.key` reads, and that are not set."""
+
+
+def audit_keys(source: Source) -> AuditKeys:
+    """Those that are set: a log can be checked in part without the others."""
+    document = _document(source)
+    unset = {at for at, _ in document.unset}
+    given = document.values.get("audit")
+    wanted = ("key", "previous_keys", "retention")
+    values = {key: given[key] for key in wanted if key in given} if isinstance(given, dict) else {}
+    if isinstance(previous := values.get("previous_keys"), list):
+        kept = [each for i, each in enumerate(previous) if ("audit", "previous_keys", i) not in unset]
+        values["previous_keys"] = kept
+    values = {key: value for key, value in values.items() if ("audit", key) not in unset}
+    missing = document.variables[("audit", "key")] if ("audit", "key") in unset else []
+    return AuditKeys(_validate({"audit": values}, document, source).audit, missing)
+
+
+def audit_redis(source: Source) -> State | None:
+    return _with_audit_redis(source, [("audit", "stream")]).audit_redis
+
+
+def collecting(source: Source) -> Config:
+    """All of `audit`, and the way to its stream."""
+    return _with_audit_redis(source, [("state", "dir"), *(("audit", key) for key in Audit.model_fields)])
+
+
+def _with_audit_redis(source: Source, keys: list[tuple[str, str]]) -> Config:
+    document = _document(source)
+    audit = document.values.get("audit")
+    stream = audit.get("stream") if isinstance(audit, dict) else None
+    has_own = isinstance(stream, dict) and stream.get("redis") is not None
+    shared = ("namespace", "timeout", *(() if has_own else ("redis", "tls", "sentinel_password")))
+    config = _part(source, [*keys, *(("state", key) for key in shared)])
+    if problems := [*quota_checks.state_errors(config.state), *audit_checks.errors(config)]:
+        raise document.error(problems)
+    return config
 
 
 def admin(source: Source, *, with_token: bool) -> Admin:

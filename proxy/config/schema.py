@@ -10,10 +10,11 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
 
 from proxy.config import redis_url
-from proxy.config.audit import Audit
+from proxy.config.audit import Audit, Stream
 from proxy.config.protection import Kind, Redaction, ResultFields, Screening
 from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
 from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
+from proxy.config.tls import Tls
 from proxy.config.values import (
     Address,
     AddressValue,
@@ -52,12 +53,6 @@ class Admin(Section):
     listen: AddressValue = Address("127.0.0.1", 7071)
     token: Secret | None = None
     audience: str | None = None
-
-
-class Tls(Section):
-    ca_file: FilePath | None = None
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
 
 
 class Outage(Section):
@@ -425,6 +420,15 @@ class Config(Section):
         return self.audit.dir or self.state.dir / "audit"
 
     @property
+    def audit_redis(self) -> State | None:
+        """How to reach the Redis that takes the log's stream and its heads, if there is one."""
+        stream = self.audit.stream
+        if stream and stream.redis:
+            own = {"redis": stream.redis, "tls": stream.tls, "sentinel_password": stream.sentinel_password}
+            return self.state.model_copy(update=own)
+        return self.state if self.state.redis else None
+
+    @property
     def has_approvers(self) -> bool:
         """In a fleet, they may sign in at another sidecar."""
         return bool(self.admin.token or self.admin.audience or self.state.redis)
@@ -448,10 +452,16 @@ def _secrets_in(value: object) -> Iterator[str]:
         yield from {value.url, password, unquote(password)}
     if isinstance(value, Upstream):
         yield from (text for name, text in value.environment.items() if _SECRET_VARIABLE.search(name))
-    if isinstance(value, State):  # A URL without a password is no secret, and a product may use it too.
+    # A URL without a password is no secret, and a product may use it too.
+    if isinstance(value, State | Stream):
         url = redis_url.parse(value.redis.get_secret_value()) if value.redis else None
         yield from filter(None, {url.password, url.written_password}) if url else ()
         yield from _secrets_in(value.sentinel_password)
+        if isinstance(value, Stream) and value.redis and url and url.password:
+            yield value.redis.get_secret_value()
+    elif isinstance(value, Audit):
+        for member in (value.key, *value.previous_keys, value.stream):
+            yield from _secrets_in(member)
     elif isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, Section | dict):

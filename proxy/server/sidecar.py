@@ -25,6 +25,7 @@ from proxy.runtime import Runtime, Services
 from proxy.server.archivist import keep_archive
 from proxy.server.change_log import ChangeLog
 from proxy.server.clerk import Clerk
+from proxy.server.custodian import Custodian
 from proxy.server.listeners import ListenError, Listeners, Wanted
 from proxy.server.shadow import Shadow
 from proxy.server.watcher import Watcher
@@ -50,7 +51,9 @@ class Sidecar:
     loaded: loader.Loaded
     runtime: Runtime
 
-    def __init__(self, source: loader.Source, *, ports_may_move: bool = False) -> None:
+    def __init__(
+        self, source: loader.Source, *, ports_may_move: bool = False, shares_stdout: bool = False
+    ) -> None:
         """With `ports_may_move`, a port that is in use is exchanged for a free one."""
         self._source = source
         self._loop = asyncio.get_running_loop()
@@ -68,6 +71,8 @@ class Sidecar:
         self._change_log = ChangeLog()
         self._admin = AdminApp(self)
         self._services = Services(Client(), Metrics())
+        self._custodian = Custodian(shares_stdout=shares_stdout)
+        self._services.metrics.audit_lag = self._custodian.lag
 
     @property
     def calls_in_flight(self) -> int:
@@ -116,6 +121,7 @@ class Sidecar:
         await self._listeners.close()
         while self._runtimes:
             await self._runtimes.pop().close(self._runtimes)
+        await self._custodian.close()  # Last, since closing the rest may still write records.
         await self._services.client.close()
 
     def cut_drain_short(self) -> None:
@@ -247,6 +253,7 @@ class Sidecar:
             self._runtimes[-1].successor = runtime
         self._runtimes.append(runtime)
         self.runtime = runtime
+        self._custodian.follow(self._runtimes)
 
     async def _reload(self) -> None:
         try:
@@ -273,6 +280,7 @@ class Sidecar:
             for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
                 self._runtimes.remove(old)
                 await old.close(self._runtimes)
+                self._custodian.follow(self._runtimes)
             if self._watcher.has_changed() or self._reload_requested:
                 self._reload_requested = False
                 await self._reload()

@@ -40,6 +40,12 @@ class Script:
         self.source = "\n".join([*parts, "return operations[ARGV[1]](unpack(ARGV, 2))"])
         self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
+    async def run(self, client: Client, prefix: str, arguments: tuple[Argument, ...]) -> Any:
+        try:
+            return await client.send("EVALSHA", self.digest, 1, prefix, *arguments)
+        except exceptions.NoScriptError:  # Nothing ran. A restart empties the server's cache of scripts.
+            return await client.send("EVAL", self.source, 1, prefix, *arguments)
+
 
 class Command(NamedTuple):
     script: Script
@@ -53,6 +59,11 @@ class Command(NamedTuple):
 
 
 _PROBE = Command(Script(), ("probe",))
+
+
+def prefix_of(settings: State) -> str:
+    """The braces put every key in one slot of a Cluster, so that a script can use any of them."""
+    return f"{{{settings.namespace}}}:{FORMAT_VERSION}:"
 
 
 def milliseconds(seconds: float) -> int:
@@ -74,8 +85,7 @@ class Overloaded(Refusal):
 class Link:
     def __init__(self, settings: Callable[[], State]) -> None:
         self._settings = settings
-        # The braces put every key in one slot of a Cluster, so that a script can use any of them.
-        self._prefix = f"{{{settings().namespace}}}:{FORMAT_VERSION}:"
+        self._prefix = prefix_of(settings())
         self._client: Client | None = None
         self.is_up = False
         self._is_known_down = False
@@ -148,12 +158,8 @@ class Link:
         await self._background.finish()
 
     async def _execute(self, client: Client, command: Command) -> Any:
-        script, rest = command.script, (1, self._prefix, *command.arguments)
         async with asyncio.timeout(self._settings().timeout):
-            try:
-                answer = await client.send("EVALSHA", script.digest, *rest)
-            except exceptions.NoScriptError:  # Nothing ran. A restart empties the server's cache of scripts.
-                answer = await client.send("EVAL", script.source, *rest)
+            answer = await command.script.run(client, self._prefix, command.arguments)
         command.when_over()
         return answer
 
@@ -170,7 +176,9 @@ class Link:
         if client is not self._client:  # It was given up before, and says nothing of the present.
             return
         if not self._is_known_down:
-            log.error("Redis is unavailable, so `state.outage` applies until it is back: %s", _why(error))
+            log.error(
+                "Redis is unavailable, so `state.outage` applies until it is back: %s", explained(error)
+            )
         self.is_up, self._is_known_down = False, True
         self._retire_client()  # A new one asks again where the master is.
 
@@ -234,7 +242,7 @@ async def _undo(sending: "asyncio.Task[Any]", undo: Undo) -> None:
         await undo(answer)
 
 
-def _why(error: Exception) -> str:
+def explained(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time (state.timeout)"
     if isinstance(error, exceptions.MovedError):

@@ -1,0 +1,175 @@
+"""The copy of one chain. Its lines are the sidecar's, and none is ever added."""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.audit import chain, durable, heads, origins, reader, retention, segments, times
+from proxy.audit.chain import Link
+from proxy.audit.keys import Keyring
+from proxy.audit.origins import Origin
+from proxy.config.audit import Audit
+
+log = logging.getLogger(__name__)
+
+_DAY = 86400.0
+
+
+class Line(NamedTuple):
+    text: bytes
+    link: Link
+    prev: str
+    time: str
+
+
+class CollectedChain:
+    def __init__(self, folder: Path, name: str, own: dict[int, Path], settings: Audit, keys: Keyring) -> None:
+        self.name = name
+        self._folder, self._own, self._settings, self._keys = folder, own, settings, keys
+        self.origin = origins.read(folder, name)
+        self.is_local = not origins.is_collected(folder, name) and heads.path_of(folder, name).exists()
+        """A sidecar writes it in this very folder, as one that serves the console does."""
+        self.last: Link | None = None
+        self._pending: list[Line] = []
+        self._is_resumed = False
+        self._started_at: float | None = None
+
+    def take(self, lines: list[Line]) -> list[Line]:
+        """Returns those that are not beyond the chain's end."""
+        if self.is_local:
+            return lines
+        if not self._is_resumed:
+            self._resume(Link(lines[0].link.seq - 1, lines[0].prev))
+        assert self.last is not None
+        old = []
+        for line in lines:
+            if line.link.seq <= self.last.seq:
+                old.append(line)
+                continue
+            if Link(line.link.seq - 1, line.prev) != self.last:
+                log.error(
+                    "Chain %s: record %d does not follow record %d.", self.name, line.link.seq, self.last.seq
+                )
+            self._pending.append(line)
+            self.last = line.link
+        return old
+
+    def holds(self, link: Link) -> bool:
+        """Or did, until retention. A hash covers all that comes before, so one link speaks for many."""
+        if link == self.last or any(link == each.link for each in self._pending):
+            return True
+        if self.origin and self.origin.joined_after < link.seq <= self.origin.start.seq:
+            return True
+        if self.is_local or not all(path.exists() for path in self._own.values()):
+            self._list()
+        ending = f'{link.hash}"}}\n'.encode()
+        for path in reversed(self._own.values()):
+            with segments.opened(path) as file:
+                first = reader.parse(line := file.readline(chain.MAX_LINE))
+                if first and first["seq"] <= link.seq:
+                    return line.endswith(ending) or any(each.endswith(ending) for each in file)
+        return False
+
+    def commit(self) -> int:
+        """The head comes after the sync, so that it is never ahead of the records."""
+        assert self.last is not None
+        pending, self._pending = self._pending, []
+        if pending:
+            durable.append(self._segment_for(pending[0]), b"".join(each.text for each in pending))
+        head = heads.read(self._folder, self.name)
+        if pending or (head and head.link.seq < self.last.seq):
+            self._write_head(self.last)
+        return len(pending)
+
+    def expire(self) -> None:
+        if self._own:
+            self._expire_segments()
+        # A day after its last segment, no published head speaks of it any more.
+        elif origins.path_of(self._folder, self.name).stat().st_mtime <= time.time() - _DAY:
+            heads.path_of(self._folder, self.name).unlink(missing_ok=True)
+            origins.path_of(self._folder, self.name).unlink()
+
+    def _expire_segments(self) -> None:
+        if (origin := self._vouched_origin()) is None:
+            log.warning("Retention passes over chain %s: the collector cannot check its origin.", self.name)
+            return
+        for path in self._own.values():
+            if (end := retention.expired_end(path, self._settings)) is None:
+                return
+            origin = origin._replace(start=end.link or origin.start)
+            origins.write(self._folder, self.name, origin, self._keys.current)
+            segments.delete(path)
+
+    def _vouched_origin(self) -> Origin | None:
+        origin, key = self.origin, self._keys.current
+        if origin and origin.signed:
+            return origin if key and self._keys.vouches_for(origin.signed) else None
+        return self._signed(origin) if origin and key else origin
+
+    def _signed(self, origin: Origin) -> Origin | None:
+        """For what was collected without a key. It never signs away keyed records, at either end."""
+        with segments.opened(self._own[min(self._own)]) as file:
+            oldest = file.readline(chain.MAX_LINE)
+        if origin.start.seq and (chain.signed_part(oldest) or not reader.parse(oldest)):
+            return None
+        origin, head = origin._replace(since=_now()), heads.read(self._folder, self.name)
+        origins.write(self._folder, self.name, origin, self._keys.current)
+        newest = next(filter(None, map(retention.last_line, reversed(self._own.values()))), b"")
+        if head and not head.signed and newest and not chain.signed_part(newest):
+            self._write_head(head.link)
+        return origin
+
+    def _resume(self, follows: Link) -> None:
+        if not origins.is_collected(self._folder, self.name):  # First, so that no sidecar claims the chain.
+            self.origin = Origin(follows.seq, follows, _now())
+            origins.write(self._folder, self.name, self.origin, self._keys.current)
+        if not all(path.exists() for path in self._own.values()):
+            self._list()
+        for path in reversed(self._own.values()):
+            tail = reader.tail_of(path)
+            if path == segments.path_of(self._folder, self.name, max(self._own)):
+                if tail.unfinished:  # It was not acknowledged, so it comes again.
+                    os.truncate(path, path.stat().st_size - len(tail.unfinished))
+                durable.sync(path)
+                self._started_at = reader.started_at(path)
+            if tail.link:
+                self.last = tail.link
+                break
+        else:
+            self.last = self.origin.start if self.origin else follows
+            if not heads.path_of(self._folder, self.name).exists():
+                durable.append(heads.path_of(self._folder, self.name), self._head(self.last))
+        self._is_resumed = True
+
+    def _segment_for(self, first: Line) -> Path:
+        number, written_at = max(self._own, default=0), time.time()
+        with suppress(ValueError):
+            written_at = datetime.fromisoformat(first.time).timestamp()
+        path = segments.path_of(self._folder, self.name, number)
+        is_recent = self._started_at is not None and written_at < self._started_at + _DAY
+        if is_recent and path.exists() and path.stat().st_size < self._settings.segment_size:
+            return path
+        self._own[number + 1] = segments.path_of(self._folder, self.name, number + 1)
+        self._started_at = written_at
+        return self._own[number + 1]
+
+    def _list(self) -> None:
+        self._own = segments.in_folder(self._folder).get(self.name, {})
+
+    def _head(self, link: Link) -> bytes:
+        return heads.content(self.name, link, self._keys.current)
+
+    def _write_head(self, link: Link) -> None:
+        descriptor = durable.private(str(heads.path_of(self._folder, self.name)), os.O_WRONLY | os.O_CREAT)
+        try:
+            os.ftruncate(descriptor, os.pwrite(descriptor, self._head(link), 0))
+        finally:
+            os.close(descriptor)
+
+
+def _now() -> str:
+    return str(times.bound("0s"))

@@ -1,0 +1,80 @@
+"""How much of a chain a sink has delivered, kept beside the chain."""
+
+import fcntl
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.audit.chain import Link
+
+_CURSOR = re.compile(r"([0-9]{10}) ([0-9]{20}) ([0-9]{20}) ([0-9a-f]{64})")
+_FILE = re.compile(r"1 ([0-9a-f]{16}) (.*)\n")
+
+
+class Cursor(NamedTuple):
+    """A place between two records."""
+
+    segment: int = 0
+    offset: int = 0
+    """Into the segment's lines, however they are stored."""
+    link: Link = Link()
+
+    def __str__(self) -> str:
+        """Always the same length, so that one write replaces it."""
+        return f"{self.segment:010d} {self.offset:020d} {self.link.seq:020d} {self.link.hash}"
+
+
+def parse(text: str) -> Cursor | None:
+    match = _CURSOR.fullmatch(text)
+    return Cursor(int(match[1]), int(match[2]), Link(int(match[3]), match[4])) if match else None
+
+
+def delivered(folder: Path, chain: str, sink: str) -> Cursor:
+    try:
+        return _stored(_path_of(folder, chain, sink).read_bytes())[1]
+    except FileNotFoundError:
+        return Cursor()
+
+
+def sink_behind(folder: Path, chain: str, sinks: list[str], link: Link) -> str | None:
+    return next((sink for sink in sinks if delivered(folder, chain, sink).link.seq < link.seq), None)
+
+
+class CursorFile:
+    """Whoever has it open ships the chain to that sink. If it is lost, everything is sent again."""
+
+    def __init__(self, folder: Path, chain: str, sink: str) -> None:
+        """Raises BlockingIOError while another has it."""
+        self._file = os.open(_path_of(folder, chain, sink), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.source, self.cursor = _stored(os.pread(self._file, 256, 0))
+            """`source` is the name under which a sink remembers what it has got from this file."""
+            os.ftruncate(self._file, self._write(self.cursor))
+        except OSError:
+            self.close()
+            raise
+
+    def store(self, cursor: Cursor) -> None:
+        if cursor != self.cursor:
+            self._write(cursor)
+            self.cursor = cursor
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _write(self, cursor: Cursor) -> int:
+        return os.pwrite(self._file, f"1 {self.source} {cursor}\n".encode(), 0)
+
+
+def _stored(content: bytes) -> tuple[str, Cursor]:
+    match = _FILE.fullmatch(content.decode(errors="replace"))
+    if match and (cursor := parse(match[2])):
+        return match[1], cursor
+    return secrets.token_hex(8), Cursor()
+
+
+def _path_of(folder: Path, chain: str, sink: str) -> Path:
+    return folder / f"{chain}.{sink}"

@@ -1,0 +1,107 @@
+"""Reads a chain on from a cursor, in whole lines and without parsing each."""
+
+import logging
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from proxy.audit import chain, reader, segments
+from proxy.audit.chain import Link
+from proxy.audit.cursors import Cursor
+
+log = logging.getLogger(__name__)
+
+BATCH_BYTES = 256 * 1024
+"""A batch goes on to the end of the line in which this falls."""
+
+
+class Batch(NamedTuple):
+    lines: bytes
+    end: Cursor
+
+
+class Follower:
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name = folder, name
+        self._at: Cursor | None = None
+        """The end of the last batch."""
+        self._file: IO[bytes] | None = None
+        """Open only in the middle of a segment, which may be costly to get back to."""
+
+    def read(self, cursor: Cursor, limit: Cursor | None = None) -> Batch | None:
+        """`limit` is the end of a chain that this process writes. Raises OSError."""
+        if cursor != self._at:
+            self.close()
+            cursor = self._confirmed(cursor)
+        self._at = None
+        # Listed before reading: a segment that has a successor gets no more lines.
+        for number, path in self._segments_from(cursor, limit).items():
+            offset = cursor.offset if number == cursor.segment else 0
+            most = limit.offset - offset if limit and number == limit.segment else None
+            if lines := self._lines(path, offset, most):
+                self._at = Cursor(number, offset + len(lines), _last_link(lines) or cursor.link)
+                return Batch(lines, self._at)
+        return None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def _segments_from(self, cursor: Cursor, limit: Cursor | None) -> dict[int, Path]:
+        if limit and cursor.segment == limit.segment:  # A fleet's folder is too large to list each time.
+            path = segments.path_of(self._folder, self._name, limit.segment)
+            if path.exists():
+                return {limit.segment: path}
+        return {
+            number: path
+            for number, path in segments.in_folder(self._folder).get(self._name, {}).items()
+            if number >= cursor.segment and (limit is None or number <= limit.segment)
+        }
+
+    def _confirmed(self, cursor: Cursor) -> Cursor:
+        """A power cut can take records that were shipped, and others are then written in their place."""
+        own = segments.in_folder(self._folder).get(self._name, {})
+        if own and cursor.segment > max(own):
+            return Cursor(max(own))
+        if cursor.segment not in own or not cursor.offset:
+            return cursor
+        ending = f'{cursor.link.hash}"}}\n'.encode()
+        with _opened_at(own[cursor.segment], max(0, cursor.offset - len(ending))) as file:
+            if file.read(len(ending)) == ending:
+                return cursor
+        log.warning("%s no longer holds what was shipped, so it is sent again.", own[cursor.segment])
+        return Cursor(cursor.segment)
+
+    def _lines(self, path: Path, offset: int, most: int | None) -> bytes:
+        file = self._file = self._file or _opened_at(path, offset)
+        lines = file.read(BATCH_BYTES if most is None else max(0, min(BATCH_BYTES, most)))
+        is_full = len(lines) == BATCH_BYTES
+        if is_full and not lines.endswith(b"\n"):
+            lines += file.readline(chain.MAX_LINE)
+        if not (is_full and lines.endswith(b"\n")):
+            self.close()
+        return lines[: lines.rfind(b"\n") + 1]
+
+
+def _opened_at(path: Path, offset: int) -> IO[bytes]:
+    file = segments.opened(path)
+    try:
+        if file.seekable():
+            file.seek(offset)
+        else:
+            while offset and (skipped := file.read(min(offset, BATCH_BYTES))):
+                offset -= len(skipped)
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def _last_link(lines: bytes) -> Link | None:
+    end = len(lines)
+    while end:
+        start = lines.rfind(b"\n", 0, end - 1) + 1
+        if record := reader.parse(lines[start:end]):
+            return Link(record["seq"], record["hash"])
+        end = start
+    return None

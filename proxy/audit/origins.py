@@ -1,0 +1,54 @@
+"""What the collector says of a chain. It cannot say so in the chain, which is a sidecar's to extend."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.audit import durable
+from proxy.audit.chain import Link
+from proxy.audit.keys import SIGNATURE, Key, Signed
+
+_ORIGIN = re.compile(
+    rb"(1 ([0-9]{1,20}) ([0-9]{1,20}) ([0-9a-f]{64}) ([0-9T:.Z-]{24}))(?: (%b))?\n" % SIGNATURE
+)
+
+
+class Origin(NamedTuple):
+    joined_after: int
+    """How many records the chain had before the first that was collected."""
+    start: Link
+    """What the oldest record follows that retention has left."""
+    since: str
+    """When it was first signed, or else written."""
+    signed: Signed | None = None
+
+
+def path_of(folder: Path, chain: str) -> Path:
+    return folder / f"{chain}.collected"
+
+
+def is_collected(folder: Path, chain: str) -> bool:
+    return path_of(folder, chain).exists()
+
+
+def read(folder: Path, chain: str) -> Origin | None:
+    """None if it is missing or damaged."""
+    try:
+        with path_of(folder, chain).open("rb") as file:
+            match = _ORIGIN.fullmatch(file.read(512))
+    except FileNotFoundError:
+        return None
+    if match is None:
+        return None
+    signed = Signed(_message(chain, match[1]), match[6]) if match[6] else None
+    return Origin(int(match[2]), Link(int(match[3]), match[4].decode()), match[5].decode(), signed)
+
+
+def write(folder: Path, chain: str, origin: Origin, key: Key | None) -> None:
+    text = f"1 {origin.joined_after} {origin.start.seq} {origin.start.hash} {origin.since}".encode()
+    signature = b" " + key.sign(_message(chain, text)) if key else b""
+    durable.replace(path_of(folder, chain), text + signature + b"\n")
+
+
+def _message(chain: str, text: bytes) -> bytes:
+    return b"origin %b %b" % (chain.encode(), text)
