@@ -1,58 +1,166 @@
-"""Reads a log, in bounded memory, while sidecars may be writing to it."""
+"""Reads a log, in bounded memory, while sidecars may be writing to it and archiving it."""
 
 import heapq
 import json
-import mmap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import orjson
 
 from adapters.json_text import JsonObject
-from proxy.audit import segments
+from proxy.audit import segments, terms
 from proxy.audit.chain import Link
+from proxy.audit.pieces import Piece, Segment
+from proxy.audit.selection import Selection
 
-_FRAME = {"version": int, "chain": str, "seq": int, "time": str, "event": str, "prev": str, "hash": str}
+Progress = Callable[[int, int], None]
+"""Takes how much is done, and of how much."""
+
+_FRAME = itemgetter("version", "seq", "chain", "time", "event", "prev", "hash")
+_FRAME_TYPES = [int, int, str, str, str, str, str]
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_NUMBER = b"0" * 19
+_EVERYTHING = Selection()
 
 
 def parse(line: bytes) -> JsonObject | None:
     try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
+        record = _loaded(line)
+        is_record = type(record) is dict and list(map(type, _FRAME(record))) == _FRAME_TYPES
+    except (ValueError, RecursionError, KeyError):
         return None
-    is_record = isinstance(record, dict) and all(
-        type(record.get(key)) is kind for key, kind in _FRAME.items()
-    )
     return record if is_record else None
 
 
+def _loaded(line: bytes) -> Any:
+    """orjson is several times as fast, but it rounds long integers and rejects half an emoji."""
+    try:
+        return json.loads(line) if _LONG_NUMBER in line.translate(_DIGITS_AS_ZEROS) else orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return json.loads(line)
+
+
+def parsed(lines: Iterable[bytes]) -> Iterator[JsonObject]:
+    """Damaged lines are left to `verify`."""
+    return filter(None, map(parse, filter(None, lines)))
+
+
 def records(folder: Path, containing: str = "") -> Iterator[JsonObject]:
-    """Every chain's records, oldest first. Damaged lines are left to `verify`."""
-    chains = (
-        _records_in(paths.values(), containing.encode()) for paths in segments.in_folder(folder).values()
-    )
-    return heapq.merge(*chains, key=lambda record: str(record["time"]))
+    """Every chain's records, oldest first."""
+    return Reading(folder).in_order(Selection(containing=containing))
 
 
 def calls(folder: Path) -> Iterator[JsonObject]:
     """One record for each call: its ending, or its `sending` if it never got one."""
-    unended: set[str] = set()
-    for record in records(folder, containing='"kind":"'):
-        if record["event"] == "sending":
-            unended.add(record.get("request_id", ""))
-        else:
-            unended.discard(record.get("request_id", ""))
-    for record in records(folder):
-        if record["event"] == "call" or (
-            record["event"] == "sending" and record.get("request_id") in unended
-        ):
-            yield record
+    return Reading(folder).in_order(Selection([terms.CALLS]), once_per_call=True)
 
 
-def _records_in(paths: Iterable[Path], containing: bytes) -> Iterator[JsonObject]:
-    for path in paths:
-        with segments.opened(path) as file:
-            yield from filter(None, (parse(line) for line in file if containing in line))
+class Reading:
+    """Of the segments that a folder has now."""
+
+    def __init__(self, folder: Path, progress: Progress | None = None, *, keep: int = 0) -> None:
+        """`keep` is how many bytes of indexes may stay in memory from one search to the next."""
+        self._chains = [list(each.values()) for each in segments.in_folder(folder).values() if each]
+        self._kept: dict[Path, Segment] = {}
+        self._room = keep
+        self._progress = progress
+        self._sizes = {path: _size_of(path) for paths in self._chains for path in paths} if progress else {}
+        self._done, self._total = 0, sum(self._sizes.values())
+
+    def in_any_order(self, selection: Selection) -> Iterator[JsonObject]:
+        for paths in self._chains:
+            for path in paths:
+                for piece in self._segment(path).pieces(selection):
+                    yield from filter(selection.accepts, parsed(selection.lines_in(piece.lines)))
+
+    def in_order(
+        self, selection: Selection, *, newest_first: bool = False, once_per_call: bool = False
+    ) -> Iterator[JsonObject]:
+        chains = (self._chain(paths, selection, newest_first, once_per_call) for paths in self._chains)
+        merged = heapq.merge(*chains, key=itemgetter("time"), reverse=newest_first)
+        return (each for each in merged if "event" in each)
+
+    def _chain(
+        self, paths: list[Path], selection: Selection, backward: bool, once_per_call: bool
+    ) -> Iterator[JsonObject]:
+        """It starts with a bare time, so that a chain takes no memory until the merge gets that far."""
+        has_begun = len(self._chains) == 1
+        for position in reversed(range(len(paths))) if backward else range(len(paths)):
+            path = paths[position]
+            if not has_begun:
+                if (time := self._first_time(path, selection, backward)) is None:
+                    self._advance(self._sizes.get(path, 0))
+                    continue
+                has_begun = True
+                yield {"time": time}
+            segment, left = self._segment(path), self._sizes.get(path, 0)
+            for piece in segment.pieces(selection, backward=backward):
+                found = list(filter(selection.accepts, parsed(selection.lines_in(piece.lines))))
+                if once_per_call:
+                    found = self._last_of_calls(found, piece, segment, paths[position + 1 :])
+                left -= self._advance(min(left, self._sizes.get(path, 0) * len(piece.lines) // segment.size))
+                yield from reversed(found) if backward else found
+            self._advance(left)
+
+    def _first_time(self, path: Path, selection: Selection, backward: bool) -> str | None:
+        edge = self._segment(path).edge(selection, backward=backward)
+        if not isinstance(edge, Piece):
+            return edge
+        lines = edge.lines.split(b"\n")
+        first = next(parsed(reversed(lines) if backward else lines), None)
+        return first["time"] if first else "9" * backward
+
+    def _last_of_calls(
+        self, found: list[JsonObject], piece: Piece, segment: Segment, later: list[Path]
+    ) -> list[JsonObject]:
+        """Without each `sending` that another record of its call follows."""
+        if all(each["event"] != "sending" for each in found):
+            return found
+        last = {str(each.get("request_id")): each for each in found}
+        sent = {name: each["seq"] for name, each in last.items() if each["event"] == "sending"}
+        if sent:
+            wanted = Selection([{("id", name) for name in sent}])
+            for each in self._from(piece, segment, later, wanted):
+                for record in parsed(wanted.lines_in(each.lines)):
+                    name = str(record.get("request_id"))
+                    if record["event"] in terms.CALL_EVENTS and record["seq"] > sent.get(name, record["seq"]):
+                        del sent[name]
+                if not sent:
+                    break
+        return [
+            each
+            for each in found
+            if each["event"] != "sending" or sent.get(str(each.get("request_id"))) == each["seq"]
+        ]
+
+    def _from(self, piece: Piece, segment: Segment, later: list[Path], wanted: Selection) -> Iterator[Piece]:
+        yield piece
+        yield from segment.pieces(wanted, after=piece.end)
+        for path in later:
+            yield from self._segment(path).pieces(wanted)
+
+    def _segment(self, path: Path) -> Segment:
+        if (segment := self._kept.get(path)) is None:
+            segment = Segment(path)
+            if segment.weight <= self._room:
+                self._kept[path], self._room = segment, self._room - segment.weight
+        return segment
+
+    def _advance(self, size: int) -> int:
+        if self._progress:
+            self._done += size
+            self._progress(self._done, self._total)
+        return size
+
+
+def _size_of(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return segments.status_of(path).st_size
+    return 0
 
 
 def started_at(path: Path) -> float | None:
@@ -71,14 +179,12 @@ class Tail(NamedTuple):
 
 
 def tail_of(path: Path) -> Tail:
-    if not path.stat().st_size:
-        return Tail()
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        end = content.rfind(b"\n") + 1
-        unfinished = content[end:]
-        while end:
-            start = content.rfind(b"\n", 0, end - 1) + 1
-            if record := parse(content[start:end]):
-                return Tail(Link(record["seq"], record["hash"]), unfinished)
-            end = start
-    return Tail(None, unfinished)
+    """Raises FileNotFoundError if it expired."""
+    unfinished = None
+    for piece in Segment(path).pieces(_EVERYTHING, backward=True):
+        *lines, rest = piece.lines.split(b"\n")
+        unfinished = rest if unfinished is None else unfinished
+        if record := next(parsed(reversed(lines)), None):
+            return Tail(Link(record["seq"], record["hash"]), unfinished)
+    segments.status_of(path)
+    return Tail(None, unfinished or b"")

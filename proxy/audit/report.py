@@ -10,7 +10,6 @@ from proxy.audit import search, terms, wording
 MAX_GROUPS = 5000
 """Of tools, and of refusals. A model can make up names without end."""
 OTHERS = "(others)"
-_INVALID = "INVALID_ARGUMENTS"
 _FAILURES = ("failed", "truncated", "unknown")
 _FAULTS = {"failing": "executions", "empty": "executions", "invalid": "attempts"}
 """Each with what its share is of."""
@@ -22,10 +21,12 @@ def of(
     """`failing`, `empty` and `invalid` list {tool, count, of, share, example}.
 
     `refusals` lists {code, agent, name, enforced, count, message, example}. An example is a request id.
+    `masks` has what stood for the query's user or session, if that is masked in the log.
     """
-    tally = _Tally(query.tool)
+    tally, masks = _Tally(query.tool), dict[str, str]()
     for record in search.calls(folder, query, progress):
         tally.add(record)
+        masks |= {field: record[field] for field in query.matched_by_mask(record)}
     refusals = sorted(tally.refusals.values(), key=lambda each: -each["count"])
     return {
         "calls": tally.outcomes.total(),
@@ -34,6 +35,7 @@ def of(
         "outcomes": dict(tally.outcomes.most_common()),
         **{fault: tally.worst(fault)[:top] for fault in _FAULTS},
         "refusals": refusals[:top],
+        "masks": masks,
     }
 
 
@@ -43,7 +45,7 @@ class _Tally:
         self.refusals: dict[tuple[object, ...], JsonObject] = {}
         self.first: str | None = None
         self.last: str | None = None
-        self._only_tool = only_tool
+        self._only_tool = only_tool or None
         self._tools: dict[str, Counter[str]] = {}
         self._examples: dict[tuple[str, str], str | None] = {}
 
@@ -54,9 +56,9 @@ class _Tally:
         for name, counted in _uses(record):
             if self._only_tool in (None, name):
                 self._count(name, counted, record)
-        for name, reason, is_enforced in _refusals(record):
-            if self._only_tool in (None, name) and reason["code"] != terms.PENDING:
-                self._refuse(name, reason, is_enforced, record)
+        for refused, reason, is_enforced in _refusals(record):
+            if self._only_tool in (None, refused) and reason["code"] != terms.PENDING:
+                self._refuse(refused, reason, is_enforced, record)
 
     def _count(self, name: str, counted: str, record: JsonObject) -> None:
         if name not in self._tools:
@@ -86,12 +88,14 @@ class _Tally:
 
 def _uses(record: JsonObject) -> Iterator[tuple[str, str]]:
     """A tool's name, and what to count for it."""
-    spared = [each.get("name") for each in record.get("observed", []) if _INVALID in terms.codes_of(each)]
+    spared = [
+        each.get("name") for each in record.get("observed", []) if terms.INVALID in terms.codes_of(each)
+    ]
     if record.get("kind") == "tool":
         name, outcome = str(record.get("name")), record.get("outcome")
         if not record.get("proposed_by"):  # Else it is counted as a proposal.
             yield name, "attempts"
-        if record.get("code") == _INVALID or (name in spared and not record.get("proposed_by")):
+        if record.get("code") == terms.INVALID or (name in spared and not record.get("proposed_by")):
             yield name, "invalid"
         if outcome in ("ok", *_FAILURES) and not record.get("served_from"):
             yield name, "executions"
@@ -105,7 +109,7 @@ def _uses(record: JsonObject) -> Iterator[tuple[str, str]]:
         if name in spared:
             spared.remove(name)
             yield name, "invalid"
-        elif _INVALID in terms.codes_of(each):
+        elif terms.INVALID in terms.codes_of(each):
             yield name, "invalid"
 
 
@@ -116,9 +120,8 @@ def _refusals(record: JsonObject) -> Iterator[tuple[str | None, JsonObject, bool
         reasons = record.get("policy", {}).get("reasons") if own["code"] == "DENIED" else None
         yield record.get("name"), reasons[0] if reasons else own, True
     for each in record.get("proposals", []):
-        name = each["action"]["name"]
-        if not each["allow"] and each["reasons"] and not wording.is_waived(record, "remove", name):
-            yield name, each["reasons"][0], True
+        if each["reasons"] and wording.fate(record, each) == "removed":
+            yield each["action"]["name"], each["reasons"][0], True
     for each in record.get("observed", []):
         if each["would"] in ("refuse", "remove") and each.get("reasons"):
             yield each.get("name") or record.get("name"), each["reasons"][0], False

@@ -1,19 +1,22 @@
 """Finds calls and other events in a log."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 from adapters.json_text import JsonObject
 from proxy.audit import reader, terms
+from proxy.audit.reader import Reading
+from proxy.audit.selection import Selection
 from proxy.audit.terms import Term
 from proxy.redaction.masks import mask_of
 
-Progress = Callable[[int, int], None]
-"""Takes how much is done, and of how much."""
+Progress = reader.Progress
 
-MASKABLE = ("session", "user", "tenant")
+_MASKABLE = ("session", "user")
+"""Not the tenant, which is what keeps one auditor from another's records."""
 _NUMBERS = (re.compile(r"\+?\(?\d[\d ().-]{5,}[\dXx]"), re.compile(r"\d{7,}"))
 
 
@@ -43,14 +46,14 @@ class Query:
     def demands(self) -> list[set[Term]]:
         """A record needs one term of each. The rarest come first."""
         return [
-            {(field, each) for each in (spellings(given) if field in MASKABLE else [given])}
-            for field in (*MASKABLE, "code", "tool", "model", "outcome", "agent")
+            {(field, each) for each in (spellings(given) if field in _MASKABLE else [given])}
+            for field in (*_MASKABLE, "code", "tool", "tenant", "model", "outcome", "agent")
             if (given := getattr(self, field))
         ]
 
     def matched_by_mask(self, record: JsonObject) -> list[str]:
         """The fields in which this result holds only a mask of what was asked for, so it may be another's."""
-        return [field for field in MASKABLE if getattr(self, field) not in (None, "", record.get(field))]
+        return [field for field in _MASKABLE if getattr(self, field) not in (None, "", record.get(field))]
 
 
 def spellings(name: str) -> set[str]:
@@ -66,14 +69,8 @@ def calls(
     folder: Path, query: Query, progress: Progress | None = None, *, newest_first: bool = False
 ) -> Iterator[JsonObject]:
     """One record for each call: its ending, or its `sending` if it has none."""
-    demands = query.demands()
-    found = (
-        each
-        for each in reader.calls(folder)
-        if (query.since or "") <= each["time"] < (query.until or "9")
-        and all(demand & terms.of(each) for demand in demands)
-    )
-    return reversed(list(found)) if newest_first else found
+    selection = Selection([*query.demands(), terms.CALLS], query.since, query.until)
+    return Reading(folder, progress).in_order(selection, newest_first=newest_first, once_per_call=True)
 
 
 def events(
@@ -82,20 +79,31 @@ def events(
     since: str | None = None,
     until: str | None = None,
     newest_first: bool = False,
+    *,
+    query: Query | None = None,
+    progress: Progress | None = None,
 ) -> Iterator[JsonObject]:
-    """The records whose `event` is one of `names`."""
-    found = (
-        each
-        for each in reader.records(folder)
-        if each["event"] in names and (since or "") <= each["time"] < (until or "9")
-    )
-    return reversed(list(found)) if newest_first else found
+    """The records whose `event` is one of `names`, and which have what `query` asks for, if anything."""
+    query = query or Query()
+    demands = [*query.demands(), {("event", each) for each in names}]
+    selection = Selection(demands, since or query.since, until or query.until)
+    return Reading(folder, progress).in_order(selection, newest_first=newest_first)
 
 
-def mentioning(folder: Path, ids: set[str]) -> Iterator[JsonObject]:
-    return (each for each in reader.records(folder) if ids & terms.ids_in(each))
+def of_id(folder: Path, some_id: str, fields: Collection[str]) -> list[JsonObject]:
+    """Every record with this id in one of these fields, oldest first."""
+    found = Reading(folder).in_any_order(by_ids([some_id]))
+    return oldest_first(each for each in found if some_id in map(each.get, fields))
 
 
 def of_request(folder: Path, request_id: str) -> list[JsonObject]:
     """Every record with this `request_id`, oldest first."""
-    return [each for each in reader.records(folder, request_id) if each.get("request_id") == request_id]
+    return of_id(folder, request_id, ["request_id"])
+
+
+def by_ids(ids: Iterable[str]) -> Selection:
+    return Selection([{("id", each) for each in ids}])
+
+
+def oldest_first(records: Iterable[JsonObject]) -> list[JsonObject]:
+    return sorted(records, key=itemgetter("time", "chain", "seq"))

@@ -67,7 +67,9 @@ def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
     yield model | began | _facts(_ending(record, shadow) | facts)
     for each in record.get("proposals", []):
         action = each["action"]
-        step = _step(record, "proposal", action["name"], _fate(record, each), wording.arguments(action))
+        step = _step(
+            record, "proposal", action["name"], wording.fate(record, each), wording.arguments(action)
+        )
         yield step | _facts({"why": wording.why(each)})
 
 
@@ -93,17 +95,9 @@ def _offered(record: JsonObject) -> JsonObject:
     return step | _facts({f"{deed} {each['name']}": wording.why(each) or "-" for each in hidden})
 
 
-def _fate(record: JsonObject, proposal: JsonObject) -> str:
-    if wording.is_waived(record, "remove", proposal["action"]["name"]):
-        return "would remove"
-    if proposal["allow"]:
-        return "allowed"
-    return "held" if terms.PENDING in terms.codes_of(proposal) else "removed"
-
-
 def _is_final(record: JsonObject) -> bool:
     """The product got an answer that gives it no tool to run."""
-    fates = {_fate(record, each) for each in record.get("proposals", [])}
+    fates = {wording.fate(record, each) for each in record.get("proposals", [])}
     return record.get("outcome") in ("ok", "truncated") and fates <= {"removed", "held"}
 
 
@@ -142,8 +136,5 @@ def _execution(record: JsonObject, shadow: JsonObject) -> JsonObject:
 
 
 def _approval(record: JsonObject) -> JsonObject:
-    words = (record["step"], record.get("name"), record.get("by") and f"by {record['by']}")
-    step = _step(
-        record, "approval", " ".join(filter(None, words)), record["step"], record.get("reason") or ""
-    )
+    step = _step(record, "approval", wording.approval(record), record["step"], record.get("reason") or "")
     return step | _facts({"approval": record["approval_id"]})

@@ -8,6 +8,7 @@ from adapters.json_text import JsonObject
 OUTCOMES = ("ok", "refused", "failed", "truncated", "abandoned", "unknown", "held", "observed")
 CALL_EVENTS = ("call", "sending")
 PENDING = "APPROVAL_PENDING"
+INVALID = "INVALID_ARGUMENTS"
 
 _PLAIN = ("event", "user", "agent", "tenant", "session", "outcome", "code")
 _LINKS = (
@@ -17,6 +18,7 @@ _LINKS = (
 
 Term = tuple[str, str]
 """A field and its value. What `of` returns is stored: a change to it needs a new `index.VERSION`."""
+CALLS: set[Term] = {("event", each) for each in CALL_EVENTS}
 
 
 def ids_in(record: JsonObject) -> set[str]:
@@ -44,6 +46,13 @@ def of(record: JsonObject) -> set[Term]:
     if any(each.get("would") in ("refuse", "remove") for each in observed):
         found.append(("outcome", "observed"))
     return {each for each in found if type(each[1]) is str}
+
+
+def signs_of(term: Term) -> tuple[str, ...]:
+    """A record with this term has one of these strings."""
+    return {("outcome", "held"): (PENDING,), ("outcome", "unknown"): ("unknown", "sending")}.get(
+        term, term[1:]
+    )
 
 
 def codes_of(verdict: Any) -> Iterator[str]:

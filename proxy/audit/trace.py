@@ -4,8 +4,11 @@ from pathlib import Path
 
 from adapters.json_text import JsonObject
 from proxy.audit import search, steps, terms
+from proxy.audit.reader import Reading
 
 MAX_RECORDS = 1000
+_INDEXES_KEPT = 32 * 1024**2
+"""In bytes. Each link that is followed asks every index again."""
 
 
 def of(folder: Path, some_id: str) -> JsonObject | None:
@@ -13,7 +16,7 @@ def of(folder: Path, some_id: str) -> JsonObject | None:
     found, is_cut = _linked(folder, some_id)
     if not found:
         return None
-    records = sorted(found, key=lambda each: (each["time"], each["chain"], each["seq"]))
+    records = search.oldest_first(found)
     told = steps.of(records)
     first_id = next((each["request_id"] for each in told if each["request_id"]), None)
     first = next((each for each in records if first_id and each.get("request_id") == first_id), records[0])
@@ -24,10 +27,10 @@ def of(folder: Path, some_id: str) -> JsonObject | None:
 def _linked(folder: Path, some_id: str) -> tuple[list[JsonObject], bool]:
     found: dict[tuple[str, int], JsonObject] = {}
     asked: set[str] = set()
-    fresh = {some_id}
+    reading, fresh = Reading(folder, keep=_INDEXES_KEPT), {some_id}
     while fresh:
         asked |= fresh
-        for record in search.mentioning(folder, fresh):
+        for record in reading.in_any_order(search.by_ids(fresh)):
             place = record["chain"], record["seq"]
             if place not in found and len(found) >= MAX_RECORDS:
                 return list(found.values()), True

@@ -5,6 +5,15 @@ import json
 from adapters.json_text import JsonObject
 from proxy.audit import terms
 
+_OF_EVERY_RECORD = ("version", "chain", "seq", "time", "event", "prev", "hash", "mac")
+
+
+def printable(text: str) -> str:
+    """Text from outside must not be able to drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
 
 def outcome(record: JsonObject) -> str:
     if record["event"] == "sending":
@@ -37,12 +46,31 @@ def tokens(record: JsonObject) -> str:
     )
 
 
-def is_waived(record: JsonObject, would: str, name: str) -> bool:
-    """Whether observe mode let a tool be shown (`hide`) or called (`remove`) that policy forbids."""
-    if record.get("mode") != "observe":
-        return False
-    spared = record.get("observed", [])
-    return would == "hide" or any((each["would"], each.get("name")) == (would, name) for each in spared)
+def revisions(record: JsonObject) -> str:
+    return f"configuration {record.get('config_revision')}, policy {record.get('policy_revision')}"
+
+
+def approval(record: JsonObject) -> str:
+    words = (record["step"], record.get("name"), record.get("by") and f"by {record['by']}")
+    return " ".join(filter(None, words))
+
+
+def fate(record: JsonObject, proposal: JsonObject) -> str:
+    """`allowed`, `held`, `removed`, or what observe mode spared it: `would remove` or `would hold`."""
+    name, codes = proposal["action"]["name"], set(terms.codes_of(proposal))
+    spared = [each for each in record.get("observed", []) if each.get("name") == name]
+    removals = [set(terms.codes_of(each)) for each in spared if each["would"] == "remove"]
+    if not proposal["allow"]:
+        if any(codes & each for each in removals):
+            return "would remove"
+        return "held" if terms.PENDING in codes else "removed"
+    if any(terms.INVALID in each for each in removals):  # Policy allows it, and its schema does not.
+        return "would remove"
+    return "would hold" if proposal.get("confirm") and spared else "allowed"
+
+
+def own_members(record: JsonObject) -> JsonObject:
+    return {key: value for key, value in record.items() if key not in _OF_EVERY_RECORD}
 
 
 def spared(entry: JsonObject) -> str:

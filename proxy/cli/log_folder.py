@@ -7,17 +7,34 @@ from pathlib import Path
 
 from proxy.audit import segments
 from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
-from proxy.config import loader
-from proxy.config.document import ConfigError
 
 
 @contextmanager
 def log_folder(arguments: Namespace) -> Iterator[Path]:
     try:
-        folder = getattr(arguments, "log", None) or loader.audit_dir(source_of(arguments))
-        if not folder.is_dir() or not segments.in_folder(folder):
-            raise CommandError(f"there is no audit log in {folder}; pass the --config that the sidecar uses")
+        named: Path | None = getattr(arguments, "log", None)
+        folder = named or _configured(arguments)
+        if not segments.is_log(folder):
+            advice = (
+                "--log takes the folder of its segments"
+                if named
+                else "pass the --config that the sidecar uses"
+            )
+            raise CommandError(f"there is no audit log in {folder}; {advice}")
         yield folder
-    except (ConfigError, PermissionError, FileNotFoundError) as error:
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CommandError(error) from None
+
+
+def _configured(arguments: Namespace) -> Path:
+    # With --log, as the archiver runs, these slow imports are not needed.
+    from proxy.cli.source import source_of
+    from proxy.config import loader
+    from proxy.config.document import ConfigError
+
+    try:
+        return loader.audit_dir(source_of(arguments))
+    except ConfigError as error:
         raise CommandError(error) from None

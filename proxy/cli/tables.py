@@ -1,20 +1,31 @@
-"""Columns for a terminal."""
+"""Columns for a terminal, and an array for a program."""
 
+import json
+import sys
 import unicodedata
+from collections.abc import Iterable
 
+from proxy.audit.wording import printable
 
-def printable(text: str) -> str:
-    """Text from outside must not be able to drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+__all__ = ["print_json_array", "print_table", "printable"]
 
 
 def print_table(rows: list[list[str]]) -> None:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-        print("  ".join(padded).rstrip())
+    for *row, last in cells:
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=False))
+        print("  ".join([*padded, last]).rstrip())
+
+
+def print_json_array(values: Iterable[object]) -> None:
+    sys.stdout.write("[")
+    for position, value in enumerate(values):
+        sys.stdout.write(("," if position else "") + "\n" + json.dumps(value))
+    sys.stdout.write("\n]\n")
 
 
 def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

@@ -1,0 +1,58 @@
+"""`sidegate audit export`."""
+
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TextIO
+
+from proxy.audit import export as exporter
+from proxy.cli.log_folder import log_folder
+from proxy.cli.log_query import matching
+from proxy.cli.main import CommandError
+from proxy.cli.progress import progress_bar
+
+
+def export(arguments: Namespace) -> int:
+    output: Path | None = arguments.output
+    if arguments.json and arguments.csv:
+        raise CommandError("choose one of --json and --csv")
+    is_csv = arguments.csv or (not arguments.json and output is not None and output.suffix.lower() == ".csv")
+    if arguments.bom and not is_csv:
+        raise CommandError("--bom is for --csv")
+    bar = progress_bar("Exporting") if output or not sys.stdout.isatty() else nullcontext()
+    with log_folder(arguments) as folder, bar as progress:
+        records = matching(folder, arguments, progress)
+        with _created(output) if output else nullcontext(_standard_output()) as file:
+            file.write("\ufeff" * arguments.bom)
+            if is_csv:
+                count = exporter.as_csv(records, file, of_events=bool(arguments.event))
+            else:
+                count = exporter.as_json_lines(records, file)
+    if output:
+        print(f"Wrote {count:,} record{'s' * (count != 1)} to {output}.", file=sys.stderr)
+    return 0
+
+
+def _standard_output() -> TextIO:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[TextIO]:
+    """As private as the log, and whole or not there."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise CommandError(f"{path} exists; remove it, or name another file") from None
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise

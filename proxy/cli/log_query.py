@@ -1,0 +1,55 @@
+"""The records that a command's filters name."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import fields
+from pathlib import Path
+
+from adapters.json_text import JsonObject
+from proxy.audit import search, times
+from proxy.cli.main import CommandError
+from proxy.cli.tables import printable
+
+
+def query_of(arguments: Namespace) -> search.Query:
+    names = [each.name for each in fields(search.Query) if each.name not in ("since", "until")]
+    given = {name: getattr(arguments, f"by_{name}") for name in names}
+    if empty := [name for name, value in given.items() if value == ""]:  # As from a variable that is not set.
+        raise CommandError(f"--{empty[0]} is empty; leave it out to match every call")
+    try:
+        since, until = times.bound(arguments.since), times.bound(arguments.until, is_end=True)
+        query = search.Query(**given, since=since, until=until)
+    except ValueError as error:
+        raise CommandError(error) from None
+    if since and until and since >= until:
+        raise CommandError("--since must be before --until")
+    return query
+
+
+def matching(
+    folder: Path, arguments: Namespace, progress: search.Progress | None = None, *, newest_first: bool = False
+) -> Iterator[JsonObject]:
+    """Calls, or with `--event` those records."""
+    query = query_of(arguments)
+    if arguments.event:
+        found = search.events(
+            folder, arguments.event, newest_first=newest_first, query=query, progress=progress
+        )
+    else:
+        found = search.calls(folder, query, progress, newest_first=newest_first)
+    return _noting_masks(found, query)
+
+
+def _noting_masks(records: Iterator[JsonObject], query: search.Query) -> Iterator[JsonObject]:
+    is_said = not (query.user or query.session)
+    for record in records:
+        if not is_said and (masked := query.matched_by_mask(record)):
+            is_said = True
+            note_mask(masked[0], record[masked[0]])
+        yield record
+
+
+def note_mask(field: str, mask: str) -> None:
+    note = f"sidegate: the log has this {field} as {mask}, which may match others too"
+    print("\r\x1b[K" * sys.stderr.isatty() + printable(note), file=sys.stderr)

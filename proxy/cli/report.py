@@ -1,0 +1,62 @@
+"""`sidegate audit report`."""
+
+import json
+from argparse import Namespace
+
+from adapters.json_text import JsonObject
+from proxy.audit import report as reporter
+from proxy.cli.log_folder import log_folder
+from proxy.cli.log_query import note_mask, query_of
+from proxy.cli.main import CommandError
+from proxy.cli.progress import progress_bar
+from proxy.cli.tables import print_table, printable
+
+_FAULTS = {
+    "failing": ("Tools that fail", "FAILED", "RUNS"),
+    "empty": ("Tools that return nothing", "EMPTY", "RUNS"),
+    "invalid": ("Tools that get invalid arguments", "INVALID", "ATTEMPTS"),
+}
+
+
+def report(arguments: Namespace) -> int:
+    if arguments.top < 1:
+        raise CommandError("--top takes a number above zero")
+    query = query_of(arguments)
+    with log_folder(arguments) as folder, progress_bar("Reading") as progress:
+        found = reporter.of(folder, query, progress, top=arguments.top)
+    for field, mask in found["masks"].items():
+        note_mask(field, mask)
+    if arguments.json:
+        print(json.dumps(found))
+    elif found["calls"]:
+        _print(found)
+    else:
+        print("No recorded call matches.")
+    return 0
+
+
+def _print(found: JsonObject) -> None:
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in found["outcomes"].items())
+    calls = f"{found['calls']:,} call{'s' * (found['calls'] != 1)}"
+    print(printable(f"{calls} from {found['first'][:19]}Z to {found['last'][:19]}Z: {outcomes}."))
+    for fault, (title, *counts) in _FAULTS.items():
+        rows = [
+            [each["tool"], f"{each['count']:,}", f"{each['of']:,}", f"{each['share']:.1%}", each["example"]]
+            for each in found[fault]
+        ]
+        _section(title, ["TOOL", *counts, "SHARE", "EXAMPLE"], rows)
+    rows = [
+        [
+            f"{each['count']:,}",
+            each["code"] + ("" if each["enforced"] else " (would refuse)"),
+            *(each[key] for key in ("agent", "name", "example", "message")),
+        ]
+        for each in found["refusals"]
+    ]
+    _section("Commonest refusals", ["COUNT", "CODE", "AGENT", "NAME", "EXAMPLE", "WHY"], rows)
+
+
+def _section(title: str, header: list[str], rows: list[list[str | None]]) -> None:
+    print(f"\n{title}:" + " none" * (not rows))
+    if rows:
+        print_table([["", *header], *(["", *(each or "-" for each in row)] for row in rows)])
