@@ -36,6 +36,7 @@ format: .venv/dev
 programs:
 	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server
 	scripts/programs.sh models $(SPACY_MODELS)
+	scripts/programs.sh debian chromium
 
 presidio: .venv-presidio/ready
 	scripts/programs.sh models $(SPACY_MODELS)

@@ -2,6 +2,7 @@
 # The real programs that checks, tests and benchmarks use.
 #   programs.sh get NAME...           take each from PATH, else install it from conda-forge into .tools
 #   programs.sh models NAME...        install each spaCy model from conda-forge into .tools/spacy
+#   programs.sh debian NAME...        take each from PATH, else install Debian's package, as root or in CI
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
 # A program that cannot be had is named and skipped. With CI=true that is a failure.
 set -euo pipefail
@@ -22,7 +23,7 @@ package_of() {
 }
 
 missing() {
-  echo "$1 is missing, so what needs it is skipped. ${2:-Put it on PATH}, or install micromamba." >&2
+  echo "$1 is missing, so what needs it is skipped. ${2:-Put it on PATH, or install micromamba}." >&2
   if [ "${CI:-}" = true ]; then
     echo "With CI=true, that is a failure." >&2
     exit 1
@@ -61,6 +62,18 @@ install_model() {
     --channel conda-forge "spacy-model-$1=3.8.0"
 }
 
+# It changes the whole machine, so a developer's sudo is left alone.
+install_from_debian() {
+  command -v apt-get >/dev/null || return 1
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  if [ "$(id -u)" != 0 ]; then
+    [ "${CI:-}" = true ] || return 1
+    apt=(sudo --non-interactive "${apt[@]}")
+  fi
+  echo "Installing $1 with apt-get"
+  "${apt[@]}" update && "${apt[@]}" install --yes --no-install-recommends "$1" >/dev/null
+}
+
 has_model() {
   test -n "$(find "$tools/spacy/$1" -name config.cfg 2>/dev/null)"
 }
@@ -73,7 +86,11 @@ if [ "$action" = get ]; then
   done
 elif [ "$action" = models ]; then
   for name in "$@"; do
-    has_model "$name" || install_model "$name" || missing "$name" "Unpack it in .tools/spacy/$name"
+    has_model "$name" || install_model "$name" || missing "$name" "Unpack it in .tools/spacy/$name, or install micromamba"
+  done
+elif [ "$action" = debian ]; then
+  for name in "$@"; do
+    command -v "$name" >/dev/null || install_from_debian "$name" || missing "$name" "Put it on PATH"
   done
 elif command -v "$1" >/dev/null; then
   exec "${@:2}"

@@ -44,6 +44,10 @@ class Operator(NamedTuple):
         return self.user.id or "" if self.user else TOKEN_HOLDER
 
     @property
+    def tenant(self) -> str | None:
+        return self.user.tenant if self.user else None
+
+    @property
     def is_admin(self) -> bool:
         return self.user is None or self.user.level == "admin"
 
@@ -79,7 +83,7 @@ def require_audit(runtime: Runtime) -> None:
 
 
 def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    headers = {"Cache-Control": "no-store", **(headers or {})}
-    return web.Response(
-        status=status, headers=headers, body=json_text.dump(body), content_type="application/json"
-    )
+    """Bytes are JSON that is already written."""
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **(headers or {})}
+    written = body if isinstance(body, bytes) else json_text.dump(body)
+    return web.Response(status=status, headers=headers, body=written, content_type="application/json")

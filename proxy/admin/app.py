@@ -1,9 +1,10 @@
-"""Health, readiness, metrics and the admin API."""
+"""Health, readiness, metrics, the admin API and the console."""
 
 import asyncio
 import re
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
@@ -11,11 +12,14 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from adapters.errors import Unreadable
-from proxy.admin import api, approvals, breakers, gauges, registry
+from proxy.admin import api, approvals, breakers, gauges, origins, registry
 from proxy.admin.api import Operator, Process
 from proxy.policy import probe
 from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT, Runtime
+
+if TYPE_CHECKING:
+    from proxy.admin.console_api import ConsoleApi
 
 Handler = Callable[..., Coroutine[Any, Any, web.Response]]
 
@@ -40,6 +44,7 @@ _ROUTES: dict[str, Handler] = {
     "GET /api/approvals": approvals.list_all,
     "GET /api/approvals/([^/]+)": approvals.show,
     "POST /api/approvals/([^/]+)/(approve|reject)": approvals.decide,
+    "GET /api/inbox": approvals.list_inbox,
     "GET /api/breakers": breakers.list_all,
     "POST /api/breakers/(.+)/reset": breakers.reset,
     "GET /api/tools": registry.list_all,
@@ -71,21 +76,37 @@ class AdminApp(Collector):
             body = generate_latest(self._registry)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
         try:
+            if path == "/" or path.startswith("/console/"):
+                from proxy.admin import assets  # Like the next, it costs nothing until it is opened.
+
+                return assets.serve(request, runtime)
             return await self._api(request)
         except Unreadable as error:
             return _error(Refusal.of_request(error))
         except Refusal as refusal:
             return _error(refusal)
 
+    @cached_property
+    def _console(self) -> "ConsoleApi":
+        from proxy.admin.console_api import ConsoleApi
+
+        return ConsoleApi(self._process)
+
     async def _api(self, request: web.BaseRequest) -> web.Response:
         if request.path.startswith("/api/"):
+            origins.require_own(request)
             operator = await api.identify(request, self._process.runtime)
             for route, handler in _ROUTES.items():
                 if match := re.fullmatch(route, f"{request.method} {request.path}"):
                     # A change that has begun is finished and audited, even if its caller leaves.
                     return await asyncio.shield(handler(self._process, operator, request, *match.groups()))
-        known = "/healthz, /readyz, /metrics, /api/status, /api/approvals, /api/breakers and /api/tools"
-        raise Refusal("NOT_FOUND", f"This is the admin port. It has {known}.")
+            for route, reading in self._console.routes.items():
+                if match := re.fullmatch(route, f"{request.method} {request.path}"):
+                    return await reading(operator, request, *match.groups())
+        known = "/healthz, /readyz, /metrics, /api/status, /api/approvals, /api/breakers, /api/tools"
+        raise Refusal(
+            "NOT_FOUND", f"This is the admin port. It has the console at /, {known} and /api/audit/calls."
+        )
 
     async def _why_not_ready(self, runtime: Runtime) -> str | None:
         if runtime.draining.is_set():

@@ -9,6 +9,7 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin import api, registry
 from proxy.admin.api import Operator, Process
+from proxy.config import overlay
 from proxy.config.schema import Approvers
 from proxy.redaction import sensitive
 from proxy.refusals import Refusal
@@ -17,6 +18,7 @@ from proxy.state.ledger import Entry, State, timestamp
 from proxy.tools.snapshot import Snapshot
 
 MAX_REASON_LENGTH = 500
+MAX_IN_INBOX = 100
 _STATES: dict[str, State | None] = {state: state for state in get_args(State) if state != "ready"}
 _STATES |= {"approved": "ready", "all": None}
 
@@ -35,9 +37,7 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     if not entry.snapshot:
         return facts
     held = Snapshot.unpack(entry.snapshot)
-    hidden = (
-        [] if entry.kind == "change" else held.sensitive + runtime.catalog.named(held.tool).settings.sensitive
-    )
+    hidden = _sensitive_in(runtime, entry, held)
     if held.progress:
         facts |= {"progress": held.progress}
     return facts | {
@@ -52,6 +52,25 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
         "door": held.door,
         "request_id": held.request_id or None,
     }
+
+
+def _sensitive_in(runtime: Runtime, entry: Entry, held: Snapshot) -> list[str]:
+    if entry.kind == "change":
+        return []
+    return held.sensitive + runtime.catalog.named(held.tool).settings.sensitive
+
+
+def _for_inbox(runtime: Runtime, operator: Operator, entry: Entry) -> JsonObject:
+    """With what a page needs in order to offer only what will work, and to say what it leaves out."""
+    facts = describe(runtime, entry) | {"may_approve": _rights(runtime, operator, entry)[0]}
+    if not entry.snapshot:
+        return facts
+    held = Snapshot.unpack(entry.snapshot)
+    facts["sensitive"] = sorted(set(_sensitive_in(runtime, entry, held)))
+    if entry.kind == "change" and entry.state == "pending" and operator.is_admin:
+        current = runtime.config.tools.get(held.tool)
+        facts["current"] = current and overlay.as_written(current)
+    return facts
 
 
 def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> tuple[bool, bool]:
@@ -81,12 +100,26 @@ def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
 
 
 async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
-    runtime, state = process.runtime, request.query.get("state", "pending")
+    runtime = process.runtime
+    entries = await _listed(runtime, operator, request)
+    return api.answer({"approvals": [describe(runtime, entry) for entry in entries]})
+
+
+async def list_inbox(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    runtime = process.runtime
+    entries = await _listed(runtime, operator, request)
+    # Of those that wait, the oldest expire first. Of the rest, the latest matter most.
+    shown = entries[::-1] if request.query.get("state", "pending") == "pending" else entries
+    described = [_for_inbox(runtime, operator, entry) for entry in shown[:MAX_IN_INBOX]]
+    return api.answer({"approvals": described, "total": len(entries)})
+
+
+async def _listed(runtime: Runtime, operator: Operator, request: web.BaseRequest) -> list[Entry]:
+    state = request.query.get("state", "pending")
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
     entries = await runtime.ledger.approvals(_STATES[state])
-    shown = [describe(runtime, entry) for entry in entries if _rights(runtime, operator, entry)[1]]
-    return api.answer({"approvals": shown})
+    return [entry for entry in entries if _rights(runtime, operator, entry)[1]]
 
 
 async def _visible(runtime: Runtime, operator: Operator, name: str) -> Entry:

@@ -1,0 +1,83 @@
+"""What a request to the console's API asks for, checked."""
+
+from collections.abc import Collection
+from dataclasses import fields
+from itertools import islice
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy.admin.reading.lookups import Cursor, OneTenant, Page
+from proxy.audit import times
+from proxy.audit.search import Query
+from proxy.identity.caller import MAX_VALUE_LENGTH, checked
+from proxy.review.explanation import Imagined
+
+FILTERS = ("user", "agent", "tenant", "session", "tool", "model", "outcome", "code", "since", "until")
+PAGING = ("limit", "cursor")
+MAX_PAGE = 200
+_USUAL_PAGE = 50
+_MAX_RECORDED = 16
+_LISTS = ("roles", "labels", "flags")
+_MAX_LISTED = 64
+
+
+def as_recorded(request: web.BaseRequest) -> JsonObject:
+    """Unchecked, since a refused attempt is recorded too. What is too long is left out, not cut mid-value."""
+    pairs = islice(request.query.items(), _MAX_RECORDED)
+    return {short(key): short(value) for key, value in pairs if value}
+
+
+def short(text: str) -> str:
+    return text if len(text) <= MAX_VALUE_LENGTH else "(too long)"
+
+
+def given(request: web.BaseRequest, known: Collection[str]) -> dict[str, str]:
+    """A misspelt filter would otherwise widen the answer unnoticed."""
+    for key in request.query:
+        if key not in known:
+            raise Malformed(f"{json_text.quote(key)} is not one of the parameters {', '.join(known)}")
+        if len(request.query.getall(key)) > 1:
+            raise Malformed(f"`{key}` is given twice")
+    return {key: value for key, value in request.query.items() if checked(value, f"`{key}`")}
+
+
+def query_of(values: dict[str, str], tenant: str | None) -> Query:
+    filters: dict[str, str | None] = {key: values[key] for key in FILTERS if key in values}
+    try:
+        filters["since"] = times.bound(values.get("since"))
+        filters["until"] = times.bound(values.get("until"), is_end=True)
+        return OneTenant(**filters | {"tenant": tenant}) if tenant else Query(**filters)
+    except ValueError as error:
+        raise Malformed(str(error)) from None
+
+
+def page_of(values: dict[str, str]) -> Page:
+    limit = values.get("limit", str(_USUAL_PAGE))
+    if not (limit.isascii() and limit.isdigit() and 1 <= int(limit) <= MAX_PAGE):
+        raise Malformed(f"`limit` must be from 1 to {MAX_PAGE}")
+    try:
+        return Page(int(limit), Cursor.read(values["cursor"]) if "cursor" in values else None)
+    except (ValueError, OverflowError):
+        raise Malformed("`cursor` must be the `next` of the page before") from None
+
+
+def imagined_in(body: JsonObject) -> Imagined:
+    known = [each.name for each in fields(Imagined)]
+    call: JsonObject = {}
+    for key, value in body.items():
+        if key not in known:
+            raise Malformed(f"{json_text.quote(key)} is not one of {', '.join(known)}")
+        if value is None:
+            continue
+        if key == "arguments":
+            call[key] = json_text.object_at(body, key)
+        elif key not in _LISTS:
+            call[key] = checked(json_text.text_at(body, key), f"`{key}`")
+        elif isinstance(value, list) and len(value) <= _MAX_LISTED and all(isinstance(e, str) for e in value):
+            call[key] = [each for each in value if checked(each, f"each of `{key}`")]
+        else:
+            raise Malformed(f"`{key}` must be a list of at most {_MAX_LISTED} strings")
+    return Imagined(**call)

@@ -1,0 +1,98 @@
+"""A process that runs one job at a time. A thread would take turns with calls at the interpreter's lock."""
+
+import asyncio
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from proxy.admin.reading.child import LENGTH, PATIENCE, Job
+from proxy.refusals import Refusal
+
+MAX_WAITING = 16
+IDLE_LIFE = 60.0
+_ROOT = Path(__file__).parents[3]
+# As in the launcher, our packages go before a product's own of the same names.
+_START = "import sys; sys.path.insert(0, sys.argv[1]); from proxy.admin.reading.child import serve; serve()"
+
+
+class Worker:
+    """It starts with the first job, and ends when none has come for a while."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._waiting = 0
+        self._child: _Child | None = None
+        self._idle: asyncio.TimerHandle | None = None
+
+    async def run(self, job: Job) -> bytes:
+        """What the job returns, as JSON."""
+        if self._waiting >= MAX_WAITING:
+            raise Refusal("BUSY", "Too many reads of the log are waiting.", retry_after=1)
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(PATIENCE), self._turn:
+                answer = await self._exchange(job)
+        except TimeoutError:
+            message = f"Reading the log took over {PATIENCE} s. Narrow the time, or use `sidegate audit`."
+            raise Refusal("BUSY", message) from None
+        except (OSError, EOFError):
+            raise Refusal("AUDIT_UNAVAILABLE", "The process that reads the log has failed.") from None
+        finally:
+            self._waiting -= 1
+        if isinstance(answer, bytes):
+            return answer
+        raise Refusal(*answer)
+
+    async def _exchange(self, job: Job) -> bytes | tuple[str, str]:
+        if self._idle:
+            self._idle.cancel()
+        try:
+            if self._child and self._child.has_ended:
+                self._end()
+            self._child = self._child or _Child()
+            answer: bytes | tuple[str, str] = pickle.loads(await self._child.ask(pickle.dumps(job)))
+        except BaseException:
+            self._end()  # Also when the caller has left: that is what stops a long search.
+            raise
+        self._idle = asyncio.get_running_loop().call_later(IDLE_LIFE, self._end)
+        return answer
+
+    def _end(self) -> None:
+        if self._child:
+            self._child.end()
+        self._child = None
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
+        with theirs:
+            # In a group of its own, Ctrl-C does not reach it. It ends when the socket closes.
+            command = [sys.executable, "-P", "-c", _START, str(_ROOT)]
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0
+            )
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    async def ask(self, message: bytes) -> bytes:
+        await asyncio.get_running_loop().sock_sendall(self._socket, LENGTH.pack(len(message)) + message)
+        return await self._receive(*LENGTH.unpack(await self._receive(LENGTH.size)))
+
+    async def _receive(self, size: int) -> bytes:
+        received = bytearray()
+        while len(received) < size:
+            if not (chunk := await asyncio.get_running_loop().sock_recv(self._socket, size - len(received))):
+                raise EOFError
+            received += chunk
+        return bytes(received)
+
+    def end(self) -> None:
+        self._process.kill()
+        self._socket.close()
+        asyncio.get_running_loop().run_in_executor(None, self._process.wait)
