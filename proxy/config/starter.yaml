@@ -1,5 +1,7 @@
 # Sidegate's configuration. `sidegate check` validates it; a running sidecar applies edits live.
 # ${NAME} reads the environment, and ${NAME:-} lets the variable be missing.
+# For help in an editor, run `sidegate schema config > sidegate.schema.json`, and make this the first
+# line of the file: `# yaml-language-server: $schema=sidegate.schema.json`
 
 listen: 127.0.0.1:7070        # the product's base URLs become http://127.0.0.1:7070/<upstream>
 default_agent: assistant      # who a caller on loopback is when it sends no Sidegate key

@@ -2,18 +2,20 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr, WithJsonSchema
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "kib": 1024, "mib": 1024**2}
-_AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)? ?([a-z]*)")
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?"
+_AMOUNT = re.compile(rf"({_NUMBER})? ?([a-z]*)")
 _SCHEMES = {"sql": ("postgresql", "postgres", "sqlite"), "queue": ("amqp", "amqps", "redis", "rediss")}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)?")
@@ -200,14 +202,48 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Duration = Annotated[float, PlainValidator(_duration)]
-Wait = Annotated[float, PlainValidator(_wait)]
-Size = Annotated[int, PlainValidator(_size)]
-Share = Annotated[float, PlainValidator(_share)]
+def scalar_schema(pattern: str, *other_types: str) -> dict[str, Any]:
+    """For editors. Any value may be text, and what a variable will hold cannot be known."""
+    return {"type": [*other_types, "string"], "pattern": rf"^\s*(?:{pattern})\s*$|\$\{{"}
+
+
+def _written_as(title: str, pattern: str, examples: list[str], *other_types: str) -> WithJsonSchema:
+    return WithJsonSchema({"title": title, **scalar_schema(pattern, *other_types), "examples": [*examples]})
+
+
+def _amount_pattern(units: Iterable[str], number: str = _NUMBER) -> str:
+    """JSON Schema has no flag for ignoring case."""
+    words = ("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units)
+    return f"{number} ?(?:{'|'.join(words)})"
+
+
+_PERIOD = _amount_pattern(_SECONDS)
+_RATE = rf"[0-9]+ */ *{_amount_pattern(_SECONDS, f'(?:{_NUMBER})?')}"
+
+Duration = Annotated[
+    float, PlainValidator(_duration), _written_as("Duration", _PERIOD, ["500ms", "30s", "5m", "12h", "180d"])
+]
+Wait = Annotated[
+    float, PlainValidator(_wait), _written_as("Duration", f"0+|{_PERIOD}", ["0s", "30s"], "integer")
+]
+Size = Annotated[
+    int, PlainValidator(_size), _written_as("Size", _amount_pattern(_BYTES), ["512KiB", "32MiB"], "number")
+]
+Share = Annotated[
+    float, PlainValidator(_share), _written_as("Share", r"[0-9]*\.?[0-9]+ ?%?", ["80%"], "number")
+]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
-RateValue = Annotated[Rate, PlainValidator(_rate)]
-AddressValue = Annotated[Address, PlainValidator(parse_address)]
-RequestLineValue = Annotated[RequestLine, PlainValidator(_request_line)]
+RateValue = Annotated[Rate, PlainValidator(_rate), _written_as("Rate", _RATE, ["60/min", "100/5m"])]
+AddressValue = Annotated[
+    Address,
+    PlainValidator(parse_address),
+    _written_as("Address", r"(?:\S+:)?[0-9]{1,5}", ["127.0.0.1:7070"], "integer"),
+]
+RequestLineValue = Annotated[
+    RequestLine,
+    PlainValidator(_request_line),
+    _written_as("Method and path", r"[A-Za-z]+ +/[^\s?#]*", ["GET /orders/{id}"]),
+]
 Url = Annotated[str, AfterValidator(_url)]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
