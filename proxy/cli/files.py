@@ -4,18 +4,21 @@ import asyncio
 import os
 import re
 import sys
+import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import resources
 
 from proxy.cli.main import CommandError
+from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
 from proxy.config import loader, quota_checks, tool_advice
 from proxy.config.document import ConfigError, Problem
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
-from proxy.policy import compiler, engines, probe
+from proxy.policy import compiler, engines, probe, type_check
 from proxy.policy.decision import PolicyError
 from proxy.policy.inputs import InputBuilder
 from proxy.pricing import source as price_source
@@ -71,12 +74,29 @@ def check(arguments: Namespace) -> int:
         *advice,
         *map(loaded.document.describe, _unpriced(config)),
         *filter(None, [fault]),
+        *map(loaded.document.describe, _shadow_faults(config, source)),
     ]:
         print(f"warning: {warning}", file=sys.stderr)
     counts = {"upstream": len(config.upstreams), "agent": len(config.agents), "tool": len(config.tools)}
     summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
     print(f"{source.file} is valid: {summary}.")
+    if observed := [name for name in config.agents if config.mode_of(name) == "observe"]:
+        whom = "every agent" if len(observed) == len(config.agents) else ", ".join(observed)
+        print(f"The mode is observe for {whom}: what policy or a limit would refuse is recorded, and passes.")
     return 0
+
+
+def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
+    """A bad candidate does not keep the sidecar from serving."""
+    if config.policy.shadow is None:
+        return
+    try:
+        candidate = loader.load_for_review(replace(source, file=as_typed(config.policy.shadow))).config
+        fault = asyncio.run(_policy_fault(candidate))
+    except (ConfigError, PolicyError) as error:
+        fault = str(error)
+    if fault:
+        yield Problem(("policy", "shadow"), f"the candidate has a fault:\n{textwrap.indent(fault, '  ')}")
 
 
 def _unpriced(config: Config) -> Iterator[Problem]:
@@ -94,7 +114,10 @@ def _unpriced(config: Config) -> Iterator[Problem]:
 
 
 async def _policy_fault(config: Config) -> str | None:
-    engine = engines.create(config.policy, compiler.user_files(config.policy))
+    files = compiler.user_files(config.policy)
+    if config.policy.dir and files:
+        type_check.check(as_typed(config.policy.dir), files)
+    engine = engines.create(config.policy, files)
     try:
         return await probe.fault(engine, config, InputBuilder(config, Catalog(config, {})))
     finally:

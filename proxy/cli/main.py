@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from proxy.cli.flags import audit, custody, review
+from proxy.cli.flags import audit, authoring, custody, review
 from proxy.cli.flags.shared import CONFIG, DATA, add, group
 
 
@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(commands, "init", "files.init", "write a commented starter configuration", CONFIG)
     add(commands, "check", "files.check", "validate configuration, tools and policy", CONFIG)
+    authoring.add_schema_to(commands)
 
     tools = group(commands, "tools", "describe tools")
     importing = add(
@@ -106,6 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     usage.add_argument("--to", dest="last", metavar="YYYY-MM-DD", help="the last day; default: today")
 
     policy = group(commands, "policy", "write, test and try out policy")
+    authoring.add_to(policy)
     review.add_to(policy)
     log = group(commands, "audit", "read the audit log")
     audit.add_to(log)

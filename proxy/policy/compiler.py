@@ -6,26 +6,26 @@ import io
 import json
 import logging
 import re
-import shutil
-import subprocess
 import tarfile
-import tempfile
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import product, takewhile
 from pathlib import Path
+from typing import Literal
 
 import policies
 from proxy.config.schema import Policy
+from proxy.policy import opa
 from proxy.policy.decision import PolicyError
 
 log = logging.getLogger(__name__)
 
 ENTRYPOINT = "sidegate/decision"
+STOCK_FOLDER = "_stock"
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
 _TOWARDS_ARGUMENTS = re.compile(rb"\binput\b(?!\.(?:user|agent|context|redaction|action\.(?!arguments)\w))")
 _PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
 _VERDICT_RULE = re.compile(rb"^(?:default\s+)?(allow|deny)\b", re.MULTILINE)
-_OPA_TIMEOUT = 60
 
 Files = dict[str, bytes]
 
@@ -44,25 +44,26 @@ def user_files(settings: Policy) -> Files:
     try:
         if settings.bundle:
             return {"bundle": settings.bundle.read_bytes()}
-        return _files_in(settings.dir) if settings.dir else {}
+        return files_in(settings.dir) if settings.dir else {}
     except OSError as error:
         raise PolicyError(f"{error.filename}: {error.strerror}; correct the path under `policy`") from None
 
 
 def stock_files() -> Files:
-    return _files_in(policies.SOURCES)
+    return files_in(policies.SOURCES)
 
 
-def _files_in(folder: Path) -> Files:
+def files_in(folder: Path, *, with_tests: bool = False) -> Files:
     files: Files = {}
     for path in sorted(folder.iterdir()):
         # Dot names are editors' swap files, and the second copy in a Kubernetes ConfigMap.
-        if path.name.startswith(".") or path.name.endswith("_test.rego"):
+        if path.name.startswith(".") or (path.name.endswith("_test.rego") and not with_tests):
             continue
         if path.is_dir():
-            files |= {f"{path.name}/{name}": content for name, content in _files_in(path).items()}
+            below = files_in(path, with_tests=with_tests)
+            files |= {f"{path.name}/{name}": content for name, content in below.items()}
         elif path.suffix == ".rego" or path.name in _DATA_FILES:
-            files[path.name] = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+            files[path.name] = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     return files
 
 
@@ -80,13 +81,12 @@ def may_read_arguments(source: bytes) -> bool:
 
 def _module(settings: Policy, files: Files) -> Module:
     if settings.bundle:
-        return _unpack(files["bundle"], str(settings.bundle))
+        return unpack(files["bundle"], str(settings.bundle))
     if not files:
         if settings.dir:
             log.warning("%s has no .rego file, so only the stock policy applies.", settings.dir)
         return Module(policies.MODULE.read_bytes())
-    if not any(_PACKAGE.findall(content)[:1] == [b"sidegate"] for content in files.values()):
-        raise PolicyError(f"{settings.dir}: no UTF-8 .rego file has `package sidegate`, so none would apply")
+    check_some_apply(settings.dir, files)
     try:
         return build(files)
     except PolicyError as error:
@@ -94,51 +94,47 @@ def _module(settings: Policy, files: Files) -> Module:
 
 
 def build(files: Files) -> Module:
-    stock = {f"_stock/{name}": content for name, content in stock_files().items()}
-    with tempfile.TemporaryDirectory(prefix="sidegate-policy-") as scratch:
-        # File names end up in the module. Relative ones keep the build reproducible.
-        root = Path(scratch, "rules")
-        for name, content in (stock | files).items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(content)
-        _opa(
-            root, "build", "--target", "wasm", "--entrypoint", ENTRYPOINT, "--output", "../bundle.tar.gz", "."
-        )
-        module = _unpack(Path(scratch, "bundle.tar.gz").read_bytes(), "the built bundle")
-        dependencies = _opa(root, "deps", "--format", "json", "--data", ".", "data.sidegate.decision")
-    _check_verdicts_count(files, dependencies)
+    with beside_the_stock(files) as root:
+        module = unpack(bundle_in(root, "wasm"), "the built bundle")
+        dependencies = check_verdicts_count(root, files)
     return Module(module.wasm, module.data, _argument_paths(dependencies))
 
 
-def _check_verdicts_count(files: Files, dependencies: str) -> None:
-    """An `allow` or a `deny` that the decision never reads would look as if it protected something."""
+def beside_the_stock(files: Files) -> AbstractContextManager[Path]:
+    return opa.workspace({f"{STOCK_FOLDER}/{name}": each for name, each in stock_files().items()} | files)
+
+
+def bundle_in(root: Path, target: Literal["wasm", "rego"]) -> bytes:
+    opa.output(
+        root, "build", "--target", target, "--entrypoint", ENTRYPOINT, "--output", "../bundle.tar.gz", "."
+    )
+    return (root.parent / "bundle.tar.gz").read_bytes()
+
+
+def packages_of(files: Files) -> set[str]:
+    return {each.decode() for content in files.values() for each in _PACKAGE.findall(content)[:1]}
+
+
+def check_some_apply(folder: Path | None, files: Files) -> None:
+    if "sidegate" not in packages_of(files):
+        raise PolicyError(f"{folder}: no UTF-8 .rego file has `package sidegate`, so none would apply")
+
+
+def check_verdicts_count(root: Path, files: Files) -> str:
+    """An `allow` or a `deny` that the decision never reads would look as if it protected something.
+
+    Returns what the decision does read, as `opa deps` prints it.
+    """
+    dependencies = opa.output(root, "deps", "--format", "json", "--data", ".", "data.sidegate.decision")
     references = json.loads(dependencies).get("virtual") or []
     used = [".".join(str(term["value"]) for term in reference[1:]) + "." for reference in references]
     for name, content in files.items():
         for package, rule in product(_PACKAGE.findall(content)[:1], _VERDICT_RULE.findall(content)):
             path = f"{package.decode()}.{rule.decode()}"
             if not any(each.startswith(f"{path}.") for each in used):
-                raise PolicyError(f"{name}: `{path}` has no effect; add to `deny` in `package sidegate`")
-
-
-def _opa(folder: Path, *arguments: str) -> str:
-    program = shutil.which("opa")
-    if program is None:
-        raise PolicyError("compiling rules needs `opa` on PATH; or use `policy.bundle` or `policy.opa`")
-    try:
-        done = subprocess.run(
-            [Path(program).absolute(), *arguments],
-            cwd=folder,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_OPA_TIMEOUT,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise PolicyError(f"`opa {arguments[0]}` did not run to its end: {error}") from None
-    if done.returncode:
-        raise PolicyError(f"the rules do not compile:\n{(done.stdout + done.stderr).strip()}")
-    return done.stdout
+                fix = "change its package to" if path.startswith("cookbook.") else "add to `deny` in"
+                raise PolicyError(f"{name}: `{path}` has no effect; {fix} `package sidegate`")
+    return dependencies
 
 
 def _argument_paths(dependencies: str) -> tuple[tuple[str, ...], ...]:
@@ -150,17 +146,22 @@ def _argument_paths(dependencies: str) -> tuple[tuple[str, ...], ...]:
     return tuple(sorted(filter(None, paths)))
 
 
-def _unpack(bundle: bytes, name: str) -> Module:
+def members_of(bundle: bytes) -> Files:
     found = {}
+    with tarfile.open(fileobj=io.BytesIO(bundle)) as archive:
+        for member in archive:
+            if member.isfile() and (file := archive.extractfile(member)):
+                found[re.sub(r"^(?:\.?/)+", "", member.name)] = file.read()
+    return found
+
+
+def unpack(bundle: bytes, name: str) -> Module:
     try:
-        with tarfile.open(fileobj=io.BytesIO(bundle)) as archive:
-            for member in archive:
-                if member.isfile() and (file := archive.extractfile(member)):
-                    found[member.name.lstrip("./")] = file.read()
+        found = members_of(bundle)
     except (tarfile.TarError, EOFError):
-        raise PolicyError(
-            f"{name}: not a bundle; make one with `opa build -t wasm -e {ENTRYPOINT}`"
-        ) from None
+        raise PolicyError(f"{name}: not a bundle; make one with `sidegate policy build`") from None
     if "policy.wasm" not in found:
-        raise PolicyError(f"{name}: it has no policy.wasm; build it with `opa build -t wasm -e {ENTRYPOINT}`")
+        raise PolicyError(
+            f"{name}: it has no policy.wasm; build it with `sidegate policy build --target embedded`"
+        )
     return Module(found["policy.wasm"], found.get("data.json", b"{}"))

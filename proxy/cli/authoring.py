@@ -1,0 +1,122 @@
+"""`sidegate policy test` and `sidegate policy build`."""
+
+import asyncio
+import json
+import os
+import shutil
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import get_args
+
+from proxy.cli.main import CommandError
+from proxy.cli.paths import as_typed
+from proxy.cli.source import source_of
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.config.schema import Policy
+from proxy.policy import bundles, compiler, engines, rego_tests, type_check
+from proxy.policy.compiler import Files
+from proxy.policy.decision import PolicyError
+
+
+def test(arguments: Namespace) -> int:
+    with _with_opa():
+        folder = _folder(arguments)
+        # Tests of the stock policy alone are tests too.
+        if compiler.packages_of(rules := _files_in(folder)):
+            type_check.check(folder, rules)
+        results = rego_tests.run(folder, _files_in(folder, with_tests=True))
+    counts = {name: sum(each.outcome == name for each in results) for name in get_args(rego_tests.Outcome)}
+    if arguments.json:
+        print(json.dumps(counts | {"tests": list(map(asdict, results))}, indent=2))
+    elif results:
+        for each in results:
+            _print_unless_quiet(each)
+        print(", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count) + ".")
+    if not counts["passed"] and not counts["failed"]:
+        raise CommandError(f"{folder}: no test ran; write rules named test_... in a file named ..._test.rego")
+    return 1 if counts["failed"] else 0
+
+
+def _print_unless_quiet(result: rego_tests.Result) -> None:
+    if result.outcome != "passed" or result.output:
+        print(f"{result.file}:{result.line}: {result.name} {result.outcome}")
+        for text in filter(None, [result.message, result.output.rstrip()]):
+            print(textwrap.indent(text, "  "))
+
+
+def build(arguments: Namespace) -> int:
+    files: Files = {}
+    with _with_opa():
+        if not arguments.stock_only:
+            folder = _folder(arguments)
+            type_check.check(folder, files := _files_in(folder))
+        if arguments.target == "server":
+            bundle, use = (
+                bundles.for_a_server(files),
+                f"Serve it: opa run --server --bundle {arguments.output}",
+            )
+        else:
+            bundle, use = bundles.for_the_embedded_engine(files), "Name it in `policy.bundle`."
+            _check_it_loads(bundle, arguments.output)
+    _write_at_once(arguments.output, bundle)
+    print(f"Wrote {arguments.output}: the stock policy and {len(files)} of your files. {use}")
+    return 0
+
+
+def _check_it_loads(bundle: bytes, path: Path) -> None:
+    try:
+        asyncio.run(engines.create(Policy(bundle=path), {"bundle": bundle}).close())
+    except PolicyError as error:
+        raise CommandError(f"{error}. `--target server` builds a bundle for one") from None
+
+
+def _write_at_once(path: Path, content: bytes) -> None:
+    """A running sidecar may be watching it."""
+    if path.exists() and not path.is_file():
+        raise CommandError(f"cannot write {path}: it is not a file")
+    real = path.resolve()
+    partial = real.with_name(f".{real.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(real)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _with_opa() -> Iterator[None]:
+    if shutil.which("opa") is None:
+        raise CommandError("this command needs `opa` on PATH")
+    try:
+        yield
+    except (ConfigError, PolicyError) as error:
+        raise CommandError(error) from None
+
+
+def _folder(arguments: Namespace) -> Path:
+    if arguments.folder:
+        return Path(arguments.folder)
+    source = source_of(arguments)
+    folder = loader.load_for_review(source).config.policy.dir if source.file else None
+    if folder is None:
+        lack = (
+            f"{source.file} has no `policy.dir`" if source.file else f"there is no {loader.DEFAULT_FILE} here"
+        )
+        raise CommandError(f"{lack}; name the folder that holds your rules")
+    return as_typed(folder)
+
+
+def _files_in(folder: Path, *, with_tests: bool = False) -> Files:
+    try:
+        return compiler.files_in(folder, with_tests=with_tests)
+    except OSError as error:
+        raise CommandError(
+            f"{error.filename}: {error.strerror}; name the folder that holds your rules"
+        ) from None

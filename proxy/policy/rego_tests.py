@@ -1,0 +1,77 @@
+"""Runs a user's Rego tests, beside the stock policy and the helpers that only tests get."""
+
+import base64
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import policies
+from adapters.json_text import JsonObject
+from proxy.policy import compiler, opa, type_check
+from proxy.policy.compiler import Files
+from proxy.policy.decision import PolicyError
+
+_TIMEOUT = 600
+_FAILED_AT = re.compile(r"^(data\.\S+): FAIL .*\n+ +(.+\.rego):(\d+):\n\s+(.+)", re.MULTILINE)
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    package: str
+    file: str
+    line: int
+    outcome: Outcome
+    message: str | None
+    """Where it failed, or the error that stopped it."""
+    output: str
+    """What it printed."""
+
+
+def run(folder: Path, files: Files) -> list[Result]:
+    helpers = compiler.files_in(policies.TEST_HELPERS)
+    stock_helpers = {f"{compiler.STOCK_FOLDER}/{name}": content for name, content in helpers.items()}
+    with compiler.beside_the_stock(stock_helpers | files) as root:
+        type_check.compile_in(root, folder)
+        done = opa.run(root, "test", "--format", "json", ".", timeout=_TIMEOUT)
+        try:
+            reported = json.loads(done.stdout) or []
+        except ValueError:
+            said = (done.stdout + done.stderr).strip()
+            raise PolicyError(f"{folder}: the tests did not run:\n{said}") from None
+        causes = _causes(root, folder) if any(each.get("fail") for each in reported) else {}
+    results = (_result(folder, each, causes) for each in reported)
+    return sorted(results, key=lambda each: (each.file, each.line))
+
+
+def _causes(root: Path, folder: Path) -> dict[str, str]:
+    """The expression at which each test failed. Only the report for people has it."""
+    report = opa.run(root, "test", "--var-values", ".", timeout=_TIMEOUT).stdout
+    return {
+        test: f"{type_check.place(folder, {'file': file, 'row': row})}: {expression}"
+        for test, file, row, expression in _FAILED_AT.findall(report)
+    }
+
+
+def _result(folder: Path, reported: JsonObject, causes: dict[str, str]) -> Result:
+    outcome: Outcome = "skipped" if reported.get("skip") else "passed"
+    message = None
+    if error := reported.get("error"):
+        outcome, message = "failed", f"{type_check.place(folder, error.get('location'))}: {error['message']}"
+    elif cases := [name for name, each in reported.get("sub_results", {}).items() if each.get("fail")]:
+        outcome, message = "failed", f"in the cases: {', '.join(cases)}"
+    elif reported.get("fail"):
+        outcome, message = "failed", causes.get(f"{reported['package']}.{reported['name']}")
+    return Result(
+        reported["name"],
+        reported["package"].removeprefix("data."),
+        str(folder / reported["location"]["file"]),
+        reported["location"]["row"],
+        outcome,
+        message,
+        base64.b64decode(reported.get("output", "")).decode(errors="replace"),
+    )

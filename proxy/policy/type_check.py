@@ -1,0 +1,81 @@
+"""Checks a user's rules against the input's schema. To Rego a misspelt field is just undefined."""
+
+import difflib
+import json
+import re
+import shutil
+from pathlib import Path
+
+from adapters.json_text import JsonObject
+from proxy.policy import compiler, opa
+from proxy.policy.compiler import Files
+from proxy.policy.decision import PolicyError
+
+INPUT_SCHEMA = Path(__file__).with_name("input.schema.json")
+
+
+def check(folder: Path, files: Files) -> None:
+    """`folder` is where the files came from, as the user would write it."""
+    with compiler.beside_the_stock(files) as root:
+        # `opa` would take a colon in the installation's path for a prefix.
+        shutil.copy(INPUT_SCHEMA, root.parent)
+        compile_in(root, folder, "--schema", f"../{INPUT_SCHEMA.name}")
+        try:
+            compiler.check_verdicts_count(root, files)
+        except PolicyError as error:
+            raise PolicyError(f"{folder}: {error}") from None
+    compiler.check_some_apply(folder, files)
+
+
+def compile_in(root: Path, folder: Path, *flags: str) -> None:
+    """Raises with a line for each error."""
+    done = opa.run(root, "check", "--format", "json", "--max-errors", "-1", *flags, ".")
+    if done.returncode == 0:
+        return
+    said = (done.stdout + done.stderr).strip()
+    try:
+        errors = json.loads(said)["errors"]
+    except (ValueError, LookupError):
+        raise PolicyError(f"{folder}: the rules do not compile:\n{said}") from None
+    lines = (f"{place(folder, each.get('location'))}: {_explained(each)}" for each in errors)
+    raise PolicyError("\n".join(dict.fromkeys(lines)))
+
+
+def place(folder: Path, location: JsonObject | None) -> str:
+    if not location or not location.get("file"):
+        return str(folder)
+    own = location["file"].removeprefix(f"{compiler.STOCK_FOLDER}/")
+    file = folder / own if own == location["file"] else f"(the stock policy) {own}"
+    return f"{file}:{location['row']}"
+
+
+def _explained(error: JsonObject) -> str:
+    message = re.sub(r"__local\d+__", "_", error["message"])
+    match error.get("details"):
+        case {"ref": list(steps), "pos": int(position), "oneOf": list(known)} if known:
+            name, known = str(steps[position]["value"]), [str(each) for each in known]
+            reference = message.removeprefix("undefined ref: ")
+            if close := difflib.get_close_matches(name, known, n=1):
+                return f"{reference}: unknown field `{name}`; did you mean `{close[0]}`?"
+            return f"{reference}: unknown field `{name}`; the fields here are: {', '.join(known)}"
+        case {"a": dict(left), "b": dict(right)}:
+            return f"the two sides can never be equal: {_type_name(left)} and {_type_name(right)}"
+        case {"have": list(given), "want": {"args": list(wanted)}}:
+            given = [*filter(None, given)]  # Its result counts as an argument, of no type yet.
+            taken = wanted[: len(given)]
+            return f"{message}: it is given ({_type_names(given)}), and takes ({_type_names(taken)})"
+        case {"ref": _, "have": dict(parent)}:
+            return f"{message}: a value of the type {_type_name(parent)} has no such member"
+    return message
+
+
+def _type_names(types: list[JsonObject | None]) -> str:
+    return ", ".join(map(_type_name, types))
+
+
+def _type_name(described: JsonObject | None) -> str:
+    if not described:
+        return "unknown"
+    if described["type"] == "any" and described.get("of"):
+        return " or ".join(map(_type_name, described["of"]))
+    return str(described["type"])
