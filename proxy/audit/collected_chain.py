@@ -1,5 +1,6 @@
 """The copy of one chain. Its lines are the sidecar's, and none is ever added."""
 
+import fcntl
 import logging
 import os
 import time
@@ -78,11 +79,13 @@ class CollectedChain:
         """The head comes after the sync, so that it is never ahead of the records."""
         assert self.last is not None
         pending, self._pending = self._pending, []
-        if pending:
-            durable.append(self._segment_for(pending[0]), b"".join(each.text for each in pending))
-        head = heads.read(self._folder, self.name)
-        if pending or (head and head.link.seq < self.last.seq):
-            self._write_head(self.last)
+        with open(heads.path_of(self._folder, self.name), "ab", opener=durable.private) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Or an archiver might replace the segment meanwhile.
+            if pending:
+                durable.append(self._segment_for(pending[0]), b"".join(each.text for each in pending))
+            head = heads.read(self._folder, self.name)
+            if pending or (head and head.link.seq < self.last.seq):
+                self._write_head(self.last)
         return len(pending)
 
     def expire(self) -> None:

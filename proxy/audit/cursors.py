@@ -57,6 +57,10 @@ class CursorFile:
             self.close()
             raise
 
+    @property
+    def is_removed(self) -> bool:
+        return not os.fstat(self._file).st_nlink
+
     def store(self, cursor: Cursor) -> None:
         if cursor != self.cursor:
             self._write(cursor)

@@ -35,6 +35,8 @@ class Follower:
         self._at = None
         # Listed before reading: a segment that has a successor gets no more lines.
         for number, path in self._segments_from(cursor, limit).items():
+            if number != cursor.segment:
+                self.close()
             offset = cursor.offset if number == cursor.segment else 0
             most = limit.offset - offset if limit and number == limit.segment else None
             if lines := self._lines(path, offset, most):

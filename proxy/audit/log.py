@@ -144,7 +144,7 @@ class AuditLog:
         self._expire_own()
         with contextlib.suppress(OSError):
             for name, paths in segments.in_folder(self.folder).items():
-                oldest = min((path.stat().st_mtime for path in paths.values()), default=math.inf)
+                oldest = min((segments.status_of(path).st_mtime for path in paths.values()), default=math.inf)
                 is_due = oldest <= time.time() - self.settings.retention
                 if name != self.chain and not origins.is_collected(self.folder, name):
                     self._look_after(name, is_due=is_due)
@@ -284,7 +284,8 @@ def _doubt_about(folder: Path, name: str, keys: Keyring) -> str | None:
 
 def _claim_chain(folder: Path, keys: Keyring) -> tuple[str, int]:
     def last_written(name: str) -> float:
-        return max((path.stat().st_mtime for path in chains[name].values() if path.stat().st_size), default=0)
+        statuses = map(segments.status_of, chains[name].values())
+        return max((each.st_mtime for each in statuses if each.st_size), default=0)
 
     chains = segments.in_folder(folder)
     own = [name for name in chains if not origins.is_collected(folder, name)]

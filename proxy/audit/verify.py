@@ -59,8 +59,10 @@ def verify(
 
     for walk in walks:
         own = paths.get(walk.name, {})
+        newest = max(own, default=0)
         for number, path in own.items():
-            walk.segment(number, path, partial(show, sizes[path]), is_newest=number == max(own))
+            with suppress(FileNotFoundError):  # It has just expired, which the chain must then explain.
+                walk.segment(path, partial(show, sizes[path]), is_newest=number == newest)
             done += sizes[path]
             progress(done, total)
         walk.finish()
@@ -74,7 +76,7 @@ def verify(
 
 def _size(path: Path) -> int:
     with suppress(FileNotFoundError):
-        return path.stat().st_size
+        return segments.status_of(path).st_size
     return 0
 
 
@@ -111,14 +113,7 @@ class _Walk:
     def _problem(self, text: str) -> None:
         _add(self._report.problems, text)
 
-    def segment(self, number: int, path: Path, show: Callable[[int], None], *, is_newest: bool) -> None:
-        try:
-            self._lines(path, show, is_newest=is_newest)
-        except FileNotFoundError:  # It has just been archived, or has expired.
-            if moved := segments.in_folder(self._folder).get(self.name, {}).get(number):
-                self._lines(moved, show, is_newest=is_newest)
-
-    def _lines(self, path: Path, show: Callable[[int], None], *, is_newest: bool) -> None:
+    def segment(self, path: Path, show: Callable[[int], None], *, is_newest: bool) -> None:
         read = 0
         with segments.opened(path) as file:
             for number, line in enumerate(iter(partial(file.readline, chain.MAX_LINE), b""), start=1):

@@ -10,6 +10,7 @@ from proxy.audit import heads
 from proxy.audit.collection import Collection
 from proxy.audit.heads import Published
 from proxy.config.audit import Audit
+from proxy.server.archivist import archive_folder, keep_archiving
 from proxy.state.fleet.audit import RedisAudit
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,20 @@ class Collector:
 
     async def run(self, stop: asyncio.Event, *, once: bool) -> None:
         """Raises OtherCollector. With `once`, a fault of Redis or of the disk is raised too, as OSError."""
+        archive = self._collection.folder, self._settings.compress_after
+        if once:
+            await self._collect(stop, once=True)
+            if not stop.is_set():
+                await archive_folder(*archive)
+            return
+        archiving = asyncio.create_task(keep_archiving(lambda: archive))
+        try:
+            await self._collect(stop, once=False)
+        finally:
+            archiving.cancel()
+            await asyncio.wait([archiving])
+
+    async def _collect(self, stop: asyncio.Event, *, once: bool) -> None:
         is_failing = False
         try:
             while not stop.is_set():

@@ -5,6 +5,8 @@ import logging
 import time
 from collections import Counter, deque
 from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from proxy.audit import cursors, heads, origins, reader, segments
 from proxy.audit.cursors import Cursor, CursorFile
@@ -16,6 +18,14 @@ log = logging.getLogger(__name__)
 
 _TICK = 0.25
 _OTHERS_EVERY = 10.0
+
+
+class _Standing(NamedTuple):
+    """The number of a chain's last record at each stage."""
+
+    written: int
+    sent: int
+    delivered: int
 
 
 class _Shipment:
@@ -47,6 +57,9 @@ class _Shipment:
         if not has_room:
             raise OSError("the stream is full (audit.stream.max_size); is `sidegate audit collect` running?")
 
+    def standing(self, written: int) -> _Standing:
+        return _Standing(written, self.sent.link.seq, self.file.cursor.link.seq)
+
     def close(self) -> None:
         self._follower.close()
         self.file.close()
@@ -56,19 +69,21 @@ class Shipper:
     def __init__(self, audit: AuditLog, sink: Sink) -> None:
         self._audit, self._sink = audit, sink
         self._own: _Shipment | None = None
-        self._others: dict[str, tuple[int, int, int]] = {}
-        """Chains that nobody ships and that are behind: the last record written, sent and delivered."""
+        self._others: dict[str, _Standing] = {}
+        """Chains that nobody ships and that are behind."""
         self._unvisited: deque[str] = deque()
         self._others_due = 0.0
         self._is_failing = False
 
     def lag(self) -> Counter[str]:
-        delivered = self._own.file.cursor if self._own else self._audit.end
-        sent = self._own.sent if self._own else delivered
-        chains = [(self._audit.end.link.seq, sent.link.seq, delivered.link.seq), *self._others.values()]
-        lag = Counter({self._sink.name: sum(max(0, last - sent) for last, sent, _ in chains)})
+        written = self._audit.end.link.seq
+        chains = [
+            self._own.standing(written) if self._own else _Standing(written, 0, 0),
+            *self._others.values(),
+        ]
+        lag = Counter({self._sink.name: sum(max(0, each.written - each.sent) for each in chains)})
         if self._sink.name == "stream":
-            lag["collector"] = sum(max(0, last - delivered) for last, _, delivered in chains)
+            lag["collector"] = sum(max(0, each.written - each.delivered) for each in chains)
         return lag
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -90,7 +105,7 @@ class Shipper:
     async def _round(self) -> None:
         try:
             await self._ship()
-        except Exception as error:  # Also whatever a damaged archive raises.
+        except Exception as error:  # Whatever it is, shipping must go on.
             if not self._is_failing:
                 log.error("`audit.%s` falls behind, and records wait on disk: %s", self._sink.name, error)
             self._is_failing = True
@@ -101,6 +116,9 @@ class Shipper:
 
     async def _ship(self) -> None:
         audit = self._audit
+        if self._own and self._own.file.is_removed:
+            self._own.close()
+            self._own = None
         if self._own is None:
             with suppress(BlockingIOError):  # Another took it for idle, and will let go.
                 self._own = _Shipment(audit, audit.chain, self._sink)
@@ -125,21 +143,25 @@ class Shipper:
             try:
                 await shipment.catch_up()
             finally:
-                last = self._others[chain][0]
-                self._others[chain] = last, shipment.sent.link.seq, shipment.file.cursor.link.seq
+                self._others[chain] = shipment.standing(self._others[chain].written)
 
-    def _others_behind(self) -> dict[str, tuple[int, int, int]]:
+    def _others_behind(self) -> dict[str, _Standing]:
         folder, behind = self._audit.folder, {}
         for chain, own in segments.in_folder(folder).items():
-            if not own or chain == self._audit.chain or origins.is_collected(folder, chain):
-                continue
-            delivered = cursors.delivered(folder, chain, self._sink.name).link.seq
-            head, tail = heads.read(folder, chain), reader.tail_of(own[max(own)]).link
-            last = max(
-                head.link.seq if head else 0, tail.seq if tail else 0
-            )  # A kill leaves the head behind.
-            if last > delivered:
-                with suppress(BlockingIOError):
-                    CursorFile(folder, chain, self._sink.name).close()
-                    behind[chain] = last, self._others.get(chain, (0, delivered))[1], delivered
+            if own and chain != self._audit.chain and not origins.is_collected(folder, chain):
+                try:
+                    standing = self._standing_of(chain, own[max(own)])
+                    if standing.written > standing.delivered:
+                        CursorFile(folder, chain, self._sink.name).close()
+                        behind[chain] = standing
+                except BlockingIOError:  # Another sidecar ships it.
+                    continue
+                except OSError:  # Its own turn tells why, and holds up no other.
+                    behind[chain] = _Standing(0, 0, 0)
         return behind
+
+    def _standing_of(self, chain: str, newest: Path) -> _Standing:
+        head, tail = heads.read(self._audit.folder, chain), reader.tail_of(newest).link
+        written = max(head.link.seq if head else 0, tail.seq if tail else 0)  # A kill leaves the head behind.
+        delivered = cursors.delivered(self._audit.folder, chain, self._sink.name).link.seq
+        return _Standing(written, self._others[chain].sent if chain in self._others else delivered, delivered)

@@ -6,13 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 import yaml
 
+from proxy.audit import segments
 from proxy.audit.log import AuditLog
+from proxy.audit.verify import verify
 from proxy.config.audit import Audit
+from tests.proxy.test_audit_collection import NAME, sealed
+from tests.proxy.test_audit_collection import collect as collect_lines
 from tests.support import redis_servers
 from tests.support.programs import SIDEGATE, eventually, free_port
 from tests.support.redis_servers import PASSWORD, Redis, namespace
@@ -216,6 +221,19 @@ def test_a_full_stream_holds_records_back_also_those_of_idle_chains(start, upstr
     assert (redis.client.xlen(stream_of(config)), sidecar.metric(LAG, sink="stream")) == (1, 7)
     with collector(tmp_path):
         eventually(lambda: lines_in(tmp_path / "fleet") == lines_in(folder))
+
+
+def test_the_collector_expires_and_compresses_its_folder(upstream, redis, tmp_path):
+    settings = {"retention": "5d", "stream": {"redis": redis.url}}
+    config = base_configuration(upstream.url, audit=settings, state={"namespace": namespace()})
+    (tmp_path / "sidegate.yaml").write_text(yaml.safe_dump(config))
+    lines, folder = sealed(2, key=None), tmp_path / "fleet"
+    collect_lines(folder, lines[:1], lines[1:], key=None, segment_size="100")
+    for days, path in zip((9, 2), sorted(folder.glob("*.jsonl")), strict=True):
+        os.utime(path, (0, time.time() - days * 86400))
+    collect(tmp_path)
+    assert list(map(segments.is_compressed, segments.in_folder(folder)[NAME].values())) == [True]
+    assert (verify(folder).records, verify(folder).problems) == (1, [])
 
 
 @pytest.mark.parametrize("topology", ["cluster", "sentinel"])

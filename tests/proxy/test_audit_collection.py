@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from proxy.audit import chain, follower, origins, reader, segments
+from proxy.audit import archive, chain, follower, origins, reader, segments
 from proxy.audit.chain import Link
 from proxy.audit.collection import SET_ASIDE, Collection
 from proxy.audit.cursors import Cursor, CursorFile
@@ -194,6 +194,29 @@ def test_what_is_written_in_place_of_shipped_records_is_shipped_too(tmp_path):
     segment.write_bytes(stored(tmp_path)[0])
     write(tmp_path, 3)
     assert followed(tmp_path, cursor)[0] == stored(tmp_path)
+
+
+def test_a_follower_finds_its_place_in_a_compressed_segment(tmp_path, monkeypatch):
+    monkeypatch.setattr(follower, "BATCH_BYTES", 100)
+    write(tmp_path, 2, key=KEY)
+    _, cursor = followed(tmp_path, Cursor())
+    write(tmp_path, 3, key=KEY)
+    expected = stored(tmp_path)[2:]
+    assert archive.archive(tmp_path, time.time() + 1).compressed == 1
+    write(tmp_path, 1, key=KEY)
+    assert followed(tmp_path, cursor)[0] == expected + stored(tmp_path)
+    assert (checked(tmp_path).chains, findings(tmp_path)) == (1, [])
+
+
+def test_a_copy_goes_on_behind_a_compressed_segment_which_then_expires(tmp_path):
+    lines = sealed(4)
+    collect(tmp_path, lines[:3])
+    age(segments.path_of(tmp_path, NAME, 1))
+    assert archive.archive(tmp_path, time.time()).compressed == 1
+    assert collect(tmp_path, lines[:2], lines[2:]).repeated == 3
+    assert (checked(tmp_path).records, findings(tmp_path)) == (4, [])
+    expire(tmp_path)
+    assert (checked(tmp_path).records, findings(tmp_path)) == (1, [])
 
 
 def test_retention_waits_for_a_sink(tmp_path, caplog):
