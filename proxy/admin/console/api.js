@@ -36,14 +36,20 @@ export function post(path, body, signal) {
 export async function send(path, { token = session.token, ...options }) {
   // A header takes bytes, and a token may be any text.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token ?? ""));
-  const headers = { Authorization: `Bearer ${bytes}`, "X-Sidegate-Console": "1", "Content-Type": "application/json" };
+  const headers = {
+    Authorization: `Bearer ${bytes}`,
+    "X-Sidegate-Console": "1",
+    "Content-Type": "application/json",
+  };
   let response, body;
   try {
     response = await fetch(`api/${path}`, { ...options, headers });
     body = parse(await response.text());
   } catch (error) {
     if (options.signal?.aborted) throw error;
-    throw new ApiError(response ? `The answer (${response.status}) is not Sidegate's.` : "The sidecar does not answer.");
+    throw new ApiError(
+      response ? `The answer (${response.status}) is not Sidegate's.` : "The sidecar does not answer.",
+    );
   }
   if (response.ok) return body;
   if (response.status === 401 && token === session.token) dispatchEvent(new Event("sessionended"));

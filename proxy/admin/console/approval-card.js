@@ -4,10 +4,28 @@ import { get, post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { count, words } from "./format.js";
 import { holdsUnseen, valueTree } from "./values.js";
-import { badge, button, code, disclosure, facts, input, link, muted, notice, toast, toastError, when } from "./widgets.js";
+import {
+  badge,
+  button,
+  code,
+  disclosure,
+  facts,
+  input,
+  link,
+  muted,
+  notice,
+  toast,
+  toastError,
+  when,
+} from "./widgets.js";
 
 const MAX_REASON_LENGTH = 500;
-const KINDS = { call: "Tool call", proposal: "A model's call", change: "Change to a tool", session: "Stopped session" };
+const KINDS = {
+  call: "Tool call",
+  proposal: "A model's call",
+  change: "Change to a tool",
+  session: "Stopped session",
+};
 const UNSETTLED = ["pending", "approved", "running"];
 const WARNINGS = new Map([
   ["duplicate", "An identical call has already been sent. Approving sends it again."],
@@ -21,9 +39,17 @@ export function approvalCard(listed, me) {
   let isSeenInFull = listed.arguments !== null;
   let isSending = false;
   const path = `approvals/${encodeURIComponent(listed.id)}`;
-  const title = listed.kind === "session" ? (listed.session ?? "No session id") : (listed.tool ?? "No longer stored");
-  const [state, ending, body] = [h("span"), h("span", { class: "muted one-line" }), h("div", { class: "approval-body" })];
-  const reason = input("reason", "", "Reason (optional)", { "aria-label": "Reason", maxlength: MAX_REASON_LENGTH });
+  const title =
+    listed.kind === "session" ? (listed.session ?? "No session id") : (listed.tool ?? "No longer stored");
+  const [state, ending, body] = [
+    h("span"),
+    h("span", { class: "muted one-line" }),
+    h("div", { class: "approval-body" }),
+  ];
+  const reason = input("reason", "", "Reason (optional)", {
+    "aria-label": "Reason",
+    maxlength: MAX_REASON_LENGTH,
+  });
   const approve = button("Approve", () => decide("approve"), "primary");
   const reject = button("Reject", () => decide("reject"), "danger");
 
@@ -41,7 +67,14 @@ export function approvalCard(listed, me) {
     reject.setAttribute("aria-disabled", !may.reject());
     reason.readOnly = !may.reject();
     element.classList.toggle("decided", approval.state !== "pending");
-    fill(state, badge(approval.state === "done" && approval.outcome !== "ok" ? (approval.outcome ?? "done") : approval.state));
+    fill(
+      state,
+      badge(
+        approval.state === "done" && approval.outcome !== "ok"
+          ? (approval.outcome ?? "done")
+          : approval.state,
+      ),
+    );
     fill(ending, endingOf(approval, listed.may_approve, isSeenInFull));
   }
 
@@ -101,28 +134,40 @@ export function approvalCard(listed, me) {
 function endingOf({ state, decided_by: by, reason, expires_at: expires }, mayApprove, isSeenInFull) {
   if (state === "gone") return "No longer stored.";
   if (state === "expired") return ["Expired at ", when(expires)];
-  if (state !== "pending") return `${state === "rejected" ? "Rejected" : "Approved"} by ${by}${reason ? `: ${reason}` : ""}`;
+  if (state !== "pending")
+    return `${state === "rejected" ? "Rejected" : "Approved"} by ${by}${reason ? `: ${reason}` : ""}`;
   if (!mayApprove) return "Somebody else must approve this.";
   return isSeenInFull ? ["Expires at ", when(expires)] : "Read the arguments first.";
 }
 
 function factsOf(approval, me) {
   const isChange = approval.kind === "change";
-  const user = approval.user ? [approval.user, !isChange && muted(approval.verified ? " (verified)" : " (as stated)")] : "Anonymous";
+  const user = approval.user
+    ? [approval.user, !isChange && muted(approval.verified ? " (verified)" : " (as stated)")]
+    : "Anonymous";
   const pairs = [
     ["Product", approval.agent],
     [isChange ? "Asked by" : "User", "user" in approval && user],
     ["Tenant", approval.tenant],
     ["Session", approval.kind !== "session" && approval.session],
     ["Asked at", when(approval.created_at)],
-    ["Approval", me.may.read_log && !(isChange && me.tenant) ? link(code(approval.id), "trace", { id: approval.id }) : code(approval.id)],
+    [
+      "Approval",
+      me.may.read_log && !(isChange && me.tenant)
+        ? link(code(approval.id), "trace", { id: approval.id })
+        : code(approval.id),
+    ],
   ];
   return facts(pairs, "facts across");
 }
 
 function warningsOf({ kind, flags = [], arguments: given }) {
-  const told = kind === "change" ? [`This widens access: ${flags.join("; ")}.`] : flags.map((flag) => WARNINGS.get(flag) ?? `Flagged: ${words(flag)}.`);
-  if (holdsUnseen(given)) told.push("The arguments hold invisible characters. Each is shown by its code, such as U+200B.");
+  const told =
+    kind === "change"
+      ? [`This widens access, since ${flags.join("; ")}.`]
+      : flags.map((flag) => WARNINGS.get(flag) ?? `Flagged: ${words(flag)}.`);
+  if (holdsUnseen(given))
+    told.push("The arguments hold invisible characters. Each is shown by its code, such as U+200B.");
   return told.map((each) => notice("warn", each));
 }
 
@@ -131,16 +176,30 @@ function contentOf(approval) {
   if (progress) return progressOf(progress);
   if (!given) return null;
   const tree = Object.keys(given).length ? valueTree(given, sensitive) : h("p", { class: "muted" }, "None.");
-  const before = current === null ? h("p", { class: "muted" }, "This is a new tool.") : current && disclosure("The descriptor now", () => valueTree(current));
-  return [warningsOf(approval), h("h3", {}, kind === "change" ? "Descriptor asked for" : "Arguments"), tree, before];
+  const before =
+    current === null
+      ? h("p", { class: "muted" }, "This is a new tool.")
+      : current && disclosure("The descriptor now", () => valueTree(current));
+  return [
+    warningsOf(approval),
+    h("h3", {}, kind === "change" ? "Descriptor asked for" : "Arguments"),
+    tree,
+    before,
+  ];
 }
 
 function progressOf(progress) {
-  const counts = ["steps", "tokens", "repeats", "failures"].map((name) => [name, progress[name] && count(progress[name])]);
+  const counts = ["steps", "tokens", "repeats", "failures"].map((name) => [
+    name,
+    progress[name] && count(progress[name]),
+  ]);
   const used = Object.entries(progress.tools_used ?? {}).map(([name, times]) => `${name} × ${times}`);
   const failures = progress.last_failures.map((each) => ["failed", Object.values(each).join(": ")]);
   return [
-    notice("warn", `This session has reached its limit of ${progress.reached.join(" and ")}. Approving lets it go on, and starts its counts again.`),
+    notice(
+      "warn",
+      `This session has reached its limit of ${progress.reached.join(" and ")}. Approving lets it go on, and starts its counts again.`,
+    ),
     facts([...counts, ["next call", code(progress.next_call)], ["tools used", used.join(", ")], ...failures]),
   ];
 }

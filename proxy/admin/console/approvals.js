@@ -11,24 +11,34 @@ const MAX_CARDS = 500;
 
 export function approvals({ me, given, signal, showWaiting }) {
   const [area, status] = [h("div"), h("span")];
+  const clear = button("Clear decided", () => show("waiting"));
   const nextSignal = latestOnly(signal);
 
   function show(view) {
     const own = nextSignal();
+    clear.hidden = view === "history";
     fill(status, "Reading…");
     fill(area).removeAttribute("aria-busy");
     if (view === "history") load(area, own, () => history(me, status, own));
     else fill(area, inbox(me, status, own, showWaiting));
   }
 
-  let view = given.view === "history" ? "history" : "waiting";
+  const first = given.view === "history" ? "history" : "waiting";
   const choose = (chosen) => {
     remember("approvals", { view: chosen });
-    show((view = chosen));
+    show(chosen);
   };
-  show(view);
-  const views = tabs("Approvals to show", view, [["waiting", "Waiting"], ["history", "History"]], choose);
-  return [heading("Approvals", h("span", { class: "one-line" }, status), button("Clear decided", () => show(view)), views), area];
+  show(first);
+  const views = tabs(
+    "Approvals to show",
+    first,
+    [
+      ["waiting", "Waiting"],
+      ["history", "History"],
+    ],
+    choose,
+  );
+  return [heading("Approvals", h("span", { class: "one-line" }, status), clear, views), area];
 }
 
 function inbox(me, status, signal, showWaiting) {
@@ -64,6 +74,15 @@ async function history(me, status, signal) {
   const { approvals: found } = await get("inbox", { state: "all" }, signal);
   const decided = found.filter((each) => each.state !== "pending");
   fill(status, "The latest that are still stored.");
-  if (!decided.length) return h("div", { class: "card" }, empty("approvals", "Nothing was decided lately", "Older decisions are in the audit log."));
-  return h("div", { class: "stack" }, decided.map((each) => approvalCard(each, me).element));
+  if (!decided.length)
+    return h(
+      "div",
+      { class: "card" },
+      empty("approvals", "Nothing was decided lately", "Older decisions are in the audit log."),
+    );
+  return h(
+    "div",
+    { class: "stack" },
+    decided.map((each) => approvalCard(each, me).element),
+  );
 }

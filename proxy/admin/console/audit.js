@@ -2,7 +2,26 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { NONE, compact, duration, words } from "./format.js";
 import { pager } from "./paging.js";
-import { addressOf, badge, button, code, empty, field, heading, input, latestOnly, link, load, muted, remember, row, select, table, valuesOf, when } from "./widgets.js";
+import {
+  addressOf,
+  badge,
+  button,
+  code,
+  empty,
+  field,
+  heading,
+  input,
+  latestOnly,
+  link,
+  load,
+  muted,
+  remember,
+  row,
+  select,
+  table,
+  valuesOf,
+  when,
+} from "./widgets.js";
 
 const OUTCOMES = [
   ["", "Any"],
@@ -11,9 +30,24 @@ const OUTCOMES = [
 ];
 const COLUMNS = [
   ["Time", "time", (call) => when(call.time)],
-  ["Call", "wide", (call) => [link(code(nameOf(call)), "trace", { id: call.request_id }), detail(call.proposed ? `asked for ${call.proposed.join(", ")}` : call.kind)]],
+  [
+    "Call",
+    "wide",
+    (call) => [
+      link(code(nameOf(call)), "trace", { id: call.request_id }),
+      detail(call.proposed ? `asked for ${call.proposed.join(", ")}` : call.kind),
+    ],
+  ],
   ["Product", "optional", (call) => call.agent ?? muted(NONE)],
-  ["User", "optional", (call) => [call.user ?? muted("Anonymous"), detail(call.tenant), call.matched_by_mask && detail("matched by its mask")]],
+  [
+    "User",
+    "optional",
+    (call) => [
+      call.user ?? muted("Anonymous"),
+      detail(call.tenant),
+      call.matched_by_mask && detail("matched by its mask"),
+    ],
+  ],
   ["Outcome", "wide", outcomeOf],
   ["Took", "number optional", (call) => duration(call.duration_ms)],
   ["Tokens", "number optional", ({ usage }) => (usage ? compact(usage.input + usage.output) : muted(NONE))],
@@ -28,7 +62,9 @@ export function audit({ me, given, signal }) {
     event?.preventDefault();
     const [filters, own] = [valuesOf(form), nextSignal()];
     if (event) remember("audit", filters);
-    load(results, own, async () => h("div", { class: "card" }, resultsOf(await get("audit/calls", filters, own), filters, own)));
+    load(results, own, async () =>
+      h("div", { class: "card" }, resultsOf(await get("audit/calls", filters, own), filters, own)),
+    );
   }
 
   function clear(event) {
@@ -57,7 +93,10 @@ export function audit({ me, given, signal }) {
 }
 
 function opener() {
-  const id = input("id", "", "Request or approval id", { "aria-label": "Request or approval id", required: true });
+  const id = input("id", "", "Request or approval id", {
+    "aria-label": "Request or approval id",
+    required: true,
+  });
   const open = (event) => {
     event.preventDefault();
     location.hash = addressOf("trace", { id: id.value.trim() });
@@ -67,8 +106,17 @@ function opener() {
 
 function resultsOf(first, parameters, signal) {
   if (!first.calls.length) {
-    if (Object.values(parameters).some(Boolean)) return empty("search", "No call matches", "A filter must match in full. Try fewer of them, or a longer time.");
-    return empty("search", "No calls yet", "Point a product at this sidecar, and each of its calls is listed here.");
+    if (Object.values(parameters).some(Boolean))
+      return empty(
+        "search",
+        "No call matches",
+        "A filter must match in full. Try fewer of them, or a longer time.",
+      );
+    return empty(
+      "search",
+      "No calls yet",
+      "Point a product at this sidecar, and each of its calls is listed here.",
+    );
   }
   const listing = table(COLUMNS, first.calls);
   const add = ({ calls }) => {
@@ -88,7 +136,18 @@ function nameOf({ kind, name, method, upstream, path }) {
 }
 
 function outcomeOf({ outcome = "unknown", code: refusal, message, would = [], mode }) {
-  const spared = would.length ? would.map((each) => badge(`would ${words(each)}`)) : mode === "observe" && badge("observing", "observe");
+  const spared = would.length
+    ? would.map((each) => badge(`would ${words(each)}`))
+    : mode === "observe" && badge("observing", "observe");
   const isHeld = refusal === "APPROVAL_PENDING";
-  return [h("span", { class: "badges" }, badge(isHeld ? "held" : outcome), !isHeld && refusal && code(refusal), spared), !isHeld && detail(message)];
+  return [
+    h(
+      "span",
+      { class: "badges" },
+      badge(isHeld ? "held" : outcome),
+      !isHeld && refusal && code(refusal),
+      spared,
+    ),
+    !isHeld && detail(message),
+  ];
 }

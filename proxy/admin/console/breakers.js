@@ -9,8 +9,12 @@ const SECONDS = 2;
 const FIGURES = [
   ["State", "status", (each) => badge(each.state)],
   ["Recent calls", "number optional", (each) => count(each.calls)],
-  ["Failures", "number", (each) => count(each.failures)],
-  ["Next try", "number optional", (each) => (each.state === "open" ? `in ${Math.ceil(each.retry_after)} s` : muted(NONE))],
+  ["Failures", "number optional", (each) => count(each.failures)],
+  [
+    "Next try",
+    "number optional",
+    (each) => (each.state === "open" ? `in ${Math.ceil(each.retry_after)} s` : muted(NONE)),
+  ],
 ];
 const COLUMNS = [
   ["Breaker", "wide", (each) => [code(each.id), h("small", {}, each.kind)]],
@@ -27,18 +31,29 @@ export function breakers({ signal }) {
     area.removeAttribute("aria-busy");
     if (!found.length) return fill(area, empty("breakers", "No upstream is configured"));
     if (!listing.isConnected) fill(area, listing);
-    for (const each of found) {
-      if (!rows.has(each.id)) rows.set(each.id, listing.querySelector("tbody").appendChild(row(COLUMNS, each)));
+    // Those that need attention come first, as of when they were first seen.
+    for (const each of found.sort((one, other) => (one.state === "closed") - (other.state === "closed"))) {
+      if (!rows.has(each.id))
+        rows.set(each.id, listing.querySelector("tbody").appendChild(row(COLUMNS, each)));
       const { cells } = rows.get(each.id);
       FIGURES.forEach(([, , cell], position) => fill(cells[position + 1], cell(each)));
-      rows.get(each.id).querySelector("button").setAttribute("aria-disabled", each.state === "closed");
+      rows
+        .get(each.id)
+        .querySelector("button")
+        .setAttribute("aria-disabled", each.state === "closed");
     }
     const ids = new Set(found.map((each) => each.id));
     for (const [id, element] of rows) element.hidden = !ids.has(id);
   }
 
   poll(signal, SECONDS, refresh, toastError);
-  return [heading("Breakers", "This sidecar's own. An open breaker refuses calls at once, until a trial call succeeds."), area];
+  return [
+    heading(
+      "Breakers",
+      "This sidecar's own. An open breaker refuses calls at once, until a trial call succeeds.",
+    ),
+    area,
+  ];
 }
 
 async function reset(id, control) {

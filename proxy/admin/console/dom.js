@@ -30,7 +30,8 @@ function isNothing(value) {
 export function fill(element, ...children) {
   const content = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
-    if (!isNothing(child)) content.append(child instanceof Node ? child : revealed(String(child), UNSEEN_IN_PROSE));
+    if (!isNothing(child))
+      content.append(child instanceof Node ? child : revealed(String(child), UNSEEN_IN_PROSE));
   }
   element.replaceChildren(content);
   return element;
@@ -40,7 +41,9 @@ export function fill(element, ...children) {
 export function refill(element, ...children) {
   const focused = element.contains(document.activeElement) && document.activeElement.getAttribute("href");
   fill(element, ...children);
-  [...element.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+  [...element.querySelectorAll("a")]
+    .find((link) => link.getAttribute("href") === focused)
+    ?.focus({ preventScroll: true });
 }
 
 /** Also marks line breaks, tabs and unusual spaces. */

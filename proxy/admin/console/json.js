@@ -42,7 +42,7 @@ export function parse(text) {
 
 function* tokensIn(text) {
   const token = new RegExp(TOKEN);
-  for (let match; (match = token.exec(text)); ) {
+  for (let match; (match = token.exec(text));) {
     if (match[0] === '"') {
       let end = token.lastIndex;
       while (text[end] !== '"') end += text[end] === "\\" ? 2 : 1;
@@ -50,6 +50,15 @@ function* tokensIn(text) {
     }
     yield text.slice(match.index, token.lastIndex);
   }
+}
+
+export function isObject(text) {
+  try {
+    JSON.parse(text);
+  } catch {
+    return false;
+  }
+  return text.startsWith("{");
 }
 
 export function isContainer(value) {

@@ -49,11 +49,21 @@ function enter(me) {
   const waiting = h("span", { class: "count" });
   const listed = [...PAGES].filter(([, page]) => page.icon && mayUse(me, page));
   const links = new Map(
-    listed.map(([name, page]) => [name, h("a", { href: addressOf(name) }, icon(page.icon), page.title, name === "approvals" && waiting)]),
+    listed.map(([name, page]) => [
+      name,
+      h("a", { href: addressOf(name) }, icon(page.icon), page.title, name === "approvals" && waiting),
+    ]),
   );
   const [main, mode] = [h("main"), h("div", { class: "mode" })];
   const skip = button("Skip to the page", () => main.querySelector("h1").focus(), "skip");
-  const side = h("aside", {}, brand(), h("nav", { "aria-label": "Pages" }, [...links.values()]), mode, account(me));
+  const side = h(
+    "aside",
+    {},
+    brand(),
+    h("nav", { "aria-label": "Pages" }, [...links.values()]),
+    mode,
+    account(me),
+  );
   fill(app, h("div", { class: "frame" }, skip, side, main));
 
   const nextSignal = latestOnly(signal);
@@ -62,12 +72,17 @@ function enter(me) {
     const [, named, query] = /^(?:#\/)?([^?]*)\??(.*)$/.exec(location.hash);
     const name = PAGES.has(named) ? named : listed[0][0];
     const page = PAGES.get(name);
-    const context = { me, signal: nextSignal(), showWaiting, given: Object.fromEntries(new URLSearchParams(query)) };
-    for (const [each, link] of links) link.setAttribute("aria-current", each === (page.under ?? name) && "page");
+    const context = {
+      me,
+      signal: nextSignal(),
+      showWaiting,
+      given: Object.fromEntries(new URLSearchParams(query)),
+    };
+    for (const [each, link] of links)
+      link.setAttribute("aria-current", each === (page.under ?? name) && "page");
     document.title = `${page.title} · Sidegate`;
     const [head, ...rest] = mayUse(me, page) ? page.draw(context) : forbidden(page);
     fill(main, head, observing(me), rest);
-    links.get(page.under ?? name)?.scrollIntoView({ inline: "nearest", block: "nearest" });
     scrollTo(0, 0);
     main.querySelector("h1").focus({ preventScroll: true });
   };
@@ -83,7 +98,14 @@ function enter(me) {
 }
 
 function forbidden({ title }) {
-  return [heading(title, ""), h("div", { class: "card" }, empty("person", "This page is not for your role", "Sign in with another token to see it."))];
+  return [
+    heading(title, ""),
+    h(
+      "div",
+      { class: "card" },
+      empty("person", "This page is not for your role", "Sign in with another token to see it."),
+    ),
+  ];
 }
 
 function modeOf({ agents, observed_agents: observed }) {
@@ -95,19 +117,37 @@ function modeOf({ agents, observed_agents: observed }) {
 function observing({ agents, observed_agents: observed }) {
   if (!observed?.length) return null;
   const who = observed.length === agents.length ? "every product" : observed.join(", ");
-  return notice("observe", h("b", {}, "Observe mode. "), `For ${who}, what policy would refuse or hold is recorded, and let through.`);
+  return notice(
+    "observe",
+    h("b", {}, "Observe mode. "),
+    `For ${who}, what policy would refuse or hold is recorded, and let through.`,
+  );
 }
 
 function account(me) {
-  const action = (name, label, onclick) => h("button", { type: "button", class: "quiet", title: label, "aria-label": label, onclick }, icon(name));
-  const about = [me.tenant, ...me.roles].filter(Boolean).join(", ") || "All rights";
-  const who = h("div", {}, h("b", {}, me.roles.length ? me.name : "Admin token"), h("span", { class: "muted" }, about));
-  return h("div", { class: "account" }, who, action("theme", "Light or dark", switchTheme), action("leave", "Sign out", () => leave()));
+  const action = (name, label, onclick) =>
+    h("button", { type: "button", class: "quiet", title: label, "aria-label": label, onclick }, icon(name));
+  const about = [me.tenant, ...me.roles].filter(Boolean).join(", ") || "admin.token";
+  const who = h(
+    "div",
+    {},
+    h("b", {}, me.roles.length ? me.name : "Admin token"),
+    h("span", { class: "muted" }, about),
+  );
+  return h(
+    "div",
+    { class: "account" },
+    who,
+    action("theme", "Light or dark", switchTheme),
+    action("leave", "Sign out", () => leave()),
+  );
 }
 
 function switchTheme() {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
   localStorage.setItem(THEME, dataset.theme);
 }

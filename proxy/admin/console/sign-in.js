@@ -2,7 +2,8 @@ import { ApiError, send, session } from "./api.js";
 import { fill, h } from "./dom.js";
 import { failure, field, input, notice } from "./widgets.js";
 
-export const brand = () => h("div", { class: "brand" }, h("img", { src: "console/icon.svg", alt: "" }), "Sidegate");
+export const brand = () =>
+  h("div", { class: "brand" }, h("img", { src: "console/icon.svg", alt: "" }), "Sidegate");
 
 export function signIn(app, why, enter) {
   const secret = input("token", "", "", { type: "password", required: true });

@@ -15,7 +15,8 @@ export function valueTree(value, sensitive = []) {
 }
 
 export function holdsUnseen(value) {
-  if (isContainer(value)) return Object.entries(value).some(([key, each]) => hasUnseen(key) || holdsUnseen(each));
+  if (isContainer(value))
+    return Object.entries(value).some(([key, each]) => hasUnseen(key) || holdsUnseen(each));
   return typeof value === "string" && hasUnseen(value);
 }
 
@@ -26,7 +27,9 @@ function shown(value, sensitive) {
   if (!members.length) return h("span", { class: "scalar" }, isList ? "[]" : "{}");
   const rows = members.map(([key, each]) => {
     const isHidden = each === REDACTED && sensitive.has(key.toLowerCase());
-    const content = isHidden ? h("span", { class: "withheld" }, "Hidden: marked sensitive") : shown(each, sensitive);
+    const content = isHidden
+      ? h("span", { class: "withheld" }, "Hidden: marked sensitive")
+      : shown(each, sensitive);
     return h("div", {}, h("dt", { class: isList && "index" }, exactly(key)), h("dd", {}, content));
   });
   return h("dl", {}, rows);
@@ -36,6 +39,8 @@ function text(value) {
   const [quoted, lines] = [h("span", { class: "string" }, exactly(value)), value.split("\n").length];
   if (value.length <= LONG.characters && lines <= LONG.lines) return quoted;
   // The size is said, since blank lines could push the part that matters out of sight.
-  const size = muted(`${plural([...value].length, "character")} in ${plural(lines, "line")}. Read to the end.`);
+  const size = muted(
+    `${plural([...value].length, "character")} in ${plural(lines, "line")}. Read to the end.`,
+  );
   return [h("div", { class: "long", tabindex: 0 }, quoted), size];
 }

@@ -24,7 +24,8 @@ export const code = (text) => h("code", {}, text);
 export const when = (time) => h("time", { datetime: time, title: time }, moment(time));
 export const notice = (tone, ...content) => h("p", { class: `notice ${tone}` }, content);
 export const failure = (error) => h("p", { class: "notice bad", role: "alert" }, error.message);
-export const button = (label, onclick, kind = "") => h("button", { type: "button", class: kind, onclick }, label);
+export const button = (label, onclick, kind = "") =>
+  h("button", { type: "button", class: kind, onclick }, label);
 export const addressOf = (page, parameters) => `#/${page}${queryOf(parameters)}`;
 export const link = (label, page, parameters) => h("a", { href: addressOf(page, parameters) }, label);
 
@@ -52,12 +53,20 @@ export function facts(pairs, kind = "facts") {
 /** A column is [title, class, cell], where `cell` takes an item. */
 export function table(columns, items) {
   const titles = columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
-  const body = h("tbody", {}, items.map((item) => row(columns, item)));
+  const body = h(
+    "tbody",
+    {},
+    items.map((item) => row(columns, item)),
+  );
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, titles)), body));
 }
 
 export function row(columns, item) {
-  return h("tr", {}, columns.map(([, kind, cell]) => h("td", { class: kind }, cell(item))));
+  return h(
+    "tr",
+    {},
+    columns.map(([, kind, cell]) => h("td", { class: kind }, cell(item))),
+  );
 }
 
 export function field(label, control, kind = "") {
@@ -80,7 +89,11 @@ export function tabs(label, chosen, options, onChoose) {
       buttons.forEach((each) => each.setAttribute("aria-pressed", each === own));
       onChoose(value);
     };
-    const own = h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: choose }, text);
+    const own = h(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), onclick: choose },
+      text,
+    );
     return own;
   });
   return h("div", { class: "tabs", role: "group", "aria-label": label }, buttons);

@@ -44,7 +44,7 @@ class Tail:
                     if (status := path.stat()).st_mtime < since_seconds:
                         break
                     start = before.get((chain, number))
-                    if path.suffix != ".jsonl":
+                    if segments.is_compressed(path):
                         self.misses_compressed |= start is None
                     elif start is None or start < status.st_size:
                         with path.open("rb") as file:
