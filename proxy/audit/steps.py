@@ -31,7 +31,18 @@ def of(records: list[JsonObject]) -> list[JsonObject]:
             steps.append(_execution(record, shadows.get(name, {})))
         elif _is_final(record):
             steps.append(_text(record, "answer", "Answer"))
-    return steps
+    return list(_without_repeated_offers(steps))
+
+
+def _without_repeated_offers(steps: list[JsonObject]) -> Iterator[JsonObject]:
+    """A product offers the same tools with each turn."""
+    last = None
+    for step in steps:
+        if step["step"] == "offered":
+            before, last = last, (step["text"], step["facts"])
+            if before == last:
+                continue
+        yield step
 
 
 def _step(record: JsonObject, step: str, title: str, verdict: str = "", text: str = "") -> JsonObject:
@@ -91,6 +102,8 @@ def _offered(record: JsonObject) -> JsonObject:
     if deed != "hidden":
         offered = [*offered, *(each["name"] for each in hidden)]
     title = f"{len(offered)} tool{'s' * (len(offered) != 1)}"
+    if hidden:
+        title += f", {len(hidden)} hidden" if deed == "hidden" else f", would hide {len(hidden)}"
     step = _step(record, "offered", title, deed if hidden else "", ", ".join(offered))
     return step | _facts({f"{deed} {each['name']}": wording.why(each) or "-" for each in hidden})
 

@@ -12,7 +12,7 @@ from proxy.cli.tables import print_json_array, print_table, printable
 
 _OWN_IDS = ("request_id", "approval_id", "runaway_approval_id")
 _WITH_AN_ID = ("model", "execution")
-_UNREMARKABLE = ("", "ok", "allowed")
+_UNREMARKABLE = ("", "ok", "allowed", "hidden", "would hide")
 
 
 def show(arguments: Namespace) -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from proxy.audit.verify import verify
 from proxy.state.embedded.trails import SqliteTrails
-from tests.bench import load, pressure, scanning
+from tests.bench import auditing, load, pressure, scanning
 from tests.bench.rig import CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
@@ -192,7 +192,7 @@ def large(rig, options):
 
 
 WORKLOADS = [small, tool, stream, large, scanning.scanning, scanning.neighbours]
-WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users]
+WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, auditing.audit]
 
 
 def main():
@@ -202,6 +202,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--connections", type=int, default=16)
+    parser.add_argument("--records", type=int, default=1_000_000, help="for the workload `audit`")
     options = parser.parse_args()
     clear_provider_variables()
     if missing := [

@@ -22,7 +22,8 @@ def configuration(url):
 def shown(sidecar, request_id):
     done = command("audit", "show", request_id, "--config", sidecar.file, cwd="/")
     assert (done.returncode, done.stderr) == (0, "")
-    return [tuple(re.split(" {2,}", line, maxsplit=1)) for line in done.stdout.splitlines()]
+    _, details = done.stdout.split("\n\n")
+    return [tuple(re.split(" {2,}", line, maxsplit=1)) for line in details.splitlines()]
 
 
 def protection_in(sidecar, response):
