@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint format programs presidio bytecode policy bench detection test-live test-conformance
+.PHONY: run demo test lint format programs presidio bytecode policy schema bench detection test-live test-conformance
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -48,6 +48,9 @@ bytecode: .venv/runtime
 policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 	scripts/programs.sh get opa
 	$(BIN)/python scripts/build_policy.py
+
+schema: .venv/runtime ## Write the configuration's JSON Schema from its models.
+	$(BIN)/python -m proxy.config.json_schema
 
 bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
 	scripts/programs.sh get nginx wrk opa redis-server

@@ -319,6 +319,8 @@ class Call:
     use: ToolUse | None = None
     action: Action = field(init=False)
     is_parsed: bool = False
+    aliases: dict[str, str] | None = None
+    """By a tool's own name, the other one that the product used for it."""
     argument_types: JsonObject | None = None
     """Of a request that no tool describes, if it is observed and could be read as a tool's."""
     asked_about_session: Entry | None = None
@@ -367,6 +369,8 @@ class Call:
     """The caller has had more than keep-alives, so no other upstream can take over."""
     withheld_fields: set[FieldRule] = field(default_factory=set)
     result_flags: Sequence[str] = ()
+    listed: Sequence[str] = ()
+    """The tools that its answer lists."""
     # the ending
     outcome: Outcome = "abandoned"
     verdict: Verdict = Verdict.NEUTRAL
@@ -390,6 +394,13 @@ class Call:
         call.request, call.entrance, call.is_attended = request, entrance, True
         call.method, call.traceparent = request.method, request.headers.get("traceparent", "")
         return call
+
+    def tool_named(self, name: str) -> Tool:
+        """Notes an alias, since the call would fare differently without it."""
+        tool = self.runtime.catalog.named(name)
+        if name in tool.settings.aliases:
+            self.aliases = (self.aliases or {}) | {tool.name: name}
+        return tool
 
     def move_to(self, runtime: Runtime) -> None:
         """For a call that waited, and must be judged by what is in force now."""

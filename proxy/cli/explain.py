@@ -40,6 +40,8 @@ def explain(arguments: Namespace) -> int:
         title = f"{_STAGES.get(decision['stage'], 'The request')} {decision['name']}: {decision['verdict']}"
         print("\n" * bool(position) + printable(title))
         print_table([["", *row] for row in _rows(decision)])
+    for note in explained.get("notes", ()):
+        print(f"\n{printable(note)}")
     if explained["mode"] == "observe":
         print("\nIn observe mode this is recorded, and not enforced.")
     return 0

@@ -66,7 +66,7 @@ def _changes(config: Config, suggestion: Suggestion) -> Iterator[tuple[tuple[str
         yield ("agents", name, "level"), LEVELS[needs.level]
     for name, paths in suggestion.passthrough.items():
         yield ("upstreams", name, "passthrough"), sorted({*config.upstreams[name].passthrough, *paths})
-    yield from ((("tools", name), descriptor) for name, descriptor in suggestion.tools.items())
+    yield from ((("tools", name), descriptor) for name, descriptor in sorted(suggestion.tools.items()))
 
 
 def _evidence(config: Config, suggestion: Suggestion) -> Iterator[str]:
@@ -91,4 +91,9 @@ def _evidence(config: Config, suggestion: Suggestion) -> Iterator[str]:
                 yield f"  not granted: {what} ({count:,}): {why}"
     for upstream, paths in suggestion.passthrough.items():
         yield f"Opened uninspected on {upstream}: {', '.join(sorted(paths))}"
+    if posts := [
+        name for name, each in suggestion.tools.items() if each.get("request", "").startswith("POST")
+    ]:
+        yield f"Taken for writes, so an identical call soon after is held: {', '.join(sorted(posts))}"
+        yield "  Give `permission: read_only` to any of them that only reads."
     yield "Whatever was observed is granted, wanted or not. Read it, then run `sidegate policy replay`."

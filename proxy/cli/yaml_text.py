@@ -3,9 +3,11 @@
 import io
 import re
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import yaml
+from yaml.constructor import SafeConstructor
 
 # JSON may hold these as they are. YAML refuses them, or reads them as line breaks.
 NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -37,16 +39,28 @@ def dump(value: Any) -> str:
 
 
 def edited(content: bytes, changes: Sequence[tuple[Sequence[str], Any]]) -> str:
-    """Each change is a path and its new value. All else keeps its spelling, but comments are lost."""
+    """A change is a path and its new value. All else keeps its spelling; comments and anchors are lost."""
     root = yaml.compose(content, yaml.SafeLoader)
     assert root is not None
+    root = _spelt_out(root)
     for path, value in changes:
         root = _with(root, path, _Dumper(io.StringIO(), sort_keys=False).represent_data(value))
     return str(yaml.serialize(root, allow_unicode=True, width=_WIDTH))
 
 
+def _spelt_out(node: yaml.Node) -> yaml.Node:
+    """A copy without aliases and merge keys, in which a change reaches one place and loses nothing."""
+    own = copy(node)
+    if isinstance(node, yaml.MappingNode):
+        SafeConstructor().flatten_mapping(node)
+        latest = {key.value: (copy(key), _spelt_out(value)) for key, value in node.value}
+        own.value = list(latest.values())
+    elif isinstance(node, yaml.SequenceNode):
+        own.value = list(map(_spelt_out, node.value))
+    return own
+
+
 def _with(node: yaml.Node | None, path: Sequence[str], value: yaml.Node) -> yaml.Node:
-    """A copy, since an alias may share the node."""
     if not path:
         return value
     members = list(node.value) if isinstance(node, yaml.MappingNode) else []

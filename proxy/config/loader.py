@@ -92,7 +92,7 @@ def load_for_review(source: Source) -> Loaded:
             )
         elif at[-1] == "redis":
             value = "redis://unset.invalid"
-        elif _is_secret(at) and at[0] != "policy":
+        elif (_is_secret(at) and at[0] != "policy") or at[::2] == ("upstreams", "environment"):
             value = f"{KEY_PREFIX}made-up-for-a-command-that-needs-none-{len(made_up)}"
         else:
             continue

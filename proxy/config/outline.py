@@ -1,12 +1,16 @@
 """A configuration as a flat list of what it sets, so that two can be compared."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import SecretStr
 
+from proxy.config.document import Location
 from proxy.config.section import Section
 from proxy.config.values import Rate, RequestLine
+from proxy.redaction.scrubber import REDACTED
+
+_NEVER_SECRET = ("mode", "level", "permission", "default_agent")
 
 
 def settings(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -18,15 +22,20 @@ def settings(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
         yield from settings(member, (*path, name))
 
 
-def shown(value: Any, scrub: Callable[[str], str], secret: str) -> Any:
-    """As JSON. A duration is in seconds, and a size in bytes."""
+def shown(
+    value: Any, at: Location, scrub: Callable[[str], str], variables: Mapping[Location, list[str]]
+) -> Any:
+    """As JSON, in seconds and bytes. Any text from the environment may be a secret."""
     match value:
         case SecretStr():
-            return secret
+            return REDACTED
         case Section() | dict():
-            return {scrub(name): shown(each, scrub, secret) for name, each in _members(value).items()}
-        case list():
-            return [shown(each, scrub, secret) for each in value]
+            members = _members(value).items()
+            return {scrub(name): shown(each, (*at, name), scrub, variables) for name, each in members}
+        case list() if at not in variables:
+            return [shown(each, (*at, position), scrub, variables) for position, each in enumerate(value)]
+        case str() | list() if at in variables and at[-1] not in _NEVER_SECRET:
+            return " ".join(f"${{{name}}}" for name in variables[at])
         case None | bool() | int() | float():
             return value
         case Rate():

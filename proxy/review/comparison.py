@@ -1,9 +1,11 @@
 """Where two configurations would decide differently about a recorded call."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from adapters.json_text import JsonObject
+from proxy.policy.decision import Decision
 from proxy.refusals import Refusal
 from proxy.review import questions
 from proxy.review.judge import Judge, Verdict
@@ -12,16 +14,18 @@ from proxy.review.rebuilding import Use
 
 Change = Literal["refused", "held", "allowed", "hidden", "offered", "unjudged"]
 
-_MAX_PROPOSERS = 100_000
+_MAX_REMEMBERED = 100_000
 _OF_AN_OFFER: dict[Outcome, Change] = {"refused": "hidden", "allowed": "offered"}
 _WHATEVER_THE_ARGUMENTS = {
     *("MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "TOOL_DENIED", "TOOL_DISABLED", "AGENT_LEVEL_TOO_LOW"),
     *("CONTEXT_LABEL_MISSING", "TAINTED_OUTBOUND", "BARRED_CONTENT"),
 }
 _OF_THE_USER = {"AGENT_ROLE_REQUIRED", "TOOL_ROLE_REQUIRED", "USER_LEVEL_TOO_LOW", "IDENTITY_REQUIRED"}
+_IN_BOTH_MODES = {"UNAUTHENTICATED", "NOT_FOUND", "BAD_REQUEST", "NO_FALLBACK", "BARRED_CONTENT"}
 
 Distrust = tuple[bool, bool]
 """Whether each configuration takes a tool in the call's history for `untrusted`."""
+_NEITHER = (False, False)
 
 
 class Difference(NamedTuple):
@@ -42,7 +46,7 @@ class Comparison:
     def __init__(self, current: Judge, candidate: Judge, *, is_redacted: bool = True) -> None:
         self._judges = current, candidate
         self._is_redacted = is_redacted
-        self._proposers: dict[str, Distrust] = {}
+        self._remembered: dict[object, Distrust] = {}
         self.decisions = 0
 
     async def differences(self, record: JsonObject) -> list[Difference]:
@@ -52,30 +56,53 @@ class Comparison:
         distrust = self._distrust(record)
         before, after = await self._verdicts(call, distrust)
         found = [self._difference(call, before, after)]
-        if "refused" not in (before.outcome, after.outcome):  # Else the model sees and calls nothing.
+        is_observed = [judge.only_observes(record["agent"]) for judge in self._judges]
+        if all(is_observed) or "refused" not in (before.outcome, after.outcome):  # Else no model is asked.
             for each in questions.of_tools(record):
                 found.append(self._difference(each, *await self._verdicts(each, distrust)))
+        if is_observed == [True, False] and (codes := _limits_passed(record)):
+            why = tuple(f"a limit would have said {code}" for code in codes)
+            found.append(Difference("unjudged", call.stage, after.name, why))
         return list(filter(None, found))
 
     def _distrust(self, record: JsonObject) -> Distrust:
-        used = record["policy"]["input"]["context"]["tools_used"]
-        if not used:
-            return self._proposers.get(record.get("proposed_by", ""), (False, False))
-        distrust = self._judges[0].distrusts_any(used), self._judges[1].distrusts_any(used)
-        if any(distrust) and record.get("proposals"):
-            self._proposers[record["request_id"]] = distrust
-            if len(self._proposers) > _MAX_PROPOSERS:
-                del self._proposers[next(iter(self._proposers))]
+        """From its own history, from the call that proposed it, and from its session."""
+        used, session = record["policy"]["input"]["context"]["tools_used"], record.get("session")
+        keys = [record.get("proposed_by"), session and (record["agent"], record["user"], session)]
+        distrust = _either(self._distrusted(used), *(self._remembered.get(key, _NEITHER) for key in keys))
+        if record.get("proposals"):
+            self._remember(record["request_id"], distrust)
+        if session:
+            has_run = record.get("kind") == "tool" and record.get("outcome") != "refused"
+            self._remember(keys[1], _either(distrust, self._distrusted([record["name"]] if has_run else [])))
         return distrust
 
+    def _distrusted(self, tools: list[str]) -> Distrust:
+        return (
+            (self._judges[0].distrusts_any(tools), self._judges[1].distrusts_any(tools))
+            if tools
+            else _NEITHER
+        )
+
+    def _remember(self, key: object, distrust: Distrust) -> None:
+        if any(distrust):
+            self._remembered[key] = distrust
+            if len(self._remembered) > _MAX_REMEMBERED:
+                del self._remembered[next(iter(self._remembered))]
+
     async def _verdicts(self, question: Question, distrust: Distrust) -> list[Verdict]:
+        """Where only one of the two enforces, what counts is what each would do, not what it would say."""
         self.decisions += 1
-        return [
+        verdicts = [
             await judge.verdict(
                 question, is_redacted=self._is_redacted, is_untrusted=own if any(distrust) else None
             )
             for judge, own in zip(self._judges, distrust, strict=True)
         ]
+        is_observed = [judge.only_observes(question.record["agent"]) for judge in self._judges]
+        if sum(is_observed) == 1:
+            verdicts[is_observed.index(True)] = _as_observed(verdicts[is_observed.index(True)])
+        return verdicts
 
     def _difference(self, question: Question, before: Verdict, after: Verdict) -> Difference | None:
         stage, name = after.stage if after.input else before.stage, after.name
@@ -116,6 +143,21 @@ class Comparison:
             if names[0] == names[1]
             else [Difference("unjudged", "execute", names[1] or names[0] or "", why)]
         )
+
+
+def _either(*several: Distrust) -> Distrust:
+    return any(each[0] for each in several), any(each[1] for each in several)
+
+
+def _as_observed(verdict: Verdict) -> Verdict:
+    binding = _IN_BOTH_MODES | {"BLOCKED_CONTENT"} if verdict.stage == "model" else _IN_BOTH_MODES
+    reasons = [each for each in verdict.decision.reasons if each["code"] in binding]
+    return replace(verdict, decision=Decision(not reasons, reasons), doubts={})
+
+
+def _limits_passed(record: JsonObject) -> list[str]:
+    reasons = (reason for each in record.get("observed", ()) for reason in each.get("reasons", ()))
+    return sorted({each["code"] for each in reasons if each["part"] == "limit"})
 
 
 def _certain(verdict: Verdict) -> Outcome | None:

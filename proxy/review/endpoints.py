@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from adapters.json_text import JsonObject
-from adapters.openapi.names import snake_case
+from adapters.openapi.names import snake_case, unused
+from proxy.review.questions import OTHER_ARGUMENTS, is_masked
 
 MAX_SHAPES = 5000
 _MAX_SIBLINGS = 20
 """More words than these in one place are values, such as user names."""
 _MAX_PROPERTIES = 128
 _VALUE = "{}"
-_WORD = re.compile(r"v[0-9]+(?:(?:alpha|beta)[0-9]*)?|oauth2|(?:[^\W\d]|[.~-]){0,40}")
+_WORD = re.compile(r"v[0-9]+(?:(?:alpha|beta)[0-9]*)?|oauth2|(?!:)(?:[^\W\d]|[.~:-]){0,40}")
 _VERSION = re.compile(r"v[0-9]\w*|api|")
 _VERBS = {"GET": "get", "POST": "create", "PUT": "put", "PATCH": "update", "DELETE": "delete"}
 
@@ -26,13 +27,19 @@ class Shape:
 
     calls: int = 0
     unread: int = 0
+    is_open: bool = False
+    """Some names are not known, so no list of them would be whole."""
     given: Counter[str] = field(default_factory=Counter)
     types: dict[str, set[str]] = field(default_factory=dict)
 
     def add(self, types: dict[str, str] | None) -> None:
         self.calls += 1
-        if types is None or len(self.types.keys() | types.keys()) > _MAX_PROPERTIES:
+        if types is None:
             self.unread += 1
+            return
+        is_unnamed = any(name == OTHER_ARGUMENTS or is_masked(name) for name in types)
+        if is_unnamed or len(self.types.keys() | types.keys()) > _MAX_PROPERTIES:
+            self.is_open = True
             return
         self.given.update(types.keys())
         for name, kind in types.items():
@@ -40,6 +47,7 @@ class Shape:
 
     def merge(self, other: "Shape") -> None:
         self.calls, self.unread = self.calls + other.calls, self.unread + other.unread
+        self.is_open |= other.is_open
         self.given.update(other.given)
         for name, kinds in other.types.items():
             self.types.setdefault(name, set()).update(kinds)
@@ -49,7 +57,10 @@ class Shape:
             name: _of_types(kinds) for name, kinds in sorted(self.types.items()) if name not in in_path
         }
         always = [name for name in properties if name in in_path or self.given[name] == self.calls]
-        return {"type": "object", "properties": properties} | ({"required": always} if always else {})
+        rarer = {"required": always, "additionalProperties": self.is_open}
+        return {"type": "object", "properties": properties} | {
+            key: each for key, each in rarer.items() if each
+        }
 
 
 def _of_types(kinds: set[str]) -> JsonObject:
@@ -71,7 +82,7 @@ class Endpoint:
         for before, segment in zip(("", *self.segments), self.segments, strict=False):
             if segment == _VALUE:
                 name = f"{_singular(snake_case(before))}_id".lstrip("_")
-                names.append(f"{name}{len(names) + 1}" if name in names else name)
+                names.append(unused(name, [*names, *self.shape.types]))
         return names
 
     @property
@@ -80,9 +91,8 @@ class Endpoint:
         return "/" + "/".join(f"{{{next(names)}}}" if each == _VALUE else each for each in self.segments)
 
     @property
-    def passthrough(self) -> str:
-        fixed, is_open, _ = ("/" + "/".join(self.segments)).partition(_VALUE)
-        return fixed + "*" * bool(is_open)
+    def as_a_lenient_router_reads_it(self) -> tuple[str, str, str]:
+        return self.upstream, self.method, "/".join(self.segments).casefold().rstrip("/")
 
     @property
     def action(self) -> str:
@@ -118,8 +128,11 @@ class Endpoints:
         return True
 
     def __iter__(self) -> Iterator[Endpoint]:
+        """The most used first."""
         self._merge_siblings()
-        return (self._found[key] for key in sorted(self._found))
+        return iter(
+            sorted(self._found.values(), key=lambda each: (-each.shape.calls, each.template, each.method))
+        )
 
     def _merge_siblings(self) -> None:
         """Not at the first segment, where a service has its many kinds of thing."""

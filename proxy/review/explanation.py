@@ -39,7 +39,12 @@ class Imagined:
 async def of_imagined(judge: Judge, call: Imagined) -> JsonObject:
     """Raises Malformed for what describes no call, and a refusal when the engine gives no decision."""
     verdict = await judge.verdict(_question(judge, call), is_redacted=False)
-    return {"mode": judge.config.mode_of(_agent(judge, call)), "decisions": [_of_verdict(verdict)]}
+    agent, notes = _agent(judge, call), []
+    if call.tool and not judge.catalog.named(call.tool).is_declared:
+        notes.append(f"No descriptor has the name '{call.tool}', so it is judged as an undeclared tool.")
+    if call.user and verdict.input and verdict.input["user"]["id"] is None:
+        notes.append(f"Agent '{agent}' lacks `trust_user`, so policy takes the user for an anonymous one.")
+    return {"mode": judge.config.mode_of(agent), "decisions": [_of_verdict(verdict)], "notes": notes}
 
 
 async def of_record(judge: Judge, record: JsonObject) -> JsonObject:
@@ -50,13 +55,28 @@ async def of_record(judge: Judge, record: JsonObject) -> JsonObject:
         now = await judge.verdict(question)
         if question.stage != "offer" or "refused" in (question.outcome, now.outcome):
             given = {name: question.subject[name] for name in _PARTS[:3]} | {"action": question.action}
-            then = _described(
-                question.stage, question.action["name"], question.outcome, question.said["reasons"], given
-            )
+            reasons = question.said["reasons"] + (_outside_policy(record) if question is call else [])
+            verdict = "refused" if reasons else question.outcome
+            then = _described(question.stage, question.action["name"], verdict, reasons, given)
             today = {"verdict": now.outcome, "reasons": now.decision.reasons, "doubts": sorted(now.doubts)}
             decisions.append(then | {"now": today})
     told = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
     return told | {"mode": record.get("mode", "enforce"), "decisions": decisions}
+
+
+def _outside_policy(record: JsonObject) -> list[JsonObject]:
+    """Why a call that policy allowed was refused, or would have been."""
+    if (
+        record.get("outcome") == "refused"
+        and record["policy"]["allow"]
+        and record["code"] != "APPROVAL_PENDING"
+    ):
+        part = "limit" if record["status"] == 429 else "action"
+        return [{"part": part, "code": record["code"], "message": record["message"]}]
+    spared = (each for each in record.get("observed", ()) if each["would"] == "refuse")
+    return [
+        reason for each in spared for reason in each["reasons"] if reason not in record["policy"]["reasons"]
+    ]
 
 
 def _agent(judge: Judge, call: Imagined) -> str:

@@ -16,7 +16,7 @@ from proxy.refusals import Refusal
 from proxy.review import rebuilding
 from proxy.review.questions import ARGUMENTS, InputPath, Outcome, Question, is_masked, masked_in
 from proxy.review.reach import Reach
-from proxy.review.rebuilding import Use
+from proxy.review.rebuilding import Choices, Use
 from proxy.tools import arguments
 from proxy.tools.catalog import Catalog
 
@@ -70,6 +70,9 @@ class Judge:
         files = compiler.user_files(config.policy)
         return cls(config, files, engines.create(config.policy, files), Catalog(config, {}))
 
+    def only_observes(self, agent: str) -> bool:
+        return agent in self.config.agents and self.config.mode_of(agent) == "observe"
+
     def distrusts_any(self, names: list[str]) -> bool:
         tools = map(self.catalog.named, names)
         return any(
@@ -86,7 +89,7 @@ class Judge:
             doubts["the user's id is masked"] = lookalikes
         try:
             user = rebuilding.user_in(self.config, record, is_listed=is_listed)
-            actions, lost = self._actions(question, user, doubts, is_redacted)
+            (required, actions), lost = self._actions(question, user, doubts, is_redacted)
         except Refusal as refusal:
             reasons = refusal.reasons or [
                 {"part": "action", "code": refusal.code, "message": refusal.message}
@@ -95,6 +98,9 @@ class Judge:
         subject = self._subject(question, user, is_untrusted)
         verdicts = [await self._ask(question.stage, subject, each) for each in actions]
         verdict = next((each for each in verdicts if each.decision.allow), verdicts[0])
+        for action in required if required is not actions else ():
+            if not (own := await self._ask(question.stage, subject, action)).decision.allow:
+                verdict = own
         assert verdict.input is not None
         if is_redacted:
             lost = [*lost, *masked_in({"user": subject["user"], "context": subject["context"]}, ())]
@@ -109,7 +115,7 @@ class Judge:
 
     def _actions(
         self, question: Question, user: User, doubts: dict[str, Any], is_redacted: bool
-    ) -> tuple[list[Action], list[InputPath]]:
+    ) -> tuple[Choices, list[InputPath]]:
         if question.stage == "model":
             return self.actions.of_model(question, user), []
         if question.stage == "request":
@@ -117,10 +123,11 @@ class Judge:
         else:
             found = self.actions.of_tool(question, is_redacted=is_redacted)
         if isinstance(found, Action):
-            return [found], []
+            return Choices([], [found]), []
         stage = "execute" if question.stage == "request" else question.stage
         given = None if stage == "offer" else _validated(found, user, doubts)
-        return [Action.of_tool(found.tool, stage, given, question.action.get("findings", ()))], found.lost
+        action = Action.of_tool(found.tool, stage, given, question.action.get("findings", ()))
+        return Choices([], [action]), found.lost
 
     def _subject(self, question: Question, user: User, is_untrusted: bool | None) -> JsonObject:
         subject, then = self._inputs.subject(question.record["agent"], user, Stated(), None), question.subject

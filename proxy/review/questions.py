@@ -11,6 +11,8 @@ Outcome = Literal["allowed", "held", "refused"]
 InputPath = tuple[str, ...]
 
 ARGUMENTS: InputPath = ("action", "arguments")
+OTHER_ARGUMENTS = "(other)"
+"""In `argument_types`, for those whose names are not recorded."""
 _MASKED = re.compile(r"\*\*|\*[.:@]\*|\[redacted\]")
 
 

@@ -24,6 +24,7 @@ _OF_A_TYPE: JsonObject = {
     "array": [],
     "null": None,
 }
+_WITHOUT_A_BODY = ("GET", "HEAD", "DELETE")
 _OF_EVERY_ACTION = ("kind", "name", "upstream", "findings", "barred")
 
 
@@ -33,6 +34,13 @@ class Use(NamedTuple):
     """None if they were not recorded."""
     lost: list[InputPath]
     """Where they are not what was sent."""
+
+
+class Choices(NamedTuple):
+    required: list[Action]
+    """A model that the caller asked for is never passed over."""
+    serving: list[Action]
+    """Best first, without those that failed at the time."""
 
 
 def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
@@ -66,8 +74,7 @@ class Actions:
             for name in config.upstreams
         }
 
-    def of_model(self, question: Question, user: User) -> list[Action]:
-        """Those that may serve, best first. One that the caller asked for is never passed over."""
+    def of_model(self, question: Question, user: User) -> Choices:
         record, then, context = question.record, question.action, question.subject["context"]
         requested, wire = str(then.get("requested", then["name"])), record.get("format", "")
         facts = rules.Facts(
@@ -83,15 +90,23 @@ class Actions:
         )
         is_routed = record.get("method", "POST") == "POST"
         names = rules.plan(self._config, facts).models if is_routed else [then["name"]]
-        actions = []
-        for name in names[:1] if names[0] == requested else names:
+        mount = record.get("mount", then["upstream"])
+        self._barred(mount)  # The product's base URL must still lead somewhere.
+        tried = [each for each in record.get("route", {}).get("attempts", ()) if "status" in each]
+        failed = {each["model"] for each in tried if each["outcome"] != "ok"} - {then["name"]}
+        if not (left := [name for name in names if name not in failed]):
+            raise Refusal.denied("action", "NO_FALLBACK", f"'{names[0]}' failed, and no fallback follows it.")
+
+        def action(name: str) -> Action:
             listed = self._config.models.get(name)
-            upstream = listed.upstream if listed else then["upstream"]
+            upstream = listed.upstream if listed else mount
             details = {"id": (listed and listed.id) or name, "requested": requested}
-            actions.append(
-                Action("model", name, upstream, details, None, then["findings"], self._barred(upstream))
-            )
-        return actions
+            return Action("model", name, upstream, details, None, then["findings"], self._barred(upstream))
+
+        asked_for = [action(requested)] if names[0] == requested else []
+        return Choices(
+            asked_for, asked_for if left[0] == requested and asked_for else list(map(action, left))
+        )
 
     def of_request(self, question: Question) -> Action | Use:
         then, record = question.action, question.record
@@ -118,11 +133,15 @@ class Actions:
             path = PARAMETER.sub(lambda found: _segment((given or {}).get(found[1])), record["path"])
             rest = given and {name: each for name, each in given.items() if name not in in_path}
             use = self.at_mount(record["upstream"], record["method"], path, rest, lost)
-            return (
-                use._replace(arguments=given) if isinstance(use, Use) and use.tool.in_path == in_path else use
-            )
-        tool = self._catalog.named(f"{then['name']}@{then.get('descriptor', {}).get('version')}")
-        tool = tool if tool.is_declared else self._catalog.named(then["name"])
+            if not isinstance(use, Use) or given is None:
+                return use
+            # What came as text has its type from the schema. A body of JSON has its own.
+            has_no_body = record["method"] in _WITHOUT_A_BODY
+            texts = [name for name in use.arguments or () if has_no_body or name in use.tool.settings.query]
+            return use._replace(arguments=_retyped(use, texts))
+        name = record.get("aliases", {}).get(then["name"], then["name"])
+        tool = self._catalog.named(f"{name}@{then.get('descriptor', {}).get('version')}")
+        tool = tool if tool.is_declared else self._catalog.named(name)
         if question.stage == "execute" and tool.server is None and "door" in record:
             raise Refusal.because("NOT_FOUND", "action", "NOT_FOUND", f"'{tool.name}' is not a tool.")
         if not tool.is_declared and tool.server is None and self._was_declared(question):
@@ -165,6 +184,15 @@ class Actions:
         if upstream not in self._config.upstreams:
             raise Refusal.because("NOT_FOUND", "action", "NOT_FOUND", f"There is no upstream '{upstream}'.")
         return self._config.upstreams[upstream].barred
+
+
+def _retyped(use: Use, names: list[str]) -> JsonObject:
+    given = use.arguments or {}
+    return given | {
+        name: http_arguments.typed(http_arguments.spelling(given[name]), use.tool.properties.get(name))
+        for name in names
+        if not isinstance(given[name], dict | list)
+    }
 
 
 def _segment(value: Any) -> str:

@@ -40,6 +40,7 @@ class Suggestion:
         self._catalog = Catalog(config, {})
         self._endpoints = Endpoints()
         self._undeclared: defaultdict[str, Shape] = defaultdict(Shape)
+        self._described: set[tuple[str, str, str]] = set()
         self.calls = 0
         self.agents: defaultdict[str, Needs] = defaultdict(Needs)
         self.tools: dict[str, JsonObject] = {}
@@ -75,7 +76,7 @@ class Suggestion:
             tried = [
                 each["model"] for each in record.get("route", {}).get("attempts", ()) if "status" in each
             ]
-            needs.models.update({action["name"], *tried})
+            needs.models.update({action["name"], *filter(_PLAIN_NAME.fullmatch, tried)})
         elif call.stage == "execute":
             self._use(needs, call)
         elif action["name"].endswith(".passthrough"):
@@ -149,8 +150,16 @@ class Suggestion:
         permission: Level = (
             "read_only" if endpoint.method in ("GET", "OPTIONS") and upstream.kind == "http" else "execution"
         )
-        if upstream.kind == "http" and not endpoint.shape.unread and endpoint.method in _METHODS:
+        is_a_tool = upstream.kind == "http" and not endpoint.shape.unread and endpoint.method in _METHODS
+        if why := self._why_not_described(endpoint, is_a_tool):
+            for agent, calls in endpoint.agents.items():
+                self.left_out[agent, f"{endpoint.method} /{endpoint.upstream}{endpoint.template}", why] += (
+                    calls
+                )
+            return
+        if is_a_tool:
             name = self._name_for(endpoint)
+            self._described.add(endpoint.as_a_lenient_router_reads_it)
             self.tools[name] = {
                 "upstream": endpoint.upstream,
                 "request": f"{endpoint.method} {endpoint.template}",
@@ -159,9 +168,18 @@ class Suggestion:
             }
         else:  # As a tool, it would be refused for a body that cannot be read.
             name = f"{endpoint.upstream}.passthrough"
-            self.passthrough[endpoint.upstream].add(endpoint.passthrough)
+            self.passthrough[endpoint.upstream].add(endpoint.template)
         for agent, calls in endpoint.agents.items() if not upstream.is_provider else ():
             self._grant(self.agents[agent], name, permission, calls)
+
+    def _why_not_described(self, endpoint: Endpoint, is_a_tool: bool) -> str | None:
+        if is_a_tool and endpoint.as_a_lenient_router_reads_it in self._described:
+            return "it differs from a commoner path only in case or a final slash"
+        if not is_a_tool and endpoint.in_path:
+            return (
+                "it cannot be inspected, and a `passthrough` with * would open every path and method below it"
+            )
+        return None
 
     def _name_for(self, endpoint: Endpoint) -> str:
         """A model's tool of the same spelling becomes this one, but only if its arguments would fit."""

@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import policies
 from adapters.json_text import JsonObject
 from proxy.config import outline
-from proxy.redaction.scrubber import REDACTED
+from proxy.config.document import Location
 from proxy.runtime import Runtime
 
 MAX_CHANGES = 200
@@ -33,7 +33,7 @@ class ChangeLog:
         self._real: dict[str, list[Any]] = {}
         """Secrets too. They are compared in memory alone."""
 
-    def note(self, runtime: Runtime, cause: str) -> None:
+    def note(self, runtime: Runtime, cause: str, variables: Mapping[Location, list[str]]) -> None:
         """The last revision is kept beside the chain, since most changes come with a restart."""
         file = runtime.audit.folder / f"{runtime.audit.chain}.revision"
         real: dict[str, list[Any]] = {}
@@ -42,7 +42,7 @@ class ChangeLog:
         for path, value in outline.settings(runtime.config):
             name = ".".join(map(scrub, path))
             real.setdefault(name, []).append((path, value))
-            shown[name] = outline.shown(value, scrub, REDACTED)
+            shown[name] = outline.shown(value, path, scrub, variables)
         now, before = _Revision(shown, _rules(runtime)), self._last or _stored(file)
         unseen = {name for name in self._real.keys() & real.keys() if self._real[name] != real[name]}
         self._last, self._real = now, real

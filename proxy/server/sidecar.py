@@ -248,7 +248,7 @@ class Sidecar:
 
     def _activate(self, runtime: Runtime, cause: str) -> None:
         runtime.activate()
-        self._change_log.note(runtime, cause)
+        self._change_log.note(runtime, cause, self.loaded.document.variables)
         if self._runtimes:
             self._runtimes[-1].successor = runtime
         self._runtimes.append(runtime)

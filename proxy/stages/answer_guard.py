@@ -105,7 +105,7 @@ class Guard:
 
     async def _judge(self, name: str, call: ProposedCall) -> Judged:
         runtime = self._call.runtime
-        tool = runtime.catalog.named(name)
+        tool = self._call.tool_named(name)
         action = Action.of_tool(tool, "propose")
         try:
             restored = data_in_arguments.restored(self._call, tool, call.arguments)

@@ -11,17 +11,16 @@ from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
 from proxy.audit import transcript
 from proxy.audit.transcript import Transcript
-from proxy.call import Call, Judged, ModelExchange, Spared, ToolUse
+from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.limits import money
-from proxy.policy.inputs import Action
 from proxy.redaction import sensitive
 from proxy.redaction.fields import FieldRule, Fields
 from proxy.redaction.scrubber import REDACTED, Scrubber
 from proxy.refusals import Refusal
+from proxy.stages import audit_why as why
 from proxy.stages import observing, shadowing
 from proxy.stages.data import editors
 
-MAX_ARGUMENT_BYTES = 32 * 1024
 _MAX_PATH_LENGTH = 512
 _MAX_REMEMBERED = 512
 _LARGEST_REMEMBERED = 2048
@@ -49,7 +48,7 @@ def audit_ending(call: Call) -> None:
     told: JsonObject = {}
     if refusal := call.refusal:
         facts["code"] = refusal.code
-        told["message"] = _unquoted(refusal.own_words, call.judged.action if call.judged else None)
+        told["message"] = why.unquoted(refusal.own_words, call.judged.action if call.judged else None)
         if _may_hold_a_sensitive_path(call):
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if call.runaway_approval:
@@ -61,25 +60,31 @@ def audit_ending(call: Call) -> None:
         ]
     if call.is_observed:
         facts["mode"] = "observe"
-        if observed := [*map(partial(_spared, call), call.spared), *observing.spared_values(call)]:
+        if observed := [*map(partial(why.spared, call), call.spared), *observing.spared_values(call)]:
             told["observed"] = observed
         if call.argument_types is not None:
             told["argument_types"] = call.argument_types
     elif call.withheld_fields:
         told["fields"] = [each._asdict() for each in sorted(call.withheld_fields)]
+    if call.aliases:
+        told["aliases"] = call.aliases
+    if call.listed:
+        told["tools_offered"] = call.listed
     if call.result_flags:
         facts["result_flags"] = call.result_flags
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage and _usage(model.usage), "masked": call.masked}
         if model.offers or model.proposals:
-            told |= _tools(model)
+            told |= why.tools(model)
         if model.plan or model.attempts:
-            told["route"] = _route(model)
+            told["route"] = why.route(model)
         if model.cost is not None:
             facts["cost"] = money.text(model.cost)
         if model.approvals:
             facts["approvals"] = model.approvals
+        if call.upstream is not call.door:
+            facts["mount"] = call.door.name
         if earlier := model.follows:
             facts |= {"follows": earlier.request_id, "origin": earlier.origin}
         if model.answer:
@@ -91,15 +96,11 @@ def audit_ending(call: Call) -> None:
         shadowing.offer(call)
 
 
-def _spared(call: Call, spared: Spared) -> JsonObject:
-    action = spared.action or (call.action if call.is_parsed else None)
-    reasons = [each | {"message": _unquoted(each["message"], action)} for each in spared.reasons]
-    return {"would": spared.would, "name": action and action.name, "reasons": reasons}
-
-
 def _texts(call: Call, model: ModelExchange, answer: Transcript) -> JsonObject:
     scrub = call.runtime.scrubber.knowing(editors.known(call.known_values)).text
-    texts = {"prompt": model.prompt, "answer": answer.text}
+    # Unless the analyzer has read the answer, the names in it are not known.
+    is_known = not call.runtime.protection.analyzer or editors.needs_analyzer(call, "to_caller")
+    texts = {"prompt": model.prompt, "answer": answer.text if is_known else ""}
     return {name: transcript.shortened(text, scrub) for name, text in texts.items() if text}
 
 
@@ -128,7 +129,7 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
         # Whoever may see these fields, those who read the log may not.
         rules = [FieldRule(path, "mask") for path in use.tool.settings.result_fields]
         data = Fields([*rules, *call.fields], set()).without(use.data) if rules or call.fields else use.data
-        is_small = len(json_text.dump_plain(data)) <= MAX_ARGUMENT_BYTES
+        is_small = len(json_text.dump_plain(data)) <= why.MAX_ARGUMENT_BYTES
         told |= (
             {"result": sensitive.hide(data, use.tool.settings.sensitive)}
             if is_small
@@ -220,7 +221,7 @@ def _who_what_and_why(call: Call) -> JsonObject:
     if call.user.verified:
         told["token_roles"] = call.user.token_roles
     if call.judged:
-        told["policy"] = _policy(call, call.judged)
+        told["policy"] = why.policy(call, call.judged)
     return told
 
 
@@ -232,67 +233,10 @@ def _path(call: Call) -> str | None:
         return call.use.tool.settings.request.path
     if _may_hold_a_sensitive_path(call):
         return REDACTED
-    return call.target.decoded_path[:_MAX_PATH_LENGTH] if call.target.path else None
+    path = call.target.decoded_path[:_MAX_PATH_LENGTH] if call.target.path else None
+    return call.upstream.routes.without_sensitive(path, REDACTED) if path and call.upstream_name else path
 
 
 def _may_hold_a_sensitive_path(call: Call) -> bool:
     """It ended before it was matched to a tool, or it narrowly missed one."""
     return bool(call.upstream_name) and not call.is_parsed and call.upstream.routes.has_sensitive_paths
-
-
-def _policy(call: Call, judged: Judged) -> JsonObject:
-    user, name = call.subject["user"], call.runtime.recorded_name
-    shown = {"id": name(user["id"]), "tenant": name(user["tenant"])}
-    if claims := call.user.claims:
-        listed = {key: claims[key] for key in call.runtime.config.audit.claims if key in claims}
-        shown["claims"] = {key: name(each) if isinstance(each, str) else each for key, each in listed.items()}
-    subject = call.subject | {"user": user | shown}
-    return {"input": subject | {"action": _action(judged)}, **_verdict(judged)}
-
-
-def _route(model: ModelExchange) -> JsonObject:
-    return {
-        "requested": model.request.models[0] if model.request.models else None,
-        "rule": model.plan and model.plan.rule,
-        "findings": model.findings,
-        "translated_to": model.choice.format.name if model.translator else None,
-        "dropped": sorted(model.dropped),
-        "attempts": model.attempts,
-    } | ({"downgraded_to": model.choice.name} if model.is_downgraded else {})
-
-
-def _tools(model: ModelExchange) -> JsonObject:
-    tools: JsonObject = {}
-    if offers := model.offers.values():
-        tools["tools_offered"] = [each.action.name for each in offers if each.said.allow]
-        tools["tools_hidden"] = [
-            {"name": each.action.name, "reasons": each.said.reasons} for each in offers if not each.said.allow
-        ]
-    if model.proposals:
-        tools["proposals"] = [{"action": _action(each), **_verdict(each)} for each in model.proposals]
-    return tools
-
-
-def _verdict(judged: Judged) -> JsonObject:
-    said = judged.said
-    reasons = [each | {"message": _unquoted(each["message"], judged.action)} for each in said.reasons]
-    return {"allow": said.allow, "reasons": reasons} | ({"confirm": True} if said.confirm else {})
-
-
-def _action(judged: Judged) -> JsonObject:
-    action, tool = judged.action.as_input(), judged.action.tool
-    if tool and "arguments" in action:
-        if (
-            tool.settings.audit == "minimal"
-            or len(json_text.dump_plain(action["arguments"])) > MAX_ARGUMENT_BYTES
-        ):
-            return action | {"arguments": None, "arguments_omitted": True}
-        action["arguments"] = sensitive.hide(action["arguments"], tool.settings.sensitive)
-    return action
-
-
-def _unquoted(message: str, action: Action | None) -> str:
-    """A rule's message may quote a sensitive argument."""
-    if action is None or action.tool is None:
-        return message
-    return sensitive.unquote(message, action.as_input().get("arguments"), action.tool.settings.sensitive)

@@ -118,7 +118,7 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
     names = list(dict.fromkeys(request.tools + request.pinned_tools))
     if len(names) > MAX_TOOLS:
         raise TooLarge(f"it offers more than {MAX_TOOLS} tools")
-    actions = [Action.of_tool(runtime.catalog.named(name), "offer") for name in names]
+    actions = [Action.of_tool(call.tool_named(name), "offer") for name in names]
     decisions = await runtime.engine.decide_all(inputs.document(call.subject, action) for action in actions)
     model.offers = dict(zip(names, map(Judged, actions, decisions), strict=True))
     if any(decision.confirm for decision in decisions):

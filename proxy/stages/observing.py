@@ -1,9 +1,12 @@
 """Observe mode: what would be done to a call is noted, and the call goes on."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Literal
+from urllib.parse import parse_qsl
 
 from adapters import content_coding, http_arguments, json_schema
 from adapters.errors import Unreadable
@@ -12,11 +15,13 @@ from proxy.call import Call, Judged, Spared
 from proxy.policy.decision import ByDirection, Decision
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
+from proxy.review.questions import OTHER_ARGUMENTS
 from proxy.runtime import Runtime
 from proxy.tools.arguments import Spare
 
 MAX_SPARED = 128
 _MAX_ARGUMENTS = 128
+_WORD = re.compile(r"[^\W\d][\w-]{0,47}")
 
 Refusing = Literal["refuse", "hide", "remove"]
 
@@ -88,8 +93,19 @@ def argument_types(call: Call) -> JsonObject | None:
     headers, limit = call.request.headers, call.runtime.config.bounds.body
     try:
         body = content_coding.decode(call.body, headers.get("Content-Encoding", ""), limit)
-        given = http_arguments.gather({}, call.target.query, body, headers.get("Content-Type", ""), {})
+        lists = {name: {"type": "array"} for name in _repeated(call.target.query)}
+        given = http_arguments.gather({}, call.target.query, body, headers.get("Content-Type", ""), lists)
     except Unreadable:
         return None
-    types = {name: json_schema.type_of(value) for name, value in given.items()}
-    return types if len(types) <= _MAX_ARGUMENTS else None
+    # A field without a value may be a bare token, and a key that is no word may be somebody's address.
+    return {
+        name
+        if position < _MAX_ARGUMENTS and value != "" and _WORD.fullmatch(name)
+        else OTHER_ARGUMENTS: json_schema.type_of(value)
+        for position, (name, value) in enumerate(given.items())
+    }
+
+
+def _repeated(query: str) -> list[str]:
+    counts = Counter(name for name, _ in parse_qsl(query, keep_blank_values=True))
+    return [name for name, count in counts.items() if count > 1 and "[" not in name]

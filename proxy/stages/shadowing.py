@@ -25,6 +25,13 @@ def offer(call: Call) -> None:
         "method": call.method,
         "path": call.target.decoded_path,
         "door": call.door_name,
+        "aliases": call.aliases or {},
+        "tools_offered": call.listed,
+        "kind": judged.action.kind,
+        "name": judged.action.name,
+        "outcome": call.outcome,
+        "session": call.stated.session,
+        "proposed_by": call.proposed_by,
         "policy_revision": runtime.engine.revision,
         "policy": _verdict(judged) | {"input": call.subject | {"action": judged.action.as_input()}},
     }
@@ -34,6 +41,7 @@ def offer(call: Call) -> None:
         record["argument_types"] = call.argument_types
     if model := call.model:
         record |= {"format": model.format.name, "usage": model.usage and {"input": model.usage.input}}
+        record |= {"mount": call.door.name, "route": {"attempts": model.attempts}}
         record["tools_offered"] = [each.action.name for each in model.offers.values()]
         record["proposals"] = [
             _verdict(each) | {"action": each.action.as_input()} for each in model.proposals

@@ -13,6 +13,7 @@ from proxy.call import Call, ModelExchange
 from proxy.tools import arguments
 
 _LONGEST_COMPARED = 64 * 1024
+_OF_WORDS = ("content", "text", "input", "prompt")
 
 
 def read(call: Call) -> None:
@@ -60,7 +61,7 @@ def _last_words(model: ModelExchange) -> str:
     last: list[str] = []
     is_over = False
     for each in places.contents(model.body, model.format.shape):
-        if each.author == "user" and isinstance(each.value, str) and each.key != "name":
+        if each.author == "user" and isinstance(each.value, str) and each.key in _OF_WORDS:
             last, is_over = [] if is_over else last, False
             last.append(each.value[: transcript.READ_LENGTH])
         elif each.author != "user":

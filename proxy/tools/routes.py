@@ -1,7 +1,7 @@
 """Matches an HTTP request to the tool that describes it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from adapters.errors import Malformed
@@ -31,15 +31,25 @@ def _literal_first(route: _Route) -> list[tuple[bool, int]]:
     return [("{" in segment, -len(PARAMETER.sub("", segment))) for segment in route.template.split("/")]
 
 
+def _up_to_each_sensitive_value(route: _Route) -> Iterator[re.Pattern[str]]:
+    sensitive, pieces = set(map(str.casefold, route.tool.settings.sensitive)), PARAMETER.split(route.template)
+    for at in range(1, len(pieces), 2):
+        if pieces[at].casefold() in sensitive:
+            yield re.compile(f"^({'[^/]+'.join(map(re.escape, pieces[:at:2]))})[^/]+", re.IGNORECASE)
+
+
 class Routes:
     def __init__(self, tools: Iterable[Tool]) -> None:
         routes = [_route(tool, *tool.settings.request) for tool in tools if tool.settings.request]
         self._routes = sorted(routes, key=_literal_first)
-        self.has_sensitive_paths = any(
-            name.casefold() in map(str.casefold, route.tool.settings.sensitive)
-            for route in routes
-            for name in route.tool.in_path
-        )
+        self._sensitive = [pattern for route in routes for pattern in _up_to_each_sensitive_value(route)]
+        self.has_sensitive_paths = bool(self._sensitive)
+
+    def without_sensitive(self, path: str, mark: str) -> str:
+        """For a path that is no tool's, but starts like one: another method may take the same value."""
+        for pattern in self._sensitive:
+            path = pattern.sub(lambda found: found[1] + mark, path)
+        return path
 
     def match(self, method: str, path: str) -> tuple[Tool, dict[str, str]] | None:
         """The tool, and the values in its path. `path` is percent-decoded."""

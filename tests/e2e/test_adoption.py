@@ -29,11 +29,13 @@ def test_the_tutorial_lets_good_traffic_pass_unchanged_and_refuses_bad_traffic(t
         words = shlex.split(line, comments=True)
         ran.append(command(*words, *FREE_PORTS * (words[0] == "demo"), cwd=tmp_path))
     observed, listed, suggested, replayed, good, bad, explained = ran
-    assert [each.returncode for each in ran] == [0, 0, 0, 1, 0, 0, 0], [each.stderr for each in ran]
+    assert [each.returncode for each in ran] == [0] * 7, [each.stderr for each in ran]
     assert "would refuse" in observed.stdout
     assert "would refuse" in listed.stdout
-    assert re.findall(r"(?m)^Newly [\w ]+", replayed.stdout) == ["Newly allowed"]
-    assert "cannot be judged" not in replayed.stdout
+    strict = tmp_path / "strict.yaml"
+    strict.write_text(strict.read_text().replace("[gpt-4o]", "[]"))
+    broken = command("policy", "replay", "--against", strict, "--agent", "support", cwd=tmp_path)
+    assert (broken.returncode, "support asks gpt-4o (MODEL_NOT_GRANTED)" in broken.stdout) == (1, True)
     assert what_came_back(good.stdout) == what_came_back(observed.stdout) != []
     calls = [each for each in reader.calls(tmp_path / ".sidegate/audit") if each.get("mode") != "observe"]
     usual, unwanted = calls[:-7], calls[-7:]
@@ -103,7 +105,10 @@ def test_every_kind_of_observed_call_passes_under_the_suggestion(start, upstream
             sidecar.get(quote("/crm/客户/13800138000")),
             sidecar.post("/crm/orders", {"sku": "A", "count": 2}),
             sidecar.post("/crm/orders", {"sku": "B", "count": 1.5, "note": None}),
-            sidecar.post("/crm/files/17", b"<a/>", {"Content-Type": "text/xml"}),
+            sidecar.post("/crm/files", b"<a/>", {"Content-Type": "text/xml"}),
+            sidecar.get("/crm/orders/7/lines?tag=a&tag=b"),
+            sidecar.call("PUT", "/crm/orders/7", {"order_id": "SO-7"}),
+            sidecar.post("/crm/v1/jobs:run", {"ida@example.org": 1}),
             sidecar.post("/openai/audio/speech", {"input": "Hi"}),
             doors.DOORS["proxied MCP 2026, whole"].call(sidecar, "read", {"path": "a"}, {}).response,
         ]
@@ -114,10 +119,13 @@ def test_every_kind_of_observed_call_passes_under_the_suggestion(start, upstream
         "crm.get_user_notes": "GET /v2/users/{user_id}/notes",
         "crm.get": "GET /客户/{id}",
         "crm.create_orders": "POST /orders",
+        "crm.get_order_lines": "GET /orders/{order_id}/lines",
+        "crm.put_order": "PUT /orders/{order_id_2}",
+        "crm.jobs_run": "POST /v1/jobs:run",
     }
     assert suggested["tools"]["crm.create_orders"]["parameters"]["required"] == ["count", "sku"]
     assert [suggested["upstreams"][name]["passthrough"] for name in ("crm", "openai")] == [
-        ["/files/*"],
+        ["/files"],
         ["/audio/speech"],
     ]
     suggested["agents"]["support"]["models"], suggested["idempotency"] = ["small"], {"duplicate_window": "0s"}
@@ -125,3 +133,24 @@ def test_every_kind_of_observed_call_passes_under_the_suggestion(start, upstream
     assert {sidecar.record(each)["outcome"] for each in traffic()} == {"ok"}
     assert sidecar.post("/crm/orders", {"sku": "A", "count": 2, "price": 0}).code == "INVALID_ARGUMENTS"
     assert sidecar.call("DELETE", "/crm/orders").code == "DENIED"
+
+
+def test_what_cannot_be_described_narrowly_is_left_to_the_operator(start, upstream):
+    sidecar = start(f"""
+mode: observe
+default_agent: a
+upstreams: {{crm: {{kind: http, url: "{upstream.url}"}}}}
+agents:
+  <<:
+    a: &shared {{trust_user: true, deny_tools: [crm.export]}}
+  b: *shared
+""")
+    for path in ("/items", "/items", "/items/"):
+        sidecar.get(f"/crm{path}")
+    sidecar.record(sidecar.post("/crm/files/17", b"<a/>", {"Content-Type": "text/xml"}))
+    config, evidence = suggestion(sidecar)
+    assert (list(config["tools"]), "passthrough" in config["upstreams"]["crm"]) == (["crm.get_items"], False)
+    assert all(
+        f"not granted: {each} (1)" in evidence for each in ("GET /crm/items/", "POST /crm/files/{file_id}")
+    )
+    assert (config["agents"]["a"]["deny_tools"], "tools" in config["agents"]["b"]) == (["crm.export"], False)

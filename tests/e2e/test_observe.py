@@ -93,7 +93,8 @@ def test_a_runaway_session_and_a_repeated_write_go_on_without_an_approval(start,
 
 
 def test_an_unmatched_request_passes_whole_and_only_the_types_of_its_arguments_are_recorded(start, upstream):
-    sidecar, body = start(observing(upstream.url)), b'{"password":  "canary-word", "tries": 3}'
+    tools = {"crm.pin": {"upstream": "crm", "request": "GET /pins/{pin}", "sensitive": ["pin"]}}
+    sidecar, body = start(observing(upstream.url, tools=tools)), b'{"password":  "canary-word", "tries": 3}'
     answer = sidecar.post("/crm/login?next=home", body)
     assert (answer.status, upstream.only.target, upstream.only.body) == (200, "/api/login?next=home", body)
     assert spared(sidecar, answer) == [("refuse", "UNMATCHED_REQUEST")]
@@ -102,6 +103,8 @@ def test_an_unmatched_request_passes_whole_and_only_the_types_of_its_arguments_a
         "password": "string",
         "tries": "number",
     }
+    sidecar.post("/crm/login", b"canary-token", {"Content-Type": "application/x-www-form-urlencoded"})
+    assert sidecar.record(sidecar.call("DELETE", "/crm/Pins/canary/x"))["path"] == "/Pins/[redacted]/x"
     assert "canary" not in sidecar.everything_written()
     upload = sidecar.post("/crm/files", b"x" * 300_000, {"Content-Type": "application/pdf"})
     assert (upload.status, len(upstream.received[-1].body)) == (200, 300_000)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from proxy.demo.answers import Reply
 from tests.support import doors
 from tests.support.doors import DOORS
 from tests.support.programs import program
@@ -43,6 +44,12 @@ def recorded(shared_upstream, tmp_path_factory):
         "request": "GET /orders/{id}",
         "permission": "read_only",
     }
+    config["tools"]["crm.order"]["aliases"] = ["find_order"]
+    config["models"] = {
+        "small-down": {"upstream": "openai", "fallback": ["spare"]},
+        "spare": {"upstream": "anthropic"},
+    }
+    config["agents"]["support"]["models"] = ["small*", "spare"]
     config["agents"]["support"]["tools"] = [*GRANTS, "crm.order"]
     sidecar, ida = Sidecar(folder, config), {"X-Sidegate-User": "ida"}
 
@@ -65,6 +72,14 @@ def recorded(shared_upstream, tmp_path_factory):
         token = doors.bearer("cy", "sidegate", roles=["boss"], desk="north")["Authorization"][7:]
         note("token", sidecar.post("/crm/wipe", {}, {"X-Sidegate-User-Token": token}))
         note("order", sidecar.get("/crm/orders/A1", ida))
+        note("by alias", sidecar.post("/tools/find_order", {"id": "7"}, ida))
+        note("list", sidecar.get("/tools", ida))
+        session = ida | {"X-Sidegate-Session": "s"}
+        note("order in a session", sidecar.get("/crm/orders/1?limit=5", session))
+        note("payment in a session", sidecar.post("/crm/pay", {"amount": 1}, session))
+        upstream.answers(lambda it: it.send(b"{}", 500) if it.format == "chat" else it.reply(Reply(["Hi"])))
+        note("fallback", sidecar.post(CHAT, prompt(model="small-down"), ida))
+        upstream.reset()
         note("unmatched", sidecar.get("/crm/other", ida))
         note("refused model", sidecar.post(CHAT, prompt(model="large"), ida))
         note("only offered", sidecar.post(CHAT, offering("crm_read"), ida))
@@ -95,8 +110,13 @@ def replay(recorded, tmp_path):
         (tmp_path / f"{name}.yaml").write_text(yaml.safe_dump(config))
         return tmp_path / f"{name}.yaml"
 
-    def run(*flags, rules=None, current_rules=None, **changes):
-        files = "--config", written("now", {}, current_rules), "--against", written("next", changes, rules)
+    def run(*flags, rules=None, current_rules=None, current=None, **changes):
+        files = (
+            "--config",
+            written("now", current or {}, current_rules),
+            "--against",
+            written("next", changes, rules),
+        )
         return command(
             "policy", "replay", *files, "--log", recorded.folder / ".sidegate/audit", *flags, cwd=tmp_path
         )
@@ -129,12 +149,19 @@ def test_an_unchanged_configuration_reports_no_change(replay, recorded):
 
 
 def test_removing_a_grant_reports_exactly_the_calls_that_used_it(replay):
-    assert replay.changed(agents=without("files.read")) == {"refused": replay.calls("files.read")}
+    assert replay.changed(agents=without("files.read")) == {
+        "refused": replay.calls("files.read"),
+        "hidden": replay.calls("list"),
+    }
     assert replay.changed(agents=without("crm.read")) == {
         "refused": replay.calls("crm.read", "proposal"),
-        "hidden": replay.calls("only offered", "proposal"),
+        "hidden": replay.calls("only offered", "proposal", "list"),
     }
-    assert replay.changed(agents=without("crm.quiet")) == {"refused": replay.calls("quiet")}
+    assert replay.changed(agents=without("crm.quiet")) == {
+        "refused": replay.calls("quiet"),
+        "hidden": replay.calls("list"),
+    }
+    assert replay.changed(agents={"support": {"models": ["small*"]}}) == {"refused": replay.calls("fallback")}
 
 
 def test_it_prints_groups_with_their_reason_and_examples(replay):
@@ -163,6 +190,7 @@ def test_roles_are_looked_up_anew_and_those_of_a_token_stay(replay):
     users = {"ida": {"roles": ["default"]}, "bo": {"roles": ["boss"]}}
     assert replay.changed(users=users) == {
         "refused": replay.calls("wipe"),
+        "hidden": replay.calls("list", "list"),
         "allowed": replay.calls("refused wipe"),
     }
     assert replay.changed(users={"13800138000": {"roles": ["reader"]}}) == {
@@ -170,16 +198,17 @@ def test_roles_are_looked_up_anew_and_those_of_a_token_stay(replay):
     }
     assert replay.changed(roles={"boss": {"level": "execution"}}) == {
         "refused": replay.calls("wipe", "token"),
+        "hidden": replay.calls("list", "list"),
         "unjudged": replay.calls("masked user"),
     }
 
 
 def test_descriptors_are_read_anew(replay):
     assert replay.changed(tools={"crm.order": {"requires_confirmation": True}}) == {
-        "held": replay.calls("order")
+        "held": replay.calls("order", "by alias", "order in a session")
     }
     assert replay.changed(tools={"crm.order": {"request": "GET /order/{id}"}}) == {
-        "refused": replay.calls("order")
+        "refused": replay.calls("order", "order in a session")
     }
     assert replay.changed(tools={"crm.other": {"upstream": "crm", "request": "GET /other"}}) == {
         "unjudged": replay.calls("unmatched")
@@ -194,7 +223,7 @@ def test_descriptors_are_read_anew(replay):
 
 def test_marking_a_tool_untrusted_holds_the_write_that_came_of_its_result(replay):
     changed = replay.changed(tools={"crm.order": {"untrusted": True}})
-    assert changed == {"held": replay.calls("after an order", "proposed payment")}
+    assert changed == {"held": replay.calls("after an order", "proposed payment", "payment in a session")}
 
 
 def test_models_are_routed_anew(replay):
@@ -204,9 +233,26 @@ def test_models_are_routed_anew(replay):
     }
     assert replay.changed(**routed) == {"allowed": replay.calls("refused model")}
     assert replay.changed(agents={"support": {"models": ["large"]}}) == {
-        "refused": replay.calls("only offered", "proposal", "after an order"),
+        "refused": replay.calls("only offered", "proposal", "after an order", "fallback"),
         "allowed": replay.calls("refused model"),
     }
+
+
+def test_an_alias_a_fallback_or_a_type_of_text_that_changes_is_followed(replay):
+    assert replay.changed(tools={"crm.order": {"aliases": []}}) == {"refused": replay.calls("by alias")}
+    assert replay.changed(models={"small-down": {"fallback": []}}) == {"refused": replay.calls("fallback")}
+    numbers = {"properties": {"id": {"type": "integer"}, "limit": {"type": "integer"}}}
+    assert replay.changed(tools={"crm.order": {"parameters": numbers}}) == {
+        "refused": replay.calls("order", "by alias")
+    }
+
+
+def test_leaving_or_entering_observe_mode_is_a_change(replay):
+    refused = replay.calls("refused wipe", "refused model")
+    assert replay.changed(mode="observe")["allowed"] == refused
+    assert replay.changed(current={"mode": "observe"})["refused"] == refused
+    both = replay.changed(current={"mode": "observe"}, mode="observe", agents=without("crm.quiet"))
+    assert both["refused"] == replay.calls("quiet")
 
 
 def test_it_needs_no_secret_and_fails_when_it_has_nothing_to_replay(replay):
@@ -243,6 +289,7 @@ def test_explain_shows_each_part_of_a_recorded_verdict(recorded):
         "The call to crm.wipe: refused\n  user     REFUSES  id: bo; roles: default; level: execution"
         in printed
     )
+    assert failing(explain(recorded, *recorded.ids["invalid"])[0]) == {"action": ["INVALID_ARGUMENTS"]}
     assert [each["stage"] for each in explain(recorded, *recorded.ids["proposal"])] == ["model", "propose"]
 
 

@@ -64,8 +64,9 @@ def test_each_revision_is_recorded_with_what_changed_and_no_secret(start, upstre
         'package sidegate\n\ndeny contains "No." if input.context.steps > 5\n'
     )
     config = base_configuration(upstream.url, policy={"dir": "rules"})
-    sidecar = start(config)
+    sidecar = start(config, env={"HOOK": f"{upstream.url}/canary"})
     changes = {
+        "approvals": {"webhook": {"url": "${HOOK}", "secret": "canary"}},
         "agents": {"support": {"models": ["large"]}},
         "upstreams": {"openai": {"api_key": "canary"}},
         "users": {"ida@example.org": {"roles": ["boss"]}},
@@ -83,6 +84,8 @@ def test_each_revision_is_recorded_with_what_changed_and_no_secret(start, upstre
         {"setting": "upstreams.openai.api_key", "before": "[redacted]", "after": "[redacted]"},
         {"setting": "agents.support.models", "before": ["small*"], "after": ["large"]},
         {"setting": "users.ida@example.org.roles", "before": None, "after": ["boss"]},
+        {"setting": "approvals.webhook.url", "before": None, "after": "${HOOK}"},
+        {"setting": "approvals.webhook.secret", "before": None, "after": "[redacted]"},
     ]
     (change,) = third["changes"]
     assert change["file"] == "own.rego"

@@ -53,7 +53,7 @@ def given_in(body: bytes) -> JsonObject:
 
 
 def by_name(call: Call, name: str, given: JsonObject) -> None:
-    use = ToolUse(call.runtime.catalog.named(name), given)
+    use = ToolUse(call.tool_named(name), given)
     use.page_token = given.pop(PAGE_ARGUMENT, None)
     begin(call, use)
 

@@ -49,6 +49,10 @@ async def _allowed(call: Call, actions: list[Action]) -> list[bool]:
     for action, decision in zip(actions, decisions, strict=True):
         if action.tool and not decision.allow:
             report_hidden(call, action, decision)
+    shown = [
+        action.name for action, each in zip(actions, decisions, strict=True) if action.tool and each.allow
+    ]
+    call.listed = [*call.listed, *shown][: inputs.MAX_TOOLS]
     # A tool's call can be held for a person. Nothing else can.
     return [
         each.allow and bool(action.tool or not each.confirm)
