@@ -13,7 +13,8 @@ const FIGURES = [
   [
     "Next try",
     "number optional",
-    (each) => (each.state === "open" ? `in ${Math.ceil(each.retry_after)} s` : muted(NONE)),
+    ({ state, retry_after: wait }) =>
+      state !== "open" ? muted(NONE) : wait > 0 ? `in ${Math.ceil(wait)} s` : "the next call",
   ],
 ];
 const COLUMNS = [
