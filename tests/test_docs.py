@@ -88,7 +88,9 @@ def test_the_example_rules_compile():
 @pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
 def test_links_lead_to_a_page_and_a_heading(source):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", source.read_text()):
-        headings = re.findall(r"(?m)^#+ (.*)", (source.parent / file if file else source).read_text())
+        target = source.parent / file if file else source
+        assert target.exists()
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
         ]

@@ -75,8 +75,8 @@ def _for_inbox(runtime: Runtime, operator: Operator, entry: Entry) -> JsonObject
 
 def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> tuple[bool, bool]:
     """Whether the operator may approve it, and whether they may see and reject it."""
-    if not entry.snapshot:
-        return False, operator.is_admin
+    if not entry.snapshot:  # It no longer says whose it was.
+        return False, operator.is_admin and not operator.tenant
     held, user = Snapshot.unpack(entry.snapshot), operator.user
     approvers = None if entry.kind in ("change", "session") else _approvers_of(runtime, held)
     if user is None:

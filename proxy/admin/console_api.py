@@ -69,6 +69,8 @@ class ConsoleApi:
         runtime = self._process.runtime
         if not access.may_watch(runtime, operator):
             raise access.not_a_reader()
+        if request.query:
+            raise Malformed("this route takes no parameters; `sidegate usage` has filters")
         config, quotas = runtime.config, runtime.quotas
         today = quotas.calendar.day(runtime.meter.now())
         # A product's budget is shared by all its tenants, so it says nothing of one.

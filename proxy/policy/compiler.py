@@ -1,6 +1,7 @@
 """Turns the stock Rego and a user's own into a WebAssembly module, through `opa`."""
 
 import codecs
+import difflib
 import hashlib
 import io
 import json
@@ -25,7 +26,9 @@ STOCK_FOLDER = "_stock"
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
 _TOWARDS_ARGUMENTS = re.compile(rb"\binput\b(?!\.(?:user|agent|context|redaction|action\.(?!arguments)\w))")
 _PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
-_VERDICT_RULE = re.compile(rb"^(?:default\s+)?(allow|deny)\b", re.MULTILINE)
+_RULE = re.compile(rb"^(?:default\s+)?(\w+)", re.MULTILINE)
+_VERDICT_RULES = ("allow", "deny")
+_OWN_RULES = (*_VERDICT_RULES, "confirm", "mask", "mask_results", "redact_actions", "redact_fields")
 
 Files = dict[str, bytes]
 
@@ -129,11 +132,18 @@ def check_verdicts_count(root: Path, files: Files) -> str:
     references = json.loads(dependencies).get("virtual") or []
     used = [".".join(str(term["value"]) for term in reference[1:]) + "." for reference in references]
     for name, content in files.items():
-        for package, rule in product(_PACKAGE.findall(content)[:1], _VERDICT_RULE.findall(content)):
-            path = f"{package.decode()}.{rule.decode()}"
-            if not any(each.startswith(f"{path}.") for each in used):
+        rules = dict.fromkeys(each.decode() for each in _RULE.findall(content))
+        for package, rule in product(_PACKAGE.findall(content)[:1], rules):
+            path = f"{package.decode()}.{rule}"
+            if any(each.startswith(f"{path}.") for each in used):
+                continue
+            if rule in _VERDICT_RULES:
                 fix = "change its package to" if path.startswith("cookbook.") else "add to `deny` in"
                 raise PolicyError(f"{name}: `{path}` has no effect; {fix} `package sidegate`")
+            if meant := difflib.get_close_matches(rule, _OWN_RULES[1:], n=1, cutoff=0.8):
+                log.warning(
+                    "%s: `%s` has no effect; is `%s` in `package sidegate` meant?", name, path, *meant
+                )
     return dependencies
 
 

@@ -263,3 +263,16 @@ def test_the_reading_process_starts_late_is_replaced_and_ends_with_the_sidecar(s
     children = children_of(sidecar)
     sidecar.process.kill()
     eventually(lambda: not any(map(is_running, children)))
+
+
+def test_an_expired_approval_is_shown_to_no_tenant(start, upstream):
+    sidecar = start(configuration(upstream.url, approvals={"expires": "1s"}))
+    approval, rival = hold(sidecar, {}), bearer("rivals-boss")
+    eventually(lambda: sidecar.records('"step":"expired"'))
+    assert read(sidecar, f"approvals/{approval}").json["state"] == "expired"
+    assert read(sidecar, f"approvals/{approval}", rival).status == 403
+    assert read(sidecar, "inbox?state=expired", rival).json["approvals"] == []
+
+
+def test_spend_refuses_a_filter_that_it_would_ignore(sidecar):
+    assert read(sidecar, "spend?tenant=acme").status == 400

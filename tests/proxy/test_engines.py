@@ -223,3 +223,17 @@ def test_arguments_are_withheld_only_from_rules_that_cannot_reach_them(rule, may
 def test_the_stock_rules_cannot_reach_the_arguments():
     lines = b"\n".join(compiler.stock_files().values()).splitlines()
     assert not compiler.may_read_arguments(b"\n".join(line for line in lines if not line.startswith(b"#")))
+
+
+@pytest.mark.parametrize(
+    ("rule", "warning"),
+    [
+        ("package sidegat\n\nconfirm if true", "`sidegat.confirm` has no effect; is `confirm`"),
+        ('package sidegate\n\ndenny contains "no"', "`sidegate.denny` has no effect; is `deny`"),
+        ("package sidegate\n\nconfirmed if true\n\nconfirm if confirmed", None),
+    ],
+)
+def test_a_rule_that_just_misses_the_decision_is_warned_of(caplog, rule, warning):
+    program("opa")
+    compiler.build({"mine.rego": rule.encode()})
+    assert [warning in each for each in caplog.messages] == [True] * bool(warning)
