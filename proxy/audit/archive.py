@@ -11,7 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from proxy.audit import frames, heads, index, origins, reader, segments
+from proxy.audit import durable, frames, heads, index, origins, reader, segments
 from proxy.audit.pieces import UNINDEXED_UP_TO
 
 LOCK = "archive.lock"
@@ -166,7 +166,7 @@ def _compress(chore: _Chore, advance: _Advance) -> bool:
                 return False
             segments.draft_of(target).replace(target)
             _save_index(target, builder, draft)
-            _sync(path.parent)
+            durable.sync(path.parent)
             if path.exists() and path.stat().st_size != builder.ends[0]:  # A collector was late.
                 target.unlink()
                 return False
@@ -232,11 +232,3 @@ def _takes(lock: IO[bytes]) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -25,6 +25,8 @@ class Line(NamedTuple):
     link: Link
     prev: str
     time: str
+    is_signed: bool
+    is_vouched_for: bool
 
 
 class CollectedChain:
@@ -37,27 +39,35 @@ class CollectedChain:
         self.last: Link | None = None
         self._pending: list[Line] = []
         self._is_resumed = False
+        self._is_keyed = False
+        self._may_sign_last = True
         self._started_at: float | None = None
 
-    def take(self, lines: list[Line]) -> list[Line]:
-        """Returns those that are not beyond the chain's end."""
+    def take(self, lines: list[Line]) -> tuple[list[Line], list[Line]]:
+        """Returns those that are not beyond the chain's end, and those that may not move it."""
         if self.is_local:
-            return lines
+            return lines, []
         if not self._is_resumed:
             self._resume(Link(lines[0].link.seq - 1, lines[0].prev))
         assert self.last is not None
-        old = []
+        old, doubtful = [], []
         for line in lines:
             if line.link.seq <= self.last.seq:
                 old.append(line)
                 continue
-            if Link(line.link.seq - 1, line.prev) != self.last:
+            follows = Link(line.link.seq - 1, line.prev) == self.last
+            # A signature of an unknown key may be that of a new one, which the collector has yet to get.
+            if self._is_keyed and not line.is_vouched_for and not (line.is_signed and follows):
+                doubtful.append(line)
+                continue
+            self._is_keyed |= line.is_vouched_for
+            if not follows:
                 log.error(
                     "Chain %s: record %d does not follow record %d.", self.name, line.link.seq, self.last.seq
                 )
             self._pending.append(line)
             self.last = line.link
-        return old
+        return old, doubtful
 
     def holds(self, link: Link) -> bool:
         """Or did, until retention. A hash covers all that comes before, so one link speaks for many."""
@@ -84,7 +94,7 @@ class CollectedChain:
             if pending:
                 durable.append(self._segment_for(pending[0]), b"".join(each.text for each in pending))
             head = heads.read(self._folder, self.name)
-            if pending or (head and head.link.seq < self.last.seq):
+            if pending or (head and head.link.seq < self.last.seq and self._may_sign_last):
                 self._write_head(self.last)
         return len(pending)
 
@@ -140,7 +150,10 @@ class CollectedChain:
                 durable.sync(path)
                 self._started_at = reader.started_at(path)
             if tail.link:
-                self.last = tail.link
+                self.last, line = tail.link, retention.last_line(path)
+                signed = chain.signed_part(line) if chain.is_intact(line) else None
+                self._is_keyed = signed is not None and self._keys.vouches_for(signed)
+                self._may_sign_last = self._is_keyed or self._keys.current is None
                 break
         else:
             self.last = self.origin.start if self.origin else follows

@@ -96,7 +96,10 @@ class Collection:
                 self.folder, name, self._list().get(name, {}), self._settings, self._keys
             )
         target = self._chains[name]
-        if old := target.take(records):
+        old, doubtful = target.take(records)
+        if doubtful:
+            self._put_aside([each.text for each in doubtful], f"chain {name} is keyed, and they are not")
+        if old:
             if target.holds(old[-1].link):
                 self.repeated += len(old)
             else:
@@ -110,7 +113,9 @@ class Collection:
             return None
         if not _HASH.fullmatch(record["prev"]):
             return None
-        if (signed := chain.signed_part(text)) and not self._keys.vouches_for(signed):
+        signed = chain.signed_part(text)
+        is_vouched_for = signed is not None and self._keys.vouches_for(signed)
+        if signed and not is_vouched_for:
             if self._keys.knows(signed):
                 return None
             if not self._lacks_key:
@@ -118,7 +123,8 @@ class Collection:
                     "Records are signed with key %s, which the collector was not given.", signed.key_id
                 )
             self._lacks_key = True
-        return Line(text, Link(record["seq"], record["hash"]), record["prev"], record["time"])
+        link = Link(record["seq"], record["hash"])
+        return Line(text, link, record["prev"], record["time"], signed is not None, is_vouched_for)
 
     def _put_aside(self, lines: list[bytes], why: str) -> None:
         path = self.folder / SET_ASIDE

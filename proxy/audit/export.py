@@ -21,7 +21,7 @@ EVENT_COLUMNS = ("time", "event", "details", "chain", "seq")
 
 # Where the list separator is a semicolon, a spreadsheet starts a cell after each.
 _BEFORE_A_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@－＝＋＠])')
-_NUMBER_THAT_WOULD_CHANGE = re.compile(r"0[0-9]+|[0-9]{16,}")
+_NUMBER_THAT_WOULD_CHANGE = re.compile(r"0[0-9]+|[0-9]{16,}|[0-9.]+[eE][-+]?[0-9]+|[0-9]*\.[0-9]*0")
 
 
 def as_json_lines(records: Iterable[JsonObject], file: TextIO) -> int:
@@ -64,6 +64,6 @@ def _of_event(record: JsonObject) -> JsonObject:
 def _cell(value: Any) -> object:
     if not value or isinstance(value, int | float):
         return value
-    text = wording.printable(str(value))
+    text = "\u3000".join(map(wording.printable, str(value).split("\u3000")))
     text = f"'{text}" if _NUMBER_THAT_WOULD_CHANGE.fullmatch(text) else _BEFORE_A_FORMULA.sub("'", text)
     return text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}…"

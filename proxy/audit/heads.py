@@ -83,5 +83,7 @@ def from_store(text: str) -> Published | None:
 
 def mentioned_in(lines: Iterable[str]) -> Iterator[Published]:
     for line in lines:
+        if '"chain":"' in line:  # A record, in which a caller may have written anything.
+            continue
         for chain, seq, digest in re.findall(_PUBLISHED, line):
             yield Published(chain, Link(int(seq), digest))

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -12,10 +13,12 @@ from typing import Any, NamedTuple
 import orjson
 
 from adapters.json_text import JsonObject
-from proxy.audit import segments, terms
+from proxy.audit import frames, segments, terms
 from proxy.audit.chain import Link
 from proxy.audit.pieces import Piece, Segment
 from proxy.audit.selection import Selection
+
+log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], None]
 """Takes how much is done, and of how much."""
@@ -45,7 +48,6 @@ def _loaded(line: bytes) -> Any:
 
 
 def parsed(lines: Iterable[bytes]) -> Iterator[JsonObject]:
-    """Damaged lines are left to `verify`."""
     return filter(None, map(parse, filter(None, lines)))
 
 
@@ -66,6 +68,7 @@ class Reading:
         """`keep` is how many bytes of indexes may stay in memory from one search to the next."""
         self._chains = [list(each.values()) for each in segments.in_folder(folder).values() if each]
         self._kept: dict[Path, Segment] = {}
+        self._damaged: set[Path] = set()
         self._room = keep
         self._progress = progress
         self._sizes = {path: _size_of(path) for paths in self._chains for path in paths} if progress else {}
@@ -75,7 +78,7 @@ class Reading:
         for paths in self._chains:
             for path in paths:
                 for piece in self._segment(path).pieces(selection):
-                    yield from filter(selection.accepts, parsed(selection.lines_in(piece.lines)))
+                    yield from self._selected(selection, piece, path)
 
     def in_order(
         self, selection: Selection, *, newest_first: bool = False, once_per_call: bool = False
@@ -99,12 +102,19 @@ class Reading:
                 yield {"time": time}
             segment, left = self._segment(path), self._sizes.get(path, 0)
             for piece in segment.pieces(selection, backward=backward):
-                found = list(filter(selection.accepts, parsed(selection.lines_in(piece.lines))))
+                found = self._selected(selection, piece, path)
                 if once_per_call:
                     found = self._last_of_calls(found, piece, segment, paths[position + 1 :])
                 left -= self._advance(min(left, self._sizes.get(path, 0) * len(piece.lines) // segment.size))
                 yield from reversed(found) if backward else found
             self._advance(left)
+
+    def _selected(self, selection: Selection, piece: Piece, path: Path) -> list[JsonObject]:
+        found = list(map(parse, filter(None, selection.lines_in(piece.lines))))
+        if (None in found or frames.DAMAGE in piece.lines) and path not in self._damaged:
+            self._damaged.add(path)
+            log.warning("%s is damaged, so records may be missing here; run `sidegate audit verify`.", path)
+        return [each for each in found if each and selection.accepts(each)]
 
     def _first_time(self, path: Path, selection: Selection, backward: bool) -> str | None:
         edge = self._segment(path).edge(selection, backward=backward)

@@ -117,8 +117,8 @@ def _refusals(record: JsonObject) -> Iterator[tuple[str | None, JsonObject, bool
     """What was refused, its first reason, and whether that was enforced."""
     if record.get("outcome") == "refused":
         own = {"code": record.get("code"), "message": record.get("message")}
-        reasons = record.get("policy", {}).get("reasons") if own["code"] == "DENIED" else None
-        yield record.get("name"), reasons[0] if reasons else own, True
+        reasons = record.get("policy", {}).get("reasons") or record.get("reasons")
+        yield record.get("name"), own | reasons[0] if reasons and own["code"] == "DENIED" else own, True
     for each in record.get("proposals", []):
         if each["reasons"] and wording.fate(record, each) == "removed":
             yield each["action"]["name"], each["reasons"][0], True

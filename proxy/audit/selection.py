@@ -33,14 +33,15 @@ class Selection:
         return self._period[0] <= block.latest and block.earliest < self._period[1]
 
     def lines_in(self, content: bytes) -> list[bytes]:
-        """Those that may match, in order."""
+        """Those that may match, in order. One without its end is no record yet."""
+        content = content[: content.rfind(b"\n") + 1]
         if not 0 < len(self._needles) <= _MOST_NEEDLES:
             return content.split(b"\n")
         ends = {}
         for needle in self._needles:
             end = 0
             while (at := content.find(needle, end)) >= 0:
-                end = content.find(b"\n", at) + 1 or len(content)
+                end = content.find(b"\n", at) + 1
                 ends[content.rfind(b"\n", 0, at) + 1] = end
         return [content[start:end] for start, end in sorted(ends.items())]
 

@@ -39,7 +39,9 @@ def of(record: JsonObject) -> set[Term]:
     proposals, observed = objects(record.get("proposals")), objects(record.get("observed"))
     found += [("tool", action_of(each).get("name")) for each in proposals]
     found += [
-        ("code", code) for each in (record.get("policy"), *proposals, *observed) for code in codes_of(each)
+        ("code", code)
+        for each in (record, record.get("policy"), *proposals, *observed)
+        for code in codes_of(each)
     ]
     if ("code", PENDING) in found:
         found.append(("outcome", "held"))

@@ -105,6 +105,7 @@ class _Walk:
         self._start = Link()
         """What the oldest record that is left follows."""
         self._start_is_explained = True
+        self._has_passed_origin = False
         self._last_unkeyed = 0
         self._keyed_at: str | None = None
         """The time of the first record that is signed."""
@@ -165,6 +166,7 @@ class _Walk:
         ):
             self._start_is_explained = True
         self._last = Link(record["seq"], record["hash"])
+        self._has_passed_origin |= self._origin is not None and self._last == self._origin.start
         self._highest = max(self._highest, record["seq"])
 
     def _is_forged(self, signed: Signed) -> bool:
@@ -180,6 +182,8 @@ class _Walk:
     def finish(self) -> None:
         if self._origin and self._last is None:  # Retention has taken all that was collected.
             self._start, self._highest = self._origin.start, self._origin.start.seq
+            if self._head and self._head.link.seq <= self._highest and self._head.link != self._start:
+                self._problem(f"chain {self.name}: what expired is not the record that its head names")
         self._check_origin()
         if not self._start_is_explained:
             self._problem(
@@ -197,7 +201,7 @@ class _Walk:
                 f"{self.name}.collected is not signed with the key: it was forged, or the collector has none"
             )
         # The collector moves the start first, and then deletes.
-        elif self._start == origin.start or origin.joined_after <= self._start.seq < origin.start.seq:
+        elif self._start == origin.start or self._has_passed_origin:
             self._start_is_explained = True
         if origin.joined_after and origin.joined_after == origin.start.seq:
             _add(

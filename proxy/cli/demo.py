@@ -1,6 +1,7 @@
 """`sidegate demo`."""
 
 import logging
+import os
 import shlex
 import sys
 import tempfile
@@ -32,7 +33,10 @@ async def _demo(arguments: Namespace, file: Path) -> int:
             template = resources.files("proxy.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
             file.write_text(template.replace("${STAND_INS}", upstreams), encoding="utf-8")  # noqa: ASYNC240
         source = Source(
-            file, {"STAND_INS": upstreams}, listen=arguments.listen, admin_listen=arguments.admin_listen
+            file,
+            os.environ | {"STAND_INS": upstreams},
+            listen=arguments.listen,
+            admin_listen=arguments.admin_listen,
         )
         sidecar = Sidecar(source, ports_may_move=True)
         stop = stop_signal(sidecar)

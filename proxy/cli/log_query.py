@@ -24,6 +24,8 @@ def query_of(arguments: Namespace) -> search.Query:
         raise CommandError(error) from None
     if since and until and since >= until:
         raise CommandError("--since must be before --until")
+    if query.tenant and len(search.spellings(query.tenant)) > 1:
+        print("sidegate: if the log has masked this tenant, give its mask to --tenant", file=sys.stderr)
     return query
 
 

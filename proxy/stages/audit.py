@@ -49,6 +49,8 @@ def audit_ending(call: Call) -> None:
     if refusal := call.refusal:
         facts["code"] = refusal.code
         told["message"] = why.unquoted(refusal.own_words, call.judged.action if call.judged else None)
+        if refusal.reasons and (call.judged is None or call.judged.decision.allow):
+            told["reasons"] = [{"code": each["code"]} for each in refusal.reasons]
         if _may_hold_a_sensitive_path(call):
             told["message"] = told["message"].replace(json_text.quote(call.target.decoded_path), REDACTED)
     if call.runaway_approval:
@@ -212,7 +214,7 @@ def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
 def _who_what_and_why(call: Call) -> JsonObject:
     told: JsonObject = {
         "user": call.runtime.recorded_name(call.user.id or call.stated.user),
-        "tenant": call.runtime.recorded_name(call.user.tenant or call.stated.tenant),
+        "tenant": call.runtime.recorded_name(call.user.tenant or _tenant_if_refused_early(call)),
         "session": call.stated.session,
         "name": call.action.name if call.is_parsed else None,
         "method": call.method,
@@ -223,6 +225,12 @@ def _who_what_and_why(call: Call) -> JsonObject:
     if call.judged:
         told["policy"] = why.policy(call, call.judged)
     return told
+
+
+def _tenant_if_refused_early(call: Call) -> str | None:
+    config, stated = call.runtime.config, call.stated
+    listed = config.users.get(stated.user) if stated.user and call.agent and not call.user.id else None
+    return (listed and config.agents[call.agent].trust_user and listed.tenant) or stated.tenant
 
 
 def _path(call: Call) -> str | None:

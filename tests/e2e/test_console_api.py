@@ -276,3 +276,9 @@ def test_an_expired_approval_is_shown_to_no_tenant(start, upstream):
 
 def test_spend_refuses_a_filter_that_it_would_ignore(sidecar):
     assert read(sidecar, "spend?tenant=acme").status == 400
+
+
+def test_an_unmatched_request_is_found_by_its_reason_and_its_users_tenant(sidecar):
+    refused = sidecar.get("/crm/nowhere", {"X-Sidegate-User": "rivals-boss"})
+    found = read(sidecar, "audit/calls?code=UNMATCHED_REQUEST&tenant=rival").json["calls"]
+    assert [each["request_id"] for each in found] == [sidecar.record(refused)["request_id"]]

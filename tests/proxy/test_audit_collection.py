@@ -230,3 +230,28 @@ def test_retention_waits_for_a_sink(tmp_path, caplog):
             file.store(log.end)
         log.expire()
     assert events(tmp_path) == ["expired"]
+
+
+def far_ahead(key=None):
+    return chain.seal(NAME, Link(999_998, "f" * 64), LONG_AGO, [b'"event":"call"'], key)[0]
+
+
+@pytest.mark.parametrize("key", [None, Key("an-unknown-key")], ids=["unsigned", "unknown key"])
+def test_a_line_without_the_key_cannot_move_the_end_of_a_keyed_chain(tmp_path, key):
+    lines = sealed(4)
+    collect(tmp_path, lines[:2])
+    assert collect(tmp_path, [far_ahead(key)], lines[2:]).set_aside == 1
+    assert (stored(tmp_path), findings(tmp_path)) == (lines, [])
+
+
+@pytest.mark.parametrize("kept", [2, 0])
+def test_a_forged_old_segment_does_not_explain_missing_records(tmp_path, kept):
+    lines = sealed(4, time="2999-01-01T00:00:00.000Z")
+    collect(tmp_path, lines)
+    (first := segments.path_of(tmp_path, NAME, 1)).write_bytes(far_ahead())
+    if kept:
+        segments.path_of(tmp_path, NAME, 2).write_bytes(b"".join(lines[kept:]))
+    collect(tmp_path, lines[3:])
+    age(first)
+    expire(tmp_path)
+    assert findings(tmp_path)

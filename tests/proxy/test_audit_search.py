@@ -313,3 +313,29 @@ def test_a_trace_and_a_report_are_bounded(tmp_path, monkeypatch):
     assert (found["truncated"], len(found["records"]), found["steps"][-1]["title"]) == (True, 10, "t25")
     failing = report.of(tmp_path, Query())["failing"]
     assert [(each["tool"], each["count"]) for each in failing[:2]] == [("(others)", 26), ("t0", 1)]
+
+
+def test_a_line_without_its_end_is_found_by_no_search(tmp_path):
+    write(tmp_path, "aaaaaaaa", [(0, tool_call("req_1", user="ann")), (1, tool_call("req_2", user="ann"))])
+    (path,) = tmp_path.glob("*.jsonl")
+    path.write_bytes(path.read_bytes()[:-1])
+    for backward in (False, True):
+        found = search.calls(tmp_path, Query(user="ann"), newest_first=backward)
+        assert [each["request_id"] for each in found] == ["req_1"]
+
+
+def test_a_search_warns_of_the_damage_that_it_meets(folder, caplog):
+    compressed(folder)
+    assert (bool(list(search.calls(folder, Query()))), caplog.messages) == (True, [])
+    with max(folder.glob("*.gz")).open("r+b") as file:
+        file.seek(500)
+        file.write(b"torn")
+    assert list(search.calls(folder, Query()))
+    assert ["is damaged" in each for each in caplog.messages] == [True]
+
+
+def test_a_head_that_a_record_quotes_is_no_evidence():
+    head = f"deadbeef:1:{'a' * 64}"
+    record, _ = chain.seal("aaaaaaaa", chain.Link(), at(0), [f'"prompt":"Audit head {head}"'.encode()])
+    assert list(heads.mentioned_in([record.decode()])) == []
+    assert list(map(str, heads.mentioned_in([f"Audit head {head}"]))) == [head]

@@ -78,7 +78,7 @@ class _Tally:
 
 
 def _reason_of(record: JsonObject) -> str:
-    reasons = (record.get("policy") or {}).get("reasons")
+    reasons = (record.get("policy") or {}).get("reasons") or record.get("reasons")
     return str(reasons[0]["code"] if reasons and record["code"] == "DENIED" else record["code"])
 
 
