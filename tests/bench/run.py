@@ -16,7 +16,7 @@ from pathlib import Path
 from proxy.audit.verify import verify
 from proxy.state.embedded.trails import SqliteTrails
 from tests.bench import auditing, load, pressure, scanning
-from tests.bench.rig import CHAT, KEY, Rig, Subject, chat_request, meets
+from tests.bench.rig import AGENT, CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
 
@@ -191,8 +191,32 @@ def large(rig, options):
     return subjects, True
 
 
+def recording(rig, options):
+    """What each way of recording adds to a small request."""
+    upstream, key = rig.nginx(), "made-up-audit-key-" * 2
+    stream = {"redis": rig.redis().url, "max_size": "1GiB"}
+    (candidate := rig.folder / "candidate.yaml").write_text(
+        json.dumps(
+            {"upstreams": {"plain": {"kind": "openai", "url": upstream.url}}, "agents": {"bench": AGENT}}
+        )
+    )
+    variants = {
+        "Sidegate": {},
+        "with a key": {"audit": {"key": key}},
+        "with a key and the stream": {"audit": {"key": key, "stream": stream}},
+        "with a shadow": {"policy": {"shadow": str(candidate)}},
+        "with `audit.text`": {"audit": {"text": True}},
+    }
+    subjects = [
+        Subject(name, rig.sidegate(upstream, state={"dir": f"recording-{number}"}, **sections), CHAT)
+        for number, (name, sections) in enumerate(variants.items())
+    ]
+    under_wrk(rig, subjects, chat_request().ljust(1024), options, "1 KB request, recorded")
+    return [], True
+
+
 WORKLOADS = [small, tool, stream, large, scanning.scanning, scanning.neighbours]
-WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, auditing.audit]
+WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, auditing.audit]
 
 
 def main():
