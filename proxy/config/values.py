@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr,
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
-_BYTES = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "kib": 1024, "mib": 1024**2}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _AMOUNT = re.compile(rf"({_NUMBER})? ?([a-z]*)")
 _SCHEMES = {"sql": ("postgresql", "postgres", "sqlite"), "queue": ("amqp", "amqps", "redis", "rediss")}
