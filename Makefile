@@ -28,15 +28,17 @@ lint: .venv/dev programs
 	scripts/programs.sh with opa opa test policies
 	scripts/programs.sh with regal regal lint policies
 	scripts/programs.sh with opa $(BIN)/python scripts/build_policy.py --check
+	scripts/programs.sh with helm helm lint --strict --quiet helm
 
 format: .venv/dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
 programs:
-	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server
+	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server kube-apiserver etcd
 	scripts/programs.sh models $(SPACY_MODELS)
 	scripts/programs.sh debian chromium
+	scripts/programs.sh unpack prometheus
 
 presidio: .venv-presidio/ready
 	scripts/programs.sh models $(SPACY_MODELS)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aiohttp import web
 
@@ -42,6 +42,9 @@ from proxy.tools.snapshot import Snapshot
 from proxy.transport.headers import RequestHeaders
 from proxy.transport.target import Target
 from proxy.transport.upstream_side import Exchange, Upload
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
 OwnDoor = Literal["tools", "mcp", "approvals", "resume"]
@@ -175,6 +178,7 @@ class ModelExchange:
     answer_id: str = ""
     usage: Usage | None = None
     output_bytes: int = 0
+    first_token_at: float = 0.0
     unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
     """Ids in the answer whose owner is not stored yet."""
     cost: int | None = None
@@ -290,6 +294,9 @@ class Call:
     started: float = field(default_factory=time.monotonic)
     task: "asyncio.Task[Any] | None" = None
     tally: Tally = field(default_factory=new_tally)
+    waited: float = 0.0
+    """Seconds that were an upstream's, a person's or a queue's."""
+    span: "Span | None" = None
     # locate
     own_door: OwnDoor | None = None
     """Set if it is Sidegate itself that was called."""
@@ -357,6 +364,13 @@ class Call:
     """Set for a model, whose upstream may want another target than the caller's."""
     # forward
     was_attempted: bool = False
+    sent_at: float = 0.0
+    """Zero between attempts."""
+    answered_at: float = 0.0
+    """Set once an answer that is not relayed as it comes has been read."""
+    attempt_span: "Span | None" = None
+    trace_headers: dict[str, str] | None = None
+    """Those that name the attempt's span."""
     exchange: Exchange | None = None
     is_reached: bool = False
     """A connection was made, so a failure is that of the model or the tool."""
@@ -407,6 +421,15 @@ class Call:
         self.runtime.calls_in_flight -= 1
         runtime.calls_in_flight += 1
         self.runtime = runtime
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            if self.answered_at or not self.sent_at:  # Else it is within the upstream's time.
+                self.waited += time.monotonic() - began
 
     @contextmanager
     def model_not_to_blame(self) -> Iterator[None]:

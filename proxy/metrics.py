@@ -6,16 +6,40 @@ are made when somebody scrapes.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+
+from proxy.limits import money
 
 OTHER = "other"
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+_SHORT_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 Counts = defaultdict[tuple[str, ...], int]
 """By label values."""
+
+
+class Histogram:
+    """Of seconds, by upstream."""
+
+    def __init__(self, name: str, text: str, bounds: tuple[float, ...]) -> None:
+        self._name, self._text, self._bounds = f"sidegate_{name}_seconds", text, bounds
+        self._rows: dict[str, list[float]] = defaultdict(lambda: [0] * (len(bounds) + 2))
+        """A count for each bound and for what is beyond them, and then the sum."""
+
+    def observe(self, upstream: str, seconds: float) -> None:
+        row = self._rows[upstream]
+        row[bisect_left(self._bounds, seconds)] += 1
+        row[-1] += seconds
+
+    def family(self) -> Metric:
+        family = HistogramMetricFamily(self._name, self._text, labels=["upstream"])
+        for upstream, (*counts, total) in self._rows.items():
+            buckets = zip([*map(str, self._bounds), "+Inf"], accumulate(counts), strict=True)
+            family.add_metric([upstream], list(buckets), total)
+        return family
 
 
 class Metrics:
@@ -23,6 +47,10 @@ class Metrics:
         self._counters: list[tuple[str, str, tuple[str, ...], Counts]] = []
         self.requests = self._counter("requests", "Calls, by ending.", "agent", "upstream", "kind", "outcome")
         self.refusals = self._counter("refusals", "Sidegate's own errors.", "agent", "upstream", "code")
+        self.reasons = self._counter("refusal_reasons", "The same, by the first reason.", "agent", "reason")
+        self.cost = self._counter("cost", "In the currency of the prices.", "agent", "upstream", "model")
+        self.unpriced = self._counter("unpriced_calls", "Calls whose model has no price.", "agent")
+        self.fallbacks = self._counter("fallbacks", "Calls that a fallback served.", "agent")
         self.tokens = self._counter("tokens", "Tokens, reported or estimated.", "agent", "upstream", "type")
         self.tools_withheld = self._counter("tools_withheld", "Hidden, or a call removed.", "agent", "stage")
         self.redactions = self._counter("redactions", "Values masked in answers.", "agent", "kind")
@@ -43,33 +71,30 @@ class Metrics:
         )
         self.reloads = self._counter("reloads", "Changes of configuration or policy.", "result")
         self.reloads.update({("ok",): 0, ("failed",): 0})
-        self.audit_lag: Callable[[], Mapping[str, int]] = dict
-        self._durations: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))
-        self._duration_sums: dict[str, float] = defaultdict(float)
+        self.approvals.update({(step,): 0 for step in ("requested", "approved", "rejected", "expired")})
+        self.duration = Histogram("request_duration", "From a call's arrival to its end.", _SECONDS)
+        self.upstream_duration = Histogram("upstream_duration", "Of each attempt.", _SECONDS)
+        self.first_token = Histogram("time_to_first_token", "From a streamed call's arrival.", _SECONDS)
+        self.overhead = Histogram("overhead", "A call's time, less its waits.", _SHORT_SECONDS)
+
+    def expect(self, agents: Iterable[str]) -> None:
+        """Prometheus sees no increase in a counter's first value, so the rare ones start at zero."""
+        for agent in agents:
+            for counts in (self.downgrades, self.fallbacks, self.unpriced):
+                counts[(agent,)] += 0
+            for stage in ("offer", "propose"):
+                self.tools_withheld[agent, stage] += 0
 
     def _counter(self, name: str, text: str, *labels: str) -> Counts:
         counts: Counts = defaultdict(int)
         self._counters.append((f"sidegate_{name}", text, labels, counts))
         return counts
 
-    def observe_duration(self, upstream: str, seconds: float) -> None:
-        self._durations[upstream][bisect_left(_SECONDS, seconds)] += 1
-        self._duration_sums[upstream] += seconds
-
     def collect(self) -> Iterator[Metric]:
         for name, text, labels, counts in self._counters:
             counter = CounterMetricFamily(name, text, labels=labels)
             for values, count in counts.items():
-                counter.add_metric(values, count)
+                counter.add_metric(values, count / money.ONE if counts is self.cost else count)
             yield counter
-        durations = HistogramMetricFamily(
-            "sidegate_request_duration_seconds", "From a call's arrival to its end.", labels=["upstream"]
-        )
-        for upstream, buckets in self._durations.items():
-            bounded = zip([*map(str, _SECONDS), "+Inf"], accumulate(buckets), strict=True)
-            durations.add_metric([upstream], list(bounded), self._duration_sums[upstream])
-        yield durations
-        lag = GaugeMetricFamily("sidegate_audit_lag_records", "Not yet at the sink.", labels=["sink"])
-        for sink, records in self.audit_lag().items():
-            lag.add_metric([sink], records)
-        yield lag
+        for histogram in (self.duration, self.upstream_duration, self.first_token, self.overhead):
+            yield histogram.family()

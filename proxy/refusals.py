@@ -52,6 +52,7 @@ class Refusal(Exception):
     """The call's outcome already reflects it."""
     is_about_the_target = False
     """It holds for this model or upstream alone, so a fallback may serve."""
+    is_from_policy = False
     told_only_to_caller = ""
     """The end of the message, if that is a provider's words, which may quote the prompt."""
 

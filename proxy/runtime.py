@@ -18,6 +18,7 @@ from proxy.config import schema
 from proxy.config.overlay import Change
 from proxy.identity import users
 from proxy.identity.agents import Agents
+from proxy.labels import Labels
 from proxy.limits.breakers import Breakers
 from proxy.limits.bulkheads import Bulkheads
 from proxy.limits.cooldowns import Cooldowns
@@ -37,6 +38,7 @@ from proxy.state.embedded.meter import Memory
 from proxy.state.stores import Stores
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
+from proxy.tracing import Tracer
 from proxy.transport.links import Link
 from proxy.transport.upstream_side import Client, Destination
 
@@ -72,6 +74,7 @@ class Services:
 
     client: Client
     metrics: Metrics
+    tracer: Tracer | None = None
     memory: Memory = field(default_factory=Memory)
     bulkheads: Bulkheads = field(default_factory=Bulkheads)
     price_list: SharedList = field(default_factory=SharedList)
@@ -103,6 +106,8 @@ class Runtime:
         self.audit = audit
         self.client = services.client
         self.metrics = services.metrics
+        self.labels = Labels(config, policy_files)
+        self.tracer = services.tracer
         self.cooldowns = services.cooldowns
         self.reasoning = services.reasoning
         self.draining = services.draining
@@ -203,6 +208,7 @@ class Runtime:
         self.audit.configure(config.audit)
         self.bulkheads.configure(config)
         self.prices.prepare()
+        self.metrics.expect(config.agents)
         for name, upstream in self.upstreams.items():
             members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
             members |= {key: each.breaker for key, each in config.tools.items() if each.upstream == name}

@@ -3,6 +3,7 @@
 #   programs.sh get NAME...           take each from PATH, else install it from conda-forge into .tools
 #   programs.sh models NAME...        install each spaCy model from conda-forge into .tools/spacy
 #   programs.sh debian NAME...        take each from PATH, else install Debian's package, as root or in CI
+#   programs.sh unpack NAME...        take each from PATH, else unpack Debian's package into .tools
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
 # A program that cannot be had is named and skipped. With CI=true that is a failure.
 set -euo pipefail
@@ -18,6 +19,8 @@ package_of() {
     postgres) echo postgresql=18.6 ;;
     rabbitmq-server) echo rabbitmq-server=4.2.5 ;;
     helm) echo kubernetes-helm=4.2.0 ;;
+    kube-apiserver) echo kubernetes-server=1.34.3 ;;
+    etcd) echo etcd=3.4.16 ;;
     *) echo "$1" ;;
   esac
 }
@@ -34,6 +37,7 @@ companions_of() {
   case "$1" in
     postgres) echo initdb ;;
     rabbitmq-server) echo erl epmd ;;
+    prometheus) echo promtool ;;
   esac
 }
 
@@ -43,12 +47,16 @@ install() {
   rm -rf "${tools:?}/$1"
   micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge \
     "$(package_of "$1")" || return 1
-  test -x "$tools/$1/bin/$1" || return 1
+  expose "$1" "$tools/$1/bin"
+}
+
+expose() {
+  test -x "$2/$1" || return 1
   mkdir -p "$tools/bin"
   local each
   for each in $(companions_of "$1") "$1"; do
     # Not a link: some programs find their own files from the path that they were called by.
-    printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$tools/$1/bin/$each" >"$tools/bin/$each"
+    printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$2/$each" >"$tools/bin/$each"
     chmod +x "$tools/bin/$each"
   done
 }
@@ -63,15 +71,33 @@ install_model() {
 }
 
 # It changes the whole machine, so a developer's sudo is left alone.
-install_from_debian() {
+apt_as_root() {
   command -v apt-get >/dev/null || return 1
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
   if [ "$(id -u)" != 0 ]; then
     [ "${CI:-}" = true ] || return 1
     apt=(sudo --non-interactive "${apt[@]}")
   fi
+  "${apt[@]}" "$@"
+}
+
+install_from_debian() {
   echo "Installing $1 with apt-get"
-  "${apt[@]}" update && "${apt[@]}" install --yes --no-install-recommends "$1" >/dev/null
+  apt_as_root update && apt_as_root install --yes --no-install-recommends "$1" >/dev/null
+}
+
+# Installing a server's package would also start it, on every interface.
+unpack_from_debian() {
+  command -v apt-get >/dev/null || return 1
+  echo "Unpacking $1 into .tools"
+  rm -rf "${tools:?}/$1"
+  mkdir -p "$tools/$1"
+  (
+    cd "$tools/$1" || exit 1
+    local download=(apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1")
+    "${download[@]}" || { apt_as_root update && "${download[@]}"; } || exit 1
+    dpkg-deb --extract ./*.deb . && rm ./*.deb
+  ) && expose "$1" "$tools/$1/usr/bin"
 }
 
 has_model() {
@@ -91,6 +117,10 @@ elif [ "$action" = models ]; then
 elif [ "$action" = debian ]; then
   for name in "$@"; do
     command -v "$name" >/dev/null || install_from_debian "$name" || missing "$name" "Put it on PATH"
+  done
+elif [ "$action" = unpack ]; then
+  for name in "$@"; do
+    command -v "$name" >/dev/null || unpack_from_debian "$name" || missing "$name" "Put it on PATH"
   done
 elif command -v "$1" >/dev/null; then
   exec "${@:2}"

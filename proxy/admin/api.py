@@ -23,11 +23,15 @@ _NO_AGENT = Agent(level="read_only")
 class Process(Protocol):
     runtime: Runtime
     is_config_valid: bool
+    is_leaving: bool
     changing: asyncio.Lock
     """Held while the runtime is being replaced."""
 
     @property
     def calls_in_flight(self) -> int: ...
+
+    @property
+    def audit_lag(self) -> dict[str, int]: ...
 
     @property
     def file_config(self) -> Config: ...

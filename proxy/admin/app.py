@@ -57,6 +57,7 @@ _ROUTES: dict[str, Handler] = {
 class AdminApp(Collector):
     def __init__(self, process: Process) -> None:
         self._process = process
+        self._stored: list[Metric] = []
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -64,6 +65,7 @@ class AdminApp(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._process.runtime.metrics.collect()
         yield from gauges.collect(self._process)
+        yield from self._stored
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         runtime, path = self._process.runtime, request.path
@@ -73,6 +75,7 @@ class AdminApp(Collector):
             why = await self._why_not_ready(runtime)
             return web.Response(status=503 if why else 200, text=f"{why or 'ready'}\n")
         if path == "/metrics":
+            self._stored = await gauges.of_stores(runtime)
             body = generate_latest(self._registry)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
         try:
@@ -109,7 +112,7 @@ class AdminApp(Collector):
         )
 
     async def _why_not_ready(self, runtime: Runtime) -> str | None:
-        if runtime.draining.is_set():
+        if self._process.is_leaving:
             return "Shutting down."
         if not runtime.audit.healthy:
             return "The audit log cannot be written."

@@ -2,15 +2,20 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from proxy.admin.api import Process
+from proxy.limits import money
 from proxy.limits.breakers import STATES
 from proxy.metrics import OTHER
+from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 
 _OF_STATES = "0 closed, 1 half-open, 2 open."
+_EVERY_AGENT = "(all)"
+_STORE_PATIENCE = 2.0
 
 
 def collect(process: Process) -> Iterator[Metric]:
@@ -28,6 +33,8 @@ def collect(process: Process) -> Iterator[Metric]:
         ("tasks", "Of the event loop.", len(asyncio.all_tasks())),
     ):
         yield GaugeMetricFamily(f"sidegate_{name}", text, value)
+    lag = {(sink,): records for sink, records in process.audit_lag.items()}
+    yield _gauge("audit_lag_records", "Not yet at the sink.", ["sink"], lag)
     modes = {(name,): int(name in runtime.observed_agents) for name in runtime.config.agents}
     yield _gauge("observe_mode", "1 for an agent that is only observed.", ["agent"], modes)
     lanes = [runtime.bulkheads.lanes[name] for name in runtime.config.agents]
@@ -43,6 +50,38 @@ def collect(process: Process) -> Iterator[Metric]:
         yield _gauge(f"{kind}_breaker_state", _OF_STATES, ["upstream", kind], _states_of(runtime, kind))
 
 
+async def of_stores(runtime: Runtime) -> list[Metric]:
+    """They are left out while the store cannot say, and the other metrics are still served."""
+    found: list[Metric] = []
+    with suppress(Refusal, TimeoutError):
+        async with asyncio.timeout(_STORE_PATIENCE):
+            waiting = await runtime.ledger.count_pending()
+            found.append(GaugeMetricFamily("sidegate_approvals_pending", "Waiting for a person.", waiting))
+            found += await _budgets(runtime)
+    return found
+
+
+async def _budgets(runtime: Runtime) -> list[Metric]:
+    """Not those of tenants and users, whose names are callers' words."""
+    quotas = runtime.quotas
+    today = quotas.calendar.day(runtime.meter.now())
+    gates = {
+        (owner, "daily" if gate.table == today else "monthly"): gate
+        for agent in runtime.config.agents
+        for owner in (agent, _EVERY_AGENT)
+        for gate in quotas.budgets_per(["agent"] if owner == agent else [], today, agent)
+    }
+    spent = await runtime.meter.spent(list(gates.values())) if gates else []
+    sizes = {labels: gate.capacity / money.ONE for labels, gate in gates.items()}
+    left = {
+        labels: (gates[labels].capacity - used) / money.ONE for labels, used in zip(gates, spent, strict=True)
+    }
+    return [
+        _gauge("budget", "For the day or the month.", ["agent", "period"], sizes),
+        _gauge("budget_remaining", "Less what was spent.", ["agent", "period"], left),
+    ]
+
+
 def _states_of(runtime: Runtime, kind: str) -> dict[tuple[str, str], int]:
     """The names that the configuration lacks share one label, which shows the worst of them."""
     states: dict[tuple[str, str], int] = {}
@@ -54,7 +93,10 @@ def _states_of(runtime: Runtime, kind: str) -> dict[tuple[str, str], int]:
 
 
 def _gauge(
-    name: str, text: str, labels: list[str], values: Mapping[tuple[str], int] | Mapping[tuple[str, str], int]
+    name: str,
+    text: str,
+    labels: list[str],
+    values: Mapping[tuple[str], float] | Mapping[tuple[str, str], float],
 ) -> Metric:
     gauge = GaugeMetricFamily(f"sidegate_{name}", text, labels=labels)
     for label_values, value in values.items():

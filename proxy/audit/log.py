@@ -180,6 +180,11 @@ class AuditLog:
         except OSError as error:
             log.warning("Old audit segments could not be deleted: %s", error)
 
+    @property
+    def unwritten(self) -> int:
+        """Records that wait in memory, because the log cannot be written."""
+        return len(self._backlog)
+
     def close(self) -> None:
         self._flush()
         if not self.healthy:

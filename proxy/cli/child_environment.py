@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from proxy.config.loader import Loaded
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
+from proxy.config.variables import FILE
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,11 @@ def child_environment(
     key = agent.key.get_secret_value() if agent and agent.key else PLACEHOLDER_KEY
     for at, names in loaded.document.variables.items():
         if at[-1] == "api_key":
-            child |= dict.fromkeys(names, key)
+            child |= {name: key for name in names if not name.startswith(FILE)}
     child |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
 
     for kind, provider in PROVIDERS.items():
-        if upstream := _stands_in_for(config, kind):
+        if upstream := stands_in_for(config, kind):
             child[provider.url_variable] = base_urls[upstream]
             for name in provider.key_variables:
                 child.pop(name, None)
@@ -58,7 +59,7 @@ def _holds(value: str, secret: str) -> bool:
     return secret in value if len(secret) >= 20 else len(secret) >= 8 and secret == value.strip()
 
 
-def _stands_in_for(config: Config, kind: str) -> str | None:
+def stands_in_for(config: Config, kind: str) -> str | None:
     """The upstream that an SDK of this kind reaches when the product names no base URL."""
     variable = PROVIDERS[kind].url_variable
     claimed = [name for name, upstream in config.upstreams.items() if upstream.env == variable]

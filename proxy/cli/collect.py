@@ -6,6 +6,7 @@ import logging
 import signal
 from argparse import Namespace
 from contextlib import closing
+from dataclasses import replace
 
 from proxy.audit.collection import SET_ASIDE, Collection
 from proxy.cli.main import CommandError
@@ -13,15 +14,50 @@ from proxy.cli.source import source_of
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
+from proxy.server.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
+_LOOK_EVERY = 0.5
+
 
 def collect(arguments: Namespace) -> int:
-    try:
-        config = loader.collecting(source_of(arguments))
-    except ConfigError as error:
-        raise CommandError(error) from None
+    follower = _Follower(source_of(arguments))
+    while True:
+        config = follower.config
+        _collect_under(config, follower, arguments)
+        if follower.config is config or follower.is_stopped:
+            return 0
+
+
+class _Follower:
+    """A collector outlives the keys and passwords that it started with."""
+
+    def __init__(self, source: loader.Source) -> None:
+        self._source, self._watcher = source, Watcher(source.file)
+        self.is_stopped = False
+        try:
+            self.config = self._load()
+        except ConfigError as error:
+            raise CommandError(error) from None
+
+    def _load(self) -> Config:
+        return loader.collecting(replace(self._source, files_read=self._watcher.loading_config()))
+
+    async def until_changed(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            await asyncio.sleep(_LOOK_EVERY)
+            try:
+                if self._watcher.has_changed() and (config := self._load()) != self.config:
+                    if config.audit_redis is None:
+                        raise ConfigError("there is no Redis to collect from")
+                    self.config = config
+                    stop.set()
+            except ConfigError as error:
+                log.error("The change is ignored, and the last good configuration stays in force:\n%s", error)
+
+
+def _collect_under(config: Config, follower: _Follower, arguments: Namespace) -> None:
     if config.audit_redis is None:
         raise CommandError("there is no Redis to collect from; pass a --config that sets `audit.stream`")
     folder = arguments.log or config.audit_dir
@@ -32,27 +68,32 @@ def collect(arguments: Namespace) -> int:
     except OSError as error:
         raise CommandError(f"cannot write {folder}: {error.strerror}; change `audit.dir` or --log") from None
     with closing(collection):
-        asyncio.run(_collect(collection, config, once=arguments.once))
+        asyncio.run(_collect(collection, follower, once=arguments.once))
     counts = {name: getattr(collection, name) for name in ("written", "repeated", "set_aside")}
     if arguments.json:
         print(json.dumps(counts))
     else:
         aside = f" {collection.set_aside} lines are in {SET_ASIDE}." * bool(collection.set_aside)
         print(f"Wrote {collection.written} records to {folder}; {collection.repeated} came twice.{aside}")
-    return 0
 
 
-async def _collect(collection: Collection, config: Config, *, once: bool) -> None:
+async def _collect(collection: Collection, follower: _Follower, *, once: bool) -> None:
     # The driver is an extra, whose absence the configuration's check has explained.
     from proxy.server.collector import Collector
     from proxy.state.fleet.audit import COLLECTOR_LEASE, OtherCollector, RedisAudit
 
+    config, stop = follower.config, asyncio.Event()
     assert config.audit_redis is not None
-    stop = asyncio.Event()
+
+    def stop_for_good() -> None:
+        follower.is_stopped = True
+        stop.set()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, stop_for_good)
     if not once:
         log.info("Collecting the records of %s in %s.", config.state.namespace, collection.folder)
+    following = None if once else asyncio.create_task(follower.until_changed(stop))
     try:
         await Collector(collection, RedisAudit(config.audit_redis), config.audit).run(stop, once=once)
     except OtherCollector as place:
@@ -62,3 +103,6 @@ async def _collect(collection: Collection, config: Config, *, once: bool) -> Non
         ) from None
     except OSError as error:
         raise CommandError(error) from None
+    finally:
+        if following:
+            following.cancel()

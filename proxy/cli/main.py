@@ -3,13 +3,15 @@
 import argparse
 import gc
 import importlib
-import logging
 import os
 import sys
 from pathlib import Path
 
-from proxy.cli.flags import audit, authoring, custody, review
+from proxy.cli import logs
+from proxy.cli.flags import audit, authoring, custody, kubernetes, review
 from proxy.cli.flags.shared import CONFIG, DATA, add, group
+
+_SERVICES = ("serve.serve", "run.run", "collect.collect")
 
 
 class CommandError(Exception):
@@ -65,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add(commands, "init", "files.init", "write a commented starter configuration", CONFIG)
     add(commands, "check", "files.check", "validate configuration, tools and policy", CONFIG)
     authoring.add_schema_to(commands)
+    kubernetes.add_to(commands)
 
     tools = group(commands, "tools", "describe tools")
     importing = add(
@@ -117,9 +120,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_args(argv or ["--help"])
-    logging.basicConfig(format="%(asctime)s sidegate %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
-    logging.getLogger("proxy").setLevel(logging.INFO)
-    logging.getLogger("opapywasm").setLevel(logging.ERROR)
+    try:
+        logs.configure(is_service=arguments.function in _SERVICES)
+    except ValueError as error:
+        sys.exit(f"sidegate: {error}")
     module, _, function = arguments.function.partition(".")
     try:
         gc.disable()  # Imports leave little garbage, and looking for it is a quarter of their time.

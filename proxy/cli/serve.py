@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import uvloop
 
+from proxy.cli import logs
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.config.loader import Source
@@ -40,7 +41,7 @@ async def _serve(source: Source) -> int:
     stop = stop_signal(sidecar)
     async with sidecar:
         gc.freeze()  # What start-up made lives on, so the collector need not look at it again.
-        print(_banner(sidecar), file=sys.stderr, flush=True)
+        logs.tell(_banner(sidecar))
         await stop.wait()
     return 0
 

@@ -20,8 +20,8 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # YAML 1.1 takes `1e3` for text, and the loader takes it for a number.
-        if NOT_FOR_YAML.search(data) or re.fullmatch(r"-?[0-9.]+[eE][-+]?[0-9]+", data):
+        # YAML 1.1 takes `1e3` for text, and the loader takes it for a number. kubectl takes `y` for true.
+        if NOT_FOR_YAML.search(data) or re.fullmatch(r"-?[0-9.]+[eE][-+]?[0-9]+|[yYnN]|0[0-9]+", data):
             return self.represent_scalar("tag:yaml.org,2002:str", data, '"')
         return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
 
@@ -42,25 +42,30 @@ def edited(content: bytes, changes: Sequence[tuple[Sequence[str], Any]]) -> str:
     """A change is a path and its new value. All else keeps its spelling; comments and anchors are lost."""
     root = yaml.compose(content, yaml.SafeLoader)
     assert root is not None
-    root = _spelt_out(root)
+    root = spelt_out(root)
     for path, value in changes:
-        root = _with(root, path, _Dumper(io.StringIO(), sort_keys=False).represent_data(value))
+        root = with_value(root, path, node_of(value))
     return str(yaml.serialize(root, allow_unicode=True, width=_WIDTH))
 
 
-def _spelt_out(node: yaml.Node) -> yaml.Node:
+def node_of(value: Any) -> yaml.Node:
+    node: yaml.Node = _Dumper(io.StringIO(), sort_keys=False).represent_data(value)
+    return node
+
+
+def spelt_out(node: yaml.Node) -> yaml.Node:
     """A copy without aliases and merge keys, in which a change reaches one place and loses nothing."""
     own = copy(node)
     if isinstance(node, yaml.MappingNode):
         SafeConstructor().flatten_mapping(node)
-        latest = {key.value: (copy(key), _spelt_out(value)) for key, value in node.value}
+        latest = {key.value: (copy(key), spelt_out(value)) for key, value in node.value}
         own.value = list(latest.values())
     elif isinstance(node, yaml.SequenceNode):
-        own.value = list(map(_spelt_out, node.value))
+        own.value = list(map(spelt_out, node.value))
     return own
 
 
-def _with(node: yaml.Node | None, path: Sequence[str], value: yaml.Node) -> yaml.Node:
+def with_value(node: yaml.Node | None, path: Sequence[str], value: yaml.Node) -> yaml.Node:
     if not path:
         return value
     members = list(node.value) if isinstance(node, yaml.MappingNode) else []
@@ -68,5 +73,5 @@ def _with(node: yaml.Node | None, path: Sequence[str], value: yaml.Node) -> yaml
     key, inner = (
         members[at] if at < len(members) else (yaml.ScalarNode("tag:yaml.org,2002:str", path[0]), None)
     )
-    members[at : at + 1] = [(key, _with(inner, path[1:], value))]
+    members[at : at + 1] = [(key, with_value(inner, path[1:], value))]
     return yaml.MappingNode("tag:yaml.org,2002:map", members)

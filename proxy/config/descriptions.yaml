@@ -5,6 +5,7 @@ Config:
   mode: In `observe`, what policy or a limit would refuse is recorded, and passes.
   default_agent: Who a caller on loopback is when it sends no Sidegate key.
   drain: How long calls in flight may take after SIGTERM.
+  drain_delay: How long new calls are still accepted after SIGTERM, while readiness fails.
   admin: The port for health, metrics, the API and the console.
   state: Where limits, spend and approvals are kept.
   audit: The audit log.

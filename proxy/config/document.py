@@ -6,16 +6,19 @@ name, and `${PORT}` can fill in a number.
 
 import json
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import yaml
 
+from proxy.config.variables import Unusable, Variables
+
 Location = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
-_REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
+_REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*|file:[^-].*?)(?::-(.*))?", re.DOTALL)
 _JSON_SCALAR = re.compile(r"[tT]rue|[fF]alse|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_HOW_TO_REFER = "write ${NAME} or ${NAME:-default}, ${file:PATH}, or $${ for a literal ${"
 _MAX_DEPTH = 64
 _SYNTAX_ADVICE = {
     "'\\t'": "indent with spaces, not tabs",
@@ -42,11 +45,12 @@ class ConfigError(Exception):
 
 
 class Document:
-    def __init__(self, name: str, content: bytes, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, content: bytes, given: Variables) -> None:
         self.name = name
         self.variables: dict[Location, list[str]] = {}
         self.unset: list[Problem] = []
-        self._environ = environ
+        self._given = given
+        self._overridden: dict[Location, Document] = {}
         self._lines: dict[Location, int] = {}
         try:
             root = yaml.compose(content, yaml.SafeLoader)
@@ -59,7 +63,26 @@ class Document:
             raise ConfigError(f"{name}:1: expected keys such as `upstreams`; `sidegate init` writes a start")
         self.values: dict[str, Any] = self._read(root, ())
 
+    def override_with(self, other: "Document") -> None:
+        """Mappings are merged. Any other value takes the place of ours."""
+
+        def merged(ours: Any, theirs: Any, at: Location) -> Any:
+            if isinstance(ours, dict) and isinstance(theirs, dict):
+                return ours | {key: merged(ours.get(key), each, (*at, key)) for key, each in theirs.items()}
+            self._overridden[at] = other
+            return theirs
+
+        self.values = merged(self.values, other.values, ())
+        kept = {at: names for at, names in self.variables.items() if self._origin_of(at) is self}
+        self.variables = kept | other.variables
+        self.unset = [each for each in self.unset if each.location in kept] + other.unset
+
+    def _origin_of(self, at: Location) -> "Document":
+        return next((other for top, other in self._overridden.items() if at[: len(top)] == top), self)
+
     def describe(self, problem: Problem) -> str:
+        if (origin := self._origin_of(problem.location)) is not self:
+            return origin.describe(problem)
         known = problem.location
         while known and known not in self._lines:
             known = known[:-1]
@@ -125,15 +148,16 @@ class Document:
             return match[0][1:]
         reference = _REFERENCE.fullmatch(match[2])
         if not reference:
-            raise self.error([Problem(at, "write ${NAME} or ${NAME:-default}, or $${ for a literal ${")])
+            raise self.error([Problem(at, _HOW_TO_REFER)])
         name, default = reference.groups()
         self.variables.setdefault(at, []).append(name)
-        if value := self._environ.get(name):
-            return value
+        try:
+            if value := self._given.get(name):
+                return value
+        except Unusable as error:
+            raise self.error([Problem(at, str(error))]) from None
         if default is None:
-            self.unset.append(
-                Problem(at, f"the environment variable {name} is not set, or is empty; export it")
-            )
+            self.unset.append(Problem(at, self._given.why_unset(name)))
         return default or ""
 
 

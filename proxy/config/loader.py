@@ -19,8 +19,10 @@ from proxy.config.quotas import Spend
 from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State
 from proxy.config.section import Section
 from proxy.config.values import Address, parse_address
+from proxy.config.variables import FilesRead, Unusable, Variables
 
 DEFAULT_FILE = Path("sidegate.yaml")
+OVERRIDES = "SIDEGATE_OVERRIDES"
 _MADE_UP_URLS = {"sql": "sqlite:///unset.db", "queue": "redis://unset.invalid"}
 _ADVICE = {
     "missing": "this key is required",
@@ -49,6 +51,12 @@ class Source:
     admin_listen: str | None = None
     content: bytes | None = field(default=None, repr=False)
     """In place of what the file holds."""
+    files_read: FilesRead | None = field(default=None, repr=False)
+    """Filled in with the others that a load reads, also one that fails."""
+
+    @property
+    def folder(self) -> Path:
+        return self.file.absolute().parent if self.file else Path.cwd()
 
 
 @dataclass(frozen=True)
@@ -181,7 +189,17 @@ def _part(source: Source, keys: list[tuple[str, str]]) -> Config:
 
 
 def _document(source: Source) -> Document:
-    return Document(str(source.file or "(built-in configuration)"), content_of(source), source.environ)
+    given = Variables(source.environ, source.folder, {} if source.files_read is None else source.files_read)
+    document = Document(str(source.file or "(built-in configuration)"), content_of(source), given)
+    if name := source.environ.get(OVERRIDES):
+        try:
+            content = given.read(Path(name))
+        except Unusable as error:
+            raise ConfigError(error) from None
+        if content is None:
+            raise ConfigError(f"{name}, which {OVERRIDES} names, cannot be read")
+        document.override_with(Document(name, content, given))
+    return document
 
 
 def _built_in(source: Source) -> dict[str, Any]:
@@ -206,9 +224,8 @@ def _built_in(source: Source) -> dict[str, Any]:
 
 
 def _validate(values: dict[str, Any], document: Document, source: Source) -> Config:
-    folder = source.file.absolute().parent if source.file else Path.cwd()
     try:
-        return Config.model_validate(values, context={"folder": folder})
+        return Config.model_validate(values, context={"folder": source.folder})
     except ValidationError as error:
         raise document.error(problems_in(error)) from None
 

@@ -392,6 +392,7 @@ class Config(Section):
     mode: Mode = "enforce"
     default_agent: str | None = None
     drain: Duration = 25.0
+    drain_delay: Wait = 0.0
     admin: Admin = Admin()
     state: State = Field(default_factory=dict, validate_default=True)
     audit: Audit = Audit()

@@ -32,7 +32,8 @@ screening:
   sensitive: [phone, national_id, card]  # not email, which every mail's recipient is
 
 models:
-  local-qwen: {upstream: local}
+  local-qwen: {upstream: local, price: {input: 0, output: 0}}
+  gpt-gullible: {upstream: openai, price: {input: 1, output: 4}}
   claude-haiku: {upstream: anthropic, id: claude-haiku-4-5}
 routes:
   - name: simple
@@ -58,6 +59,7 @@ agents:
     models: ["gpt-*"]
     tools: ["crm.*"]
     deny_tools: [crm.export]
+    budget: {daily: 20, monthly: 400}
   knowledge:
     key: sg-demo-knowledge
     models: [gpt-4o-mini, local-qwen, claude-haiku]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from adapters import json_text
 from proxy.config.quotas import Allowance, Budget, Callers, Limit
@@ -71,6 +71,12 @@ class Quotas:
         self.near[gate.key] = None
         if len(self.near) > 16 * _REMEMBERED:
             del self.near[next(iter(self.near))]
+
+    def budgets_per(self, per: Sequence[Literal["agent"]], day: str, agent: str) -> list[Gate]:
+        """The strictest of those that count this agent's calls, for each period."""
+        account = _digest([tuple(per), [agent] * len(per)])
+        gates = self.wallet(day, (agent, None, None, None)).budgets
+        return [gate for gate in gates if gate.key.endswith(account)]
 
     def _quota(self, day: str, who: Who, what: What) -> Quota:
         names = _names(who) | {

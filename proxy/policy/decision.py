@@ -66,7 +66,9 @@ class Decision:
         return strongest(said, unsaid)
 
     def refusal(self) -> Refusal:
-        return Refusal("DENIED", self.explanation(), reasons=self.reasons)
+        refusal = Refusal("DENIED", self.explanation(), reasons=self.reasons)
+        refusal.is_from_policy = True
+        return refusal
 
     def explanation(self) -> str:
         return " ".join(reason["message"] for reason in self.reasons) or "Policy does not allow it."

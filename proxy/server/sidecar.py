@@ -4,11 +4,12 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
 
-from proxy import pipeline
+from proxy import pipeline, tracing
 from proxy.admin.app import AdminApp
 from proxy.call import Call, Entrance
 from proxy.config import loader, overlay
@@ -68,19 +69,19 @@ class Sidecar:
         self._reload_requested = False
         self._registry_stamp: object = None
         self.is_config_valid = True
+        self.is_leaving = False
         self._change_log = ChangeLog()
         self._admin = AdminApp(self)
-        self._services = Services(Client(), Metrics())
+        self._services = Services(Client(), Metrics(), tracing.from_environment(source.environ))
         self._custodian = Custodian(shares_stdout=shares_stdout)
-        self._services.metrics.audit_lag = self._custodian.lag
 
     @property
     def calls_in_flight(self) -> int:
         return len(self._calls)
 
     @property
-    def is_draining(self) -> bool:
-        return self._services.draining.is_set()
+    def audit_lag(self) -> dict[str, int]:
+        return {"disk": self.runtime.audit.unwritten, **self._custodian.lag()}
 
     @property
     def file_config(self) -> Config:
@@ -103,6 +104,10 @@ class Sidecar:
 
     async def __aexit__(self, *_: object) -> None:
         """Lets the calls in flight finish, for as long as `drain` allows."""
+        self.is_leaving = True
+        accepts_until = time.monotonic() + self.runtime.config.drain_delay
+        while time.monotonic() < accepts_until and not self._is_impatient:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
         self._services.draining.set()
         self._housekeeping.cancel()
         self._listeners.stop_accepting(but=_ADMIN)
@@ -123,6 +128,8 @@ class Sidecar:
             await self._runtimes.pop().close(self._runtimes)
         await self._custodian.close()  # Last, since closing the rest may still write records.
         await self._services.client.close()
+        if tracer := self._services.tracer:
+            await asyncio.to_thread(tracer.close)
 
     def cut_drain_short(self) -> None:
         self._is_impatient = True
@@ -144,7 +151,7 @@ class Sidecar:
         task = self._begin(call)
         try:
             response = await pipeline.govern(call)
-            if self.is_draining:
+            if self.is_leaving:
                 response.force_close()
             if call.exchange:
                 await caller_side.send_if_large(request, response, call.upstream.settings.timeouts.idle)
@@ -188,8 +195,8 @@ class Sidecar:
         """Either everything changes, or nothing does."""
         previous = self._runtimes[-1] if self._runtimes else None
         try:
-            self._watcher.loading_config()
-            loaded = await asyncio.to_thread(loader.load, self._source)
+            source = replace(self._source, files_read=self._watcher.loading_config())
+            loaded = await asyncio.to_thread(loader.load, source)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
             runtime, stamp = await self._build(loaded.config, files, previous)

@@ -180,6 +180,8 @@ class _EventRelay:
             await open_stream(call, self._answer, self._outgoing)
         if self._editor.failed:  # An error may quote the key that we added.
             data = call.runtime.scrubber.without_secrets(data)
+        elif not self._model.first_token_at and self._editor.outbox.has_released_content:
+            self._model.first_token_at = time.monotonic()
         await self._send(data)
 
     async def _send(self, data: bytes) -> None:

@@ -1,12 +1,14 @@
 """Sends the request on, once."""
 
 import asyncio
+import time
 
 from multidict import CIMultiDict
 
 from adapters import content_coding
 from adapters.connectors.contract import Result
 from proxy.call import Call, ModelExchange
+from proxy.stages import spans
 from proxy.stages.tools import stored
 from proxy.stages.tools.invoke import invoke
 from proxy.transport import credentials
@@ -23,11 +25,14 @@ _SCREENED_UP_TO = 1024**2
 
 async def forward(call: Call) -> Exchange | Result:
     """A tool's answer comes back whole if it must be stored or checked."""
-    call.was_attempted, use = True, call.use
+    call.was_attempted, call.sent_at, use = True, time.monotonic(), call.use
+    if tracer := call.runtime.tracer:
+        spans.begin_attempt(call, tracer)
     if use is None:
         return await _send(call, call.method, call.sent_to or call.target, call.body)
     if call.own_door and use.request is None:
         use.result = await invoke(call, use)
+        call.answered_at = time.monotonic()
         return use.result
     request = use.request
     target = Target(request.path, request.query) if request else call.target
@@ -42,6 +47,7 @@ async def forward(call: Call) -> Exchange | Result:
             body = await answer.read_all(call.runtime.config.bounds.body)
     except TimeoutError:
         raise UpstreamError("did not finish its answer in time (timeout)", timed_out=True) from None
+    call.answered_at = time.monotonic()
     use.result = Result(answer.status, list(answer.headers.items()), body)
     return use.result
 
@@ -82,6 +88,8 @@ def _headers(call: Call) -> CIMultiDict[str]:
     else:
         headers = _tool_headers(call)
         callers_keys = [] if call.own_door == "mcp" else call.headers.api_keys
+    if call.trace_headers:
+        headers.update(call.trace_headers)
     if call.is_websocket:
         headers.extend(Connection="Upgrade", Upgrade="websocket")
     agent_key = call.runtime.config.agents[call.agent].key
@@ -103,6 +111,8 @@ def _tool_headers(call: Call) -> CIMultiDict[str]:
             headers["Idempotency-Key"] = key
         if call.own_door or use.tool.settings.retry:
             headers.setdefault("X-Request-Id", call.id)
+        if use.request and call.traceparent:  # It may be that of its proposal, or of the call that was held.
+            headers.setdefault("traceparent", call.traceparent)
     if call.own_door:
         headers.setdefault("Accept", "application/json, */*;q=0.5")
         headers.setdefault("User-Agent", "sidegate")

@@ -1,5 +1,6 @@
 """Returns the upstream's answer to the caller, through the guards."""
 
+import time
 from contextlib import suppress
 
 from aiohttp import web
@@ -61,7 +62,7 @@ async def _whole_answer(
     call: Call, model: ModelExchange, answer: Exchange, outgoing: CIMultiDict[str]
 ) -> web.Response:
     limit, wire, translator = call.runtime.config.bounds.body, model.format, model.translator
-    body = await answer.read_all(limit)
+    body, call.answered_at = await answer.read_all(limit), time.monotonic()
     decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
     document = wire.parse_answer(decoded)
     has_error = bool(document.get("error"))  # Some gateways report a failure with 200.

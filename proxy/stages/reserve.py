@@ -80,7 +80,7 @@ async def _wait_for_turn(call: Call, seconds: float) -> None:
     breakers = call.upstream.breakers
     if call.ticket:
         breakers.report(call.ticket, Verdict.NEUTRAL, time.monotonic())
-    with call.model_not_to_blame():
+    with call.model_not_to_blame(), call.waiting():
         await asyncio.sleep(seconds)
     call.ticket = breakers.admit(call.breaker_name, time.monotonic())
 

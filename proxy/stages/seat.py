@@ -14,6 +14,7 @@ async def take_seat(call: Call) -> None:
     call.runtime.bulkheads.lanes[call.agent].waiting[call.id] = turn.set
     try:
         async with asyncio.timeout(call.runtime.config.agents[call.agent].bulkhead.wait):
-            await turn.wait()
+            with call.waiting():
+                await turn.wait()
     except TimeoutError:
         raise busy("BULKHEAD_TIMEOUT", f"No place of agent '{call.agent}' came free in time.") from None

@@ -4,15 +4,16 @@ import time
 
 from proxy.call import Call, ModelExchange
 from proxy.limits.claims import Bill, SessionNews
-from proxy.metrics import OTHER
 from proxy.routing import prompt
-from proxy.stages import runaway, spending, turns
+from proxy.stages import counting, runaway, spans, spending, turns
 
 
 def release(call: Call, bill: Bill | None = None, news: SessionNews | None = None) -> None:
     """What one attempt held."""
     if call.exchange:
         call.exchange.close()
+    if call.sent_at:
+        _end_attempt(call)
     if call.ticket:
         call.upstream.breakers.report(
             call.ticket, call.verdict, time.monotonic(), was_reached=call.is_reached
@@ -20,6 +21,15 @@ def release(call: Call, bill: Bill | None = None, news: SessionNews | None = Non
     if (call.claim or news) and (write := call.runtime.meter.settle(call.claim, bill, news)):
         call.writes += (write,)
     call.ticket, call.claim, call.is_reached = None, None, False
+
+
+def _end_attempt(call: Call) -> None:
+    ended = call.answered_at or time.monotonic()
+    call.runtime.metrics.upstream_duration.observe(call.upstream.name, ended - call.sent_at)
+    call.waited += ended - call.sent_at
+    call.sent_at = call.answered_at = 0.0
+    if tracer := call.runtime.tracer:
+        spans.end_attempt(call, tracer, ended)
 
 
 def settle(call: Call) -> None:
@@ -35,35 +45,9 @@ def settle(call: Call) -> None:
         if model.follows or model.proposals:
             turns.end(call, model)
     release(call, bill, runaway.news_of(call, bill.tokens if bill else 0) if call.stated.session else None)
-    _count(call)
-
-
-def _count(call: Call) -> None:
-    metrics = call.runtime.metrics
-    agent, upstream = call.agent or OTHER, call.upstream_name or OTHER
-    metrics.requests[agent, upstream, call.action.kind if call.is_parsed else OTHER, call.outcome] += 1
-    metrics.observe_duration(upstream, time.monotonic() - call.started)
-    if call.refusal:
-        metrics.refusals[agent, upstream, call.refusal.code] += 1
-    if call.tally:
-        for kind, count in call.masked.items():
-            metrics.redactions[agent, kind] += count
-        for labels, count in call.tally.items():
-            metrics.values[agent, *labels] += count
-    for would in {each.would for each in call.spared} if call.spared else ():
-        metrics.observed[agent, would] += 1
-    for flag in call.taint.flags:
-        metrics.flags[agent, flag] += 1
-    if model := call.model:
-        if call.was_attempted and model.is_downgraded:
-            metrics.downgrades[(agent,)] += 1
-        if model.usage:
-            metrics.tokens[agent, upstream, "input"] += model.usage.input
-            metrics.tokens[agent, upstream, "output"] += model.usage.output
-        for judged in model.offers.values():
-            metrics.tools_withheld[agent, "offer"] += not judged.decision.allow
-        for judged in model.proposals:
-            metrics.tools_withheld[agent, "propose"] += not judged.decision.allow
+    counting.count(call)
+    if tracer := call.runtime.tracer:
+        spans.end_call(call, tracer)
 
 
 def _complete_usage(call: Call, model: ModelExchange) -> None:

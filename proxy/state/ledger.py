@@ -113,6 +113,9 @@ class Ledger(ABC):
         """The latest first, in brief."""
 
     @abstractmethod
+    async def count_pending(self) -> int: ...
+
+    @abstractmethod
     async def has_sent(self, draft: Entry) -> bool:
         """An identical call of this caller's, under any key."""
 

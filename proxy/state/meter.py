@@ -2,9 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from proxy.limits.claims import Bill, Claim, Line, SessionNews, Totals
+from proxy.limits.claims import Bill, Claim, Gate, Line, SessionNews, Totals
 from proxy.limits.sessions import Progress
 
 MAX_LINES_A_DAY = 100_000
@@ -48,6 +49,10 @@ class Meter(ABC):
     @abstractmethod
     async def forgive(self, session: str, approved_round: str, mark: str) -> None:
         """Starts the session's counts again, unless that was already done for this round."""
+
+    @abstractmethod
+    async def spent(self, budgets: Sequence[Gate]) -> list[int]:
+        """Without what calls in flight hold."""
 
     @abstractmethod
     async def rows(self, day: str) -> list[Row]: ...

@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from proxy.audit import segments
+from proxy.audit.keys import Key
 from proxy.audit.log import AuditLog
 from proxy.audit.verify import verify
 from proxy.config.audit import Audit
@@ -317,3 +318,25 @@ def test_a_mistake_gets_a_clear_error(upstream, tmp_path, settings, arguments, m
     (tmp_path / "sidegate.yaml").write_text(yaml.safe_dump(base_configuration(upstream.url, audit=settings)))
     done = command(*arguments, cwd=tmp_path, env={"PORT": str(free_port())})
     assert (done.returncode, message in done.stderr, PASSWORD in done.stderr) == (1, True, False), done.stderr
+
+
+def test_the_collector_follows_a_key_that_is_rotated_in_its_file(start, upstream, redis, tmp_path):
+    config = streaming(upstream, redis.url)
+    config["audit"] |= {"key": "${file:key}", "previous_keys": [KEY]}
+    (tmp_path / "key").write_text(KEY)
+    sidecar, newer = start(config), "another-made-up-audit-key-of-some-length"
+
+    def signed_heads():
+        return [
+            each.read_text()
+            for each in (tmp_path / "fleet").glob("*.head")
+            if Key(newer).id in each.read_text()
+        ]
+
+    with collector(tmp_path) as running:
+        eventually(lambda: lines_in(tmp_path / "fleet"))
+        sidecar.reload(lambda: (tmp_path / "key").write_text(newer))
+        eventually(lambda: call(sidecar) or signed_heads())
+        running.terminate()
+        assert running.wait(PATIENCE) == 0
+    assert verdict(tmp_path, "--log", "fleet")["ok"]

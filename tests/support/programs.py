@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SIDEGATE = str(Path(sys.executable).with_name("sidegate"))
 _INHERITED = re.compile(
-    r"(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|LANGSMITH|LANGCHAIN|SIDEGATE)_.*|.*_API_KEY|.*_PROXY",
+    r"(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|LANGSMITH|LANGCHAIN|OTEL|SIDEGATE)_.*|.*_API_KEY|.*_PROXY",
     re.IGNORECASE,
 )
 

@@ -120,7 +120,7 @@ class Response:
 class Sidecar:
     def __init__(self, folder, config, *, env=None, flags=FREE_PORTS, program=SIDEGATE, **popen):
         self.folder = folder
-        self.file = folder / "sidegate.yaml"
+        self.file, self.audit_dir = folder / "sidegate.yaml", folder / ".sidegate/audit"
         if config is not None:
             self.write_config(config)
         descriptor, name = tempfile.mkstemp(".log", dir=folder)
@@ -141,7 +141,12 @@ class Sidecar:
 
     @property
     def log(self):
-        return self._log.read_text()
+        """As a person would read it. Each whole line must be JSON, unless it is why the command failed."""
+        text = self._log.read_text()
+        if self.process.poll():
+            return text
+        lines = map(json.loads, text.split("\n")[:-1])
+        return "".join(f"{e['level'].upper()} {e['message']}{e.get('exception', '')}\n" for e in lines)
 
     def write_config(self, config):
         text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
@@ -207,10 +212,6 @@ class Sidecar:
 
     def metric(self, name, **labels):
         return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
-
-    @property
-    def audit_dir(self):
-        return self.folder / ".sidegate/audit"
 
     def records(self, containing=""):
         return list(reader.records(self.audit_dir, containing))

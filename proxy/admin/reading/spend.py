@@ -28,9 +28,7 @@ _closed_days: dict[tuple[object, ...], Spent] = {}
 
 
 def budgets_of(quotas: "Quotas", agent: str, today: str) -> Budgets:
-    """The strictest of those that count the agent's spend as a whole."""
-    gates = quotas.wallet(today, (agent, None, None, None)).budgets
-    return {gate.table: gate.capacity for gate in gates if gate.label.endswith(" per agent")}
+    return {gate.table: gate.capacity for gate in quotas.budgets_per(["agent"], today, agent)}
 
 
 def by_agent(config: Config, today: str, tenant: str | None, budgets: dict[str, Budgets]) -> JsonObject:

@@ -31,6 +31,7 @@ class Courier:
         self.headers = {"X-Request-Id": call.id}
         if call.traceparent:
             self.headers["traceparent"] = call.traceparent
+        self.headers |= call.trace_headers or {}
         if upstream.link.bridge:
             self.headers["X-Sidegate-Scope"] = self.scope
         self._is_armed = False

@@ -25,6 +25,7 @@ def read(call: Call, mcp: McpExchange, body: bytes) -> bool:
     mcp.session = headers.get("Mcp-Session-Id")
     if call.method == "POST":
         mcp.message = Message.read(body)
+        call.traceparent = mcp.message.traceparent or call.traceparent
     elif body or call.method not in ("GET", "DELETE"):
         raise Refusal("BAD_REQUEST", "MCP takes POST, or GET or DELETE without a body.", status=405)
     message, stated = mcp.message, headers.get("MCP-Protocol-Version", "")

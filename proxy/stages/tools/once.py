@@ -72,7 +72,8 @@ async def _follow(call: Call, use: ToolUse, entry: Entry, attempt: Attempt | Non
             if response is not None:
                 return response
         elif entry.state == "running" and attempt:
-            await ledger.changed()
+            with call.waiting():
+                await ledger.changed()
         else:
             is_coming = attempt or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
             if not is_coming or not await waiting.wait_a_little(call, deadline):

@@ -39,7 +39,8 @@ async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.Stream
         call.exchange = use.result = None
         call.is_sent, call.verdict, use.status = False, Verdict.NEUTRAL, 0
         call.tally.clear()
-        await asyncio.sleep(wait)
+        with call.waiting():
+            await asyncio.sleep(wait)
 
 
 def may_pass(use: ToolUse, result: object) -> bool:

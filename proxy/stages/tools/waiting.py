@@ -13,7 +13,8 @@ async def wait_a_little(call: Call, deadline: float) -> bool:
     left = deadline - time.monotonic()
     if left <= 0 or call.runtime.draining.is_set():
         return False
-    await call.runtime.ledger.changed(left)
+    with call.waiting():
+        await call.runtime.ledger.changed(left)
     return True
 
 

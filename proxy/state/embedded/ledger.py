@@ -112,6 +112,10 @@ class SqliteLedger(Ledger):
         condition = f"kind != 'keyed' AND coalesce({_STATE} = ?2, TRUE) ORDER BY created_at DESC LIMIT ?3"
         return await self._find(condition, state, ledger.MAX_PENDING, columns=_IN_BRIEF)
 
+    async def count_pending(self) -> int:
+        query = "SELECT count(*) FROM entries WHERE state = 'pending' AND expires_at > ?1"
+        return int((await self._in_thread(lambda: self._run(query)))[0][0]) if self.exists else 0
+
     async def has_sent(self, draft: Entry) -> bool:
         condition = "scope = ?2 AND fingerprint = ?3 AND state IN ('running', 'done', 'unknown') LIMIT 1"
         return bool(await self._find(condition, draft.scope, draft.fingerprint, columns=_IN_BRIEF))

@@ -1,7 +1,7 @@
 """The meter of one sidecar. Only spend outlives the process."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from proxy.config.schema import State
@@ -84,6 +84,9 @@ class EmbeddedMeter(Meter):
 
     async def forgive(self, session: str, approved_round: str, mark: str) -> None:
         self._memory.sessions.forgive(session, approved_round, mark, time.monotonic())
+
+    async def spent(self, budgets: Sequence[Gate]) -> list[int]:
+        return list(map(self._spend.spent, budgets))
 
     async def rows(self, day: str) -> list[Row]:
         return self._spend.rows(day)

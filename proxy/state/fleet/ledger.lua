@@ -129,6 +129,10 @@ local function waiting_in(index)
   return call("ZCARD", prefix .. index)
 end
 
+function operations.count_pending()
+  return call("ZCOUNT", prefix .. "pending", string.format("(%.0f", now), "+inf")
+end
+
 function operations.open(given, snapshot, summary)
   local draft = cjson.decode(given)
   local members = draft.members

@@ -56,6 +56,9 @@ class RedisLedger(Ledger):
         entries = await self._entries("approvals", state or "")
         return sorted(entries, key=lambda entry: entry.created_at, reverse=True)
 
+    async def count_pending(self) -> int:
+        return int(await self._run("count_pending"))
+
     async def has_sent(self, draft: Entry) -> bool:
         return bool(await self._run("has_sent", _name("sent", draft.scope, draft.fingerprint)))
 

@@ -16,6 +16,11 @@ local function used_of(gate, stored)
   return math.max(0, used - passed / 1000 * gate.per_second)
 end
 
+local function spent_at(key)
+  local period, account = key:match("(.*):(.*)")
+  return call("HGET", prefix .. "spent:" .. period, account) or "0"
+end
+
 local function set_used(gate, used)
   local key = prefix .. "gate:" .. gate.key
   call("HSET", key, "used", used, "at", precise_now)
@@ -52,8 +57,7 @@ local function read(gate)
     gate.held = release(gate.key, expired, stored[3])
   end
   if gate.measure == MONEY then
-    local period, account = gate.key:match("(.*):(.*)")
-    gate.used = call("HGET", prefix .. "spent:" .. period, account) or "0"
+    gate.used = spent_at(gate.key)
   elseif gate.per_second > 0 then
     gate.used = used_of(gate, stored)
   end
@@ -165,6 +169,14 @@ function operations.settle(given)
   if settlement.session then
     note(settlement.session)
   end
+end
+
+function operations.spent(keys)
+  local amounts = {}
+  for i, key in ipairs(cjson.decode(keys)) do
+    amounts[i] = spent_at(key)
+  end
+  return amounts
 end
 
 function operations.usage(day, cursor)

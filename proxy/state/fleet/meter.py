@@ -180,6 +180,11 @@ class FleetMeter(Meter):
     async def forgive(self, session: str, approved_round: str, mark: str) -> None:
         await self._link.run(_SCRIPT, "forgive", orjson.dumps(_session(session)), approved_round, mark)
 
+    async def spent(self, budgets: Sequence[Gate]) -> list[int]:
+        return list(
+            map(int, await self._link.run(_SCRIPT, "spent", orjson.dumps([each.key for each in budgets])))
+        )
+
     async def rows(self, day: str) -> list[Row]:
         found: dict[bytes, bytes] = {}
         cursor = b"0"

@@ -1,0 +1,86 @@
+groups:
+  - name: sidegate
+    rules:
+      - alert: SidegateDown
+        expr: up{job="sidegate"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The sidecar {{ $labels.instance }} does not answer, so its product's calls fail.
+      - alert: SidegateAuditUnwritable
+        expr: sidegate_audit_writable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its audit log, and refuses every call. Check its disk."
+      - alert: SidegateStoreUnavailable
+        expr: sidegate_state_available == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its store, so calls under a budget or an approval are refused."
+      - alert: SidegatePolicyUnavailable
+        expr: sum by (agent) (rate(sidegate_refusals_total{code="POLICY_UNAVAILABLE"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Policy gives no decision for {{ $labels.agent }}, so its calls are refused.
+      - alert: SidegateChangeIgnored
+        expr: sidegate_config_valid == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} ignores a bad change, with which no new pod can start. Its log says why."
+      - alert: SidegateAuditLagging
+        expr: min_over_time(sidegate_audit_lag_records[10m]) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Records of {{ $labels.instance }} do not reach the sink {{ $labels.sink }}, and may end with its pod.
+      - alert: SidegateUpstreamFailing
+        expr: >-
+          sum by (upstream) (rate(sidegate_requests_total{outcome=~"failed|truncated|unknown"}[5m]))
+          / sum by (upstream) (rate(sidegate_requests_total{outcome!="refused"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the calls to {{ $labels.upstream }} fail.
+      - alert: SidegateBreakerOpen
+        # A breaker stays open until a call tries it, so only one that refuses calls counts.
+        expr: sum by (upstream) (rate(sidegate_refusals_total{code="CIRCUIT_OPEN"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A breaker of {{ $labels.upstream }} keeps refusing calls.
+      - alert: SidegateQueueing
+        expr: sum by (agent) (min_over_time(sidegate_queue_depth[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls of {{ $labels.agent }} keep waiting for a place in its bulkhead.
+      - alert: SidegateSlow
+        expr: histogram_quantile(0.95, sum by (le, instance) (rate(sidegate_overhead_seconds_bucket[5m]))) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} adds over 250 ms to one call in twenty. Check its CPU, Redis and OPA."
+      - alert: SidegateBudgetLow
+        expr: min by (agent, period) (sidegate_budget_remaining / sidegate_budget) < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Under a tenth of the {{ $labels.period }} budget of {{ $labels.agent }} is left.
+      - alert: SidegateApprovalsWaiting
+        expr: max(sidegate_approvals_pending) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls have been waiting for approval for 15 minutes.
+      - alert: SidegateDenialsHigh
+        expr: >-
+          sum by (agent) (rate(sidegate_refusals_total{code=~"DENIED|UNAUTHENTICATED"}[5m]))
+          / sum by (agent) (rate(sidegate_requests_total[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a quarter of the calls of {{ $labels.agent }} are denied. A grant is missing, or somebody is probing.

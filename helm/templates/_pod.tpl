@@ -1,0 +1,119 @@
+{{/* The next four are for a product's own chart. `sidegate inject` and the admission policy add the same. */}}
+
+{{/* One item of `initContainers`. Put it first. */}}
+{{- define "sidegate.sidecar" -}}
+{{- $container := include "sidegate.server" (list . "sidecar") | fromYaml -}}
+{{- $label := dict "fieldRef" (dict "fieldPath" "metadata.labels['sidegate/agent']") -}}
+{{- $_ := set $container "env" (append $container.env (dict "name" "SIDEGATE_AGENT" "valueFrom" $label)) -}}
+{{- $_ := set $container "args" (append $container.args "--agent=$(SIDEGATE_AGENT)") -}}
+{{- $_ := set $container "restartPolicy" "Always" -}}
+{{- toYaml (list $container) -}}
+{{- end }}
+
+{{/* Items of `volumes`. */}}
+{{- define "sidegate.volumes" -}}
+- name: sidegate-config
+  configMap: {name: {{ include "sidegate.name" . }}-config}
+- name: sidegate-policy
+  configMap: {name: {{ .Values.policy.configMap | default (print (include "sidegate.name" .) "-policy") | quote }}}
+- name: sidegate-secrets
+  secret: {secretName: {{ .Values.secretName | quote }}, optional: true}
+- name: sidegate-tmp
+  emptyDir: {}
+- name: sidegate-state
+  emptyDir: {}
+{{- end }}
+
+{{/* Items of `imagePullSecrets`. */}}
+{{- define "sidegate.pullSecrets" -}}
+{{- range .Values.image.pullSecrets }}
+- name: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* Items of `env`, for each of the product's containers: the base URLs, and stand-ins for the keys. */}}
+{{- define "sidegate.env" -}}
+{{- $upstreams := (include "sidegate.config" . | fromJson).upstreams -}}
+{{- $ports := include "sidegate.ownPorts" . | fromJson }}{{ $urls := dict }}{{ $env := dict -}}
+{{- range $name, $upstream := $upstreams -}}
+{{- $url := printf "http://127.0.0.1:%v/%s" $.Values.ports.data $name -}}
+{{- with get $ports $name }}{{ $url = printf "http://127.0.0.1:%v" . }}{{ end -}}
+{{- $_ := set $urls $name $url -}}
+{{- with $upstream.env }}{{ $_ := set $env . $url }}{{ end -}}
+{{- end -}}
+{{- $providers := dict
+  "openai" (list "OPENAI_BASE_URL" "OPENAI_API_KEY")
+  "anthropic" (list "ANTHROPIC_BASE_URL" "ANTHROPIC_API_KEY" "ANTHROPIC_AUTH_TOKEN")
+  "gemini" (list "GOOGLE_GEMINI_BASE_URL" "GOOGLE_API_KEY" "GEMINI_API_KEY") -}}
+{{- range $kind, $variables := $providers -}}
+{{- $unclaimed := list -}}
+{{- range $name, $upstream := $upstreams -}}
+{{- if and (eq (toString $upstream.kind) $kind) (or (eq $name $kind) (not $upstream.env)) -}}
+{{- $unclaimed = append $unclaimed $name -}}
+{{- end -}}
+{{- end -}}
+{{- if and $unclaimed (not (hasKey $env (first $variables))) -}}
+{{- /* Helm loses the order of the file, by which `sidegate run` would choose. */ -}}
+{{- if and (rest $unclaimed) (not (has $kind $unclaimed)) -}}
+{{- fail (printf "say which of the upstreams %s takes the place of %s: give it `env: %s`" (join ", " $unclaimed) $kind (first $variables)) -}}
+{{- end -}}
+{{- $_ := set $env (first $variables) (get $urls (ternary $kind (first $unclaimed) (has $kind $unclaimed))) -}}
+{{- end -}}
+{{- if hasKey $env (first $variables) -}}
+{{- range rest $variables }}{{ $_ := set $env . "held-by-sidegate" }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- $items := list -}}
+{{- range $name, $value := $env }}{{ $items = append $items (dict "name" $name "value" $value) }}{{ end -}}
+{{- if $items }}{{ toYaml $items }}{{ end -}}
+{{- end }}
+
+{{/* All of a container but its name and arguments. Takes the context, and sidecar, gateway or console. */}}
+{{- define "sidegate.container" -}}
+{{- $root := first . }}{{ $values := $root.Values -}}
+image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+workingDir: /etc/sidegate/config
+env:
+  - {name: SIDEGATE_OVERRIDES, value: /etc/sidegate/config/{{ last . }}.overrides.yaml}
+  - {name: SIDEGATE_SECRETS_DIR, value: /etc/sidegate/secrets}
+  {{- with $values.env }}{{ toYaml . | nindent 2 }}{{ end }}
+resources: {{ (get $values (last .)).resources | default dict | toJson }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - {name: sidegate-config, mountPath: /etc/sidegate/config, readOnly: true}
+  - {name: sidegate-policy, mountPath: /etc/sidegate/policy, readOnly: true}
+  - {name: sidegate-secrets, mountPath: /etc/sidegate/secrets, readOnly: true}
+  - {name: sidegate-tmp, mountPath: /tmp}
+  - {name: sidegate-state, mountPath: /var/lib/sidegate}
+{{- end }}
+
+{{/* A container that serves. Takes the same. */}}
+{{- define "sidegate.server" -}}
+{{- $port := (first .).Values.ports.admin -}}
+name: sidegate
+args: [serve, --config=sidegate.yaml]
+{{ include "sidegate.container" . }}
+ports:
+  - {name: sidegate-admin, containerPort: {{ $port }}}
+startupProbe: {httpGet: {path: /readyz, port: {{ $port }}}, periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 120}
+readinessProbe: {httpGet: {path: /readyz, port: {{ $port }}}, periodSeconds: 5, timeoutSeconds: 3, failureThreshold: 3}
+livenessProbe: {httpGet: {path: /healthz, port: {{ $port }}}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+{{- end }}
+
+{{/* What the gateway's and the console's pods share. */}}
+{{- define "sidegate.ownPod" -}}
+{{- $security := dict "fsGroup" 65532 "fsGroupChangePolicy" "OnRootMismatch" -}}
+{{- $spec := dict "automountServiceAccountToken" false "enableServiceLinks" false "securityContext" $security -}}
+{{- $_ := set $spec "terminationGracePeriodSeconds" .Values.gateway.terminationGracePeriodSeconds -}}
+{{- with include "sidegate.pullSecrets" . }}{{ $_ := set $spec "imagePullSecrets" (fromYamlArray .) }}{{ end -}}
+{{- toYaml (mergeOverwrite $spec .Values.gateway.podSpec) -}}
+{{- end }}

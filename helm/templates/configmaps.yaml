@@ -1,0 +1,27 @@
+{{- /* A pod can mount only what is in its own namespace. */}}
+{{- range $namespace := append (include "sidegate.namespaces" . | fromJsonArray) .Release.Namespace | uniq }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "sidegate.name" $ }}-config
+  namespace: {{ quote $namespace }}
+  labels: {{- include "sidegate.labels" $ | nindent 4 }}
+{{- $data := merge (dict "sidegate.yaml" (include "sidegate.configText" $)) $.Values.files }}
+{{- range list "sidecar" "gateway" "console" }}
+{{- $_ := set $data (print . ".overrides.yaml") (print (include "sidegate.overrides" (list $ .)) "\n") }}
+{{- end }}
+data: {{- toYaml $data | nindent 2 }}
+{{- if not $.Values.policy.configMap }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "sidegate.name" $ }}-policy
+  namespace: {{ quote $namespace }}
+  labels: {{- include "sidegate.labels" $ | nindent 4 }}
+data: {{- toYaml $.Values.policy.files | nindent 2 }}
+{{- else if $.Values.policy.files }}
+{{- fail "set policy.files or policy.configMap, not both" }}
+{{- end }}
+{{- end }}

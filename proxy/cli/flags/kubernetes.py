@@ -1,0 +1,26 @@
+"""The flags of `sidegate inject`."""
+
+from pathlib import Path
+
+from proxy.cli.flags.shared import CONFIG, Commands, add
+
+
+def add_to(commands: Commands) -> None:
+    inject = add(
+        commands, "inject", "inject.inject", "print Kubernetes manifests with the sidecar added", CONFIG
+    )
+    inject.add_argument("file", metavar="FILE", help="YAML or JSON; - reads a pipe")
+    inject.add_argument("--image", required=True, help="Sidegate's, with its tag")
+    inject.add_argument("--agent", metavar="NAME", help="for the pods without the label sidegate/agent")
+    inject.add_argument("--name", default="sidegate", help="what the ConfigMaps' names start with")
+    inject.add_argument("--secret", default="sidegate", metavar="NAME", help="the Secret that holds the keys")
+    inject.add_argument(
+        "--file",
+        dest="files",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="another that the configuration names; may be repeated",
+    )
+    inject.add_argument("--no-config-maps", action="store_true", help="leave them to the Helm chart")

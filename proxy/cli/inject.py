@@ -1,0 +1,155 @@
+"""`sidegate inject`."""
+
+import base64
+import logging
+import re
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import yaml
+
+from adapters.json_text import JsonObject
+from proxy.cli import manifests, yaml_text
+from proxy.cli.main import CommandError
+from proxy.cli.manifests import Manifest
+from proxy.cli.pod import LABEL, OVERRIDES_FILE, Injection
+from proxy.cli.source import source_of
+from proxy.config import loader
+from proxy.config.document import ConfigError
+from proxy.config.schema import Config
+from proxy.policy import compiler
+from proxy.policy.decision import PolicyError
+
+log = logging.getLogger(__name__)
+
+_SHARED_WITH_THE_PRODUCT = ("hostNetwork", "hostPID", "shareProcessNamespace")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+_KEY = re.compile(r"[\w.-]+", re.ASCII)
+
+
+def inject(arguments: Namespace) -> int:
+    source = source_of(arguments)
+    try:
+        injection = Injection(
+            loader.load_for_review(source).config, arguments.image, arguments.name, arguments.secret
+        )
+        _require_fixed_ports(injection.config)
+        given = _read(arguments.file)
+        namespaces = _inject_all(given, injection, arguments.agent)
+        if not arguments.no_config_maps:
+            given = _with_config_maps(given, namespaces, _config_maps(injection, source, arguments.files))
+    except (ConfigError, PolicyError) as error:
+        raise CommandError(error) from None
+    except OSError as error:
+        raise CommandError(f"{error.filename}: {error.strerror}") from None
+    sys.stdout.buffer.write(manifests.written(given).encode())
+    return 0
+
+
+def _read(file: str) -> list[Manifest]:
+    try:
+        return manifests.read(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
+    except ValueError as error:
+        raise CommandError(f"{file}: {error}") from None
+
+
+def _require_fixed_ports(config: Config) -> None:
+    addresses = [config.listen, config.admin.listen, *(each.listen for each in config.upstreams.values())]
+    if any(each.port < 1024 for each in addresses if each):
+        raise CommandError("in a pod, each `listen` needs a fixed port from 1024 up")
+
+
+def _inject_all(given: list[Manifest], injection: Injection, agent: str | None) -> set[str | None]:
+    """Returns the namespaces of the pods."""
+    namespaces = set()
+    for owner, pod in (each for manifest in given for each in manifest.pods()):
+        if agent and not pod.text("metadata", "labels", LABEL):
+            pod.set(["metadata", "labels", LABEL], agent)
+        if (label := pod.text("metadata", "labels", LABEL)) is not None:
+            spec = pod.at("spec")
+            assert spec is not None
+            if why := _obstacle(injection.config, label, spec):
+                raise CommandError(f"{owner.text('kind')} {owner.text('metadata', 'name')}: {why}")
+            _inject(spec, injection)
+            namespaces.add(owner.text("metadata", "namespace"))
+    if not namespaces:
+        raise CommandError(
+            f"no pod here has the label {LABEL}; add it to the pod's template, or pass --agent"
+        )
+    return namespaces
+
+
+def _obstacle(config: Config, agent: str, spec: Manifest) -> str | None:
+    if agent not in config.agents:
+        return f"there is no agent {agent!r}; choose from: {', '.join(config.agents)}"
+    if not _LABEL_VALUE.fullmatch(agent):
+        return (
+            f"{agent!r} cannot be a label's value; name the agent with ASCII letters, digits, dots and dashes"
+        )
+    for key in _SHARED_WITH_THE_PRODUCT:
+        if (spec.text(key) or "").lower() in ("true", "yes", "y", "on"):
+            return (
+                f"with {key}, others could reach the sidecar's port or keys; turn it off or use the gateway"
+            )
+    return None
+
+
+def _inject(spec: Manifest, injection: Injection) -> None:
+    for container in (*spec.each("initContainers"), *spec.each("containers")):
+        container.put_first("env", injection.env())
+    spec.put_first("initContainers", [injection.sidecar()])
+    spec.put_first("volumes", injection.volumes())
+
+
+def _config_maps(injection: Injection, source: loader.Source, others: list[Path]) -> dict[str, JsonObject]:
+    content, settings = loader.content_of(source), injection.config.policy
+    if any(each.encode() in content for each in injection.config.secrets()):
+        log.warning(
+            "The configuration holds a secret, which goes into a ConfigMap; write ${NAME} in its place."
+        )
+    own = {each.name: each.read_bytes() for each in others}
+    own |= {"sidegate.yaml": content, OVERRIDES_FILE: yaml_text.dump(injection.overrides()).encode()}
+    rules = (
+        {settings.bundle.name: settings.bundle.read_bytes()}
+        if settings.bundle
+        else compiler.user_files(settings)
+    )
+    return {f"{injection.name}-config": _data(own), f"{injection.name}-policy": _data(rules)}
+
+
+def _data(files: dict[str, bytes]) -> JsonObject:
+    members: JsonObject = {}
+    for name, content in files.items():
+        if not _KEY.fullmatch(name):
+            raise CommandError(
+                f"a ConfigMap cannot hold {name!r}: it has no folders, and its names are ASCII "
+                "without spaces. Rename the file, or make a bundle with `sidegate policy build`"
+            )
+        try:
+            members.setdefault("data", {})[name] = content.decode("utf-8-sig").replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            members.setdefault("binaryData", {})[name] = base64.b64encode(content).decode()
+    return members
+
+
+def _with_config_maps(
+    given: list[Manifest], namespaces: set[str | None], contents: dict[str, JsonObject]
+) -> list[Manifest]:
+    """They follow any Namespace, and replace those of an earlier injection."""
+    made = []
+    for namespace in sorted(namespaces, key=str):
+        for name, members in contents.items():
+            metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+            node = yaml_text.node_of(
+                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **members}
+            )
+            assert isinstance(node, yaml.MappingNode)
+            made.append(Manifest(node))
+    replaced = set(map(_identity, made))
+    kept = [each for each in given if _identity(each) not in replaced]
+    return sorted([*made, *kept], key=lambda each: each.text("kind") != "Namespace")
+
+
+def _identity(manifest: Manifest) -> tuple[str | None, ...]:
+    return manifest.text("kind"), manifest.text("metadata", "namespace"), manifest.text("metadata", "name")

@@ -1,0 +1,123 @@
+"""What a product's pod gets. The Helm chart adds the same, and a test keeps the two equal."""
+
+from dataclasses import dataclass
+
+from adapters.json_text import JsonObject
+from proxy.cli.child_environment import PLACEHOLDER_KEY, stands_in_for
+from proxy.config.loader import OVERRIDES
+from proxy.config.providers import PROVIDERS
+from proxy.config.schema import Config
+from proxy.config.variables import SECRETS_DIR
+
+LABEL = "sidegate/agent"
+OVERRIDES_FILE = "sidecar.overrides.yaml"
+_CONFIG, _POLICY, _SECRETS = (f"/etc/sidegate/{each}" for each in ("config", "policy", "secrets"))
+_STATE = "/var/lib/sidegate"
+_USER = 65532
+
+
+@dataclass(frozen=True)
+class Injection:
+    config: Config
+    image: str
+    name: str
+    """What the ConfigMaps' names start with."""
+    secret: str
+
+    def sidecar(self) -> JsonObject:
+        port = self.config.admin.listen.port
+
+        def probe(path: str, period: int, timeout: int, failures: int) -> JsonObject:
+            times = {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures}
+            return {"httpGet": {"path": path, "port": port}, **times}
+
+        label = {"fieldRef": {"fieldPath": f"metadata.labels['{LABEL}']"}}
+        read_only = {"config": _CONFIG, "policy": _POLICY, "secrets": _SECRETS}
+        return {
+            "name": "sidegate",
+            "image": self.image,
+            "imagePullPolicy": "IfNotPresent",
+            "restartPolicy": "Always",
+            "args": ["serve", "--config=sidegate.yaml", "--agent=$(SIDEGATE_AGENT)"],
+            "workingDir": _CONFIG,
+            "env": [
+                {"name": OVERRIDES, "value": f"{_CONFIG}/{OVERRIDES_FILE}"},
+                {"name": SECRETS_DIR, "value": _SECRETS},
+                {"name": "SIDEGATE_AGENT", "valueFrom": label},
+            ],
+            "ports": [{"name": "sidegate-admin", "containerPort": port}],
+            "startupProbe": probe("/readyz", 1, 3, 120),
+            "readinessProbe": probe("/readyz", 5, 3, 3),
+            "livenessProbe": probe("/healthz", 10, 5, 6),
+            "resources": {"requests": {"cpu": "100m", "memory": "160Mi"}, "limits": {"memory": "512Mi"}},
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": _USER,
+                "runAsGroup": _USER,
+                "readOnlyRootFilesystem": True,
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [
+                *(
+                    {"name": f"sidegate-{k}", "mountPath": at, "readOnly": True}
+                    for k, at in read_only.items()
+                ),
+                {"name": "sidegate-tmp", "mountPath": "/tmp"},
+                {"name": "sidegate-state", "mountPath": _STATE},
+            ],
+        }
+
+    def volumes(self) -> list[JsonObject]:
+        return [
+            {"name": "sidegate-config", "configMap": {"name": f"{self.name}-config"}},
+            {"name": "sidegate-policy", "configMap": {"name": f"{self.name}-policy"}},
+            {"name": "sidegate-secrets", "secret": {"secretName": self.secret, "optional": True}},
+            {"name": "sidegate-tmp", "emptyDir": {}},
+            {"name": "sidegate-state", "emptyDir": {}},
+        ]
+
+    def env(self) -> list[JsonObject]:
+        """Each key's variable is set, since that also overrides one from `envFrom`."""
+        upstreams = self.config.upstreams
+        env = {each.env: self._url_of(name) for name, each in upstreams.items() if each.env}
+        for kind, provider in PROVIDERS.items():
+            if name := stands_in_for(self.config, kind):
+                env[provider.url_variable] = self._url_of(name)
+                env |= dict.fromkeys(provider.key_variables, PLACEHOLDER_KEY)
+        return [{"name": name, "value": value} for name, value in sorted(env.items())]
+
+    def _url_of(self, upstream: str) -> str:
+        own = self.config.upstreams[upstream].listen
+        return (
+            f"http://127.0.0.1:{own.port}"
+            if own
+            else f"http://127.0.0.1:{self.config.listen.port}/{upstream}"
+        )
+
+    def overrides(self) -> JsonObject:
+        """What a pod changes in the configuration."""
+        config, audit = self.config, self.config.audit
+        changes: JsonObject = {
+            "listen": f"127.0.0.1:{config.listen.port}",
+            "default_agent": None,
+            "admin": {"listen": f"0.0.0.0:{config.admin.listen.port}"},
+            "state": {"dir": _STATE},
+            "audit": {"dir": f"{_STATE}/audit"},
+        }
+        if not config.admin.token:
+            changes["admin"]["token"] = "${SIDEGATE_ADMIN_TOKEN:-}"
+        if not audit.stream and "stdout" not in audit.model_fields_set:  # The folder ends with the pod.
+            changes["audit"]["stdout"] = True
+        if audit.sinks or "stdout" in changes["audit"]:
+            changes["audit"]["retention"] = "2d"
+        if config.policy.dir:
+            changes["policy"] = {"dir": _POLICY}
+        elif config.policy.bundle:
+            changes["policy"] = {"bundle": f"{_POLICY}/{config.policy.bundle.name}"}
+        for name, upstream in config.upstreams.items():
+            if upstream.listen:
+                changes.setdefault("upstreams", {})[name] = {"listen": f"127.0.0.1:{upstream.listen.port}"}
+        return changes

@@ -1,0 +1,61 @@
+"""What `${...}` reads: the environment, and files such as Kubernetes mounts for a Secret."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+FILE = "file:"
+SECRETS_DIR = "SIDEGATE_SECRETS_DIR"
+MAX_FILE_SIZE = 1024**2
+
+FilesRead = dict[Path, bytes | None]
+"""What each held, or None if it could not be read. A change in one calls for a reload."""
+
+
+class Unusable(Exception):
+    pass
+
+
+def content_or_none(path: Path) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_FILE_SIZE + 1)
+    except (OSError, ValueError):
+        return None
+
+
+class Variables:
+    def __init__(self, environ: Mapping[str, str], folder: Path, files_read: FilesRead) -> None:
+        self._environ = environ
+        self._folder = folder
+        self._files_read = files_read
+
+    def get(self, name: str) -> str | None:
+        """A file comes before the environment, since only a file can change. Raises Unusable."""
+        path = self._path_of(name)
+        if path is None or (content := self.read(path)) is None:
+            return self._environ.get(name)
+        try:
+            return content.decode("utf-8-sig").strip()
+        except UnicodeDecodeError:
+            raise Unusable(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+    def read(self, path: Path) -> bytes | None:
+        """Once, so that a load sees one version of it. Raises Unusable."""
+        if path not in self._files_read:
+            self._files_read[path] = content_or_none(path)
+        if len((content := self._files_read[path]) or b"") > MAX_FILE_SIZE:
+            raise Unusable(f"{path} is over 1 MiB")
+        return content
+
+    def why_unset(self, name: str) -> str:
+        path = self._path_of(name)
+        if name.startswith(FILE):
+            return f"the file {path} is missing, unreadable or empty"
+        fix = f"put it in {path}, or export it" if path else "export it"
+        return f"the environment variable {name} is not set, or is empty; {fix}"
+
+    def _path_of(self, name: str) -> Path | None:
+        if name.startswith(FILE):
+            return self._folder / name.removeprefix(FILE)
+        folder = self._environ.get(SECRETS_DIR)
+        return Path(folder, name) if folder else None

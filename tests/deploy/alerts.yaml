@@ -1,0 +1,173 @@
+# For `promtool test rules`. Each alert stays quiet at first, and later fires for the bad series alone.
+rule_files: [../../helm/alerts/rules.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="sidegate", instance="bad"}', values: 0x30}
+      - {series: 'up{job="sidegate", instance="good"}', values: 1x30}
+      - {series: 'up{job="other", instance="bad"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: SidegateDown, eval_time: 0m}
+      - alertname: SidegateDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, job: sidegate, severity: critical}
+            exp_annotations:
+              summary: The sidecar bad does not answer, so its product's calls fail.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_audit_writable{instance="bad"}', values: 0x30}
+      - {series: 'sidegate_audit_writable{instance="good"}', values: 1x30}
+      - {series: 'sidegate_audit_writable{instance="brief"}', values: 0 1x29}
+    alert_rule_test:
+      - {alertname: SidegateAuditUnwritable, eval_time: 0m}
+      - alertname: SidegateAuditUnwritable
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: bad cannot write its audit log, and refuses every call. Check its disk.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_state_available{instance="bad"}', values: 0x30}
+      - {series: 'sidegate_state_available{instance="good"}', values: 1x30}
+      - {series: 'sidegate_state_available{instance="brief"}', values: 0 1x29}
+    alert_rule_test:
+      - {alertname: SidegateStoreUnavailable, eval_time: 0m}
+      - alertname: SidegateStoreUnavailable
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: bad cannot use its store, so calls under a budget or an approval are refused.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_config_valid{instance="bad"}', values: 0x30}
+      - {series: 'sidegate_config_valid{instance="good"}', values: 1x30}
+      - {series: 'sidegate_config_valid{instance="brief"}', values: 0 1x29}
+    alert_rule_test:
+      - {alertname: SidegateChangeIgnored, eval_time: 0m}
+      - alertname: SidegateChangeIgnored
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: bad ignores a bad change, with which no new pod can start. Its log says why.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_refusals_total{agent="bad", code="POLICY_UNAVAILABLE"}', values: 0+1x30}
+      - {series: 'sidegate_refusals_total{agent="good", code="DENIED"}', values: 0+1x30}
+    alert_rule_test:
+      - {alertname: SidegatePolicyUnavailable, eval_time: 0m}
+      - alertname: SidegatePolicyUnavailable
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {agent: bad, severity: critical}
+            exp_annotations:
+              summary: Policy gives no decision for bad, so its calls are refused.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_audit_lag_records{instance="bad", sink="collector"}', values: 2000+100x30}
+      - {series: 'sidegate_audit_lag_records{instance="bursty", sink="collector"}', values: 0 9000x5 0 9000x5 0 9000x5 0 9000x5}
+    alert_rule_test:
+      - {alertname: SidegateAuditLagging, eval_time: 0m}
+      - alertname: SidegateAuditLagging
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, sink: collector, severity: warning}
+            exp_annotations:
+              summary: Records of bad do not reach the sink collector, and may end with its pod.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_requests_total{upstream="bad", outcome="failed"}', values: 0+2x30}
+      - {series: 'sidegate_requests_total{upstream="bad", outcome="ok"}', values: 0+8x30}
+      - {series: 'sidegate_requests_total{upstream="bad", outcome="refused"}', values: 0+900x30}
+      - {series: 'sidegate_requests_total{upstream="good", outcome="failed"}', values: 0+1x30}
+      - {series: 'sidegate_requests_total{upstream="good", outcome="ok"}', values: 0+99x30}
+    alert_rule_test:
+      - {alertname: SidegateUpstreamFailing, eval_time: 0m}
+      - alertname: SidegateUpstreamFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {upstream: bad, severity: warning}
+            exp_annotations:
+              summary: Over a tenth of the calls to bad fail.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_refusals_total{upstream="bad", code="CIRCUIT_OPEN"}', values: 0+1x30}
+      - {series: 'sidegate_refusals_total{upstream="good", code="CIRCUIT_OPEN"}', values: 0 9x29}
+    alert_rule_test:
+      - {alertname: SidegateBreakerOpen, eval_time: 0m}
+      - alertname: SidegateBreakerOpen
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {upstream: bad, severity: warning}
+            exp_annotations:
+              summary: A breaker of bad keeps refusing calls.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_queue_depth{agent="bad"}', values: 3x30}
+      - {series: 'sidegate_queue_depth{agent="good"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: SidegateQueueing, eval_time: 0m}
+      - alertname: SidegateQueueing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {agent: bad, severity: warning}
+            exp_annotations:
+              summary: Calls of bad keep waiting for a place in its bulkhead.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_overhead_seconds_bucket{instance="bad", le="0.25"}', values: 0+80x30}
+      - {series: 'sidegate_overhead_seconds_bucket{instance="bad", le="1.0"}', values: 0+100x30}
+      - {series: 'sidegate_overhead_seconds_bucket{instance="bad", le="+Inf"}', values: 0+100x30}
+      - {series: 'sidegate_overhead_seconds_bucket{instance="good", le="0.25"}', values: 0+99x30}
+      - {series: 'sidegate_overhead_seconds_bucket{instance="good", le="1.0"}', values: 0+100x30}
+      - {series: 'sidegate_overhead_seconds_bucket{instance="good", le="+Inf"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: SidegateSlow, eval_time: 0m}
+      - alertname: SidegateSlow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: bad adds over 250 ms to one call in twenty. Check its CPU, Redis and OPA.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_budget{agent="bad", period="daily"}', values: 20x30}
+      - {series: 'sidegate_budget_remaining{agent="bad", period="daily"}', values: 1x30}
+      - {series: 'sidegate_budget{agent="good", period="daily"}', values: 20x30}
+      - {series: 'sidegate_budget_remaining{agent="good", period="daily"}', values: 3x30}
+    alert_rule_test:
+      - {alertname: SidegateBudgetLow, eval_time: 0m}
+      - alertname: SidegateBudgetLow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {agent: bad, period: daily, severity: warning}
+            exp_annotations:
+              summary: Under a tenth of the daily budget of bad is left.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_approvals_pending', values: 1x30}
+    alert_rule_test:
+      - {alertname: SidegateApprovalsWaiting, eval_time: 0m}
+      - alertname: SidegateApprovalsWaiting
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Calls have been waiting for approval for 15 minutes.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_refusals_total{agent="bad", code="DENIED"}', values: 0+30x30}
+      - {series: 'sidegate_requests_total{agent="bad"}', values: 0+100x30}
+      - {series: 'sidegate_refusals_total{agent="good", code="DENIED"}', values: 0+5x30}
+      - {series: 'sidegate_requests_total{agent="good"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: SidegateDenialsHigh, eval_time: 0m}
+      - alertname: SidegateDenialsHigh
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {agent: bad, severity: warning}
+            exp_annotations:
+              summary: Over a quarter of the calls of bad are denied. A grant is missing, or somebody is probing.
