@@ -43,8 +43,11 @@ def keys_in(annotation):
         ("docs/requests.md", set(CODES)),
         ("docs/policy.md", set(re.findall(r'"([A-Z_]{6,})"', page("policies/sidegate/stock/stock.rego")))),
         (
-            "docs/operations.md",
-            {each.name + "_total" * (each.type == "counter") for each in Metrics().collect()},
+            "docs/monitoring.md",
+            {
+                e.name.removeprefix("sidegate_") + "_total" * (e.type == "counter")
+                for e in Metrics().collect()
+            },
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -11,6 +11,7 @@ from proxy.config.variables import SECRETS_DIR
 
 LABEL = "sidegate/agent"
 OVERRIDES_FILE = "sidecar.overrides.yaml"
+RESOURCES = {"requests": {"cpu": "100m", "memory": "160Mi"}, "limits": {"memory": "512Mi"}}
 _CONFIG, _POLICY, _SECRETS = (f"/etc/sidegate/{each}" for each in ("config", "policy", "secrets"))
 _STATE = "/var/lib/sidegate"
 _USER = 65532
@@ -49,7 +50,7 @@ class Injection:
             "startupProbe": probe("/readyz", 1, 3, 120),
             "readinessProbe": probe("/readyz", 5, 3, 3),
             "livenessProbe": probe("/healthz", 10, 5, 6),
-            "resources": {"requests": {"cpu": "100m", "memory": "160Mi"}, "limits": {"memory": "512Mi"}},
+            "resources": RESOURCES,
             "securityContext": {
                 "runAsNonRoot": True,
                 "runAsUser": _USER,

@@ -1,5 +1,6 @@
 """The processes under measurement: a proxy on the first core, and everything else on the last."""
 
+import copy
 import json
 import os
 import statistics
@@ -90,6 +91,12 @@ class Rig:
         self.folder, self._stack = folder, stack
         self._proxy_core = cores[0]
         os.sched_setaffinity(0, cores[-1:])
+
+    def on(self, stack):
+        """One whose servers end with this stack."""
+        other = copy.copy(self)
+        other._stack = stack
+        return other
 
     def _start(self, port, *command, is_proxy=False):
         pinned = ["taskset", "-c", str(self._proxy_core)] if is_proxy else []

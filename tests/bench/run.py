@@ -12,10 +12,11 @@ import urllib.error
 import urllib.request
 from contextlib import ExitStack, closing
 from pathlib import Path
+from unittest.mock import patch
 
 from proxy.audit.verify import verify
 from proxy.state.embedded.trails import SqliteTrails
-from tests.bench import auditing, load, pressure, scanning
+from tests.bench import auditing, footprint, load, pressure, scanning
 from tests.bench.rig import AGENT, CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
@@ -211,12 +212,18 @@ def recording(rig, options):
         Subject(name, rig.sidegate(upstream, state={"dir": f"recording-{number}"}, **sections), CHAT)
         for number, (name, sections) in enumerate(variants.items())
     ]
-    under_wrk(rig, subjects, chat_request().ljust(1024), options, "1 KB request, recorded")
+    with footprint.span_sink() as spans:
+        for name, sampler in (("every call", "1"), ("one call in a hundred", "0.01")):
+            sampling = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": sampler}
+            with patch.dict(os.environ, spans | sampling):
+                traced = rig.sidegate(upstream, state={"dir": f"traced-{sampler}"})
+            subjects.append(Subject(f"with spans of {name}", traced, CHAT))
+        under_wrk(rig, subjects, chat_request().ljust(1024), options, "1 KB request, recorded")
     return [], True
 
 
 WORKLOADS = [small, tool, stream, large, scanning.scanning, scanning.neighbours]
-WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, auditing.audit]
+WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, footprint.pod, auditing.audit]
 
 
 def main():
