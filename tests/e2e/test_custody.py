@@ -151,7 +151,7 @@ def test_a_reload_adds_a_key_and_a_sink_and_takes_them_away(start, upstream, red
     assert lines_in(tmp_path / "fleet") == lines_in(sidecar.audit_dir)
     sidecar.reload(merged(plain, {"audit": {"previous_keys": [KEY]}}))
     call(sidecar)
-    eventually(lambda: not [each for each in sidecar.samples() if each.name == LAG])
+    eventually(lambda: [each.labels["sink"] for each in sidecar.samples() if each.name == LAG] == ["disk"])
     report = verdict(tmp_path)
     assert (report["ok"], report["chains"]) == (True, 2)
 

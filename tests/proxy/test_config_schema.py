@@ -125,7 +125,7 @@ def test_what_the_loader_takes_fits(text, tmp_path):
         "mode: watch",
         "drain: 30",
         "drain: soon",
-        "bounds: {body: 1GB}",
+        "bounds: {body: 1TB}",
         "bounds: {calls: 0}",
         "audit: {text: maybe}",
     ],
