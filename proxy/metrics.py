@@ -51,6 +51,7 @@ class Metrics:
         self.cost = self._counter("cost", "In the currency of the prices.", "agent", "upstream", "model")
         self.unpriced = self._counter("unpriced_calls", "Calls whose model has no price.", "agent")
         self.fallbacks = self._counter("fallbacks", "Calls that a fallback served.", "agent")
+        self.faults = self._counter("upstream_faults", "Attempts that count against a breaker.", "upstream")
         self.tokens = self._counter("tokens", "Tokens, reported or estimated.", "agent", "upstream", "type")
         self.tools_withheld = self._counter("tools_withheld", "Hidden, or a call removed.", "agent", "stage")
         self.redactions = self._counter("redactions", "Values masked in answers.", "agent", "kind")
@@ -77,8 +78,10 @@ class Metrics:
         self.first_token = Histogram("time_to_first_token", "From a streamed call's arrival.", _SECONDS)
         self.overhead = Histogram("overhead", "A call's time, less its waits.", _SHORT_SECONDS)
 
-    def expect(self, agents: Iterable[str]) -> None:
+    def expect(self, agents: Iterable[str], upstreams: Iterable[str]) -> None:
         """Prometheus sees no increase in a counter's first value, so the rare ones start at zero."""
+        for upstream in upstreams:
+            self.faults[(upstream,)] += 0
         for agent in agents:
             for counts in (self.downgrades, self.fallbacks, self.unpriced):
                 counts[(agent,)] += 0

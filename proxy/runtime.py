@@ -208,7 +208,7 @@ class Runtime:
         self.audit.configure(config.audit)
         self.bulkheads.configure(config)
         self.prices.prepare()
-        self.metrics.expect(config.agents)
+        self.metrics.expect(config.agents, config.upstreams)
         for name, upstream in self.upstreams.items():
             members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
             members |= {key: each.breaker for key, each in config.tools.items() if each.upstream == name}

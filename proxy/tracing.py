@@ -37,6 +37,7 @@ def from_environment(environ: Mapping[str, str]) -> "Tracer | None":
     if (module := _EXPORTERS.get(setting("PROTOCOL").strip() or "http/protobuf")) is None:
         log.warning("No spans are sent: set OTEL_EXPORTER_OTLP_PROTOCOL to %s.", " or ".join(_EXPORTERS))
         return None
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
     try:
         return Tracer(importlib.import_module(module).OTLPSpanExporter())
     except ImportError:
@@ -44,6 +45,12 @@ def from_environment(environ: Mapping[str, str]) -> "Tracer | None":
     except Exception as error:  # Its text may quote a header's secret.
         log.warning("No spans are sent: an OTEL_* variable is not valid (%s).", type(error).__name__)
     return None
+
+
+def _without_the_header(record: logging.LogRecord) -> bool:
+    """The library quotes the one that it cannot read, and that is usually a token."""
+    record.msg, record.args = "A header in OTEL_* is ignored: write name=value, with spaces as %20.", ()
+    return True
 
 
 class Tracer:
@@ -63,8 +70,9 @@ class Tracer:
         self._headers = TraceContextTextMapPropagator()
         self._api = trace
 
-    def begin_serving(self, headers: Mapping[str, str], started_ns: int) -> "Span":
-        parent = self._headers.extract(headers)
+    def begin_serving(self, traceparent: str, started_ns: int) -> "Span":
+        """Without `tracestate`, which may hold anything. It goes to the upstream as it came."""
+        parent = self._headers.extract({"traceparent": traceparent})
         return self._tracer.start_span("", parent, self._api.SpanKind.SERVER, start_time=started_ns)
 
     def begin_sending(self, parent: "Span") -> "Span":

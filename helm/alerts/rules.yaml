@@ -39,8 +39,8 @@ groups:
           summary: Records of {{ $labels.instance }} do not reach the sink {{ $labels.sink }}, and may end with its pod.
       - alert: SidegateUpstreamFailing
         expr: >-
-          sum by (upstream) (rate(sidegate_requests_total{outcome=~"failed|truncated|unknown"}[5m]))
-          / sum by (upstream) (rate(sidegate_requests_total{outcome!="refused"}[5m])) > 0.1
+          sum by (upstream) (rate(sidegate_upstream_faults_total[5m]))
+          / sum by (upstream) (rate(sidegate_upstream_duration_seconds_count[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -52,6 +52,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A breaker of {{ $labels.upstream }} keeps refusing calls.
+      - alert: SidegateOnFallback
+        expr: >-
+          sum by (agent) (rate(sidegate_fallbacks_total[5m]))
+          / sum by (agent) (rate(sidegate_requests_total{kind="model"}[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Fallbacks serve over a quarter of the model calls of {{ $labels.agent }}.
       - alert: SidegateQueueing
         expr: sum by (agent) (min_over_time(sidegate_queue_depth[5m])) > 0
         for: 5m
@@ -78,7 +86,7 @@ groups:
           summary: Calls have been waiting for approval for 15 minutes.
       - alert: SidegateDenialsHigh
         expr: >-
-          sum by (agent) (rate(sidegate_refusals_total{code=~"DENIED|UNAUTHENTICATED"}[5m]))
+          (sum by (agent) (rate(sidegate_refusals_total{code=~"DENIED|UNAUTHENTICATED", agent!="other"}[5m])) > 0.1)
           / sum by (agent) (rate(sidegate_requests_total[5m])) > 0.25
         for: 10m
         labels: {severity: warning}

@@ -3,6 +3,7 @@
 import time
 
 from proxy.call import Call, ModelExchange
+from proxy.limits.breaker import Verdict
 from proxy.limits.claims import Bill, SessionNews
 from proxy.routing import prompt
 from proxy.stages import counting, runaway, spans, spending, turns
@@ -26,6 +27,8 @@ def release(call: Call, bill: Bill | None = None, news: SessionNews | None = Non
 def _end_attempt(call: Call) -> None:
     ended = call.answered_at or time.monotonic()
     call.runtime.metrics.upstream_duration.observe(call.upstream.name, ended - call.sent_at)
+    if call.verdict is Verdict.FAILURE:
+        call.runtime.metrics.faults[(call.upstream.name,)] += 1
     call.waited += ended - call.sent_at
     call.sent_at = call.answered_at = 0.0
     if tracer := call.runtime.tracer:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from proxy.call import Call, ModelExchange
 from proxy.limits import money
+from proxy.policy.inputs import Action
 from proxy.stages.data import editors
 from proxy.tracing import Attributes, Tracer
 
@@ -45,6 +46,9 @@ def end_attempt(call: Call, tracer: Tracer, ended: float) -> None:
         tool = scrub(call.use.tool.name)
         name = f"execute_tool {tool}"
         attributes = {**attributes, "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
+    if call.mcp and call.is_proxied_mcp and call.mcp.message.method:
+        method = scrub(call.mcp.message.method)
+        name, attributes = name if call.use else method, {**attributes, "mcp.method.name": method}
     if call.stated.session:
         attributes = {**attributes, "gen_ai.conversation.id": scrub(call.stated.session)}
     tracer.end(span, name, attributes, _wall_ns(ended))
@@ -56,7 +60,7 @@ def end_call(call: Call, tracer: Tracer) -> None:
         return
     action, model = call.action if call.is_parsed else None, call.model
     mount = f"/{door}" if (door := call.own_door or (call.upstream_name and call.door.name)) else ""
-    is_callers_fault = call.outcome == "abandoned" or (call.outcome == "refused" and (call.status or 0) < 500)
+    is_callers_fault = call.outcome == "refused" and (call.status or 0) < 500
     attributes: Attributes = {
         "http.request.method": _method(call),
         "http.route": mount,
@@ -65,7 +69,7 @@ def end_call(call: Call, tracer: Tracer) -> None:
         "sidegate.request_id": call.id,
         "sidegate.agent": call.agent,
         "sidegate.kind": action.kind if action else None,
-        "sidegate.name": _scrub(call)(action.name) if action else None,
+        "sidegate.name": _scrub(call)(_without_address(action)) if action else None,
         "sidegate.outcome": call.outcome,
         "sidegate.code": call.refusal.code if call.refusal else None,
         "sidegate.cost": model.cost / money.ONE if model and model.cost is not None else None,
@@ -76,10 +80,10 @@ def end_call(call: Call, tracer: Tracer) -> None:
 def _own_span(call: Call, tracer: Tracer) -> "Span":
     """It is made late, since a tool's call may take its parent from the model's call that proposed it."""
     if call.span is None:
-        state = ",".join(call.request.headers.getall("tracestate", ())) if call.is_attended else ""
-        given = {"traceparent": call.traceparent, "tracestate": state}
-        call.span = tracer.begin_serving(given, _wall_ns(call.started))
-        call.traceparent = call.traceparent or tracer.headers_of(call.span).get("traceparent", "")
+        call.span = tracer.begin_serving(call.traceparent, _wall_ns(call.started))
+        own = tracer.headers_of(call.span).get("traceparent", "")
+        if own[3:35] != call.traceparent[3:35]:  # The caller named no trace, or none that is valid.
+            call.traceparent = own
     return call.span
 
 
@@ -110,8 +114,15 @@ def _of_model(call: Call, model: ModelExchange, scrub: Callable[[str], str]) -> 
     }
 
 
+def _without_address(action: Action) -> str:
+    """An MCP resource's name ends in its URI."""
+    return action.name if action.kind == "model" else action.name.partition(":")[0]
+
+
 def _fault(call: Call) -> str | None:
-    return None if call.outcome == "ok" else call.refusal.code if call.refusal else call.outcome
+    return (
+        None if call.outcome in ("ok", "abandoned") else call.refusal.code if call.refusal else call.outcome
+    )
 
 
 def _method(call: Call) -> str:

@@ -79,11 +79,10 @@ tests:
               summary: Records of bad do not reach the sink collector, and may end with its pod.
   - interval: 1m
     input_series:
-      - {series: 'sidegate_requests_total{upstream="bad", outcome="failed"}', values: 0+2x30}
-      - {series: 'sidegate_requests_total{upstream="bad", outcome="ok"}', values: 0+8x30}
-      - {series: 'sidegate_requests_total{upstream="bad", outcome="refused"}', values: 0+900x30}
-      - {series: 'sidegate_requests_total{upstream="good", outcome="failed"}', values: 0+1x30}
-      - {series: 'sidegate_requests_total{upstream="good", outcome="ok"}', values: 0+99x30}
+      - {series: 'sidegate_upstream_faults_total{upstream="bad"}', values: 0+2x30}
+      - {series: 'sidegate_upstream_duration_seconds_count{upstream="bad"}', values: 0+10x30}
+      - {series: 'sidegate_upstream_faults_total{upstream="good"}', values: 0+1x30}
+      - {series: 'sidegate_upstream_duration_seconds_count{upstream="good"}', values: 0+100x30}
     alert_rule_test:
       - {alertname: SidegateUpstreamFailing, eval_time: 0m}
       - alertname: SidegateUpstreamFailing
@@ -163,6 +162,10 @@ tests:
       - {series: 'sidegate_requests_total{agent="bad"}', values: 0+100x30}
       - {series: 'sidegate_refusals_total{agent="good", code="DENIED"}', values: 0+5x30}
       - {series: 'sidegate_requests_total{agent="good"}', values: 0+100x30}
+      - {series: 'sidegate_refusals_total{agent="other", code="UNAUTHENTICATED"}', values: 0+50x30}
+      - {series: 'sidegate_requests_total{agent="other"}', values: 0+50x30}
+      - {series: 'sidegate_refusals_total{agent="quiet", code="UNAUTHENTICATED"}', values: 0+1x30}
+      - {series: 'sidegate_requests_total{agent="quiet"}', values: 0+1x30}
     alert_rule_test:
       - {alertname: SidegateDenialsHigh, eval_time: 0m}
       - alertname: SidegateDenialsHigh
@@ -171,3 +174,18 @@ tests:
           - exp_labels: {agent: bad, severity: warning}
             exp_annotations:
               summary: Over a quarter of the calls of bad are denied. A grant is missing, or somebody is probing.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_fallbacks_total{agent="bad"}', values: 0+9x30}
+      - {series: 'sidegate_requests_total{agent="bad", kind="model"}', values: 0+10x30}
+      - {series: 'sidegate_requests_total{agent="bad", kind="tool"}', values: 0+900x30}
+      - {series: 'sidegate_fallbacks_total{agent="good"}', values: 0+1x30}
+      - {series: 'sidegate_requests_total{agent="good", kind="model"}', values: 0+10x30}
+    alert_rule_test:
+      - {alertname: SidegateOnFallback, eval_time: 0m}
+      - alertname: SidegateOnFallback
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {agent: bad, severity: warning}
+            exp_annotations:
+              summary: Fallbacks serve over a quarter of the model calls of bad.

@@ -27,6 +27,7 @@ def query(tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
 
     def ask(expression):
+        expression = re.sub(r"\$\w+", lambda variable: GRAFANAS_OWN[variable[0]], expression)
         with urllib.request.urlopen(
             f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}"
         ) as got:
@@ -72,8 +73,23 @@ def test_every_query_of_a_dashboard_returns_a_number(query, name):
         "count by ({1}) ({0})".format(*re.fullmatch(r"label_values\((\w+), (\w+)\)", choices).groups())
     )
     assert len(expressions) > 9
-    filled = [re.sub(r"\$\w+", lambda variable: GRAFANAS_OWN[variable[0]], each) for each in expressions]
-    assert [each for each in filled if not any(map(math.isfinite, query(each)))] == []
+    assert [each for each in expressions if not any(map(math.isfinite, query(each)))] == []
+
+
+@pytest.mark.parametrize(
+    ("title", "truth"),
+    [
+        ("Calls", "sum(sidegate_requests_total)"),
+        ("Spend", "sum(sidegate_cost_total)"),
+        ("Denied", 'sum(sidegate_refusals_total{code="DENIED"})'),
+        ("Failed", 'sum(sidegate_requests_total{outcome="failed"}) / sum(sidegate_requests_total)'),
+        ("Refused", 'sum(sidegate_requests_total{outcome="refused"}) / sum(sidegate_requests_total)'),
+        ("Values masked in answers", "sum(sidegate_redactions_total)"),
+    ],
+)
+def test_a_total_counts_what_a_new_pod_did_before_its_first_scrape(query, title, truth):
+    (panel,) = (each for board in BOARDS.values() for each in board["panels"] if each["title"] == title)
+    assert query(f"({panel['targets'][0]['expr']}) / ({truth})") == [pytest.approx(1)]
 
 
 def test_the_alerts_read_series_that_exist(query):

@@ -86,6 +86,11 @@ def test_labels_are_text_of_the_configuration_and_the_rules(start, upstream, tmp
     }
     assert values("cost_total", "model") == {"gpt*", "claude"}
     assert [sidecar.metric(f"sidegate_{each}_total") for each in ("fallbacks", "unpriced_calls")] == [1, 1]
+    upstream.sends(status=404)
+    assert sidecar.get("/crm/orders/7").status == 404
+    assert [
+        sidecar.metric("sidegate_upstream_faults_total", upstream=each) for each in ("openai", "crm")
+    ] == [1, 0]
     assert "mine" not in sidecar.admin("/metrics").body.decode().lower()
 
 

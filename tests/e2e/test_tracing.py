@@ -192,6 +192,7 @@ def test_mcp_may_name_the_parent_in_its_message(traced, receiver, upstream):
 def test_no_span_holds_a_value_a_key_or_text(traced, receiver, upstream):
     trace, headers = new_trace()
     headers |= {f"X-Sidegate-{each}": f"{each} {PHONE}" for each in ("User", "Tenant", "Session", "Task")}
+    headers["tracestate"] = f"user={PHONE},Bad={PHONE}"
     upstream.replies(f"tiger-lily {PHONE}", calls=[(f"t{PHONE}", {"phone": PHONE})])
     asked = [{"role": "user", "content": f"tiger-lily {PHONE}"}]
     traced.post(f"{CHAT}?user={PHONE}", prompt(model=f"model {PHONE}", messages=asked), headers)
@@ -201,7 +202,9 @@ def test_no_span_holds_a_value_a_key_or_text(traced, receiver, upstream):
     traced.post(f"/tools/crm.{PHONE}", {}, headers)
     upstream.sends(b'{"error": {"message": "tiger-lily made-up-openai-key"}}', 401)
     traced.post(CHAT, prompt(), headers)
-    spans = receiver.spans(trace, 9)
+    doors.rpc(traced, "/files", "resources/read", {"uri": "file:///tiger-lily.txt"}, headers)
+    spans = receiver.spans(trace, 10)
+    assert PHONE not in traced.log
     assert spans[1].attributes["gen_ai.conversation.id"] == "Session *******5678"
     everything = b"".join(each.SerializeToString() for each in receiver.exports)
     assert [each for each in (PHONE, "tiger-lily", "made-up") if each.encode() in everything] == []
@@ -213,7 +216,7 @@ def test_a_call_without_a_parent_starts_a_trace_and_an_unsampled_one_is_only_pas
     unsampled, headers = new_trace("00")
     traced.post(CHAT, prompt(), headers)
     assert upstream.only.headers["traceparent"].split("-")[1::2] == [unsampled, "00"]
-    record = traced.record(traced.post(CHAT, prompt()))
+    record = traced.record(traced.post(CHAT, prompt(), {"traceparent": "junk"}))
     assert receiver.spans(record["trace_id"], 2)[0].ids[0] == ""
     assert bytes.fromhex(unsampled) not in b"".join(each.SerializeToString() for each in receiver.exports)
 
@@ -232,11 +235,16 @@ def test_a_receiver_that_is_down_holds_up_neither_calls_nor_the_end(start, upstr
     env = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}",
         "OTEL_EXPORTER_OTLP_TIMEOUT": "600",
+        "OTEL_EXPORTER_OTLP_HEADERS": "Authorization: Bearer made-up-secret",
     }
     sidecar = start(configuration(upstream.url), env=env)
     assert sidecar.post(CHAT, prompt()).status == 200
     sidecar.finish()
-    assert sidecar.process.returncode == 0
+    assert (sidecar.process.returncode, "name=value" in sidecar.log, "made-up" in sidecar.log) == (
+        0,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize("door", doors.DOORS.values(), ids=doors.DOORS)

@@ -156,6 +156,7 @@ async def _repeat_ending(call: Call, use: ToolUse, entry: Entry) -> web.StreamRe
         raise refuse.ended(call, Refusal("OUTCOME_UNKNOWN", message), "unknown")
     if ending.startswith(b"{"):
         refusal = Refusal(**json_text.parse_object(ending), retryable=False)
+        refusal.is_from_policy = refusal.code == "DENIED"  # It may be, and then its reason is a rule's.
         if entry.state == "refused":
             refusal.message = f"It was approved, and then refused: {refusal.message}"
         raise refusal
