@@ -14,7 +14,7 @@ config:
 files: {}
 
 policy:
-  # Your Rego and its data, by name: --set-file 'policy.files.refunds\.rego=refunds.rego'
+  # Your Rego, and its data.json or data.yaml, by name: --set-file 'policy.files.refunds\.rego=refunds.rego'
   files: {}
   # Or a ConfigMap of your own that holds them.
   configMap: ""

@@ -1,5 +1,7 @@
 {{- define "sidegate.configText" -}}
-{{- $given := .Values.config | default (.Files.Get "files/sidegate.yaml") -}}
+{{- /* An empty file must not stand for the one that allows everything. */ -}}
+{{- $given := ternary (.Files.Get "files/sidegate.yaml") .Values.config (kindIs "invalid" .Values.config) -}}
+{{- if contains "\x00" (toString $given) }}{{ fail "config is not UTF-8 text; save the file as UTF-8" }}{{ end -}}
 {{- if kindIs "string" $given }}{{ trimPrefix "\ufeff" $given }}{{ else }}{{ toYaml $given }}{{ end -}}
 {{- end }}
 
@@ -9,6 +11,12 @@
 {{- if hasKey $config "Error" }}{{ fail (print "config is not valid YAML; run `sidegate check` on it: " $config.Error) }}{{ end -}}
 {{- if not (and (kindIs "map" $config.upstreams) (kindIs "map" $config.agents)) -}}
 {{- fail "config needs `upstreams` and `agents`. Give the file itself, with --set-file config=sidegate.yaml" -}}
+{{- end -}}
+{{- range concat (keys $config.upstreams) (keys $config.agents) -}}
+{{- $isWritten := regexMatch (printf `(^|[\s{,"'])%s["']?\s*:` (regexQuoteMeta .)) (include "sidegate.configText" $) -}}
+{{- if and (regexMatch "^(true|false|[-+.e0-9]+)$" .) (not $isWritten) -}}
+{{- fail (printf "Helm reads the name of an agent or an upstream as %s; put that name in quotes" .) -}}
+{{- end -}}
 {{- end -}}
 {{- toJson $config -}}
 {{- end }}
@@ -35,24 +43,29 @@
 {{- $state := dict "dir" "/var/lib/sidegate" -}}
 {{- $audit := dict "dir" "/var/lib/sidegate/audit" -}}
 {{- $all := dict "listen" (printf "%s:%v" $host $values.ports.data) "default_agent" nil "admin" $admin "state" $state "audit" $audit -}}
+{{- $_ := set $all "approvals" (dict "loopback" "own_agent") -}}
+{{- if eq (int $values.ports.data) (int $values.ports.admin) }}{{ fail "ports.data and ports.admin must differ" }}{{ end -}}
 
 {{- if not (get ($config.admin | default dict) "token") }}{{ $_ := set $admin "token" "${SIDEGATE_ADMIN_TOKEN:-}" }}{{ end -}}
 {{- with $values.redis.url }}{{ $_ := set $state "redis" . }}{{ end -}}
 {{- if and (eq $role "gateway") (not (hasKey $config "drain_delay")) }}{{ $_ := set $all "drain_delay" "5s" }}{{ end -}}
 
 {{- $ownAudit := $config.audit | default dict -}}
-{{- if and (include "sidegate.hasConsole" $root) (not $ownAudit.stream) -}}
+{{- /* A variable may turn out to be false, so only what is spelt out counts as a way out of the pod. */ -}}
+{{- $streams := or (kindIs "map" $ownAudit.stream) (eq (toString $ownAudit.stream) "true") -}}
+{{- if and (include "sidegate.hasConsole" $root) (not $streams) -}}
 {{- $_ := set $audit "stream" true -}}
-{{- else if not (or $ownAudit.stream (hasKey $ownAudit "stdout")) -}}
+{{- else if not (or $streams (hasKey $ownAudit "stdout")) -}}
 {{- $_ := set $audit "stdout" true -}}
 {{- end -}}
-{{- if and (ne $role "console") (or $audit.stream $audit.stdout $ownAudit.stream $ownAudit.stdout) -}}
+{{- if and (ne $role "console") (or $audit.stream $audit.stdout $streams (eq (toString $ownAudit.stdout) "true")) -}}
 {{- $_ := set $audit "retention" $values.podAuditRetention -}}
 {{- end -}}
 
 {{- $policy := $config.policy | default dict }}{{ $hasRules := or $values.policy.files $values.policy.configMap -}}
-{{- if $values.opa.url -}}
-{{- if $hasRules }}{{ fail "an OPA server loads its own rules; set opa.url or policy, not both" }}{{ end -}}
+{{- if and $hasRules (or $values.opa.url $policy.opa) -}}
+{{- fail "an OPA server loads its own rules; give one or the value `policy`, not both" -}}
+{{- else if $values.opa.url -}}
 {{- $_ := set $all "policy" (dict "opa" $values.opa.url "dir" nil "bundle" nil) -}}
 {{- else if $policy.bundle -}}
 {{- if not $values.policy.configMap }}{{ fail "the configuration has policy.bundle; put that file in a ConfigMap, and name it in policy.configMap" }}{{ end -}}

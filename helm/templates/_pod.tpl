@@ -40,6 +40,9 @@
 {{- with get $ports $name }}{{ $url = printf "http://127.0.0.1:%v" . }}{{ end -}}
 {{- $_ := set $urls $name $url -}}
 {{- with $upstream.env }}{{ $_ := set $env . $url }}{{ end -}}
+{{- range regexFindAll `\$\{\w+(\}|:-)` (toString $upstream.api_key) -1 -}}
+{{- $_ := set $env (regexFind `\w+` .) "held-by-sidegate" -}}
+{{- end -}}
 {{- end -}}
 {{- $providers := dict
   "openai" (list "OPENAI_BASE_URL" "OPENAI_API_KEY")
@@ -98,9 +101,14 @@ volumeMounts:
 
 {{/* A container that serves. Takes the same. */}}
 {{- define "sidegate.server" -}}
-{{- $port := (first .).Values.ports.admin -}}
+{{- $values := (first .).Values }}{{ $port := $values.ports.admin -}}
 name: sidegate
-args: [serve, --config=sidegate.yaml]
+{{- /* A running pod's probes and variables keep its ports, so a reload must not move them. */}}
+args:
+  - serve
+  - --config=sidegate.yaml
+  - --listen={{ ternary $values.bindHost "127.0.0.1" (eq (last .) "gateway") }}:{{ $values.ports.data }}
+  - --admin-listen={{ $values.bindHost }}:{{ $port }}
 {{ include "sidegate.container" . }}
 ports:
   - {name: sidegate-admin, containerPort: {{ $port }}}

@@ -3,6 +3,9 @@
 {{- if and (gt (int $scale.maxReplicas) 1) (not (include "sidegate.hasRedis" .)) }}
 {{- fail "each of the gateway's replicas would have its own limits, budgets and approvals; set redis.url" }}
 {{- end }}
+{{- if gt (int $scale.minReplicas) (int $scale.maxReplicas) }}
+{{- fail "gateway.autoscaling.minReplicas is above maxReplicas" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "sidegate.metadata" $it | nindent 2 }}

@@ -65,8 +65,8 @@ spec:
   validations:
     - expression: {{ printf "%s || request.namespace in %s" $hasSidecar (toJson $namespaces) | toJson }}
       message: >-
-        This pod has the label sidegate/agent, and Sidegate is not set up in its namespace.
-        Add that to `namespaces` in the Helm release {{ .Release.Namespace }}/{{ .Release.Name }}, or remove the label.
+        This pod has the label sidegate/agent, and got no sidecar: Sidegate is not set up in its namespace, or the Helm
+        release that serves that has no such agent. Correct the label, or add the namespace to one release's `namespaces`.
     - expression: {{ quote $hasSidecar }}
       message: {{ printf "The label sidegate/agent names no agent of Sidegate's configuration. Choose from: %s." (join ", " $agents) | toJson }}
     - expression: >-

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from proxy.config.loader import Loaded
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
-from proxy.config.variables import FILE
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +26,7 @@ def child_environment(
 
     agent = config.agents.get(config.default_agent or "")
     key = agent.key.get_secret_value() if agent and agent.key else PLACEHOLDER_KEY
-    for at, names in loaded.document.variables.items():
-        if at[-1] == "api_key":
-            child |= {name: key for name in names if not name.startswith(FILE)}
+    child |= dict.fromkeys(loaded.key_variables(), key)
     child |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
 
     for kind, provider in PROVIDERS.items():

@@ -30,10 +30,12 @@ _KEY = re.compile(r"[\w.-]+", re.ASCII)
 
 def inject(arguments: Namespace) -> int:
     source = source_of(arguments)
+    if source.file is None:  # The built-in one allows everything, and would replace a namespace's own.
+        raise CommandError("there is no sidegate.yaml here; name the pods' configuration with --config")
     try:
-        injection = Injection(
-            loader.load_for_review(source).config, arguments.image, arguments.name, arguments.secret
-        )
+        loaded = loader.load_for_review(source)
+        names = arguments.image, arguments.name, arguments.secret
+        injection = Injection(loaded.config, *names, loaded.key_variables(), arguments.bind_host)
         _require_fixed_ports(injection.config)
         given = _read(arguments.file)
         namespaces = _inject_all(given, injection, arguments.agent)
@@ -109,6 +111,12 @@ def _config_maps(injection: Injection, source: loader.Source, others: list[Path]
             "The configuration holds a secret, which goes into a ConfigMap; write ${NAME} in its place."
         )
     own = {each.name: each.read_bytes() for each in others}
+    for path in _files_named_in(injection.config):
+        if path.is_relative_to(source.folder) and (path.parent != source.folder or path.name not in own):
+            name = path.relative_to(source.folder)
+            raise CommandError(
+                f"the configuration names {name}; keep it beside that, and give it with --file"
+            )
     own |= {"sidegate.yaml": content, OVERRIDES_FILE: yaml_text.dump(injection.overrides()).encode()}
     rules = (
         {settings.bundle.name: settings.bundle.read_bytes()}
@@ -116,6 +124,14 @@ def _config_maps(injection: Injection, source: loader.Source, others: list[Path]
         else compiler.user_files(settings)
     )
     return {f"{injection.name}-config": _data(own), f"{injection.name}-policy": _data(rules)}
+
+
+def _files_named_in(config: Config) -> list[Path]:
+    certificates = [config.state.tls, *([config.audit.stream.tls] if config.audit.stream else [])]
+    wsdls = [Path(each.wsdl) for each in config.upstreams.values() if each.wsdl and "://" not in each.wsdl]
+    return list(
+        filter(None, [config.policy.shadow, *wsdls, *(path for tls in certificates for _, path in tls)])
+    )
 
 
 def _data(files: dict[str, bytes]) -> JsonObject:

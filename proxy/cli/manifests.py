@@ -75,4 +75,6 @@ def read(content: bytes) -> list[Manifest]:
 
 
 def written(manifests: list[Manifest]) -> str:
+    for each in manifests:  # kubectl takes a stream that starts with a brace for JSON.
+        each.node.flow_style = False
     return str(yaml.serialize_all([each.node for each in manifests], allow_unicode=True, width=1000))

@@ -1,5 +1,6 @@
 """What a product's pod gets. The Helm chart adds the same, and a test keeps the two equal."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from adapters.json_text import JsonObject
@@ -24,6 +25,9 @@ class Injection:
     name: str
     """What the ConfigMaps' names start with."""
     secret: str
+    key_variables: Collection[str] = ()
+    """Those that the configuration reads a provider's key from."""
+    bind_host: str = "0.0.0.0"
 
     def sidecar(self) -> JsonObject:
         port = self.config.admin.listen.port
@@ -32,6 +36,8 @@ class Injection:
             times = {"periodSeconds": period, "timeoutSeconds": timeout, "failureThreshold": failures}
             return {"httpGet": {"path": path, "port": port}, **times}
 
+        # A running pod's probes and variables keep its ports, so a reload must not move them.
+        ports = [f"--listen=127.0.0.1:{self.config.listen.port}", f"--admin-listen={self.bind_host}:{port}"]
         label = {"fieldRef": {"fieldPath": f"metadata.labels['{LABEL}']"}}
         read_only = {"config": _CONFIG, "policy": _POLICY, "secrets": _SECRETS}
         return {
@@ -39,7 +45,7 @@ class Injection:
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
             "restartPolicy": "Always",
-            "args": ["serve", "--config=sidegate.yaml", "--agent=$(SIDEGATE_AGENT)"],
+            "args": ["serve", "--config=sidegate.yaml", *ports, "--agent=$(SIDEGATE_AGENT)"],
             "workingDir": _CONFIG,
             "env": [
                 {"name": OVERRIDES, "value": f"{_CONFIG}/{OVERRIDES_FILE}"},
@@ -84,6 +90,7 @@ class Injection:
         """Each key's variable is set, since that also overrides one from `envFrom`."""
         upstreams = self.config.upstreams
         env = {each.env: self._url_of(name) for name, each in upstreams.items() if each.env}
+        env |= dict.fromkeys(self.key_variables, PLACEHOLDER_KEY)
         for kind, provider in PROVIDERS.items():
             if name := stands_in_for(self.config, kind):
                 env[provider.url_variable] = self._url_of(name)
@@ -104,8 +111,9 @@ class Injection:
         changes: JsonObject = {
             "listen": f"127.0.0.1:{config.listen.port}",
             "default_agent": None,
-            "admin": {"listen": f"0.0.0.0:{config.admin.listen.port}"},
+            "admin": {"listen": f"{self.bind_host}:{config.admin.listen.port}"},
             "state": {"dir": _STATE},
+            "approvals": {"loopback": "own_agent"},
             "audit": {"dir": f"{_STATE}/audit"},
         }
         if not config.admin.token:

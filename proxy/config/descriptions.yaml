@@ -266,6 +266,7 @@ Approvals:
   wait: How long a caller waits for a person. 0s answers at once.
   expires: How long a held call can be sent, and then how long its result is kept.
   webhook: Where new approvals are announced.
+  loopback: Which of a fleet's sidecars may send an approved call to a tool on loopback.
 Webhook:
   url: Each new approval is posted here.
   secret: Signs what is posted.

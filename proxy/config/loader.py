@@ -19,7 +19,7 @@ from proxy.config.quotas import Spend
 from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State
 from proxy.config.section import Section
 from proxy.config.values import Address, parse_address
-from proxy.config.variables import FilesRead, Unusable, Variables
+from proxy.config.variables import FILE, FilesRead, Unusable, Variables
 
 DEFAULT_FILE = Path("sidegate.yaml")
 OVERRIDES = "SIDEGATE_OVERRIDES"
@@ -51,6 +51,8 @@ class Source:
     admin_listen: str | None = None
     content: bytes | None = field(default=None, repr=False)
     """In place of what the file holds."""
+    keeps_its_policy: bool = False
+    """No override applies to `policy`."""
     files_read: FilesRead | None = field(default=None, repr=False)
     """Filled in with the others that a load reads, also one that fails."""
 
@@ -64,6 +66,11 @@ class Loaded:
     config: Config
     document: Document
     warnings: list[str]
+
+    def key_variables(self) -> list[str]:
+        """Each environment variable that a provider's key was read from."""
+        read = (names for at, names in self.document.variables.items() if at[-1] == "api_key")
+        return [name for names in read for name in names if not name.startswith(FILE)]
 
     def secret_variables(self) -> dict[str, Location]:
         """Each environment variable that a secret was read from."""
@@ -198,7 +205,10 @@ def _document(source: Source) -> Document:
             raise ConfigError(error) from None
         if content is None:
             raise ConfigError(f"{name}, which {OVERRIDES} names, cannot be read")
-        document.override_with(Document(name, content, given))
+        overrides = Document(name, content, given)
+        if source.keeps_its_policy:
+            overrides.values.pop("policy", None)
+        document.override_with(overrides)
     return document
 
 

@@ -374,6 +374,7 @@ class Approvals(Section):
     wait: Wait = 30.0
     expires: Duration = 1800.0
     webhook: Webhook | None = None
+    loopback: Literal["any", "own_agent"] = "any"
 
 
 class Idempotency(Section):

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.admin.approvals import describe
 from proxy.config.schema import HmacAuth, Webhook
+from proxy.config.values import is_loopback
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.state.ledger import LEASE, Entry
@@ -84,8 +86,13 @@ def _is_ours(runtime: Runtime, entry: Entry) -> bool:
     """A sidecar of another product would refuse the call for good."""
     if runtime.config.state.redis is None:
         return True
-    held = Snapshot.unpack(entry.snapshot)
-    return held.agent in runtime.config.agents and runtime.catalog.named(held.tool).server is not None
+    config, held = runtime.config, Snapshot.unpack(entry.snapshot)
+    tool = runtime.catalog.named(held.tool)
+    if held.agent not in config.agents or tool.server is None:
+        return False
+    if config.approvals.loopback == "any" or held.agent == config.default_agent:
+        return True
+    return not is_loopback(urlsplit(tool.server.url).hostname or "")
 
 
 async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:

@@ -56,7 +56,9 @@ class Shadow:
         try:
             self._watcher.loading_config()
             config = (
-                await asyncio.to_thread(loader.load_for_review, replace(self._source, file=file))
+                await asyncio.to_thread(
+                    loader.load_for_review, replace(self._source, file=file, keeps_its_policy=True)
+                )
             ).config
             self._watcher.loading_policy(config.policy)
             self._candidate = await asyncio.to_thread(Judge.of, config)

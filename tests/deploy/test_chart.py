@@ -19,10 +19,14 @@ ENV = {"OPENAI_API_KEY": "made-up", "REDIS_URL": "redis://127.0.0.1:9"}
 
 
 def loaded(tmp_path, values, role="sidecar"):
+    return load(tmp_path, values, role).config
+
+
+def load(tmp_path, values, role):
     for name, text in rendered(values)["ConfigMap", "sidegate-config"]["data"].items():
         (tmp_path / name).write_text(text)
     environ = ENV | {loader.OVERRIDES: str(tmp_path / f"{role}.overrides.yaml")}
-    return loader.load(loader.Source(tmp_path / "sidegate.yaml", environ)).config
+    return loader.load(loader.Source(tmp_path / "sidegate.yaml", environ))
 
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
@@ -65,6 +69,9 @@ def test_each_role_keeps_the_log_as_it_should(tmp_path):
         (["stream"], 180),
     ]
     assert loaded(tmp_path, {}).audit.sinks == ["stdout"]
+    assert loaded(tmp_path, {"config": configuration(audit={"stream": "${SHIP:-false}"})}).audit.sinks == [
+        "stdout"
+    ]
     unshipped = loaded(tmp_path, {"config": configuration(audit={"stdout": False})}).audit
     assert (unshipped.sinks, unshipped.retention / 86400) == ([], 180)
 
@@ -78,7 +85,8 @@ def test_an_opa_server_takes_the_place_of_the_rules(tmp_path):
 @pytest.mark.parametrize(
     "upstreams",
     [
-        {"azure": {"kind": "openai"}},
+        {"azure": {"kind": "openai", "api_key": "${AZURE_KEY:-}"}},
+        {"openai": {"kind": "openai", "api_key": "${file:absent:-made-up}"}},
         {"openai": {"kind": "openai"}, "local": {"kind": "openai", "env": "LOCAL_URL"}},
         {"openai": {"kind": "openai"}, "azure": {"kind": "openai", "env": "OPENAI_BASE_URL"}},
         {"local": {"kind": "openai", "env": "LOCAL_URL"}, "claude": {"kind": "anthropic", "listen": 8080}},
@@ -88,7 +96,9 @@ def test_an_opa_server_takes_the_place_of_the_rules(tmp_path):
 def test_the_chart_sets_the_variables_that_the_command_does(tmp_path, upstreams):
     config = {"upstreams": {name: each | {"url": "http://up.invalid"} for name, each in upstreams.items()}}
     values = {"config": config | {"agents": {"a": {"models": ["*"]}}}}
-    expected = Injection(loaded(tmp_path, values), "", "", "").env()
+    found = load(tmp_path, values, "sidecar")
+    expected = Injection(found.config, "", "", "", found.key_variables()).env()
+    assert ("AZURE_KEY" in str(expected)) == ("AZURE_KEY" in str(upstreams))
     (variable,) = rendered(values)["MutatingAdmissionPolicy", "sidegate.default"]["spec"]["variables"]
     assert yaml.safe_load(variable["expression"].replace("dyn(", "").replace(")", "")) == expected
 
@@ -103,6 +113,12 @@ TWO = {"upstreams": {name: {"kind": "openai"} for name in "ab"}, "agents": {"a":
         ({"ports": {"data": 80}}, "minimum"),
         ({"config": "sidegate.yaml"}, "not valid YAML"),
         ({"config": {"upstreams": {"a": {}}}}, "needs `upstreams` and `agents`"),
+        ({"config": ""}, "needs `upstreams` and `agents`"),
+        ({"config": {}}, "needs `upstreams` and `agents`"),
+        ({"config": "a\0:\0"}, "not UTF-8"),
+        ({"config": configuration().replace("  support:", "  007:")}, "as 7; put that name in quotes"),
+        ({"config": configuration(policy={"opa": "http://opa"}), "policy": {"configMap": "a"}}, "not both"),
+        ({"ports": {"data": 7071}}, "must differ"),
         ({"config": TWO}, "give it `env: OPENAI_BASE_URL`"),
         ({"config": configuration(policy={"dir": "mine"})}, "its rules would be lost"),
         ({"config": configuration(policy={"bundle": "b.tar.gz"})}, "name it in policy.configMap"),

@@ -215,11 +215,12 @@ def test_an_injected_sidecar_serves_an_unchanged_product_and_follows_its_volumes
         assert upstream.received[-2].headers["Authorization"] == "Bearer made-up-second-key"
 
         changed = configuration(upstream.url, agents={"support": {"models": []}})
-        cluster.install(home, values | {"config": changed, "policy": {"files": {"orders.rego": RULE}}})
+        cluster.install(home, local_values(changed) | {"policy": {"files": {"orders.rego": RULE}}})
         sidecar.reload(lambda: local.update(cluster.config_maps(home), rotated))
         assert sidecar.post(CHAT, prompt()).reasons == ["MODEL_NOT_GRANTED"]
         eventually(lambda: sidecar.get("/crm/orders/13").status == 403)
         assert sidecar.get("/crm/orders/7").status == 200
+        assert local.probe(sidecar, "livenessProbe") == 200  # The new ports are for new pods.
         assert "made-up-second-key" not in sidecar.everything_written()
 
 

@@ -1,6 +1,7 @@
 """`sidegate inject`."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -67,6 +68,7 @@ def test_only_labelled_pods_change_wherever_they_are(inject):
     items = [deployment(pod(None)), {"kind": "CronJob", "spec": {"jobTemplate": job}}, {"kind": "Service"}]
     done = inject({"kind": "List", "items": items}, "--no-config-maps")
     plain, cron, service = yaml.safe_load(done.stdout)["items"]
+    assert not re.search(rb"(?m)^(--- )?\{", done.stdout)
     assert (plain, service) == (items[0], items[2])
     first, _ = cron["spec"]["jobTemplate"]["spec"]["template"]["spec"]["initContainers"]
     assert (first["name"], first["image"]) == ("sidegate", "sidegate:1")
@@ -83,6 +85,9 @@ def test_the_config_maps_hold_the_rules_and_the_other_files(inject, tmp_path):
     assert "dir: /etc/sidegate/policy" in config["data"]["sidecar.overrides.yaml"]
     assert (rules["data"], b"holds a secret" in done.stderr) == ({"orders.rego": RULE}, True)
 
+    (tmp_path / "sidegate.yaml").write_text(configuration(policy={"dir": "mine", "shadow": "next.yaml"}))
+    assert b"give it with --file" in inject(pod()).stderr
+    (tmp_path / "sidegate.yaml").write_text(text)
     (tmp_path / "mine/below").mkdir()
     (tmp_path / "mine/below/data.json").write_text("{}")
     assert b"it has no folders" in inject(pod()).stderr
@@ -104,3 +109,9 @@ def test_the_config_maps_hold_the_rules_and_the_other_files(inject, tmp_path):
 def test_what_cannot_be_injected_is_a_clear_error(inject, given, message):
     done = inject(given)
     assert (done.returncode, done.stdout, message in done.stderr.decode()) == (1, b"", True), done.stderr
+
+
+def test_the_built_in_configuration_never_replaces_a_namespaces_own(inject, tmp_path):
+    (tmp_path / "sidegate.yaml").unlink()
+    done = inject(pod(), "--agent", "support")
+    assert (done.stdout, b"--config" in done.stderr) == (b"", True)

@@ -264,3 +264,16 @@ def test_a_sidecar_starts_without_its_redis_and_knows_no_tool_until_it_answers(s
         sidecar.reload(merged(config, {"state": {"redis": f"redis://127.0.0.1:{free_port()}"}}), "failed")
         assert sidecar.post(CHAT, prompt(), user_of("rich")).status == 200
         sidecar.finish()
+
+
+def test_a_tool_on_a_pods_loopback_is_left_to_that_products_sidecar(start, shared_redis, upstream):
+    doors.serve(upstream, lambda _, answer: answer({"done": True}))
+    config = configuration(upstream.url, shared_redis.url, approvals={"loopback": "own_agent"})
+    holder, headers = start(config), user_of()
+    assert API.call(holder, "risky", {"n": 1}, headers).code == "APPROVAL_PENDING"
+    holder.finish()
+    console = start(config | {"default_agent": None})
+    decide(console, pending(console, headers["X-Sidegate-User"])["id"])
+    own = start(config)
+    eventually(lambda: own.metric("sidegate_requests_total", outcome="ok"))
+    assert (executions(upstream), console.metric("sidegate_requests_total")) == ([{"n": 1}], 0)

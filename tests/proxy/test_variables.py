@@ -92,3 +92,11 @@ def test_overrides_are_merged_and_answer_for_their_own_lines(load, tmp_path):
         "sidegate.yaml:3",
         "pod.yaml:2",
     ]
+
+
+def test_a_shadow_candidate_keeps_its_own_rules(tmp_path):
+    (file := tmp_path / "next.yaml").write_text(CONFIG % "made-up" + "policy: {dir: next}")
+    (tmp_path / "pod.yaml").write_text("policy: {dir: live}\ndrain: 1s")
+    environ = {"SIDEGATE_OVERRIDES": str(tmp_path / "pod.yaml")}
+    config = loader.load(loader.Source(file, environ, keeps_its_policy=True)).config
+    assert (config.policy.dir.name, config.drain) == ("next", 1)

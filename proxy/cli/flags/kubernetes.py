@@ -23,4 +23,7 @@ def add_to(commands: Commands) -> None:
         metavar="FILE",
         help="another that the configuration names; may be repeated",
     )
+    inject.add_argument(
+        "--bind-host", default="0.0.0.0", metavar="HOST", help="of the admin port; [::] for IPv6"
+    )
     inject.add_argument("--no-config-maps", action="store_true", help="leave them to the Helm chart")
