@@ -16,8 +16,9 @@ demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the
 	@exec $(BIN)/sidegate demo $(ARGS)
 
 # In the order of their names. By default the files with few tests go last, and those are the slowest.
+# One worker more than two cores, since many tests wait.
 test: lint bytecode .venv-presidio/ready ## Every check and test.
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev programs
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from tests.support import doors
 from tests.support.doors import DOORS, admin, at_once, decide, executions, in_background, pending, someone
 from tests.support.programs import eventually, free_port
 from tests.support.redis_servers import PASSWORD, Redis
-from tests.support.sidecar import CHAT, Sidecar, command, merged, prompt
+from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, command, merged, prompt
 from tests.support.upstream import Exchange
 
 API, MOUNT = DOORS["tool API to HTTP"], DOORS["mount"]
@@ -269,11 +269,13 @@ def test_a_sidecar_starts_without_its_redis_and_knows_no_tool_until_it_answers(s
 def test_a_tool_on_a_pods_loopback_is_left_to_that_products_sidecar(start, shared_redis, upstream):
     doors.serve(upstream, lambda _, answer: answer({"done": True}))
     config = configuration(upstream.url, shared_redis.url, approvals={"loopback": "own_agent"})
-    holder, headers = start(config), user_of()
+    config = merged(config, {"default_agent": None, "state": {"namespace": "pods"}})
+    in_its_pod = [*FREE_PORTS, "--agent", "support"]
+    holder, headers = start(config, flags=in_its_pod), user_of()
     assert API.call(holder, "risky", {"n": 1}, headers).code == "APPROVAL_PENDING"
     holder.finish()
-    console = start(config | {"default_agent": None})
+    console = start(config)
     decide(console, pending(console, headers["X-Sidegate-User"])["id"])
-    own = start(config)
+    own = start(config, flags=in_its_pod)
     eventually(lambda: own.metric("sidegate_requests_total", outcome="ok"))
     assert (executions(upstream), console.metric("sidegate_requests_total")) == ([{"n": 1}], 0)
