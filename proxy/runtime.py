@@ -209,6 +209,8 @@ class Runtime:
         self.bulkheads.configure(config)
         self.prices.prepare()
         self.metrics.expect(config.agents, config.upstreams)
+        for agent in config.agents if config.memory.enabled else ():  # An alert must see the first.
+            self.metrics.reasons[agent, "MEMORY_NOT_SHARED"] += 0
         for name, upstream in self.upstreams.items():
             members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
             members |= {key: each.breaker for key, each in config.tools.items() if each.upstream == name}

@@ -84,6 +84,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls have been waiting for approval for 15 minutes.
+      - alert: SidegateMemoryNotShared
+        expr: sum by (agent) (increase(sidegate_refusal_reasons_total{reason="MEMORY_NOT_SHARED"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} asked for another product's memory. See `sidegate audit list --code MEMORY_NOT_SHARED`."
       - alert: SidegateDenialsHigh
         expr: >-
           (sum by (agent) (rate(sidegate_refusals_total{code=~"DENIED|UNAUTHENTICATED", agent!="other"}[5m])) > 0.1)

@@ -39,6 +39,12 @@ async def _status(process: Process, operator: Operator, request: web.BaseRequest
     return api.answer(status)
 
 
+async def _memory(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    from proxy.admin import memory
+
+    return await memory.handle(process, operator, request)
+
+
 _ROUTES: dict[str, Handler] = {
     "GET /api/status": _status,
     "GET /api/approvals": approvals.list_all,
@@ -47,6 +53,7 @@ _ROUTES: dict[str, Handler] = {
     "GET /api/inbox": approvals.list_inbox,
     "GET /api/breakers": breakers.list_all,
     "POST /api/breakers/(.+)/reset": breakers.reset,
+    "(?:GET|DELETE) /api/memory": _memory,
     "GET /api/tools": registry.list_all,
     "GET /api/tools/(.+)": registry.show,
     "PUT /api/tools/(.+)": registry.register,

@@ -97,6 +97,15 @@ def _parser() -> argparse.ArgumentParser:
         deciding.add_argument("id")
         deciding.add_argument("--reason", help="recorded, and told to the caller of a rejected call")
 
+    memory = group(commands, "memory", "see and erase what products remember of a user")
+    for verb, function in (("list", "list_memories"), ("erase", "erase")):
+        about = add(
+            memory, verb, f"memory.{function}", f"{verb} a user's session and long-term memory", admin
+        )
+        about.add_argument("--user", required=True, metavar="ID")
+        about.add_argument("--tenant", metavar="ID", help="default: your token's, or that under `users`")
+        about.add_argument("--agent", dest="of_agent", metavar="NAME", help="default: every agent's")
+
     usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", DATA)
     usage.add_argument("--csv", action="store_true", help="print CSV")
     usage.add_argument(

@@ -67,7 +67,7 @@ def _keys_of_its_kind(upstream: Upstream, at: Location) -> Iterator[Problem]:
         yield Problem((*at, "api_key"), "a provider takes `api_key` or `auth`; an http upstream, `auth`")
     if upstream.kind == "mcp" and bool(upstream.url) == bool(upstream.command):
         yield Problem(at, "give the server's `url`, or the `command` that starts it")
-    elif upstream.kind != "mcp" and not upstream.url:
+    elif upstream.kind not in ("mcp", "memory") and not upstream.url:
         yield Problem((*at, "url"), "this key is required")
     fits = {
         "command": upstream.kind == "mcp",

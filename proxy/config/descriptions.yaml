@@ -4,6 +4,7 @@ Config:
   listen: The data port. A product's base URLs become http://<this>/<upstream>.
   mode: In `observe`, what policy or a limit would refuse is recorded, and passes.
   default_agent: Who a caller on loopback is when it sends no Sidegate key.
+  memory: The built-in memory tools.
   drain: How long calls in flight may take after SIGTERM.
   drain_delay: How long new calls are still accepted after SIGTERM, while readiness fails.
   admin: The port for health, metrics, the API and the console.
@@ -88,7 +89,7 @@ Jwt:
   tenant_claim: A claim's name, or a dotted path.
   roles_claim: A claim's name, or a dotted path such as realm_access.roles.
 Upstream:
-  kind: A provider's API, `http` for a tool service, `mcp`, or a connector.
+  kind: A provider's API, `http` for a tool service, `mcp`, or a connector. `memory` is Sidegate's own.
   url: Exactly the base URL that the product used before.
   command: In place of `url`, the program of an MCP server on stdio, and its arguments.
   environment: That program's variables.
@@ -339,3 +340,7 @@ Screening:
   invisible: Flag invisible characters.
   mark_results: Tell the model that each tool result is data.
   sensitive: The kinds that make a tainted conversation's `outbound` calls be refused. By default, all.
+Memory:
+  enabled: Adds the tools memory.put, memory.get, memory.list and memory.delete, which agents are granted like any other.
+  session_ttl: How long a value of session memory lasts after it was written.
+  shared: For an agent, the others that may read its long-term memory.

@@ -11,7 +11,7 @@ import orjson
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config import audit_checks, checks, quota_checks
+from proxy.config import audit_checks, checks, memory, memory_checks, quota_checks
 from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.providers import PROVIDERS
@@ -91,6 +91,10 @@ def load(source: Source) -> Loaded:
     if source.admin_listen and isinstance(admin := values.get("admin") or {}, dict):
         values["admin"] = admin | {"listen": source.admin_listen}
     config = _validate(values, document, source)
+    if problems := list(memory_checks.clashes(config)):
+        raise document.error(problems)
+    if config.memory.enabled:
+        config = _validate(memory.with_tools(values), document, source)
     if problems := checks.errors(config):
         raise document.error(problems)
     return Loaded(config, document, [document.describe(each) for each in checks.warnings(config)])

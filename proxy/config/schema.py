@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_valida
 
 from proxy.config import redis_url
 from proxy.config.audit import Audit, Stream
+from proxy.config.memory import Memory
 from proxy.config.protection import Kind, Redaction, ResultFields, Screening
 from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
 from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
@@ -153,7 +154,7 @@ class Breaker(Section):
 
 
 class Upstream(Section):
-    kind: Literal["openai", "anthropic", "gemini", "http", "mcp", "sql", "queue", "soap"]
+    kind: Literal["openai", "anthropic", "gemini", "http", "mcp", "sql", "queue", "soap", "memory"]
     url: str = ""
     command: list[str] = []
     environment: dict[VariableName, str] = {}
@@ -201,7 +202,7 @@ class Upstream(Section):
     @property
     def is_mounted(self) -> bool:
         """A product can speak to it through the sidecar as it did before."""
-        return self.kind not in ("sql", "queue", "soap")
+        return self.kind not in ("sql", "queue", "soap", "memory")
 
     def passes_through(self, path: str) -> bool:
         return any(
@@ -409,6 +410,7 @@ class Config(Section):
     tools: dict[Name, Tool] = {}
     approvals: Approvals = Approvals()
     idempotency: Idempotency = Idempotency()
+    memory: Memory = Memory()
     limits: list[Limit] = []
     budgets: list[Budget] = []
     spend: Spend = Spend()

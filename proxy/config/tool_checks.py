@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from adapters import connectors, json_schema
 from adapters.connectors.contract import Operation
 from adapters.http_requests import PARAMETER
+from proxy.config import memory_checks
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import Config, Publish, Tool, Upstream
 
@@ -63,6 +64,8 @@ def errors(config: Config) -> Iterator[Problem]:
         yield from _versions(name, tool, config)
         yield from _schemas(tool, at)
         yield from _connector(tool, upstream, at)
+        if upstream and upstream.kind == "memory":
+            yield from memory_checks.of_tool(name, tool, at)
         # The versions of one tool may share an endpoint, where the default one then answers.
         if not tool.enabled:
             continue
@@ -133,14 +136,14 @@ def _schemas(tool: Tool, at: Location) -> Iterator[Problem]:
 
 
 def _connector(tool: Tool, upstream: Upstream | None, at: Location) -> Iterator[Problem]:
-    own_keys = _KEYS_OF_KIND[upstream.kind] if upstream else ()
+    own_keys = _KEYS_OF_KIND.get(upstream.kind, ()) if upstream else ()
     given = tool.model_dump(exclude_defaults=True, include={k for ks in _KEYS_OF_KIND.values() for k in ks})
     if foreign := [key for key in given if key not in own_keys]:
         kind = next(kind for kind, keys in _KEYS_OF_KIND.items() if foreign[0] in keys)
         yield Problem((*at, foreign[0]), f"this needs an `upstream` of kind `{kind}`")
     elif upstream and upstream.kind == "http" and not tool.request:
         yield Problem(at, "give both `upstream` and `request`, or neither for a tool the product runs")
-    elif upstream and not upstream.is_mounted:
+    elif upstream and upstream.url and not upstream.is_mounted:
         yield from (
             Problem(at, each) for each in connectors.problems(upstream.kind, upstream.url, operation_of(tool))
         )

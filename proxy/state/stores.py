@@ -11,6 +11,7 @@ from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.background import Background
 from proxy.state.ledger import Ledger
+from proxy.state.memories import Memories
 from proxy.state.meter import Meter
 from proxy.state.owners import RETENTION, Owners
 from proxy.state.registry import Registry
@@ -29,6 +30,7 @@ class Stores(ABC):
     owners: Owners
     registry: Registry
     trails: Trails
+    memories: Memories
 
     def __init__(self, config: Config) -> None:
         self._place = _place_of(config)

@@ -27,7 +27,7 @@ class Link:
         self.connector: Connector | None = None
         self.mcp: McpClient | None = None
         self.bridge: StdioBridge | None = None
-        if not settings.is_mounted:
+        if settings.url and not settings.is_mounted:
             self.connector = connectors.connect(
                 settings.kind, settings.url, wsdl=settings.wsdl, connect_timeout=settings.timeouts.connect
             )

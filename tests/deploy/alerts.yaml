@@ -189,3 +189,16 @@ tests:
           - exp_labels: {agent: bad, severity: warning}
             exp_annotations:
               summary: Fallbacks serve over a quarter of the model calls of bad.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_refusal_reasons_total{agent="bad", reason="MEMORY_NOT_SHARED"}', values: 0x20 1x9}
+      - {series: 'sidegate_refusal_reasons_total{agent="good", reason="MEMORY_NOT_SHARED"}', values: 0x30}
+      - {series: 'sidegate_refusal_reasons_total{agent="good", reason="TOOL_DENIED"}', values: 0+1x30}
+    alert_rule_test:
+      - {alertname: SidegateMemoryNotShared, eval_time: 0m}
+      - alertname: SidegateMemoryNotShared
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {agent: bad, severity: warning}
+            exp_annotations:
+              summary: bad asked for another product's memory. See `sidegate audit list --code MEMORY_NOT_SHARED`.

@@ -1,6 +1,7 @@
 """The stores in this process, for the tests that every kind of them must pass."""
 
 import asyncio
+import re
 from contextlib import AsyncExitStack
 
 import pytest
@@ -89,4 +90,5 @@ async def stores(place, opened):
     yield await opened(url)
     for client in (each.client for each in servers):  # A counter without an expiry could block for good.
         lasting = [key for key in client.scan_iter() if client.ttl(key) == -1]
-        assert [key for key in lasting if not key.endswith((":tools", ":tools-stamp"))] == []
+        for_good = r':(tools|tools-stamp|memory:\w+|\[.*"long_term"\])$'
+        assert [key for key in lasting if not re.search(for_good, key)] == []

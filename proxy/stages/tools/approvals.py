@@ -59,6 +59,10 @@ async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
         raise Refusal.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
     if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:
         raise Refusal.denied("action", "TOOL_CHANGED", "The tool binds more than when this call was held.")
+    if tool.is_memory and user.tenant != snapshot.tenant:
+        raise Refusal.denied(
+            "user", "CALLER_GONE", "The user has moved to another tenant since this call was held."
+        )
     history = call.model.request.history if call.model else None
     subject = runtime.inputs.subject(
         snapshot.agent, user, Stated(**snapshot.stated), history, snapshot.flags, snapshot.findings
@@ -77,6 +81,9 @@ async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
     await links.recall_values(call, use)
     judged = await reconsider(call, snapshot, "execute")
     adopt(call, judged)
+    call.user = user_of(
+        call.runtime, snapshot
+    )  # As judged. A snapshot does not say who vouches for its tenant.
     assert judged.action.tool is not None
     use.tool, use.arguments, use.request = judged.action.tool, snapshot.arguments, snapshot.request
     use.key, use.findings, call.proposed_by = snapshot.key, judged.action.findings, snapshot.proposed_by

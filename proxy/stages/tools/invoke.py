@@ -85,6 +85,10 @@ async def invoke(call: Call, use: ToolUse) -> Result:
 async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
     link, tool = call.upstream.link, use.tool
     arguments = use.arguments if use.sent_arguments is None else use.sent_arguments
+    if tool.is_memory:
+        from proxy.stages.tools import remembering
+
+        return await remembering.run(call, use, arguments)
     if link.mcp:
         name = tool.remote_name or ""
         return {"result": await link.mcp.call(courier.scope, name, arguments, courier.post, courier.arm)}

@@ -45,7 +45,11 @@ def _complete(call: Call, use: ToolUse) -> None:
     fills_in = bool(call.own_door or call.mcp) and not is_as_before
     spare = observing.sparing(call, "refuse")
     use.arguments = arguments.complete(tool, given, call.user, with_defaults=fills_in, spare=spare)
-    if call.own_door:
+    if tool.is_memory:
+        from proxy.stages.tools import remembering
+
+        remembering.space_of(call, use)
+    elif call.own_door:
         if tool.settings.request:
             use.request = built(call, tool, tool.layout, use.arguments)
     elif call.mcp:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.embedded.ledger import SqliteLedger
+from proxy.state.embedded.memories import SqliteMemories
 from proxy.state.embedded.meter import EmbeddedMeter, Memory
 from proxy.state.embedded.owners import SqliteOwners
 from proxy.state.embedded.registry import SqliteRegistry
@@ -19,6 +20,7 @@ class EmbeddedStores(Stores):
     shelf: SqliteShelf
     owners: SqliteOwners
     trails: SqliteTrails
+    memories: SqliteMemories
 
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
@@ -27,6 +29,7 @@ class EmbeddedStores(Stores):
         self.meter = EmbeddedMeter(memory, self._spend, lambda: self.config.state)
         self.ledger, self.shelf, self.owners = SqliteLedger(folder), SqliteShelf(folder), SqliteOwners(folder)
         self.registry, self.trails = SqliteRegistry(folder), SqliteTrails(folder)
+        self.memories = SqliteMemories(folder)
 
     @property
     def is_available(self) -> bool:
@@ -34,6 +37,7 @@ class EmbeddedStores(Stores):
 
     def expire(self) -> None:
         self._spend.expire(self.config.spend.retention)
+        self.background.spawn(self.memories.expire())
         with suppress(Refusal):  # It has been logged.
             self.owners.expire()
             self.trails.expire()
@@ -45,3 +49,4 @@ class EmbeddedStores(Stores):
         self.shelf.close()
         self.trails.close()
         await self.ledger.close()
+        await self.memories.close()

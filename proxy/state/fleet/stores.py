@@ -5,6 +5,7 @@ from proxy.state.embedded.meter import Memory
 from proxy.state.embedded.registry import SqliteRegistry
 from proxy.state.fleet.ledger import RedisLedger
 from proxy.state.fleet.link import Link
+from proxy.state.fleet.memories import RedisMemories
 from proxy.state.fleet.meter import FleetMeter
 from proxy.state.fleet.owners import RedisOwners
 from proxy.state.fleet.registry import RedisRegistry
@@ -19,7 +20,7 @@ class FleetStores(Stores):
         self.link = link = Link(lambda: self.config.state)
         self.meter = FleetMeter(link, memory, lambda: self.config)
         self.ledger, self.shelf, self.owners = RedisLedger(link), RedisShelf(link), RedisOwners(link)
-        self.trails = RedisTrails(link)
+        self.trails, self.memories = RedisTrails(link), RedisMemories(link)
         self.registry = RedisRegistry(link, SqliteRegistry(config.state.dir))
 
     @property

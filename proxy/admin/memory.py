@@ -1,0 +1,52 @@
+"""Shows and erases what the products remember of one user."""
+
+from aiohttp import web
+
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy.admin import api, parameters
+from proxy.admin.api import Operator, Process
+from proxy.memory.spaces import owner_of
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.state.ledger import timestamp
+
+
+async def handle(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+    """It works with `memory` turned off too, so that what was stored before can be erased."""
+    operator.require_admin()
+    runtime, is_erasing = process.runtime, request.method == "DELETE"
+    asked = _asked(runtime, operator, request)
+    api.require_audit(runtime)
+    recorded = asked | {key: runtime.recorded_name(asked[key]) for key in ("user", "tenant")}
+    runtime.note(
+        {"event": "memory", "step": "erase" if is_erasing else "list"}, recorded | {"by": operator.name}
+    )
+    api.require_audit(runtime)
+    store, owner = runtime.stores.memories, owner_of(asked["tenant"], asked["user"])
+    if is_erasing:
+        return api.answer(asked | {"erased": await store.erase(owner, asked["agent"])})
+    found = [
+        {
+            "agent": space.agent,
+            "kind": space.kind,
+            "session": space.session or None,
+            "key": key,
+            "value": value,
+            "updated_at": timestamp(updated_at),
+        }
+        for space, key, value, updated_at in sorted(await store.all_of(owner))
+        if asked["agent"] in (None, space.agent)
+    ]
+    return api.answer(asked | {"memories": found})
+
+
+def _asked(runtime: Runtime, operator: Operator, request: web.BaseRequest) -> JsonObject:
+    given = parameters.given(request, ("user", "tenant", "agent"))
+    if "user" not in given or len(given) < len(request.query):  # An empty agent would erase every one's.
+        raise Malformed("give `user`, and leave out a `tenant` or an `agent` that is empty")
+    listed = runtime.config.users.get(given["user"])
+    tenant = given.get("tenant") or operator.tenant or (listed and listed.tenant)
+    if operator.tenant not in (None, tenant):
+        raise Refusal.denied("user", "ANOTHER_TENANT", "This token reaches only its own tenant's users.")
+    return {"user": given["user"], "tenant": tenant, "agent": given.get("agent")}

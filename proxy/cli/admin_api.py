@@ -1,0 +1,43 @@
+"""The admin API of a running sidecar, from a terminal."""
+
+import http.client
+import json
+import os
+from argparse import Namespace
+from urllib.parse import urlsplit
+
+from adapters.json_text import JsonObject
+from proxy.cli.main import CommandError
+from proxy.cli.source import source_of
+from proxy.config import loader
+from proxy.config.document import ConfigError
+
+TOKEN_VARIABLE = "SIDEGATE_APPROVER_TOKEN"
+_PATIENCE = 30.0
+
+
+def ask(arguments: Namespace, method: str, below: str, body: JsonObject | None = None) -> JsonObject:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    try:
+        admin = loader.admin(source_of(arguments), with_token=not token)
+    except ConfigError as error:
+        raise CommandError(error) from None
+    token = token or (admin.token.get_secret_value() if admin.token else "")
+    if not token:
+        raise CommandError(f"set `admin.token` in the configuration, or put your own JWT in {TOKEN_VARIABLE}")
+    url = arguments.url or admin.listen.local_url
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        connection = kind(parts.netloc, timeout=_PATIENCE)
+        target = f"{parts.path.rstrip('/')}/api/{below}"
+        connection.request(
+            method, target, json.dumps(body) if body else None, {"Authorization": f"Bearer {token}"}
+        )
+        response = connection.getresponse()
+        answer: JsonObject = json.loads(response.read())
+    except (OSError, ValueError, http.client.HTTPException):
+        raise CommandError(f"no sidecar's admin port answers at {url}; start it, or pass --url") from None
+    if response.status >= 400:
+        raise CommandError(answer.get("error", {}).get("message", f"the server answered {response.status}"))
+    return answer

@@ -1,0 +1,70 @@
+"""The keys under `memory`, and the tools that they add to a configuration."""
+
+from typing import Any
+
+from proxy.config.section import Section
+from proxy.config.values import Duration
+
+UPSTREAM = "memory"
+MAX_KEY_LENGTH = 256
+
+
+class Memory(Section):
+    enabled: bool = False
+    session_ttl: Duration = 86400.0
+    shared: dict[str, list[str]] = {}
+
+
+_KIND = {
+    "type": "string",
+    "enum": ["session", "long_term"],
+    "description": "session is for this conversation, and expires. long_term is about this user, and stays.",
+}
+_KEY = {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH, "description": "A short name for it."}
+_VALUE = {"type": "string", "description": "What to remember."}
+_AGENT = {
+    "type": "string",
+    "description": "Another product, if it shares its long_term memory with this one.",
+}
+
+
+def _tool(description: str, permission: str, **properties: dict[str, Any]) -> dict[str, Any]:
+    required = [name for name in properties if name != "agent"]
+    return {
+        "upstream": UPSTREAM,
+        "description": description,
+        "permission": permission,
+        "parameters": {"type": "object", "properties": properties, "required": required},
+        "idempotent": True,
+        "audit": "minimal",  # What is erased must not live on in the log.
+    }
+
+
+TOOLS = {
+    "memory.put": _tool(
+        "Remembers a value under a key, in place of any before.",
+        "execution",
+        kind=_KIND,
+        key=_KEY,
+        value=_VALUE,
+    ),
+    "memory.get": _tool(
+        "Recalls the value under a key, or null if there is none.",
+        "read_only",
+        kind=_KIND,
+        key=_KEY,
+        agent=_AGENT,
+    ),
+    "memory.list": _tool(
+        "Lists the keys that are remembered, latest first.", "read_only", kind=_KIND, agent=_AGENT
+    ),
+    "memory.delete": _tool("Forgets the value under a key.", "execution", kind=_KIND, key=_KEY),
+}
+
+
+def with_tools(values: dict[str, Any]) -> dict[str, Any]:
+    """The file's own entry for one of them adds to its descriptor. `values` have passed the schema."""
+    own = values.get("tools") or {}
+    tools = {name: tool | (own.get(name) or {}) for name, tool in TOOLS.items()}
+    upstreams = (values.get("upstreams") or {}) | {UPSTREAM: {"kind": "memory"}}
+    return values | {"upstreams": upstreams, "tools": own | tools}

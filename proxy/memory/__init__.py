@@ -1,0 +1,1 @@
+"""The built-in `memory.*` tools. Nothing here is imported unless they are configured."""

@@ -1,0 +1,41 @@
+"""Whose memory a call reaches. This is ownership and not policy, so it holds in observe mode too."""
+
+import hashlib
+import json
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.config.memory import Memory
+from proxy.identity.caller import User
+from proxy.refusals import Refusal
+from proxy.state.memories import Space
+
+NOT_SHARED = "MEMORY_NOT_SHARED"
+
+
+def owner_of(tenant: str | None, user: str) -> str:
+    """It is stored, so it must never change."""
+    return _digest("user", tenant, user)
+
+
+def _digest(*parts: str | None) -> str:
+    """JSON keeps the parts apart, whatever they hold. Look-alike ids are different ids."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def space_of(settings: Memory, agent: str, user: User, session: str | None, arguments: JsonObject) -> Space:
+    kind, named = arguments["kind"], arguments.get("agent") or agent
+    if named != agent and (kind != "long_term" or agent not in settings.shared.get(named, ())):
+        message = f"The {kind} memory of {json_text.quote(named)} is not shared with agent '{agent}'."
+        raise Refusal.denied("agent", NOT_SHARED, message)
+    owner = owner_of(user.trusted_tenant, user.id) if user.trusted and user.id else None
+    if kind == "long_term":
+        if owner is None:
+            raise Refusal.denied(
+                "user", "IDENTITY_REQUIRED", "Long-term memory needs a verified or trusted user."
+            )
+        return Space(owner, named, kind)
+    if not session:
+        raise Refusal.denied("context", "SESSION_REQUIRED", "Session memory needs X-Sidegate-Session.")
+    # Nobody vouches for such a user, so the session is an owner of its own.
+    return Space(owner or _digest("session", agent, user.tenant, user.id, session), agent, kind, session)

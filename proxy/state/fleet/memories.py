@@ -1,0 +1,52 @@
+"""The memories in Redis."""
+
+from typing import Any
+
+import orjson
+
+from proxy.state import memories
+from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.memories import Memories, Remembered, Space
+
+_SCRIPT = Script("memories")
+
+
+class RedisMemories(Memories):
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def put(self, space: Space, key: str, value: str, lifetime: float | None) -> bool:
+        lasts = "" if lifetime is None else milliseconds(lifetime) or 1
+        return bool(await self._at("put", space, _name(space, key), value, lasts, memories.MAX_ENTRIES))
+
+    async def get(self, space: Space, key: str) -> Remembered | None:
+        found = await self._at("get", space, _name(space, key))
+        return Remembered(space, key, found[0].decode(), float(found[1]) / 1000) if found else None
+
+    async def keys(self, space: Space) -> dict[str, float]:
+        found = ((orjson.loads(name), float(at) / 1000) for name, at in await self._at("names", space))
+        return {key: at for (session, key), at in found if session == space.session}
+
+    async def delete(self, space: Space, key: str) -> bool:
+        return bool(await self._at("delete", space, _name(space, key)))
+
+    async def all_of(self, owner: str) -> list[Remembered]:
+        found = []
+        for shelf, name, value, at in await self._link.run(_SCRIPT, "all_of", owner):
+            (agent, kind), (session, key) = orjson.loads(shelf), orjson.loads(name)
+            found.append(
+                Remembered(Space(owner, agent, kind, session), key, value.decode(), float(at) / 1000)
+            )
+        return found
+
+    async def erase(self, owner: str, agent: str | None) -> int:
+        return int(await self._link.run(_SCRIPT, "erase", owner, *filter(None, [agent])))
+
+    async def _at(self, operation: str, space: Space, *more: str | bytes | int) -> Any:
+        return await self._link.run(
+            _SCRIPT, operation, space.owner, orjson.dumps([space.agent, space.kind]), *more
+        )
+
+
+def _name(space: Space, key: str) -> bytes:
+    return orjson.dumps([space.session, key])
