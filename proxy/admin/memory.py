@@ -42,11 +42,15 @@ async def handle(process: Process, operator: Operator, request: web.BaseRequest)
 
 
 def _asked(runtime: Runtime, operator: Operator, request: web.BaseRequest) -> JsonObject:
-    given = parameters.given(request, ("user", "tenant", "agent"))
+    given = parameters.given(request, ("user", "tenant", "no_tenant", "agent"))
     if "user" not in given or len(given) < len(request.query):  # An empty agent would erase every one's.
         raise Malformed("give `user`, and leave out a `tenant` or an `agent` that is empty")
     listed = runtime.config.users.get(given["user"])
     tenant = given.get("tenant") or operator.tenant or (listed and listed.tenant)
+    if "no_tenant" in given:
+        if given["no_tenant"] != "true" or "tenant" in given:
+            raise Malformed("give `no_tenant=true` or a `tenant`, not both")
+        tenant = None
     if operator.tenant not in (None, tenant):
         raise Refusal.denied("user", "ANOTHER_TENANT", "This token reaches only its own tenant's users.")
     return {"user": given["user"], "tenant": tenant, "agent": given.get("agent")}

@@ -104,6 +104,9 @@ def _parser() -> argparse.ArgumentParser:
         )
         about.add_argument("--user", required=True, metavar="ID")
         about.add_argument("--tenant", metavar="ID", help="default: your token's, or that under `users`")
+        about.add_argument(
+            "--no-tenant", action="store_const", const="true", help="what was stored without one"
+        )
         about.add_argument("--agent", dest="of_agent", metavar="NAME", help="default: every agent's")
 
     usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", DATA)

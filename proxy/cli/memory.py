@@ -31,6 +31,7 @@ def erase(arguments: Namespace) -> int:
 
 def _ask(arguments: Namespace, method: str) -> JsonObject:
     given = {"user": arguments.user, "tenant": arguments.tenant, "agent": arguments.of_agent}
+    given["no_tenant"] = arguments.no_tenant
     query = urlencode({key: each for key, each in given.items() if each is not None}, errors="replace")
     return ask(arguments, method, f"memory?{query}")
 

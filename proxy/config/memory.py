@@ -7,6 +7,8 @@ from proxy.config.values import Duration
 
 UPSTREAM = "memory"
 MAX_KEY_LENGTH = 256
+NO_COPIES = {"cache": None, "page_size": 0, "resumes": 0}
+"""Each would keep what was erased, and give it to another session."""
 
 
 class Memory(Section):
@@ -36,6 +38,7 @@ def _tool(description: str, permission: str, **properties: dict[str, Any]) -> di
         "permission": permission,
         "parameters": {"type": "object", "properties": properties, "required": required},
         "idempotent": True,
+        **NO_COPIES,
         "audit": "minimal",  # What is erased must not live on in the log.
     }
 

@@ -29,5 +29,5 @@ def of_tool(name: str, tool: Tool, at: Location) -> Iterator[Problem]:
         yield Problem(at, f"the built-in memory has only {', '.join(memory.TOOLS)}")
     elif tool.parameters != memory.TOOLS[name]["parameters"]:
         yield Problem((*at, "parameters"), "those of a built-in tool cannot be changed")
-    if tool.cache:
-        yield Problem((*at, "cache"), "a cache would give what was changed or erased since; remove it")
+    for key in [key for key, fixed in memory.NO_COPIES.items() if getattr(tool, key) != fixed]:
+        yield Problem((*at, key), "this would keep a copy of what is changed or erased since; remove it")

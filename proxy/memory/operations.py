@@ -31,6 +31,8 @@ async def run(store: Memories, settings: Memory, tool: str, space: Space, argume
     if tool == "memory.delete":
         return {"deleted": await store.delete(space, key)}
     if not await store.put(space, key, arguments["value"], settings.session_ttl if space.session else None):
-        message = f"This {space.kind} memory has {MAX_ENTRIES} keys, which is the most. Delete one first."
-        raise Rejected(message, is_callers=True)
+        whose = "All the sessions of this user have" if space.session else "This user's long-term memory has"
+        raise Rejected(
+            f"{whose} {MAX_ENTRIES} keys, so one must go before another is added.", is_callers=True
+        )
     return {"stored": True}

@@ -28,11 +28,14 @@ def space_of(settings: Memory, agent: str, user: User, session: str | None, argu
     if named != agent and (kind != "long_term" or agent not in settings.shared.get(named, ())):
         message = f"The {kind} memory of {json_text.quote(named)} is not shared with agent '{agent}'."
         raise Refusal.denied("agent", NOT_SHARED, message)
-    owner = owner_of(user.trusted_tenant, user.id) if user.trusted and user.id else None
+    is_vouched_for = user.trusted and user.tenant == user.trusted_tenant
+    owner = owner_of(user.tenant, user.id) if is_vouched_for and user.id else None
     if kind == "long_term":
         if owner is None:
             raise Refusal.denied(
-                "user", "IDENTITY_REQUIRED", "Long-term memory needs a verified or trusted user."
+                "user",
+                "IDENTITY_REQUIRED",
+                "Long-term memory needs a verified or trusted user, and tenant if one is named.",
             )
         return Space(owner, named, kind)
     if not session:

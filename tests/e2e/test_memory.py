@@ -117,7 +117,7 @@ def test_bad_arguments_are_refused_in_either_mode(sidecar, agent, changes):
     assert ending.code in ("INVALID_ARGUMENTS", "BAD_REQUEST")
 
 
-def test_a_model_is_offered_them_and_a_long_list_comes_in_pages(sidecar, upstream):
+def test_a_model_is_offered_them_and_a_list_is_whole(sidecar, upstream):
     headers = caller()
     tools = sidecar.get("/tools?format=openai", headers).json["data"]
     upstream.replies(calls=[("memory_put", ORDER | {"value": SECRET})])
@@ -128,7 +128,7 @@ def test_a_model_is_offered_them_and_a_long_list_comes_in_pages(sidecar, upstrea
     for number in range(21):
         API.call(sidecar, "put", ORDER | {"key": f"k{number}", "value": ""}, headers)
     first = API.call(sidecar, "list", {"kind": "long_term"}, headers)
-    assert (len(first.data), first.page["total"]) == (20, 21)
+    assert (len(first.data), first.page) == (21, None)
 
 
 def test_a_held_write_lands_with_its_own_user_and_a_withdrawn_grant_stops_a_held_read(start, upstream):
@@ -210,6 +210,8 @@ def test_the_documented_example_works(start):
         ({"upstreams": {"memory": {"kind": "http", "url": "http://m"}}}, "the built-in memory has this name"),
         ({"upstreams": {"mine": {"kind": "memory"}}}, "set `memory.enabled: true`"),
         ({"tools": {"memory.get": {"cache": "1m"}}}, "changed or erased since"),
+        ({"tools": {"memory.list": {"page_size": 5}}}, "changed or erased since"),
+        ({"tools": {"memory.put": {"resumes": 1}}}, "changed or erased since"),
         ({"tools": {"memory.get": {"parameters": {"type": "object"}}}}, "cannot be changed"),
         ({"tools": {"memory.get": {"upstream": "crm", "request": "GET /m"}}}, "a built-in memory tool has"),
         ({"tools": {"memory.dump": {"upstream": "memory"}}}, "has only memory.put"),
@@ -228,3 +230,38 @@ def test_a_sidecar_does_not_import_it_unasked():
         "import sys, proxy.server.sidecar; print([m for m in sys.modules if m.startswith('proxy.memory')])"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_tenant_that_nobody_vouches_for_gets_no_long_term_memory(sidecar):
+    token = bearer(someone(), "sidegate")["Authorization"].removeprefix("Bearer ")
+    headers = caller("doubtful", User=None) | {"X-Sidegate-User-Token": token}
+    assert value_for(sidecar, headers) == ["IDENTITY_REQUIRED"]
+    del headers["X-Sidegate-Tenant"]
+    assert value_for(sidecar, headers) is None
+
+
+def test_each_held_call_runs_and_its_result_stays_with_its_owner(start, upstream):
+    held = {"requires_confirmation": True}
+    config = configuration(upstream.url, tools={"memory.put": held, "memory.list": held})
+    sidecar, user = start(config), someone()
+
+    def approved(action, arguments, headers):
+        approval = API.call(sidecar, action, arguments, headers).data["approval_id"]
+        decide(sidecar, approval)
+        eventually(lambda: sidecar.get(f"/approvals/{approval}", headers).status == 200)
+        return f"/approvals/{approval}"
+
+    for language in ("en", "zh", "en"):
+        approved("put", ORDER | {"value": language}, caller(user=user, Tenant=None))
+        assert value_for(sidecar, caller(user=user, Tenant=None)) == language
+
+    result = approved("list", {"kind": "session"}, caller(User=None, Session="one"))
+    assert sidecar.get(result, caller(User=None, Session="two")).reasons == ["SESSION_REQUIRED"]
+    result = approved("list", {"kind": "long_term", "agent": "support"}, reader := caller("reports"))
+    sidecar.reload(config | {"memory": {"enabled": True}, "users": {user: {"tenant": "acme"}}})
+    assert sidecar.get(result, reader).reasons == ["MEMORY_NOT_SHARED"]
+
+    erasures = (
+        admin(sidecar, "DELETE", f"/api/memory?user={user}{each}") for each in ("", "&no_tenant=true")
+    )
+    assert [each.json["erased"] for each in erasures] == [0, 1]

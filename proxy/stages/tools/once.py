@@ -44,7 +44,8 @@ async def _open(call: Call, use: ToolUse) -> Entry:
     if call.needs_approval:
         # At a mount, code that was told of a failure must not find later that the call went through.
         is_detached = bool(call.own_door) and not stored.own_keys(call)
-        rejoin = keeping.duplicate_window if call.user.id else 0.0
+        # Memory may have changed since, so the same call is no repeat once its result was given.
+        rejoin = keeping.duplicate_window if call.user.id and not use.tool.is_memory else 0.0
         entry = await approvals.request(
             call, use, draft._replace(kind="call", is_detached=is_detached), rejoin
         )

@@ -45,11 +45,15 @@ async def approval(call: Call) -> None:
         call.asked_about_session = entry
         return
     snapshot = Snapshot.unpack(entry.snapshot)
-    call.stated = Stated(user=call.stated.user, **snapshot.stated)
+    session, call.stated = call.stated.session, Stated(user=call.stated.user, **snapshot.stated)
     call.use = use = ToolUse(call.runtime.catalog.named(snapshot.tool), snapshot.arguments)
     use.asked_about = entry
     call.taint, call.proposed_by = Taint.of(snapshot), snapshot.proposed_by
     doors.aim(call, use)
+    if use.tool.is_memory and entry.kind == "call":
+        from proxy.stages.tools import remembering
+
+        remembering.require_still_own(call, use, session)
 
 
 async def failure_named(call: Call) -> Snapshot:

@@ -36,3 +36,12 @@ async def run(call: Call, use: ToolUse, sent: JsonObject) -> object:
     data = await operations.run(runtime.stores.memories, runtime.config.memory, use.tool.name, space, given)
     call.is_sent = True
     return data
+
+
+def require_still_own(call: Call, use: ToolUse, session: str | None) -> None:
+    """For a caller who asks about a held call from this session, and would get its result."""
+    if use.arguments.get("kind") == "session" and session != call.stated.session:
+        raise Refusal.denied(
+            "context", "SESSION_REQUIRED", "Send the X-Sidegate-Session of the call that was held."
+        )
+    space_of(call, use)
