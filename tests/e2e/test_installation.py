@@ -66,7 +66,9 @@ def test_serve_and_demo_work(installed, start, upstream, tmp_path):
     assert "the chain verifies" in done.stdout
 
     upstream.replies("13800138000")
-    sidecar = start(None, env=env | {"OPENAI_BASE_URL": upstream.url}, program=installed)
+    wanted = {"OPENAI_BASE_URL": upstream.url, "OTEL_EXPORTER_OTLP_ENDPOINT": upstream.url}
+    sidecar = start(None, env=env | wanted, program=installed)
+    assert "extra `otel` is not installed" in sidecar.log
     assert sidecar.admin("/readyz").status == 200
     assert b"*******8000" in sidecar.post(CHAT, prompt()).body
     assert command("init", cwd=tmp_path, env=env, program=installed).returncode == 0
