@@ -15,6 +15,7 @@ from adapters.json_text import JsonObject
 from proxy.audit.log import AuditLog
 from proxy.audit.turns import Turns
 from proxy.config import schema
+from proxy.config.memory import NOT_SHARED
 from proxy.config.overlay import Change
 from proxy.identity import users
 from proxy.identity.agents import Agents
@@ -210,7 +211,7 @@ class Runtime:
         self.prices.prepare()
         self.metrics.expect(config.agents, config.upstreams)
         for agent in config.agents if config.memory.enabled else ():  # An alert must see the first.
-            self.metrics.reasons[agent, "MEMORY_NOT_SHARED"] += 0
+            self.metrics.reasons[agent, NOT_SHARED] += 0
         for name, upstream in self.upstreams.items():
             members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
             members |= {key: each.breaker for key, each in config.tools.items() if each.upstream == name}

@@ -18,7 +18,7 @@ ONLY_WITH_HANDSHAKE = frozenset({"resources/subscribe", "resources/unsubscribe",
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
-_TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
+TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -93,7 +93,7 @@ class Message:
         """One connection carries many traces, so MCP has it in the message."""
         meta = self.params.get("_meta")
         given = meta.get("traceparent") if isinstance(meta, dict) else None
-        return given if isinstance(given, str) and _TRACEPARENT.fullmatch(given) else ""
+        return given if isinstance(given, str) and TRACEPARENT.fullmatch(given) else ""
 
     @property
     def is_request(self) -> bool:

@@ -7,13 +7,13 @@
 
 {{/* As JSON. The sidecar reads the text itself, since Helm takes `007` for a number and `no` for false. */}}
 {{- define "sidegate.config" -}}
-{{- $config := include "sidegate.configText" . | fromYaml -}}
+{{- $text := include "sidegate.configText" . }}{{ $config := fromYaml $text -}}
 {{- if hasKey $config "Error" }}{{ fail (print "config is not valid YAML; run `sidegate check` on it: " $config.Error) }}{{ end -}}
 {{- if not (and (kindIs "map" $config.upstreams) (kindIs "map" $config.agents)) -}}
 {{- fail "config needs `upstreams` and `agents`. Give the file itself, with --set-file config=sidegate.yaml" -}}
 {{- end -}}
 {{- range concat (keys $config.upstreams) (keys $config.agents) -}}
-{{- $isWritten := regexMatch (printf `(^|[\s{,"'])%s["']?\s*:` (regexQuoteMeta .)) (include "sidegate.configText" $) -}}
+{{- $isWritten := regexMatch (printf `(^|[\s{,"'])%s["']?\s*:` (regexQuoteMeta .)) $text -}}
 {{- if and (regexMatch "^(true|false|[-+.e0-9]+)$" .) (not $isWritten) -}}
 {{- fail (printf "Helm reads the name of an agent or an upstream as %s; put that name in quotes" .) -}}
 {{- end -}}

@@ -1,3 +1,7 @@
+{{- $data := merge (dict "sidegate.yaml" (include "sidegate.configText" $)) $.Values.files }}
+{{- range list "sidecar" "gateway" "console" }}
+{{- $_ := set $data (print . ".overrides.yaml") (print (include "sidegate.overrides" (list $ .)) "\n") }}
+{{- end }}
 {{- /* A pod can mount only what is in its own namespace. */}}
 {{- range $namespace := append (include "sidegate.namespaces" . | fromJsonArray) .Release.Namespace | uniq }}
 ---
@@ -7,10 +11,6 @@ metadata:
   name: {{ include "sidegate.name" $ }}-config
   namespace: {{ quote $namespace }}
   labels: {{- include "sidegate.labels" $ | nindent 4 }}
-{{- $data := merge (dict "sidegate.yaml" (include "sidegate.configText" $)) $.Values.files }}
-{{- range list "sidecar" "gateway" "console" }}
-{{- $_ := set $data (print . ".overrides.yaml") (print (include "sidegate.overrides" (list $ .)) "\n") }}
-{{- end }}
 data: {{- toYaml $data | nindent 2 }}
 {{- if not $.Values.policy.configMap }}
 ---

@@ -33,7 +33,7 @@ async def _status(process: Process, operator: Operator, request: web.BaseRequest
         "policy_revision": runtime.engine.revision,
         "audit_chain": runtime.audit.chain,
         "breakers": {name: upstream.breakers.state for name, upstream in runtime.upstreams.items()},
-        "store": "redis" if runtime.config.state.redis else "embedded",
+        "store": runtime.stores.name,
         "store_available": runtime.stores.is_available,
     }
     return api.answer(status)

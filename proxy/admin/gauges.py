@@ -55,8 +55,7 @@ async def of_stores(runtime: Runtime) -> list[Metric]:
     found: list[Metric] = []
     with suppress(Refusal, TimeoutError):
         async with asyncio.timeout(_STORE_PATIENCE):
-            store = "redis" if runtime.config.state.redis else "embedded"
-            waiting = {(store,): await runtime.ledger.count_pending()}
+            waiting = {(runtime.stores.name,): await runtime.ledger.count_pending()}
             found.append(_gauge("approvals_pending", "Waiting for a person.", ["store"], waiting))
             found += await _budgets(runtime)
     return found

@@ -6,6 +6,8 @@ import os
 import sys
 from datetime import UTC, datetime
 
+from proxy.audit import times
+
 log = logging.getLogger(__name__)
 
 FORMAT_VARIABLE = "SIDEGATE_LOG_FORMAT"
@@ -13,9 +15,8 @@ FORMAT_VARIABLE = "SIDEGATE_LOG_FORMAT"
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {
-            "time": time.replace("+00:00", "Z"),
+            "time": times.spelled(datetime.fromtimestamp(record.created, UTC)),
             "level": record.levelname.lower(),
             "logger": "sidegate" if record.name.startswith("proxy.") else record.name,
             "message": record.getMessage(),

@@ -6,6 +6,7 @@ from proxy.config.section import Section
 from proxy.config.values import Duration
 
 UPSTREAM = "memory"
+NOT_SHARED = "MEMORY_NOT_SHARED"
 MAX_KEY_LENGTH = 256
 NO_COPIES = {"cache": None, "page_size": 0, "resumes": 0}
 """Each would keep what was erased, and give it to another session."""

@@ -5,12 +5,10 @@ import json
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.config.memory import Memory
+from proxy.config.memory import NOT_SHARED, Memory
 from proxy.identity.caller import User
 from proxy.refusals import Refusal
 from proxy.state.memories import Space
-
-NOT_SHARED = "MEMORY_NOT_SHARED"
 
 
 def owner_of(tenant: str | None, user: str) -> str:

@@ -99,7 +99,7 @@ def audit_ending(call: Call) -> None:
 
 
 def _texts(call: Call, model: ModelExchange, answer: Transcript) -> JsonObject:
-    scrub = call.runtime.scrubber.knowing(editors.known(call.known_values)).text
+    scrub = editors.text_scrubber(call)
     # Unless the analyzer has read the answer, the names in it are not known.
     is_known = not call.runtime.protection.analyzer or editors.needs_analyzer(call, "to_caller")
     texts = {"prompt": model.prompt, "answer": answer.text if is_known else ""}

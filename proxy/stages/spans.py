@@ -29,7 +29,7 @@ def end_attempt(call: Call, tracer: Tracer, ended: float) -> None:
     assert span is not None
     if not span.is_recording():
         return
-    scrub, address = _scrub(call), urlsplit(call.upstream.settings.url)
+    scrub, address = editors.text_scrubber(call), urlsplit(call.upstream.settings.url)
     status = call.exchange and call.exchange.status
     attributes: Attributes = {
         "sidegate.upstream": call.upstream.name,
@@ -69,7 +69,7 @@ def end_call(call: Call, tracer: Tracer) -> None:
         "sidegate.request_id": call.id,
         "sidegate.agent": call.agent,
         "sidegate.kind": action.kind if action else None,
-        "sidegate.name": _scrub(call)(_without_address(action)) if action else None,
+        "sidegate.name": editors.text_scrubber(call)(_without_address(action)) if action else None,
         "sidegate.outcome": call.outcome,
         "sidegate.code": call.refusal.code if call.refusal else None,
         "sidegate.cost": model.cost / money.ONE if model and model.cost is not None else None,
@@ -127,10 +127,6 @@ def _fault(call: Call) -> str | None:
 
 def _method(call: Call) -> str:
     return call.method if call.method in _METHODS else "HTTP"
-
-
-def _scrub(call: Call) -> Callable[[str], str]:
-    return call.runtime.scrubber.knowing(editors.known(call.known_values)).text
 
 
 def _wall_ns(monotonic: float) -> int:

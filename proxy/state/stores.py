@@ -39,6 +39,10 @@ class Stores(ABC):
         self.listings: Listings = {}
         self.background = Background()
 
+    @property
+    def name(self) -> str:
+        return "redis" if self.config.state.redis else "embedded"
+
     def serves(self, config: Config) -> bool:
         return self._place == _place_of(config)
 

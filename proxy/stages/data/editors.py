@@ -38,6 +38,11 @@ def known(values: Mapping[str, str], kinds: Treatments | None = None) -> list[Kn
         raise TooLarge("it holds more names than can be searched for") from None
 
 
+def text_scrubber(call: Call) -> Callable[[str], str]:
+    """For what is recorded of a call, which may repeat a value without the words by which it was found."""
+    return call.runtime.scrubber.knowing(known(call.known_values)).text
+
+
 def incoming(call: Call, direction: Direction) -> Editor:
     """For an answer or a result."""
     treatments, vault = call.treatments.get(direction, {}), call.vault

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from adapters import json_schema, json_text
+from adapters.mcp.messages import TRACEPARENT
 from proxy.call import Call, ToolUse
 from proxy.stages.data import trails
 from proxy.state.trails import Trail
@@ -18,7 +19,6 @@ _TELLING_LENGTH = 4
 _END_LENGTH = 16
 _MAX_PLACES = 64
 _PLACE = "value:"
-_TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|https?://[\w./%~-]*\w", re.ASCII)
 _SOUGHT_IN_THE_FIRST = 4096
 
@@ -31,7 +31,7 @@ async def note(call: Call, use: ToolUse) -> None:
 
 
 async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
-    by = f"{call.id} {call.traceparent if _TRACEPARENT.fullmatch(call.traceparent) else ''}"
+    by = f"{call.id} {call.traceparent if TRACEPARENT.fullmatch(call.traceparent) else ''}"
     keys, trail = _Keys(call, tool, arguments), trails.trail_of(call.taint)
     noted = {keys.proposed: {"by": by} | _places_in(call, keys.values) | ({} if call.taint.flags else trail)}
     if call.taint.flags:  # Apart, or clean proposals of the same call would keep the taint alive.

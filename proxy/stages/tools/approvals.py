@@ -81,9 +81,8 @@ async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
     await links.recall_values(call, use)
     judged = await reconsider(call, snapshot, "execute")
     adopt(call, judged)
-    call.user = user_of(
-        call.runtime, snapshot
-    )  # As judged. A snapshot does not say who vouches for its tenant.
+    # As judged. A snapshot does not say who vouches for its tenant.
+    call.user = user_of(call.runtime, snapshot)
     assert judged.action.tool is not None
     use.tool, use.arguments, use.request = judged.action.tool, snapshot.arguments, snapshot.request
     use.key, use.findings, call.proposed_by = snapshot.key, judged.action.findings, snapshot.proposed_by

@@ -3,6 +3,7 @@
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.call import Call, ToolUse
+from proxy.config.memory import NOT_SHARED
 from proxy.memory import operations, spaces
 from proxy.refusals import Refusal
 from proxy.state.memories import Space
@@ -23,7 +24,7 @@ def space_of(call: Call, use: ToolUse) -> Space:
             call.runtime.config.memory, call.agent, call.user, call.stated.session, use.arguments
         )
     except Refusal as refusal:
-        if refusal.reasons[0]["code"] == spaces.NOT_SHARED:
+        if refusal.reasons[0]["code"] == NOT_SHARED:
             use.flags = [*use.flags, "memory_not_shared"]
         raise
 

@@ -2,16 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from proxy.refusals import Refusal
 from proxy.state import memories
 from proxy.state.embedded.database import Database
 from proxy.state.memories import Memories, Remembered, Space
 
+T = TypeVar("T")
 FORMAT_VERSION = 1
 MAX_BYTES = 4 * 1024**3
 _SCHEMA = """
@@ -35,7 +36,7 @@ class SqliteMemories(Memories):
         self._thread = ThreadPoolExecutor(1, "memory")  # Waiting for the disk must not hold up the loop.
 
     async def put(self, space: Space, key: str, value: str, lifetime: float | None) -> bool:
-        if await asyncio.wrap_future(self._thread.submit(self._database.bytes_used)) > MAX_BYTES:
+        if await self._in_thread(self._database.bytes_used) > MAX_BYTES:
             raise Refusal("STATE_UNAVAILABLE", "The store of memories is full.")
         statement = (
             "REPLACE INTO memories SELECT ?2, ?3, ?4, ?5, ?6, ?1, ?1 + ?7, ?8"
@@ -66,19 +67,19 @@ class SqliteMemories(Memories):
 
     async def expire(self) -> None:
         if self._database.path.exists():
-            with suppress(Refusal):  # It has been logged.
-                await self._remove("expires_at <= ?1")
+            await self._remove("expires_at <= ?1")
 
     async def _remove(self, condition: str, *values: object) -> int:
         rows = await self._run(f"DELETE FROM memories WHERE {condition} RETURNING {_LIVE}", *values)
-        await asyncio.wrap_future(self._thread.submit(self._database.erase_deleted))
+        await self._in_thread(self._database.erase_deleted)
         return sum(is_live for (is_live,) in rows)
 
     async def _run(self, statement: str, *values: object) -> list[Any]:
-        return await asyncio.wrap_future(
-            self._thread.submit(self._database.run, statement, time.time(), *values)
-        )
+        return await self._in_thread(lambda: self._database.run(statement, time.time(), *values))
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._database.close))
+        await self._in_thread(self._database.close)
         self._thread.shutdown(wait=False)

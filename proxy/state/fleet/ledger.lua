@@ -130,7 +130,7 @@ local function waiting_in(index)
 end
 
 function operations.count_pending()
-  return call("ZCOUNT", prefix .. "pending", string.format("(%.0f", now), "+inf")
+  return waiting_in("pending")
 end
 
 function operations.open(given, snapshot, summary)
