@@ -143,6 +143,36 @@ def test_a_models_call_has_the_callers_span_above_it_and_the_providers_below(
     assert (served.attributes["sidegate.cost"], served.span.status.code) == (0.019, Status.STATUS_CODE_UNSET)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("path", "model", "name"),
+    [
+        ("/anthropic/v1/messages", "claude", "chat claude-1"),
+        ("/anthropic/v1/messages", "qwen", "chat Qwen/qwen-1"),
+        ("/openai/responses", "gpt", "chat gpt-1"),
+        (CHAT, "flash", "generate_content flash-1"),
+        ("/gemini/v1beta/models/flash", "flash", "generate_content flash-1"),
+    ],
+)
+def test_every_api_has_its_span_and_its_first_token(traced, receiver, upstream, path, model, name, stream):
+    body = prompt(model=model, stream=stream)
+    if "responses" in path:
+        body = {"model": model, "input": "Hi", "stream": stream}
+    elif "gemini" in path:
+        path += ":streamGenerateContent?alt=sse" if stream else ":generateContent"
+        body = {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
+    (trace, headers), first_tokens = new_trace(), "sidegate_time_to_first_token_seconds_count"
+    before = traced.metric(first_tokens)
+    assert traced.post(path, body, headers).status == 200
+    served, sent = receiver.spans(trace, 2)
+    assert (served.ids[0], sent.ids[0], sent.span.name) == (CALLER, served.ids[1], name)
+    assert upstream.only.headers["traceparent"] == f"00-{trace}-{sent.ids[1]}-01"
+    assert (sent.attributes["gen_ai.usage.input_tokens"], traced.metric(first_tokens) - before) == (
+        11,
+        stream,
+    )
+
+
 def test_each_attempt_has_a_span_and_a_refusal_has_only_its_own(traced, receiver, upstream):
     upstream.answers(lambda e: e.send(status=503) if e.format == "chat" else e.reply(Reply(["Hi"])))
     trace, headers = new_trace()
