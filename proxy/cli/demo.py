@@ -32,9 +32,11 @@ async def _demo(arguments: Namespace, file: Path) -> int:
         if not arguments.config:
             template = resources.files("proxy.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
             file.write_text(template.replace("${STAND_INS}", upstreams), encoding="utf-8")  # noqa: ASYNC240
+        # The stock demo stays on loopback, whatever overrides or span receiver the shell names.
+        inherited = dict(os.environ) if arguments.config else {}
         source = Source(
             file,
-            os.environ | {"STAND_INS": upstreams},
+            inherited | {"STAND_INS": upstreams},
             listen=arguments.listen,
             admin_listen=arguments.admin_listen,
         )

@@ -8,7 +8,6 @@ import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib import resources
 
 from proxy.cli.main import CommandError
@@ -91,7 +90,7 @@ def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
     if config.policy.shadow is None:
         return
     try:
-        candidate = loader.load_for_review(replace(source, file=as_typed(config.policy.shadow))).config
+        candidate = loader.load_candidate(source, as_typed(config.policy.shadow)).config
         fault = asyncio.run(_policy_fault(candidate))
     except (ConfigError, PolicyError) as error:
         fault = str(error)

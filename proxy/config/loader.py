@@ -119,6 +119,11 @@ def load_for_review(source: Source) -> Loaded:
     return load(replace(source, environ={**source.environ, **made_up}))
 
 
+def load_candidate(source: Source, file: Path) -> Loaded:
+    """The one in `policy.shadow`."""
+    return load_for_review(replace(source, file=file, keeps_its_policy=True))
+
+
 def content_of(source: Source) -> bytes:
     if source.content is not None:
         return source.content

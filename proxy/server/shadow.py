@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from adapters.json_text import JsonObject
@@ -55,11 +54,7 @@ class Shadow:
             return
         try:
             self._watcher.loading_config()
-            config = (
-                await asyncio.to_thread(
-                    loader.load_for_review, replace(self._source, file=file, keeps_its_policy=True)
-                )
-            ).config
+            config = (await asyncio.to_thread(loader.load_candidate, self._source, file)).config
             self._watcher.loading_policy(config.policy)
             self._candidate = await asyncio.to_thread(Judge.of, config)
         except (ConfigError, PolicyError) as error:

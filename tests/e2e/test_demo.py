@@ -114,3 +114,9 @@ def test_in_the_whole_demo_the_refused_mails_do_not_hold_up_the_trusted_one(tmp_
     printed = command("demo", "--once", *FREE_PORTS, cwd=tmp_path).stdout
     assert re.findall(r"has got (\d+) mail", printed) == ["0", "0", "1"]
     assert printed.count("TAINTED_OUTBOUND") == 2
+
+
+def test_the_stock_demo_ignores_the_shells_settings(upstream, tmp_path):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": upstream.url, "SIDEGATE_OVERRIDES": str(tmp_path / "absent.yaml")}
+    done = command("demo", "--once", *FREE_PORTS, cwd=tmp_path, env=env)
+    assert (done.returncode, done.stderr, upstream.received) == (0, "", [])

@@ -98,5 +98,5 @@ def test_a_shadow_candidate_keeps_its_own_rules(tmp_path):
     (file := tmp_path / "next.yaml").write_text(CONFIG % "made-up" + "policy: {dir: next}")
     (tmp_path / "pod.yaml").write_text("policy: {dir: live}\ndrain: 1s")
     environ = {"SIDEGATE_OVERRIDES": str(tmp_path / "pod.yaml")}
-    config = loader.load(loader.Source(file, environ, keeps_its_policy=True)).config
+    config = loader.load_candidate(loader.Source(None, environ), file).config
     assert (config.policy.dir.name, config.drain) == ("next", 1)
