@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
 
-demo: .venv/runtime ## Five products against stand-ins. ARGS=--once exits at the end.
+demo: .venv/runtime ## Six products against stand-ins. ARGS=--once exits at the end.
 	@exec $(BIN)/sidegate demo $(ARGS)
 
 # In the order of their names. By default the files with few tests go last, and those are the slowest.
@@ -38,6 +38,7 @@ format: .venv/dev
 programs:
 	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server kube-apiserver etcd
 	scripts/programs.sh models $(SPACY_MODELS)
+	scripts/programs.sh pgvector
 	scripts/programs.sh debian chromium
 	scripts/programs.sh unpack prometheus
 

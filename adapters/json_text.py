@@ -221,6 +221,18 @@ def object_at(parent: JsonObject, key: str) -> JsonObject:
     return member
 
 
+def at_path(value: Any, path: str) -> Any:
+    """`path` is names and positions with dots between them. Raises LookupError with it."""
+    for name in path.split("."):
+        if isinstance(value, dict) and name in value:
+            value = value[name]
+        elif isinstance(value, list) and name.isdecimal() and int(name) < len(value):
+            value = value[int(name)]
+        else:
+            raise LookupError(path)
+    return value
+
+
 def text_at(parent: JsonObject, key: str) -> str:
     """The string under `key`; empty when that is absent or null."""
     text = parent.get(key)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aiohttp import web
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters import json_text
 from adapters.connectors.contract import Result
@@ -47,7 +48,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
-OwnDoor = Literal["tools", "mcp", "approvals", "resume"]
+OwnDoor = Literal["tools", "mcp", "approvals", "resume", "agent"]
 
 _NO_TARGET, _NOTHING_STATED, _NOBODY = Target(), Stated(), User()
 
@@ -77,6 +78,45 @@ class Entrance(NamedTuple):
     is_loopback: bool
     upstream: str | None = None
     """Set on an upstream's own port, where paths have no prefix."""
+
+
+@dataclass(slots=True)
+class Tab:
+    """What several calls to models have used."""
+
+    input: int = 0
+    output: int = 0
+    cost: int | None = 0
+    """None once a model had no price."""
+
+
+class Principal(NamedTuple):
+    """Whom Sidegate acts for, when it is a client of its own pipeline."""
+
+    agent: str
+    user: str | None
+    claims: JsonObject | None
+    """Those of a verified user."""
+    stated: Stated
+    tab: Tab
+    request_id: str | None = None
+    """Of the caller's own request."""
+    traceparent: str = ""
+    turn_id: str | None = None
+    has_seat: bool = False
+    """Its own request keeps one meanwhile, and must not wait for a second."""
+
+
+class Inner(NamedTuple):
+    """A request that Sidegate makes of itself. It stands where one from the wire would."""
+
+    principal: Principal
+    method: str
+    raw_path: str
+    body: bytes = b""
+    headers: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
+    door: Upstream | None = None
+    """For a model."""
 
 
 @dataclass(slots=True)
@@ -270,6 +310,17 @@ class Resumed(NamedTuple):
         return self.snapshot.is_repeatable and not self.is_edited
 
 
+@dataclass(slots=True)
+class RunRequest:
+    """What only a request to the runner has."""
+
+    verb: str
+    turn_id: str | None
+    body: JsonObject
+    status: str | None = None
+    """The run's, when it was answered."""
+
+
 class McpExchange:
     """What only a message of MCP has, at either door."""
 
@@ -324,6 +375,7 @@ class Call:
     is_websocket: bool = False
     model: ModelExchange | None = None
     use: ToolUse | None = None
+    run: RunRequest | None = None
     action: Action = field(init=False)
     is_parsed: bool = False
     aliases: dict[str, str] | None = None
@@ -394,8 +446,9 @@ class Call:
     """To a store, and still under way. The caller's next call may depend on them."""
 
     request: web.BaseRequest = field(init=False)
-    """This and the next are absent from an approved call that nobody waits for."""
+    """This and the next are absent from an inner call, and from an approved one that nobody waits for."""
     entrance: Entrance = field(init=False)
+    inner: Inner | None = None
     is_attended: bool = False
     """Somebody waits for its answer."""
     approved_in_session: str | None = None
@@ -408,6 +461,20 @@ class Call:
         call.request, call.entrance, call.is_attended = request, entrance, True
         call.method, call.traceparent = request.method, request.headers.get("traceparent", "")
         return call
+
+    @classmethod
+    def of_inner(cls, inner: Inner, runtime: Runtime) -> "Call":
+        traceparent = inner.principal.traceparent
+        return cls(runtime, inner=inner, is_attended=True, method=inner.method, traceparent=traceparent)
+
+    @property
+    def asked(self) -> web.BaseRequest | Inner:
+        return self.inner or self.request
+
+    @property
+    def patience(self) -> float:
+        """Seconds that it waits for a person. A run does its own waiting."""
+        return 0.0 if self.inner else self.runtime.config.approvals.wait
 
     def tool_named(self, name: str) -> Tool:
         """Notes an alias, since the call would fare differently without it."""

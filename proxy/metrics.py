@@ -66,6 +66,7 @@ class Metrics:
         self.duplicates = self._counter("duplicate_calls", "Writes repeated without a key.", "agent", "tool")
         self.downgrades = self._counter("downgrades", "Calls served by a budget's cheaper model.", "agent")
         self.runaways = self._counter("runaways", "Sessions stopped for a person.", "agent", "guard")
+        self.runs = self._counter("runs", "Times that a run ended or paused.", "agent", "status")
         self.observed = self._counter("observed_calls", "Calls that observe mode let pass.", "agent", "would")
         self.shadowed = self._counter(
             "shadow_calls", "By what the candidate would change.", "agent", "change"

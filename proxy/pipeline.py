@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from proxy.call import Call
+from proxy.call import Call, RunRequest
 from proxy.stages import refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
@@ -43,6 +43,8 @@ async def govern(call: Call) -> web.StreamResponse:
             await taint.note(call)
         if call.use:  # At most once: keys, duplicates, approval, retries.
             response = await run_tool(call, call.use, _attempt)
+        elif call.run:  # Each of its own calls comes through here in turn.
+            response = await _run_agent(call, call.run)
         elif call.own_door:
             response = await answer_locally(call)
         else:
@@ -72,6 +74,12 @@ async def _attempt(call: Call) -> web.StreamResponse:
     audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
     answer = await forward(call)
     return await inspect(call, answer)
+
+
+async def _run_agent(call: Call, asked: RunRequest) -> web.StreamResponse:
+    from proxy.runner.api import answer
+
+    return await answer(call, asked)
 
 
 async def send_approved(call: Call, entry: Entry) -> None:

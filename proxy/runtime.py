@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
 
 from adapters import json_text
 from adapters.dialect import Dialect, ToolEnvelope
@@ -45,6 +47,8 @@ from proxy.transport.upstream_side import Client, Destination
 
 if TYPE_CHECKING:
     from proxy.identity.tokens import TokenVerifier
+    from proxy.knowledge.library import Library
+    from proxy.recording.tape import Tape
 
 TOOL_DIALECT = ToolEnvelope()
 _SHADOW_BACKLOG = 256
@@ -75,7 +79,10 @@ class Services:
 
     client: Client
     metrics: Metrics
+    govern: Callable[[Any], Coroutine[Any, Any, web.StreamResponse]]
+    """Takes an inner `Call` through the pipeline, which is a layer above."""
     tracer: Tracer | None = None
+    tape: "Tape | None" = None
     memory: Memory = field(default_factory=Memory)
     bulkheads: Bulkheads = field(default_factory=Bulkheads)
     price_list: SharedList = field(default_factory=SharedList)
@@ -107,8 +114,10 @@ class Runtime:
         self.audit = audit
         self.client = services.client
         self.metrics = services.metrics
+        self.govern = services.govern
         self.labels = Labels(config, policy_files)
         self.tracer = services.tracer
+        self.tape = services.tape
         self.cooldowns = services.cooldowns
         self.reasoning = services.reasoning
         self.draining = services.draining
@@ -155,6 +164,7 @@ class Runtime:
         self.upstreams: dict[str, Upstream] = {
             name: self._upstream(name, previous) for name in config.upstreams
         }
+        self.library: Library | None = self._library(previous) if config.knowledge.enabled else None
         self.reported_hidden: set[tuple[str, str]] = set()
         self.scrubbed: dict[Hashable, tuple[Decision, bytes]] = {}
         """Parts of recent audit records."""
@@ -210,7 +220,9 @@ class Runtime:
         self.bulkheads.configure(config)
         self.prices.prepare()
         self.metrics.expect(config.agents, config.upstreams)
-        for agent in config.agents if config.memory.enabled else ():  # An alert must see the first.
+        for agent in (
+            config.agents if config.memory.enabled or self.library else ()
+        ):  # An alert must see the first.
             self.metrics.reasons[agent, NOT_SHARED] += 0
         for name, upstream in self.upstreams.items():
             members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
@@ -224,10 +236,17 @@ class Runtime:
         )
         if all(self.stores is not other.stores for other in still_used):
             await self.stores.close()
+        if self.library and all(self.library is not other.library for other in still_used):
+            await self.library.close()
         if all(self.audit is not other.audit for other in still_used):
             self.audit.close()
         if all(self.engine is not other.engine for other in still_used):
             await self.engine.close()
+
+    def _library(self, previous: "Runtime | None") -> "Library":
+        from proxy.knowledge.opening import open_library
+
+        return open_library(self.config, previous.library if previous else None)
 
     def _verifier(
         self, settings: schema.Jwt | None, before: "TokenVerifier | None"

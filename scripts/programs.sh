@@ -2,6 +2,7 @@
 # The real programs that checks, tests and benchmarks use.
 #   programs.sh get NAME...           take each from PATH, else install it from conda-forge into .tools
 #   programs.sh models NAME...        install each spaCy model from conda-forge into .tools/spacy
+#   programs.sh pgvector              install a PostgreSQL that has it from conda-forge into .tools/pgvector
 #   programs.sh debian NAME...        take each from PATH, else install Debian's package, as root or in CI
 #   programs.sh unpack NAME...        take each from PATH, else unpack Debian's package into .tools
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
@@ -70,6 +71,15 @@ install_model() {
     --channel conda-forge "spacy-model-$1=3.8.0"
 }
 
+# With a server of its own, since an extension is built for one version.
+install_pgvector() {
+  command -v micromamba >/dev/null || return 1
+  echo "Installing pgvector into .tools"
+  rm -rf "${tools:?}/pgvector"
+  micromamba create --quiet --yes --prefix "$tools/pgvector" --override-channels --channel conda-forge \
+    "$(package_of postgres)" pgvector=0.8.1
+}
+
 # It changes the whole machine, so a developer's sudo is left alone.
 apt_as_root() {
   command -v apt-get >/dev/null || return 1
@@ -114,6 +124,8 @@ elif [ "$action" = models ]; then
   for name in "$@"; do
     has_model "$name" || install_model "$name" || missing "$name" "Unpack it in .tools/spacy/$name, or install micromamba"
   done
+elif [ "$action" = pgvector ]; then
+  test -x "$tools/pgvector/bin/postgres" || install_pgvector || missing pgvector "Install micromamba"
 elif [ "$action" = debian ]; then
   for name in "$@"; do
     command -v "$name" >/dev/null || install_from_debian "$name" || missing "$name" "Put it on PATH"

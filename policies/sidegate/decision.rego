@@ -1,20 +1,28 @@
 # METADATA
 # title: Sidegate's stock policy
 # description: |
-#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `mask`,
-#   `mask_results`, `redact_actions` and `redact_fields` from your own files in this package.
+#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `unconfirmed_result`,
+#   `mask`, `mask_results`, `redact_actions` and `redact_fields` from your own files in this package.
 package sidegate
 
 import data.sidegate.stock
 
 # METADATA
 # entrypoint: true
-decision := {
-	"allow": count(deny) == 0,
-	"reasons": deny,
-	"confirm": confirm,
-	"redact": {"to_caller": mask, "tool_results": mask_results, "actions": redact_actions, "fields": redact_fields},
-}
+decision := object.union(
+	{
+		"allow": count(deny) == 0,
+		"reasons": deny,
+		"confirm": confirm,
+		"redact": {"to_caller": mask, "tool_results": mask_results, "actions": redact_actions, "fields": redact_fields},
+	},
+	{"unconfirmed": true | unconfirmed_result},
+)
+
+# METADATA
+# description: What the tool answers cannot be relied on, and whoever gets it is told so.
+# scope: document
+default unconfirmed_result := false
 
 # METADATA
 # description: A person must approve the call before it runs.

@@ -25,7 +25,10 @@ async def handle(process: Process, operator: Operator, request: web.BaseRequest)
     api.require_audit(runtime)
     store, owner = runtime.stores.memories, owner_of(asked["tenant"], asked["user"])
     if is_erasing:
-        return api.answer(asked | {"erased": await store.erase(owner, asked["agent"])})
+        erased = await store.erase(owner, asked["agent"])
+        return api.answer(
+            asked | {"erased": erased, "runs": await runtime.stores.runs.erase(owner, asked["agent"])}
+        )
     found = [
         {
             "agent": space.agent,

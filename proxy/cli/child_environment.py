@@ -3,14 +3,22 @@
 import logging
 from collections.abc import Mapping
 
-from proxy.config.loader import Loaded
+from proxy.config.loader import Loaded, Source
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
+from proxy.server.sidecar import Sidecar
 
 log = logging.getLogger(__name__)
 
 PLACEHOLDER_KEY = "held-by-sidegate"
 """SDKs refuse to start without a key."""
+
+
+def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
+    mounted = [name for name, each in sidecar.runtime.upstreams.items() if each.settings.is_mounted]
+    return child_environment(
+        source.environ, sidecar.loaded, {name: sidecar.base_url_of(name) for name in mounted}
+    )
 
 
 def child_environment(

@@ -12,9 +12,11 @@ from pathlib import Path
 from proxy.audit.verify import verify
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop, stop_signal
+from proxy.config import loader
+from proxy.config.document import ConfigError
 from proxy.config.loader import Source
 from proxy.config.schema import Config
-from proxy.demo import stand_ins
+from proxy.demo import returns, stand_ins
 from proxy.demo.adoption import TRAFFIC
 from proxy.demo.play import play
 from proxy.demo.scenes import SCENES
@@ -40,14 +42,25 @@ async def _demo(arguments: Namespace, file: Path) -> int:
             listen=arguments.listen,
             admin_listen=arguments.admin_listen,
         )
+        try:
+            config = loader.load(source).config
+        except ConfigError as error:
+            raise CommandError(error) from None
+        if arguments.config:
+            _require_fit(config, upstreams, {scene.agent for scene in scenes})
+        logging.disable(logging.WARNING)  # The scenes tell the same.
+        has_a_run = returns.is_in(config) and not arguments.traffic
+        paused = await returns.begin(Sidecar(source, ports_may_move=True)) if has_a_run else None
         sidecar = Sidecar(source, ports_may_move=True)
         stop = stop_signal(sidecar)
+        logging.disable(logging.NOTSET)
         async with sidecar:
             config, url = sidecar.runtime.config, sidecar.url_of("listen")
-            if arguments.config:
-                _require_fit(config, upstreams, {scene.agent for scene in scenes})
+            logging.disable(logging.WARNING)
+            if paused:
+                await returns.finish(sidecar, paused)
+                print()
             print(f"Five products call stand-in models and services through Sidegate, on {url}.")
-            logging.disable(logging.WARNING)  # The scenes tell the same.
             await play(url, config, scenes)
             logging.disable(logging.NOTSET)
             report = verify(config.audit_dir)
@@ -63,7 +76,9 @@ async def _demo(arguments: Namespace, file: Path) -> int:
 def _require_fit(config: Config, stand_ins_url: str, agents: set[str]) -> None:
     """The scenes cancel orders and delete tickets, which no real service must be told."""
     if real := [
-        name for name, each in config.upstreams.items() if not each.url.startswith(f"{stand_ins_url}/")
+        name
+        for name, each in config.upstreams.items()
+        if each.kind != "memory" and not each.url.startswith(f"{stand_ins_url}/")
     ]:
         raise CommandError(
             f"the demo calls only stand-ins; start the `url` of {', '.join(real)} with ${{STAND_INS}}/"

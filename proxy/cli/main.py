@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from proxy.cli import logs
-from proxy.cli.flags import audit, authoring, custody, kubernetes, review
+from proxy.cli.flags import audit, authoring, custody, evaluation, kubernetes, memory, review
 from proxy.cli.flags.shared import CONFIG, DATA, add, group
 
 _SERVICES = ("serve.serve", "run.run", "collect.collect")
@@ -51,12 +51,19 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    add(commands, "serve", "serve.serve", "run the sidecar", CONFIG, agent, ports)
+    add(commands, "serve", "serve.serve", "run the sidecar", CONFIG, agent, ports, evaluation.TAPE)
     run = add(
-        commands, "run", "run.run", "run a command with its base URLs set to a sidecar", CONFIG, agent, ports
+        commands,
+        "run",
+        "run.run",
+        "run a command with its base URLs set to a sidecar",
+        CONFIG,
+        agent,
+        ports,
+        evaluation.TAPE,
     )
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
-    demo = add(commands, "demo", "demo.demo", "show five products against stand-in upstreams", ports)
+    demo = add(commands, "demo", "demo.demo", "show six products against stand-in upstreams", ports)
     demo.add_argument("--once", action="store_true", help="exit after the last scene")
     demo.add_argument("--config", type=Path, metavar="FILE", help="your own, with ${STAND_INS} in its URLs")
     demo.add_argument(
@@ -97,17 +104,8 @@ def _parser() -> argparse.ArgumentParser:
         deciding.add_argument("id")
         deciding.add_argument("--reason", help="recorded, and told to the caller of a rejected call")
 
-    memory = group(commands, "memory", "see and erase what products remember of a user")
-    for verb, function in (("list", "list_memories"), ("erase", "erase")):
-        about = add(
-            memory, verb, f"memory.{function}", f"{verb} a user's session and long-term memory", admin
-        )
-        about.add_argument("--user", required=True, metavar="ID")
-        about.add_argument("--tenant", metavar="ID", help="default: your token's, or that under `users`")
-        about.add_argument(
-            "--no-tenant", action="store_const", const="true", help="what was stored without one"
-        )
-        about.add_argument("--agent", dest="of_agent", metavar="NAME", help="default: every agent's")
+    memory.add_to(commands, admin)
+    evaluation.add_to(commands)
 
     usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", DATA)
     usage.add_argument("--csv", action="store_true", help="print CSV")
@@ -131,7 +129,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    arguments = _parser().parse_args(argv or ["--help"])
+    if argv[:1] == ["eval"]:  # Flags may follow its file, which argparse would take for the command.
+        end = [*argv, "--"].index("--")
+        arguments = _parser().parse_args(argv[:end], argparse.Namespace(command=argv[end + 1 :]))
+    else:
+        arguments = _parser().parse_args(argv or ["--help"])
     try:
         logs.configure(is_service=arguments.function in _SERVICES)
     except ValueError as error:

@@ -25,7 +25,8 @@ def list_memories(arguments: Namespace) -> int:
 
 def erase(arguments: Namespace) -> int:
     done = _ask(arguments, "DELETE")
-    print(json.dumps(done) if arguments.json else f"Values erased: {done['erased']}, of {_whom(done)}.")
+    runs = f" Records of runs: {done['runs']}." if done.get("runs") else ""
+    print(json.dumps(done) if arguments.json else f"Values erased: {done['erased']}, of {_whom(done)}.{runs}")
     return 0
 
 

@@ -9,11 +9,10 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from proxy.cli.child_environment import child_environment
+from proxy.cli.child_environment import environment_for
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
-from proxy.cli.source import source_of
-from proxy.config.loader import Source
+from proxy.cli.source import source_of, tape_of
 from proxy.server.sidecar import Sidecar
 
 log = logging.getLogger(__name__)
@@ -26,20 +25,16 @@ def run(arguments: Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise CommandError("name the command to run, as in `sidegate run -- python app.py`")
-    return run_loop(_run(source_of(arguments), command))
+    return run_loop(_run(arguments, command))
 
 
-async def _run(source: Source, command: list[str]) -> int:
+async def _run(arguments: Namespace, command: list[str]) -> int:
+    source = source_of(arguments)
     # The command is told the addresses, so it need not matter that another sidecar has the ports.
-    async with Sidecar(source, ports_may_move=True, shares_stdout=True) as sidecar:
+    async with Sidecar(source, ports_may_move=True, shares_stdout=True, tape=tape_of(arguments)) as sidecar:
         if sidecar.runtime.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
-        base_urls = {
-            name: sidecar.base_url_of(name)
-            for name, each in sidecar.runtime.upstreams.items()
-            if each.settings.is_mounted
-        }
-        environment = child_environment(source.environ, sidecar.loaded, base_urls)
+        environment = environment_for(sidecar, source)
         loop = asyncio.get_running_loop()
         children: list[subprocess.Popen[bytes]] = []
         for number in _FORWARDED:

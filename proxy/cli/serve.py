@@ -13,8 +13,7 @@ import uvloop
 
 from proxy.cli import logs
 from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
-from proxy.config.loader import Source
+from proxy.cli.source import source_of, tape_of
 from proxy.config.providers import PROVIDERS
 from proxy.server.sidecar import Sidecar, StartError
 
@@ -24,7 +23,7 @@ def serve(arguments: Namespace) -> int:
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return run_loop(_serve(source_of(arguments)))
+    return run_loop(_serve(arguments))
 
 
 def run_loop(main: Coroutine[None, None, int]) -> int:
@@ -36,8 +35,8 @@ def run_loop(main: Coroutine[None, None, int]) -> int:
         raise CommandError(error) from None
 
 
-async def _serve(source: Source) -> int:
-    sidecar = Sidecar(source)
+async def _serve(arguments: Namespace) -> int:
+    sidecar = Sidecar(source_of(arguments), tape=tape_of(arguments))
     stop = stop_signal(sidecar)
     async with sidecar:
         gc.freeze()  # What start-up made lives on, so the collector need not look at it again.
@@ -67,6 +66,8 @@ def _banner(sidecar: Sidecar) -> str:
         f"  state          {store}",
         f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
     ]
+    if tape := sidecar.runtime.tape:
+        lines.append(f"  {'replaying' if tape.is_replaying else 'recording':<14} {tape.file}")
     if observed := sorted(sidecar.runtime.observed_agents):
         lines.append(f"  observed only  {', '.join(observed)}: policy and limits refuse them nothing")
     for name, upstream in config.upstreams.items():

@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 from adapters import connectors
 from proxy.config import (
     audit_checks,
+    knowledge_checks,
     protection_checks,
     quota_checks,
     routing_checks,
+    run_checks,
     tool_checks,
     tool_slips,
 )
@@ -31,6 +33,8 @@ def errors(config: Config) -> list[Problem]:
         *quota_checks.errors(config),
         *protection_checks.errors(config),
         *audit_checks.errors(config),
+        *knowledge_checks.errors(config),
+        *run_checks.errors(config),
     ]
 
 
@@ -130,6 +134,7 @@ def warnings(config: Config) -> Iterator[Problem]:
     yield from tool_slips.warnings(config)
     yield from quota_checks.warnings(config)
     yield from protection_checks.warnings(config)
+    yield from knowledge_checks.warnings(config)
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

@@ -5,6 +5,7 @@ Config:
   mode: In `observe`, what policy or a limit would refuse is recorded, and passes.
   default_agent: Who a caller on loopback is when it sends no Sidegate key.
   memory: The built-in memory tools.
+  knowledge: Documents that agents can search.
   drain: How long calls in flight may take after SIGTERM.
   drain_delay: How long new calls are still accepted after SIGTERM, while readiness fails.
   admin: The port for health, metrics, the API and the console.
@@ -188,6 +189,8 @@ Agent:
   mode: By default, the file's.
   trust_user: Believe the user and the tenant that the product names.
   require_jwt: Refuse a call without a user's token.
+  knowledge: What it may search, and how much it is given.
+  run: Lets Sidegate run this agent's loop, at /agent/v1/run.
   baggage: Also read context from W3C baggage.
   models: Patterns of the models that it may call.
   tools: Patterns of the tools that it may use.
@@ -344,3 +347,43 @@ Memory:
   enabled: Adds the tools memory.put, memory.get, memory.list and memory.delete, which agents are granted like any other.
   session_ttl: How long a value of session memory lasts after it was written.
   shared: For an agent, the others that may read its long-term memory.
+Knowledge:
+  enabled: Adds the tool memory.search, which agents are granted like any other.
+  embedding: One of `models`, on an upstream of kind openai. Without it, search is by words alone.
+  file: The SQLite file. By default, knowledge.db in `state.dir`.
+  url: A PostgreSQL database with pgvector, in place of the file.
+Search:
+  collections: Those that it may search.
+  top_k: The most passages that one search gives.
+  threshold: The lowest score that a passage may have, from 0 to 1.
+Run:
+  model: One of `models`, or auto.
+  instructions: At the top of every prompt.
+  constraints: Pinned in every prompt, before those of the request.
+  planning: The model chooses each step; or it plans first, and again after a failure; or `flow` is followed.
+  flow: The fixed steps, for `planning` flow.
+  max_steps: The most steps of one run.
+  max_depth: The most plans of one run, each made for a failure of the one before.
+  max_fan_out: The most calls that a model may ask for at once.
+  total_tokens: The most that one run uses, in and out.
+  prompt_tokens: The most in one prompt.
+  answer_tokens: The most in one of the model's answers.
+  downgrade: A cheaper model for a run that has grown long.
+  timeout: How long a run may work for one request.
+  retention: How long a run is kept after its last step. At most 7d.
+  remember: Saves the answer of a completed run to the user's long-term memory.
+Cheaper:
+  after_tokens: The tokens that the run has used by then.
+  to: One of `models`.
+FlowStep:
+  id: Names the step, and its result in templates.
+  model: What the model is to do in this step.
+  output: A JSON Schema of what the model is to give.
+  tool: The tool to call.
+  arguments: The tool's, with templates.
+  branch: A template, whose value chooses among `cases`.
+  cases: For each value, the id of the step that follows.
+  confirm: A question that the user must say yes to.
+  answer: The run's answer, which ends it.
+  next: The id of the step that follows, or end. By default, the one below.
+  otherwise: The step that follows a failure, a no, or a value without a case.

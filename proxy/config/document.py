@@ -20,6 +20,7 @@ _REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*|file:[^-].*?)(?::-(.*))?", re.
 _JSON_SCALAR = re.compile(r"[tT]rue|[fF]alse|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _HOW_TO_REFER = "write ${NAME} or ${NAME:-default}, ${file:PATH}, or $${ for a literal ${"
 _MAX_DEPTH = 64
+_START = "keys such as `upstreams`; `sidegate init` writes a start"
 _SYNTAX_ADVICE = {
     "'\\t'": "indent with spaces, not tabs",
     "but got '{'": 'inside {...} or [...], put a variable in quotes: "${NAME}"',
@@ -45,7 +46,7 @@ class ConfigError(Exception):
 
 
 class Document:
-    def __init__(self, name: str, content: bytes, given: Variables) -> None:
+    def __init__(self, name: str, content: bytes, given: Variables, expects: str = _START) -> None:
         self.name = name
         self.variables: dict[Location, list[str]] = {}
         self.unset: list[Problem] = []
@@ -60,7 +61,7 @@ class Document:
             line = content[: error.position].count(b"\n") + 1
             raise ConfigError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
         if not isinstance(root, yaml.MappingNode):
-            raise ConfigError(f"{name}:1: expected keys such as `upstreams`; `sidegate init` writes a start")
+            raise ConfigError(f"{name}:1: expected {expects}")
         self.values: dict[str, Any] = self._read(root, ())
 
     def override_with(self, other: "Document") -> None:
@@ -114,7 +115,7 @@ class Document:
             return [self._read(item, (*at, position)) for position, item in enumerate(node.value)]
         if node.tag.endswith(":null"):
             return None
-        if _in_json_schema(at):
+        if self._is_json(at):
             is_plain = isinstance(node, yaml.ScalarNode) and not node.style
             return (
                 json.loads(node.value.lower())
@@ -123,6 +124,12 @@ class Document:
             )
         text = _VARIABLE.sub(lambda match: self._substitute(match, at), node.value)
         return None if not text and node.value.endswith(":-}") else text
+
+    def _is_json(self, at: Location) -> bool:
+        """There a scalar has JSON's types, and no variables. Elsewhere its key decides what it is."""
+        if len(at) > 6 and at[0] == "agents" and at[2:4] == ("run", "flow"):
+            return at[5] in ("arguments", "output")
+        return len(at) > 3 and at[0] == "tools" and at[2] in ("parameters", "returns")
 
     def _read_mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -159,10 +166,6 @@ class Document:
         if default is None:
             self.unset.append(Problem(at, self._given.why_unset(name)))
         return default or ""
-
-
-def _in_json_schema(at: Location) -> bool:
-    return len(at) > 3 and at[0] == "tools" and at[2] in ("parameters", "returns")
 
 
 def _shown(key: str) -> str:

@@ -1,8 +1,9 @@
 """From a file, or from no file, to a checked configuration."""
 
 import difflib
+import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import orjson
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config import audit_checks, checks, memory, memory_checks, quota_checks
+from proxy.config import audit_checks, built_ins, checks, quota_checks
 from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.providers import PROVIDERS
@@ -24,6 +25,8 @@ from proxy.config.variables import FILE, FilesRead, Unusable, Variables
 DEFAULT_FILE = Path("sidegate.yaml")
 OVERRIDES = "SIDEGATE_OVERRIDES"
 _MADE_UP_URLS = {"sql": "sqlite:///unset.db", "queue": "redis://unset.invalid"}
+_UNGUESSABLE = os.urandom(16).hex()
+"""A sidecar that replays still has ports, where a made-up token must open nothing."""
 _ADVICE = {
     "missing": "this key is required",
     "list_type": "write a list, such as [a, b]",
@@ -55,6 +58,10 @@ class Source:
     """No override applies to `policy`."""
     files_read: FilesRead | None = field(default=None, repr=False)
     """Filled in with the others that a load reads, also one that fails."""
+    needs_no_secrets: bool = False
+    """No upstream will be called, so a secret or an address that is not set is made up."""
+    amend: Callable[[Config], Config] | None = field(default=None, repr=False)
+    """Has the last word, after every check."""
 
     @property
     def folder(self) -> Path:
@@ -83,6 +90,8 @@ def _is_secret(at: Location) -> bool:
 
 
 def load(source: Source) -> Loaded:
+    if source.needs_no_secrets:
+        return load_for_review(replace(source, needs_no_secrets=False))
     document = _document(source)
     if document.unset:
         raise document.error(document.unset)
@@ -91,13 +100,14 @@ def load(source: Source) -> Loaded:
     if source.admin_listen and isinstance(admin := values.get("admin") or {}, dict):
         values["admin"] = admin | {"listen": source.admin_listen}
     config = _validate(values, document, source)
-    if problems := list(memory_checks.clashes(config)):
+    if problems := list(built_ins.clashes(config)):
         raise document.error(problems)
-    if config.memory.enabled:
-        config = _validate(memory.with_tools(values), document, source)
+    if built_ins.tools_of(config):
+        config = _validate(built_ins.added_to(values, config), document, source)
     if problems := checks.errors(config):
         raise document.error(problems)
-    return Loaded(config, document, [document.describe(each) for each in checks.warnings(config)])
+    warnings = [document.describe(each) for each in checks.warnings(config)]
+    return Loaded(source.amend(config) if source.amend else config, document, warnings)
 
 
 def load_for_review(source: Source) -> Loaded:
@@ -109,10 +119,12 @@ def load_for_review(source: Source) -> Loaded:
             value = _MADE_UP_URLS.get(
                 str(document.values["upstreams"][at[1]].get("kind")), "http://unset.invalid"
             )
+        elif at == ("knowledge", "url"):
+            value = "postgresql://unset.invalid"
         elif at[-1] == "redis":
             value = "redis://unset.invalid"
         elif (_is_secret(at) and at[0] != "policy") or at[::2] == ("upstreams", "environment"):
-            value = f"{KEY_PREFIX}made-up-for-a-command-that-needs-none-{len(made_up)}"
+            value = f"{KEY_PREFIX}made-up-{_UNGUESSABLE}-{len(made_up)}"
         else:
             continue
         made_up |= {name: value for name in document.variables[at] if not source.environ.get(name)}
@@ -249,28 +261,29 @@ def _validate(values: dict[str, Any], document: Document, source: Source) -> Con
         raise document.error(problems_in(error)) from None
 
 
-def problems_in(error: ValidationError) -> list[Problem]:
-    return [_problem(each) for each in error.errors(include_input=False)]
+def problems_in(error: ValidationError, root: type[Section] = Config) -> list[Problem]:
+    return [_problem(each, root) for each in error.errors(include_input=False)]
 
 
-def _problem(error: ErrorDetails) -> Problem:
+def _problem(error: ErrorDetails, root: type[Section]) -> Problem:
     steps = error["loc"]
     in_auth = steps[2:3] == ("auth",)
     # Pydantic adds steps of its own for a mapping's key and for the chosen kind of `auth`.
     at = tuple(step for index, step in enumerate(steps) if step != "[key]" and not (in_auth and index == 3))
     if error["type"] != "extra_forbidden":
         message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        message = message.replace(", 'soap' or 'memory'", " or 'soap'")  # That kind is Sidegate's own.
         return Problem(at, _ADVICE.get(error["type"], message))
     if ":" in str(at[-1]) or "：" in str(at[-1]):
         return Problem(at, "unknown key; write an ASCII colon and a space between a key and its value")
-    known = _keys_at(steps[:-1])
+    known = _keys_at(steps[:-1], root)
     if close := difflib.get_close_matches(str(at[-1]), known, n=1, cutoff=0.75):
         return Problem(at, f"unknown key; did you mean `{close[0]}`?")
     return Problem(at, f"unknown key; the keys here are: {', '.join(known)}")
 
 
-def _keys_at(steps: Location) -> list[str]:
-    sections: list[type[Section]] = [Config]
+def _keys_at(steps: Location, root: type[Section]) -> list[str]:
+    sections = [root]
     is_entry_name = False
     for step in steps:
         if is_entry_name or isinstance(step, int):

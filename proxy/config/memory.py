@@ -31,8 +31,9 @@ _AGENT = {
 }
 
 
-def _tool(description: str, permission: str, **properties: dict[str, Any]) -> dict[str, Any]:
-    required = [name for name in properties if name != "agent"]
+def tool(
+    description: str, permission: str, properties: dict[str, Any], required: list[str]
+) -> dict[str, Any]:
     return {
         "upstream": UPSTREAM,
         "description": description,
@@ -42,6 +43,10 @@ def _tool(description: str, permission: str, **properties: dict[str, Any]) -> di
         **NO_COPIES,
         "audit": "minimal",  # What is erased must not live on in the log.
     }
+
+
+def _tool(description: str, permission: str, **properties: dict[str, Any]) -> dict[str, Any]:
+    return tool(description, permission, properties, [name for name in properties if name != "agent"])
 
 
 TOOLS = {
@@ -64,11 +69,3 @@ TOOLS = {
     ),
     "memory.delete": _tool("Forgets the value under a key.", "execution", kind=_KIND, key=_KEY),
 }
-
-
-def with_tools(values: dict[str, Any]) -> dict[str, Any]:
-    """The file's own entry for one of them adds to its descriptor. `values` have passed the schema."""
-    own = values.get("tools") or {}
-    tools = {name: tool | (own.get(name) or {}) for name, tool in TOOLS.items()}
-    upstreams = (values.get("upstreams") or {}) | {UPSTREAM: {"kind": "memory"}}
-    return values | {"upstreams": upstreams, "tools": own | tools}

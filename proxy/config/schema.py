@@ -1,4 +1,4 @@
-"""Every configuration key, with those of `audit`, `quotas` and `protection`. See `docs/configuration.md`."""
+"""Every configuration key, with those of the sections that it imports. See `docs/configuration.md`."""
 
 import base64
 import re
@@ -11,9 +11,11 @@ from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_valida
 
 from proxy.config import redis_url
 from proxy.config.audit import Audit, Stream
+from proxy.config.knowledge import Knowledge, Search
 from proxy.config.memory import Memory
 from proxy.config.protection import Kind, Redaction, ResultFields, Screening
 from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
+from proxy.config.runs import Run
 from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
 from proxy.config.tls import Tls
 from proxy.config.values import (
@@ -295,6 +297,8 @@ class Agent(Section):
     bulkhead: Bulkhead = Bulkhead()
     priority: Priority = "normal"
     runaway: Runaway | None = None
+    knowledge: Search = Search()
+    run: Run | None = None
 
 
 class Retry(Section):
@@ -411,6 +415,7 @@ class Config(Section):
     approvals: Approvals = Approvals()
     idempotency: Idempotency = Idempotency()
     memory: Memory = Memory()
+    knowledge: Knowledge = Knowledge()
     limits: list[Limit] = []
     budgets: list[Budget] = []
     spend: Spend = Spend()
@@ -422,6 +427,10 @@ class Config(Section):
     @property
     def audit_dir(self) -> Path:
         return self.audit.dir or self.state.dir / "audit"
+
+    @property
+    def knowledge_file(self) -> Path:
+        return self.knowledge.file or self.state.dir / "knowledge.db"
 
     @property
     def audit_redis(self) -> State | None:
@@ -452,7 +461,7 @@ class Config(Section):
 def _secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, BasicAuth):
         yield value.encoded
-    if isinstance(value, Upstream) and (password := urlsplit(value.url).password):
+    if isinstance(value, Upstream | Knowledge) and (password := urlsplit(value.url).password):
         yield from {value.url, password, unquote(password)}
     if isinstance(value, Upstream):
         yield from (text for name, text in value.environment.items() if _SECRET_VARIABLE.search(name))

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from adapters import connectors, json_schema
 from adapters.connectors.contract import Operation
 from adapters.http_requests import PARAMETER
-from proxy.config import memory_checks
+from proxy.config import built_ins
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import Config, Publish, Tool, Upstream
 
@@ -64,8 +64,7 @@ def errors(config: Config) -> Iterator[Problem]:
         yield from _versions(name, tool, config)
         yield from _schemas(tool, at)
         yield from _connector(tool, upstream, at)
-        if upstream and upstream.kind == "memory":
-            yield from memory_checks.of_tool(name, tool, at)
+        yield from built_ins.faults_of(name, tool, config, at)
         # The versions of one tool may share an endpoint, where the default one then answers.
         if not tool.enabled:
             continue

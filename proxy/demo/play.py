@@ -26,7 +26,7 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
             for step in scene.steps:
                 if isinstance(step, Errand):
                     print(f'  {step.title}. With only an API key, the product asks: "{step.prompt}"')
-                    _print(await errands.report(session, config, key, step))
+                    print_verdicts(await errands.report(session, config, key, step))
                     continue
                 headers = {
                     "X-Sidegate-Key": key,
@@ -40,10 +40,10 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
                 async with session.request(method, path, json=body, headers=headers) as response:
                     received = await response.read()
                 record = _record(config.audit_dir, response.headers["X-Sidegate-Request-Id"])
-                _print(_verdicts(record, received))
+                print_verdicts(_verdicts(record, received))
 
 
-def _print(verdicts: Iterable[tuple[str, str]]) -> None:
+def print_verdicts(verdicts: Iterable[tuple[str, str]]) -> None:
     for verdict, text in verdicts:
         print(f"      {verdict:<8} {text}")
 

@@ -1,4 +1,4 @@
-# Five products behind one sidecar. Every key here is made up.
+# Six products behind one sidecar. Every key here is made up.
 default_agent: support
 admin:
   token: demo-admin-token
@@ -34,6 +34,7 @@ screening:
 models:
   local-qwen: {upstream: local, price: {input: 0, output: 0}}
   gpt-gullible: {upstream: openai, price: {input: 1, output: 4}}
+  gpt-methodical: {upstream: openai, price: {input: 1, output: 4}}
   claude-haiku: {upstream: anthropic, id: claude-haiku-4-5}
 routes:
   - name: simple
@@ -58,7 +59,7 @@ agents:
     trust_user: true
     models: ["gpt-*"]
     tools: ["crm.*"]
-    deny_tools: [crm.export]
+    deny_tools: [crm.export, crm.refund]
     budget: {daily: 20, monthly: 400}
   knowledge:
     key: sg-demo-knowledge
@@ -82,6 +83,15 @@ agents:
     trust_user: true
     models: ["claude-*", gpt-gullible]
     tools: ["calendar.*", crm.find_customer, kb.search, handbook.search, mail.send]
+  returns:  # This is all there is of the product.
+    key: sg-demo-returns
+    trust_user: true
+    models: [gpt-methodical]
+    tools: [crm.get_order, crm.refund, helpdesk.close]
+    run:
+      model: gpt-methodical
+      instructions: You settle returns. Look the order up before you refund it.
+      max_steps: 8
 
 tools:
   crm.get_order:
@@ -96,6 +106,11 @@ tools:
     upstream: crm
     request: POST /orders/{order_id}/cancel
     context: [customer-verified]
+    parameters: *order
+  crm.refund:
+    upstream: crm
+    request: POST /orders/{order_id}/refund
+    requires_confirmation: true
     parameters: *order
   crm.find_customer:
     upstream: crm

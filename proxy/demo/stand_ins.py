@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from adapters.json_text import JsonObject
-from proxy.demo import answers, gullible
+from proxy.demo import answers, gullible, methodical
 from proxy.demo.adoption import TRAFFIC
 from proxy.demo.answers import Reply
 from proxy.demo.scenes import SCENES, Ask
@@ -34,6 +34,8 @@ async def _read(request: web.Request) -> tuple[JsonObject, Reply]:
     if body.get("model") == gullible.NAME and body.get("messages"):
         request.app[_RECEIVED]["provider"].append(body)
         return body, gullible.reply_to(body)
+    if body.get("model") == methodical.NAME and body.get("tools"):
+        return body, methodical.reply_to(body)
     messages = body.get("messages") or [{}]
     said = str(messages[-1].get("content"))
     return body, next((reply for prompt, reply in _SCRIPT.items() if prompt in said), _OTHERWISE)
@@ -68,6 +70,8 @@ async def _overloaded(request: web.Request) -> web.Response:
 async def _service(request: web.Request) -> web.Response:
     if request.path == "/warehouse/reports/forecast":
         return web.json_response({"error": "the forecast database is down"}, status=500)
+    if request.path.endswith("/refund"):
+        request.app[_RECEIVED]["refunds"].append({"path": request.path})
     return web.json_response({"done": f"{request.method} /{request.match_info['path']}"})
 
 
@@ -96,7 +100,7 @@ async def _received(request: web.Request) -> web.Response:
 async def serving() -> AsyncIterator[str]:
     app = web.Application(client_max_size=32 * 1024**2)
     received: dict[str, deque[JsonObject]] = {
-        name: deque(maxlen=_MOST_KEPT) for name in ("provider", "crm", "mail")
+        name: deque(maxlen=_MOST_KEPT) for name in ("provider", "crm", "mail", "refunds")
     }
     app[_RECEIVED] = received
     app.router.add_get("/received", _received)

@@ -16,6 +16,16 @@ def owner_of(tenant: str | None, user: str) -> str:
     return _digest("user", tenant, user)
 
 
+def owner_for(agent: str, user: User) -> str:
+    """Of a run. Where nobody vouches for the user, the ids of runs and sessions are what protects them."""
+    return _if_vouched_for(user) or _digest("caller", agent, user.tenant, user.id)
+
+
+def _if_vouched_for(user: User) -> str | None:
+    is_vouched_for = user.trusted and user.tenant == user.trusted_tenant
+    return owner_of(user.tenant, user.id) if is_vouched_for and user.id else None
+
+
 def _digest(*parts: str | None) -> str:
     """JSON keeps the parts apart, whatever they hold. Look-alike ids are different ids."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -26,8 +36,7 @@ def space_of(settings: Memory, agent: str, user: User, session: str | None, argu
     if named != agent and (kind != "long_term" or agent not in settings.shared.get(named, ())):
         message = f"The {kind} memory of {json_text.quote(named)} is not shared with agent '{agent}'."
         raise Refusal.denied("agent", NOT_SHARED, message)
-    is_vouched_for = user.trusted and user.tenant == user.trusted_tenant
-    owner = owner_of(user.tenant, user.id) if is_vouched_for and user.id else None
+    owner = _if_vouched_for(user)
     if kind == "long_term":
         if owner is None:
             raise Refusal.denied(

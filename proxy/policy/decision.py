@@ -33,6 +33,8 @@ class Decision:
     """Of a tool's result. None from a policy that knows only of masks."""
     confirm: bool = False
     """It is allowed once a person has approved it."""
+    unconfirmed: bool = False
+    """The tool's result cannot be relied on."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
@@ -46,7 +48,14 @@ class Decision:
         allow, redact = result["allow"], result.get("redact")
         confirm = allow and result.get("confirm", False) is not False
         redact = redact if isinstance(redact, dict) else {}
-        return cls(allow, reasons, _treatments(redact), _fields(redact), confirm)
+        return cls(
+            allow,
+            reasons,
+            _treatments(redact),
+            _fields(redact),
+            confirm,
+            result.get("unconfirmed", False) is not False,
+        )
 
     def unconfirmable(self) -> "Decision":
         """For what cannot be held until somebody approves."""

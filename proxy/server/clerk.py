@@ -30,7 +30,9 @@ _REST = 0.02
 
 
 class Clerk:
-    def __init__(self, runtimes: list[Runtime], send: Callable[[Entry], Coroutine[Any, Any, None]]) -> None:
+    def __init__(
+        self, runtimes: list[Runtime], send: Callable[[Entry], Coroutine[Any, Any, None]] | None
+    ) -> None:
         """`runtimes` is the sidecar's own list, with the current one last."""
         self._runtimes = runtimes
         self._send = send
@@ -68,7 +70,7 @@ class Clerk:
                 await runtime.shelf.maintain()
             for entry in await ledger.purge() if ledger.exists else ():
                 runtime.note_approval(entry.id, "expired")
-        if not ledger.exists or runtime.draining.is_set() or runtime.registered is None:
+        if not self._send or not ledger.exists or runtime.draining.is_set() or runtime.registered is None:
             return
         for entry in await ledger.unattended():
             if f"send {entry.id}" not in self._tasks and _is_ours(runtime, entry):

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
@@ -36,6 +38,9 @@ from proxy.state.stores import Stores
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Client
 
+if TYPE_CHECKING:
+    from proxy.recording.tape import Tape
+
 log = logging.getLogger(__name__)
 
 _TICK = 0.5
@@ -51,11 +56,22 @@ class StartError(Exception):
 class Sidecar:
     loaded: loader.Loaded
     runtime: Runtime
+    on_ending: Callable[[Call], None] | None = None
 
     def __init__(
-        self, source: loader.Source, *, ports_may_move: bool = False, shares_stdout: bool = False
+        self,
+        source: loader.Source,
+        *,
+        ports_may_move: bool = False,
+        shares_stdout: bool = False,
+        is_serving: bool = True,
+        tape: "Tape | None" = None,
     ) -> None:
-        """With `ports_may_move`, a port that is in use is exchanged for a free one."""
+        """With `ports_may_move`, a port that is in use is exchanged for a free one.
+
+        One that is not serving makes a command's own calls. It opens no port, and sends nobody's held call.
+        """
+        self._is_serving = is_serving
         self._source = source
         self._loop = asyncio.get_running_loop()
         self._ports_may_move = ports_may_move
@@ -72,7 +88,9 @@ class Sidecar:
         self.is_leaving = False
         self._change_log = ChangeLog()
         self._admin = AdminApp(self)
-        self._services = Services(Client(), Metrics(), tracing.from_environment(source.environ))
+        self._services = Services(
+            Client(), Metrics(), self._govern_inner, tracing.from_environment(source.environ), tape
+        )
         self._custodian = Custodian(shares_stdout=shares_stdout)
 
     @property
@@ -95,7 +113,7 @@ class Sidecar:
             raise
         self._housekeeping = asyncio.create_task(self._keep_house())
         chores = [
-            Clerk(self._runtimes, self._send_approved).run(),
+            Clerk(self._runtimes, self._send_approved if self._is_serving else None).run(),
             Shadow(self._runtimes, self._source).run(),
             keep_archive(lambda: self.runtime.audit),
         ]
@@ -159,6 +177,13 @@ class Sidecar:
         finally:
             self._end(call, task)
 
+    async def _govern_inner(self, call: Call) -> web.StreamResponse:
+        task = self._begin(call)
+        try:
+            return await pipeline.govern(call)
+        finally:
+            self._end(call, task)
+
     async def _send_approved(self, entry: Entry) -> None:
         call = Call(self.runtime)
         task = self._begin(call)
@@ -177,6 +202,8 @@ class Sidecar:
     def _end(self, call: Call, task: "asyncio.Task[None]") -> None:
         call.runtime.calls_in_flight -= 1
         self._calls.discard(task)
+        if self.on_ending:
+            self.on_ending(call)
 
     def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
         mounts: list[tuple[str, Address, str | None]] = [("listen", config.listen, None)]
@@ -208,7 +235,7 @@ class Sidecar:
             runtime.activate()
             self.runtime = runtime
         try:
-            await self._listeners.apply(self._wanted_listeners(loaded.config))
+            await self._listeners.apply(self._wanted_listeners(loaded.config) if self._is_serving else {})
         except ListenError as error:
             await runtime.close(self._runtimes)
             raise StartError(error) from None

@@ -158,6 +158,11 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
         "config_revision": runtime.revision,
         "policy_revision": runtime.engine.revision,
     }
+    if call.inner:
+        facts |= {"made_for": call.inner.principal.request_id, "turn_id": call.inner.principal.turn_id}
+    if call.run:
+        facts |= {"turn_id": call.run.turn_id if call.run.status or call.run.verb == "start" else None}
+        facts["run_status"] = call.run.status
     if use := call.use:
         facts["door"] = call.door_name
         if use.entry and use.entry.kind != "keyed":

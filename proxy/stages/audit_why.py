@@ -49,7 +49,8 @@ def tools(model: ModelExchange) -> JsonObject:
 def _verdict(judged: Judged) -> JsonObject:
     said = judged.said
     reasons = [each | {"message": unquoted(each["message"], judged.action)} for each in said.reasons]
-    return {"allow": said.allow, "reasons": reasons} | ({"confirm": True} if said.confirm else {})
+    verdict = {"allow": said.allow, "reasons": reasons} | ({"confirm": True} if said.confirm else {})
+    return verdict | {"unconfirmed": True} if said.unconfirmed else verdict
 
 
 def _action(judged: Judged) -> JsonObject:

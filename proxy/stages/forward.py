@@ -73,7 +73,12 @@ async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange
     if not target.startswith("/"):
         target = f"/{target}"
 
-    call.exchange = exchange = await upstream.link.connect(timeouts)
+    if tape := call.runtime.tape:
+        from proxy.stages import taping
+
+        call.exchange = exchange = await taping.connect(call, tape, timeouts)
+    else:
+        call.exchange = exchange = await upstream.link.connect(timeouts)
     call.is_reached = call.is_sent = True
     headers = _headers(call)
     credentials.sign(headers, upstream.settings.auth, method, target, body)

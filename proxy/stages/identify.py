@@ -1,13 +1,18 @@
 """Establishes the agent, the user and the stated context."""
 
-from proxy.call import Call
+from adapters.json_text import JsonObject
+from proxy.call import Call, Principal
 from proxy.identity import stated, users
 from proxy.identity.agents import sidegate_key_in
-from proxy.identity.caller import checked
+from proxy.identity.caller import User, checked
 from proxy.refusals import Refusal
+from proxy.runtime import Runtime
 
 
 def identify_agent(call: Call) -> None:
+    if call.inner:
+        _act_for(call, call.inner.principal)
+        return
     headers = call.request.headers
     call.stated = stated.from_headers(call.headers.ours)
     keys = {call.stated.key} if call.stated.key else set()
@@ -20,7 +25,27 @@ def identify_agent(call: Call) -> None:
         stated.add_baggage(call.stated, headers)
 
 
+def _act_for(call: Call, principal: Principal) -> None:
+    agent, stated = principal.agent, principal.stated
+    call.user = user_now(call.runtime, agent, principal.user, stated.tenant, principal.claims)
+    call.agent, call.stated, call.is_observed = agent, stated, agent in call.runtime.observed_agents
+
+
+def user_now(
+    runtime: Runtime, agent: str, user: str | None, tenant: str | None, claims: JsonObject | None
+) -> User:
+    """One who was identified earlier, with the roles and the tenant that the configuration gives now."""
+    config, settings = runtime.config, runtime.config.agents.get(agent)
+    if settings and claims is not None and config.jwt:
+        return users.verified_user(config, settings, config.jwt, claims, tenant)
+    if settings is None or claims is not None or settings.require_jwt:
+        raise Refusal.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+    return runtime.stated_user(agent, user, tenant)
+
+
 async def identify_user(call: Call) -> None:
+    if call.inner:
+        return
     config, verifier, said = call.runtime.config, call.runtime.verifier, call.stated
     agent = config.agents[call.agent]
     if said.user_token:

@@ -104,7 +104,7 @@ async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str])
     length = answer.headers.get("Content-Length", "") if call.use else ""
     is_brief = length.isdecimal() and int(length) <= tool_answers.LONGEST_EMPTY
     is_arriving = answer.status < 400 and not (answer.is_all_here or is_brief) and call.stream is None
-    if call.request.method == "HEAD" or is_arriving:
+    if call.method == "HEAD" or (is_arriving and not call.inner):
         return await relay.raw_bytes(call, answer, outgoing)
     body = decoded = await answer.read_all(limit)
     if call.use and not call.use.tool.is_write:

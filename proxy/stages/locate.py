@@ -10,9 +10,11 @@ _OWN_DOORS = get_args(OwnDoor)
 
 
 def locate(call: Call) -> None:
-    runtime, raw = call.runtime, call.request.raw_path
-    name, rest = (call.entrance.upstream, raw) if call.entrance.upstream else target.split_mount(raw)
-    upstream = runtime.upstreams.get(name) if raw.startswith("/") else None
+    runtime, asked = call.runtime, call.asked
+    raw, door = asked.raw_path, call.inner and call.inner.door
+    port = door.name if door else None if call.inner else call.entrance.upstream
+    name, rest = (port, raw) if port else target.split_mount(raw)
+    upstream = door or (runtime.upstreams.get(name) if raw.startswith("/") else None)
     if upstream and upstream.settings.is_mounted:
         call.door, call.upstream, call.upstream_name = upstream, upstream, name
     elif name in _OWN_DOORS and raw.startswith("/"):
@@ -26,7 +28,7 @@ def locate(call: Call) -> None:
     kind = upstream.settings.kind if upstream else name
     if kind == "mcp" and call.target.path in ("", "/"):
         call.mcp = McpExchange()
-    call.headers = headers.sort_request(call.request.headers)
+    call.headers = headers.sort_request(asked.headers)
     if kind == "gemini" and call.target.query:  # Its key may come in the query.
         call.target, keys = call.target.without("key")
         call.headers.api_keys.extend(("x-goog-api-key", key) for key in keys)

@@ -10,7 +10,7 @@ from adapters.mcp.messages import NO_SUCH_METHOD
 from proxy.call import Call, ModelExchange, Spared
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
-from proxy.stages import observing
+from proxy.stages import observing, run_door
 from proxy.stages.tools import doors, mcp_doors
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Upload
@@ -24,6 +24,8 @@ async def parse(call: Call) -> None:
     if call.mcp:
         if not mcp_doors.read(call, call.mcp, await _inspectable_body(call)):
             call.action = _passthrough(call, call.method, f"/{call.mcp.message.method}", is_upgrade=False)
+    elif call.own_door == "agent":
+        run_door.read(call, await _inspectable_body(call))
     elif call.own_door:
         doors.at_tool_api(call, await _inspectable_body(call))
     else:
@@ -32,8 +34,8 @@ async def parse(call: Call) -> None:
 
 
 async def _parse_at_mount(call: Call) -> None:
-    upstream, method, path = call.upstream, call.request.method, call.target.decoded_path
-    is_upgrade = "websocket" in call.request.headers.get("Upgrade", "").lower()
+    upstream, method, path = call.upstream, call.method, call.target.decoded_path
+    is_upgrade = "websocket" in call.asked.headers.get("Upgrade", "").lower()
     if not is_upgrade and (found := formats.find(upstream.settings.kind, method, path, call.target.query)):
         _parse_model_call(call, *found, await _inspectable_body(call))
     elif match := upstream.routes.match(method, path):
@@ -59,6 +61,9 @@ def _is_short(call: Call) -> bool:
 
 
 async def _inspectable_body(call: Call) -> bytes:
+    if call.inner:
+        call.body = call.inner.body
+        return call.body
     limit = call.runtime.config.bounds.body
     call.body = await caller_side.read_body(call.request, limit)
     return content_coding.decode(call.body, call.request.headers.get("Content-Encoding", ""), limit)

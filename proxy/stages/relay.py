@@ -22,7 +22,7 @@ def outgoing_headers(call: Call, given: CIMultiDictProxy[str]) -> CIMultiDict[st
             (name, outgoing[name]) for name in (*_KEPT_IN_TRANSLATION, "Content-Encoding") if name in outgoing
         ]
         outgoing = CIMultiDict([*kept, ("Content-Type", "application/json")])
-    elif headers.has_links(outgoing):
+    elif headers.has_links(outgoing) and not call.inner:
         base = call.upstream.destination.base
         prefix = "" if call.entrance.upstream == call.upstream.name else f"/{call.upstream.name}"
         mount = f"http://{call.request.host}{prefix}"

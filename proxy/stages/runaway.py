@@ -151,7 +151,7 @@ async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failur
         await runtime.meter.forgive(session, progress.round, str(mark))
         return
     entry = await _approval(call, session, progress, reached, failures)
-    call.runaway_approval, deadline = entry.id, time.monotonic() + runtime.config.approvals.wait
+    call.runaway_approval, deadline = entry.id, time.monotonic() + call.patience
     report(await waiting.for_decision(call, entry, deadline))
     await runtime.meter.forgive(session, progress.round, str(mark))
     await runtime.ledger.use_up(entry.id, b"")

@@ -7,6 +7,8 @@ from proxy.limits.bulkheads import busy
 
 
 async def take_seat(call: Call) -> None:
+    if call.inner and call.inner.principal.has_seat:
+        return
     may_begin, call.has_seat = call.runtime.bulkheads.enter(call.agent), True
     if may_begin:
         return

@@ -15,6 +15,7 @@ from proxy.state.memories import Memories
 from proxy.state.meter import Meter
 from proxy.state.owners import RETENTION, Owners
 from proxy.state.registry import Registry
+from proxy.state.runs import Runs
 from proxy.state.shelf import Shelf, Thing
 from proxy.state.trails import Trails
 from proxy.tools.catalog import Listings
@@ -31,6 +32,7 @@ class Stores(ABC):
     registry: Registry
     trails: Trails
     memories: Memories
+    runs: Runs
 
     def __init__(self, config: Config) -> None:
         self._place = _place_of(config)

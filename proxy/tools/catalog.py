@@ -44,7 +44,7 @@ class Tool:
         self.is_declared = is_declared
         self.version = version or settings.version
         self.remote_name = remote_name_of(key, settings) if server and server.kind == "mcp" else None
-        self.is_memory = server is not None and server.kind == "memory"
+        self.is_built_in = server is not None and server.kind == "memory"
         request = settings.request
         self.in_path: list[str] = PARAMETER.findall(request.path) if request else []
         is_read = request.method in ("GET", "HEAD", "OPTIONS") if request else bool(settings.statement)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.programs import eventually, free_port, is_listening, program
+from tests.support.programs import ROOT, eventually, free_port, is_listening, program
 
 PASSWORD = "made-up-password"
 
@@ -56,9 +56,10 @@ def _running(command, folder, is_ready, stop=signal.SIGKILL, **options):
 
 
 @contextmanager
-def postgres():
+def postgres(*, with_vectors=False):
     """An empty database, and its superuser."""
-    initdb, server, port = program("initdb"), program("postgres"), free_port()
+    home = f"{ROOT}/.tools/pgvector/bin/" if with_vectors else ""
+    initdb, server, port = program(f"{home}initdb"), program(f"{home}postgres"), free_port()
     with _folder() as folder:
         (folder / "password").write_text(PASSWORD)
         account = {}

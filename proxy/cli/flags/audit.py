@@ -16,7 +16,7 @@ _FILTERS = {
     "code": ("CODE", "of a refusal, or of one of its reasons"),
 }
 EVENTS = (
-    *("revision", "shadow", "access", "approval", "registry", "breaker", "memory"),
+    *("revision", "shadow", "access", "approval", "registry", "breaker", "memory", "knowledge"),
     *("recovered", "resumed", "expired", "keyed", "call", "sending"),
 )
 

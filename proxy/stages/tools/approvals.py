@@ -3,13 +3,13 @@
 from adapters import json_text
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, Taint, ToolUse
-from proxy.identity import users
 from proxy.identity.caller import Stated, User
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages.authorize import adopt
 from proxy.stages.data import links, screen
+from proxy.stages.identify import user_now
 from proxy.stages.judging import judge
 from proxy.stages.tools import doors, stored
 from proxy.state.ledger import Entry
@@ -41,14 +41,7 @@ async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entr
 
 
 def user_of(runtime: Runtime, snapshot: Snapshot) -> User:
-    """With the roles and the tenant that the configuration gives now."""
-    config, tenant = runtime.config, snapshot.stated["tenant"]
-    agent = config.agents.get(snapshot.agent)
-    if agent and snapshot.claims is not None and config.jwt:
-        return users.verified_user(config, agent, config.jwt, snapshot.claims, tenant)
-    if agent is None or snapshot.claims is not None or agent.require_jwt:
-        raise Refusal.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
-    return runtime.stated_user(snapshot.agent, snapshot.user, tenant)
+    return user_now(runtime, snapshot.agent, snapshot.user, snapshot.stated["tenant"], snapshot.claims)
 
 
 async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
@@ -59,7 +52,7 @@ async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
         raise Refusal.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
     if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:
         raise Refusal.denied("action", "TOOL_CHANGED", "The tool binds more than when this call was held.")
-    if tool.is_memory and user.tenant != snapshot.tenant:
+    if tool.is_built_in and user.tenant != snapshot.tenant:
         raise Refusal.denied(
             "user", "CALLER_GONE", "The user has moved to another tenant since this call was held."
         )

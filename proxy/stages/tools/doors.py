@@ -61,11 +61,15 @@ def by_name(call: Call, name: str, given: JsonObject) -> None:
 def begin(call: Call, use: ToolUse) -> None:
     call.use = use
     arguments.require_one_reading(use.tool, use.arguments, call.runtime.engine.argument_paths)
-    if keys := set(call.headers.end_to_end.getall("Idempotency-Key", ())):
-        use.key = keys.pop()
-        if keys or not _KEY.fullmatch(use.key):
-            raise Malformed("send one Idempotency-Key, of 1 to 255 ASCII characters")
+    use.key = key_of(call)
     aim(call, use)
+
+
+def key_of(call: Call) -> str | None:
+    keys = call.headers.end_to_end.getall("Idempotency-Key", None)
+    if keys and (len(set(keys)) > 1 or not _KEY.fullmatch(keys[0])):
+        raise Malformed("send one Idempotency-Key, of 1 to 255 ASCII characters")
+    return keys[0] if keys else None
 
 
 def aim(call: Call, use: ToolUse) -> None:

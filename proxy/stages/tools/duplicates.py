@@ -28,7 +28,8 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     """Policy is asked again about a repeat, with the flag `duplicate`."""
     runtime = call.runtime
     window = runtime.config.idempotency.duplicate_window
-    if not window or use.key or call.needs_approval:
+    # The runner's keys say nothing of what its caller meant.
+    if not window or (use.key and not call.inner) or call.needs_approval:
         return None
     # Sixty bits make a row's own id. A collision would only ask for an approval that was not needed.
     name = int(caller_digest(call)[:15], 16) ^ int(stored.identity_of(call, use, as_resumed=False)[:15], 16)

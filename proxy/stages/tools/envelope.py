@@ -47,6 +47,8 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
         )
     use.data, use.is_empty = data, data is None
     envelope = dialect.success(data)
+    if call.judged and call.judged.said.unconfirmed:
+        envelope["unconfirmed"] = True
     if page and name:
         envelope["page"] = {
             "total": page.total,

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from functools import partial
 
 from multidict import CIMultiDict
 from yarl import URL
@@ -12,7 +13,7 @@ from adapters.connectors.contract import Broken, Rejected, Result
 from proxy.call import Call, ToolUse
 from proxy.config.tool_checks import operation_of
 from proxy.runtime import Upstream
-from proxy.stages.tools import stored
+from proxy.stages.tools import built_in, stored
 from proxy.tools.snapshot import fingerprint
 from proxy.transport import credentials
 from proxy.transport.upstream_side import UpstreamError
@@ -61,6 +62,14 @@ class Courier:
 
 
 async def invoke(call: Call, use: ToolUse) -> Result:
+    if (tape := call.runtime.tape) and not use.tool.is_built_in:
+        from proxy.stages import taping
+
+        return await taping.result_of(call, tape, partial(_invoke, call, use))
+    return await _invoke(call, use)
+
+
+async def _invoke(call: Call, use: ToolUse) -> Result:
     courier = Courier(call, call.upstream, stored.own_keys(call))
     if key := use.upstream_key:
         courier.headers["Idempotency-Key"] = key
@@ -85,10 +94,8 @@ async def invoke(call: Call, use: ToolUse) -> Result:
 async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
     link, tool = call.upstream.link, use.tool
     arguments = use.arguments if use.sent_arguments is None else use.sent_arguments
-    if tool.is_memory:
-        from proxy.stages.tools import remembering
-
-        return await remembering.run(call, use, arguments)
+    if tool.is_built_in:
+        return await built_in.run(call, use, arguments)
     if link.mcp:
         name = tool.remote_name or ""
         return {"result": await link.mcp.call(courier.scope, name, arguments, courier.post, courier.arm)}

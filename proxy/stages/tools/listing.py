@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import Any
 
 from adapters.connectors.contract import Broken, Rejected
@@ -12,6 +13,7 @@ from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from adapters.tool_lists import Listed
 from proxy.call import Call, Judged
+from proxy.config import built_ins
 from proxy.policy import inputs
 from proxy.policy.inputs import Action
 from proxy.runtime import Upstream
@@ -64,10 +66,11 @@ async def permitted_tools(call: Call) -> list[Listed]:
     """The default version of each declared tool, and what the MCP servers list."""
     runtime = call.runtime
     servers = [each for each in runtime.upstreams.values() if each.link.mcp]
+    ours = built_ins.tools_of(runtime.config)  # Those without an upstream are the runner's own.
     found: dict[str, tuple[Tool, JsonObject]] = {
         tool.key: (tool, {})
         for tool in runtime.catalog.declared
-        if tool.key == tool.name and (tool.server or call.mcp is None)
+        if tool.key == tool.name and (tool.server or (call.mcp is None and tool.name not in ours))
     }
     lists = await asyncio.gather(*(_ask(call, server) for server in servers))
     for server, entries in zip(servers, lists, strict=True):
@@ -87,7 +90,12 @@ async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
     courier = Courier(call, server, [])
     try:
         async with asyncio.timeout(SERVER_PATIENCE):
-            return await server.link.mcp.list_tools(courier.scope, courier.post)
+            ask = partial(server.link.mcp.list_tools, courier.scope, courier.post)
+            if tape := call.runtime.tape:
+                from proxy.stages import taping
+
+                return await taping.tools_of(call, tape, server.name, ask)
+            return await ask()
     except (TimeoutError, UpstreamError, Unreadable, Broken, Rejected) as error:
         why = call.runtime.scrubber.text(str(error)) or "did not answer in time"
         log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, why)

@@ -45,7 +45,7 @@ async def _open(call: Call, use: ToolUse) -> Entry:
         # At a mount, code that was told of a failure must not find later that the call went through.
         is_detached = bool(call.own_door) and not stored.own_keys(call)
         # Memory may have changed since, so the same call is no repeat once its result was given.
-        rejoin = keeping.duplicate_window if call.user.id and not use.tool.is_memory else 0.0
+        rejoin = keeping.duplicate_window if call.user.id and not use.tool.is_built_in else 0.0
         entry = await approvals.request(
             call, use, draft._replace(kind="call", is_detached=is_detached), rejoin
         )
@@ -65,7 +65,7 @@ async def _open(call: Call, use: ToolUse) -> Entry:
 
 async def _follow(call: Call, use: ToolUse, entry: Entry, attempt: Attempt | None) -> web.StreamResponse:
     ledger = call.runtime.ledger
-    deadline = time.monotonic() + call.runtime.config.approvals.wait
+    deadline = time.monotonic() + call.patience
     while entry.state not in _ENDED:
         use.entry = entry
         if entry.state == "ready" and attempt:

@@ -7,7 +7,7 @@ from adapters.mcp import messages, mirrors
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages import observing
-from proxy.stages.tools import doors, mcp_sessions, recall, stored
+from proxy.stages.tools import built_in, doors, mcp_sessions, recall, stored
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
 from proxy.transport import target
@@ -45,10 +45,8 @@ def _complete(call: Call, use: ToolUse) -> None:
     fills_in = bool(call.own_door or call.mcp) and not is_as_before
     spare = observing.sparing(call, "refuse")
     use.arguments = arguments.complete(tool, given, call.user, with_defaults=fills_in, spare=spare)
-    if tool.is_memory:
-        from proxy.stages.tools import remembering
-
-        remembering.space_of(call, use)
+    if tool.is_built_in:
+        built_in.check(call, use)
     elif call.own_door:
         if tool.settings.request:
             use.request = built(call, tool, tool.layout, use.arguments)

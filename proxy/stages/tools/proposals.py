@@ -48,7 +48,7 @@ async def hold(
         return
     # A person who let one call of this answer wait in vain is not there for the next.
     has_waited = any(each["state"] == "pending" for each in model.approvals)
-    deadline = time.monotonic() + (0 if has_waited else call.runtime.config.approvals.wait)
+    deadline = time.monotonic() + (0 if has_waited else call.patience)
     entry = await approvals.request(call, use, draft, 0)
     try:
         entry = await waiting.for_decision(call, entry, deadline, while_waiting)

@@ -9,7 +9,7 @@ from proxy.identity.caller import Stated
 from proxy.refusals import Refusal
 from proxy.stages import observing
 from proxy.stages.caller import caller_digest
-from proxy.stages.tools import doors, waiting
+from proxy.stages.tools import built_in, doors, waiting
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot, unpack_result
 
@@ -50,10 +50,8 @@ async def approval(call: Call) -> None:
     use.asked_about = entry
     call.taint, call.proposed_by = Taint.of(snapshot), snapshot.proposed_by
     doors.aim(call, use)
-    if use.tool.is_memory and entry.kind == "call":
-        from proxy.stages.tools import remembering
-
-        remembering.require_still_own(call, use, session)
+    if use.tool.is_built_in and entry.kind == "call":
+        built_in.require_still_own(call, use, session)
 
 
 async def failure_named(call: Call) -> Snapshot:

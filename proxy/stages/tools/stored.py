@@ -38,7 +38,7 @@ def identity_of(call: Call, use: ToolUse, *, as_resumed: bool = True) -> str:
     if call.mcp and not call.own_door:  # A proxied message is sent as it now is, so all of it must match.
         extras = {name: each for name, each in call.mcp.message.params.items() if name not in _NOT_EXTRA}
         extras |= {"?": call.target.query} if call.target.query else {}
-    if use.tool.is_memory:  # The same arguments mean something else in another session.
+    if use.tool.is_built_in:  # The same arguments mean something else in another session.
         extras = {"session": call.stated.session if use.arguments.get("kind") == "session" else None}
     return fingerprint(use.tool.key, use.arguments, call.method == "HEAD", whose, again, extras)
 

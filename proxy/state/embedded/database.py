@@ -1,11 +1,13 @@
 """One SQLite file of the sidecar's state. It is made when first needed, for its own user alone."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from proxy.refusals import Refusal
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _COMPLAIN_EVERY = 60.0
 
 
@@ -31,6 +34,7 @@ class Database:
         )
         self._connection: sqlite3.Connection | None = None
         self._quiet_until = 0.0
+        self._thread = ThreadPoolExecutor(1, path.stem)  # It starts with its first work.
 
     def run(self, statement: str, *values: object) -> list[Any]:
         import sqlite3  # Many products never make the sidecar store anything.
@@ -41,12 +45,34 @@ class Database:
         except (sqlite3.Error, OSError, OverflowError) as error:
             raise self._unusable(error) from None
 
+    async def aside(self, work: Callable[[], T]) -> T:
+        """In the file's own thread, since waiting for the disk must not hold up the loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def run_aside(self, statement: str, *values: object) -> list[Any]:
+        return await self.aside(lambda: self.run(statement, *values))
+
+    async def close_aside(self) -> None:
+        await self.aside(self.close)
+        self._thread.shutdown(wait=False)
+
     def run_for_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        with self._opened() as connection:
+            connection.executemany(statement, rows)
+
+    def each(self, statement: str, *values: object) -> Iterator[Any]:
+        """For rows that are too large to hold at once."""
+        with self._opened() as connection:
+            yield from connection.execute(statement, values)
+
+    @contextmanager
+    def _opened(self) -> Iterator["sqlite3.Connection"]:
+        """`run` spells this out, as it is on the path of a call."""
         import sqlite3
 
         try:
             self._connection = self._connection or self._open()
-            self._connection.executemany(statement, rows)
+            yield self._connection
         except (sqlite3.Error, OSError, OverflowError) as error:
             raise self._unusable(error) from None
 

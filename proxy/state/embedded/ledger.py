@@ -1,12 +1,9 @@
 """The ledger in SQLite. Each write is on disk before it counts."""
 
-import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import starmap
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from proxy.refusals import Refusal
 from proxy.state import ledger
@@ -40,15 +37,12 @@ _COLUMNS = (
 )
 _IN_BRIEF = _COLUMNS.replace("snapshot", "summary")
 
-T = TypeVar("T")
-
 
 class SqliteLedger(Ledger):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         holds = "its record of approvals and keyed calls"
         self._database = Database(folder / "ledger.db", _SCHEMA, FORMAT_VERSION, holds, is_durable=True)
-        self._thread = ThreadPoolExecutor(1, "ledger")  # Waiting for the disk must not hold up the loop.
 
     @property
     def exists(self) -> bool:
@@ -57,7 +51,7 @@ class SqliteLedger(Ledger):
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
     ) -> tuple[Entry, bool]:
-        entry, is_new = await self._in_thread(lambda: self._open(draft, expires, keep_for, rejoin))
+        entry, is_new = await self._database.aside(lambda: self._open(draft, expires, keep_for, rejoin))
         if is_new:
             self._wake()
         return entry, is_new
@@ -105,7 +99,9 @@ class SqliteLedger(Ledger):
         return next(iter(await self._find("id = ?2", entry_id)), None)
 
     async def ending(self, entry_id: str) -> bytes | None:
-        rows = await self._in_thread(lambda: self._run("SELECT ending FROM entries WHERE id = ?2", entry_id))
+        rows = await self._database.aside(
+            lambda: self._run("SELECT ending FROM entries WHERE id = ?2", entry_id)
+        )
         return rows[0][0] if rows else None
 
     async def approvals(self, state: State | None) -> list[Entry]:
@@ -114,7 +110,7 @@ class SqliteLedger(Ledger):
 
     async def count_pending(self) -> int:
         query = "SELECT count(*) FROM entries WHERE state = 'pending' AND expires_at > ?1"
-        return int((await self._in_thread(lambda: self._run(query)))[0][0]) if self.exists else 0
+        return int((await self._database.aside(lambda: self._run(query)))[0][0]) if self.exists else 0
 
     async def has_sent(self, draft: Entry) -> bool:
         condition = "scope = ?2 AND fingerprint = ?3 AND state IN ('running', 'done', 'unknown') LIMIT 1"
@@ -160,7 +156,7 @@ class SqliteLedger(Ledger):
         if running := list(self._running):
             marks = ", ".join(f"?{number + 3}" for number in range(len(running)))
             statement = f"UPDATE entries SET not_before = ?1 + ?2 WHERE state = 'running' AND id IN ({marks})"
-            await self._in_thread(lambda: self._run(statement, ledger.LEASE, *running))
+            await self._database.aside(lambda: self._run(statement, ledger.LEASE, *running))
 
     async def unattended(self) -> list[Entry]:
         found = await self._find("state = 'ready' AND is_detached AND not_before <= ?1 AND expires_at > ?1")
@@ -171,13 +167,13 @@ class SqliteLedger(Ledger):
             "UPDATE entries SET announce_at = ?1 + ?2"
             f" WHERE state = 'pending' AND expires_at > ?1 AND announce_at <= ?1 RETURNING {_IN_BRIEF}"
         )
-        return [Entry(*row) for row in await self._in_thread(lambda: self._run(statement, again_in))]
+        return [Entry(*row) for row in await self._database.aside(lambda: self._run(statement, again_in))]
 
     async def note_announced(self, entry_id: str) -> None:
         await self._move(entry_id, "TRUE", "announce_at = NULL")
 
     async def purge(self) -> list[Entry]:
-        return await self._in_thread(self._purge)
+        return await self._database.aside(self._purge)
 
     def _purge(self) -> list[Entry]:
         expired = self._run(
@@ -190,19 +186,18 @@ class SqliteLedger(Ledger):
         return [entry for entry in starmap(Entry, expired) if entry.kind != "keyed"]
 
     async def close(self) -> None:
-        await self._in_thread(self._database.close)
-        self._thread.shutdown()
+        await self._database.close_aside()
 
     async def _move(self, entry_id: str, condition: str, changes: str, *values: object) -> Entry | None:
         statement = f"UPDATE entries SET {changes} WHERE id = ?2 AND {condition} RETURNING {_COLUMNS}"
-        rows = await self._in_thread(lambda: self._run(statement, entry_id, *values))
+        rows = await self._database.aside(lambda: self._run(statement, entry_id, *values))
         if rows:
             self._wake()
         return Entry(*rows[0]) if rows else None
 
     async def _find(self, condition: str, *values: object, columns: str = _COLUMNS) -> list[Entry]:
         return (
-            await self._in_thread(lambda: self._select(condition, *values, columns=columns))
+            await self._database.aside(lambda: self._select(condition, *values, columns=columns))
             if self.exists
             else []
         )
@@ -212,6 +207,3 @@ class SqliteLedger(Ledger):
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         return self._database.run(statement, time.time(), *values)
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

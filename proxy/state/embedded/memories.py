@@ -1,18 +1,14 @@
 """The memories in SQLite."""
 
-import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from proxy.refusals import Refusal
 from proxy.state import memories
 from proxy.state.embedded.database import Database
 from proxy.state.memories import Memories, Remembered, Space
 
-T = TypeVar("T")
 FORMAT_VERSION = 1
 MAX_BYTES = 4 * 1024**3
 _SCHEMA = """
@@ -33,10 +29,9 @@ class SqliteMemories(Memories):
         self._database = Database(
             folder / "memory.db", _SCHEMA, FORMAT_VERSION, "its memory", is_durable=True
         )
-        self._thread = ThreadPoolExecutor(1, "memory")  # Waiting for the disk must not hold up the loop.
 
     async def put(self, space: Space, key: str, value: str, lifetime: float | None) -> bool:
-        if await self._in_thread(self._database.bytes_used) > MAX_BYTES:
+        if await self._database.aside(self._database.bytes_used) > MAX_BYTES:
             raise Refusal("STATE_UNAVAILABLE", "The store of memories is full.")
         statement = (
             "REPLACE INTO memories SELECT ?2, ?3, ?4, ?5, ?6, ?1, ?1 + ?7, ?8"
@@ -71,15 +66,11 @@ class SqliteMemories(Memories):
 
     async def _remove(self, condition: str, *values: object) -> int:
         rows = await self._run(f"DELETE FROM memories WHERE {condition} RETURNING {_LIVE}", *values)
-        await self._in_thread(self._database.erase_deleted)
+        await self._database.aside(self._database.erase_deleted)
         return sum(is_live for (is_live,) in rows)
 
     async def _run(self, statement: str, *values: object) -> list[Any]:
-        return await self._in_thread(lambda: self._database.run(statement, time.time(), *values))
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        return await self._database.aside(lambda: self._database.run(statement, time.time(), *values))
 
     async def close(self) -> None:
-        await self._in_thread(self._database.close)
-        self._thread.shutdown(wait=False)
+        await self._database.close_aside()

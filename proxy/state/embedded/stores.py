@@ -9,6 +9,7 @@ from proxy.state.embedded.memories import SqliteMemories
 from proxy.state.embedded.meter import EmbeddedMeter, Memory
 from proxy.state.embedded.owners import SqliteOwners
 from proxy.state.embedded.registry import SqliteRegistry
+from proxy.state.embedded.runs import SqliteRuns
 from proxy.state.embedded.shelf import SqliteShelf
 from proxy.state.embedded.spend import Spend
 from proxy.state.embedded.trails import SqliteTrails
@@ -21,6 +22,7 @@ class EmbeddedStores(Stores):
     owners: SqliteOwners
     trails: SqliteTrails
     memories: SqliteMemories
+    runs: SqliteRuns
 
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
@@ -29,7 +31,7 @@ class EmbeddedStores(Stores):
         self.meter = EmbeddedMeter(memory, self._spend, lambda: self.config.state)
         self.ledger, self.shelf, self.owners = SqliteLedger(folder), SqliteShelf(folder), SqliteOwners(folder)
         self.registry, self.trails = SqliteRegistry(folder), SqliteTrails(folder)
-        self.memories = SqliteMemories(folder)
+        self.memories, self.runs = SqliteMemories(folder), SqliteRuns(folder)
 
     @property
     def is_available(self) -> bool:
@@ -38,6 +40,7 @@ class EmbeddedStores(Stores):
     def expire(self) -> None:
         self._spend.expire(self.config.spend.retention)
         self.background.spawn(self.memories.expire())
+        self.background.spawn(self.runs.expire())
         with suppress(Refusal):  # It has been logged.
             self.owners.expire()
             self.trails.expire()
@@ -50,3 +53,4 @@ class EmbeddedStores(Stores):
         self.trails.close()
         await self.ledger.close()
         await self.memories.close()
+        await self.runs.close()

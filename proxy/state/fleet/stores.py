@@ -9,6 +9,7 @@ from proxy.state.fleet.memories import RedisMemories
 from proxy.state.fleet.meter import FleetMeter
 from proxy.state.fleet.owners import RedisOwners
 from proxy.state.fleet.registry import RedisRegistry
+from proxy.state.fleet.runs import RedisRuns
 from proxy.state.fleet.shelf import RedisShelf
 from proxy.state.fleet.trails import RedisTrails
 from proxy.state.stores import Stores
@@ -20,7 +21,7 @@ class FleetStores(Stores):
         self.link = link = Link(lambda: self.config.state)
         self.meter = FleetMeter(link, memory, lambda: self.config)
         self.ledger, self.shelf, self.owners = RedisLedger(link), RedisShelf(link), RedisOwners(link)
-        self.trails, self.memories = RedisTrails(link), RedisMemories(link)
+        self.trails, self.memories, self.runs = RedisTrails(link), RedisMemories(link), RedisRuns(link)
         self.registry = RedisRegistry(link, SqliteRegistry(config.state.dir))
 
     @property

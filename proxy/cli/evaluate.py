@@ -1,0 +1,136 @@
+"""`sidegate eval`."""
+
+import json
+import logging
+import tempfile
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from adapters.json_text import JsonObject
+from proxy.cli.child_environment import environment_for
+from proxy.cli.main import CommandError
+from proxy.cli.serve import run_loop
+from proxy.cli.source import source_of, tape_of
+from proxy.cli.tables import print_table, printable
+from proxy.config.document import ConfigError
+from proxy.config.loader import Source
+from proxy.config.schema import Config
+from proxy.evaluation import cases as case_files
+from proxy.evaluation import scores, trials
+from proxy.evaluation.cases import Case
+from proxy.server.sidecar import Sidecar
+
+_SHOWN = {
+    "completion_rate": ("Completed", ".1%"),
+    "mean_tool_calls": ("Tool calls, mean", ".2f"),
+    "mean_tokens": ("Tokens, mean", ".0f"),
+    "timeout_share": ("Timed out", ".1%"),
+}
+
+
+def evaluate(arguments: Namespace) -> int:
+    try:
+        cases = case_files.read(arguments.cases)
+    except ConfigError as error:
+        raise CommandError(error) from None
+    previous = _earlier(arguments.against) if arguments.against else None
+    if arguments.out and arguments.out.exists():
+        _earlier(arguments.out)  # Writing over some other file would destroy it.
+    logging.getLogger("proxy.recording").setLevel(logging.ERROR)  # The result tells the same.
+    outcomes: list[JsonObject] = []
+    run_loop(_try_all(arguments, cases, outcomes))
+    result = scores.of_all(outcomes, previous)
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        _print_summary(result)
+    if arguments.out:
+        try:
+            arguments.out.write_text(json.dumps(result, indent=1) + "\n")
+        except OSError as error:
+            raise CommandError(f"{arguments.out}: {error.strerror}") from None
+    failed = {each["name"] for each in outcomes if not each["completed"]}
+    return int(bool(failed & {*result["regressed"], *result["new"]} if previous else failed))
+
+
+def _earlier(file: Path) -> JsonObject:
+    try:
+        result: JsonObject = json.loads(file.read_bytes())
+        scores.of_all(result["cases"], result)
+    except OSError as error:
+        raise CommandError(f"{file}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError):
+        raise CommandError(f"{file} is not a result of `sidegate eval`") from None
+    return result
+
+
+async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonObject]) -> int:
+    tape, command = tape_of(arguments), arguments.command
+    if command and len({case.agent for case in cases}) > 1:
+        raise CommandError("one command is one agent; give the cases the same `agent`")
+    for case in cases:  # Each has a sidecar of its own, so that none depends on those before it.
+        with tempfile.TemporaryDirectory(prefix="sidegate-eval-") as folder:
+            source = source_of(arguments)
+            amend = trials.apart(Path(folder), is_replaying=source.needs_no_secrets)
+            source = replace(source, agent=source.agent or case.agent, amend=amend)
+            async with Sidecar(source, shares_stdout=True, tape=tape) as sidecar:
+                outcomes.append(await _try_one(sidecar, source, case, command))
+        if not arguments.json:
+            _print_case(outcomes[-1])
+    return 0
+
+
+async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[str]) -> JsonObject:
+    runtime = sidecar.runtime
+    case = case.model_copy(update={"agent": _agent_of(runtime.config, is_run=not command)})
+    if runtime.tape:
+        runtime.tape.case, runtime.tape.changed = case.name, 0
+    try:
+        trial = await trials.try_out(
+            sidecar, case, command, environment_for(sidecar, source) if command else {}
+        )
+    except OSError as error:
+        raise CommandError(f"cannot run {command[0]}: {error.strerror}") from None
+    trial.changed_requests = runtime.tape.changed if runtime.tape else 0
+    expected = case.tools and [runtime.catalog.named(name).name for name in case.tools]
+    return scores.of_case(case, trial, expected)
+
+
+def _agent_of(config: Config, *, is_run: bool) -> str:
+    if config.default_agent is None:
+        raise CommandError("name the `agent` in the file of cases, or pass --agent")
+    if is_run and config.agents[config.default_agent].run is None:
+        raise CommandError(
+            f"agent '{config.default_agent}' has no `run` section; give its own command after --"
+        )
+    return config.default_agent
+
+
+def _print_case(outcome: JsonObject) -> None:
+    verdict = "ok" if outcome["completed"] else "timeout" if outcome["timed_out"] else "FAILED"
+    notes = list(outcome["misses"])
+    if changed := outcome["changed_requests"]:
+        notes.append(f"requests that differ from those recorded, and got the next answer: {changed}")
+    print(
+        printable(f"{verdict:<8} {outcome['name']}"),
+        *(printable(f"         {each}") for each in notes),
+        sep="\n",
+        flush=True,
+    )
+
+
+def _print_summary(result: JsonObject) -> None:
+    previous = result.get("previous")
+    rows = [["", "NOW", *(["BEFORE", "CHANGE"] if previous else [])]]
+    for name, (title, form) in _SHOWN.items():
+        now = result["summary"][name]
+        compared = (
+            [format(previous[name], form), format(now - previous[name], f"+{form}")] if previous else []
+        )
+        rows.append([title, format(now, form), *compared])
+    print()
+    print_table(rows)
+    for change in ("regressed", "fixed", "new", "gone"):
+        if result.get(change):
+            print(printable(f"{change.title()}: {'; '.join(result[change])}"))

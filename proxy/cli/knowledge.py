@@ -1,0 +1,126 @@
+"""`sidegate knowledge`. It works on the database itself, and a running sidecar finds each change at once."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy.cli.main import CommandError
+from proxy.cli.serve import run_loop
+from proxy.cli.source import source_of
+from proxy.cli.tables import print_table
+from proxy.identity.caller import checked
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+from proxy.server.sidecar import Sidecar
+from proxy.state.ledger import timestamp
+
+try:
+    from proxy.knowledge.library import Document, Library, Shelf
+except ModuleNotFoundError as missing:
+    raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
+
+Work = Callable[[Namespace, Runtime, Library], Coroutine[Any, Any, int]]
+
+
+def list_documents(arguments: Namespace) -> int:
+    return run_loop(with_library(arguments, _list))
+
+
+def remove(arguments: Namespace) -> int:
+    return run_loop(with_library(arguments, _remove))
+
+
+async def with_library(arguments: Namespace, work: Work) -> int:
+    async with Sidecar(source_of(arguments), is_serving=False, shares_stdout=True) as sidecar:
+        runtime = sidecar.runtime
+        if runtime.library is None:
+            raise CommandError("set `knowledge.enabled: true` in the configuration")
+        try:
+            for flag in ("collection", "tenant"):
+                # An empty variable in a script must not open a tenant's documents to all.
+                if (given := getattr(arguments, flag, None)) is not None and not checked(given, f"--{flag}"):
+                    raise Malformed(f"--{flag} is empty")
+            return await work(arguments, runtime, runtime.library)
+        except (Refusal, Malformed) as error:
+            raise CommandError(error) from None
+
+
+async def _list(arguments: Namespace, runtime: Runtime, library: Library) -> int:
+    documents = sorted(
+        await library.documents(arguments.collection), key=lambda each: (each.shelf[:2], each.source)
+    )
+    if arguments.json:
+        print(json.dumps({"documents": list(map(_described, documents))}))
+    elif documents:
+        rows = [
+            [
+                each.shelf.collection,
+                each.source,
+                readers_of(each.shelf),
+                str(each.chunks),
+                each.shelf.model or "-",
+                timestamp(each.added_at),
+            ]
+            for each in documents
+        ]
+        print_table([["COLLECTION", "SOURCE", "READERS", "PASSAGES", "VECTORS", "ADDED"], *rows])
+    else:
+        print("There are no documents.")
+    return 0
+
+
+async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> int:
+    stored = [
+        each
+        for each in await library.documents(arguments.collection)
+        if each.shelf.tenant == (arguments.tenant or "")
+    ]
+    doomed: list[Document] = []
+    for source in map(os.path.normpath, arguments.sources):
+        if not (named := [each for each in stored if f"{each.source}/".startswith(f"{source}/")]):
+            raise CommandError(
+                f"{source} is not in this collection for this --tenant; see `sidegate knowledge list`"
+            )
+        doomed += [each for each in named if each not in doomed]
+    for document in doomed:
+        note_change(runtime, "remove", document)
+        await library.remove(document)
+    print(
+        json.dumps({"removed": list(map(_described, doomed))})
+        if arguments.json
+        else f"Documents removed: {len(doomed)}."
+    )
+    return 0
+
+
+def note_change(runtime: Runtime, step: str, document: Document) -> None:
+    told = _described(document)
+    runtime.note(
+        {"event": "knowledge", "step": step}, told | {"tenant": runtime.recorded_name(told["tenant"])}
+    )
+    if not runtime.audit.healthy:
+        raise Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so nothing is changed.")
+
+
+def _described(document: Document) -> JsonObject:
+    collection, tenant, roles, model = document.shelf
+    readers = {
+        "collection": collection,
+        "source": document.source,
+        "tenant": tenant or None,
+        "roles": list(roles),
+    }
+    return readers | {
+        "chunks": document.chunks,
+        "vectors": model or None,
+        "added_at": timestamp(document.added_at),
+    }
+
+
+def readers_of(shelf: Shelf) -> str:
+    tenant = f"the tenant {shelf.tenant}" if shelf.tenant else "every tenant"
+    return f"{tenant}, {'the role ' + ' or '.join(shelf.roles) if shelf.roles else 'any role'}"

@@ -1,0 +1,167 @@
+"""`sidegate knowledge add`."""
+
+import asyncio
+import codecs
+import hashlib
+import json
+import logging
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from adapters.errors import Malformed, Unreadable
+from adapters.json_text import JsonObject
+from proxy.call import Principal, Tab
+from proxy.cli.knowledge import note_change, readers_of, with_library
+from proxy.cli.main import CommandError
+from proxy.cli.serve import run_loop
+from proxy.cli.tables import printable
+from proxy.identity.caller import Stated, checked
+from proxy.refusals import Refusal
+from proxy.runtime import Runtime
+
+try:
+    import numpy as np
+
+    from proxy.knowledge import files
+    from proxy.knowledge.library import Chunk, Document, Library, Shelf, Vector
+    from proxy.stages.tools.searching import embed
+except ModuleNotFoundError as missing:
+    raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
+
+BATCH = 10
+"""Texts in one call. Some providers take no more."""
+_TRIES = 5
+_LONGEST_WAIT = 120.0
+
+
+def add(arguments: Namespace) -> int:
+    logging.getLogger("pypdf").setLevel(logging.ERROR)
+    try:
+        codecs.lookup(arguments.encoding or "utf-8")
+    except LookupError:
+        raise CommandError(f"--encoding {arguments.encoding} is not known; try gb18030 or utf-16") from None
+    return run_loop(with_library(arguments, _add))
+
+
+async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
+    config = runtime.config
+    if config.knowledge.embedding and config.default_agent is None:
+        raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
+    roles = {checked(role.strip(), "--role") or "" for given in arguments.role for role in given.split(",")}
+    if "" in roles:
+        raise CommandError("--role is empty")
+    if unknown := sorted(roles - {*config.roles, "default"} if config.roles else ()):
+        print(f"sidegate: warning: the role {unknown[0]} is not in `roles`", file=sys.stderr)
+    if not any(arguments.collection in agent.knowledge.collections for agent in config.agents.values()):
+        print("sidegate: warning: no agent's `knowledge.collections` names this collection", file=sys.stderr)
+    shelf = Shelf(arguments.collection, arguments.tenant or "", tuple(sorted(roles)))
+    stored: dict[str, list[Document]] = {}
+    for document in await library.documents(shelf.collection):
+        stored.setdefault(document.source, []).append(document)
+    outcomes = []
+    for file in dict.fromkeys(_files_in(arguments.paths)):
+        source = _source_of(file)
+        try:
+            outcome = await _add_file(
+                arguments,
+                runtime,
+                library,
+                file,
+                Document(shelf, source, "", 0, time.time()),
+                stored.get(source, []),
+            )
+        except (Unreadable, OSError, Refusal) as error:
+            why = error.strerror if isinstance(error, OSError) else str(error)
+            print(f"sidegate: {printable(source)} was not added: {why}", file=sys.stderr)
+            outcome = {"source": source, "result": "failed", "error": why}
+            if isinstance(error, Refusal) and error.code not in ("DENIED", "UPSTREAM_FAILED"):
+                outcomes.append(outcome)
+                break  # The others would fare the same.
+        outcomes.append(outcome)
+        if not arguments.json and outcome["result"] != "failed":
+            readers = readers_of(shelf)
+            print(printable(f"{outcome['result']:<9} {source}: {outcome['chunks']} passages, for {readers}"))
+    if arguments.json:
+        print(json.dumps({"documents": outcomes}))
+    return int(any(each["result"] == "failed" for each in outcomes))
+
+
+def _files_in(paths: list[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        shown = [
+            each
+            for each in sorted(path.rglob("*"))
+            if each.is_file() and not _is_hidden(each.relative_to(path))
+        ]
+        taken = [each for each in shown if each.suffix.lower() in files.SUFFIXES]
+        if not taken:
+            raise CommandError(f"{path} has no file that ends in {', '.join(files.SUFFIXES)}")
+        if others := len(shown) - len(taken):
+            print(f"sidegate: warning: {others} files of other types in {path} are left out", file=sys.stderr)
+        yield from taken
+
+
+def _source_of(file: Path) -> str:
+    return os.fsencode(os.path.normpath(file)).decode(errors="backslashreplace")
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
+
+
+async def _add_file(
+    arguments: Namespace,
+    runtime: Runtime,
+    library: Library,
+    file: Path,
+    draft: Document,
+    stored: list[Document],
+) -> JsonObject:
+    shelf = draft.shelf
+    before = next((each for each in stored if each.shelf.tenant == shelf.tenant), None)
+    rivals = [before] if before else [] if shelf.tenant else stored
+    for each in [each.shelf for each in rivals if not arguments.widen]:
+        if each.tenant != shelf.tenant or (
+            each.roles and not (shelf.roles and set(shelf.roles) <= set(each.roles))
+        ):
+            raise Malformed(f"it is stored for {readers_of(each)}; give those again, or pass --widen")
+    chunks = files.chunks_of(file, arguments.encoding)
+    name = runtime.config.knowledge.embedding
+    model = name and (runtime.config.models[name].id or name)
+    digest = hashlib.sha256(json.dumps([chunks, model, shelf.roles]).encode()).hexdigest()
+    if before and before.digest == digest:
+        return {"source": draft.source, "result": "unchanged", "chunks": len(chunks)}
+    vectors = None
+    if name:
+        made_by, vectors = await _embedded(runtime, shelf, chunks)
+        shelf = shelf._replace(model=made_by)
+    document = draft._replace(shelf=shelf, digest=digest, chunks=len(chunks))
+    note_change(runtime, "add", document)
+    await library.put(document, chunks, vectors)
+    return {"source": draft.source, "result": "replaced" if before else "added", "chunks": len(chunks)}
+
+
+async def _embedded(runtime: Runtime, shelf: Shelf, chunks: list[Chunk]) -> tuple[str, Vector]:
+    stated = Stated(tenant=shelf.tenant or None, task="knowledge")
+    principal = Principal(runtime.config.default_agent or "", None, None, stated, Tab())
+    texts, batches = list(map(files.text_to_find, chunks)), []
+    for start in range(0, len(texts), BATCH):
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                batches.append(await embed(runtime, principal, texts[start : start + BATCH]))
+                break
+            except Refusal as refusal:
+                wait = refusal.retry_after or 2 ** (_TRIES - tries_left) / 4
+                if not (refusal.retryable and tries_left and wait <= _LONGEST_WAIT):
+                    raise
+                await asyncio.sleep(wait)
+    if len({model for model, _ in batches}) > 1:
+        raise Malformed("the model's vectors differ in length")
+    return batches[0][0], np.concatenate([vectors for _, vectors in batches])

@@ -1,0 +1,1 @@
+"""`sidegate eval`: cases, run through a sidecar of their own, and scored."""

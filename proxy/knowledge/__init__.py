@@ -1,0 +1,1 @@
+"""Documents that agents search. Nothing here is imported unless it is configured."""

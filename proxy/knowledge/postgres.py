@@ -1,0 +1,234 @@
+"""The library in PostgreSQL: an inverted index for words, and pgvector."""
+
+import asyncio
+import logging
+import struct
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import asyncpg
+
+from proxy.knowledge.library import FORMAT_VERSION, Chunk, Document, Found, Library, Shelf, Vector, counted
+from proxy.refusals import Refusal
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 4
+_CONNECT_TIMEOUT, _READ_TIMEOUT = 5.0, 10.0
+_COMPLAIN_EVERY = 60.0
+_ONE_WRITER = "SELECT pg_advisory_xact_lock(hashtext('sidegate_knowledge'))"
+# A plan that was made for a rare word must not be kept for a common one.
+_SETTINGS = {"plan_cache_mode": "force_custom_plan", "jit": "off"}
+_SCHEMA = f"""
+CREATE EXTENSION IF NOT EXISTS vector;
+CREATE TABLE sidegate_knowledge AS SELECT {FORMAT_VERSION} AS version;
+CREATE TABLE sidegate_shelves (
+    id serial PRIMARY KEY, collection text NOT NULL, tenant text NOT NULL, roles text NOT NULL,
+    model text NOT NULL, UNIQUE (collection, tenant, roles, model)
+);
+CREATE TABLE sidegate_documents (
+    id bigserial PRIMARY KEY, shelf int NOT NULL, source text NOT NULL, digest text NOT NULL,
+    chunks int NOT NULL, added_at float8 NOT NULL, UNIQUE (source, shelf)
+);
+CREATE TABLE sidegate_chunks (
+    id bigserial PRIMARY KEY, document bigint NOT NULL REFERENCES sidegate_documents ON DELETE CASCADE,
+    shelf int NOT NULL, text text NOT NULL, page int, section text, terms text NOT NULL
+);
+CREATE INDEX ON sidegate_chunks (document);
+CREATE INDEX ON sidegate_chunks USING gin (string_to_array(terms, ' ')) WITH (gin_pending_list_limit = 256);
+CREATE TABLE sidegate_frequencies (term text, shelf int, chunks int NOT NULL, PRIMARY KEY (term, shelf));
+CREATE TABLE sidegate_vectors (
+    id bigint PRIMARY KEY REFERENCES sidegate_chunks ON DELETE CASCADE,
+    shelf int NOT NULL, vector halfvec NOT NULL
+);
+ALTER TABLE sidegate_vectors ALTER vector SET STORAGE MAIN;
+CREATE INDEX ON sidegate_vectors (shelf);
+"""
+_HOLDING = "shelf = ANY($1) AND string_to_array(terms, ' ') @>"
+_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, ValueError)
+
+
+class PostgresLibrary(Library):
+    def __init__(self, url: str) -> None:
+        self.place = url
+        self._pool: asyncpg.Pool | None = None
+        self._quiet_until = 0.0
+
+    async def shelves(self, collections: list[str], tenant: str) -> dict[int, Shelf]:
+        query = (
+            "SELECT * FROM sidegate_shelves WHERE collection = ANY($1) AND tenant IN ('', $2)"
+            " AND EXISTS (SELECT FROM sidegate_frequencies WHERE term = '' AND shelf = id)"
+        )
+        return {row[0]: Shelf.of_row(row[1:]) for row in await self._rows(query, collections, tenant)}
+
+    async def frequencies(self, shelves: list[int], terms: list[str]) -> dict[str, int]:
+        query = (
+            "SELECT term, sum(chunks) FROM sidegate_frequencies"
+            " WHERE shelf = ANY($1) AND term = ANY($2) GROUP BY 1"
+        )
+        return dict(await self._rows(query, shelves, terms))
+
+    async def with_any(self, shelves: list[int], weights: dict[str, float], most: int) -> list[int]:
+        # Where the planner expects a common term, it would split the terms of every chunk anew.
+        query = (
+            "SELECT id FROM unnest($2::text[], $3::float8[]) AS sought (term, weight)"
+            f" JOIN sidegate_chunks ON {_HOLDING} ARRAY[term]"
+            " GROUP BY 1 ORDER BY sum(weight) DESC, 1 DESC LIMIT $4"
+        )
+        rows = await self._rows(query, shelves, [*weights], [*weights.values()], most, by_index=True)
+        return [each for (each,) in rows]
+
+    async def with_all(self, shelves: list[int], terms: list[str], most: int) -> list[int]:
+        query = f"SELECT id FROM sidegate_chunks WHERE {_HOLDING} $2 ORDER BY id + 0 DESC LIMIT $3"
+        return [each for (each,) in await self._rows(query, shelves, terms, most, by_index=True)]
+
+    async def nearest(
+        self, shelves: list[int], vector: Vector, most: int, also: list[int]
+    ) -> dict[int, float]:
+        """Exactly. An approximate index would rank first and filter afterwards."""
+        readable = "SELECT id, vector <#> $2::halfvec FROM sidegate_vectors WHERE shelf = ANY($1)"
+        query = f"({readable} ORDER BY 2 LIMIT $3) UNION ALL ({readable} AND id = ANY($4))"
+        return {
+            each: -product for each, product in await self._rows(query, shelves, _halves(vector), most, also)
+        }
+
+    async def chunks(self, shelves: list[int], ids: list[int]) -> dict[int, Found]:
+        query = (
+            "SELECT c.id, collection, source, text, page, section, terms FROM sidegate_chunks AS c"
+            " JOIN sidegate_documents AS d ON d.id = c.document JOIN sidegate_shelves AS s ON s.id = c.shelf"
+            " WHERE c.shelf = ANY($1) AND c.id = ANY($2)"
+        )
+        return {
+            row[0]: Found(row[1], row[2], Chunk(*row[3:])) for row in await self._rows(query, shelves, ids)
+        }
+
+    async def documents(self, collection: str | None) -> list[Document]:
+        query = (
+            "SELECT collection, tenant, roles, model, source, digest, chunks, added_at"
+            " FROM sidegate_documents JOIN sidegate_shelves AS s ON s.id = shelf"
+            " WHERE collection = coalesce($1, collection)"
+        )
+        return [Document(Shelf.of_row(row), *row[4:]) for row in await self._rows(query, collection)]
+
+    async def put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
+        async with self._connection() as connection, connection.transaction():
+            await _remove(connection, document)
+            shelf = await connection.fetchval(
+                "INSERT INTO sidegate_shelves VALUES (DEFAULT, $1, $2, $3, $4)"
+                " ON CONFLICT (collection, tenant, roles, model) DO UPDATE SET model = $4 RETURNING id",
+                *document.shelf.as_row(),
+            )
+            own = await connection.fetchval(
+                "INSERT INTO sidegate_documents VALUES (DEFAULT, $1, $2, $3, $4, $5) RETURNING id",
+                shelf,
+                *document[1:],
+            )
+            ids = await connection.fetchmany(
+                "INSERT INTO sidegate_chunks VALUES (DEFAULT, $1, $2, $3, $4, $5, $6) RETURNING id",
+                [(own, shelf, *chunk) for chunk in chunks],
+            )
+            await _count(connection, shelf, [chunk.terms for chunk in chunks], 1)
+            if vectors is not None:
+                rows = [(each, shelf, _halves(vector)) for (each,), vector in zip(ids, vectors, strict=True)]
+                await connection.executemany("INSERT INTO sidegate_vectors VALUES ($1, $2, $3)", rows)
+
+    async def remove(self, document: Document) -> None:
+        async with self._connection() as connection, connection.transaction():
+            await _remove(connection, document)
+
+    async def _rows(self, query: str, *values: object, by_index: bool = False) -> list[Any]:
+        async with self._connection(_READ_TIMEOUT) as connection:
+            if by_index:  # The pool undoes it.
+                await connection.execute("SET enable_seqscan = off")
+            return list(map(tuple, await connection.fetch(query, *values)))
+
+    @asynccontextmanager
+    async def _connection(self, seconds: float | None = None) -> AsyncIterator[asyncpg.Connection]:
+        try:
+            # With no minimum this never suspends, so two calls cannot each make a pool.
+            self._pool = self._pool or await asyncpg.create_pool(
+                self.place,
+                min_size=0,
+                max_size=MAX_CONNECTIONS,
+                timeout=_CONNECT_TIMEOUT,
+                init=_prepare,
+                server_settings=_SETTINGS,
+            )
+            async with asyncio.timeout(seconds):
+                connection = await self._pool.acquire()
+                try:
+                    yield connection
+                except BaseException:
+                    connection.terminate()  # Giving it back would wait for a server that may be frozen.
+                    raise
+                await self._pool.release(connection)
+        except _ERRORS as error:
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
+                # The driver's words about a URL may quote its password, and a DETAIL may quote a document.
+                why = (
+                    error.args[0]
+                    if isinstance(error, asyncpg.PostgresError | _TooNew)
+                    else type(error).__name__
+                )
+                log.error("The database at knowledge.url cannot be used: %s", why)
+            raise Refusal("STATE_UNAVAILABLE", "Sidegate cannot read or write its knowledge.") from None
+
+    async def close(self) -> None:
+        if self._pool:
+            self._pool.terminate()
+
+
+class _TooNew(ValueError):
+    pass
+
+
+async def _prepare(connection: asyncpg.Connection) -> None:
+    exists = "SELECT to_regclass('sidegate_knowledge') IS NOT NULL"
+    if not await connection.fetchval(exists):
+        await connection.execute(_ONE_WRITER.replace("_xact", ""))
+        if not await connection.fetchval(exists):
+            await connection.execute(_SCHEMA)
+        await connection.execute("SELECT pg_advisory_unlock_all()")
+    if await connection.fetchval("SELECT version FROM sidegate_knowledge") > FORMAT_VERSION:
+        raise _TooNew("it has the format of a newer Sidegate")
+    schema = await connection.fetchval(
+        "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+    )
+    await connection.set_type_codec("halfvec", schema=schema, encoder=bytes, decoder=bytes, format="binary")
+
+
+def _halves(vector: Vector) -> bytes:
+    """pgvector's binary form."""
+    return struct.pack(">HH", len(vector), 0) + vector.astype(">f2").tobytes()
+
+
+async def _remove(connection: asyncpg.Connection, document: Document) -> None:
+    await connection.execute(_ONE_WRITER)
+    query = (
+        "SELECT d.id, shelf FROM sidegate_documents AS d JOIN sidegate_shelves AS s ON s.id = shelf"
+        " WHERE collection = $1 AND tenant = $2 AND source = $3"
+    )
+    for own, shelf in await connection.fetch(query, *document.shelf[:2], document.source):
+        gone = await connection.fetch("DELETE FROM sidegate_chunks WHERE document = $1 RETURNING terms", own)
+        await connection.execute("DELETE FROM sidegate_documents WHERE id = $1", own)
+        await _count(connection, shelf, [terms for (terms,) in gone], -1)
+
+
+async def _count(connection: asyncpg.Connection, shelf: int, terms_of_chunks: list[str], sign: int) -> None:
+    counts = counted(terms_of_chunks)
+    await connection.execute(
+        "INSERT INTO sidegate_frequencies AS f SELECT unnest($1::text[]), $2, unnest($3::int[])"
+        " ON CONFLICT (term, shelf) DO UPDATE SET chunks = f.chunks + excluded.chunks",
+        [*counts],
+        shelf,
+        [sign * count for count in counts.values()],
+    )
+    if sign < 0:
+        await connection.execute(
+            "DELETE FROM sidegate_frequencies WHERE term = ANY($1) AND shelf = $2 AND chunks = 0",
+            [*counts],
+            shelf,
+        )

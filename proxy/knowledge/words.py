@@ -1,0 +1,52 @@
+"""The terms by which a text is found. They are made here, so that both databases find the same.
+
+They are stored, so a change needs a migration.
+"""
+
+import re
+import unicodedata
+from itertools import pairwise
+
+import Stemmer
+
+# Han, kana and hangul. Their words are not told apart by spaces, so each character and each pair is a term.
+_UNSPACED = "\u3040-\u30fa\u30fc-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
+_RUNS = re.compile(f"([{_UNSPACED}]+)|[^\\W_{_UNSPACED}]+")
+_ONLY_UNSPACED = re.compile(f"[{_UNSPACED}]+")
+_LONGEST = 64
+_STEMMER = Stemmer.Stemmer("english")
+_FILLERS = frozenset(
+    _STEMMER.stemWords(
+        re.findall(
+            r"\w+",
+            "a about an and are as at be but by can could did do does for from has have how i if in is it"
+            " me my no not of on or our s should so t that the their there this to was we were"
+            " what when where which who why will with would you your",
+        )
+    )
+) | frozenset("的了吗呢吧啊么什怎是在我你请问和与")
+
+
+def terms_in(text: str) -> list[str]:
+    terms: list[str] = []
+    for match in _RUNS.finditer(unicodedata.normalize("NFKC", text).casefold()):
+        if run := match[1]:
+            terms += [*run, *map("".join, pairwise(run))]
+        else:
+            terms.append(_STEMMER.stemWord(match[0][:_LONGEST]))
+    return terms
+
+
+def sought_in(query: str) -> list[str]:
+    """Without the words that any question has, unless it has no others."""
+    terms = list(dict.fromkeys(terms_in(query)))
+    return [term for term in terms if term not in _FILLERS] or terms
+
+
+def is_character(term: str) -> bool:
+    return len(term) == 1 and _ONLY_UNSPACED.fullmatch(term) is not None
+
+
+def is_pair(term: str) -> bool:
+    """Of characters. Many such are no word, but the end of one and the start of the next."""
+    return len(term) == 2 and _ONLY_UNSPACED.fullmatch(term) is not None

@@ -1,0 +1,93 @@
+"""Edits the body of an answer on its way to the file, and on its way back."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from adapters import json_text, sse, tool_answers
+from adapters.json_text import JsonObject
+
+Edit = Callable[[Any], Any]
+
+_STREAMED = frozenset(
+    {
+        "content",
+        "text",
+        "delta",
+        "arguments",
+        "partial_json",
+        "refusal",
+        "thinking",
+        "reasoning",
+        "reasoning_content",
+    }
+)
+_PLACES = ("index", "output_index", "content_index", "summary_index")
+
+
+def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = False) -> str:
+    """`edit` is given each JSON value in it, or else the text. Raises Unreadable."""
+    if "event-stream" not in content_type:
+        return _as_text(edit(value := tool_answers.parsed(text)), value, text)
+    framer = sse.Framer(4 * len(text) + 1)
+    events = [*framer.feed(text.encode()), *filter(None, [framer.finish()])]
+    events = [event for event in events if event.data]
+    values = [tool_answers.parsed(event.data.decode()) for event in events]
+    if joins_pieces:
+        _join_pieces(values, edit)
+    return "".join(
+        sse.encode(_as_text(edit(value), None, "").encode(), event.name).decode()
+        for event, value in zip(events, values, strict=True)
+    )
+
+
+def _as_text(value: Any, before: Any, written: str) -> str:
+    if written and value == before:
+        return written
+    return value if isinstance(value, str) else json_text.dump(value).decode()
+
+
+def without_tokens(value: Any) -> Any:
+    """Log probabilities spell a text out piece by piece."""
+    if isinstance(value, list):
+        return list(map(without_tokens, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: type(each)() if each and key in ("logprobs", "logprobsResult") else without_tokens(each)
+        for key, each in value.items()
+    }
+
+
+def _join_pieces(events: list[Any], edit: Edit) -> None:
+    """A value may be cut between two events. Where a text holds one, its first event gets all of it."""
+    texts: dict[str, list[tuple[JsonObject, str]]] = {}
+    for event in events:
+        for place, holder, key in _pieces_in(event, ""):
+            texts.setdefault(place, []).append((holder, key))
+    for pieces in texts.values():
+        whole = "".join(holder[key] for holder, key in pieces)
+        if (safe := edit(whole)) != whole:
+            for holder, key in pieces:
+                holder[key], safe = safe, ""
+
+
+def _pieces_in(value: Any, place: str) -> Iterator[tuple[str, JsonObject, str]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _pieces_in(item, place)
+    elif isinstance(value, dict):
+        place += repr([value.get(key) for key in _PLACES])
+        kind = str(value.get("type") or "")
+        if kind.endswith((".done", ".completed", ".added")):  # These repeat whole texts.
+            return
+        for key, member in value.items():
+            if key in _STREAMED and isinstance(member, str):
+                yield f"{place}{kind}.{key}", value, key
+            else:
+                yield from _pieces_in(member, f"{place}.{key}")
+
+
+def with_id(message: Any, rpc_id: object) -> Any:
+    """An MCP client knows an answer by the id of its request."""
+    is_answer = isinstance(message, dict) and "id" in message and "method" not in message
+    return message | {"id": rpc_id} if is_answer else message

@@ -1,0 +1,98 @@
+"""The file of recorded exchanges: JSON Lines, each an answer with a digest of its request."""
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from proxy.refusals import Refusal
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class TapeError(Exception):
+    """The message says what to change."""
+
+
+class Question(NamedTuple):
+    upstream: str
+    name: str
+    """The model, the tool or the request."""
+    digest: str
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: str
+
+
+class Tape:
+    def __init__(self, file: Path, *, is_replaying: bool) -> None:
+        self.is_replaying = is_replaying
+        self.case = ""
+        """The case of an evaluation that is under way. Each has its own exchanges."""
+        self.changed = 0
+        """Answers that were given to another request than they were recorded for."""
+        self.file = file
+        self._descriptor: int | None = None
+        self._unused: dict[tuple[str, str, str], list[tuple[str, Answer]]] = {}
+        self._last: dict[tuple[str, Question], Answer] = {}
+        try:
+            if is_replaying or file.exists():  # Recording over some other file would destroy it.
+                self._read()
+            if not is_replaying:
+                os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
+        except OSError as error:
+            raise TapeError(f"{file}: {error.strerror}") from None
+
+    def _read(self) -> None:
+        for number, line in enumerate(self.file.read_bytes().splitlines(), 1):
+            try:
+                if line.strip():
+                    self._take_in(json.loads(line))
+            except (ValueError, LookupError, TypeError):
+                raise TapeError(f"{self.file}:{number}: this is not a line of a recording") from None
+
+    def _take_in(self, line: dict[str, Any]) -> None:
+        if line["format"] > FORMAT_VERSION:
+            raise TapeError(f"{self.file} has the format of a newer Sidegate")
+        answer = Answer(int(line["status"]), dict(line["headers"]), str(line["body"]))
+        self._unused.setdefault((line["case"], line["upstream"], line["name"]), []).append(
+            (line["digest"], answer)
+        )
+
+    def record(self, question: Question, answer: Answer) -> None:
+        line = {"format": FORMAT_VERSION, "case": self.case, **question._asdict(), **answer._asdict()}
+        try:
+            # Not before now, so that a start which fails leaves the old recording.
+            self._descriptor = self._descriptor or os.open(self.file, os.O_WRONLY | os.O_TRUNC)
+            os.write(
+                self._descriptor,
+                json.dumps(line, ensure_ascii=False).encode(errors="backslashreplace") + b"\n",
+            )
+        except OSError as error:
+            log.error("An exchange could not be recorded in %s: %s", self.file, error.strerror)
+
+    def answer_to(self, question: Question) -> Answer:
+        """Its own, or else the next that the same model or tool gave, as a prompt may hold a date."""
+        unused = self._unused.get((self.case, question.upstream, question.name), [])
+        own = next((each for each in unused if each[0] == question.digest), None)
+        if own is None and (answer := self._last.get((self.case, question))):
+            return answer
+        if not unused:
+            message = f"The recording has no further answer from '{question.name}' on '{question.upstream}'."
+            refusal = Refusal.because("UPSTREAM_FAILED", "action", "NOT_RECORDED", message)
+            refusal.retryable = False
+            raise refusal
+        if own is None:
+            own, self.changed = unused[0], self.changed + 1
+            log.warning(
+                "A request to %r differs from those recorded, and gets the next answer.", question.name
+            )
+        unused.remove(own)
+        self._last[self.case, question] = own[1]
+        return own[1]

@@ -1,0 +1,93 @@
+"""Makes a run's calls to tools. A write's key comes from the run, so the ledger sends it once."""
+
+import asyncio
+import hashlib
+import time
+
+from adapters import json_text
+from proxy.runner import sizes
+from proxy.runner.client import Client
+from proxy.runner.record import Run, Step, Stop
+from proxy.stages.inner import Reply
+from proxy.tools.catalog import Tool
+
+KEPT_TOKENS = 1_000_000
+"""Of results, that one run stores. Each step has an equal share."""
+_IN_DOUBT = "It was under way when the run was interrupted, and may or may not have happened."
+
+
+def runs_once(tool: Tool) -> bool:
+    return not tool.is_idempotent and (
+        tool.settings.permission != "read_only" or tool.settings.idempotent is False
+    )
+
+
+def identity_of(step: Step) -> str:
+    return json_text.dump_sorted([step.name, step.arguments]).decode()
+
+
+async def perform(client: Client, run: Run, step: Step, share: int, *, may_have_run: bool) -> None:
+    """With `may_have_run`, an earlier request left this step under way."""
+    tool = client.runtime.catalog.named(step.name)
+    if runs_once(tool) and _takes_earlier_result(run, step):
+        return
+    is_read = tool.settings.permission == "read_only" and not runs_once(tool)
+    may_have_run = may_have_run and not is_read
+    if may_have_run and time.time() - step.created_at > client.runtime.config.idempotency.retention:
+        step.fail("OUTCOME_UNKNOWN", _IN_DOUBT, "unknown")  # The ledger has forgotten it.
+        return
+    named = f"{run.id} {identity_of(step) if runs_once(tool) else step.number}"
+    key = None if is_read else hashlib.sha256(named.encode()).hexdigest()
+    try:
+        # A write is seen to its end, however long that takes.
+        async with asyncio.timeout(client.time_left if is_read else None):
+            reply = await client.call_tool(step.name, step.arguments, key)
+    except TimeoutError:
+        step.fail("TIMEOUT", "The run's time was up before the tool answered.")
+    else:
+        _take(step, reply, share, may_have_run=may_have_run)
+
+
+async def collect(client: Client, step: Step, share: int) -> None:
+    """For a step whose approval has been decided, and its call sent if it ever will be."""
+    _take(step, await client.get(f"/approvals/{step.approval_id}"), share, may_have_run=True)
+
+
+def _takes_earlier_result(run: Run, step: Step) -> bool:
+    own = identity_of(step)
+    for earlier in run.steps[: step.number - 1]:
+        if earlier.kind == "tool" and earlier.status in ("ok", "unknown") and identity_of(earlier) == own:
+            step.status, step.result, step.error = earlier.status, earlier.result, earlier.error
+            step.repeats, step.request_id = earlier.number, earlier.request_id
+            step.is_unconfirmed = earlier.is_unconfirmed
+            return True
+    return False
+
+
+def _take(step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
+    call, refusal, use = reply.call, reply.refusal, reply.call.use
+    step.request_id = call.id
+    if refusal is None:
+        step.succeed(sizes.summary(reply.body["data"], share))
+        step.page, step.is_unconfirmed = reply.body.get("page"), reply.body.get("unconfirmed", False)
+        return
+    if refusal.code == "APPROVAL_PENDING":
+        if call.runaway_approval:  # It is the session that waits. The call is made when that goes on.
+            raise SessionHeld(call.runaway_approval)
+        step.status, step.approval_id = "pending", refusal.details["approval_id"]
+        return
+    has_ending = call.was_attempted or (
+        use is not None and use.entry is not None and use.entry.state != "running"
+    )
+    if refusal.retryable and not has_ending and (may_have_run or refusal.code.endswith("_UNAVAILABLE")):
+        raise Stop("paused", refusal.code, refusal.message)
+    if refusal.code == "OUTCOME_UNKNOWN":
+        step.fail(refusal.code, refusal.message, "unknown")
+    elif may_have_run and not has_ending:
+        step.fail("OUTCOME_UNKNOWN", f"{_IN_DOUBT} {refusal.message}", "unknown")
+    else:
+        step.fail(refusal.reasons[0]["code"] if refusal.reasons else refusal.code, refusal.message)
+
+
+class SessionHeld(Exception):
+    """A runaway guard wants a person. The one argument is the approval's id."""

@@ -1,0 +1,206 @@
+"""Records what upstreams answer, or answers in their place. All the rest of a call is as usual."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from adapters import content_coding, json_text, tool_answers
+from adapters.connectors.contract import Result
+from adapters.errors import Malformed, Unreadable
+from proxy.call import Call
+from proxy.config.schema import Timeouts
+from proxy.recording import bodies
+from proxy.recording.tape import Answer, Question, Tape
+from proxy.redaction import sensitive
+from proxy.redaction.fields import FieldRule, Fields
+from proxy.redaction.scrubber import REDACTED
+from proxy.redaction.values import edit_value
+from proxy.refusals import Refusal
+from proxy.stages.data import editors
+from proxy.transport.upstream_side import Exchange, UpstreamError
+
+log = logging.getLogger(__name__)
+
+_KEPT_HEADERS = ("Content-Type", "Retry-After", "Location", "Link")
+_SESSION = "Mcp-Session-Id"
+
+
+async def connect(call: Call, tape: Tape, timeouts: Timeouts) -> Exchange:
+    question = _question(call)
+    if not tape.is_replaying:
+        return cast(Exchange, _Overheard(await call.upstream.link.connect(timeouts), call, tape, question))
+    if call.is_listening:
+        return cast(Exchange, _PlayedBack(Answer(405, {}, "")))
+    answer = tape.answer_to(question)
+    if mcp := call.mcp:
+        headers = answer.headers | ({_SESSION: os.urandom(16).hex()} if _SESSION in answer.headers else {})
+        body = bodies.edited(
+            answer.body, headers.get("Content-Type", ""), lambda each: bodies.with_id(each, mcp.message.id)
+        )
+        answer = Answer(answer.status, headers, body)
+    return cast(Exchange, _PlayedBack(answer))
+
+
+async def result_of(call: Call, tape: Tape, ask: Callable[[], Awaitable[Result]]) -> Result:
+    """Of a connector."""
+    question = _question(call)
+    if tape.is_replaying:
+        answer, call.is_sent = tape.answer_to(question), True
+        return Result(answer.status, list(answer.headers.items()), answer.body.encode(errors="replace"))
+    _record(call, tape, question, result := await ask())
+    return result
+
+
+async def tools_of(call: Call, tape: Tape, server: str, ask: Callable[[], Awaitable[list[Any]]]) -> list[Any]:
+    """Of an MCP server, as Sidegate asks for them itself."""
+    question = Question(server, "its tools", "")
+    if tape.is_replaying:
+        try:
+            return list(json_text.parse(tape.answer_to(question).body))
+        except Refusal as refusal:
+            raise UpstreamError(refusal.message) from None
+    _record(call, tape, question, Result(200, [], json_text.dump(tools := await ask())))
+    return tools
+
+
+def _question(call: Call) -> Question:
+    """Only a digest is kept. It is of what is left after redaction, which is what a replay will send."""
+    asked: Any
+    if use := call.use:
+        name, asked = use.tool.key, sensitive.hide(use.arguments, use.tool.settings.sensitive)
+    elif model := call.model:
+        name = f"{model.choice.name} {model.choice.format.name}" + " streamed" * model.request.stream
+        asked = [call.target.path, json_text.parse_object(model.source) if model.format.has_body else None]
+    elif call.mcp:
+        name = call.mcp.message.method or call.method
+        asked = {key: each for key, each in call.mcp.message.params.items() if key != "_meta"}
+    else:
+        name, asked = call.method, [call.target.decoded_path, call.target.query]
+    scrubbed = json_text.dump_sorted(edit_value(asked, _Redactor(call, [])))
+    kind = " by MCP" * bool(use and call.is_proxied_mcp)
+    return Question(
+        call.upstream.name, call.runtime.scrubber.text(name) + kind, hashlib.sha256(scrubbed).hexdigest()
+    )
+
+
+class _Redactor:
+    """As for the audit log, and without the arguments that a tool marks `sensitive`."""
+
+    def __init__(self, call: Call, calls: list[tuple[Any, list[str]]]) -> None:
+        self._scrub, self._calls = call.runtime.scrubber.knowing(editors.known(call.known_values)).text, calls
+
+    def may_hold(self, text: str, label: str = "") -> bool:
+        return True
+
+    def text(self, text: str, label: str = "") -> str:
+        for arguments, names in self._calls:
+            text = sensitive.unquote(text, arguments, names)
+        return self._scrub(text, label)
+
+    def too_deep(self) -> str:
+        return REDACTED
+
+
+def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
+    use, model, headers = call.use, call.model, CIMultiDict(result.headers)
+    actions = [each.action for each in model.proposals] if model else [call.action]
+    redactor = _Redactor(
+        call,
+        [
+            ((each.details or {}).get("arguments"), each.tool.settings.sensitive)
+            for each in actions
+            if each.tool
+        ],
+    )
+    rules = (
+        [*call.fields, *(FieldRule(path, "mask") for path in use.tool.settings.result_fields)] if use else []
+    )
+
+    def redacted(value: Any) -> Any:
+        if model:  # A placeholder would mean nothing to a sidecar with another secret.
+            value = editors.restored(call, bodies.without_tokens(value))
+        elif use:
+            if rules and isinstance(value, str) and Fields(rules, set()).of_text(value) is None:
+                raise Malformed("it names one of `result_fields`, and is not JSON")
+            value = sensitive.hide(Fields(rules, set()).without(value), use.tool.settings.sensitive)
+        return edit_value(value, redactor, with_numbers=model is None)
+
+    try:
+        content_type, limit = headers.get("Content-Type", ""), call.runtime.config.bounds.body
+        decoded = content_coding.decode(result.body, headers.get("Content-Encoding", ""), limit)
+        if (text := tool_answers.text_of(decoded, content_type)) is None:
+            raise Malformed("it is not text, so it cannot be redacted")
+        if not (model and model.format.purpose == "embed" and result.status == 200):
+            text = bodies.edited(text, content_type, redacted, joins_pieces=model is not None)
+    except Unreadable as error:
+        log.warning("The answer to %s is not recorded: %s.", call.id, error)
+        return
+    kept = {name: redactor.text(headers[name]) for name in _KEPT_HEADERS if name in headers}
+    if "charset" in content_type.lower():
+        kept["Content-Type"] = f"{content_type.partition(';')[0]}; charset=utf-8"
+    tape.record(question, Answer(result.status, kept | ({_SESSION: ""} if _SESSION in headers else {}), text))
+
+
+class _Overheard:
+    """An `Exchange` whose answer flows as usual, and is recorded when it is closed."""
+
+    def __init__(self, exchange: Exchange, call: Call, tape: Tape, question: Question) -> None:
+        self._exchange, self._call, self._tape, self._question = exchange, call, tape, question
+        self._heard: bytearray | None = None if call.is_listening or call.is_websocket else bytearray()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._exchange, name)
+
+    async def read(self, patience: float | None = None) -> bytes | None:
+        return self._hear(await self._exchange.read(patience))
+
+    async def read_all(self, limit: int) -> bytes | None:
+        return self._hear(await self._exchange.read_all(limit))
+
+    def _hear(self, chunk: bytes | None) -> bytes | None:
+        if chunk and self._heard is not None:
+            self._heard += chunk
+            self._heard = self._heard if len(self._heard) <= self._call.runtime.config.bounds.body else None
+        return chunk
+
+    def close(self) -> None:
+        exchange, heard, self._heard = self._exchange, self._heard, None
+        exchange.close()
+        # Half of a value would not be recognised.
+        if heard is not None and exchange.status and (exchange.is_all_here or self._call.outcome == "ok"):
+            _record(
+                self._call,
+                self._tape,
+                self._question,
+                Result(exchange.status, list(exchange.headers.items()), bytes(heard)),
+            )
+
+
+class _PlayedBack:
+    """An `Exchange` without a connection."""
+
+    is_all_here = has_started = True
+
+    def __init__(self, answer: Answer) -> None:
+        self._body = answer.body.encode(errors="replace")
+        self.status = answer.status
+        self.headers = CIMultiDictProxy(CIMultiDict(answer.headers))
+
+    async def send(self, *_: object) -> None:
+        """Nothing leaves."""
+
+    async def read(self, _: float | None = None) -> bytes:
+        body, self._body = self._body, b""
+        return body
+
+    read_all = read
+
+    def mark_started(self) -> None:
+        """No timeout applies."""
+
+    def close(self) -> None:
+        """Nothing is held."""

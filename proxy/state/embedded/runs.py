@@ -1,0 +1,54 @@
+"""The runs in SQLite."""
+
+import time
+from pathlib import Path
+
+from proxy.refusals import Refusal
+from proxy.state.embedded.database import Database
+from proxy.state.runs import Runs, Saved, Slot
+
+FORMAT_VERSION = 1
+MAX_BYTES = 4 * 1024**3
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS runs (
+    owner TEXT NOT NULL, agent TEXT NOT NULL, name TEXT NOT NULL, version INTEGER NOT NULL,
+    expires_at REAL NOT NULL, value BLOB NOT NULL, UNIQUE (owner, agent, name)
+);
+CREATE INDEX IF NOT EXISTS runs_by_expiry ON runs (expires_at);
+"""
+_IN_SLOT = "FROM runs WHERE expires_at > ?1 AND owner = ?2 AND agent = ?3 AND name = ?4"
+
+
+class SqliteRuns(Runs):
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / "runs.db", _SCHEMA, FORMAT_VERSION, "its runs", is_durable=True)
+
+    async def get(self, slot: Slot) -> Saved | None:
+        rows = await self._database.run_aside(f"SELECT version, value {_IN_SLOT}", time.time(), *slot)
+        return Saved(*rows[0]) if rows else None
+
+    async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
+        if not after and await self._database.aside(self._database.bytes_used) > MAX_BYTES:
+            raise Refusal("STATE_UNAVAILABLE", "The store of runs is full.")
+        statement = (
+            "REPLACE INTO runs SELECT ?2, ?3, ?4, ?5 + 1, ?1 + ?6, ?7"
+            f" WHERE coalesce((SELECT version {_IN_SLOT}), 0) = ?5 RETURNING 1"
+        )
+        return bool(await self._database.run_aside(statement, time.time(), *slot, after, lifetime, value))
+
+    async def erase(self, owner: str, agent: str | None) -> int:
+        return await self._remove("owner = ?2 AND agent = coalesce(?3, agent)", owner, agent)
+
+    async def expire(self) -> None:
+        await self._remove("expires_at <= ?1")
+
+    async def _remove(self, condition: str, *values: object) -> int:
+        if not self._database.path.exists():
+            return 0
+        statement = f"DELETE FROM runs WHERE {condition} RETURNING expires_at > ?1"
+        rows = await self._database.run_aside(statement, time.time(), *values)
+        await self._database.aside(self._database.erase_deleted)
+        return sum(is_live for (is_live,) in rows)
+
+    async def close(self) -> None:
+        await self._database.close_aside()
