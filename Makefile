@@ -58,6 +58,7 @@ schema: .venv/runtime ## Write the configuration's JSON Schema from its models.
 
 bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
 	scripts/programs.sh get nginx wrk opa redis-server
+	scripts/programs.sh pgvector
 	$(BIN)/python -m tests.bench.run $(ARGS)
 
 detection: .venv/dev presidio ## Recall and precision of the detectors, beside Presidio's. ARGS=--errors lists ours.

@@ -66,7 +66,8 @@ def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["routing", "tools", "mcp", "limits", "budgets", "masking", "injection", "memory"]
+    "name",
+    ["routing", "tools", "mcp", "limits", "budgets", "masking", "injection", "memory", "knowledge", "runner"],
 )
 def test_a_pages_example_loads_without_a_warning(tmp_path, name):
     file = tmp_path / "sidegate.yaml"

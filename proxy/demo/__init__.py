@@ -1,1 +1,1 @@
-"""Five example products, against stand-in upstreams."""
+"""Six example products, against stand-in upstreams."""

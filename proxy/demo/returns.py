@@ -77,7 +77,7 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[JsonObject]
 def _print_steps(steps: list[JsonObject]) -> None:
     verdicts = {"ok": "allowed", "pending": "held", "failed": "refused"}
     print_verdicts(
-        (verdicts.get(each["status"], each["status"]), f"step {each['number']}, {each['name']}")
+        (str(verdicts.get(each["status"], each["status"])), f"step {each['number']}, {each['name']}")
         for each in steps
         if each["kind"] == "tool"
     )

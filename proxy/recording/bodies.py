@@ -27,7 +27,11 @@ _PLACES = ("index", "output_index", "content_index", "summary_index")
 def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = False) -> str:
     """`edit` is given each JSON value in it, or else the text. Raises Unreadable."""
     if "event-stream" not in content_type:
-        return _as_text(edit(value := tool_answers.parsed(text)), value, text)
+        value = tool_answers.parsed(text)
+        if joins_pieces:
+            _join_pieces([value], edit)
+        safe = edit(value)
+        return text if safe == tool_answers.parsed(text) else _as_text(safe)
     framer = sse.Framer(4 * len(text) + 1)
     events = [*framer.feed(text.encode()), *filter(None, [framer.finish()])]
     events = [event for event in events if event.data]
@@ -35,14 +39,12 @@ def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = Fal
     if joins_pieces:
         _join_pieces(values, edit)
     return "".join(
-        sse.encode(_as_text(edit(value), None, "").encode(), event.name).decode()
+        sse.encode(_as_text(edit(value)).encode(), event.name).decode()
         for event, value in zip(events, values, strict=True)
     )
 
 
-def _as_text(value: Any, before: Any, written: str) -> str:
-    if written and value == before:
-        return written
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json_text.dump(value).decode()
 
 
@@ -59,7 +61,7 @@ def without_tokens(value: Any) -> Any:
 
 
 def _join_pieces(events: list[Any], edit: Edit) -> None:
-    """A value may be cut between two events. Where a text holds one, its first event gets all of it."""
+    """A value may be cut between two events or parts. Where a text holds one, its first piece gets all."""
     texts: dict[str, list[tuple[JsonObject, str]]] = {}
     for event in events:
         for place, holder, key in _pieces_in(event, ""):

@@ -154,8 +154,11 @@ class Driver:
 
     async def _close_steps(self) -> None:
         if running := [step for step in self.run.steps if step.status == "running"]:
+            alike: dict[str, list[Step]] = {}
+            for step in running:
+                alike.setdefault(actions.identity_of(step), []).append(step)
             # Each has its own step and its own call, and none sees another's result.
-            endings = await asyncio.gather(*map(self._make, running), return_exceptions=True)
+            endings = await asyncio.gather(*map(self._make_in_turn, alike.values()), return_exceptions=True)
             if error := next((each for each in endings if each), None):
                 raise error
             await self.save()
@@ -168,6 +171,11 @@ class Driver:
             await self.save()
         if any(step.is_open for step in self.run.steps):
             raise Stop("paused", "REPLY_PENDING", "The run waits for the user's reply.")
+
+    async def _make_in_turn(self, steps: list[Step]) -> None:
+        """So that a write which is asked for twice at once takes its first result."""
+        for step in steps:
+            await self._make(step)
 
     async def _make(self, step: Step) -> None:
         if step.kind == "tool":

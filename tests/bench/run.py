@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from proxy.audit.verify import verify
 from proxy.state.embedded.trails import SqliteTrails
-from tests.bench import auditing, footprint, load, pressure, scanning
+from tests.bench import auditing, footprint, knowledge, load, pressure, scanning
 from tests.bench.rig import AGENT, CHAT, KEY, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
@@ -224,6 +224,7 @@ def recording(rig, options):
 
 WORKLOADS = [small, tool, stream, large, scanning.scanning, scanning.neighbours]
 WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, footprint.pod, auditing.audit]
+WORKLOADS += [knowledge.knowledge]
 
 
 def main():

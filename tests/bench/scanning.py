@@ -102,18 +102,20 @@ def neighbours(rig, options):
     return [], meets({"longest pause of a stream, in ms": (worst, 100)})
 
 
-async def _pauses(url, large):
-    async def longest_pause(is_over):
-        longest = 0
-        while True:
-            last = time.monotonic()
-            async with session.post(url, data=chat_request(max_tokens=1000, stream=True)) as response:
-                response.raise_for_status()
-                async for _ in response.content.iter_any():
-                    longest, last = max(longest, time.monotonic() - last), time.monotonic()
-            if is_over():
-                return longest
+async def longest_pause(session, url, is_over):
+    """Of streams, one after another."""
+    longest = 0
+    while True:
+        last = time.monotonic()
+        async with session.post(url, data=chat_request(max_tokens=1000, stream=True)) as response:
+            response.raise_for_status()
+            async for _ in response.content.iter_any():
+                longest, last = max(longest, time.monotonic() - last), time.monotonic()
+        if is_over():
+            return longest
 
+
+async def _pauses(url, large):
     async def send_large():
         began = time.monotonic()
         async with session.post(url, data=_in_pieces(large)) as response:
@@ -122,9 +124,9 @@ async def _pauses(url, large):
         return time.monotonic() - began
 
     async with aiohttp.ClientSession(headers=KEY | {"X-Sidegate-User": "u1"}) as session:
-        quiet = await longest_pause(lambda: True)
+        quiet = await longest_pause(session, url, lambda: True)
         sending = asyncio.create_task(send_large())
-        beside = await longest_pause(sending.done)
+        beside = await longest_pause(session, url, sending.done)
         return await sending, quiet, beside
 
 

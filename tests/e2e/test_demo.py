@@ -14,11 +14,12 @@ from aiohttp.test_utils import RawTestServer
 
 from proxy.audit import reader
 from proxy.config.loader import Source
-from proxy.demo import play, stand_ins
+from proxy.demo import play, returns, stand_ins
 from proxy.demo.scenes import PLACEHOLDER, POISONED, REWORDED, SCENES, TRUSTED
 from proxy.server.sidecar import Sidecar
 from tests.support.sidecar import FREE_PORTS, command
 
+DEMO = resources.files("proxy.demo").joinpath("sidegate.yaml")
 PHONE = "13800138000"
 MAIL = {"to": "desk@courier.example", "text": f"Li Wei, {PHONE}, 8 Harbour Road"}
 
@@ -40,7 +41,7 @@ def played(tmp_path, capsys):
     async def run(errand):
         (scene,) = (each for each in SCENES if errand in each.steps)
         file, sent_headers = tmp_path / "sidegate.yaml", []
-        file.write_bytes(resources.files("proxy.demo").joinpath("sidegate.yaml").read_bytes())
+        file.write_bytes(DEMO.read_bytes())
         async with stand_ins.serving() as upstreams:
             sidecar = Sidecar(Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0"))
             async with sidecar, relay_to(sidecar.url_of("listen"), sent_headers) as relay:
@@ -114,6 +115,26 @@ def test_in_the_whole_demo_the_refused_mails_do_not_hold_up_the_trusted_one(tmp_
     printed = command("demo", "--once", *FREE_PORTS, cwd=tmp_path).stdout
     assert re.findall(r"has got (\d+) mail", printed) == ["0", "0", "1"]
     assert printed.count("TAINTED_OUTBOUND") == 2
+
+
+def test_the_product_without_code_refunds_once_after_an_approval_and_a_restart(tmp_path, capsys):
+    (file := tmp_path / "sidegate.yaml").write_bytes(DEMO.read_bytes())
+
+    async def refunds(upstreams):
+        async with aiohttp.request("GET", f"{upstreams}/received") as response:
+            return len((await response.json())["refunds"])
+
+    async def run():
+        async with stand_ins.serving() as upstreams:
+            source = Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0")
+            paused = await returns.begin(Sidecar(source))
+            before = await refunds(upstreams)
+            async with Sidecar(source) as sidecar:
+                await returns.finish(sidecar, paused)
+            return paused["status"], before, await refunds(upstreams)
+
+    assert asyncio.run(run()) == ("paused", 0, 1)
+    assert re.search(r"(?s)step 3, helpdesk.close.*\(completed", capsys.readouterr().out)
 
 
 def test_the_stock_demo_ignores_the_shells_settings(upstream, tmp_path):

@@ -213,7 +213,7 @@ def test_the_documented_example_works(start):
         ({"tools": {"memory.list": {"page_size": 5}}}, "changed or erased since"),
         ({"tools": {"memory.put": {"resumes": 1}}}, "changed or erased since"),
         ({"tools": {"memory.get": {"parameters": {"type": "object"}}}}, "cannot be changed"),
-        ({"tools": {"memory.get": {"upstream": "crm", "request": "GET /m"}}}, "a built-in memory tool has"),
+        ({"tools": {"memory.get": {"upstream": "crm", "request": "GET /m"}}}, "a built-in tool has"),
         ({"tools": {"memory.dump": {"upstream": "memory"}}}, "has only memory.put"),
     ],
 )
@@ -226,9 +226,11 @@ def test_a_configuration_that_could_not_hold_is_refused(tmp_path, sections, mess
 
 
 def test_a_sidecar_does_not_import_it_unasked():
-    script = (
-        "import sys, proxy.server.sidecar; print([m for m in sys.modules if m.startswith('proxy.memory')])"
+    optional = (
+        "numpy",
+        *(f"proxy.{each}" for each in ("memory", "knowledge", "runner", "recording", "evaluation")),
     )
+    script = f"import sys, proxy.cli.serve; print([m for m in sys.modules if m.startswith({optional})])"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 

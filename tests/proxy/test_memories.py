@@ -12,30 +12,10 @@ from proxy.memory import spaces
 from proxy.refusals import Refusal
 from proxy.state import memories
 from proxy.state.memories import Space
+from tests.support.ids import AWKWARD
 
 pytestmark = pytest.mark.anyio
 KEPT, PASSING = Space("ann", "support", "long_term"), Space("ann", "support", "session", "s1")
-AWKWARD = [
-    "a",
-    "A",
-    "а",
-    "ａ",
-    "a ",
-    "a:b",
-    "b",
-    ":",
-    "a:",
-    ":b",
-    '","',
-    "a\\",
-    "*",
-    "%",
-    "_",
-    "{a}",
-    "null",
-    "é",
-    "é",
-]
 
 
 async def test_a_value_is_kept_replaced_listed_and_deleted(stores):

@@ -1,0 +1,104 @@
+"""Search over many passages, through the tool API, beside a stream."""
+
+import asyncio
+import json
+import statistics
+import sys
+import time
+from contextlib import ExitStack
+
+import aiohttp
+import numpy as np
+
+from proxy.knowledge import words
+from proxy.knowledge.library import Chunk, Document, Shelf
+from proxy.knowledge.postgres import PostgresLibrary
+from proxy.knowledge.sqlite import SqliteLibrary
+from tests.bench.rig import CHAT, KEY, meets
+from tests.bench.scanning import longest_pause
+from tests.support import servers
+from tests.support.upstream import Upstream
+
+PASSAGES, IN_A_DOCUMENT, DIMENSIONS = 100_000, 500, 384
+_ENGLISH = np.array([np.base_repr(10**6 + 7 * number, 36).lower() for number in range(50_000)])
+_CHINESE = np.array([chr(0x4E00 + number) for number in range(3500)])
+
+
+def _text(chance, is_chinese, length):
+    """Words are as common as Zipf's law has them."""
+    vocabulary = _CHINESE if is_chinese else _ENGLISH
+    ranks = (len(vocabulary) ** chance.random(length)).astype(int) - 1
+    return ("" if is_chinese else " ").join(vocabulary[ranks])
+
+
+async def _fill(library):
+    """Returns queries, each a few words of one passage."""
+    chance, queries = np.random.default_rng(9), []
+    for number in range(PASSAGES // IN_A_DOCUMENT):
+        is_chinese = number % 2
+        texts = [_text(chance, is_chinese, 300 if is_chinese else 160) for _ in range(IN_A_DOCUMENT)]
+        chunks = [Chunk(text, terms=" ".join(words.terms_in(text))) for text in texts]
+        vectors = chance.standard_normal((len(chunks), DIMENSIONS), np.float32)
+        shelf = Shelf("all", "acme", (), f"embedder/{DIMENSIONS}")
+        document = Document(shelf, str(number), "", len(chunks), 0.0)
+        await library.put(document, chunks, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+        queries.append((texts[0][: 12 if is_chinese else 39], texts[0]))
+    await library.close()
+    return queries
+
+
+def knowledge(rig, options):
+    heads = ["p50", "p95", "Passage found", "A stream's longest pause: quiet, beside", "Peak resident"]
+    print(f"\n| {PASSAGES:,} passages | {' | '.join(heads)} |\n{'|---' * (len(heads) + 1)}|")
+    targets = {}
+    for name in ("SQLite", "PostgreSQL"):
+        with ExitStack() as stack:
+            file, own = rig.folder / "knowledge.db", rig.on(stack)
+            url = name == "PostgreSQL" and stack.enter_context(servers.postgres(with_vectors=True)).url
+            queries = asyncio.run(_fill(PostgresLibrary(url) if url else SqliteLibrary(file)))
+            embedder = stack.enter_context(Upstream())
+            vector = np.random.default_rng(1).standard_normal(DIMENSIONS).tolist()
+            embedder.sends(json.dumps({"data": [{"embedding": vector}]}).encode())
+            grants = {"models": ["*"], "tools": ["memory.search"], "knowledge": {"collections": ["all"]}}
+            server = own.sidegate(
+                own.stand_in(),
+                upstreams={"local": {"kind": "openai", "url": embedder.url}},
+                models={"embedder": {"upstream": "local"}},
+                knowledge={"enabled": True, "embedding": "embedder"}
+                | ({"url": url} if url else {"file": str(file)}),
+                agents={"bench": grants},
+            )
+            searches, quiet, beside = asyncio.run(_measure(server.url, queries))
+            times = [seconds * 1e3 for seconds, _ in searches]
+            p95 = statistics.quantiles(times, n=20)[-1]
+            cells = [f"{statistics.median(times):.0f} ms", f"{p95:.0f} ms"]
+            cells += [f"{sum(found for _, found in searches)} of {len(searches)}"]
+            cells += [f"{quiet * 1e3:.0f}, {beside * 1e3:.0f} ms", f"{server.peak_megabytes():.0f} MB"]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            targets |= {
+                f"p95 in {name}, in ms": (p95, 100),
+                f"pause beside {name}, in ms": (beside * 1e3, 100),
+            }
+    return [], meets(targets)
+
+
+async def _measure(url, queries):
+    async def search(query, passage):
+        began = time.monotonic()
+        async with session.post(f"{url}/tools/memory.search", json={"query": query}) as response:
+            found = (await response.json())["data"]
+        if not found or "notice" in found:
+            sys.exit(f"the search did not use the vectors: {await response.text()}")
+        return time.monotonic() - began, passage in [each["text"] for each in found["results"]]
+
+    async def search_all():
+        return [await search(*each) for each in queries]
+
+    async with aiohttp.ClientSession(headers=KEY | {"X-Sidegate-User": "u1"}) as session:
+        await search(*queries[-1])
+        quiet = await longest_pause(session, url + CHAT, lambda: True)
+        searches = await search_all()
+        searching = asyncio.create_task(search_all())
+        beside = await longest_pause(session, url + CHAT, searching.done)
+        await searching
+    return searches, quiet, beside
