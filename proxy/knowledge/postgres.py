@@ -16,11 +16,19 @@ from proxy.refusals import Refusal
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 4
+INDEXED_FROM = 10_000
+"""Chunks on a shelf. Fewer are compared one by one."""
+_MOST_INDEXED_DIMENSIONS = 4000
 _CONNECT_TIMEOUT, _READ_TIMEOUT = 5.0, 10.0
 _COMPLAIN_EVERY = 60.0
 _ONE_WRITER = "SELECT pg_advisory_xact_lock(hashtext('sidegate_knowledge'))"
 # A plan that was made for a rare word must not be kept for a common one.
-_SETTINGS = {"plan_cache_mode": "force_custom_plan", "jit": "off"}
+_SETTINGS = {
+    "plan_cache_mode": "force_custom_plan",
+    "jit": "off",
+    "hnsw.ef_search": "100",
+    "hnsw.iterative_scan": "relaxed_order",
+}
 _SCHEMA = f"""
 CREATE EXTENSION IF NOT EXISTS vector;
 CREATE TABLE sidegate_knowledge AS SELECT {FORMAT_VERSION} AS version;
@@ -37,7 +45,7 @@ CREATE TABLE sidegate_chunks (
     shelf int NOT NULL, text text NOT NULL, page int, section text, terms text NOT NULL
 );
 CREATE INDEX ON sidegate_chunks (document);
-CREATE INDEX ON sidegate_chunks USING gin (string_to_array(terms, ' ')) WITH (gin_pending_list_limit = 256);
+CREATE INDEX sidegate_words ON sidegate_chunks USING gin (string_to_array(terms, ' '));
 CREATE TABLE sidegate_frequencies (term text, shelf int, chunks int NOT NULL, PRIMARY KEY (term, shelf));
 CREATE TABLE sidegate_vectors (
     id bigint PRIMARY KEY REFERENCES sidegate_chunks ON DELETE CASCADE,
@@ -87,12 +95,18 @@ class PostgresLibrary(Library):
     async def nearest(
         self, shelves: list[int], vector: Vector, most: int, also: list[int]
     ) -> dict[int, float]:
-        """Exactly. An approximate index would rank first and filter afterwards."""
-        readable = "SELECT id, vector <#> $2::halfvec FROM sidegate_vectors WHERE shelf = ANY($1)"
-        query = f"({readable} ORDER BY 2 LIMIT $3) UNION ALL ({readable} AND id = ANY($4))"
-        return {
-            each: -product for each, product in await self._rows(query, shelves, _halves(vector), most, also)
-        }
+        """A large shelf has an index of its own. One for all would rank first and filter afterwards."""
+        query = "SELECT shelf FROM sidegate_frequencies WHERE term = '' AND shelf = ANY($1) AND chunks >= $2"
+        large = [each for (each,) in await self._rows(query, shelves, INDEXED_FROM)]
+        products = "SELECT id, vector{} <#> $1::halfvec FROM sidegate_vectors WHERE shelf = {}"
+        parts = [products.format(f"::halfvec({len(vector)})", each) for each in large]
+        query = "".join(
+            f"({each} ORDER BY 2 LIMIT $2) UNION ALL " for each in [*parts, products.format("", "ANY($3)")]
+        )
+        query += products.format("", "ANY($4) AND id = ANY($5)")
+        rows = await self._rows(query, _halves(vector), most, list({*shelves} - {*large}), shelves, also)
+        best = {each for each, _ in sorted(dict(rows).items(), key=lambda row: row[1])[:most]}
+        return {each: -product for each, product in rows if each in best or each in also}
 
     async def chunks(self, shelves: list[int], ids: list[int]) -> dict[int, Found]:
         query = (
@@ -115,6 +129,9 @@ class PostgresLibrary(Library):
     async def put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
         async with self._connection() as connection, connection.transaction():
             await _remove(connection, document)
+            await connection.execute(
+                "SET LOCAL gin_pending_list_limit = '32MB'; SET LOCAL maintenance_work_mem = '256MB'"
+            )
             shelf = await connection.fetchval(
                 "INSERT INTO sidegate_shelves VALUES (DEFAULT, $1, $2, $3, $4)"
                 " ON CONFLICT (collection, tenant, roles, model) DO UPDATE SET model = $4 RETURNING id",
@@ -129,10 +146,13 @@ class PostgresLibrary(Library):
                 "INSERT INTO sidegate_chunks VALUES (DEFAULT, $1, $2, $3, $4, $5, $6) RETURNING id",
                 [(own, shelf, *chunk) for chunk in chunks],
             )
+            # Every search would read through what is pending.
+            await connection.execute("SELECT gin_clean_pending_list('sidegate_words')")
             await _count(connection, shelf, [chunk.terms for chunk in chunks], 1)
             if vectors is not None:
                 rows = [(each, shelf, _halves(vector)) for (each,), vector in zip(ids, vectors, strict=True)]
                 await connection.executemany("INSERT INTO sidegate_vectors VALUES ($1, $2, $3)", rows)
+                await _index_if_large(connection, shelf, vectors.shape[1])
 
     async def remove(self, document: Document) -> None:
         async with self._connection() as connection, connection.transaction():
@@ -203,6 +223,17 @@ async def _prepare(connection: asyncpg.Connection) -> None:
 def _halves(vector: Vector) -> bytes:
     """pgvector's binary form."""
     return struct.pack(">HH", len(vector), 0) + vector.astype(">f2").tobytes()
+
+
+async def _index_if_large(connection: asyncpg.Connection, shelf: int, dimensions: int) -> None:
+    size = await connection.fetchval(
+        "SELECT chunks FROM sidegate_frequencies WHERE term = '' AND shelf = $1", shelf
+    )
+    if size >= INDEXED_FROM and dimensions <= _MOST_INDEXED_DIMENSIONS:
+        await connection.execute(
+            f"CREATE INDEX IF NOT EXISTS sidegate_nearest_{shelf} ON sidegate_vectors"
+            f" USING hnsw ((vector::halfvec({dimensions})) halfvec_ip_ops) WHERE shelf = {shelf}"
+        )
 
 
 async def _remove(connection: asyncpg.Connection, document: Document) -> None:

@@ -11,7 +11,7 @@ from proxy.knowledge import words
 from proxy.knowledge.library import Library, Shelf, Vector
 
 MAX_TERMS = 32
-MAX_POSTINGS = 20_000
+MAX_POSTINGS = 5000
 """Chunks that are looked at for their words. The commonest terms of a query then only add to scores."""
 _CANDIDATES = 40
 _SATURATION = 0.25
@@ -85,6 +85,7 @@ async def _by_words(
     found = await library.with_any(shelves, affordable, _CANDIDATES) if affordable else []
     if len(affordable) < len(rarest_first):
         found += await library.with_all(shelves, rarest_first, _CANDIDATES)
+        found = found or await library.with_all(shelves, rarest_first[:1], _CANDIDATES)
     return found
 
 

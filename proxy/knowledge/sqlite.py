@@ -83,7 +83,7 @@ class SqliteLibrary(Library):
                 rows = np.frombuffer(block, layout)
                 ids.append(rows["id"].copy())
                 # Not `@`, whose library would take every core.
-                cosines.append(np.einsum("ij,j", rows["values"].astype(np.float32), vector) * rows["scale"])
+                cosines.append(np.vecdot(rows["values"].astype(np.float32), vector) * rows["scale"])
             every, cosine = np.concatenate(ids), np.concatenate(cosines)
             best = np.argpartition(-cosine, most)[:most] if len(cosine) > most else np.arange(len(cosine))
             kept = np.concatenate([best, np.flatnonzero(np.isin(every, also))])

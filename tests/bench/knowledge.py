@@ -6,11 +6,12 @@ import statistics
 import sys
 import time
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import aiohttp
 import numpy as np
 
-from proxy.knowledge import words
+from proxy.knowledge import postgres, words
 from proxy.knowledge.library import Chunk, Document, Shelf
 from proxy.knowledge.postgres import PostgresLibrary
 from proxy.knowledge.sqlite import SqliteLibrary
@@ -20,6 +21,7 @@ from tests.support import servers
 from tests.support.upstream import Upstream
 
 PASSAGES, IN_A_DOCUMENT, DIMENSIONS = 100_000, 500, 384
+_DIRECTIONS = 48
 _ENGLISH = np.array([np.base_repr(10**6 + 7 * number, 36).lower() for number in range(50_000)])
 _CHINESE = np.array([chr(0x4E00 + number) for number in range(3500)])
 
@@ -31,20 +33,37 @@ def _text(chance, is_chinese, length):
     return ("" if is_chinese else " ").join(vocabulary[ranks])
 
 
+def _vectors(latent):
+    """As real embeddings do, they vary in far fewer directions than they have dimensions."""
+    vectors = (latent @ np.random.default_rng(1).standard_normal((_DIRECTIONS, DIMENSIONS))).astype(
+        np.float32
+    )
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
 async def _fill(library):
-    """Returns queries, each a few words of one passage."""
-    chance, queries = np.random.default_rng(9), []
+    """Returns queries with their vectors and passages. Half have its words, and half only its meaning."""
+    chance, queries = np.random.default_rng(9), {}
     for number in range(PASSAGES // IN_A_DOCUMENT):
         is_chinese = number % 2
         texts = [_text(chance, is_chinese, 300 if is_chinese else 160) for _ in range(IN_A_DOCUMENT)]
         chunks = [Chunk(text, terms=" ".join(words.terms_in(text))) for text in texts]
-        vectors = chance.standard_normal((len(chunks), DIMENSIONS), np.float32)
+        latent = chance.standard_normal((len(chunks), _DIRECTIONS))
         shelf = Shelf("all", "acme", (), f"embedder/{DIMENSIONS}")
-        document = Document(shelf, str(number), "", len(chunks), 0.0)
-        await library.put(document, chunks, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-        queries.append((texts[0][: 12 if is_chinese else 39], texts[0]))
+        await library.put(Document(shelf, str(number), "", len(chunks), 0.0), chunks, _vectors(latent))
+        vector = _vectors(latent[0] + 0.4 * chance.standard_normal(_DIRECTIONS)).tolist()
+        query = texts[0] if number % 4 < 2 else _text(chance, is_chinese, 12)
+        queries[query[: 12 if is_chinese else 39]] = vector, texts[0]
     await library.close()
     return queries
+
+
+def _embedding(queries):
+    def answer(exchange):
+        vector, _ = queries[exchange.json["input"][0]]
+        exchange.send(json.dumps({"data": [{"embedding": vector}]}).encode())
+
+    return answer
 
 
 def knowledge(rig, options):
@@ -55,10 +74,10 @@ def knowledge(rig, options):
         with ExitStack() as stack:
             file, own = rig.folder / "knowledge.db", rig.on(stack)
             url = name == "PostgreSQL" and stack.enter_context(servers.postgres(with_vectors=True)).url
-            queries = asyncio.run(_fill(PostgresLibrary(url) if url else SqliteLibrary(file)))
+            with patch.object(postgres, "INDEXED_FROM", PASSAGES):  # Built once, at the end, to save time.
+                queries = asyncio.run(_fill(PostgresLibrary(url) if url else SqliteLibrary(file)))
             embedder = stack.enter_context(Upstream())
-            vector = np.random.default_rng(1).standard_normal(DIMENSIONS).tolist()
-            embedder.sends(json.dumps({"data": [{"embedding": vector}]}).encode())
+            embedder.answers(_embedding(queries))
             grants = {"models": ["*"], "tools": ["memory.search"], "knowledge": {"collections": ["all"]}}
             server = own.sidegate(
                 own.stand_in(),
@@ -92,10 +111,10 @@ async def _measure(url, queries):
         return time.monotonic() - began, passage in [each["text"] for each in found["results"]]
 
     async def search_all():
-        return [await search(*each) for each in queries]
+        return [await search(query, passage) for query, (_, passage) in queries.items()]
 
     async with aiohttp.ClientSession(headers=KEY | {"X-Sidegate-User": "u1"}) as session:
-        await search(*queries[-1])
+        await search(next(reversed(queries)), "")
         quiet = await longest_pause(session, url + CHAT, lambda: True)
         searches = await search_all()
         searching = asyncio.create_task(search_all())

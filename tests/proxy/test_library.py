@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from proxy.config.knowledge import Search
-from proxy.knowledge import search, sqlite, words
+from proxy.knowledge import postgres, search, sqlite, words
 from proxy.knowledge.library import Chunk, Document, Shelf
 from proxy.knowledge.postgres import PostgresLibrary
 from proxy.refusals import Refusal
@@ -107,7 +107,11 @@ async def test_a_document_is_replaced_and_removed_whole(library, shelf, monkeypa
     assert sorted(await library.documents(shelf.collection)) == sorted(each for each, _ in kept.values())
 
 
-async def test_what_may_not_be_read_takes_no_place_and_changes_no_score(library, shelf):
+@pytest.mark.parametrize("indexed_from", [2, 10_000])
+async def test_what_may_not_be_read_takes_no_place_and_changes_no_score(
+    library, shelf, monkeypatch, indexed_from
+):
+    monkeypatch.setattr(postgres, "INDEXED_FROM", indexed_from)
     await put(library, shelf, "open", "a merger, in passing", "lunch", vectors=[[1, 3, 0, 0], [0, 0, 1, 0]])
     before = await found(library, shelf, "merger lunch", [1, 0, 0, 0], "score")
     for hidden in (shelf._replace(tenant="rival"), shelf._replace(roles=("board",))):
@@ -119,7 +123,8 @@ async def test_words_too_common_to_look_through_still_find_the_passage_that_has_
     library, shelf, monkeypatch
 ):
     monkeypatch.setattr(search, "MAX_POSTINGS", 10)
-    await put(library, shelf, "a", "red order", *["red"] * 50, *["order"] * 50)
+    await put(library, shelf, "a", "red order", *["red"] * 50, *["order"] * 50, *["blue"] * 20)
+    assert await found(library, shelf, "blue order", top_k=1) == ["blue"]
     assert await found(library, shelf, "red order", top_k=1) == ["red order"]
 
 
