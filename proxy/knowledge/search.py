@@ -1,7 +1,6 @@
 """Finds the best passages among those that a reader may see. No other document has any part in a score."""
 
 import math
-from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from proxy.knowledge import words
 from proxy.knowledge.library import Library, Shelf, Vector
 
 MAX_TERMS = 32
-MAX_POSTINGS = 5000
+MAX_POSTINGS = 3000
 """Chunks that are looked at for their words. The commonest terms of a query then only add to scores."""
 _CANDIDATES = 40
 _SATURATION = 0.25
@@ -90,6 +89,7 @@ async def _by_words(
 
 
 def _share_of(weights: dict[str, float], terms: str) -> float:
-    held = Counter(terms.split(" "))
-    matched = sum(weight * held[term] / (held[term] + _SATURATION) for term, weight in weights.items())
+    spaced = f" {terms.replace(' ', '  ')} "
+    held = ((spaced.count(f" {term} "), weight) for term, weight in weights.items())
+    matched = sum(weight * count / (count + _SATURATION) for count, weight in held)
     return matched / sum(weights.values()) if matched else 0.0

@@ -13,6 +13,8 @@ from proxy.knowledge.library import FORMAT_VERSION, Chunk, Document, Found, Libr
 from proxy.state.embedded.database import Database
 
 _BLOCK_BYTES = 128 * 1024
+_PAGE_BYTES = 32 * 1024
+"""A search reads every vector, with a system call for each page."""
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS shelves (
     id INTEGER PRIMARY KEY, collection TEXT NOT NULL, tenant TEXT NOT NULL, roles TEXT NOT NULL,
@@ -44,7 +46,7 @@ _INDEXED = "id, '#' || shelf || ' ' || terms FROM chunks WHERE document = ?"
 class SqliteLibrary(Library):
     def __init__(self, file: Path) -> None:
         self.place = file
-        self._database = Database(file, _SCHEMA, FORMAT_VERSION, "its knowledge")
+        self._database = Database(file, _SCHEMA, FORMAT_VERSION, "its knowledge", page_size=_PAGE_BYTES)
         self._run = self._database.run
 
     async def shelves(self, collections: list[str], tenant: str) -> dict[int, Shelf]:

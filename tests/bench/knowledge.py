@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import statistics
 import sys
 import time
@@ -9,6 +10,7 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 import aiohttp
+import asyncpg
 import numpy as np
 
 from proxy.knowledge import postgres, words
@@ -58,6 +60,13 @@ async def _fill(library):
     return queries
 
 
+async def _vacuum(url):
+    connection = await asyncpg.connect(url)
+    for statement in ("VACUUM ANALYZE", "CHECKPOINT"):
+        await connection.execute(statement)
+    await connection.close()
+
+
 def _embedding(queries):
     def answer(exchange):
         vector, _ = queries[exchange.json["input"][0]]
@@ -76,6 +85,9 @@ def knowledge(rig, options):
             url = name == "PostgreSQL" and stack.enter_context(servers.postgres(with_vectors=True)).url
             with patch.object(postgres, "INDEXED_FROM", PASSAGES):  # Built once, at the end, to save time.
                 queries = asyncio.run(_fill(PostgresLibrary(url) if url else SqliteLibrary(file)))
+            if url:  # Or it would do that during the first searches.
+                asyncio.run(_vacuum(url))
+            os.sync()
             embedder = stack.enter_context(Upstream())
             embedder.answers(_embedding(queries))
             grants = {"models": ["*"], "tools": ["memory.search"], "knowledge": {"collections": ["all"]}}

@@ -22,11 +22,19 @@ _COMPLAIN_EVERY = 60.0
 
 class Database:
     def __init__(
-        self, path: Path, schema: str, version: int, holds: str, *, is_durable: bool = False
+        self,
+        path: Path,
+        schema: str,
+        version: int,
+        holds: str,
+        *,
+        is_durable: bool = False,
+        page_size: int = 4096,
     ) -> None:
         """Every write survives `kill -9`. With `is_durable` it survives a power cut too."""
         self.path = path
-        self._schema = f"PRAGMA journal_mode = WAL; {schema} PRAGMA user_version = {version};"
+        self._schema = f"PRAGMA page_size = {page_size}; PRAGMA journal_mode = WAL; {schema}"
+        self._schema += f"PRAGMA user_version = {version};"
         self._version = version
         self._holds = holds
         self._pragmas = (
