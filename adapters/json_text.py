@@ -82,6 +82,11 @@ def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
     return value
 
 
+def parse_own(source: bytes) -> Any:
+    """For what Sidegate has stored, in which a value of the greatest depth may be wrapped."""
+    return _NON_FINITE.decode(source.decode())
+
+
 def _separators(raw: bytes) -> int:
     return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
 

@@ -449,6 +449,8 @@ class Call:
     """This and the next are absent from an inner call, and from an approved one that nobody waits for."""
     entrance: Entrance = field(init=False)
     inner: Inner | None = None
+    turn_id: str | None = None
+    """Of the run that made it."""
     is_attended: bool = False
     """Somebody waits for its answer."""
     approved_in_session: str | None = None
@@ -464,8 +466,9 @@ class Call:
 
     @classmethod
     def of_inner(cls, inner: Inner, runtime: Runtime) -> "Call":
-        traceparent = inner.principal.traceparent
-        return cls(runtime, inner=inner, is_attended=True, method=inner.method, traceparent=traceparent)
+        call = cls(runtime, inner=inner, is_attended=True, method=inner.method)
+        call.traceparent, call.turn_id = inner.principal.traceparent, inner.principal.turn_id
+        return call
 
     @property
     def asked(self) -> web.BaseRequest | Inner:

@@ -1,7 +1,9 @@
 """`sidegate eval`."""
 
+import asyncio
 import json
 import logging
+import signal
 import tempfile
 from argparse import Namespace
 from dataclasses import replace
@@ -13,12 +15,13 @@ from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of, tape_of
 from proxy.cli.tables import print_table, printable
+from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.loader import Source
-from proxy.config.schema import Config
 from proxy.evaluation import cases as case_files
 from proxy.evaluation import scores, trials
 from proxy.evaluation.cases import Case
+from proxy.redaction.values import edit_value
 from proxy.server.sidecar import Sidecar
 
 _SHOWN = {
@@ -35,11 +38,16 @@ def evaluate(arguments: Namespace) -> int:
     except ConfigError as error:
         raise CommandError(error) from None
     previous = _earlier(arguments.against) if arguments.against else None
+    if arguments.out and arguments.record and arguments.out.resolve() == arguments.record.resolve():
+        raise CommandError("--out and --record name one file")
     if arguments.out and arguments.out.exists():
         _earlier(arguments.out)  # Writing over some other file would destroy it.
     logging.getLogger("proxy.recording").setLevel(logging.ERROR)  # The result tells the same.
     outcomes: list[JsonObject] = []
-    run_loop(_try_all(arguments, cases, outcomes))
+    try:
+        run_loop(_try_all(arguments, cases, outcomes))
+    except asyncio.CancelledError:
+        return 128 + signal.SIGTERM
     result = scores.of_all(outcomes, previous)
     if arguments.json:
         print(json.dumps(result))
@@ -69,11 +77,15 @@ async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonO
     tape, command = tape_of(arguments), arguments.command
     if command and len({case.agent for case in cases}) > 1:
         raise CommandError("one command is one agent; give the cases the same `agent`")
+    cases = _with_agents(cases, source_of(arguments), is_run=not command)
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # So the command ends too.
     for case in cases:  # Each has a sidecar of its own, so that none depends on those before it.
         with tempfile.TemporaryDirectory(prefix="sidegate-eval-") as folder:
             source = source_of(arguments)
             amend = trials.apart(Path(folder), is_replaying=source.needs_no_secrets)
-            source = replace(source, agent=source.agent or case.agent, amend=amend)
+            source = replace(source, agent=case.agent, amend=amend)
             async with Sidecar(source, shares_stdout=True, tape=tape) as sidecar:
                 outcomes.append(await _try_one(sidecar, source, case, command))
         if not arguments.json:
@@ -83,7 +95,6 @@ async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonO
 
 async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[str]) -> JsonObject:
     runtime = sidecar.runtime
-    case = case.model_copy(update={"agent": _agent_of(runtime.config, is_run=not command)})
     if runtime.tape:
         runtime.tape.case, runtime.tape.changed = case.name, 0
     try:
@@ -94,17 +105,29 @@ async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[s
         raise CommandError(f"cannot run {command[0]}: {error.strerror}") from None
     trial.changed_requests = runtime.tape.changed if runtime.tape else 0
     expected = case.tools and [runtime.catalog.named(name).name for name in case.tools]
-    return scores.of_case(case, trial, expected)
+    is_replaying = bool(runtime.tape and runtime.tape.is_replaying)
+    if runtime.tape:
+        trial.is_timed_out = runtime.tape.has_timed_out(trial.is_timed_out, is_whole=not trial.fault)
+    return scores.of_case(
+        case, trial, expected, lambda value: edit_value(value, runtime.scrubber) if is_replaying else value
+    )
 
 
-def _agent_of(config: Config, *, is_run: bool) -> str:
-    if config.default_agent is None:
-        raise CommandError("name the `agent` in the file of cases, or pass --agent")
-    if is_run and config.agents[config.default_agent].run is None:
-        raise CommandError(
-            f"agent '{config.default_agent}' has no `run` section; give its own command after --"
-        )
-    return config.default_agent
+def _with_agents(cases: list[Case], source: Source, *, is_run: bool) -> list[Case]:
+    """All are checked before the first makes a real call."""
+    try:
+        config = loader.load(source).config
+    except ConfigError as error:
+        raise CommandError(error) from None
+    cases = [case.model_copy(update={"agent": case.agent or config.default_agent}) for case in cases]
+    for case in cases:
+        if case.agent is None:
+            raise CommandError("name the `agent` in the file of cases, or pass --agent")
+        if case.agent not in config.agents:
+            raise CommandError(f"the case {case.name!r} names agent {case.agent!r}, and there is none")
+        if is_run and config.agents[case.agent].run is None:
+            raise CommandError(f"agent '{case.agent}' has no `run` section; give its own command after --")
+    return cases
 
 
 def _print_case(outcome: JsonObject) -> None:

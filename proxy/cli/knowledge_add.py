@@ -1,7 +1,6 @@
 """`sidegate knowledge add`."""
 
 import asyncio
-import codecs
 import hashlib
 import json
 import logging
@@ -41,7 +40,7 @@ _LONGEST_WAIT = 120.0
 def add(arguments: Namespace) -> int:
     logging.getLogger("pypdf").setLevel(logging.ERROR)
     try:
-        codecs.lookup(arguments.encoding or "utf-8")
+        "text".encode(arguments.encoding or "utf-8")
     except LookupError:
         raise CommandError(f"--encoding {arguments.encoding} is not known; try gb18030 or utf-16") from None
     return run_loop(with_library(arguments, _add))
@@ -59,9 +58,10 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
     if not any(arguments.collection in agent.knowledge.collections for agent in config.agents.values()):
         print("sidegate: warning: no agent's `knowledge.collections` names this collection", file=sys.stderr)
     shelf = Shelf(arguments.collection, arguments.tenant or "", tuple(sorted(roles)))
-    stored: dict[str, list[Document]] = {}
+    stored: dict[str, list[Document]] = {}  # By source, and by content.
     for document in await library.documents(shelf.collection):
-        stored.setdefault(document.source, []).append(document)
+        for key in (document.source, document.digest.partition(":")[0]):
+            stored.setdefault(key, []).append(document)
     outcomes = []
     for file in dict.fromkeys(_files_in(arguments.paths)):
         source = _source_of(file)
@@ -72,7 +72,7 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
                 library,
                 file,
                 Document(shelf, source, "", 0, time.time()),
-                stored.get(source, []),
+                stored,
             )
         except (Unreadable, OSError, Refusal) as error:
             why = error.strerror if isinstance(error, OSError) else str(error)
@@ -122,20 +122,23 @@ async def _add_file(
     library: Library,
     file: Path,
     draft: Document,
-    stored: list[Document],
+    stored: dict[str, list[Document]],
 ) -> JsonObject:
     shelf = draft.shelf
-    before = next((each for each in stored if each.shelf.tenant == shelf.tenant), None)
-    rivals = [before] if before else [] if shelf.tenant else stored
-    for each in [each.shelf for each in rivals if not arguments.widen]:
-        if each.tenant != shelf.tenant or (
-            each.roles and not (shelf.roles and set(shelf.roles) <= set(each.roles))
-        ):
-            raise Malformed(f"it is stored for {readers_of(each)}; give those again, or pass --widen")
     chunks = files.chunks_of(file, arguments.encoding)
+    content, namesakes = _digest(chunks), stored.get(draft.source, [])
+    before = next((each for each in namesakes if each.shelf.tenant == shelf.tenant), None)
+    for other in [*namesakes, *([] if before else stored.get(content, []))]:
+        _check_readers(
+            shelf,
+            other,
+            is_replaced=other is before,
+            may_widen=arguments.widen or bool(before and other is not before),
+        )
+    if empty := files.pages_without_text(chunks):
+        print(f"sidegate: warning: {printable(draft.source)} has no text on page {empty[0]}", file=sys.stderr)
     name = runtime.config.knowledge.embedding
-    model = name and (runtime.config.models[name].id or name)
-    digest = hashlib.sha256(json.dumps([chunks, model, shelf.roles]).encode()).hexdigest()
+    digest = f"{content}:{_digest([name and (runtime.config.models[name].id or name), shelf.roles])}"
     if before and before.digest == digest:
         return {"source": draft.source, "result": "unchanged", "chunks": len(chunks)}
     vectors = None
@@ -146,6 +149,24 @@ async def _add_file(
     note_change(runtime, "add", document)
     await library.put(document, chunks, vectors)
     return {"source": draft.source, "result": "replaced" if before else "added", "chunks": len(chunks)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _check_readers(shelf: Shelf, other: Document, *, is_replaced: bool, may_widen: bool) -> None:
+    """Against a document with the same source or the same content."""
+    theirs = other.shelf
+    if _has_other_readers(shelf, theirs) and shelf.tenant in ("", theirs.tenant) and not may_widen:
+        raise Malformed(f"it is stored for {readers_of(theirs)}; give those again, or pass --widen")
+    if not is_replaced and _has_other_readers(theirs, shelf) and not _has_other_readers(shelf, theirs):
+        raise Malformed(f"{readers_of(theirs)} could still read it as {other.source}; remove that first")
+
+
+def _has_other_readers(shelf: Shelf, than: Shelf) -> bool:
+    has_other_roles = bool(than.roles) and not (shelf.roles and set(shelf.roles) <= set(than.roles))
+    return has_other_roles or than.tenant not in ("", shelf.tenant)
 
 
 async def _embedded(runtime: Runtime, shelf: Shelf, chunks: list[Chunk]) -> tuple[str, Vector]:

@@ -1,5 +1,6 @@
 """Whether a case was completed, and how a whole evaluation compares with an earlier one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -24,15 +25,25 @@ class Trial:
     """Why it did not come to its own end."""
     is_timed_out: bool = False
     changed_requests: int = 0
+    turn_id: str | None = None
 
 
-def of_case(case: Case, trial: Trial, expected_tools: list[str] | None) -> JsonObject:
+def of_case(
+    case: Case, trial: Trial, expected_tools: list[str] | None, as_recorded: Callable[[Any], Any]
+) -> JsonObject:
+    """In a replay, an expected value may have come back as its mask."""
     misses = [trial.fault] if trial.fault else []
     if expected_tools not in (None, trial.tools):
         misses.append(f"it called [{', '.join(trial.tools)}], not [{', '.join(expected_tools or [])}]")
     if not trial.fault:
-        misses += filter(None, (_miss_at(path, trial.output, wanted) for path, wanted in case.output.items()))
-        misses += [f"the answer lacks {each!r}" for each in case.answer if each not in trial.answer]
+        misses += filter(
+            None, (_miss_at(path, trial.output, wanted, as_recorded) for path, wanted in case.output.items())
+        )
+        misses += [
+            f"the answer lacks {each!r}"
+            for each in case.answer
+            if each not in trial.answer and as_recorded(each) not in trial.answer
+        ]
     return {
         "name": case.name,
         "completed": not misses,
@@ -44,12 +55,14 @@ def of_case(case: Case, trial: Trial, expected_tools: list[str] | None) -> JsonO
     }
 
 
-def _miss_at(path: str, value: Any, wanted: Any) -> str | None:
+def _miss_at(path: str, value: Any, wanted: Any, as_recorded: Callable[[Any], Any]) -> str | None:
     try:
         value = json_text.at_path(value, path)
     except LookupError:
         return f"the output lacks {path}"
-    if wanted is ... or (value == wanted and isinstance(value, bool) == isinstance(wanted, bool)):
+    if wanted is ... or (
+        value in (wanted, as_recorded(wanted)) and isinstance(value, bool) == isinstance(wanted, bool)
+    ):
         return None
     return f"{path} is {json_text.dump(value).decode()[:200]}, not {json_text.dump(wanted).decode()}"
 
@@ -60,7 +73,7 @@ def of_all(cases: list[JsonObject], previous: JsonObject | None) -> JsonObject:
         return result
     before = {each["name"]: each["completed"] for each in previous["cases"]}
     return result | {
-        "previous": {name: previous["summary"][name] for name in MEASURES},
+        "previous": {name: float(previous["summary"][name]) for name in MEASURES},
         "regressed": [each["name"] for each in cases if before.get(each["name"]) and not each["completed"]],
         "fixed": [each["name"] for each in cases if before.get(each["name"]) is False and each["completed"]],
         "new": [each["name"] for each in cases if each["name"] not in before],

@@ -3,18 +3,19 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
 from adapters import json_text, tool_answers
 from adapters.json_text import JsonObject
 from proxy.call import Call, Inner, Principal, Tab
-from proxy.config.schema import Config, State
+from proxy.config.schema import Config
 from proxy.config.values import Address
 from proxy.evaluation.cases import Case
 from proxy.evaluation.scores import Trial
 from proxy.identity.caller import Stated
+from proxy.recording.apart import with_own_state
 from proxy.refusals import Refusal
 from proxy.server.sidecar import Sidecar
 from proxy.stages import inner
@@ -29,22 +30,13 @@ def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
 
     def amend(config: Config) -> Config:
         anywhere = Address("127.0.0.1", 0)
-        audit = {
-            "dir": folder / "audit" if is_replaying else config.audit_dir,
-            "stream": None,
-            "stdout": False,
-        }
+        config = with_own_state(config, folder, is_replaying=is_replaying)
         changes = {
             "listen": anywhere,
             "drain_delay": 0.0,
             "admin": config.admin.model_copy(update={"listen": anywhere}),
-            "state": State(dir=folder),
-            "audit": config.audit.model_copy(update=audit),
             "policy": config.policy.model_copy(update={"shadow": None}),
-            "approvals": config.approvals.model_copy(update={"webhook": None, "wait": 30.0}),
-            "knowledge": config.knowledge.model_copy(
-                update={"file": None if config.knowledge.url else config.knowledge_file}
-            ),
+            "approvals": config.approvals.model_copy(update={"wait": 30.0}),
             "upstreams": {
                 name: each.model_copy(update={"listen": each.listen and anywhere})
                 for name, each in config.upstreams.items()
@@ -85,6 +77,7 @@ async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment:
 
 
 def _note(trial: Trial, call: Call, *, with_tools: bool) -> None:
+    trial.turn_id = call.turn_id or trial.turn_id
     if (model := call.model) and model.usage:
         trial.tokens += model.usage.input + model.usage.output
     if with_tools and model:  # Those that the product runs itself pass no door.
@@ -121,16 +114,27 @@ async def _by_runner(sidecar: Sidecar, case: Case, trial: Trial) -> None:
     named = {"type": "object", "required": sorted({path.partition(".")[0] for path in case.output})}
     asked: JsonObject = {"message": case.input, "constraints": case.constraints}
     asked["expected_output"] = case.expected_output or (named if case.output else None)
-    run, replies = await ask("POST", "run", asked), list(case.replies)
-    while run["status"] == "paused" and run["reason"]["code"] == "REPLY_PENDING" and replies:
-        step, said = next(each for each in run["steps"] if each["status"] == "pending"), replies.pop(0)
-        reply = {"confirm": said.casefold() in _YES} if step["kind"] == "confirm" else {"message": said}
-        run = await ask("POST", f"runs/{run['turn_id']}/resume", reply)
+    try:
+        run = await _with_replies(await ask("POST", "run", asked), list(case.replies), ask)
+    except asyncio.CancelledError:  # Its time is up, and its calls so far still count.
+        if trial.turn_id:
+            await ask("GET", f"runs/{trial.turn_id}", {})
+        raise
     trial.answer, trial.output = run["answer"] or "", run["output"]
     codes = [each["code"] for each in (run["reason"], *(step.get("error") for step in run["steps"])) if each]
     if run["status"] != "completed":
         trial.fault = f"it is {run['status']}, with {run['reason']['code']}: {run['reason']['message']}"
         trial.is_timed_out = any(code in _TIMEOUTS for code in codes)
+
+
+async def _with_replies(
+    run: JsonObject, replies: list[str], ask: Callable[[str, str, JsonObject], Awaitable[JsonObject]]
+) -> JsonObject:
+    while run["status"] == "paused" and run["reason"]["code"] == "REPLY_PENDING" and replies:
+        step, said = next(each for each in run["steps"] if each["status"] == "pending"), replies.pop(0)
+        reply = {"confirm": said.casefold() in _YES} if step["kind"] == "confirm" else {"message": said}
+        run = await ask("POST", f"runs/{run['turn_id']}/resume", reply)
+    return run
 
 
 async def _by_command(case: Case, trial: Trial, command: list[str], environment: dict[str, str]) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pypdf
+import webencodings
 from bs4 import BeautifulSoup
+from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
@@ -20,8 +22,14 @@ CHUNK_BYTES, OVERLAP_BYTES = 1000, 100
 TEXT, MARKDOWN, HTML, PDF = (".txt", ".text"), (".md", ".markdown"), (".html", ".htm"), (".pdf",)
 SUFFIXES = (*TEXT, *MARKDOWN, *HTML, *PDF)
 _LONGEST_HEADING = 120
-_FENCE_OR_HEADING = re.compile(r"(?ms)^(```|~~~).*?^\1|^#{1,6}[ \t]+([^\n]+)")
-_UNSEEN = "head, script, style, template, noscript, [hidden]"
+_FENCE_OR_HEADING = re.compile(
+    r"(?ms)\A---\n.*?^---$|^(```|~~~).*?^\1|^(?:#{1,6}[ \t]+|(?=\S[^\n]*\n(?:={3,}|-{3,})[ \t]*$))([^\n]+)"
+)
+_UNSEEN = "script, style, template, noscript, [hidden]:not([hidden=until-found])"
+_BLOCKS = (
+    "title, summary, details, header, footer, main, nav, aside, address, option, legend, fieldset, button"
+)
+"""markdownify would join their words to their neighbours'."""
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -50,8 +58,17 @@ def text_to_find(chunk: Chunk) -> str:
     )
 
 
+def pages_without_text(chunks: list[Chunk]) -> list[int]:
+    pages = {each.page or 0 for each in chunks}
+    return [page for page in range(1, max(pages)) if page not in pages]
+
+
+def _wrong_encoding(name: str) -> str:
+    return f"it is not {name} text; name its --encoding, such as gb18030 or utf-16"
+
+
 def _text_of(file: Path, encoding: str | None) -> str:
-    advice = f"it is not {encoding or 'UTF-8'} text; name its --encoding, such as gb18030 or utf-16"
+    advice = _wrong_encoding(encoding or "UTF-8")
     try:
         text = file.read_text(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeError:
@@ -62,15 +79,16 @@ def _text_of(file: Path, encoding: str | None) -> str:
 
 
 def _as_markdown(content: bytes, encoding: str | None) -> str:
-    page = BeautifulSoup(content, "html.parser", from_encoding=encoding)
-    if (
-        not encoding
-        and not page.declared_html_encoding
-        and not (page.original_encoding or "utf").startswith(("utf", "ascii"))
-    ):
-        raise Malformed("it is not UTF-8, and declares no charset; name its --encoding, such as gb18030")
+    label = EncodingDetector.find_declared_encoding(content, is_html=True) or "utf-8"
+    try:
+        text = content.decode(encoding) if encoding else webencodings.decode(content, label, "strict")[0]
+    except (UnicodeError, LookupError):
+        raise Malformed(_wrong_encoding(encoding or label)) from None
+    page = BeautifulSoup(text.removeprefix("\ufeff"), "html5lib")
     for element in page.select(_UNSEEN):
         element.extract()
+    for element in page.select(_BLOCKS):
+        element.name = "p"
     converter = MarkdownConverter(
         heading_style="atx", escape_asterisks=False, escape_underscores=False, strip=["a", "img"]
     )

@@ -11,7 +11,9 @@ import Stemmer
 
 # Han, kana and hangul. Their words are not told apart by spaces, so each character and each pair is a term.
 _UNSPACED = "\u3040-\u30fa\u30fc-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
-_RUNS = re.compile(f"([{_UNSPACED}]+)|[^\\W_{_UNSPACED}]+")
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
+"""Vowel signs and accents, which `re` takes for no part of a word."""
+_RUNS = re.compile(f"([{_UNSPACED}]+)|(?:[^\\W_{_UNSPACED}]|[{_MARKS}])+")
 _ONLY_UNSPACED = re.compile(f"[{_UNSPACED}]+")
 _LONGEST = 64
 _STEMMER = Stemmer.Stemmer("english")
@@ -29,7 +31,7 @@ _FILLERS = frozenset(
 
 def terms_in(text: str) -> list[str]:
     terms: list[str] = []
-    for match in _RUNS.finditer(unicodedata.normalize("NFKC", text).casefold()):
+    for match in _RUNS.finditer(unicodedata.normalize("NFKC", text).casefold().replace("\xad", "")):
         if run := match[1]:
             terms += [*run, *map("".join, pairwise(run))]
         else:

@@ -28,7 +28,15 @@ _TOWARDS_ARGUMENTS = re.compile(rb"\binput\b(?!\.(?:user|agent|context|redaction
 _PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
 _RULE = re.compile(rb"^(?:default\s+)?(\w+)", re.MULTILINE)
 _VERDICT_RULES = ("allow", "deny")
-_OWN_RULES = (*_VERDICT_RULES, "confirm", "mask", "mask_results", "redact_actions", "redact_fields")
+_OWN_RULES = (
+    *_VERDICT_RULES,
+    "confirm",
+    "mask",
+    "mask_results",
+    "redact_actions",
+    "redact_fields",
+    "unconfirmed_result",
+)
 
 Files = dict[str, bytes]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from adapters import json_text, sse, tool_answers
 from adapters.json_text import JsonObject
+from proxy.redaction.scrubber import REDACTED
 
 Edit = Callable[[Any], Any]
 
@@ -56,6 +57,23 @@ def without_tokens(value: Any) -> Any:
         return value
     return {
         key: type(each)() if each and key in ("logprobs", "logprobsResult") else without_tokens(each)
+        for key, each in value.items()
+    }
+
+
+def without_members(value: Any, members: list[tuple[str, Any]]) -> Any:
+    """Also in JSON inside a string. A number stays one, so that it may still fit its schema."""
+    if isinstance(value, str) and isinstance(inside := tool_answers.parsed(value), dict):
+        safe = without_members(inside, members)
+        return value if safe == inside else _as_text(safe)
+    if isinstance(value, list):
+        return [without_members(each, members) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: (0 if isinstance(each, int | float) else REDACTED)
+        if (key, each) in members
+        else without_members(each, members)
         for key, each in value.items()
     }
 

@@ -30,6 +30,9 @@ class Answer(NamedTuple):
     body: str
 
 
+_TIMEOUT = Question("", "the case timed out", "")
+
+
 class Tape:
     def __init__(self, file: Path, *, is_replaying: bool) -> None:
         self.is_replaying = is_replaying
@@ -61,6 +64,9 @@ class Tape:
         if line["format"] > FORMAT_VERSION:
             raise TapeError(f"{self.file} has the format of a newer Sidegate")
         answer = Answer(int(line["status"]), dict(line["headers"]), str(line["body"]))
+        self._last.setdefault(
+            (line["case"], Question(line["upstream"], line["name"], line["digest"])), answer
+        )
         self._unused.setdefault((line["case"], line["upstream"], line["name"]), []).append(
             (line["digest"], answer)
         )
@@ -77,13 +83,19 @@ class Tape:
         except OSError as error:
             log.error("An exchange could not be recorded in %s: %s", self.file, error.strerror)
 
-    def answer_to(self, question: Question) -> Answer:
-        """Its own, or else the next that the same model or tool gave, as a prompt may hold a date."""
+    def has_timed_out(self, has_now: bool, *, is_whole: bool) -> bool:
+        """A case that waited in vain is refused at once in a replay, and still counts as timed out."""
+        if has_now and not self.is_replaying:
+            self.record(_TIMEOUT, Answer(504, {}, ""))
+        return has_now or (self.is_replaying and not is_whole and (self.case, _TIMEOUT) in self._last)
+
+    def answer_to(self, question: Question, *, may_differ: bool = False) -> Answer:
+        """Its own. With `may_differ`, else the next that the same model or tool gave."""
         unused = self._unused.get((self.case, question.upstream, question.name), [])
         own = next((each for each in unused if each[0] == question.digest), None)
         if own is None and (answer := self._last.get((self.case, question))):
             return answer
-        if not unused:
+        if own is None and not (unused and may_differ):
             message = f"The recording has no further answer from '{question.name}' on '{question.upstream}'."
             refusal = Refusal.because("UPSTREAM_FAILED", "action", "NOT_RECORDED", message)
             refusal.retryable = False

@@ -14,7 +14,12 @@ def hide(value: Any, names: Collection[str]) -> Any:
 
 
 def unquote(message: str, arguments: Any, names: Collection[str]) -> str:
-    quoted = {text for text in _texts(arguments, names, inside=False) if text and text in message}
+    quoted = {
+        text
+        for _, value in members_in(arguments, names)
+        for text in texts_in(value)
+        if text and text in message
+    }
     for text in sorted(quoted, key=len, reverse=True):
         message = message.replace(text, REDACTED)
     return message
@@ -24,12 +29,18 @@ def _is_one_of(key: str, names: Collection[str]) -> bool:
     return any(key.casefold() == name.casefold() for name in names)
 
 
-def _texts(value: Any, names: Collection[str], *, inside: bool) -> Iterator[str]:
+def members_in(value: Any, names: Collection[str]) -> Iterator[tuple[str, Any]]:
     if names and isinstance(value, dict):
         for key, member in value.items():
-            yield from _texts(member, names, inside=inside or _is_one_of(key, names))
-    elif isinstance(value, list):
+            yield from [(key, member)] if _is_one_of(key, names) else members_in(member, names)
+    elif names and isinstance(value, list):
         for item in value:
-            yield from _texts(item, names, inside=inside)
-    elif inside:
+            yield from members_in(item, names)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(each)
+    else:
         yield value if isinstance(value, str) else json_text.dump_plain(value).decode()

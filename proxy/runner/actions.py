@@ -3,9 +3,9 @@
 import asyncio
 import hashlib
 import time
+from typing import Any
 
 from adapters import json_text
-from proxy.runner import sizes
 from proxy.runner.client import Client
 from proxy.runner.record import Run, Step, Stop
 from proxy.stages.inner import Reply
@@ -23,7 +23,18 @@ def runs_once(tool: Tool) -> bool:
 
 
 def identity_of(step: Step) -> str:
-    return json_text.dump_sorted([step.name, step.arguments]).decode()
+    return json_text.dump_sorted([step.name, _by_value(step.arguments)]).decode()
+
+
+def _by_value(value: Any) -> Any:
+    """A model may write 5 once and 5.0 the next time."""
+    if isinstance(value, dict):
+        return {key: _by_value(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_by_value, value))
+    if isinstance(value, float) and abs(value) < 2**53:
+        return int(value) if value.is_integer() else float(value)
+    return value
 
 
 async def perform(client: Client, run: Run, step: Step, share: int, *, may_have_run: bool) -> None:
@@ -45,18 +56,24 @@ async def perform(client: Client, run: Run, step: Step, share: int, *, may_have_
     except TimeoutError:
         step.fail("TIMEOUT", "The run's time was up before the tool answered.")
     else:
-        _take(step, reply, share, may_have_run=may_have_run)
+        _take(client, step, reply, share, may_have_run=may_have_run)
+        if reply.call.use and reply.call.use.served_from:  # A failure that may have left a trace.
+            step.repeats = next((each.number for each in _alike_before(run, step)), None)
 
 
 async def collect(client: Client, step: Step, share: int) -> None:
     """For a step whose approval has been decided, and its call sent if it ever will be."""
-    _take(step, await client.get(f"/approvals/{step.approval_id}"), share, may_have_run=True)
+    _take(client, step, await client.get(f"/approvals/{step.approval_id}"), share, may_have_run=True)
+
+
+def _alike_before(run: Run, step: Step) -> list[Step]:
+    own = identity_of(step)
+    return [each for each in run.steps[: step.number - 1] if each.kind == "tool" and identity_of(each) == own]
 
 
 def _takes_earlier_result(run: Run, step: Step) -> bool:
-    own = identity_of(step)
-    for earlier in run.steps[: step.number - 1]:
-        if earlier.kind == "tool" and earlier.status in ("ok", "unknown") and identity_of(earlier) == own:
+    for earlier in _alike_before(run, step):
+        if earlier.status in ("ok", "unknown"):
             step.status, step.result, step.error = earlier.status, earlier.result, earlier.error
             step.repeats, step.request_id = earlier.number, earlier.request_id
             step.is_unconfirmed = earlier.is_unconfirmed
@@ -64,11 +81,11 @@ def _takes_earlier_result(run: Run, step: Step) -> bool:
     return False
 
 
-def _take(step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
+def _take(client: Client, step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
     call, refusal, use = reply.call, reply.refusal, reply.call.use
     step.request_id = call.id
     if refusal is None:
-        step.succeed(sizes.summary(reply.body["data"], share))
+        step.succeed(client.shorten(reply.body["data"], share))
         step.page, step.is_unconfirmed = reply.body.get("page"), reply.body.get("unconfirmed", False)
         return
     if refusal.code == "APPROVAL_PENDING":

@@ -48,7 +48,9 @@ class Chooser:
     def __init__(self, client: Client, settings: Settings, run: Run) -> None:
         self._client, self._settings, self._run = client, settings, run
 
-    async def choose(self, offer: Offer, task: str = "", output: JsonObject | None = None) -> list[Step]:
+    async def choose(
+        self, offer: Offer, task: str = "", output: JsonObject | None = None, *, is_passed_on: bool = False
+    ) -> list[Step]:
         """An answer is a step of the kind `model`, if `offer` has the tool that finishes."""
         run, settings = self._run, self._settings
         reply, message = await self._ask(offer, task, is_last=False)
@@ -72,7 +74,11 @@ class Chooser:
             )
             step.fail(*(_no_such(step.name, offer) if is_invented else (code, judged.decision.explanation())))
         if not calls and not refused:
-            self._take_text(run.add("model"), reply, message, offer, output)
+            step = run.add("model")
+            if is_passed_on and reply.call.masked:  # The tool would get the mask.
+                step.fail("INVALID_OUTPUT", "Give this answer by calling agent_finish.")
+            else:
+                self._take_text(step, reply, message, offer, output)
         run.steps[first].said = {key: message[key] for key in _SENT_BACK if message.get(key)}
         del run.steps[settings.max_steps :]
         for step in [each for each in run.steps[first:] if each.kind != "tool"]:
@@ -96,7 +102,7 @@ class Chooser:
         used, tools = run.tab.input + run.tab.output, list(map(_for_a_model, offer.items()))
         left = settings.total_tokens - used - settings.answer_tokens
         budget = min(settings.prompt_tokens, left) if is_last else settings.prompt_tokens
-        messages = prompts.build(settings, run, tools, task, int(budget / run.scale))
+        messages = prompts.build(settings, run, tools, task, int(budget / run.scale), self._client.shorten)
         size = prompts.size_of(messages, tools)
         # Enough is kept back for the last words, unless there is nothing to tell of yet.
         if (
@@ -127,7 +133,11 @@ class Chooser:
         usage = reply.call.model and reply.call.model.usage
         if usage and not usage.estimated:
             run.scale = max(run.scale, _MARGIN * usage.input / size)
-        return reply, json_text.object_at(_choice_in(reply), "message")
+        message = json_text.object_at(_choice_in(reply), "message")
+        if isinstance(message.get("content"), list):  # Some servers answer in parts.
+            parts = json_text.objects_at(message, "content")
+            message["content"] = "".join(json_text.text_at(each, "text") for each in parts)
+        return reply, message
 
     def _name_of(self, call: JsonObject) -> str:
         return self._client.runtime.catalog.named(

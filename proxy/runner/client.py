@@ -11,6 +11,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.call import Inner, Principal
+from proxy.runner.sizes import Shortener
 from proxy.runtime import Runtime
 from proxy.stages import inner
 from proxy.stages.inner import Reply
@@ -24,10 +25,16 @@ class Client:
         self._runtime = runtime
         self.principal = principal
         self.deadline = time.monotonic() + seconds
+        self.after_a_wait: Callable[[], Awaitable[None]] | None = None
+        """Raises if the call is no longer wanted."""
 
     @property
     def runtime(self) -> Runtime:
         return self._runtime.latest
+
+    @property
+    def shorten(self) -> Shortener:
+        return Shortener(self.runtime.protection.scanner)
 
     @property
     def time_left(self) -> float:
@@ -60,6 +67,8 @@ class Client:
             if not is_worth_it or not (is_limited or (reply.call.model and reply.call.was_attempted)):
                 return reply
             await asyncio.sleep(wait)
+            if self.after_a_wait:
+                await self.after_a_wait()
         return await send()
 
     async def withdraw(self, approval_id: str) -> bool:

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from adapters.errors import Unreadable
 from proxy.config.runs import Run as Settings
@@ -40,15 +41,18 @@ class Driver:
         self._chooser = Chooser(client, settings, run)
         self._share = actions.KEPT_TOKENS // settings.max_steps
         self._in_doubt = {step.number for step in run.steps if step.status == "running"}
+        self._saving = asyncio.Lock()
+        client.after_a_wait = self.save
 
     async def save(self) -> None:
-        self.run.works_until = time.time() + self._client.time_left
-        store = self._client.runtime.stores.runs
-        if not await store.save(self._slot, self._version, self.run.packed(), self._settings.retention):
-            raise Superseded
-        self._version += 1
-        if self.on_change:
-            await self.on_change()
+        async with self._saving:
+            self.run.works_until = time.time() + self._client.time_left
+            store = self._client.runtime.stores.runs
+            if not await store.save(self._slot, self._version, self.run.packed(), self._settings.retention):
+                raise Superseded
+            self._version += 1
+            if self.on_change:
+                await self.on_change()
 
     async def drive(self) -> None:
         try:
@@ -70,22 +74,22 @@ class Driver:
     async def cancel(self) -> None:
         """What it still waits for is withdrawn, so that no write comes of it later."""
         run = self.run
+        if run.held_by and not run.stated["session"]:  # Else other calls of the session may wait for it too.
+            await self._client.withdraw(run.held_by)
         for step in [each for each in run.steps if each.is_open]:
             if step.approval_id and not await self._client.withdraw(step.approval_id):
                 with suppress(Stop):
                     await actions.collect(self._client, step, self._share)
-            if (
-                step.is_open
-                and step.kind == "tool"
-                and (step.status == "running" or await self._is_sent(step))
-            ):
+            if step.is_open and step.kind == "tool" and await self._may_be_sent(step):
                 step.fail("OUTCOME_UNKNOWN", "It was under way when the run was cancelled.", "unknown")
             elif step.is_open:
                 step.status = "cancelled"
         run.status, run.reason = "cancelled", {"code": "CANCELLED", "message": "Its caller cancelled it."}
         await self.save()
 
-    async def _is_sent(self, step: Step) -> bool:
+    async def _may_be_sent(self, step: Step) -> bool:
+        if step.status == "running":
+            return not self.run.held_by
         entry = await self._client.runtime.ledger.get(step.approval_id or "")
         return entry is None or entry.state != "rejected"
 
@@ -96,6 +100,7 @@ class Driver:
                 if run.held_by:
                     await self._wait_for([run.held_by], is_sent_on_approval=False)
                     run.held_by = None
+                    await self.save()
                 await self._close_steps()
                 self._take_stock()
                 if tools is None:
@@ -144,9 +149,8 @@ class Driver:
         if run.planning == "flow":
             given = {"message": run.message, "user_id": principal.user, "session_id": run.stated["session"]}
             given["tenant_id"] = run.stated["tenant"]
-            await flows.follow(
-                run, self._chooser, given, self._settings.prompt_tokens, lambda name: catalog.named(name).key
-            )
+            shorten = partial(self._client.shorten, tokens=self._settings.prompt_tokens // 8)
+            await flows.follow(run, self._chooser, given, shorten, lambda name: catalog.named(name).key)
         else:
             await (planning.by_a_plan if run.planning == "plan" else planning.step_by_step)(
                 run, self._chooser, tools
@@ -161,7 +165,6 @@ class Driver:
             endings = await asyncio.gather(*map(self._make_in_turn, alike.values()), return_exceptions=True)
             if error := next((each for each in endings if each), None):
                 raise error
-            await self.save()
         while held := {
             step.approval_id: step for step in self.run.steps if step.is_open and step.approval_id
         }:
@@ -176,6 +179,7 @@ class Driver:
         """So that a write which is asked for twice at once takes its first result."""
         for step in steps:
             await self._make(step)
+            await self.save()
 
     async def _make(self, step: Step) -> None:
         if step.kind == "tool":
@@ -183,7 +187,7 @@ class Driver:
                 self._client, self.run, step, self._share, may_have_run=step.number in self._in_doubt
             )
         elif step.kind == "read":
-            _read(self.run, step, self._settings.prompt_tokens // 8)
+            _read(self.run, step, self._settings.prompt_tokens // 8, self._client.shorten)
         elif step.kind == "plan":
             step.succeed("The steps will be asked for one by one.")
         else:
@@ -220,6 +224,8 @@ class Driver:
         if stop.status == "completed" and self._settings.remember:
             run.remembered = await recollection.save_conclusion(self._client, run)
         run.status, run.reason = stop.status, stop.reason
+        for step in [each for each in run.steps if each.is_open and each.kind == "model"]:
+            step.fail("UPSTREAM_FAILED", "The answer cannot be read.")
         await self.save()
         if run.status in ("completed", "partial"):
             await recollection.note_turn(self._client, run, self._slot, self._settings.retention)
@@ -244,14 +250,15 @@ def _require_success(run: Run) -> None:
         raise Stop("partial", "REPEATED_FAILURE", message)
 
 
-def _read(run: Run, step: Step, tokens: int) -> None:
+def _read(run: Run, step: Step, tokens: int, shorten: sizes.Shortener) -> None:
     number, start = int(step.arguments["step"]), int(step.arguments.get("offset", 0))
     if number >= step.number or run.steps[number - 1].round == step.round:
         step.fail("INVALID_ARGUMENTS", f"Step {number} has no result yet.")
         return
     earlier = run.steps[number - 1]
     whole = sizes.as_text(earlier.error or earlier.result)
-    text = sizes.start_of(whole[start:], tokens)
+    start = shorten.edge(whole, start)
+    text = shorten.start_of(whole[start:], tokens)
     step.succeed({"text": text, "next_offset": start + len(text) if start + len(text) < len(whole) else None})
 
 

@@ -51,7 +51,7 @@ def _end(run: Run, last: Step) -> None:
 
 
 async def follow(
-    run: Run, chooser: Chooser, given: JsonObject, prompt_tokens: int, key_of: Callable[[str], str]
+    run: Run, chooser: Chooser, given: JsonObject, shorten: Callable[[Any], Any], key_of: Callable[[str], str]
 ) -> None:
     """`key_of` gives a tool's own name for any that it goes by."""
     if run.position >= len(run.flow):
@@ -61,8 +61,13 @@ async def follow(
     values = given | {step.label: _value_of(step) for step in run.steps if step.label and step.kind != "read"}
     try:
         if own.model:
-            task = _text(own.model, values, lambda value: sizes.summary(value, prompt_tokens // 8))
-            await chooser.choose(own_tools(READ, FINISH, output=own.output), task, own.output)
+            task = _text(own.model, values, shorten)
+            await chooser.choose(
+                own_tools(READ, FINISH, output=own.output),
+                task,
+                own.output,
+                is_passed_on=_is_passed_on(run, own),
+            )
         elif own.tool:
             run.add("tool", key_of(own.tool)).arguments = _filled(own.arguments, values)
         elif own.confirm:
@@ -80,6 +85,12 @@ async def follow(
         run.add(kind, own.tool or "").fail("NO_SUCH_VALUE", message)
     for step in run.steps[first:]:
         step.label = own.id
+
+
+def _is_passed_on(run: Run, step: FlowStep) -> bool:
+    """Its text goes into a tool's arguments."""
+    named = REFERENCE.findall(sizes.as_text([each.get("arguments") for each in run.flow]))
+    return step.id in named
 
 
 def _value_of(step: Step) -> Any:

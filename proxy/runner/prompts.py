@@ -3,7 +3,7 @@
 from adapters.json_text import JsonObject
 from proxy.config.runs import Run as Settings
 from proxy.runner.record import Run, Step, Stop
-from proxy.runner.sizes import as_text, fits, summary, tokens_in
+from proxy.runner.sizes import Shortener, as_text, fits, tokens_in
 from proxy.tools.catalog import spelling_for_models
 
 _SHORTEST_SUMMARY = 60
@@ -44,16 +44,18 @@ def room_beside(messages: list[JsonObject], tools: list[JsonObject], budget: int
     return room
 
 
-def build(settings: Settings, run: Run, tools: list[JsonObject], task: str, budget: int) -> list[JsonObject]:
+def build(
+    settings: Settings, run: Run, tools: list[JsonObject], task: str, budget: int, shorten: Shortener
+) -> list[JsonObject]:
     top, end = pinned(settings, run), [_from_user(task)] if task else []
     room = room_beside(top + end, tools, budget)
-    recalled = _recalled(run.background or [], room // 4)
+    recalled = _recalled(run.background or [], room // 4, shorten)
     for_the_rest = room // 8
     left = room - tokens_in(recalled) - for_the_rest
     rounds, recent = run.rounds(), list[JsonObject]()
     while rounds:  # The latest first, each with up to half of what is left.
         messages = _shown_within(
-            rounds[-1], max(left // 2, min(left, 3 * _SHORTEST_SUMMARY * len(rounds[-1])))
+            rounds[-1], max(left // 2, min(left, 3 * _SHORTEST_SUMMARY * len(rounds[-1]))), shorten
         )
         if (left := left - tokens_in(messages)) < 0:
             break
@@ -62,10 +64,10 @@ def build(settings: Settings, run: Run, tools: list[JsonObject], task: str, budg
     return _joined([*top, *recalled, *_left_out(rounds, for_the_rest), *recent, *end])
 
 
-def _recalled(background: list[str], tokens: int) -> list[JsonObject]:
+def _recalled(background: list[str], tokens: int, shorten: Shortener) -> list[JsonObject]:
     lines = ["For reference, from earlier conversations:"]
     for line in background:
-        if fits([_from_user("\n".join([*lines, shorter := summary(line, tokens // 3)]))], tokens):
+        if fits([_from_user("\n".join([*lines, shorter := shorten(line, tokens // 3)]))], tokens):
             lines.append(shorter)
     return [_from_user("\n".join(lines))] if lines[1:] else []
 
@@ -86,16 +88,16 @@ def _left_out(rounds: list[list[Step]], tokens: int) -> list[JsonObject]:
     return []
 
 
-def _shown_within(steps: list[Step], tokens: int) -> list[JsonObject]:
+def _shown_within(steps: list[Step], tokens: int, shorten: Shortener) -> list[JsonObject]:
     each = tokens // len(steps)
     while True:  # As JSON within JSON, a result takes more than it does alone.
-        messages = _shown(steps, each)
+        messages = _shown(steps, each, shorten)
         if each <= _SHORTEST_SUMMARY or fits(messages, tokens):
             return messages
         each = max(_SHORTEST_SUMMARY, each * 3 // 4)
 
 
-def _shown(steps: list[Step], tokens: int) -> list[JsonObject]:
+def _shown(steps: list[Step], tokens: int, shorten: Shortener) -> list[JsonObject]:
     first = steps[0]
     if first.kind in ("branch", "answer"):
         return []
@@ -110,12 +112,14 @@ def _shown(steps: list[Step], tokens: int) -> list[JsonObject]:
         [said | {"tool_calls": [call for _, call in called]}] if called else [said] * bool(said["content"])
     )
     messages += (
-        {"role": "tool", "tool_call_id": call["id"], "content": _outcome(step, tokens)}
+        {"role": "tool", "tool_call_id": call["id"], "content": _outcome(step, tokens, shorten)}
         for step, call in called
     )
     told = {step.number for step, _ in called}
     return messages + [
-        _from_user(_outcome(step, tokens)) for step in steps if step.error and step.number not in told
+        _from_user(_outcome(step, tokens, shorten))
+        for step in steps
+        if step.error and step.number not in told
     ]
 
 
@@ -127,11 +131,11 @@ def _as_a_call(step: Step) -> JsonObject | None:
     return {"id": f"step{step.number:05}", "type": "function", "function": function}
 
 
-def _outcome(step: Step, tokens: int) -> str:
+def _outcome(step: Step, tokens: int, shorten: Shortener) -> str:
     told: JsonObject = {"step": step.number, "status": step.status}
     if step.error:
-        return as_text(told | {"code": step.error["code"], "message": summary(step.error["message"], tokens)})
-    told["result"] = summary(step.result, tokens)
+        return as_text(told | {"code": step.error["code"], "message": shorten(step.error["message"], tokens)})
+    told["result"] = shorten(step.result, tokens)
     notes = {
         "page": step.page,
         "shortened": told["result"] is not step.result and "agent_read shows the rest",

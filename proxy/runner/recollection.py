@@ -60,7 +60,7 @@ async def _from_memory(client: Client, run: Run) -> list[str]:
 
 async def note_turn(client: Client, run: Run, slot: Slot, lifetime: float) -> None:
     store, session = client.runtime.stores.runs, _of_session(run, slot)
-    turn = [sizes.summary(each or "", _KEPT_OF_A_TEXT) for each in (run.message, run.answer)]
+    turn = [client.shorten(each or "", _KEPT_OF_A_TEXT) for each in (run.message, run.answer)]
     with suppress(Refusal):  # The answer is worth more than the next turn's knowing of it.
         for _ in range(MAX_TURNS if run.stated["session"] else 0):
             saved = await store.get(session)
@@ -72,7 +72,7 @@ async def note_turn(client: Client, run: Run, slot: Slot, lifetime: float) -> No
 async def save_conclusion(client: Client, run: Run) -> str:
     """How it went. One that needs approval is written when it gets it, and the answer does not wait."""
     key = _CONCLUSIONS + " ".join(run.message.split())[:120]
-    value = sizes.summary(run.answer or "", 2 * _KEPT_OF_A_TEXT)
+    value = client.shorten(run.answer or "", 2 * _KEPT_OF_A_TEXT)
     reply = await client.call_tool("memory.put", {"kind": "long_term", "key": key, "value": value}, run.id)
     return (
         "ok" if reply.refusal is None else "pending" if reply.refusal.code == "APPROVAL_PENDING" else "failed"

@@ -118,7 +118,7 @@ class Run:
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Run":
-        members = json_text.parse_object(packed, allow_non_finite=True)
+        members = json_text.parse_own(packed)
         if members.pop("format") > FORMAT_VERSION:
             raise Refusal("STATE_UNAVAILABLE", "This run was stored by a newer Sidegate.")
         tokens_in, tokens_out, cost = members["tab"]

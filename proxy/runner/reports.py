@@ -7,6 +7,7 @@ from adapters.json_text import JsonObject
 from proxy.call import Call
 from proxy.limits import money
 from proxy.redaction.values import edit_value
+from proxy.refusals import Refusal
 from proxy.runner.record import Run, Step
 from proxy.runner.sizes import as_text
 from proxy.stages.data import editors, screen
@@ -56,5 +57,20 @@ async def _masked(call: Call, texts: JsonObject) -> JsonObject:
     if prose and editors.needs_analyzer(call, "to_caller"):
         await screen.learn_names(call, prose)
     editor = editors.incoming(call, "to_caller")
-    masked: Any = await beside_the_loop(sum(map(len, prose)), lambda: edit_value(texts, editor))
-    return dict(masked)
+
+    def masked(name: str, text: Any) -> Any:
+        try:
+            return edit_value(text, editor)
+        except Refusal as blocked:  # The caller must still learn what was done.
+            said = f"[Sidegate] {blocked.message}"
+            return (
+                text | {"message": said}
+                if name in ("reason", "error")
+                else None
+                if name == "output"
+                else said
+            )
+
+    return await beside_the_loop(
+        sum(map(len, prose)), lambda: {name: masked(name, each) for name, each in texts.items()}
+    )

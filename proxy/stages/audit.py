@@ -159,7 +159,9 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
         "policy_revision": runtime.engine.revision,
     }
     if call.inner:
-        facts |= {"made_for": call.inner.principal.request_id, "turn_id": call.inner.principal.turn_id}
+        facts["made_for"] = call.inner.principal.request_id
+    if call.turn_id:
+        facts["turn_id"] = call.turn_id
     if call.run:
         facts |= {"turn_id": call.run.turn_id if call.run.status or call.run.verb == "start" else None}
         facts["run_status"] = call.run.status

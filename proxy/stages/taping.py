@@ -3,7 +3,9 @@
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -21,11 +23,14 @@ from proxy.redaction.scrubber import REDACTED
 from proxy.redaction.values import edit_value
 from proxy.refusals import Refusal
 from proxy.stages.data import editors
+from proxy.tools import arguments
 from proxy.transport.upstream_side import Exchange, UpstreamError
 
 log = logging.getLogger(__name__)
 
 _KEPT_HEADERS = ("Content-Type", "Retry-After", "Location", "Link")
+_SHORTEST_SOUGHT = 4
+"""A shorter `sensitive` value may be anywhere by chance, so it is hidden only under its name."""
 _SESSION = "Mcp-Session-Id"
 
 
@@ -35,7 +40,7 @@ async def connect(call: Call, tape: Tape, timeouts: Timeouts) -> Exchange:
         return cast(Exchange, _Overheard(await call.upstream.link.connect(timeouts), call, tape, question))
     if call.is_listening:
         return cast(Exchange, _PlayedBack(Answer(405, {}, "")))
-    answer = tape.answer_to(question)
+    answer = tape.answer_to(question, may_differ=_may_differ(call))
     if mcp := call.mcp:
         headers = answer.headers | ({_SESSION: os.urandom(16).hex()} if _SESSION in answer.headers else {})
         body = bodies.edited(
@@ -49,7 +54,7 @@ async def result_of(call: Call, tape: Tape, ask: Callable[[], Awaitable[Result]]
     """Of a connector."""
     question = _question(call)
     if tape.is_replaying:
-        answer, call.is_sent = tape.answer_to(question), True
+        answer, call.is_sent = tape.answer_to(question, may_differ=_may_differ(call)), True
         return Result(answer.status, list(answer.headers.items()), answer.body.encode(errors="replace"))
     _record(call, tape, question, result := await ask())
     return result
@@ -65,6 +70,11 @@ async def tools_of(call: Call, tape: Tape, server: str, ask: Callable[[], Awaita
             raise UpstreamError(refusal.message) from None
     _record(call, tape, question, Result(200, [], json_text.dump(tools := await ask())))
     return tools
+
+
+def _may_differ(call: Call) -> bool:
+    """A prompt or a write may hold a date. A read with other arguments is about something else."""
+    return not call.use or call.use.tool.is_write
 
 
 def _question(call: Call) -> Question:
@@ -90,32 +100,44 @@ def _question(call: Call) -> Question:
 class _Redactor:
     """As for the audit log, and without the arguments that a tool marks `sensitive`."""
 
-    def __init__(self, call: Call, calls: list[tuple[Any, list[str]]]) -> None:
-        self._scrub, self._calls = call.runtime.scrubber.knowing(editors.known(call.known_values)).text, calls
+    def __init__(self, call: Call, secrets: list[tuple[str, Any]]) -> None:
+        self._scrub = call.runtime.scrubber.knowing(editors.known(call.known_values)).text
+        texts = {
+            text
+            for _, value in secrets
+            for text in sensitive.texts_in(value)
+            if len(text) >= _SHORTEST_SOUGHT
+        }
+        self._secrets = [re.escape(each) for each in sorted(texts, key=len, reverse=True)]
 
     def may_hold(self, text: str, label: str = "") -> bool:
         return True
 
     def text(self, text: str, label: str = "") -> str:
-        for arguments, names in self._calls:
-            text = sensitive.unquote(text, arguments, names)
+        for secret in self._secrets:
+            text = re.sub(rf"(?<![A-Za-z0-9]){secret}(?![A-Za-z0-9])", REDACTED, text)
         return self._scrub(text, label)
 
     def too_deep(self) -> str:
         return REDACTED
 
 
+def _secrets_of(call: Call) -> list[tuple[str, Any]]:
+    """The `sensitive` arguments of this call, or of those in this conversation."""
+    actions = [each.action for each in call.model.proposals] if call.model else [call.action]
+    calls = [(each.tool, (each.details or {}).get("arguments")) for each in actions if each.tool]
+    if call.model:
+        history = call.model.request.history
+        for name, (_, given) in zip(history.tools_used, history.calls, strict=True):
+            with suppress(Unreadable):
+                calls.append((call.runtime.catalog.named(name), arguments.from_model(given)))
+    return [each for tool, given in calls for each in sensitive.members_in(given, tool.settings.sensitive)]
+
+
 def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
     use, model, headers = call.use, call.model, CIMultiDict(result.headers)
-    actions = [each.action for each in model.proposals] if model else [call.action]
-    redactor = _Redactor(
-        call,
-        [
-            ((each.details or {}).get("arguments"), each.tool.settings.sensitive)
-            for each in actions
-            if each.tool
-        ],
-    )
+    secrets = _secrets_of(call)
+    redactor = _Redactor(call, secrets)
     rules = (
         [*call.fields, *(FieldRule(path, "mask") for path in use.tool.settings.result_fields)] if use else []
     )
@@ -123,6 +145,7 @@ def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
     def redacted(value: Any) -> Any:
         if model:  # A placeholder would mean nothing to a sidecar with another secret.
             value = editors.restored(call, bodies.without_tokens(value))
+            value = bodies.without_members(value, secrets) if secrets else value
         elif use:
             if rules and isinstance(value, str) and Fields(rules, set()).of_text(value) is None:
                 raise Malformed("it names one of `result_fields`, and is not JSON")

@@ -48,10 +48,12 @@ class Snapshot:
     """The id of the failure that this call resumes."""
     was_sent_before: bool = False
     is_cut: bool = False
+    turn_id: str | None = None
+    """Of the run that made it."""
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}
-        for name in [name for name in ("findings", "proposed_by") if not members[name]]:
+        for name in [name for name in ("findings", "proposed_by", "turn_id") if not members[name]]:
             del members[name]  # So that a sidecar which knows nothing of them can still read it.
         if self.request:
             members["request"] = [*self.request[:-1], base64.b64encode(self.request.body).decode()]

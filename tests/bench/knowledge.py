@@ -23,6 +23,7 @@ from tests.support import servers
 from tests.support.upstream import Upstream
 
 PASSAGES, IN_A_DOCUMENT, DIMENSIONS = 100_000, 500, 384
+DATABASES = ("SQLite", "PostgreSQL")
 _DIRECTIONS = 48
 _ENGLISH = np.array([np.base_repr(10**6 + 7 * number, 36).lower() for number in range(50_000)])
 _CHINESE = np.array([chr(0x4E00 + number) for number in range(3500)])
@@ -79,7 +80,7 @@ def knowledge(rig, options):
     heads = ["p50", "p95", "Passage found", "A stream's longest pause: quiet, beside", "Peak resident"]
     print(f"\n| {PASSAGES:,} passages | {' | '.join(heads)} |\n{'|---' * (len(heads) + 1)}|")
     targets = {}
-    for name in ("SQLite", "PostgreSQL"):
+    for name in DATABASES:
         with ExitStack() as stack:
             file, own = rig.folder / "knowledge.db", rig.on(stack)
             url = name == "PostgreSQL" and stack.enter_context(servers.postgres(with_vectors=True)).url

@@ -1,5 +1,6 @@
 """`sidegate eval`, and recordings."""
 
+import itertools
 import json
 import re
 import sys
@@ -54,19 +55,20 @@ def test_cases_are_scored_recorded_and_replayed_against_an_earlier_result(evalua
         "Shipped.",
         CLOSE,
         "Closed.",
+        GET,
         lambda e: e.hang(),
         tools={"get": {"phone": PHONE}},
     )
     suite = {"agent": "desk", "user": "ann", "cases": cases}
     live = evaluate(suite, "--record", "tape.jsonl", "--out", "before.json")
-    assert (live.returncode, calls(upstream)) == (1, ["get", "refund", "get", "close"]), live.stderr
+    assert (live.returncode, calls(upstream)) == (1, ["get", "refund", "get", "close", "get"]), live.stderr
     assert "it called [crm.close], not [crm.get]" in live.stdout
     before = json.loads((tmp_path / "before.json").read_text())
     *counted, estimated = (each["tokens"] for each in before["cases"])
     assert counted == [45, 45, 30]
     assert before["summary"] == {
         "completion_rate": 0.5,
-        "mean_tool_calls": 1,
+        "mean_tool_calls": 1.25,
         "mean_tokens": (120 + estimated) / 4,
         "timeout_share": 0.25,
     }
@@ -77,6 +79,7 @@ def test_cases_are_scored_recorded_and_replayed_against_an_earlier_result(evalua
     again = evaluate(suite, *replay)
     outcomes = [(each["completed"], each["changed_requests"]) for each in json.loads(again.stdout)["cases"]]
     assert (again.returncode, outcomes) == (0, [(True, 0), (True, 0), (False, 0), (False, 0)])
+    assert json.loads(again.stdout)["summary"]["timeout_share"] == 0.25
     cases[0]["approve"], cases[1]["answer"], cases[2]["tools"] = False, "Lost", ["crm.close"]
     worse = evaluate(suite, *replay)
     result = json.loads(worse.stdout)
@@ -164,6 +167,9 @@ def test_every_api_and_door_is_recorded_redacted_and_replayed_with_no_upstream(s
                 sdk.answer_in(sdk.send(client, sdk.question("Hi"), stream=each)).text[:17]
                 for each in (False, True)
             ]
+        upstream.replies(calls=[("crm_get", {"pin": 48291355})])
+        for sdk, each in itertools.product((OPENAI, ANTHROPIC, GEMINI), (False, True)):
+            sdk.send(sdk.client(sidecar.url), sdk.question("Log in"), stream=each)
         for name, door in DOORS.items():
             doors.serve(
                 upstream,
@@ -178,9 +184,11 @@ def test_every_api_and_door_is_recorded_redacted_and_replayed_with_no_upstream(s
     sidecar, live = traffic("--record")
     sidecar.finish()
     assert live == ["Call *******8000,"] * 8 + list(DOORS)
-    assert not re.search("138001|made-up-openai|lavish|tiger", (tmp_path / "tape.jsonl").read_text())
+    assert not re.search("138001|4829|made-up-openai|lavish|tiger", (tmp_path / "tape.jsonl").read_text())
     upstream.reset()
     sidecar, replayed = traffic("--replay")
     assert (replayed, "differs" in sidecar.log) == (live, False)
+    assert sidecar.post("/crm/get", {"id": "another"}).reasons == ["NOT_RECORDED"]
+    assert str(tmp_path) not in re.search(r"(?s)audit log.*default agent", sidecar.log)[0]
     assert sidecar.post(CHAT, prompt(model="small-2")).reasons == ["NOT_RECORDED"]
     assert (sidecar.post(CHAT, prompt(model="large")).status, upstream.received) == (403, [])

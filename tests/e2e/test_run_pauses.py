@@ -66,13 +66,12 @@ def test_a_run_waits_for_approval_across_a_kill_and_no_write_is_repeated(start, 
 def test_a_write_under_way_at_a_kill_is_unknown_and_not_sent_again(start, upstream):
     script(upstream, CLOSE, CLOSE, "Please check.", tools={"close": lambda exchange: exchange.hang()})
     product = Product(start(config := configuration(upstream.url)))
-    asked = product.who | {"message": "Close it.", "stream": True}
-    with product.sidecar.open("POST", RUN, asked, product.headers).getresponse() as response:
-        turn_id = re.search(r"turn_[a-z]{32}", read_until(response, b"}").decode())[0]
+    response, begun = started(product)
+    with response:
         eventually(lambda: calls(upstream))
         product.sidecar.process.kill()
     product.sidecar = start(config)
-    run = product.resume({"turn_id": turn_id})
+    run = product.resume(begun)
     assert (steps(run)[:2], calls(upstream)) == ([("crm.close", "OUTCOME_UNKNOWN")] * 2, ["close"])
 
 
@@ -106,14 +105,54 @@ def test_cancelling_too_late_reports_the_write_that_was_made(sidecar, upstream):
 def test_a_run_that_is_cancelled_while_its_model_thinks_makes_no_further_call(sidecar, upstream):
     thinking, product = threading.Event(), Product(sidecar)
     script(upstream, lambda _: thinking.wait(20) and CLOSE)
-    asked = product.who | {"message": "Close it.", "stream": True}
-    with sidecar.open("POST", RUN, asked, product.headers).getresponse() as response:
-        turn_id = re.search(r"turn_[a-z]{32}", read_until(response, b"}").decode())[0]
+    response, begun = started(product)
+    with response:
         eventually(lambda: prompts(upstream))
-        product.cancel({"turn_id": turn_id})
+        product.cancel(begun)
         thinking.set()
         assert b'"status":"cancelled"' in response.read()
     assert calls(upstream) == []
+
+
+def started(product):
+    asked = product.who | {"message": "Go on.", "stream": True}
+    response = product.sidecar.open("POST", RUN, asked, product.headers).getresponse()
+    return response, {"turn_id": re.search(r"turn_[a-z]{32}", read_until(response, b"}").decode())[0]}
+
+
+def test_nothing_is_sent_after_a_cancellation_that_a_slow_call_or_a_limit_had_held_up(start, upstream):
+    limits = [{"per": ["user"], "requests": "20/min", "burst": 1, "only": {"tool": "crm.close"}}]
+    product, slow = Product(start(configuration(upstream.url, limits=limits))), threading.Event()
+    script(
+        upstream, CLOSE, [REFUND, GET, ("crm_close", {"id": "B2"})], tools={"get": lambda _: slow.wait(20)}
+    )
+    response, run = started(product)
+    with response:
+        read_until(response, b'"pending"')
+        assert steps(product.cancel(run))[:2] == [("crm.close", "ok"), ("crm.refund", "cancelled")]
+        slow.set()
+        response.read()
+    assert sorted(calls(upstream)) == ["close", "get"]
+
+
+def test_a_call_is_not_sent_for_a_run_that_was_erased(sidecar, upstream):
+    script(upstream, REFUND)
+    run = (product := Product(sidecar)).run()
+    admin(sidecar, "DELETE", f"/api/memory?user={product.who['user_id']}&tenant=acme")
+    decide(sidecar, approval := held_step(run)["approval_id"])
+    eventually(lambda: admin(sidecar, "GET", f"/api/approvals/{approval}").json["state"] == "refused")
+    assert calls(upstream) == []
+    eventually(lambda: [each for each in sidecar.records(run["turn_id"]) if each.get("decided_by")])
+
+
+def test_a_flow_gives_a_tool_no_mask(start, upstream):
+    fixed = flow(
+        {"id": "number", "model": "Find it."}, {"tool": "crm.close", "arguments": {"id": "{{number}}"}}
+    )
+    product = Product(start(runs.runner_configuration(upstream.url, agent("desk", **fixed))))
+    script(upstream, "13800138000", ("agent_finish", {"answer": "13800138000"}), "Done.")
+    assert product.run()["answer"] == "Done."
+    assert [each.json for each in upstream.received if not each.format] == [{"id": "13800138000"}]
 
 
 def test_a_caller_that_hangs_up_pauses_its_run(sidecar, upstream):

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from proxy.redaction.scanner import Scanner
 from proxy.runner import sizes
 from tests.support import runs
 from tests.support.doors import admin, bearer, someone
@@ -14,6 +15,10 @@ from tests.support.sidecar import Sidecar
 
 PHONE = "13800138000"
 RULES = """package sidegate
+
+redact_actions contains {"direction": "to_caller", "kind": "phone", "action": "block"} if {
+	input.user.id == "strict"
+}
 
 unconfirmed_result if input.action.arguments.id == "rumour"
 """
@@ -225,6 +230,27 @@ def test_expected_output_is_checked_and_masked(sidecar, upstream):
     run = Product(sidecar).run(expected_output=schema)
     assert steps(run) == [("model", "INVALID_OUTPUT")] * 2 + [("model", "ok")]
     assert (run["answer"], run["output"]) == ("Call *******8000", {"total": 5, "phone": "*******8000"})
+
+
+def test_a_blocked_text_is_withheld_and_the_steps_are_still_told(sidecar, upstream):
+    script(upstream, CLOSE, ("agent_finish", {"answer": f"Call {PHONE}"}))
+    run = Product(sidecar, user="strict").run()
+    assert (steps(run)[0], "which is blocked" in run["answer"]) == (("crm.close", "ok"), True)
+
+
+def test_a_deep_result_numbers_spelt_anew_and_an_answer_in_parts(sidecar, upstream):
+    parts = {"choices": [{"message": {"content": [{"type": "text", "text": each} for each in "OK"]}}]}
+    writes = [("crm_close", {"id": "A", "n": each}) for each in (5, 5.0)]
+    deep = json.loads("[" * 126 + "]" * 126)
+    script(upstream, *writes, lambda e: e.send(json.dumps(parts).encode()), tools={"close": deep})
+    run = (product := Product(sidecar)).run()
+    assert (run["answer"], calls(upstream), product.read(run["turn_id"]).json) == ("OK", ["close"], run)
+
+
+def test_a_text_is_never_cut_inside_a_value():
+    shorten, text = sizes.Shortener(Scanner()), "Ring 138 0013 8000 or mail bob@example.com today"
+    starts = {shorten.start_of(text, tokens).split()[-1] for tokens in range(2, 40)}
+    assert {each for each in starts if not each.isalpha() or each == "bob"} == {"8000", "bob@example.com"}
 
 
 def test_the_answer_says_what_policy_marked_as_unconfirmed(sidecar, upstream):

@@ -33,6 +33,29 @@ def test_html_gives_what_a_reader_sees(read):
     assert read("a.htm", f'<meta charset="gbk">{PAGE}'.encode("gbk")) == [chunk]
 
 
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [
+        (b"<head><title>FAQ</title><p>Text", "FAQ Text"),
+        (b"<p>One<p hidden>Two<p>Three" + b"<p>x" * 600, "One Three" + " x" * 600),
+        (
+            b"<details><summary>Days</summary><div hidden=until-found>Two</div></details><main>End</main>",
+            "Days Two End",
+        ),
+        ("<meta charset=gb2312>王堃".encode("gbk"), "王堃"),
+        ("<meta charset=iso-8859-1>€50".encode("cp1252"), "€50"),
+    ],
+    ids=["no end of the head", "unclosed", "blocks", "gb2312", "latin-1"],
+)
+def test_html_is_read_as_a_browser_reads_it(read, content, wanted):
+    assert {word for each in read("a.html", content) for word in each.text.split()} == set(wanted.split())
+
+
+def test_underlined_headings_are_sections_and_front_matter_has_none(read):
+    text = b"---\n# comment\ntitle: A\n---\n\nRefunds\n=======\nFive days.\n\nFees\n----\nNone."
+    assert [each.section for each in read("a.md", text)] == [None, "Refunds", "Fees"]
+
+
 def test_a_pdf_gives_its_pages_and_a_long_text_loses_no_word(read):
     assert [each[:2] for each in read("a.pdf", pdf("One.", "", "Three."))] == [("One.", 1), ("Three.", 3)]
     every = [f"é{number}" for number in range(2000)]

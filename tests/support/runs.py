@@ -24,7 +24,7 @@ def runner_configuration(url, agents, **sections):
     tools = {
         "get": {"permission": "read_only", "parameters": ORDER},
         "refund": {"requires_confirmation": True, "parameters": ORDER},
-        "close": {"parameters": ORDER},
+        "close": {"parameters": ORDER | {"additionalProperties": True}},
         "wipe": {},
         "web": {"permission": "read_only", "untrusted": True},
     }

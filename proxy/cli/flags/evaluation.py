@@ -17,6 +17,6 @@ def add_to(commands: Commands) -> None:
     text = "run cases and score them; with `-- COMMAND`, through a product's own loop"
     evaluating = add(commands, "eval", "evaluate.evaluate", text, DATA, TAPE)
     evaluating.add_argument("cases", type=Path, metavar="CASES", help="a YAML or JSON file")
-    evaluating.add_argument("--agent", metavar="NAME", help="in place of the cases' own")
+    evaluating.add_argument("--agent", metavar="NAME", help="for the cases that name none")
     evaluating.add_argument("--against", type=Path, metavar="FILE", help="an earlier result to compare with")
     evaluating.add_argument("--out", type=Path, metavar="FILE", help="where to save the result")

@@ -13,6 +13,7 @@ from proxy.stages.identify import user_now
 from proxy.stages.judging import judge
 from proxy.stages.tools import doors, stored
 from proxy.state.ledger import Entry
+from proxy.state.runs import Slot
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot
 
@@ -76,7 +77,19 @@ async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
     adopt(call, judged)
     # As judged. A snapshot does not say who vouches for its tenant.
     call.user = user_of(call.runtime, snapshot)
+    if snapshot.turn_id:
+        await _require_run(call, snapshot.turn_id)
     assert judged.action.tool is not None
     use.tool, use.arguments, use.request = judged.action.tool, snapshot.arguments, snapshot.request
     use.key, use.findings, call.proposed_by = snapshot.key, judged.action.findings, snapshot.proposed_by
     doors.aim(call, use)
+
+
+async def _require_run(call: Call, turn_id: str) -> None:
+    """Its cancellation may not have known of this approval yet."""
+    from proxy.memory.spaces import owner_for
+
+    call.turn_id = turn_id
+    saved = await call.runtime.stores.runs.get(Slot(owner_for(call.agent, call.user), call.agent, turn_id))
+    if saved is None or json_text.parse_own(saved.value)["status"] == "cancelled":
+        raise Refusal.denied("agent", "CALLER_GONE", "Its run was cancelled or erased.")

@@ -82,4 +82,5 @@ def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
         sensitive=settings.sensitive,
         approvers=settings.approvers.model_dump() if settings.approvers else None,
         resumes=use.resumed.id if use.resumed else None,
+        turn_id=call.turn_id,
     )
