@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint format programs presidio bytecode policy schema bench detection test-live test-conformance
+.PHONY: run demo test lint format programs presidio bytecode policy schema bench bench-peers chaos fuzz detection test-live test-conformance
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -60,6 +60,21 @@ bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
 	scripts/programs.sh get nginx wrk opa redis-server
 	scripts/programs.sh pgvector
 	$(BIN)/python -m tests.bench.run $(ARGS)
+
+bench-peers: .venv/dev bytecode ## The same beside LiteLLM and Portkey, which it installs into .tools.
+	scripts/programs.sh get nginx wrk
+	$(BIN)/python -m tests.bench.peers $(ARGS)
+
+chaos: .venv/dev bytecode ## Ten minutes of mixed traffic while everything around the sidecars fails.
+	scripts/programs.sh get opa redis-server
+	$(BIN)/python -m tests.chaos.run $(ARGS)
+
+fuzz: .venv/dev .venv/fuzz ## The parsers under atheris.
+	$(BIN)/python -m tests.fuzz.run $(ARGS)
+
+.venv/fuzz: .venv/dev requirements/fuzz.txt
+	$(BIN)/pip install --quiet --requirement requirements/fuzz.txt
+	@touch $@
 
 detection: .venv/dev presidio ## Recall and precision of the detectors, beside Presidio's. ARGS=--errors lists ours.
 	$(BIN)/python -m tests.corpus.report $(ARGS)

@@ -10,9 +10,9 @@ from proxy.knowledge import words
 from proxy.knowledge.library import Library, Shelf, Vector
 
 MAX_TERMS = 32
-MAX_POSTINGS = 3000
+MAX_POSTINGS = 1500
 """Chunks that are looked at for their words. The commonest terms of a query then only add to scores."""
-_CANDIDATES = 40
+_CANDIDATES = 24
 _SATURATION = 0.25
 """BM25's k1. A term that stands once gives four fifths of its weight."""
 
@@ -82,7 +82,8 @@ async def _by_words(
         if (left := left - counts[term]) >= 0:
             affordable[term] = weights[term]
     found = await library.with_any(shelves, affordable, _CANDIDATES) if affordable else []
-    if len(affordable) < len(rarest_first):
+    # With a rare enough term, each chunk that has them all has been found.
+    if len(affordable) < len(rarest_first) and counts[rarest_first[0]] > min(_CANDIDATES, MAX_POSTINGS):
         found += await library.with_all(shelves, rarest_first, _CANDIDATES)
         found = found or await library.with_all(shelves, rarest_first[:1], _CANDIDATES)
     return found

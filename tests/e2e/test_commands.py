@@ -39,10 +39,10 @@ def test_check_fails_on_a_bad_file_and_on_bad_rules(tmp_path):
         assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
-def test_the_demo_shows_five_products_and_every_kind_of_verdict(tmp_path):
+def test_the_demo_shows_six_products_and_every_kind_of_verdict(tmp_path):
     done = command("demo", "--once", *FREE_PORTS, cwd=tmp_path)
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
-    assert len(re.findall(r"(?m)^\w[\w ]+: agent ", done.stdout)) == 5
+    assert len(re.findall(r"(?m)^\w[\w ]+: agent ", done.stdout)) == 6
     verdicts = set(re.findall(r"(?m)^ {6}(\w+) ", done.stdout))
     evidence = {"answer", "flags", "inbox", "received"}
     assert verdicts == {"allowed", "hidden", "refused", "masked", "limited", "paused", "routed"} | evidence
