@@ -15,7 +15,13 @@ def called_tool(block: JsonObject) -> str:
     return text_at(block, "toolset_name") or text_at(block, "name")
 
 
-def mask_citations(citations: list[JsonObject], guard: AnswerGuard) -> bool:
+def mask_quoted(block_or_delta: JsonObject, guard: AnswerGuard) -> bool:
+    """The words of a source or of an advisor, which come whole."""
+    if block_or_delta.get("type") == "advisor_tool_result":
+        return mask_at(object_at(block_or_delta, "content"), "text", guard)
+    if "citations" not in block_or_delta and "citation" not in block_or_delta:
+        return False
+    citations = [*objects_at(block_or_delta, "citations"), object_at(block_or_delta, "citation")]
     masked = [mask_at(citation, "cited_text", guard) for citation in citations]
     return any(masked)
 
@@ -60,8 +66,8 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
             changed = True
         elif call.edited is not None:
             block["input"], changed = call.edited, True
-    if changed and body.get("stop_reason") == "tool_use" and not count_calls(content):
-        body["stop_reason"] = "end_turn"
+    if changed and not count_calls(content):
+        end_without_calls(body)
 
     for block in list(objects_at(body, "incomplete_content")):
         if block.get("type") != "incomplete_tool_use":
@@ -74,13 +80,31 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
     return changed
 
 
+def end_without_calls(ending: JsonObject) -> bool:
+    """True if the model had stopped for its calls, none of which is left."""
+    if ending.get("stop_reason") != "tool_use":
+        return False
+    ending["stop_reason"] = "end_turn"
+    if ending.get("stop_details"):
+        ending["stop_details"] = {"type": "end_turn"}
+    return True
+
+
 def count_calls(content: list[JsonObject]) -> int:
     return sum(block.get("type") == "tool_use" for block in content)
 
 
 def _mask_block(block: JsonObject, guard: AnswerGuard) -> bool:
     note_signature(block, guard)
-    return mask_at(block, text_key(block), guard) | mask_citations(objects_at(block, "citations"), guard)
+    return mask_at(block, text_key(block), guard) | mask_quoted(block, guard)
+
+
+def updated_usage(counts: JsonObject, event: JsonObject, *, is_final: bool) -> Usage | None:
+    """In a stream, later counts replace earlier ones, which `counts` keeps. They are never added up."""
+    counts.update({key: count for key, count in object_at(event, "usage").items() if count is not None})
+    if usage := read_usage(counts):
+        usage.estimated = not is_final
+    return usage
 
 
 def read_usage(usage: object) -> Usage | None:
@@ -97,11 +121,12 @@ def read_usage(usage: object) -> Usage | None:
         return sum([count_at(each, key) for each in counted])
 
     cached, cache_write = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+    for_an_hour = sum([count_at(each.get("cache_creation"), "ephemeral_1h_input_tokens") for each in counted])
     return Usage(
         input=total("input_tokens") + cached + cache_write,
         output=total("output_tokens"),
         cached=cached,
         cache_write=cache_write,
-        cache_write_1h=min(cache_write, count_at(usage.get("cache_creation"), "ephemeral_1h_input_tokens")),
+        cache_write_1h=min(cache_write, for_an_hour),
         reasoning=count_at(usage.get("output_tokens_details"), "thinking_tokens"),
     )

@@ -15,28 +15,30 @@ from adapters.formats.contract import (
     AnswerGuard,
     History,
     ModelRequest,
+    Output,
     Place,
     Usage,
     View,
+    allowed_at,
     count_at,
     name_at,
     reads_as_failure,
 )
-from adapters.formats.places import ToolResult, texts_at
+from adapters.formats.places import Content, ToolResult, texts_at
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset(
     {"model", "fallbacks", "system", "messages", "stream", "metadata", "max_tokens", "thread", "container"}
-    | {"tools", "tool_choice", "mcp_servers"}
+    | {"tools", "tool_choice", "mcp_servers", "resumption"}
 )
 _MESSAGE_KEYS = frozenset({"role", "content"})
 _BLOCK_KEYS = frozenset({"type", "name", "is_error", "tool", "tool_changes"})
-_TOOL_KEYS = frozenset({"type", "name", "model", "mcp_server_name", "definition"})
+_TOOL_KEYS = frozenset({"type", "name", "model", "mcp_server_name", "definition", "max_tokens"})
 _METADATA_KEYS = frozenset({"user_id"})
 PREFIX = "(?P<prefix>/v1|)"
 _SMALLEST_THINKING_BUDGET = 1024
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
-_RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory)_")
+_RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory|wait)_")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
 CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ERROR_TYPES = {
@@ -83,6 +85,7 @@ class AnthropicMessages(AnthropicFormat):
         container_id = text_at(container, "id") if isinstance(container, dict) else text_at(body, "container")
         metadata = object_at(body, "metadata")
         reject_case_variants(metadata, _METADATA_KEYS)
+        resumed = text_at(object_at(body, "resumption"), "token")
         advisors = [_model(tool) for tool in (*tools, *pinned) if tool.get("model") is not None]
         return ModelRequest(
             models=[_model(body), *_fallback_models(body), *advisors],
@@ -94,7 +97,7 @@ class AnthropicMessages(AnthropicFormat):
             wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
             stored=[previous] if previous else [],
             mentioned=[container_id] if container_id else [],
-            is_bound=is_compacted or bool(previous or container_id),
+            is_bound=is_compacted or bool(previous or container_id or resumed),
             has_our_ids=any(block.get("signature") == OWN_MARK for block in blocks),
             leaves_state=bool(thread or container)
             or any(text_at(tool, "type").startswith("code_") for tool in tools),
@@ -114,7 +117,10 @@ class AnthropicMessages(AnthropicFormat):
                 if block["type"] == "mcp_tool_use":  # It is granted by its server.
                     yield ToolResult(f"mcp.{text_at(block, 'server_name')}", [])
             elif block.get("type") == "tool_result":
-                yield ToolResult(names.get(str(block.get("tool_use_id")), ""), texts_at(block, "content"))
+                yield ToolResult(names.get(str(block.get("tool_use_id")), ""), _texts_of(block))
+
+    def output(self, body: JsonObject) -> Output:
+        return Output(max(allowed_at(attempt, "max_tokens") for attempt in (body, *_fallbacks(body))))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         _move_cache_breakpoints(objects_at(body, "tools"), names)
@@ -140,14 +146,12 @@ class AnthropicMessages(AnthropicFormat):
         return MessagesStreamEditor(guard)
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
-        if not lower(body, "max_tokens", cap):
+        limited = [body, *(each for each in _fallbacks(body) if each.get("max_tokens") is not None)]
+        lowered = [lower(attempt, "max_tokens", cap) for attempt in limited]
+        if not any(lowered):
             return False
-        thinking = object_at(body, "thinking")
-        if count_at(thinking, "budget_tokens") >= cap > _SMALLEST_THINKING_BUDGET:
-            thinking["budget_tokens"] = cap - 1  # It must stay below `max_tokens`.
-        elif count_at(thinking, "budget_tokens") >= cap:
-            body["thinking"] = {"type": "disabled"}
-            dropped.add("thinking")
+        for attempt in (body, *_fallbacks(body)):
+            _fit_thinking(attempt, cap, dropped)
         return True
 
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
@@ -203,10 +207,26 @@ def _model(parent: JsonObject) -> str:
     return name_at(parent, "model", "the request")
 
 
+def _fit_thinking(attempt: JsonObject, cap: int, dropped: set[str]) -> None:
+    thinking = object_at(attempt, "thinking")
+    if count_at(thinking, "budget_tokens") < cap:
+        return
+    if cap > _SMALLEST_THINKING_BUDGET:
+        thinking["budget_tokens"] = cap - 1  # It must stay below `max_tokens`.
+    else:
+        attempt["thinking"] = {"type": "disabled"}
+        dropped.add("thinking")
+
+
+def _fallbacks(body: JsonObject) -> list[JsonObject]:
+    """The provider's own. Each may replace the request's `max_tokens` and `thinking`."""
+    return [] if body.get("fallbacks") == "default" else objects_at(body, "fallbacks")
+
+
 def _fallback_models(body: JsonObject) -> list[str]:
     if body.get("fallbacks") == "default":
         return ["*"]  # The provider chooses, so only a grant of every model covers it.
-    return [_model(fallback) for fallback in objects_at(body, "fallbacks")]
+    return [_model(fallback) for fallback in _fallbacks(body)]
 
 
 def _server_name(server: JsonObject) -> str:
@@ -228,6 +248,24 @@ def _blocks(parent: JsonObject, key: str) -> list[JsonObject]:
     return [] if isinstance(parent.get(key), str) else objects_at(parent, key)
 
 
+def _is_failure(block: JsonObject) -> bool:
+    if block.get("is_error") is not None or block.get("type") != "tool_result":
+        return block.get("is_error") is True
+    return block.get("status") == "failed" or reads_as_failure(block.get("content"))
+
+
+def _texts_of(result: JsonObject) -> list[Content]:
+    """Its own, and those of the search results and the documents in it."""
+    texts = texts_at(result, "content")
+    for block in objects_at(result, "content") if isinstance(result.get("content"), list) else ():
+        if block.get("type") == "search_result":
+            texts += texts_at(block, "content")
+        elif block.get("type") == "document":
+            source = object_at(block, "source")
+            texts += texts_at(source, "data" if source.get("type") == "text" else "content")
+    return texts
+
+
 def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], list[JsonObject]]:
     """The history, the tools that are defined inside it, and all its blocks."""
     history = History()
@@ -243,8 +281,7 @@ def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], lis
         blocks += content
     defined = []
     for block in blocks:
-        is_unflagged = block.get("type") == "tool_result" and block.get("is_error") is None
-        if block.get("is_error") is True or (is_unflagged and reads_as_failure(block.get("content"))):
+        if _is_failure(block):
             history.failed.append((str(block.get("tool_use_id")), block.get("content")))
         for change in (block, *objects_at(block, "tool_changes")):
             reject_case_variants(change, _BLOCK_KEYS)

@@ -30,6 +30,8 @@ class MessagesStreamEditor(StreamEditor):
         super().__init__(guard)
         self._open: dict[int, _Block] = {}
         self._next_index = 0
+        self._left_out: int | None = None
+        """The index of the last block, if it stopped incomplete. A `fallback` block takes it over."""
         self._counts: JsonObject = {}
         self._calls_sent = 0
         self._objected = False
@@ -60,15 +62,16 @@ class MessagesStreamEditor(StreamEditor):
         content = objects_at(message, "content")
         self._next_index += len(content)
         self._calls_sent += answer.count_calls(content)
-        self._count(message, final=False)
+        self.usage = answer.updated_usage(self._counts, message, is_final=False)
 
     def _start_block(self, frame: Frame) -> None:
         index = index_at(frame.body)
-        if index < self._next_index:  # Its deltas would be added to a block that was already judged.
-            raise Malformed("a content block's index is used twice")
-        self._next_index = index + 1
         content = object_at(frame.body, "content_block")
         key, kind = answer.text_key(content), content.get("type")
+        takes_over = kind == "fallback" and index == self._left_out == self._next_index - 1
+        if index < self._next_index and not takes_over:  # Its deltas would join a block already judged.
+            raise Malformed("a content block's index is used twice")
+        self._next_index, self._left_out = index + 1, None
         text = TextRun(self.guard.text_filter(), partial(_text_event, index, key=key))
         block = self._open[index] = _Block(index, frame, content, text, key)
         self.is_working |= kind != "text"
@@ -78,9 +81,11 @@ class MessagesStreamEditor(StreamEditor):
         if kind == "tool_use":
             _hold(block, frame)
         else:
-            self._read_text(block, frame, content, objects_at(content, "citations"))
+            self._read_text(block, frame, content)
 
     def _read_delta(self, block: _Block, frame: Frame) -> None:
+        if block.content.get("type") == "fallback":
+            raise Malformed("a fallback block has a delta")
         delta = object_at(frame.body, "delta")
         arguments = text_at(delta, "partial_json")
         self.count_output(frame, arguments)
@@ -88,23 +93,24 @@ class MessagesStreamEditor(StreamEditor):
             _hold(block, frame)
             block.arguments.append(arguments)
         else:
-            self._read_text(
-                block, frame, delta, [object_at(delta, "citation")] if "citation" in delta else []
-            )
+            self._read_text(block, frame, delta)
 
-    def _read_text(self, block: _Block, frame: Frame, owner: JsonObject, citations: list[JsonObject]) -> None:
+    def _read_text(self, block: _Block, frame: Frame, owner: JsonObject) -> None:
         if text := text_at(owner, block.text_key):
             self.count_output(frame, text)
             block.text.add(Piece(frame, owner, block.text_key))
         else:
             self.count_output(frame, text_at(owner, "thinking"))
         answer.note_signature(owner, self.guard)
-        if citations and answer.mask_citations(citations, self.guard):
+        if answer.mask_quoted(owner, self.guard):
             frame.changed = True
 
     async def _stop_block(self, block: _Block, stop: Frame | None) -> None:
         block.text.finish()
         del self._open[block.index]
+        is_left_out = stop is not None and stop.body.get("incomplete") is True
+        if is_left_out:
+            self._left_out = block.index
         if not block.held:
             return
         objection = await self.guard.objection(call := _proposal(block))
@@ -112,10 +118,16 @@ class MessagesStreamEditor(StreamEditor):
             frame.holds -= 1
             frame.dropped = objection is not None
         if objection is None:
-            self._calls_sent += 1
+            self._calls_sent += not is_left_out
             if call.edited is not None:
                 _put_arguments(block, call.edited)
             return
+        if stop:
+            stop.dropped = True
+        if not is_left_out:  # Else it has no place in the content, as in a whole answer.
+            self._object(block, objection)
+
+    def _object(self, block: _Block, objection: str) -> None:
         # Another block takes the call's place, so every index stays as it was.
         objection = "\n\n" * (self._has_text or self._objected) + objection
         self._objected = True
@@ -123,25 +135,15 @@ class MessagesStreamEditor(StreamEditor):
         start = _event("content_block_start", index=block.index, content_block=empty)
         stopped = _event("content_block_stop", index=block.index)
         self.outbox.replace(block.start, start + _text_event(block.index, objection, empty["type"]) + stopped)
-        if stop:
-            stop.dropped = True
 
     async def _stop_message(self, frame: Frame) -> None:
         await self.decide_all()
         delta = object_at(frame.body, "delta")
         answer.keep_container(delta, self.guard)
         self._stopped |= bool(delta.get("stop_reason"))
-        if self._objected and not self._calls_sent and delta.get("stop_reason") == "tool_use":
-            delta["stop_reason"] = "end_turn"
+        if self._objected and not self._calls_sent and answer.end_without_calls(delta):
             frame.changed = True
-        self._count(frame.body, final=True)
-
-    def _count(self, parent: JsonObject, *, final: bool) -> None:
-        """Later counts replace earlier ones. They are never added up."""
-        self._counts |= {key: count for key, count in object_at(parent, "usage").items() if count is not None}
-        self.usage = answer.read_usage(self._counts)
-        if self.usage:
-            self.usage.estimated = not final
+        self.usage = answer.updated_usage(self._counts, frame.body, is_final=True)
 
     def _block_of(self, frame: Frame) -> _Block:
         block = self._open.get(index_at(frame.body))

@@ -59,7 +59,7 @@ class GeminiFormat(WireFormat):
 
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         models = [place.model, *(bare_name(text_at(each, "model")) for each in _requests(body))]
-        named = dict.fromkeys(filter(None, models))
+        named = dict.fromkeys(filter(None, models + [_routed_to(each) for each in _requests(body)]))
         return ModelRequest([name_at({"model": model}, "model", "the request") for model in named])
 
     def set_model(self, body: JsonObject, model: str) -> bool:
@@ -196,6 +196,12 @@ class GeminiEmbeddings(GeminiFormat):
 def _requests(body: JsonObject) -> list[JsonObject]:
     """Counting and batches wrap whole requests."""
     return [body, *objects_at(body, "generateContentRequest"), *objects_at(body, "requests")]
+
+
+def _routed_to(request: JsonObject) -> str:
+    """Vertex AI's router runs the model that the body picks."""
+    routing = object_at(object_at(request, "generationConfig"), "routingConfig")
+    return bare_name(text_at(object_at(routing, "manualMode"), "modelName"))
 
 
 def _parts(request: JsonObject) -> Iterator[JsonObject]:

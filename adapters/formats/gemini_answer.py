@@ -12,14 +12,16 @@ from adapters.formats.outbox import Frame, Piece, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
-_OTHER_TEXTS = {"executableCode": "code", "codeExecutionResult": "output", "audioTranscription": "text"}
+_OTHER_TEXTS = {"executableCode": "code", "codeExecutionResult": "output"}
+_TRANSCRIPT = "audioTranscription"
 
 
 @dataclass(slots=True)
 class _Candidate:
     index: int
-    texts: dict[bool, TextRun] = field(default_factory=dict)
-    """The answer and the thoughts, by whether they are thoughts."""
+    texts: dict[str, TextRun] = field(default_factory=dict)
+    """The answer, the thoughts and the transcript."""
+    speaker: str = ""
     has_text: bool = False
     spare_signature: str = ""
     """That of a removed call. Of parallel calls only the first is signed, so the next one inherits it."""
@@ -63,18 +65,36 @@ class GeminiStreamEditor(StreamEditor):
             self.guard.signed(signature)
         if text := text_at(part, "text"):
             is_thought = bool(part.get("thought"))
-            if is_thought not in state.texts:
-                event_for = partial(_text_event, state.index, is_thought)
-                state.texts[is_thought] = TextRun(self.guard.text_filter(), event_for)
             state.has_text |= not is_thought
             self.count_output(frame, text)
-            state.texts[is_thought].add(Piece(frame, part, "text", echo=(candidate, "logprobsResult", None)))
+            piece = Piece(frame, part, "text", echo=(candidate, "logprobsResult", None))
+            self._run(state, "thought" if is_thought else "text").add(piece)
         if part.keys() <= {"text", "thought", "thoughtSignature"}:
             return part
         frame.is_content = True
         for name, key in _OTHER_TEXTS.items():
             frame.changed |= mask_at(object_at(part, name), key, self.guard)
+        if transcript := object_at(part, _TRANSCRIPT):
+            self._read_transcript(state, frame, transcript)
         return await self._read_call(state, frame, part)
+
+    def _run(self, state: _Candidate, kind: str) -> TextRun:
+        if kind not in state.texts:
+            state.texts[kind] = TextRun(self.guard.text_filter(), partial(_text_event, state.index, kind))
+        return state.texts[kind]
+
+    def _read_transcript(self, state: _Candidate, frame: Frame, transcript: JsonObject) -> None:
+        """One text goes on until its speaker changes or its segment ends."""
+        run, speaker = self._run(state, _TRANSCRIPT), text_at(transcript, "speakerLabel") or state.speaker
+        if speaker != state.speaker:
+            state.speaker = speaker
+            run.finish()
+        if _spells_a_value(objects_at(transcript, "words"), "word", " ", self.guard):
+            transcript["words"], frame.changed = [], True
+        if text_at(transcript, "text"):
+            run.add(Piece(frame, transcript, "text", echo=(transcript, "words", [])))
+        if transcript.get("finished") or transcript.get("endOffset"):
+            run.finish()
 
     async def _read_call(self, state: _Candidate, frame: Frame, part: JsonObject) -> JsonObject:
         call = fields.object_at(part, "functionCall")
@@ -117,18 +137,30 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
 
 def _mask_repeats(candidate: JsonObject, guard: AnswerGuard) -> bool:
     masked = [mask_at(candidate, "finishMessage", guard)]
-    for support in objects_at(object_at(candidate, "groundingMetadata"), "groundingSupports"):
+    grounding = object_at(candidate, "groundingMetadata")
+    for chunk in objects_at(grounding, "groundingChunks"):
+        passage = object_at(chunk, "retrievedContext")
+        masked += [mask_at(each, "text", guard) for each in (passage, object_at(chunk, "maps"))]
+        masked.append(mask_at(object_at(passage, "ragChunk"), "text", guard, is_repeat=True))
+    for support in objects_at(grounding, "groundingSupports"):
         masked.append(mask_at(object_at(support, "segment"), "text", guard, is_repeat=True))
     # These may come in a later event than the text that they spell.
     tokens = objects_at(object_at(candidate, "logprobsResult"), "chosenCandidates")
-    if mask_at({"text": "".join(text_at(each, "token") for each in tokens)}, "text", guard, is_repeat=True):
+    if _spells_a_value(tokens, "token", "", guard):
         candidate["logprobsResult"] = None
         return True
     return any(masked)
 
 
-def _text_event(index: int, is_thought: bool, text: str) -> bytes:
-    part = {"text": text, "thought": True} if is_thought else {"text": text}
+def _spells_a_value(entries: list[JsonObject], key: str, gap: str, guard: AnswerGuard) -> bool:
+    spelled = gap.join(text_at(each, key) for each in entries)
+    return guard.mask(spelled, is_repeat=True) != spelled
+
+
+def _text_event(index: int, kind: str, text: str) -> bytes:
+    part: JsonObject = {_TRANSCRIPT: {"text": text}} if kind == _TRANSCRIPT else {"text": text}
+    if kind == "thought":
+        part["thought"] = True
     return sse.encode(
         json_text.dump({"candidates": [{"index": index, "content": {"role": "model", "parts": [part]}}]})
     )

@@ -19,7 +19,6 @@ from adapters.formats.contract import (
     Usage,
     View,
     allowed_at,
-    name_at,
     reads_as_failure,
 )
 from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
@@ -31,19 +30,12 @@ from adapters.json_text import JsonObject, object_at, reject_case_variants, text
 
 _REQUEST_KEYS = frozenset(
     {"model", "models", "moderation", "input", "stream", "user", "safety_identifier", "max_output_tokens"}
-    | {"tools", "tool_choice", "prompt", "previous_response_id", "conversation"}
+    | {"tools", "tool_choice", "prompt", "previous_response_id", "conversation", "multi_agent"}
 )
 _ITEM_KEYS = frozenset({"type", "id", "tools", "encrypted_content"})
 _CURSOR = "starting_after"
-_RUN_BY_PRODUCT = (
-    None,
-    "function",
-    "custom",
-    "computer",
-    "computer_use_preview",
-    "local_shell",
-    "apply_patch",
-)
+_MULTI_AGENT = "multi_agent"
+"""Subagents are calls that the provider runs, so they are granted like a hosted tool."""
 _STORED_PROMPT = "stored_prompt"
 """It may hold tools that cannot be seen from here, so it is granted like one."""
 
@@ -67,6 +59,8 @@ class Responses(OpenAIFormat):
             leaves_state=True,
         )
         read_input(body, request)
+        if body.get(_MULTI_AGENT) is not None and object_at(body, _MULTI_AGENT).get("enabled") is not False:
+            request.tools.append(_MULTI_AGENT)
         if previous := text_at(body, "previous_response_id"):
             request.stored.append(previous)
         if conversation := body.get("conversation"):
@@ -76,7 +70,9 @@ class Responses(OpenAIFormat):
         return request
 
     def run_by_product(self, body: JsonObject) -> list[str]:
-        return [name for name, tool in responses_tools.declared(body) if tool.get("type") in _RUN_BY_PRODUCT]
+        return [
+            name for name, tool in responses_tools.declared(body) if responses_tools.is_run_by_product(tool)
+        ]
 
     def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
         return responses_tools.results_in(responses_tools.items_in(body))
@@ -85,6 +81,8 @@ class Responses(OpenAIFormat):
         return Output(allowed_at(body, "max_output_tokens"))
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        if _MULTI_AGENT in names:
+            body.pop(_MULTI_AGENT, None)
         responses_tools.hide(body, names)
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
@@ -133,8 +131,7 @@ def read_input(body: JsonObject, request: ModelRequest) -> None:
     _read_items(responses_tools.items_in(body), request)
     for name, tool in responses_tools.declared(body):
         request.tools.append(name)
-        if tool.get("model") is not None:
-            request.models.append(name_at(tool, "model", "a tool"))
+        request.models += responses_tools.models_of(tool)
         request.mentioned += responses_tools.containers_in(tool)
 
 

@@ -18,6 +18,13 @@ _ECHOES = (
     "prompt",
     "text",
 )
+_WORDS = {
+    "message": ("content", "summary"),
+    "reasoning": ("content", "summary"),
+    "agent_message": ("content",),
+    "multi_agent_call_output": ("output",),
+}
+"""The items that a model writes, and their lists of parts."""
 _OF_A_STORED_ITEM = ("content", "arguments", "input", "output")
 
 
@@ -94,11 +101,12 @@ class OutputGuard:
 
     def mask_item(self, item: JsonObject, *, is_repeat: bool) -> bool:
         self.has_text |= item.get("type") == "message"
-        if item.get("type") not in ("message", "reasoning") or item.get("role") not in (None, "assistant"):
+        keys = _WORDS.get(text_at(item, "type"))
+        if not keys or item.get("role") not in (None, "assistant"):
             return False
         if isinstance(item.get("content"), str):
             return mask_at(item, "content", self._guard, is_repeat=is_repeat)
-        parts = objects_at(item, "content") + objects_at(item, "summary")
+        parts = [part for key in keys for part in objects_at(item, key)]
         masked = [self.mask_part(part, is_repeat=is_repeat) for part in parts]
         return any(masked)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 
 from adapters import json_text, sse
@@ -11,32 +10,22 @@ from adapters.formats import responses_events
 from adapters.formats.contract import AnswerGuard, count_at
 from adapters.formats.outbox import Frame, Piece, TextRun
 from adapters.formats.responses_answer import OutputGuard, read_usage
+from adapters.formats.responses_calls import ARGUMENT_EVENTS, StreamedCall
 from adapters.formats.responses_tools import proposal
 from adapters.formats.stream_editor import MAX_PARTS, StreamEditor, index_at
 from adapters.json_text import JsonObject, object_at, text_at
 
 _TEXTS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text", "audio.transcript")
-_ARGUMENTS = {"function_call_arguments": "arguments", "custom_tool_call_input": "input"}
-_HOLDING_ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _DATA_LINE = re.compile(rb"(?:^|[\r\n])data:")
 _TextKey = tuple[int, str, int]
-
-
-@dataclass(slots=True)
-class _Call:
-    item: JsonObject
-    """As it was announced."""
-    frames: list[Frame] = field(default_factory=list)
-    deltas: list[str] = field(default_factory=list)
-    repeats: list[str] = field(default_factory=list)
 
 
 class ResponsesStreamEditor(StreamEditor):
     def __init__(self, guard: AnswerGuard, resumes_after: int | None) -> None:
         super().__init__(guard)
         self._output = OutputGuard(guard)
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, StreamedCall] = {}
         self._judged: set[int] = set()
         self._texts: dict[_TextKey, TextRun] = {}
         self._openings: dict[int, Frame] = {}
@@ -65,7 +54,7 @@ class ResponsesStreamEditor(StreamEditor):
         elif "part" in body:
             frame.changed = self._output.mask_part(object_at(body, "part"), is_repeat=stage == "done")
             self._openings[index] = frame
-        elif subject in _ARGUMENTS or (index in self._calls and "output_index" in body):
+        elif subject in ARGUMENT_EVENTS or (index in self._calls and "output_index" in body):
             self._read_arguments(frame, index, subject, stage)
         else:
             frame.is_content = stage == "delta"
@@ -107,7 +96,7 @@ class ResponsesStreamEditor(StreamEditor):
         if index in self._calls or proposal(item):
             if index in self._judged or (index in self._calls and not is_done):
                 raise Malformed("an item's index is used twice")
-            _hold(self._calls.setdefault(index, _Call(item)), frame)
+            self._calls.setdefault(index, StreamedCall(item)).hold(frame)
             if is_done:
                 await self._decide(index, item)
             return
@@ -122,23 +111,18 @@ class ResponsesStreamEditor(StreamEditor):
         call = self._calls.get(index)
         if call is None:
             raise Malformed("a tool call's arguments belong to an item that is not open")
-        _hold(call, frame)
-        if subject in _ARGUMENTS and stage == "delta":
-            call.deltas.append(text_at(frame.body, "delta"))
-            self.count_output(frame, call.deltas[-1])
-        elif subject in _ARGUMENTS:
-            call.repeats.append(text_at(frame.body, _ARGUMENTS[subject]))
+        self.count_output(frame, call.add(frame, subject, stage))
 
     async def _decide(self, index: int, item: JsonObject) -> None:
         call = self._calls.pop(index)
         self._judged.add(index)
-        _check_one_reading(call, item)
+        call.check_one_reading(item)
         replacement, is_edited = await self._output.judge(item)
         for frame in call.frames:
             frame.holds -= 1
             frame.dropped = replacement is not None
         if is_edited:
-            _spread_arguments(call, item)
+            call.spread_arguments(item)
         if replacement:  # A message takes the call's place, so every index stays as it was.
             message = responses_events.TextItem(index, replacement["id"], is_refusal=self.guard.wants_json)
             text = responses_events.text_of(replacement)
@@ -150,8 +134,7 @@ class ResponsesStreamEditor(StreamEditor):
         while self._texts:
             self._texts.popitem()[1].finish()
         for index, call in list(self._calls.items()):  # Cut short, as by `max_output_tokens`.
-            key = "input" if call.item.get("type") == "custom_tool_call" else "arguments"
-            await self._decide(index, call.item | ({key: "".join(call.deltas)} if call.deltas else {}))
+            await self._decide(index, call.so_far())
 
     def numbered(self, events: bytes) -> bytes:
         """Once an event has been added or dropped, those that follow are counted anew."""
@@ -189,36 +172,3 @@ class ResponsesStreamEditor(StreamEditor):
 
 def _part_index(body: JsonObject) -> int:
     return index_at(body, "summary_index" if "summary_index" in body else "content_index")
-
-
-def _hold(call: _Call, frame: Frame) -> None:
-    frame.holds += 1
-    frame.is_content = True
-    call.frames.append(frame)
-
-
-def _spread_arguments(call: _Call, item: JsonObject) -> None:
-    """Each event that repeats them gets those of `item`. The first delta carries them all."""
-    key = "input" if item["type"] == "custom_tool_call" else "arguments"
-    unsent = item.get(key)
-    for frame in call.frames:
-        body, frame.changed = frame.body, True
-        if isinstance(body.get("delta"), str) and isinstance(unsent, str):
-            body["delta"], unsent = unsent, ""
-        for holder in (body, object_at(body, "item")):
-            holder.update(
-                {name: item[name] for name in _HOLDING_ARGUMENTS if holder.get(name) and name in item}
-            )
-
-
-def _check_one_reading(call: _Call, item: JsonObject) -> None:
-    """A client may take the name from the first event, and the arguments from the deltas."""
-    first, last = proposal(call.item), proposal(item)
-    if first is None or last is None or first.name not in ("", last.name):
-        raise Malformed("a tool call has two different names")
-    if item["type"] in ("function_call", "custom_tool_call"):
-        key = "arguments" if item["type"] == "function_call" else "input"
-        final = text_at(item, key)
-        for version in filter(None, ["".join(call.deltas) or text_at(call.item, key), *call.repeats]):
-            if version != final and (key == "input" or json_text.parse(version) != json_text.parse(final)):
-                raise Malformed("a tool call has two different sets of arguments")

@@ -9,7 +9,7 @@ from adapters.json_text import JsonObject, object_at, objects_at, reject_case_va
 
 _KEYS = frozenset(
     {"type", "name", "namespace", "server_label", "model", "tools", "definition", "reference"}
-    | {"add", "replace", "function"}
+    | {"add", "replace", "function", "svg", "environment", "execution"}
 )
 _FAMILIES = ("web_search", "computer")
 _CLIENT_CALLS = {
@@ -21,6 +21,15 @@ _CLIENT_CALLS = {
     "video_read_call": "video_read",
     "video_metadata_call": "video_read",
 }
+_ALWAYS_RUN_BY_PRODUCT = (
+    None,
+    "function",
+    "custom",
+    "computer",
+    "computer_use_preview",
+    "local_shell",
+    "apply_patch",
+)
 _NOT_ARGUMENTS = ("id", "call_id", "type", "status")
 
 
@@ -72,6 +81,21 @@ def declared(body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
             else:
                 yield _name(tool), tool
     yield from ((_name(item), item) for item in items_in(body) if item.get("type") == "mcp_list_tools")
+
+
+def is_run_by_product(tool: JsonObject) -> bool:
+    kind = tool.get("type")
+    if kind == "shell":
+        return object_at(tool, "environment").get("type") == "local"
+    if kind in ("tool_search", "video_read"):
+        return tool.get("execution") == "client"
+    return kind in _ALWAYS_RUN_BY_PRODUCT
+
+
+def models_of(tool: JsonObject) -> list[str]:
+    """An image tool names its painter, and may name another model to write SVG."""
+    reject_case_variants(svg := object_at(tool, "svg"), _KEYS)
+    return [name_at(each, "model", "a tool") for each in (tool, svg) if each.get("model") is not None]
 
 
 def containers_in(tool_or_item: JsonObject) -> list[str]:

@@ -77,15 +77,27 @@ _OF_ANY_ITEM: tuple[str, ...] = (
 )
 _OF_ANY_ITEM += ("approval_request_id", "container_id")
 _RESPONSES_PART = protocol(
-    "file_id", "file_data", "input_audio", "encrypted_content", "logprobs", image_url=unless_inline
+    "file_id",
+    "file_data",
+    "input_audio",
+    "encrypted_content",
+    "logprobs",
+    image_url=unless_inline,
+    audio_url=unless_inline,
+)
+_ENVIRONMENT = protocol(
+    "container_id",
+    "file_ids",
+    "network_policy",
+    skills=protocol("skill_id", "version", "name", "path", "source"),
 )
 _RESPONSES_TOOL: Shape = protocol(
     "name", "model", "server_label", "server_url", "authorization", "headers", "connector_id", "tunnel_id",
-    "container", "environment", "vector_store_ids", "allowed_tools", "input_image_mask",
+    "container", "vector_store_ids", "allowed_tools", "input_image_mask", "svg", environment=_ENVIRONMENT,
     tools=lambda _: _RESPONSES_TOOL, add=lambda _: _RESPONSES_TOOL, replace=lambda _: _RESPONSES_TOOL,
     definition=lambda _: _RESPONSES_TOOL,
 )  # fmt: skip
-_RESPONSES_MESSAGE = by_role(protocol(*_OF_ANY_ITEM, content=_RESPONSES_PART))
+_RESPONSES_MESSAGE = by_role(protocol(*_OF_ANY_ITEM, content=_RESPONSES_PART, tools=_RESPONSES_TOOL))
 _OUTPUT_PART = _RESPONSES_PART._replace(author="result")
 _RESPONSES_ITEM = protocol(
     *_OF_ANY_ITEM,
@@ -100,13 +112,17 @@ _RESPONSES_ITEM = protocol(
     content=_RESPONSES_PART,
     tools=_RESPONSES_TOOL,
 )
-_IMAGE_CALL = protocol(*_OF_ANY_ITEM, "result", author="model")
+_VIDEO = protocol(author="result", audio=_RESPONSES_PART, frames=_RESPONSES_PART)
+_ITEMS_WITH_FILES = {
+    "image_generation_call": protocol(*_OF_ANY_ITEM, "result", author="model"),
+    "video_read_call_output": protocol(*_OF_ANY_ITEM, author="model", output=_VIDEO),
+}
 
 
 def _responses_item(item: Any) -> Shape:
     if isinstance(item, str) or member_of(item, "role"):
         return Shape(author="user") if isinstance(item, str) else _RESPONSES_MESSAGE(item)
-    return _IMAGE_CALL if member_of(item, "type") == "image_generation_call" else _RESPONSES_ITEM
+    return _ITEMS_WITH_FILES.get(member_of(item, "type"), _RESPONSES_ITEM)
 
 
 RESPONSES = protocol(
@@ -146,11 +162,13 @@ _BLOCK = protocol(
 _RESULT_BLOCK = _BLOCK._replace(author="result")
 MESSAGES = protocol(
     "model",
-    "fallbacks",
     "tool_choice",
     "mcp_servers",
     "container",
     "thread",
+    "resumption",
+    "fallback_credit_token",
+    fallbacks=protocol("model"),
     system=_block,
     messages=by_role(protocol(content=_block)),
     tools=_ANTHROPIC_TOOL,
@@ -191,7 +209,12 @@ GEMINI: Shape = _spelt_both_ways(
     content=_GEMINI_CONTENT,
     systemInstruction=_GEMINI_CONTENT,
     tools=_spelt_both_ways(
-        "mcpServers", "retrieval", "parallelAiSearch", "exaAiSearch", functionDeclarations=_NAMED
+        "mcpServers",
+        "retrieval",
+        "parallelAiSearch",
+        "exaAiSearch",
+        googleMaps=_spelt_both_ways("authConfig"),
+        functionDeclarations=_NAMED,
     ),
     generateContentRequest=lambda _: GEMINI,
     requests=lambda _: GEMINI,

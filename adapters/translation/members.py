@@ -37,6 +37,10 @@ class Members:
         self._unread.discard(key)
         return self._source.get(key)
 
+    def has(self, key: str, value: object) -> bool:
+        """A look that does not count as reading it."""
+        return self._source.get(key) == value
+
     def text(self, key: str) -> str:
         self._unread.discard(key)
         return json_text.text_at(self._source, key)

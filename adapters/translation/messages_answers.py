@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from adapters import json_text, sse
 from adapters.errors import Malformed
-from adapters.formats.anthropic_answer import read_usage
+from adapters.formats.anthropic_answer import updated_usage
 from adapters.formats.contract import OWN_MARK, Usage
 from adapters.formats.stream_editor import index_at
 from adapters.json_text import JsonObject, object_at, objects_at, quote, text_at
@@ -78,7 +78,7 @@ class Reader(AnswerReader):
             yield from self._finished(block, deltas)
 
     def _message(self, message: JsonObject) -> Iterator[Piece]:
-        self._count(message, is_final=False)
+        self.usage = updated_usage(self._counts, message, is_final=False)
         for block in objects_at(message, "content"):
             yield from self._texts(block)
             yield from self._finished(block, [])
@@ -106,13 +106,7 @@ class Reader(AnswerReader):
     def _stop(self, reason: JsonObject, counts: JsonObject) -> None:
         if given := text_at(reason, "stop_reason"):
             self.finish = _FINISHES.get(given, "stop")
-        self._count(counts, is_final=True)
-
-    def _count(self, parent: JsonObject, *, is_final: bool) -> None:
-        self._counts |= {key: count for key, count in object_at(parent, "usage").items() if count is not None}
-        self.usage = read_usage(self._counts)
-        if self.usage:
-            self.usage.estimated = not is_final
+        self.usage = updated_usage(self._counts, counts, is_final=True)
 
 
 class Writer(AnswerWriter):

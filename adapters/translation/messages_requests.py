@@ -111,7 +111,7 @@ def _read_block(block: Members) -> Part:
         parts = _read_blocks(block, "content")
         content = [part for part in parts if isinstance(part, Text | Media)]
         if len(content) == len(parts):
-            is_error = bool(block.value("is_error"))
+            is_error = bool(block.value("is_error")) or block.has("status", "failed")
             return ToolResult(block.text("tool_use_id"), content, is_error)
     raise Untranslatable(f"a block of type {quote(kind)}")
 
