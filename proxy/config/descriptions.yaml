@@ -1,52 +1,53 @@
-# What an editor shows for each key, by the class that has it. `json_schema.py` reads this.
+# What an editor and docs/configuration.md show for each key, by the class that has it.
+# Links are relative to docs/, and an editor gets only their text. After an edit, run `make schema`.
 
 Config:
-  listen: The data port. A product's base URLs become http://<this>/<upstream>.
-  mode: In `observe`, what policy or a limit would refuse is recorded, and passes.
+  listen: The data port. A product's base URLs become `http://<this>/<upstream>`.
+  mode: In [`observe`](adoption.md#observe-mode), what policy or a limit would refuse is recorded, and passes.
   default_agent: Who a caller on loopback is when it sends no Sidegate key.
-  memory: The built-in memory tools.
-  knowledge: Documents that agents can search.
-  drain: How long calls in flight may take after SIGTERM.
-  drain_delay: How long new calls are still accepted after SIGTERM, while readiness fails.
-  admin: The port for health, metrics, the API and the console.
-  state: Where limits, spend and approvals are kept.
-  audit: The audit log.
-  policy: Your own rules, and the engine that runs them.
-  jwt: How users' tokens are verified. Set one of `jwks_url` and `secret`.
-  upstreams: Model providers and tool services, by the name that they are mounted at.
-  models: By the name that products use. An unlisted model goes to the upstream that was called.
-  routes: Which model serves a request. The first rule whose conditions all hold decides.
-  failover: How long a model may take before its fallback is tried.
-  roles: What the users who have each role may do and see.
-  users: Tenants and roles, by the id of a verified or trusted user.
-  agents: One for each product. It gets only what is listed.
-  tools: Descriptors, by the tool's name. A granted tool that is not listed needs the level `execution`.
-  approvals: Calls that wait for a person.
-  idempotency: Writes that run once.
-  limits: Rates, and calls at once.
-  budgets: Money for a day or a month.
-  spend: How spend is counted.
-  runaway: What one session may do before a person is asked.
-  redaction: What is done with sensitive values, in each direction.
-  screening: Instructions that are planted in text.
-  bounds: The most that the sidecar takes.
+  memory: The built-in [memory tools](memory.md).
+  knowledge: "[Documents that agents can search](knowledge.md)."
+  drain: How long calls in flight may take after SIGTERM. The default is below Kubernetes' usual 30 s.
+  drain_delay: How long new calls are still accepted before that, while readiness fails. For a load balancer, or a product that stops at the same time.
+  admin: "[The port](operations.md#the-admin-port) for health, metrics, the API and the console."
+  state: Where limits, spend and approvals are kept. The keys from `namespace` to `lease` are for Redis.
+  audit: "[The audit log](audit.md)."
+  policy: "[Your own rules](policy.md), and the engine that runs them. Set at most one of `dir`, `bundle` and `opa`."
+  jwt: How [users' tokens](identity.md#tokens) are verified. Set one of `jwks_url` and `secret`.
+  upstreams: Model providers and tool services, by name. The product replaces an upstream's `url` with `http://127.0.0.1:7070/<name>`. The names `tools`, `mcp`, `approvals`, `resume` and `agent` are reserved.
+  models: By the name that products, grants and [routes](routing.md) use. An unlisted model goes to the upstream that was called.
+  routes: A list of rules for [which model serves](routing.md#which-model-serves) a request. The first whose conditions all hold decides.
+  failover: How long a model may take before its [fallback](routing.md#fallback) is tried.
+  roles: What the users who have each role may do and see, by the role's name.
+  users: Tenants and roles, by the id of a [verified or trusted](identity.md#users) user.
+  agents: One for each product, by name. It gets only what is listed.
+  tools: "[Descriptors](tools.md), by name. A tool is known by its name, that name with underscores for dots (model APIs forbid dots), and its aliases. A collision is an error. A granted tool that is not listed keeps the name that the product gives it, and needs the level `execution`."
+  approvals: "[Calls that wait for a person](approvals.md)."
+  idempotency: "[Writes that run once](approvals.md#idempotency-keys)."
+  limits: A list of [limits](limits.md#limits). Each has one or more of `requests`, `tokens` and `concurrent`.
+  budgets: A list of [budgets](budgets.md). Each has `daily`, `monthly` or both.
+  spend: How [spend](budgets.md#sidegate-usage) is counted.
+  runaway: What [one session](limits.md#runaway-guards) may do before a person is asked.
+  redaction: What is [done with sensitive values](masking.md#directions-and-actions). Each of the four directions takes a list of kinds, or an action for each kind.
+  screening: "[Instructions that are planted in text](injection.md#screening)."
+  bounds: The most that the sidecar takes. [Other bounds](requests.md#bounds) are fixed.
 Admin:
   listen: The admin port.
   token: The API's bearer token. Without it or `audience`, the API is closed.
-  audience: The audience of approvers' and admins' JWTs. Not that of `jwt`.
+  audience: The audience of [approvers' and admins' JWTs](approvals.md#who-may-approve). Not that of `jwt`.
 Bounds:
   body: A request or an inspected answer, before and after decompression.
   event: One event of a stream.
   calls: Calls in flight.
 State:
-  dir: The folder of a sidecar that has no `redis`.
-  redis: The URL of the store that a fleet shares.
+  dir: Where a sidecar without `redis` [stores things](operations.md#what-is-stored).
+  redis: The URL of [the store that a fleet shares](fleet.md).
   namespace: Sidecars with the same one are one fleet.
   tls: Certificates for Redis.
   sentinel_password: That of Redis Sentinel.
   timeout: For one command.
   lease: How long a dead sidecar's reservations last. At least 1s.
-  outage: What happens while Redis is down.
+  outage: What happens [while Redis is down](fleet.md#when-redis-is-down).
 Tls:
   ca_file: The authorities to trust, in PEM, in place of the system's.
   cert_file: The client's certificate, in PEM.
@@ -55,81 +56,81 @@ Outage:
   limits: Whether each sidecar counts on its own, or refuses.
   budgets: For a call under a budget.
   duplicates: For a write that cannot be checked for a duplicate.
-  taint: For a call whose taint cannot be read or kept. By default `refuse` if any tool is `untrusted` or `outbound`.
+  taint: For a call whose [taint](injection.md#taint) cannot be read or kept. By default `refuse` if any tool is `untrusted` or `outbound`, else `allow`.
 Audit:
   dir: By default, `audit` in `state.dir`.
   retention: A segment is deleted when its newest record is this old.
   segment_size: A segment also ends after a day.
   compress_after: A segment is compressed when its newest record is this old.
   claims: The token claims that are recorded.
-  text: Record the user's last words and the model's answer, masked.
-  readers: The roles that may read the log through the API. By default, `auditor`.
-  key: The secret that keys the chain, of at least 32 characters.
-  previous_keys: Earlier keys, with which older records are verified.
-  stdout: Also write each record to standard output.
-  stream: Also send each record to a Redis Stream. `true` uses `state.redis`.
+  text: Record the user's last words and the model's answer, masked, up to 2,000 characters each.
+  readers: The roles that may [read the log through the API](console.md#who-sees-what). By default, `auditor`.
+  key: A secret of at least 32 characters that [signs the log](custody.md#a-key).
+  previous_keys: Keys that signed records which are still kept.
+  stdout: Also write each record to [standard output](custody.md#sinks).
+  stream: Also send each record to [a Redis Stream](custody.md#one-log-for-a-fleet). Off by default. `true` uses `state.redis`; or give its keys.
 Stream:
-  redis: Its URL. By default, `state.redis`.
+  redis: The URL of another Redis. By default `state.redis`, with its `tls` and `sentinel_password`.
   tls: Certificates for that Redis.
   sentinel_password: That of Redis Sentinel.
   max_size: What may wait in Redis for the collector. Beyond it, records wait on each sidecar's disk.
 Policy:
   dir: A folder of your Rego, added to the stock policy. Needs `opa` on PATH.
-  bundle: In place of `dir`, a file from `sidegate policy build`.
+  bundle: In place of `dir`, a file from [`sidegate policy build`](policy.md#bundles).
   opa: In place of `dir`, an OPA server's URL.
   token: That server's bearer token.
   timeout: For one decision.
-  shadow: Another configuration file, which judges each call too.
+  shadow: Another configuration file, which [judges each call too](adoption.md#shadow).
 Jwt:
   issuer: What `iss` must be.
   audience: What `aud` must be.
-  jwks_url: Where the public keys are.
-  secret: A shared secret of at least 32 characters.
+  jwks_url: Where the public keys are. They may be RSA, ECDSA or EdDSA.
+  secret: A shared secret of at least 32 characters, for HS256, HS384 and HS512.
   jwks_refresh: How long a withdrawn key may go on working.
   user_claim: A claim's name, or a dotted path.
   tenant_claim: A claim's name, or a dotted path.
-  roles_claim: A claim's name, or a dotted path such as realm_access.roles.
+  roles_claim: A claim's name, or a dotted path such as `realm_access.roles`.
 Upstream:
-  kind: A provider's API, `http` for a tool service, `mcp`, or a connector. `memory` is Sidegate's own.
-  url: Exactly the base URL that the product used before.
-  command: In place of `url`, the program of an MCP server on stdio, and its arguments.
+  kind: A provider's API, where `openai` is also for Azure and any compatible server; `http` for a tool service; [`mcp`](mcp.md); or a [connector](connectors.md). `memory` is Sidegate's own.
+  url: Exactly the base URL that the product used before. Required, unless there is a `command`.
+  command: In place of `url`, the program of an [MCP server on stdio](mcp.md#servers-on-stdio), and its arguments.
   environment: That program's variables.
   processes: How many copies of that program may run.
-  wsdl: A SOAP service's description, as a file or a URL. By default, the `url` with ?wsdl.
+  wsdl: A SOAP service's description, as a file or a URL of the same origin. By default, the `url` with `?wsdl`.
   api_key: A provider's key.
-  auth: The credentials that it is sent. Without any, a tool service gets the caller's own.
+  auth: The credentials that an upstream is sent. A provider may take them in place of `api_key`. Without any, an `http`, `mcp` or `soap` upstream gets the caller's own, except from `/mcp`, and never a Sidegate key.
   env: The variable that `sidegate run` sets to this upstream's new address.
-  listen: A port of its own, for code that cannot take a path prefix.
-  passthrough: Paths that are relayed uninspected, such as /files or /audio/*.
-  barred: Kinds of value that it must not receive.
-  stream_usage: Ask a Chat Completions stream for its usage.
-  responses: Whether it has the Responses API. By default, that is found out.
-  max_tokens_key: Where a cap goes in Chat Completions. By default, that depends on its host.
-  api_version: Makes calls that are routed here use Azure's paths, with this api-version.
-  unknown_ids: For stored ids and MCP sessions that were not made through this sidecar.
+  listen: A port of its own, without the `/<name>` prefix, for code that cannot take one.
+  passthrough: "[Paths that are relayed uninspected](requests.md#passthrough), such as `/files` or `/audio/*`."
+  barred: Kinds of value that it [must not receive](masking.md#barred-upstreams).
+  stream_usage: Ask a Chat Completions stream for its usage. Turn it off for a server that rejects `stream_options`.
+  responses: Whether it has the Responses API. If not, such calls are [translated](translation.md). By default, that is found out.
+  max_tokens_key: Where a cap goes in Chat Completions. By default `max_completion_tokens` for the hosts of OpenAI and Azure, else `max_tokens`.
+  api_version: Makes calls that are routed here use Azure's paths, with this `api-version`.
+  unknown_ids: For [stored ids](models.md#stored-ids) and MCP sessions that were not made through this sidecar.
   timeouts: There is no total timeout.
-  breaker: When a failing upstream is paused.
-  pace: The rate at which calls are let through to it.
+  breaker: When a failing upstream is [paused](limits.md#breakers).
+  pace: Makes its calls [wait for their turn](limits.md#pacing).
 BearerAuth:
-  type: The kind of credentials.
-  token: Sent as a bearer token.
+  type: "Sends `Authorization: Bearer`."
+  token: For `bearer`.
 BasicAuth:
-  type: The kind of credentials.
-  username: For HTTP Basic authentication.
-  password: For HTTP Basic authentication.
+  type: "Sends `Authorization: Basic`, in UTF-8."
+  username: For `basic`.
+  password: For `basic`.
 HeaderAuth:
-  type: The kind of credentials.
-  name: The header's name.
-  value: The header's value.
+  type: Sends one header.
+  name: For `header`, its name.
+  value: For `header`, its value.
 HmacAuth:
-  type: The kind of credentials.
-  secret: Signs the timestamp, the method, the path and the body.
-  header: Carries the signature.
-  timestamp_header: Carries the Unix time.
+  type: Signs each request. The signature is HMAC-SHA256 of the timestamp, the method, the path with its query as the service receives it, and the body, joined by newlines.
+  secret: For `hmac`, the key.
+  header: For `hmac`, the header that carries `sha256=<hex>`.
+  timestamp_header: For `hmac`, the header that carries the Unix time.
 Timeouts:
   connect: Connecting, with the TLS handshake.
-  first_byte: Until the first output.
-  idle: Silence after that.
+  first_byte: Until the first output. Comments do not count. An unstreamed answer has none until it is finished.
+  idle: Silence after that, and a caller that stops reading.
 Breaker:
   failures: Failures in a row that open it.
   error_rate: The share of failures in the window that opens it too.
@@ -146,8 +147,8 @@ Model:
   id: What the provider calls it. By default, its name.
   fallback: Models to try when it fails.
   max_tokens: A cap on its output.
-  drop: Top-level members of a request that it is not sent.
-  price: For a million tokens. By default, the list price.
+  drop: Top-level members of a request that it is [not sent](translation.md#what-is-not).
+  price: Gives its records a `cost`. By default, [the list price](budgets.md#prices).
   breaker: In place of the upstream's settings.
 Price:
   input: For a million tokens of input.
@@ -156,42 +157,42 @@ Price:
   cache_write: For a million that are written to the cache. By default, as `input`.
   cache_write_1h: For a million that are cached for an hour. By default, as `cache_write`.
 Route:
-  name: For the audit record.
-  when: Conditions that must all hold.
+  name: For the audit record. By default, `routes[<position>]`.
+  when: Conditions that must all hold. One that is left out holds for any request.
   model: By default, the one that was asked for.
   split: In place of `model`, a weight for each of several.
-  fallback: In place of the model's own. [] turns them off.
+  fallback: In place of the model's own. `[]` turns them off.
   max_tokens: A cap on the output.
   failover: In place of the top-level settings.
 When:
-  task: Patterns for X-Sidegate-Task.
-  intent: Patterns for X-Sidegate-Intent.
+  task: Patterns for `X-Sidegate-Task`.
+  intent: Patterns for `X-Sidegate-Intent`.
   agent: Patterns for the agent.
-  tenant: Patterns for a trusted tenant.
+  tenant: Patterns for a [trusted](identity.md#users) tenant. No other matches.
   model: Patterns for the model that was asked for.
-  min_prompt_tokens: Estimated at 3.5 bytes a token.
-  max_prompt_tokens: Estimated at 3.5 bytes a token.
-  findings: The request holds a value of one of these kinds.
-  api: Whether the rule is for prompts or for embeddings.
+  min_prompt_tokens: Estimated at 3.5 bytes a token, without inline files.
+  max_prompt_tokens: Estimated at 3.5 bytes a token, without inline files.
+  findings: The request holds a value of one of these [kinds](detection.md#kinds).
+  api: A rule for prompts never takes an embedding. Token counts follow `generate`.
 Failover:
   attempts: Models that one request may be sent to.
-  first_byte: For a stream to start, while there is a fallback.
+  first_byte: For a stream to start, and for each silence before its first content, while there is a fallback.
   whole_answer: For an unstreamed answer to end, while there is a fallback.
-  deadline: For all attempts of a call.
+  deadline: For all attempts of a call that has a rule or a fallback.
 Role:
   level: A user has the highest level of their roles.
-  reveal: Kinds of value that are not masked or blocked for this role.
+  reveal: Kinds of value that are not masked or blocked in the answers and results that this role reads.
 User:
   tenant: No header can change it.
   roles: Names under `roles`.
 Agent:
-  key: Starts with sg-. Optional for the default agent.
+  key: Starts with `sg-`. Optional for the default agent.
   mode: By default, the file's.
-  trust_user: Believe the user and the tenant that the product names.
+  trust_user: "[Believe the user and the tenant](identity.md#users) that the product names."
   require_jwt: Refuse a call without a user's token.
   knowledge: What it may search, and how much it is given.
-  run: Lets Sidegate run this agent's loop, at /agent/v1/run.
-  baggage: Also read context from W3C baggage.
+  run: Lets Sidegate [run this agent's loop](runner.md), at `/agent/v1/run`.
+  baggage: Also read [context](identity.md#context) from W3C baggage.
   models: Patterns of the models that it may call.
   tools: Patterns of the tools that it may use.
   deny_tools: Patterns that override `tools`.
@@ -199,10 +200,10 @@ Agent:
   level: The most that it may do, whoever the user is.
   default_model: Serves a request for the model `auto`.
   simple_model: Serves it instead for one of `simple_intents`.
-  simple_intents: Values of X-Sidegate-Intent.
+  simple_intents: Values of `X-Sidegate-Intent`.
   max_tokens: A cap on the output of each of its calls.
-  budget: What it may spend.
-  bulkhead: Its calls in flight in one sidecar.
+  budget: What it [may spend](budgets.md).
+  bulkhead: Its [calls in flight](limits.md#bulkheads) in one sidecar.
   priority: The lower is shed first.
   runaway: In place of the top-level settings.
 Bulkhead:
@@ -212,14 +213,14 @@ Bulkhead:
 Tool:
   aliases: What the product already calls it.
   description: What a model is told.
-  version: The name of the default version.
+  version: The name of the default [version](tools.md#versions).
   enabled: If false, it is refused to everybody.
-  parameters: A JSON Schema that its arguments must fit.
+  parameters: A JSON Schema that its arguments [must fit](tools.md#validation).
   returns: A JSON Schema that its result must fit.
   bind: Parameters that are always the caller's tenant or user.
-  upstream: Leave it out for a tool that the product runs in its own process.
-  request: For `http`, a method and a path below the upstream's `url`.
-  query: For `http`, the arguments that go in the query.
+  upstream: Where it runs. Leave it out, with the keys for its kind, for a tool that the product runs in its own process.
+  request: For `http`, a method and a path below the upstream's `url`, such as `POST /orders/{order_id}/cancel`.
+  query: For `http`, the arguments that [go in the query](tools.md#http-requests).
   headers: For `http`, the argument that goes in each header.
   body: For `http`, the argument that is the whole body.
   encoding: For `http`, that of the body.
@@ -228,22 +229,22 @@ Tool:
   publish: For `queue`, where the message goes.
   operation: For `soap`, its name in the WSDL.
   remote_name: For `mcp`, what the server calls it. By default, what follows the first dot of its name.
-  answer: Where the service's own envelope holds things.
+  answer: For `http` and `soap`, where [the service's own envelope](tools.md#the-envelope) holds things.
   permission: The level that the user and the agent both need.
   roles: If any are listed, the user needs one of them.
   context: Labels that the call must carry, all of them.
-  requires_confirmation: Each call waits for a person.
-  approvers: Who may approve. By default, an admin.
-  untrusted: A stranger may have written its result, which then taints the conversation.
-  outbound: It can send data to a stranger.
-  result_fields: What to hide or mask in its result, by dotted path.
+  requires_confirmation: Each call [waits for a person](approvals.md).
+  approvers: "[Who may approve](approvals.md#who-may-approve). By default, an admin."
+  untrusted: A stranger may have written its result, which then [taints](injection.md#taint) the conversation.
+  outbound: It can send data to a stranger, so it is refused in a tainted conversation that holds sensitive data.
+  result_fields: What to [hide or mask in its result](masking.md#fields), by dotted path. Give the action alone, or its keys.
   idempotent: Whether sending it twice is harmless. By default, true for GET, HEAD, OPTIONS and a query.
-  timeout: For one attempt.
-  retry: Without it, nothing is retried.
+  timeout: For one attempt. It replaces the upstream's `first_byte` and `idle`.
+  retry: Without it, [nothing is retried](tools.md#retries).
   breaker: In place of the upstream's settings.
-  resumes: How often a failed call can be resumed.
-  page_size: Rows on a page, 20 by default. 0 turns paging off.
-  cache: How long a result is reused.
+  resumes: How often a failed call can be [resumed](tools.md#resuming). 0 forbids it.
+  page_size: Rows on a [page](tools.md#pages), 20 by default. 0 turns paging off.
+  cache: How long a result is [reused](tools.md#cache).
   sensitive: Names of arguments and results that are never recorded.
   audit: With `minimal` no arguments are recorded, and with `full` the result too.
 Publish:
@@ -262,21 +263,21 @@ ResultField:
   action: What is done with the field.
   reveal_to: The roles that see it.
 Retry:
-  backoff: How the delay grows.
-  attempts: The first among them.
+  backoff: How the delay grows. `exponential` has jitter.
+  attempts: How many in all, with the first.
   delay: Before the first retry.
   max_delay: The longest delay.
 Approvals:
-  wait: How long a caller waits for a person. 0s answers at once.
+  wait: How long a caller waits for a person. `0s` answers at once.
   expires: How long a held call can be sent, and then how long its result is kept.
-  webhook: Where new approvals are announced.
-  loopback: Which of a fleet's sidecars may send an approved call to a tool on loopback.
+  webhook: Where new approvals are [announced](approvals.md#the-webhook).
+  loopback: Which of a fleet's sidecars may send an approved call to a tool on loopback. With `own_agent`, only one whose `default_agent` made it.
 Webhook:
   url: Each new approval is posted here.
   secret: Signs what is posted.
 Idempotency:
   retention: How long a key and its result are kept.
-  duplicate_window: How long an identical write without a key needs approval. 0s turns that off.
+  duplicate_window: How long an identical write without a key needs approval. `0s` turns that off.
 Limit:
   per: What has a counter of its own. By default, there is one for all.
   only: The calls that it is for.
@@ -303,14 +304,14 @@ Allowance: &allowance
 Budget:
   <<: *allowance
   per: Who has a budget of their own. By default, there is one for all.
-  only: The callers that it is for.
+  only: The callers that it is for, by the words in `per`. With `user`, by `tenant` too.
   unless: The callers that it spares.
 Downgrade:
   at: The share of the budget from which it serves.
   to: The cheaper model.
 Spend:
-  time_zone: Where days and months begin, such as Asia/Shanghai.
-  list_prices: Whether a model without a `price` has its list price.
+  time_zone: Where days and months begin, such as `Asia/Shanghai`.
+  list_prices: Whether a model without a `price` has that of genai-prices.
   retention: How far back `sidegate usage` goes.
 Runaway:
   steps: Steps of one session. 0 turns the guard off.
@@ -318,24 +319,24 @@ Runaway:
   repeats: Identical calls. 0 turns the guard off.
   failures: Failures of tools. 0 turns the guard off, as is the default if nobody can approve.
 Redaction:
-  to_caller: Kinds to mask in a model's answer, or an action for each. By default phone, national_id and card.
-  tool_results: Kinds to mask in what a tool answers, or an action for each.
-  to_upstream: Kinds to replace in a request to a model, or an action for each.
-  tool_arguments: Kinds to mask in what a tool is sent, or an action for each.
-  key: The secret behind placeholders, of at least 32 characters. By default, it is generated in the store.
-  kinds: Kinds of your own, by name.
+  to_caller: In a model's answer. A list means `mask`, and `replace` is an error. By default, `[phone, national_id, card]`.
+  tool_results: In what a tool answers. A list means `mask`, and `replace` is an error.
+  to_upstream: In a request to a model. A list means `replace`.
+  tool_arguments: In what a tool is sent. A list means `mask`.
+  key: "[The secret behind placeholders](masking.md#the-key), of at least 32 characters. By default, it is generated in the store."
+  kinds: "[Kinds of your own](detection.md#your-own-kinds), by name. Each has `patterns`, `words` or both."
   allow: What is never taken for a value.
-  analyzer: A Presidio analyzer, for names and addresses.
+  analyzer: "[A Presidio analyzer](detection.md#names-and-addresses), for names and addresses."
 OwnKind:
   patterns: RE2 expressions.
-  words: Words to find as they are written.
+  words: Words to find, in any case and with any spacing.
 AllowList:
-  values: As they are written.
-  patterns: RE2 expressions.
+  values: Case, spaces and hyphens make no difference.
+  patterns: RE2 expressions that match a value whole.
 Analyzer:
   url: Its base URL.
   languages: It needs a model for each.
-  entities: The entities that it is asked for, and the kind of each.
+  entities: The entities that it is asked for, and the kind of each. By default, `PERSON` is `name` and `LOCATION` is `address`.
   threshold: The lowest score that counts.
   timeout: For all the texts of one request, answer or result.
 Screening:
@@ -344,24 +345,24 @@ Screening:
   mark_results: Tell the model that each tool result is data.
   sensitive: The kinds that make a tainted conversation's `outbound` calls be refused. By default, all.
 Memory:
-  enabled: Adds the tools memory.put, memory.get, memory.list and memory.delete, which agents are granted like any other.
+  enabled: Adds the tools `memory.put`, `memory.get`, `memory.list` and `memory.delete`, on an upstream named `memory`. Agents are granted them like any other.
   session_ttl: How long a value of session memory lasts after it was written.
   shared: For an agent, the others that may read its long-term memory.
 Knowledge:
-  enabled: Adds the tool memory.search, which agents are granted like any other.
-  embedding: One of `models`, on an upstream of kind openai. Without it, search is by words alone.
-  file: The SQLite file. By default, knowledge.db in `state.dir`.
+  enabled: Adds the tool `memory.search`, which agents are granted like any other.
+  embedding: One of `models`, on an upstream of kind `openai`, without a fallback. Without it, search is by words alone.
+  file: The SQLite file. By default, `knowledge.db` in `state.dir`.
   url: A PostgreSQL database with pgvector, in place of the file.
 Search:
-  collections: Those that it may search.
+  collections: The [collections](knowledge.md) that it may search.
   top_k: The most passages that one search gives.
-  threshold: The lowest score that a passage may have, from 0 to 1.
+  threshold: The lowest [score](knowledge.md#ranking) that a passage may have.
 Run:
-  model: One of `models`, or auto.
+  model: One of `models`, or `auto`.
   instructions: At the top of every prompt.
   constraints: Pinned in every prompt, before those of the request.
   planning: The model chooses each step; or it plans first, and again after a failure; or `flow` is followed.
-  flow: The fixed steps, for `planning` flow.
+  flow: "The fixed steps, for `planning: flow`. Each has one of `model`, `tool`, `branch`, `confirm` and `answer`."
   max_steps: The most steps of one run.
   max_depth: The most plans of one run, each made for a failure of the one before.
   max_fan_out: The most calls that a model may ask for at once.
@@ -369,7 +370,7 @@ Run:
   prompt_tokens: The most in one prompt.
   answer_tokens: The most in one of the model's answers.
   downgrade: A cheaper model for a run that has grown long.
-  timeout: How long a run may work for one request.
+  timeout: How long a run may work for one request, without the waits for people. A write is seen to its end.
   retention: How long a run is kept after its last step. At most 7d.
   remember: Saves the answer of a completed run to the user's long-term memory.
 Cheaper:
@@ -385,5 +386,5 @@ FlowStep:
   cases: For each value, the id of the step that follows.
   confirm: A question that the user must say yes to.
   answer: The run's answer, which ends it.
-  next: The id of the step that follows, or end. By default, the one below.
+  next: The id of the step that follows, or `end`. By default, the one below.
   otherwise: The step that follows a failure, a no, or a value without a case.

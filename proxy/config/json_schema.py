@@ -4,6 +4,7 @@ It describes what may be written, which is looser than the types that the loader
 """
 
 import json
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, get_args
@@ -26,6 +27,7 @@ _SWITCH = "|".join(
     for word in ("true", "false", "yes", "no", "on", "off")
     for spelling in (word, word.title(), word.upper())
 )
+_LINK = re.compile(r"\[([^\]]+)\]\([\w.#-]+\)")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -104,6 +106,8 @@ def _or_blank(schema: JsonSchemaValue) -> JsonSchemaValue:
 
 def _as_written(default: Any, title: str | None) -> Any:
     """None for one that is not worth showing."""
+    if title == "Duration" and default == 0:
+        return "0s"
     if title == "Duration" and default:
         whole = (f"{default / size:g}{unit}" for unit, size in _UNITS.items() if default % size == 0)
         return next(whole, f"{default * 1000:g}ms")
@@ -120,15 +124,24 @@ def sections_of(schema: JsonSchemaValue) -> dict[str, JsonSchemaValue]:
     return {"Config": schema} | dict(schema["definitions"])
 
 
-def generate() -> str:
+def undescribed() -> JsonSchemaValue:
     schema = Config.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_AsWritten)
     schema["definitions"] = schema.pop("$defs")
-    described = yaml.safe_load(DESCRIPTIONS.read_text(encoding="utf-8"))
+    return schema
+
+
+def descriptions() -> dict[str, dict[str, str]]:
+    described: dict[str, dict[str, str]] = yaml.safe_load(DESCRIPTIONS.read_text(encoding="utf-8"))
+    return described
+
+
+def generate() -> str:
+    schema, described = undescribed(), descriptions()
     for name, section in sections_of(schema).items():
         for key, member in section["properties"].items():
             if text := described.get(name, {}).get(key):
                 # This draft ignores what stands beside a reference.
-                section["properties"][key] = {"description": text} | (
+                section["properties"][key] = {"description": _LINK.sub(r"\1", text)} | (
                     {"allOf": [member]} if "$ref" in member else member
                 )
     head = {"$schema": "http://json-schema.org/draft-07/schema#"}

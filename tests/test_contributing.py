@@ -1,0 +1,70 @@
+"""The examples in CONTRIBUTING.md, applied to a copy of the source and served."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support.programs import ROOT
+from tests.support.sidecar import CHAT, Sidecar, base_configuration, prompt
+
+GUIDE = (ROOT / "CONTRIBUTING.md").read_text()
+IMEI, WRONG_CHECK_DIGIT = "490154203237518", "490154203237519"
+
+
+def patched(source, diff):
+    for hunk in diff.split("@@\n"):
+        before, after = (
+            "\n".join(line[1:] for line in hunk.splitlines() if line[0] != other) for other in "+-"
+        )
+        assert source.count(before) == 1, f"CONTRIBUTING.md no longer fits the source: {before}"
+        source = source.replace(before, after)
+    return source
+
+
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory, shared_upstream):
+    source, folder = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("sidecar")
+    for package in ("sidegate", "proxy", "adapters", "policies"):
+        shutil.copytree(ROOT / package, source / package)
+    for language, name, text in re.findall(r"(?s)```(\w+) title=(\S+)\n(.*?)```", GUIDE):
+        file = source / name
+        file.write_text(patched(file.read_text(), text) if language == "diff" else text)
+    (folder / "spool").mkdir()
+    config = base_configuration(
+        shared_upstream.url,
+        upstreams={name: {"kind": "queue", "url": f"spool://{folder / name}"} for name in ("spool", "gone")},
+        tools={"crm.ship": {"upstream": "spool"}, "crm.lose": {"upstream": "gone"}},
+        redaction={"to_upstream": ["email"], "to_caller": ["phone", "imei"]},
+    )
+    running = Sidecar(folder, config, env={"PYTHONPATH": str(source)})
+    yield running
+    running.finish()
+
+
+def test_the_wire_format_is_authorized_redacted_and_counted(extended, upstream):
+    results = [{"index": 0, "document": {"text": "Call 13800138000"}}]
+    upstream.sends(json.dumps({"results": results, "usage": {"total_tokens": 9}}).encode())
+    asked = {"model": "small", "query": "Who is li@shop.example?", "documents": ["Call 13800138000"]}
+    assert extended.post("/openai/rerank", asked | {"model": "large"}).reasons == ["MODEL_NOT_GRANTED"]
+    assert extended.post("/openai/rerank", asked | {"Model": "large"}).code == "BAD_REQUEST"
+    answer = extended.post("/openai/rerank", asked)
+    assert re.fullmatch(r"Who is \[EMAIL_\w+\]\?", upstream.only.json["query"])
+    assert answer.json["results"][0]["document"]["text"] == "Call *******8000"
+    assert extended.record(answer)["usage"]["input"] == 9
+
+
+def test_the_connector_delivers_and_reports_a_failure(extended):
+    answer = extended.post("/tools/crm.ship", {"order": "A17"})
+    assert json.loads((extended.folder / "spool" / answer.json["data"]["file"]).read_text()) == {
+        "order": "A17"
+    }
+    assert extended.post("/tools/crm.lose", {}).code == "UPSTREAM_FAILED"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_detector_masks_only_what_passes_its_check(extended, upstream, stream):
+    upstream.replies(f"It is {IMEI[:7]}", f"{IMEI[7:]}, not {WRONG_CHECK_DIGIT}.")
+    body = extended.post(CHAT, prompt(stream=stream)).body.decode()
+    assert "".join(re.findall(r'"content": ?"(.*?)"', body)) == f"It is {'*' * 15}, not {WRONG_CHECK_DIGIT}."
