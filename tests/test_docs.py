@@ -1,18 +1,27 @@
 """The manual names everything that is public, and its examples work."""
 
+import io
 import re
+import shlex
 import typing
+from contextlib import redirect_stderr, suppress
+from itertools import takewhile
 
 import pytest
+import yaml
 
-from proxy.config import loader, schema
+from proxy.cli import main
+from proxy.config import loader, reference, schema
 from proxy.config.section import Section
+from proxy.evaluation import cases
 from proxy.metrics import Metrics
 from proxy.policy import compiler
 from proxy.refusals import CODES
 from tests.support.programs import ROOT, program
+from tests.support.sidecar import merged
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+NAMES = [str(path.relative_to(ROOT)) for path in PAGES]
 
 
 def page(name):
@@ -20,7 +29,7 @@ def page(name):
 
 
 def examples(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+    return re.findall(rf"```{language}(?: title=\S+)?\n(.*?)```", page(name), re.DOTALL)
 
 
 def example(name, language):
@@ -57,38 +66,84 @@ def test_every_public_name_is_documented(name, public):
     assert public <= set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page(name)))))
 
 
-def test_the_readmes_configuration_loads_without_a_warning(tmp_path):
-    file = tmp_path / "sidegate.yaml"
-    file.write_text(example("README.md", "yaml") + example("docs/identity.md", "yaml"))
-    assert (
-        loader.load(loader.Source(file, {"OPENAI_API_KEY": "made-up", "CRM_TOKEN": "made-up"})).warnings == []
-    )
+def test_the_configuration_page_is_current():
+    text = page("docs/configuration.md")
+    is_current = text == reference.generate(text)
+    assert is_current, "run `make schema`"
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["routing", "tools", "mcp", "limits", "budgets", "masking", "injection", "memory", "knowledge", "runner"],
-)
-def test_a_pages_example_loads_without_a_warning(tmp_path, name):
-    file = tmp_path / "sidegate.yaml"
-    file.write_text(example(f"docs/{name}.md", "yaml"))
-    keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "SIDEGATE_ADMIN_TOKEN"), "made-up")
-    assert loader.load(loader.Source(file, keys)).warnings == []
+def configurations():
+    """A whole one as it is written, and a fragment over one that has what it refers to."""
+    around = yaml.safe_load(example("docs/routing.md", "yaml"))
+    around["upstreams"] |= {
+        name: {"kind": "http", "url": "http://127.0.0.1:1"} for name in ("crm", "payments")
+    }
+    around |= {"roles": {"treasurer": {}}, "admin": {"audience": "approvers"}}
+    around |= yaml.safe_load(example("docs/identity.md", "yaml"))
+    around["agents"]["support"] |= {"tools": ["*"], "trust_user": True}
+    for name in NAMES:
+        for position, text in enumerate(examples(name, "yaml")):
+            given = yaml.safe_load(text)
+            if not given or given.keys() & {"openapi", "cases", "apiVersion"}:
+                continue
+            if "flow" in given:
+                text = example(name, "yaml") + text
+            elif "answer" in given:
+                tool = {"upstream": "crm", "request": "GET /orders"} | given
+                text = yaml.safe_dump(merged(around, {"tools": {"crm.find": tool}}))
+            elif not {"agents", "upstreams"} <= given.keys():
+                text = yaml.safe_dump(merged(around, given))
+            yield pytest.param(text, id=f"{name}-{position + 1}")
 
 
-def test_the_examples_of_detection_load_without_a_warning(tmp_path):
-    file, fragments = tmp_path / "sidegate.yaml", examples("docs/detection.md", "yaml")
-    assert fragments
-    for fragment in fragments:
-        file.write_text(example("docs/routing.md", "yaml") + fragment)
-        keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "made-up")
-        assert loader.load(loader.Source(file, keys)).warnings == []
+@pytest.mark.parametrize("text", list(configurations()))
+def test_each_configuration_loads_without_a_warning(tmp_path, text):
+    (tmp_path / "orders.wsdl").touch()
+    made_up = {name: f"sg-made-up-{name}".ljust(32, "x") for name in re.findall(r"\$\{(\w+)\}", text)}
+    made_up |= {"REDIS_URL": "redis://127.0.0.1:1", "STAND_INS": "http://127.0.0.1:1"}
+    source = loader.Source(tmp_path / "sidegate.yaml", made_up, content=text.encode())
+    assert loader.load(source).warnings == []
+
+
+def test_the_example_cases_load(tmp_path):
+    (tmp_path / "cases.yaml").write_text(example("docs/evaluation.md", "yaml"))
+    assert [each.name for each in cases.read(tmp_path / "cases.yaml")] == ["a refund"]
 
 
 def test_the_example_rules_compile():
+    """The one that is a test is run by `test_authoring.py`."""
     program("opa")
-    files = {f"mine{i}.rego": each.encode() for i, each in enumerate(examples("docs/policy.md", "rego"))}
+    rules = [each for name in NAMES for each in examples(name, "rego") if each.startswith("package sidegate")]
+    assert len(rules) == sum(len(examples(name, "rego")) for name in NAMES) - 1
+    files = {f"mine{i}.rego": each.encode() for i, each in enumerate(rules)}
     assert compiler.build(files).argument_paths == (("amount",),)
+
+
+def command_lines(text):
+    """The words after each `sidegate`, up to the end of its command."""
+    for line in re.findall(r"(?m)(?:^|\| |^\w+=\S+ )(?:\$ )?sidegate (.*)", text.replace("\\\n", " ")):
+        words = shlex.split(line, comments=True)
+        yield list(takewhile(lambda word: word not in ("|", ">", ">>", "&&", "&"), words))
+
+
+def fault_of(parser, words):
+    if words[0] == "eval":  # As `main` does.
+        words = list(takewhile(lambda word: word != "--", words))
+    with redirect_stderr(io.StringIO()) as printed, suppress(SystemExit):
+        parser.parse_args(words)
+    return printed.getvalue().rpartition("error: ")[2]
+
+
+def test_each_command_line_parses():
+    parser = main._parser()
+    scripts = [each for name in NAMES for each in examples(name, "(?:sh|console)")]
+    whole = [words for script in scripts for words in command_lines(script)]
+    assert len(whole) > 40
+    assert [(words, fault) for words in whole if (fault := fault_of(parser, words))] == []
+    # In a sentence, a command may be named without its arguments.
+    spans = [span for name in NAMES for span in re.findall(r"`(sidegate [^`\n]+)`", page(name))]
+    faults = {span: fault_of(parser, words) for span in spans for words in command_lines(span)}
+    assert {span: fault for span, fault in faults.items() if fault and "required" not in fault} == {}
 
 
 @pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
