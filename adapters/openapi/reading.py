@@ -1,13 +1,15 @@
 """The bytes of a document, as plain JSON values."""
 
+import json
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, ClassVar
 
 import orjson
 import yaml
 
-from adapters.json_text import JsonObject
+from adapters import saved_text
+from adapters.json_text import JsonObject, quote
 from adapters.openapi.errors import BadDocument
 
 MAX_BYTES = 64 * 1024**2
@@ -47,8 +49,8 @@ def read(content: bytes) -> JsonObject:
     if len(content) > MAX_BYTES:
         raise BadDocument(f"the document is larger than {MAX_BYTES // 1024**2} MiB")
     try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
+        text = saved_text.decode(content)
+    except saved_text.NotText:
         raise BadDocument("this is not UTF-8 text; save the document as UTF-8") from None
     try:
         # The round trip leaves only what JSON has, whatever tags YAML used, and bounds the nesting.
@@ -64,14 +66,16 @@ def read(content: bytes) -> JsonObject:
 
 def _parse(text: str) -> Any:
     try:
-        return orjson.loads(text)
+        return _parse_json(text)
     except orjson.JSONDecodeError as error:
-        json_fault = f"line {error.lineno}: invalid JSON: {error.msg}"
+        json_fault = _fault(text, error.lineno, f"invalid JSON: {error.msg}")
     try:
         return _parse_yaml(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        yaml_fault = f"line {line}: invalid YAML: {error.problem}"
+        yaml_fault = _fault(text, line, f"invalid YAML: {error.problem}")
+        if "\t" in re.split(r"\S", "".join(text.split("\n", line)[line - 1 : line]), maxsplit=1)[0]:
+            yaml_fault += "; indent with spaces, not tabs"
     except yaml.reader.ReaderError as error:
         yaml_fault = f"invalid YAML at byte {error.position}: {error.reason}"
     except RecursionError:
@@ -81,13 +85,39 @@ def _parse(text: str) -> Any:
     raise BadDocument(json_fault if text.lstrip().startswith("{") else yaml_fault)
 
 
+def _fault(text: str, line: int, cause: str) -> str:
+    return "; ".join([f"line {line}: {cause}", *saved_text.advice_near(text, line)])
+
+
+def _parse_json(text: str) -> Any:
+    document = orjson.loads(text)
+    try:  # orjson hides a duplicate key.
+        json.loads(text, object_pairs_hook=lambda pairs: _require_unique((key, "") for key, _ in pairs))
+    except RecursionError:
+        raise BadDocument("the document is nested too deeply") from None
+    return document
+
+
+def _require_unique(keys: Iterable[tuple[str, str]]) -> None:
+    """Each key comes with its place. Of two equal paths, the first one's operations would be lost."""
+    seen = set()
+    for key, place in keys:
+        if key in seen:
+            raise BadDocument(f"{place}the key {quote(key)} is there twice; merge the two, or remove one")
+        seen.add(key)
+
+
 def _parse_yaml(text: str) -> Any:
     loader = _Loader(text)
     root = loader.get_single_node()
     if root is None:
         return None
-    if _count_values(root, {}) > MAX_YAML_VALUES:
+    collections: dict[yaml.Node, int] = {}
+    if _count_values(root, collections) > MAX_YAML_VALUES:
         raise BadDocument(f"with its aliases written out, the document has over {MAX_YAML_VALUES:,} values")
+    for mapping in (each for each in collections if isinstance(each, yaml.MappingNode)):
+        keys = (key for key, _ in mapping.value if isinstance(key, yaml.ScalarNode) and key.value != "<<")
+        _require_unique((key.value, f"line {key.start_mark.line + 1}: ") for key in keys)
     return loader.construct_document(root)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from adapters import saved_text
 from proxy.config.variables import Unusable, Variables
 
 Location = tuple[str | int, ...]
@@ -19,6 +20,10 @@ _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*|file:[^-].*?)(?::-(.*))?", re.DOTALL)
 _JSON_SCALAR = re.compile(r"[tT]rue|[fF]alse|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _HOW_TO_REFER = "write ${NAME} or ${NAME:-default}, ${file:PATH}, or $${ for a literal ${"
+_COMMA = re.compile("[，、]")
+_NOT_A_COMMA = "a full-width comma does not separate items; write an ASCII one, or put the item in quotes"
+_CURLY_QUOTED = re.compile("[“”‘’][^“”‘’]*[“”‘’]")
+_FULL_WIDTH_VARIABLE = re.compile("[$＄]｛|＄{")
 _MAX_DEPTH = 64
 _START = "keys such as `upstreams`; `sidegate init` writes a start"
 _SYNTAX_ADVICE = {
@@ -50,16 +55,25 @@ class Document:
         self.name = name
         self.variables: dict[Location, list[str]] = {}
         self.unset: list[Problem] = []
+        self.slips: list[Problem] = []
+        """Valid, but seldom what was meant."""
         self._given = given
         self._overridden: dict[Location, Document] = {}
         self._lines: dict[Location, int] = {}
         try:
-            root = yaml.compose(content, yaml.SafeLoader)
+            text = saved_text.decode(content)
+            root = yaml.compose(text, yaml.SafeLoader)
+        except saved_text.NotText as error:
+            raise ConfigError(
+                f"{name}:{error.line}: this is not UTF-8 text; save the file as UTF-8"
+            ) from None
         except yaml.MarkedYAMLError as error:
-            raise ConfigError(self._syntax_message(error, content)) from None
+            raise ConfigError(self._syntax_message(error, text)) from None
         except yaml.reader.ReaderError as error:
-            line = content[: error.position].count(b"\n") + 1
-            raise ConfigError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+            line = text.count("\n", 0, error.position) + 1
+            raise ConfigError(
+                f"{name}:{line}: remove the control character U+{error.character:04X}"
+            ) from None
         if not isinstance(root, yaml.MappingNode):
             raise ConfigError(f"{name}:1: expected {expects}")
         self.values: dict[str, Any] = self._read(root, ())
@@ -77,6 +91,7 @@ class Document:
         kept = {at: names for at, names in self.variables.items() if self._origin_of(at) is self}
         self.variables = kept | other.variables
         self.unset = [each for each in self.unset if each.location in kept] + other.unset
+        self.slips = [each for each in self.slips if self._origin_of(each.location) is self] + other.slips
 
     def _origin_of(self, at: Location) -> "Document":
         return next((other for top, other in self._overridden.items() if at[: len(top)] == top), self)
@@ -95,14 +110,12 @@ class Document:
     def error(self, problems: list[Problem]) -> ConfigError:
         return ConfigError("\n".join(map(self.describe, problems)))
 
-    def _syntax_message(self, error: yaml.MarkedYAMLError, content: bytes) -> str:
+    def _syntax_message(self, error: yaml.MarkedYAMLError, text: str) -> str:
         # The library's own message quotes the line, which may hold a secret.
         cause = re.sub(r"'[^']{12,}'", "", error.problem or "")
         advice = [fix for sign, fix in _SYNTAX_ADVICE.items() if sign in f"{error.context} {cause}"]
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        nearby = b"".join(content.splitlines()[max(0, line - 2) : line])
-        if any(lookalike.encode() in nearby for lookalike in "\u00a0\u3000：，"):
-            advice.append("this line or the one before has a no-break space or full-width punctuation")
+        advice += saved_text.advice_near(text, line)
         return f"{self.name}:{line}: invalid YAML: {'; '.join([cause, *advice])}"
 
     def _read(self, node: yaml.Node, at: Location) -> Any:
@@ -112,14 +125,19 @@ class Document:
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, at)
         if isinstance(node, yaml.SequenceNode):
+            if node.flow_style and any(_is_plain(item) and _COMMA.search(item.value) for item in node.value):
+                self.slips.append(Problem(at, _NOT_A_COMMA))
             return [self._read(item, (*at, position)) for position, item in enumerate(node.value)]
         if node.tag.endswith(":null"):
             return None
+        if _is_plain(node) and _CURLY_QUOTED.fullmatch(node.value):
+            self.slips.append(Problem(at, "curly quotes become part of the value; write straight ones"))
+        if _FULL_WIDTH_VARIABLE.search(node.value):
+            self.slips.append(Problem(at, "a full-width $ or { reads no variable; write ${NAME} in ASCII"))
         if self._is_json(at):
-            is_plain = isinstance(node, yaml.ScalarNode) and not node.style
             return (
                 json.loads(node.value.lower())
-                if is_plain and _JSON_SCALAR.fullmatch(node.value)
+                if _is_plain(node) and _JSON_SCALAR.fullmatch(node.value)
                 else node.value
             )
         text = _VARIABLE.sub(lambda match: self._substitute(match, at), node.value)
@@ -166,6 +184,10 @@ class Document:
         if default is None:
             self.unset.append(Problem(at, self._given.why_unset(name)))
         return default or ""
+
+
+def _is_plain(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style
 
 
 def _shown(key: str) -> str:

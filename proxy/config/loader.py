@@ -106,7 +106,7 @@ def load(source: Source) -> Loaded:
         config = _validate(built_ins.added_to(values, config), document, source)
     if problems := checks.errors(config):
         raise document.error(problems)
-    warnings = [document.describe(each) for each in checks.warnings(config)]
+    warnings = [document.describe(each) for each in (*document.slips, *checks.warnings(config))]
     return Loaded(source.amend(config) if source.amend else config, document, warnings)
 
 

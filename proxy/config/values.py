@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import unicodedata
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,7 +19,15 @@ _NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?"
 _AMOUNT = re.compile(rf"({_NUMBER})? ?([a-z]*)")
 _SCHEMES = {"sql": ("postgresql", "postgres", "sqlite"), "queue": ("amqp", "amqps", "redis", "rediss")}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_LOOKALIKE = re.compile("[，、；“”‘＊｛｝／\u00a0\u200b\u2060\ufeff]|^\u3000|\u3000$")
 _SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)?")
+
+
+def _reject_lookalikes(value: str) -> None:
+    """What holds one matches nothing, so a denial or a limit would silently not apply."""
+    if found := _LOOKALIKE.search(value):
+        name = unicodedata.name(found[0]).lower()
+        raise ValueError(f"it has the character '{name}'; write ASCII punctuation, and nothing invisible")
 
 
 def _amount(value: Any, units: dict[str, Any], advice: str, default: str = "0") -> float:
@@ -106,6 +115,7 @@ def _request_line(value: Any) -> RequestLine:
     match = re.fullmatch(r"(\w+) +(/[^\s?#]*)", str(value).strip())
     if not match or match[1].upper() not in _METHODS:
         raise ValueError("write a method and a path without a query, such as POST /orders/{order_id}/cancel")
+    _reject_lookalikes(match[2])
     if re.search(r"/[:<]", match[2]):
         raise ValueError("write a parameter of the path as {name}")
     if not all(_SEGMENT.fullmatch(segment) for segment in match[2].split("/")):
@@ -168,6 +178,7 @@ def _secret(value: Any) -> Any:
 def _pattern(value: str) -> str:
     if not value or value.count("*") > 2:
         raise ValueError("write a name with at most two * in it, such as gpt-* or *.read_*")
+    _reject_lookalikes(value)
     return value
 
 

@@ -12,6 +12,7 @@ from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
+from adapters import saved_text
 from adapters.errors import Malformed, TooLarge
 from proxy.knowledge import words
 from proxy.knowledge.library import Chunk
@@ -23,7 +24,8 @@ TEXT, MARKDOWN, HTML, PDF = (".txt", ".text"), (".md", ".markdown"), (".html", "
 SUFFIXES = (*TEXT, *MARKDOWN, *HTML, *PDF)
 _LONGEST_HEADING = 120
 _FENCE_OR_HEADING = re.compile(
-    r"(?ms)\A---\n.*?^---$|^(```|~~~).*?^\1|^(?:#{1,6}[ \t]+|(?=\S[^\n]*\n(?:={3,}|-{3,})[ \t]*$))([^\n]+)"
+    r"(?ms)\A---[ \t]*\n.*?^---[ \t]*$|^(```|~~~).*?^\1"
+    r"|^(?:#{1,6}[ \t\u3000]+|(?=\S[^\n]*\n(?:={3,}|-{3,})[ \t]*$))([^\n]+)"
 )
 _UNSEEN = "script, style, template, noscript, [hidden]:not([hidden=until-found])"
 _BLOCKS = (
@@ -70,8 +72,8 @@ def _wrong_encoding(name: str) -> str:
 def _text_of(file: Path, encoding: str | None) -> str:
     advice = _wrong_encoding(encoding or "UTF-8")
     try:
-        text = file.read_text(encoding or "utf-8").removeprefix("\ufeff")
-    except UnicodeError:
+        text = saved_text.decode(file.read_bytes(), encoding)
+    except saved_text.NotText:
         raise Malformed(advice) from None
     if _NOT_TEXT.search(text):
         raise Malformed(advice)
@@ -79,6 +81,7 @@ def _text_of(file: Path, encoding: str | None) -> str:
 
 
 def _as_markdown(content: bytes, encoding: str | None) -> str:
+    encoding = encoding or saved_text.encoding_of(content)
     label = EncodingDetector.find_declared_encoding(content, is_html=True) or "utf-8"
     try:
         text = content.decode(encoding) if encoding else webencodings.decode(content, label, "strict")[0]
