@@ -1,0 +1,11 @@
+"""Each target has `seeds()`, and `check(data)`, which raises when a promise is broken."""
+
+from tests.fuzz.targets import framing, json_text, paths, redaction, streams
+
+TARGETS = {
+    "framing": framing,
+    "json": json_text,
+    "paths": paths,
+    "redaction": redaction,
+    **{api.label: streams.Streams(api) for api in streams.APIS},
+}
