@@ -52,7 +52,7 @@ async def test_a_call_takes_one_round_trip_to_admit_and_one_to_settle(server, op
     meter, sent, send = (await opened(server.url)).meter, [], Client.send
     await meter.rows(DAY)
     monkeypatch.setattr(
-        Client, "send", lambda self, *command: sent.append(command[4]) or send(self, *command)
+        Client, "send", lambda self, *command: sent.append(command[5]) or send(self, *command)
     )
     claim = await admitted(meter, claim_of(EVERYTHING, 5, 5))
     await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionNews("s", 3))
@@ -88,7 +88,7 @@ async def test_a_settlement_whose_answer_was_lost_counts_once(server, opened, mo
 
     async def losing_answers(self, *command):
         answer = await send(self, *command)
-        if command[4] == "settle" and len(lost) < 2:
+        if command[5] == "settle" and len(lost) < 2:
             lost.append(command)
             raise ConnectionResetError
         return answer
@@ -171,6 +171,24 @@ async def test_a_restart_between_reserving_and_settling_leaves_sound_counters(se
     claims = [await admitted(stores.meter, claim_of(EVERYTHING, tokens)) for tokens in (97, 96, 0)]
     assert [each.is_admitted for each in claims] == [False, True, False]
     assert await stores.registry.changes() == [retired]
+
+
+async def test_a_slot_that_is_being_moved_is_an_outage_and_never_looks_empty(opened):
+    with redis_servers.cluster() as (nodes, url):
+        stores = await opened(url, timeout="2s")
+        await available(stores)
+        await stores.owners.keep("resp", Holding("ida", "ida", "openai", "small"))
+        source, target, _ = sorted((node.client for node in nodes), key=lambda each: -each.dbsize())
+        slot = source.execute_command("CLUSTER", "KEYSLOT", source.randomkey())
+        for node, state, other in ((target, "IMPORTING", source), (source, "MIGRATING", target)):
+            node.execute_command("CLUSTER", "SETSLOT", slot, state, other.execute_command("CLUSTER", "MYID"))
+        with pytest.raises(Refusal, match="cannot be used"):
+            await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
+        assert target.dbsize() == 0
+        for node in (source, target):
+            node.execute_command("CLUSTER", "SETSLOT", slot, "STABLE")
+        await available(stores)
+        assert (await stores.owners.look_up(["resp"]))["resp"].owner == "ida"
 
 
 async def test_tools_retired_without_redis_stay_retired_with_it(server, opened):

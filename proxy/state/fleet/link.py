@@ -41,10 +41,13 @@ class Script:
         self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
     async def run(self, client: Client, prefix: str, arguments: tuple[Argument, ...]) -> Any:
+        # A script makes up its keys, so a Cluster cannot see that some are on another node while their slot
+        # moves. It does refuse a command with two keys that are missing, and these two never exist.
+        keys = (2, prefix, f"{prefix}unmoved")
         try:
-            return await client.send("EVALSHA", self.digest, 1, prefix, *arguments)
+            return await client.send("EVALSHA", self.digest, *keys, *arguments)
         except exceptions.NoScriptError:  # Nothing ran. A restart empties the server's cache of scripts.
-            return await client.send("EVAL", self.source, 1, prefix, *arguments)
+            return await client.send("EVAL", self.source, *keys, *arguments)
 
 
 class Command(NamedTuple):
@@ -247,4 +250,6 @@ def explained(error: Exception) -> str:
         return "no answer in time (state.timeout)"
     if isinstance(error, exceptions.MovedError):
         return "it is a node of a Cluster; write redis+cluster://"
+    if isinstance(error, exceptions.ClusterError) and "TTL exhausted" in str(error):
+        return "the Cluster keeps redirecting, as it does while the namespace's slot is being moved"
     return f"{type(error).__name__} {str(error)[:200]!r}"
