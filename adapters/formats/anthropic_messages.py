@@ -7,13 +7,14 @@ from itertools import product
 
 from adapters import json_text, sse
 from adapters.dialect import Problem
-from adapters.formats import anthropic_answer, shapes
+from adapters.formats import anthropic_answer, anthropic_history, shapes
+from adapters.formats.anthropic_history import CALL_BLOCKS as CALL_BLOCKS
+from adapters.formats.anthropic_history import TOOL_KEYS
 from adapters.formats.anthropic_stream import MessagesStreamEditor
 from adapters.formats.base import WireFormat, lower, wants_stream
 from adapters.formats.contract import (
     OWN_MARK,
     AnswerGuard,
-    History,
     ModelRequest,
     Output,
     Place,
@@ -22,25 +23,20 @@ from adapters.formats.contract import (
     allowed_at,
     count_at,
     name_at,
-    reads_as_failure,
 )
-from adapters.formats.places import Content, ToolResult, texts_at
+from adapters.formats.places import ToolResult
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset(
     {"model", "fallbacks", "system", "messages", "stream", "metadata", "max_tokens", "thread", "container"}
     | {"tools", "tool_choice", "mcp_servers", "resumption"}
 )
-_MESSAGE_KEYS = frozenset({"role", "content"})
-_BLOCK_KEYS = frozenset({"type", "name", "is_error", "tool", "tool_changes"})
-_TOOL_KEYS = frozenset({"type", "name", "model", "mcp_server_name", "definition", "max_tokens"})
 _METADATA_KEYS = frozenset({"user_id"})
 PREFIX = "(?P<prefix>/v1|)"
 _SMALLEST_THINKING_BUDGET = 1024
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory|wait)_")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
-CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -78,7 +74,7 @@ class AnthropicMessages(AnthropicFormat):
     def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
         reject_case_variants(body, _REQUEST_KEYS)
         tools = objects_at(body, "tools")
-        history, pinned, blocks = _read_conversation(body)
+        history, pinned, blocks = anthropic_history.read(body)
         is_compacted = any(block.get("type") == "compaction" for block in blocks)
         thread, container = object_at(body, "thread"), body.get("container")
         previous = text_at(thread, "previous_message_id")
@@ -104,20 +100,13 @@ class AnthropicMessages(AnthropicFormat):
         )
 
     def run_by_product(self, body: JsonObject) -> list[str]:
-        tools = objects_at(body, "tools") + _read_conversation(body)[1]
+        tools = objects_at(body, "tools") + anthropic_history.read(body).tools
         return [
             _tool_name(tool) for tool in tools if _RUN_BY_PRODUCT.match(text_at(tool, "type") or "custom")
         ]
 
     def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
-        names: dict[str, str] = {}
-        for block in _read_conversation(body)[2]:
-            if block.get("type") in CALL_BLOCKS:
-                names[str(block.get("id"))] = anthropic_answer.called_tool(block)
-                if block["type"] == "mcp_tool_use":  # It is granted by its server.
-                    yield ToolResult(f"mcp.{text_at(block, 'server_name')}", [])
-            elif block.get("type") == "tool_result":
-                yield ToolResult(names.get(str(block.get("tool_use_id")), ""), _texts_of(block))
+        return anthropic_history.results_in(body)
 
     def output(self, body: JsonObject) -> Output:
         return Output(max(allowed_at(attempt, "max_tokens") for attempt in (body, *_fallbacks(body))))
@@ -157,7 +146,7 @@ class AnthropicMessages(AnthropicFormat):
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
         changed, messages = False, objects_at(body, "messages")
         for message in list(messages):
-            blocks = _blocks(message, "content")
+            blocks = anthropic_history.blocks_at(message, "content")
             kept = [block for block in blocks if not _is_foreign_thinking(block, is_foreign)]
             if len(kept) < len(blocks):
                 message["content"], changed = kept, True
@@ -203,7 +192,7 @@ def _move_cache_breakpoints(tools: list[JsonObject], hidden: Container[str]) -> 
 
 
 def _model(parent: JsonObject) -> str:
-    reject_case_variants(parent, _TOOL_KEYS)
+    reject_case_variants(parent, TOOL_KEYS)
     return name_at(parent, "model", "the request")
 
 
@@ -230,64 +219,15 @@ def _fallback_models(body: JsonObject) -> list[str]:
 
 
 def _server_name(server: JsonObject) -> str:
-    reject_case_variants(server, _TOOL_KEYS)
+    reject_case_variants(server, TOOL_KEYS)
     return "mcp." + name_at(server, "name", "each MCP server")
 
 
 def _tool_name(tool: JsonObject) -> str:
-    reject_case_variants(tool, _TOOL_KEYS)
+    reject_case_variants(tool, TOOL_KEYS)
     kind = text_at(tool, "type")
     if kind == "mcp_toolset":
         return "mcp." + name_at(tool, "mcp_server_name", "an MCP toolset")
     if toolset := _TOOLSET.fullmatch(kind):
         return toolset[1]
     return name_at(tool, "name", "each tool")
-
-
-def _blocks(parent: JsonObject, key: str) -> list[JsonObject]:
-    return [] if isinstance(parent.get(key), str) else objects_at(parent, key)
-
-
-def _is_failure(block: JsonObject) -> bool:
-    if block.get("is_error") is not None or block.get("type") != "tool_result":
-        return block.get("is_error") is True
-    return block.get("status") == "failed" or reads_as_failure(block.get("content"))
-
-
-def _texts_of(result: JsonObject) -> list[Content]:
-    """Its own, and those of the search results and the documents in it."""
-    texts = texts_at(result, "content")
-    for block in objects_at(result, "content") if isinstance(result.get("content"), list) else ():
-        if block.get("type") == "search_result":
-            texts += texts_at(block, "content")
-        elif block.get("type") == "document":
-            source = object_at(block, "source")
-            texts += texts_at(source, "data" if source.get("type") == "text" else "content")
-    return texts
-
-
-def _read_conversation(body: JsonObject) -> tuple[History, list[JsonObject], list[JsonObject]]:
-    """The history, the tools that are defined inside it, and all its blocks."""
-    history = History()
-    blocks = list(_blocks(body, "system"))
-    for message in objects_at(body, "messages"):
-        reject_case_variants(message, _MESSAGE_KEYS)
-        content = _blocks(message, "content")
-        calls = [block for block in content if block.get("type") in CALL_BLOCKS]
-        for block in calls:
-            history.note_call(anthropic_answer.called_tool(block), block.get("id"), block.get("input"))
-        history.steps += bool(calls)
-        history.turns += message.get("role") == "assistant"
-        blocks += content
-    defined = []
-    for block in blocks:
-        if _is_failure(block):
-            history.failed.append((str(block.get("tool_use_id")), block.get("content")))
-        for change in (block, *objects_at(block, "tool_changes")):
-            reject_case_variants(change, _BLOCK_KEYS)
-            if change.get("type") == "tool_addition":
-                added = object_at(change, "tool")
-                reject_case_variants(added, _TOOL_KEYS)
-                if definition := object_at(added, "definition"):
-                    defined.append(definition)
-    return history, defined, blocks
