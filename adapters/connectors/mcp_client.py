@@ -138,20 +138,31 @@ class McpClient:
             self._endings.start(_delete(link, post))
 
     async def _list(self, state: _Scope, post: Post) -> list[JsonObject]:
+        tools = await self._read_pages(state, post)
+        state.marked_schemas = _marked_schemas(tools)
+        return tools
+
+    async def _read_pages(self, state: _Scope, post: Post) -> list[JsonObject]:
         tools: list[JsonObject] = []
         params: JsonObject = {}
         size = 0
         for _ in range(MAX_PAGES):
             reply = await self._request(state, post, "tools/list", params)
+            # MCP says that an empty cursor leads on. Some servers mean the end, and refuse it or start again.
+            may_be_over = params.get("cursor") == ""
+            if may_be_over and reply.error_code == messages.INVALID_PARAMS:
+                return tools
             page = _result_of(reply)
             listed = page.get("tools")
             if not isinstance(listed, list):
                 raise Broken("answered tools/list without a list of tools")
-            tools += [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+            named = [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+            if may_be_over and {tool["name"] for tool in named} <= {tool["name"] for tool in tools}:
+                return tools
+            tools += named
             if len(tools) > MAX_TOOLS or (size := size + len(reply.http.body)) > MAX_LIST_BYTES:
                 raise Broken(f"lists more than {MAX_TOOLS} tools, or {MAX_LIST_BYTES} bytes of them")
-            if not isinstance(cursor := page.get("nextCursor"), str) or not cursor:
-                state.marked_schemas = _marked_schemas(tools)
+            if not isinstance(cursor := page.get("nextCursor"), str):
                 return tools
             params = {"cursor": cursor}
         raise Broken(f"lists its tools on more than {MAX_PAGES} pages")

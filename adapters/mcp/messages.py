@@ -34,21 +34,20 @@ UNSUPPORTED_VERSION = -32022
 MAX_URI_LENGTH = 4096
 MAX_SUBSCRIPTIONS = 1024
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
-_READ_IN_PARAMS = {
-    name.casefold(): name
-    for name in (
-        "name",
-        "arguments",
-        "uri",
-        "ref",
-        "taskId",
-        "notifications",
-        "resourceSubscriptions",
-        "type",
-    )
-}
 _ODD_URI = re.compile(r"[\x00-\x1f\x7f\\]|(?:^|[/:])\.\.?(?:[/?#]|$)|%(?:2e|2f|5c|25)|^ | $", re.IGNORECASE)
-_TOLD = ("argument", "context", "inputResponses")
+_TOLD = ("argument", "context", "inputResponses", "reason", "message", "statusMessage")
+_ASKED = (
+    "name",
+    "arguments",
+    "uri",
+    "ref",
+    "type",
+    "taskId",
+    "notifications",
+    "resourceSubscriptions",
+    "taskIds",
+)
+_READ_IN_PARAMS = {name.casefold(): name for name in (*_ASKED, *_TOLD)}
 _BY_URI = ("resources/read", "resources/subscribe", "resources/unsubscribe")
 _ABOUT_THE_SESSION = frozenset(
     {"initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen"}
@@ -135,13 +134,25 @@ class Message:
                 raise Malformed("'ref' must be a prompt or a resource")
             return [prompt(params) if params["type"] == "ref/prompt" else resource(params.get("uri"))]
         if self.method == "subscriptions/listen":
-            uris = _check_spelling(object_at(params, "notifications")).get("resourceSubscriptions") or []
-            if not isinstance(uris, list) or len(uris) > MAX_SUBSCRIPTIONS:
-                raise Malformed(f"'resourceSubscriptions' must be a list of at most {MAX_SUBSCRIPTIONS} URIs")
-            return [resource(uri) for uri in uris]
+            return [resource(uri) for uri in self._subscribed("resourceSubscriptions")]
         if self.method == "prompts/get":
             return [prompt(params)]
         return [resource(params.get("uri"))] if self.method in _BY_URI else []
+
+    def tasks(self) -> list[str]:
+        """The ids of those that it reads, changes or subscribes to."""
+        return list(
+            dict.fromkeys(filter(None, [text_at(self.params, "taskId"), *self._subscribed("taskIds")]))
+        )
+
+    def _subscribed(self, key: str) -> list[str]:
+        if self.method != "subscriptions/listen":
+            return []
+        given = _check_spelling(object_at(self.params, "notifications")).get(key) or []
+        is_list = isinstance(given, list) and len(given) <= MAX_SUBSCRIPTIONS
+        if not is_list or not all(isinstance(each, str) for each in given):
+            raise Malformed(f"{key!r} must be a list of at most {MAX_SUBSCRIPTIONS} strings")
+        return given
 
 
 def _check_spelling(members: JsonObject) -> JsonObject:

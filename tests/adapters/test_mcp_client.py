@@ -285,6 +285,20 @@ def test_every_page_is_listed_and_endless_pages_are_refused():
         asyncio.run(wire.client.list_tools("ann", wire.post))
 
 
+@pytest.mark.parametrize(
+    ("then", "names"),
+    [
+        (result(tools=[{"name": "b"}]), ["a", "b"]),
+        (result(tools=[{"name": "a"}], nextCursor=""), ["a"]),
+        (error(-32602), ["a"]),
+    ],
+)
+def test_an_empty_cursor_is_followed_even_if_the_server_meant_it_for_the_end(then, names):
+    first = result(tools=[{"name": "a"}], nextCursor="")
+    wire = Scripted({"tools/list": lambda message: (then if message["params"] else first)(message)})
+    assert [tool["name"] for tool in asyncio.run(wire.client.list_tools("ann", wire.post))] == names
+
+
 def test_a_tool_that_gained_a_mirrored_argument_is_listed_again():
     marked = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     listings = iter([[], [{"name": "locate", "inputSchema": marked}]])

@@ -48,6 +48,7 @@ def configuration(url, notes_url):
     )
     tools = {
         "crm.get_order": {"upstream": "crm", "request": "GET /orders/{id}", "permission": "read_only"},
+        "files.staff": {"upstream": "files", "result_fields": {"salary": "hide"}},
         "notes.ask": {"upstream": "notes", "requires_confirmation": True},
         "notes.locate": {"upstream": "notes", "parameters": region, "bind": {"region": "tenant"}},
     }
@@ -285,7 +286,8 @@ def test_a_silent_stream_opens_at_once_is_guarded_and_does_not_hold_up_a_drain(s
     response = connection.getresponse()
     assert (response.status, upstream.only.headers["Last-Event-ID"]) == (200, "6")
     upstream.only.write(b"data: %b\n\n" % json.dumps(replayed).encode())
-    assert b'{"tools":[],"content":[{"text":"*******5678"}]}' in read_until(response, b"\n\n")
+    event = json.loads(read_until(response, b"\n\n").removeprefix(b"data:"))
+    assert event["result"] == {"tools": [], "content": [{"text": "*******5678"}]}
     sidecar.process.terminate()
     assert (response.read(), sidecar.process.wait(30)) == (b"", 0)
     connection.close()
@@ -295,6 +297,23 @@ def test_a_stream_that_ends_without_its_answer_says_that_the_outcome_is_unknown(
     upstream.streams([b": working\n\n"])
     result = reply_in(rpc(sidecar, "/files", "tools/call", {"name": "send_invoice"}))["result"]
     assert (result["structuredContent"]["error"]["code"], len(upstream.received)) == ("OUTCOME_UNKNOWN", 1)
+
+
+def test_only_its_caller_can_subscribe_to_a_task_and_its_result_loses_its_fields(sidecar, upstream):
+    upstream.sends(b'{"jsonrpc": "2.0", "id": 1, "result": {"resultType": "task", "taskId": "t-2"}}')
+    rpc(sidecar, "/files", "tools/call", {"name": "staff"}, {"X-Sidegate-User": "ann"})
+    done = {"taskId": "t-2", "result": {"structuredContent": {"name": "Ida", "salary": 7654}}}
+    notice = json.dumps({"jsonrpc": "2.0", "method": "notifications/tasks", "params": done})
+    upstream.sends(f"data: {notice}\n\n".encode(), headers={"Content-Type": "text/event-stream"})
+
+    def listen(user, **notifications):
+        asked = {"notifications": notifications}
+        return rpc(sidecar, "/files", "subscriptions/listen", asked, {"X-Sidegate-User": user})
+
+    assert listen("bo", taskIds=["t-2"]).status == 403
+    assert listen("bo", taskids=["t-2"]).status == listen("bo", taskIds="t-2").status == 400
+    own = listen("ann", taskIds=["t-2"]).body
+    assert (b"Ida" in own, b"7654" in own) == (True, False)
 
 
 def test_a_task_belongs_to_its_caller(sidecar, upstream):

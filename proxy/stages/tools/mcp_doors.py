@@ -101,10 +101,9 @@ def _breach(code: int, why: str) -> Refusal:
 
 def session_action(runtime: Runtime, server: str, method: str) -> Action:
     descriptor = doors.DISCOVERY | {"serves": runtime.catalog.names_on(server)}
-    # A task or a resumed stream can bring the result of any of its tools.
-    if (method.startswith("tasks/") or method == "GET") and (
-        fields := runtime.catalog.result_fields_on(server)
-    ):
+    # A task, a subscription to one or a resumed stream can bring the result of any of its tools.
+    brings_results = method.startswith("tasks/") or method in ("subscriptions/listen", "GET")
+    if brings_results and (fields := runtime.catalog.result_fields_on(server)):
         descriptor["result_fields"] = fields
     details = {"upstream_kind": "mcp", "method": method, "descriptor": descriptor}
     return Action("request", f"{server}.session", server, details)

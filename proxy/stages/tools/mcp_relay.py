@@ -8,8 +8,9 @@ from multidict import CIMultiDict
 
 from adapters import content_coding, json_text, sse
 from adapters.connectors.contract import Result
-from adapters.errors import Malformed, TooLarge
+from adapters.errors import Malformed
 from adapters.json_text import JsonObject
+from adapters.mcp.json_lines import JsonLines
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.limits.breaker import Verdict
 from proxy.stages import relay
@@ -40,7 +41,7 @@ async def inspect(
         response = await _events(call, mcp, answer, outgoing, sse.Framer(limit))
     elif media_type.startswith("application/json") and _is_open_subscription(mcp, answer):
         outgoing["Content-Type"] = "text/event-stream"
-        response = await _events(call, mcp, answer, outgoing, _JsonLines(limit))
+        response = await _events(call, mcp, answer, outgoing, JsonLines(limit))
     else:
         response = await _whole(call, mcp, answer, outgoing)
     if call.outcome == "abandoned":
@@ -53,34 +54,6 @@ async def inspect(
 def _is_open_subscription(mcp: McpExchange, answer: Exchange) -> bool:
     has_no_length = "Content-Length" not in answer.headers
     return mcp.message.method == "subscriptions/listen" and answer.status == 200 and has_no_length
-
-
-class _JsonLines:
-    """Makes events of JSON lines, in which the conformance suite's own server streams a subscription.
-
-    Read whole, such an answer would never end.
-    """
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._held = bytearray()
-        self._is_one_document = False
-
-    def feed(self, chunk: bytes) -> Iterator[sse.Event]:
-        for piece in chunk.splitlines(keepends=True):
-            self._held += piece
-            if len(self._held) > self._limit:
-                raise TooLarge(f"one message of the stream is over {self._limit} bytes (bounds.event)")
-            if piece.endswith((b"\r", b"\n")) and not self._is_one_document:
-                # An indented answer, such as an error, is whole only when the body ends.
-                self._is_one_document = bytes(self._held.rstrip()[-1:]) not in (b"", b"}")
-                if not self._is_one_document and (event := self.finish()):
-                    yield event
-
-    def finish(self) -> sse.Event | None:
-        data = b" ".join(self._held.strip().splitlines())
-        self._held.clear()
-        return sse.Event(sse.encode(data), data=data) if data else None
 
 
 async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMultiDict[str]) -> web.Response:
@@ -102,7 +75,7 @@ async def _events(
     mcp: McpExchange,
     answer: Exchange,
     outgoing: CIMultiDict[str],
-    framer: sse.Framer | _JsonLines,
+    framer: sse.Framer | JsonLines,
 ) -> web.StreamResponse:
     decoder = content_coding.Decoder(outgoing.get("Content-Encoding", ""), call.runtime.config.bounds.body)
     forget_old_body(outgoing)

@@ -2,7 +2,6 @@
 
 import hashlib
 
-from adapters import json_text
 from adapters.mcp.messages import INVALID_PARAMS
 from proxy.call import Call, McpExchange
 from proxy.refusals import Refusal
@@ -17,11 +16,12 @@ def _stored_id(call: Call, kind: str, given: str) -> str:
 
 
 async def check(call: Call, mcp: McpExchange) -> None:
-    task = "" if call.own_door else json_text.text_at(mcp.message.params, "taskId")
-    for kind, given in (("session", mcp.session), ("task", task)):
-        if not given:
-            continue
-        owner = await owner_of(call, kind, given)
+    kinds = {_stored_id(call, "session", mcp.session): "session"} if mcp.session else {}
+    if not call.own_door:
+        kinds |= {_stored_id(call, "task", task): "task" for task in mcp.message.tasks()}
+    found = await call.runtime.owners.look_up(list(kinds)) if kinds else {}
+    for stored_id, kind in kinds.items():
+        owner = found[stored_id].owner if stored_id in found else None
         if owner is None and (call.own_door or call.door.settings.unknown_ids == "refuse"):
             if kind == "task":
                 raise Refusal("BAD_REQUEST", "There is no such task.", rpc_code=INVALID_PARAMS)
