@@ -5,13 +5,19 @@ from tests.support.programs import ROOT, eventually, free_port, is_listening, pr
 
 
 @contextmanager
-def opa_server(*folders, port=None):
+def opa_process(port, *folders):
     """The real OPA, with the stock policy unless other folders are named."""
-    port = port or free_port()
     flags = ["--server", "--disable-telemetry", "--log-level", "error", "--addr", f"127.0.0.1:{port}"]
     with subprocess.Popen([program("opa"), "run", *flags, *(folders or [ROOT / "policies"])]) as process:
         try:
             eventually(lambda: is_listening(port))
-            yield f"http://127.0.0.1:{port}"
+            yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def opa_server(*folders, port=None):
+    port = port or free_port()
+    with opa_process(port, *folders):
+        yield f"http://127.0.0.1:{port}"

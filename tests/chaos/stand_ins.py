@@ -1,0 +1,81 @@
+"""Two providers and a tool service, which note all that arrives and misbehave when told to."""
+
+import json
+import random
+import re
+from collections import deque
+
+from proxy.demo import answers
+from proxy.demo.answers import Reply
+from tests.chaos.evidence import IN_ANSWER, IN_RESULT, UPSTREAM_KEY, Arrival
+from tests.support.upstream import Upstream
+
+_REPLY = Reply(("The card is ", IN_ANSWER[:7], IN_ANSWER[7:], ", as you asked."))
+_RESULT = json.dumps({"done": True, "pin": IN_RESULT}).encode()
+_WHOLE = {"chat": answers.chat_answer, "messages": answers.messages_answer}
+_EVENTS = {"chat": answers.chat_events, "messages": answers.messages_events}
+_SHARE_THAT_SUFFERS = 0.6
+
+
+class StandIns(Upstream):
+    def __init__(self, evidence, seed):
+        super().__init__()
+        self._evidence, self._random = evidence, random.Random(f"{seed} stand-ins")
+        self.received = deque(maxlen=0)
+        self.fault = None
+        self.before_answering = lambda arrival: None
+        self.answers(self._serve)
+
+    def _serve(self, exchange):
+        text = f"{exchange.target}\n{exchange.headers}{exchange.body.decode(errors='replace')}"
+        mark, sidecar = re.search(r"mark_[a-z]+", text), re.search(rf"{UPSTREAM_KEY}-(\d)", text)
+        if not mark and len(exchange.body) < int(exchange.headers.get("Content-Length", 0)):
+            return  # Its sender was killed halfway.
+        action = "model" if exchange.format else exchange.target.partition("?")[0].rpartition("/")[2]
+        fault = self.fault if self._random.random() < _SHARE_THAT_SUFFERS else None
+        arrival = Arrival(mark and mark[0], action, sidecar and int(sidecar[1]), text, fault or "answered")
+        self._evidence.add(arrival)
+        self.before_answering(arrival)
+        if fault == "rubbish":
+            self._send_rubbish(exchange)
+        elif fault:
+            if self._random.random() < 0.5:
+                _send_half(exchange)
+            {"hang": exchange.hang, "reset": exchange.reset}[fault]()
+        elif exchange.format:
+            exchange.reply(_REPLY)
+        else:
+            exchange.send(_answer(exchange))
+
+    def _send_rubbish(self, exchange):
+        noise, answer = self._random.randbytes(200), _answer(exchange)
+        ways = [
+            lambda: exchange.connection.sendall(noise),
+            lambda: exchange.send(noise),
+            lambda: exchange.send(answer[:-1]),
+            lambda: exchange.send(answer, headers={"Content-Encoding": "gzip"}),
+            lambda: exchange.send(b"[" * 5000),
+            lambda: exchange.send(b'{"choices": 7, "content": 7, "usage": "none"}'),
+            lambda: exchange.send(b"<title>Bad gateway</title>", 502, {"Content-Type": "text/html"}),
+            lambda: exchange.send(noise, 500),
+            lambda: exchange.stream([b"data: " + noise + b"\n\n"]),
+            lambda: (_send_half(exchange), exchange.connection.sendall(noise[:20])),
+        ]
+        self._random.choice(ways)()
+
+
+def _answer(exchange):
+    if exchange.format:
+        return _WHOLE[exchange.format](_REPLY)
+    return _RESULT if exchange.method == "GET" else b'{"done": true}'
+
+
+def _send_half(exchange):
+    if exchange.format and exchange.json.get("stream"):
+        events = list(_EVENTS[exchange.format](_REPLY))
+        exchange.begin_stream()
+        exchange.write(*events[: len(events) // 2 + 1])
+    else:
+        answer = _answer(exchange)
+        exchange.send_head(200, {"Content-Type": "application/json", "Content-Length": 4096}, None)
+        exchange.connection.sendall(answer[:-1])
