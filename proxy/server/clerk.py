@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from proxy.config.schema import HmacAuth, Webhook
 from proxy.config.values import is_loopback
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
+from proxy.server.mishaps import Mishaps
 from proxy.state.ledger import LEASE, Entry
 from proxy.tools.snapshot import Snapshot
 from proxy.transport import credentials
@@ -38,14 +39,14 @@ class Clerk:
         self._send = send
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._renewed_at = self._purged_at = 0.0
+        self._survived = Mishaps().survived
 
     async def run(self) -> None:
-        self._start("meters", self._keep_meters())
+        self._start("meters", self._keep_meters)
         try:
             while True:
                 runtime = self._runtimes[-1]
-                with suppress(Refusal):  # It has been logged.
-                    await self._look(runtime)
+                await self._look(runtime)
                 await asyncio.sleep(_REST)
                 await runtime.ledger.changed(_LOOK_EVERY, is_polling=False)
         finally:
@@ -56,31 +57,45 @@ class Clerk:
         while True:
             await asyncio.sleep(_METERS_EVERY)
             for meter in {each.meter for each in self._runtimes}:
-                await meter.maintain()
+                with self._survived("Keeping the meters"):
+                    await meter.maintain()
 
     async def _look(self, runtime: Runtime) -> None:
+        """A chore that fails keeps no other from being done."""
         now, ledger = time.monotonic(), runtime.ledger
         if now >= self._renewed_at + LEASE / 5:
             self._renewed_at = now
             for each in {each.ledger for each in self._runtimes}:
-                await each.renew_leases()
+                with self._survived("Renewing leases"):
+                    await each.renew_leases()
         if now >= self._purged_at + _LOOK_EVERY:
             self._purged_at = now
-            with suppress(Refusal):
+            with self._survived("Purging stored results"):
                 await runtime.shelf.maintain()
-            for entry in await ledger.purge() if ledger.exists else ():
-                runtime.note_approval(entry.id, "expired")
-        if not self._send or not ledger.exists or runtime.draining.is_set() or runtime.registered is None:
-            return
-        for entry in await ledger.unattended():
-            if f"send {entry.id}" not in self._tasks and _is_ours(runtime, entry):
-                self._start(f"send {entry.id}", self._send(entry))
-        if webhook := runtime.config.approvals.webhook:
-            for entry in await ledger.take_unannounced(ANNOUNCE_AGAIN_IN):
-                self._start(f"announce {entry.id}", _announce(runtime, webhook, entry))
+            with self._survived("Purging approvals"):
+                for entry in await ledger.purge() if ledger.exists else ():
+                    runtime.note_approval(entry.id, "expired")
+        with self._survived("Looking for approved calls"):
+            if self._may_send(runtime):
+                for entry in await ledger.unattended():
+                    with self._survived("Reading an approved call"):
+                        if self._send and f"send {entry.id}" not in self._tasks and _is_ours(runtime, entry):
+                            self._start(f"send {entry.id}", partial(self._send, entry))
+        with self._survived("Looking for new approvals"):
+            if (webhook := runtime.config.approvals.webhook) and self._may_send(runtime):
+                for entry in await ledger.take_unannounced(ANNOUNCE_AGAIN_IN):
+                    self._start(f"announce {entry.id}", partial(_announce, runtime, webhook, entry))
 
-    def _start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks[name] = task = asyncio.create_task(work)
+    def _may_send(self, runtime: Runtime) -> bool:
+        is_serving = self._send is not None and not runtime.draining.is_set()
+        return is_serving and runtime.ledger.exists and runtime.registered is not None
+
+    def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        async def attend() -> None:
+            with self._survived("Attending to an approval"):
+                await work()
+
+        self._tasks[name] = task = asyncio.create_task(attend())
         task.add_done_callback(lambda _: self._tasks.pop(name, None))
 
 
