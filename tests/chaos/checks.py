@@ -1,4 +1,4 @@
-"""What must hold of a run. Each check yields what it finds wrong, and fails too if nothing put it to the test."""
+"""What must hold of a run. A check yields what is wrong, and fails too if nothing put it to the test."""
 
 import re
 from collections import Counter
@@ -99,7 +99,8 @@ def every_tool_call_has_its_record(evidence):
     for call in evidence.calls:
         if call.is_tool and call.status and call.request_id not in endings:
             was_cut_off = any(
-                kill.subject == call.sidecar and abs(kill.at - call.at) < _JUST_BEFORE_A_KILL for kill in kills
+                kill.subject == call.sidecar and abs(kill.at - call.at) < _JUST_BEFORE_A_KILL
+                for kill in kills
             )
             if not (was_cut_off and call.request_id in sent):
                 yield f"{call.mark} was answered with {call.status}, and has no record of its ending"
@@ -146,7 +147,11 @@ def without_success(seen):
             succeeded.add(call.kind)
             if call.status == 200:
                 succeeded |= {call.product, f"sidecar {call.sidecar}"}
-    return [each for each in (*KINDS, *PRODUCTS, *(f"sidecar {n}" for n in range(SIDECARS))) if each not in succeeded]
+    return [
+        each
+        for each in (*KINDS, *PRODUCTS, *(f"sidecar {n}" for n in range(SIDECARS)))
+        if each not in succeeded
+    ]
 
 
 def traffic_succeeded_around_each_fault(evidence):

@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -91,8 +92,8 @@ class Fleet(ExitStack):
         self.enter_context(self.redis)
         self._opa_port = self.enter_context(_kept(free_port()))
         self.start_opa()
-        for number in range(SIDECARS):
-            self.start_sidecar(number)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.start_sidecar, range(SIDECARS)))
 
     def start_opa(self):
         self.opa = self.enter_context(opa_process(self._opa_port))

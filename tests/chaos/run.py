@@ -24,20 +24,20 @@ _LONGEST_USUAL_PERIOD = 5.0
 _FINDINGS_SHOWN = 5
 
 
-def run(folder, seconds, seed, tell=print):
+def run(folder, seconds, seed, pause=0.4):
     """A period lasts until its effect is seen, so a slow machine makes a run longer, and not wrong."""
     evidence, chance = Evidence(), random.Random(seed)
     usual = min(seconds / 100, _LONGEST_USUAL_PERIOD)
     with StandIns(evidence, seed) as stand_ins, Fleet(folder, stand_ins.url, evidence) as fleet:
         fleet.start()
         scene, started = Scene(fleet, stand_ins, evidence, chance), time.monotonic()
-        with traffic(fleet, evidence, seed):
+        with traffic(fleet, evidence, seed, pause):
             is_well = _calm(scene, usual)
             for number, names in enumerate(schedule(chance)):
                 elapsed = time.monotonic() - started
                 if not is_well or (number >= len(FAULTS) and elapsed >= seconds):
                     break
-                tell(f"{elapsed:5.0f} s  {' and '.join(names)}")
+                print(f"{elapsed:5.0f} s  {' and '.join(names)}")
                 is_well = _trouble(scene, names, usual * chance.uniform(0.5, 1.5)) & _calm(scene, usual)
         fleet.stop_and_collect()
     return evidence

@@ -19,7 +19,6 @@ from tests.chaos.fleet import ADMIN_TOKEN
 from tests.support.sidecar import CHAT, MESSAGES, prompt
 
 _CALLERS_OF_A_PRODUCT = 2
-_PAUSE = 0.4
 _PAYER_LASTS = 10.0
 """Well under `state.lease`, after which a killed sidecar's calls are known to go uncounted."""
 _BROKEN = (OSError, http.client.HTTPException)
@@ -27,14 +26,15 @@ _STREAMED_TEXT = re.compile(r'"(?:content|text)": ?"([^"]*)"')
 
 
 @contextmanager
-def traffic(fleet, evidence, seed):
+def traffic(fleet, evidence, seed, pause):
+    """`pause` is how long a caller rests on average."""
     stop, payers = threading.Event(), Payers()
     names = list(itertools.product(PRODUCTS, range(_CALLERS_OF_A_PRODUCT)))
     with ThreadPoolExecutor(3 * len(names)) as pool:
         products = [
             Product(name, fleet, evidence, payers, pool, f"{seed} {name} {each}") for name, each in names
         ]
-        running = [pool.submit(product.run, stop) for product in products]
+        running = [pool.submit(product.run, stop, pause) for product in products]
         try:
             yield
         finally:
@@ -65,12 +65,13 @@ class Product:
         self._pool, self._random = pool, random.Random(seed)
         self._old_writes = deque(maxlen=20)
 
-    def run(self, stop):
+    def run(self, stop, pause):
         while True:
-            for self._kind in self._random.sample(KINDS, len(KINDS)):
-                if stop.wait(self._random.uniform(0, 2 * _PAUSE)):
+            for kind in self._random.sample(KINDS, len(KINDS)):
+                if stop.wait(self._random.uniform(0, 2 * pause)):
                     return
-                getattr(self, self._kind)()
+                self._kind = kind
+                getattr(self, kind)()
 
     def whole(self):
         self._model(self._mark(), may_leave=True)()
@@ -155,7 +156,7 @@ class Product:
         return self._request(mark, message, headers, is_tool=True, may_leave=may_leave)
 
     def _request(self, mark, message, headers, *, is_tool, may_leave):
-        number, sidecar = self._random.choice(list(self._fleet.sidecars.items()))
+        number, sidecar = self._random.choice(sorted(self._fleet.sidecars.copy().items()))
         own = {"X-Sidegate-Key": f"{AGENT_KEY}-{self._name}", "X-Sidegate-User": f"user-of-{self._name}"}
         call = Call(mark, self._kind, self._name, number, is_tool)
         call.has_left = may_leave and self._random.random() < 0.1
