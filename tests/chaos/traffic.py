@@ -66,12 +66,15 @@ class Product:
         self._old_writes = deque(maxlen=20)
 
     def run(self, stop, pause):
+        """It rests longer after a slow step, so a busy machine gets less to do."""
+        took = 0.0
         while True:
             for kind in self._random.sample(KINDS, len(KINDS)):
-                if stop.wait(self._random.uniform(0, 2 * pause)):
+                if stop.wait(max(self._random.uniform(0, 2 * pause), min(took, 1.0))):
                     return
-                self._kind = kind
+                self._kind, began = kind, time.monotonic()
                 getattr(self, kind)()
+                took = time.monotonic() - began
 
     def whole(self):
         self._model(self._mark(), may_leave=True)()
