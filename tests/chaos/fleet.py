@@ -18,6 +18,8 @@ ADMIN_TOKEN = "made-up-admin-token"
 EMBEDDED, VICTIM = 1, 2
 """One sidecar decides in its own process, so some calls go on without OPA. Another is killed."""
 SURVIVORS = [number for number in range(SIDECARS) if number != VICTIM]
+_TO_START = 120
+"""It competes with the traffic, and only a run that has failed waits this long."""
 _NEAR_NOON = f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
 """No budget's day ends during a run."""
 
@@ -100,7 +102,7 @@ class Fleet(ExitStack):
 
     def start_sidecar(self, number):
         (folder := self._folder / f"sidecar-{number}").mkdir(exist_ok=True)
-        self.sidecars[number] = sidecar = Sidecar(folder, self.configuration(number))
+        self.sidecars[number] = sidecar = Sidecar(folder, self.configuration(number), patience=_TO_START)
         self.callback(sidecar.process.wait)
         self.callback(sidecar.process.kill)
 

@@ -118,7 +118,9 @@ class Response:
 
 
 class Sidecar:
-    def __init__(self, folder, config, *, env=None, flags=FREE_PORTS, program=SIDEGATE, **popen):
+    def __init__(
+        self, folder, config, *, env=None, flags=FREE_PORTS, program=SIDEGATE, patience=PATIENCE, **popen
+    ):
         self.folder = folder
         self.file, self.audit_dir = folder / "sidegate.yaml", folder / ".sidegate/audit"
         if config is not None:
@@ -130,7 +132,7 @@ class Sidecar:
         )
         os.close(descriptor)
         try:
-            eventually(lambda: "default agent" in self.log or self.process.poll() is not None)
+            eventually(lambda: "default agent" in self.log or self.process.poll() is not None, patience)
             banner = re.search(r"serving http://(\S+) .*\n +admin +http://(\S+)", self.log)
             assert banner, self.log
         except BaseException:
