@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from adapters.json_text import JsonObject
 from proxy.audit.keys import SIGNATURE, SIGNATURE_LENGTH, Key, Signed
 
 FORMAT_VERSION = 1
@@ -22,6 +23,15 @@ class Link(NamedTuple):
 
     seq: int = 0
     hash: str = "0" * 64
+
+    @classmethod
+    def of(cls, record: JsonObject) -> "Link":
+        return cls(record["seq"], record["hash"])
+
+    @property
+    def line_ending(self) -> bytes:
+        """By which its line is known without parsing it."""
+        return f'{self.hash}"}}\n'.encode()
 
 
 def seal(

@@ -77,7 +77,7 @@ class CollectedChain:
             return True
         if self.is_local or not all(path.exists() for path in self._own.values()):
             self._list()
-        ending = f'{link.hash}"}}\n'.encode()
+        ending = link.line_ending
         for path in reversed(self._own.values()):
             with segments.opened(path) as file:
                 first = reader.parse(line := file.readline(chain.MAX_LINE))
@@ -129,7 +129,7 @@ class CollectedChain:
             oldest = file.readline(chain.MAX_LINE)
         if origin.start.seq and (chain.signed_part(oldest) or not reader.parse(oldest)):
             return None
-        origin, head = origin._replace(since=_now()), heads.read(self._folder, self.name)
+        origin, head = origin._replace(since=times.now()), heads.read(self._folder, self.name)
         origins.write(self._folder, self.name, origin, self._keys.current)
         newest = next(filter(None, map(retention.last_line, reversed(self._own.values()))), b"")
         if head and not head.signed and newest and not chain.signed_part(newest):
@@ -138,7 +138,7 @@ class CollectedChain:
 
     def _resume(self, follows: Link) -> None:
         if not origins.is_collected(self._folder, self.name):  # First, so that no sidecar claims the chain.
-            self.origin = Origin(follows.seq, follows, _now())
+            self.origin = Origin(follows.seq, follows, times.now())
             origins.write(self._folder, self.name, self.origin, self._keys.current)
         if not all(path.exists() for path in self._own.values()):
             self._list()
@@ -185,7 +185,3 @@ class CollectedChain:
             os.ftruncate(descriptor, os.pwrite(descriptor, self._head(link), 0))
         finally:
             os.close(descriptor)
-
-
-def _now() -> str:
-    return str(times.bound("0s"))

@@ -1,6 +1,5 @@
 """A folder of chains that sidecars elsewhere have written. It keeps one descriptor, its lock."""
 
-import fcntl
 import logging
 import os
 import re
@@ -29,9 +28,8 @@ class Collection:
         """Raises BlockingIOError while another collector has the folder, or another OSError."""
         self.folder, self._settings, self._keys = folder, settings, Keyring.of(settings)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.open(folder / "collector.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self._lock = durable.locked(folder / "collector.lock")
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stored = re.fullmatch(rb"[0-9a-f]{16}", os.pread(self._lock, 16, 0))
             self.id = stored[0].decode() if stored else secrets.token_hex(8)
             """The folder's, so that a collector that was killed can be replaced at once."""
@@ -123,7 +121,7 @@ class Collection:
                     "Records are signed with key %s, which the collector was not given.", signed.key_id
                 )
             self._lacks_key = True
-        link = Link(record["seq"], record["hash"])
+        link = Link.of(record)
         return Line(text, link, record["prev"], record["time"], signed is not None, is_vouched_for)
 
     def _put_aside(self, lines: list[bytes], why: str) -> None:

@@ -1,12 +1,12 @@
 """How much of a chain a sink has delivered, kept beside the chain."""
 
-import fcntl
 import os
 import re
 import secrets
 from pathlib import Path
 from typing import NamedTuple
 
+from proxy.audit import durable
 from proxy.audit.chain import Link
 
 _CURSOR = re.compile(r"([0-9]{10}) ([0-9]{20}) ([0-9]{20}) ([0-9a-f]{64})")
@@ -47,9 +47,8 @@ class CursorFile:
 
     def __init__(self, folder: Path, chain: str, sink: str) -> None:
         """Raises BlockingIOError while another has it."""
-        self._file = os.open(_path_of(folder, chain, sink), os.O_RDWR | os.O_CREAT, 0o600)
+        self._file = durable.locked(_path_of(folder, chain, sink))
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.source, self.cursor = _stored(os.pread(self._file, 256, 0))
             """`source` is the name under which a sink remembers what it has got from this file."""
             os.ftruncate(self._file, self._write(self.cursor))

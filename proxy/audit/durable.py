@@ -1,5 +1,6 @@
-"""Writes that outlast a power cut, to files that only their owner can read."""
+"""Files that only their owner can read: locks on them, and writes that outlast a power cut."""
 
+import fcntl
 import os
 from pathlib import Path
 
@@ -7,6 +8,17 @@ from pathlib import Path
 def private(path: str, flags: int) -> int:
     """An `opener` for `open`."""
     return os.open(path, flags, 0o600)
+
+
+def locked(path: Path) -> int:
+    """A descriptor, whose lock ends with its process. Raises BlockingIOError while another has it."""
+    descriptor = private(str(path), os.O_RDWR | os.O_CREAT)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 def append(path: Path, content: bytes) -> None:

@@ -67,7 +67,7 @@ class Follower:
             return Cursor(max(own))
         if cursor.segment not in own or not cursor.offset:
             return cursor
-        ending = f'{cursor.link.hash}"}}\n'.encode()
+        ending = cursor.link.line_ending
         with _opened_at(own[cursor.segment], max(0, cursor.offset - len(ending))) as file:
             if file.read(len(ending)) == ending:
                 return cursor
@@ -104,6 +104,6 @@ def _last_link(lines: bytes) -> Link | None:
     while end:
         start = lines.rfind(b"\n", 0, end - 1) + 1
         if record := reader.parse(lines[start:end]):
-            return Link(record["seq"], record["hash"])
+            return Link.of(record)
         end = start
     return None

@@ -4,7 +4,6 @@ import heapq
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from adapters.json_text import JsonObject
-from proxy.audit import frames, segments, terms
+from proxy.audit import frames, segments, terms, times
 from proxy.audit.chain import Link
 from proxy.audit.pieces import Piece, Segment
 from proxy.audit.selection import Selection
@@ -71,7 +70,9 @@ class Reading:
         self._damaged: set[Path] = set()
         self._room = keep
         self._progress = progress
-        self._sizes = {path: _size_of(path) for paths in self._chains for path in paths} if progress else {}
+        self._sizes = (
+            {path: segments.size_of(path) for paths in self._chains for path in paths} if progress else {}
+        )
         self._done, self._total = 0, sum(self._sizes.values())
 
     def in_any_order(self, selection: Selection) -> Iterator[JsonObject]:
@@ -122,7 +123,9 @@ class Reading:
             return edge
         lines = edge.lines.split(b"\n")
         first = next(parsed(reversed(lines) if backward else lines), None)
-        return first["time"] if first else "9" * backward
+        if first:
+            return str(first["time"])
+        return times.AFTER_ALL if backward else ""  # Without a time, it is read before any other chain.
 
     def _last_of_calls(
         self, found: list[JsonObject], piece: Piece, segment: Segment, later: list[Path]
@@ -167,12 +170,6 @@ class Reading:
         return size
 
 
-def _size_of(path: Path) -> int:
-    with suppress(FileNotFoundError):
-        return segments.status_of(path).st_size
-    return 0
-
-
 def started_at(path: Path) -> float | None:
     with segments.opened(path) as file:
         first = parse(file.readline())
@@ -195,6 +192,6 @@ def tail_of(path: Path) -> Tail:
         *lines, rest = piece.lines.split(b"\n")
         unfinished = rest if unfinished is None else unfinished
         if record := next(parsed(reversed(lines)), None):
-            return Tail(Link(record["seq"], record["hash"]), unfinished)
+            return Tail(Link.of(record), unfinished)
     segments.status_of(path)
     return Tail(None, unfinished or b"")

@@ -116,12 +116,10 @@ def _uses(record: JsonObject) -> Iterator[tuple[str, str]]:
 def _refusals(record: JsonObject) -> Iterator[tuple[str | None, JsonObject, bool]]:
     """What was refused, its first reason, and whether that was enforced."""
     if record.get("outcome") == "refused":
-        own = {"code": record.get("code"), "message": record.get("message")}
-        reasons = record.get("policy", {}).get("reasons") or record.get("reasons")
-        yield record.get("name"), own | reasons[0] if reasons and own["code"] == "DENIED" else own, True
+        yield record.get("name"), terms.first_reason(record), True
     for each in record.get("proposals", []):
         if each["reasons"] and wording.fate(record, each) == "removed":
             yield each["action"]["name"], each["reasons"][0], True
     for each in record.get("observed", []):
-        if each["would"] in ("refuse", "remove") and each.get("reasons"):
+        if terms.would_be_stopped(each) and each.get("reasons"):
             yield each.get("name") or record.get("name"), each["reasons"][0], False

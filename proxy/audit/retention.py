@@ -26,7 +26,7 @@ def expired_end(path: Path, settings: Audit) -> reader.Tail | None:
     with suppress(ValueError):
         record = reader.parse(line) if chain.is_intact(line) else None
         if record and datetime.fromisoformat(record["time"]).timestamp() <= cutoff:
-            return reader.Tail(Link(record["seq"], record["hash"]))
+            return reader.Tail(Link.of(record))
     return None
 
 

@@ -76,17 +76,14 @@ def calls(
 def events(
     folder: Path,
     names: Collection[str],
-    since: str | None = None,
-    until: str | None = None,
-    newest_first: bool = False,
-    *,
     query: Query | None = None,
     progress: Progress | None = None,
+    *,
+    newest_first: bool = False,
 ) -> Iterator[JsonObject]:
     """The records whose `event` is one of `names`, and which have what `query` asks for, if anything."""
     query = query or Query()
-    demands = [*query.demands(), {("event", each) for each in names}]
-    selection = Selection(demands, since or query.since, until or query.until)
+    selection = Selection([*query.demands(), {("event", each) for each in names}], query.since, query.until)
     return Reading(folder, progress).in_order(selection, newest_first=newest_first)
 
 

@@ -77,6 +77,14 @@ def status_of(path: Path) -> os.stat_result:
         return compressed(path).stat()
 
 
+def size_of(path: Path) -> int:
+    """Zero if it expired."""
+    try:
+        return status_of(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
 def delete(path: Path) -> None:
     """With all that was made from it. The plain one goes first, which is how an archiver notices."""
     forms = path.with_name(path.name.removesuffix(_COMPRESSED)), compressed(path)

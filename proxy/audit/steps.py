@@ -56,9 +56,10 @@ def _facts(facts: JsonObject) -> JsonObject:
 
 
 def _text(record: JsonObject, step: str, title: str) -> JsonObject:
+    if step in record:
+        return _step(record, step, title, text=record[step])
     has_texts = "prompt" in record or "answer" in record
-    absence = {"text": None if step in record else "none" if has_texts else NO_TEXT}
-    return _step(record, step, title, text=record.get(step, "")) | _facts(absence)
+    return _step(record, step, title) | _facts({"text": "none" if has_texts else NO_TEXT})
 
 
 def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
@@ -67,9 +68,10 @@ def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
         yield _text(record, "prompt", f"From {record.get('user') or 'an anonymous user'}") | began
     if record.get("tools_offered") or record.get("tools_hidden"):
         yield _offered(record) | began
+    requested = record.get("route", {}).get("requested")
     facts = {
         "upstream": record.get("upstream"),
-        "requested": requested if (requested := _requested(record)) != record.get("name") else None,
+        "requested": requested if requested != record.get("name") else None,
         "tokens": wording.tokens(record),
         "cost": record.get("cost"),
     }
@@ -84,11 +86,6 @@ def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
         yield step | _facts({"why": wording.why(each)})
 
 
-def _requested(record: JsonObject) -> str | None:
-    requested: str | None = record.get("route", {}).get("requested")
-    return requested
-
-
 def _began(record: JsonObject) -> str:
     with suppress(ValueError, OverflowError):
         taken = timedelta(milliseconds=record.get("duration_ms", 0))
@@ -98,12 +95,12 @@ def _began(record: JsonObject) -> str:
 
 def _offered(record: JsonObject) -> JsonObject:
     offered, hidden = record.get("tools_offered", []), record.get("tools_hidden", [])
-    deed = "would hide" if record.get("mode") == "observe" else "hidden"
-    if deed != "hidden":
+    if record.get("mode") == "observe":  # The model saw them all.
         offered = [*offered, *(each["name"] for each in hidden)]
-    title = f"{len(offered)} tool{'s' * (len(offered) != 1)}"
-    if hidden:
-        title += f", {len(hidden)} hidden" if deed == "hidden" else f", would hide {len(hidden)}"
+        deed, how_many = "would hide", f"would hide {len(hidden)}"
+    else:
+        deed, how_many = "hidden", f"{len(hidden)} hidden"
+    title = f"{len(offered)} {wording.plural('tool', len(offered))}" + (f", {how_many}" if hidden else "")
     step = _step(record, "offered", title, deed if hidden else "", ", ".join(offered))
     return step | _facts({f"{deed} {each['name']}": wording.why(each) or "-" for each in hidden})
 
@@ -123,11 +120,10 @@ def _verdict(record: JsonObject) -> str:
 
 
 def _ending(record: JsonObject, shadow: JsonObject) -> JsonObject:
-    taken = f" after {record['duration_ms']} ms" if "duration_ms" in record else ""
     has_own_step = ("hide", "remove") if record.get("kind") == "model" else ()
     spared = [each for each in record.get("observed", []) if each["would"] not in has_own_step]
     return {
-        "outcome": wording.outcome(record) + taken,
+        "outcome": wording.timed_outcome(record),
         "why": record.get("message"),
         "would": "; ".join(map(wording.spared, spared)),
         "in the shadow": "; ".join(map(wording.shadow_change, shadow.get("changes", []))),

@@ -19,6 +19,7 @@ _LINKS = (
 Term = tuple[str, str]
 """A field and its value. What `of` returns is stored: a change to it needs a new `index.VERSION`."""
 CALLS: set[Term] = {("event", each) for each in CALL_EVENTS}
+_SPELT_OTHERWISE = {("outcome", "held"): (PENDING,), ("outcome", "unknown"): ("unknown", "sending")}
 
 
 def ids_in(record: JsonObject) -> set[str]:
@@ -45,21 +46,31 @@ def of(record: JsonObject) -> set[Term]:
     ]
     if ("code", PENDING) in found:
         found.append(("outcome", "held"))
-    if any(each.get("would") in ("refuse", "remove") for each in observed):
+    if any(map(would_be_stopped, observed)):
         found.append(("outcome", "observed"))
     return {each for each in found if type(each[1]) is str}
 
 
 def signs_of(term: Term) -> tuple[str, ...]:
     """A record with this term has one of these strings."""
-    return {("outcome", "held"): (PENDING,), ("outcome", "unknown"): ("unknown", "sending")}.get(
-        term, term[1:]
-    )
+    return _SPELT_OTHERWISE.get(term, term[1:])
 
 
 def codes_of(verdict: Any) -> Iterator[str]:
     if type(verdict) is dict and (reasons := verdict.get("reasons")):
         yield from (str(each.get("code")) for each in objects(reasons))
+
+
+def first_reason(refused: JsonObject) -> JsonObject:
+    """What a refusal is counted under. `DENIED` says too little, so it gives way to the rule's own code."""
+    own = {"code": refused.get("code"), "message": refused.get("message")}
+    reasons = (refused.get("policy") or {}).get("reasons") or refused.get("reasons")
+    return own | reasons[0] if reasons and own["code"] == "DENIED" else own
+
+
+def would_be_stopped(observed: JsonObject) -> bool:
+    """For an entry of a record's `observed`."""
+    return observed.get("would") in ("refuse", "remove")
 
 
 def action_of(proposal: JsonObject) -> JsonObject:

@@ -3,6 +3,9 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+AFTER_ALL = "9"
+"""As text, it comes after every record's time."""
+
 _AGE = re.compile(r"([0-9]{1,6}) ?(s|m|min|h|d|w)")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -27,3 +30,15 @@ def bound(given: str | None, *, is_end: bool = False) -> str | None:
 def spelled(moment: datetime) -> str:
     """`moment` is in UTC."""
     return moment.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
+
+
+def of_epoch(seconds: float) -> str:
+    return spelled(datetime.fromtimestamp(seconds, UTC))
+
+
+def now() -> str:
+    return spelled(datetime.now(UTC))
+
+
+def to_the_second(time: str) -> str:
+    return time[: len("2027-01-31T09:30:00")] + "Z"

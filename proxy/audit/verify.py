@@ -51,7 +51,7 @@ def verify(
         _Walk(folder, name, evidence, published.pop(name, []), report) for name in segments.in_folder(folder)
     ]
     paths = segments.in_folder(folder)
-    sizes = {path: _size(path) for own in paths.values() for path in own.values()}
+    sizes = {path: segments.size_of(path) for own in paths.values() for path in own.values()}
     done, total = 0, sum(sizes.values())
 
     def show(size: int, read: int) -> None:
@@ -72,12 +72,6 @@ def verify(
         if seq := max((each.link.seq for each in its_heads if each.place in places), default=0):
             _add(report.problems, f"chain {name} was deleted: its published head is record {seq}")
     return report
-
-
-def _size(path: Path) -> int:
-    with suppress(FileNotFoundError):
-        return segments.status_of(path).st_size
-    return 0
 
 
 def _add(findings: list[str], finding: str) -> None:
@@ -165,7 +159,7 @@ class _Walk:
             and (record.get("through_seq"), record.get("through_hash")) == self._start
         ):
             self._start_is_explained = True
-        self._last = Link(record["seq"], record["hash"])
+        self._last = Link.of(record)
         self._has_passed_origin |= self._origin is not None and self._last == self._origin.start
         self._highest = max(self._highest, record["seq"])
 

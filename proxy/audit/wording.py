@@ -15,12 +15,20 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
 def outcome(record: JsonObject) -> str:
     if record["event"] == "sending":
         return "sent, no outcome recorded"
     if record.get("code") == terms.PENDING:
         return "held for approval"
     return " ".join(str(part) for key in ("outcome", "status", "code") if (part := record.get(key)))
+
+
+def timed_outcome(record: JsonObject) -> str:
+    return outcome(record) + (f" after {record['duration_ms']} ms" if "duration_ms" in record else "")
 
 
 def call_name(record: JsonObject) -> str:
@@ -40,10 +48,10 @@ def arguments(action: JsonObject) -> str:
 
 
 def tokens(record: JsonObject) -> str:
-    usage = record.get("usage")
-    return (
-        f"{usage['input']} in, {usage['output']} out" + " (estimated)" * usage["estimated"] if usage else ""
-    )
+    if not (usage := record.get("usage")):
+        return ""
+    counts = f"{usage['input']} in, {usage['output']} out"
+    return f"{counts} (estimated)" if usage["estimated"] else counts
 
 
 def revisions(record: JsonObject) -> str:

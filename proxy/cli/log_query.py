@@ -35,9 +35,7 @@ def matching(
     """Calls, or with `--event` those records."""
     query = query_of(arguments)
     if arguments.event:
-        found = search.events(
-            folder, arguments.event, newest_first=newest_first, query=query, progress=progress
-        )
+        found = search.events(folder, arguments.event, query, progress, newest_first=newest_first)
     else:
         found = search.calls(folder, query, progress, newest_first=newest_first)
     return _noting_masks(found, query)

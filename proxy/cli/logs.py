@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-from datetime import UTC, datetime
 
 from proxy.audit import times
 
@@ -16,7 +15,7 @@ FORMAT_VARIABLE = "SIDEGATE_LOG_FORMAT"
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
-            "time": times.spelled(datetime.fromtimestamp(record.created, UTC)),
+            "time": times.of_epoch(record.created),
             "level": record.levelname.lower(),
             "logger": "sidegate" if record.name.startswith("proxy.") else record.name,
             "message": record.getMessage(),

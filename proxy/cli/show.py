@@ -74,10 +74,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "upstream", record.get("upstream")
     yield from _route(record.get("route", {}))
     yield "arguments", wording.arguments(given.get("action", {}))
-    yield (
-        "outcome",
-        wording.outcome(record) + (f" after {record['duration_ms']} ms" if "duration_ms" in record else ""),
-    )
+    yield "outcome", wording.timed_outcome(record)
     yield "why", record.get("message")
     yield from (("would", wording.spared(each)) for each in record.get("observed", []))
     decided = f", decided by {record['decided_by']}" if record.get("decided_by") else ""

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 from proxy.audit import archive, times
@@ -56,7 +55,7 @@ async def archive_folder(folder: Path, compress_after: float) -> bool:
 async def _in_a_child(folder: Path, before: float) -> str | None:
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "sidegate", "audit", "archive", "--background", f"--log={folder}"),
-        f"--compress-before={times.spelled(datetime.fromtimestamp(before, UTC))}",
+        f"--compress-before={times.of_epoch(before)}",
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,

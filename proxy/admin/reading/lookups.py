@@ -56,7 +56,7 @@ def calls(folder: Path, query: Query, page: Page) -> JsonObject:
 
 def events(folder: Path, names: list[str], query: Query, page: Page) -> JsonObject:
     def find(until: str | None) -> Iterator[JsonObject]:
-        return search.events(folder, names, since=query.since, until=until, newest_first=True)
+        return search.events(folder, names, replace(query, until=until), newest_first=True)
 
     found, cursor = _paged(find, query.until, page)
     return {"events": found, "next": cursor}
@@ -108,7 +108,7 @@ def _paged(
 ) -> tuple[list[JsonObject], str | None]:
     limit, cursor = page
     if cursor:
-        until = min(until or "9", _just_after(cursor.time))
+        until = min(until or times.AFTER_ALL, _just_after(cursor.time))
     found = list(islice(_after(find(until), cursor), limit + 1))
     if len(found) <= limit:
         return found, None

@@ -13,7 +13,7 @@ import orjson
 
 from adapters.json_text import JsonObject
 from proxy.admin.reading.tail import Tail
-from proxy.audit import terms
+from proxy.audit import terms, times
 
 WINDOWS = {"15m": (15, 60), "1h": (60, 60), "6h": (300, 72), "24h": (1200, 72)}
 """The seconds in a step, and the number of steps."""
@@ -37,17 +37,16 @@ class _Tally:
         self.counts["calls"] += weight
         self.counts["input_tokens"] += weight * usage.get("input", 0)
         self.counts["output_tokens"] += weight * usage.get("output", 0)
-        if any(each["would"] in ("refuse", "remove") for each in record.get("observed", ())):
+        if any(map(terms.would_be_stopped, record.get("observed", ()))):
             self.counts["observed"] += weight
         if record.get("code") == terms.PENDING:
             self.counts["held"] += weight
             return
         if outcome == "refused":
             self.counts["refused"] += weight
-            reason = _reason_of(record)
-            self.reasons[reason if reason in self.reasons or len(self.reasons) < _MAX_REASONS else OTHER] += (
-                weight
-            )
+            reason = str(terms.first_reason(record)["code"])
+            has_room = reason in self.reasons or len(self.reasons) < _MAX_REASONS
+            self.reasons[reason if has_room else OTHER] += weight
             return  # It never left, so its time would flatter the rest.
         if outcome not in ("ok", "abandoned"):
             self.counts["failed"] += weight
@@ -77,11 +76,6 @@ class _Tally:
         return None
 
 
-def _reason_of(record: JsonObject) -> str:
-    reasons = (record.get("policy") or {}).get("reasons") or record.get("reasons")
-    return str(reasons[0]["code"] if reasons and record["code"] == "DENIED" else record["code"])
-
-
 class _View:
     """One window, of every tenant or of one."""
 
@@ -106,7 +100,7 @@ class _View:
             "is_partial": self._tail.misses_compressed,
             "total": total.figures(),
             "steps": [
-                {"time": _spelt(step * self._step)} | each.figures()
+                {"time": times.of_epoch(step * self._step)} | each.figures()
                 for step, each in zip(steps, by_step, strict=True)
             ],
             "agents": [
@@ -125,7 +119,7 @@ class _View:
             self._agents[name] = {step: each for step, each in by_step.items() if step >= first}
             if not self._agents[name]:
                 del self._agents[name]
-        for line, weight in self._tail.lines(_spelt(first * self._step), first * self._step):
+        for line, weight in self._tail.lines(times.of_epoch(first * self._step), first * self._step):
             if b'"event":"call"' in line:
                 with suppress(ValueError, TypeError, LookupError, AttributeError):  # Damage is for `verify`.
                     self._add(orjson.loads(line), weight, first)
@@ -151,7 +145,3 @@ _view = lru_cache(_MAX_VIEWS)(_View)
 
 def totals(folder: Path, window: str, tenant: str | None, agent: str | None) -> JsonObject:
     return _view(folder, window, tenant).totals(agent)
-
-
-def _spelt(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(seconds))
