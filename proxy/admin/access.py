@@ -20,7 +20,12 @@ def may_watch(runtime: Runtime, operator: Operator) -> bool:
     return operator.is_admin or is_reader(runtime, operator)
 
 
-def not_a_reader() -> Refusal:
+def require_watcher(runtime: Runtime, operator: Operator) -> None:
+    if not may_watch(runtime, operator):
+        raise _not_a_reader()
+
+
+def _not_a_reader() -> Refusal:
     return Refusal.denied("user", "NOT_AN_AUDITOR", "This needs one of the roles in `audit.readers`.")
 
 
@@ -28,12 +33,9 @@ def admit(
     runtime: Runtime, operator: Operator, read: str, query: JsonObject, *, is_for_all_tenants: bool = False
 ) -> None:
     """Returns once the read is allowed and on record."""
-    refusal = _of_tenant(runtime, operator) if is_reader(runtime, operator) else not_a_reader()
-    if (
-        not refusal
-        and operator.tenant
-        and (is_for_all_tenants or query.get("tenant") not in (None, operator.tenant))
-    ):
+    refusal = _if_tenant_is_masked(runtime, operator) if is_reader(runtime, operator) else _not_a_reader()
+    asks_for_others = is_for_all_tenants or query.get("tenant") not in (None, operator.tenant)
+    if not refusal and operator.tenant and asks_for_others:
         refusal = Refusal.denied("user", "ANOTHER_TENANT", "This token reads only its own tenant's calls.")
     _note(runtime, operator, read, query, refusal)
     if refusal:
@@ -47,7 +49,7 @@ class Watchers:
         self._recorded_at: dict[tuple[object, ...], float] = {}
 
     def admit(self, runtime: Runtime, operator: Operator, query: JsonObject) -> None:
-        refusal = _of_tenant(runtime, operator) if may_watch(runtime, operator) else not_a_reader()
+        refusal = _if_tenant_is_masked(runtime, operator) if may_watch(runtime, operator) else _not_a_reader()
         key, now = (operator.user is None, operator.name, operator.tenant, not refusal), time.monotonic()
         if key not in self._recorded_at or now - self._recorded_at[key] >= WATCH_RECORDED_EVERY:
             _note(runtime, operator, "traffic", query, refusal)
@@ -59,7 +61,7 @@ class Watchers:
             raise refusal
 
 
-def _of_tenant(runtime: Runtime, operator: Operator) -> Refusal | None:
+def _if_tenant_is_masked(runtime: Runtime, operator: Operator) -> Refusal | None:
     tenant = operator.tenant
     if not tenant or (runtime.recorded_name(tenant) == tenant and "*" not in tenant):
         return None

@@ -45,7 +45,7 @@ class Operator(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.user.id or "" if self.user else TOKEN_HOLDER
+        return (self.user.id or "") if self.user else TOKEN_HOLDER
 
     @property
     def tenant(self) -> str | None:

@@ -1,6 +1,6 @@
 """The approvals API: who may see a held call, and who may decide it."""
 
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from aiohttp import web
 
@@ -62,7 +62,7 @@ def _sensitive_in(runtime: Runtime, entry: Entry, held: Snapshot) -> list[str]:
 
 def _for_inbox(runtime: Runtime, operator: Operator, entry: Entry) -> JsonObject:
     """With what a page needs in order to offer only what will work, and to say what it leaves out."""
-    facts = describe(runtime, entry) | {"may_approve": _rights(runtime, operator, entry)[0]}
+    facts = describe(runtime, entry) | {"may_approve": _rights(runtime, operator, entry).may_approve}
     if not entry.snapshot:
         return facts
     held = Snapshot.unpack(entry.snapshot)
@@ -73,23 +73,28 @@ def _for_inbox(runtime: Runtime, operator: Operator, entry: Entry) -> JsonObject
     return facts
 
 
-def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> tuple[bool, bool]:
-    """Whether the operator may approve it, and whether they may see and reject it."""
+class _Rights(NamedTuple):
+    may_approve: bool
+    may_see: bool
+    """And reject."""
+
+
+def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> _Rights:
     if not entry.snapshot:  # It no longer says whose it was.
-        return False, operator.is_admin and not operator.tenant
+        return _Rights(may_approve=False, may_see=operator.is_admin and not operator.tenant)
     held, user = Snapshot.unpack(entry.snapshot), operator.user
     approvers = None if entry.kind in ("change", "session") else _approvers_of(runtime, held)
     if user is None:
-        return approvers is None, True
+        return _Rights(may_approve=approvers is None, may_see=True)
     if user.tenant and held.tenant and user.tenant != held.tenant and entry.kind != "change":
-        return False, False
+        return _Rights(may_approve=False, may_see=False)
     is_own = user.id == held.user
     if is_own:
         # Unless something vouches for the name, an agent could choose who is asked.
         may_approve = bool(approvers and approvers.user and held.is_trusted and user.tenant == held.tenant)
     else:
         may_approve = not set(approvers.roles).isdisjoint(user.roles) if approvers else operator.is_admin
-    return may_approve, may_approve or is_own or operator.is_admin
+    return _Rights(may_approve, may_see=may_approve or is_own or operator.is_admin)
 
 
 def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
@@ -119,14 +124,14 @@ async def _listed(runtime: Runtime, operator: Operator, request: web.BaseRequest
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
     entries = await runtime.ledger.approvals(_STATES[state])
-    return [entry for entry in entries if _rights(runtime, operator, entry)[1]]
+    return [entry for entry in entries if _rights(runtime, operator, entry).may_see]
 
 
 async def _visible(runtime: Runtime, operator: Operator, name: str) -> Entry:
     entry = await runtime.ledger.get(name) if name.isascii() else None
     if entry is None or entry.kind == "keyed":
         raise Refusal("NOT_FOUND", "There is no such approval. It may have expired.")
-    if not _rights(runtime, operator, entry)[1]:
+    if not _rights(runtime, operator, entry).may_see:
         raise _not_an_approver()
     return entry
 
@@ -151,7 +156,7 @@ async def decide(
         )
     runtime = process.runtime
     entry = await _visible(runtime, operator, name)
-    if verb == "approve" and entry.snapshot and not _rights(runtime, operator, entry)[0]:
+    if verb == "approve" and entry.snapshot and not _rights(runtime, operator, entry).may_approve:
         raise _not_an_approver()
     api.require_audit(runtime)
     decided = await runtime.ledger.decide(

@@ -67,8 +67,7 @@ class ConsoleApi:
 
     async def _spend(self, operator: Operator, request: web.BaseRequest) -> web.Response:
         runtime = self._process.runtime
-        if not access.may_watch(runtime, operator):
-            raise access.not_a_reader()
+        access.require_watcher(runtime, operator)
         if request.query:
             raise Malformed("this route takes no parameters; `sidegate usage` has filters")
         config, quotas = runtime.config, runtime.quotas
@@ -121,8 +120,7 @@ class ConsoleApi:
         return api.answer(await explanation.of_record(_judge(self._process.runtime), record))
 
     async def _explain_imagined(self, operator: Operator, request: web.BaseRequest) -> web.Response:
-        if not access.may_watch(self._process.runtime, operator):
-            raise access.not_a_reader()
+        access.require_watcher(self._process.runtime, operator)
         call = parameters.imagined_in(await api.body_of(request))
         runtime = self._process.runtime
         if tenant := operator.tenant:

@@ -8,6 +8,7 @@ from typing import Any
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
+from proxy.admin.api import require_audit
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of
@@ -102,8 +103,7 @@ def note_change(runtime: Runtime, step: str, document: Document) -> None:
     runtime.note(
         {"event": "knowledge", "step": step}, told | {"tenant": runtime.recorded_name(told["tenant"])}
     )
-    if not runtime.audit.healthy:
-        raise Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so nothing is changed.")
+    require_audit(runtime)
 
 
 def _described(document: Document) -> JsonObject:

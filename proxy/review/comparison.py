@@ -68,21 +68,20 @@ class Comparison:
     def _distrust(self, record: JsonObject) -> Distrust:
         """From its own history, from the call that proposed it, and from its session."""
         used, session = record["policy"]["input"]["context"]["tools_used"], record.get("session")
-        keys = [record.get("proposed_by"), session and (record["agent"], record["user"], session)]
-        distrust = _either(self._distrusted(used), *(self._remembered.get(key, _NEITHER) for key in keys))
+        session_key = session and (record["agent"], record["user"], session)
+        inherited = (self._remembered.get(key, _NEITHER) for key in (record.get("proposed_by"), session_key))
+        distrust = _either(self._distrusted(used), *inherited)
         if record.get("proposals"):
             self._remember(record["request_id"], distrust)
         if session:
             has_run = record.get("kind") == "tool" and record.get("outcome") != "refused"
-            self._remember(keys[1], _either(distrust, self._distrusted([record["name"]] if has_run else [])))
+            own = self._distrusted([record["name"]]) if has_run else _NEITHER
+            self._remember(session_key, _either(distrust, own))
         return distrust
 
     def _distrusted(self, tools: list[str]) -> Distrust:
-        return (
-            (self._judges[0].distrusts_any(tools), self._judges[1].distrusts_any(tools))
-            if tools
-            else _NEITHER
-        )
+        current, candidate = self._judges
+        return current.distrusts_any(tools), candidate.distrusts_any(tools)
 
     def _remember(self, key: object, distrust: Distrust) -> None:
         if any(distrust):
@@ -123,7 +122,10 @@ class Comparison:
     def _as_recorded(self, question: Question, verdict: Verdict) -> Outcome | None:
         """The real arguments were judged at the time, and that stands if all else is as it was then."""
         engine, then = self._judges[0].engine, question.subject | {"action": question.action}
-        is_same_policy = question.record.get("policy_revision") == engine.revision != "server"
+        # A server's policy may have changed without a new revision.
+        is_same_policy = (
+            engine.revision != "server" and question.record.get("policy_revision") == engine.revision
+        )
         is_whole = "arguments" in question.action and not question.record.get("observed")
         return question.outcome if is_same_policy and is_whole and _alike(verdict.input, then) else None
 
@@ -137,12 +139,12 @@ class Comparison:
                 found = judge.actions.at_mount(record["upstream"], record["method"], record["path"], None, [])
                 names[side] = found.tool.name if isinstance(found, Use) else found.name
         self.decisions += 1
-        why = ("it was refused before it was read",)
-        return (
-            []
-            if names[0] == names[1]
-            else [Difference("unjudged", "execute", names[1] or names[0] or "", why)]
-        )
+        before, after = names
+        if before == after:
+            return []
+        return [
+            Difference("unjudged", "execute", after or before or "", ("it was refused before it was read",))
+        ]
 
 
 def _either(*several: Distrust) -> Distrust:

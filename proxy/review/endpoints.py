@@ -109,6 +109,15 @@ class Endpoint:
         verb = words.pop() if ends_in_a_verb else _VERBS.get(self.method, self.method.lower())
         return "_".join(filter(None, [verb, *words]))[:48]
 
+    def accepts(self, other: Shape) -> bool:
+        """Whether all of the other's calls would pass its schema."""
+        schema, own = self.shape.schema(self.in_path), self.shape.types
+        return (
+            other.types.keys() <= schema["properties"].keys()
+            and all(other.given[name] == other.calls for name in schema.get("required", ()))
+            and all(kinds <= own[name] for name, kinds in other.types.items() if name in own)
+        )
+
 
 class Endpoints:
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.audit import times
+from proxy.audit import terms, times
 from proxy.review import questions
 from proxy.review.judge import Judge, Verdict
 from proxy.review.questions import Question
@@ -54,7 +54,9 @@ async def of_record(judge: Judge, record: JsonObject) -> JsonObject:
     for question in [call, *questions.of_tools(record)] if call else ():
         now = await judge.verdict(question)
         if question.stage != "offer" or "refused" in (question.outcome, now.outcome):
-            given = {name: question.subject[name] for name in _PARTS[:3]} | {"action": question.action}
+            given = {name: question.subject[name] for name in ("user", "agent", "context")} | {
+                "action": question.action
+            }
             reasons = question.said["reasons"] + (_outside_policy(record) if question is call else [])
             verdict = "refused" if reasons else question.outcome
             then = _described(question.stage, question.action["name"], verdict, reasons, given)
@@ -66,11 +68,7 @@ async def of_record(judge: Judge, record: JsonObject) -> JsonObject:
 
 def _outside_policy(record: JsonObject) -> list[JsonObject]:
     """Why a call that policy allowed was refused, or would have been."""
-    if (
-        record.get("outcome") == "refused"
-        and record["policy"]["allow"]
-        and record["code"] != "APPROVAL_PENDING"
-    ):
+    if record.get("outcome") == "refused" and record["policy"]["allow"] and record["code"] != terms.PENDING:
         part = "limit" if record["status"] == 429 else "action"
         return [{"part": part, "code": record["code"], "message": record["message"]}]
     spared = (each for each in record.get("observed", ()) if each["would"] == "refuse")

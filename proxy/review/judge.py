@@ -74,10 +74,7 @@ class Judge:
         return agent in self.config.agents and self.config.mode_of(agent) == "observe"
 
     def distrusts_any(self, names: list[str]) -> bool:
-        tools = map(self.catalog.named, names)
-        return any(
-            each.settings.untrusted for tool in tools for each in (tool, *self.catalog.behind_a_prefix(tool))
-        )
+        return any(self.catalog.is_untrusted(self.catalog.named(name)) for name in names)
 
     async def verdict(
         self, question: Question, *, is_redacted: bool = True, is_untrusted: bool | None = None
@@ -135,9 +132,8 @@ class Judge:
         if context["tools_used"]:
             context["tools_used"] = sorted({self.catalog.named(each).name for each in context["tools_used"]})
         if is_untrusted is not None:
-            context["flags"] = [each for each in context["flags"] if each != UNTRUSTED] + [
-                UNTRUSTED
-            ] * is_untrusted
+            others = [each for each in context["flags"] if each != UNTRUSTED]
+            context["flags"] = [*others, UNTRUSTED] if is_untrusted else others
         return subject
 
     async def _ask(self, stage: str, subject: JsonObject, action: Action) -> Verdict:

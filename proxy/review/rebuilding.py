@@ -48,12 +48,9 @@ def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
     name, then = record["agent"], record["policy"]["input"]["user"]
     if (agent := config.agents.get(name)) is None:
         raise Refusal.because("UNAUTHENTICATED", "agent", "UNAUTHENTICATED", f"There is no agent '{name}'.")
-    if not config.jwt if record.get("verified") else agent.require_jwt:
-        why = (
-            "No `jwt` section verifies the user's token."
-            if not config.jwt
-            else f"Agent '{name}' needs a JWT."
-        )
+    is_accepted = bool(config.jwt) if record.get("verified") else not agent.require_jwt
+    if not is_accepted:
+        why = f"Agent '{name}' needs a JWT." if config.jwt else "No `jwt` section verifies the user's token."
         raise Refusal.because("UNAUTHENTICATED", "user", "UNAUTHENTICATED", why)
     if config.jwt and record.get("verified"):
         jwt, roles = config.jwt, record.get("token_roles", then["roles"])

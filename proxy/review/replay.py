@@ -30,10 +30,10 @@ class Report:
     def add(self, record: JsonObject, difference: Difference) -> None:
         self.totals[difference.change] += 1
         agent = record["agent"]
-        key: tuple[object, ...] = agent, *difference[:4]
+        key: tuple[object, ...] = agent, *difference.summary().values()
         if key not in self._groups and len(self._groups) >= MAX_GROUPS:
             difference = Difference(difference.change, difference.stage, _OTHER, ())
-            agent, key = _OTHER, difference[:2]
+            agent, key = _OTHER, (difference.change, difference.stage)
         blank = {"agent": agent, "message": difference.message, "count": 0, "examples": []}
         group = self._groups.setdefault(key, difference.summary() | blank)
         group["count"] += 1

@@ -52,20 +52,33 @@ class Suggestion:
                 self._read(record, call)
         for endpoint in self._endpoints:
             self._describe(endpoint)
+        self._declare_the_rest()
+        self._respell_needs()
+        if keeps_offered:
+            self._grant_offered()
+
+    def _declare_the_rest(self) -> None:
+        """The tools that models called, and that no descriptor and no endpoint accounts for."""
         self.tools |= {
             name: {} if shape.unread else {"parameters": shape.schema([])}
             for name, shape in sorted(self._undeclared.items())
             if _TOOL_NAME.fullmatch(name)
             and ("." not in name or spelling_for_models(name) not in self._undeclared)
         }
+
+    def _respell_needs(self) -> None:
+        """From a model's spelling of a new tool to that tool's own name."""
         by_spelling = {spelling_for_models(name): name for name in self.tools}
         for needs in self.agents.values():
             for name in [name for name in needs.tools if by_spelling.get(name, name) != name]:
                 needs.tools[by_spelling[name]] += needs.tools.pop(name)
             needs.offered = {by_spelling.get(name, name) for name in needs.offered} - needs.tools.keys()
-            for name in sorted(needs.offered) if keeps_offered else ():
+
+    def _grant_offered(self) -> None:
+        for needs in self.agents.values():
+            for name in sorted(needs.offered):
                 self._grant(needs, name, self._permission(name), calls=0)
-                needs.offered.remove(name)
+            needs.offered.clear()
 
     def _read(self, record: JsonObject, call: Question) -> None:
         self.calls += 1
@@ -113,10 +126,9 @@ class Suggestion:
         return False
 
     def _leave_out(self, record: JsonObject, name: str, why: str) -> None:
-        key = record["agent"], name, why
-        self.left_out[
-            key if key in self.left_out or len(self.left_out) < MAX_NAMES else (key[0], "others", why)
-        ] += 1
+        agent = record["agent"]
+        has_room = (agent, name, why) in self.left_out or len(self.left_out) < MAX_NAMES
+        self.left_out[agent, name if has_room else "others", why] += 1
 
     def _permission(self, name: str) -> Level:
         return self.tools.get(name, {}).get("permission") or self._catalog.named(name).settings.permission
@@ -152,10 +164,9 @@ class Suggestion:
         )
         is_a_tool = upstream.kind == "http" and not endpoint.shape.unread and endpoint.method in _METHODS
         if why := self._why_not_described(endpoint, is_a_tool):
+            request = f"{endpoint.method} /{endpoint.upstream}{endpoint.template}"
             for agent, calls in endpoint.agents.items():
-                self.left_out[agent, f"{endpoint.method} /{endpoint.upstream}{endpoint.template}", why] += (
-                    calls
-                )
+                self.left_out[agent, request, why] += calls
             return
         if is_a_tool:
             name = self._name_for(endpoint)
@@ -183,28 +194,14 @@ class Suggestion:
 
     def _name_for(self, endpoint: Endpoint) -> str:
         """A model's tool of the same spelling becomes this one, but only if its arguments would fit."""
-        stem, schema = (
-            f"{snake_case(endpoint.upstream)}.{endpoint.action}",
-            endpoint.shape.schema(endpoint.in_path),
-        )
+        stem = f"{snake_case(endpoint.upstream)}.{endpoint.action}"
         name, number = stem, 1
         while True:
-            twin = self._undeclared.get(spelling_for_models(name))
-            fits = twin is None or (
-                twin.types.keys() <= schema["properties"].keys()
-                and all(twin.given[each] == twin.calls for each in schema.get("required", ()))
-                and all(
-                    twin.types[each] <= kinds
-                    for each, kinds in endpoint.shape.types.items()
-                    if each in twin.types
-                )
-            )
-            if (
-                fits
-                and name not in self.tools
-                and not self._catalog.named(spelling_for_models(name)).is_declared
-            ):
-                self._undeclared.pop(spelling_for_models(name), None)
+            spelling = spelling_for_models(name)
+            is_taken = name in self.tools or self._catalog.named(spelling).is_declared
+            twin = self._undeclared.get(spelling)
+            if not is_taken and (twin is None or endpoint.accepts(twin)):
+                self._undeclared.pop(spelling, None)
                 return name
             number += 1
             name = f"{stem}_{number}"

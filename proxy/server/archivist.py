@@ -40,9 +40,8 @@ async def archive_folder(folder: Path, compress_after: float) -> bool:
     """One pass, which takes nothing from this process's loop. A failure is logged, and gives False."""
     before = max(0.0, time.time() - compress_after)
     try:
-        failure = await asyncio.to_thread(archive.is_due, folder, before) and await _in_a_child(
-            folder, before
-        )
+        is_due = await asyncio.to_thread(archive.is_due, folder, before)
+        failure = await _in_a_child(folder, before) if is_due else None
     except FileNotFoundError:  # The folder was removed, which its writer mends.
         return True
     except OSError as error:

@@ -11,6 +11,7 @@ from proxy.audit.collection import Collection
 from proxy.audit.heads import Published
 from proxy.config.audit import Audit
 from proxy.server.archivist import archive_folder, keep_archiving
+from proxy.server.pause import pause
 from proxy.state.fleet.audit import RedisAudit
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class Collector:
         self._name = f"{collection.id} {self._place}"
         self._run = secrets.token_hex(8)
         self._expiry_due = 0.0
+        self._is_failing = False
 
     async def run(self, stop: asyncio.Event, *, once: bool) -> None:
         """Raises OtherCollector. With `once`, a fault of Redis or of the disk is raised too, as OSError."""
@@ -43,31 +45,34 @@ class Collector:
             await asyncio.wait([archiving])
 
     async def _collect(self, stop: asyncio.Event, *, once: bool) -> None:
-        is_failing = False
         try:
             while not stop.is_set():
-                try:
-                    has_moved = await self._step()
-                except OSError as error:
-                    is_failing, was_failing, has_moved = True, is_failing, False
-                    if once or self._collection.is_removed:
-                        raise
-                    if not was_failing:
-                        log.error("Nothing is collected for now: %s", error)
-                else:
-                    if is_failing:
-                        log.warning("Records are being collected again.")
-                    is_failing = False
-                if once and not has_moved:
+                if await self._step_or_log(once=once):
+                    continue
+                if once:
                     return
-                if not has_moved:
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(stop.wait(), _TICK)
+                await pause(_TICK, unless=stop)
         finally:
-            if not is_failing:
+            if not self._is_failing:
                 with suppress(ConnectionError):  # Then the lease runs out.
                     await self._redis.release(self._name)
             await self._redis.close()
+
+    async def _step_or_log(self, *, once: bool) -> bool:
+        """Whether records were moved. An outage is logged at its start and at its end."""
+        try:
+            has_moved = await self._step()
+        except OSError as error:
+            was_failing, self._is_failing = self._is_failing, True
+            if once or self._collection.is_removed:
+                raise
+            if not was_failing:
+                log.error("Nothing is collected for now: %s", error)
+            return False
+        if self._is_failing:
+            log.warning("Records are being collected again.")
+        self._is_failing = False
+        return has_moved
 
     async def _step(self) -> bool:
         entries = await self._redis.take(self._name)

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import secrets
 import time
-from contextlib import suppress
 
 from proxy.audit import heads
 from proxy.audit.chain import Link
 from proxy.audit.heads import Published
 from proxy.audit.log import AuditLog
 from proxy.config.schema import State
+from proxy.server.pause import pause
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,7 @@ class Publisher:
                 if time.monotonic() >= self._log_due:
                     self._log()
                 await self._store()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _TICK)
+                await pause(_TICK, unless=stop)
             await self._store()
         finally:
             self._log()

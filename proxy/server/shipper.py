@@ -12,6 +12,7 @@ from proxy.audit import cursors, heads, origins, reader, segments
 from proxy.audit.cursors import Cursor, CursorFile
 from proxy.audit.follower import Batch, Follower
 from proxy.audit.log import AuditLog
+from proxy.server.pause import pause
 from proxy.server.sinks import Sink
 
 log = logging.getLogger(__name__)
@@ -91,8 +92,7 @@ class Shipper:
         try:
             while not stop.is_set():
                 await self._round()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _TICK)
+                await pause(_TICK, unless=stop)
             await self._round()
         finally:
             if behind := self.lag()[self._sink.name]:

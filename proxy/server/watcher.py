@@ -4,44 +4,51 @@ It compares contents, not times, so an editor's rename and Kubernetes' symlink s
 """
 
 from pathlib import Path
+from typing import NamedTuple
 
 from proxy.config.schema import Policy
 from proxy.config.variables import FilesRead, content_or_none
 from proxy.policy import compiler
 from proxy.policy.decision import PolicyError
 
-Snapshot = tuple[bytes | None, FilesRead, compiler.Files | None]
+
+class _Contents(NamedTuple):
+    """None stands for what cannot be read."""
+
+    config: bytes | None
+    secrets: FilesRead
+    rules: compiler.Files | None
 
 
 class Watcher:
     def __init__(self, file: Path | None) -> None:
         self._file = file
         self._policy = Policy()
-        self._tried: Snapshot = (None, {}, None)
-        self._previous: Snapshot = (None, {}, None)
+        self._tried = _Contents(None, {}, None)
+        self._previous = _Contents(None, {}, None)
 
     def loading_config(self) -> FilesRead:
         """Called before the file is loaded, so that an edit made during the load is not missed."""
-        content, _, rules = self._snapshot()
-        self._tried = content, {}, rules
-        return self._tried[1]
+        self._tried = self._look()._replace(secrets={})
+        return self._tried.secrets
 
     def loading_policy(self, settings: Policy) -> None:
         self._policy = settings
-        self._tried = (*self._tried[:2], self._policy_files())
+        self._tried = self._tried._replace(rules=self._policy_files())
 
     def has_changed(self) -> bool:
         """Only once two looks agree: half of a file may be valid, and lack its `deny_tools`."""
-        current = self._snapshot()
+        current = self._look()
         is_steady, self._previous = current == self._previous, current
         return is_steady and current != self._tried
 
-    def _snapshot(self) -> Snapshot:
+    def _look(self) -> _Contents:
         try:
-            content = self._file.read_bytes() if self._file else None
+            config = self._file.read_bytes() if self._file else None
         except OSError:
-            content = None
-        return content, {path: content_or_none(path) for path in self._tried[1]}, self._policy_files()
+            config = None
+        secrets = {path: content_or_none(path) for path in self._tried.secrets}
+        return _Contents(config, secrets, self._policy_files())
 
     def _policy_files(self) -> compiler.Files | None:
         try:

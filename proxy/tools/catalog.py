@@ -185,6 +185,9 @@ class Catalog:
         endings = ("_".join(words[start:]) for start in range(len(words)))
         return next((self._by_words[each] for each in endings if each in self._by_words), [])
 
+    def is_untrusted(self, tool: Tool) -> bool:
+        return any(each.settings.untrusted for each in (tool, *self.behind_a_prefix(tool)))
+
     def on_server(self, server: str, remote_name: str) -> Tool:
         if tool := self._by_remote_name.get((server, remote_name)):
             return tool

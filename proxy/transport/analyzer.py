@@ -97,11 +97,10 @@ class Analyzer:
         ]
 
     def _unavailable(self, error: Exception) -> Refusal:
-        why = (
-            str(error) or "the server did not answer in time"
-            if isinstance(error, OSError)
-            else "its answer is not Presidio's"
-        )
+        if isinstance(error, OSError):
+            why = str(error) or "the server did not answer in time"
+        else:
+            why = "its answer is not Presidio's"
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
             advice = "It needs Presidio 2.2.361 or later, with a model for each of `languages`"

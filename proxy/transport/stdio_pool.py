@@ -70,10 +70,8 @@ class Pool:
             self._sweep()
         fault = await router.process.start_fault()
         if fault and fault != self._last_fault:  # Once, however often callers try.
-            name, (program, *_), _, folder, _ = self._launch
-            log.error(
-                "upstream %s cannot start %r in %s: %s; check its `command`", name, program, folder, fault
-            )
+            launch, text = self._launch, "upstream %s cannot start %r in %s: %s; check its `command`"
+            log.error(text, launch.name, launch.command[0], launch.folder, fault)
         self._last_fault = fault
         if fault:
             raise Declined.unavailable(
