@@ -6,9 +6,10 @@ from urllib.parse import quote
 
 from adapters.json_text import JsonObject
 from proxy.cli.admin_api import ask
-from proxy.cli.tables import print_table
+from proxy.cli.tables import as_text, print_table
 
 _SHOWN_OF_ARGUMENTS = 60
+_RUNAWAY_COUNTS = ("steps", "tokens", "repeats", "failures")
 
 
 def list_approvals(arguments: Namespace) -> int:
@@ -35,40 +36,39 @@ def decide(arguments: Namespace) -> int:
 def _print(arguments: Namespace, approval: JsonObject) -> int:
     if arguments.json:
         print(json.dumps(approval))
-    else:
-        facts = approval | approval.get("progress", {})
-        failures = facts.pop("last_failures", [])
-        rows = [
-            [key, _text(value)]
-            for key, value in facts.items()
-            if value not in (None, []) and key != "progress"
-        ]
-        if "progress" in approval:
-            rows = [row for row in rows if row[1] != "{}"]
-        print_table(rows + [["failed", " ".join(map(str, each.values()))] for each in failures])
+        return 0
+    facts = approval | approval.get("progress", {})
+    failures = facts.pop("last_failures", [])
+    is_a_runaway = facts.pop("progress", None) is not None
+    blank: list[object] = [None, [], {}] if is_a_runaway else [None, []]  # A call's `{}` is worth seeing.
+    rows = [[key, as_text(value)] for key, value in facts.items() if value not in blank]
+    print_table(rows + [["failed", " ".join(map(str, each.values()))] for each in failures])
     return 0
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _row(approval: JsonObject) -> list[str]:
-    given = _text(approval.get("arguments", "") or "")
-    if len(given) > _SHOWN_OF_ARGUMENTS or approval.get("arguments", "") is None:
-        given = f"{given[:_SHOWN_OF_ARGUMENTS]}... (see `approvals show`)"
-    flags = ", ".join(approval.get("flags", []))
-    note = {"change": " (registry)"}.get(
-        approval["kind"], f" ({flags})" * bool(flags and approval["kind"] != "session")
-    )
-    cells = [approval.get(key) or "-" for key in ("id", "state", "expires_at", "agent", "user", "tool")]
-    if approval["state"] == "done":
-        cells[1] = f"done, {approval['outcome']}"
-    if progress := approval.get("progress"):
-        counts = (
-            f"{name} {progress[name]}"
-            for name in ("steps", "tokens", "repeats", "failures")
-            if progress[name]
-        )
-        return [*cells[:-1], f"(runaway: {', '.join(progress['reached'])})", ", ".join(counts)]
-    return [*cells[:-1], cells[-1] + note, given]
+    state = f"done, {approval['outcome']}" if approval["state"] == "done" else approval["state"]
+    whose = [approval.get(key) or "-" for key in ("expires_at", "agent", "user")]
+    progress = approval.get("progress")
+    what = _of_runaway(progress) if progress else [_tool_of(approval), _arguments_of(approval)]
+    return [approval["id"], state, *whose, *what]
+
+
+def _of_runaway(progress: JsonObject) -> list[str]:
+    counts = [f"{name} {progress[name]}" for name in _RUNAWAY_COUNTS if progress[name]]
+    return [f"(runaway: {', '.join(progress['reached'])})", ", ".join(counts)]
+
+
+def _tool_of(approval: JsonObject) -> str:
+    tool, flags = approval.get("tool") or "-", ", ".join(approval.get("flags", []))
+    if approval["kind"] == "change":
+        return f"{tool} (registry)"
+    return f"{tool} ({flags})" if flags and approval["kind"] != "session" else tool
+
+
+def _arguments_of(approval: JsonObject) -> str:
+    given = approval.get("arguments", "")
+    text = as_text(given or "")
+    if given is None or len(text) > _SHOWN_OF_ARGUMENTS:  # A list leaves long ones out.
+        return f"{text[:_SHOWN_OF_ARGUMENTS]}... (see `approvals show`)"
+    return text

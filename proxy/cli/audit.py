@@ -5,7 +5,7 @@ from argparse import Namespace
 from itertools import islice
 
 from adapters.json_text import JsonObject
-from proxy.audit import wording
+from proxy.audit import times, wording
 from proxy.cli.event_list import print_events
 from proxy.cli.log_folder import log_folder
 from proxy.cli.log_query import matching
@@ -53,4 +53,10 @@ def _row(record: JsonObject) -> list[str]:
         facts.append(f"decided by {approver}")
     notes = ", ".join(facts)
     who = [record.get(key) or "-" for key in ("request_id", "agent", "user")]
-    return [record["time"][:19] + "Z", *who, wording.call_name(record), wording.outcome(record), notes]
+    return [
+        times.to_the_second(record["time"]),
+        *who,
+        wording.call_name(record),
+        wording.outcome(record),
+        notes,
+    ]

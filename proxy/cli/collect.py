@@ -22,7 +22,7 @@ _LOOK_EVERY = 0.5
 
 
 def collect(arguments: Namespace) -> int:
-    follower = _Follower(source_of(arguments))
+    follower = _ConfigFollower(source_of(arguments))
     while True:
         config = follower.config
         _collect_under(config, follower, arguments)
@@ -30,7 +30,7 @@ def collect(arguments: Namespace) -> int:
             return 0
 
 
-class _Follower:
+class _ConfigFollower:
     """A collector outlives the keys and passwords that it started with."""
 
     def __init__(self, source: loader.Source) -> None:
@@ -57,7 +57,7 @@ class _Follower:
                 log.error("The change is ignored, and the last good configuration stays in force:\n%s", error)
 
 
-def _collect_under(config: Config, follower: _Follower, arguments: Namespace) -> None:
+def _collect_under(config: Config, follower: _ConfigFollower, arguments: Namespace) -> None:
     if config.audit_redis is None:
         raise CommandError("there is no Redis to collect from; pass a --config that sets `audit.stream`")
     folder = arguments.log or config.audit_dir
@@ -77,7 +77,7 @@ def _collect_under(config: Config, follower: _Follower, arguments: Namespace) ->
         print(f"Wrote {collection.written} records to {folder}; {collection.repeated} came twice.{aside}")
 
 
-async def _collect(collection: Collection, follower: _Follower, *, once: bool) -> None:
+async def _collect(collection: Collection, follower: _ConfigFollower, *, once: bool) -> None:
     # The driver is an extra, whose absence the configuration's check has explained.
     from proxy.server.collector import Collector
     from proxy.state.fleet.audit import COLLECTOR_LEASE, OtherCollector, RedisAudit

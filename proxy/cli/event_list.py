@@ -4,32 +4,28 @@ import json
 from collections.abc import Iterable, Iterator
 
 from adapters.json_text import JsonObject
-from proxy.audit import wording
-from proxy.cli.tables import print_table
+from proxy.audit import times, wording
+from proxy.cli.tables import as_text, print_table
 
 
 def print_events(records: Iterable[JsonObject]) -> None:
     rows = [["TIME", "CHAIN", "EVENT", "WHAT"]]
     for record in records:
         first, *more = _LINES.get(record["event"], _members)(record)
-        rows.append([record["time"][:19] + "Z", record["chain"], record["event"], first])
+        rows.append([times.to_the_second(record["time"]), record["chain"], record["event"], first])
         rows += (["", "", "", f"  {line}"] for line in more)
     print_table(rows)
 
 
 def _revision(record: JsonObject) -> Iterator[str]:
-    yield f"{record['cause']}: {wording.revisions(record)}" + ", observing" * (
-        record.get("mode") == "observe"
-    )
+    mode = ", observing" if record.get("mode") == "observe" else ""
+    yield f"{record['cause']}: {wording.revisions(record)}{mode}"
     for each in record.get("changes", []):
         if "file" in each:
             yield f"{each['file']}:"
             yield from (f"  {line}".expandtabs(4) for line in each["diff"].rstrip("\n").split("\n"))
         else:
-            before, after = (
-                "(not set)" if each[key] is None else _json(each[key]) for key in ("before", "after")
-            )
-            yield f"{each['setting']}: {before} -> {after}"
+            yield f"{each['setting']}: {_setting(each['before'])} -> {_setting(each['after'])}"
     if more := record.get("more_changes"):
         yield f"and {more} more changes"
 
@@ -45,15 +41,11 @@ def _approval(record: JsonObject) -> Iterator[str]:
 
 def _members(record: JsonObject) -> Iterator[str]:
     members = wording.own_members(record).items()
-    yield ", ".join(
-        f"{key}: {each if isinstance(each, str) else _json(each)}"
-        for key, each in members
-        if each is not None
-    )
+    yield ", ".join(f"{key}: {as_text(each)}" for key, each in members if each is not None)
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _setting(value: object) -> str:
+    return "(not set)" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 _LINES = {"revision": _revision, "shadow": _shadow, "approval": _approval}

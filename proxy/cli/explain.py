@@ -1,7 +1,6 @@
 """`sidegate policy explain`."""
 
 import asyncio
-import json
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +8,12 @@ from typing import Any
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from proxy.audit import search
+from proxy.audit import search, terms
 from proxy.cli.log_folder import log_folder
 from proxy.cli.main import CommandError
 from proxy.cli.reviewing import judge_of
 from proxy.cli.source import source_of
-from proxy.cli.tables import print_table, printable
+from proxy.cli.tables import as_text, print_table, printable
 from proxy.review import explanation
 from proxy.review.explanation import Imagined
 
@@ -77,7 +76,7 @@ async def _explained(arguments: Namespace) -> JsonObject:
 def _record(arguments: Namespace) -> JsonObject:
     with log_folder(arguments) as folder:
         found = search.of_request(folder, arguments.request_id)
-    if not (calls := [each for each in found if each["event"] in ("call", "sending")]):
+    if not (calls := [each for each in found if each["event"] in terms.CALL_EVENTS]):
         raise CommandError(f"no record has the request id {arguments.request_id}")
     return calls[-1]
 
@@ -97,7 +96,7 @@ def _rows(decision: JsonObject) -> Iterator[list[str]]:
         ]
     yield from (["note", "", f"It may differ, since {each}."] for each in decision.get("doubts", ()))
     if now := decision.get("now"):
-        doubts = f"It may differ, since {' and '.join(now['doubts'])}." * bool(now["doubts"])
+        doubts = f"It may differ, since {' and '.join(now['doubts'])}." if now["doubts"] else ""
         codes = ", ".join(each["code"] for each in now["reasons"])
         yield ["now", now["verdict"], " ".join(filter(None, (codes, doubts)))]
 
@@ -105,10 +104,4 @@ def _rows(decision: JsonObject) -> Iterator[list[str]]:
 def _spelt(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(each, str) for each in value):
         return ", ".join(value) or "none"
-    return (
-        value
-        if isinstance(value, str)
-        else "none"
-        if value is None
-        else json.dumps(value, ensure_ascii=False)
-    )
+    return "none" if value is None else as_text(value)

@@ -14,6 +14,7 @@ from proxy.cli.log_folder import log_folder
 from proxy.cli.log_query import matching
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
+from proxy.cli.tables import counted
 
 
 def export(arguments: Namespace) -> int:
@@ -33,7 +34,7 @@ def export(arguments: Namespace) -> int:
             else:
                 count = exporter.as_json_lines(records, file)
     if output:
-        print(f"Wrote {count:,} record{'s' * (count != 1)} to {output}.", file=sys.stderr)
+        print(f"Wrote {counted(count, 'record')} to {output}.", file=sys.stderr)
     return 0
 
 

@@ -10,8 +10,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from importlib import resources
 
+from proxy.audit.wording import plural
 from proxy.cli.main import CommandError
-from proxy.cli.paths import as_typed
+from proxy.cli.paths import as_typed, create
 from proxy.cli.source import source_of
 from proxy.config import loader, quota_checks, tool_advice
 from proxy.config.document import ConfigError, Problem
@@ -28,15 +29,9 @@ from proxy.tools.catalog import Catalog
 def init(arguments: Namespace) -> int:
     path = arguments.config or loader.DEFAULT_FILE
     try:
-        starter = _starter()
-        with path.open("x", encoding="utf-8") as file:
-            file.write(starter)
+        create(path, _starter().encode())
     except ConfigError as error:
         raise CommandError(error) from None
-    except FileExistsError:
-        raise CommandError(f"{path} already exists, and was left as it is") from None
-    except OSError as error:
-        raise CommandError(f"cannot write {path}: {error.strerror}") from None
     flag = f" --config {path}" if arguments.config else ""
     print(f"Wrote {path}. Edit it, then: sidegate check{flag} && sidegate serve{flag}")
     return 0
@@ -77,7 +72,7 @@ def check(arguments: Namespace) -> int:
     ]:
         print(f"warning: {warning}", file=sys.stderr)
     counts = {"upstream": len(config.upstreams), "agent": len(config.agents), "tool": len(config.tools)}
-    summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    summary = ", ".join(f"{count} {plural(noun, count)}" for noun, count in counts.items())
     print(f"{source.file} is valid: {summary}.")
     if observed := [name for name in config.agents if config.mode_of(name) == "observe"]:
         whom = "every agent" if len(observed) == len(config.agents) else ", ".join(observed)

@@ -18,6 +18,7 @@ from proxy.cli.knowledge import note_change, readers_of, with_library
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.tables import printable
+from proxy.config.schema import Config
 from proxy.identity.caller import Stated, checked
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
@@ -50,14 +51,7 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
     config = runtime.config
     if config.knowledge.embedding and config.default_agent is None:
         raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
-    roles = {checked(role.strip(), "--role") or "" for given in arguments.role for role in given.split(",")}
-    if "" in roles:
-        raise CommandError("--role is empty")
-    if unknown := sorted(roles - {*config.roles, "default"} if config.roles else ()):
-        print(f"sidegate: warning: the role {unknown[0]} is not in `roles`", file=sys.stderr)
-    if not any(arguments.collection in agent.knowledge.collections for agent in config.agents.values()):
-        print("sidegate: warning: no agent's `knowledge.collections` names this collection", file=sys.stderr)
-    shelf = Shelf(arguments.collection, arguments.tenant or "", tuple(sorted(roles)))
+    shelf = _shelf_of(arguments, config)
     stored: dict[str, list[Document]] = {}  # By source, and by content.
     for document in await library.documents(shelf.collection):
         for key in (document.source, document.digest.partition(":")[0]):
@@ -65,15 +59,9 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
     outcomes = []
     for file in dict.fromkeys(_files_in(arguments.paths)):
         source = _source_of(file)
+        draft = Document(shelf, source, "", 0, time.time())
         try:
-            outcome = await _add_file(
-                arguments,
-                runtime,
-                library,
-                file,
-                Document(shelf, source, "", 0, time.time()),
-                stored,
-            )
+            outcome = await _add_file(arguments, runtime, library, file, draft, stored)
         except (Unreadable, OSError, Refusal) as error:
             why = error.strerror if isinstance(error, OSError) else str(error)
             print(f"sidegate: {printable(source)} was not added: {why}", file=sys.stderr)
@@ -88,6 +76,18 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
     if arguments.json:
         print(json.dumps({"documents": outcomes}))
     return int(any(each["result"] == "failed" for each in outcomes))
+
+
+def _shelf_of(arguments: Namespace, config: Config) -> Shelf:
+    """Warns if nobody might read it."""
+    roles = {checked(role.strip(), "--role") or "" for given in arguments.role for role in given.split(",")}
+    if "" in roles:
+        raise CommandError("--role is empty")
+    if unknown := sorted(roles - {*config.roles, "default"} if config.roles else ()):
+        print(f"sidegate: warning: the role {unknown[0]} is not in `roles`", file=sys.stderr)
+    if not any(arguments.collection in agent.knowledge.collections for agent in config.agents.values()):
+        print("sidegate: warning: no agent's `knowledge.collections` names this collection", file=sys.stderr)
+    return Shelf(arguments.collection, arguments.tenant or "", tuple(sorted(roles)))
 
 
 def _files_in(paths: list[Path]) -> Iterator[Path]:

@@ -12,13 +12,20 @@ from proxy.cli.main import CommandError
 from proxy.cli.tables import printable
 
 
+def period_of(arguments: Namespace) -> tuple[str | None, str | None]:
+    try:
+        return times.bound(arguments.since), times.bound(arguments.until, is_end=True)
+    except ValueError as error:
+        raise CommandError(error) from None
+
+
 def query_of(arguments: Namespace) -> search.Query:
     names = [each.name for each in fields(search.Query) if each.name not in ("since", "until")]
     given = {name: getattr(arguments, f"by_{name}") for name in names}
     if empty := [name for name, value in given.items() if value == ""]:  # As from a variable that is not set.
         raise CommandError(f"--{empty[0]} is empty; leave it out to match every call")
+    since, until = period_of(arguments)
     try:
-        since, until = times.bound(arguments.since), times.bound(arguments.until, is_end=True)
         query = search.Query(**given, since=since, until=until)
     except ValueError as error:
         raise CommandError(error) from None

@@ -7,10 +7,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from adapters.json_text import JsonObject
+from proxy.audit import times
 from proxy.cli.main import CommandError
-from proxy.cli.reviewing import counted, judge_of, recorded_calls
+from proxy.cli.reviewing import judge_of, recorded_calls
 from proxy.cli.source import source_of
-from proxy.cli.tables import printable
+from proxy.cli.tables import counted, printable
 from proxy.review import replay as replaying
 from proxy.review.comparison import Comparison
 from proxy.review.replay import Report
@@ -50,22 +51,27 @@ def _print(report: Report) -> None:
     for change, groups in groupby(report.groups, lambda each: each["change"]):
         print(f"{_TITLES[change]}: {report.totals[change]:,}")
         for group in groups:
-            deed = f"{group['agent']} {_DEEDS.get(group['stage'], 'requests')} {group['name']}"
-            why = f"{'was ' * (change in ('allowed', 'offered', 'held'))}{', '.join(group['why'])}"
-            print(printable(f"  {group['count']:>7,}  {deed}{f' ({why})' * bool(group['why'])}"))
-            lines = [group["message"]] * (change in ("refused", "hidden")) + list(
-                map(_example, group["examples"])
-            )
-            print(*(f"           {printable(line)}\n" for line in lines if line), sep="", end="")
+            _print_group(group)
         print()
-    changes = f"{report.changed:,} would change" if report.changed else "no change"
-    unjudged = f", {report.totals['unjudged']:,} cannot be judged" * bool(report.totals["unjudged"])
-    replayed = f"{counted(report.decisions, 'decision')} of {counted(report.calls, 'call')}"
-    print(f"Replayed {replayed}: {changes}{unjudged}.")
+    found = f"{report.changed:,} would change" if report.changed else "no change"
+    if unjudged := report.totals["unjudged"]:
+        found += f", {unjudged:,} cannot be judged"
+    print(f"Replayed {counted(report.decisions, 'decision')} of {counted(report.calls, 'call')}: {found}.")
+
+
+def _print_group(group: JsonObject) -> None:
+    deed = f"{group['agent']} {_DEEDS.get(group['stage'], 'requests')} {group['name']}"
+    if why := ", ".join(group["why"]):
+        deed += f" (was {why})" if group["change"] in ("allowed", "offered", "held") else f" ({why})"
+    print(printable(f"  {group['count']:>7,}  {deed}"))
+    message = group["message"] if group["change"] in ("refused", "hidden") else ""
+    for line in filter(None, [message, *map(_example, group["examples"])]):
+        print(f"           {printable(line)}")
 
 
 def _example(example: JsonObject) -> str:
     given = example["arguments"]
     what = json.dumps(given, ensure_ascii=False) if given else f"{example['method']} {example['path'] or ''}"
     what = what if len(what) <= _SHOWN_OF_ARGUMENTS else f"{what[:_SHOWN_OF_ARGUMENTS]}…"
-    return f"{example['request_id']}  {example['time'][:19]}Z  {example['user'] or 'anonymous'}  {what}"
+    time, user = times.to_the_second(example["time"]), example["user"] or "anonymous"
+    return f"{example['request_id']}  {time}  {user}  {what}"

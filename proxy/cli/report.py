@@ -5,11 +5,12 @@ from argparse import Namespace
 
 from adapters.json_text import JsonObject
 from proxy.audit import report as reporter
+from proxy.audit import times
 from proxy.cli.log_folder import log_folder
 from proxy.cli.log_query import note_mask, query_of
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
-from proxy.cli.tables import print_table, printable
+from proxy.cli.tables import counted, print_table, printable
 
 _FAULTS = {
     "failing": ("Tools that fail", "FAILED", "RUNS"),
@@ -37,8 +38,8 @@ def report(arguments: Namespace) -> int:
 
 def _print(found: JsonObject) -> None:
     outcomes = ", ".join(f"{count:,} {name}" for name, count in found["outcomes"].items())
-    calls = f"{found['calls']:,} call{'s' * (found['calls'] != 1)}"
-    print(printable(f"{calls} from {found['first'][:19]}Z to {found['last'][:19]}Z: {outcomes}."))
+    first, last = times.to_the_second(found["first"]), times.to_the_second(found["last"])
+    print(printable(f"{counted(found['calls'], 'call')} from {first} to {last}: {outcomes}."))
     for fault, (title, *counts) in _FAULTS.items():
         rows = [
             [each["tool"], f"{each['count']:,}", f"{each['of']:,}", f"{each['share']:.1%}", each["example"]]
@@ -57,6 +58,6 @@ def _print(found: JsonObject) -> None:
 
 
 def _section(title: str, header: list[str], rows: list[list[str | None]]) -> None:
-    print(f"\n{title}:" + " none" * (not rows))
+    print(f"\n{title}:" if rows else f"\n{title}: none")
     if rows:
         print_table([["", *header], *(["", *(each or "-" for each in row)] for row in rows)])

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from adapters.json_text import JsonObject
-from proxy.audit import search, times
+from proxy.audit import search
 from proxy.cli.log_folder import log_folder
+from proxy.cli.log_query import period_of
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
 from proxy.config import loader
@@ -32,13 +33,6 @@ async def judge_of(source: loader.Source) -> AsyncIterator[Judge]:
 
 @contextmanager
 def recorded_calls(arguments: Namespace, title: str) -> Iterator[Iterator[JsonObject]]:
-    try:
-        since, until = times.bound(arguments.since), times.bound(arguments.until, is_end=True)
-    except ValueError as error:
-        raise CommandError(error) from None
+    since, until = period_of(arguments)
     with log_folder(arguments) as folder, progress_bar(title) as progress:
         yield search.calls(folder, search.Query(agent=arguments.by_agent, since=since, until=until), progress)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

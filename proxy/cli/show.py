@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from adapters.json_text import JsonObject
-from proxy.audit import search, terms, trace, wording
+from proxy.audit import search, terms, times, trace, wording
 from proxy.cli.log_folder import log_folder
 from proxy.cli.main import CommandError
 from proxy.cli.tables import print_json_array, print_table, printable
@@ -52,7 +52,7 @@ def _rows(step: JsonObject) -> Iterator[list[str]]:
         title += f" [{step['verdict']}]"
     if step["step"] in _WITH_AN_ID:
         title += f" ({step['request_id']})"
-    yield [step["time"][:19] + "Z", step["step"], title]
+    yield [times.to_the_second(step["time"]), step["step"], title]
     # The bar keeps a line of somebody's text from passing for one of ours.
     yield from (["", "", f"| {line}"] for line in (text.split("\n") if text else ()))
     yield from (["", "", f"{label}: {each}"] for label, each in facts.items())

@@ -9,9 +9,10 @@ from typing import Any
 
 from proxy.cli import yaml_text
 from proxy.cli.main import CommandError
-from proxy.cli.reviewing import counted, recorded_calls
+from proxy.cli.paths import create
+from proxy.cli.reviewing import recorded_calls
 from proxy.cli.source import source_of
-from proxy.cli.tables import printable
+from proxy.cli.tables import counted, printable
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import LEVELS, Config
@@ -29,7 +30,10 @@ def suggest(arguments: Namespace) -> int:
         content = yaml_text.edited(loader.content_of(source), list(_changes(config, suggestion))).encode()
     except ConfigError as error:
         raise CommandError(error) from None
-    _write(arguments, content)
+    if arguments.output is None:
+        sys.stdout.buffer.write(content)
+    else:
+        create(arguments.output, content)
     for line in _evidence(config, suggestion):
         print(printable(line), file=sys.stderr)
     try:
@@ -37,19 +41,6 @@ def suggest(arguments: Namespace) -> int:
     except ConfigError as error:
         raise CommandError(f"the suggestion needs an edit before it will load:\n{error}") from None
     return 0
-
-
-def _write(arguments: Namespace, content: bytes) -> None:
-    if (path := arguments.output) is None:
-        sys.stdout.buffer.write(content)
-        return
-    try:
-        with path.open("xb") as file:
-            file.write(content)
-    except FileExistsError:
-        raise CommandError(f"{path} already exists, and was left as it is") from None
-    except OSError as error:
-        raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _changes(config: Config, suggestion: Suggestion) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -1,13 +1,21 @@
-"""Columns for a terminal, and an array for a program."""
+"""Columns and cells for a terminal, and an array for a program."""
 
 import json
 import sys
 import unicodedata
 from collections.abc import Iterable
 
-from proxy.audit.wording import printable
+from proxy.audit.wording import plural, printable
 
-__all__ = ["print_json_array", "print_table", "printable"]
+__all__ = ["as_text", "counted", "print_json_array", "print_table", "printable"]
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {plural(noun, number)}"
 
 
 def print_table(rows: list[list[str]]) -> None:

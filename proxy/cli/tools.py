@@ -13,6 +13,7 @@ from adapters.json_text import JsonObject
 from adapters.openapi import names, reading
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
+from proxy.audit.wording import plural
 from proxy.cli import yaml_text
 from proxy.cli.main import CommandError
 from proxy.cli.tables import printable
@@ -47,7 +48,7 @@ def import_openapi(arguments: Namespace) -> int:
     # The configuration is UTF-8, whatever the terminal's encoding.
     sys.stdout.buffer.write((_as_json(block) if arguments.json else yaml_text.dump(block)).encode())
     count = len(imported.tools)
-    _say(f"Imported {count} tool{'s' * (count != 1)}, skipped {len(imported.skipped)}.")
+    _say(f"Imported {count} {plural('tool', count)}, skipped {len(imported.skipped)}.")
     if url := server_url(document):
         _say(f"Paths are relative to {url}, so the `url` of `{upstream}` must end in the same path.")
     return 0

@@ -12,6 +12,7 @@ from proxy.audit import heads, times
 from proxy.audit import verify as verifier
 from proxy.audit.heads import Published
 from proxy.audit.keys import Keyring
+from proxy.audit.wording import plural
 from proxy.cli.log_folder import log_folder
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
@@ -62,7 +63,7 @@ def _in_words(report: verifier.Report) -> list[str]:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {plural(noun, count)}"
 
 
 def _named_heads(arguments: Namespace) -> list[Published]:

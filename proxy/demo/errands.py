@@ -7,7 +7,8 @@ from urllib.parse import urljoin
 import aiohttp
 
 from adapters.json_text import JsonObject
-from proxy.audit import reader
+from proxy.audit import search
+from proxy.audit.wording import plural
 from proxy.config.schema import Config
 from proxy.demo import product
 from proxy.demo.scenes import Errand
@@ -18,18 +19,17 @@ async def report(
 ) -> list[tuple[str, str]]:
     lines: list[tuple[str, str]] = []
     async for request_id, answer in product.converse(session, key, errand):
-        *_, record = (
-            each
-            for each in reader.records(config.audit_dir, containing=request_id)
-            if each.get("request_id") == request_id
-        )
-        lines += _verdicts(record, answer)
+        lines += _verdicts(ending_of(config, request_id), answer)
     received = await _received(config)
     if "mail_send" in errand.tools:
         return [*lines, ("inbox", _inbox(received["mail"]))]
     prompt = received["provider"][-1]["messages"][0]["content"]
     got = [f'by the provider: "{prompt}"', f"by the CRM: {json.dumps(received['crm'][-1])}"]
     return [*(("received", each) for each in got), *lines]
+
+
+def ending_of(config: Config, request_id: str) -> JsonObject:
+    return search.of_request(config.audit_dir, request_id)[-1]
 
 
 async def _received(config: Config) -> JsonObject:
@@ -40,7 +40,7 @@ async def _received(config: Config) -> JsonObject:
 
 
 def _inbox(mails: list[JsonObject]) -> str:
-    count = f"the mail service has got {len(mails)} mail{'s' * (len(mails) != 1)}"
+    count = f"the mail service has got {len(mails)} {plural('mail', len(mails))}"
     return "; ".join([count, *(f'to {each["to"]}: "{each["text"]}"' for each in mails)])
 
 

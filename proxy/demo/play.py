@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import aiohttp
 
 from adapters import sse
 from adapters.json_text import JsonObject
-from proxy.audit import reader
+from proxy.audit import wording
 from proxy.config.schema import Config
 from proxy.demo import errands
 from proxy.demo.scenes import Ask, Errand, Request, Scene
@@ -39,7 +38,7 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
                 method, path, body = _request(step)
                 async with session.request(method, path, json=body, headers=headers) as response:
                     received = await response.read()
-                record = _record(config.audit_dir, response.headers["X-Sidegate-Request-Id"])
+                record = errands.ending_of(config, response.headers["X-Sidegate-Request-Id"])
                 print_verdicts(_verdicts(record, received))
 
 
@@ -69,15 +68,7 @@ def _request(step: Ask | Request) -> tuple[str, str, JsonObject | None]:
     return "POST", path, body | {"tools": tools} if tools else body
 
 
-def _record(folder: Path, request_id: str) -> JsonObject:
-    *_, ending = reader.records(folder, containing=request_id)
-    return ending
-
-
 def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:
-    def why(verdict: JsonObject) -> str:
-        return " ".join(reason["message"] for reason in verdict["reasons"])
-
     if code := record.get("code"):
         yield _VERDICTS.get(code, "refused"), f"{record['status']} {code}: {record['message']}"
         return
@@ -98,7 +89,7 @@ def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:
         yield "routed", f"by the rule '{route['rule']}' to {tried or record['name']}{translation}"
     is_enforced = record.get("mode") != "observe"
     for hidden in record.get("tools_hidden", []) if is_enforced else ():
-        yield "hidden", f"{hidden['name']}, from the model: {why(hidden)}"
+        yield "hidden", f"{hidden['name']}, from the model: {wording.why(hidden)}"
     for proposal in record.get("proposals", []):
         call = f"the model's call to {proposal['action']['name']}"
         yield (
