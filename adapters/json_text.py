@@ -21,6 +21,9 @@ MAX_DEPTH = 128
 MAX_VALUES = 1_000_000
 """Parsed, a value takes some thirty times the memory of its shortest spelling."""
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_LONG = 16 * 1024
+_SAMPLED_EVERY = 97
+_PLAIN = bytes(range(128)).replace(b"\\", b"")
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -74,10 +77,10 @@ def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
     raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
     if len(raw) > MAX_VALUES and _separators(raw) > MAX_VALUES:
         _check_count(raw)
-    value = _parse_losslessly(raw)
+    value = None if len(raw) >= _LONG and _is_quicker_to_parse_carefully(raw) else _parse_losslessly(raw)
     if value is None:
         value = _parse_carefully(source, _NON_FINITE if allow_non_finite else _FINITE)
-    if len(raw) > 2 * MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
+    if len(raw) > 2 * MAX_DEPTH and _count(raw, b"{") + _count(raw, b"[") > MAX_DEPTH:
         _check_depth(value)
     return value
 
@@ -87,8 +90,20 @@ def parse_own(source: bytes) -> Any:
     return _NON_FINITE.decode(source.decode())
 
 
+def _count(raw: bytes, rare: bytes) -> int:
+    """`replace` searches ten times as fast as `count`."""
+    return raw.count(rare) if len(raw) < _LONG else len(raw) - len(raw.replace(rare, b""))
+
+
+def _is_quicker_to_parse_carefully(raw: bytes) -> bool:
+    """Than to write it back and compare. So it is for long texts, unless all is compact ASCII."""
+    sample = raw[::_SAMPLED_EVERY]
+    has_long_texts = 32 * sample.count(b'"') < len(sample)
+    return has_long_texts and (b'": ' in raw[:256] or 32 * len(sample.translate(None, _PLAIN)) > len(sample))
+
+
 def _separators(raw: bytes) -> int:
-    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    return raw.count(b",") + _count(raw, b"[") + _count(raw, b"{")
 
 
 def _check_count(raw: bytes) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from adapters.errors import Malformed, TooLarge
 
 _BOM = b"\xef\xbb\xbf"
+_LF, _CR = b"\n\r"
 _LINE_END = re.compile(rb"\r\n?|\n")
 _BLANK_LINE = re.compile(rb"\r\n(?:\r\n?|\n)|\n(?:\r\n?|\n)|\r\r\n?")
 
@@ -35,6 +36,8 @@ def _lines(raw: bytes) -> list[bytes]:
 
 
 def _read(raw: bytes) -> Event:
+    if raw.startswith(b"data: ") and raw.find(b"\n") == len(raw) - 2 and raw[-1] == _LF and _CR not in raw:
+        return Event(raw, "", raw[6:-2])
     name, data = b"", []
     for line in _lines(raw):
         field, _, value = line.partition(b":")
@@ -57,7 +60,7 @@ class Framer:
     def feed(self, chunk: bytes) -> Iterator[Event]:
         buffer = self._buffer
         buffer += chunk
-        self._has_cr = self._has_cr or b"\r" in chunk
+        self._has_cr = self._has_cr or _CR in chunk
         while buffer:
             end = self._end_of_event()
             if (end or len(buffer)) > self._limit:

@@ -26,6 +26,7 @@ class Protection:
     def __init__(self, config: Config, client: Client, trails: Trails, previous: "Protection | None") -> None:
         self._redaction = redaction = config.redaction
         self._trails = trails
+        self.treatments = redaction.treatments
         if previous and previous._redaction == redaction:
             self.scanner: Scanner = previous.scanner
             self.analyzer: Analyzer | None = previous.analyzer
@@ -51,11 +52,11 @@ class Protection:
         self.refuses_unknown_taint = self.relies_on_taint if outage is None else outage == "refuse"
         is_plain = self.scanner.reads_json_as_it_came and not self.analyzer
         hints = [self.scanner.hint, injection.HINT] if self.flags else [self.scanner.hint]
-        self._hint = linear.compiled(linear.any_of(hints)) if is_plain else None
+        self._hint = linear.finder_of(linear.any_of(hints)) if is_plain else None
 
     def may_find_anything_in(self, json: bytes) -> bool:
         """One pass over the bytes clears most requests."""
-        return self._hint is None or self._hint.search(json) is not None
+        return self._hint is None or self._hint(json)
 
     async def key_for(self, user: User) -> bytes:
         """A tenant that nothing vouches for must not be able to try values against the real one's key."""

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 
 TOOL_DIALECT = ToolEnvelope()
 _SHADOW_BACKLOG = 256
+_RECENT_USERS = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,13 +140,13 @@ class Runtime:
             config, self.client, self.trails, previous.protection if previous else None
         )
         self.scrubber = Scrubber(config.secrets(), self.protection.scanner, self.protection.protected_kinds)
-        self.recorded_name = lru_cache(1024)(lambda name: name and Keep(self.scrubber.name(name)))
+        self.recorded_name = lru_cache(_RECENT_USERS)(lambda name: name and Keep(self.scrubber.name(name)))
         """Of a user, a tenant or an approver."""
         self.revision = hashlib.sha256(self.scrubber.without_secrets(repr(config).encode())).hexdigest()[:12]
         """Of the configuration. Secrets are no part of it."""
         self.agents = Agents(config)
         self.observed_agents = {name for name in config.agents if config.mode_of(name) == "observe"}
-        self.stated_user = lru_cache(1024)(
+        self.stated_user = lru_cache(_RECENT_USERS)(
             lambda agent, user, tenant: users.stated_user(config, config.agents[agent], user, tenant)
         )
         self.catalog = Catalog(config, self.stores.listings)

@@ -96,9 +96,15 @@ class TextRun:
 
     def add(self, piece: Piece) -> None:
         self._forget_sent()
-        piece.frame.holds += 1
+        text = piece.owner[piece.key]
+        piece.frame.holds += 1  # First, since the filter may raise.
         self._undecided.append(piece)
-        self._deal(self._filter.feed(piece.owner[piece.key]))
+        stretches = self._filter.feed(text)
+        if len(self._undecided) == 1 and stretches == [(len(text), text)]:  # All of it, as it came.
+            piece.frame.holds -= 1
+            self._decided.append(self._undecided.pop())
+        else:
+            self._deal(stretches)
 
     def finish(self) -> None:
         self._deal(self._filter.finish())

@@ -9,10 +9,15 @@ import enum
 import logging
 from collections import deque
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import pybreaker
-
+from proxy import footprint
 from proxy.config import schema
+
+if TYPE_CHECKING:
+    import pybreaker
+else:
+    pybreaker = footprint.import_without("pybreaker", "redis")
 
 log = logging.getLogger(__name__)
 

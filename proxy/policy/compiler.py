@@ -18,13 +18,13 @@ import policies
 from proxy.config.schema import Policy
 from proxy.policy import opa
 from proxy.policy.decision import PolicyError
+from proxy.policy.unread import Member, unread_by
 
 log = logging.getLogger(__name__)
 
 ENTRYPOINT = "sidegate/decision"
 STOCK_FOLDER = "_stock"
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
-_TOWARDS_ARGUMENTS = re.compile(rb"\binput\b(?!\.(?:user|agent|context|redaction|action\.(?!arguments)\w))")
 _PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
 _RULE = re.compile(rb"^(?:default\s+)?(\w+)", re.MULTILINE)
 _VERDICT_RULES = ("allow", "deny")
@@ -47,7 +47,7 @@ class Module:
     data: bytes = b"{}"
     argument_paths: tuple[tuple[str, ...], ...] = ()
     revision: str = ""
-    reads_arguments: bool = True
+    unread: frozenset[Member] = frozenset()
 
 
 def user_files(settings: Policy) -> Files:
@@ -81,13 +81,8 @@ def files_in(folder: Path, *, with_tests: bool = False) -> Files:
 def module_for(settings: Policy, files: Files) -> Module:
     # Of the sources: `opa build` orders several files at random.
     sources = hashlib.sha256(policies.MODULE.read_bytes() + repr(sorted(files.items())).encode())
-    reads = bool(settings.bundle) or any(map(may_read_arguments, files.values()))
-    return replace(_module(settings, files), revision=sources.hexdigest()[:12], reads_arguments=reads)
-
-
-def may_read_arguments(source: bytes) -> bool:
-    """False only if each mention of `input` spells out a path that leads elsewhere."""
-    return _TOWARDS_ARGUMENTS.search(source) is not None
+    unread = frozenset() if settings.bundle else unread_by(files.values())
+    return replace(_module(settings, files), revision=sources.hexdigest()[:12], unread=unread)
 
 
 def _module(settings: Policy, files: Files) -> Module:

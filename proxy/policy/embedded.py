@@ -1,25 +1,31 @@
 """OPA's WebAssembly output, evaluated in this process."""
 
 import asyncio
+import json
 import logging
+import math
 from collections import OrderedDict
+from functools import lru_cache
 
+import wasmtime
 from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
 from opapywasm.runtime import EpochTicker
 
-from proxy.policy import quick_calls
+from proxy import footprint
+from proxy.policy import unread
 from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
 from proxy.policy.compiler import ENTRYPOINT, Module
-from proxy.policy.decision import MAX_INPUT_BYTES, Decision, Engine, PolicyError, unavailable
+from proxy.policy.decision import Decision, Engine, PolicyError, unavailable
+from proxy.policy.evaluator import Evaluator
 
 log = logging.getLogger(__name__)
 
 CACHE_BYTES = 6 * 1024**2
 _LARGEST_CACHED_INPUT = 16 * 1024
+_LARGEST_REMEMBERED_RESULT = 1024
 
 # The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
 EpochTicker.tick_seconds = 0.1
-quick_calls.install()
 
 
 class EmbeddedEngine(Engine):
@@ -27,13 +33,12 @@ class EmbeddedEngine(Engine):
         """Compiles to machine code, which takes a few tenths of a second."""
         self.revision = module.revision
         self.argument_paths = module.argument_paths
-        self.reads_arguments = module.reads_arguments
+        self.reads_arguments = unread.ARGUMENTS not in module.unread
+        self._unread = module.unread
         settings = PolicyConfig(
             pool_size=1,
             default_entrypoint=ENTRYPOINT,
-            eval_timeout_seconds=timeout + EpochTicker.tick_seconds,  # The first tick may be due at once.
-            max_input_bytes=MAX_INPUT_BYTES,
-            parse_raw_json_input=False,
+            eval_timeout_seconds=timeout,
         )
         try:
             self._policy = OpaWasmPolicy(module.wasm, settings)
@@ -49,6 +54,9 @@ class EmbeddedEngine(Engine):
         # The engine belongs to one revision, so the whole input is the whole key.
         self._cache: OrderedDict[bytes, Decision] = OrderedDict()
         self._cached_bytes = 0
+        self._ticks = math.ceil(timeout / EpochTicker.tick_seconds) + 1  # The first may be due at once.
+        self._evaluator: Evaluator | None = None
+        footprint.give_back_memory()
 
     def _flaw(self) -> str | None:
         if ENTRYPOINT not in self._policy.entrypoints:
@@ -64,22 +72,50 @@ class EmbeddedEngine(Engine):
         if decision := self._cache.get(document):
             self._cache.move_to_end(document)
             return decision
-        # Evaluation blocks the loop, and a request may offer hundreds of tools: let others run.
+        # Arguments seldom come twice, and would only push out what does.
+        is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and b'"arguments":{"' not in document
+        if not (self._is_cacheable and is_worth_keeping):
+            return await self._evaluate(document)
+        general = unread.without(document, self._unread)
+        decision = self._cache.get(general) or await self._evaluate(general)
+        self._keep(general, decision)
+        self._keep(document, decision)
+        return decision
+
+    async def _evaluate(self, document: bytes) -> Decision:
+        # It blocks the loop, and a request may offer hundreds of tools: let others run.
         await asyncio.sleep(0)
         try:
-            decision = Decision.of(self._policy.evaluate(document))
-        except OpaWasmError as error:
+            self._evaluator = self._evaluator or Evaluator(self._policy, ENTRYPOINT, self._ticks)
+            results = self._evaluator.evaluate(document)
+            return (
+                _remembered(results) if len(results) <= _LARGEST_REMEMBERED_RESULT else _decision_in(results)
+            )
+        except (OpaWasmError, wasmtime.Trap, wasmtime.WasmtimeError, ValueError) as error:
+            self._drop_evaluator()
             # A built-in's error may quote its input.
             log.error("The policy failed to evaluate, or ran out of time: %s", type(error).__name__)
             raise unavailable("its evaluation failed or ran out of time", retryable=False) from None
-        # Arguments seldom come twice, and would only push out what does.
-        is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and b'"arguments":{"' not in document
-        if self._is_cacheable and is_worth_keeping and document not in self._cache:
-            self._cache[document] = decision
-            self._cached_bytes += len(document)
-            while self._cached_bytes > CACHE_BYTES:
-                self._cached_bytes -= len(self._cache.popitem(last=False)[0])
-        return decision
+
+    def _keep(self, document: bytes, decision: Decision) -> None:
+        self._cached_bytes += len(document) * (document not in self._cache)
+        self._cache[document] = decision
+        self._cache.move_to_end(document)
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[0])
+
+    def _drop_evaluator(self) -> None:
+        if self._evaluator:
+            self._evaluator.close()
+        self._evaluator = None
 
     async def close(self) -> None:
+        self._drop_evaluator()
         self._policy.close()
+
+
+def _decision_in(results: bytes) -> Decision:
+    return Decision.of(next((each["result"] for each in json.loads(results)), None))
+
+
+_remembered = lru_cache(64)(_decision_in)

@@ -36,6 +36,7 @@ class Tariff:
         """The dearest tier first. The last holds for any prompt."""
         self._tiers = tiers
         self._only = tiers[0] if len(tiers) == 1 else None
+        self.is_dearer_for_1h = any(each.cache_write_1h > max(each.input, each.cache_write) for each in tiers)
 
     @classmethod
     def of(cls, price: Price) -> "Tariff":

@@ -55,6 +55,9 @@ class Folder:
 
     def feed(self, text: str, *, is_last: bool, is_plain: bool = False) -> str:
         """`is_plain`: it is known to have no `DISGUISE`."""
+        if text.isascii() and "\\" not in text and not self._held:  # As most of a stream's pieces are.
+            self._length += len(text)
+            return text
         text, self._held = self._held + text, ""
         pieces: list[str] = []
         copied, lost_before = 0, self._lost[-1]

@@ -1,7 +1,7 @@
 """Patterns on RE2, whose time is linear in the text whatever the pattern. They read UTF-8."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import re2
@@ -41,6 +41,12 @@ def compiled(source: str) -> Pattern:
         raise BadPattern(error.args[0].decode(errors="replace").partition(":")[0]) from None
     finally:
         re2.purge()  # Its cache would keep one caller's values.
+
+
+def finder_of(source: str) -> Callable[[bytes], bool]:
+    """Says whether the pattern is in a text. For a short one, `search` costs more than the search."""
+    match, anywhere = compiled(source)._regexp.Match, re2._Anchor.UNANCHORED
+    return lambda raw: match(anywhere, raw, 0, len(raw))[0][0] >= 0
 
 
 class Several:

@@ -47,8 +47,7 @@ class Scanner:
 
     @cached_property
     def _search(self) -> _Search:
-        search: _Search = linear.compiled(self.hint).search
-        return search
+        return linear.finder_of(self.hint)
 
     @cached_property
     def _hints(self) -> linear.Several:

@@ -1,7 +1,6 @@
 """The guards on a model's answer. They are written once, here, for every format, streamed or not."""
 
 from collections.abc import Awaitable, Callable
-from functools import cached_property
 from typing import Any
 
 from adapters.errors import Malformed, TooLarge, Unreadable
@@ -36,11 +35,13 @@ class Guard:
         self._model = model
         self.wants_json = model.request.wants_json
         self._kept: set[tuple[str, int]] = set()
+        self._made: Editor | None = None
 
-    @cached_property
+    @property
     def _editor(self) -> Editor:
         """Made late: the analyzer may yet have to read the answer."""
-        return editors.incoming(self._call, "to_caller")
+        self._made = self._made or editors.incoming(self._call, "to_caller")
+        return self._made
 
     def text_filter(self) -> TextFilter:
         edit = JsonStream(self._editor) if self.wants_json else self._editor.stream()

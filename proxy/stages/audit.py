@@ -22,7 +22,7 @@ from proxy.stages import observing, shadowing
 from proxy.stages.data import editors
 
 _MAX_PATH_LENGTH = 512
-_MAX_REMEMBERED = 512
+_MAX_REMEMBERED = 2048
 _LARGEST_REMEMBERED = 2048
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 

@@ -27,7 +27,7 @@ async def judge(call: Call, action: Action, subject: JsonObject | None = None) -
 
 
 def treatments_of(runtime: Runtime, decision: Decision) -> ByDirection:
-    return decision.treatments_beside(runtime.config.redaction.treatments)
+    return decision.treatments_beside(runtime.protection.treatments)
 
 
 def fields_of(judged: Judged) -> tuple[FieldRule, ...]:

@@ -63,7 +63,7 @@ def amounts(call: Call, model: ModelExchange, quota: Quota) -> tuple[Amounts, Am
     elif quota.wallet.budgets and (tariff := model.tariff):
         # No tokenizer makes more than a token of a byte, so for text this is a bound and not a guess.
         most_input = size + extra + (TOKENS_FOR_TOOLS if model.offers else 0)
-        for_1h = b'"1h"' in model.source
+        for_1h = tariff.is_dearer_for_1h and b'"1h"' in model.source
         cost = tariff.most(most_input, stated, may_cache_for_1h=for_1h)
         held_cost = cost if stated == assumed else tariff.most(most_input, assumed, may_cache_for_1h=for_1h)
     return (1, 1, 1, likely_input + stated, cost), (1, 1, 1, likely_input + assumed, held_cost)

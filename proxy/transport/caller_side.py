@@ -15,6 +15,7 @@ from proxy.transport.upstream_side import MAX_HEADER_BYTES
 BODY_TIMEOUT = 60.0
 # Below the transport's high-water mark, a write to an empty buffer cannot block.
 _NEVER_BLOCKS = 16 * 1024
+_WORTH_AN_OBJECT = 1024
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -42,12 +43,16 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
         body = request.content.read_nowait()
         _check_size(len(body), limit)
         return body
-    gathered = bytearray()
+    gathered: list[bytes] = []
+    size = 0
     async with aclosing(body_chunks(request)) as chunks:
         async for chunk in chunks:
-            gathered += chunk
-            _check_size(len(gathered), limit)
-    return bytes(gathered)
+            _check_size(size := size + len(chunk), limit)
+            if gathered and len(gathered[-1]) < _WORTH_AN_OBJECT:
+                gathered[-1] += chunk
+            else:
+                gathered.append(chunk)
+    return b"".join(gathered)
 
 
 async def body_chunks(request: web.BaseRequest) -> AsyncGenerator[bytes, None]:

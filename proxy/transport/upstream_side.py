@@ -144,6 +144,12 @@ class Exchange:
     def _time_out(self) -> None:
         self.protocol.set_exception(TimeoutError())
 
+    def _fall_silent(self) -> None:
+        if (
+            self._content and self._content._waiter
+        ):  # Else bytes have come, and their reader is about to wake.
+            self._content.set_exception(TimeoutError())
+
     async def _upload(self, upload: Upload) -> bool:
         """Reads the caller no faster than the upstream reads. True if all of it went out."""
         protocol, is_chunked = self.protocol, upload.length is None
@@ -188,8 +194,14 @@ class Exchange:
         wait = self._idle if due is None else due - time.monotonic()
         impatient = patience is not None and patience < wait
         try:
-            async with asyncio.timeout(patience if impatient else wait):
+            if impatient or due is not None:
+                async with asyncio.timeout(patience if impatient else wait):
+                    return await content.readany()
+            self._client.alarms.set(wait, self._fall_silent)  # A stream waits so for each of its events.
+            try:
                 return await content.readany()
+            finally:
+                self._client.alarms.cancel(wait, self._fall_silent)
         except TimeoutError:
             if impatient:
                 return None

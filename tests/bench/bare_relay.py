@@ -17,6 +17,10 @@ async def pass_on(request, answer):
     return response
 
 
+def roomy(*parts):
+    return web.BaseRequest(*parts, asyncio.get_running_loop(), client_max_size=8 * 1024**2)
+
+
 async def main(port, upstream):
     async with aiohttp.ClientSession() as session:
 
@@ -33,7 +37,7 @@ async def main(port, upstream):
                 )
 
         server = await asyncio.get_running_loop().create_server(
-            web.Server(relay, access_log=None), "127.0.0.1", port
+            web.Server(relay, access_log=None, request_factory=roomy), "127.0.0.1", port
         )
         await server.serve_forever()
 

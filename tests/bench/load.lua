@@ -4,6 +4,7 @@ local requests, turn, serial = {}, 0, nil
 
 function init(args)
   local body, users = io.open(args[1]):read("*a"), tonumber(args[2])
+  users = math.min(users, math.ceil(2 ^ 25 / #body))  -- Each has a copy of the body.
   serial = (users == 0 or body:find("##########", 1, true)) and tonumber(args[3])
   for user = 1, math.max(users, 1) do
     requests[user] = wrk.format("POST", nil, {

@@ -17,10 +17,18 @@ from tests.support.programs import ROOT, SIDEGATE, eventually, free_port, is_lis
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import merged
 
-USERS = 100
+USERS = 1000
 CHAT = "/plain/chat/completions"
 AGENT = {"key": "sg-bench-agent", "trust_user": True, "models": ["gpt-*"], "tools": ["crm.*"]}
 KEY = {"Authorization": f"Bearer {AGENT['key']}"}
+
+METERED = {
+    "limits": [
+        {"per": ["agent", "user"], "requests": "1000000/min"},
+        {"per": ["agent"], "tokens": "100000000000/min"},
+    ],
+    "agents": {"bench": {"budget": {"daily": 100_000}}},
+}
 
 _NGINX = """
 user {user}; daemon off; master_process off; pid nginx.pid; events {{}}
@@ -65,7 +73,10 @@ class Server:
         return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
     def peak_megabytes(self):
-        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        return self.megabytes("VmHWM")
+
+    def megabytes(self, which="VmRSS"):
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{which}:")[1].split()[0]) * 1024 / 1e6
 
 
 @dataclass

@@ -11,24 +11,18 @@ import tempfile
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 from proxy.audit.verify import verify
 from proxy.state.embedded.trails import SqliteTrails
-from tests.bench import auditing, footprint, knowledge, load, pressure, scanning
-from tests.bench.rig import AGENT, CHAT, KEY, Rig, Subject, chat_request, meets
+from tests.bench import auditing, capacity, footprint, knowledge, load, pressure, scanning
+from tests.bench.rig import AGENT, CHAT, KEY, METERED, Rig, Subject, chat_request, meets
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
 
 MESSAGES = "/anthropic/v1/messages"
-METERED = {
-    "limits": [
-        {"per": ["agent", "user"], "requests": "1000000/min"},
-        {"per": ["agent"], "tokens": "1000000000/min"},
-    ],
-    "agents": {"bench": {"budget": {"daily": 100_000}}},
-}
 MODELS = {"gpt-4o-mini": {"upstream": "plain", "fallback": ["gpt-spare"]}, "gpt-spare": {"upstream": "phone"}}
 BY_INTENT = {"when": {"intent": "faq"}, "model": "gpt-spare"}
 BY_FINDINGS = {"when": {"findings": ["phone", "national_id", "card"]}, "model": "gpt-spare"}
@@ -89,36 +83,29 @@ def table(title, unit, subjects, columns):
         print(f"| {' | '.join(cells)} | {subject.server.peak_megabytes():.0f} MB |", flush=True)
 
 
+def ratio_of(subjects, row):
+    return statistics.median(subjects[row].ratios(subjects[0]))
+
+
 def small(rig, options):
     upstream = rig.nginx()
-    sidegate, routed = rig.sidegate(upstream), rig.sidegate(upstream, models=MODELS, routes=[BY_INTENT])
-    metered = rig.sidegate(upstream, **METERED)
+    sidegate = rig.sidegate(upstream, **METERED)
+    in_redis = rig.sidegate(upstream, state={"redis": rig.redis().url}, **METERED)
+    routed = rig.sidegate(upstream, state={"dir": "routed"}, models=MODELS, routes=[BY_INTENT], **METERED)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), CHAT),
         Subject("Sidegate", sidegate, CHAT),
-        Subject("Sidegate, with a token limit and a budget", metered, CHAT),
-        Subject(
-            "The same, in Redis", rig.sidegate(upstream, state={"redis": rig.redis().url}, **METERED), CHAT
-        ),
+        Subject("Sidegate, in Redis", in_redis, CHAT),
         Subject("Sidegate, a phone in every answer", sidegate, "/phone/chat/completions"),
         Subject("Sidegate, with a route and a fallback", routed, CHAT),
     ]
-    probe = urllib.request.Request(subjects[4].url, chat_request(), KEY)
+    probe = urllib.request.Request(subjects[3].url, chat_request(), KEY)
     if b"*******8000" not in urllib.request.urlopen(probe).read():
         sys.exit("masking is not on")
-    if any(status_of(each.url, chat_request(max_tokens=10**12)) != 429 for each in subjects[2:4]):
+    if any(status_of(each.url, chat_request(max_tokens=10**12)) != 429 for each in subjects[1:3]):
         sys.exit("the budget is not on")
     under_wrk(rig, subjects, chat_request().ljust(1024), options)
-    targets = {
-        "CPU ratio": (statistics.median(subjects[1].ratios(subjects[0])), 2.0),
-        "CPU ratio with a token limit and a budget": (
-            statistics.median(subjects[2].ratios(subjects[0])),
-            2.0,
-        ),
-        "resident MB": (metered.peak_megabytes(), 120),
-        "seconds to ready": (sidegate.seconds_to_ready, 3.0),
-    }
-    return subjects, meets(targets)
+    return subjects, meets({"CPU ratio of a 1 KB request": (ratio_of(subjects, 1), 1.6)})
 
 
 def tool(rig, options):
@@ -135,14 +122,15 @@ def tool(rig, options):
     # As in any product whose model calls tools. With none stored, a door has no proposal to look for.
     with closing(SqliteTrails(rig.folder / ".sidegate")) as trails:
         asyncio.run(trails.add({"proposed:earlier": {"by": "req_0"}}, 3600))
-    sidegate = rig.sidegate(upstream, tools=tools)
+    sidegate = rig.sidegate(upstream, tools=tools, **METERED)
     (rig.folder / "rules").mkdir()
     (rig.folder / "rules/refunds.rego").write_text(RULE)
-    ruled = rig.sidegate(upstream, tools=tools, policy={"dir": "rules"})
+    ruled = rig.sidegate(upstream, tools=tools, policy={"dir": "rules"}, **METERED)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream, "crm"), "/crm/orders/A-17/refund"),
         Subject("Sidegate, a tool that reads", sidegate, "/crm/orders/A-17/quote"),
         Subject("Sidegate, a tool that writes", sidegate, "/crm/orders/A-17/refund"),
+        Subject("Sidegate, a read under a rule on its arguments", ruled, "/crm/orders/A-17/quote"),
         Subject("Sidegate, a write under a rule on its arguments", ruled, "/crm/orders/A-17/refund"),
     ]
     if status_of(subjects[2].url, b'{"amount": -1}') != 422:
@@ -155,8 +143,8 @@ def tool(rig, options):
         "skus": ["a-1", "b-2"],
     }
     under_wrk(rig, subjects, json.dumps(given, ensure_ascii=False).encode(), options, "tool call")
-    worst = max(statistics.median(each.ratios(subjects[0])) for each in subjects[1:3])
-    return subjects, meets({"CPU ratio of a tool call": (worst, 3.0)})
+    worst = max(ratio_of(subjects, row) for row in (3, 4))
+    return subjects, meets({"CPU ratio of a tool call whose decision cannot be cached": (worst, 2.5)})
 
 
 def stream(rig, options):
@@ -164,8 +152,8 @@ def stream(rig, options):
     direct = Subject("no proxy", upstream, CHAT)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), "/stream"),
-        Subject("Sidegate", rig.sidegate(upstream), CHAT),
-        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS), MESSAGES),
+        Subject("Sidegate", rig.sidegate(upstream, **METERED), CHAT),
+        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS, **METERED), MESSAGES),
     ]
     in_turns([direct, *subjects], options.rounds, lambda each: load.streams(each, body))
 
@@ -173,23 +161,30 @@ def stream(rig, options):
         return f"{subject.median('first_token') - direct.median('first_token'):.1f} ms"
 
     table(f"{EVENTS}-event stream", "event", subjects, {"Added to the first token": added})
-    return subjects, True
+    return subjects, meets({"CPU ratio of an event": (ratio_of(subjects, 1), 2.5)})
 
 
 def large(rig, options):
     upstream = rig.stand_in()
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), CHAT),
-        Subject("Sidegate", rig.sidegate(upstream), CHAT),
-        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS), MESSAGES),
+        Subject("Sidegate", rig.sidegate(upstream, **METERED), CHAT),
+        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS, **METERED), MESSAGES),
         Subject(
             "Sidegate, with a `findings` route",
-            rig.sidegate(upstream, models=MODELS, routes=[BY_FINDINGS]),
+            rig.sidegate(upstream, models=MODELS, routes=[BY_FINDINGS], **METERED),
             CHAT,
         ),
     ]
     under_wrk(rig, subjects, chat_request(100, PROSE * 35, max_tokens=1000).ljust(400 * 1024), options)
-    return subjects, True
+    longer = [replace(each, rounds=[]) for each in subjects[:2]]
+    under_wrk(rig, longer, chat_request(1000, PROSE * 35, max_tokens=1000).ljust(4000 * 1024), options)
+    growth = longer[1].median("cpu") / subjects[1].median("cpu")
+    targets = {
+        "CPU ratio of a 400 KB request": (ratio_of(subjects, 1), 3),
+        "CPU at ten times the size": (growth, 13),
+    }
+    return subjects, meets(targets)
 
 
 def recording(rig, options):
@@ -222,7 +217,7 @@ def recording(rig, options):
     return [], True
 
 
-WORKLOADS = [small, tool, stream, large, scanning.scanning, scanning.neighbours]
+WORKLOADS = [small, tool, stream, large, capacity.capacity, scanning.scanning, scanning.neighbours]
 WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, footprint.pod, auditing.audit]
 WORKLOADS += [knowledge.knowledge]
 

@@ -1,6 +1,6 @@
 """A model that reads the whole request. It streams one event to a write, a millisecond apart.
 
-Below /hang it never finishes.
+Below /hang it never finishes, and below /slow it waits after its first token until /go is called.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ FIRST_TOKEN = "Well"
 _TOKENS = re.findall(r" ?[A-Za-z]+|\d{1,3}|[^\x00-\x7f]{1,2}|.", f"{PROSE} Call 13800138000. {PROSE * 20}")
 _FRAMING = len(list(chat_events(Reply([FIRST_TOKEN]), with_usage=True)))
 _STREAM = list(chat_events(Reply([FIRST_TOKEN, *_TOKENS[: EVENTS - _FRAMING]]), with_usage=True))
+_SHORT_STREAM = list(chat_events(Reply([FIRST_TOKEN, *_TOKENS[:50]]), with_usage=True))
+_GO = asyncio.Event()
 _WHOLE = chat_answer(Reply([PROSE * 3]))
 
 
@@ -34,6 +36,8 @@ async def _answer(reader, writer):
             )
         await reader.read()
         raise ConnectionResetError
+    if b" /go " in head:
+        _GO.set()
     writer.write(b"HTTP/1.1 200 OK\r\n")
     if b'"stream"' not in body[-200:]:
         writer.write(
@@ -41,8 +45,11 @@ async def _answer(reader, writer):
         )
         return
     writer.write(b"Content-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
-    for position, event in enumerate(_STREAM):
+    is_slow = b" /slow/" in head
+    for position, event in enumerate(_SHORT_STREAM if is_slow else _STREAM):
         writer.write(b"%x\r\n%b\r\n" % (len(event), event))
+        if is_slow and position == 1:
+            await _GO.wait()
         if position:  # The first token follows the opening event at once.
             await asyncio.sleep(0.001)
     writer.write(b"0\r\n\r\n")
@@ -56,7 +63,7 @@ async def _serve(reader, writer):
 
 async def main(port):
     assert len(_STREAM) == EVENTS
-    await (await asyncio.start_server(_serve, "127.0.0.1", port, limit=1024**2)).serve_forever()
+    await (await asyncio.start_server(_serve, "127.0.0.1", port, limit=1024**2, backlog=4096)).serve_forever()
 
 
 if __name__ == "__main__":

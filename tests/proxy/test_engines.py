@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from adapters import json_text
 from proxy.config.schema import LEVELS, Policy
-from proxy.policy import compiler, embedded, engines
+from proxy.policy import compiler, embedded, engines, unread
 from proxy.policy.decision import PolicyError
 from proxy.redaction.kinds import KINDS
 from proxy.refusals import Refusal
@@ -167,13 +167,13 @@ def test_rules_that_could_not_apply_are_refused_at_load(tmp_path, rules, message
 def test_decisions_are_cached_within_a_bound(run, monkeypatch):
     engine, first = engine_for(), refund()
     monkeypatch.setattr(embedded, "CACHE_BYTES", 3 * len(first))
-    decision = run(engine.decide(first))
+    run(engine.decide(first))
     for amount in (1, 2, 3):  # Decisions on arguments are not kept, so they push nothing out.
         run(engine.decide(refund(amount=amount)))
-    assert run(engine.decide(first)) is decision
+    assert first in engine._cache
     for name in (b"a", b"b", b"c"):
         run(engine.decide(first.replace(b"refund", name * 6)))
-    assert run(engine.decide(first)) is not decision
+    assert first not in engine._cache
 
 
 def test_a_policy_that_reads_the_clock_is_not_cached(tmp_path, run):
@@ -217,12 +217,39 @@ def test_the_revision_follows_the_sources(tmp_path, user_rules):
     ],
 )
 def test_arguments_are_withheld_only_from_rules_that_cannot_reach_them(rule, may_read):
-    assert compiler.may_read_arguments(rule.encode()) == may_read
+    assert (unread.ARGUMENTS not in unread.unread_by([rule.encode()])) == may_read
 
 
 def test_the_stock_rules_cannot_reach_the_arguments():
     lines = b"\n".join(compiler.stock_files().values()).splitlines()
-    assert not compiler.may_read_arguments(b"\n".join(line for line in lines if not line.startswith(b"#")))
+    rules = b"\n".join(line for line in lines if not line.startswith(b"#"))
+    assert unread.unread_by([rules.replace(b"is_string(input.user.id)", b"")]) == {
+        *unread.NOT_READ_BY_THE_STOCK
+    }
+
+
+@pytest.mark.parametrize(
+    ("rule", "shares"),
+    [
+        ("input.agent.id == 1", True),
+        ('input.user.id == "bo"', False),
+        ('object.get(input.user, "id", 0) == "bo"', False),
+    ],
+)
+def test_users_share_a_decision_only_where_no_rule_can_tell_them_apart(rule, shares, tmp_path):
+    program("opa")
+    files = {"mine.rego": f'package sidegate\n\ndeny contains "No." if {rule}\n'.encode()}
+    engine = engines.create(Policy(dir=tmp_path), files)
+
+    async def decide(user):
+        action = {"kind": "model", "name": "m"}
+        return await engine.decide(
+            json.dumps({"user": {"id": user}, "agent": {"models": ["m"]}, "action": action}).encode()
+        )
+
+    assert [asyncio.run(decide(user)).allow for user in ("ann", "bo")] == [True, shares]
+    assert len(engine._cache) == (3 if shares else 4)
+    asyncio.run(engine.close())
 
 
 @pytest.mark.parametrize(

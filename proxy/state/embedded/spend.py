@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -120,21 +119,25 @@ class Spend:
         self._timer = asyncio.get_running_loop().call_later(wait, self.flush)
 
     def _write(self, lines: dict[Line, Totals]) -> None:
-        accounts: Counter[str] = Counter()
+        by_day: dict[str, dict[str, int]] = {}
         for (day, payer, _, _), totals in lines.items():
-            for period in (day, month_of(day)) if totals.cost else ():
-                for account in payer.accounts:
-                    accounts[f"{period}:{account}"] += totals.cost
+            costs = by_day.setdefault(day, {})
+            for account in payer.accounts if totals.cost else ():
+                costs[account] = costs.get(account, 0) + totals.cost
+        accounts = [
+            (f"{period}:{account}", *divmod(cost, _LOW))
+            for day, costs in by_day.items()
+            for period in (day, month_of(day))
+            for account, cost in sorted(costs.items())
+        ]
         with self._database.transaction():
-            self._count_lines(max(day for day, *_ in lines), len(lines))
+            self._count_lines(max(by_day), len(lines))
             rows = [
                 (*self._key_of(line), *totals.counts(), *divmod(totals.cost, _LOW))
                 for line, totals in lines.items()
             ]
             self._database.run_for_each(_ADD_TO_USAGE, rows)
-            self._database.run_for_each(
-                _ADD_TO_ACCOUNT, [(key, *divmod(cost, _LOW)) for key, cost in accounts.items()]
-            )
+            self._database.run_for_each(_ADD_TO_ACCOUNT, accounts)
 
     def _count_lines(self, day: str, coming: int) -> None:
         if self._room <= 0 and day != self._crowded_day:

@@ -1,0 +1,23 @@
+"""Keeps the process small. It runs once in every pod."""
+
+import ctypes
+import importlib
+import sys
+from types import ModuleType
+
+
+def give_back_memory() -> None:
+    """glibc keeps what a compilation has freed, some 8 MB."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def import_without(name: str, optional: str) -> ModuleType:
+    """For a library that imports a heavy one whenever that is installed."""
+    if optional in sys.modules:
+        return importlib.import_module(name)
+    sys.modules[optional] = None  # type: ignore[assignment]  # Importing it now fails.
+    try:
+        return importlib.import_module(name)
+    finally:
+        del sys.modules[optional]

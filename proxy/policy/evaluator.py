@@ -1,0 +1,69 @@
+"""One call into the policy's module for each decision.
+
+opa-py-wasm makes six, and wasmtime-py looks up a function's type anew for each, which together cost
+four times the evaluation. This is outside their documented APIs, so `pyproject.toml` holds opa-py-wasm to
+one minor version, which holds wasmtime to one major.
+"""
+
+import ctypes
+from typing import Any
+
+import wasmtime
+from opapywasm import OpaWasmPolicy
+from wasmtime import _ffi
+from wasmtime._func import enter_wasm
+
+ffi: Any = _ffi
+_PAGE = 64 * 1024
+_AS_JSON = 0
+
+
+class Evaluator:
+    """After an error its module's heap is in doubt, so it must be closed."""
+
+    def __init__(self, policy: OpaWasmPolicy, entrypoint: str, ticks: int) -> None:
+        self._instance = instance = policy._build_instance()
+        runtime, data = instance._runtime, instance._data
+        self._store, self._memory, self._ticks = runtime.store, runtime.memory, ticks
+        self._context = self._store._context()
+        self._function = runtime.get_func("opa_eval")._func
+        self._free = data.data_heap_ptr
+        """All from here on is the input, and then the heap of one evaluation."""
+        self._room = 0
+        self._arguments, self._result = (ffi.wasmtime_val_t * 7)(), (ffi.wasmtime_val_t * 1)()
+        given = (0, policy.entrypoints[entrypoint], data.data_addr, self._free, 0, 0, _AS_JSON)
+        for argument, value in zip(self._arguments, given, strict=True):
+            argument.kind, argument.of.i32 = ffi.WASMTIME_I32, value
+        self._length, self._heap, self._address = (
+            self._arguments[4].of,
+            self._arguments[5].of,
+            self._result[0].of,
+        )
+
+    def evaluate(self, document: bytes) -> bytes:
+        """The set of results, as JSON. Raises OpaWasmError, wasmtime.Trap or wasmtime.WasmtimeError."""
+        size = len(document)
+        if size > self._room:
+            self._make_room(size)
+        ctypes.memmove(self._start() + self._free, document, size)
+        self._length.i32, self._heap.i32 = size, self._free + size
+        ffi.wasmtime_context_set_epoch_deadline(self._context, self._ticks)
+        with enter_wasm(self._store) as trap:
+            call = (ctypes.byref(self._function), self._arguments, 7, self._result, 1, trap)
+            if error := ffi.wasmtime_func_call(self._context, *call):
+                raise wasmtime.WasmtimeError._from_ptr(error)
+        return ctypes.string_at(self._start() + self._address.i32 % 2**32)
+
+    def _start(self) -> int:
+        """A memory may move as it grows."""
+        first = ffi.wasmtime_memory_data(self._context, ctypes.byref(self._memory._memory))
+        return ctypes.addressof(first.contents)
+
+    def _make_room(self, size: int) -> None:
+        lacking = self._free + size - self._memory.data_len(self._store)
+        if lacking > 0:
+            self._memory.grow(self._store, lacking // _PAGE + 1)
+        self._room = self._memory.data_len(self._store) - self._free
+
+    def close(self) -> None:
+        self._instance.close()
