@@ -185,6 +185,11 @@ def dump_plain(value: Any) -> bytes:
         return _SURROGATE.sub("\ufffd", _write(value, _as_read)).encode()
 
 
+def compact(dumped: bytes) -> bytes:
+    """For what is kept: orjson leaves four kilobytes behind even the shortest."""
+    return bytes(memoryview(dumped))
+
+
 def _as_written(number: Number) -> orjson.Fragment:
     return orjson.Fragment(number.literal)
 

@@ -7,7 +7,7 @@ from types import ModuleType
 
 
 def give_back_memory() -> None:
-    """glibc keeps what a compilation has freed, some 8 MB."""
+    """glibc keeps what reading a configuration and compiling a policy have freed, some 10 MB."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

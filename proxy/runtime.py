@@ -14,6 +14,7 @@ from adapters.dialect import Dialect, ToolEnvelope
 from adapters.formats import FORMATS
 from adapters.formats.contract import Site
 from adapters.json_text import JsonObject
+from proxy import footprint
 from proxy.audit.log import AuditLog
 from proxy.audit.turns import Turns
 from proxy.config import schema
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
 TOOL_DIALECT = ToolEnvelope()
 _SHADOW_BACKLOG = 256
 _RECENT_USERS = 2048
+_SETTLED_AFTER = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +222,7 @@ class Runtime:
         self.audit.configure(config.audit)
         self.bulkheads.configure(config)
         self.prices.prepare()
+        asyncio.get_running_loop().call_later(_SETTLED_AFTER, footprint.give_back_memory)
         self.metrics.expect(config.agents, config.upstreams)
         for agent in (
             config.agents if config.memory.enabled or self.library else ()

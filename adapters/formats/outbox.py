@@ -95,7 +95,7 @@ class TextRun:
         self._ready = ""  # and what that has become.
 
     def add(self, piece: Piece) -> None:
-        self._forget_sent()
+        self.forget_sent()
         text = piece.owner[piece.key]
         piece.frame.holds += 1  # First, since the filter may raise.
         self._undecided.append(piece)
@@ -111,7 +111,7 @@ class TextRun:
 
     def is_waiting(self) -> bool:
         """Whether text that could be shown is stuck in or behind a held frame."""
-        self._forget_sent()
+        self.forget_sent()
         return bool(self._decided or self._ready.strip())
 
     def take_early(self) -> bytes:
@@ -145,6 +145,6 @@ class TextRun:
                     self._decided.append(self._undecided.popleft())
                     self._taken, self._ready = 0, ""
 
-    def _forget_sent(self) -> None:
+    def forget_sent(self) -> None:
         while self._decided and self._decided[0].frame.sent:
             self._decided.popleft()

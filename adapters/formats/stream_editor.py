@@ -13,6 +13,7 @@ from adapters.sse import Event
 
 MAX_PARTS = 1024
 """Choices, content blocks or tool calls in one answer."""
+_A_BACKLOG = 1024
 
 
 class StreamEditor(ABC):
@@ -70,7 +71,11 @@ class StreamEditor(ABC):
         return bool(self.outbox.size) and any(run.is_waiting() for run in self.open_texts())
 
     def release(self) -> bytes:
-        return self.numbered(self.outbox.release())
+        released = self.outbox.release()
+        if len(released) > _A_BACKLOG:  # Parsed, it would take five times that until the next event.
+            for run in self.open_texts():
+                run.forget_sent()
+        return self.numbered(released)
 
     def hurry(self) -> bytes:
         """What can be released, then the decided text that was waiting, in events of its own."""

@@ -11,7 +11,7 @@ import wasmtime
 from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
 from opapywasm.runtime import EpochTicker
 
-from proxy import footprint
+from adapters import json_text
 from proxy.policy import unread
 from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
 from proxy.policy.compiler import ENTRYPOINT, Module
@@ -56,7 +56,6 @@ class EmbeddedEngine(Engine):
         self._cached_bytes = 0
         self._ticks = math.ceil(timeout / EpochTicker.tick_seconds) + 1  # The first may be due at once.
         self._evaluator: Evaluator | None = None
-        footprint.give_back_memory()
 
     def _flaw(self) -> str | None:
         if ENTRYPOINT not in self._policy.entrypoints:
@@ -99,7 +98,7 @@ class EmbeddedEngine(Engine):
 
     def _keep(self, document: bytes, decision: Decision) -> None:
         self._cached_bytes += len(document) * (document not in self._cache)
-        self._cache[document] = decision
+        self._cache[json_text.compact(document)] = decision
         self._cache.move_to_end(document)
         while self._cached_bytes > CACHE_BYTES:
             self._cached_bytes -= len(self._cache.popitem(last=False)[0])

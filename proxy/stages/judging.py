@@ -1,5 +1,6 @@
 """Asks policy about one action of a call, and reads what its decision says to redact."""
 
+from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged
 from proxy.policy import inputs
@@ -22,7 +23,7 @@ async def judge(call: Call, action: Action, subject: JsonObject | None = None) -
         raise unavailable(why, retryable=False)
     if decision.confirm and not action.tool:
         decision = decision.unconfirmable()
-    judged = Judged(action, decision, b"" if action.tool else document)
+    judged = Judged(action, decision, b"" if action.tool else json_text.compact(document))
     return observing.eased(runtime, judged) if call.is_observed else judged
 
 
