@@ -53,8 +53,9 @@ policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 	scripts/programs.sh get opa
 	$(BIN)/python scripts/build_policy.py
 
-schema: .venv/runtime ## Write the configuration's JSON Schema from its models.
+schema: .venv/runtime ## Write the configuration's JSON Schema and its page from its models.
 	$(BIN)/python -m proxy.config.json_schema
+	$(BIN)/python -m proxy.config.reference
 
 bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
 	scripts/programs.sh get nginx wrk opa redis-server

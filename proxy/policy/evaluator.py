@@ -29,7 +29,7 @@ class Evaluator:
         self._function = runtime.get_func("opa_eval")._func
         self._free = data.data_heap_ptr
         """All from here on is the input, and then the heap of one evaluation."""
-        self._room = 0
+        self._base = self._room = 0
         self._arguments, self._result = (ffi.wasmtime_val_t * 7)(), (ffi.wasmtime_val_t * 1)()
         given = (0, policy.entrypoints[entrypoint], data.data_addr, self._free, 0, 0, _AS_JSON)
         for argument, value in zip(self._arguments, given, strict=True):
@@ -45,14 +45,15 @@ class Evaluator:
         size = len(document)
         if size > self._room:
             self._make_room(size)
-        ctypes.memmove(self._start() + self._free, document, size)
+        ctypes.memmove(self._base + self._free, document, size)
         self._length.i32, self._heap.i32 = size, self._free + size
         ffi.wasmtime_context_set_epoch_deadline(self._context, self._ticks)
         with enter_wasm(self._store) as trap:
             call = (ctypes.byref(self._function), self._arguments, 7, self._result, 1, trap)
             if error := ffi.wasmtime_func_call(self._context, *call):
                 raise wasmtime.WasmtimeError._from_ptr(error)
-        return ctypes.string_at(self._start() + self._address.i32 % 2**32)
+        self._base = self._start()
+        return ctypes.string_at(self._base + self._address.i32 % 2**32)
 
     def _start(self) -> int:
         """A memory may move as it grows."""
@@ -63,7 +64,7 @@ class Evaluator:
         lacking = self._free + size - self._memory.data_len(self._store)
         if lacking > 0:
             self._memory.grow(self._store, lacking // _PAGE + 1)
-        self._room = self._memory.data_len(self._store) - self._free
+        self._base, self._room = self._start(), self._memory.data_len(self._store) - self._free
 
     def close(self) -> None:
         self._instance.close()

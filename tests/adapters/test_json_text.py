@@ -76,3 +76,13 @@ def test_too_many_values_are_refused_but_commas_in_text_do_not_count():
     with pytest.raises(TooLarge, match="values"):
         json_text.parse(b'["a\\"",' + b"1e1," * json_text.MAX_VALUES + b"1]")
     assert json_text.parse(b'["%b"]' % (b'\\",[' * json_text.MAX_VALUES)) == ['",[' * json_text.MAX_VALUES]
+
+
+@pytest.mark.parametrize("text", ["word ", "订单", "line\\n"])
+@pytest.mark.parametrize("colon", [":", ": "])
+def test_a_long_document_has_one_reading_whichever_parser_is_quicker(text, colon):
+    start = f'{{"a"{colon}"{text * 9000}","n":1.50,'
+    assert json_text.dump(json_text.parse(f'{start}"b":1}}'.encode())).endswith(b'"n":1.50,"b":1}')
+    for end, cause in (('"a":1}', "duplicate key"), (f'"b":{"[" * 200}{"]" * 200}}}', "nested")):
+        with pytest.raises(Malformed, match=cause):
+            json_text.parse((start + end).encode())
