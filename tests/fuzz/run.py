@@ -8,6 +8,9 @@ from pathlib import Path
 
 WORK = Path(__file__).parents[2] / ".tools/fuzz"
 """The inputs that reached new code stay here, so each run goes on from the last."""
+WATCHED = {"framing": "adapters", "json": "adapters", "paths": "proxy", "redaction": "proxy"}
+"""The package whose branches guide a target. Watching makes code many times slower."""
+FOR_STREAMS = {"include": ["adapters"], "exclude": ["adapters.sse", "adapters.json_text"]}
 MAX_INPUT_BYTES = 600
 SECONDS_FOR_ONE_INPUT = 10
 
@@ -15,7 +18,7 @@ SECONDS_FOR_ONE_INPUT = 10
 def fuzz(name, seconds):
     import atheris
 
-    with atheris.instrument_imports(include=["adapters", "proxy"]):
+    with atheris.instrument_imports(**({"include": [WATCHED[name]]} if name in WATCHED else FOR_STREAMS)):
         from tests.fuzz.targets import TARGETS
 
     (corpus := WORK / name).mkdir(exist_ok=True)
