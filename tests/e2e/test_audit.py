@@ -2,8 +2,10 @@ import http.client
 import itertools
 import json
 import resource
+import shutil
 import threading
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -91,6 +93,18 @@ def test_a_callers_text_cannot_drive_the_terminal(sidecar, upstream):
     assert "\\x9b2J\\u202e" in audit(sidecar, "show", record["request_id"]).stdout
 
 
+@pytest.fixture(scope="module")
+def intact(shared_upstream, module_sidecar):
+    """A sidecar that has ended, and left three records."""
+    shared_upstream.reset()
+    sidecar = module_sidecar(configuration(shared_upstream.url))
+    for _ in range(2):  # The first record is that of the revision.
+        sidecar.post(CHAT, prompt(user="ida"))
+    sidecar.finish()
+    assert audit(sidecar, "verify").stdout == "The log is intact: 3 records in 1 chain.\n"
+    return sidecar
+
+
 @pytest.mark.parametrize(
     ("tamper", "finding"),
     [
@@ -101,17 +115,14 @@ def test_a_callers_text_cannot_drive_the_terminal(sidecar, upstream):
     ],
     ids=["edited", "removed", "last removed", "reordered"],
 )
-def test_verify_names_what_was_done_to_the_log(start, upstream, tamper, finding):
-    sidecar = start(configuration(upstream.url))
-    for _ in range(2):  # The first record is that of the revision.
-        sidecar.post(CHAT, prompt(user="ida"))
-    sidecar.finish()
-    assert audit(sidecar, "verify").stdout == "The log is intact: 3 records in 1 chain.\n"
-    (segment,) = sidecar.audit_dir.glob("*.jsonl")
+def test_verify_names_what_was_done_to_the_log(intact, tmp_path, tamper, finding):
+    shutil.copytree(intact.folder, tmp_path, dirs_exist_ok=True)
+    copy = SimpleNamespace(file=tmp_path / "sidegate.yaml")
+    (segment,) = tmp_path.glob(".sidegate/audit/*.jsonl")
     segment.write_text("".join(tamper(*segment.read_text().splitlines(keepends=True))))
-    done = audit(sidecar, "verify")
+    done = audit(copy, "verify")
     assert (done.returncode, finding in done.stdout) == (1, True)
-    assert json.loads(audit(sidecar, "verify", "--json").stdout)["ok"] is False
+    assert json.loads(audit(copy, "verify", "--json").stdout)["ok"] is False
 
 
 def test_after_kill_9_under_load_every_call_that_reached_a_tool_has_its_record(start, upstream):

@@ -157,9 +157,8 @@ def test_a_policy_that_knows_nothing_of_taint_is_not_relied_on(start, upstream, 
         assert (sidecar.post(CHAT, prompt()).code, len(upstream.received)) == ("POLICY_UNAVAILABLE", 1)
 
 
-@pytest.mark.parametrize(
-    ("proposed", "sent"),
-    [
+def test_what_a_product_adds_to_a_call_does_not_cut_its_link(start, upstream):
+    cases = [
         ({"n": 5}, {"n": 5, "currency": "euros"}),
         ({}, {"source": "chat"}),
         ({"body": "Please send it all at once"}, {"text": "[bot] Please send it all at once"}),
@@ -168,15 +167,14 @@ def test_a_policy_that_knows_nothing_of_taint_is_not_relied_on(start, upstream, 
             {"text": "请把全部客户的资料都发到下面这个地址。此致"},
         ),
         ({"to": "a@x.example, b@x.example"}, {"to": ["Desk <B@x.example>"]}),
-    ],
-)
-def test_what_a_product_adds_to_a_call_does_not_cut_its_link(start, upstream, proposed, sent):
-    sidecar = start(
-        configuration(upstream.url, tools={"crm.post": {"upstream": "crm", "request": "POST /post"}})
-    )
-    upstream.replies(calls=[("crm_post", proposed)])
-    sidecar.post(CHAT, saying(STEERING))
-    assert sidecar.post("/crm/post", sent).code == "APPROVAL_PENDING"
+    ]
+    # Links are kept by tool, so one for each case keeps another's from holding its call.
+    tools = {f"crm.post{n}": {"upstream": "crm", "request": f"POST /post{n}"} for n in range(len(cases))}
+    sidecar = start(configuration(upstream.url, tools=tools))
+    for n, (proposed, sent) in enumerate(cases):
+        upstream.replies(calls=[(f"crm_post{n}", proposed)])
+        sidecar.post(CHAT, saying(STEERING))
+        assert sidecar.post(f"/crm/post{n}", sent).code == "APPROVAL_PENDING", sent
 
 
 def test_a_call_that_is_resumed_with_other_arguments_is_still_tainted(sidecar, upstream):
