@@ -9,6 +9,7 @@ from adapters.formats.stream_editor import MAX_PARTS, index_at
 from adapters.json_text import JsonObject, object_at, text_at
 
 _ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
+_LEGACY_INDEX = -1
 
 
 @dataclass(slots=True)
@@ -30,6 +31,8 @@ class CallAssembler:
 
     def add(self, fragment: JsonObject) -> str:
         """Returns the argument text that the fragment brought."""
+        if fragment.get("type") == LEGACY and fragment.keys() != {"type", "function"}:
+            fragment = fragment | {"type": "function"}  # It is in `tool_calls`, where a client goes by index.
         draft = self._draft_for(fragment)
         if fragment.get("id") and "id" in draft.members:
             self.irregular = True
@@ -58,7 +61,7 @@ class CallAssembler:
 
     def _draft_for(self, fragment: JsonObject) -> _Draft:
         legacy = fragment.get("type") == LEGACY
-        index = -1 if legacy else index_at(fragment)
+        index = _LEGACY_INDEX if legacy else index_at(fragment)
         draft = self._by_index.get(index)
         call_id = text_at(fragment, "id")
         # Some servers put every call at index 0. Only a new id tells them apart.
@@ -75,6 +78,7 @@ class CallAssembler:
             self._next_index += 1
         draft = self._by_index[index] = _Draft()
         self._drafts.append(draft)
+        self.irregular |= _LEGACY_INDEX in self._by_index and len(self._drafts) > 1
         return draft
 
     def _add_name(self, draft: _Draft, name: str) -> None:

@@ -69,7 +69,7 @@ def responses(events):
             whole.append(at(event, "item"))
         elif kind == "completed":
             whole += items(event, "response", "output")
-    calls = [[text(it, "name"), text(it, "arguments")] for it in whole if it.get("type") == "function_call"]
+    calls = [[text(it, "name"), it.get("arguments")] for it in whole if it.get("type") == "function_call"]
     return said, [*(each for each in announced.values() if each[1]), *calls]
 
 

@@ -46,7 +46,7 @@ def passes(name, seconds):
     result = f"FAILED, see {log}" if status else "nothing found"
     print(f"{name:10} {int(count[1]) if count else 0:>10,} inputs  {result}", flush=True)
     if found := re.search(r"Test unit written to (.*)", said):
-        print(f"  once it is fixed, add it to tests/fuzz/test_targets.py: {Path(found[1]).read_bytes()!r}")
+        print(f"  keep it as a test in tests/fuzz/test_findings.py: {Path(found[1]).read_bytes()!r}")
     return not status
 
 

@@ -1,4 +1,4 @@
-"""Every target on its seeds, and on what `make fuzz` has found. Needs no atheris."""
+"""Every target on its seeds. Needs no atheris."""
 
 import pytest
 
