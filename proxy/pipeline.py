@@ -1,10 +1,11 @@
 """The life of every call, whatever door it came through."""
 
 import asyncio
+from collections.abc import Awaitable
 
 from aiohttp import web
 
-from proxy.call import Call, RunRequest
+from proxy.call import Call
 from proxy.stages import refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
@@ -41,19 +42,7 @@ async def govern(call: Call) -> web.StreamResponse:
         await authorize(call)  # The real values, and what will be sent.
         if call.stated.session:
             await taint.note(call)
-        if call.use:  # At most once: keys, duplicates, approval, retries.
-            response = await run_tool(call, call.use, _attempt)
-        elif call.run:  # Each of its own calls comes through here in turn.
-            response = await _run_agent(call, call.run)
-        elif call.own_door:
-            response = await answer_locally(call)
-        else:
-            try:  # Each fallback in turn.
-                response = await each_in_turn(call, _attempt)
-            except NearBudget:  # Nothing was sent. It moves to a cheaper model, which is authorized too.
-                await route(call)
-                await authorize(call)
-                response = await each_in_turn(call, _attempt)
+        response = await _answer(call)
     except Exception as error:
         response = await refuse.respond(call, error)
     finally:
@@ -67,6 +56,25 @@ async def govern(call: Call) -> web.StreamResponse:
     return response if is_recorded else refuse.unrecorded(call, response)
 
 
+def _answer(call: Call) -> Awaitable[web.StreamResponse]:
+    if call.use:  # At most once: keys, duplicates, approval, retries.
+        return run_tool(call, call.use, _attempt)
+    if call.run:  # Each of its own calls comes through here in turn.
+        from proxy.runner.api import answer
+
+        return answer(call, call.run)
+    return answer_locally(call) if call.own_door else _send_on(call)
+
+
+async def _send_on(call: Call) -> web.StreamResponse:
+    try:  # Each fallback in turn.
+        return await each_in_turn(call, _attempt)
+    except NearBudget:  # Nothing was sent. It moves to a cheaper model, which is authorized too.
+        await route(call)
+        await authorize(call)
+        return await each_in_turn(call, _attempt)
+
+
 async def _attempt(call: Call) -> web.StreamResponse:
     """Again for a fallback or a retry, until content has reached the caller."""
     await rewrite(call)  # Values give way to placeholders, as this upstream's decision says.
@@ -74,12 +82,6 @@ async def _attempt(call: Call) -> web.StreamResponse:
     audit_sending(call)  # Before it leaves: a crash cannot hide that it did.
     answer = await forward(call)
     return await inspect(call, answer)
-
-
-async def _run_agent(call: Call, asked: RunRequest) -> web.StreamResponse:
-    from proxy.runner.api import answer
-
-    return await answer(call, asked)
 
 
 async def send_approved(call: Call, entry: Entry) -> None:

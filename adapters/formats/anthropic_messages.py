@@ -8,7 +8,6 @@ from itertools import product
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.formats import anthropic_answer, anthropic_history, shapes
-from adapters.formats.anthropic_history import CALL_BLOCKS as CALL_BLOCKS
 from adapters.formats.anthropic_history import TOOL_KEYS
 from adapters.formats.anthropic_stream import MessagesStreamEditor
 from adapters.formats.base import WireFormat, lower, wants_stream

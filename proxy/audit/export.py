@@ -65,5 +65,9 @@ def _cell(value: Any) -> object:
     if not value or isinstance(value, int | float):
         return value
     text = "\u3000".join(map(wording.printable, str(value).split("\u3000")))
-    text = f"'{text}" if _NUMBER_THAT_WOULD_CHANGE.fullmatch(text) else _BEFORE_A_FORMULA.sub("'", text)
+    text = f"'{text}" if _NUMBER_THAT_WOULD_CHANGE.fullmatch(text) else without_formulas(text)
     return text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}…"
+
+
+def without_formulas(text: str) -> str:
+    return _BEFORE_A_FORMULA.sub("'", text)

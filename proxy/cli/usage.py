@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from datetime import date, timedelta
 
+from proxy.audit.export import without_formulas
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.cli.tables import print_table
@@ -24,7 +25,6 @@ from proxy.state.opening import open_stores
 
 DIMENSIONS = ("agent", "tenant", "user", "model", "task", "day")
 _LONGEST = timedelta(days=3660)
-_STARTS_OF_FORMULAS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 Report = dict[tuple[str, ...], Totals]
 
@@ -53,7 +53,7 @@ def report(arguments: Namespace) -> int:
         about = {"from": str(first), "to": str(last), "time_zone": config.spend.time_zone}
         print(json.dumps(about | {"rows": listed, "total": _members(total)}))
     elif arguments.csv:
-        lines = ([*map(_as_text, key), *_members(each).values()] for key, each in rows)
+        lines = ([*map(without_formulas, key), *_members(each).values()] for key, each in rows)
         csv.writer(sys.stdout).writerows([[*by, *_members(total)], *lines])
     else:
         print(f"From {first} to {last}, in {config.spend.time_zone}:")
@@ -99,11 +99,6 @@ def _period(arguments: Namespace, today: date) -> tuple[date, date]:
 
 def _members(totals: Totals) -> dict[str, object]:
     return asdict(totals) | {"cost": money.text(totals.cost)}
-
-
-def _as_text(label: str) -> str:
-    """A spreadsheet would run a user's name that starts like a formula."""
-    return f"'{label}" if label.lstrip(" ").startswith(_STARTS_OF_FORMULAS) else label
 
 
 def _print(by: list[str], rows: list[tuple[tuple[str, ...], Totals]], total: Totals) -> None:

@@ -1,7 +1,6 @@
 """Rego's time functions, which a WebAssembly module leaves to its host."""
 
 import re
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -35,7 +34,6 @@ def _parse_rfc3339_ns(text: str) -> int:
 
 
 HOST_BUILTINS: dict[str, Callable[..., Any]] = {
-    "time.now_ns": time.time_ns,
     "time.parse_rfc3339_ns": _parse_rfc3339_ns,
     "time.date": lambda given: list(_moment(given).timetuple()[:3]),
     "time.clock": lambda given: list(_moment(given).timetuple()[3:6]),

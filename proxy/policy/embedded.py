@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import math
+import time
 from collections import OrderedDict
 from functools import lru_cache
 
@@ -45,7 +46,8 @@ class EmbeddedEngine(Engine):
             self._policy.set_data(module.data)
         except OpaWasmError as error:
             raise PolicyError(f"the policy's module cannot be loaded: {error}") from None
-        for name, function in HOST_BUILTINS.items():
+        self._now = 0  # As in OPA, the clock stands still within one evaluation.
+        for name, function in (HOST_BUILTINS | {"time.now_ns": lambda: self._now}).items():
             self._policy.register_builtin(name, function)
         if flaw := self._flaw():
             self._policy.close()
@@ -86,6 +88,7 @@ class EmbeddedEngine(Engine):
         await asyncio.sleep(0)
         try:
             self._evaluator = self._evaluator or Evaluator(self._policy, ENTRYPOINT, self._ticks)
+            self._now = time.time_ns()
             results = self._evaluator.evaluate(document)
             return (
                 _remembered(results) if len(results) <= _LARGEST_REMEMBERED_RESULT else _decision_in(results)

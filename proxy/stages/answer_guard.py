@@ -17,7 +17,7 @@ from proxy.refusals import Refusal
 from proxy.stages import observing, turns
 from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
-from proxy.stages.data import editors, links, screen, taint, trails
+from proxy.stages.data import editors, links, screen, trails
 from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
 from proxy.tools import arguments
@@ -147,7 +147,7 @@ class Guard:
         """The arguments as the product gets them. A tool that it runs itself has no door to treat them at."""
         call, model = self._call, self._model
         await links.note(call, use)
-        if taint.is_untrusted(call, use.tool):  # What the provider stores of this turn is tainted by it.
+        if call.runtime.catalog.is_untrusted(use.tool):  # It taints what the provider stores of this turn.
             model.unkept = (*model.unkept, *((stored_id, None) for stored_id, _ in self._kept))
         treatments = treatments_of(call.runtime, judged.decision).get("tool_arguments")
         if use.tool.server or not treatments:

@@ -1,7 +1,6 @@
 """Asks policy about the call and about each tool that it offers. Rego decides; this enforces."""
 
 import logging
-from collections import Counter
 
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ModelExchange
@@ -123,10 +122,7 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
     model.offers = dict(zip(names, map(Judged, actions, decisions), strict=True))
     if any(decision.confirm for decision in decisions):
         # The provider runs its own tools before anybody could be asked.
-        hosted = Counter(request.tools + request.pinned_tools) - Counter(
-            model.format.run_by_product(model.body)
-        )
-        for name in [name for name in hosted if model.offers[name].decision.confirm]:
+        for name in [name for name in model.hosted_tools if model.offers[name].decision.confirm]:
             model.offers[name] = Judged(
                 model.offers[name].action, model.offers[name].decision.unconfirmable()
             )

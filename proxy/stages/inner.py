@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from adapters import content_coding, json_text
+from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.formats import FORMATS
 from adapters.formats.provider_errors import read_error
@@ -63,8 +63,8 @@ async def send(runtime: Runtime, inner: Inner) -> Reply:
     assert isinstance(response, web.Response)
     body: JsonObject = {}
     with suppress(Unreadable):  # A provider's error may be a page of HTML.
-        raw, limit = response.body if isinstance(response.body, bytes) else b"", runtime.config.bounds.body
-        decoded = content_coding.decode(raw, response.headers.get("Content-Encoding", ""), limit)
+        raw = response.body if isinstance(response.body, bytes) else b""
+        decoded = call.decoded(raw, response.headers)
         body = json_text.parse_object(decoded, allow_non_finite=True)
     if call.refusal or (response.status < 300 and not body.get("error")):
         return Reply(call, body, call.refusal)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import content_coding, json_text, tool_answers
+from adapters import json_text, tool_answers
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from adapters.formats.provider_errors import read_error
@@ -63,7 +63,7 @@ async def _whole_answer(
 ) -> web.Response:
     limit, wire, translator = call.runtime.config.bounds.body, model.format, model.translator
     body, call.answered_at = await answer.read_all(limit), time.monotonic()
-    decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
+    decoded = call.decoded(body, outgoing)
     document = wire.parse_answer(decoded)
     has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
     if has_error and (translator or model.has_fallback):
@@ -111,7 +111,7 @@ async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str])
         call.use.is_empty = tool_answers.says_nothing(body)
     if answer.status >= 400:
         with suppress(Unreadable):
-            decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
+            decoded = call.decoded(body, outgoing)
         if model and model.translator:
             body = decoded = _translated_error(call, model, answer.status, decoded)
             headers.forget_old_body(outgoing)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal
 from urllib.parse import parse_qsl
 
-from adapters import content_coding, http_arguments, json_schema
+from adapters import http_arguments, json_schema
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, Spared
@@ -90,9 +90,9 @@ def spared_values(call: Call) -> Iterator[JsonObject]:
 
 def argument_types(call: Call) -> JsonObject | None:
     """Never values: no descriptor says yet which of them are sensitive."""
-    headers, limit = call.request.headers, call.runtime.config.bounds.body
+    headers = call.request.headers
     try:
-        body = content_coding.decode(call.body, headers.get("Content-Encoding", ""), limit)
+        body = call.decoded(call.body, headers)
         lists = {name: {"type": "array"} for name in _repeated(call.target.query)}
         given = http_arguments.gather({}, call.target.query, body, headers.get("Content-Type", ""), lists)
     except Unreadable:

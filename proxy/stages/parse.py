@@ -2,7 +2,7 @@
 
 from urllib.parse import parse_qsl
 
-from adapters import content_coding, formats, json_text
+from adapters import formats, json_text
 from adapters.errors import Malformed
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import Place
@@ -66,7 +66,7 @@ async def _inspectable_body(call: Call) -> bytes:
         return call.body
     limit = call.runtime.config.bounds.body
     call.body = await caller_side.read_body(call.request, limit)
-    return content_coding.decode(call.body, call.request.headers.get("Content-Encoding", ""), limit)
+    return call.decoded(call.body, call.request.headers)
 
 
 def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import content_coding, json_text, tool_answers
+from adapters import json_text, tool_answers
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from proxy.call import Call
@@ -153,8 +153,8 @@ def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
         return edit_value(value, redactor, with_numbers=model is None)
 
     try:
-        content_type, limit = headers.get("Content-Type", ""), call.runtime.config.bounds.body
-        decoded = content_coding.decode(result.body, headers.get("Content-Encoding", ""), limit)
+        content_type = headers.get("Content-Type", "")
+        decoded = call.decoded(result.body, headers)
         if (text := tool_answers.text_of(decoded, content_type)) is None:
             raise Malformed("it is not text, so it cannot be redacted")
         if not (model and model.format.purpose == "embed" and result.status == 200):

@@ -192,7 +192,7 @@ def usage(sidecar, *flags):
 
 def test_spend_survives_a_kill_and_is_reported_as_the_budget_counts_it(start, upstream):
     first = start(configuration(upstream.url))
-    users = ["=1+1", "张三", "13800138000", "13900138000"]
+    users = ["=1+1;@A", "张三", "13800138000", "13900138000"]
     for user in users:
         ask(first, {"X-Sidegate-User": user, "X-Sidegate-Tenant": "acme", "X-Sidegate-Task": "faq"})
     ask(first, {}, model="small")
@@ -207,7 +207,13 @@ def test_spend_survives_a_kill_and_is_reported_as_the_budget_counts_it(start, up
     rows = list(
         csv.DictReader(usage(second, "--by", "tenant,user", "--by", "model,task", "--csv").splitlines())
     )
-    assert sorted(row["user"][:12] for row in rows) == ["", "'=1+1", "*******8000#", "*******8000#", "张三"]
+    assert sorted(row["user"][:12] for row in rows) == [
+        "",
+        "'=1+1;'@A",
+        "*******8000#",
+        "*******8000#",
+        "张三",
+    ]
     assert {(row["tenant"], row["model"], row["task"], row["cost"]) for row in rows} == {
         ("acme", "gpt", "faq", str(COST)),
         ("", "small", "", "0"),

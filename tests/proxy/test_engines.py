@@ -177,7 +177,12 @@ def test_decisions_are_cached_within_a_bound(run, monkeypatch):
 
 
 def test_a_policy_that_reads_the_clock_is_not_cached(tmp_path, run):
-    engine = engine_for(dir=folder_with(tmp_path, "package sidegate\n\ndeny contains time.now_ns()"))
+    engine = engine_for(
+        dir=folder_with(
+            tmp_path, "package sidegate\n\ndeny contains time.now_ns()\n\ndeny contains time.now_ns() + 0"
+        )
+    )
+    assert len(run(engine.decide(refund())).reasons) == 1
     assert run(engine.decide(refund())) != run(engine.decide(refund()))
 
 

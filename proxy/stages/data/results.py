@@ -90,8 +90,10 @@ class ResultGuard:
         message = _in_message(message, self._without_fields, is_strict=self._is_strict)
         if isinstance(message, dict) and isinstance(result := message.get("result"), dict):
             own = {key: member for key, member in result.items() if key not in _OF_A_RESULT}
-            rest = {key: member for key, member in result.items() if key not in own}
-            message["result"] = rest | self._fields.without(own)
+            kept = self._fields.without(own)
+            message["result"] = {
+                key: kept.get(key, each) for key, each in result.items() if key in kept or key not in own
+            }
         return message
 
     def body_without_fields(self, body: bytes, content_type: str) -> bytes:

@@ -4,7 +4,6 @@ The request's own history comes first. Trails add what it cannot show: the rest 
 conversation that the provider stores, and the answer that proposed a tool's call.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 
 from adapters.formats.contract import MAX_NAME_LENGTH
@@ -20,7 +19,7 @@ async def follow(call: Call) -> None:
     """Before policy is asked."""
     if model := call.model:
         if call.runtime.protection.has_untrusted_tools and any(
-            is_untrusted(call, each) for each in _read_from(call, model)
+            call.runtime.catalog.is_untrusted(each) for each in _read_from(call, model)
         ):
             call.taint |= _READ_UNTRUSTED
         if call.stated.session or model.request.stored:
@@ -45,13 +44,12 @@ async def _follow_passthrough(call: Call) -> None:
 def _read_from(call: Call, model: ModelExchange) -> Iterator[Tool]:
     """A tool that the provider runs counts when it is offered: its result comes inside the answer."""
     request, wire = model.request, model.format
-    hosted = Counter(request.tools + request.pinned_tools) - Counter(wire.run_by_product(model.body))
-    names = {*request.history.tools_used, *hosted, *(each.name for each in wire.results_in(model.body))}
+    names = {
+        *request.history.tools_used,
+        *model.hosted_tools,
+        *(each.name for each in wire.results_in(model.body)),
+    }
     return (call.runtime.catalog.named(name[:MAX_NAME_LENGTH]) for name in names)
-
-
-def is_untrusted(call: Call, tool: Tool) -> bool:
-    return any(each.settings.untrusted for each in (tool, *call.runtime.catalog.behind_a_prefix(tool)))
 
 
 async def _follow_conversation(call: Call, model: ModelExchange) -> None:
@@ -90,7 +88,7 @@ async def note_stored(call: Call, model: ModelExchange, conversations: list[str]
     """For ids by which a later request can go on without its history."""
     # That request will bring the result, and nothing in it will say which tool gave it.
     proposed = (each.action.tool for each in model.proposals if each.decision.allow and each.action.tool)
-    awaits_untrusted = any(is_untrusted(call, tool) for tool in proposed)
+    awaits_untrusted = any(call.runtime.catalog.is_untrusted(tool) for tool in proposed)
     if not (model.format.has_body or awaits_untrusted):
         return
     trail = trails.trail_of(call.taint | _READ_UNTRUSTED if awaits_untrusted else call.taint)

@@ -60,7 +60,7 @@ async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMul
     limit = call.runtime.config.bounds.body
     body = await answer.read_all(limit)
     if body and answer.status < 300 and (mcp.message.may_be_answered or call.method == "GET"):
-        decoded = content_coding.decode(body, outgoing.get("Content-Encoding", ""), limit)
+        decoded = call.decoded(body, outgoing)
         if (edited := await _guarded(call, mcp, decoded)) is not None:
             body = edited
             forget_old_body(outgoing)

@@ -9,35 +9,26 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aiohttp import web
-from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import json_text
-from adapters.connectors.contract import Result
-from adapters.formats.base import WireFormat
-from adapters.formats.contract import ModelRequest, Place, Usage
-from adapters.http_requests import HttpRequest
+from adapters import content_coding
 from adapters.json_text import JsonObject
-from adapters.mcp.messages import Message
-from adapters.translation.translator import Translator
-from proxy.audit.transcript import Transcript
-from proxy.audit.turns import Earlier
-from proxy.config import schema
+from proxy.call.inner import Inner, Principal, RunRequest, Tab
+from proxy.call.judged import Judged, Spared
+from proxy.call.model import Choice, ModelExchange
+from proxy.call.tool import McpExchange, Resumed, StoredPage, ToolUse
 from proxy.identity.caller import Stated, User
 from proxy.limits.breaker import Verdict
 from proxy.limits.breakers import Ticket
 from proxy.limits.claims import Claim, Gate
 from proxy.limits.quotas import Quota
-from proxy.policy.decision import ByDirection, Decision
+from proxy.policy.decision import ByDirection
 from proxy.policy.inputs import Action
-from proxy.pricing.tariffs import Tariff
 from proxy.redaction.editor import Tally, new_tally
 from proxy.redaction.fields import FieldRule
 from proxy.redaction.vault import Vault
 from proxy.refusals import Refusal
-from proxy.routing.rules import Plan
 from proxy.runtime import Runtime, Upstream
 from proxy.state.ledger import Entry
-from proxy.state.owners import Holding
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot
 from proxy.transport.headers import RequestHeaders
@@ -46,6 +37,28 @@ from proxy.transport.upstream_side import Exchange, Upload
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
+
+__all__ = [
+    "UNTRUSTED",
+    "Attempt",
+    "Call",
+    "Choice",
+    "Entrance",
+    "Inner",
+    "Judged",
+    "McpExchange",
+    "ModelExchange",
+    "Outcome",
+    "OwnDoor",
+    "Principal",
+    "Resumed",
+    "RunRequest",
+    "Spared",
+    "StoredPage",
+    "Tab",
+    "Taint",
+    "ToolUse",
+]
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
 OwnDoor = Literal["tools", "mcp", "approvals", "resume", "agent"]
@@ -78,258 +91,6 @@ class Entrance(NamedTuple):
     is_loopback: bool
     upstream: str | None = None
     """Set on an upstream's own port, where paths have no prefix."""
-
-
-@dataclass(slots=True)
-class Tab:
-    """What several calls to models have used."""
-
-    input: int = 0
-    output: int = 0
-    cost: int | None = 0
-    """None once a model had no price."""
-
-
-class Principal(NamedTuple):
-    """Whom Sidegate acts for, when it is a client of its own pipeline."""
-
-    agent: str
-    user: str | None
-    claims: JsonObject | None
-    """Those of a verified user."""
-    stated: Stated
-    tab: Tab
-    request_id: str | None = None
-    """Of the caller's own request."""
-    traceparent: str = ""
-    turn_id: str | None = None
-    has_seat: bool = False
-    """Its own request keeps one meanwhile, and must not wait for a second."""
-
-
-class Inner(NamedTuple):
-    """A request that Sidegate makes of itself. It stands where one from the wire would."""
-
-    principal: Principal
-    method: str
-    raw_path: str
-    body: bytes = b""
-    headers: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
-    door: Upstream | None = None
-    """For a model."""
-
-
-@dataclass(slots=True)
-class Judged:
-    action: Action
-    decision: Decision
-    document: bytes = b""
-    """The policy input, unless it is about a tool."""
-    waived: Decision | None = None
-    """What policy said, where `decision` is the part of it that holds in observe mode."""
-
-    @property
-    def said(self) -> Decision:
-        return self.waived or self.decision
-
-
-class Spared(NamedTuple):
-    """What would have been done to a call, were its agent not only observed."""
-
-    would: Literal["refuse", "hold", "hide", "remove", "downgrade"]
-    reasons: list[JsonObject]
-    action: Action | None = None
-    """None for the call's own."""
-
-
-@dataclass(slots=True, eq=False)
-class Choice:
-    """A model that may serve the call."""
-
-    name: str
-    id: str
-    """What its upstream calls it."""
-    upstream: Upstream
-    format: WireFormat
-    """The one that it is asked in."""
-    cap: int | None = None
-    settings: schema.Model | None = None
-    judged: Judged | None = None
-    is_guess: bool = False
-    """It is asked in Chat because it seemed to lack Responses."""
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.upstream.name, self.id
-
-    @property
-    def lacks_responses(self) -> bool:
-        return self.upstream.settings.responses is False or self.id in self.upstream.chat_only
-
-
-@dataclass(slots=True, eq=False, repr=False)
-class ModelExchange:
-    """What only a call to a model has. As in `Call`, members are grouped by stage."""
-
-    format: WireFormat
-    place: Place
-    source: bytes
-    """The caller's body, decoded."""
-    body: JsonObject = field(init=False)
-    request: ModelRequest = field(init=False)
-    offers: dict[str, Judged] = field(default_factory=dict)
-    """By the name that the request gives the tool."""
-    attempts: list[JsonObject] = field(default_factory=list)
-    """Empty when the first model was the only one considered."""
-    dropped: set[str] = field(default_factory=set)
-    proposals: list[Judged] = field(default_factory=list)
-    approvals: list[JsonObject] = field(default_factory=list)
-    # screen
-    findings: Sequence[str] = ()
-    values: Mapping[str, str] = field(default_factory=dict)
-    """The kind of each that was found."""
-    prompt: str = ""
-    """The user's last words, if text is recorded."""
-    follows: Earlier | None = None
-    # route
-    origin: Holding | None = None
-    """Where the stored ids that the request names were made."""
-    owed: Sequence[JsonObject] = ()
-    plan: Plan | None = None
-    """None where nothing is configured that could change the model."""
-    choices: list[Choice] = field(init=False)
-    """Those that have not been tried yet."""
-    choice: Choice = field(init=False)
-    cheaper: str | None = None
-    """The model that a budget near its limit asks for."""
-    # each attempt
-    tariff: Tariff | None = None
-    most_output: int = 0
-    """Zero if neither the request nor the configuration says."""
-    has_fallback: bool = False
-    heard_at: float = 0.0
-    """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
-    is_body_spent: bool = False
-    is_held: bool = False
-    """It waits for a person or for its turn, so the model is not to blame for the time."""
-    asked_for_usage: bool = False
-    """By us and not by the caller, who is then not shown it."""
-    translator: Translator | None = None
-    answer_id: str = ""
-    usage: Usage | None = None
-    output_bytes: int = 0
-    first_token_at: float = 0.0
-    unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
-    """Ids in the answer whose owner is not stored yet."""
-    cost: int | None = None
-    answer: Transcript | None = None
-    """Set if text is recorded."""
-
-    def __post_init__(self) -> None:
-        self.body = json_text.parse_object(self.source) if self.format.has_body else {}
-        self.request = self.format.read_request(self.body, self.place)
-
-    @property
-    def is_downgraded(self) -> bool:
-        return bool(self.plan and self.plan.downgraded_to and self.plan.downgraded_to == self.choice.name)
-
-    @property
-    def runs_remote_tools(self) -> bool:
-        """The provider itself may call an MCP server, and that may be a write."""
-        return any(name.startswith("mcp.") and each.decision.allow for name, each in self.offers.items())
-
-
-class ToolUse:
-    """What only a call to a tool has. As in `Call`, members are grouped by stage."""
-
-    # parse
-    key: str | None = None
-    """The caller's Idempotency-Key."""
-    request: HttpRequest | None = None
-    """For a tool on an HTTP upstream, once it is not the caller's own request as it came."""
-    page_token: object = None
-    # route
-    fault: Refusal | None = None
-    """What is wrong with the arguments. Only a caller who may use the tool is told."""
-    flags: Sequence[str] = ()
-    findings: Sequence[str] = ()
-    asked_about: Entry | None = None
-    page: "StoredPage | None" = None
-    resumed: "Resumed | None" = None
-    # at most once
-    entry: Entry | None = None
-    is_claimed = False
-    is_read_whole = False
-    served_from: Literal["stored", "cache", "page"] | None = None
-    # each attempt
-    sent_arguments: JsonObject | None = None
-    """Set if they are not those that were authorized, because values in them are hidden from the tool."""
-    status = 0
-    """The tool's own."""
-    result: Result | None = None
-    is_unfinished = False
-    """It was turned back before it did anything, and is expected to come again."""
-    has_said_no = False
-    """The tool itself reported a failure, under a status that does not show it."""
-    is_repeatable = False
-    """It left no trace, so an identical call is this one again, and not a second."""
-    attempts: Sequence[JsonObject] = ()
-    data: Any = None
-    """What the result holds, if it was read."""
-    is_empty = False
-    """It found nothing, in a result that was not read."""
-    recorded: tuple[Judged | None, bytes] | None = None
-    """What its audit records say of this decision."""
-
-    def __init__(self, tool: Tool, arguments: JsonObject) -> None:
-        self.tool = tool
-        self.arguments = arguments
-
-    @property
-    def upstream_key(self) -> str | None:
-        """An unchanged call keeps its key when it is resumed, so the tool can tell that it is the same."""
-        return self.key or (
-            self.resumed.snapshot.key if self.resumed and not self.resumed.is_edited else None
-        )
-
-
-class StoredPage(NamedTuple):
-    id: str
-    start: int
-    result: Result
-
-
-class Resumed(NamedTuple):
-    id: str
-    snapshot: Snapshot
-    is_edited: bool
-
-    @property
-    def is_a_repeat(self) -> bool:
-        """Of a call that left no trace. It shares that call's key, approval and duplicate window."""
-        return self.snapshot.is_repeatable and not self.is_edited
-
-
-@dataclass(slots=True)
-class RunRequest:
-    """What only a request to the runner has."""
-
-    verb: str
-    turn_id: str | None
-    body: JsonObject
-    status: str | None = None
-    """The run's, when it was answered."""
-
-
-class McpExchange:
-    """What only a message of MCP has, at either door."""
-
-    message = Message({})
-    is_sessionless = False
-    session: str | None = None
-    items: Sequence[Action] = ()
-    """The resources that a subscription names."""
-    is_answered = False
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -478,6 +239,11 @@ class Call:
     def patience(self) -> float:
         """Seconds that it waits for a person. A run does its own waiting."""
         return 0.0 if self.inner else self.runtime.config.approvals.wait
+
+    def decoded(self, body: bytes, headers: Mapping[str, str]) -> bytes:
+        return content_coding.decode(
+            body, headers.get("Content-Encoding", ""), self.runtime.config.bounds.body
+        )
 
     def tool_named(self, name: str) -> Tool:
         """Notes an alias, since the call would fare differently without it."""

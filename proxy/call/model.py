@@ -1,0 +1,122 @@
+"""What only a call to a model has."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from adapters import json_text
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import ModelRequest, Place, Usage
+from adapters.json_text import JsonObject
+from adapters.translation.translator import Translator
+from proxy.audit.transcript import Transcript
+from proxy.audit.turns import Earlier
+from proxy.call.judged import Judged
+from proxy.config import schema
+from proxy.pricing.tariffs import Tariff
+from proxy.routing.rules import Plan
+from proxy.runtime import Upstream
+from proxy.state.owners import Holding
+
+
+@dataclass(slots=True, eq=False)
+class Choice:
+    """A model that may serve the call."""
+
+    name: str
+    id: str
+    """What its upstream calls it."""
+    upstream: Upstream
+    format: WireFormat
+    """The one that it is asked in."""
+    cap: int | None = None
+    settings: schema.Model | None = None
+    judged: Judged | None = None
+    is_guess: bool = False
+    """It is asked in Chat because it seemed to lack Responses."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.upstream.name, self.id
+
+    @property
+    def lacks_responses(self) -> bool:
+        return self.upstream.settings.responses is False or self.id in self.upstream.chat_only
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class ModelExchange:
+    """As in `Call`, members are grouped by stage."""
+
+    format: WireFormat
+    place: Place
+    source: bytes
+    """The caller's body, decoded."""
+    body: JsonObject = field(init=False)
+    request: ModelRequest = field(init=False)
+    offers: dict[str, Judged] = field(default_factory=dict)
+    """By the name that the request gives the tool."""
+    attempts: list[JsonObject] = field(default_factory=list)
+    """Empty when the first model was the only one considered."""
+    dropped: set[str] = field(default_factory=set)
+    proposals: list[Judged] = field(default_factory=list)
+    approvals: list[JsonObject] = field(default_factory=list)
+    # screen
+    findings: Sequence[str] = ()
+    values: Mapping[str, str] = field(default_factory=dict)
+    """The kind of each that was found."""
+    prompt: str = ""
+    """The user's last words, if text is recorded."""
+    follows: Earlier | None = None
+    # route
+    origin: Holding | None = None
+    """Where the stored ids that the request names were made."""
+    owed: Sequence[JsonObject] = ()
+    plan: Plan | None = None
+    """None where nothing is configured that could change the model."""
+    choices: list[Choice] = field(init=False)
+    """Those that have not been tried yet."""
+    choice: Choice = field(init=False)
+    cheaper: str | None = None
+    """The model that a budget near its limit asks for."""
+    # each attempt
+    tariff: Tariff | None = None
+    most_output: int = 0
+    """Zero if neither the request nor the configuration says."""
+    has_fallback: bool = False
+    heard_at: float = 0.0
+    """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
+    is_body_spent: bool = False
+    is_held: bool = False
+    """It waits for a person or for its turn, so the model is not to blame for the time."""
+    asked_for_usage: bool = False
+    """By us and not by the caller, who is then not shown it."""
+    translator: Translator | None = None
+    answer_id: str = ""
+    usage: Usage | None = None
+    output_bytes: int = 0
+    first_token_at: float = 0.0
+    unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
+    """Ids in the answer whose owner is not stored yet."""
+    cost: int | None = None
+    answer: Transcript | None = None
+    """Set if text is recorded."""
+
+    def __post_init__(self) -> None:
+        self.body = json_text.parse_object(self.source) if self.format.has_body else {}
+        self.request = self.format.read_request(self.body, self.place)
+
+    @property
+    def is_downgraded(self) -> bool:
+        return bool(self.plan and self.plan.downgraded_to and self.plan.downgraded_to == self.choice.name)
+
+    @property
+    def hosted_tools(self) -> list[str]:
+        """Those that the provider runs itself."""
+        offered = Counter(self.request.tools + self.request.pinned_tools)
+        return list(offered - Counter(self.format.run_by_product(self.body)))
+
+    @property
+    def runs_remote_tools(self) -> bool:
+        """The provider itself may call an MCP server, and that may be a write."""
+        return any(name.startswith("mcp.") and each.decision.allow for name, each in self.offers.items())

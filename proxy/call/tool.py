@@ -1,0 +1,97 @@
+"""What only a call to a tool, or a message of MCP, has."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from adapters.connectors.contract import Result
+from adapters.http_requests import HttpRequest
+from adapters.json_text import JsonObject
+from adapters.mcp.messages import Message
+from proxy.call.judged import Judged
+from proxy.policy.inputs import Action
+from proxy.refusals import Refusal
+from proxy.state.ledger import Entry
+from proxy.tools.catalog import Tool
+from proxy.tools.snapshot import Snapshot
+
+
+class ToolUse:
+    """As in `Call`, members are grouped by stage."""
+
+    # parse
+    key: str | None = None
+    """The caller's Idempotency-Key."""
+    request: HttpRequest | None = None
+    """For a tool on an HTTP upstream, once it is not the caller's own request as it came."""
+    page_token: object = None
+    # route
+    fault: Refusal | None = None
+    """What is wrong with the arguments. Only a caller who may use the tool is told."""
+    flags: Sequence[str] = ()
+    findings: Sequence[str] = ()
+    asked_about: Entry | None = None
+    page: "StoredPage | None" = None
+    resumed: "Resumed | None" = None
+    # at most once
+    entry: Entry | None = None
+    is_claimed = False
+    is_read_whole = False
+    served_from: Literal["stored", "cache", "page"] | None = None
+    # each attempt
+    sent_arguments: JsonObject | None = None
+    """Set if they are not those that were authorized, because values in them are hidden from the tool."""
+    status = 0
+    """The tool's own."""
+    result: Result | None = None
+    is_unfinished = False
+    """It was turned back before it did anything, and is expected to come again."""
+    has_said_no = False
+    """The tool itself reported a failure, under a status that does not show it."""
+    is_repeatable = False
+    """It left no trace, so an identical call is this one again, and not a second."""
+    attempts: Sequence[JsonObject] = ()
+    data: Any = None
+    """What the result holds, if it was read."""
+    is_empty = False
+    """It found nothing, in a result that was not read."""
+    recorded: tuple[Judged | None, bytes] | None = None
+    """What its audit records say of this decision."""
+
+    def __init__(self, tool: Tool, arguments: JsonObject) -> None:
+        self.tool = tool
+        self.arguments = arguments
+
+    @property
+    def upstream_key(self) -> str | None:
+        """An unchanged call keeps its key when it is resumed, so the tool can tell that it is the same."""
+        return self.key or (
+            self.resumed.snapshot.key if self.resumed and not self.resumed.is_edited else None
+        )
+
+
+class StoredPage(NamedTuple):
+    id: str
+    start: int
+    result: Result
+
+
+class Resumed(NamedTuple):
+    id: str
+    snapshot: Snapshot
+    is_edited: bool
+
+    @property
+    def is_a_repeat(self) -> bool:
+        """Of a call that left no trace. It shares that call's key, approval and duplicate window."""
+        return self.snapshot.is_repeatable and not self.is_edited
+
+
+class McpExchange:
+    """What only a message of MCP has, at either door."""
+
+    message = Message({})
+    is_sessionless = False
+    session: str | None = None
+    items: Sequence[Action] = ()
+    """The resources that a subscription names."""
+    is_answered = False
