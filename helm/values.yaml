@@ -54,6 +54,8 @@ sidecar:
 
 gateway:
   enabled: false
+  # Processes in each pod. More than one need Redis, and each takes up to a core and its own memory.
+  workers: 1
   resources:
     requests: {cpu: 500m, memory: 256Mi}
     limits: {memory: 1Gi}

@@ -109,6 +109,9 @@ args:
   - --config=sidegate.yaml
   - --listen={{ ternary $values.bindHost "127.0.0.1" (eq (last .) "gateway") }}:{{ $values.ports.data }}
   - --admin-listen={{ $values.bindHost }}:{{ $port }}
+  {{- if and (eq (last .) "gateway") (gt (int $values.gateway.workers) 1) }}
+  - --workers={{ $values.gateway.workers }}
+  {{- end }}
 {{ include "sidegate.container" . }}
 ports:
   - {name: sidegate-admin, containerPort: {{ $port }}}

@@ -74,7 +74,7 @@ class AdminApp(Collector):
         yield from gauges.collect(self._process)
         yield from self._stored
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.Response:
         runtime, path = self._process.runtime, request.path
         if path == "/healthz":
             return web.Response(text="ok\n")
@@ -92,9 +92,9 @@ class AdminApp(Collector):
                 return assets.serve(request, runtime)
             return await self._api(request)
         except Unreadable as error:
-            return _error(Refusal.of_request(error))
+            return error_response(Refusal.of_request(error))
         except Refusal as refusal:
-            return _error(refusal)
+            return error_response(refusal)
 
     @cached_property
     def _console(self) -> "ConsoleApi":
@@ -126,7 +126,7 @@ class AdminApp(Collector):
         return await probe.fault(runtime.engine, runtime.config, runtime.inputs)
 
 
-def _error(refusal: Refusal) -> web.Response:
+def error_response(refusal: Refusal) -> web.Response:
     headers = refusal.headers()
     if "Location" in headers:
         headers["Location"] = f"/api{headers['Location']}"

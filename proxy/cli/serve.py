@@ -19,11 +19,15 @@ from proxy.server.sidecar import Sidecar, StartError
 
 
 def serve(arguments: Namespace) -> int:
-    # A stream takes two descriptors, and the usual soft limit is 1024.
+    raise_descriptor_limit()
+    return run_loop(_serve(arguments))
+
+
+def raise_descriptor_limit() -> None:
+    """A stream takes two descriptors, and the usual soft limit is 1024."""
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return run_loop(_serve(arguments))
 
 
 def run_loop(main: Coroutine[None, None, int]) -> int:
@@ -40,7 +44,7 @@ async def _serve(arguments: Namespace) -> int:
     stop = stop_signal(sidecar)
     async with sidecar:
         gc.freeze()  # What start-up made lives on, so the collector need not look at it again.
-        logs.tell(_banner(sidecar))
+        logs.tell(banner(sidecar))
         await stop.wait()
     return 0
 
@@ -54,7 +58,7 @@ def stop_signal(sidecar: Sidecar) -> asyncio.Event:
     return stop
 
 
-def _banner(sidecar: Sidecar) -> str:
+def banner(sidecar: Sidecar) -> str:
     config = sidecar.runtime.config
     store = f"Redis, as {config.state.namespace}" if config.state.redis else config.state.dir
     custody = [*["keyed"] * bool(config.audit.key), *(f"also to {sink}" for sink in config.audit.sinks)]

@@ -2,17 +2,17 @@
 
 import asyncio
 import errno
-import os
+import socket
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+from aiohttp import web
+
 from proxy.config.values import Address
+from proxy.server.ports import BACKLOG, ListenError
 from proxy.transport import caller_side
 
 _LAST_WRITES = 2.0
-
-
-class ListenError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,21 @@ class Wanted:
     handler: caller_side.Handler
     may_move: bool = False
     """Take any free port if this one is in use."""
+    sockets: Callable[[], list[socket.socket]] | None = None
+    """Gives those to accept on, where another binds the address."""
 
 
 class _Open:
     bound: Address
-    socket: asyncio.Server
+    servers: list[asyncio.Server]
 
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
         self.http = caller_side.server(lambda request: self.wanted.handler(request))
+
+    def stop_accepting(self) -> None:
+        for server in self.servers:
+            server.close()
 
 
 class Listeners:
@@ -49,7 +55,7 @@ class Listeners:
         except ListenError:
             for listener in after.values():
                 if listener not in before:
-                    listener.socket.close()
+                    listener.stop_accepting()
             raise
         self._retired = [listener for listener in self._retired if listener.http.connections]
         for key in [key for key, listener in self._open.items() if listener not in after.values()]:
@@ -65,33 +71,43 @@ class Listeners:
                 return listener
         return None
 
-    def stop_accepting(self, *, but: str) -> None:
-        for key in [key for key in self._open if key != but]:
+    def stop_accepting(self, *, but: Container[str] = ()) -> None:
+        for key in [key for key in self._open if key not in but]:
             self._retire(key)
 
     async def close(self) -> None:
-        self.stop_accepting(but="")
+        self.stop_accepting()
         for listener in self._retired:
             listener.http.pre_shutdown()
         await asyncio.gather(*(listener.http.shutdown(_LAST_WRITES) for listener in self._retired))
 
     def _retire(self, key: str) -> None:
         listener = self._open.pop(key)
-        listener.socket.close()
+        listener.stop_accepting()
         self._retired.append(listener)
 
 
 async def _listen(key: str, wanted: Wanted) -> _Open:
     listener = _Open(wanted)
     host, port = wanted.address
-    create = asyncio.get_running_loop().create_server
     while True:
         try:
-            listener.socket = await create(listener.http, host, port, backlog=1024)
-            listener.bound = Address(host, listener.socket.sockets[0].getsockname()[1])
+            if wanted.sockets:
+                listener.servers = [await _accept_on(each, listener.http) for each in wanted.sockets()]
+            else:
+                create = asyncio.get_running_loop().create_server
+                listener.servers = [await create(listener.http, host, port, backlog=BACKLOG)]
+            first = listener.servers[0].sockets[0]
+            listener.bound = Address(host, 0 if first.family == socket.AF_UNIX else first.getsockname()[1])
             return listener
         except OSError as error:
             if not (error.errno == errno.EADDRINUSE and wanted.may_move and port):
-                why = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-                raise ListenError(f"cannot listen on {wanted.address}: {why}; change `{key}`") from None
+                raise ListenError(key, wanted.address, error) from None
             port = 0
+
+
+async def _accept_on(bound: socket.socket, http: web.Server) -> asyncio.Server:
+    loop = asyncio.get_running_loop()
+    if bound.family == socket.AF_UNIX:
+        return await loop.create_unix_server(http, sock=bound)
+    return await loop.create_server(http, sock=bound, backlog=BACKLOG)

@@ -29,7 +29,8 @@ from proxy.server.archivist import keep_archive
 from proxy.server.change_log import ChangeLog
 from proxy.server.clerk import Clerk
 from proxy.server.custodian import Custodian
-from proxy.server.listeners import ListenError, Listeners, Wanted
+from proxy.server.listeners import Listeners, Wanted
+from proxy.server.ports import ADMIN, ListenError, data_ports
 from proxy.server.shadow import Shadow
 from proxy.server.watcher import Watcher
 from proxy.state.ledger import Entry
@@ -40,12 +41,14 @@ from proxy.transport.upstream_side import Client
 
 if TYPE_CHECKING:
     from proxy.recording.tape import Tape
+    from proxy.server.crew import Place
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.5
 _EXPIRY_INTERVAL = 3600.0
-_ADMIN = "admin.listen"
+_SIBLINGS = "TMPDIR"
+"""The listener for the other workers, under the setting that moves it."""
 _UNREAD = object()
 
 
@@ -66,11 +69,14 @@ class Sidecar:
         shares_stdout: bool = False,
         is_serving: bool = True,
         tape: "Tape | None" = None,
+        place: "Place | None" = None,
     ) -> None:
         """With `ports_may_move`, a port that is in use is exchanged for a free one.
 
         One that is not serving makes a command's own calls. It opens no port, and sends nobody's held call.
+        One with a `place` is a worker among several.
         """
+        self._place = place
         self._is_serving = is_serving
         self._source = source
         self._loop = asyncio.get_running_loop()
@@ -128,7 +134,7 @@ class Sidecar:
             await asyncio.sleep(0.05)
         self._services.draining.set()
         self._housekeeping.cancel()
-        self._listeners.stop_accepting(but=_ADMIN)
+        self._listeners.stop_accepting(but=(ADMIN, _SIBLINGS))
         deadline = time.monotonic() + self.runtime.config.drain
         while self._calls and time.monotonic() < deadline and not self._is_impatient:
             await asyncio.wait(list(self._calls), timeout=0.1)
@@ -206,17 +212,20 @@ class Sidecar:
             self.on_ending(call)
 
     def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
-        mounts: list[tuple[str, Address, str | None]] = [("listen", config.listen, None)]
-        mounts += [
-            (f"upstreams.{name}.listen", each.listen, name)
-            for name, each in config.upstreams.items()
-            if each.listen
-        ]
-        wanted = {_ADMIN: Wanted(config.admin.listen, self._admin.handle, self._ports_may_move)}
-        for key, address, upstream in mounts:
+        wanted = {ADMIN: Wanted(config.admin.listen, self._admin.handle, self._ports_may_move)}
+        for key, address, upstream in data_ports(config):
             handler = partial(self._handle, Entrance(is_loopback(address.host), upstream))
             wanted[key] = Wanted(address, handler, self._ports_may_move and upstream is None)
-        return wanted
+        return self._as_a_worker(wanted, self._place) if self._place else wanted
+
+    def _as_a_worker(self, alone: dict[str, Wanted], place: "Place") -> dict[str, Wanted]:
+        from proxy.admin.workers import AllWorkers
+
+        wanted = {key: replace(each, sockets=partial(place.sockets_of, key)) for key, each in alone.items()}
+        everybody = AllWorkers(self._admin.handle, place.number, place.siblings)
+        wanted[ADMIN] = replace(wanted[ADMIN], handler=everybody.handle)
+        own = Wanted(Address(place.folder, 0), self._admin.handle, sockets=place.own_sockets)
+        return {_SIBLINGS: own} | wanted
 
     async def _load(self) -> None:
         """Either everything changes, or nothing does."""
@@ -224,6 +233,8 @@ class Sidecar:
         try:
             source = replace(self._source, files_read=self._watcher.loading_config())
             loaded = await asyncio.to_thread(loader.load, source)
+            if self._place:
+                self._place.check(loaded.config)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
             runtime, stamp = await self._build(loaded.config, files, previous)

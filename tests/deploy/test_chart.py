@@ -35,6 +35,13 @@ def test_it_lints(tmp_path, values):
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, "--values", tmp_path / "values.yaml").stdout
 
 
+def test_only_the_gateway_gets_workers():
+    made = rendered(EVERYTHING | {"gateway": {"enabled": True, "workers": 4}})
+    (gateway,) = made["Deployment", "sidegate-gateway"]["spec"]["template"]["spec"]["containers"]
+    assert "--workers=4" in gateway["args"]
+    assert str(made).count("--workers") == 1
+
+
 def test_it_has_the_projects_version():
     version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
     assert f'version = "{version}"' in (ROOT / "pyproject.toml").read_text()
@@ -124,6 +131,7 @@ TWO = {"upstreams": {name: {"kind": "openai"} for name in "ab"}, "agents": {"a":
         ({"config": configuration(policy={"bundle": "b.tar.gz"})}, "name it in policy.configMap"),
         ({"policy": {"files": {"a.rego": RULE}}, "opa": {"url": "http://opa"}}, "not both"),
         ({"gateway": {"enabled": True}, "console": {"enabled": False}}, "its own limits"),
+        ({"gateway": {"enabled": True, "workers": 2}, "console": {"enabled": False}}, "gateway's workers"),
         ({"console": {"enabled": True}}, "need Redis"),
     ],
 )

@@ -1,16 +1,15 @@
 """The flags of `sidegate memory` and `sidegate knowledge`."""
 
-import argparse
 from pathlib import Path
 
-from proxy.cli.flags.shared import DATA, Commands, add, group
+from proxy.cli.flags.shared import ADMIN, DATA, Commands, add, group
 
 
-def add_to(commands: Commands, admin: argparse.ArgumentParser) -> None:
+def add_to(commands: Commands) -> None:
     memory = group(commands, "memory", "see and erase what products remember of a user")
     for verb, function in (("list", "list_memories"), ("erase", "erase")):
         about = add(
-            memory, verb, f"memory.{function}", f"{verb} a user's session and long-term memory", admin
+            memory, verb, f"memory.{function}", f"{verb} a user's session and long-term memory", ADMIN
         )
         about.add_argument("--user", required=True, metavar="ID")
         about.add_argument("--tenant", metavar="ID", help="default: your token's, or that under `users`")

@@ -11,6 +11,8 @@ CONFIG.add_argument("--config", type=Path, metavar="FILE", help="default: sidega
 CONFIG.set_defaults(agent=None, listen=None, admin_listen=None)
 DATA = argparse.ArgumentParser(add_help=False, parents=[CONFIG])
 DATA.add_argument("--json", action="store_true", help="print JSON")
+ADMIN = argparse.ArgumentParser(add_help=False, parents=[DATA])
+ADMIN.add_argument("--url", help="the admin port, if it is not at the configuration's admin.listen")
 PERIOD = argparse.ArgumentParser(add_help=False)
 PERIOD.add_argument("--since", metavar="WHEN", help="a day, a time, or an age such as 2h or 7d")
 PERIOD.add_argument("--until", metavar="WHEN", help="the same; a day counts whole")
