@@ -146,6 +146,11 @@ def test_each_command_line_parses():
     assert {span: fault for span, fault in faults.items() if fault and "required" not in fault} == {}
 
 
+def test_the_readme_links_every_page():
+    linked = set(re.findall(r"\]\(([^)#]+)", page("README.md")))
+    assert set(NAMES) - linked == {"README.md"}
+
+
 @pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
 def test_links_lead_to_a_page_and_a_heading(source):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", source.read_text()):
