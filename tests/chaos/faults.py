@@ -130,12 +130,12 @@ FAULTS = {
     "upstreams hang": _of_upstreams("hang"),
     "upstreams reset": _of_upstreams("reset"),
     "upstreams send rubbish": _of_upstreams("rubbish"),
+    "audit disk full": Fault("disk", _full_disk, partial(_refused_with, "AUDIT_UNAVAILABLE")),
     "Redis frozen": Fault("Redis", _frozen_redis, partial(_refused_with, "STATE_UNAVAILABLE")),
     "Redis restarted": Fault("Redis", _restarted_redis, partial(_refused_with, "STATE_UNAVAILABLE")),
     "configuration reloaded": Fault("file", _reloaded, partial(_happened_to, "reloaded", SURVIVORS)),
     "OPA frozen": Fault("OPA", _frozen_opa, partial(_refused_with, "POLICY_UNAVAILABLE")),
     "OPA restarted": Fault("OPA", _restarted_opa, partial(_refused_with, "POLICY_UNAVAILABLE")),
-    "audit disk full": Fault("disk", _full_disk, partial(_refused_with, "AUDIT_UNAVAILABLE")),
 }
 
 

@@ -37,7 +37,8 @@ def run(folder, seconds, seed, pause=0.4):
                 elapsed = time.monotonic() - started
                 if not is_well or (number >= len(FAULTS) and elapsed >= seconds):
                     break
-                print(f"{elapsed:5.0f} s  {' and '.join(names)}")
+                memory = " ".join(f"{each.megabytes:5.1f}" for each in evidence.samples[-len(SURVIVORS) :])
+                print(f"{elapsed:5.0f} s  {memory} MB  {' and '.join(names)}")
                 is_well = _trouble(scene, names, usual * chance.uniform(0.5, 1.5)) & _calm(scene, usual)
         fleet.stop_and_collect()
     return evidence
