@@ -5,7 +5,7 @@ WORKDIR /src
 COPY requirements requirements
 RUN python -m venv /opt/sidegate
 RUN /opt/sidegate/bin/pip install --no-cache-dir --no-deps --requirement requirements/image.txt
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY sidegate sidegate
 COPY proxy proxy
 COPY adapters adapters
