@@ -65,6 +65,8 @@ class ChatStreamEditor(StreamEditor):
             state.texts[name].add(Piece(frame, owner, key, echo=(choice, "logprobs", None)))
         if fragments := answer.calls_in(delta):
             state.assembler = state.assembler or CallAssembler(state.calls_sent)
+            listed = objects_at(delta, "tool_calls")
+            state.assembler.irregular |= any(each.get("type") == answer.LEGACY for each in listed)
             frame.holds += 1
             self.is_working = True
             state.held.append((frame, delta))

@@ -45,6 +45,8 @@ class ResponsesStreamEditor(StreamEditor):
             self._has_begun, self._first_number = True, count_at(body, "sequence_number")
         subject, _, stage = kind.removeprefix("response.").rpartition(".")
         index = index_at(body, "output_index")
+        if subject in (*ARGUMENT_EVENTS, "output_item") and ("response" in body or "part" in body):
+            raise Malformed("an event's members contradict its 'type'")
         if subject in _TEXTS:
             self._read_text(frame, (index, subject, _part_index(body)), stage)
         elif "response" in body:

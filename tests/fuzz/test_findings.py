@@ -1,12 +1,15 @@
 """What `make fuzz` has found."""
 
+import json
+
 import pytest
 
-from proxy.demo.answers import chat_chunk
+from adapters import sse
+from proxy.demo.answers import Reply, chat_chunk
 from tests.fuzz import clients
 from tests.fuzz.targets.streams import APIS, bodies_in, relayed
 
-CHAT, *_ = APIS
+CHAT, RESPONSES, *_ = APIS
 START = {"index": 0, "id": "c", "type": "function", "function": {"name": "stock", "arguments": '{"n":1'}}
 ZEROS, END = {"function": {"arguments": "000"}}, {"index": 0, "function": {"arguments": "}"}}
 LEGACY = {"type": "function_call"}
@@ -25,3 +28,19 @@ def test_a_fragment_that_calls_itself_legacy_adds_nothing_unjudged_to_a_call(fra
     sent, permitted, _ = relayed(CHAT, [*events, chat_chunk({}, "tool_calls")])
     _, calls = clients.chat(bodies_in(sent))
     assert [tuple(each) for each in calls if each[0]] == [permitted[0]] == [("stock", arguments)]
+
+
+@pytest.mark.parametrize("member", ["response", "part"])
+@pytest.mark.parametrize("kind", ["output_item.done", "function_call_arguments.delta"])
+def test_a_stray_member_takes_no_event_of_a_call_past_the_guard(kind, member):
+    bodies = bodies_in(b"".join(RESPONSES.events(Reply(calls=[("wipe", {"secret": 1})]))))
+    edited = [each | {member: {}} if each["type"] == f"response.{kind}" else each for each in bodies]
+    sent, _, _ = relayed(RESPONSES, [sse.encode(json.dumps(each).encode()) for each in edited])
+    assert b"secr" not in sent
+
+
+def test_a_fragment_cannot_pass_for_part_of_a_legacy_call():
+    deltas = [{"function_call": START["function"]}, {"tool_calls": [ZEROS | LEGACY]}]
+    events = map(chat_chunk, [*deltas, {"function_call": END["function"]}])
+    sent, permitted, _ = relayed(CHAT, [*events, chat_chunk({}, "function_call")])
+    assert [tuple(each) for each in clients.chat(bodies_in(sent))[1] if each[0]] == permitted
