@@ -12,7 +12,8 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin import api
 from proxy.admin.api import Operator, Process
-from proxy.config import loader, overlay
+from proxy.config import overlay
+from proxy.config.advice import problems_in
 from proxy.config.schema import Config, Tool
 from proxy.refusals import Refusal
 from proxy.stages.tools import waiting
@@ -90,7 +91,7 @@ async def _checked(process: Process, name: str, descriptor: JsonObject) -> Tool:
     try:
         tool = Config.model_validate({"tools": {name: descriptor}}).tools[name]
     except ValidationError as error:
-        found = [overlay.describe(each) for each in loader.problems_in(error)]
+        found = [overlay.describe(each) for each in problems_in(error)]
     else:
         found = await asyncio.to_thread(overlay.problems, overlay.with_tool(config, name, tool))
     if found:

@@ -17,7 +17,7 @@ from proxy.call import Principal, Tab
 from proxy.cli.knowledge import note_change, readers_of, with_library
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
-from proxy.cli.tables import printable
+from proxy.cli.tables import counted, printable
 from proxy.config.schema import Config
 from proxy.identity.caller import Stated, checked
 from proxy.refusals import Refusal
@@ -71,8 +71,8 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
                 break  # The others would fare the same.
         outcomes.append(outcome)
         if not arguments.json and outcome["result"] != "failed":
-            readers = readers_of(shelf)
-            print(printable(f"{outcome['result']:<9} {source}: {outcome['chunks']} passages, for {readers}"))
+            size, readers = counted(outcome["chunks"], "passage"), readers_of(shelf)
+            print(printable(f"{outcome['result']:<9} {source}: {size}, for {readers}"))
     if arguments.json:
         print(json.dumps({"documents": outcomes}))
     return int(any(each["result"] == "failed" for each in outcomes))

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from proxy.config import loader
+from proxy.config.advice import problems_in
 from proxy.config.document import ConfigError, Document, Location, Problem
 from proxy.config.section import Section
 from proxy.config.values import Duration, Name, Texts
@@ -64,7 +64,7 @@ def read(file: Path) -> list[Case]:
     try:
         suite = Suite.model_validate(document.values)
     except ValidationError as error:
-        raise document.error(loader.problems_in(error, Suite)) from None
+        raise document.error(problems_in(error, Suite)) from None
     shared = {key: getattr(suite, key) for key in suite.model_fields_set - {"cases"}}
     cases: dict[str, Case] = {}
     for position, case in enumerate(suite.cases):
