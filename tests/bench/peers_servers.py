@@ -108,7 +108,7 @@ class Peers:
             "x-portkey-custom-host": f"{self._upstream}/plain",
         }
 
-    def litellm(self, *flags):
+    def litellm(self):
         port = free_port()
         target = {
             "model": "openai/gpt-4o-mini",
@@ -122,15 +122,7 @@ class Peers:
             "general_settings": {"master_key": LITELLM_KEY, "disable_spend_logs": True},
         }
         (self._folder / "litellm.yaml").write_text(json.dumps(config))
-        quiet = {
-            "version": 1,
-            "disable_existing_loggers": False,
-            "loggers": {"uvicorn.access": {"level": "ERROR"}},
-        }
-        (self._folder / "logging.json").write_text(json.dumps(quiet))
-        command = [HOME / "litellm/bin/litellm", "--config", "litellm.yaml", "--log_config", "logging.json"]
+        command = [HOME / "litellm/bin/litellm", "--config", "litellm.yaml", "--run_granian"]
+        command += ["--host", "127.0.0.1", "--port", port]
         local = {f"LITELLM_LOCAL_{each}": "True" for each in _LITELLM_DOWNLOADS}
-        address = ["--host", "127.0.0.1", "--port", port]
-        return self._start(
-            port, *command, *address, *flags, LITELLM_MODE="PRODUCTION", LITELLM_LOG="ERROR", **local
-        )
+        return self._start(port, *command, LITELLM_MODE="PRODUCTION", LITELLM_LOG="ERROR", **local)

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -189,9 +190,7 @@ def test_a_drain_lets_calls_finish_and_leaves_a_whole_log(gateway, upstream):
     assert command("audit", "verify", cwd=gateway.folder).returncode == 0
 
 
-def test_records_on_stdout_stay_whole_and_workers_drain_when_the_supervisor_is_killed(
-    tmp_path, upstream, redis
-):
+def test_records_reach_stdout_and_workers_drain_when_the_supervisor_is_killed(tmp_path, upstream, redis):
     config = configuration(upstream, redis, audit={"stdout": True})
     gateway = Sidecar(tmp_path, config, flags=TWO, stdout=subprocess.PIPE)
     with gateway.process:
@@ -232,3 +231,18 @@ def test_a_port_in_use_is_not_shared(tmp_path, upstream, redis):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         done = command("serve", *TWO, "--listen", taken.getsockname()[1], cwd=tmp_path)
     assert (done.returncode, "in use; change `listen`" in done.stderr) == (1, True), done.stderr
+
+
+def test_long_lines_of_several_writers_stay_whole_and_a_cut_one_is_dropped():
+    script = """
+from proxy.cli.shared_stdout import SharedStdout
+with SharedStdout() as stdout:
+    with stdout.pipe() as first, stdout.pipe() as second:
+        for pipe, piece in [(first, b"a" * 9000), (second, b"b" * 9000)] * 2:
+            pipe.write(piece)
+            pipe.flush()
+        first.write(b"\\ncut")
+        second.write(b"\\n")
+"""
+    lines = subprocess.check_output([sys.executable, "-c", script]).split(b"\n")
+    assert sorted(lines) == [b"", b"a" * 18000, b"b" * 18000]
