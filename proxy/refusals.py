@@ -53,7 +53,7 @@ class Refusal(Exception):
     is_about_the_target = False
     """It holds for this model or upstream alone, so a fallback may serve."""
     is_from_policy = False
-    told_only_to_caller = ""
+    _told_only_to_caller = ""
     """The end of the message, if that is a provider's words, which may quote the prompt."""
 
     def __init__(
@@ -101,9 +101,13 @@ class Refusal(Exception):
         code = {TooLarge: "TOO_LARGE", UnsupportedEncoding: "UNSUPPORTED_ENCODING"}.get(type(error))
         return cls(code or "BAD_REQUEST", f"Sidegate cannot accept this request: {error}.")
 
+    def tell_only_the_caller(self, text: str) -> None:
+        self._told_only_to_caller = text
+        self.message += text
+
     @property
     def own_words(self) -> str:
-        return self.message.removesuffix(self.told_only_to_caller)
+        return self.message.removesuffix(self._told_only_to_caller)
 
     def headers(self) -> dict[str, str]:
         retry_now = self.retryable and (self.retry_after or 0) <= LONGEST_AUTOMATIC_WAIT

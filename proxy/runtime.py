@@ -172,14 +172,12 @@ class Runtime:
         self.scrubbed: dict[Hashable, tuple[Decision, bytes]] = {}
         """Parts of recent audit records."""
         self.calls_in_flight = 0
-        self.successor: Runtime | None = None
+        self._in_force: list[Runtime] = previous._in_force if previous else [self]
+        """One place, shared by all. A link from each to the next would keep every one alive."""
 
     @property
     def latest(self) -> "Runtime":
-        runtime = self
-        while runtime.successor:
-            runtime = runtime.successor
-        return runtime
+        return self._in_force[0]
 
     @classmethod
     async def build(
@@ -218,6 +216,7 @@ class Runtime:
         self.audit.append(b",".join(filter(None, members)))
 
     def activate(self) -> None:
+        self._in_force[0] = self
         config = self.stores.config = self.config
         self.audit.configure(config.audit)
         self.bulkheads.configure(config)

@@ -21,7 +21,7 @@ from proxy.runner.record import Run
 from proxy.runtime import TOOL_DIALECT
 from proxy.stages import inner, refuse, relay
 from proxy.stages.audit import unavailable
-from proxy.stages.reserve import count
+from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import doors
 from proxy.stages.tools.present import json_response
 from proxy.state.ids import new_id
@@ -37,7 +37,7 @@ async def answer(call: Call, asked: RunRequest) -> web.StreamResponse:
     if settings is None:
         raise Refusal("NOT_FOUND", f"Agent '{call.agent}' has no `run` section, so Sidegate does not run it.")
     requests.check(call, asked.verb, asked.body)
-    await count(call)
+    await admit_unsent(call)
     if not call.runtime.audit.healthy:
         raise unavailable()
     owner = owner_for(call.agent, call.user)

@@ -1,6 +1,7 @@
 """The running sidecar: it starts, reloads, and drains."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -30,6 +31,7 @@ from proxy.server.change_log import ChangeLog
 from proxy.server.clerk import Clerk
 from proxy.server.custodian import Custodian
 from proxy.server.listeners import Listeners, Wanted
+from proxy.server.mishaps import Mishaps
 from proxy.server.ports import ADMIN, ListenError, data_ports
 from proxy.server.shadow import Shadow
 from proxy.server.watcher import Watcher
@@ -294,8 +296,6 @@ class Sidecar:
     def _activate(self, runtime: Runtime, cause: str) -> None:
         runtime.activate()
         self._change_log.note(runtime, cause, self.loaded.document.variables)
-        if self._runtimes:
-            self._runtimes[-1].successor = runtime
         self._runtimes.append(runtime)
         self.runtime = runtime
         self._custodian.follow(self._runtimes)
@@ -315,21 +315,26 @@ class Sidecar:
         self._services.metrics.reloads[("ok" if self.is_config_valid else "failed",)] += 1
 
     async def _keep_house(self) -> None:
-        expiry_due = 0.0
+        expiry_due, survived = 0.0, Mishaps().survived
         while True:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
                 self.runtime.stores.expire()
             await asyncio.sleep(_TICK)
-            self.runtime.audit.maintain()
-            for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
-                self._runtimes.remove(old)
-                await old.close(self._runtimes)
-                self._custodian.follow(self._runtimes)
-            if self._watcher.has_changed() or self._reload_requested:
-                self._reload_requested = False
-                await self._reload()
-            else:
-                with suppress(Refusal):  # It has been logged.
-                    async with self.changing:
-                        await self.follow_registry()
+            with survived("Keeping house"):
+                await self._look_around()
+
+    async def _look_around(self) -> None:
+        self.runtime.audit.maintain()
+        for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
+            self._runtimes.remove(old)
+            await old.close(self._runtimes)
+            gc.collect()  # A runtime is full of cycles, and many would pile up before the next full pass.
+            self._custodian.follow(self._runtimes)
+        if self._watcher.has_changed() or self._reload_requested:
+            self._reload_requested = False
+            await self._reload()
+        else:
+            with suppress(Refusal):  # It has been logged.
+                async with self.changing:
+                    await self.follow_registry()

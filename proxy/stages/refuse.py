@@ -158,8 +158,7 @@ def _provider_failure(call: Call, error: ProviderError) -> Refusal:
     is_callers = error.status < 500 and error.status not in (408, 429)
     code = "BAD_REQUEST" if is_callers else "UPSTREAM_FAILED"
     refusal = Refusal(code, f"The upstream '{call.upstream.name}' reported an error", status=error.status)
-    refusal.told_only_to_caller = f": {as_problem(call, error).message}"
-    refusal.message += refusal.told_only_to_caller
+    refusal.tell_only_the_caller(f": {as_problem(call, error).message}")
     return refusal
 
 

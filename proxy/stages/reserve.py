@@ -85,7 +85,7 @@ async def _wait_for_turn(call: Call, seconds: float) -> None:
     call.ticket = breakers.admit(call.breaker_name, time.monotonic())
 
 
-async def count(call: Call) -> None:
+async def admit_unsent(call: Call) -> None:
     """For a call that may be answered without an upstream."""
     await reserve(call, is_sending=False)
     release(call)

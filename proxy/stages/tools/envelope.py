@@ -88,8 +88,7 @@ def _failure(call: Call, use: ToolUse, result: Result, reading: Reading, guard: 
     else:
         refusal = Refusal("INVALID_ARGUMENTS" if status in (400, 422) else "TOOL_FAILED", message)
     words = guard.data(reading.failure or "")[: tool_answers.MAX_MESSAGE_LENGTH]
-    refusal.told_only_to_caller = f": {words}" if words else "."
-    refusal.message += refusal.told_only_to_caller
+    refusal.tell_only_the_caller(f": {words}" if words else ".")
     code = reading.code if isinstance(reading.code, str | int) and len(str(reading.code)) <= 128 else None
     details = {
         "tool_status": status if is_rest else None,

@@ -16,7 +16,7 @@ from proxy.redaction import sensitive
 from proxy.refusals import Refusal
 from proxy.stages import runaway
 from proxy.stages.audit import unavailable
-from proxy.stages.reserve import count
+from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import listing, mcp_sessions, recall
 from proxy.stages.tools.present import json_response
 
@@ -25,7 +25,7 @@ _PER_CALLER = {"ttlMs": 0, "cacheScope": "private"}
 
 
 async def answer_locally(call: Call) -> web.Response:
-    await count(call)
+    await admit_unsent(call)
     if not call.runtime.audit.healthy:
         raise unavailable()
     if call.mcp:

@@ -13,7 +13,7 @@ from proxy.call import Attempt, Call, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages import refuse
 from proxy.stages.caller import caller_digest
-from proxy.stages.reserve import count
+from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import approvals, retries, stored, waiting
 from proxy.stages.tools.present import present
 from proxy.state.ledger import Entry
@@ -27,7 +27,7 @@ T = TypeVar("T")
 async def at_most_once(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
     if not use.key and not call.needs_approval:
         return await attempt(call)
-    await count(call)
+    await admit_unsent(call)
     entry = await _open(call, use)
     with call.runtime.ledger.waited_for(entry.id):
         return await _follow(call, use, entry, attempt)

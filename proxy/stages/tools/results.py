@@ -24,8 +24,7 @@ def check(call: Call, use: ToolUse, data: Any) -> None:
             return
         refusal = Refusal("UPSTREAM_FAILED", message, reasons=[reason], retryable=False)
         # The name of a member is the tool's text too.
-        refusal.told_only_to_caller = ResultGuard(call).remark(f": {'; '.join(faults)}.")
-        refusal.message += refusal.told_only_to_caller
+        refusal.tell_only_the_caller(ResultGuard(call).remark(f": {'; '.join(faults)}."))
         raise refuse.ended(call, refusal, "failed")
 
 

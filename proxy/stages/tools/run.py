@@ -9,7 +9,7 @@ from aiohttp import web
 from proxy.call import Attempt, Call, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages.caller import caller_digest
-from proxy.stages.reserve import count
+from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import duplicates, once, resume, retries, stored
 from proxy.stages.tools.present import present
 from proxy.stages.tools.results import reading_of
@@ -21,10 +21,10 @@ _NOT_ABOUT_THE_ANSWER = ("traceparent", "tracestate", "baggage", "x-request-id",
 
 async def run_tool(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
     if use.asked_about:
-        await count(call)
+        await admit_unsent(call)
         return await resume.resumable(call, use, partial(once.report, call, use, use.asked_about))
     if use.page:
-        await count(call)
+        await admit_unsent(call)
         use.served_from = "page"
         return await present(call, use, use.page.result)
     settings = use.tool.settings
@@ -66,7 +66,7 @@ async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) ->
     with suppress(Refusal):  # A cache that does not work is an empty one.
         thing = await shelf.get("cache", name, caller)
     if thing:
-        await count(call)
+        await admit_unsent(call)
         use.served_from = "cache"
         return await present(call, use, unpack_result(thing.value))
     response = await resume.resumable(call, use, partial(_send, call, use, attempt))
