@@ -1,9 +1,18 @@
 """Keeps the process small. It runs once in every pod."""
 
 import ctypes
+import gc
 import importlib
 import sys
 from types import ModuleType
+
+_OBJECTS_OF_MANY_CALLS = 5000
+
+
+def settle_in() -> None:
+    """What start-up made lives on, and what calls in flight hold is no garbage, so neither is searched."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_OF_MANY_CALLS)
 
 
 def give_back_memory() -> None:

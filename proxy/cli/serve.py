@@ -1,7 +1,6 @@
 """`sidegate serve`."""
 
 import asyncio
-import gc
 import resource
 import signal
 import sys
@@ -11,6 +10,7 @@ from contextlib import suppress
 
 import uvloop
 
+from proxy import footprint
 from proxy.cli import logs
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of, tape_of
@@ -43,7 +43,7 @@ async def _serve(arguments: Namespace) -> int:
     sidecar = Sidecar(source_of(arguments), tape=tape_of(arguments))
     stop = stop_signal(sidecar)
     async with sidecar:
-        gc.freeze()  # What start-up made lives on, so the collector need not look at it again.
+        footprint.settle_in()
         logs.tell(banner(sidecar))
         await stop.wait()
     return 0

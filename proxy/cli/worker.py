@@ -1,7 +1,6 @@
 """One of the processes of `sidegate serve --workers`."""
 
 import asyncio
-import gc
 import json
 import logging
 import os
@@ -11,6 +10,7 @@ from argparse import Namespace
 from contextlib import suppress
 from itertools import chain
 
+from proxy import footprint
 from proxy.cli.main import CommandError
 from proxy.cli.serve import banner, raise_descriptor_limit, run_loop
 from proxy.cli.source import source_of
@@ -41,7 +41,7 @@ async def _work(arguments: Namespace, place: Place) -> int:
     orders, reports = await asyncio.open_unix_connection(sock=socket.socket(fileno=place.channel))
     obeying = asyncio.create_task(_obey(orders, sidecar, stop))
     async with sidecar:
-        gc.freeze()
+        footprint.settle_in()
         if not reports.is_closing():
             reports.write(json.dumps(banner(sidecar)).encode() + b"\n")
         await stop.wait()
