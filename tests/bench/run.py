@@ -91,7 +91,7 @@ def small(rig, options):
     upstream = rig.nginx()
     sidegate = rig.sidegate(upstream, **METERED)
     in_redis = rig.sidegate(upstream, state={"redis": rig.redis().url}, **METERED)
-    routed = rig.sidegate(upstream, state={"dir": "routed"}, models=MODELS, routes=[BY_INTENT], **METERED)
+    routed = rig.sidegate(upstream, models=MODELS, routes=[BY_INTENT], **METERED)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), CHAT),
         Subject("Sidegate", sidegate, CHAT),
