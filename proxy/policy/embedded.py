@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 CACHE_BYTES = 6 * 1024**2
 _LARGEST_CACHED_INPUT = 16 * 1024
 _LARGEST_REMEMBERED_RESULT = 1024
+_MOST_MEMORY_KEPT = 16 * 1024**2
+_MAX_MEMORY_PAGES = 4096
 
 # The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
 EpochTicker.tick_seconds = 0.1
@@ -40,6 +42,7 @@ class EmbeddedEngine(Engine):
             pool_size=1,
             default_entrypoint=ENTRYPOINT,
             eval_timeout_seconds=timeout,
+            max_memory_pages=_MAX_MEMORY_PAGES,
         )
         try:
             self._policy = OpaWasmPolicy(module.wasm, settings)
@@ -53,7 +56,7 @@ class EmbeddedEngine(Engine):
             self._policy.close()
             raise PolicyError(flaw)
         self._is_cacheable = CHANGING_BUILTINS.isdisjoint(self._policy.builtins)
-        # The engine belongs to one revision, so the whole input is the whole key.
+        # The engine belongs to one revision, so an input is the whole key, with or without what is unread.
         self._cache: OrderedDict[bytes, Decision] = OrderedDict()
         self._cached_bytes = 0
         self._ticks = math.ceil(timeout / EpochTicker.tick_seconds) + 1  # The first may be due at once.
@@ -90,6 +93,8 @@ class EmbeddedEngine(Engine):
             self._evaluator = self._evaluator or Evaluator(self._policy, ENTRYPOINT, self._ticks)
             self._now = time.time_ns()
             results = self._evaluator.evaluate(document)
+            if len(document) > _LARGEST_CACHED_INPUT and self._evaluator.memory_size > _MOST_MEMORY_KEPT:
+                self._drop_evaluator()
             return (
                 _remembered(results) if len(results) <= _LARGEST_REMEMBERED_RESULT else _decision_in(results)
             )

@@ -55,6 +55,11 @@ class Evaluator:
         self._base = self._start()
         return ctypes.string_at(self._base + self._address.i32 % 2**32)
 
+    @property
+    def memory_size(self) -> int:
+        """It never shrinks."""
+        return self._memory.data_len(self._store)
+
     def _start(self) -> int:
         """A memory may move as it grows."""
         first = ffi.wasmtime_memory_data(self._context, ctypes.byref(self._memory._memory))

@@ -44,7 +44,10 @@ def compiled(source: str) -> Pattern:
 
 
 def finder_of(source: str) -> Callable[[bytes], bool]:
-    """Says whether the pattern is in a text. For a short one, `search` costs more than the search."""
+    """Says whether the pattern is in a text. For a short one, `search` costs more than the search.
+
+    This is outside the documented API, so `pyproject.toml` allows no release later than the tested one.
+    """
     match, anywhere = compiled(source)._regexp.Match, re2._Anchor.UNANCHORED
     return lambda raw: match(anywhere, raw, 0, len(raw))[0][0] >= 0
 

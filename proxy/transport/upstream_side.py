@@ -145,10 +145,10 @@ class Exchange:
         self.protocol.set_exception(TimeoutError())
 
     def _fall_silent(self) -> None:
-        if (
-            self._content and self._content._waiter
-        ):  # Else bytes have come, and their reader is about to wake.
+        if self._content and self._content._waiter:
             self._content.set_exception(TimeoutError())
+        else:  # Its reader is about to wake, perhaps for no more than the end of a chunk.
+            self._client.alarms.set(self._idle, self._fall_silent)
 
     async def _upload(self, upload: Upload) -> bool:
         """Reads the caller no faster than the upstream reads. True if all of it went out."""

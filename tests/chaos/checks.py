@@ -62,6 +62,8 @@ def no_canary_leaked(evidence):
         yield "no prompt had its canary replaced"
     if not any(f"*{IN_ANSWER[-4:]}" in each.text for each in evidence.calls):
         yield "no answer had its canary masked"
+    if not any(".jsonl" in name and text for name, text in evidence.written.items()):
+        yield "no audit log was searched"
 
 
 def no_budget_was_passed(evidence):
@@ -84,6 +86,8 @@ def no_budget_was_passed(evidence):
         yield from (f"{payer} {source} {cost} of {BUDGET}" for payer, cost in spent.items() if cost > BUDGET)
     if not any(call.code == "BUDGET_EXHAUSTED" for call in evidence.calls):
         yield "no budget ran out"
+    if not billed or not any(recorded.values()):
+        yield "no spend was seen"
 
 
 def every_tool_call_has_its_record(evidence):

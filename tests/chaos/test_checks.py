@@ -63,7 +63,7 @@ def trouble(evidence, name, at):
 
 @pytest.fixture
 def evidence():
-    evidence = Evidence(written={"log": "Reloaded."}, exits={"sidecar 0": 0})
+    evidence = Evidence(written={"log": "Reloaded.", "audit.jsonl": "{}"}, exits={"sidecar 0": 0})
     calm(evidence, 0)
     for number, name in enumerate(FAULTS):
         trouble(evidence, name, 20 * number + 10)

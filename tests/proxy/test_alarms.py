@@ -1,9 +1,13 @@
 import asyncio
 import time
+from unittest.mock import Mock
 
 import pytest
+from aiohttp import StreamReader
 
+from proxy.config.schema import Timeouts
 from proxy.transport.alarms import Alarms
+from proxy.transport.upstream_side import Exchange, UpstreamError
 
 
 @pytest.mark.anyio
@@ -18,3 +22,19 @@ async def test_each_alarm_rings_after_its_own_time_unless_it_is_cancelled():
         await event.wait()
         assert time.monotonic() - began >= 0.05
     assert not cancelled.is_set()
+
+
+@pytest.mark.anyio
+async def test_a_stream_that_wakes_its_reader_with_no_bytes_still_times_out():
+    content = StreamReader(Mock(_reading_paused=False), 2**16, loop=asyncio.get_running_loop())
+    exchange = Exchange(Mock(), Mock(), Timeouts(idle="10ms"), Mock(alarms=Alarms()))
+    exchange._content, exchange.has_started = content, True
+    content.begin_http_chunk_receiving()
+    content.feed_data(b"data: x\n\n")
+    await exchange.read()
+    reading = asyncio.create_task(exchange.read())
+    await asyncio.sleep(0)
+    content.end_http_chunk_receiving()  # In the turn of the loop in which the alarm is due.
+    exchange._client.alarms._by_length[0.01].popitem()[0]()
+    with pytest.raises(UpstreamError, match="fell silent"):
+        await asyncio.wait_for(reading, 20)

@@ -269,3 +269,10 @@ def test_a_rule_that_just_misses_the_decision_is_warned_of(caplog, rule, warning
     program("opa")
     compiler.build({"mine.rego": rule.encode()})
     assert [warning in each for each in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_large_input_is_decided_and_its_memory_given_back(user_rules, run):
+    engine = engine_for(dir=user_rules)
+    assert not run(engine.decide(refund(amount=501, rows=[{"a": 1}] * 100_000))).allow
+    assert engine._evaluator is None
+    assert run(engine.decide(refund(amount=5))).allow
