@@ -10,7 +10,6 @@ from adapters.json_text import JsonObject
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.config import loader
-from proxy.config.document import ConfigError
 
 TOKEN_VARIABLE = "SIDEGATE_APPROVER_TOKEN"
 _PATIENCE = 30.0
@@ -18,10 +17,7 @@ _PATIENCE = 30.0
 
 def ask(arguments: Namespace, method: str, below: str, body: JsonObject | None = None) -> JsonObject:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    try:
-        admin = loader.admin(source_of(arguments), with_token=not token)
-    except ConfigError as error:
-        raise CommandError(error) from None
+    admin = loader.admin(source_of(arguments), with_token=not token)
     token = token or (admin.token.get_secret_value() if admin.token else "")
     if not token:
         raise CommandError(f"set `admin.token` in the configuration, or put your own JWT in {TOKEN_VARIABLE}")

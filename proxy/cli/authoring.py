@@ -6,8 +6,7 @@ import os
 import shutil
 import textwrap
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
@@ -16,7 +15,6 @@ from proxy.cli.main import CommandError
 from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
 from proxy.config import loader
-from proxy.config.document import ConfigError
 from proxy.config.schema import Policy
 from proxy.policy import bundles, compiler, engines, rego_tests, type_check
 from proxy.policy.compiler import Files
@@ -24,12 +22,12 @@ from proxy.policy.decision import PolicyError
 
 
 def test(arguments: Namespace) -> int:
-    with _with_opa():
-        folder = _folder(arguments)
-        # Tests of the stock policy alone are tests too.
-        if compiler.packages_of(rules := _files_in(folder)):
-            type_check.check(folder, rules)
-        results = rego_tests.run(folder, _files_in(folder, with_tests=True))
+    _require_opa()
+    folder = _folder(arguments)
+    # Tests of the stock policy alone are tests too.
+    if compiler.packages_of(rules := _files_in(folder)):
+        type_check.check(folder, rules)
+    results = rego_tests.run(folder, _files_in(folder, with_tests=True))
     counts = {name: sum(each.outcome == name for each in results) for name in get_args(rego_tests.Outcome)}
     if arguments.json:
         print(json.dumps(counts | {"tests": list(map(asdict, results))}, indent=2))
@@ -51,18 +49,18 @@ def _print_unless_quiet(result: rego_tests.Result) -> None:
 
 def build(arguments: Namespace) -> int:
     files: Files = {}
-    with _with_opa():
-        if not arguments.stock_only:
-            folder = _folder(arguments)
-            type_check.check(folder, files := _files_in(folder))
-        if arguments.target == "server":
-            bundle, use = (
-                bundles.for_a_server(files),
-                f"Serve it: opa run --server --bundle {arguments.output}",
-            )
-        else:
-            bundle, use = bundles.for_the_embedded_engine(files), "Name it in `policy.bundle`."
-            _check_it_loads(bundle, arguments.output)
+    _require_opa()
+    if not arguments.stock_only:
+        folder = _folder(arguments)
+        type_check.check(folder, files := _files_in(folder))
+    if arguments.target == "server":
+        bundle, use = (
+            bundles.for_a_server(files),
+            f"Serve it: opa run --server --bundle {arguments.output}",
+        )
+    else:
+        bundle, use = bundles.for_the_embedded_engine(files), "Name it in `policy.bundle`."
+        _check_it_loads(bundle, arguments.output)
     _write_at_once(arguments.output, bundle)
     print(f"Wrote {arguments.output}: the stock policy and {len(files)} of your files. {use}")
     return 0
@@ -90,14 +88,9 @@ def _write_at_once(path: Path, content: bytes) -> None:
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
 
-@contextmanager
-def _with_opa() -> Iterator[None]:
+def _require_opa() -> None:
     if shutil.which("opa") is None:
         raise CommandError("this command needs `opa` on PATH")
-    try:
-        yield
-    except (ConfigError, PolicyError) as error:
-        raise CommandError(error) from None
 
 
 def _folder(arguments: Namespace) -> Path:

@@ -36,10 +36,7 @@ class _ConfigFollower:
     def __init__(self, source: loader.Source) -> None:
         self._source, self._watcher = source, Watcher(source.file)
         self.is_stopped = False
-        try:
-            self.config = self._load()
-        except ConfigError as error:
-            raise CommandError(error) from None
+        self.config = self._load()
 
     def _load(self) -> Config:
         return loader.collecting(replace(self._source, files_read=self._watcher.loading_config()))

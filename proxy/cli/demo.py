@@ -13,7 +13,6 @@ from proxy.audit.verify import verify
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop, stop_signal
 from proxy.config import loader
-from proxy.config.document import ConfigError
 from proxy.config.loader import Source
 from proxy.config.schema import Config
 from proxy.demo import returns, stand_ins
@@ -42,10 +41,7 @@ async def _demo(arguments: Namespace, file: Path) -> int:
             listen=arguments.listen,
             admin_listen=arguments.admin_listen,
         )
-        try:
-            config = loader.load(source).config
-        except ConfigError as error:
-            raise CommandError(error) from None
+        config = loader.load(source).config
         if arguments.config:
             _require_fit(config, upstreams, {scene.agent for scene in scenes})
         logging.disable(logging.WARNING)  # The scenes tell the same.

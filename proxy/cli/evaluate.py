@@ -16,7 +16,6 @@ from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of, tape_of
 from proxy.cli.tables import print_table, printable
 from proxy.config import loader
-from proxy.config.document import ConfigError
 from proxy.config.loader import Source
 from proxy.evaluation import cases as case_files
 from proxy.evaluation import scores, trials
@@ -33,10 +32,7 @@ _SHOWN = {
 
 
 def evaluate(arguments: Namespace) -> int:
-    try:
-        cases = case_files.read(arguments.cases)
-    except ConfigError as error:
-        raise CommandError(error) from None
+    cases = case_files.read(arguments.cases)
     previous = _earlier(arguments.against) if arguments.against else None
     if arguments.out and arguments.record and arguments.out.resolve() == arguments.record.resolve():
         raise CommandError("--out and --record name one file")
@@ -115,10 +111,7 @@ async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[s
 
 def _with_agents(cases: list[Case], source: Source, *, is_run: bool) -> list[Case]:
     """All are checked before the first makes a real call."""
-    try:
-        config = loader.load(source).config
-    except ConfigError as error:
-        raise CommandError(error) from None
+    config = loader.load(source).config
     cases = [case.model_copy(update={"agent": case.agent or config.default_agent}) for case in cases]
     for case in cases:
         if case.agent is None:

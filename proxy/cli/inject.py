@@ -16,10 +16,8 @@ from proxy.cli.manifests import Manifest
 from proxy.cli.pod import LABEL, OVERRIDES_FILE, Injection
 from proxy.cli.source import source_of
 from proxy.config import loader
-from proxy.config.document import ConfigError
 from proxy.config.schema import Config
 from proxy.policy import compiler
-from proxy.policy.decision import PolicyError
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +39,6 @@ def inject(arguments: Namespace) -> int:
         namespaces = _inject_all(given, injection, arguments.agent)
         if not arguments.no_config_maps:
             given = _with_config_maps(given, namespaces, _config_maps(injection, source, arguments.files))
-    except (ConfigError, PolicyError) as error:
-        raise CommandError(error) from None
     except OSError as error:
         raise CommandError(f"{error.filename}: {error.strerror}") from None
     sys.stdout.buffer.write(manifests.written(given).encode())

@@ -32,9 +32,5 @@ def _configured(arguments: Namespace) -> Path:
     # With --log, as the archiver runs, these slow imports are not needed.
     from proxy.cli.source import source_of
     from proxy.config import loader
-    from proxy.config.document import ConfigError
 
-    try:
-        return loader.audit_dir(source_of(arguments))
-    except ConfigError as error:
-        raise CommandError(error) from None
+    return loader.audit_dir(source_of(arguments))

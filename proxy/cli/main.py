@@ -21,12 +21,13 @@ from proxy.cli.flags import (
     usage,
 )
 from proxy.cli.flags.shared import CONFIG, add, group
+from proxy.errors import OperatorError
 
 _SERVICES = ("serve.serve", "supervisor.supervise", "worker.work", "run.run", "collect.collect")
 
 
-class CommandError(Exception):
-    """Ends a command with this message and status 1."""
+class CommandError(OperatorError):
+    """About a command's own arguments, or what it found."""
 
 
 class _Version(argparse.Action):
@@ -46,8 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     serving.add_to(commands)
-    add(commands, "init", "files.init", "write a commented starter configuration", CONFIG)
-    add(commands, "check", "files.check", "validate configuration, tools and policy", CONFIG)
+    add(commands, "init", "init.init", "write a commented starter configuration", CONFIG)
+    add(commands, "check", "check.check", "validate configuration, tools and policy", CONFIG)
     authoring.add_schema_to(commands)
     kubernetes.add_to(commands)
     tools.add_to(commands)
@@ -82,7 +83,7 @@ def main(argv: list[str]) -> int:
         gc.enable()
         status: int = command(arguments)
         sys.stdout.flush()
-    except CommandError as error:
+    except OperatorError as error:
         print(f"sidegate: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

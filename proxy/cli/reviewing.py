@@ -11,18 +11,13 @@ from proxy.cli.log_query import period_of
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
 from proxy.config import loader
-from proxy.config.document import ConfigError
-from proxy.policy.decision import PolicyError
 from proxy.refusals import Refusal
 from proxy.review.judge import Judge
 
 
 @asynccontextmanager
 async def judge_of(source: loader.Source) -> AsyncIterator[Judge]:
-    try:
-        judge = Judge.of(loader.load_for_review(source).config)
-    except (ConfigError, PolicyError) as error:
-        raise CommandError(error) from None
+    judge = Judge.of(loader.load_for_review(source).config)
     try:
         yield judge
     except Refusal as refusal:

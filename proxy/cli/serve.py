@@ -12,10 +12,9 @@ import uvloop
 
 from proxy import footprint
 from proxy.cli import logs
-from proxy.cli.main import CommandError
 from proxy.cli.source import source_of, tape_of
 from proxy.config.providers import PROVIDERS
-from proxy.server.sidecar import Sidecar, StartError
+from proxy.server.sidecar import Sidecar
 
 
 def serve(arguments: Namespace) -> int:
@@ -33,10 +32,7 @@ def raise_descriptor_limit() -> None:
 def run_loop(main: Coroutine[None, None, int]) -> int:
     # While a thread scans a large prompt, the loop waits this long after each of its system calls.
     sys.setswitchinterval(0.0005)
-    try:
-        return uvloop.run(main)
-    except StartError as error:
-        raise CommandError(error) from None
+    return uvloop.run(main)
 
 
 async def _serve(arguments: Namespace) -> int:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.cli.main import CommandError
 from proxy.config.loader import DEFAULT_FILE, Source
 from proxy.config.schema import Config
 
@@ -44,9 +43,6 @@ def _for_a_replay() -> Callable[[Config], Config]:
 def tape_of(arguments: Namespace) -> "Tape | None":
     if not (arguments.record or arguments.replay):
         return None
-    from proxy.recording.tape import Tape, TapeError
+    from proxy.recording.tape import Tape
 
-    try:
-        return Tape(arguments.record or arguments.replay, is_replaying=bool(arguments.replay))
-    except TapeError as error:
-        raise CommandError(error) from None
+    return Tape(arguments.record or arguments.replay, is_replaying=bool(arguments.replay))

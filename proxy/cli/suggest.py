@@ -21,15 +21,12 @@ from proxy.review.suggestion import Suggestion
 
 def suggest(arguments: Namespace) -> int:
     source = source_of(arguments)
-    try:
-        config = loader.load_for_review(source).config
-        with recorded_calls(arguments, "Reading") as records:
-            suggestion = Suggestion(config, records, keeps_offered=arguments.keep_offered)
-        if not suggestion.calls:
-            raise CommandError("no recorded call matches; run the products in `mode: observe` first")
-        content = yaml_text.edited(loader.content_of(source), list(_changes(config, suggestion))).encode()
-    except ConfigError as error:
-        raise CommandError(error) from None
+    config = loader.load_for_review(source).config
+    with recorded_calls(arguments, "Reading") as records:
+        suggestion = Suggestion(config, records, keeps_offered=arguments.keep_offered)
+    if not suggestion.calls:
+        raise CommandError("no recorded call matches; run the products in `mode: observe` first")
+    content = yaml_text.edited(loader.content_of(source), list(_changes(config, suggestion))).encode()
     if arguments.output is None:
         sys.stdout.buffer.write(content)
     else:

@@ -16,7 +16,6 @@ from proxy.cli.main import CommandError
 from proxy.cli.shared_stdout import SharedStdout
 from proxy.cli.source import source_of
 from proxy.config import loader
-from proxy.config.document import ConfigError
 from proxy.config.values import Address
 from proxy.server import ports
 from proxy.server.crew import CUT, DRAIN, RELOAD, Place, require_shareable
@@ -35,7 +34,7 @@ def supervise(arguments: Namespace) -> int:
         require_shareable(config)
         with tempfile.TemporaryDirectory(prefix="sidegate-") as folder, SharedStdout() as stdout:
             return asyncio.run(_Supervisor(arguments.workers, ports.addresses(config), folder, stdout).run())
-    except (ConfigError, ports.ListenError, OSError) as error:
+    except OSError as error:
         raise CommandError(error) from None
 
 

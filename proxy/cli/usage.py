@@ -14,7 +14,6 @@ from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.cli.tables import print_table
 from proxy.config import loader
-from proxy.config.document import ConfigError
 from proxy.config.schema import Config
 from proxy.limits import money
 from proxy.limits.calendar import Calendar
@@ -39,7 +38,7 @@ def report(arguments: Namespace) -> int:
     try:
         config = loader.spending(source_of(arguments))
         first, last, found = asyncio.run(_read(config, arguments, by))
-    except (ConfigError, Refusal) as error:
+    except Refusal as error:
         raise CommandError(error) from None
     rows = sorted(found.items(), key=lambda row: (row[0] if "day" in by else (), -row[1].cost, row[0]))
     total = Totals()

@@ -11,9 +11,9 @@ from contextlib import suppress
 from itertools import chain
 
 from proxy import footprint
-from proxy.cli.main import CommandError
 from proxy.cli.serve import banner, raise_descriptor_limit, run_loop
 from proxy.cli.source import source_of
+from proxy.errors import OperatorError
 from proxy.server.crew import CUT, RELOAD, Place
 from proxy.server.sidecar import Sidecar
 
@@ -27,7 +27,7 @@ def work(arguments: Namespace) -> int:
     raise_descriptor_limit()
     try:
         return run_loop(_work(arguments, place))
-    except CommandError as error:  # Into the log, since the others may serve on.
+    except OperatorError as error:  # Into the log, since the others may serve on.
         log.error("%s", error)
         return 1
 

@@ -13,6 +13,7 @@ import yaml
 
 from adapters import saved_text
 from proxy.config.variables import Unusable, Variables
+from proxy.errors import OperatorError
 
 Location = tuple[str | int, ...]
 
@@ -46,7 +47,7 @@ def clashes(claims: Iterable[tuple[Hashable, Location]], what: str) -> Iterator[
             yield Problem(location, f"{what} is also that of {'.'.join(map(str, owner[:2]))}; change one")
 
 
-class ConfigError(Exception):
+class ConfigError(OperatorError):
     """One line for each problem, each with its file and line."""
 
 

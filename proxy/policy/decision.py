@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from adapters.json_text import JsonObject
+from proxy.errors import OperatorError
 from proxy.redaction.fields import FieldRule
 from proxy.redaction.kinds import DIRECTIONS, NUMBER_KINDS, REVERSIBLE, TREATMENTS, Direction, Treatment
 from proxy.refusals import Refusal
@@ -15,7 +16,7 @@ MAX_INPUT_BYTES = 8 * 1024**2
 ByDirection = Mapping[Direction, Mapping[str, Treatment]]
 
 
-class PolicyError(Exception):
+class PolicyError(OperatorError):
     """A policy cannot be loaded. The message says what to change."""
 
 

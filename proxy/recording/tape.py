@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from proxy.errors import OperatorError
 from proxy.refusals import Refusal
 
 log = logging.getLogger(__name__)
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-class TapeError(Exception):
+class TapeError(OperatorError):
     """The message says what to change."""
 
 

@@ -5,12 +5,13 @@ import socket
 
 from proxy.config.schema import Config
 from proxy.config.values import Address
+from proxy.errors import OperatorError
 
 ADMIN = "admin.listen"
 BACKLOG = 1024
 
 
-class ListenError(Exception):
+class ListenError(OperatorError):
     def __init__(self, key: str, address: Address, error: OSError) -> None:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         super().__init__(f"cannot listen on {address}: {why if error.errno else error}; change `{key}`")

@@ -20,6 +20,7 @@ from proxy.config.document import ConfigError
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
 from proxy.config.values import Address, is_loopback
+from proxy.errors import OperatorError
 from proxy.metrics import Metrics
 from proxy.policy import compiler
 from proxy.policy.compiler import Files
@@ -54,7 +55,7 @@ _SIBLINGS = "TMPDIR"
 _UNREAD = object()
 
 
-class StartError(Exception):
+class StartError(OperatorError):
     """A configuration cannot be served. The message says what to change."""
 
 

@@ -1,22 +1,18 @@
-"""`sidegate init` and `sidegate check`."""
+"""`sidegate check`."""
 
 import asyncio
-import os
-import re
 import sys
 import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from importlib import resources
 
 from proxy.audit.wording import plural
 from proxy.cli.main import CommandError
-from proxy.cli.paths import as_typed, create
+from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
 from proxy.config import loader, quota_checks, tool_advice
 from proxy.config.document import ConfigError, Problem
-from proxy.config.providers import PROVIDERS
 from proxy.config.schema import Config
 from proxy.policy import compiler, engines, probe, type_check
 from proxy.policy.decision import PolicyError
@@ -26,38 +22,14 @@ from proxy.pricing.price_list import PriceList
 from proxy.tools.catalog import Catalog
 
 
-def init(arguments: Namespace) -> int:
-    path = arguments.config or loader.DEFAULT_FILE
-    try:
-        create(path, _starter().encode())
-    except ConfigError as error:
-        raise CommandError(error) from None
-    flag = f" --config {path}" if arguments.config else ""
-    print(f"Wrote {path}. Edit it, then: sidegate check{flag} && sidegate serve{flag}")
-    return 0
-
-
-def _starter() -> str:
-    """With the key variables that are set, and the base URLs in force: the keys are for those."""
-    text = resources.files("proxy.config").joinpath("starter.yaml").read_text(encoding="utf-8")
-    for kind, upstream in loader.load(loader.Source(None, os.environ)).config.upstreams.items():
-        text = text.replace(f"url: {PROVIDERS[kind].url}", f"url: {upstream.url}")
-        if in_use := next(filter(os.environ.get, PROVIDERS[kind].key_variables), None):
-            text = re.sub(rf"\$\{{(?:{'|'.join(PROVIDERS[kind].key_variables)}):", f"${{{in_use}:", text)
-    return text
-
-
 def check(arguments: Namespace) -> int:
     source = source_of(arguments)
     if source.file is None:
         raise CommandError(
             f"there is no {loader.DEFAULT_FILE} here; pass --config FILE, or run `sidegate init`"
         )
-    try:
-        loaded = loader.load(source)
-        fault = asyncio.run(_policy_fault(loaded.config))
-    except (ConfigError, PolicyError) as error:
-        raise CommandError(error) from None
+    loaded = loader.load(source)
+    fault = asyncio.run(_policy_fault(loaded.config))
     config = loaded.config
     if fault and not config.policy.opa:
         raise CommandError(fault)
