@@ -3,7 +3,7 @@ FROM openpolicyagent/opa:1.17.0-static AS opa
 FROM python:3.11.14-slim-bookworm AS build
 WORKDIR /src
 COPY requirements requirements
-RUN python -m venv /opt/sidegate
+RUN python -m venv /opt/sidegate && /opt/sidegate/bin/pip install --no-cache-dir pip==26.3.1
 RUN /opt/sidegate/bin/pip install --no-cache-dir --no-deps --requirement requirements/image.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY sidegate sidegate

@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint format programs presidio bytecode policy schema bench bench-peers chaos fuzz detection test-live test-conformance
+.PHONY: run demo test lint format programs presidio bytecode collected policy schema bench bench-peers chaos fuzz detection test-live test-conformance
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -17,7 +17,7 @@ demo: .venv/runtime ## Six products against stand-ins. ARGS=--once exits at the 
 
 # In the order of their names. By default the files with few tests go last, and those are the slowest.
 # One worker more than two cores, since many tests wait.
-test: lint bytecode .venv-presidio/ready ## Every check and test.
+test: lint bytecode collected .venv-presidio/ready ## Every check and test.
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev programs
@@ -48,6 +48,10 @@ presidio: .venv-presidio/ready
 # As an installation has it, so that the first start is like the others.
 bytecode: .venv/runtime
 	$(BIN)/python -m compileall -q sidegate proxy adapters policies
+
+# Beside the linters, or each worker would compile the SDKs for itself.
+collected: .venv/dev
+	$(BIN)/pytest --collect-only --quiet --quiet > /dev/null || true
 
 policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
 	scripts/programs.sh get opa

@@ -10,7 +10,7 @@ from pathlib import Path
 from proxy.audit import reader
 from tests.chaos.evidence import AGENT_KEY, BUDGET, PRODUCTS, SIDECARS, UPSTREAM_KEY, Sample
 from tests.support.opa import opa_process
-from tests.support.programs import free_port
+from tests.support.programs import SIDEGATE, free_port
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar, command
 
@@ -102,7 +102,9 @@ class Fleet(ExitStack):
 
     def start_sidecar(self, number):
         (folder := self._folder / f"sidecar-{number}").mkdir(exist_ok=True)
-        self.sidecars[number] = sidecar = Sidecar(folder, self.configuration(number), patience=_TO_START)
+        self.sidecars[number] = sidecar = Sidecar(
+            folder, self.configuration(number), program=SIDEGATE, patience=_TO_START
+        )
         self.callback(sidecar.process.wait)
         self.callback(sidecar.process.kill)
 

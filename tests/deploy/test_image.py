@@ -17,6 +17,8 @@ from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, base_configuration,
 pytestmark = pytest.mark.installs
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 _, OPA, BUILD, FINAL = re.split(r"(?m)^(?=FROM )", DOCKERFILE)
+NO_BYTECODE = {"PIP_COMPILE": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+"""Compiling every extra would be half of the test's time."""
 
 
 def steps(stage):
@@ -34,6 +36,7 @@ def test_it_has_the_versions_that_are_tested():
         re.search(r"opa:([\d.]+)", OPA)[1]
         == re.search(r"opa=([\d.]+)", (ROOT / "scripts/programs.sh").read_text())[1]
     )
+    assert re.search(r"pip==\S+", BUILD)[0] in (ROOT / "Makefile").read_text()
     assert ["USER", "65532:65532"] in steps(FINAL)
 
 
@@ -53,7 +56,7 @@ def test_what_it_installs_serves_and_writes_only_where_it_may(upstream, tmp_path
                 assert f"!{name}" in sent
                 (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / target)
         elif verb == "RUN":
-            env = os.environ | {"PATH": f"{Path(sys.executable).resolve().parent}:{os.defpath}"}
+            env = os.environ | NO_BYTECODE | {"PATH": f"{Path(sys.executable).resolve().parent}:{os.defpath}"}
             subprocess.run(
                 local(rest), shell=True, cwd=source, env=env, check=True, stdout=subprocess.DEVNULL
             )
@@ -70,7 +73,7 @@ def test_what_it_installs_serves_and_writes_only_where_it_may(upstream, tmp_path
     (root / "etc/sidegate.yaml").write_text(json.dumps(config))
     final = dict(steps(FINAL))
     env = dict(local(rest).split("=") for verb, rest in steps(FINAL) if verb == "ENV")
-    env |= {"XDG_CACHE_HOME": "", "TMPDIR": local("/tmp"), "PYTHONPATH": ""}
+    env |= NO_BYTECODE | {"XDG_CACHE_HOME": "", "TMPDIR": local("/tmp"), "PYTHONPATH": ""}
     env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
     (entry,), (verb,) = json.loads(final["ENTRYPOINT"]), json.loads(final["CMD"])
     assert verb == "serve"

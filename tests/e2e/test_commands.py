@@ -4,11 +4,28 @@ import json
 import re
 import signal
 import subprocess
+import sys
 import urllib.request
 
-from tests.support.programs import SIDEGATE, program
+from tests.support.programs import ROOT, SIDEGATE, program
 from tests.support.sidecar import FREE_PORTS, command
 from tests.support.upstream import PATIENCE
+
+IMPORT_EACH_FIRST = """
+import importlib, sys
+for name in sys.argv[1:]:
+    for loaded in [each for each in sys.modules if each.startswith("proxy")]:
+        del sys.modules[loaded]
+    importlib.import_module(f"proxy.cli.{name}")
+"""
+
+
+def test_each_commands_module_can_be_the_first_that_is_imported():
+    """Most tests fork a process that has imported `serve`, which would hide a cycle."""
+    flags = "".join(path.read_text() for path in (ROOT / "proxy/cli").rglob("*.py"))
+    named = set(re.findall(r'"(\w+)\.\w+"', flags)) & {path.stem for path in (ROOT / "proxy/cli").iterdir()}
+    assert {"check", "replay", "usage"} <= named
+    subprocess.run([sys.executable, "-c", IMPORT_EACH_FIRST, *sorted(named)], check=True)
 
 
 def test_the_starter_file_is_valid_as_it_is_and_with_its_examples_switched_on(tmp_path):

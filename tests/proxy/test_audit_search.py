@@ -157,10 +157,11 @@ def test_answers_do_not_depend_on_how_the_log_is_stored(original, folder, stored
     ]
     for query, matches in questions:
         expected = brief(call for second, call in original[1] if matches(second, call))
-        times_found = [each["time"] for each in search.calls(folder, query)]
+        found = list(search.calls(folder, query))
+        times_found = [each["time"] for each in found]
         assert expected
         assert times_found == sorted(times_found)
-        assert brief(search.calls(folder, query)) == expected
+        assert brief(found) == expected
         assert brief(search.calls(folder, query, newest_first=True)) == expected[::-1]
     assert {each["request_id"] for each in search.of_request(folder, "req_aaaaaaaa30")} == {"req_aaaaaaaa30"}
     assert [each["chain"][0] for each in search.events(folder, ["revision"], newest_first=True)] == ["b", "a"]

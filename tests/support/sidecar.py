@@ -13,6 +13,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.audit import reader
+from tests.support.forks import Forked, can_fork
 from tests.support.programs import SIDEGATE, eventually
 from tests.support.upstream import PATIENCE
 
@@ -87,16 +88,27 @@ def prompt(**members):
     return {"model": "small", "max_tokens": 64, "messages": [{"role": "user", "content": "Hi"}], **members}
 
 
-def command(*arguments, cwd, env=None, program=SIDEGATE):
-    return subprocess.run(
-        [program, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        stdin=subprocess.DEVNULL,
-        timeout=4 * PATIENCE,
+def _launch(arguments, program, env, *, stdout=None, stderr, **options):
+    """A fork, unless the test names a `program` or needs something that only a new interpreter has."""
+    args, whole = [program or SIDEGATE, *map(str, arguments)], os.environ | env
+    if program is None and options.keys() == {"cwd"} and stdout != subprocess.PIPE and can_fork(args, env):
+        return Forked(
+            args, env=whole, stdout=stdout.name if stdout else os.devnull, stderr=stderr.name, **options
+        )
+    return subprocess.Popen(
+        args, env=whole, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, **options
     )
+
+
+def command(*arguments, cwd, env=None, program=None):
+    with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+        process = _launch(arguments, program, env or {}, cwd=cwd, stdout=stdout, stderr=stderr)
+        try:
+            process.wait(4 * PATIENCE)
+        finally:
+            process.kill()
+        printed = (Path(each.name).read_text() for each in (stdout, stderr))
+        return subprocess.CompletedProcess(process.args, process.returncode, *printed)
 
 
 class Response:
@@ -119,18 +131,15 @@ class Response:
 
 class Sidecar:
     def __init__(
-        self, folder, config, *, env=None, flags=FREE_PORTS, program=SIDEGATE, patience=PATIENCE, **popen
+        self, folder, config, *, env=None, flags=FREE_PORTS, program=None, patience=PATIENCE, **popen
     ):
         self.folder = folder
         self.file, self.audit_dir = folder / "sidegate.yaml", folder / ".sidegate/audit"
         if config is not None:
             self.write_config(config)
-        descriptor, name = tempfile.mkstemp(".log", dir=folder)
-        self._log = Path(name)
-        self.process = subprocess.Popen(
-            [program, "serve", *flags], cwd=folder, env=os.environ | (env or {}), stderr=descriptor, **popen
-        )
-        os.close(descriptor)
+        with tempfile.NamedTemporaryFile(suffix=".log", dir=folder, delete=False) as log:
+            self._log = Path(log.name)
+            self.process = _launch(["serve", *flags], program, env or {}, cwd=folder, stderr=log, **popen)
         try:
             eventually(lambda: "default agent" in self.log or self.process.poll() is not None, patience)
             banner = re.search(r"serving http://(\S+) .*\n +admin +http://(\S+)", self.log)
