@@ -28,7 +28,7 @@ from adapters.json_text import JsonObject, object_at, objects_at, reject_case_va
 
 _REQUEST_KEYS = frozenset(
     {"model", "fallbacks", "system", "messages", "stream", "metadata", "max_tokens", "thread", "container"}
-    | {"tools", "tool_choice", "mcp_servers", "resumption"}
+    | {"tools", "tool_choice", "mcp_servers", "resumption", "diagnostics"}
 )
 _METADATA_KEYS = frozenset({"user_id"})
 PREFIX = "(?P<prefix>/v1|)"
@@ -58,7 +58,7 @@ class AnthropicFormat(WireFormat):
         }
         return {"type": "error", "error": error, "request_id": request_id}
 
-    def error_event(self, problem: Problem, request_id: str) -> bytes:
+    def error_event(self, problem: Problem, request_id: str, number: int) -> bytes:
         return sse.encode(json_text.dump(self.error_body(problem, request_id)), "error")
 
 
@@ -81,6 +81,7 @@ class AnthropicMessages(AnthropicFormat):
         metadata = object_at(body, "metadata")
         reject_case_variants(metadata, _METADATA_KEYS)
         resumed = text_at(object_at(body, "resumption"), "token")
+        compared = text_at(object_at(body, "diagnostics"), "previous_message_id")
         advisors = [_model(tool) for tool in (*tools, *pinned) if tool.get("model") is not None]
         return ModelRequest(
             models=[_model(body), *_fallback_models(body), *advisors],
@@ -91,7 +92,7 @@ class AnthropicMessages(AnthropicFormat):
             pinned_tools=[_tool_name(tool) for tool in pinned],
             wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
             stored=[previous] if previous else [],
-            mentioned=[container_id] if container_id else [],
+            mentioned=list(filter(None, (compared, container_id))),
             is_bound=is_compacted or bool(previous or container_id or resumed),
             has_our_ids=any(block.get("signature") == OWN_MARK for block in blocks),
             leaves_state=bool(thread or container)
@@ -135,7 +136,8 @@ class AnthropicMessages(AnthropicFormat):
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         limited = [body, *(each for each in _fallbacks(body) if each.get("max_tokens") is not None)]
-        lowered = [lower(attempt, "max_tokens", cap) for attempt in limited]
+        # In this API, zero asks for no output and only fills the prompt cache.
+        lowered = [lower(each, "max_tokens", cap) for each in limited if not _is_zero(each.get("max_tokens"))]
         if not any(lowered):
             return False
         for attempt in (body, *_fallbacks(body)):
@@ -193,6 +195,10 @@ def _move_cache_breakpoints(tools: list[JsonObject], hidden: Container[str]) -> 
 def _model(parent: JsonObject) -> str:
     reject_case_variants(parent, TOOL_KEYS)
     return name_at(parent, "model", "the request")
+
+
+def _is_zero(given: object) -> bool:
+    return type(given) is int and given == 0
 
 
 def _fit_thinking(attempt: JsonObject, cap: int, dropped: set[str]) -> None:

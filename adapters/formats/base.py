@@ -113,7 +113,8 @@ class WireFormat(ABC):
     @abstractmethod
     def error_body(self, problem: Problem, request_id: str) -> JsonObject: ...
 
-    def error_event(self, problem: Problem, request_id: str) -> bytes:
+    def error_event(self, problem: Problem, request_id: str, number: int) -> bytes:
+        """`number` is its place in the stream, for a format whose events count themselves."""
         return sse.encode(json_text.dump(self.error_body(problem, request_id)))
 
 

@@ -31,6 +31,7 @@ from adapters.json_text import JsonObject, object_at, reject_case_variants, text
 _REQUEST_KEYS = frozenset(
     {"model", "models", "moderation", "input", "stream", "user", "safety_identifier", "max_output_tokens"}
     | {"tools", "tool_choice", "prompt", "previous_response_id", "conversation", "multi_agent"}
+    | {"prompt_cache_options"}
 )
 _ITEM_KEYS = frozenset({"type", "id", "tools", "encrypted_content"})
 _CURSOR = "starting_after"
@@ -66,6 +67,8 @@ class Responses(OpenAIFormat):
         if conversation := body.get("conversation"):
             owner, key = (conversation, "id") if isinstance(conversation, dict) else (body, "conversation")
             request.stored.append(text_at(owner, key))
+        if compared := text_at(object_at(body, "prompt_cache_options"), "comparison_response_id"):
+            request.mentioned.append(compared)  # The answer would say where the two prompts differ.
         request.is_bound |= bool(request.stored or body.get("prompt"))
         return request
 
@@ -120,9 +123,10 @@ class Responses(OpenAIFormat):
     def stream_editor(self, guard: AnswerGuard, view: View) -> ResponsesStreamEditor:
         return ResponsesStreamEditor(guard, view.resumes_after)
 
-    def error_event(self, problem: Problem, request_id: str) -> bytes:
+    def error_event(self, problem: Problem, request_id: str, number: int) -> bytes:
         """The API's own event is flat, but its SDK raises only for a nested `error`."""
-        flat = {"type": "error", "code": problem.code, "message": problem.message, "param": None}
+        flat: JsonObject = {"type": "error", "code": problem.code, "message": problem.message, "param": None}
+        flat["sequence_number"] = number
         return sse.encode(json_text.dump(flat | self.error_body(problem, request_id)), "error")
 
 

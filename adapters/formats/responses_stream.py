@@ -154,6 +154,9 @@ class ResponsesStreamEditor(StreamEditor):
             written.append(event.raw)
         return b"".join(written)
 
+    def next_number(self) -> int:
+        return max(self._first_number + self._sent, self._resumes_after + 1)
+
     def is_error(self, frame: Frame) -> bool:
         return super().is_error(frame) or frame.body.get("type") in ("error", "response.failed")
 

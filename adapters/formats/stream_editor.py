@@ -100,6 +100,9 @@ class StreamEditor(ABC):
         """For a format whose events count themselves."""
         return events
 
+    def next_number(self) -> int:
+        return 0
+
     def count_output(self, frame: Frame, text: str) -> None:
         if text:
             self.output_bytes += size_of(text)

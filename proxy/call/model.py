@@ -96,6 +96,7 @@ class ModelExchange:
     usage: Usage | None = None
     output_bytes: int = 0
     first_token_at: float = 0.0
+    next_event_number: int = 0
     unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
     """Ids in the answer whose owner is not stored yet."""
     cost: int | None = None

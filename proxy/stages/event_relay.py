@@ -200,6 +200,7 @@ class _EventRelay:
         """Also on a hang-up: SDKs leave at the last event, without waiting for the body's end."""
         call, editor = self._call, self._editor
         self._model.usage, self._model.output_bytes = self._source.usage, self._source.output_bytes
+        self._model.next_event_number = editor.next_number() if call.is_committed else 0
         if editor.failed:
             call.outcome, call.verdict = "failed", Verdict.of_status(editor.failed.status)
         elif editor.closed:

@@ -25,7 +25,7 @@ async def check(call: Call, model: ModelExchange) -> Holding | None:
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
         raise Refusal.denied("user", "NOT_OWNER", _NOT_YOURS)
-    model.owed = [item for each in found.values() for item in each.owed]
+    model.owed = [item for name, each in found.items() if name in request.stored for item in each.owed]
     return [*found.values()][-1] if found else None
 
 

@@ -42,7 +42,7 @@ async def respond(call: Call, error: Exception) -> web.StreamResponse:
         return response
     call.status = call.stream.status
     if call.model:
-        event = call.model.format.error_event(refusal, call.id)
+        event = call.model.format.error_event(refusal, call.id, call.model.next_event_number)
     elif call.mcp and call.mcp.message.is_request:
         event = (
             b"" if call.mcp.is_answered else sse.encode(json_text.dump(_in_rpc(call, call.mcp, refusal)[1]))

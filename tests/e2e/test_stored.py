@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from openai.types.responses import ResponseInputItem
+from openai.types.responses import ResponseErrorEvent, ResponseInputItem
 from pydantic import TypeAdapter
 
 from proxy.demo.answers import Reply
@@ -213,3 +213,24 @@ def test_the_sentence_for_a_removed_call_goes_back_without_an_id_to_look_up(side
     assert strict_upstream.received[1].json["input"] == [
         {"type": "message", "role": "assistant", "content": sentence}
     ]
+
+
+def test_a_response_is_compared_with_only_by_its_maker_and_not_continued_by_that(sidecar, upstream):
+    def comparing(name):
+        return {"prompt_cache_options": {"comparison_response_id": f"resp_{name}"}}
+
+    create(sidecar, upstream, "compared", calls=[("wipe", {})])
+    asked = {"model": "small", "input": "Hi"} | comparing("compared")
+    assert sidecar.post(RESPONSES.path, asked, BO).reasons == ["NOT_OWNER"]
+    for name in ("compared", "never_seen"):
+        create(sidecar, upstream, f"after_{name}", **comparing(name))
+        assert upstream.received[-1].json["input"] == "Hi"
+
+
+@pytest.mark.parametrize("calls", [[], [("wipe", {})]])
+def test_the_error_that_ends_a_broken_stream_has_the_next_number(sidecar, upstream, calls):
+    upstream.streams(list(RESPONSES.events(Reply(["Hi"], calls)))[:-1])
+    body = sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi", "stream": True}).body
+    events = [json.loads(each[6:]) for each in body.splitlines() if each.startswith(b"data: ")]
+    assert [each["sequence_number"] for each in events] == list(range(len(events)))
+    assert ResponseErrorEvent.model_validate(events[-1]).code == "UPSTREAM_FAILED"
