@@ -28,8 +28,11 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """Fails the test for an error, a breach of the content policy, a cookie or a request to elsewhere."""
+def page(browser, start):
+    """Fails the test for an error, a breach of the content policy, a cookie or a request to elsewhere.
+
+    It asks for `start` so as to close before that ends a sidecar, which the page would go on polling.
+    """
     context = browser.new_context()
     page = context.new_page()
     page.complaints, origins = [], set()

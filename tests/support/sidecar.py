@@ -91,7 +91,7 @@ def prompt(**members):
 def _launch(arguments, program, env, *, stdout=None, stderr, **options):
     """A fork, unless the test names a `program` or needs something that only a new interpreter has."""
     args, whole = [program or SIDEGATE, *map(str, arguments)], os.environ | env
-    if program is None and options.keys() == {"cwd"} and stdout != subprocess.PIPE and can_fork(args, env):
+    if program is None and options.keys() == {"cwd"} and not isinstance(stdout, int) and can_fork(args, env):
         return Forked(
             args, env=whole, stdout=stdout.name if stdout else os.devnull, stderr=stderr.name, **options
         )
