@@ -7,6 +7,8 @@ import subprocess
 import sys
 import urllib.request
 
+import pytest
+
 from tests.support.programs import ROOT, SIDEGATE, program
 from tests.support.sidecar import FREE_PORTS, command
 from tests.support.upstream import PATIENCE
@@ -92,3 +94,9 @@ def test_init_keeps_a_key_with_the_base_url_that_it_is_for(tmp_path):
     assert "url: https://models.example/v1\n" in text
     assert "api.openai.com" not in text
     assert "api_key: ${GOOGLE_API_KEY:-}\n" in text
+
+
+@pytest.mark.parametrize("words", ["knowledge add a.md --collection faq", "memory erase --user ida"])
+def test_two_tenants_are_refused_and_not_read_as_the_last(tmp_path, words):
+    done = command(*words.split(), "--tenant", "acme", "--tenant", "globex", cwd=tmp_path)
+    assert (done.returncode, "--tenant takes one value" in done.stderr) == (2, True)

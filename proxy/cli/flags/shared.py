@@ -18,6 +18,21 @@ PERIOD.add_argument("--since", metavar="WHEN", help="a day, a time, or an age su
 PERIOD.add_argument("--until", metavar="WHEN", help="the same; a day counts whole")
 
 
+class Once(argparse.Action):
+    """For a flag that says whose data is meant, where keeping the last of several would mislead."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        given: argparse.Namespace,
+        value: object,
+        flag: str | None = None,
+    ) -> None:
+        if getattr(given, self.dest) is not None:
+            parser.error(f"{flag} takes one value; run the command once for each")
+        setattr(given, self.dest, value)
+
+
 def group(commands: Commands, name: str, text: str) -> Commands:
     return commands.add_parser(name, help=text).add_subparsers(required=True, metavar="COMMAND")
 
