@@ -81,7 +81,6 @@ class AnthropicMessages(AnthropicFormat):
         metadata = object_at(body, "metadata")
         reject_case_variants(metadata, _METADATA_KEYS)
         resumed = text_at(object_at(body, "resumption"), "token")
-        compared = text_at(object_at(body, "diagnostics"), "previous_message_id")
         advisors = [_model(tool) for tool in (*tools, *pinned) if tool.get("model") is not None]
         return ModelRequest(
             models=[_model(body), *_fallback_models(body), *advisors],
@@ -92,10 +91,12 @@ class AnthropicMessages(AnthropicFormat):
             pinned_tools=[_tool_name(tool) for tool in pinned],
             wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
             stored=[previous] if previous else [],
-            mentioned=list(filter(None, (compared, container_id))),
+            mentioned=[container_id] if container_id else [],
+            compared=text_at(object_at(body, "diagnostics"), "previous_message_id"),
             is_bound=is_compacted or bool(previous or container_id or resumed),
             has_our_ids=any(block.get("signature") == OWN_MARK for block in blocks),
             leaves_state=bool(thread or container)
+            or body.get("diagnostics") is not None
             or any(text_at(tool, "type").startswith("code_") for tool in tools),
         )
 

@@ -102,6 +102,8 @@ class ModelRequest:
     """Ids of what the provider holds. Each must be known to be the caller's."""
     mentioned: list[str] = field(default_factory=list)
     """Other ids that the provider may hold. None may be known to be another caller's."""
+    compared: str = ""
+    """The id of an earlier call, whose prompt the provider is to compare. It binds the request to nothing."""
     is_bound: bool = False
     """It depends on state that only the upstream which made it can read."""
     has_our_ids: bool = False

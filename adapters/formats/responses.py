@@ -57,6 +57,7 @@ class Responses(OpenAIFormat):
             end_user=end_user(body),
             pinned_tools=[_STORED_PROMPT] if body.get("prompt") else [],
             wants_json=text_format.get("type") in ("json_object", "json_schema"),
+            compared=text_at(object_at(body, "prompt_cache_options"), "comparison_response_id"),
             leaves_state=True,
         )
         read_input(body, request)
@@ -67,8 +68,6 @@ class Responses(OpenAIFormat):
         if conversation := body.get("conversation"):
             owner, key = (conversation, "id") if isinstance(conversation, dict) else (body, "conversation")
             request.stored.append(text_at(owner, key))
-        if compared := text_at(object_at(body, "prompt_cache_options"), "comparison_response_id"):
-            request.mentioned.append(compared)  # The answer would say where the two prompts differ.
         request.is_bound |= bool(request.stored or body.get("prompt"))
         return request
 

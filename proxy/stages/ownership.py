@@ -20,12 +20,15 @@ async def check(call: Call, model: ModelExchange) -> Holding | None:
     request, caller = model.request, caller_digest(call)
     if any(OWN_MARK in each for each in request.stored):
         raise Refusal("BAD_REQUEST", _NEVER_STORED)
-    found = await call.runtime.owners.look_up(request.mentioned + request.stored)
+    used = request.mentioned + request.stored
+    found = await call.runtime.owners.look_up([*used, request.compared] if request.compared else used)
     is_anothers = not all(_may_use(call, model, caller, each) for each in found.values())
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
         raise Refusal.denied("user", "NOT_OWNER", _NOT_YOURS)
-    model.owed = [item for name, each in found.items() if name in request.stored for item in each.owed]
+    if request.compared not in used:
+        found.pop(request.compared, None)
+    model.owed = [item for each in found.values() for item in each.owed]
     return [*found.values()][-1] if found else None
 
 

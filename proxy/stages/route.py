@@ -21,7 +21,7 @@ async def route(call: Call) -> None:
     if model.is_body_spent:  # It is routed a second time.
         model.body, model.is_body_spent, model.translator = json_text.parse_object(model.source), False, None
         model.attempts, model.dropped = [], set()
-    if request.stored or request.mentioned:
+    if request.stored or request.mentioned or request.compared:
         model.origin = await ownership.check(call, model)
     if purpose == "conversation":
         model.choices = [_where_it_is_held(call, model)]

@@ -101,11 +101,6 @@ def test_a_cap_leaves_a_request_that_only_fills_the_cache(given, sent):
     assert json.dumps(body["max_tokens"]) == str(sent)
 
 
-def test_a_message_that_diagnostics_name_is_checked_for_its_owner():
-    assert read(ANTHROPIC, diagnostics={"previous_message_id": "msg_1"}).mentioned == ["msg_1"]
-    assert read(ANTHROPIC, diagnostics={"previous_message_id": None}).mentioned == []
-
-
 def test_a_resumed_turn_stays_with_the_upstream_that_can_read_its_token():
     assert read(ANTHROPIC, resumption={"type": "enabled", "token": OPAQUE}).is_bound
     assert not read(ANTHROPIC, resumption={"type": "enabled"}).is_bound

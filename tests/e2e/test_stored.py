@@ -234,3 +234,22 @@ def test_the_error_that_ends_a_broken_stream_has_the_next_number(sidecar, upstre
     events = [json.loads(each[6:]) for each in body.splitlines() if each.startswith(b"data: ")]
     assert [each["sequence_number"] for each in events] == list(range(len(events)))
     assert ResponseErrorEvent.model_validate(events[-1]).code == "UPSTREAM_FAILED"
+
+
+def test_a_message_is_compared_with_only_by_its_maker(sidecar, upstream):
+    upstream.sends(json.dumps({"id": "msg_diagnosed"}).encode())
+    assert sidecar.post(MESSAGES, prompt(diagnostics={"previous_message_id": None}), IDA).status == 200
+    comparing = prompt(diagnostics={"previous_message_id": "msg_diagnosed"})
+    assert [sidecar.post(MESSAGES, comparing, each).status for each in (BO, IDA)] == [403, 200]
+
+
+def test_a_comparison_does_not_draw_a_request_to_another_upstream(start, upstream):
+    second = {"kind": "openai", "url": f"{upstream.url}/second"}
+    models = {"small-other": {"upstream": "second"}}
+    sidecar = start(base_configuration(upstream.url, upstreams={"second": second}, models=models))
+    create(sidecar, upstream, "elsewhere", model="small-other")
+    sealed = [{"type": "reasoning", "encrypted_content": "QUJD", "summary": []}]
+    options = {"comparison_response_id": "resp_elsewhere"}
+    create(sidecar, upstream, "here", input=sealed, prompt_cache_options=options)
+    sent = [(each.target, each.json["model"]) for each in upstream.received]
+    assert sent == [("/second/responses", "small-other"), ("/v1/responses", "small")]
