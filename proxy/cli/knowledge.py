@@ -4,6 +4,7 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Callable, Coroutine
+from pathlib import PurePath
 from typing import Any
 
 from adapters.errors import Malformed
@@ -82,7 +83,7 @@ async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> i
     ]
     doomed: list[Document] = []
     for source in map(os.path.normpath, arguments.sources):
-        if not (named := [each for each in stored if f"{each.source}/".startswith(f"{source}/")]):
+        if not (named := [each for each in stored if _is_within(each.source, source)]):
             raise CommandError(
                 f"{source} is not in this collection for this --tenant; see `sidegate knowledge list`"
             )
@@ -96,6 +97,11 @@ async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> i
         else f"Documents removed: {len(doomed)}."
     )
     return 0
+
+
+def _is_within(source: str, folder: str) -> bool:
+    path = PurePath(source)
+    return path.is_relative_to(folder) and os.pardir not in path.relative_to(folder).parts
 
 
 def note_change(runtime: Runtime, step: str, document: Document) -> None:

@@ -87,7 +87,10 @@ def _shelf_of(arguments: Namespace, config: Config) -> Shelf:
         print(f"sidegate: warning: the role {unknown[0]} is not in `roles`", file=sys.stderr)
     if not any(arguments.collection in agent.knowledge.collections for agent in config.agents.values()):
         print("sidegate: warning: no agent's `knowledge.collections` names this collection", file=sys.stderr)
-    return Shelf(arguments.collection, arguments.tenant or "", tuple(sorted(roles)))
+    tenant = arguments.tenant or ""
+    if "," in tenant or tenant != tenant.strip():
+        print(f"sidegate: warning: --tenant is one name, so only {tenant!r} itself matches", file=sys.stderr)
+    return Shelf(arguments.collection, tenant, tuple(sorted(roles)))
 
 
 def _files_in(paths: list[Path]) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """From a file to its chunks. Only `sidegate knowledge add` imports this: no sidecar parses a PDF."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -43,9 +44,9 @@ def chunks_of(file: Path, encoding: str | None = None) -> list[Chunk]:
     if suffix in PDF:
         chunks = [each._replace(page=page) for page, text in _pages(file) for each in _split(text)]
     elif suffix in HTML:
-        chunks = _split_markdown(_as_markdown(file.read_bytes(), encoding))
+        chunks = _split_markdown(_as_markdown(*_content_of(file, encoding)))
     elif suffix in SUFFIXES:
-        chunks = (_split_markdown if suffix in MARKDOWN else _split)(_text_of(file, encoding))
+        chunks = (_split_markdown if suffix in MARKDOWN else _split)(_text_of(*_content_of(file, encoding)))
     else:
         raise Malformed(f"its name must end in one of {', '.join(SUFFIXES)}")
     if not chunks:
@@ -66,13 +67,22 @@ def pages_without_text(chunks: list[Chunk]) -> list[int]:
 
 
 def _wrong_encoding(name: str) -> str:
-    return f"it is not {name} text; name its --encoding, such as gb18030 or utf-16"
+    return f"it is not {name} text; add it alone and name its --encoding, such as gb18030 or utf-16"
 
 
-def _text_of(file: Path, encoding: str | None) -> str:
+def _content_of(file: Path, named: str | None) -> tuple[bytes, str | None]:
+    """With its encoding, if that is known. Most UTF-8 would pass for GB18030, and become nonsense."""
+    content = file.read_bytes()
+    names_another = named and not codecs.lookup(named).name.startswith("utf-8")
+    if names_another and not content.isascii() and content.decode(errors="ignore").encode() == content:
+        raise Malformed("it reads as UTF-8; leave out --encoding, or save it as UTF-8 if it is not")
+    return content, saved_text.encoding_of(content) or named
+
+
+def _text_of(content: bytes, encoding: str | None) -> str:
     advice = _wrong_encoding(encoding or "UTF-8")
     try:
-        text = saved_text.decode(file.read_bytes(), encoding)
+        text = saved_text.decode(content, encoding)
     except saved_text.NotText:
         raise Malformed(advice) from None
     if _NOT_TEXT.search(text):
@@ -81,7 +91,6 @@ def _text_of(file: Path, encoding: str | None) -> str:
 
 
 def _as_markdown(content: bytes, encoding: str | None) -> str:
-    encoding = encoding or saved_text.encoding_of(content)
     label = EncodingDetector.find_declared_encoding(content, is_html=True) or "utf-8"
     try:
         text = content.decode(encoding) if encoding else webencodings.decode(content, label, "strict")[0]

@@ -154,3 +154,14 @@ def test_a_configuration_that_could_not_hold_is_refused(tmp_path, sections, mess
     )
     with pytest.raises(ConfigError, match=re.escape(message)):
         loader.load(loader.Source(file, {}))
+
+
+def test_removing_a_folder_undoes_adding_it_and_an_odd_tenant_is_warned_of(start, upstream, tmp_path):
+    embeds(upstream)
+    sidecar = start(configuration(upstream.url))
+    (tmp_path / "a.txt").write_text("Wages rise.")
+    (outside := tmp_path.with_name(f"{tmp_path.name}.txt")).write_text("Refunds take a week.")
+    tenant = "--tenant acme,globex"
+    assert "--tenant is one name" in knowledge(sidecar, f"add . ../{outside.name} {tenant}").stderr
+    removed = json.loads(knowledge(sidecar, f"remove . {tenant} --json").stdout)["removed"]
+    assert [each["source"] for each in removed] == ["a.txt"]

@@ -81,3 +81,13 @@ def test_a_pdf_gives_its_pages_and_a_long_text_loses_no_word(read):
 def test_a_file_that_cannot_be_read_names_the_cause(read, name, content, cause):
     with pytest.raises(Unreadable, match=cause):
         read(name, content)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.html"])
+def test_a_named_encoding_garbles_no_file_that_is_in_another(read, name):
+    text = "中文说明文件，保修期两年"
+    for saved_as in ("utf-8", "utf-8-sig"):
+        with pytest.raises(Unreadable, match="reads as UTF-8"):
+            read(name, text.encode(saved_as), "gb18030")
+    for saved_as, named in (("utf-16", "gb18030"), ("gb18030", "gb18030"), ("utf-8", "UTF8")):
+        assert [each.text for each in read(name, text.encode(saved_as), named)] == [text]
