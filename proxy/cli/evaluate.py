@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import signal
 import tempfile
 from argparse import Namespace
@@ -34,10 +35,10 @@ _SHOWN = {
 def evaluate(arguments: Namespace) -> int:
     cases = case_files.read(arguments.cases)
     previous = _earlier(arguments.against) if arguments.against else None
-    if arguments.out and arguments.record and arguments.out.resolve() == arguments.record.resolve():
-        raise CommandError("--out and --record name one file")
-    if arguments.out and arguments.out.exists():
-        _earlier(arguments.out)  # Writing over some other file would destroy it.
+    if arguments.out:
+        _require_room(arguments.out, arguments.record)
+    if arguments.agent and all(case.agent not in (None, arguments.agent) for case in cases):
+        raise CommandError("--agent is for the cases that name none, and each names another")
     logging.getLogger("proxy.recording").setLevel(logging.ERROR)  # The result tells the same.
     outcomes: list[JsonObject] = []
     try:
@@ -56,6 +57,16 @@ def evaluate(arguments: Namespace) -> int:
             raise CommandError(f"{arguments.out}: {error.strerror}") from None
     failed = {each["name"] for each in outcomes if not each["completed"]}
     return int(bool(failed & {*result["regressed"], *result["new"]} if previous else failed))
+
+
+def _require_room(out: Path, recording: Path | None) -> None:
+    """Before the first real call, since a result that is lost means making them all again."""
+    if recording and out.resolve() == recording.resolve():
+        raise CommandError("--out and --record name one file")
+    if out.exists():
+        _earlier(out)  # Writing over some other file would destroy it.
+    if not (out.parent.is_dir() and os.access(out if out.exists() else out.parent, os.W_OK)):
+        raise CommandError(f"{out} cannot be written: its folder is missing, or it is not allowed")
 
 
 def _earlier(file: Path) -> JsonObject:

@@ -140,6 +140,8 @@ def test_the_documented_examples_work(evaluate, upstream, tmp_path):
         ("agent: support\ncases: [{input: Hi}]", (), "has no `run` section"),
         ("cases: [{input: Hi}]", ("--record", "sidegate.yaml"), "not a line of a recording"),
         ("cases: [{input: Hi}]", ("--out", "sidegate.yaml"), "not a result"),
+        ("agent: desk\ncases: [{input: Hi}]", ("--out", "results/x.json"), "its folder is missing"),
+        ("agent: desk\ncases: [{input: Hi}]", ("--agent", "support"), "each names another"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_overwritten(evaluate, tmp_path, cases, flags, words):
