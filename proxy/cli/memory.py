@@ -40,4 +40,5 @@ def _ask(arguments: Namespace, method: str) -> JsonObject:
 def _whom(answer: JsonObject) -> str:
     """The same id under another tenant is another person, which is easily overlooked."""
     tenant = f"of the tenant {answer['tenant']}" if answer["tenant"] else "without a tenant"
-    return printable(f"the user {answer['user']} {tenant}")
+    agent = f", by the agent {answer['agent']}" if answer["agent"] else ""
+    return printable(f"the user {answer['user']} {tenant}{agent}")

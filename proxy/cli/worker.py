@@ -45,7 +45,7 @@ async def _work(arguments: Namespace, place: Place) -> int:
         if not reports.is_closing():
             reports.write(json.dumps(banner(sidecar)).encode() + b"\n")
         await stop.wait()
-    if obeying.done():  # The supervisor is gone, so the last to leave clears up.
+    if not obeying.cancel():  # The supervisor is gone, so the last to leave clears up.
         place.path.unlink(missing_ok=True)
         with suppress(OSError):
             place.path.parent.rmdir()

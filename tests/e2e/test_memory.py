@@ -174,6 +174,7 @@ def test_a_user_is_listed_and_erased_by_an_admin_and_nothing_stays_on_disk(start
     for headers, status in ((bearer("bo", roles=["root"], tenant="rival"), 403), (bearer("bo"), 403)):
         assert admin(sidecar, "DELETE", "/api/memory?user=u&tenant=acme", headers=headers).status == status
     assert memory("erase", "--tenant", "acme", "--agent", "").returncode == 1
+    assert "by the agent knowlegde." in memory("erase", "--tenant", "acme", "--agent", "knowlegde").stdout
     assert (
         json.loads(memory("erase", "--tenant", "acme", "--agent", "knowledge", "--json").stdout)["erased"]
         == 1

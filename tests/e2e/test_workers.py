@@ -186,7 +186,7 @@ def test_a_drain_lets_calls_finish_and_leaves_a_whole_log(gateway, upstream):
         for pid in (*pids(gateway).values(), gateway.process.pid):  # As systemd and a terminal do.
             os.kill(pid, signal.SIGTERM)
         eventually(lambda: not is_listening(int(gateway.address.split(":")[1])))
-    assert gateway.process.wait() == 0
+    assert (gateway.process.wait(), "supervisor is gone" in gateway.log) == (0, False)
     assert command("audit", "verify", cwd=gateway.folder).returncode == 0
 
 
