@@ -164,14 +164,12 @@ def users(rig, options):
     file, served, resident = rig.folder / "request.json", 0, []
     file.write_bytes(chat_request())
     print("\n| Distinct users | Peak resident |\n|---|---|")
-    for milestone in (USERS // 100, USERS, 2 * USERS):
+    for milestone in (USERS // 100, USERS, 2 * USERS, 3 * USERS):
         while served < milestone:
             subject.rounds.append(load.requests(subject, file, 2, options.connections, users=0))
             served += subject.rounds[-1]["requests"]
         resident.append(subject.server.peak_megabytes())
         print(f"| {served:,} | {resident[-1]:.0f} MB |", flush=True)
-    # A full table is rebuilt now and then as its keys change, and for that moment there are two of it.
-    share = (resident[2] - resident[1]) / (resident[1] - resident[0])
-    return [subject], meets(
-        {"growth over the second 100,000, as a share of that over the first": (share, 0.33)}
-    )
+    # The second 100,000 are left out: when a full table's keys first change, Python doubles its slots.
+    share = (resident[3] - resident[2]) / (resident[1] - resident[0])
+    return [subject], meets({"growth over the third 100,000, as a share of the first's": (share, 0.2)})
