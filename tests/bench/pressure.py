@@ -160,7 +160,9 @@ def aborts(rig, options):
 
 def users(rig, options):
     limits = [PER_USER["limits"][0] | {"requests": "10/day", "tokens": "10000/day"}]
-    subject = Subject("new users", rig.sidegate(rig.nginx(), **PER_USER | {"limits": limits}), CHAT)
+    # So many accounts would slow the later workloads' writes of spend.
+    apart = {"state": {"dir": "many-users"}, "audit": {"dir": ".sidegate/audit"}}
+    subject = Subject("new users", rig.sidegate(rig.nginx(), **PER_USER | apart | {"limits": limits}), CHAT)
     file, served, resident = rig.folder / "request.json", 0, []
     file.write_bytes(chat_request())
     print("\n| Distinct users | Peak resident |\n|---|---|")
