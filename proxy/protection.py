@@ -1,42 +1,79 @@
-"""What one configuration has for finding sensitive values and planted instructions."""
+"""What each agent has for finding sensitive values and planted instructions."""
 
 import hmac
+from collections.abc import Iterable, Iterator
 
 from adapters import json_text
+from proxy.config.protection import Redaction, Screening
 from proxy.config.schema import Config
 from proxy.identity.caller import User
 from proxy.redaction import injection, linear, patterns
 from proxy.redaction.kinds import Detector
 from proxy.redaction.scanner import BUILT_IN, Allowed, Scanner
+from proxy.redaction.scrubber import Scrubber
 from proxy.state.trails import Trails
 from proxy.transport.analyzer import Analyzer
 from proxy.transport.upstream_side import Client
 
 
-def scanner_of(config: Config) -> Scanner:
-    redaction = config.redaction
-    own: list[Detector] = []
+def protections_of(
+    config: Config, client: Client, trails: Trails, previous: Iterable["Protection"]
+) -> dict[str, "Protection"]:
+    """Returns the protection of each agent with its own section, and the shared one under no name."""
+    known = list(previous)
+    known.append(shared := Protection(config, config.redaction, config.screening, client, trails, known))
+    protections = {"": shared}
+    for name, agent in config.agents.items():
+        if agent.redaction is not None or agent.screening is not None:
+            sections = config.redaction_of(name), config.screening_of(name)
+            protections[name] = Protection(config, *sections, client, trails, known)
+            known.append(protections[name])
+    return protections
+
+
+def scrubber_of(config: Config, protections: dict[str, "Protection"]) -> Scrubber:
+    """Returns a scrubber that knows every agent's kinds, since all agents share one audit log."""
+    detectors = dict.fromkeys(
+        detector for each in protections.values() for detector in each.scanner.detectors
+    )
+    kinds = {kind for each in protections.values() for kind in each.protected_kinds}
+    return Scrubber(config.secrets(), Scanner(list(detectors), protections[""].scanner.allowed), kinds)
+
+
+def _own_detectors(redaction: Redaction) -> Iterator[Detector]:
     for name, kind in redaction.kinds.items():
-        own += (patterns.PatternDetector(name, source) for source in kind.patterns)
-        own += [patterns.of_words(name, kind.words)] if kind.words else []
-    return Scanner((*BUILT_IN, *own), Allowed(redaction.allow.values, redaction.allow.patterns))
+        yield from (patterns.PatternDetector(name, source) for source in kind.patterns)
+        if kind.words:
+            yield patterns.of_words(name, kind.words)
 
 
 class Protection:
-    def __init__(self, config: Config, client: Client, trails: Trails, previous: "Protection | None") -> None:
-        self._redaction = redaction = config.redaction
+    def __init__(
+        self,
+        config: Config,
+        redaction: Redaction,
+        screening: Screening,
+        client: Client,
+        trails: Trails,
+        known: Iterable["Protection"],
+    ) -> None:
+        """One of `known` that has the same `redaction` lends its compiled patterns and its analyzer."""
+        self._redaction = redaction
+        self._key = redaction.key or config.redaction.key
         self._trails = trails
         self.treatments = redaction.treatments
-        if previous and previous._redaction == redaction:
-            self.scanner: Scanner = previous.scanner
-            self.analyzer: Analyzer | None = previous.analyzer
+        if same := next((each for each in known if each._redaction == redaction), None):
+            self.scanner: Scanner = same.scanner
+            self.analyzer: Analyzer | None = same.analyzer
         else:
-            self.scanner = scanner_of(config)
+            allowed = Allowed(redaction.allow.values, redaction.allow.patterns)
+            self.scanner = Scanner((*BUILT_IN, *_own_detectors(redaction)), allowed)
             self.analyzer = Analyzer(redaction.analyzer, client) if redaction.analyzer else None
         self.analyzed_kinds = frozenset(redaction.analyzed_kinds)
-        screening, tools = config.screening, config.tools.values()
+        tools = config.tools.values()
         self.flags = {injection.OVERRIDE} if screening.phrases else set()
         self.flags |= {injection.INVISIBLE} if screening.invisible else set()
+        self.marks_results = screening.mark_results
         self.protected_kinds = {
             *(kind for each in redaction.treatments.values() for kind in each),
             *(kind for each in config.upstreams.values() for kind in each.barred),
@@ -60,8 +97,7 @@ class Protection:
 
     async def key_for(self, user: User) -> bytes:
         """A tenant that nothing vouches for must not be able to try values against the real one's key."""
-        own = self._redaction.key
-        secret = own.get_secret_value().encode() if own else await self._trails.secret()
+        secret = self._key.get_secret_value().encode() if self._key else await self._trails.secret()
         return hmac.digest(
             secret, json_text.dump_plain([user.tenant, user.tenant == user.trusted_tenant]), "sha256"
         )

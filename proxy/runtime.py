@@ -33,8 +33,7 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import InputBuilder
 from proxy.pricing.book import PriceBook, SharedList
-from proxy.protection import Protection
-from proxy.redaction.scrubber import Scrubber
+from proxy.protection import Protection, protections_of, scrubber_of
 from proxy.redaction.values import Keep
 from proxy.routing import sites
 from proxy.routing.reasoning import ReasoningMemory
@@ -138,10 +137,11 @@ class Runtime:
             config.routes or config.models or any(a.max_tokens for a in config.agents.values())
         )
         self.trails = stores.trails
-        self.protection: Protection = Protection(
-            config, self.client, self.trails, previous.protection if previous else None
+        self._protections: dict[str, Protection] = protections_of(
+            config, self.client, self.trails, previous._protections.values() if previous else ()
         )
-        self.scrubber = Scrubber(config.secrets(), self.protection.scanner, self.protection.protected_kinds)
+        self.protection: Protection = self._protections[""]
+        self.scrubber = scrubber_of(config, self._protections)
         self.recorded_name = lru_cache(_RECENT_USERS)(lambda name: name and Keep(self.scrubber.name(name)))
         """Of a user, a tenant or an approver."""
         self.revision = hashlib.sha256(self.scrubber.without_secrets(repr(config).encode())).hexdigest()[:12]
@@ -178,6 +178,10 @@ class Runtime:
     @property
     def latest(self) -> "Runtime":
         return self._in_force[0]
+
+    def protection_of(self, agent: str) -> Protection:
+        """Returns the agent's own protection, or else that of the top-level sections."""
+        return self._protections.get(agent) or self._protections[""]
 
     @classmethod
     async def build(

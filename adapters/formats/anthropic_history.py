@@ -50,15 +50,16 @@ def read(body: JsonObject) -> Turns:
         reject_case_variants(message, _MESSAGE_KEYS)
         content = blocks_at(message, "content")
         calls = [block for block in content if block.get("type") in CALL_BLOCKS]
+        if calls:
+            history.begin_step()
         for block in calls:
             history.note_call(anthropic_answer.called_tool(block), block.get("id"), block.get("input"))
-        history.steps += bool(calls)
+        for block in filter(_is_failure, content):
+            history.note_failure(block.get("tool_use_id"), block.get("content"))
         history.turns += message.get("role") == "assistant"
         blocks += content
     defined = []
     for block in blocks:
-        if _is_failure(block):
-            history.failed.append((str(block.get("tool_use_id")), block.get("content")))
         for change in (block, *objects_at(block, "tool_changes")):
             reject_case_variants(change, _BLOCK_KEYS)
             if change.get("type") == "tool_addition":

@@ -51,11 +51,20 @@ class Place(NamedTuple):
 
 
 @dataclass(slots=True)
+class StepResults:
+    """How the calls of one turn of the model ended."""
+
+    calls: int = 0
+    failures: int = 0
+
+
+@dataclass(slots=True)
 class History:
     """What the conversation in a request shows of earlier turns."""
 
     tools_used: list[str] = field(default_factory=list)
-    steps: int = 0
+    step_results: list[StepResults] = field(default_factory=list)
+    """There is one for each turn in which the model called tools."""
     turns: int = 0
     """Of the model, with or without calls."""
     calls: list[tuple[str, Any]] = field(default_factory=list)
@@ -67,7 +76,21 @@ class History:
     def failures(self) -> int:
         return len(self.failed)
 
+    @property
+    def steps(self) -> int:
+        return len(self.step_results)
+
+    def begin_step(self) -> None:
+        self.step_results.append(StepResults())
+
+    def note_failure(self, call_id: object, result: Any) -> None:
+        """Counts a failed result for the latest step, since results follow their calls."""
+        self.failed.append((str(call_id), result))
+        if self.step_results:
+            self.step_results[-1].failures += 1
+
     def note_call(self, name: str, call_id: object, arguments: Any) -> None:
+        self.step_results[-1].calls += 1
         self.tools_used.append(name)
         self.calls.append((str(call_id or name), arguments))
 

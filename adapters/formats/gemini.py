@@ -213,13 +213,14 @@ def _read_history(request: JsonObject, history: History) -> None:
     for content in objects_at(request, "contents"):
         parts = objects_at(content, "parts")
         calls = [call for part in parts if (call := object_at(part, "functionCall"))]
+        if calls:
+            history.begin_step()
         for call in calls:
             history.note_call(text_at(call, "name"), call.get("id"), call.get("args"))
-        history.steps += bool(calls)
         history.turns += content.get("role") == "model"
         for result in [object_at(part, "functionResponse") for part in parts]:
             if error := object_at(result, "response").get("error"):
-                history.failed.append((str(result.get("id") or result.get("name")), error))
+                history.note_failure(result.get("id") or result.get("name"), error)
 
 
 def _entry_name(entry: JsonObject, prefix: str) -> str:

@@ -156,12 +156,10 @@ def _history(body: JsonObject) -> History:
         if message.get("tools"):
             raise Malformed("tools declared inside a message cannot be inspected; list them in 'tools'")
         if role == "assistant" and (calls := openai_chat_answer.calls_in(message)):
-            history.steps += 1
+            history.begin_step()
             for call in calls:
                 proposed = openai_chat_answer.proposal(call)
                 history.note_call(proposed.name, call.get("id"), proposed.arguments)
         elif role in ("tool", "function") and reads_as_failure(message.get("content")):
-            history.failed.append(
-                (str(message.get("tool_call_id") or message.get("name")), message["content"])
-            )
+            history.note_failure(message.get("tool_call_id") or message.get("name"), message["content"])
     return history

@@ -154,13 +154,14 @@ def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
         request.mentioned += responses_tools.containers_in(item)
         call = responses_tools.proposal(item)
         if call:
+            if not was_call:
+                history.begin_step()
             history.note_call(call.name, item.get("call_id"), call.arguments)
-            history.steps += not was_call
         is_model = call is not None or kind == "reasoning" or item.get("role") == "assistant"
         history.turns += is_model and not was_model
         was_call, was_model = call is not None, is_model
         if item.get("status") == "failed" or reads_as_failure(item.get("output")):
-            history.failed.append((str(item.get("call_id") or kind), item.get("error") or item.get("output")))
+            history.note_failure(item.get("call_id") or kind, item.get("error") or item.get("output"))
 
 
 class ResponsesCompaction(Responses):

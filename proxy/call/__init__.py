@@ -23,12 +23,14 @@ from proxy.limits.claims import Claim, Gate
 from proxy.limits.quotas import Quota
 from proxy.policy.decision import ByDirection
 from proxy.policy.inputs import Action
+from proxy.protection import Protection
 from proxy.redaction.editor import Tally, new_tally
 from proxy.redaction.fields import FieldRule
 from proxy.redaction.vault import Vault
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Upstream
 from proxy.state.ledger import Entry
+from proxy.tools import output_tools
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot
 from proxy.transport.headers import RequestHeaders
@@ -236,6 +238,10 @@ class Call:
         return self.inner or self.request
 
     @property
+    def protection(self) -> Protection:
+        return self.runtime.protection_of(self.agent)
+
+    @property
     def patience(self) -> float:
         """Seconds that it waits for a person. A run does its own waiting."""
         return 0.0 if self.inner else self.runtime.config.approvals.wait
@@ -246,11 +252,11 @@ class Call:
         )
 
     def tool_named(self, name: str) -> Tool:
-        """Notes an alias, since the call would fare differently without it."""
+        """Returns the tool as this agent uses it. An alias is noted, since the decision depends on it."""
         tool = self.runtime.catalog.named(name)
         if name in tool.settings.aliases:
             self.aliases = (self.aliases or {}) | {tool.name: name}
-        return tool
+        return output_tools.as_used_by(self.runtime.config.agents[self.agent], tool)
 
     def move_to(self, runtime: Runtime) -> None:
         """For a call that waited, and must be judged by what is in force now."""

@@ -22,6 +22,7 @@ Config:
   users: Tenants and roles, by the id of a [verified or trusted](identity.md#users) user.
   agents: One for each product, by name. It gets only what is listed.
   tools: "[Descriptors](tools.md), by name. A tool is known by its name, that name with underscores for dots (model APIs forbid dots), and its aliases. A collision is an error. A granted tool that is not listed keeps the name that the product gives it, and needs the level `execution`."
+  schemas: "JSON Schemas that [tools share](tools.md#shared-schemas), by name. `parameters` and `returns` refer to one as `$ref: '#/schemas/<name>'`."
   approvals: "[Calls that wait for a person](approvals.md)."
   idempotency: "[Writes that run once](approvals.md#idempotency-keys)."
   limits: A list of [limits](limits.md#limits). Each has one or more of `requests`, `tokens` and `concurrent`.
@@ -195,7 +196,10 @@ Agent:
   baggage: Also read [context](identity.md#context) from W3C baggage.
   models: Patterns of the models that it may call.
   tools: Patterns of the tools that it may use.
-  deny_tools: Patterns that override `tools`.
+  deny_tools: Patterns that override `tools` and `output_tools`.
+  output_tools: Patterns of the tools by which a model [delivers its answer](models.md#output-tools). They replace the default list.
+  redaction: Replaces the top-level section [for this agent](masking.md#one-agents-own-settings).
+  screening: Replaces the top-level section for this agent.
   roles: If any are listed, only users with one of them may use the agent.
   level: The most that it may do, whoever the user is.
   default_model: Serves a request for the model `auto`.
@@ -224,6 +228,7 @@ Tool:
   headers: For `http`, the argument that goes in each header.
   body: For `http`, the argument that is the whole body.
   encoding: For `http`, that of the body.
+  brackets: For `http`, the fields of the query or form whose lists are [written with brackets](tools.md#queries-and-forms), as `expand[]=a`, and not as a repeated name.
   statement: For `sql`, one statement.
   writes: For `sql`, whether the statement may write.
   publish: For `queue`, where the message goes.

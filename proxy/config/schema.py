@@ -38,10 +38,12 @@ from proxy.config.values import (
     VariableName,
     Version,
     Wait,
+    matching,
     upstream_url,
 )
 
 Level = Literal["read_only", "execution", "admin"]
+SchemaName = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,128}", "use ASCII letters, digits and . _ -")]
 Mode = Literal["enforce", "observe"]
 LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
 
@@ -49,6 +51,17 @@ AUTO = "auto"
 KEY_PREFIX = "sg-"
 SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value", "sentinel_password")
 """The keys whose values have the type `Secret`."""
+OUTPUT_TOOLS = [
+    "final_result",  # pydantic-ai
+    "final_result_*",  # pydantic-ai, for each member of a union
+    "final_answer",  # smolagents
+    "json",  # The Vercel AI SDK
+    "json_tool_call",  # LiteLLM
+    "set_model_response",  # Google's ADK
+    "StructuredOutput",  # The Claude Agent SDK and opencode
+    "structured_output",  # CrewAI
+    "generate_response",  # AgentScope
+]
 _SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
 
 
@@ -287,6 +300,7 @@ class Agent(Section):
     models: list[Pattern] = []
     tools: list[Pattern] = []
     deny_tools: list[Pattern] = []
+    output_tools: list[Pattern] = OUTPUT_TOOLS
     roles: list[str] = []
     level: Level = "execution"
     default_model: Name | None = None
@@ -297,6 +311,8 @@ class Agent(Section):
     bulkhead: Bulkhead = Bulkhead()
     priority: Priority = "normal"
     runaway: Runaway | None = None
+    redaction: Redaction | None = None
+    screening: Screening | None = None
     knowledge: Search = Search()
     run: Run | None = None
 
@@ -343,6 +359,7 @@ class Tool(Section):
     headers: dict[HeaderName, str] = {}
     body: str | None = None
     encoding: Literal["json", "form"] = "json"
+    brackets: list[str] = []
     statement: str | None = None
     writes: bool = False
     publish: Publish | None = None
@@ -412,6 +429,7 @@ class Config(Section):
     users: dict[str, User] = {}
     agents: dict[Name, Agent] = {}
     tools: dict[Name, Tool] = {}
+    schemas: dict[SchemaName, dict[str, Any]] = {}
     approvals: Approvals = Approvals()
     idempotency: Idempotency = Idempotency()
     memory: Memory = Memory()
@@ -448,6 +466,16 @@ class Config(Section):
 
     def mode_of(self, agent: str) -> Mode:
         return self.agents[agent].mode or self.mode
+
+    def redaction_of(self, agent: str) -> Redaction:
+        """Returns the agent's own section, or else the top-level one."""
+        own = self.agents[agent].redaction
+        return self.redaction if own is None else own
+
+    def screening_of(self, agent: str) -> Screening:
+        """Returns the agent's own section, or else the top-level one."""
+        own = self.agents[agent].screening
+        return self.screening if own is None else own
 
     def runaway_of(self, agent: Agent) -> Runaway:
         """A guard that nobody asked for must not stop a session that nobody could let go on."""

@@ -61,7 +61,7 @@ class InputBuilder:
         self._agents = {
             name: {"id": name, **agent.model_dump(include=grants)} for name, agent in config.agents.items()
         }
-        self._redaction = _redaction(config)
+        self._redaction = {name: _redaction(config, name) for name in config.agents}
         self._catalog = catalog
 
     def subject(
@@ -97,7 +97,7 @@ class InputBuilder:
                 "steps": history.steps if history else 0,
                 "failures": history.failures if history else 0,
             },
-            "redaction": self._redaction,
+            "redaction": self._redaction[agent],
         }
 
     def _tools_used(self, history: History) -> list[str]:
@@ -107,10 +107,10 @@ class InputBuilder:
         return sorted({self._catalog.named(name[:MAX_NAME_LENGTH]).name for name in names})
 
 
-def _redaction(config: Config) -> JsonObject:
+def _redaction(config: Config, agent: str) -> JsonObject:
     """What is not set is left out, since the input is parsed for every decision."""
     given: JsonObject = {"to_caller": [], "tool_results": []}
-    for direction, kinds in config.redaction.treatments.items():
+    for direction, kinds in config.redaction_of(agent).treatments.items():
         for kind, action in kinds.items():
             if action == "mask" and direction in given:
                 given[direction].append(kind)
@@ -118,7 +118,7 @@ def _redaction(config: Config) -> JsonObject:
                 given.setdefault("actions", []).append(
                     {"direction": direction, "kind": kind, "action": action}
                 )
-    sensitive = config.screening.sensitive
+    sensitive = config.screening_of(agent).sensitive
     return given if sensitive is None else given | {"sensitive": sensitive}
 
 

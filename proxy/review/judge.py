@@ -17,7 +17,7 @@ from proxy.review import rebuilding
 from proxy.review.questions import ARGUMENTS, InputPath, Outcome, Question, is_masked, masked_in
 from proxy.review.reach import Reach
 from proxy.review.rebuilding import Choices, Use
-from proxy.tools import arguments
+from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Catalog
 
 UNTRUSTED = "untrusted"
@@ -123,7 +123,8 @@ class Judge:
             return Choices([], [found]), []
         stage = "execute" if question.stage == "request" else question.stage
         given = None if stage == "offer" else _validated(found, user, doubts)
-        action = Action.of_tool(found.tool, stage, given, question.action.get("findings", ()))
+        tool = output_tools.as_used_by(self.config.agents[question.record["agent"]], found.tool)
+        action = Action.of_tool(tool, stage, given, question.action.get("findings", ()))
         return Choices([], [action]), found.lost
 
     def _subject(self, question: Question, user: User, is_untrusted: bool | None) -> JsonObject:

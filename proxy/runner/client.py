@@ -34,7 +34,7 @@ class Client:
 
     @property
     def shorten(self) -> Shortener:
-        return Shortener(self.runtime.protection.scanner)
+        return Shortener(self.runtime.protection_of(self.principal.agent).scanner)
 
     @property
     def time_left(self) -> float:

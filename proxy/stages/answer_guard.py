@@ -94,7 +94,8 @@ class Guard:
         else:
             judged = await self._judge(name, call)
         if self._call.is_observed:
-            judged = judged if judged.waived else observing.eased(self._call.runtime, judged)
+            if not judged.waived:
+                judged = observing.eased(self._call.runtime, judged, self._call.agent)
             observing.note_verdict(self._call, judged, "remove")
         self._model.proposals.append(judged)
         if judged.decision.allow:
@@ -149,7 +150,7 @@ class Guard:
         await links.note(call, use)
         if call.runtime.catalog.is_untrusted(use.tool):  # It taints what the provider stores of this turn.
             model.unkept = (*model.unkept, *((stored_id, None) for stored_id, _ in self._kept))
-        treatments = treatments_of(call.runtime, judged.decision).get("tool_arguments")
+        treatments = treatments_of(call, judged.decision).get("tool_arguments")
         if use.tool.server or not treatments:
             return proposed
         treated = await data_in_arguments.treated(await data_in_arguments.editor_for(call, treatments), use)

@@ -101,7 +101,7 @@ def audit_ending(call: Call) -> None:
 def _texts(call: Call, model: ModelExchange, answer: Transcript) -> JsonObject:
     scrub = editors.text_scrubber(call)
     # Unless the analyzer has read the answer, the names in it are not known.
-    is_known = not call.runtime.protection.analyzer or editors.needs_analyzer(call, "to_caller")
+    is_known = not call.protection.analyzer or editors.needs_analyzer(call, "to_caller")
     texts = {"prompt": model.prompt, "answer": answer.text if is_known else ""}
     return {name: transcript.shortened(text, scrub) for name, text in texts.items() if text}
 

@@ -53,14 +53,14 @@ async def authorize(call: Call) -> None:
 
 def adopt(call: Call, judged: Judged) -> None:
     """Makes this the call's decision, and refuses the call if it says so."""
-    call.judged, call.treatments = judged, treatments_of(call.runtime, judged.decision)
+    call.judged, call.treatments = judged, treatments_of(call, judged.decision)
     call.fields = fields_of(judged)
     _enforce(call, judged)
 
 
 def _also_guard_by(call: Call, judged: Judged) -> None:
     """The answer may come from another model."""
-    if (treatments := treatments_of(call.runtime, judged.decision)) != call.treatments:
+    if (treatments := treatments_of(call, judged.decision)) != call.treatments:
         call.treatments = strongest(call.treatments, treatments)
 
 

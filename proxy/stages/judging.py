@@ -7,7 +7,6 @@ from proxy.policy import inputs
 from proxy.policy.decision import ByDirection, Decision, unavailable
 from proxy.policy.inputs import Action
 from proxy.redaction.fields import FieldRule
-from proxy.runtime import Runtime
 from proxy.stages import observing
 
 
@@ -16,7 +15,7 @@ async def judge(call: Call, action: Action, subject: JsonObject | None = None) -
     engine = runtime.engine
     document = inputs.document(subject or call.subject, action, with_arguments=engine.reads_arguments)
     decision = await engine.decide(document)
-    if decision.fields is None and runtime.protection.needs_stock_rules:
+    if decision.fields is None and runtime.protection_of(call.agent).needs_stock_rules:
         why = (
             "it was built without this release's stock rules, which `untrusted`, `outbound` and `barred` need"
         )
@@ -24,11 +23,11 @@ async def judge(call: Call, action: Action, subject: JsonObject | None = None) -
     if decision.confirm and not action.tool:
         decision = decision.unconfirmable()
     judged = Judged(action, decision, b"" if action.tool else json_text.compact(document))
-    return observing.eased(runtime, judged) if call.is_observed else judged
+    return observing.eased(runtime, judged, call.agent) if call.is_observed else judged
 
 
-def treatments_of(runtime: Runtime, decision: Decision) -> ByDirection:
-    return decision.treatments_beside(runtime.protection.treatments)
+def treatments_of(call: Call, decision: Decision) -> ByDirection:
+    return decision.treatments_beside(call.protection.treatments)
 
 
 def fields_of(judged: Judged) -> tuple[FieldRule, ...]:

@@ -26,7 +26,7 @@ _WORD = re.compile(r"[^\W\d][\w-]{0,47}")
 Refusing = Literal["refuse", "hide", "remove"]
 
 
-def eased(runtime: Runtime, judged: Judged) -> Judged:
+def eased(runtime: Runtime, judged: Judged, agent: str = "") -> Judged:
     """Leaves in force only what keeps a value from an upstream, since that cannot be made good later."""
     action, said = judged.action, judged.decision
     is_to_a_provider = action.kind != "tool" and (action.details or {}).get("upstream_kind") != "mcp"
@@ -39,7 +39,7 @@ def eased(runtime: Runtime, judged: Judged) -> Judged:
             else "record"
             for kind, each in kinds.items()
         }
-        for direction, kinds in said.treatments_beside(runtime.config.redaction.treatments).items()
+        for direction, kinds in said.treatments_beside(runtime.protection_of(agent).treatments).items()
     }
     return replace(
         judged, decision=Decision(not reasons, reasons, treatments, said.fields or ()), waived=said
@@ -49,7 +49,7 @@ def eased(runtime: Runtime, judged: Judged) -> Judged:
 def guards_what_reaches(call: Call) -> bool:
     """An uninspected request would be a way around what holds in observe mode too."""
     settings = call.upstream.settings
-    outgoing = call.runtime.config.redaction.treatments.get("to_upstream", {}).values()
+    outgoing = call.protection.treatments.get("to_upstream", {}).values()
     return bool(settings.barred) or (settings.is_provider and any(each != "record" for each in outgoing))
 
 
@@ -82,7 +82,7 @@ def spared_values(call: Call) -> Iterator[JsonObject]:
         yield {"would": rule.action, "field": rule.path}
     if not (call.tally and call.judged):
         return
-    said = call.judged.said.treatments_beside(call.runtime.config.redaction.treatments)
+    said = call.judged.said.treatments_beside(call.protection.treatments)
     for (direction, kind, done), count in call.tally.items():
         if done == "record" and (would := said.get(direction, {}).get(kind, done)) != done:
             yield {"would": would, "direction": direction, "kind": kind, "count": count}

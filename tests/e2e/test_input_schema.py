@@ -73,7 +73,8 @@ def call_at_every_door(sidecar, upstream, headers):
         {"role": "tool", "tool_call_id": "c1", "content": "noon"},
     ]
     offered = [
-        {"type": "function", "function": {"name": name}} for name in ("clock", "everything", "crm_off")
+        {"type": "function", "function": {"name": name}}
+        for name in ("clock", "everything", "crm_off", "final_result")
     ]
     yield sidecar.post(CHAT, prompt(messages=messages, tools=offered), headers)
     upstream.sends(b'{"data": []}')

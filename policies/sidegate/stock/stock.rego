@@ -215,6 +215,9 @@ _tool_granted if {
 	_matches(pattern, name)
 }
 
+# An output tool carries the model's answer, and nothing runs when it is called.
+_tool_granted if input.action.descriptor.output
+
 _tool_names contains _name
 
 _tool_names contains replace(_name, ".", "_") if input.action.descriptor.declared

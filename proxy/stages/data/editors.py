@@ -48,9 +48,7 @@ def incoming(call: Call, direction: Direction) -> Editor:
     treatments, vault = call.treatments.get(direction, {}), call.vault
     names = known(call.names, treatments) if call.names else ()
     restored = vault if vault and vault.values else None
-    return Editor(
-        call.runtime.protection.scanner, treatments, direction, call.tally, names, restored=restored
-    )
+    return Editor(call.protection.scanner, treatments, direction, call.tally, names, restored=restored)
 
 
 def fields(call: Call, rules: Iterable[FieldRule]) -> Fields:
@@ -60,22 +58,20 @@ def fields(call: Call, rules: Iterable[FieldRule]) -> Fields:
 def restored(call: Call, value: Any) -> Any:
     if not (call.vault and call.vault.values):
         return value
-    return edit_value(
-        value, Editor(call.runtime.protection.scanner, {}, restored=call.vault), with_numbers=False
-    )
+    return edit_value(value, Editor(call.protection.scanner, {}, restored=call.vault), with_numbers=False)
 
 
 async def outgoing(call: Call, direction: Direction, treatments: Treatments) -> Editor:
     assert direction in REVERSIBLE
     vault = await vault_of(call) if "replace" in treatments.values() else None
-    return Editor(call.runtime.protection.scanner, treatments, direction, call.tally, vault=vault)
+    return Editor(call.protection.scanner, treatments, direction, call.tally, vault=vault)
 
 
 async def vault_of(call: Call) -> Vault:
-    call.vault = call.vault or Vault(await call.runtime.protection.key_for(call.user))
+    call.vault = call.vault or Vault(await call.protection.key_for(call.user))
     return call.vault
 
 
 def needs_analyzer(call: Call, direction: Direction) -> bool:
-    kinds = call.runtime.protection.analyzed_kinds
+    kinds = call.protection.analyzed_kinds
     return bool(kinds) and not kinds.isdisjoint(call.treatments.get(direction, ()))

@@ -72,7 +72,7 @@ async def recall_values(call: Call, use: ToolUse) -> None:
 
 def _places_in(call: Call, values: list[str]) -> Trail:
     """Where values stand that only their context gave away. The door could not tell, and none is stored."""
-    scanner = call.runtime.protection.scanner
+    scanner = call.protection.scanner
     standing = (
         (f"{_PLACE}{index} {start} {start + len(known)}", kind)
         for known, kind in (call.model.values.items() if call.model else ())

@@ -22,7 +22,7 @@ async def screen_prompt(call: Call) -> None:
     model = call.model
     if model is None or not model.format.has_body:
         return
-    glance, source = call.runtime.protection.may_find_anything_in, model.source
+    glance, source = call.protection.may_find_anything_in, model.source
     if (
         glance(source)
         if len(source) < _GLANCED_AT_IN_A_THREAD_FROM
@@ -40,7 +40,7 @@ def _read_prompt(model: ModelExchange, survey: Survey) -> None:
 
 async def kinds_in(call: Call, sent: Any) -> list[str]:
     """For what goes to a tool."""
-    dumped, protection = json_text.dump_plain(sent), call.runtime.protection
+    dumped, protection = json_text.dump_plain(sent), call.protection
     known = (each for each in call.known_values.items() if len(each[0]) >= _SHORTEST_KNOWN)
     kinds = {kind for value, kind in known if json_text.dump_plain(value)[1:-1] in dumped}
     if protection.analyzer or protection.scanner.json_may_hold(dumped):
@@ -64,7 +64,7 @@ async def taint_of_result(call: Call, result: Any, size: int) -> Taint:
 
 async def learn_names(call: Call, texts: Iterable[str]) -> dict[str, str]:
     """From here on the call's editors find them."""
-    protection = call.runtime.protection
+    protection = call.protection
     assert protection.analyzer is not None
     with call.model_not_to_blame():
         found = await protection.analyzer.values_in(texts)
@@ -74,7 +74,7 @@ async def learn_names(call: Call, texts: Iterable[str]) -> dict[str, str]:
 
 
 async def _surveyed(call: Call, size: int, read: Callable[[Survey], None]) -> Survey:
-    protection = call.runtime.protection
+    protection = call.protection
     survey = Survey(protection.scanner, keeps_texts=protection.analyzer is not None)
     try:
         await beside_the_loop(size, lambda: read(survey))
@@ -86,4 +86,4 @@ async def _surveyed(call: Call, size: int, read: Callable[[Survey], None]) -> Su
 
 
 def _taint_of(call: Call, survey: Survey) -> Taint:
-    return Taint(frozenset(survey.flags & call.runtime.protection.flags), frozenset(survey.counts))
+    return Taint(frozenset(survey.flags & call.protection.flags), frozenset(survey.counts))

@@ -18,7 +18,7 @@ _READ_UNTRUSTED = Taint(frozenset({UNTRUSTED}))
 async def follow(call: Call) -> None:
     """Before policy is asked."""
     if model := call.model:
-        if call.runtime.protection.has_untrusted_tools and any(
+        if call.protection.has_untrusted_tools and any(
             call.runtime.catalog.is_untrusted(each) for each in _read_from(call, model)
         ):
             call.taint |= _READ_UNTRUSTED

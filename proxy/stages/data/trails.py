@@ -19,7 +19,7 @@ async def read(call: Call, keys: list[str]) -> list[Trail]:
     try:
         return await call.runtime.trails.read(keys) if keys else []
     except Refusal:
-        call.is_taint_unknown = call.runtime.protection.refuses_unknown_taint
+        call.is_taint_unknown = call.protection.refuses_unknown_taint
         return [{} for _ in keys]
 
 
@@ -28,7 +28,7 @@ async def add(call: Call, trails: Mapping[str, Trail], lifetime: float) -> None:
         if trails:
             await call.runtime.trails.add(trails, lifetime)
     except Refusal:
-        if call.runtime.protection.refuses_unknown_taint:
+        if call.protection.refuses_unknown_taint:
             raise
 
 

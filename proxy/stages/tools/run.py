@@ -29,7 +29,7 @@ async def run_tool(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResp
         return await present(call, use, use.page.result)
     settings = use.tool.settings
     is_guarded = call.guards_results or "replace" in call.treatments.get("tool_arguments", {}).values()
-    is_screened = call.stated.session and call.runtime.protection.relies_on_taint
+    is_screened = call.stated.session and call.protection.relies_on_taint
     use.is_read_whole = bool(
         call.own_door
         or is_guarded
