@@ -64,10 +64,15 @@ class Editor(TextEditor):
 
     def text(self, text: str, label: str = "") -> str:
         """`label` is read as context, such as the name of the field that holds the text."""
+        spans = self.spans(text, label)
+        return "".join(part for _, part in self.stretches(text, spans)) if spans else text
+
+    def spans(self, text: str, label: str = "") -> list[Span]:
+        """Returns the values and placeholders in a whole text. They may overlap."""
         spans = self.scanner.every_span(text, label) if self.treatments else []
         if own := [each for each in self._own_detectors() if each.may_be_in(text)]:
             spans += Finder(own, _NOTHING_ALLOWED).feed(text, is_last=True)
-        return "".join(part for _, part in self.stretches(text, spans)) if spans else text
+        return spans
 
     def stream(self, label: str = "", *, is_in_json: bool = False) -> "TextStream":
         detectors = [*self.scanner.detectors, *self._own_detectors()]

@@ -32,10 +32,18 @@ class Keep(str):
 
 
 def label_of(name: object, outer: str = "") -> str:
-    """A member's name, such as `phone`, can say what its value is, also through a `number` inside it."""
+    """Returns what stands before a member's string in JSON, since a name such as `phone` says what it is.
+
+    A name also says what a `number` or a `value` inside its member is.
+    """
     if name in ("number", "value") and labels.names_a_phone(outer):
         return outer
-    return f"{name[-LOOK_BEHIND:]}: " if isinstance(name, str) else ""
+    return f'"{name[-LOOK_BEHIND:]}":"' if isinstance(name, str) else ""
+
+
+def number_label(label: str) -> str:
+    """Returns a member's label as it stands before a number, which has no opening quote."""
+    return label.removesuffix('"')
 
 
 def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers: bool = True) -> Any:
@@ -59,7 +67,7 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
 
 def _edited_number(literal: str, editor: TextEditor, label: str) -> str | None:
     digits = literal.removesuffix(".0")
-    edited = editor.text(digits, label) if len(digits) >= _SHORTEST_NUMBER else digits
+    edited = editor.text(digits, number_label(label)) if len(digits) >= _SHORTEST_NUMBER else digits
     return None if edited == digits else edited
 
 
