@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from functools import partial
 
 from multidict import CIMultiDict
 
 from adapters import content_coding
 from adapters.connectors.contract import Result
 from proxy.call import Call, ModelExchange
+from proxy.config.schema import Timeouts
 from proxy.stages import spans
 from proxy.stages.tools import stored
 from proxy.stages.tools.invoke import invoke
@@ -72,7 +74,18 @@ async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange
         target = upstream.link.destination.base_path + str(below)
     if not target.startswith("/"):
         target = f"/{target}"
+    if not call.is_proxied_mcp:
+        return await _send_to(call, method, body, timeouts, target)
 
+    def turned_back() -> None:
+        call.is_sent = False
+
+    send = partial(_send_to, call, method, body, timeouts)
+    return await upstream.link.deliver(method, target, send, turned_back, is_write=not call.may_be_repeated)
+
+
+async def _send_to(call: Call, method: str, body: bytes, timeouts: Timeouts, target: str) -> Exchange:
+    upstream = call.upstream
     if tape := call.runtime.tape:
         from proxy.stages import taping
 

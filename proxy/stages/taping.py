@@ -24,6 +24,7 @@ from proxy.redaction.values import edit_value
 from proxy.refusals import Refusal
 from proxy.stages.data import editors
 from proxy.tools import arguments
+from proxy.transport import redirects
 from proxy.transport.upstream_side import Exchange, UpstreamError
 
 log = logging.getLogger(__name__)
@@ -193,6 +194,8 @@ class _Overheard:
     def close(self) -> None:
         exchange, heard, self._heard = self._exchange, self._heard, None
         exchange.close()
+        if self._call.is_proxied_mcp and exchange.status in redirects.STATUSES:
+            return  # The answer that it leads to is recorded.
         # Half of a value would not be recognised.
         if heard is not None and exchange.status and (exchange.is_all_here or self._call.outcome == "ok"):
             _record(

@@ -1,11 +1,16 @@
 """What the sidecar holds open towards one upstream, besides its share of the HTTP pool."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
-from adapters import connectors
-from adapters.connectors.contract import Connector
+from multidict import CIMultiDict
+
+from adapters import connectors, content_coding
+from adapters.connectors.contract import Connector, Result
 from proxy.config import schema
-from proxy.transport.upstream_side import Client, Destination, Exchange
+from proxy.transport import credentials, redirects
+from proxy.transport.upstream_side import Client, Destination, Exchange, UpstreamError
 
 if TYPE_CHECKING:
     from adapters.connectors.mcp_client import McpClient
@@ -24,6 +29,7 @@ class Link:
         self.destination = Destination(settings.url if is_http else "http://unused.invalid")
         self.endpoint = self.destination.route.url.raw_path
         """The path of an MCP server, exactly as it was written."""
+        self._redirects = redirects.Redirects(self.destination.route.url)
         self.connector: Connector | None = None
         self.mcp: McpClient | None = None
         self.bridge: StdioBridge | None = None
@@ -47,6 +53,65 @@ class Link:
         if self.bridge:
             return await self.bridge.connect(timeouts)
         return await self._client.connect(self.destination, timeouts)
+
+    async def deliver(
+        self,
+        method: str,
+        target: str,
+        send: Callable[[str], Awaitable[Exchange]],
+        turned_back: Callable[[], None],
+        *,
+        is_write: bool,
+    ) -> Exchange:
+        """Returns the answer to `send(target)`, after following an MCP server's redirects.
+
+        `turned_back` is called for each answer which shows that the request was not acted on.
+        """
+        for _ in range(redirects.MAX_REDIRECTS + 1):
+            answer = await send(target)
+            if not self.mcp or answer.status not in redirects.STATUSES:
+                return answer
+            answer.close()
+            after = self._redirects.target_after(target, answer.headers.get("Location"))
+            self._redirects.require_not_run(answer.status, method, target, after, is_write=is_write)
+            turned_back()
+            if after is None:
+                raise UpstreamError("redirected outside its own origin; set its `url` to the final address")
+            target = after
+        raise UpstreamError(f"redirected more than {redirects.MAX_REDIRECTS} times; check its `url`")
+
+    async def fetch(
+        self,
+        settings: schema.Upstream,
+        method: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        limit: int,
+        note_sent: Callable[[bool], None] | None = None,
+    ) -> Result:
+        """Sends a request of Sidegate's own, and returns the whole answer, decoded.
+
+        Give `note_sent` for a request that runs an action. It is told whether the action may have happened.
+        """
+        note = note_sent or (lambda _: None)
+
+        async def send(target: str) -> Exchange:
+            exchange = await self.connect(settings.timeouts)
+            try:
+                credentials.sign(headers, settings.auth, method, target, body)
+                note(True)
+                await exchange.send(method, target, headers, body)
+            except BaseException:
+                exchange.close()
+                raise
+            return exchange
+
+        answer = await self.deliver(method, target, send, lambda: note(False), is_write=bool(note_sent))
+        with closing(answer):
+            encoded = await answer.read_all(limit)
+        decoded = content_coding.decode(encoded, answer.headers.get("Content-Encoding", ""), limit)
+        return Result(answer.status, list(answer.headers.items()), decoded)
 
     async def close(self) -> None:
         for part in (self.mcp, self.bridge, self.connector):

@@ -154,12 +154,15 @@ class Running:
 
 
 @contextmanager
-def mcp_server(*, legacy_only=False, json_response=False):
-    """`legacy_only` refuses the 2026 revision as an older server does. `json_response` never streams."""
+def mcp_server(build=_build, *, legacy_only=False, json_response=False, path="/mcp"):
+    """`legacy_only` refuses the 2026 revision as an older server does. `json_response` never streams.
+
+    The URL always ends in /mcp, so with the `path` /mcp/ Starlette redirects every request.
+    """
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     running = Running(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp")
-    inner = _build(running.calls).streamable_http_app(json_response=json_response)
+    inner = build(running.calls).streamable_http_app(json_response=json_response, streamable_http_path=path)
 
     async def app(scope, receive, send):
         serve = inner

@@ -1,13 +1,12 @@
 """Calls a tool through its connector: a database, a queue, a SOAP service or an MCP server."""
 
 import asyncio
-from contextlib import closing
 from functools import partial
 
 from multidict import CIMultiDict
 from yarl import URL
 
-from adapters import content_coding, json_text
+from adapters import json_text
 from adapters.connectors import contract
 from adapters.connectors.contract import Broken, Rejected, Result
 from proxy.call import Call, ToolUse
@@ -52,13 +51,11 @@ class Courier:
     async def _exchange(self, method: str, target: str, given: dict[str, str], body: bytes) -> Result:
         headers = CIMultiDict(self.headers | given)
         credentials.swap(headers, self._keys, self._settings, None, is_azure=False)
-        with closing(await self._link.connect(self._settings.timeouts)) as exchange:
-            credentials.sign(headers, self._settings.auth, method, target, body)
-            self.has_sent |= self._is_armed
-            await exchange.send(method, target, headers, body)
-            answer = await exchange.read_all(self._limit)
-        decoded = content_coding.decode(answer, exchange.headers.get("Content-Encoding", ""), self._limit)
-        return Result(exchange.status, list(exchange.headers.items()), decoded)
+        note_sent = self._note_sent if self._is_armed else None
+        return await self._link.fetch(self._settings, method, target, headers, body, self._limit, note_sent)
+
+    def _note_sent(self, may_have_run: bool) -> None:
+        self.has_sent = may_have_run
 
 
 async def invoke(call: Call, use: ToolUse) -> Result:

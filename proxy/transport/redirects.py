@@ -1,0 +1,57 @@
+"""Decides which redirects of an MCP server are followed.
+
+A redirect supplies only a path and a query. The request goes to the configured origin again, with the
+same method and body, so credentials cannot reach another host.
+"""
+
+from yarl import URL
+
+from proxy.transport.upstream_side import UpstreamError
+
+STATUSES = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 5
+_MAY_FOLLOW_AN_ACTION = (302, 303)
+"""A server may send these after it has acted on a POST, to point at the outcome."""
+_MAX_REMEMBERED = 64
+
+
+class Redirects:
+    """The redirect rules for one server, and the redirects that it is known to give to any request."""
+
+    def __init__(self, url: URL) -> None:
+        self._url = url
+        self._seen_on_reads: set[tuple[str, str, str]] = set()
+
+    def target_after(self, target: str, location: str | None) -> str | None:
+        """Returns the path and query that `location` names, or None if it is not on the server's origin."""
+        own = self._url
+        try:
+            asked = URL(f"{own.origin()}{target}", encoded=True)
+            url = asked.join(URL(location)) if location else None
+            if url is None or url.host != own.host:
+                return None
+            # Behind a proxy that ends TLS, a server writes http:// for its own https:// address.
+            is_downgrade = (own.scheme, url.scheme) == ("https", "http")
+            is_same_port = url.port == own.port or (
+                is_downgrade and url.is_default_port() and own.is_default_port()
+            )
+        except ValueError:
+            return None
+        return url.raw_path_qs if is_same_port and (url.scheme == own.scheme or is_downgrade) else None
+
+    def require_not_run(
+        self, status: int, method: str, target: str, after: str | None, *, is_write: bool
+    ) -> None:
+        """Raises `UpstreamError` if the server may have run a write before it redirected it.
+
+        An ambiguous status is trusted only if a request that runs nothing got the same redirect.
+        """
+        if status not in _MAY_FOLLOW_AN_ACTION:
+            return
+        move = (method, target.partition("?")[0], (after or "").partition("?")[0])
+        if is_write and move not in self._seen_on_reads:
+            raise UpstreamError(f"answered {status}, a redirect that can come after a call has run")
+        if after and not is_write:
+            if len(self._seen_on_reads) >= _MAX_REMEMBERED:
+                self._seen_on_reads.clear()
+            self._seen_on_reads.add(move)

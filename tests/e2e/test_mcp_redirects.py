@@ -1,0 +1,118 @@
+"""An MCP server's redirects, at every door."""
+
+import hmac
+import json
+
+import pytest
+
+from tests.support import doors
+from tests.support.mcp_clients import each_revision, talk
+from tests.support.mcp_server import mcp_server
+from tests.support.upstream import Upstream
+
+SECRET = "made-up-signing-secret"
+TO_MCP = {name: door for name, door in doors.DOORS.items() if door.domain == "files"}
+each_door = pytest.mark.parametrize("door", TO_MCP.values(), ids=TO_MCP)
+
+
+@pytest.fixture(scope="module")
+def notes():
+    with mcp_server(path="/mcp/") as running:
+        yield running
+
+
+def configuration(url, notes):
+    return doors.tools_configuration(
+        url,
+        {"send": {}},
+        upstreams={
+            "notes": {"kind": "mcp", "url": notes.url},
+            "files": {"auth": {"type": "hmac", "secret": SECRET, "header": "X-Signature"}},
+        },
+        agents={"support": {"tools": ["files.*", "notes.*"]}},
+    )
+
+
+@pytest.fixture(scope="module")
+def sidecar(shared_upstream, module_sidecar, notes):
+    return module_sidecar(configuration(shared_upstream.url, notes))
+
+
+def redirect(upstream, status, location, *, only_calls=False):
+    """Serves MCP at any path but /mcp, which redirects. Returns the calls that were served."""
+
+    def script(exchange):
+        message = exchange.json
+        is_call = message["method"] == "tools/call"
+        if exchange.target == "/mcp" and (is_call or not only_calls):
+            return exchange.send(b"", status, {"Location": location})
+        served.extend([exchange] * is_call)
+        result = {"supportedVersions": [doors.MODERN], "tools": []}
+        if is_call:
+            result = {"content": [{"type": "text", "text": '{"sent": 1}'}], "structuredContent": {"sent": 1}}
+        return exchange.send(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode())
+
+    served = []
+    upstream.answers(script)
+    return served
+
+
+@each_revision
+@pytest.mark.parametrize(("path", "name"), [("notes", "add_item"), ("mcp", "notes.add_item")])
+def test_a_server_that_starlette_redirects_is_listed_and_called_once(
+    sidecar, upstream, notes, path, name, mode
+):
+    async def conversation(client):
+        assert any(tool.name.endswith("add_item") for tool in (await client.list_tools()).tools)
+        assert item in (await client.call_tool(name, {"item": item})).content[0].text
+
+    item = doors.someone()
+    doors.serve(upstream, None)
+    talk(sidecar, path, mode, conversation)
+    assert notes.calls.count(("add_item", {"item": item})) == 1
+
+
+def test_the_tool_api_lists_and_calls_a_redirecting_server(sidecar, upstream):
+    doors.serve(upstream, None)
+    assert "notes.read" in [tool["name"] for tool in sidecar.get("/tools").json["data"]]
+    assert sidecar.post("/tools/notes.read", {"path": "a"}).json["data"]["text"] == "The note a."
+
+
+@each_door
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_moved_endpoint_gets_the_call_once_and_signed_for_its_path(sidecar, upstream, door, status):
+    served = redirect(upstream, status, "/v2/rpc?a=1")
+    assert doors.rpc(sidecar, "/files", "tools/list").status == 200
+    assert door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
+    (call,) = served
+    (timestamp,) = [value for name, value in call.headers.items() if "timestamp" in name.lower()]
+    signed = f"{timestamp}\nPOST\n/v2/rpc?a=1\n".encode() + call.body
+    assert call.headers["X-Signature"] == f"sha256={hmac.digest(SECRET.encode(), signed, 'sha256').hex()}"
+
+
+@each_door
+@pytest.mark.parametrize("status", [302, 303])
+def test_a_write_that_may_have_run_before_its_redirect_is_not_sent_again(sidecar, upstream, door, status):
+    served = redirect(upstream, status, "/receipt", only_calls=True)
+    ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    assert (ending.code, served, len(doors.executions(upstream))) == ("OUTCOME_UNKNOWN", [], 1)
+
+
+@each_door
+def test_another_origin_gets_nothing_and_the_write_can_be_repeated(sidecar, upstream, door):
+    headers = {"X-Sidegate-User": doors.someone(), "Idempotency-Key": "k"}
+    with Upstream() as other:
+        redirect(upstream, 307, f"{other.url}/mcp", only_calls=True)
+        ending = door.call(sidecar, "send", {}, headers)
+    assert (ending.code, other.received, ending.response.headers["Location"]) == ("UPSTREAM_FAILED", [], None)
+    assert "set its `url`" in ending.error["message"]
+    redirect(upstream, 307, "/mcp/")
+    assert door.call(sidecar, "send", {}, headers).data == {"sent": 1}
+
+
+@each_door
+def test_a_loop_ends_with_a_clear_error(sidecar, upstream, door):
+    redirect(upstream, 307, "/mcp", only_calls=True)
+    ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    assert (ending.code, len(doors.executions(upstream))) == ("UPSTREAM_FAILED", 6)
+    assert "redirected more than 5 times" in ending.error["message"]
