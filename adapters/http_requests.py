@@ -13,6 +13,7 @@ from adapters.json_text import JsonObject
 PARAMETER = re.compile(r"\{(.*?)\}")
 _BODILESS = ("GET", "HEAD", "DELETE", "OPTIONS")
 _PLAIN_NAME = re.compile(r"(?!_method$)[^\[\]\s]+")
+_MEMBER_NAME = re.compile(r"(?!\s)[^\[\]\x00-\x1f\ufeff]+(?<!\s)")
 
 
 class Layout(NamedTuple):
@@ -27,6 +28,8 @@ class Layout(NamedTuple):
     """The argument that is the whole body."""
     is_form: bool
     declared: JsonObject
+    brackets: Sequence[str] = ()
+    """The fields whose lists are written `tag[]=a`, and not `tag=a`."""
 
     def in_query(self, name: str) -> bool:
         return name != self.body and (name in self.query or bool(self.body) or self.method in _BODILESS)
@@ -120,15 +123,35 @@ def _header_value(name: str, value: Any) -> str:
 def _encoded(fields: Any, layout: Layout) -> str:
     if not isinstance(fields, dict):
         raise Malformed("the body of a form must be an object")
-    return urlencode(list(_fields(fields, layout.declared, "")), quote_via=quote)
+    pairs: list[tuple[str, str]] = []
+    for name, value in fields.items():
+        if name not in layout.declared and not _PLAIN_NAME.fullmatch(name):
+            raise _not_a_field(name)
+        pairs += _fields(name, value, has_brackets=name in layout.brackets)
+    return urlencode(pairs, quote_via=quote)
 
 
-def _fields(members: JsonObject, declared: JsonObject, parent: str) -> Iterator[tuple[str, str]]:
-    for key, value in members.items():
-        if key not in declared and not _PLAIN_NAME.fullmatch(key):
-            raise Malformed(f"{json_text.quote(key)} cannot be the name of a field in a query or form")
-        name = f"{parent}[{key}]" if parent else key
-        if isinstance(value, dict):
-            yield from _fields(value, {}, name)
-        elif value is not None:
-            yield from ((name, _text(name, item)) for item in (value if isinstance(value, list) else [value]))
+def _fields(name: str, value: Any, *, has_brackets: bool = True) -> Iterator[tuple[str, str]]:
+    """Yields the fields that spell one value.
+
+    A server that reads `a[b]` keeps only the last of a repeated name, so an inner list always has brackets.
+    """
+    if isinstance(value, dict):
+        for key, member in value.items():
+            if not _MEMBER_NAME.fullmatch(key):
+                raise _not_a_field(key)
+            yield from _fields(f"{name}[{key}]", member)
+    elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        for position, item in enumerate(value):
+            if not (fields := list(_fields(f"{name}[{position}]", item))):
+                raise Malformed(f"{json_text.quote(name)} has an empty item, which a form cannot hold")
+            yield from fields
+    elif isinstance(value, list):
+        field = f"{name.removesuffix('[]')}[]" if has_brackets else name
+        yield from ((field, _text(name, item)) for item in value)
+    elif value is not None:
+        yield name, _text(name, value)
+
+
+def _not_a_field(name: str) -> Malformed:
+    return Malformed(f"{json_text.quote(name)} cannot be the name of a field in a query or form")
