@@ -20,7 +20,7 @@ _AMOUNT = re.compile(rf"({_NUMBER})? ?([a-z]*)")
 _SCHEMES = {"sql": ("postgresql", "postgres", "sqlite"), "queue": ("amqp", "amqps", "redis", "rediss")}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _LOOKALIKE = re.compile("[，、；“”‘＊｛｝／\u00a0\u200b\u2060\ufeff]|^\u3000|\u3000$")
-_SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)?")
+_SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
 
 
 def _reject_lookalikes(value: str) -> None:
@@ -119,7 +119,9 @@ def _request_line(value: Any) -> RequestLine:
     if re.search(r"/[:<]", match[2]):
         raise ValueError("write a parameter of the path as {name}")
     if not all(_SEGMENT.fullmatch(segment) for segment in match[2].split("/")):
-        raise ValueError("each segment of the path may hold one {parameter}")
+        raise ValueError("write a parameter of the path as {name}, within one segment")
+    if "}{" in match[2]:
+        raise ValueError("two {parameters} of the path need some text between them, to be told apart")
     names = re.findall(r"\{(.*?)\}", match[2])
     if len(names) != len(set(names)):
         raise ValueError("each {parameter} of the path needs its own name")

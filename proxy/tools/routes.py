@@ -3,10 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from adapters.errors import Malformed
 from adapters.http_requests import PARAMETER
 from proxy.tools.catalog import Tool
+
+_ESCAPED_PUNCTUATION = re.compile(r"%(?=2[1-46-9A-E]|3[AD]|40|5F|7E)", re.IGNORECASE)
+"""Of the characters that a path may also hold as they are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,31 +21,82 @@ class _Route:
     exact: re.Pattern[str]
     loose: re.Pattern[str]
     """As lenient routers read it: in any case, with or without a final slash or a format suffix."""
+    rank: list[tuple[bool, int]]
+    """The most literal route has the lowest."""
+    split_segments: dict[int, list[str]]
+    """By position, each segment with several parameters, as the literal texts around them."""
+
+
+def _pattern(literals: list[str], value: str = "([^/]+{})") -> str:
+    """Returns a pattern for these texts with a value between each two.
+
+    A value that another follows in its segment ends at the first separator. Without backtracking into
+    it, matching takes linear time.
+    """
+    pattern = re.escape(literals[0])
+    for position, literal in enumerate(literals[1:], 2):
+        is_separator = position < len(literals) and "/" not in literal
+        text = re.escape(literal)
+        pattern += f"(?>{value.format('?')}{text})" if is_separator else value.format("") + text
+    return pattern
+
+
+def _literals(template: str) -> list[str]:
+    return PARAMETER.split(template)[::2]
 
 
 def _route(tool: Tool, method: str, template: str) -> _Route:
-    def pattern(path: str) -> str:
-        return "([^/]+)".join(map(re.escape, PARAMETER.split(path)[::2]))
-
-    loose = re.compile(pattern(template.rstrip("/")) + r"(?:\.\w{1,8})?/?", re.IGNORECASE)
-    return _Route(tool, method, template, re.compile(pattern(template)), loose)
-
-
-def _literal_first(route: _Route) -> list[tuple[bool, int]]:
-    return [("{" in segment, -len(PARAMETER.sub("", segment))) for segment in route.template.split("/")]
+    exact = re.compile(_pattern(_literals(template)))
+    loose = re.compile(_pattern(_literals(template.rstrip("/"))) + r"(?:\.\w{1,8})?/?", re.IGNORECASE)
+    segments = list(map(_literals, template.split("/")))
+    rank = [(len(literals) > 1, -len("".join(literals))) for literals in segments]
+    split = {position: literals for position, literals in enumerate(segments) if len(literals) > 2}
+    return _Route(tool, method, template, exact, loose, rank, split)
 
 
 def _up_to_each_sensitive_value(route: _Route) -> Iterator[re.Pattern[str]]:
     sensitive, pieces = set(map(str.casefold, route.tool.settings.sensitive)), PARAMETER.split(route.template)
     for at in range(1, len(pieces), 2):
         if pieces[at].casefold() in sensitive:
-            yield re.compile(f"^({'[^/]+'.join(map(re.escape, pieces[:at:2]))})[^/]+", re.IGNORECASE)
+            before = _pattern([*pieces[:at:2], ""], "[^/]+{}").removesuffix("[^/]+")
+            yield re.compile(f"^({before})[^/]+", re.IGNORECASE)
+
+
+def _has_one_split(segment: str, literals: list[str]) -> bool:
+    """Whether each separator is at the same place when sought from the left and from the right."""
+    start, *separators, end = map(str.casefold, literals)
+    text = segment.casefold().removeprefix(start).removesuffix(end)
+    ends, at = [], 0
+    for separator in separators:
+        at = text.find(separator, at) + len(separator)
+        ends.append(at)
+    at = len(text)
+    for separator in reversed(separators):
+        at = text.rfind(separator, 0, at)
+        if at + len(separator) != ends.pop():
+            return False
+    return True
+
+
+def _require_one_split(route: _Route, path: str, as_sent: str) -> None:
+    """Routers split `a.b.c` for `{id}.{format}` at either dot, and some do so before they decode `%2E`."""
+    segments = path.split("/")
+    undecoded = unquote(_ESCAPED_PUNCTUATION.sub("%25", as_sent)).split("/") if as_sent else segments
+    for position, literals in route.split_segments.items():
+        template = route.template.split("/")[position]
+        if not _has_one_split(segments[position], literals):
+            raise Malformed(
+                f"a value in {template} holds the text that separates them, so it has two readings"
+            )
+        if not re.fullmatch(_pattern(literals), undecoded[position]):
+            raise Malformed(f"the text that separates the values in {template} must not be percent-encoded")
 
 
 class Routes:
     def __init__(self, tools: Iterable[Tool]) -> None:
         routes = [_route(tool, *tool.settings.request) for tool in tools if tool.settings.request]
-        self._routes = sorted(routes, key=_literal_first)
+        self._routes = sorted(routes, key=lambda route: route.rank)
+        self._split = [route for route in routes if route.split_segments]
         self._sensitive = [pattern for route in routes for pattern in _up_to_each_sensitive_value(route)]
         self.has_sensitive_paths = bool(self._sensitive)
 
@@ -51,17 +106,27 @@ class Routes:
             path = pattern.sub(lambda found: found[1] + mark, path)
         return path
 
-    def match(self, method: str, path: str) -> tuple[Tool, dict[str, str]] | None:
-        """The tool, and the values in its path. `path` is percent-decoded."""
+    def match(self, method: str, path: str, as_sent: str = "") -> tuple[Tool, dict[str, str]] | None:
+        """Returns the tool, and the values in its path. `path` is `as_sent`, percent-decoded."""
         nearest = None
         for route in self._routes:
             # Most frameworks answer HEAD by running the GET handler.
             if route.method != method and (route.method, method) != ("GET", "HEAD"):
                 continue
             if nearest is None and (match := route.exact.fullmatch(path)):
+                if route.split_segments:
+                    _require_one_split(route, path, as_sent)
+                self._require_no_rival(route, path)
                 return route.tool, dict(zip(route.tool.in_path, match.groups(), strict=True))
             if route.loose.fullmatch(path):
                 nearest = nearest or route
         if nearest:
             raise Malformed(f"the service might read this path as {nearest.template}; write it exactly so")
         return None
+
+    def _require_no_rival(self, route: _Route, path: str) -> None:
+        """Refuses `a.b-c` where `{x}.{y}` and `{x}-{y}` are both routes, since neither is more literal."""
+        for other in self._routes if route.split_segments else self._split:
+            is_equal = (other.method, other.rank) == (route.method, route.rank)
+            if is_equal and other.exact.pattern != route.exact.pattern and other.exact.fullmatch(path):
+                raise Malformed(f"the service might read this path as {route.template} or {other.template}")

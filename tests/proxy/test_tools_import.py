@@ -153,7 +153,7 @@ def test_an_unwritable_parameter_costs_the_operation_only_if_required(run, decla
         ("/x", {"servers": [{"url": "/v2"}]}, "served by /v2"),
         ("/x", {"parameters": "id"}, "not a list"),
         ("/x", {"parameters": [{"$ref": "#/paths/~1x/post/parameters/0"}]}, "points at itself"),
-        ("/x/{a}.{b}", {}, "one {parameter}"),
+        ("/x/{a}{b}", {}, "some text between them"),
         ("/X/{other}/", {}, "this method and path"),
     ],
 )
