@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -166,9 +167,14 @@ def misspelt(schema: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tu
                 yield from misspelt(each, (*here, position))
         elif key in ("items", "not", "if", "then", "else", "contains", *_OPENINGS):
             yield from misspelt(member, here)
-        elif key not in _CONSTRAINTS and not key.startswith(("x-", "$")):
-            close = difflib.get_close_matches(key, _CONSTRAINTS, n=1, cutoff=0.8)
-            yield from ((here, each) for each in close or filter(None, [_SHORTHANDS.get(key)]))
+        elif key not in _CONSTRAINTS and not key.startswith(("x-", "$")) and (meant := _keyword_like(key)):
+            yield here, meant
+
+
+@lru_cache(maxsize=256)
+def _keyword_like(key: str) -> str | None:
+    """Returns the keyword that this key resembles. The search is slow, and schemas repeat a few keys."""
+    return next(iter(difflib.get_close_matches(key, _CONSTRAINTS, n=1, cutoff=0.8)), _SHORTHANDS.get(key))
 
 
 def type_of(value: Any) -> str:

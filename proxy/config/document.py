@@ -51,6 +51,23 @@ class ConfigError(OperatorError):
     """One line for each problem, each with its file and line."""
 
 
+class _QuickComposer(yaml.composer.Composer, yaml.CSafeLoader):
+    """Parses with libyaml, but composes in Python, since libyaml's composer crashes on deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+
+
+def _compose(text: str) -> yaml.Node | None:
+    """Returns the file's root. libyaml is several times as fast, but Python's parser explains a fault."""
+    try:
+        return _QuickComposer(text).get_single_node()
+    except (yaml.YAMLError, UnicodeError):
+        root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+        return root
+
+
 class Document:
     def __init__(self, name: str, content: bytes, given: Variables, expects: str = _START) -> None:
         self.name = name
@@ -63,7 +80,7 @@ class Document:
         self._lines: dict[Location, int] = {}
         try:
             text = saved_text.decode(content)
-            root = yaml.compose(text, yaml.SafeLoader)
+            root = _compose(text)
         except saved_text.NotText as error:
             raise ConfigError(
                 f"{name}:{error.line}: this is not UTF-8 text; save the file as UTF-8"
@@ -148,6 +165,8 @@ class Document:
         """There a scalar has JSON's types, and no variables. Elsewhere its key decides what it is."""
         if len(at) > 6 and at[0] == "agents" and at[2:4] == ("run", "flow"):
             return at[5] in ("arguments", "output")
+        if len(at) > 2 and at[0] == "schemas":
+            return True
         return len(at) > 3 and at[0] == "tools" and at[2] in ("parameters", "returns")
 
     def _read_mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:

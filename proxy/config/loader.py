@@ -15,7 +15,7 @@ from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, Location
 from proxy.config.providers import PROVIDERS
 from proxy.config.quotas import Spend
-from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State
+from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State, Upstream
 from proxy.config.values import Address, parse_address
 from proxy.config.variables import FILE, FilesRead, Unusable, Variables
 
@@ -177,6 +177,11 @@ def _with_audit_redis(source: Source, keys: list[tuple[str, str]]) -> Config:
 
 def admin(source: Source, *, with_token: bool) -> Admin:
     return _part(source, [("admin", "listen"), *[("admin", "token")] * with_token]).admin
+
+
+def upstream(source: Source, name: str) -> Upstream | None:
+    """Returns one upstream's settings, without needing the secrets of the others."""
+    return _part(source, [("upstreams", name)]).upstreams.get(name)
 
 
 def spending(source: Source) -> Config:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from adapters import shared_schemas
 from proxy.config.document import Problem
 from proxy.config.schema import LEVELS, Agent, Config, Tool
 from proxy.config.tool_checks import names_of
@@ -36,7 +37,7 @@ _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
 def warnings(config: Config) -> Iterator[Problem]:
     enabled = {name: tool for name, tool in config.tools.items() if tool.enabled}
     for name, tool in enabled.items():
-        if bare := _undescribed(tool):
+        if bare := _undescribed(tool, shared_schemas.self_contained(tool.parameters, config.schemas)):
             more = f" and {len(bare) - _NAMES_SHOWN} more" * (len(bare) > _NAMES_SHOWN)
             listed = ", ".join(bare[:_NAMES_SHOWN]) + more
             yield Problem(
@@ -65,12 +66,12 @@ def _sees(agent: Agent, name: str, tool: Tool) -> bool:
     )
 
 
-def _undescribed(tool: Tool) -> list[str]:
+def _undescribed(tool: Tool, parameters: dict[str, Any]) -> list[str]:
     """A bound argument is not the model's to give. One that only the path names has no description."""
     in_path = re.findall(r"\{(.*?)\}", tool.request.path) if tool.request else []
-    declared = dict.fromkeys(in_path) | _member(tool.parameters, "properties")
+    declared = dict.fromkeys(in_path) | _member(parameters, "properties")
     arguments = {name: schema for name, schema in declared.items() if name not in tool.bind}
-    return list(_undescribed_in(arguments, _member(tool.parameters, "$defs")))
+    return list(_undescribed_in(arguments, _member(parameters, "$defs")))
 
 
 def _undescribed_in(properties: dict[str, Any], definitions: dict[str, Any]) -> Iterator[str]:

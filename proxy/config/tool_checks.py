@@ -3,9 +3,10 @@
 import re
 from collections.abc import Hashable, Iterator
 
-from adapters import connectors, json_schema
+from adapters import connectors, json_schema, shared_schemas
 from adapters.connectors.contract import Operation
 from adapters.http_requests import PARAMETER
+from adapters.json_text import JsonObject
 from proxy.config import built_ins
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import Config, Publish, Tool, Upstream
@@ -13,7 +14,7 @@ from proxy.config.schema import Config, Publish, Tool, Upstream
 MAX_VERSIONS = 3
 PAGE_ARGUMENT = "_page"
 _KEYS_OF_KIND = {
-    "http": ("request", "query", "headers", "body", "encoding", "answer"),
+    "http": ("request", "query", "headers", "body", "encoding", "brackets", "answer"),
     "mcp": ("remote_name",),
     "sql": ("statement", "writes"),
     "queue": ("publish",),
@@ -53,6 +54,8 @@ def operation_of(tool: Tool) -> Operation:
 def errors(config: Config) -> Iterator[Problem]:
     names: list[tuple[str, Location]] = []
     endpoints: dict[tuple[Hashable, str], Location] = {}
+    for name, schema in config.schemas.items():
+        yield from _shared_schema(schema, config.schemas, ("schemas", name))
     for name, tool in config.tools.items():
         at = ("tools", name)
         names += [(known_as, at) for known_as in names_of(name, tool)]
@@ -62,7 +65,7 @@ def errors(config: Config) -> Iterator[Problem]:
             yield Problem((*at, "upstream"), f"name one of the upstreams of kind {kinds}")
             continue
         yield from _versions(name, tool, config)
-        yield from _schemas(tool, at)
+        yield from _schemas(tool, config.schemas, at)
         yield from _connector(tool, upstream, at)
         yield from built_ins.faults_of(name, tool, config, at)
         # The versions of one tool may share an endpoint, where the default one then answers.
@@ -99,32 +102,49 @@ def _versions(name: str, tool: Tool, config: Config) -> Iterator[Problem]:
         yield Problem(at, f"{base} is already this version")
 
 
-def _schemas(tool: Tool, at: Location) -> Iterator[Problem]:
-    properties = tool.parameters.get("properties", {})
+def _schema(schema: JsonObject, shared: JsonObject, at: Location) -> Iterator[Problem]:
+    """Checks one schema as it is written. Those that it refers to are checked once, on their own."""
+    for path, keyword in json_schema.misspelt(schema):
+        yield Problem((*at, *path), f"unknown keyword, which would check nothing; did you mean `{keyword}`?")
+    names: JsonObject = {name: {} for name in shared_schemas.names_in(schema)}
+    if missing := [name for name in names if name not in shared]:
+        yield Problem(at, f"it refers to {missing[0]!r}, which is not in `schemas`")
+        return
+    try:
+        if schema:
+            json_schema.Validator(schema | {"schemas": names})
+    except json_schema.BadSchema as error:
+        yield Problem((*at, *error.path), str(error))
+
+
+def _shared_schema(schema: JsonObject, shared: JsonObject, at: Location) -> Iterator[Problem]:
+    if shared_schemas.depends_on_its_place(schema):
+        advice = f"a shared schema takes no `$id`, and each `$ref` in it is {shared_schemas.PREFIX}<name>"
+        yield Problem(at, advice)
+    else:
+        yield from _schema(schema, shared, at)
+
+
+def _schemas(tool: Tool, shared: JsonObject, at: Location) -> Iterator[Problem]:
+    parameters = shared_schemas.outline(tool.parameters, shared)
+    properties = parameters.get("properties", {})
     if not isinstance(properties, dict):
         yield Problem((*at, "parameters", "properties"), "map each argument's name to its schema")
         return
     if PAGE_ARGUMENT in properties:
         yield Problem((*at, "parameters"), f"{PAGE_ARGUMENT} is reserved for paging; choose another name")
-    if tool.parameters.get("type", "object") != "object" or (
-        tool.parameters and not any(key in tool.parameters for key in ("type", "properties", "$ref", "allOf"))
+    if parameters.get("type", "object") != "object" or (
+        parameters and not any(key in parameters for key in ("type", "properties", "$ref", "allOf"))
     ):
         yield Problem((*at, "parameters"), "write a JSON Schema with `type: object` and `properties`")
         return
-    for key, schema in (("parameters", tool.parameters), ("returns", tool.returns)):
-        for path, keyword in json_schema.misspelt(schema):
-            yield Problem(
-                (*at, key, *path), f"unknown keyword, which would check nothing; did you mean `{keyword}`?"
-            )
-        try:
-            if schema:
-                json_schema.Validator(schema)
-        except json_schema.BadSchema as error:
-            yield Problem((*at, key, *error.path), str(error))
+    yield from _schema(tool.parameters, shared, (*at, "parameters"))
+    yield from _schema(tool.returns, shared, (*at, "returns"))
     in_path = PARAMETER.findall(tool.request.path) if tool.request else []
     mentioned = {
         "bind": tool.bind,
         "query": tool.query,
+        "brackets": [] if tool.body else tool.brackets,
         "headers": tool.headers.values(),
         "body": [tool.body],
     }

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from adapters import json_schema
+from adapters import json_schema, shared_schemas
 from adapters.http_requests import PARAMETER
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Config, Tool
@@ -27,8 +27,9 @@ def warnings(config: Config) -> Iterator[Problem]:
         for role in tool.approvers.roles if tool.approvers and config.roles else ():
             if close := role not in config.roles and _closest(role, list(config.roles)):
                 yield Problem((*at, "approvers"), f"{role!r} is not in `roles`; did you mean `{close}`?")
-        if tool.parameters.get("properties"):
-            yield from _arguments(tool, at)
+        parameters = shared_schemas.self_contained(tool.parameters, config.schemas)
+        if parameters.get("properties"):
+            yield from _arguments(tool, parameters, config.schemas, at)
 
 
 def _closest(name: str, known: list[str]) -> str | None:
@@ -42,15 +43,18 @@ def _names_in(schema: Any) -> Iterator[str]:
         yield from _names_in(member)
 
 
-def _arguments(tool: Tool, at: Location) -> Iterator[Problem]:
+def _arguments(
+    tool: Tool, parameters: dict[str, Any], shared: dict[str, Any], at: Location
+) -> Iterator[Problem]:
     in_path = PARAMETER.findall(tool.request.path) if tool.request else []
-    known = [*_names_in([tool.parameters, tool.returns]), *in_path]
-    mentioned = {"sensitive": tool.sensitive, "parameters": tool.parameters.get("required", [])}
+    returns = shared_schemas.self_contained(tool.returns, shared, levels=0) if tool.sensitive else {}
+    known = [*_names_in([parameters, returns]), *in_path]
+    mentioned = {"sensitive": tool.sensitive, "parameters": parameters.get("required", [])}
     for key, names in mentioned.items():
         for name in [name for name in names if name.casefold() not in map(str.casefold, known)]:
             advice = f"; did you mean `{close}`?" if (close := _closest(name, known)) else ""
             yield Problem((*at, key), f"{name!r} is not among the tool's `properties`{advice}")
-    for name, member in tool.parameters["properties"].items():
+    for name, member in parameters["properties"].items():
         if isinstance(member, dict) and member.get("default") is not None and "$ref" not in repr(member):
             for fault in json_schema.Validator(member).faults(member["default"])[:1]:
                 yield Problem(
