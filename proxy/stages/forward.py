@@ -56,7 +56,7 @@ async def forward(call: Call) -> Exchange | Result:
 
 def _is_screened_anyway(call: Call, answer: Exchange) -> bool:
     """For its session, if waiting for all of it costs little. A download or a stream still flows."""
-    if not (call.stated.session and call.runtime.protection.flags) or call.method == "HEAD":
+    if not (call.stated.session and call.protection.flags) or call.method == "HEAD":
         return False
     length = answer.headers.get("Content-Length", "")
     is_short = length.isdecimal() and int(length) <= min(_SCREENED_UP_TO, call.runtime.config.bounds.body)

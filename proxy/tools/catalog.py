@@ -4,7 +4,7 @@ import hashlib
 import re
 from functools import cached_property
 
-from adapters import json_schema, json_text
+from adapters import json_schema, json_text, shared_schemas
 from adapters.http_requests import PARAMETER, Layout
 from adapters.json_text import JsonObject
 from adapters.tool_answers import Shape
@@ -35,11 +35,14 @@ class Tool:
         server: schema.Upstream | None = None,
         *,
         is_declared: bool = False,
+        shared: JsonObject | None = None,
     ) -> None:
         self.key = key
         """Its name, with `@version` unless it is the default one."""
         self.name, _, version = key.partition("@") if is_declared else (key, "", "")
         self.settings = settings
+        self.shared = shared or {}
+        """The configuration's `schemas`, to which its own may refer."""
         self.server = server
         self.is_declared = is_declared
         self.version = version or settings.version
@@ -85,7 +88,7 @@ class Tool:
     @cached_property
     def parameters(self) -> JsonObject:
         """The schema as written, and the parameters of the path, which go without saying."""
-        written = self.settings.parameters
+        written = shared_schemas.self_contained(self.settings.parameters, self.shared)
         properties = written.get("properties", {})
         if missing := {
             name: {"type": ["string", "number"]} for name in self.in_path if name not in properties
@@ -108,17 +111,22 @@ class Tool:
     @cached_property
     def result_validator(self) -> json_schema.Validator | None:
         """Services are loose with formats, such as a time without a zone, and by then the tool has acted."""
-        return (
-            json_schema.Validator(self.settings.returns, checks_formats=False)
-            if self.settings.returns
-            else None
-        )
+        returns = shared_schemas.self_contained(self.settings.returns, self.shared, levels=0)
+        return json_schema.Validator(returns, checks_formats=False) if returns else None
 
     @cached_property
     def layout(self) -> Layout:
         own = self.settings
         assert own.request is not None
-        return Layout(*own.request, own.query, own.headers, own.body, own.encoding == "form", self.properties)
+        return Layout(
+            *own.request,
+            own.query,
+            own.headers,
+            own.body,
+            own.encoding == "form",
+            self.properties,
+            own.brackets,
+        )
 
     @cached_property
     def shape(self) -> Shape | None:
@@ -130,6 +138,7 @@ class Tool:
         written = as_written(self.settings)
         destination = [re.sub(r"//[^/]*@", "//", self.server.url), self.server.command] if self.server else []
         facts = [destination, [written.get(key) for key in _WHAT_IS_SENT]]
+        facts += [self.settings.brackets] if self.settings.brackets else []
         return hashlib.sha256(json_text.dump_plain(facts)).hexdigest()
 
 
@@ -138,7 +147,13 @@ class Catalog:
         self._servers = {name: each for name, each in config.upstreams.items() if each.kind == "mcp"}
         self._listings = listings
         self.declared = [
-            Tool(key, _with_default(key, config), config.upstreams.get(own.upstream or ""), is_declared=True)
+            Tool(
+                key,
+                _with_default(key, config),
+                config.upstreams.get(own.upstream or ""),
+                is_declared=True,
+                shared=config.schemas,
+            )
             for key, own in config.tools.items()
         ]
         # Of tools that share an endpoint, the first answers there.

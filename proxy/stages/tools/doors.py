@@ -29,7 +29,13 @@ def at_mount(call: Call, tool: Tool, path_values: dict[str, str], body: bytes) -
                 raise Malformed(f"the request has two values for the argument {json_text.quote(name)}")
     call.use = use = ToolUse(tool, {})  # Already, so that a refusal's record does not show the path.
     use.arguments = http_arguments.gather(
-        texts, call.target.query, body, headers.get("Content-Type", ""), tool.properties, tool.settings.body
+        texts,
+        call.target.query,
+        body,
+        headers.get("Content-Type", ""),
+        tool.properties,
+        tool.settings.body,
+        tool.parameters.get("$defs"),
     )
     begin(call, use)
 
