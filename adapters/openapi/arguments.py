@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from adapters.json_text import JsonObject
 from adapters.openapi import keywords, media, names
 from adapters.openapi.errors import Inexpressible
-from adapters.openapi.references import mapping, resolved
-from adapters.openapi.schemas import Schemas
+from adapters.openapi.references import mapping, resolved, with_readable_members
+from adapters.openapi.schemas import Schemas, holds_a_password
 
 _BODILESS = ("GET", "HEAD", "DELETE", "OPTIONS")
 # A model must not choose how a request is framed, routed or signed.
@@ -24,7 +24,7 @@ _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "desc
 def describe_arguments(
     document: JsonObject, method: str, path: str, operation: JsonObject, note: Callable[[str], None]
 ) -> JsonObject:
-    """The descriptor's `parameters`, `query`, `headers`, `body`, `encoding` and `sensitive`."""
+    """The descriptor's `parameters`, `query`, `headers`, `body`, `encoding`, `brackets` and `sensitive`."""
     arguments = _Arguments(document, method, note)
     declared = operation["parameters"]
     in_path = {each["name"]: each for each in declared if each["in"] == "path"}
@@ -35,7 +35,7 @@ def describe_arguments(
     for parameter in sorted(declared, key=lambda each: each["in"] != "query"):
         if parameter["in"] != "path":
             arguments.add_parameter(parameter)
-    arguments.add_body(resolved(document, operation.get("requestBody"), "the body"))
+    arguments.add_body(with_readable_members(resolved(document, operation.get("requestBody"), "the body")))
     return arguments.settings()
 
 
@@ -51,7 +51,7 @@ class _Arguments:
     def settings(self) -> JsonObject:
         required = {"required": self._required} if self._required else {}
         schema = {"type": "object", "properties": self._properties, **required, **self._others}
-        passwords = [name for name, each in self._properties.items() if _holds_a_password(each)]
+        passwords = [name for name, each in self._properties.items() if holds_a_password(each)]
         sensitive = {"sensitive": passwords} if passwords else {}
         return {**self._placement, **sensitive, "parameters": self._schemas.with_definitions(schema)}
 
@@ -62,7 +62,7 @@ class _Arguments:
             yield
         except Inexpressible as error:
             if required:
-                raise Inexpressible(f"it requires {what}, and {error}") from None
+                raise Inexpressible(f"it requires {what}, and {error}", error.place) from None
             self._schemas.definitions = definitions
             self._note(f"left out {what}: {error}")
 
@@ -124,15 +124,24 @@ class _Arguments:
             return
         media.check_writable(schema, "query", parameter)
         self._add(name, schema, required)
+        self._note_brackets(name, schema, "query", parameter)
         if self._method not in _BODILESS:
             self._placement.setdefault("query", []).append(name)
+
+    def _note_brackets(self, name: str, schema: JsonObject, location: str, declared: JsonObject) -> None:
+        if not media.has_brackets(schema, location, declared):
+            return
+        if "style" not in declared:
+            self._note(f"the form field `{name}` has no `style`, so it is sent with brackets, as `a[b]`")
+        if media.has_list(schema) and name not in self._placement.setdefault("brackets", []):
+            self._placement["brackets"].append(name)
 
     def add_body(self, body: JsonObject) -> None:
         content = mapping(body.get("content"), "the body's `content`")
         if not content:
             return
         media_type = self._choose_media_type(content)
-        declared = mapping(content[media_type], "the body")
+        declared = with_readable_members(mapping(content[media_type], "the body"))
         # A default that is filled into a partial update would overwrite what is stored.
         schema = self._schemas.convert(declared.get("schema"), "the body", defaults=self._method != "PATCH")
         if schema.get("format") == "binary":
@@ -176,15 +185,11 @@ class _Arguments:
             with self._left_out_unless_required(
                 f"the form field `{name}`", name in schema.get("required", [])
             ):
-                media.check_writable(field, "form", mapping(encodings.get(name), "its encoding"))
+                encoding = with_readable_members(mapping(encodings.get(name), "its encoding"))
+                media.check_writable(field, "form", encoding)
+                self._note_brackets(name, field, "form", encoding)
                 schema["properties"][name] = field
 
 
 def _is_plain_object(schema: JsonObject) -> bool:
     return "properties" in schema and schema.keys() <= _PLAIN_OBJECT
-
-
-def _holds_a_password(schema: object) -> bool:
-    if isinstance(schema, dict):
-        return schema.get("format") == "password" or any(map(_holds_a_password, schema.values()))
-    return isinstance(schema, list) and any(map(_holds_a_password, schema))

@@ -1,12 +1,15 @@
 """The keywords of a schema that hold values and no other schema: made valid, and merged."""
 
+import json
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
-import orjson
 
+from adapters import json_schema, json_text
 from adapters.json_text import JsonObject
+from adapters.openapi.references import readable
 
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
@@ -22,7 +25,7 @@ def merge(parts: list[JsonObject], note: Callable[[str], None]) -> JsonObject:
     for part in parts:
         for keyword, value in _assertions(part).items():
             if not compiles({keyword: value}):
-                note(f"left out `{keyword}: {orjson.dumps(value).decode():.60}`, which cannot be checked")
+                note(f"left out `{keyword}: {dump(value).decode():.60}`, which cannot be checked")
             elif keyword not in merged or merged[keyword] == value:
                 merged[keyword] = value
             elif (both := _both(keyword, merged[keyword], value)) is not None:
@@ -50,11 +53,25 @@ def _assertions(part: JsonObject) -> JsonObject:
 
 
 def compiles(schema: JsonObject) -> bool:
+    """Whether the sidecar can check this, which it cannot for a pattern with look-around."""
+    return _compiles(dump(schema))
+
+
+@lru_cache(maxsize=4096)
+def _compiles(schema: bytes) -> bool:
     try:
-        jsonschema_rs.Draft202012Validator(schema)
-    except ValueError:
+        json_schema.Validator(json.loads(schema))
+    except (json_schema.BadSchema, ValueError):
         return False
     return True
+
+
+def dump(value: Any) -> bytes:
+    """Returns a value of the document as JSON. Raises Inexpressible if a part of it could not be read."""
+    try:
+        return json_text.dump(value)
+    except TypeError:
+        return json.dumps(value, default=readable).encode()
 
 
 def _both(keyword: str, first: Any, second: Any) -> Any:

@@ -20,21 +20,47 @@ def json_type(content: JsonObject) -> str | None:
 
 
 def check_writable(schema: JsonObject, location: str, declared: JsonObject) -> None:
-    """Outside JSON, the sidecar writes a scalar as text, and an array as repeated keys."""
+    """Raises Inexpressible unless the sidecar writes this value as its parameter or encoding declares.
+
+    A scalar is text, and a list of them is a repeated name. In a query or form, brackets spell the rest.
+    """
     usual = "simple" if location in ("path", "header") else "form"
     style = declared.get("style") or usual
     if style != usual and location == "path":
         raise Inexpressible(f"it has the style {style}")
-    for option in _options(schema):
-        if _is_object(option):
-            raise Inexpressible(f"it is an object in the {location}")
-        if option.get("format") == "binary":
-            raise Inexpressible("it is a file")
-        if _is_array(option):
-            if usual == "simple" or declared.get("explode", style == "form") is not True:
-                raise Inexpressible("it is an array that is not written as repeated keys")
-            if any(_is_object(each) or _is_array(each) for each in _options(option.get("items", {}))):
-                raise Inexpressible(f"it is an array of objects or arrays in the {location}")
+    if any(option.get("format") == "binary" for option in _options(schema)):
+        raise Inexpressible("it is a file")
+    if has_brackets(schema, location, declared):
+        return
+    if is_nested(schema):
+        manner = declared.get("contentType") or f"the style {style}"
+        raise Inexpressible(f"it is an object or a nested list in the {location}, written in {manner}")
+    is_repeated = usual == "form" and declared.get("explode", style == "form") is True
+    if has_list(schema) and not is_repeated:
+        raise Inexpressible("it is an array that is not written as repeated keys")
+
+
+def has_brackets(schema: JsonObject, location: str, declared: JsonObject) -> bool:
+    """Whether the value is written as `a[b]` and `a[]`.
+
+    Documents seldom give the style of a form's nested field, and form parsers that nest use brackets.
+    """
+    if declared.get("style") == "deepObject":
+        return location in ("query", "form")
+    is_unstated = not declared.get("style") and declared.get("explode") is not False
+    in_a_form = essence(str(declared.get("contentType") or FORM)) == FORM
+    return location == "form" and is_unstated and in_a_form and is_nested(schema)
+
+
+def has_list(schema: JsonObject) -> bool:
+    return any(map(_is_array, _options(schema)))
+
+
+def is_nested(schema: JsonObject) -> bool:
+    """Whether the value may be an object, or a list of objects or lists."""
+    options = _options(schema)
+    items = [each for option in options if "items" in option for each in _options(option["items"])]
+    return any(map(_is_object, options + items)) or any(map(_is_array, items))
 
 
 def _options(schema: JsonObject) -> list[JsonObject]:

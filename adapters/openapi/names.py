@@ -23,6 +23,11 @@ def unused(name: str, taken: Container[str]) -> str:
     return name if name not in taken else next(each for each in numbered if each not in taken)
 
 
+def schema_name(domain: str, title: str, taken: Container[str]) -> str:
+    """Returns a name in `schemas`. The domain keeps two imports in one file apart."""
+    return unused(f"{domain[:MAX_DOMAIN]}.{snake_case(title)[:80] or 'item'}", taken)
+
+
 def tool_name(domain: str, operation_id: str, method: str, path: str, taken: Container[str]) -> str:
     """Neither part holds a dot, so names that differ also differ when written with underscores."""
     operation_id = operation_id.removesuffix(

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from adapters.json_text import JsonObject
 from adapters.openapi import media
 from adapters.openapi.references import mapping, resolved
-from adapters.openapi.schemas import Schemas
+from adapters.openapi.schemas import Schemas, SharedResults
 
 
-def result_schema(document: JsonObject, operation: JsonObject, note: Callable[[str], None]) -> JsonObject:
+def result_schema(
+    document: JsonObject, operation: JsonObject, shared: SharedResults, note: Callable[[str], None]
+) -> JsonObject:
     """Empty unless every success is described: a real one must not be refused as the wrong shape."""
     declared = []
     for status, response in mapping(operation.get("responses"), "`responses`").items():
@@ -25,5 +27,5 @@ def result_schema(document: JsonObject, operation: JsonObject, note: Callable[[s
         return {}
     schemas = Schemas(document, "writeOnly", note)
     either = declared[0] if len(declared) == 1 else {"anyOf": declared}
-    result = schemas.convert(either, "the result", defaults=False)
+    result = schemas.convert_result(either, shared)
     return {} if result.get("format") == "binary" else schemas.with_definitions(result)

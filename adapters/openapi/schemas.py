@@ -1,4 +1,4 @@
-"""OpenAPI's schemas as self-contained JSON Schema 2020-12, of a bounded size.
+"""OpenAPI's schemas as JSON Schema 2020-12, of a bounded size.
 
 The sidecar closes each object that has `properties` and no `additionalProperties`. Two closed halves
 of an `allOf` would refuse each other's names, so they are merged into one object, and a schema that
@@ -6,19 +6,22 @@ only narrows another one is marked as open.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
-import orjson
-
+from adapters import shared_schemas
 from adapters.json_text import JsonObject
 from adapters.openapi import keywords, names, references
 from adapters.openapi.errors import Inexpressible
-from adapters.openapi.references import mapping, sequence
+from adapters.openapi.references import mapping, readable, sequence
 
 MAX_DEPTH = 16
 MAX_SCHEMAS = 1000
 MAX_BYTES = 256 * 1024
+SMALL_RESULT = 200
+"""A result of more schemas than this refers to shared ones, and is not written out."""
+_MAX_SHARED = 20_000
 _MAX_PARTS = 200
 _MAX_NESTING = 56
 """Of objects and lists. A configuration may nest 64, and takes some to reach a schema."""
@@ -52,6 +55,29 @@ class _Place:
         return replace(self, applied=frozenset())
 
 
+@dataclass
+class SharedResults:
+    """The named schemas that large results refer to, each converted once for the whole document.
+
+    Where objects refer to each other, as Stripe's do, every result would otherwise repeat most of them.
+    """
+
+    domain: str = ""
+    schemas: JsonObject = field(default_factory=dict)
+    unconverted: list[tuple[str, list[JsonObject], _Place]] = field(default_factory=list)
+    _names: dict[tuple[_Identity, bool], str] = field(default_factory=dict)
+
+    def name_of(self, identity: _Identity, title: str, parts: list[JsonObject], place: _Place) -> str:
+        key = (identity, place.narrows)
+        if key not in self._names:
+            if len(self._names) >= _MAX_SHARED:
+                raise Inexpressible(f"the document's results have over {_MAX_SHARED:,} named schemas")
+            name = self._names[key] = names.schema_name(self.domain, title, self.schemas)
+            self.schemas[name] = {}
+            self.unconverted.append((name, parts, replace(place, depth=0, enclosing=frozenset())))
+        return self._names[key]
+
+
 class Schemas:
     """Converts the schemas of one tool's arguments, or of its result. They share one `$defs`."""
 
@@ -63,14 +89,33 @@ class Schemas:
 
     def convert(self, schema: Any, what: str, *, defaults: bool = True) -> JsonObject:
         """Whole if it fits the bounds, else as many of its levels as do."""
+        return self._within_bounds(lambda conversion: conversion.of_schema(schema), what, defaults, None)
 
-        def attempt(levels: int) -> _Conversion | None:
-            conversion = _Conversion(self._document, self._without, levels, defaults, self.definitions)
+    def convert_result(self, schema: Any, shared: SharedResults) -> JsonObject:
+        """Returns a small result written out, and a large one with references to `shared`."""
+        trial = _Conversion(self._document, self._without, MAX_DEPTH, False, {}, max_schemas=SMALL_RESULT)
+        if trial.run(lambda conversion: conversion.of_schema(schema)) and not trial.cuts:
+            return self._accepted(trial, "the result")
+        result = self._within_bounds(
+            lambda conversion: conversion.of_schema(schema), "the result", False, shared
+        )
+        while shared.unconverted:
+            name, parts, place = shared.unconverted.pop()
             try:
-                conversion.run(schema)
-            except _TooLarge:
-                return None
-            return conversion
+                build = partial(_Conversion.of_parts, parts=parts, place=place)
+                shared.schemas[name] = self._within_bounds(build, f"the schema {name}", False, shared)
+            except Inexpressible as error:
+                self._note(f"the schema {name} checks nothing: {error}")
+        return result
+
+    def _within_bounds(
+        self, build: "_Build", what: str, defaults: bool, shared: SharedResults | None
+    ) -> JsonObject:
+        def attempt(levels: int) -> _Conversion | None:
+            conversion = _Conversion(
+                self._document, self._without, levels, defaults, self.definitions, shared
+            )
+            return conversion if conversion.run(build) else None
 
         best = attempt(MAX_DEPTH)
         if best is None:
@@ -81,6 +126,9 @@ class Schemas:
         if best is None:
             bounds = f"{MAX_SCHEMAS} schemas, {MAX_BYTES // 1024} KiB or {_MAX_NESTING} nested values"
             raise Inexpressible(f"{what} has over {bounds}")
+        return self._accepted(best, what)
+
+    def _accepted(self, best: "_Conversion", what: str) -> JsonObject:
         for text in best.notes:
             self._note(f"{what}: {text}")
         if best.cuts:
@@ -94,25 +142,44 @@ class Schemas:
 
 class _Conversion:
     def __init__(
-        self, document: JsonObject, without: str, levels: int, defaults: bool, definitions: JsonObject
+        self,
+        document: JsonObject,
+        without: str,
+        levels: int,
+        defaults: bool,
+        definitions: JsonObject,
+        shared: SharedResults | None = None,
+        max_schemas: int = MAX_SCHEMAS,
     ) -> None:
         self.result: JsonObject = {}
         self.definitions = dict(definitions)
         self.notes: list[str] = []
         self.levels, self.cuts = levels, 0
         self._document, self._without, self._defaults = document, without, defaults
+        self._shared, self._max_schemas = shared, max_schemas
         self._schemas = self._bytes = 0
+        self._inexact = 0
+        """Counts the schemas that may accept more than the document's: cut, shared or without a keyword."""
         self._titles: dict[int, str] = {}
         self._recursive: dict[tuple[_Identity, bool], str] = {}
         self._undefined: list[tuple[str, list[JsonObject], _Place]] = []
 
-    def run(self, schema: Any) -> None:
-        self.result = self._convert([schema], _Place())
-        while self._undefined:
-            name, parts, place = self._undefined.pop()
-            self.definitions[name] = self._build(parts, place)
-        if max(map(_nesting, [self.result, *self.definitions.values()])) > _MAX_NESTING:
-            raise _TooLarge
+    def run(self, build: "_Build") -> bool:
+        """Sets `result`, and returns whether it fits the bounds."""
+        try:
+            self.result = build(self)
+            while self._undefined:
+                name, parts, place = self._undefined.pop()
+                self.definitions[name] = self._build(parts, place)
+        except _TooLarge:
+            return False
+        return max(map(_nesting, [self.result, *self.definitions.values()])) <= _MAX_NESTING
+
+    def of_schema(self, schema: Any) -> JsonObject:
+        return self._convert([schema], _Place())
+
+    def of_parts(self, parts: list[JsonObject], place: _Place) -> JsonObject:
+        return self._build(parts, place)
 
     def _parts(self, schemas: list[Any]) -> list[JsonObject]:
         """Everything that `$ref` and `allOf` bring together, outermost first."""
@@ -120,18 +187,18 @@ class _Conversion:
         waiting = schemas[::-1]
         while waiting:
             part = waiting.pop()
-            if part is None or part is True or id(part) in parts:
+            if readable(part) is None or part is True or id(part) in parts:
                 continue
             if part is False:
                 part = _NOTHING
             if not isinstance(part, dict):
                 raise Inexpressible("a schema is not an object")
-            parts[id(part)] = part
+            parts[id(part)] = references.with_readable_members(part)
             if len(parts) > _MAX_PARTS:
                 raise Inexpressible(f"a schema is merged from over {_MAX_PARTS} others")
             waiting += sequence(part.get("allOf"), "`allOf`")[::-1]
             if "$ref" in part:
-                waiting.append(references.target(self._document, part["$ref"]))
+                waiting.append(references.target(self._document, part))
                 self._titles[id(waiting[-1])] = part["$ref"].rpartition("/")[2]
         return list(parts.values())
 
@@ -144,7 +211,12 @@ class _Conversion:
         identity = frozenset(map(id, constraining))
         is_recursive = identity in place.enclosing or (identity, place.narrows) in self._recursive
         # A branch that narrows is written out: the object around it has to learn its names.
-        if is_recursive and not (place.applied and place.narrows):
+        can_refer = not (place.applied and place.narrows)
+        if can_refer and self._shared and (is_recursive or any(map(self._is_named_container, constraining))):
+            self._inexact += 1
+            name = self._shared.name_of(identity, self._title_of(constraining), constraining, place)
+            schema: JsonObject = {"$ref": shared_schemas.PREFIX + name}
+        elif can_refer and is_recursive:
             schema = self._reference(identity, constraining, place)
         else:
             schema = self._build(constraining, place)
@@ -165,30 +237,41 @@ class _Conversion:
             schema["description"] = self._spend(text)
         return schema
 
+    def _is_named_container(self, part: JsonObject) -> bool:
+        return id(part) in self._titles and not _NESTING.isdisjoint(part)
+
+    def _title_of(self, parts: list[JsonObject]) -> str:
+        return next((self._titles[id(part)] for part in parts if id(part) in self._titles), "")
+
     def _spend(self, value: Any) -> Any:
-        self._bytes += len(orjson.dumps(value))
-        if self._bytes > MAX_BYTES or self._schemas > MAX_SCHEMAS:
+        self._bytes += len(keywords.dump(value))
+        if self._bytes > MAX_BYTES or self._schemas > self._max_schemas:
             raise _TooLarge
         return value
 
     def _reference(self, identity: _Identity, parts: list[JsonObject], place: _Place) -> JsonObject:
         key = (identity, place.narrows)
         if key not in self._recursive:
-            title = next((self._titles[id(part)] for part in parts if id(part) in self._titles), "")
-            name = self._recursive[key] = names.unused(names.snake_case(title) or "item", self.definitions)
+            title = names.snake_case(self._title_of(parts)) or "item"
+            name = self._recursive[key] = names.unused(title, self.definitions)
             self.definitions[name] = {}
             self._undefined.append((name, parts, replace(place, enclosing=frozenset())))
         self._schemas += 1
         return {"$ref": self._spend(f"#/$defs/{self._recursive[key]}")}
 
+    def _note_left_out(self, text: str) -> None:
+        self.notes.append(text)
+        self._inexact += 1
+
     def _build(self, parts: list[JsonObject], place: _Place) -> JsonObject:
         self._schemas += 1
-        schema: JsonObject = self._spend(keywords.merge(parts, self.notes.append))
+        schema: JsonObject = self._spend(keywords.merge(parts, self._note_left_out))
         if all(map(_NESTING.isdisjoint, parts)):
             return schema
         identity = frozenset(map(id, parts))
         if place.depth >= self.levels:
             self.cuts += 1
+            self._inexact += 1
             return {"type": schema["type"]} if "type" in schema else {}
         inside = _Place(
             place.depth + 1, place.enclosing | {identity}, place.applied | identity, place.narrows
@@ -252,20 +335,29 @@ class _Conversion:
     def _alternatives(self, part: JsonObject, place: _Place) -> list[JsonObject]:
         found = []
         for keyword in _ALTERNATIVES:
-            cuts = self.cuts
+            inexact = self._inexact
             if options := [self._convert([each], place) for each in sequence(part.get(keyword), keyword)]:
                 # Options overlap once they are cut, or without the discriminator that chose among them.
-                overlap = self.cuts > cuts or "discriminator" in part
+                overlap = self._inexact > inexact or "discriminator" in part
                 found.append({"anyOf" if overlap else keyword: options})
         return found
 
     def _conditions(self, part: JsonObject, place: _Place) -> list[JsonObject]:
-        cuts = self.cuts
+        inexact = self._inexact
         found = {key: self._convert([part[key]], place) for key in _CONDITIONS[:-1] if key in part}
         for name, declared in _by_name([part], "dependentSchemas").items():
             found.setdefault("dependentSchemas", {})[name] = self._convert(declared, place)
         # A condition that was cut matches too much, and would refuse what is valid.
-        return [found] if found and self.cuts == cuts else []
+        return [found] if found and self._inexact == inexact else []
+
+
+_Build = Callable[[_Conversion], JsonObject]
+
+
+def holds_a_password(schema: object) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("format") == "password" or any(map(holds_a_password, schema.values()))
+    return isinstance(schema, list) and any(map(holds_a_password, schema))
 
 
 def _nesting(value: Any) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -10,48 +11,125 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from adapters.json_text import JsonObject
-from adapters.openapi import names, reading
+from adapters.openapi import mcp_tools, names, reading, sharing
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
 from proxy.audit.wording import plural
 from proxy.cli import yaml_text
 from proxy.cli.main import CommandError
+from proxy.cli.source import source_of
 from proxy.cli.tables import printable
-from proxy.config import checks
+from proxy.config import checks, loader
 from proxy.config.schema import Config, Tool, Upstream
 from proxy.config.values import UpstreamName
 
 _VARIABLE = re.compile(r"\$\{[^{}]*\}")
+_URL = re.compile(r"https?://", re.IGNORECASE)
+_DOWNLOAD_IT = "download the document, then pass its file, or - for a pipe"
+_SUGGESTION = "the server suggests read_only"
+
+
+def import_command(arguments: Namespace) -> int:
+    if arguments.file is not None and arguments.command is not None:
+        raise CommandError("pass a file, a URL or --command, but only one of them")
+    if arguments.file is None or _URL.match(arguments.file):
+        return import_mcp(arguments)
+    if arguments.accept_read_only:
+        raise CommandError("--accept-read-only is for an MCP server; a document's GET is read_only already")
+    return import_openapi(arguments)
 
 
 def import_openapi(arguments: Namespace) -> int:
     upstream = _checked_upstream(arguments.upstream)
-    domain = names.snake_case(upstream if arguments.domain is None else arguments.domain)
-    if not 0 < len(domain) <= names.MAX_DOMAIN:
-        raise CommandError(f"pass a --domain of 1 to {names.MAX_DOMAIN} ASCII letters, digits and _")
+    domain = _checked_domain(upstream if arguments.domain is None else arguments.domain)
     try:
         document = reading.read(_content(arguments.file))
         imported = import_tools(document, upstream, domain)
     except BadDocument as error:
         source = "standard input" if arguments.file == "-" else arguments.file
-        raise CommandError(f"{source}: {error}") from None
-    _skip_what_would_not_load(imported, upstream)
+        raise CommandError(printable(f"{source}: {error}")) from None
+    _skip_what_would_not_load(imported, {upstream: Upstream(kind="http", url="http://service.invalid")})
+    _print(imported, domain, arguments.json, "the document has no operation that can be imported")
+    if url := server_url(document):
+        _say(f"Paths are relative to {url}, so the `url` of `{upstream}` must end in the same path.")
+    return 0
 
-    for request, reason in imported.skipped.items():
-        _say(f"skipped {request}: {reason}")
+
+def import_mcp(arguments: Namespace) -> int:
+    from proxy.cli import mcp_listing  # A document's import needs no HTTP client.
+
+    upstream = _checked_upstream(arguments.upstream)
+    domain = upstream if arguments.domain is None else _checked_domain(arguments.domain)
+    settings = _mcp_server(arguments)
+    advice = (
+        "\nIf the server needs credentials, configure it as an upstream with `auth`, and leave out the URL."
+        f"\nIf this is an OpenAPI document, {_DOWNLOAD_IT}."
+    )
+    listing = mcp_listing.tools_of(upstream, settings, advice if arguments.file else "")
+    imported = mcp_tools.import_listing(listing, upstream, domain)
+    _skip_what_would_not_load(imported, {upstream: settings})
+    hinted = [name for name in imported.said_to_be_read_only if name in imported.tools]
+    for name in hinted:
+        if arguments.accept_read_only:
+            imported.tools[name]["permission"] = "read_only"
+        imported.notes[name].append(
+            "read_only, on the server's word" if arguments.accept_read_only else _SUGGESTION
+        )
+    _print(imported, domain, arguments.json, "the server lists no tool that can be imported")
+    if hinted and not arguments.accept_read_only:
+        _say("A server's hint lowers no permission. Set `permission: read_only` where you agree with it,")
+        _say("or pass --accept-read-only if you trust this server.")
+    return 0
+
+
+def _mcp_server(arguments: Namespace) -> Upstream:
+    if arguments.file is not None:
+        if re.search(r"\.(json|ya?ml)($|[?#])", arguments.file, re.IGNORECASE):
+            raise CommandError(f"no document is fetched: {_DOWNLOAD_IT}")
+        try:
+            return Upstream(kind="mcp", url=arguments.file)
+        except ValidationError as error:
+            raise CommandError(_first_fault(error)) from None
+    if arguments.command is not None:
+        try:
+            command = shlex.split(arguments.command)
+        except ValueError as error:
+            raise CommandError(f"--command cannot be split into words: {error}") from None
+        if not command:
+            raise CommandError("--command is empty")
+        return Upstream(kind="mcp", command=command)
+    source = source_of(arguments)
+    settings = loader.upstream(source, arguments.upstream) if source.file else None
+    if settings is None or settings.kind != "mcp" or bool(settings.url) == bool(settings.command):
+        raise CommandError(
+            f"the configuration has no `mcp` upstream {arguments.upstream} with either `url` or `command`;"
+            " add it, or pass an OpenAPI file, an MCP server's URL or --command"
+        )
+    return settings
+
+
+def _print(imported: Imported, domain: str, as_json: bool, if_empty: str) -> None:
+    for origin, reason in imported.skipped:
+        _say(f"skipped {origin.label}: {reason}" + (f" (line {origin.line})" if origin.line else ""))
     for name in imported.tools:
         for note in imported.notes[name]:
             _say(f"{name}: {note}")
     if not imported.tools:
-        raise CommandError("the document has no operation that can be imported")
-    block = {"tools": {name: _escaped_tool(tool) for name, tool in imported.tools.items()}}
-    # The configuration is UTF-8, whatever the terminal's encoding.
-    sys.stdout.buffer.write((_as_json(block) if arguments.json else yaml_text.dump(block)).encode())
-    count = len(imported.tools)
+        raise CommandError(if_empty)
+    tools = {name: _escaped_tool(tool) for name, tool in imported.tools.items()}
+    sections = sharing.with_shared_schemas(tools, imported.schemas, domain)
+    text = _as_json(sections) if as_json else _as_yaml(sections, imported.said_to_be_read_only)
+    sys.stdout.buffer.write(text.encode())  # The configuration is UTF-8, whatever the terminal's encoding.
+    count, shared = len(tools), len(sections.get("schemas", ()))
     _say(f"Imported {count} {plural('tool', count)}, skipped {len(imported.skipped)}.")
-    if url := server_url(document):
-        _say(f"Paths are relative to {url}, so the `url` of `{upstream}` must end in the same path.")
-    return 0
+    if shared:
+        _say(f"They share {shared} {plural('schema', shared)}, so keep the section `schemas` with them.")
+
+
+def _checked_domain(given: str) -> str:
+    if not 0 < len(domain := names.snake_case(given)) <= names.MAX_DOMAIN:
+        raise CommandError(f"pass a --domain of 1 to {names.MAX_DOMAIN} ASCII letters, digits and _")
+    return domain
 
 
 def _checked_upstream(name: str) -> str:
@@ -65,8 +143,6 @@ def _checked_upstream(name: str) -> str:
 
 
 def _content(file: str) -> bytes:
-    if re.match(r"https?://", file):
-        raise CommandError("nothing is fetched: download the document, then pass its file, or - for a pipe")
     try:
         with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
             return stream.read(reading.MAX_BYTES + 1)
@@ -74,7 +150,7 @@ def _content(file: str) -> bytes:
         raise CommandError(f"cannot read {file}: {error.strerror}") from None
 
 
-def _skip_what_would_not_load(imported: Imported, upstream: str) -> None:
+def _skip_what_would_not_load(imported: Imported, upstreams: dict[str, Upstream]) -> None:
     """The configuration's own rules judge, so the importer needs no copy of them."""
     tools: dict[str, Tool] = {}
     reasons: dict[str, str] = {}
@@ -82,13 +158,21 @@ def _skip_what_would_not_load(imported: Imported, upstream: str) -> None:
         try:
             tools[name] = Tool.model_validate(settings)
         except ValidationError as error:
-            reasons[name] = error.errors()[0]["msg"].removeprefix("Value error, ")
-    config = Config(upstreams={upstream: Upstream(kind="http", url="http://service.invalid")}, tools=tools)
-    for location, message in checks.errors(config):
+            reasons[name] = _first_fault(error)
+    for location, message in checks.errors(
+        Config(upstreams=upstreams, tools=tools, schemas=imported.schemas)
+    ):
         if location[0] == "tools":
             reasons.setdefault(str(location[1]), message)
+        elif location[0] == "schemas":
+            imported.schemas[str(location[1])] = {}
+            _say(f"the schema {location[1]} checks nothing: {message}")
     for name, reason in reasons.items():
-        imported.skipped[imported.tools.pop(name)["request"]] = f"the configuration would refuse it: {reason}"
+        imported.drop(name, f"the configuration would refuse it: {reason}")
+
+
+def _first_fault(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].removeprefix("Value error, ")
 
 
 def _escaped_tool(tool: JsonObject) -> JsonObject:
@@ -104,6 +188,19 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_escaped, value))
     return _VARIABLE.sub(r"$\g<0>", value) if isinstance(value, str) else value
+
+
+def _as_yaml(sections: JsonObject, said_to_be_read_only: list[str]) -> str:
+    """Returns the sections, with a server's suggestion as a comment beside the tool's permission."""
+    parts = ["tools:\n"]
+    for name, tool in sections["tools"].items():
+        text = yaml_text.dump_quickly({"tools": {name: tool}}).removeprefix("tools:\n")
+        if name in said_to_be_read_only:
+            text = re.sub(r"(?m)^    permission: execution$", rf"\g<0>  # {_SUGGESTION}", text)
+        parts.append(text)
+    if "schemas" in sections:
+        parts.append(yaml_text.dump_quickly({"schemas": sections["schemas"]}))
+    return "".join(parts).replace("\n...\n", "\n")  # A text that ends in blank lines gets an end mark.
 
 
 def _as_json(block: JsonObject) -> str:

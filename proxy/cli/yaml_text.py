@@ -38,6 +38,16 @@ def dump(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=_WIDTH)
 
 
+class _QuickDumper(yaml.CSafeDumper):
+    yaml_representers = _Dumper.yaml_representers
+    ignore_aliases = _Dumper.ignore_aliases
+
+
+def dump_quickly(value: Any) -> str:
+    """Returns the same data as `dump`, several times as fast. libyaml writes an emoji as an escape."""
+    return yaml.dump(value, Dumper=_QuickDumper, allow_unicode=True, sort_keys=False, width=_WIDTH)
+
+
 def edited(content: bytes, changes: Sequence[tuple[Sequence[str], Any]]) -> str:
     """A change is a path and its new value. All else keeps its spelling; comments and anchors are lost."""
     root = yaml.compose(content, yaml.SafeLoader)

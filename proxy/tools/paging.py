@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from adapters import shared_schemas
 from adapters.json_text import JsonObject
 from proxy.config.tool_checks import PAGE_ARGUMENT
 from proxy.tools.catalog import Tool
@@ -40,7 +41,8 @@ def cut(data: Any, start: int, size: int) -> Page | None:
 def is_expected(tool: Tool) -> bool:
     """Whether a model should be told of the argument before it has seen a page."""
     settings = tool.settings
-    results = [settings.returns, *settings.returns.get("properties", {}).values()]
+    returns = shared_schemas.outline(settings.returns, tool.shared)
+    results = [returns, *returns.get("properties", {}).values()]
     has_list = any(isinstance(each, dict) and each.get("type") == "array" for each in results)
     is_query = bool(settings.statement) and not settings.writes
     return bool(size_for(tool)) and (has_list or is_query or bool(settings.page_size))

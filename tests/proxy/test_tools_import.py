@@ -129,7 +129,7 @@ UNWRITABLE = [
     (parameter("p", schema=TEXTS, explode=False), "repeated keys"),
     (parameter("p", schema={"anyOf": [TEXTS, {"type": "null"}]}, style="pipeDelimited"), "repeated keys"),
     (parameter("p", "header", TEXTS), "repeated keys"),
-    (parameter("p", schema=record(a=TEXT), style="deepObject"), "an object"),
+    (parameter("p", schema=record(a=TEXT), explode=False), "an object"),
     (parameter("id"), "the same name"),
     (parameter("p", schema={"$ref": "common.yaml#/P"}), "nothing is fetched"),
 ]
@@ -264,7 +264,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         (b"openapi: !!binary aGk=", "JSON cannot hold"),
         (b"a: &a [*a]", "alias contains itself"),
         (b"a: " + b"[" * 100_000, "nested too deeply|nesting depth"),
-        (b"[" * 500 + b"]" * 500, "nested too deeply"),
+        (b'{"a":' * 100_000, "nested too deeply"),
         (b"a: !!int x", "does not fit its tag"),
         (ALIASES.encode(), "aliases written out"),
     ],

@@ -1,0 +1,41 @@
+"""A parsed document, which knows its lines and keeps a bad value from spoiling the rest."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from adapters.json_text import JsonObject, quote
+
+_MAX_DIGITS = 300
+
+
+@dataclass(frozen=True)
+class BadValue:
+    """Stands in for a value that cannot be read, so that only the operations which use it are lost."""
+
+    cause: str
+    line: int | None = None
+
+
+class Document(JsonObject):
+    def __init__(self, members: JsonObject, lines: dict[int, tuple[object, int]]) -> None:
+        super().__init__(members)
+        self._lines = lines
+        """By its `id`, each object and its line. Holding the object keeps that id from being reused."""
+
+    def line_of(self, value: object) -> int | None:
+        if isinstance(value, BadValue):
+            return value.line
+        return self._lines.get(id(value), (None, None))[1]
+
+
+def repeated_key(key: str, line: int | None) -> BadValue:
+    return BadValue(f"the key {quote(key)} is there twice; merge the two, or remove one", line)
+
+
+def number(text: str, line: int | None = None) -> Any:
+    """Returns the number that this literal spells. An integer keeps every digit, even beyond 64 bits."""
+    if text.lstrip("+-").isdecimal() and len(text) <= _MAX_DIGITS:
+        return int(text)
+    value = float(text)
+    return value if math.isfinite(value) else BadValue(f"{text:.20} is a number that JSON cannot hold", line)

@@ -1,0 +1,53 @@
+"""Asks a running MCP server for its tools, for `sidegate tools import`."""
+
+import asyncio
+
+from multidict import CIMultiDict
+
+from adapters.connectors.contract import Broken, Rejected, Result
+from adapters.connectors.mcp_client import MAX_LIST_BYTES
+from adapters.errors import Unreadable
+from adapters.json_text import JsonObject
+from proxy.cli.main import CommandError
+from proxy.cli.tables import printable
+from proxy.config.schema import Config, Upstream
+from proxy.transport import credentials
+from proxy.transport.links import Link
+from proxy.transport.upstream_side import Client, UpstreamError
+
+TIMEOUT = 60.0
+"""A launcher such as npx may have to download the server first."""
+_SCOPE = "import"
+
+
+def tools_of(name: str, settings: Upstream, advice: str = "") -> list[JsonObject]:
+    """Returns the server's whole list. No tool is called. `advice` ends the message of a failure."""
+    try:
+        return asyncio.run(_list(name, settings))
+    except TimeoutError:
+        cause = f"the MCP server listed no tools within {TIMEOUT:.0f} s"
+    except (UpstreamError, Broken) as error:
+        cause = f"the MCP server {error}"
+    except (Rejected, Unreadable) as error:
+        cause = f"the tools could not be listed: {str(error).rstrip('.')}"
+    for secret in Config(upstreams={name: settings}).secrets():  # A refusal may quote the credential.
+        cause = cause.replace(secret, "[redacted]")
+    raise CommandError(printable(cause) + advice)
+
+
+async def _list(name: str, settings: Upstream) -> list[JsonObject]:
+    client = Client()
+    link = Link(name, settings, client, MAX_LIST_BYTES)
+
+    async def post(method: str, given: dict[str, str], body: bytes) -> Result:
+        headers = CIMultiDict(given | ({"X-Sidegate-Scope": _SCOPE} if link.bridge else {}))
+        credentials.swap(headers, [], settings, None, is_azure=False)
+        return await link.fetch(settings, method, link.endpoint, headers, body, MAX_LIST_BYTES)
+
+    assert link.mcp is not None
+    try:
+        async with asyncio.timeout(TIMEOUT):
+            return await link.mcp.list_tools(_SCOPE, post)
+    finally:
+        await link.close()
+        await client.close()
