@@ -121,4 +121,6 @@ class Refusal(Exception):
             headers[RESUME_HEADER] = resume
         if self.status == 401:
             headers["WWW-Authenticate"] = 'Bearer realm="sidegate"'
+        elif self.status == 426:  # RFC 9110, section 15.5.22: it must name the protocol to use.
+            headers["Upgrade"] = "HTTP/1.1"
         return headers

@@ -44,31 +44,59 @@
 {{- $_ := set $env (regexFind `\w+` .) "held-by-sidegate" -}}
 {{- end -}}
 {{- end -}}
-{{- $providers := dict
-  "openai" (list "OPENAI_BASE_URL" "OPENAI_API_KEY")
-  "anthropic" (list "ANTHROPIC_BASE_URL" "ANTHROPIC_API_KEY" "ANTHROPIC_AUTH_TOKEN")
-  "gemini" (list "GOOGLE_GEMINI_BASE_URL" "GOOGLE_API_KEY" "GEMINI_API_KEY") -}}
-{{- range $kind, $variables := $providers -}}
+{{- $all := dict -}}
+{{- range $kind, $provider := include "sidegate.providers" . | fromYaml -}}
 {{- $unclaimed := list -}}
 {{- range $name, $upstream := $upstreams -}}
 {{- if and (eq (toString $upstream.kind) $kind) (or (eq $name $kind) (not $upstream.env)) -}}
 {{- $unclaimed = append $unclaimed $name -}}
 {{- end -}}
 {{- end -}}
-{{- if and $unclaimed (not (hasKey $env (first $variables))) -}}
+{{- $url := get $env $provider.url -}}
+{{- if and $unclaimed (not $url) -}}
 {{- /* Helm loses the order of the file, by which `sidegate run` would choose. */ -}}
 {{- if and (rest $unclaimed) (not (has $kind $unclaimed)) -}}
-{{- fail (printf "say which of the upstreams %s takes the place of %s: give it `env: %s`" (join ", " $unclaimed) $kind (first $variables)) -}}
+{{- fail (printf "say which of the upstreams %s takes the place of %s: give it `env: %s`" (join ", " $unclaimed) $kind $provider.url) -}}
 {{- end -}}
-{{- $_ := set $env (first $variables) (get $urls (ternary $kind (first $unclaimed) (has $kind $unclaimed))) -}}
+{{- $url = get $urls (ternary $kind (first $unclaimed) (has $kind $unclaimed)) -}}
 {{- end -}}
-{{- if hasKey $env (first $variables) -}}
-{{- range rest $variables }}{{ $_ := set $env . "held-by-sidegate" }}{{ end -}}
+{{- if $url -}}
+{{- $_ := set $all $provider.url $url -}}
+{{- range $name, $path := $provider.otherUrls }}{{ $_ := set $all $name (print $url $path) }}{{ end -}}
+{{- range $provider.keys }}{{ $_ := set $all . "held-by-sidegate" }}{{ end -}}
+{{- range $provider.logins }}{{ $_ := set $all . "" }}{{ end -}}
 {{- end -}}
 {{- end -}}
+{{- range $name, $value := $env }}{{ $_ := set $all $name $value }}{{ end -}}
 {{- $items := list -}}
-{{- range $name, $value := $env }}{{ $items = append $items (dict "name" $name "value" $value) }}{{ end -}}
-{{- if $items }}{{ toYaml $items }}{{ end -}}
+{{- range $variables := list $all (include "sidegate.defaultVariables" . | fromYaml) -}}
+{{- range $name, $value := $variables }}{{ $items = append $items (dict "name" $name "value" $value) }}{{ end -}}
+{{- end -}}
+{{- toYaml $items -}}
+{{- end }}
+
+{{/* The variables from which common clients read each provider's URL and credentials, as in proxy/config/providers.py. */}}
+{{- define "sidegate.providers" -}}
+openai:
+  url: OPENAI_BASE_URL
+  otherUrls: {OPENAI_API_BASE: "", AIDER_OPENAI_API_BASE: "", OPENAI_WEBSOCKET_BASE_URL: ""}
+  keys: [OPENAI_API_KEY, CODEX_API_KEY, AIDER_OPENAI_API_KEY]
+  logins: [OPENAI_ADMIN_KEY, CODEX_ACCESS_TOKEN]
+anthropic:
+  url: ANTHROPIC_BASE_URL
+  otherUrls: {ANTHROPIC_API_URL: "", ANTHROPIC_API_BASE: ""}
+  keys: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, AIDER_ANTHROPIC_API_KEY]
+  logins: [ANTHROPIC_ADMIN_KEY, ANTHROPIC_IDENTITY_TOKEN, CLAUDE_CODE_OAUTH_TOKEN, CLAUDE_CODE_OAUTH_REFRESH_TOKEN]
+gemini:
+  url: GOOGLE_GEMINI_BASE_URL
+  otherUrls: {GEMINI_API_BASE: /v1beta}
+  keys: [GOOGLE_API_KEY, GEMINI_API_KEY, GOOGLE_GENERATIVE_AI_API_KEY, GOOGLE_GENAI_API_KEY, PALM_API_KEY]
+  logins: [GOOGLE_GENAI_ACCESS_TOKEN, AIDER_API_KEY]
+{{- end }}
+
+{{/* The variables that a container's own `env` may override. */}}
+{{- define "sidegate.defaultVariables" -}}
+OPENAI_AGENTS_DISABLE_TRACING: "1"
 {{- end }}
 
 {{/* All of a container but its name and arguments. Takes the context, and sidecar, gateway or console. */}}

@@ -4,6 +4,10 @@
 {{- $namespaces := include "sidegate.namespaces" . | fromJsonArray }}
 {{- $agents := keys (include "sidegate.config" . | fromJson).agents | sortAlpha }}
 {{- $env := include "sidegate.env" . | fromYamlArray }}
+{{- $defaults := include "sidegate.defaultVariables" . | fromYaml | keys | sortAlpha }}
+{{- /* A list of names costs far less of CEL's budget than a search through `variables.env`. */}}
+{{- $replaced := list }}
+{{- range $env }}{{ if not (has .name $defaults) }}{{ $replaced = append $replaced .name }}{{ end }}{{ end }}
 {{- $hasSidecar := "object.spec.?initContainers.orValue([]).exists(c, c.name == 'sidegate')" }}
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicy
@@ -32,7 +36,8 @@ spec:
           object.spec.?{{ . }}.orValue([]).transformList(i, c, JSONPatch{
             op: "add",
             path: "/spec/{{ . }}/" + string(i) + "/env",
-            value: variables.env + c.?env.orValue([]).filter(own, !variables.env.exists(e, e.name == own.name))
+            value: variables.env.filter(e, !(e.name in {{ toJson $defaults }} && c.?env.orValue([]).exists(own, own.name == e.name)))
+              + c.?env.orValue([]).filter(own, !(own.name in {{ toJson $replaced }}))
           })
     {{- end }}
     {{- range $list, $template := dict "initContainers" "sidegate.sidecar" "volumes" "sidegate.volumes" "imagePullSecrets" "sidegate.pullSecrets" }}

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from proxy.config.loader import Loaded, Source
-from proxy.config.providers import PROVIDERS
+from proxy.config.providers import DEFAULT_VARIABLES, PROVIDERS, Provider
 from proxy.config.schema import Config
 from proxy.server.sidecar import Sidecar
 
@@ -12,6 +12,9 @@ log = logging.getLogger(__name__)
 
 PLACEHOLDER_KEY = "held-by-sidegate"
 """SDKs refuse to start without a key."""
+
+_ALTERNATIVE_KEYS = ({"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}, {"GOOGLE_API_KEY", "GEMINI_API_KEY"})
+"""Clients warn when both of a pair are set."""
 
 
 def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
@@ -35,28 +38,34 @@ def child_environment(
     agent = config.agents.get(config.default_agent or "")
     key = agent.key.get_secret_value() if agent and agent.key else PLACEHOLDER_KEY
     child |= dict.fromkeys(loaded.key_variables(), key)
-    child |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
-
     for kind, provider in PROVIDERS.items():
         if upstream := stands_in_for(config, kind):
-            child[provider.url_variable] = base_urls[upstream]
-            for name in provider.key_variables:
+            for name in (*provider.key_variables, *provider.login_variables):
                 child.pop(name, None)
-            child |= {name: key for name in provider.key_variables if name in environ}
-            if not child.keys() & provider.key_variables:
-                child[provider.key_variables[0]] = key
+            child |= provider.urls_for(base_urls[upstream])
+            child |= dict.fromkeys(_key_variables(provider, environ), key)
         elif exposed := [name for name in provider.key_variables if child.get(name) not in (None, key)]:
             log.warning(
                 "No upstream takes the place of %s, so the command can use %s directly.", kind, exposed[0]
             )
+    child |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
+    child |= {name: value for name, value in DEFAULT_VARIABLES.items() if not child.get(name)}
 
-    if any(name.lower() in ("http_proxy", "all_proxy") for name in child):
+    # Some clients on Node send plain HTTP through HTTPS_PROXY too.
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in child):
         exempt = child.get("no_proxy") or child.get("NO_PROXY")
         if exempt != "*":
             child["no_proxy"] = child["NO_PROXY"] = ",".join(
                 filter(None, [exempt, "127.0.0.1,localhost,::1"])
             )
     return child
+
+
+def _key_variables(provider: Provider, environ: Mapping[str, str]) -> set[str]:
+    """Returns the key variables that the user set, and those that a client would otherwise miss."""
+    given = set(filter(environ.get, provider.key_variables))
+    covered = {name for pair in _ALTERNATIVE_KEYS if pair & given for name in pair}
+    return given | (set(provider.required_keys) - covered)
 
 
 def _holds(value: str, secret: str) -> bool:

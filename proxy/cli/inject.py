@@ -95,7 +95,7 @@ def _obstacle(config: Config, agent: str, spec: Manifest) -> str | None:
 
 def _inject(spec: Manifest, injection: Injection) -> None:
     for container in (*spec.each("initContainers"), *spec.each("containers")):
-        container.put_first("env", injection.env())
+        container.put_first("env", injection.env([each.text("name") for each in container.each("env")]))
     spec.put_first("initContainers", [injection.sidecar()])
     spec.put_first("volumes", injection.volumes())
 

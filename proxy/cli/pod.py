@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from adapters.json_text import JsonObject
 from proxy.cli.child_environment import PLACEHOLDER_KEY, stands_in_for
 from proxy.config.loader import OVERRIDES
-from proxy.config.providers import PROVIDERS
+from proxy.config.providers import DEFAULT_VARIABLES, PROVIDERS
 from proxy.config.schema import Config
 from proxy.config.variables import SECRETS_DIR
 
@@ -86,16 +86,22 @@ class Injection:
             {"name": "sidegate-state", "emptyDir": {}},
         ]
 
-    def env(self) -> list[JsonObject]:
-        """Each key's variable is set, since that also overrides one from `envFrom`."""
+    def env(self, already_set: Collection[str | None] = ()) -> list[JsonObject]:
+        """Returns the variables for a container that sets the given names itself.
+
+        Each credential's variable is set, since that also overrides one from `envFrom`.
+        """
         upstreams = self.config.upstreams
-        env = {each.env: self._url_of(name) for name, each in upstreams.items() if each.env}
-        env |= dict.fromkeys(self.key_variables, PLACEHOLDER_KEY)
+        env = dict.fromkeys(self.key_variables, PLACEHOLDER_KEY)
         for kind, provider in PROVIDERS.items():
             if name := stands_in_for(self.config, kind):
-                env[provider.url_variable] = self._url_of(name)
+                env |= provider.urls_for(self._url_of(name))
                 env |= dict.fromkeys(provider.key_variables, PLACEHOLDER_KEY)
-        return [{"name": name, "value": value} for name, value in sorted(env.items())]
+                env |= dict.fromkeys(provider.login_variables, "")
+        env |= {each.env: self._url_of(name) for name, each in upstreams.items() if each.env}
+        defaults = [each for each in DEFAULT_VARIABLES.items() if each[0] not in already_set]
+        # Defaults go last, so that a second injection, which finds them set, keeps the order.
+        return [{"name": name, "value": value} for name, value in (*sorted(env.items()), *defaults)]
 
     def _url_of(self, upstream: str) -> str:
         own = self.config.upstreams[upstream].listen

@@ -1,22 +1,96 @@
-"""The environment variables that each provider's official SDK reads."""
+"""The environment variables from which common SDKs, frameworks and CLIs read a provider's URL and key.
 
+The chart repeats these tables in `helm/templates/_pod.tpl`, and a test keeps the two equal.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 
 class Provider(NamedTuple):
     url: str
-    url_variable: str
+    url_variables: dict[str, str]
+    """Each variable, with the path that its readers expect after the base URL. The official one is first."""
     key_variables: tuple[str, ...]
+    """The variables that hold an API key, in the order in which Sidegate reads them."""
+    required_keys: tuple[str, ...]
+    """The key variables without which some client refuses to start."""
+    login_variables: tuple[str, ...]
+    """Other credentials. A client would take a placeholder here for a login, so they get none."""
+    api_paths: tuple[str, ...] = ()
+    """Paths that some clients want at the end of the base URL, and that an upstream's `url` leaves out."""
+
+    @property
+    def url_variable(self) -> str:
+        """The variable that the official SDK reads."""
+        return next(iter(self.url_variables))
+
+    def urls_for(self, base_url: str) -> dict[str, str]:
+        """Returns the variables that point every client at this base URL."""
+        return {name: base_url + path for name, path in self.url_variables.items()}
+
+    def url_setting(self, environ: Mapping[str, str], is_sidecar: Callable[[str], bool]) -> str:
+        """Returns the `url` for an upstream that leads where this environment points the product.
+
+        The product's key is meant for that server, and must not be sent to the provider in its place.
+        """
+        for name in self.url_variables:
+            url = environ.get(name, "").rstrip("/")
+            if url and not is_sidecar(url) and not url.startswith("ws"):
+                path = next(filter(url.endswith, self.api_paths), None)
+                return url.removesuffix(path) if path else f"${{{name}}}"
+        return self.url
 
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "openai": Provider(
+        url="https://api.openai.com/v1",
+        url_variables={
+            "OPENAI_BASE_URL": "",
+            "OPENAI_API_BASE": "",  # LangChain, LlamaIndex, LiteLLM
+            "AIDER_OPENAI_API_BASE": "",
+            "OPENAI_WEBSOCKET_BASE_URL": "",  # The Agents SDK, which changes the scheme itself
+        },
+        key_variables=("OPENAI_API_KEY", "CODEX_API_KEY", "AIDER_OPENAI_API_KEY"),
+        required_keys=("OPENAI_API_KEY", "CODEX_API_KEY"),
+        login_variables=("OPENAI_ADMIN_KEY", "CODEX_ACCESS_TOKEN"),
+    ),
     "anthropic": Provider(
-        "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+        url="https://api.anthropic.com",
+        url_variables={
+            "ANTHROPIC_BASE_URL": "",
+            "ANTHROPIC_API_URL": "",  # LangChain
+            "ANTHROPIC_API_BASE": "",  # LiteLLM
+        },
+        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AIDER_ANTHROPIC_API_KEY"),
+        required_keys=("ANTHROPIC_API_KEY",),
+        login_variables=(
+            "ANTHROPIC_ADMIN_KEY",
+            "ANTHROPIC_IDENTITY_TOKEN",
+            "CLAUDE_CODE_OAUTH_TOKEN",
+            "CLAUDE_CODE_OAUTH_REFRESH_TOKEN",
+        ),
+        api_paths=("/v1", "/v1/messages"),
     ),
     "gemini": Provider(
-        "https://generativelanguage.googleapis.com",
-        "GOOGLE_GEMINI_BASE_URL",
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        url="https://generativelanguage.googleapis.com",
+        url_variables={
+            "GOOGLE_GEMINI_BASE_URL": "",
+            "GEMINI_API_BASE": "/v1beta",  # LiteLLM
+        },
+        key_variables=(
+            "GOOGLE_API_KEY",
+            "GEMINI_API_KEY",
+            "GOOGLE_GENERATIVE_AI_API_KEY",  # The Vercel AI SDK, opencode
+            "GOOGLE_GENAI_API_KEY",
+            "PALM_API_KEY",  # LiteLLM
+        ),
+        required_keys=("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
+        # aider takes a Gemini key only as AIDER_API_KEY=gemini=KEY.
+        login_variables=("GOOGLE_GENAI_ACCESS_TOKEN", "AIDER_API_KEY"),
+        api_paths=("/v1beta", "/v1"),
     ),
 }
+
+DEFAULT_VARIABLES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+"""Set unless the operator has. The Agents SDK posts traces, prompts included, to a fixed host at OpenAI."""

@@ -21,9 +21,11 @@ _REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversa
 
 
 async def parse(call: Call) -> None:
-    if call.mcp:
+    if _asks_for_websocket(call):
+        _parse_websocket(call)
+    elif call.mcp:
         if not mcp_doors.read(call, call.mcp, await _inspectable_body(call)):
-            call.action = _passthrough(call, call.method, f"/{call.mcp.message.method}", is_upgrade=False)
+            call.action = _passthrough(call, call.method, f"/{call.mcp.message.method}")
     elif call.own_door == "agent":
         run_door.read(call, await _inspectable_body(call))
     elif call.own_door:
@@ -33,19 +35,35 @@ async def parse(call: Call) -> None:
     call.is_parsed = True
 
 
+def _asks_for_websocket(call: Call) -> bool:
+    return "websocket" in call.asked.headers.get("Upgrade", "").lower()
+
+
+def _parse_websocket(call: Call) -> None:
+    """Accepts a WebSocket as passthrough only. Any other gets 426, on which clients fall back to HTTP."""
+    if call.method != "GET" or call.request.body_exists:
+        raise Malformed("a WebSocket is opened by GET, without a body")
+    path = call.target.decoded_path
+    if (
+        call.own_door
+        or call.upstream.settings.kind == "mcp"
+        or call.upstream.routes.match("GET", path)
+        or formats.resembles_one(call.upstream.settings.kind, "GET", path)
+    ):
+        raise Refusal("BAD_REQUEST", "This path is not served over a WebSocket. Use plain HTTP.", status=426)
+    call.action, call.is_websocket = _passthrough(call, "GET", path, is_upgrade=True), True
+
+
 async def _parse_at_mount(call: Call) -> None:
     upstream, method, path = call.upstream, call.method, call.target.decoded_path
-    is_upgrade = "websocket" in call.asked.headers.get("Upgrade", "").lower()
-    if not is_upgrade and (found := formats.find(upstream.settings.kind, method, path, call.target.query)):
+    if found := formats.find(upstream.settings.kind, method, path, call.target.query):
         _parse_model_call(call, *found, await _inspectable_body(call))
     elif match := upstream.routes.match(method, path):
-        if is_upgrade:
-            raise Malformed("a tool cannot be called over a WebSocket")
         doors.at_mount(call, *match, await _inspectable_body(call))
     else:
-        call.action, call.is_websocket = _passthrough(call, method, path, is_upgrade=is_upgrade), is_upgrade
+        call.action = _passthrough(call, method, path)
         is_signed = upstream.settings.auth and upstream.settings.auth.type == "hmac"
-        is_studied = call.spared and upstream.settings.kind == "http" and _is_short(call) and not is_upgrade
+        is_studied = call.spared and upstream.settings.kind == "http" and _is_short(call)
         if is_signed or is_studied:  # A signature needs all of it.
             call.body = await caller_side.read_body(call.request, call.runtime.config.bounds.body)
         elif call.request.body_exists:
@@ -82,10 +100,8 @@ def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: b
         call.action = Action("model", call.model.request.models[0], call.upstream.name)
 
 
-def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Action:
+def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool = False) -> Action:
     upstream, kind = call.upstream, call.upstream.settings.kind
-    if is_upgrade and (method != "GET" or call.request.body_exists):
-        raise Malformed("a WebSocket is opened by GET, without a body")
     if kind == "mcp" and not call.mcp:
         raise Refusal("NOT_FOUND", f"This MCP server is at /{upstream.name}, with nothing after it.")
     if formats.resembles_one(kind, method, path):
@@ -98,6 +114,7 @@ def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool) -> Act
             f"'{upstream.name}'. "
             "An operator can open the path, uninspected, in that upstream's `passthrough` list.",
             reasons=[{"part": "action", "code": "UNMATCHED_REQUEST", "message": f"{what} this request."}],
+            status=426 if is_upgrade else None,
             rpc_code=NO_SUCH_METHOD,
         )
         if not call.is_observed or observing.guards_what_reaches(call):

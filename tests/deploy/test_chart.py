@@ -98,6 +98,8 @@ def test_an_opa_server_takes_the_place_of_the_rules(tmp_path):
         {"openai": {"kind": "openai"}, "azure": {"kind": "openai", "env": "OPENAI_BASE_URL"}},
         {"local": {"kind": "openai", "env": "LOCAL_URL"}, "claude": {"kind": "anthropic", "listen": 8080}},
         {"crm": {"kind": "http"}},
+        {"openai": {"kind": "openai"}, "local": {"kind": "openai", "env": "OPENAI_API_BASE"}},
+        {kind: {"kind": kind} for kind in ("openai", "anthropic", "gemini")},
     ],
 )
 def test_the_chart_sets_the_variables_that_the_command_does(tmp_path, upstreams):

@@ -148,6 +148,17 @@ def test_every_field_of_a_products_own_variables_survives(cluster, shop):
     ] * 8
 
 
+def test_a_container_keeps_its_choice_of_tracing_and_not_its_base_url(cluster, shop):
+    wanted = ("OPENAI_AGENTS_DISABLE_TRACING", "OPENAI_API_BASE")
+    given = pod()
+    given["spec"]["containers"][0]["env"] = [{"name": name, "value": "0"} for name in wanted]
+    found = [
+        [each["value"] for name in wanted for each in container["env"] if each["name"] == name]
+        for container in admitted(cluster, shop, given)["spec"]["containers"]
+    ]
+    assert found == [["0", "http://127.0.0.1:7070/openai"], ["1", "http://127.0.0.1:7070/openai"]]
+
+
 def test_the_command_adds_what_the_policy_adds(cluster, shop, tmp_path):
     (tmp_path / "sidegate.yaml").write_text(configuration())
     (tmp_path / "app.yaml").write_text(json.dumps(deployment(pod())))

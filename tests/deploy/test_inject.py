@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.deploy.products import LABEL, RULE, configuration, deployment, pod, template_of
+from tests.e2e.test_run_environment import KEYS, LOGINS, PLACEHOLDER, TRACING, URLS
 from tests.support.programs import SIDEGATE
 
 BY_HAND = """\
@@ -56,11 +57,23 @@ def test_a_file_written_by_hand_keeps_its_values_and_a_second_run_changes_nothin
         "labels": {LABEL: "support"},
     }
     app, worker = found[3]["spec"]["containers"]
-    assert (app["env"], len(app["env"])) == (worker["env"], 9)
+    assert (app["env"], len(app["env"])) == (worker["env"], 30)
     assert once.count(b"""["y", "1e3", 0755, 2027-01-01, '007']""") == 2
     assert inject(once).stdout == once
     for saved in (b"\xef\xbb\xbf" + BY_HAND.replace("\n", "\r\n").encode(), BY_HAND.encode("utf-16")):
         assert inject(saved, "--agent", "support").stdout == once
+
+
+def test_a_container_keeps_its_choice_of_tracing_and_no_way_around_the_sidecar(inject):
+    own = [{"name": name, "value": "0"} for name in (*URLS, *KEYS, *LOGINS, TRACING)]
+    given = pod(containers=[{"name": "chose", "env": own}, {"name": "silent"}])
+    containers = yaml.safe_load(inject(given, "--no-config-maps").stdout)["spec"]["containers"]
+    paths = URLS | {"CRM_URL": "/crm"}
+    ours = {name: f"http://127.0.0.1:7070{path}" for name, path in paths.items()}
+    ours |= dict.fromkeys(KEYS, PLACEHOLDER) | dict.fromkeys(LOGINS, "")
+    assert [sorted((each["name"], each["value"]) for each in one["env"]) for one in containers] == [
+        sorted((ours | {TRACING: value}).items()) for value in "01"
+    ]
 
 
 def test_only_labelled_pods_change_wherever_they_are(inject):

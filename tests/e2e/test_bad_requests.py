@@ -107,7 +107,7 @@ def test_every_other_endpoint_is_denied_until_an_operator_opens_it(sidecar, upst
 @pytest.mark.parametrize("target", ["/openai/realtime", "/openai/responses", "/crm/socket"])
 def test_a_websocket_is_denied_until_an_operator_opens_it(sidecar, upstream, target):
     headers = {"Connection": "Upgrade", "Upgrade": "websocket"}
-    assert_refused(sidecar.get(target, headers), upstream, 403, "`passthrough`")
+    assert_refused(sidecar.get(target, headers), upstream, 426, "`passthrough`")
 
 
 def test_an_unknown_upstream_is_not_found(sidecar, upstream):

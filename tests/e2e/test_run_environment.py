@@ -1,0 +1,85 @@
+"""Under `sidegate run`, no common client holds a provider's key or goes around the sidecar."""
+
+import pytest
+import yaml
+
+from tests.support.sidecar import FREE_PORTS, base_configuration, command
+
+PLACEHOLDER = "held-by-sidegate"
+TRACING = "OPENAI_AGENTS_DISABLE_TRACING"
+# Written out from the clients' sources, so that a name which is lost from Sidegate's table fails a test.
+URLS = {
+    "OPENAI_BASE_URL": "/openai",
+    "OPENAI_API_BASE": "/openai",
+    "OPENAI_WEBSOCKET_BASE_URL": "/openai",
+    "AIDER_OPENAI_API_BASE": "/openai",
+    "ANTHROPIC_BASE_URL": "/anthropic",
+    "ANTHROPIC_API_URL": "/anthropic",
+    "ANTHROPIC_API_BASE": "/anthropic",
+    "GOOGLE_GEMINI_BASE_URL": "/gemini",
+    "GEMINI_API_BASE": "/gemini/v1beta",
+}
+KEYS = [
+    *("OPENAI_API_KEY", "CODEX_API_KEY", "AIDER_OPENAI_API_KEY"),
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AIDER_ANTHROPIC_API_KEY"),
+    *("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "GOOGLE_GENAI_API_KEY"),
+    "PALM_API_KEY",
+]
+LOGINS = [
+    *("OPENAI_ADMIN_KEY", "CODEX_ACCESS_TOKEN", "ANTHROPIC_ADMIN_KEY", "ANTHROPIC_IDENTITY_TOKEN"),
+    *("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN", "GOOGLE_GENAI_ACCESS_TOKEN"),
+    "AIDER_API_KEY",
+]
+
+
+def run(folder, *child, env):
+    done = command("run", *FREE_PORTS, "--", *child, cwd=folder, env=env)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def environment(folder, env):
+    printed = run(folder, "env", "-0", env=env).stdout
+    return dict(each.split("=", 1) for each in printed.split("\0") if each)
+
+
+def test_each_variable_that_the_user_had_set_is_replaced(upstream, tmp_path):
+    given = dict.fromkeys(URLS, upstream.url) | {name: f"made-up-{name}" for name in KEYS + LOGINS}
+    child = environment(tmp_path, given)
+    origin = child["OPENAI_BASE_URL"].removesuffix("/openai")
+    assert origin != upstream.url
+    assert {name: child[name] for name in URLS} == {name: origin + path for name, path in URLS.items()}
+    assert {name: child.get(name) for name in KEYS + LOGINS} == (
+        dict.fromkeys(KEYS, PLACEHOLDER) | dict.fromkeys(LOGINS)
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ([], {"ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "GEMINI_API_KEY"}),
+        (["ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY"], {"ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY"}),
+    ],
+)
+def test_each_client_finds_a_key_and_none_finds_two_that_conflict(tmp_path, given, expected):
+    child = environment(tmp_path, dict.fromkeys(given, "made-up-key"))
+    always = {"OPENAI_API_KEY", "CODEX_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"}
+    assert child.keys() & KEYS == always | expected
+    assert URLS.keys() <= child.keys()
+
+
+def test_an_upstreams_own_variable_wins(upstream, tmp_path):
+    local = {"kind": "openai", "url": upstream.url, "env": "OPENAI_API_BASE"}
+    config = base_configuration(upstream.url, upstreams={"local": local})
+    (tmp_path / "sidegate.yaml").write_text(yaml.safe_dump(config))
+    child = environment(tmp_path, {})
+    assert child["OPENAI_API_BASE"] == child["OPENAI_BASE_URL"].replace("/openai", "/local")
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({TRACING: ""}, "1"), ({TRACING: "0"}, "0")])
+def test_tracing_to_openai_is_off_unless_the_operator_chose(tmp_path, given, expected):
+    assert environment(tmp_path, given)[TRACING] == expected
+
+
+def test_loopback_is_exempt_from_a_proxy_for_https(upstream, tmp_path):
+    assert "127.0.0.1" in environment(tmp_path, {"HTTPS_PROXY": upstream.url})["NO_PROXY"]

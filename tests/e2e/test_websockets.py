@@ -1,0 +1,65 @@
+"""A WebSocket that is not served gets 426 at every door, so that a client falls back to HTTP at once."""
+
+import json
+
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from tests.support.sidecar import CHAT, prompt, routed_configuration
+
+HANDSHAKE = {"Connection": "Upgrade", "Upgrade": "WebSocket"}
+
+
+def configuration(url):
+    return routed_configuration(
+        url,
+        upstreams={
+            "files": {"kind": "mcp", "url": f"{url}/mcp"},
+            "local": {"passthrough": ["/*"]},
+        },
+    )
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "/openai/responses",
+        "/openai/realtime?model=small",
+        "/openai/models",
+        "/openai/responses/resp_1",
+        "/local/models",
+        "/anthropic/v1/messages",
+        "/gemini/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent",
+        "/crm/orders/7",
+        "/crm/socket",
+        "/files",
+        "/files/socket",
+        "/mcp",
+        "/tools",
+        "/approvals/1",
+        "/resume/1",
+        "/agent/v1/run",
+    ],
+)
+def test_a_handshake_gets_426_and_is_recorded(sidecar, upstream, target):
+    with pytest.raises(InvalidStatus) as caught:
+        connect(f"ws://{sidecar.address}{target}")
+    answer = caught.value.response
+    assert (answer.status_code, answer.headers["Upgrade"]) == (426, "HTTP/1.1")
+    assert answer.headers["X-Should-Retry"] == "false"
+    assert sidecar.record(answer)["outcome"] == "refused"
+    assert [each.target for each in upstream.received if "Upgrade" in each.headers] == []
+
+
+def test_the_fallback_is_served_on_the_same_connection(sidecar, upstream):
+    connection = sidecar.open("GET", "/openai/responses", headers=HANDSHAKE)
+    refused = connection.getresponse()
+    assert (refused.status, b"`passthrough`" in refused.read()) == (426, True)
+    connection.request("POST", CHAT, json.dumps(prompt()))
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
+def test_a_stranger_is_still_asked_for_a_key(sidecar):
+    assert sidecar.get("/openai/responses", HANDSHAKE | {"Authorization": "Bearer sg-unknown"}).status == 401
