@@ -54,15 +54,16 @@ class Validator:
                 f"not a valid JSON Schema: {error.message}{advice}", error.instance_path
             ) from None
 
-    def faults(self, value: Any) -> list[str]:
-        plain = _plain(value)
+    def faults(self, value: Any, *, as_member: str | None = None) -> list[str]:
+        """With `as_member`, the value is checked against that one of the schema's `properties`."""
+        plain = _plain(value) if as_member is None else {as_member: _plain(value)}
         if self._validator.is_valid(plain):
             return []
         errors = list(islice(self._validator.iter_errors(plain), _MAX_FAULTS))
-        return [self._describe(error)[:_MAX_FAULT_LENGTH] for error in errors]
+        return [self._describe(error, int(as_member is not None))[:_MAX_FAULT_LENGTH] for error in errors]
 
-    def _describe(self, error: Any) -> str:
-        kind, facts, path = error.kind.name, error.kind.as_dict(), error.instance_path
+    def _describe(self, error: Any, hidden_steps: int) -> str:
+        kind, facts, path = error.kind.name, error.kind.as_dict(), error.instance_path[hidden_steps:]
         if kind == "required":
             return f"{_place([*path, facts['property']])} is required"
         if kind in _OPENINGS:
@@ -72,7 +73,9 @@ class Validator:
         if kind == "enum":
             return f"{_place(path)} must be one of {json_text.dump_plain(facts['options']).decode()}"
         if kind in ("anyOf", "oneOfNotValid"):
-            return ", or else ".join(self._describe(branch[0]) for branch in facts["context"] if branch)
+            return ", or else ".join(
+                self._describe(branch[0], hidden_steps) for branch in facts["context"] if branch
+            )
         message: str = error.message
         return _place(path) + (message[2:] if message.startswith("it ") else f": {message}")
 
