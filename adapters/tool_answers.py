@@ -40,6 +40,10 @@ class Reading(NamedTuple):
     is_binary: bool = False
     is_blocks: bool = False
     """It is the content of an MCP result, not all of it text."""
+    blocks: Sequence[JsonObject] = ()
+    """The content blocks of an MCP result that `data` or `failure` does not stand for."""
+    is_structured: bool = False
+    """`data` is an MCP result's structured content."""
 
 
 def charset_of(content_type: str) -> str:
@@ -156,10 +160,33 @@ def read_mcp(reply: JsonObject) -> Reading:
     blocks = json_text.objects_at(result, "content")
     texts = [json_text.text_at(block, "text") for block in blocks if block.get("type") == "text"]
     if result.get("isError"):
-        return Reading(failure="\n".join(texts))
-    if result.get("structuredContent") is not None:
-        return Reading(result["structuredContent"])
+        return Reading(failure="\n".join(texts), blocks=[each for each in blocks if not _is_bare_text(each)])
+    if (structured := result.get("structuredContent")) is not None:
+        return Reading(structured, blocks=_beyond(structured, blocks), is_structured=True)
     if len(texts) != len(blocks):
         return Reading(blocks, is_blocks=True)
     values = [parsed(text) if text.lstrip()[:1] in ("{", "[") else text for text in texts]
-    return Reading(values[0] if len(values) == 1 else values)
+    is_data = len(values) == 1 or not any(isinstance(each, str) for each in values)
+    return Reading(
+        values[0] if len(values) == 1 else values,
+        blocks=() if is_data and all(map(_is_bare_text, blocks)) else blocks,
+    )
+
+
+def _is_bare_text(block: JsonObject) -> bool:
+    return block.get("type") == "text" and not (block.get("annotations") or block.get("_meta"))
+
+
+def _beyond(structured: Any, blocks: list[JsonObject]) -> list[JsonObject]:
+    """Returns the blocks without the text that only repeats the structured content, as MCP recommends."""
+    texts = [json_text.text_at(block, "text") for block in blocks if _is_bare_text(block)]
+    # SDKs wrap a value that is no object in one, and write a list as one block for each item.
+    members = list(structured.values()) if isinstance(structured, dict) else []
+    wholes = [structured, *members] if len(members) == 1 else [structured]
+    values = list(map(parsed, texts))
+    if texts in wholes or values in wholes:
+        return [block for block in blocks if not _is_bare_text(block)]
+    repeats = {text for text, value in zip(texts, values, strict=True) if text in wholes or value in wholes}
+    return [
+        each for each in blocks if not (_is_bare_text(each) and json_text.text_at(each, "text") in repeats)
+    ]

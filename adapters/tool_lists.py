@@ -29,6 +29,11 @@ def _mcp(tool: Listed) -> JsonObject:
     }
 
 
+def for_an_mcp_client(tool: Listed) -> JsonObject:
+    """Returns the entry that `/mcp` lists. Clients pass its name to a model, and show its title to people."""
+    return _mcp(tool) | {"name": tool.name_for_models, "title": tool.name}
+
+
 FORMS: dict[str, Callable[[Listed], JsonObject]] = {
     "mcp": _mcp,
     "openai": lambda tool: {

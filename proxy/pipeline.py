@@ -24,6 +24,7 @@ from proxy.stages.seat import take_seat
 from proxy.stages.settle import settle
 from proxy.stages.tools import unattended
 from proxy.stages.tools.local import answer_locally
+from proxy.stages.tools.recognize import recognize_tools
 from proxy.stages.tools.run import run_tool
 from proxy.state.ledger import Entry
 
@@ -35,6 +36,7 @@ async def govern(call: Call) -> web.StreamResponse:
         await take_seat(call)
         await parse(call)
         await identify_user(call)  # After it: the body may name the user.
+        await recognize_tools(call)  # Before anything goes by a tool's name.
         turns.read(call)  # For its record: what was asked, and which call it continues.
         await screen_prompt(call)  # Before routing, which may depend on what it holds.
         await route(call)

@@ -1,6 +1,7 @@
 """One JSON-RPC message of MCP: what a caller's asks for, and how to answer it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -185,7 +186,20 @@ def error(request_id: Any, code: int, message: str, data: JsonObject) -> JsonObj
     return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message, "data": data}}
 
 
-def tool_result(envelope: JsonObject) -> JsonObject:
-    """A model reads the text, a program the structure."""
-    text = {"type": "text", "text": json_text.dump_plain(envelope).decode()}
-    return {"content": [text], "structuredContent": envelope, "isError": envelope["status"] != "ok"}
+def tool_result(envelope: JsonObject, blocks: Sequence[JsonObject] = ()) -> JsonObject:
+    """Returns the envelope as text for a model and as structure for a program, followed by `blocks`."""
+    content = [_as_text(envelope), *blocks]
+    return {"content": content, "structuredContent": envelope, "isError": envelope["status"] != "ok"}
+
+
+def content_result(envelope: JsonObject, blocks: Sequence[JsonObject]) -> JsonObject:
+    """Returns `blocks` as a result, followed by what the envelope adds to its data, such as the next page.
+
+    It has no structured content, since some clients show a model only that, and would drop an image.
+    """
+    remarks = {key: each for key, each in envelope.items() if key not in ("status", "data", "error")}
+    return {"content": [*blocks, _as_text(remarks)] if remarks else list(blocks), "isError": False}
+
+
+def _as_text(value: JsonObject) -> JsonObject:
+    return {"type": "text", "text": json_text.dump_plain(value).decode()}

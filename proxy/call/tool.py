@@ -24,6 +24,8 @@ class ToolUse:
     request: HttpRequest | None = None
     """For a tool on an HTTP upstream, once it is not the caller's own request as it came."""
     page_token: object = None
+    called_as: str | None = None
+    """The name that the caller gave, if it could be that of an MCP tool which is not known yet."""
     # route
     fault: Refusal | None = None
     """What is wrong with the arguments. Only a caller who may use the tool is told."""
@@ -95,3 +97,7 @@ class McpExchange:
     items: Sequence[Action] = ()
     """The resources that a subscription names."""
     is_answered = False
+    blocks: Sequence[JsonObject] = ()
+    """At `/mcp`, the guarded content blocks of the tool's answer that its envelope does not stand for."""
+    is_content_only = False
+    """The blocks are the whole result, and the envelope's `data` would only repeat them as text."""

@@ -15,7 +15,6 @@ from proxy.runner.client import Client
 from proxy.runner.record import Run, Step, StepKind, Stop
 from proxy.stages.inner import Reply
 from proxy.tools import arguments
-from proxy.tools.catalog import spelling_for_models
 
 Offer = dict[str, JsonObject]
 """By a tool's own name, its `description` and `parameters`."""
@@ -72,7 +71,9 @@ class Chooser:
             is_invented = not (
                 judged.action.tool and (judged.action.tool.is_declared or judged.action.tool.server)
             )
-            step.fail(*(_no_such(step.name, offer) if is_invented else (code, judged.decision.explanation())))
+            step.fail(
+                *(self._no_such(step.name, offer) if is_invented else (code, judged.decision.explanation()))
+            )
         if not calls and not refused:
             step = run.add("model")
             if is_passed_on and reply.call.masked:  # The tool would get the mask.
@@ -99,10 +100,12 @@ class Chooser:
 
     async def _ask(self, offer: Offer, task: str, *, is_last: bool) -> tuple[Reply, JsonObject]:
         run, settings = self._run, self._settings
-        used, tools = run.tab.input + run.tab.output, list(map(_for_a_model, offer.items()))
+        used, tools = run.tab.input + run.tab.output, [self._for_a_model(*each) for each in offer.items()]
         left = settings.total_tokens - used - settings.answer_tokens
         budget = min(settings.prompt_tokens, left) if is_last else settings.prompt_tokens
-        messages = prompts.build(settings, run, tools, task, int(budget / run.scale), self._client.shorten)
+        messages = prompts.build(
+            settings, run, tools, task, int(budget / run.scale), self._client.shorten, self.listed_name
+        )
         size = prompts.size_of(messages, tools)
         # Enough is kept back for the last words, unless there is nothing to tell of yet.
         if (
@@ -139,6 +142,26 @@ class Chooser:
             message["content"] = "".join(json_text.text_at(each, "text") for each in parts)
         return reply, message
 
+    def listed_name(self, name: str) -> str:
+        return self._client.runtime.catalog.named(name).listed_name
+
+    def _for_a_model(self, name: str, tool: JsonObject) -> JsonObject:
+        function = {
+            "name": self.listed_name(name),
+            "description": tool["description"],
+            "parameters": tool["parameters"],
+        }
+        return {"type": "function", "function": function}
+
+    def _names_in(self, offer: Offer) -> str:
+        return ", ".join(map(self.listed_name, offer))
+
+    def _no_such(self, name: str, offer: Offer) -> tuple[str, str]:
+        return (
+            "NO_SUCH_TOOL",
+            f"{json_text.quote(name)} is not among the tools, which now are: {self._names_in(offer)}.",
+        )
+
     def _name_of(self, call: JsonObject) -> str:
         return self._client.runtime.catalog.named(
             json_text.text_at(json_text.object_at(call, "function"), "name")
@@ -149,7 +172,7 @@ class Chooser:
         step.call = call | {"id": call.get("id") or f"step{step.number:05}"}
         if step.name not in offer:
             step.kind, step.call = "tool", None
-            step.fail(*_no_such(step.name, offer))
+            step.fail(*self._no_such(step.name, offer))
             return
         try:
             step.arguments = arguments.from_model(call["function"].get("arguments"))
@@ -174,7 +197,7 @@ class Chooser:
         if _choice_in(reply).get("finish_reason") == "length":
             step.fail("ANSWER_TOKENS", "The answer was cut off at its limit. Give a shorter one.")
         elif runs.FINISH not in offer or not text.strip():
-            step.fail("NO_CHOICE", f"Call one of: {_names_in(offer)}.")
+            step.fail("NO_CHOICE", f"Call one of: {self._names_in(offer)}.")
         else:
             with suppress(Unreadable):
                 given = json_text.parse(text.strip().removeprefix("```json").strip("`")) if output else None
@@ -196,24 +219,3 @@ def timed_out(settings: Settings) -> Stop:
 
 def _choice_in(reply: Reply) -> JsonObject:
     return next(iter(json_text.objects_at(reply.body, "choices")), {})
-
-
-def _for_a_model(named: tuple[str, JsonObject]) -> JsonObject:
-    name, tool = named
-    function = {
-        "name": spelling_for_models(name),
-        "description": tool["description"],
-        "parameters": tool["parameters"],
-    }
-    return {"type": "function", "function": function}
-
-
-def _names_in(offer: Offer) -> str:
-    return ", ".join(map(spelling_for_models, offer))
-
-
-def _no_such(name: str, offer: Offer) -> tuple[str, str]:
-    return (
-        "NO_SUCH_TOOL",
-        f"{json_text.quote(name)} is not among the tools, which now are: {_names_in(offer)}.",
-    )

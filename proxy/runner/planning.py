@@ -4,7 +4,6 @@ from proxy.config.runs import ASK, FINISH, PLAN, READ
 from proxy.config.runs import Run as Settings
 from proxy.runner.choices import Chooser, Offer, own_tools
 from proxy.runner.record import Run, Step, Stop
-from proxy.tools.catalog import spelling_for_models
 
 _PLAN_FIRST = "Plan the calls that are still needed, with agent_plan. Leave out what is already done."
 _ANSWER_NOW = "The plan has been carried out. Give the final answer."
@@ -34,7 +33,7 @@ def note_progress(run: Run, fresh: list[Step], settings: Settings) -> None:
 
 
 async def by_a_plan(run: Run, chooser: Chooser, tools: Offer) -> None:
-    names = {spelling_for_models(name): name for name in tools}
+    names = {chooser.listed_name(name): name for name in tools}
     if run.plan and run.plan[0]["tool"] not in names:  # It was taken away while the run was paused.
         run.plan = None
     if run.plan is None and tools:

@@ -138,6 +138,8 @@ def _tool_headers(call: Call) -> CIMultiDict[str]:
         _as_inspected(call, headers)
         if call.upstream.link.bridge:
             headers["X-Sidegate-Scope"] = stored.mcp_scope(call)
+            if use and use.tool.settings.permission == "read_only":
+                headers["X-Sidegate-Read-Only"] = "1"
     elif use and use.is_read_whole:
         headers["Accept-Encoding"] = content_coding.decodable(headers.get("Accept-Encoding", ""))
         if call.guards_results:  # Half of a value would not be recognised.

@@ -20,7 +20,7 @@ from proxy.state.shelf import Shelf, Thing
 from proxy.state.trails import Trails
 from proxy.tools.catalog import Listings
 
-MAX_LISTED = 4096
+MAX_LISTED = 10_000
 """Tools that are remembered of one MCP server."""
 
 

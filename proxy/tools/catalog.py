@@ -1,6 +1,7 @@
 """The tools, by every name that they go by."""
 
 import hashlib
+import itertools
 import re
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from adapters.tool_answers import Shape
 from proxy.config import schema
 from proxy.config.overlay import as_written
 from proxy.config.tool_checks import names_of, remote_name_of
+from proxy.tools import names
+from proxy.tools.result_validators import ResultValidator, ResultValidators
 
 _WHAT_IS_SENT = ["upstream", "request", "query", "headers", "body", "encoding", "statement", "writes"]
 _WHAT_IS_SENT += ["publish", "operation", "remote_name"]
@@ -23,7 +26,7 @@ Listings = dict[str, dict[str, JsonObject]]
 
 
 def spelling_for_models(name: str) -> str:
-    """Their APIs forbid both dots and @."""
+    """Returns the name without dots and @, which providers forbid. It may be too long, or not unique."""
     return name.replace(".", "_").replace("@", _VERSION_SUFFIX)
 
 
@@ -36,13 +39,17 @@ class Tool:
         *,
         is_declared: bool = False,
         shared: JsonObject | None = None,
+        results: ResultValidators | None = None,
     ) -> None:
         self.key = key
         """Its name, with `@version` unless it is the default one."""
         self.name, _, version = key.partition("@") if is_declared else (key, "", "")
+        self.listed_name = spelling_for_models(key)
+        """What MCP clients and models are shown. The catalog makes it valid and unique."""
         self.settings = settings
         self.shared = shared or {}
         """The configuration's `schemas`, to which its own may refer."""
+        self._results = results
         self.server = server
         self.is_declared = is_declared
         self.version = version or settings.version
@@ -79,6 +86,12 @@ class Tool:
         if not settings.enabled:
             self.descriptor["enabled"] = False
 
+    def list_as(self, name: str) -> None:
+        """Sets the listed name, and lets `deny_tools` match it."""
+        self.listed_name = name
+        if name != spelling_for_models(self.key):
+            self.descriptor["resembles"] = [*self.descriptor.get("resembles", ()), name]
+
     @cached_property
     def is_watched_for_duplicates(self) -> bool:
         """Only what is known to write: repeating a search that happens to be a POST is no danger."""
@@ -109,10 +122,8 @@ class Tool:
         )
 
     @cached_property
-    def result_validator(self) -> json_schema.Validator | None:
-        """Services are loose with formats, such as a time without a zone, and by then the tool has acted."""
-        returns = shared_schemas.self_contained(self.settings.returns, self.shared, levels=0)
-        return json_schema.Validator(returns, checks_formats=False) if returns else None
+    def result_validator(self) -> ResultValidator | None:
+        return self._results.of(self.key) if self._results else None
 
     @cached_property
     def layout(self) -> Layout:
@@ -145,7 +156,12 @@ class Tool:
 class Catalog:
     def __init__(self, config: schema.Config, listings: Listings) -> None:
         self._servers = {name: each for name, each in config.upstreams.items() if each.kind == "mcp"}
+        self.has_servers = bool(self._servers)
+        self._stems = {server: names.stem_of(server) for server in self._servers}
         self._listings = listings
+        self.missed: dict[tuple[str, str], float] = {}
+        """For an agent and a name that was sought on the servers, when to seek it again."""
+        results = ResultValidators({key: own.returns for key, own in config.tools.items()}, config.schemas)
         self.declared = [
             Tool(
                 key,
@@ -153,6 +169,7 @@ class Catalog:
                 config.upstreams.get(own.upstream or ""),
                 is_declared=True,
                 shared=config.schemas,
+                results=results,
             )
             for key, own in config.tools.items()
         ]
@@ -168,24 +185,66 @@ class Catalog:
             for name in names_of(f"{tool.name}@{tool.version}", tool.settings):
                 self._by_name.setdefault(name, tool)
                 self._by_name.setdefault(spelling_for_models(name), tool)
+        self._by_digest = {self._with_digest(tool.key): tool for tool in self.declared}
         self._by_words: dict[str, list[Tool]] = {}
         for tool in self.declared:
-            for name in {*names_of(tool.key, tool.settings), tool.remote_name or tool.key}:
+            plain = spelling_for_models(tool.key)
+            is_usable = names.is_accepted(plain) and self._by_name.get(plain) is tool
+            tool.list_as(plain if is_usable else self._with_digest(tool.key))
+            for name in {*names_of(tool.key, tool.settings), tool.remote_name or tool.key, tool.listed_name}:
                 self._by_words.setdefault("_".join(_WORD.findall(name)), []).append(tool)
         self.learn()
 
     def learn(self) -> None:
-        """Takes in the listings. A name that two servers give to a tool leads to neither."""
+        """Takes in the listings. A name that two tools share leads to the one listed under it, or neither."""
         claims: dict[str, set[tuple[str, str]]] = {}
+        listed: dict[str, set[tuple[str, str]]] = {}
         known = [(server, name) for server in self._servers for name in self._listings.get(server, ())]
         for server, name in known + [(server or "", name) for server, name in self._by_remote_name]:
             for spelling in (name, spelling_for_models(f"{server}.{name}")):
                 claims.setdefault(spelling, set()).add((server, name))
-        self._on_servers = {spelling: found.pop() for spelling, found in claims.items() if len(found) == 1}
+            listed.setdefault(self._name_on(server, name), set()).add((server, name))
+        self._listed = {spelling: next(iter(found)) for spelling, found in listed.items() if len(found) == 1}
+        self._on_servers = {
+            spelling: next(iter(found)) for spelling, found in (claims | listed).items() if len(found) == 1
+        }
+
+    def _name_on(self, server: str, remote_name: str) -> str:
+        """Returns the listed name of an undeclared tool.
+
+        It does not depend on what else a server lists, since that varies with the caller and with time. So
+        the plain spelling is used only where no other tool could ever be listed under it.
+        """
+        plain = f"{server}_{remote_name}"
+        is_contested = (
+            plain in self._by_name
+            or names.ends_in_a_digest(plain)
+            or any(len(other) > len(server) and plain.startswith(f"{other}_") for other in self._servers)
+        )
+        is_usable = names.is_accepted(plain) and not is_contested
+        return plain if is_usable else self._with_digest(f"{server}.{remote_name}")
+
+    def _with_digest(self, key: str) -> str:
+        candidates = (names.with_digest(key, attempt) for attempt in itertools.count())
+        return next(name for name in candidates if name not in self._by_name)
+
+    def may_list(self, name: str) -> list[str]:
+        """Returns the servers on which `name` could be the listed name of a tool that is not known yet."""
+        if name in self._by_name or name in self._by_digest or name in self._listed:
+            return []
+        known_on = self._listings.keys() & self._on_servers.get(name, ())[:1]
+        is_digested = names.ends_in_a_digest(name)
+        return [
+            server
+            for server, stem in self._stems.items()
+            if server not in known_on
+            and name.startswith(stem if is_digested else f"{server}_")
+            and names.is_accepted(name)
+        ]
 
     def named(self, name: str) -> Tool:
         """An undeclared tool keeps its own name, and has the default descriptor."""
-        if tool := self._by_name.get(name):
+        if tool := self._by_name.get(name) or self._by_digest.get(name):
             return tool
         server, _, remote_name = name.partition(".")
         if remote_name and server in self._servers:
@@ -210,7 +269,9 @@ class Catalog:
         # If a descriptor has this name and leads elsewhere, this tool must not be a way around it.
         rival = self._by_name.get(name)
         update = {"upstream": server, "remote_name": remote_name, "enabled": rival is None}
-        return Tool(name, _UNDECLARED.model_copy(update=update), self._servers[server])
+        tool = Tool(name, _UNDECLARED.model_copy(update=update), self._servers[server])
+        tool.list_as(self._name_on(server, remote_name))
+        return tool
 
     def listed_schema(self, tool: Tool) -> JsonObject | None:
         return self._listings.get(tool.settings.upstream or "", {}).get(tool.remote_name or "")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from multidict import CIMultiDict
 
-from adapters import connectors, content_coding
+from adapters import connectors, content_coding, json_text
 from adapters.connectors.contract import Connector, Result
 from proxy.config import schema
+from proxy.refusals import Refusal
 from proxy.transport import credentials, redirects
 from proxy.transport.upstream_side import Client, Destination, Exchange, UpstreamError
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from proxy.transport.stdio import StdioBridge
 
 _IDENTITY = {"kind", "url", "command", "environment", "processes", "wsdl", "timeouts"}
+_MAX_REFUSAL = 64 * 1024**2
+"""It repeats the request's id, which is as long as the caller likes."""
 
 
 class Link:
@@ -24,6 +27,7 @@ class Link:
 
     def __init__(self, name: str, settings: schema.Upstream, client: Client, max_message: int) -> None:
         self._identity = settings.model_dump(include=_IDENTITY)
+        self._name = name
         self._client = client
         is_http = settings.url.startswith(("http://", "https://"))
         self.destination = Destination(settings.url if is_http else "http://unused.invalid")
@@ -33,6 +37,8 @@ class Link:
         self.connector: Connector | None = None
         self.mcp: McpClient | None = None
         self.bridge: StdioBridge | None = None
+        self.first_listing: list[json_text.JsonObject] = []
+        """The tools that a stdio server listed first, for a caller who gets no process to ask."""
         if settings.url and not settings.is_mounted:
             self.connector = connectors.connect(
                 settings.kind, settings.url, wsdl=settings.wsdl, connect_timeout=settings.timeouts.connect
@@ -69,6 +75,9 @@ class Link:
         """
         for _ in range(redirects.MAX_REDIRECTS + 1):
             answer = await send(target)
+            if self.bridge and answer.status == 503 and "Retry-After" in answer.headers:
+                turned_back()
+                raise await self._busy(answer)
             if not self.mcp or answer.status not in redirects.STATUSES:
                 return answer
             answer.close()
@@ -79,6 +88,13 @@ class Link:
                 raise UpstreamError("redirected outside its own origin; set its `url` to the final address")
             target = after
         raise UpstreamError(f"redirected more than {redirects.MAX_REDIRECTS} times; check its `url`")
+
+    async def _busy(self, answer: Exchange) -> Refusal:
+        """Returns the refusal for a bound of the stdio bridge. A plain 503 would open the breaker."""
+        with closing(answer):
+            why = json_text.parse_object(await answer.read_all(_MAX_REFUSAL))["error"]["message"]
+        message = f"The upstream '{self._name}' is busy. {why}"
+        return Refusal("BUSY", message, retry_after=float(answer.headers["Retry-After"]))
 
     async def fetch(
         self,

@@ -52,7 +52,11 @@ def _discard(pairing: asyncio.Task[ResponseHandler]) -> None:
 
 
 class StdioBridge:
-    """Requests go to the target "/", each with the header `X-Sidegate-Scope`. Nothing starts until used."""
+    """Requests go to the target "/", each with the header `X-Sidegate-Scope`. Nothing starts until used.
+
+    `X-Sidegate-Own-Client` marks a request of the sidecar's own MCP client, and `X-Sidegate-Read-Only` a call
+    that changes nothing. They tell the pool which processes can be replaced unnoticed.
+    """
 
     def __init__(self, name: str, settings: schema.Upstream, folder: Path, max_message: int) -> None:
         launch = Launch(name, settings.command, settings.environment, folder, max_message)
@@ -68,6 +72,9 @@ class StdioBridge:
         if self._pairs is None:
             self._pairs = _SocketPairs(self._endpoint)
         return await self._pairs.client.connect(self._pairs.destination, timeouts)
+
+    def release(self, scope: str) -> None:
+        self._pool.release(scope)
 
     async def close(self) -> None:
         """Returns when every process has gone. Requests still in flight are broken off."""

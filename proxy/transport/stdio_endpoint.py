@@ -28,6 +28,8 @@ DISCOVERY = 8.0
 """Some older servers never answer `server/discover`. The official client gives up after ten seconds."""
 
 _SCOPE = "X-Sidegate-Scope"
+_OWN_CLIENT = "X-Sidegate-Own-Client"
+_READ_ONLY = "X-Sidegate-Read-Only"
 _SESSION = "Mcp-Session-Id"
 _VERSION = "MCP-Protocol-Version"
 _EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
@@ -63,7 +65,10 @@ class Endpoint:
             return web.Response()
         except Declined as declined:
             request_id = message.get("id") if "method" in message else None
-            return _json(declined.status, dump(error_response(request_id, declined.code, str(declined))))
+            response = _json(declined.status, dump(error_response(request_id, declined.code, str(declined))))
+            if declined.retry_after:
+                response.headers["Retry-After"] = str(declined.retry_after)
+            return response
         except Cut:
             # Any status, and a stream that ends cleanly, would claim to know what happened.
             if request.transport:
@@ -84,13 +89,17 @@ class Endpoint:
     async def _post(self, request: web.BaseRequest, scope: str, message: JsonObject) -> web.StreamResponse:
         is_request = "method" in message and "id" in message
         if is_request and message["method"] == "initialize":
-            return await _initialize(await self._pool.new_session(scope), message)
+            session = await self._pool.new_session(scope)
+            session.is_sidecars_own = _OWN_CLIENT in request.headers
+            return await _initialize(session, message)
 
         has_envelope = VERSION_KEY in member(message, "params", "_meta")
         if _SESSION in request.headers and not has_envelope:
             session = self._pool.session(scope, request.headers[_SESSION])
             if is_request:
-                return await _relay_for(session, request, session.ask(message))
+                return await _relay_for(
+                    session, request, session.ask(message, is_read_only=_READ_ONLY in request.headers)
+                )
             session.tell(message)
             return web.Response(status=202)
 
@@ -153,7 +162,7 @@ async def _initialize(session: Session, message: JsonObject) -> web.Response:
 async def _ask_shared(shared: Shared, request: web.BaseRequest, message: JsonObject) -> web.StreamResponse:
     """The headers wait for the first message, since an error decides the status."""
     is_probe = message["method"] == "server/discover" and not shared.has_served
-    stream = shared.ask(message)
+    stream = shared.ask(message, is_read_only=_READ_ONLY in request.headers)
     try:
         first = await (_probed(stream) if is_probe else stream.next())
         if first is None or not first.is_response:

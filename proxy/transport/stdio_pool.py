@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from typing import TypeVar
 
@@ -12,7 +13,13 @@ log = logging.getLogger(__name__)
 
 IDLE = 600.0
 """Seconds after which a process with no request and no listener is stopped."""
+QUIET = 300.0
+"""Seconds of silence after which a process may be stopped for a newcomer. A model's turn can take minutes."""
+RECONNECT = 5.0
+"""Seconds that a client has to reopen its stream of notifications. The SDKs try after one."""
 SWEEP = 30.0
+_LONGEST_RETRY_AFTER = 5.0
+"""A client may leave at any time."""
 
 AnyRouter = TypeVar("AnyRouter", bound=Router)
 
@@ -49,6 +56,14 @@ class Pool:
         async with self._admission:
             return self.running_for(scope) or await self._start(Shared, scope)
 
+    def release(self, scope: str) -> None:
+        """Lets newcomers have the processes of a scope whose client has left.
+
+        They are not stopped at once, since a call that waits for approval may still need their state.
+        """
+        for router in self._usable(scope):
+            router.disconnected_at = -math.inf
+
     async def close(self) -> None:
         self._is_closed = True
         if self._sweep_timer:
@@ -84,13 +99,13 @@ class Pool:
             self._routers = [router for router in self._routers if not router.has_ended]
             if len(self._routers) < self._size:
                 return
-            spare = [router for router in self._routers if router.process.is_ending or not router.is_busy]
-            if not spare:
-                raise Declined.unavailable(
-                    f"All {self._size} processes of the server are busy (`processes`)."
+            leaving = min(self._routers, key=_idle_from)
+            if (wait := _idle_from(leaving) - time.monotonic()) > 0:
+                raise Declined.busy(
+                    f"All {self._size} processes of the server are in use. Try again when a client has left, "
+                    "or raise the upstream's `processes`.",
+                    math.ceil(min(wait, _LONGEST_RETRY_AFTER)),
                 )
-            # A client that still listens will miss its process; one that has left will not.
-            leaving = min(spare, key=lambda r: (not r.process.is_ending, r.has_listener, r.last_used))
             leaving.process.stop()
             await leaving.process.stopped()
 
@@ -101,3 +116,16 @@ class Pool:
                 router.process.stop()
         loop = asyncio.get_running_loop()
         self._sweep_timer = loop.call_later(SWEEP, self._sweep) if self._routers else None
+
+
+def _idle_from(router: Router) -> float:
+    """Returns the time from which the process may be stopped to make room for another."""
+    if router.process.is_ending:
+        return -math.inf
+    if router.is_busy or router.has_listener:
+        return math.inf
+    if router.is_replaceable:
+        return router.last_used
+    if router.disconnected_at is not None:
+        return router.disconnected_at + RECONNECT
+    return router.last_used + QUIET

@@ -20,6 +20,8 @@ MAX_HELD = 64
 MIN_BACKLOG = 8 * 1024**2
 """Bytes that a stream may fall behind. uvloop can read that much before any writer has had a turn."""
 
+_LEAVING_NO_STATE = {"initialize", "server/discover", "ping"}
+_LEAVING_NO_STATE |= {"tools/list", "prompts/list", "resources/list", "resources/templates/list"}
 _CANCELLED = "notifications/cancelled"
 _PROGRESS = "notifications/progress"
 _LOG = "notifications/message"
@@ -30,8 +32,9 @@ _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 class Declined(Exception):
     """The message was not passed to any process."""
 
-    def __init__(self, status: int, code: int, text: str) -> None:
+    def __init__(self, status: int, code: int, text: str, retry_after: int | None = None) -> None:
         super().__init__(text)
+        self.retry_after = retry_after
         self.status = status
         self.code = code
 
@@ -42,6 +45,11 @@ class Declined(Exception):
     @classmethod
     def unavailable(cls, text: str) -> "Declined":
         return cls(503, INTERNAL_ERROR, text)
+
+    @classmethod
+    def busy(cls, text: str, retry_after: int = 1) -> "Declined":
+        """Returns a refusal for one of the sidecar's own bounds, which is no fault of the server."""
+        return cls(503, INTERNAL_ERROR, text, retry_after)
 
 
 class Cut(Exception):
@@ -129,6 +137,10 @@ class Router(ABC):
         self.scope = scope
         self.last_used = time.monotonic()
         self.has_ended = False
+        self.may_hold_state = False
+        """It has been asked for more than handshakes, lists and read-only tools."""
+        self.disconnected_at: float | None = None
+        """When its client left or lost its stream of notifications, if nothing has been heard since."""
         self._limit = max(launch.max_line, MIN_BACKLOG)
         self._waiting: dict[bytes, Stream] = {}
         self.process = Process(launch, self)
@@ -141,10 +153,15 @@ class Router(ABC):
     def has_listener(self) -> bool:
         return any(stream.is_listening for stream in self._waiting.values())
 
-    def ask(self, request: JsonObject) -> Stream:
+    @property
+    @abstractmethod
+    def is_replaceable(self) -> bool:
+        """Whether its client would carry on with a new process, and notice no difference."""
+
+    def ask(self, request: JsonObject, *, is_read_only: bool = False) -> Stream:
         """The stream must be released."""
         if len(self._waiting) >= MAX_IN_FLIGHT:
-            raise Declined.unavailable(f"The server already has {MAX_IN_FLIGHT} requests in flight.")
+            raise Declined.busy(f"The server already has {MAX_IN_FLIGHT} requests in flight.")
         stream = Stream(self._limit, request)
         sent = self._as_sent(request)
         stream.key = dump(sent["id"])
@@ -152,6 +169,7 @@ class Router(ABC):
             raise Declined.invalid("A request with this id is still in flight.")
         self._send(sent)
         self._waiting[stream.key] = stream
+        self.may_hold_state |= not (is_read_only or stream.method in _LEAVING_NO_STATE)
         return stream
 
     def release(self, stream: Stream) -> bool:
@@ -191,7 +209,7 @@ class Router(ABC):
             raise Declined.unavailable("The server's process has ended.")
         if self.process.is_backed_up:
             raise Declined.unavailable("The server is not reading its input.")
-        self.last_used = time.monotonic()
+        self.last_used, self.disconnected_at = time.monotonic(), None
         self.process.write_line(dump(message))
 
     def _as_sent(self, request: JsonObject) -> JsonObject:
@@ -215,6 +233,21 @@ class Session(Router):
         super().__init__(launch, scope)
         self.id = secrets.token_urlsafe(24)
         self._held: deque[Message] = deque(maxlen=MAX_HELD)
+        self.is_sidecars_own = False
+        """Its client is the sidecar, which starts a new session when this one has ended."""
+        self._is_established = False
+
+    @property
+    def is_replaceable(self) -> bool:
+        # A handshake that is cut short is not repeated.
+        return self.is_sidecars_own and self._is_established and not self.may_hold_state
+
+    def release(self, stream: Stream) -> bool:
+        is_unanswered = super().release(stream)
+        self._is_established |= stream.method != "initialize"
+        if is_unanswered and stream.key == self._GET:
+            self.disconnected_at = time.monotonic()
+        return is_unanswered
 
     def tell(self, message: JsonObject) -> None:
         """A notification, or the response to a request of the server's."""
@@ -229,6 +262,7 @@ class Session(Router):
         if earlier := self._waiting.get(self._GET):
             earlier.end()
         stream = self._waiting[self._GET] = Stream(self._limit)
+        self.disconnected_at = None
         while self._held:
             stream.put(self._held.popleft())
         return stream
@@ -263,6 +297,10 @@ class Shared(Router):
         self.has_served = False
         """It has given a result, and so may hold state."""
         self._numbers = itertools.count(1)
+
+    @property
+    def is_replaceable(self) -> bool:
+        return not self.may_hold_state
 
     def release(self, stream: Stream) -> bool:
         """Over HTTP a client cancels by leaving; over stdio it must say so."""

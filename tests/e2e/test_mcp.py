@@ -145,9 +145,9 @@ def test_the_own_door_serves_every_permitted_tool_whatever_its_connector(sidecar
 
     async def conversation(session):
         tools = {tool.name: tool for tool in (await session.list_tools()).tools}
-        assert tools.keys() >= {"crm.get_order", "files.find", "notes.read", "local.read"}
-        assert not tools.keys() & {"notes.wipe_notes", "local.wipe_notes"}
-        assert (tools["local.read"].description, tools["local.read"].input_schema["required"]) == (
+        assert tools.keys() >= {"crm_get_order", "files_find", "notes_read", "local_read"}
+        assert not tools.keys() & {"notes_wipe_notes", "local_wipe_notes"}
+        assert (tools["local_read"].description, tools["local_read"].input_schema["required"]) == (
             "Reads one note.",
             ["path"],
         )

@@ -477,7 +477,9 @@ def test_a_process_that_stops_reading_and_a_flood_of_requests_get_503(run, monke
     run(talk)
 
 
-def test_the_longest_idle_process_makes_room_and_a_busy_one_does_not(run, join):
+def test_the_longest_idle_process_makes_room_and_a_busy_one_does_not(run, join, monkeypatch):
+    monkeypatch.setattr(stdio_pool, "QUIET", 0)
+
     async def talk(bridge):
         ann, bob = await join(bridge, "ann"), await join(bridge, "bob")
         bobs, anns = await bob.pid(), await ann.pid()
@@ -489,6 +491,47 @@ def test_the_longest_idle_process_makes_room_and_a_busy_one_does_not(run, join):
             task.cancel()
 
     run(talk, processes=2)
+
+
+def test_a_client_between_calls_keeps_its_process_and_the_newcomer_is_told_to_wait(run, join):
+    async def talk(bridge):
+        ann = await join(bridge, "ann")
+        anns = (await ann.result("work"))["pid"]
+        for method in ("ping", "initialize"):
+            answer = await fetch(*Peer(bridge, "bob").request(method))
+            assert (answer.status, dict(answer.headers)["Retry-After"]) == (503, "5")
+        assert await ann.pid() == anns
+
+    run(talk, processes=1)
+
+
+def test_a_listening_client_keeps_its_process_until_its_stream_breaks(run, monkeypatch):
+    async def talk(bridge):
+        ann, bob = await Peer(bridge).initialize(), Peer(bridge, "bob")
+        monkeypatch.setattr(stdio_pool, "QUIET", 0)
+        with closing(await ann.listen()):
+            assert await bob.status("ping") == 503
+            monkeypatch.setattr(stdio_pool, "QUIET", 1000)
+        assert await bob.status("ping") == 503  # It may be about to reconnect.
+        monkeypatch.setattr(stdio_pool, "RECONNECT", 0)
+        while await bob.status("ping") == 503:
+            pass
+        assert await ann.status("ping") == 404
+
+    run(talk, processes=1)
+
+
+def test_a_client_that_calls_after_losing_its_stream_has_not_left(run, monkeypatch):
+    monkeypatch.setattr(stdio_pool, "RECONNECT", 0)
+
+    async def talk(bridge):
+        ann = await Peer(bridge).initialize()
+        (await ann.listen()).close()
+        await until(lambda: not bridge._pool.session("ann", ann.session["Mcp-Session-Id"]).has_listener)
+        await ann.pid()
+        assert await Peer(bridge, "bob").status("ping") == 503
+
+    run(talk, processes=1)
 
 
 def test_concurrent_first_requests_start_one_process(run):

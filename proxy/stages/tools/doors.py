@@ -61,6 +61,7 @@ def given_in(body: bytes) -> JsonObject:
 def by_name(call: Call, name: str, given: JsonObject) -> None:
     use = ToolUse(call.tool_named(name), given)
     use.page_token = given.pop(PAGE_ARGUMENT, None)
+    use.called_as = name if call.runtime.catalog.may_list(name) else None
     begin(call, use)
 
 

@@ -1,14 +1,19 @@
 """Whatever a tool answered, as the one envelope of the tool API and `/mcp`."""
 
+import base64
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
+from urllib.parse import quote
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters import dialect, tool_answers
 from adapters.connectors.contract import Result
 from adapters.json_text import JsonObject
+from adapters.mcp import content
 from adapters.tool_answers import Reading
 from proxy.call import Call, ToolUse
 from proxy.limits import cooldowns
@@ -35,6 +40,8 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
             len(result.body), partial(results.reading_of, call, use, result, guard)
         )
     if reading.failure is not None:
+        if call.mcp:
+            call.mcp.blocks = await _guarded(call, guard, reading.blocks, len(result.body))
         raise _failure(call, use, result, reading, guard)
     if reading.is_binary:
         guard.require_no_text(reading.data["content_type"])
@@ -46,6 +53,14 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
             len(result.body), partial(guard.message if reading.is_blocks else guard.data, data)
         )
     use.data, use.is_empty = data, data is None
+    if mcp := call.mcp:
+        if reading.is_blocks:
+            mcp.blocks, mcp.is_content_only = data, True
+        elif file := _file_in(call, use, result, reading, data):
+            mcp.blocks, mcp.is_content_only = [file], True
+        else:
+            blocks = _on_this_page(use, reading, page if name else None)
+            mcp.blocks = await _guarded(call, guard, blocks, len(result.body))
     envelope = dialect.success(data)
     if call.judged and call.judged.said.unconfirmed:
         envelope["unconfirmed"] = True
@@ -59,6 +74,35 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
         if call.mcp and page.end < page.total:
             envelope["page"]["hint"] = 'For more rows, repeat the call with "_page" set to `next`.'
     return envelope
+
+
+async def _guarded(
+    call: Call, guard: ResultGuard, blocks: Sequence[JsonObject], size: int
+) -> Sequence[JsonObject]:
+    if not (blocks and call.guards_results):
+        return blocks
+    guarded: list[JsonObject] = await beside_the_loop(size, partial(guard.message, list(blocks)))
+    return guarded
+
+
+def _on_this_page(use: ToolUse, reading: Reading, page: paging.Page | None) -> Sequence[JsonObject]:
+    """Returns the blocks for this page: those that are its rows, or else all of them on the first page."""
+    start = use.page.start if use.page else 0
+    if page and not reading.is_structured and len(reading.blocks) == page.total:
+        return reading.blocks[start : page.end]
+    return () if start else reading.blocks
+
+
+def _file_in(call: Call, use: ToolUse, result: Result, reading: Reading, data: Any) -> JsonObject | None:
+    """Returns an HTTP tool's answer as a content block if it is a file. `data` has been guarded."""
+    content_type = CIMultiDict(result.headers).get("Content-Type", "")
+    uri = f"sidegate://results/{quote(use.tool.key, safe='')}/{call.id}"
+    if reading.is_binary:
+        return content.file_block(content_type, data["base64"], uri)
+    if isinstance(data, str) and content.is_file_type(content_type):  # Its bytes happen to be valid text.
+        raw = data.encode(tool_answers.charset_of(content_type), "backslashreplace")
+        return content.file_block(content_type, base64.b64encode(raw).decode(), uri)
+    return None
 
 
 async def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:

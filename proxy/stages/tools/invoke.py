@@ -33,7 +33,9 @@ class Courier:
             self.headers["traceparent"] = call.traceparent
         self.headers |= call.trace_headers or {}
         if upstream.link.bridge:
-            self.headers["X-Sidegate-Scope"] = self.scope
+            self.headers |= {"X-Sidegate-Scope": self.scope, "X-Sidegate-Own-Client": "1"}
+            if call.use and call.use.tool.settings.permission == "read_only":
+                self.headers["X-Sidegate-Read-Only"] = "1"
         self._is_armed = False
         self.has_sent = False
 
@@ -56,6 +58,14 @@ class Courier:
 
     def _note_sent(self, may_have_run: bool) -> None:
         self.has_sent = may_have_run
+
+
+def release_processes(call: Call) -> None:
+    """Tells the stdio servers that the caller's session is over, so that others may have its processes."""
+    scope = fingerprint(stored.mcp_scope(call), [])
+    for upstream in call.runtime.upstreams.values():
+        if bridge := upstream.link.bridge:
+            bridge.release(scope)
 
 
 async def invoke(call: Call, use: ToolUse) -> Result:

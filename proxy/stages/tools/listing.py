@@ -16,6 +16,7 @@ from proxy.call import Call, Judged
 from proxy.config import built_ins
 from proxy.policy import inputs
 from proxy.policy.inputs import Action
+from proxy.refusals import Refusal
 from proxy.runtime import Upstream
 from proxy.stages import observing
 from proxy.stages.authorize import report_hidden
@@ -23,8 +24,8 @@ from proxy.stages.caller import caller_digest
 from proxy.stages.judging import judge
 from proxy.stages.tools import mcp_doors, mcp_sessions
 from proxy.stages.tools.invoke import Courier
-from proxy.tools import arguments, paging
-from proxy.tools.catalog import Tool, spelling_for_models
+from proxy.tools import arguments, names, paging
+from proxy.tools.catalog import Tool
 from proxy.transport.upstream_side import UpstreamError
 
 log = logging.getLogger(__name__)
@@ -72,14 +73,24 @@ async def permitted_tools(call: Call) -> list[Listed]:
         for tool in runtime.catalog.declared
         if tool.key == tool.name and (tool.server or (call.mcp is None and tool.name not in ours))
     }
-    lists = await asyncio.gather(*(_ask(call, server) for server in servers))
-    for server, entries in zip(servers, lists, strict=True):
-        for tool, entry in await _tools_of(call, server.name, entries):
+    for tools in await asyncio.gather(*(tools_on(call, server) for server in servers)):
+        for tool, entry in tools:
             if tool.is_declared or tool.key not in found:
                 found[tool.key] = tool, entry
     candidates = [each for each in found.values() if each[0].key == each[0].name]
     allowed = await _allowed(call, [Action.of_tool(tool, "offer") for tool, _ in candidates])
     return [_listed(*each) for each, is_allowed in zip(candidates, allowed, strict=True) if is_allowed]
+
+
+async def tools_on(call: Call, server: Upstream) -> list[tuple[Tool, JsonObject]]:
+    """Asks the server for its tools, and returns each with its entry. The catalog learns their names."""
+    return await _tools_of(call, server.name, await _ask(call, server))
+
+
+def update_catalog(call: Call) -> None:
+    """Makes new listings known to this call, and to the configuration that may have been loaded since."""
+    for catalog in {call.runtime.catalog, call.runtime.latest.catalog}:
+        catalog.learn()
 
 
 async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
@@ -95,7 +106,17 @@ async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
                 from proxy.stages import taping
 
                 return await taping.tools_of(call, tape, server.name, ask)
-            return await ask()
+            entries = await ask()
+            if server.link.bridge and not server.link.first_listing:
+                server.link.first_listing = entries
+            return entries
+    except Refusal as refusal:
+        if refusal.code != "BUSY":
+            raise
+        # A client lists once, so tools that were left out would stay hidden after a process became free.
+        if not server.link.first_listing:
+            log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, refusal.message)
+        return server.link.first_listing
     except (TimeoutError, UpstreamError, Unreadable, Broken, Rejected) as error:
         why = call.runtime.scrubber.text(str(error)) or "did not answer in time"
         log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, why)
@@ -105,7 +126,7 @@ async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
 async def _tools_of(call: Call, server: str, entries: list[Any]) -> list[tuple[Tool, JsonObject]]:
     named = [entry for entry in entries if _read(entry, lambda each: name_at(each, "name", "a tool"))]
     if await call.runtime.stores.note_listing(server, named):
-        call.runtime.latest.catalog.learn()
+        update_catalog(call)
     return [(call.runtime.catalog.on_server(server, entry["name"]), entry) for entry in named]
 
 
@@ -125,10 +146,11 @@ def _listed(tool: Tool, remote: JsonObject) -> Listed:
         schema["required"] = list(dict.fromkeys([*in_path, *schema.get("required", [])]))
     if paging.is_expected(tool) and isinstance(schema["properties"], dict):
         schema["properties"] = schema["properties"] | paging.ARGUMENT
+    description = tool.settings.description or str(remote.get("description") or "")
     return Listed(
         tool.name,
-        spelling_for_models(tool.name),
-        tool.settings.description or str(remote.get("description") or ""),
+        tool.listed_name,
+        description or (tool.name if names.ends_in_a_digest(tool.listed_name) else ""),
         schema,
         tool.settings.permission == "read_only",
         tool.is_idempotent,

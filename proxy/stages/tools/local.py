@@ -10,7 +10,7 @@ from adapters import dialect, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
-from adapters.tool_lists import FORMS
+from adapters.tool_lists import FORMS, for_an_mcp_client
 from proxy.call import Call, McpExchange
 from proxy.redaction import sensitive
 from proxy.refusals import Refusal
@@ -18,6 +18,7 @@ from proxy.stages import runaway
 from proxy.stages.audit import unavailable
 from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import listing, mcp_sessions, recall
+from proxy.stages.tools.invoke import release_processes
 from proxy.stages.tools.present import json_response
 
 _CAPABILITIES: JsonObject = {"tools": {}}
@@ -61,6 +62,7 @@ async def _mcp(call: Call, mcp: McpExchange) -> web.Response:
     message, headers = mcp.message, {"X-Sidegate-Request-Id": call.id}
     if call.method == "DELETE" and mcp.session:
         await mcp_sessions.end(call, mcp.session)
+        release_processes(call)
         return web.Response(headers=headers)
     if call.method != "POST":  # It has nothing to announce, and MCP says to say so thus.
         return web.Response(status=405, headers=headers | {"Allow": "POST, DELETE"})
@@ -77,7 +79,7 @@ async def _mcp(call: Call, mcp: McpExchange) -> web.Response:
 async def _result(call: Call, mcp: McpExchange) -> JsonObject:
     match mcp.message.method, mcp.is_sessionless:
         case "tools/list", _:
-            tools = list(map(FORMS["mcp"], await listing.permitted_tools(call)))
+            tools = list(map(for_an_mcp_client, await listing.permitted_tools(call)))
             return {"tools": tools} | (_PER_CALLER if mcp.is_sessionless else {})
         case "initialize", False:
             asked = json_text.text_at(mcp.message.params, "protocolVersion")

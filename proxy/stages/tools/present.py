@@ -45,7 +45,8 @@ async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
 
 def _enveloped(call: Call, envelope: JsonObject) -> web.Response:
     if mcp := call.mcp:
-        result = messages.tool_result(envelope)
+        write = messages.content_result if mcp.is_content_only else messages.tool_result
+        result = write(envelope, mcp.blocks)
         envelope = messages.result(mcp.message.id, result, is_sessionless=mcp.is_sessionless)
     return json_response(call, envelope)
 
