@@ -8,14 +8,12 @@ from pathlib import Path
 
 import pypdf
 import webencodings
-from bs4 import BeautifulSoup
 from bs4.dammit import EncodingDetector
-from markdownify import MarkdownConverter
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
 from adapters import saved_text
 from adapters.errors import Malformed, TooLarge
-from proxy.knowledge import words
+from proxy.knowledge import html_text, pdf_text, words
 from proxy.knowledge.library import Chunk
 
 MAX_BYTES = 64 * 1024**2
@@ -28,11 +26,6 @@ _FENCE_OR_HEADING = re.compile(
     r"(?ms)\A---[ \t]*\n.*?^---[ \t]*$|^(```|~~~).*?^\1"
     r"|^(?:#{1,6}[ \t\u3000]+|(?=\S[^\n]*\n(?:={3,}|-{3,})[ \t]*$))([^\n]+)"
 )
-_UNSEEN = "script, style, template, noscript, [hidden]:not([hidden=until-found])"
-_BLOCKS = (
-    "title, summary, details, header, footer, main, nav, aside, address, option, legend, fieldset, button"
-)
-"""markdownify would join their words to their neighbours'."""
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -96,16 +89,8 @@ def _as_markdown(content: bytes, encoding: str | None) -> str:
         text = content.decode(encoding) if encoding else webencodings.decode(content, label, "strict")[0]
     except (UnicodeError, LookupError):
         raise Malformed(_wrong_encoding(encoding or label)) from None
-    page = BeautifulSoup(text.removeprefix("\ufeff"), "html5lib")
-    for element in page.select(_UNSEEN):
-        element.extract()
-    for element in page.select(_BLOCKS):
-        element.name = "p"
-    converter = MarkdownConverter(
-        heading_style="atx", escape_asterisks=False, escape_underscores=False, strip=["a", "img"]
-    )
     try:
-        return _NOT_TEXT.sub("", converter.convert_soup(page))
+        return _NOT_TEXT.sub("", html_text.as_markdown(text.removeprefix("\ufeff")))
     except RecursionError:
         raise Malformed("its elements are nested too deeply") from None
 
@@ -113,7 +98,7 @@ def _as_markdown(content: bytes, encoding: str | None) -> str:
 def _pages(file: Path) -> Iterator[tuple[int, str]]:
     content = io.BytesIO(file.read_bytes())
     try:
-        texts = [page.extract_text() for page in pypdf.PdfReader(content).pages]
+        texts = [pdf_text.text_of(page) for page in pypdf.PdfReader(content).pages]
     except pypdf.errors.FileNotDecryptedError:
         raise Malformed("it needs a password; save a copy without one") from None
     except Exception as error:  # A damaged file can make the library raise anything.

@@ -15,6 +15,12 @@ _MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
 """Vowel signs and accents, which `re` takes for no part of a word."""
 _RUNS = re.compile(f"([{_UNSPACED}]+)|(?:[^\\W_{_UNSPACED}]|[{_MARKS}])+")
 _ONLY_UNSPACED = re.compile(f"[{_UNSPACED}]+")
+_RAISED, _LOWERED, _FRACTIONS = "⁰¹²³⁴-⁹", "₀-₉", "¼-¾⅐-⅞"
+_MARK_BESIDE_TEXT = re.compile(
+    rf"(?<=\d)(?=[{_RAISED}{_LOWERED}{_FRACTIONS}①-⑳])|(?<=[{_RAISED}{_LOWERED}{_FRACTIONS}①-⑳])(?=\d)"
+    rf"|(?<=[A-Za-z]{{3}})(?=[{_RAISED}™℠])|(?<=[{_RAISED}])(?=[A-Za-z]{{3}})"
+)
+"""Normalising would make 491 of 49¹, 11/2 of 1½ and plan1 of plan¹. A unit such as m² stays whole."""
 _LONGEST = 64
 _STEMMER = Stemmer.Stemmer("english")
 _FILLERS = frozenset(
@@ -31,7 +37,8 @@ _FILLERS = frozenset(
 
 def terms_in(text: str) -> list[str]:
     terms: list[str] = []
-    for match in _RUNS.finditer(unicodedata.normalize("NFKC", text).casefold().replace("\xad", "")):
+    spaced = text if text.isascii() else _MARK_BESIDE_TEXT.sub(" ", text)
+    for match in _RUNS.finditer(unicodedata.normalize("NFKC", spaced).casefold().replace("\xad", "")):
         if run := match[1]:
             terms += [*run, *map("".join, pairwise(run))]
         else:

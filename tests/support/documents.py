@@ -16,10 +16,13 @@ def _named(**members):
 
 
 def pdf(*pages, password=None):
+    """Each page is a line of text, or the bytes of a content stream, in which the font is /F1."""
     writer, font = pypdf.PdfWriter(), _named(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")
     for text in pages:
         page, content = writer.add_blank_page(600, 800), StreamObject()
-        content.set_data(b"BT /F1 12 Tf 50 700 Td (%b) Tj ET" % text.encode())
+        content.set_data(
+            text if isinstance(text, bytes) else b"BT /F1 12 Tf 50 700 Td (%b) Tj ET" % text.encode()
+        )
         page.update(_named(Resources=_named(Font=_named(F1=font))))
         page.replace_contents(content)
     if password:

@@ -1,0 +1,76 @@
+"""How each element of a page is displayed, as far as its tag, its class and the page's own CSS tell."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from bs4 import BeautifulSoup, Tag
+from soupsieve import SelectorSyntaxError
+
+Display = Literal["raised", "lowered", "struck", "apart", "spread", "unseen"]
+"""`apart` is a box of its own, and `spread` a box in which each child is one."""
+
+_MAX_RULES = 200
+"""Each rule that matters costs a pass over the page."""
+_BY_TAG: dict[str, Display] = {"sup": "raised", "sub": "lowered"}
+_BY_TAG |= dict.fromkeys(("s", "del", "strike"), "struck")
+_BY_CLASS: dict[Display, re.Pattern[str]] = {
+    "raised": re.compile(
+        r"sup|superscript|align-super|footnote-?(ref|reference|anchor|mark)|msofootnotereference"
+    ),
+    "lowered": re.compile(r"subscript|align-sub"),
+    "struck": re.compile(r"(.*[-_])?(line-?through|strike-?(through|out))|strike|struck"),
+}
+_BY_DECLARATION: dict[Display, re.Pattern[str]] = {
+    "raised": re.compile(r"(?:vertical-align|font-variant-position|baseline-shift):super"),
+    "lowered": re.compile(r"(?:vertical-align|font-variant-position|baseline-shift):sub"),
+    "struck": re.compile(r"text-decoration(?:-line)?:[^;]*line-through"),
+    "apart": re.compile(
+        r"display:(?:block|inline-block|table|list-item|none)|float:[lr]|position:(?:abs|fix)"
+    ),
+    "spread": re.compile(r"display:(?:inline-)?(?:flex|grid)"),
+    "unseen": re.compile(r"display:none|visibility:hidden"),
+}
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
+
+
+def displays_in(page: BeautifulSoup) -> dict[int, set[Display]]:
+    """Returns them by the `id()` of each element that has any. No linked style sheet is fetched."""
+    found: dict[int, set[Display]] = {}
+    for selector, displays in list(_rules(page))[:_MAX_RULES]:
+        with suppress(SelectorSyntaxError, NotImplementedError):  # Such as `::before`, which is no element.
+            for element in page.select(selector):
+                found.setdefault(id(element), set()).update(displays)
+    for element in page.find_all():
+        if own := _own(element):
+            found.setdefault(id(element), set()).update(own)
+    return found
+
+
+def _rules(page: BeautifulSoup) -> Iterator[tuple[str, set[Display]]]:
+    """Yields those that may apply. Another rule may show what one hides, so none makes anything unseen."""
+    classes = {name for element in page.find_all(class_=True) for name in element.get_attribute_list("class")}
+    for sheet in page.find_all("style"):
+        for rule in _COMMENT.sub("", "".join(map(str, sheet.contents))).split("}"):
+            before, _, declarations = rule.rpartition("{")
+            if displays := _declared(declarations) - {"unseen"}:
+                for selector in re.split(r"[{;]", before)[-1].split(","):
+                    if classes.issuperset(re.findall(r"\.([\w-]+)", selector.partition(":not")[0])):
+                        yield selector, displays
+
+
+def _declared(declarations: str) -> set[Display]:
+    compact = "".join(declarations.lower().split())
+    return {display for display, pattern in _BY_DECLARATION.items() if pattern.search(compact)}
+
+
+def _own(element: Tag) -> set[Display]:
+    found = _declared(str(element["style"])) if element.has_attr("style") else set()
+    if element.name in _BY_TAG:
+        found.add(_BY_TAG[element.name])
+    if element.get("role") == "doc-noteref":
+        found.add("raised")
+    for name in element.get_attribute_list("class"):
+        found.update(display for display, pattern in _BY_CLASS.items() if pattern.fullmatch(name.lower()))
+    return found
