@@ -1,7 +1,6 @@
 """A parsed document, which knows its lines and keeps a bad value from spoiling the rest."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from adapters.json_text import JsonObject, quote
@@ -9,12 +8,14 @@ from adapters.json_text import JsonObject, quote
 _MAX_DIGITS = 300
 
 
-@dataclass(frozen=True)
 class BadValue:
-    """Stands in for a value that cannot be read, so that only the operations which use it are lost."""
+    """Stands in for a value that cannot be read, so that only the operations which use it are lost.
 
-    cause: str
-    line: int | None = None
+    It is no dataclass, since orjson would write one as if it were data.
+    """
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        self.cause, self.line = cause, line
 
 
 class Document(JsonObject):

@@ -286,3 +286,129 @@ def test_a_bad_document_is_refused_with_its_cause(run, content, cause):
 def test_a_bad_flag_is_named(run, flags, cause):
     with pytest.raises(CommandError, match=cause):
         run(document({"/x": {"get": {}}}), **flags)
+
+
+FORM = "application/x-www-form-urlencoded"
+DEEP = {"style": "deepObject", "explode": True}
+
+
+def test_nested_fields_are_imported_with_the_way_their_lists_are_written(one):
+    lines = {"type": "array", "items": record(price=TEXT)}
+    fields = record(card=record(cvc=TEXT), expand=TEXTS, tags=TEXTS, lines=lines, note=record(a=TEXT))
+    encoding = {"card": DEEP, "expand": DEEP, "note": {"contentType": "application/json"}}
+    operation = {
+        "parameters": [
+            parameter("created", schema=record(gt=TEXT), **DEEP),
+            parameter("ids", schema=TEXTS, **DEEP),
+        ],
+        "requestBody": {"content": {FORM: {"schema": fields, "encoding": encoding}}},
+    }
+    tool, said = one(operation)
+    assert list(tool.parameters["properties"]) == ["created", "ids", "card", "expand", "tags", "lines"]
+    assert tool.brackets == ["ids", "expand", "lines"]
+    assert "`lines` has no `style`" in said
+    assert re.search("left out the form field `note`.*application/json", said)
+
+
+def test_two_parameters_may_share_a_segment(one):
+    tool, _ = one({}, "get", "/compare/{base}...{head}")
+    assert tool.parameters["required"] == ["base", "head"]
+
+
+@pytest.mark.parametrize("write", [json.dumps, yaml.safe_dump])
+@pytest.mark.parametrize("as_json", [False, True])
+def test_an_integer_beyond_64_bits_keeps_its_digits(run, write, as_json):
+    seed = {"type": "integer", "minimum": -9223372036854776000, "maximum": 10**30, "default": 2**64 + 1}
+    content = write(document({"/x": {"post": {"requestBody": body(record(seed=seed))}}}))
+    assert run(content.encode(), json=as_json)[0]["shop.post_x"].parameters == record(seed=seed)
+
+
+def test_a_pattern_that_the_sidecar_cannot_run_costs_only_that_keyword(one):
+    options = [TEXT | {"pattern": "^(?!a)"}, TEXT | {"pattern": "^a"}]
+    tool, said = one({"parameters": [parameter("p", schema={"oneOf": options})]})
+    assert tool.parameters["properties"]["p"] == {"anyOf": [TEXT, options[1]]}
+    assert "left out `pattern" in said
+
+
+ONE_BAD = """\
+openapi: 3.1.0
+paths:
+  /x:
+    get: {summary: Good.}
+    post:
+      summary: Bad.
+      %s
+components:
+  schemas:
+    Twice:
+      type: string
+      type: number
+    Lost: {$ref: "#/nowhere"}
+"""
+
+
+def with_schema(schema):
+    return f"requestBody: {{content: {{application/json: {{schema: {schema}}}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("member", "cause", "line"),
+    [
+        ("summary: Again.", "'summary' is there twice", 7),
+        (
+            "parameters: [{name: a, in: query, required: true, required: false}]",
+            "'required' is there twice",
+            7,
+        ),
+        ("parameters: [{in: query}]", "lacks its `name`", 7),
+        ("parameters: 7", "not a list", 5),
+        ("parameters: *nothing", "has no anchor", 7),
+        ("requestBody: {[a]: b}", "plain name", 7),
+        (with_schema("{$ref: '#/components/schemas/Twice'}"), "'type' is there twice", 12),
+        (with_schema("{$ref: '#/components/schemas/Lost'}"), "points at nothing", 13),
+        (with_schema("{enum: [!!binary aGk=]}"), "JSON cannot hold", 7),
+        (with_schema("{maximum: 1e999}"), "JSON cannot hold", 7),
+        (with_schema("&self {items: *self}"), "contains itself", 7),
+        (with_schema("{enum: " + "[" * 900 + "]" * 900 + "}"), "", 5),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_one_bad_operation_is_skipped_and_named_with_its_line(run, member, cause, line):
+    tools, said = run((ONE_BAD % member).encode())
+    assert list(tools) == ["shop.get_x"]
+    assert re.search(rf"(?m)^skipped POST /x: .*{cause}.* \(line {line}\)$", said)
+
+
+def test_a_bad_value_in_what_is_not_imported_costs_nothing(run):
+    member = "x-sample: !!binary aGk=\n      " + with_schema("{type: object, example: {a: 1, a: 2}}")
+    assert list(run((ONE_BAD % member).encode())[0]) == ["shop.get_x", "shop.post_x"]
+
+
+def test_a_fault_in_json_has_its_line_too(run):
+    paths = {"/x": {"get": {"summary": "Cut {\ud83d"}, "post": {"parameters": [{"$ref": "#/gone"}]}}}
+    text = json.dumps(document(paths), indent=1)
+    tools, said = run(text.encode())
+    assert tools["shop.get_x"].description == "Cut {\ufffd"
+    assert f"points at nothing (line {text[: text.index('$ref')].count(chr(10))})" in said
+
+
+def test_no_value_in_one_operation_costs_another(run):
+    schema = record(a=TEXTS | {"default": ["a"]}, b={"oneOf": [TEXT, record(c=TEXT)]}) | {"required": ["a"]}
+    form = {"content": {FORM: {"schema": schema, "encoding": {"b": DEEP}}}}
+    operation = {"operationId": "a", "parameters": [parameter("p")], "requestBody": form}
+    operation |= {"responses": {"200": body(schema)}}
+
+    def spoilt(value, odd):
+        """Yields a copy for each place at which the odd value can stand."""
+        yield odd
+        if isinstance(value, dict):
+            yield from (value | {key: each} for key in value for each in spoilt(value[key], odd))
+        elif isinstance(value, list):
+            yield from ([each, *value[1:]] for each in spoilt(value[0], odd))
+
+    odd_values = [None, 7, "x", True, [[]], {"$ref": 7}, {"a": {}}, 10**400, float("nan")]
+    bad = [each for odd in odd_values for each in spoilt(operation, odd)]
+    paths = {f"/x{n}": {"post": each} for n, each in enumerate(bad)} | {"/good": {"get": {}}}
+    tools, said = run(document(paths))
+    assert "shop.get_good" in tools
+    assert len(tools) + len(re.findall("(?m)^skipped POST", said)) == len(paths)
