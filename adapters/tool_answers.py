@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     is_blocks: bool = False
     """It is the content of an MCP result, not all of it text."""
     blocks: Sequence[JsonObject] = ()
-    """The content blocks of an MCP result that `data` or `failure` does not stand for."""
+    """The content blocks of an MCP result that may say more than `data` or `failure`."""
     is_structured: bool = False
     """`data` is an MCP result's structured content."""
 
@@ -162,7 +162,7 @@ def read_mcp(reply: JsonObject) -> Reading:
     if result.get("isError"):
         return Reading(failure="\n".join(texts), blocks=[each for each in blocks if not _is_bare_text(each)])
     if (structured := result.get("structuredContent")) is not None:
-        return Reading(structured, blocks=_beyond(structured, blocks), is_structured=True)
+        return Reading(structured, blocks=blocks, is_structured=True)
     if len(texts) != len(blocks):
         return Reading(blocks, is_blocks=True)
     values = [parsed(text) if text.lstrip()[:1] in ("{", "[") else text for text in texts]
@@ -177,7 +177,7 @@ def _is_bare_text(block: JsonObject) -> bool:
     return block.get("type") == "text" and not (block.get("annotations") or block.get("_meta"))
 
 
-def _beyond(structured: Any, blocks: list[JsonObject]) -> list[JsonObject]:
+def without_repeats(blocks: Sequence[JsonObject], structured: Any) -> list[JsonObject]:
     """Returns the blocks without the text that only repeats the structured content, as MCP recommends."""
     texts = [json_text.text_at(block, "text") for block in blocks if _is_bare_text(block)]
     # SDKs wrap a value that is no object in one, and write a list as one block for each item.

@@ -75,7 +75,16 @@ async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange
     if not target.startswith("/"):
         target = f"/{target}"
     if not call.is_proxied_mcp:
-        return await _send_to(call, method, body, timeouts, target)
+        answer = await _send_to(call, method, body, timeouts, target)
+        # At a mount the caller follows a redirect. At Sidegate's own doors nobody else can.
+        location = answer.headers.get("Location") if call.own_door and call.use else None
+        if location and (
+            moved := upstream.link.redirects.with_other_slash(answer.status, method, target, location)
+        ):
+            call.is_sent = False
+            answer.close()
+            return await _send_to(call, method, body, timeouts, moved)
+        return answer
 
     def turned_back() -> None:
         call.is_sent = False

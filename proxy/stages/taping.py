@@ -194,7 +194,7 @@ class _Overheard:
     def close(self) -> None:
         exchange, heard, self._heard = self._exchange, self._heard, None
         exchange.close()
-        if self._call.is_proxied_mcp and exchange.status in redirects.STATUSES:
+        if exchange.status in redirects.STATUSES and (self._call.is_proxied_mcp or not self._call.is_sent):
             return  # The answer that it leads to is recorded.
         # Half of a value would not be recognised.
         if heard is not None and exchange.status and (exchange.is_all_here or self._call.outcome == "ok"):

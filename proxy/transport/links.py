@@ -33,7 +33,7 @@ class Link:
         self.destination = Destination(settings.url if is_http else "http://unused.invalid")
         self.endpoint = self.destination.route.url.raw_path
         """The path of an MCP server, exactly as it was written."""
-        self._redirects = redirects.Redirects(self.destination.route.url)
+        self.redirects = redirects.Redirects(self.destination.route.url)
         self.connector: Connector | None = None
         self.mcp: McpClient | None = None
         self.bridge: StdioBridge | None = None
@@ -81,8 +81,8 @@ class Link:
             if not self.mcp or answer.status not in redirects.STATUSES:
                 return answer
             answer.close()
-            after = self._redirects.target_after(target, answer.headers.get("Location"))
-            self._redirects.require_not_run(answer.status, method, target, after, is_write=is_write)
+            after = self.redirects.target_after(target, answer.headers.get("Location"))
+            self.redirects.require_not_run(answer.status, method, target, after, is_write=is_write)
             turned_back()
             if after is None:
                 raise UpstreamError("redirected outside its own origin; set its `url` to the final address")

@@ -1,8 +1,10 @@
-"""Decides which redirects of an MCP server are followed.
+"""Decides which redirects of an MCP server or an HTTP tool are followed.
 
 A redirect supplies only a path and a query. The request goes to the configured origin again, with the
 same method and body, so credentials cannot reach another host.
 """
+
+from urllib.parse import unquote
 
 from yarl import URL
 
@@ -38,6 +40,18 @@ class Redirects:
         except ValueError:
             return None
         return url.raw_path_qs if is_same_port and (url.scheme == own.scheme or is_downgrade) else None
+
+    def with_other_slash(self, status: int, method: str, target: str, location: str | None) -> str | None:
+        """Returns the target with its final slash added or removed, if that is all that a redirect asks.
+
+        Any other path of an HTTP service could be another tool's, which policy has not judged.
+        """
+        if status not in STATUSES or (status in _MAY_FOLLOW_AN_ACTION and method not in ("GET", "HEAD")):
+            return None
+        path, mark, query = target.partition("?")
+        other = path.removesuffix("/") if path.endswith("/") else f"{path}/"
+        asked = (self.target_after(target, location) or "").partition("?")[0]
+        return other + mark + query if asked and unquote(asked) == unquote(other) else None
 
     def require_not_run(
         self, status: int, method: str, target: str, after: str | None, *, is_write: bool

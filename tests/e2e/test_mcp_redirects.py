@@ -29,7 +29,7 @@ def configuration(url, notes):
             "notes": {"kind": "mcp", "url": notes.url},
             "files": {"auth": {"type": "hmac", "secret": SECRET, "header": "X-Signature"}},
         },
-        agents={"support": {"tools": ["files.*", "notes.*"]}},
+        agents={"support": {"tools": ["crm.*", "files.*", "notes.*"]}},
     )
 
 
@@ -116,3 +116,21 @@ def test_a_loop_ends_with_a_clear_error(sidecar, upstream, door):
     ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
     assert (ending.code, len(doors.executions(upstream))) == ("UPSTREAM_FAILED", 6)
     assert "redirected more than 5 times" in ending.error["message"]
+
+
+@pytest.mark.parametrize(
+    ("status", "location", "code", "targets"),
+    [
+        (307, "/api/send/", None, ["/api/send", "/api/send/"]),
+        (303, "/api/send/", "TOOL_FAILED", ["/api/send"]),
+        (307, "/api/export", "TOOL_FAILED", ["/api/send"]),
+    ],
+)
+def test_an_http_tool_is_followed_only_to_its_own_path_with_a_slash(
+    sidecar, upstream, status, location, code, targets
+):
+    upstream.answers(
+        lambda each: each.send(b"{}", status if each.target == "/api/send" else 200, {"Location": location})
+    )
+    ending = doors.Door("/mcp", "crm").call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    assert (ending.code, [each.target for each in upstream.received]) == (code, targets)

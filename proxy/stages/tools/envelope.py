@@ -90,7 +90,13 @@ def _on_this_page(use: ToolUse, reading: Reading, page: paging.Page | None) -> S
     start = use.page.start if use.page else 0
     if page and not reading.is_structured and len(reading.blocks) == page.total:
         return reading.blocks[start : page.end]
-    return () if start else reading.blocks
+    if start:
+        return ()
+    return (
+        tool_answers.without_repeats(reading.blocks, reading.data)
+        if reading.is_structured
+        else reading.blocks
+    )
 
 
 def _file_in(call: Call, use: ToolUse, result: Result, reading: Reading, data: Any) -> JsonObject | None:

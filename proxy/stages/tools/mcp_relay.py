@@ -22,6 +22,7 @@ from proxy.transport.headers import forget_old_body
 from proxy.transport.upstream_side import Exchange, UpstreamError
 
 _LOOK_UP_EVERY = 0.5
+_MAX_HELD = 64 * 1024
 _DESCRIBING = ("initialize", "server/discover", "tools/list")
 """A schema with a masked example in it might no longer be one."""
 
@@ -80,10 +81,24 @@ async def _events(
     decoder = content_coding.Decoder(outgoing.get("Content-Encoding", ""), call.runtime.config.bounds.body)
     forget_old_body(outgoing)
     can_resume = False
-    with _even_if_the_caller_left(call):
-        await relay.open_stream(call, answer, outgoing)
-    assert call.stream is not None
-    response = call.stream
+    held = bytearray()
+
+    async def write(data: bytes) -> web.StreamResponse:
+        if call.stream is None:
+            with _even_if_the_caller_left(call):
+                await relay.open_stream(call, answer, outgoing)
+        assert call.stream is not None
+        data = bytes(held) + data
+        held.clear()
+        if data and call.is_attended:
+            with _even_if_the_caller_left(call):
+                await caller_side.write(call.request, call.stream, data, call.upstream.settings.timeouts.idle)
+        return call.stream
+
+    if (
+        mcp.message.method != "tools/list"
+    ):  # A list's headers wait for it, to name the tools that were hidden.
+        await write(b"")
     is_listening = call.is_listening
     if is_listening:
         answer.mark_started()
@@ -92,14 +107,15 @@ async def _events(
     async def pass_on(event: sse.Event) -> None:
         edited = await _guarded(call, mcp, event.data) if event.data.strip() else None
         data = event.raw if edited is None else event.with_data(edited)
-        if call.is_attended:
-            with _even_if_the_caller_left(call):
-                await caller_side.write(call.request, response, data, call.upstream.settings.timeouts.idle)
+        if call.stream is None and not event.data.strip() and len(held) < _MAX_HELD:
+            held.extend(data)
+        else:
+            await write(data)
 
     # Silence is no fault in a stream of notifications, and a drain does not wait for its end.
     while (chunk := await answer.read(_LOOK_UP_EVERY if is_listening else None)) != b"":
         if is_listening and call.runtime.draining.is_set():
-            return response
+            return await write(b"")
         for event in framer.feed(decoder.feed(chunk or b"")):
             answer.mark_started()
             can_resume |= event.raw.startswith(b"id:") or b"\nid:" in event.raw
@@ -108,7 +124,7 @@ async def _events(
         await pass_on(last)
     if mcp.message.is_request and not (mcp.is_answered or can_resume or is_listening):
         raise UpstreamError("ended its stream without an answer")
-    return response
+    return await write(b"")
 
 
 @contextmanager
