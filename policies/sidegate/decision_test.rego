@@ -240,3 +240,45 @@ test_a_field_is_shown_to_its_roles if {
 
 	decide({"action": {"descriptor": {"result_fields": fields}}}).redact.fields == {{"path": "salary", "action": "hide"}}
 }
+
+undeclared := {"descriptor": {"declared": false}}
+
+test_without_an_approver_screening_holds_no_undeclared_tool[flag] if {
+	some flag in ["instruction_override", "invisible_characters"]
+	result := decide({"context": {"flags": [flag], "has_approver": false}, "action": undeclared})
+
+	[result.allow, result.confirm] == [true, false]
+}
+
+test_without_an_approver_a_declared_write_still_needs_approval if {
+	context := {"flags": ["instruction_override"], "has_approver": false}
+
+	decide({"context": context, "action": {"descriptor": {"declared": true}}}).confirm
+}
+
+test_without_an_approver_an_untrusted_result_still_holds_every_write if {
+	context := {"flags": ["instruction_override", "untrusted"], "has_approver": false}
+
+	decide({"context": context, "action": undeclared}).confirm
+}
+
+test_screening_holds_an_undeclared_tool_unless_there_is_surely_no_approver[context] if {
+	some context in [{"has_approver": true}, {}]
+
+	decide({"context": object.union(context, {"flags": ["instruction_override"]}), "action": undeclared}).confirm
+}
+
+output := {"name": "final_result", "descriptor": {"declared": false, "permission": "read_only", "output": true}}
+
+test_an_output_tool_needs_no_grant if {
+	codes({"agent": {"tools": []}, "action": output}) == set()
+	codes({"action": object.union(output, {"descriptor": {"output": false}})}) == {"TOOL_NOT_GRANTED"}
+}
+
+test_deny_tools_wins_over_an_output_tool if {
+	codes({"agent": {"deny_tools": ["final_*"]}, "action": output}) == {"TOOL_DENIED"}
+}
+
+test_no_flag_holds_an_output_tool if {
+	not decide({"context": {"flags": ["untrusted"], "has_approver": true}, "action": output}).confirm
+}

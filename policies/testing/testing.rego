@@ -89,6 +89,7 @@ _with_action(action) := {
 		"findings": [],
 		"steps": 0,
 		"failures": 0,
+		"has_approver": true,
 	},
 	"redaction": {"to_caller": ["phone", "national_id", "card"], "tool_results": []},
 	"action": action,

@@ -40,6 +40,8 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     hidden = _sensitive_in(runtime, entry, held)
     if held.progress:
         facts |= {"progress": held.progress}
+    if held.flag_sources:
+        facts |= {"flag_sources": held.flag_sources}
     return facts | {
         "tool": held.tool or None,
         "arguments": None if held.is_cut else sensitive.hide(held.arguments, hidden),

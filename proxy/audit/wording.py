@@ -89,6 +89,10 @@ def spared(entry: JsonObject) -> str:
     return f"{deed}: {reasons}" if (reasons := why(entry)) else deed
 
 
+def flag_source(entry: JsonObject) -> str:
+    return f"{entry['source']} in {entry['request_id']}: {entry['flag']}, rule {entry['rule']}"
+
+
 def shadow_change(change: JsonObject) -> str:
     reasons = f" ({', '.join(change['why'])})" if change.get("why") else ""
     return f"{change['name']} would be {change['change']}{reasons}"

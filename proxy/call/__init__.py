@@ -15,6 +15,7 @@ from adapters.json_text import JsonObject
 from proxy.call.inner import Inner, Principal, RunRequest, Tab
 from proxy.call.judged import Judged, Spared
 from proxy.call.model import Choice, ModelExchange
+from proxy.call.taint import UNTRUSTED, FlagSource, Taint
 from proxy.call.tool import McpExchange, Resumed, StoredPage, ToolUse
 from proxy.identity.caller import Stated, User
 from proxy.limits.breaker import Verdict
@@ -32,7 +33,6 @@ from proxy.runtime import Runtime, Upstream
 from proxy.state.ledger import Entry
 from proxy.tools import output_tools
 from proxy.tools.catalog import Tool
-from proxy.tools.snapshot import Snapshot
 from proxy.transport.headers import RequestHeaders
 from proxy.transport.target import Target
 from proxy.transport.upstream_side import Exchange, Upload
@@ -46,6 +46,7 @@ __all__ = [
     "Call",
     "Choice",
     "Entrance",
+    "FlagSource",
     "Inner",
     "Judged",
     "McpExchange",
@@ -66,23 +67,6 @@ Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"
 OwnDoor = Literal["tools", "mcp", "approvals", "resume", "agent"]
 
 _NO_TARGET, _NOTHING_STATED, _NOBODY = Target(), Stated(), User()
-
-UNTRUSTED = "untrusted"
-
-
-class Taint(NamedTuple):
-    """What a conversation has held."""
-
-    flags: frozenset[str] = frozenset()
-    findings: frozenset[str] = frozenset()
-
-    def __or__(self, other: "Taint") -> "Taint":
-        return Taint(self.flags | other.flags, self.findings | other.findings)
-
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> "Taint":
-        return cls(frozenset(snapshot.flags) - {"duplicate"}, frozenset(snapshot.findings))
-
 
 _CLEAN = Taint()
 
@@ -162,6 +146,8 @@ class Call:
     judged: Judged | None = None
     treatments: ByDirection = field(default_factory=dict)
     fields: tuple[FieldRule, ...] = ()
+    hidden: Mapping[str, Judged] = field(default_factory=dict)
+    """The tools that were taken out of its request, or out of the list that answers it."""
     # reserve
     ticket: Ticket | None = None
     claim: Claim | None = None
@@ -197,7 +183,7 @@ class Call:
     is_committed: bool = False
     """The caller has had more than keep-alives, so no other upstream can take over."""
     withheld_fields: set[FieldRule] = field(default_factory=set)
-    result_flags: Sequence[str] = ()
+    result_taint: Taint = _CLEAN
     listed: Sequence[str] = ()
     """The tools that its answer lists."""
     # the ending

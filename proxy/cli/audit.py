@@ -13,6 +13,7 @@ from proxy.cli.main import CommandError
 from proxy.cli.tables import print_json_array, print_table
 
 _DEFAULT_ROWS = 50
+_HIDDEN_NAMED = 20
 
 
 def list_calls(arguments: Namespace) -> int:
@@ -37,15 +38,24 @@ def list_calls(arguments: Namespace) -> int:
     return 0
 
 
+def _hidden(record: JsonObject) -> list[str]:
+    """Returns the note that counts and names a call's hidden tools, if it has any."""
+    names = [each["name"] for each in record.get("tools_hidden", [])]
+    if not names or record.get("mode") == "observe":
+        return []
+    more = ["..."] if len(names) > _HIDDEN_NAMED else []
+    return [f"{len(names)} hidden ({', '.join(names[:_HIDDEN_NAMED] + more)})"]
+
+
 def _row(record: JsonObject) -> list[str]:
     fates = [wording.fate(record, each) for each in record.get("proposals", [])]
     counts = {
-        "hidden": 0 if record.get("mode") == "observe" else len(record.get("tools_hidden", [])),
         "removed": fates.count("removed"),
         "held": fates.count("held"),
         "masked": sum(record.get("masked", {}).values()),
     }
-    facts = [f"{count} {what}" for what, count in counts.items() if count] + record.get("alerts", [])
+    facts = _hidden(record) + [f"{count} {what}" for what, count in counts.items() if count]
+    facts += record.get("alerts", [])
     facts += sorted({f"would {each['would']}" for each in record.get("observed", [])})
     if served := record.get("served_from"):
         facts.append(f"not sent: {served}")

@@ -11,7 +11,7 @@ from proxy.audit.wording import plural
 from proxy.cli.main import CommandError
 from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
-from proxy.config import loader, quota_checks, tool_advice
+from proxy.config import loader, quota_checks, role_checks, tool_advice
 from proxy.config.document import ConfigError, Problem
 from proxy.config.schema import Config
 from proxy.policy import compiler, engines, probe, type_check
@@ -33,7 +33,7 @@ def check(arguments: Namespace) -> int:
     config = loaded.config
     if fault and not config.policy.opa:
         raise CommandError(fault)
-    advice = map(loaded.document.describe, tool_advice.warnings(config))
+    advice = map(loaded.document.describe, [*role_checks.warnings(config), *tool_advice.warnings(config)])
     # A server that is out of reach from here says nothing against the file.
     for warning in [
         *loaded.warnings,

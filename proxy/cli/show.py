@@ -68,6 +68,7 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "roles", ", ".join(given.get("user", {}).get("roles", []))
     yield "labels", ", ".join(given.get("context", {}).get("labels", []))
     yield "flags", ", ".join(given.get("context", {}).get("flags", []))
+    yield from (("flagged by", wording.flag_source(each)) for each in record.get("flag_sources", []))
     yield "holds", ", ".join(given.get("context", {}).get("findings", []))
     yield "call", wording.call_name(record)
     yield "proposed by", record.get("proposed_by")

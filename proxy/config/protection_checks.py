@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from proxy.config import approvers
 from proxy.config.document import Location, Problem
 from proxy.config.protection import Redaction
 from proxy.config.schema import Config
@@ -79,6 +80,6 @@ def warnings(config: Config) -> Iterator[Problem]:
             for role in [role for role in field.reveal_to if config.roles and role not in config.roles]:
                 yield Problem(("tools", name, "result_fields", path), f"{role!r} is not in `roles`")
     untrusted = next((name for name, tool in config.tools.items() if tool.untrusted), None)
-    if untrusted and not config.has_approvers:
-        why = "a write after its result needs approval, and nobody can approve until `admin.token` is set"
+    if untrusted and not approvers.may_have_admin(config):
+        why = "a write after its result is refused, since nobody can approve until `admin.token` is set"
         yield Problem(("tools", untrusted, "untrusted"), why)

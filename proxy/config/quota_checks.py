@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from proxy.config import redis_url
+from proxy.config import approvers, redis_url
 from proxy.config.document import Location, Problem
-from proxy.config.quotas import Allowance, Budget, Callers, Limit
+from proxy.config.quotas import Allowance, Budget, Callers, Limit, Runaway
 from proxy.config.schema import Config, State
 from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
@@ -89,7 +89,8 @@ def warnings(config: Config) -> Iterator[Problem]:
         if allowance.monthly is not None and (allowance.daily or 0) > allowance.monthly:
             yield Problem((*at, "daily"), "is above `monthly`, so it is never reached")
     for name, agent in config.agents.items():
-        if not config.has_approvers and any(dict(config.runaway_of(agent)).values()):
+        asked_for = Runaway(failures=0).overlaid(config.runaway).overlaid(agent.runaway)
+        if not approvers.may_have_admin(config) and any(dict(asked_for).values()):
             yield Problem(
                 ("agents", name), "has a `runaway` guard, but nobody can approve; set `admin.token`"
             )

@@ -57,6 +57,7 @@ def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
 async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment: dict[str, str]) -> Trial:
     trial = Trial()
     sidecar.on_ending = lambda call: _note(trial, call, with_tools=bool(command))
+    sidecar.runtime.ledger.approvers.decides_everything = True
     deciding = asyncio.create_task(_decide_all(sidecar, case))
     try:
         async with asyncio.timeout(case.timeout):

@@ -48,6 +48,14 @@ class Holder(Protocol):
     def done(self) -> bool: ...
 
 
+class Proposal(NamedTuple):
+    """Where a call to a tool comes from, if a model is known to have proposed it."""
+
+    turn: str
+    """The request in whose answer it stood."""
+    fingerprint: str
+
+
 class Step(NamedTuple):
     """One call of a session."""
 
@@ -55,6 +63,7 @@ class Step(NamedTuple):
     guards: Runaway
     fingerprint: str
     """Empty unless repeats are watched."""
+    proposal: Proposal | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -137,3 +146,8 @@ class SessionNews(NamedTuple):
     tokens: int = 0
     failure: str = ""
     """What an approver is told of a tool's failure, as JSON."""
+    has_succeeded: bool = False
+    """A call to a tool has."""
+    proposal: Proposal | None = None
+    duration: float = 0.0
+    """Seconds since the call began."""

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from adapters.formats.contract import History
+from adapters.formats.contract import History, StepResults
 from proxy.config.quotas import RECENT_CALLS
 from proxy.limits.sessions import Progress
 
@@ -18,11 +19,13 @@ class Mark(NamedTuple):
     calls: int = 0
     tokens: int = 0
     failures: int = 0
+    """The turns before it in which every call failed, consecutive or not."""
 
     @classmethod
     def at_end_of(cls, history: History, prompt_tokens: int) -> "Mark":
         # Each turn sent all that came before it, which is taken to have grown evenly.
-        return cls(history.turns, len(history.calls), prompt_tokens * history.turns // 2, history.failures)
+        tokens = prompt_tokens * history.turns // 2
+        return cls(history.turns, len(history.calls), tokens, sum(map(_has_failed, history.step_results)))
 
     @classmethod
     def read(cls, text: str) -> "Mark":
@@ -38,7 +41,12 @@ def progress_since(start: Mark, end: Mark, history: History, *, with_repeats: bo
         now - then if now >= then else now for then, now in zip(start, end, strict=True)
     )
     repeats = _repeats(history, min(calls, RECENT_CALLS)) if with_repeats and calls else 0
-    return Progress(turns + calls, tokens, repeats, failures, round="")
+    in_a_row = sum(1 for _ in takewhile(_has_failed, reversed(history.step_results)))
+    return Progress(turns + calls, tokens, repeats, min(in_a_row, failures), round="")
+
+
+def _has_failed(step: StepResults) -> bool:
+    return 0 < step.calls <= step.failures
 
 
 def _repeats(history: History, latest: int) -> int:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from proxy.config.quotas import RECENT_CALLS, Runaway
-from proxy.limits.claims import SessionNews, Step
+from proxy.limits.claims import Proposal, SessionNews, Step
 
 MAX_SESSIONS = 20_000
 """Past it, the one that was idle longest is forgotten."""
@@ -20,6 +20,7 @@ class Progress:
     tokens: int = 0
     repeats: int = 0
     failures: int = 0
+    """Consecutive turns in which every call failed."""
     last_failures: tuple[str, ...] = ()
     round: str = field(default_factory=lambda: os.urandom(8).hex())
     """It changes with each approval, which therefore counts once."""
@@ -28,13 +29,34 @@ class Progress:
     recent: str = ""
     """Fingerprints of the latest calls."""
     seen_at: float = 0.0
+    turn: str = ""
+    """The latest one in which a call has ended, if a model is known to have proposed that call."""
+    turn_ended_at: float = 0.0
+    """When the first of that turn's calls ended."""
+    turn_calls: str = ""
+    """Fingerprints of those that have ended."""
 
-    def reached(self, guards: Runaway) -> list[str]:
+    def is_new_turn(self, news: SessionNews, now: float) -> bool:
+        """Whether a call that has just ended starts a turn.
+
+        The calls of one answer of a model are one turn, until one of them is tried again.
+        Without a proposal to go by, calls that were under way together are one turn.
+        """
+        began_afterwards = now - news.duration >= self.turn_ended_at
+        if news.proposal is None:
+            return began_afterwards
+        turn, fingerprint = news.proposal
+        return turn != self.turn or (began_afterwards and fingerprint in self.turn_calls)
+
+    def reached(self, guards: Runaway, proposal: Proposal | None = None) -> list[str]:
+        """Returns the guards that stop the next call. A turn that still has calls has not failed."""
+        turn, fingerprint = proposal or ("", "")
+        is_open = turn == self.turn and fingerprint not in self.turn_calls
         counts = [
             ("steps", guards.steps, self.steps),
             ("tokens", guards.tokens, self.tokens),
             ("repeats", guards.repeats, self.repeats),
-            ("failures", guards.failures, self.failures),
+            ("failures", guards.failures, self.failures - is_open),
         ]
         return [name for name, most, count in counts if 0 < most <= count]
 
@@ -62,8 +84,16 @@ class Sessions:
     def note(self, news: SessionNews, now: float) -> None:
         progress = self.progress(news.session, now)
         progress.tokens += news.tokens
-        if news.failure:
-            progress.failures += 1
+        if not (news.failure or news.has_succeeded):
+            return
+        turn, fingerprint = news.proposal or ("", "")
+        if is_new_turn := progress.is_new_turn(news, now):
+            progress.turn, progress.turn_ended_at, progress.turn_calls = turn, now, ""
+        progress.turn_calls = (progress.turn_calls + fingerprint)[-RECENT_CALLS * FINGERPRINT_LENGTH :]
+        if news.has_succeeded:
+            progress.failures, progress.last_failures = 0, ()
+        elif is_new_turn or progress.failures:
+            progress.failures += is_new_turn
             progress.last_failures = (*progress.last_failures, news.failure)[-FAILURES_SHOWN:]
 
     def forgive(self, session: str, approved_round: str, mark: str, now: float) -> None:

@@ -72,6 +72,8 @@ class InputBuilder:
         history: History | None,
         flags: Sequence[str] = (),
         findings: Sequence[str] = (),
+        *,
+        has_approver: bool = True,
     ) -> JsonObject:
         """All of the input but the action, which one call may have several of."""
         return {
@@ -96,6 +98,7 @@ class InputBuilder:
                 "findings": findings,
                 "steps": history.steps if history else 0,
                 "failures": history.failures if history else 0,
+                "has_approver": has_approver,
             },
             "redaction": self._redaction[agent],
         }

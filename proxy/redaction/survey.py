@@ -21,7 +21,8 @@ class Survey(values.TextEditor):
         self.counts: Counter[str] = Counter()
         self.values: dict[str, str] = {}
         """The kind of each."""
-        self.flags: set[str] = set()
+        self.flags: dict[str, str] = {}
+        """The first rule that matched, for each."""
         self.texts: set[str] | None = set() if keeps_texts else None
         """For the analyzer."""
 
@@ -39,7 +40,7 @@ class Survey(values.TextEditor):
             if len(self.values) < MAX_REMEMBERED and end - start <= _LONGEST_REMEMBERED:
                 self.values.setdefault(text[start:end], kind)
         if self._is_screening:
-            self.flags |= injection.flags_in(text)
+            self.flags = injection.rules_matching(text) | self.flags
         if self.texts is not None:
             self.texts.add(text)
         return text

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.audit import terms, times
+from proxy.config import approvers
 from proxy.review import questions
 from proxy.review.judge import Judge, Verdict
 from proxy.review.questions import Question
@@ -103,6 +104,7 @@ def _question(judge: Judge, call: Imagined) -> Question:
         "labels": list(call.labels),
         "flags": list(call.flags),
         "tools_used": [],
+        "has_approver": approvers.may_have_admin(config),
     }
     context |= dict.fromkeys(("session", "task", "intent"))
     user: JsonObject = {"roles": list(call.roles), "tenant": call.tenant, "claims": {}}
@@ -169,4 +171,9 @@ def _why_held(given: JsonObject) -> list[str]:
         "It repeats a recent write.": "duplicate" in flags,
         "The conversation is tainted.": flags & _TAINTING and descriptor.get("permission") != "read_only",
     }
-    return [text for text, holds in causes.items() if holds] or ["A `confirm` rule of your own holds."]
+    found = [text for text, holds in causes.items() if holds] or ["A `confirm` rule of your own holds."]
+    if given["context"].get("has_approver") is False:
+        found.append(
+            "No admin can approve, so it is refused at once unless the tool has its own `approvers`."
+        )
+    return found

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from adapters.json_text import JsonObject
+from proxy.config import approvers
 from proxy.config.schema import Config
 from proxy.identity.caller import Stated, User
 from proxy.policy import compiler, engines, inputs
@@ -130,12 +131,24 @@ class Judge:
     def _subject(self, question: Question, user: User, is_untrusted: bool | None) -> JsonObject:
         subject, then = self._inputs.subject(question.record["agent"], user, Stated(), None), question.subject
         context = subject["context"] = subject["context"] | then["context"]
+        context["has_approver"] = self._has_approver(then["context"].get("has_approver"))
         if context["tools_used"]:
             context["tools_used"] = sorted({self.catalog.named(each).name for each in context["tools_used"]})
         if is_untrusted is not None:
             others = [each for each in context["flags"] if each != UNTRUSTED]
             context["flags"] = [*others, UNTRUSTED] if is_untrusted else others
         return subject
+
+    def _has_approver(self, recorded: bool | None) -> bool:
+        """Returns what this configuration says, or the record where only a running sidecar could tell.
+
+        A record that does not say was decided as if there were an approver.
+        """
+        if recorded is None or approvers.has_admin(self.config):
+            return True
+        # The token may come from a variable that is not set here, or be another sidecar's.
+        may_have_one = "token" in self.config.admin.model_fields_set or self.config.state.redis is not None
+        return recorded and may_have_one
 
     async def _ask(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
         # Without what no rule reads, most decisions come from the engine's cache.

@@ -12,6 +12,7 @@ from proxy.config.schema import LEVELS, Config, Level
 from proxy.review import questions
 from proxy.review.endpoints import Endpoint, Endpoints, Shape
 from proxy.review.questions import Question
+from proxy.tools import output_tools
 from proxy.tools.catalog import Catalog, spelling_for_models
 
 MAX_NAMES = 5000
@@ -96,11 +97,21 @@ class Suggestion:
             self._pass(needs, record, call)
         elif action.get("upstream_kind") == "mcp" and not action["descriptor"].get("discovery"):
             self._grant(needs, action["name"], "read_only")
-        for each in filter(self._is_worth_granting, questions.of_tools(record)):
+        for each in questions.of_tools(record):
+            if self._is_output(each) or not self._is_worth_granting(each):
+                continue
             if each.stage == "propose":
                 self._use(needs, each)
             elif len(needs.offered) < MAX_NAMES:
                 needs.offered.add(each.action["name"])
+
+    def _is_output(self, question: Question) -> bool:
+        """Whether it is an output tool, which needs no grant and would stop being one if it were declared."""
+        agent, tool = (
+            self._config.agents[question.record["agent"]],
+            self._catalog.named(question.action["name"]),
+        )
+        return output_tools.is_output(output_tools.as_used_by(agent, tool))
 
     def _is_worth_granting(self, question: Question) -> bool:
         record, name = question.record, question.action["name"]

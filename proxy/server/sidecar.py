@@ -15,7 +15,7 @@ from aiohttp import web
 from proxy import pipeline, tracing
 from proxy.admin.app import AdminApp
 from proxy.call import Call, Entrance
-from proxy.config import loader, overlay
+from proxy.config import loader, overlay, role_checks
 from proxy.config.document import ConfigError
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
@@ -255,7 +255,10 @@ class Sidecar:
             raise StartError(error) from None
         self.loaded, self._registry_stamp = loaded, stamp
         self._activate(runtime, "reload" if previous else "start")
-        for warning in loaded.warnings:
+        for warning in (
+            *loaded.warnings,
+            *map(loaded.document.describe, role_checks.warnings(runtime.config)),
+        ):
             log.warning("%s", warning)
 
     async def _build(self, file: Config, files: Files, previous: Runtime | None) -> tuple[Runtime, object]:
@@ -265,6 +268,7 @@ class Sidecar:
         try:
             stamp, changes = await self._read_registry(stores, file, is_new=kept is None)
             config, warnings = await asyncio.to_thread(overlay.apply, file, changes or [])
+            await stores.ledger.approvers.sync(config, stores.shelf)
             runtime = await Runtime.build(config, files, stores, self._services, previous)
         except BaseException:
             if kept is None:
@@ -327,6 +331,7 @@ class Sidecar:
 
     async def _look_around(self) -> None:
         self.runtime.audit.maintain()
+        await self.runtime.ledger.approvers.sync(self.runtime.config, self.runtime.shelf)
         for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
             self._runtimes.remove(old)
             await old.close(self._runtimes)

@@ -72,8 +72,14 @@ def audit_ending(call: Call) -> None:
         told["aliases"] = call.aliases
     if call.listed:
         told["tools_offered"] = call.listed
-    if call.result_flags:
-        facts["result_flags"] = call.result_flags
+    if call.hidden and not call.model:
+        told["tools_hidden"] = [
+            {"name": name, "reasons": each.decision.reasons} for name, each in call.hidden.items()
+        ]
+    if call.result_taint.flags:
+        facts["result_flags"] = sorted(call.result_taint.flags)
+    if call.taint.sources or call.result_taint.sources:  # Each was scrubbed when it was found.
+        facts["flag_sources"] = [*call.taint.stored_sources(), *call.result_taint.stored_sources()]
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage and _usage(model.usage), "masked": call.masked}

@@ -1,21 +1,19 @@
 """Asks policy about the call and about each tool that it offers. Rego decides; this enforces."""
 
-import logging
-
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ModelExchange
 from proxy.policy import inputs
-from proxy.policy.decision import Decision, strongest
+from proxy.policy.decision import strongest
 from proxy.policy.inputs import MAX_TOOLS, Action
 from proxy.refusals import Refusal
-from proxy.stages import observing
+from proxy.stages import approvers, observing
 from proxy.stages.attempts import action_of, aim, note_skipped
-from proxy.stages.judging import fields_of, judge, treatments_of
+from proxy.stages.hidden_tools import report_hidden
+from proxy.stages.judging import fields_of, judge, naming_flags, treatments_of
 
-log = logging.getLogger(__name__)
+__all__ = ["adopt", "authorize", "report_hidden", "unrouted"]
 
 MAX_MODELS = 16
-_MAX_REPORTED_HIDDEN = 1000
 
 
 async def authorize(call: Call) -> None:
@@ -25,9 +23,9 @@ async def authorize(call: Call) -> None:
             "STATE_UNAVAILABLE", "The fleet's store has not yet said which tools were changed or retired."
         )
     history = model.request.history if model else None
-    findings = sorted(call.taint.findings)
+    findings, has_approver = sorted(call.taint.findings), approvers.has_admin(call.runtime)
     call.subject = call.runtime.inputs.subject(
-        call.agent, call.user, call.stated, history, call.flags, findings
+        call.agent, call.user, call.stated, history, call.flags, findings, has_approver=has_approver
     )
     if call.action.kind == "request" and call.upstream_name:
         call.action.barred = call.upstream.settings.barred
@@ -126,21 +124,15 @@ async def _authorize_offers(call: Call, model: ModelExchange) -> None:
             model.offers[name] = Judged(
                 model.offers[name].action, model.offers[name].decision.unconfirmable()
             )
+    for judged in model.offers.values() if call.taint.flags else ():
+        if not judged.decision.allow:
+            judged.decision = await naming_flags(call, judged.action, judged.decision)
     if call.is_observed:
         model.offers = {name: observing.eased(runtime, each) for name, each in model.offers.items()}
         for name in dict.fromkeys(request.tools):
             observing.note_verdict(call, model.offers[name], "hide")
     for name in request.pinned_tools:
         _enforce(call, model.offers[name])
-    for judged in model.offers.values():
-        if not judged.decision.allow:
-            report_hidden(call, judged.action, judged.decision)
-
-
-def report_hidden(call: Call, action: Action, decision: Decision) -> None:
-    """A tool that silently vanishes is hard to debug, so the first time is logged."""
-    reported, key = call.runtime.reported_hidden, (call.agent, action.name)
-    if key not in reported and len(reported) < _MAX_REPORTED_HIDDEN:
-        reported.add(key)
-        line = f"The tool '{action.name}' is hidden from agent '{call.agent}': {decision.explanation()}"
-        log.warning("%s", " ".join(call.runtime.scrubber.text(line).split()))
+    call.hidden = {name: judged for name, judged in model.offers.items() if not judged.decision.allow}
+    for judged in call.hidden.values():
+        report_hidden(call, judged.action, judged.decision)

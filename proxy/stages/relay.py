@@ -8,6 +8,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from proxy.call import Call
 from proxy.limits.breaker import Verdict
+from proxy.stages import hidden_tools
 from proxy.transport import caller_side, headers, tunnel
 from proxy.transport.upstream_side import Exchange
 
@@ -28,6 +29,7 @@ def outgoing_headers(call: Call, given: CIMultiDictProxy[str]) -> CIMultiDict[st
         mount = f"http://{call.request.host}{prefix}"
         headers.rewrite_links(outgoing, asked=base + str(call.sent_to or call.target), base=base, mount=mount)
     outgoing["X-Sidegate-Request-Id"] = call.id
+    hidden_tools.add_header(call, outgoing)
     if model and model.format.has_body and call.action.kind == "model":
         name = model.choice.name
         outgoing["X-Sidegate-Model"] = name if name.isascii() else quote(name, _NAME_CHARACTERS)
@@ -47,6 +49,7 @@ async def open_stream(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) 
 
 async def send_headers(call: Call, status: int, outgoing: CIMultiDict[str]) -> web.StreamResponse:
     if call.stream is None:
+        hidden_tools.add_header(call, outgoing)
         call.stream = web.StreamResponse(status=status, headers=outgoing)
         await call.stream.prepare(call.request)
     return call.stream

@@ -7,14 +7,15 @@ from collections import Counter
 from adapters import json_text
 from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
-from proxy.call import Call, ModelExchange, Spared
+from proxy.call import Call, ModelExchange, Spared, ToolUse
+from proxy.config.quotas import Runaway
 from proxy.limits import histories, sessions
-from proxy.limits.claims import SessionNews, Step
+from proxy.limits.claims import Proposal, SessionNews, Step
 from proxy.limits.histories import Mark
 from proxy.limits.sessions import Progress
 from proxy.refusals import Refusal
 from proxy.routing import prompt
-from proxy.stages import observing
+from proxy.stages import approvers, observing
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import waiting
 from proxy.state.ledger import Entry, timestamp
@@ -25,6 +26,17 @@ _TOOLS_SHOWN = 16
 _REFUSALS_THAT_COUNT = ("CIRCUIT_OPEN", "INVALID_ARGUMENTS", "DENIED", "NOT_FOUND")
 
 
+def _guards(call: Call) -> Runaway:
+    """Returns the agent's guards. The default one is off while nobody could let a session go on."""
+    runtime = call.runtime
+    guards = runtime.runaway[call.agent]
+    if not guards.failures or approvers.has_admin(runtime):
+        return guards
+    sections = runtime.config.runaway, runtime.config.agents[call.agent].runaway
+    is_asked_for = any(each and "failures" in each.model_fields_set for each in sections)
+    return guards if is_asked_for else guards.model_copy(update={"failures": 0})
+
+
 def _is_step(call: Call) -> bool:
     if call.model:
         return call.model.format.purpose == "generate"
@@ -33,9 +45,9 @@ def _is_step(call: Call) -> bool:
 
 def _session_of(call: Call) -> str | None:
     """Its key in the store, for a call that names a session and is watched."""
-    if call.session is None and call.stated.session and _is_step(call):
-        guards = call.runtime.runaway.get(call.agent)
-        if guards and (guards.steps or guards.tokens or guards.repeats or guards.failures):
+    if call.session is None and call.stated.session and _is_step(call) and call.agent in call.runtime.runaway:
+        guards = _guards(call)
+        if guards.steps or guards.tokens or guards.repeats or guards.failures:
             # A product may name its user in a model's request alone, and its tools' calls must count too.
             call.session = fingerprint(caller_digest(call, as_stated=True), call.stated.session)[:32]
     return call.session
@@ -44,22 +56,38 @@ def _session_of(call: Call) -> str | None:
 def step_of(call: Call) -> Step | None:
     if (session := _session_of(call)) is None:
         return None
-    guards, mark = call.runtime.runaway[call.agent], ""
+    guards, mark = _guards(call), ""
     if guards.repeats and call.model:
-        mark = hashlib.sha256(call.model.source).hexdigest()
+        mark = _shortened(hashlib.sha256(call.model.source).hexdigest())
     elif guards.repeats and call.use:
-        mark = fingerprint(call.use.tool.key, call.use.arguments, call.use.page_token)
-    return Step(session, guards, mark and f"{mark[: sessions.FINGERPRINT_LENGTH - 1]},")
+        mark = _fingerprint_of(call.use)
+    return Step(session, guards, mark, _proposal_of(call))
+
+
+def _proposal_of(call: Call) -> Proposal | None:
+    return Proposal(call.proposed_by, _fingerprint_of(call.use)) if call.use and call.proposed_by else None
+
+
+def _fingerprint_of(use: ToolUse) -> str:
+    return _shortened(fingerprint(use.tool.key, use.arguments, use.page_token))
+
+
+def _shortened(digest: str) -> str:
+    return f"{digest[: sessions.FINGERPRINT_LENGTH - 1]},"
 
 
 def news_of(call: Call, tokens: int) -> SessionNews | None:
     if not call.is_parsed or (session := _session_of(call)) is None:
         return None
     if call.use is None:
-        return SessionNews(session, tokens) if tokens else None
+        has_succeeded = call.model is not None and _has_own_success(call, call.model.request.history)
+        return SessionNews(session, tokens, has_succeeded=has_succeeded) if tokens or has_succeeded else None
+    news = SessionNews(session, proposal=_proposal_of(call), duration=time.monotonic() - call.started)
+    if call.outcome == "ok":
+        return news._replace(has_succeeded=True) if _guards(call).failures else None
     refusal = call.refusal
     is_held = call.runaway_approval is not None and not call.is_counted
-    if call.outcome in ("ok", "abandoned") or is_held:
+    if call.outcome == "abandoned" or is_held:
         return None
     if call.outcome == "refused" and not (refusal and refusal.code in _REFUSALS_THAT_COUNT):
         return None
@@ -70,7 +98,21 @@ def news_of(call: Call, tokens: int) -> SessionNews | None:
         "request_id": call.id,
         "time": timestamp(time.time()),
     }
-    return SessionNews(session, failure=json_text.dump_plain(failure).decode())
+    return news._replace(failure=json_text.dump_plain(failure).decode())
+
+
+def _has_own_success(call: Call, history: History) -> bool:
+    """Whether the latest turn had a success that no door saw, of a tool that the product runs itself."""
+    if not history.step_results:
+        return False
+    step, catalog = history.step_results[-1], call.runtime.catalog
+    failed = {call_id for call_id, _ in history.failed[len(history.failed) - step.failures :]}
+    first = len(history.calls) - step.calls
+    for name, (call_id, _) in zip(history.tools_used[first:], history.calls[first:], strict=True):
+        tool = catalog.named(name[:MAX_NAME_LENGTH])
+        if call_id not in failed and not any(each.server for each in (tool, *catalog.behind_a_prefix(tool))):
+            return True
+    return False
 
 
 async def check_session(call: Call) -> None:
@@ -78,7 +120,7 @@ async def check_session(call: Call) -> None:
     if call.is_counted or (session := _session_of(call)) is None:
         return
     progress = await call.runtime.meter.progress(session)
-    if not progress.reached(call.runtime.runaway[call.agent]):
+    if not progress.reached(_guards(call)):
         return
     if call.model:
         mark = _end_of_history(call.model)
@@ -91,7 +133,7 @@ async def check_session(call: Call) -> None:
 
 
 def may_have_run_away(call: Call, model: ModelExchange) -> bool:
-    guards = call.runtime.runaway[call.agent]
+    guards = _guards(call)
     has_failed_enough = 0 < guards.failures <= model.request.history.failures
     is_worth_a_look = guards.steps or guards.tokens or guards.repeats or has_failed_enough
     return bool(is_worth_a_look) and model.format.purpose == "generate"
@@ -99,7 +141,7 @@ def may_have_run_away(call: Call, model: ModelExchange) -> bool:
 
 async def check_history(call: Call, model: ModelExchange) -> None:
     """It alone shows the tools that the product runs itself. The store is asked only past a guard."""
-    guards, history = call.runtime.runaway[call.agent], model.request.history
+    guards, history = _guards(call), model.request.history
     end, session = _end_of_history(model), _session_of(call)
 
     def since(start: Mark) -> Progress:
@@ -126,7 +168,9 @@ def _end_of_history(model: ModelExchange) -> Mark:
     )
 
 
-def _failures_in(call: Call, history: History, latest: int) -> list[JsonObject]:
+def _failures_in(call: Call, history: History, turns: int) -> list[JsonObject]:
+    """Returns the last failures of the latest `turns`, for the approver."""
+    latest = sum(step.failures for step in history.step_results[history.steps - turns :])
     names = {call_id: name for name, (call_id, _) in zip(history.tools_used, history.calls, strict=True)}
     failures = []
     for call_id, result in history.failed[len(history.failed) - min(latest, sessions.FAILURES_SHOWN) :]:
@@ -144,12 +188,17 @@ def _failures_in(call: Call, history: History, latest: int) -> list[JsonObject]:
 
 async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failures: list[JsonObject]) -> None:
     runtime = call.runtime
-    reached = progress.reached(runtime.runaway[call.agent])
+    reached = progress.reached(_guards(call))
     if call.is_observed:  # It goes on as if a person had let it.
         message = f"This session has reached its limit of {' and '.join(reached)}."
         observing.note(call, Spared("hold", [{"part": "limit", "code": "RUNAWAY", "message": message}]))
         await runtime.meter.forgive(session, progress.round, str(mark))
         return
+    if not await approvers.can_approve(call):
+        raise approvers.no_approver(
+            f"This session has reached its `runaway` limit of {' and '.join(reached)}, "
+            "and needs a person's approval to go on."
+        )
     entry = await _approval(call, session, progress, reached, failures)
     call.runaway_approval, deadline = entry.id, time.monotonic() + call.patience
     report(await waiting.for_decision(call, entry, deadline))

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from proxy.refusals import Refusal
+from proxy.state.approvers import Approvers
 
 MAX_PENDING = 1000
 MAX_PENDING_PER_CALLER = 100
@@ -64,6 +65,7 @@ def too_many_pending() -> Refusal:
 
 class Ledger(ABC):
     def __init__(self) -> None:
+        self.approvers = Approvers()
         self._changed = asyncio.Event()
         self._running: set[str] = set()
         self._waiters: Counter[str] = Counter()

@@ -32,6 +32,7 @@ class Snapshot:
     flags: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     """The kinds of value in the conversation that it came of."""
+    flag_sources: list[dict[str, str]] = field(default_factory=list)
     proposed_by: str = ""
     door: str = ""
     mcp_session: str | None = None
@@ -53,7 +54,9 @@ class Snapshot:
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}
-        for name in [name for name in ("findings", "proposed_by", "turn_id") if not members[name]]:
+        for name in [
+            name for name in ("findings", "flag_sources", "proposed_by", "turn_id") if not members[name]
+        ]:
             del members[name]  # So that a sidecar which knows nothing of them can still read it.
         if self.request:
             members["request"] = [*self.request[:-1], base64.b64encode(self.request.body).decode()]

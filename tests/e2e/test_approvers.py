@@ -19,6 +19,7 @@ TOOLS = {
     "risky": RISKY | {"sensitive": ["pin"]},
     "for_managers": RISKY | {"approvers": {"roles": ["manager"]}},
     "own": RISKY | {"approvers": {"user": True}},
+    "own_or_managers": RISKY | {"approvers": {"user": True, "roles": ["manager"]}},
 }
 SKU = {"type": "object", "properties": {"sku": {"type": "string"}, "org": {"type": "string"}}}
 
@@ -94,7 +95,13 @@ def test_a_tool_says_who_may_approve(sidecar, tool, approver, claims, status):
 
 
 def test_a_user_whom_nothing_vouches_for_cannot_be_their_own_approver(sidecar):
-    approval = hold(sidecar, "own", "zoe", **{"X-Sidegate-Key": "sg-wary-key"})
+    wary = {"X-Sidegate-Key": "sg-wary-key"}
+    refused = sidecar.post("/tools/crm.own", {}, wary | {"X-Sidegate-User": "zoe"})
+    assert (refused.reasons, "no verified or trusted user" in refused.error["message"]) == (
+        ["NO_APPROVER"],
+        True,
+    )
+    approval = hold(sidecar, "own_or_managers", "zoe", **wary)
     assert decide(sidecar, approval, headers=bearer("zoe", tenant="acme")).status == 403
 
 

@@ -129,6 +129,7 @@ confirm if {
 	_is_tainted
 	_is_tool
 	_permission != "read_only"
+	not _is_spared
 }
 
 # METADATA
@@ -175,6 +176,14 @@ barred(kind) := _reason("action", "BARRED_CONTENT", words) if {
 _is_tainted if {
 	some flag in input.context.flags
 	flag in {"untrusted", "instruction_override", "invisible_characters"}
+}
+
+# Screening only guesses. Where nobody could overrule it, it stops no tool but a declared one.
+# An input that does not say whether there is an approver is taken to have one.
+_is_spared if {
+	input.context.has_approver == false
+	not input.action.descriptor.declared
+	not "untrusted" in input.context.flags
 }
 
 _could_leak if {

@@ -7,9 +7,10 @@ from typing import Any
 from adapters import json_text
 from adapters.formats import places
 from adapters.json_text import JsonObject
-from proxy.call import Call, ModelExchange, Taint, ToolUse
+from proxy.call import Call, FlagSource, ModelExchange, Taint, ToolUse
 from proxy.redaction.survey import Survey
 from proxy.redaction.values import label_of
+from proxy.stages.data import flag_sources
 from proxy.stages.data.editors import beside_the_loop
 
 _GLANCED_AT_IN_A_THREAD_FROM = 1024**2
@@ -28,14 +29,19 @@ async def screen_prompt(call: Call) -> None:
         if len(source) < _GLANCED_AT_IN_A_THREAD_FROM
         else await asyncio.to_thread(glance, source)
     ):
-        survey = await _surveyed(call, len(source), lambda survey: _read_prompt(model, survey))
+        sources: dict[str, FlagSource] = {}
+        survey = await _surveyed(call, len(source), lambda survey: _read_prompt(call, model, survey, sources))
         model.findings, model.values = sorted(survey.counts), survey.values
-        call.taint = _taint_of(call, survey)
+        call.taint = _taint_of(survey, sources)
 
 
-def _read_prompt(model: ModelExchange, survey: Survey) -> None:
+def _read_prompt(call: Call, model: ModelExchange, survey: Survey, sources: dict[str, FlagSource]) -> None:
+    """Adds to `sources` the first part of the prompt that raises each flag."""
     for each in places.contents(model.body, model.format.shape):
         survey.read(each.value, label_of(each.key), screens=each.author in _SCREENED)
+        for flag, rule in survey.flags.items():
+            if flag not in sources and flag in call.protection.flags:
+                sources[flag] = flag_sources.in_prompt(call, model, each, flag, rule)
 
 
 async def kinds_in(call: Call, sent: Any) -> list[str]:
@@ -59,7 +65,11 @@ async def screen_arguments(call: Call, use: ToolUse | None) -> None:
 
 
 async def taint_of_result(call: Call, result: Any, size: int) -> Taint:
-    return _taint_of(call, await _surveyed(call, size, lambda survey: survey.read(result, screens=True)))
+    survey = await _surveyed(call, size, lambda survey: survey.read(result, screens=True))
+    raised = {flag: rule for flag, rule in survey.flags.items() if flag in call.protection.flags}
+    return _taint_of(
+        survey, {flag: flag_sources.in_result(call, flag, rule) for flag, rule in raised.items()}
+    )
 
 
 async def learn_names(call: Call, texts: Iterable[str]) -> dict[str, str]:
@@ -85,5 +95,5 @@ async def _surveyed(call: Call, size: int, read: Callable[[Survey], None]) -> Su
     return survey
 
 
-def _taint_of(call: Call, survey: Survey) -> Taint:
-    return Taint(frozenset(survey.flags & call.protection.flags), frozenset(survey.counts))
+def _taint_of(survey: Survey, sources: dict[str, FlagSource]) -> Taint:
+    return Taint(frozenset(sources), frozenset(survey.counts), tuple(sources.values()))

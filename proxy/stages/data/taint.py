@@ -4,24 +4,17 @@ The request's own history comes first. Trails add what it cannot show: the rest 
 conversation that the provider stores, and the answer that proposed a tool's call.
 """
 
-from collections.abc import Iterator
-
 from adapters.formats.contract import MAX_NAME_LENGTH
-from proxy.call import UNTRUSTED, Call, ModelExchange, Taint
-from proxy.stages.data import links, screen, stored_values, trails
+from proxy.call import Call, ModelExchange, Taint
+from proxy.stages.data import flag_sources, links, screen, stored_values, trails
 from proxy.state.owners import RETENTION
-from proxy.tools.catalog import Tool
-
-_READ_UNTRUSTED = Taint(frozenset({UNTRUSTED}))
 
 
 async def follow(call: Call) -> None:
     """Before policy is asked."""
     if model := call.model:
-        if call.protection.has_untrusted_tools and any(
-            call.runtime.catalog.is_untrusted(each) for each in _read_from(call, model)
-        ):
-            call.taint |= _READ_UNTRUSTED
+        if call.protection.has_untrusted_tools and (name := _first_untrusted(call, model)):
+            call.taint |= flag_sources.untrusted(call, name)
         if call.stated.session or model.request.stored:
             await _follow_conversation(call, model)
         return
@@ -41,15 +34,15 @@ async def _follow_passthrough(call: Call) -> None:
         trails.require_known(call)
 
 
-def _read_from(call: Call, model: ModelExchange) -> Iterator[Tool]:
-    """A tool that the provider runs counts when it is offered: its result comes inside the answer."""
-    request, wire = model.request, model.format
-    names = {
-        *request.history.tools_used,
-        *model.hosted_tools,
-        *(each.name for each in wire.results_in(model.body)),
-    }
-    return (call.runtime.catalog.named(name[:MAX_NAME_LENGTH]) for name in names)
+def _first_untrusted(call: Call, model: ModelExchange) -> str | None:
+    """Returns the name of the first `untrusted` tool that the request has read from.
+
+    A tool that the provider runs counts when it is offered: its result comes inside the answer.
+    """
+    catalog, results = call.runtime.catalog, model.format.results_in(model.body)
+    used = (*model.request.history.tools_used, *model.hosted_tools, *(each.name for each in results))
+    names = dict.fromkeys(used)
+    return next((name for name in names if catalog.is_untrusted(catalog.named(name[:MAX_NAME_LENGTH]))), None)
 
 
 async def _follow_conversation(call: Call, model: ModelExchange) -> None:
@@ -69,18 +62,19 @@ async def note(call: Call) -> None:
     if call.model and _is_of_a_session(call, call.model):
         await _add_to_session(call, call.taint)
     elif call.use and call.use.tool.settings.untrusted:
-        await _add_to_session(call, _READ_UNTRUSTED)
+        await _add_to_session(call, flag_sources.untrusted(call, call.use.tool.name))
 
 
 async def note_result(call: Call, taint: Taint) -> None:
-    call.result_flags = sorted({*call.result_flags, *taint.flags})
+    call.result_taint |= taint
     if call.stated.session:
         await _add_to_session(call, taint)
 
 
 async def _add_to_session(call: Call, taint: Taint) -> None:
-    if (whole := call.in_session | taint) != call.in_session:
-        await trails.add(call, {trails.session_key(call): trails.trail_of(taint)}, trails.SESSION_KEPT_FOR)
+    if not call.in_session.includes(taint):
+        whole = call.in_session | taint  # A flag keeps its first source.
+        await trails.add(call, {trails.session_key(call): trails.trail_of(whole)}, trails.SESSION_KEPT_FOR)
         call.in_session = whole
 
 
@@ -88,10 +82,10 @@ async def note_stored(call: Call, model: ModelExchange, conversations: list[str]
     """For ids by which a later request can go on without its history."""
     # That request will bring the result, and nothing in it will say which tool gave it.
     proposed = (each.action.tool for each in model.proposals if each.decision.allow and each.action.tool)
-    awaits_untrusted = any(call.runtime.catalog.is_untrusted(tool) for tool in proposed)
-    if not (model.format.has_body or awaits_untrusted):
+    awaited = next((tool.name for tool in proposed if call.runtime.catalog.is_untrusted(tool)), None)
+    if not (model.format.has_body or awaited):
         return
-    trail = trails.trail_of(call.taint | _READ_UNTRUSTED if awaits_untrusted else call.taint)
+    trail = trails.trail_of(call.taint | flag_sources.awaited(call, awaited) if awaited else call.taint)
     whole = trail | stored_values.sealed(call)
     noted = dict.fromkeys(map(_stored_key, items), trail) | dict.fromkeys(
         map(_stored_key, conversations), whole

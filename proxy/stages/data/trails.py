@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from adapters import json_text
-from proxy.call import Call, Taint
+from proxy.call import Call, FlagSource, Taint
 from proxy.refusals import Refusal
 from proxy.stages.caller import caller_digest
 from proxy.state.trails import Trail
@@ -43,15 +43,22 @@ def require_known(call: Call) -> None:
 
 
 def trail_of(taint: Taint) -> Trail:
-    return dict.fromkeys(
-        [*(_FLAG + each for each in taint.flags), *(_KIND + each for each in taint.findings)], ""
-    )
+    """Returns a field for each flag and each kind. A flag's value is its source as JSON, or else empty."""
+    fields = [*(_FLAG + each for each in taint.flags), *(_KIND + each for each in taint.findings)]
+    sources = {_FLAG + each.flag: json_text.dump_plain(each._asdict()).decode() for each in taint.sources}
+    return dict.fromkeys(fields, "") | sources
 
 
 def taint_in(*trails: Trail) -> Taint:
     fields = [field for trail in trails for field in trail]
+    flags, kinds = (
+        frozenset(each[5:] for each in fields if each.startswith(start)) for start in (_FLAG, _KIND)
+    )
+    written = (
+        next(filter(None, (trail.get(_FLAG + flag) for trail in trails)), "") for flag in sorted(flags)
+    )
     return Taint(
-        *(frozenset(each[5:] for each in fields if each.startswith(start)) for start in (_FLAG, _KIND))
+        flags, kinds, tuple(FlagSource(**json_text.parse_own(each.encode())) for each in written if each)
     )
 
 

@@ -7,6 +7,7 @@ from proxy.identity.caller import Stated, User
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
+from proxy.stages import approvers
 from proxy.stages.authorize import adopt
 from proxy.stages.data import links, screen
 from proxy.stages.identify import user_now
@@ -18,6 +19,25 @@ from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot
 
 MAX_BYTES = 1024**2
+
+
+async def can_be_given(call: Call, use: ToolUse) -> bool:
+    return await approvers.can_approve(call, use.tool.settings.approvers)
+
+
+def no_approver(call: Call, use: ToolUse) -> Refusal:
+    """Returns the refusal of a call that nobody can approve, which says why it needs approval."""
+    why = [f"This call to '{use.tool.name}' needs a person's approval."]
+    if use.tool.settings.requires_confirmation:
+        why.append("The tool has `requires_confirmation`.")
+    if "duplicate" in use.flags:
+        why.append(
+            "It repeats a write that may already have run. "
+            "To repeat that on purpose, make a new call with an Idempotency-Key of its own."
+        )
+    if call.taint.flags:
+        why.append(call.taint.explanation(call.id))
+    return approvers.no_approver(" ".join(why), use.tool.settings.approvers)
 
 
 async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entry:
@@ -59,7 +79,13 @@ async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
         )
     history = call.model.request.history if call.model else None
     subject = runtime.inputs.subject(
-        snapshot.agent, user, Stated(**snapshot.stated), history, snapshot.flags, snapshot.findings
+        snapshot.agent,
+        user,
+        Stated(**snapshot.stated),
+        history,
+        snapshot.flags,
+        snapshot.findings,
+        has_approver=approvers.has_admin(runtime),
     )
     action = Action.of_tool(tool, stage, snapshot.arguments, await screen.kinds_in(call, snapshot.arguments))
     if call.model is None:

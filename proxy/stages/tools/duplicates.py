@@ -1,4 +1,7 @@
-"""A write that repeats a recent one, without a key to say whether that is meant."""
+"""A write that repeats a recent one, without a key to say whether that is meant.
+
+The window runs from the last identical write that was sent. A refused or held repeat does not move it.
+"""
 
 import asyncio
 import logging
@@ -11,11 +14,14 @@ from proxy.refusals import Refusal
 from proxy.stages.authorize import authorize
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import stored
+from proxy.state.ledger import Entry
+from proxy.state.shelf import Thing
 
 log = logging.getLogger(__name__)
 
 _QUICK = 1.0
 """After a slower call, the window starts again from its end."""
+_EXPIRED_BY = "sidegate"
 
 
 class Mark(NamedTuple):
@@ -31,11 +37,10 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     # The runner's keys say nothing of what its caller meant.
     if not window or (use.key and not call.inner) or call.needs_approval:
         return None
-    # Sixty bits make a row's own id. A collision would only ask for an approval that was not needed.
-    name = int(caller_digest(call)[:15], 16) ^ int(stored.identity_of(call, use, as_resumed=False)[:15], 16)
+    name = _name_of(call, stored.identity_of(call, use, as_resumed=False))
     await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Client.write_soon`.
     try:
-        if until := await runtime.shelf.begin_write(name, window):
+        if until := await _begin(call, name, window):
             return Mark(name, until)
     except Refusal:
         if runtime.config.state.outage.duplicates == "refuse":
@@ -48,21 +53,92 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     log.warning("%s repeats a recent call of agent '%s' to '%s'.", call.id, call.agent, use.tool.name)
     use.flags = ["duplicate"]
     await authorize(call)
-    if (
-        call.needs_approval
-    ):  # Else it could be sent unasked once the window had passed, and again if approved.
-        await runtime.shelf.keep_mark(name, runtime.config.approvals.expires + window)
     return Mark(name, None)
 
 
-async def settle(call: Call, use: ToolUse, mark: Mark) -> None:
-    window = call.runtime.config.idempotency.duplicate_window
+def _name_of(call: Call, identity: str) -> int:
+    """Sixty bits make a row's own id. A collision would only ask for an approval that was not needed."""
+    return int(caller_digest(call)[:15], 16) ^ int(identity[:15], 16)
+
+
+async def _begin(call: Call, name: int, window: float) -> float | None:
+    """Marks this write as recently sent, and returns when the mark expires. Returns None for a duplicate."""
+    shelf, is_free = call.runtime.shelf, False
+    if (until := await shelf.begin_write(name, window)) is None:
+        return None
+    try:
+        is_free = await _release_held_repeat(call, name)
+    finally:
+        if not is_free:
+            await shelf.end_write(name, until, 0)
+    return until if is_free else None
+
+
+async def _release_held_repeat(call: Call, name: int) -> bool:
+    """Returns whether a write may be sent although an earlier repeat of it was held.
+
+    An approval that is still pending expires, or the write would run again when it is given. One that
+    a person has decided stands until its caller has learnt the ending.
+    """
+    runtime, caller = call.runtime, caller_digest(call)
+    if (held := await runtime.shelf.get("held", str(name), caller)) is None:
+        return True
+    entry = await runtime.ledger.get(held.value.decode())
+    if entry and entry.state == "pending":
+        retry = await runtime.shelf.get("held", f"{name}:retry", caller)
+        if retry and retry.value == held.value:
+            return False
+        if not await runtime.ledger.decide(entry.id, "expired", _EXPIRED_BY, "An identical call was sent."):
+            return False
+        runtime.note_approval(entry.id, "expired", call=call.id)
+    elif entry and entry.state != "expired":
+        return False
+    await runtime.shelf.take("held", str(name), caller)
+    return True
+
+
+async def note_held(call: Call, use: ToolUse, entry: Entry) -> None:
+    """Remembers the approval that a repeat waits for, since that may outlast the window."""
+    if "duplicate" in use.flags and entry.state == "pending":
+        config, name = call.runtime.config, _name_of(call, entry.fingerprint)
+        until = time.time() + config.approvals.expires + config.idempotency.duplicate_window
+        await call.runtime.shelf.put("held", str(name), caller_digest(call), Thing(entry.id.encode(), until))
+
+
+async def note_reported(call: Call, use: ToolUse, entry: Entry) -> None:
+    """For a caller that asked about an approval by its id."""
     with suppress(Refusal):
-        shelf = call.runtime.shelf
+        await _note_ending(call, use, _name_of(call, entry.fingerprint))
+
+
+async def _note_ending(call: Call, use: ToolUse, name: int) -> None:
+    """Starts a window when a caller first learns how its held repeat ended."""
+    shelf, window = call.runtime.shelf, call.runtime.config.idempotency.duplicate_window
+    has_ended = use.entry and (call.is_sent or use.served_from or use.entry.state == "rejected")
+    if has_ended and await shelf.take("held", str(name), caller_digest(call)):
+        await shelf.keep_mark(name, window)
+
+
+async def settle(call: Call, use: ToolUse, mark: Mark) -> None:
+    shelf, window = call.runtime.shelf, call.runtime.config.idempotency.duplicate_window
+    with suppress(Refusal):
         if mark.until is None:
-            if call.is_sent or use.served_from or (use.entry and use.entry.state == "rejected"):
+            if call.is_sent:
                 await shelf.keep_mark(mark.name, window)
+            await _note_ending(call, use, mark.name)
             return
         use.is_repeatable = not call.is_sent or use.is_unfinished or 400 <= use.status < 500
         is_slow = time.monotonic() - call.started > _QUICK
-        await shelf.end_write(mark.name, mark.until, 0 if use.is_repeatable else window if is_slow else None)
+        try:
+            if is_slow and not use.is_repeatable:
+                await _keep_retry_held(call, mark.name)
+        finally:
+            seconds = 0 if use.is_repeatable else window if is_slow else None
+            await shelf.end_write(mark.name, mark.until, seconds)
+
+
+async def _keep_retry_held(call: Call, name: int) -> None:
+    """Leaves it to a person if a repeat came while this slow write ran: its caller gave up, and retried."""
+    shelf, caller = call.runtime.shelf, caller_digest(call)
+    if held := await shelf.get("held", str(name), caller):
+        await shelf.put("held", f"{name}:retry", caller, held)

@@ -14,7 +14,7 @@ from proxy.refusals import Refusal
 from proxy.stages import refuse
 from proxy.stages.caller import caller_digest
 from proxy.stages.reserve import admit_unsent
-from proxy.stages.tools import approvals, retries, stored, waiting
+from proxy.stages.tools import approvals, duplicates, retries, stored, waiting
 from proxy.stages.tools.present import present
 from proxy.state.ledger import Entry
 from proxy.tools.snapshot import pack_result, unpack_result
@@ -27,8 +27,13 @@ T = TypeVar("T")
 async def at_most_once(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
     if not use.key and not call.needs_approval:
         return await attempt(call)
-    await admit_unsent(call)
-    entry = await _open(call, use)
+    if call.needs_approval and not await approvals.can_be_given(call, use):
+        if (entry := await _sent_under_its_key(call, use)) is None:
+            raise approvals.no_approver(call, use)
+        await admit_unsent(call)
+    else:
+        await admit_unsent(call)
+        entry = await _open(call, use)
     with call.runtime.ledger.waited_for(entry.id):
         return await _follow(call, use, entry, attempt)
 
@@ -36,6 +41,17 @@ async def at_most_once(call: Call, use: ToolUse, attempt: Attempt) -> web.Stream
 async def report(call: Call, use: ToolUse, entry: Entry) -> web.StreamResponse:
     """Asking about a held call never sends it."""
     return await _follow(call, use, entry, None)
+
+
+async def _sent_under_its_key(call: Call, use: ToolUse) -> Entry | None:
+    """Returns the entry of this very call if it has been sent. Its result needs nobody's approval."""
+    ledger, retention = call.runtime.ledger, call.runtime.config.idempotency.retention
+    draft = Entry("keyed", caller_digest(call), use.key, stored.identity_of(call, use))
+    if not (use.key and await ledger.has_sent(draft)):
+        return None
+    entry, _ = await ledger.open(draft, expires=retention, keep_for=retention, rejoin=0)
+    is_sent = entry.state in ("running", "done", "unknown") and entry.fingerprint == draft.fingerprint
+    return entry if is_sent else None
 
 
 async def _open(call: Call, use: ToolUse) -> Entry:
@@ -49,6 +65,7 @@ async def _open(call: Call, use: ToolUse) -> Entry:
         entry = await approvals.request(
             call, use, draft._replace(kind="call", is_detached=is_detached), rejoin
         )
+        await duplicates.note_held(call, use, entry)
     else:
         ledger = call.runtime.ledger
         entry, _ = await ledger.open(draft, expires=keeping.retention, keep_for=keeping.retention, rejoin=0)
@@ -150,7 +167,7 @@ async def _repeat_ending(call: Call, use: ToolUse, entry: Entry) -> web.StreamRe
     ending = await ledger.ending(entry.id)
     await ledger.note_delivered(entry.id)
     if entry.state in ("rejected", "expired"):
-        raise waiting.refusal_of(entry)
+        raise waiting.refusal_of(entry, waiting.flags_of(call))
     use.served_from = "stored"
     if ending is None:
         message = "This call was sent, but no answer was recorded. The action may or may not have happened."

@@ -46,6 +46,8 @@ async def hold(
         and await shelf.get("handed", receipt, caller_digest(call, as_stated=True))
     ):
         return
+    if not await approvals.can_be_given(call, use):
+        raise approvals.no_approver(call, use)
     # A person who let one call of this answer wait in vain is not there for the next.
     has_waited = any(each["state"] == "pending" for each in model.approvals)
     deadline = time.monotonic() + (0 if has_waited else call.patience)
@@ -58,7 +60,7 @@ async def hold(
         raise waiting.pending(call, entry)
     if entry.state in ("rejected", "expired"):
         await ledger.note_delivered(entry.id)
-        raise waiting.refusal_of(entry)
+        raise waiting.refusal_of(entry, waiting.flags_of(call))
     judged = await approvals.reconsider(call, Snapshot.unpack(entry.snapshot), "propose")
     if not judged.decision.allow:
         raise judged.decision.refusal()

@@ -69,6 +69,7 @@ async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float
         key=use.upstream_key,
         flags=sorted(call.taint.flags),
         findings=sorted(call.taint.findings),
+        flag_sources=call.taint.stored_sources(),
         proposed_by=call.proposed_by,
         resumes_left=left,
         may_have_run=was_in_doubt or _may_have_run(call, use),

@@ -22,7 +22,10 @@ _NOT_ABOUT_THE_ANSWER = ("traceparent", "tracestate", "baggage", "x-request-id",
 async def run_tool(call: Call, use: ToolUse, attempt: Attempt) -> web.StreamResponse:
     if use.asked_about:
         await admit_unsent(call)
-        return await resume.resumable(call, use, partial(once.report, call, use, use.asked_about))
+        try:
+            return await resume.resumable(call, use, partial(once.report, call, use, use.asked_about))
+        finally:
+            await duplicates.note_reported(call, use, use.asked_about)
     if use.page:
         await admit_unsent(call)
         use.served_from = "page"

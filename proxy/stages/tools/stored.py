@@ -43,10 +43,10 @@ def identity_of(call: Call, use: ToolUse, *, as_resumed: bool = True) -> str:
     return fingerprint(use.tool.key, use.arguments, call.method == "HEAD", whose, again, extras)
 
 
-def mcp_scope(call: Call) -> str:
+def mcp_scope(call: Call, stated_session: str | None = None) -> str:
     """Whose state an MCP server may keep between calls that come without a session of its own."""
     session = call.mcp.session if call.mcp and call.own_door else call.approved_in_session
-    return fingerprint(caller_digest(call), session, call.stated.session)
+    return fingerprint(caller_digest(call), session, stated_session or call.stated.session)
 
 
 def as_it_came(call: Call) -> HttpRequest:
@@ -75,6 +75,7 @@ def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
         stated={name: getattr(call.stated, name) for name in ("tenant", *_STATED)},
         flags=[*use.flags, *sorted(call.taint.flags)],
         findings=sorted(call.taint.findings),
+        flag_sources=call.taint.stored_sources(),
         proposed_by=call.proposed_by,
         door=call.door_name,
         mcp_session=call.mcp.session if call.mcp and call.own_door else None,

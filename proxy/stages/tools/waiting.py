@@ -37,7 +37,7 @@ def pending(call: Call, entry: Entry) -> Refusal:
         "ready": "It is approved, and "
         + ("will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."),
     }.get(entry.state, "It is approved, and running.")
-    refusal = Refusal("APPROVAL_PENDING", message)
+    refusal = Refusal("APPROVAL_PENDING", message + flags_of(call))
     if entry.is_detached and not call.user.id and not entry.key:
         refusal.suggestion = (
             f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
@@ -54,13 +54,19 @@ def with_details(refusal: Refusal, entry: Entry) -> Refusal:
     return refusal
 
 
-def refusal_of(entry: Entry) -> Refusal:
+def refusal_of(entry: Entry, flags: str = "") -> Refusal:
     if entry.state != "rejected":
-        return expired()
+        return expired(flags)
     what = "stopped this session" if entry.kind == "session" else "rejected this call"
     reason = f" The reason given: {entry.reason}" if entry.reason else ""
-    return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person {what}.{reason}")
+    return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person {what}.{flags}{reason}")
 
 
-def expired() -> Refusal:
-    return Refusal.denied("approval", "APPROVAL_EXPIRED", "The approval expired, and the call was not sent.")
+def expired(flags: str = "") -> Refusal:
+    message = f"The approval expired, and the call was not sent.{flags}"
+    return Refusal.denied("approval", "APPROVAL_EXPIRED", message)
+
+
+def flags_of(call: Call) -> str:
+    """Returns the sentences that say where a held call's flags came from, after a space."""
+    return f" {call.taint.explanation(call.id)}" if call.taint.flags else ""

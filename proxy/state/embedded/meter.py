@@ -23,7 +23,7 @@ class Memory:
 
     def admit(self, claim: Claim, spent: Callable[[Gate], int]) -> None:
         now, step = time.monotonic(), claim.step
-        if step and self.sessions.progress(step.session, now).reached(step.guards):
+        if step and self.sessions.progress(step.session, now).reached(step.guards, step.proposal):
             claim.is_runaway = True
         elif blocking := self.counters.take(claim, now, spent):
             claim.blocked_by = blocking

@@ -88,7 +88,12 @@ class FleetMeter(Meter):
         }
         if step := claim.step:
             guards = [step.guards.steps, step.guards.tokens, step.guards.repeats, step.guards.failures]
-            given["session"] = _session(step.session) | {"guards": guards, "fingerprint": step.fingerprint}
+            told = {
+                "guards": guards,
+                "fingerprint": step.fingerprint,
+                "proposal": list(step.proposal or ("", "")),
+            }
+            given["session"] = _session(step.session) | told
         answer = self._link.spawn(self._link.send(Command(_SCRIPT, ("admit", orjson.dumps(given)))))
         held = [gate for gate in claim.gates if gate.measure >= CONCURRENT]
         if held:
@@ -152,6 +157,9 @@ class FleetMeter(Meter):
             told = {
                 "tokens": str(news.tokens),
                 "failure": news.failure,
+                "has_succeeded": news.has_succeeded,
+                "proposal": list(news.proposal or ("", "")),
+                "duration": int(news.duration * 1000),
                 "failures_shown": sessions.FAILURES_SHOWN,
             }
             given["session"] = _session(news.session) | told

@@ -1,0 +1,23 @@
+"""Whether a configuration has an admin, who approves whatever names no `approvers` of its own.
+
+A webhook only announces an approval, and `approvals.loopback` only says who sends an approved call.
+"""
+
+from proxy.config.schema import Config
+
+HOW_TO_ADD_AN_ADMIN = (
+    "To configure an approver, set `admin.token` (SIDEGATE_ADMIN_TOKEN, without a configuration file), "
+    "or `admin.audience` and a role of the level admin."
+)
+
+
+def has_admin(config: Config) -> bool:
+    """Whether an admin can sign in. A JWT makes one only through a role of that level."""
+    if config.admin.token:
+        return True
+    return bool(config.admin.audience) and any(role.level == "admin" for role in config.roles.values())
+
+
+def may_have_admin(config: Config) -> bool:
+    """Whether an admin can sign in, here or perhaps at another sidecar of the fleet."""
+    return has_admin(config) or config.state.redis is not None
