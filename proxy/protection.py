@@ -3,6 +3,8 @@
 import hmac
 from collections.abc import Iterable, Iterator
 
+from pydantic import SecretStr
+
 from adapters import json_text
 from proxy.config.protection import Redaction, Screening
 from proxy.config.schema import Config
@@ -95,9 +97,14 @@ class Protection:
         """One pass over the bytes clears most requests."""
         return self._hint is None or self._hint(json)
 
+    async def secret(self, second_choice: SecretStr | None = None) -> bytes:
+        """Returns `redaction.key`, or else `second_choice`, or else the secret that the store generates."""
+        key = self._key or second_choice
+        return key.get_secret_value().encode() if key else await self._trails.secret()
+
     async def key_for(self, user: User) -> bytes:
         """A tenant that nothing vouches for must not be able to try values against the real one's key."""
-        secret = self._key.get_secret_value().encode() if self._key else await self._trails.secret()
+        secret = await self.secret()
         return hmac.digest(
             secret, json_text.dump_plain([user.tenant, user.tenant == user.trusted_tenant]), "sha256"
         )

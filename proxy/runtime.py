@@ -69,6 +69,8 @@ class Upstream:
     chat_cap_key: str
     chat_only: set[str] = field(default_factory=set)
     """Models for which it turned out to lack the Responses API."""
+    without_usage_option: set[str] = field(default_factory=set)
+    """Models for which it turned out to reject `stream_options`."""
 
     @property
     def destination(self) -> Destination:
@@ -140,7 +142,6 @@ class Runtime:
         self._protections: dict[str, Protection] = protections_of(
             config, self.client, self.trails, previous._protections.values() if previous else ()
         )
-        self.protection: Protection = self._protections[""]
         self.scrubber = scrubber_of(config, self._protections)
         self.recorded_name = lru_cache(_RECENT_USERS)(lambda name: name and Keep(self.scrubber.name(name)))
         """Of a user, a tenant or an approver."""

@@ -1,11 +1,18 @@
-"""Anthropic Messages: where an answer keeps its text, calls and usage.
+"""Anthropic Messages: where an answer keeps its text, calls and usage."""
 
-Thinking blocks are left whole: their signature covers the text, and an edit fails the next turn.
-"""
-
+from adapters.formats import signed_text
 from adapters.formats.contract import OWN_MARK, AnswerGuard, ProposedCall, Usage, count_at, mask_at
+from adapters.formats.other_text import mask_rest
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
+WORDS = ("text", "thinking")
+"""The members of a block in which the model writes."""
+OF_A_BLOCK = frozenset(
+    {*WORDS, "type", "id", "tool_use_id", "name", "toolset_name", "signature", "tool_changes"}
+)
+OF_A_CALL = OF_A_BLOCK - set(WORDS) | {"input", "partial_json"}
+OF_A_MESSAGE = frozenset({"id", "type", "role", "model", "stop_reason", "stop_sequence", "usage"})
+_OF_A_WHOLE_MESSAGE = OF_A_MESSAGE | {"content", "incomplete_content"}
 _COUNTED_APART = ("compaction", "advisor_message")
 """Iterations that the totals of `usage` leave out."""
 
@@ -13,22 +20,6 @@ _COUNTED_APART = ("compaction", "advisor_message")
 def called_tool(block: JsonObject) -> str:
     """A toolset is granted as a whole, so a call to one of its members goes by the toolset."""
     return text_at(block, "toolset_name") or text_at(block, "name")
-
-
-def mask_quoted(block_or_delta: JsonObject, guard: AnswerGuard) -> bool:
-    """The words of a source or of an advisor, which come whole."""
-    if block_or_delta.get("type") == "advisor_tool_result":
-        return mask_at(object_at(block_or_delta, "content"), "text", guard)
-    if "citations" not in block_or_delta and "citation" not in block_or_delta:
-        return False
-    citations = [*objects_at(block_or_delta, "citations"), object_at(block_or_delta, "citation")]
-    masked = [mask_at(citation, "cited_text", guard) for citation in citations]
-    return any(masked)
-
-
-def text_key(block: JsonObject) -> str:
-    """Thinking that came by translation has no real signature, so it is masked like text."""
-    return "thinking" if text_at(block, "signature").startswith(OWN_MARK) else "text"
 
 
 def signature_of(block: JsonObject) -> str:
@@ -52,26 +43,29 @@ def objection_block(text: str, guard: AnswerGuard) -> JsonObject:
 
 
 async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
-    changed = False
+    changed = mask_rest(body, guard, _OF_A_WHOLE_MESSAGE)
     content = objects_at(body, "content")
+    proposed = count_calls(content)
     guard.keep(text_at(body, "id"))
     keep_container(body, guard)
     for position, block in enumerate(content):
         if block.get("type") != "tool_use":
-            changed |= _mask_block(block, guard)
-        elif objection := await guard.objection(call := ProposedCall(called_tool(block), block.get("input"))):
+            changed |= await _mask_block(block, guard)
+            continue
+        changed |= mask_rest(block, guard, OF_A_CALL)
+        if objection := await guard.objection(call := ProposedCall(called_tool(block), block.get("input"))):
             # One block for another keeps every index as it was.
             gap = "\n\n" if any(each.get("type") == "text" for each in content[:position]) else ""
             content[position] = objection_block(gap + objection, guard)
             changed = True
         elif call.edited is not None:
             block["input"], changed = call.edited, True
-    if changed and not count_calls(content):
+    if count_calls(content) == 0 < proposed:
         end_without_calls(body)
 
     for block in list(objects_at(body, "incomplete_content")):
         if block.get("type") != "incomplete_tool_use":
-            changed |= _mask_block(block, guard)
+            changed |= await _mask_block(block, guard)
         elif await guard.objection(call := ProposedCall(called_tool(block), block.get("partial_json"))):
             body["incomplete_content"].remove(block)
             changed = True
@@ -94,9 +88,12 @@ def count_calls(content: list[JsonObject]) -> int:
     return sum(block.get("type") == "tool_use" for block in content)
 
 
-def _mask_block(block: JsonObject, guard: AnswerGuard) -> bool:
+async def _mask_block(block: JsonObject, guard: AnswerGuard) -> bool:
     note_signature(block, guard)
-    return mask_at(block, text_key(block), guard) | mask_quoted(block, guard)
+    original = signed_text.copy_if_signed(block)
+    masked = [*(mask_at(block, key, guard) for key in WORDS), mask_rest(block, guard, OF_A_BLOCK)]
+    await signed_text.seal_if_changed(block, original, guard)
+    return any(masked)
 
 
 def updated_usage(counts: JsonObject, event: JsonObject, *, is_final: bool) -> Usage | None:

@@ -3,11 +3,13 @@
 import hashlib
 import re
 from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from itertools import product
 
 from adapters import json_text, sse
 from adapters.dialect import Problem
-from adapters.formats import anthropic_answer, anthropic_history, shapes
+from adapters.errors import Unreadable
+from adapters.formats import anthropic_answer, anthropic_history, shapes, signed_text
 from adapters.formats.anthropic_history import TOOL_KEYS
 from adapters.formats.anthropic_stream import MessagesStreamEditor
 from adapters.formats.base import WireFormat, lower, wants_stream
@@ -35,6 +37,7 @@ PREFIX = "(?P<prefix>/v1|)"
 _SMALLEST_THINKING_BUDGET = 1024
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory|wait)_")
+_CLAUDE_CODE_USER = re.compile(r"user_(?P<device>[^_]+)_account_(?P<account>[^_]*)_session_[^_]*")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -85,7 +88,7 @@ class AnthropicMessages(AnthropicFormat):
         return ModelRequest(
             models=[_model(body), *_fallback_models(body), *advisors],
             stream=wants_stream(body),
-            end_user=text_at(metadata, "user_id"),
+            end_user=_stable_user(text_at(metadata, "user_id")),
             tools=[*map(_tool_name, tools), *map(_server_name, objects_at(body, "mcp_servers"))],
             history=history,
             pinned_tools=[_tool_name(tool) for tool in pinned],
@@ -145,6 +148,16 @@ class AnthropicMessages(AnthropicFormat):
             _fit_thinking(attempt, cap, dropped)
         return True
 
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        messages = objects_at(body, "messages")
+        turns = [each for each in messages if each.get("content") and not isinstance(each["content"], str)]
+        changed = signed_text.unseal((objects_at(each, "content") for each in turns), decrypted, dropped)
+        for emptied in [each for each in turns if not each["content"]]:
+            messages.remove(emptied)
+        return changed
+
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
         changed, messages = False, objects_at(body, "messages")
         for message in list(messages):
@@ -174,6 +187,18 @@ def acceptable_id(call_id: str) -> str:
     if plain == call_id:
         return call_id
     return f"{plain}_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def _stable_user(user_id: str) -> str:
+    """Returns the user's id without the session's, which Claude Code puts into it."""
+    if older := _CLAUDE_CODE_USER.fullmatch(user_id):
+        return older["account"] or older["device"]
+    with suppress(Unreadable):
+        if user_id.startswith("{") and "session_id" in (parts := json_text.parse_object(user_id)):
+            del parts["session_id"]
+            known = (text_at(parts, key) for key in ("user_id", "account_uuid", "device_id"))
+            return next(filter(None, known), json_text.dump_sorted(parts).decode() if parts else "")
+    return user_id
 
 
 def _is_foreign_thinking(block: JsonObject, is_foreign: Callable[[str], bool]) -> bool:

@@ -7,10 +7,18 @@ from functools import partial
 from adapters import json_text, sse
 from adapters.errors import Malformed
 from adapters.formats import anthropic_answer as answer
+from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard, ProposedCall
-from adapters.formats.outbox import Frame, Piece, TextRun
-from adapters.formats.stream_editor import StreamEditor, index_at
+from adapters.formats.other_text import mask_rest, members_of
+from adapters.formats.outbox import Frame, Piece, SignedTextRun, TextRun
+from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
+
+_OF_AN_EVENT = frozenset({"type", "index", "usage", "delta", "content_block", "message"})
+_KINDS = frozenset({"content_block_start", "content_block_delta", "message_start", "message_delta"})
+"""The events whose `delta`, `content_block` or `message` has a rule."""
+_OF_ANY_OTHER_EVENT = frozenset({"type"})
+_ONLY_WORDS = frozenset({"type", *answer.WORDS})
 
 
 @dataclass(slots=True)
@@ -18,8 +26,12 @@ class _Block:
     index: int
     start: Frame
     content: JsonObject
-    text: TextRun
-    text_key: str
+    texts: dict[str, TextRun] = field(default_factory=dict)
+    """By the member of its deltas that brings each."""
+    originals: JsonObject = field(default_factory=dict)
+    """What the members that came whole were, before they were masked."""
+    signed: list[tuple[Frame, JsonObject]] = field(default_factory=list)
+    """Each frame that is held for its signature, with the object that has it."""
     held: list[Frame] = field(default_factory=list)
     """The frames of a call. Empty for any other block."""
     arguments: list[str] = field(default_factory=list)
@@ -40,9 +52,11 @@ class MessagesStreamEditor(StreamEditor):
 
     async def read(self, frame: Frame) -> None:
         body = frame.body
-        kind = body.get("type") or frame.event.name
+        kind = text_at(body, "type") or frame.event.name
         if frame.event.name not in ("", "message", "error", kind):
             raise Malformed("an event's name contradicts its 'type'")
+        is_known = kind in _KINDS
+        frame.changed |= mask_rest(body, self.guard, _OF_AN_EVENT if is_known else _OF_ANY_OTHER_EVENT)
         if kind == "content_block_delta":
             self._read_delta(self._block_of(frame), frame)
         elif kind == "content_block_start":
@@ -58,8 +72,10 @@ class MessagesStreamEditor(StreamEditor):
 
     async def _start_message(self, frame: Frame) -> None:
         message = object_at(frame.body, "message")
-        frame.changed = self._objected = await answer.guard_answer(message, self.guard)
         content = objects_at(message, "content")
+        proposed = answer.count_calls(content)
+        frame.changed |= await answer.guard_answer(message, self.guard)
+        self._objected = answer.count_calls(content) < proposed
         self._next_index += len(content)
         self._calls_sent += answer.count_calls(content)
         self.usage = answer.updated_usage(self._counts, message, is_final=False)
@@ -67,19 +83,19 @@ class MessagesStreamEditor(StreamEditor):
     def _start_block(self, frame: Frame) -> None:
         index = index_at(frame.body)
         content = object_at(frame.body, "content_block")
-        key, kind = answer.text_key(content), content.get("type")
+        kind = content.get("type")
         takes_over = kind == "fallback" and index == self._left_out == self._next_index - 1
         if index < self._next_index and not takes_over:  # Its deltas would join a block already judged.
             raise Malformed("a content block's index is used twice")
         self._next_index, self._left_out = index + 1, None
-        text = TextRun(self.guard.text_filter(), partial(_text_event, index, key=key))
-        block = self._open[index] = _Block(index, frame, content, text, key)
+        block = self._open[index] = _Block(index, frame, content)
         self.is_working |= kind != "text"
         self.is_reasoning = kind in ("thinking", "redacted_thinking")
         frame.is_content = kind != "text" and not self.is_reasoning
         self._has_text |= kind == "text"
         if kind == "tool_use":
             _hold(block, frame)
+            frame.changed |= mask_rest(content, self.guard, answer.OF_A_CALL)
         else:
             self._read_text(block, frame, content)
 
@@ -92,21 +108,65 @@ class MessagesStreamEditor(StreamEditor):
         if block.held:
             _hold(block, frame)
             block.arguments.append(arguments)
+            frame.changed |= mask_rest(delta, self.guard, answer.OF_A_CALL)
         else:
             self._read_text(block, frame, delta)
 
     def _read_text(self, block: _Block, frame: Frame, owner: JsonObject) -> None:
-        if text := text_at(owner, block.text_key):
-            self.count_output(frame, text)
-            block.text.add(Piece(frame, owner, block.text_key))
-        else:
-            self.count_output(frame, text_at(owner, "thinking"))
+        """Takes the content with which a block starts, or a delta."""
+        for key in answer.WORDS:
+            if text := text_at(owner, key):
+                self.count_output(frame, text)
+                self._run(block, key).add(Piece(frame, owner, key))
+        if owner.keys() <= _ONLY_WORDS:
+            return
         answer.note_signature(owner, self.guard)
-        if answer.mask_quoted(owner, self.guard):
+        is_whole = owner is block.content or owner.get("type") == "compaction_delta"
+        for member in list(members_of(owner, answer.OF_A_BLOCK)):
+            name, before = member.path[0], member.value
+            if member.owner is owner and isinstance(before, str) and not is_whole:
+                self._run(block, name).add(Piece(frame, owner, name))
+            elif member.mask(self.guard):
+                frame.changed = True
+                block.originals |= {name: before} if member.owner is owner else {}
+        # Thinking that starts with its signature must still stream, so `_seal` sends it another.
+        if signed_text.signature_key(owner) and owner.get("type") != "thinking":
+            frame.holds += 1
+            block.signed.append((frame, owner))
+
+    def _run(self, block: _Block, key: str) -> TextRun:
+        if key not in block.texts:
+            require_room(block.texts)
+            if key in answer.WORDS:
+                kind = SignedTextRun if key == "thinking" else TextRun
+                block.texts[key] = kind(self.guard.text_filter(), partial(_text_event, block.index, key=key))
+            else:
+                block.texts[key] = TextRun(self.guard.text_filter((key,)))
+        return block.texts[key]
+
+    async def _seal(self, block: _Block, stop: Frame | None) -> None:
+        """Lets the block's signature go, as a seal if what it signs was masked."""
+        originals, thinking = block.originals, block.texts.get("thinking")
+        if isinstance(thinking, SignedTextRun) and thinking.is_edited:
+            originals["thinking"] = thinking.original
+        if originals and block.signed:
+            # A compaction has both a signature and encrypted content, and one seal is enough.
+            frame, carrier = max(reversed(block.signed), key=lambda each: bool(each[1].get("signature")))
+            await signed_text.seal(carrier, originals, self.guard)
             frame.changed = True
+        elif originals and stop and signed_text.signature_key(block.content):
+            delta = {"type": "signature_delta", "signature": block.content["signature"]}
+            await signed_text.seal(delta, originals, self.guard)
+            self.outbox.replace(
+                stop, _event("content_block_delta", index=block.index, delta=delta) + stop.encode()
+            )
+        for frame, _ in block.signed:
+            frame.holds -= 1
 
     async def _stop_block(self, block: _Block, stop: Frame | None) -> None:
-        block.text.finish()
+        for run in block.texts.values():
+            run.finish()
+        await self._seal(block, stop)
         del self._open[block.index]
         is_left_out = stop is not None and stop.body.get("incomplete") is True
         if is_left_out:
@@ -140,6 +200,7 @@ class MessagesStreamEditor(StreamEditor):
         await self.decide_all()
         delta = object_at(frame.body, "delta")
         answer.keep_container(delta, self.guard)
+        frame.changed |= mask_rest(delta, self.guard, answer.OF_A_MESSAGE)
         self._stopped |= bool(delta.get("stop_reason"))
         if self._objected and not self._calls_sent and answer.end_without_calls(delta):
             frame.changed = True
@@ -162,7 +223,10 @@ class MessagesStreamEditor(StreamEditor):
         return _event("message_stop")
 
     def open_texts(self) -> Iterator[TextRun]:
-        return (block.text for block in self._open.values() if block.start.sent)
+        return (run for block in self._open.values() if block.start.sent for run in block.texts.values())
+
+    def keep_alive_event(self) -> bytes:
+        return _event("ping")
 
 
 def _hold(block: _Block, frame: Frame) -> None:

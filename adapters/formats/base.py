@@ -34,7 +34,10 @@ class WireFormat(ABC):
     pattern: ClassVar[str]
     """Its paths, with the groups `prefix`, `endpoint`, and perhaps `deployment`, `model` or `stored_id`."""
     shape: ClassVar[Shape] = protocol()
+    answers_with_vectors: ClassVar[bool] = False
+    """Its answers hold no text, so they are read only for their usage."""
     keep_alive: ClassVar[bytes] = sse.KEEP_ALIVE
+    """The comment that keeps a stream open where no event can be sent."""
 
     @cached_property
     def has_body(self) -> bool:
@@ -75,6 +78,16 @@ class WireFormat(ABC):
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         """`chat_key` is the one of Chat Completions' two spellings that the server knows."""
+        return False
+
+    def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
+        """Moves the request's own maximum to the key that the server reads."""
+        return False
+
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        """Puts back the originals of the signed texts that were masked in earlier answers."""
         return False
 
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:

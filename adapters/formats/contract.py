@@ -152,6 +152,8 @@ class ProposedCall:
     """Set if the provider keeps the call, and may show it again."""
     edited: Any = None
     """Set by the guard if the product is to get other arguments. JSON text stays text."""
+    has_result: bool = False
+    """It is a stored call that has run, so it is not judged again."""
 
 
 @dataclass(slots=True)
@@ -165,6 +167,11 @@ class Usage:
     estimated: bool = False
     cache_write_1h: int = 0
     """Those of `cache_write` that are kept for an hour, which costs more."""
+    image_input: int = 0
+    """This and the next three are parts of `input` or `output`, which may have prices of their own."""
+    image_output: int = 0
+    audio_input: int = 0
+    audio_output: int = 0
 
 
 def count_at(parent: object, key: str) -> int:
@@ -200,10 +207,17 @@ class AnswerGuard(Protocol):
     wants_json: bool
     """The caller's SDK parses the answer's text, so an objection must go elsewhere."""
 
-    def text_filter(self) -> TextFilter: ...
+    def text_filter(self, path: tuple[str, ...] = ()) -> TextFilter:
+        """Returns a filter for the model's words, or with a `path` for the text of another member."""
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
         """A repeat of earlier text is not counted again."""
+
+    def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
+        """Returns a masked copy of any other member, with each value of the type that it had."""
+
+    async def encrypted(self, originals: JsonObject) -> str:
+        """Returns these members in base64, in a form that only this caller's later requests can open."""
 
     def restored(self, echo: Any) -> Any:
         """What the product itself sent, and the provider shows again."""

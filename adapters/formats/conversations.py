@@ -54,6 +54,11 @@ class ConversationWrite(_Conversations):
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
         return super().adopt(_as_input(body), is_foreign, dropped)
 
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        return super().unseal(_as_input(body), decrypted, dropped)
+
     def repay(self, body: JsonObject, owed: list[JsonObject]) -> bool:
         """The next response does."""
         return False

@@ -184,6 +184,7 @@ class GeminiTokenCount(Gemini):
 class GeminiEmbeddings(GeminiFormat):
     name = "gemini.embeddings"
     purpose = "embed"
+    answers_with_vectors = True
     pattern = f"{MODEL}(?P<endpoint>:embedContent|:batchEmbedContents)"
 
     def parse_answer(self, body: bytes) -> JsonObject:

@@ -8,12 +8,19 @@ from adapters import json_text, sse
 from adapters.errors import Malformed
 from adapters.formats import gemini_fields as fields
 from adapters.formats.contract import AnswerGuard, ProposedCall, Usage, count_at, mask_at
+from adapters.formats.other_text import mask_rest, members_of
 from adapters.formats.outbox import Frame, Piece, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
-_OTHER_TEXTS = {"executableCode": "code", "codeExecutionResult": "output"}
 _TRANSCRIPT = "audioTranscription"
+_OF_THE_BODY = frozenset({"candidates", "usageMetadata", "modelVersion", "responseId", "createTime"})
+_OF_A_CANDIDATE = frozenset({"content", "index", "finishReason"})
+_OF_ITS_CONTENT = frozenset({"role", "parts"})
+_OF_A_PART = frozenset({"text", "thought", "thoughtSignature", "functionCall", "function_call", _TRANSCRIPT})
+_OF_A_TRANSCRIPT = frozenset({"text", "words"})
+_MODALITIES = {"image": ("IMAGE", 2), "audio": ("AUDIO", 4)}
+"""Vertex AI gives an enum's number to a client that asks for numbers."""
 
 
 @dataclass(slots=True)
@@ -40,6 +47,7 @@ class GeminiStreamEditor(StreamEditor):
 
     async def read(self, frame: Frame) -> None:
         self._is_blocked |= bool(object_at(frame.body, "promptFeedback").get("blockReason"))
+        frame.changed |= mask_rest(frame.body, self.guard, _OF_THE_BODY)
         for position, candidate in enumerate(objects_at(frame.body, "candidates")):
             index = index_at({"index": position} | candidate)
             state = self._candidates.setdefault(index, _Candidate(index))
@@ -50,7 +58,7 @@ class GeminiStreamEditor(StreamEditor):
             parts = objects_at(object_at(candidate, "content"), "parts")
             for place, part in enumerate(parts):
                 parts[place] = await self._read_part(state, frame, candidate, part)
-            frame.changed |= _mask_repeats(candidate, self.guard)
+            frame.changed |= _mask_beside_the_parts(candidate, self.guard)
             if candidate.get("finishReason"):
                 state.finished = True
                 state.finish_texts()
@@ -72,8 +80,7 @@ class GeminiStreamEditor(StreamEditor):
         if part.keys() <= {"text", "thought", "thoughtSignature"}:
             return part
         frame.is_content = True
-        for name, key in _OTHER_TEXTS.items():
-            frame.changed |= mask_at(object_at(part, name), key, self.guard)
+        frame.changed |= mask_rest(part, self.guard, _OF_A_PART)
         if transcript := object_at(part, _TRANSCRIPT):
             self._read_transcript(state, frame, transcript)
         return await self._read_call(state, frame, part)
@@ -89,6 +96,7 @@ class GeminiStreamEditor(StreamEditor):
         if speaker != state.speaker:
             state.speaker = speaker
             run.finish()
+        frame.changed |= mask_rest(transcript, self.guard, _OF_A_TRANSCRIPT)
         if _spells_a_value(objects_at(transcript, "words"), "word", " ", self.guard):
             transcript["words"], frame.changed = [], True
         if text_at(transcript, "text"):
@@ -98,7 +106,7 @@ class GeminiStreamEditor(StreamEditor):
 
     async def _read_call(self, state: _Candidate, frame: Frame, part: JsonObject) -> JsonObject:
         call = fields.object_at(part, "functionCall")
-        if not call:
+        if not any(call.values()):
             return part
         if call.get("partialArgs") or call.get("willContinue"):
             raise Malformed("a tool call comes in pieces")
@@ -135,15 +143,13 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
     return frame.changed
 
 
-def _mask_repeats(candidate: JsonObject, guard: AnswerGuard) -> bool:
-    masked = [mask_at(candidate, "finishMessage", guard)]
-    grounding = object_at(candidate, "groundingMetadata")
-    for chunk in objects_at(grounding, "groundingChunks"):
-        passage = object_at(chunk, "retrievedContext")
-        masked += [mask_at(each, "text", guard) for each in (passage, object_at(chunk, "maps"))]
-        masked.append(mask_at(object_at(passage, "ragChunk"), "text", guard, is_repeat=True))
-    for support in objects_at(grounding, "groundingSupports"):
-        masked.append(mask_at(object_at(support, "segment"), "text", guard, is_repeat=True))
+def _mask_beside_the_parts(candidate: JsonObject, guard: AnswerGuard) -> bool:
+    masked = [mask_rest(object_at(candidate, "content"), guard, _OF_ITS_CONTENT)]
+    for member in members_of(candidate, _OF_A_CANDIDATE):
+        is_repeat = member.key == "text" and member.path[-2:-1] == ("segment",)  # It quotes the answer.
+        masked.append(
+            mask_at(member.owner, "text", guard, is_repeat=True) if is_repeat else member.mask(guard)
+        )
     # These may come in a later event than the text that they spell.
     tokens = objects_at(object_at(candidate, "logprobsResult"), "chosenCandidates")
     if _spells_a_value(tokens, "token", "", guard):
@@ -176,4 +182,23 @@ def read_usage(body: JsonObject) -> Usage | None:
         output=count_at(usage, "candidatesTokenCount") + thoughts,
         cached=count_at(usage, "cachedContentTokenCount"),
         reasoning=thoughts,
+        image_input=_uncached(usage, "image"),
+        image_output=_of_modality(usage, "candidatesTokensDetails", "image"),
+        audio_input=_uncached(usage, "audio"),
+        audio_output=_of_modality(usage, "candidatesTokensDetails", "audio"),
+    )
+
+
+def _uncached(usage: JsonObject, modality: str) -> int:
+    cached = _of_modality(usage, "cacheTokensDetails", modality)
+    return max(0, _of_modality(usage, "promptTokensDetails", modality) - cached)
+
+
+def _of_modality(usage: JsonObject, key: str, modality: str) -> int:
+    details = usage[key] if isinstance(usage.get(key), list) else []
+    names = _MODALITIES[modality]
+    return sum(
+        count_at(each, "tokenCount")
+        for each in details
+        if isinstance(each, dict) and each.get("modality") in names
     )

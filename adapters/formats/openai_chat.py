@@ -1,9 +1,9 @@
 """OpenAI Chat Completions: requests."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from adapters.errors import Malformed
-from adapters.formats import openai_chat_answer, shapes
+from adapters.formats import openai_chat_answer, shapes, signed_text
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
     AnswerGuard,
@@ -109,9 +109,25 @@ class OpenAIChat(OpenAIFormat):
         return ChatStreamEditor(guard, hide_usage=view.hides_usage)
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
-        keys = [key for key in _CAP_KEYS if body.get(key) is not None] or [chat_key]
-        lowered = [lower(body, key, cap) for key in keys]
-        return any(lowered)
+        is_moved = self.respell_cap(body, chat_key)
+        return lower(body, chat_key, cap) or is_moved
+
+    def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
+        (other,) = (key for key in _CAP_KEYS if key != chat_key)
+        if body.get(other) is None:
+            return False
+        given = body.pop(other)
+        body[chat_key] = min(
+            filter(None, (allowed_at(body, chat_key), allowed_at({other: given}, other))), default=given
+        )
+        return True
+
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        turns = [each for each in objects_at(body, "messages") if each.get("role") == "assistant"]
+        lists = (objects_at(turn, name) for turn in turns for name in openai_chat_answer.SIGNED_LISTS)
+        return signed_text.unseal(lists, decrypted, dropped)
 
 
 def _remove(body: JsonObject, *keys: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge
-from adapters.formats.openai_chat_answer import LEGACY
+from adapters.formats.openai_chat_answer import LEGACY, filled_at
 from adapters.formats.stream_editor import MAX_PARTS, index_at
 from adapters.json_text import JsonObject, object_at, text_at
 
@@ -41,7 +41,7 @@ class CallAssembler:
                 draft.members.setdefault(key, value)
         text = ""
         for kind, arguments_key in _ARGUMENTS_KEY.items():
-            if part := object_at(fragment, kind):
+            if part := filled_at(fragment, kind):
                 if draft.kind not in ("", kind):
                     raise Malformed("a tool call has both 'function' and 'custom'")
                 draft.kind = kind
@@ -52,6 +52,9 @@ class CallAssembler:
     def calls(self) -> list[JsonObject]:
         calls = []
         for draft in self._drafts:
+            if not (draft.kind or "id" in draft.members):  # Its fragments were all blank.
+                self.irregular = True
+                continue
             kind = draft.kind or "function"
             arguments = "".join(draft.arguments) or ("{}" if kind == "function" else "")
             calls.append(

@@ -6,28 +6,38 @@ from functools import partial
 
 from adapters import json_text, sse
 from adapters.formats import openai_chat_answer as answer
+from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard
 from adapters.formats.openai_chat_calls import CallAssembler
-from adapters.formats.outbox import Frame, Piece, TextRun
-from adapters.formats.stream_editor import StreamEditor, index_at
+from adapters.formats.other_text import Member, mask_rest
+from adapters.formats.outbox import Frame, Piece, SignedTextRun, TextRun
+from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at
 
-_ENVELOPE_KEYS = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+_SENT_WHOLE = frozenset({"annotations", "executed_tools", "images", "tool_calls", "channel"})
+"""The members of a delta whose strings are known not to be fragments. A client may join any other's."""
+_NAMING_AN_ENTRY = ("type", "id", "format", "index")
 
 
 @dataclass(slots=True)
 class _Choice:
     index: int
     texts: dict[str, TextRun] = field(default_factory=dict)
+    other_texts: dict[tuple[str, ...], TextRun] = field(default_factory=dict)
+    """Those of members that have no rule, by their path."""
     assembler: CallAssembler | None = None
     held: list[tuple[Frame, JsonObject]] = field(default_factory=list)
     """Each frame that carries a fragment of a call, with the delta that the fragment is in."""
     calls_sent: int = 0
+    is_signed: bool = False
+    """It has reasoning for which a signature may come."""
     objected: bool = False
     finished: bool = False
 
 
 class ChatStreamEditor(StreamEditor):
+    of_a_choice = answer.OF_A_CHOICE | {"delta"}
+
     def __init__(self, guard: AnswerGuard, *, hide_usage: bool) -> None:
         super().__init__(guard)
         self._hide_usage = hide_usage
@@ -36,6 +46,7 @@ class ChatStreamEditor(StreamEditor):
 
     async def read(self, frame: Frame) -> None:
         choices = objects_at(frame.body, "choices")
+        frame.changed |= mask_rest(frame.body, self.guard, answer.OF_THE_BODY)
         if usage := answer.read_usage(frame.body):
             self.usage = usage
             frame.dropped = self._hide_usage and not choices and not self.failed
@@ -46,6 +57,8 @@ class ChatStreamEditor(StreamEditor):
             if self.failed and any(object_at(choice, "delta").values()):
                 choice["delta"], frame.changed = {}, True  # Nothing may hold the error back.
             self._read_delta(state, frame, choice)
+            if state.is_signed:
+                await self._seal(state, frame, object_at(choice, "delta"))
             if choice.get("finish_reason") and not self.failed:
                 state.finished = True
                 await self._decide(state, frame, choice)
@@ -57,10 +70,13 @@ class ChatStreamEditor(StreamEditor):
             frame.changed = True
         delta = object_at(choice, "delta")
         frame.is_content |= "audio" in delta
-        for name, owner, key in self.texts_in(choice, delta):
+        frame.changed |= mask_rest(choice, self.guard, self.of_a_choice)
+        texts = list(self.texts_in(choice, delta))
+        for member in answer.others_in(delta, texts):
+            self._read_other(state, frame, member)
+        for name, owner, key in texts:
             if name not in state.texts:
-                event_for = partial(self.text_event, state.index, name)
-                state.texts[name] = TextRun(self.guard.text_filter(), event_for)
+                state.texts[name] = self._new_run(state, name, owner, key)
             self.count_output(frame, owner[key])
             state.texts[name].add(Piece(frame, owner, key, echo=(choice, "logprobs", None)))
         if fragments := answer.calls_in(delta):
@@ -73,8 +89,41 @@ class ChatStreamEditor(StreamEditor):
             for fragment in fragments:
                 self.count_output(frame, state.assembler.add(fragment))
 
+    def _new_run(self, state: _Choice, name: str, owner: JsonObject, key: str) -> TextRun:
+        list_name = name.partition(".")[0]
+        if list_name not in answer.SIGNED_LISTS:
+            return TextRun(self.guard.text_filter(), partial(self.text_event, state.index, name))
+        state.is_signed = True
+        entry = {each: owner[each] for each in _NAMING_AN_ENTRY if each in owner}
+        return SignedTextRun(
+            self.guard.text_filter(),
+            lambda text: self._event(state.index, {list_name: [entry | {key: text}]}),
+        )
+
+    def _read_other(self, state: _Choice, frame: Frame, member: Member) -> None:
+        """Nothing says whether an unknown string is whole or a fragment, so it is masked as both."""
+        frame.changed |= member.mask(self.guard)
+        if member.path[0] in _SENT_WHOLE or not isinstance(member.value, str) or isinstance(member.key, int):
+            return
+        if member.path not in state.other_texts:
+            require_room(state.other_texts)
+            state.other_texts[member.path] = TextRun(self.guard.text_filter(member.path))
+        state.other_texts[member.path].add(Piece(frame, member.owner, member.key))
+
+    async def _seal(self, state: _Choice, frame: Frame, delta: JsonObject) -> None:
+        """A signature ends the reasoning that it is for."""
+        for list_name, entry in answer.signed_entries(delta):
+            originals: JsonObject = {}
+            for key in answer.SIGNED_LISTS[list_name]:
+                if isinstance(run := state.texts.pop(f"{list_name}.{key}", None), SignedTextRun):
+                    run.finish()
+                    originals |= {key: run.original} if run.is_edited else {}
+            if originals:
+                await signed_text.seal(entry, originals, self.guard)
+                frame.changed = True
+
     async def _decide(self, state: _Choice, finish: Frame | None, choice: JsonObject) -> None:
-        for run in state.texts.values():
+        for run in (*state.texts.values(), *state.other_texts.values()):
             run.finish()
         rewritten = await self._decide_calls(state)
         reason = choice.get("finish_reason")
@@ -124,6 +173,10 @@ class ChatStreamEditor(StreamEditor):
     def closing_event(self) -> bytes:
         return sse.encode(b"[DONE]")
 
+    def keep_alive_event(self) -> bytes:
+        unfinished = next((each for each in self._choices.values() if not each.finished), None)
+        return self._event(unfinished.index, {}) if unfinished else b""
+
     def open_texts(self) -> Iterator[TextRun]:
         for state in self._choices.values():
             yield from state.texts.values()
@@ -132,15 +185,16 @@ class ChatStreamEditor(StreamEditor):
         return answer.texts_in(delta)
 
     def text_event(self, index: int, name: str, text: str) -> bytes:
-        if (key := name.removeprefix("details.")) != name:
-            return self._event(index, {"reasoning_details": [{"type": f"reasoning.{key}", key: text}]})
+        if name == "thinking":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+            return self._event(index, {"content": [thought]})
         return self._event(index, {name: {"transcript": text} if name == "audio" else text})
 
     def _event(self, index: int, delta: JsonObject, finish_reason: object = None) -> bytes:
         return self.chunk({"index": index, "delta": delta, "finish_reason": finish_reason})
 
     def chunk(self, choice: JsonObject) -> bytes:
-        envelope = {key: self._latest[key] for key in _ENVELOPE_KEYS if key in self._latest}
+        envelope = {key: self._latest[key] for key in answer.ENVELOPE_KEYS if key in self._latest}
         return sse.encode(json_text.dump(envelope | {"choices": [choice]}))
 
 

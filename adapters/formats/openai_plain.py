@@ -15,12 +15,11 @@ from adapters.formats.contract import (
     Usage,
     View,
     allowed_at,
-    mask_at,
 )
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
 from adapters.formats.openai_chat import OpenAIChat
 from adapters.formats.openai_chat_stream import ChatStreamEditor
-from adapters.json_text import JsonObject, objects_at, reject_case_variants, text_at
+from adapters.json_text import JsonObject, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset({"model", "models", "stream", "stream_options", "user", "max_tokens", "tools"})
 
@@ -59,18 +58,16 @@ class Completions(OpenAIChat):
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         return lower(body, "max_tokens", cap)
 
-    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
-        changed = await super().guard_answer(body, guard)
-        for choice in objects_at(body, "choices"):
-            if mask_at(choice, "text", guard):
-                choice["logprobs"], changed = None, True
-        return changed
+    def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
+        return False
 
     def stream_editor(self, guard: AnswerGuard, view: View) -> ChatStreamEditor:
         return _CompletionsEditor(guard, hide_usage=view.hides_usage)
 
 
 class _CompletionsEditor(ChatStreamEditor):
+    of_a_choice = ChatStreamEditor.of_a_choice | {"text"}
+
     def texts_in(self, choice: JsonObject, delta: JsonObject) -> Iterable[tuple[str, JsonObject, str]]:
         own = [("text", choice, "text")] if text_at(choice, "text") else []
         return [*own, *super().texts_in(choice, delta)]
@@ -78,10 +75,14 @@ class _CompletionsEditor(ChatStreamEditor):
     def text_event(self, index: int, name: str, text: str) -> bytes:
         return self.chunk({"index": index, "text": text, "finish_reason": None})
 
+    def keep_alive_event(self) -> bytes:
+        return b""
+
 
 class Embeddings(OpenAIFormat):
     name = "openai.embeddings"
     purpose = "embed"
+    answers_with_vectors = True
     pattern = f"{DEPLOYMENT}(?P<endpoint>/embeddings)"
     shape = shapes.CHAT
 

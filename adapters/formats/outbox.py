@@ -7,11 +7,15 @@ that came.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from io import StringIO
 
 from adapters import json_text
+from adapters.errors import TooLarge
 from adapters.formats.contract import Stretch, TextFilter
 from adapters.json_text import JsonObject
 from adapters.sse import Event
+
+MAX_SIGNED_LENGTH = 8 * 1024**2
 
 
 @dataclass(slots=True, eq=False)
@@ -86,7 +90,9 @@ class Piece:
 class TextRun:
     """One text that is spread over many events, and masked as a whole."""
 
-    def __init__(self, text_filter: TextFilter, event_for: Callable[[str], bytes]) -> None:
+    def __init__(self, text_filter: TextFilter, event_for: Callable[[str], bytes] | None = None) -> None:
+        """`event_for` makes an event of text that is sent ahead. Without it, text stays in its own events."""
+        self.is_edited = False
         self._filter = text_filter
         self._event_for = event_for
         self._decided: deque[Piece] = deque()
@@ -112,11 +118,11 @@ class TextRun:
     def is_waiting(self) -> bool:
         """Whether text that could be shown is stuck in or behind a held frame."""
         self.forget_sent()
-        return bool(self._decided or self._ready.strip())
+        return self._event_for is not None and bool(self._decided or self._ready.strip())
 
     def take_early(self) -> bytes:
         """Moves the waiting text out of its frames, into an event of its own."""
-        if not self.is_waiting():
+        if not self.is_waiting() or self._event_for is None:
             return b""
         text = "".join(piece.owner[piece.key] for piece in self._decided) + self._ready
         while self._decided:
@@ -124,7 +130,9 @@ class TextRun:
         if self._ready:
             piece = self._undecided[0]
             original = piece.owner[piece.key]
-            piece.replace(original[self._taken :], masked=original[: self._taken] != self._ready)
+            is_masked = original[: self._taken] != self._ready
+            piece.replace(original[self._taken :], masked=is_masked)
+            self.is_edited |= is_masked
             self._taken, self._ready = 0, ""
         return self._event_for(text)
 
@@ -141,6 +149,7 @@ class TextRun:
                 if self._taken == len(original):
                     if self._ready != original:
                         piece.replace(self._ready, masked=True)
+                        self.is_edited = True
                     piece.frame.holds -= 1
                     self._decided.append(self._undecided.popleft())
                     self._taken, self._ready = 0, ""
@@ -148,3 +157,21 @@ class TextRun:
     def forget_sent(self) -> None:
         while self._decided and self._decided[0].frame.sent:
             self._decided.popleft()
+
+
+class SignedTextRun(TextRun):
+    """A text whose signature comes at its end. The original is kept until then, in case it is masked."""
+
+    def __init__(self, text_filter: TextFilter, event_for: Callable[[str], bytes] | None = None) -> None:
+        super().__init__(text_filter, event_for)
+        self._original = StringIO(newline="")
+
+    @property
+    def original(self) -> str:
+        return self._original.getvalue()
+
+    def add(self, piece: Piece) -> None:
+        self._original.write(piece.owner[piece.key])
+        if self._original.tell() > MAX_SIGNED_LENGTH:
+            raise TooLarge(f"its reasoning is over {MAX_SIGNED_LENGTH} characters")
+        super().add(piece)

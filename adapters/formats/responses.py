@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from adapters import json_text, sse
 from adapters.dialect import Problem
 from adapters.errors import Malformed
-from adapters.formats import responses_tools, shapes
+from adapters.formats import responses_tools, shapes, signed_text
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
     OWN_MARK,
@@ -89,6 +89,11 @@ class Responses(OpenAIFormat):
 
     def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
         return lower(body, "max_output_tokens", cap)
+
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        return signed_text.unseal([responses_tools.items_in(body)], decrypted, dropped)
 
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
         """A provider looks items up by their ids, and would not find those that we made."""

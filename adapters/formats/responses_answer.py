@@ -3,9 +3,12 @@
 import hashlib
 
 from adapters import json_text
-from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, count_at, mask_at, restore_at
+from adapters.formats import signed_text
+from adapters.formats.contract import OWN_MARK, AnswerGuard, Usage, mask_at, restore_at
+from adapters.formats.other_text import mask_rest
 from adapters.formats.responses_events import TextItem
 from adapters.formats.responses_tools import containers_in, failure_of, proposal, put_arguments
+from adapters.formats.usage import read_counts
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
 _ECHOES = (
@@ -26,6 +29,15 @@ _WORDS = {
 }
 """The items that a model writes, and their lists of parts."""
 _OF_A_STORED_ITEM = ("content", "arguments", "input", "output")
+_OF_A_RESPONSE = frozenset(
+    {*_ECHOES, "tool_choice", "id", "object", "model", "status", "usage", "output", "output_text", "data"}
+)
+_OF_AN_ITEM = frozenset({"id", "type", "role", "status", "call_id", "name", "namespace", "server_label"})
+_OF_A_CALL = _OF_AN_ITEM | {"arguments", "input"}
+_OF_A_PART = frozenset({"type", "text", "refusal"})
+_CALLS_WITH_ARGUMENTS = ("function_call", "custom_tool_call", "mcp_approval_request")
+"""In any other call to the product, every member is an argument."""
+_WRITTEN_BY_THE_PRODUCT = ("function_call_output", "custom_tool_call_output", "mcp_approval_response")
 
 
 class OutputGuard:
@@ -39,6 +51,7 @@ class OutputGuard:
         """Takes a response, or a list of the items that went into one."""
         changed = mask_at(body, "output_text", self._guard, is_repeat=True)
         changed |= restore_at(body, _ECHOES, self._guard)
+        changed |= mask_rest(body, self._guard, _OF_A_RESPONSE)
         if "data" in body:
             changed |= await self.history(objects_at(body, "data"))
         items = objects_at(body, "output")
@@ -48,7 +61,7 @@ class OutputGuard:
             if replacement:
                 items[position], changed = replacement, True
             else:
-                changed |= is_edited | self.mask_item(item, is_repeat=is_repeat)
+                changed |= is_edited | await self.mask_item(item, is_repeat=is_repeat)
         for stored in (body, object_at(body, "conversation")):
             self._guard.keep(text_at(stored, "id"), self._owed)
         return changed
@@ -60,13 +73,14 @@ class OutputGuard:
         for position, item in enumerate(items):
             self.keep(item)
             self.has_text = False
-            is_open = text_at(item, "call_id") not in answered
-            replacement, is_edited = await self.judge(item) if is_open else (None, False)
+            replacement, is_edited = await self.judge(item, has_result=text_at(item, "call_id") in answered)
             if replacement:
                 # The product pages by its id.
                 items[position], changed = replacement | {"id": item.get("id") or replacement["id"]}, True
             else:
-                changed |= is_edited | self.mask_item(item, is_repeat=False)
+                changed |= is_edited
+                if item.get("type") not in _WRITTEN_BY_THE_PRODUCT:
+                    changed |= await self.mask_item(item, is_repeat=False)
                 changed |= restore_at(item, _OF_A_STORED_ITEM, self._guard)
         return changed
 
@@ -74,7 +88,7 @@ class OutputGuard:
         for stored_id in (text_at(item, "id"), *containers_in(item)):
             self._guard.keep(stored_id)
 
-    async def judge(self, item: JsonObject) -> tuple[JsonObject | None, bool]:
+    async def judge(self, item: JsonObject, *, has_result: bool = False) -> tuple[JsonObject | None, bool]:
         """The message that takes a forbidden call's place, and whether a permitted one was edited."""
         call = proposal(item)
         if call is None:
@@ -83,6 +97,7 @@ class OutputGuard:
         key = hashlib.sha256(json_text.dump(identity)).digest()
         if key not in self._verdicts:
             call.stored_id = f"{text_at(item, 'id')} {text_at(item, 'call_id')}".strip()
+            call.has_result = has_result
             objection = await self._guard.objection(call)
             self._verdicts[key] = (
                 (self._message(item, key, objection), None) if objection else (None, call.edited)
@@ -99,18 +114,33 @@ class OutputGuard:
         message = TextItem(0, f"msg{OWN_MARK}{key.hex()[:24]}", is_refusal=self._guard.wants_json)
         return message.whole(gap + objection)
 
-    def mask_item(self, item: JsonObject, *, is_repeat: bool) -> bool:
-        self.has_text |= item.get("type") == "message"
-        keys = _WORDS.get(text_at(item, "type"))
-        if not keys or item.get("role") not in (None, "assistant"):
+    async def mask_item(self, item: JsonObject, *, is_repeat: bool) -> bool:
+        """Masks all of an item but the arguments of a call to the product, and the product's own words."""
+        kind, guard = text_at(item, "type"), self._guard
+        if proposal(item):
+            return kind in _CALLS_WITH_ARGUMENTS and mask_rest(item, guard, _OF_A_CALL)
+        self.has_text |= kind == "message"
+        if item.get("role") in (
+            "user",
+            "system",
+            "developer",
+        ):  # A compaction returns them for the next turn.
             return False
-        if isinstance(item.get("content"), str):
-            return mask_at(item, "content", self._guard, is_repeat=is_repeat)
-        parts = [part for key in keys for part in objects_at(item, key)]
-        masked = [self.mask_part(part, is_repeat=is_repeat) for part in parts]
+        original, masked = signed_text.copy_if_signed(item), []
+        for key in (words := _WORDS.get(kind, ())):
+            if isinstance(item.get(key), str):
+                masked.append(mask_at(item, key, guard, is_repeat=is_repeat))
+            else:
+                masked += [self.mask_part(part, is_repeat=is_repeat) for part in objects_at(item, key)]
+        echoed = () if kind == "mcp_list_tools" else ("tools",)
+        masked.append(mask_rest(item, guard, _OF_AN_ITEM.union(words, echoed)))
+        await signed_text.seal_if_changed(item, original, guard)
         return any(masked)
 
     def mask_part(self, part: JsonObject, *, is_repeat: bool) -> bool:
+        return self.mask_words(part, is_repeat=is_repeat) | mask_rest(part, self._guard, _OF_A_PART)
+
+    def mask_words(self, part: JsonObject, *, is_repeat: bool) -> bool:
         masked = [mask_at(part, key, self._guard, is_repeat=is_repeat) for key in ("text", "refusal")]
         if any(masked) and part.get("logprobs"):
             part["logprobs"] = []
@@ -118,14 +148,5 @@ class OutputGuard:
 
 
 def read_usage(body: JsonObject) -> Usage | None:
-    usage = body.get("usage")
-    if not isinstance(usage, dict) or not usage or body.get("status") in ("queued", "in_progress"):
-        return None
-    prompt = usage.get("input_tokens_details")
-    return Usage(
-        input=count_at(usage, "input_tokens"),
-        output=count_at(usage, "output_tokens"),
-        cached=count_at(prompt, "cached_tokens"),
-        cache_write=count_at(prompt, "cache_write_tokens"),
-        reasoning=count_at(usage.get("output_tokens_details"), "reasoning_tokens"),
-    )
+    is_running = body.get("status") in ("queued", "in_progress")
+    return None if is_running else read_counts(body.get("usage"), "input", "output")

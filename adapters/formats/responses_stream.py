@@ -5,29 +5,39 @@ from collections.abc import Iterator
 from functools import partial
 
 from adapters import json_text, sse
-from adapters.errors import Malformed, TooLarge
+from adapters.errors import Malformed
 from adapters.formats import responses_events
 from adapters.formats.contract import AnswerGuard, count_at
+from adapters.formats.other_text import mask_rest, members_of
 from adapters.formats.outbox import Frame, Piece, TextRun
 from adapters.formats.responses_answer import OutputGuard, read_usage
 from adapters.formats.responses_calls import ARGUMENT_EVENTS, StreamedCall
 from adapters.formats.responses_tools import proposal
-from adapters.formats.stream_editor import MAX_PARTS, StreamEditor, index_at
+from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, text_at
 
 _TEXTS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text", "audio.transcript")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _DATA_LINE = re.compile(rb"(?:^|[\r\n])data:")
+_OF_AN_EVENT = frozenset(
+    {"type", "item_id", "output_index", "content_index", "sequence_number", "obfuscation"}
+)
+_OF_A_TEXT = _OF_AN_EVENT | {"delta", "text", "refusal", "logprobs"}
+_OF_ARGUMENTS = _OF_AN_EVENT | {"delta", "name", *ARGUMENT_EVENTS.values()}
 _TextKey = tuple[int, str, int]
 
 
 class ResponsesStreamEditor(StreamEditor):
+    must_open_first = True
+
     def __init__(self, guard: AnswerGuard, resumes_after: int | None) -> None:
         super().__init__(guard)
         self._output = OutputGuard(guard)
         self._calls: dict[int, StreamedCall] = {}
         self._judged: set[int] = set()
         self._texts: dict[_TextKey, TextRun] = {}
+        self._other_texts: dict[_TextKey, dict[tuple[str, ...], TextRun]] = {}
+        """Those of hosted tools and of unknown events, each by its path in the event."""
         self._openings: dict[int, Frame] = {}
         """For each item, the last frame that must be sent before more of its text can be."""
         self._has_begun = False
@@ -49,17 +59,23 @@ class ResponsesStreamEditor(StreamEditor):
             raise Malformed("an event's members contradict its 'type'")
         if subject in _TEXTS:
             self._read_text(frame, (index, subject, _part_index(body)), stage)
+            handled = _OF_A_TEXT
         elif "response" in body:
             await self._read_response(frame, is_last=kind in _ENDINGS)
+            handled = _OF_AN_EVENT | {"response"}
         elif subject == "output_item":
             await self._read_item(frame, index, is_done=stage == "done")
+            handled = _OF_AN_EVENT | {"item"}
         elif "part" in body:
-            frame.changed = self._output.mask_part(object_at(body, "part"), is_repeat=stage == "done")
-            self._openings[index] = frame
+            frame.changed |= self._output.mask_part(object_at(body, "part"), is_repeat=stage == "done")
+            self._openings[index], handled = frame, _OF_AN_EVENT | {"part"}
         elif subject in ARGUMENT_EVENTS or (index in self._calls and "output_index" in body):
             self._read_arguments(frame, index, subject, stage)
+            handled = _OF_ARGUMENTS
         else:
-            frame.is_content = stage == "delta"
+            self._read_other(frame, (index, subject, _part_index(body)), stage)
+            return
+        frame.changed |= mask_rest(body, self.guard, handled)
 
     async def _read_response(self, frame: Frame, *, is_last: bool) -> None:
         response = object_at(frame.body, "response")
@@ -67,7 +83,7 @@ class ResponsesStreamEditor(StreamEditor):
         if is_last and not self.failed:
             await self.decide_all()
             self.closed = True
-        frame.changed = await self._output.response(response, is_repeat=bool(self.output_bytes))
+        frame.changed |= await self._output.response(response, is_repeat=bool(self.output_bytes))
         self.usage = read_usage(response) or self.usage
 
     def _read_text(self, frame: Frame, key: _TextKey, stage: str) -> None:
@@ -75,14 +91,38 @@ class ResponsesStreamEditor(StreamEditor):
             run = self._texts.pop(key, None)
             if run:
                 run.finish()
-            frame.changed = self._output.mask_part(frame.body, is_repeat=run is not None)
+            frame.changed |= self._output.mask_words(frame.body, is_repeat=run is not None)
         elif text := text_at(frame.body, "delta"):
             if key not in self._texts:
-                if len(self._texts) >= MAX_PARTS:
-                    raise TooLarge(f"the answer has more than {MAX_PARTS} parts")
+                require_room(self._texts)
                 self._texts[key] = TextRun(self.guard.text_filter(), partial(self._early_delta, frame.body))
             self.count_output(frame, text)
             self._texts[key].add(Piece(frame, frame.body, "delta", echo=(frame.body, "logprobs", [])))
+
+    def _read_other(self, frame: Frame, key: _TextKey, stage: str) -> None:
+        """Takes an event of a hosted tool, or one that is not known. The strings of a delta are fragments."""
+        # While a model reasons in silence, its provider's keep-alives are all that its caller can get.
+        frame.is_content = stage == "delta" or (stage == "keepalive" and self.is_reasoning)
+        if stage == "done":
+            self._finish_others([key] if key in self._other_texts else [])
+        for member in list(members_of(frame.body, _OF_AN_EVENT)):
+            is_fragment = (
+                member.path[0] == "delta" and isinstance(member.key, str) and isinstance(member.value, str)
+            )
+            if not is_fragment:
+                frame.changed |= member.mask(self.guard)
+            elif key[1] != "audio":  # Its deltas are base64.
+                require_room(self._other_texts)
+                runs = self._other_texts.setdefault(key, {})
+                if member.path not in runs:
+                    require_room(runs)
+                    runs[member.path] = TextRun(self.guard.text_filter(member.path))
+                runs[member.path].add(Piece(frame, member.owner, str(member.key)))
+
+    def _finish_others(self, keys: list[_TextKey]) -> None:
+        for key in keys:
+            for run in self._other_texts.pop(key).values():
+                run.finish()
 
     def _early_delta(self, like: JsonObject, text: str) -> bytes:
         self._is_renumbering = True
@@ -99,6 +139,7 @@ class ResponsesStreamEditor(StreamEditor):
             if index in self._judged or (index in self._calls and not is_done):
                 raise Malformed("an item's index is used twice")
             self._calls.setdefault(index, StreamedCall(item)).hold(frame)
+            frame.changed |= await self._output.mask_item(item, is_repeat=False)
             if is_done:
                 await self._decide(index, item)
             return
@@ -107,7 +148,8 @@ class ResponsesStreamEditor(StreamEditor):
         if is_done:
             for key in [key for key in self._texts if key[0] == index]:
                 self._texts.pop(key).finish()
-        frame.changed = self._output.mask_item(item, is_repeat=bool(self.output_bytes))
+            self._finish_others([key for key in self._other_texts if key[0] == index])
+        frame.changed |= await self._output.mask_item(item, is_repeat=bool(self.output_bytes))
 
     def _read_arguments(self, frame: Frame, index: int, subject: str, stage: str) -> None:
         call = self._calls.get(index)
@@ -135,6 +177,7 @@ class ResponsesStreamEditor(StreamEditor):
     async def decide_all(self) -> None:
         while self._texts:
             self._texts.popitem()[1].finish()
+        self._finish_others(list(self._other_texts))
         for index, call in list(self._calls.items()):  # Cut short, as by `max_output_tokens`.
             await self._decide(index, call.so_far())
 
@@ -157,6 +200,13 @@ class ResponsesStreamEditor(StreamEditor):
     def next_number(self) -> int:
         return max(self._first_number + self._sent, self._resumes_after + 1)
 
+    def keep_alive_event(self) -> bytes:
+        """Returns the event that OpenAI itself sends while a model is silent."""
+        if self._is_resumable:  # Its numbers must not depend on timing, so it repeats the last one.
+            return responses_events.encode([{"type": "keepalive", "sequence_number": self.next_number() - 1}])
+        self._is_renumbering = True
+        return self.numbered(responses_events.encode([{"type": "keepalive"}]))
+
     def is_error(self, frame: Frame) -> bool:
         return super().is_error(frame) or frame.body.get("type") in ("error", "response.failed")
 
@@ -176,4 +226,6 @@ class ResponsesStreamEditor(StreamEditor):
 
 
 def _part_index(body: JsonObject) -> int:
-    return index_at(body, "summary_index" if "summary_index" in body else "content_index")
+    if "content_index" in body and "summary_index" not in body:
+        return index_at(body, "content_index")
+    return index_at(body, "summary_index" if "summary_index" in body else "command_index")

@@ -1,22 +1,28 @@
 """Applies an answer guard to a stream: events in, bytes for the caller out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
+from typing import ClassVar
 
 from adapters import json_text
-from adapters.errors import Malformed
+from adapters.errors import Malformed, TooLarge
 from adapters.formats.contract import AnswerGuard, Usage
+from adapters.formats.other_text import mask_rest
 from adapters.formats.outbox import Frame, Outbox, TextRun
 from adapters.formats.provider_errors import ProviderError, read_error
-from adapters.json_text import JsonObject
+from adapters.json_text import JsonObject, object_at
 from adapters.sse import Event
 
 MAX_PARTS = 1024
 """Choices, content blocks or tool calls in one answer."""
 _A_BACKLOG = 1024
+_OF_AN_ERROR = {"error", "message"}
 
 
 class StreamEditor(ABC):
+    must_open_first: ClassVar[bool] = False
+    """Its clients take no event, not even a keep-alive, before the one that opens the answer."""
+
     def __init__(self, guard: AnswerGuard) -> None:
         self.guard = guard
         self.outbox = Outbox()
@@ -47,6 +53,9 @@ class StreamEditor(ABC):
         if self.failed:
             return
         if self.is_error(frame):
+            # First, since its message may be passed on in another error. It may quote the model.
+            for holder in (frame.body, object_at(frame.body, "response")):
+                frame.changed |= mask_rest(holder, self.guard, holder.keys() - _OF_AN_ERROR)
             self.outbox.add_bytes(self._salvage())
             self.failed = read_error(frame.body)
         frame.holds += 1  # Until it has been read to the end: reading may raise.
@@ -84,6 +93,10 @@ class StreamEditor(ABC):
     def give_up(self) -> bytes:
         """The last that is safe to send of a broken stream: no unjudged call, no half of a value."""
         return self.numbered(self._salvage())
+
+    def keep_alive_event(self) -> bytes:
+        """Returns an event that adds nothing to the answer. Some clients' idle timers ignore comments."""
+        return b""
 
     def _ready_and_waiting(self) -> bytes:
         released = self.outbox.release()
@@ -134,6 +147,12 @@ class StreamEditor(ABC):
     @abstractmethod
     def open_texts(self) -> Iterable[TextRun]:
         """The texts to which an event could be added right now."""
+
+
+def require_room(texts: Sized) -> None:
+    """Raises if an answer with these open texts may not begin another."""
+    if len(texts) >= MAX_PARTS:
+        raise TooLarge(f"the answer has more than {MAX_PARTS} parts")
 
 
 def size_of(text: str) -> int:

@@ -53,6 +53,7 @@ class Reader(AnswerReader):
             # Some servers send the same reasoning under both names.
             key = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
             texts = [(name, owner[inner]) for name, owner, inner in answer.texts_in(delta)]
+            yield from (Reasoning(self.counted(text)) for name, text in texts if name == "thinking")
             for text in (text for name, text in texts if name == key):
                 self._reasoning.append(self.counted(text))
                 self.sealed = {key: ""}

@@ -112,6 +112,7 @@ def _read_message(message: Members) -> Turn:
         raise Untranslatable(f"a message with the role {quote(role)}")
     message.drop("name", "reasoning_details")
     message.skip("annotations", "parsed")
+    message.skip_if_blank("function_call")
     reasoning = [Reasoning(text) for key in ("reasoning_content", "reasoning") if (text := message.text(key))]
     parts: list[Part] = [*reasoning, *content, Text(message.text("refusal"))]
     for call in message.each("tool_calls"):

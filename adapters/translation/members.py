@@ -82,6 +82,11 @@ class Members:
         """For members that say nothing, or that are dealt with elsewhere."""
         self._unread.difference_update(keys)
 
+    def skip_if_blank(self, key: str) -> None:
+        """For an object that some servers send with blank members where it is absent."""
+        if not any(json_text.object_at(self._source, key).values()):
+            self.skip(key)
+
     def only(self, key: str, *defaults: object) -> None:
         """For a member that can be carried only by leaving it at its default."""
         if self._source.get(key) in defaults:

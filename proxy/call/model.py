@@ -34,10 +34,17 @@ class Choice:
     judged: Judged | None = None
     is_guess: bool = False
     """It is asked in Chat because it seemed to lack Responses."""
+    omits_usage_option: bool = False
+    """It is asked again without the `stream_options` that it rejected."""
 
     @property
     def key(self) -> tuple[str, str]:
         return self.upstream.name, self.id
+
+    @property
+    def takes_usage_option(self) -> bool:
+        is_rejected = self.omits_usage_option or self.id in self.upstream.without_usage_option
+        return self.upstream.settings.stream_usage and not is_rejected
 
     @property
     def lacks_responses(self) -> bool:
@@ -91,6 +98,7 @@ class ModelExchange:
     """It waits for a person or for its turn, so the model is not to blame for the time."""
     asked_for_usage: bool = False
     """By us and not by the caller, who is then not shown it."""
+    is_usage_option_rejected: bool = False
     translator: Translator | None = None
     answer_id: str = ""
     usage: Usage | None = None

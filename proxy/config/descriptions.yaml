@@ -37,7 +37,7 @@ Admin:
   token: The API's bearer token. Without it or `audience`, the API is closed.
   audience: The audience of [approvers' and admins' JWTs](approvals.md#who-may-approve). Not that of `jwt`.
 Bounds:
-  body: A request or an inspected answer, before and after decompression.
+  body: A request or an inspected answer, before and after decompression. An answer of embeddings may be larger.
   event: One event of a stream.
   calls: Calls in flight.
 State:
@@ -96,7 +96,7 @@ Upstream:
   url: Exactly the base URL that the product used before. Required, unless there is a `command`.
   command: In place of `url`, the program of an [MCP server on stdio](mcp.md#servers-on-stdio), and its arguments.
   environment: That program's variables.
-  processes: How many copies of that program may run.
+  processes: How many copies of that program may run. When none is [idle](mcp.md#servers-on-stdio), a new client gets `BUSY`.
   wsdl: A SOAP service's description, as a file or a URL of the same origin. By default, the `url` with `?wsdl`.
   api_key: A provider's key.
   auth: The credentials that an upstream is sent. A provider may take them in place of `api_key`. Without any, an `http`, `mcp` or `soap` upstream gets the caller's own, except from `/mcp`, and never a Sidegate key.
@@ -104,9 +104,9 @@ Upstream:
   listen: A port of its own, without the `/<name>` prefix, for code that cannot take one.
   passthrough: "[Paths that are relayed uninspected](requests.md#passthrough), such as `/files` or `/audio/*`."
   barred: Kinds of value that it [must not receive](masking.md#barred-upstreams).
-  stream_usage: Ask a Chat Completions stream for its usage. Turn it off for a server that rejects `stream_options`.
+  stream_usage: Ask a Chat Completions stream for its usage. A server that rejects `stream_options` by name is [asked again without it](models.md#usage).
   responses: Whether it has the Responses API. If not, such calls are [translated](translation.md). By default, that is found out.
-  max_tokens_key: Where a cap goes in Chat Completions. By default `max_completion_tokens` for the hosts of OpenAI and Azure, else `max_tokens`.
+  max_tokens_key: The key under which it reads [a cap on the output](routing.md#which-model-serves) in Chat Completions. By default `max_completion_tokens` for the hosts of OpenAI and Azure, else `max_tokens`.
   api_version: Makes calls that are routed here use Azure's paths, with this `api-version`.
   unknown_ids: For [stored ids](models.md#stored-ids) and MCP sessions that were not made through this sidecar.
   timeouts: There is no total timeout.
@@ -157,6 +157,10 @@ Price:
   cached: For a million that are read from the cache. By default, as `input`.
   cache_write: For a million that are written to the cache. By default, as `input`.
   cache_write_1h: For a million that are cached for an hour. By default, as `cache_write`.
+  image_input: For a million tokens of images in the prompt. By default, as `input`.
+  image_output: For a million tokens of generated images. By default, as `output`.
+  audio_input: For a million tokens of audio in the prompt. By default, as `input`.
+  audio_output: For a million tokens of generated audio. By default, as `output`.
 Route:
   name: For the audit record. By default, `routes[<position>]`.
   when: Conditions that must all hold. One that is left out holds for any request.
@@ -177,8 +181,8 @@ When:
   api: A rule for prompts never takes an embedding. Token counts follow `generate`.
 Failover:
   attempts: Models that one request may be sent to.
-  first_byte: For a stream to start, and for each silence before its first content, while there is a fallback.
-  whole_answer: For an unstreamed answer to end, while there is a fallback.
+  first_byte: For a stream to start, and for each silence before its first content, while there is a fallback. By default only the upstream's `timeouts` apply, since a model may reason in silence.
+  whole_answer: For an unstreamed answer to end, while there is a fallback. By default only the upstream's `timeouts` apply.
   deadline: For all attempts of a call that has a rule or a fallback.
 Role:
   level: A user has the highest level of their roles.

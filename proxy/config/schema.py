@@ -237,6 +237,10 @@ class Price(Section):
     cached: Money | None = None
     cache_write: Money | None = None
     cache_write_1h: Money | None = None
+    image_input: Money | None = None
+    image_output: Money | None = None
+    audio_input: Money | None = None
+    audio_output: Money | None = None
 
 
 class Model(Section):
@@ -251,8 +255,8 @@ class Model(Section):
 
 class Failover(Section):
     attempts: int = Field(default=3, gt=0)
-    first_byte: Duration = 30.0
-    whole_answer: Duration = 300.0
+    first_byte: Duration | None = None
+    whole_answer: Duration | None = None
     deadline: Duration = 900.0
 
 
@@ -406,7 +410,7 @@ class Idempotency(Section):
 
 class Bounds(Section):
     body: Size = 32 * 1024**2
-    event: Size = 8 * 1024**2
+    event: Size = 32 * 1024**2
     calls: int = Field(default=4096, gt=0)
 
 

@@ -9,7 +9,14 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-_KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
+_KEYS: tuple[str, ...] = (
+    "input_mtok",
+    "output_mtok",
+    "cache_read_mtok",
+    "cache_write_mtok",
+    "cache_write_1h_mtok",
+)
+_KEYS += ("input_image_mtok", "output_image_mtok", "input_audio_mtok", "output_audio_mtok")
 
 
 def _clause(clause: Any) -> list[Any]:

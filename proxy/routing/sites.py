@@ -20,6 +20,18 @@ def site_of(upstream: Upstream) -> Site:
     return Site("" if has_version else _PREFIXES.get(upstream.kind, ""))
 
 
+def with_one_version(called: Site, own: Site, base_path: str) -> Site:
+    """Returns the caller's site, with a version added or removed so that the provider's URL has one.
+
+    SDKs disagree on whether a base URL ends in the version: Anthropic's adds `/v1`, and Vercel's does not.
+    """
+    if not called.prefix and own.prefix in _PREFIXES.values():
+        return called._replace(prefix=own.prefix)
+    if called.prefix.startswith("/v1") and base_path.endswith(called.prefix):
+        return called._replace(prefix="")
+    return called
+
+
 def chat_cap_key_of(upstream: Upstream) -> str:
     """OpenAI's newer models reject `max_tokens`, and many other servers ignore its successor."""
     is_openai = upstream.api_version or (urlsplit(upstream.url).hostname or "").endswith(_OPENAIS_OWN_HOSTS)

@@ -1,29 +1,35 @@
 """The guards on a model's answer. They are written once, here, for every format, streamed or not."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from adapters.errors import Malformed, TooLarge, Unreadable
-from adapters.formats.contract import ProposedCall, TextFilter, name_at
+from adapters.formats.contract import MAX_NAME_LENGTH, ProposedCall, TextFilter, name_at
 from adapters.formats.stream_editor import MAX_PARTS
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.policy import inputs
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
+from proxy.redaction import answers
 from proxy.redaction.editor import Editor
-from proxy.redaction.json_stream import JsonStream
+from proxy.redaction.values import label_of
 from proxy.refusals import Refusal
 from proxy.stages import observing, turns
 from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
-from proxy.stages.data import editors, links, screen, trails
+from proxy.stages.data import editors, links, screen, seals, trails
 from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
-from proxy.tools import arguments
+from proxy.tools import arguments, output_tools
+from proxy.tools.catalog import Tool
 
 _MAX_LISTED_MODELS = 4096
 _UNNAMED = "(unnamed)"
+_MAX_REMEMBERED = 4096
 
 
 class Guard:
@@ -36,6 +42,7 @@ class Guard:
         self.wants_json = model.request.wants_json
         self._kept: set[tuple[str, int]] = set()
         self._made: Editor | None = None
+        self._counted: set[int] = set()
 
     @property
     def _editor(self) -> Editor:
@@ -43,21 +50,30 @@ class Guard:
         self._made = self._made or editors.incoming(self._call, "to_caller")
         return self._made
 
-    def text_filter(self) -> TextFilter:
-        edit = JsonStream(self._editor) if self.wants_json else self._editor.stream()
-        return self._model.answer.listening_to(edit) if self._model.answer else edit
+    def text_filter(self, path: tuple[str, ...] = ()) -> TextFilter:
+        edit = answers.stream(self._editor, _label_for(path))
+        return self._model.answer.listening_to(edit) if self._model.answer and not path else edit
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
         if self._model.answer and not is_repeat:
             self._model.answer.add(text)
         if not text or not self._editor.may_hold(text):
             return text
-        editor = self._editor.uncounted() if is_repeat else self._editor
-        return (
-            "".join(part for _, part in JsonStream(editor).finish(text))
-            if self.wants_json
-            else editor.text(text)
-        )
+        return answers.text(self._editor.uncounted() if is_repeat else self._editor, text)
+
+    def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
+        """A stream may repeat a member in many events, and its values are counted once."""
+        editor, label = self._editor, _label_for(path)
+        if editor.is_idle or (isinstance(value, str) and not editor.may_hold(value, label)):
+            return value
+        if (seen := hash(str(value))) in self._counted:
+            editor = editor.uncounted()
+        elif self._model.request.stream and len(self._counted) < _MAX_REMEMBERED:
+            self._counted.add(seen)
+        return answers.data(editor, value, label)
+
+    async def encrypted(self, originals: JsonObject) -> str:
+        return await seals.encrypted(self._call, originals)
 
     def restored(self, echo: Any) -> Any:
         """It is the product's own text, or a tool's arguments, so nothing in it is masked."""
@@ -85,6 +101,10 @@ class Guard:
             self._call.runtime.reasoning.note_signature(signature, self._call.upstream.name)
 
     async def objection(self, call: ProposedCall) -> str | None:
+        if call.has_result:
+            if output_tools.is_output(self._call.tool_named(call.name[:MAX_NAME_LENGTH])):
+                self._mask_output(call)
+            return None
         if len(self._model.proposals) >= MAX_PARTS:
             raise TooLarge(f"it has more than {MAX_PARTS} tool calls")
         try:
@@ -109,6 +129,8 @@ class Guard:
         runtime = self._call.runtime
         tool = self._call.tool_named(name)
         action = Action.of_tool(tool, "propose")
+        if output_tools.is_output(tool):
+            return await self._judge_output(tool, call)
         try:
             restored = data_in_arguments.restored(self._call, tool, call.arguments)
             given = arguments.from_model(restored)
@@ -144,6 +166,23 @@ class Guard:
             ]
             return Judged(action, Decision(False, reasons))
 
+    async def _judge_output(self, tool: Tool, call: ProposedCall) -> Judged:
+        """Arguments that are not JSON pass too, since the framework then asks the model again."""
+        given = None
+        with suppress(Unreadable):
+            given = arguments.from_model(self.restored(call.arguments))
+        judged = await judge(self._call, Action.of_tool(tool, "propose", given))
+        if judged.decision.confirm:
+            return replace(judged, decision=judged.decision.unconfirmable())
+        if judged.decision.allow:
+            self._mask_output(call)
+        return judged
+
+    def _mask_output(self, call: ProposedCall) -> None:
+        given = call.arguments
+        masked = self.mask(given) if isinstance(given, str) else answers.data(self._editor, given)
+        call.edited = None if masked == given else masked
+
     async def _hand_over(self, use: ToolUse, judged: Judged, proposed: Any) -> Any:
         """The arguments as the product gets them. A tool that it runs itself has no door to treat them at."""
         call, model = self._call, self._model
@@ -160,3 +199,8 @@ class Guard:
         reason = {"part": "action", "code": "INVALID_ARGUMENTS", "message": f"It cannot be read: {error}."}
         action = Action.of_tool(self._call.runtime.catalog.named(name), "propose")
         return Judged(action, Decision(False, [reason]))
+
+
+def _label_for(path: tuple[str, ...]) -> str:
+    """Returns what the names of a member and of its parent say of its value."""
+    return reduce(lambda outer, name: label_of(name, outer), path[-2:], "")

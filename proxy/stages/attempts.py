@@ -24,7 +24,7 @@ from proxy.transport.upstream_side import UpstreamError
 _NOTHING_RAN = (429, 503, 529)
 _NO_SUCH_API = (404, 405, 501)
 _UNFIT_AS_A_FALLBACK = ("RATE_LIMITED", "BUDGET_EXHAUSTED", "DENIED")
-_MAX_CHAT_ONLY = 1024
+_MAX_REMEMBERED = 1024
 
 
 class _Failure(NamedTuple):
@@ -64,7 +64,7 @@ def note_skipped(model: ModelExchange, choice: Choice, why: str) -> None:
 
 def each_in_turn(call: Call, attempt: Attempt) -> Awaitable[web.StreamResponse]:
     model = call.model
-    if model is None or (model.plan is None and model.format.name != "openai.responses"):
+    if model is None or not (model.plan or model.request.stream or model.format.name == "openai.responses"):
         return attempt(call)  # There is one way to send it, which is by far the most common case.
     return _each_in_turn(call, model, attempt)
 
@@ -83,12 +83,12 @@ async def _each_in_turn(call: Call, model: ModelExchange, attempt: Attempt) -> w
             is_ready(call, each, began) for each in model.choices
         )
         result = await _try(call, model, attempt, Patience(call, model, failover) if has_deadline else None)
-        is_probe = _may_lack_responses(model, result)
-        if call.is_committed or not (is_probe or _another_may_serve(call, model, result)):
+        retry = _asked_another_way(model, result)
+        if call.is_committed or not (retry or _another_may_serve(call, model, result)):
             return _ending(call, model, result, began)
         _note(call, model, result, began)
-        if is_probe:
-            model.choices.insert(0, replace(choice, format=FORMATS["openai"][0], is_guess=True))
+        if retry:
+            model.choices.insert(0, retry)
         else:
             sent += call.was_attempted
             if call.was_attempted or failure is None or failure.outcome == "refused":
@@ -117,6 +117,18 @@ async def _try(
         return refuse.blame(call, cannot_carry(model, choice, error))
     except (Refusal, UpstreamError, Unreadable) as error:
         return refuse.blame(call, error)
+    finally:  # Also on a hang-up, since SDKs leave at a stream's last event.
+        if call.outcome == "ok":
+            _remember_what_worked(choice)
+
+
+def _asked_another_way(model: ModelExchange, result: Refusal | web.StreamResponse) -> Choice | None:
+    """Returns the same model for another try, if its server rejected the form of the request."""
+    if model.is_usage_option_rejected:
+        return replace(model.choice, omits_usage_option=True)
+    if _may_lack_responses(model, result):
+        return replace(model.choice, format=FORMATS["openai"][0], is_guess=True)
+    return None
 
 
 def _may_lack_responses(model: ModelExchange, result: Refusal | web.StreamResponse) -> bool:
@@ -168,7 +180,7 @@ def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamRespons
     if call.was_attempted:
         call.runtime.metrics.failed_attempts[call.agent, choice.upstream.name] += 1
     call.exchange = call.status = model.usage = model.translator = None
-    call.was_attempted = call.is_sent = False
+    call.was_attempted = call.is_sent = model.is_usage_option_rejected = False
     call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
     model.unkept, model.answer = (), model.answer and Transcript()
     model.output_bytes, model.proposals, model.dropped = 0, [], set()
@@ -183,10 +195,15 @@ def _ending(
     if isinstance(result, Refusal):
         raise result
     _require_sendable(call, result)
-    chat_only = call.upstream.chat_only
-    if model.choice.is_guess and call.outcome == "ok" and len(chat_only) < _MAX_CHAT_ONLY:
-        chat_only.add(model.choice.id)
     return result
+
+
+def _remember_what_worked(choice: Choice) -> None:
+    upstream = choice.upstream
+    if choice.is_guess and len(upstream.chat_only) < _MAX_REMEMBERED:
+        upstream.chat_only.add(choice.id)
+    if choice.omits_usage_option and len(upstream.without_usage_option) < _MAX_REMEMBERED:
+        upstream.without_usage_option.add(choice.id)
 
 
 def _give_up(call: Call, model: ModelExchange, failure: _Failure, sent: int) -> web.StreamResponse:

@@ -29,8 +29,10 @@ from proxy.transport.upstream_side import Exchange, UpstreamError
 
 HURRY_AFTER = 0.5
 """How long text may wait in or behind a held event before it is sent ahead on its own."""
-KEEP_ALIVE_AFTER = 15.0
+KEEP_ALIVE_AFTER = 2.0
 """While a long call is held, the caller must not take our silence for a dead stream."""
+FIRST_KEEP_ALIVE_AFTER = 15.0
+"""While another model could take over it is later, since it sends headers that cannot name the model."""
 MAX_PREAMBLE_BYTES = 1024**2
 
 
@@ -63,8 +65,8 @@ class _EventRelay:
         self._written_at = time.monotonic()
         self._hurry_at: float | None = None
         self._preamble = bytearray()
-        first_byte = model.plan.failover.first_byte if model.plan else math.inf
-        self._keep_alive_after = min(KEEP_ALIVE_AFTER, first_byte)
+        self._heard_at = self._written_at
+        self._first_byte = model.plan.failover.first_byte if model.plan else None
 
     async def run(self) -> None:
         editor = self._editor
@@ -72,6 +74,7 @@ class _EventRelay:
             if not self._model.has_fallback:
                 await open_stream(self._call, self._answer, self._outgoing)
             while (chunk := await self._answer.read(self._patience())) != b"":
+                self._note_silence(chunk)
                 await self._take(chunk or b"")
             await self._end()
         except (UpstreamError, Unreadable, Refusal):
@@ -92,9 +95,29 @@ class _EventRelay:
 
     def _patience(self) -> float | None:
         due = self._hurry_at
-        if not self._call.is_committed and self._source.is_working:
-            due = min(due or math.inf, self._written_at + self._keep_alive_after)
+        if self._is_holding():
+            due = min(due or math.inf, self._keep_alive_at())
         return None if due is None else max(0.0, due - time.monotonic())
+
+    def _is_holding(self) -> bool:
+        """Returns whether the caller may be hearing less than it would from the upstream itself."""
+        if self._editor.closed:
+            return False
+        if self._call.is_committed:
+            return bool(self._editor.outbox.size or self._model.translator or self._held)
+        return self._source.is_working or self._first_byte is None
+
+    def _keep_alive_at(self) -> float:
+        wait = KEEP_ALIVE_AFTER if self._call.stream is not None else FIRST_KEEP_ALIVE_AFTER
+        return self._written_at + min(wait, self._first_byte or math.inf)
+
+    def _note_silence(self, chunk: bytes | None) -> None:
+        """A read that was cut short for a keep-alive does not end the upstream's silence."""
+        now = time.monotonic()
+        if chunk:
+            self._heard_at = now
+        elif self._answer.has_started and now - self._heard_at >= self._call.upstream.settings.timeouts.idle:
+            raise UpstreamError("fell silent (timeouts.idle)", timed_out=True)
 
     async def _pass(self, event: sse.Event) -> None:
         translator = self._model.translator
@@ -102,8 +125,9 @@ class _EventRelay:
             await self._take_event(event)
             return
         await self._pass_all(translator.events(event))
-        if translator.error:
-            raise refuse.ProviderFailure(translator.error)
+        if error := translator.error:
+            message = self._editor.guard.mask_data(error.message, ())
+            raise refuse.ProviderFailure(error._replace(message=message))
         if translator.reader.output_bytes > self._bounds.body:
             raise TooLarge(f"it is over {self._bounds.body} bytes (bounds.body)")
 
@@ -130,24 +154,25 @@ class _EventRelay:
         elif now >= self._hurry_at:
             ready, self._hurry_at = editor.hurry(), None
         await self._write(ready)
-        if now >= self._written_at + self._keep_alive_after and not editor.closed:
-            is_holding = (
-                editor.outbox.size or model.translator or self._held if is_committed else source.is_working
-            )
-            if is_holding:
-                await self._keep_alive()
+        if now >= self._keep_alive_at() and self._is_holding():
+            await self._keep_alive()
 
     async def _while_held(self) -> None:
         """A person is being asked about a call. What came before it need not wait for them."""
         await self._write(self._editor.release())
-        if time.monotonic() >= self._written_at + self._keep_alive_after:
+        if time.monotonic() >= self._keep_alive_at():
             await self._keep_alive()
 
     async def _keep_alive(self) -> None:
-        """It commits to no model, so the headers that it may have to send name none."""
-        general = CIMultiDict({"Content-Type": "text/event-stream", "X-Sidegate-Request-Id": self._call.id})
-        await send_headers(self._call, 200, general)
-        await self._send(self._model.format.keep_alive)
+        """Sends an event if the caller can take one yet, and otherwise a comment."""
+        call, editor, source = self._call, self._editor, self._source
+        if editor.must_open_first and source.is_working and not source.is_reasoning and editor.started:
+            await self._write(b"", commits=True)
+        # Without a commitment to this model, the headers can name none.
+        general = CIMultiDict({"Content-Type": "text/event-stream", "X-Sidegate-Request-Id": call.id})
+        await send_headers(call, 200, general)
+        takes_events = editor.started and (call.is_committed or not editor.must_open_first)
+        await self._send((takes_events and editor.keep_alive_event()) or self._model.format.keep_alive)
         self._written_at = time.monotonic()
 
     async def _end(self) -> None:
@@ -168,13 +193,13 @@ class _EventRelay:
         await editor.end()
         await self._write(editor.release())
 
-    async def _write(self, data: bytes) -> None:
+    async def _write(self, data: bytes, *, commits: bool = False) -> None:
         call = self._call
         if self._model.unkept:
             await ownership.keep_all(call, self._model)
         if not call.is_committed:
             self._preamble += data
-            if not self._must_commit():
+            if not (self._must_commit() or commits):
                 return
             data, self._preamble = bytes(self._preamble), bytearray()
             await open_stream(call, self._answer, self._outgoing)

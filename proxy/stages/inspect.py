@@ -1,7 +1,10 @@
 """Returns the upstream's answer to the caller, through the guards."""
 
+import re
 import time
 from contextlib import suppress
+from copy import deepcopy
+from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -9,11 +12,12 @@ from multidict import CIMultiDict
 from adapters import json_text, tool_answers
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
+from adapters.formats.other_text import mask_rest
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
 from proxy.refusals import Refusal
 from proxy.routing import prompt
-from proxy.stages import event_relay, ownership, refuse, relay
+from proxy.stages import embeddings, event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
 from proxy.stages.data.rehearsal import Rehearsal
@@ -21,6 +25,8 @@ from proxy.stages.tools import mcp_relay
 from proxy.stages.tools.present import present
 from proxy.transport import headers
 from proxy.transport.upstream_side import Exchange
+
+_NAMING_THE_USAGE_OPTION = re.compile(rb"(?i)stream_?options|include_?usage")
 
 
 async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
@@ -39,6 +45,8 @@ async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
             response = await _uninspected(call, answer, outgoing)
         elif model.request.stream and "json" not in answer.headers.get("Content-Type", ""):
             return await event_relay.relay(call, model, answer, outgoing)
+        elif model.format.answers_with_vectors:
+            response = await embeddings.relay_answer(call, model, answer, outgoing)
         else:
             response = await _whole_answer(call, model, answer, outgoing)
     finally:
@@ -67,7 +75,7 @@ async def _whole_answer(
     document = wire.parse_answer(decoded)
     has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
     if has_error and (translator or model.has_fallback):
-        raise refuse.ProviderFailure(read_error(document))
+        raise refuse.ProviderFailure(read_error(_masked_error(call, model, document)))
     if translator and model.request.stream:
         raise Malformed("it is one JSON document, where a stream was asked for")
     if translator:
@@ -87,7 +95,20 @@ async def _whole_answer(
         await ownership.keep_all(call, model)
     if has_error:
         body = _without_secrets(call, body, decoded, outgoing)
+    _say_what_was_masked(call, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
+
+
+def _say_what_was_masked(call: Call, outgoing: CIMultiDict[str]) -> None:
+    if call.tally and (masked := call.masked):
+        outgoing["X-Sidegate-Masked"] = ", ".join(f"{kind}={count}" for kind, count in sorted(masked.items()))
+
+
+def _masked_error(call: Call, model: ModelExchange, error: Any) -> Any:
+    """Returns a masked copy of a provider's error, which may quote what the model wrote."""
+    holder = {"error": deepcopy(error)}
+    mask_rest(holder, Guard(call, model))
+    return holder["error"]
 
 
 def _without_secrets(call: Call, body: bytes, decoded: bytes, outgoing: CIMultiDict[str]) -> bytes:
@@ -112,16 +133,25 @@ async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str])
     if answer.status >= 400:
         with suppress(Unreadable):
             decoded = call.decoded(body, outgoing)
-        if model and model.translator:
-            body = decoded = _translated_error(call, model, answer.status, decoded)
+        if model and (edited := _edited_error(call, model, answer.status, decoded)) is not decoded:
+            body = decoded = edited
             headers.forget_old_body(outgoing)
+            _say_what_was_masked(call, outgoing)
         body = _without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 
-def _translated_error(call: Call, model: ModelExchange, status: int, body: bytes) -> bytes:
+def _edited_error(call: Call, model: ModelExchange, status: int, body: bytes) -> bytes:
+    """Returns a provider's error masked and in the caller's dialect, or `body` itself if it needs neither."""
+    if model.asked_for_usage and status in (400, 422) and _NAMING_THE_USAGE_OPTION.search(body):
+        model.is_usage_option_rejected = True
     given: object = body.decode(errors="replace")
     with suppress(Unreadable):
         given = json_text.parse(body)
-    error = read_error(given)._replace(status=status)
-    return json_text.dump_plain(model.format.error_body(refuse.as_problem(call, error), call.id))
+    masked = _masked_error(call, model, given)
+    if model.translator:
+        error = read_error(masked)._replace(status=status)
+        return json_text.dump_plain(model.format.error_body(refuse.as_problem(call, error), call.id))
+    if masked == given:
+        return body
+    return masked.encode(errors="replace") if isinstance(masked, str) else json_text.dump(masked)

@@ -1,6 +1,7 @@
 """Cuts a slow attempt short: at the deadline, or sooner if another model could really take over."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable
 
@@ -10,6 +11,8 @@ from proxy.call import Call, Choice, ModelExchange
 from proxy.config.schema import Failover
 from proxy.stages.rewrite import can_carry
 from proxy.transport.upstream_side import UpstreamError
+
+_GRACE_AFTER_A_HOLD = 30.0
 
 
 def is_ready(call: Call, choice: Choice, now: float) -> bool:
@@ -24,7 +27,7 @@ class Patience:
         self._call = call
         self._model = model
         self._setting = "first_byte" if model.request.stream else "whole_answer"
-        self._seconds = failover.first_byte if model.request.stream else failover.whole_answer
+        self._seconds = (failover.first_byte if model.request.stream else failover.whole_answer) or math.inf
         self._deadline = call.started + failover.deadline
         self._timeout = asyncio.timeout(None)
 
@@ -48,10 +51,12 @@ class Patience:
 
     def _look(self) -> None:
         call, model, now = self._call, self._model, time.monotonic()
-        is_streaming = model.request.stream and call.exchange is not None and call.exchange.has_started
+        has_started = call.exchange is not None and call.exchange.has_started
+        is_streaming = call.is_committed or (model.request.stream and has_started)
         if model.is_held:
-            self._deadline = max(self._deadline, now + self._seconds)
-            self._look_again(now + self._seconds, now)
+            grace = min(self._seconds, _GRACE_AFTER_A_HOLD)
+            self._deadline = max(self._deadline, now + grace)
+            self._look_again(now + grace, now)
         elif now >= self._deadline:
             if not is_streaming:
                 self._setting = "deadline"

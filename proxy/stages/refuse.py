@@ -7,7 +7,7 @@ import traceback
 from aiohttp import web
 
 from adapters import json_text, sse
-from adapters.errors import Unreadable
+from adapters.errors import TooLarge, Unreadable
 from adapters.formats.provider_errors import ProviderError
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
@@ -41,7 +41,7 @@ async def respond(call: Call, error: Exception) -> web.StreamResponse:
         call.status = response.status
         return response
     call.status = call.stream.status
-    if call.model:
+    if call.model and call.model.request.stream:
         event = call.model.format.error_event(refusal, call.id, call.model.next_event_number)
     elif call.mcp and call.mcp.message.is_request:
         event = (
@@ -83,7 +83,7 @@ def _in_rpc(call: Call, mcp: McpExchange, refusal: Refusal) -> tuple[int, JsonOb
     envelope, message = TOOL_DIALECT.error_body(refusal, call.id), mcp.message
     is_for_the_client = refusal.rpc_code or (call.judged is None and refusal.status < 500)
     if call.use and message.is_request and not is_for_the_client:
-        result = messages.tool_result(envelope)
+        result = messages.tool_result(envelope, mcp.blocks)
         return 200, messages.result(message.id, result, is_sessionless=mcp.is_sessionless)
     code = refusal.rpc_code or (
         messages.INVALID_REQUEST if refusal.code == "BAD_REQUEST" else messages.REFUSED
@@ -142,9 +142,10 @@ def _blamed_refusal(call: Call, error: Exception) -> Refusal:
         if call.exchange is None and not (use and (call.was_attempted or use.served_from)):
             return Refusal.of_request(error)
         if not (use and use.result):  # Else the service is well, and it is our guards that cannot read it.
-            call.verdict = Verdict.FAILURE
+            # A bound is Sidegate's own, and says nothing about the upstream's health.
+            call.verdict = Verdict.NEUTRAL if isinstance(error, TooLarge) else Verdict.FAILURE
             if use and call.is_sent and not call.may_be_repeated and (call.mcp or call.stream is None):
-                return _upstream_failure(call, UpstreamError(f"gave an answer that cannot be read: {error}"))
+                return _unanswered(call, UpstreamError(f"gave an answer that cannot be read: {error}"))
         message = f"The answer of the upstream '{call.upstream.name}' cannot be relayed: {error}."
         return Refusal("UPSTREAM_FAILED", message, retryable=False)
     # The exception's own text may quote the request, so only where it happened is logged.
@@ -164,6 +165,10 @@ def _provider_failure(call: Call, error: ProviderError) -> Refusal:
 
 def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:
     call.verdict = Verdict.FAILURE
+    return _unanswered(call, error)
+
+
+def _unanswered(call: Call, error: UpstreamError) -> Refusal:
     message = f"The upstream '{call.upstream.name}' {error}."
     if call.is_sent and not call.may_be_repeated and (call.mcp or not call.is_committed):
         call.outcome = "unknown"

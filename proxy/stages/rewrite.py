@@ -10,9 +10,9 @@ from adapters.json_text import JsonObject
 from adapters.translation.neutral import Aim, Untranslatable
 from adapters.translation.translator import Translator
 from proxy.call import Call, Choice, ModelExchange
-from proxy.routing import prompt
+from proxy.routing import prompt, sites
 from proxy.stages.caller import caller_digest
-from proxy.stages.data import arguments, prompts
+from proxy.stages.data import arguments, prompts, seals
 from proxy.transport.target import Target
 
 
@@ -34,11 +34,13 @@ async def rewrite(call: Call) -> None:
         model.translator = _translator(call, model, model.choice, model.body)
         translated = model.translator.request(model.choice.cap, model.dropped)
         call.body, call.body_changed = json_text.dump(translated), True
+        model.asked_for_usage = "stream_options" in translated
         return
 
+    is_edited |= await seals.restore(call, model)
     is_edited |= _adapt(call, model)
     is_edited |= await prompts.protect(call, model)  # Last, for what was just added to the history.
-    wants_usage = model.request.stream and call.upstream.settings.stream_usage
+    wants_usage = model.request.stream and model.choice.takes_usage_option
     options = model.format.usage_options(model.body) if wants_usage else {}
     model.asked_for_usage = bool(options)
     if is_edited or (options and options.keys() & model.body.keys()):
@@ -82,6 +84,8 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
     )
     if choice.cap and wire.purpose == "generate":
         changed |= wire.cap_output(body, choice.cap, call.upstream.chat_cap_key, model.dropped)
+    elif call.upstream is not call.door or call.upstream.settings.max_tokens_key:
+        changed |= wire.respell_cap(body, call.upstream.chat_cap_key)
     if model.owed:
         changed |= wire.repay(body, list(model.owed))
     if call.runtime.config.models or model.request.has_our_ids:
@@ -99,7 +103,7 @@ def _translator(call: Call, model: ModelExchange, choice: Choice, body: JsonObje
         upstream=upstream.name,
         stream=model.request.stream,
         chat_cap_key=upstream.chat_cap_key,
-        asks_for_usage=upstream.settings.stream_usage,
+        asks_for_usage=choice.takes_usage_option,
         recall=partial(memory.recall, scope),
     )
     return Translator(
@@ -115,11 +119,16 @@ def _translator(call: Call, model: ModelExchange, choice: Choice, body: JsonObje
 def _target(call: Call, model: ModelExchange) -> Target:
     choice, stream, place = model.choice, model.request.stream, model.place
     is_native, is_door = choice.format is model.format, call.upstream is call.door
-    if is_native and is_door and (not place.model or place.model == choice.id):
-        return Target(call.target.path, choice.format.query(place.site, stream=stream))
     if is_door:
-        is_azure = "api-version=" in place.site.query and not place.site.prefix.endswith("/v1")
-        site = place.site._replace(by_deployment=is_azure) if not is_native else place.site
+        site = sites.with_one_version(place.site, call.upstream.site, call.upstream.destination.base_path)
+        if is_native and (not place.model or place.model == choice.id):
+            path = call.target.path
+            if site is not place.site:
+                path = site.prefix + path.removeprefix(place.site.prefix)
+            return Target(path, choice.format.query(site, stream=stream))
+        if not is_native:
+            is_azure = "api-version=" in site.query and not place.site.prefix.endswith("/v1")
+            site = site._replace(by_deployment=is_azure)
     else:
         site = _site_with_query(call.upstream.site, place.site.query if is_native else "")
     endpoint = place.endpoint if is_native else choice.format.endpoint(stream=stream)

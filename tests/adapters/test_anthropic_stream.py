@@ -24,9 +24,9 @@ def stop(reason="end_turn", **usage):
     return [event("message_delta", delta={"stop_reason": reason}, usage=usage), event("message_stop")]
 
 
-def test_signed_thinking_is_left_whole():
-    thinking = {"type": "thinking", "thinking": "13800138000", "signature": "QUJD/4539000177283068+Zm9v"}
-    events = [start(), *block(0, thinking, {"type": "thinking_delta", "thinking": " 13900139000"}), *stop()]
+def test_signed_thinking_without_a_value_is_left_whole():
+    thinking = {"type": "thinking", "thinking": "Two", "signature": "QUJD/4539000177283068+Zm9v"}
+    events = [start(), *block(0, thinking, {"type": "thinking_delta", "thinking": " and 2"}), *stop()]
     whole = json.dumps({"content": [thinking]}).encode()
     assert Editing(ANTHROPIC).all(events) == b"".join(events)
     assert guarded_whole(ANTHROPIC, whole) == whole

@@ -125,11 +125,11 @@ def test_calls_with_neither_index_nor_id_are_told_apart():
     assert edited(chat_chunk({"tool_calls": calls}))[0] == [("stock", "{}"), ("clock", "{}")]
 
 
-def test_reasoning_that_an_aggregator_repeats_is_masked_unless_signed():
+def test_reasoning_that_an_aggregator_repeats_is_masked():
     def details(**members):
         return chat_chunk(
             {"reasoning_details": [{"type": "reasoning.text", "text": "13800138000", **members}]}
         )
 
     assert b"*******8000" in edited(details())[1]
-    assert details(format="anthropic-claude-v1") in edited(details(format="anthropic-claude-v1"))[1]
+    assert b"*******8000" in edited(details(format="anthropic-claude-v1"))[1]

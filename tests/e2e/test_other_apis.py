@@ -176,7 +176,7 @@ def test_a_count_of_zero_is_a_count_and_a_missing_one_is_estimated(sidecar, upst
     request = prompt(stream=True, stream_options={"include_usage": False})
     events = list(OPENAI.events(Reply(["seven, "] * 20)))
     for chunks, expected in [
-        ([each.replace(b": 4,", b": 0,") for each in events], (0, False)),
+        ([each.replace(b": 4,", b": 0,").replace(b": 15", b": 11") for each in events], (0, False)),
         (events[:-2], (40, True)),
     ]:
         upstream.streams(chunks)

@@ -102,7 +102,9 @@ def test_the_cap_holds_in_every_format(sidecar, upstream, api):
     [
         ({"max_tokens": 5}, {"max_tokens": 5}),
         ({"max_tokens": -1}, {"max_tokens": 10}),
-        ({"max_completion_tokens": 99}, {"max_completion_tokens": 10}),
+        ({"max_completion_tokens": 99}, {"max_tokens": 10}),
+        ({"max_completion_tokens": 5, "max_tokens": 7}, {"max_tokens": 5}),
+        ({"model": "gpt-azure", "max_tokens": 5}, {"max_completion_tokens": 5}),
         ({"model": "gpt-azure"}, {"max_completion_tokens": 10}),
     ],
 )

@@ -1,9 +1,11 @@
 """Runs a wire format's guards without a sidecar."""
 
+import base64
 from itertools import pairwise
 
 from adapters import formats, json_text, sse
 from adapters.formats.contract import View
+from proxy.redaction import answers
 from proxy.redaction.editor import Editor
 from proxy.redaction.kinds import NUMBER_KINDS
 from proxy.redaction.scanner import Scanner
@@ -37,11 +39,17 @@ class Guard:
     def counts(self):
         return {kind: count for (_, kind, _), count in self.editor.tally.items()}
 
-    def text_filter(self):
-        return self.editor.stream()
+    def text_filter(self, path=()):
+        return answers.stream(self.editor)
 
     def mask(self, text, *, is_repeat=False):
-        return (self.editor.uncounted() if is_repeat else self.editor).text(text)
+        return answers.text(self.editor.uncounted() if is_repeat else self.editor, text)
+
+    def mask_data(self, value, path):
+        return answers.data(self.editor, value)
+
+    async def encrypted(self, originals):
+        return base64.b64encode(json_text.dump(originals)).decode()
 
     def restored(self, echo):
         return echo
@@ -53,6 +61,8 @@ class Guard:
         self.signatures.append(signature)
 
     async def objection(self, call):
+        if call.has_result:
+            return None
         self.proposed.append((call.name, call.arguments))
         return f"No {call.name}." if call.name.startswith("wipe") else None
 

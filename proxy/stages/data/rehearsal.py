@@ -20,13 +20,14 @@ class Rehearsal:
 
     def __init__(self) -> None:
         self._texts: list[list[str]] = []
+        self._data: list[Any] = []
 
     async def learn_names(self, call: Call) -> None:
         survey = Survey(Scanner(()), keeps_texts=True)
-        survey.read(["".join(pieces) for pieces in self._texts])
+        survey.read(["".join(pieces) for pieces in self._texts] + self._data)
         await screen.learn_names(call, survey.texts or ())
 
-    def text_filter(self) -> "_Collector":
+    def text_filter(self, path: tuple[str, ...] = ()) -> "_Collector":
         self._texts.append([])
         return _Collector(self._texts[-1])
 
@@ -34,10 +35,18 @@ class Rehearsal:
         self._texts.append([text])
         return text
 
+    def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
+        self._data.append(value)
+        return value
+
+    async def encrypted(self, originals: JsonObject) -> str:
+        raise AssertionError("nothing was masked, so nothing is sealed")
+
     def restored(self, echo: Any) -> Any:
         return echo
 
     async def objection(self, call: ProposedCall) -> str | None:
+        self._data.append(call.arguments)  # It may be an output tool's.
         return None
 
     async def usable(self, models: list[str]) -> list[bool]:
