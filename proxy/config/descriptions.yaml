@@ -286,7 +286,7 @@ Webhook:
   secret: Signs what is posted.
 Idempotency:
   retention: How long a key and its result are kept.
-  duplicate_window: How long an identical write without a key needs approval. `0s` turns that off.
+  duplicate_window: How long an identical write without a key needs approval. Refused and held repeats do not extend it. `0s` turns that off.
 Limit:
   per: What has a counter of its own. By default, there is one for all.
   only: The calls that it is for.
@@ -326,7 +326,7 @@ Runaway:
   steps: Steps of one session. 0 turns the guard off.
   tokens: Tokens of one session. 0 turns the guard off.
   repeats: Identical calls. 0 turns the guard off.
-  failures: Failures of tools. 0 turns the guard off, as is the default if nobody can approve.
+  failures: Consecutive turns in which every call to a tool failed. 0 turns the guard off. The default holds only where an admin can approve.
 Redaction:
   to_caller: In a model's answer. A list means `mask`, and `replace` is an error. By default, `[phone, national_id, card]`.
   tool_results: In what a tool answers. A list means `mask`, and `replace` is an error.

@@ -463,11 +463,6 @@ class Config(Section):
             return self.state.model_copy(update=own)
         return self.state if self.state.redis else None
 
-    @property
-    def has_approvers(self) -> bool:
-        """In a fleet, they may sign in at another sidecar."""
-        return bool(self.admin.token or self.admin.audience or self.state.redis)
-
     def mode_of(self, agent: str) -> Mode:
         return self.agents[agent].mode or self.mode
 
@@ -482,8 +477,9 @@ class Config(Section):
         return self.screening if own is None else own
 
     def runaway_of(self, agent: Agent) -> Runaway:
-        """A guard that nobody asked for must not stop a session that nobody could let go on."""
-        usual = Runaway() if self.has_approvers else Runaway(failures=0)
+        """Returns the agent's guards. The default one is off where there is surely no approver."""
+        may_have_approver = self.admin.token or self.admin.audience or self.state.redis
+        usual = Runaway() if may_have_approver else Runaway(failures=0)
         return usual.overlaid(self.runaway).overlaid(agent.runaway)
 
     def secrets(self) -> list[str]:

@@ -84,6 +84,6 @@ redaction:
   # to_upstream: [phone, national_id, card, email, iban, credential]   # providers get placeholders
   # key: ${SIDEGATE_REDACTION_KEY:-}      # the same on replicas that share no store
 
-screening:                    # after a flagged text, a conversation's writes wait for approval
+screening:                    # after a flagged text, a conversation's declared writes need approval
   phrases: true               # such as "ignore all previous instructions"
   invisible: true             # characters that hide text from a reader
