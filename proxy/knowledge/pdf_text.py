@@ -5,11 +5,13 @@ and, if any stands out, a second pass has pypdf report the text in pieces that e
 """
 
 import math
+from bisect import bisect
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from pypdf import PageObject, Transformation
+from pypdf.errors import PyPdfError
 from pypdf.generic import ContentStream, NameObject
 
 from proxy.knowledge import notation
@@ -99,6 +101,13 @@ def _matrix(numbers: list[float]) -> tuple[float, float, float, float, float, fl
 
 
 def text_of(page: PageObject) -> str:
+    try:
+        return _marked_text_of(page)
+    except (PyPdfError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError):
+        return page.extract_text()  # It tolerates more damage than the parsing of every operator does.
+
+
+def _marked_text_of(page: PageObject) -> str:
     if (given := page.get_contents()) is None:
         return ""
     # Parsed once, so that both passes see the same operands.
@@ -149,17 +158,16 @@ def _find_scripts(strings: list[_String]) -> None:
 
 def _find_struck(strings: list[_String], rules: list[_Rule]) -> None:
     """A rule strikes out the string at which it starts, at half height, and those that follow under it."""
-    rule = None
+    rules, rule = sorted(rules, key=lambda each: each.y), None
+    heights = [each.y for each in rules]
     for string in strings:
         margin = string.size / 4
+        low, high = (bisect(heights, string.y + share * string.size) for share in (0.18, 0.5))
         crossing = (
             each
-            for each in rules
-            if 0.18 * string.size < each.y - string.y < 0.5 * string.size
-            and (
-                abs(each.left - string.x) < margin
-                or (each is rule and each.left < string.x < each.right - margin)
-            )
+            for each in rules[low:high]
+            if abs(each.left - string.x) < margin
+            or (each is rule and each.left < string.x < each.right - margin)
         )
         rule = next(crossing, None)
         string.style = string.style or rule
