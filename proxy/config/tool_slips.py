@@ -7,6 +7,7 @@ from typing import Any
 
 from adapters import json_schema, shared_schemas
 from adapters.http_requests import PARAMETER
+from proxy.config import approvers
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Config, Tool
 
@@ -22,7 +23,7 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(at, "model APIs take a name of at most 64 ASCII letters, digits, _ and -")
         if tool.permission == "read_only" and (tool.writes or tool.publish):
             yield Problem((*at, "permission"), "this tool writes, yet users who may only read can call it")
-        if tool.requires_confirmation and not (config.admin.token or config.admin.audience):
+        if tool.requires_confirmation and not tool.approvers and not approvers.has_admin(config):
             yield Problem((*at, "requires_confirmation"), "nobody can approve until `admin.token` is set")
         for role in tool.approvers.roles if tool.approvers and config.roles else ():
             if close := role not in config.roles and _closest(role, list(config.roles)):
