@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from aiohttp import web
 
 from proxy.call import Call
-from proxy.stages import refuse, turns
+from proxy.stages import hidden_tools, refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
@@ -51,6 +51,8 @@ async def govern(call: Call) -> web.StreamResponse:
         # A caller that hangs up cancels this task. Neither step awaits, so both still run.
         settle(call)
         audit_ending(call)
+    if call.hidden and not response.prepared:
+        hidden_tools.add_header(call, response.headers)
     await asyncio.sleep(0)  # The calls that end together are recorded, and then answered, back to back.
     is_recorded = call.runtime.audit.healthy
     if call.writes:

@@ -23,6 +23,7 @@ from proxy.stages import inner, refuse, relay
 from proxy.stages.audit import unavailable
 from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import doors
+from proxy.stages.tools.invoke import release_processes
 from proxy.stages.tools.present import json_response
 from proxy.state.ids import new_id
 from proxy.state.runs import Slot
@@ -55,6 +56,8 @@ async def answer(call: Call, asked: RunRequest) -> web.StreamResponse:
             await events.open()
             driver.on_change = events.tell_steps
         run = await _driven(call, driver, slot) if asked.verb in ("start", "resume") else driver.run
+        if run.has_ended and not run.stated["session"]:
+            release_processes(call, run.id)
         asked.status, report = run.status, await reports.of_run(call, run)
         call.outcome, call.status = "ok", 200
         return await events.send("done", report) if events else json_response(call, report)

@@ -49,6 +49,7 @@ def configuration(url, notes_url):
     tools = {
         "crm.get_order": {"upstream": "crm", "request": "GET /orders/{id}", "permission": "read_only"},
         "files.staff": {"upstream": "files", "result_fields": {"salary": "hide"}},
+        "files.drill": {"upstream": "files", "context": ["drill"]},
         "notes.ask": {"upstream": "notes", "requires_confirmation": True},
         "notes.locate": {"upstream": "notes", "parameters": region, "bind": {"region": "tenant"}},
     }
@@ -227,6 +228,14 @@ def test_a_model_knows_a_servers_tool_by_the_servers_name_even_after_a_restart(s
     reader = OPENAI.client(start(None).url, api_key="sg-reader-key")
     OPENAI.ask(reader, stream=False, tools=OPENAI.tools("read", "notes_read", "wipe_notes"))
     assert [tool["function"]["name"] for tool in upstream.only.json["tools"]] == ["read", "notes_read"]
+
+
+def test_a_streamed_list_names_its_hidden_tools_in_a_header(sidecar, upstream):
+    listed = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "drill"}]}}
+    upstream.streams([b": working\n\n", b"data: %b\n\n" % json.dumps(listed).encode()])
+    response = rpc(sidecar, "/files", "tools/list")
+    assert response.headers["X-Sidegate-Hidden-Tools"] == "files.drill"
+    assert (response.body.startswith(b": working"), reply_in(response)["result"]) == (True, {"tools": []})
 
 
 def test_an_agent_with_no_grant_on_a_server_cannot_even_greet_it(sidecar, upstream):

@@ -5,7 +5,7 @@ import asyncio
 import mcp
 import pytest
 
-from tests.support import doors
+from tests.support import doors, runs
 from tests.support.mcp_clients import connected, each_revision
 from tests.support.mcp_server import COMMAND
 
@@ -99,3 +99,13 @@ def test_at_mcp_lists_and_reads_hold_no_process_and_a_newcomer_still_sees_the_to
             assert (await bo.call_tool("local_add", {"item": "yam"})).structured_content["data"] == ["yam"]
 
     asyncio.run(main())
+
+
+def test_a_run_that_has_ended_gives_its_process_up(start, upstream):
+    agents = runs.agent("desk")
+    agents["desk"]["tools"].append("shop.*")
+    shop = {"shop": {"kind": "mcp", "command": SMALL, "processes": 1}}
+    product = runs.Product(start(runs.runner_configuration(upstream.url, agents, upstreams=shop)))
+    for _ in range(2):
+        runs.script(upstream, ("shop_add", {"item": "fig"}), "Done.")
+        assert runs.steps(product.run())[0] == ("shop.add", "ok")

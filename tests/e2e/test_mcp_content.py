@@ -123,6 +123,7 @@ def test_every_block_arrives_in_order_and_masked_where_that_is_set(plain, maskin
             {"n": 1},
             [text("Found one."), *masked(EVERY_TYPE)],
         ),
+        ({"content": [text("No such button."), *EVERY_TYPE], "isError": True}, None, masked(EVERY_TYPE)),
     ],
 )
 def test_the_envelope_is_followed_by_the_blocks_that_it_does_not_stand_for(masking, result, data, following):

@@ -8,6 +8,7 @@ import pytest
 from tests.support import doors
 from tests.support.mcp_clients import each_revision, talk
 from tests.support.mcp_server import mcp_server
+from tests.support.sidecar import command
 from tests.support.upstream import Upstream
 
 SECRET = "made-up-signing-secret"
@@ -134,3 +135,8 @@ def test_an_http_tool_is_followed_only_to_its_own_path_with_a_slash(
     )
     ending = doors.Door("/mcp", "crm").call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
     assert (ending.code, [each.target for each in upstream.received]) == (code, targets)
+
+
+def test_a_redirecting_server_can_be_imported(notes, tmp_path):
+    done = command("tools", "import", notes.url, "--upstream", "notes", "--json", cwd=tmp_path)
+    assert "notes.read" in json.loads(done.stdout)["tools"]

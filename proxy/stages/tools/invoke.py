@@ -60,9 +60,9 @@ class Courier:
         self.has_sent = may_have_run
 
 
-def release_processes(call: Call) -> None:
+def release_processes(call: Call, stated_session: str | None = None) -> None:
     """Tells the stdio servers that the caller's session is over, so that others may have its processes."""
-    scope = fingerprint(stored.mcp_scope(call), [])
+    scope = fingerprint(stored.mcp_scope(call, stated_session), [])
     for upstream in call.runtime.upstreams.values():
         if bridge := upstream.link.bridge:
             bridge.release(scope)
