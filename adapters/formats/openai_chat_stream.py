@@ -9,7 +9,7 @@ from adapters.formats import openai_chat_answer as answer
 from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard
 from adapters.formats.openai_chat_calls import CallAssembler
-from adapters.formats.other_text import Member, mask_rest
+from adapters.formats.other_text import Member, members_of
 from adapters.formats.outbox import Frame, Piece, SignedTextRun, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at
@@ -42,11 +42,18 @@ class ChatStreamEditor(StreamEditor):
         super().__init__(guard)
         self._hide_usage = hide_usage
         self._choices: dict[int, _Choice] = {}
+        self._no_choice = _Choice(0)
+        """It has the texts of events without `choices`, which a server of another dialect may send."""
         self._latest: JsonObject = {}
 
     async def read(self, frame: Frame) -> None:
         choices = objects_at(frame.body, "choices")
-        frame.changed |= mask_rest(frame.body, self.guard, answer.OF_THE_BODY)
+        if not frame.body.keys() <= answer.OF_THE_BODY:
+            for member in list(members_of(frame.body, answer.OF_THE_BODY)):
+                is_all_it_says = (
+                    member.owner is frame.body and "choices" not in frame.body and not self.failed
+                )
+                self._read_other(self._no_choice, frame, member, may_be_a_fragment=is_all_it_says)
         if usage := answer.read_usage(frame.body):
             self.usage = usage
             frame.dropped = self._hide_usage and not choices and not self.failed
@@ -70,10 +77,18 @@ class ChatStreamEditor(StreamEditor):
             frame.changed = True
         delta = object_at(choice, "delta")
         frame.is_content |= "audio" in delta
-        frame.changed |= mask_rest(choice, self.guard, self.of_a_choice)
+        for member in (
+            list(members_of(choice, self.of_a_choice, ("choices",)))
+            if choice.keys() - self.of_a_choice
+            else ()
+        ):
+            # Together repeats each fragment in the choice's own `text`.
+            self._read_other(
+                state, frame, member, may_be_a_fragment=member.owner is choice and not self.failed
+            )
         texts = list(self.texts_in(choice, delta))
         for member in answer.others_in(delta, texts):
-            self._read_other(state, frame, member)
+            self._read_other(state, frame, member, may_be_a_fragment=member.path[0] not in _SENT_WHOLE)
         for name, owner, key in texts:
             if name not in state.texts:
                 state.texts[name] = self._new_run(state, name, owner, key)
@@ -100,10 +115,10 @@ class ChatStreamEditor(StreamEditor):
             lambda text: self._event(state.index, {list_name: [entry | {key: text}]}),
         )
 
-    def _read_other(self, state: _Choice, frame: Frame, member: Member) -> None:
+    def _read_other(self, state: _Choice, frame: Frame, member: Member, *, may_be_a_fragment: bool) -> None:
         """Nothing says whether an unknown string is whole or a fragment, so it is masked as both."""
         frame.changed |= member.mask(self.guard)
-        if member.path[0] in _SENT_WHOLE or not isinstance(member.value, str) or isinstance(member.key, int):
+        if not may_be_a_fragment or not isinstance(member.value, str) or isinstance(member.key, int):
             return
         if member.path not in state.other_texts:
             require_room(state.other_texts)
@@ -161,7 +176,7 @@ class ChatStreamEditor(StreamEditor):
         return rewrite
 
     async def decide_all(self) -> None:
-        for state in self._choices.values():
+        for state in (*self._choices.values(), self._no_choice):
             await self._decide(state, None, {})
 
     def is_terminator(self, event: sse.Event) -> bool:

@@ -126,6 +126,10 @@ def chat_deltas(delta_of):
     return OPENAI, lambda pieces: [*(chat_chunk(delta_of(each)) for each in pieces), chat_chunk({}, "stop")]
 
 
+def with_text_beside_the_delta(text):
+    return sse.encode(encoded({"choices": [{"index": 0, "text": text, "delta": {"content": text}}]}))
+
+
 def block_deltas(kind, key):
     return ANTHROPIC, lambda pieces: [
         start(),
@@ -147,6 +151,14 @@ def response_deltas(subject, delta_of):
         chat_deltas(lambda text: {"content": [{"type": "thinking", "thinking": [{"text": text}]}]}),
         chat_deltas(lambda text: {"a_new_text": text}),
         chat_deltas(lambda text: {"a_new_list": [{"index": 0, "words": text}]}),
+        (OPENAI, lambda pieces: [*map(with_text_beside_the_delta, pieces), chat_chunk({}, "stop")]),
+        (
+            OPENAI,
+            lambda pieces: [
+                *(sse.encode(encoded({"value": each})) for each in pieces),
+                chat_chunk({}, "stop"),
+            ],
+        ),
         block_deltas("server_tool_use", "partial_json"),
         block_deltas("a_new_block", "a_new_text"),
         response_deltas("mcp_call_arguments", str),
