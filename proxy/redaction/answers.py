@@ -10,7 +10,7 @@ from adapters import json_text
 from adapters.formats.contract import Stretch, TextFilter
 from proxy.redaction.editor import Editor
 from proxy.redaction.json_masking import JsonKeeper, masked_number
-from proxy.redaction.values import Keep, label_of, number_label
+from proxy.redaction.values import Keep, label_of
 
 
 def stream(editor: Editor, label: str = "") -> TextFilter:
@@ -47,7 +47,7 @@ def _number(editor: Editor, value: float, label: str) -> Any:
     literal = json_text.dump_plain(value).decode()
     digits = literal.removeprefix("-")
     sign = literal.removesuffix(digits)
-    masked = editor.text(digits, number_label(label) + sign)
+    masked = editor.text(digits, label.removesuffix('"') + sign)  # A number has no opening quote.
     return value if masked == digits else json_text.parse(sign + masked_number(digits, masked))
 
 
@@ -73,5 +73,8 @@ class _AnswerStream:
 
     def _amended(self, more: str, stretches: list[Stretch], *, is_last: bool) -> list[Stretch]:
         written = self._undecided + more
+        if not is_last and stretches == [(len(written), written)] and self._keeper.passes(written):
+            self._undecided = ""
+            return stretches
         self._undecided = written[sum(length for length, _ in stretches) :]
         return self._keeper.amend(_edits(written, stretches), is_last=is_last)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from adapters.formats.contract import Stretch
-from proxy.redaction import json_stream
 from proxy.redaction.kinds import Direction, Span, Treatment, merged
 from proxy.redaction.masks import mask_of
 from proxy.redaction.patterns import PatternDetector
@@ -74,18 +73,18 @@ class Editor(TextEditor):
             spans += Finder(own, _NOTHING_ALLOWED).feed(text, is_last=True)
         return spans
 
-    def stream(self, label: str = "", *, is_in_json: bool = False) -> "TextStream":
+    def stream(self, label: str = "") -> "TextStream":
         detectors = [*self.scanner.detectors, *self._own_detectors()]
-        return TextStream(self, Finder(detectors, self.scanner.allowed, label), is_in_json)
+        return TextStream(self, Finder(detectors, self.scanner.allowed, label))
 
     def _own_detectors(self) -> list[PatternDetector]:
         return [*self.known, PLACEHOLDERS] if self.restored else list(self.known)
 
-    def stretches(self, text: str, spans: list[Span], *, is_in_json: bool = False) -> Iterator[Stretch]:
+    def stretches(self, text: str, spans: list[Span]) -> Iterator[Stretch]:
         copied = 0
         for start, end, kind in merged(self._to_be_changed(text, spans)):
             yield start - copied, text[copied:start]
-            yield end - start, self._changed(text[start:end], kind, is_in_json)
+            yield end - start, self._changed(text[start:end], kind)
             copied = end
         yield len(text) - copied, text[copied:]
 
@@ -104,7 +103,7 @@ class Editor(TextEditor):
         if treatment == "block":
             raise blocked(self.direction, kind)
 
-    def _changed(self, written: str, kind: str, is_in_json: bool) -> str:
+    def _changed(self, written: str, kind: str) -> str:
         if kind != PLACEHOLDER:
             return self._treated(written, kind)
         if (
@@ -117,7 +116,7 @@ class Editor(TextEditor):
         if self.treatments.get(kind, "record") == "record":  # An address may have a phone number in it.
             others = {each: treatment for each, treatment in self.treatments.items() if each != kind}
             value = replace(self, treatments=others, restored=None).text(value)
-        return json_stream.escaped(value) if is_in_json else value
+        return value
 
     def _treated(self, value: str, kind: str) -> str:
         self._count(kind, treatment := self.treatments[kind])
@@ -129,10 +128,9 @@ class Editor(TextEditor):
 class TextStream:
     """Edits one text as it arrives. What it has not returned yet may be the start of a value."""
 
-    def __init__(self, editor: Editor, finder: Finder, is_in_json: bool) -> None:
+    def __init__(self, editor: Editor, finder: Finder) -> None:
         self._editor = editor
         self._finder = finder
-        self._is_in_json = is_in_json
         self._held = ""
         self._released = 0
 
@@ -151,4 +149,4 @@ class TextStream:
         if not spans:
             return [(ready, text[:ready])]
         spans = [Span(max(0, start - released), end - released, kind) for start, end, kind in spans]
-        return list(self._editor.stretches(text[:ready], spans, is_in_json=self._is_in_json))
+        return list(self._editor.stretches(text[:ready], spans))

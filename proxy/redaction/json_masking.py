@@ -49,6 +49,14 @@ class JsonKeeper:
         self._written = ""
         self._masked = ""
 
+    def passes(self, unedited: str) -> bool:
+        """Takes the next text if it changes nothing in the syntax, as most of a stream's pieces do not."""
+        plain = _PLAIN_STRING if self._is_in_string else None if self._depth else _PLAIN_PROSE
+        if self._written or self._is_escaped or not (plain and plain.fullmatch(unedited)):
+            return False
+        self._passed = (self._passed + unedited)[-_REMEMBERED:]
+        return True
+
     def amend(self, edits: Iterable[tuple[str, str]], *, is_last: bool) -> list[Stretch]:
         """Takes each part of the text as it was written and as it was edited, in order."""
         stretches: list[Stretch] = []

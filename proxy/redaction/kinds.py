@@ -16,7 +16,9 @@ TREATMENTS: tuple[Treatment, ...] = get_args(Treatment)
 """Weakest first."""
 
 LOOK_BEHIND = 48
-"""The characters before a value that a detector may read."""
+"""The characters before a value that a pattern's detector may read."""
+FAR_BEHIND = 8192
+"""The characters before a number in which the heading of its table or list is sought."""
 
 
 class Span(NamedTuple):

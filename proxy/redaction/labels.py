@@ -1,68 +1,136 @@
-"""The words before a number that say what it is."""
+"""Finds the label of a number in the text before it. The nearest label wins, and a label is a whole word."""
 
 import re
+from functools import lru_cache
+from typing import NamedTuple
 
-from proxy.redaction import linear
+from proxy.redaction import linear, vocabulary
+from proxy.redaction.vocabulary import PERSONAL, TOPICS, Topic
 
-_PHONE = r"phone|mobile|whatsapp|landline|hotline|电话|手机|致电|拨打|座机|固话|传真|热线|電話|手機"
-_SHORT_PHONE = "tel|cell|call|dial|ring|fax|sms"
-_CONTACT = "contact|reach|reached|text"
-_CHINESE_CONTACT = "联系|聯繫|联络|回电|回拨|打"
-_SSN_IN_CHINESE = "社会安全|社会保障|社保号|社安号"
-HINT = (
-    rf"(?i:{_PHONE}|(?:\A|[^a-z]|\\[bfnrt])(?:{_SHORT_PHONE}|ssn)|(?:{_CONTACT})(?: [^ ]+)? (?:at|on)"
-    rf"|{_CHINESE_CONTACT}|social|{_SSN_IN_CHINESE})"
+_FARTHEST_QUANTITY = 6
+"""In words, between a label such as "revenue" and its number."""
+
+_BY_LENGTH = sorted((*TOPICS, *vocabulary.NOT_LABELS), key=len, reverse=True)
+_CHINESE = "|".join(each for each in _BY_LENGTH if not each.isascii())
+# The last ones have a capital inside, which would split them as it splits camelCase.
+_PHRASES = "|".join(
+    [re.escape(each).replace(r"\ ", "[ _-]?") for each in _BY_LENGTH if each.isascii() and not each.isalpha()]
+    + ["iphone", "whatsapp", "wechat", "unionpay"]
 )
-"""Stands before every number that only its label makes a value."""
-_hint_in = linear.compiled(HINT).search
-
-_GAP = r"""[\s"'`*:：=#(（\[]{0,6}"""
-_PHONE_WORD = re.compile(rf"(?i)(?<!i)(?:{_PHONE})|(?<![a-z])(?:{_SHORT_PHONE})(?![a-z])")
-_PHONE_LABEL = re.compile(
-    rf"(?i)(?:(?:{_PHONE_WORD.pattern[4:]})s?(?:[ _-]?(?:number|num|no\.?|号码|号|號碼))?"
-    rf"\.?(?: (?:me|us|him|her|them))?"
-    rf"(?: (?:is|at|on)|[是为]|改[成为])?|(?<![a-z])(?:{_CONTACT})(?: \w{{1,12}})? (?:at|on)"
-    rf"|(?:联系|聯繫|联络)(?:方式)?[是为]?|回电|回拨|请打){_GAP}\Z"
+_TOKEN = re.compile(
+    rf"(?=[A-Za-z])(?:(?<![A-Za-z])(?i:(?:{_PHRASES})(?! media| net)|number of [a-z]+s)(?![a-z])"
+    r"|[A-Z]?[a-z]+|[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z]))"
+    r"|[0-9]+|[,;，；。！？]|(?<![:：\[{(])\n|[.!?](?=\s)(?<!(?i:no)\.)(?<!(?i:tel|ref|num|mob)\.)"
+    rf"|(?=[^\x00-\x7f])(?:{_CHINESE}|\w)"
 )
-_OTHER_NUMBER_WORD = re.compile(r"(?i:order|ticket|invoice|serial|model)|型号|单号|订单|编号|工单")
-_OTHER_NUMBER_LABEL = re.compile(
-    r"(?i)(?:(?<![a-z])(?:order|ticket|invoice|serial|tracking|shipment|parcel|waybill|transaction|txn|receipt|booking"
-    r"|confirmation|ref|reference|batch|lot|part|sku|imei|isbn|barcode|timestamp|ts|trace|job|po"
-    r"|(?<!that )(?<!this )case|size|byte|amount|total|price|revenue|count)s?"
-    r"(?:[ _-]?(?:id|no\.?|number|num|code|ref)s?)?(?: (?:is|was|are|were))?"
-    r"|[$¥￥€£]|(?:金额|营收|大小|总额|数量)[是为]?"
-    r"|(?:订单|訂單|工单|运单|快递|物流|流水|发票|交易|批次|序列|时间戳|条码|单号|单据|單號|编号|編號|编码|货号|型号)(?:号码|号|號)?[是为]?)"
-    rf"{_GAP}\Z"
+_BREAKS = frozenset(",;，；。！？.!?\n")
+_SQUEEZED = {re.sub(r"[ .]", "", word): topic for word, topic in TOPICS.items()}
+_SUFFIX = re.compile(r"(?:numbers?|num|no|nr|s)\Z")
+_NOT_A_LETTER = re.compile(r"[ ._-]")
+_NAMES = ("Max", "Min", "Wei", "Ram")
+_ONLY_DIRECT = ("cc", "pan", "mob", "vx", "wx")
+_STATE_IDS = ("tax", "taxpayer", "national", "government", "citizen", "personal")
+_DIRECTIONS = ("to", "from", "by", "at", "到", "至")
+_REST_OF_A_KEY = re.compile(r"""\w*["']?\s*[:=]\W*""", re.ASCII)
+_HEAD = re.compile(r"(?i)([a-z]+)(?: number| no\.)? (of|for|on|in)(?: [a-z]+){0,2} \Z")
+_COUNTED = re.compile(r"(?<![A-Za-z])(?:n|num|total|max|min)_?\Z")
+_STATED = re.compile(r"(?i)(?: number)?(?: is| was|:)")
+_ARTICLE = re.compile(
+    r"(?i)(?<![a-z])(?:the|(?<!me )(?<!us )(?<!him )(?<!her )(?<!them )an?"
+    r"|this|that|each|every|function|method|system|api|tool)[ _]\Z"
 )
-_PERSONAL = re.compile(r"(?:身份证|证件|卡|手机|电话)(?:编号|編號|编码)")
-_SSN_WORD = re.compile(
-    rf"(?i:(?<![a-z])ssn|social security|(?:my|your|his|her) social(?! (?:media|net)))|{_SSN_IN_CHINESE}"
-)
-_TOUCHING = re.compile(r"(?i:(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|card)|%(?:2[02BC]|3[AD]))\Z")
-_EARLIER_ITEM = re.compile(r"""(?<![0-9])([0-9]+)["']?(?:, ?|,? and |[、，和与及/])["']?\Z""")
-# Chinese lists put no space after an item's number, which makes the item look like a decimal.
-_LIST_OF_PHONES = re.compile(r"(?s:(?:电话|手机|号码|联系).*|\d\.1\d{10}\s*)\n[1-9]\d?\.\Z")
 
 
-def mentions_a_phone(before: str) -> bool:
-    *labelled, since = _PHONE_WORD.split(before[-32:])
-    return (bool(labelled) and not _OTHER_NUMBER_WORD.search(since)) or names_a_phone(before)
+class Label(NamedTuple):
+    direct: Topic | None = None
+    """The topic of the word that names the number."""
+    in_clause: frozenset[Topic] = frozenset()
+    """The topics of that word, and of others in the number's own clause that no nearer label overrules."""
+    mentioned: frozenset[Topic] = frozenset()
+    """The same, with those of earlier clauses."""
 
 
-def names_a_phone(before: str) -> bool:
-    return bool(_hint_in(linear.utf8(before)) and _PHONE_LABEL.search(before))
+@lru_cache(maxsize=4096)
+def _topic_of(token: str) -> Topic | None:
+    word = _NOT_A_LETTER.sub("", token.lower())
+    if token.lower().startswith("number of "):
+        return Topic.QUANTITY
+    if word.endswith("id") and len(word) > 5 and word not in _SQUEEZED and word[:-2] in (*_SQUEEZED, "user"):
+        return Topic.ID
+    return _SQUEEZED.get(word) or _SQUEEZED.get(_SUFFIX.sub("", word))
 
 
-def names_another_number(before: str, length: int) -> bool:
-    """A label goes for all of a list whose numbers are of one length."""
-    while (item := _EARLIER_ITEM.search(before)) and len(item[1]) == length:
-        before = before[: item.start()]
-    return _OTHER_NUMBER_LABEL.search(before) is not None and not _PERSONAL.search(before[-12:])
+def may_be_personal(before: str) -> bool:
+    """Whether `nearest` could find a personal topic. This is many times as fast."""
+    return _personal_word_in(linear.utf8(before))
 
 
-def mentions_an_ssn(before: str) -> bool:
-    return _SSN_WORD.search(before) is not None
+def nearest(before: str) -> Label:
+    """Returns what the words in `before` say of the number that follows them."""
+    between: list[str] = []
+    in_clause: set[Topic] = set()
+    mentioned: set[Topic] = set()
+    for token in reversed(list(_TOKEN.finditer(before))):
+        word = token[0]
+        # Digits are kept out of the cache, which would remember them.
+        topic = None if word[0].isdigit() else _topic_of(word)
+        if topic is Topic.CALL and _ARTICLE.search(before, 0, token.start()):
+            topic = None
+        if topic and not (word in _NAMES and not before[: token.start()][-1:].isalpha()):
+            if not mentioned & PERSONAL and _is_direct(topic, between, before, token):
+                return _labelled_by(topic, before, token)
+            is_in_clause = _BREAKS.isdisjoint(between)
+            if topic is Topic.THING and is_in_clause and not any(map(str.isdigit, between)):
+                return Label(None, frozenset(in_clause | {topic}), frozenset(mentioned | {topic}))
+            is_spent = topic is Topic.CALL and any(map(str.isdigit, between))
+            if not is_spent and word.lower() not in _ONLY_DIRECT:
+                mentioned.add(topic)
+                in_clause.update([topic] * is_in_clause)
+        between.append(word.lower())
+    return Label(None, frozenset(in_clause), frozenset(mentioned))
 
 
-def may_touch_its_value(before: str) -> bool:
-    return bool(_TOUCHING.search(before[-7:]) or (before.endswith(".") and _LIST_OF_PHONES.search(before)))
+def _is_direct(topic: Topic, between: list[str], before: str, token: re.Match[str]) -> bool:
+    """`between` has the words from the number back to the label, in that order."""
+    words = between[1:] if between[:1] == ["\n"] else between
+    if topic in PERSONAL or topic is Topic.SERVICE:
+        return vocabulary.PERSONAL_LINKS.issuperset(words)
+    if vocabulary.LINKS.issuperset(words):
+        return True
+    if topic is not Topic.QUANTITY or len(between) > _FARTHEST_QUANTITY or not _BREAKS.isdisjoint(between):
+        return False
+    if between[0] in _DIRECTIONS:
+        return not vocabulary.CHANGES.isdisjoint(_TOKEN.findall(before.lower()))
+    return between[0] in vocabulary.BEFORE_A_QUANTITY or bool(_REST_OF_A_KEY.fullmatch(before, token.end()))
+
+
+def _labelled_by(topic: Topic, before: str, token: re.Match[str]) -> Label:
+    """An earlier word can decide, as in "order id", "tax id" and "the phone on this order is"."""
+    if topic is Topic.ID and (earlier := _TOKEN.findall(before, max(0, token.start() - 16), token.start())):
+        if earlier[-1].lower() in _STATE_IDS:
+            return Label()
+        if earlier[-1].isalpha() and _topic_of(earlier[-1]) in (Topic.THING, Topic.QUANTITY):
+            topic = Topic.THING
+    if token[0].endswith("s") and _COUNTED.search(before, 0, token.start()):
+        topic = Topic.QUANTITY
+    if _STATED.match(before, token.end()) and (head := _HEAD.search(before, 0, token.start())):
+        outer = _topic_of(head[1])
+        if outer in (Topic.PHONE, Topic.CARD, Topic.SSN) or (outer and head[2] == "of"):
+            topic = outer
+        elif head[1].lower() == "number" and head[2] == "for" and topic not in PERSONAL:
+            return Label()
+    return Label(topic, frozenset({topic}), frozenset({topic}))
+
+
+def hint(*topics: Topic) -> str:
+    """Returns an RE2 pattern that is found wherever a word of these topics is, also in escaped JSON."""
+    words = vocabulary.words_of(*topics)
+    long = [re.sub("[ .]", "(?:[ ._-]|%20)?", each) for each in words if len(each) > 4 or not each.isascii()]
+    short = [each for each in words if len(each) <= 4 and each.isascii()]
+    anywhere = f"(?i:{'|'.join(long)})"
+    at_a_word = rf"(?:\A|[^A-Za-z]|\\[bfnrt]|%[23].)(?i:{'|'.join(short)})"
+    in_camel_case = (f"{each[0].upper()}(?i:{each[1:]})" for each in short)
+    return f"(?:{'|'.join([anywhere, at_a_word, *in_camel_case])})"
+
+
+_personal_word_in = linear.finder_of(hint(*sorted(PERSONAL, key=str)))

@@ -43,9 +43,10 @@ class PatternDetector:
         return max(position, len(text) - len(raw[self.unfinished.search(raw).start() :].decode()))
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
-        raw = linear.utf8(text)
+        seen_from = max(0, position - LOOK_BEHIND)
+        raw = linear.utf8(text[seen_from:])
         spans: list[Span] = []
-        at, decided = len(linear.utf8(text[:position])), -1
+        at, decided = len(linear.utf8(text[seen_from:position])), -1
         while True:
             if decided < at:
                 decided = len(raw) if is_whole else self.unfinished.search(raw, at).start()

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 from proxy.redaction import folding, linear, tokens
-from proxy.redaction.kinds import LOOK_BEHIND, Detector, Span, merged
-from proxy.redaction.numbers import Numbers
+from proxy.redaction.kinds import FAR_BEHIND, LOOK_BEHIND, Detector, Span, merged
+from proxy.redaction.numbers import DIGITS_HINT, Numbers
 
 BUILT_IN: tuple[Detector, ...] = (Numbers(), *tokens.DETECTORS)
-_WARY_NUMBERS = Numbers(heeds_labels=False)
+_WARY_NUMBERS = Numbers(is_wary=True)
 _OURS = frozenset({*BUILT_IN, _WARY_NUMBERS})
 
 _LONG_WAIT = 1024
@@ -32,6 +32,12 @@ def _bare(value: str) -> str:
     return value.casefold().replace(" ", "").replace("-", "")
 
 
+def _hint_in_a_slice(detector: Detector) -> str:
+    if detector not in _OURS:
+        return linear.IN_EVERY_TEXT
+    return DIGITS_HINT if isinstance(detector, Numbers) else detector.hint
+
+
 class Scanner:
     def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowed | None = None) -> None:
         self.detectors = detectors
@@ -51,8 +57,7 @@ class Scanner:
 
     @cached_property
     def _hints(self) -> linear.Several:
-        hints = [each.hint if each in _OURS else linear.IN_EVERY_TEXT for each in self.detectors]
-        return linear.Several([*hints, folding.DISGUISE])
+        return linear.Several([*map(_hint_in_a_slice, self.detectors), folding.DISGUISE])
 
     def narrowed(self, kinds: Collection[str]) -> "Scanner":
         """It may still find other kinds, which one of its detectors finds too."""
@@ -113,13 +118,14 @@ class Finder:
         if len(self._text) + len(more) < self._looks_again_at and not is_last:
             self._text += self._folder.feed(more, is_last=False)
             return []
-        raw = linear.utf8(self._label + self._text + more) if hints else b""
+        unread = max(0, min(self._positions, default=0) - LOOK_BEHIND) if hints else 0
+        raw = linear.utf8(self._text[unread:] + more) if hints else b""
         hinted = hints.found_in(raw) if hints else None
         is_plain = hinted is not None and len(self._detectors) not in hinted
         folded = self._folder.feed(more, is_last=is_last, is_plain=is_plain)
         text = self._text = self._text + folded
         if hints and folded != more:
-            hinted = hints.found_in(raw := linear.utf8(self._label + text))
+            hinted = hints.found_in(raw := linear.utf8(text[unread:]))
         positions = self._positions
         for index, detector in enumerate(self._detectors):
             if hinted and index not in hinted:
@@ -141,7 +147,7 @@ class Finder:
             ]
             self._waiting = [each for each in self._waiting if each.end > decided]
         self.decided = folder.start_of(dropped + decided)
-        if (gone := decided - LOOK_BEHIND) > LOOK_BEHIND:
+        if (gone := decided - FAR_BEHIND) > FAR_BEHIND // 8:
             self._text, self._dropped, decided = self._text[gone:], dropped + gone, decided - gone
             self._positions = [each - gone for each in self._positions]
             self._waiting = [Span(start - gone, end - gone, kind) for start, end, kind in self._waiting]

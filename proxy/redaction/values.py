@@ -8,6 +8,7 @@ from adapters import json_text
 from adapters.errors import TooLarge, Unreadable
 from proxy.redaction import labels
 from proxy.redaction.kinds import LOOK_BEHIND
+from proxy.redaction.vocabulary import PERSONAL
 
 _STARTS_LIKE_JSON = re.compile(r'[\ufeff\s]*[{\["]')
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)|-?\d[\d.eE+-]*+', re.DOTALL)
@@ -36,14 +37,9 @@ def label_of(name: object, outer: str = "") -> str:
 
     A name also says what a `number` or a `value` inside its member is.
     """
-    if name in ("number", "value") and labels.names_a_phone(outer):
+    if name in ("number", "value") and labels.nearest(outer).direct in PERSONAL:
         return outer
     return f'"{name[-LOOK_BEHIND:]}":"' if isinstance(name, str) else ""
-
-
-def number_label(label: str) -> str:
-    """Returns a member's label as it stands before a number, which has no opening quote."""
-    return label.removesuffix('"')
 
 
 def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers: bool = True) -> Any:
@@ -66,8 +62,9 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
 
 
 def _edited_number(literal: str, editor: TextEditor, label: str) -> str | None:
+    """A number is judged as its string would be, since somebody has asked to protect this data."""
     digits = literal.removesuffix(".0")
-    edited = editor.text(digits, number_label(label)) if len(digits) >= _SHORTEST_NUMBER else digits
+    edited = editor.text(digits, label) if len(digits) >= _SHORTEST_NUMBER else digits
     return None if edited == digits else edited
 
 

@@ -83,6 +83,10 @@ LOOKALIKES = {
     "snowflake": lambda rng: str(rng.randrange(2 * 10**17, 19 * 10**17)),
     "imei": lambda rng: with_luhn(rng.choice(["35", "86"]) + digits(rng, 12)),
     "part": lambda rng: grouped(number(rng, 10), rng.choice([(3, 3), (3, 2), (4, 3), (2, 4)]), "-"),
+    "eleven": lambda rng: str(rng.randrange(13 * 10**9, 20 * 10**9)),
+    "toll_free": lambda rng: (
+        rng.choice(["1-800-", "1-833-", "(888) ", "400-"]) + grouped(number(rng, 7), (3,), "-")
+    ),
     "nine": lambda rng: number(rng, 9),
     "epoch": lambda rng: f"{rng.randrange(14 * 10**8, 19 * 10**8)}{digits(rng, rng.choice([0, 3, 3, 6, 9]))}",
     "seconds": lambda rng: f"{rng.randrange(14 * 10**8, 19 * 10**8)}.{digits(rng, rng.choice([3, 6]))}",

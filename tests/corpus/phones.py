@@ -8,10 +8,11 @@ from tests.corpus.characters import digits, grouped
 REGIONS = "GB DE FR ES IT NL SE CH PL TR RU IN JP KR SG HK TW MY TH VN ID PH AU NZ BR MX ZA NG AE IL"
 MOBILE_PREFIXES = "130 131 133 135 136 137 138 139 147 150 152 158 159 166 173 177 180 186 188 191 198 199"
 CHINESE_AREAS = "010 020 021 022 023 025 027 028 029 0755 0571 0512 0532 0592 0731 0351 0871 0991 0574 0898"
+_NOBODYS = (PhoneNumberType.UNKNOWN, PhoneNumberType.TOLL_FREE, PhoneNumberType.SHARED_COST)
 
 
 def _valid(make, region):
-    while not phonenumbers.is_valid_number(phonenumbers.parse(text := make(), region)):
+    while phonenumbers.number_type(phonenumbers.parse(text := make(), region)) in _NOBODYS:
         pass
     return text
 

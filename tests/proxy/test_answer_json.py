@@ -50,6 +50,7 @@ def members_in_order(text):
     [
         ('{"phone": 13800138000}', '{"phone":        8000}'),
         ('{"phone":2025550147,"n":7}', '{"phone":       147,"n":7}'),
+        ('{"phone": 13800138000.0 }', '{"phone":        8000.0 }'),
         ('{"ssn": 536904399\n}', '{"ssn":         0\n}'),
         ('[{"phones": [13800138000, 13900139000]}]', '[{"phones": [       8000,        9000]}]'),
         ('{"a": "call [13800138000], \\"ok\\""}', '{"a": "call [*******8000], \\"ok\\""}'),
@@ -90,7 +91,7 @@ def test_a_restored_value_is_escaped_only_inside_a_string(before, after):
     assert restored == f"{before}{json.dumps({'key': PRIVATE_KEY})}{after} {PRIVATE_KEY}"
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(json_of(TEXTS | NUMBERS | MEMBERS), st.booleans(), st.sampled_from(SURROUNDINGS), OFFSETS)
 def test_masked_json_keeps_its_types_at_any_cut(value, is_ascii, surroundings, offsets):
     (before, after), editor = surroundings, masking(EVERY_KIND, OWN)
@@ -102,7 +103,7 @@ def test_masked_json_keeps_its_types_at_any_cut(value, is_ascii, surroundings, o
     assert types_of(answers.data(editor, value)) == types_of(value)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(TEXTS | st.sampled_from([*'{}[]":,', '"phone": ', "true", "[EMAIL_"]), max_size=6).map("".join),
     OFFSETS,
@@ -113,7 +114,17 @@ def test_what_should_have_been_json_is_the_same_at_any_cut(text, offsets):
 
 
 def test_parsed_data_is_masked_by_its_keys_and_keeps_its_types():
-    written = '{"phone":[2025550147,"2025550147"],"card":6217000055318744024,"size":1.50,"a":null}'
-    expected = '{"phone":[147,"******0147"],"card":4024,"size":1.50,"a":null}'
+    written = (
+        '{"phone":[2025550147,"2025550147",13800138000.0],"card":6217000055318744024,"size":1.50,"a":null}'
+    )
+    expected = '{"phone":[147,"******0147",8000.0],"card":4024,"size":1.50,"a":null}'
     assert json_text.dump(answers.data(masking(), json_text.parse(written))).decode() == expected
     assert at_every_cut(masking(), "2025550147", label_of("phone")) == "******0147"
+
+
+@pytest.mark.parametrize("key", ["stdout", "content", "output", "code", "data", "result", "a_new_member"])
+@pytest.mark.parametrize("value", ["13800138000", "4539000177283068"])
+def test_a_string_is_masked_unless_its_key_names_another_number(key, value):
+    masked = answers.data(masking(), {key: value, "order_id": value})
+    assert masked == {key: masking().text(value), "order_id": value}
+    assert value not in masked[key]

@@ -8,16 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.demo.answers import Reply
+from proxy.redaction import answers
 from proxy.redaction.editor import Editor
-from proxy.redaction.json_stream import JsonStream
 from proxy.redaction.values import edit_text, edit_value
 from proxy.redaction.vault import Vault
 from tests.proxy.test_redaction import EVERY_KIND, OWN, PRIVATE_KEY, TEXTS
 from tests.support.sdks import EVERY_API
-from tests.support.streams import Editing, cut, guarded_whole, joined, masking, streamed
+from tests.support.streams import Editing, cut, guarded_whole, masking, streamed
 
 OFFSETS = st.lists(st.integers(0, 9999), max_size=30)
-NUMBERS = st.sampled_from([13800138000, -13800138000, 4539000177283068, 0.5, 1e21, True, None])
 
 
 def json_of(leaves):
@@ -46,29 +45,7 @@ def test_json_is_restored_as_json(value, is_ascii, offsets):
     sent = edit_text(json.dumps(value, ensure_ascii=is_ascii), replacing)
     assert json.loads(sent) == edit_value(value, replacing)
     assert json.loads(edit_text(sent, restoring)) == value
-    assert json.loads(streamed(JsonStream(restoring), cut(sent, offsets))) == value
-
-
-@settings(max_examples=200)
-@given(json_of(TEXTS | NUMBERS), st.booleans(), OFFSETS)
-def test_masked_json_stays_valid_at_any_cut(value, is_ascii, offsets):
-    text, editor = json.dumps(value, ensure_ascii=is_ascii, indent=is_ascii or None), masking(EVERY_KIND, OWN)
-    whole = joined(JsonStream(editor).finish(text))
-    assert streamed(JsonStream(editor), cut(text, offsets)) == whole
-    assert type(json.loads(whole)) is type(json.loads(edit_text(text, editor))) is type(value)
-
-
-@settings(max_examples=300)
-@given(st.lists(TEXTS | st.sampled_from([*'{}[]":,', "true", "[EMAIL_"]), max_size=6).map("".join), OFFSETS)
-def test_what_should_have_been_json_is_the_same_at_any_cut(text, offsets):
-    editor = masking(EVERY_KIND, OWN)
-    assert streamed(JsonStream(editor), cut(text, offsets)) == joined(JsonStream(editor).finish(text))
-
-
-def test_a_masked_number_becomes_a_string():
-    text = json.dumps({'a"\\': 13800138000, "b": 'say "13800138000"', "c": [4539000177283068]})
-    expected = {'a"\\': "*****8000", "b": 'say "*******8000"', "c": ["**********3068"]}
-    assert json.loads(streamed(JsonStream(masking()), text)) == expected
+    assert json.loads(streamed(answers.stream(restoring), cut(sent, offsets))) == value
 
 
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)

@@ -112,7 +112,7 @@ OWN = Scanner(
         patterns.PatternDetector("badge", r"工号[:：] ?(?P<value>\d{3,})|(?i:\bE\d{4}\b)|\Qa.b\E+"),
         patterns.of_words("project", ["天河计划", "Blue bird", "天河"]),
     ),
-    Allowed(["400-820-8820"], [r".*@corp\.example"]),
+    Allowed(["415-820-8820"], [r".*@corp\.example"]),
 )
 EVERY_KIND = (*KINDS, "badge", "project")
 
@@ -147,7 +147,7 @@ def test_an_operators_patterns_words_and_allow_lists():
     mask = masking(EVERY_KIND, OWN).text
     assert mask("工号：0042，e1234 E12345") == "工号：****，***** E12345"
     assert mask("天河计划组 ＢＬＵＥ  bird bluebirds") == "****组 ****  **** bluebirds"
-    assert mask("400.820.8820 400-820-8820") == "***.***.8820 400-820-8820"
+    assert mask("415.820.8820 415-820-8820") == "***.***.8820 415-820-8820"
     assert mask("a@corp.example a@b.org") == "a@corp.example *@*.***"
 
 
