@@ -69,7 +69,9 @@
 {{- end -}}
 {{- range $name, $value := $env }}{{ $_ := set $all $name $value }}{{ end -}}
 {{- $items := list -}}
-{{- range $variables := list $all (include "sidegate.defaultVariables" . | fromYaml) -}}
+{{- $defaults := include "sidegate.defaultVariables" . | fromYaml -}}
+{{- if not (hasKey $all "GEMINI_API_BASE") }}{{ $_ := unset $defaults "OPENCODE_CONFIG_CONTENT" }}{{ end -}}
+{{- range $variables := list $all $defaults -}}
 {{- range $name, $value := $variables }}{{ $items = append $items (dict "name" $name "value" $value) }}{{ end -}}
 {{- end -}}
 {{- toYaml $items -}}
@@ -97,6 +99,7 @@ gemini:
 {{/* The variables that a container's own `env` may override. */}}
 {{- define "sidegate.defaultVariables" -}}
 OPENAI_AGENTS_DISABLE_TRACING: "1"
+OPENCODE_CONFIG_CONTENT: '{"provider":{"google":{"options":{"baseURL":"{env:GEMINI_API_BASE}"}}}}'
 {{- end }}
 
 {{/* All of a container but its name and arguments. Takes the context, and sidecar, gateway or console. */}}

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 from proxy.config.loader import Loaded, Source
-from proxy.config.providers import DEFAULT_VARIABLES, PROVIDERS, Provider
+from proxy.config.providers import PROVIDERS, Provider, default_variables
 from proxy.config.schema import Config
 from proxy.server.sidecar import Sidecar
 
@@ -24,6 +25,14 @@ def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
     )
 
 
+def command_for(sidecar: Sidecar, command: list[str]) -> list[str]:
+    """Returns the command, with the base URL as an argument for Codex, which reads it from no variable."""
+    upstream = stands_in_for(sidecar.runtime.config, "openai")
+    if Path(command[0]).name != "codex" or upstream is None:
+        return command
+    return [command[0], "-c", f'openai_base_url="{sidecar.base_url_of(upstream)}"', *command[1:]]
+
+
 def child_environment(
     environ: Mapping[str, str], loaded: Loaded, base_urls: dict[str, str]
 ) -> dict[str, str]:
@@ -38,18 +47,19 @@ def child_environment(
     agent = config.agents.get(config.default_agent or "")
     key = agent.key.get_secret_value() if agent and agent.key else PLACEHOLDER_KEY
     child |= dict.fromkeys(loaded.key_variables(), key)
+    urls: dict[str, str] = {}
     for kind, provider in PROVIDERS.items():
         if upstream := stands_in_for(config, kind):
             for name in (*provider.key_variables, *provider.login_variables):
                 child.pop(name, None)
-            child |= provider.urls_for(base_urls[upstream])
+            urls |= provider.urls_for(base_urls[upstream])
             child |= dict.fromkeys(_key_variables(provider, environ), key)
         elif exposed := [name for name in provider.key_variables if child.get(name) not in (None, key)]:
             log.warning(
                 "No upstream takes the place of %s, so the command can use %s directly.", kind, exposed[0]
             )
-    child |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
-    child |= {name: value for name, value in DEFAULT_VARIABLES.items() if not child.get(name)}
+    urls |= {upstream.env: base_urls[name] for name, upstream in config.upstreams.items() if upstream.env}
+    child |= urls | {name: value for name, value in default_variables(urls).items() if not child.get(name)}
 
     # Some clients on Node send plain HTTP through HTTPS_PROXY too.
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in child):

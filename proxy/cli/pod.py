@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from adapters.json_text import JsonObject
 from proxy.cli.child_environment import PLACEHOLDER_KEY, stands_in_for
 from proxy.config.loader import OVERRIDES
-from proxy.config.providers import DEFAULT_VARIABLES, PROVIDERS
+from proxy.config.providers import PROVIDERS, default_variables
 from proxy.config.schema import Config
 from proxy.config.variables import SECRETS_DIR
 
@@ -99,7 +99,7 @@ class Injection:
                 env |= dict.fromkeys(provider.key_variables, PLACEHOLDER_KEY)
                 env |= dict.fromkeys(provider.login_variables, "")
         env |= {each.env: self._url_of(name) for name, each in upstreams.items() if each.env}
-        defaults = [each for each in DEFAULT_VARIABLES.items() if each[0] not in already_set]
+        defaults = [each for each in default_variables(env).items() if each[0] not in already_set]
         # Defaults go last, so that a second injection, which finds them set, keeps the order.
         return [{"name": name, "value": value} for name, value in (*sorted(env.items()), *defaults)]
 

@@ -9,7 +9,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from proxy.cli.child_environment import environment_for
+from proxy.cli.child_environment import command_for, environment_for
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of, tape_of
@@ -34,7 +34,7 @@ async def _run(arguments: Namespace, command: list[str]) -> int:
     async with Sidecar(source, ports_may_move=True, shares_stdout=True, tape=tape_of(arguments)) as sidecar:
         if sidecar.runtime.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
-        environment = environment_for(sidecar, source)
+        command, environment = command_for(sidecar, command), environment_for(sidecar, source)
         loop = asyncio.get_running_loop()
         children: list[subprocess.Popen[bytes]] = []
         for number in _FORWARDED:

@@ -226,11 +226,11 @@ def _built_in(source: Source) -> dict[str, Any]:
     upstreams = {}
     for kind, provider in PROVIDERS.items():
         # A shell that was set up for the product already points at us.
-        looped = checks.points_at(source.environ.get(provider.url_variable, ""), own)
+        url = provider.url_setting(source.environ, lambda given: checks.points_at(given, own))
         key = next(filter(source.environ.get, provider.key_variables), provider.key_variables[0])
         upstreams[kind] = {
             "kind": kind,
-            "url": provider.url if looped else f"${{{provider.url_variable}:-{provider.url}}}",
+            "url": url,
             "api_key": f"${{{key}:-}}",
         }
     agent = source.agent or "default"

@@ -3,7 +3,7 @@
 The chart repeats these tables in `helm/templates/_pod.tpl`, and a test keeps the two equal.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 
@@ -92,5 +92,13 @@ PROVIDERS = {
     ),
 }
 
-DEFAULT_VARIABLES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
-"""Set unless the operator has. The Agents SDK posts traces, prompts included, to a fixed host at OpenAI."""
+_OPENCODE_SETTINGS = '{"provider":{"google":{"options":{"baseURL":"{env:GEMINI_API_BASE}"}}}}'
+
+
+def default_variables(ours: Container[str]) -> dict[str, str]:
+    """Returns the variables to set unless the operator has, given those that Sidegate sets in any case."""
+    # The Agents SDK posts traces, prompts included, to a fixed host at OpenAI.
+    defaults = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    if "GEMINI_API_BASE" in ours:  # opencode reads Google's base URL only from its settings.
+        defaults["OPENCODE_CONFIG_CONTENT"] = _OPENCODE_SETTINGS
+    return defaults

@@ -58,7 +58,7 @@ async def _parse_at_mount(call: Call) -> None:
     upstream, method, path = call.upstream, call.method, call.target.decoded_path
     if found := formats.find(upstream.settings.kind, method, path, call.target.query):
         _parse_model_call(call, *found, await _inspectable_body(call))
-    elif match := upstream.routes.match(method, path):
+    elif match := upstream.routes.match(method, path, call.target.path):
         doors.at_mount(call, *match, await _inspectable_body(call))
     else:
         call.action = _passthrough(call, method, path)

@@ -57,7 +57,7 @@ def test_a_file_written_by_hand_keeps_its_values_and_a_second_run_changes_nothin
         "labels": {LABEL: "support"},
     }
     app, worker = found[3]["spec"]["containers"]
-    assert (app["env"], len(app["env"])) == (worker["env"], 30)
+    assert (app["env"], len(app["env"])) == (worker["env"], 31)
     assert once.count(b"""["y", "1e3", 0755, 2027-01-01, '007']""") == 2
     assert inject(once).stdout == once
     for saved in (b"\xef\xbb\xbf" + BY_HAND.replace("\n", "\r\n").encode(), BY_HAND.encode("utf-16")):
@@ -71,6 +71,9 @@ def test_a_container_keeps_its_choice_of_tracing_and_no_way_around_the_sidecar(i
     paths = URLS | {"CRM_URL": "/crm"}
     ours = {name: f"http://127.0.0.1:7070{path}" for name, path in paths.items()}
     ours |= dict.fromkeys(KEYS, PLACEHOLDER) | dict.fromkeys(LOGINS, "")
+    ours["OPENCODE_CONFIG_CONTENT"] = (
+        '{"provider":{"google":{"options":{"baseURL":"{env:GEMINI_API_BASE}"}}}}'
+    )
     assert [sorted((each["name"], each["value"]) for each in one["env"]) for one in containers] == [
         sorted((ours | {TRACING: value}).items()) for value in "01"
     ]

@@ -1,9 +1,12 @@
 """Under `sidegate run`, no common client holds a provider's key or goes around the sidecar."""
 
+import json
+import sys
+
 import pytest
 import yaml
 
-from tests.support.sidecar import FREE_PORTS, base_configuration, command
+from tests.support.sidecar import FREE_PORTS, base_configuration, command, prompt
 
 PLACEHOLDER = "held-by-sidegate"
 TRACING = "OPENAI_AGENTS_DISABLE_TRACING"
@@ -81,5 +84,41 @@ def test_tracing_to_openai_is_off_unless_the_operator_chose(tmp_path, given, exp
     assert environment(tmp_path, given)[TRACING] == expected
 
 
+def test_codex_gets_its_base_url_as_an_argument(tmp_path):
+    codex = tmp_path / "codex"
+    codex.write_text('#!/bin/sh\nprintf "%s\\n" "$OPENAI_BASE_URL" "$@"')
+    codex.chmod(0o755)
+    url, *arguments = run(tmp_path, codex, "exec", "Fix it.", env={}).stdout.splitlines()
+    assert arguments == ["-c", f'openai_base_url="{url}"', "exec", "Fix it."]
+
+
 def test_loopback_is_exempt_from_a_proxy_for_https(upstream, tmp_path):
     assert "127.0.0.1" in environment(tmp_path, {"HTTPS_PROXY": upstream.url})["NO_PROXY"]
+
+
+@pytest.mark.parametrize(
+    ("url", "path", "key", "call", "arrives_at"),
+    [
+        ("OPENAI_API_BASE", "/v1", "AIDER_OPENAI_API_KEY", "/chat/completions", "/v1/chat/completions"),
+        ("ANTHROPIC_API_URL", "", "ANTHROPIC_API_KEY", "/v1/messages", "/v1/messages"),
+        ("ANTHROPIC_BASE_URL", "/v1/", "ANTHROPIC_API_KEY", "/messages", "/v1/messages"),
+        (
+            "GEMINI_API_BASE",
+            "/v1beta",
+            "GOOGLE_GENERATIVE_AI_API_KEY",
+            "/models/m:generateContent",
+            "/v1beta/models/m:generateContent",
+        ),
+    ],
+)
+def test_without_a_file_the_key_goes_to_the_server_that_the_product_used(
+    upstream, tmp_path, url, path, key, call, arrives_at
+):
+    upstream.replies("13800138000")
+    body = json.dumps({"contents": []} if "GEMINI" in url else prompt()).encode()
+    script = (
+        f"import os, urllib.request as web; print(web.urlopen(os.environ[{url!r}] + {call!r}, {body}).read())"
+    )
+    done = run(tmp_path, sys.executable, "-c", script, env={url: upstream.url + path, key: "made-up-key"})
+    assert "*******8000" in done.stdout
+    assert (upstream.only.target, "made-up-key" in str(upstream.only.headers)) == (arrives_at, True)
