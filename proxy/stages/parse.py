@@ -46,11 +46,18 @@ def _parse_websocket(call: Call) -> None:
     path = call.target.decoded_path
     if (
         call.own_door
-        or call.upstream.settings.kind == "mcp"
-        or call.upstream.routes.match("GET", path)
-        or formats.resembles_one(call.upstream.settings.kind, "GET", path)
+        or (settings := call.upstream.settings).kind == "mcp"
+        or call.upstream.routes.match("GET", path, call.target.path)
+        or formats.resembles_one(settings.kind, "GET", path)
     ):
         raise Refusal("BAD_REQUEST", "This path is not served over a WebSocket. Use plain HTTP.", status=426)
+    # Codex prefers a WebSocket, so a wildcard or observe mode would let all of its calls pass unseen.
+    if formats.resembles_one(settings.kind, "POST", path) and path not in settings.passthrough:
+        message = (
+            "Sidegate inspects this API over plain HTTP, and cannot over a WebSocket. An operator can open "
+            "the WebSocket, uninspected, by naming its exact path in the upstream's `passthrough` list."
+        )
+        raise Refusal("BAD_REQUEST", message, status=426)
     call.action, call.is_websocket = _passthrough(call, "GET", path, is_upgrade=True), True
 
 

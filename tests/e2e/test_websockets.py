@@ -17,7 +17,9 @@ def configuration(url):
         upstreams={
             "files": {"kind": "mcp", "url": f"{url}/mcp"},
             "local": {"passthrough": ["/*"]},
+            "opened": {"kind": "openai", "url": url, "passthrough": ["/responses"]},
         },
+        agents={"watched": {"key": "sg-watched-key", "mode": "observe", "models": ["*"]}},
     )
 
 
@@ -29,6 +31,7 @@ def configuration(url):
         "/openai/models",
         "/openai/responses/resp_1",
         "/local/models",
+        "/local/responses",
         "/anthropic/v1/messages",
         "/gemini/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent",
         "/crm/orders/7",
@@ -50,6 +53,13 @@ def test_a_handshake_gets_426_and_is_recorded(sidecar, upstream, target):
     assert answer.headers["X-Should-Retry"] == "false"
     assert sidecar.record(answer)["outcome"] == "refused"
     assert [each.target for each in upstream.received if "Upgrade" in each.headers] == []
+
+
+def test_an_inspected_api_is_opened_by_its_exact_path_and_not_by_observe_mode(sidecar, upstream):
+    observed = HANDSHAKE | {"Authorization": "Bearer sg-watched-key"}
+    assert (sidecar.get("/openai/responses", observed).status, upstream.received) == (426, [])
+    sidecar.get("/opened/responses", HANDSHAKE)
+    assert (upstream.only.target, upstream.only.headers["Upgrade"]) == ("/responses", "websocket")
 
 
 def test_the_fallback_is_served_on_the_same_connection(sidecar, upstream):
