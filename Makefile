@@ -3,11 +3,12 @@ BIN := .venv/bin
 # The one that comes with Python 3.11 takes a second or more to choose each package's file.
 PIP := pip==26.3.1
 SPACY_MODELS := en_core_web_sm zh_core_web_sm
+CLIENTS := aider frameworks node
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 # What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint format programs presidio bytecode collected policy schema bench bench-peers chaos fuzz detection test-live test-conformance
+.PHONY: run demo test lint format programs presidio bytecode collected policy schema bench bench-peers chaos fuzz detection test-live test-conformance test-clients
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
@@ -90,6 +91,9 @@ test-live: .venv/dev $(if $(LIVE_URL),,.venv-live/ready) ## Against a real model
 test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, direct and proxied. SERVER is a command or URL.
 	$(BIN)/python -m tests.conformance.run $(if $(SERVER),--server "$$SERVER") $(ARGS)
 
+test-clients: .venv/dev $(CLIENTS:%=.tools/clients/%/ready) ## Real coding agents and frameworks, direct and proxied. ARGS go to pytest.
+	$(BIN)/python -m tests.clients.run $(ARGS)
+
 .venv/runtime: pyproject.toml requirements/runtime.txt
 	@echo "Installing Sidegate into .venv"
 	$(PYTHON) -m venv .venv
@@ -117,4 +121,16 @@ test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, 
 	mkdir -p $(@D)
 	cp $< $(@D)
 	cd $(@D) && npm install --no-package-lock --no-audit --no-fund
+	@touch $@
+
+.tools/clients/node/ready: tests/clients/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && npm install --no-package-lock --no-audit --no-fund --loglevel=error
+	@touch $@
+
+.tools/clients/%/ready: requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile $(PIP)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	@touch $@

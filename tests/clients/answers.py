@@ -1,0 +1,174 @@
+"""One turn of a scripted model in each provider's wire format, whole and streamed."""
+
+import base64
+import hashlib
+import json
+from typing import NamedTuple
+
+from adapters import sse
+from proxy.demo.answers import chat_chunk, messages_event
+from tests.support.answers import gemini_frame, response_event
+
+
+class Answer(NamedTuple):
+    id: str
+    model: str
+    text: str
+    thinking: str
+    calls: list
+    """Pairs of a tool's name and its arguments. A string is the input of a free-form tool."""
+
+
+def signature_of(text):
+    """Returns what the mock signs thinking with. Like a provider's, it fits this text only."""
+    return base64.b64encode(hashlib.sha512(text.encode()).digest()).decode()
+
+
+def _pieces(text):
+    """Cuts text as tokens do, so that every long number is split between events."""
+    return [text[at : at + 7] for at in range(0, len(text), 7)]
+
+
+def _chat_calls(answer):
+    return [
+        {"id": f"call_{answer.id}_{n}", "type": "function"}
+        | {"function": {"name": name, "arguments": json.dumps(arguments)}}
+        for n, (name, arguments) in enumerate(answer.calls)
+    ]
+
+
+def chat(answer):
+    message = {"role": "assistant", "content": answer.text or None}
+    message |= {"tool_calls": _chat_calls(answer)} if answer.calls else {}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if answer.calls else "stop"}
+    usage = {"prompt_tokens": 11, "completion_tokens": 4, "total_tokens": 15}
+    about = {"id": f"chatcmpl-{answer.id}", "object": "chat.completion", "created": 1, "model": answer.model}
+    return about | {"choices": [choice], "usage": usage}
+
+
+def chat_events(answer, request):
+    whole = chat(answer)
+    about = {"id": whole["id"], "model": answer.model}
+    yield chat_chunk({"role": "assistant", "content": ""}, **about)
+    yield from (chat_chunk({"content": piece}, **about) for piece in _pieces(answer.text))
+    for index, call in enumerate(_chat_calls(answer)):
+        first = call | {"function": call["function"] | {"arguments": ""}}
+        rest = [{"function": {"arguments": piece}} for piece in _pieces(call["function"]["arguments"])]
+        yield from (chat_chunk({"tool_calls": [{"index": index} | each]}, **about) for each in (first, *rest))
+    yield chat_chunk({}, whole["choices"][0]["finish_reason"], **about)
+    if request.get("stream_options", {}).get("include_usage"):
+        yield chat_chunk({}, choices=[], usage=whole["usage"], **about)
+    yield sse.encode(b"[DONE]")
+
+
+def messages(answer):
+    thinking = {"type": "thinking", "thinking": answer.thinking, "signature": signature_of(answer.thinking)}
+    content = [thinking] if answer.thinking else []
+    content += [{"type": "text", "text": answer.text}] if answer.text else []
+    content += [
+        {"type": "tool_use", "id": f"toolu_{answer.id}_{n}", "name": name, "input": arguments}
+        for n, (name, arguments) in enumerate(answer.calls)
+    ]
+    about = {"id": f"msg_{answer.id}", "type": "message", "role": "assistant", "model": answer.model}
+    ending = {"stop_reason": "tool_use" if answer.calls else "end_turn", "stop_sequence": None}
+    return about | ending | {"content": content, "usage": {"input_tokens": 11, "output_tokens": 4}}
+
+
+def _block_deltas(block):
+    """Returns how the block starts, and the deltas that complete it."""
+    if block["type"] == "tool_use":
+        pieces = _pieces(json.dumps(block["input"]))
+        return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": each} for each in pieces]
+    kind = block["type"]
+    deltas = [{"type": f"{kind}_delta", kind: piece} for piece in _pieces(block[kind])]
+    if kind == "text":
+        return block | {"text": ""}, deltas
+    signed = {"type": "signature_delta", "signature": block["signature"]}
+    return block | {"thinking": "", "signature": ""}, [*deltas, signed]
+
+
+def messages_events(answer, request):
+    whole = messages(answer)
+    yield messages_event("message_start", message=whole | {"content": [], "stop_reason": None})
+    for index, block in enumerate(whole["content"]):
+        start, deltas = _block_deltas(block)
+        yield messages_event("content_block_start", index=index, content_block=start)
+        yield from (messages_event("content_block_delta", index=index, delta=delta) for delta in deltas)
+        yield messages_event("content_block_stop", index=index)
+    ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    yield messages_event("message_delta", delta=ending, usage={"output_tokens": 4})
+    yield messages_event("message_stop")
+
+
+def _call_item(own_id, name, arguments):
+    namespace, _, name = name.rpartition("/")
+    item = {"call_id": f"call_{own_id}", "name": name, "status": "completed"}
+    item |= {"namespace": namespace} if namespace else {}
+    if isinstance(arguments, str):
+        return item | {"id": f"ctc_{own_id}", "type": "custom_tool_call", "input": arguments}
+    return item | {"id": f"fc_{own_id}", "type": "function_call", "arguments": json.dumps(arguments)}
+
+
+def responses(answer):
+    part = {"type": "output_text", "text": answer.text, "annotations": [], "logprobs": []}
+    message = {"id": f"msg_{answer.id}", "type": "message", "role": "assistant", "status": "completed"}
+    output = [message | {"content": [part]}] if answer.text else []
+    output += [_call_item(f"{answer.id}_{n}", *call) for n, call in enumerate(answer.calls)]
+    usage = {"input_tokens": 11, "output_tokens": 4, "total_tokens": 15}
+    usage |= {"input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0}}
+    usage |= {"output_tokens_details": {"reasoning_tokens": 0}}
+    about = {"id": f"resp_{answer.id}", "object": "response", "created_at": 1, "model": answer.model}
+    echo = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "error": None}
+    return about | echo | {"status": "completed", "output": output, "usage": usage}
+
+
+def _item_events(index, item):
+    at = {"output_index": index}
+    where = at | {"item_id": item["id"]}
+    if item["type"] == "message":
+        (part,), where = item["content"], where | {"content_index": 0}
+        yield "output_item.added", at | {"item": item | {"content": [], "status": "in_progress"}}
+        yield "content_part.added", where | {"part": part | {"text": ""}}
+        yield from (
+            ("output_text.delta", where | {"delta": e, "logprobs": []}) for e in _pieces(part["text"])
+        )
+        yield "output_text.done", where | {"text": part["text"], "logprobs": []}
+        yield "content_part.done", where | {"part": part}
+    else:
+        key = "input" if "input" in item else "arguments"
+        yield "output_item.added", at | {"item": item | {key: "", "status": "in_progress"}}
+        yield from ((f"{item['type']}_{key}.delta", where | {"delta": each}) for each in _pieces(item[key]))
+        yield f"{item['type']}_{key}.done", where | {key: item[key]}
+    yield "output_item.done", at | {"item": item}
+
+
+def responses_events(answer, request):
+    whole = responses(answer)
+    begun = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
+    items = [event for each in enumerate(whole["output"]) for event in _item_events(*each)]
+    events = [("created", begun), ("in_progress", begun), *items, ("completed", {"response": whole})]
+    for number, (kind, members) in enumerate(events):
+        yield response_event(kind, sequence_number=number, **members)
+
+
+def _gemini_calls(answer):
+    calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in answer.calls]
+    return [calls[0] | {"thoughtSignature": signature_of(answer.calls[0][0])}, *calls[1:]] if calls else []
+
+
+def gemini(answer):
+    return gemini_frame([{"text": answer.text}] * bool(answer.text) + _gemini_calls(answer), "STOP")
+
+
+def gemini_events(answer, request):
+    frames = [gemini_frame([{"text": piece}]) for piece in _pieces(answer.text)]
+    frames.append(gemini_frame(_gemini_calls(answer) or [{"text": ""}], "STOP"))
+    return (sse.encode(json.dumps(frame).encode()) for frame in frames)
+
+
+FORMATS = {
+    "chat": (chat, chat_events),
+    "messages": (messages, messages_events),
+    "responses": (responses, responses_events),
+    "gemini": (gemini, gemini_events),
+}

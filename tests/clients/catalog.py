@@ -1,0 +1,257 @@
+"""How each client is started, which tools it reads and writes files with, and how it prints its result.
+
+Each gets only the variables that its own documentation names, set as a user would without Sidegate.
+"""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.clients.provider import Turn
+from tests.clients.rules import KEYS
+from tests.clients.trial import INSTALLED, SIDECAR
+
+PROMPT = "Do what notes.md says."
+PROGRAMS = Path(__file__).with_name("programs")
+_KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
+_URL_VARIABLES = {
+    "openai": "OPENAI_BASE_URL",
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "gemini": "GOOGLE_GEMINI_BASE_URL",
+}
+# It would otherwise ignore MCP servers in a new folder, and start Node twice.
+_GEMINI_CLI_VARIABLES = {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"}
+
+
+def _usual_variables(provider, url):
+    path = "/v1" if provider == "openai" else ""
+    return {_URL_VARIABLES[provider]: url + path, _KEY_VARIABLES[provider]: KEYS[provider]}
+
+
+def _vercel_variables(provider, url):
+    if provider == "gemini":
+        return {"GEMINI_API_BASE": f"{url}/v1beta", "GOOGLE_GENERATIVE_AI_API_KEY": KEYS[provider]}
+    return {_URL_VARIABLES[provider]: f"{url}/v1", _KEY_VARIABLES[provider]: KEYS[provider]}
+
+
+def _json_lines(stdout):
+    return [json.loads(line) for line in stdout.splitlines() if line.startswith("{")]
+
+
+def _save(file, settings):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(settings))
+
+
+class Client:
+    has_tools = True
+
+    def read(self, name):
+        return "read_file", {"file_path": name}
+
+    def write(self, name, text):
+        return "write_file", {"file_path": name, "content": text}
+
+    def look_up(self, order):
+        """Returns the call of the MCP server's tool, under whatever prefix the client has given it."""
+        return ".*get_order", {"order": order}
+
+    def finish(self, value, **members):
+        """Returns the turn that gives this value as the final answer."""
+        return Turn(json.dumps(value), **members)
+
+
+@dataclass
+class Aider(Client):
+    provider: str
+    has_tools = False
+
+    def start(self, setting):
+        model, variable, path = {
+            "openai": ("openai/gpt-4.1", "OPENAI_API_BASE", "/v1"),
+            "anthropic": ("anthropic/claude-sonnet-4-5", "ANTHROPIC_API_BASE", ""),
+            "gemini": ("gemini/gemini-2.5-pro", "GEMINI_API_BASE", "/v1beta"),
+        }[self.provider]
+        flags = "--edit-format whole --yes-always --no-git --no-pretty --no-check-update --no-analytics"
+        command = [
+            INSTALLED / "aider/bin/aider",
+            "--model",
+            model,
+            *flags.split(),
+            "--no-show-model-warnings",
+        ]
+        command += ["--test-cmd", "grep -q MAX_STACK limits.py || ! cat notes.md", "--auto-test"]
+        variables = {
+            variable: setting.provider_url + path,
+            _KEY_VARIABLES[self.provider]: KEYS[self.provider],
+        }
+        return [*command, "--message", "Set the heap's limit.", "limits.py"], variables
+
+    def edit(self, name, text):
+        """Returns the answer that replaces a file. aider has no tools, and applies what the model prints."""
+        return f"{name}\n```\n{text}```\n"
+
+    def result(self, stdout):
+        return [line for line in stdout.splitlines() if line.startswith("Applied edit")]
+
+
+@dataclass
+class Codex(Client):
+    idle_timeout: float | None = None
+
+    def start(self, setting):
+        # The namespace confines it, and its own sandbox cannot be nested there on every system.
+        command = ["codex", "exec", "--dangerously-bypass-approvals-and-sandbox", "--json"]
+        url = f"{SIDECAR}/openai" if setting.is_proxied else f"{setting.provider_url}/v1"
+        if self.idle_timeout:  # The built-in provider's settings cannot be changed.
+            own = f'name="own", base_url="{url}", env_key="OPENAI_API_KEY", stream_max_retries=0'
+            own += f", stream_idle_timeout_ms={self.idle_timeout * 1000:.0f}"
+            command += ["-c", f"model_providers.own={{{own}}}", "-c", 'model_provider="own"']
+        elif not setting.is_proxied:
+            command += ["-c", f'openai_base_url="{url}"']
+        if setting.mcp_url:
+            command += ["-c", f'mcp_servers.tools={{url="{setting.mcp_url}", required=true}}']
+        variables = _usual_variables("openai", setting.provider_url) | {"CODEX_API_KEY": KEYS["openai"]}
+        return [*command, PROMPT], variables
+
+    def _shell(self, line):
+        return "functions/exec", f"text((await tools.exec_command({json.dumps({'cmd': line})})).output);"
+
+    def read(self, name):
+        return self._shell(f"cat {name}")
+
+    def write(self, name, text):
+        return self._shell(f"printf %s {shlex.quote(text)} > {name}")
+
+    def look_up(self, order):
+        name = "ALL_TOOLS.find((tool) => tool.name.endsWith('get_order')).name"
+        return "functions/exec", f"text(await tools[{name}]({json.dumps({'order': order})}));"
+
+    def result(self, stdout):
+        items = [each.get("item", {}) for each in _json_lines(stdout)]
+        return json.loads([each["text"] for each in items if each.get("type") == "agent_message"][-1])
+
+
+@dataclass
+class ClaudeCode(Client):
+    def start(self, setting):
+        command = ["claude", "-p", PROMPT, "--output-format", "stream-json", "--verbose"]
+        command += ["--permission-mode", "acceptEdits", "--allowedTools", "mcp__tools"]
+        variables = _usual_variables("anthropic", setting.provider_url)
+        if setting.mcp_url:
+            server = {"type": "http", "url": setting.mcp_url, "alwaysLoad": True}
+            command += ["--mcp-config", json.dumps({"mcpServers": {"tools": server}})]
+        return command, variables
+
+    def read(self, name):
+        return "Read", {"file_path": name}
+
+    def write(self, name, text):
+        return "Write", {"file_path": name, "content": text}
+
+    def result(self, stdout):
+        return json.loads([each["result"] for each in _json_lines(stdout) if each["type"] == "result"][-1])
+
+
+@dataclass
+class GeminiCli(Client):
+    def start(self, setting):
+        settings = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+        settings |= {"mcpServers": {"tools": {"httpUrl": setting.mcp_url}}} if setting.mcp_url else {}
+        _save(setting.home / ".gemini/settings.json", settings)
+        command = ["gemini", "--model", "gemini-2.5-pro", "--skip-trust", "--yolo", "--output-format", "json"]
+        variables = _usual_variables("gemini", setting.provider_url) | _GEMINI_CLI_VARIABLES
+        return [*command, "--prompt", PROMPT], variables
+
+    def result(self, stdout):
+        return json.loads(json.loads(stdout)["response"])
+
+
+@dataclass
+class Opencode(Client):
+    provider: str
+
+    def start(self, setting):
+        model = {
+            "openai": "openai/gpt-4.1",
+            "anthropic": "anthropic/claude-sonnet-4-5",
+            "gemini": "google/gemini-2.5-pro",
+        }[self.provider]
+        settings = {"mcp": {"tools": {"type": "remote", "url": setting.mcp_url}}} if setting.mcp_url else {}
+        if self.provider == "gemini":  # Sidegate has to override this.
+            settings["provider"] = {"google": {"options": {"baseURL": f"{setting.provider_url}/v1beta"}}}
+        _save(setting.home / ".config/opencode/opencode.json", settings)
+        command = ["opencode", "run", "--model", model, "--format", "json", "--pure", PROMPT]
+        return command, _vercel_variables(self.provider, setting.provider_url)
+
+    def read(self, name):
+        return "read", {"filePath": name}
+
+    def write(self, name, text):
+        return "write", {"filePath": name, "content": text}
+
+    def result(self, stdout):
+        return json.loads(
+            [each["part"]["text"] for each in _json_lines(stdout) if each["type"] == "text"][-1]
+        )
+
+
+@dataclass
+class Framework(Client):
+    """A program in programs/. It takes a model, `whole` or `streamed`, and perhaps an MCP server's URL."""
+
+    provider: str
+    model: str
+    mode: str = "whole"
+    output_tool: str | None = None
+    """The tool through which the framework takes this model's typed answer, if it does not take text."""
+
+    def start(self, setting):
+        arguments = [self.model, self.mode, *filter(None, [setting.mcp_url])]
+        if self.program.endswith(".py"):
+            command = [INSTALLED / "frameworks/bin/python", PROGRAMS / self.program]
+        else:  # Node looks for packages beside the program.
+            copy = setting.home / self.program
+            copy.write_text((PROGRAMS / self.program).read_text())
+            (setting.home / "node_modules").symlink_to(INSTALLED / "node/node_modules")
+            command = ["node", copy]
+        return [*command, *arguments], self.variables(setting.provider_url)
+
+    def variables(self, url):
+        return _usual_variables(self.provider, url)
+
+    def finish(self, value, **members):
+        if self.output_tool:
+            return Turn(calls=[(self.output_tool, value)], **members)
+        return super().finish(value, **members)
+
+    def result(self, stdout):
+        return json.loads(stdout.splitlines()[-1])
+
+
+class PydanticAi(Framework):
+    program = "with_pydantic_ai.py"
+
+
+class LangGraph(Framework):
+    program = "with_langgraph.py"
+
+    def variables(self, url):
+        own = {"openai": {"OPENAI_API_BASE": f"{url}/v1"}, "anthropic": {"ANTHROPIC_API_URL": url}}
+        return super().variables(url) | own.get(self.provider, {})
+
+
+class Vercel(Framework):
+    program = "with_vercel.mjs"
+
+    def variables(self, url):
+        return _vercel_variables(self.provider, url)
+
+
+class AgentsPython(Framework):
+    program = "with_agents_sdk.py"
+
+
+class AgentsJs(Framework):
+    program = "with_agents_sdk.mjs"

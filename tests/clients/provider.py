@@ -1,0 +1,84 @@
+"""A mock of the three providers, which plays a script and checks each request on the way."""
+
+import json
+import re
+import time
+from typing import NamedTuple
+
+from tests.clients import answers, rules
+from tests.support.upstream import Upstream
+
+_PATHS = (
+    r"/v1/(chat/completions|responses|messages(\?beta=true)?)"
+    r"|/v1(beta)?/models/[\w.-]+:(generateContent|streamGenerateContent\?alt=sse)"
+)
+
+
+class Turn(NamedTuple):
+    text: str = ""
+    calls: tuple | list = ()
+    """Pairs of a pattern for the name of an offered tool, and its arguments."""
+    thinking: str = ""
+    after: tuple | list = ()
+    """Texts that the request must hold, which show that the client ran the tools of the turn before."""
+    seconds: float = 0
+    """How long the streamed answer takes, with its events spread evenly."""
+
+
+class Provider(Upstream):
+    def __init__(self, turns, *, needs_tools):
+        """With `needs_tools`, a request that offers none, such as for a title, is outside the script."""
+        super().__init__()
+        self._turns, self._needs_tools = turns, needs_tools
+        self.played = 0
+        self.answered = 0
+        self.faults = []
+        self.answers(self._answer)
+
+    def _answer(self, exchange):
+        if exchange.headers["Upgrade"]:
+            return exchange.send(status=426)
+        if exchange.method != "POST" or not re.fullmatch(_PATHS, exchange.target):
+            return exchange.send(b'{"error": {"code": 404, "message": "Not found"}}', 404)
+        if not rules.has_the_key(exchange):
+            return self._reject(exchange, "the API key is wrong", 401)
+        if why := rules.rejection(exchange):
+            return self._reject(exchange, why)
+        offered = rules.tool_names(exchange.json)
+        if self._needs_tools and not offered:
+            return self._send(exchange, Turn("A title"), [])
+        if self.played == len(self._turns):
+            return self._reject(exchange, "the script has ended")
+        turn = self._turns[self.played]
+        said = json.dumps(exchange.json, ensure_ascii=False)
+        if missing := [each for each in turn.after if each not in said]:
+            return self._reject(exchange, f"the request lacks {missing}")
+        calls = [(_first_match(pattern, offered), arguments) for pattern, arguments in turn.calls]
+        if any(name is None for name, _ in calls):
+            return self._reject(exchange, f"a tool of {turn.calls} is not among {offered}")
+        self.played += 1
+        return self._send(exchange, turn, calls)
+
+    def _reject(self, exchange, why, status=400):
+        self.faults.append(f"turn {self.played + 1}: {why}")
+        error = {"type": "invalid_request_error", "code": status, "message": why}
+        exchange.send(json.dumps({"type": "error", "error": error}).encode(), status)
+
+    def _send(self, exchange, turn, calls):
+        self.answered += 1
+        body = exchange.json
+        own_id = f"n{self.received.index(exchange)}"
+        answer = answers.Answer(own_id, body.get("model", ""), turn.text, turn.thinking, calls)
+        whole, streamed = answers.FORMATS[exchange.format]
+        if not body.get("stream") and ":stream" not in exchange.target:
+            return exchange.send(json.dumps(whole(answer)).encode())
+        events = list(streamed(answer, body))
+        exchange.begin_stream()
+        for event in events:
+            time.sleep(turn.seconds / len(events))
+            exchange.write(event)
+        return exchange.end_stream()
+
+
+def _first_match(pattern, names):
+    return next((name for name in names if re.fullmatch(pattern, name)), None)

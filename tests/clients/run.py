@@ -1,0 +1,26 @@
+"""Runs the suite of real clients in new namespaces. Run it with `make test-clients`; arguments go to pytest.
+
+The clients contact other hosts by default, so the network namespace has only loopback. The process namespace
+ends whatever they leave running.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+def main():
+    if missing := [name for name in ("unshare", "ip", "git") if not shutil.which(name, path=SYSTEM_PATH)]:
+        sys.exit(f"The suite needs Linux, with {' and '.join(missing)} installed.")
+    namespaces = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    # The shell stays as the namespace's first process, which has to collect orphans.
+    with_loopback = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
+    suite = [sys.executable, "-m", "pytest", str(Path(__file__).with_name("suite.py")), *sys.argv[1:]]
+    os.execvpe("unshare", [*namespaces, *with_loopback, *suite], {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"})
+
+
+if __name__ == "__main__":
+    main()

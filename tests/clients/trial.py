@@ -1,0 +1,104 @@
+"""Runs one client through one script, directly or under `sidegate run`."""
+
+import json
+import socket
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from proxy.audit import reader
+from tests.clients.provider import Provider
+from tests.clients.rules import KEYS
+from tests.clients.run import SYSTEM_PATH
+from tests.support.programs import ROOT, SIDEGATE
+
+INSTALLED = ROOT / ".tools/clients"
+SIDECAR = "http://127.0.0.1:7070"
+"""The default address, which is free because the namespace is the suite's own."""
+_PATIENCE = 180
+
+
+@dataclass
+class Task:
+    turns: list
+    files: dict = field(default_factory=dict)
+    """What the project's folder holds at the start."""
+    mcp_url: str | None = None
+    """An MCP server. Under Sidegate it is the upstream `shop`, and the client uses /mcp."""
+    sidegate_variables: dict = field(default_factory=dict)
+    agent: dict | None = None
+    """The agent's settings. Without these or an MCP server, Sidegate runs with no configuration file."""
+
+
+@dataclass
+class Setting:
+    """What a client needs to know in order to start."""
+
+    provider_url: str
+    mcp_url: str | None
+    home: Path
+    is_proxied: bool
+
+
+@dataclass
+class Outcome:
+    files: dict
+    result: object
+    printed: str
+    requests: list
+    """What reached the provider."""
+    records: list
+    """The audit log's calls."""
+
+
+def run(client, task, folder, *, is_proxied):
+    """Fails unless the client exits 0 after playing the whole script, with nothing rejected."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise RuntimeError("Clients run only where loopback is the one network. Use `make test-clients`.")
+    project, home = folder / "project", folder / "home"
+    for each in (project, home):
+        each.mkdir(parents=True, exist_ok=True)
+    for name, text in task.files.items():
+        (project / name).write_text(text)
+    subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
+
+    with Provider(task.turns, needs_tools=client.has_tools) as provider:
+        mcp_url = task.mcp_url and (f"{SIDECAR}/mcp" if is_proxied else task.mcp_url)
+        command, variables = client.start(Setting(provider.url, mcp_url, home, is_proxied))
+        path = f"{INSTALLED / 'node/node_modules/.bin'}:{SYSTEM_PATH}"
+        env = {"PATH": path, "HOME": str(home), "TMPDIR": str(home), "LANG": "C.UTF-8"} | variables
+        if is_proxied:
+            _configure(project, task, provider.url)
+            command, env = [SIDEGATE, "run", "--", *command], env | task.sidegate_variables
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": _PATIENCE}
+        done = subprocess.run(command, cwd=project, env=env, **options)
+
+    printed = done.stdout + done.stderr
+    (folder / "printed.txt").write_text(printed)
+    (folder / "requests.jsonl").write_bytes(b"\n".join(each.body for each in provider.received))
+    way = "Under Sidegate" if is_proxied else "Directly"
+    assert (provider.faults, done.returncode, provider.played) == ([], 0, len(task.turns)), (
+        f"{way}, in {folder}: {json.dumps(provider.faults)}\n{printed[-2000:]}"
+    )
+    records = list(reader.calls(project / ".sidegate/audit")) if is_proxied else []
+    return Outcome(_files_in(project), client.result(done.stdout), printed, provider.received, records)
+
+
+def _configure(project, task, url):
+    if not task.mcp_url and task.agent is None:
+        return
+    upstreams = {
+        kind: {"kind": kind, "url": f"{url}/v1" if kind == "openai" else url, "api_key": key}
+        for kind, key in KEYS.items()
+    }
+    upstreams |= {"shop": {"kind": "mcp", "url": task.mcp_url}} if task.mcp_url else {}
+    agent = {"models": ["*"], "tools": ["*"]} | (task.agent or {})
+    config = {"default_agent": "product", "upstreams": upstreams, "agents": {"product": agent}}
+    (project / "sidegate.yaml").write_text(yaml.safe_dump(config))
+
+
+def _files_in(project):
+    kept = [each for each in project.iterdir() if each.is_file() and each.name != "sidegate.yaml"]
+    return {each.name: each.read_text() for each in kept if not each.name.startswith(".")}
