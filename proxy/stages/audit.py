@@ -24,6 +24,7 @@ from proxy.stages.data import editors
 _MAX_PATH_LENGTH = 512
 _MAX_REMEMBERED = 2048
 _LARGEST_REMEMBERED = 2048
+_RARER_USAGE = ("cache_write_1h", "image_input", "image_output", "audio_input", "audio_output")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
@@ -121,7 +122,7 @@ def _usage(usage: Usage) -> JsonObject:
         "reasoning": usage.reasoning,
         "estimated": usage.estimated,
     }
-    return counts | {"cache_write_1h": usage.cache_write_1h} if usage.cache_write_1h else counts
+    return counts | {name: count for name in _RARER_USAGE if (count := getattr(usage, name))}
 
 
 def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonObject) -> None:

@@ -29,7 +29,6 @@ def outgoing_headers(call: Call, given: CIMultiDictProxy[str]) -> CIMultiDict[st
         mount = f"http://{call.request.host}{prefix}"
         headers.rewrite_links(outgoing, asked=base + str(call.sent_to or call.target), base=base, mount=mount)
     outgoing["X-Sidegate-Request-Id"] = call.id
-    hidden_tools.add_header(call, outgoing)
     if model and model.format.has_body and call.action.kind == "model":
         name = model.choice.name
         outgoing["X-Sidegate-Model"] = name if name.isascii() else quote(name, _NAME_CHARACTERS)

@@ -105,6 +105,7 @@ def test_a_list_names_what_it_leaves_out_of_the_agents_own_tools(sidecar, upstre
     doors.serve(upstream, None, listed=["write"], as_events=as_events)
     response = sidecar.get(path) if path == "/tools" else doors.rpc(sidecar, path, "tools/list")
     assert ", ".join(each["name"] for each in sidecar.record(response)["tools_hidden"]) == hidden
+    assert response.headers[HEADER] == hidden
 
 
 def test_suggest_neither_grants_nor_declares_an_output_tool(start, upstream):

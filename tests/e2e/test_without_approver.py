@@ -1,9 +1,13 @@
 """With nobody to approve, screening stops no undeclared tool, and no call waits."""
 
+import asyncio
 import json
 
 import pytest
 
+from proxy.config.schema import Config
+from proxy.review import questions
+from proxy.review.judge import Judge
 from tests.support import doors, runs
 from tests.support.doors import DOORS, decide, someone
 from tests.support.programs import eventually
@@ -182,3 +186,19 @@ def test_replay_shows_what_an_approver_would_change(start, upstream, tmp_path):
         for each in ("sidegate.yaml", "candidate.yaml")
     )
     assert (same["changed"], changed["changed"], changed["totals"]["held"]) == (0, 1, 1)
+
+
+def test_a_record_that_does_not_mention_approvers_replays_as_it_was_decided(sidecar, upstream):
+    record = proposing("write_file", sidecar, upstream)
+    (proposal,) = questions.of_tools(record)
+
+    async def outcomes():
+        judge = Judge.of(Config.model_validate(configuration(upstream.url)))
+        try:
+            as_recorded = await judge.verdict(proposal)
+            del record["policy"]["input"]["context"]["has_approver"]
+            return as_recorded.outcome, (await judge.verdict(proposal)).outcome
+        finally:
+            await judge.engine.close()
+
+    assert asyncio.run(outcomes()) == ("allowed", "held")
