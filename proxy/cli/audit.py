@@ -38,30 +38,26 @@ def list_calls(arguments: Namespace) -> int:
     return 0
 
 
-def _hidden(record: JsonObject) -> list[str]:
-    """Returns the note that counts and names a call's hidden tools, if it has any."""
-    names = [each["name"] for each in record.get("tools_hidden", [])]
-    if not names or record.get("mode") == "observe":
-        return []
-    more = ["..."] if len(names) > _HIDDEN_NAMED else []
-    return [f"{len(names)} hidden ({', '.join(names[:_HIDDEN_NAMED] + more)})"]
-
-
 def _row(record: JsonObject) -> list[str]:
     fates = [wording.fate(record, each) for each in record.get("proposals", [])]
+    hidden = (
+        [] if record.get("mode") == "observe" else [each["name"] for each in record.get("tools_hidden", [])]
+    )
     counts = {
+        "hidden": len(hidden),
         "removed": fates.count("removed"),
         "held": fates.count("held"),
         "masked": sum(record.get("masked", {}).values()),
     }
-    facts = _hidden(record) + [f"{count} {what}" for what, count in counts.items() if count]
-    facts += record.get("alerts", [])
+    facts = [f"{count} {what}" for what, count in counts.items() if count] + record.get("alerts", [])
     facts += sorted({f"would {each['would']}" for each in record.get("observed", [])})
     if served := record.get("served_from"):
         facts.append(f"not sent: {served}")
     if approver := record.get("decided_by"):
         facts.append(f"decided by {approver}")
     notes = ", ".join(facts)
+    if hidden:
+        notes += f"; hidden: {', '.join(hidden[:_HIDDEN_NAMED])}" + ", ..." * (len(hidden) > _HIDDEN_NAMED)
     who = [record.get(key) or "-" for key in ("request_id", "agent", "user")]
     return [
         times.to_the_second(record["time"]),

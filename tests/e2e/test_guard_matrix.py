@@ -221,7 +221,7 @@ def taint_from_an_untrusted_tool(cell):
     )
     assert answer.calls == [("staff", {})]
     verdicts = [[reason["code"] for reason in each["reasons"]] for each in cell.records(2)[1]["proposals"]]
-    assert verdicts == [["TAINTED_OUTBOUND"], ["APPROVAL_PENDING"], []]
+    assert verdicts == [["TAINTED_OUTBOUND"], ["NO_APPROVER"], []]
 
 
 @guard

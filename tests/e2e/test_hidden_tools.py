@@ -80,7 +80,7 @@ def test_audit_list_names_them_and_a_call_without_any_has_no_header(sidecar, ups
         for each in command("audit", "list", cwd=sidecar.folder).stdout.splitlines()
         if request_id in each
     ]
-    assert (row.endswith("2 hidden (edit, crm.refund)"), HEADER in plain.headers) == (True, False)
+    assert (row.endswith("2 hidden; hidden: edit, crm.refund"), HEADER in plain.headers) == (True, False)
 
 
 def test_the_header_is_encoded_and_bounded(sidecar, upstream):
