@@ -5,6 +5,7 @@ from adapters.formats.contract import OWN_MARK, AnswerGuard, ProposedCall, Usage
 from adapters.formats.other_text import mask_rest
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
+HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 WORDS = ("text", "thinking")
 """The members of a block in which the model writes."""
 OF_A_BLOCK = frozenset(
@@ -90,9 +91,11 @@ def count_calls(content: list[JsonObject]) -> int:
 
 async def _mask_block(block: JsonObject, guard: AnswerGuard) -> bool:
     note_signature(block, guard)
-    original = signed_text.copy_if_signed(block)
+    original, given = signed_text.copy_if_signed(block), block.get("input")
     masked = [*(mask_at(block, key, guard) for key in WORDS), mask_rest(block, guard, OF_A_BLOCK)]
     await signed_text.seal_if_changed(block, original, guard)
+    if block.get("type") in HOSTED_CALLS and isinstance(given, dict) and given != block["input"]:
+        guard.remember_input(text_at(block, "id"), given)
     return any(masked)
 
 

@@ -158,6 +158,15 @@ class AnthropicMessages(AnthropicFormat):
             messages.remove(emptied)
         return changed
 
+    def restore_inputs(self, body: JsonObject, original_of: Callable[[str], JsonObject | None]) -> bool:
+        changed = False
+        for message in objects_at(body, "messages"):
+            for block in anthropic_history.blocks_at(message, "content"):
+                is_hosted = block.get("type") in anthropic_answer.HOSTED_CALLS
+                if is_hosted and (original := original_of(text_at(block, "id"))):
+                    block["input"], changed = original, True
+        return changed
+
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
         changed, messages = False, objects_at(body, "messages")
         for message in list(messages):

@@ -1,16 +1,17 @@
 """Anthropic Messages, streamed. A call is held until its block stops."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from adapters import json_text, sse
-from adapters.errors import Malformed
+from adapters.errors import Malformed, Unreadable
 from adapters.formats import anthropic_answer as answer
 from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard, ProposedCall
 from adapters.formats.other_text import mask_rest, members_of
-from adapters.formats.outbox import Frame, Piece, SignedTextRun, TextRun
+from adapters.formats.outbox import Frame, Piece, RecordedTextRun, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
@@ -138,16 +139,17 @@ class MessagesStreamEditor(StreamEditor):
         if key not in block.texts:
             require_room(block.texts)
             if key in answer.WORDS:
-                kind = SignedTextRun if key == "thinking" else TextRun
+                kind = RecordedTextRun if key == "thinking" else TextRun
                 block.texts[key] = kind(self.guard.text_filter(), partial(_text_event, block.index, key=key))
             else:
-                block.texts[key] = TextRun(self.guard.text_filter((key,)))
+                kind = RecordedTextRun if key == "partial_json" else TextRun
+                block.texts[key] = kind(self.guard.text_filter((key,)))
         return block.texts[key]
 
     async def _seal(self, block: _Block, stop: Frame | None) -> None:
         """Lets the block's signature go, as a seal if what it signs was masked."""
         originals, thinking = block.originals, block.texts.get("thinking")
-        if isinstance(thinking, SignedTextRun) and thinking.is_edited:
+        if isinstance(thinking, RecordedTextRun) and thinking.is_edited:
             originals["thinking"] = thinking.original
         if originals and block.signed:
             # A compaction has both a signature and encrypted content, and one seal is enough.
@@ -163,10 +165,19 @@ class MessagesStreamEditor(StreamEditor):
         for frame, _ in block.signed:
             frame.holds -= 1
 
+    def _remember_input(self, block: _Block) -> None:
+        given, run = block.originals.get("input"), block.texts.get("partial_json")
+        if isinstance(run, RecordedTextRun) and run.is_edited:
+            with suppress(Unreadable):
+                given = json_text.parse_object(run.original)
+        if isinstance(given, dict) and block.content.get("type") in answer.HOSTED_CALLS:
+            self.guard.remember_input(text_at(block.content, "id"), given)
+
     async def _stop_block(self, block: _Block, stop: Frame | None) -> None:
         for run in block.texts.values():
             run.finish()
         await self._seal(block, stop)
+        self._remember_input(block)
         del self._open[block.index]
         is_left_out = stop is not None and stop.body.get("incomplete") is True
         if is_left_out:

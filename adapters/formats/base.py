@@ -90,6 +90,10 @@ class WireFormat(ABC):
         """Puts back the originals of the signed texts that were masked in earlier answers."""
         return False
 
+    def restore_inputs(self, body: JsonObject, original_of: Callable[[str], JsonObject | None]) -> bool:
+        """Puts back the inputs of hosted calls that were masked. `original_of` takes a call's id."""
+        return False
+
     def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
         """Mends a history in which other upstreams answered. `is_foreign` takes a signature."""
         return False

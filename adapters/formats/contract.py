@@ -216,6 +216,12 @@ class AnswerGuard(Protocol):
     def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
         """Returns a masked copy of any other member, with each value of the type that it had."""
 
+    def for_errors(self) -> "AnswerGuard":
+        """Returns a guard that masks what this one would block, so that a failure stays that failure."""
+
+    def remember_input(self, call_id: str, original: JsonObject) -> None:
+        """Keeps what a hosted call's input was before it was masked, since the provider may yet run it."""
+
     async def encrypted(self, originals: JsonObject) -> str:
         """Returns these members in base64, in a form that only this caller's later requests can open."""
 

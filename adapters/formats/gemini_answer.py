@@ -177,9 +177,11 @@ def read_usage(body: JsonObject) -> Usage | None:
     if not isinstance(usage, dict) or "promptTokenCount" not in usage:
         return None
     thoughts = count_at(usage, "thoughtsTokenCount")
+    tokens_in = count_at(usage, "promptTokenCount") + count_at(usage, "toolUsePromptTokenCount")
+    written = count_at(usage, "candidatesTokenCount") + thoughts
     return Usage(
-        input=count_at(usage, "promptTokenCount") + count_at(usage, "toolUsePromptTokenCount"),
-        output=count_at(usage, "candidatesTokenCount") + thoughts,
+        input=tokens_in,
+        output=max(written, count_at(usage, "totalTokenCount") - tokens_in),
         cached=count_at(usage, "cachedContentTokenCount"),
         reasoning=thoughts,
         image_input=_uncached(usage, "image"),

@@ -124,9 +124,10 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
         changed |= await _mask_choice(choice, message, guard)
         if calls := [each for each in calls_in(message) if not is_blank(each)]:
             kept, objections, is_edited = await judge(calls, guard)
-            changed |= is_edited
-            if objections:
+            if is_edited or objections:
                 changed = True
+                empty_log_probabilities(choice)
+            if objections:
                 put_calls(message, kept)
                 _append_text(message, objection_key(guard), objections)
                 if not kept and choice.get("finish_reason") in CALL_FINISH_REASONS:
@@ -140,12 +141,18 @@ async def _mask_choice(choice: JsonObject, message: JsonObject, guard: AnswerGua
     if isinstance(choice.get("text"), str):  # As in legacy completions.
         texts.append(("text", choice, "text"))
     masked = [mask_at(owner, key, guard) for _, owner, key in texts]
-    if any(masked) and choice.get("logprobs"):
-        choice["logprobs"] = None
+    if any(masked):
+        empty_log_probabilities(choice)
     masked += mask_all(others_in(message, texts), guard), mask_rest(choice, guard, _OF_A_WHOLE_CHOICE)
     for entry, original in signed:
         await signed_text.seal_if_changed(entry, original, guard)
     return any(masked)
+
+
+def empty_log_probabilities(choice: JsonObject) -> None:
+    """They spell out what the model wrote, so they cannot stay beside an edit."""
+    if choice.get("logprobs"):
+        choice["logprobs"] = None
 
 
 def objection_key(guard: AnswerGuard) -> str:

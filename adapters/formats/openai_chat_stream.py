@@ -10,11 +10,11 @@ from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard
 from adapters.formats.openai_chat_calls import CallAssembler
 from adapters.formats.other_text import Member, members_of
-from adapters.formats.outbox import Frame, Piece, SignedTextRun, TextRun
+from adapters.formats.outbox import Frame, Piece, RecordedTextRun, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at
 
-_SENT_WHOLE = frozenset({"annotations", "executed_tools", "images", "tool_calls", "channel"})
+_SENT_WHOLE = frozenset({"annotations", "executed_tools", "images", "tool_calls", "channel", "name"})
 """The members of a delta whose strings are known not to be fragments. A client may join any other's."""
 _NAMING_AN_ENTRY = ("type", "id", "format", "index")
 
@@ -25,9 +25,11 @@ class _Choice:
     texts: dict[str, TextRun] = field(default_factory=dict)
     other_texts: dict[tuple[str, ...], TextRun] = field(default_factory=dict)
     """Those of members that have no rule, by their path."""
+    continued: set[tuple[str, ...]] = field(default_factory=set)
+    """The paths of those to which the latest delta added."""
     assembler: CallAssembler | None = None
     held: list[tuple[Frame, JsonObject]] = field(default_factory=list)
-    """Each frame that carries a fragment of a call, with the delta that the fragment is in."""
+    """Each frame that carries a fragment of a call, with the choice that the fragment is in."""
     calls_sent: int = 0
     is_signed: bool = False
     """It has reasoning for which a signature may come."""
@@ -50,9 +52,7 @@ class ChatStreamEditor(StreamEditor):
         choices = objects_at(frame.body, "choices")
         if not frame.body.keys() <= answer.OF_THE_BODY:
             for member in list(members_of(frame.body, answer.OF_THE_BODY)):
-                is_all_it_says = (
-                    member.owner is frame.body and "choices" not in frame.body and not self.failed
-                )
+                is_all_it_says = member.owner is frame.body and "choices" not in frame.body
                 self._read_other(self._no_choice, frame, member, may_be_a_fragment=is_all_it_says)
         if usage := answer.read_usage(frame.body):
             self.usage = usage
@@ -77,16 +77,12 @@ class ChatStreamEditor(StreamEditor):
             frame.changed = True
         delta = object_at(choice, "delta")
         frame.is_content |= "audio" in delta
-        for member in (
-            list(members_of(choice, self.of_a_choice, ("choices",)))
-            if choice.keys() - self.of_a_choice
-            else ()
-        ):
-            # Together repeats each fragment in the choice's own `text`.
-            self._read_other(
-                state, frame, member, may_be_a_fragment=member.owner is choice and not self.failed
-            )
         texts = list(self.texts_in(choice, delta))
+        if texts or any(delta.values()):
+            state.continued = set()
+        if not choice.keys() <= self.of_a_choice:  # Together repeats each fragment in the choice's `text`.
+            for member in list(members_of(choice, self.of_a_choice, ("choices",))):
+                self._read_other(state, frame, member, may_be_a_fragment=member.owner is choice)
         for member in answer.others_in(delta, texts):
             self._read_other(state, frame, member, may_be_a_fragment=member.path[0] not in _SENT_WHOLE)
         for name, owner, key in texts:
@@ -100,7 +96,7 @@ class ChatStreamEditor(StreamEditor):
             state.assembler.irregular |= any(each.get("type") == answer.LEGACY for each in listed)
             frame.holds += 1
             self.is_working = True
-            state.held.append((frame, delta))
+            state.held.append((frame, choice))
             for fragment in fragments:
                 self.count_output(frame, state.assembler.add(fragment))
 
@@ -110,7 +106,7 @@ class ChatStreamEditor(StreamEditor):
             return TextRun(self.guard.text_filter(), partial(self.text_event, state.index, name))
         state.is_signed = True
         entry = {each: owner[each] for each in _NAMING_AN_ENTRY if each in owner}
-        return SignedTextRun(
+        return RecordedTextRun(
             self.guard.text_filter(),
             lambda text: self._event(state.index, {list_name: [entry | {key: text}]}),
         )
@@ -118,19 +114,21 @@ class ChatStreamEditor(StreamEditor):
     def _read_other(self, state: _Choice, frame: Frame, member: Member, *, may_be_a_fragment: bool) -> None:
         """Nothing says whether an unknown string is whole or a fragment, so it is masked as both."""
         frame.changed |= member.mask(self.guard)
-        if not may_be_a_fragment or not isinstance(member.value, str) or isinstance(member.key, int):
+        is_text = isinstance(member.value, str) and isinstance(member.key, str)
+        if self.failed or not (may_be_a_fragment and is_text):
             return
         if member.path not in state.other_texts:
             require_room(state.other_texts)
             state.other_texts[member.path] = TextRun(self.guard.text_filter(member.path))
-        state.other_texts[member.path].add(Piece(frame, member.owner, member.key))
+        state.other_texts[member.path].add(Piece(frame, member.owner, str(member.key)))
+        state.continued.add(member.path)
 
     async def _seal(self, state: _Choice, frame: Frame, delta: JsonObject) -> None:
         """A signature ends the reasoning that it is for."""
         for list_name, entry in answer.signed_entries(delta):
             originals: JsonObject = {}
             for key in answer.SIGNED_LISTS[list_name]:
-                if isinstance(run := state.texts.pop(f"{list_name}.{key}", None), SignedTextRun):
+                if isinstance(run := state.texts.pop(f"{list_name}.{key}", None), RecordedTextRun):
                     run.finish()
                     originals |= {key: run.original} if run.is_edited else {}
             if originals:
@@ -157,10 +155,11 @@ class ChatStreamEditor(StreamEditor):
         kept, objections, is_edited = await answer.judge(assembler.calls(), self.guard)
         rewrite = bool(objections) or is_edited or assembler.irregular
         while state.held:
-            frame, delta = state.held.pop()
+            frame, choice = state.held.pop()
             frame.holds -= 1
             if rewrite:
-                answer.put_calls(delta, [])
+                answer.put_calls(choice["delta"], [])
+                answer.empty_log_probabilities(choice)
                 _tidy(frame)
         if objections:
             key = answer.objection_key(self.guard)
@@ -187,6 +186,23 @@ class ChatStreamEditor(StreamEditor):
 
     def closing_event(self) -> bytes:
         return sse.encode(b"[DONE]")
+
+    def has_waiting_text(self) -> bool:
+        return super().has_waiting_text() or bool(self.outbox.size and self._left_behind())
+
+    def hurry(self) -> bytes:
+        """An unknown string that later deltas have not continued by now was whole, and is let go."""
+        for state, path in self._left_behind():
+            state.other_texts.pop(path).finish()
+        return super().hurry()
+
+    def _left_behind(self) -> list[tuple[_Choice, tuple[str, ...]]]:
+        return [
+            (state, path)
+            for state in self._choices.values()
+            for path, run in state.other_texts.items()
+            if run.is_undecided and path not in state.continued
+        ]
 
     def keep_alive_event(self) -> bytes:
         unfinished = next((each for each in self._choices.values() if not each.finished), None)

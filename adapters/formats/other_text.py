@@ -9,21 +9,28 @@ from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 from adapters.formats.contract import AnswerGuard
+from adapters.formats.places import member_of
 from adapters.json_text import JsonObject
 
 _LOG_PROBABILITIES = frozenset({"logprobs", "prompt_logprobs", "logprobsResult"})
 """No single token is a value. Each format empties those that stand beside an edited text."""
-_TOOL_DATA = frozenset({"input", "args", "arguments", "response", "structuredContent", "attributes"})
+_TOOL_DATA = frozenset(
+    {"input", "args", "arguments", "output", "result", "response", "structuredContent", "attributes"}
+)
 """An object under one of these names belongs to a tool, so no name inside it is the protocol's."""
-_BINARY = frozenset({"data", "b64_json", "partial_image_b64", "result", "blob", "bytes"})
-_PROTOCOL_NAME = re.compile(
-    r"(?:\w+_)?(?:ids?|signature|token|fingerprint|type|status|(?:finish|stop)_reason)|encrypted_\w+"
-    r"|[a-z]\w*(?:Ids?|Signature|Token|Type|Status)|finishReason"
-    r"|role|model|object|format|channel|phase|tool_name|server_name|server_label"
+_OF_AN_ERROR = frozenset({"error", "message"})
+_BINARY = frozenset({"data", "b64_json", "partial_image_b64", "blob", "bytes"})
+_NAME_OF_A_TOKEN = re.compile(
+    r"(?:(?:file|container|item|call|tool|use|response|request|message|first|last)_)*ids?"
+    r"|\w*[Ss]ignature|\w*fingerprint|encrypted_\w+|continuationToken|fallback_credit_token"
+    r"|model|tool_name|server_name|server_label"
 )
 _TOKEN = re.compile(r"(?![\d+.-]*[Xx]?\Z)[\w+/=.:~-]++", re.ASCII)
 """An id or a signature has no spaces, and is more than a number."""
-_BASE64 = re.compile(r"(?![\d+/-]*[Xx]?\Z)[\w+/-]++=*", re.ASCII)
+_NAME_OF_AN_ENUM = re.compile(r"\w*(?:[Tt]ype|[Ss]tatus|_reason|Reason)|role|object|format|channel|phase")
+_ENUM = re.compile(r"(?:[A-Za-z_./-]++\d?)++")
+_BASE64 = re.compile(r"(?=[\d+/]*+[A-Za-z].)(?:[A-Za-z\d+/]{60,76}\r?\n)*+[A-Za-z\d+/]*+=*\s*", re.ASCII)
+_LONG_TOKEN = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]+", re.ASCII)
 _INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,")
 _SAMPLE = 256
 _NOTHING: frozenset[str] = frozenset()
@@ -55,6 +62,11 @@ def mask_rest(parent: JsonObject, guard: AnswerGuard, handled: Set[str] = _NOTHI
     return not parent.keys() <= handled and mask_all(members_of(parent, handled), guard)
 
 
+def mask_error(holder: JsonObject, guard: AnswerGuard) -> bool:
+    """Masks the provider's error in this object, and returns whether that changed it."""
+    return mask_rest(holder, guard.for_errors(), holder.keys() - _OF_AN_ERROR)
+
+
 def mask_all(members: Iterable[Member], guard: AnswerGuard) -> bool:
     changes = [each.mask(guard) for each in members]
     return any(changes)
@@ -76,8 +88,7 @@ def members_of(
 def _at(owner: Any, key: str | int, path: tuple[str, ...]) -> Iterator[Member]:
     value = owner[key]
     if isinstance(value, str):
-        is_plain_text = isinstance(owner, dict) and owner.get("type") == "text"
-        if value and not _is_opaque(path[-1], value, is_plain_text):
+        if value and not _is_opaque(value, path, member_of(owner, "type")):
             yield Member(owner, key, path)
     elif isinstance(value, list):
         for position in range(len(value)):
@@ -86,16 +97,20 @@ def _at(owner: Any, key: str | int, path: tuple[str, ...]) -> Iterator[Member]:
         yield from [Member(owner, key, path)] if key in _TOOL_DATA else members_of(value, _NOTHING, path)
 
 
-def _is_opaque(name: str, value: str, is_plain_text: bool) -> bool:
-    """Returns whether both the name and the look of a string say that it is not text."""
-    if _PROTOCOL_NAME.fullmatch(name):
+def _is_opaque(value: str, path: tuple[str, ...], type_of_owner: str) -> bool:
+    """Returns whether both the place and the look of a string say that it is not text."""
+    name = path[-1]
+    if _NAME_OF_A_TOKEN.fullmatch(name) or path[-2:] == ("resumption", "token"):
         return bool(_TOKEN.fullmatch(value))
+    if _NAME_OF_AN_ENUM.fullmatch(name):
+        return bool(_ENUM.fullmatch(value))
+    if " " in value:
+        return False
+    # Only a sample is matched, since reading a whole image would keep other calls waiting.
     if head := _INLINE_FILE.match(value):
-        return _is_base64(value[head.end() :])
-    is_long_word = len(value) > 2 * _SAMPLE and " " not in value and "\n" not in value
-    return (is_long_word or (name in _BINARY and not is_plain_text)) and _is_base64(value)
-
-
-def _is_base64(value: str) -> bool:
-    """Judges by both ends, since reading a whole image would keep other calls waiting."""
-    return bool(_BASE64.fullmatch(value if len(value) <= 2 * _SAMPLE else value[:_SAMPLE] + value[-_SAMPLE:]))
+        return bool(_BASE64.fullmatch(value, head.end(), head.end() + _SAMPLE))
+    is_a_file = (name in _BINARY and type_of_owner != "text") or type_of_owner == "image_generation_call"
+    if is_a_file and _BASE64.fullmatch(value, 0, _SAMPLE):
+        return True
+    is_long = len(value) > 2 * _SAMPLE and "\n" not in value
+    return is_long and bool(_LONG_TOKEN.fullmatch(value[:_SAMPLE] + value[-_SAMPLE:]))

@@ -15,7 +15,7 @@ from adapters.formats.contract import Stretch, TextFilter
 from adapters.json_text import JsonObject
 from adapters.sse import Event
 
-MAX_SIGNED_LENGTH = 8 * 1024**2
+MAX_RECORDED_LENGTH = 8 * 1024**2
 
 
 @dataclass(slots=True, eq=False)
@@ -115,6 +115,10 @@ class TextRun:
     def finish(self) -> None:
         self._deal(self._filter.finish())
 
+    @property
+    def is_undecided(self) -> bool:
+        return bool(self._undecided)
+
     def is_waiting(self) -> bool:
         """Whether text that could be shown is stuck in or behind a held frame."""
         self.forget_sent()
@@ -159,8 +163,8 @@ class TextRun:
             self._decided.popleft()
 
 
-class SignedTextRun(TextRun):
-    """A text whose signature comes at its end. The original is kept until then, in case it is masked."""
+class RecordedTextRun(TextRun):
+    """A text whose original is kept, because the provider must get it back unchanged if it is masked."""
 
     def __init__(self, text_filter: TextFilter, event_for: Callable[[str], bytes] | None = None) -> None:
         super().__init__(text_filter, event_for)
@@ -172,6 +176,6 @@ class SignedTextRun(TextRun):
 
     def add(self, piece: Piece) -> None:
         self._original.write(piece.owner[piece.key])
-        if self._original.tell() > MAX_SIGNED_LENGTH:
-            raise TooLarge(f"its reasoning is over {MAX_SIGNED_LENGTH} characters")
+        if self._original.tell() > MAX_RECORDED_LENGTH:
+            raise TooLarge(f"one of its texts is over {MAX_RECORDED_LENGTH} characters")
         super().add(piece)

@@ -119,7 +119,9 @@ _ITEMS_WITH_FILES = {
 }
 
 
-def _responses_item(item: Any) -> Shape:
+def _responses_item(item: Any) -> Shape | None:
+    if member_of(item, "type") == "reasoning" and member_of(item, "signature"):
+        return None
     if isinstance(item, str) or member_of(item, "role"):
         return Shape(author="user") if isinstance(item, str) else _RESPONSES_MESSAGE(item)
     return _ITEMS_WITH_FILES.get(member_of(item, "type"), _RESPONSES_ITEM)

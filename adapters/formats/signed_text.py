@@ -9,6 +9,7 @@ from copy import deepcopy
 
 from adapters.errors import Malformed
 from adapters.formats.contract import OWN_MARK, AnswerGuard
+from adapters.formats.places import member_of
 from adapters.json_text import JsonObject
 
 SEAL_PREFIX = "SidegateSeal"
@@ -18,14 +19,16 @@ _SIGNED_TYPES = ("thinking", "compaction", "reasoning", "reasoning.text", "reaso
 
 
 def signature_key(block: JsonObject) -> str:
-    """Returns the name of the member that vouches for the block's text, or nothing if it has none."""
-    kind = block.get("type")
+    """Returns the name of the member that vouches for the block's text, or nothing if it has none.
+
+    A compaction summary is the provider's only copy of the history, so it is sealed even if it is unsigned.
+    """
+    kind, signature = block.get("type"), block.get("signature")
     if kind not in (*_SIGNED_TYPES, "signature_delta", "compaction_delta"):
         return ""
-    for key in ("signature", "encrypted_content") if kind.startswith("compaction") else ("signature",):
-        if (value := block.get(key)) and isinstance(value, str) and not value.startswith(OWN_MARK):
-            return key
-    return ""
+    if signature and isinstance(signature, str) and not signature.startswith(OWN_MARK):
+        return "signature"
+    return "encrypted_content" if kind.startswith("compaction") and block.get("content") else ""
 
 
 def copy_if_signed(block: JsonObject) -> JsonObject | None:
@@ -42,7 +45,7 @@ async def seal_if_changed(block: JsonObject, original: JsonObject | None, guard:
 async def seal(carrier: JsonObject, originals: JsonObject, guard: AnswerGuard) -> None:
     """Replaces the signature in `carrier` with a seal of itself and of these members."""
     key = signature_key(carrier)
-    carrier[key] = SEAL_PREFIX + await guard.encrypted({key: carrier[key]} | originals)
+    carrier[key] = SEAL_PREFIX + await guard.encrypted({key: carrier.get(key)} | originals)
 
 
 def unseal(
@@ -57,14 +60,14 @@ def unseal(
         kept: list[JsonObject] = []
         for block in blocks:
             key = signature_key(block)
-            if not key or not block[key].startswith(SEAL_PREFIX):
+            if not key or not member_of(block, key).startswith(SEAL_PREFIX):
                 kept.append(block)
                 continue
             changed = True
             while kept and _is_fragment_of(block, kept[-1]):  # The seal has all of the text.
                 kept.pop()
             if originals := decrypted(block[key].removeprefix(SEAL_PREFIX)):
-                kept.append(block | originals)
+                kept.append({name: each for name, each in (block | originals).items() if name != key or each})
             elif block.get("type") == "compaction":
                 raise Malformed(
                     "its compaction block was masked for another caller, for another upstream or under "

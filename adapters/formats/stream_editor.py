@@ -7,7 +7,7 @@ from typing import ClassVar
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge
 from adapters.formats.contract import AnswerGuard, Usage
-from adapters.formats.other_text import mask_rest
+from adapters.formats.other_text import mask_error
 from adapters.formats.outbox import Frame, Outbox, TextRun
 from adapters.formats.provider_errors import ProviderError, read_error
 from adapters.json_text import JsonObject, object_at
@@ -16,7 +16,6 @@ from adapters.sse import Event
 MAX_PARTS = 1024
 """Choices, content blocks or tool calls in one answer."""
 _A_BACKLOG = 1024
-_OF_AN_ERROR = {"error", "message"}
 
 
 class StreamEditor(ABC):
@@ -55,7 +54,7 @@ class StreamEditor(ABC):
         if self.is_error(frame):
             # First, since its message may be passed on in another error. It may quote the model.
             for holder in (frame.body, object_at(frame.body, "response")):
-                frame.changed |= mask_rest(holder, self.guard, holder.keys() - _OF_AN_ERROR)
+                frame.changed |= mask_error(holder, self.guard)
             self.outbox.add_bytes(self._salvage())
             self.failed = read_error(frame.body)
         frame.holds += 1  # Until it has been read to the end: reading may raise.

@@ -13,6 +13,10 @@ def read_counts(usage: object, prompt: str, answer: str) -> Usage | None:
     reasoning = count_at(of_answer, "reasoning_tokens") or count_at(usage, "reasoning_tokens")
     if not tokens_in and f"{prompt}_tokens" not in usage:  # Some embedding servers give only the total.
         tokens_in = max(0, total - written)
+    # Gateways in front of Claude may count the cache beside the prompt, as Anthropic does.
+    read, stored = (count_at(usage, f"cache_{each}_input_tokens") for each in ("read", "creation"))
+    if total >= tokens_in + written + read + stored:
+        tokens_in += read + stored
     # Reasoning is billed as output, but some servers count it beside that, or only in the total.
     if total:
         output = max(written, total - tokens_in)
@@ -24,13 +28,15 @@ def read_counts(usage: object, prompt: str, answer: str) -> Usage | None:
         or count_at(usage, "num_cached_tokens")  # Mistral
         or count_at(usage, "prompt_cache_hit_tokens")  # DeepSeek
         or count_at(usage, "cached_tokens")  # Moonshot and Together
+        or read
     )
     return Usage(
         input=tokens_in,
         output=output,
         cached=cached,
         cache_write=count_at(of_prompt, "cache_write_tokens")
-        or count_at(of_prompt, "cache_creation_input_tokens"),  # Qwen
+        or count_at(of_prompt, "cache_creation_input_tokens")  # Qwen
+        or stored,
         reasoning=reasoning or output - written,
         image_input=count_at(of_prompt, "image_tokens"),
         image_output=count_at(of_answer, "image_tokens"),

@@ -118,6 +118,7 @@ def _read_message(message: Members) -> Turn:
     for call in message.each("tool_calls"):
         require_function(call)
         call.skip("index")
+        call.skip_if_blank("custom")
         function = call.inside("function")
         function.skip("parsed_arguments")
         parts.append(ToolCall(call.text("id"), function.text("name"), function.text("arguments")))

@@ -45,6 +45,7 @@ upstreams:                    # each `url` is the base URL that the product used
 #   - {when: {intent: [faq, classify]}, model: gpt-4o-mini, max_tokens: 1024}
 
 # roles:                      # levels: read_only < execution < admin
+#   default: {level: read_only}   # for a call that names no user; at this level it sees only read_only tools
 #   operator: {level: execution}
 #   auditor: {level: read_only, reveal: [phone, national_id, card]}
 # users:

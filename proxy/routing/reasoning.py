@@ -9,6 +9,7 @@ from collections import OrderedDict
 from typing import Any
 
 from adapters import json_text
+from adapters.json_text import JsonObject
 from adapters.translation.neutral import ToolCall
 
 MAX_BYTES = 16 * 1024**2
@@ -19,6 +20,7 @@ class ReasoningMemory:
     def __init__(self) -> None:
         self._entries: OrderedDict[bytes, bytes] = OrderedDict()
         self._size = 0
+        self.has_inputs = False
 
     def remember(self, scope: str, calls: list[ToolCall], sealed: Any) -> None:
         """`scope` names the caller and the upstream. It is kept under each call: policy may remove some."""
@@ -34,6 +36,15 @@ class ReasoningMemory:
             if (home := self._get(_key_of(scope, call))) and (stored := self._get(home)):
                 return json_text.parse(stored)
         return None
+
+    def remember_input(self, scope: str, call_id: str, original: JsonObject) -> None:
+        """Keeps the input of a hosted call whose caller got it masked."""
+        self._put(_digest(scope, call_id), json_text.dump(original))
+        self.has_inputs = True
+
+    def input_of(self, scope: str, call_id: str) -> JsonObject | None:
+        stored = self._get(_digest(scope, call_id))
+        return json_text.parse_object(stored) if stored else None
 
     def note_signature(self, signature: str, upstream: str) -> None:
         self._put(_digest(signature), upstream.encode())

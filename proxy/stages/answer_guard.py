@@ -72,6 +72,18 @@ class Guard:
             self._counted.add(seen)
         return answers.data(editor, value, label)
 
+    def for_errors(self) -> "Guard":
+        guard = Guard(self._call, self._model)
+        treatments = self._editor.treatments
+        guard._made = replace(
+            self._editor,
+            treatments={kind: "mask" if each == "block" else each for kind, each in treatments.items()},
+        )
+        return guard
+
+    def remember_input(self, call_id: str, original: JsonObject) -> None:
+        seals.remember_input(self._call, call_id, original)
+
     async def encrypted(self, originals: JsonObject) -> str:
         return await seals.encrypted(self._call, originals)
 

@@ -11,11 +11,13 @@ from multidict import CIMultiDict
 from adapters.content_coding import Decoder
 from adapters.errors import TooLarge
 from proxy.call import Call, ModelExchange
-from proxy.stages import relay
+from proxy.stages import error_answers, relay
 from proxy.transport import caller_side
 from proxy.transport.upstream_side import Exchange
 
 _READ_AT_EACH_END = 16 * 1024
+_DECODED_AT_ONCE = 16 * 1024
+"""gzip can grow a thousandfold, which then still fits in the default `bounds.body`."""
 
 
 class _Ends:
@@ -26,9 +28,11 @@ class _Ends:
         self._first = self._last = b""
 
     def feed(self, chunk: bytes) -> None:
-        decoded, room = self._decoder.feed(chunk), _READ_AT_EACH_END - len(self._first)
-        self._first += decoded[:room]
-        self._last = (self._last + decoded[room:][-_READ_AT_EACH_END:])[-_READ_AT_EACH_END:]
+        for start in range(0, len(chunk), _DECODED_AT_ONCE):
+            decoded = self._decoder.feed(chunk[start : start + _DECODED_AT_ONCE])
+            room = _READ_AT_EACH_END - len(self._first)
+            self._first += decoded[:room]
+            self._last = (self._last + decoded[room:][-_READ_AT_EACH_END:])[-_READ_AT_EACH_END:]
 
     def finish(self) -> bytes:
         self._decoder.finish()
@@ -54,7 +58,11 @@ async def relay_answer(
             await caller_side.write(call.request, stream, bytes(held), call.upstream.settings.timeouts.idle)
             held.clear()
     call.answered_at = time.monotonic()
-    model.usage = model.format.read_usage(model.format.parse_answer(ends.finish()))
+    sample = ends.finish()
+    model.usage = model.format.read_usage(model.format.parse_answer(sample))
     if call.stream is not None:
         return call.stream
-    return web.Response(status=answer.status, headers=outgoing, body=bytes(held))
+    body = bytes(held)
+    if len(sample) < 2 * _READ_AT_EACH_END and b'"error"' in sample:  # Some gateways report one with 200.
+        body = error_answers.edited(call, answer.status, body, outgoing)
+    return web.Response(status=answer.status, headers=outgoing, body=body)

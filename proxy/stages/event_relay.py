@@ -126,7 +126,7 @@ class _EventRelay:
             return
         await self._pass_all(translator.events(event))
         if error := translator.error:
-            message = self._editor.guard.mask_data(error.message, ())
+            message = self._editor.guard.for_errors().mask_data(error.message, ())
             raise refuse.ProviderFailure(error._replace(message=message))
         if translator.reader.output_bytes > self._bounds.body:
             raise TooLarge(f"it is over {self._bounds.body} bytes (bounds.body)")

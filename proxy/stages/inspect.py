@@ -1,23 +1,20 @@
 """Returns the upstream's answer to the caller, through the guards."""
 
-import re
 import time
 from contextlib import suppress
-from copy import deepcopy
-from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from adapters import json_text, tool_answers
 from adapters.connectors.contract import Result
-from adapters.errors import Malformed, Unreadable
-from adapters.formats.other_text import mask_rest
+from adapters.errors import Malformed
+from adapters.formats.other_text import mask_error
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
 from proxy.refusals import Refusal
 from proxy.routing import prompt
-from proxy.stages import embeddings, event_relay, ownership, refuse, relay
+from proxy.stages import embeddings, error_answers, event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
 from proxy.stages.data.rehearsal import Rehearsal
@@ -25,8 +22,6 @@ from proxy.stages.tools import mcp_relay
 from proxy.stages.tools.present import present
 from proxy.transport import headers
 from proxy.transport.upstream_side import Exchange
-
-_NAMING_THE_USAGE_OPTION = re.compile(rb"(?i)stream_?options|include_?usage")
 
 
 async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
@@ -53,6 +48,8 @@ async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
         if model and model.format.purpose == "fetch":
             await _count_what_the_estimate_missed(call, model)
 
+    if model and call.tally and call.stream is None and (masked := call.masked):
+        response.headers["X-Sidegate-Masked"] = ", ".join(f"{kind}={masked[kind]}" for kind in sorted(masked))
     call.note_status(answer.status)
     return response
 
@@ -75,7 +72,7 @@ async def _whole_answer(
     document = wire.parse_answer(decoded)
     has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
     if has_error and (translator or model.has_fallback):
-        raise refuse.ProviderFailure(read_error(_masked_error(call, model, document)))
+        raise refuse.ProviderFailure(read_error(error_answers.masked(call, model, document)))
     if translator and model.request.stream:
         raise Malformed("it is one JSON document, where a stream was asked for")
     if translator:
@@ -88,70 +85,27 @@ async def _whole_answer(
     if editors.needs_analyzer(call, "to_caller"):
         await wire.guard_answer(document, rehearsal := Rehearsal())
         await rehearsal.learn_names(call)
-    if await wire.guard_answer(document, Guard(call, model)) or translator:
+    guard = Guard(call, model)
+    if (has_error and mask_error(document, guard)) | await wire.guard_answer(document, guard) or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)
     if model.unkept:
         await ownership.keep_all(call, model)
     if has_error:
-        body = _without_secrets(call, body, decoded, outgoing)
-    _say_what_was_masked(call, outgoing)
+        body = error_answers.without_secrets(call, body, decoded, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 
-def _say_what_was_masked(call: Call, outgoing: CIMultiDict[str]) -> None:
-    if call.tally and (masked := call.masked):
-        outgoing["X-Sidegate-Masked"] = ", ".join(f"{kind}={count}" for kind, count in sorted(masked.items()))
-
-
-def _masked_error(call: Call, model: ModelExchange, error: Any) -> Any:
-    """Returns a masked copy of a provider's error, which may quote what the model wrote."""
-    holder = {"error": deepcopy(error)}
-    mask_rest(holder, Guard(call, model))
-    return holder["error"]
-
-
-def _without_secrets(call: Call, body: bytes, decoded: bytes, outgoing: CIMultiDict[str]) -> bytes:
-    """An error may quote the key that we added."""
-    scrubbed = call.runtime.scrubber.without_secrets(decoded)
-    if scrubbed == decoded:
-        return body
-    headers.forget_old_body(outgoing)
-    return scrubbed
-
-
 async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
-    limit, model = call.runtime.config.bounds.body, call.model
+    limit = call.runtime.config.bounds.body
     length = answer.headers.get("Content-Length", "") if call.use else ""
     is_brief = length.isdecimal() and int(length) <= tool_answers.LONGEST_EMPTY
     is_arriving = answer.status < 400 and not (answer.is_all_here or is_brief) and call.stream is None
     if call.method == "HEAD" or (is_arriving and not call.inner):
         return await relay.raw_bytes(call, answer, outgoing)
-    body = decoded = await answer.read_all(limit)
+    body = await answer.read_all(limit)
     if call.use and not call.use.tool.is_write:
         call.use.is_empty = tool_answers.says_nothing(body)
     if answer.status >= 400:
-        with suppress(Unreadable):
-            decoded = call.decoded(body, outgoing)
-        if model and (edited := _edited_error(call, model, answer.status, decoded)) is not decoded:
-            body = decoded = edited
-            headers.forget_old_body(outgoing)
-            _say_what_was_masked(call, outgoing)
-        body = _without_secrets(call, body, decoded, outgoing)
+        body = error_answers.edited(call, answer.status, body, outgoing)
     return web.Response(status=answer.status, headers=outgoing, body=body)
-
-
-def _edited_error(call: Call, model: ModelExchange, status: int, body: bytes) -> bytes:
-    """Returns a provider's error masked and in the caller's dialect, or `body` itself if it needs neither."""
-    if model.asked_for_usage and status in (400, 422) and _NAMING_THE_USAGE_OPTION.search(body):
-        model.is_usage_option_rejected = True
-    given: object = body.decode(errors="replace")
-    with suppress(Unreadable):
-        given = json_text.parse(body)
-    masked = _masked_error(call, model, given)
-    if model.translator:
-        error = read_error(masked)._replace(status=status)
-        return json_text.dump_plain(model.format.error_body(refuse.as_problem(call, error), call.id))
-    if masked == given:
-        return body
-    return masked.encode(errors="replace") if isinstance(masked, str) else json_text.dump(masked)

@@ -24,6 +24,8 @@ CHAT_MESSAGES = [
     {"tool_calls": [CALL | {"index": 0} | NEW]},
     {"source_id": TEXT},
     {"national_id": CARD},
+    {"status": f"card:{CARD}", "holder_id": f"card-{CARD}", "result": f"card{CARD}"},
+    {"executed_tools": [{"output": {"id": f"card{CARD}", "data": f"card{CARD}"}}]},
     NEW,
 ]
 BLOCKS = [
@@ -107,6 +109,7 @@ def test_the_value_is_masked_and_nothing_else_changes(api, whole, events):
         chat({"images": [{"image_url": {"url": f"data:image/png;base64,{OPAQUE}"}}]}),
         chat({"reasoning_details": [{"type": "reasoning.encrypted", "data": OPAQUE}]}),
         chat({"extra_content": {"google": {"thought_signature": OPAQUE}}}),
+        chat({"audio": {"data": f"{'QUJD' * 19}\n{OPAQUE}\n"}}),
         chat({"a_new_file": OPAQUE * 30}),
         chat({"tool_calls": [CALL | {"index": 0, "function": {"name": "pay", "arguments": f'"{TEXT}"'}}]}),
         messages({"type": "redacted_thinking", "data": OPAQUE}),
@@ -194,3 +197,17 @@ def test_a_blank_member_is_not_a_call(message, calls):
     _, whole, events = chat({"role": "assistant"} | message)
     assert guarded_whole(OPENAI, encoded(whole)) == encoded(whole)
     assert OPENAI.read(Editing(OPENAI).all(events), stream=True)[:2] == ("4", calls)
+
+
+def test_an_unknown_string_that_is_not_continued_holds_the_stream_only_until_it_is_hurried():
+    editing = Editing(OPENAI)
+    events = [chat_chunk({"role": "assistant", "agent": "node 1381"}), chat_chunk({"thought": "So."})]
+    assert (editing.feed(*events), editing.editor.has_waiting_text()) == (b"", True)
+    assert editing.editor.hurry() == b"".join(events)
+
+
+def test_a_fragment_that_the_latest_delta_brought_is_not_let_go_in_a_hurry():
+    editing = Editing(OPENAI)
+    got = editing.feed(with_text_beside_the_delta(TEXT[:13])) + editing.editor.hurry()
+    got += editing.all([with_text_beside_the_delta(TEXT[13:]), chat_chunk({}, "stop")])
+    assert b"4539" not in got

@@ -52,6 +52,8 @@ REASONING = {"completion_tokens_details": {"reasoning_tokens": 9000}}
         ({"usage": COUNTS | {"num_cached_tokens": 30}}, "0.0023"),
         ({"usage": COUNTS | {"prompt_cache_hit_tokens": 30}}, "0.0023"),
         ({"usage": COUNTS | {"cached_tokens": 30}}, "0.0023"),
+        ({"usage": COUNTS | {"cache_read_input_tokens": 9000, "total_tokens": 9050}}, "0.095"),
+        ({"usage": COUNTS | {"cache_read_input_tokens": 30, "total_tokens": 50}}, "0.0023"),
         ({"x_groq": {"usage": COUNTS}}, "0.005"),
         ({"usage": COUNTS | {"completion_tokens_details": {"image_tokens": 8}}}, "0.0122"),
         ({"usage": COUNTS | {"prompt_tokens_details": {"image_tokens": 30}}}, "0.008"),
@@ -144,7 +146,7 @@ def test_the_callers_own_stream_options_are_not_removed(sidecar, upstream):
 def test_2048_embeddings_of_3072_dimensions_pass(sidecar, upstream, coding):
     vector = b'{"embedding":[%b0.5]}' % (b"-0.0123456," * 3071)
     body = b'{"data":[%b],"usage":{"prompt_tokens":77,"total_tokens":77}}' % b",".join([vector] * 2048)
-    sent = gzip.compress(body, 0) if coding == "gzip" else body
+    sent = gzip.compress(body, 1) if coding == "gzip" else body
     upstream.sends(sent, headers={"Content-Encoding": coding})
     answer = sidecar.post("/openai/embeddings", {"model": "small", "input": ["a"] * 2048})
     assert (answer.body == sent, sidecar.record(answer)["usage"]["input"]) == (True, 77)
@@ -194,3 +196,17 @@ def test_a_client_gets_events_while_a_call_is_held(sidecar, upstream, api, serve
     is_heard.set()
     assert b"stock" not in received
     assert api.read(received + response.read(), stream=True).calls == [("stock", {"sku": "A1"})]
+
+
+def test_geminis_total_counts_as_output_beyond_the_prompt(sidecar, upstream):
+    usage = {"promptTokenCount": 40, "candidatesTokenCount": 10, "totalTokenCount": 9050}
+    upstream.sends(json.dumps({"candidates": [], "usageMetadata": usage}).encode())
+    assert sidecar.record(sidecar.post(GEMINI.path, {"contents": []}))["usage"]["output"] == 9010
+
+
+def test_blank_members_in_a_history_are_translated(sidecar, upstream):
+    blank = {"name": "", "input": ""}
+    call = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": "{}"}, "custom": blank}
+    turn = {"role": "assistant", "tool_calls": [call], "function_call": {"name": "", "arguments": ""}}
+    messages = [*OPENAI.question("Hi"), turn, {"role": "tool", "tool_call_id": "c1", "content": "3"}]
+    assert sidecar.post(CHAT, prompt(model="claude", messages=messages)).status == 200

@@ -116,10 +116,10 @@ def test_thinking_that_starts_with_its_signature_is_sealed_too(sidecar, upstream
     )
 
 
-@pytest.mark.parametrize("key", ["signature", "encrypted_content"])
+@pytest.mark.parametrize("key", ["signature", "encrypted_content", "unsigned"])
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_compaction_summary_is_masked_and_restored(sidecar, upstream, key, stream):
-    summary = {"type": "compaction", "content": THOUGHT, key: "c2lnbmVk"}
+    summary = {"type": "compaction", "content": THOUGHT} | ({} if key == "unsigned" else {key: "c2lnbmVk"})
     if stream:
         opening = summary | {"content": None} if key == "signature" else {"type": "compaction"}
         delta = {
@@ -167,7 +167,8 @@ def test_an_aggregators_signed_reasoning(sidecar, upstream, name, entry, key, re
     assert upstream.received[-1].json["messages"][0][name] == [signed]
 
 
-def test_a_signed_item_of_responses(sidecar, upstream):
+def test_a_signed_item_of_responses(start, upstream):
+    sidecar = start(base_configuration(upstream.url, redaction={"to_upstream": ["card"]}))
     item = {
         "type": "reasoning",
         "content": [{"type": "reasoning_text", "text": THOUGHT}],
@@ -177,3 +178,30 @@ def test_a_signed_item_of_responses(sidecar, upstream):
     output = sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi"}).json["output"]
     sidecar.post(RESPONSES.path, {"model": "small", "input": output})
     assert (output[0]["content"][0]["text"], upstream.received[-1].json["input"]) == (MASKED, [item])
+
+
+def test_a_seal_is_not_opened_for_another_upstream(start, provider):
+    other = {"kind": "anthropic", "url": provider.url, "barred": ["card"]}
+    sidecar = start(base_configuration(provider.url, upstreams={"other": other}))
+    assert sidecar.post("/other/v1/messages", prompt(messages=history_from(sidecar)), MEI).status == 200
+    assert provider.received[-1].json["messages"][1]["content"] == [DONE]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_paused_hosted_call_is_resumed_with_its_real_input(sidecar, upstream, stream):
+    call = {
+        "type": "server_tool_use",
+        "id": f"srv_{stream}",
+        "name": "web_search",
+        "input": {"query": THOUGHT},
+    }
+    if stream:
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call["input"], ensure_ascii=False)}
+        upstream.streams([message_start(), *block(0, call | {"input": {}}, delta), *stop("pause_turn")])
+        content = accumulated(sidecar.post(MESSAGES, prompt(stream=True), MEI).body).to_dict()["content"]
+    else:
+        upstream.sends(json.dumps({"content": [call], "stop_reason": "pause_turn"}).encode())
+        content = sidecar.post(MESSAGES, prompt(), MEI).json["content"]
+    for headers, query in [(MEI, THOUGHT), ({"X-Sidegate-User": "bo"}, MASKED)]:
+        sidecar.post(MESSAGES, prompt(messages=[{"role": "assistant", "content": content}]), headers)
+        assert upstream.received[-1].json["messages"][0]["content"][0]["input"] == {"query": query}

@@ -48,6 +48,12 @@ class Guard:
     def mask_data(self, value, path):
         return answers.data(self.editor, value)
 
+    def for_errors(self):
+        return self
+
+    def remember_input(self, call_id, original):
+        pass
+
     async def encrypted(self, originals):
         return base64.b64encode(json_text.dump(originals)).decode()
 

@@ -39,6 +39,12 @@ class Rehearsal:
         self._data.append(value)
         return value
 
+    def for_errors(self) -> "Rehearsal":
+        return self
+
+    def remember_input(self, call_id: str, original: JsonObject) -> None:
+        pass
+
     async def encrypted(self, originals: JsonObject) -> str:
         raise AssertionError("nothing was masked, so nothing is sealed")
 

@@ -1,4 +1,4 @@
-"""Encrypts the originals of signed texts that were masked, so that only the same caller can return them."""
+"""Keeps the originals of what was masked and must go back unchanged, for one caller and one upstream."""
 
 import base64
 import hmac
@@ -25,11 +25,25 @@ async def encrypted(call: Call, originals: JsonObject) -> str:
     return base64.b64encode(cipher.encrypt(json_text.dump(originals), None)).decode()
 
 
+def remember_input(call: Call, call_id: str, original: JsonObject) -> None:
+    """A hosted call has no signature to carry a seal, so its input is kept in memory."""
+    call.runtime.reasoning.remember_input(_scope(call), call_id, original)
+
+
 async def restore(call: Call, model: ModelExchange) -> bool:
-    """Opens the seals in the request's history, and returns whether there was one."""
-    if _SEAL_PREFIX not in model.source:
-        return False
-    return model.format.unseal(model.body, partial(_decrypted, await _cipher(call)), model.dropped)
+    """Puts the originals back into the request's history, and returns whether there was one."""
+    changed = False
+    if model.request.history.calls and call.runtime.reasoning.has_inputs:
+        changed = model.format.restore_inputs(
+            model.body, partial(call.runtime.reasoning.input_of, _scope(call))
+        )
+    if _SEAL_PREFIX in model.source:
+        changed |= model.format.unseal(model.body, partial(_decrypted, await _cipher(call)), model.dropped)
+    return changed
+
+
+def _scope(call: Call) -> str:
+    return f"{caller_digest(call)} {call.upstream.name}"
 
 
 def _decrypted(cipher: "AESSIV", seal: str) -> JsonObject | None:
@@ -49,4 +63,4 @@ async def _cipher(call: Call) -> "AESSIV":
     if provider_key and len(provider_key) < _SHORTEST_PROVIDER_KEY:
         provider_key = None
     secret = await call.protection.secret(provider_key)
-    return AESSIV(hmac.digest(secret, f"seal {caller_digest(call)}".encode(), "sha512"))
+    return AESSIV(hmac.digest(secret, f"seal {_scope(call)}".encode(), "sha512"))
