@@ -124,7 +124,7 @@ def _labelled_by(topic: Topic, before: str, token: re.Match[str]) -> Label:
 
 def hint(*topics: Topic) -> str:
     """Returns an RE2 pattern that is found wherever a word of these topics is, also in escaped JSON."""
-    words = vocabulary.words_of(*topics)
+    words = sorted(vocabulary.words_of(*topics))  # RE2 shares the starts of neighbours only.
     long = [re.sub("[ .]", "(?:[ ._-]|%20)?", each) for each in words if len(each) > 4 or not each.isascii()]
     short = [each for each in words if len(each) <= 4 and each.isascii()]
     anywhere = f"(?i:{'|'.join(long)})"
@@ -133,4 +133,4 @@ def hint(*topics: Topic) -> str:
     return f"(?:{'|'.join([anywhere, at_a_word, *in_camel_case])})"
 
 
-_personal_word_in = linear.finder_of(hint(*sorted(PERSONAL, key=str)))
+_personal_word_in = linear.finder_of(hint(*PERSONAL))

@@ -6,7 +6,7 @@ libraries are imported at the first number that needs them: many sidecars never 
 
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple
 
 from proxy.redaction import identity_numbers, labels, linear, loose_labels, phones
@@ -97,40 +97,46 @@ _SHAPES = (
     _shape("phone", r"(?:\((?=\d{1,5}\)))?\d(?:(?:[ .-]| ?\(|\)[ -]?)?\d){6,13}", phones.national),
 )
 
-# A hint is found wherever a shape gives a value. Dates, timestamps and short ids match none.
+# These are found wherever a value needs no label or cue. Dates, timestamps and short ids match none.
 UNLABELLED_HINTS = (
     rf"\d{_MORE}{{13}}|\+\d{_MORE}{{6}}|\d{{3}}[{_GAP}]{{1,2}}\d{{2,3}}[{_GAP}]?\d{{4}}",
     rf"(?:\A|\D|%2\d)(?:4{_MORE}{{12}}|0[1-9]{_MORE}{{8}}|(?:86)?1[3-9]\d{_MORE}{{8}}(?:\D|$))",
 )
-_LABELLED_HINTS = (
-    *phones.hints(_MORE),
-    rf"{labels.hint(Topic.SSN)}(?s:.*)\d{_MORE}{{8}}",
-    rf"{labels.hint(Topic.CARD)}(?s:.*)\d{_MORE}{{11}}",
-    rf"\d{_MORE}{{11}}{identity_numbers.CARD_AFTER}",
-)
-_LOOSE_HINT = rf"{loose_labels.HINT}(?:\D*\d{_MORE}{{6}}|(?s:.*)\d{_MORE}{{8}})"
 DIGITS_HINT = rf"\d{_MORE}{{6}}"
-"""The hint for a part of a long text, whose labels may be in an earlier part."""
+"""Found in every value, and in many other numbers."""
+_NINE_DIGITS = rf"\d{_MORE}{{8}}"
+_CUE_HINTS = (phones.cue_hint(DIGITS_HINT), rf"\d{_MORE}{{11}}{identity_numbers.CARD_AFTER}")
+# In one pattern with the other hints, these would need more states than RE2 keeps, and run 30 times slower.
+_LABELLED_HINT = (
+    rf"{labels.hint(*PERSONAL)}(?s:.*?){_NINE_DIGITS}|{labels.hint(Topic.PHONE)}(?s:.*?){DIGITS_HINT}"
+    rf"|{labels.hint(Topic.CONTACT, Topic.CALL)}\D*{DIGITS_HINT}"
+)
+_LOOSE_HINT = rf"{loose_labels.HINT}(?:\D*{DIGITS_HINT}|(?s:.*?){_NINE_DIGITS})"
+_finder_of = cache(linear.finder_of)
 
 
 class Numbers:
     kinds = NUMBER_KINDS
+    hint = DIGITS_HINT
+    unlabelled_hint = "|".join([*UNLABELLED_HINTS, *_CUE_HINTS])
+    """Found wherever a value is, unless `may_hold_a_labelled_value` says so."""
 
     def __init__(self, *, is_wary: bool = False) -> None:
         """With `is_wary`, nothing counts against a value: no other label, no code and no unit."""
         self._is_wary = is_wary
-        self.hint = "|".join([*UNLABELLED_HINTS, *_LABELLED_HINTS, *[_LOOSE_HINT] * is_wary])
 
-    @cached_property
-    def _hint_in(self) -> Callable[[bytes], bool]:
-        return linear.finder_of(self.hint)
+    def may_hold_a_labelled_value(self, raw: bytes) -> bool:
+        return _finder_of(_LABELLED_HINT)(raw) or (self._is_wary and _finder_of(_LOOSE_HINT)(raw))
+
+    def _may_hold(self, raw: bytes) -> bool:
+        return _finder_of(self.unlabelled_hint)(raw) or self.may_hold_a_labelled_value(raw)
 
     def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - LOOK_AHEAD)
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
         spans: list[Span] = []
-        if len(text) - position > _LONG and not self._hint_in(linear.utf8(label + text)):
+        if len(text) - position > _LONG and not self._may_hold(linear.utf8(label + text)):
             return spans, len(text) if is_whole else self.skip(text, b"", position)
         source = None
         while candidate := _CANDIDATE.search(text, position):

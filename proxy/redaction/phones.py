@@ -67,15 +67,10 @@ _SERVICE = re.compile(
 )
 
 
-def hints(digits: str) -> list[str]:
-    """Returns RE2 patterns for the numbers that need a label or a cue. `digits` matches one more digit."""
-    seven, gap = rf"\d{digits}{{6}}", r"(?:[^0-9A-Za-z]|\\[bfnrt])*"
-    return [
-        rf"{labels.hint(Topic.PHONE)}(?s:.*){seven}",
-        rf"{labels.hint(Topic.CONTACT, Topic.CALL)}(?:\D*{seven}|(?s:.*){seven}{digits}{{2}})",
-        _CUE.replace(r"\b", "") + gap + seven,
-        seven + _CUE_AFTER,
-    ]
+def cue_hint(digits: str) -> str:
+    """Returns an RE2 pattern for a number with a cue before or after it. `digits` matches the number."""
+    before = _CUE.replace(r"\b", "")
+    return rf"{before}(?:[^0-9A-Za-z]|\\[bfnrt])*{digits}|{digits}{_CUE_AFTER}"
 
 
 def is_a_service(written: str) -> bool:

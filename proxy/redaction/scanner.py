@@ -5,7 +5,7 @@ from functools import cached_property
 
 from proxy.redaction import folding, linear, tokens
 from proxy.redaction.kinds import FAR_BEHIND, LOOK_BEHIND, Detector, Span, merged
-from proxy.redaction.numbers import DIGITS_HINT, Numbers
+from proxy.redaction.numbers import Numbers
 
 BUILT_IN: tuple[Detector, ...] = (Numbers(), *tokens.DETECTORS)
 _WARY_NUMBERS = Numbers(is_wary=True)
@@ -32,12 +32,6 @@ def _bare(value: str) -> str:
     return value.casefold().replace(" ", "").replace("-", "")
 
 
-def _hint_in_a_slice(detector: Detector) -> str:
-    if detector not in _OURS:
-        return linear.IN_EVERY_TEXT
-    return DIGITS_HINT if isinstance(detector, Numbers) else detector.hint
-
-
 class Scanner:
     def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowed | None = None) -> None:
         self.detectors = detectors
@@ -53,11 +47,33 @@ class Scanner:
 
     @cached_property
     def _search(self) -> _Search:
-        return linear.finder_of(self.hint)
+        return self.prefilter()
+
+    def prefilter(self, *other_hints: str) -> Callable[[bytes], bool]:
+        """Returns a quick test that passes all UTF-8 with a value or one of `other_hints`, and little else.
+
+        It takes one pass over the text, and a second for labels if the text has a long number.
+        """
+        disguise = folding.DISGUISE if self.reads_json_as_it_came else folding.ANY_FOLDING
+        hints = (each.unlabelled_hint if isinstance(each, Numbers) else each.hint for each in self.detectors)
+        enough = linear.any_of([disguise, *hints, *other_hints])
+        numbers = next((each for each in self.detectors if isinstance(each, Numbers)), None)
+        if numbers is None:
+            return linear.finder_of(enough)
+        if (
+            not self.reads_json_as_it_came
+        ):  # A set of patterns may not compile with a long list of words in it.
+            is_in = linear.finder_of(enough)
+            return lambda raw: is_in(raw) or numbers.may_hold_a_labelled_value(raw)
+        found_in = linear.Several([enough, numbers.hint]).found_in
+        return lambda raw: (
+            0 in (found := found_in(raw)) or (1 in found and numbers.may_hold_a_labelled_value(raw))
+        )
 
     @cached_property
     def _hints(self) -> linear.Several:
-        return linear.Several([*map(_hint_in_a_slice, self.detectors), folding.DISGUISE])
+        hints = [each.hint if each in _OURS else linear.IN_EVERY_TEXT for each in self.detectors]
+        return linear.Several([*hints, folding.DISGUISE])
 
     def narrowed(self, kinds: Collection[str]) -> "Scanner":
         """It may still find other kinds, which one of its detectors finds too."""
