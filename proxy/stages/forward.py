@@ -12,7 +12,7 @@ from proxy.call import Call, ModelExchange
 from proxy.config.schema import Timeouts
 from proxy.stages import spans
 from proxy.stages.tools import stored
-from proxy.stages.tools.invoke import invoke
+from proxy.stages.tools.invoke import effect_of, invoke
 from proxy.transport import credentials
 from proxy.transport.headers import forget_old_body
 from proxy.transport.target import Target
@@ -90,7 +90,7 @@ async def _send(call: Call, method: str, below: Target, body: bytes) -> Exchange
         call.is_sent = False
 
     send = partial(_send_to, call, method, body, timeouts)
-    return await upstream.link.deliver(method, target, send, turned_back, is_write=not call.may_be_repeated)
+    return await upstream.link.deliver(method, target, send, turned_back, effect=effect_of(call))
 
 
 async def _send_to(call: Call, method: str, body: bytes, timeouts: Timeouts, target: str) -> Exchange:

@@ -67,7 +67,7 @@ class Link:
         send: Callable[[str], Awaitable[Exchange]],
         turned_back: Callable[[], None],
         *,
-        is_write: bool,
+        effect: redirects.Effect,
     ) -> Exchange:
         """Returns the answer to `send(target)`, after following an MCP server's redirects.
 
@@ -82,7 +82,7 @@ class Link:
                 return answer
             answer.close()
             after = self.redirects.target_after(target, answer.headers.get("Location"))
-            self.redirects.require_not_run(answer.status, method, target, after, is_write=is_write)
+            self.redirects.require_not_run(answer.status, method, target, after, effect=effect)
             turned_back()
             if after is None:
                 raise UpstreamError("redirected outside its own origin; set its `url` to the final address")
@@ -105,10 +105,12 @@ class Link:
         body: bytes,
         limit: int,
         note_sent: Callable[[bool], None] | None = None,
+        effect: redirects.Effect = "none",
     ) -> Result:
         """Sends a request of Sidegate's own, and returns the whole answer, decoded.
 
-        Give `note_sent` for a request that runs an action. It is told whether the action may have happened.
+        Give `note_sent` and `effect` for a request that runs an action. `note_sent` is told whether the
+        action may have happened.
         """
         note = note_sent or (lambda _: None)
 
@@ -123,7 +125,7 @@ class Link:
                 raise
             return exchange
 
-        answer = await self.deliver(method, target, send, lambda: note(False), is_write=bool(note_sent))
+        answer = await self.deliver(method, target, send, lambda: note(False), effect=effect)
         with closing(answer):
             encoded = await answer.read_all(limit)
         decoded = content_coding.decode(encoded, answer.headers.get("Content-Encoding", ""), limit)

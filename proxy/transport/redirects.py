@@ -4,6 +4,7 @@ A redirect supplies only a path and a query. The request goes to the configured 
 same method and body, so credentials cannot reach another host.
 """
 
+from typing import Literal
 from urllib.parse import unquote
 
 from yarl import URL
@@ -15,6 +16,9 @@ MAX_REDIRECTS = 5
 _MAY_FOLLOW_AN_ACTION = (302, 303)
 """A server may send these after it has acted on a POST, to point at the outcome."""
 _MAX_REMEMBERED = 64
+
+Effect = Literal["none", "idempotent", "write"]
+"""What a request runs: no tool, a tool that may run again, or something that must run only once."""
 
 
 class Redirects:
@@ -54,18 +58,19 @@ class Redirects:
         return other + mark + query if asked and unquote(asked) == unquote(other) else None
 
     def require_not_run(
-        self, status: int, method: str, target: str, after: str | None, *, is_write: bool
+        self, status: int, method: str, target: str, after: str | None, *, effect: Effect
     ) -> None:
         """Raises `UpstreamError` if the server may have run a write before it redirected it.
 
-        An ambiguous status is trusted only if a request that runs nothing got the same redirect.
+        An ambiguous status is trusted only if a request that runs no tool got the same redirect. The
+        query must be the same too, since it may name the job that the request started.
         """
         if status not in _MAY_FOLLOW_AN_ACTION:
             return
-        move = (method, target.partition("?")[0], (after or "").partition("?")[0])
-        if is_write and move not in self._seen_on_reads:
+        move = (method, target, after or "")
+        if effect == "write" and move not in self._seen_on_reads:
             raise UpstreamError(f"answered {status}, a redirect that can come after a call has run")
-        if after and not is_write:
+        if after and effect == "none":
             if len(self._seen_on_reads) >= _MAX_REMEMBERED:
                 self._seen_on_reads.clear()
             self._seen_on_reads.add(move)

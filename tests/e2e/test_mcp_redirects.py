@@ -25,7 +25,7 @@ def notes():
 def configuration(url, notes):
     return doors.tools_configuration(
         url,
-        {"send": {}},
+        {"send": {}, "look": {"permission": "read_only", "idempotent": True}},
         upstreams={
             "notes": {"kind": "mcp", "url": notes.url},
             "files": {"auth": {"type": "hmac", "secret": SECRET, "header": "X-Signature"}},
@@ -97,6 +97,30 @@ def test_a_write_that_may_have_run_before_its_redirect_is_not_sent_again(sidecar
     served = redirect(upstream, status, "/receipt", only_calls=True)
     ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
     assert (ending.code, served, len(doors.executions(upstream))) == ("OUTCOME_UNKNOWN", [], 1)
+
+
+@each_door
+def test_a_redirect_that_a_tool_got_does_not_let_a_write_be_sent_again(sidecar, upstream, door):
+    headers = {"X-Sidegate-User": doors.someone()}
+    served = redirect(upstream, 303, "/outcome", only_calls=True)
+    assert doors.Door("/files", "files").call(sidecar, "look", {}, headers).data == {"sent": 1}
+    assert (door.call(sidecar, "send", {}, headers).code, len(served)) == ("OUTCOME_UNKNOWN", 1)
+
+
+@each_door
+def test_a_redirect_to_a_job_of_its_own_is_not_that_of_a_list(sidecar, upstream, door):
+    """Some hosts answer any slow request with 303, and its own path with the job in the query."""
+    redirect(upstream, 303, "/mcp?job=1")
+    assert doors.rpc(sidecar, "/files", "tools/list").status == 200
+    served = redirect(upstream, 303, "/mcp?job=2", only_calls=True)
+    ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    assert (ending.code, served) == ("OUTCOME_UNKNOWN", [])
+
+
+@each_door
+def test_an_idempotent_tool_follows_a_redirect_that_no_list_got(sidecar, upstream, door):
+    redirect(upstream, 302, f"/{doors.someone()}", only_calls=True)
+    assert door.call(sidecar, "look", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
 
 
 @each_door

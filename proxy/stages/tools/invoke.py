@@ -15,6 +15,7 @@ from proxy.runtime import Upstream
 from proxy.stages.tools import built_in, stored
 from proxy.tools.snapshot import fingerprint
 from proxy.transport import credentials
+from proxy.transport.redirects import Effect
 from proxy.transport.upstream_side import UpstreamError
 
 _JSON = [("Content-Type", "application/json")]
@@ -36,6 +37,7 @@ class Courier:
             self.headers |= {"X-Sidegate-Scope": self.scope, "X-Sidegate-Own-Client": "1"}
             if call.use and call.use.tool.settings.permission == "read_only":
                 self.headers["X-Sidegate-Read-Only"] = "1"
+        self._effect = effect_of(call)
         self._is_armed = False
         self.has_sent = False
 
@@ -53,11 +55,18 @@ class Courier:
     async def _exchange(self, method: str, target: str, given: dict[str, str], body: bytes) -> Result:
         headers = CIMultiDict(self.headers | given)
         credentials.swap(headers, self._keys, self._settings, None, is_azure=False)
-        note_sent = self._note_sent if self._is_armed else None
-        return await self._link.fetch(self._settings, method, target, headers, body, self._limit, note_sent)
+        fetch = partial(self._link.fetch, self._settings, method, target, headers, body, self._limit)
+        return await (fetch(self._note_sent, self._effect) if self._is_armed else fetch())
 
     def _note_sent(self, may_have_run: bool) -> None:
         self.has_sent = may_have_run
+
+
+def effect_of(call: Call) -> Effect:
+    """Returns what the call runs at its upstream, which decides whether it may follow a redirect."""
+    if not call.may_be_repeated:
+        return "write"
+    return "idempotent" if call.use else "none"
 
 
 def release_processes(call: Call, stated_session: str | None = None) -> None:
