@@ -32,6 +32,7 @@ _BY_DECLARATION: dict[Display, re.Pattern[str]] = {
     "spread": re.compile(r"display:(?:inline-)?(?:flex|grid)"),
     "unseen": re.compile(r"display:none|visibility:hidden"),
 }
+_SIZE_OR_PLACE = re.compile(r"font(-size)?|vertical-align|position|top|transform|(margin|padding).*")
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 
 
@@ -61,8 +62,22 @@ def _rules(page: BeautifulSoup) -> Iterator[tuple[str, set[Display]]]:
 
 
 def _declared(declarations: str) -> set[Display]:
-    compact = "".join(declarations.lower().split())
-    return {display for display, pattern in _BY_DECLARATION.items() if pattern.search(compact)}
+    applied = [f"{name}:{value}" for name, value in _properties(declarations).items()]
+    return {display for display, pattern in _BY_DECLARATION.items() if any(map(pattern.match, applied))}
+
+
+def _properties(declarations: str) -> dict[str, str]:
+    """Returns each property with the value that wins: the last, or the last important one."""
+    compact = "".join(_COMMENT.sub("", declarations).lower().split()).split(";")
+    in_order = sorted(compact, key=lambda each: each.endswith("!important"))
+    return {name: value for name, _, value in (each.partition(":") for each in in_order)}
+
+
+def size_and_place(element: Tag) -> list[str]:
+    """Returns the element's classes, and what its own style says of its size and place."""
+    properties = _properties(str(element.get("style", "")))
+    own = [f"{name}:{value}" for name, value in properties.items() if _SIZE_OR_PLACE.fullmatch(name)]
+    return sorted([*element.get_attribute_list("class"), *own])
 
 
 def _own(element: Tag) -> set[Display]:

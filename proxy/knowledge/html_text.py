@@ -9,7 +9,7 @@ from bs4.element import NavigableString, PageElement
 from markdownify import MarkdownConverter
 
 from proxy.knowledge import notation
-from proxy.knowledge.html_styles import Display, displays_in
+from proxy.knowledge.html_styles import Display, displays_in, size_and_place
 
 
 def _names(text: str) -> frozenset[str]:
@@ -211,15 +211,10 @@ def _are_apart(last: str, edges: list[Tag], first: str) -> bool:
     if sum(each.name in _SIDE_BY_SIDE for each in edges) > 1:
         return True
     # Digits in different styles are different numbers, as the 49 and the 99 of a price are.
-    styles = [
-        str((each.get("class"), each.get("style")))
-        for each in edges
-        if each.has_attr("class") or each.has_attr("style")
-    ]
-    is_restyled = any(styles.count(each) % 2 for each in styles) or any(
-        each.name == "small" for each in edges
-    )
-    return is_restyled and last.isdecimal() and first.isdecimal()
+    if not (last.isdecimal() and first.isdecimal()):
+        return False
+    styles = list(filter(None, map(size_and_place, edges)))
+    return any(styles.count(each) % 2 for each in styles) or any(each.name == "small" for each in edges)
 
 
 def _repeat_spanning_cells(table: Tag) -> None:
