@@ -22,14 +22,23 @@ def gather(
     properties: JsonObject,
     body_name: str | None = None,
     definitions: JsonObject | None = None,
+    *,
+    form_may_be_in_query: bool = False,
 ) -> JsonObject:
-    """`texts` come from the path and the headers. The schema's `properties` and `$defs` give them types."""
+    """`texts` come from the path and the headers. The schema's `properties` and `$defs` give them types.
+
+    With `form_may_be_in_query` and no body, the query's fields that only the body declares are read as its.
+    """
     arguments = {name: typed(text, properties.get(name)) for name, text in texts.items()}
     inside = _properties_of(properties.get(body_name), definitions or {}) if body_name else properties
     content = read_body(body, content_type, inside, definitions)
     if not isinstance(content, dict) or (body_name and body):
         content = {body_name or "body": content}
-    for source in (read_form(query, properties, definitions), content):
+    moved = inside.keys() - properties.keys() if form_may_be_in_query and not body else set()
+    in_query = read_form(query, properties | {name: inside[name] for name in moved}, definitions)
+    if body_name and (form := {name: in_query.pop(name) for name in list(in_query) if name in moved}):
+        content = {body_name: form}
+    for source in (in_query, content):
         for name, value in source.items():
             if name in arguments and spelling(arguments[name]) != spelling(value):
                 raise Malformed(f"the path, query and body disagree on the argument {quote(name)}")

@@ -17,6 +17,8 @@ ORDER = {"schema": record(items=ITEMS, expand=TEXTS), "encoding": {"items": DEEP
 PATHS = {f"/orders{n}": {"post": {"requestBody": {"content": {FORM: ORDER}}}} for n in range(20)}
 SINCE = parameter("created", schema={"anyOf": [record(gt={"type": "integer"}), {"type": "integer"}]}, **DEEP)
 PATHS["/compare/{base}...{head}"] = {"get": {"operationId": "compare", "parameters": [SINCE]}}
+CANCEL = {"schema": record(count=COUNT, expand=TEXTS), "encoding": {"expand": DEEP}}
+PATHS["/plans/{id}"] = {"delete": {"operationId": "cancel", "requestBody": {"content": {FORM: CANCEL}}}}
 ARGUMENTS = {"items": [{"price": "p1", "count": 2}, {"price": "p2"}], "expand": ["customer"]}
 SENT = "items[0][price]=p1&items[0][count]=2&items[1][price]=p2&expand[]=customer"
 
@@ -66,3 +68,14 @@ def test_a_split_segment_has_one_reading_at_each_door(sidecar, upstream):
     sidecar.get("/shop/compare/v1.0...v2.0?created[gt]=5")
     sidecar.post("/tools/shop.compare", {"base": "v1.0", "head": "v2.0", "created": {"gt": 5}})
     assert [unquote(each.target) for each in upstream.received] == ["/compare/v1.0...v2.0?created[gt]=5"] * 2
+
+
+def test_the_form_of_a_delete_may_come_in_the_query_as_stripes_sdk_sends_it(sidecar, upstream):
+    target = "/plans/p1?count=2&expand[0]=customer"
+    assert (sidecar.call("DELETE", f"/shop{target}").status, upstream.only.target) == (200, target)
+    refused = sidecar.call("DELETE", "/shop/plans/p1?count=900")
+    assert (refused.code, "body.count" in refused.error["message"]) == ("INVALID_ARGUMENTS", True)
+    for query in ("other=1", "_method=POST", "count=2&body[count]=3", "body[count]=3&expand[]=a"):
+        assert sidecar.call("DELETE", f"/shop/plans/p1?{query}").status in (400, 422)
+    both = sidecar.call("DELETE", "/shop/plans/p1?count=900", b"count=2", {"Content-Type": FORM})
+    assert (both.code, len(upstream.received)) == ("INVALID_ARGUMENTS", 1)

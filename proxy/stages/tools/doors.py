@@ -36,6 +36,8 @@ def at_mount(call: Call, tool: Tool, path_values: dict[str, str], body: bytes) -
         tool.properties,
         tool.settings.body,
         tool.parameters.get("$defs"),
+        # Few clients give a DELETE a body. Stripe's SDKs use the query, where its document says form.
+        form_may_be_in_query=call.method == "DELETE" and tool.settings.encoding == "form",
     )
     begin(call, use)
 
