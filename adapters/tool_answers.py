@@ -160,16 +160,17 @@ def read_mcp(reply: JsonObject) -> Reading:
     blocks = json_text.objects_at(result, "content")
     texts = [json_text.text_at(block, "text") for block in blocks if block.get("type") == "text"]
     if result.get("isError"):
-        return Reading(failure="\n".join(texts), blocks=[each for each in blocks if not _is_bare_text(each)])
+        failure = "\n".join(texts)
+        is_cut = len(failure) > MAX_MESSAGE_LENGTH
+        return Reading(failure=failure, blocks=[each for each in blocks if is_cut or not _is_bare_text(each)])
     if (structured := result.get("structuredContent")) is not None:
         return Reading(structured, blocks=blocks, is_structured=True)
     if len(texts) != len(blocks):
         return Reading(blocks, is_blocks=True)
     values = [parsed(text) if text.lstrip()[:1] in ("{", "[") else text for text in texts]
-    is_data = len(values) == 1 or not any(isinstance(each, str) for each in values)
     return Reading(
         values[0] if len(values) == 1 else values,
-        blocks=() if is_data and all(map(_is_bare_text, blocks)) else blocks,
+        blocks=() if all(map(_is_bare_text, blocks)) else blocks,
     )
 
 

@@ -116,7 +116,8 @@ def test_every_block_arrives_in_order_and_masked_where_that_is_set(plain, maskin
             {"result": [1, 2]},
             [],
         ),
-        ({"content": [text("one"), text("two")]}, ["one", "two"], [text("one"), text("two")]),
+        ({"content": [text("one"), text("two")]}, ["one", "two"], []),
+        ({"content": [text("Log. " * 300)], "isError": True}, None, [text("Log. " * 300)]),
         ({"content": EVERY_TYPE[:1]}, f"Call {MASKED}.", masked(EVERY_TYPE[:1])),
         (
             {"content": [text('{"n": 1}'), text("Found one."), *EVERY_TYPE], "structuredContent": {"n": 1}},
@@ -138,8 +139,30 @@ def test_bytes_are_masked_if_they_are_text_and_withheld_if_they_cannot_be_read(m
     for extra in ({}, {"structuredContent": {"n": 1}}):
         blocks, _ = call(masking, {"content": [blob(f"Phone: {PHONE}".encode(), "text/csv")]} | extra)
         assert blocks[-1] == blob(f"Phone: {MASKED}".encode(), "text/csv")
-        blocks, envelope = call(masking, {"content": [blob(b"PK\0\xff", "application/zip")]} | extra)
-        assert (len(blocks), envelope["error"]["code"]) == (1, "UPSTREAM_FAILED")
+    blocks, envelope = call(masking, {"content": [blob(b"PK\0\xff", "application/zip")]})
+    assert (len(blocks), envelope["error"]["code"]) == (1, "UPSTREAM_FAILED")
+
+
+def test_a_file_that_cannot_be_masked_does_not_cost_the_data_or_the_error_beside_it(masking):
+    content = [resource(mimeType="application/zip", blob=encoded(b"PK\0\xff")), IMAGE]
+    following = [text("Sidegate withheld a block of this result, since it cannot be masked."), IMAGE]
+    blocks, envelope = call(masking, {"content": content, "structuredContent": {"n": 1}})
+    assert (envelope["data"], blocks[1:]) == ({"n": 1}, following)
+    blocks, envelope = call(masking, {"content": content, "isError": True})
+    assert (envelope["error"]["code"], blocks[1:]) == ("TOOL_FAILED", following)
+
+
+def test_the_tool_api_and_an_approval_keep_the_blocks_beside_structured_content(masking):
+    user = doors.someone()
+    headers = {"X-Sidegate-User": user}
+    given = {"result": {"content": [text('{"n": 1}'), *EVERY_TYPE], "structuredContent": {"n": 1}}}
+    wanted = {"status": "ok", "data": {"n": 1}, "error": None, "content": masked(EVERY_TYPE)}
+    assert masking.post("/tools/media.echo", given, headers).json == wanted
+    masking.post("/tools/media.held", given, headers)
+    approval = doors.pending(masking, user)["id"]
+    doors.decide(masking, approval)
+    eventually(lambda: masking.get(f"/approvals/{approval}", headers).json["status"] == "ok")
+    assert masking.get(f"/approvals/{approval}", headers).json == wanted
 
 
 def test_protected_fields_leave_the_blocks_too(plain):

@@ -12,6 +12,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters import dialect, tool_answers
 from adapters.connectors.contract import Result
+from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.mcp import content
 from adapters.tool_answers import Reading
@@ -29,6 +30,7 @@ from proxy.tools import paging
 from proxy.tools.snapshot import Snapshot, pack_result
 
 PAGES_KEPT_FOR = 1800.0
+_WITHHELD = "Sidegate withheld a block of this result, since it cannot be masked."
 
 
 async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
@@ -62,6 +64,8 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
             blocks = _on_this_page(use, reading, page if name else None)
             mcp.blocks = await _guarded(call, guard, blocks, len(result.body))
     envelope = dialect.success(data)
+    if not call.mcp and reading.is_structured and (blocks := _on_this_page(use, reading, None)):
+        envelope["content"] = await _guarded(call, guard, blocks, len(result.body))
     if call.judged and call.judged.said.unconfirmed:
         envelope["unconfirmed"] = True
     if page and name:
@@ -81,8 +85,16 @@ async def _guarded(
 ) -> Sequence[JsonObject]:
     if not (blocks and call.guards_results):
         return blocks
-    guarded: list[JsonObject] = await beside_the_loop(size, partial(guard.message, list(blocks)))
-    return guarded
+    return await beside_the_loop(size, lambda: [_masked_or_withheld(guard, each) for each in blocks])
+
+
+def _masked_or_withheld(guard: ResultGuard, block: JsonObject) -> JsonObject:
+    """Returns the masked block, or a notice in its place, so that the rest of the result still arrives."""
+    try:
+        masked: JsonObject = guard.message(block)
+    except Malformed:
+        return {"type": "text", "text": _WITHHELD}
+    return masked
 
 
 def _on_this_page(use: ToolUse, reading: Reading, page: paging.Page | None) -> Sequence[JsonObject]:
