@@ -9,7 +9,7 @@ from adapters import json_text
 from proxy.config.protection import Redaction, Screening
 from proxy.config.schema import Config
 from proxy.identity.caller import User
-from proxy.redaction import injection, linear, patterns
+from proxy.redaction import injection, patterns
 from proxy.redaction.kinds import Detector
 from proxy.redaction.scanner import BUILT_IN, Allowed, Scanner
 from proxy.redaction.scrubber import Scrubber
@@ -90,8 +90,8 @@ class Protection:
         outage = config.state.outage.taint
         self.refuses_unknown_taint = self.relies_on_taint if outage is None else outage == "refuse"
         is_plain = self.scanner.reads_json_as_it_came and not self.analyzer
-        hints = [self.scanner.hint, injection.HINT] if self.flags else [self.scanner.hint]
-        self._hint = linear.finder_of(linear.any_of(hints)) if is_plain else None
+        hints = [injection.HINT] if self.flags else []
+        self._hint = self.scanner.prefilter(*hints) if is_plain else None
 
     def may_find_anything_in(self, json: bytes) -> bool:
         """One pass over the bytes clears most requests."""
