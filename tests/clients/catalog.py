@@ -70,7 +70,7 @@ class Aider(Client):
     def start(self, setting):
         model, variable, path = {
             "openai": ("openai/gpt-4.1", "OPENAI_API_BASE", "/v1"),
-            "anthropic": ("anthropic/claude-sonnet-4-5", "ANTHROPIC_API_BASE", ""),
+            "anthropic": ("anthropic/claude-sonnet-4-5", "ANTHROPIC_BASE_URL", ""),
             "gemini": ("gemini/gemini-2.5-pro", "GEMINI_API_BASE", "/v1beta"),
         }[self.provider]
         flags = "--edit-format whole --yes-always --no-git --no-pretty --no-check-update --no-analytics"
@@ -98,15 +98,15 @@ class Aider(Client):
 
 @dataclass
 class Codex(Client):
-    idle_timeout: float | None = None
+    own_provider: str | None = None
+    """Settings, in TOML, for a provider in place of the built-in one, which cannot be changed."""
 
     def start(self, setting):
         # The namespace confines it, and its own sandbox cannot be nested there on every system.
         command = ["codex", "exec", "--dangerously-bypass-approvals-and-sandbox", "--json"]
         url = f"{SIDECAR}/openai" if setting.is_proxied else f"{setting.provider_url}/v1"
-        if self.idle_timeout:  # The built-in provider's settings cannot be changed.
-            own = f'name="own", base_url="{url}", env_key="OPENAI_API_KEY", stream_max_retries=0'
-            own += f", stream_idle_timeout_ms={self.idle_timeout * 1000:.0f}"
+        if self.own_provider:
+            own = f'name="own", base_url="{url}", env_key="OPENAI_API_KEY", {self.own_provider}'
             command += ["-c", f"model_providers.own={{{own}}}", "-c", 'model_provider="own"']
         elif not setting.is_proxied:
             command += ["-c", f'openai_base_url="{url}"']

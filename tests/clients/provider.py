@@ -50,8 +50,8 @@ class Provider(Upstream):
         if self.played == len(self._turns):
             return self._reject(exchange, "the script has ended")
         turn = self._turns[self.played]
-        said = json.dumps(exchange.json, ensure_ascii=False)
-        if missing := [each for each in turn.after if each not in said]:
+        said = json.dumps(exchange.json)
+        if missing := [each for each in turn.after if json.dumps(each)[1:-1] not in said]:
             return self._reject(exchange, f"the request lacks {missing}")
         calls = [(_first_match(pattern, offered), arguments) for pattern, arguments in turn.calls]
         if any(name is None for name, _ in calls):

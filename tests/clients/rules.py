@@ -1,9 +1,11 @@
 """What the providers reject, as far as a tool loop can run into it."""
 
 import re
+from types import SimpleNamespace
 
 from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
+from pydantic.alias_generators import to_camel
 
 from tests.clients.answers import signature_of
 from tests.support import strict
@@ -59,7 +61,9 @@ def _chat(exchange, body):
 
 
 def _gemini(exchange, body):
-    _require(strict.rejection(exchange))
+    # Google takes a member's name in either spelling, and LiteLLM writes `system_instruction`.
+    respelled = {to_camel(key): value for key, value in body.items()}
+    _require(strict.rejection(SimpleNamespace(format="gemini", json=respelled, headers=exchange.headers)))
     for part in (part for content in body["contents"] for part in content["parts"]):
         if "functionCall" in part and "thoughtSignature" in part:
             signature = part["thoughtSignature"].replace("-", "+").replace("_", "/")

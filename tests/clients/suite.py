@@ -116,7 +116,7 @@ def test_source_and_typed_answers_keep_their_large_integers(both_ways, client):
 def test_aider_writes_the_source_that_the_model_printed(both_ways, provider, notes):
     """Its test command fails after the first edit, and prints the notes."""
     aider, whole = Aider(provider), f"{SOURCE}MAX_STACK = 13958643712\n"
-    turns = [Turn(aider.edit("limits.py", SOURCE)), Turn(aider.edit("limits.py", whole), after=[notes[-20:]])]
+    turns = [Turn(aider.edit("limits.py", SOURCE)), Turn(aider.edit("limits.py", whole), after=[notes])]
     outcomes = both_ways(aider, Task(turns, {"notes.md": notes, "limits.py": "MAX_HEAP = 1024\n"}))
     expected = ({"notes.md": notes, "limits.py": whole}, ["Applied edit to limits.py"] * 2)
     assert [(each.files, each.result) for each in outcomes] == [expected] * 2
@@ -191,18 +191,19 @@ def test_tools_from_the_mcp_door_are_passed_on_to_the_provider(both_ways, client
     assert [each["outcome"] for each in proxied.records if each["name"] == "shop.get_order"] == ["ok"]
 
 
-def test_codex_gives_up_its_websocket_at_the_first_refusal(both_ways):
-    task = editing(Codex())
-    direct, proxied = both_ways(Codex(), task)
+@pytest.mark.parametrize("codex", [Codex(), Codex("supports_websockets=true")], ids=["built-in", "own"])
+def test_codex_gives_up_its_websocket_at_the_first_refusal(both_ways, codex):
+    task = editing(codex)
+    direct, proxied = both_ways(codex, task)
     assert_edited(task, direct, proxied)
     assert sum("Upgrade" in each.headers for each in direct.requests) == 1
     assert [each["status"] for each in proxied.records if each["outcome"] == "refused"] == [426]
 
 
 def test_codex_waits_for_a_tool_call_that_is_held_back_past_its_idle_timeout(both_ways):
-    codex = Codex(idle_timeout=5)
+    codex = Codex("stream_idle_timeout_ms=5000, stream_max_retries=0")
     task = editing(codex)
-    task.turns[1] = task.turns[1]._replace(seconds=3 * codex.idle_timeout)
+    task.turns[1] = task.turns[1]._replace(seconds=15)
     assert_edited(task, *both_ways(codex, task))
 
 
