@@ -73,3 +73,38 @@ def test_a_decision_stands_past_the_window_until_its_caller_has_learnt_it(sideca
     eventually(lambda: API.call(sidecar, "search", {}, bo).code is None)
     eventually(lambda: "X-Sidegate-Replayed" not in API.call(sidecar, "search", {}, ann).response.headers)
     assert len(upstream.received) == 2
+
+
+def test_an_anonymous_caller_may_write_again_after_its_approved_repeat(sidecars, upstream):
+    sidecar = sidecars[0]
+
+    def attempt():
+        arguments = {"q": someone()}
+        _, repeat = (API.call(sidecar, "search", arguments, {}) for _ in range(2))
+        return repeat.code and (arguments, repeat)
+
+    arguments, repeat = eventually(attempt)
+    decide(sidecar, repeat.data["approval_id"])
+    eventually(lambda: state_of(sidecar, repeat) == "done")
+    upstream.reset()
+    assert API.call(sidecar, "search", arguments, {}).code == "IDEMPOTENCY_CONFLICT"
+    eventually(lambda: API.call(sidecar, "search", arguments, {}).code is None)
+    assert len(upstream.received) == 1
+
+
+def test_the_approval_of_a_resumed_repeat_cannot_send_the_write_again(sidecars, upstream):
+    sidecar, corrected = sidecars[0], {"q": "corrected"}
+
+    def attempt():
+        user = {"X-Sidegate-User": someone()}
+        upstream.sends(b"{}", 400)
+        resume_id = API.call(sidecar, "search", {"q": "wrong"}, user).error["resume_id"]
+        upstream.reset()
+        API.call(sidecar, "search", corrected, user)
+        resumed = sidecar.post(f"/resume/{resume_id}", {"arguments": corrected}, user)
+        return resumed.code and (user, resumed.json["data"]["approval_id"])
+
+    user, approval = eventually(attempt)
+    time.sleep(WINDOW)
+    assert API.call(sidecar, "search", corrected, user).code is None
+    assert (decide(sidecar, approval).status, len(upstream.received)) == (409, 2)

@@ -37,7 +37,7 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     # The runner's keys say nothing of what its caller meant.
     if not window or (use.key and not call.inner) or call.needs_approval:
         return None
-    name = _name_of(call, stored.identity_of(call, use, as_resumed=False))
+    name = _mark_name(call, use)
     await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Client.write_soon`.
     try:
         if until := await _begin(call, name, window):
@@ -54,6 +54,11 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     use.flags = ["duplicate"]
     await authorize(call)
     return Mark(name, None)
+
+
+def _mark_name(call: Call, use: ToolUse) -> int:
+    """Returns the name that identical calls share, whether or not they resume a failed one."""
+    return _name_of(call, stored.identity_of(call, use, as_resumed=False))
 
 
 def _name_of(call: Call, identity: str) -> int:
@@ -100,7 +105,7 @@ async def _release_held_repeat(call: Call, name: int) -> bool:
 async def note_held(call: Call, use: ToolUse, entry: Entry) -> None:
     """Remembers the approval that a repeat waits for, since that may outlast the window."""
     if "duplicate" in use.flags and entry.state == "pending":
-        config, name = call.runtime.config, _name_of(call, entry.fingerprint)
+        config, name = call.runtime.config, _mark_name(call, use)
         until = time.time() + config.approvals.expires + config.idempotency.duplicate_window
         await call.runtime.shelf.put("held", str(name), caller_digest(call), Thing(entry.id.encode(), until))
 
@@ -111,11 +116,21 @@ async def note_reported(call: Call, use: ToolUse, entry: Entry) -> None:
         await _note_ending(call, use, _name_of(call, entry.fingerprint))
 
 
+async def note_already_made(call: Call, use: ToolUse) -> None:
+    """Notes that an anonymous caller was told that its approved repeat ran, which is all that it learns."""
+    with suppress(Refusal):
+        await _start_last_window(call, _mark_name(call, use))
+
+
 async def _note_ending(call: Call, use: ToolUse, name: int) -> None:
+    if use.entry and (call.is_sent or use.served_from or use.entry.state == "rejected"):
+        await _start_last_window(call, name)
+
+
+async def _start_last_window(call: Call, name: int) -> None:
     """Starts a window when a caller first learns how its held repeat ended."""
     shelf, window = call.runtime.shelf, call.runtime.config.idempotency.duplicate_window
-    has_ended = use.entry and (call.is_sent or use.served_from or use.entry.state == "rejected")
-    if has_ended and await shelf.take("held", str(name), caller_digest(call)):
+    if await shelf.take("held", str(name), caller_digest(call)):
         await shelf.keep_mark(name, window)
 
 

@@ -76,6 +76,7 @@ async def _open(call: Call, use: ToolUse) -> Entry:
             "IDEMPOTENCY_CONFLICT", "An identical call was approved, and has already been made."
         )
         refusal.suggestion = "Do not repeat it. Its caller finds the result under the approval's id."
+        await duplicates.note_already_made(call, use)
         raise refusal
     return entry
 
