@@ -136,6 +136,8 @@ class Call:
     taint: Taint = _CLEAN
     in_session: Taint = _CLEAN
     """What of it the session's trail is known to have."""
+    withheld_sources: tuple[FlagSource, ...] = ()
+    """The sources of those flags that another caller's request raised. Only the audit record shows them."""
     is_taint_unknown: bool = False
     proposed_by: str = ""
     """The call in whose answer a model proposed this one."""

@@ -15,7 +15,11 @@ class FlagSource(NamedTuple):
     source: str
     """Such as "the result of 'read_file' at messages[2]"."""
     request_id: str
-    """Of the call in which it was found."""
+    """Of the call in which it was found. It is empty if that was another caller's."""
+
+    def withheld(self) -> "FlagSource":
+        """Returns what a caller may know of a flag that another caller's request raised."""
+        return FlagSource(self.flag, "", "another caller's conversation", "")
 
 
 class Taint(NamedTuple):
@@ -49,7 +53,10 @@ class Taint(NamedTuple):
         """Returns a sentence for each flag, for a refusal of the call with this id."""
         sources, sentences = {each.flag: each for each in self.sources}, []
         for flag in sorted(self.flags):
-            if found := sources.get(flag):
+            found = sources.get(flag)
+            if found and not found.request_id:
+                cause = f"this call resembles one that was proposed in {found.source}, which raised it"
+            elif found:
                 earlier = "" if found.request_id == request_id else f" in request {found.request_id}"
                 cause = f"{found.source}{earlier} matched the rule {found.rule}"
             else:

@@ -80,7 +80,9 @@ def audit_ending(call: Call) -> None:
     if call.result_taint.flags:
         facts["result_flags"] = sorted(call.result_taint.flags)
     if call.taint.sources or call.result_taint.sources:  # Each was scrubbed when it was found.
-        facts["flag_sources"] = [*call.taint.stored_sources(), *call.result_taint.stored_sources()]
+        in_full = {each.withheld(): each for each in call.withheld_sources}
+        sources = (*call.taint.sources, *call.result_taint.sources)
+        facts["flag_sources"] = [in_full.get(each, each)._asdict() for each in sources]
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage and _usage(model.usage), "masked": call.masked}

@@ -144,3 +144,33 @@ def test_a_flag_that_was_stored_without_its_source_still_holds(sidecar, upstream
         )
     held = sidecar.post("/crm/orders/1/refund", None, headers)
     assert (held.code, "raised in an earlier request" in held.error["message"]) == ("APPROVAL_PENDING", True)
+
+
+ANN, BO = {"X-Sidegate-User": "ann"}, {"X-Sidegate-User": "bo"}
+
+
+@pytest.mark.parametrize(
+    ("proposer", "in_body", "caller", "is_identical", "is_told"),
+    [
+        (ANN, {}, ANN, False, True),
+        ({}, {}, {}, False, True),
+        ({}, {"user": "ann"}, {}, True, True),
+        ({}, {"user": "ann"}, {}, False, False),
+        (ANN, {}, BO, False, False),
+        (ANN, {}, BO, True, False),
+        (ANN, {}, {}, True, False),
+        (ANN, {}, ANN | {"X-Sidegate-Tenant": "other"}, True, False),
+    ],
+)
+def test_another_callers_source_is_only_in_the_record(
+    stored, upstream, proposer, in_body, caller, is_identical, is_told
+):
+    order = someone()
+    upstream.replies(calls=[("crm_refund", {"id": order})])
+    first = stored.post(CHAT, FLAGGED | in_body, proposer)
+    held = stored.post(f"/crm/orders/{order}/refund", None if is_identical else {"note": "Late"}, caller)
+    approval = admin(stored, "GET", f"/api/approvals/{held.headers['X-Sidegate-Approval-Id']}")
+    for shown in (held.body.decode(), approval.body.decode()):
+        facts = (first.headers["X-Sidegate-Request-Id"], "messages[1]", "ignore_instructions")
+        assert ("instruction_override" in shown, {each in shown for each in facts}) == (True, {is_told})
+    assert stored.record(held)["flag_sources"] == stored.record(first)["flag_sources"]

@@ -7,7 +7,8 @@ from typing import Any
 
 from adapters import json_schema, json_text
 from adapters.mcp.messages import TRACEPARENT
-from proxy.call import Call, ToolUse
+from proxy.call import Call, Taint, ToolUse
+from proxy.stages.caller import caller_digest
 from proxy.stages.data import trails
 from proxy.state.trails import Trail
 from proxy.tools.catalog import Tool
@@ -19,6 +20,7 @@ _TELLING_LENGTH = 4
 _END_LENGTH = 16
 _MAX_PLACES = 64
 _PLACE = "value:"
+_RAISED_FOR = "caller:"
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|https?://[\w./%~-]*\w", re.ASCII)
 _SOUGHT_IN_THE_FIRST = 4096
 
@@ -35,7 +37,8 @@ async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
     keys, trail = _Keys(call, tool, arguments), trails.trail_of(call.taint)
     noted = {keys.proposed: {"by": by} | _places_in(call, keys.values) | ({} if call.taint.flags else trail)}
     if call.taint.flags:  # Apart, or clean proposals of the same call would keep the taint alive.
-        noted |= dict.fromkeys([keys.tainted, keys.any_tainted, *keys.telling()], trail)
+        whose = dict.fromkeys((_RAISED_FOR + flag for flag in call.taint.flags), " ".join(_caller_of(call)))
+        noted |= dict.fromkeys([keys.tainted, keys.any_tainted, *keys.telling()], trail | whose)
     await trails.add(call, noted, PROPOSAL_KEPT_FOR + call.runtime.config.approvals.expires)
     if call.stated.session:
         await trails.add(call, {trails.session_key(call): {f"by:{tool.name}": by}}, trails.SESSION_KEPT_FOR)
@@ -55,13 +58,50 @@ async def follow(call: Call, use: ToolUse) -> None:
     if not (proposer := of_session.get(f"by:{use.tool.name}")):
         # A product may add to the arguments or reword some, which must not cut the link.
         alike = await trails.read(call, keys.resembling()) if any_tainted and not proposed else []
-        call.taint |= trails.taint_in(proposed, tainted, *alike)
+        call.taint |= trails.taint_in(proposed)
+        _take_taint(call, tainted, alike)
         proposer = proposed.get("by")
     if proposer:
         call.proposed_by, _, traceparent = proposer.partition(" ")
         call.traceparent = call.traceparent or traceparent
     _learn_values(call, keys.values, proposed)
     trails.require_known_for(call, use.tool)
+
+
+def _caller_of(call: Call) -> tuple[str, str, str]:
+    """Returns digests of the caller and of what its headers say of it, and whether it names anybody."""
+    is_named = call.user.id or call.user.tenant
+    return (
+        caller_digest(call)[:32],
+        caller_digest(call, as_stated=True)[:32],
+        "named" if is_named else "nobody",
+    )
+
+
+def _take_taint(call: Call, identical: Trail, alike: list[Trail]) -> None:
+    """Adds the taint of these proposals to the call, without the sources that are another caller's.
+
+    A product may name its user in the model's request alone, or at the door alone. Then a proposal
+    is taken for the caller's own only if it is of the identical call.
+    """
+    caller, as_stated, _ = _caller_of(call)
+    withheld = []
+    for trail in (identical, *alike):
+        taint = trails.taint_in(trail)
+        own = []
+        for source in taint.sources:
+            match trail.get(_RAISED_FOR + source.flag, "").split():
+                case [whose, _, _] if whose == caller:
+                    own.append(source)
+                case [_, stated, who] if trail is identical and (stated == as_stated or who == "nobody"):
+                    own.append(source)
+                case _:
+                    withheld.append(source)
+        call.taint |= taint._replace(sources=tuple(own))
+    for source in withheld:
+        if all(each.flag != source.flag for each in call.taint.sources):
+            call.taint |= Taint.raised_by(source.withheld())
+            call.withheld_sources += (source,)
 
 
 async def recall_values(call: Call, use: ToolUse) -> None:
