@@ -72,7 +72,8 @@ def fate(record: JsonObject, proposal: JsonObject) -> str:
         if any(codes & each for each in removals):
             return "would remove"
         return "held" if terms.PENDING in codes else "removed"
-    if any(terms.INVALID in each for each in removals):  # Policy allows it, and its schema does not.
+    # Policy allows it, but its schema does not, or nobody could approve it.
+    if any(each & {terms.INVALID, "NO_APPROVER"} for each in removals):
         return "would remove"
     return "would hold" if proposal.get("confirm") and spared else "allowed"
 

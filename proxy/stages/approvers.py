@@ -14,14 +14,19 @@ def has_admin(runtime: Runtime) -> bool:
 
 async def can_approve(call: Call, named: schema.Approvers | None = None) -> bool:
     """Whether one of the tool's `named` approvers, or else an admin, could approve this call."""
-    runtime, known = call.runtime, call.runtime.ledger.approvers
-    if known.decides_everything:
+    runtime = call.runtime
+    if not (named or is_known(call)):  # Another sidecar may have started a moment ago.
+        await runtime.ledger.approvers.sync(runtime.config, runtime.shelf)
+    return is_known(call, named)
+
+
+def is_known(call: Call, named: schema.Approvers | None = None) -> bool:
+    """Whether this sidecar already knows of somebody who could approve the call, without asking its fleet."""
+    if call.runtime.ledger.approvers.decides_everything:
         return True
     if named:  # A configuration that names approvers has `admin.audience`.
         return bool(named.roles or (call.user.id and call.user.trusted))
-    if not has_admin(runtime):  # Another sidecar may have started a moment ago.
-        await known.sync(runtime.config, runtime.shelf)
-    return has_admin(runtime)
+    return has_admin(call.runtime)
 
 
 def no_approver(why: str, named: schema.Approvers | None = None) -> Refusal:

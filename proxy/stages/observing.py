@@ -17,6 +17,7 @@ from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
 from proxy.review.questions import OTHER_ARGUMENTS
 from proxy.runtime import Runtime
+from proxy.stages import approvers
 from proxy.tools.arguments import Spare
 
 MAX_SPARED = 128
@@ -64,7 +65,17 @@ def note_verdict(call: Call, judged: Judged, would: Refusing) -> None:
     if not judged.said.allow:
         note(call, Spared(would, judged.said.reasons, judged.action))
     elif judged.said.confirm and (judged.action.details or {}).get("stage") != "offer":
-        note(call, Spared("hold", [], judged.action))
+        _note_approval(call, judged.action, would)
+
+
+def _note_approval(call: Call, action: Action, would: Refusing) -> None:
+    """Notes a hold, or the refusal that takes its place when nobody could approve."""
+    named = action.tool.settings.approvers if action.tool else None
+    if approvers.is_known(call, named):
+        note(call, Spared("hold", [], action))
+    elif not (call.model and action.tool and action.tool.server):  # Otherwise the tool's door refuses it.
+        refusal = approvers.no_approver(f"This call to '{action.name}' needs a person's approval.", named)
+        note_refusal(call, would, action, refusal)
 
 
 def note_refusal(call: Call, would: Refusing, action: Action | None, refusal: Refusal) -> None:

@@ -191,7 +191,12 @@ async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failur
     reached = progress.reached(_guards(call))
     if call.is_observed:  # It goes on as if a person had let it.
         message = f"This session has reached its limit of {' and '.join(reached)}."
-        observing.note(call, Spared("hold", [{"part": "limit", "code": "RUNAWAY", "message": message}]))
+        reasons = [{"part": "limit", "code": "RUNAWAY", "message": message}]
+        if await approvers.can_approve(call):
+            observing.note(call, Spared("hold", reasons))
+        else:
+            nobody = approvers.no_approver("It needs a person's approval to go on.")
+            observing.note(call, Spared("refuse", [*reasons, *nobody.reasons]))
         await runtime.meter.forgive(session, progress.round, str(mark))
         return
     if not await approvers.can_approve(call):

@@ -202,3 +202,18 @@ def test_a_record_that_does_not_mention_approvers_replays_as_it_was_decided(side
             await judge.engine.close()
 
     assert asyncio.run(outcomes()) == ("allowed", "held")
+
+
+def test_observe_mode_records_the_refusal_that_enforcement_would_give(start, upstream, tmp_path):
+    sidecar = start(configuration(upstream.url, mode="observe"))
+    headers = caller(**{"X-Sidegate-Key": "sg-brief"})
+    records = [
+        sidecar.record(API.call(sidecar, "risky", {}, {}).response),
+        [sidecar.record(sidecar.post(CHAT, prompt(), headers)) for _ in range(2)][-1],
+        proposing("deploy", sidecar, upstream),
+    ]
+    observed = [
+        (each["would"], each["reasons"][-1]["code"]) for record in records for each in record["observed"]
+    ]
+    assert observed == [("refuse", "NO_APPROVER"), ("refuse", "NO_APPROVER"), ("remove", "NO_APPROVER")]
+    assert "would hold" not in command("audit", "show", records[-1]["request_id"], cwd=tmp_path).stdout
