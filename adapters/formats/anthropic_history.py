@@ -50,6 +50,7 @@ def read(body: JsonObject) -> Turns:
         reject_case_variants(message, _MESSAGE_KEYS)
         content = blocks_at(message, "content")
         calls = [block for block in content if block.get("type") in CALL_BLOCKS]
+        history.note_author(is_model=message.get("role") == "assistant")
         if calls:
             history.begin_step()
         for block in calls:

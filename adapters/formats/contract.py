@@ -56,6 +56,8 @@ class StepResults:
 
     calls: int = 0
     failures: int = 0
+    is_answered: bool = False
+    """The model's next turn had no calls."""
 
 
 @dataclass(slots=True)
@@ -71,6 +73,7 @@ class History:
     """The id and the arguments of each of `tools_used`."""
     failed: list[tuple[str, Any]] = field(default_factory=list)
     """The id of each call that failed, and what its result holds."""
+    _calls_before_turn: int | None = field(default=None, compare=False, repr=False)
 
     @property
     def failures(self) -> int:
@@ -79,6 +82,15 @@ class History:
     @property
     def steps(self) -> int:
         return len(self.step_results)
+
+    def note_author(self, *, is_model: bool) -> None:
+        """Notes whose message comes next. Adjacent messages of the model are one answer."""
+        if not is_model:
+            if self.step_results and self._calls_before_turn == len(self.calls):
+                self.step_results[-1].is_answered = True
+            self._calls_before_turn = None
+        elif self._calls_before_turn is None:
+            self._calls_before_turn = len(self.calls)
 
     def begin_step(self) -> None:
         self.step_results.append(StepResults())

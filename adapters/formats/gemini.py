@@ -214,6 +214,7 @@ def _read_history(request: JsonObject, history: History) -> None:
     for content in objects_at(request, "contents"):
         parts = objects_at(content, "parts")
         calls = [call for part in parts if (call := object_at(part, "functionCall"))]
+        history.note_author(is_model=content.get("role") == "model")
         if calls:
             history.begin_step()
         for call in calls:

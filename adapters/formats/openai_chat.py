@@ -166,6 +166,7 @@ def _history(body: JsonObject) -> History:
     for message in objects_at(body, "messages"):
         role = message.get("role")
         history.turns += role == "assistant"
+        history.note_author(is_model=role == "assistant")
         if message.keys() <= _TEXT_ONLY:
             continue
         reject_case_variants(message, _MESSAGE_KEYS)

@@ -158,11 +158,12 @@ def _read_items(items: list[JsonObject], request: ModelRequest) -> None:
         request.is_bound |= bool(item.get("encrypted_content"))
         request.mentioned += responses_tools.containers_in(item)
         call = responses_tools.proposal(item)
+        is_model = call is not None or kind == "reasoning" or item.get("role") == "assistant"
+        history.note_author(is_model=is_model)
         if call:
             if not was_call:
                 history.begin_step()
             history.note_call(call.name, item.get("call_id"), call.arguments)
-        is_model = call is not None or kind == "reasoning" or item.get("role") == "assistant"
         history.turns += is_model and not was_model
         was_call, was_model = call is not None, is_model
         if item.get("status") == "failed" or reads_as_failure(item.get("output")):

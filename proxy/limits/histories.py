@@ -41,7 +41,10 @@ def progress_since(start: Mark, end: Mark, history: History, *, with_repeats: bo
         now - then if now >= then else now for then, now in zip(start, end, strict=True)
     )
     repeats = _repeats(history, min(calls, RECENT_CALLS)) if with_repeats and calls else 0
-    in_a_row = sum(1 for _ in takewhile(_has_failed, reversed(history.step_results)))
+    latest = takewhile(
+        lambda step: _has_failed(step) and not step.is_answered, reversed(history.step_results)
+    )
+    in_a_row = sum(1 for _ in latest)
     return Progress(turns + calls, tokens, repeats, min(in_a_row, failures), round="")
 
 

@@ -102,10 +102,12 @@ def news_of(call: Call, tokens: int) -> SessionNews | None:
 
 
 def _has_own_success(call: Call, history: History) -> bool:
-    """Whether the latest turn had a success that no door saw, of a tool that the product runs itself."""
+    """Whether the latest turn was an answer without calls, or a success of a tool that the product runs."""
     if not history.step_results:
         return False
     step, catalog = history.step_results[-1], call.runtime.catalog
+    if step.is_answered:
+        return True
     failed = {call_id for call_id, _ in history.failed[len(history.failed) - step.failures :]}
     first = len(history.calls) - step.calls
     for name, (call_id, _) in zip(history.tools_used[first:], history.calls[first:], strict=True):

@@ -152,3 +152,34 @@ def test_a_success_of_the_products_own_tool_ends_the_count_at_the_doors(stored, 
         assert API.call(stored, "read", {}, headers).code == "TOOL_FAILED"
         upstream.reset()
         assert stored.post(*request_of(OPENAI, [[S]]), headers).status == 200
+
+
+def with_answers(api, turns, *, is_final):
+    """Returns a request in which the model's text ends each turn, or else stands before its calls."""
+    key = {"gemini": "contents", "responses": "input"}.get(repr(api), "messages")
+    if key == "contents":
+        text, user = ({"role": role, "parts": [{"text": "Hm."}]} for role in ("model", "user"))
+    else:
+        text, user = ({"role": role, "content": "Hm."} for role in ("assistant", "user"))
+    path, body = request_of(api, [[F]] * turns)
+    pairs = zip(body[key][::2], body[key][1::2], strict=True)
+    items = [each for pair in pairs for each in ((*pair, text, user) if is_final else (text, *pair))]
+    return path, body | {key: items}
+
+
+@pytest.mark.parametrize("api", EVERY_API, ids=repr)
+@pytest.mark.parametrize(("is_final", "status"), [(True, 200), (False, 428)])
+def test_an_answer_without_calls_ends_the_count(sidecar, upstream, api, is_final, status):
+    assert (
+        sidecar.post(*with_answers(api, 4, is_final=is_final), {"X-Sidegate-User": someone()}).status
+        == status
+    )
+
+
+def test_an_answer_without_calls_ends_the_count_at_the_doors(stored, upstream):
+    headers = caller()
+    for _ in range(4):
+        upstream.sends(b"{}", 404)
+        assert API.call(stored, "read", {}, headers).code == "TOOL_FAILED"
+        upstream.reset()
+        assert stored.post(*with_answers(OPENAI, 1, is_final=True), headers).status == 200
