@@ -17,7 +17,7 @@ AFTER = 24
 
 _LONGEST_URL = 512
 
-_END_OF_AFTER = re.compile(r'[\n。！？，；}\]]|[.,;!?] [^0-9]|"[,}\s]|[\u4e00-\u9fff]{6}')
+_END_OF_AFTER = re.compile(r'[\n。！？，；}\]]|[.;!?] [^0-9]|"[,}\s]|[\u4e00-\u9fff]{6}')
 _CUT_WORD = re.compile(r"\A[A-Za-z]+")
 _PERCENT_ESCAPE = re.compile(r"%(?:2[02BC]|3[AD])", re.IGNORECASE)
 _OPENING = r"""[\[({\s]*[-~]?["'`]?\Z"""
@@ -34,9 +34,11 @@ _VAGUE = re.compile(
     r"(?i).{0,2}|numbers?|num|no\.?|values?|result|answer|output|data|text|content|note|details?|info"
 )
 _PERSON = re.compile(
-    r"(?i)to|from|q|query|user(?:name)?|assistant|login|name|customer|client|owner|holder|sender|driver|home|work"
-    r"|office|primary|secondary|emergency|.*(?:号码|账号|用户|客户|人|信息|内容|值)(?<!市值)(?<!产值)"
+    r"(?i)to|from|q|query|search|keywords?|user(?:name)?|assistant|login|name|customer|client|member|owner"
+    r"|holder|sender|driver|home|work|office|primary|secondary|emergency"
+    r"|.*(?:号码|账号|用户|客户|人|信息|内容|值)(?<!市值)(?<!产值)"
 )
+_PEOPLE_IN_A_PATH = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(vocabulary.PEOPLE)})s?/\Z")
 _ARGUMENT = re.compile(
     r"[A-Za-z0-9_>\]][(\[{](?:[^()\[\]\n]*,)?\s*-?\Z|[\[{(]\s*-?[0-9.]+,\s*\Z|[\[{][^\]}]*,\s*-?\Z", re.ASCII
 )
@@ -62,13 +64,21 @@ _UNIT = re.compile(
     r"(?!先生|女士)"
 )
 _RESULT = re.compile(
-    r"(?i)(?:(?<![a-z])(?:result|answer|value|output|equals|returns|prints|gives|defaults?)"
-    r"(?: is| was| would be| will be| of| to)?|from [0-9]{1,10} to|between [0-9]{1,10} and"
-    r"|there (?:are|were)|(?:结果|答案|得到)[是为]?)[\s:：*`]*\Z"
+    r"(?i)(?:(?<![a-z])(?:(?:result|answer|value|output|solution)"
+    r"(?:(?: (?:of|to|for)(?: [^\s,]+){1,5})? (?:is|was|would be|will be)| of| to)?"
+    r"|equals|return(?:s|ed)|print(?:s|ed)|gives(?: us| you)?|yield(?:s|ed)|produces|makes"
+    r"|(?:we|you) (?:get|obtain)|but (?:got|was)|defaults?(?: is| was| of| to)?|[nxyz] is"
+    r"|(?:evaluates|simplifies|reduces|amounts|(?:works|comes) out|adds up) to"
+    r"|from [0-9]{1,10} to|between [0-9]{1,10} and|there (?:are|were))"
+    r"(?: about| approximately| roughly| exactly| therefore)?"
+    r"|(?:结果|答案|得到|得出|可得|算得|一共|总共)[就应约]?[是为有]?|>>> [^\n]*\n)[\s:：*`]*\Z"
 )
+# What a search returns may well be somebody's number.
+_SEARCH = re.compile(r"(?i)(?<!re)search|look(?:ed)?[ -]?up|directory|查[询找到]|搜索")
 _LABEL_AFTER = re.compile(r" is (?:the|my|your|our) ([a-z]+)(?: id| number)?\b|(?:这个|是[我你]的)(\w\w)")
 _SAID_OF_A_QUANTITY = re.compile(
-    r" is (?:not )?(?:an? )?(?:perfect|prime|even|odd|divisible|greater|larger|smaller|less|equal"
+    r" (?:an? )?(?:prime|perfect square)[?. ]| divisible| mod(?:ulo)? [0-9]| but (?:got|was) [0-9]"
+    r"| is (?:not )?(?:an? )?(?:perfect|prime|even|odd|divisible|greater|larger|smaller|less|equal"
     r"|[0-9]+ [a-z])"
     r"| (?:out )?of [0-9]| (?:divided|multiplied|plus|minus|squared|equals)\b"
 )
@@ -84,7 +94,7 @@ _IDENTIFIER_AFTER = re.compile(
 _OTHER = r"(?!1[3-9][0-9]{9}\b|0[0-9])"
 _NUMBERS_BEFORE = re.compile(
     rf"(?<![^\s(\[])(?:{_OTHER}[0-9]{{9,13}}|{_OTHER}[0-9.]{{1,13}},? +{_OTHER}[0-9]{{1,13}}),? +\Z"
-    r'|" [1-5][0-9][0-9] \Z|[-d][rwxst-]{9}[^\n]*\Z'
+    r'|" [1-5][0-9][0-9] \Z|="[^"]*"\} \Z|[-d][rwxst-]{9}[^\n]*\Z'
 )
 _PHONE_BEFORE = re.compile(r"(?<![0-9])[0-9]{3}[ -][0-9]{3,4}[ -][0-9]{4},? +\Z")
 _NUMBERS_AFTER = re.compile(
@@ -199,6 +209,11 @@ class Context:
         key = self._key
         return bool(key and (name := key["assigned"] or key["lower"]) and _PERSON.fullmatch(name))
 
+    @property
+    def follows_people_in_a_path(self) -> bool:
+        """Whether the previous segment of a path names people, as in `/customers/`."""
+        return self.before.endswith("/") and bool(_PEOPLE_IN_A_PATH.search(self.before))
+
     def is_in_an_identifier(self, length: int) -> bool:
         """Whether it is part of a URL, a path, a file's name or a longer id."""
         if self.is_in_a_url:
@@ -209,7 +224,7 @@ class Context:
         """Whether it is a bare number in source code or data."""
         if self.is_quoted or self.stands_for_a_person:
             return False
-        if self._key or self.before.endswith(("= ", "=> ")) or _RETURNED.search(self.before):
+        if self._key or self.before.rstrip("*").endswith(("= ", "=> ")) or _RETURNED.search(self.before):
             return True
         if _ARGUMENT.search(self._lead[-NEAR:]) or _ARGUMENT.search(self.before):
             return not _NAME_AND_BRACKET.search(self.before)
@@ -240,7 +255,9 @@ class Context:
 
     def is_among_numbers(self, length: int) -> bool:
         """Whether it is a result, or one in a row of numbers that are not phone numbers."""
-        if _RESULT.search(self.before[-32:]) or _NUMBERS_AFTER.match(self.after(length)):
+        if _RESULT.search(self.before) and not _SEARCH.search(self.before):
+            return True
+        if _NUMBERS_AFTER.match(self.after(length)):
             return True
         return bool(_NUMBERS_BEFORE.search(self.before)) and not _PHONE_BEFORE.search(self.before)
 

@@ -116,7 +116,8 @@ def ssn(written: str, context: Context) -> bool:
         return True
     if Topic.SSN in label.mentioned:
         return not context.is_a_quantity(len(written))
-    return is_plain and label.direct is not Topic.THING and not context.before.endswith("/")
+    is_in_a_path = context.before.endswith("/") and not context.follows_people_in_a_path
+    return is_plain and label.direct is not Topic.THING and not is_in_a_path
 
 
 def _symbols(written: str) -> str:

@@ -11,16 +11,16 @@ _FARTHEST_QUANTITY = 6
 """In words, between a label such as "revenue" and its number."""
 
 _BY_LENGTH = sorted((*TOPICS, *vocabulary.NOT_LABELS), key=len, reverse=True)
-_CHINESE = "|".join(each for each in _BY_LENGTH if not each.isascii())
+_CHINESE = "|".join(each for each in _BY_LENGTH if not each[0].isascii())
 # The last ones have a capital inside, which would split them as it splits camelCase.
 _PHRASES = "|".join(
-    [re.escape(each).replace(r"\ ", "[ _-]?") for each in _BY_LENGTH if each.isascii() and not each.isalpha()]
+    [re.escape(each).replace(r"\ ", "[ _-]?") for each in _BY_LENGTH if re.match("[a-z]+[^a-z]", each)]
     + ["iphone", "whatsapp", "wechat", "unionpay"]
 )
 _TOKEN = re.compile(
     rf"(?=[A-Za-z])(?:(?<![A-Za-z])(?i:(?:{_PHRASES})(?! media| net)|number of [a-z]+s)(?![a-z])"
     r"|[A-Z]?[a-z]+|[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z]))"
-    r"|[0-9]+|[,;，；。！？]|(?<![:：\[{(])\n|[.!?](?=\s)(?<!(?i:no)\.)(?<!(?i:tel|ref|num|mob)\.)"
+    r"|[0-9]+|[,;，；。！？]|(?<![:：\[{(])\n|[.!?](?=\s)(?<!(?i:no)\.)(?<!(?i:t[eé]l|ref|num|mob)\.)"
     rf"|(?=[^\x00-\x7f])(?:{_CHINESE}|\w)"
 )
 _BREAKS = frozenset(",;，；。！？.!?\n")
@@ -28,7 +28,7 @@ _SQUEEZED = {re.sub(r"[ .]", "", word): topic for word, topic in TOPICS.items()}
 _SUFFIX = re.compile(r"(?:numbers?|num|no|nr|s)\Z")
 _NOT_A_LETTER = re.compile(r"[ ._-]")
 _NAMES = ("Max", "Min", "Wei", "Ram")
-_ONLY_DIRECT = ("cc", "pan", "mob", "vx", "wx")
+_ONLY_DIRECT = ("cc", "pan", "mob", "ph", "vx", "wx")
 _STATE_IDS = ("tax", "taxpayer", "national", "government", "citizen", "personal")
 _DIRECTIONS = ("to", "from", "by", "at", "到", "至")
 _REST_OF_A_KEY = re.compile(r"""\w*["']?\s*[:=]\W*""", re.ASCII)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from proxy.redaction import identity_numbers, labels, linear, loose_labels, phones
 from proxy.redaction.context import AFTER, Context, Source, Undecided
 from proxy.redaction.kinds import NUMBER_KINDS, Span
-from proxy.redaction.tables import Tables
+from proxy.redaction.tables import Tables, may_be_an_item
 from proxy.redaction.vocabulary import PERSONAL, Topic
 
 _LONGEST = 48
@@ -166,7 +166,8 @@ class Numbers:
             return None, start + date.end()
         context = Context(source, start, run)
         if _LONE_DIGIT.match(ahead):  # As in "in 3 days", which must not wait for the next word.
-            if not phones.is_announced(context):
+            # Whether it continues a list, and so has that list's label, depends on digits still to come.
+            if not (phones.is_announced(context) or (may_grow and may_be_an_item(context.before))):
                 return None, start + 1
             if may_grow:
                 raise Undecided

@@ -21,12 +21,14 @@ _VERB = (
 _CUE = (
     rf"(?i:\b(?:(?:{_PLACE}|registered|(?:my|your|his|her|their|our|direct)(?: [a-z]+)? (?:number|line))"
     rf"(?: number| line| no)?(?: is| was| at| on)?|(?:{_VERB})(?: [a-z]+){{0,3}} (?:at|on|to|from)"
-    r"|(?:called|calling|rang|phoned|dialled|dialed|texted)|text )|号码[是为]?|打)"
+    r"|(?:called|calling|rang|phoned|dialled|dialed|texted)|text |try (?:me|us|him|her|them) (?:at|on))"
+    r"|号码[是为]?|打)"
 )
 _LINE = "fax|mobile|cell|phone|tel|landline|whatsapp"
 _CUE_AFTER = (
     rf"(?i:[ (（-]{{0,3}}(?:{_LINE}|{_PLACE})"
     rf"| is (?:my|your|his|her|their|our)(?: [a-z]+)? (?:{_LINE}|number)| rang| ext"
+    rf"|(?: is|,(?: that['’]s| that is| which is)?) (?:my|your|his|her|their|[a-z]+['’]s) (?:{_LINE})"
     r"| (?:is not|isn.t) answering| is (?:busy|disconnected|unreachable)| but (?:got )?no answer"
     r"|[ (（]?(?:是[我他她]的|这个)?(?:手机|电话|座机|传真)|(?:是[我他她]的|这个)号码)"
 )
@@ -57,6 +59,7 @@ _AFTER_A_GROUP = re.compile(r"[0-9][ .]\Z")
 _BEFORE_A_GROUP = re.compile(r"[ .:-][0-9]")
 _AS_AN_ARGUMENT = re.compile(r"[a-z][(\[]")
 _LETTER = re.compile(r"[A-Za-z]")
+_PHONE_IN_A_PATH = re.compile(r"(?i)(?:phone|tel|msisdn|wa\.me)/\Z")
 _DEPARTMENT = re.compile(r"[a-z]s: \Z")
 _SERVICE = re.compile(
     r"(?:\+1[ .-]?|(?:00)?1[ .-]|1(?=\())?\(?8(?:00|33|44|55|66|77|88)\)?[ .-]?\d{3}[ .-]?\d{4}"  # +1
@@ -175,7 +178,9 @@ def national(written: str, context: Context) -> bool:
     label = context.label
     if _is_named(written, context):
         is_a_count = is_bare and ((length < 10 and written.endswith("00000")) or context.has_a_unit(length))
-        return not is_a_count and not (is_bare and context.before.endswith("/"))
+        if is_bare and context.before.endswith("/"):  # After `/phones/` or `/mobile/`, it is a product's id.
+            return not is_a_count and length >= 10 and bool(_PHONE_IN_A_PATH.search(context.before))
+        return not is_a_count
     if label.direct and label.direct not in OF_A_PHONE:
         return False
     if not (_DIALLABLE.fullmatch(written) if is_bare else _is_grouped_as_a_phone(written)):
@@ -197,7 +202,11 @@ def _is_unopposed(written: str, context: Context) -> bool:
     label, length = context.label, len(written)
     if _is_named(written, context):
         return True
+    if context.follows_people_in_a_path:
+        return not (written.isdigit() and _is_round(written))
     if not written.isdigit():
+        if _is_a_rising_series(written) and not (_is_mentioned(context) or _has_a_cue(written, context)):
+            return False
         # "Reservations: " is who answers, and "reservation: " is what was booked.
         if label.direct in (Topic.THING, Topic.ID) and not _DEPARTMENT.search(context.before):
             return False
@@ -281,6 +290,13 @@ def _is_grouped_as_a_phone(written: str) -> bool:
     groups = [int(each) for each in _GROUP.findall(written)]
     is_a_series = all(each % 10 == 0 or each.bit_count() == 1 or 1900 < each < 2100 for each in groups)
     return not (is_a_series or _MEASURES.fullmatch(written))
+
+
+def _is_a_rising_series(written: str) -> bool:
+    """Whether the groups are ever larger round numbers or sizes, as in 300-500-1000 and 384-768-1536."""
+    groups = [int(each) for each in _GROUP.findall(written)]
+    is_round = all(each % 10 == 0 or each % 25 == 0 or each % 32 == 0 for each in groups)
+    return is_round and groups == sorted(groups) and not written.startswith("0")
 
 
 def _is_round(digits: str) -> bool:

@@ -41,11 +41,6 @@ class Scanner:
         self._narrowed: dict[frozenset[str], Scanner] = {}
 
     @cached_property
-    def hint(self) -> str:
-        disguise = folding.DISGUISE if self.reads_json_as_it_came else folding.ANY_FOLDING
-        return linear.any_of([disguise, *(each.hint for each in self.detectors)])
-
-    @cached_property
     def _search(self) -> _Search:
         return self.prefilter()
 
@@ -60,9 +55,8 @@ class Scanner:
         numbers = next((each for each in self.detectors if isinstance(each, Numbers)), None)
         if numbers is None:
             return linear.finder_of(enough)
-        if (
-            not self.reads_json_as_it_came
-        ):  # A set of patterns may not compile with a long list of words in it.
+        # A set of patterns may not compile with a long list of words in it.
+        if not self.reads_json_as_it_came:
             is_in = linear.finder_of(enough)
             return lambda raw: is_in(raw) or numbers.may_hold_a_labelled_value(raw)
         found_in = linear.Several([enough, numbers.hint]).found_in

@@ -34,8 +34,8 @@ _UNITS = """
     votes parameters params operations ops flops cycles ticks iterations steps samples combinations
     permutations ways possibilities atoms cells stars transactions calls times nanoseconds microseconds
     milliseconds seconds minutes hours days years ns ms sec secs kb mb gb tb kib mib gib tib bps hz km
-    meters metres miles kg tons tonnes kwh joules px dollars cents euros pounds yuan yen rupees usd eur gbp
-    rmb cny jpy inr wei satoshis
+    mm cm meters metres miles epochs neurons kg tons tonnes kwh joules px dollars cents euros pounds yuan yen
+    rupees usd eur gbp rmb cny jpy inr wei satoshis
 """
 UNITS = frozenset(_UNITS.split())
 """After a number, each makes it a quantity."""
@@ -43,7 +43,7 @@ UNITS = frozenset(_UNITS.split())
 _WORDS = {
     Topic.PHONE: """
         phone telephone cellphone mobilephone homephone workphone mobile landline hotline whatsapp wa.me tel
-        mob fax telefax msisdn dial telefon telefono
+        mob ph fax telefax msisdn dial telefon telefono telefone celular tél téléphone teléfono móvil 📞 ☎
         电话 手机 致电 拨打 座机 固话 传真 热线 電話 手機 傳真 电话编号 手机编号
     """,
     Topic.CONTACT: """
@@ -84,6 +84,7 @@ _WORDS = {
         size byte amount total price cost sales revenue income profit earnings assets debt budget balance
         salary worth valuation cap capitalization capitalisation gdp population volume supply count quantity
         qty sum product difference quotient remainder square squared cube cubed factorial multiplied divided
+        multiplication division calculation computation multiple divisor gcd lcm
         prime fibonacci average median max maximum min minimum limit quota threshold capacity length width
         height distance weight mass duration elapsed timeout latency uptime offset memory heap ram disk
         storage bandwidth throughput traffic score integer constant modulus {_UNITS}
@@ -99,6 +100,12 @@ def words_of(*topics: Topic) -> list[str]:
 
 
 TOPICS = {word: topic for topic in Topic for word in words_of(topic)}
+
+PEOPLE = """
+    customer user contact member client subscriber people person profile patient employee staff student guest
+    lead owner driver rider passenger buyer seller tenant resident candidate recipient friend
+""".split()  # noqa: SIM905
+"""In a path, each is followed by what identifies a person, which is often a phone number."""
 
 NOT_LABELS = ("iphone", "that case", "this case", "any case", "social media", "social network")
 """Each holds a label's word and means something else."""
