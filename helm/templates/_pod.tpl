@@ -65,6 +65,7 @@
 {{- range $name, $path := $provider.otherUrls }}{{ $_ := set $all $name (print $url $path) }}{{ end -}}
 {{- range $provider.keys }}{{ $_ := set $all . "held-by-sidegate" }}{{ end -}}
 {{- range $provider.logins }}{{ $_ := set $all . "" }}{{ end -}}
+{{- range $name, $value := $provider.neverEmpty }}{{ $_ := set $all $name $value }}{{ end -}}
 {{- end -}}
 {{- end -}}
 {{- range $name, $value := $env }}{{ $_ := set $all $name $value }}{{ end -}}
@@ -93,7 +94,8 @@ gemini:
   url: GOOGLE_GEMINI_BASE_URL
   otherUrls: {GEMINI_API_BASE: /v1beta}
   keys: [GOOGLE_API_KEY, GEMINI_API_KEY, GOOGLE_GENERATIVE_AI_API_KEY, GOOGLE_GENAI_API_KEY, PALM_API_KEY]
-  logins: [GOOGLE_GENAI_ACCESS_TOKEN, AIDER_API_KEY]
+  logins: [GOOGLE_GENAI_ACCESS_TOKEN]
+  neverEmpty: {AIDER_API_KEY: gemini=held-by-sidegate}
 {{- end }}
 
 {{/* The variables that a container's own `env` may override. */}}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.cli.child_environment import environment_for
+from proxy.cli.child_environment import command_for, environment_for
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of, tape_of
@@ -105,9 +105,8 @@ async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[s
     if runtime.tape:
         runtime.tape.case, runtime.tape.changed = case.name, 0
     try:
-        trial = await trials.try_out(
-            sidecar, case, command, environment_for(sidecar, source) if command else {}
-        )
+        environment = environment_for(sidecar, source) if command else {}
+        trial = await trials.try_out(sidecar, case, command and command_for(sidecar, command), environment)
     except OSError as error:
         raise CommandError(f"cannot run {command[0]}: {error.strerror}") from None
     trial.changed_requests = runtime.tape.changed if runtime.tape else 0

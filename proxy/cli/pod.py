@@ -16,6 +16,8 @@ RESOURCES = {"requests": {"cpu": "100m", "memory": "160Mi"}, "limits": {"memory"
 _CONFIG, _POLICY, _SECRETS = (f"/etc/sidegate/{each}" for each in ("config", "policy", "secrets"))
 _STATE = "/var/lib/sidegate"
 _USER = 65532
+_NO_LOGIN = {"AIDER_API_KEY": f"gemini={PLACEHOLDER_KEY}"}
+"""A pod cannot unset a variable, so a login is emptied. These are the ones whose reader refuses that."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Injection:
             if name := stands_in_for(self.config, kind):
                 env |= provider.urls_for(self._url_of(name))
                 env |= dict.fromkeys(provider.key_variables, PLACEHOLDER_KEY)
-                env |= dict.fromkeys(provider.login_variables, "")
+                env |= {each: _NO_LOGIN.get(each, "") for each in provider.login_variables}
         env |= {each.env: self._url_of(name) for name, each in upstreams.items() if each.env}
         defaults = [each for each in default_variables(env).items() if each[0] not in already_set]
         # Defaults go last, so that a second injection, which finds them set, keeps the order.

@@ -9,6 +9,8 @@ from dataclasses import replace
 import pytest
 from mcp.server.mcpserver import MCPServer
 
+from proxy.cli.pod import Injection
+from proxy.config import loader
 from tests.clients import trial
 from tests.clients.catalog import (
     AgentsJs,
@@ -224,3 +226,23 @@ def test_the_agents_sdk_makes_no_traces_under_sidegate(both_ways, client):
         (True, REPORT),
         (False, REPORT),
     ]
+
+
+IN_A_POD = {
+    "aider": Aider("openai"),
+    "codex": Codex("supports_websockets=true"),
+    **{name: CLIENTS[name] for name in ("claude-code", "gemini-cli", "vercel-anthropic", "agents-python")},
+    **{name: CLIENTS[name] for name in ("pydantic-ai-anthropic", "langgraph-gemini")},
+}
+
+
+@pytest.mark.parametrize("client", IN_A_POD.values(), ids=IN_A_POD)
+def test_a_client_works_with_the_variables_of_a_pod(tmp_path, client):
+    """Injection cannot see which variables a container has, so it sets every one, and some to nothing."""
+    injected = Injection(loader.load(loader.Source(None, {})).config, "", "", "").env()
+    task = Task([client.finish(REPORT)], overrides={each["name"]: each["value"] for each in injected})
+    if not client.has_tools:
+        task.turns = [Turn(client.edit("limits.py", "MAX_STACK = 1\n"))]
+    outcome = trial.run(client, task, tmp_path, is_proxied=True)
+    assert outcome.result == (REPORT if client.has_tools else ["Applied edit to limits.py"])
+    assert [each["outcome"] for each in model_calls(outcome)] == ["ok"]

@@ -30,6 +30,8 @@ class Task:
     sidegate_variables: dict = field(default_factory=dict)
     agent: dict | None = None
     """The agent's settings. Without these or an MCP server, Sidegate runs with no configuration file."""
+    overrides: dict = field(default_factory=dict)
+    """Variables that the client gets under Sidegate, over those that `run` sets."""
 
 
 @dataclass
@@ -71,6 +73,8 @@ def run(client, task, folder, *, is_proxied):
         env = {"PATH": path, "HOME": str(home), "TMPDIR": str(home), "LANG": "C.UTF-8"} | variables
         if is_proxied:
             _configure(project, task, provider.url)
+            if task.overrides:
+                command = ["env", *(f"{name}={value}" for name, value in task.overrides.items()), *command]
             command, env = [SIDEGATE, "run", "--", *command], env | task.sidegate_variables
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": _PATIENCE}
         done = subprocess.run(command, cwd=project, env=env, **options)

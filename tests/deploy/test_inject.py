@@ -71,6 +71,7 @@ def test_a_container_keeps_its_choice_of_tracing_and_no_way_around_the_sidecar(i
     paths = URLS | {"CRM_URL": "/crm"}
     ours = {name: f"http://127.0.0.1:7070{path}" for name, path in paths.items()}
     ours |= dict.fromkeys(KEYS, PLACEHOLDER) | dict.fromkeys(LOGINS, "")
+    ours["AIDER_API_KEY"] = f"gemini={PLACEHOLDER}"
     ours["OPENCODE_CONFIG_CONTENT"] = (
         '{"provider":{"google":{"options":{"baseURL":"{env:GEMINI_API_BASE}"}}}}'
     )
