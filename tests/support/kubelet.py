@@ -52,7 +52,7 @@ class LocalPod:
             if path := each.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath"):
                 env[each["name"]] = self._pod["metadata"]["labels"][path.split("'")[1]]
             else:
-                env[each["name"]] = self._local(_expanded(each["value"], env))
+                env[each["name"]] = self._local(_expanded(each.get("value", ""), env))
         return env
 
     def _command_of(self, name):
