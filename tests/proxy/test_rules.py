@@ -44,7 +44,7 @@ def test_the_first_rule_wins_and_the_lowest_cap():
     chosen = plan({"when": {"agent": "other"}, "model": "local"}, first, {"model": "local"})
     assert (chosen.models, chosen.rule, chosen.cap) == (["asked", "cloud"], "first", 500)
     assert (chosen.failover.first_byte, chosen.failover.attempts) == (5, 3)
-    assert (plan().failover.first_byte, plan().failover.whole_answer) == (30, 300)
+    assert (plan().failover.first_byte, plan().failover.whole_answer) == (None, None)
 
 
 def test_auto_takes_the_agents_model_for_the_intent():
