@@ -10,7 +10,7 @@ from adapters import json_text
 from adapters.formats.contract import Stretch, TextFilter
 from proxy.redaction.editor import Editor
 from proxy.redaction.json_masking import JsonKeeper, masked_number
-from proxy.redaction.values import Keep, label_of
+from proxy.redaction.values import Keep, edited_keys, label_of
 
 
 def stream(editor: Editor, label: str = "") -> TextFilter:
@@ -33,13 +33,10 @@ def data(editor: Editor, value: Any, label: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [data(editor, item, label) for item in value]
     if isinstance(value, dict):
-        edited: dict[str, Any] = {}
-        for key, member in value.items():
-            name = editor.text(key)
-            if name in edited:  # Two keys can have one mask, and neither member may be lost.
-                name = f"{name} ({len(edited)})"
-            edited[name] = data(editor, member, label_of(key, label))
-        return edited
+        return {
+            name: data(editor, member, label_of(key, label))
+            for name, (key, member) in zip(edited_keys(value, editor), value.items(), strict=True)
+        }
     return value if value is None or isinstance(value, bool) else _number(editor, value, label)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from adapters import json_text
@@ -49,16 +50,24 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
     if isinstance(value, list | tuple):
         return [edit_value(item, editor, label, with_numbers=with_numbers) for item in value]
     if isinstance(value, dict):
-        edited: dict[str, Any] = {}
-        for key, member in value.items():
-            name = editor.text(key)
-            if name in edited:  # Two keys can have one mask, and neither member may be lost.
-                name = f"{name} ({len(edited)})"
-            edited[name] = edit_value(member, editor, label_of(key, label), with_numbers=with_numbers)
-        return edited
+        return {
+            name: edit_value(member, editor, label_of(key, label), with_numbers=with_numbers)
+            for name, (key, member) in zip(edited_keys(value, editor), value.items(), strict=True)
+        }
     if value is None or isinstance(value, bool) or not with_numbers:
         return value
     return _edited_number(json_text.dump_plain(value).decode(), editor, label) or value
+
+
+def edited_keys(keys: Iterable[str], editor: TextEditor) -> Iterable[str]:
+    """Returns each key as edited. Two keys can have one mask, and neither member may be lost."""
+    names: dict[str, None] = {}
+    for key in keys:
+        name = editor.text(key)
+        while name in names:
+            name = f"{name} ({len(names)})"
+        names[name] = None
+    return names
 
 
 def _edited_number(literal: str, editor: TextEditor, label: str) -> str | None:
