@@ -236,6 +236,9 @@ class MessagesStreamEditor(StreamEditor):
     def open_texts(self) -> Iterator[TextRun]:
         return (run for block in self._open.values() if block.start.sent for run in block.texts.values())
 
+    def holds_a_call(self) -> bool:
+        return any(block.held for block in self._open.values())
+
     def keep_alive_event(self) -> bytes:
         return _event("ping")
 

@@ -16,6 +16,7 @@ from adapters.json_text import JsonObject, object_at, objects_at
 
 _SENT_WHOLE = frozenset({"annotations", "executed_tools", "images", "tool_calls", "channel", "name"})
 """The members of a delta whose strings are known not to be fragments. A client may join any other's."""
+_OF_A_PLAIN_CHOICE = answer.OF_A_CHOICE | {"delta"}
 _NAMING_AN_ENTRY = ("type", "id", "format", "index")
 
 
@@ -38,7 +39,7 @@ class _Choice:
 
 
 class ChatStreamEditor(StreamEditor):
-    of_a_choice = answer.OF_A_CHOICE | {"delta"}
+    of_a_choice = _OF_A_PLAIN_CHOICE
 
     def __init__(self, guard: AnswerGuard, *, hide_usage: bool) -> None:
         super().__init__(guard)
@@ -50,6 +51,8 @@ class ChatStreamEditor(StreamEditor):
 
     async def read(self, frame: Frame) -> None:
         choices = objects_at(frame.body, "choices")
+        if self._read_if_plain(frame, choices):
+            return
         if not frame.body.keys() <= answer.OF_THE_BODY:
             for member in list(members_of(frame.body, answer.OF_THE_BODY)):
                 is_all_it_says = member.owner is frame.body and "choices" not in frame.body
@@ -69,6 +72,23 @@ class ChatStreamEditor(StreamEditor):
             if choice.get("finish_reason") and not self.failed:
                 state.finished = True
                 await self._decide(state, frame, choice)
+
+    def _read_if_plain(self, frame: Frame, choices: list[JsonObject]) -> bool:
+        """Takes an event that only continues the first choice's content, as nearly all do, in fewer steps."""
+        body, state = frame.body, self._choices.get(0)
+        if len(choices) != 1 or state is None or state.other_texts or body.get("usage") or self.failed:
+            return False
+        choice, run = choices[0], state.texts.get("content")
+        delta = choice.get("delta")
+        if not (run and type(delta) is dict and len(delta) == 1 and type(delta.get("content")) is str):
+            return False
+        if choice.get("index") or choice.get("finish_reason") or not delta["content"]:
+            return False
+        if not (choice.keys() <= _OF_A_PLAIN_CHOICE and body.keys() <= answer.OF_THE_BODY):
+            return False
+        self.count_output(frame, delta["content"])
+        run.add(Piece(frame, delta, "content", echo=(choice, "logprobs", None)))
+        return True
 
     def _read_delta(self, state: _Choice, frame: Frame, choice: JsonObject) -> None:
         if choice.get("message"):
@@ -203,6 +223,9 @@ class ChatStreamEditor(StreamEditor):
             for path, run in state.other_texts.items()
             if run.is_undecided and path not in state.continued
         ]
+
+    def holds_a_call(self) -> bool:
+        return any(state.held for state in self._choices.values())
 
     def keep_alive_event(self) -> bytes:
         unfinished = next((each for each in self._choices.values() if not each.finished), None)

@@ -200,6 +200,9 @@ class ResponsesStreamEditor(StreamEditor):
     def next_number(self) -> int:
         return max(self._first_number + self._sent, self._resumes_after + 1)
 
+    def holds_a_call(self) -> bool:
+        return bool(self._calls)
+
     def keep_alive_event(self) -> bytes:
         """Returns the event that OpenAI itself sends while a model is silent."""
         if self._is_resumable:  # Its numbers must not depend on timing, so it repeats the last one.

@@ -93,6 +93,9 @@ class StreamEditor(ABC):
         """The last that is safe to send of a broken stream: no unjudged call, no half of a value."""
         return self.numbered(self._salvage())
 
+    def holds_a_call(self) -> bool:
+        return False
+
     def keep_alive_event(self) -> bytes:
         """Returns an event that adds nothing to the answer. Some clients' idle timers ignore comments."""
         return b""

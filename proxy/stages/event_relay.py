@@ -74,7 +74,8 @@ class _EventRelay:
             if not self._model.has_fallback:
                 await open_stream(self._call, self._answer, self._outgoing)
             while (chunk := await self._answer.read(self._patience())) != b"":
-                self._note_silence(chunk)
+                if chunk is None:
+                    self._check_silence()
                 await self._take(chunk or b"")
             await self._end()
         except (UpstreamError, Unreadable, Refusal):
@@ -100,23 +101,25 @@ class _EventRelay:
         return None if due is None else max(0.0, due - time.monotonic())
 
     def _is_holding(self) -> bool:
-        """Returns whether the caller may be hearing less than it would from the upstream itself."""
-        if self._editor.closed:
+        """Returns whether the caller needs keep-alives even while the upstream is silent."""
+        editor = self._editor
+        if editor.closed:
             return False
-        if self._call.is_committed:
-            return bool(self._editor.outbox.size or self._model.translator or self._held)
-        return self._source.is_working or self._first_byte is None
+        if not self._call.is_committed:
+            return self._source.is_working or self._first_byte is None
+        if self._held or (editor.outbox.size and editor.holds_a_call()):
+            return True
+        translator = self._model.translator
+        return translator is not None and translator.reader.output_bytes > editor.output_bytes
 
     def _keep_alive_at(self) -> float:
         wait = KEEP_ALIVE_AFTER if self._call.stream is not None else FIRST_KEEP_ALIVE_AFTER
         return self._written_at + min(wait, self._first_byte or math.inf)
 
-    def _note_silence(self, chunk: bytes | None) -> None:
+    def _check_silence(self) -> None:
         """A read that was cut short for a keep-alive does not end the upstream's silence."""
-        now = time.monotonic()
-        if chunk:
-            self._heard_at = now
-        elif self._answer.has_started and now - self._heard_at >= self._call.upstream.settings.timeouts.idle:
+        silence = time.monotonic() - self._heard_at
+        if self._answer.has_started and silence >= self._call.upstream.settings.timeouts.idle:
             raise UpstreamError("fell silent (timeouts.idle)", timed_out=True)
 
     async def _pass(self, event: sse.Event) -> None:
@@ -143,6 +146,7 @@ class _EventRelay:
         if source.is_working or ((editor.started or self._held) and is_committed):
             self._answer.mark_started()
             if chunk:
+                self._heard_at = now
                 model.heard_at = math.inf if source.is_reasoning else now
         if editor.outbox.size > self._bounds.body:
             await self._write(ready)
@@ -154,8 +158,10 @@ class _EventRelay:
         elif now >= self._hurry_at:
             ready, self._hurry_at = editor.hurry(), None
         await self._write(ready)
-        if now >= self._keep_alive_at() and self._is_holding():
-            await self._keep_alive()
+        if not (ready and is_committed) and now >= self._keep_alive_at():
+            is_withheld = chunk and is_committed and (editor.outbox.size or model.translator)
+            if (is_withheld and not editor.closed) or self._is_holding():
+                await self._keep_alive()
 
     async def _while_held(self) -> None:
         """A person is being asked about a call. What came before it need not wait for them."""
