@@ -47,22 +47,21 @@ class Scanner:
     def prefilter(self, *other_hints: str) -> Callable[[bytes], bool]:
         """Returns a quick test that passes all UTF-8 with a value or one of `other_hints`, and little else.
 
-        It takes one pass over the text, and a second for labels if the text has a long number.
+        It takes one pass over a text without a long number. Each pass ends at its first match: reading on
+        through text that is full of values would need more states than RE2 keeps, and be very slow.
         """
         disguise = folding.DISGUISE if self.reads_json_as_it_came else folding.ANY_FOLDING
-        hints = (each.unlabelled_hint if isinstance(each, Numbers) else each.hint for each in self.detectors)
-        enough = linear.any_of([disguise, *hints, *other_hints])
+        others = [
+            disguise,
+            *(each.hint for each in self.detectors if not isinstance(each, Numbers)),
+            *other_hints,
+        ]
         numbers = next((each for each in self.detectors if isinstance(each, Numbers)), None)
         if numbers is None:
-            return linear.finder_of(enough)
-        # A set of patterns may not compile with a long list of words in it.
-        if not self.reads_json_as_it_came:
-            is_in = linear.finder_of(enough)
-            return lambda raw: is_in(raw) or numbers.may_hold_a_labelled_value(raw)
-        found_in = linear.Several([enough, numbers.hint]).found_in
-        return lambda raw: (
-            0 in (found := found_in(raw)) or (1 in found and numbers.may_hold_a_labelled_value(raw))
-        )
+            return linear.finder_of(linear.any_of(others))
+        is_needed_in = linear.finder_of(linear.any_of([*others, numbers.hint]))
+        is_enough_in = linear.finder_of(linear.any_of([*others, numbers.unlabelled_hint]))
+        return lambda raw: is_needed_in(raw) and (is_enough_in(raw) or numbers.may_hold_a_labelled_value(raw))
 
     @cached_property
     def _hints(self) -> linear.Several:
