@@ -246,6 +246,12 @@ def object_at(parent: JsonObject, key: str) -> JsonObject:
     return member
 
 
+def filled_at(parent: JsonObject, key: str) -> JsonObject:
+    """Returns the object under `key`, unless all of it is blank, as some servers send for what is absent."""
+    member = object_at(parent, key)
+    return member if any(member.values()) else {}
+
+
 def at_path(value: Any, path: str) -> Any:
     """`path` is names and positions with dots between them. Raises LookupError with it."""
     for name in path.split("."):

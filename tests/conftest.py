@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.programs import clear_provider_variables
+from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
 from tests.support.upstream import Upstream
 
@@ -98,3 +99,18 @@ def module_sidecar(tmp_path_factory):
 def sidecar(request, shared_upstream, module_sidecar):
     """One for a module, on what the module's `configuration(url)` returns."""
     return module_sidecar(request.module.configuration(shared_upstream.url))
+
+
+@pytest.fixture(scope="module", params=["embedded", "redis"])
+def stored(request, sidecar, shared_upstream, tmp_path_factory):
+    """The module's sidecar on each store in turn. Its `configuration` must take a `state` section."""
+    if request.param == "embedded":
+        yield sidecar
+        return
+    with Redis() as redis:
+        config = request.module.configuration(
+            shared_upstream.url, state={"redis": redis.url, "timeout": "20s"}
+        )
+        running = Sidecar(tmp_path_factory.mktemp("fleet"), config)
+        yield running
+        running.finish()

@@ -61,7 +61,7 @@ async def guard_answer(body: JsonObject, guard: AnswerGuard) -> bool:
             changed = True
         elif call.edited is not None:
             block["input"], changed = call.edited, True
-    if count_calls(content) == 0 < proposed:
+    if proposed and not count_calls(content):
         end_without_calls(body)
 
     for block in list(objects_at(body, "incomplete_content")):

@@ -11,7 +11,7 @@ from adapters.json_text import JsonObject, object_at, objects_at, reject_case_va
 _MESSAGE_KEYS = frozenset({"role", "content"})
 _BLOCK_KEYS = frozenset({"type", "name", "is_error", "tool", "tool_changes"})
 TOOL_KEYS = frozenset({"type", "name", "model", "mcp_server_name", "definition", "max_tokens"})
-CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+CALL_BLOCKS = ("tool_use", *anthropic_answer.HOSTED_CALLS)
 
 
 class Turns(NamedTuple):

@@ -116,10 +116,8 @@ class OpenAIChat(OpenAIFormat):
         (other,) = (key for key in _CAP_KEYS if key != chat_key)
         if body.get(other) is None:
             return False
-        given = body.pop(other)
-        body[chat_key] = min(
-            filter(None, (allowed_at(body, chat_key), allowed_at({other: given}, other))), default=given
-        )
+        stated = [most for key in _CAP_KEYS if (most := allowed_at(body, key))]
+        body[chat_key] = min(stated, default=body.pop(other))
         return True
 
     def unseal(

@@ -7,7 +7,7 @@ from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard, ProposedCall, Usage, mask_at
 from adapters.formats.other_text import Member, mask_all, mask_rest, members_of
 from adapters.formats.usage import read_counts
-from adapters.json_text import JsonObject, object_at, objects_at, text_at
+from adapters.json_text import JsonObject, filled_at, object_at, objects_at, text_at
 
 CALL_FINISH_REASONS = ("tool_calls", "function_call")
 LEGACY = "function_call"
@@ -61,12 +61,6 @@ def signed_entries(message: JsonObject) -> Iterator[tuple[str, JsonObject]]:
     for name in SIGNED_LISTS:
         if name in message:
             yield from ((name, each) for each in objects_at(message, name) if signed_text.signature_key(each))
-
-
-def filled_at(parent: JsonObject, key: str) -> JsonObject:
-    """Returns the object under `key`, unless all of it is blank, as some servers send for what is absent."""
-    member = object_at(parent, key)
-    return member if any(member.values()) else {}
 
 
 def calls_in(message: JsonObject) -> list[JsonObject]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge
-from adapters.formats.openai_chat_answer import LEGACY, filled_at
+from adapters.formats.openai_chat_answer import LEGACY
 from adapters.formats.stream_editor import MAX_PARTS, index_at
-from adapters.json_text import JsonObject, object_at, text_at
+from adapters.json_text import JsonObject, filled_at, object_at, text_at
 
 _ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 _LEGACY_INDEX = -1

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 from adapters.formats.contract import AnswerGuard
-from adapters.formats.places import member_of
+from adapters.formats.places import INLINE_FILE, member_of
 from adapters.json_text import JsonObject
 
 _LOG_PROBABILITIES = frozenset({"logprobs", "prompt_logprobs", "logprobsResult"})
@@ -31,7 +31,6 @@ _NAME_OF_AN_ENUM = re.compile(r"\w*(?:[Tt]ype|[Ss]tatus|_reason|Reason)|role|obj
 _ENUM = re.compile(r"(?:[A-Za-z_./-]++\d?)++")
 _BASE64 = re.compile(r"(?=[\d+/]*+[A-Za-z].)(?:[A-Za-z\d+/]{60,76}\r?\n)*+[A-Za-z\d+/]*+=*\s*", re.ASCII)
 _LONG_TOKEN = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]+", re.ASCII)
-_INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,")
 _SAMPLE = 256
 _NOTHING: frozenset[str] = frozenset()
 
@@ -107,7 +106,7 @@ def _is_opaque(value: str, path: tuple[str, ...], type_of_owner: str) -> bool:
     if " " in value:
         return False
     # Only a sample is matched, since reading a whole image would keep other calls waiting.
-    if head := _INLINE_FILE.match(value):
+    if head := INLINE_FILE.match(value):
         return bool(_BASE64.fullmatch(value, head.end(), head.end() + _SAMPLE))
     is_a_file = (name in _BINARY and type_of_owner != "text") or type_of_owner == "image_generation_call"
     if is_a_file and _BASE64.fullmatch(value, 0, _SAMPLE):

@@ -47,7 +47,7 @@ AUTHORS: Mapping[str, Author] = {
     "tool": "result",
     "function": "result",
 }
-_INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,")
+INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,")
 
 
 def protocol(*whole: str, author: Author | None = None, **members: Rule) -> Shape:
@@ -69,7 +69,7 @@ def unless_inline(address: Any) -> Shape | None:
     """For a member that is a file's address, the file itself, or an object with either under `url`."""
     if isinstance(address, dict):
         return _ADDRESSED
-    return None if isinstance(address, str) and _INLINE_FILE.match(address) else CONTENT
+    return None if isinstance(address, str) and INLINE_FILE.match(address) else CONTENT
 
 
 _ADDRESSED = protocol(url=unless_inline)

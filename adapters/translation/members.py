@@ -84,7 +84,7 @@ class Members:
 
     def skip_if_blank(self, key: str) -> None:
         """For an object that some servers send with blank members where it is absent."""
-        if not any(json_text.object_at(self._source, key).values()):
+        if not json_text.filled_at(self._source, key):
             self.skip(key)
 
     def only(self, key: str, *defaults: object) -> None:

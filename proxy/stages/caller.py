@@ -14,3 +14,8 @@ def caller_digest(call: Call, *, as_stated: bool = False) -> str:
     else:
         caller = [call.agent, user.tenant, user.id, user.trusted]
     return hashlib.sha256(json_text.dump_plain(caller)).hexdigest()
+
+
+def reasoning_scope(call: Call, upstream: str) -> str:
+    """Returns the key under which a model's reasoning is kept for one caller and one upstream."""
+    return f"{caller_digest(call)} {upstream}"

@@ -86,7 +86,8 @@ async def _whole_answer(
         await wire.guard_answer(document, rehearsal := Rehearsal())
         await rehearsal.learn_names(call)
     guard = Guard(call, model)
-    if (has_error and mask_error(document, guard)) | await wire.guard_answer(document, guard) or translator:
+    is_error_masked = has_error and mask_error(document, guard)
+    if await wire.guard_answer(document, guard) or is_error_masked or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)
     if model.unkept:

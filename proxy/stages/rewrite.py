@@ -11,7 +11,7 @@ from adapters.translation.neutral import Aim, Untranslatable
 from adapters.translation.translator import Translator
 from proxy.call import Call, Choice, ModelExchange
 from proxy.routing import prompt, sites
-from proxy.stages.caller import caller_digest
+from proxy.stages.caller import reasoning_scope
 from proxy.stages.data import arguments, prompts, seals
 from proxy.transport.target import Target
 
@@ -97,7 +97,7 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
 
 def _translator(call: Call, model: ModelExchange, choice: Choice, body: JsonObject) -> Translator:
     upstream, memory = choice.upstream, call.runtime.reasoning
-    scope = f"{caller_digest(call)} {upstream.name}"
+    scope = reasoning_scope(call, upstream.name)
     aim = Aim(
         model=choice.id,
         upstream=upstream.name,

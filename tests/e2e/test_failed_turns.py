@@ -6,9 +6,8 @@ import pytest
 
 from tests.support import doors
 from tests.support.doors import DOORS, at_once, someone
-from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API, OPENAI
-from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
+from tests.support.sidecar import CHAT, merged, prompt, routed_configuration
 
 API = DOORS["tool API to HTTP"]
 F, S = "Error: no such file", "Found."
@@ -19,18 +18,6 @@ def configuration(url, **sections):
         routed_configuration(url), doors.tools_configuration(url, {"read": {"permission": "read_only"}})
     )
     return merged(config, {"agents": {"support": {"tools": ["*"]}}, "runaway": {"failures": 3}} | sections)
-
-
-@pytest.fixture(scope="module", params=["embedded", "redis"])
-def stored(request, sidecar, shared_upstream, tmp_path_factory):
-    if request.param == "embedded":
-        yield sidecar
-        return
-    with Redis() as redis:
-        config = configuration(shared_upstream.url, state={"redis": redis.url, "timeout": "20s"})
-        running = Sidecar(tmp_path_factory.mktemp("fleet"), config)
-        yield running
-        running.finish()
 
 
 def in_chat(ids, results):

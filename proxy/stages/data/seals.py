@@ -10,7 +10,7 @@ from adapters import json_text
 from adapters.formats import signed_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
-from proxy.stages.caller import caller_digest
+from proxy.stages.caller import reasoning_scope
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -43,7 +43,7 @@ async def restore(call: Call, model: ModelExchange) -> bool:
 
 
 def _scope(call: Call) -> str:
-    return f"{caller_digest(call)} {call.upstream.name}"
+    return reasoning_scope(call, call.upstream.name)
 
 
 def _decrypted(cipher: "AESSIV", seal: str) -> JsonObject | None:
