@@ -38,6 +38,10 @@ async def available(stores):
     await soon(is_up)
 
 
+def operation_of(command):
+    return command[3 + command[2]]
+
+
 async def costs(stores):
     return [row.totals.cost for row in await stores.meter.rows(DAY)]
 
@@ -52,7 +56,7 @@ async def test_a_call_takes_one_round_trip_to_admit_and_one_to_settle(server, op
     meter, sent, send = (await opened(server.url)).meter, [], Client.send
     await meter.rows(DAY)
     monkeypatch.setattr(
-        Client, "send", lambda self, *command: sent.append(command[5]) or send(self, *command)
+        Client, "send", lambda self, *command: sent.append(operation_of(command)) or send(self, *command)
     )
     claim = await admitted(meter, claim_of(EVERYTHING, 5, 5))
     await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionNews("s", 3))
@@ -88,7 +92,7 @@ async def test_a_settlement_whose_answer_was_lost_counts_once(server, opened, mo
 
     async def losing_answers(self, *command):
         answer = await send(self, *command)
-        if command[5] == "settle" and len(lost) < 2:
+        if operation_of(command) == "settle" and len(lost) < 2:
             lost.append(command)
             raise ConnectionResetError
         return answer

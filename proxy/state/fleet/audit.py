@@ -78,7 +78,7 @@ class RedisAudit:
         try:
             self._client = self._client or Client(self._settings)
             async with asyncio.timeout(max(self._settings.timeout, _SHORTEST_TIMEOUT)):
-                return await _SCRIPT.run(self._client, prefix_of(self._settings), arguments)
+                return await _SCRIPT.run(self._client, prefix_of(self._settings), (), arguments)
         except Exception as error:  # The driver's errors have no common base.
             await self.close()  # A new client asks again where the master is.
             raise ConnectionError(f"Redis cannot be used: {explained(error)}") from None

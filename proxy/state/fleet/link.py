@@ -1,15 +1,13 @@
 """The way to Redis: a deadline on every command, no command while it is down, and the way back up."""
 
 import asyncio
-import hashlib
 import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
-from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any
 
 from redis import exceptions
 
@@ -17,6 +15,10 @@ from proxy.config.schema import State
 from proxy.refusals import Refusal
 from proxy.state.background import Background
 from proxy.state.fleet.clients import MAX_CONNECTIONS, Client
+from proxy.state.fleet.scripts import Argument, Command, Keys, Script
+from proxy.state.losses import Loss
+
+__all__ = ["Argument", "Command", "Keys", "Link", "Loss", "Script"]
 
 log = logging.getLogger(__name__)
 
@@ -28,40 +30,11 @@ _HEARTBEAT_EVERY = 1.0
 _MAX_REJECTIONS = 3
 _COMPLAIN_EVERY = 60.0
 
-Argument = str | bytes | int | float
 Undo = Callable[[Any], Awaitable[object]]
+Restore = Callable[[Loss], AsyncIterator[Command]]
 
 
-class Script:
-    def __init__(self, *names: str) -> None:
-        """Each file adds to the table `operations`, of which a command names one."""
-        files = resources.files(__package__)
-        parts = [files.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in ("common", *names)]
-        self.source = "\n".join([*parts, "return operations[ARGV[1]](unpack(ARGV, 2))"])
-        self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
-
-    async def run(self, client: Client, prefix: str, arguments: tuple[Argument, ...]) -> Any:
-        # A script makes up its keys, so a Cluster cannot see that some are on another node while their slot
-        # moves. It does refuse a command with two keys that are missing, and these two never exist.
-        keys = (2, prefix, f"{prefix}unmoved")
-        try:
-            return await client.send("EVALSHA", self.digest, *keys, *arguments)
-        except exceptions.NoScriptError:  # Nothing ran. A restart empties the server's cache of scripts.
-            return await client.send("EVAL", self.source, *keys, *arguments)
-
-
-class Command(NamedTuple):
-    script: Script
-    arguments: tuple[Argument, ...]
-    when_over: Callable[[], object] = tuple
-    """Called once it is known that it will not be sent again."""
-
-    @property
-    def size(self) -> int:
-        return sum(len(each) for each in self.arguments if isinstance(each, str | bytes))
-
-
-_PROBE = Command(Script(), ("probe",))
+_PROBE = Command(Script(), ("probe",), keys=["probe"])
 
 
 def prefix_of(settings: State) -> str:
@@ -101,6 +74,12 @@ class Link:
         self._backlog_bytes = self._lost = 0
         self.owed: Callable[[int], list[Command]] = lambda _: []
         """Gives more to deliver, a few at a time, once the backlog is through."""
+        self.on_loss: list[Restore] = []
+        """Each yields the commands that put back what its store knows, after Redis has lost data.
+
+        They are sent before the backlog and before any other command of this sidecar. If Redis fails
+        meanwhile, each is asked again, so its commands must be harmless to repeat.
+        """
 
     def now(self) -> float:
         return time.time() + self._clock_offset
@@ -109,11 +88,13 @@ class Link:
         await self._probe()
         self._watching = asyncio.create_task(self._watch())
 
-    async def run(self, script: Script, *arguments: Argument, undo: Undo | None = None) -> Any:
+    async def run(
+        self, script: Script, *arguments: Argument, keys: Sequence[str] = (), undo: Undo | None = None
+    ) -> Any:
         """A caller that is cancelled does not cut the command off. `undo` then gets its answer, if any."""
         if not self.is_up:
             raise unavailable()
-        sending = self.spawn(self.send(Command(script, arguments)))
+        sending = self.spawn(self.send(Command(script, arguments, keys=keys)))
         try:
             return await asyncio.shield(sending)
         except asyncio.CancelledError:
@@ -121,9 +102,9 @@ class Link:
                 self.spawn(_undo(sending, undo))
             raise
 
-    def deliver(self, script: Script, *arguments: Argument) -> "asyncio.Task[Any]":
+    def deliver(self, script: Script, *arguments: Argument, keys: Sequence[str] = ()) -> "asyncio.Task[Any]":
         """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
-        return self.spawn(self.send_or_keep(Command(script, arguments)))
+        return self.spawn(self.send_or_keep(Command(script, arguments, keys=keys)))
 
     async def send(self, command: Command) -> Any:
         due = time.monotonic() + self._settings().timeout
@@ -162,7 +143,7 @@ class Link:
 
     async def _execute(self, client: Client, command: Command) -> Any:
         async with asyncio.timeout(self._settings().timeout):
-            answer = await command.script.run(client, self._prefix, command.arguments)
+            answer = await command.script.run(client, self._prefix, command.keys, command.arguments)
         command.when_over()
         return answer
 
