@@ -20,6 +20,7 @@ from proxy.audit.turns import Turns
 from proxy.config import schema
 from proxy.config.memory import NOT_SHARED
 from proxy.config.overlay import Change
+from proxy.config.values import matches_any
 from proxy.identity import users
 from proxy.identity.agents import Agents
 from proxy.labels import Labels
@@ -67,6 +68,8 @@ class Upstream:
     site: Site
     """How to address it for a call that was made to another upstream."""
     chat_cap_key: str
+    is_shared: bool
+    """Several agents are granted its tools, so they divide its connections or processes."""
     chat_only: set[str] = field(default_factory=set)
     """Models for which it turned out to lack the Responses API."""
     without_usage_option: set[str] = field(default_factory=set)
@@ -75,6 +78,10 @@ class Upstream:
     @property
     def destination(self) -> Destination:
         return self.link.destination
+
+    def sharer(self, agent: str) -> str:
+        """Returns the name under which the agent holds places in a pool. It is empty for the only user."""
+        return agent if self.is_shared else ""
 
 
 @dataclass(frozen=True)
@@ -283,4 +290,14 @@ class Runtime:
             formats[0] if formats else TOOL_DIALECT,
             sites.site_of(settings),
             sites.chat_cap_key_of(settings),
+            sum(_is_granted(self.config, agent, name) for agent in self.config.agents.values()) > 1,
         )
+
+
+def _is_granted(config: schema.Config, agent: schema.Agent, upstream: str) -> bool:
+    """Whether the agent's grants reach a tool of the upstream, declared or listed by an MCP server."""
+    declared = [name for name, tool in config.tools.items() if tool.upstream == upstream]
+    stems = [pattern.partition("*")[0] for pattern in agent.tools]
+    return any(matches_any(agent.tools, name) for name in declared) or any(
+        stem.startswith(f"{upstream}.") or upstream.startswith(stem) for stem in stems
+    )

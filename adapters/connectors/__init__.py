@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from adapters.connectors.contract import Connector
+from adapters.connectors.contract import POOL_SIZES, Connector
 from adapters.connectors.operations import problems, system_of
 
-__all__ = ["Unavailable", "connect", "problems", "require_driver"]
+__all__ = ["Unavailable", "connect", "pool_size", "problems", "require_driver"]
 
 # An extra has the name of its system.
 _DRIVERS = {"postgres": "asyncpg", "amqp": "aiormq", "redis": "redis", "soap": "zeep"}
@@ -19,6 +19,11 @@ def require_driver(kind: str, url: str) -> None:
     system = system_of(kind, url)
     if system in _DRIVERS and find_spec(_DRIVERS[system]) is None:
         raise Unavailable(f"this upstream needs {_DRIVERS[system]}: pip install 'sidegate[{system}]'")
+
+
+def pool_size(kind: str, url: str) -> int | None:
+    """Returns how many calls the connector makes at once, or None if it has no such bound."""
+    return POOL_SIZES.get(system_of(kind, url))
 
 
 def connect(kind: str, url: str, *, wsdl: str | None, connect_timeout: float) -> Connector:

@@ -14,10 +14,10 @@ from aiormq.abc import AbstractChannel
 
 from adapters import json_text
 from adapters.connectors.cleanups import Cleanups
-from adapters.connectors.contract import Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
 from adapters.json_text import JsonObject
 
-MAX_CONNECTIONS = 8
+MAX_CONNECTIONS = POOL_SIZES["amqp"]
 _MAX_ID_BYTES = 255
 _PERSISTENT = 2
 

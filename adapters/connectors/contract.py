@@ -9,6 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 from adapters.json_text import JsonObject
 
+POOL_SIZES = {"sqlite": 4, "postgres": 8, "amqp": 8, "redis": 8}
+"""How many calls a connector to each system makes at once."""
+
 
 class Operation(NamedTuple):
     """The part of a tool's descriptor that says what to do. Each connector reads its own members."""

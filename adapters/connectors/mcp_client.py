@@ -6,7 +6,7 @@ It reads whole answers and declares no capabilities, so a server cannot ask it a
 import asyncio
 import itertools
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -56,6 +56,7 @@ class _Link(NamedTuple):
 @dataclass
 class _Scope:
     post: Post
+    agent: str
     link: _Link | None = None
     marked_schemas: dict[str, JsonObject] | None = None
     """Of the tools that mirror an argument in a header. None until the tools have been listed."""
@@ -82,16 +83,22 @@ class McpClient:
         self._ids = itertools.count(1)
         self._endings = Cleanups(_DELETE_TIMEOUT)
 
-    async def list_tools(self, scope: str, post: Post) -> list[JsonObject]:
-        with self._using(scope, post) as state:
+    async def list_tools(self, scope: str, post: Post, agent: str = "") -> list[JsonObject]:
+        with self._using(scope, post, agent) as state:
             return await self._list(state, post)
 
     async def call(
-        self, scope: str, name: str, arguments: JsonObject, post: Post, sending: Callable[[], None]
+        self,
+        scope: str,
+        name: str,
+        arguments: JsonObject,
+        post: Post,
+        sending: Callable[[], None],
+        agent: str = "",
     ) -> JsonObject:
         """The CallToolResult, `isError` or not. The call is repeated only when refused unrun."""
         params = {"name": name, "arguments": arguments}
-        with self._using(scope, post) as state:
+        with self._using(scope, post, agent) as state:
             link = await self._link(state, post)
             if link.version == _MODERN and state.marked_schemas is None:
                 await self._list(state, post)
@@ -109,8 +116,8 @@ class McpClient:
         await self._endings.finish()
 
     @contextmanager
-    def _using(self, scope: str, post: Post) -> Iterator[_Scope]:
-        state = self._scopes.get(scope) or self._scopes.setdefault(scope, _Scope(post))
+    def _using(self, scope: str, post: Post, agent: str) -> Iterator[_Scope]:
+        state = self._scopes.get(scope) or self._scopes.setdefault(scope, _Scope(post, agent))
         self._scopes.move_to_end(scope)
         state.post = post
         state.users += 1
@@ -123,9 +130,15 @@ class McpClient:
             self._trim()
 
     def _trim(self) -> None:
-        """A session with a call in flight is spared: ending it could stop a write half way."""
-        unused = (scope for scope, state in self._scopes.items() if not state.users)
-        for scope in list(itertools.islice(unused, max(0, len(self._scopes) - MAX_SESSIONS))):
+        """Ends the oldest sessions of the agent that has the most, while there are too many.
+
+        A session with a call in flight is spared: ending it could stop a write half way.
+        """
+        while len(self._scopes) > MAX_SESSIONS:
+            ((largest, _),) = Counter(state.agent for state in self._scopes.values()).most_common(1)
+            unused = (name for name, each in self._scopes.items() if each.agent == largest and not each.users)
+            if (scope := next(unused, None)) is None:
+                return
             self._forget_link(self._scopes.pop(scope))
 
     def _forget_link(self, state: _Scope) -> None:

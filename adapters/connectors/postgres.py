@@ -5,13 +5,13 @@ from typing import Any
 import asyncpg
 
 from adapters.connectors.cleanups import Cleanups
-from adapters.connectors.contract import Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
 from adapters.connectors.postgres_values import as_json, as_text, cast_from_text, install_decoders
 from adapters.connectors.rows import Rows, not_declared_to_write
 from adapters.connectors.statement import Parameter, Statement, scan
 from adapters.json_text import JsonObject
 
-MAX_CONNECTIONS = 8
+MAX_CONNECTIONS = POOL_SIZES["postgres"]
 _ROWS_PER_FETCH = 100
 # Classes and codes of SQLSTATE, from appendix A of PostgreSQL's manual.
 _CALLERS = ("22", "23", "44", "P0001")  # Bad value, constraint, a view's check, RAISE in a function.

@@ -11,10 +11,10 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from adapters import json_text
-from adapters.connectors.contract import Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
 from adapters.json_text import JsonObject
 
-MAX_CONNECTIONS = 8
+MAX_CONNECTIONS = POOL_SIZES["redis"]
 _TRANSIENT = (exceptions.OutOfMemoryError, exceptions.ReadOnlyError, exceptions.BusyLoadingError)
 
 

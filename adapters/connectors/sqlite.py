@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from adapters import json_text
-from adapters.connectors.contract import Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
 from adapters.connectors.rows import Rows, not_declared_to_write
 from adapters.connectors.statement import scan
 from adapters.connectors.values import exact_number, json_scalar, not_unicode
 from adapters.json_text import JsonObject
 
-MAX_CONNECTIONS = 4
+MAX_CONNECTIONS = POOL_SIZES["sqlite"]
 _STEPS_BETWEEN_CHECKS = 200_000  # A few milliseconds. Each check takes the interpreter's lock.
 # These would reach another file, or end the transaction that makes a call all or nothing.
 _FORBIDDEN = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT}

@@ -5,76 +5,72 @@ It holds unmasked text, so it stays in memory.
 
 import hashlib
 import json
-from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.translation.neutral import ToolCall
+from proxy.limits.shares import FairCache
 
 MAX_BYTES = 16 * 1024**2
 _OVERHEAD = 256
 
 
+class Scope(NamedTuple):
+    """Whose reasoning it is, and which upstream made it."""
+
+    agent: str
+    caller: str
+    upstream: str
+
+
 class ReasoningMemory:
     def __init__(self) -> None:
-        self._entries: OrderedDict[bytes, bytes] = OrderedDict()
-        self._size = 0
+        self._entries: FairCache[bytes, bytes] = FairCache(MAX_BYTES, lambda value: len(value) + _OVERHEAD)
         self.has_inputs = False
 
-    def remember(self, scope: str, calls: list[ToolCall], sealed: Any) -> None:
-        """`scope` names the caller and the upstream. It is kept under each call: policy may remove some."""
+    def remember(self, scope: Scope, calls: list[ToolCall], sealed: Any) -> None:
+        """Keeps the reasoning under each of its calls, since policy may remove some."""
         if sealed and calls:
             stored = json_text.dump(sealed)
             home = hashlib.sha256(stored).digest()
-            self._put(home, stored)
+            self._entries.put(scope.agent, home, stored)
             for call in calls:
-                self._put(_key_of(scope, call), home)
+                self._entries.put(scope.agent, _key_of(scope, call), home)
 
-    def recall(self, scope: str, calls: list[ToolCall]) -> Any:
+    def recall(self, scope: Scope, calls: list[ToolCall]) -> Any:
         for call in calls:
-            if (home := self._get(_key_of(scope, call))) and (stored := self._get(home)):
+            home = self._entries.get(scope.agent, _key_of(scope, call))
+            if home and (stored := self._entries.get(scope.agent, home)):
                 return json_text.parse(stored)
         return None
 
-    def remember_input(self, scope: str, call_id: str, original: JsonObject) -> None:
+    def remember_input(self, scope: Scope, call_id: str, original: JsonObject) -> None:
         """Keeps the input of a hosted call whose caller got it masked."""
-        self._put(_digest(scope, call_id), json_text.dump(original))
+        self._entries.put(scope.agent, _digest(*scope, call_id), json_text.dump(original))
         self.has_inputs = True
 
-    def input_of(self, scope: str, call_id: str) -> JsonObject | None:
-        stored = self._get(_digest(scope, call_id))
+    def input_of(self, scope: Scope, call_id: str) -> JsonObject | None:
+        stored = self._entries.get(scope.agent, _digest(*scope, call_id))
         return json_text.parse_object(stored) if stored else None
 
-    def note_signature(self, signature: str, upstream: str) -> None:
-        self._put(_digest(signature), upstream.encode())
+    def note_signature(self, agent: str, signature: str, upstream: str) -> None:
+        self._entries.put(agent, _digest(signature), upstream.encode())
 
     def signer_of(self, signature: str) -> str | None:
-        upstream = self._get(_digest(signature))
+        """Returns the upstream that made the signature. One agent may continue another's history."""
+        upstream = self._entries.find(_digest(signature))
         return upstream.decode() if upstream else None
-
-    def _get(self, key: bytes) -> bytes | None:
-        if key in self._entries:
-            self._entries.move_to_end(key)
-        return self._entries.get(key)
-
-    def _put(self, key: bytes, value: bytes) -> None:
-        if key in self._entries:
-            self._size -= len(self._entries.pop(key)) + _OVERHEAD
-        self._entries[key] = value
-        self._size += len(value) + _OVERHEAD
-        while self._size > MAX_BYTES:
-            self._size -= len(self._entries.popitem(last=False)[1]) + _OVERHEAD
 
 
 def _digest(*parts: str) -> bytes:
     return hashlib.sha256(json.dumps(parts).encode()).digest()
 
 
-def _key_of(scope: str, call: ToolCall) -> bytes:
+def _key_of(scope: Scope, call: ToolCall) -> bytes:
     """Some servers use one id in every turn, and clients spell the arguments anew."""
     try:
         arguments = json.dumps(json.loads(call.arguments or "{}"), sort_keys=True)
     except (ValueError, RecursionError):
         arguments = call.arguments
-    return _digest(scope, call.id, call.name, arguments)
+    return _digest(*scope, call.id, call.name, arguments)

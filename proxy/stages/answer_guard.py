@@ -110,7 +110,7 @@ class Guard:
 
     def signed(self, signature: str) -> None:
         if self._call.upstream is not self._call.door:
-            self._call.runtime.reasoning.note_signature(signature, self._call.upstream.name)
+            self._call.runtime.reasoning.note_signature(self._call.agent, signature, self._call.upstream.name)
 
     async def objection(self, call: ProposedCall) -> str | None:
         if call.has_result:

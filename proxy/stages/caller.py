@@ -4,6 +4,7 @@ import hashlib
 
 from adapters import json_text
 from proxy.call import Call
+from proxy.routing.reasoning import Scope
 
 
 def caller_digest(call: Call, *, as_stated: bool = False) -> str:
@@ -16,6 +17,6 @@ def caller_digest(call: Call, *, as_stated: bool = False) -> str:
     return hashlib.sha256(json_text.dump_plain(caller)).hexdigest()
 
 
-def reasoning_scope(call: Call, upstream: str) -> str:
+def reasoning_scope(call: Call, upstream: str) -> Scope:
     """Returns the key under which a model's reasoning is kept for one caller and one upstream."""
-    return f"{caller_digest(call)} {upstream}"
+    return Scope(call.agent, caller_digest(call), upstream)

@@ -147,6 +147,7 @@ def _tool_headers(call: Call) -> CIMultiDict[str]:
         _as_inspected(call, headers)
         if call.upstream.link.bridge:
             headers["X-Sidegate-Scope"] = stored.mcp_scope(call)
+            headers["X-Sidegate-Sharer"] = call.upstream.sharer(call.agent)
             if use and use.tool.settings.permission == "read_only":
                 headers["X-Sidegate-Read-Only"] = "1"
     elif use and use.is_read_whole:

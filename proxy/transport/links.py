@@ -11,6 +11,7 @@ from adapters.connectors.contract import Connector, Result
 from proxy.config import schema
 from proxy.refusals import Refusal
 from proxy.transport import credentials, redirects
+from proxy.transport.fair_semaphore import FairSemaphore
 from proxy.transport.upstream_side import Client, Destination, Exchange, UpstreamError
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Link:
         """The path of an MCP server, exactly as it was written."""
         self.redirects = redirects.Redirects(self.destination.route.url)
         self.connector: Connector | None = None
+        self.connections: FairSemaphore | None = None
+        """Divides the connector's connections among agents."""
         self.mcp: McpClient | None = None
         self.bridge: StdioBridge | None = None
         self.first_listing: list[json_text.JsonObject] = []
@@ -43,6 +46,8 @@ class Link:
             self.connector = connectors.connect(
                 settings.kind, settings.url, wsdl=settings.wsdl, connect_timeout=settings.timeouts.connect
             )
+            if size := connectors.pool_size(settings.kind, settings.url):
+                self.connections = FairSemaphore(size)
         elif settings.kind == "mcp":
             from adapters.connectors import mcp_client
             from proxy.transport import stdio

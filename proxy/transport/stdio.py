@@ -56,6 +56,7 @@ class StdioBridge:
 
     `X-Sidegate-Own-Client` marks a request of the sidecar's own MCP client, and `X-Sidegate-Read-Only` a call
     that changes nothing. They tell the pool which processes can be replaced unnoticed.
+    `X-Sidegate-Sharer` names the agent, if several share the server.
     """
 
     def __init__(self, name: str, settings: schema.Upstream, folder: Path, max_message: int) -> None:

@@ -28,6 +28,7 @@ DISCOVERY = 8.0
 """Some older servers never answer `server/discover`. The official client gives up after ten seconds."""
 
 _SCOPE = "X-Sidegate-Scope"
+_SHARER = "X-Sidegate-Sharer"
 _OWN_CLIENT = "X-Sidegate-Own-Client"
 _READ_ONLY = "X-Sidegate-Read-Only"
 _SESSION = "Mcp-Session-Id"
@@ -88,8 +89,9 @@ class Endpoint:
 
     async def _post(self, request: web.BaseRequest, scope: str, message: JsonObject) -> web.StreamResponse:
         is_request = "method" in message and "id" in message
+        agent = request.headers.get(_SHARER, "")
         if is_request and message["method"] == "initialize":
-            session = await self._pool.new_session(scope)
+            session = await self._pool.new_session(scope, agent)
             session.is_sidecars_own = _OWN_CLIENT in request.headers
             return await _initialize(session, message)
 
@@ -111,7 +113,7 @@ class Endpoint:
             raise Declined.invalid(f"The {_SESSION} header is missing.")
         if is_request:
             _check_modern(request, message)
-            return await _ask_shared(await self._pool.shared(scope), request, message)
+            return await _ask_shared(await self._pool.shared(scope, agent), request, message)
         if shared := self._pool.running_for(scope):
             shared.tell(message)
         return web.Response(status=202)

@@ -6,6 +6,7 @@ import math
 import time
 from typing import TypeVar
 
+from proxy.limits.shares import may_take_place
 from proxy.transport.stdio_process import Launch
 from proxy.transport.stdio_routing import Declined, Router, Session, Shared
 
@@ -43,18 +44,18 @@ class Pool:
                 return router
         raise Declined.invalid("The session has ended, or never was. Start a new one.", 404)
 
-    async def new_session(self, scope: str) -> Session:
+    async def new_session(self, scope: str, agent: str) -> Session:
         async with self._admission:
-            return await self._start(Session, scope)
+            return await self._start(Session, scope, agent)
 
     def running_for(self, scope: str) -> Shared | None:
         return next((router for router in self._usable(scope) if isinstance(router, Shared)), None)
 
-    async def shared(self, scope: str) -> Shared:
+    async def shared(self, scope: str, agent: str) -> Shared:
         if router := self.running_for(scope):
             return router
         async with self._admission:
-            return self.running_for(scope) or await self._start(Shared, scope)
+            return self.running_for(scope) or await self._start(Shared, scope, agent)
 
     def release(self, scope: str) -> None:
         """Lets newcomers have the processes of a scope whose client has left.
@@ -75,11 +76,12 @@ class Pool:
     def _usable(self, scope: str) -> list[Router]:
         return [router for router in self._routers if router.scope == scope and router.process.is_running]
 
-    async def _start(self, kind: type[AnyRouter], scope: str) -> AnyRouter:
-        await self._make_room()
+    async def _start(self, kind: type[AnyRouter], scope: str, agent: str) -> AnyRouter:
+        await self._make_room(agent)
         if self._is_closed:
             raise Declined.unavailable("The server is being stopped.")
         router = kind(self._launch, scope)
+        router.agent = agent
         self._routers.append(router)
         if self._sweep_timer is None:
             self._sweep()
@@ -94,16 +96,18 @@ class Pool:
             )
         return router
 
-    async def _make_room(self) -> None:
+    async def _make_room(self, agent: str) -> None:
         while True:
             self._routers = [router for router in self._routers if not router.has_ended]
-            if len(self._routers) < self._size:
+            own = sum(router.agent == agent for router in self._routers) if agent else 0
+            if may_take_place(own, len(self._routers), self._size):
                 return
             leaving = min(self._routers, key=_idle_from)
             if (wait := _idle_from(leaving) - time.monotonic()) > 0:
+                kept = "" if len(self._routers) == self._size else " or kept for other agents"
                 raise Declined.busy(
-                    f"All {self._size} processes of the server are in use. Try again when a client has left, "
-                    "or raise the upstream's `processes`.",
+                    f"All {self._size} processes of the server are in use{kept}. "
+                    "Try again when a client has left, or raise the upstream's `processes`.",
                     math.ceil(min(wait, _LONGEST_RETRY_AFTER)),
                 )
             leaving.process.stop()

@@ -135,6 +135,8 @@ class Router(ABC):
 
     def __init__(self, launch: Launch, scope: str) -> None:
         self.scope = scope
+        self.agent = ""
+        """Whose place in the pool it takes, if several agents share the server."""
         self.last_used = time.monotonic()
         self.has_ended = False
         self.may_hold_state = False

@@ -40,8 +40,10 @@ class Wire:
         async with aiohttp.request(method, self.server.url, headers=headers, data=body) as answer:
             return Result(answer.status, list(answer.headers.items()), await answer.read())
 
-    async def call(self, name, scope="ann", **arguments):
-        return await self.client.call(scope, name, arguments, self.post, lambda: self.diary.append("sending"))
+    async def call(self, name, scope="ann", agent="", **arguments):
+        return await self.client.call(
+            scope, name, arguments, self.post, lambda: self.diary.append("sending"), agent
+        )
 
     async def basket(self, scope="ann"):
         return (await self.call("list_items", scope))["structuredContent"]["items"]
@@ -116,6 +118,19 @@ def test_the_least_recently_used_session_is_ended(legacy, monkeypatch):
         assert await legacy.basket("ann") == ["ann", "ann"]
         assert legacy.diary.count("DELETE") == 1
         assert await legacy.basket("bob") == []
+        await legacy.client.close()
+
+    asyncio.run(talk())
+
+
+def test_an_agent_with_many_sessions_ends_only_its_own(legacy, monkeypatch):
+    monkeypatch.setattr(mcp_client, "MAX_SESSIONS", 3)
+
+    async def talk():
+        await legacy.call("add_item", "ann", "quiet", item="fig")
+        for scope in "wxyz":
+            await legacy.call("add_item", scope, "noisy", item=scope)
+        assert await legacy.basket("ann") == ["fig"]
         await legacy.client.close()
 
     asyncio.run(talk())

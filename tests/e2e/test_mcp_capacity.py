@@ -109,3 +109,17 @@ def test_a_run_that_has_ended_gives_its_process_up(start, upstream):
     for _ in range(2):
         runs.script(upstream, ("shop_add", {"item": "fig"}), "Done.")
         assert runs.steps(product.run())[0] == ("shop.add", "ok")
+
+
+@pytest.mark.parametrize(("other_grant", "served"), [("local.*", 3), ("crm.*", 4)])
+def test_one_agent_leaves_a_process_for_another_that_is_granted_the_server(start, other_grant, served):
+    config = configuration(SMALL, processes=4)
+    config["agents"] = {
+        "客服": {"key": "sg-noisy", "trust_user": True, "tools": ["local.*"]},
+        "support": {"tools": [other_grant]},
+    }
+    sidecar = start(config)
+    noisy = [{"X-Sidegate-Key": "sg-noisy", "X-Sidegate-User": f"u{number}"} for number in range(5)]
+    codes = [sidecar.post("/tools/local.add", {"item": 1}, headers).code for headers in noisy]
+    assert codes == [None] * served + ["BUSY"] * (5 - served)
+    assert sidecar.post("/tools/local.add", {"item": 1}).code == (None if served == 3 else "DENIED")

@@ -10,6 +10,7 @@ from adapters import json_text
 from adapters.formats import signed_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
+from proxy.routing.reasoning import Scope
 from proxy.stages.caller import reasoning_scope
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ async def restore(call: Call, model: ModelExchange) -> bool:
     return changed
 
 
-def _scope(call: Call) -> str:
+def _scope(call: Call) -> Scope:
     return reasoning_scope(call, call.upstream.name)
 
 

@@ -1,6 +1,7 @@
 """Calls a tool through its connector: a database, a queue, a SOAP service or an MCP server."""
 
 import asyncio
+from contextlib import nullcontext
 from functools import partial
 
 from multidict import CIMultiDict
@@ -35,6 +36,7 @@ class Courier:
         self.headers |= call.trace_headers or {}
         if upstream.link.bridge:
             self.headers |= {"X-Sidegate-Scope": self.scope, "X-Sidegate-Own-Client": "1"}
+            self.headers["X-Sidegate-Sharer"] = upstream.sharer(call.agent)
             if call.use and call.use.tool.settings.permission == "read_only":
                 self.headers["X-Sidegate-Read-Only"] = "1"
         self._effect = effect_of(call)
@@ -114,7 +116,8 @@ async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
         return await built_in.run(call, use, arguments)
     if link.mcp:
         name = tool.remote_name or ""
-        return {"result": await link.mcp.call(courier.scope, name, arguments, courier.post, courier.arm)}
+        result = await link.mcp.call(courier.scope, name, arguments, courier.post, courier.arm, call.agent)
+        return {"result": result}
 
     def sending() -> None:
         call.is_sent = True
@@ -123,6 +126,9 @@ async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
     attempt = contract.Attempt(
         call.id, use.upstream_key, call.runtime.config.bounds.body, sending, courier.send
     )
-    data = await link.connector.run(operation_of(tool.settings), arguments, attempt)
+    async with (
+        link.connections.place(call.upstream.sharer(call.agent)) if link.connections else nullcontext()
+    ):
+        data = await link.connector.run(operation_of(tool.settings), arguments, attempt)
     call.is_sent = True  # A read too has now been made.
     return data

@@ -101,7 +101,7 @@ async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
     courier = Courier(call, server, [])
     try:
         async with asyncio.timeout(SERVER_PATIENCE):
-            ask = partial(server.link.mcp.list_tools, courier.scope, courier.post)
+            ask = partial(server.link.mcp.list_tools, courier.scope, courier.post, call.agent)
             if tape := call.runtime.tape:
                 from proxy.stages import taping
 
