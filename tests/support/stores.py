@@ -11,7 +11,7 @@ from proxy.limits.claims import Bill, Claim, Totals
 from proxy.limits.quotas import Quotas
 from proxy.state.embedded.meter import Memory
 from proxy.state.opening import open_stores
-from tests.support import redis_servers
+from tests.support import declared_keys, redis_servers
 
 DAY = "2026-03-01"
 IDA, BO = (("support", "acme", "acme", name) for name in ("ida", "bo"))
@@ -57,8 +57,9 @@ def anyio_backend():
 
 
 @pytest.fixture
-async def opened(tmp_path):
+async def opened(tmp_path, monkeypatch):
     """Opens stores that close with the test, all on one folder and one namespace."""
+    declared_keys.enforce(monkeypatch)
     name = redis_servers.namespace()
     async with AsyncExitStack() as stack:
 

@@ -1,12 +1,7 @@
 -- The audit log's stream, and its published heads. A cursor is a sidecar's, and means nothing here.
 
-local stream, size, lease = prefix .. "audit:stream", prefix .. "audit:size", prefix .. "audit:collector"
-local heads, head_expiries = prefix .. "audit:heads", prefix .. "audit:head-expiries"
+local stream, size, lease, heads, head_expiries = unpack(KEYS, 1, 5)
 local MAX_HEADS, PROGRESS_LIFETIME = 100000, 30 * DAY
-
-local function progress_of(source)
-  return prefix .. "audit:source:" .. source
-end
 
 local function fields_of(entry)
   local fields = { chain = "", source = "", cursor = "", lines = "" }
@@ -19,7 +14,7 @@ end
 -- Adds the lines only if they follow what is here, so a command that is repeated adds nothing.
 -- `kept` is how far the sidecar knows them collected, and is where it goes back to if all is forgotten.
 function operations.ship(most, chain, source, kept, after, cursor, lines)
-  local progress = progress_of(source)
+  local progress = KEYS[6]
   local known = call("HMGET", progress, "sent", "collected", "entry")
   local sent, collected = known[1] or kept, known[2] or kept
   if sent ~= collected and not (known[3] and call("XRANGE", stream, known[3], known[3])[1]) then
@@ -53,20 +48,21 @@ function operations.take(collector, lifetime, most_entries, most_bytes)
       break
     end
     local fields = fields_of(entry)
-    taken[#taken + 1] = { entry[1], fields.chain, fields.lines }
+    taken[#taken + 1] = { entry[1], fields.chain, fields.lines, fields.source }
     bytes, from = bytes + #fields.lines, "(" .. entry[1]
   end
   return taken
 end
 
+-- KEYS has the progress of each entry's source, after the five above.
 function operations.acknowledge(...)
-  for _, id in ipairs({ ... }) do
+  for i, id in ipairs({ ... }) do
     local entry = call("XRANGE", stream, id, id)[1]
     if entry then
       local fields = fields_of(entry)
       call("XDEL", stream, id)
-      if call("EXISTS", progress_of(fields.source)) == 1 then
-        call("HSET", progress_of(fields.source), "collected", fields.cursor)
+      if call("EXISTS", KEYS[5 + i]) == 1 then
+        call("HSET", KEYS[5 + i], "collected", fields.cursor)
       end
       if fields.source ~= "" then
         call("DECRBY", size, #fields.lines)

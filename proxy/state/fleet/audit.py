@@ -1,6 +1,7 @@
 """The audit log's stream and heads. It has connections of its own, so no call waits behind it."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ _SHORTEST_TIMEOUT = 5.0
 _MAX_ENTRIES = 500
 _MAX_BYTES = 4 * 1024**2
 _SCRIPT = Script("audit")
+_KEYS = [f"audit:{each}" for each in ("stream", "size", "collector", "heads", "head-expiries")]
 
 
 class OtherCollector(Exception):
@@ -24,6 +26,7 @@ class Entry(NamedTuple):
     id: bytes
     chain: bytes
     lines: bytes
+    source: bytes
 
 
 class RedisAudit:
@@ -38,7 +41,7 @@ class RedisAudit:
     ) -> tuple[str, str, bool]:
         """How far the source is sent, how far it is collected, and whether the stream had room."""
         sent, collected, has_room = await self._run(
-            "ship", max_size, chain, source, kept, after, cursor, lines
+            "ship", max_size, chain, source, kept, after, cursor, lines, sources=[source]
         )
         return sent.decode(errors="replace"), collected.decode(errors="replace"), bool(has_room)
 
@@ -50,7 +53,8 @@ class RedisAudit:
         return [Entry(*each) for each in answer]
 
     async def acknowledge(self, entries: list[Entry]) -> None:
-        await self._run("acknowledge", *(each.id for each in entries))
+        sources = [each.source.decode(errors="replace") for each in entries]
+        await self._run("acknowledge", *(each.id for each in entries), sources=sources)
 
     async def release(self, collector: str) -> None:
         await self._run("release", collector)
@@ -74,11 +78,12 @@ class RedisAudit:
                 async with asyncio.timeout(0.5):
                     await client.close()
 
-    async def _run(self, *arguments: Argument) -> Any:
+    async def _run(self, *arguments: Argument, sources: Sequence[str] = ()) -> Any:
+        keys = [*_KEYS, *(f"audit:source:{each}" for each in sources)]
         try:
             self._client = self._client or Client(self._settings)
             async with asyncio.timeout(max(self._settings.timeout, _SHORTEST_TIMEOUT)):
-                return await _SCRIPT.run(self._client, prefix_of(self._settings), (), arguments)
+                return await _SCRIPT.run(self._client, prefix_of(self._settings), keys, arguments)
         except Exception as error:  # The driver's errors have no common base.
             await self.close()  # A new client asks again where the master is.
             raise ConnectionError(f"Redis cannot be used: {explained(error)}") from None

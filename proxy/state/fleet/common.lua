@@ -11,13 +11,17 @@ local now = math.floor(precise_now)
 local DAY = 86400000
 local missing, surplus, declared_keys = {}, {}, nil
 
+local function name_of(key)
+  return key:sub(#prefix + 1)
+end
+
 -- Returns the key in KEYS that has this name, for a name that was read from the store. If KEYS lacks it,
 -- this returns nil, and the operation must return before it changes anything. It is then run again with the key.
 local function declared(name)
   if not declared_keys then
     declared_keys = {}
     for _, key in ipairs(KEYS) do
-      declared_keys[key:sub(#prefix + 1)] = key
+      declared_keys[name_of(key)] = key
     end
   end
   if not declared_keys[name] then
@@ -32,8 +36,22 @@ local function live_at_least(key, lifetime)
   end
 end
 
--- Notes that `key` was used, and takes the keys that were used longest ago out of its index.
--- Those that have not expired are deleted by `drop_surplus`, which follows as a command of its own.
+-- Has the key called `name` deleted by `drop_surplus`, which follows as a command of its own, since that key
+-- is not in KEYS. The operation has taken its `member` out of `index`. If no command follows, the key expires.
+local function drop_later(index, member, name)
+  table.insert(surplus, { name_of(index), name, member })
+end
+
+-- KEYS: an index and a key for each member. A key that has been used again since is back in its index, and stays.
+function operations.drop_surplus(...)
+  for i, member in ipairs({ ... }) do
+    if not call("ZSCORE", KEYS[2 * i - 1], member) then
+      call("DEL", KEYS[2 * i])
+    end
+  end
+end
+
+-- Notes that `key` was used, and drops the keys of its index that were used longest ago.
 local function keep_within(most, index, key, lifetime)
   call("PEXPIRE", key, lifetime)
   call("ZADD", index, precise_now, key)
@@ -46,18 +64,8 @@ local function keep_within(most, index, key, lifetime)
       call("ZREM", index, oldest[i])
       excess = excess - 1
       if not has_expired then
-        table.insert(surplus, index)
-        table.insert(surplus, oldest[i])
+        drop_later(index, oldest[i], name_of(oldest[i]))
       end
-    end
-  end
-end
-
--- KEYS: pairs of an index and a key. A key that has been used again since is back in its index, and stays.
-function operations.drop_surplus()
-  for i = 1, #KEYS, 2 do
-    if not call("ZSCORE", KEYS[i], KEYS[i + 1]) then
-      call("DEL", KEYS[i + 1])
     end
   end
 end

@@ -4,17 +4,22 @@
 --   key:<digest>, call:<digest>    the id that has a key, and the latest for a call without one
 --   sent:<digest>                  the ids of identical calls that were sent
 --   pending, pending:<digest>, open, due, unannounced, approvals   ids, by a time
+--
+-- KEYS begins with the five indexes that all entries share. An operation on entries takes their keys next.
+-- An entry names three keys of its own, `found_by`, `own` and `twins`, which may be anywhere after those.
 
+local pending, open, due, unannounced, approvals = unpack(KEYS, 1, 5)
+local FIRST = 6
 local SHOWN = { "kind", "scope", "key", "fingerprint", "snapshot", "is_detached", "id", "state" }
 for _, name in ipairs({ "created_at", "expires_at", "decided_by", "reason", "outcome" }) do
   table.insert(SHOWN, name)
 end
 local TIMES = { "expires_at", "keep_for", "purge_at", "not_before", "announce_at", "delivered_at", "shown_for" }
-local TEXTS = { "kind", "state", "is_detached", "found_by", "own", "twins" }
+local TEXTS = { "id", "kind", "state", "is_detached", "found_by", "own", "twins" }
 local LISTED = 5000
 
-local function load(id)
-  local entry = { id = id, at = prefix .. "entry:" .. id }
+local function load(key)
+  local entry = { at = key }
   for i, value in ipairs(call("HMGET", entry.at, unpack(TEXTS))) do
     entry[TEXTS[i]] = value
   end
@@ -22,6 +27,12 @@ local function load(id)
     entry[TIMES[i]] = tonumber(value)
   end
   return entry.kind and entry or nil
+end
+
+-- Whether KEYS has all that a change of this entry touches. If not, the operation must return at once.
+local function can_change(entry)
+  local found_by, own, twins = declared(entry.found_by), declared(entry.own), declared(entry.twins)
+  return found_by and own and twins
 end
 
 local function is_open(entry)
@@ -48,10 +59,10 @@ end
 
 local function file(entry, index, time)
   if time then
-    call("ZADD", prefix .. index, time, entry.id)
-    live_at_least(prefix .. index, math.max(entry.purge_at - now, 1))
+    call("ZADD", index, time, entry.id)
+    live_at_least(index, math.max(entry.purge_at - now, 1))
   else
-    call("ZREM", prefix .. index, entry.id)
+    call("ZREM", index, entry.id)
   end
 end
 
@@ -68,51 +79,60 @@ local function change(entry, changes)
   local state = entry.state
   entry.purge_at = math.ceil(math.max(entry.purge_at, state == "running" and entry.not_before or 0))
   local was_sent = state == "running" or state == "done" or state == "unknown"
-  call("ZREMRANGEBYSCORE", prefix .. entry.twins, 0, now)
-  file(entry, entry.twins, was_sent and entry.purge_at)
+  call("ZREMRANGEBYSCORE", declared(entry.twins), 0, now)
+  file(entry, declared(entry.twins), was_sent and entry.purge_at)
   if entry.kind ~= "keyed" then
-    file(entry, "pending", state == "pending" and entry.expires_at)
-    file(entry, entry.own, state == "pending" and entry.expires_at)
-    file(entry, "open", is_open(entry) and entry.expires_at)
-    file(entry, "due", state == "ready" and entry.is_detached == "1" and entry.not_before)
-    file(entry, "unannounced", state == "pending" and entry.announce_at)
-    live_at_least(prefix .. "approvals", math.max(entry.purge_at - now, 1))
+    file(entry, pending, state == "pending" and entry.expires_at)
+    file(entry, declared(entry.own), state == "pending" and entry.expires_at)
+    file(entry, open, is_open(entry) and entry.expires_at)
+    file(entry, due, state == "ready" and entry.is_detached == "1" and entry.not_before)
+    file(entry, unannounced, state == "pending" and entry.announce_at)
+    live_at_least(approvals, math.max(entry.purge_at - now, 1))
   end
   local row = shown(entry)
-  if call("GET", prefix .. entry.found_by) == entry.id then
-    call("PEXPIREAT", prefix .. entry.found_by, entry.purge_at)
+  if call("GET", declared(entry.found_by)) == entry.id then
+    call("PEXPIREAT", declared(entry.found_by), entry.purge_at)
   end
   call("PEXPIREAT", entry.at, entry.purge_at)
   return row
 end
 
-local function in_state(id, ...)
-  local entry = load(id)
+local function in_state(key, ...)
+  local entry = load(key)
   for _, wanted in ipairs({ ... }) do
     if entry and state_of(entry) == wanted then
-      return entry
+      return can_change(entry) and entry
     end
   end
 end
 
 -- Also after its lease has run out: whoever ran it knows best.
-local function running(id)
-  local entry = load(id)
-  return entry and entry.state == "running" and entry or nil
+local function running(key)
+  local entry = load(key)
+  return entry and entry.state == "running" and can_change(entry) and entry or nil
 end
 
--- The entries of an index that are due. It forgets those that are gone.
-local function due_in(index, most)
+-- The entries with these ids that an index still lists by `latest`. It forgets those that are gone.
+local function listed_in(index, latest, ids)
   local entries = {}
-  for _, id in ipairs(call("ZRANGEBYSCORE", prefix .. index, 0, now, "LIMIT", 0, most)) do
-    local entry = load(id)
-    if entry then
+  for i, id in ipairs(ids) do
+    local entry, time = load(KEYS[FIRST + i - 1]), tonumber(call("ZSCORE", index, id))
+    if not entry then
+      call("ZREM", index, id)
+    elseif time and time <= latest then
       table.insert(entries, entry)
-    else
-      call("ZREM", prefix .. index, id)
     end
   end
   return entries
+end
+
+-- All of the entries, or none while KEYS lacks a key of one.
+local function changeable(entries)
+  local is_complete = true
+  for _, entry in ipairs(entries) do
+    is_complete = can_change(entry) and is_complete
+  end
+  return is_complete and entries or {}
 end
 
 local function is_joined(entry, draft)
@@ -125,72 +145,86 @@ local function is_joined(entry, draft)
 end
 
 local function waiting_in(index)
-  call("ZREMRANGEBYSCORE", prefix .. index, 0, now)
-  return call("ZCARD", prefix .. index)
+  call("ZREMRANGEBYSCORE", index, 0, now)
+  return call("ZCARD", index)
 end
 
 function operations.count_pending()
-  return waiting_in("pending")
+  return waiting_in(pending)
 end
 
+-- KEYS: the new entry, and then its `found_by` and `own`.
 function operations.open(given, snapshot, summary)
   local draft = cjson.decode(given)
   local members = draft.members
-  local earlier = load(call("GET", prefix .. members.found_by) or "")
+  local key, found_by, own = unpack(KEYS, FIRST, FIRST + 2)
+  local earlier_id, earlier = call("GET", found_by), nil
+  if earlier_id then
+    local earlier_key = declared("entry:" .. earlier_id)
+    if not earlier_key then
+      return
+    end
+    earlier = load(earlier_key)
+  end
   if earlier and is_joined(earlier, draft) then
     return { 0, shown(earlier) }
   end
   local is_held = members.kind ~= "keyed"
-  if is_held and (waiting_in("pending") >= draft.most or waiting_in(members.own) >= draft.most_own) then
+  if is_held and (waiting_in(pending) >= draft.most or waiting_in(own) >= draft.most_own) then
     return false
   end
   if earlier and members.key then
+    if not can_change(earlier) then
+      return
+    end
     change(earlier, { key = false, expires_at = math.min(earlier.expires_at, now) })
   end
-  call("SET", prefix .. members.found_by, members.id)
+  call("SET", found_by, members.id)
   if is_held then
-    call("ZADD", prefix .. "approvals", precise_now, members.id)
-    call("ZREMRANGEBYRANK", prefix .. "approvals", 0, -LISTED - 1)
+    call("ZADD", approvals, precise_now, members.id)
+    call("ZREMRANGEBYRANK", approvals, 0, -LISTED - 1)
   end
   members.state, members.snapshot, members.summary = is_held and "pending" or "ready", snapshot, summary
   members.created_at, members.announce_at, members.not_before = precise_now, now, 0
   members.expires_at = now + draft.expires
   members.purge_at = members.expires_at + members.shown_for
-  return { 1, change({ at = prefix .. "entry:" .. members.id }, members) }
+  return { 1, change({ at = key }, members) }
 end
 
-function operations.get(id)
-  local entry = load(id)
+function operations.get()
+  local entry = load(KEYS[FIRST])
   return entry and shown(entry)
 end
 
-function operations.ending(id)
-  return call("HGET", prefix .. "entry:" .. id, "ending")
+function operations.ending()
+  return call("HGET", KEYS[FIRST], "ending")
 end
 
-function operations.approvals(state, most)
-  local index = ({ pending = "pending", ready = "open" })[state] or "approvals"
+-- `index` is the position of an index in KEYS.
+function operations.latest_ids(index)
+  return call("ZREVRANGE", KEYS[tonumber(index)], 0, -1)
+end
+
+function operations.due_ids(index, most)
+  return call("ZRANGEBYSCORE", KEYS[tonumber(index)], 0, now, "LIMIT", 0, most)
+end
+
+function operations.approvals(index, state, ...)
   local rows = {}
-  for _, id in ipairs(call("ZREVRANGE", prefix .. index, 0, -1)) do
-    local entry = load(id)
-    if not entry then
-      call("ZREM", prefix .. index, id)
-    elseif state == "" or state_of(entry) == state then
+  for _, entry in ipairs(listed_in(KEYS[tonumber(index)], math.huge, { ... })) do
+    if state == "" or state_of(entry) == state then
       table.insert(rows, shown(entry, true))
-      if #rows >= tonumber(most) then
-        break
-      end
     end
   end
   return rows
 end
 
-function operations.has_sent(twins)
-  return call("ZCOUNT", prefix .. twins, now, "+inf")
+function operations.has_sent()
+  return call("ZCOUNT", KEYS[FIRST], now, "+inf")
 end
 
-function operations.decide(id, state, by, reason)
-  local entry = in_state(id, "pending", state == "rejected" and "ready" or nil)
+function operations.decide(state, by, reason)
+  local entry = in_state(KEYS[FIRST], "pending", state == "rejected" and "ready" or nil)
   return entry
     and change(entry, {
       state = state,
@@ -200,20 +234,20 @@ function operations.decide(id, state, by, reason)
     })
 end
 
-function operations.claim(id, lease)
-  local entry = in_state(id, "ready")
+function operations.claim(lease)
+  local entry = in_state(KEYS[FIRST], "ready")
   return entry and change(entry, { state = "running", not_before = now + lease, purge_at = now + entry.keep_for }) and 1
 end
 
-function operations.use_up(id, ending)
-  local entry = in_state(id, "ready")
+function operations.use_up(ending)
+  local entry = in_state(KEYS[FIRST], "ready")
   local changes = { state = "done", outcome = "ok", ending = ending, delivered_at = now }
   changes.purge_at = entry and now + entry.keep_for
   return entry and change(entry, changes) and 1
 end
 
-function operations.release(id, retry_in)
-  local entry = running(id)
+function operations.release(retry_in)
+  local entry = running(KEYS[FIRST])
   if entry then
     change(entry, {
       state = "ready",
@@ -224,8 +258,8 @@ function operations.release(id, retry_in)
   end
 end
 
-function operations.finish(id, outcome, is_delivered, ending)
-  local entry = running(id)
+function operations.finish(outcome, is_delivered, ending)
+  local entry = running(KEYS[FIRST])
   if entry then
     change(entry, {
       state = not ending and "unknown" or outcome == "refused" and outcome or "done",
@@ -237,25 +271,26 @@ function operations.finish(id, outcome, is_delivered, ending)
   end
 end
 
-function operations.note_delivered(id)
-  local entry = load(id)
-  if entry and not entry.delivered_at then
+function operations.note_delivered()
+  local entry = load(KEYS[FIRST])
+  if entry and not entry.delivered_at and can_change(entry) then
     change(entry, { delivered_at = now })
   end
 end
 
-function operations.renew(lease, ids)
-  for _, id in ipairs(cjson.decode(ids)) do
-    local entry = running(id)
+-- Renewing is harmless to repeat, so it goes ahead for each entry whose keys are there.
+function operations.renew(lease, count)
+  for i = FIRST, FIRST + count - 1 do
+    local entry = running(KEYS[i])
     if entry then
       change(entry, { not_before = now + lease })
     end
   end
 end
 
-function operations.unattended(most)
+function operations.unattended(...)
   local rows = {}
-  for _, entry in ipairs(due_in("due", most)) do
+  for _, entry in ipairs(listed_in(due, now, { ... })) do
     if state_of(entry) == "ready" then
       table.insert(rows, shown(entry))
     end
@@ -263,9 +298,9 @@ function operations.unattended(most)
   return rows
 end
 
-function operations.take_unannounced(again_in, most)
+function operations.take_unannounced(again_in, ...)
   local rows = {}
-  for _, entry in ipairs(due_in("unannounced", most)) do
+  for _, entry in ipairs(changeable(listed_in(unannounced, now, { ... }))) do
     if state_of(entry) == "pending" then
       change(entry, { announce_at = now + again_in })
       table.insert(rows, shown(entry, true))
@@ -274,16 +309,16 @@ function operations.take_unannounced(again_in, most)
   return rows
 end
 
-function operations.note_announced(id)
-  local entry = load(id)
-  if entry then
+function operations.note_announced()
+  local entry = load(KEYS[FIRST])
+  if entry and can_change(entry) then
     change(entry, { announce_at = false })
   end
 end
 
-function operations.purge(most)
+function operations.purge(...)
   local rows = {}
-  for _, entry in ipairs(due_in("open", most)) do
+  for _, entry in ipairs(changeable(listed_in(open, now, { ... }))) do
     table.insert(rows, change(entry, { state = "expired", snapshot = "", summary = "" }))
   end
   return rows

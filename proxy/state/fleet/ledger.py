@@ -1,9 +1,8 @@
 """The ledger in Redis."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
-
-import orjson
 
 from adapters import json_text
 from proxy.state import ledger
@@ -13,106 +12,146 @@ from proxy.state.ledger import Entry, Ledger, State
 from proxy.tools.snapshot import fingerprint
 
 _SCRIPT = Script("ledger")
+_INDEXES = ("pending", "open", "due", "unannounced", "approvals")
+_MAX_REMEMBERED = 4096
 
 
 class RedisLedger(Ledger):
     def __init__(self, link: Link) -> None:
         super().__init__()
         self._link = link
+        self._own_keys: dict[str, tuple[str, ...]] = {}
+        """The keys that each recent entry names. Without them, a change takes one more round trip."""
 
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
     ) -> tuple[Entry, bool]:
+        entry_id, own = new_id("apr"), _name("pending", draft.scope)
+        twins = _name("sent", draft.scope, draft.fingerprint)
+        if draft.key:
+            found_by = _name("key", draft.scope, draft.key)
+        else:
+            found_by = _name("call", draft.scope, draft.fingerprint, draft.kind)
         members = {
-            "id": new_id("apr"),
+            "id": entry_id,
             "kind": draft.kind,
             "scope": draft.scope,
             "fingerprint": draft.fingerprint,
             "is_detached": str(int(draft.is_detached)),
             "keep_for": milliseconds(keep_for),
             "shown_for": milliseconds(ledger.EXPIRED_SHOWN_FOR) if draft.kind != "keyed" else 0,
-            "found_by": _name("call", draft.scope, draft.fingerprint, draft.kind),
-            "own": _name("pending", draft.scope),
-            "twins": _name("sent", draft.scope, draft.fingerprint),
+            "found_by": found_by,
+            "own": own,
+            "twins": twins,
         }
         if draft.key:
-            members |= {"key": draft.key, "found_by": _name("key", draft.scope, draft.key)}
+            members["key"] = draft.key
         given = {"members": members, "expires": milliseconds(expires), "rejoin": milliseconds(rejoin)}
         given |= {"most": ledger.MAX_PENDING, "most_own": ledger.MAX_PENDING_PER_CALLER}
-        found = await self._run("open", json_text.dump_plain(given), draft.snapshot, draft.summary)
+        arguments = json_text.dump_plain(given), draft.snapshot, draft.summary
+        found = await self._run("open", *arguments, keys=[f"entry:{entry_id}", found_by, own, twins])
         if found is None:
             raise ledger.too_many_pending()
-        return _entry(found[1]), bool(found[0])
+        entry = _entry(found[1])
+        self._own_keys[entry.id] = found_by, own, twins
+        if len(self._own_keys) > _MAX_REMEMBERED:
+            del self._own_keys[next(iter(self._own_keys))]
+        return entry, bool(found[0])
 
     async def get(self, entry_id: str) -> Entry | None:
-        row = await self._run("get", entry_id)
+        row = await self._run("get", keys=[f"entry:{entry_id}"])
         return _entry(row) if row else None
 
     async def ending(self, entry_id: str) -> bytes | None:
-        ending: bytes | None = await self._run("ending", entry_id)
+        ending: bytes | None = await self._run("ending", keys=[f"entry:{entry_id}"])
         return ending
 
     async def approvals(self, state: State | None) -> list[Entry]:
-        entries = await self._entries("approvals", state or "")
-        return sorted(entries, key=lambda entry: entry.created_at, reverse=True)
+        index = _position({"pending": "pending", "ready": "open"}.get(state or "", "approvals"))
+        ids, entries = await self._run("latest_ids", index), list[Entry]()
+        while ids and len(entries) < ledger.MAX_PENDING:
+            batch, ids = ids[: ledger.MAX_PENDING], ids[ledger.MAX_PENDING :]
+            entries += await self._entries(batch, "approvals", index, state or "")
+        return sorted(entries[: ledger.MAX_PENDING], key=lambda entry: entry.created_at, reverse=True)
 
     async def count_pending(self) -> int:
         return int(await self._run("count_pending"))
 
     async def has_sent(self, draft: Entry) -> bool:
-        return bool(await self._run("has_sent", _name("sent", draft.scope, draft.fingerprint)))
+        return bool(await self._run("has_sent", keys=[_name("sent", draft.scope, draft.fingerprint)]))
 
     async def decide(self, entry_id: str, state: State, by: str, reason: str | None) -> Entry | None:
-        row = await self._run("decide", entry_id, state, by.encode(errors="replace"), *filter(None, [reason]))
+        row = await self._change(
+            entry_id, "decide", state, by.encode(errors="replace"), *filter(None, [reason])
+        )
         self._wake()
         return _entry(row) if row else None
 
     async def claim(self, entry_id: str) -> bool:
-        if is_ours := bool(await self._run("claim", entry_id, milliseconds(ledger.LEASE))):
+        if is_ours := bool(await self._change(entry_id, "claim", milliseconds(ledger.LEASE))):
             self._running.add(entry_id)
         return is_ours
 
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
-        return bool(await self._run("use_up", entry_id, ending))
+        return bool(await self._change(entry_id, "use_up", ending))
 
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
         """It is never sent twice: by then another sidecar may be running the call."""
         self._running.discard(entry_id)
-        await self._run("release", entry_id, *([] if retry_in is None else [milliseconds(retry_in)]))
+        await self._change(entry_id, "release", *([] if retry_in is None else [milliseconds(retry_in)]))
         self._wake()
 
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)
         given = [] if ending is None else [ending]
+        keys = [*_INDEXES, *self._keys_of(entry_id)]
         await asyncio.shield(
-            self._link.deliver(_SCRIPT, "finish", entry_id, outcome, int(is_delivered), *given)
+            self._link.deliver(_SCRIPT, "finish", outcome, int(is_delivered), *given, keys=keys)
         )
         self._wake()
 
     async def note_delivered(self, entry_id: str) -> None:
-        await self._run("note_delivered", entry_id)
+        await self._change(entry_id, "note_delivered")
 
     async def renew_leases(self) -> None:
         if self._running:
-            await self._run("renew", milliseconds(ledger.LEASE), orjson.dumps(list(self._running)))
+            keys = self._keys_of(*self._running)
+            await self._run("renew", milliseconds(ledger.LEASE), len(self._running), keys=keys)
 
     async def unattended(self) -> list[Entry]:
-        return [entry for entry in await self._entries("unattended") if entry.id not in self._waiters]
+        return [entry for entry in await self._due("due", "unattended") if entry.id not in self._waiters]
 
     async def take_unannounced(self, again_in: float) -> list[Entry]:
-        return await self._entries("take_unannounced", milliseconds(again_in))
+        return await self._due("unannounced", "take_unannounced", milliseconds(again_in))
 
     async def note_announced(self, entry_id: str) -> None:
-        await self._run("note_announced", entry_id)
+        await self._change(entry_id, "note_announced")
 
     async def purge(self) -> list[Entry]:
-        return await self._entries("purge")
+        return await self._due("open", "purge")
 
-    async def _entries(self, *arguments: Argument) -> list[Entry]:
-        return list(map(_entry, await self._run(*arguments, ledger.MAX_PENDING)))
+    async def _due(self, index: str, *arguments: Argument) -> list[Entry]:
+        """Applies an operation to the entries whose time in an index has come."""
+        ids = await self._run("due_ids", _position(index), ledger.MAX_PENDING)
+        return await self._entries(ids, *arguments) if ids else []
 
-    async def _run(self, *arguments: Argument) -> Any:
-        return await self._link.run(_SCRIPT, *arguments)
+    async def _entries(self, ids: list[bytes], *arguments: Argument) -> list[Entry]:
+        keys = self._keys_of(*(each.decode() for each in ids))
+        return list(map(_entry, await self._run(*arguments, *ids, keys=keys)))
+
+    async def _change(self, entry_id: str, *arguments: Argument) -> Any:
+        return await self._run(*arguments, keys=self._keys_of(entry_id))
+
+    def _keys_of(self, *ids: str) -> list[str]:
+        named = (key for each in ids for key in self._own_keys.get(each, ()))
+        return [*(f"entry:{each}" for each in ids), *named]
+
+    async def _run(self, *arguments: Argument, keys: Sequence[str] = ()) -> Any:
+        return await self._link.run(_SCRIPT, *arguments, keys=[*_INDEXES, *keys])
+
+
+def _position(index: str) -> int:
+    return _INDEXES.index(index) + 1
 
 
 def _entry(row: list[Any]) -> Entry:

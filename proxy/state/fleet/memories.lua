@@ -1,18 +1,14 @@
 -- The memories. `state/memories.py` describes each operation. A shelf is one agent's kind, and a
 -- name is a session with a key. Both come as JSON, so no two run together.
 --
---   memory:<owner>                   its shelves
---   memory:<owner>:values:<shelf>    a value for each name
---   memory:<owner>:changed:<shelf>   the names, by their last change
---   memory:<owner>:expiry:<shelf>    those that expire, by when
+--   KEYS[1]   memory:<owner>                   its shelves
+--   KEYS[2]   memory:<owner>:values:<shelf>    a value for each name
+--   KEYS[3]   memory:<owner>:changed:<shelf>   the names, by their last change
+--   KEYS[4]   memory:<owner>:expiry:<shelf>    those that expire, by when
 
-local function keys_of(owner, shelf)
-  local index = prefix .. "memory:" .. owner
-  return index .. ":values:" .. shelf, index .. ":changed:" .. shelf, index .. ":expiry:" .. shelf, index
-end
+local index, values, changed, expiry = unpack(KEYS)
 
-local function remove(owner, shelf, name)
-  local values, changed, expiry, index = keys_of(owner, shelf)
+local function remove(shelf, name)
   call("ZREM", changed, name)
   call("ZREM", expiry, name)
   local count = call("HDEL", values, name)
@@ -22,16 +18,14 @@ local function remove(owner, shelf, name)
   return count
 end
 
-local function without_expired(owner, shelf)
-  local _, _, expiry = keys_of(owner, shelf)
+local function remove_expired(shelf)
   for _, name in ipairs(call("ZRANGEBYSCORE", expiry, 0, now)) do
-    remove(owner, shelf, name)
+    remove(shelf, name)
   end
-  return keys_of(owner, shelf)
 end
 
-function operations.put(owner, shelf, name, value, lifetime, most)
-  local values, changed, expiry, index = without_expired(owner, shelf)
+function operations.put(shelf, name, value, lifetime, most)
+  remove_expired(shelf)
   if call("HEXISTS", values, name) == 0 and call("HLEN", values) >= tonumber(most) then
     return 0
   end
@@ -50,14 +44,14 @@ function operations.put(owner, shelf, name, value, lifetime, most)
   return 1
 end
 
-function operations.get(owner, shelf, name)
-  local values, changed = without_expired(owner, shelf)
+function operations.get(shelf, name)
+  remove_expired(shelf)
   local value = call("HGET", values, name)
   return value and { value, call("ZSCORE", changed, name) }
 end
 
-function operations.names(owner, shelf)
-  local _, changed = without_expired(owner, shelf)
+function operations.names(shelf)
+  remove_expired(shelf)
   local found = {}
   for _, name in ipairs(call("ZRANGE", changed, 0, -1)) do
     table.insert(found, { name, call("ZSCORE", changed, name) })
@@ -65,30 +59,27 @@ function operations.names(owner, shelf)
   return found
 end
 
-function operations.delete(owner, shelf, name)
-  without_expired(owner, shelf)
-  return remove(owner, shelf, name)
+function operations.delete(shelf, name)
+  remove_expired(shelf)
+  return remove(shelf, name)
 end
 
-function operations.all_of(owner)
-  local found = {}
-  for _, shelf in ipairs(call("SMEMBERS", prefix .. "memory:" .. owner)) do
-    for _, each in ipairs(operations.names(owner, shelf)) do
-      table.insert(found, { shelf, each[1], call("HGET", (keys_of(owner, shelf)), each[1]), each[2] })
-    end
+function operations.shelves()
+  return call("SMEMBERS", index)
+end
+
+function operations.all_on(shelf)
+  local found = operations.names(shelf)
+  for _, each in ipairs(found) do
+    table.insert(each, call("HGET", values, each[1]))
   end
   return found
 end
 
-function operations.erase(owner, agent)
-  local count = 0
-  for _, shelf in ipairs(call("SMEMBERS", prefix .. "memory:" .. owner)) do
-    if not agent or cjson.decode(shelf)[1] == agent then
-      local values, changed, expiry, index = without_expired(owner, shelf)
-      count = count + call("HLEN", values)
-      call("DEL", values, changed, expiry)
-      call("SREM", index, shelf)
-    end
-  end
+function operations.erase(shelf)
+  remove_expired(shelf)
+  local count = call("HLEN", values)
+  call("DEL", values, changed, expiry)
+  call("SREM", index, shelf)
   return count
 end

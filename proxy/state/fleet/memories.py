@@ -32,20 +32,27 @@ class RedisMemories(Memories):
 
     async def all_of(self, owner: str) -> list[Remembered]:
         found = []
-        for shelf, name, value, at in await self._link.run(_SCRIPT, "all_of", owner):
-            (agent, kind), (session, key) = orjson.loads(shelf), orjson.loads(name)
-            found.append(
-                Remembered(Space(owner, agent, kind, session), key, value.decode(), float(at) / 1000)
-            )
+        for space in await self._spaces_of(owner):
+            for name, at, value in await self._at("all_on", space):
+                session, key = orjson.loads(name)
+                found.append(
+                    Remembered(space._replace(session=session), key, value.decode(), float(at) / 1000)
+                )
         return found
 
     async def erase(self, owner: str, agent: str | None) -> int:
-        return int(await self._link.run(_SCRIPT, "erase", owner, *filter(None, [agent])))
+        spaces = [each for each in await self._spaces_of(owner) if agent in (None, each.agent)]
+        return sum([await self._at("erase", space) for space in spaces])
+
+    async def _spaces_of(self, owner: str) -> list[Space]:
+        """Returns one space, without a session, for each agent and kind that holds something."""
+        shelves = await self._link.run(_SCRIPT, "shelves", keys=[f"memory:{owner}"])
+        return [Space(owner, *orjson.loads(each)) for each in shelves]
 
     async def _at(self, operation: str, space: Space, *more: str | bytes | int) -> Any:
-        return await self._link.run(
-            _SCRIPT, operation, space.owner, orjson.dumps([space.agent, space.kind]), *more
-        )
+        index, shelf = f"memory:{space.owner}", orjson.dumps([space.agent, space.kind]).decode()
+        keys = [index, *(f"{index}:{part}:{shelf}" for part in ("values", "changed", "expiry"))]
+        return await self._link.run(_SCRIPT, operation, shelf, *more, keys=keys)
 
 
 def _name(space: Space, key: str) -> bytes:

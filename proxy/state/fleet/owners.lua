@@ -1,22 +1,23 @@
 -- The owners of stored ids. `state/owners.py` describes each operation.
+--
+--   KEYS[1]   owners       the keys of all ids, by when they were used
+--   KEYS[2]   owner:<id>   its holding
 
-local function key_of(id)
-  return prefix .. "owner:" .. id
-end
+local index, key = KEYS[1], KEYS[2]
 
-function operations.look_up(ids, most, lifetime)
+-- KEYS: the index, and then any number of ids.
+function operations.look_up(most, lifetime)
   local found = {}
-  for i, id in ipairs(cjson.decode(ids)) do
-    found[i] = call("HMGET", key_of(id), "owner", "reader", "upstream", "model", "owed")
-    if found[i][1] then
-      keep_within(tonumber(most), prefix .. "owners", key_of(id), tonumber(lifetime))
+  for i = 2, #KEYS do
+    found[i - 1] = call("HMGET", KEYS[i], "owner", "reader", "upstream", "model", "owed")
+    if found[i - 1][1] then
+      keep_within(tonumber(most), index, KEYS[i], tonumber(lifetime))
     end
   end
   return found
 end
 
-function operations.keep(id, most, lifetime, owner, reader, upstream, model, owed)
-  local key = key_of(id)
+function operations.keep(most, lifetime, owner, reader, upstream, model, owed)
   local first = call("HGET", key, "owner")
   if not first then
     call("HSET", key, "reader", reader, "upstream", upstream, "owed", "[]")
@@ -26,23 +27,23 @@ function operations.keep(id, most, lifetime, owner, reader, upstream, model, owe
     if owed then
       call("HSET", key, "owed", owed)
     end
-    keep_within(tonumber(most), prefix .. "owners", key, tonumber(lifetime))
+    keep_within(tonumber(most), index, key, tonumber(lifetime))
   end
 end
 
-function operations.forget(id)
-  call("DEL", key_of(id))
-  call("ZREM", prefix .. "owners", key_of(id))
+function operations.forget()
+  call("DEL", key)
+  call("ZREM", index, key)
 end
 
-function operations.note_estimate(id, estimate)
-  if call("EXISTS", key_of(id)) == 1 then
-    call("HSET", key_of(id), "estimate", estimate)
+function operations.note_estimate(estimate)
+  if call("EXISTS", key) == 1 then
+    call("HSET", key, "estimate", estimate)
   end
 end
 
-function operations.take_estimate(id)
-  local estimate = call("HGET", key_of(id), "estimate")
-  call("HDEL", key_of(id), "estimate")
+function operations.take_estimate()
+  local estimate = call("HGET", key, "estimate")
+  call("HDEL", key, "estimate")
   return estimate
 end

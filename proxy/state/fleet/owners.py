@@ -20,8 +20,8 @@ class RedisOwners(Owners):
     async def look_up(self, ids: list[str]) -> dict[str, Holding]:
         rows = []
         for start in range(0, len(ids), _LOOKED_UP_AT_ONCE):  # Redis serves nobody else while a script runs.
-            batch = json.dumps([plain(each) for each in ids[start : start + _LOOKED_UP_AT_ONCE]])
-            rows += await self._link.run(_SCRIPT, "look_up", batch, *_bounds())
+            keys = _keys(*ids[start : start + _LOOKED_UP_AT_ONCE])
+            rows += await self._link.run(_SCRIPT, "look_up", *_bounds(), keys=keys)
         return {
             stored_id: Holding._make([*(each.decode() for each in row[:4]), json.loads(row[4])])
             for stored_id, row in zip(ids, rows, strict=True)
@@ -30,25 +30,29 @@ class RedisOwners(Owners):
 
     async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
         given = [] if owed is None else [json.dumps(owed)]
-        await self._deliver("keep", plain(stored_id), *_bounds(), *holding[:4], *given)
+        await self._deliver(stored_id, "keep", *_bounds(), *holding[:4], *given)
 
     async def forget(self, stored_id: str) -> None:
-        await self._deliver("forget", plain(stored_id))
+        await self._deliver(stored_id, "forget")
 
     async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
-        await self._deliver("note_estimate", plain(stored_id), json.dumps([input_tokens, output_tokens]))
+        await self._deliver(stored_id, "note_estimate", json.dumps([input_tokens, output_tokens]))
 
     async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
         estimate = await self._link.run(
             _SCRIPT,
             "take_estimate",
-            plain(stored_id),
-            undo=partial(self._deliver, "note_estimate", plain(stored_id)),
+            keys=_keys(stored_id),
+            undo=partial(self._deliver, stored_id, "note_estimate"),
         )
         return tuple(json.loads(estimate)) if estimate else None
 
-    async def _deliver(self, *arguments: Argument) -> None:
-        await asyncio.shield(self._link.deliver(_SCRIPT, *arguments))
+    async def _deliver(self, stored_id: str, *arguments: Argument) -> None:
+        await asyncio.shield(self._link.deliver(_SCRIPT, *arguments, keys=_keys(stored_id)))
+
+
+def _keys(*ids: str) -> list[str]:
+    return ["owners", *(f"owner:{plain(each)}" for each in ids)]
 
 
 def _bounds() -> tuple[int, int]:

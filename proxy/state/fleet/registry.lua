@@ -1,6 +1,6 @@
--- The tools that were changed at run time. These two keys alone never expire.
+-- The tools that were changed at run time. These two keys never expire.
 
-local tools, stamp = prefix .. "tools", prefix .. "tools-stamp"
+local tools, stamp = unpack(KEYS)
 
 function operations.put(name, change, new_stamp, command)
   if call(command, tools, name, change) == 1 or command == "HSET" then

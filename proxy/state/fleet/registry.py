@@ -8,6 +8,7 @@ from proxy.state.fleet.link import Link, Script
 from proxy.state.registry import Registry
 
 _SCRIPT = Script("registry")
+_KEYS = ("tools", "tools-stamp")
 
 
 class RedisRegistry(Registry):
@@ -19,7 +20,7 @@ class RedisRegistry(Registry):
     async def changes(self) -> list[Change]:
         """A retired tool must not come back when a sidecar moves to Redis, or Redis loses its data."""
         known = await self._embedded.changes() if self._known is None else self._known
-        found = await self._link.run(_SCRIPT, "changes")
+        found = await self._link.run(_SCRIPT, "changes", keys=_KEYS)
         names = [each.decode() for each in found[::2]]
         changes = {
             name: Change(name, *json.loads(each)) for name, each in zip(names, found[1::2], strict=True)
@@ -31,12 +32,12 @@ class RedisRegistry(Registry):
         return self._known
 
     async def stamp(self) -> object:
-        return await self._link.run(_SCRIPT, "stamp")
+        return await self._link.run(_SCRIPT, "stamp", keys=_KEYS)
 
     async def put(self, change: Change) -> None:
         await self._put(change, "HSET")
 
     async def _put(self, change: Change, command: str) -> None:
         await self._link.run(
-            _SCRIPT, "put", change.name, json.dumps(change[1:]), os.urandom(8).hex(), command
+            _SCRIPT, "put", change.name, json.dumps(change[1:]), os.urandom(8).hex(), command, keys=_KEYS
         )

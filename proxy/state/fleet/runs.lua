@@ -1,19 +1,16 @@
 -- The runs. `state/runs.py` describes each operation. A name is an agent and its own name, as JSON.
 --
---   runs:<owner>          its names, by when they expire
---   runs:<owner>:<name>   a version and a value
+--   KEYS[1]   runs:<owner>          its names, by when they expire
+--   KEYS[2]   runs:<owner>:<name>   a version and a value
 
-local function keys_of(owner, name)
-  return prefix .. "runs:" .. owner .. ":" .. name, prefix .. "runs:" .. owner
-end
+local index, key = KEYS[1], KEYS[2]
 
-function operations.get(owner, name)
-  local found = call("HMGET", (keys_of(owner, name)), "version", "value")
+function operations.get()
+  local found = call("HMGET", key, "version", "value")
   return found[1] and found
 end
 
-function operations.save(owner, name, after, value, lifetime)
-  local key, index = keys_of(owner, name)
+function operations.save(name, after, value, lifetime)
   if (call("HGET", key, "version") or "0") ~= after then
     return 0
   end
@@ -25,13 +22,16 @@ function operations.save(owner, name, after, value, lifetime)
   return 1
 end
 
-function operations.erase(owner, agent)
-  local count, _, index = 0, keys_of(owner, "")
-  for _, name in ipairs(call("ZRANGE", index, 0, -1)) do
-    if not agent or cjson.decode(name)[1] == agent then
-      count = count + call("DEL", (keys_of(owner, name)))
-      call("ZREM", index, name)
-    end
+function operations.names()
+  return call("ZRANGE", index, 0, -1)
+end
+
+-- KEYS: the index, and then the key of each name.
+function operations.erase(...)
+  local count = 0
+  for i, name in ipairs({ ... }) do
+    count = count + call("DEL", KEYS[i + 1])
+    call("ZREM", index, name)
   end
   return count
 end

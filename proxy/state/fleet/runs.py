@@ -6,6 +6,7 @@ from proxy.state.fleet.link import Link, Script, milliseconds
 from proxy.state.runs import Runs, Saved, Slot
 
 _SCRIPT = Script("runs")
+_ERASED_AT_ONCE = 1000
 
 
 class RedisRuns(Runs):
@@ -13,12 +14,28 @@ class RedisRuns(Runs):
         self._link = link
 
     async def get(self, slot: Slot) -> Saved | None:
-        found = await self._link.run(_SCRIPT, "get", slot.owner, orjson.dumps([slot.agent, slot.name]))
+        found = await self._link.run(_SCRIPT, "get", keys=_keys(slot.owner, _name(slot)))
         return Saved(int(found[0]), found[1]) if found else None
 
     async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
-        name, lasts = orjson.dumps([slot.agent, slot.name]), milliseconds(lifetime) or 1
-        return bool(await self._link.run(_SCRIPT, "save", slot.owner, name, after, value, lasts))
+        name, lasts = _name(slot), milliseconds(lifetime) or 1
+        return bool(
+            await self._link.run(_SCRIPT, "save", name, after, value, lasts, keys=_keys(slot.owner, name))
+        )
 
     async def erase(self, owner: str, agent: str | None) -> int:
-        return int(await self._link.run(_SCRIPT, "erase", owner, *filter(None, [agent])))
+        listed = await self._link.run(_SCRIPT, "names", keys=_keys(owner))
+        names = [each.decode() for each in listed if agent in (None, orjson.loads(each)[0])]
+        count = 0
+        for start in range(0, len(names), _ERASED_AT_ONCE):
+            batch = names[start : start + _ERASED_AT_ONCE]
+            count += await self._link.run(_SCRIPT, "erase", *batch, keys=_keys(owner, *batch))
+        return count
+
+
+def _name(slot: Slot) -> str:
+    return orjson.dumps([slot.agent, slot.name]).decode()
+
+
+def _keys(owner: str, *names: str) -> list[str]:
+    return [f"runs:{owner}", *(f"runs:{owner}:{name}" for name in names)]

@@ -15,6 +15,7 @@ from redis import exceptions
 from proxy.state.fleet.clients import Client
 
 Argument = str | bytes | int | float
+_DROPPED_AT_ONCE = 1000
 
 
 class Keys(list[str]):
@@ -43,9 +44,10 @@ class Script:
             if not missing:
                 break
             keys = [*keys, *(each.decode() for each in missing)]
-        if surplus:
-            names = [each.decode().removeprefix(prefix) for each in surplus]
-            await self._evaluate(client, prefix, names, ("drop_surplus",))
+        for start in range(0, len(surplus), _DROPPED_AT_ONCE):
+            batch = surplus[start : start + _DROPPED_AT_ONCE]
+            names = [name.decode() for each in batch for name in each[:2]]
+            await self._evaluate(client, prefix, names, ("drop_surplus", *(each[2] for each in batch)))
         return answer
 
     async def _evaluate(

@@ -1,15 +1,15 @@
 -- The shelf. `state/shelf.py` describes each operation.
 --
---   thing:<kind>:<name>   scope, value
---   things                their names, by when they expire
---   sizes                 the size of each, and `total`
---   write:<name>          the mark of a recent write
+--   KEYS[1]   thing:<kind>:<name>   scope, value
+--   KEYS[2]   things                their names, by when they expire
+--   KEYS[3]   sizes                 the size of each, and `total`
+--
+-- The operations on marks have `write:<name>`, the mark of a recent write, as their only keys.
 
-local things, sizes = prefix .. "things", prefix .. "sizes"
+local key, things, sizes = KEYS[1], KEYS[2], KEYS[3]
 
-local function remove(name)
+local function unlist(name)
   local size = call("HGET", sizes, name)
-  call("DEL", prefix .. "thing:" .. name)
   call("ZREM", things, name)
   if size then
     call("HDEL", sizes, name)
@@ -19,10 +19,10 @@ end
 
 function operations.put(name, scope, value, lifetime, most)
   -- What Redis spends on a key and its two indexes counts too.
-  local size, key = #value + 512, prefix .. "thing:" .. name
-  remove(name)
+  local size = #value + 512
+  unlist(name)
   for _, expired in ipairs(call("ZRANGEBYSCORE", things, 0, now, "LIMIT", 0, 8)) do
-    remove(expired)
+    unlist(expired)
   end
   while (tonumber(call("HGET", sizes, "total")) or 0) + size > tonumber(most) do
     local first = call("ZRANGE", things, 0, 0)[1]
@@ -30,7 +30,8 @@ function operations.put(name, scope, value, lifetime, most)
       call("DEL", sizes)
       break
     end
-    remove(first)
+    unlist(first)
+    drop_later(things, first, "thing:" .. first)
   end
   call("HSET", key, "scope", scope, "value", value)
   call("PEXPIRE", key, lifetime)
@@ -41,26 +42,25 @@ function operations.put(name, scope, value, lifetime, most)
   live_at_least(sizes, tonumber(lifetime))
 end
 
-function operations.get(name, scope)
-  local key = prefix .. "thing:" .. name
+function operations.get(scope)
   local found = call("HMGET", key, "scope", "value")
   return found[1] == scope and { found[2], call("PTTL", key) }
 end
 
 function operations.take(name, scope)
-  local found = operations.get(name, scope)
+  local found = operations.get(scope)
   if found then
-    remove(name)
+    call("DEL", key)
+    unlist(name)
   end
   return found
 end
 
-function operations.begin_write(name, lifetime)
-  return call("SET", prefix .. "write:" .. name, now + lifetime, "NX", "PX", lifetime) and now + lifetime
+function operations.begin_write(lifetime)
+  return call("SET", key, now + lifetime, "NX", "PX", lifetime) and now + lifetime
 end
 
-function operations.end_write(name, marked_until, lifetime)
-  local key = prefix .. "write:" .. name
+function operations.end_write(marked_until, lifetime)
   local mark = tonumber(call("GET", key))
   if not mark or mark == tonumber(marked_until) then
     call("SET", key, 0, "PX", DAY)
@@ -70,12 +70,12 @@ function operations.end_write(name, marked_until, lifetime)
   end
 end
 
-function operations.keep_mark(name, lifetime)
-  call("SET", prefix .. "write:" .. name, 0, "PX", lifetime)
+function operations.keep_mark(lifetime)
+  call("SET", key, 0, "PX", lifetime)
 end
 
-function operations.still_writing(names, lifetime)
-  for _, name in ipairs(cjson.decode(names)) do
-    live_at_least(prefix .. "write:" .. name, tonumber(lifetime))
+function operations.still_writing(lifetime)
+  for _, mark in ipairs(KEYS) do
+    live_at_least(mark, tonumber(lifetime))
   end
 end

@@ -3,8 +3,6 @@
 import time
 from typing import Any
 
-import orjson
-
 from proxy.state import shelf
 from proxy.state.fleet.link import Link, Script, milliseconds
 from proxy.state.ledger import LEASE
@@ -20,17 +18,20 @@ class RedisShelf(Shelf):
 
     async def put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
         lifetime = milliseconds(thing.expires_at - time.time())
-        await self._link.run(_SCRIPT, "put", f"{kind}:{name}", scope, thing.value, lifetime, shelf.MAX_BYTES)
+        arguments = f"{kind}:{name}", scope, thing.value, lifetime, shelf.MAX_BYTES
+        await self._link.run(_SCRIPT, "put", *arguments, keys=_keys(kind, name))
 
     async def get(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        found = await self._link.run(_SCRIPT, "get", f"{kind}:{name}", scope)
+        found = await self._link.run(_SCRIPT, "get", scope, keys=_keys(kind, name))
         return _thing(found) if found else None
 
     async def take(self, kind: Kind, name: str, scope: str) -> Thing | None:
         async def put_back(found: Any) -> None:
             await self.put(kind, name, scope, _thing(found))
 
-        found = await self._link.run(_SCRIPT, "take", f"{kind}:{name}", scope, undo=put_back)
+        found = await self._link.run(
+            _SCRIPT, "take", f"{kind}:{name}", scope, keys=_keys(kind, name), undo=put_back
+        )
         return _thing(found) if found else None
 
     async def begin_write(self, name: int, seconds: float) -> float | None:
@@ -39,9 +40,9 @@ class RedisShelf(Shelf):
         until: int | None = await self._link.run(
             _SCRIPT,
             "begin_write",
-            name,
             milliseconds(seconds) or 1,
-            undo=lambda marked: self._link.run(_SCRIPT, "end_write", name, marked, 0),
+            keys=_marks(name),
+            undo=lambda marked: self._link.run(_SCRIPT, "end_write", marked, 0, keys=_marks(name)),
         )
         if until is None:
             return None
@@ -51,16 +52,25 @@ class RedisShelf(Shelf):
     async def end_write(self, name: int, until: float, seconds: float | None) -> None:
         self._writing.discard(name)
         if seconds is not None:
-            await self._link.run(_SCRIPT, "end_write", name, milliseconds(until), milliseconds(seconds))
+            await self._link.run(
+                _SCRIPT, "end_write", milliseconds(until), milliseconds(seconds), keys=_marks(name)
+            )
 
     async def keep_mark(self, name: int, seconds: float) -> None:
-        await self._link.run(_SCRIPT, "keep_mark", name, milliseconds(seconds) or 1)
+        await self._link.run(_SCRIPT, "keep_mark", milliseconds(seconds) or 1, keys=_marks(name))
 
     async def maintain(self) -> None:
         """A write that outlasts the window is still one that another sidecar must not repeat."""
         if self._writing:
-            names = orjson.dumps(list(map(str, self._writing)))
-            await self._link.run(_SCRIPT, "still_writing", names, milliseconds(LEASE))
+            await self._link.run(_SCRIPT, "still_writing", milliseconds(LEASE), keys=_marks(*self._writing))
+
+
+def _keys(kind: Kind, name: str) -> list[str]:
+    return [f"thing:{kind}:{name}", "things", "sizes"]
+
+
+def _marks(*names: int) -> list[str]:
+    return [f"write:{name}" for name in names]
 
 
 def _thing(found: Any) -> Thing:

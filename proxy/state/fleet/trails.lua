@@ -1,24 +1,30 @@
 -- The trails. `state/trails.py` describes each operation.
+--
+--   trail:<kind>:<name>   its fields
+--   trails:<kind>         the keys of a kind, by when they were added to
 
-function operations.read(keys)
+-- KEYS: trails.
+function operations.read()
   local found = {}
-  for i, key in ipairs(cjson.decode(keys)) do
-    found[i] = call("HGETALL", prefix .. "trail:" .. key)
+  for i, key in ipairs(KEYS) do
+    found[i] = call("HGETALL", key)
   end
   return found
 end
 
+-- KEYS: each trail, and then its index.
 function operations.add(trails, most, lifetime)
-  for key, fields in pairs(cjson.decode(trails)) do
+  for i, fields in ipairs(cjson.decode(trails)) do
+    local key, index = KEYS[2 * i - 1], KEYS[2 * i]
     for field, value in pairs(fields) do
-      call("HSET", prefix .. "trail:" .. key, field, value)
+      call("HSET", key, field, value)
     end
-    keep_within(tonumber(most), prefix .. "trails:" .. key:match("^[^:]*"), prefix .. "trail:" .. key, tonumber(lifetime))
+    keep_within(tonumber(most), index, key, tonumber(lifetime))
   end
 end
 
 function operations.secret(fresh)
-  call("SET", prefix .. "secret", fresh, "NX")
-  live_at_least(prefix .. "secret", 3650 * DAY)
-  return call("GET", prefix .. "secret")
+  call("SET", KEYS[1], fresh, "NX")
+  live_at_least(KEYS[1], 3650 * DAY)
+  return call("GET", KEYS[1])
 end

@@ -20,12 +20,14 @@ class RedisTrails(Trails):
     async def read(self, keys: list[str]) -> list[Trail]:
         rows = []
         for start in range(0, len(keys), _READ_AT_ONCE):
-            rows += await self._link.run(_SCRIPT, "read", json.dumps(keys[start : start + _READ_AT_ONCE]))
+            names = [f"trail:{key}" for key in keys[start : start + _READ_AT_ONCE]]
+            rows += await self._link.run(_SCRIPT, "read", keys=names)
         return [{row[i].decode(): row[i + 1].decode() for i in range(0, len(row), 2)} for row in rows]
 
     async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
-        arguments = json.dumps(trails), limits.MAX_TRAILS, milliseconds(lifetime)
-        await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments))
+        arguments = json.dumps(list(trails.values())), limits.MAX_TRAILS, milliseconds(lifetime)
+        names = [name for key in trails for name in (f"trail:{key}", f"trails:{key.partition(':')[0]}")]
+        await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=names))
 
     async def _first_secret(self) -> bytes:
-        return bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32)))
+        return bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32), keys=["secret"]))
