@@ -68,7 +68,7 @@ class Comparison:
     def _distrust(self, record: JsonObject) -> Distrust:
         """From its own history, from the call that proposed it, and from its session."""
         used, session = record["policy"]["input"]["context"]["tools_used"], record.get("session")
-        session_key = session and (record["agent"], record["user"], session)
+        session_key = session and (record["agent"], record.get("tenant"), record["user"], session)
         inherited = (self._remembered.get(key, _NEITHER) for key in (record.get("proposed_by"), session_key))
         distrust = _either(self._distrusted(used), *inherited)
         if record.get("proposals"):

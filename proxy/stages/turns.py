@@ -50,11 +50,11 @@ def _keys_of_request(call: Call, model: ModelExchange) -> list[int]:
 
 def _key(call: Call, name: str, given: Any = None) -> int:
     """A product may write the arguments anew, in its own spacing and order."""
-    spelling = b""
+    user, spelling = call.user, b""
     if not isinstance(given, str) or len(given) <= _LONGEST_COMPARED:
         with suppress(Unreadable):
             spelling = json_text.dump_sorted(arguments.from_model(given))
-    return hash((call.agent, call.user.id, call.stated.session, name, spelling))
+    return hash((call.agent, user.tenant, user.id, user.trusted, call.stated.session, name, spelling))
 
 
 def _last_words(model: ModelExchange) -> str:

@@ -6,10 +6,9 @@ from itertools import islice
 from typing import Any
 
 from adapters import json_schema, json_text
-from adapters.mcp.messages import TRACEPARENT
-from proxy.call import Call, Taint, ToolUse
-from proxy.stages.caller import caller_digest
-from proxy.stages.data import trails
+from proxy.call import Call, ToolUse
+from proxy.stages.data import proposers, trails
+from proxy.stages.data.proposers import Scope
 from proxy.state.trails import Trail
 from proxy.tools.catalog import Tool
 
@@ -20,7 +19,8 @@ _TELLING_LENGTH = 4
 _END_LENGTH = 16
 _MAX_PLACES = 64
 _PLACE = "value:"
-_RAISED_FOR = "caller:"
+_WAS_PROPOSED = {"proposed": ""}
+"""A trail without fields is not stored."""
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|https?://[\w./%~-]*\w", re.ASCII)
 _SOUGHT_IN_THE_FIRST = 4096
 
@@ -33,81 +33,58 @@ async def note(call: Call, use: ToolUse) -> None:
 
 
 async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
-    by = f"{call.id} {call.traceparent if TRACEPARENT.fullmatch(call.traceparent) else ''}"
     keys, trail = _Keys(call, tool, arguments), trails.trail_of(call.taint)
-    noted = {keys.proposed: {"by": by} | _places_in(call, keys.values) | ({} if call.taint.flags else trail)}
-    if call.taint.flags:  # Apart, or clean proposals of the same call would keep the taint alive.
-        whose = dict.fromkeys((_RAISED_FOR + flag for flag in call.taint.flags), " ".join(_caller_of(call)))
-        noted |= dict.fromkeys([keys.tainted, keys.any_tainted, *keys.telling()], trail | whose)
+    proposed = _places_in(call, keys.values) | ({} if call.taint.flags else trail) | _WAS_PROPOSED
+    noted: dict[str, Trail] = {}
+    for scope in proposers.scopes_written(call):
+        noted[keys.proposed(scope)] = proposed | proposers.link_fields(call, scope)
+        if call.taint.flags:  # Apart, or clean proposals of the same call would keep the taint alive.
+            tainted = [keys.tainted(scope), keys.any_tainted(scope), *keys.telling(scope)]
+            noted |= dict.fromkeys(tainted, trail | proposers.flag_fields(call, call.taint.flags))
     await trails.add(call, noted, PROPOSAL_KEPT_FOR + call.runtime.config.approvals.expires)
-    if call.stated.session:
-        await trails.add(call, {trails.session_key(call): {f"by:{tool.name}": by}}, trails.SESSION_KEPT_FOR)
+    if call.stated.session and (link := proposers.session_link_fields(call, tool.name)):
+        await trails.add(call, {trails.session_key(call): link}, trails.SESSION_KEPT_FOR)
 
 
 async def follow(call: Call, use: ToolUse) -> None:
-    keys, session = (
-        _Keys(call, use.tool, use.arguments),
-        [trails.session_key(call)] * bool(call.stated.session),
-    )
-    proposed, tainted, any_tainted, *rest = await trails.read(
-        call, [keys.proposed, keys.tainted, keys.any_tainted, *session]
-    )
-    of_session = rest[0] if session else {}
+    """Gives the call its own caller's link, and the taint of every proposal that may be that caller's."""
+    keys, scopes = _Keys(call, use.tool, use.arguments), proposers.scopes_read(call)
+    wanted = [key(scope) for key in (keys.proposed, keys.tainted, keys.any_tainted) for scope in scopes]
+    wanted += [trails.session_key(call)] if call.stated.session else []
+    found = dict(zip(wanted, await trails.read(call, wanted), strict=True))
+    of_session = found[wanted[-1]] if call.stated.session else {}
     call.in_session = trails.taint_in(of_session)
-    call.taint |= call.in_session
-    if not (proposer := of_session.get(f"by:{use.tool.name}")):
-        # A product may add to the arguments or reword some, which must not cut the link.
-        alike = await trails.read(call, keys.resembling()) if any_tainted and not proposed else []
-        call.taint |= trails.taint_in(proposed)
-        _take_taint(call, tainted, alike)
-        proposer = proposed.get("by")
-    if proposer:
-        call.proposed_by, _, traceparent = proposer.partition(" ")
+    proposers.take_taint(call, close=[of_session], distant=[], is_linked=True)
+    if not (link := proposers.link_in(call, of_session, use.tool.name)):
+        own = proposers.own_scope(call)
+        link = proposers.link_in(call, found[keys.proposed(own)])
+        # A user whose own model proposed this very call did not get it from anybody else's.
+        await _take_taint(call, keys, [own] if link and call.user.id else scopes, found, is_linked=bool(link))
+    if link:
+        call.proposed_by, _, traceparent = link.partition(" ")
         call.traceparent = call.traceparent or traceparent
-    _learn_values(call, keys.values, proposed)
+    _learn_values(call, keys.values, [found[keys.proposed(each)] for each in scopes])
     trails.require_known_for(call, use.tool)
 
 
-def _caller_of(call: Call) -> tuple[str, str, str]:
-    """Returns digests of the caller and of what its headers say of it, and whether it names anybody."""
-    is_named = call.user.id or call.user.tenant
-    return (
-        caller_digest(call)[:32],
-        caller_digest(call, as_stated=True)[:32],
-        "named" if is_named else "nobody",
-    )
-
-
-def _take_taint(call: Call, identical: Trail, alike: list[Trail]) -> None:
-    """Adds the taint of these proposals to the call, without the sources that are another caller's.
-
-    A product may name its user in the model's request alone, or at the door alone. Then a proposal
-    is taken for the caller's own only if it is of the identical call.
-    """
-    caller, as_stated, _ = _caller_of(call)
-    withheld = []
-    for trail in (identical, *alike):
-        taint = trails.taint_in(trail)
-        own = []
-        for source in taint.sources:
-            match trail.get(_RAISED_FOR + source.flag, "").split():
-                case [whose, _, _] if whose == caller:
-                    own.append(source)
-                case [_, stated, who] if trail is identical and (stated == as_stated or who == "nobody"):
-                    own.append(source)
-                case _:
-                    withheld.append(source)
-        call.taint |= taint._replace(sources=tuple(own))
-    for source in withheld:
-        if all(each.flag != source.flag for each in call.taint.sources):
-            call.taint |= Taint.raised_by(source.withheld())
-            call.withheld_sources += (source,)
+async def _take_taint(
+    call: Call, keys: "_Keys", scopes: list[Scope], found: dict[str, Trail], *, is_linked: bool
+) -> None:
+    proposed = [found[keys.proposed(each)] for each in scopes]
+    # A product may add to the arguments or reword some, which must not wash the call clean.
+    suspect = [] if any(proposed) else [each for each in scopes if found[keys.any_tainted(each)]]
+    alike = await trails.read(call, [key for each in suspect for key in keys.resembling(each)])
+    call.taint |= trails.taint_in(*proposed)
+    identical = [found[keys.tainted(each)] for each in scopes]
+    proposers.take_taint(call, close=identical, distant=alike, is_linked=is_linked)
 
 
 async def recall_values(call: Call, use: ToolUse) -> None:
     """For a call that was held, whose snapshot has the rest."""
     keys = _Keys(call, use.tool, use.arguments)
-    _learn_values(call, keys.values, *await trails.read(call, [keys.proposed]))
+    _learn_values(
+        call, keys.values, await trails.read(call, [*map(keys.proposed, proposers.scopes_read(call))])
+    )
 
 
 def _places_in(call: Call, values: list[str]) -> Trail:
@@ -122,8 +99,8 @@ def _places_in(call: Call, values: list[str]) -> Trail:
     return dict(islice(standing, _MAX_PLACES))
 
 
-def _learn_values(call: Call, values: list[str], proposed: Trail) -> None:
-    for field, kind in proposed.items():
+def _learn_values(call: Call, values: list[str], proposed: list[Trail]) -> None:
+    for field, kind in (item for trail in proposed for item in trail.items()):
         if field.startswith(_PLACE):
             index, start, end = map(int, field.removeprefix(_PLACE).split())
             call.names = {**call.names, values[index][start:end]: kind}
@@ -138,21 +115,28 @@ class _Keys:
         by_plain = {each.casefold().removesuffix(".0"): each for each in written}
         self._whose, self._plain = (call.agent, tool.name), sorted(by_plain)
         self.values = [by_plain[each] for each in self._plain]
-        whole = trails.digest(*self._whose, self._plain)
-        self.proposed, self.tainted = f"proposed:{whole}", f"tainted:{whole}"
-        self.any_tainted = f"tainted:{trails.digest(*self._whose)}"
-        """While there is none, no call need be compared by its parts."""
+        self._whole = trails.digest(*self._whose, self._plain)
 
-    def telling(self) -> list[str]:
+    def proposed(self, scope: Scope) -> str:
+        return _key("proposed", self._whole, scope)
+
+    def tainted(self, scope: Scope) -> str:
+        return _key("tainted", self._whole, scope)
+
+    def any_tainted(self, scope: Scope) -> str:
+        """While this trail is empty, no call need be compared by its parts."""
+        return _key("tainted", trails.digest(*self._whose), scope)
+
+    def telling(self, scope: Scope) -> list[str]:
         """A short value is in many calls, so a proposal is known by those only if it has no other."""
         long = [each for each in self._plain if len(each) >= _TELLING_LENGTH and each != "true"]
-        return self._of(sorted(long or self._plain, key=len)[-_VALUES_COMPARED:] or [""])
+        return self._of(sorted(long or self._plain, key=len)[-_VALUES_COMPARED:] or [""], scope)
 
-    def resembling(self) -> list[str]:
+    def resembling(self, scope: Scope) -> list[str]:
         by_length = sorted(self._plain, key=len)
-        return self._of(["", *by_length[:_VALUES_COMPARED], *by_length[-_VALUES_COMPARED:]])
+        return self._of(["", *by_length[:_VALUES_COMPARED], *by_length[-_VALUES_COMPARED:]], scope)
 
-    def _of(self, values: list[str]) -> list[str]:
+    def _of(self, values: list[str], scope: Scope) -> list[str]:
         """A product may put a value into a template, or split a list of recipients."""
         ends = [
             end
@@ -162,7 +146,11 @@ class _Keys:
         ]
         addresses = [found for each in values for found in _ADDRESS.findall(each, 0, _SOUGHT_IN_THE_FIRST)]
         pieces = {*values, *ends, *addresses[:_VALUES_COMPARED]}
-        return [f"tainted:{trails.digest(*self._whose, each)}" for each in pieces]
+        return [_key("tainted", trails.digest(*self._whose, each), scope) for each in pieces]
+
+
+def _key(kind: str, digest: str, scope: Scope) -> str:
+    return f"{kind}:{digest if scope == proposers.UNNAMED else trails.digest(digest, *scope)}"
 
 
 def _values_in(value: Any) -> Iterator[str]:

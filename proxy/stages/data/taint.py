@@ -6,7 +6,7 @@ conversation that the provider stores, and the answer that proposed a tool's cal
 
 from adapters.formats.contract import MAX_NAME_LENGTH
 from proxy.call import Call, ModelExchange, Taint
-from proxy.stages.data import flag_sources, links, screen, stored_values, trails
+from proxy.stages.data import flag_sources, links, proposers, screen, stored_values, trails
 from proxy.state.owners import RETENTION
 
 
@@ -29,7 +29,8 @@ async def follow(call: Call) -> None:
 
 
 async def _follow_passthrough(call: Call) -> None:
-    call.taint = trails.taint_in(*await trails.read(call, [trails.session_key(call)]))
+    of_session = await trails.read(call, [trails.session_key(call)])
+    proposers.take_taint(call, close=of_session, distant=[], is_linked=True)
     if call.action.details and call.action.details["descriptor"]["permission"] != "read_only":
         trails.require_known(call)
 
@@ -49,7 +50,9 @@ async def _follow_conversation(call: Call, model: ModelExchange) -> None:
     keys = [trails.session_key(call)] if _is_of_a_session(call, model) else []
     found = await trails.read(call, keys + [_stored_key(each) for each in model.request.stored])
     call.in_session = trails.taint_in(*found[: len(keys)])
-    call.taint |= trails.taint_in(*found)
+    if keys:  # Users whom only the body names share a session of one name.
+        proposers.take_taint(call, close=found[:1], distant=[], is_linked=True)
+    call.taint |= trails.taint_in(*found[len(keys) :])
     await stored_values.recall(call, model, found[len(keys) :])
 
 
@@ -74,7 +77,8 @@ async def note_result(call: Call, taint: Taint) -> None:
 async def _add_to_session(call: Call, taint: Taint) -> None:
     if not call.in_session.includes(taint):
         whole = call.in_session | taint  # A flag keeps its first source.
-        await trails.add(call, {trails.session_key(call): trails.trail_of(whole)}, trails.SESSION_KEPT_FOR)
+        trail = trails.trail_of(whole) | proposers.flag_fields(call, whole.flags - call.in_session.flags)
+        await trails.add(call, {trails.session_key(call): trail}, trails.SESSION_KEPT_FOR)
         call.in_session = whole
 
 
