@@ -15,7 +15,7 @@ from proxy.cli.main import CommandError
 from proxy.cli.manifests import Manifest
 from proxy.cli.pod import LABEL, OVERRIDES_FILE, Injection
 from proxy.cli.source import source_of
-from proxy.config import loader
+from proxy.config import key_strength, loader
 from proxy.config.schema import Config
 from proxy.policy import compiler
 
@@ -35,6 +35,7 @@ def inject(arguments: Namespace) -> int:
         names = arguments.image, arguments.name, arguments.secret
         injection = Injection(loaded.config, *names, loaded.key_variables(), arguments.bind_host)
         _require_fixed_ports(injection.config)
+        _require_strong_admin_credentials(loaded, arguments.bind_host)
         given = _read(arguments.file)
         namespaces = _inject_all(given, injection, arguments.agent)
         if not arguments.no_config_maps:
@@ -50,6 +51,16 @@ def _read(file: str) -> list[Manifest]:
         return manifests.read(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
     except ValueError as error:
         raise CommandError(f"{file}: {error}") from None
+
+
+def _require_strong_admin_credentials(loaded: loader.Loaded, bind_host: str) -> None:
+    """A pod's admin port is open to the cluster, so its sidecar would not start with a guessable token."""
+    config = loaded.config
+    in_a_pod = config.admin.model_copy(
+        update={"listen": config.admin.listen._replace(host=bind_host.strip("[]"))}
+    )
+    if problems := list(key_strength.errors(config.model_copy(update={"admin": in_a_pod}))):
+        raise loaded.document.error(problems)
 
 
 def _require_fixed_ports(config: Config) -> None:

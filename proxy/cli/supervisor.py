@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import signal
 import socket
 import sys
@@ -30,7 +31,10 @@ def supervise(arguments: Namespace) -> int:
     if arguments.record or arguments.replay:
         raise CommandError("a recording is written and read in order by one process; omit --workers")
     try:
-        config = loader.load(source_of(arguments)).config
+        loaded = loader.load(source_of(arguments))
+        config = loaded.config
+        for name in loaded.superseded_variables:  # A worker that starts anew must not revive a deleted key.
+            os.environ.pop(name, None)
         require_shareable(config)
         with tempfile.TemporaryDirectory(prefix="sidegate-") as folder, SharedStdout() as stdout:
             return asyncio.run(_Supervisor(arguments.workers, ports.addresses(config), folder, stdout).run())

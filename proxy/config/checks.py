@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from adapters import connectors
 from proxy.config import (
     audit_checks,
+    key_strength,
     knowledge_checks,
     protection_checks,
     quota_checks,
@@ -28,6 +29,7 @@ def errors(config: Config) -> list[Problem]:
         *_upstreams(config),
         *routing_checks.errors(config),
         *_agents(config),
+        *credential_errors(config),
         *tool_checks.errors(config),
         *_policy_and_jwt(config),
         *quota_checks.errors(config),
@@ -99,6 +101,14 @@ def _agents(config: Config) -> Iterator[Problem]:
     elif config.default_agent and config.default_agent not in config.agents:
         known = ", ".join(config.agents)
         yield Problem(("default_agent",), f"there is no agent {config.default_agent!r}; choose from: {known}")
+    for name, agent in config.agents.items():
+        if agent.require_jwt and not config.jwt:
+            yield Problem(
+                ("agents", name, "require_jwt"), "add a `jwt` section that says how to verify tokens"
+            )
+
+
+def credential_errors(config: Config) -> Iterator[Problem]:
     keys: list[tuple[str, Location]] = []
     for name, agent in config.agents.items():
         if agent.key:
@@ -106,11 +116,10 @@ def _agents(config: Config) -> Iterator[Problem]:
             keys.append((key, ("agents", name, "key")))
             if not re.fullmatch(KEY_PREFIX + r"[!-~]+", key):
                 yield Problem(keys[-1][1], f"an agent's key is {KEY_PREFIX} and then ASCII, without spaces")
-        if agent.require_jwt and not config.jwt:
-            yield Problem(
-                ("agents", name, "require_jwt"), "add a `jwt` section that says how to verify tokens"
-            )
     yield from clashes(keys, "this key")
+    if config.jwt and config.jwt.secret and len(config.jwt.secret) < _SHORTEST_JWT_SECRET:
+        yield Problem(("jwt", "secret"), f"use at least {_SHORTEST_JWT_SECRET} characters")
+    yield from key_strength.errors(config)
 
 
 def _policy_and_jwt(config: Config) -> Iterator[Problem]:
@@ -122,8 +131,6 @@ def _policy_and_jwt(config: Config) -> Iterator[Problem]:
     if (audience := config.admin.audience) and (jwt is None or jwt.audience == audience):
         why = "add a `jwt` section" if jwt is None else "use another than `jwt.audience`, which agents hold"
         yield Problem(("admin", "audience"), why)
-    if jwt and jwt.secret and len(jwt.secret) < _SHORTEST_JWT_SECRET:
-        yield Problem(("jwt", "secret"), f"use at least {_SHORTEST_JWT_SECRET} characters")
 
 
 def warnings(config: Config) -> Iterator[Problem]:

@@ -72,6 +72,8 @@ class Document:
     def __init__(self, name: str, content: bytes, given: Variables, expects: str = _START) -> None:
         self.name = name
         self.variables: dict[Location, list[str]] = {}
+        self.templates: dict[Location, str] = {}
+        """Each value that has a `${`, as it is written."""
         self.unset: list[Problem] = []
         self.slips: list[Problem] = []
         """Valid, but seldom what was meant."""
@@ -108,6 +110,8 @@ class Document:
         self.values = merged(self.values, other.values, ())
         kept = {at: names for at, names in self.variables.items() if self._origin_of(at) is self}
         self.variables = kept | other.variables
+        own = {at: text for at, text in self.templates.items() if self._origin_of(at) is self}
+        self.templates = own | other.templates
         self.unset = [each for each in self.unset if each.location in kept] + other.unset
         self.slips = [each for each in self.slips if self._origin_of(each.location) is self] + other.slips
 
@@ -158,6 +162,8 @@ class Document:
                 if _is_plain(node) and _JSON_SCALAR.fullmatch(node.value)
                 else node.value
             )
+        if "${" in node.value:
+            self.templates[at] = node.value
         text = _VARIABLE.sub(lambda match: self._substitute(match, at), node.value)
         return None if not text and node.value.endswith(":-}") else text
 
@@ -204,6 +210,22 @@ class Document:
         if default is None:
             self.unset.append(Problem(at, self._given.why_unset(name)))
         return default or ""
+
+
+class LiteralDocument(Document):
+    """A document in which `${...}` stays as it is written."""
+
+    def _substitute(self, match: re.Match[str], at: Location) -> str:
+        return match[0]
+
+
+def expanded(template: str, given: Variables) -> str | None:
+    """Returns the value of one secret, or None if a variable in it is missing or cannot be used."""
+    try:
+        document = Document("", yaml.safe_dump({"secret": template}, default_style='"').encode(), given)
+    except ConfigError:
+        return None
+    return None if document.unset else (document.values["secret"] or "").strip() or None
 
 
 def _is_plain(node: yaml.Node) -> bool:

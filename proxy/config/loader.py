@@ -1,7 +1,7 @@
 """From a file, or from no file, to a checked configuration."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import ValidationError
 
-from proxy.config import audit_checks, built_ins, checks, quota_checks
+from proxy.config import audit_checks, built_ins, checks, credentials, quota_checks
 from proxy.config.advice import problems_in
 from proxy.config.audit import Audit
-from proxy.config.document import ConfigError, Document, Location
+from proxy.config.document import ConfigError, Document, LiteralDocument, Location, Problem
 from proxy.config.providers import PROVIDERS
 from proxy.config.quotas import Spend
 from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State, Upstream
@@ -50,12 +50,19 @@ class Source:
     def folder(self) -> Path:
         return self.file.absolute().parent if self.file else Path.cwd()
 
+    def without_variables(self, names: Collection[str]) -> "Source":
+        return replace(self, environ={key: value for key, value in self.environ.items() if key not in names})
+
 
 @dataclass(frozen=True)
 class Loaded:
     config: Config
     document: Document
     warnings: list[str]
+    credential_templates: dict[Location, str] = field(repr=False)
+    """How each credential is written, also one whose file is missing."""
+    superseded_variables: list[str]
+    """The variables whose credential came from a file. They must not take over once that file is deleted."""
 
     def key_variables(self) -> list[str]:
         """Each environment variable that a provider's key was read from."""
@@ -75,9 +82,9 @@ def _is_secret(at: Location) -> bool:
 def load(source: Source) -> Loaded:
     if source.needs_no_secrets:
         return load_for_review(replace(source, needs_no_secrets=False))
-    document = _document(source)
-    if document.unset:
-        raise document.error(document.unset)
+    given = variables_of(source)
+    document = _document(source, given)
+    revoked = _revoke_missing_credentials(document, given)
     overrides = {"default_agent": source.agent, "listen": source.listen}
     values = document.values | {key: value for key, value in overrides.items() if value}
     if source.admin_listen and isinstance(admin := values.get("admin") or {}, dict):
@@ -89,8 +96,38 @@ def load(source: Source) -> Loaded:
         config = _validate(built_ins.added_to(values, config), document, source)
     if problems := checks.errors(config):
         raise document.error(problems)
-    warnings = [document.describe(each) for each in (*document.slips, *checks.warnings(config))]
-    return Loaded(source.amend(config) if source.amend else config, document, warnings)
+    warnings = [document.describe(each) for each in (*revoked, *document.slips, *checks.warnings(config))]
+    templates = {at: text for at, text in document.templates.items() if credentials.is_credential(at)}
+    names = [name for at in templates for name in document.variables.get(at, ())]
+    return Loaded(
+        source.amend(config) if source.amend else config,
+        document,
+        warnings,
+        credentials.of(config) | templates,
+        list(filter(given.is_read_from_a_file, names)),
+    )
+
+
+def _revoke_missing_credentials(document: Document, given: Variables) -> list[Problem]:
+    """Revokes each credential whose file is missing or empty, and returns a warning for each.
+
+    That holds at start too, so that a sidecar can restart after a revocation. Raises for any other value
+    that is not set.
+    """
+    revoked = [
+        each
+        for each in document.unset
+        if credentials.is_credential(each.location)
+        and any(map(given.can_be_a_file, document.variables[each.location]))
+    ]
+    if others := [each for each in document.unset if each not in revoked]:
+        raise document.error(others)
+    for at, _ in revoked:
+        section: Any = document.values
+        for step in at[:-1]:
+            section = section[step]
+        section[at[-1]] = credentials.when_revoked(at)
+    return [Problem(at, f"it is revoked, and lets nobody in: {why}") for at, why in revoked]
 
 
 def load_for_review(source: Source) -> Loaded:
@@ -204,9 +241,18 @@ def _part(source: Source, keys: list[tuple[str, str]]) -> Config:
     return _validate(values, document, source)
 
 
-def _document(source: Source) -> Document:
-    given = Variables(source.environ, source.folder, {} if source.files_read is None else source.files_read)
-    document = Document(str(source.file or "(built-in configuration)"), content_of(source), given)
+def as_written(source: Source) -> dict[str, Any]:
+    """Returns the file's values with its overrides, unchecked and with no variable read."""
+    return _document(source, kind=LiteralDocument).values
+
+
+def variables_of(source: Source) -> Variables:
+    return Variables(source.environ, source.folder, {} if source.files_read is None else source.files_read)
+
+
+def _document(source: Source, given: Variables | None = None, kind: type[Document] = Document) -> Document:
+    given = given or variables_of(source)
+    document = kind(str(source.file or "(built-in configuration)"), content_of(source), given)
     if name := source.environ.get(OVERRIDES):
         try:
             content = given.read(Path(name))
@@ -214,7 +260,7 @@ def _document(source: Source) -> Document:
             raise ConfigError(error) from None
         if content is None:
             raise ConfigError(f"{name}, which {OVERRIDES} names, cannot be read")
-        overrides = Document(name, content, given)
+        overrides = kind(name, content, given)
         if source.keeps_its_policy:
             overrides.values.pop("policy", None)
         document.override_with(overrides)

@@ -47,10 +47,19 @@ class Variables:
             raise Unusable(f"{path} is over 1 MiB")
         return content
 
+    def can_be_a_file(self, name: str) -> bool:
+        return self._path_of(name) is not None
+
+    def is_read_from_a_file(self, name: str) -> bool:
+        path = self._path_of(name)
+        return path is not None and self._files_read.get(path) is not None
+
     def why_unset(self, name: str) -> str:
         path = self._path_of(name)
         if name.startswith(FILE):
             return f"the file {path} is missing, unreadable or empty"
+        if path and self.is_read_from_a_file(name):
+            return f"the file {path} is empty"
         fix = f"put it in {path}, or export it" if path else "export it"
         return f"the environment variable {name} is not set, or is empty; {fix}"
 

@@ -32,6 +32,11 @@ class Watcher:
         self._tried = self._look()._replace(secrets={})
         return self._tried.secrets
 
+    @property
+    def files_read(self) -> FilesRead:
+        """The files that the last load read. One that is added here is watched too."""
+        return self._tried.secrets
+
     def loading_policy(self, settings: Policy) -> None:
         self._policy = settings
         self._tried = self._tried._replace(rules=self._policy_files())

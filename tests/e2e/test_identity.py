@@ -68,9 +68,11 @@ def test_which_agent_a_caller_is(sidecar, upstream, headers, agent):
 
 
 def test_a_listener_that_is_not_loopback_serves_no_default_agent(start, upstream):
-    sidecar = start(configuration(upstream.url), flags=("--listen", "0.0.0.0:0", "--admin-listen", "0"))
+    key = "sg-4be1c07d93f25a68"
+    config = base_configuration(upstream.url, agents={"support": {"key": key}})
+    sidecar = start(config, flags=("--listen", "0.0.0.0:0", "--admin-listen", "0"))
     assert "loopback" in sidecar.post(CHAT, prompt()).error["message"]
-    assert sidecar.post(CHAT, prompt(), {"X-Sidegate-Key": "sg-wary-key"}).status == 200
+    assert sidecar.post(CHAT, prompt(), {"X-Sidegate-Key": key}).status == 200
 
 
 @pytest.mark.parametrize(
