@@ -15,7 +15,7 @@ from aiohttp import web
 from proxy import pipeline, tracing
 from proxy.admin.app import AdminApp
 from proxy.call import Call, Entrance
-from proxy.config import loader, overlay, role_checks
+from proxy.config import loader, overlay, revocation, role_checks
 from proxy.config.document import ConfigError
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
@@ -254,6 +254,7 @@ class Sidecar:
             await runtime.close(self._runtimes)
             raise StartError(error) from None
         self.loaded, self._registry_stamp = loaded, stamp
+        self._source = self._source.without_variables(loaded.superseded_variables)
         self._activate(runtime, "reload" if previous else "start")
         for warning in (
             *loaded.warnings,
@@ -290,13 +291,13 @@ class Sidecar:
                 raise
             return _UNREAD, None if is_new else self.runtime.registered
 
-    async def follow_registry(self, *, is_changed: bool = False) -> None:
+    async def follow_registry(self, *, is_changed: bool = False, cause: str = "registry") -> None:
         """Over the last good file, whatever has been saved since. The caller holds `changing`."""
         if is_changed or await self.runtime.stores.registry.stamp() != self._registry_stamp:
             runtime, self._registry_stamp = await self._build(
                 self.loaded.config, self.runtime.policy_files, self.runtime
             )
-            self._activate(runtime, "registry")
+            self._activate(runtime, cause)
 
     def _activate(self, runtime: Runtime, cause: str) -> None:
         runtime.activate()
@@ -313,11 +314,24 @@ class Sidecar:
             why = error if isinstance(error, StartError) else f"an internal {type(error).__name__}"
             log.error("The change is ignored, and the last good configuration stays in force:\n%s", why)
             self.is_config_valid = False
+            with Mishaps().survived("Revoking keys"):
+                await self._follow_credentials()
         else:
             runtime = self.runtime
             log.info("Reloaded: configuration %s, policy %s.", runtime.revision, runtime.engine.revision)
             self.is_config_valid = True
         self._services.metrics.reloads[("ok" if self.is_config_valid else "failed",)] += 1
+
+    async def _follow_credentials(self) -> None:
+        """Applies revoked and rotated keys to the last good configuration, after a change was rejected."""
+        source = replace(self._source, files_read=self._watcher.files_read)
+        async with self.changing:
+            before = self.loaded
+            self.loaded = await asyncio.to_thread(revocation.with_current_credentials, before, source)
+            if self.loaded.config != before.config:
+                self._registry_stamp = _UNREAD  # Should the next line fail, `follow_registry` tries again.
+                await self.follow_registry(is_changed=True, cause="reload")
+                log.warning("Keys that were revoked or rotated have taken effect all the same.")
 
     async def _keep_house(self) -> None:
         expiry_due, survived = 0.0, Mishaps().survived
