@@ -239,7 +239,7 @@ def a_flagged_result_taints_its_session(cell):
 def the_taint_and_the_trace_of_a_proposal_reach_its_execution(cell):
     def proposed(text, arguments):
         cell.upstream.replies(calls=[(f"{cell.door.domain}_mail", arguments)])
-        headers = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01", "X-Sidegate-User": doors.someone()}
+        headers = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01", "X-Sidegate-User": cell.user}
         response = cell.sidecar.post(CHAT, prompt(messages=[{"role": "user", "content": text}]), headers)
         assert response.json["choices"][0]["message"]["tool_calls"]
         cell.upstream.reset()
