@@ -11,12 +11,13 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from proxy.refusals import Refusal
 from proxy.state.approvers import Approvers
+from proxy.state.entry_watcher import EntryWatcher
 
 MAX_PENDING = 1000
 MAX_PENDING_PER_CALLER = 100
@@ -66,6 +67,7 @@ def too_many_pending() -> Refusal:
 class Ledger(ABC):
     def __init__(self) -> None:
         self.approvers = Approvers()
+        self.watcher = EntryWatcher(self.states)
         self._changed = asyncio.Event()
         self._running: set[str] = set()
         self._waiters: Counter[str] = Counter()
@@ -86,11 +88,13 @@ class Ledger(ABC):
                 del self._waiters[entry_id]
 
     async def changed(self, patience: float = _POLL, *, is_polling: bool = True) -> None:
+        """Waits for a change to any entry. A call that waits for its own entry uses `watcher`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(min(patience, _POLL) if is_polling else patience):
                 await self._changed.wait()
 
-    def _wake(self) -> None:
+    def _wake(self, entry_id: str) -> None:
+        self.watcher.notify(entry_id)
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -106,6 +110,10 @@ class Ledger(ABC):
 
     @abstractmethod
     async def get(self, entry_id: str) -> Entry | None: ...
+
+    @abstractmethod
+    async def states(self, entry_ids: Sequence[str]) -> Sequence[str]:
+        """Returns the state of each entry, read in one step. An entry that is gone has expired."""
 
     @abstractmethod
     async def ending(self, entry_id: str) -> bytes | None: ...

@@ -1,9 +1,12 @@
 """The ledger in SQLite. Each write is on disk before it counts."""
 
 import time
+from collections.abc import Sequence
 from itertools import starmap
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from proxy.refusals import Refusal
 from proxy.state import ledger
@@ -53,7 +56,7 @@ class SqliteLedger(Ledger):
     ) -> tuple[Entry, bool]:
         entry, is_new = await self._database.aside(lambda: self._open(draft, expires, keep_for, rejoin))
         if is_new:
-            self._wake()
+            self._wake(entry.id)
         return entry, is_new
 
     def _open(self, draft: Entry, expires: float, keep_for: float, rejoin: float) -> tuple[Entry, bool]:
@@ -97,6 +100,11 @@ class SqliteLedger(Ledger):
 
     async def get(self, entry_id: str) -> Entry | None:
         return next(iter(await self._find("id = ?2", entry_id)), None)
+
+    async def states(self, entry_ids: Sequence[str]) -> Sequence[str]:
+        query = f"SELECT id, {_STATE} FROM entries WHERE id IN (SELECT value FROM json_each(?2))"
+        found = dict(await self._database.aside(lambda: self._run(query, orjson.dumps(entry_ids).decode())))
+        return [found.get(each, "expired") for each in entry_ids]
 
     async def ending(self, entry_id: str) -> bytes | None:
         rows = await self._database.aside(
@@ -192,7 +200,7 @@ class SqliteLedger(Ledger):
         statement = f"UPDATE entries SET {changes} WHERE id = ?2 AND {condition} RETURNING {_COLUMNS}"
         rows = await self._database.aside(lambda: self._run(statement, entry_id, *values))
         if rows:
-            self._wake()
+            self._wake(entry_id)
         return Entry(*rows[0]) if rows else None
 
     async def _find(self, condition: str, *values: object, columns: str = _COLUMNS) -> list[Entry]:

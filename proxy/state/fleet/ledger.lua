@@ -196,6 +196,17 @@ function operations.get()
   return entry and shown(entry)
 end
 
+-- One string, since the driver would spend more time on a list than this script does.
+function operations.states()
+  local states = {}
+  for i = FIRST, #KEYS do
+    local row = call("HMGET", KEYS[i], "state", "not_before", "expires_at")
+    local entry = { state = row[1], not_before = tonumber(row[2]), expires_at = tonumber(row[3]) }
+    table.insert(states, entry.state and state_of(entry) or "expired")
+  end
+  return table.concat(states, " ")
+end
+
 function operations.ending()
   return call("HGET", KEYS[FIRST], "ending")
 end

@@ -62,6 +62,10 @@ class RedisLedger(Ledger):
         row = await self._run("get", keys=[f"entry:{entry_id}"])
         return _entry(row) if row else None
 
+    async def states(self, entry_ids: Sequence[str]) -> Sequence[str]:
+        joined: bytes = await self._run("states", keys=[f"entry:{each}" for each in entry_ids])
+        return joined.decode().split()
+
     async def ending(self, entry_id: str) -> bytes | None:
         ending: bytes | None = await self._run("ending", keys=[f"entry:{entry_id}"])
         return ending
@@ -84,7 +88,7 @@ class RedisLedger(Ledger):
         row = await self._change(
             entry_id, "decide", state, by.encode(errors="replace"), *filter(None, [reason])
         )
-        self._wake()
+        self._wake(entry_id)
         return _entry(row) if row else None
 
     async def claim(self, entry_id: str) -> bool:
@@ -99,7 +103,7 @@ class RedisLedger(Ledger):
         """It is never sent twice: by then another sidecar may be running the call."""
         self._running.discard(entry_id)
         await self._change(entry_id, "release", *([] if retry_in is None else [milliseconds(retry_in)]))
-        self._wake()
+        self._wake(entry_id)
 
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)
@@ -108,7 +112,7 @@ class RedisLedger(Ledger):
         await asyncio.shield(
             self._link.deliver(_SCRIPT, "finish", outcome, int(is_delivered), *given, keys=keys)
         )
-        self._wake()
+        self._wake(entry_id)
 
     async def note_delivered(self, entry_id: str) -> None:
         await self._change(entry_id, "note_delivered")
