@@ -206,14 +206,15 @@ class Driver:
                 client.deadline += waited
                 return ended[0]
             is_coming = any(state in coming for state in states.values())
-            if waited >= patience + _SENT_WITHIN * is_coming or runtime.draining.is_set():
+            left = patience + _SENT_WITHIN * is_coming - waited
+            if left <= 0 or runtime.draining.is_set():
                 what = (
                     "An approved call has not ended yet."
                     if is_coming
                     else "The run waits for a person's approval."
                 )
                 raise Stop("paused", "APPROVAL_PENDING", what)
-            await runtime.ledger.changed()
+            await runtime.ledger.watcher.wait(states, left, runtime.draining)
 
     async def _end(self, stop: Stop) -> None:
         run = self.run

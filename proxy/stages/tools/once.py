@@ -92,10 +92,10 @@ async def _follow(call: Call, use: ToolUse, entry: Entry, attempt: Attempt | Non
                 return response
         elif entry.state == "running" and attempt:
             with call.waiting():
-                await ledger.changed()
+                await ledger.watcher.wait({entry.id: entry.state})
         else:
             is_coming = attempt or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
-            if not is_coming or not await waiting.wait_a_little(call, deadline):
+            if not is_coming or not await waiting.for_change(call, entry, deadline):
                 raise waiting.pending(call, entry)
         entry = await ledger.get(entry.id) or entry._replace(state="expired")
     use.entry = entry

@@ -7,26 +7,32 @@ from proxy.call import Call
 from proxy.refusals import Refusal
 from proxy.state.ledger import Entry, timestamp
 
+Meanwhile = Callable[[], Awaitable[None]]
+_MEANWHILE_EVERY = 0.25
 
-async def wait_a_little(call: Call, deadline: float) -> bool:
-    """False when it is time to give up."""
-    left = deadline - time.monotonic()
-    if left <= 0 or call.runtime.draining.is_set():
+
+async def for_change(call: Call, entry: Entry, deadline: float, meanwhile: Meanwhile | None = None) -> bool:
+    """Waits until the entry is worth reading again. Returns False if it was already time to give up."""
+    watcher, draining = call.runtime.ledger.watcher, call.runtime.draining
+    if time.monotonic() >= deadline or draining.is_set():
         return False
-    with call.waiting():
-        await call.runtime.ledger.changed(left)
+    while (left := deadline - time.monotonic()) > 0 and not draining.is_set():
+        with call.waiting():
+            seconds = min(left, _MEANWHILE_EVERY) if meanwhile else left
+            if await watcher.wait({entry.id: entry.state}, seconds, draining):
+                break
+        if meanwhile:
+            await meanwhile()
     return True
 
 
 async def for_decision(
-    call: Call, entry: Entry, deadline: float, meanwhile: Callable[[], Awaitable[None]] | None = None
+    call: Call, entry: Entry, deadline: float, meanwhile: Meanwhile | None = None
 ) -> Entry:
     """The entry once it is decided, or still pending when it is time to give up."""
     ledger = call.runtime.ledger
     with call.model_not_to_blame():
-        while entry.state == "pending" and await wait_a_little(call, deadline):
-            if meanwhile:
-                await meanwhile()
+        while entry.state == "pending" and await for_change(call, entry, deadline, meanwhile):
             entry = await ledger.get(entry.id) or entry._replace(state="expired")
     return entry
 
