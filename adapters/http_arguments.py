@@ -2,7 +2,6 @@
 
 import re
 from typing import Any
-from urllib.parse import parse_qsl
 
 from adapters import form_fields, json_text
 from adapters.errors import Malformed, TooLarge, UnsupportedEncoding
@@ -11,6 +10,8 @@ from adapters.json_text import JsonObject, quote
 
 MAX_FIELDS = 1000
 FORM = "application/x-www-form-urlencoded"
+_SLICE = 64 * 1024
+_NOT_AN_ESCAPE = re.compile(rb"%(?![0-9A-Fa-f]{2})")
 _CHARSET = re.compile(r'charset\s*=\s*"?([^\s";,]*)')
 
 
@@ -88,7 +89,7 @@ def read_body(
     if is_form(body, content_type):
         return read_form(body.decode(errors="surrogateescape"), properties, definitions)
     # `curl -d` labels JSON as a form. That is harmless unless it also reads as one.
-    if _may_be_a_form(content_type) and re.search(rb"&[^&=]*+=", body):
+    if _may_be_a_form(content_type) and 0 <= body.find(b"&") < body.rfind(b"="):
         raise Malformed("the body reads both as JSON and as a form; send Content-Type: application/json")
     return json_text.parse(body)
 
@@ -98,11 +99,32 @@ def read_form(text: str, properties: JsonObject, definitions: JsonObject | None 
         return {}
     if ";" in text:
         raise Malformed("a ';' in a query or form must be written %3B: some servers split on it")
+    if text.count("&") >= MAX_FIELDS:
+        raise TooLarge(f"a query or form has more than {MAX_FIELDS} fields")
     try:
-        text.encode()
-        pairs = parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
+        fields = [each.partition("=") for each in text.split("&") if each]
+        pairs = [(_unquoted(name), _unquoted(value)) for name, _, value in fields]
     except UnicodeError:
         raise Malformed("a query or form is not UTF-8") from None
-    except ValueError:
-        raise TooLarge(f"a query or form has more than {MAX_FIELDS} fields") from None
     return form_fields.nested(pairs, properties, definitions or {})
+
+
+def _unquoted(text: str) -> str:
+    """Returns what `unquote_plus` would. That makes objects of each escape, 20 times a long field's size."""
+    decoded, start = bytearray(), 0
+    while start < len(text):
+        end = start + _SLICE
+        if end < len(text) and (cut := text.find("%", end - 2, end)) >= 0:
+            end = cut
+        part = text[start:end].encode().replace(b"+", b" ").replace(b"\\", b"%5C")
+        try:
+            decoded += _unescaped(part)
+        except UnicodeDecodeError:  # A percent sign that starts no escape stands for itself.
+            decoded += _unescaped(_NOT_AN_ESCAPE.sub(b"%25", part))
+        start = end
+    return decoded.decode()
+
+
+def _unescaped(part: bytes) -> bytes:
+    """Returns the bytes that percent-escapes stand for. `part` must hold no backslash."""
+    return part.replace(b"%", b"\\x").decode("unicode_escape").encode("latin-1")

@@ -13,14 +13,12 @@ from typing import Any
 
 import orjson
 
-from adapters.errors import Malformed, TooLarge
+from adapters.errors import Malformed
+from adapters.json_bounds import MAX_VALUES, check_value_count
 
 JsonObject = dict[str, Any]
 
 MAX_DEPTH = 128
-MAX_VALUES = 1_000_000
-"""Parsed, a value takes some thirty times the memory of its shortest spelling."""
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _LONG = 16 * 1024
 _SAMPLED_EVERY = 97
 _PLAIN = bytes(range(128)).replace(b"\\", b"")
@@ -74,9 +72,9 @@ _NON_FINITE = _decoder(_any_number)
 
 def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
     """Model servers write `-Infinity` in log probabilities, so answers are read with it allowed."""
+    if len(source) > MAX_VALUES:
+        check_value_count(source)
     raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
-    if len(raw) > MAX_VALUES and _separators(raw) > MAX_VALUES:
-        _check_count(raw)
     value = None if len(raw) >= _LONG and _is_quicker_to_parse_carefully(raw) else _parse_losslessly(raw)
     if value is None:
         value = _parse_carefully(source, _NON_FINITE if allow_non_finite else _FINITE)
@@ -100,15 +98,6 @@ def _is_quicker_to_parse_carefully(raw: bytes) -> bool:
     sample = raw[::_SAMPLED_EVERY]
     has_long_texts = 32 * sample.count(b'"') < len(sample)
     return has_long_texts and (b'": ' in raw[:256] or 32 * len(sample.translate(None, _PLAIN)) > len(sample))
-
-
-def _separators(raw: bytes) -> int:
-    return raw.count(b",") + _count(raw, b"[") + _count(raw, b"{")
-
-
-def _check_count(raw: bytes) -> None:
-    if _separators(_STRING.sub(b"", raw, count=2 * MAX_VALUES)) > MAX_VALUES:
-        raise TooLarge(f"the JSON has more than {MAX_VALUES} values")
 
 
 def _parse_losslessly(raw: bytes) -> Any:

@@ -35,14 +35,18 @@ def _lines(raw: bytes) -> list[bytes]:
     return raw.removeprefix(_BOM).splitlines()
 
 
-def _read(raw: bytes) -> Event:
+def read_event(raw: bytes) -> Event:
+    """Returns the event that these bytes, which `Framer` has cut from a stream, spell."""
     if raw.startswith(b"data: ") and raw.find(b"\n") == len(raw) - 2 and raw[-1] == _LF and _CR not in raw:
         return Event(raw, "", raw[6:-2])
     name, data = b"", []
     for line in _lines(raw):
+        if line.startswith(b"data: "):  # It may be megabytes long, so it is copied only once.
+            data.append(line[6:])
+            continue
         field, _, value = line.partition(b":")
         if field == b"data":
-            data.append(value.removeprefix(b" "))
+            data.append(value)
         elif field == b"event":
             name = value.removeprefix(b" ")
         elif field.strip() not in (b"", b"id", b"retry"):  # Else any text could pass as ignored lines.
@@ -72,12 +76,12 @@ class Framer:
             raw = bytes(buffer[:end])
             del buffer[:end]
             self._searched = 0
-            yield _read(raw)
+            yield read_event(raw)
 
     def finish(self) -> Event | None:
         """What the stream ended on without a blank line."""
         raw, self._buffer = bytes(self._buffer), bytearray()
-        return _read(raw) if raw else None
+        return read_event(raw) if raw else None
 
     def _end_of_event(self) -> int:
         buffer = self._buffer

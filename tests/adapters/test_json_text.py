@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters import json_text
+from adapters import json_bounds, json_text
 from adapters.errors import Malformed, TooLarge
 
 VALUES = st.recursive(
@@ -74,8 +74,10 @@ def test_an_answer_may_hold_infinity_and_keeps_it():
 
 def test_too_many_values_are_refused_but_commas_in_text_do_not_count():
     with pytest.raises(TooLarge, match="values"):
-        json_text.parse(b'["a\\"",' + b"1e1," * json_text.MAX_VALUES + b"1]")
-    assert json_text.parse(b'["%b"]' % (b'\\",[' * json_text.MAX_VALUES)) == ['",[' * json_text.MAX_VALUES]
+        json_text.parse(b'["a\\"",' + b"1e1," * json_bounds.MAX_VALUES + b"1]")
+    assert json_text.parse(b'["%b"]' % (b'\\",[' * json_bounds.MAX_VALUES)) == [
+        '",[' * json_bounds.MAX_VALUES
+    ]
 
 
 @pytest.mark.parametrize("text", ["word ", "订单", "line\\n"])

@@ -22,7 +22,14 @@ ARGUMENT_BYTES = 64 * 1024
 MESSAGES, RESPONSES, TOOL = "/anthropic/v1/messages", "/plain/responses", "/tools/crm.save"
 _EVENTS = {"Content-Type": "text/event-stream"}
 _SECTIONS = {
-    "tools": {"crm.save": {"upstream": "crm", "request": "POST /save", "permission": "read_only"}},
+    "tools": {
+        "crm.save": {
+            "upstream": "crm",
+            "request": "POST /save",
+            "permission": "read_only",
+            "parameters": {"properties": {"count": {"type": "integer"}}, "additionalProperties": True},
+        }
+    },
     "models": {"gpt-chat": {"upstream": "old"}, "gpt-claude": {"upstream": "anthropic"}},
     "agents": {"bench": {"tools": ["crm.*", "docs.*"]}},
 }
@@ -78,6 +85,7 @@ def _refused_bodies():
     yield "A tool's arguments", Case(TOOL, b'{"rows":%b}' % strings)
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     yield "A form", Case("/crm/save", b"a=1&" * (BODY_BYTES // 4), form)
+    yield "JSON in a form's field", Case("/crm/save", b"count=%5B" + b"1%2C" * (BODY_BYTES // 4), form)
     message = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"find","arguments":{"a":%b}}}'
     yield "An MCP request", Case("/docs", message % strings)
     yield "An answer", Case(CHAT, request, answer=_with_member(chat_answer(Reply(["Hi"])), strings))
@@ -131,7 +139,7 @@ def _reply(calls):
 
 
 def _extra_memory(rig, path, request, wire_format, streams):
-    """Returns what the peak adds to a warm sidecar. No stream goes on to its end until all have come so far."""
+    """Returns what the peak adds to a warm sidecar. No stream ends until all are near their end."""
     with ExitStack() as stack:
         upstream = stack.enter_context(Upstream())
         server = _sidecar(rig.on(stack), upstream)
