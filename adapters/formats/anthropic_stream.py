@@ -1,6 +1,6 @@
 """Anthropic Messages, streamed. A call is held until its block stops."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,9 +11,10 @@ from adapters.formats import anthropic_answer as answer
 from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard, ProposedCall
 from adapters.formats.other_text import mask_rest, members_of
-from adapters.formats.outbox import Frame, Piece, RecordedTextRun, TextRun
+from adapters.formats.outbox import Fragments, Frame, Piece, RecordedTextRun, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
+from adapters.text_buffer import TextBuffer
 
 _OF_AN_EVENT = frozenset({"type", "index", "usage", "delta", "content_block", "message"})
 _KINDS = frozenset({"content_block_start", "content_block_delta", "message_start", "message_delta"})
@@ -33,9 +34,9 @@ class _Block:
     """What the members that came whole were, before they were masked."""
     signed: list[tuple[Frame, JsonObject]] = field(default_factory=list)
     """Each frame that is held for its signature, with the object that has it."""
-    held: list[Frame] = field(default_factory=list)
-    """The frames of a call. Empty for any other block."""
-    arguments: list[str] = field(default_factory=list)
+    fragments: Fragments | None = None
+    """The decision about a call's deltas. None for any other block."""
+    arguments: TextBuffer = field(default_factory=TextBuffer)
 
 
 class MessagesStreamEditor(StreamEditor):
@@ -95,7 +96,8 @@ class MessagesStreamEditor(StreamEditor):
         frame.is_content = kind != "text" and not self.is_reasoning
         self._has_text |= kind == "text"
         if kind == "tool_use":
-            _hold(block, frame)
+            frame.holds += 1
+            block.fragments = Fragments()
             frame.changed |= mask_rest(content, self.guard, answer.OF_A_CALL)
         else:
             self._read_text(block, frame, content)
@@ -106,9 +108,9 @@ class MessagesStreamEditor(StreamEditor):
         delta = object_at(frame.body, "delta")
         arguments = text_at(delta, "partial_json")
         self.count_output(frame, arguments)
-        if block.held:
-            _hold(block, frame)
-            block.arguments.append(arguments)
+        if block.fragments:
+            self.outbox.hold_fragment(frame, block.fragments)
+            block.arguments.add(arguments)
             frame.changed |= mask_rest(delta, self.guard, answer.OF_A_CALL)
         else:
             self._read_text(block, frame, delta)
@@ -182,17 +184,18 @@ class MessagesStreamEditor(StreamEditor):
         is_left_out = stop is not None and stop.body.get("incomplete") is True
         if is_left_out:
             self._left_out = block.index
-        if not block.held:
+        if not block.fragments:
             return
         objection = await self.guard.objection(call := _proposal(block))
-        for frame in block.held:
-            frame.holds -= 1
-            frame.dropped = objection is not None
+        block.start.holds -= 1
+        block.fragments.is_held = False
         if objection is None:
             self._calls_sent += not is_left_out
             if call.edited is not None:
-                _put_arguments(block, call.edited)
+                _put_input(block, call.edited)
+                block.fragments.edit = _all_in_first_delta(call.edited)
             return
+        block.start.dropped, block.fragments.edit = True, Frame.drop
         if stop:
             stop.dropped = True
         if not is_left_out:  # Else it has no place in the content, as in a whole answer.
@@ -237,30 +240,33 @@ class MessagesStreamEditor(StreamEditor):
         return (run for block in self._open.values() if block.start.sent for run in block.texts.values())
 
     def holds_a_call(self) -> bool:
-        return any(block.held for block in self._open.values())
+        return any(block.fragments for block in self._open.values())
 
     def keep_alive_event(self) -> bytes:
         return _event("ping")
 
 
-def _hold(block: _Block, frame: Frame) -> None:
-    frame.holds += 1
-    block.held.append(frame)
-
-
-def _put_arguments(block: _Block, arguments: str | JsonObject) -> None:
-    """The first delta carries them all."""
+def _put_input(block: _Block, arguments: str | JsonObject) -> None:
     if block.content.get("input"):
         block.content["input"] = json_text.parse(arguments) if isinstance(arguments, str) else arguments
         block.start.changed = True
-    deltas = [frame for frame in block.held[1:] if text_at(object_at(frame.body, "delta"), "partial_json")]
-    for frame in deltas:
-        frame.body["delta"]["partial_json"] = arguments
-        frame.changed, frame.dropped = True, frame is not deltas[0]
+
+
+def _all_in_first_delta(arguments: str | JsonObject) -> Callable[[Frame], None]:
+    """Returns the edit by which a call's first delta carries these arguments, and the others are dropped."""
+    is_sent = False
+
+    def edit(frame: Frame) -> None:
+        nonlocal is_sent
+        if text_at(object_at(frame.body, "delta"), "partial_json"):
+            frame.body["delta"]["partial_json"] = arguments
+            frame.changed, frame.dropped, is_sent = True, is_sent, True
+
+    return edit
 
 
 def _proposal(block: _Block) -> ProposedCall:
-    at_start, streamed = block.content.get("input"), "".join(block.arguments)
+    at_start, streamed = block.content.get("input"), str(block.arguments)
     if at_start and streamed and at_start != json_text.parse(streamed):
         raise Malformed("a tool call has two different inputs")
     return ProposedCall(answer.called_tool(block.content), streamed or at_start)

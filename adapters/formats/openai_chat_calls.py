@@ -7,6 +7,7 @@ from adapters.errors import Malformed, TooLarge
 from adapters.formats.openai_chat_answer import LEGACY
 from adapters.formats.stream_editor import MAX_PARTS, index_at
 from adapters.json_text import JsonObject, filled_at, object_at, text_at
+from adapters.text_buffer import TextBuffer
 
 _ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 _LEGACY_INDEX = -1
@@ -16,7 +17,7 @@ _LEGACY_INDEX = -1
 class _Draft:
     kind: str = ""
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: TextBuffer = field(default_factory=TextBuffer)
     members: JsonObject = field(default_factory=dict)
     """The id, the type, and whatever else the server put on the call."""
 
@@ -56,7 +57,7 @@ class CallAssembler:
                 self.irregular = True
                 continue
             kind = draft.kind or "function"
-            arguments = "".join(draft.arguments) or ("{}" if kind == "function" else "")
+            arguments = str(draft.arguments) or ("{}" if kind == "function" else "")
             calls.append(
                 {"type": kind, **draft.members, kind: {"name": draft.name, _ARGUMENTS_KEY[kind]: arguments}}
             )
@@ -96,5 +97,5 @@ class CallAssembler:
         if not isinstance(arguments, str):
             self.irregular = True
             arguments = json_text.dump(arguments).decode()
-        draft.arguments.append(arguments)
+        draft.arguments.add(arguments)
         return arguments

@@ -10,7 +10,7 @@ from adapters.formats import signed_text
 from adapters.formats.contract import AnswerGuard
 from adapters.formats.openai_chat_calls import CallAssembler
 from adapters.formats.other_text import Member, members_of
-from adapters.formats.outbox import Frame, Piece, RecordedTextRun, TextRun
+from adapters.formats.outbox import Fragments, Frame, Piece, RecordedTextRun, TextRun
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.json_text import JsonObject, object_at, objects_at
 
@@ -29,8 +29,10 @@ class _Choice:
     continued: set[tuple[str, ...]] = field(default_factory=set)
     """The paths of those to which the latest delta added."""
     assembler: CallAssembler | None = None
+    fragments: Fragments = field(default_factory=Fragments)
+    """The decision about the frames that bring pieces of its calls and have no other choice."""
     held: list[tuple[Frame, JsonObject]] = field(default_factory=list)
-    """Each frame that carries a fragment of a call, with the choice that the fragment is in."""
+    """Each other frame that brings a piece of a call, with the choice that the piece is in."""
     calls_sent: int = 0
     is_signed: bool = False
     """It has reasoning for which a signature may come."""
@@ -114,9 +116,12 @@ class ChatStreamEditor(StreamEditor):
             state.assembler = state.assembler or CallAssembler(state.calls_sent)
             listed = objects_at(delta, "tool_calls")
             state.assembler.irregular |= any(each.get("type") == answer.LEGACY for each in listed)
-            frame.holds += 1
             self.is_working = True
-            state.held.append((frame, choice))
+            if len(frame.body["choices"]) == 1 and not choice.get("finish_reason"):
+                self.outbox.hold_fragment(frame, state.fragments)
+            else:
+                frame.holds += 1
+                state.held.append((frame, choice))
             for fragment in fragments:
                 self.count_output(frame, state.assembler.add(fragment))
 
@@ -174,13 +179,15 @@ class ChatStreamEditor(StreamEditor):
             return False
         kept, objections, is_edited = await answer.judge(assembler.calls(), self.guard)
         rewrite = bool(objections) or is_edited or assembler.irregular
+        fragments, state.fragments = state.fragments, Fragments()
+        fragments.is_held = False
+        if rewrite:
+            fragments.edit = lambda frame: _remove_calls(frame, frame.body["choices"][0])
         while state.held:
             frame, choice = state.held.pop()
             frame.holds -= 1
             if rewrite:
-                answer.put_calls(choice["delta"], [])
-                answer.empty_log_probabilities(choice)
-                _tidy(frame)
+                _remove_calls(frame, choice)
         if objections:
             key = answer.objection_key(self.guard)
             gap = "\n\n" if key in state.texts or state.objected else ""
@@ -225,7 +232,7 @@ class ChatStreamEditor(StreamEditor):
         ]
 
     def holds_a_call(self) -> bool:
-        return any(state.held for state in self._choices.values())
+        return any(state.assembler for state in self._choices.values())
 
     def keep_alive_event(self) -> bytes:
         unfinished = next((each for each in self._choices.values() if not each.finished), None)
@@ -250,6 +257,12 @@ class ChatStreamEditor(StreamEditor):
     def chunk(self, choice: JsonObject) -> bytes:
         envelope = {key: self._latest[key] for key in answer.ENVELOPE_KEYS if key in self._latest}
         return sse.encode(json_text.dump(envelope | {"choices": [choice]}))
+
+
+def _remove_calls(frame: Frame, choice: JsonObject) -> None:
+    answer.put_calls(choice["delta"], [])
+    answer.empty_log_probabilities(choice)
+    _tidy(frame)
 
 
 def _tidy(frame: Frame) -> None:

@@ -1,21 +1,43 @@
 """Events on their way to the caller, kept in order while something about them is undecided.
 
 Whole events wait, not parts of them, so a stream in which no rule fires leaves as the bytes
-that came.
+that came. The fragments of a long tool call wait compressed.
 """
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from io import StringIO
+from itertools import groupby
 
 from adapters import json_text
 from adapters.errors import TooLarge
 from adapters.formats.contract import Stretch, TextFilter
 from adapters.json_text import JsonObject
-from adapters.sse import Event
+from adapters.packed_events import PackedEvents
+from adapters.sse import Event, read_event
+from adapters.text_buffer import TextBuffer
 
 MAX_RECORDED_LENGTH = 8 * 1024**2
+_PACKED_TOGETHER = 64
+_LEFT_UNPACKED = 16
+"""Of the newest frames, since a text in one of them may be about to be decided."""
+_LONGEST_PACKED = 16 * 1024
+"""A longer event is mostly arguments, so packing would save little."""
+_PACKED_SHARE = 8
+"""However well events compress, they count as an eighth of their length, which bounds their number."""
+_RELEASED_AT_ONCE = 32 * 1024
+
+
+@dataclass(slots=True, eq=False)
+class Fragments:
+    """The decision about the events that bring the pieces of a tool call's arguments.
+
+    The outbox may pack their frames, so an editor keeps no reference to them and changes them through `edit`.
+    """
+
+    is_held: bool = True
+    edit: "Callable[[Frame], None] | None" = None
+    """It is applied to each of the frames, in their order, as they are released."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +51,14 @@ class Frame:
     sent: bool = False
     is_content: bool = False
     """Once the caller has it, no other model can take over."""
+    fragment_of: Fragments | None = None
+    output_bytes: int = 0
+    """The size of the text and the arguments that it brings."""
+    is_pinned: bool = False
+    """A text run may yet move text out of it, so it must not be packed."""
+
+    def drop(self) -> None:
+        self.dropped = True
 
     def encode(self) -> bytes:
         if self.dropped:
@@ -36,15 +66,61 @@ class Frame:
         return self.event.with_data(json_text.dump(self.body)) if self.changed else self.event.raw
 
 
+class _Pack:
+    """Consecutive frames that each bring a fragment, compressed."""
+
+    __slots__ = ("_events", "_is_content", "decisions", "size")
+
+    def __init__(self, frames: list[Frame]) -> None:
+        self._events = PackedEvents([frame.encode() for frame in frames])
+        self._is_content = bytes(frame.is_content for frame in frames)
+        self.decisions = [frame.fragment_of for frame in frames]
+        kept = self._events.size + sum(frame.output_bytes for frame in frames)
+        self.size = max(kept, _size_of(frames) // _PACKED_SHARE)
+
+    def frames(self) -> list[Frame]:
+        """Returns the frames again. Their bodies are left empty, since most are sent without an edit."""
+        return [
+            Frame(Event(raw), {}, is_content=bool(is_content), fragment_of=decision)
+            for raw, is_content, decision in zip(self._events, self._is_content, self.decisions, strict=True)
+        ]
+
+
+def _size_of(frames: list[Frame]) -> int:
+    return sum(len(frame.event.raw) for frame in frames)
+
+
+def _can_be_packed(frame: Frame) -> bool:
+    is_settled = not (frame.holds or frame.is_pinned or frame.dropped)
+    return frame.fragment_of is not None and is_settled and len(frame.event.raw) <= _LONGEST_PACKED
+
+
 class Outbox:
     def __init__(self) -> None:
+        self.backlog: deque[Frame | _Pack] = deque()
+        """What has so many frames behind it that it was packed if it could be."""
         self._frames: deque[Frame] = deque()
         self.size = 0
         self.has_released_content = False
+        self.has_more = False
+        """The last `release` stopped early, so that a long call is not in memory all at once."""
 
     def add(self, frame: Frame) -> None:
         self._frames.append(frame)
         self.size += len(frame.event.raw)
+
+    def hold_fragment(self, frame: Frame, decision: Fragments) -> None:
+        """Holds the newest frame, which brings a piece of a call's arguments, until the decision is made."""
+        frame.fragment_of = decision
+        if len(self._frames) < _PACKED_TOGETHER + _LEFT_UNPACKED:
+            return
+        oldest = [self._frames.popleft() for _ in range(len(self._frames) - _LEFT_UNPACKED)]
+        for can_be_packed, group in groupby(oldest, _can_be_packed):
+            if can_be_packed:
+                self.backlog.append(pack := _Pack(frames := list(group)))
+                self.size += pack.size - _size_of(frames)
+            else:
+                self.backlog.extend(group)
 
     def add_bytes(self, raw: bytes) -> None:
         self.add(Frame(Event(raw), {}))
@@ -55,19 +131,52 @@ class Outbox:
         frame.event, frame.changed, frame.dropped = Event(raw), False, False
 
     def release(self) -> bytes:
-        """Everything in front of the first frame that is held."""
-        released = []
-        while self._frames and not self._frames[0].holds:
-            frame = self._frames.popleft()
-            frame.sent = True
-            self.has_released_content |= frame.is_content
-            self.size -= len(frame.event.raw)
-            released.append(frame.encode())
+        """Returns what is in front of the first frame that is held, or a part of it if `has_more` is set."""
+        released, unpacked = [], 0
+        self.has_more = False
+        while queue := self.backlog or self._frames:
+            first = queue[0]
+            if isinstance(first, _Pack):
+                if (decision := first.decisions[0]) and decision.is_held:
+                    break
+                if unpacked >= _RELEASED_AT_ONCE:
+                    self.has_more = True
+                    break
+                unpacked += self._unpack(first)
+                continue
+            if first.holds or ((decision := first.fragment_of) and decision.is_held):
+                break
+            queue.popleft()
+            first.sent = True
+            self.has_released_content |= first.is_content
+            self.size -= len(first.event.raw)
+            if decision and decision.edit:
+                if not first.body:
+                    first.event = read_event(first.event.raw)
+                    first.body = json_text.parse_object(first.event.data, allow_non_finite=True)
+                decision.edit(first)
+            released.append(first.encode())
         return b"".join(released)
 
+    def release_all(self) -> bytes:
+        """Returns everything in front of the first frame that is held, however long that is."""
+        released = [self.release()]
+        while self.has_more:
+            released.append(self.release())
+        return b"".join(released)
+
+    def _unpack(self, first: _Pack) -> int:
+        """Puts the frames of the first pack in its place, and returns their size."""
+        frames = first.frames()
+        self.backlog.popleft()
+        self.backlog.extendleft(reversed(frames))
+        self.size += (size := _size_of(frames)) - first.size
+        return size
+
     def discard(self) -> None:
+        self.backlog.clear()
         self._frames.clear()
-        self.size = 0
+        self.size, self.has_more = 0, False
 
 
 @dataclass(slots=True)
@@ -95,7 +204,8 @@ class TextRun:
         self.is_edited = False
         self._filter = text_filter
         self._event_for = event_for
-        self._decided: deque[Piece] = deque()
+        self._decided: deque[Piece] = deque(maxlen=None if event_for else 0)
+        """The pieces whose text may yet be sent ahead."""
         self._undecided: deque[Piece] = deque()
         self._taken = 0  # How much of the first undecided piece is decided,
         self._ready = ""  # and what that has become.
@@ -104,6 +214,7 @@ class TextRun:
         self.forget_sent()
         text = piece.owner[piece.key]
         piece.frame.holds += 1  # First, since the filter may raise.
+        piece.frame.is_pinned |= self._event_for is not None
         self._undecided.append(piece)
         stretches = self._filter.feed(text)
         if len(self._undecided) == 1 and stretches == [(len(text), text)]:  # All of it, as it came.
@@ -168,14 +279,14 @@ class RecordedTextRun(TextRun):
 
     def __init__(self, text_filter: TextFilter, event_for: Callable[[str], bytes] | None = None) -> None:
         super().__init__(text_filter, event_for)
-        self._original = StringIO(newline="")
+        self._original = TextBuffer()
 
     @property
     def original(self) -> str:
-        return self._original.getvalue()
+        return str(self._original)
 
     def add(self, piece: Piece) -> None:
-        self._original.write(piece.owner[piece.key])
-        if self._original.tell() > MAX_RECORDED_LENGTH:
+        self._original.add(piece.owner[piece.key])
+        if len(self._original) > MAX_RECORDED_LENGTH:
             raise TooLarge(f"one of its texts is over {MAX_RECORDED_LENGTH} characters")
         super().add(piece)

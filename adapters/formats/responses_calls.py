@@ -1,11 +1,14 @@
 """OpenAI Responses: the events of one streamed call, which all must say what its item says."""
 
+from collections import defaultdict
+
 from adapters import json_text
 from adapters.errors import Malformed
-from adapters.formats.outbox import Frame
+from adapters.formats.outbox import Fragments, Frame, Outbox
 from adapters.formats.responses_tools import proposal
 from adapters.formats.stream_editor import index_at
 from adapters.json_text import JsonObject, object_at, text_at
+from adapters.text_buffer import TextBuffer
 
 _COMMAND = "shell_call_command"
 ARGUMENT_EVENTS = {
@@ -20,10 +23,12 @@ _HOLDING_ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 class StreamedCall:
     def __init__(self, announced: JsonObject) -> None:
         self.frames: list[Frame] = []
+        """Those that open and close its item."""
+        self._fragments = Fragments()
         self._announced = announced
         self._is_shell = announced.get("type") == "shell_call"
         # Both by the number of a shell's command. Any other call has one text.
-        self._deltas: dict[int, list[str]] = {}
+        self._deltas: defaultdict[int, TextBuffer] = defaultdict(TextBuffer)
         self._repeats: list[tuple[int, str]] = []
 
     def hold(self, frame: Frame) -> None:
@@ -31,15 +36,16 @@ class StreamedCall:
         frame.is_content = True
         self.frames.append(frame)
 
-    def add(self, frame: Frame, subject: str, stage: str) -> str:
-        """Returns the argument text that the event brought."""
-        self.hold(frame)
+    def add(self, frame: Frame, subject: str, stage: str, outbox: Outbox) -> str:
+        """Holds an event from inside the item, and returns the argument text that it brought."""
+        frame.is_content = True
+        outbox.hold_fragment(frame, self._fragments)
         if subject not in ARGUMENT_EVENTS:
             return ""
         number = self._number_of(frame.body)
         text = text_at(frame.body, "delta" if stage == "delta" else ARGUMENT_EVENTS[subject])
         if stage == "delta" or (subject, stage) == (_COMMAND, "added"):
-            self._deltas.setdefault(number, []).append(text)
+            self._deltas[number].add(text)
             return text
         self._repeats.append((number, text))
         return ""
@@ -48,7 +54,7 @@ class StreamedCall:
         """The item of a call that was cut short."""
         if not self._deltas:
             return self._announced
-        texts = ["".join(self._deltas.get(number, ())) for number in range(max(self._deltas) + 1)]
+        texts = [str(self._deltas.get(number, "")) for number in range(max(self._deltas) + 1)]
         if self._is_shell:
             return self._announced | {"action": object_at(self._announced, "action") | {"commands": texts}}
         return self._announced | {_key_of(self._announced): texts[0]}
@@ -60,7 +66,7 @@ class StreamedCall:
             raise Malformed("a tool call has two different names")
         if item["type"] not in ("function_call", "custom_tool_call", "shell_call"):
             return
-        streamed = {number: "".join(deltas) for number, deltas in self._deltas.items()}
+        streamed = {number: str(deltas) for number, deltas in self._deltas.items()}
         if not self._is_shell:
             streamed[0] = streamed.get(0) or text_at(self._announced, _key_of(item))
         is_json = item["type"] == "function_call"
@@ -70,10 +76,18 @@ class StreamedCall:
                 continue
             raise Malformed("a tool call has two different sets of arguments")
 
+    def release(self, *, is_dropped: bool) -> None:
+        self._fragments.is_held = False
+        self._fragments.edit = Frame.drop if is_dropped else None
+        for frame in self.frames:
+            frame.holds -= 1
+            frame.dropped = is_dropped
+
     def spread_arguments(self, item: JsonObject) -> None:
         """Each event that repeats them gets those of `item`. The first delta carries them all."""
         sent: set[int] = set()
-        for frame in self.frames:
+
+        def edit(frame: Frame) -> None:
             body, frame.changed = frame.body, True
             number = self._number_of(body)
             if isinstance(body.get("delta"), str):
@@ -86,6 +100,10 @@ class StreamedCall:
                 holder.update(
                     {name: item[name] for name in _HOLDING_ARGUMENTS if holder.get(name) and name in item}
                 )
+
+        self._fragments.edit = self._fragments.edit or edit
+        for frame in self.frames:
+            edit(frame)
 
     def _number_of(self, event: JsonObject) -> int:
         return index_at(event, "command_index") if self._is_shell else 0

@@ -155,16 +155,14 @@ class ResponsesStreamEditor(StreamEditor):
         call = self._calls.get(index)
         if call is None:
             raise Malformed("a tool call's arguments belong to an item that is not open")
-        self.count_output(frame, call.add(frame, subject, stage))
+        self.count_output(frame, call.add(frame, subject, stage, self.outbox))
 
     async def _decide(self, index: int, item: JsonObject) -> None:
         call = self._calls.pop(index)
         self._judged.add(index)
         call.check_one_reading(item)
         replacement, is_edited = await self._output.judge(item)
-        for frame in call.frames:
-            frame.holds -= 1
-            frame.dropped = replacement is not None
+        call.release(is_dropped=replacement is not None)
         if is_edited:
             call.spread_arguments(item)
         if replacement:  # A message takes the call's place, so every index stays as it was.

@@ -79,6 +79,7 @@ class StreamEditor(ABC):
         return bool(self.outbox.size) and any(run.is_waiting() for run in self.open_texts())
 
     def release(self) -> bytes:
+        """Returns what may be sent now. While `outbox.has_more` is set, another call returns more."""
         released = self.outbox.release()
         if len(released) > _A_BACKLOG:  # Parsed, it would take five times that until the next event.
             for run in self.open_texts():
@@ -101,7 +102,7 @@ class StreamEditor(ABC):
         return b""
 
     def _ready_and_waiting(self) -> bytes:
-        released = self.outbox.release()
+        released = self.outbox.release_all()
         early = b"".join(run.take_early() for run in self.open_texts())
         self.outbox.has_released_content |= bool(early)
         return released + early
@@ -120,7 +121,9 @@ class StreamEditor(ABC):
 
     def count_output(self, frame: Frame, text: str) -> None:
         if text:
-            self.output_bytes += size_of(text)
+            size = size_of(text)
+            self.output_bytes += size
+            frame.output_bytes += size
             self.is_working = frame.is_content = True
 
     def is_error(self, frame: Frame) -> bool:

@@ -9,6 +9,7 @@ from adapters.formats import openai_chat_answer as answer
 from adapters.formats.contract import Usage
 from adapters.formats.openai_chat_calls import CallAssembler
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
+from adapters.text_buffer import TextBuffer
 from adapters.translation.chat_requests import write_call
 from adapters.translation.neutral import (
     Aim,
@@ -34,7 +35,7 @@ class Reader(AnswerReader):
     def __init__(self) -> None:
         super().__init__()
         self._calls = CallAssembler(0)
-        self._reasoning: list[str] = []
+        self._reasoning = TextBuffer()
         self._has_refused = False
 
     def whole(self, body: JsonObject) -> Iterator[Piece]:
@@ -55,7 +56,7 @@ class Reader(AnswerReader):
             texts = [(name, owner[inner]) for name, owner, inner in answer.texts_in(delta)]
             yield from (Reasoning(self.counted(text)) for name, text in texts if name == "thinking")
             for text in (text for name, text in texts if name == key):
-                self._reasoning.append(self.counted(text))
+                self._reasoning.add(self.counted(text))
                 self.sealed = {key: ""}
                 yield Reasoning(text)
             yield from (Text(self.counted(text)) for name, text in texts if name in ("content", "refusal"))
@@ -68,7 +69,7 @@ class Reader(AnswerReader):
                 self.finish = _FINISHES.get(reason, "filter" if self._has_refused else "stop")
 
     def rest(self) -> Iterator[Piece]:
-        self.sealed = self.sealed and dict.fromkeys(self.sealed, "".join(self._reasoning))
+        self.sealed = self.sealed and dict.fromkeys(self.sealed, str(self._reasoning))
         for call in self._calls.calls():
             if "function" not in call:
                 raise Malformed("it calls a kind of tool that was not offered")

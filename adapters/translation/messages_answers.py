@@ -1,5 +1,6 @@
 """Anthropic Messages answers, to and from the neutral form."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from adapters.formats.anthropic_answer import updated_usage
 from adapters.formats.contract import OWN_MARK, Usage
 from adapters.formats.stream_editor import index_at
 from adapters.json_text import JsonObject, object_at, objects_at, quote, text_at
+from adapters.text_buffer import TextBuffer
 from adapters.translation.neutral import (
     Aim,
     AnswerReader,
@@ -33,14 +35,16 @@ _FINISHES: dict[str, Finish] = {
 }
 _REASONS = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "filter": "refusal"}
 _THINKING = ("thinking", "redacted_thinking")
+_JOINED = ("partial_json", "thinking", "signature")
+"""The members of deltas that only count once their block is whole."""
 
 
 class Reader(AnswerReader):
     def __init__(self) -> None:
         super().__init__()
         self.sealed = []
-        self._open: dict[int, tuple[JsonObject, list[JsonObject]]] = {}
-        """Each block that has begun, with the deltas that only count once it is whole."""
+        self._open: dict[int, tuple[JsonObject, dict[str, TextBuffer]]] = {}
+        """Each block that has begun, with what its deltas have brought so far."""
         self._counts: JsonObject = {}
 
     def whole(self, body: JsonObject) -> Iterator[Piece]:
@@ -55,7 +59,7 @@ class Reader(AnswerReader):
             yield from self._message(object_at(body, "message"))
         elif kind == "content_block_start":
             block = object_at(body, "content_block")
-            self._open[index_at(body)] = block, []
+            self._open[index_at(body)] = block, defaultdict(TextBuffer)
             self.is_working |= block.get("type") != "text"
             self.is_reasoning = block.get("type") in ("thinking", "redacted_thinking")
             yield from self._texts(block)
@@ -67,7 +71,9 @@ class Reader(AnswerReader):
             else:
                 delta = object_at(body, "delta")
                 self.counted(text_at(delta, "partial_json") + text_at(delta, "signature"))
-                self._open[index][1].extend([] if "text" in delta else [delta])
+                for key in () if "text" in delta else _JOINED:
+                    if text := text_at(delta, key):
+                        self._open[index][1][key].add(text)
                 yield from self._texts(delta)
         elif kind == "message_delta":
             self._stop(object_at(body, "delta"), body)
@@ -81,7 +87,7 @@ class Reader(AnswerReader):
         self.usage = updated_usage(self._counts, message, is_final=False)
         for block in objects_at(message, "content"):
             yield from self._texts(block)
-            yield from self._finished(block, [])
+            yield from self._finished(block, {})
 
     def _texts(self, owner: JsonObject) -> Iterator[Piece]:
         if text := text_at(owner, "text"):
@@ -89,9 +95,9 @@ class Reader(AnswerReader):
         if text := text_at(owner, "thinking"):
             yield Reasoning(self.counted(text))
 
-    def _finished(self, block: JsonObject, deltas: list[JsonObject]) -> Iterator[Piece]:
+    def _finished(self, block: JsonObject, deltas: dict[str, TextBuffer]) -> Iterator[Piece]:
         def joined(key: str) -> str:
-            return "".join(text_at(each, key) for each in (block, *deltas))
+            return text_at(block, key) + str(deltas.get(key, ""))
 
         kind = text_at(block, "type")
         if kind == "tool_use":

@@ -3,6 +3,7 @@
 While another model could take over, only keep-alives are sent before the first content.
 """
 
+import asyncio
 import math
 import time
 from collections.abc import Iterable
@@ -142,6 +143,8 @@ class _EventRelay:
         editor, model, is_committed = self._editor, self._model, self._call.is_committed
         for event in self._framer.feed(self._decoder.feed(chunk)):
             await self._pass(event)
+            if editor.outbox.backlog:
+                await self._write_backlog()
         ready, now, source = editor.release(), time.monotonic(), self._source
         if source.is_working or ((editor.started or self._held) and is_committed):
             self._answer.mark_started()
@@ -162,6 +165,13 @@ class _EventRelay:
             is_withheld = chunk and is_committed and (editor.outbox.size or model.translator)
             if (is_withheld and not editor.closed) or self._is_holding():
                 await self._keep_alive()
+
+    async def _write_backlog(self) -> None:
+        """Sends a long call that has been judged, a part at a time, so that it is never unpacked whole."""
+        editor = self._editor
+        while (ready := editor.release()) or editor.outbox.has_more:
+            await self._write(ready)
+            await asyncio.sleep(0)  # Other calls get their turn, even if the caller never makes us wait.
 
     async def _while_held(self) -> None:
         """A person is being asked about a call. What came before it need not wait for them."""
@@ -196,7 +206,11 @@ class _EventRelay:
         if self._held:
             for event in await self._held.release():
                 await editor.take(event)
+                if editor.outbox.backlog:
+                    await self._write_backlog()
         await editor.end()
+        if editor.outbox.backlog:
+            await self._write_backlog()
         await self._write(editor.release())
 
     async def _write(self, data: bytes, *, commits: bool = False) -> None:

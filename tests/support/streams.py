@@ -96,13 +96,19 @@ class Editing:
         for chunk in chunks:
             for event in self._framer.feed(chunk):
                 finished(self.editor.take(event))
-        return self.editor.release()
+        return self._released()
 
     def end(self):
         if last := self._framer.finish():
             finished(self.editor.take(last))
         finished(self.editor.end())
-        return self.editor.release()
+        return self._released()
+
+    def _released(self):
+        released = self.editor.release()
+        while self.editor.outbox.has_more:
+            released += self.editor.release()
+        return released
 
     def all(self, chunks):
         return self.feed(*chunks) + self.end()

@@ -1,5 +1,7 @@
 """Collects an answer's texts for the analyzer, which must read them before any is shown."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from adapters import sse
@@ -7,10 +9,13 @@ from adapters.errors import TooLarge
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import ProposedCall, Stretch, View
 from adapters.json_text import JsonObject
+from adapters.packed_events import PackedEvents
 from proxy.call import Call
 from proxy.redaction.scanner import Scanner
 from proxy.redaction.survey import Survey
 from proxy.stages.data import screen
+
+_PACKED_TOGETHER = 64
 
 
 class Rehearsal:
@@ -71,7 +76,8 @@ class HeldStream:
     def __init__(self, call: Call, wire: WireFormat) -> None:
         self._call = call
         self._rehearsal = Rehearsal()
-        self._events: list[sse.Event] = []
+        self._packed: list[PackedEvents] = []
+        self._latest: list[bytes] = []
         self._room = call.runtime.config.bounds.body
         self.editor = wire.stream_editor(self._rehearsal, View())
 
@@ -79,13 +85,17 @@ class HeldStream:
         self._room -= len(event.raw)
         if self._room < 0:
             raise TooLarge("it is over bounds.body, and must be held whole for the analyzer")
-        self._events.append(event)
+        self._latest.append(event.raw)
+        if len(self._latest) == _PACKED_TOGETHER:
+            self._packed.append(PackedEvents(self._latest))
+            self._latest = []
         await self.editor.take(event)
-        self.editor.outbox.release()
+        while self.editor.outbox.release() or self.editor.outbox.has_more:
+            pass
 
-    async def release(self) -> list[sse.Event]:
+    async def release(self) -> Iterator[sse.Event]:
         await self._rehearsal.learn_names(self._call)
-        return self._events
+        return map(sse.read_event, chain(*self._packed, self._latest))
 
 
 class _Collector:
