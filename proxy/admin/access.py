@@ -1,86 +1,192 @@
-"""Who may read the log through the API, and the record of each attempt."""
+"""The one gate of the admin API: it checks a request's role and tenant, and records reads and refusals."""
 
+import asyncio
+import re
 import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
 
+from aiohttp import web
+
+from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from proxy.admin.api import Operator
+from proxy.admin.api import Operator, Process
+from proxy.admin.hidden import HiddenRecord
+from proxy.identity.caller import MAX_VALUE_LENGTH
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 
 WATCH_RECORDED_EVERY = 900.0
 _MAX_WATCHERS = 1024
+_MAX_RECORDED_PARAMETERS = 16
+_ANOTHER_TENANT = "ANOTHER_TENANT"
 
 
-def is_reader(runtime: Runtime, operator: Operator) -> bool:
-    return operator.user is None or not set(runtime.config.audit.readers).isdisjoint(operator.user.roles)
+class Role(Enum):
+    """Who may use a route."""
+
+    ANYONE = auto()
+    """Whoever has signed in."""
+    ADMIN = auto()
+    AUDITOR = auto()
+    ADMIN_OR_AUDITOR = auto()
 
 
-def may_watch(runtime: Runtime, operator: Operator) -> bool:
-    """Totals name no user and quote no call, so an admin may see them too."""
-    return operator.is_admin or is_reader(runtime, operator)
+class TenantScope(Enum):
+    """What a route is to a token that names a tenant."""
+
+    SHARED = auto()
+    """It shows only configuration that every tenant shares."""
+    OWN = auto()
+    """Its handler keeps to `Access.tenant`, and to what `Access.covers`."""
+    OWN_RECORDS = auto()
+    """As OWN, over the audit log, which may hold a tenant's name only as a mask."""
+    ALL_TENANTS = auto()
+    """It cannot be divided by tenant, so the token is refused."""
 
 
-def require_watcher(runtime: Runtime, operator: Operator) -> None:
-    if not may_watch(runtime, operator):
-        raise _not_a_reader()
+class Recorded(Enum):
+    """Which requests get an `access` record. One that reaches for another tenant always does."""
 
-
-def _not_a_reader() -> Refusal:
-    return Refusal.denied("user", "NOT_AN_AUDITOR", "This needs one of the roles in `audit.readers`.")
-
-
-def admit(
-    runtime: Runtime, operator: Operator, read: str, query: JsonObject, *, is_for_all_tenants: bool = False
-) -> None:
-    """Returns once the read is allowed and on record."""
-    refusal = _if_tenant_is_masked(runtime, operator) if is_reader(runtime, operator) else _not_a_reader()
-    asks_for_others = is_for_all_tenants or query.get("tenant") not in (None, operator.tenant)
-    if not refusal and operator.tenant and asks_for_others:
-        refusal = Refusal.denied("user", "ANOTHER_TENANT", "This token reads only its own tenant's calls.")
-    _note(runtime, operator, read, query, refusal)
-    if refusal:
-        raise refusal
-
-
-class Watchers:
+    NEVER = auto()
+    ALWAYS = auto()
+    PERIODICALLY = auto()
     """The charts ask every few seconds, so one record stands for a period of watching."""
 
-    def __init__(self) -> None:
-        self._recorded_at: dict[tuple[object, ...], float] = {}
 
-    def admit(self, runtime: Runtime, operator: Operator, query: JsonObject) -> None:
-        refusal = _if_tenant_is_masked(runtime, operator) if may_watch(runtime, operator) else _not_a_reader()
-        key, now = (operator.user is None, operator.name, operator.tenant, not refusal), time.monotonic()
-        if key not in self._recorded_at or now - self._recorded_at[key] >= WATCH_RECORDED_EVERY:
-            _note(runtime, operator, "traffic", query, refusal)
-            if len(self._recorded_at) >= _MAX_WATCHERS:
-                self._recorded_at.clear()
-            self._recorded_at[key] = now
-        _require_log(runtime)
-        if refusal:
-            raise refusal
+@dataclass(frozen=True)
+class Route:
+    """One route of the admin API. It cannot be made without a role and a tenant scope."""
 
+    method: str
+    path: str
+    """A regular expression, whose groups are the handler's last arguments."""
+    name: str
+    """The `read` of its `access` records."""
+    role: Role
+    scope: TenantScope
+    handler: Callable[..., Awaitable[web.Response]]
+    recorded: Recorded = Recorded.NEVER
 
-def _if_tenant_is_masked(runtime: Runtime, operator: Operator) -> Refusal | None:
-    tenant = operator.tenant
-    if not tenant or (runtime.recorded_name(tenant) == tenant and "*" not in tenant):
-        return None
-    message = "The log masks this token's tenant, so its records cannot be told from another tenant's."
-    return Refusal.denied("user", "TENANT_MASKED", message)
+    def arguments_in(self, request: web.BaseRequest) -> tuple[str, ...] | None:
+        """Returns the groups of the request's path, or None if the request is for another route."""
+        match = re.fullmatch(self.path, request.path) if request.method == self.method else None
+        return match.groups() if match else None
 
 
-def _note(
-    runtime: Runtime, operator: Operator, read: str, query: JsonObject, refusal: Refusal | None
-) -> None:
-    _require_log(runtime)
-    facts = {"event": "access", "read": read, "outcome": "refused" if refusal else "ok"}
-    if refusal:
-        facts["code"] = refusal.reasons[0]["code"]
-    named = {key: runtime.recorded_name(query[key]) for key in ("user", "tenant") if key in query}
-    runtime.note(
-        facts, {"by": operator.name, "tenant": runtime.recorded_name(operator.tenant), "query": query | named}
+def refusal_for(runtime: Runtime, operator: Operator, role: Role, scope: TenantScope) -> Refusal | None:
+    """Returns why this operator may not use a route of this role and scope, or None if it may."""
+    is_auditor = operator.user is None or not set(runtime.config.audit.readers).isdisjoint(
+        operator.user.roles
     )
-    _require_log(runtime)
+    if role is Role.ADMIN and not operator.is_admin:
+        return Refusal.denied("user", "USER_LEVEL_TOO_LOW", "This needs a role of the level admin.")
+    if not is_auditor and (role is Role.AUDITOR or (role is Role.ADMIN_OR_AUDITOR and not operator.is_admin)):
+        return Refusal.denied("user", "NOT_AN_AUDITOR", "This needs one of the roles in `audit.readers`.")
+    if (tenant := operator.tenant) is None:
+        return None
+    if scope is TenantScope.ALL_TENANTS:
+        return Refusal.denied("user", _ANOTHER_TENANT, "This concerns every tenant, and the token names one.")
+    if scope is TenantScope.OWN_RECORDS and (runtime.recorded_name(tenant) != tenant or "*" in tenant):
+        message = "The log masks this token's tenant, so its records cannot be told from another tenant's."
+        return Refusal.denied("user", "TENANT_MASKED", message)
+    return None
+
+
+class Access:
+    """One operator's request to one route."""
+
+    def __init__(
+        self,
+        process: Process,
+        operator: Operator,
+        route: Route,
+        request: web.BaseRequest,
+        watched_at: dict[tuple[object, ...], float],
+    ) -> None:
+        """`watched_at` says when each watcher was last recorded, and outlives the request."""
+        self.operator, self.tenant = operator, operator.tenant
+        self._process, self._route, self._request, self._watched_at = process, route, request, watched_at
+        self._is_recorded = False
+
+    def covers(self, tenant: str | None) -> bool:
+        """Whether this tenant's data is within reach. What has no tenant belongs to no tenant's token."""
+        return self.tenant in (None, tenant)
+
+    def require(self, tenant: str | None) -> None:
+        if not self.covers(tenant):
+            raise Refusal.denied("user", _ANOTHER_TENANT, "This token reaches only its own tenant.")
+
+    async def serve(self) -> web.Response:
+        """Runs the route's handler if the operator may use it, and answers once the request is on record."""
+        route, runtime = self._route, self._process.runtime
+        if route.recorded is not Recorded.NEVER:
+            _require_log(runtime)
+        try:
+            if refusal := refusal_for(runtime, self.operator, route.role, route.scope):
+                raise refusal
+            for tenant in filter(None, self._request.query.getall("tenant", ())):
+                self.require(tenant)
+            response = await route.handler(self._process, self, self._request, *self._arguments)
+        except Unreadable as error:
+            self._record("refused", Refusal.of_request(error).code)
+            raise
+        except Refusal as error:
+            code = error.reasons[0]["code"] if error.reasons else error.code
+            outcome = "refused" if error.status < 500 else "failed"
+            self._record(outcome, _ANOTHER_TENANT if isinstance(error, HiddenRecord) else code)
+            raise
+        except asyncio.CancelledError:
+            self._record("abandoned")
+            raise
+        self.record_allowed()
+        return response
+
+    def record_allowed(self) -> None:
+        """Records the request as allowed. A long search calls this itself, once nothing can refuse it."""
+        self._record("ok")
+
+    @cached_property
+    def _arguments(self) -> tuple[str, ...]:
+        return self._route.arguments_in(self._request) or ()
+
+    def _record(self, outcome: str, code: str | None = None) -> None:
+        if self._is_recorded or not self._is_due(code):
+            return
+        self._is_recorded, runtime = True, self._process.runtime
+        facts = {"event": "access", "read": self._route.name, "outcome": outcome}
+        query = self._query()
+        query |= {key: runtime.recorded_name(query[key]) for key in ("user", "tenant") if key in query}
+        told = {"by": self.operator.name, "tenant": runtime.recorded_name(self.tenant), "query": query}
+        runtime.note(facts | ({"code": code} if code else {}), told)
+        if outcome != "abandoned":
+            _require_log(runtime)
+
+    def _is_due(self, code: str | None) -> bool:
+        if code == _ANOTHER_TENANT or self._route.recorded is Recorded.ALWAYS:
+            return True
+        if self._route.recorded is Recorded.NEVER:
+            return False
+        key, now = (self.operator.user is None, self.operator.name, self.tenant, code), time.monotonic()
+        if key in self._watched_at and now - self._watched_at[key] < WATCH_RECORDED_EVERY:
+            return False
+        if len(self._watched_at) >= _MAX_WATCHERS:
+            self._watched_at.clear()
+        self._watched_at[key] = now
+        return True
+
+    def _query(self) -> JsonObject:
+        """Returns what was asked for, unchecked, since a refused attempt is recorded too."""
+        pairs = list(self._request.query.items())[:_MAX_RECORDED_PARAMETERS]
+        pairs += [("id", each) for each in self._arguments[:1]]
+        return {_short(key): _short(value) for key, value in pairs if value}
+
+
+def _short(text: str) -> str:
+    """Returns the text for a record. What is too long is left out, since a cut value might not be masked."""
+    return text if len(text) <= MAX_VALUE_LENGTH else "(too long)"
 
 
 def _require_log(runtime: Runtime) -> None:

@@ -55,10 +55,6 @@ class Operator(NamedTuple):
     def is_admin(self) -> bool:
         return self.user is None or self.user.level == "admin"
 
-    def require_admin(self) -> None:
-        if not self.is_admin:
-            raise Refusal.denied("user", "USER_LEVEL_TOO_LOW", "This needs a role of the level admin.")
-
 
 async def identify(request: web.BaseRequest, runtime: Runtime) -> Operator:
     config, verifier = runtime.config, runtime.admin_verifier

@@ -1,10 +1,7 @@
 """Health, readiness, metrics, the admin API and the console."""
 
 import asyncio
-import re
-from collections.abc import Callable, Coroutine, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
@@ -12,58 +9,19 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from adapters.errors import Unreadable
-from proxy.admin import api, approvals, breakers, gauges, origins, registry
-from proxy.admin.api import Operator, Process
+from proxy.admin import api, gauges, origins
+from proxy.admin.access import Access
+from proxy.admin.api import Process
+from proxy.admin.routes import ROUTES
 from proxy.policy import probe
 from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT, Runtime
-
-if TYPE_CHECKING:
-    from proxy.admin.console_api import ConsoleApi
-
-Handler = Callable[..., Coroutine[Any, Any, web.Response]]
-
-
-async def _status(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
-    operator.require_admin()
-    runtime = process.runtime
-    status = {
-        "mode": runtime.config.mode,
-        "config_revision": runtime.revision,
-        "policy_revision": runtime.engine.revision,
-        "audit_chain": runtime.audit.chain,
-        "breakers": {name: upstream.breakers.state for name, upstream in runtime.upstreams.items()},
-        "store": runtime.stores.name,
-        "store_available": runtime.stores.is_available,
-    }
-    return api.answer(status)
-
-
-async def _memory(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
-    from proxy.admin import memory
-
-    return await memory.handle(process, operator, request)
-
-
-_ROUTES: dict[str, Handler] = {
-    "GET /api/status": _status,
-    "GET /api/approvals": approvals.list_all,
-    "GET /api/approvals/([^/]+)": approvals.show,
-    "POST /api/approvals/([^/]+)/(approve|reject)": approvals.decide,
-    "GET /api/inbox": approvals.list_inbox,
-    "GET /api/breakers": breakers.list_all,
-    "POST /api/breakers/(.+)/reset": breakers.reset,
-    "(?:GET|DELETE) /api/memory": _memory,
-    "GET /api/tools": registry.list_all,
-    "GET /api/tools/(.+)": registry.show,
-    "PUT /api/tools/(.+)": registry.register,
-    "DELETE /api/tools/(.+)": registry.retire,
-}
 
 
 class AdminApp(Collector):
     def __init__(self, process: Process) -> None:
         self._process = process
+        self._watched_at: dict[tuple[object, ...], float] = {}
         self._stored: list[Metric] = []
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -87,7 +45,7 @@ class AdminApp(Collector):
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
         try:
             if path == "/" or path.startswith("/console/"):
-                from proxy.admin import assets  # Like the next, it costs nothing until it is opened.
+                from proxy.admin import assets  # It costs nothing until it is opened.
 
                 return assets.serve(request, runtime)
             return await self._api(request)
@@ -96,23 +54,14 @@ class AdminApp(Collector):
         except Refusal as refusal:
             return error_response(refusal)
 
-    @cached_property
-    def _console(self) -> "ConsoleApi":
-        from proxy.admin.console_api import ConsoleApi
-
-        return ConsoleApi(self._process)
-
     async def _api(self, request: web.BaseRequest) -> web.Response:
         if request.path.startswith("/api/"):
             origins.require_own(request)
             operator = await api.identify(request, self._process.runtime)
-            for route, handler in _ROUTES.items():
-                if match := re.fullmatch(route, f"{request.method} {request.path}"):
-                    # A change that has begun is finished and audited, even if its caller leaves.
-                    return await asyncio.shield(handler(self._process, operator, request, *match.groups()))
-            for route, reading in self._console.routes.items():
-                if match := re.fullmatch(route, f"{request.method} {request.path}"):
-                    return await reading(operator, request, *match.groups())
+            if route := next((each for each in ROUTES if each.arguments_in(request) is not None), None):
+                serving = Access(self._process, operator, route, request, self._watched_at).serve()
+                # A change that has begun is finished and audited, even if its caller leaves.
+                return await (serving if route.method == "GET" else asyncio.shield(serving))
         known = "/healthz, /readyz, /metrics, /api/status, /api/approvals, /api/breakers, /api/tools"
         raise Refusal(
             "NOT_FOUND", f"This is the admin port. It has the console at /, {known} and /api/audit/calls."

@@ -8,7 +8,8 @@ from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin import api, registry
-from proxy.admin.api import Operator, Process
+from proxy.admin.access import Access
+from proxy.admin.api import Process
 from proxy.config import overlay
 from proxy.config.schema import Approvers
 from proxy.redaction import sensitive
@@ -62,14 +63,14 @@ def _sensitive_in(runtime: Runtime, entry: Entry, held: Snapshot) -> list[str]:
     return held.sensitive + runtime.catalog.named(held.tool).settings.sensitive
 
 
-def _for_inbox(runtime: Runtime, operator: Operator, entry: Entry) -> JsonObject:
+def _for_inbox(runtime: Runtime, access: Access, entry: Entry) -> JsonObject:
     """With what a page needs in order to offer only what will work, and to say what it leaves out."""
-    facts = describe(runtime, entry) | {"may_approve": _rights(runtime, operator, entry).may_approve}
+    facts = describe(runtime, entry) | {"may_approve": _rights(runtime, access, entry).may_approve}
     if not entry.snapshot:
         return facts
     held = Snapshot.unpack(entry.snapshot)
     facts["sensitive"] = sorted(set(_sensitive_in(runtime, entry, held)))
-    if entry.kind == "change" and entry.state == "pending" and operator.is_admin:
+    if entry.kind == "change" and entry.state == "pending" and access.operator.is_admin:
         current = runtime.config.tools.get(held.tool)
         facts["current"] = current and overlay.as_written(current)
     return facts
@@ -81,22 +82,26 @@ class _Rights(NamedTuple):
     """And reject."""
 
 
-def _rights(runtime: Runtime, operator: Operator, entry: Entry) -> _Rights:
-    if not entry.snapshot:  # It no longer says whose it was.
-        return _Rights(may_approve=False, may_see=operator.is_admin and not operator.tenant)
-    held, user = Snapshot.unpack(entry.snapshot), operator.user
+def _rights(runtime: Runtime, access: Access, entry: Entry) -> _Rights:
+    held, user = Snapshot.unpack(entry.snapshot) if entry.snapshot else None, access.operator.user
+    if not access.covers(held.tenant if held else None):  # An expired one no longer says whose it was.
+        return _Rights(may_approve=False, may_see=False)
+    if held is None:
+        return _Rights(may_approve=False, may_see=access.operator.is_admin)
     approvers = None if entry.kind in ("change", "session") else _approvers_of(runtime, held)
     if user is None:
         return _Rights(may_approve=approvers is None, may_see=True)
-    if user.tenant and held.tenant and user.tenant != held.tenant and entry.kind != "change":
-        return _Rights(may_approve=False, may_see=False)
+    if entry.kind == "change" and access.tenant:  # Every tenant uses the tool.
+        return _Rights(may_approve=False, may_see=access.operator.is_admin)
     is_own = user.id == held.user
     if is_own:
         # Unless something vouches for the name, an agent could choose who is asked.
         may_approve = bool(approvers and approvers.user and held.is_trusted and user.tenant == held.tenant)
     else:
-        may_approve = not set(approvers.roles).isdisjoint(user.roles) if approvers else operator.is_admin
-    return _Rights(may_approve, may_see=may_approve or is_own or operator.is_admin)
+        may_approve = (
+            not set(approvers.roles).isdisjoint(user.roles) if approvers else access.operator.is_admin
+        )
+    return _Rights(may_approve, may_see=may_approve or is_own or access.operator.is_admin)
 
 
 def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
@@ -106,34 +111,35 @@ def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
     return Approvers(**held.approvers)
 
 
-async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     runtime = process.runtime
-    entries = await _listed(runtime, operator, request)
+    entries = await _listed(runtime, access, request)
     return api.answer({"approvals": [describe(runtime, entry) for entry in entries]})
 
 
-async def list_inbox(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+async def list_inbox(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     runtime = process.runtime
-    entries = await _listed(runtime, operator, request)
+    entries = await _listed(runtime, access, request)
     # Of those that wait, the oldest expire first. Of the rest, the latest matter most.
     shown = entries[::-1] if request.query.get("state", "pending") == "pending" else entries
-    described = [_for_inbox(runtime, operator, entry) for entry in shown[:MAX_IN_INBOX]]
+    described = [_for_inbox(runtime, access, entry) for entry in shown[:MAX_IN_INBOX]]
     return api.answer({"approvals": described, "total": len(entries)})
 
 
-async def _listed(runtime: Runtime, operator: Operator, request: web.BaseRequest) -> list[Entry]:
+async def _listed(runtime: Runtime, access: Access, request: web.BaseRequest) -> list[Entry]:
     state = request.query.get("state", "pending")
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
     entries = await runtime.ledger.approvals(_STATES[state])
-    return [entry for entry in entries if _rights(runtime, operator, entry).may_see]
+    return [entry for entry in entries if _rights(runtime, access, entry).may_see]
 
 
-async def _visible(runtime: Runtime, operator: Operator, name: str) -> Entry:
+async def _visible(runtime: Runtime, access: Access, name: str) -> Entry:
     entry = await runtime.ledger.get(name) if name.isascii() else None
     if entry is None or entry.kind == "keyed":
         raise Refusal("NOT_FOUND", "There is no such approval. It may have expired.")
-    if not _rights(runtime, operator, entry).may_see:
+    access.require(Snapshot.unpack(entry.snapshot).tenant if entry.snapshot else None)
+    if not _rights(runtime, access, entry).may_see:
         raise _not_an_approver()
     return entry
 
@@ -143,12 +149,12 @@ def _not_an_approver() -> Refusal:
     return Refusal.denied("user", "NOT_AN_APPROVER", message)
 
 
-async def show(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
-    return api.answer(describe(process.runtime, await _visible(process.runtime, operator, name)))
+async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
+    return api.answer(describe(process.runtime, await _visible(process.runtime, access, name)))
 
 
 async def decide(
-    process: Process, operator: Operator, request: web.BaseRequest, name: str, verb: str
+    process: Process, access: Access, request: web.BaseRequest, name: str, verb: str
 ) -> web.Response:
     body = await api.body_of(request)
     reason = json_text.text_at(body, "reason").encode(errors="replace").decode() or None
@@ -157,17 +163,19 @@ async def decide(
             f"send only a `reason`, of at most {MAX_REASON_LENGTH} characters; a call cannot be edited"
         )
     runtime = process.runtime
-    entry = await _visible(runtime, operator, name)
-    if verb == "approve" and entry.snapshot and not _rights(runtime, operator, entry).may_approve:
+    entry = await _visible(runtime, access, name)
+    if verb == "approve" and entry.snapshot and not _rights(runtime, access, entry).may_approve:
+        if entry.kind == "change":  # A tool belongs to no one tenant.
+            access.require(None)
         raise _not_an_approver()
     api.require_audit(runtime)
     decided = await runtime.ledger.decide(
-        name, "ready" if verb == "approve" else "rejected", operator.name, reason
+        name, "ready" if verb == "approve" else "rejected", access.operator.name, reason
     )
     if decided is None:
         state = (await runtime.ledger.get(name) or entry).shown_state
         raise Refusal("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
-    runtime.note_approval(name, decided.shown_state, by=operator.name, reason=reason)
+    runtime.note_approval(name, decided.shown_state, by=access.operator.name, reason=reason)
     if decided.kind == "change" and verb == "approve":
         await registry.apply_approved(process, decided)
         decided = await runtime.ledger.get(name) or decided

@@ -7,7 +7,8 @@ from aiohttp import web
 
 from adapters.json_text import JsonObject
 from proxy.admin import api
-from proxy.admin.api import Operator, Process
+from proxy.admin.access import Access
+from proxy.admin.api import Process
 from proxy.limits.breaker import Breaker
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
@@ -32,20 +33,18 @@ def _described(breaker_id: str, kind: str, breaker: Breaker) -> JsonObject:
     return facts | {"calls": calls, "failures": failures}
 
 
-async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
-    operator.require_admin()
+async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     return api.answer({"breakers": [_described(*each) for each in _all(process.runtime)]})
 
 
-async def reset(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+async def reset(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     """An upstream's takes those of its models or tools with it."""
-    operator.require_admin()
     runtime = process.runtime
     named = [each for each in _all(runtime) if name in (each[0], each[0].partition("/")[0])]
     if not named:
         raise Refusal("NOT_FOUND", "No breaker has this id. GET /api/breakers lists them.")
     api.require_audit(runtime)
-    runtime.note({"event": "breaker", "step": "reset"}, {"name": name, "by": operator.name})
+    runtime.note({"event": "breaker", "step": "reset"}, {"name": name, "by": access.operator.name})
     for _, _, breaker in named:
         breaker.reset()
     return api.answer({"breakers": [_described(*each) for each in named]})

@@ -5,22 +5,22 @@ from aiohttp import web
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin import api, parameters
-from proxy.admin.api import Operator, Process
+from proxy.admin.access import Access
+from proxy.admin.api import Process
 from proxy.memory.spaces import owner_of
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.state.ledger import timestamp
 
 
-async def handle(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
+async def handle(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     """It works with `memory` turned off too, so that what was stored before can be erased."""
-    operator.require_admin()
     runtime, is_erasing = process.runtime, request.method == "DELETE"
-    asked = _asked(runtime, operator, request)
+    asked = _asked(runtime, access, request)
     api.require_audit(runtime)
     recorded = asked | {key: runtime.recorded_name(asked[key]) for key in ("user", "tenant")}
     runtime.note(
-        {"event": "memory", "step": "erase" if is_erasing else "list"}, recorded | {"by": operator.name}
+        {"event": "memory", "step": "erase" if is_erasing else "list"},
+        recorded | {"by": access.operator.name},
     )
     api.require_audit(runtime)
     store, owner = runtime.stores.memories, owner_of(asked["tenant"], asked["user"])
@@ -44,16 +44,15 @@ async def handle(process: Process, operator: Operator, request: web.BaseRequest)
     return api.answer(asked | {"memories": found})
 
 
-def _asked(runtime: Runtime, operator: Operator, request: web.BaseRequest) -> JsonObject:
+def _asked(runtime: Runtime, access: Access, request: web.BaseRequest) -> JsonObject:
     given = parameters.given(request, ("user", "tenant", "no_tenant", "agent"))
     if "user" not in given or len(given) < len(request.query):  # An empty agent would erase every one's.
         raise Malformed("give `user`, and leave out a `tenant` or an `agent` that is empty")
     listed = runtime.config.users.get(given["user"])
-    tenant = given.get("tenant") or operator.tenant or (listed and listed.tenant)
+    tenant = given.get("tenant") or access.tenant or (listed.tenant if listed else None)
     if "no_tenant" in given:
         if given["no_tenant"] != "true" or "tenant" in given:
             raise Malformed("give `no_tenant=true` or a `tenant`, not both")
         tenant = None
-    if operator.tenant not in (None, tenant):
-        raise Refusal.denied("user", "ANOTHER_TENANT", "This token reaches only its own tenant's users.")
+    access.require(tenant)
     return {"user": given["user"], "tenant": tenant, "agent": given.get("agent")}

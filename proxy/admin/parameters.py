@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import fields
-from itertools import islice
 
 from aiohttp import web
 
@@ -12,26 +11,15 @@ from adapters.json_text import JsonObject
 from proxy.admin.reading.lookups import Cursor, OneTenant, Page
 from proxy.audit import times
 from proxy.audit.search import Query
-from proxy.identity.caller import MAX_VALUE_LENGTH, checked
+from proxy.identity.caller import checked
 from proxy.review.explanation import Imagined
 
 FILTERS = ("user", "agent", "tenant", "session", "tool", "model", "outcome", "code", "since", "until")
 PAGING = ("limit", "cursor")
 MAX_PAGE = 200
 _USUAL_PAGE = 50
-_MAX_RECORDED = 16
 _LISTS = ("roles", "labels", "flags")
 _MAX_LISTED = 64
-
-
-def as_recorded(request: web.BaseRequest) -> JsonObject:
-    """Unchecked, since a refused attempt is recorded too. What is too long is left out, not cut mid-value."""
-    pairs = islice(request.query.items(), _MAX_RECORDED)
-    return {short(key): short(value) for key, value in pairs if value}
-
-
-def short(text: str) -> str:
-    return text if len(text) <= MAX_VALUE_LENGTH else "(too long)"
 
 
 def given(request: web.BaseRequest, known: Collection[str]) -> dict[str, str]:

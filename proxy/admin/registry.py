@@ -11,7 +11,8 @@ from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin import api
-from proxy.admin.api import Operator, Process
+from proxy.admin.access import Access
+from proxy.admin.api import Process
 from proxy.config import overlay
 from proxy.config.advice import problems_in
 from proxy.config.schema import Config, Tool
@@ -22,6 +23,7 @@ from proxy.tools import widening
 from proxy.tools.snapshot import Snapshot, fingerprint
 
 MAX_REGISTERED = 1000
+_FROM_A_TENANT = "every tenant uses this tool, so an admin without a tenant must approve"
 
 
 @asynccontextmanager
@@ -38,13 +40,11 @@ def _described(process: Process, name: str) -> JsonObject:
     return {"name": name, "source": source, "descriptor": overlay.as_written(tool)}
 
 
-async def list_all(process: Process, operator: Operator, request: web.BaseRequest) -> web.Response:
-    operator.require_admin()
+async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     return api.answer({"tools": [_described(process, name) for name in process.runtime.config.tools]})
 
 
-async def show(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
-    operator.require_admin()
+async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     if name not in process.runtime.config.tools:
         raise _no_such_tool()
     return api.answer(_described(process, name))
@@ -54,30 +54,35 @@ def _no_such_tool() -> Refusal:
     return Refusal("NOT_FOUND", "No tool has this name.")
 
 
-async def retire(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
+async def retire(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     """It stays, disabled. Were it forgotten, a wildcard grant would cover it as an undeclared tool."""
-    operator.require_admin()
     async with _changing(process):
         tool = process.runtime.catalog.named(name)
         if not tool.is_declared and tool.server is None:
             raise _no_such_tool()
         settings = process.runtime.config.tools.get(tool.key, tool.settings)
         descriptor = overlay.as_written(settings) | {"enabled": False}
-        await _apply(process, tool.key, await _checked(process, tool.key, descriptor), by=operator.name)
+        config, retired = process.runtime.config, await _checked(process, tool.key, descriptor)
+        if not access.tenant:
+            await _apply(process, tool.key, retired, by=access.operator.name)
+    if access.tenant:
+        await _hold(process, access, config, tool.key, retired, [_FROM_A_TENANT])
     return api.answer(_described(process, tool.key))
 
 
-async def register(process: Process, operator: Operator, request: web.BaseRequest, name: str) -> web.Response:
-    operator.require_admin()
+async def register(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     descriptor = json_text.parse_object(json_text.dump_plain(await api.body_of(request)))
     async with _changing(process):
         config = process.runtime.config
         tool = await _checked(process, name, descriptor)
         reasons = widening.reasons(config, name, tool)
-        if not reasons and tool != config.tools.get(name):
-            await _apply(process, name, tool, by=operator.name)
+        is_changed = tool != config.tools.get(name)
+        if is_changed and access.tenant:
+            reasons = [*reasons, _FROM_A_TENANT]
+        if is_changed and not reasons:
+            await _apply(process, name, tool, by=access.operator.name)
     if reasons:
-        await _hold(process, operator, config, name, tool, reasons)
+        await _hold(process, access, config, name, tool, reasons)
     return api.answer(_described(process, name))
 
 
@@ -100,16 +105,19 @@ async def _checked(process: Process, name: str, descriptor: JsonObject) -> Tool:
 
 
 async def _hold(
-    process: Process, operator: Operator, config: Config, name: str, tool: Tool, reasons: list[str]
+    process: Process, access: Access, config: Config, name: str, tool: Tool, reasons: list[str]
 ) -> None:
     """Returns only if an identical request was approved, and never applied."""
     runtime, expires = process.runtime, config.approvals.expires
     api.require_audit(runtime)
     before, descriptor = overlay.digest_of(config.tools.get(name)), overlay.as_written(tool)
-    held = Snapshot(name, descriptor, tool_digest=before, user=operator.name, flags=reasons, door="admin")
+    held = Snapshot(
+        name, descriptor, tool_digest=before, user=access.operator.name, flags=reasons, door="admin"
+    )
+    held.tenant = access.tenant
     draft = Entry(
         "change",
-        operator.name,
+        fingerprint(access.tenant, access.operator.name) if access.tenant else access.operator.name,
         None,
         fingerprint(name, descriptor, before),
         held.packed(),
@@ -117,15 +125,15 @@ async def _hold(
     )
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=0)
     if is_new:
-        runtime.note_approval(entry.id, "requested", by=operator.name, name=name, descriptor=descriptor)
+        who = {"by": access.operator.name, "tenant": runtime.recorded_name(access.tenant)}
+        runtime.note_approval(entry.id, "requested", **who, name=name, descriptor=descriptor)
     if entry.state == "ready":
         return await apply_approved(process, entry)
     if entry.state != "pending":
         await runtime.ledger.note_delivered(entry.id)
         raise Refusal("ALREADY_DECIDED", f"This change is {entry.shown_state}. Send it again to ask anew.")
-    refusal = Refusal(
-        "APPROVAL_PENDING", f"This widens access, so it waits for approval: {'; '.join(reasons)}."
-    )
+    why = "This change" if access.tenant else "This widens access, so it"
+    refusal = Refusal("APPROVAL_PENDING", f"{why} waits for approval: {'; '.join(reasons)}.")
     raise waiting.with_details(refusal, entry)
 
 

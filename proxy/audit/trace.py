@@ -1,5 +1,6 @@
 """Gathers the records that belong together: a prompt, and all that came of it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from adapters.json_text import JsonObject
@@ -7,16 +8,22 @@ from proxy.audit import search, steps, terms
 from proxy.audit.reader import Reading
 
 MAX_RECORDS = 1000
+_EARLIER_CALLS = ("proposed_by", "follows", "origin")
+_WITHHELD = {"rule": "", "source": "another caller's conversation", "request_id": ""}
 _INDEXES_KEPT = 32 * 1024**2
 """In bytes. Each link that is followed asks every index again."""
 
 
-def of(folder: Path, some_id: str) -> JsonObject | None:
-    """Any request id or approval id of a trace gives all of it, or the MAX_RECORDS that are nearest."""
-    found, is_cut = _linked(folder, some_id)
-    if not found:
+def of(folder: Path, some_id: str, tenant: str | None = None) -> JsonObject | None:
+    """Any request id or approval id of a trace gives all of it, or the MAX_RECORDS that are nearest.
+
+    With a `tenant`, it has only that tenant's records, and they name no other's call.
+    """
+    reading = Reading(folder, keep=_INDEXES_KEPT)
+    found, is_cut = _linked(reading, some_id, tenant)
+    if not found or (tenant is not None and not any(some_id in _own_ids(each) for each in found)):
         return None
-    records = search.oldest_first(found)
+    records = search.oldest_first(found if tenant is None else _without_others_ids(reading, found, tenant))
     told = steps.of(records)
     first_id = next((each["request_id"] for each in told if each["request_id"]), None)
     first = next((each for each in records if first_id and each.get("request_id") == first_id), records[0])
@@ -24,16 +31,67 @@ def of(folder: Path, some_id: str) -> JsonObject | None:
     return {"request_id": first_id, **who, "steps": told, "records": records, "truncated": is_cut}
 
 
-def _linked(folder: Path, some_id: str) -> tuple[list[JsonObject], bool]:
+def _linked(reading: Reading, some_id: str, tenant: str | None) -> tuple[list[JsonObject], bool]:
     found: dict[tuple[str, int], JsonObject] = {}
     asked: set[str] = set()
-    reading, fresh = Reading(folder, keep=_INDEXES_KEPT), {some_id}
+    fresh = {some_id}
     while fresh:
         asked |= fresh
-        for record in reading.in_any_order(search.by_ids(fresh)):
+        records = reading.in_any_order(search.by_ids(fresh))
+        for record in records if tenant is None else _of_tenant(records, tenant, list(found.values())):
             place = record["chain"], record["seq"]
             if place not in found and len(found) >= MAX_RECORDS:
                 return list(found.values()), True
             found[place] = record
         fresh = {name for each in found.values() for name in terms.ids_in(each)} - asked
     return list(found.values()), False
+
+
+def _of_tenant(records: Iterator[JsonObject], tenant: str, known: list[JsonObject]) -> Iterator[JsonObject]:
+    """Yields the tenant's calls, and then the other records that are about one of them.
+
+    An approval's or the shadow's record has no tenant of its own, and may come before its call's.
+    """
+    own, others = {name for each in known for name in _own_ids(each)}, list[JsonObject]()
+    for record in records:
+        if record["event"] not in terms.CALL_EVENTS:
+            others += [record] if len(others) < MAX_RECORDS else []
+        elif record.get("tenant") == tenant:
+            own |= _own_ids(record)
+            yield record
+    yield from (each for each in others if own & terms.ids_in(each))
+
+
+def _own_ids(record: JsonObject) -> set[str]:
+    """Returns the ids of a call and of its approvals, without those of the calls that led to it."""
+    if record["event"] not in terms.CALL_EVENTS:
+        return set()
+    return terms.ids_in({key: each for key, each in record.items() if key not in _EARLIER_CALLS})
+
+
+def _without_others_ids(reading: Reading, records: list[JsonObject], tenant: str) -> Iterator[JsonObject]:
+    """Yields the records without what they say of any call that the log does not show to be the tenant's.
+
+    A flag may come from a call that named no tenant, and older logs link calls across tenants.
+    """
+    named = {each.get(key) for each in records for key in (*_EARLIER_CALLS, "call")}
+    named |= {
+        source.get("request_id") for each in records for source in terms.objects(each.get("flag_sources"))
+    }
+    others = {each for each in named - {each.get("request_id") for each in records} if each}
+    for each in reading.in_any_order(search.by_ids(others)) if others else ():
+        if each["event"] in terms.CALL_EVENTS and each.get("tenant") == tenant:
+            others.discard(each.get("request_id"))
+    for record in records:
+        shown = {
+            key: each
+            for key, each in record.items()
+            if key not in (*_EARLIER_CALLS, "call") or each not in others
+        }
+        if record.get("proposed_by") in others:  # The trace id may have come by that link.
+            shown["trace_id"] = None
+        if sources := terms.objects(record.get("flag_sources")):
+            shown["flag_sources"] = [
+                each | _WITHHELD if each.get("request_id") in others else each for each in sources
+            ]
+        yield shown

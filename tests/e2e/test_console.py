@@ -287,8 +287,10 @@ def test_the_form_explains_a_decision(page, sidecar):
         ({"roles": ["manager"]}, ["Approvals"]),
         ({"roles": ["root"]}, ["Overview", "Approvals", "Explain", "Tools", "Breakers"]),
         ({"roles": ["auditor"], "tenant": "acme"}, ["Overview", "Approvals", "Audit", "Report", "Explain"]),
+        ({"roles": ["root"], "tenant": "acme"}, ["Overview", "Approvals", "Explain", "Tools"]),
+        ({"roles": ["auditor"], "tenant": "13812345678"}, ["Approvals", "Explain"]),
     ],
-    ids=["approver", "admin", "auditor"],
+    ids=["approver", "admin", "auditor", "a tenant's admin", "a masked tenant's auditor"],
 )
 def test_a_role_sees_only_the_pages_that_it_can_use(page, sidecar, claims, pages):
     sign_in(page, sidecar, "access", bearer("mei", **claims))

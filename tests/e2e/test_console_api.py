@@ -84,8 +84,9 @@ def test_a_token_with_a_tenant_sees_only_that_tenant(sidecar, upstream):
     assert read(sidecar, f"audit/traces/{hold(sidecar, {}, tenant=other)}", auditor).status == 404
     for below in (f"audit/calls?tenant={other}", f"audit/report?tenant={other}", "audit/events?event=access"):
         assert read(sidecar, below, auditor).reasons == ["ANOTHER_TENANT"]
-    for call in ({"tenant": other}, {"user": "rivals-boss"}):
-        assert admin(sidecar, "POST", "/api/explain", call | {"tool": "crm.look"}, auditor).status == 403
+    assert (
+        admin(sidecar, "POST", "/api/explain", {"tenant": other, "tool": "crm.look"}, auditor).status == 403
+    )
 
 
 def test_tenants_that_share_a_mask_are_not_shown_to_each_other(sidecar, upstream):

@@ -21,9 +21,9 @@ const PAGES = new Map([
   ["audit", { title: "Audit", icon: "search", needs: "read_log", draw: audit }],
   ["trace", { title: "Trace", under: "audit", needs: "read_log", draw: trace }],
   ["report", { title: "Report", icon: "report", needs: "read_log", draw: report }],
-  ["explain", { title: "Explain", icon: "explain", needs: "watch", draw: explain }],
+  ["explain", { title: "Explain", icon: "explain", needs: "explain", draw: explain }],
   ["tools", { title: "Tools", icon: "tools", needs: "administer", draw: tools }],
-  ["breakers", { title: "Breakers", icon: "breakers", needs: "administer", draw: breakers }],
+  ["breakers", { title: "Breakers", icon: "breakers", needs: "administer_all_tenants", draw: breakers }],
   ["changes", { title: "Changes", icon: "changes", needs: "read_all_tenants", draw: changes }],
   ["access", { title: "Access", icon: "eye", needs: "read_all_tenants", draw: accessLog }],
 ]);
@@ -34,7 +34,7 @@ const app = document.getElementById("app");
 let signedIn = new AbortController();
 
 function mayUse(me, { needs }) {
-  return !needs || (needs === "read_all_tenants" ? me.may.read_log && !me.tenant : me.may[needs]);
+  return !needs || me.may[needs];
 }
 
 function leave(why) {

@@ -135,7 +135,7 @@ export function overview({ me, given, signal }) {
   fill(tiles, tilesOf());
   watch();
   poll(signal, SECONDS.spend, refreshSpend, toastError);
-  if (me.may.administer) {
+  if (me.may.administer_all_tenants) {
     poll(
       signal,
       SECONDS.breakers,
@@ -165,7 +165,7 @@ export function overview({ me, given, signal }) {
       "div",
       { class: "pair" },
       card("Commonest refusals", "", reasons),
-      me.may.administer && card("Breakers", "Of this sidecar", upstreams),
+      me.may.administer_all_tenants && card("Breakers", "Of this sidecar", upstreams),
     ),
   ];
 }

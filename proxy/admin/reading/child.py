@@ -14,6 +14,8 @@ from adapters.json_text import JsonObject
 from proxy.refusals import Refusal
 
 Job = Callable[[], JsonObject]
+Answer = bytes | tuple[type[Refusal], str, str]
+"""JSON, or the class, the code and the message of a refusal."""
 
 LENGTH = struct.Struct("!I")
 PATIENCE = 30
@@ -33,13 +35,13 @@ def serve() -> None:
             link.sendall(LENGTH.pack(len(answer)) + answer)
 
 
-def _answer(job: Job) -> bytes | tuple[str, str]:
+def _answer(job: Job) -> Answer:
     try:
         written = json_text.dump_plain(job())
     except Refusal as refusal:
-        return refusal.code, refusal.message
+        return type(refusal), refusal.code, refusal.message
     except OSError as error:
-        return "AUDIT_UNAVAILABLE", f"The audit log cannot be read: {error.strerror}."
+        return Refusal, "AUDIT_UNAVAILABLE", f"The audit log cannot be read: {error.strerror}."
     if len(written) > MAX_ANSWER_BYTES:
-        return "TOO_LARGE", "The answer is too large. Ask for less, or use `sidegate audit`."
+        return Refusal, "TOO_LARGE", "The answer is too large. Ask for less, or use `sidegate audit`."
     return written

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
-from proxy.audit import search, steps, terms, times, trace
+from proxy.admin.hidden import HiddenRecord
+from proxy.audit import search, terms, times, trace
+from proxy.audit.reader import Reading
 from proxy.audit.search import Query
 from proxy.refusals import Refusal
 
@@ -63,36 +65,23 @@ def events(folder: Path, names: list[str], query: Query, page: Page) -> JsonObje
 
 
 def trace_of(folder: Path, some_id: str, tenant: str | None) -> JsonObject:
-    if (found := trace.of(folder, some_id)) is None:
-        raise _no_such_call()
-    if tenant is None:
+    if found := trace.of(folder, some_id, tenant):
         return found
-    own = [each for each in found["records"] if _is_call_of(each, tenant)]
-    ids = {name for each in own for name in terms.ids_in(each)}
-    records = [
-        each
-        for each in found["records"]
-        if (_is_call_of(each, tenant) if each["event"] in terms.CALL_EVENTS else ids & terms.ids_in(each))
-    ]
-    if some_id not in ids:
-        raise _no_such_call()
-    who = {key: own[0].get(key) for key in ("request_id", *_WHO)}
-    return who | {"steps": steps.of(records), "records": records, "truncated": found["truncated"]}
+    is_hidden = tenant is not None and any(Reading(folder).in_any_order(search.by_ids([some_id])))
+    raise _no_such_call(is_hidden=is_hidden)
 
 
 def call_of(folder: Path, request_id: str, tenant: str | None) -> JsonObject:
-    if not (found := [each for each in search.of_request(folder, request_id) if _is_call_of(each, tenant)]):
-        raise _no_such_call()
+    found = [each for each in search.of_request(folder, request_id) if each["event"] in terms.CALL_EVENTS]
+    if not found or tenant not in (None, found[-1].get("tenant")):
+        raise _no_such_call(is_hidden=bool(found))
     return found[-1]
 
 
-def _is_call_of(record: JsonObject, tenant: str | None) -> bool:
-    return record["event"] in terms.CALL_EVENTS and tenant in (None, record.get("tenant"))
-
-
-def _no_such_call() -> Refusal:
+def _no_such_call(*, is_hidden: bool) -> Refusal:
     """Another tenant's call is not said to exist."""
-    return Refusal("NOT_FOUND", "No record has this id. A model's call is recorded when it ends.")
+    message = "No record has this id. A model's call is recorded when it ends."
+    return (HiddenRecord if is_hidden else Refusal)("NOT_FOUND", message)
 
 
 def _in_brief(record: JsonObject, query: Query) -> JsonObject:

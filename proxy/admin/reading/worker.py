@@ -7,10 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from proxy.admin.reading.child import LENGTH, PATIENCE, Job
+from proxy.admin.reading.child import LENGTH, PATIENCE, Answer, Job
 from proxy.refusals import Refusal
 
 MAX_WAITING = 16
+MAX_WAITING_PER_TENANT = 8
 IDLE_LIFE = 60.0
 _ROOT = Path(__file__).parents[3]
 # As in the launcher, our packages go before a product's own of the same names.
@@ -22,15 +23,17 @@ class Worker:
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
-        self._waiting = 0
+        self._waiting: list[str | None] = []
+        """The tenant of each job that has not ended."""
         self._child: _Child | None = None
         self._idle: asyncio.TimerHandle | None = None
 
-    async def run(self, job: Job) -> bytes:
-        """What the job returns, as JSON."""
-        if self._waiting >= MAX_WAITING:
+    async def run(self, job: Job, tenant: str | None) -> bytes:
+        """Returns the job's result as JSON. One tenant's readers cannot fill the queue."""
+        has_its_share = tenant is not None and self._waiting.count(tenant) >= MAX_WAITING_PER_TENANT
+        if has_its_share or len(self._waiting) >= MAX_WAITING:
             raise Refusal("BUSY", "Too many reads of the log are waiting.", retry_after=1)
-        self._waiting += 1
+        self._waiting.append(tenant)
         try:
             async with asyncio.timeout(PATIENCE), self._turn:
                 answer = await self._exchange(job)
@@ -40,19 +43,20 @@ class Worker:
         except (OSError, EOFError):
             raise Refusal("AUDIT_UNAVAILABLE", "The process that reads the log has failed.") from None
         finally:
-            self._waiting -= 1
+            self._waiting.remove(tenant)
         if isinstance(answer, bytes):
             return answer
-        raise Refusal(*answer)
+        refusal, code, message = answer
+        raise refusal(code, message)
 
-    async def _exchange(self, job: Job) -> bytes | tuple[str, str]:
+    async def _exchange(self, job: Job) -> Answer:
         if self._idle:
             self._idle.cancel()
         try:
             if self._child and self._child.has_ended:
                 self._end()
             self._child = self._child or _Child()
-            answer: bytes | tuple[str, str] = pickle.loads(await self._child.ask(pickle.dumps(job)))
+            answer: Answer = pickle.loads(await self._child.ask(pickle.dumps(job)))
         except BaseException:
             self._end()  # Also when the caller has left: that is what stops a long search.
             raise
