@@ -19,6 +19,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot use its store, so calls under a budget or an approval are refused."
+      - alert: SidegateStateLost
+        expr: max(sidegate_state_lost) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Redis has lost state, or may evict it. The audit log's `state_lost` records say which.
       - alert: SidegatePolicyUnavailable
         expr: sum by (agent) (rate(sidegate_refusals_total{code="POLICY_UNAVAILABLE"}[5m])) > 0
         for: 5m

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from proxy.admin.api import Process
 from proxy.limits import money
@@ -12,6 +12,7 @@ from proxy.limits.breakers import STATES
 from proxy.metrics import OTHER
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
+from proxy.state.losses import CAUSES
 
 _OF_STATES = "0 closed, 1 half-open, 2 open."
 _EVERY_AGENT = "(all)"
@@ -24,15 +25,20 @@ def collect(process: Process) -> Iterator[Metric]:
         ("calls_in_flight", "Calls that have begun and not ended.", process.calls_in_flight),
         ("config_valid", "0 while a bad change is being ignored.", process.is_config_valid),
         ("audit_writable", "0 while the audit log cannot be written.", runtime.audit.healthy),
+        ("state_available", "0 while Redis or a state file cannot be used.", runtime.stores.fault is None),
         (
-            "state_available",
-            "0 while Redis is down, or spend cannot be written.",
-            runtime.stores.is_available,
+            "state_lost",
+            "1 for an hour after Redis has lost state, and while it may evict keys.",
+            runtime.stores.losses.is_recent(runtime.meter.now()),
         ),
         ("reservations", "Calls that were admitted and are not yet settled.", runtime.meter.reservations),
         ("tasks", "Of the event loop.", len(asyncio.all_tasks())),
     ):
         yield GaugeMetricFamily(f"sidegate_{name}", text, value)
+    losses = CounterMetricFamily("sidegate_state_losses", "Of Redis's data.", labels=["cause"])
+    for cause in CAUSES:
+        losses.add_metric([cause], runtime.stores.losses.counts[cause])
+    yield losses
     lag = {(sink,): records for sink, records in process.audit_lag.items()}
     yield _gauge("audit_lag_records", "Not yet at the sink.", ["sink"], lag)
     modes = {(name,): int(name in runtime.observed_agents) for name in runtime.config.agents}

@@ -1,13 +1,17 @@
 """Opens the store that the configuration names."""
 
+import asyncio
+
 from proxy.config.schema import Config
+from proxy.state.embedded import files
 from proxy.state.embedded.meter import Memory
 from proxy.state.embedded.stores import EmbeddedStores
 from proxy.state.stores import Stores
 
 
 async def open_stores(config: Config, memory: Memory) -> Stores:
-    """A Redis that is down is no error here: it is used once it answers."""
+    """A Redis that is down is no error here: it is used once it answers. A damaged file is one."""
+    await asyncio.to_thread(files.require_whole, config)
     if config.state.redis is None:
         return EmbeddedStores(config, memory)
     from proxy.state.fleet.stores import FleetStores  # The driver is an extra.

@@ -10,7 +10,9 @@ from adapters.mcp import mirrors
 from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.background import Background
+from proxy.state.embedded.files import Files
 from proxy.state.ledger import Ledger
+from proxy.state.losses import Losses
 from proxy.state.memories import Memories
 from proxy.state.meter import Meter
 from proxy.state.owners import RETENTION, Owners
@@ -40,6 +42,8 @@ class Stores(ABC):
         """The one in force."""
         self.listings: Listings = {}
         self.background = Background()
+        self.files = Files()
+        self.losses = Losses()
 
     @property
     def name(self) -> str:
@@ -51,6 +55,13 @@ class Stores(ABC):
     @property
     @abstractmethod
     def is_available(self) -> bool: ...
+
+    @property
+    def fault(self) -> str | None:
+        """Says which store cannot be used, if one cannot."""
+        if self.files.fault or self.is_available:
+            return self.files.fault
+        return "Redis cannot be used." if self.config.state.redis else "Spend cannot be written."
 
     @abstractmethod
     def expire(self) -> None:

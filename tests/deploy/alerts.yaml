@@ -42,6 +42,18 @@ tests:
               summary: bad cannot use its store, so calls under a budget or an approval are refused.
   - interval: 1m
     input_series:
+      - {series: 'sidegate_state_lost{instance="bad"}', values: 0x20 1x10}
+      - {series: 'sidegate_state_lost{instance="good"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: SidegateStateLost, eval_time: 0m}
+      - alertname: SidegateStateLost
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Redis has lost state, or may evict it. The audit log's `state_lost` records say which.
+  - interval: 1m
+    input_series:
       - {series: 'sidegate_config_valid{instance="bad"}', values: 0x30}
       - {series: 'sidegate_config_valid{instance="good"}', values: 1x30}
       - {series: 'sidegate_config_valid{instance="brief"}', values: 0 1x29}

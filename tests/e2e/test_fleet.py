@@ -234,9 +234,11 @@ def test_a_redis_that_freezes_dies_and_returns_under_load_hangs_no_call(start, u
                     429: 2,
                 }
                 assert MOUNT.call(sidecar, "write", {}, user_of()).code == "STATE_UNAVAILABLE"
-                assert sidecar.admin("/readyz").status == 200
+                assert sidecar.admin("/readyz").status == 503
                 recover()
                 goes_on_as(usual, True)
+                assert sidecar.admin("/readyz").status == 200
+        assert sidecar.metric("sidegate_state_losses_total") == 0
         assert set(seen) == usual | in_outage
         writes = [each.json["n"] for each in upstream.received if each.target == "/api/write"]
         assert len(writes) == len(set(writes)) == seen["keyed", None]

@@ -131,8 +131,9 @@ async def test_a_slow_server_refuses_the_overflow_and_lifts_no_limit(server, ope
     assert {each.code for each in endings if each} == {"STATE_UNAVAILABLE"}
 
 
-async def test_what_a_caller_took_as_it_left_is_put_back(server, opened):
-    stores = await opened(server.url)
+@pytest.mark.parametrize("is_fleet", [True, False])
+async def test_what_a_caller_took_as_it_left_is_put_back(server, opened, is_fleet):
+    stores = await opened(server.url if is_fleet else None)
     await stores.shelf.put("resume", "r", "", Thing(b"call", time.time() + 600))
     await stores.owners.keep("resp", Holding("ida", "ida", "openai", "small"))
     await stores.owners.note_estimate("resp", 3, 4)
@@ -171,7 +172,7 @@ async def test_a_restart_between_reserving_and_settling_leaves_sound_counters(se
     await settled(stores.meter, claim, bill_of(EVERYTHING, 3, 3))
     await available(stores)
     assert await costs(stores) == [3]
-    assert all(server.client.ttl(key) > 0 for key in server.client.scan_iter())
+    assert all(server.client.ttl(key) > 0 for key in server.client.scan_iter() if ":tools" not in key)
     claims = [await admitted(stores.meter, claim_of(EVERYTHING, tokens)) for tokens in (97, 96, 0)]
     assert [each.is_admitted for each in claims] == [False, True, False]
     assert await stores.registry.changes() == [retired]

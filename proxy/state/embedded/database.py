@@ -1,15 +1,20 @@
 """One SQLite file of the sidecar's state. It is made when first needed, for its own user alone."""
 
 import asyncio
+import fcntl
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from proxy.refusals import Refusal
+from proxy.state.embedded import damage
 
 if TYPE_CHECKING:
     import sqlite3
@@ -18,9 +23,13 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _COMPLAIN_EVERY = 60.0
+_ERASE_ATTEMPTS = 3
 
 
 class Database:
+    instances: ClassVar["WeakSet[Database]"] = WeakSet()
+    """Those of this process that have not been closed for good."""
+
     def __init__(
         self,
         path: Path,
@@ -33,8 +42,8 @@ class Database:
     ) -> None:
         """Every write survives `kill -9`. With `is_durable` it survives a power cut too."""
         self.path = path
-        self._schema = f"PRAGMA page_size = {page_size}; PRAGMA journal_mode = WAL; {schema}"
-        self._schema += f"PRAGMA user_version = {version};"
+        self._schema = f"PRAGMA page_size = {page_size}; BEGIN; {schema}"
+        self._schema += f"PRAGMA user_version = {version}; COMMIT; PRAGMA journal_mode = WAL;"
         self._version = version
         self._holds = holds
         self._pragmas = (
@@ -43,6 +52,22 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._quiet_until = 0.0
         self._thread = ThreadPoolExecutor(1, path.stem)  # It starts with its first work.
+        self._inode = 0
+        self._has_existed = os.access(path, os.F_OK)
+        self._has_failed = False
+        self._damage: str | None = None
+        """While it is set, the file is not opened."""
+        self.instances.add(self)
+
+    @property
+    def exists(self) -> bool:
+        """False only if nothing was ever stored. A file that has gone must fail, not read as empty."""
+        self._has_existed = self._has_existed or self.path.exists()
+        return self._has_existed
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
 
     def run(self, statement: str, *values: object) -> list[Any]:
         import sqlite3  # Many products never make the sidecar store anything.
@@ -60,7 +85,48 @@ class Database:
     async def run_aside(self, statement: str, *values: object) -> list[Any]:
         return await self.aside(lambda: self.run(statement, *values))
 
+    async def change_aside(self, work: Callable[[], T], undo: Callable[[Any], object] | None = None) -> T:
+        """As `aside`, but the work is done even if its caller is cancelled. `undo` then gets its result."""
+        doing = self._thread.submit(work)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(doing))
+        except asyncio.CancelledError:
+            if undo:
+                self.in_background(lambda: (result := doing.result()) and undo(result))
+            raise
+
+    async def write_aside(self, statement: str, *values: object) -> list[Any]:
+        return await self.change_aside(lambda: self.run(statement, *values))
+
+    def in_background(self, work: Callable[[], object]) -> None:
+        """Queues work that nobody waits for. If the file cannot be used, that is logged."""
+        self._thread.submit(work)
+
+    async def is_usable(self, table: str) -> bool:
+        """Looks for damage done while the sidecar runs, and tries a file that has failed again."""
+        if not self._has_failed and not self._outward_damage():
+            return True
+        if self in self.instances:
+            with suppress(Refusal):
+                await self.aside(lambda: self._try_again(table))
+        return not self._has_failed
+
+    def _outward_damage(self) -> str | None:
+        with suppress(OSError):
+            if self._connection and self.path.stat().st_ino != self._inode:
+                return "another file has taken its place"
+        return damage.outward_damage(self.path)
+
+    def _try_again(self, table: str) -> None:
+        self._damage = self._outward_damage() or damage.inward_damage(self.path, table)
+        if self._damage:
+            raise self._unusable(OSError(self._damage))
+        self.run(f"PRAGMA user_version = {self._version}")  # A file that can only be read is of no use.
+        self._has_failed = False
+        self.close()  # The registry is open only while it is used.
+
     async def close_aside(self) -> None:
+        self.instances.discard(self)
         await self.aside(self.close)
         self._thread.shutdown(wait=False)
 
@@ -88,6 +154,7 @@ class Database:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
             log.error("%s cannot be used: %s", self.path, error)
+        self._has_failed = self._has_failed or not isinstance(error, OverflowError)
         self.close()
         return Refusal("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.")
 
@@ -114,9 +181,15 @@ class Database:
         )
         return int(self.run(query)[0][0])
 
-    def erase_deleted(self) -> None:
-        """Deleted rows are overwritten in the file, but linger in its write-ahead log."""
-        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    def erase_deleted(self) -> bool:
+        """Empties the write-ahead log, where deleted rows linger. False if a reader prevents that."""
+        return not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+
+    def require_erased(self) -> None:
+        """As `erase_deleted`, for a caller who will report that no copy is left."""
+        if not any(self.erase_deleted() for _ in range(_ERASE_ATTEMPTS)):
+            message = f"Another process is reading {self.path.name}, so a copy remains in its log. Try again."
+            raise Refusal("STATE_UNAVAILABLE", message, retry_after=1)
 
     def close(self) -> None:
         if self._connection:
@@ -126,14 +199,41 @@ class Database:
     def _open(self) -> "sqlite3.Connection":
         import sqlite3
 
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.path.exists():  # Closing a descriptor would drop this process's locks on the file.
-            self.path.touch(mode=0o600)
+        if found := self._damage or damage.outward_damage(self.path):
+            raise OSError(found)
+        if not self.path.exists():
+            self._create()
+        self._inode, self._has_existed = self.path.stat().st_ino, True
         self._connection = sqlite3.connect(
             self.path, timeout=1, isolation_level=None, check_same_thread=False
         )
         (version,) = self._connection.execute("PRAGMA user_version").fetchone()
         if version > self._version:
             raise OSError("it has the format of a newer Sidegate")
-        self._connection.executescript(self._pragmas + ("" if version else self._schema))
+        if not version:
+            raise OSError("it is not the database that Sidegate wrote")
+        self._connection.executescript(self._pragmas)
+        damage.mark_created(self.path)
         return self._connection
+
+    def _create(self) -> None:
+        """The file appears whole or not at all, so one that is empty has been damaged."""
+        import sqlite3
+
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(self.path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # Another sidecar on this folder may be making it too.
+            if self.path.exists():
+                return
+            draft = self.path.with_name(f"{self.path.name}.new")
+            draft.unlink(missing_ok=True)
+            for file, end in product((draft, self.path), ("wal", "shm", "journal")):
+                Path(f"{file}-{end}").unlink(missing_ok=True)
+            draft.touch(mode=0o600)
+            with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+                connection.executescript(self._schema)
+            draft.rename(self.path)
+            os.fsync(folder)
+        finally:
+            os.close(folder)

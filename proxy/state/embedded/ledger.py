@@ -49,7 +49,7 @@ class SqliteLedger(Ledger):
 
     @property
     def exists(self) -> bool:
-        return self._database.path.exists()
+        return self._database.exists
 
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float

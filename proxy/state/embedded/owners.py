@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 from pathlib import Path
 
 from adapters.json_text import JsonObject
@@ -26,7 +27,7 @@ class SqliteOwners(Owners):
         self._run = self._database.run
 
     async def look_up(self, ids: list[str]) -> dict[str, Holding]:
-        rows = self._run(
+        rows = await self._database.run_aside(
             "UPDATE owners SET used_at = ? WHERE id IN (SELECT value FROM json_each(?))"
             " RETURNING id, owner, reader, upstream, model, owed",
             time.time(),
@@ -36,7 +37,7 @@ class SqliteOwners(Owners):
         return {each: found[plain(each)] for each in ids if plain(each) in found}
 
     async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
-        self._run(
+        await self._database.write_aside(
             "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at)"
             " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
             " SET owner = excluded.owner, model = excluded.model, owed = iif(?, excluded.owed, owed)"
@@ -50,25 +51,37 @@ class SqliteOwners(Owners):
         )
 
     async def forget(self, stored_id: str) -> None:
-        self._run("DELETE FROM owners WHERE id = ?", plain(stored_id))
+        await self._database.write_aside("DELETE FROM owners WHERE id = ?", plain(stored_id))
 
     async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
-        estimate = json.dumps([input_tokens, output_tokens])
-        self._run("UPDATE owners SET estimate = ? WHERE id = ?", estimate, plain(stored_id))
+        await self._database.change_aside(
+            lambda: self._note_estimate(stored_id, (input_tokens, output_tokens))
+        )
+
+    def _note_estimate(self, stored_id: str, estimate: tuple[int, int]) -> None:
+        self._run("UPDATE owners SET estimate = ? WHERE id = ?", json.dumps(estimate), plain(stored_id))
 
     async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
+        return await self._database.change_aside(
+            lambda: self._take_estimate(stored_id), undo=partial(self._note_estimate, stored_id)
+        )
+
+    def _take_estimate(self, stored_id: str) -> tuple[int, int] | None:
         rows = self._run("SELECT estimate FROM owners WHERE id = ? AND estimate NOT NULL", plain(stored_id))
         take = "UPDATE owners SET estimate = NULL WHERE id = ? AND estimate NOT NULL RETURNING 1"
         return tuple(json.loads(rows[0][0])) if rows and self._run(take, plain(stored_id)) else None
 
     def expire(self) -> None:
         if self.path.exists():
-            self._run(
-                "DELETE FROM owners WHERE used_at <= max(?, coalesce("
-                "(SELECT used_at FROM owners ORDER BY used_at DESC LIMIT 1 OFFSET ?), 0))",
-                time.time() - owners.RETENTION,
-                owners.MAX_IDS,
-            )
+            self._database.in_background(self._expire)
 
-    def close(self) -> None:
-        self._database.close()
+    def _expire(self) -> None:
+        self._run(
+            "DELETE FROM owners WHERE used_at <= max(?, coalesce("
+            "(SELECT used_at FROM owners ORDER BY used_at DESC LIMIT 1 OFFSET ?), 0))",
+            time.time() - owners.RETENTION,
+            owners.MAX_IDS,
+        )
+
+    async def close(self) -> None:
+        await self._database.close_aside()

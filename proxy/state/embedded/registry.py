@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from proxy.config.overlay import Change
 from proxy.state.embedded.database import Database
@@ -20,10 +21,9 @@ class SqliteRegistry(Registry):
         self._database = Database(folder / "registry.db", _SCHEMA, FORMAT_VERSION, holds, is_durable=True)
 
     async def changes(self) -> list[Change]:
-        if not self._database.path.exists():
+        if not self._database.exists:
             return []
-        with closing(self._database) as database:
-            rows = database.run("SELECT name, descriptor, base FROM tools ORDER BY name")
+        rows = await self._run("SELECT name, descriptor, base FROM tools ORDER BY name")
         return [Change(name, json.loads(descriptor), base) for name, descriptor, base in rows]
 
     async def stamp(self) -> int | None:
@@ -33,6 +33,15 @@ class SqliteRegistry(Registry):
             return None
 
     async def put(self, change: Change) -> None:
-        with closing(self._database) as database:
-            values = change.name, json.dumps(change.descriptor), change.base
-            database.run("REPLACE INTO tools VALUES (?, ?, ?)", *values)
+        values = change.name, json.dumps(change.descriptor), change.base
+        await self._run("REPLACE INTO tools VALUES (?, ?, ?)", *values)
+
+    async def _run(self, statement: str, *values: object) -> list[Any]:
+        def run() -> list[Any]:
+            with closing(self._database) as database:
+                return database.run(statement, *values)
+
+        return await self._database.aside(run)
+
+    async def close(self) -> None:
+        await self._database.close_aside()

@@ -1,6 +1,7 @@
 """The shelf in SQLite."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 from proxy.state import shelf
@@ -25,6 +26,9 @@ class SqliteShelf(Shelf):
         self._writing: set[int] = set()
 
     async def put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
+        await self._database.change_aside(lambda: self._put(kind, name, scope, thing))
+
+    def _put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
         while self._database.bytes_used() + len(thing.value) > shelf.MAX_BYTES:
             if not self._run("DELETE FROM things WHERE rowid = (SELECT min(rowid) FROM things) RETURNING 1"):
                 break
@@ -33,10 +37,14 @@ class SqliteShelf(Shelf):
         )
 
     async def get(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        return self._one("SELECT value, expires_at FROM things WHERE {}", kind, name, scope)
+        query = "SELECT value, expires_at FROM things WHERE {}"
+        return await self._database.aside(lambda: self._one(query, kind, name, scope))
 
     async def take(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        return self._one("DELETE FROM things WHERE {} RETURNING value, expires_at", kind, name, scope)
+        statement = "DELETE FROM things WHERE {} RETURNING value, expires_at"
+        return await self._database.change_aside(
+            lambda: self._one(statement, kind, name, scope), undo=partial(self._put, kind, name, scope)
+        )
 
     def _one(self, statement: str, kind: Kind, name: str, scope: str) -> Thing | None:
         condition = "kind = ? AND id = ? AND scope = ? AND expires_at > ?"
@@ -44,12 +52,20 @@ class SqliteShelf(Shelf):
         return Thing._make(rows[0]) if rows else None
 
     async def begin_write(self, name: int, seconds: float) -> float | None:
+        if name in self._writing:
+            return None
         now = time.time()
         statement = (
             "INSERT INTO writes VALUES (?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at"
             " WHERE expires_at <= ?"
         )
-        if name in self._writing or not self._database.change(statement, name, now + seconds, now):
+        is_marked = await self._database.change_aside(
+            lambda: self._database.change(statement, name, now + seconds, now),
+            undo=lambda _: self._run(
+                "DELETE FROM writes WHERE id = ? AND expires_at = ?", name, now + seconds
+            ),
+        )
+        if not is_marked:
             return None
         self._writing.add(name)
         return now + seconds
@@ -61,16 +77,19 @@ class SqliteShelf(Shelf):
                 "INSERT INTO writes VALUES (?, ?) ON CONFLICT DO UPDATE SET expires_at ="
                 " iif(expires_at = ?, excluded.expires_at, max(expires_at, excluded.expires_at))"
             )
-            self._run(statement, name, time.time() + seconds, until)
+            await self._database.write_aside(statement, name, time.time() + seconds, until)
 
     async def keep_mark(self, name: int, seconds: float) -> None:
-        self._run("REPLACE INTO writes VALUES (?, ?)", name, time.time() + seconds)
+        await self._database.write_aside("REPLACE INTO writes VALUES (?, ?)", name, time.time() + seconds)
 
     async def maintain(self) -> None:
         if self._database.path.exists():
-            self._run("DELETE FROM writes WHERE expires_at <= ?", time.time())
-            if self._run("DELETE FROM things WHERE expires_at <= ? RETURNING 1", time.time()):
-                self._database.erase_deleted()
+            await self._database.aside(self._purge)
 
-    def close(self) -> None:
-        self._database.close()
+    def _purge(self) -> None:
+        self._run("DELETE FROM writes WHERE expires_at <= ?", time.time())
+        if self._run("DELETE FROM things WHERE expires_at <= ? RETURNING 1", time.time()):
+            self._database.erase_deleted()
+
+    async def close(self) -> None:
+        await self._database.close_aside()

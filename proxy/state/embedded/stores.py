@@ -1,9 +1,6 @@
 """The embedded stores, together."""
 
-from contextlib import suppress
-
 from proxy.config.schema import Config
-from proxy.refusals import Refusal
 from proxy.state.embedded.ledger import SqliteLedger
 from proxy.state.embedded.memories import SqliteMemories
 from proxy.state.embedded.meter import EmbeddedMeter, Memory
@@ -23,6 +20,7 @@ class EmbeddedStores(Stores):
     trails: SqliteTrails
     memories: SqliteMemories
     runs: SqliteRuns
+    registry: SqliteRegistry
 
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
@@ -41,16 +39,16 @@ class EmbeddedStores(Stores):
         self._spend.expire(self.config.spend.retention)
         self.background.spawn(self.memories.expire())
         self.background.spawn(self.runs.expire())
-        with suppress(Refusal):  # It has been logged.
-            self.owners.expire()
-            self.trails.expire()
+        self.owners.expire()
+        self.trails.expire()
 
     async def close(self) -> None:
         await super().close()
         self._spend.close()
-        self.owners.close()
-        self.shelf.close()
-        self.trails.close()
+        await self.owners.close()
+        await self.shelf.close()
+        await self.trails.close()
+        await self.registry.close()
         await self.ledger.close()
         await self.memories.close()
         await self.runs.close()

@@ -30,7 +30,7 @@ class SqliteTrails(Trails):
             folder / "trails.db", _SCHEMA, FORMAT_VERSION, "what conversations have held"
         )
         self._run = self._database.run
-        self._exists = False
+        self._exists = os.access(self._database.path, os.F_OK)
 
     @property
     def is_surely_empty(self) -> bool:
@@ -41,7 +41,12 @@ class SqliteTrails(Trails):
         query = (
             "SELECT key, fields FROM trails WHERE key IN (SELECT value FROM json_each(?)) AND expires_at > ?"
         )
-        found = {} if self.is_surely_empty else dict(self._run(query, json.dumps(keys), time.time()))
+        rows = (
+            []
+            if self.is_surely_empty
+            else await self._database.run_aside(query, json.dumps(keys), time.time())
+        )
+        found = dict(rows)
         return [json.loads(found[key]) if key in found else {} for key in keys]
 
     async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
@@ -50,15 +55,23 @@ class SqliteTrails(Trails):
             (key, key.partition(":")[0], json.dumps(each), now + lifetime, now)
             for key, each in trails.items()
         ]
+        self._exists = True  # A read that follows must wait for this, although the file is not there yet.
+        await self._database.change_aside(lambda: self._add(rows))
+
+    def _add(self, rows: list[tuple[str, str, str, float, float]]) -> None:
         with self._database.transaction():
             self._database.run_for_each(_ADD, rows)
 
     async def _first_secret(self) -> bytes:
-        self._run("INSERT OR IGNORE INTO secret VALUES (1, ?)", os.urandom(32))
-        return bytes(self._run("SELECT value FROM secret")[0][0])
+        await self._database.run_aside("INSERT OR IGNORE INTO secret VALUES (1, ?)", os.urandom(32))
+        return bytes((await self._database.run_aside("SELECT value FROM secret"))[0][0])
 
     def expire(self) -> None:
-        for (kind,) in [] if self.is_surely_empty else self._run("SELECT DISTINCT kind FROM trails"):
+        if not self.is_surely_empty:
+            self._database.in_background(self._expire)
+
+    def _expire(self) -> None:
+        for (kind,) in self._run("SELECT DISTINCT kind FROM trails"):
             self._run(
                 "DELETE FROM trails WHERE kind = ?1 AND expires_at <= max(?2, coalesce("
                 "(SELECT expires_at FROM trails WHERE kind = ?1 ORDER BY expires_at DESC"
@@ -68,5 +81,5 @@ class SqliteTrails(Trails):
                 limits.MAX_TRAILS,
             )
 
-    def close(self) -> None:
-        self._database.close()
+    async def close(self) -> None:
+        await self._database.close_aside()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from proxy.config.schema import State
 from proxy.state.fleet.clients import Client
+from proxy.state.fleet.epochs import UNCHECKED
 from proxy.state.fleet.link import Argument, Script, explained, milliseconds, prefix_of
 
 COLLECTOR_LEASE = 30.0
@@ -83,7 +84,7 @@ class RedisAudit:
         try:
             self._client = self._client or Client(self._settings)
             async with asyncio.timeout(max(self._settings.timeout, _SHORTEST_TIMEOUT)):
-                return await _SCRIPT.run(self._client, prefix_of(self._settings), keys, arguments)
+                return await _SCRIPT.run(self._client, prefix_of(self._settings), UNCHECKED, keys, arguments)
         except Exception as error:  # The driver's errors have no common base.
             await self.close()  # A new client asks again where the master is.
             raise ConnectionError(f"Redis cannot be used: {explained(error)}") from None

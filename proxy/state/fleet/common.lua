@@ -2,9 +2,17 @@
 --
 -- An operation touches only the keys in KEYS. Those that `scripts.py` adds at the end are taken off here.
 
-local call, operations = redis.call, {}
-local prefix = table.remove(KEYS)
-table.remove(KEYS)
+local operations, has_written = {}, false
+local prefix, own_write, epoch = table.remove(KEYS), table.remove(KEYS), table.remove(KEYS)
+local OWN_WRITE_KEPT_FOR = 30 * 86400000
+-- The commands that store data, as opposed to those that keep an index or a time to live.
+local WRITES = { SET = true, HSET = true, HSETNX = true, HINCRBY = true, INCRBY = true, DEL = true, HDEL = true }
+
+local function call(command, ...)
+  has_written = has_written or WRITES[command]
+  return redis.call(command, ...)
+end
+
 local clock = call("TIME")
 local precise_now = clock[1] * 1000 + clock[2] / 1000
 local now = math.floor(precise_now)
@@ -70,11 +78,24 @@ local function keep_within(most, index, key, lifetime)
   end
 end
 
-function operations.probe()
-  call("SET", KEYS[1], now, "PX", 60000)
-  return now
+-- Whether Redis lacks a write that the sidecar has seen confirmed.
+local function is_behind(writes, known_writes, known_own_write)
+  return writes < known_writes or (tonumber(call("GET", own_write)) or 0) < known_own_write
 end
 
-local function run(operation, ...)
-  return { operations[operation](...) or false, missing, surplus }
+-- The last three arguments are what the sidecar knows of the epoch. If Redis disagrees, nothing runs.
+local function run()
+  local known_own_write, known_writes, known_id = table.remove(ARGV), table.remove(ARGV), table.remove(ARGV)
+  if known_id ~= "" then
+    local stored = call("HMGET", epoch, "id", "writes")
+    if stored[1] ~= known_id or is_behind(tonumber(stored[2]), tonumber(known_writes), tonumber(known_own_write)) then
+      return false
+    end
+  end
+  local answer, count = operations[ARGV[1]](unpack(ARGV, 2)) or false, 0
+  if has_written and known_id ~= "" then
+    count = call("HINCRBY", epoch, "writes", 1)
+    call("SET", own_write, count, "PX", OWN_WRITE_KEPT_FOR)
+  end
+  return { answer, missing, surplus, count }
 end

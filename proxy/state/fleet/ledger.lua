@@ -16,6 +16,10 @@ for _, name in ipairs({ "created_at", "expires_at", "decided_by", "reason", "out
 end
 local TIMES = { "expires_at", "keep_for", "purge_at", "not_before", "announce_at", "delivered_at", "shown_for" }
 local TEXTS = { "id", "kind", "state", "is_detached", "found_by", "own", "twins" }
+local KEPT = { "id", "scope", "key", "fingerprint", "found_by", "own", "twins" }
+for _, name in ipairs({ "created_at", "expires_at", "keep_for", "shown_for" }) do
+  table.insert(KEPT, name)
+end
 local LISTED = 5000
 
 local function load(key)
@@ -245,16 +249,50 @@ function operations.decide(state, by, reason)
     })
 end
 
+-- What a sidecar keeps of an entry that it has claimed, as JSON. `restore` takes it back.
+local function claimed(entry)
+  local members = {}
+  for i, value in ipairs(call("HMGET", entry.at, unpack(KEPT))) do
+    members[KEPT[i]] = value or nil
+  end
+  return cjson.encode(members)
+end
+
+-- Makes sure that calls which were sent are not sent again, after Redis has lost data. One whose entry is
+-- missing or has gone back is running, with a lease that has run out unless its sidecar is still at it.
+function operations.restore(given)
+  for i, claim in ipairs(cjson.decode(given)) do
+    local members, entry = claim.members, load(KEYS[FIRST + i - 1])
+    local changes = { state = "running", not_before = now + claim.lease, purge_at = now + claim.lifetime }
+    if entry then
+      if members.key then
+        call("SET", declared(members.found_by), members.id, "NX", "PX", claim.lifetime)
+      end
+      if is_open(entry) or entry.state == "expired" then
+        change(entry, changes)
+      end
+    elseif members.key then
+      call("SET", declared(members.found_by), members.id)
+      for name, value in pairs(changes) do
+        members[name] = value
+      end
+      members.kind, members.is_detached, members.snapshot, members.summary = "keyed", "0", "", ""
+      change({ at = KEYS[FIRST + i - 1] }, members)
+    end
+  end
+end
+
 function operations.claim(lease)
   local entry = in_state(KEYS[FIRST], "ready")
-  return entry and change(entry, { state = "running", not_before = now + lease, purge_at = now + entry.keep_for }) and 1
+  local changes = { state = "running", not_before = now + lease, purge_at = entry and now + entry.keep_for }
+  return entry and change(entry, changes) and claimed(entry)
 end
 
 function operations.use_up(ending)
   local entry = in_state(KEYS[FIRST], "ready")
   local changes = { state = "done", outcome = "ok", ending = ending, delivered_at = now }
   changes.purge_at = entry and now + entry.keep_for
-  return entry and change(entry, changes) and 1
+  return entry and change(entry, changes) and claimed(entry)
 end
 
 function operations.release(retry_in)

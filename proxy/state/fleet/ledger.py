@@ -1,14 +1,18 @@
 """The ledger in Redis."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
+
+import orjson
 
 from adapters import json_text
 from proxy.state import ledger
-from proxy.state.fleet.link import Argument, Link, Script, milliseconds
+from proxy.state.fleet.backup import Copy
+from proxy.state.fleet.link import Argument, Command, Link, Script, milliseconds
 from proxy.state.ids import new_id
 from proxy.state.ledger import Entry, Ledger, State
+from proxy.state.losses import Loss
 from proxy.tools.snapshot import fingerprint
 
 _SCRIPT = Script("ledger")
@@ -22,6 +26,9 @@ class RedisLedger(Ledger):
         self._link = link
         self._own_keys: dict[str, tuple[str, ...]] = {}
         """The keys that each recent entry names. Without them, a change takes one more round trip."""
+        self._copy_names: dict[str, str] = {}
+        """The name in the backup of each entry that this sidecar runs."""
+        link.on_loss.append(self._restore)
 
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
@@ -46,6 +53,9 @@ class RedisLedger(Ledger):
         }
         if draft.key:
             members["key"] = draft.key
+        if draft.key and self._link.losses.may_evict:  # The key may have gone since the last heartbeat.
+            for copy in await self._link.backup.look_up("claim", [found_by]):
+                await self._link.send(self._restoring([copy]))
         given = {"members": members, "expires": milliseconds(expires), "rejoin": milliseconds(rejoin)}
         given |= {"most": ledger.MAX_PENDING, "most_own": ledger.MAX_PENDING_PER_CALLER}
         arguments = json_text.dump_plain(given), draft.snapshot, draft.summary
@@ -92,21 +102,51 @@ class RedisLedger(Ledger):
         return _entry(row) if row else None
 
     async def claim(self, entry_id: str) -> bool:
-        if is_ours := bool(await self._change(entry_id, "claim", milliseconds(ledger.LEASE))):
+        if claimed := await self._change(entry_id, "claim", milliseconds(ledger.LEASE)):
             self._running.add(entry_id)
-        return is_ours
+            self._copy_names[entry_id] = self._back_up(claimed)
+        return bool(claimed)
 
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
-        return bool(await self._change(entry_id, "use_up", ending))
+        if claimed := await self._change(entry_id, "use_up", ending):
+            self._back_up(claimed)
+        return bool(claimed)
+
+    def _back_up(self, claimed: bytes) -> str:
+        """Keeps a copy of an entry that this sidecar has claimed, and returns the copy's name."""
+        members = orjson.loads(claimed)
+        name: str = members["found_by" if "key" in members else "id"]
+        self._link.backup.keep("claim", name, members, float(members["keep_for"]) / 1000)
+        return name
+
+    async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
+        async for page in self._link.backup.pages("claim"):
+            yield self._restoring(page)
+
+    def _restoring(self, copies: list[Copy]) -> Command:
+        claims = [
+            {
+                "members": each.fields,
+                "lifetime": milliseconds(each.lifetime),
+                "lease": milliseconds(ledger.LEASE) if each.fields["id"] in self._running else -1,
+            }
+            for each in copies
+        ]
+        keys = [*_INDEXES, *(f"entry:{each.fields['id']}" for each in copies)]
+        keys += [each.fields[name] for each in copies for name in ("found_by", "own", "twins")]
+        return Command(_SCRIPT, ("restore", orjson.dumps(claims)), keys=keys)
 
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
         """It is never sent twice: by then another sidecar may be running the call."""
         self._running.discard(entry_id)
+        if name := self._copy_names.pop(entry_id, None):
+            self._link.backup.forget("claim", name)
         await self._change(entry_id, "release", *([] if retry_in is None else [milliseconds(retry_in)]))
         self._wake(entry_id)
 
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)
+        self._copy_names.pop(entry_id, None)
         given = [] if ending is None else [ending]
         keys = [*_INDEXES, *self._keys_of(entry_id)]
         await asyncio.shield(

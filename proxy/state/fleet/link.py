@@ -5,8 +5,9 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from redis import exceptions
@@ -14,9 +15,12 @@ from redis import exceptions
 from proxy.config.schema import State
 from proxy.refusals import Refusal
 from proxy.state.background import Background
+from proxy.state.fleet.backup import Backup
 from proxy.state.fleet.clients import MAX_CONNECTIONS, Client
+from proxy.state.fleet.epochs import Epoch, EpochEnded
+from proxy.state.fleet.recovery import Recovery
 from proxy.state.fleet.scripts import Argument, Command, Keys, Script
-from proxy.state.losses import Loss
+from proxy.state.losses import Loss, Losses
 
 __all__ = ["Argument", "Command", "Keys", "Link", "Loss", "Script"]
 
@@ -29,12 +33,9 @@ _PROBE_EVERY = 0.25
 _HEARTBEAT_EVERY = 1.0
 _MAX_REJECTIONS = 3
 _COMPLAIN_EVERY = 60.0
+_LONGEST_WAIT_FOR_RECOVERY = 5.0
 
 Undo = Callable[[Any], Awaitable[object]]
-Restore = Callable[[Loss], AsyncIterator[Command]]
-
-
-_PROBE = Command(Script(), ("probe",), keys=["probe"])
 
 
 def prefix_of(settings: State) -> str:
@@ -59,7 +60,7 @@ class Overloaded(Refusal):
 
 
 class Link:
-    def __init__(self, settings: Callable[[], State]) -> None:
+    def __init__(self, settings: Callable[[], State], losses: Losses) -> None:
         self._settings = settings
         self._prefix = prefix_of(settings())
         self._client: Client | None = None
@@ -74,7 +75,15 @@ class Link:
         self._backlog_bytes = self._lost = 0
         self.owed: Callable[[int], list[Command]] = lambda _: []
         """Gives more to deliver, a few at a time, once the backlog is through."""
-        self.on_loss: list[Restore] = []
+        self.losses = losses
+        self.backup = Backup(settings().dir, settings().namespace)
+        self._recovery = Recovery(self.backup, losses)
+        self._recovered = asyncio.Event()
+        """It is clear from a loss until the fleet has put back what it knows. Commands wait for it."""
+        self._recovered.set()
+        self._probe_now = asyncio.Event()
+        self._is_closing = False
+        self.on_loss = self._recovery.restorers
         """Each yields the commands that put back what its store knows, after Redis has lost data.
 
         They are sent before the backlog and before any other command of this sidecar. If Redis fails
@@ -85,6 +94,7 @@ class Link:
         return time.time() + self._clock_offset
 
     async def start(self) -> None:
+        await self._recovery.start()
         await self._probe()
         self._watching = asyncio.create_task(self._watch())
 
@@ -107,6 +117,27 @@ class Link:
         return self.spawn(self.send_or_keep(Command(script, arguments, keys=keys)))
 
     async def send(self, command: Command) -> Any:
+        while True:
+            if not self._recovered.is_set():
+                await self._wait_for_recovery()
+            epoch = self._recovery.epoch
+            try:
+                return await self._send(command, epoch)
+            except EpochEnded:
+                if self._is_closing:
+                    raise unavailable() from None
+                if epoch is self._recovery.epoch:
+                    self._recovered.clear()
+                    self._probe_now.set()
+
+    async def _wait_for_recovery(self) -> None:
+        try:
+            async with asyncio.timeout(_LONGEST_WAIT_FOR_RECOVERY):
+                await self._recovered.wait()
+        except TimeoutError:
+            raise unavailable() from None
+
+    async def _send(self, command: Command, epoch: Epoch) -> Any:
         due = time.monotonic() + self._settings().timeout
         async with self._turns:
             client = self._client
@@ -120,7 +151,9 @@ class Link:
                     )
                 raise Overloaded
             try:
-                return await self._execute(client, command)
+                return await self._execute(client, command, epoch)
+            except EpochEnded:
+                raise
             except Exception as error:  # The driver's errors have no common base.
                 self._fail(client, error)
                 raise unavailable() from None
@@ -134,16 +167,24 @@ class Link:
     async def close(self) -> None:
         self._watching.cancel()
         await asyncio.wait([self._watching])
+        self._is_closing = True
+        if not self._recovered.is_set():  # What waits goes to the backlog, which the last probe delivers.
+            self.is_up = False
+            self._recovered.set()
         await self._background.finish()
         await self._probe()
         if lost := len(self._backlog) + len(self.owed(sys.maxsize)) + self._lost:
             log.error("%d writes could not be made to Redis, and are lost.", lost)
         self._retire_client()
         await self._background.finish()
+        await self.backup.close()
 
-    async def _execute(self, client: Client, command: Command) -> Any:
+    async def _execute(self, client: Client, command: Command, epoch: Epoch | None = None) -> Any:
+        epoch = epoch or self._recovery.epoch
+        if not command.is_checked:
+            epoch = Epoch(sidecar=epoch.sidecar)
         async with asyncio.timeout(self._settings().timeout):
-            answer = await command.script.run(client, self._prefix, command.keys, command.arguments)
+            answer = await command.script.run(client, self._prefix, epoch, command.keys, command.arguments)
         command.when_over()
         return answer
 
@@ -164,6 +205,7 @@ class Link:
                 "Redis is unavailable, so `state.outage` applies until it is back: %s", explained(error)
             )
         self.is_up, self._is_known_down = False, True
+        self._recovered.set()  # No call waits for a Redis that is down.
         self._retire_client()  # A new one asks again where the master is.
 
     def _retire_client(self) -> None:
@@ -178,22 +220,39 @@ class Link:
 
     async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(_HEARTBEAT_EVERY if self.is_up and not self._backlog else _PROBE_EVERY)
+            is_calm = self.is_up and not self._backlog and self._recovered.is_set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HEARTBEAT_EVERY if is_calm else _PROBE_EVERY):
+                    await self._probe_now.wait()
+            self._probe_now.clear()
             await asyncio.shield(self.spawn(self._probe()))
 
     async def _probe(self) -> None:
         """It writes, since a server that only reads is of no use. What is owed goes before any new call."""
-        client = self._client
+        client, recovery = self._client, self._recovery
         try:
             client = self._client = client or Client(self._settings())
             asked_at = time.time()
-            self._clock_offset = await self._execute(client, _PROBE) / 1000 - (asked_at + time.time()) / 2
+            self._clock_offset = (
+                await recovery.probe(partial(self._execute, client)) - (asked_at + time.time()) / 2
+            )
+            if recovery.unrestored and not self._is_closing:
+                self._recovered.clear()
+            await recovery.restore(partial(self._execute, client))
             await self._catch_up(client)
+        except EpochEnded:
+            self._probe_now.set()
+            return
         except Exception as error:
             self._fail(client, error)
             return
         if client is not self._client:
             return
+        recovery.remember()
+        if recovery.are_others_restoring and not self._is_closing:
+            self._recovered.clear()
+        else:
+            self._recovered.set()
         if self._is_known_down:
             log.warning("Redis is available again.")
         if self._lost:

@@ -2,9 +2,12 @@
 
 import json
 import os
+from collections.abc import AsyncIterator
 
 from proxy.config.overlay import Change
-from proxy.state.fleet.link import Link, Script
+from proxy.state.fleet.backup import FOR_GOOD
+from proxy.state.fleet.link import Command, Link, Script
+from proxy.state.losses import Loss
 from proxy.state.registry import Registry
 
 _SCRIPT = Script("registry")
@@ -16,6 +19,7 @@ class RedisRegistry(Registry):
         self._link = link
         self._embedded = embedded
         self._known: list[Change] | None = None
+        link.on_loss.append(self._restore)
 
     async def changes(self) -> list[Change]:
         """A retired tool must not come back when a sidecar moves to Redis, or Redis loses its data."""
@@ -28,6 +32,9 @@ class RedisRegistry(Registry):
         for change in [each for each in known if each.name not in changes]:
             await self._put(change, "HSETNX")
             changes[change.name] = change
+        for change in changes.values():
+            if change not in (self._known or ()):
+                self._link.backup.keep("tool", change.name, {"change": json.dumps(change[1:])}, FOR_GOOD)
         self._known = [changes[name] for name in sorted(changes)]
         return self._known
 
@@ -36,6 +43,13 @@ class RedisRegistry(Registry):
 
     async def put(self, change: Change) -> None:
         await self._put(change, "HSET")
+
+    async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
+        async for page in self._link.backup.pages("tool"):
+            for name, fields, _ in page:
+                yield Command(
+                    _SCRIPT, ("put", name, fields["change"], os.urandom(8).hex(), "HSETNX"), keys=_KEYS
+                )
 
     async def _put(self, change: Change, command: str) -> None:
         await self._link.run(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from redis import exceptions
 
 from proxy.state.fleet.clients import Client
+from proxy.state.fleet.epochs import UNCHECKED, Epoch, EpochEnded
 
 Argument = str | bytes | int | float
 _DROPPED_AT_ONCE = 1000
@@ -32,33 +33,40 @@ class Script:
         """Each file adds to the table `operations`, of which a command names one."""
         files = resources.files(__package__)
         parts = [files.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in ("common", *names)]
-        self.source = "\n".join([*parts, "return run(unpack(ARGV))"])
+        self.source = "\n".join([*parts, "return run()"])
         self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
     async def run(
-        self, client: Client, prefix: str, keys: Sequence[str], arguments: Sequence[Argument]
+        self, client: Client, prefix: str, epoch: Epoch, keys: Sequence[str], arguments: Sequence[Argument]
     ) -> Any:
         """Returns the operation's answer. It is run again for as long as it asks for more keys."""
         while True:
-            answer, missing, surplus = await self._evaluate(client, prefix, keys, arguments)
+            answer, missing, surplus = await self._evaluate(client, prefix, epoch, keys, arguments)
             if not missing:
                 break
             keys = [*keys, *(each.decode() for each in missing)]
         for start in range(0, len(surplus), _DROPPED_AT_ONCE):
             batch = surplus[start : start + _DROPPED_AT_ONCE]
             names = [name.decode() for each in batch for name in each[:2]]
-            await self._evaluate(client, prefix, names, ("drop_surplus", *(each[2] for each in batch)))
+            members = [each[2] for each in batch]
+            await self._evaluate(client, prefix, UNCHECKED, names, ("drop_surplus", *members))
         return answer
 
     async def _evaluate(
-        self, client: Client, prefix: str, keys: Sequence[str], arguments: Sequence[Argument]
+        self, client: Client, prefix: str, epoch: Epoch, keys: Sequence[str], arguments: Sequence[Argument]
     ) -> Any:
-        # A Cluster refuses a command with two missing keys while their slot moves, and these two never exist.
-        given = (len(keys) + 2, *(prefix + each for each in keys), f"{prefix}unmoved", prefix, *arguments)
+        # The prefix is a key that never exists, so a Cluster refuses every command while its slot moves.
+        names = [prefix + each for each in (*keys, "epoch", f"own-write:{epoch.sidecar}", "")]
+        given = (len(names), *names, *arguments, epoch.id, epoch.writes, epoch.own_write)
         try:
-            return await client.send("EVALSHA", self.digest, *given)
+            found = await client.send("EVALSHA", self.digest, *given)
         except exceptions.NoScriptError:  # Nothing ran. A restart empties the server's cache of scripts.
-            return await client.send("EVAL", self.source, *given)
+            found = await client.send("EVAL", self.source, *given)
+        if found is None:
+            raise EpochEnded
+        if (count := found.pop()) > epoch.own_write:
+            epoch.own_write, epoch.writes = count, max(epoch.writes, count)
+        return found
 
 
 class Command(NamedTuple):
@@ -67,6 +75,8 @@ class Command(NamedTuple):
     when_over: Callable[[], object] = tuple
     """Called once it is known that it will not be sent again."""
     keys: Sequence[str] = ()
+    is_checked: bool = True
+    """Whether it runs only in the epoch that the sidecar knows."""
 
     @property
     def size(self) -> int:

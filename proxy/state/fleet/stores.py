@@ -18,11 +18,12 @@ from proxy.state.stores import Stores
 class FleetStores(Stores):
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
-        self.link = link = Link(lambda: self.config.state)
+        self.link = link = Link(lambda: self.config.state, self.losses)
         self.meter = FleetMeter(link, memory, lambda: self.config)
         self.ledger, self.shelf, self.owners = RedisLedger(link), RedisShelf(link), RedisOwners(link)
         self.trails, self.memories, self.runs = RedisTrails(link), RedisMemories(link), RedisRuns(link)
-        self.registry = RedisRegistry(link, SqliteRegistry(config.state.dir))
+        self._local_registry = SqliteRegistry(config.state.dir)
+        self.registry = RedisRegistry(link, self._local_registry)
 
     @property
     def is_available(self) -> bool:
@@ -30,7 +31,9 @@ class FleetStores(Stores):
 
     def expire(self) -> None:
         """Each key has its own time to live."""
+        self.link.backup.expire()
 
     async def close(self) -> None:
         await super().close()
         await self.link.close()
+        await self._local_registry.close()

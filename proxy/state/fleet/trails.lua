@@ -23,6 +23,19 @@ function operations.add(trails, most, lifetime)
   end
 end
 
+-- As `add`, after Redis has lost data. What a trail still has, or has been given since, stays as it is.
+function operations.restore(trails)
+  for i, trail in ipairs(cjson.decode(trails)) do
+    local key, index = KEYS[2 * i - 1], KEYS[2 * i]
+    for field, value in pairs(trail.fields) do
+      call("HSETNX", key, field, value)
+    end
+    live_at_least(key, trail.lifetime)
+    call("ZADD", index, "NX", precise_now, key)
+    live_at_least(index, trail.lifetime)
+  end
+end
+
 function operations.secret(fresh)
   call("SET", KEYS[1], fresh, "NX")
   live_at_least(KEYS[1], 3650 * DAY)

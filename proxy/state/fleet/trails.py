@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from proxy.state import trails as limits
-from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet.backup import FOR_GOOD
+from proxy.state.fleet.link import Command, Link, Script, milliseconds
+from proxy.state.losses import Loss
 from proxy.state.trails import Trail, Trails
 
 _SCRIPT = Script("trails")
@@ -16,18 +18,38 @@ _READ_AT_ONCE = 1000
 class RedisTrails(Trails):
     def __init__(self, link: Link) -> None:
         self._link = link
+        link.on_loss.append(self._restore)
 
     async def read(self, keys: list[str]) -> list[Trail]:
         rows = []
         for start in range(0, len(keys), _READ_AT_ONCE):
             names = [f"trail:{key}" for key in keys[start : start + _READ_AT_ONCE]]
             rows += await self._link.run(_SCRIPT, "read", keys=names)
-        return [{row[i].decode(): row[i + 1].decode() for i in range(0, len(row), 2)} for row in rows]
+        found = [{row[i].decode(): row[i + 1].decode() for i in range(0, len(row), 2)} for row in rows]
+        if self._link.losses.may_evict:  # A trail may have gone since the last heartbeat.
+            own = {each.name: each.fields for each in await self._link.backup.look_up("trail", keys)}
+            return [own.get(key, {}) | trail for key, trail in zip(keys, found, strict=True)]
+        return found
 
     async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
+        for key, trail in trails.items():
+            self._link.backup.keep("trail", key, dict(trail), lifetime)
         arguments = json.dumps(list(trails.values())), limits.MAX_TRAILS, milliseconds(lifetime)
-        names = [name for key in trails for name in (f"trail:{key}", f"trails:{key.partition(':')[0]}")]
-        await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=names))
+        await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=_with_indexes(trails)))
 
     async def _first_secret(self) -> bytes:
-        return bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32), keys=["secret"]))
+        secret = bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32), keys=["secret"]))
+        self._link.backup.keep("secret", "secret", {"hex": secret.hex()}, FOR_GOOD)
+        return secret
+
+    async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
+        for copy in await self._link.backup.look_up("secret", ["secret"]):
+            yield Command(_SCRIPT, ("secret", bytes.fromhex(copy.fields["hex"])), keys=["secret"])
+        async for page in self._link.backup.pages("trail"):
+            trails = [{"fields": each.fields, "lifetime": milliseconds(each.lifetime)} for each in page]
+            keys = _with_indexes(each.name for each in page)
+            yield Command(_SCRIPT, ("restore", json.dumps(trails)), keys=keys)
+
+
+def _with_indexes(keys: Iterable[str]) -> list[str]:
+    return [name for key in keys for name in (f"trail:{key}", f"trails:{key.partition(':')[0]}")]

@@ -1,0 +1,50 @@
+"""Checks the SQLite files of a configuration: all of them at the start, and those in use while it runs."""
+
+from pathlib import Path
+
+from proxy.config.schema import Config
+from proxy.state.embedded import damage
+from proxy.state.embedded.database import Database
+
+_REGISTRY = {"registry.db": "tools"}
+_EMBEDDED = _REGISTRY | {
+    "ledger.db": "entries",
+    "shelf.db": "things",
+    "state.db": "owners",
+    "trails.db": "trails",
+    "memory.db": "memories",
+    "runs.db": "runs",
+    "spend.db": "accounts",
+}
+
+
+def _files_of(config: Config) -> dict[Path, str]:
+    """Returns the files whose loss matters under this configuration, each with one of its tables."""
+    names = _REGISTRY if config.state.redis else _EMBEDDED
+    files = {config.state.dir / name: table for name, table in names.items()}
+    if config.knowledge.enabled and not config.knowledge.url:
+        files[config.knowledge_file] = "documents"
+    return files
+
+
+def require_whole(config: Config) -> None:
+    """Raises DamagedFile for the first file that has lost data. It blocks."""
+    in_use = {each.path for each in Database.instances if each.is_open}
+    # Calls do not depend on the fleet's backup, so it is checked here and not while the sidecar runs.
+    backup = {config.state.dir / "fleet.db": "copies"} if config.state.redis else {}
+    for path, table in (_files_of(config) | backup).items():
+        damage.require_whole(path, table, is_open_here=path in in_use)
+
+
+class Files:
+    """The files that a running sidecar depends on."""
+
+    def __init__(self) -> None:
+        self.fault: str | None = None
+        """Names a file that cannot be used."""
+
+    async def check(self, config: Config) -> None:
+        files = _files_of(config)
+        databases = [each for each in Database.instances if each.path in files]
+        unusable = [each.path.name for each in databases if not await each.is_usable(files[each.path])]
+        self.fault = f"The state file {min(unusable)} cannot be used." if unusable else None
