@@ -72,7 +72,7 @@ class AdminApp(Collector):
             return "Shutting down."
         if not runtime.audit.healthy:
             return "The audit log cannot be written."
-        return await probe.fault(runtime.engine, runtime.config, runtime.inputs)
+        return runtime.stores.fault or await probe.fault(runtime.engine, runtime.config, runtime.inputs)
 
 
 def error_response(refusal: Refusal) -> web.Response:

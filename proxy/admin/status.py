@@ -37,6 +37,6 @@ async def status(process: Process, access: Access, request: web.BaseRequest) -> 
         "audit_chain": runtime.audit.chain,
         "breakers": {name: upstream.breakers.state for name, upstream in runtime.upstreams.items()},
         "store": runtime.stores.name,
-        "store_available": runtime.stores.is_available,
+        "store_available": runtime.stores.fault is None,
     }
     return api.answer(found)

@@ -35,7 +35,9 @@ from proxy.server.listeners import Listeners, Wanted
 from proxy.server.mishaps import Mishaps
 from proxy.server.ports import ADMIN, ListenError, data_ports
 from proxy.server.shadow import Shadow
+from proxy.server.store_checks import check_stores
 from proxy.server.watcher import Watcher
+from proxy.state.embedded.damage import DamagedFile
 from proxy.state.ledger import Entry
 from proxy.state.opening import open_stores
 from proxy.state.stores import Stores
@@ -241,7 +243,7 @@ class Sidecar:
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
             runtime, stamp = await self._build(loaded.config, files, previous)
-        except (ConfigError, PolicyError, Refusal) as error:
+        except (ConfigError, DamagedFile, PolicyError, Refusal) as error:
             raise StartError(error) from None
         except OSError as error:
             raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
@@ -345,6 +347,7 @@ class Sidecar:
 
     async def _look_around(self) -> None:
         self.runtime.audit.maintain()
+        await check_stores(self.runtime)
         await self.runtime.ledger.approvers.sync(self.runtime.config, self.runtime.shelf)
         for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
             self._runtimes.remove(old)

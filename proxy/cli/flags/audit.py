@@ -17,6 +17,7 @@ _FILTERS = {
 }
 EVENTS = (
     *("revision", "shadow", "access", "approval", "registry", "breaker", "memory", "knowledge"),
+    "state_lost",
     *("recovered", "resumed", "expired", "keyed", "call", "sending"),
 )
 
