@@ -35,6 +35,7 @@ KEEP_ALIVE_AFTER = 2.0
 FIRST_KEEP_ALIVE_AFTER = 15.0
 """While another model could take over it is later, since it sends headers that cannot name the model."""
 MAX_PREAMBLE_BYTES = 1024**2
+_WORTH_A_WRITE = 64 * 1024
 
 
 async def relay(
@@ -138,6 +139,8 @@ class _EventRelay:
     async def _pass_all(self, events: Iterable[sse.Event]) -> None:
         for event in events:
             await self._take_event(event)
+            if self._editor.outbox.size > _WORTH_A_WRITE:  # One event may bring all of the answer's calls.
+                await self._write_backlog()
 
     async def _take(self, chunk: bytes) -> None:
         editor, model, is_committed = self._editor, self._model, self._call.is_committed
