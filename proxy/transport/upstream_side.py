@@ -8,7 +8,6 @@ instead is outside aiohttp's documented API, so `pyproject.toml` holds aiohttp t
 import asyncio
 import base64
 import time
-import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import closing
 from typing import NamedTuple
@@ -21,8 +20,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from adapters.errors import TooLarge
-from proxy.config import schema
-from proxy.config.values import is_loopback
+from proxy.config import http_proxies, schema
 from proxy.refusals import Refusal
 from proxy.transport.alarms import Alarms
 from proxy.transport.idle import IdleConnections
@@ -52,7 +50,7 @@ class Destination:
         self.base = str(parsed).rstrip("/")
         """Percent-encoded, without a final slash."""
         self.base_path = parsed.raw_path.rstrip("/")
-        proxy = _proxy_for(parsed)
+        proxy = http_proxies.proxy_for(parsed)
         self.route = aiohttp.ClientRequest("GET", parsed, proxy=proxy, loop=asyncio.get_running_loop())
         """Never sent: it tells the pool where to connect."""
         self.origin = f"{parsed.origin()} {proxy}"
@@ -76,15 +74,6 @@ class Destination:
         elif length or method not in ("GET", "HEAD", "OPTIONS"):
             lines.append(f"Content-Length: {length}")
         return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape")
-
-
-def _proxy_for(url: URL) -> URL | None:
-    """The product reached this URL through the environment's proxy, so we must too."""
-    host = url.host or ""
-    proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or is_loopback(host) or urllib.request.proxy_bypass(host):
-        return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
 
 
 class Exchange:
@@ -244,6 +233,8 @@ class Exchange:
 
 class Client:
     def __init__(self, connector: aiohttp.BaseConnector | None = None) -> None:
+        """Raises OperatorError if the environment names a proxy that cannot be used."""
+        http_proxies.check()
         self._connector = connector or aiohttp.TCPConnector(limit=0)
         self.idle = IdleConnections()
         self.alarms = Alarms()

@@ -2,16 +2,19 @@
 
 import base64
 import datetime
+import json
 import select
 import socket
 import ssl
+from urllib.parse import urlsplit
 
+import jwt
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support.sidecar import CHAT, base_configuration, prompt
+from tests.support.sidecar import CHAT, FREE_PORTS, base_configuration, command, prompt
 from tests.support.upstream import Upstream
 
 PROXIED_HOST = "models.invalid"
@@ -75,3 +78,31 @@ def test_https_is_tunnelled_and_the_proxy_sees_no_key(start, upstream, secure):
     assert (upstream.only.target, login_of(upstream.only)) == (f"{PROXIED_HOST}:443", b"ida:p@ss")
     assert upstream.only.headers["Authorization"] is None
     assert server.only.headers["Proxy-Authorization"] is None
+
+
+def test_all_proxy_carries_every_kind_of_request(start, upstream):
+    upstream.sends(b'{"keys": [], "result": {"allow": true}}')
+    config = base_configuration(
+        f"http://{PROXIED_HOST}",
+        upstreams={"docs": {"kind": "mcp", "url": "http://mcp.invalid/mcp"}},
+        agents={"support": {"tools": ["docs.*"]}},
+        policy={"opa": "http://opa.invalid:8181", "timeout": "20s"},
+        jwt={"issuer": "i", "audience": "a", "jwks_url": "http://login.invalid/keys"},
+    )
+    sidecar = start(config, env={"all_proxy": upstream.url.replace("//", "//ida:p%40ss@")})
+    sidecar.post(CHAT, prompt())
+    sidecar.post("/docs", {"jsonrpc": "2.0", "id": 1, "method": "ping"})
+    sidecar.post(CHAT, prompt(), {"X-Sidegate-User-Token": jwt.encode({}, "k" * 32)})
+    hosts = {urlsplit(each.target).hostname for each in upstream.received}
+    assert hosts == {PROXIED_HOST, "mcp.invalid", "opa.invalid", "login.invalid"}
+    assert set(map(login_of, upstream.received)) == {b"ida:p@ss"}
+
+
+@pytest.mark.parametrize("arguments", [("check",), ("serve", *FREE_PORTS), ("run", "--", "true")], ids=str)
+def test_a_socks_proxy_is_refused_at_once_without_its_password(tmp_path, arguments):
+    (tmp_path / "sidegate.yaml").write_text(json.dumps(base_configuration("http://127.0.0.1:1")))
+    done = command(*arguments, cwd=tmp_path, env={"ALL_PROXY": "socks5://ida:canary@127.0.0.1:1"})
+    assert done.returncode == 1
+    assert "ALL_PROXY (or all_proxy) names a socks5:// proxy" in done.stderr
+    assert "canary" not in done.stderr + done.stdout
+    assert "Traceback" not in done.stderr
