@@ -33,12 +33,28 @@ _FAULTS = {
     jwt.InvalidIssuerError: "it is from another issuer",
     jwt.InvalidSignatureError: "its signature does not match",
     jwt.InvalidAlgorithmError: "its algorithm is not accepted",
-    jwt.MissingRequiredClaimError: "it needs the claims exp, iss and aud",
+    jwt.MissingRequiredClaimError: "it needs the claims exp, iss, and aud or client_id",
 }
 
 
 def _rejected(why: str) -> Refusal:
     return Refusal("UNAUTHENTICATED", f"The user token was rejected: {why}.")
+
+
+def _check_audience(claims: JsonObject, audience: str) -> None:
+    """Raises unless the token is for this audience.
+
+    An access token of Amazon Cognito has no `aud`, and names its app client in `client_id`. A token that has
+    an `aud` is for those that it names, whichever client asked for it.
+    """
+    if "aud" in claims:
+        named = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+    elif "client_id" in claims and claims.get("token_use", "access") == "access":
+        named = [claims["client_id"]]
+    else:
+        raise jwt.MissingRequiredClaimError("aud")
+    if audience not in named:
+        raise jwt.InvalidAudienceError
 
 
 class TokenVerifier:
@@ -75,11 +91,11 @@ class TokenVerifier:
             token,
             key,
             algorithms=algorithms,
-            audience=self.settings.audience,
             issuer=self.settings.issuer,
             leeway=_CLOCK_SKEW,
-            options={"require": ["exp"], "verify_sub": False},
+            options={"require": ["exp"], "verify_sub": False, "verify_aud": False},
         )
+        _check_audience(claims, self.settings.audience)
         try:  # Claims go into the policy input, so the bounds on other JSON hold for them too.
             return json_text.parse_object(json_text.dump_plain(claims))
         except Unreadable as error:

@@ -5,6 +5,7 @@ from typing import Any
 from adapters.json_text import JsonObject
 from proxy.config.schema import LEVELS, Agent, Config, Jwt
 from proxy.identity.caller import MAX_VALUE_LENGTH, User
+from proxy.identity.claimed_roles import roles_in
 from proxy.refusals import Refusal
 
 DEFAULT_ROLE = "default"
@@ -29,9 +30,7 @@ def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, te
     trusted_tenant = claimed_tenant or (known and known.tenant) or (tenant if agent.trust_user else None)
     user = User(user_id, trusted_tenant or tenant, trusted_tenant, trusted=True, verified=True, claims=claims)
 
-    claimed = _claim(claims, jwt.roles_claim)
-    roles = claimed.split() if isinstance(claimed, str) else claimed if isinstance(claimed, list) else []
-    user.token_roles = [role for role in roles if isinstance(role, str)]
+    user.token_roles = roles_in(_claim(claims, jwt.roles_claim), trusted_tenant, jwt.tenant_claim, claims)
     return with_roles(user, user.token_roles + (known.roles if known else []), config, agent)
 
 
