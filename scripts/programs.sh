@@ -4,7 +4,7 @@
 #   programs.sh models NAME...        install each spaCy model from conda-forge into .tools/spacy
 #   programs.sh pgvector              install a PostgreSQL that has it from conda-forge into .tools/pgvector
 #   programs.sh debian NAME...        take each from PATH, else install Debian's package, as root or in CI
-#   programs.sh unpack NAME...        take each from PATH, else unpack Debian's package into .tools
+#   programs.sh unpack NAME...        take each from PATH, else unpack Debian's package, and libraries that it lacks, into .tools
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
 # A program that cannot be had is named and skipped. With CI=true that is a failure.
 set -euo pipefail
@@ -51,13 +51,14 @@ install() {
   expose "$1" "$tools/$1/bin"
 }
 
+# The third argument, if there is one, is where the program's own libraries are.
 expose() {
   test -x "$2/$1" || return 1
   mkdir -p "$tools/bin"
-  local each
+  local each libraries=${3:+$(printf 'env LD_LIBRARY_PATH=%q ' "$3")}
   for each in $(companions_of "$1") "$1"; do
     # Not a link: some programs find their own files from the path that they were called by.
-    printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$2/$each" >"$tools/bin/$each"
+    printf '#!/usr/bin/env bash\nexec %s%q "$@"\n' "$libraries" "$2/$each" >"$tools/bin/$each"
     chmod +x "$tools/bin/$each"
   done
 }
@@ -96,6 +97,19 @@ install_from_debian() {
   apt_as_root update && apt_as_root install --yes --no-install-recommends "$1" >/dev/null
 }
 
+# The packages of the libraries that a program needs, and that this machine lacks.
+libraries_missing_for() {
+  apt-get --simulate --no-install-recommends install "$1" |
+    awk '$1 == "Inst" && $2 ~ /^lib/ && !/\[all\]/ { print $2 }'
+}
+
+download_from_debian() {
+  local libraries
+  libraries=$(libraries_missing_for "$1") || return 1
+  # shellcheck disable=SC2086 # One word for each package.
+  apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1" $libraries
+}
+
 # Installing a server's package would also start it, on every interface.
 unpack_from_debian() {
   command -v apt-get >/dev/null || return 1
@@ -104,10 +118,14 @@ unpack_from_debian() {
   mkdir -p "$tools/$1"
   (
     cd "$tools/$1" || exit 1
-    local download=(apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1")
-    "${download[@]}" || { apt_as_root update && "${download[@]}"; } || exit 1
-    dpkg-deb --extract ./*.deb . && rm ./*.deb
-  ) && expose "$1" "$tools/$1/usr/bin"
+    download_from_debian "$1" || { apt_as_root update && download_from_debian "$1"; } || exit 1
+    for package in ./*.deb; do
+      dpkg-deb --extract "$package" . && rm "$package" || exit 1
+    done
+  ) || return 1
+  local libraries
+  libraries=$(find "$tools/$1" -name 'lib*.so*' -printf '%h\n' | sort -u | paste -sd:)
+  expose "$1" "$tools/$1/usr/bin" "$libraries" || expose "$1" "$tools/$1/usr/sbin" "$libraries"
 }
 
 has_model() {

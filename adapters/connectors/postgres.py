@@ -36,7 +36,7 @@ class Postgres:
             result = await _execute(connection, operation, arguments, attempt.max_bytes)
             if operation.writes:
                 attempt.sending()
-                await connection.execute("COMMIT")
+                await _commit(connection)
                 has_committed = True
             return result
         except _DRIVER_ERRORS as error:
@@ -90,16 +90,28 @@ async def _acquire(pool: asyncpg.Pool) -> asyncpg.Connection:
         raise Broken("could not be reached") from None
 
 
+async def _commit(connection: asyncpg.Connection) -> None:
+    """Commits, and undoes what the statement set for its session.
+
+    They are one message, since a pooler may give the server's connection to another client after it.
+    """
+    try:
+        await connection.execute("COMMIT; RESET ALL")
+    except asyncpg.QueryCanceledError:  # Nothing says which of the two was cancelled.
+        raise Broken("cancelled the end of the transaction") from None
+
+
 async def _execute(
     connection: asyncpg.Connection, operation: Operation, arguments: JsonObject, max_bytes: int
 ) -> Any:
     statement = scan(operation.statement, "postgres")
     # The first reading tells the type that each parameter needs; the second casts text to it.
-    prepared = await connection.prepare(_numbered(statement, {}))
+    # Both are unnamed: behind a pooler, a named statement would stay on a connection that others use.
+    prepared = await connection.prepare(_numbered(statement, {}), name="")
     types = dict(zip(statement.parameters, prepared.get_parameters(), strict=True))
     values = [as_text(each.name, arguments.get(each.name), types[each].name) for each in types]
     if casts := {each: cast_from_text(types[each]) for each in types if types[each].name != "text"}:
-        prepared = await connection.prepare(_numbered(statement, casts))
+        prepared = await connection.prepare(_numbered(statement, casts), name="")
 
     rows = Rows([column.name for column in prepared.get_attributes()], max_bytes)
     if prepared.get_attributes():

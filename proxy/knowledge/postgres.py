@@ -1,4 +1,8 @@
-"""The library in PostgreSQL: an inverted index for words, and pgvector."""
+"""The library in PostgreSQL: an inverted index for words, and pgvector.
+
+A pooler such as PgBouncer may give each transaction another server connection. So nothing here outlives its
+transaction: no start-up parameter, session setting, session lock or named prepared statement is used.
+"""
 
 import asyncio
 import logging
@@ -22,13 +26,12 @@ _MOST_INDEXED_DIMENSIONS = 4000
 _CONNECT_TIMEOUT, _READ_TIMEOUT = 5.0, 10.0
 _COMPLAIN_EVERY = 60.0
 _ONE_WRITER = "SELECT pg_advisory_xact_lock(hashtext('sidegate_knowledge'))"
-# A plan that was made for a rare word must not be kept for a common one.
-_SETTINGS = {
-    "plan_cache_mode": "force_custom_plan",
-    "jit": "off",
-    "hnsw.ef_search": "100",
-    "hnsw.iterative_scan": "relaxed_order",
-}
+# Under this isolation, a writer that waited for the lock sees what the one before it wrote.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off"
+_BEGIN_WRITE = f"{_BEGIN}; {_ONE_WRITER}"
+_BEGIN_READ = f"{_BEGIN}; SET LOCAL hnsw.ef_search = 100; SET LOCAL hnsw.iterative_scan = relaxed_order"
+# The driver sets `jit` for the whole session when it looks a type up.
+_COMMIT = "RESET jit; COMMIT"
 _SCHEMA = f"""
 CREATE EXTENSION IF NOT EXISTS vector;
 CREATE TABLE sidegate_knowledge AS SELECT {FORMAT_VERSION} AS version;
@@ -127,8 +130,8 @@ class PostgresLibrary(Library):
         return [Document(Shelf.of_row(row), *row[4:]) for row in await self._rows(query, collection)]
 
     async def put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
-        async with self._connection() as connection, connection.transaction():
-            await _remove(connection, document)
+        async with self._transaction(_BEGIN_WRITE) as connection:
+            former_shelves = await _remove(connection, document)
             await connection.execute(
                 "SET LOCAL gin_pending_list_limit = '32MB'; SET LOCAL maintenance_work_mem = '256MB'"
             )
@@ -153,19 +156,21 @@ class PostgresLibrary(Library):
                 rows = [(each, shelf, _halves(vector)) for (each,), vector in zip(ids, vectors, strict=True)]
                 await connection.executemany("INSERT INTO sidegate_vectors VALUES ($1, $2, $3)", rows)
                 await _index_if_large(connection, shelf, vectors.shape[1])
+            await _drop_if_empty(connection, former_shelves)
 
     async def remove(self, document: Document) -> None:
-        async with self._connection() as connection, connection.transaction():
-            await _remove(connection, document)
+        async with self._transaction(_BEGIN_WRITE) as connection:
+            await _drop_if_empty(connection, await _remove(connection, document))
 
     async def _rows(self, query: str, *values: object, by_index: bool = False) -> list[Any]:
-        async with self._connection(_READ_TIMEOUT) as connection:
-            if by_index:  # The pool undoes it.
-                await connection.execute("SET enable_seqscan = off")
+        begin = f"{_BEGIN_READ}; SET LOCAL enable_seqscan = off" if by_index else _BEGIN_READ
+        async with self._transaction(begin, _READ_TIMEOUT) as connection:
             return list(map(tuple, await connection.fetch(query, *values)))
 
     @asynccontextmanager
-    async def _connection(self, seconds: float | None = None) -> AsyncIterator[asyncpg.Connection]:
+    async def _transaction(
+        self, begin: str, seconds: float | None = None
+    ) -> AsyncIterator[asyncpg.Connection]:
         try:
             # With no minimum this never suspends, so two calls cannot each make a pool.
             self._pool = self._pool or await asyncpg.create_pool(
@@ -174,12 +179,16 @@ class PostgresLibrary(Library):
                 max_size=MAX_CONNECTIONS,
                 timeout=_CONNECT_TIMEOUT,
                 init=_prepare,
-                server_settings=_SETTINGS,
+                reset=_leave_as_it_is,
+                # Each statement is then unnamed, and planned for its own words, whether rare or common.
+                statement_cache_size=0,
             )
             async with asyncio.timeout(seconds):
                 connection = await self._pool.acquire()
                 try:
+                    await connection.execute(begin)
                     yield connection
+                    await connection.execute(_COMMIT)
                 except BaseException:
                     connection.terminate()  # Giving it back would wait for a server that may be frozen.
                     raise
@@ -206,18 +215,24 @@ class _TooNew(ValueError):
 
 
 async def _prepare(connection: asyncpg.Connection) -> None:
-    exists = "SELECT to_regclass('sidegate_knowledge') IS NOT NULL"
+    # Not `to_regclass`, whose cache would miss a table that was made while this waited for the lock.
+    exists = "SELECT true FROM pg_class WHERE relname = 'sidegate_knowledge' AND pg_table_is_visible(oid)"
+    await connection.execute(_BEGIN)
     if not await connection.fetchval(exists):
-        await connection.execute(_ONE_WRITER.replace("_xact", ""))
+        await connection.execute(_ONE_WRITER)
         if not await connection.fetchval(exists):
             await connection.execute(_SCHEMA)
-        await connection.execute("SELECT pg_advisory_unlock_all()")
     if await connection.fetchval("SELECT version FROM sidegate_knowledge") > FORMAT_VERSION:
         raise _TooNew("it has the format of a newer Sidegate")
     schema = await connection.fetchval(
         "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
     )
     await connection.set_type_codec("halfvec", schema=schema, encoder=bytes, decoder=bytes, format="binary")
+    await connection.execute(_COMMIT)
+
+
+async def _leave_as_it_is(connection: asyncpg.Connection) -> None:
+    """Takes the place of the pool's reset of a session, since a transaction leaves nothing in it."""
 
 
 def _halves(vector: Vector) -> bytes:
@@ -236,16 +251,28 @@ async def _index_if_large(connection: asyncpg.Connection, shelf: int, dimensions
         )
 
 
-async def _remove(connection: asyncpg.Connection, document: Document) -> None:
-    await connection.execute(_ONE_WRITER)
+async def _remove(connection: asyncpg.Connection, document: Document) -> list[int]:
+    """Removes every copy of a document in its collection and tenant, and returns the shelves that had one."""
     query = (
         "SELECT d.id, shelf FROM sidegate_documents AS d JOIN sidegate_shelves AS s ON s.id = shelf"
         " WHERE collection = $1 AND tenant = $2 AND source = $3"
     )
-    for own, shelf in await connection.fetch(query, *document.shelf[:2], document.source):
+    copies = await connection.fetch(query, *document.shelf[:2], document.source)
+    for own, shelf in copies:
         gone = await connection.fetch("DELETE FROM sidegate_chunks WHERE document = $1 RETURNING terms", own)
         await connection.execute("DELETE FROM sidegate_documents WHERE id = $1", own)
         await _count(connection, shelf, [terms for (terms,) in gone], -1)
+    return [shelf for _, shelf in copies]
+
+
+async def _drop_if_empty(connection: asyncpg.Connection, shelves: list[int]) -> None:
+    """Removes the shelves that have no document left, since a shelf's row names a tenant and roles."""
+    query = (
+        "DELETE FROM sidegate_shelves AS s WHERE id = ANY($1)"
+        " AND NOT EXISTS (SELECT FROM sidegate_documents WHERE shelf = s.id) RETURNING id"
+    )
+    for (shelf,) in await connection.fetch(query, shelves):
+        await connection.execute(f"DROP INDEX IF EXISTS sidegate_nearest_{shelf}")
 
 
 async def _count(connection: asyncpg.Connection, shelf: int, terms_of_chunks: list[str], sign: int) -> None:

@@ -76,6 +76,25 @@ def postgres(*, with_vectors=False):
 
 
 @contextmanager
+def pgbouncer(database, mode):
+    """PgBouncer in front of a PostgreSQL. It takes its server connections in turn, so state would show."""
+    server, port = program("pgbouncer"), free_port()
+    with _folder() as folder:
+        (folder / "users").write_text(f'"sidegate" "{PASSWORD}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={database.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = users\npool_mode = {mode}\nserver_round_robin = 1\n"
+        )
+        account = {}
+        if os.geteuid() == 0:  # It too refuses to run as root.
+            account = {"user": 65534, "group": 65534, "extra_groups": []}
+            os.chown(folder, 65534, 65534)
+        with _running([server, "pgbouncer.ini"], folder, lambda log: "process up" in log, **account):
+            yield Server(database.url.replace(f":{database.port}/", f":{port}/"))
+
+
+@contextmanager
 def redis_server():
     server, port = program("redis-server"), free_port()
     command = [server, "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", PASSWORD]
