@@ -10,7 +10,8 @@ COPY sidegate sidegate
 COPY proxy proxy
 COPY adapters adapters
 COPY policies policies
-RUN PIP_CONSTRAINT=requirements/dev.txt /opt/sidegate/bin/pip install --no-cache-dir --no-deps .
+# pip fetches hatchling into an environment of its own, to which an ordinary constraint does not apply.
+RUN /opt/sidegate/bin/pip install --no-cache-dir --no-deps --build-constraint requirements/build.txt .
 RUN /opt/sidegate/bin/pip check && /opt/sidegate/bin/pip uninstall --yes pip setuptools
 RUN mkdir -p /var/lib/sidegate
 

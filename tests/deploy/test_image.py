@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,15 @@ def test_it_has_the_versions_that_are_tested():
     assert ["USER", "65532:65532"] in steps(FINAL)
 
 
+def test_the_build_backend_and_all_that_it_needs_are_pinned():
+    assert "--build-constraint requirements/build.txt" in BUILD
+    assert pins("build.txt") <= pins("dev.txt")
+    needed = {
+        re.match(r"[\w-]+", each)[0] for each in ["hatchling", *requires("hatchling")] if ";" not in each
+    }
+    assert needed <= {each.partition("==")[0] for each in pins("build.txt")}
+
+
 def test_what_it_installs_serves_and_writes_only_where_it_may(upstream, tmp_path):
     root, source, sent = tmp_path / "root", tmp_path / "src", (ROOT / ".dockerignore").read_text().split()
 
@@ -61,6 +71,8 @@ def test_what_it_installs_serves_and_writes_only_where_it_may(upstream, tmp_path
                 local(rest), shell=True, cwd=source, env=env, check=True, stdout=subprocess.DEVNULL
             )
     shutil.rmtree(source)
+    (wheel,) = root.glob("opt/sidegate/lib/*/site-packages/sidegate-*/WHEEL")
+    assert "==".join(re.search(r"Generator: (\S+) (\S+)", wheel.read_text()).groups()) in pins("build.txt")
 
     for folder in ("usr/local/bin", "tmp", "etc/mine"):
         (root / folder).mkdir(parents=True)
