@@ -41,7 +41,7 @@ programs:
 	scripts/programs.sh models $(SPACY_MODELS)
 	scripts/programs.sh pgvector
 	scripts/programs.sh debian chromium
-	scripts/programs.sh unpack prometheus
+	scripts/programs.sh unpack prometheus pgbouncer
 
 presidio: .venv-presidio/ready
 	scripts/programs.sh models $(SPACY_MODELS)
@@ -94,12 +94,12 @@ test-conformance: .venv/dev .tools/conformance/ready ## The official MCP suite, 
 test-clients: .venv/dev $(CLIENTS:%=.tools/clients/%/ready) ## Real coding agents and frameworks, direct and proxied. ARGS go to pytest.
 	$(BIN)/python -m tests.clients.run $(ARGS)
 
-.venv/runtime: pyproject.toml requirements/runtime.txt
+.venv/runtime: pyproject.toml requirements/runtime.txt requirements/build.txt
 	@echo "Installing Sidegate into .venv"
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(PIP)
 	$(BIN)/pip install --quiet --requirement requirements/runtime.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet --no-deps --build-constraint requirements/build.txt --editable .
 	@touch $@
 
 .venv/dev: .venv/runtime requirements/dev.txt
