@@ -11,7 +11,7 @@ from proxy.audit.wording import plural
 from proxy.cli.main import CommandError
 from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
-from proxy.config import loader, quota_checks, role_checks, tool_advice
+from proxy.config import http_proxies, loader, quota_checks, role_checks, tool_advice
 from proxy.config.document import ConfigError, Problem
 from proxy.config.schema import Config
 from proxy.policy import compiler, engines, probe, type_check
@@ -29,6 +29,7 @@ def check(arguments: Namespace) -> int:
             f"there is no {loader.DEFAULT_FILE} here; pass --config FILE, or run `sidegate init`"
         )
     loaded = loader.load(source)
+    http_proxies.check()
     fault = asyncio.run(_policy_fault(loaded.config))
     config = loaded.config
     if fault and not config.policy.opa:
