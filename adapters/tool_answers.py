@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from email.message import Message
 from typing import Any, NamedTuple
 
-from adapters import json_text
+from adapters import json_bounds, json_text
 from adapters.errors import Malformed
 from adapters.http_arguments import spelling
 from adapters.json_text import JsonObject
@@ -86,6 +86,8 @@ def is_empty(data: Any) -> bool:
 
 def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, *, guess: bool) -> Reading:
     """With `guess` and no shape, an answer that is nothing but an error's envelope counts as one."""
+    if len(body) > json_bounds.MAX_VALUES and body[:1] in b"{[" and charset_of(content_type) == "utf-8":
+        json_bounds.check_value_count(body)  # First, since as text it may take four times the memory.
     text = text_of(body, content_type)
     if text is None:
         data = {"content_type": content_type, "base64": base64.b64encode(body).decode()}
