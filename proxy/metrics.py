@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label value comes from configuration or from a fixed list.
+"""Prometheus metrics. Every label value comes from configuration or from a fixed list, or is bounded.
 
 A call only adds to plain tables. The library's objects take a lock for each addition, so they
 are made when somebody scrapes.
@@ -14,6 +14,8 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from proxy.limits import money
 
 OTHER = "other"
+MAX_MODEL_NAMES = 64
+"""Of one agent's models that the configuration does not name. Further ones are labelled by their grant."""
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 _SHORT_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
@@ -49,6 +51,7 @@ class Metrics:
         self.refusals = self._counter("refusals", "Sidegate's own errors.", "agent", "upstream", "code")
         self.reasons = self._counter("refusal_reasons", "The same, by the first reason.", "agent", "reason")
         self.cost = self._counter("cost", "In the currency of the prices.", "agent", "upstream", "model")
+        self.model_names: defaultdict[str, set[str]] = defaultdict(set)
         self.unpriced = self._counter("unpriced_calls", "Calls whose model has no price.", "agent")
         self.fallbacks = self._counter("fallbacks", "Calls that a fallback served.", "agent")
         self.faults = self._counter("upstream_faults", "Attempts that count against a breaker.", "upstream")

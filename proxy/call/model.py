@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from adapters import json_text
+from adapters import json_text, sse
+from adapters.content_coding import Decoder
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import ModelRequest, Place, Usage
 from adapters.json_text import JsonObject
@@ -13,6 +14,7 @@ from proxy.audit.transcript import Transcript
 from proxy.audit.turns import Earlier
 from proxy.call.judged import Judged
 from proxy.config import schema
+from proxy.limits.claims import Bill
 from proxy.pricing.tariffs import Tariff
 from proxy.routing.rules import Plan
 from proxy.runtime import Upstream
@@ -49,6 +51,20 @@ class Choice:
     @property
     def lacks_responses(self) -> bool:
         return self.upstream.settings.responses is False or self.id in self.upstream.chat_only
+
+
+@dataclass(slots=True, eq=False)
+class StreamPosition:
+    """How far an upstream's stream has been read, so that its usage can be read after its caller has left."""
+
+    decoder: Decoder
+    framer: sse.Framer
+    is_finished: bool = False
+    """The model has said why it stopped."""
+
+    @classmethod
+    def at_start(cls, coding: str, bounds: schema.Bounds) -> "StreamPosition":
+        return cls(Decoder(coding, bounds.body), sse.Framer(bounds.event))
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -90,6 +106,14 @@ class ModelExchange:
     tariff: Tariff | None = None
     most_output: int = 0
     """Zero if neither the request nor the configuration says."""
+    answers: int = 0
+    """How many it asks for."""
+    text_bytes: int = 0
+    """The size of the request without its inline files."""
+    file_tokens: int = 0
+    """A guess at the tokens of those files."""
+    least_input: int | None = None
+    """A low estimate of the prompt's tokens, made only when a budget is short."""
     has_fallback: bool = False
     heard_at: float = 0.0
     """When it last showed that it is at work. Infinity while it reasons, which may be silent."""
@@ -103,11 +127,22 @@ class ModelExchange:
     answer_id: str = ""
     usage: Usage | None = None
     output_bytes: int = 0
+    stream: StreamPosition | None = None
+    is_answer_whole: bool = False
+    """It was read to its end after the caller had left."""
+    has_reported_error: bool = False
+    """The provider reported an error of its own inside a 200."""
+    has_timed_out: bool = False
     first_token_at: float = 0.0
     next_event_number: int = 0
     unkept: Sequence[tuple[str, list[JsonObject] | None]] = ()
     """Ids in the answer whose owner is not stored yet."""
+    estimate: Bill | None = None
+    """What was charged for the stored response that this call fetches."""
+    # all attempts together
+    is_journaled: bool = False
     cost: int | None = None
+    billed_tokens: int = 0
     answer: Transcript | None = None
     """Set if text is recorded."""
 

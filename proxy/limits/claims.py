@@ -40,6 +40,8 @@ class Reading(NamedTuple):
     gate: Gate
     used: float
     held: int
+    is_held_loosely: bool = False
+    """A claim that `is_loose` holds some of it."""
 
 
 class Holder(Protocol):
@@ -76,6 +78,10 @@ class Claim:
     step: Step | None = None
     may_downgrade: bool = False
     holder: Holder | None = None
+    is_loose: bool = False
+    """It holds far more money than it is likely to spend, so others do well to wait for its end."""
+    journal_key: str = ""
+    """The entry that charges its attempt if the sidecar is killed. Empty until the attempt is sent."""
     # The store's answer
     is_admitted: bool = False
     is_runaway: bool = False
@@ -135,9 +141,13 @@ class Bill:
     totals: Totals
     gates: Sequence[Gate]
     """Those of tokens and of money."""
+    limited_tokens: int | None = None
+    """What counts against limits on tokens, if that differs from the totals."""
 
     @property
     def tokens(self) -> int:
+        if self.limited_tokens is not None:
+            return self.limited_tokens
         return self.totals.input_tokens + self.totals.output_tokens
 
 

@@ -24,6 +24,8 @@ class Counters:
     def __init__(self) -> None:
         self._tables: defaultdict[str, _Table] = defaultdict(_Table)
         self._held: dict[str, int] = {}
+        self._loose: dict[str, int] = {}
+        """How many loose claims hold each budget."""
 
     def take(self, claim: Claim, now: float, spent: Callable[[Gate], int]) -> list[Reading]:
         """Takes nothing unless the list is empty."""
@@ -35,7 +37,7 @@ class Counters:
                 used = spent(gate)
                 most = gate.near if claim.may_downgrade and gate.near < gate.capacity else gate.capacity
                 if used >= most or used + held + needs[MONEY] > gate.capacity:
-                    blocking.append(Reading(gate, used, held))
+                    blocking.append(Reading(gate, used, held, gate.key in self._loose))
             else:
                 used = self._used(gate, now) if gate.per_second else 0
                 need = claim.needed(gate) if measure == TOKENS else 1
@@ -45,14 +47,18 @@ class Counters:
         for gate, used, held in () if blocking else takes:
             if gate.measure >= CONCURRENT:
                 held_at[gate.key] = held + claim.holds[gate.measure]
+                if claim.is_loose and gate.measure == MONEY:
+                    self._loose[gate.key] = self._loose.get(gate.key, 0) + 1
             else:
                 self._set(gate, used + 1, now)
                 if gate.measure == PACE:
                     claim.delay = (used + 1 - gate.capacity) / gate.per_second
         return blocking
 
-    def release(self, claim: Claim) -> None:
-        for gate in claim.gates:
+    def release(self, claim: Claim, gates: Sequence[Gate]) -> None:
+        for gate in gates:
+            if claim.is_loose and (others := self._loose.pop(gate.key, 1) - 1):
+                self._loose[gate.key] = others
             if (
                 gate.measure >= CONCURRENT
                 and (left := self._held.pop(gate.key, 0) - claim.holds[gate.measure]) > 0

@@ -14,5 +14,7 @@ def of(amount: Decimal, per: int = 1) -> int:
 
 
 def text(amount: int) -> str:
+    if amount < 0:
+        return f"-{text(-amount)}"
     digits = str(amount).zfill(_PLACES + 1)
     return f"{digits[:-_PLACES]}.{digits[-_PLACES:]}".rstrip("0").rstrip(".")

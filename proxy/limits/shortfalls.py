@@ -16,6 +16,16 @@ def budget_to_spare(claim: Claim) -> Reading | None:
     return next((each for each in budgets if each.gate.cheaper), None)
 
 
+def may_fit_soon(claim: Claim) -> bool:
+    """Returns whether only loose reservations keep it out, most of which will be given back."""
+    return bool(claim.blocked_by) and all(
+        is_held_loosely
+        and used < (gate.near if claim.may_downgrade else gate.capacity)
+        and used + claim.needs[MONEY] <= gate.capacity
+        for gate, used, _, is_held_loosely in claim.blocked_by
+    )
+
+
 def refusal_of(claim: Claim) -> Refusal:
     """The one that lasts longest, so that a caller who waits for it meets none of the others."""
     refusals = [_refusal(claim, each) for each in claim.blocked_by]
@@ -25,7 +35,7 @@ def refusal_of(claim: Claim) -> Refusal:
 
 
 def _refusal(claim: Claim, reading: Reading) -> Refusal:
-    gate, used, held = reading
+    gate, used, held, _ = reading
     need = claim.needed(gate)
     if gate.measure == MONEY:
         return _of_budget(gate, int(used), held, need)

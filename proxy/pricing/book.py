@@ -1,11 +1,14 @@
 """The price of a model: the one that the configuration gives it, else the list's."""
 
 import asyncio
+from functools import lru_cache
 
 from proxy.config.schema import Config
-from proxy.pricing import source
+from proxy.pricing import source, token_bounds
 from proxy.pricing.price_list import PriceList
 from proxy.pricing.tariffs import Tariff
+
+_MAX_REMEMBERED = 1024
 
 
 class SharedList:
@@ -27,6 +30,8 @@ class PriceBook:
         self._urls = {name: each.url for name, each in config.upstreams.items()}
         self._listed = PriceList()
         self.is_loaded = self._shared is None
+        self._published_output = lru_cache(_MAX_REMEMBERED)(token_bounds.output_bound)
+        self._longer_answers: dict[tuple[str, str], int] = {}
 
     def prepare(self) -> None:
         """So that the first call need not wait for the list."""
@@ -39,3 +44,19 @@ class PriceBook:
 
     def tariff(self, name: str, upstream: str, model_id: str, now: float) -> Tariff | None:
         return self._typed.get(name) or self._listed.tariff(self._urls[upstream], model_id, now)
+
+    def input_bound(self, upstream: str, model_id: str) -> int:
+        """Returns the most tokens that the model reads at once."""
+        listed = self._listed.context_window(self._urls[upstream], model_id)
+        return listed or token_bounds.LARGEST_COMMON_CONTEXT
+
+    def output_bound(self, upstream: str, model_id: str) -> int:
+        """Returns the most tokens in one answer of the model."""
+        return self._longer_answers.get((upstream, model_id)) or self._published_output(
+            model_id, self._listed.context_window(self._urls[upstream], model_id)
+        )
+
+    def note_answer(self, upstream: str, model_id: str, tokens: int) -> None:
+        """Raises the model's output bound if this answer has shown it to be too low."""
+        if tokens > self.output_bound(upstream, model_id) and len(self._longer_answers) < _MAX_REMEMBERED:
+            self._longer_answers[upstream, model_id] = tokens

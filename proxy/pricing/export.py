@@ -55,7 +55,8 @@ def _condition(constraint: Any) -> dict[str, str]:
 def _model(model: Any) -> list[Any]:
     is_plain = not isinstance(model.prices, list)
     prices = [(None, model.prices)] if is_plain else [(each.constraint, each.prices) for each in model.prices]
-    return [_clause(model.match), [[_condition(constraint), _tiers(price)] for constraint, price in prices]]
+    priced = [[_condition(constraint), _tiers(price)] for constraint, price in prices]
+    return [_clause(model.match), priced, model.context_window]
 
 
 def main() -> None:

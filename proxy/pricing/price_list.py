@@ -30,13 +30,17 @@ class PriceList:
         self._providers = {each.id: each for each in providers}
         self._models = lru_cache(8)(lambda provider: orjson.loads(self._providers[provider].models))
         self._in_minute = lru_cache(1024)(self._look_up)
+        self._listed = lru_cache(1024)(self._find)
 
     def tariff(self, url: str, model: str, now: float) -> Tariff | None:
         """Prices change on set dates, and some with the time of day."""
         return self._in_minute(url, model, int(now // 60))
 
+    def context_window(self, url: str, model: str) -> int | None:
+        return self._listed(url, model.lower())[1]
+
     def _look_up(self, url: str, model: str, minute: int) -> Tariff | None:
-        prices = self._prices(url, model.lower())
+        prices, _ = self._listed(url, model.lower())
         if not prices:
             return None
         moment = time.strftime("%Y-%m-%d %H:%M", time.gmtime(minute * 60)).split()
@@ -45,8 +49,11 @@ class PriceList:
             return None
         return Tariff([Rates.of([each and Decimal(each) for each in given], above) for above, given in tiers])
 
-    def _prices(self, url: str, model: str) -> list[Any]:
-        """At a host that the list does not know, such as a gateway, a model costs what its maker asks."""
+    def _find(self, url: str, model: str) -> tuple[list[Any], int | None]:
+        """Returns a model's prices and its context window.
+
+        At a host that the list does not know, such as a gateway, a model costs what its maker asks.
+        """
         providers = self._providers.values()
         seller = next((each for each in providers if re.match(each.url_pattern, url)), None)
         makers = (each for each in providers if each.makes and _matches(each.makes, model))
@@ -55,10 +62,10 @@ class PriceList:
         sources = [each for each in (seller.id, *seller.resells) if each in self._providers] if seller else []
         for name in dict.fromkeys([model, _COMPACT_DATE.sub(r"-\1-\2-\3", model)]):
             for source in sources:
-                for clause, prices in self._models(source):
+                for clause, prices, context_window in self._models(source):
                     if _matches(clause, name):
-                        return list(prices)
-        return []
+                        return prices, context_window
+        return [], None
 
 
 def _is_in_force(when: dict[str, str], date: str, time_of_day: str) -> bool:

@@ -76,6 +76,11 @@ class Tariff:
             rates.output, rates.image_output, rates.audio_output
         )
 
+    def plain(self, input_tokens: int, output_tokens: int) -> int:
+        """Returns the cost of so much text, with nothing read from a cache or written to one."""
+        rates = self._only or self._rates(input_tokens)
+        return input_tokens * rates.input + output_tokens * rates.output
+
     def _rates(self, input_tokens: int) -> Rates:
         return next(each for each in self._tiers if input_tokens > each.above)
 

@@ -11,8 +11,9 @@ from adapters.formats.stream_editor import size_of
 # Between English at four bytes a token, and Chinese at three bytes a character.
 _BYTES_PER_TOKEN = 3.5
 _INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,|(?=.{0,256}[A-Z])(?=.{0,256}\d)[\w+/-]{256}", re.ASCII)
-_HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
-_HOLDING_A_FILE = frozenset(
+_OPAQUE = frozenset({"encrypted_content", "signature", "thoughtSignature", "thought_signature"})
+HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
+HOLDING_A_FILE = frozenset(
     {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
 )
 
@@ -32,6 +33,23 @@ def text_size(document: Any) -> int:
     return sum(size_of(text) for text in _strings(document) if not _INLINE_FILE.match(text))
 
 
+def texts_in(request: Any) -> Iterator[str]:
+    """Yields the strings that the model reads as text. A file is known by its place, as in `files_in`."""
+    pending = [request]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, list):
+            pending += each
+        elif isinstance(each, dict):
+            pending += (
+                member
+                for key, member in each.items()
+                if key not in _OPAQUE and not (key in HOLDING_A_FILE and _file_size(member))
+            )
+
+
 def files_in(request: Any) -> list[int]:
     """The size of each inline file. Only its place in a message shows that a text is not read as one."""
     sizes, pending = [], [request]
@@ -41,9 +59,9 @@ def files_in(request: Any) -> list[int]:
             pending += each
         elif isinstance(each, dict) and each.get("type") not in CALL_BLOCKS:
             for key, member in each.items():
-                if key in _HOLDING_PARTS:
+                if key in HOLDING_PARTS:
                     pending.append(member)
-                elif key in _HOLDING_A_FILE and (size := _file_size(member)):
+                elif key in HOLDING_A_FILE and (size := _file_size(member)):
                     sizes.append(size)
     return sizes
 

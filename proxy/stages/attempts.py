@@ -12,11 +12,12 @@ from adapters.formats import FORMATS
 from adapters.translation.neutral import Untranslatable
 from proxy.audit.transcript import Transcript
 from proxy.call import Attempt, Call, Choice, ModelExchange, Outcome
-from proxy.limits import cooldowns
+from proxy.limits import cooldowns, money
 from proxy.limits.breaker import Verdict
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
-from proxy.stages import refuse
+from proxy.stages import billing, refuse
+from proxy.stages.audit import usage_record
 from proxy.stages.patience import Patience, is_ready
 from proxy.stages.settle import release
 from proxy.transport.upstream_side import UpstreamError
@@ -171,15 +172,22 @@ def _note(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse
 
 
 def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse) -> None:
-    """Ends one attempt, and leaves the call as it was before it."""
+    """Ends and charges one attempt, and leaves the call as it was before it."""
     choice = model.choice
     is_limited = isinstance(result, web.StreamResponse) and result.status == 429
     if is_limited and call.exchange and (wait := cooldowns.retry_after(call.exchange.headers)):
         call.runtime.cooldowns.start(choice.key, wait, time.monotonic())
-    release(call)
+    model.has_timed_out = result.status == 504
+    bill = billing.bill_attempt(call, model)
+    if bill and model.usage:
+        model.attempts[-1]["usage"] = usage_record(model.usage)
+        if model.tariff:
+            model.attempts[-1]["cost"] = money.text(bill.totals.cost)
+    release(call, bill)
     if call.was_attempted:
         call.runtime.metrics.failed_attempts[call.agent, choice.upstream.name] += 1
-    call.exchange = call.status = model.usage = model.translator = None
+    call.exchange = call.status = model.usage = model.translator = model.stream = None
+    model.has_reported_error, model.answer_id = False, ""
     call.was_attempted = call.is_sent = model.is_usage_option_rejected = False
     call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
     model.unkept, model.answer = (), model.answer and Transcript()

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Hashable
 from functools import partial
 
 import orjson
@@ -13,12 +14,13 @@ from proxy.audit import transcript
 from proxy.audit.transcript import Transcript
 from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.limits import money
+from proxy.policy.decision import Decision
 from proxy.redaction import sensitive
 from proxy.redaction.fields import FieldRule, Fields
 from proxy.redaction.scrubber import REDACTED, Scrubber
 from proxy.refusals import Refusal
 from proxy.stages import audit_why as why
-from proxy.stages import observing, shadowing
+from proxy.stages import in_flight, observing, shadowing
 from proxy.stages.data import editors
 
 _MAX_PATH_LENGTH = 512
@@ -33,10 +35,41 @@ def unavailable() -> Refusal:
 
 
 def audit_sending(call: Call) -> None:
-    """A model's call changes nothing, so one record at its end is enough."""
+    """A model's call has one record, at its end. Until then the meter's journal stands in for it."""
     log = call.runtime.audit
     if not (log.healthy if call.model else log.append(_record(call, {"event": "sending"}, {}), keep=False)):
         raise unavailable()
+    if model := call.model:
+        model.is_journaled = True
+        in_flight.note_sending(call, model, _who_and_what(call, model), _trace_id(call))
+
+
+def _who_and_what(call: Call, model: ModelExchange) -> bytes:
+    """Returns the members of a short record, which repeat for one caller's calls to one model."""
+    runtime, user, stated, stream = call.runtime, call.user, call.stated, model.request.stream
+    who = call.agent, user.id or stated.user, user.tenant or stated.tenant, user.verified, stated.session
+    key = who, call.action.name, call.upstream_name, call.method, call.target.path, stream
+    if (found := runtime.scrubbed.get(key)) is None:
+        facts = {
+            "agent": call.agent,
+            "verified": user.verified,
+            "kind": call.action.kind,
+            "upstream": call.upstream_name,
+            "format": model.format.name,
+            "stream": stream,
+            "config_revision": runtime.revision,
+            "policy_revision": runtime.engine.revision,
+        }
+        assert call.judged is not None
+        members = orjson.dumps(facts)[1:-1], runtime.scrubber.json(_who_and_where(call))[1:-1]
+        found = call.judged.said, b",".join(members)
+        _remember(call, key, found)
+    return found[1]
+
+
+def _trace_id(call: Call) -> str | None:
+    trace = _TRACEPARENT.match(call.traceparent)
+    return trace[1] if trace else None
 
 
 def audit_ending(call: Call) -> None:
@@ -85,7 +118,7 @@ def audit_ending(call: Call) -> None:
         facts["flag_sources"] = [in_full.get(each, each)._asdict() for each in sources]
     if model := call.model:
         facts |= {"format": model.format.name, "stream": model.request.stream}
-        facts |= {"usage": model.usage and _usage(model.usage), "masked": call.masked}
+        facts |= {"usage": model.usage and usage_record(model.usage), "masked": call.masked}
         if model.offers or model.proposals:
             told |= why.tools(model)
         if model.plan or model.attempts:
@@ -103,6 +136,8 @@ def audit_ending(call: Call) -> None:
     elif use := call.use:
         _add_ending_of_tool(call, use, facts, told)
     call.runtime.audit.append_soon(_record(call, facts, told))
+    if model and model.is_journaled:
+        call.runtime.meter.note_recorded(call.id)
     if call.runtime.config.policy.shadow:
         shadowing.offer(call)
 
@@ -115,7 +150,7 @@ def _texts(call: Call, model: ModelExchange, answer: Transcript) -> JsonObject:
     return {name: transcript.shortened(text, scrub) for name, text in texts.items() if text}
 
 
-def _usage(usage: Usage) -> JsonObject:
+def usage_record(usage: Usage) -> JsonObject:
     counts = {
         "input": usage.input,
         "output": usage.output,
@@ -156,10 +191,9 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
     """`facts` are Sidegate's own. `told` may hold what a caller, a model or a rule wrote."""
     runtime, user = call.runtime, call.user
     action = call.action if call.is_parsed else None
-    trace = _TRACEPARENT.match(call.traceparent)
     facts |= {
         "request_id": call.id,
-        "trace_id": trace and trace[1],
+        "trace_id": _trace_id(call),
         "agent": call.agent or None,
         "verified": user.verified,
         "kind": action and action.kind,
@@ -209,12 +243,17 @@ def _scrubbed_once(call: Call, judged: Judged) -> bytes:
     user, stated, known = call.user, call.stated, call.runtime.scrubbed
     key = judged.document, user.id or stated.user, user.tenant or stated.tenant, call.method, call.target.path
     if (found := known.get(key)) is None or found[0] is not judged.said:
-        if len(known) >= _MAX_REMEMBERED:
-            known.clear()
         found = judged.said, call.runtime.scrubber.json(_who_what_and_why(call))[1:-1]
-        if len(found[1]) <= _LARGEST_REMEMBERED:
-            known[key] = found
+        _remember(call, key, found)
     return found[1]
+
+
+def _remember(call: Call, key: Hashable, part: tuple[Decision, bytes]) -> None:
+    known = call.runtime.scrubbed
+    if len(known) >= _MAX_REMEMBERED:
+        known.clear()
+    if len(part[1]) <= _LARGEST_REMEMBERED:
+        known[key] = part
 
 
 def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
@@ -227,8 +266,8 @@ def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
     return b'%b"arguments":%b%b' % (before, scrub(arguments), after)
 
 
-def _who_what_and_why(call: Call) -> JsonObject:
-    told: JsonObject = {
+def _who_and_where(call: Call) -> JsonObject:
+    return {
         "user": call.runtime.recorded_name(call.user.id or call.stated.user),
         "tenant": call.runtime.recorded_name(call.user.tenant or _tenant_if_refused_early(call)),
         "session": call.stated.session,
@@ -236,6 +275,10 @@ def _who_what_and_why(call: Call) -> JsonObject:
         "method": call.method,
         "path": _path(call),
     }
+
+
+def _who_what_and_why(call: Call) -> JsonObject:
+    told = _who_and_where(call)
     if call.user.verified:
         told["token_roles"] = call.user.token_roles
     if call.judged:

@@ -2,8 +2,9 @@
 
 import time
 
+from adapters.formats.contract import Usage
 from proxy.call import Call, ModelExchange
-from proxy.metrics import OTHER
+from proxy.metrics import MAX_MODEL_NAMES, OTHER
 from proxy.refusals import Refusal
 
 
@@ -29,6 +30,30 @@ def count(call: Call) -> None:
         _count_model(call, model, agent, upstream)
 
 
+def count_usage(call: Call, model: ModelExchange, usage: Usage, cost: int | None) -> None:
+    """Adds one attempt. A counter cannot fall, so a correction downwards is left out."""
+    metrics, agent, upstream = call.runtime.metrics, call.agent, call.upstream.name
+    metrics.tokens[agent, upstream, "input"] += max(0, usage.input)
+    metrics.tokens[agent, upstream, "output"] += max(0, usage.output)
+    if cost is not None:
+        metrics.cost[agent, upstream, _model_label(call, model.choice.name)] += max(0, cost)
+    elif model.format.purpose in ("generate", "embed"):
+        metrics.unpriced[(agent,)] += 1
+
+
+def _model_label(call: Call, name: str) -> str:
+    """Returns the model's name. A caller can make names up, so only so many of one agent's get a series."""
+    runtime = call.runtime
+    label, known = runtime.labels.of_model(call.agent, name), runtime.metrics.model_names[call.agent]
+    if label == name or name in known:
+        return name
+    is_served = call.exchange is not None and 0 < call.exchange.status < 300
+    if is_served and len(known) < MAX_MODEL_NAMES and name.isascii() and runtime.scrubber.text(name) == name:
+        known.add(name)
+        return name
+    return label
+
+
 def _reason_of(call: Call, refusal: Refusal) -> str:
     reason = refusal.reasons[0]["code"] if refusal.reasons else refusal.code
     return call.runtime.labels.of_rule(reason) if refusal.is_from_policy else reason
@@ -42,15 +67,6 @@ def _count_model(call: Call, model: ModelExchange, agent: str, upstream: str) ->
         metrics.fallbacks[(agent,)] += 1
     if model.first_token_at:
         metrics.first_token.observe(upstream, model.first_token_at - call.started)
-    if model.usage:
-        metrics.tokens[agent, upstream, "input"] += model.usage.input
-        metrics.tokens[agent, upstream, "output"] += model.usage.output
-        if model.cost is not None:
-            metrics.cost[agent, upstream, call.runtime.labels.of_model(agent, model.choice.name)] += (
-                model.cost
-            )
-        elif model.format.purpose in ("generate", "embed"):
-            metrics.unpriced[(agent,)] += 1
     for judged in model.offers.values():
         metrics.tools_withheld[agent, "offer"] += not judged.decision.allow
     for judged in model.proposals:

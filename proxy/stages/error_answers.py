@@ -52,6 +52,8 @@ def _of_a_model(call: Call, model: ModelExchange, status: int, body: bytes) -> b
     given: object = body.decode(errors="replace")
     with suppress(Unreadable):
         given = json_text.parse(body)
+        if isinstance(given, dict):  # A server that fails late may say what it used.
+            model.usage = model.choice.format.read_usage(given)
     shown = masked(call, model, given)
     if model.translator:
         error = read_error(shown)._replace(status=status)

@@ -74,6 +74,7 @@ async def send(runtime: Runtime, inner: Inner) -> Reply:
 def _add_to(tab: Tab, call: Call) -> None:
     if (model := call.model) and model.usage:
         tab.input, tab.output = tab.input + model.usage.input, tab.output + model.usage.output
+    if model and (model.usage or model.cost):  # Attempts that failed have a cost too.
         tab.cost = None if tab.cost is None or model.cost is None else tab.cost + model.cost
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from proxy.call import Call, ModelExchange, Spared
 from proxy.limits import shortfalls
 from proxy.limits.breaker import Verdict
-from proxy.limits.claims import CONCURRENT, PACE, Claim
+from proxy.limits.claims import CONCURRENT, MONEY, PACE, Claim
 from proxy.limits.quotas import Quota
 from proxy.refusals import Refusal
 from proxy.stages import observing, runaway, spending
@@ -26,6 +26,20 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
             await call.runtime.prices.load()
         if not call.is_counted and runaway.may_have_run_away(call, model):
             await runaway.check_history(call, model)
+    claim = await _admit(call, model, is_sending)
+    if not claim.is_admitted and shortfalls.may_fit_soon(claim):
+        claim = await _wait_for_budget(call, model, claim, is_sending)
+    if not claim.is_admitted:
+        raise _not_admitted(call, model, claim)
+    call.is_counted = True
+    if call.counted_at is not None:
+        call.counted_at += claim.gates
+    if claim.delay > 0:
+        await _wait_for_turn(call, claim.delay)
+
+
+async def _admit(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
+    """Returns the claim with the store's answer. If it is not admitted, the call holds nothing."""
     while True:
         try:
             if is_sending:  # First: an open breaker spends no tokens.
@@ -35,26 +49,46 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
                 await runaway.check_session(call)
             raise
         call.claim = claim = _claim(call, model, is_sending)
-        await (_admit_observed(call, claim) if call.is_observed else call.runtime.meter.admit(claim))
+        await (_admit_observed(call, claim) if call.is_observed else _ask_meter(call, claim))
         if (claim := call.claim).is_admitted:
-            break
+            return claim
         release(call)
         if not claim.is_runaway:
-            raise _not_admitted(call, model, claim)
+            return claim
         await runaway.check_session(call)
-    call.is_counted = True
-    if call.counted_at is not None:
-        call.counted_at += claim.gates
-    if claim.delay > 0:
-        await _wait_for_turn(call, claim.delay)
+
+
+async def _ask_meter(call: Call, claim: Claim) -> None:
+    """Estimates the prompt only if a budget cannot cover its bound, since that takes a pass over it."""
+    await call.runtime.meter.admit(claim)
+    model = call.model
+    if model and model.least_input is None and any(each.gate.measure == MONEY for each in claim.blocked_by):
+        spending.need_least(model, claim)
+        claim.blocked_by = ()
+        await call.runtime.meter.admit(claim)
+
+
+async def _wait_for_budget(call: Call, model: ModelExchange | None, claim: Claim, is_sending: bool) -> Claim:
+    """Returns the last answer. Calls in flight hold the budget, and will give most of that back."""
+    name = call.agent, *(each.gate.key for each in claim.blocked_by)
+    with call.model_not_to_blame(), call.waiting():
+        async with call.runtime.meter.queues.turn(name) as turn:
+            while True:
+                claim = await _admit(call, model, is_sending)
+                if claim.is_admitted:
+                    turn.note_admitted()
+                is_waiting = shortfalls.may_fit_soon(claim) and not call.runtime.draining.is_set()
+                if not (is_waiting and await turn.wait_for_release()):
+                    return claim
 
 
 async def _admit_observed(call: Call, claim: Claim) -> None:
     """A call that would be refused takes nothing from the limits, so they read as if enforced."""
     meter = call.runtime.meter
     try:
-        await meter.admit(claim)
-        if (budget := shortfalls.budget_to_spare(claim)) is not None:
+        await _ask_meter(call, claim)
+        budget = None if shortfalls.may_fit_soon(claim) else shortfalls.budget_to_spare(claim)
+        if budget is not None:
             message = f"{budget.gate.label} is nearly spent, so '{budget.gate.cheaper}' would serve."
             observing.note(
                 call, Spared("downgrade", [{"part": "limit", "code": "BUDGET_NEAR", "message": message}])
@@ -63,11 +97,12 @@ async def _admit_observed(call: Call, claim: Claim) -> None:
             await meter.admit(claim)
         if all(each.gate.measure == PACE for each in claim.blocked_by):
             return
-        refusal = shortfalls.refusal_of(claim)
+        refusal = None if shortfalls.may_fit_soon(claim) else shortfalls.refusal_of(claim)
     except Refusal as error:
         refusal = error
         meter.settle(claim)
-    observing.note_refusal(call, "refuse", None, refusal)
+    if refusal:
+        observing.note_refusal(call, "refuse", None, refusal)
     assert call.quota is not None
     call.quota = replace(call.quota, spending=call.quota.wallet.budgets)
     paces = tuple(gate for gate in claim.gates if gate.measure == PACE)  # They protect the upstream.
@@ -96,6 +131,7 @@ def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
     call.quota = quota = _quota(call, now)
     if model:
         model.tariff = spending.tariff_of(call, model.choice, now)
+        spending.measure(model)
     gates = quota.requests
     if call.counted_at is None:
         gates = ()
@@ -107,7 +143,9 @@ def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
     elif is_sending:
         gates += quota.sending
     if model and quota.spending and model.format.purpose in ("generate", "embed"):
-        claim = Claim(gates + quota.spending, *spending.amounts(call, model, quota))
+        claim = spending.claim_of(call, model, quota, gates)
+        if model.least_input is not None:
+            spending.need_least(model, claim)
         claim.may_downgrade = not (call.is_counted or model.cheaper) and spending.may_downgrade(model)
     else:
         claim = Claim(gates)

@@ -2,11 +2,10 @@
 
 import time
 
-from proxy.call import Call, ModelExchange
+from proxy.call import Call
 from proxy.limits.breaker import Verdict
 from proxy.limits.claims import Bill, SessionNews
-from proxy.routing import prompt
-from proxy.stages import counting, runaway, spans, spending, turns
+from proxy.stages import billing, counting, runaway, spans, turns
 
 
 def release(call: Call, bill: Bill | None = None, news: SessionNews | None = None) -> None:
@@ -43,26 +42,12 @@ def settle(call: Call) -> None:
         call.outcome = "unknown"
     bill = None
     if model := call.model:
-        _complete_usage(call, model)
-        bill = spending.bill(call, model)
+        model.has_timed_out = call.refusal is not None and call.refusal.status == 504
+        bill = billing.bill_attempt(call, model)
         if model.follows or model.proposals:
             turns.end(call, model)
-    release(call, bill, runaway.news_of(call, bill.tokens if bill else 0) if call.stated.session else None)
+    news = runaway.news_of(call, model.billed_tokens if model else 0) if call.stated.session else None
+    release(call, bill, news)
     counting.count(call)
     if tracer := call.runtime.tracer:
         spans.end_call(call, tracer)
-
-
-def _complete_usage(call: Call, model: ModelExchange) -> None:
-    if (model.usage is None or model.usage.estimated) and model.format.purpose in ("generate", "embed"):
-        status = call.exchange.status if call.exchange else None
-        # Whoever gave up waiting, the provider may have gone on.
-        was_given_up = call.outcome == "abandoned" or (
-            call.refusal is not None and call.refusal.status == 504
-        )
-        if status is not None and status < 300 and (status > 0 or was_given_up):
-            model.usage = usage = prompt.completed_usage(model.body, model.usage, model.output_bytes)
-            usage.output = min(usage.output, model.most_output or usage.output)
-            if model.answer_id:
-                noting = call.runtime.owners.note_estimate(model.answer_id, usage.input, usage.output)
-                call.writes += (call.runtime.stores.background.spawn(noting),)

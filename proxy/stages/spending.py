@@ -1,20 +1,23 @@
-"""What a model's call may use and cost before it is sent, and what it did afterwards."""
+"""What a model's call may use and cost before it is sent."""
 
 from adapters import json_text
+from adapters.translation.messages_requests import DEFAULT_MAX_TOKENS
 from proxy.call import Call, Choice, ModelExchange
-from proxy.limits.claims import Amounts, Bill, Totals
+from proxy.limits.claims import Claim, Gate
 from proxy.limits.quotas import Quota, Who
 from proxy.pricing.tariffs import Tariff
 from proxy.refusals import Refusal
-from proxy.routing import prompt, rules
+from proxy.routing import prompt, rules, token_estimates
 from proxy.stages import observing
 
 ASSUMED_OUTPUT = 1024
-"""Tokens that are held for a call that states no maximum."""
+"""Tokens that a limit on tokens holds for a call that states no maximum."""
 TOKENS_PER_FILE = 2000
 TOKENS_FOR_TOOLS = 1024
 """A provider explains tools to its model in words of its own, and bills them."""
 _SEARCHED_FOR_FILES_FROM = 4096
+_COUNTED_BY_THE_BYTE = 512
+"""An estimate is least reliable for a short text, and its bound is too small to matter."""
 _TYPICAL = (3, 1)
 """Of input to output, for comparing two prices."""
 
@@ -44,29 +47,70 @@ async def is_cheaper(call: Call, one: Choice, other: Choice) -> bool:
     return own is not None and others is not None and own.most(*_TYPICAL) < others.most(*_TYPICAL)
 
 
-def amounts(call: Call, model: ModelExchange, quota: Quota) -> tuple[Amounts, Amounts]:
-    """What must be free for the call to be admitted, and what it then holds."""
-    choice, size, extra = model.choice, len(model.source), 0
+def measure(model: ModelExchange) -> None:
+    """Notes the size of the request, and how much it lets the chosen model write."""
+    size, files = len(model.source), []
     if size >= _SEARCHED_FOR_FILES_FROM:
         files = prompt.files_in(model.body)
-        size, extra = max(0, size - sum(files)), len(files) * TOKENS_PER_FILE
-    stated = assumed = 0
+    model.text_bytes, model.file_tokens = max(0, size - sum(files)), len(files) * TOKENS_PER_FILE
     if model.format.purpose == "generate":
         output = model.format.output(model.body)
-        stated = model.most_output = (rules.lowest(output.max_tokens, choice.cap) or 0) * output.answers
-        assumed = stated or ASSUMED_OUTPUT * output.answers
-    likely_input, cost, held_cost = prompt.tokens_in(size) + extra, 0, 0
+        most = rules.lowest(output.max_tokens, model.choice.cap) or 0
+        model.most_output, model.answers = most * output.answers, output.answers
+
+
+def likely_input(model: ModelExchange) -> int:
+    return prompt.tokens_in(model.text_bytes) + model.file_tokens
+
+
+def output_bound(call: Call, model: ModelExchange) -> int:
+    """Returns the most that the chosen model can write for this call, whatever the request says."""
+    if model.format.purpose != "generate":
+        return 0
+    if not model.most_output and model.translator and model.choice.format.name == "anthropic.messages":
+        return DEFAULT_MAX_TOKENS
+    return call.runtime.prices.output_bound(*model.choice.key) * model.answers
+
+
+def most_input(call: Call, model: ModelExchange) -> int:
+    """No tokenizer makes more than a token of a byte. What is not text may fill the model's context."""
+    of_text = model.text_bytes + (TOKENS_FOR_TOOLS if model.offers else 0)
+    is_all_text = not (
+        model.request.is_bound
+        or (model.offers and model.hosted_tools)
+        or token_estimates.has_files(model.body)
+    )
+    return of_text if is_all_text else max(of_text, call.runtime.prices.input_bound(*model.choice.key))
+
+
+def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[Gate, ...]) -> Claim:
+    """Returns a claim that holds the most that the call can cost, and needs as much until `need_least`."""
+    tokens_in, stated, cost, is_loose = likely_input(model), model.most_output, 0, False
+    assumed = stated or ASSUMED_OUTPUT * model.answers
     if quota.wallet.budgets and model.tariff is None:
         if not call.is_observed:
-            raise _unpriced(choice)
-        observing.note_refusal(call, "refuse", None, _unpriced(choice))
+            raise _unpriced(model.choice)
+        observing.note_refusal(call, "refuse", None, _unpriced(model.choice))
     elif quota.wallet.budgets and (tariff := model.tariff):
-        # No tokenizer makes more than a token of a byte, so for text this is a bound and not a guess.
-        most_input = size + extra + (TOKENS_FOR_TOOLS if model.offers else 0)
         for_1h = tariff.is_dearer_for_1h and b'"1h"' in model.source
-        cost = tariff.most(most_input, stated, may_cache_for_1h=for_1h)
-        held_cost = cost if stated == assumed else tariff.most(most_input, assumed, may_cache_for_1h=for_1h)
-    return (1, 1, 1, likely_input + stated, cost), (1, 1, 1, likely_input + assumed, held_cost)
+        cost = tariff.most(
+            most_input(call, model), stated or output_bound(call, model), may_cache_for_1h=for_1h
+        )
+        is_loose = 4 * cost > 5 * tariff.plain(tokens_in, stated)
+    needs, holds = (1, 1, 1, tokens_in + stated, cost), (1, 1, 1, tokens_in + assumed, cost)
+    return Claim(gates + quota.spending, needs, holds, is_loose=is_loose)
+
+
+def need_least(model: ModelExchange, claim: Claim) -> None:
+    """Lowers what a budget must have free to what the prompt and the stated output will surely cost.
+
+    The claim holds its whole bound all the same, so no call follows one that may exceed the budget.
+    """
+    if model.least_input is None:
+        of_text = max(min(model.text_bytes, _COUNTED_BY_THE_BYTE), token_estimates.fewest_tokens(model.body))
+        model.least_input = of_text + model.file_tokens
+    if model.tariff:
+        claim.needs = (*claim.needs[:-1], model.tariff.plain(model.least_input, model.most_output))
 
 
 def _unpriced(choice: Choice) -> Refusal:
@@ -75,14 +119,3 @@ def _unpriced(choice: Choice) -> Refusal:
         "An operator can give it a `price` under `models`."
     )
     return Refusal.denied("limit", "MODEL_UNPRICED", message)
-
-
-def bill(call: Call, model: ModelExchange) -> Bill | None:
-    usage, quota = model.usage, call.quota
-    if usage is None or quota is None or model.format.purpose not in ("generate", "embed", "fetch"):
-        return None
-    model.cost = cost = model.tariff.cost(usage) if model.tariff else None
-    calls, label = int(model.format.purpose != "fetch"), call.runtime.quotas.label
-    totals = Totals(calls, calls if cost is None else 0, usage.input, usage.cached, usage.output, cost or 0)
-    line = call.day, quota.wallet.payer, label(model.choice.name), label(call.stated.task)
-    return Bill(line, totals, quota.spending)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from proxy.limits.claims import Bill, Claim, Gate, Line, SessionNews, Totals
 from proxy.limits.sessions import Progress
+from proxy.state import bills
+from proxy.state.budget_queue import BudgetQueues
+from proxy.state.journal import Journal
 
 MAX_LINES_A_DAY = 100_000
 """Users, tenants, tasks and models are callers' words. Further lines are reported under `OTHER`."""
@@ -24,6 +27,34 @@ class Row(NamedTuple):
 
 
 class Meter(ABC):
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.queues = BudgetQueues()
+
+    def note_call(self, request_id: str, record: bytes, attempt: tuple[Claim, Bill] | None = None) -> None:
+        """Journals what is to be recorded, and charged for its attempt, if the sidecar dies during a call."""
+        changes = {bills.CALL + request_id: record}
+        if attempt:
+            claim, estimate = attempt
+            claim.journal_key = bills.UNSENT + request_id
+            changes[claim.journal_key] = bills.encode(estimate.line, estimate.totals, self._leases_of(claim))
+        self.journal.write(changes)
+
+    def note_recorded(self, request_id: str) -> None:
+        self.journal.finish(bills.CALL + request_id)
+
+    def _leases_of(self, claim: Claim) -> Sequence[bills.Lease]:
+        """Returns those of a claim's reservations that would outlive this process."""
+        return ()
+
+    @abstractmethod
+    async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
+        """Counts those of a dead sidecar's bills that the store has not had. It may raise a refusal."""
+
+    @abstractmethod
+    def release_slots(self, claim: Claim) -> None:
+        """Frees a claim's places among concurrent calls. Its tokens and money stay reserved."""
+
     @abstractmethod
     def now(self) -> float:
         """The store's own time, which says what day it is."""
@@ -68,8 +99,8 @@ class Tally:
     def __init__(self) -> None:
         self.lines: dict[Line, Totals] = {}
 
-    def add(self, line: Line, totals: Totals) -> None:
-        """It keeps `totals`, and may add to it."""
+    def add(self, line: Line, totals: Totals) -> Line:
+        """Returns the line that it was added to. It keeps `totals`, and may add to it."""
         if (before := self.lines.get(line)) is None and len(self.lines) >= MAX_LINES_A_DAY:
             line = line[0], line[1].agent_alone(OTHER), OTHER, OTHER
             before = self.lines.get(line)
@@ -77,6 +108,7 @@ class Tally:
             before.add(totals)
         else:
             self.lines[line] = totals
+        return line
 
 
 def labels_of(line: Line) -> tuple[str, str, str, str, str]:

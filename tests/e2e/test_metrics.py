@@ -84,7 +84,7 @@ def test_labels_are_text_of_the_configuration_and_the_rules(start, upstream, tmp
         "TOOL_DENIED",
         "UNMATCHED_REQUEST",
     }
-    assert values("cost_total", "model") == {"gpt*", "claude"}
+    assert values("cost_total", "model") == {"gpt-4o", "claude"}
     assert [sidecar.metric(f"sidegate_{each}_total") for each in ("fallbacks", "unpriced_calls")] == [1, 1]
     upstream.sends(status=404)
     assert sidecar.get("/crm/orders/7").status == 404

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from proxy.config.schema import State
-from proxy.limits.claims import Bill, Claim, Gate, SessionNews
+from proxy.limits.claims import CONCURRENT, MONEY, Bill, Claim, Gate, SessionNews
 from proxy.limits.counters import Counters
 from proxy.limits.sessions import Progress, Sessions
 from proxy.refusals import Refusal
+from proxy.state import bills
 from proxy.state.embedded.spend import Spend
+from proxy.state.journal import REMOVED
 from proxy.state.meter import Meter, Row
 
 
@@ -36,11 +38,16 @@ class Memory:
     def settle(self, claim: Claim | None, bill: Bill | None, news: SessionNews | None) -> None:
         if claim in self.leases:
             self.leases.remove(claim)
-            self.counters.release(claim)
+            self.counters.release(claim, claim.gates)
         if bill and bill.gates:
             self.counters.charge(bill.gates, bill.tokens, time.monotonic())
         if news:
             self.sessions.note(news, time.monotonic())
+
+    def release_slots(self, claim: Claim) -> None:
+        if claim in self.leases:
+            self.counters.release(claim, [gate for gate in claim.gates if gate.measure == CONCURRENT])
+            claim.gates = tuple(gate for gate in claim.gates if gate.measure != CONCURRENT)
 
     def maintain(self) -> None:
         self.counters.sweep(time.monotonic())
@@ -50,6 +57,7 @@ class Memory:
 
 class EmbeddedMeter(Meter):
     def __init__(self, memory: Memory, spend: Spend, settings: Callable[[], State]) -> None:
+        super().__init__(spend.journal)
         self._memory = memory
         self._spend = spend
         self._settings = settings
@@ -62,22 +70,33 @@ class EmbeddedMeter(Meter):
         return len(self._memory.leases)
 
     async def admit(self, claim: Claim) -> None:
-        self._memory.admit(claim, self._spent)
-
-    def _spent(self, gate: Gate) -> int:
-        try:
-            if failure := self._spend.failure:
-                raise Refusal(failure.code, failure.message)
-            return self._spend.spent(gate)
-        except Refusal:
-            if self._settings().outage.budgets == "refuse":
-                raise
-            return 0
+        spend = self._spend
+        if budgets := [gate.key for gate in claim.gates if gate.measure == MONEY]:
+            try:
+                if failure := spend.failure:
+                    raise Refusal(failure.code, failure.message)
+                await spend.load(budgets)
+            except Refusal:
+                if self._settings().outage.budgets == "refuse":
+                    raise
+                return self._memory.admit(claim, lambda _: 0)
+        return self._memory.admit(claim, spend.spent)
 
     def settle(self, claim: Claim | None, bill: Bill | None = None, news: SessionNews | None = None) -> None:
         self._memory.settle(claim, bill, news)
+        changes = {claim.journal_key: REMOVED} if claim and claim.journal_key else {}
         if bill:
-            self._spend.add(bill)
+            entry = bills.encode(bill.line, bill.totals)
+            changes[f"{bills.NUMBERED}{self._spend.add(bill)}"] = entry
+        self.journal.write(changes)
+        if claim and claim.is_admitted:
+            self.queues.released.set()
+
+    def release_slots(self, claim: Claim) -> None:
+        self._memory.release_slots(claim)
+
+    async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
+        await self._spend.recover(journal_id, left)
 
     async def progress(self, session: str) -> Progress:
         return replace(self._memory.sessions.progress(session, time.monotonic()))
@@ -86,11 +105,13 @@ class EmbeddedMeter(Meter):
         self._memory.sessions.forgive(session, approved_round, mark, time.monotonic())
 
     async def spent(self, budgets: Sequence[Gate]) -> list[int]:
+        await self._spend.load([gate.key for gate in budgets])
         return list(map(self._spend.spent, budgets))
 
     async def rows(self, day: str) -> list[Row]:
-        return self._spend.rows(day)
+        return await self._spend.rows(day)
 
     async def maintain(self) -> None:
         self._memory.maintain()
-        self._spend.reread()
+        await self.journal.maintain()
+        await self._spend.follow_other_writers()

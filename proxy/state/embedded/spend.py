@@ -1,154 +1,157 @@
-"""Spend in SQLite. It is written behind the calls: at once when they are few, in batches when many."""
+"""Spend without Redis: kept in memory for budgets, and written to SQLite behind the calls.
+
+The event loop never touches the file. The journal holds each bill until the file has it.
+"""
 
 import asyncio
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from proxy.limits.calendar import month_of
-from proxy.limits.claims import MONEY, Bill, Gate, Line, Totals
+from proxy.limits.claims import MONEY, Bill, Gate
 from proxy.refusals import Refusal
-from proxy.state.embedded.database import Database
-from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Row, Tally, labels_of
+from proxy.state import bills
+from proxy.state.background import Background
+from proxy.state.embedded.spend_file import SpendFile
+from proxy.state.journal import Journal
+from proxy.state.meter import Row, Tally
 
-FORMAT_VERSION = 1
-_LONGEST_REST = 1.0
-_REST_PER_SECOND_OF_WRITING = 200
-# An amount of money is too large for one of SQLite's integers.
-_LOW = 10**15
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS accounts (
-    key TEXT PRIMARY KEY, high INTEGER NOT NULL, low INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS usage (
-    day TEXT, agent TEXT, tenant TEXT, user TEXT, model TEXT, task TEXT,
-    calls INTEGER NOT NULL, unpriced INTEGER NOT NULL, input INTEGER NOT NULL, cached INTEGER NOT NULL,
-    output INTEGER NOT NULL, high INTEGER NOT NULL, low INTEGER NOT NULL,
-    PRIMARY KEY (day, agent, tenant, user, model, task)
-) WITHOUT ROWID;
-"""
-_ADD_MONEY = (
-    f"high = high + excluded.high + (low + excluded.low) / {_LOW}, low = (low + excluded.low) % {_LOW}"
-)
-_ADD_TO_ACCOUNT = f"INSERT INTO accounts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD_MONEY}"
-_ADD_TO_USAGE = (
-    f"INSERT INTO usage VALUES ({', '.join('?' * 13)}) ON CONFLICT DO UPDATE SET {_ADD_MONEY}"
-    + "".join(
-        f", {each} = {each} + excluded.{each}" for each in ("calls", "unpriced", "input", "cached", "output")
-    )
-)
+_LONGEST_REST = 0.1
+_REST_PER_SECOND_OF_WRITING = 100
+_REST_AFTER_A_FAILURE = 1.0
+_MAX_CACHED_ACCOUNTS = 10_000
 
 
 class Spend:
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "spend.db", _SCHEMA, FORMAT_VERSION, "its record of spend")
-        self._tally = Tally()
+        self._file = SpendFile(folder)
+        self._aside = self._file.database.aside
+        self.journal = Journal(folder / "journal" / "embedded")
+        self._background = Background()
+        self._using_file = asyncio.Lock()
+        """It is held until memory agrees with what was read or written."""
         self._stored: dict[str, int] = {}
+        """What the file has for the accounts that were asked for."""
         self._unstored: dict[str, int] = {}
-        """What the tally adds to the accounts that have a budget."""
+        """What the bills that the file lacks add to the accounts that have a budget."""
+        self._in_use: set[str] = set()
+        self._wanted: set[str] = set()
+        self._tally = Tally()
+        self._last_number = self._stored_through = 0
         self._timer: asyncio.TimerHandle | None = None
         self._rest_until = 0.0
-        self._room = 0
-        """For new lines, at least, until they must be counted again."""
-        self._crowded_day = ""
+        self._is_closed = False
         self.failure: Refusal | None = None
         """Why the last write failed."""
 
-    def spent(self, gate: Gate) -> int:
-        if (stored := self._stored.get(gate.key)) is None:
-            rows = self._database.run("SELECT high, low FROM accounts WHERE key = ?", gate.key)
-            stored = self._stored[gate.key] = rows[0][0] * _LOW + rows[0][1] if rows else 0
-        return stored + self._unstored.get(gate.key, 0)
+    async def load(self, keys: Sequence[str]) -> None:
+        """Makes `spent` know these accounts, until the caller next waits. Raises a refusal."""
+        self._in_use.update(keys)
+        while missing := [key for key in keys if key not in self._stored]:
+            self._wanted.update(missing)
+            await asyncio.shield(self._background.spawn(self._read_wanted()))
+            self._in_use.update(keys)
 
-    def add(self, bill: Bill) -> None:
+    def spent(self, gate: Gate) -> int:
+        return self._stored[gate.key] + self._unstored.get(gate.key, 0)
+
+    def add(self, bill: Bill) -> int:
+        """Returns the number under which the journal is to hold the bill."""
         for gate in bill.gates:
             if gate.measure == MONEY:
                 self._unstored[gate.key] = self._unstored.get(gate.key, 0) + bill.totals.cost
         self._tally.add(bill.line, bill.totals)
+        self._last_number += 1
         if self._timer is None:
             self._flush_soon()
+        return self._last_number
 
-    def reread(self) -> None:
-        """Another sidecar on this folder may have spent something."""
-        self._stored.clear()
+    async def follow_other_writers(self) -> None:
+        """Reads what other sidecars on this folder have spent."""
+        if self._stored:
+            with suppress(Refusal):  # It has been logged.
+                await asyncio.shield(self._background.spawn(self._refresh()))
 
-    def flush(self) -> None:
-        began = time.monotonic()
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None
-        try:
-            if self._tally.lines:
-                self._write(self._tally.lines)
-        except Refusal as refusal:
-            self.failure, self._rest_until = refusal, time.monotonic() + _LONGEST_REST
-            self._flush_soon()
-            return
-        self._tally, self._stored, self._unstored, self.failure = Tally(), {}, {}, None
-        now = time.monotonic()
-        self._rest_until = now + min(_LONGEST_REST, (now - began) * _REST_PER_SECOND_OF_WRITING)
+    async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
+        await asyncio.shield(self._background.spawn(self._recover(journal_id, left)))
 
-    def rows(self, day: str) -> list[Row]:
-        self.flush()
-        found = (
-            self._database.run("SELECT * FROM usage WHERE day = ?", day)
-            if self._database.path.exists()
-            else []
-        )
-        return [Row._make([*row[:6], Totals(*[*row[6:11], row[11] * _LOW + row[12]])]) for row in found]
+    async def rows(self, day: str) -> list[Row]:
+        await asyncio.shield(self._background.spawn(self._flush()))
+        return await self._aside(partial(self._file.rows, day))
 
     def expire(self, retention: float) -> None:
-        """An account outlasts its month in any time zone."""
-        days = [
-            time.strftime("%Y-%m-%d", time.gmtime(time.time() - age))
-            for age in (retention + 86400, 2 * 86400)
-        ]
-        if self._database.path.exists():
-            with suppress(Refusal):
-                self._database.run("DELETE FROM usage WHERE day < ?", days[0])
-                self._database.run("DELETE FROM accounts WHERE key < ?", month_of(days[1]))
+        self._background.spawn(self._aside(partial(self._file.expire, retention)))
 
-    def close(self) -> None:
-        self.flush()
+    def close(self) -> "asyncio.Task[None]":
+        return asyncio.create_task(self._close())
+
+    async def _close(self) -> None:
+        self._is_closed = True
         if self._timer:
             self._timer.cancel()
-        self._database.close()
+        await self._background.finish()
+        await self._flush()
+        await self._file.database.close_aside()
+        self.journal.close()
+
+    async def _read_wanted(self) -> None:
+        """Reads the accounts of all the calls that wait, in one query."""
+        async with self._using_file:
+            wanted, self._wanted = list(self._wanted - self._stored.keys()), set()
+            if wanted:
+                self._stored.update(await self._aside(partial(self._file.read_accounts, wanted)))
+
+    async def _refresh(self) -> None:
+        async with self._using_file:
+            is_stale = await self._aside(self._file.was_written_by_others)
+            in_use, self._in_use = list(self._in_use), set()
+            if is_stale or len(self._stored) > _MAX_CACHED_ACCOUNTS:
+                self._stored = await self._aside(partial(self._file.read_accounts, in_use))
+
+    async def _recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
+        async with self._using_file:
+            self._note_stored(await self._aside(partial(self._file.recover, journal_id, left)))
 
     def _flush_soon(self) -> None:
-        wait = max(0.0, self._rest_until - time.monotonic())
-        self._timer = asyncio.get_running_loop().call_later(wait, self.flush)
+        """Writes at once when calls are few, and in batches when they are many."""
+        if not self._is_closed:
+            wait = max(0.0, self._rest_until - time.monotonic())
+            self._timer = asyncio.get_running_loop().call_later(
+                wait, lambda: self._background.spawn(self._flush())
+            )
 
-    def _write(self, lines: dict[Line, Totals]) -> None:
-        by_day: dict[str, dict[str, int]] = {}
-        for (day, payer, _, _), totals in lines.items():
-            costs = by_day.setdefault(day, {})
-            for account in payer.accounts if totals.cost else ():
-                costs[account] = costs.get(account, 0) + totals.cost
-        accounts = [
-            (f"{period}:{account}", *divmod(cost, _LOW))
-            for day, costs in by_day.items()
-            for period in (day, month_of(day))
-            for account, cost in sorted(costs.items())
-        ]
-        with self._database.transaction():
-            self._count_lines(max(by_day), len(lines))
-            rows = [
-                (*self._key_of(line), *totals.counts(), *divmod(totals.cost, _LOW))
-                for line, totals in lines.items()
-            ]
-            self._database.run_for_each(_ADD_TO_USAGE, rows)
-            self._database.run_for_each(_ADD_TO_ACCOUNT, accounts)
+    async def _flush(self) -> None:
+        async with self._using_file:
+            with suppress(Refusal):  # It has been logged, and the bills wait for the next try.
+                if self._tally.lines:
+                    await self._write()
+            if self._timer:
+                self._timer.cancel()
+            self._timer = None
+            if self._tally.lines:
+                self._flush_soon()
 
-    def _count_lines(self, day: str, coming: int) -> None:
-        if self._room <= 0 and day != self._crowded_day:
-            ((count,),) = self._database.run("SELECT count(*) FROM usage WHERE day = ?", day)
-            self._room = MAX_LINES_A_DAY - count
-            self._crowded_day = day if self._room <= 0 else ""
-        self._room = max(0, self._room - coming)
+    async def _write(self) -> None:
+        began, lines, through = time.monotonic(), self._tally.lines, self._last_number
+        self._tally, written = Tally(), dict(self._unstored)
+        try:
+            added = await self._aside(partial(self._file.write, lines, self.journal.id, through))
+        except Refusal as refusal:
+            self.failure, self._rest_until = refusal, time.monotonic() + _REST_AFTER_A_FAILURE
+            for line, totals in lines.items():
+                self._tally.add(line, totals)
+            raise
+        self._note_stored(added)
+        self._unstored = {
+            key: rest for key, cost in self._unstored.items() if (rest := cost - written.get(key, 0))
+        }
+        for number in range(self._stored_through + 1, through + 1):
+            self.journal.finish(f"{bills.NUMBERED}{number}")
+        self._stored_through, self.failure, now = through, None, time.monotonic()
+        self._rest_until = now + min(_LONGEST_REST, (now - began) * _REST_PER_SECOND_OF_WRITING)
 
-    def _key_of(self, line: Line) -> tuple[str, ...]:
-        key = (line[0], *labels_of(line))
-        known = "SELECT 1 FROM usage WHERE (day, agent, tenant, user, model, task) = (?, ?, ?, ?, ?, ?)"
-        if line[0] == self._crowded_day and not self._database.run(known, *key):
-            return *key[:2], OTHER, OTHER, OTHER, OTHER
-        return key
+    def _note_stored(self, added: Mapping[str, int]) -> None:
+        for key in added.keys() & self._stored.keys():
+            self._stored[key] += added[key]

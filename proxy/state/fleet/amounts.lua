@@ -6,8 +6,11 @@ local function parts(text)
   return tonumber(text:sub(1, -16)) or 0, tonumber(text:sub(-15))
 end
 
--- Never below zero.
+-- Never below zero. Only `b` may have a minus sign.
 local function add(a, b, sign)
+  if b:sub(1, 1) == "-" then
+    b, sign = b:sub(2), -(sign or 1)
+  end
   local a_high, a_low = parts(a or "0")
   local b_high, b_low = parts(b)
   local high, low = a_high + b_high * (sign or 1), a_low + b_low * (sign or 1)

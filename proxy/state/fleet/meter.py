@@ -4,10 +4,10 @@ import asyncio
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -16,41 +16,73 @@ from adapters.json_text import JsonObject
 from proxy.config.quotas import RECENT_CALLS
 from proxy.config.schema import Config
 from proxy.limits import sessions
-from proxy.limits.claims import CONCURRENT, MONEY, TOKENS, Bill, Claim, Gate, Reading, SessionNews, Totals
+from proxy.limits.calendar import month_of
+from proxy.limits.claims import (
+    CONCURRENT,
+    MONEY,
+    TOKENS,
+    Bill,
+    Claim,
+    Gate,
+    Line,
+    Reading,
+    SessionNews,
+    Totals,
+)
 from proxy.limits.sessions import Progress
 from proxy.refusals import Refusal
+from proxy.state import bills
+from proxy.state.bills import Lease
 from proxy.state.embedded.meter import Memory
-from proxy.state.fleet.link import Command, Link, Overloaded, Script, milliseconds, unavailable
+from proxy.state.fleet.known_spend import KnownSpend
+from proxy.state.fleet.link import Command, Keys, Link, Loss, Overloaded, Script, milliseconds, unavailable
+from proxy.state.journal import REMOVED, Journal
 from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Meter, Row, Tally, labels_of
 
 MAX_SESSIONS = 1_000_000
 _SCRIPT = Script("amounts", "sessions", "meter")
 _RENEWALS_PER_LEASE = 4
 _RENEWED_AT_ONCE = 500
+_RECOVERED_AT_ONCE = 16
+_SPEND_LIFETIME = 34 * 86400
 
 
 @dataclass(slots=True)
 class _Receipt:
     """Of a claim that was sent to Redis."""
 
-    leases: list[tuple[str, str]]
+    leases: list[Lease]
     answer: "asyncio.Task[Any]"
     renewed_at: float
 
 
+class _Identity(NamedTuple):
+    """What lets Redis count a settlement once, however often it is sent."""
+
+    sidecar: str
+    number: int
+    floor: int
+    """The sidecar has had the answer to every settlement below this number."""
+
+
 class FleetMeter(Meter):
     def __init__(self, link: Link, memory: Memory, config: Callable[[], Config]) -> None:
+        state = config().state
+        super().__init__(Journal(state.dir / "journal" / f"redis-{state.namespace}"))
         self._link = link
         self._memory = memory
         self._config = config
-        self._sidecar = os.urandom(8).hex()
         self._numbers = itertools.count(1)
         self._receipts: dict[Claim, _Receipt] = {}
         self._releasing: set[asyncio.Task[Any]] = set()
         self._unanswered: dict[int, None] = {}
         """The numbers of settlements that may have to be sent again, in order."""
         self._tally = Tally()
+        self._tally_keys: dict[Line, str] = {}
+        """The journal's entry for each line of the tally."""
+        self._known = KnownSpend()
         link.owed = self._owed
+        link.on_loss.append(self._restore)
 
     def now(self) -> float:
         return self._link.now()
@@ -79,12 +111,12 @@ class FleetMeter(Meter):
         claim.blocked_by = ()
         if not self._link.is_up:
             raise unavailable()
-        name = f"{self._sidecar}-{next(self._numbers)}"
+        name, keys = f"{'~' * claim.is_loose}{self.journal.id}-{next(self._numbers)}", Keys()
         given: JsonObject = {
             "id": name,
             "lease": self._lease_ms,
             "may_downgrade": claim.may_downgrade,
-            "gates": [_gate(claim, gate) for gate in claim.gates],
+            "gates": [_gate(claim, gate, keys) for gate in claim.gates],
         }
         if step := claim.step:
             guards = [step.guards.steps, step.guards.tokens, step.guards.repeats, step.guards.failures]
@@ -93,19 +125,22 @@ class FleetMeter(Meter):
                 "fingerprint": step.fingerprint,
                 "proposal": list(step.proposal or ("", "")),
             }
-            given["session"] = _session(step.session) | told
-        answer = self._link.spawn(self._link.send(Command(_SCRIPT, ("admit", orjson.dumps(given)))))
+            given["session"] = _session(step.session, keys) | told
+        command = Command(_SCRIPT, ("admit", orjson.dumps(given)), keys=keys)
+        answer = self._link.spawn(self._link.send(command))
         held = [gate for gate in claim.gates if gate.measure >= CONCURRENT]
         if held:
             leases = [(gate.key, f"{name}:{claim.holds[gate.measure]}") for gate in held]
             self._receipts[claim] = _Receipt(leases, answer, time.monotonic())
-        verdict, *details = await asyncio.shield(answer)
+        verdict, details, spent = await asyncio.shield(answer)
+        if spent:
+            self._note_spent([gate for gate in claim.gates if gate.measure == MONEY], spent)
         if verdict == b"admitted":
-            claim.is_admitted, claim.delay = True, float(details[0])
+            claim.is_admitted, claim.delay = True, float(details)
             return
         self._receipts.pop(claim, None)
         claim.is_runaway = verdict == b"runaway"
-        claim.blocked_by = [_reading(claim.gates, *each) for each in (details[0] if details else ())]
+        claim.blocked_by = [_reading(claim.gates, *each) for each in details]
 
     def _admit_alone(self, claim: Claim) -> None:
         outage = self._config().state.outage
@@ -115,44 +150,84 @@ class FleetMeter(Meter):
             raise unavailable()
         self._memory.admit(claim, lambda _: 0)
 
+    def _leases_of(self, claim: Claim) -> Sequence[Lease]:
+        receipt = self._receipts.get(claim)
+        return receipt.leases if receipt else ()
+
+    def release_slots(self, claim: Claim) -> None:
+        slots = {gate.key for gate in claim.gates if gate.measure == CONCURRENT}
+        self._memory.release_slots(claim)
+        if slots and (receipt := self._receipts.get(claim)):
+            freed = replace(receipt, leases=[each for each in receipt.leases if each[0] in slots])
+            receipt.leases = [each for each in receipt.leases if each[0] not in slots]
+            self._begin_settlement(freed, None, None, "")
+
     def settle(
         self, claim: Claim | None, bill: Bill | None = None, news: SessionNews | None = None
     ) -> "asyncio.Task[Any] | None":
         receipt = self._receipts.pop(claim, None) if claim else None
+        estimate = claim.journal_key if claim else ""
         if claim in self._memory.leases or not self._link.is_up:
             self._memory.settle(claim, bill, news)
-        if not self._link.is_up and receipt is None:
-            if bill:
-                self._tally.add(bill.line, bill.totals)
-            return None
-        if not (receipt or bill or news):
-            return None
-        task = self._link.spawn(self._send_settlement(receipt, bill, news))
+        if receipt or (self._link.is_up and (bill or news)):
+            return self._begin_settlement(receipt, bill, news, estimate)
+        changes = {estimate: REMOVED} if estimate else {}
+        if bill:
+            line = self._tally.add(bill.line, bill.totals)
+            key = self._tally_keys.setdefault(line, f"{bills.UNSENT}{next(self._numbers)}")
+            changes[key] = bills.encode(line, self._tally.lines[line])
+        self.journal.write(changes)
+        return None
+
+    def _begin_settlement(
+        self, receipt: _Receipt | None, bill: Bill | None, news: SessionNews | None, replaced: str
+    ) -> "asyncio.Task[Any]":
+        command = self._own_settlement(receipt.leases if receipt else [], bill, news, replaced)
+        task = self._link.spawn(self._send_settlement(receipt, command, bill))
         if receipt:
             self._releasing.add(task)
             task.add_done_callback(self._releasing.discard)
         return task
 
-    async def _send_settlement(
-        self, receipt: _Receipt | None, bill: Bill | None, news: SessionNews | None
-    ) -> None:
+    async def _send_settlement(self, receipt: _Receipt | None, command: Command, bill: Bill | None) -> None:
         if receipt and not receipt.answer.done():  # Its caller left. The release must not overtake the claim.
             await asyncio.wait([receipt.answer])
-        await self._link.send_or_keep(self._settlement(receipt.leases if receipt else [], bill, news))
+        try:
+            self._note_totals(bill, await self._link.send(command))
+        except Refusal:
+            await self._link.send_or_keep(command)
+        self.queues.released.set()
 
-    def _settlement(
-        self, leases: list[tuple[str, str]], bill: Bill | None, news: SessionNews | None
+    def _own_settlement(
+        self, leases: list[Lease], bill: Bill | None, news: SessionNews | None, replaced: str
     ) -> Command:
+        """Numbers a settlement, and journals its bill in the place of the entry `replaced`."""
         number = next(self._numbers)
         self._unanswered[number] = None
+        key, changes = f"{bills.NUMBERED}{number}", {replaced: REMOVED} if replaced else {}
+        if bill:
+            changes[key] = bills.encode(bill.line, bill.totals, leases)
+        self.journal.write(changes)
+
+        def when_over() -> None:
+            self._unanswered.pop(number, None)
+            self.journal.finish(key)
+
+        identity = _Identity(self.journal.id, number, next(iter(self._unanswered)))
+        return self._settlement(identity, leases, bill, news)._replace(when_over=when_over)
+
+    def _settlement(
+        self, identity: _Identity, leases: list[Lease], bill: Bill | None, news: SessionNews | None
+    ) -> Command:
+        keys = Keys()
         given: JsonObject = {
-            "sidecar": self._sidecar,
-            "number": number,
-            "floor": next(iter(self._unanswered)),
-            "leases": leases,
+            "settled": keys.position(f"settled:{identity.sidecar}"),
+            "number": identity.number,
+            "floor": identity.floor,
+            "leases": [_lease(each, keys) for each in leases],
         }
         if bill:
-            given["bill"] = _bill(bill) | {"retention": milliseconds(self._config().spend.retention + 86400)}
+            given["bill"] = _bill(bill, keys) | {"retention": self._retention_ms}
         if news:
             told = {
                 "tokens": str(news.tokens),
@@ -162,20 +237,53 @@ class FleetMeter(Meter):
                 "duration": int(news.duration * 1000),
                 "failures_shown": sessions.FAILURES_SHOWN,
             }
-            given["session"] = _session(news.session) | told
-        return Command(
-            _SCRIPT, ("settle", json_text.dump_plain(given)), lambda: self._unanswered.pop(number, None)
-        )
+            given["session"] = _session(news.session, keys) | told
+        return Command(_SCRIPT, ("settle", json_text.dump_plain(given)), keys=keys)
 
     def _owed(self, most: int) -> list[Command]:
         """What was spent during an outage."""
         lines = self._tally.lines
         owed = [lines.popitem() for _ in range(min(len(lines), most))]
-        return [self._settlement([], Bill(line, totals, ()), None) for line, totals in owed]
+        return [
+            self._own_settlement([], Bill(line, totals, ()), None, self._tally_keys.pop(line))
+            for line, totals in owed
+        ]
+
+    async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
+        async def settle(each: bills.Recovered) -> None:
+            command = self._settlement(_Identity(journal_id, each.number, 0), each.leases, each.bill, None)
+            self._note_totals(each.bill, await self._link.send(command))
+
+        for start in range(0, len(left), _RECOVERED_AT_ONCE):
+            await asyncio.gather(
+                *map(self._link.spawn, map(settle, left[start : start + _RECOVERED_AT_ONCE]))
+            )
+
+    def _note_spent(self, budgets: Sequence[Gate], amounts: list[bytes]) -> None:
+        for gate, amount in zip(budgets, amounts, strict=True):
+            if amount != b"0":
+                self._known.note(f"spent:{gate.table}", [(gate.key.rpartition(":")[2], amount)])
+
+    def _note_totals(self, bill: Bill | None, answer: list[Any] | None) -> None:
+        if not (bill and answer):
+            return
+        (day, payer, _, _), (is_own_line, totals, *spent) = bill.line, answer
+        self._known.note(
+            f"usage:{day}", [(_field_of(bill.line) if is_own_line else _others(bill.line), totals)]
+        )
+        for period, amounts in zip((day, month_of(day)), spent, strict=False):
+            self._known.note(f"spent:{period}", zip(payer.accounts, amounts.split(), strict=True))
+
+    async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
+        for key, fields in self._known.batches():
+            lifetime = self._retention_ms if key.startswith("usage:") else milliseconds(_SPEND_LIFETIME)
+            arguments = "restore", fields, int(loss.cause == "emptied"), lifetime
+            yield Command(_SCRIPT, arguments, keys=[key, f"restored:{loss.id}:{key}"])
 
     async def progress(self, session: str) -> Progress:
         try:
-            found = await self._link.run(_SCRIPT, "progress", orjson.dumps(_session(session)))
+            given = orjson.dumps(_session(session, keys := Keys()))
+            found = await self._link.run(_SCRIPT, "progress", given, keys=keys)
         except Refusal as refusal:
             if isinstance(refusal, Overloaded) or self._config().state.outage.limits == "refuse":
                 raise
@@ -186,18 +294,21 @@ class FleetMeter(Meter):
         return Progress(steps, tokens, repeats, failures, shown, its_round.decode(), (mark or b"").decode())
 
     async def forgive(self, session: str, approved_round: str, mark: str) -> None:
-        await self._link.run(_SCRIPT, "forgive", orjson.dumps(_session(session)), approved_round, mark)
+        given = orjson.dumps(_session(session, keys := Keys()))
+        await self._link.run(_SCRIPT, "forgive", given, approved_round, mark, keys=keys)
 
     async def spent(self, budgets: Sequence[Gate]) -> list[int]:
-        return list(
-            map(int, await self._link.run(_SCRIPT, "spent", orjson.dumps([each.key for each in budgets])))
-        )
+        keys = Keys()
+        given = orjson.dumps([_account(each, keys) for each in budgets])
+        spent = await self._link.run(_SCRIPT, "spent", given, keys=keys)
+        self._note_spent(budgets, spent)
+        return list(map(int, spent))
 
     async def rows(self, day: str) -> list[Row]:
         found: dict[bytes, bytes] = {}
         cursor = b"0"
         while True:
-            cursor, page = await self._link.run(_SCRIPT, "usage", day, cursor)
+            cursor, page = await self._link.run(_SCRIPT, "usage", cursor, keys=[f"usage:{day}"])
             found.update(zip(page[::2], page[1::2], strict=True))
             if cursor == b"0":
                 break
@@ -208,6 +319,7 @@ class FleetMeter(Meter):
 
     async def maintain(self) -> None:
         self._memory.maintain()
+        await self.journal.maintain()
         for claim in [each for each in self._receipts if each.holder and each.holder.done()]:
             del self._receipts[claim]  # Nobody will settle it, so its lease runs out.
         now, rest = time.monotonic(), self._config().state.lease / _RENEWALS_PER_LEASE
@@ -215,8 +327,9 @@ class FleetMeter(Meter):
         with suppress(Refusal):
             for start in range(0, len(due), _RENEWED_AT_ONCE):
                 batch = due[start : start + _RENEWED_AT_ONCE]
-                leases = orjson.dumps([lease for each in batch for lease in each.leases])
-                await self._link.run(_SCRIPT, "renew", leases, self._lease_ms)
+                keys = Keys()
+                leases = orjson.dumps([_lease(lease, keys) for each in batch for lease in each.leases])
+                await self._link.run(_SCRIPT, "renew", leases, self._lease_ms, keys=keys)
                 for each in batch:
                     each.renewed_at = now
 
@@ -224,12 +337,16 @@ class FleetMeter(Meter):
     def _lease_ms(self) -> int:
         return milliseconds(self._config().state.lease)
 
+    @property
+    def _retention_ms(self) -> int:
+        return milliseconds(self._config().spend.retention + 86400)
 
-def _gate(claim: Claim, gate: Gate) -> JsonObject:
+
+def _gate(claim: Claim, gate: Gate, keys: Keys) -> JsonObject:
     """Amounts go as text, which Lua cannot round."""
-    return {
+    given = {
         "measure": gate.measure,
-        "key": gate.key,
+        "key": keys.position(f"gate:{gate.key}"),
         "capacity": str(gate.capacity),
         "near": str(gate.near),
         "per_second": gate.per_second,
@@ -237,32 +354,61 @@ def _gate(claim: Claim, gate: Gate) -> JsonObject:
         "need": str(claim.needed(gate)),
         "hold": str(claim.holds[gate.measure]),
     }
+    if gate.measure >= CONCURRENT:
+        given["leases"] = keys.position(f"leases:{gate.key}")
+    return given | _account(gate, keys) if gate.measure == MONEY else given
 
 
-def _reading(gates: Sequence[Gate], position: int, used: bytes, held: bytes) -> Reading:
+def _account(budget: Gate, keys: Keys) -> JsonObject:
+    period, _, account = budget.key.rpartition(":")
+    return {"period": keys.position(f"spent:{period}"), "account": account}
+
+
+def _lease(lease: Lease, keys: Keys) -> JsonObject:
+    gate, member = lease
+    return {"key": keys.position(f"gate:{gate}"), "leases": keys.position(f"leases:{gate}"), "member": member}
+
+
+def _reading(gates: Sequence[Gate], position: int, used: bytes, held: bytes, loose: bytes) -> Reading:
     gate = gates[position]
-    return Reading(gate, int(used) if gate.measure == MONEY else float(used), int(held))
+    return Reading(gate, int(used) if gate.measure == MONEY else float(used), int(held), int(loose) > 0)
 
 
-def _bill(bill: Bill) -> JsonObject:
+def _bill(bill: Bill, keys: Keys) -> JsonObject:
     day, payer, _, _ = line = bill.line
-    buckets = [gate for gate in bill.gates if gate.measure == TOKENS]
+    buckets = [
+        {"measure": TOKENS, "key": keys.position(f"gate:{gate.key}"), "per_second": gate.per_second}
+        for gate in bill.gates
+        if gate.measure == TOKENS
+    ]
     return {
-        "gates": [{"measure": TOKENS, "key": gate.key, "per_second": gate.per_second} for gate in buckets],
+        "gates": buckets,
         "tokens": bill.tokens,
-        "day": day,
+        "day": keys.position(f"spent:{day}"),
+        "month": keys.position(f"spent:{month_of(day)}"),
+        "usage": keys.position(f"usage:{day}"),
         "accounts": payer.accounts,
         "cost": str(bill.totals.cost),
         "totals": list(map(str, (*bill.totals.counts(), bill.totals.cost))),
-        "line": json_text.dump_plain(labels_of(line)).decode(),
-        "other_line": json_text.dump_plain([payer.agent, *[OTHER] * 4]).decode(),
+        "line": _field_of(line),
+        "other_line": _others(line),
         "most_lines": MAX_LINES_A_DAY,
     }
 
 
-def _session(name: str) -> JsonObject:
+def _field_of(line: Line) -> str:
+    return json_text.dump_plain(labels_of(line)).decode()
+
+
+def _others(line: Line) -> str:
+    """Returns the field that takes this line's totals on a day that has too many lines."""
+    return json_text.dump_plain([line[1].agent, *[OTHER] * 4]).decode()
+
+
+def _session(name: str, keys: Keys) -> JsonObject:
     return {
-        "id": name,
+        "key": keys.position(f"session:{name}"),
+        "index": keys.position("sessions"),
         "new_round": os.urandom(8).hex(),
         "most": MAX_SESSIONS,
         "idle_for": milliseconds(sessions.IDLE_FOR),

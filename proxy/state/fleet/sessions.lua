@@ -3,9 +3,9 @@
 local COUNTS = { "steps", "tokens", "repeats", "failures" }
 
 local function touch(session)
-  local key = prefix .. "session:" .. session.id
+  local key = KEYS[session.key]
   call("HSETNX", key, "round", session.new_round)
-  keep_within(session.most, prefix .. "sessions", key, session.idle_for)
+  keep_within(session.most, KEYS[session.index], key, session.idle_for)
   return key
 end
 
@@ -25,7 +25,7 @@ local function is_runaway(session)
 end
 
 local function advance(session)
-  local key, fingerprint = prefix .. "session:" .. session.id, session.fingerprint
+  local key, fingerprint = KEYS[session.key], session.fingerprint
   call("HINCRBY", key, "steps", 1)
   if fingerprint ~= "" then
     local before = call("HMGET", key, "recent", "repeats")

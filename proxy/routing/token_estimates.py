@@ -1,0 +1,42 @@
+"""What a request shows of its size in tokens, without a tokenizer."""
+
+import string
+from typing import Any
+
+from adapters.formats.anthropic_history import CALL_BLOCKS
+from proxy.routing import prompt
+
+# Each byte of UTF-8 is common (a small letter, a space, or the start of a letter of another alphabet), rare
+# (a capital, a digit, a mark, or the start of a Chinese character), or the rest of a character. On English,
+# Python, JavaScript, JSON, numbers, Chinese and Russian, these weights give 70 to 97% of o200k_base's count.
+_COMMON = (string.ascii_lowercase + " \t").encode() + bytes(range(0xC0, 0xE0))
+_CONTINUING = bytes(range(0x80, 0xC0))
+_COMMON_PER_TOKEN = 6.0
+_RARE_PER_TOKEN = 2.3
+_INDENT = b"    "
+
+_NAMING_A_FILE = frozenset({"file_id", "file_url", "fileData", "file_data", "video_url", "audio"})
+
+
+def fewest_tokens(request: Any) -> int:
+    """Returns a low estimate of the tokens in a request's text."""
+    text = " ".join(prompt.texts_in(request)).encode(errors="replace").translate(None, _CONTINUING)
+    rare = len(text.translate(None, _COMMON))
+    common = len(text) - rare - (len(_INDENT) - 1) * text.count(_INDENT)
+    return round(common / _COMMON_PER_TOKEN + rare / _RARE_PER_TOKEN)
+
+
+def has_files(request: Any) -> bool:
+    """Returns whether its messages hold or name an image, a sound or a document, of any number of tokens."""
+    pending = [request]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, list):
+            pending += each
+        elif isinstance(each, dict) and each.get("type") not in CALL_BLOCKS:
+            for key, member in each.items():
+                if key in prompt.HOLDING_PARTS:
+                    pending.append(member)
+                elif member and (key in prompt.HOLDING_A_FILE or key in _NAMING_A_FILE):
+                    return True
+    return False

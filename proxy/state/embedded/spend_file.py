@@ -1,0 +1,136 @@
+"""The tables of `spend.db`. Every method blocks, and is called in the database's own thread."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from proxy.limits.calendar import month_of
+from proxy.limits.claims import Line, Totals
+from proxy.state.bills import Recovered
+from proxy.state.embedded.database import Database
+from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Row, Tally, labels_of
+
+FORMAT_VERSION = 1
+# An amount of money is too large for one of SQLite's integers.
+_LOW = 10**15
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS accounts (
+    key TEXT PRIMARY KEY, high INTEGER NOT NULL, low INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS usage (
+    day TEXT, agent TEXT, tenant TEXT, user TEXT, model TEXT, task TEXT,
+    calls INTEGER NOT NULL, unpriced INTEGER NOT NULL, input INTEGER NOT NULL, cached INTEGER NOT NULL,
+    output INTEGER NOT NULL, high INTEGER NOT NULL, low INTEGER NOT NULL,
+    PRIMARY KEY (day, agent, tenant, user, model, task)
+) WITHOUT ROWID;
+"""
+_ADD_MONEY = (
+    f"high = high + excluded.high + (low + excluded.low) / {_LOW}, low = (low + excluded.low) % {_LOW}"
+)
+_ADD_TO_ACCOUNT = f"INSERT INTO accounts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET {_ADD_MONEY}"
+_ADD_TO_USAGE = (
+    f"INSERT INTO usage VALUES ({', '.join('?' * 13)}) ON CONFLICT DO UPDATE SET {_ADD_MONEY}"
+    + "".join(
+        f", {each} = {each} + excluded.{each}" for each in ("calls", "unpriced", "input", "cached", "output")
+    )
+)
+# The number of the last bill that is counted from each journal. A file gains this table at its first write.
+_ADD_JOURNALS = (
+    "CREATE TABLE IF NOT EXISTS journals (id TEXT PRIMARY KEY, through INTEGER NOT NULL, at REAL NOT NULL)"
+    " WITHOUT ROWID"
+)
+
+
+class SpendFile:
+    def __init__(self, folder: Path) -> None:
+        self.database = self._database = Database(
+            folder / "spend.db", _SCHEMA, FORMAT_VERSION, "its record of spend"
+        )
+        self._data_version = 0
+        self._room = 0
+        """For new lines, at least, until they must be counted again."""
+        self._crowded_day = ""
+
+    def read_accounts(self, keys: Sequence[str]) -> dict[str, int]:
+        rows = self._database.run(
+            "SELECT key, high, low FROM accounts WHERE key IN (SELECT value FROM json_each(?))",
+            json.dumps(keys),
+        )
+        return dict.fromkeys(keys, 0) | {key: high * _LOW + low for key, high, low in rows}
+
+    def was_written_by_others(self) -> bool:
+        """Returns whether another process has written since this was last asked."""
+        before, ((self._data_version,),) = self._data_version, self._database.run("PRAGMA data_version")
+        return bool(before != self._data_version)
+
+    def rows(self, day: str) -> list[Row]:
+        if not self._database.path.exists():
+            return []
+        found = self._database.run("SELECT * FROM usage WHERE day = ?", day)
+        return [Row._make([*row[:6], Totals(*[*row[6:11], row[11] * _LOW + row[12]])]) for row in found]
+
+    def expire(self, retention: float) -> None:
+        """An account outlasts its month in any time zone."""
+        oldest = time.time() - retention - 86400
+        days = [time.strftime("%Y-%m-%d", time.gmtime(at)) for at in (oldest, time.time() - 2 * 86400)]
+        if self._database.path.exists():
+            self._database.run("DELETE FROM usage WHERE day < ?", days[0])
+            self._database.run("DELETE FROM accounts WHERE key < ?", month_of(days[1]))
+            self._database.run(_ADD_JOURNALS)
+            self._database.run("DELETE FROM journals WHERE at < ?", oldest - 31 * 86400)
+
+    def write(self, lines: Mapping[Line, Totals], journal_id: str, through: int) -> dict[str, int]:
+        """Stores a journal's bills up to the number `through`. Returns what that added to each account."""
+        with self._database.transaction():
+            self._database.run(_ADD_JOURNALS)
+            return self._add(lines, journal_id, through)
+
+    def recover(self, journal_id: str, left: Sequence[Recovered]) -> dict[str, int]:
+        """Stores those of the bills that are not yet counted. Returns what that added to each account."""
+        with self._database.transaction():
+            self._database.run(_ADD_JOURNALS)
+            counted = self._database.run("SELECT through FROM journals WHERE id = ?", journal_id)
+            tally = Tally()
+            for each in left:
+                if not counted or each.number > counted[0][0]:
+                    tally.add(each.bill.line, each.bill.totals)
+            return self._add(tally.lines, journal_id, left[-1].number) if tally.lines else {}
+
+    def _add(self, lines: Mapping[Line, Totals], journal_id: str, through: int) -> dict[str, int]:
+        by_day: dict[str, dict[str, int]] = {}
+        for (day, payer, _, _), totals in lines.items():
+            costs = by_day.setdefault(day, {})
+            for account in payer.accounts if totals.cost else ():
+                costs[account] = costs.get(account, 0) + totals.cost
+        added: dict[str, int] = {}
+        for day, costs in by_day.items():
+            for period in (day, month_of(day)):
+                for account, cost in sorted(costs.items()):
+                    key = f"{period}:{account}"
+                    added[key] = added.get(key, 0) + cost
+        self._count_lines(max(by_day), len(lines))
+        rows = [
+            (*self._key_of(line), *totals.counts(), *divmod(totals.cost, _LOW))
+            for line, totals in lines.items()
+        ]
+        self._database.run_for_each(_ADD_TO_USAGE, rows)
+        self._database.run_for_each(
+            _ADD_TO_ACCOUNT, [(key, *divmod(cost, _LOW)) for key, cost in added.items()]
+        )
+        self._database.run("REPLACE INTO journals VALUES (?, ?, ?)", journal_id, through, time.time())
+        return added
+
+    def _count_lines(self, day: str, coming: int) -> None:
+        if self._room <= 0 and day != self._crowded_day:
+            ((count,),) = self._database.run("SELECT count(*) FROM usage WHERE day = ?", day)
+            self._room = MAX_LINES_A_DAY - count
+            self._crowded_day = day if self._room <= 0 else ""
+        self._room = max(0, self._room - coming)
+
+    def _key_of(self, line: Line) -> tuple[str, ...]:
+        key = (line[0], *labels_of(line))
+        known = "SELECT 1 FROM usage WHERE (day, agent, tenant, user, model, task) = (?, ?, ?, ?, ?, ?)"
+        if line[0] == self._crowded_day and not self._database.run(known, *key):
+            return *key[:2], OTHER, OTHER, OTHER, OTHER
+        return key
