@@ -71,6 +71,9 @@ class Protection:
             allowed = Allowed(redaction.allow.values, redaction.allow.patterns)
             self.scanner = Scanner((*BUILT_IN, *_own_detectors(redaction)), allowed)
             self.analyzer = Analyzer(redaction.analyzer, client) if redaction.analyzer else None
+        sections = (config.redaction, *(each.redaction for each in config.agents.values() if each.redaction))
+        self.kinds = frozenset(kind for each in sections for kind in each.known_kinds)
+        """Those of every agent, since one policy serves them all."""
         self.analyzed_kinds = frozenset(redaction.analyzed_kinds)
         tools = config.tools.values()
         self.flags = {injection.OVERRIDE} if screening.phrases else set()

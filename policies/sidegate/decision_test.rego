@@ -74,6 +74,11 @@ test_deny_tools_covers_the_name_that_models_use if {
 	codes(changes) == {"TOOL_DENIED"}
 }
 
+test_deny_tools_holds_in_any_case if {
+	codes({"agent": {"deny_tools": ["CRM.Can*"]}}) == {"TOOL_DENIED"}
+	codes({"agent": {"deny_tools": ["crm.export"]}, "action": {"name": "crm.Export"}}) == {"TOOL_DENIED"}
+}
+
 test_deny_tools_leaves_models_alone if {
 	codes({"agent": {"deny_tools": ["*"]}, "action": model("gpt-4o")}) == set()
 }

@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 from adapters import connectors
 from proxy.config import (
     audit_checks,
+    denials,
     key_strength,
     knowledge_checks,
+    name_rules,
     protection_checks,
     quota_checks,
     routing_checks,
@@ -30,6 +32,7 @@ def errors(config: Config) -> list[Problem]:
         *routing_checks.errors(config),
         *_agents(config),
         *credential_errors(config),
+        *name_rules.errors(config),
         *tool_checks.errors(config),
         *_policy_and_jwt(config),
         *quota_checks.errors(config),
@@ -138,6 +141,8 @@ def warnings(config: Config) -> Iterator[Problem]:
     for name, agent in config.agents.items():
         if not agent.models and not agent.tools and config.mode_of(name) == "enforce":
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
+    yield from name_rules.warnings(config)
+    yield from denials.warnings(config)
     yield from tool_slips.warnings(config)
     yield from quota_checks.warnings(config)
     yield from protection_checks.warnings(config)

@@ -19,7 +19,7 @@ Location = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*|file:[^-].*?)(?::-(.*))?", re.DOTALL)
-_JSON_SCALAR = re.compile(r"[tT]rue|[fF]alse|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_JSON_SCALAR = re.compile(r"(?i:true|false)|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _HOW_TO_REFER = "write ${NAME} or ${NAME:-default}, ${file:PATH}, or $${ for a literal ${"
 _COMMA = re.compile("[，、]")
 _NOT_A_COMMA = "a full-width comma does not separate items; write an ASCII one, or put the item in quotes"
@@ -74,6 +74,8 @@ class Document:
         self.variables: dict[Location, list[str]] = {}
         self.templates: dict[Location, str] = {}
         """Each value that has a `${`, as it is written."""
+        self.blanks: list[Location] = []
+        """The keys of this file that have nothing after them."""
         self.unset: list[Problem] = []
         self.slips: list[Problem] = []
         """Valid, but seldom what was meant."""
@@ -151,21 +153,22 @@ class Document:
                 self.slips.append(Problem(at, _NOT_A_COMMA))
             return [self._read(item, (*at, position)) for position, item in enumerate(node.value)]
         if node.tag.endswith(":null"):
+            self.blanks.append(at)
             return None
         if _is_plain(node) and _CURLY_QUOTED.fullmatch(node.value):
             self.slips.append(Problem(at, "curly quotes become part of the value; write straight ones"))
         if _FULL_WIDTH_VARIABLE.search(node.value):
             self.slips.append(Problem(at, "a full-width $ or { reads no variable; write ${NAME} in ASCII"))
         if self._is_json(at):
-            return (
-                json.loads(node.value.lower())
-                if _is_plain(node) and _JSON_SCALAR.fullmatch(node.value)
-                else node.value
-            )
+            return self._unquoted(node.value, at) if _is_plain(node) else node.value
         if "${" in node.value:
             self.templates[at] = node.value
         text = _VARIABLE.sub(lambda match: self._substitute(match, at), node.value)
         return None if not text and node.value.endswith(":-}") else text
+
+    def _unquoted(self, text: str, at: Location) -> Any:
+        """Returns what a scalar without quotes stands for, where values have JSON's types."""
+        return json.loads(text.lower()) if text.isascii() and _JSON_SCALAR.fullmatch(text) else text
 
     def _is_json(self, at: Location) -> bool:
         """There a scalar has JSON's types, and no variables. Elsewhere its key decides what it is."""

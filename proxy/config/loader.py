@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import ValidationError
 
-from proxy.config import audit_checks, built_ins, checks, credentials, quota_checks
+from proxy.config import audit_checks, built_ins, checks, credentials, name_rules, quota_checks
 from proxy.config.advice import problems_in
 from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, LiteralDocument, Location, Problem
@@ -94,7 +94,7 @@ def load(source: Source) -> Loaded:
         raise document.error(problems)
     if built_ins.tools_of(config):
         config = _validate(built_ins.added_to(values, config), document, source)
-    if problems := checks.errors(config):
+    if problems := [*name_rules.blank_switches(document.blanks), *checks.errors(config)]:
         raise document.error(problems)
     warnings = [document.describe(each) for each in (*revoked, *document.slips, *checks.warnings(config))]
     templates = {at: text for at, text in document.templates.items() if credentials.is_credential(at)}

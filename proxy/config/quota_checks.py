@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from proxy.config import approvers, redis_url
+from proxy.config import approvers, redis_url, spelling
 from proxy.config.document import Location, Problem
 from proxy.config.quotas import Allowance, Budget, Callers, Limit, Runaway
 from proxy.config.schema import Config, State
@@ -83,8 +83,12 @@ def warnings(config: Config) -> Iterator[Problem]:
             )
             if dimension not in names or is_undeclared:
                 continue
-            if not any(matches_any([pattern], name) for name in names[dimension]):
-                yield Problem((*at, key, dimension), f"{pattern!r} is none of `{dimension}s`")
+            matches = spelling.restricts if key == "only" else matches_any
+            if not any(matches([pattern], name) for name in names[dimension]):
+                close = spelling.nearest(pattern, names[dimension])
+                advice = f"; the nearest is `{close}`" if close else ""
+                yield Problem((*at, key, dimension), f"{pattern!r} is none of `{dimension}s`{advice}")
+        yield from _ungranted_models(config, rule, at)
     for allowance, at in allowances(config):
         if allowance.monthly is not None and (allowance.daily or 0) > allowance.monthly:
             yield Problem((*at, "daily"), "is above `monthly`, so it is never reached")
@@ -98,6 +102,20 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(
                 ("agents", name, "bulkhead"), "is larger than `bounds.calls`, so it protects nobody"
             )
+
+
+def _ungranted_models(config: Config, rule: Limit | Budget, at: Location) -> Iterator[Problem]:
+    grants = [pattern for agent in config.agents.values() for pattern in agent.models]
+    names = {model.id: name for name, model in config.models.items() if model.id not in config.models}
+    for key, dimension, pattern in _patterns(rule):
+        if dimension != "model" or "*" in pattern:
+            continue
+        if pattern in names:
+            yield Problem(
+                (*at, key, dimension), f"this is the `id` of a model; write its name, `{names[pattern]}`"
+            )
+        elif not spelling.matches_in_any_case(grants, pattern):
+            yield Problem((*at, key, dimension), f"{pattern!r} is in no agent's `models`")
 
 
 def _patterns(rule: Limit | Budget) -> Iterator[tuple[str, str, str]]:

@@ -5,6 +5,7 @@ That may well be meant, so it is not among the faults that loading a file report
 
 from collections.abc import Iterator
 
+from proxy.config.denials import denies
 from proxy.config.document import Problem
 from proxy.config.schema import LEVELS, Agent, Config, Tool
 from proxy.config.tool_checks import names_of
@@ -60,4 +61,4 @@ def _undeclared(config: Config, agent: Agent) -> list[str]:
 
 
 def _is_denied(agent: Agent, name: str) -> bool:
-    return matches_any([each.replace(".", "_") for each in agent.deny_tools], name.replace(".", "_"))
+    return denies(agent.deny_tools, name)

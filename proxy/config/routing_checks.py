@@ -6,6 +6,7 @@ from itertools import pairwise
 from proxy.config.document import Location, Problem
 from proxy.config.quota_checks import allowances
 from proxy.config.schema import Config, Route, When
+from proxy.config.spelling import matches_in_any_case
 from proxy.config.values import matches_any
 
 _NEVER_DROPPED = frozenset({"model", "stream", "messages", "input", "contents"})
@@ -60,7 +61,7 @@ def warnings(config: Config) -> Iterator[Problem]:
 
 
 def _agents_of(config: Config, when: When) -> list[str]:
-    return [name for name in config.agents if not when.agent or matches_any(when.agent, name)]
+    return [name for name in config.agents if not when.agent or matches_in_any_case(when.agent, name)]
 
 
 def _why_it_never_matches(config: Config, when: When, earlier: list[Route]) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters import shared_schemas
+from proxy.config.denials import denies
 from proxy.config.document import Problem
 from proxy.config.schema import LEVELS, Agent, Config, Tool
 from proxy.config.tool_checks import names_of
@@ -58,11 +59,10 @@ def _unversioned(name: str) -> str:
 def _sees(agent: Agent, name: str, tool: Tool) -> bool:
     """As the stock policy decides, for a user and a context that lack nothing."""
     known_as = names_of(_unversioned(name), tool)
-    denied = [pattern.replace(".", "_") for pattern in agent.deny_tools]
     return (
         LEVELS.index(tool.permission) <= LEVELS.index(agent.level)
         and any(matches_any(agent.tools, each) for each in known_as)
-        and not any(matches_any(denied, each.replace(".", "_")) for each in known_as)
+        and not any(denies(agent.deny_tools, each) for each in known_as)
     )
 
 

@@ -7,7 +7,7 @@ from adapters import connectors, json_schema, shared_schemas
 from adapters.connectors.contract import Operation
 from adapters.http_requests import PARAMETER
 from adapters.json_text import JsonObject
-from proxy.config import built_ins
+from proxy.config import built_ins, name_rules
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import Config, Publish, Tool, Upstream
 
@@ -66,6 +66,7 @@ def errors(config: Config) -> Iterator[Problem]:
             continue
         yield from _versions(name, tool, config)
         yield from _schemas(tool, config.schemas, at)
+        yield from name_rules.tool_errors(config, name)
         yield from _connector(tool, upstream, at)
         yield from built_ins.faults_of(name, tool, config, at)
         # The versions of one tool may share an endpoint, where the default one then answers.

@@ -9,6 +9,7 @@ from adapters import json_schema, shared_schemas
 from adapters.http_requests import PARAMETER
 from proxy.config import approvers
 from proxy.config.document import Location, Problem
+from proxy.config.name_rules import property_names
 from proxy.config.schema import Config, Tool
 
 _FOR_A_MODEL = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -37,19 +38,12 @@ def _closest(name: str, known: list[str]) -> str | None:
     return next(iter(difflib.get_close_matches(name, known, n=1)), None)
 
 
-def _names_in(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        yield from schema["properties"] if isinstance(schema.get("properties"), dict) else ()
-    for member in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _names_in(member)
-
-
 def _arguments(
     tool: Tool, parameters: dict[str, Any], shared: dict[str, Any], at: Location
 ) -> Iterator[Problem]:
     in_path = PARAMETER.findall(tool.request.path) if tool.request else []
     returns = shared_schemas.self_contained(tool.returns, shared, levels=0) if tool.sensitive else {}
-    known = [*_names_in([parameters, returns]), *in_path]
+    known = [*property_names([parameters, returns]), *in_path]
     mentioned = {"sensitive": tool.sensitive, "parameters": parameters.get("required", [])}
     for key, names in mentioned.items():
         for name in [name for name in names if name.casefold() not in map(str.casefold, known)]:

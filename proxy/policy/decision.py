@@ -8,7 +8,15 @@ from typing import Any
 from adapters.json_text import JsonObject
 from proxy.errors import OperatorError
 from proxy.redaction.fields import FieldRule
-from proxy.redaction.kinds import DIRECTIONS, NUMBER_KINDS, REVERSIBLE, TREATMENTS, Direction, Treatment
+from proxy.redaction.kinds import (
+    DIRECTIONS,
+    KINDS,
+    NUMBER_KINDS,
+    REVERSIBLE,
+    TREATMENTS,
+    Direction,
+    Treatment,
+)
 from proxy.refusals import Refusal
 
 MAX_INPUT_BYTES = 8 * 1024**2
@@ -36,6 +44,8 @@ class Decision:
     """It is allowed once a person has approved it."""
     unconfirmed: bool = False
     """The tool's result cannot be relied on."""
+    own_kinds: frozenset[str] = frozenset()
+    """The kinds in `treatments` that are not built in, and so must be configured."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
@@ -49,13 +59,15 @@ class Decision:
         allow, redact = result["allow"], result.get("redact")
         confirm = allow and result.get("confirm", False) is not False
         redact = redact if isinstance(redact, dict) else {}
+        treatments = _treatments(redact)
         return cls(
             allow,
             reasons,
-            _treatments(redact),
+            treatments,
             _fields(redact),
             confirm,
             result.get("unconfirmed", False) is not False,
+            frozenset(kind for kinds in treatments.values() for kind in kinds if kind not in KINDS),
         )
 
     def unconfirmable(self) -> "Decision":

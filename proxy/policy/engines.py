@@ -1,8 +1,12 @@
 """Chooses the engine. Each is imported only when it is used: both are heavy."""
 
+import logging
+
 from proxy.config.schema import Policy
-from proxy.policy import compiler
+from proxy.policy import compiler, type_check
 from proxy.policy.decision import Engine
+
+log = logging.getLogger(__name__)
 
 
 def create(settings: Policy, files: compiler.Files) -> Engine:
@@ -13,4 +17,7 @@ def create(settings: Policy, files: compiler.Files) -> Engine:
         return ServerEngine(settings)
     from proxy.policy.embedded import EmbeddedEngine
 
-    return EmbeddedEngine(compiler.module_for(settings, files), settings.timeout)
+    module = compiler.module_for(settings, files)
+    if settings.dir and files and (faults := type_check.faults(settings.dir, files)):
+        log.error("Some of your rules may never apply, and `sidegate check` fails on them:\n%s", faults)
+    return EmbeddedEngine(module, settings.timeout)

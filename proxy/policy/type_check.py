@@ -17,14 +17,28 @@ INPUT_SCHEMA = Path(__file__).with_name("input.schema.json")
 def check(folder: Path, files: Files) -> None:
     """`folder` is where the files came from, as the user would write it."""
     with compiler.beside_the_stock(files) as root:
-        # `opa` would take a colon in the installation's path for a prefix.
-        shutil.copy(INPUT_SCHEMA, root.parent)
-        compile_in(root, folder, "--schema", f"../{INPUT_SCHEMA.name}")
+        _check_types(root, folder)
         try:
             compiler.check_verdicts_count(root, files)
         except PolicyError as error:
             raise PolicyError(f"{folder}: {error}") from None
     compiler.check_some_apply(folder, files)
+
+
+def faults(folder: Path, files: Files) -> str | None:
+    """Returns what the schema finds in rules that compile without it."""
+    with compiler.beside_the_stock(files) as root:
+        try:
+            _check_types(root, folder)
+        except PolicyError as error:
+            return str(error)
+    return None
+
+
+def _check_types(root: Path, folder: Path) -> None:
+    # `opa` would take a colon in the installation's path for a prefix.
+    shutil.copy(INPUT_SCHEMA, root.parent)
+    compile_in(root, folder, "--schema", f"../{INPUT_SCHEMA.name}")
 
 
 def compile_in(root: Path, folder: Path, *flags: str) -> None:

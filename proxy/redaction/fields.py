@@ -1,6 +1,7 @@
 """Hides or masks named fields of a tool's result."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -9,19 +10,67 @@ from proxy.redaction import folding
 from proxy.redaction.values import MAX_DEPTH, is_json
 
 MASK = "****"
+_BETWEEN_WORDS = r"(?<=[^\W_])[\s_,;、|-]+(?=[^\W_])"
+_SEPARATOR = re.compile(_BETWEEN_WORDS)
+_WORD_BOUNDARY = re.compile(rf"{_BETWEEN_WORDS}|(?<=[a-z])(?=[A-Z])")
 
 
 class FieldRule(NamedTuple):
     path: str
-    """Names with dots between them. It matches the end of a field's path, in any case, through lists."""
+    """Names with dots between them. It matches the end of a field's path, through lists."""
     action: Literal["hide", "mask"]
+
+
+def _folded(name: str) -> str:
+    """Returns one spelling for `annual_salary`, `annualSalary` and `Annual Salary`."""
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return name if name.isalnum() else _SEPARATOR.sub("", name)
 
 
 class Fields:
     def __init__(self, rules: Iterable[FieldRule], applied: set[FieldRule]) -> None:
         """`applied` gets each rule that finds its field."""
         self._rules = sorted(rules, key=lambda rule: rule.action != "hide")
-        self._endings = [f".{rule.path.casefold()}" for rule in self._rules]
+        self._applied = applied
+
+    def without(self, value: Any) -> Any:
+        """Returns the value with the fields hidden or masked.
+
+        A path with spaces may be one name or several. Unless the whole is found, each word is a path.
+        """
+        found: set[FieldRule] = set()
+        kept = _Editor([(rule.path, rule) for rule in self._rules], found).without(value)
+        unfound = [rule for rule in self._rules if rule not in found and len(rule.path.split()) > 1]
+        if unfound:
+            kept = _Editor([(word, rule) for rule in unfound for word in rule.path.split()], found).without(
+                kept
+            )
+        self._applied |= found
+        return kept
+
+    def of_text(self, text: str) -> str | None:
+        """None for a text that names a field and is not JSON, such as a table: it cannot be cut out."""
+        if is_json(text) and not text.lstrip().startswith('"'):
+            return str(self.without(text))
+        folded = folding.folded(text).casefold()
+        for rule in self._rules:
+            if any(_is_named_in(folded, path) for path in {rule.path, *rule.path.split()}):
+                self._applied.add(rule)
+                return None
+        return text
+
+
+def _is_named_in(text: str, path: str) -> bool:
+    words = _WORD_BOUNDARY.split(folding.folded(path).rpartition(".")[2])
+    name = r"[\s_,;、|-]{0,3}".join(re.escape(word.casefold()) for word in words)
+    return re.search(rf"(?<![a-z0-9]){name}(?![a-z0-9])", text) is not None
+
+
+class _Editor:
+    """Applies each rule at the path that it is paired with."""
+
+    def __init__(self, paths: list[tuple[str, FieldRule]], applied: set[FieldRule]) -> None:
+        self._endings = [(f".{_folded(path)}", rule) for path, rule in paths]
         self._applied = applied
 
     def without(self, value: Any, path: str = "", depth: int = 0) -> Any:
@@ -40,11 +89,8 @@ class Fields:
             return value
         kept = {}
         for key, member in value.items():
-            here = f"{path}.{key.casefold()}"
-            rule = next(
-                (rule for rule, end in zip(self._rules, self._endings, strict=True) if here.endswith(end)),
-                None,
-            )
+            here = f"{path}.{_folded(key)}"
+            rule = next((rule for ending, rule in self._endings if here.endswith(ending)), None)
             if rule is None:
                 kept[key] = self.without(member, here, depth)
                 continue
@@ -53,23 +99,12 @@ class Fields:
                 kept[key] = None if member is None else MASK
         return kept
 
-    def of_text(self, text: str) -> str | None:
-        """None for a text that names a field and is not JSON, such as a table: it cannot be cut out."""
-        if is_json(text) and not text.lstrip().startswith('"'):
-            return str(self.without(text))
-        folded = folding.folded(text).casefold()
-        for rule, ending in zip(self._rules, self._endings, strict=True):
-            if re.search(rf"(?<![a-z0-9]){re.escape(ending.rpartition('.')[2])}(?![a-z0-9])", folded):
-                self._applied.add(rule)
-                return None
-        return text
-
 
 class NotedFields(Fields):
     """It notes which rules find their field, and changes nothing."""
 
-    def without(self, value: Any, path: str = "", depth: int = 0) -> Any:
-        super().without(value, path, depth)
+    def without(self, value: Any) -> Any:
+        super().without(value)
         return value
 
     def of_text(self, text: str) -> str:

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from proxy.config.schema import AUTO, Config, Failover, Route, When
-from proxy.config.values import matches_any
+from proxy.config.spelling import matches_in_any_case
 from proxy.refusals import Refusal
 
 
@@ -76,7 +76,7 @@ def confining_rule(config: Config, facts: Facts) -> Route | None:
 
 def _holds(when: When, facts: Facts) -> bool:
     for key in ("agent", "model", "tenant", "task", "intent"):
-        if (patterns := getattr(when, key)) and not matches_any(patterns, getattr(facts, key)):
+        if (patterns := getattr(when, key)) and not matches_in_any_case(patterns, getattr(facts, key)):
             return False
     return (
         (not when.findings or any(kind in facts.findings for kind in when.findings))

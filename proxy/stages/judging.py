@@ -22,6 +22,9 @@ async def judge(call: Call, action: Action, subject: JsonObject | None = None) -
             "it was built without this release's stock rules, which `untrusted`, `outbound` and `barred` need"
         )
         raise unavailable(why, retryable=False)
+    if decision.own_kinds and (unknown := decision.own_kinds - runtime.protection_of(call.agent).kinds):
+        why = f"a rule redacts the kind {min(unknown)[:32]!r}, which no `redaction` section defines"
+        raise unavailable(why, retryable=False)
     if decision.confirm and not action.tool:
         decision = decision.unconfirmable()
     if call.taint.flags and not decision.allow:

@@ -31,6 +31,8 @@ tools:
       properties:
         no: {type: string, enum: [no, yes, "是，对"]}
       required: [no]
+  crm.export: {}
+  crm.wipe: {}
 """
 OPENAPI = """\
 openapi: 3.0.3
@@ -121,7 +123,7 @@ def test_odd_spaces_hide_no_heading(passages):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_slip_in_a_configuration_is_named(load, meant, typed, cause, encoding):
     with pytest.raises(ConfigError, match=cause):
-        load(CONFIGURATION.replace(meant, typed).encode(encoding))
+        load(CONFIGURATION.replace(meant, typed, 1).encode(encoding))
 
 
 @pytest.mark.parametrize(

@@ -51,12 +51,12 @@ deny contains _reason("agent", "TOOL_NOT_GRANTED", ["Agent '", _agent, "' is not
 # METADATA
 # description: |
 #   `deny_tools` overrides any grant. Models spell a name with underscores for
-#   its dots, so both spellings are denied, declared or not.
+#   its dots, so both spellings are denied, declared or not, and in any case.
 deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_tools of agent '", _agent, "'."]) if {
 	input.action.kind != "model"
 	some pattern in input.agent.deny_tools
 	some name in _deniable_names
-	_matches(replace(pattern, ".", "_"), replace(name, ".", "_"))
+	_matches(lower(replace(pattern, ".", "_")), lower(replace(name, ".", "_")))
 }
 
 # METADATA

@@ -1,0 +1,100 @@
+"""Warns of an entry in `deny_tools` that matches no known tool, and names the nearest one."""
+
+from collections.abc import Collection, Iterator
+
+from proxy.config import spelling
+from proxy.config.document import Problem
+from proxy.config.schema import Config
+from proxy.config.tool_checks import names_of, remote_name_of
+from proxy.config.values import matches_any
+
+_HOSTED = (
+    "web_search",
+    "web_fetch",
+    "file_search",
+    "code_interpreter",
+    "code_execution",
+    "computer",
+    "bash",
+    "image_generation",
+    "google_search",
+    "url_context",
+    "stored_prompt",
+    "cached_content",
+)
+_REQUESTS = ("passthrough", "models", "conversation", "stored")
+_OWN_DOORS = ("sidegate.tools", "sidegate.mcp", "sidegate.resume", "sidegate.run")
+
+
+def denies(patterns: list[str], name: str) -> bool:
+    """Whether the stock policy denies this name: in any case, with dots and underscores as equal."""
+    return matches_any(list(map(_as_compared, patterns)), _as_compared(name))
+
+
+def _as_compared(name: str) -> str:
+    return name.replace(".", "_").lower()
+
+
+def _denies_any(pattern: str, compared: set[str]) -> bool:
+    pattern = _as_compared(pattern)
+    parts = pattern.split("*")
+    return any(matches_any([pattern], name) for name in compared if all(part in name for part in parts))
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    if not any(agent.deny_tools for agent in config.agents.values()):
+        return
+    own = _named_in(config)
+    known = [
+        *own,
+        *_HOSTED,
+        *_OWN_DOORS,
+        *(f"{name}.{each}" for name in config.upstreams for each in _REQUESTS),
+    ]
+    known += [each for agent in config.agents.values() for each in agent.output_tools]
+    compared = set(map(_as_compared, known))
+    for name, agent in config.agents.items():
+        for position, pattern in enumerate(agent.deny_tools):
+            if _denies_any(pattern, compared):
+                continue
+            if _may_be_on_a_server(config, pattern) and not spelling.nearest(pattern, own, cutoff=0.9):
+                continue
+            meant = f"{pattern}.*" if pattern in config.upstreams else spelling.nearest(pattern, own or known)
+            yield Problem(
+                ("agents", name, "deny_tools", position),
+                f"{pattern!r} matches no known tool; the nearest is `{meant}`. "
+                "If the product has a tool of this name, list it under `tools`",
+            )
+
+
+def unlisted(config: Config, server: str, remote_names: Collection[str]) -> Iterator[str]:
+    """Yields a warning for each denial that names this MCP server, and none of its listed tools."""
+    listed = [f"{server}.{name}" for name in remote_names]
+    compared = set(map(_as_compared, [*listed, *_named_in(config)]))
+    for name, agent in config.agents.items() if listed else ():
+        for pattern in agent.deny_tools:
+            is_of_a_tool = pattern.lower().startswith(f"{server.lower()}.") and ":" not in pattern
+            if is_of_a_tool and not _denies_any(pattern, compared):
+                yield (
+                    f"{pattern!r} in the `deny_tools` of agent '{name}' matches no tool that '{server}' has "
+                    f"listed; the nearest is {spelling.nearest(pattern, listed)!r}."
+                )
+
+
+def _named_in(config: Config) -> list[str]:
+    """Returns the names of the declared tools, and those that a grant gives in full."""
+    names = []
+    for key, tool in config.tools.items():
+        names += names_of(key, tool)
+        names += [f"{key}@{tool.version}"] if tool.version and "@" not in key else []
+        if (upstream := config.upstreams.get(tool.upstream or "")) and upstream.kind == "mcp":
+            names.append(remote_name_of(key, tool))
+    return names + [each for agent in config.agents.values() for each in agent.tools if "*" not in each]
+
+
+def _may_be_on_a_server(config: Config, pattern: str) -> bool:
+    """An MCP server's tools are unknown until it lists them. `mcp.` names a server that a provider calls."""
+    servers = [name for name, each in config.upstreams.items() if each.kind == "mcp"]
+    if pattern.startswith("mcp.") or (servers and pattern.startswith("*")):
+        return True
+    return any(denies([f"{server}.*"], pattern) for server in servers)
