@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError
 
 from proxy.config.advice import problems_in
-from proxy.config.document import ConfigError, Document, Location, Problem
+from proxy.config.document import ConfigError, LiteralDocument, Location, Problem
 from proxy.config.section import Section
 from proxy.config.values import Duration, Name, Texts
 from proxy.config.variables import Variables
+from proxy.evaluation.expected import Unquoted
 
 
 class Setting(Section):
@@ -26,7 +27,11 @@ class Setting(Section):
 
 
 def _fields(given: Any) -> Any:
-    return dict.fromkeys(map(str, given), ...) if isinstance(given, list) else given
+    """An entry of a list is a path, or `path: value`."""
+    if not isinstance(given, list):
+        return given
+    entries = (each if isinstance(each, dict) else {str(each): ...} for each in given)
+    return {path: value for entry in entries for path, value in entry.items()}
 
 
 class Case(Setting):
@@ -43,14 +48,16 @@ class Suite(Setting):
     cases: list[Case] = Field(min_length=1)
 
 
-class _Cases(Document):
+class _Cases(LiteralDocument):
+    """A user's words are not a template, so no variable is read."""
+
     def _is_json(self, at: Location) -> bool:
         inside = at[2:] if at[:1] == ("cases",) else at
         return inside[:1] in (("output",), ("expected_output",))
 
-    def _substitute(self, match: Any, at: Location) -> str:
-        """A user's words are not a template."""
-        return str(match[0])
+    def _unquoted(self, text: str, at: Location) -> Any:
+        value = super()._unquoted(text, at)
+        return Unquoted(value) if isinstance(value, str) and at[2:3] == ("output",) else value
 
 
 def read(file: Path) -> list[Case]:

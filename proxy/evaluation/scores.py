@@ -7,6 +7,7 @@ from typing import Any
 
 from adapters import json_text
 from adapters.json_text import JsonObject
+from proxy.evaluation import expected
 from proxy.evaluation.cases import Case
 
 FORMAT_VERSION = 1
@@ -60,11 +61,10 @@ def _miss_at(path: str, value: Any, wanted: Any, as_recorded: Callable[[Any], An
         value = json_text.at_path(value, path)
     except LookupError:
         return f"the output lacks {path}"
-    if wanted is ... or (
-        value in (wanted, as_recorded(wanted)) and isinstance(value, bool) == isinstance(wanted, bool)
-    ):
+    if wanted is ... or expected.fits(value, wanted) or expected.fits(value, as_recorded(wanted)):
         return None
-    return f"{path} is {json_text.dump(value).decode()[:200]}, not {json_text.dump(wanted).decode()}"
+    shown = f"{json_text.dump(value).decode()[:200]}, not {json_text.dump(wanted).decode()}"
+    return f"{path} is {shown}{expected.advice(value, wanted)}"
 
 
 def of_all(cases: list[JsonObject], previous: JsonObject | None) -> JsonObject:

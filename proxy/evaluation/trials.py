@@ -12,6 +12,7 @@ from adapters.json_text import JsonObject
 from proxy.call import Call, Inner, Principal, Tab
 from proxy.config.schema import Config
 from proxy.config.values import Address
+from proxy.evaluation import expected
 from proxy.evaluation.cases import Case
 from proxy.evaluation.scores import Trial
 from proxy.identity.caller import Stated
@@ -21,7 +22,7 @@ from proxy.server.sidecar import Sidecar
 from proxy.stages import inner
 
 APPROVER = "sidegate eval"
-_YES = ("yes", "y", "true", "是")
+_YES = (*expected.YES, "1", "ok", "okay", "confirm", "是的", "好", "好的", "确认")
 _TIMEOUTS = ("TIMEOUT", "UPSTREAM_TIMEOUT")
 
 
@@ -133,7 +134,11 @@ async def _with_replies(
 ) -> JsonObject:
     while run["status"] == "paused" and run["reason"]["code"] == "REPLY_PENDING" and replies:
         step, said = next(each for each in run["steps"] if each["status"] == "pending"), replies.pop(0)
-        reply = {"confirm": said.casefold() in _YES} if step["kind"] == "confirm" else {"message": said}
+        reply = (
+            {"confirm": said.strip(" \n.!。！").casefold() in _YES}
+            if step["kind"] == "confirm"
+            else {"message": said}
+        )
         run = await ask("POST", f"runs/{run['turn_id']}/resume", reply)
     return run
 

@@ -25,7 +25,7 @@ def note_progress(run: Run, fresh: list[Step]) -> None:
     if own.answer:
         run.answer, target = step.result, END
     elif step.status == "ok" and own.branch:
-        target = own.cases.get(step.result) or own.otherwise or ""
+        target = _case_for(step.result, own.cases) or own.otherwise or ""
     elif step.status == "ok" and not (own.confirm and not step.result):
         target = own.next or ""
     elif own.otherwise:
@@ -38,6 +38,13 @@ def note_progress(run: Run, fresh: list[Step]) -> None:
     run.position = ids.index(target) if target else run.position + 1
     if run.position >= len(run.flow):
         _end(run, step)
+
+
+def _case_for(value: str, cases: dict[str, str]) -> str | None:
+    """A case that is written `True` or `TRUE` takes the value `true` too."""
+    if value in cases or value not in ("true", "false"):
+        return cases.get(value)
+    return next((target for case, target in cases.items() if case.lower() == value), None)
 
 
 def _end(run: Run, last: Step) -> None:
