@@ -143,6 +143,8 @@ class ModelExchange:
     is_journaled: bool = False
     cost: int | None = None
     billed_tokens: int = 0
+    secret_names: dict[str, list[str]] | None = None
+    """By tool, the arguments that its schema in the request marks as secret. None until they are needed."""
     answer: Transcript | None = None
     """Set if text is recorded."""
 
