@@ -67,7 +67,7 @@ async def identify(request: web.BaseRequest, runtime: Runtime) -> Operator:
         wanted = "`admin.token`, or a JWT for `admin.audience`"
         raise Refusal("UNAUTHENTICATED", f"The API needs {wanted}, set and sent as a bearer token.")
     claims = await verifier.verify(given)
-    if config.jwt.audience in (claims["aud"] if isinstance(claims["aud"], list) else []):
+    if config.jwt.audience in (claims["aud"] if isinstance(claims.get("aud"), list) else []):
         raise Refusal("UNAUTHENTICATED", "This token is for the data port too, so an agent may hold it.")
     return Operator(users.verified_user(config, _NO_AGENT, config.jwt, claims, None))
 
