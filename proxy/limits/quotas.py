@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from adapters import json_text
 from proxy.config.quotas import Allowance, Budget, Callers, Limit
 from proxy.config.schema import Config
+from proxy.config.spelling import restricts
 from proxy.config.values import Rate, matches_any
 from proxy.limits import money
 from proxy.limits.calendar import Calendar, month_of
@@ -148,16 +149,15 @@ def _keys(who: Who) -> dict[str, object]:
 
 
 def _applies(rule: Limit | Budget, names: Mapping[str, Sequence[str | None]]) -> bool:
-    is_named = rule.only is None or _matches(rule.only, names)
-    return is_named and not (rule.unless and _matches(rule.unless, names))
+    is_named = rule.only is None or _matches(rule.only, names, restricts)
+    return is_named and not (rule.unless and _matches(rule.unless, names, matches_any))
 
 
-def _matches(named: Callers, names: Mapping[str, Sequence[str | None]]) -> bool:
+def _matches(
+    named: Callers, names: Mapping[str, Sequence[str | None]], test: Callable[[list[str], str | None], bool]
+) -> bool:
     return all(
-        any(
-            matches_any([given] if isinstance(given, str) else given, name)
-            for name in names.get(dimension, ())
-        )
+        any(test([given] if isinstance(given, str) else given, name) for name in names.get(dimension, ()))
         for dimension, given in named
         if given
     )

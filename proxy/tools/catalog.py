@@ -13,6 +13,7 @@ from proxy.config import schema
 from proxy.config.overlay import as_written
 from proxy.config.tool_checks import names_of, remote_name_of
 from proxy.tools import names
+from proxy.tools.near_names import NearNames
 from proxy.tools.result_validators import ResultValidator, ResultValidators
 
 _WHAT_IS_SENT = ["upstream", "request", "query", "headers", "body", "encoding", "statement", "writes"]
@@ -159,6 +160,7 @@ class Catalog:
         self.has_servers = bool(self._servers)
         self._stems = {server: names.stem_of(server) for server in self._servers}
         self._listings = listings
+        self._near = NearNames(config)
         self.missed: dict[tuple[str, str], float] = {}
         """For an agent and a name that was sought on the servers, when to seek it again."""
         results = ResultValidators({key: own.returns for key, own in config.tools.items()}, config.schemas)
@@ -249,7 +251,11 @@ class Catalog:
         server, _, remote_name = name.partition(".")
         if remote_name and server in self._servers:
             return self.on_server(server, remote_name)
-        return self.on_server(*self._on_servers[name]) if name in self._on_servers else Tool(name)
+        return (
+            self.on_server(*self._on_servers[name])
+            if name in self._on_servers
+            else Tool(name, self._near.settings_for(name))
+        )
 
     def behind_a_prefix(self, tool: Tool) -> list[Tool]:
         """A client may show `files.read` as `mcp__files__read`. It is a guess, so it may only restrict."""
@@ -267,9 +273,13 @@ class Catalog:
             return tool
         name = f"{server}.{remote_name}"
         # If a descriptor has this name and leads elsewhere, this tool must not be a way around it.
-        rival = self._by_name.get(name)
-        update = {"upstream": server, "remote_name": remote_name, "enabled": rival is None}
-        tool = Tool(name, _UNDECLARED.model_copy(update=update), self._servers[server])
+        rival, settings = self._by_name.get(name), self._near.settings_for(name)
+        update = {
+            "upstream": server,
+            "remote_name": remote_name,
+            "enabled": settings.enabled and rival is None,
+        }
+        tool = Tool(name, settings.model_copy(update=update), self._servers[server])
         tool.list_as(self._name_on(server, remote_name))
         return tool
 

@@ -13,7 +13,7 @@ from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from adapters.tool_lists import Listed
 from proxy.call import Call, Judged
-from proxy.config import built_ins
+from proxy.config import built_ins, denials
 from proxy.policy import inputs
 from proxy.policy.inputs import Action
 from proxy.refusals import Refusal
@@ -127,6 +127,8 @@ async def _tools_of(call: Call, server: str, entries: list[Any]) -> list[tuple[T
     named = [entry for entry in entries if _read(entry, lambda each: name_at(each, "name", "a tool"))]
     if await call.runtime.stores.note_listing(server, named):
         update_catalog(call)
+        for warning in denials.unlisted(call.runtime.config, server, call.runtime.stores.listings[server]):
+            log.warning("%s", warning)
     return [(call.runtime.catalog.on_server(server, entry["name"]), entry) for entry in named]
 
 
