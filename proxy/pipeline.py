@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from aiohttp import web
 
 from proxy.call import Call
-from proxy.stages import hidden_tools, refuse, turns
+from proxy.stages import hidden_tools, late_usage, refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
@@ -71,6 +71,14 @@ def _answer(call: Call) -> Awaitable[web.StreamResponse]:
 
 
 async def _send_on(call: Call) -> web.StreamResponse:
+    try:
+        return await _to_each_model(call)
+    except (asyncio.CancelledError, ConnectionError):  # The caller has left, and the provider still bills.
+        await late_usage.read(call)
+        raise
+
+
+async def _to_each_model(call: Call) -> web.StreamResponse:
     try:  # Each fallback in turn.
         return await each_in_turn(call, _attempt)
     except NearBudget:  # Nothing was sent. It moves to a cheaper model, which is authorized too.

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -96,6 +97,8 @@ class Services:
     tape: "Tape | None" = None
     memory: Memory = field(default_factory=Memory)
     bulkheads: Bulkheads = field(default_factory=Bulkheads)
+    late_reads: Counter[str] = field(default_factory=Counter)
+    """By agent, the calls whose caller has left and whose usage is still awaited."""
     price_list: SharedList = field(default_factory=SharedList)
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
     reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
@@ -135,6 +138,7 @@ class Runtime:
         self.turns = services.turns
         self.for_shadow = services.for_shadow
         self.bulkheads = services.bulkheads
+        self.late_reads = services.late_reads
         self.stores = stores
         self.meter, self.owners, self.ledger, self.shelf = (
             stores.meter,

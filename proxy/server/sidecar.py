@@ -27,6 +27,7 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Services
+from proxy.server import recovery
 from proxy.server.archivist import keep_archive
 from proxy.server.change_log import ChangeLog
 from proxy.server.clerk import Clerk
@@ -127,6 +128,7 @@ class Sidecar:
             Clerk(self._runtimes, self._send_approved if self._is_serving else None).run(),
             Shadow(self._runtimes, self._source).run(),
             keep_archive(lambda: self.runtime.audit),
+            recovery.keep_recovering(lambda: self.runtime),
         ]
         self._chores = list(map(asyncio.create_task, chores))
         return self
@@ -250,6 +252,7 @@ class Sidecar:
         if previous is None:  # A listener may take a call before the last is bound.
             runtime.activate()
             self.runtime = runtime
+            await recovery.recover(runtime)  # What a killed sidecar spent counts before any new call.
         try:
             await self._listeners.apply(self._wanted_listeners(loaded.config) if self._is_serving else {})
         except ListenError as error:

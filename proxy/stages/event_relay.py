@@ -18,6 +18,7 @@ from adapters.formats.contract import View
 from adapters.formats.stream_editor import StreamEditor
 from adapters.translation.neutral import AnswerReader
 from proxy.call import Call, ModelExchange
+from proxy.call.model import StreamPosition
 from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
 from proxy.stages import ownership, refuse
@@ -248,6 +249,11 @@ class _EventRelay:
         """Also on a hang-up: SDKs leave at the last event, without waiting for the body's end."""
         call, editor = self._call, self._editor
         self._model.usage, self._model.output_bytes = self._source.usage, self._source.output_bytes
+        source = self._source
+        is_finished = source.is_complete() if isinstance(source, StreamEditor) else source.finish is not None
+        self._model.stream = StreamPosition(self._decoder, self._framer, is_finished)
+        translator = self._model.translator
+        self._model.has_reported_error = bool(editor.failed or (translator and translator.error))
         self._model.next_event_number = editor.next_number() if call.is_committed else 0
         if editor.failed:
             call.outcome, call.verdict = "failed", Verdict.of_status(editor.failed.status)

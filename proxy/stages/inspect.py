@@ -1,7 +1,6 @@
 """Returns the upstream's answer to the caller, through the guards."""
 
 import time
-from contextlib import suppress
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -12,9 +11,8 @@ from adapters.errors import Malformed
 from adapters.formats.other_text import mask_error
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
-from proxy.refusals import Refusal
 from proxy.routing import prompt
-from proxy.stages import embeddings, error_answers, event_relay, ownership, refuse, relay
+from proxy.stages import billing, embeddings, error_answers, event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
 from proxy.stages.data.rehearsal import Rehearsal
@@ -46,21 +44,12 @@ async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
             response = await _whole_answer(call, model, answer, outgoing)
     finally:
         if model and model.format.purpose == "fetch":
-            await _count_what_the_estimate_missed(call, model)
+            await billing.take_estimate(call, model)
 
     if model and call.tally and call.stream is None and (masked := call.masked):
         response.headers["X-Sidegate-Masked"] = ", ".join(f"{kind}={masked[kind]}" for kind in sorted(masked))
     call.note_status(answer.status)
     return response
-
-
-async def _count_what_the_estimate_missed(call: Call, model: ModelExchange) -> None:
-    """A stored response shows its usage at every fetch, and must be counted once."""
-    usage, model.usage = model.usage, None
-    with suppress(Refusal):
-        if usage and (counted := await call.runtime.owners.take_estimate(model.place.stored_id)):
-            usage.input, usage.output = max(0, usage.input - counted[0]), max(0, usage.output - counted[1])
-            model.usage = usage
 
 
 async def _whole_answer(
@@ -70,7 +59,8 @@ async def _whole_answer(
     body, call.answered_at = await answer.read_all(limit), time.monotonic()
     decoded = call.decoded(body, outgoing)
     document = wire.parse_answer(decoded)
-    has_error = bool(document.get("error"))  # Some gateways report a failure with 200.
+    model.has_reported_error = has_error = bool(document.get("error"))  # Some gateways send one with 200.
+    model.usage = model.choice.format.read_usage(document)  # First: an unusable answer is billed too.
     if has_error and (translator or model.has_fallback):
         raise refuse.ProviderFailure(read_error(error_answers.masked(call, model, document)))
     if translator and model.request.stream:
@@ -78,10 +68,8 @@ async def _whole_answer(
     if translator:
         document = translator.whole(document)
         model.usage, model.output_bytes = translator.reader.usage, translator.reader.output_bytes
-    else:
-        model.usage = wire.read_usage(document)
-        if model.usage is None and wire.purpose == "generate":
-            model.output_bytes = prompt.text_size(document.get("output", document))
+    elif model.usage is None and wire.purpose == "generate" and not has_error:
+        model.output_bytes = prompt.text_size(document.get("output", document))
     if editors.needs_analyzer(call, "to_caller"):
         await wire.guard_answer(document, rehearsal := Rehearsal())
         await rehearsal.learn_names(call)

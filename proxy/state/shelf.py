@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 MAX_BYTES = 256 * 1024**2
 
-Kind = Literal["page", "cache", "resume", "listing", "handed", "held", "approver"]
+Kind = Literal["page", "cache", "resume", "listing", "handed", "held", "approver", "estimate"]
 
 
 class Thing(NamedTuple):

@@ -130,6 +130,16 @@ class Exchange:
             alarms.cancel(self._first_byte, time_out)
         self.status, self.headers, self._content = message.code, message.headers, content
 
+    async def read_head(self) -> None:
+        """Goes on waiting for the answer's headers after `send` was cancelled. It sets no timeout."""
+        try:
+            while not self.status:
+                message, content = await self.protocol.read()
+                if message.code >= 200:
+                    self.status, self.headers, self._content = message.code, message.headers, content
+        except _BROKEN:
+            raise UpstreamError("closed the connection, or did not answer in HTTP") from None
+
     def _time_out(self) -> None:
         self.protocol.set_exception(TimeoutError())
 

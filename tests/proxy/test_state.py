@@ -13,7 +13,7 @@ from proxy.limits.claims import Claim, SessionNews, Step
 from proxy.limits.shortfalls import budget_to_spare, refusal_of
 from proxy.refusals import Refusal
 from proxy.state import ledger, owners, shelf, trails
-from proxy.state.embedded import spend
+from proxy.state.embedded import spend_file
 from proxy.state.embedded.trails import SqliteTrails
 from proxy.state.fleet import meter as fleet_meter
 from proxy.state.ledger import Entry
@@ -189,7 +189,7 @@ async def test_at_the_threshold_a_call_is_told_of_the_cheaper_model(stores):
 
 
 async def test_a_crowded_day_keeps_its_total(stores, monkeypatch):
-    for module in (spend, fleet_meter):
+    for module in (spend_file, fleet_meter):
         monkeypatch.setattr(module, "MAX_LINES_A_DAY", 2)
     for task in ("a", '橘/"b', "c", "d", "a"):
         await settled(stores.meter, None, bill_of(quota(), cost=1, task=task))

@@ -44,7 +44,7 @@ class EmbeddedStores(Stores):
 
     async def close(self) -> None:
         await super().close()
-        self._spend.close()
+        await self._spend.close()
         await self.owners.close()
         await self.shelf.close()
         await self.trails.close()

@@ -36,4 +36,5 @@ class FleetStores(Stores):
     async def close(self) -> None:
         await super().close()
         await self.link.close()
+        self.meter.journal.close()
         await self._local_registry.close()
