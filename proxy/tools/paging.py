@@ -1,5 +1,6 @@
 """A long list, a few rows at a time."""
 
+import re
 from typing import Any, NamedTuple
 
 from adapters import shared_schemas
@@ -11,6 +12,10 @@ USUAL_SIZE = 20
 ARGUMENT = {
     PAGE_ARGUMENT: {"type": "string", "description": "For the next rows: `page.next` of the last result."}
 }
+_ROWS = frozenset({"rows", "items", "records", "results", "result", "data", "list", "entries", "hits"})
+_HEADINGS = re.compile(r"column|^cols$|field|header|heading|label|schema|axis|categories", re.IGNORECASE)
+_MAX_VISITED = 10_000
+"""Values beside the rows. With more, the rows are not the bulk of the result, and it is left whole."""
 
 
 class Page(NamedTuple):
@@ -26,16 +31,44 @@ def size_for(tool: Tool) -> int:
 
 
 def cut(data: Any, start: int, size: int) -> Page | None:
-    """The list is the data itself, or the longest one among its members. None if it is short."""
-    members: JsonObject = data if isinstance(data, dict) else {"": data}
-    lists = [key for key, member in members.items() if isinstance(member, list)]
-    key = max(lists, key=lambda each: len(members[each]), default=None)
-    if key is None or not 0 < size < len(members[key]):
+    """Returns one page of the data, or None if it is short or is not clearly one list of rows."""
+    if size and isinstance(data, list) and len(data) > size:
+        return Page(data[start : start + size], len(data), start + size, None)
+    if size and isinstance(data, dict) and (key := _member_with_rows(data, size)) is not None:
+        return Page(data | {key: data[key][start : start + size]}, len(data[key]), start + size, key)
+    return None
+
+
+def _member_with_rows(data: JsonObject, size: int) -> str | None:
+    """Every page repeats the other members whole, so none of them may depend on a row's position."""
+    lists = {key: member for key, member in data.items() if isinstance(member, list)}
+    key = max(lists, key=lambda each: len(lists[each]), default=None)
+    if key is None or len(rows := lists[key]) <= size or _HEADINGS.search(key):
         return None
-    rows = members[key][start : start + size]
-    if isinstance(data, dict):
-        return Page(data | {key: rows}, len(members[key]), start + size, key)
-    return Page(rows, len(data), start + size, None)
+    # Bare values may be a series or a vector, in which the position carries the meaning.
+    are_records = all(isinstance(row, dict | list) for row in rows)
+    if key.lower() not in _ROWS and (not are_records or any(each.lower() in _ROWS for each in lists)):
+        return None
+    others = [member for name, member in data.items() if name != key]
+    return None if _may_run_parallel(others, rows, size) else key
+
+
+def _may_run_parallel(others: list[Any], rows: list[Any], size: int) -> bool:
+    """Whether anything in `others`, at any depth, is long enough to hold a value for each row."""
+    width = len(rows[0]) if isinstance(rows[0], dict | list) else None
+    unvisited = list(others)
+    for _ in range(_MAX_VISITED):
+        if not unvisited:
+            return False
+        value = unvisited.pop()
+        if isinstance(value, dict | list) and len(value) == len(rows):
+            return True
+        # A list that is as long as a row is wide describes the columns.
+        if isinstance(value, list) and len(value) != width and len(value) > min(size, len(rows) // 2):
+            return True
+        if isinstance(value, dict | list):
+            unvisited += value.values() if isinstance(value, dict) else value
+    return True
 
 
 def is_expected(tool: Tool) -> bool:
