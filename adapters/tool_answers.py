@@ -11,15 +11,22 @@ from adapters import json_bounds, json_text
 from adapters.errors import Malformed
 from adapters.http_arguments import spelling
 from adapters.json_text import JsonObject
+from adapters.mcp import messages
 
 MAX_MESSAGE_LENGTH = 1000
 LONGEST_EMPTY = 512
 """Bytes. A longer answer is taken to hold something."""
+UNANSWERED = (408, 499, 502, 504, 520, 524)
+"""Statuses with which a gateway or a timeout handler says that it gave up on the service, which may go on."""
+AFTER_AN_ACTION = (302, 303)
+"""Redirects that a server may send after it has acted on a POST, to point at the outcome."""
 _CODES = ("errcode", "errorcode", "errno", "ret", "retcode", "resultcode", "returncode", "code")
 _MESSAGES = ("message", "msg", "errmsg", "errormsg", "errormessage", "errordescription", "detail", "error")
 _ENVELOPE_WORDS = {*_CODES, *_MESSAGES, "errors", "details", "status", "success", "ok", "data", "result"}
 _ENVELOPE_WORDS |= {"requestid", "traceid", "logid", "timestamp", "extensions"}
-_GOOD_CODE = re.compile(r"0+|20[0-9]|ok|success|none|", re.IGNORECASE)
+_GOOD_CODE = re.compile(r"0+|20[0-9]0*|ok|success|none|", re.IGNORECASE)
+_BAD_CODE = re.compile(r"-[0-9]+|[45][0-9]{2,5}")
+_GOOD_MESSAGE = re.compile(r"\bok\b|\bsuccess|(?<![不未])成功", re.IGNORECASE)
 _TITLE = re.compile(r"<title[^<>]*>([^<]*)", re.IGNORECASE)
 
 
@@ -44,6 +51,17 @@ class Reading(NamedTuple):
     """The content blocks of an MCP result that may say more than `data` or `failure`."""
     is_structured: bool = False
     """`data` is an MCP result's structured content."""
+    is_declined: bool = False
+    """The failure shows that the tool did nothing."""
+    is_inconclusive: bool = False
+    """The failure is only that the answer lacks the code of its declared envelope."""
+    resembles_an_error: bool = False
+    """It is a success, though some services would mean an error by it."""
+
+
+def is_refusal(status: int) -> bool:
+    """Whether this status says that the request was not acted on."""
+    return 300 <= status < 500 and status not in UNANSWERED and status not in AFTER_AN_ACTION
 
 
 def charset_of(content_type: str) -> str:
@@ -84,28 +102,37 @@ def is_empty(data: Any) -> bool:
     return not data or (bool(holders) and not labels and all(map(is_empty, holders)))
 
 
-def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, *, guess: bool) -> Reading:
-    """With `guess` and no shape, an answer that is nothing but an error's envelope counts as one."""
+def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, *, is_read: bool) -> Reading:
+    """Without a shape, a 2xx is a failure only for a read whose answer states an error and has no data."""
     if len(body) > json_bounds.MAX_VALUES and body[:1] in b"{[" and charset_of(content_type) == "utf-8":
         json_bounds.check_value_count(body)  # First, since as text it may take four times the memory.
     text = text_of(body, content_type)
     if text is None:
         data = {"content_type": content_type, "base64": base64.b64encode(body).decode()}
-        return Reading(data, is_binary=True) if status < 300 else Reading(failure="")
+        return (
+            Reading(data, is_binary=True)
+            if status < 300
+            else Reading(failure="", is_declined=is_refusal(status))
+        )
     is_plain = content_type.startswith("text/") and text.lstrip()[:1] not in ("{", "[")
     value = None if not text else text if is_plain else parsed(text)
     if shape and (status < 300 or _at(value, shape.message) is not None):
         return _read_shaped(status, value, shape)
-    if status >= 300 or (guess and _looks_failed(value)):
-        return Reading(failure=_message(value), code=_first(value, _CODES))
-    return Reading(value)
+    if status >= 300 or (is_read and _states_an_error(value)):
+        return Reading(failure=_message(value), code=_first(value, _CODES), is_declined=is_refusal(status))
+    return Reading(value, resembles_an_error=_resembles_an_error(value))
 
 
 def _read_shaped(status: int, value: Any, shape: Shape) -> Reading:
     code = _at(value, shape.code)
-    if status >= 300 or (shape.code and spelling(code) not in shape.ok):
-        return Reading(failure=_message(_at(value, shape.message) if shape.message else value), code=code)
-    return Reading(_at(value, shape.data) if shape.data else value)
+    if status < 300 and (value is None or not shape.code or spelling(code) in shape.ok):
+        return Reading(_at(value, shape.data) if shape.data else value)
+    return Reading(
+        failure=_message(_at(value, shape.message) if shape.message else value),
+        code=code,
+        is_declined=code is not None if status < 300 else is_refusal(status),
+        is_inconclusive=status < 300 and code is None,
+    )
 
 
 def _at(value: Any, path: str | None) -> Any:
@@ -124,7 +151,22 @@ def _first(value: Any, words: Sequence[str]) -> Any:
     return next((members[word] for word in words if members.get(word) is not None), None)
 
 
-def _looks_failed(value: Any) -> bool:
+def _states_an_error(value: Any) -> bool:
+    """A code alone says little: 1, 20000 and SAVE10 each mean success somewhere."""
+    members = _by_word(value) if _resembles_an_error(value) else {}
+    if not members or any(members.get(each) not in (None, "", [], {}) for each in ("data", "result")):
+        return False
+    if members.get("success") is False or members.get("ok") is False:
+        return True
+    if isinstance(status := members.get("status"), str) and not status.isdecimal():
+        return status.lower() in ("error", "fail")  # JSend's words. Another is the state of what was read.
+    if _GOOD_MESSAGE.search(_message(_first(value, _MESSAGES))):
+        return False
+    is_named_an_error = members.get("error") or members.get("errors") or _first(value, _CODES[:3])
+    return bool(is_named_an_error or _BAD_CODE.fullmatch(str(_first(value, _CODES))))
+
+
+def _resembles_an_error(value: Any) -> bool:
     """A record may have a `code` or a `status` of its own, but then it has other members too."""
     members = _by_word(value)
     if not members or not _ENVELOPE_WORDS.issuperset(members):
@@ -157,7 +199,8 @@ def _message(value: Any) -> str:
 def read_mcp(reply: JsonObject) -> Reading:
     """`reply` is the JSON-RPC response to `tools/call`."""
     if "error" in reply:
-        return Reading(failure=_message(reply["error"]), code=_at(reply, "error.code"))
+        code = _at(reply, "error.code")
+        return Reading(failure=_message(reply["error"]), code=code, is_declined=code in messages.NOT_RUN)
     result = json_text.object_at(reply, "result")
     blocks = json_text.objects_at(result, "content")
     texts = [json_text.text_at(block, "text") for block in blocks if block.get("type") == "text"]

@@ -12,6 +12,9 @@ from adapters.json_text import JsonObject
 POOL_SIZES = {"sqlite": 4, "postgres": 8, "amqp": 8, "redis": 8}
 """How many calls a connector to each system makes at once."""
 
+MAY_HAVE_RUN = "X-Sidegate-May-Have-Run"
+"""The header that keeps `Rejected.may_have_run` in the result that is made of it, and stored."""
+
 
 class Operation(NamedTuple):
     """The part of a tool's descriptor that says what to do. Each connector reads its own members."""
@@ -57,12 +60,21 @@ class Broken(Exception):
 class Rejected(Exception):
     """The system answered, and said no. The message is for the caller, and may be the system's own."""
 
-    def __init__(self, message: str, *, is_callers: bool = False, is_transient: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        is_callers: bool = False,
+        is_transient: bool = False,
+        may_have_run: bool = False,
+    ) -> None:
         super().__init__(message)
         self.is_callers = is_callers
         """Other arguments could succeed."""
         self.is_transient = is_transient
-        """Nothing happened, and the same call could succeed later."""
+        """The same call could succeed later."""
+        self.may_have_run = may_have_run
+        """The error may have come after the action, or part of it. Otherwise nothing happened."""
 
 
 class Connector(Protocol):

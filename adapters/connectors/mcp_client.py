@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from adapters import sse
+from adapters import sse, tool_answers
 from adapters.connectors.cleanups import Cleanups
 from adapters.connectors.contract import Broken, Rejected, Result
 from adapters.errors import Unreadable
@@ -311,8 +311,9 @@ def _result_of(reply: _Reply, *, may_have_run: bool = False) -> JsonObject:
 
 def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
     status, error = reply.http.status, reply.message.get("error")
-    # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is a refusal.
-    if status >= 500 and not (status == 503 and (error or not may_have_run)):
+    # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is an answer.
+    is_answer = status < 500 or (status == 503 and (error or not may_have_run))
+    if not is_answer or status in tool_answers.UNANSWERED:
         return Broken(f"answered {status}")
     text = error.get("message") if isinstance(error, dict) else None
     if reply.error_code == messages.MISSING_CAPABILITY:
@@ -323,6 +324,8 @@ def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
         text[:_MAX_ERROR_TEXT],
         is_callers=reply.error_code == messages.INVALID_PARAMS,
         is_transient=status in _TRY_LATER,
+        may_have_run=may_have_run
+        and not (tool_answers.is_refusal(status) or reply.error_code in messages.NOT_RUN),
     )
 
 
@@ -331,7 +334,9 @@ def _finished(result: JsonObject) -> JsonObject:
     if kind == "input_required":
         raise Rejected(f"The tool asks for more input. {_USE_THE_PROXY}")
     if kind == "task" or ("task" in result and "content" not in result):
-        raise Rejected(f"The tool started a task, which may still be running. {_USE_THE_PROXY}")
+        raise Rejected(
+            f"The tool started a task, which may still be running. {_USE_THE_PROXY}", may_have_run=True
+        )
     if kind != "complete":
         raise Broken("sent a kind of result that Sidegate does not know")
     return result

@@ -9,7 +9,7 @@ from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import SoapBinding
 
-from adapters import json_text
+from adapters import json_text, tool_answers
 from adapters.connectors import wsdl, xml_text
 from adapters.connectors.contract import Attempt, Broken, Operation, Rejected, Result
 from adapters.connectors.soap_values import as_json, for_zeep
@@ -95,11 +95,12 @@ def _rejection(fault: etree._Element) -> Rejected:
     return Rejected(
         reason.strip()[:_MAX_FAULT_CHARACTERS] or "The service answered with a fault.",
         is_callers=party in ("Client", "Sender"),
+        may_have_run=party not in ("Client", "Sender", "VersionMismatch", "MustUnderstand"),
     )
 
 
 def _http_failure(answer: Result) -> Exception:
     """A 5xx with no fault may come from a gateway, after the service has acted."""
-    if 400 <= answer.status < 500:
+    if answer.status >= 400 and tool_answers.is_refusal(answer.status):
         return Rejected(f"The service answered HTTP {answer.status}.", is_transient=answer.status == 429)
     return Broken(f"answered HTTP {answer.status} with no SOAP fault")

@@ -47,6 +47,8 @@ class Inner(NamedTuple):
     headers: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
     door: Upstream | None = None
     """For a model."""
+    wants_all_rows: bool = False
+    """Its result is not paged, since nothing would ask for the next page."""
 
 
 @dataclass(slots=True)

@@ -49,8 +49,14 @@ class ToolUse:
     """It was turned back before it did anything, and is expected to come again."""
     has_said_no = False
     """The tool itself reported a failure, under a status that does not show it."""
+    is_declined: bool | None = None
+    """Whether its answer shows that the tool did nothing. None if only the status was read."""
+    may_have_run = False
+    """The call did not succeed, and yet sending it again could make something happen twice."""
     is_repeatable = False
     """It left no trace, so an identical call is this one again, and not a second."""
+    had_unknown_attempt = False
+    """An earlier attempt of this idempotent write may have taken effect."""
     attempts: Sequence[JsonObject] = ()
     data: Any = None
     """What the result holds, if it was read."""
@@ -62,6 +68,11 @@ class ToolUse:
     def __init__(self, tool: Tool, arguments: JsonObject) -> None:
         self.tool = tool
         self.arguments = arguments
+
+    def forget_attempt(self) -> None:
+        """Drops what the last attempt learnt, so that none of it is taken for the next one's."""
+        self.status, self.result, self.data, self.is_declined = 0, None, None, None
+        self.is_unfinished = self.has_said_no = self.is_empty = False
 
     @property
     def upstream_key(self) -> str | None:

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from adapters import json_text
+from proxy.refusals import Refusal
 from proxy.runner.client import Client
 from proxy.runner.record import Run, Step, Stop
 from proxy.stages.inner import Reply
@@ -14,6 +15,7 @@ from proxy.tools.catalog import Tool
 KEPT_TOKENS = 1_000_000
 """Of results, that one run stores. Each step has an equal share."""
 _IN_DOUBT = "It was under way when the run was interrupted, and may or may not have happened."
+_MAY_HAVE_RUN = "The action may have happened all the same."
 
 
 def runs_once(tool: Tool) -> bool:
@@ -76,7 +78,7 @@ def _takes_earlier_result(run: Run, step: Step) -> bool:
         if earlier.status in ("ok", "unknown"):
             step.status, step.result, step.error = earlier.status, earlier.result, earlier.error
             step.repeats, step.request_id = earlier.number, earlier.request_id
-            step.is_unconfirmed = earlier.is_unconfirmed
+            step.is_unconfirmed, step.is_shortened = earlier.is_unconfirmed, earlier.is_shortened
             return True
     return False
 
@@ -86,6 +88,7 @@ def _take(client: Client, step: Step, reply: Reply, share: int, *, may_have_run:
     step.request_id = call.id
     if refusal is None:
         step.succeed(client.shorten(reply.body["data"], share))
+        step.is_shortened = step.result is not reply.body["data"]
         step.page, step.is_unconfirmed = reply.body.get("page"), reply.body.get("unconfirmed", False)
         return
     if refusal.code == "APPROVAL_PENDING":
@@ -100,10 +103,17 @@ def _take(client: Client, step: Step, reply: Reply, share: int, *, may_have_run:
         raise Stop("paused", refusal.code, refusal.message)
     if refusal.code == "OUTCOME_UNKNOWN":
         step.fail(refusal.code, refusal.message, "unknown")
+    elif call.outcome == "unknown":  # Such as a write whose result is withheld.
+        step.fail(_code_of(refusal), f"{refusal.message} {_MAY_HAVE_RUN}", "unknown")
     elif may_have_run and not has_ending:
         step.fail("OUTCOME_UNKNOWN", f"{_IN_DOUBT} {refusal.message}", "unknown")
     else:
-        step.fail(refusal.reasons[0]["code"] if refusal.reasons else refusal.code, refusal.message)
+        warning = f" {_MAY_HAVE_RUN}" if use and use.may_have_run else ""
+        step.fail(_code_of(refusal), refusal.message + warning)
+
+
+def _code_of(refusal: Refusal) -> str:
+    return refusal.reasons[0]["code"] if refusal.reasons else refusal.code
 
 
 class SessionHeld(Exception):

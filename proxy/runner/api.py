@@ -88,9 +88,8 @@ async def _claimed(call: Call, asked: RunRequest, settings: Settings, slot: Slot
     stated = replace(call.stated, **run.stated)
     stated.session = stated.session or run.id
     principal = inner.principal_of(call, has_seat=True)._replace(stated=stated, tab=run.tab, turn_id=run.id)
-    driver = Driver(
-        Client(call.runtime, principal, settings.timeout), settings, run, slot, saved.version if saved else 0
-    )
+    client = Client(call.runtime, principal, settings.timeout, wants_all_rows=bool(run.flow))
+    driver = Driver(client, settings, run, slot, saved.version if saved else 0)
     if run.has_ended or asked.verb == "read":
         return driver
     if asked.verb == "cancel":

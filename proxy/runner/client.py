@@ -21,8 +21,11 @@ _LONGEST_WAIT = 60.0
 
 
 class Client:
-    def __init__(self, runtime: Runtime, principal: Principal, seconds: float) -> None:
+    def __init__(
+        self, runtime: Runtime, principal: Principal, seconds: float, *, wants_all_rows: bool = False
+    ) -> None:
         self._runtime = runtime
+        self._wants_all_rows = wants_all_rows
         self.principal = principal
         self.deadline = time.monotonic() + seconds
         self.after_a_wait: Callable[[], Awaitable[None]] | None = None
@@ -41,12 +44,20 @@ class Client:
         return self.deadline - time.monotonic()
 
     async def get(self, path: str) -> Reply:
-        return await self._patiently(partial(inner.send, self._runtime, Inner(self.principal, "GET", path)))
+        asked = Inner(self.principal, "GET", path, wants_all_rows=self._wants_all_rows)
+        return await self._patiently(partial(inner.send, self._runtime, asked))
 
     async def call_tool(self, name: str, arguments: JsonObject, key: str | None = None) -> Reply:
         headers = CIMultiDictProxy(CIMultiDict({"Idempotency-Key": key} if key else {}))
         path = f"/tools/{quote(name, safe='@', errors='replace')}"
-        asked = Inner(self.principal, "POST", path, json_text.dump(arguments), headers)
+        asked = Inner(
+            self.principal,
+            "POST",
+            path,
+            json_text.dump(arguments),
+            headers,
+            wants_all_rows=self._wants_all_rows,
+        )
         return await self._patiently(partial(inner.send, self._runtime, asked))
 
     async def ask_model(self, body: JsonObject) -> Reply:

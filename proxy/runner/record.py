@@ -49,6 +49,8 @@ class Step:
     repeats: int | None = None
     """The earlier step that made this same write."""
     is_unconfirmed: bool = False
+    is_shortened: bool = False
+    """Its result was too long to keep whole."""
 
     @property
     def is_open(self) -> bool:

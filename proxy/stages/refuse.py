@@ -128,7 +128,7 @@ def _blamed_refusal(call: Call, error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         # Without an entry in the ledger, a repeat would not get this result: it would run again.
         has_acted = call.use and not call.use.entry and call.is_sent and not call.may_be_repeated
-        if has_acted and error.code in ("DETECTOR_UNAVAILABLE", "STATE_UNAVAILABLE"):
+        if has_acted and error.retryable:
             return Refusal(
                 error.code, f"The tool ran, but its result is withheld. {error.message}", retryable=False
             )

@@ -63,6 +63,8 @@ class Tool:
             (is_read and not settings.writes) if settings.idempotent is None else settings.idempotent
         )
         self.is_write = settings.permission != "read_only" and (settings.writes or not is_read)
+        self.has_effects = self.is_write or settings.writes or settings.idempotent is False
+        """A call may change something, so it matters whether one that failed has run."""
         self.descriptor: JsonObject = {
             "declared": is_declared,
             "aliases": settings.aliases + [f"{self.name}@{self.version}"] * bool(self.version),

@@ -80,9 +80,10 @@ class Link:
         """
         for _ in range(redirects.MAX_REDIRECTS + 1):
             answer = await send(target)
-            if self.bridge and answer.status == 503 and "Retry-After" in answer.headers:
+            if self.bridge and answer.status == 503:  # The bridge passed it to no process.
                 turned_back()
-                raise await self._busy(answer)
+                if "Retry-After" in answer.headers:
+                    raise await self._busy(answer)
             if not self.mcp or answer.status not in redirects.STATUSES:
                 return answer
             answer.close()

@@ -9,12 +9,11 @@ from urllib.parse import unquote
 
 from yarl import URL
 
+from adapters.tool_answers import AFTER_AN_ACTION
 from proxy.transport.upstream_side import UpstreamError
 
 STATUSES = (301, 302, 303, 307, 308)
 MAX_REDIRECTS = 5
-_MAY_FOLLOW_AN_ACTION = (302, 303)
-"""A server may send these after it has acted on a POST, to point at the outcome."""
 _MAX_REMEMBERED = 64
 
 Effect = Literal["none", "idempotent", "write"]
@@ -50,7 +49,7 @@ class Redirects:
 
         Any other path of an HTTP service could be another tool's, which policy has not judged.
         """
-        if status not in STATUSES or (status in _MAY_FOLLOW_AN_ACTION and method not in ("GET", "HEAD")):
+        if status not in STATUSES or (status in AFTER_AN_ACTION and method not in ("GET", "HEAD")):
             return None
         path, mark, query = target.partition("?")
         other = path.removesuffix("/") if path.endswith("/") else f"{path}/"
@@ -65,7 +64,7 @@ class Redirects:
         An ambiguous status is trusted only if a request that runs no tool got the same redirect. The
         query must be the same too, since it may name the job that the request started.
         """
-        if status not in _MAY_FOLLOW_AN_ACTION:
+        if status not in AFTER_AN_ACTION:
             return
         move = (method, target, after or "")
         if effect == "write" and move not in self._seen_on_reads:

@@ -105,9 +105,8 @@ def test_a_call_is_sent_once_and_an_unknown_outcome_is_called_unknown(
     upstream.answers(script)
     response = sidecar.call(method, target)
     assert (response.status, response.code, len(eventually(lambda: upstream.received))) == (status, code, 1)
-    is_unknown = code == "OUTCOME_UNKNOWN"
-    assert response.error["retryable"] is not is_unknown
-    assert sidecar.record(response)["outcome"] == ("unknown" if is_unknown else "failed")
+    assert response.error["retryable"] is (code != "OUTCOME_UNKNOWN")
+    assert sidecar.record(response)["outcome"] == ("failed" if method == "GET" else "unknown")
 
 
 def test_an_answer_that_comes_before_the_request_is_read_is_relayed(sidecar, upstream):

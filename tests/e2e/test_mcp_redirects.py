@@ -147,7 +147,7 @@ def test_a_loop_ends_with_a_clear_error(sidecar, upstream, door):
     ("status", "location", "code", "targets"),
     [
         (307, "/api/send/", None, ["/api/send", "/api/send/"]),
-        (303, "/api/send/", "TOOL_FAILED", ["/api/send"]),
+        (303, "/api/send/", "OUTCOME_UNKNOWN", ["/api/send"]),
         (307, "/api/export", "TOOL_FAILED", ["/api/send"]),
     ],
 )

@@ -275,7 +275,7 @@ def test_a_failed_call_is_resumed_with_edits_a_limited_number_of_times(sidecar, 
 
 
 def test_of_concurrent_resumptions_one_runs(sidecar, upstream):
-    target, user = fail(sidecar, upstream, 500)
+    target, user = fail(sidecar, upstream, 409)
     upstream.sends(b"{}")
     assert sorted(at_once(20, lambda: sidecar.post(target, None, user).status)) == [200] + [404] * 19
     assert len(upstream.received) == 2

@@ -13,7 +13,7 @@ from proxy.call import Call, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages.authorize import authorize
 from proxy.stages.caller import caller_digest
-from proxy.stages.tools import stored
+from proxy.stages.tools import effects, stored
 from proxy.state.ledger import Entry
 from proxy.state.shelf import Thing
 
@@ -142,7 +142,8 @@ async def settle(call: Call, use: ToolUse, mark: Mark) -> None:
                 await shelf.keep_mark(mark.name, window)
             await _note_ending(call, use, mark.name)
             return
-        use.is_repeatable = not call.is_sent or use.is_unfinished or 400 <= use.status < 500
+        is_refused = use.status >= 400 and effects.is_declined(use)
+        use.is_repeatable = not call.is_sent or use.is_unfinished or is_refused
         is_slow = time.monotonic() - call.started > _QUICK
         try:
             if is_slow and not use.is_repeatable:

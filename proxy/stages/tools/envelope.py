@@ -23,7 +23,7 @@ from proxy.stages import refuse
 from proxy.stages.caller import caller_digest
 from proxy.stages.data.editors import beside_the_loop
 from proxy.stages.data.results import ResultGuard
-from proxy.stages.tools import results
+from proxy.stages.tools import effects, results
 from proxy.state.ids import new_id
 from proxy.state.shelf import Thing
 from proxy.tools import paging
@@ -47,7 +47,8 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
         raise _failure(call, use, result, reading, guard)
     if reading.is_binary:
         guard.require_no_text(reading.data["content_type"])
-    page = paging.cut(reading.data, use.page.start if use.page else 0, paging.size_for(use.tool))
+    size = 0 if call.inner and call.inner.wants_all_rows else paging.size_for(use.tool)
+    page = paging.cut(reading.data, use.page.start if use.page else 0, size)
     name = page and (use.page.id if use.page else await _keep_pages(call, use, result))
     data = page.data if page and name else reading.data
     if call.guards_results and not reading.is_binary:
@@ -138,8 +139,11 @@ def _failure(call: Call, use: ToolUse, result: Result, reading: Reading, guard: 
     status, tool = result.status, use.tool
     is_rest = tool.settings.request is not None
     message = f"The tool '{tool.key}' " + (f"answered {status}" if is_rest and status >= 300 else "failed")
-    use.has_said_no = True
-    if call.outcome == "unknown":
+    if reading.is_inconclusive:
+        message = f"The tool '{tool.key}' answered without the code that its `answer` names"
+    is_unclear = reading.is_inconclusive or status in tool_answers.AFTER_AN_ACTION
+    use.has_said_no, use.is_declined = not is_unclear, reading.is_declined
+    if call.outcome == "unknown" or (is_unclear and tool.has_effects):
         refusal = Refusal("OUTCOME_UNKNOWN", f"{message}, so the action may or may not have happened")
     elif status == 429:
         wait = cooldowns.retry_after(CIMultiDictProxy(CIMultiDict(result.headers)))
@@ -149,6 +153,10 @@ def _failure(call: Call, use: ToolUse, result: Result, reading: Reading, guard: 
         refusal = Refusal("UPSTREAM_FAILED", message, retryable=is_harmless)
     else:
         refusal = Refusal("INVALID_ARGUMENTS" if status in (400, 422) else "TOOL_FAILED", message)
+    if refusal.code == "TOOL_FAILED" and effects.may_have_run(call, use):
+        refusal.suggestion = (
+            "Read the tool's message. It may have had an effect, so check before repeating it."
+        )
     words = guard.data(reading.failure or "")[: tool_answers.MAX_MESSAGE_LENGTH]
     refusal.tell_only_the_caller(f": {words}" if words else ".")
     code = reading.code if isinstance(reading.code, str | int) and len(str(reading.code)) <= 128 else None

@@ -9,7 +9,7 @@ from yarl import URL
 
 from adapters import json_text
 from adapters.connectors import contract
-from adapters.connectors.contract import Broken, Rejected, Result
+from adapters.connectors.contract import MAY_HAVE_RUN, Broken, Rejected, Result
 from proxy.call import Call, ToolUse
 from proxy.config.tool_checks import operation_of
 from proxy.runtime import Upstream
@@ -100,10 +100,11 @@ async def _invoke(call: Call, use: ToolUse) -> Result:
     except Broken as error:
         raise UpstreamError(str(error)) from None
     except Rejected as error:
-        if error.is_transient:
+        if error.is_transient and not error.may_have_run:
             call.is_sent = courier.has_sent = False
         status = 503 if error.is_transient else 422 if error.is_callers else 424
-        return Result(status, _JSON, json_text.dump({"error": {"message": str(error)}}))
+        headers = [*_JSON, (MAY_HAVE_RUN, "true")] if error.may_have_run else _JSON
+        return Result(status, headers, json_text.dump({"error": {"message": str(error)}}))
     finally:
         call.is_sent |= courier.has_sent
         call.is_reached |= call.is_sent

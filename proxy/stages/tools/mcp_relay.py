@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import content_coding, json_text, sse
+from adapters import content_coding, json_text, sse, tool_answers
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
@@ -34,7 +34,7 @@ async def inspect(
         await mcp_sessions.keep(call, "session", session)
     if mcp.session and (answer.status == 404 or (call.method == "DELETE" and answer.status < 300)):
         await mcp_sessions.end(call, mcp.session)
-    if call.use and 400 <= answer.status < 500:
+    if call.use and tool_answers.is_refusal(answer.status):
         call.use.is_unfinished = True  # Refused by the transport, so the tool never saw it.
     response: web.StreamResponse
     media_type, limit = outgoing.get("Content-Type", "").lower(), call.runtime.config.bounds.event
@@ -46,7 +46,7 @@ async def inspect(
     else:
         response = await _whole(call, mcp, answer, outgoing)
     if call.outcome == "abandoned":
-        is_lost = call.use and not call.use.is_unfinished and not call.may_be_repeated
+        is_lost = call.use and call.is_sent and not call.use.is_unfinished and not call.may_be_repeated
         call.outcome = "unknown" if is_lost else "ok" if answer.status < 400 else "failed"
     call.status, call.verdict = answer.status, Verdict.of_status(answer.status)
     return response

@@ -80,7 +80,7 @@ def _as_it_came(call: Call, use: ToolUse, result: Result) -> web.Response:
         reading := results.reading_of(call, use, result)
     ).failure is None:
         use.data = reading.data
-        if is_checked:
+        if is_checked and not reading.resembles_an_error:  # The product must get its service's errors.
             results.check(call, use, reading.data)
     if call.guards_results or result.status >= 400:
         body = ResultGuard(call).body(body, outgoing)

@@ -22,7 +22,12 @@ async def page(call: Call, use: ToolUse) -> None:
     thing = token and await call.runtime.shelf.get("page", token[1], caller_digest(call))
     packed, _, result = thing.value.partition(b"\n") if thing else (b"", b"", b"")
     if not token or not packed or (snapshot := Snapshot.unpack(packed)).tool != use.tool.key:
-        raise Malformed("this `_page` has expired, or is not this caller's; call again without it")
+        advice = (
+            "call again without it"
+            if use.tool.is_idempotent or not use.tool.has_effects
+            else "a call without it would run the tool again"
+        )
+        raise Malformed(f"this `_page` has expired, or is not this caller's; {advice}")
     spare = observing.sparing(call, "refuse")
     use.arguments = arguments.complete(
         use.tool, snapshot.arguments, call.user, with_defaults=False, spare=spare

@@ -5,7 +5,7 @@ from typing import Any
 from multidict import CIMultiDict
 
 from adapters import content_coding, json_text, tool_answers
-from adapters.connectors.contract import Result
+from adapters.connectors.contract import MAY_HAVE_RUN, Result
 from adapters.json_text import JsonObject
 from adapters.tool_answers import Reading
 from proxy.call import Call, Spared, ToolUse
@@ -25,7 +25,7 @@ def check(call: Call, use: ToolUse, data: Any) -> None:
         refusal = Refusal("UPSTREAM_FAILED", message, reasons=[reason], retryable=False)
         # The name of a member is the tool's text too.
         refusal.tell_only_the_caller(ResultGuard(call).remark(f": {'; '.join(faults)}."))
-        raise refuse.ended(call, refusal, "failed")
+        raise refuse.ended(call, refusal, "unknown" if use.tool.has_effects else "failed")
 
 
 def check_reply(call: Call, use: ToolUse, reply: JsonObject) -> None:
@@ -34,12 +34,20 @@ def check_reply(call: Call, use: ToolUse, reply: JsonObject) -> None:
     if reading.failure is None:
         check(call, use, reading.data)
         use.data = reading.data
-    use.has_said_no = reading.failure is not None
+    use.has_said_no, use.is_declined = reading.failure is not None, reading.is_declined
     call.outcome = "failed" if use.has_said_no else "ok"
 
 
 def reading_of(call: Call, use: ToolUse, result: Result, guard: ResultGuard | None = None) -> Reading:
     """With `guard`, protected fields go first: their paths are those of the tool's own answer."""
+    reading = _read(call, use, result, guard)
+    if reading.failure is None or result.status < 300 or use.tool.settings.request:
+        return reading
+    # A connector's refusal has a status of Sidegate's own, and says itself whether the action may have run.
+    return reading._replace(is_declined=MAY_HAVE_RUN not in dict(result.headers))
+
+
+def _read(call: Call, use: ToolUse, result: Result, guard: ResultGuard | None) -> Reading:
     headers, limit = CIMultiDict(result.headers), call.runtime.config.bounds.body
     body = content_coding.decode(result.body, headers.get("Content-Encoding", ""), limit)
     body = call.runtime.scrubber.without_secrets(body)  # Even a 200 may hold an error that quotes our key.
@@ -48,7 +56,7 @@ def reading_of(call: Call, use: ToolUse, result: Result, guard: ResultGuard | No
         return tool_answers.read_mcp(guard.message_without_fields(reply) if guard else reply)
     if guard:
         body = guard.body_without_fields(body, headers.get("Content-Type", ""))
-    is_rest = use.tool.settings.request is not None
+    is_read = use.tool.settings.request is not None and not use.tool.has_effects
     return tool_answers.read_http(
-        result.status, headers.get("Content-Type", ""), body, use.tool.shape, guess=is_rest
+        result.status, headers.get("Content-Type", ""), body, use.tool.shape, is_read=is_read
     )

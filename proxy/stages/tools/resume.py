@@ -9,6 +9,7 @@ from aiohttp import web
 from proxy.call import Call, ToolUse
 from proxy.refusals import RESUME_HEADER, Refusal
 from proxy.stages.caller import caller_digest
+from proxy.stages.tools import effects
 from proxy.stages.tools.recall import no_such_failure
 from proxy.state.ids import new_id
 from proxy.state.shelf import Thing
@@ -72,7 +73,7 @@ async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float
         flag_sources=call.taint.stored_sources(),
         proposed_by=call.proposed_by,
         resumes_left=left,
-        may_have_run=was_in_doubt or _may_have_run(call, use),
+        may_have_run=was_in_doubt or effects.may_have_run(call, use),
         is_repeatable=use.is_repeatable
         and not was_in_doubt
         and (use.resumed is None or use.resumed.is_a_repeat),
@@ -80,17 +81,11 @@ async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float
     await call.runtime.shelf.put("resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at))
 
 
-def _may_have_run(call: Call, use: ToolUse) -> bool:
-    """A write that was sent is in doubt unless the tool itself said that it failed."""
-    is_refused = call.outcome == "failed" and (use.status >= 400 or use.has_said_no)
-    return (call.is_sent or use.served_from is not None) and not use.tool.is_idempotent and not is_refused
-
-
 async def note_unattended(call: Call, use: ToolUse, name: str) -> None:
     """A resumption was sent with its caller gone. Its repeat gets the ending, and counts as the try."""
     with suppress(Refusal):
         shelf, caller = call.runtime.shelf, caller_digest(call)
-        if _may_have_run(call, use) and (thing := await shelf.get("resume", name, caller)):
+        if effects.may_have_run(call, use) and (thing := await shelf.get("resume", name, caller)):
             snapshot = Snapshot.unpack(thing.value)
             snapshot.may_have_run = True
             await shelf.put("resume", name, caller, thing._replace(value=snapshot.packed()))

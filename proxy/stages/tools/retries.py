@@ -14,10 +14,26 @@ from proxy.limits.breaker import Verdict
 from proxy.refusals import Refusal
 from proxy.stages import refuse
 from proxy.stages.settle import release
+from proxy.stages.tools import effects
 from proxy.transport.upstream_side import UpstreamError
 
 
 async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.StreamResponse:
+    """Makes the call's attempts. A write's outcome is `unknown` unless one succeeded or each was refused."""
+    try:
+        return await _each_attempt(use, attempt, call)
+    except ConnectionError:  # The caller has left.
+        raise
+    except Exception as error:
+        raise refuse.blame(call, error) from None
+    finally:
+        if call.outcome != "ok":
+            if use.had_unknown_attempt or effects.is_outcome_unknown(call, use):
+                call.outcome = "unknown"
+            use.may_have_run = effects.may_have_run(call, use)
+
+
+async def _each_attempt(use: ToolUse, attempt: Attempt, call: Call) -> web.StreamResponse:
     retry, number = use.tool.settings.retry, 0
     while True:
         number, began = number + 1, time.monotonic()
@@ -35,9 +51,11 @@ async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.Stream
             if isinstance(result, Refusal):
                 raise result
             return result
+        use.had_unknown_attempt |= effects.is_outcome_unknown(call, use)
         release(call)
-        call.exchange = use.result = None
-        call.is_sent, call.verdict, use.status = False, Verdict.NEUTRAL, 0
+        use.forget_attempt()
+        call.exchange = call.status = None
+        call.is_sent, call.verdict, call.outcome = False, Verdict.NEUTRAL, "abandoned"
         call.tally.clear()
         with call.waiting():
             await asyncio.sleep(wait)

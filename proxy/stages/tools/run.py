@@ -6,6 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
+from adapters.tool_answers import Reading
 from proxy.call import Attempt, Call, ToolUse
 from proxy.refusals import Refusal
 from proxy.stages.caller import caller_digest
@@ -73,7 +74,11 @@ async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) ->
         use.served_from = "cache"
         return await present(call, use, unpack_result(thing.value))
     response = await resume.resumable(call, use, partial(_send, call, use, attempt))
-    if (result := use.result) and result.status == 200 and reading_of(call, use, result).failure is None:
+    if (result := use.result) and result.status == 200 and _is_plain_success(reading_of(call, use, result)):
         with suppress(Refusal):
             await shelf.put("cache", name, caller, Thing(pack_result(result), time.time() + seconds))
     return response
+
+
+def _is_plain_success(reading: Reading) -> bool:
+    return reading.failure is None and not reading.resembles_an_error
