@@ -6,8 +6,9 @@ and, if any stands out, a second pass has pypdf report the text in pieces that e
 
 import math
 from bisect import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, Literal, NamedTuple
 
 from pypdf import PageObject, Transformation
@@ -115,7 +116,8 @@ def _marked_text_of(page: PageObject) -> str:
     first = _Pass(page)
     strings = first.strings
     _find_scripts(strings)
-    _find_struck(strings, first.rules if len(first.rules) <= _MAX_RULES else [])
+    drawn = first.rules if len(first.rules) <= _MAX_RULES else []
+    _find_struck(strings, [*drawn, *islice(_annotated_rules(page), _MAX_RULES)])
     changes = (after for before, after in pairwise(strings) if after.style != before.style or after.is_apart)
     fonts = {id(each.operands): each.font for each in changes if each.font}
     if not fonts and not any(each.style for each in strings):
@@ -131,6 +133,19 @@ def _marked_text_of(page: PageObject) -> str:
         len(second.strings) == len(strings) and "".join(text for text, _ in second.pieces) == second.text
     )
     return _marked(second.pieces, strings) if is_whole else first.text
+
+
+def _annotated_rules(page: PageObject) -> Iterator[_Rule]:
+    """Yields the lines of the strike-outs that were added as comments, which are not in the page's content.
+
+    Each has a box around a line of text, descenders included, so its middle is where a rule would be.
+    """
+    for annotation in (each.get_object() for each in page.annotations or ()):
+        if isinstance(annotation, dict) and annotation.get("/Subtype") == "/StrikeOut":
+            corners = list(map(float, annotation["/QuadPoints"])) if "/QuadPoints" in annotation else []
+            for start in range(0, len(corners) - 7, 8):
+                across, up = corners[start : start + 8 : 2], corners[start + 1 : start + 8 : 2]
+                yield _Rule(min(across), max(across), (min(up) + max(up)) / 2)
 
 
 def _script_of(string: _String, base: _String) -> Literal["raised", "lowered"] | None:

@@ -1,8 +1,11 @@
 """Markup that keeps texts apart, or changes their meaning, still does so in a passage."""
 
+import io
 import itertools
 
+import pypdf
 import pytest
+from pypdf.generic import ArrayObject, FloatObject
 
 from proxy.knowledge import files, words
 from tests.support.documents import pdf
@@ -119,6 +122,15 @@ PRICE = b"BT /F1 12 Tf 50 700 Td ($49) Tj "
 )
 def test_a_pdf_keeps_what_position_and_size_say(read, content, wanted):
     assert read("a.pdf", pdf(content)) == wanted
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("/StrikeOut", "~~$49~~ $39"), ("/Highlight", "$49 $39")])
+def test_a_strike_out_may_be_a_comment_on_the_pdf(read, kind, wanted):
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf(PRICE + b"23.3 0 Td ($39) Tj ET")))
+    corners = ArrayObject(map(FloatObject, [50, 711, 70, 711, 50, 697, 70, 697]))
+    writer.add_annotation(0, {"/Type": "/Annot", "/Subtype": kind, "/QuadPoints": corners})
+    writer.write(written := io.BytesIO())
+    assert read("a.pdf", written.getvalue()) == wanted
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.md"])
