@@ -11,7 +11,7 @@ from proxy.admin import api, parameters
 from proxy.admin.access import Access
 from proxy.admin.api import Process
 from proxy.admin.parameters import FILTERS, PAGING
-from proxy.admin.reading import lookups
+from proxy.admin.reading import checked, lookups
 from proxy.admin.reading.child import Job
 from proxy.admin.reading.spend import budgets_of, by_agent
 from proxy.admin.reading.traffic import WINDOWS, totals
@@ -33,7 +33,7 @@ async def traffic(process: Process, access: Access, request: web.BaseRequest) ->
         raise Malformed(f"`window` must be one of {', '.join(WINDOWS)}")
     access.record_allowed()
     job = partial(totals, process.runtime.audit.folder, window, access.tenant, values.get("agent"))
-    return api.answer(await _FOR_TOTALS.run(job, access.tenant))
+    return api.answer(await _read_log(process, access, job, _FOR_TOTALS))
 
 
 async def spend(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
@@ -52,7 +52,7 @@ async def spend(process: Process, access: Access, request: web.BaseRequest) -> w
 async def calls(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     values = parameters.given(request, (*FILTERS, *PAGING))
     query, page = parameters.query_of(values, access.tenant), parameters.page_of(values)
-    return await _search(access, partial(lookups.calls, process.runtime.audit.folder, query, page))
+    return await _search(process, access, partial(lookups.calls, process.runtime.audit.folder, query, page))
 
 
 async def events(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
@@ -61,30 +61,37 @@ async def events(process: Process, access: Access, request: web.BaseRequest) -> 
     if not set(names) <= set(_EVENTS):
         raise Malformed(f"`event` must be one or more of {', '.join(_EVENTS)}")
     query, page = parameters.query_of(values, access.tenant), parameters.page_of(values)
-    return await _search(access, partial(lookups.events, process.runtime.audit.folder, names, query, page))
+    return await _search(
+        process, access, partial(lookups.events, process.runtime.audit.folder, names, query, page)
+    )
 
 
 async def report(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     query = parameters.query_of({"since": "1d"} | parameters.given(request, FILTERS), access.tenant)
-    return await _search(access, partial(report_of, process.runtime.audit.folder, query))
+    return await _search(process, access, partial(report_of, process.runtime.audit.folder, query))
 
 
-async def _search(access: Access, job: Job) -> web.Response:
+async def _search(process: Process, access: Access, job: Job) -> web.Response:
     access.record_allowed()
-    return api.answer(await _FOR_SEARCHES.run(job, access.tenant))
+    return api.answer(await _read_log(process, access, job))
+
+
+async def _read_log(process: Process, access: Access, job: Job, worker: Worker = _FOR_SEARCHES) -> bytes:
+    return await worker.run(
+        partial(checked.run, job, process.runtime.audit.folder, access.tenant), access.tenant
+    )
 
 
 async def trace(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     job = partial(lookups.trace_of, process.runtime.audit.folder, name, access.tenant)
-    return api.answer(await _FOR_SEARCHES.run(job, access.tenant))
+    return api.answer(await _read_log(process, access, job))
 
 
 async def explain(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     job = partial(lookups.call_of, process.runtime.audit.folder, name, access.tenant)
-    record = json_text.parse_object(await _FOR_SEARCHES.run(job, access.tenant))
-    return api.answer(
-        await explanation.of_record(_judge(process.runtime, access, record.get("user")), record)
-    )
+    record = json_text.parse_object(await _read_log(process, access, job))
+    explained = await explanation.of_record(_judge(process.runtime, access, record.get("user")), record)
+    return api.answer(explained | {key: record[key] for key in ("incomplete",) if key in record})
 
 
 async def imagine(process: Process, access: Access, request: web.BaseRequest) -> web.Response:

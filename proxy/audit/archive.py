@@ -1,4 +1,4 @@
-"""Indexes a folder's segments and compresses the old ones, beside whoever writes, reads or expires them."""
+"""Indexes and summarizes a folder's segments and compresses old ones, beside whoever else uses them."""
 
 import fcntl
 import os
@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from proxy.audit import durable, frames, heads, index, origins, reader, segments
+from proxy.audit import durable, frames, heads, index, origins, reader, segments, summaries
 from proxy.audit.pieces import UNINDEXED_UP_TO
 
 LOCK = "archive.lock"
@@ -47,7 +47,7 @@ class _Chore(NamedTuple):
 
 def is_due(folder: Path, compress_before: float) -> bool:
     """Whether a pass is worth a process. Raises OSError."""
-    return any(each.is_pressing for each in _chores(folder, compress_before))
+    return any(each.is_pressing for each in chain(_chores(folder, compress_before), _unsummarized(folder)))
 
 
 def archive(folder: Path, compress_before: float, progress: reader.Progress = lambda *_: None) -> Archived:
@@ -67,28 +67,61 @@ def archive(folder: Path, compress_before: float, progress: reader.Progress = la
         chores = list(_chores(folder, compress_before))
         total = sum(each.size for each in chores)
         for chore in sorted(chores, key=lambda each: each.compresses):  # Searches wait for the indexes.
-            try:
+            with _noting_failure(result, chore.path):
                 if chore.compresses:
                     result.compressed += _compress(chore, advance)
                 else:
                     _index(chore.path, advance)
                     result.indexed += 1
-            except FileNotFoundError:  # It has expired.
-                continue
-            except OSError as error:
-                result.failures.append(f"{chore.path.name}: {error.strerror}")
+        for chore in _unsummarized(folder):
+            with _noting_failure(result, chore.path):
+                _summarize(chore.path, lambda: advance(0))
     return result
 
 
+@contextmanager
+def _noting_failure(result: Archived, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:  # It has expired.
+        pass
+    except OSError as error:
+        result.failures.append(f"{path.name}: {error.strerror}")
+
+
+def _unsummarized(folder: Path) -> Iterator[_Chore]:
+    """Yields the segments that a reader would have to read in order to know that they are whole."""
+    for path in (path for paths in segments.in_folder(folder).values() for path in paths.values()):
+        with suppress(FileNotFoundError):
+            status, is_plain = path.stat(), not segments.is_compressed(path)
+            if is_plain and status.st_size <= UNINDEXED_UP_TO:
+                continue
+            known = summaries.load(path) or summaries.Summary()
+            if known.stamp != summaries.stamp_of(status):
+                size, is_quiet = status.st_size - known.covered, status.st_mtime < time.time() - _QUIET
+                yield _Chore(path, size, is_pressing=is_quiet or not is_plain or size > _WORTH_A_PASS)
+
+
+def _summarize(path: Path, pace: Callable[[], None]) -> None:
+    summary, target = summaries.of(path, summaries.load(path), pace=pace), Path(segments.summary_of(path))
+    with _drafted(target, path.stat()) as draft:
+        draft.write(summaries.content(summary))
+        draft.flush()
+        segments.draft_of(target).replace(target)
+    if not path.exists():
+        target.unlink(missing_ok=True)
+    pace()
+
+
 def _chores(folder: Path, compress_before: float) -> Iterator[_Chore]:
-    for chain, paths in segments.in_folder(folder).items():
+    for name, paths in segments.in_folder(folder).items():
         newest = max(paths, default=0)
         for number, path in paths.items():
             with suppress(FileNotFoundError):
                 status, is_plain = path.stat(), not segments.is_compressed(path)
                 if is_plain and status.st_size and status.st_mtime <= compress_before:
-                    head = heads.path_of(folder, chain) if number == newest else None
-                    if not _hides_another(path) and (head is None or _has_ended(folder, chain, path)):
+                    head = heads.path_of(folder, name) if number == newest else None
+                    if not _hides_another(path) and (head is None or _has_ended(folder, name, path)):
                         yield _Chore(path, status.st_size, compresses=True, head=head)
                         continue
                 is_large = status.st_size > (UNINDEXED_UP_TO if is_plain else 0)
@@ -106,12 +139,12 @@ def _hides_another(path: Path) -> bool:
         return plain.readline(BLOCK_SIZE) != other.readline(BLOCK_SIZE)
 
 
-def _has_ended(folder: Path, chain: str, newest: Path) -> bool:
+def _has_ended(folder: Path, name: str, newest: Path) -> bool:
     """Whether nobody writes to this chain, nor has an unfinished record to recover."""
     # A collector holds no head, so only a long silence says that a chain's pod is gone.
-    if origins.is_collected(folder, chain) and newest.stat().st_mtime > time.time() - _DAY:
+    if origins.is_collected(folder, name) and newest.stat().st_mtime > time.time() - _DAY:
         return False
-    with _holding(heads.path_of(folder, chain)) as is_idle, newest.open("rb") as file:
+    with _holding(heads.path_of(folder, name)) as is_idle, newest.open("rb") as file:
         return is_idle and file.seek(-1, os.SEEK_END) >= 0 and file.read() == b"\n"
 
 
@@ -175,7 +208,8 @@ def _compress(chore: _Chore, advance: _Advance) -> bool:
             except FileNotFoundError:  # It expired meanwhile, and must not come back.
                 segments.delete(target)
                 raise
-    Path(segments.index_of(path)).unlink(missing_ok=True)
+    for derived in (segments.index_of(path), segments.summary_of(path)):
+        Path(derived).unlink(missing_ok=True)
     return True
 
 

@@ -53,6 +53,14 @@ def read(folder: Path, chain: str) -> Head | None:
     return parse(chain, now)
 
 
+def is_emptied(folder: Path, chain: str) -> bool:
+    """Whether the head's file has no bytes, which is right only while its chain has no record."""
+    try:
+        return not path_of(folder, chain).stat().st_size
+    except FileNotFoundError:
+        return False
+
+
 def _message(chain: str, text: bytes) -> bytes:
     return b"head %b %b" % (chain.encode(), text)
 

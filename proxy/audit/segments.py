@@ -8,9 +8,11 @@ from typing import IO
 
 from proxy.audit import frames
 
-_COMPRESSED, _INDEX, _DRAFT = ".gz", ".index", ".draft"
+_COMPRESSED, _INDEX, _SUMMARY, _DRAFT = ".gz", ".index", ".summary", ".draft"
 _FILE = re.compile(r"([0-9a-f]{8})(?:-([0-9]{6,})\.jsonl(?:\.gz)?|\.head)")
-_DERIVED = re.compile(r"([0-9a-f]{8}-[0-9]{6,}\.jsonl(?:\.gz)?)(?:\.index|(?:\.index)?\.draft)")
+_DERIVED = re.compile(
+    r"([0-9a-f]{8}-[0-9]{6,}\.jsonl(?:\.gz)?)(?:\.index|\.summary|(?:\.index|\.summary)?\.draft)"
+)
 
 
 def path_of(folder: Path, chain: str, number: int) -> Path:
@@ -29,6 +31,10 @@ def compressed(path: Path) -> Path:
 def index_of(path: Path) -> str:
     """A string, since a search makes thousands, and a Path costs more than to open one."""
     return f"{path}{_INDEX}"
+
+
+def summary_of(path: Path) -> str:
+    return f"{path}{_SUMMARY}"
 
 
 def draft_of(path: Path | str) -> Path:
@@ -88,13 +94,13 @@ def size_of(path: Path) -> int:
 def delete(path: Path) -> None:
     """With all that was made from it. The plain one goes first, which is how an archiver notices."""
     forms = path.with_name(path.name.removesuffix(_COMPRESSED)), compressed(path)
-    derived = [*(Path(index_of(each)) for each in forms), compressed(path)]
+    derived = [*(Path(named(each)) for each in forms for named in (index_of, summary_of)), compressed(path)]
     for each in (*forms, *derived, *map(draft_of, derived)):
         each.unlink(missing_ok=True)
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """Drafts, and the indexes of what is gone."""
+    """Drafts, and the indexes and summaries of what is gone."""
     names = set(os.listdir(folder))  # noqa: PTH208
     derived = filter(None, map(_DERIVED.fullmatch, names))
     return [folder / each[0] for each in derived if each[0].endswith(_DRAFT) or each[1] not in names]

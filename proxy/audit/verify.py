@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.audit import chain, heads, origins, reader, segments
+from proxy.audit import chain, completeness, heads, origins, reader, segments, summaries
 from proxy.audit.chain import Link
 from proxy.audit.heads import Published
 from proxy.audit.keys import Keyring, Signed
@@ -71,6 +71,8 @@ def verify(
     for name, its_heads in published.items():
         if seq := max((each.link.seq for each in its_heads if each.place in places), default=0):
             _add(report.problems, f"chain {name} was deleted: its published head is record {seq}")
+    if walks and not report.problems and not any(walk.has_had_records for walk in walks):
+        report.problems.append(f"the log was emptied, or never written: {completeness.EMPTY}")
     return report
 
 
@@ -104,6 +106,10 @@ class _Walk:
         self._keyed_at: str | None = None
         """The time of the first record that is signed."""
         self._was_keyed = False
+
+    @property
+    def has_had_records(self) -> bool:
+        return self._highest > 0
 
     def _problem(self, text: str) -> None:
         _add(self._report.problems, text)
@@ -154,6 +160,8 @@ class _Walk:
 
     def _take(self, record: JsonObject) -> None:
         self._report.records += 1
+        if loss := summaries.loss_in(record):
+            _add(self._report.notes, f"chain {self.name}: before record {record['seq']}, {loss}")
         if (
             record["event"] == "expired"
             and (record.get("through_seq"), record.get("through_hash")) == self._start
@@ -205,7 +213,7 @@ class _Walk:
 
     def _check_head(self) -> None:
         head = self._head
-        if head is None:
+        if head is None or (self._last and heads.is_emptied(self._folder, self.name)):
             self._problem(f"{self.name}.head is missing or damaged, so the chain's end cannot be checked")
         elif head.signed and self._is_forged(head.signed):
             self._problem(f"{self.name}.head was forged: its signature does not match")

@@ -11,7 +11,7 @@ from datetime import datetime
 from proxy.audit import archive as archiver
 from proxy.audit import times
 from proxy.audit.reader import Progress
-from proxy.cli.log_folder import log_folder
+from proxy.cli.log_folder import log_folder, unchecked_log_folder
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
 
@@ -26,7 +26,8 @@ def archive(arguments: Namespace) -> int:
         raise CommandError(f"--compress-before: {error}") from None
     before = datetime.fromisoformat(bound).timestamp() if bound else -1.0
     pace = nullcontext(_in_the_background()) if arguments.background else progress_bar("Archiving")
-    with log_folder(arguments) as folder, pace as progress:
+    opened = unchecked_log_folder if arguments.background else log_folder  # Nobody reads its warnings.
+    with opened(arguments) as folder, pace as progress:
         result = archiver.archive(folder, before, progress)
     if result.is_taken and not arguments.background:
         raise CommandError(f"another process is archiving {folder}; try again when it has finished")

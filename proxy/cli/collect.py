@@ -8,7 +8,9 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
+from proxy.audit import segments
 from proxy.audit.collection import SET_ASIDE, Collection
+from proxy.cli.log_folder import warn_if_incomplete
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.config import loader
@@ -27,7 +29,10 @@ def collect(arguments: Namespace) -> int:
         config = follower.config
         _collect_under(config, follower, arguments)
         if follower.config is config or follower.is_stopped:
-            return 0
+            break
+    if segments.is_log(folder := arguments.log or config.audit_dir):
+        warn_if_incomplete(folder)
+    return 0
 
 
 class _ConfigFollower:

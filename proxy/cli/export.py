@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from proxy.audit import export as exporter
-from proxy.cli.log_folder import log_folder
+from proxy.cli.log_folder import complete_log_folder, log_folder
 from proxy.cli.log_query import matching
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
@@ -25,14 +26,16 @@ def export(arguments: Namespace) -> int:
     if arguments.bom and not is_csv:
         raise CommandError("--bom is for --csv")
     bar = progress_bar("Exporting") if output or not sys.stdout.isatty() else nullcontext()
-    with log_folder(arguments) as folder, bar as progress:
+    opened = log_folder if arguments.allow_incomplete else complete_log_folder
+    destination = _created(output) if output else nullcontext(_standard_output())
+    # The log's last check ends before the file gets its name.
+    with destination as file, opened(arguments) as folder, bar as progress:
         records = matching(folder, arguments, progress)
-        with _created(output) if output else nullcontext(_standard_output()) as file:
-            file.write("\ufeff" * arguments.bom)
-            if is_csv:
-                count = exporter.as_csv(records, file, of_events=bool(arguments.event))
-            else:
-                count = exporter.as_json_lines(records, file)
+        file.write("\ufeff" * arguments.bom)
+        if is_csv:
+            count = exporter.as_csv(records, file, of_events=bool(arguments.event))
+        else:
+            count = exporter.as_json_lines(records, file)
     if output:
         print(f"Wrote {counted(count, 'record')} to {output}.", file=sys.stderr)
     return 0
@@ -46,14 +49,23 @@ def _standard_output() -> TextIO:
 
 @contextmanager
 def _created(path: Path) -> Iterator[TextIO]:
-    """As private as the log, and whole or not there."""
+    """Yields a file as private as the log. It gets its name only once it is whole, so a kill leaves none."""
+    _require_unused(path)
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except FileExistsError:
-        raise CommandError(f"{path} exists; remove it, or name another file") from None
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
-            yield file
-    except BaseException:
-        path.unlink()
-        raise
+        descriptor, draft = tempfile.mkstemp(".partial", ".sidegate-export-", path.parent)
+        try:
+            with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            _require_unused(path)
+            Path(draft).rename(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _require_unused(path: Path) -> None:
+    if os.path.lexists(path):
+        raise CommandError(f"{path} exists; remove it, or name another file")

@@ -1,16 +1,54 @@
-"""The audit log that a command's flags name."""
+"""The audit log that a command's flags name, and whether it is complete."""
 
+import logging
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from proxy.audit import segments
+from proxy.audit.completeness import Completeness, in_words
 from proxy.cli.main import CommandError
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def log_folder(arguments: Namespace) -> Iterator[Path]:
+    """Yields the folder to a command that reads it, and then warns if the log is incomplete."""
+    with unchecked_log_folder(arguments) as folder:
+        try:
+            yield folder
+            sys.stdout.flush()  # So that the warning is the last thing on a terminal.
+        except Exception:  # Such as a pipe that `head` has closed, or a record that an edit made unusable.
+            warn_if_incomplete(folder)
+            raise
+        warn_if_incomplete(folder)
+
+
+@contextmanager
+def complete_log_folder(arguments: Namespace) -> Iterator[Path]:
+    """Yields the folder to a command whose output would pass for the whole log, and fails if it is not."""
+    with unchecked_log_folder(arguments) as folder:
+        completeness = Completeness(folder)
+        _require_none(completeness.problems(reads_every_byte=True))
+        yield folder
+        _require_none(completeness.problems())
+
+
+def _require_none(problems: list[str]) -> None:
+    if problems:
+        raise CommandError(f"{in_words(problems)} Pass --allow-incomplete to take what is left.")
+
+
+def warn_if_incomplete(folder: Path) -> None:
+    if problems := Completeness(folder).problems():
+        log.warning("%s", in_words(problems))
+
+
+@contextmanager
+def unchecked_log_folder(arguments: Namespace) -> Iterator[Path]:
     try:
         named: Path | None = getattr(arguments, "log", None)
         folder = named or _configured(arguments)

@@ -13,7 +13,7 @@ from proxy.audit import verify as verifier
 from proxy.audit.heads import Published
 from proxy.audit.keys import Keyring
 from proxy.audit.wording import plural
-from proxy.cli.log_folder import log_folder
+from proxy.cli.log_folder import unchecked_log_folder
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
 from proxy.cli.source import source_of
@@ -28,7 +28,7 @@ def verify(arguments: Namespace) -> int:
     except ValueError as error:
         raise CommandError(f"--keyed-since: {error}") from None
     source, published, notes = source_of(arguments), _named_heads(arguments), list[str]()
-    with log_folder(arguments) as folder, progress_bar("Verifying") as progress:
+    with unchecked_log_folder(arguments) as folder, progress_bar("Verifying") as progress:
         settings, unset = loader.audit_keys(source)
         if settings.key or settings.previous_keys or unset:
             try:

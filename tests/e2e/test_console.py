@@ -301,6 +301,18 @@ def test_a_role_sees_only_the_pages_that_it_can_use(page, sidecar, claims, pages
         visit(page, title)
 
 
+def test_each_page_that_reads_an_incomplete_log_says_so(page, start, upstream):
+    sidecar = start(configuration(upstream.url))
+    (sidecar.audit_dir / "0000000a.head").write_text(f"{3:020d} {'a' * 64}\n")
+    sign_in(page, sidecar)
+    warning = page.get_by_role("alert").filter(has_text="records 1 to 3 are missing")
+    for title in ("Overview", "Audit", "Report", "Changes", "Access"):
+        visit(page, title)
+        expect(warning).to_be_visible()
+    visit(page, "Tools")
+    expect(warning).to_have_count(0)
+
+
 def test_a_revoked_token_signs_out_and_without_any_the_console_is_closed(page, start, upstream):
     config = configuration(upstream.url)
     sidecar = start(config)

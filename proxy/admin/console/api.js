@@ -51,6 +51,7 @@ export async function send(path, { token = session.token, ...options }) {
       response ? `The answer (${response.status}) is not Sidegate's.` : "The sidecar does not answer.",
     );
   }
+  if (body?.incomplete) dispatchEvent(new CustomEvent("logincomplete", { detail: body.incomplete }));
   if (response.ok) return body;
   if (response.status === 401 && token === session.token) dispatchEvent(new Event("sessionended"));
   throw new ApiError(body?.error?.message ?? `The sidecar answered ${response.status}.`, response.status);

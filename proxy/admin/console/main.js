@@ -66,6 +66,13 @@ function enter(me) {
   );
   fill(app, h("div", { class: "frame" }, skip, side, main));
 
+  const incomplete = h("div", { role: "alert", hidden: true });
+  const warn = ({ detail }) => {
+    if (incomplete.textContent !== detail) fill(incomplete, notice("bad", detail));
+    incomplete.hidden = false;
+  };
+  addEventListener("logincomplete", warn, { signal });
+
   const nextSignal = latestOnly(signal);
   const showWaiting = (total) => fill(waiting, total || "");
   const show = () => {
@@ -82,7 +89,8 @@ function enter(me) {
       link.setAttribute("aria-current", each === (page.under ?? name) && "page");
     document.title = `${page.title} · Sidegate`;
     const [head, ...rest] = mayUse(me, page) ? page.draw(context) : forbidden(page);
-    fill(main, head, observing(me), rest);
+    fill(incomplete).hidden = true;
+    fill(main, head, incomplete, observing(me), rest);
     scrollTo(0, 0);
     main.querySelector("h1").focus({ preventScroll: true });
   };

@@ -53,6 +53,8 @@ def add_to(audit: Commands) -> None:
         "--bom", action="store_true", help="start CSV with the mark by which Excel knows UTF-8"
     )
     export.add_argument("--output", type=Path, metavar="FILE", help="a new file; default: standard output")
+    text = "export a log that lacks records or was edited, with a warning"
+    export.add_argument("--allow-incomplete", action="store_true", help=text)
 
     text = "index the log, and compress old segments, as a sidecar does by itself"
     archive = add(audit, "archive", "archive.archive", text, log)

@@ -1,0 +1,164 @@
+"""What a segment holds, in brief, so that a reader can tell that the log is whole without reading all of it.
+
+The archiver stores each summary beside its segment. Like an index it is a cache: it counts only
+while the bytes that it covers are unchanged.
+"""
+
+import io
+import os
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import orjson
+
+from adapters.json_text import JsonObject
+from proxy.audit import chain, frames, reader, segments
+from proxy.audit.chain import Link
+
+_VERSION = 1
+_MAX_PROBLEMS = 10
+_READ_SIZE = 256 * 1024
+_LINES_PER_STEP = 4096
+_EVENT_IS_WITHIN = 128
+_PREV_IS_WITHIN = 256
+"""Bytes from a line's end, with a signature."""
+
+Stamp = tuple[int, int, int]
+
+
+@dataclass
+class Summary:
+    stamp: Stamp = (0, 0, 0)
+    """The file's size and times when it was read. No program can set the second time back."""
+    covered: int = 0
+    checksum: int = 0
+    """The CRC-32 of the stored bytes that are covered."""
+    lines: int = 0
+    start: Link | None = None
+    """What its first record follows."""
+    last: Link | None = None
+    expired: list[Link] = field(default_factory=list)
+    """The ends of the segments that retention deleted, as this one records them."""
+    problems: list[str] = field(default_factory=list)
+    is_unfinished: bool = False
+    """Its last line has no end."""
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def of(
+    path: Path,
+    known: Summary | None,
+    *,
+    reads_every_byte: bool = False,
+    pace: Callable[[], None] = lambda: None,
+) -> Summary:
+    """Returns the segment's summary, reading only what `known` does not cover. Raises FileNotFoundError.
+
+    `reads_every_byte` also finds what a disk has changed without touching the file's times.
+    """
+    if known and not reads_every_byte and known.stamp == stamp_of(path.stat()):
+        return known
+    with path.open("rb") as file:
+        stamp, is_compressed = stamp_of(os.fstat(file.fileno())), segments.is_compressed(path)
+        size = stamp[0]
+        fits = known is not None and (known.covered == size or (known.covered < size and not is_compressed))
+        if not (known and fits and known.checksum == _checksum(file, 0, known.covered, 0)):
+            known = Summary()
+        summary = replace(
+            known, stamp=stamp, expired=[*known.expired], problems=[*known.problems], is_unfinished=False
+        )
+        if known.covered < size:
+            file.seek(known.covered)
+            lines = io.BufferedReader(frames.Unpacking(file), _READ_SIZE) if is_compressed else file
+            read = _read_lines(summary, lines, None if is_compressed else size - known.covered, pace)
+            summary.covered = size if is_compressed else known.covered + read
+            summary.checksum = _checksum(file, known.covered, summary.covered, known.checksum)
+        else:
+            summary.is_unfinished = is_compressed and known.is_unfinished
+        return summary
+
+
+def _checksum(file: IO[bytes], start: int, end: int, checksum: int) -> int:
+    for at in range(start, end, _READ_SIZE):
+        checksum = zlib.crc32(os.pread(file.fileno(), min(_READ_SIZE, end - at), at), checksum)
+    return checksum
+
+
+def _read_lines(summary: Summary, file: IO[bytes], most: int | None, pace: Callable[[], None]) -> int:
+    """Adds whole lines to the summary until it has read `most` bytes, and returns how many it read."""
+    read = 0
+    for line in iter(partial(file.readline, chain.MAX_LINE), b""):
+        if not line.endswith(b"\n") and len(line) < chain.MAX_LINE:
+            summary.is_unfinished = True
+            break
+        summary.lines += 1
+        if summary.last and (link := _plainly_after(summary.last, line)):
+            summary.last = link
+        elif (problem := _add_line(summary, line)) and len(summary.problems) < _MAX_PROBLEMS:
+            summary.problems.append(f"line {summary.lines}: {problem}")
+        read += len(line)
+        if most is not None and read >= most:
+            break
+        if not summary.lines % _LINES_PER_STEP:
+            pace()
+    return read
+
+
+def _plainly_after(last: Link, line: bytes) -> Link | None:
+    """Returns the link of an intact, ordinary record that follows `last`, without the cost of parsing it."""
+    front = line[:_EVENT_IS_WITHIN]
+    is_next = b',"seq":%d,' % (last.seq + 1) in front and line.find(last.hash.encode(), -_PREV_IS_WITHIN) > 0
+    if is_next and b'"expired"' not in front and b'"resumed"' not in front and chain.is_intact(line):
+        return Link(last.seq + 1, line[-67:-3].decode())
+    return None
+
+
+def _add_line(summary: Summary, line: bytes) -> str | None:
+    """Adds any line to the summary, and returns what is wrong with it."""
+    if (record := reader.parse(line)) is None:
+        return "it is damaged, and is no record"
+    follows, before = Link(record["seq"] - 1, record["prev"]), summary.last
+    summary.start, summary.last = summary.start or follows, Link.of(record)
+    if not chain.is_intact(line):
+        return f"record {record['seq']} was edited"
+    if record["event"] == "expired":
+        summary.expired.append(Link(record.get("through_seq", 0), record.get("through_hash", "")))
+    return (gap_between(before, follows) if before else None) or loss_in(record)
+
+
+def loss_in(record: JsonObject) -> str | None:
+    """Returns a sentence if the record says that others could never be written."""
+    lost = record.get("lost") if record["event"] == "resumed" else None
+    return f"{lost} records were lost while the log could not be written" if lost else None
+
+
+def gap_between(last: Link, follows: Link) -> str | None:
+    """Returns what is wrong if the record after `last` says that it follows another."""
+    if follows.seq > last.seq:
+        return f"records {last.seq + 1} to {follows.seq} are missing"
+    return None if follows == last else f"record {follows.seq + 1} does not follow the one before it"
+
+
+def content(summary: Summary) -> bytes:
+    return orjson.dumps({"version": _VERSION, **vars(summary)}, default=list)
+
+
+def load(segment: Path) -> Summary | None:
+    """Returns the summary that is stored beside the segment, or None if there is no sound one."""
+    try:
+        with open(segments.summary_of(segment), "rb", buffering=0) as file:  # noqa: PTH123
+            stored = orjson.loads(file.readall())
+        if stored.pop("version") != _VERSION:
+            return None
+        links = {name: Link(*stored[name]) if stored[name] else None for name in ("start", "last")}
+        lists = {"stamp": tuple(stored["stamp"]), "expired": [Link(*each) for each in stored["expired"]]}
+        return Summary(**stored | links | lists)
+    except (OSError, ValueError, TypeError, LookupError, AttributeError):
+        return None
