@@ -127,6 +127,7 @@ async def abort_calls(server, count):
             writer.close() if number % 3 else writer.transport.abort()
         await asyncio.sleep(0.01)
         eventually(lambda: not gauges(server)["Slots"])
+    eventually(lambda: not gauges(server)["Reservations"])  # Some wait a moment for their usage.
 
 
 def at_rest(server, redis):

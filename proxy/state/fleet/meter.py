@@ -34,7 +34,7 @@ from proxy.refusals import Refusal
 from proxy.state import bills
 from proxy.state.bills import Lease
 from proxy.state.embedded.meter import Memory
-from proxy.state.fleet.known_spend import KnownSpend
+from proxy.state.fleet.known_spend import LIFETIME, KnownSpend
 from proxy.state.fleet.link import Command, Keys, Link, Loss, Overloaded, Script, milliseconds, unavailable
 from proxy.state.journal import REMOVED, Journal
 from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Meter, Row, Tally, labels_of
@@ -44,7 +44,6 @@ _SCRIPT = Script("amounts", "sessions", "meter")
 _RENEWALS_PER_LEASE = 4
 _RENEWED_AT_ONCE = 500
 _RECOVERED_AT_ONCE = 16
-_SPEND_LIFETIME = 34 * 86400
 
 
 @dataclass(slots=True)
@@ -80,7 +79,7 @@ class FleetMeter(Meter):
         self._tally = Tally()
         self._tally_keys: dict[Line, str] = {}
         """The journal's entry for each line of the tally."""
-        self._known = KnownSpend()
+        self._known = KnownSpend(link.backup)
         link.owed = self._owed
         link.on_loss.append(self._restore)
 
@@ -273,10 +272,13 @@ class FleetMeter(Meter):
         )
         for period, amounts in zip((day, month_of(day)), spent, strict=False):
             self._known.note(f"spent:{period}", zip(payer.accounts, amounts.split(), strict=True))
+        for gate in bill.gates:
+            if gate.measure == MONEY:
+                self._known.note_budget(f"spent:{gate.table}", gate.key.rpartition(":")[2], self.now())
 
     async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
-        for key, fields in self._known.batches():
-            lifetime = self._retention_ms if key.startswith("usage:") else milliseconds(_SPEND_LIFETIME)
+        async for key, fields in self._known.batches(loss.found_at):
+            lifetime = self._retention_ms if key.startswith("usage:") else milliseconds(LIFETIME)
             arguments = "restore", fields, int(loss.cause == "emptied"), lifetime
             yield Command(_SCRIPT, arguments, keys=[key, f"restored:{loss.id}:{key}"])
 
@@ -319,6 +321,7 @@ class FleetMeter(Meter):
 
     async def maintain(self) -> None:
         self._memory.maintain()
+        self.save_known_spend()
         await self.journal.maintain()
         for claim in [each for each in self._receipts if each.holder and each.holder.done()]:
             del self._receipts[claim]  # Nobody will settle it, so its lease runs out.
@@ -332,6 +335,9 @@ class FleetMeter(Meter):
                 await self._link.run(_SCRIPT, "renew", leases, self._lease_ms, keys=keys)
                 for each in batch:
                     each.renewed_at = now
+
+    def save_known_spend(self) -> None:
+        self._known.save()
 
     @property
     def _lease_ms(self) -> int:
