@@ -62,6 +62,7 @@ def spend(rig, options):
     server = rig.sidegate(rig.stand_in(), budgets=[{"per": ["user"], "daily": 100_000}], **apart)
     file, pauses = rig.folder / "spend/spend.db", {}
     _latencies(server, 1)  # The first calls load the prices and make the file.
+    time.sleep(2)  # Their spend is written before the file is locked for long.
     _fill(file)
     print("\n| spend.db | Calls | Median | Longest | Over 20 ms |\n" + "|---" * 5 + "|")
     for name, condition in (("free", nullcontext()), ("busy", _kept_busy(file))):
