@@ -1,4 +1,4 @@
-"""A sidecar's own copy of what must outlive a loss in Redis: sent calls, taint and tool changes.
+"""A sidecar's own copy of what must outlive a loss in Redis: sent calls, taint, spend and tool changes.
 
 It holds no arguments and no results. It is written behind the calls, so that none waits for the disk.
 """
@@ -43,8 +43,8 @@ _KEEP_EPOCH = (
 )
 _LIVE = "SELECT name, fields, expires_at FROM copies WHERE namespace = ? AND kind = ? AND expires_at > ?"
 
-Kind = Literal["claim", "trail", "secret", "tool"]
-_KINDS: tuple[Kind, ...] = ("claim", "trail", "secret", "tool")
+Kind = Literal["claim", "trail", "secret", "tool", "spend"]
+_KINDS: tuple[Kind, ...] = ("claim", "trail", "secret", "tool", "spend")
 
 
 class Copy(NamedTuple):

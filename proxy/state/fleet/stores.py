@@ -16,6 +16,8 @@ from proxy.state.stores import Stores
 
 
 class FleetStores(Stores):
+    meter: FleetMeter
+
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
         self.link = link = Link(lambda: self.config.state, self.losses)
@@ -35,6 +37,7 @@ class FleetStores(Stores):
 
     async def close(self) -> None:
         await super().close()
+        self.meter.save_known_spend()
         await self.link.close()
         self.meter.journal.close()
         await self._local_registry.close()
