@@ -84,7 +84,7 @@ Policy:
   shadow: Another configuration file, which [judges each call too](adoption.md#shadow).
 Jwt:
   issuer: What `iss` must be.
-  audience: What `aud` must be.
+  audience: What `aud` must be, or `client_id` in an access token that has no `aud`.
   jwks_url: Where the public keys are. They may be RSA, ECDSA or EdDSA.
   secret: A shared secret of at least 32 characters, for HS256, HS384 and HS512.
   jwks_refresh: How long a withdrawn key may go on working.
