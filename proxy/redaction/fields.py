@@ -13,6 +13,9 @@ MASK = "****"
 _BETWEEN_WORDS = r"(?<=[^\W_])[\s_,;、|-]+(?=[^\W_])"
 _SEPARATOR = re.compile(_BETWEEN_WORDS)
 _WORD_BOUNDARY = re.compile(rf"{_BETWEEN_WORDS}|(?<=[a-z])(?=[A-Z])")
+_OPENS_LIKE_JSON = re.compile(r"[\ufeff\s]*+[{\[]")
+_ESCAPE = re.compile(r"(?<!\\)\\++u([0-9a-fA-F]{4})")
+_KEY = re.compile(r'"((?:[^"\\]|\\++u){1,1536}+)\\*+"\s*+:')
 
 
 class FieldRule(NamedTuple):
@@ -52,6 +55,8 @@ class Fields:
         """None for a text that names a field and is not JSON, such as a table: it cannot be cut out."""
         if is_json(text) and not text.lstrip().startswith('"'):
             return str(self.without(text))
+        if _OPENS_LIKE_JSON.match(text) and self.without(text) == MASK:  # Its keys may be escaped.
+            return None
         folded = folding.folded(text).casefold()
         for rule in self._rules:
             if any(_is_named_in(folded, path) for path in {rule.path, *rule.path.split()}):
@@ -85,6 +90,8 @@ class _Editor:
                 if (kept := self.without(inner, path, depth + 1)) == inner
                 else json_text.dump(kept).decode()
             )
+        if isinstance(value, str) and _OPENS_LIKE_JSON.match(value):
+            return MASK if self._has_a_key_in(value) else value
         if not isinstance(value, dict):
             return value
         kept = {}
@@ -98,6 +105,16 @@ class _Editor:
             if rule.action == "mask":
                 kept[key] = None if member is None else MASK
         return kept
+
+    def _has_a_key_in(self, text: str) -> bool:
+        """Returns whether a field is a key in JSON that is too large, cut short or otherwise unreadable."""
+        names = {ending.rpartition(".")[2]: rule for ending, rule in self._endings}
+        for key in _KEY.finditer(text):
+            name = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), key[1])
+            if rule := names.get(_folded(name).rpartition(".")[2]):
+                self._applied.add(rule)
+                return True
+        return False
 
 
 class NotedFields(Fields):
