@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aiohttp import web
 
-from adapters import content_coding
+from adapters import content_coding, tool_answers
 from adapters.json_text import JsonObject
 from proxy.call.inner import Inner, Principal, RunRequest, Tab
 from proxy.call.judged import Judged, Spared
@@ -317,7 +317,7 @@ class Call:
 
     def note_status(self, status: int) -> None:
         """A gateway's 502 or 504 says that it does not know what became of a write either."""
-        is_lost = status in (502, 504) and self.use is not None and not self.may_be_repeated
+        is_lost = status in tool_answers.UNANSWERED and self.use is not None and not self.may_be_repeated
         self.outcome = "ok" if status < 400 else "unknown" if is_lost else "failed"
         self.status, self.verdict = status, Verdict.of_status(status)
 

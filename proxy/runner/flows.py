@@ -28,7 +28,7 @@ def note_progress(run: Run, fresh: list[Step]) -> None:
         target = _case_for(step.result, own.cases) or own.otherwise or ""
     elif step.status == "ok" and not (own.confirm and not step.result):
         target = own.next or ""
-    elif own.otherwise:
+    elif own.otherwise and step.status != "unknown":  # A fallback could repeat a write that has run.
         target = own.otherwise
     elif step.error:
         raise Stop("failed", step.error["code"], f"Step {step.number} failed. {step.error['message']}")
@@ -76,6 +76,7 @@ async def follow(
                 is_passed_on=_is_passed_on(run, own),
             )
         elif own.tool:
+            _require_whole_values(run, own, values)
             run.add("tool", key_of(own.tool)).arguments = _filled(own.arguments, values)
         elif own.confirm:
             run.add("confirm").arguments = {"question": _text(own.confirm, values)}
@@ -92,6 +93,14 @@ async def follow(
         run.add(kind, own.tool or "").fail("NO_SUCH_VALUE", message)
     for step in run.steps[first:]:
         step.label = own.id
+
+
+def _require_whole_values(run: Run, own: FlowStep, values: JsonObject) -> None:
+    """Fails the run rather than give a tool the start of a list or a text as if it were all of it."""
+    shortened = {step.label: step.is_shortened for step in run.steps if step.kind != "read"}
+    for path in REFERENCE.findall(sizes.as_text(own.arguments)):
+        if shortened.get(path.partition(".")[0]) and "…" in sizes.as_text(json_text.at_path(values, path)):
+            raise Stop("failed", "TOO_LARGE", f"The value of {{{{{path}}}}} was too long to keep whole.")
 
 
 def _is_passed_on(run: Run, step: FlowStep) -> bool:
