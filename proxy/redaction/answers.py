@@ -10,7 +10,7 @@ from adapters import json_text
 from adapters.formats.contract import Stretch, TextFilter
 from proxy.redaction.editor import Editor
 from proxy.redaction.json_masking import JsonKeeper, masked_number
-from proxy.redaction.values import Keep, edited_keys, label_of
+from proxy.redaction.values import Keep, edited_items, edited_keys, label_of
 
 
 def stream(editor: Editor, label: str = "") -> TextFilter:
@@ -31,7 +31,7 @@ def data(editor: Editor, value: Any, label: str = "") -> Any:
     if isinstance(value, str):
         return value if isinstance(value, Keep) else text(editor, value, label)
     if isinstance(value, list | tuple):
-        return [data(editor, item, label) for item in value]
+        return edited_items(value, editor, label, lambda item: data(editor, item, label))
     if isinstance(value, dict):
         return {
             name: data(editor, member, label_of(key, label))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from adapters.formats.contract import Stretch
 from proxy.redaction.kinds import Direction, Span, Treatment, merged
 from proxy.redaction.masks import mask_of
+from proxy.redaction.pacing import pace
 from proxy.redaction.patterns import PatternDetector
 from proxy.redaction.scanner import Allowed, Finder, Scanner
 from proxy.redaction.values import TextEditor
@@ -61,6 +62,9 @@ class Editor(TextEditor):
     def may_hold(self, text: str, label: str = "") -> bool:
         return bool(self.known or self.restored or (self.treatments and self.scanner.may_hold(text, label)))
 
+    def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
+        return bool(self.known) or self.scanner.may_hold_in_numbers(numbers, label)
+
     def text(self, text: str, label: str = "") -> str:
         """`label` is read as context, such as the name of the field that holds the text."""
         spans = self.spans(text, label)
@@ -83,6 +87,7 @@ class Editor(TextEditor):
     def stretches(self, text: str, spans: list[Span]) -> Iterator[Stretch]:
         copied = 0
         for start, end, kind in merged(self._to_be_changed(text, spans)):
+            pace.checkpoint()
             yield start - copied, text[copied:start]
             yield end - start, self._changed(text[start:end], kind)
             copied = end

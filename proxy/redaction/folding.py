@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from proxy.redaction import linear
+from proxy.redaction.pacing import pace
 
 SLICE = 16 * 1024
 """Only a slice with a hint in it is read closely, and no one search keeps other threads waiting."""
@@ -90,8 +91,9 @@ class Folder:
 
 
 def slices(text: str) -> Iterator[tuple[str, bool]]:
-    """Each, and whether it is the last."""
+    """Yields each slice and whether it is the last. Other scans may run between two."""
     for start in range(0, len(text), SLICE):
+        pace.checkpoint()
         yield text[start : start + SLICE], start + SLICE >= len(text)
 
 

@@ -16,7 +16,7 @@ CARD_AFTER = (
 _CARD_AFTER_IT = re.compile(rf"{CARD_AFTER}(?:ir[a-z]+)?(?![a-z])")
 _NOT_A_SYMBOL = re.compile(r"[^\dX]")
 _GROUP = re.compile(r"\d+")
-_CARD_ISSUERS = re.compile(
+CARD_ISSUERS = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
     r"|(?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard
     r"|3[47]\d{13}"  # American Express
@@ -31,6 +31,7 @@ _RESIDENT_ID = re.compile(r"[1-8]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[1
 _SSN = re.compile(r"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}")
 _GROUP_BEFORE = re.compile(r"\b[0-9A-Fa-f]{4} \Z")
 _GROUP_AFTER = re.compile(r" [0-9A-Fa-f]{4}\b")
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _MILLISECONDS = re.compile(r"1[4-9]\d{11}")
 _AFTER_A_HYPHEN = re.compile(r"[0-9A-Za-z]-\Z")
 
@@ -44,9 +45,14 @@ def resident_id(written: str, context: Context) -> bool:
     return ric.calc_check_digit(symbols) == symbols[-1]
 
 
+def is_issued(digits: str) -> bool:
+    """Whether the digits have a known issuer's prefix and length, and a valid Luhn digit."""
+    return bool(CARD_ISSUERS.fullmatch(digits)) and _passes_luhn(digits)
+
+
 def issued_card(written: str, context: Context) -> bool:
     """For a known issuer's prefix and length with a Luhn digit, which need only that nothing opposes them."""
-    if not _CARD_ISSUERS.fullmatch(digits := _symbols(written)) or not _passes_luhn(digits):
+    if not is_issued(_symbols(written)):
         return False
     if context.is_wary or (label := context.label).direct is Topic.CARD:
         return True
@@ -125,6 +131,6 @@ def _symbols(written: str) -> str:
 
 
 def _passes_luhn(digits: str) -> bool:
-    from stdnum import luhn
-
-    return luhn.is_valid(digits)
+    """stdnum's takes twenty times as long, and a table of ids needs this for every third row."""
+    raw = digits.encode()
+    return (sum(raw[::-2]) + sum(raw[-2::-2].translate(_DOUBLED)) - len(raw) * ord("0")) % 10 == 0

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from adapters import json_text
 from adapters.formats.contract import Stretch
+from proxy.redaction.folding import SLICE
+from proxy.redaction.pacing import pace
 
 _REMEMBERED = 64
 _LONGEST_NUMBER = 64
@@ -12,6 +14,7 @@ _LONGEST_NUMBER = 64
 _NUMBER = re.compile(rf"[0-9][0-9.eE+-]{{0,{_LONGEST_NUMBER}}}")
 _VALID_NUMBER = re.compile(r"(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _PLAIN_PROSE = re.compile(r"[^{\[0-9]+")
+_OPENING = re.compile(r'[{\["]')
 _PLAIN_STRING = re.compile(r'[^"\\\n0-9]+')
 _DIGITS = re.compile(r"[0-9]+")
 _SEPARATORS = re.compile(r"[\s,:-]+")
@@ -64,6 +67,8 @@ class JsonKeeper:
             if written == edited or _is_mask(written, edited):
                 self._written += written
                 self._masked += edited
+                if len(self._written) > SLICE:  # Adding to one ever longer text would take quadratic time.
+                    stretches += self._release(is_last=False)
                 continue
             stretches += self._release(is_last=True)
             stretches.append((len(written), _escaped(edited) if self._is_in_string else edited))
@@ -75,6 +80,7 @@ class JsonKeeper:
         written, masked, at = self._written, self._masked, 0
         parts: list[str] = []
         while at < len(written) and (part := self._next_part(written, masked, at, is_last)):
+            pace.checkpoint()
             parts.append(part)
             at += len(part)
         self._passed = self._before(written, at)
@@ -90,6 +96,10 @@ class JsonKeeper:
         if self._is_escaped:
             self._is_escaped = False
             return character
+        is_in_prose = not (self._depth or self._is_in_string or character in '{["')
+        if is_in_prose and '"' not in self._before(written, at):  # So no number here is a member's.
+            opening = _OPENING.search(written, at, at + SLICE)
+            return masked[at : opening.start() if opening else at + SLICE]
         if "0" <= character <= "9":
             return self._number(written, masked, at, is_last)
         if self._is_in_string:

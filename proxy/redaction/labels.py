@@ -35,6 +35,8 @@ _REST_OF_A_KEY = re.compile(r"""\w*["']?\s*[:=]\W*""", re.ASCII)
 _HEAD = re.compile(r"(?i)([a-z]+)(?: number| no\.)? (of|for|on|in)(?: [a-z]+){0,2} \Z")
 _COUNTED = re.compile(r"(?<![A-Za-z])(?:n|num|total|max|min)_?\Z")
 _STATED = re.compile(r"(?i)(?: number)?(?: is| was|:)")
+_CC_AND_A_WORD = re.compile(r"[^A-Za-z]?cc(?:[0-9-]{1,6} ?| )([a-z]+)(?![A-Za-z])")
+_AFTER_A_LABEL = vocabulary.PERSONAL_LINKS | {"of", "for", "in", "and", "or"}
 _ARTICLE = re.compile(
     r"(?i)(?<![a-z])(?:the|(?<!me )(?<!us )(?<!him )(?<!her )(?<!them )an?"
     r"|this|that|each|every|function|method|system|api|tool)[ _]\Z"
@@ -122,15 +124,24 @@ def _labelled_by(topic: Topic, before: str, token: re.Match[str]) -> Label:
     return Label(topic, frozenset({topic}), frozenset({topic}))
 
 
-def hint(*topics: Topic) -> str:
-    """Returns an RE2 pattern that is found wherever a word of these topics is, also in escaped JSON."""
+def labels_nothing(text: str, start: int) -> bool:
+    """Whether a "cc" is here that another word cuts off from every number, as it does in most hex ids."""
+    found = _CC_AND_A_WORD.match(text, start)
+    return found is not None and found[1] not in _AFTER_A_LABEL
+
+
+def hint(*topics: Topic, after_short: str = "") -> str:
+    """Returns an RE2 pattern that is found wherever a word of these topics is, also in escaped JSON.
+
+    `after_short` must follow a short word, which could otherwise be the start of another.
+    """
     words = sorted(vocabulary.words_of(*topics))  # RE2 shares the starts of neighbours only.
     long = [re.sub("[ .]", "(?:[ ._-]|%20)?", each) for each in words if len(each) > 4 or not each.isascii()]
     short = [each for each in words if len(each) <= 4 and each.isascii()]
     anywhere = f"(?i:{'|'.join(long)})"
     at_a_word = rf"(?:\A|[^A-Za-z]|\\[bfnrt]|%[23].)(?i:{'|'.join(short)})"
     in_camel_case = (f"{each[0].upper()}(?i:{each[1:]})" for each in short)
-    return f"(?:{'|'.join([anywhere, at_a_word, *in_camel_case])})"
+    return f"(?:{anywhere}|(?:{'|'.join([at_a_word, *in_camel_case])}){after_short})"
 
 
 _personal_word_in = linear.finder_of(hint(*PERSONAL))

@@ -1,7 +1,7 @@
 """Patterns on RE2, whose time is linear in the text whatever the pattern. They read UTF-8."""
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import re2
@@ -9,6 +9,7 @@ import re2
 Pattern = Any
 IN_EVERY_TEXT = r"\z"
 
+_ANYWHERE = re2._Anchor.UNANCHORED
 _TOKEN = re.compile(
     r"(?P<syntax>\(\?P?<\w+>|\(\?[a-zA-Z-]*[:)]|\{\d+(?:,\d*)?\}|[()|*+?])"
     r"|\\Q(?P<quoted>.*?)(?:\\E|\Z)"
@@ -48,8 +49,38 @@ def finder_of(source: str) -> Callable[[bytes], bool]:
 
     This is outside the documented API, so `pyproject.toml` allows no release later than the tested one.
     """
-    match, anywhere = compiled(source)._regexp.Match, re2._Anchor.UNANCHORED
-    return lambda raw: match(anywhere, raw, 0, len(raw))[0][0] >= 0
+    match = compiled(source)._regexp.Match
+    return lambda raw: match(_ANYWHERE, raw, 0, len(raw))[0][0] >= 0
+
+
+class Locator:
+    """Finds a pattern's matches with the same undocumented call as `finder_of`, and for the same reason."""
+
+    def __init__(self, source: str) -> None:
+        self.pattern = compiled(source)
+        self._match: Callable[..., list[tuple[int, int]]] = self.pattern._regexp.Match
+
+    def search(self, raw: bytes, position: int = 0) -> list[tuple[int, int]]:
+        """Returns the bytes that the next match and each of its groups span. One that is absent has -1."""
+        return self._match(_ANYWHERE, raw, position, len(raw))
+
+    def is_in(self, raw: bytes) -> bool:
+        return self.search(raw)[0][0] >= 0
+
+    def spans_in(self, text: str, *, overlapping: bool) -> Iterator[tuple[int, int]]:
+        """Yields the start and the end of each match, in characters."""
+        raw, position, counted, characters = utf8(text), 0, 0, 0
+        is_ascii = len(raw) == len(text)
+        while position <= len(raw):
+            start, end = self.search(raw, position)[0]
+            if start < 0:
+                return
+            if is_ascii:
+                yield start, end
+            else:
+                characters, counted = characters + len(raw[counted:start].decode()), start
+                yield characters, characters + len(raw[start:end].decode())
+            position = start + 1 if overlapping else max(end, start + 1)
 
 
 class Several:

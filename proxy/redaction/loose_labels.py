@@ -11,6 +11,8 @@ HINT = (
     rf"|联系|聯繫|联络|回电|回拨|请打|social|{_SSN_IN_CHINESE})"
 )
 """An RE2 pattern that is found before every number that one of these labels makes a value."""
+WORDS = rf"(?i:{_PHONE}|{_SHORT_PHONE}|ssn|{_CONTACT}|联系|聯繫|联络|回电|回拨|请打|social|{_SSN_IN_CHINESE})"
+"""An RE2 pattern for each word of these labels, whatever stands around it."""
 
 _WORD = rf"(?<!i)(?:{_PHONE})|(?<![a-z])(?:{_SHORT_PHONE})(?![a-z])"
 _PHONE_WORD = re.compile(_WORD, re.IGNORECASE)

@@ -5,20 +5,23 @@ libraries are imported at the first number that needs them: many sidecars never 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from proxy.redaction import identity_numbers, labels, linear, loose_labels, phones
+from proxy.redaction import identity_numbers, labels, linear, loose_labels, number_ranges, phones
 from proxy.redaction.context import AFTER, Context, Source, Undecided
 from proxy.redaction.kinds import NUMBER_KINDS, Span
+from proxy.redaction.pacing import pace
 from proxy.redaction.tables import Tables, may_be_an_item
 from proxy.redaction.vocabulary import PERSONAL, Topic
 
-_LONGEST = 48
+_LONGEST = number_ranges.LONGEST_NUMBER
 LOOK_AHEAD = _LONGEST + AFTER
 _LONG = 1024
-"""From this length on, a search for the hint costs less than reading the numbers that have none."""
+"""From this length on, a text that is still arriving may keep its last numbers for its next piece."""
+_SHORT = 128
+"""Up to this length, reading every number costs less than finding those that may be values."""
 
 # Prose is full of these, so they are read as plain only among digits.
 _PLAIN = str.maketrans("（）\u2012\u2013\u2014", "()---")
@@ -34,6 +37,7 @@ _RUN = re.compile(rf"\(?\+?[0-9](?:{_SEPARATOR}?[0-9])*+")
 # The start of something that more text could still make a value, or stop being one.
 _UNFINISHED = re.compile(rf"\(?\+?(?:[0-9](?:{_SEPARATOR}?[0-9])*+(?:{_SEPARATOR}|[Xx]\.?)?)?")
 _ISO_DATE = re.compile(r"(?:19|20)\d\d-[01]\d-[0-3]\d(?![0-9-])")
+_LIKE_A_DATE = re.compile(r"\d{4}[\u2012-\u2014-]\d\d[\u2012-\u2014-]\d\d")
 _LONE_DIGIT = re.compile(r"[1-9] ")
 _IN_A_DECIMAL = re.compile(r"[0-9]\.\Z")
 _NUMBER_OF_AN_ITEM = re.compile(r"(?<![0-9A-Za-z.])[1-9]\d?\.\Z")
@@ -61,7 +65,6 @@ def _shape(kind: str, source: str, length: Callable[[str, Context], int]) -> _Sh
     return _Shape(kind, alone, touching, length)
 
 
-_CHINESE_MOBILE = r"1[3-9]\d(?:[ -]?\d{4}[ -]?\d{4}|\.\d{4}\.\d{4}|[ -]\d{3}[ -]\d{5}|\d[ -]\d{3}[ -]\d{4})"
 _RESIDENT_IDS = (
     _shape("national_id", r"\d{6}[ -]?\d{4}[ -]?\d{4}[ -]?\d{3}[\dXx]", identity_numbers.resident_id),
     _shape("national_id", r"\d{4}([ -])\d{4}\1\d{4}\1\d{4}\1\d[\dXx]", identity_numbers.resident_id),
@@ -77,7 +80,7 @@ _SHAPES = (
     ),
     _shape("card", r"\d{4}([ -])\d{4}\1\d{4}\1\d{1,3}", identity_numbers.issued_card),
     _shape("card", r"\d{12,19}|\d{4,8}(?:[ -]\d{3,13}){1,3}(?:[ -]\d{1,4})?", identity_numbers.labelled_card),
-    _shape("phone", rf"(?:(?:\+|00)?86[ -]?)?{_CHINESE_MOBILE}", phones.chinese_mobile),
+    _shape("phone", rf"(?:(?:\+|00)?86[ -]?)?{phones.CHINESE_MOBILE}", phones.chinese_mobile),
     _shape("phone", r"\+1[ .-]?\(?[2-9]\d\d\)?[ .-]?\d{3}[ .-]?\d{4}", phones.american_with_a_plus),
     _shape(
         "phone",
@@ -96,6 +99,9 @@ _SHAPES = (
     _shape("phone", r"(?:1?[2-9]\d\d[ -]?\d{3}[ -]?\d{4}|0\d\d(?:[ -]?\d){7,9})(?!-\d)", phones.mentioned),
     _shape("phone", r"(?:\((?=\d{1,5}\)))?\d(?:(?:[ .-]| ?\(|\)[ -]?)?\d){6,13}", phones.national),
 )
+_NEEDING_EVIDENCE = (identity_numbers.labelled_card, phones.dialled, phones.mentioned, phones.national)
+_SELF_EVIDENT = tuple(each for each in _SHAPES if each.length not in _NEEDING_EVIDENCE)
+"""A new shape of this sort must be added to `number_ranges` too."""
 
 # These are found wherever a value needs no label or cue. Dates, timestamps and short ids match none.
 UNLABELLED_HINTS = (
@@ -128,31 +134,48 @@ class Numbers:
     def may_hold_a_labelled_value(self, raw: bytes) -> bool:
         return _finder_of(_LABELLED_HINT)(raw) or (self._is_wary and _finder_of(_LOOSE_HINT)(raw))
 
-    def _may_hold(self, raw: bytes) -> bool:
-        return _finder_of(self.unlabelled_hint)(raw) or self.may_hold_a_labelled_value(raw)
+    def has_a_shape_or_evidence(self, raw: bytes) -> bool:
+        """A closer look than `unlabelled_hint`, which any row of numbers or long decimal matches."""
+        return number_ranges.may_hold(raw, is_wary=self._is_wary)
 
     def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - LOOK_AHEAD)
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
         spans: list[Span] = []
-        if len(text) - position > _LONG and not self._may_hold(linear.utf8(label + text)):
-            return spans, len(text) if is_whole else self.skip(text, b"", position)
+        end_of_scan = len(text)
+        if not is_whole and len(text) - position > _LONG:
+            end_of_scan = _outside_a_date(text, len(text) - LOOK_AHEAD)
         source = None
-        while candidate := _CANDIDATE.search(text, position):
-            start = candidate.start()
-            source = source or Source(text, label, is_whole, self._is_wary, Tables(text))
-            try:
-                kind, end = self._read(source, start)
-            except Undecided:
-                return spans, start
-            if kind:
-                spans.append(Span(start, end, kind))
-            # A spaced number may run into a surer one, which the audit log must not miss.
-            position = start + 1 if self._is_wary and kind and not text[start:end].isdigit() else end
-        return spans, len(text)
+        for first, last, has_evidence in self._ranges(text, position, label, is_whole):
+            if first >= end_of_scan:
+                break
+            if first > position:
+                position = max(position, _outside_a_date(text, first))
+            while candidate := _CANDIDATE.search(text, position, last + LOOK_AHEAD):
+                if (start := candidate.start()) >= min(last, end_of_scan):
+                    break
+                pace.checkpoint()
+                source = source or Source(text, label, is_whole, self._is_wary, Tables(text))
+                try:
+                    kind, end = self._read(source, start, _SHAPES if has_evidence else _SELF_EVIDENT)
+                except Undecided:
+                    return spans, start
+                if kind:
+                    spans.append(Span(start, end, kind))
+                # A spaced number may run into a surer one, which the audit log must not miss.
+                position = start + 1 if self._is_wary and kind and not text[start:end].isdigit() else end
+        return spans, max(position, end_of_scan)
 
-    def _read(self, source: Source, start: int) -> tuple[str | None, int]:
+    def _ranges(
+        self, text: str, position: int, label: str, is_whole: bool
+    ) -> Iterable[tuple[int, int, bool]]:
+        """Returns where to read numbers. A short piece is read whole, since evidence is sought far back."""
+        if len(text) - position <= (_SHORT if is_whole else _LONG):
+            return ((position, len(text), True),)
+        return number_ranges.ranges_in(text, position, label, is_wary=self._is_wary)
+
+    def _read(self, source: Source, start: int, shapes: tuple[_Shape, ...]) -> tuple[str | None, int]:
         """Returns the kind of the value at `start`, if there is one, and where to go on."""
         ahead = source.text[start : start + _LONGEST]
         ahead = ahead if ahead.isascii() else ahead.translate(_PLAIN)
@@ -171,7 +194,7 @@ class Numbers:
                 return None, start + 1
             if may_grow:
                 raise Undecided
-        shapes = _SHAPES if ahead[0] == "(" else _shapes_after(context, ahead)
+        shapes = shapes if ahead[0] == "(" else _shapes_after(context, ahead, shapes)
         is_touching = bool(shapes) and _LETTER.match(ahead, len(run)) and _may_touch_a_word(context, len(run))
         for kind, alone, touching, length_of in shapes:
             found = (touching if is_touching else alone).match(ahead)
@@ -182,21 +205,27 @@ class Numbers:
         return None, start + 1
 
 
-def _shapes_after(context: Context, ahead: str) -> tuple[_Shape, ...]:
-    """Returns the shapes that a value can have here. Inside a word or a decimal, few or none can."""
+def _outside_a_date(text: str, position: int) -> int:
+    """Returns the start of the ISO date that `position` is in, or else itself. A date is skipped whole."""
+    date = _LIKE_A_DATE.search(text, max(0, position - 9), position + 9)
+    return date.start() if date else position
+
+
+def _shapes_after(context: Context, ahead: str, shapes: tuple[_Shape, ...]) -> tuple[_Shape, ...]:
+    """Returns those of the shapes that a value can have here. Inside a word or a decimal, few or none can."""
     before = context.before
     if _IN_A_DECIMAL.search(before[-2:]):
         if _LIST_OF_PHONES.search(before):
-            return _SHAPES
+            return shapes
         return _RESIDENT_IDS if _NUMBER_OF_AN_ITEM.search(before[-4:]) else ()
     if before.endswith("%") and ahead.startswith(("20", "22")) and not context.is_wary:
         return ()
     if not _LETTER_OR_DIGIT.match(before[-1:]):
-        return _SHAPES
+        return shapes
     if not _IN_HEX.search(before[-8:]) and context.may_be_labelled and context.label.direct in PERSONAL:
-        return _SHAPES
+        return shapes
     if loose_labels.touches_its_value(before):
-        return _SHAPES if context.is_wary else _RESIDENT_IDS
+        return shapes if context.is_wary else _RESIDENT_IDS
     return ()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from proxy.redaction import linear
 from proxy.redaction.folding import folded, may_fold
 from proxy.redaction.kinds import LOOK_BEHIND, Span
+from proxy.redaction.pacing import pace
 
 _VALUE = b"value"
 _SURELY_ITSELF_FROM = 8
@@ -25,22 +26,22 @@ class PatternDetector:
         self.hint = hint or source
         self._source = source
         self._length = length
-        self._pattern = linear.compiled(source)
-        self._group = self._pattern.groupindex.get(_VALUE, 0)
+        self._locator = linear.Locator(source)
+        self._group = self._locator.pattern.groupindex.get(_VALUE, 0)
 
     @cached_property
-    def unfinished(self) -> linear.Pattern:
-        return linear.compiled(linear.unfinished(self._source))
+    def unfinished(self) -> linear.Locator:
+        return linear.Locator(linear.unfinished(self._source))
 
     def may_be_in(self, text: str) -> bool:
         raw = linear.utf8(text)
-        return bool(self._pattern.search(raw) or may_fold(raw))
+        return self._locator.is_in(raw) or bool(may_fold(raw))
 
     def kind_of(self, value: str) -> str:
         return next(iter(self.kinds))
 
     def skip(self, text: str, raw: bytes, position: int) -> int:
-        return max(position, len(text) - len(raw[self.unfinished.search(raw).start() :].decode()))
+        return max(position, len(text) - len(raw[self.unfinished.search(raw)[0][0] :].decode()))
 
     def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
         seen_from = max(0, position - LOOK_BEHIND)
@@ -48,15 +49,15 @@ class PatternDetector:
         spans: list[Span] = []
         at, decided = len(linear.utf8(text[seen_from:position])), -1
         while True:
+            pace.checkpoint()
             if decided < at:
-                decided = len(raw) if is_whole else self.unfinished.search(raw, at).start()
-            match = self._pattern.search(raw, at) if at < decided else None
-            if match is None or match.start() >= decided:
+                decided = len(raw) if is_whole else self.unfinished.search(raw, at)[0][0]
+            groups = self._locator.search(raw, at) if at < decided else None
+            if groups is None or not 0 <= groups[0][0] < decided:
                 return spans, position + len(raw[at:decided].decode())
-            first, last = match.span(self._group if match.start(self._group) >= 0 else 0)
-            end = position + max(
-                1, len(raw[at : match.end()].decode()), len(raw[at : match.start()].decode()) + 1
-            )
+            opens, closes = groups[0]
+            first, last = groups[self._group if groups[self._group][0] >= 0 else 0]
+            end = position + max(len(raw[at:closes].decode()), len(raw[at:opens].decode()) + 1)
             if last > first:
                 start, value = position + len(raw[at:first].decode()), raw[first:last].decode()
                 before = (label + text[max(0, start - LOOK_BEHIND) : start])[-LOOK_BEHIND:]

@@ -11,6 +11,8 @@ from proxy.redaction import labels, linear, loose_labels
 from proxy.redaction.context import Context
 from proxy.redaction.vocabulary import OF_A_PHONE, Topic
 
+CHINESE_MOBILE = r"1[3-9]\d(?:[ -]?\d{4}[ -]?\d{4}|\.\d{4}\.\d{4}|[ -]\d{3}[ -]\d{5}|\d[ -]\d{3}[ -]\d{4})"
+
 _PLACE = "office|home|work|desk|reception"
 _VERB = (
     "answer|answers|answered|answering|picking up|picks up|reach|reached|reachable|contacted|available"

@@ -1,11 +1,12 @@
 """Runs detectors over a text, whole or as it arrives, with the same result."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from proxy.redaction import folding, linear, tokens
 from proxy.redaction.kinds import FAR_BEHIND, LOOK_BEHIND, Detector, Span, merged
 from proxy.redaction.numbers import Numbers
+from proxy.redaction.pacing import pace
 
 BUILT_IN: tuple[Detector, ...] = (Numbers(), *tokens.DETECTORS)
 _WARY_NUMBERS = Numbers(is_wary=True)
@@ -61,7 +62,16 @@ class Scanner:
             return linear.finder_of(linear.any_of(others))
         is_needed_in = linear.finder_of(linear.any_of([*others, numbers.hint]))
         is_enough_in = linear.finder_of(linear.any_of([*others, numbers.unlabelled_hint]))
-        return lambda raw: is_needed_in(raw) and (is_enough_in(raw) or numbers.may_hold_a_labelled_value(raw))
+        others_finder = cache(partial(linear.finder_of, linear.any_of(others)))
+
+        def may_hold(raw: bytes) -> bool:
+            if not is_needed_in(raw):
+                return False
+            if is_enough_in(raw) and (others_finder()(raw) or numbers.has_a_shape_or_evidence(raw)):
+                return True
+            return numbers.may_hold_a_labelled_value(raw)
+
+        return may_hold
 
     @cached_property
     def _hints(self) -> linear.Several:
@@ -88,19 +98,22 @@ class Scanner:
             return True
         return bool(label and not self.reads_json_as_it_came and self._search(linear.utf8(text)))
 
+    def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
+        """Whether any of these JSON numbers could be a value, if each stood alone after the label."""
+        if not self.reads_json_as_it_came:
+            return True
+        raw = linear.utf8(f"{label}0 {numbers}")
+        return any(each.has_a_shape_or_evidence(raw) for each in self.detectors if isinstance(each, Numbers))
+
     def json_may_hold(self, utf8: bytes) -> bool:
         return not self.reads_json_as_it_came or bool(self._search(utf8))
 
-    def every_span(self, text: str, label: str = "", is_unwanted: Callable[[], bool] = bool) -> list[Span]:
+    def every_span(self, text: str, label: str = "") -> list[Span]:
         """They may overlap."""
+        pace.checkpoint()
         if len(text) <= folding.SLICE and not self.may_hold(text, label):
             return []
-        finder, spans = Finder(self.detectors, self.allowed, label), []
-        for piece, is_last in folding.slices(text):
-            if is_unwanted():
-                break
-            spans += finder.feed(piece, is_last=is_last, hints=self._hints)
-        return spans
+        return Finder(self.detectors, self.allowed, label).feed(text, is_last=True, hints=self._hints)
 
     def spans(self, text: str, label: str = "") -> list[Span]:
         return merged(self.every_span(text, label))
@@ -124,6 +137,11 @@ class Finder:
 
     def feed(self, more: str, *, is_last: bool = False, hints: linear.Several | None = None) -> list[Span]:
         """Spans that overlap come together. `hints` has one for each detector, and then `DISGUISE`."""
+        if len(more) > folding.SLICE:
+            ready: list[Span] = []
+            for piece, ends in folding.slices(more):
+                ready += self.feed(piece, is_last=is_last and ends, hints=hints)
+            return ready
         if len(self._text) + len(more) < self._looks_again_at and not is_last:
             self._text += self._folder.feed(more, is_last=False)
             return []

@@ -45,6 +45,9 @@ class Scrubber:
     def may_hold(self, text: str, label: str = "") -> bool:
         return True
 
+    def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
+        return self._without_secrets(numbers) != numbers or self._editor.may_hold_in_numbers(numbers, label)
+
     def text(self, text: str, label: str = "") -> str:
         return self._editor.text(self._without_secrets(text), label)
 

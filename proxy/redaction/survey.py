@@ -17,7 +17,6 @@ class Survey(values.TextEditor):
     def __init__(self, scanner: Scanner, *, keeps_texts: bool = False) -> None:
         self._scanner = scanner
         self._is_screening = False
-        self.is_abandoned = False
         self.counts: Counter[str] = Counter()
         self.values: dict[str, str] = {}
         """The kind of each."""
@@ -34,8 +33,11 @@ class Survey(values.TextEditor):
         is_suspect = self._is_screening and injection.may_hold(text)
         return is_suspect or self.texts is not None or self._scanner.may_hold(text, label)
 
+    def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
+        return self.texts is not None or self._scanner.may_hold_in_numbers(numbers, label)
+
     def text(self, text: str, label: str = "") -> str:
-        for start, end, kind in self._scanner.every_span(text, label, lambda: self.is_abandoned):
+        for start, end, kind in self._scanner.every_span(text, label):
             self.counts[kind] += 1
             if len(self.values) < MAX_REMEMBERED and end - start <= _LONGEST_REMEMBERED:
                 self.values.setdefault(text[start:end], kind)

@@ -11,6 +11,9 @@ _COLUMN_GAP = re.compile(r" {2,}")
 _WIDE_SPACE = "  "
 # These read the text backwards, from the number.
 _ITEMS = re.compile(r"""(?:[0-9\s,"'`、，/+().*•和与及或-]++|(?:dna|ro)(?= ))*+""")
+_MORE_ITEMS = re.compile(r"""[0-9\s,"'`、，/+().*•和与及或andor-]*+""")
+"""Read forwards, it covers all that `_ITEMS` does."""
+_DELIMITER = re.compile(r"[|\t,;]|  ")
 
 _END_OF_AN_ITEM = re.compile(r"""["'`]? *+(?:[\n,、，/.)*•和与及或-]|dna|ro)[\s,"'`0-9]*[0-9]""")
 _DATA = re.compile(r"[0-9]{5}|[0-9][ -][0-9]{3}|[=(){}\[\]]\s*$(?<![A-Za-z%$]\))|@")
@@ -96,6 +99,16 @@ def _cells(line: str, delimiter: str) -> list[str]:
     if '"' not in line or delimiter == "|":
         return line.split(delimiter)
     return next(csv.reader([line.replace("\r", "")], delimiter=delimiter, skipinitialspace=True))
+
+
+def may_be_a_heading(line: str) -> bool:
+    return bool(_DELIMITER.search(line)) and not _DATA.search(line)
+
+
+def end_of_items(text: str, start: int) -> int:
+    """Returns how far a list that has begun by `start` can go on under its label."""
+    items = _MORE_ITEMS.match(text, start, start + FAR_BEHIND)
+    return max(start, items.end() if items else 0)
 
 
 def may_be_an_item(near: str) -> bool:

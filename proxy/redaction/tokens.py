@@ -6,6 +6,7 @@ A hint is sought in JSON as it came, where the `n` of a `\\n` hides the edge of 
 import ipaddress
 import re
 from collections.abc import Callable
+from functools import cache
 
 from proxy.redaction.patterns import PatternDetector
 
@@ -52,12 +53,25 @@ def _is_email(value: str, before: str) -> bool:
     return not (is_file or _IN_CODE.match(value) or _BEFORE_A_HOST.search(before))
 
 
-def _iban_length(value: str, before: str) -> int:
-    """The match runs on into the words that follow."""
-    from stdnum import iban
+@cache
+def _symbols_in_an_iban_of(country: str) -> int:
+    """Returns 0 for a country that issues none."""
+    from stdnum import numdb
 
-    ends = (each.end() for each in _END_OF_A_GROUP.finditer(value, 14))
-    return next((end for end in ends if iban.is_valid(value[:end], check_country=False)), 0)
+    layout = numdb.get("iban").info(country)[0][1].get("bban")  # As in "8!n10!n".
+    return 4 + sum(map(int, re.findall(r"\d+", layout))) if layout else 0
+
+
+def _iban_length(value: str, before: str) -> int:
+    """The match runs on into the words that follow. Many hex ids start like an IBAN, and few are as long."""
+    symbols = _symbols_in_an_iban_of(value[:2].upper())
+    for group in _END_OF_A_GROUP.finditer(value, 14) if symbols else ():
+        written = value[: group.end()]
+        if len(written) - written.count(" ") - written.count("-") == symbols:
+            from stdnum import iban
+
+            return len(written) * iban.is_valid(written, check_country=False)
+    return 0
 
 
 def _is_ip_address(value: str, before: str) -> bool:

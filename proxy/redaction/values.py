@@ -2,17 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from adapters import json_text
 from adapters.errors import TooLarge, Unreadable
 from proxy.redaction import labels
 from proxy.redaction.kinds import LOOK_BEHIND
+from proxy.redaction.pacing import pace
 from proxy.redaction.vocabulary import PERSONAL
 
 _STARTS_LIKE_JSON = re.compile(r'[\ufeff\s]*[{\["]')
-_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)|-?\d[\d.eE+-]*+', re.DOTALL)
+_NUMBERS_AT_ONCE = 64
+"""So many neighbours are first looked at together, since most numbers are no value."""
+_NUMBER = re.compile(r"-?\d[\d.eE+-]*+")
+_TOKEN = re.compile(
+    r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)'
+    rf"|{_NUMBER.pattern}(?:[\s,\[\]]++{_NUMBER.pattern}){{0,{_NUMBERS_AT_ONCE - 1}}}+",
+    re.DOTALL,
+)
+_NUMBER_TYPES = frozenset({int, float, json_text.Number})
 _SHORTEST_NUMBER = 4
 MAX_DEPTH = 8
 """Of JSON inside a string, inside a string."""
@@ -22,6 +31,10 @@ class TextEditor(Protocol):
     def may_hold(self, text: str, label: str = "") -> bool: ...
 
     def text(self, text: str, label: str = "") -> str: ...
+
+    def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
+        """Whether `text` might change or note any of these JSON numbers, each under this label."""
+        return True
 
     def too_deep(self) -> str:
         raise TooLarge(f"it has JSON inside a string more than {MAX_DEPTH} times over")
@@ -48,7 +61,9 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
     if isinstance(value, str):
         return value if isinstance(value, Keep) else edit_text(value, editor, label)
     if isinstance(value, list | tuple):
-        return [edit_value(item, editor, label, with_numbers=with_numbers) for item in value]
+        return edited_items(
+            value, editor, label, lambda item: edit_value(item, editor, label, with_numbers=with_numbers)
+        )
     if isinstance(value, dict):
         return {
             name: edit_value(member, editor, label_of(key, label), with_numbers=with_numbers)
@@ -57,6 +72,21 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
     if value is None or isinstance(value, bool) or not with_numbers:
         return value
     return _edited_number(json_text.dump_plain(value).decode(), editor, label) or value
+
+
+def edited_items(
+    items: Sequence[Any], editor: TextEditor, label: str, edit: Callable[[Any], Any]
+) -> list[Any]:
+    """Returns each item as `edit` does, which is spared the runs of numbers that hold no value."""
+    edited: list[Any] = []
+    for start in range(0, len(items), _NUMBERS_AT_ONCE):
+        pace.checkpoint()
+        run = items[start : start + _NUMBERS_AT_ONCE]
+        is_clear = _NUMBER_TYPES.issuperset(map(type, run)) and not editor.may_hold_in_numbers(
+            json_text.dump_plain(run).decode(), label
+        )
+        edited += run if is_clear else map(edit, run)
+    return edited
 
 
 def edited_keys(keys: Iterable[str], editor: TextEditor) -> Iterable[str]:
@@ -105,11 +135,16 @@ def _edited_json(text: str, editor: TextEditor, label: str, depth: int) -> str:
             taken.add(keys[key])
         return keys[key]
 
+    def edit_number(literal: re.Match[str]) -> str:
+        number = _edited_number(literal[0], editor, label)
+        return literal[0] if number is None else json_text.dump(number).decode()
+
     def edit(token: re.Match[str]) -> str:
         nonlocal label
+        pace.checkpoint()
         if token[1] is None:
-            number = _edited_number(token[0], editor, label)
-            return token[0] if number is None else json_text.dump(number).decode()
+            is_clear = "," in token[0] and not editor.may_hold_in_numbers(token[0], label)
+            return token[0] if is_clear else _NUMBER.sub(edit_number, token[0])
         given = json.loads(token[1]) if "\\" in token[1] else token[1][1:-1]
         if token[2]:
             edited, label = edited_key(given), label_of(given, label)

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
+from adapters import json_text
 from adapters.errors import Malformed, TooLarge, Unreadable
 from adapters.formats.contract import MAX_NAME_LENGTH, ProposedCall, TextFilter, name_at
 from adapters.formats.stream_editor import MAX_PARTS
@@ -22,6 +23,7 @@ from proxy.stages import observing, turns
 from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
 from proxy.stages.data import editors, links, screen, seals, trails
+from proxy.stages.data.offload import beside_the_loop, call_on_the_loop, on_the_loop
 from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
 from proxy.tools import arguments, output_tools
@@ -33,6 +35,8 @@ _MAX_REMEMBERED = 4096
 
 
 class Guard:
+    """For a large answer it is called from a thread, so whatever waits or is shared returns to the loop."""
+
     def __init__(
         self, call: Call, model: ModelExchange, while_held: Callable[[], Awaitable[None]] | None = None
     ) -> None:
@@ -82,8 +86,9 @@ class Guard:
         return guard
 
     def remember_input(self, call_id: str, original: JsonObject) -> None:
-        seals.remember_input(self._call, call_id, original)
+        call_on_the_loop(seals.remember_input, self._call, call_id, original)
 
+    @on_the_loop
     async def encrypted(self, originals: JsonObject) -> str:
         return await seals.encrypted(self._call, originals)
 
@@ -91,6 +96,7 @@ class Guard:
         """It is the product's own text, or a tool's arguments, so nothing in it is masked."""
         return editors.restored(self._call, echo)
 
+    @on_the_loop
     async def usable(self, models: list[str]) -> list[bool]:
         if len(models) > _MAX_LISTED_MODELS:
             raise TooLarge(f"it lists more than {_MAX_LISTED_MODELS} models")
@@ -110,12 +116,18 @@ class Guard:
 
     def signed(self, signature: str) -> None:
         if self._call.upstream is not self._call.door:
-            self._call.runtime.reasoning.note_signature(self._call.agent, signature, self._call.upstream.name)
+            call_on_the_loop(
+                self._call.runtime.reasoning.note_signature,
+                self._call.agent,
+                signature,
+                self._call.upstream.name,
+            )
 
+    @on_the_loop
     async def objection(self, call: ProposedCall) -> str | None:
         if call.has_result:
             if output_tools.is_output(self._call.tool_named(call.name[:MAX_NAME_LENGTH])):
-                self._mask_output(call)
+                await beside_the_loop(_size_of(call), partial(self._mask_output, call))
             return None
         if len(self._model.proposals) >= MAX_PARTS:
             raise TooLarge(f"it has more than {MAX_PARTS} tool calls")
@@ -144,7 +156,8 @@ class Guard:
         if output_tools.is_output(tool):
             return await self._judge_output(tool, call)
         try:
-            restored = data_in_arguments.restored(self._call, tool, call.arguments)
+            restore = partial(data_in_arguments.restored, self._call, tool, call.arguments)
+            restored = await beside_the_loop(_size_of(call) if self._call.vault else 0, restore)
             given = arguments.from_model(restored)
             arguments.require_one_reading(tool, given, runtime.engine.argument_paths)
             try:
@@ -180,14 +193,14 @@ class Guard:
 
     async def _judge_output(self, tool: Tool, call: ProposedCall) -> Judged:
         """Arguments that are not JSON pass too, since the framework then asks the model again."""
-        given = None
+        given, size = None, _size_of(call)
         with suppress(Unreadable):
-            given = arguments.from_model(self.restored(call.arguments))
+            given = arguments.from_model(await beside_the_loop(size, partial(self.restored, call.arguments)))
         judged = await judge(self._call, Action.of_tool(tool, "propose", given))
         if judged.decision.confirm:
             return replace(judged, decision=judged.decision.unconfirmable())
         if judged.decision.allow:
-            self._mask_output(call)
+            await beside_the_loop(size, partial(self._mask_output, call))
         return judged
 
     def _mask_output(self, call: ProposedCall) -> None:
@@ -211,6 +224,10 @@ class Guard:
         reason = {"part": "action", "code": "INVALID_ARGUMENTS", "message": f"It cannot be read: {error}."}
         action = Action.of_tool(self._call.runtime.catalog.named(name), "propose")
         return Judged(action, Decision(False, [reason]))
+
+
+def _size_of(call: ProposedCall) -> int:
+    return len(call.arguments if isinstance(call.arguments, str) else json_text.dump(call.arguments))
 
 
 def _label_for(path: tuple[str, ...]) -> str:

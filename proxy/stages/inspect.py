@@ -1,6 +1,7 @@
 """Returns the upstream's answer to the caller, through the guards."""
 
 import time
+from functools import partial
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -15,6 +16,7 @@ from proxy.routing import prompt
 from proxy.stages import billing, embeddings, error_answers, event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
+from proxy.stages.data.offload import beside_the_loop, coroutine_beside_the_loop, size_of
 from proxy.stages.data.rehearsal import Rehearsal
 from proxy.stages.tools import mcp_relay
 from proxy.stages.tools.present import present
@@ -58,11 +60,12 @@ async def _whole_answer(
     limit, wire, translator = call.runtime.config.bounds.body, model.format, model.translator
     body, call.answered_at = await answer.read_all(limit), time.monotonic()
     decoded = call.decoded(body, outgoing)
-    document = wire.parse_answer(decoded)
+    document, size = wire.parse_answer(decoded), len(decoded)
     model.has_reported_error = has_error = bool(document.get("error"))  # Some gateways send one with 200.
     model.usage = model.choice.format.read_usage(document)  # First: an unusable answer is billed too.
     if has_error and (translator or model.has_fallback):
-        raise refuse.ProviderFailure(read_error(error_answers.masked(call, model, document)))
+        error = await beside_the_loop(size, partial(error_answers.masked, call, model, document))
+        raise refuse.ProviderFailure(read_error(error))
     if translator and model.request.stream:
         raise Malformed("it is one JSON document, where a stream was asked for")
     if translator:
@@ -71,11 +74,12 @@ async def _whole_answer(
     elif model.usage is None and wire.purpose == "generate" and not has_error:
         model.output_bytes = prompt.text_size(document.get("output", document))
     if editors.needs_analyzer(call, "to_caller"):
-        await wire.guard_answer(document, rehearsal := Rehearsal())
+        await coroutine_beside_the_loop(size, wire.guard_answer(document, rehearsal := Rehearsal()))
         await rehearsal.learn_names(call)
     guard = Guard(call, model)
-    is_error_masked = has_error and mask_error(document, guard)
-    if await wire.guard_answer(document, guard) or is_error_masked or translator:
+    is_error_masked = has_error and await beside_the_loop(size, partial(mask_error, document, guard))
+    is_edited = await coroutine_beside_the_loop(size, wire.guard_answer(document, guard))
+    if is_edited or is_error_masked or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)
     if model.unkept:
@@ -96,5 +100,6 @@ async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str])
     if call.use and not call.use.tool.is_write:
         call.use.is_empty = tool_answers.says_nothing(body)
     if answer.status >= 400:
-        body = error_answers.edited(call, answer.status, body, outgoing)
+        edit = partial(error_answers.edited, call, answer.status, body, outgoing)
+        body = await beside_the_loop(size_of(body, outgoing), edit)
     return web.Response(status=answer.status, headers=outgoing, body=body)

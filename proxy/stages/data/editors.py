@@ -1,9 +1,7 @@
-"""The editor for each direction of a call, and where a long text is worked on."""
+"""The editor for each direction of a call."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from adapters.errors import TooLarge
 from proxy.call import Call
@@ -14,20 +12,7 @@ from proxy.redaction.kinds import REVERSIBLE, Direction
 from proxy.redaction.patterns import KnownValues
 from proxy.redaction.values import edit_value
 from proxy.redaction.vault import Vault
-
-IN_A_THREAD_FROM = 16 * 1024
-"""Bytes. Past it, a text full of digits would hold up every other call."""
-_LARGE_FROM = 256 * 1024
-T = TypeVar("T")
-# Apart, so that a few large prompts do not keep all the ordinary ones waiting.
-_FOR_ORDINARY, _FOR_LARGE = ThreadPoolExecutor(4, "scan"), ThreadPoolExecutor(2, "scan-large")
-
-
-async def beside_the_loop(size: int, work: Callable[[], T]) -> T:
-    if size < IN_A_THREAD_FROM:
-        return work()
-    pool = _FOR_LARGE if size >= _LARGE_FROM else _FOR_ORDINARY
-    return await asyncio.get_running_loop().run_in_executor(pool, work)
+from proxy.stages.data.offload import beside_the_loop as beside_the_loop
 
 
 def known(values: Mapping[str, str], kinds: Treatments | None = None) -> list[KnownValues]:

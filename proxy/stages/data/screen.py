@@ -1,19 +1,21 @@
 """Finds out what a prompt, a call's arguments or a result holds."""
 
-import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from adapters import json_text
 from adapters.formats import places
 from adapters.json_text import JsonObject
 from proxy.call import Call, FlagSource, ModelExchange, Taint, ToolUse
+from proxy.redaction.pacing import pace
 from proxy.redaction.survey import Survey
 from proxy.redaction.values import label_of
 from proxy.stages.data import flag_sources
-from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.offload import beside_the_loop
 
-_GLANCED_AT_IN_A_THREAD_FROM = 1024**2
+_GLANCE_IS_FASTER_BY = 128
+"""The prefilter reads this many bytes in the time that the slowest scan needs for one."""
 _SHORTEST_KNOWN = 7
 """A shorter value may be part of another word by chance."""
 _SCREENED = ("user", "result")
@@ -23,12 +25,9 @@ async def screen_prompt(call: Call) -> None:
     model = call.model
     if model is None or not model.format.has_body:
         return
-    glance, source = call.protection.may_find_anything_in, model.source
-    if (
-        glance(source)
-        if len(source) < _GLANCED_AT_IN_A_THREAD_FROM
-        else await asyncio.to_thread(glance, source)
-    ):
+    source = model.source
+    glance = partial(call.protection.may_find_anything_in, source)
+    if await beside_the_loop(len(source) // _GLANCE_IS_FASTER_BY, glance):
         sources: dict[str, FlagSource] = {}
         survey = await _surveyed(call, len(source), lambda survey: _read_prompt(call, model, survey, sources))
         model.findings, model.values = sorted(survey.counts), survey.values
@@ -47,11 +46,18 @@ def _read_prompt(call: Call, model: ModelExchange, survey: Survey, sources: dict
 async def kinds_in(call: Call, sent: Any) -> list[str]:
     """For what goes to a tool."""
     dumped, protection = json_text.dump_plain(sent), call.protection
-    known = (each for each in call.known_values.items() if len(each[0]) >= _SHORTEST_KNOWN)
-    kinds = {kind for value, kind in known if json_text.dump_plain(value)[1:-1] in dumped}
-    if protection.analyzer or protection.scanner.json_may_hold(dumped):
-        kinds.update((await _surveyed(call, len(dumped), lambda survey: survey.read(sent))).counts)
-    return sorted(kinds)
+    kinds: set[str] = set()
+
+    def read(survey: Survey) -> None:
+        for value, kind in call.known_values.items():
+            pace.checkpoint()
+            if len(value) >= _SHORTEST_KNOWN and json_text.dump_plain(value)[1:-1] in dumped:
+                kinds.add(kind)
+        if protection.analyzer or protection.scanner.json_may_hold(dumped):
+            survey.read(sent)
+
+    found = (await _surveyed(call, len(dumped), read)).counts
+    return sorted(kinds.union(found))
 
 
 async def screen_arguments(call: Call, use: ToolUse | None) -> None:
@@ -86,10 +92,7 @@ async def learn_names(call: Call, texts: Iterable[str]) -> dict[str, str]:
 async def _surveyed(call: Call, size: int, read: Callable[[Survey], None]) -> Survey:
     protection = call.protection
     survey = Survey(protection.scanner, keeps_texts=protection.analyzer is not None)
-    try:
-        await beside_the_loop(size, lambda: read(survey))
-    finally:
-        survey.is_abandoned = True  # A thread does not notice that its caller has left.
+    await beside_the_loop(size, lambda: read(survey))
     if survey.texts:
         survey.counts.update((await learn_names(call, survey.texts)).values())
     return survey
