@@ -10,7 +10,7 @@ from proxy.stages import hidden_tools, late_usage, refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
-from proxy.stages.data import taint
+from proxy.stages.data import offload, taint
 from proxy.stages.data.screen import screen_prompt
 from proxy.stages.forward import forward
 from proxy.stages.identify import identify_agent, identify_user
@@ -36,6 +36,7 @@ async def govern(call: Call) -> web.StreamResponse:
         await take_seat(call)
         await parse(call)
         await identify_user(call)  # After it: the body may name the user.
+        offload.name_the_caller(call)  # Long scans take turns by caller.
         await recognize_tools(call)  # Before anything goes by a tool's name.
         turns.read(call)  # For its record: what was asked, and which call it continues.
         await screen_prompt(call)  # Before routing, which may depend on what it holds.
@@ -99,6 +100,7 @@ async def _attempt(call: Call) -> web.StreamResponse:
 async def send_approved(call: Call, entry: Entry) -> None:
     """For a call that was held, and whose caller no longer waits. It is authorized again as it is claimed."""
     use = unattended.restore(call, entry)
+    offload.name_the_caller(call)
     try:
         await unattended.send(call, use, entry, _attempt)
     except Exception as error:

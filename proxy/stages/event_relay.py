@@ -24,6 +24,7 @@ from proxy.refusals import Refusal
 from proxy.stages import ownership, refuse
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
+from proxy.stages.data.offload import PacedEvents
 from proxy.stages.data.rehearsal import HeldStream
 from proxy.stages.relay import open_stream, send_headers
 from proxy.transport import caller_side, headers
@@ -64,7 +65,7 @@ class _EventRelay:
         view = View(model.asked_for_usage, model.request.resumes_after)
         self._editor = model.format.stream_editor(Guard(call, model, self._while_held), view)
         self._held = HeldStream(call, model.format) if editors.needs_analyzer(call, "to_caller") else None
-        self._take_event = self._held.take if self._held else self._editor.take
+        self._take_event = PacedEvents(self._held.take if self._held else self._editor.take).take
         self._written_at = time.monotonic()
         self._hurry_at: float | None = None
         self._preamble = bytearray()

@@ -20,7 +20,7 @@ from proxy.recording.tape import Answer, Question, Tape
 from proxy.redaction import sensitive
 from proxy.redaction.fields import FieldRule, Fields
 from proxy.redaction.scrubber import REDACTED
-from proxy.redaction.values import edit_value
+from proxy.redaction.values import TextEditor, edit_value
 from proxy.refusals import Refusal
 from proxy.stages.data import editors
 from proxy.tools import arguments
@@ -98,7 +98,7 @@ def _question(call: Call) -> Question:
     )
 
 
-class _Redactor:
+class _Redactor(TextEditor):
     """As for the audit log, and without the arguments that a tool marks `sensitive`."""
 
     def __init__(self, call: Call, secrets: list[tuple[str, Any]]) -> None:
