@@ -50,11 +50,11 @@ def _linked(reading: Reading, some_id: str, tenant: str | None) -> tuple[list[Js
 def _of_tenant(records: Iterator[JsonObject], tenant: str, known: list[JsonObject]) -> Iterator[JsonObject]:
     """Yields the tenant's calls, and then the other records that are about one of them.
 
-    An approval's or the shadow's record has no tenant of its own, and may come before its call's.
+    A decision's or the shadow's record has no tenant of its own, and may come before its call's.
     """
     own, others = {name for each in known for name in _own_ids(each)}, list[JsonObject]()
     for record in records:
-        if record["event"] not in terms.CALL_EVENTS:
+        if not _names_its_tenant(record):
             others += [record] if len(others) < MAX_RECORDS else []
         elif record.get("tenant") == tenant:
             own |= _own_ids(record)
@@ -62,9 +62,14 @@ def _of_tenant(records: Iterator[JsonObject], tenant: str, known: list[JsonObjec
     yield from (each for each in others if own & terms.ids_in(each))
 
 
+def _names_its_tenant(record: JsonObject) -> bool:
+    """A request for approval does, since its call has no record while the caller waits."""
+    return record["event"] in terms.CALL_EVENTS or (record["event"] == "approval" and "tenant" in record)
+
+
 def _own_ids(record: JsonObject) -> set[str]:
     """Returns the ids of a call and of its approvals, without those of the calls that led to it."""
-    if record["event"] not in terms.CALL_EVENTS:
+    if not _names_its_tenant(record):
         return set()
     return terms.ids_in({key: each for key, each in record.items() if key not in _EARLIER_CALLS})
 

@@ -1,6 +1,7 @@
 """Every route of the admin API, walked as a tenant's admin, approver and auditor."""
 
 import json
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from proxy.admin.routes import ROUTES
 from proxy.audit import times
 from tests.support import console
 from tests.support.console import call_line, stated
-from tests.support.doors import ADMIN, admin, bearer
+from tests.support.doors import ADMIN, admin, bearer, pending
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt
@@ -262,3 +263,12 @@ def test_a_trace_shows_nothing_of_a_call_outside_the_tenant_that_its_records_nam
     )
     assert sidecar.admin("/api/audit/traces/req_canary", auditor).status == 404
     assert len(sidecar.admin("/api/audit/traces/req_own", ADMIN).json["records"]) == 4
+
+
+def test_the_trace_of_an_approval_opens_while_its_caller_still_waits(start, upstream):
+    sidecar = start(configuration(upstream.url, approvals={"wait": "1m"}))
+    with closing(sidecar.open("POST", "/tools/crm.refund", {}, stated("mei"))):
+        approval = pending(sidecar, "mei")["id"]
+        eventually(lambda: sidecar.records(approval))
+        readers = [bearer("ada", roles=["auditor"], tenant=each) for each in ("acme", "rival")]
+        assert [sidecar.admin(f"/api/audit/traces/{approval}", each).status for each in readers] == [200, 404]

@@ -153,9 +153,7 @@ function factsOf(approval, me) {
     ["Asked at", when(approval.created_at)],
     [
       "Approval",
-      me.may.read_log && !(isChange && me.tenant)
-        ? link(code(approval.id), "trace", { id: approval.id })
-        : code(approval.id),
+      me.may.read_log ? link(code(approval.id), "trace", { id: approval.id }) : code(approval.id),
     ],
   ];
   return facts(pairs, "facts across");
