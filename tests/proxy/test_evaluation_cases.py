@@ -4,7 +4,8 @@ import pytest
 
 from adapters import json_text
 from proxy.config import loader
-from proxy.evaluation import cases, scores
+from proxy.evaluation import cases, scores, trials
+from proxy.runner import flows
 
 
 @pytest.fixture
@@ -77,3 +78,23 @@ def test_a_miss_that_is_due_to_the_spelling_says_what_to_write(case, written, va
 
 def test_a_list_may_mix_paths_with_paths_and_values(case):
     assert case("output: [id, refunded: TRUE]").output == {"id": ..., "refunded": True}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("reply", "confirms"), [("TRUE", True), ("Yes.", True), ("是的", True), ("FALSE", False)]
+)
+async def test_a_reply_confirms_however_its_yes_is_written(case, reply, confirms):
+    steps = [{"status": "pending", "kind": "confirm"}]
+    paused = {"status": "paused", "reason": {"code": "REPLY_PENDING"}, "turn_id": "t", "steps": steps}
+
+    async def resume(method, path, body):
+        return {"status": "completed", **body}
+
+    resumed = await trials._with_replies(paused, case(f"replies: [{reply}]").replies, resume)
+    assert resumed["confirm"] is confirms
+
+
+def test_a_flows_case_in_capitals_takes_a_switch_and_no_other_text():
+    branches = {"TRUE": "refund", "Open": "wait"}
+    assert [flows._case_for(value, branches) for value in ("true", "false", "open")] == ["refund", None, None]
