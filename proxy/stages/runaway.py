@@ -243,7 +243,8 @@ async def _approval(
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=expires)
     if is_new:
         runtime.metrics.runaways[call.agent, reached[0]] += 1
-        runtime.note_approval(entry.id, "requested", call=call.id, agent=call.agent, runaway=reached)
+        who = {"agent": call.agent, "tenant": runtime.recorded_name(user.tenant)}
+        runtime.note_approval(entry.id, "requested", call=call.id, **who, runaway=reached)
     return entry
 
 

@@ -57,7 +57,8 @@ async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entr
         draft, expires=config.approvals.expires, keep_for=keep_for, rejoin=rejoin
     )
     if is_new:
-        runtime.note_approval(entry.id, "requested", call=call.id, agent=call.agent, name=use.tool.name)
+        who = {"agent": call.agent, "tenant": runtime.recorded_name(call.user.tenant)}
+        runtime.note_approval(entry.id, "requested", call=call.id, **who, name=use.tool.name)
     return entry
 
 
