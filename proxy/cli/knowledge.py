@@ -15,9 +15,11 @@ from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of
 from proxy.cli.tables import print_table
 from proxy.identity.caller import checked
+from proxy.memory.copies import DocumentErasure
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.server.sidecar import Sidecar
+from proxy.stages.tools.erasure import erase_passages
 from proxy.state.ledger import timestamp
 
 try:
@@ -76,14 +78,15 @@ async def _list(arguments: Namespace, runtime: Runtime, library: Library) -> int
 
 
 async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> int:
-    stored = [
-        each
-        for each in await library.documents(arguments.collection)
-        if each.shelf.tenant == (arguments.tenant or "")
-    ]
+    in_collection = await library.documents(arguments.collection)
+    stored = [each for each in in_collection if each.shelf.tenant == (arguments.tenant or "")]
     doomed: list[Document] = []
-    for source in map(os.path.normpath, arguments.sources):
+    sources = list(map(os.path.normpath, arguments.sources))
+    for source in sources:
         if not (named := [each for each in stored if _is_within(each.source, source)]):
+            # An earlier try may have removed the document, and then failed to reach its copies.
+            if not any(_is_within(each.source, source) for each in in_collection):
+                await _erase_copies(arguments, runtime, library, [source])
             raise CommandError(
                 f"{source} is not in this collection for this --tenant; see `sidegate knowledge list`"
             )
@@ -91,12 +94,21 @@ async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> i
     for document in doomed:
         note_change(runtime, "remove", document)
         await library.remove(document)
+    await _erase_copies(arguments, runtime, library, sources)
     print(
         json.dumps({"removed": list(map(_described, doomed))})
         if arguments.json
         else f"Documents removed: {len(doomed)}."
     )
     return 0
+
+
+async def _erase_copies(arguments: Namespace, runtime: Runtime, library: Library, sources: list[str]) -> None:
+    def is_removed(source: str) -> bool:
+        return any(_is_within(source, each) for each in sources)
+
+    await library.wipe_removed()
+    await erase_passages(runtime, DocumentErasure(arguments.collection, arguments.tenant, is_removed))
 
 
 def _is_within(source: str, folder: str) -> bool:

@@ -73,6 +73,8 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
         if not arguments.json and outcome["result"] != "failed":
             size, readers = counted(outcome["chunks"], "passage"), readers_of(shelf)
             print(printable(f"{outcome['result']:<9} {source}: {size}, for {readers}"))
+    if any(each["result"] == "replaced" for each in outcomes):
+        await library.wipe_removed()
     if arguments.json:
         print(json.dumps({"documents": outcomes}))
     return int(any(each["result"] == "failed" for each in outcomes))

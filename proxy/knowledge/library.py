@@ -96,6 +96,9 @@ class Library(ABC):
     @abstractmethod
     async def remove(self, document: Document) -> None: ...
 
+    async def wipe_removed(self) -> None:  # noqa: B027
+        """Leaves nothing of removed and replaced documents in the database's files, as far as it can."""
+
     @abstractmethod
     async def close(self) -> None: ...
 

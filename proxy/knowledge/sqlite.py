@@ -4,6 +4,7 @@ Nothing is held in memory, and no extension is loaded, which many builds of Pyth
 """
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +121,15 @@ class SqliteLibrary(Library):
             self._database.erase_deleted()
 
         await self._database.aside(remove)
+
+    async def wipe_removed(self) -> None:
+        def wipe() -> None:
+            # FTS5 notes a deletion beside the words, and drops both only when it merges its segments.
+            self._run("INSERT INTO words (words) VALUES ('optimize')")
+            self._database.has_remnants = True
+            self._database.wipe(math.inf)
+
+        await self._database.aside(wipe)
 
     def _put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
         with self._database.transaction():

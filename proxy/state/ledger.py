@@ -169,3 +169,25 @@ class Ledger(ABC):
     @abstractmethod
     async def purge(self) -> list[Entry]:
         """Returns the approvals that have just expired."""
+
+    @abstractmethod
+    async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:
+        """Returns the entries of these callers, or of all, with `mark` in their snapshot or their ending.
+
+        It goes through the whole ledger, so it is for commands.
+        """
+
+    @abstractmethod
+    async def held_ids(self, scopes: list[str], mark: bytes) -> list[str]:
+        """Returns these callers' approvals, in any state, with `mark` in their snapshot."""
+
+    @abstractmethod
+    async def overwrite(
+        self,
+        entry_id: str,
+        *,
+        snapshot: bytes | None = None,
+        summary: bytes | None = None,
+        ending: bytes | None,
+    ) -> None:
+        """Replaces what is given, to erase something from an entry. Its state and its times stay."""

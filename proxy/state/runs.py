@@ -27,3 +27,11 @@ class Runs(ABC):
     @abstractmethod
     async def erase(self, owner: str, agent: str | None) -> int:
         """Of one agent, or of all. Returns how many there were."""
+
+    @abstractmethod
+    async def slots_containing(self, owner: str | None, marks: list[bytes]) -> list[Slot]:
+        """Returns the slots of one owner, or of all, whose value has any of the marks."""
+
+    @abstractmethod
+    async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
+        """Replaces this version, to erase something from it. Whoever drives the run is not stopped."""

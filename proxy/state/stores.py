@@ -67,6 +67,9 @@ class Stores(ABC):
     def expire(self) -> None:
         """About once an hour."""
 
+    async def wipe_erased(self, *, is_command: bool) -> None:  # noqa: B027
+        """Leaves nothing of erased memories, runs and results in the store's files, if it has any."""
+
     async def recall_listing(self, server: str) -> None:
         """A product that outlives the sidecar does not list its tools again."""
         with suppress(Refusal):

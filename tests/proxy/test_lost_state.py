@@ -164,6 +164,17 @@ async def test_a_loss_while_the_sidecar_was_stopped_is_found_until_it_is_audited
     assert found == ([[cause], [cause], []] if cause else [[], [], []])
 
 
+async def test_taint_from_an_outage_outlives_the_sidecar(server, tmp_path):
+    stores = await started(server, tmp_path)
+    server.client.config_set("min-replicas-to-write", 1)
+    await stores.trails.add(TAINT, 600)
+    await stores.close()
+    server.client.config_set("min-replicas-to-write", 0)
+    stores = await started(server, tmp_path)
+    assert (await stores.trails.read([*TAINT]), causes(stores)) == ([*TAINT.values()], [])
+    await stores.close()
+
+
 async def test_an_unsafe_policy_and_evictions_are_losses_where_config_is_forbidden(opened, monkeypatch):
     settings = "maxmemory 4mb", "maxmemory-policy volatile-ttl", 'rename-command CONFIG ""'
     with Redis(*settings) as server:

@@ -10,7 +10,7 @@ _GUARD = """
 local given, real = {}, redis
 for _, key in ipairs(KEYS) do given[key] = true end
 local ALL = math.huge
-local COUNTS = { TIME = 0, INFO = 0, DEL = ALL, UNLINK = ALL, EXISTS = ALL, MGET = ALL, RENAME = ALL }
+local COUNTS = { TIME = 0, INFO = 0, SCAN = 0, DEL = ALL, UNLINK = ALL, EXISTS = ALL, MGET = ALL }
 local function guarded(send)
   return function(command, ...)
     for i, key in ipairs({ ... }) do
@@ -36,7 +36,6 @@ def enforce(monkeypatch):
     run = Script.run
 
     def run_guarded(script, *arguments, **options):
-        is_converted = 'prefix .. "' not in script.source
-        return run(_guarded(script) if is_converted else script, *arguments, **options)
+        return run(_guarded(script), *arguments, **options)
 
     monkeypatch.setattr(Script, "run", run_guarded)

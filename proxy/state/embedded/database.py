@@ -54,6 +54,8 @@ class Database:
         self._thread = ThreadPoolExecutor(1, path.stem)  # It starts with its first work.
         self._inode = 0
         self._has_existed = os.access(path, os.F_OK)
+        self.has_remnants = False
+        """Its store sets this when it has erased something."""
         self._has_failed = False
         self._damage: str | None = None
         """While it is set, the file is not opened."""
@@ -185,11 +187,31 @@ class Database:
         """Empties the write-ahead log, where deleted rows linger. False if a reader prevents that."""
         return not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
-    def require_erased(self) -> None:
-        """As `erase_deleted`, for a caller who will report that no copy is left."""
+    def wipe(self, max_rebuilt_bytes: float) -> None:
+        """Leaves no copy of what was erased, or raises a refusal.
+
+        SQLite overwrites a deleted row, but not the copies that it left when it moved that row between pages.
+        Only rebuilding the file removes those. A larger file keeps `has_remnants` for a later call.
+        """
+        if not self.exists:
+            return
+        if self.has_remnants and self.bytes_used() <= max_rebuilt_bytes:
+            self._rebuild()
         if not any(self.erase_deleted() for _ in range(_ERASE_ATTEMPTS)):
             message = f"Another process is reading {self.path.name}, so a copy remains in its log. Try again."
             raise Refusal("STATE_UNAVAILABLE", message, retry_after=1)
+
+    def _rebuild(self) -> None:
+        import sqlite3
+
+        with self._opened() as connection:
+            try:
+                connection.execute("VACUUM")
+                self.has_remnants = False
+            except sqlite3.OperationalError as error:
+                log.warning(
+                    "%s cannot be rebuilt, so fragments of erased rows may remain: %s", self.path, error
+                )
 
     def close(self) -> None:
         if self._connection:

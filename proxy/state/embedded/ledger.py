@@ -1,5 +1,6 @@
 """The ledger in SQLite. Each write is on disk before it counts."""
 
+import json
 import time
 from collections.abc import Sequence
 from itertools import starmap
@@ -16,6 +17,8 @@ from proxy.state.ledger import Entry, Ledger, State
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1024**3
+_SEARCHED_AT_ONCE = 200
+"""Calls use the ledger between two batches."""
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
     id TEXT PRIMARY KEY, kind TEXT NOT NULL, scope TEXT NOT NULL, key TEXT, fingerprint TEXT NOT NULL,
@@ -45,7 +48,9 @@ class SqliteLedger(Ledger):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         holds = "its record of approvals and keyed calls"
-        self._database = Database(folder / "ledger.db", _SCHEMA, FORMAT_VERSION, holds, is_durable=True)
+        self.database = self._database = Database(
+            folder / "ledger.db", _SCHEMA, FORMAT_VERSION, holds, is_durable=True
+        )
 
     @property
     def exists(self) -> bool:
@@ -192,6 +197,42 @@ class SqliteLedger(Ledger):
         if expired or deleted:
             self._database.erase_deleted()
         return [entry for entry in starmap(Entry, expired) if entry.kind != "keyed"]
+
+    async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:
+        query = (
+            "SELECT id, CASE WHEN ?4 = 'null' OR scope IN (SELECT value FROM json_each(?4))"
+            " THEN instr(snapshot, ?2) OR instr(ending, ?2) END"
+            " FROM entries WHERE id > ?1 ORDER BY id LIMIT ?3"
+        )
+        values = mark, _SEARCHED_AT_ONCE, json.dumps(scopes)
+        found, last = list[str](), ""
+        while self.exists and (rows := await self._database.run_aside(query, last, *values)):
+            found += [entry_id for entry_id, has_mark in rows if has_mark]
+            last = rows[-1][0]
+        return found
+
+    async def held_ids(self, scopes: list[str], mark: bytes) -> list[str]:
+        query = (
+            "SELECT id FROM entries WHERE scope IN (SELECT value FROM json_each(?))"
+            " AND kind != 'keyed' AND instr(snapshot, ?)"
+        )
+        rows = await self._database.run_aside(query, json.dumps(scopes), mark) if self.exists else []
+        return [entry_id for (entry_id,) in rows]
+
+    async def overwrite(
+        self,
+        entry_id: str,
+        *,
+        snapshot: bytes | None = None,
+        summary: bytes | None = None,
+        ending: bytes | None,
+    ) -> None:
+        statement = (
+            "UPDATE entries SET snapshot = coalesce(?, snapshot), summary = coalesce(?, summary),"
+            " ending = coalesce(?, ending) WHERE id = ?"
+        )
+        await self._database.write_aside(statement, snapshot, summary, ending, entry_id)
+        self._database.has_remnants = True
 
     async def close(self) -> None:
         await self._database.close_aside()

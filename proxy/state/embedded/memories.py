@@ -26,7 +26,7 @@ _IN_SPACE = f"{_OF_KIND} AND session = ?5"
 
 class SqliteMemories(Memories):
     def __init__(self, folder: Path) -> None:
-        self._database = Database(
+        self.database = self._database = Database(
             folder / "memory.db", _SCHEMA, FORMAT_VERSION, "its memory", is_durable=True
         )
 
@@ -66,6 +66,7 @@ class SqliteMemories(Memories):
 
     async def _remove(self, condition: str, *values: object) -> int:
         rows = await self._run(f"DELETE FROM memories WHERE {condition} RETURNING {_LIVE}", *values)
+        self._database.has_remnants |= any(is_live for (is_live,) in rows)
         await self._database.aside(self._database.erase_deleted)
         return sum(is_live for (is_live,) in rows)
 

@@ -1,5 +1,6 @@
 """The runs in SQLite."""
 
+import sys
 import time
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from proxy.state.runs import Runs, Saved, Slot
 
 FORMAT_VERSION = 1
 MAX_BYTES = 4 * 1024**3
+_SEARCHED_AT_ONCE = 50
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
     owner TEXT NOT NULL, agent TEXT NOT NULL, name TEXT NOT NULL, version INTEGER NOT NULL,
@@ -21,7 +23,9 @@ _IN_SLOT = "FROM runs WHERE expires_at > ?1 AND owner = ?2 AND agent = ?3 AND na
 
 class SqliteRuns(Runs):
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "runs.db", _SCHEMA, FORMAT_VERSION, "its runs", is_durable=True)
+        self.database = self._database = Database(
+            folder / "runs.db", _SCHEMA, FORMAT_VERSION, "its runs", is_durable=True
+        )
 
     async def get(self, slot: Slot) -> Saved | None:
         rows = await self._database.run_aside(f"SELECT version, value {_IN_SLOT}", time.time(), *slot)
@@ -37,7 +41,29 @@ class SqliteRuns(Runs):
         return bool(await self._database.run_aside(statement, time.time(), *slot, after, lifetime, value))
 
     async def erase(self, owner: str, agent: str | None) -> int:
-        return await self._remove("owner = ?2 AND agent = coalesce(?3, agent)", owner, agent)
+        count = await self._remove("owner = ?2 AND agent = coalesce(?3, agent)", owner, agent)
+        self._database.has_remnants |= count > 0
+        return count
+
+    async def slots_containing(self, owner: str | None, marks: list[bytes]) -> list[Slot]:
+        has_mark = " OR ".join(["instr(value, ?)"] * len(marks))
+        query = (
+            f"SELECT owner, agent, name, {has_mark} FROM runs WHERE (owner, agent, name) > (?, ?, ?)"
+            " AND owner <= ? ORDER BY owner, agent, name LIMIT ?"
+        )
+        found, after, last_owner = list[Slot](), Slot(owner or "", "", ""), owner or chr(sys.maxunicode)
+        while self._database.exists and (
+            rows := await self._database.run_aside(query, *marks, *after, last_owner, _SEARCHED_AT_ONCE)
+        ):
+            found += [Slot(*row[:3]) for row in rows if row[3]]
+            after = Slot(*rows[-1][:3])
+        return found
+
+    async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
+        statement = "UPDATE runs SET value = ? WHERE (owner, agent, name, version) = (?, ?, ?, ?) RETURNING 1"
+        rows = await self._database.write_aside(statement, value, *slot, version)
+        self._database.has_remnants = True
+        return bool(rows)
 
     async def expire(self) -> None:
         await self._remove("expires_at <= ?1")
@@ -47,7 +73,8 @@ class SqliteRuns(Runs):
             return 0
         statement = f"DELETE FROM runs WHERE {condition} RETURNING expires_at > ?1"
         rows = await self._database.run_aside(statement, time.time(), *values)
-        await self._database.aside(self._database.erase_deleted)
+        if rows:
+            await self._database.aside(self._database.erase_deleted)
         return sum(is_live for (is_live,) in rows)
 
     async def close(self) -> None:

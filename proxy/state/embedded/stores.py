@@ -1,6 +1,9 @@
 """The embedded stores, together."""
 
+from functools import partial
+
 from proxy.config.schema import Config
+from proxy.state.embedded.database import Database
 from proxy.state.embedded.ledger import SqliteLedger
 from proxy.state.embedded.memories import SqliteMemories
 from proxy.state.embedded.meter import EmbeddedMeter, Memory
@@ -11,6 +14,10 @@ from proxy.state.embedded.shelf import SqliteShelf
 from proxy.state.embedded.spend import Spend
 from proxy.state.embedded.trails import SqliteTrails
 from proxy.state.stores import Stores
+
+MAX_REBUILT_BYTES = 256 * 1024**2
+"""Calls that need a file wait while it is rebuilt."""
+_MAX_REBUILT_FOR_A_CALL = 1024**2
 
 
 class EmbeddedStores(Stores):
@@ -41,9 +48,26 @@ class EmbeddedStores(Stores):
         self.background.spawn(self.runs.expire())
         self.owners.expire()
         self.trails.expire()
+        self._wipe_what_calls_erased()
+
+    def _wipe_what_calls_erased(self) -> None:
+        for database in [each for each in self._erasable if each.has_remnants]:
+            database.in_background(partial(database.wipe, MAX_REBUILT_BYTES))
+
+    async def wipe_erased(self, *, is_command: bool) -> None:
+        most = MAX_REBUILT_BYTES if is_command else _MAX_REBUILT_FOR_A_CALL
+        for database in self._erasable:
+            # A call leaves the busy ledger alone unless it has erased something there.
+            if is_command or database.has_remnants or database is not self.ledger.database:
+                await database.change_aside(partial(database.wipe, most))
+
+    @property
+    def _erasable(self) -> list[Database]:
+        return [self.memories.database, self.runs.database, self.ledger.database]
 
     async def close(self) -> None:
         await super().close()
+        self._wipe_what_calls_erased()
         await self._spend.close()
         await self.owners.close()
         await self.shelf.close()

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from adapters.json_text import JsonObject
 from proxy.refusals import Refusal
@@ -43,8 +43,7 @@ _KEEP_EPOCH = (
 )
 _LIVE = "SELECT name, fields, expires_at FROM copies WHERE namespace = ? AND kind = ? AND expires_at > ?"
 
-Kind = Literal["claim", "trail", "secret", "tool", "spend"]
-_KINDS: tuple[Kind, ...] = ("claim", "trail", "secret", "tool", "spend")
+Kind = Literal["claim", "trail", "unsent trail", "secret", "tool", "spend"]
 
 
 class Copy(NamedTuple):
@@ -156,7 +155,7 @@ class Backup:
         return [each for each in found.values() if each.expires_at > time.time()]
 
     def _expire(self) -> None:
-        for kind in _KINDS:
+        for kind in get_args(Kind):
             self._database.run(
                 "DELETE FROM copies WHERE kind = ?1 AND expires_at <= max(?2, coalesce("
                 "(SELECT expires_at FROM copies WHERE kind = ?1 ORDER BY expires_at DESC"

@@ -78,6 +78,26 @@ local function keep_within(most, index, key, lifetime)
   end
 end
 
+-- One page of the names that match a pattern. It touches no key, and on a Cluster it runs where the keys are.
+function operations.scan(pattern, cursor)
+  local page, names = call("SCAN", cursor, "MATCH", prefix:gsub("%p", "\\%0") .. pattern, "COUNT", 1000), {}
+  for i, key in ipairs(page[2]) do
+    names[i] = name_of(key)
+  end
+  return { page[1], names }
+end
+
+-- Whether a field of the hash has any of the marks in it.
+local function contains(key, field, marks)
+  local value = call("HGET", key, field)
+  for _, mark in ipairs(value and marks or {}) do
+    if value:find(mark, 1, true) then
+      return true
+    end
+  end
+  return false
+end
+
 -- Whether Redis lacks a write that the sidecar has seen confirmed.
 local function is_behind(writes, known_writes, known_own_write)
   return writes < known_writes or (tonumber(call("GET", own_write)) or 0) < known_own_write

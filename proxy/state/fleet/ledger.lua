@@ -372,3 +372,33 @@ function operations.purge(...)
   end
   return rows
 end
+
+-- KEYS: `held:<digest>`, the ids of one caller's approvals in any state, by when they are gone at the latest.
+function operations.file_held(id, lifetime)
+  call("ZREMRANGEBYSCORE", KEYS[FIRST], 0, now)
+  call("ZADD", KEYS[FIRST], now + lifetime, id)
+  live_at_least(KEYS[FIRST], tonumber(lifetime))
+end
+
+function operations.held_ids()
+  return call("ZRANGEBYSCORE", KEYS[FIRST], now, "+inf")
+end
+
+-- `scopes` is JSON: an object with the callers as its keys, or null for all.
+function operations.containing(mark, scopes)
+  local ids, wanted = {}, cjson.decode(scopes)
+  for i = FIRST, #KEYS do
+    local is_wanted = wanted == cjson.null or wanted[call("HGET", KEYS[i], "scope")]
+    if is_wanted and (contains(KEYS[i], "snapshot", { mark }) or contains(KEYS[i], "ending", { mark })) then
+      table.insert(ids, call("HGET", KEYS[i], "id"))
+    end
+  end
+  return ids
+end
+
+-- Takes pairs of a member and its value.
+function operations.overwrite(...)
+  if call("EXISTS", KEYS[FIRST]) == 1 then
+    call("HSET", KEYS[FIRST], ...)
+  end
+end

@@ -18,6 +18,7 @@ from proxy.tools.snapshot import fingerprint
 _SCRIPT = Script("ledger")
 _INDEXES = ("pending", "open", "due", "unannounced", "approvals")
 _MAX_REMEMBERED = 4096
+_SEARCHED_AT_ONCE = 100
 
 
 class RedisLedger(Ledger):
@@ -63,6 +64,11 @@ class RedisLedger(Ledger):
         if found is None:
             raise ledger.too_many_pending()
         entry = _entry(found[1])
+        if found[0] and draft.kind != "keyed":
+            lifetime = milliseconds(expires + keep_for + ledger.EXPIRED_SHOWN_FOR)
+            self._link.deliver(
+                _SCRIPT, "file_held", entry.id, lifetime, keys=[*_INDEXES, _name("held", draft.scope)]
+            )
         self._own_keys[entry.id] = found_by, own, twins
         if len(self._own_keys) > _MAX_REMEMBERED:
             del self._own_keys[next(iter(self._own_keys))]
@@ -173,6 +179,38 @@ class RedisLedger(Ledger):
 
     async def purge(self) -> list[Entry]:
         return await self._due("open", "purge")
+
+    async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:
+        return await self._containing(await self._link.scan("entry:*"), mark, scopes)
+
+    async def held_ids(self, scopes: list[str], mark: bytes) -> list[str]:
+        ids = [each for scope in scopes for each in await self._run("held_ids", keys=[_name("held", scope)])]
+        return await self._containing([f"entry:{each.decode()}" for each in ids], mark, scopes)
+
+    async def _containing(self, keys: list[str], mark: bytes, scopes: list[str] | None) -> list[str]:
+        found = []
+        for start in range(0, len(keys), _SEARCHED_AT_ONCE):
+            found += await self._run(
+                "containing",
+                mark,
+                orjson.dumps(scopes and dict.fromkeys(scopes, True)),
+                keys=keys[start : start + _SEARCHED_AT_ONCE],
+            )
+        return [each.decode() for each in found]
+
+    async def overwrite(
+        self,
+        entry_id: str,
+        *,
+        snapshot: bytes | None = None,
+        summary: bytes | None = None,
+        ending: bytes | None,
+    ) -> None:
+        given = {"snapshot": snapshot, "summary": summary, "ending": ending}
+        pairs: list[Argument] = [
+            each for name, value in given.items() if value is not None for each in (name, value)
+        ]
+        await self._run("overwrite", *pairs, keys=[f"entry:{entry_id}"])
 
     async def _due(self, index: str, *arguments: Argument) -> list[Entry]:
         """Applies an operation to the entries whose time in an index has come."""

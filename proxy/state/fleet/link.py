@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -34,6 +34,8 @@ _HEARTBEAT_EVERY = 1.0
 _MAX_REJECTIONS = 3
 _COMPLAIN_EVERY = 60.0
 _LONGEST_WAIT_FOR_RECOVERY = 5.0
+
+_COMMON = Script()
 
 Undo = Callable[[Any], Awaitable[object]]
 
@@ -89,6 +91,8 @@ class Link:
         They are sent before the backlog and before any other command of this sidecar. If Redis fails
         meanwhile, each is asked again, so its commands must be harmless to repeat.
         """
+        self.on_return: list[Callable[[], AsyncIterator[Command]]] = []
+        """Each yields commands to send when Redis first answers, and after each outage."""
 
     def now(self) -> float:
         return time.time() + self._clock_offset
@@ -111,6 +115,15 @@ class Link:
             if undo:
                 self.spawn(_undo(sending, undo))
             raise
+
+    async def scan(self, pattern: str) -> list[str]:
+        """Returns the names of the keys that match. It goes through all of Redis, so it is for commands."""
+        cursor, found = b"0", set[str]()
+        while True:
+            cursor, names = await self.run(_COMMON, "scan", pattern, cursor)
+            found.update(each.decode() for each in names)
+            if cursor == b"0":
+                return sorted(found)
 
     def deliver(self, script: Script, *arguments: Argument, keys: Sequence[str] = ()) -> "asyncio.Task[Any]":
         """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
@@ -239,6 +252,9 @@ class Link:
             if recovery.unrestored and not self._is_closing:
                 self._recovered.clear()
             await recovery.restore(partial(self._execute, client))
+            for unsent in () if self.is_up else self.on_return:
+                async for command in unsent():
+                    await self._execute(client, command)
             await self._catch_up(client)
         except EpochEnded:
             self._probe_now.set()

@@ -35,3 +35,18 @@ function operations.erase(...)
   end
   return count
 end
+
+-- KEYS: any number of runs. Returns the positions of those that have a mark.
+function operations.containing(...)
+  local found = {}
+  for i, each in ipairs(KEYS) do
+    if contains(each, "value", { ... }) then
+      table.insert(found, i)
+    end
+  end
+  return found
+end
+
+function operations.overwrite(version, value)
+  return call("HGET", key, "version") == version and call("HSET", key, "value", value) and 1
+end

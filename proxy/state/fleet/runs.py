@@ -7,6 +7,7 @@ from proxy.state.runs import Runs, Saved, Slot
 
 _SCRIPT = Script("runs")
 _ERASED_AT_ONCE = 1000
+_SEARCHED_AT_ONCE = 20
 
 
 class RedisRuns(Runs):
@@ -31,6 +32,25 @@ class RedisRuns(Runs):
             batch = names[start : start + _ERASED_AT_ONCE]
             count += await self._link.run(_SCRIPT, "erase", *batch, keys=_keys(owner, *batch))
         return count
+
+    async def slots_containing(self, owner: str | None, marks: list[bytes]) -> list[Slot]:
+        if owner is None:
+            keys = await self._link.scan("runs:*:*")
+        else:
+            names = await self._link.run(_SCRIPT, "names", keys=_keys(owner))
+            keys = _keys(owner, *(each.decode() for each in names))[1:]
+        found = []
+        for start in range(0, len(keys), _SEARCHED_AT_ONCE):
+            batch = keys[start : start + _SEARCHED_AT_ONCE]
+            for position in await self._link.run(_SCRIPT, "containing", *marks, keys=batch):
+                _, its_owner, name = batch[position - 1].split(":", 2)
+                found.append(Slot(its_owner, *orjson.loads(name)))
+        return found
+
+    async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
+        return bool(
+            await self._link.run(_SCRIPT, "overwrite", version, value, keys=_keys(slot.owner, _name(slot)))
+        )
 
 
 def _name(slot: Slot) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 
 from proxy.state import trails as limits
-from proxy.state.fleet.backup import FOR_GOOD
+from proxy.state.fleet.backup import FOR_GOOD, Copy
 from proxy.state.fleet.link import Command, Link, Script, milliseconds
 from proxy.state.losses import Loss
 from proxy.state.trails import Trail, Trails
@@ -19,6 +19,7 @@ class RedisTrails(Trails):
     def __init__(self, link: Link) -> None:
         self._link = link
         link.on_loss.append(self._restore)
+        link.on_return.append(self._send_unsent)
 
     async def read(self, keys: list[str]) -> list[Trail]:
         rows = []
@@ -36,6 +37,9 @@ class RedisTrails(Trails):
             self._link.backup.keep("trail", key, dict(trail), lifetime)
         arguments = json.dumps(list(trails.values())), limits.MAX_TRAILS, milliseconds(lifetime)
         await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=_with_indexes(trails)))
+        if not self._link.is_up:  # The link's backlog is bounded, and ends with the process.
+            for key, trail in trails.items():
+                self._link.backup.keep("unsent trail", key, dict(trail), lifetime)
 
     async def _first_secret(self) -> bytes:
         secret = bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32), keys=["secret"]))
@@ -46,9 +50,18 @@ class RedisTrails(Trails):
         for copy in await self._link.backup.look_up("secret", ["secret"]):
             yield Command(_SCRIPT, ("secret", bytes.fromhex(copy.fields["hex"])), keys=["secret"])
         async for page in self._link.backup.pages("trail"):
-            trails = [{"fields": each.fields, "lifetime": milliseconds(each.lifetime)} for each in page]
-            keys = _with_indexes(each.name for each in page)
-            yield Command(_SCRIPT, ("restore", json.dumps(trails)), keys=keys)
+            yield _restoring(page)
+
+    async def _send_unsent(self) -> AsyncIterator[Command]:
+        async for page in self._link.backup.pages("unsent trail"):
+            yield _restoring(page)
+            for copy in page:
+                self._link.backup.forget("unsent trail", copy.name)
+
+
+def _restoring(copies: list[Copy]) -> Command:
+    trails = [{"fields": each.fields, "lifetime": milliseconds(each.lifetime)} for each in copies]
+    return Command(_SCRIPT, ("restore", json.dumps(trails)), keys=_with_indexes(each.name for each in copies))
 
 
 def _with_indexes(keys: Iterable[str]) -> list[str]:
