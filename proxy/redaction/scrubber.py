@@ -31,6 +31,7 @@ class Scrubber:
         self._in_json = [json_text.dump_plain(secret)[1:-1] for secret in self._secrets]
         scanner = (scanner or Scanner()).wary()
         self._editor = _masking(scanner, (kind for each in scanner.detectors for kind in each.kinds))
+        self._remembered: dict[tuple[str, str], str] | None = None
         self._for_names = _masking(scanner, (*NUMBER_KINDS, "credential", *protected))
 
     def knowing(self, known: Sequence[PatternDetector]) -> "Scrubber":
@@ -42,6 +43,14 @@ class Scrubber:
         wiser._editor = replace(self._editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
         return wiser
 
+    def remembering(self) -> "Scrubber":
+        """Returns one that masks each text only once. It keeps the texts, so it must end with its call."""
+        if self._remembered is not None:
+            return self
+        keeping = copy(self)
+        keeping._remembered = {}
+        return keeping
+
     def may_hold(self, text: str, label: str = "") -> bool:
         return True
 
@@ -49,7 +58,11 @@ class Scrubber:
         return self._without_secrets(numbers) != numbers or self._editor.may_hold_in_numbers(numbers, label)
 
     def text(self, text: str, label: str = "") -> str:
-        return self._editor.text(self._without_secrets(text), label)
+        if self._remembered is None:
+            return self._editor.text(self._without_secrets(text), label)
+        if (text, label) not in self._remembered:
+            self._remembered[text, label] = self._editor.text(self._without_secrets(text), label)
+        return self._remembered[text, label]
 
     def too_deep(self) -> str:
         return REDACTED

@@ -11,7 +11,7 @@ from proxy.refusals import Refusal
 from proxy.runner.record import Run, Step
 from proxy.runner.sizes import as_text
 from proxy.stages.data import editors, screen
-from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.offload import beside_the_loop
 
 _LONGEST_WRITE = 600.0
 """Beyond its time, a run that is still `running` has lost its sidecar."""

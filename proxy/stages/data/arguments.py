@@ -1,6 +1,7 @@
 """Edits a tool's arguments: restored before they are authorized, and treated after."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from adapters import http_arguments, http_requests, json_text
@@ -11,6 +12,7 @@ from proxy.redaction.editor import Editor, Treatments
 from proxy.redaction.values import edit_value
 from proxy.refusals import Refusal
 from proxy.stages.data import editors, screen
+from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.tools import prepare, stored
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
@@ -48,14 +50,16 @@ def as_proposed(proposed: Any, given: JsonObject) -> Any:
 
 async def editor_for(call: Call, treatments: Treatments) -> Editor:
     editor = await editors.outgoing(call, "tool_arguments", treatments)
-    return replace(editor, known=editors.known(call.known_values, treatments))
+    values = call.known_values
+    known = await beside_the_loop(sum(map(len, values)), partial(editors.known, values, treatments))
+    return replace(editor, known=known)
 
 
 async def treated(editor: Editor, use: ToolUse) -> JsonObject:
     """Those that are bound say whose call it is, so they stay."""
     bound = use.tool.settings.bind
     free = {name: each for name, each in use.arguments.items() if name not in bound}
-    edited = await editors.beside_the_loop(len(json_text.dump(free)), lambda: edit_value(free, editor))
+    edited = await beside_the_loop(len(json_text.dump(free)), lambda: edit_value(free, editor))
     return (
         use.arguments
         if edited == free
@@ -95,7 +99,9 @@ async def protect(call: Call) -> None:
         if use.tool.settings.request:
             use.request = _request(call, use, sent)
     if mcp and call.is_proxied_mcp:
-        _edit_message(call, mcp, editor)
+        await beside_the_loop(
+            len(json_text.dump(mcp.message.body)), partial(_edit_message, call, mcp, editor)
+        )
 
 
 def _request(call: Call, use: ToolUse, sent: JsonObject) -> http_requests.HttpRequest:

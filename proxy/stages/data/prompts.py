@@ -17,6 +17,7 @@ from proxy.redaction.masks import mask_of
 from proxy.redaction.values import edit_value, label_of
 from proxy.refusals import Refusal
 from proxy.stages.data import editors
+from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.judging import fields_of, judge, treatments_of
 from proxy.tools.catalog import Tool
 
@@ -36,7 +37,7 @@ async def protect(call: Call, model: ModelExchange) -> bool:
     changed = protection.edits_results and await _without_fields(call, model)
     if treatments and (model.values or model.findings or model.owed):
         editor = await editors.outgoing(call, "to_upstream", treatments)
-        changed |= await editors.beside_the_loop(len(model.source), lambda: _conceal(call, model, editor))
+        changed |= await beside_the_loop(len(model.source), lambda: _conceal(call, model, editor))
     if protection.marks_results:
         for result in model.format.results_in(model.body):
             changed |= _mark(result.texts)
@@ -83,7 +84,7 @@ async def _without_fields(call: Call, model: ModelExchange) -> bool:
         decided = [await judge(call, Action.of_tool(tool, "offer")) for tool in _may_have_given(call, name)]
         by_name[name] = {rule for each in decided for rule in fields_of(each)}
     guarded = [(text, by_name[name]) for name, texts in results if by_name[name] for text in texts]
-    return bool(guarded) and await editors.beside_the_loop(len(model.source), lambda: _cut_out(call, guarded))
+    return bool(guarded) and await beside_the_loop(len(model.source), lambda: _cut_out(call, guarded))
 
 
 def _cut_out(call: Call, guarded: list[tuple[Content, set[FieldRule]]]) -> bool:
