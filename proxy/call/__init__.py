@@ -27,6 +27,7 @@ from proxy.policy.inputs import Action
 from proxy.protection import Protection
 from proxy.redaction.editor import Tally, new_tally
 from proxy.redaction.fields import FieldRule
+from proxy.redaction.scrubber import Scrubber
 from proxy.redaction.vault import Vault
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Upstream
@@ -141,6 +142,8 @@ class Call:
     is_taint_unknown: bool = False
     proposed_by: str = ""
     """The call in whose answer a model proposed this one."""
+    record_scrubber: tuple[int, Scrubber] | None = None
+    """It has masked the large parts of the record already, knowing this many of the call's values."""
     vault: Vault | None = None
     # authorize
     subject: JsonObject = field(init=False)

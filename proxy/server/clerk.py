@@ -11,12 +11,14 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict
 from yarl import URL
 
+from adapters import json_text
 from proxy.admin.approvals import describe
 from proxy.config.schema import HmacAuth, Webhook
 from proxy.config.values import is_loopback
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.server.mishaps import Mishaps
+from proxy.stages.data.offload import beside_the_loop
 from proxy.state.ledger import LEASE, Entry
 from proxy.tools.snapshot import Snapshot
 from proxy.transport import credentials
@@ -116,7 +118,8 @@ async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:
     """It leaves the sidecar, so it is scrubbed like a record. The approver reads the rest in the API."""
     told = describe(runtime, entry)
     told |= {key: runtime.recorded_name(told[key]) for key in ("user", "tenant") if key in told}
-    body = b'{"event":"approval.pending","approval":%b}' % runtime.scrubber.json(told)
+    scrubbed = await beside_the_loop(len(json_text.dump_plain(told)), lambda: runtime.scrubber.json(told))
+    body = b'{"event":"approval.pending","approval":%b}' % scrubbed
     headers = CIMultiDict({"Content-Type": "application/json"})
     signing = HmacAuth(type="hmac", secret=webhook.secret)
     credentials.sign(headers, signing, "POST", URL(webhook.url).raw_path_qs, body)

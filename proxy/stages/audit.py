@@ -17,11 +17,12 @@ from proxy.limits import money
 from proxy.policy.decision import Decision
 from proxy.redaction import sensitive
 from proxy.redaction.fields import FieldRule, Fields
-from proxy.redaction.scrubber import REDACTED, Scrubber
+from proxy.redaction.scrubber import REDACTED
 from proxy.refusals import Refusal
 from proxy.stages import audit_why as why
 from proxy.stages import in_flight, observing, shadowing
 from proxy.stages.data import editors
+from proxy.stages.data.record_scrubbing import scrubber_of
 
 _MAX_PATH_LENGTH = 512
 _MAX_REMEMBERED = 2048
@@ -224,18 +225,12 @@ def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:
         # A tool's call has two records or more, and scrubbing is most of the cost of one.
         if use.recorded is None or use.recorded[0] is not call.judged:
             use.recorded = call.judged, _scrubbed_apart(call, _who_what_and_why(call))
-        parts = [use.recorded[1], _scrubber(call).json(told)[1:-1]] if told else [use.recorded[1]]
+        parts = [use.recorded[1], scrubber_of(call).json(told)[1:-1]] if told else [use.recorded[1]]
     elif call.model and not told and not user.claims and (judged := call.judged) and judged.document:
         parts = [_scrubbed_once(call, judged)]
     else:
-        parts = [_scrubber(call).json(_who_what_and_why(call) | told)[1:-1]]
+        parts = [scrubber_of(call).json(_who_what_and_why(call) | told)[1:-1]]
     return b",".join([orjson.dumps(facts)[1:-1], *parts])
-
-
-def _scrubber(call: Call) -> Scrubber:
-    """A model may put a value into arguments without the words by which it was found."""
-    known = call.known_values if call.model and call.model.proposals else call.names
-    return call.runtime.scrubber.knowing(editors.known(known)) if known else call.runtime.scrubber
 
 
 def _scrubbed_once(call: Call, judged: Judged) -> bytes:
@@ -258,7 +253,7 @@ def _remember(call: Call, key: Hashable, part: tuple[Decision, bytes]) -> None:
 
 def _scrubbed_apart(call: Call, told: JsonObject) -> bytes:
     """Arguments often hold a long number, and then only they need be walked through."""
-    scrub, action = _scrubber(call).json, told["policy"]["input"]["action"] if "policy" in told else {}
+    scrub, action = scrubber_of(call).json, told["policy"]["input"]["action"] if "policy" in told else {}
     if not (arguments := action.get("arguments")):
         return scrub(told)[1:-1]
     action["arguments"] = None

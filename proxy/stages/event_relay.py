@@ -7,6 +7,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -24,7 +25,7 @@ from proxy.refusals import Refusal
 from proxy.stages import ownership, refuse
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
-from proxy.stages.data.offload import PacedEvents
+from proxy.stages.data.offload import PacedEvents, beside_the_loop
 from proxy.stages.data.rehearsal import HeldStream
 from proxy.stages.relay import open_stream, send_headers
 from proxy.transport import caller_side, headers
@@ -133,7 +134,8 @@ class _EventRelay:
             return
         await self._pass_all(translator.events(event))
         if error := translator.error:
-            message = self._editor.guard.for_errors().mask_data(error.message, ())
+            mask = partial(self._editor.guard.for_errors().mask_data, error.message, ())
+            message = await beside_the_loop(len(error.message), mask)
             raise refuse.ProviderFailure(error._replace(message=message))
         if translator.reader.output_bytes > self._bounds.body:
             raise TooLarge(f"it is over {self._bounds.body} bytes (bounds.body)")
@@ -209,8 +211,9 @@ class _EventRelay:
         if self._model.translator:
             await self._pass_all(self._model.translator.end())
         if self._held:
+            paced = PacedEvents(editor.take)
             for event in await self._held.release():
-                await editor.take(event)
+                await paced.take(event)
                 if editor.outbox.backlog:
                     await self._write_backlog()
         await editor.end()

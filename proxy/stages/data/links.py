@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from adapters import json_schema, json_text
 from proxy.call import Call, ToolUse
 from proxy.stages.data import proposers, trails
+from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.data.proposers import Scope
 from proxy.state.trails import Trail
 from proxy.tools.catalog import Tool
@@ -34,7 +36,9 @@ async def note(call: Call, use: ToolUse) -> None:
 
 async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
     keys, trail = _Keys(call, tool, arguments), trails.trail_of(call.taint)
-    proposed = _places_in(call, keys.values) | ({} if call.taint.flags else trail) | _WAS_PROPOSED
+    size = sum(map(len, keys.values)) if call.model and call.model.values else 0
+    places = await beside_the_loop(size, partial(_places_in, call, keys.values))
+    proposed = places | ({} if call.taint.flags else trail) | _WAS_PROPOSED
     noted: dict[str, Trail] = {}
     for scope in proposers.scopes_written(call):
         noted[keys.proposed(scope)] = proposed | proposers.link_fields(call, scope)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from adapters import sse
+from adapters import json_text, sse
 from adapters.errors import TooLarge
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import ProposedCall, Stretch, View
@@ -14,6 +14,7 @@ from proxy.call import Call
 from proxy.redaction.scanner import Scanner
 from proxy.redaction.survey import Survey
 from proxy.stages.data import screen
+from proxy.stages.data.offload import beside_the_loop
 
 _PACKED_TOGETHER = 64
 
@@ -29,7 +30,8 @@ class Rehearsal:
 
     async def learn_names(self, call: Call) -> None:
         survey = Survey(Scanner(()), keeps_texts=True)
-        survey.read(["".join(pieces) for pieces in self._texts] + self._data)
+        said = ["".join(pieces) for pieces in self._texts] + self._data
+        await beside_the_loop(len(json_text.dump(said)), lambda: survey.read(said))
         await screen.learn_names(call, survey.texts or ())
 
     def text_filter(self, path: tuple[str, ...] = ()) -> "_Collector":

@@ -21,7 +21,7 @@ from proxy.limits import cooldowns
 from proxy.refusals import Refusal
 from proxy.stages import refuse
 from proxy.stages.caller import caller_digest
-from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.offload import beside_the_loop, size_of
 from proxy.stages.data.results import ResultGuard
 from proxy.stages.tools import effects, results
 from proxy.state.ids import new_id
@@ -35,16 +35,16 @@ _WITHHELD = "Sidegate withheld a block of this result, since it cannot be masked
 
 async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     reading, guard = results.reading_of(call, use, result), ResultGuard(call)
+    body_size = size_of(result.body, CIMultiDict(result.headers))
     if reading.failure is None:
         results.check(call, use, reading.data)
     if call.fields:
-        reading = await beside_the_loop(
-            len(result.body), partial(results.reading_of, call, use, result, guard)
-        )
+        reading = await beside_the_loop(body_size, partial(results.reading_of, call, use, result, guard))
     if reading.failure is not None:
         if call.mcp:
-            call.mcp.blocks = await _guarded(call, guard, reading.blocks, len(result.body))
-        raise _failure(call, use, result, reading, guard)
+            call.mcp.blocks = await _guarded(call, guard, reading.blocks, body_size)
+        fail = partial(_failure, call, use, result, reading, guard)
+        raise await beside_the_loop(body_size if call.guards_results else 0, fail)
     if reading.is_binary:
         guard.require_no_text(reading.data["content_type"])
     size = 0 if call.inner and call.inner.wants_all_rows else paging.size_for(use.tool)
@@ -53,7 +53,7 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     data = page.data if page and name else reading.data
     if call.guards_results and not reading.is_binary:
         data = await beside_the_loop(
-            len(result.body), partial(guard.message if reading.is_blocks else guard.data, data)
+            body_size, partial(guard.message if reading.is_blocks else guard.data, data)
         )
     use.data, use.is_empty = data, data is None
     if mcp := call.mcp:
@@ -63,10 +63,10 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
             mcp.blocks, mcp.is_content_only = [file], True
         else:
             blocks = _on_this_page(use, reading, page if name else None)
-            mcp.blocks = await _guarded(call, guard, blocks, len(result.body))
+            mcp.blocks = await _guarded(call, guard, blocks, body_size)
     envelope = dialect.success(data)
     if not call.mcp and reading.is_structured and (blocks := _on_this_page(use, reading, None)):
-        envelope["content"] = await _guarded(call, guard, blocks, len(result.body))
+        envelope["content"] = await _guarded(call, guard, blocks, body_size)
     if call.judged and call.judged.said.unconfirmed:
         envelope["unconfirmed"] = True
     if page and name:

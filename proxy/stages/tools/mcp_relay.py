@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -14,7 +15,8 @@ from adapters.mcp.json_lines import JsonLines
 from proxy.call import Call, McpExchange, ToolUse
 from proxy.limits.breaker import Verdict
 from proxy.stages import relay
-from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.offload import beside_the_loop, size_of
+from proxy.stages.data.record_scrubbing import scrub_ahead
 from proxy.stages.data.results import ResultGuard, screen_body, screen_message
 from proxy.stages.tools import listing, mcp_sessions, results
 from proxy.transport import caller_side
@@ -67,7 +69,7 @@ async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMul
             forget_old_body(outgoing)
     elif body:
         await screen_body(call, body, outgoing)
-        body = ResultGuard(call).body(body, outgoing)
+        body = await beside_the_loop(size_of(body, outgoing), partial(ResultGuard(call).body, body, outgoing))
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 
@@ -150,6 +152,8 @@ async def _guarded(call: Call, mcp: McpExchange, data: bytes) -> bytes | None:
     is_answer = "method" not in given and call.method == "POST"
     if is_answer and call.use:
         _note_result(call, call.use, given)
+        if call.use.tool.settings.audit == "full":
+            await scrub_ahead(call, call.use.data, len(data))
     elif is_answer:
         call.outcome = "failed" if "error" in given else "ok"
     if not (result and mcp.message.method in _DESCRIBING):

@@ -14,7 +14,8 @@ from proxy.call import Call, McpExchange, ToolUse
 from proxy.refusals import APPROVAL_HEADER
 from proxy.stages import relay
 from proxy.stages.data.arguments import recall_placeholders
-from proxy.stages.data.editors import beside_the_loop
+from proxy.stages.data.offload import beside_the_loop, size_of
+from proxy.stages.data.record_scrubbing import scrub_ahead
 from proxy.stages.data.results import ResultGuard, screen_body
 from proxy.stages.tools import results
 from proxy.stages.tools.envelope import envelope_of
@@ -25,8 +26,8 @@ async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
     call.note_status(result.status)
     if use.served_from:
         await recall_placeholders(call, use)
-    await screen_body(call, result.body, CIMultiDict(result.headers))
-    size = len(result.body) if call.guards_results else 0
+    await screen_body(call, result.body, headers := CIMultiDict(result.headers))
+    size = size_of(result.body, headers) if call.guards_results else 0
     if call.own_door:
         response = _enveloped(call, await envelope_of(call, use, result))
     elif call.mcp:
@@ -35,6 +36,8 @@ async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
         )
     else:
         response = await beside_the_loop(size, partial(_as_it_came, call, use, result))
+    if use.tool.settings.audit == "full":
+        await scrub_ahead(call, use.data, size_of(result.body, headers))
     if use.served_from in ("stored", "cache"):
         response.headers["X-Sidegate-Replayed"] = use.served_from
     if use.entry and use.entry.kind != "keyed":
