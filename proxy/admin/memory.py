@@ -9,6 +9,7 @@ from proxy.admin.access import Access
 from proxy.admin.api import Process
 from proxy.memory.spaces import owner_of
 from proxy.runtime import Runtime
+from proxy.stages.tools.erasure import erase_user
 from proxy.state.ledger import timestamp
 
 
@@ -23,12 +24,12 @@ async def handle(process: Process, access: Access, request: web.BaseRequest) -> 
         recorded | {"by": access.operator.name},
     )
     api.require_audit(runtime)
-    store, owner = runtime.stores.memories, owner_of(asked["tenant"], asked["user"])
     if is_erasing:
-        erased = await store.erase(owner, asked["agent"])
-        return api.answer(
-            asked | {"erased": erased, "runs": await runtime.stores.runs.erase(owner, asked["agent"])}
+        erased = await erase_user(
+            runtime, asked["tenant"], asked["user"], asked["agent"], access.operator.name
         )
+        return api.answer(asked | {"erased": erased.values, "runs": erased.runs})
+    store, owner = runtime.stores.memories, owner_of(asked["tenant"], asked["user"])
     found = [
         {
             "agent": space.agent,

@@ -225,9 +225,13 @@ class Driver:
         if stop.status == "completed" and self._settings.remember:
             run.remembered = await recollection.save_conclusion(self._client, run)
         run.status, run.reason = stop.status, stop.reason
+        has_deleted = run.has_ended and recollection.drop_deleted(run, self._slot)
         for step in [each for each in run.steps if each.is_open and each.kind == "model"]:
             step.fail("UPSTREAM_FAILED", "The answer cannot be read.")
         await self.save()
+        if has_deleted:
+            with suppress(Refusal):  # The run has ended, and its caller must get the answer.
+                await self._client.runtime.stores.wipe_erased(is_command=False)
         if run.status in ("completed", "partial"):
             await recollection.note_turn(self._client, run, self._slot, self._settings.retention)
 

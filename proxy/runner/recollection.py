@@ -5,11 +5,14 @@ import re
 from contextlib import suppress
 
 from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.memory.copies import RECALLED, MemoryErasure
 from proxy.refusals import Refusal
 from proxy.runner import sizes
 from proxy.runner.choices import Offer
 from proxy.runner.client import Client
 from proxy.runner.record import Run
+from proxy.state.memories import Space
 from proxy.state.runs import Slot
 
 MAX_TURNS, MAX_VALUES = 8, 4
@@ -54,7 +57,7 @@ async def _from_memory(client: Client, run: Run) -> list[str]:
     for asked in keys[:MAX_VALUES]:
         reply = await client.call_tool("memory.get", asked)
         if not reply.refusal and (value := reply.body["data"].get("value")):
-            lines.append(f"Remembered as {sizes.as_text([asked['key']])[1:-1]}: {value}")
+            lines.append(f"{RECALLED}{sizes.as_text([asked['key']])[1:-1]}: {value}")
     return lines
 
 
@@ -77,6 +80,20 @@ async def save_conclusion(client: Client, run: Run) -> str:
     return (
         "ok" if reply.refusal is None else "pending" if reply.refusal.code == "APPROVAL_PENDING" else "failed"
     )
+
+
+def drop_deleted(run: Run, slot: Slot) -> bool:
+    """Erases an ended run's own copies of what it deleted from memory. False if it deleted nothing."""
+    deletions = [each for each in run.steps if each.name == "memory.delete" and each.status == "ok"]
+    for step in deletions:
+        kind, key = step.arguments["kind"], step.arguments["key"]
+        space = Space(
+            slot.owner, slot.agent, kind, (run.stated["session"] or run.id) if kind == "session" else ""
+        )
+        members: JsonObject = vars(run) | {"steps": list(map(vars, run.steps[: step.number]))}
+        MemoryErasure(slot.agent, space, key).from_run(slot.agent, members)
+        run.background = members["background"]
+    return bool(deletions)
 
 
 def _of_session(run: Run, slot: Slot) -> Slot:

@@ -151,6 +151,8 @@ def _may_be_sent_again(call: Call, use: ToolUse, entry: Entry, refusal: Refusal 
         return refusal is None or refusal.code not in ("DENIED", "INVALID_ARGUMENTS")
     if use.is_unfinished or use.status == 429 or (use.status == 401 and call.is_attended):
         return True
+    if entry.kind == "keyed" and use.tool.is_built_in and use.tool.settings.permission == "read_only":
+        return True  # It is read again, because a stored result would outlive an erasure.
     is_harmless = entry.kind == "keyed" and use.tool.is_idempotent
     return is_harmless and (use.result is None or retries.may_pass(use, refusal))
 

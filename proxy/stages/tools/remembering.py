@@ -1,10 +1,13 @@
 """The way from a call of a `memory.*` tool to session or long-term memory."""
 
+import asyncio
+
 from adapters.json_text import JsonObject
 from proxy.call import Call, ToolUse
 from proxy.config.memory import NOT_SHARED
 from proxy.memory import operations, spaces
 from proxy.refusals import Refusal
+from proxy.stages.tools import erasure
 from proxy.state.memories import Space
 
 
@@ -25,4 +28,10 @@ async def run(call: Call, use: ToolUse, sent: JsonObject) -> object:
     space, runtime = space_of(call, use), call.runtime
     # A mask in the key would make two keys one.
     given = sent | {"key": use.arguments.get("key")}
-    return await operations.run(runtime.stores.memories, runtime.config.memory, use.tool.name, space, given)
+    key = str(given["key"])
+    store, is_deleting = runtime.stores.memories, use.tool.name == "memory.delete"
+    deleted = await store.get(space, key) if is_deleting else None
+    result = await operations.run(store, runtime.config.memory, use.tool.name, space, given)
+    if is_deleting:
+        await asyncio.shield(runtime.stores.background.spawn(erasure.after_delete(call, space, key, deleted)))
+    return result
