@@ -222,6 +222,8 @@ class _Conversion:
             schema = self._build(constraining, place)
         if any(part.get("nullable") is True or part.get("x-nullable") is True for part in parts):
             schema = keywords.or_null(schema)
+        if any(part.get("writeOnly") is True for part in parts):  # It asserts nothing, but marks a secret.
+            schema["writeOnly"] = True
         # The sidecar fills defaults in, so one that its own schema refuses would fail every call.
         default = next((part["default"] for part in parts if "default" in part), None)
         if self._defaults and default is not None and keywords.accepts(schema, default):

@@ -90,6 +90,9 @@ class Tape:
             self.record(_TIMEOUT, Answer(504, {}, ""))
         return has_now or (self.is_replaying and not is_whole and (self.case, _TIMEOUT) in self._last)
 
+    def has(self, question: Question) -> bool:
+        return (self.case, question) in self._last
+
     def answer_to(self, question: Question, *, may_differ: bool = False) -> Answer:
         """Its own. With `may_differ`, else the next that the same model or tool gave."""
         unused = self._unused.get((self.case, question.upstream, question.name), [])

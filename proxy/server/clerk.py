@@ -15,6 +15,7 @@ from adapters import json_text
 from proxy.admin.approvals import describe
 from proxy.config.schema import HmacAuth, Webhook
 from proxy.config.values import is_loopback
+from proxy.redaction import sensitive
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.server.mishaps import Mishaps
@@ -118,6 +119,10 @@ async def _announce(runtime: Runtime, webhook: Webhook, entry: Entry) -> None:
     """It leaves the sidecar, so it is scrubbed like a record. The approver reads the rest in the API."""
     told = describe(runtime, entry)
     told |= {key: runtime.recorded_name(told[key]) for key in ("user", "tenant") if key in told}
+    if told.get("arguments") and entry.kind != "change":
+        held = Snapshot.unpack(entry.snapshot)
+        marks = runtime.catalog.marks_of(runtime.catalog.named(held.tool)).with_secret(held.sensitive)
+        told["arguments"] = sensitive.for_record(held.arguments, *marks)
     scrubbed = await beside_the_loop(len(json_text.dump_plain(told)), lambda: runtime.scrubber.json(told))
     body = b'{"event":"approval.pending","approval":%b}' % scrubbed
     headers = CIMultiDict({"Content-Type": "application/json"})

@@ -10,6 +10,7 @@ from adapters.json_text import JsonObject
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.policy.decision import PolicyError
+from proxy.redaction.sensitive import without_query_secrets
 from proxy.refusals import Refusal
 from proxy.review.comparison import Comparison
 from proxy.review.judge import Judge
@@ -84,6 +85,7 @@ class Shadow:
                 differences = await self._compared[1].differences(record)
                 results = {each.change for each in differences} or {"none"}
                 if changed := [each.summary() for each in differences if each.change != "unjudged"]:
+                    changed = [each | {"name": without_query_secrets(each["name"])} for each in changed]
                     facts = {"event": "shadow", "request_id": record["request_id"], "agent": record["agent"]}
                     runtime.note(facts | {"policy_revision": candidate.engine.revision}, {"changes": changed})
         for result in results:

@@ -13,10 +13,12 @@ from proxy.limits import histories, sessions
 from proxy.limits.claims import Proposal, SessionNews, Step
 from proxy.limits.histories import Mark
 from proxy.limits.sessions import Progress
+from proxy.redaction import sensitive
 from proxy.refusals import Refusal
 from proxy.routing import prompt
 from proxy.stages import approvers, observing
 from proxy.stages.caller import caller_digest
+from proxy.stages.secret_arguments import marks_of
 from proxy.stages.tools import waiting
 from proxy.state.ledger import Entry, timestamp
 from proxy.tools.snapshot import Snapshot, fingerprint
@@ -174,16 +176,16 @@ def _failures_in(call: Call, history: History, turns: int) -> list[JsonObject]:
     """Returns the last failures of the latest `turns`, for the approver."""
     latest = sum(step.failures for step in history.step_results[history.steps - turns :])
     names = {call_id: name for name, (call_id, _) in zip(history.tools_used, history.calls, strict=True)}
+    given = dict(history.calls)
     failures = []
     for call_id, result in history.failed[len(history.failed) - min(latest, sessions.FAILURES_SHOWN) :]:
         tool = call.runtime.catalog.named(names.get(call_id, call_id)[:MAX_NAME_LENGTH])
         text = result if isinstance(result, str) else json_text.dump_plain(result).decode()
         # An error may quote any argument. It is masked before it is cut, or half a value would show.
-        error = (
-            "failed"
-            if tool.settings.sensitive
-            else call.runtime.scrubber.text(text[: 4 * _SHOWN_OF_AN_ERROR])
-        )
+        marks = marks_of(call, tool)
+        has_secrets = marks.secret or any(sensitive.members_in(given.get(call_id), *marks))
+        start = "failed" if has_secrets else sensitive.for_record(text[: 4 * _SHOWN_OF_AN_ERROR], *marks)
+        error = call.runtime.scrubber.text(start)
         failures.append({"tool": tool.key, "error": error[:_SHOWN_OF_AN_ERROR]})
     return failures
 

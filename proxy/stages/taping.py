@@ -23,7 +23,9 @@ from proxy.redaction.scrubber import REDACTED
 from proxy.redaction.values import TextEditor, edit_value
 from proxy.refusals import Refusal
 from proxy.stages.data import editors
+from proxy.stages.secret_arguments import marks_of, marks_with_result
 from proxy.tools import arguments
+from proxy.tools.secret_members import Marks
 from proxy.transport import redirects
 from proxy.transport.upstream_side import Exchange, UpstreamError
 
@@ -36,7 +38,7 @@ _SESSION = "Mcp-Session-Id"
 
 
 async def connect(call: Call, tape: Tape, timeouts: Timeouts) -> Exchange:
-    question = _question(call)
+    question = _question_for(call, tape)
     if not tape.is_replaying:
         return cast(Exchange, _Overheard(await call.upstream.link.connect(timeouts), call, tape, question))
     if call.is_listening:
@@ -53,7 +55,7 @@ async def connect(call: Call, tape: Tape, timeouts: Timeouts) -> Exchange:
 
 async def result_of(call: Call, tape: Tape, ask: Callable[[], Awaitable[Result]]) -> Result:
     """Of a connector."""
-    question = _question(call)
+    question = _question_for(call, tape)
     if tape.is_replaying:
         answer, call.is_sent = tape.answer_to(question, may_differ=_may_differ(call)), True
         return Result(answer.status, list(answer.headers.items()), answer.body.encode(errors="replace"))
@@ -78,11 +80,22 @@ def _may_differ(call: Call) -> bool:
     return not call.use or call.use.tool.is_write
 
 
-def _question(call: Call) -> Question:
+def _question_for(call: Call, tape: Tape) -> Question:
+    """An earlier recording's digest may be of arguments in which only the `sensitive` ones were hidden."""
+    question = _question(call)
+    if tape.is_replaying and call.use and not tape.has(question):
+        earlier = _question(
+            call, Marks(frozenset(call.use.tool.settings.sensitive), frozenset([sensitive.EVERY_NAME]))
+        )
+        return earlier if tape.has(earlier) else question
+    return question
+
+
+def _question(call: Call, marks: Marks | None = None) -> Question:
     """Only a digest is kept. It is of what is left after redaction, which is what a replay will send."""
     asked: Any
     if use := call.use:
-        name, asked = use.tool.key, sensitive.hide(use.arguments, use.tool.settings.sensitive)
+        name, asked = use.tool.key, sensitive.hide(use.arguments, *(marks or marks_of(call, use.tool)))
     elif model := call.model:
         name = f"{model.choice.name} {model.choice.format.name}" + " streamed" * model.request.stream
         asked = [call.target.path, json_text.parse_object(model.source) if model.format.has_body else None]
@@ -99,7 +112,7 @@ def _question(call: Call) -> Question:
 
 
 class _Redactor(TextEditor):
-    """As for the audit log, and without the arguments that a tool marks `sensitive`."""
+    """As for the audit log, and without the secret arguments."""
 
     def __init__(self, call: Call, secrets: list[tuple[str, Any]]) -> None:
         self._scrub = call.runtime.scrubber.knowing(editors.known(call.known_values)).text
@@ -124,7 +137,7 @@ class _Redactor(TextEditor):
 
 
 def _secrets_of(call: Call) -> list[tuple[str, Any]]:
-    """The `sensitive` arguments of this call, or of those in this conversation."""
+    """The secret arguments of this call, or of those in this conversation."""
     actions = [each.action for each in call.model.proposals] if call.model else [call.action]
     calls = [(each.tool, (each.details or {}).get("arguments")) for each in actions if each.tool]
     if call.model:
@@ -132,7 +145,7 @@ def _secrets_of(call: Call) -> list[tuple[str, Any]]:
         for name, (_, given) in zip(history.tools_used, history.calls, strict=True):
             with suppress(Unreadable):
                 calls.append((call.runtime.catalog.named(name), arguments.from_model(given)))
-    return [each for tool, given in calls for each in sensitive.members_in(given, tool.settings.sensitive)]
+    return [each for tool, given in calls for each in sensitive.members_in(given, *marks_of(call, tool))]
 
 
 def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
@@ -150,7 +163,9 @@ def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
         elif use:
             if rules and isinstance(value, str) and Fields(rules, set()).of_text(value) is None:
                 raise Malformed("it names one of `result_fields`, and is not JSON")
-            value = sensitive.hide(Fields(rules, set()).without(value), use.tool.settings.sensitive)
+            value = sensitive.for_record(
+                Fields(rules, set()).without(value), *marks_with_result(call, use.tool)
+            )
         return edit_value(value, redactor, with_numbers=model is None)
 
     try:

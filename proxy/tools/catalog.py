@@ -12,9 +12,10 @@ from adapters.tool_answers import Shape
 from proxy.config import schema
 from proxy.config.overlay import as_written
 from proxy.config.tool_checks import names_of, remote_name_of
-from proxy.tools import names
+from proxy.tools import names, secret_members
 from proxy.tools.near_names import NearNames
 from proxy.tools.result_validators import ResultValidator, ResultValidators
+from proxy.tools.secret_members import Marks
 
 _WHAT_IS_SENT = ["upstream", "request", "query", "headers", "body", "encoding", "statement", "writes"]
 _WHAT_IS_SENT += ["publish", "operation", "remote_name"]
@@ -117,6 +118,17 @@ class Tool:
     def properties(self) -> JsonObject:
         properties: JsonObject = self.parameters.get("properties", {})
         return properties
+
+    @cached_property
+    def marks(self) -> Marks:
+        """The names that `sensitive` and `parameters` mark."""
+        return secret_members.marks_in(self.settings.parameters, self.shared).with_secret(
+            self.settings.sensitive
+        )
+
+    @cached_property
+    def result_marks(self) -> Marks:
+        return secret_members.marks_in(self.settings.returns, self.shared)
 
     @cached_property
     def validator(self) -> json_schema.Validator | None:
@@ -285,8 +297,20 @@ class Catalog:
         tool.list_as(self._name_on(server, remote_name))
         return tool
 
-    def listed_schema(self, tool: Tool) -> JsonObject | None:
-        return self._listings.get(tool.settings.upstream or "", {}).get(tool.remote_name or "")
+    def listed_schema(self, tool: Tool) -> JsonObject:
+        """Returns the schema that the tool's server listed, if that asks for an argument in a header."""
+        return {key: each for key, each in self._listing_of(tool).items() if key != secret_members.LISTED_AS}
+
+    def marks_of(self, tool: Tool) -> Marks:
+        """Returns the tool's secret names, with those that its server lists and those of a namesake."""
+        marks = tool.marks.with_secret(self._listing_of(tool).get(secret_members.LISTED_AS, []))
+        return marks.with_secret([name for each in self.behind_a_prefix(tool) for name in each.marks.secret])
+
+    def is_listed(self, tool: Tool) -> bool:
+        return tool.remote_name in self._listings.get(tool.settings.upstream or "", {})
+
+    def _listing_of(self, tool: Tool) -> JsonObject:
+        return self._listings.get(tool.settings.upstream or "", {}).get(tool.remote_name or "", {})
 
     def result_fields_on(self, server: str) -> list[JsonObject]:
         on_it = (tool for tool in self.declared if tool.settings.upstream == server)
@@ -302,5 +326,6 @@ def _with_default(key: str, config: schema.Config) -> schema.Tool:
     own, default = config.tools[key], config.tools[key.partition("@")[0]]
     shared = {"aliases": own.aliases + default.aliases, "enabled": own.enabled and default.enabled}
     shared |= {"untrusted": own.untrusted or default.untrusted, "outbound": own.outbound or default.outbound}
+    shared["sensitive"] = own.sensitive + default.sensitive
     shared["result_fields"] = default.result_fields | own.result_fields
     return own if own is default else own.model_copy(update=shared)

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from adapters import shared_schemas
 from adapters.errors import Malformed
 from adapters.http_requests import PARAMETER
+from proxy.redaction import sensitive
+from proxy.tools import secret_members
 from proxy.tools.catalog import Tool
 
 _ESCAPED_PUNCTUATION = re.compile(r"%(?=2[1-46-9A-E]|3[AD]|40|5F|7E)", re.IGNORECASE)
@@ -55,11 +58,19 @@ def _route(tool: Tool, method: str, template: str) -> _Route:
 
 
 def _up_to_each_sensitive_value(route: _Route) -> Iterator[re.Pattern[str]]:
-    sensitive, pieces = set(map(str.casefold, route.tool.settings.sensitive)), PARAMETER.split(route.template)
+    pieces = PARAMETER.split(route.template)
     for at in range(1, len(pieces), 2):
-        if pieces[at].casefold() in sensitive:
+        if _is_secret(route.tool, pieces[at]):
             before = _pattern([*pieces[:at:2], ""], "[^/]+{}").removesuffix("[^/]+")
             yield re.compile(f"^({before})[^/]+", re.IGNORECASE)
+
+
+def _is_secret(tool: Tool, name: str) -> bool:
+    """Only this parameter's schema is read, since this runs for every tool at each load."""
+    root = tool.settings.parameters
+    schema = shared_schemas.outline(root, tool.shared).get("properties", {}).get(name)
+    marks = secret_members.marks_in({**root, "properties": {name: schema}}, tool.shared)
+    return any(sensitive.members_in({name: ""}, *marks.with_secret(tool.settings.sensitive)))
 
 
 def _has_one_split(segment: str, literals: list[str]) -> bool:

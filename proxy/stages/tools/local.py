@@ -49,10 +49,10 @@ async def _tools(call: Call) -> list[JsonObject]:
 
 async def _failed_call(call: Call) -> JsonObject:
     snapshot = await recall.failure_named(call)
-    hidden = call.runtime.catalog.named(snapshot.tool).settings.sensitive
+    marks = call.runtime.catalog.marks_of(call.runtime.catalog.named(snapshot.tool))
     return {
         "tool": snapshot.tool,
-        "arguments": sensitive.hide(snapshot.arguments, hidden),
+        "arguments": sensitive.hide(snapshot.arguments, *marks),
         "resumes_left": snapshot.resumes_left,
         "may_have_run": snapshot.may_have_run,
     }

@@ -22,6 +22,22 @@ async def recognize_tools(call: Call) -> None:
     elif (use := call.use) and use.called_as:
         use.tool = await _called_tool(call, use.called_as)
         doors.begin(call, use)
+    if (use := call.use) and use.arguments and use.tool.remote_name and not catalog.is_listed(use.tool):
+        await _seek_schema(call, use.tool)
+
+
+async def _seek_schema(call: Call, tool: Tool) -> None:
+    """Learns which arguments the tool's server marks as secret. It looks at most once a minute.
+
+    A proxied server is not asked, since its client lists it through Sidegate, with credentials of its own.
+    """
+    catalog, server = call.runtime.catalog, tool.settings.upstream or ""
+    sought = call.agent, f"{call.door_name} {server}"
+    if catalog.missed.get(sought, 0) <= time.monotonic():
+        await _recall(call, server)
+        if call.own_door and not tool.settings.parameters and not catalog.is_listed(tool):
+            await _list(call, server)
+        catalog.missed[sought] = time.monotonic() + _SEEK_AGAIN_AFTER
 
 
 async def _called_tool(call: Call, name: str) -> Tool:

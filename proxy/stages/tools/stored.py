@@ -5,6 +5,7 @@ from adapters.json_text import JsonObject
 from proxy.call import Call, ToolUse
 from proxy.identity.agents import sidegate_key_in
 from proxy.stages.caller import caller_digest
+from proxy.stages.secret_arguments import marks_of
 from proxy.tools.snapshot import Snapshot, fingerprint
 
 TAKEN_FROM_THE_LIVE_REQUEST = ("cookie", "traceparent", "tracestate")
@@ -80,7 +81,7 @@ def snapshot_of(call: Call, use: ToolUse) -> Snapshot:
         door=call.door_name,
         mcp_session=call.mcp.session if call.mcp and call.own_door else None,
         traceparent=call.traceparent,
-        sensitive=settings.sensitive,
+        sensitive=sorted(marks_of(call, use.tool).secret),
         approvers=settings.approvers.model_dump() if settings.approvers else None,
         resumes=use.resumed.id if use.resumed else None,
         turn_id=call.turn_id,

@@ -146,6 +146,7 @@ async def test_a_fault_says_whose_it_is(version):
         with pytest.raises(Rejected, match="The ledger is closed") as crash:
             await caller.call(GET, {"order_id": "crash"})
     assert (missing.value.is_callers, crash.value.is_callers) == (True, False)
+    assert (missing.value.may_have_run, crash.value.may_have_run) == (False, True)
 
 
 async def test_a_result_is_bounded(caller):
