@@ -16,6 +16,7 @@ from proxy.redaction import sensitive
 from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.state.ledger import Entry, State, timestamp
+from proxy.tools.secret_members import Marks
 from proxy.tools.snapshot import Snapshot
 
 MAX_REASON_LENGTH = 500
@@ -38,14 +39,14 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     if not entry.snapshot:
         return facts
     held = Snapshot.unpack(entry.snapshot)
-    hidden = _sensitive_in(runtime, entry, held)
+    shown = sensitive.hide(held.arguments, *_marks_of(runtime, entry, held))
     if held.progress:
         facts |= {"progress": held.progress}
     if held.flag_sources:
         facts |= {"flag_sources": held.flag_sources}
     return facts | {
         "tool": held.tool or None,
-        "arguments": None if held.is_cut else sensitive.hide(held.arguments, hidden),
+        "arguments": None if held.is_cut else shown,
         "flags": list(dict.fromkeys(held.flags + ["duplicate"] * held.was_sent_before)),
         "agent": held.agent or None,
         "user": held.user,
@@ -57,10 +58,12 @@ def describe(runtime: Runtime, entry: Entry) -> JsonObject:
     }
 
 
-def _sensitive_in(runtime: Runtime, entry: Entry, held: Snapshot) -> list[str]:
+def _marks_of(runtime: Runtime, entry: Entry, held: Snapshot) -> Marks:
     if entry.kind == "change":
-        return []
-    return held.sensitive + runtime.catalog.named(held.tool).settings.sensitive
+        return Marks(
+            harmless=frozenset([sensitive.EVERY_NAME])
+        )  # A descriptor names secrets, and holds none.
+    return runtime.catalog.marks_of(runtime.catalog.named(held.tool)).with_secret(held.sensitive)
 
 
 def _for_inbox(runtime: Runtime, access: Access, entry: Entry) -> JsonObject:
@@ -69,7 +72,8 @@ def _for_inbox(runtime: Runtime, access: Access, entry: Entry) -> JsonObject:
     if not entry.snapshot:
         return facts
     held = Snapshot.unpack(entry.snapshot)
-    facts["sensitive"] = sorted(set(_sensitive_in(runtime, entry, held)))
+    marks = _marks_of(runtime, entry, held)
+    facts["sensitive"] = sorted(marks.secret.union(dict(sensitive.members_in(held.arguments, *marks))))
     if entry.kind == "change" and entry.state == "pending" and access.operator.is_admin:
         current = runtime.config.tools.get(held.tool)
         facts["current"] = current and overlay.as_written(current)

@@ -12,7 +12,7 @@ from proxy.policy import compiler, engines, inputs
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import Action, InputBuilder
-from proxy.redaction.scrubber import Scrubber
+from proxy.redaction.scrubber import REDACTED, Scrubber
 from proxy.refusals import Refusal
 from proxy.review import rebuilding
 from proxy.review.questions import ARGUMENTS, InputPath, Outcome, Question, is_masked, masked_in
@@ -179,9 +179,18 @@ def _validated(use: Use, user: User, doubts: dict[str, Any]) -> JsonObject | Non
     if faults and not use.lost:
         raise faults[0]
     is_checked = tool.settings.parameters or tool.settings.bind
-    if use.lost and is_checked and (given is None or faults or not _says_only_types(tool.parameters)):
+    if use.lost and is_checked and (given is None or faults or not _says_only_types(_schema_of_lost(use))):
         doubts["the arguments cannot be validated"] = tool.parameters, tool.settings.bind
     return given
+
+
+def _schema_of_lost(use: Use) -> JsonObject:
+    """Returns the tool's `parameters`. If only secrets were left out, it keeps only their `properties`."""
+    secrets = {name for name, each in (use.arguments or {}).items() if each == REDACTED}
+    if not {(*ARGUMENTS, name) for name in secrets}.issuperset(use.lost):
+        return use.tool.parameters
+    lost = {name: each for name, each in use.tool.properties.items() if name in secrets}
+    return use.tool.parameters | {"properties": lost}
 
 
 def _says_only_types(schema: Any) -> bool:
@@ -189,4 +198,5 @@ def _says_only_types(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return True
     members = [*schema.get("properties", {}).values(), schema.get("additionalProperties")]
-    return _SAYS_ONLY_TYPES.issuperset(schema) and all(map(_says_only_types, members))
+    marks = {"writeOnly", "format"} if schema.get("format") == "password" else {"writeOnly"}
+    return _SAYS_ONLY_TYPES.issuperset(schema.keys() - marks) and all(map(_says_only_types, members))

@@ -15,7 +15,6 @@ from proxy.audit.transcript import Transcript
 from proxy.call import Call, Judged, ModelExchange, ToolUse
 from proxy.limits import money
 from proxy.policy.decision import Decision
-from proxy.redaction import sensitive
 from proxy.redaction.fields import FieldRule, Fields
 from proxy.redaction.scrubber import REDACTED
 from proxy.refusals import Refusal
@@ -23,6 +22,7 @@ from proxy.stages import audit_why as why
 from proxy.stages import in_flight, observing, shadowing
 from proxy.stages.data import editors
 from proxy.stages.data.record_scrubbing import scrubber_of
+from proxy.stages.secret_arguments import recorded_refusal, recorded_result
 
 _MAX_PATH_LENGTH = 512
 _MAX_REMEMBERED = 2048
@@ -83,7 +83,7 @@ def audit_ending(call: Call) -> None:
     told: JsonObject = {}
     if refusal := call.refusal:
         facts["code"] = refusal.code
-        told["message"] = why.unquoted(refusal.own_words, call.judged.action if call.judged else None)
+        told["message"] = recorded_refusal(call, refusal)
         if refusal.reasons and (call.judged is None or call.judged.decision.allow):
             told["reasons"] = [{"code": each["code"]} for each in refusal.reasons]
         if _may_hold_a_sensitive_path(call):
@@ -121,7 +121,7 @@ def audit_ending(call: Call) -> None:
         facts |= {"format": model.format.name, "stream": model.request.stream}
         facts |= {"usage": model.usage and usage_record(model.usage), "masked": call.masked}
         if model.offers or model.proposals:
-            told |= why.tools(model)
+            told |= why.tools(call, model)
         if model.plan or model.attempts:
             told["route"] = why.route(model)
         if model.cost is not None:
@@ -168,6 +168,7 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
         "masked": call.masked,
         "served_from": use.served_from,
         "attempts": use.attempts,
+        "may_have_run": use.may_have_run,
         "empty": call.outcome == "ok" and not use.tool.is_write and _found_nothing(use),
         "resume_id": call.refusal and call.refusal.details.get("resume_id"),
     }
@@ -177,11 +178,7 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
         rules = [FieldRule(path, "mask") for path in use.tool.settings.result_fields]
         data = Fields([*rules, *call.fields], set()).without(use.data) if rules or call.fields else use.data
         is_small = len(json_text.dump_plain(data)) <= why.MAX_ARGUMENT_BYTES
-        told |= (
-            {"result": sensitive.hide(data, use.tool.settings.sensitive)}
-            if is_small
-            else {"result_omitted": True}
-        )
+        told |= {"result": recorded_result(call, use, data)} if is_small else {"result_omitted": True}
 
 
 def _found_nothing(use: ToolUse) -> bool:
@@ -266,7 +263,7 @@ def _who_and_where(call: Call) -> JsonObject:
         "user": call.runtime.recorded_name(call.user.id or call.stated.user),
         "tenant": call.runtime.recorded_name(call.user.tenant or _tenant_if_refused_early(call)),
         "session": call.stated.session,
-        "name": call.action.name if call.is_parsed else None,
+        "name": why.name_of(call.action) if call.is_parsed else None,
         "method": call.method,
         "path": _path(call),
     }

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from adapters.mcp import mirrors
 from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.background import Background
@@ -21,6 +20,7 @@ from proxy.state.runs import Runs
 from proxy.state.shelf import Shelf, Thing
 from proxy.state.trails import Trails
 from proxy.tools.catalog import Listings
+from proxy.tools.secret_members import kept_of_listing
 
 MAX_LISTED = 10_000
 """Tools that are remembered of one MCP server."""
@@ -78,7 +78,7 @@ class Stores(ABC):
 
     async def note_listing(self, server: str, tools: list[JsonObject]) -> bool:
         """True if it holds anything new. A list may be one page, or one caller's view, so it only adds."""
-        listed = {tool["name"]: mirrors.marked_schema(tool) for tool in tools}
+        listed = {tool["name"]: kept_of_listing(tool) for tool in tools}
         if all(self.listings.get(server, {}).get(name) == schema for name, schema in listed.items()):
             return False
         await self.recall_listing(server)  # Another sidecar may have seen more.
