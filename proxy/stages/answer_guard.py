@@ -24,6 +24,7 @@ from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
 from proxy.stages.data import editors, links, screen, seals, trails
 from proxy.stages.data.offload import beside_the_loop, call_on_the_loop, on_the_loop
+from proxy.stages.data.record_scrubbing import scrub_ahead
 from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
 from proxy.tools import arguments, output_tools
@@ -47,6 +48,7 @@ class Guard:
         self._kept: set[tuple[str, int]] = set()
         self._made: Editor | None = None
         self._counted: set[int] = set()
+        self._size_of_calls = 0
 
     @property
     def _editor(self) -> Editor:
@@ -142,6 +144,8 @@ class Guard:
                 judged = observing.eased(self._call.runtime, judged, self._call.agent)
             observing.note_verdict(self._call, judged, "remove")
         self._model.proposals.append(judged)
+        self._size_of_calls += _size_of(call)
+        await scrub_ahead(self._call, judged.action.as_input().get("arguments"), self._size_of_calls)
         if judged.decision.allow:
             handed = call.arguments if call.edited is None else call.edited
             turns.note_proposal(self._call, self._model, name, handed)

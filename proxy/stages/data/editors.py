@@ -12,7 +12,6 @@ from proxy.redaction.kinds import REVERSIBLE, Direction
 from proxy.redaction.patterns import KnownValues
 from proxy.redaction.values import edit_value
 from proxy.redaction.vault import Vault
-from proxy.stages.data.offload import beside_the_loop as beside_the_loop
 
 
 def known(values: Mapping[str, str], kinds: Treatments | None = None) -> list[KnownValues]:

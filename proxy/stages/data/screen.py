@@ -13,6 +13,7 @@ from proxy.redaction.survey import Survey
 from proxy.redaction.values import label_of
 from proxy.stages.data import flag_sources
 from proxy.stages.data.offload import beside_the_loop
+from proxy.stages.data.record_scrubbing import scrub_ahead
 
 _GLANCE_IS_FASTER_BY = 128
 """The prefilter reads this many bytes in the time that the slowest scan needs for one."""
@@ -45,7 +46,11 @@ def _read_prompt(call: Call, model: ModelExchange, survey: Survey, sources: dict
 
 async def kinds_in(call: Call, sent: Any) -> list[str]:
     """For what goes to a tool."""
-    dumped, protection = json_text.dump_plain(sent), call.protection
+    return await _kinds_in(call, sent, json_text.dump_plain(sent))
+
+
+async def _kinds_in(call: Call, sent: Any, dumped: bytes) -> list[str]:
+    protection = call.protection
     kinds: set[str] = set()
 
     def read(survey: Survey) -> None:
@@ -65,7 +70,9 @@ async def screen_arguments(call: Call, use: ToolUse | None) -> None:
     if call.mcp and call.is_proxied_mcp:
         sent += (each.value for each in call.mcp.message.contents(with_arguments=use is None))
     if sent:
-        call.action.findings = await kinds_in(call, sent)
+        call.action.findings = await _kinds_in(call, sent, dumped := json_text.dump_plain(sent))
+        if use and use.tool.settings.audit != "minimal":
+            await scrub_ahead(call, use.arguments, len(dumped))
     if use:
         use.findings = call.action.findings
 

@@ -1,0 +1,102 @@
+"""Whatever is large is scanned and masked beside the event loop, at every endpoint, with the usual result."""
+
+import gzip
+import json
+import sys
+
+import pytest
+
+from tests.e2e.test_guard_matrix import WAYS, Cell
+from tests.support import doors
+from tests.support.doors import DOORS, someone
+from tests.support.programs import eventually
+from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
+
+ROWS = "".join(f"row {number}: 4821 7730 12.5 9904\n" for number in range(600))
+LARGE, MASKED = f"{ROWS}Call 13800138000.", f"{ROWS}Call *******8000."
+
+PROGRAM = """#!{python}
+'''Sidegate, which also writes down how many characters its main thread scans.'''
+import sys, threading
+from proxy.redaction.scanner import Finder
+from sidegate.__main__ import main
+
+feed, notes = Finder.feed, open({notes!r}, "a", buffering=1)
+
+def noted(finder, more, **options):
+    if threading.current_thread() is threading.main_thread():
+        print(len(more), file=notes)
+    return feed(finder, more, **options)
+
+Finder.feed = noted
+sys.exit(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def watched(shared_upstream, tmp_path_factory):
+    folder, url = tmp_path_factory.mktemp("watched"), shared_upstream.url
+    program = folder / "sidegate"
+    program.write_text(PROGRAM.format(python=sys.executable, notes=str(folder / "on-the-loop")))
+    program.chmod(0o755)
+    config = merged(
+        routed_configuration(url),
+        doors.tools_configuration(
+            url,
+            {"echo": {"idempotent": True, "audit": "full"}},
+            agents={"support": {"models": ["*"], "tools": ["*"]}},
+            redaction={"tool_results": ["phone"], "tool_arguments": {"phone": "record"}},
+        ),
+    )
+    running = Sidecar(folder, config, program=str(program))
+    yield running
+    running.finish()
+
+
+@pytest.fixture
+def sidecar(watched):
+    """Fails the test if much was scanned on the loop."""
+    notes = watched.folder / "on-the-loop"
+    notes.write_text("")
+    yield watched
+    assert sum(map(int, notes.read_text().split())) < len(ROWS) / 4
+
+
+def record_of(sidecar, user):
+    return json.dumps(eventually(lambda: sidecar.records(user)))
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "one event"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_prompt_an_answer_and_its_call(sidecar, upstream, way, stream):
+    upstream.id_suffix = someone
+    cell = Cell(sidecar, upstream, *WAYS[way], stream, someone())
+    upstream.replies(LARGE, calls=[("stock", {"note": LARGE})])
+    answer = cell.ask("stock", text=LARGE)
+    assert (answer.text, answer.calls) == (MASKED, [("stock", {"note": LARGE})])
+    assert json.dumps(MASKED) in record_of(sidecar, cell.user)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("coding", [None, "gzip"])
+def test_a_providers_error(sidecar, upstream, status, coding):
+    body = json.dumps({"error": {"message": LARGE}}).encode()
+    headers = {"Content-Encoding": coding} if coding else {}
+    upstream.answers(lambda exchange: exchange.send(gzip.compress(body) if coding else body, status, headers))
+    assert sidecar.post(CHAT, prompt(), {"Accept-Encoding": "gzip"}).error["message"] == MASKED
+
+
+@pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
+def test_a_tools_arguments_and_result(sidecar, upstream, door):
+    doors.serve(upstream, lambda _, answer: answer({"found": LARGE}), as_events=door.as_events)
+    ending = door.call(sidecar, "echo", {"note": LARGE}, {"X-Sidegate-User": (user := someone())})
+    assert (ending.data, doors.executions(upstream)) == ({"found": MASKED}, [{"note": LARGE}])
+    assert record_of(sidecar, user).count(json.dumps(MASKED)) >= 2
+
+
+@pytest.mark.parametrize("door", ["mount", "tool API to HTTP", "proxied MCP 2026, whole"])
+def test_a_tools_compressed_error(sidecar, upstream, door):
+    body = gzip.compress(json.dumps({"message": f"Call 13800138000. {ROWS}"}).encode())
+    doors.serve(upstream, lambda exchange, _: exchange.send(body, 422, {"Content-Encoding": "gzip"}))
+    response = sidecar.post(*DOORS[door].request("echo", {}, {"X-Sidegate-User": someone()}))
+    assert b"Call *******8000. row 0" in response.body
