@@ -1,6 +1,6 @@
 """What can be found, where it can be going, and what can be done with it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple, Protocol, get_args
 
 NUMBER_KINDS = ("phone", "national_id", "card")
@@ -18,7 +18,11 @@ TREATMENTS: tuple[Treatment, ...] = get_args(Treatment)
 LOOK_BEHIND = 48
 """The characters before a value that a pattern's detector may read."""
 FAR_BEHIND = 8192
-"""The characters before a number in which the heading of its table or list is sought."""
+"""The characters before a number in which the heading of its list is sought."""
+
+TablesAbove = Mapping[str, tuple[str, ...]]
+"""By delimiter, the first lines of a table that began in a part of the text that is no longer kept."""
+NO_TABLES: TablesAbove = {}
 
 
 class Span(NamedTuple):
@@ -40,7 +44,9 @@ class Detector(Protocol):
     def skip(self, text: str, raw: bytes, position: int) -> int:
         """Where to go on, in an unfinished text that has no hint. `raw` ends in its UTF-8."""
 
-    def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
+    def scan(
+        self, text: str, position: int, label: str, *, is_whole: bool, above: TablesAbove = NO_TABLES
+    ) -> tuple[list[Span], int]:
         """The spans from `position` on that no more text could change, and where to go on.
 
         `label` stands before the text, as the name of a field does.

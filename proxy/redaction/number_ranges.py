@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from proxy.redaction import identity_numbers, labels, linear, loose_labels, phones, tables
 from proxy.redaction.context import NEAR
-from proxy.redaction.kinds import FAR_BEHIND
+from proxy.redaction.kinds import TablesAbove
 from proxy.redaction.vocabulary import PERSONAL
 
 LONGEST_NUMBER = 48
@@ -90,10 +90,13 @@ def may_hold(raw: bytes, *, is_wary: bool) -> bool:
     return _shapes(is_wary).is_in(raw) or _evidence(is_wary).is_in(raw) or _rows_of_groups().is_in(raw)
 
 
-def ranges_in(text: str, position: int, label: str, *, is_wary: bool) -> list[Range]:
+def ranges_in(text: str, position: int, label: str, above: TablesAbove, *, is_wary: bool) -> list[Range]:
     """Returns the ranges from about `position` on, in the order in which they are to be read."""
     first = max(0, position - _LONGEST_LEAD_IN)
     ranges = list(_within_reach_of_evidence(text, label, is_wary))
+    for delimiter, lines in above.items():
+        if any(delimiter in _delimiters_with_a_personal_heading(line) for line in lines[:2]):
+            ranges.append(Range(0, tables.end_of_table(text, 0, delimiter), True))
     ranges += (Range(each, each + 1, False) for each in _spaced_cards(text, first, is_wary))
     for found, _ in _shapes(is_wary).spans_in(text[first:], overlapping=True):
         ranges.append(Range(first + found, first + found + _LONGEST_LEAD_IN + 1, False))
@@ -123,18 +126,26 @@ def _spaced_cards(text: str, first: int, is_wary: bool) -> Iterator[int]:
 
 def _within_reach_of_evidence(text: str, label: str, is_wary: bool) -> Iterator[Range]:
     """A word reaches the numbers near it, a list that starts near it, and the table that it heads."""
-    line_end, heading_reach = -1, 0
+    line_end = -1
+    ends_of_tables: dict[str, int] = {}
     for found, _ in _evidence(is_wary).spans_in(labelled := label + text, overlapping=True):
         if labels.labels_nothing(labelled, found):
             continue
         start = found - len(label)
         first = max(0, start)
-        if first + 1 > line_end:  # A match may start with the end of the line before its word.
-            line_start = text.rfind("\n", 0, first + 1) + 1
-            line_end = text.find("\n", first + 1) % (len(text) + 1)
-            heading_reach = (
-                line_start + FAR_BEHIND if tables.may_be_a_heading(text[line_start:line_end]) else 0
-            )
-        end = max(heading_reach, tables.end_of_items(text, max(0, start + _LONGEST_LEAD_IN + NEAR)) + 1)
         may_follow_its_number = text[first : first + 1].isdigit()
+        end = tables.end_of_items(text, max(0, start + _LONGEST_LEAD_IN + NEAR)) + 1
         yield Range(start - LONGEST_NUMBER * may_follow_its_number, end, True)
+        word = first + text.startswith("\n", first)  # A match may start with the end of the line before.
+        if word > line_end and (line_end := text.find("\n", word) % (len(text) + 1)) < len(text):
+            line = text[text.rfind("\n", 0, word) + 1 : line_end]
+            for delimiter in _delimiters_with_a_personal_heading(line):
+                if ends_of_tables.get(delimiter, 0) <= line_end:
+                    ends_of_tables[delimiter] = tables.end_of_table(text, line_end + 1, delimiter)
+                    yield Range(line_end, ends_of_tables[delimiter], True)
+
+
+def _delimiters_with_a_personal_heading(line: str) -> Iterator[str]:
+    for delimiter, cells in tables.as_headings(line):
+        if any(labels.nearest(f"{cell}: ").mentioned & PERSONAL for cell in cells):
+            yield delimiter

@@ -1,7 +1,7 @@
 """Finds phone numbers, national ids and payment cards by their shapes and by what stands around them.
 
-A verdict depends only on the `FAR_BEHIND` characters before a position and the `LOOK_AHEAD` from it on. The
-libraries are imported at the first number that needs them: many sidecars never see one.
+A verdict depends only on the `FAR_BEHIND` characters before a position, the `LOOK_AHEAD` from it on, and its
+table's heading. The libraries are imported at the first number that needs them: many sidecars never see one.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from proxy.redaction import identity_numbers, labels, linear, loose_labels, number_ranges, phones
 from proxy.redaction.context import AFTER, Context, Source, Undecided
-from proxy.redaction.kinds import NUMBER_KINDS, Span
+from proxy.redaction.kinds import NO_TABLES, NUMBER_KINDS, Span, TablesAbove
 from proxy.redaction.pacing import pace
 from proxy.redaction.tables import Tables, may_be_an_item
 from proxy.redaction.vocabulary import PERSONAL, Topic
@@ -141,13 +141,15 @@ class Numbers:
     def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - LOOK_AHEAD)
 
-    def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
+    def scan(
+        self, text: str, position: int, label: str, *, is_whole: bool, above: TablesAbove = NO_TABLES
+    ) -> tuple[list[Span], int]:
         spans: list[Span] = []
         end_of_scan = len(text)
         if not is_whole and len(text) - position > _LONG:
             end_of_scan = _outside_a_date(text, len(text) - LOOK_AHEAD)
         source = None
-        for first, last, has_evidence in self._ranges(text, position, label, is_whole):
+        for first, last, has_evidence in self._ranges(text, position, label, is_whole, above):
             if first >= end_of_scan:
                 break
             if first > position:
@@ -156,7 +158,7 @@ class Numbers:
                 if (start := candidate.start()) >= min(last, end_of_scan):
                     break
                 pace.checkpoint()
-                source = source or Source(text, label, is_whole, self._is_wary, Tables(text))
+                source = source or Source(text, label, is_whole, self._is_wary, Tables(text, above))
                 try:
                     kind, end = self._read(source, start, _SHAPES if has_evidence else _SELF_EVIDENT)
                 except Undecided:
@@ -168,12 +170,12 @@ class Numbers:
         return spans, max(position, end_of_scan)
 
     def _ranges(
-        self, text: str, position: int, label: str, is_whole: bool
+        self, text: str, position: int, label: str, is_whole: bool, above: TablesAbove
     ) -> Iterable[tuple[int, int, bool]]:
         """Returns where to read numbers. A short piece is read whole, since evidence is sought far back."""
         if len(text) - position <= (_SHORT if is_whole else _LONG):
             return ((position, len(text), True),)
-        return number_ranges.ranges_in(text, position, label, is_wary=self._is_wary)
+        return number_ranges.ranges_in(text, position, label, above, is_wary=self._is_wary)
 
     def _read(self, source: Source, start: int, shapes: tuple[_Shape, ...]) -> tuple[str | None, int]:
         """Returns the kind of the value at `start`, if there is one, and where to go on."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.redaction import linear
 from proxy.redaction.folding import folded, may_fold
-from proxy.redaction.kinds import LOOK_BEHIND, Span
+from proxy.redaction.kinds import LOOK_BEHIND, NO_TABLES, Span, TablesAbove
 from proxy.redaction.pacing import pace
 
 _VALUE = b"value"
@@ -43,7 +43,9 @@ class PatternDetector:
     def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - len(raw[self.unfinished.search(raw)[0][0] :].decode()))
 
-    def scan(self, text: str, position: int, label: str, *, is_whole: bool) -> tuple[list[Span], int]:
+    def scan(
+        self, text: str, position: int, label: str, *, is_whole: bool, above: TablesAbove = NO_TABLES
+    ) -> tuple[list[Span], int]:
         seen_from = max(0, position - LOOK_BEHIND)
         raw = linear.utf8(text[seen_from:])
         spans: list[Span] = []

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property, partial
 
-from proxy.redaction import folding, linear, tokens
-from proxy.redaction.kinds import FAR_BEHIND, LOOK_BEHIND, Detector, Span, merged
+from proxy.redaction import folding, linear, tables, tokens
+from proxy.redaction.kinds import FAR_BEHIND, LOOK_BEHIND, NO_TABLES, Detector, Span, merged
 from proxy.redaction.numbers import Numbers
 from proxy.redaction.pacing import pace
 
@@ -129,6 +129,7 @@ class Finder:
         self._folder = folding.Folder()
         self._text = ""
         self._dropped = 0
+        self._tables_above = NO_TABLES
         self._positions = [0] * len(detectors)
         self._waiting: list[Span] = []
         self._looks_again_at = 0
@@ -158,7 +159,9 @@ class Finder:
             if hinted and index not in hinted:
                 positions[index] = len(text) if is_last else detector.skip(text, raw, positions[index])
                 continue
-            spans, positions[index] = detector.scan(text, positions[index], self._label, is_whole=is_last)
+            spans, positions[index] = detector.scan(
+                text, positions[index], self._label, is_whole=is_last, above=self._tables_above
+            )
             if spans:
                 self._waiting += (each for each in spans if text[each.start : each.end] not in self._allowed)
         return self._release(len(text) if is_last else min(positions, default=len(text)))
@@ -174,7 +177,10 @@ class Finder:
             ]
             self._waiting = [each for each in self._waiting if each.end > decided]
         self.decided = folder.start_of(dropped + decided)
-        if (gone := decided - FAR_BEHIND) > FAR_BEHIND // 8:
+        if decided - FAR_BEHIND > FAR_BEHIND // 2:
+            gone, self._tables_above = tables.forget_before(
+                self._text, decided - FAR_BEHIND, self._tables_above
+            )
             self._text, self._dropped, decided = self._text[gone:], dropped + gone, decided - gone
             self._positions = [each - gone for each in self._positions]
             self._waiting = [Span(start - gone, end - gone, kind) for start, end, kind in self._waiting]

@@ -2,9 +2,12 @@
 
 import csv
 import re
+from collections.abc import Iterator
+from itertools import repeat
+from operator import contains
 from typing import NamedTuple
 
-from proxy.redaction.kinds import FAR_BEHIND
+from proxy.redaction.kinds import FAR_BEHIND, TablesAbove
 
 _CELL = re.compile(r"""([|\t,;])[ "*`]*\Z|\S( {2,})\Z""")
 _COLUMN_GAP = re.compile(r" {2,}")
@@ -13,7 +16,7 @@ _WIDE_SPACE = "  "
 _ITEMS = re.compile(r"""(?:[0-9\s,"'`、，/+().*•和与及或-]++|(?:dna|ro)(?= ))*+""")
 _MORE_ITEMS = re.compile(r"""[0-9\s,"'`、，/+().*•和与及或andor-]*+""")
 """Read forwards, it covers all that `_ITEMS` does."""
-_DELIMITER = re.compile(r"[|\t,;]|  ")
+_DELIMITERS = ("|", "\t", ",", ";", _WIDE_SPACE)
 
 _END_OF_AN_ITEM = re.compile(r"""["'`]? *+(?:[\n,、，/.)*•和与及或-]|dna|ro)[\s,"'`0-9]*[0-9]""")
 _DATA = re.compile(r"[0-9]{5}|[0-9][ -][0-9]{3}|[=(){}\[\]]\s*$(?<![A-Za-z%$]\))|@")
@@ -38,14 +41,15 @@ class Heading(NamedTuple):
 class Tables:
     """The tables in one text, in Markdown, CSV or aligned columns. Each line is read once, in order."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, above: TablesAbove) -> None:
         self._text = text
-        # By delimiter: where the last row that was asked about starts, and where its table does.
-        self._tops: dict[str, tuple[int, int]] = {}
+        self._above = above
+        # By delimiter: where the last row that was asked about starts, and what `_top` said of it.
+        self._tops: dict[str, tuple[int, int, bool]] = {}
         self._headings: dict[tuple[str, ...], tuple[list[str], bool]] = {}
 
     def heading_at(self, start: int) -> Heading | None:
-        """Returns the heading of the cell that has a number at `start`, if that is within `FAR_BEHIND`."""
+        """Returns the heading of the cell that has a number at `start`."""
         text = self._text
         row_start = text.rfind("\n", max(0, start - _LONGEST_ROW), start) + 1
         if not row_start:
@@ -58,27 +62,66 @@ class Tables:
             delimiter = next((each for each in "\t,;" if each in previous), _WIDE_SPACE)
         else:
             return None
-        top = self._top(delimiter, row_start)
-        if top == row_start or start - top >= FAR_BEHIND:
+        top, has_a_long_line = self._top(delimiter, row_start)
+        above = None if top else self._above.get(delimiter)
+        if top == row_start or above == () or (has_a_long_line and (above or start - top >= FAR_BEHIND)):
             return None
-        key = (delimiter, *text[top : row_start - 1].split("\n", 3)[:3])
+        lines = [*(above or ()), *text[top : min(row_start - 1, top + FAR_BEHIND)].split("\n", 3)]
+        key = (delimiter, *lines[:3])
         if key not in self._headings:
             self._headings[key] = _headings(list(key[1:]), delimiter)
         cells, is_certain = self._headings[key]
         column = len(_cells(row.removesuffix('"') + "0", delimiter)) - 1
-        return Heading(cells[column].strip(' "*`\r'), is_certain) if column < len(cells) else None
+        return Heading(_cell_text(cells[column]), is_certain) if column < len(cells) else None
 
-    def _top(self, delimiter: str, row_start: int) -> int:
-        """Returns where the unbroken run of lines with the delimiter starts, above the given row."""
-        text, top = self._text, row_start
-        known_row, known_top = self._tops.get(delimiter, (-1, -1))
-        while top and top != known_row and row_start - top < FAR_BEHIND:
+    def _top(self, delimiter: str, row_start: int) -> tuple[int, bool]:
+        """Returns where the lines with the delimiter above a row start, and whether one is too long."""
+        text, top, has_a_long_line = self._text, row_start, False
+        known_row, known_top, has_known_long_line = self._tops.get(delimiter, (-1, -1, False))
+        while top and top != known_row:
             line_start = text.rfind("\n", 0, top - 1) + 1
             if text.find(delimiter, line_start, top) < 0:
                 break
-            top = line_start
-        self._tops[delimiter] = row_start, (top := known_top if top == known_row else top)
-        return top
+            top, has_a_long_line = line_start, has_a_long_line or top - line_start > _LONGEST_ROW
+        if top == known_row:
+            top, has_a_long_line = known_top, has_a_long_line or has_known_long_line
+        self._tops[delimiter] = row_start, top, has_a_long_line
+        return top, has_a_long_line
+
+
+def forget_before(text: str, position: int, above: TablesAbove) -> tuple[int, TablesAbove]:
+    """Returns where to cut the text, at or shortly before `position`, and the tables that go on there.
+
+    A table with a line that is too long for a row has no first lines, and so no heading.
+    """
+    cut = text.rfind("\n", max(0, position - _LONGEST_ROW), position) + 1
+    if not cut:
+        return position, dict.fromkeys(_DELIMITERS, ())
+    lines, going_on = text[: cut - 1].split("\n"), {}
+    for delimiter in (each for each in _DELIMITERS if each in lines[-1]):
+        count = [*map(contains, reversed(lines), repeat(delimiter)), False].index(False)
+        rows, earlier = lines[-count:], above.get(delimiter) if count == len(lines) else None
+        is_a_table = earlier != () and max(map(len, rows)) < _LONGEST_ROW
+        going_on[delimiter] = (*(earlier or ()), *rows[:3])[:3] if is_a_table else ()
+    return cut, going_on
+
+
+def as_headings(line: str) -> Iterator[tuple[str, list[str]]]:
+    """Yields each delimiter with which the line could be a table's heading, and the line's cells."""
+    for delimiter in _DELIMITERS:
+        if delimiter in line and len(line) < FAR_BEHIND and (cells := _headings([line], delimiter)[0]):
+            yield delimiter, [_cell_text(each) for each in cells]
+
+
+def end_of_table(text: str, line_start: int, delimiter: str) -> int:
+    """Returns the end of the first line from here on without the delimiter, which may still be a row."""
+    while (line_end := text.find("\n", line_start)) >= 0 and text.find(delimiter, line_start, line_end) >= 0:
+        line_start = line_end + 1
+    return len(text) if line_end < 0 else line_end
+
+
+def _cell_text(cell: str) -> str:
+    return cell.strip(' "*`\r')
 
 
 def _headings(lines: list[str], delimiter: str) -> tuple[list[str], bool]:
@@ -99,10 +142,6 @@ def _cells(line: str, delimiter: str) -> list[str]:
     if '"' not in line or delimiter == "|":
         return line.split(delimiter)
     return next(csv.reader([line.replace("\r", "")], delimiter=delimiter, skipinitialspace=True))
-
-
-def may_be_a_heading(line: str) -> bool:
-    return bool(_DELIMITER.search(line)) and not _DATA.search(line)
 
 
 def end_of_items(text: str, start: int) -> int:
