@@ -26,6 +26,8 @@ from proxy.transport.alarms import Alarms
 from proxy.transport.idle import IdleConnections
 
 MAX_HEADER_BYTES = 64 * 1024
+_READ_AT_ONCE = 64 * 1024
+"""With aiohttp's own sizes, each stream that arrives faster than it is guarded would take 2 MiB."""
 _FETCH_TIMEOUT = 3.0
 _MAX_FETCHED = 1024**2
 _BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
@@ -103,6 +105,7 @@ class Exchange:
             skip_payload=method == "HEAD",
             read_until_eof=True,
             auto_decompress=False,
+            read_bufsize=_READ_AT_ONCE,
             max_field_size=MAX_HEADER_BYTES,
         )
         head = self._destination.head(
@@ -188,17 +191,17 @@ class Exchange:
         if content.at_eof():
             return b""
         # `read_nowait` would raise a later reset first, and lose the bytes that came before it.
-        if chunk := content._read_nowait(-1):
+        if chunk := content._read_nowait(_READ_AT_ONCE):
             return chunk
         wait = self._idle if due is None else due - time.monotonic()
         impatient = patience is not None and patience < wait
         try:
             if impatient or due is not None:
                 async with asyncio.timeout(patience if impatient else wait):
-                    return await content.readany()
+                    return await content.read(_READ_AT_ONCE)
             self._client.alarms.set(wait, self._fall_silent)  # A stream waits so for each of its events.
             try:
-                return await content.readany()
+                return await content.read(_READ_AT_ONCE)
             finally:
                 self._client.alarms.cancel(wait, self._fall_silent)
         except TimeoutError:
