@@ -61,6 +61,8 @@ class StreamPosition:
     framer: sse.Framer
     is_finished: bool = False
     """The model has said why it stopped."""
+    is_silent: bool = False
+    """It has shown no output since its caller left."""
 
     @classmethod
     def at_start(cls, coding: str, bounds: schema.Bounds) -> "StreamPosition":

@@ -81,7 +81,7 @@ class _StreamTail:
         self._model = model
 
     async def read(self, exchange: Exchange, position: StreamPosition) -> None:
-        chunk, size = b"", 0
+        chunk, size, position.is_silent = b"", 0, True
         while size <= _MAX_BYTES:
             for event in position.framer.feed(chunk):
                 data = event.data.strip()
@@ -105,7 +105,7 @@ class _StreamTail:
                 position.is_finished |= bool(each.get("finish_reason") or each.get("finishReason"))
         position.is_finished |= kind == "message_delta"
         if size := prompt.text_size(written):
-            model.output_bytes += size
+            model.output_bytes, position.is_silent = model.output_bytes + size, False
             model.first_token_at = model.first_token_at or time.monotonic()
         self._take_usage(body, is_final=position.is_finished or kind in _LAST_EVENTS)
         return kind

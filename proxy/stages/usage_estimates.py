@@ -66,7 +66,7 @@ def _output(call: Call, model: ModelExchange, seen: int) -> int:
         return seen or (unseen if has_hung_up else whole_answer)
     if stream and stream.is_finished:
         return whole_answer
-    if not model.output_bytes:
+    if not model.output_bytes or (model.tariff and stream and stream.is_silent):  # It may be reasoning.
         return unseen
     silence = (model.first_token_at or now) - call.sent_at
     return seen + round(max(0.0, silence - _USUAL_SILENCE) * TOKENS_PER_SECOND)

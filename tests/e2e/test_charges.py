@@ -124,21 +124,24 @@ def test_a_provider_that_never_reports_is_closed_and_charged_all_that_was_allowe
     def _(exchange):
         if exchange.json["stream"]:
             exchange.begin_stream()
-            exchange.write(chat_chunk({"content": "Yes."}, "stop"))
+            exchange.write(chat_chunk({"content": "Yes."}, exchange.json["finish"]))
         exchange.hang()
 
-    users = [user_of("single"), user_of("single")]
-    whole, streamed = (
-        stored.open("POST", CHAT, prompt(max_tokens=1000, stream=stream), headers)
-        for stream, headers in zip((False, True), users, strict=True)
-    )
-    with streamed.getresponse() as response:
-        read_until(response, b"Yes")
-    abandoned = list(eventually(lambda: upstream.received[1:] and upstream.received))
-    whole.close(), streamed.close()
+    asked = [{"stream": False}, {"stream": True, "finish": "stop"}, {"stream": True, "finish": None}]
+    users = [user_of("single") for _ in asked]
+    connections = [
+        stored.open("POST", CHAT, prompt(max_tokens=1000, **members), headers)
+        for members, headers in zip(asked, users, strict=True)
+    ]
+    for streamed in connections[1:]:
+        with streamed.getresponse() as response:
+            read_until(response, b"Yes")
+    abandoned = list(eventually(lambda: upstream.received[2:] and upstream.received))
+    for connection in connections:
+        connection.close()
     wait_until_its_caller_is_missed(stored)
     upstream.reset()
-    assert [stored.post(CHAT, prompt(), headers).status for headers in users] == [200, 200]
+    assert {stored.post(CHAT, prompt(), headers).status for headers in users} == {200}
     assert all(each.closed_by_sidecar.wait(PATIENCE) for each in abandoned)
     for headers in users:
         (record,) = [each for each in records_of(stored, headers, 2) if each["outcome"] == "abandoned"]

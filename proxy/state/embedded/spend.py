@@ -18,7 +18,7 @@ from proxy.state.embedded.spend_file import SpendFile
 from proxy.state.journal import Journal
 from proxy.state.meter import Row, Tally
 
-_LONGEST_REST = 0.1
+_LONGEST_REST = 0.25
 _REST_PER_SECOND_OF_WRITING = 100
 _REST_AFTER_A_FAILURE = 1.0
 _MAX_CACHED_ACCOUNTS = 10_000
@@ -84,10 +84,7 @@ class Spend:
     def expire(self, retention: float) -> None:
         self._background.spawn(self._aside(partial(self._file.expire, retention)))
 
-    def close(self) -> "asyncio.Task[None]":
-        return asyncio.create_task(self._close())
-
-    async def _close(self) -> None:
+    async def close(self) -> None:
         self._is_closed = True
         if self._timer:
             self._timer.cancel()
