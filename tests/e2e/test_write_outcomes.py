@@ -198,8 +198,8 @@ def test_a_caller_who_hangs_up_after_a_retry_was_delivered_leaves_it_unknown(sta
         for name, (door, action) in users.items()
     ]
     eventually(lambda: all(sidecar.records(name)[1:] for name in users))
-    with Upstream(port=port) as upstream:
-        doors.serve(upstream, lambda exchange, _: exchange.hang())
+    doors.serve(upstream := Upstream(port=port), lambda exchange, _: exchange.hang())
+    with upstream:
         eventually(lambda: len(executions(upstream)) == len(users))
         for connection in connections:
             connection.close()
