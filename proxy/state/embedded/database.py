@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _COMPLAIN_EVERY = 60.0
 _ERASE_ATTEMPTS = 3
+_HARMLESS_ERRORS = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTOPEN")
+"""They leave the file whole, so its pages need not be read before it is tried again."""
 
 
 class Database:
@@ -56,7 +58,7 @@ class Database:
         self._has_existed = os.access(path, os.F_OK)
         self.has_remnants = False
         """Its store sets this when it has erased something."""
-        self._has_failed = False
+        self._has_failed = self._may_be_damaged = False
         self._damage: str | None = None
         """While it is set, the file is not opened."""
         self.instances.add(self)
@@ -120,11 +122,13 @@ class Database:
         return damage.outward_damage(self.path)
 
     def _try_again(self, table: str) -> None:
-        self._damage = self._outward_damage() or damage.inward_damage(self.path, table)
+        self._damage = self._outward_damage()
+        if not self._damage and self._may_be_damaged:
+            self._damage = damage.inward_damage(self.path, table)
         if self._damage:
             raise self._unusable(OSError(self._damage))
         self.run(f"PRAGMA user_version = {self._version}")  # A file that can only be read is of no use.
-        self._has_failed = False
+        self._has_failed = self._may_be_damaged = False
         self.close()  # The registry is open only while it is used.
 
     async def close_aside(self) -> None:
@@ -157,6 +161,7 @@ class Database:
             self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
             log.error("%s cannot be used: %s", self.path, error)
         self._has_failed = self._has_failed or not isinstance(error, OverflowError)
+        self._may_be_damaged |= not getattr(error, "sqlite_errorname", "").startswith(_HARMLESS_ERRORS)
         self.close()
         return Refusal("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.")
 
