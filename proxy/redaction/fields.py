@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from adapters import json_text
-from proxy.redaction import folding
+from proxy.redaction import field_tables, folding
+from proxy.redaction.field_tables import MASK
+from proxy.redaction.pacing import pace
 from proxy.redaction.values import MAX_DEPTH, is_json
 
-MASK = "****"
 _BETWEEN_WORDS = r"(?<=[^\W_])[\s_,;、|-]+(?=[^\W_])"
 _SEPARATOR = re.compile(_BETWEEN_WORDS)
 _WORD_BOUNDARY = re.compile(rf"{_BETWEEN_WORDS}|(?<=[a-z])(?=[A-Z])")
@@ -79,8 +81,11 @@ class _Editor:
         self._applied = applied
 
     def without(self, value: Any, path: str = "", depth: int = 0) -> Any:
+        pace.checkpoint()
+        action_of = partial(self._action_of, path)
         if isinstance(value, list):
-            return [self.without(item, path, depth) for item in value]
+            items = field_tables.without_headed_columns(value, action_of)
+            return [self.without(item, path, depth) for item in items]
         if isinstance(value, str) and is_json(value):
             if depth >= MAX_DEPTH:
                 return MASK
@@ -90,10 +95,12 @@ class _Editor:
                 if (kept := self.without(inner, path, depth + 1)) == inner
                 else json_text.dump(kept).decode()
             )
-        if isinstance(value, str) and _OPENS_LIKE_JSON.match(value):
-            return MASK if self._has_a_key_in(value) else value
+        if isinstance(value, str):
+            is_cut_short = _OPENS_LIKE_JSON.match(value) and self._has_a_key_in(value)
+            return MASK if is_cut_short or field_tables.has_a_protected_column(value, action_of) else value
         if not isinstance(value, dict):
             return value
+        value = field_tables.without_named_value(field_tables.without_columns(value, action_of), action_of)
         kept = {}
         for key, member in value.items():
             here = f"{path}.{_folded(key)}"
@@ -105,6 +112,12 @@ class _Editor:
             if rule.action == "mask":
                 kept[key] = None if member is None else MASK
         return kept
+
+    def _action_of(self, path: str, name: str) -> str | None:
+        here = f"{path}.{_folded(name)}"
+        if rule := next((rule for ending, rule in self._endings if here.endswith(ending)), None):
+            self._applied.add(rule)
+        return rule.action if rule else None
 
     def _has_a_key_in(self, text: str) -> bool:
         """Returns whether a field is a key in JSON that is too large, cut short or otherwise unreadable."""

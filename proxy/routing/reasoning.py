@@ -27,7 +27,6 @@ class Scope(NamedTuple):
 class ReasoningMemory:
     def __init__(self) -> None:
         self._entries: FairCache[bytes, bytes] = FairCache(MAX_BYTES, lambda value: len(value) + _OVERHEAD)
-        self.has_inputs = False
 
     def remember(self, scope: Scope, calls: list[ToolCall], sealed: Any) -> None:
         """Keeps the reasoning under each of its calls, since policy may remove some."""
@@ -48,7 +47,6 @@ class ReasoningMemory:
     def remember_input(self, scope: Scope, call_id: str, original: JsonObject) -> None:
         """Keeps the input of a hosted call whose caller got it masked."""
         self._entries.put(scope.agent, _digest(*scope, call_id), json_text.dump(original))
-        self.has_inputs = True
 
     def input_of(self, scope: Scope, call_id: str) -> JsonObject | None:
         stored = self._entries.get(scope.agent, _digest(*scope, call_id))
