@@ -146,6 +146,8 @@ class Numbers:
     ) -> tuple[list[Span], int]:
         spans: list[Span] = []
         end_of_scan = len(text)
+        if end_of_scan - position <= _SHORT and not _CANDIDATE.search(text, position):
+            return spans, end_of_scan  # As for most pieces of a stream.
         if not is_whole and len(text) - position > _LONG:
             end_of_scan = _outside_a_date(text, len(text) - LOOK_AHEAD)
         source = None
