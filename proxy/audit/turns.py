@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from proxy.limits.shares import FairCache
+
 MAX_AWAITED = 10_000
 
 
@@ -14,16 +16,15 @@ class Earlier(NamedTuple):
 
 class Turns:
     def __init__(self) -> None:
-        self._awaited: dict[int, Earlier] = {}
+        self._awaited: FairCache[int, Earlier] = FairCache(MAX_AWAITED)
 
-    def expect(self, key: int, earlier: Earlier) -> None:
-        self._awaited[key] = earlier
-        if len(self._awaited) > MAX_AWAITED:
-            del self._awaited[next(iter(self._awaited))]
+    def expect(self, agent: str, key: int, earlier: Earlier) -> None:
+        self._awaited.put(agent, key, earlier)
 
-    def find(self, keys: Iterable[int]) -> Earlier | None:
-        return next(filter(None, map(self._awaited.get, keys)), None)
+    def find(self, agent: str, keys: Iterable[int]) -> Earlier | None:
+        return next(filter(None, (self._awaited.get(agent, key) for key in keys)), None)
 
-    def forget(self, keys: Iterable[int], earlier: Earlier) -> None:
-        for key in [key for key in keys if self._awaited.get(key) == earlier]:
-            del self._awaited[key]
+    def forget(self, agent: str, keys: Iterable[int], earlier: Earlier) -> None:
+        for key in keys:
+            if self._awaited.get(agent, key) == earlier:
+                self._awaited.remove(agent, key)

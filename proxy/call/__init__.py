@@ -20,7 +20,7 @@ from proxy.call.tool import McpExchange, Resumed, StoredPage, ToolUse
 from proxy.identity.caller import Stated, User
 from proxy.limits.breaker import Verdict
 from proxy.limits.breakers import Ticket
-from proxy.limits.claims import Claim, Gate
+from proxy.limits.claims import Claim, Gate, SessionKey
 from proxy.limits.quotas import Quota
 from proxy.policy.decision import ByDirection
 from proxy.policy.inputs import Action
@@ -162,7 +162,7 @@ class Call:
     is_counted: bool = False
     counted_at: tuple[Gate, ...] | None = ()
     """The gates that it has passed. None for an approved call, which passed them when it was held."""
-    session: str | None = None
+    session: SessionKey | None = None
     """Its key in the store, if a runaway guard watches it."""
     runaway_approval: str | None = None
     # rewrite

@@ -32,6 +32,8 @@ class Gate:
     """The spend at which calls move to the model `cheaper`."""
     cheaper: str = ""
     is_about_the_target: bool = False
+    agent: str = ""
+    """Whose share of the limit's buckets a new bucket is kept in."""
 
 
 class Reading(NamedTuple):
@@ -58,10 +60,17 @@ class Proposal(NamedTuple):
     fingerprint: str
 
 
+class SessionKey(NamedTuple):
+    """A session in the store, with the agent in whose share it is kept."""
+
+    agent: str
+    id: str
+
+
 class Step(NamedTuple):
     """One call of a session."""
 
-    session: str
+    session: SessionKey
     guards: Runaway
     fingerprint: str
     """Empty unless repeats are watched."""
@@ -152,7 +161,7 @@ class Bill:
 
 
 class SessionNews(NamedTuple):
-    session: str
+    session: SessionKey
     tokens: int = 0
     failure: str = ""
     """What an approver is told of a tool's failure, as JSON."""

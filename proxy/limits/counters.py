@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from proxy.limits.claims import CONCURRENT, MONEY, PACE, REQUESTS, TOKENS, Claim, Gate, Reading
 
 MAX_BUCKETS = 100_000
-"""For each limit. Past it, the bucket that was used longest ago is forgotten."""
+"""For each limit and agent. Past it, the bucket that was used longest ago is forgotten."""
 _ROUNDING = 1e-6
 _SWEPT_AT_ONCE = 2000
 
@@ -19,10 +19,18 @@ class _Table(OrderedDict[int, complex]):
 
     per_second = 0.0
 
+    def sweep(self, now: float) -> None:
+        for _ in range(min(len(self), _SWEPT_AT_ONCE)):
+            oldest = next(iter(self.values()))
+            if oldest.real > (now - oldest.imag) * self.per_second:
+                break
+            self.popitem(last=False)
+
 
 class Counters:
     def __init__(self) -> None:
-        self._tables: defaultdict[str, _Table] = defaultdict(_Table)
+        self._tables: defaultdict[str, dict[str, _Table]] = defaultdict(dict)
+        """By limit, and then by the agent whose call made the bucket."""
         self._held: dict[str, int] = {}
         self._loose: dict[str, int] = {}
         """How many loose claims hold each budget."""
@@ -72,17 +80,22 @@ class Counters:
 
     def sweep(self, now: float) -> None:
         """Forgets buckets that are full again."""
-        for name, table in list(self._tables.items()):
-            for _ in range(min(len(table), _SWEPT_AT_ONCE)):
-                oldest = next(iter(table.values()))
-                if oldest.real > (now - oldest.imag) * table.per_second:
-                    break
-                table.popitem(last=False)
-            if not table:
+        for name, tables in list(self._tables.items()):
+            for table in tables.values():
+                table.sweep(now)
+            if not any(tables.values()):
                 del self._tables[name]
 
+    def _table_with(self, gate: Gate, key: int) -> _Table:
+        """Returns the table that has the bucket, or else the agent's own. Agents share a user's bucket."""
+        tables = self._tables[gate.table]
+        for table in tables.values():
+            if key in table:
+                return table
+        return tables.setdefault(gate.agent, _Table())
+
     def _used(self, gate: Gate, now: float) -> float:
-        table, key = self._tables[gate.table], hash(gate.key)
+        table = self._table_with(gate, key := hash(gate.key))
         if (bucket := table.get(key)) is None:
             return 0.0
         table.move_to_end(key)  # Being refused must not be the way to a fresh bucket.
@@ -93,7 +106,7 @@ class Counters:
         return used if used > 0 else 0.0
 
     def _set(self, gate: Gate, used: float, now: float) -> None:
-        table = self._tables[gate.table]
-        table[hash(gate.key)], table.per_second = complex(used, now), gate.per_second
+        table = self._table_with(gate, key := hash(gate.key))
+        table[key], table.per_second = complex(used, now), gate.per_second
         if len(table) > MAX_BUCKETS:
             table.popitem(last=False)

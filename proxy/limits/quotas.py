@@ -89,7 +89,7 @@ class Quotas:
         keys = _keys(who) | {"session": (who[0], names["session"][0])}
         keys |= {each: names[each][0] for each in ("model", "tool", "upstream") if each in names}
         gates = [
-            _gate(rule, [keys[each] for each in sorted(set(rule.limit.per))])
+            _gate(rule, who[0], [keys[each] for each in sorted(set(rule.limit.per))])
             for rule in self._rules
             if keys.keys() >= set(rule.limit.per) and _applies(rule.limit, names)
         ]
@@ -180,7 +180,7 @@ def _rules_of(limits: Sequence[Limit]) -> Iterator[_Rule]:
                 seen[shape] += 1
 
 
-def _gate(rule: _Rule, values: list[object]) -> Gate:
+def _gate(rule: _Rule, agent: str, values: list[object]) -> Gate:
     limit, rate = rule.limit, rule.rate
     unit = {REQUESTS: "requests", TOKENS: "tokens", CONCURRENT: "concurrent calls"}[rule.measure]
     label = f"The limit of {rate.text if rate else limit.concurrent} {unit}{_per(limit.per)}"
@@ -195,6 +195,7 @@ def _gate(rule: _Rule, values: list[object]) -> Gate:
         label,
         rate.amount / rate.seconds if rate else 0.0,
         is_about_the_target=is_narrow or bool({"model", "upstream"} & set(limit.per)),
+        agent=agent,
     )
 
 

@@ -1,14 +1,14 @@
 """How far each session has come since a person last looked at it. `state/fleet/sessions.lua` is its twin."""
 
 import os
-from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from proxy.config.quotas import RECENT_CALLS, Runaway
-from proxy.limits.claims import Proposal, SessionNews, Step
+from proxy.limits.claims import Proposal, SessionKey, SessionNews, Step
+from proxy.limits.shares import FairCache
 
 MAX_SESSIONS = 20_000
-"""Past it, the one that was idle longest is forgotten."""
+"""Past it, the agent that has the most loses the one that was idle longest."""
 IDLE_FOR = 86400.0
 FAILURES_SHOWN = 8
 FINGERPRINT_LENGTH = 9
@@ -63,15 +63,13 @@ class Progress:
 
 class Sessions:
     def __init__(self) -> None:
-        self._table: OrderedDict[str, Progress] = OrderedDict()
+        self._table: FairCache[str, Progress] = FairCache(MAX_SESSIONS)
 
-    def progress(self, session: str, now: float) -> Progress:
-        progress = self._table.pop(session, None)
+    def progress(self, session: SessionKey, now: float) -> Progress:
+        progress = self._table.get(*session)
         if progress is None or progress.seen_at + IDLE_FOR <= now:
-            progress = Progress()
-        self._table[session], progress.seen_at = progress, now
-        if len(self._table) > MAX_SESSIONS:
-            self._table.popitem(last=False)
+            self._table.put(*session, progress := Progress())
+        progress.seen_at = now
         return progress
 
     def advance(self, step: Step, now: float) -> None:
@@ -96,6 +94,6 @@ class Sessions:
             progress.failures += is_new_turn
             progress.last_failures = (*progress.last_failures, news.failure)[-FAILURES_SHOWN:]
 
-    def forgive(self, session: str, approved_round: str, mark: str, now: float) -> None:
+    def forgive(self, session: SessionKey, approved_round: str, mark: str, now: float) -> None:
         if self.progress(session, now).round == approved_round:
-            self._table[session] = Progress(mark=mark, seen_at=now)
+            self._table.put(*session, Progress(mark=mark, seen_at=now))

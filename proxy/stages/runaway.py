@@ -10,7 +10,7 @@ from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange, Spared, ToolUse
 from proxy.config.quotas import Runaway
 from proxy.limits import histories, sessions
-from proxy.limits.claims import Proposal, SessionNews, Step
+from proxy.limits.claims import Proposal, SessionKey, SessionNews, Step
 from proxy.limits.histories import Mark
 from proxy.limits.sessions import Progress
 from proxy.redaction import sensitive
@@ -45,13 +45,14 @@ def _is_step(call: Call) -> bool:
     return call.use is not None and call.use.asked_about is None
 
 
-def _session_of(call: Call) -> str | None:
+def _session_of(call: Call) -> SessionKey | None:
     """Its key in the store, for a call that names a session and is watched."""
     if call.session is None and call.stated.session and _is_step(call) and call.agent in call.runtime.runaway:
         guards = _guards(call)
         if guards.steps or guards.tokens or guards.repeats or guards.failures:
             # A product may name its user in a model's request alone, and its tools' calls must count too.
-            call.session = fingerprint(caller_digest(call, as_stated=True), call.stated.session)[:32]
+            digest = fingerprint(caller_digest(call, as_stated=True), call.stated.session)
+            call.session = SessionKey(call.agent, digest[:32])
     return call.session
 
 
@@ -156,7 +157,9 @@ async def check_history(call: Call, model: ModelExchange) -> None:
 
     if not since(Mark()).reached(guards):
         return
-    key = session or fingerprint(caller_digest(call), history.tools_used[:1], history.calls[:1])[:32]
+    key = session or SessionKey(
+        call.agent, fingerprint(caller_digest(call), history.tools_used[:1], history.calls[:1])[:32]
+    )
     stored = await call.runtime.meter.progress(key)
     progress = since(Mark.read(stored.mark))
     if progress.reached(guards):
@@ -190,7 +193,9 @@ def _failures_in(call: Call, history: History, turns: int) -> list[JsonObject]:
     return failures
 
 
-async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failures: list[JsonObject]) -> None:
+async def _hold(
+    call: Call, session: SessionKey, progress: Progress, mark: Mark, failures: list[JsonObject]
+) -> None:
     runtime = call.runtime
     reached = progress.reached(_guards(call))
     if call.is_observed:  # It goes on as if a person had let it.
@@ -216,7 +221,7 @@ async def _hold(call: Call, session: str, progress: Progress, mark: Mark, failur
 
 
 async def _approval(
-    call: Call, session: str, progress: Progress, reached: list[str], failures: list[JsonObject]
+    call: Call, session: SessionKey, progress: Progress, reached: list[str], failures: list[JsonObject]
 ) -> Entry:
     """One for all the calls of a session, until it has been given."""
     runtime, user = call.runtime, call.user
@@ -240,7 +245,7 @@ async def _approval(
     )
     scope, expires = caller_digest(call, as_stated=True), runtime.config.approvals.expires
     draft = Entry(
-        "session", scope, None, fingerprint(session, progress.round), held.packed(), summary=held.summary()
+        "session", scope, None, fingerprint(session.id, progress.round), held.packed(), summary=held.summary()
     )
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=expires)
     if is_new:

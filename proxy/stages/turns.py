@@ -21,21 +21,21 @@ def read(call: Call) -> None:
     if model is None or model.format.purpose != "generate":
         return
     if model.request.history.calls or model.request.stored:
-        model.follows = call.runtime.turns.find(_keys_of_request(call, model))
+        model.follows = call.runtime.turns.find(call.agent, _keys_of_request(call, model))
     if call.runtime.config.audit.text:
         model.prompt, model.answer = "" if model.follows else _last_words(model), Transcript()
 
 
 def note_proposal(call: Call, model: ModelExchange, name: str, given: Any) -> None:
-    call.runtime.turns.expect(_key(call, name, given), _as_earlier(call, model))
+    call.runtime.turns.expect(call.agent, _key(call, name, given), _as_earlier(call, model))
 
 
 def end(call: Call, model: ModelExchange) -> None:
     turns = call.runtime.turns
     if model.follows and call.outcome == "ok":  # The same history with a new question is a new trace.
-        turns.forget(_keys_of_request(call, model), model.follows)
+        turns.forget(call.agent, _keys_of_request(call, model), model.follows)
     if model.proposals and model.answer_id:
-        turns.expect(_key(call, model.answer_id), _as_earlier(call, model))
+        turns.expect(call.agent, _key(call, model.answer_id), _as_earlier(call, model))
 
 
 def _as_earlier(call: Call, model: ModelExchange) -> Earlier:

@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from proxy.limits.claims import Bill, Claim, Gate, Line, SessionNews, Totals
+from proxy.limits.claims import Bill, Claim, Gate, Line, SessionKey, SessionNews, Totals
 from proxy.limits.sessions import Progress
 from proxy.state import bills
 from proxy.state.budget_queue import BudgetQueues
 from proxy.state.journal import Journal
 
 MAX_LINES_A_DAY = 100_000
-"""Users, tenants, tasks and models are callers' words. Further lines are reported under `OTHER`."""
+"""Of one agent. Users, tenants, tasks and models are callers' words. Further lines go under `OTHER`."""
 OTHER = "(other)"
 
 
@@ -75,10 +75,10 @@ class Meter(ABC):
         """Once for each claim, admitted or not. It never waits or fails. Returns what is under way."""
 
     @abstractmethod
-    async def progress(self, session: str) -> Progress: ...
+    async def progress(self, session: SessionKey) -> Progress: ...
 
     @abstractmethod
-    async def forgive(self, session: str, approved_round: str, mark: str) -> None:
+    async def forgive(self, session: SessionKey, approved_round: str, mark: str) -> None:
         """Starts the session's counts again, unless that was already done for this round."""
 
     @abstractmethod

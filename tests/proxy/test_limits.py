@@ -163,3 +163,11 @@ def test_a_queue_is_served_in_order_and_skips_who_left():
     for name in "xwyz":
         heads.leave("a", name)
     assert (woken, heads.lanes["a"].active) == (["y", "z"], 0)
+
+
+def test_an_agents_flood_of_users_resets_no_other_agents_bucket(monkeypatch):
+    monkeypatch.setattr(counters, "MAX_BUCKETS", 2)
+    take = taking({"per": ["user"], "requests": "1/min"})
+    assert take(IDA) == 0
+    assert [take(("noisy", *IDA[1:3], name)) for name in ("w", "x", "y", "z", "ida")] == [0, 0, 0, 0, 60]
+    assert take(IDA) == 60

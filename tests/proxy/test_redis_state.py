@@ -7,7 +7,7 @@ import time
 import pytest
 
 from proxy.config.overlay import Change
-from proxy.limits.claims import SessionNews
+from proxy.limits.claims import SessionKey, SessionNews
 from proxy.refusals import Refusal
 from proxy.state.fleet.clients import Client
 from proxy.state.ledger import Entry
@@ -59,7 +59,7 @@ async def test_a_call_takes_one_round_trip_to_admit_and_one_to_settle(server, op
         Client, "send", lambda self, *command: sent.append(operation_of(command)) or send(self, *command)
     )
     claim = await admitted(meter, claim_of(EVERYTHING, 5, 5))
-    await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionNews("s", 3))
+    await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionNews(SessionKey("support", "s"), 3))
     assert [each for each in sent if each != "probe"] == ["admit", "settle"]
 
 

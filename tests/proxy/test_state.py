@@ -9,7 +9,7 @@ import pytest
 from proxy.config.overlay import Change
 from proxy.config.quotas import Runaway
 from proxy.limits import money, sessions
-from proxy.limits.claims import Claim, SessionNews, Step
+from proxy.limits.claims import Claim, SessionKey, SessionNews, Step
 from proxy.limits.shortfalls import budget_to_spare, refusal_of
 from proxy.refusals import Refusal
 from proxy.state import ledger, owners, shelf, trails
@@ -195,11 +195,16 @@ async def test_a_crowded_day_keeps_its_total(stores, monkeypatch):
         await settled(stores.meter, None, bill_of(quota(), cost=1, task=task))
         rows = await stores.meter.rows(DAY)
     assert {row.task: row.totals.cost for row in rows} == {"a": 2, '橘/"b': 1, "(other)": 2}
+    await settled(stores.meter, None, bill_of(quota(("reports", *IDA[1:])), cost=1, task="own"))
+    assert [row.task for row in await stores.meter.rows(DAY) if row.agent == "reports"] == ["own"]
 
 
-async def stepped(meter, session="s", fingerprint="", **guards):
+SESSION = SessionKey("support", "s")
+
+
+async def stepped(meter, session="s", fingerprint="", agent="support", **guards):
     claim = Claim(quota(what=MODEL).requests)
-    claim.step = Step(session, Runaway(**guards), fingerprint)
+    claim.step = Step(SessionKey(agent, session), Runaway(**guards), fingerprint)
     return (await admitted(meter, claim)).is_admitted
 
 
@@ -207,18 +212,18 @@ async def test_a_session_stops_at_a_guard_and_one_approval_counts_once(stores):
     meter = stores.meter
     assert [await stepped(meter, steps=2) for _ in range(3)] == [True, True, False]
     assert await stepped(meter, "another", steps=2)
-    stopped = await meter.progress("s")
+    stopped = await meter.progress(SESSION)
     for _ in range(2):
-        await meter.forgive("s", stopped.round, "1 2 3 4")
+        await meter.forgive(SESSION, stopped.round, "1 2 3 4")
         assert await stepped(meter, steps=2)
-    assert (await stepped(meter, steps=2), (await meter.progress("s")).mark) == (False, "1 2 3 4")
+    assert (await stepped(meter, steps=2), (await meter.progress(SESSION)).mark) == (False, "1 2 3 4")
 
 
 async def test_a_session_counts_tokens_failures_and_repeats(stores):
     meter = stores.meter
     for number in range(10):
-        await settled(meter, None, None, SessionNews("s", 7, f'"失败 {number}"'))
-    progress = await meter.progress("s")
+        await settled(meter, None, None, SessionNews(SESSION, 7, f'"失败 {number}"'))
+    progress = await meter.progress(SESSION)
     assert (progress.tokens, progress.failures) == (70, 10)
     assert progress.last_failures == tuple(f'"失败 {number}"' for number in range(2, 10))
     assert [await stepped(meter, failures=most) for most in (10, 11, 0)] == [False, True, True]
@@ -227,9 +232,21 @@ async def test_a_session_counts_tokens_failures_and_repeats(stores):
     assert [await stepped(meter, "loop", each, repeats=3) for each in calls] == [True] * 5 + [False]
 
 
-async def test_the_session_idle_longest_is_forgotten(stores, monkeypatch):
+@pytest.fixture
+def two_sessions(monkeypatch):
     for module in (sessions, fleet_meter):
         monkeypatch.setattr(module, "MAX_SESSIONS", 2)
+
+
+async def test_an_agents_sessions_evict_only_its_own(two_sessions, stores):
+    assert await stepped(stores.meter, steps=1)
+    for name in "wxyz":
+        await stepped(stores.meter, name, agent="noisy", steps=1)
+    assert not await stepped(stores.meter, steps=1)
+    assert await stepped(stores.meter, "w", agent="noisy", steps=1)
+
+
+async def test_the_session_idle_longest_is_forgotten(two_sessions, stores):
     assert [await stepped(stores.meter, name, steps=1) for name in "abacab"] == [
         True,
         True,

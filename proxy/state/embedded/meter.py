@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from proxy.config.schema import State
-from proxy.limits.claims import CONCURRENT, MONEY, Bill, Claim, Gate, SessionNews
+from proxy.limits.claims import CONCURRENT, MONEY, Bill, Claim, Gate, SessionKey, SessionNews
 from proxy.limits.counters import Counters
 from proxy.limits.sessions import Progress, Sessions
 from proxy.refusals import Refusal
@@ -98,10 +98,10 @@ class EmbeddedMeter(Meter):
     async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
         await self._spend.recover(journal_id, left)
 
-    async def progress(self, session: str) -> Progress:
+    async def progress(self, session: SessionKey) -> Progress:
         return replace(self._memory.sessions.progress(session, time.monotonic()))
 
-    async def forgive(self, session: str, approved_round: str, mark: str) -> None:
+    async def forgive(self, session: SessionKey, approved_round: str, mark: str) -> None:
         self._memory.sessions.forgive(session, approved_round, mark, time.monotonic())
 
     async def spent(self, budgets: Sequence[Gate]) -> list[int]:

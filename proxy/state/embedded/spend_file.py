@@ -14,6 +14,7 @@ from proxy.state.meter import MAX_LINES_A_DAY, OTHER, Row, Tally, labels_of
 FORMAT_VERSION = 1
 # An amount of money is too large for one of SQLite's integers.
 _LOW = 10**15
+_CROWDED = -1
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS accounts (
     key TEXT PRIMARY KEY, high INTEGER NOT NULL, low INTEGER NOT NULL
@@ -48,9 +49,8 @@ class SpendFile:
             folder / "spend.db", _SCHEMA, FORMAT_VERSION, "its record of spend"
         )
         self._data_version = 0
-        self._room = 0
-        """For new lines, at least, until they must be counted again."""
-        self._crowded_day = ""
+        self._room: dict[tuple[str, str], int] = {}
+        """By day and agent, how many lines may be written before they must be counted again."""
 
     def read_accounts(self, keys: Sequence[str]) -> dict[str, int]:
         rows = self._database.run(
@@ -72,6 +72,7 @@ class SpendFile:
 
     def expire(self, retention: float) -> None:
         """An account outlasts its month in any time zone."""
+        self._room.clear()
         oldest = time.time() - retention - 86400
         days = [time.strftime("%Y-%m-%d", time.gmtime(at)) for at in (oldest, time.time() - 2 * 86400)]
         if self._database.path.exists():
@@ -109,7 +110,6 @@ class SpendFile:
                 for account, cost in sorted(costs.items()):
                     key = f"{period}:{account}"
                     added[key] = added.get(key, 0) + cost
-        self._count_lines(max(by_day), len(lines))
         rows = [
             (*self._key_of(line), *totals.counts(), *divmod(totals.cost, _LOW))
             for line, totals in lines.items()
@@ -121,16 +121,15 @@ class SpendFile:
         self._database.run("REPLACE INTO journals VALUES (?, ?, ?)", journal_id, through, time.time())
         return added
 
-    def _count_lines(self, day: str, coming: int) -> None:
-        if self._room <= 0 and day != self._crowded_day:
-            ((count,),) = self._database.run("SELECT count(*) FROM usage WHERE day = ?", day)
-            self._room = MAX_LINES_A_DAY - count
-            self._crowded_day = day if self._room <= 0 else ""
-        self._room = max(0, self._room - coming)
-
     def _key_of(self, line: Line) -> tuple[str, ...]:
-        key = (line[0], *labels_of(line))
+        key, day_and_agent = (line[0], *labels_of(line)), (line[0], line[1].agent)
+        if self._room.setdefault(day_and_agent, 0) == 0:
+            query = "SELECT count(*) FROM usage WHERE day = ? AND agent = ?"
+            ((count,),) = self._database.run(query, *day_and_agent)
+            self._room[day_and_agent] = max(0, MAX_LINES_A_DAY - count) or _CROWDED
         known = "SELECT 1 FROM usage WHERE (day, agent, tenant, user, model, task) = (?, ?, ?, ?, ?, ?)"
-        if line[0] == self._crowded_day and not self._database.run(known, *key):
-            return *key[:2], OTHER, OTHER, OTHER, OTHER
+        if self._room[day_and_agent] != _CROWDED:
+            self._room[day_and_agent] -= 1
+        elif not self._database.run(known, *key):
+            return *day_and_agent, OTHER, OTHER, OTHER, OTHER
         return key

@@ -156,9 +156,13 @@ end
 local function add_to_usage(bill)
   local key, line = KEYS[bill.usage], bill.line
   local before = call("HGET", key, line)
-  if not before and call("HLEN", key) >= bill.most_lines then
-    line = bill.other_line
-    before = call("HGET", key, line)
+  if not before then
+    local count = call("HINCRBY", KEYS[bill.lines], bill.agent, 1)
+    call("PEXPIRE", KEYS[bill.lines], 3 * DAY)
+    if count > bill.most_lines then
+      line = bill.other_line
+      before = call("HGET", key, line)
+    end
   end
   local totals = cjson.decode(before or "[]")
   for i, amount in ipairs(bill.totals) do

@@ -26,6 +26,7 @@ from proxy.limits.claims import (
     Gate,
     Line,
     Reading,
+    SessionKey,
     SessionNews,
     Totals,
 )
@@ -282,7 +283,7 @@ class FleetMeter(Meter):
             arguments = "restore", fields, int(loss.cause == "emptied"), lifetime
             yield Command(_SCRIPT, arguments, keys=[key, f"restored:{loss.id}:{key}"])
 
-    async def progress(self, session: str) -> Progress:
+    async def progress(self, session: SessionKey) -> Progress:
         try:
             given = orjson.dumps(_session(session, keys := Keys()))
             found = await self._link.run(_SCRIPT, "progress", given, keys=keys)
@@ -295,7 +296,7 @@ class FleetMeter(Meter):
         shown = tuple(orjson.loads(last_failures or b"[]"))
         return Progress(steps, tokens, repeats, failures, shown, its_round.decode(), (mark or b"").decode())
 
-    async def forgive(self, session: str, approved_round: str, mark: str) -> None:
+    async def forgive(self, session: SessionKey, approved_round: str, mark: str) -> None:
         given = orjson.dumps(_session(session, keys := Keys()))
         await self._link.run(_SCRIPT, "forgive", given, approved_round, mark, keys=keys)
 
@@ -398,6 +399,8 @@ def _bill(bill: Bill, keys: Keys) -> JsonObject:
         "totals": list(map(str, (*bill.totals.counts(), bill.totals.cost))),
         "line": _field_of(line),
         "other_line": _others(line),
+        "lines": keys.position(f"lines:{day}"),
+        "agent": payer.agent,
         "most_lines": MAX_LINES_A_DAY,
     }
 
@@ -411,10 +414,10 @@ def _others(line: Line) -> str:
     return json_text.dump_plain([line[1].agent, *[OTHER] * 4]).decode()
 
 
-def _session(name: str, keys: Keys) -> JsonObject:
+def _session(session: SessionKey, keys: Keys) -> JsonObject:
     return {
-        "key": keys.position(f"session:{name}"),
-        "index": keys.position("sessions"),
+        "key": keys.position(f"session:{session.id}"),
+        "index": keys.position(f"sessions:{session.agent}"),
         "new_round": os.urandom(8).hex(),
         "most": MAX_SESSIONS,
         "idle_for": milliseconds(sessions.IDLE_FOR),
