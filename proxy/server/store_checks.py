@@ -11,3 +11,4 @@ async def check_stores(runtime: Runtime) -> None:
         facts = {"event": "state_lost", "store": stores.name, "cause": loss.cause, "loss_id": loss.id}
         runtime.note(facts | {"found_at": timestamp(loss.found_at)}, {})
     await stores.files.check(runtime.config)
+    await stores.count_shares()

@@ -58,7 +58,7 @@ def _allow_correction(call: Call, model: ModelExchange, bill: Bill) -> None:
     # A bucket cannot give tokens back, so it gets only those that were seen.
     seen = min(totals.output_tokens, prompt.tokens_in(model.output_bytes))
     bill.limited_tokens = totals.input_tokens + seen
-    charged = Thing(bills.encode(bill.line, totals), time.time() + _CORRECTABLE_FOR)
+    charged = Thing(bills.encode(bill.line, totals), time.time() + _CORRECTABLE_FOR, call.agent)
     writes = (
         runtime.shelf.put("estimate", plain(model.answer_id), "", charged),
         runtime.owners.note_estimate(model.answer_id, totals.input_tokens, seen),

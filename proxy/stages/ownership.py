@@ -21,7 +21,9 @@ async def check(call: Call, model: ModelExchange) -> Holding | None:
     if any(OWN_MARK in each for each in request.stored):
         raise Refusal("BAD_REQUEST", _NEVER_STORED)
     used = request.mentioned + request.stored
-    found = await call.runtime.owners.look_up([*used, request.compared] if request.compared else used)
+    found = await call.runtime.owners.look_up(
+        [*used, request.compared] if request.compared else used, call.agent
+    )
     is_anothers = not all(_may_use(call, model, caller, each) for each in found.values())
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
@@ -62,5 +64,5 @@ async def _keep(call: Call, model: ModelExchange, stored_id: str, owed: list[Jso
     is_unclaimed = model.format.purpose == "conversation" and not call.user.id
     owner, reader = UNCLAIMED if is_unclaimed else caller_digest(call), caller_digest(call, as_stated=True)
     await call.runtime.owners.keep(
-        stored_id, Holding(owner, reader, call.upstream.name, model.choice.name), owed
+        stored_id, Holding(owner, reader, call.upstream.name, model.choice.name, agent=call.agent), owed
     )

@@ -245,7 +245,13 @@ async def _approval(
     )
     scope, expires = caller_digest(call, as_stated=True), runtime.config.approvals.expires
     draft = Entry(
-        "session", scope, None, fingerprint(session.id, progress.round), held.packed(), summary=held.summary()
+        "session",
+        scope,
+        None,
+        fingerprint(session.id, progress.round),
+        held.packed(),
+        summary=held.summary(),
+        agent=call.agent,
     )
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=expires)
     if is_new:

@@ -20,7 +20,9 @@ from proxy.state.approvers import Approvers
 from proxy.state.entry_watcher import EntryWatcher
 
 MAX_PENDING = 1000
+"""Past it, only an agent that is within its share may add one."""
 MAX_PENDING_PER_CALLER = 100
+MAX_LISTED = 5000
 LEASE = 5.0
 """A running call whose sidecar has been silent for this long has an unknown outcome."""
 EXPIRED_SHOWN_FOR = 3600.0
@@ -50,6 +52,8 @@ class Entry(NamedTuple):
     outcome: str | None = None
     summary: bytes = b""
     """A short snapshot, for lists. It is given with a draft, and read back in place of `snapshot`."""
+    agent: str = ""
+    """Whose share of the ledger it takes. It is given with a draft, and not read back."""
 
     @property
     def shown_state(self) -> str:
@@ -58,6 +62,11 @@ class Entry(NamedTuple):
 
 def timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def most_listed(state: State | None) -> int:
+    """Returns how many approvals a list holds. Agents' shares can take the pending ones past their bound."""
+    return MAX_LISTED if state == "pending" else MAX_PENDING
 
 
 def too_many_pending() -> Refusal:

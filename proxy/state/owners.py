@@ -9,6 +9,7 @@ from adapters.json_text import JsonObject
 RETENTION = 60 * 86400.0
 """Since an id was last used. OpenAI keeps a response for half as long."""
 MAX_IDS = 1_000_000
+"""Of each agent."""
 UNCLAIMED = ""
 
 
@@ -19,11 +20,14 @@ class Holding(NamedTuple):
     upstream: str
     model: str
     owed: Sequence[JsonObject] = ()
+    agent: str = ""
+    """Whose bound on ids it counts against."""
 
 
 class Owners(ABC):
     @abstractmethod
-    async def look_up(self, ids: list[str]) -> dict[str, Holding]: ...
+    async def look_up(self, ids: list[str], agent: str = "") -> dict[str, Holding]:
+        """Returns the holdings that exist, and counts that as a use of them by `agent`."""
 
     @abstractmethod
     async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:

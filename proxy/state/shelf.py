@@ -11,12 +11,14 @@ Kind = Literal["page", "cache", "resume", "listing", "handed", "held", "approver
 class Thing(NamedTuple):
     value: bytes
     expires_at: float
+    agent: str = ""
+    """Whose share of the shelf it takes. Empty for what the sidecar keeps for itself."""
 
 
 class Shelf(ABC):
     @abstractmethod
     async def put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
-        """When the shelf is full, older things make room."""
+        """When the shelf is full, older things of the agent that has the most make room."""
 
     @abstractmethod
     async def get(self, kind: Kind, name: str, scope: str) -> Thing | None: ...

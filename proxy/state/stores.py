@@ -67,6 +67,9 @@ class Stores(ABC):
     def expire(self) -> None:
         """About once an hour."""
 
+    async def count_shares(self) -> None:  # noqa: B027
+        """Finds out which agents hold too much, in a store that cannot tell at each write. Once a second."""
+
     async def wipe_erased(self, *, is_command: bool) -> None:  # noqa: B027
         """Leaves nothing of erased memories, runs and results in the store's files, if it has any."""
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 MAX_TRAILS = 1_000_000
-"""Of each kind. Past it, the one that was added to longest ago goes."""
+"""Of each kind and agent. Past it, the one that was added to longest ago goes."""
 
 Trail = dict[str, str]
 
@@ -23,7 +23,7 @@ class Trails(ABC):
     async def read(self, keys: list[str]) -> list[Trail]: ...
 
     @abstractmethod
-    async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
+    async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
         """A key is `<kind>:<name>`. Each trail then lasts for `lifetime`."""
 
     async def secret(self) -> bytes:

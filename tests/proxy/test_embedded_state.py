@@ -32,7 +32,7 @@ async def test_what_has_outlived_its_retention_goes(opened, monkeypatch):
 async def test_a_newer_or_damaged_file_refuses_and_is_left_alone(opened, tmp_path):
     stores, path = await opened(), tmp_path / "state.db"
     newer = sqlite3.connect(path)
-    newer.execute("PRAGMA user_version = 2")
+    newer.execute("PRAGMA user_version = 99")
     newer.close()
     for content in (path.read_bytes(), b"not a database" * 100):
         path.write_bytes(content)

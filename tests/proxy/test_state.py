@@ -372,6 +372,7 @@ async def test_a_thing_is_its_owners_until_it_expires_and_is_taken_once(stores):
     assert await stores.shelf.get("page", "p", "ida") == (
         thing.value,
         pytest.approx(thing.expires_at, abs=30),
+        "",
     )
     missing = [("page", "p", "bo"), ("cache", "p", "ida"), ("page", "old", "ida")]
     assert [await stores.shelf.get(*each) for each in missing] == [None] * 3

@@ -26,7 +26,7 @@ async def read(call: Call, keys: list[str]) -> list[Trail]:
 async def add(call: Call, trails: Mapping[str, Trail], lifetime: float) -> None:
     try:
         if trails:
-            await call.runtime.trails.add(trails, lifetime)
+            await call.runtime.trails.add(trails, lifetime, call.agent)
     except Refusal:
         if call.protection.refuses_unknown_taint:
             raise

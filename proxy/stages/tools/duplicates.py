@@ -107,7 +107,9 @@ async def note_held(call: Call, use: ToolUse, entry: Entry) -> None:
     if "duplicate" in use.flags and entry.state == "pending":
         config, name = call.runtime.config, _mark_name(call, use)
         until = time.time() + config.approvals.expires + config.idempotency.duplicate_window
-        await call.runtime.shelf.put("held", str(name), caller_digest(call), Thing(entry.id.encode(), until))
+        await call.runtime.shelf.put(
+            "held", str(name), caller_digest(call), Thing(entry.id.encode(), until, call.agent)
+        )
 
 
 async def note_reported(call: Call, use: ToolUse, entry: Entry) -> None:

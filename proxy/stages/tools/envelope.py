@@ -129,7 +129,7 @@ async def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:
     value = Snapshot(use.tool.key, use.arguments).packed() + b"\n" + pack_result(result)
     with suppress(Refusal):  # Then the caller gets all of it at once.
         await call.runtime.shelf.put(
-            "page", name, caller_digest(call), Thing(value, time.time() + PAGES_KEPT_FOR)
+            "page", name, caller_digest(call), Thing(value, time.time() + PAGES_KEPT_FOR, call.agent)
         )
         return name
     return None

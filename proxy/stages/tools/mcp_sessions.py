@@ -19,7 +19,7 @@ async def check(call: Call, mcp: McpExchange) -> None:
     kinds = {_stored_id(call, "session", mcp.session): "session"} if mcp.session else {}
     if not call.own_door:
         kinds |= {_stored_id(call, "task", task): "task" for task in mcp.message.tasks()}
-    found = await call.runtime.owners.look_up(list(kinds)) if kinds else {}
+    found = await call.runtime.owners.look_up(list(kinds), call.agent) if kinds else {}
     for stored_id, kind in kinds.items():
         owner = found[stored_id].owner if stored_id in found else None
         if owner is None and (call.own_door or call.door.settings.unknown_ids == "refuse"):
@@ -31,13 +31,15 @@ async def check(call: Call, mcp: McpExchange) -> None:
 
 
 async def owner_of(call: Call, kind: str, given: str) -> str | None:
-    found = await call.runtime.owners.look_up([_stored_id(call, kind, given)])
+    found = await call.runtime.owners.look_up([_stored_id(call, kind, given)], call.agent)
     return next((holding.owner for holding in found.values()), None)
 
 
 async def keep(call: Call, kind: str, given: str) -> None:
     caller = caller_digest(call)
-    await call.runtime.owners.keep(_stored_id(call, kind, given), Holding(caller, caller, "", ""))
+    await call.runtime.owners.keep(
+        _stored_id(call, kind, given), Holding(caller, caller, "", "", agent=call.agent)
+    )
 
 
 async def end(call: Call, session: str) -> None:

@@ -46,7 +46,7 @@ async def report(call: Call, use: ToolUse, entry: Entry) -> web.StreamResponse:
 async def _sent_under_its_key(call: Call, use: ToolUse) -> Entry | None:
     """Returns the entry of this very call if it has been sent. Its result needs nobody's approval."""
     ledger, retention = call.runtime.ledger, call.runtime.config.idempotency.retention
-    draft = Entry("keyed", caller_digest(call), use.key, stored.identity_of(call, use))
+    draft = Entry("keyed", caller_digest(call), use.key, stored.identity_of(call, use), agent=call.agent)
     if not (use.key and await ledger.has_sent(draft)):
         return None
     entry, _ = await ledger.open(draft, expires=retention, keep_for=retention, rejoin=0)
@@ -56,7 +56,7 @@ async def _sent_under_its_key(call: Call, use: ToolUse) -> Entry | None:
 
 async def _open(call: Call, use: ToolUse) -> Entry:
     keeping = call.runtime.config.idempotency
-    draft = Entry("keyed", caller_digest(call), use.key, stored.identity_of(call, use))
+    draft = Entry("keyed", caller_digest(call), use.key, stored.identity_of(call, use), agent=call.agent)
     if call.needs_approval:
         # At a mount, code that was told of a failure must not find later that the call went through.
         is_detached = bool(call.own_door) and not stored.own_keys(call)

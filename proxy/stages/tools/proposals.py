@@ -68,5 +68,8 @@ async def hold(
         raise Refusal.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
     if item:
         await shelf.put(
-            "handed", receipt, caller_digest(call, as_stated=True), Thing(b"", time.time() + RETENTION)
+            "handed",
+            receipt,
+            caller_digest(call, as_stated=True),
+            Thing(b"", time.time() + RETENTION, call.agent),
         )

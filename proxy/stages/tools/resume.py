@@ -78,7 +78,9 @@ async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float
         and not was_in_doubt
         and (use.resumed is None or use.resumed.is_a_repeat),
     )
-    await call.runtime.shelf.put("resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at))
+    await call.runtime.shelf.put(
+        "resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at, call.agent)
+    )
 
 
 async def note_unattended(call: Call, use: ToolUse, name: str) -> None:

@@ -76,7 +76,9 @@ async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) ->
     response = await resume.resumable(call, use, partial(_send, call, use, attempt))
     if (result := use.result) and result.status == 200 and _is_plain_success(reading_of(call, use, result)):
         with suppress(Refusal):
-            await shelf.put("cache", name, caller, Thing(pack_result(result), time.time() + seconds))
+            await shelf.put(
+                "cache", name, caller, Thing(pack_result(result), time.time() + seconds, call.agent)
+            )
     return response
 
 

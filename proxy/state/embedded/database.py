@@ -5,7 +5,7 @@ import fcntl
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from itertools import product
@@ -41,8 +41,13 @@ class Database:
         *,
         is_durable: bool = False,
         page_size: int = 4096,
+        migrations: Mapping[int, str] = {},
     ) -> None:
-        """Every write survives `kill -9`. With `is_durable` it survives a power cut too."""
+        """Every write survives `kill -9`. With `is_durable` it survives a power cut too.
+
+        `migrations` has, for each earlier version, the statement that leads to the next.
+        """
+        self._migrations = migrations
         self.path = path
         self._schema = f"PRAGMA page_size = {page_size}; BEGIN; {schema}"
         self._schema += f"PRAGMA user_version = {version}; COMMIT; PRAGMA journal_mode = WAL;"
@@ -240,8 +245,19 @@ class Database:
         if not version:
             raise OSError("it is not the database that Sidegate wrote")
         self._connection.executescript(self._pragmas)
+        if version < self._version:
+            self._migrate(self._connection)
         damage.mark_created(self.path)
         return self._connection
+
+    def _migrate(self, connection: "sqlite3.Connection") -> None:
+        """Takes the file to this version in one transaction, unless another sidecar has just done so."""
+        connection.execute("BEGIN IMMEDIATE")
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        for earlier in range(version, self._version):
+            connection.execute(self._migrations[earlier])
+            connection.execute(f"PRAGMA user_version = {earlier + 1}")
+        connection.execute("COMMIT")
 
     def _create(self) -> None:
         """The file appears whole or not at all, so one that is empty has been damaged."""

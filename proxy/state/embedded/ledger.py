@@ -9,13 +9,16 @@ from typing import Any
 
 import orjson
 
+from proxy.limits.shares import share_of
 from proxy.refusals import Refusal
 from proxy.state import ledger
+from proxy.state.embedded.bytes_by_agent import BytesByAgent
 from proxy.state.embedded.database import Database
 from proxy.state.ids import new_id
 from proxy.state.ledger import Entry, Ledger, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MIGRATIONS = {1: "ALTER TABLE entries ADD agent TEXT NOT NULL DEFAULT ''"}
 MAX_BYTES = 1024**3
 _SEARCHED_AT_ONCE = 200
 """Calls use the ledger between two batches."""
@@ -25,7 +28,7 @@ CREATE TABLE IF NOT EXISTS entries (
     state TEXT NOT NULL, is_detached INTEGER NOT NULL, created_at REAL NOT NULL, expires_at REAL NOT NULL,
     keep_for REAL NOT NULL, purge_at REAL NOT NULL, not_before REAL NOT NULL DEFAULT 0, announce_at REAL,
     decided_by TEXT, reason TEXT, delivered_at REAL, outcome TEXT,
-    summary BLOB NOT NULL, snapshot BLOB NOT NULL, ending BLOB,
+    summary BLOB NOT NULL, snapshot BLOB NOT NULL, ending BLOB, agent TEXT NOT NULL DEFAULT '',
     UNIQUE (scope, key)
 );
 CREATE INDEX IF NOT EXISTS entries_by_call ON entries (scope, fingerprint);
@@ -42,6 +45,8 @@ _COLUMNS = (
     " created_at, expires_at, decided_by, reason, outcome"
 )
 _IN_BRIEF = _COLUMNS.replace("snapshot", "summary")
+_ROW_OVERHEAD = 512
+_SIZE = f"{_ROW_OVERHEAD} + length(summary) + length(snapshot) + coalesce(length(ending), 0)"
 
 
 class SqliteLedger(Ledger):
@@ -49,8 +54,9 @@ class SqliteLedger(Ledger):
         super().__init__()
         holds = "its record of approvals and keyed calls"
         self.database = self._database = Database(
-            folder / "ledger.db", _SCHEMA, FORMAT_VERSION, holds, is_durable=True
+            folder / "ledger.db", _SCHEMA, FORMAT_VERSION, holds, is_durable=True, migrations=_MIGRATIONS
         )
+        self._bytes = BytesByAgent(self._database, "entries", _SIZE)
 
     @property
     def exists(self) -> bool:
@@ -84,22 +90,25 @@ class SqliteLedger(Ledger):
             return (found[0], False) if found else (self._insert(draft, expires, keep_for), True)
 
     def _insert(self, draft: Entry, expires: float, keep_for: float) -> Entry:
-        if self._database.bytes_used() > MAX_BYTES:
+        if not self._bytes.has_room(draft.agent, _ROW_OVERHEAD + len(draft.snapshot), MAX_BYTES):
             raise Refusal("STATE_UNAVAILABLE", "The store of results is full; shorten idempotency.retention.")
         if draft.kind != "keyed":
-            ((waiting, own),) = self._run(
-                "SELECT count(*), total(scope = ?2) FROM entries WHERE state = 'pending' AND expires_at > ?1",
-                draft.scope,
+            ((waiting, own, of_agent),) = self._run(
+                "SELECT count(*), total(scope = ?2), total(agent = ?3) FROM entries"
+                " WHERE state = 'pending' AND expires_at > ?1",
+                *(draft.scope, draft.agent),
             )
-            if waiting >= ledger.MAX_PENDING or own >= ledger.MAX_PENDING_PER_CALLER:
+            is_full = waiting >= ledger.MAX_PENDING and of_agent >= share_of(ledger.MAX_PENDING)
+            if is_full or own >= ledger.MAX_PENDING_PER_CALLER:
                 raise ledger.too_many_pending()
         (row,) = self._run(
             "INSERT INTO entries (kind, scope, key, fingerprint, snapshot, is_detached, id, state,"
-            " created_at, expires_at, keep_for, purge_at, announce_at, summary)"
+            " created_at, expires_at, keep_for, purge_at, announce_at, summary, agent)"
             " VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8,"
-            " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1, ?12)"
+            " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1, ?12, ?13)"
             f" RETURNING {_COLUMNS}",
-            *(*draft[:6], new_id("apr"), expires, keep_for, ledger.EXPIRED_SHOWN_FOR, draft.summary),
+            *(*draft[:6], new_id("apr"), expires, keep_for, ledger.EXPIRED_SHOWN_FOR),
+            *(draft.summary, draft.agent),
         )
         return Entry(*row)
 
@@ -119,7 +128,7 @@ class SqliteLedger(Ledger):
 
     async def approvals(self, state: State | None) -> list[Entry]:
         condition = f"kind != 'keyed' AND coalesce({_STATE} = ?2, TRUE) ORDER BY created_at DESC LIMIT ?3"
-        return await self._find(condition, state, ledger.MAX_PENDING, columns=_IN_BRIEF)
+        return await self._find(condition, state, ledger.most_listed(state), columns=_IN_BRIEF)
 
     async def count_pending(self) -> int:
         query = "SELECT count(*) FROM entries WHERE state = 'pending' AND expires_at > ?1"

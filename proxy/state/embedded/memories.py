@@ -6,6 +6,7 @@ from typing import Any
 
 from proxy.refusals import Refusal
 from proxy.state import memories
+from proxy.state.embedded.bytes_by_agent import BytesByAgent
 from proxy.state.embedded.database import Database
 from proxy.state.memories import Memories, Remembered, Space
 
@@ -29,9 +30,10 @@ class SqliteMemories(Memories):
         self.database = self._database = Database(
             folder / "memory.db", _SCHEMA, FORMAT_VERSION, "its memory", is_durable=True
         )
+        self._bytes = BytesByAgent(self._database, "memories", "256 + length(CAST(value AS BLOB))")
 
     async def put(self, space: Space, key: str, value: str, lifetime: float | None) -> bool:
-        if await self._database.aside(self._database.bytes_used) > MAX_BYTES:
+        if not await self._database.aside(lambda: self._bytes.has_room(space.agent, len(value), MAX_BYTES)):
             raise Refusal("STATE_UNAVAILABLE", "The store of memories is full.")
         statement = (
             "REPLACE INTO memories SELECT ?2, ?3, ?4, ?5, ?6, ?1, ?1 + ?7, ?8"

@@ -10,11 +10,13 @@ from proxy.state import owners
 from proxy.state.embedded.database import Database
 from proxy.state.owners import UNCLAIMED, Holding, Owners, plain
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MIGRATIONS = {1: "ALTER TABLE owners ADD agent TEXT NOT NULL DEFAULT ''"}
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS owners (
     id TEXT PRIMARY KEY, owner TEXT NOT NULL, reader TEXT NOT NULL, upstream TEXT NOT NULL,
-    model TEXT NOT NULL, owed TEXT NOT NULL, estimate TEXT, used_at REAL NOT NULL
+    model TEXT NOT NULL, owed TEXT NOT NULL, estimate TEXT, used_at REAL NOT NULL,
+    agent TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
 """
@@ -23,29 +25,32 @@ CREATE INDEX IF NOT EXISTS owners_by_age ON owners (used_at);
 class SqliteOwners(Owners):
     def __init__(self, folder: Path) -> None:
         self.path = folder / "state.db"
-        self._database = Database(self.path, _SCHEMA, FORMAT_VERSION, "who owns a stored id")
+        self._database = Database(
+            self.path, _SCHEMA, FORMAT_VERSION, "who owns a stored id", migrations=_MIGRATIONS
+        )
         self._run = self._database.run
 
-    async def look_up(self, ids: list[str]) -> dict[str, Holding]:
+    async def look_up(self, ids: list[str], agent: str = "") -> dict[str, Holding]:
         rows = await self._database.run_aside(
             "UPDATE owners SET used_at = ? WHERE id IN (SELECT value FROM json_each(?))"
-            " RETURNING id, owner, reader, upstream, model, owed",
+            " RETURNING id, owner, reader, upstream, model, owed, agent",
             time.time(),
             json.dumps([plain(each) for each in ids]),
         )
-        found = {row[0]: Holding._make([*row[1:5], json.loads(row[5])]) for row in rows}
+        found = {row[0]: Holding._make([*row[1:5], json.loads(row[5]), row[6]]) for row in rows}
         return {each: found[plain(each)] for each in ids if plain(each) in found}
 
     async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
         await self._database.write_aside(
-            "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at, agent)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
             " SET owner = excluded.owner, model = excluded.model, owed = iif(?, excluded.owed, owed)"
             " WHERE owner IN (excluded.owner, ?)",
             plain(stored_id),
             *holding[:4],
             json.dumps(owed or []),
             time.time(),
+            holding.agent,
             owed is not None,
             UNCLAIMED,
         )
@@ -76,12 +81,15 @@ class SqliteOwners(Owners):
             self._database.in_background(self._expire)
 
     def _expire(self) -> None:
-        self._run(
-            "DELETE FROM owners WHERE used_at <= max(?, coalesce("
-            "(SELECT used_at FROM owners ORDER BY used_at DESC LIMIT 1 OFFSET ?), 0))",
-            time.time() - owners.RETENTION,
-            owners.MAX_IDS,
-        )
+        self._run("DELETE FROM owners WHERE used_at <= ?", time.time() - owners.RETENTION)
+        for (agent,) in self._run(
+            "SELECT agent FROM owners GROUP BY agent HAVING count(*) > ?", owners.MAX_IDS
+        ):
+            self._run(
+                "DELETE FROM owners WHERE agent = ?1 AND used_at <="
+                " (SELECT used_at FROM owners WHERE agent = ?1 ORDER BY used_at DESC LIMIT 1 OFFSET ?2)",
+                *(agent, owners.MAX_IDS),
+            )
 
     async def close(self) -> None:
         await self._database.close_aside()

@@ -2,9 +2,11 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from proxy.refusals import Refusal
+from proxy.state.embedded.bytes_by_agent import BytesByAgent
 from proxy.state.embedded.database import Database
 from proxy.state.runs import Runs, Saved, Slot
 
@@ -26,13 +28,15 @@ class SqliteRuns(Runs):
         self.database = self._database = Database(
             folder / "runs.db", _SCHEMA, FORMAT_VERSION, "its runs", is_durable=True
         )
+        self._bytes = BytesByAgent(self._database, "runs", "256 + length(value)")
 
     async def get(self, slot: Slot) -> Saved | None:
         rows = await self._database.run_aside(f"SELECT version, value {_IN_SLOT}", time.time(), *slot)
         return Saved(*rows[0]) if rows else None
 
     async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
-        if not after and await self._database.aside(self._database.bytes_used) > MAX_BYTES:
+        has_room = partial(self._bytes.has_room, slot.agent, len(value), MAX_BYTES)
+        if not after and not await self._database.aside(has_room):
             raise Refusal("STATE_UNAVAILABLE", "The store of runs is full.")
         statement = (
             "REPLACE INTO runs SELECT ?2, ?3, ?4, ?5 + 1, ?1 + ?6, ?7"

@@ -5,23 +5,31 @@ from functools import partial
 from pathlib import Path
 
 from proxy.state import shelf
+from proxy.state.embedded.bytes_by_agent import BytesByAgent
 from proxy.state.embedded.database import Database
 from proxy.state.shelf import Kind, Shelf, Thing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MIGRATIONS = {1: "ALTER TABLE things ADD agent TEXT NOT NULL DEFAULT ''"}
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS things (
     kind TEXT NOT NULL, id TEXT NOT NULL, scope TEXT NOT NULL, expires_at REAL NOT NULL, value BLOB NOT NULL,
-    UNIQUE (kind, id)
+    agent TEXT NOT NULL DEFAULT '', UNIQUE (kind, id)
 );
 CREATE INDEX IF NOT EXISTS things_by_expiry ON things (expires_at);
 CREATE TABLE IF NOT EXISTS writes (id INTEGER PRIMARY KEY, expires_at REAL NOT NULL);
 """
+_ROW_OVERHEAD = 256
+_SIZE = f"{_ROW_OVERHEAD} + length(value)"
+_EVICT = f"DELETE FROM things WHERE rowid = (SELECT min(rowid) FROM things WHERE agent = ?) RETURNING {_SIZE}"
 
 
 class SqliteShelf(Shelf):
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "shelf.db", _SCHEMA, FORMAT_VERSION, "its record of recent calls")
+        self._database = Database(
+            folder / "shelf.db", _SCHEMA, FORMAT_VERSION, "its record of recent calls", migrations=_MIGRATIONS
+        )
+        self._bytes = BytesByAgent(self._database, "things", _SIZE)
         self._run = self._database.run
         self._writing: set[int] = set()
 
@@ -30,18 +38,22 @@ class SqliteShelf(Shelf):
 
     def _put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
         while self._database.bytes_used() + len(thing.value) > shelf.MAX_BYTES:
-            if not self._run("DELETE FROM things WHERE rowid = (SELECT min(rowid) FROM things) RETURNING 1"):
+            if (largest := self._bytes.largest()) is None:
                 break
-        self._run(
-            "REPLACE INTO things VALUES (?, ?, ?, ?, ?)", kind, name, scope, thing.expires_at, thing.value
-        )
+            if evicted := self._run(_EVICT, largest):
+                self._bytes.add(largest, -evicted[0][0])
+            else:  # Its things have expired or been taken since the last count.
+                self._bytes.count()
+        row = kind, name, scope, thing.expires_at, thing.value, thing.agent
+        self._run("REPLACE INTO things VALUES (?, ?, ?, ?, ?, ?)", *row)
+        self._bytes.add(thing.agent, _ROW_OVERHEAD + len(thing.value))
 
     async def get(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        query = "SELECT value, expires_at FROM things WHERE {}"
+        query = "SELECT value, expires_at, agent FROM things WHERE {}"
         return await self._database.aside(lambda: self._one(query, kind, name, scope))
 
     async def take(self, kind: Kind, name: str, scope: str) -> Thing | None:
-        statement = "DELETE FROM things WHERE {} RETURNING value, expires_at"
+        statement = "DELETE FROM things WHERE {} RETURNING value, expires_at, agent"
         return await self._database.change_aside(
             lambda: self._one(statement, kind, name, scope), undo=partial(self._put, kind, name, scope)
         )

@@ -11,6 +11,7 @@ from proxy.state.embedded.database import Database
 from proxy.state.trails import Trail, Trails
 
 FORMAT_VERSION = 1
+# The column `kind` is a key's kind and its agent. Each value in it has a bound of its own.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS trails (
     key TEXT PRIMARY KEY, kind TEXT NOT NULL, fields TEXT NOT NULL, expires_at REAL NOT NULL
@@ -49,10 +50,10 @@ class SqliteTrails(Trails):
         found = dict(rows)
         return [json.loads(found[key]) if key in found else {} for key in keys]
 
-    async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
+    async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
         now = time.time()
         rows = [
-            (key, key.partition(":")[0], json.dumps(each), now + lifetime, now)
+            (key, f"{key.partition(':')[0]}:{agent}", json.dumps(each), now + lifetime, now)
             for key, each in trails.items()
         ]
         self._exists = True  # A read that follows must wait for this, although the file is not there yet.

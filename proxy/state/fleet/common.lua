@@ -38,6 +38,12 @@ local function declared(name)
   return declared_keys[name]
 end
 
+-- A field of INFO, which works where a managed service forbids CONFIG. Empty if INFO is forbidden too.
+local function info(section, field)
+  local text = redis.pcall("INFO", section)
+  return type(text) == "string" and text:match("\n" .. field .. ":([^\r]*)") or ""
+end
+
 local function live_at_least(key, lifetime)
   if call("PTTL", key) < lifetime then
     call("PEXPIRE", key, math.ceil(math.min(lifetime, 3650 * DAY)))

@@ -4,12 +4,6 @@
 
 local KEPT_FOR, EVICTIONS_REPORTED_EVERY = 3650 * DAY, 30000
 
--- A field of INFO, which works where a managed service forbids CONFIG. Empty if INFO is forbidden too.
-local function info(section, field)
-  local text = redis.pcall("INFO", section)
-  return type(text) == "string" and text:match("\n" .. field .. ":([^\r]*)") or ""
-end
-
 local function is_unsafe(policy)
   return policy ~= "" and policy ~= "noeviction"
 end

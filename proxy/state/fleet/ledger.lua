@@ -4,6 +4,7 @@
 --   key:<digest>, call:<digest>    the id that has a key, and the latest for a call without one
 --   sent:<digest>                  the ids of identical calls that were sent
 --   pending, pending:<digest>, open, due, unannounced, approvals   ids, by a time
+--   held-by:<agent>                the ids of an agent's approvals, by when they expire; some may be decided
 --
 -- KEYS begins with the five indexes that all entries share. An operation on entries takes their keys next.
 -- An entry names three keys of its own, `found_by`, `own` and `twins`, which may be anywhere after those.
@@ -157,11 +158,24 @@ function operations.count_pending()
   return waiting_in(pending)
 end
 
--- KEYS: the new entry, and then its `found_by` and `own`.
+local function has_its_share(held_by, share)
+  local count = 0
+  for _, id in ipairs(call("ZRANGE", held_by, 0, -1)) do
+    if not call("ZSCORE", pending, id) then
+      call("ZREM", held_by, id)
+    elseif count + 1 >= share then
+      return true
+    else
+      count = count + 1
+    end
+  end
+end
+
+-- KEYS: the new entry, its `found_by` and `own`, and then its agent's `held-by`.
 function operations.open(given, snapshot, summary)
   local draft = cjson.decode(given)
   local members = draft.members
-  local key, found_by, own = unpack(KEYS, FIRST, FIRST + 2)
+  local key, found_by, own, held_by = unpack(KEYS, FIRST, FIRST + 3)
   local earlier_id, earlier = call("GET", found_by), nil
   if earlier_id then
     local earlier_key = declared("entry:" .. earlier_id)
@@ -174,7 +188,8 @@ function operations.open(given, snapshot, summary)
     return { 0, shown(earlier) }
   end
   local is_held = members.kind ~= "keyed"
-  if is_held and (waiting_in(pending) >= draft.most or waiting_in(own) >= draft.most_own) then
+  local is_full = is_held and waiting_in(pending) >= draft.most and has_its_share(held_by, draft.share)
+  if draft.only_joins or is_full or (is_held and waiting_in(own) >= draft.most_own) then
     return false
   end
   if earlier and members.key then
@@ -187,6 +202,9 @@ function operations.open(given, snapshot, summary)
   if is_held then
     call("ZADD", approvals, precise_now, members.id)
     call("ZREMRANGEBYRANK", approvals, 0, -LISTED - 1)
+    call("ZREMRANGEBYSCORE", held_by, 0, now)
+    call("ZADD", held_by, now + draft.expires, members.id)
+    live_at_least(held_by, math.max(draft.expires, 1))
   end
   members.state, members.snapshot, members.summary = is_held and "pending" or "ready", snapshot, summary
   members.created_at, members.announce_at, members.not_before = precise_now, now, 0

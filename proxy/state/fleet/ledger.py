@@ -7,9 +7,11 @@ from typing import Any
 import orjson
 
 from adapters import json_text
+from proxy.limits.shares import share_of
 from proxy.state import ledger
 from proxy.state.fleet.backup import Copy
 from proxy.state.fleet.link import Argument, Command, Link, Script, milliseconds
+from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares, over_share
 from proxy.state.ids import new_id
 from proxy.state.ledger import Entry, Ledger, State
 from proxy.state.losses import Loss
@@ -22,9 +24,12 @@ _SEARCHED_AT_ONCE = 100
 
 
 class RedisLedger(Ledger):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, shares: MemoryShares) -> None:
         super().__init__()
         self._link = link
+        self._shares = shares
+        self._payers: dict[str, tuple[str, float]] = {}
+        """For each recent entry, the agent whose share its result takes, and for how long."""
         self._own_keys: dict[str, tuple[str, ...]] = {}
         """The keys that each recent entry names. Without them, a change takes one more round trip."""
         self._copy_names: dict[str, str] = {}
@@ -59,10 +64,12 @@ class RedisLedger(Ledger):
                 await self._link.send(self._restoring([copy]))
         given = {"members": members, "expires": milliseconds(expires), "rejoin": milliseconds(rejoin)}
         given |= {"most": ledger.MAX_PENDING, "most_own": ledger.MAX_PENDING_PER_CALLER}
+        given |= {"share": share_of(ledger.MAX_PENDING), "only_joins": self._shares.is_over(draft.agent)}
         arguments = json_text.dump_plain(given), draft.snapshot, draft.summary
-        found = await self._run("open", *arguments, keys=[f"entry:{entry_id}", found_by, own, twins])
+        keys = [f"entry:{entry_id}", found_by, own, f"held-by:{draft.agent}", twins]
+        found = await self._run("open", *arguments, keys=keys)
         if found is None:
-            raise ledger.too_many_pending()
+            raise over_share(draft.agent) if given["only_joins"] else ledger.too_many_pending()
         entry = _entry(found[1])
         if found[0] and draft.kind != "keyed":
             lifetime = milliseconds(expires + keep_for + ledger.EXPIRED_SHOWN_FOR)
@@ -70,8 +77,12 @@ class RedisLedger(Ledger):
                 _SCRIPT, "file_held", entry.id, lifetime, keys=[*_INDEXES, _name("held", draft.scope)]
             )
         self._own_keys[entry.id] = found_by, own, twins
+        self._payers[entry.id] = draft.agent, keep_for
         if len(self._own_keys) > _MAX_REMEMBERED:
-            del self._own_keys[next(iter(self._own_keys))]
+            oldest = next(iter(self._own_keys))
+            del self._own_keys[oldest], self._payers[oldest]
+        if found[0]:
+            self._shares.note(draft.agent, 2 * KEY_OVERHEAD + len(draft.snapshot), keep_for)
         return entry, bool(found[0])
 
     async def get(self, entry_id: str) -> Entry | None:
@@ -89,10 +100,10 @@ class RedisLedger(Ledger):
     async def approvals(self, state: State | None) -> list[Entry]:
         index = _position({"pending": "pending", "ready": "open"}.get(state or "", "approvals"))
         ids, entries = await self._run("latest_ids", index), list[Entry]()
-        while ids and len(entries) < ledger.MAX_PENDING:
+        while ids and len(entries) < ledger.most_listed(state):
             batch, ids = ids[: ledger.MAX_PENDING], ids[ledger.MAX_PENDING :]
             entries += await self._entries(batch, "approvals", index, state or "")
-        return sorted(entries[: ledger.MAX_PENDING], key=lambda entry: entry.created_at, reverse=True)
+        return sorted(entries[: ledger.most_listed(state)], key=lambda entry: entry.created_at, reverse=True)
 
     async def count_pending(self) -> int:
         return int(await self._run("count_pending"))
@@ -154,9 +165,11 @@ class RedisLedger(Ledger):
         self._running.discard(entry_id)
         self._copy_names.pop(entry_id, None)
         given = [] if ending is None else [ending]
+        agent, keep_for = self._payers.get(entry_id, ("", 0.0))
+        self._shares.note(agent, len(ending or b""), keep_for)
         keys = [*_INDEXES, *self._keys_of(entry_id)]
         await asyncio.shield(
-            self._link.deliver(_SCRIPT, "finish", outcome, int(is_delivered), *given, keys=keys)
+            self._link.deliver(_SCRIPT, "finish", outcome, int(is_delivered), *given, keys=keys, agent=agent)
         )
         self._wake(entry_id)
 

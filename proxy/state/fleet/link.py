@@ -8,11 +8,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from redis import exceptions
 
 from proxy.config.schema import State
+from proxy.limits.shares import share_of
 from proxy.refusals import Refusal
 from proxy.state.background import Background
 from proxy.state.fleet.backup import Backup
@@ -125,9 +127,11 @@ class Link:
             if cursor == b"0":
                 return sorted(found)
 
-    def deliver(self, script: Script, *arguments: Argument, keys: Sequence[str] = ()) -> "asyncio.Task[Any]":
+    def deliver(
+        self, script: Script, *arguments: Argument, keys: Sequence[str] = (), agent: str = ""
+    ) -> "asyncio.Task[Any]":
         """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
-        return self.spawn(self.send_or_keep(Command(script, arguments, keys=keys)))
+        return self.spawn(self.send_or_keep(Command(script, arguments, keys=keys, agent=agent)))
 
     async def send(self, command: Command) -> Any:
         while True:
@@ -203,12 +207,18 @@ class Link:
 
     def _keep(self, command: Command, rejections: int) -> None:
         is_full = len(self._backlog) >= MAX_BACKLOG or self._backlog_bytes + command.size > MAX_BACKLOG_BYTES
-        if is_full or rejections >= _MAX_REJECTIONS:
+        if (is_full and self._has_its_share(command)) or rejections >= _MAX_REJECTIONS:
             self._lost += 1
             command.when_over()
         else:
             self._backlog.append((command, rejections))
             self._backlog_bytes += command.size
+
+    def _has_its_share(self, command: Command) -> bool:
+        """Whether the command's agent has its share of the backlog already, or would pass it."""
+        own = (each for each, _ in self._backlog if each.agent == command.agent)
+        sizes = [each.size for each in islice(own, share_of(MAX_BACKLOG))]
+        return len(sizes) >= share_of(MAX_BACKLOG) or sum(sizes) + command.size > share_of(MAX_BACKLOG_BYTES)
 
     def _fail(self, client: Client | None, error: Exception) -> None:
         if client is not self._client:  # It was given up before, and says nothing of the present.

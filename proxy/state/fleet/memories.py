@@ -6,16 +6,20 @@ import orjson
 
 from proxy.state import memories
 from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares
 from proxy.state.memories import Memories, Remembered, Space
 
 _SCRIPT = Script("memories")
 
 
 class RedisMemories(Memories):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, shares: MemoryShares) -> None:
         self._link = link
+        self._shares = shares
 
     async def put(self, space: Space, key: str, value: str, lifetime: float | None) -> bool:
+        self._shares.require_room(space.agent)
+        self._shares.note(space.agent, KEY_OVERHEAD + len(value.encode(errors="replace")), lifetime)
         lasts = "" if lifetime is None else milliseconds(lifetime) or 1
         return bool(await self._at("put", space, _name(space, key), value, lasts, memories.MAX_ENTRIES))
 

@@ -1,26 +1,26 @@
 -- The owners of stored ids. `state/owners.py` describes each operation.
 --
---   KEYS[1]   owners       the keys of all ids, by when they were used
---   KEYS[2]   owner:<id>   its holding
+--   KEYS[1]   owners:<agent>   the keys of an agent's ids, by when they were used
+--   KEYS[2]   owner:<id>       its holding
 
 local index, key = KEYS[1], KEYS[2]
 
 -- KEYS: the index, and then any number of ids.
-function operations.look_up(most, lifetime)
+function operations.look_up(most, lifetime, agent)
   local found = {}
   for i = 2, #KEYS do
-    found[i - 1] = call("HMGET", KEYS[i], "owner", "reader", "upstream", "model", "owed")
-    if found[i - 1][1] then
+    found[i - 1] = call("HMGET", KEYS[i], "owner", "reader", "upstream", "model", "owed", "agent")
+    if found[i - 1][1] and (found[i - 1][6] or agent) == agent then
       keep_within(tonumber(most), index, KEYS[i], tonumber(lifetime))
     end
   end
   return found
 end
 
-function operations.keep(most, lifetime, owner, reader, upstream, model, owed)
+function operations.keep(most, lifetime, agent, owner, reader, upstream, model, owed)
   local first = call("HGET", key, "owner")
   if not first then
-    call("HSET", key, "reader", reader, "upstream", upstream, "owed", "[]")
+    call("HSET", key, "reader", reader, "upstream", upstream, "owed", "[]", "agent", agent)
   end
   if not first or first == owner or first == "" then
     call("HSET", key, "owner", owner, "model", model)

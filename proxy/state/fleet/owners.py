@@ -17,20 +17,24 @@ class RedisOwners(Owners):
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def look_up(self, ids: list[str]) -> dict[str, Holding]:
+    async def look_up(self, ids: list[str], agent: str = "") -> dict[str, Holding]:
         rows = []
         for start in range(0, len(ids), _LOOKED_UP_AT_ONCE):  # Redis serves nobody else while a script runs.
-            keys = _keys(*ids[start : start + _LOOKED_UP_AT_ONCE])
-            rows += await self._link.run(_SCRIPT, "look_up", *_bounds(), keys=keys)
+            keys = _keys(agent, *ids[start : start + _LOOKED_UP_AT_ONCE])
+            rows += await self._link.run(_SCRIPT, "look_up", *_bounds(), agent, keys=keys)
         return {
-            stored_id: Holding._make([*(each.decode() for each in row[:4]), json.loads(row[4])])
+            stored_id: Holding._make(
+                [*(each.decode() for each in row[:4]), json.loads(row[4]), (row[5] or b"").decode()]
+            )
             for stored_id, row in zip(ids, rows, strict=True)
             if row[0] is not None
         }
 
     async def keep(self, stored_id: str, holding: Holding, owed: list[JsonObject] | None = None) -> None:
         given = [] if owed is None else [json.dumps(owed)]
-        await self._deliver(stored_id, "keep", *_bounds(), *holding[:4], *given)
+        await self._deliver(
+            stored_id, "keep", *_bounds(), holding.agent, *holding[:4], *given, agent=holding.agent
+        )
 
     async def forget(self, stored_id: str) -> None:
         await self._deliver(stored_id, "forget")
@@ -42,17 +46,19 @@ class RedisOwners(Owners):
         estimate = await self._link.run(
             _SCRIPT,
             "take_estimate",
-            keys=_keys(stored_id),
+            keys=_keys("", stored_id),
             undo=partial(self._deliver, stored_id, "note_estimate"),
         )
         return tuple(json.loads(estimate)) if estimate else None
 
-    async def _deliver(self, stored_id: str, *arguments: Argument) -> None:
-        await asyncio.shield(self._link.deliver(_SCRIPT, *arguments, keys=_keys(stored_id)))
+    async def _deliver(self, stored_id: str, *arguments: Argument, agent: str = "") -> None:
+        await asyncio.shield(
+            self._link.deliver(_SCRIPT, *arguments, keys=_keys(agent, stored_id), agent=agent)
+        )
 
 
-def _keys(*ids: str) -> list[str]:
-    return ["owners", *(f"owner:{plain(each)}" for each in ids)]
+def _keys(agent: str, *ids: str) -> list[str]:
+    return [f"owners:{agent}" if agent else "owners", *(f"owner:{plain(each)}" for each in ids)]
 
 
 def _bounds() -> tuple[int, int]:

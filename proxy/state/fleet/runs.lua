@@ -10,16 +10,18 @@ function operations.get()
   return found[1] and found
 end
 
+-- Returns the size of the value that it replaces, in a list.
 function operations.save(name, after, value, lifetime)
   if (call("HGET", key, "version") or "0") ~= after then
-    return 0
+    return false
   end
+  local replaced = call("HSTRLEN", key, "value")
   call("HSET", key, "version", after + 1, "value", value)
   call("PEXPIRE", key, lifetime)
   call("ZREMRANGEBYSCORE", index, 0, now - 1000)
   call("ZADD", index, now + lifetime, name)
   live_at_least(index, tonumber(lifetime))
-  return 1
+  return { replaced }
 end
 
 function operations.names()

@@ -3,6 +3,7 @@
 import orjson
 
 from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares
 from proxy.state.runs import Runs, Saved, Slot
 
 _SCRIPT = Script("runs")
@@ -11,8 +12,9 @@ _SEARCHED_AT_ONCE = 20
 
 
 class RedisRuns(Runs):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, shares: MemoryShares) -> None:
         self._link = link
+        self._shares = shares
 
     async def get(self, slot: Slot) -> Saved | None:
         found = await self._link.run(_SCRIPT, "get", keys=_keys(slot.owner, _name(slot)))
@@ -20,9 +22,12 @@ class RedisRuns(Runs):
 
     async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
         name, lasts = _name(slot), milliseconds(lifetime) or 1
-        return bool(
-            await self._link.run(_SCRIPT, "save", name, after, value, lasts, keys=_keys(slot.owner, name))
-        )
+        if not after:
+            self._shares.require_room(slot.agent)
+        saved = await self._link.run(_SCRIPT, "save", name, after, value, lasts, keys=_keys(slot.owner, name))
+        if saved:
+            self._shares.note(slot.agent, len(value) - saved[0] + (0 if after else KEY_OVERHEAD), lifetime)
+        return bool(saved)
 
     async def erase(self, owner: str, agent: str | None) -> int:
         listed = await self._link.run(_SCRIPT, "names", keys=_keys(owner))

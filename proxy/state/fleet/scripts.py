@@ -77,6 +77,8 @@ class Command(NamedTuple):
     keys: Sequence[str] = ()
     is_checked: bool = True
     """Whether it runs only in the epoch that the sidecar knows."""
+    agent: str = ""
+    """Whose share of the backlog it takes while Redis is down."""
 
     @property
     def size(self) -> int:

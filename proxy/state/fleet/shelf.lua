@@ -1,9 +1,10 @@
 -- The shelf. `state/shelf.py` describes each operation.
 --
---   KEYS[1]   thing:<kind>:<name>   scope, value
---   KEYS[2]   things                their names, by when they expire
---   KEYS[3]   sizes                 the size of each, and `total`
+--   KEYS[1]   thing:<kind>:<name>   scope, value, agent
+--   KEYS[2]   things:<agent>        the names of an agent's things, by when they expire
+--   KEYS[3]   sizes:<agent>         the size of each, and `total`
 --
+-- What belongs to no agent is listed in `things` and `sizes`.
 -- The operations on marks have `write:<name>`, the mark of a recent write, as their only keys.
 
 local key, things, sizes = KEYS[1], KEYS[2], KEYS[3]
@@ -17,7 +18,7 @@ local function unlist(name)
   end
 end
 
-function operations.put(name, scope, value, lifetime, most)
+function operations.put(name, scope, value, lifetime, most, agent)
   -- What Redis spends on a key and its two indexes counts too.
   local size = #value + 512
   unlist(name)
@@ -33,7 +34,7 @@ function operations.put(name, scope, value, lifetime, most)
     unlist(first)
     drop_later(things, first, "thing:" .. first)
   end
-  call("HSET", key, "scope", scope, "value", value)
+  call("HSET", key, "scope", scope, "value", value, "agent", agent)
   call("PEXPIRE", key, lifetime)
   call("ZADD", things, now + lifetime, name)
   call("HSET", sizes, name, size)
@@ -43,13 +44,16 @@ function operations.put(name, scope, value, lifetime, most)
 end
 
 function operations.get(scope)
-  local found = call("HMGET", key, "scope", "value")
-  return found[1] == scope and { found[2], call("PTTL", key) }
+  local found = call("HMGET", key, "scope", "value", "agent")
+  return found[1] == scope and { found[2], call("PTTL", key), found[3] or "" }
 end
 
 function operations.take(name, scope)
   local found = operations.get(scope)
-  if found then
+  if found and found[3] ~= "" then
+    things, sizes = declared("things:" .. found[3]), declared("sizes:" .. found[3])
+  end
+  if found and things and sizes then
     call("DEL", key)
     unlist(name)
   end

@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.state import shelf
 from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares
 from proxy.state.ledger import LEASE
 from proxy.state.shelf import Kind, Shelf, Thing
 
@@ -12,14 +13,18 @@ _SCRIPT = Script("shelf")
 
 
 class RedisShelf(Shelf):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, shares: MemoryShares) -> None:
         self._link = link
+        self._shares = shares
         self._writing: set[int] = set()
 
     async def put(self, kind: Kind, name: str, scope: str, thing: Thing) -> None:
         lifetime = milliseconds(thing.expires_at - time.time())
-        arguments = f"{kind}:{name}", scope, thing.value, lifetime, shelf.MAX_BYTES
-        await self._link.run(_SCRIPT, "put", *arguments, keys=_keys(kind, name))
+        if kind in ("page", "cache"):  # The other kinds keep a write from running twice, or correct a bill.
+            self._shares.require_room(thing.agent)
+        self._shares.note(thing.agent, KEY_OVERHEAD + len(thing.value), lifetime / 1000)
+        arguments = f"{kind}:{name}", scope, thing.value, lifetime, shelf.MAX_BYTES, thing.agent
+        await self._link.run(_SCRIPT, "put", *arguments, keys=_keys(kind, name, thing.agent))
 
     async def get(self, kind: Kind, name: str, scope: str) -> Thing | None:
         found = await self._link.run(_SCRIPT, "get", scope, keys=_keys(kind, name))
@@ -65,8 +70,9 @@ class RedisShelf(Shelf):
             await self._link.run(_SCRIPT, "still_writing", milliseconds(LEASE), keys=_marks(*self._writing))
 
 
-def _keys(kind: Kind, name: str) -> list[str]:
-    return [f"thing:{kind}:{name}", "things", "sizes"]
+def _keys(kind: Kind, name: str, agent: str = "") -> list[str]:
+    suffix = agent and f":{agent}"
+    return [f"thing:{kind}:{name}", f"things{suffix}", f"sizes{suffix}"]
 
 
 def _marks(*names: int) -> list[str]:
@@ -74,4 +80,4 @@ def _marks(*names: int) -> list[str]:
 
 
 def _thing(found: Any) -> Thing:
-    return Thing(found[0], time.time() + found[1] / 1000)
+    return Thing(found[0], time.time() + found[1] / 1000, found[2].decode())

@@ -1,11 +1,15 @@
 """The fleet's stores, together."""
 
+from contextlib import suppress
+
 from proxy.config.schema import Config
+from proxy.refusals import Refusal
 from proxy.state.embedded.meter import Memory
 from proxy.state.embedded.registry import SqliteRegistry
 from proxy.state.fleet.ledger import RedisLedger
 from proxy.state.fleet.link import Link
 from proxy.state.fleet.memories import RedisMemories
+from proxy.state.fleet.memory_shares import MemoryShares
 from proxy.state.fleet.meter import FleetMeter
 from proxy.state.fleet.owners import RedisOwners
 from proxy.state.fleet.registry import RedisRegistry
@@ -22,8 +26,10 @@ class FleetStores(Stores):
         super().__init__(config)
         self.link = link = Link(lambda: self.config.state, self.losses)
         self.meter = FleetMeter(link, memory, lambda: self.config)
-        self.ledger, self.shelf, self.owners = RedisLedger(link), RedisShelf(link), RedisOwners(link)
-        self.trails, self.memories, self.runs = RedisTrails(link), RedisMemories(link), RedisRuns(link)
+        self._shares = shares = MemoryShares(link)
+        self.ledger, self.shelf = RedisLedger(link, shares), RedisShelf(link, shares)
+        self.memories, self.runs = RedisMemories(link, shares), RedisRuns(link, shares)
+        self.owners, self.trails = RedisOwners(link), RedisTrails(link)
         self._local_registry = SqliteRegistry(config.state.dir)
         self.registry = RedisRegistry(link, self._local_registry)
 
@@ -34,6 +40,10 @@ class FleetStores(Stores):
     def expire(self) -> None:
         """Each key has its own time to live."""
         self.link.backup.expire()
+
+    async def count_shares(self) -> None:
+        with suppress(Refusal):
+            await self._shares.sync()
 
     async def close(self) -> None:
         await super().close()

@@ -1,7 +1,7 @@
 -- The trails. `state/trails.py` describes each operation.
 --
 --   trail:<kind>:<name>   its fields
---   trails:<kind>         the keys of a kind, by when they were added to
+--   trails:<kind>:<agent> an agent's keys of a kind, by when they were added to
 
 -- KEYS: trails.
 function operations.read()

@@ -32,11 +32,12 @@ class RedisTrails(Trails):
             return [own.get(key, {}) | trail for key, trail in zip(keys, found, strict=True)]
         return found
 
-    async def add(self, trails: Mapping[str, Trail], lifetime: float) -> None:
+    async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
         for key, trail in trails.items():
             self._link.backup.keep("trail", key, dict(trail), lifetime)
         arguments = json.dumps(list(trails.values())), limits.MAX_TRAILS, milliseconds(lifetime)
-        await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=_with_indexes(trails)))
+        keys = _with_indexes(trails, agent)
+        await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=keys, agent=agent))
         if not self._link.is_up:  # The link's backlog is bounded, and ends with the process.
             for key, trail in trails.items():
                 self._link.backup.keep("unsent trail", key, dict(trail), lifetime)
@@ -64,5 +65,5 @@ def _restoring(copies: list[Copy]) -> Command:
     return Command(_SCRIPT, ("restore", json.dumps(trails)), keys=_with_indexes(each.name for each in copies))
 
 
-def _with_indexes(keys: Iterable[str]) -> list[str]:
-    return [name for key in keys for name in (f"trail:{key}", f"trails:{key.partition(':')[0]}")]
+def _with_indexes(keys: Iterable[str], agent: str = "") -> list[str]:
+    return [name for key in keys for name in (f"trail:{key}", f"trails:{key.partition(':')[0]}:{agent}")]

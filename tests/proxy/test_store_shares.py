@@ -1,0 +1,161 @@
+"""An agent that has filled a store leaves room in it for every other agent."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from proxy.refusals import Refusal
+from proxy.state import ledger, owners, shelf, trails
+from proxy.state.embedded import ledger as ledger_file
+from proxy.state.embedded import memories as memory_file
+from proxy.state.embedded import runs as runs_file
+from proxy.state.fleet import link
+from proxy.state.ledger import Entry
+from proxy.state.memories import Space
+from proxy.state.owners import Holding
+from proxy.state.runs import Slot
+from proxy.state.shelf import Thing
+from tests.fixtures import world
+from tests.support import redis_servers
+from tests.support.stores import soon
+
+pytestmark = pytest.mark.anyio
+MEGABYTE = 1024**2
+
+
+async def held(stores, agent, number):
+    draft = Entry("call", f"{agent}-user-{number}", None, "print", agent=agent)
+    return (await stores.ledger.open(draft, expires=60, keep_for=60, rejoin=0))[0]
+
+
+async def accepted(store_one, most):
+    """Returns how many were stored before the first refusal."""
+    for number in range(most):
+        try:
+            await store_one(number)
+        except Refusal:
+            return number
+    return most
+
+
+async def test_a_full_queue_of_approvals_still_takes_another_agents_share(stores, monkeypatch):
+    monkeypatch.setattr(ledger, "MAX_PENDING", 20)
+    first = await held(stores, "quiet", "first")
+    assert await accepted(lambda number: held(stores, "noisy", number), 50) == 19
+    assert await accepted(lambda number: held(stores, "quiet", number), 50) == 1
+    assert await accepted(lambda number: held(stores, "客服", number), 50) == 2
+    assert len(await stores.ledger.approvals("pending")) == 23
+    await stores.ledger.decide(first.id, "rejected", "boss", None)
+    assert await accepted(lambda number: held(stores, "quiet", f"later-{number}"), 50) == 1
+
+
+async def test_a_flood_of_pages_evicts_no_other_agents(stores, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_BYTES", 500_000)
+    await stores.shelf.put("resume", "own", "ida", Thing(b"call", time.time() + 60, "quiet"))
+    for number in range(20):
+        page = Thing(b"x" * 100_000, time.time() + 600 + 10 * number, "noisy")
+        await stores.shelf.put("page", str(number), "bo", page)
+    assert [bool(await stores.shelf.get("page", name, "bo")) for name in ("0", "19")] == [False, True]
+    taken = [await stores.shelf.take("resume", "own", "ida") for _ in range(2)]
+    assert (taken[0].value, taken[0].agent, taken[1]) == (b"call", "quiet", None)
+
+
+async def test_a_flood_of_sessions_evicts_no_other_agents_taint(stores, monkeypatch):
+    monkeypatch.setattr(trails, "MAX_TRAILS", 2)
+    await stores.trails.add({"session:own": {"flag:injection": ""}}, 60, "quiet")
+    for number in range(4):
+        await stores.trails.add({f"session:{number}": {"by": ""}}, 70 + number, "noisy")
+    stores.expire()
+    assert await stores.trails.read(["session:own", "session:0"]) == [{"flag:injection": ""}, {}]
+
+
+async def test_a_flood_of_stored_ids_evicts_no_other_agents_even_one_that_it_names(stores, monkeypatch):
+    monkeypatch.setattr(owners, "MAX_IDS", 2)
+    await stores.owners.keep("own", Holding("ida", "ida", "openai", "small", agent="quiet"))
+    await stores.owners.look_up(["own"], "noisy")
+    for stored_id in "abc":
+        await stores.owners.keep(stored_id, Holding("bo", "bo", "openai", "small", agent="noisy"))
+    stores.expire()
+    assert (await stores.owners.look_up(["own", *"abc"], "quiet")).keys() == {"own", "b", "c"}
+
+
+async def keep_result(stores, agent, number):
+    draft = Entry("keyed", agent, f"key-{number}", "print", agent=agent)
+    entry, _ = await stores.ledger.open(draft, expires=600, keep_for=600, rejoin=0)
+    await stores.ledger.claim(entry.id)
+    await stores.ledger.finish(entry.id, b"x" * 100_000, "ok", is_delivered=True)
+
+
+async def keep_memory(stores, agent, number):
+    assert await stores.memories.put(Space("ida", agent, "long_term"), str(number), "x" * 100_000, None)
+
+
+async def keep_run(stores, agent, number):
+    assert await stores.runs.save(Slot("ida", agent, str(number)), 0, b"x" * 100_000, 600)
+
+
+@pytest.mark.parametrize("keep", [keep_result, keep_memory, keep_run])
+async def test_a_full_file_still_takes_another_agents_share(opened, monkeypatch, keep):
+    for module in (ledger_file, memory_file, runs_file):
+        monkeypatch.setattr(module, "MAX_BYTES", 2 * MEGABYTE)
+    stores = await opened()
+    assert await accepted(lambda number: keep(stores, "noisy", number), 50) == 21
+    assert await accepted(lambda number: keep(stores, "quiet", number), 3) == 3
+
+
+@pytest.mark.parametrize("keep", [keep_result, keep_memory, keep_run])
+async def test_one_agent_cannot_take_redis_to_its_maxmemory(opened, keep):
+    with redis_servers.Redis("maxmemory 10mb") as server:
+        stores = await opened(server.url)
+
+        async def flood(number):
+            await keep(stores, "noisy", number)
+            await stores.count_shares()
+
+        assert 30 < await accepted(flood, 150) < 90
+        with pytest.raises(Refusal, match="agent 'noisy' has more than its share"):
+            await keep(stores, "noisy", "more")
+        await keep(stores, "quiet", 0)
+        assert stores.is_available
+        if keep is keep_result:  # Its keys still answer their repeats.
+            repeat = Entry("keyed", "noisy", "key-0", "print", agent="noisy")
+            assert (await stores.ledger.open(repeat, expires=60, keep_for=60, rejoin=0))[0].state == "done"
+        server.client.config_set("maxmemory", "100mb")
+        await stores.count_shares()
+        await keep(stores, "noisy", "again")
+
+
+async def test_a_full_backlog_still_takes_another_agents_share(opened, monkeypatch):
+    monkeypatch.setattr(link, "MAX_BACKLOG", 10)
+    with redis_servers.Redis() as server:
+        stores = await opened(server.url, timeout="200ms")
+        server.freeze()
+        for stored_id, agent in [*((f"noisy-{number}", "noisy") for number in range(20)), ("own", "quiet")]:
+            await stores.owners.keep(stored_id, Holding("ida", "ida", "openai", "small", agent=agent))
+        server.thaw()
+        await soon(lambda: asyncio.sleep(0, stores.is_available))
+        assert (await stores.owners.look_up(["own", "noisy-19"], "quiet")).keys() == {"own"}
+
+
+@pytest.mark.parametrize(
+    ("file", "table"), [("ledger.db", "entries"), ("shelf.db", "things"), ("state.db", "owners")]
+)
+async def test_the_migration_keeps_every_row_of_the_release(opened, file, table):
+    def contents():
+        with closing(sqlite3.connect(folder / "state" / file)) as database:
+            return [
+                database.execute(each).fetchall()
+                for each in ("PRAGMA user_version", f"SELECT * FROM {table}")
+            ]
+
+    with world.copy_of(world.KEPT / "ec5791c") as folder:
+        version, rows = contents()
+        for stores in [await opened(dir=folder / "state") for _ in range(2)]:
+            await stores.ledger.get("none")
+            await stores.shelf.get("page", "none", "")
+            await stores.owners.look_up(["none"])
+        assert (version, bool(rows)) == ([(1,)], True)
+        assert contents() == [[(2,)], [(*row, "") for row in rows]]
