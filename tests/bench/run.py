@@ -19,6 +19,8 @@ from proxy.audit.verify import verify
 from proxy.state.embedded.trails import SqliteTrails
 from tests.bench import auditing, capacity, footprint, knowledge, load, pressure, scanning
 from tests.bench.rig import AGENT, CHAT, KEY, METERED, Rig, Subject, chat_request, meets
+from tests.bench.stalls import approvals, memory, spend
+from tests.bench.stalls import scanning as numbers
 from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
 
@@ -220,12 +222,15 @@ def recording(rig, options):
 WORKLOADS = [small, tool, stream, large, capacity.capacity, scanning.scanning, scanning.neighbours]
 WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, footprint.pod, auditing.audit]
 WORKLOADS += [knowledge.knowledge]
+STALLS = [numbers.photo, numbers.numeric_answer, numbers.digits, memory.many_values, approvals.approvals]
+STALLS += [memory.fragments, spend.spend]
+WORKLOADS += STALLS
 
 
 def main():
     workloads = {each.__name__: each for each in WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=workloads)
+    parser.add_argument("--only", choices=[*workloads, "stalls"])
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--connections", type=int, default=16)
@@ -239,7 +244,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (audit_dir := Path(scratch, ".sidegate/audit")).mkdir(parents=True)
         met, served, cores = True, 0, sorted(os.sched_getaffinity(0))
-        for name in [options.only] if options.only else workloads:
+        groups = {None: list(workloads), "stalls": [each.__name__ for each in STALLS]}
+        for name in groups.get(options.only, [options.only]):
             with ExitStack() as stack:
                 subjects, is_met = workloads[name](Rig(Path(scratch), stack, cores), options)
                 met &= is_met

@@ -196,10 +196,10 @@ async def test_a_slot_that_is_being_moved_is_an_outage_and_never_looks_empty(ope
         assert (await stores.owners.look_up(["resp"]))["resp"].owner == "ida"
 
 
-async def test_tools_retired_without_redis_stay_retired_with_it(server, opened):
+async def test_tools_retired_without_redis_stay_retired_with_it(server, opened, tmp_path):
     await (await opened()).registry.put(retired := Change("crm.export", {"enabled": False}, ""))
     await (await opened(server.url)).registry.changes()
-    assert await (await opened(server.url, dir="elsewhere")).registry.changes() == [retired]
+    assert await (await opened(server.url, dir=tmp_path / "elsewhere")).registry.changes() == [retired]
 
 
 async def test_tls_checks_the_server_and_shows_our_certificate(opened, tmp_path, caplog):
