@@ -254,7 +254,7 @@ Tool:
   resumes: How often a failed call can be [resumed](tools.md#resuming). 0 forbids it.
   page_size: Rows on a [page](tools.md#pages), 20 by default. 0 turns paging off.
   cache: How long a result is [reused](tools.md#cache).
-  sensitive: Names of arguments and results that are never recorded.
+  sensitive: Names of arguments and results that are never recorded, besides [those that are recognised](tools.md#secret-arguments).
   audit: With `minimal` no arguments are recorded, and with `full` the result too.
 Publish:
   exchange: For AMQP.
