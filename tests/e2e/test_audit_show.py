@@ -19,9 +19,10 @@ def configuration(url):
     )
 
 
-def shown(sidecar, request_id):
+def shown(sidecar, request_id, is_whole=True):
     done = command("audit", "show", request_id, "--config", sidecar.file, cwd="/")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr == "" if is_whole else "The audit log is incomplete" in done.stderr
     _, details = done.stdout.split("\n\n")
     return [tuple(re.split(" {2,}", line, maxsplit=1)) for line in details.splitlines()]
 
@@ -66,5 +67,5 @@ def test_a_record_from_before_data_protection_still_shows(start, upstream):
     record["policy"]["input"]["context"].pop("flags", None)
     (segment,) = sidecar.audit_dir.glob("*.jsonl")
     segment.write_text(json.dumps(record) + "\n")
-    rows = dict(shown(sidecar, record["request_id"]))
+    rows = dict(shown(sidecar, record["request_id"], is_whole=False))
     assert (rows["masked"], rows.keys() & PROTECTION) == ("1 phone", set())

@@ -127,7 +127,7 @@ def test_a_flag_that_was_stored_without_its_source_still_holds(sidecar, upstream
     sidecar.post(CHAT, FLAGGED, headers)
     with closing(sqlite3.connect(sidecar.folder / ".sidegate/trails.db")) as database, database:
         database.execute(
-            """UPDATE trails SET fields = '{"flag:instruction_override": ""}' WHERE kind = 'session'"""
+            """UPDATE trails SET fields = '{"flag:instruction_override": ""}' WHERE key LIKE 'session:%'"""
         )
     held = sidecar.post("/crm/orders/1/refund", None, headers)
     assert (held.code, "raised in an earlier request" in held.error["message"]) == ("APPROVAL_PENDING", True)

@@ -202,6 +202,10 @@ def test_taint_is_followed_through_a_clients_prefixes(start, upstream, prefix):
     history += OPENAI.with_results(OPENAI.send(client, history, stream=False), ["Anything"])
     upstream.replies(calls=[(send, {"to": "desk"})])
     assert OPENAI.answer_in(OPENAI.send(client, history, stream=False)).calls == []
+    if prefix == "{}-":  # Only a separator differs, so it is refused outright, as `files.send` itself is.
+        (proposal,) = sidecar.record(sidecar.post(CHAT, prompt(messages=history)))["proposals"]
+        assert [each["code"] for each in proposal["reasons"]] == ["TAINTED_OUTBOUND"]
+        return
     decide(sidecar, admin(sidecar, "GET", "/api/approvals").json["approvals"][0]["id"])
     assert OPENAI.answer_in(OPENAI.send(client, history, stream=False)).calls == [(send, {"to": "desk"})]
     assert sidecar.post("/tools/files.send", {"to": "desk"}).reasons == ["TAINTED_OUTBOUND"]
