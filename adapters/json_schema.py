@@ -177,6 +177,8 @@ def misspelt(schema: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tu
 @lru_cache(maxsize=256)
 def _keyword_like(key: str) -> str | None:
     """Returns the keyword that this key resembles. The search is slow, and schemas repeat a few keys."""
+    if key != "writeOnly" and re.fullmatch(r"(?i)write[ _-]?only", key):  # It marks a secret.
+        return "writeOnly"
     return next(iter(difflib.get_close_matches(key, _CONSTRAINTS, n=1, cutoff=0.8)), _SHORTHANDS.get(key))
 
 

@@ -1,5 +1,6 @@
 """Warns of an entry in `deny_tools` that matches no known tool, and names the nearest one."""
 
+import re
 from collections.abc import Collection, Iterator
 
 from proxy.config import spelling
@@ -24,6 +25,8 @@ _HOSTED = (
 )
 _REQUESTS = ("passthrough", "models", "conversation", "stored")
 _OWN_DOORS = ("sidegate.tools", "sidegate.mcp", "sidegate.resume", "sidegate.run")
+_NOT_A_PLAIN_TOOL = re.compile(r"(?:prompt|resource):|-[0-9a-f]{10}\Z")
+"""A prompt, a resource, or a listed name that ends in a digest."""
 
 
 def denies(patterns: list[str], name: str) -> bool:
@@ -73,7 +76,7 @@ def unlisted(config: Config, server: str, remote_names: Collection[str]) -> Iter
     compared = set(map(_as_compared, [*listed, *_named_in(config)]))
     for name, agent in config.agents.items() if listed else ():
         for pattern in agent.deny_tools:
-            is_of_a_tool = pattern.lower().startswith(f"{server.lower()}.") and ":" not in pattern
+            is_of_a_tool = denies([f"{server}.*"], pattern) and not _NOT_A_PLAIN_TOOL.search(pattern)
             if is_of_a_tool and not _denies_any(pattern, compared):
                 yield (
                     f"{pattern!r} in the `deny_tools` of agent '{name}' matches no tool that '{server}' has "

@@ -1,5 +1,6 @@
 """Refuses a credential that could be guessed, where a caller from another host could try it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from os.path import commonprefix
 
@@ -14,7 +15,15 @@ _FEWEST_PARTS = 8
 _SHORTEST_RUN = 4
 """Shorter runs and repeats are common in random text."""
 _SEPARATORS = str.maketrans("", "", "-_.,:!$<>()[]{} ")
-_ROWS = ("01234567890", "abcdefghijklmnopqrstuvwxyz", "qwertyuiopasdfghjklzxcvbnm", "1q2w3e4r5t6y7u8i9o0p")
+_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[A-Z]{1,12}")
+_NUMBER = re.compile(r"v?[0-9]{1,4}")
+_ROWS: tuple[str, ...] = (
+    "01234567890",
+    "abcdefghijklmnopqrstuvwxyz",
+    "qwertyuiopasdfghjklzxcvbnm",
+    "1q2w3e4r5t6y7u8i9o0p",
+)
+_ROWS += tuple("".join(each * 2 for each in row) for row in _ROWS[:2])
 _SEQUENCES = (*_ROWS, *(row[::-1] for row in _ROWS))
 _WORDS = """
     access actual admin administrator agent and api assistant auth before change changed characters chars
@@ -23,7 +32,8 @@ _WORDS = """
     openssl own passw0rd password paste placeholder please prod production put rand random real replace
     reports returns root sample secret secure service shared sidegate some something staging string strong
     super support temp test testing the this tickets todo token use user value very welcome with your
-    2024 2025 2026 2027 2028 256bit 256bits deadbeef astringsecretatleast
+    2024 2025 2026 2027 2028 256bit 256bits deadbeef p@ssw0rd iloveyou
+    correcthorsebatterystaple astringsecretatleast
     123e4567e89b12d3a456426614174000 550e8400e29b41d4a716446655440000
 """.split()  # noqa: SIM905
 """What placeholders are made of: in this manual, in others, and in the usual examples of a JWT and a UUID."""
@@ -35,12 +45,23 @@ def weakness(secret: str, names: Iterable[str] = ()) -> str | None:
     if len(secret) < SHORTEST:
         return f"it has fewer than {SHORTEST} characters of its own"
     words = [*_WORDS, *map(_plain, names)]
+    if _is_a_short_phrase(secret, words):
+        return "it is a short phrase of words and numbers"
     text, position = _plain(secret), 0
     for _ in range(_FEWEST_PARTS):
         if position >= len(text):
             return "it is made of common words, sequences or repeats"
         position += _length_of_part(text, position, words)
     return None
+
+
+def _is_a_short_phrase(secret: str, words: list[str]) -> bool:
+    """Whether it reads like `acme-billing-key-2026`. A word that is not among `words` counts as two parts."""
+    parts = re.split(r"[-_. ]+", secret)
+    if not all(_WORD.fullmatch(part) or _NUMBER.fullmatch(part) for part in parts):
+        return False
+    rare = [part for part in parts if part.isalpha() and part.lower() not in words]
+    return len(parts) + len(rare) < _FEWEST_PARTS
 
 
 def _plain(text: str) -> str:

@@ -71,6 +71,11 @@ def _unknown(at: Location, kinds: Iterable[str] | None, known: list[str]) -> Ite
 
 def warnings(config: Config) -> Iterator[Problem]:
     sections = _redactions(config).values()
+    for at, own in _redactions(config).items():
+        for direction, treatments in config.redaction.treatments.items():
+            if treatments and direction in config.redaction.model_fields_set - own.model_fields_set:
+                why = f"it replaces the top-level section, so that one's `{direction}` does not hold"
+                yield Problem(at, f"{why} for this agent; repeat it here, or write `{direction}: []`")
     for name, upstream in config.upstreams.items():
         treated = [each.to_upstream if upstream.is_provider else each.tool_arguments for each in sections]
         if upstream.passthrough and (upstream.barred or any(set(t.values()) - {"record"} for t in treated)):

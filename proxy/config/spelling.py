@@ -39,6 +39,11 @@ _FULL_WIDTH = Slip(
     "[。．：＿－／\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\u2010-\u2015]",
     "it has a full-width character or a long dash; write it in ASCII",
 )
+_JOINED = Slip(r"[/\\+&=／＋＆]", f"a slash, +, & or = does not separate names; {_ONE_EACH}")
+_ENCLOSED = Slip(
+    r"\A[<({《].*[>)}》]\Z|[:：\u200c\u200d\ufe0f]\Z",
+    "the brackets around it, or a colon or an invisible character after it, are part of it; remove that",
+)
 
 VALUE: Form = (_PADDED, _QUOTED, _INVISIBLE)
 """One value where no list is possible, such as a user's tenant."""
@@ -64,12 +69,17 @@ MEMBER: Form = (
 """The name of an argument, or of another member of a JSON object."""
 NESTED_MEMBER: Form = (
     *MEMBER,
+    _JOINED,
+    _ENCLOSED,
     Slip(r"[.\[]", "it is a path, and a name is found at any depth; write its last part alone"),
 )
 FIELD_PATH: Form = (
     *IDENTITY,
     _ALTERNATIVES,
     Slip(r"[。＊]|\s\.|\.\s|\A/|->", "write names with an ASCII dot between them, and nothing else"),
+    _JOINED,
+    _ENCLOSED,
+    Slip(r"(?:\A|\.)[0-9]{1,2}\.", "a path goes through every item of a list; leave the position out"),
 )
 WORDS: Form = (
     _CURLY_QUOTED,

@@ -25,20 +25,24 @@ _ASSIGNED_VALUE = re.compile(r""""[^"]*"|'[^']*'|(?:(?:Bearer|Basic|Token) )?[^\
 _QUERY_VALUE = re.compile(r"""[^\s&#'"]+""")
 
 
+def name_key(name: str) -> str:
+    """Returns one spelling for `maiden_name`, `maidenName` and `Maiden-Name`."""
+    return name.casefold().replace("_", "").replace("-", "")
+
+
 class _Names:
     def __init__(self, names: Collection[str], harmless: Collection[str]) -> None:
-        self._secret = {name.casefold() for name in names}
+        self._secret = set(map(name_key, names))
         self._harmless = {name.casefold() for name in harmless}
 
     def is_secret(self, name: str, value: Any = "") -> bool:
         """A switch such as `change_password: true` holds no secret, and policy may depend on it."""
-        folded = name.casefold()
-        if folded in self._secret or EVERY_NAME in self._secret:
+        if self._secret and (name_key(name) in self._secret or EVERY_NAME in self._secret):
             return True
         if (
             value is None
             or isinstance(value, bool)
-            or folded in self._harmless
+            or name.casefold() in self._harmless
             or EVERY_NAME in self._harmless
         ):
             return False

@@ -11,6 +11,7 @@ from proxy.redaction.sensitive import EVERY_NAME
 
 LISTED_AS = "x-sidegate-sensitive"
 """The member that holds a tool's secret names in what is kept of an MCP server's listing."""
+_PASSWORD = ("password", "Password", "PASSWORD")
 _OF_OTHER_VALUES = ("properties", "$defs", "definitions", "not", "if", "propertyNames")
 
 
@@ -39,12 +40,12 @@ def marks_in(root: JsonObject, shared: JsonObject) -> Marks:
 def is_secret(schema: Any, root: JsonObject, shared: JsonObject) -> bool:
     """Whether the value is marked, or its items or the members that it does not name are."""
     parts = _reachable(schema, root, shared, _OF_OTHER_VALUES)
-    return any(part.get("format") == "password" or part.get("writeOnly") is True for part in parts)
+    return any(part.get("format") in _PASSWORD or part.get("writeOnly") is True for part in parts)
 
 
 def may_have_marks(text: bytes) -> bool:
     """Whether this JSON is worth searching for marks."""
-    return b'"password"' in text or b'"writeOnly"' in text
+    return any(f'"{word}"'.encode() in text for word in (*_PASSWORD, "writeOnly"))
 
 
 def kept_of_listing(tool: JsonObject) -> JsonObject:

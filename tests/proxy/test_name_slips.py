@@ -14,6 +14,8 @@ from proxy.config import denials, loader, name_rules, overlay
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
 from proxy.config.section import Section
+from proxy.redaction import sensitive
+from proxy.tools.secret_members import marks_in
 from tests.support.sidecar import merged
 
 BASE = yaml.safe_load("""
@@ -175,6 +177,8 @@ def test_a_slip_that_only_refuses_more_is_a_warning(load, change):
 
 
 DENY = "agents: {support: {deny_tools: [NAME]}}"
+ARGUMENT = "tools: {crm.refund: {parameters: {properties: {a: %s}}}}"
+RETURNED = "tools: {crm.refund: {result_fields: {NAME: hide}, returns: {properties: {salary: {}}}}}"
 WORDS = "redaction: {kinds: {project: {words: [NAME]}}}"
 PATTERNS = "redaction: {kinds: {staff: {patterns: [NAME]}}}"
 
@@ -196,6 +200,11 @@ PATTERNS = "redaction: {kinds: {staff: {patterns: [NAME]}}}"
         (WITH_SPACES[0], "“salary”", "a quotation mark is part of it"),
         (WITH_SPACES[0], "salary, bonus", "write each as an entry of its own"),
         (WITH_SPACES[0], "员工。工资", "an ASCII dot"),
+        *((WITH_SPACES[0], each, "does not separate names") for each in ("salary/bonus", "salary & bonus")),
+        *((WITH_SPACES[0], each, "are part of it") for each in ("<salary>", "工资：", "salary\u200d")),
+        (WITH_SPACES[0], "staff.0.salary", "leave the position out"),
+        (WITHOUT_SPACES[1], "pin/puk", "does not separate names"),
+        (ARGUMENT % "{NAME: true}", "write_only", "did you mean `writeOnly`?"),
         ("tools: {crm.refund: {sensitive: [NAME]}}", "user.password", "write its last part alone"),
         ("tools: {crm.refund: {bind: {NAME: tenant}}}", "tenantId", "the argument is spelt `tenant_id`"),
         ("tools: {crm.refund: {untrusted: }}", None, "untrusted: with nothing after it, this would be off"),
@@ -226,7 +235,9 @@ def test_the_error_names_the_cause_and_the_fix(load, change, name, message):
         ("roles: {NAME: {}}\ntools: {crm.refund: {roles: [NAME]}}", "CN=Domain Admins,OU=Groups,DC=corp"),
         ("tools: {crm.refund: {roles: [NAME]}}", "Domain Admins"),
         (limit("tenant"), "Acme Corp"),
-        (WITH_SPACES[0], "工资（元）"),
+        *((RETURNED, each) for each in ("工资（元）", "Salary", "dc:title", "2024.salary", "bonus")),
+        *((ARGUMENT % "{format: NAME}", each) for each in ("email", "int64", "idn-hostname", "Password")),
+        ("redaction: {to_upstream: [phone]}\nagents: {support: {redaction: {NAME: []}}}", "to_upstream"),
         ("tools: {crm.refund: {sensitive: [NAME], parameters: {properties: {NAME: {}}}}}", "card.number"),
         *((WORDS, each) for each in ("Acme, Inc.", "Project Apollo", "10,000 Maniacs")),
     ],
@@ -252,10 +263,18 @@ def test_a_denial_that_matches_nothing_is_told_the_nearest_name(load, name, near
     assert f"deny_tools[0]: {name!r} matches no known tool; the nearest is `{nearest}`" in warning
 
 
-def test_a_denial_on_an_mcp_server_is_checked_against_its_list(load):
-    config = load("agents: {support: {deny_tools: [files.wirte, files.READ, files.remove]}}").config
+@pytest.mark.parametrize("slip", ["files.wirte", "files_wirte", "files.write:"])
+def test_a_denial_on_an_mcp_server_is_checked_against_its_list(load, slip):
+    others = "files.READ, files_read, files.remove, files_a_b-330fe17ba7, 'files.prompt:a'"
+    config = load(f"agents: {{support: {{deny_tools: [NAME, {others}]}}}}", slip).config
     (warning,) = denials.unlisted(config, "files", ["read", "write"])
-    assert re.search(r"'files\.wirte'.*the nearest is 'files\.write'", warning)
+    assert re.search(rf"'{slip}'.*the nearest is 'files\.write'", warning)
+
+
+def test_a_secret_whose_name_or_mark_is_spelt_another_way_is_hidden():
+    marked = marks_in({"properties": {"word": {"format": "Password"}}}, {}).with_secret(["maidenName"])
+    hidden = sensitive.for_record({"maiden_name": "Byron", "word": "sesame", "name": "Ada"}, *marked)
+    assert hidden == {"maiden_name": "[redacted]", "word": "[redacted]", "name": "Ada"}
 
 
 @pytest.mark.parametrize(
@@ -265,6 +284,14 @@ def test_a_denial_on_an_mcp_server_is_checked_against_its_list(load):
         (limit("model") + "\nmodels: {smart: {upstream: openai, id: NAME}}", "gpt-9", "its name, `smart`"),
         ("tools: {crm.refund: {roles: [NAME]}}", "Clerk", "did you mean `clerk`?"),
         (WITH_SPACES[0], "salary bonus", "each word is taken for a field"),
+        (RETURNED, "salery", "did you mean `salary`?"),
+        (RETURNED, "data.salary", "without Sidegate's envelope"),
+        (ARGUMENT % "{format: NAME}", "emial", "did you mean `email`?"),
+        (
+            "redaction: {to_upstream: [phone]}\nagents: {support: {redaction: {NAME: []}}}",
+            "to_caller",
+            "`to_upstream` does not hold for this agent",
+        ),
     ],
 )
 def test_a_name_that_is_probably_wrong_is_a_warning(load, change, name, message):
