@@ -3,15 +3,12 @@
 import asyncio
 import json
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
 from urllib.parse import urlsplit
 
 import aiohttp
 from opa_client.opa_async import AsyncOpaClient
-from yarl import URL
 
-from proxy.config import http_proxies
 from proxy.config.schema import Policy
 from proxy.policy.decision import Decision, Engine, unavailable
 
@@ -33,9 +30,6 @@ class ServerEngine(Engine):
             retries=0,
             timeout=settings.timeout,
         )
-        if proxy := http_proxies.proxy_for(URL(settings.opa or "")):
-            # The client has no setting for a proxy, but passes what `_request` is given on to aiohttp.
-            self._client._request = partial(self._client._request, proxy=proxy)
         self._is_open = False
 
     async def decide(self, document: bytes) -> Decision:

@@ -81,12 +81,11 @@ def test_https_is_tunnelled_and_the_proxy_sees_no_key(start, upstream, secure):
 
 
 def test_all_proxy_carries_every_kind_of_request(start, upstream):
-    upstream.sends(b'{"keys": [], "result": {"allow": true}}')
+    upstream.sends(b'{"keys": []}')
     config = base_configuration(
         f"http://{PROXIED_HOST}",
         upstreams={"docs": {"kind": "mcp", "url": "http://mcp.invalid/mcp"}},
         agents={"support": {"tools": ["docs.*"]}},
-        policy={"opa": "http://opa.invalid:8181", "timeout": "20s"},
         jwt={"issuer": "i", "audience": "a", "jwks_url": "http://login.invalid/keys"},
     )
     sidecar = start(config, env={"all_proxy": upstream.url.replace("//", "//ida:p%40ss@")})
@@ -94,7 +93,7 @@ def test_all_proxy_carries_every_kind_of_request(start, upstream):
     sidecar.post("/docs", {"jsonrpc": "2.0", "id": 1, "method": "ping"})
     sidecar.post(CHAT, prompt(), {"X-Sidegate-User-Token": jwt.encode({}, "k" * 32)})
     hosts = {urlsplit(each.target).hostname for each in upstream.received}
-    assert hosts == {PROXIED_HOST, "mcp.invalid", "opa.invalid", "login.invalid"}
+    assert hosts == {PROXIED_HOST, "mcp.invalid", "login.invalid"}
     assert set(map(login_of, upstream.received)) == {b"ida:p@ss"}
 
 
