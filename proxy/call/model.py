@@ -61,6 +61,8 @@ class StreamPosition:
     framer: sse.Framer
     is_finished: bool = False
     """The model has said why it stopped."""
+    is_cut: bool = False
+    """The upstream broke it off, or ended it without its last event."""
     is_silent: bool = False
     """It has shown no output since its caller left."""
 

@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     used: float
     held: int
     is_held_loosely: bool = False
-    """A claim that `is_loose` holds some of it."""
+    """A claim with a `margin` holds some of it."""
 
 
 class Holder(Protocol):
@@ -87,8 +87,8 @@ class Claim:
     step: Step | None = None
     may_downgrade: bool = False
     holder: Holder | None = None
-    is_loose: bool = False
-    """It holds far more money than it is likely to spend, so others do well to wait for its end."""
+    margin: int = 0
+    """How much more money it holds than it is likely to spend, or 0 if that is little."""
     journal_key: str = ""
     """The entry that charges its attempt if the sidecar is killed. Empty until the attempt is sent."""
     # The store's answer

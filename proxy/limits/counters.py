@@ -32,8 +32,8 @@ class Counters:
         self._tables: defaultdict[str, dict[str, _Table]] = defaultdict(dict)
         """By limit, and then by the agent whose call made the bucket."""
         self._held: dict[str, int] = {}
-        self._loose: dict[str, int] = {}
-        """How many loose claims hold each budget."""
+        self._loose: dict[str, set[Claim]] = {}
+        """The claims with a margin that hold each budget."""
 
     def take(self, claim: Claim, now: float, spent: Callable[[Gate], int]) -> list[Reading]:
         """Takes nothing unless the list is empty."""
@@ -44,7 +44,11 @@ class Counters:
             if measure == MONEY:
                 used = spent(gate)
                 most = gate.near if claim.may_downgrade and gate.near < gate.capacity else gate.capacity
-                if used >= most or used + held + needs[MONEY] > gate.capacity:
+                left = gate.capacity - used - held
+                # One call may overdraw a budget: this one, or else the one in flight with the widest margin.
+                if used >= most or (
+                    needs[MONEY] > left and claim.holds[MONEY] > left + self._widest_margin(gate)
+                ):
                     blocking.append(Reading(gate, used, held, gate.key in self._loose))
             else:
                 used = self._used(gate, now) if gate.per_second else 0
@@ -55,8 +59,8 @@ class Counters:
         for gate, used, held in () if blocking else takes:
             if gate.measure >= CONCURRENT:
                 held_at[gate.key] = held + claim.holds[gate.measure]
-                if claim.is_loose and gate.measure == MONEY:
-                    self._loose[gate.key] = self._loose.get(gate.key, 0) + 1
+                if claim.margin and gate.measure == MONEY:
+                    self._loose.setdefault(gate.key, set()).add(claim)
             else:
                 self._set(gate, used + 1, now)
                 if gate.measure == PACE:
@@ -65,8 +69,10 @@ class Counters:
 
     def release(self, claim: Claim, gates: Sequence[Gate]) -> None:
         for gate in gates:
-            if claim.is_loose and (others := self._loose.pop(gate.key, 1) - 1):
-                self._loose[gate.key] = others
+            if claim.margin and (loose := self._loose.get(gate.key)):
+                loose.discard(claim)
+                if not loose:
+                    del self._loose[gate.key]
             if (
                 gate.measure >= CONCURRENT
                 and (left := self._held.pop(gate.key, 0) - claim.holds[gate.measure]) > 0
@@ -85,6 +91,9 @@ class Counters:
                 table.sweep(now)
             if not any(tables.values()):
                 del self._tables[name]
+
+    def _widest_margin(self, budget: Gate) -> int:
+        return max((each.margin for each in self._loose.get(budget.key, ())), default=0)
 
     def _table_with(self, gate: Gate, key: int) -> _Table:
         """Returns the table that has the bucket, or else the agent's own. Agents share a user's bucket."""

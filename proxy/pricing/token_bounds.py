@@ -20,6 +20,6 @@ _OUTPUT_BOUNDS = {
 
 def output_bound(model_id: str, context_window: int | None) -> int:
     """Returns the most tokens in one answer of this model."""
-    name = model_id.lower().rpartition("/")[2]
+    name = model_id.lower().rpartition("/")[2].rpartition("anthropic.")[2]  # As at a gateway or Bedrock.
     published = next((most for start, most in _OUTPUT_BOUNDS.items() if name.startswith(start)), None)
     return published or context_window or LARGEST_COMMON_OUTPUT

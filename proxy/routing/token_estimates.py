@@ -4,6 +4,7 @@ import string
 from typing import Any
 
 from adapters.formats.anthropic_history import CALL_BLOCKS
+from adapters.json_text import JsonObject
 from proxy.routing import prompt
 
 # Each byte of UTF-8 is common (a small letter, a space, or the start of a letter of another alphabet), rare
@@ -16,6 +17,7 @@ _RARE_PER_TOKEN = 2.3
 _INDENT = b"    "
 
 _NAMING_A_FILE = frozenset({"file_id", "file_url", "fileData", "file_data", "video_url", "audio"})
+_IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
 
 
 def fewest_tokens(request: Any) -> int:
@@ -26,9 +28,9 @@ def fewest_tokens(request: Any) -> int:
     return round(common / _COMMON_PER_TOKEN + rare / _RARE_PER_TOKEN)
 
 
-def has_files(request: Any) -> bool:
-    """Returns whether its messages hold or name an image, a sound or a document, of any number of tokens."""
-    pending = [request]
+def count_files(request: Any) -> tuple[int, int]:
+    """Returns how many images its messages hold or name, and how many sounds, videos and documents."""
+    images, others, pending = 0, 0, [request]
     while pending:
         each = pending.pop()
         if isinstance(each, list):
@@ -38,5 +40,13 @@ def has_files(request: Any) -> bool:
                 if key in prompt.HOLDING_PARTS:
                     pending.append(member)
                 elif member and (key in prompt.HOLDING_A_FILE or key in _NAMING_A_FILE):
-                    return True
-    return False
+                    if _is_image(each, member):
+                        images += 1
+                    else:
+                        others += 1
+    return images, others
+
+
+def _is_image(part: JsonObject, file: Any) -> bool:
+    media_type = file.get("mimeType") or file.get("mime_type") if isinstance(file, dict) else None
+    return part.get("type") in _IMAGE_PARTS or str(media_type).startswith("image/")

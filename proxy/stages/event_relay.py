@@ -39,6 +39,7 @@ FIRST_KEEP_ALIVE_AFTER = 15.0
 """While another model could take over it is later, since it sends headers that cannot name the model."""
 MAX_PREAMBLE_BYTES = 1024**2
 _WORTH_A_WRITE = 64 * 1024
+_USAGE_AFTER_THE_FINISH = ("openai.chat", "openai.completions")
 
 
 async def relay(
@@ -71,6 +72,7 @@ class _EventRelay:
         self._hurry_at: float | None = None
         self._preamble = bytearray()
         self._heard_at = self._written_at
+        self._has_upstream_stopped = self._has_terminator = False
         self._first_byte = model.plan.failover.first_byte if model.plan else None
 
     async def run(self) -> None:
@@ -82,8 +84,10 @@ class _EventRelay:
                 if chunk is None:
                     self._check_silence()
                 await self._take(chunk or b"")
+            self._has_upstream_stopped = True
             await self._end()
-        except (UpstreamError, Unreadable, Refusal):
+        except (UpstreamError, Unreadable, Refusal) as error:
+            self._has_upstream_stopped |= isinstance(error, UpstreamError)
             if not self._call.is_committed:
                 raise
             await self._write(editor.give_up())
@@ -129,6 +133,7 @@ class _EventRelay:
 
     async def _pass(self, event: sse.Event) -> None:
         translator = self._model.translator
+        self._has_terminator |= event.data.startswith(b"[DONE]")
         if translator is None:
             await self._take_event(event)
             return
@@ -255,7 +260,10 @@ class _EventRelay:
         self._model.usage, self._model.output_bytes = self._source.usage, self._source.output_bytes
         source = self._source
         is_finished = source.is_complete() if isinstance(source, StreamEditor) else source.finish is not None
-        self._model.stream = StreamPosition(self._decoder, self._framer, is_finished)
+        has_usage_last = self._model.choice.format.name in _USAGE_AFTER_THE_FINISH
+        is_whole = self._has_terminator or (is_finished and not has_usage_last)
+        is_cut = self._has_upstream_stopped and not is_whole
+        self._model.stream = StreamPosition(self._decoder, self._framer, is_finished, is_cut)
         translator = self._model.translator
         self._model.has_reported_error = bool(editor.failed or (translator and translator.error))
         self._model.next_event_number = editor.next_number() if call.is_committed else 0

@@ -32,9 +32,12 @@ async def read(call: Call) -> None:
     is_writing = model.request.stream and not (model.stream and model.stream.is_finished)
     reads[call.agent] += 1
     try:
-        with suppress(TimeoutError, UpstreamError, Unreadable):
+        with suppress(TimeoutError, Unreadable):
             async with asyncio.timeout(WAIT_IN_A_STREAM if is_writing else WAIT_FOR_AN_ANSWER):
                 await _read(call, model, exchange)
+    except UpstreamError:
+        if model.stream:
+            model.stream.is_cut = True
     finally:
         reads[call.agent] -= 1
 
@@ -88,7 +91,8 @@ class _StreamTail:
                 if data == b"[DONE]" or (data and self._take(data, position) in _LAST_EVENTS):
                     return self._end()
             if not (received := await exchange.read()):
-                return self._end() if position.is_finished else None
+                position.is_cut = True
+                return None
             chunk = position.decoder.feed(received)
             size += len(chunk)
         return None

@@ -13,6 +13,8 @@ from proxy.stages import observing
 ASSUMED_OUTPUT = 1024
 """Tokens that a limit on tokens holds for a call that states no maximum."""
 TOKENS_PER_FILE = 2000
+MOST_TOKENS_PER_IMAGE = 50_000
+"""Providers scale an image down. The dearest count is gpt-4o-mini's, of 48,169."""
 TOKENS_FOR_TOOLS = 1024
 """A provider explains tools to its model in words of its own, and bills them."""
 _SEARCHED_FOR_FILES_FROM = 4096
@@ -73,19 +75,19 @@ def output_bound(call: Call, model: ModelExchange) -> int:
 
 
 def most_input(call: Call, model: ModelExchange) -> int:
-    """No tokenizer makes more than a token of a byte. What is not text may fill the model's context."""
+    """Returns a token for each byte of text. What is neither text nor an image may fill the context."""
     of_text = model.text_bytes + (TOKENS_FOR_TOOLS if model.offers else 0)
-    is_all_text = not (
-        model.request.is_bound
-        or (model.offers and model.hosted_tools)
-        or token_estimates.has_files(model.body)
-    )
-    return of_text if is_all_text else max(of_text, call.runtime.prices.input_bound(*model.choice.key))
+    images, other_files = token_estimates.count_files(model.body)
+    is_unbounded = other_files or model.request.is_bound or (model.offers and model.hosted_tools)
+    if not (images or is_unbounded):
+        return of_text
+    context = max(of_text, call.runtime.prices.input_bound(*model.choice.key))
+    return context if is_unbounded else min(context, of_text + images * MOST_TOKENS_PER_IMAGE)
 
 
 def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[Gate, ...]) -> Claim:
     """Returns a claim that holds the most that the call can cost, and needs as much until `need_least`."""
-    tokens_in, stated, cost, is_loose = likely_input(model), model.most_output, 0, False
+    tokens_in, stated, cost, margin = likely_input(model), model.most_output, 0, 0
     assumed = stated or ASSUMED_OUTPUT * model.answers
     if quota.wallet.budgets and model.tariff is None:
         if not call.is_observed:
@@ -96,15 +98,16 @@ def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[Gate, 
         cost = tariff.most(
             most_input(call, model), stated or output_bound(call, model), may_cache_for_1h=for_1h
         )
-        is_loose = 4 * cost > 5 * tariff.plain(tokens_in, stated)
+        likely_cost = tariff.plain(tokens_in, stated)
+        margin = cost - likely_cost if 4 * cost > 5 * likely_cost else 0
     needs, holds = (1, 1, 1, tokens_in + stated, cost), (1, 1, 1, tokens_in + assumed, cost)
-    return Claim(gates + quota.spending, needs, holds, is_loose=is_loose)
+    return Claim(gates + quota.spending, needs, holds, margin=margin)
 
 
 def need_least(model: ModelExchange, claim: Claim) -> None:
     """Lowers what a budget must have free to what the prompt and the stated output will surely cost.
 
-    The claim holds its whole bound all the same, so no call follows one that may exceed the budget.
+    The claim holds its whole bound all the same, so only one call at a time may exceed the budget.
     """
     if model.least_input is None:
         of_text = max(min(model.text_bytes, _COUNTED_BY_THE_BYTE), token_estimates.fewest_tokens(model.body))

@@ -58,15 +58,15 @@ def _output(call: Call, model: ModelExchange, seen: int) -> int:
     if goes_on_unwatched(model):  # Nothing else keeps it within a budget. A fetch gives back the rest.
         is_budgeted = call.quota is not None and bool(call.quota.wallet.budgets)
         return model.most_output or (spending.output_bound(call, model) if is_budgeted else unseen)
+    if model.tariff and stream and stream.is_cut:  # The model may have reasoned, or written on.
+        return unseen
     if call.outcome == "ok" or model.is_answer_whole:  # This server reports no usage.
         return seen
     if not model.request.stream:  # A provider need not notice that the connection is gone.
         assert call.exchange is not None
         has_hung_up = not call.exchange.status and call.outcome != "abandoned" and not model.has_timed_out
         return seen or (unseen if has_hung_up else whole_answer)
-    if stream and stream.is_finished:
-        return whole_answer
-    if not model.output_bytes or (model.tariff and stream and stream.is_silent):  # It may be reasoning.
-        return unseen
+    if not model.output_bytes or (stream and (stream.is_finished or (model.tariff and stream.is_silent))):
+        return unseen  # It may have reasoned.
     silence = (model.first_token_at or now) - call.sent_at
     return seen + round(max(0.0, silence - _USUAL_SILENCE) * TOKENS_PER_SECOND)

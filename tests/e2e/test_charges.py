@@ -148,6 +148,21 @@ def test_a_provider_that_never_reports_is_closed_and_charged_all_that_was_allowe
         assert (record["cost"], record["usage"]["estimated"]) == ("1", True)
 
 
+@pytest.mark.parametrize("finish", [None, "stop"])
+@pytest.mark.parametrize("ending", [Exchange.end_stream, lambda _: None], ids=["ended", "broken off"])
+def test_a_stream_that_the_provider_cuts_before_its_usage_is_charged_for_unseen_output(
+    sidecar, upstream, finish, ending
+):
+    @upstream.answers
+    def _(exchange):
+        exchange.begin_stream()
+        exchange.write(chat_chunk({"content": "Yes. "}, finish))
+        ending(exchange)
+
+    record = sidecar.record(sidecar.post(CHAT, prompt(stream=True, max_tokens=1000), user_of("10")))
+    assert (record["cost"], record["usage"]["estimated"]) == ("1", True)
+
+
 def broken_off(exchange):
     exchange.send_head(200, {"Content-Type": "application/json", "Content-Length": 999}, None)
     exchange.connection.sendall(b'{"choices": [')
@@ -232,6 +247,13 @@ def test_under_a_roomy_budget_calls_without_a_maximum_run_together(stored, upstr
     everybody = threading.Barrier(20, timeout=PATIENCE)
     upstream.answers(lambda exchange: (everybody.wait(), exchange.send(answer())))
     assert set(at_once(stored, 20, prompt(model="small-usual", max_tokens=None), user_of("1000"))) == {None}
+
+
+def test_under_a_roomy_budget_calls_with_an_image_run_together(stored, upstream):
+    everybody = threading.Barrier(20, timeout=PATIENCE)
+    upstream.answers(lambda exchange: (everybody.wait(), exchange.send(answer())))
+    body = about({"type": "image_url", "image_url": {"url": "https://files.example/plan.png"}})
+    assert set(at_once(stored, 20, body | {"model": "small-usual"}, user_of("10"))) == {None}
 
 
 def test_calls_whose_bounds_do_not_fit_together_take_turns(stored, upstream):

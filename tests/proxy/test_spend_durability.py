@@ -98,12 +98,26 @@ async def test_spend_counts_once_while_its_write_waits_for_the_file(opened, tmp_
 
 async def test_only_a_loose_reservation_is_worth_waiting_for(stores):
     capacity, answers = BUDGETED.spending[0].capacity, []
-    for is_loose in (True, False):
-        (first := claim_of(BUDGETED, cost=capacity)).is_loose = is_loose
+    for margin in (1, 0):
+        (first := claim_of(BUDGETED, cost=capacity)).margin = margin
         await admitted(stores.meter, first)
-        answers.append(may_fit_soon(await admitted(stores.meter, claim_of(BUDGETED, cost=1))))
+        answers.append(may_fit_soon(await admitted(stores.meter, claim_of(BUDGETED, cost=2))))
         await settled(stores.meter, first)
     assert answers == [True, False]
+
+
+async def test_beside_the_one_call_that_may_overdraw_a_budget_others_share_what_is_left(stores):
+    tenth = BUDGETED.spending[0].capacity // 10
+
+    async def ask(holds, needs):
+        claim = claim_of(BUDGETED, cost=holds * tenth)
+        claim.needs, claim.margin = (1, 1, 1, 0, needs * tenth), (holds - needs) * tenth
+        return await admitted(stores.meter, claim)
+
+    claims = [await ask(*each) for each in ((20, 2), (20, 2), (5, 4), (4, 1), (3, 3), (1, 1))]
+    assert [each.is_admitted for each in claims] == [True, False, True, False, True, False]
+    await settled(stores.meter, claims[0], bill_of(BUDGETED, cost=2 * tenth))
+    assert not (await ask(2, 2)).is_admitted
 
 
 async def test_a_queue_that_stands_still_lets_its_calls_go(monkeypatch):

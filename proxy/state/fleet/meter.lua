@@ -1,7 +1,7 @@
 -- Buckets, reservations and spend. `limits/counters.py` has the same rules.
 --
---   gate:<key>      used, at (when that was), held (the sum of its leases), loose (how many of them are)
---   leases:<key>    <claim>:<amount>, by when it expires. The name of a loose claim begins with "~"
+--   gate:<key>      used, at (when that was), held (the sum of its leases)
+--   leases:<key>    <margin>~<claim>:<amount>, by when it expires
 --   spent:<period>  an amount for each account
 --   usage:<day>     totals for each line of the report
 --   settled:<sidecar>       the numbers of its latest settlements
@@ -30,27 +30,30 @@ local function set_used(gate, used)
   live_at_least(key, used / gate.per_second * 1000 + 1000)
 end
 
-local function is_loose(member)
-  return member:sub(1, 1) == "~"
+local function widest_margin(budget)
+  local widest, as_number = "0", 0
+  for _, member in ipairs(call("ZRANGE", KEYS[budget.leases], 0, -1)) do
+    local margin = member:match("^(%d+)~") or "0"
+    if tonumber(margin) > as_number then
+      widest, as_number = margin, tonumber(margin)
+    end
+  end
+  return widest
 end
 
 -- Returns what is still held. The sum is only ever that of leases which exist.
 local function release(gate, members, held)
-  local key, leases, loose = KEYS[gate.key], KEYS[gate.leases], 0
+  local key, leases = KEYS[gate.key], KEYS[gate.leases]
   for _, member in ipairs(members) do
     if call("ZREM", leases, member) == 1 then
       held = add(held, member:match("%d+$"), -1)
-      loose = loose + (is_loose(member) and 1 or 0)
     end
   end
   if held and call("EXISTS", leases) == 0 then
-    call("HDEL", key, "held", "loose")
+    call("HDEL", key, "held")
     return "0"
   elseif held and #members > 0 and call("EXISTS", key) == 1 then
     call("HSET", key, "held", held)
-    if loose > 0 then
-      call("HINCRBY", key, "loose", -loose)
-    end
   end
   return held or "0"
 end
@@ -77,9 +80,16 @@ local function is_blocked(gate, may_downgrade)
   if gate.measure ~= MONEY then
     return gate.used + gate.held + gate.need > gate.capacity + gate.slack + 1e-6
   end
-  return (may_downgrade and not exceeds(gate.near, gate.used))
-    or not exceeds(gate.capacity, gate.used)
-    or exceeds(add(add(gate.used, gate.held), gate.need), gate.capacity)
+  if (may_downgrade and not exceeds(gate.near, gate.used)) or not exceeds(gate.capacity, gate.used) then
+    return true
+  end
+  -- One call may overdraw a budget: this one, or else the one in flight with the widest margin.
+  local taken = add(gate.used, gate.held)
+  if not exceeds(add(taken, gate.need), gate.capacity) then
+    return false
+  end
+  gate.margin = widest_margin(gate)
+  return exceeds(add(taken, gate.hold), add(gate.capacity, gate.margin))
 end
 
 function operations.admit(given)
@@ -93,8 +103,7 @@ function operations.admit(given)
       table.insert(spent, gate.used)
     end
     if is_blocked(gate, claim.may_downgrade) then
-      local loose = gate.measure == MONEY and call("HGET", KEYS[gate.key], "loose") or "0"
-      table.insert(blocking, { position - 1, tostring(gate.used), gate.held, loose })
+      table.insert(blocking, { position - 1, tostring(gate.used), gate.held, gate.margin or "0" })
     end
   end
   if #blocking > 0 then
@@ -104,9 +113,6 @@ function operations.admit(given)
     if gate.measure >= CONCURRENT then
       call("ZADD", KEYS[gate.leases], now + claim.lease, claim.id .. ":" .. gate.hold)
       call("HSET", KEYS[gate.key], "held", add(gate.held, gate.hold))
-      if is_loose(claim.id) then
-        call("HINCRBY", KEYS[gate.key], "loose", 1)
-      end
       extend(gate, claim.lease)
     else
       set_used(gate, gate.used + 1)

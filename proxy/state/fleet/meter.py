@@ -111,7 +111,7 @@ class FleetMeter(Meter):
         claim.blocked_by = ()
         if not self._link.is_up:
             raise unavailable()
-        name, keys = f"{'~' * claim.is_loose}{self.journal.id}-{next(self._numbers)}", Keys()
+        name, keys = f"{claim.margin}~{self.journal.id}-{next(self._numbers)}", Keys()
         given: JsonObject = {
             "id": name,
             "lease": self._lease_ms,
@@ -376,9 +376,9 @@ def _lease(lease: Lease, keys: Keys) -> JsonObject:
     return {"key": keys.position(f"gate:{gate}"), "leases": keys.position(f"leases:{gate}"), "member": member}
 
 
-def _reading(gates: Sequence[Gate], position: int, used: bytes, held: bytes, loose: bytes) -> Reading:
+def _reading(gates: Sequence[Gate], position: int, used: bytes, held: bytes, margin: bytes) -> Reading:
     gate = gates[position]
-    return Reading(gate, int(used) if gate.measure == MONEY else float(used), int(held), int(loose) > 0)
+    return Reading(gate, int(used) if gate.measure == MONEY else float(used), int(held), int(margin) > 0)
 
 
 def _bill(bill: Bill, keys: Keys) -> JsonObject:
