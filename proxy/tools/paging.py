@@ -14,6 +14,10 @@ ARGUMENT = {
 }
 _ROWS = frozenset({"rows", "items", "records", "results", "result", "data", "list", "entries", "hits"})
 _HEADINGS = re.compile(r"column|^cols$|field|header|heading|label|schema|axis|categories", re.IGNORECASE)
+_ABOUT_A_LIST = re.compile(
+    r"total|count|more|next|page|cursor|limit|offset|truncated|^(code|msg|message|ok|status|success)$",
+    re.IGNORECASE,
+)
 _MAX_VISITED = 10_000
 """Values beside the rows. With more, the rows are not the bulk of the result, and it is left whole."""
 
@@ -32,7 +36,7 @@ def size_for(tool: Tool) -> int:
 
 def cut(data: Any, start: int, size: int) -> Page | None:
     """Returns one page of the data, or None if it is short or is not clearly one list of rows."""
-    if size and isinstance(data, list) and len(data) > size:
+    if size and isinstance(data, list) and len(data) > size and not _are_measurements(data):
         return Page(data[start : start + size], len(data), start + size, None)
     if size and isinstance(data, dict) and (key := _member_with_rows(data, size)) is not None:
         return Page(data | {key: data[key][start : start + size]}, len(data[key]), start + size, key)
@@ -45,12 +49,34 @@ def _member_with_rows(data: JsonObject, size: int) -> str | None:
     key = max(lists, key=lambda each: len(lists[each]), default=None)
     if key is None or len(rows := lists[key]) <= size or _HEADINGS.search(key):
         return None
-    # Bare values may be a series or a vector, in which the position carries the meaning.
-    are_records = all(isinstance(row, dict | list) for row in rows)
-    if key.lower() not in _ROWS and (not are_records or any(each.lower() in _ROWS for each in lists)):
-        return None
-    others = [member for name, member in data.items() if name != key]
-    return None if _may_run_parallel(others, rows, size) else key
+    others = {name: member for name, member in data.items() if name != key}
+    are_rows = _are_rows(rows, others) if key.lower() in _ROWS else _are_the_only_records(rows, others)
+    return key if are_rows and not _may_run_parallel(list(others.values()), rows, size) else None
+
+
+def _are_measurements(values: list[Any]) -> bool:
+    """Whether these are numbers with fractions, which make a series or a vector and not rows."""
+    return any(isinstance(each, float) for each in values) and not any(
+        isinstance(each, str | dict | list) for each in values
+    )
+
+
+def _are_rows(rows: list[Any], others: JsonObject) -> bool:
+    """Whether a list that is named as rows holds rows. Bare numbers beside a `start` are a series."""
+    if any(isinstance(row, str | dict | list) for row in rows):
+        return True
+    return not _are_measurements(rows) and all(map(_ABOUT_A_LIST.search, others))
+
+
+def _are_the_only_records(rows: list[Any], others: JsonObject) -> bool:
+    """Whether a list under a name of its own holds records, and no other member does."""
+    lists = {name: each for name, each in others.items() if isinstance(each, list)}
+    headings = {name for name in lists if _HEADINGS.search(name)}
+    for name in lists.keys() - headings:
+        if name.lower() in _ROWS or any(isinstance(each, dict | list) for each in lists[name]):
+            return False
+    # Without headings, lists may be the points of one shape, or follow a first row that names the columns.
+    return all(isinstance(row, dict) or (headings and isinstance(row, list)) for row in rows)
 
 
 def _may_run_parallel(others: list[Any], rows: list[Any], size: int) -> bool:
