@@ -108,6 +108,8 @@ def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, 
         json_bounds.check_value_count(body)  # First, since as text it may take four times the memory.
     text = text_of(body, content_type)
     if text is None:
+        if status < 300 and shape and (code := _failing_code(body, shape)) is not None:
+            return Reading(failure="", code=code, is_declined=True)
         data = {"content_type": content_type, "base64": base64.b64encode(body).decode()}
         return (
             Reading(data, is_binary=True)
@@ -121,6 +123,14 @@ def read_http(status: int, content_type: str, body: bytes, shape: Shape | None, 
     if status >= 300 or (is_read and _states_an_error(value)):
         return Reading(failure=_message(value), code=_first(value, _CODES), is_declined=is_refusal(status))
     return Reading(value, resembles_an_error=_resembles_an_error(value))
+
+
+def _failing_code(body: bytes, shape: Shape) -> Any:
+    """Returns the failing code of an envelope in an undeclared encoding, such as GBK, or else None."""
+    value = parsed(body.decode(errors="replace")) if body[:1] == b"{" else None
+    code = _at(value, shape.code)
+    is_legible = isinstance(code, str | int) and spelling(code).isascii()
+    return code if is_legible and spelling(code) not in shape.ok else None
 
 
 def _read_shaped(status: int, value: Any, shape: Shape) -> Reading:

@@ -103,6 +103,13 @@ class Tool:
         return self.is_declared and not self.is_idempotent and not is_read
 
     @cached_property
+    def may_write(self) -> bool:
+        """Whether it has effects, or is a GET that its descriptor guards like a write."""
+        settings = self.settings
+        states_a_level = "permission" in settings.model_fields_set or settings.requires_confirmation
+        return self.has_effects or (states_a_level and settings.permission != "read_only")
+
+    @cached_property
     def parameters(self) -> JsonObject:
         """The schema as written, and the parameters of the path, which go without saying."""
         written = shared_schemas.self_contained(self.settings.parameters, self.shared)

@@ -41,12 +41,13 @@ COPY = [{"id": "found", "tool": "crm.search"}, {"tool": "crm.write", "arguments"
 
 def configuration(url, **sections):
     shaped = {"upstream": "crm", "request": "POST /shaped", "answer": {"code": "code", "ok": [20000]}}
+    send = {"upstream": "crm", "request": "GET /send", "permission": "execution"}
     agents = agent("payer", planning="flow", flow=PAY) | agent("desk")
     agents |= agent("copier", planning="flow", flow=[*COPY, {"answer": "Copied."}], max_steps=100)
     for each in agents.values():
         each["models"] = ["gpt"]
     config = doors.tools_configuration(url, TOOLS, agents=agents, models={"gpt": {"upstream": "openai"}})
-    return merged(config, merged({"tools": {"crm.shaped": shaped}}, sections))
+    return merged(config, merged({"tools": {"crm.shaped": shaped, "crm.send": send}}, sections))
 
 
 @pytest.fixture
@@ -74,6 +75,11 @@ def test_a_2xx_to_a_write_is_a_success_whatever_it_holds(stored, upstream, user,
     assert len(upstream.received) == 2
 
 
+def test_a_get_that_is_guarded_like_a_write_is_not_guessed_to_have_failed(sidecar, upstream, user):
+    sends(upstream, {"errcode": 7})
+    assert API.call(sidecar, "send", {}, user).data == {"errcode": 7}
+
+
 def test_a_write_that_is_approved_later_is_read_in_the_same_way(stored, upstream, user):
     sends(upstream, SUCCESSES[0])
     approval = API.call(stored, "risky", {}, user).data["approval_id"]
@@ -96,6 +102,7 @@ def test_a_read_fails_only_if_it_states_an_error_and_has_no_data(sidecar, upstre
         ({"code": 20000}, None, "ok", None),
         (b"", None, "ok", None),
         ({"code": 40001}, "TOOL_FAILED", "failed", (False, 424)),
+        ('{"code": 40001, "msg": "失败"}'.encode("gbk"), "TOOL_FAILED", "failed", (False, 424)),
         ({"id": 7}, "OUTCOME_UNKNOWN", "unknown", (True, 428)),
         (b"<title>Saved</title>", "OUTCOME_UNKNOWN", "unknown", (True, 428)),
     ],

@@ -56,7 +56,7 @@ def _read(call: Call, use: ToolUse, result: Result, guard: ResultGuard | None) -
         return tool_answers.read_mcp(guard.message_without_fields(reply) if guard else reply)
     if guard:
         body = guard.body_without_fields(body, headers.get("Content-Type", ""))
-    is_read = use.tool.settings.request is not None and not use.tool.has_effects
+    is_read = use.tool.settings.request is not None and not use.tool.may_write
     return tool_answers.read_http(
         result.status, headers.get("Content-Type", ""), body, use.tool.shape, is_read=is_read
     )
