@@ -1,5 +1,6 @@
 """The approvals API: who may see a held call, and who may decide it."""
 
+from collections import Counter
 from typing import NamedTuple, get_args
 
 from aiohttp import web
@@ -88,7 +89,7 @@ class _Rights(NamedTuple):
 
 def _rights(runtime: Runtime, access: Access, entry: Entry) -> _Rights:
     held, user = Snapshot.unpack(entry.snapshot) if entry.snapshot else None, access.operator.user
-    if not access.covers(held.tenant if held else None):  # An expired one no longer says whose it was.
+    if not access.covers(held.tenant if held else entry.tenant):
         return _Rights(may_approve=False, may_see=False)
     if held is None:
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
@@ -105,7 +106,8 @@ def _rights(runtime: Runtime, access: Access, entry: Entry) -> _Rights:
         may_approve = (
             not set(approvers.roles).isdisjoint(user.roles) if approvers else access.operator.is_admin
         )
-    return _Rights(may_approve, may_see=may_approve or is_own or access.operator.is_admin)
+    is_the_caller = is_own and user.tenant == held.tenant  # The same id in another tenant is another person.
+    return _Rights(may_approve, may_see=may_approve or is_the_caller or access.operator.is_admin)
 
 
 def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
@@ -125,16 +127,30 @@ async def list_inbox(process: Process, access: Access, request: web.BaseRequest)
     runtime = process.runtime
     entries = await _listed(runtime, access, request)
     # Of those that wait, the oldest expire first. Of the rest, the latest matter most.
-    shown = entries[::-1] if request.query.get("state", "pending") == "pending" else entries
-    described = [_for_inbox(runtime, access, entry) for entry in shown[:MAX_IN_INBOX]]
+    is_pending = request.query.get("state", "pending") == "pending"
+    shown = oldest_of_each_agent(entries[::-1], MAX_IN_INBOX) if is_pending else entries[:MAX_IN_INBOX]
+    described = [_for_inbox(runtime, access, entry) for entry in shown]
     return api.answer({"approvals": described, "total": len(entries)})
+
+
+def oldest_of_each_agent(oldest_first: list[Entry], most: int) -> list[Entry]:
+    """Returns at most `most` entries in their order, taken from the agents in turn so that none is hidden."""
+    if len(oldest_first) <= most:
+        return oldest_first
+    counts, turns = Counter[str](), {}
+    for entry in oldest_first:
+        agent = Snapshot.unpack(entry.snapshot).agent if entry.snapshot else ""
+        counts[agent] += 1
+        turns[entry.id] = counts[agent]
+    chosen = set(sorted(turns, key=turns.__getitem__)[:most])
+    return [entry for entry in oldest_first if entry.id in chosen]
 
 
 async def _listed(runtime: Runtime, access: Access, request: web.BaseRequest) -> list[Entry]:
     state = request.query.get("state", "pending")
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
-    entries = await runtime.ledger.approvals(_STATES[state])
+    entries = await runtime.ledger.approvals(_STATES[state], access.tenant)
     return [entry for entry in entries if _rights(runtime, access, entry).may_see]
 
 
@@ -142,7 +158,7 @@ async def _visible(runtime: Runtime, access: Access, name: str) -> Entry:
     entry = await runtime.ledger.get(name) if name.isascii() else None
     if entry is None or entry.kind == "keyed":
         raise Refusal("NOT_FOUND", "There is no such approval. It may have expired.")
-    access.require(Snapshot.unpack(entry.snapshot).tenant if entry.snapshot else None)
+    access.require(Snapshot.unpack(entry.snapshot).tenant if entry.snapshot else entry.tenant)
     if not _rights(runtime, access, entry).may_see:
         raise _not_an_approver()
     return entry

@@ -122,6 +122,7 @@ async def _hold(
         fingerprint(name, descriptor, before),
         held.packed(),
         summary=held.summary(),
+        tenant=access.tenant or "",
     )
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=0)
     if is_new:

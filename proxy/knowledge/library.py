@@ -4,10 +4,13 @@ import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from proxy.transport.fair_semaphore import FairSemaphore
 
 FORMAT_VERSION = 1
 Vector = NDArray[np.float32]
@@ -57,9 +60,17 @@ class Found(NamedTuple):
     chunk: Chunk
 
 
+SEARCHES_AT_ONCE = 4
+
+
 class Library(ABC):
     place: object
     """Equal for one database."""
+
+    @cached_property
+    def searches(self) -> FairSemaphore:
+        """The places for searches, which agents take in turn, so that none waits behind another's queue."""
+        return FairSemaphore(SEARCHES_AT_ONCE)
 
     @abstractmethod
     async def shelves(self, collections: list[str], tenant: str) -> dict[int, Shelf]:

@@ -251,6 +251,7 @@ async def _approval(
         fingerprint(session.id, progress.round),
         held.packed(),
         summary=held.summary(),
+        tenant=user.tenant or "",
         agent=call.agent,
     )
     entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=expires)

@@ -50,6 +50,8 @@ class Entry(NamedTuple):
     decided_by: str | None = None
     reason: str | None = None
     outcome: str | None = None
+    tenant: str | None = None
+    """Whose approval it is, even once it has expired. It is empty for no tenant, and None if not stored."""
     summary: bytes = b""
     """A short snapshot, for lists. It is given with a draft, and read back in place of `snapshot`."""
     agent: str = ""
@@ -128,8 +130,8 @@ class Ledger(ABC):
     async def ending(self, entry_id: str) -> bytes | None: ...
 
     @abstractmethod
-    async def approvals(self, state: State | None) -> list[Entry]:
-        """The latest first, in brief."""
+    async def approvals(self, state: State | None, tenant: str | None = None) -> list[Entry]:
+        """Returns the latest approvals first, in brief. A `tenant` gets none that is stored as another's."""
 
     @abstractmethod
     async def count_pending(self) -> int: ...

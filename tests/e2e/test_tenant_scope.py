@@ -272,3 +272,23 @@ def test_the_trace_of_an_approval_opens_while_its_caller_still_waits(start, upst
         eventually(lambda: sidecar.records(approval))
         readers = [bearer("ada", roles=["auditor"], tenant=each) for each in ("acme", "rival")]
         assert [sidecar.admin(f"/api/audit/traces/{approval}", each).status for each in readers] == [200, 404]
+
+
+def test_an_approval_stays_its_tenants_after_it_has_expired(start, upstream):
+    sidecar = start(configuration(upstream.url, approvals={"expires": "100ms"}))
+    approval = sidecar.post("/tools/crm.refund", {}, stated("mei")).headers["X-Sidegate-Approval-Id"]
+    eventually(lambda: sidecar.records('"step":"expired"'))
+    own, rival = (bearer("boss", roles=["root"], tenant=each) for each in ("acme", "rival"))
+    listed = [sidecar.admin("/api/approvals?state=expired", each).json["approvals"] for each in (own, rival)]
+    assert [[each["id"] for each in found] for found in listed] == [[approval], []]
+    target = f"/api/approvals/{approval}/approve"
+    assert [admin(sidecar, "POST", target, None, each).code for each in (own, rival)] == [
+        "ALREADY_DECIDED",
+        "DENIED",
+    ]
+
+
+def test_a_namesake_without_a_tenant_does_not_see_a_tenants_call(world):
+    target = f"/api/approvals/{world.acme.approvals[0]}"
+    askers = [bearer(world.acme.user, roles=[], tenant=each) for each in ("acme", None)]
+    assert [world.sidecar.admin(target, each).status for each in askers] == [200, 403]

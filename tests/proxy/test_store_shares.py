@@ -7,17 +7,19 @@ from contextlib import closing
 
 import pytest
 
+from proxy.admin.approvals import oldest_of_each_agent
 from proxy.refusals import Refusal
 from proxy.state import ledger, owners, shelf, trails
 from proxy.state.embedded import ledger as ledger_file
 from proxy.state.embedded import memories as memory_file
 from proxy.state.embedded import runs as runs_file
-from proxy.state.fleet import link
+from proxy.state.fleet import backup, link
 from proxy.state.ledger import Entry
 from proxy.state.memories import Space
 from proxy.state.owners import Holding
 from proxy.state.runs import Slot
 from proxy.state.shelf import Thing
+from proxy.tools.snapshot import Snapshot
 from tests.fixtures import world
 from tests.support import redis_servers
 from tests.support.stores import soon
@@ -158,4 +160,43 @@ async def test_the_migration_keeps_every_row_of_the_release(opened, file, table)
             await stores.shelf.get("page", "none", "")
             await stores.owners.look_up(["none"])
         assert (version, bool(rows)) == ([(1,)], True)
-        assert contents() == [[(2,)], [(*row, "") for row in rows]]
+        added = ("", None) if table == "entries" else ("",)
+        assert contents() == [[(1 + len(added),)], [(*row, *added) for row in rows]]
+
+
+async def test_a_tenants_approvals_are_listed_however_many_others_came_later(stores, monkeypatch):
+    async def held_for(tenant, number, expires=60):
+        draft = Entry("call", f"user-{number}", None, "print", tenant=tenant)
+        return (await stores.ledger.open(draft, expires=expires, keep_for=60, rejoin=0))[0].id
+
+    async def listed(state):
+        return [each.id for each in await stores.ledger.approvals(state, "客户")]
+
+    expired, rejected = await held_for("客户", "a", 0), await held_for("客户", "b")
+    await stores.ledger.decide(rejected, "rejected", "boss", None)
+    for number in range(12):
+        await stores.ledger.decide(await held_for("rival" * (number % 2), number), "rejected", "boss", None)
+    stored_without_tenant = await held_for(None, "c")
+    await stores.ledger.purge()
+    monkeypatch.setattr(ledger, "MAX_PENDING", 4)
+    assert await listed(None) == [stored_without_tenant, rejected, expired]
+    assert (await listed("rejected"), (await stores.ledger.get(expired)).tenant) == ([rejected], "客户")
+
+
+def test_the_inbox_takes_the_oldest_of_each_agent_in_turn():
+    entries = [
+        Entry("call", "", None, "", Snapshot("crm.refund", {}, agent=agent).packed(), id=str(number))
+        for number, agent in enumerate(["noisy"] * 5 + ["quiet"])
+    ]
+    assert [each.id for each in oldest_of_each_agent(entries, 3)] == ["0", "1", "5"]
+
+
+async def test_a_flood_of_taint_evicts_no_other_agents_local_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "MAX_COPIES", 2)
+    copies = backup.Backup(tmp_path, "fleet")
+    for number, agent in enumerate(["quiet"] + ["noisy"] * 4):
+        copies.keep("trail", str(number), {"flag": ""}, 60 + number, agent)
+    await copies.look_up("trail", [])
+    copies.expire()
+    assert [each.name async for page in copies.pages("trail") for each in page] == ["0", "3", "4"]
+    await copies.close()

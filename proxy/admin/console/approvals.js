@@ -57,7 +57,7 @@ function inbox(me, status, signal, showWaiting) {
     }
     if (!cards.size && !nothing.isConnected) list.append(nothing);
     const shown = waiting.filter((each) => cards.has(each.id)).length;
-    const rest = shown < total ? ` The oldest ${shown} are shown.` : total > 1 ? " The oldest is first." : "";
+    const rest = shown < total ? ` ${shown} are shown: the oldest of each product.` : total > 1 ? " The oldest is first." : "";
     fill(status, h("span", { class: "state good" }, `${total ? count(total) : "None"} waiting.`), rest);
     const ids = new Set(waiting.map((each) => each.id));
     await Promise.all([...cards].filter(([id]) => !ids.has(id)).map(([, card]) => card.follow(signal)));

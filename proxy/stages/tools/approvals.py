@@ -51,7 +51,9 @@ async def request(call: Call, use: ToolUse, draft: Entry, rejoin: float) -> Entr
         raise TooLarge(f"the arguments of a call that needs approval must be under {MAX_BYTES} bytes")
     # A new key or a new approval must not hide that from the approver.
     snapshot.was_sent_before = not use.tool.is_idempotent and await runtime.ledger.has_sent(draft)
-    draft = draft._replace(snapshot=snapshot.packed(), summary=snapshot.summary(), agent=call.agent)
+    draft = draft._replace(
+        snapshot=snapshot.packed(), summary=snapshot.summary(), agent=call.agent, tenant=snapshot.tenant or ""
+    )
     keep_for = max(config.approvals.expires, config.idempotency.retention if draft.key else 0)
     entry, is_new = await runtime.ledger.open(
         draft, expires=config.approvals.expires, keep_for=keep_for, rejoin=rejoin

@@ -30,7 +30,9 @@ def collections_of(call: Call, use: ToolUse) -> list[str]:
 async def run(call: Call, use: ToolUse, sent: JsonObject) -> object:
     runtime, user, library = call.runtime, call.user, call.runtime.library
     assert library is not None
-    shelves = await search.readable(library, collections_of(call, use), user.trusted_tenant, user.roles)
+    collections, sharer = collections_of(call, use), call.agent if len(runtime.config.agents) > 1 else ""
+    async with library.searches.place(sharer):
+        shelves = await search.readable(library, collections, user.trusted_tenant, user.roles)
     meaning, notice = None, None
     if runtime.config.knowledge.embedding and shelves:
         try:
@@ -43,7 +45,8 @@ async def run(call: Call, use: ToolUse, sent: JsonObject) -> object:
         except Refusal as refusal:
             notice = f"It was searched by words alone, as the query could not be embedded ({refusal.code})."
     settings = runtime.config.agents[call.agent].knowledge
-    results = await search.search(library, shelves, sent["query"], meaning, settings)
+    async with library.searches.place(sharer):
+        results = await search.search(library, shelves, sent["query"], meaning, settings)
     return {"results": results} | ({"notice": notice} if notice else {})
 
 

@@ -17,8 +17,11 @@ from proxy.state.embedded.database import Database
 from proxy.state.ids import new_id
 from proxy.state.ledger import Entry, Ledger, State
 
-FORMAT_VERSION = 2
-_MIGRATIONS = {1: "ALTER TABLE entries ADD agent TEXT NOT NULL DEFAULT ''"}
+FORMAT_VERSION = 3
+_MIGRATIONS = {
+    1: "ALTER TABLE entries ADD agent TEXT NOT NULL DEFAULT ''",
+    2: "ALTER TABLE entries ADD tenant TEXT",
+}
 MAX_BYTES = 1024**3
 _SEARCHED_AT_ONCE = 200
 """Calls use the ledger between two batches."""
@@ -29,7 +32,7 @@ CREATE TABLE IF NOT EXISTS entries (
     keep_for REAL NOT NULL, purge_at REAL NOT NULL, not_before REAL NOT NULL DEFAULT 0, announce_at REAL,
     decided_by TEXT, reason TEXT, delivered_at REAL, outcome TEXT,
     summary BLOB NOT NULL, snapshot BLOB NOT NULL, ending BLOB, agent TEXT NOT NULL DEFAULT '',
-    UNIQUE (scope, key)
+    tenant TEXT, UNIQUE (scope, key)
 );
 CREATE INDEX IF NOT EXISTS entries_by_call ON entries (scope, fingerprint);
 CREATE INDEX IF NOT EXISTS entries_by_state ON entries (state);
@@ -42,7 +45,7 @@ _STATE = (
 )
 _COLUMNS = (
     f"kind, scope, key, fingerprint, snapshot, is_detached, id, {_STATE},"
-    " created_at, expires_at, decided_by, reason, outcome"
+    " created_at, expires_at, decided_by, reason, outcome, tenant"
 )
 _IN_BRIEF = _COLUMNS.replace("snapshot", "summary")
 _ROW_OVERHEAD = 512
@@ -103,12 +106,12 @@ class SqliteLedger(Ledger):
                 raise ledger.too_many_pending()
         (row,) = self._run(
             "INSERT INTO entries (kind, scope, key, fingerprint, snapshot, is_detached, id, state,"
-            " created_at, expires_at, keep_for, purge_at, announce_at, summary, agent)"
+            " created_at, expires_at, keep_for, purge_at, announce_at, summary, agent, tenant)"
             " VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8,"
-            " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1, ?12, ?13)"
+            " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1, ?12, ?13, ?14)"
             f" RETURNING {_COLUMNS}",
             *(*draft[:6], new_id("apr"), expires, keep_for, ledger.EXPIRED_SHOWN_FOR),
-            *(draft.summary, draft.agent),
+            *(draft.summary, draft.agent, draft.tenant),
         )
         return Entry(*row)
 
@@ -126,9 +129,12 @@ class SqliteLedger(Ledger):
         )
         return rows[0][0] if rows else None
 
-    async def approvals(self, state: State | None) -> list[Entry]:
-        condition = f"kind != 'keyed' AND coalesce({_STATE} = ?2, TRUE) ORDER BY created_at DESC LIMIT ?3"
-        return await self._find(condition, state, ledger.most_listed(state), columns=_IN_BRIEF)
+    async def approvals(self, state: State | None, tenant: str | None = None) -> list[Entry]:
+        condition = (
+            f"kind != 'keyed' AND coalesce({_STATE} = ?2, TRUE) AND coalesce(tenant = ?3, TRUE)"
+            " ORDER BY created_at DESC LIMIT ?4"
+        )
+        return await self._find(condition, state, tenant, ledger.most_listed(state), columns=_IN_BRIEF)
 
     async def count_pending(self) -> int:
         query = "SELECT count(*) FROM entries WHERE state = 'pending' AND expires_at > ?1"

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy.refusals import Refusal
@@ -18,7 +18,7 @@ from proxy.state.fleet.epochs import Epoch
 
 FORMAT_VERSION = 1
 MAX_COPIES = 1_000_000
-"""Of each kind. Past it, those that expire first go."""
+"""Of each kind, for each agent. Past it, those that expire first go."""
 MAX_UNWRITTEN = 100_000
 FOR_GOOD = 3650 * 86400.0
 _PAGE = 200
@@ -28,12 +28,12 @@ CREATE TABLE IF NOT EXISTS epochs (
 );
 CREATE TABLE IF NOT EXISTS copies (
     namespace TEXT, kind TEXT, name TEXT, fields TEXT NOT NULL, expires_at REAL NOT NULL,
-    PRIMARY KEY (namespace, kind, name)
+    agent TEXT NOT NULL, PRIMARY KEY (namespace, kind, name)
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS copies_by_expiry ON copies (kind, expires_at);
+CREATE INDEX IF NOT EXISTS copies_by_expiry ON copies (kind, agent, expires_at);
 """
 _KEEP = (
-    "INSERT INTO copies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at,"
+    "INSERT INTO copies VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at,"
     " fields = iif(expires_at > ?, json_patch(fields, excluded.fields), excluded.fields)"
 )
 _KEEP_EPOCH = (
@@ -50,6 +50,8 @@ class Copy(NamedTuple):
     name: str
     fields: JsonObject
     expires_at: float
+    agent: str = ""
+    """Whose share of the file it takes. It is not read back."""
 
     @property
     def lifetime(self) -> float:
@@ -65,9 +67,9 @@ class Backup:
         self._is_write_queued = self._is_failing = False
         self._kept_epoch = ("", 0, 0)
 
-    def keep(self, kind: Kind, name: str, fields: JsonObject, lifetime: float) -> None:
+    def keep(self, kind: Kind, name: str, fields: JsonObject, lifetime: float, agent: str = "") -> None:
         """Adds the fields to the copy of this name, which then lasts for `lifetime`."""
-        self._unwritten.append((kind, Copy(name, fields, time.time() + lifetime)))
+        self._unwritten.append((kind, Copy(name, fields, time.time() + lifetime, agent)))
         if not self._is_write_queued and not self._is_failing:
             self._is_write_queued = True
             self._database.in_background(self._write)
@@ -131,8 +133,8 @@ class Backup:
             with self._database.transaction():
                 taken, now = [self._unwritten.popleft() for _ in range(len(self._unwritten))], time.time()
                 rows = (
-                    (self._namespace, kind, name, json.dumps(fields), expires_at, now)
-                    for kind, (name, fields, expires_at) in taken
+                    (self._namespace, kind, name, json.dumps(fields), expires_at, agent, now)
+                    for kind, (name, fields, expires_at, agent) in taken
                 )
                 self._database.run_for_each(_KEEP, rows)
             self._is_failing = False
@@ -155,10 +157,10 @@ class Backup:
         return [each for each in found.values() if each.expires_at > time.time()]
 
     def _expire(self) -> None:
-        for kind in get_args(Kind):
+        for kind, agent in self._database.run("SELECT DISTINCT kind, agent FROM copies"):
             self._database.run(
-                "DELETE FROM copies WHERE kind = ?1 AND expires_at <= max(?2, coalesce("
-                "(SELECT expires_at FROM copies WHERE kind = ?1 ORDER BY expires_at DESC"
+                "DELETE FROM copies WHERE kind = ?1 AND agent = ?4 AND expires_at <= max(?2, coalesce("
+                "(SELECT expires_at FROM copies WHERE kind = ?1 AND agent = ?4 ORDER BY expires_at DESC"
                 " LIMIT 1 OFFSET ?3), 0))",
-                *(kind, time.time(), MAX_COPIES),
+                *(kind, time.time(), MAX_COPIES, agent),
             )

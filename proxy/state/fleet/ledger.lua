@@ -4,6 +4,7 @@
 --   key:<digest>, call:<digest>    the id that has a key, and the latest for a call without one
 --   sent:<digest>                  the ids of identical calls that were sent
 --   pending, pending:<digest>, open, due, unannounced, approvals   ids, by a time
+--   approvals:<digest>             the ids of a tenant's latest approvals, by when they began
 --   held-by:<agent>                the ids of an agent's approvals, by when they expire; some may be decided
 --
 -- KEYS begins with the five indexes that all entries share. An operation on entries takes their keys next.
@@ -12,7 +13,7 @@
 local pending, open, due, unannounced, approvals = unpack(KEYS, 1, 5)
 local FIRST = 6
 local SHOWN = { "kind", "scope", "key", "fingerprint", "snapshot", "is_detached", "id", "state" }
-for _, name in ipairs({ "created_at", "expires_at", "decided_by", "reason", "outcome" }) do
+for _, name in ipairs({ "created_at", "expires_at", "decided_by", "reason", "outcome", "tenant" }) do
   table.insert(SHOWN, name)
 end
 local TIMES = { "expires_at", "keep_for", "purge_at", "not_before", "announce_at", "delivered_at", "shown_for" }
@@ -21,7 +22,7 @@ local KEPT = { "id", "scope", "key", "fingerprint", "found_by", "own", "twins" }
 for _, name in ipairs({ "created_at", "expires_at", "keep_for", "shown_for" }) do
   table.insert(KEPT, name)
 end
-local LISTED = 5000
+local LISTED, LISTED_OF_TENANT = 5000, 1000
 
 local function load(key)
   local entry = { at = key }
@@ -171,7 +172,7 @@ local function has_its_share(held_by, share)
   end
 end
 
--- KEYS: the new entry, its `found_by` and `own`, and then its agent's `held-by`.
+-- KEYS: the new entry, its `found_by` and `own`, its agent's `held-by`, its `twins`, and any tenant's index.
 function operations.open(given, snapshot, summary)
   local draft = cjson.decode(given)
   local members = draft.members
@@ -205,6 +206,12 @@ function operations.open(given, snapshot, summary)
     call("ZREMRANGEBYSCORE", held_by, 0, now)
     call("ZADD", held_by, now + draft.expires, members.id)
     live_at_least(held_by, math.max(draft.expires, 1))
+    if (members.tenant or "") ~= "" then
+      local of_tenant = KEYS[FIRST + 5]
+      call("ZADD", of_tenant, precise_now, members.id)
+      call("ZREMRANGEBYRANK", of_tenant, 0, -LISTED_OF_TENANT - 1)
+      live_at_least(of_tenant, draft.expires + members.keep_for + members.shown_for)
+    end
   end
   members.state, members.snapshot, members.summary = is_held and "pending" or "ready", snapshot, summary
   members.created_at, members.announce_at, members.not_before = precise_now, now, 0
@@ -246,6 +253,17 @@ function operations.approvals(index, state, ...)
   local rows = {}
   for _, entry in ipairs(listed_in(KEYS[tonumber(index)], math.huge, { ... })) do
     if state == "" or state_of(entry) == state then
+      table.insert(rows, shown(entry, true))
+    end
+  end
+  return rows
+end
+
+function operations.summaries(state, ...)
+  local rows = {}
+  for i = 1, select("#", ...) do
+    local entry = load(KEYS[FIRST + i - 1])
+    if entry and (state == "" or state_of(entry) == state) then
       table.insert(rows, shown(entry, true))
     end
   end

@@ -59,6 +59,8 @@ class RedisLedger(Ledger):
         }
         if draft.key:
             members["key"] = draft.key
+        if draft.tenant is not None:
+            members["tenant"] = draft.tenant
         if draft.key and self._link.losses.may_evict:  # The key may have gone since the last heartbeat.
             for copy in await self._link.backup.look_up("claim", [found_by]):
                 await self._link.send(self._restoring([copy]))
@@ -67,6 +69,7 @@ class RedisLedger(Ledger):
         given |= {"share": share_of(ledger.MAX_PENDING), "only_joins": self._shares.is_over(draft.agent)}
         arguments = json_text.dump_plain(given), draft.snapshot, draft.summary
         keys = [f"entry:{entry_id}", found_by, own, f"held-by:{draft.agent}", twins]
+        keys += [_name("approvals", draft.tenant)] if draft.tenant else []
         found = await self._run("open", *arguments, keys=keys)
         if found is None:
             raise over_share(draft.agent) if given["only_joins"] else ledger.too_many_pending()
@@ -97,13 +100,24 @@ class RedisLedger(Ledger):
         ending: bytes | None = await self._run("ending", keys=[f"entry:{entry_id}"])
         return ending
 
-    async def approvals(self, state: State | None) -> list[Entry]:
+    async def approvals(self, state: State | None, tenant: str | None = None) -> list[Entry]:
         index = _position({"pending": "pending", "ready": "open"}.get(state or "", "approvals"))
         ids, entries = await self._run("latest_ids", index), list[Entry]()
         while ids and len(entries) < ledger.most_listed(state):
             batch, ids = ids[: ledger.MAX_PENDING], ids[ledger.MAX_PENDING :]
             entries += await self._entries(batch, "approvals", index, state or "")
-        return sorted(entries[: ledger.most_listed(state)], key=lambda entry: entry.created_at, reverse=True)
+        if tenant:  # The common index adds those that were stored without their tenant.
+            entries = [each for each in entries if each.tenant in (tenant, None)]
+            entries += await self._more_of_tenant(tenant, state, {each.id for each in entries})
+        return sorted(entries, key=lambda entry: entry.created_at, reverse=True)[: ledger.most_listed(state)]
+
+    async def _more_of_tenant(self, tenant: str, state: State | None, known: set[str]) -> list[Entry]:
+        """Returns the tenant's latest approvals that other tenants' have pushed out of a list."""
+        if state == "pending":  # That list is whole.
+            return []
+        latest = await self._run("latest_ids", len(_INDEXES) + 1, keys=[_name("approvals", tenant)])
+        ids = [each for each in latest if each.decode() not in known]
+        return await self._entries(ids, "summaries", state or "") if ids else []
 
     async def count_pending(self) -> int:
         return int(await self._run("count_pending"))
@@ -133,7 +147,8 @@ class RedisLedger(Ledger):
         """Keeps a copy of an entry that this sidecar has claimed, and returns the copy's name."""
         members = orjson.loads(claimed)
         name: str = members["found_by" if "key" in members else "id"]
-        self._link.backup.keep("claim", name, members, float(members["keep_for"]) / 1000)
+        agent, _ = self._payers.get(members["id"], ("", 0.0))
+        self._link.backup.keep("claim", name, members, float(members["keep_for"]) / 1000, agent)
         return name
 
     async def _restore(self, loss: Loss) -> AsyncIterator[Command]:

@@ -46,7 +46,7 @@ class RedisRegistry(Registry):
 
     async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
         async for page in self._link.backup.pages("tool"):
-            for name, fields, _ in page:
+            for name, fields, *_ in page:
                 yield Command(
                     _SCRIPT, ("put", name, fields["change"], os.urandom(8).hex(), "HSETNX"), keys=_KEYS
                 )

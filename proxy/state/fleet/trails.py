@@ -34,13 +34,13 @@ class RedisTrails(Trails):
 
     async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
         for key, trail in trails.items():
-            self._link.backup.keep("trail", key, dict(trail), lifetime)
+            self._link.backup.keep("trail", key, dict(trail), lifetime, agent)
         arguments = json.dumps(list(trails.values())), limits.MAX_TRAILS, milliseconds(lifetime)
         keys = _with_indexes(trails, agent)
         await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=keys, agent=agent))
         if not self._link.is_up:  # The link's backlog is bounded, and ends with the process.
             for key, trail in trails.items():
-                self._link.backup.keep("unsent trail", key, dict(trail), lifetime)
+                self._link.backup.keep("unsent trail", key, dict(trail), lifetime, agent)
 
     async def _first_secret(self) -> bytes:
         secret = bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32), keys=["secret"]))
