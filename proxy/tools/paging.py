@@ -14,10 +14,7 @@ ARGUMENT = {
 }
 _ROWS = frozenset({"rows", "items", "records", "results", "result", "data", "list", "entries", "hits"})
 _HEADINGS = re.compile(r"column|^cols$|field|header|heading|label|schema|axis|categories", re.IGNORECASE)
-_ABOUT_A_LIST = re.compile(
-    r"total|count|more|next|page|cursor|limit|offset|truncated|^(code|msg|message|ok|status|success)$",
-    re.IGNORECASE,
-)
+_OF_A_SERIES = re.compile(r"start|begin|since|step|interval|period|label|axis|categories", re.IGNORECASE)
 _MAX_VISITED = 10_000
 """Values beside the rows. With more, the rows are not the bulk of the result, and it is left whole."""
 
@@ -65,7 +62,7 @@ def _are_rows(rows: list[Any], others: JsonObject) -> bool:
     """Whether a list that is named as rows holds rows. Bare numbers beside a `start` are a series."""
     if any(isinstance(row, str | dict | list) for row in rows):
         return True
-    return not _are_measurements(rows) and all(map(_ABOUT_A_LIST.search, others))
+    return not _are_measurements(rows) and not any(map(_OF_A_SERIES.search, others))
 
 
 def _are_the_only_records(rows: list[Any], others: JsonObject) -> bool:
