@@ -52,9 +52,9 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
     if config.knowledge.embedding and config.default_agent is None:
         raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
     shelf = _shelf_of(arguments, config)
-    stored: dict[str, list[Document]] = {}  # By source, and by content.
+    stored: dict[str, list[Document]] = {}  # By the source's absolute path from here, and by content.
     for document in await library.documents(shelf.collection):
-        for key in (document.source, document.digest.partition(":")[0]):
+        for key in (_absolute(document.source), document.digest.partition(":")[0]):
             stored.setdefault(key, []).append(document)
     outcomes = []
     for file in dict.fromkeys(_files_in(arguments.paths)):
@@ -117,6 +117,10 @@ def _source_of(file: Path) -> str:
     return os.fsencode(os.path.normpath(file)).decode(errors="backslashreplace")
 
 
+def _absolute(source: str) -> str:
+    return os.path.normpath(Path.cwd() / source)
+
+
 def _is_hidden(path: Path) -> bool:
     return any(part.startswith(".") for part in path.parts)
 
@@ -131,8 +135,12 @@ async def _add_file(
 ) -> JsonObject:
     shelf = draft.shelf
     chunks = files.chunks_of(file, arguments.encoding)
-    content, namesakes = _digest(chunks), stored.get(draft.source, [])
-    before = next((each for each in namesakes if each.shelf.tenant == shelf.tenant), None)
+    content, namesakes = _digest(chunks), stored.get(_absolute(draft.source), [])
+    own = [each for each in namesakes if each.shelf.tenant == shelf.tenant]
+    before = next((each for each in own if each.source == draft.source), None)
+    if own and not before:
+        # It is not replaced, since a relative source may have been added from another folder.
+        raise Malformed(f"it is stored as {own[0].source}; add it by that path, or remove that first")
     for other in [*namesakes, *([] if before else stored.get(content, []))]:
         _check_readers(
             shelf,

@@ -124,7 +124,10 @@ def test_documents_are_kept_up_to_date_in_postgres_for_a_running_sidecar(start, 
         assert (done.returncode, "--encoding" in done.stderr) == (1, True)
         assert [each["result"] for each in json.loads(done.stdout)["documents"]] == ["failed", "added"]
         assert "unchanged" in knowledge(sidecar, "add a.txt --role manager").stdout
-        assert "--widen" in knowledge(sidecar, f"add {tmp_path}/a.txt").stderr
+        (tmp_path / "copy.txt").write_bytes((tmp_path / "a.txt").read_bytes())
+        (tmp_path / "a.txt").write_text("The salary has changed.")
+        refused = knowledge(sidecar, f"add copy.txt {tmp_path}/a.txt").stderr.splitlines()
+        assert ("--widen" in refused[-2], "it is stored as a.txt" in refused[-1]) == (True, True)
         assert "remove that first" in knowledge(sidecar, "add a.txt --tenant acme --role manager").stderr
         assert [sources(sidecar, "salary", caller(user=each)) for each in ("mia", "bo")] == [
             [("a.txt", None)],
