@@ -1,5 +1,6 @@
 """Checks the SQLite files of a configuration: all of them at the start, and those in use while it runs."""
 
+import os
 from pathlib import Path
 
 from proxy.config.schema import Config
@@ -36,6 +37,12 @@ def require_whole(config: Config) -> None:
         damage.require_whole(path, table, is_open_here=path in in_use)
 
 
+def _is_writable(folder: Path) -> bool:
+    """Whether files can be made in the folder, which may itself have yet to be made."""
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.access(each, os.F_OK))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
 class Files:
     """The files that a running sidecar depends on."""
 
@@ -48,3 +55,6 @@ class Files:
         databases = [each for each in Database.instances if each.path in files]
         unusable = [each.path.name for each in databases if not await each.is_usable(files[each.path])]
         self.fault = f"The state file {min(unusable)} cannot be used." if unusable else None
+        # Files are made when first needed. By then a rollout would have replaced every working sidecar.
+        if not self.fault and not config.state.redis and not _is_writable(config.state.dir):
+            self.fault = "The folder `state.dir` cannot be written."

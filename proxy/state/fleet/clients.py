@@ -54,6 +54,13 @@ class Client:
     async def send(self, *command: object) -> Any:
         return await self._redis.execute_command(*command)
 
+    async def send_to_server_of(self, key: str, *command: object) -> Any:
+        """Sends a command that names no key to the server that holds `key`."""
+        if not isinstance(self._redis, RedisCluster):
+            return await self.send(*command)
+        cluster: Any = await self._redis.initialize()
+        return await cluster.execute_command(*command, target_nodes=cluster.get_node_from_key(key))
+
     async def close(self) -> None:
         for each in (self._redis, *self._sentinels):
             await each.aclose()

@@ -44,6 +44,10 @@ function operations.probe(given, fresh_id, grace)
   local server = { run = info("server", "run_id"), policy = info("memory", "maxmemory_policy") }
   server.evicted = tonumber(info("stats", "evicted_keys")) or 0
   local gone, evicted = contradiction(stored, known), eviction(stored, server)
+  -- The epoch may itself have been evicted. Spend that is still there must then not be added again.
+  if gone == "emptied" and server.evicted > 0 and is_unsafe(server.policy) then
+    gone = "evicted"
+  end
   if gone or evicted or not stored.id then
     local found_at = math.max(now, known.found_at + 1, (stored.found_at or 0) + 1)
     call("HSET", epoch, "id", fresh_id, "cause", gone or evicted or "", "found_at", found_at)

@@ -6,6 +6,7 @@ from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.embedded.meter import Memory
 from proxy.state.embedded.registry import SqliteRegistry
+from proxy.state.fleet.append_only import AppendOnlyFile
 from proxy.state.fleet.ledger import RedisLedger
 from proxy.state.fleet.link import Link
 from proxy.state.fleet.memories import RedisMemories
@@ -32,6 +33,7 @@ class FleetStores(Stores):
         self.owners, self.trails = RedisOwners(link), RedisTrails(link)
         self._local_registry = SqliteRegistry(config.state.dir)
         self.registry = RedisRegistry(link, self._local_registry)
+        self._append_only_file = AppendOnlyFile()
 
     @property
     def is_available(self) -> bool:
@@ -44,6 +46,10 @@ class FleetStores(Stores):
     async def count_shares(self) -> None:
         with suppress(Refusal):
             await self._shares.sync()
+
+    async def wipe_erased(self, *, is_command: bool) -> None:
+        if is_command:  # A rewrite forks the server, so no agent's call may cause one.
+            await self._append_only_file.rewrite(self.config.state)
 
     async def close(self) -> None:
         await super().close()
