@@ -10,22 +10,28 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 
 # These are sought in the name's words when joined, so that `apikey`, `apiKey` and `API-KEY` are one.
 _SECRET = re.compile(
-    r"pass(?:word|wd|phrase|code|key|wort)|secret(?!ar|e|ion)|credential|authori[sz]ation(?:code|header)?$"
+    r"pass(?:word|wd|phrase|code|key|wort)|secret(?!ar|e[ds]?$|ion)|credential|authori[sz]ation(?:code|header)?$"
     r"|(?:api|app|access|auth|private|priv|signing|encryption|master|session|license|subscription|account|admin"
-    r"|client|consumer|service|shared|ssh|hmac|aes)keys?$"
-    r"|(?:auth|security|verification|verify|recovery|backup|sms|mfa|onetime|access)codes?$|securityanswer"
+    r"|client|consumer|service|shared|ssh|hmac|aes|decryption|deploy|webhook|activation|recovery"
+    r"|openai|anthropic|stripe)keys?$"
+    r"|(?:auth|security|verification|verify|recovery|backup|sms|mfa|onetime|access|authentication|twofactor)codes?$"
+    r"|securityanswer"
     r"|(?:seed|recovery)phrase|connectionstring|clientassertion|codeverifier|keypem"
     r"|(?:access|refresh|api|auth|bearer|session|id)tokens$|pwd$"
     r"|kennwort|contraseña|motdepasse|пароль|パスワード|暗証番号|비밀번호"
     r"|密[码碼钥鑰匙]|口令|[秘私][钥鑰]|[验驗][证證][码碼]|授[权權][码碼]|[凭憑][据據]"
 )
 _SECRET_WORDS = frozenset(
-    {"pwd", "passwd", "psw", "pswd", "otp", "totp", "cvv", "cvc", "jwt", "psk", "mima", "senha"}
+    {"pwd", "passwd", "psw", "pswd", "otp", "totp", "cvv", "cvc", "jwt", "psk", "mima", "senha", "creds"}
 )
 _SECRET_ENDINGS = frozenset(
     {"pin", "pincode", "pw", "auth", "bearer", "cookie", "cookies", "dsn", "mnemonic"}
 )
-_PASS = re.compile(r"(?:db|user|admin|root|login|smtp|ftp|mail|proxy|new|old|auth|key)?pass")
+_PASS = re.compile(
+    r"(?:db|user|admin|root|login|smtp|ftp|mail|proxy|new|old|auth|key|current|confirm|wifi|sql|mysql|redis|ssh|vpn"
+    r"|account)?pass"
+)
+_CODE = re.compile(r"(?:^|[^a-z0-9])(?:pin[^a-z0-9]?(?:code|number|no)|2fa[^a-z0-9]?code)$")
 _TOKEN = re.compile(r"(?:token|令牌)$")
 _OTHER_TOKEN = re.compile(
     r"(?:page|paging|pagination|next|prev|previous|continuation|cursor|scroll|sync|delta|resume|idempotency"
@@ -40,6 +46,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _FILLERS = frozenset(
     {"value", "val", "str", "string", "text", "data", "hash", "hex", "b", "base", "plain", "raw"}
+    | {"new", "old", "current", "prod", "production", "staging", "dev", "test", "live", "v"}
 )
 
 
@@ -58,6 +65,8 @@ def _is_secret(name: str) -> bool:
     if not words or (_ABOUT_A_SECRET.fullmatch(words[-1]) and not whole.endswith(("secretid", "pin"))):
         return False
     joined = "".join(words)
+    if _CODE.search(name.casefold()):
+        return True
     if _SECRET.search(whole) or _SECRET.search(joined) or _PASS.fullmatch(joined):
         return True
     if _TOKEN.search(joined):
