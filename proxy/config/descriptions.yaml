@@ -41,7 +41,7 @@ Bounds:
   event: One event of a stream.
   calls: Calls in flight.
 State:
-  dir: Where a sidecar without `redis` [stores things](operations.md#what-is-stored).
+  dir: Where a sidecar [stores things](operations.md#what-is-stored). With `redis` it still holds the journal and `fleet.db`.
   redis: The URL of [the store that a fleet shares](fleet.md).
   namespace: Sidecars with the same one are one fleet.
   tls: Certificates for Redis.
