@@ -20,6 +20,8 @@ _SHORTEST_SOUGHT = 4
 _MAX_SOUGHT = 64
 _NAMING_MEMBERS = ("name", "key", "header", "field", "Name", "Key")
 _ASSIGNED_NAME = re.compile(r"""(?:(?<![\w.%\]\[-])([\w.%\]\[-]++)["']?[ \t]*[=:：][ \t]*|--([\w-]++)[ =])""")
+_ELEMENT = re.compile(r"<(?:[\w.-]++:)?([\w.-]++)(?: [^<>]*+)?(?<!/)>")
+_ELEMENT_VALUE = re.compile(r"<!\[CDATA\[(?:(?!\]\]>).)*+(?:\]\]>)?|[^<]++(?=</)", re.DOTALL)
 _QUERY_NAME = re.compile(r"[?&#;]([\w.%\]\[-]++)=")
 _ASSIGNED_VALUE = re.compile(r""""[^"]*"|'[^']*'|(?:(?:Bearer|Basic|Token) )?[^\s&;，。]+""")
 _QUERY_VALUE = re.compile(r"""[^\s&#'"]+""")
@@ -103,6 +105,7 @@ def _without(value: Any, names: _Names, copies: list[str], depth: int) -> Any:
     if (inside := _json_in(value, depth)) is not None:
         safe = _without(inside, names, copies, depth + 1)
         return value if safe == inside else json_text.dump(safe).decode()
+    value = _replaced(value, _elements(value, names))
     value = _replaced(value, _assignments(value, names))
     for text in copies:
         value = value.replace(text, REDACTED)
@@ -150,7 +153,8 @@ def _members(value: Any, names: _Names, depth: int) -> Iterator[tuple[str, Any]]
         if (inside := _json_in(value, depth)) is not None:
             yield from _members(inside, names, depth + 1)
         else:
-            yield from ((name, match[0].strip("\"'")) for name, match in _assignments(value, names))
+            written = _elements(value, names) + _assignments(value, names)
+            yield from ((name, match[0].strip("\"'")) for name, match in written)
 
 
 def _json_in(text: str, depth: int) -> Any:
@@ -164,9 +168,19 @@ def _assignments(text: str, names: _Names, *, in_query_only: bool = False) -> li
     """Returns the name and the value of each secret that is written as in `token=abc` or `password: abc`."""
     if not ("=" in text or ":" in text or "--" in text or "\uff1a" in text):
         return []
-    name_pattern, value_pattern = (
-        (_QUERY_NAME, _QUERY_VALUE) if in_query_only else (_ASSIGNED_NAME, _ASSIGNED_VALUE)
-    )
+    if in_query_only:
+        return _named_values(text, names, _QUERY_NAME, _QUERY_VALUE)
+    return _named_values(text, names, _ASSIGNED_NAME, _ASSIGNED_VALUE)
+
+
+def _elements(text: str, names: _Names) -> list[tuple[str, re.Match[str]]]:
+    """Returns the name and the value of each secret that is written as in `<password>abc</password>`."""
+    return _named_values(text, names, _ELEMENT, _ELEMENT_VALUE) if "</" in text else []
+
+
+def _named_values(
+    text: str, names: _Names, name_pattern: re.Pattern[str], value_pattern: re.Pattern[str]
+) -> list[tuple[str, re.Match[str]]]:
     found, position = [], 0
     while named := name_pattern.search(text, position):
         name, position = percent_decoded(named[named.lastindex or 0]), named.end()

@@ -17,6 +17,8 @@ secret secrets secret_key secret_id AWS_SECRET_ACCESS_KEY private_key privateKey
 credentials Authorization auth authorization_code Cookie Set-Cookie otp otp_code cvv pin
 card_pin PinCode jwt connection_string verification_code user[password] ｐａｓｓｗｏｒｄ 密码 支付密码
 新密碼 口令 密钥 私钥 访问令牌 短信验证码 api密钥 パスワード
+pin_number card_pin_code 2fa_code two_factor_code currentPass confirm_pass wifi_pass creds
+openai_key decryption_key api_key_prod access_token_new token_v2 secretEncoded
 """
 OTHER_NAMES = """
 max_tokens maxTokens max_token total_tokens tokens page_token pageToken nextPageToken
@@ -25,6 +27,7 @@ tokenizer token_id key keys keyword sort_key partition_key idempotency_key publi
 api_key_id secret_name secretary password_length password_policy passenger passport
 boarding_pass bypass author authority authorized_by shipping spin pinned opinion code
 zip_code country_code session_id footprint name value 密码长度 分页令牌 凭证号 秘书
+spin_number secreted design_key page_token_new season_pass
 """
 HIDDEN = "[redacted]"
 MARKED = {"type": "string", "format": "password"}
@@ -50,6 +53,10 @@ def test_secret_names_are_told_from_their_look_alikes():
         ),
         ({"run": "login --password x; ls"}, {"run": f"login --password {HIDDEN}; ls"}),
         ({"raw": "Authorization: Bearer x\nA: b"}, {"raw": f"Authorization: {HIDDEN}\nA: b"}),
+        (
+            {"xml": '<w:Password Type="t">a b</w:Password><pwd><![CDATA[<c]]></pwd><pin/>d<n>e</n>'},
+            {"xml": f'<w:Password Type="t">{HIDDEN}</w:Password><pwd>{HIDDEN}</pwd><pin/>d<n>e</n>'},
+        ),
         ({"note": "密码：x，谢谢"}, {"note": f"密码：{HIDDEN}，谢谢"}),
         (
             {"pin": 4821, "again": 4821, "say": "It is 4821."},
