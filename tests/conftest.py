@@ -6,12 +6,14 @@ import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import code_cache
 from tests.support.programs import clear_provider_variables
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
 from tests.support.upstream import Upstream
 
 clear_provider_variables()
+code_cache.turn_on()
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 from sidegate.__main__ import main
+from tests.support import code_cache
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload([__name__, "proxy.cli.serve", "proxy.policy.embedded"])
@@ -52,6 +53,7 @@ def _run(args, cwd, env, stdout, stderr):
     for number, path in enumerate((os.devnull, stdout, stderr)):
         os.dup2(os.open(path, os.O_RDWR), number)
     sys.argv = args
+    code_cache.turn_on()
     try:
         main()
     finally:  # A fork skips the interpreter's exit, at which what was left open is reported.
