@@ -34,6 +34,10 @@ class Gate:
     is_about_the_target: bool = False
     agent: str = ""
     """Whose share of the limit's buckets a new bucket is kept in."""
+    bucket_id: int = 0
+    """Tells its bucket from the limit's others. It is the same in every process."""
+    is_saved: bool = False
+    """Whether its bucket refills so slowly that a sidecar without Redis keeps it over a restart."""
 
 
 class Reading(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from proxy.limits.claims import CONCURRENT, MONEY, PACE, REQUESTS, TOKENS, Claim, Gate, Reading
 
@@ -11,20 +12,36 @@ _ROUNDING = 1e-6
 _SWEPT_AT_ONCE = 2000
 
 
+class Buckets(NamedTuple):
+    """Some of one agent's buckets of one limit, as they are saved and restored."""
+
+    limit: str
+    agent: str
+    per_second: float
+    levels: dict[int, complex]
+    """By the id of each bucket: how much is used, and when that was."""
+
+
 class _Table(OrderedDict[int, complex]):
-    """By the hash of each key: how much is used, and when that was.
+    """By the id of each bucket: how much is used, and when that was.
 
     A string and a tuple would take twice the memory.
     """
 
-    per_second = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self.per_second = 0.0
+        self.unsaved: set[int] = set()
 
     def sweep(self, now: float) -> None:
         for _ in range(min(len(self), _SWEPT_AT_ONCE)):
             oldest = next(iter(self.values()))
             if oldest.real > (now - oldest.imag) * self.per_second:
                 break
-            self.popitem(last=False)
+            self.forget_oldest()
+
+    def forget_oldest(self) -> None:
+        self.unsaved.discard(self.popitem(last=False)[0])
 
 
 class Counters:
@@ -92,6 +109,29 @@ class Counters:
             if not any(tables.values()):
                 del self._tables[name]
 
+    def take_unsaved(self) -> list[Buckets]:
+        """Returns the buckets of `is_saved` gates that have changed since it was last called."""
+        found = []
+        for limit, tables in self._tables.items():
+            for agent, table in tables.items():
+                if table.unsaved:
+                    found.append(
+                        Buckets(limit, agent, table.per_second, {key: table[key] for key in table.unsaved})
+                    )
+                    table.unsaved.clear()
+        return found
+
+    def note_unsaved(self, buckets: Buckets) -> None:
+        """Takes back what `take_unsaved` returned, after it could not be saved."""
+        if table := self._tables[buckets.limit].get(buckets.agent):
+            table.unsaved.update(filter(table.__contains__, buckets.levels))
+
+    def restore(self, buckets: Buckets) -> None:
+        """Adds an earlier process's buckets. It is called before any call is admitted."""
+        table = self._tables[buckets.limit].setdefault(buckets.agent, _Table())
+        table.update(buckets.levels)
+        table.per_second = buckets.per_second
+
     def _widest_margin(self, budget: Gate) -> int:
         return max((each.margin for each in self._loose.get(budget.key, ())), default=0)
 
@@ -101,10 +141,12 @@ class Counters:
         for table in tables.values():
             if key in table:
                 return table
-        return tables.setdefault(gate.agent, _Table())
+        if gate.agent not in tables:
+            tables[gate.agent] = _Table()
+        return tables[gate.agent]
 
     def _used(self, gate: Gate, now: float) -> float:
-        table = self._table_with(gate, key := hash(gate.key))
+        table = self._table_with(gate, key := gate.bucket_id)
         if (bucket := table.get(key)) is None:
             return 0.0
         table.move_to_end(key)  # Being refused must not be the way to a fresh bucket.
@@ -115,7 +157,9 @@ class Counters:
         return used if used > 0 else 0.0
 
     def _set(self, gate: Gate, used: float, now: float) -> None:
-        table = self._table_with(gate, key := hash(gate.key))
+        table = self._table_with(gate, key := gate.bucket_id)
         table[key], table.per_second = complex(used, now), gate.per_second
+        if gate.is_saved:
+            table.unsaved.add(key)
         if len(table) > MAX_BUCKETS:
-            table.popitem(last=False)
+            table.forget_oldest()

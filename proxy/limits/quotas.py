@@ -18,6 +18,7 @@ from proxy.limits.calendar import Calendar, month_of
 from proxy.limits.claims import CONCURRENT, MONEY, PACE, REQUESTS, TOKENS, Gate, Payer
 
 _REMEMBERED = 2048
+_LONGEST_UNSAVED_PERIOD = 60
 _ACCOUNTS = [(), ("agent",), ("tenant",), ("user",), ("agent", "tenant"), ("agent", "user")]
 
 
@@ -110,7 +111,10 @@ class Quotas:
         rate = pace.requests.amount / pace.requests.seconds
         label = f"The upstream '{upstream}' is paced at {pace.requests.text} requests"
         key = f"pace:{upstream}"
-        return [Gate(PACE, key, key, pace.burst, label, rate, pace.wait * rate, is_about_the_target=True)]
+        slack, is_saved = pace.wait * rate, pace.requests.seconds > _LONGEST_UNSAVED_PERIOD
+        return [
+            Gate(PACE, key, key, pace.burst, label, rate, slack, is_about_the_target=True, is_saved=is_saved)
+        ]
 
     def _wallet(self, day: str, who: Who) -> Wallet:
         keys, names = _keys(who), _names(who)
@@ -181,7 +185,7 @@ def _rules_of(limits: Sequence[Limit]) -> Iterator[_Rule]:
 
 
 def _gate(rule: _Rule, agent: str, values: list[object]) -> Gate:
-    limit, rate = rule.limit, rule.rate
+    limit, rate, digest = rule.limit, rule.rate, _digest(values)
     unit = {REQUESTS: "requests", TOKENS: "tokens", CONCURRENT: "concurrent calls"}[rule.measure]
     label = f"The limit of {rate.text if rate else limit.concurrent} {unit}{_per(limit.per)}"
     if limit.only and limit.only.access:
@@ -190,12 +194,14 @@ def _gate(rule: _Rule, agent: str, values: list[object]) -> Gate:
     return Gate(
         rule.measure,
         rule.table,
-        f"{rule.table}:{_digest(values)}",
+        f"{rule.table}:{digest}",
         limit.burst or rate.amount if rate else limit.concurrent or 0,
         label,
         rate.amount / rate.seconds if rate else 0.0,
         is_about_the_target=is_narrow or bool({"model", "upstream"} & set(limit.per)),
         agent=agent,
+        bucket_id=int(digest[:15], 16),
+        is_saved=rate is not None and rate.seconds > _LONGEST_UNSAVED_PERIOD,
     )
 
 
