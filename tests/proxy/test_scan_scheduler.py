@@ -3,12 +3,13 @@
 import asyncio
 import threading
 from concurrent.futures import CancelledError
+from functools import partial
 from itertools import groupby
 
 import pytest
 
 from proxy.redaction.pacing import pace
-from proxy.stages.data import offload
+from proxy.stages.data import offload, scheduler
 from proxy.stages.data.scheduler import JOBS_AT_ONCE, OVERDUE_AFTER, TIME_SLICE, Job, Scheduler
 from tests.support.upstream import PATIENCE
 
@@ -108,6 +109,24 @@ def test_a_scan_has_stopped_by_the_time_that_its_cancelled_call_goes_on():
 
     asyncio.run(hang_up())
     assert endings == ["scan", "call"]
+
+
+def test_a_scan_stands_still_between_its_slices_until_the_loop_has_run(monkeypatch):
+    monkeypatch.setattr(scheduler, "TIME_SLICE", 0)
+    monkeypatch.setattr(offload, "TIME_SLICE", PATIENCE)
+    steps = []
+
+    def scan(loop):
+        for _ in range(50):
+            steps.append("scan")
+            loop.call_soon_threadsafe(steps.append, "loop")
+            pace.checkpoint()
+
+    async def main():
+        await offload.beside_the_loop(LARGE, partial(scan, asyncio.get_running_loop()))
+
+    asyncio.run(main())
+    assert steps == ["scan", "loop"] * 50
 
 
 def test_a_coroutine_returns_to_the_loop_for_what_it_awaits():

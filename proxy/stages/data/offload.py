@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from adapters.sse import Event
 from proxy.call import Call
-from proxy.stages.data.scheduler import OVERDUE_AFTER, Job, Scheduler
+from proxy.stages.data.scheduler import OVERDUE_AFTER, TIME_SLICE, Job, Scheduler
 
 IN_A_THREAD_FROM = 4 * 1024
 """Bytes. Below it, even a text that is nothing but values keeps the loop only briefly."""
@@ -46,7 +46,8 @@ async def beside_the_loop(size: int, work: Callable[[], T]) -> T:
     """Returns what `work` returns. `size` is how many bytes it reads."""
     if size < IN_A_THREAD_FROM:
         return work()
-    _scheduler.submit(job := Job(*_caller.get(), work))
+    pause = partial(_wait_for_an_iteration, asyncio.get_running_loop())
+    _scheduler.submit(job := Job(*_caller.get(), work, pause))
     result: asyncio.Future[T] = asyncio.wrap_future(job.future)
     try:
         while not (await asyncio.wait([result], timeout=OVERDUE_AFTER))[0]:
@@ -60,6 +61,18 @@ async def beside_the_loop(size: int, work: Callable[[], T]) -> T:
             result.exception()
         raise
     return result.result()
+
+
+def _wait_for_an_iteration(loop: asyncio.AbstractEventLoop) -> None:
+    """Blocks this thread until the loop has run what is ready, or for two time slices.
+
+    Python takes the interpreter only from a thread that has kept it for a whole switch interval. A scan that
+    lets it go for each short RE2 search, and takes it straight back, would keep the loop out until its end.
+    """
+    has_run = threading.Event()
+    with suppress(RuntimeError):  # The loop is closed.
+        loop.call_soon_threadsafe(loop.call_soon, has_run.set)
+        has_run.wait(2 * TIME_SLICE)
 
 
 def coroutine_beside_the_loop(size: int, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:

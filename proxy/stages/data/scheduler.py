@@ -21,10 +21,14 @@ CALLERS_AT_ONCE, JOBS_AT_ONCE = 32, 4
 
 
 class Job:
-    def __init__(self, agent: str, caller: Hashable, work: Callable[[], Any]) -> None:
+    def __init__(
+        self, agent: str, caller: Hashable, work: Callable[[], Any], pause: Callable[[], object] = bool
+    ) -> None:
+        """`pause` is called in the job's thread after each time slice, before any job runs again."""
         self.agent = agent
         self.caller = caller
         self.work = work
+        self.pause = pause
         self.future: Future[Any] = Future()
         self.is_started = False
         self.is_cancelled = False
@@ -98,6 +102,7 @@ class Scheduler:
 
     def _checkpoint(self, job: Job) -> None:
         if job is not self._running or self._clock() - self._running_since >= TIME_SLICE:
+            job.pause()
             with self._lock:
                 if job is self._running:
                     self._end_turn(job)

@@ -21,7 +21,12 @@ from tests.corpus import numeric
 from tests.support.programs import free_port
 
 MEGABYTE = 1_000_000
-_TABLES = ("CSV of integers", "Matrix of 4-digit integers", "Random digits, spaces and hyphens")
+_TABLES = (
+    "CSV of integers",
+    "CSV of integers of up to 13 digits",
+    "Matrix of 4-digit integers",
+    "Random digits, spaces and hyphens",
+)
 _ANSWERS = (*_TABLES, "JSON array of floats", "CSV with 16-digit ids")
 
 
