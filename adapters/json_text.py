@@ -96,7 +96,8 @@ def _count(raw: bytes, rare: bytes) -> int:
 def _is_quicker_to_parse_carefully(raw: bytes) -> bool:
     """Than to write it back and compare. So it is for long texts, unless all is compact ASCII."""
     sample = raw[::_SAMPLED_EVERY]
-    has_long_texts = 32 * sample.count(b'"') < len(sample)
+    has_few_numbers = 4 * len(sample.translate(None, b"0123456789")) > 3 * len(sample)
+    has_long_texts = has_few_numbers and 32 * sample.count(b'"') < len(sample)
     return has_long_texts and (b'": ' in raw[:256] or 32 * len(sample.translate(None, _PLAIN)) > len(sample))
 
 

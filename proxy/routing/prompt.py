@@ -7,12 +7,13 @@ from typing import Any
 from adapters.formats.anthropic_history import CALL_BLOCKS
 from adapters.formats.contract import Usage
 from adapters.formats.stream_editor import size_of
+from adapters.json_text import JsonObject
 
 # Between English at four bytes a token, and Chinese at three bytes a character.
 _BYTES_PER_TOKEN = 3.5
 _INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,|(?=.{0,256}[A-Z])(?=.{0,256}\d)[\w+/-]{256}", re.ASCII)
 _OPAQUE = frozenset({"encrypted_content", "signature", "thoughtSignature", "thought_signature"})
-HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
+_HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
 HOLDING_A_FILE = frozenset(
     {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
 )
@@ -52,18 +53,24 @@ def texts_in(request: Any) -> Iterator[str]:
 
 def files_in(request: Any) -> list[int]:
     """The size of each inline file. Only its place in a message shows that a text is not read as one."""
-    sizes, pending = [], [request]
+    sizes = (_file_size(member) for _, key, member in members_of_parts(request) if key in HOLDING_A_FILE)
+    return [size for size in sizes if size]
+
+
+def members_of_parts(request: Any) -> Iterator[tuple[JsonObject, str, Any]]:
+    """Yields each member that could hold a file, after its part of a message and its key."""
+    pending = [request]
     while pending:
         each = pending.pop()
         if isinstance(each, list):
-            pending += each
+            if each and not isinstance(each[0], int):  # A list of token ids has no parts, and is long.
+                pending += each
         elif isinstance(each, dict) and each.get("type") not in CALL_BLOCKS:
             for key, member in each.items():
-                if key in HOLDING_PARTS:
+                if key in _HOLDING_PARTS:
                     pending.append(member)
-                elif key in HOLDING_A_FILE and (size := _file_size(member)):
-                    sizes.append(size)
-    return sizes
+                else:
+                    yield each, key, member
 
 
 def _file_size(holder: Any) -> int:

@@ -3,7 +3,6 @@
 import string
 from typing import Any
 
-from adapters.formats.anthropic_history import CALL_BLOCKS
 from adapters.json_text import JsonObject
 from proxy.routing import prompt
 
@@ -30,21 +29,12 @@ def fewest_tokens(request: Any) -> int:
 
 def count_files(request: Any) -> tuple[int, int]:
     """Returns how many images its messages hold or name, and how many sounds, videos and documents."""
-    images, others, pending = 0, 0, [request]
-    while pending:
-        each = pending.pop()
-        if isinstance(each, list):
-            pending += each
-        elif isinstance(each, dict) and each.get("type") not in CALL_BLOCKS:
-            for key, member in each.items():
-                if key in prompt.HOLDING_PARTS:
-                    pending.append(member)
-                elif member and (key in prompt.HOLDING_A_FILE or key in _NAMING_A_FILE):
-                    if _is_image(each, member):
-                        images += 1
-                    else:
-                        others += 1
-    return images, others
+    are_images = [
+        _is_image(part, member)
+        for part, key, member in prompt.members_of_parts(request)
+        if member and (key in prompt.HOLDING_A_FILE or key in _NAMING_A_FILE)
+    ]
+    return are_images.count(True), are_images.count(False)
 
 
 def _is_image(part: JsonObject, file: Any) -> bool:

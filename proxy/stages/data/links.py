@@ -35,7 +35,7 @@ async def note(call: Call, use: ToolUse) -> None:
 
 
 async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
-    keys, trail = _Keys(call, tool, arguments), trails.trail_of(call.taint)
+    keys, trail = await _keys_of(call, tool, arguments), trails.trail_of(call.taint)
     size = sum(map(len, keys.values)) if call.model and call.model.values else 0
     places = await beside_the_loop(size, partial(_places_in, call, keys.values))
     proposed = places | ({} if call.taint.flags else trail) | _WAS_PROPOSED
@@ -52,7 +52,7 @@ async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
 
 async def follow(call: Call, use: ToolUse) -> None:
     """Gives the call its own caller's link, and the taint of every proposal that may be that caller's."""
-    keys, scopes = _Keys(call, use.tool, use.arguments), proposers.scopes_read(call)
+    keys, scopes = await _keys_of(call, use.tool, use.arguments), proposers.scopes_read(call)
     wanted = [key(scope) for key in (keys.proposed, keys.tainted, keys.any_tainted) for scope in scopes]
     wanted += [trails.session_key(call)] if call.stated.session else []
     found = dict(zip(wanted, await trails.read(call, wanted), strict=True))
@@ -85,7 +85,7 @@ async def _take_taint(
 
 async def recall_values(call: Call, use: ToolUse) -> None:
     """For a call that was held, whose snapshot has the rest."""
-    keys = _Keys(call, use.tool, use.arguments)
+    keys = await _keys_of(call, use.tool, use.arguments)
     _learn_values(
         call, keys.values, await trails.read(call, [*map(keys.proposed, proposers.scopes_read(call))])
     )
@@ -151,6 +151,10 @@ class _Keys:
         addresses = [found for each in values for found in _ADDRESS.findall(each, 0, _SOUGHT_IN_THE_FIRST)]
         pieces = {*values, *ends, *addresses[:_VALUES_COMPARED]}
         return [_key("tainted", trails.digest(*self._whose, each), scope) for each in pieces]
+
+
+async def _keys_of(call: Call, tool: Tool, arguments: dict[str, Any]) -> _Keys:
+    return await beside_the_loop(len(json_text.dump(arguments)), partial(_Keys, call, tool, arguments))
 
 
 def _key(kind: str, digest: str, scope: Scope) -> str:
