@@ -69,6 +69,9 @@ async def identify(request: web.BaseRequest, runtime: Runtime) -> Operator:
     claims = await verifier.verify(given)
     if config.jwt.audience in (claims["aud"] if isinstance(claims.get("aud"), list) else []):
         raise Refusal("UNAUTHENTICATED", "This token is for the data port too, so an agent may hold it.")
+    if users.has_empty_tenant(config.jwt, claims):  # Taken for no tenant, it would reach all of them.
+        advice = "Name a tenant in it, or leave it out for an operator of every tenant."
+        raise Refusal("UNAUTHENTICATED", f"This token's {config.jwt.tenant_claim!r} claim is empty. {advice}")
     return Operator(users.verified_user(config, _NO_AGENT, config.jwt, claims, None))
 
 

@@ -34,6 +34,11 @@ def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, te
     return with_roles(user, user.token_roles + (known.roles if known else []), config, agent)
 
 
+def has_empty_tenant(jwt: Jwt, claims: JsonObject) -> bool:
+    """Whether the token has the tenant's claim, with an empty string in it."""
+    return bool(_claim(claims, jwt.tenant_claim) == "")
+
+
 def with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> User:
     user.roles = sorted(set(roles)) or [DEFAULT_ROLE]
     defined = [config.roles[role] for role in user.roles if role in config.roles]

@@ -60,3 +60,8 @@ def test_client_id_names_the_audience_only_of_an_access_token_without_aud(sideca
 def test_roles_may_be_the_keys_of_an_object(sidecar, upstream, roles, status):
     assert statuses(sidecar, token(roles, aud=PRODUCT))[0] == status
     assert statuses(sidecar, token(roles, aud=CONSOLE))[1] == status
+
+
+def test_an_empty_tenant_claim_does_not_make_an_admin_of_every_tenant(sidecar):
+    refused = sidecar.admin("/api/tools", {"Authorization": f"Bearer {token(aud=CONSOLE, tenant='')}"})
+    assert (refused.status, b"claim is empty" in refused.body) == (401, True)
