@@ -161,7 +161,20 @@ async def _add_file(
     document = draft._replace(shelf=shelf, digest=digest, chunks=len(chunks))
     note_change(runtime, "add", document)
     await library.put(document, chunks, vectors)
+    if before and not before.digest.startswith(content):
+        _warn_of_replacement(before, file)
     return {"source": draft.source, "result": "replaced" if before else "added", "chunks": len(chunks)}
+
+
+def _warn_of_replacement(before: Document, file: Path) -> None:
+    """Says what is gone. An edit in another checkout looks just like a namesake in another folder."""
+    when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(before.added_at))
+    message = (
+        f"{_source_of(file.absolute())} replaced the document {before.source}"
+        f" ({counted(before.chunks, 'passage')}, added {when}), whose text is no longer stored."
+        " If that was another file, add both by paths that differ, from a folder above them."
+    )
+    print(f"sidegate: warning: {printable(message)}", file=sys.stderr)
 
 
 def _digest(value: object) -> str:

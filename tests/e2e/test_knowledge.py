@@ -168,3 +168,15 @@ def test_removing_a_folder_undoes_adding_it_and_an_odd_tenant_is_warned_of(start
     assert "--tenant is one name" in knowledge(sidecar, f"add . ../{outside.name} {tenant}").stderr
     removed = json.loads(knowledge(sidecar, f"remove . {tenant} --json").stdout)["removed"]
     assert [each["source"] for each in removed] == ["a.txt"]
+
+
+def test_a_document_that_a_namesake_replaces_is_named(tmp_path):
+    (config := tmp_path / "sidegate.yaml").write_text("knowledge: {enabled: true}\nagents: {desk: {}}\n")
+    said = []
+    for name in ("hr", "it"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "faq.md").write_text(f"Ask {name}.")
+        done = command("knowledge", "add", "faq.md", "--collection", "all", "--config", config, cwd=folder)
+        assert done.returncode == 0, done.stderr
+        said.append(f"{folder}/faq.md replaced the document faq.md (1 passage, added 20" in done.stderr)
+    assert said == [False, True]
