@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from proxy.config.knowledge import SEARCH
 from proxy.state.memories import Remembered, Space
 
 ERASED = "(erased)"
+TEXTS_OF_A_RUN = ("message", "answer", "output", "background")
 RECALLED = "Remembered as "
 """How a run's background introduces a value."""
 _SHORTEST_QUOTE = 8
@@ -73,29 +74,13 @@ class MemoryErasure(Erasure):
             start = RECALLED + (f"{json_text.dump(self.key).decode()}: " if self.key else "")
             run["background"] = [each for each in run["background"] if not each.startswith(start)]
         if is_own or covered:
-            for name in ("message", "answer", "output", "background"):
-                run[name] = self._unquoted(run[name])
-            for step in steps:
-                step["said"] = self._unquoted(step["said"])
-                if step["kind"] != "tool":
-                    step |= {name: self._unquoted(step[name]) for name in ("arguments", "result", "call")}
+            erase_quotes(run, steps, [each.value for each in self.erased])
 
     def from_turns(self, agent: str, name: str, turns: list[list[str]]) -> list[list[str]]:
         session = self.space.session if self.space else ""
         is_of_session = not session or name.endswith(hashlib.sha256(session.encode()).hexdigest())
-        return list(self._unquoted(turns)) if is_of_session and agent in self.readers else turns
-
-    def _unquoted(self, found: Any) -> Any:
-        if isinstance(found, str):
-            for value in (each.value for each in self.erased if len(each.value) >= _SHORTEST_QUOTE):
-                found = found.replace(value, ERASED)
-        elif isinstance(found, list):
-            return list(map(self._unquoted, found))
-        elif isinstance(found, dict):
-            # These members hold a message together, whatever a user has had remembered.
-            kept = ("role", "type", "id", "name")
-            return {key: each if key in kept else self._unquoted(each) for key, each in found.items()}
-        return found
+        values = [each.value for each in self.erased]
+        return list(_unquoted(turns, values)) if is_of_session and agent in self.readers else turns
 
 
 @dataclass(frozen=True)
@@ -127,6 +112,29 @@ class DocumentErasure(Erasure):
                 step["result"] = left
                 changed.append(step)
         _erase_readings(run, changed)
+
+
+def erase_quotes(run: JsonObject, steps: list[JsonObject], values: Collection[str]) -> None:
+    """Takes the values out of what the user and the model said in a run and in these steps of it."""
+    for name in TEXTS_OF_A_RUN:
+        run[name] = _unquoted(run[name], values)
+    for step in steps:
+        step["said"] = _unquoted(step["said"], values)
+        if step["kind"] != "tool":
+            step |= {name: _unquoted(step[name], values) for name in ("arguments", "result", "call")}
+
+
+def _unquoted(found: Any, values: Collection[str]) -> Any:
+    if isinstance(found, str):
+        for value in (each for each in values if len(each) >= _SHORTEST_QUOTE):
+            found = found.replace(value, ERASED)
+    elif isinstance(found, list):
+        return [_unquoted(each, values) for each in found]
+    elif isinstance(found, dict):
+        # These members hold a message together, whatever a user has had remembered.
+        kept = ("role", "type", "id", "name")
+        return {key: each if key in kept else _unquoted(each, values) for key, each in found.items()}
+    return found
 
 
 def without_contents(arguments: JsonObject) -> JsonObject:

@@ -1,7 +1,8 @@
 """Drives a run: it is saved, its open steps are made, and the next are chosen, until something stops it.
 
 Nothing is sent before the step is saved, and a save fails once anybody else has saved. So a run can be
-cancelled or taken over at any time, and whoever drove it stops before its next call.
+cancelled or taken over at any time, and whoever drove it stops before its next call. If only an erasure
+has changed the stored run, its driver erases the same and goes on.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from functools import partial
 from adapters.errors import Unreadable
 from proxy.config.runs import Run as Settings
 from proxy.refusals import Refusal
-from proxy.runner import actions, choices, flows, planning, recollection, sizes
+from proxy.runner import actions, choices, erasures, flows, planning, recollection, sizes
 from proxy.runner.actions import SessionHeld
 from proxy.runner.choices import Chooser, Offer
 from proxy.runner.client import Client
@@ -42,17 +43,34 @@ class Driver:
         self._share = actions.KEPT_TOKENS // settings.max_steps
         self._in_doubt = {step.number for step in run.steps if step.status == "running"}
         self._saving = asyncio.Lock()
+        self._last_saved = run.packed() if version else None
+        self._erased: list[str] = []
         client.after_a_wait = self.save
 
     async def save(self) -> None:
         async with self._saving:
             self.run.works_until = time.time() + self._client.time_left
             store = self._client.runtime.stores.runs
-            if not await store.save(self._slot, self._version, self.run.packed(), self._settings.retention):
-                raise Superseded
-            self._version += 1
+            while True:
+                if self._erased:
+                    erasures.erase_new_quotes(self.run, self._erased)
+                packed = self.run.packed()
+                if await store.save(self._slot, self._version, packed, self._settings.retention):
+                    break
+                await self._follow_erasure()
+            self._version, self._last_saved = self._version + 1, packed
             if self.on_change:
                 await self.on_change()
+
+    async def _follow_erasure(self) -> None:
+        """Takes over the stored run's version if an erasure made it, and raises `Superseded` otherwise."""
+        stored = await self._client.runtime.stores.runs.get(self._slot)
+        if stored is None or self._last_saved is None:
+            raise Superseded
+        if (erased := erasures.carry_over(self.run, self._last_saved, stored.value)) is None:
+            raise Superseded
+        self._erased += erased
+        self._version, self._last_saved = stored.version, stored.value
 
     async def drive(self) -> None:
         try:
@@ -107,6 +125,8 @@ class Driver:
                     tools = await self._permitted_tools()
                 if run.background is None:
                     run.background = await recollection.recall(self._client, run, self._slot, tools)
+                    if run.background:
+                        await self.save()  # An erasure finds only what is stored.
                 await self._choose(tools)
             except SessionHeld as held:
                 run.held_by = held.args[0]
@@ -223,6 +243,7 @@ class Driver:
             words = await self._chooser.last_words() if has_time and run.steps else None
             run.answer = words or run.answer or _what_was_done(run)
         if stop.status == "completed" and self._settings.remember:
+            await self.save()  # The conclusion must not bring back what was erased meanwhile.
             run.remembered = await recollection.save_conclusion(self._client, run)
         run.status, run.reason = stop.status, stop.reason
         has_deleted = run.has_ended and recollection.drop_deleted(run, self._slot)

@@ -34,4 +34,7 @@ class Runs(ABC):
 
     @abstractmethod
     async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
-        """Replaces this version, to erase something from it. Whoever drives the run is not stopped."""
+        """Replaces this version by the next and keeps its expiry, to erase something from it.
+
+        The next save of whoever drives the run fails, so that it cannot put back what was erased.
+        """

@@ -140,6 +140,39 @@ def test_a_run_that_deletes_a_memory_ends_without_it(sidecar, upstream):
     assert places_with(sidecar, secret) == []
 
 
+@pytest.mark.parametrize("reading", ["recalled", "shared", "shared and erased"])
+def test_a_run_at_work_goes_on_without_what_another_call_erases(sidecar, upstream, reading):
+    user, secret = someone(), word()
+    API.call(sidecar, "put", NOTE | {"value": secret}, caller(user))
+
+    def erase_while_the_model_writes(exchange):
+        if reading == "shared and erased":
+            admin(sidecar, "DELETE", f"/api/memory?user={user}&tenant=acme&agent=desk")
+        else:
+            API.call(sidecar, "delete", NOTE, caller(user))
+        return f"It is {secret}."
+
+    agent, before = (
+        ("desk", []) if reading == "recalled" else ("reports", [("memory_get", NOTE | {"agent": "desk"})])
+    )
+    runs.script(upstream, *before, erase_while_the_model_writes)
+    run = runs.Product(sidecar, agent, user, session_id="s").run("Read my note.")
+    assert secret in str(runs.prompts(upstream)[-1])
+    assert (run["status"], run["answer"], places_with(sidecar, secret)) == (
+        "completed",
+        "It is (erased).",
+        [],
+    )
+
+
+def test_a_run_can_still_use_what_it_has_deleted_itself(sidecar, upstream):
+    user, secret = someone(), word()
+    API.call(sidecar, "put", NOTE | {"value": secret}, caller(user))
+    runs.script(upstream, ("memory_get", NOTE), ("memory_delete", NOTE), "It is moved.")
+    runs.Product(sidecar, "desk", user).run("Move my note.")
+    assert secret in str(runs.prompts(upstream)[-1])
+
+
 def test_a_removed_document_leaves_no_copy(sidecar, upstream):
     user, secret, kept = someone(), word(), word()
     for name, text in (("gone.md", secret), ("kept.md", kept)):

@@ -22,11 +22,11 @@ async def test_entries_are_found_by_what_they_hold_and_keep_their_state(stores):
     assert (await book.ids_containing(b"lily"), (await book.get(ids[0])).state) == (ids[1:], "done")
 
 
-async def test_runs_are_found_by_what_they_hold_and_keep_their_version(stores):
+async def test_runs_are_found_by_what_they_hold_and_overwritten_as_the_next_version(stores):
     slots = [Slot("ida", "desk", "a:1"), Slot("joe", "desk", "b"), Slot("ida", "desk", "c")]
     for slot, value in zip(slots, (b"lily", b"lily", b"rose"), strict=True):
         await stores.runs.save(slot, 0, value, 60)
     assert sorted(await stores.runs.slots_containing(None, [b"tulip", b"lily"])) == slots[:2]
     assert await stores.runs.slots_containing("ida", [b"lily"]) == slots[:1]
     assert [await stores.runs.overwrite(slots[0], version, b"") for version in (2, 1)] == [False, True]
-    assert await stores.runs.get(slots[0]) == Saved(1, b"")
+    assert await stores.runs.get(slots[0]) == Saved(2, b"")

@@ -64,7 +64,10 @@ class SqliteRuns(Runs):
         return found
 
     async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
-        statement = "UPDATE runs SET value = ? WHERE (owner, agent, name, version) = (?, ?, ?, ?) RETURNING 1"
+        statement = (
+            "UPDATE runs SET value = ?, version = version + 1"
+            " WHERE (owner, agent, name, version) = (?, ?, ?, ?) RETURNING 1"
+        )
         rows = await self._database.write_aside(statement, value, *slot, version)
         self._database.has_remnants = True
         return bool(rows)

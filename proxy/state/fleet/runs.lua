@@ -50,5 +50,5 @@ function operations.containing(...)
 end
 
 function operations.overwrite(version, value)
-  return call("HGET", key, "version") == version and call("HSET", key, "value", value) and 1
+  return call("HGET", key, "version") == version and call("HSET", key, "version", version + 1, "value", value) and 1
 end
