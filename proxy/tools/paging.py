@@ -33,7 +33,7 @@ def size_for(tool: Tool) -> int:
 
 def cut(data: Any, start: int, size: int) -> Page | None:
     """Returns one page of the data, or None if it is short or is not clearly one list of rows."""
-    if size and isinstance(data, list) and len(data) > size and not _are_measurements(data):
+    if size and isinstance(data, list) and len(data) > size and _are_rows(data, {}):
         return Page(data[start : start + size], len(data), start + size, None)
     if size and isinstance(data, dict) and (key := _member_with_rows(data, size)) is not None:
         return Page(data | {key: data[key][start : start + size]}, len(data[key]), start + size, key)
@@ -59,10 +59,19 @@ def _are_measurements(values: list[Any]) -> bool:
 
 
 def _are_rows(rows: list[Any], others: JsonObject) -> bool:
-    """Whether a list that is named as rows holds rows. Bare numbers beside a `start` are a series."""
+    """Whether any part of this list can be read alone. Bare numbers beside a `start` are a series."""
+    if _may_be_a_header(rows[0]) and not any(
+        _HEADINGS.search(name) and isinstance(each, list | dict) for name, each in others.items()
+    ):
+        return False
     if any(isinstance(row, str | dict | list) for row in rows):
         return True
     return not _are_measurements(rows) and not any(map(_OF_A_SERIES.search, others))
+
+
+def _may_be_a_header(row: Any) -> bool:
+    """Whether a first row may name the columns, as `["region", 2030]` or `[null, "Q1"]` does."""
+    return isinstance(row, list) and any(cell is None or isinstance(cell, str) for cell in row[:1])
 
 
 def _are_the_only_records(rows: list[Any], others: JsonObject) -> bool:

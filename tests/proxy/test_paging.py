@@ -35,6 +35,10 @@ def records(count):
         [0.5] * 1536,
         {"type": "LineString", "coordinates": [[1, 2]] * 30},
         {"values": [["day", "temp"]] + [[1, 2]] * 30},
+        [["day", "temp"]] + [[1, 2]] * 30,
+        [["name", "city"]] + [["Ida", "Oslo"]] * 30,
+        [[None, 2030, 2031]] + [["north", 1, 2]] * 30,
+        {"rows": [["day", "temp"]] + [[1, 2]] * 30},
         {"rows": records(20)},
         "a" * 30,
     ],
@@ -51,8 +55,14 @@ def test_anything_else_is_left_whole(data):
         ({"header": ["day", "temp"], "values": [[1, 2]] * 45}, "values"),
         ({"columns": values(3), "rows": [values(3)] * 45}, "rows"),
         ({"columns": values(25), "rows": [values(25)] * 45}, "rows"),
+        ({"columns": ["name"], "rows": [["Ida"]] * 45}, "rows"),
         ({"data": records(45), "meta": {"tags": ["a"]}}, "data"),
     ],
 )
 def test_one_list_of_rows_is_cut_and_all_else_is_on_every_page(data, member):
     assert paging.cut(data, 40, 20) == (data | {member: data[member][40:]}, 45, 60, member)
+
+
+@pytest.mark.parametrize("rows", [records(45), values(45), ["a"] * 45, [[1, "Ida"]] * 45])
+def test_a_list_without_a_header_is_cut(rows):
+    assert paging.cut(rows, 40, 20) == (rows[40:], 45, 60, None)
