@@ -18,6 +18,7 @@ EVERY_NAME = "*"
 _SHORTEST_SOUGHT = 4
 """A shorter value may be inside any word by chance."""
 _MAX_SOUGHT = 64
+_LONGEST_PAIRED_NAME = 128
 _NAMING_MEMBERS = ("name", "key", "header", "field", "Name", "Key")
 _ASSIGNED_NAME = re.compile(r"""(?:(?<![\w.%\]\[-])([\w.%\]\[-]++)["']?[ \t]*[=:：][ \t]*|--([\w-]++)[ =])""")
 _ELEMENT = re.compile(r"<(?:[\w.-]++:)?([\w.-]++)(?: [^<>]*+)?(?<!/)>")
@@ -60,6 +61,11 @@ class _Names:
                     keys.add(key)
         return keys
 
+    def is_secret_pair(self, value: Any) -> bool:
+        """Whether it is a secret's name and its value, as in `["Authorization", "Bearer abc"]`."""
+        is_pair = isinstance(value, list) and len(value) == 2 and isinstance(value[0], str)
+        return is_pair and len(value[0]) <= _LONGEST_PAIRED_NAME and self.is_secret(*value)
+
 
 def hide(value: Any, names: Collection[str], harmless: Collection[str] = ()) -> Any:
     """Returns the value with its secret members replaced. No text is edited, so it suits an approver."""
@@ -70,7 +76,10 @@ def _hidden(value: Any, names: _Names) -> Any:
     if isinstance(value, dict):
         secret = names.secret_keys(value)
         return {key: REDACTED if key in secret else _hidden(each, names) for key, each in value.items()}
-    return [_hidden(item, names) for item in value] if isinstance(value, list) else value
+    if not isinstance(value, list):
+        return value
+    # A pair counts only in a list. Alone, it may be a command such as `["token", "revoke"]`, to be approved.
+    return [[item[0], REDACTED] if names.is_secret_pair(item) else _hidden(item, names) for item in value]
 
 
 def for_record(
@@ -97,6 +106,8 @@ def _without(value: Any, names: _Names, copies: list[str], depth: int) -> Any:
             key: REDACTED if key in secret else _without(each, names, copies, depth)
             for key, each in value.items()
         }
+    if names.is_secret_pair(value):
+        return [_without(value[0], names, copies, depth), REDACTED]
     if isinstance(value, list):
         return [_without(item, names, copies, depth) for item in value]
     if not isinstance(value, str):
@@ -147,7 +158,9 @@ def _members(value: Any, names: _Names, depth: int) -> Iterator[tuple[str, Any]]
         for key, member in value.items():
             yield from [(key, member)] if key in secret else _members(member, names, depth)
     elif isinstance(value, list):
-        for item in value:
+        if is_pair := names.is_secret_pair(value):
+            yield value[0], value[1]
+        for item in value[:1] if is_pair else value:
             yield from _members(item, names, depth)
     elif isinstance(value, str):
         if (inside := _json_in(value, depth)) is not None:

@@ -107,3 +107,14 @@ def test_an_import_keeps_the_marks():
     schema = {"properties": properties, "$defs": {"hidden": {"writeOnly": True}}}
     (tool,) = import_listing([{"name": "log_in", "inputSchema": schema}], "files", "files").tools.values()
     assert marks_in(tool["parameters"], {}).secret == {"answer"}
+
+
+def test_the_value_of_a_pair_with_a_secret_name_is_hidden():
+    given = {"headers": [["Authorization", "Bearer abcd"], ["Accept", "*/*"]], "argv": ["token", "revoke"]}
+    headers = [["Authorization", "[redacted]"], ["Accept", "*/*"]]
+    assert sensitive.hide(given, ()) == given | {"headers": headers}
+    recorded = {"headers": headers, "argv": ["token", "[redacted]"]}
+    assert sensitive.for_record(given, ()) == recorded
+    assert json.loads(sensitive.for_record(json.dumps(given), ())) == recorded
+    assert sensitive.for_record("Got Bearer abcd.", (), arguments=given) == "Got [redacted]."
+    assert sensitive.for_record(given, (), ["authorization", "token"]) == given
