@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from adapters import json_schema
 from adapters.json_text import JsonObject
 from adapters.openapi.names import snake_case
-from proxy.config.schema import LEVELS, Config, Level
+from proxy.config.schema import AUTO, LEVELS, Config, Level
 from proxy.review import questions
 from proxy.review.endpoints import Endpoint, Endpoints, Shape
 from proxy.review.questions import Question
@@ -55,6 +55,7 @@ class Suggestion:
             self._describe(endpoint)
         self._declare_the_rest()
         self._respell_needs()
+        self._grant_what_runs_need()
         if keeps_offered:
             self._grant_offered()
 
@@ -74,6 +75,18 @@ class Suggestion:
             for name in [name for name in needs.tools if by_spelling.get(name, name) != name]:
                 needs.tools[by_spelling[name]] += needs.tools.pop(name)
             needs.offered = {by_spelling.get(name, name) for name in needs.offered} - needs.tools.keys()
+
+    def _grant_what_runs_need(self) -> None:
+        """Keeps the grants without which an agent's `run` section would not load, used or not."""
+        for name, needs in self.agents.items():
+            agent = self._config.agents[name]
+            if (run := agent.run) is None:
+                continue
+            for model in (run.model, run.downgrade and run.downgrade.to):
+                if model := agent.default_model if model == AUTO else model:
+                    needs.models[model] += 0
+            if run.remember:
+                self._grant(needs, "memory.put", self._permission("memory.put"), calls=0)
 
     def _grant_offered(self) -> None:
         for needs in self.agents.values():

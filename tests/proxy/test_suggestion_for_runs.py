@@ -1,0 +1,26 @@
+"""A suggestion keeps the grants that an agent's `run` section needs."""
+
+import pytest
+
+from proxy.config.schema import Config
+from proxy.review.suggestion import Suggestion
+from tests.support import runs
+
+CALL = {
+    "event": "call",
+    "agent": "desk",
+    "policy": {
+        "input": {"action": {"kind": "model", "stage": "model", "name": "qwen"}},
+        "allow": True,
+        "reasons": [],
+    },
+}
+
+
+@pytest.mark.parametrize("model", ["gpt", "auto"])
+def test_what_a_run_needs_is_kept_though_no_run_was_seen(model):
+    agents = runs.agent("desk", model=model, downgrade={"to": "flash", "after_tokens": 1000}, remember=True)
+    agents["desk"]["default_model"] = "gpt"
+    config = Config.model_validate(runs.runner_configuration("http://127.0.0.1:9", agents))
+    needs = Suggestion(config, [CALL], keeps_offered=False).agents["desk"]
+    assert (dict(needs.models), dict(needs.tools)) == ({"qwen": 1, "gpt": 0, "flash": 0}, {"memory.put": 0})
