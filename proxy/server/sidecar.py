@@ -252,6 +252,7 @@ class Sidecar:
         if previous is None:  # A listener may take a call before the last is bound.
             runtime.activate()
             self.runtime = runtime
+            await runtime.meter.restore_buckets()
             await recovery.recover(runtime)  # What a killed sidecar spent counts before any new call.
         try:
             await self._listeners.apply(self._wanted_listeners(loaded.config) if self._is_serving else {})

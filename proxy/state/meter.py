@@ -88,6 +88,9 @@ class Meter(ABC):
     @abstractmethod
     async def rows(self, day: str) -> list[Row]: ...
 
+    async def restore_buckets(self) -> None:  # noqa: B027
+        """Reads the buckets that the last process saved, before the first call. Redis keeps its own."""
+
     @abstractmethod
     async def maintain(self) -> None:
         """Several times a second. It renews the leases of claims whose task still runs."""

@@ -16,6 +16,7 @@ _EMBEDDED = _REGISTRY | {
     "memory.db": "memories",
     "runs.db": "runs",
     "spend.db": "accounts",
+    "buckets.db": "buckets",
 }
 
 

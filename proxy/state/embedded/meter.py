@@ -1,4 +1,4 @@
-"""The meter of one sidecar. Only spend outlives the process."""
+"""The meter of one sidecar. Spend and the buckets of slow limits outlive the process."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from proxy.limits.counters import Counters
 from proxy.limits.sessions import Progress, Sessions
 from proxy.refusals import Refusal
 from proxy.state import bills
+from proxy.state.embedded.buckets import SavedBuckets
 from proxy.state.embedded.spend import Spend
 from proxy.state.journal import REMOVED
 from proxy.state.meter import Meter, Row
@@ -56,10 +57,13 @@ class Memory:
 
 
 class EmbeddedMeter(Meter):
-    def __init__(self, memory: Memory, spend: Spend, settings: Callable[[], State]) -> None:
+    def __init__(
+        self, memory: Memory, spend: Spend, buckets: SavedBuckets, settings: Callable[[], State]
+    ) -> None:
         super().__init__(spend.journal)
         self._memory = memory
         self._spend = spend
+        self._buckets = buckets
         self._settings = settings
 
     def now(self) -> float:
@@ -98,6 +102,9 @@ class EmbeddedMeter(Meter):
     async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
         await self._spend.recover(journal_id, left)
 
+    async def restore_buckets(self) -> None:
+        await self._buckets.restore()
+
     async def progress(self, session: SessionKey) -> Progress:
         return replace(self._memory.sessions.progress(session, time.monotonic()))
 
@@ -113,5 +120,6 @@ class EmbeddedMeter(Meter):
 
     async def maintain(self) -> None:
         self._memory.maintain()
+        self._buckets.save_if_due()
         await self.journal.maintain()
         await self._spend.follow_other_writers()

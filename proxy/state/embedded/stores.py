@@ -3,6 +3,7 @@
 from functools import partial
 
 from proxy.config.schema import Config
+from proxy.state.embedded.buckets import SavedBuckets
 from proxy.state.embedded.database import Database
 from proxy.state.embedded.ledger import SqliteLedger
 from proxy.state.embedded.memories import SqliteMemories
@@ -32,8 +33,8 @@ class EmbeddedStores(Stores):
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
         folder = config.state.dir
-        self._spend = Spend(folder)
-        self.meter = EmbeddedMeter(memory, self._spend, lambda: self.config.state)
+        self._spend, self._buckets = Spend(folder), SavedBuckets(folder, memory.counters)
+        self.meter = EmbeddedMeter(memory, self._spend, self._buckets, lambda: self.config.state)
         self.ledger, self.shelf, self.owners = SqliteLedger(folder), SqliteShelf(folder), SqliteOwners(folder)
         self.registry, self.trails = SqliteRegistry(folder), SqliteTrails(folder)
         self.memories, self.runs = SqliteMemories(folder), SqliteRuns(folder)
@@ -48,6 +49,7 @@ class EmbeddedStores(Stores):
         self.background.spawn(self.runs.expire())
         self.owners.expire()
         self.trails.expire()
+        self._buckets.expire()
         self._wipe_what_calls_erased()
 
     def _wipe_what_calls_erased(self) -> None:
@@ -69,6 +71,7 @@ class EmbeddedStores(Stores):
         await super().close()
         self._wipe_what_calls_erased()
         await self._spend.close()
+        await self._buckets.close()
         await self.owners.close()
         await self.shelf.close()
         await self.trails.close()
