@@ -66,10 +66,16 @@ class Translator:
 
     def request(self, cap: int | None, dropped: set[str]) -> JsonObject:
         """Raises Untranslatable."""
+        return self.write_request(self.read_request(cap, dropped))
+
+    def read_request(self, cap: int | None, dropped: set[str]) -> Conversation:
         conversation = Conversation(dropped)
         self._read_request(self._writer.request, conversation)
         conversation.turns = history.tidy(conversation.turns)
         conversation.max_tokens = min(filter(None, (conversation.max_tokens, cap)), default=None)
+        return conversation
+
+    def write_request(self, conversation: Conversation) -> JsonObject:
         return self._write_request(conversation, self._writer.aim)
 
     def whole(self, answer: JsonObject) -> JsonObject:

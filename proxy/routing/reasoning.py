@@ -1,6 +1,6 @@
 """Reasoning that must find its way back to the upstream that made it, and to no other.
 
-It holds unmasked text, so it stays in memory.
+It holds unmasked text. `stages/data/seals.py` keeps an encrypted copy in the store.
 """
 
 import hashlib
@@ -28,21 +28,27 @@ class ReasoningMemory:
     def __init__(self) -> None:
         self._entries: FairCache[bytes, bytes] = FairCache(MAX_BYTES, lambda value: len(value) + _OVERHEAD)
 
-    def remember(self, scope: Scope, calls: list[ToolCall], sealed: Any) -> None:
-        """Keeps the reasoning under each of its calls, since policy may remove some."""
-        if sealed and calls:
-            stored = json_text.dump(sealed)
-            home = hashlib.sha256(stored).digest()
-            self._entries.put(scope.agent, home, stored)
-            for call in calls:
-                self._entries.put(scope.agent, _key_of(scope, call), home)
+    def remember(self, scope: Scope, calls: list[ToolCall], sealed: Any) -> int:
+        """Keeps the reasoning under each of its calls, since policy may remove some. Returns its size."""
+        stored = json_text.dump(sealed)
+        home = hashlib.sha256(stored).digest()
+        self._entries.put(scope.agent, home, stored)
+        for call in calls:
+            self._entries.put(scope.agent, key_of(scope, call), home)
+        return len(stored)
+
+    def has(self, scope: Scope, key: bytes) -> bool:
+        return self._get(scope, key) is not None
 
     def recall(self, scope: Scope, calls: list[ToolCall]) -> Any:
         for call in calls:
-            home = self._entries.get(scope.agent, _key_of(scope, call))
-            if home and (stored := self._entries.get(scope.agent, home)):
+            if stored := self._get(scope, key_of(scope, call)):
                 return json_text.parse(stored)
         return None
+
+    def _get(self, scope: Scope, key: bytes) -> bytes | None:
+        home = self._entries.get(scope.agent, key)
+        return self._entries.get(scope.agent, home) if home else None
 
     def remember_input(self, scope: Scope, call_id: str, original: JsonObject) -> None:
         """Keeps the input of a hosted call whose caller got it masked."""
@@ -65,7 +71,7 @@ def _digest(*parts: str) -> bytes:
     return hashlib.sha256(json.dumps(parts).encode()).digest()
 
 
-def _key_of(scope: Scope, call: ToolCall) -> bytes:
+def key_of(scope: Scope, call: ToolCall) -> bytes:
     """Some servers use one id in every turn, and clients spell the arguments anew."""
     try:
         arguments = json.dumps(json.loads(call.arguments or "{}"), sort_keys=True)

@@ -13,6 +13,7 @@ from proxy.call import Call, Choice, ModelExchange
 from proxy.routing import prompt, sites
 from proxy.stages.caller import reasoning_scope
 from proxy.stages.data import arguments, prompts, seals
+from proxy.stages.data.offload import call_on_the_loop
 from proxy.transport.target import Target
 
 
@@ -32,7 +33,9 @@ async def rewrite(call: Call) -> None:
     if model.choice.format is not model.format:
         await prompts.protect(call, model)
         model.translator = _translator(call, model, model.choice, model.body)
-        translated = model.translator.request(model.choice.cap, model.dropped)
+        conversation = model.translator.read_request(model.choice.cap, model.dropped)
+        await seals.recall_reasoning(call, conversation)
+        translated = model.translator.write_request(conversation)
         call.body, call.body_changed = json_text.dump(translated), True
         model.asked_for_usage = "stream_options" in translated
         return
@@ -111,7 +114,7 @@ def _translator(call: Call, model: ModelExchange, choice: Choice, body: JsonObje
         choice.format.name,
         body,
         aim,
-        remember=partial(memory.remember, scope),
+        remember=partial(call_on_the_loop, seals.remember_reasoning, call),
         estimate=partial(prompt.completed_usage, body),
     )
 

@@ -8,8 +8,20 @@ from collections.abc import Mapping
 
 MAX_TRAILS = 1_000_000
 """Of each kind and agent. Past it, the one that was added to longest ago goes."""
+REASONING = "reasoning"
+MAX_REASONING_TRAILS = 20_000
+"""This kind has a lower bound, since each trail of it may hold pages of text."""
 
 Trail = dict[str, str]
+
+
+def is_reasoning(key: str) -> bool:
+    return key.startswith(f"{REASONING}:")
+
+
+def bound_of(key: str) -> int:
+    """Returns how many trails of this key's kind an agent may have."""
+    return MAX_REASONING_TRAILS if is_reasoning(key) else MAX_TRAILS
 
 
 class Trails(ABC):
@@ -24,7 +36,7 @@ class Trails(ABC):
 
     @abstractmethod
     async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
-        """A key is `<kind>:<name>`. Each trail then lasts for `lifetime`."""
+        """A key is `<kind>:<name>`, and reasoning is added alone. Each trail then lasts for `lifetime`."""
 
     async def secret(self) -> bytes:
         """Made once, and the same for all who share the store."""

@@ -416,7 +416,7 @@ def test_reasoning_returns_to_the_provider_that_made_it_and_to_no_other(
         assert b"_sg_" not in upstream.received[-1].body.replace(b"call_sg_", b"")
 
 
-def test_reasoning_that_the_caller_sends_back_outlives_a_restart(start, upstream):
+def test_reasoning_that_the_caller_sends_back_outlives_the_store(start, upstream):
     history = ANTHROPIC.question("Hi")
     upstream.answers(thinking_then_a_call)
     first = ANTHROPIC.send(
@@ -424,9 +424,8 @@ def test_reasoning_that_the_caller_sends_back_outlives_a_restart(start, upstream
     )
     upstream.replies("Fine.")
     history += ANTHROPIC.with_results(first, ["done"])
-    ANTHROPIC.send(
-        ANTHROPIC.client(start(configuration(upstream.url)).url), history, stream=True, model="qwen"
-    )
+    elsewhere = start(configuration(upstream.url) | {"state": {"dir": "elsewhere"}})
+    ANTHROPIC.send(ANTHROPIC.client(elsewhere.url), history, stream=True, model="qwen")
     assert upstream.received[1].json["messages"][1]["reasoning_content"] == "canary *******8000"
 
 

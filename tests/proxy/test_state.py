@@ -441,9 +441,12 @@ async def test_a_trail_only_grows_until_it_expires(stores):
     assert await read(["session:a"]) == [{"new": ""}]
 
 
-async def test_trails_of_one_kind_do_not_crowd_out_those_of_another(stores, monkeypatch):
-    monkeypatch.setattr(trails, "MAX_TRAILS", 2)
-    keys = ["tainted:a", "proposed:a", "proposed:b", "proposed:c"]
+@pytest.mark.parametrize(
+    ("kind", "bound"), [("proposed", "MAX_TRAILS"), ("reasoning", "MAX_REASONING_TRAILS")]
+)
+async def test_trails_of_one_kind_do_not_crowd_out_those_of_another(stores, monkeypatch, kind, bound):
+    monkeypatch.setattr(trails, bound, 2)
+    keys = ["tainted:a", f"{kind}:a", f"{kind}:b", f"{kind}:c"]
     for lifetime, key in enumerate(keys, 60):
         await stores.trails.add({key: {"by": ""}}, lifetime)
     if isinstance(stores.trails, SqliteTrails):

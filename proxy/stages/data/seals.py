@@ -1,29 +1,36 @@
-"""Keeps the originals of what was masked and must go back unchanged, for one caller and one upstream."""
+"""Keeps what must go back to an upstream unchanged, encrypted for that upstream and one caller.
+
+That is the originals of what was masked, and the reasoning of a translated answer.
+"""
 
 import base64
 import hmac
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from adapters import json_text
 from adapters.formats import signed_text
 from adapters.json_text import JsonObject
+from adapters.translation.neutral import Conversation, ToolCall
 from proxy.call import Call, ModelExchange
 from proxy.refusals import Refusal
-from proxy.routing.reasoning import Scope
+from proxy.routing.reasoning import Scope, key_of
 from proxy.stages.caller import reasoning_scope
 from proxy.stages.data.trails import digest
+from proxy.state.trails import REASONING
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 _SEAL_PREFIX = signed_text.SEAL_PREFIX.encode()
 _OF_A_HOSTED_CALL = b"_tool_use"
-_INPUT_KEPT_FOR = 86400.0
+_KEPT_FOR = 86400.0
 _LARGEST_STORED_INPUT = 64 * 1024
 _INPUTS_SOUGHT = 64
 """Only the last hosted calls of a history can be still to run."""
+_LARGEST_STORED_REASONING = 256 * 1024
+_CALLS_SOUGHT = 256
 _SHORTEST_PROVIDER_KEY = 24
 """A shorter one, such as the `EMPTY` that local servers take, could be guessed."""
 
@@ -42,7 +49,7 @@ def remember_input(call: Call, call_id: str, original: JsonObject) -> None:
 
 async def _store_input(call: Call, call_id: str, original: JsonObject) -> None:
     trail = {"input": await encrypted(call, original)}
-    await call.runtime.trails.add({_input_key(_scope(call), call_id): trail}, _INPUT_KEPT_FOR)
+    await call.runtime.trails.add({_input_key(_scope(call), call_id): trail}, _KEPT_FOR)
 
 
 async def _restore_inputs(call: Call, model: ModelExchange) -> bool:
@@ -54,16 +61,66 @@ async def _restore_inputs(call: Call, model: ModelExchange) -> bool:
             unknown.append(call_id)
         return original
 
-    changed, stored = model.format.restore_inputs(model.body, remembered), {}
-    if ids := unknown[-_INPUTS_SOUGHT:]:
-        with suppress(Refusal):  # Most inputs were never masked, so an outage must not stop the call.
-            trails = await call.runtime.trails.read([_input_key(scope, each) for each in ids])
-            stored = {each: trail["input"] for each, trail in zip(ids, trails, strict=True) if trail}
-    if stored:
-        cipher = await _cipher(call)
-        originals = {each: _decrypted(cipher, seal) for each, seal in stored.items()}
-        changed |= model.format.restore_inputs(model.body, originals.get)
+    changed = model.format.restore_inputs(model.body, remembered)
+    keys = [_input_key(scope, each) for each in unknown[-_INPUTS_SOUGHT:]]
+    if originals := await _read_sealed(call, keys, "input"):
+        changed |= model.format.restore_inputs(
+            model.body, lambda each: originals.get(_input_key(scope, each))
+        )
     return changed
+
+
+def remember_reasoning(call: Call, calls: list[ToolCall], reasoning: Any) -> None:
+    """Keeps a translated answer's reasoning in memory and in the store, if the answer calls tools."""
+    if reasoning and calls:
+        size = call.runtime.reasoning.remember(_scope(call), calls, reasoning)
+        if size <= _LARGEST_STORED_REASONING:
+            call.writes += (call.runtime.stores.background.spawn(_store_reasoning(call, calls, reasoning)),)
+
+
+async def _store_reasoning(call: Call, calls: list[ToolCall], reasoning: Any) -> None:
+    """Stores the reasoning once, and under each call the key of that trail."""
+    scope, seal = _scope(call), await encrypted(call, {"reasoning": reasoning})
+    home = f"{REASONING}:{digest(seal)}"
+    trails = {_call_key(key_of(scope, each)): {"home": home} for each in calls[-_CALLS_SOUGHT:]}
+    await call.runtime.trails.add(trails | {home: {"seal": seal}}, _KEPT_FOR, call.agent)
+
+
+async def recall_reasoning(call: Call, conversation: Conversation) -> None:
+    """Brings into memory the history's reasoning that came before a restart, or through another replica."""
+    if call.runtime.trails.is_surely_empty:
+        return
+    memory, scope = call.runtime.reasoning, _scope(call)
+    calls = [each for turn in conversation.turns for each in turn.every(ToolCall)][-_CALLS_SOUGHT:]
+    unknown = {_call_key(key): each for each in calls if not memory.has(scope, key := key_of(scope, each))}
+    calls_by_home: dict[str, list[ToolCall]] = {}
+    for name, home in (await _read(call, list(unknown), "home")).items():
+        calls_by_home.setdefault(home, []).append(unknown[name])
+    for home, found in (await _read_sealed(call, list(calls_by_home), "seal")).items():
+        memory.remember(scope, calls_by_home[home], found["reasoning"])
+
+
+def _call_key(key: bytes) -> str:
+    return f"{REASONING}:{key[:16].hex()}"
+
+
+async def _read(call: Call, keys: list[str], field: str) -> dict[str, str]:
+    """Returns the field of each trail that has it. Most calls have none, so an outage must not stop them."""
+    with suppress(Refusal):
+        trails = await call.runtime.trails.read(keys) if keys else []
+        return {key: trail[field] for key, trail in zip(keys, trails, strict=True) if field in trail}
+    return {}
+
+
+async def _read_sealed(call: Call, keys: list[str], field: str) -> dict[str, JsonObject]:
+    """As `_read`, for a field that holds a seal. It leaves out a seal that cannot be opened."""
+    if seals := await _read(call, keys, field):
+        with suppress(Refusal):  # The cipher may rest on the store's secret.
+            cipher = await _cipher(call)
+            return {
+                key: found for key, seal in seals.items() if (found := _decrypted(cipher, seal)) is not None
+            }
+    return {}
 
 
 def _input_key(scope: Scope, call_id: str) -> str:

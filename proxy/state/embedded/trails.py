@@ -79,7 +79,7 @@ class SqliteTrails(Trails):
                 " LIMIT 1 OFFSET ?3), 0))",
                 kind,
                 time.time(),
-                limits.MAX_TRAILS,
+                limits.bound_of(kind),
             )
 
     async def close(self) -> None:

@@ -33,10 +33,15 @@ class RedisTrails(Trails):
         return found
 
     async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
+        first, keys = next(iter(trails), ""), _with_indexes(trails, agent)
+        arguments = json.dumps(list(trails.values())), limits.bound_of(first), milliseconds(lifetime)
+        if limits.is_reasoning(
+            first
+        ):  # It would crowd what protects calls out of the backup and the backlog.
+            await self._link.run(_SCRIPT, "add", *arguments, keys=keys)
+            return
         for key, trail in trails.items():
             self._link.backup.keep("trail", key, dict(trail), lifetime, agent)
-        arguments = json.dumps(list(trails.values())), limits.MAX_TRAILS, milliseconds(lifetime)
-        keys = _with_indexes(trails, agent)
         await asyncio.shield(self._link.deliver(_SCRIPT, "add", *arguments, keys=keys, agent=agent))
         if not self._link.is_up:  # The link's backlog is bounded, and ends with the process.
             for key, trail in trails.items():
