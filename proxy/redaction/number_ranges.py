@@ -53,7 +53,7 @@ _END_OF_A_CLASS = re.compile(r"[()-](?=\])")
 _WIDER = {"-": "\u2012\u2013\u2014-", "(": "(（", ")": ")）"}
 
 # After each of these, a numbered list's item may look like a decimal and still be a phone number.
-_BEFORE_A_LIST_OF_PHONES = r"号码|\d\.1\d{10}(?:[^!-~]|\\)"
+_BEFORE_A_LIST_OF_PHONES = r"号码|\d\.1\d{10}[^!-~]*(?:\n[1-9]\d?\.|\\)"
 
 
 class Range(NamedTuple):

@@ -81,6 +81,11 @@ SHAPES = {
     "Matrix of 4-digit integers": ("", lambda rng: " ".join(_integers(rng, 20, 4)) + "\n", ""),
     "Matrix of 6-digit integers": ("", lambda rng: " ".join(_integers(rng, 12, 6)) + "\n", ""),
     "Matrix of decimals": ("", lambda rng: " ".join(_decimals(rng, 12)) + "\n", ""),
+    "Matrix of unrounded floats": (
+        "",
+        lambda rng: " ".join(str(rng.uniform(0, 1e6)) for _ in range(8)) + "\n",
+        "",
+    ),
     "Log with timestamps and ids": ("", _service_log, ""),
     "Log with an IP address in each line": ("", _access_log, ""),
     "Chinese report": ("", partial(_report, "家具"), ""),

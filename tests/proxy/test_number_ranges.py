@@ -42,6 +42,7 @@ WITHOUT_VALUES = [
     "Matrix of 3-digit integers",
     "Matrix of 6-digit integers",
     "Matrix of decimals",
+    "Matrix of unrounded floats",
     "Log with timestamps and ids",
     "Chinese report",
 ]
@@ -78,6 +79,7 @@ def test_the_values_are_those_that_reading_every_number_finds(scanner, texts, mo
     ("text", "count"),
     [
         ("name,phone\n" + "Ida,781 1704\n" * 100, 100),
+        ("号码：" + "见下。" * 9 + "\n" + "".join(f"{n}.138001380{n} \r\n" for n in range(10, 40)), 30),
         ("Phones: " + "781 1704, " * 100, 100),
         ("1111 2222 4539 0001 7728 3068\n1111 2222 3333 4539 0001 7728 3068 1111 2222 3333", 1),
         ("cc of this order is 1234 5678 9012 3452, and request 3cc4a 1234 5678 9012 3452", 1),
