@@ -6,6 +6,7 @@ from proxy.config.schema import Config
 from proxy.state.embedded import files
 from proxy.state.embedded.meter import Memory
 from proxy.state.embedded.stores import EmbeddedStores
+from proxy.state.fleet import unmoved_files
 from proxy.state.stores import Stores
 
 
@@ -16,6 +17,7 @@ async def open_stores(config: Config, memory: Memory) -> Stores:
         return EmbeddedStores(config, memory)
     from proxy.state.fleet.stores import FleetStores  # The driver is an extra.
 
+    await asyncio.to_thread(unmoved_files.require_whole, config.state.dir)
     stores = FleetStores(config, memory)
     await stores.link.start()
     return stores

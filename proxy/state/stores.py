@@ -67,6 +67,9 @@ class Stores(ABC):
     def expire(self) -> None:
         """About once an hour."""
 
+    async def move_in(self) -> None:  # noqa: B027
+        """Takes over what the folder holds from a time without this store. Calls wait for it from now on."""
+
     async def count_shares(self) -> None:  # noqa: B027
         """Finds out which agents hold too much, in a store that cannot tell at each write. Once a second."""
 

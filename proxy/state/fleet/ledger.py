@@ -9,6 +9,7 @@ import orjson
 from adapters import json_text
 from proxy.limits.shares import share_of
 from proxy.state import ledger
+from proxy.state.fleet import erasures
 from proxy.state.fleet.backup import Copy
 from proxy.state.fleet.link import Argument, Command, Link, Script, milliseconds
 from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares, over_share
@@ -18,6 +19,29 @@ from proxy.state.losses import Loss
 from proxy.tools.snapshot import fingerprint
 
 _SCRIPT = Script("ledger")
+_MOVING = Script("erasures", "ledger", "moving_ledger")
+_MOVED_TEXTS = (
+    "id",
+    "kind",
+    "scope",
+    "key",
+    "fingerprint",
+    "state",
+    "is_detached",
+    "decided_by",
+    "reason",
+    "outcome",
+    "tenant",
+)
+_MOVED_TIMES = (
+    "created_at",
+    "expires_at",
+    "keep_for",
+    "purge_at",
+    "not_before",
+    "announce_at",
+    "delivered_at",
+)
 _INDEXES = ("pending", "open", "due", "unannounced", "approvals")
 _MAX_REMEMBERED = 4096
 _SEARCHED_AT_ONCE = 100
@@ -275,3 +299,30 @@ def _entry(row: list[Any]) -> Entry:
 
 def _name(kind: str, *parts: str) -> str:
     return f"{kind}:{fingerprint(*parts)[:40]}"
+
+
+def adopting(row: dict[str, Any]) -> Command:
+    """Returns the command that adds a row of `ledger.db`. It answers with what to back up of a sent call."""
+    scope, call, key, kind = row["scope"], row["fingerprint"], row["key"], row["kind"]
+    own_keys = {
+        "found_by": _name("key", scope, key) if key else _name("call", scope, call, kind),
+        "own": _name("pending", scope),
+        "twins": _name("sent", scope, call),
+    }
+    members: dict[str, Any] = {name: str(row[name]) for name in _MOVED_TEXTS if row.get(name) is not None}
+    members |= {name: milliseconds(row[name]) for name in _MOVED_TIMES if row[name] is not None}
+    members |= own_keys | {"shown_for": milliseconds(ledger.EXPIRED_SHOWN_FOR) if kind != "keyed" else 0}
+    ending = [] if row["ending"] is None else [row["ending"]]
+    result = row["ending"] or b""
+    digests = [erasures.BY_ANY_COMMAND] if b'"collection":' in result and b'"source":' in result else []
+    is_recalled = b'"updated_at":' in result and (b'{"value":' in result or b'[{"key":' in result)
+    if is_recalled or b'"tool":"memory.' in row["snapshot"]:
+        digests = [erasures.BY_ANY_COMMAND, erasures.BY_ANY_CALL]
+    given = json_text.dump_plain(members), int(bool(key or row["is_latest"])), orjson.dumps(digests)
+    indexes = (
+        _name("held", scope),
+        f"held-by:{row.get('agent', '')}",
+        _name("approvals", row.get("tenant") or ""),
+    )
+    keys = [*_INDEXES, f"entry:{row['id']}", *indexes, *own_keys.values(), erasures.KEY]
+    return Command(_MOVING, ("adopt", *given, row["snapshot"], row["summary"], *ending), keys=keys)

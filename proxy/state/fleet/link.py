@@ -20,7 +20,7 @@ from proxy.state.background import Background
 from proxy.state.fleet.backup import Backup
 from proxy.state.fleet.clients import MAX_CONNECTIONS, Client
 from proxy.state.fleet.epochs import Epoch, EpochEnded
-from proxy.state.fleet.recovery import Recovery
+from proxy.state.fleet.recovery import Execute, Recovery
 from proxy.state.fleet.scripts import Argument, Command, Keys, Script
 from proxy.state.losses import Loss, Losses
 
@@ -95,6 +95,7 @@ class Link:
         """
         self.on_return: list[Callable[[], AsyncIterator[Command]]] = []
         """Each yields commands to send when Redis first answers, and after each outage."""
+        self._first: Callable[[Execute], Awaitable[None]] | None = None
 
     def now(self) -> float:
         return time.time() + self._clock_offset
@@ -103,6 +104,14 @@ class Link:
         await self._recovery.start()
         await self._probe()
         self._watching = asyncio.create_task(self._watch())
+
+    async def run_first(self, work: Callable[[Execute], Awaitable[None]]) -> None:
+        """Holds every other command back until the work is done. If Redis fails, it is begun again later."""
+        self._first = work
+        if self.is_up:
+            self._recovered.clear()
+            self._probe_now.set()
+            await self._recovered.wait()
 
     async def run(
         self, script: Script, *arguments: Argument, keys: Sequence[str] = (), undo: Undo | None = None
@@ -262,6 +271,9 @@ class Link:
             if recovery.unrestored and not self._is_closing:
                 self._recovered.clear()
             await recovery.restore(partial(self._execute, client))
+            if self._first and not self._is_closing:
+                await self._first(partial(self._execute, client))
+                self._first = None
             for unsent in () if self.is_up else self.on_return:
                 async for command in unsent():
                     await self._execute(client, command)
@@ -275,7 +287,7 @@ class Link:
         if client is not self._client:
             return
         recovery.remember()
-        if recovery.are_others_restoring and not self._is_closing:
+        if (recovery.are_others_restoring or self._first) and not self._is_closing:
             self._recovered.clear()
         else:
             self._recovered.set()

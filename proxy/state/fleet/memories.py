@@ -5,11 +5,13 @@ from typing import Any
 import orjson
 
 from proxy.state import memories
-from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet import erasures
+from proxy.state.fleet.link import Command, Link, Script, milliseconds
 from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares
 from proxy.state.memories import Memories, Remembered, Space
 
 _SCRIPT = Script("memories")
+_MOVING = Script("erasures", "memories", "moving")
 
 
 class RedisMemories(Memories):
@@ -32,6 +34,7 @@ class RedisMemories(Memories):
         return {key: at for (session, key), at in found if session == space.session}
 
     async def delete(self, space: Space, key: str) -> bool:
+        await erasures.note(self._link, erasures.of_key(space, key), erasures.of_runs(space.owner))
         return bool(await self._at("delete", space, _name(space, key)))
 
     async def all_of(self, owner: str) -> list[Remembered]:
@@ -45,6 +48,7 @@ class RedisMemories(Memories):
         return found
 
     async def erase(self, owner: str, agent: str | None) -> int:
+        await erasures.note(self._link, erasures.of_memories(owner, agent))
         spaces = [each for each in await self._spaces_of(owner) if agent in (None, each.agent)]
         return sum([await self._at("erase", space) for space in spaces])
 
@@ -54,10 +58,28 @@ class RedisMemories(Memories):
         return [Space(owner, *orjson.loads(each)) for each in shelves]
 
     async def _at(self, operation: str, space: Space, *more: str | bytes | int) -> Any:
-        index, shelf = f"memory:{space.owner}", orjson.dumps([space.agent, space.kind]).decode()
-        keys = [index, *(f"{index}:{part}:{shelf}" for part in ("values", "changed", "expiry"))]
+        shelf, keys = _place(space)
         return await self._link.run(_SCRIPT, operation, shelf, *more, keys=keys)
 
 
 def _name(space: Space, key: str) -> bytes:
     return orjson.dumps([space.session, key])
+
+
+def _place(space: Space) -> tuple[str, list[str]]:
+    """Returns the name of the space's shelf, and its keys."""
+    index, shelf = f"memory:{space.owner}", orjson.dumps([space.agent, space.kind]).decode()
+    return shelf, [index, *(f"{index}:{part}:{shelf}" for part in ("values", "changed", "expiry"))]
+
+
+def adopting(found: Remembered, lifetime: float | None, replaced_at: float) -> Command:
+    """Returns the command that adds a value from `memory.db`, unless it has been erased since."""
+    space, key, value, updated_at = found
+    shelf, keys = _place(space)
+    digests = [
+        erasures.of_key(space, key),
+        *(erasures.of_memories(space.owner, each) for each in (None, space.agent)),
+    ]
+    times = "" if lifetime is None else milliseconds(lifetime), updated_at * 1000, replaced_at * 1000
+    arguments = "adopt_memory", shelf, _name(space, key), value, *times, orjson.dumps(digests)
+    return Command(_MOVING, arguments, keys=[*keys, erasures.KEY])

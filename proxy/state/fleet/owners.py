@@ -6,10 +6,11 @@ from functools import partial
 
 from adapters.json_text import JsonObject
 from proxy.state import owners
-from proxy.state.fleet.link import Argument, Link, Script, milliseconds
+from proxy.state.fleet.link import Argument, Command, Link, Script, milliseconds
 from proxy.state.owners import Holding, Owners, plain
 
 _SCRIPT = Script("owners")
+_MOVING = Script("owners", "moving")
 _LOOKED_UP_AT_ONCE = 1000
 
 
@@ -63,3 +64,9 @@ def _keys(agent: str, *ids: str) -> list[str]:
 
 def _bounds() -> tuple[int, int]:
     return owners.MAX_IDS, milliseconds(owners.RETENTION)
+
+
+def adopting(stored_id: str, holding: Holding, estimate: str | None) -> Command:
+    """Returns the command that adds a holding from `state.db`, unless the id has one."""
+    arguments = estimate or "", *_bounds(), holding.agent, *holding[:4], json.dumps(holding.owed)
+    return Command(_MOVING, ("adopt_owner", *arguments), keys=_keys(holding.agent, stored_id))

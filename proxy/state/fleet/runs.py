@@ -2,11 +2,13 @@
 
 import orjson
 
-from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet import erasures
+from proxy.state.fleet.link import Command, Link, Script, milliseconds
 from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares
 from proxy.state.runs import Runs, Saved, Slot
 
 _SCRIPT = Script("runs")
+_MOVING = Script("erasures", "runs", "moving")
 _ERASED_AT_ONCE = 1000
 _SEARCHED_AT_ONCE = 20
 
@@ -30,6 +32,7 @@ class RedisRuns(Runs):
         return bool(saved)
 
     async def erase(self, owner: str, agent: str | None) -> int:
+        await erasures.note(self._link, erasures.of_runs(owner))
         listed = await self._link.run(_SCRIPT, "names", keys=_keys(owner))
         names = [each.decode() for each in listed if agent in (None, orjson.loads(each)[0])]
         count = 0
@@ -64,3 +67,11 @@ def _name(slot: Slot) -> str:
 
 def _keys(owner: str, *names: str) -> list[str]:
     return [f"runs:{owner}", *(f"runs:{owner}:{name}" for name in names)]
+
+
+def adopting(slot: Slot, run: Saved, lifetime: float, replaced: int) -> Command:
+    """Returns the command that adds a run from `runs.db`, unless it may hold what has been erased since."""
+    has_passages = b'"collection":' in run.value
+    digests = [erasures.of_runs(slot.owner), *([erasures.BY_ANY_COMMAND] if has_passages else [])]
+    arguments = _name(slot), replaced, run.value, milliseconds(lifetime), run.version, orjson.dumps(digests)
+    return Command(_MOVING, ("adopt_run", *arguments), keys=[*_keys(slot.owner, _name(slot)), erasures.KEY])

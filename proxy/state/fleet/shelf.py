@@ -4,12 +4,13 @@ import time
 from typing import Any
 
 from proxy.state import shelf
-from proxy.state.fleet.link import Link, Script, milliseconds
+from proxy.state.fleet.link import Command, Link, Script, milliseconds
 from proxy.state.fleet.memory_shares import KEY_OVERHEAD, MemoryShares
 from proxy.state.ledger import LEASE
 from proxy.state.shelf import Kind, Shelf, Thing
 
 _SCRIPT = Script("shelf")
+_MOVING = Script("shelf", "moving")
 
 
 class RedisShelf(Shelf):
@@ -81,3 +82,15 @@ def _marks(*names: int) -> list[str]:
 
 def _thing(found: Any) -> Thing:
     return Thing(found[0], time.time() + found[1] / 1000, found[2].decode())
+
+
+def adopting(kind: Kind, name: str, scope: str, thing: Thing) -> Command:
+    """Returns the command that adds a thing from `shelf.db`, unless there is one of that name."""
+    lifetime = milliseconds(thing.expires_at - time.time())
+    arguments = f"{kind}:{name}", scope, thing.value, lifetime, shelf.MAX_BYTES, thing.agent
+    return Command(_MOVING, ("adopt_thing", *arguments), keys=_keys(kind, name, thing.agent))
+
+
+def adopting_mark(name: int, seconds: float) -> Command:
+    """Returns the command that adds the mark of a recent write from `shelf.db`."""
+    return Command(_SCRIPT, ("begin_write", milliseconds(seconds)), keys=_marks(name))

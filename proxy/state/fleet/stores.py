@@ -1,11 +1,13 @@
 """The fleet's stores, together."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from proxy.config.schema import Config
 from proxy.refusals import Refusal
 from proxy.state.embedded.meter import Memory
 from proxy.state.embedded.registry import SqliteRegistry
+from proxy.state.fleet import erasures, unmoved_files
 from proxy.state.fleet.append_only import AppendOnlyFile
 from proxy.state.fleet.ledger import RedisLedger
 from proxy.state.fleet.link import Link
@@ -19,9 +21,14 @@ from proxy.state.fleet.shelf import RedisShelf
 from proxy.state.fleet.trails import RedisTrails
 from proxy.state.stores import Stores
 
+if TYPE_CHECKING:
+    from proxy.state.fleet.moving import Move
+
 
 class FleetStores(Stores):
     meter: FleetMeter
+    memories: RedisMemories
+    _move: "Move | None" = None
 
     def __init__(self, config: Config, memory: Memory) -> None:
         super().__init__(config)
@@ -39,6 +46,13 @@ class FleetStores(Stores):
     def is_available(self) -> bool:
         return self.link.is_up
 
+    async def move_in(self) -> None:
+        if self._move is None and unmoved_files.may_exist(self.config.state.dir):
+            from proxy.state.fleet.moving import Move
+
+            self._move = Move(self.config, self.link, self.memories)
+            await self.link.run_first(self._move.begin)
+
     def expire(self) -> None:
         """Each key has its own time to live."""
         self.link.backup.expire()
@@ -48,11 +62,14 @@ class FleetStores(Stores):
             await self._shares.sync()
 
     async def wipe_erased(self, *, is_command: bool) -> None:
+        await erasures.note(self.link, erasures.BY_ANY_COMMAND if is_command else erasures.BY_ANY_CALL)
         if is_command:  # A rewrite forks the server, so no agent's call may cause one.
             await self._append_only_file.rewrite(self.config.state)
 
     async def close(self) -> None:
         await super().close()
+        if self._move:
+            await self._move.close()
         self.meter.save_known_spend()
         await self.link.close()
         self.meter.journal.close()

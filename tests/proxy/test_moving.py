@@ -1,0 +1,196 @@
+"""A sidecar that gets `state.redis` takes along what its SQLite files hold."""
+
+import json
+
+import pytest
+import yaml
+
+from proxy.config.schema import Config
+from proxy.state import bills
+from proxy.state.embedded.damage import DamagedFile
+from proxy.state.embedded.meter import Memory
+from proxy.state.fleet import moving, recovery
+from proxy.state.journal import Journal
+from proxy.state.ledger import Entry
+from proxy.state.memories import Space
+from proxy.state.opening import open_stores
+from proxy.state.runs import Slot
+from tests.fixtures import world
+from tests.fixtures.world import IDA
+from tests.support import redis_servers, runs
+from tests.support.doors import decide
+from tests.support.programs import eventually
+from tests.support.stores import DAY, bill_of, quota, settled, soon
+
+KEYED, HELD = Entry("keyed", "ida", "k-1", "print"), Entry("call", "ida", None, "other", b"whole")
+SPACE, RUN = Space("ida", "support", "long_term"), Slot("ida", "support", "run")
+BUDGET = quota(budgets=[{"per": "agent", "monthly": 10}])
+KEPT = world.KEPT / "ec5791c"
+STAYING = {"knowledge", "registry"}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with redis_servers.Redis() as running:
+        yield running
+
+
+async def embedded(folder):
+    """Returns stores without Redis that have spent 3, sent a keyed call, and hold a memory and a run."""
+    stores = await open_stores(Config.model_validate({"state": {"dir": folder}}), Memory())
+    await settled(stores.meter, None, bill_of(BUDGET, cost=3))
+    await stores.meter.rows(DAY)
+    entry = await entered(stores, KEYED)
+    assert await stores.ledger.claim(entry.id)
+    await stores.ledger.finish(entry.id, b"result", "ok", is_delivered=True)
+    await stores.memories.put(SPACE, "name", folder.name, None)
+    await stores.runs.save(RUN, 0, b"steps", 600)
+    return stores
+
+
+async def entered(stores, draft):
+    return (await stores.ledger.open(draft, expires=600, keep_for=600, rejoin=0))[0]
+
+
+async def spent(stores):
+    return await stores.meter.spent(BUDGET.spending), [
+        each.totals.cost for each in await stores.meter.rows(DAY)
+    ]
+
+
+def files_in(folder):
+    return [each.name for each in folder.glob("*.db*") if not each.name.startswith(("fleet", "buckets"))]
+
+
+@pytest.fixture
+def moved(server, opened, monkeypatch):
+    monkeypatch.setattr(recovery, "GRACE", 0.05)
+
+    async def move(folder):
+        await (stores := await opened(server.url, dir=folder)).move_in()
+        return stores
+
+    return move
+
+
+@pytest.mark.anyio
+async def test_each_folder_adds_its_spend_once_and_overwrites_nothing(server, moved, tmp_path):
+    secrets = []
+    for name in "ab":
+        secrets.append(await (stores := await embedded(tmp_path / name)).trails.secret())
+        await stores.close()
+    for name in "aab":
+        fleet = await moved(tmp_path / name)
+    assert (await spent(fleet), files_in(tmp_path / "a")) == (([6], [6]), [])
+    assert ((await fleet.memories.get(SPACE, "name")).value, await fleet.trails.secret()) == ("a", secrets[0])
+    assert await fleet.ledger.ending((await entered(fleet, KEYED)).id) == b"result"
+    server.client.flushall()
+    assert (await fleet.meter.spent(BUDGET.spending), (await entered(fleet, KEYED)).state) == ([6], "unknown")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("is_lost", [False, True])
+async def test_an_interrupted_move_resumes(server, moved, tmp_path, monkeypatch, is_lost):
+    await (await embedded(tmp_path)).close()
+    with monkeypatch.context() as patch:
+        patch.setattr(moving, "_delete", lambda path: path.rmdir())
+        await moved(tmp_path)
+    if is_lost:
+        server.client.flushall()
+    fleet = await moved(tmp_path)
+    assert (await fleet.meter.spent(BUDGET.spending), files_in(tmp_path)) == ([3], [])
+    assert await fleet.runs.get(RUN) == (1, b"steps")
+
+
+@pytest.mark.anyio
+async def test_a_folder_that_comes_later_brings_back_nothing_that_was_erased(moved, tmp_path):
+    await (await embedded(tmp_path / "late")).close()
+    fleet = await moved(tmp_path / "first")
+    await fleet.memories.erase("ida", None)
+    await fleet.runs.erase("ida", None)
+    await moved(tmp_path / "late")
+    assert (await fleet.memories.all_of("ida"), await fleet.runs.get(RUN)) == ([], None)
+    assert (await spent(fleet), files_in(tmp_path / "late")) == (([3], [3]), [])
+
+
+@pytest.mark.anyio
+async def test_what_calls_in_flight_store_follows_when_they_have_ended(moved, tmp_path):
+    old = await embedded(tmp_path)
+    held, running = await entered(old, HELD), await entered(old, KEYED._replace(key="k-2"))
+    await old.ledger.claim(running.id)
+    fleet = await moved(tmp_path)
+    assert [await fleet.ledger.get(held.id), (await fleet.ledger.get(running.id)).state] == [None, "running"]
+    await old.ledger.finish(running.id, b"late", "ok", is_delivered=True)
+    await settled(old.meter, None, bill_of(BUDGET, cost=2))
+    await old.memories.delete(SPACE, "name")
+    await old.runs.save(RUN, 1, b"more steps", 600)
+    await old.close()
+
+    async def is_over():
+        return not files_in(tmp_path)
+
+    await soon(is_over)
+    assert (await spent(fleet), await fleet.ledger.ending(running.id)) == (([5], [5]), b"late")
+    assert (await fleet.memories.all_of("ida"), await fleet.runs.get(RUN)) == ([], (2, b"more steps"))
+    assert [each.id for each in await fleet.ledger.approvals("pending")] == [held.id]
+
+
+@pytest.mark.anyio
+async def test_files_that_an_earlier_move_left_behind_stay_out(server, opened, moved, tmp_path, caplog):
+    await (await embedded(tmp_path)).close()
+    for marker in tmp_path.glob("*.created"):
+        marker.unlink()
+    await (await opened(server.url)).shelf.keep_mark(1, 600)
+    assert await (await moved(tmp_path)).memories.all_of("ida") == []
+    server.client.flushall()
+    assert await (await moved(tmp_path)).memories.all_of("ida") == []
+    assert "are not moved" in caplog.text
+
+
+@pytest.mark.anyio
+async def test_a_call_in_flight_at_a_kill_is_charged_and_left_to_be_recorded(moved, tmp_path):
+    bill, journal = bill_of(BUDGET, cost=4), Journal(tmp_path / "journal" / "embedded")
+    journal.write({"unsent:req": bills.encode(bill.line, bill.totals), "call:req": b"[1]"})
+    journal.close()
+    fleet = await moved(tmp_path)
+    (left,) = fleet.meter.journal.abandoned()
+    left.close()
+    assert (await spent(fleet), left.entries) == (([4], [4]), {"call:req": [1]})
+
+
+@pytest.mark.anyio
+async def test_a_damaged_file_is_not_passed_over(moved, tmp_path):
+    await (await embedded(tmp_path)).close()
+    (tmp_path / "spend.db").write_bytes(b"")
+    for _ in range(2):
+        with pytest.raises(DamagedFile, match=r"spend\.db"):
+            await moved(tmp_path)
+
+
+@pytest.mark.parametrize("by", ["restart", "reload"])
+def test_what_the_last_release_stored_is_moved(server, upstream, by):
+    expected = json.loads((KEPT / "expected.json").read_bytes())
+    config = yaml.safe_load((KEPT / "sidegate.yaml").read_bytes())
+    config["state"] |= {"redis": server.url, "namespace": by, "timeout": "20s"}
+    world.script(upstream, "Refunded.")
+    with world.copy_of(KEPT) as folder:
+        if by == "restart":
+            (folder / "sidegate.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+        with world.serving(folder, upstream) as sidecar:
+            if by == "reload":
+                sidecar.reload(config)
+            closed = sidecar.post("/tools/crm.close", {"id": "订单7"}, IDA | {"Idempotency-Key": "close-7"})
+            assert (closed.json["data"], upstream.received) == ({"done": True}, [])
+            recalled = sidecar.post("/tools/memory.get", {"kind": "long_term", "key": "称呼"}, IDA)
+            assert recalled.json["data"]["value"] == "long_term 王女士"
+            assert server.client.keys(f"{{{by}}}:1:spent:2026-12") != []
+            tainted = sidecar.post("/tools/crm.mail", {}, IDA | {"X-Sidegate-Session": "tainted"})
+            assert tainted.code == "APPROVAL_PENDING"
+            eventually(lambda: {each.split(".")[0] for each in files_in(folder / "state")} == STAYING)
+            assert sidecar.post("/tools/crm.rows", {"_page": expected["page"]}, IDA).json["data"] == [3]
+            decide(sidecar, expected["run"]["steps"][-1]["approval_id"])
+            answer = runs.Product(sidecar, user="ida", session_id="run").resume(expected["run"])["answer"]
+            assert (answer, runs.calls(upstream)) == ("Refunded.", ["refund"])
+            continued = {"model": "small", "input": "Go on.", "previous_response_id": "resp_1"}
+            assert sidecar.post("/openai/responses", continued, IDA).status == 200
+            assert (sidecar.admin("/readyz").status, "ERROR" in sidecar.log) == (200, False)
