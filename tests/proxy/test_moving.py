@@ -1,6 +1,7 @@
 """A sidecar that gets `state.redis` takes along what its SQLite files hold."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -136,15 +137,29 @@ async def test_what_calls_in_flight_store_follows_when_they_have_ended(moved, tm
 
 
 @pytest.mark.anyio
-async def test_files_that_an_earlier_move_left_behind_stay_out(server, opened, moved, tmp_path, caplog):
+@pytest.mark.parametrize("shown_by", ["redis", "audit log"])
+async def test_files_that_an_earlier_move_left_stay_out(server, opened, moved, tmp_path, caplog, shown_by):
     await (await embedded(tmp_path)).close()
     for marker in tmp_path.glob("*.created"):
         marker.unlink()
-    await (await opened(server.url)).shelf.keep_mark(1, 600)
+    if shown_by == "redis":
+        await (await opened(server.url)).shelf.keep_mark(1, 600)
+    else:
+        shutil.copytree(world.KEPT / "ec5791c-redis" / "audit", tmp_path / "audit")
     assert await (await moved(tmp_path)).memories.all_of("ida") == []
     server.client.flushall()
-    assert await (await moved(tmp_path)).memories.all_of("ida") == []
-    assert "are not moved" in caplog.text
+    fleet = await moved(tmp_path)
+    assert (await fleet.memories.all_of("ida"), "are not moved" in caplog.text) == ([], True)
+
+    def copies():
+        stored = b"".join(each.read_bytes() for each in tmp_path.glob("*.db*"))
+        return [each in stored for each in (tmp_path.name.encode(), b"steps")]
+
+    assert copies() == [True, True]
+    await fleet.memories.erase("ida", None)
+    await fleet.runs.erase("ida", None)
+    await fleet.wipe_erased(is_command=True)
+    assert copies() == [False, False]
 
 
 @pytest.mark.anyio

@@ -12,6 +12,10 @@ function operations.note_erased(...)
   live_at_least(KEYS[1], 3650 * DAY)
 end
 
+function operations.all_erased()
+  return call("ZRANGE", KEYS[1], 0, -1)
+end
+
 -- `digests` is a JSON list. Once erasures have been forgotten, all that is older than them counts as erased.
 local function was_erased(digests, since)
   local key = KEYS[#KEYS]

@@ -313,11 +313,7 @@ def adopting(row: dict[str, Any]) -> Command:
     members |= {name: milliseconds(row[name]) for name in _MOVED_TIMES if row[name] is not None}
     members |= own_keys | {"shown_for": milliseconds(ledger.EXPIRED_SHOWN_FOR) if kind != "keyed" else 0}
     ending = [] if row["ending"] is None else [row["ending"]]
-    result = row["ending"] or b""
-    digests = [erasures.BY_ANY_COMMAND] if b'"collection":' in result and b'"source":' in result else []
-    is_recalled = b'"updated_at":' in result and (b'{"value":' in result or b'[{"key":' in result)
-    if is_recalled or b'"tool":"memory.' in row["snapshot"]:
-        digests = [erasures.BY_ANY_COMMAND, erasures.BY_ANY_CALL]
+    digests = erasures.of_entry(row["snapshot"], row["ending"])
     given = json_text.dump_plain(members), int(bool(key or row["is_latest"])), orjson.dumps(digests)
     indexes = (
         _name("held", scope),

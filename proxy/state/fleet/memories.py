@@ -76,10 +76,7 @@ def adopting(found: Remembered, lifetime: float | None, replaced_at: float) -> C
     """Returns the command that adds a value from `memory.db`, unless it has been erased since."""
     space, key, value, updated_at = found
     shelf, keys = _place(space)
-    digests = [
-        erasures.of_key(space, key),
-        *(erasures.of_memories(space.owner, each) for each in (None, space.agent)),
-    ]
+    digests = erasures.of_value(space, key)
     times = "" if lifetime is None else milliseconds(lifetime), updated_at * 1000, replaced_at * 1000
     arguments = "adopt_memory", shelf, _name(space, key), value, *times, orjson.dumps(digests)
     return Command(_MOVING, arguments, keys=[*keys, erasures.KEY])

@@ -25,7 +25,7 @@ from proxy.state import bills
 from proxy.state.embedded import damage
 from proxy.state.embedded.database import Database
 from proxy.state.embedded.spend_file import SpendFile
-from proxy.state.fleet import ledger, memories, owners, runs, shelf
+from proxy.state.fleet import erasures, ledger, memories, owners, runs, shelf, stale_files
 from proxy.state.fleet.backup import FOR_GOOD
 from proxy.state.fleet.known_spend import LIFETIME, KnownSpend
 from proxy.state.fleet.link import Command, Link, Script, milliseconds
@@ -35,6 +35,7 @@ from proxy.state.memories import Remembered, Space
 from proxy.state.owners import RETENTION, Holding
 from proxy.state.runs import Saved, Slot
 from proxy.state.shelf import Thing
+from proxy.state.trails import is_reasoning
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,7 @@ class Move:
         self._copied_memories: dict[tuple[Space, str], float] = {}
         self._copied_runs: dict[Slot, int] = {}
         self._stale: list[Path] = []
+        self._ran_on_redis = stale_files.last_ran_on_redis(config.audit_dir)
         self._finishing: asyncio.Task[None] | None = None
 
     async def begin(self, execute: Execute) -> None:
@@ -82,6 +84,16 @@ class Move:
         else:
             self._execute = self._link.send
             self._finishing = self._finishing or asyncio.create_task(self._finish())
+
+    async def erase_from_stale_files(self, execute: Execute) -> None:
+        paths = [each for each in self._stale if each.name in stale_files.STATEMENTS and each.is_file()]
+        if paths and (noted := {each.decode() for each in await execute(erasures.all_noted())}):
+            for path in paths:
+                try:
+                    with closing(await _aside(_connect, path)) as file:
+                        await _aside(stale_files.erase_from, file, path.name, noted)
+                except _Unreadable as error:
+                    log.error("%s may still hold what was erased, so delete it: %s", path, error)
 
     async def close(self) -> None:
         if self._finishing:
@@ -105,6 +117,7 @@ class Move:
         async with _locked(self._folder / "moving.lock"):
             if copies_used_files:
                 await self._find_stale_files()
+                await self.erase_from_stale_files(self._execute)
             await _aside(self._recover_journals, {each.path for each in Database.instances})
             for name, copy in self._copiers.items():
                 path = self._folder / name
@@ -127,7 +140,7 @@ class Move:
             self._stale = unmarked
             log.warning(
                 "Redis was in use before, so these files of an earlier release in %s are not moved to it: "
-                "%s. Delete them, since erasing does not reach them. If they are current, "
+                "%s. Delete them. If they are current, "
                 "start once without `state.redis`.",
                 *(self._folder, ", ".join(each.name for each in unmarked)),
             )
@@ -137,7 +150,7 @@ class Move:
 
     async def _was_namespace_unused(self) -> bool:
         """The first sidecar's answer holds for the others, which would find what it has moved."""
-        cursor, is_unused = b"0", True
+        cursor, is_unused = b"0", not self._ran_on_redis
         while is_unused:
             cursor, names = await self._execute(Command(_TRAILS, ("scan", "*", cursor)))
             is_unused = all(each.decode().startswith(_WRITTEN_AT_START) for each in names)
@@ -213,7 +226,8 @@ class Move:
             for row in rows:
                 kind, _, agent = row["kind"].partition(":")
                 fields, lifetime = json_text.parse_own(row["fields"].encode()), _lifetime(row["expires_at"])
-                backup.keep("trail", row["key"], fields, lifetime, agent)
+                if not is_reasoning(row["key"]):
+                    backup.keep("trail", row["key"], fields, lifetime, agent)
                 trails.append({"fields": fields, "lifetime": milliseconds(lifetime)})
                 keys += f"trail:{row['key']}", f"trails:{kind}:{agent}"
             await self._execute(Command(_TRAILS, ("restore", json_text.dump_plain(trails)), keys=keys))

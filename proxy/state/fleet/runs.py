@@ -71,7 +71,6 @@ def _keys(owner: str, *names: str) -> list[str]:
 
 def adopting(slot: Slot, run: Saved, lifetime: float, replaced: int) -> Command:
     """Returns the command that adds a run from `runs.db`, unless it may hold what has been erased since."""
-    has_passages = b'"collection":' in run.value
-    digests = [erasures.of_runs(slot.owner), *([erasures.BY_ANY_COMMAND] if has_passages else [])]
+    digests = erasures.of_run(slot.owner, run.value)
     arguments = _name(slot), replaced, run.value, milliseconds(lifetime), run.version, orjson.dumps(digests)
     return Command(_MOVING, ("adopt_run", *arguments), keys=[*_keys(slot.owner, _name(slot)), erasures.KEY])

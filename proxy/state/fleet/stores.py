@@ -65,6 +65,8 @@ class FleetStores(Stores):
         await erasures.note(self.link, erasures.BY_ANY_COMMAND if is_command else erasures.BY_ANY_CALL)
         if is_command:  # A rewrite forks the server, so no agent's call may cause one.
             await self._append_only_file.rewrite(self.config.state)
+            if self._move:
+                await self._move.erase_from_stale_files(self.link.send)
 
     async def close(self) -> None:
         await super().close()
