@@ -249,6 +249,8 @@ class Sidecar:
             raise StartError(error) from None
         except OSError as error:
             raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
+        if previous is None and self._is_serving:
+            await runtime.stores.move_in()
         if previous is None:  # A listener may take a call before the last is bound.
             runtime.activate()
             self.runtime = runtime
@@ -262,6 +264,8 @@ class Sidecar:
         self.loaded, self._registry_stamp = loaded, stamp
         self._source = self._source.without_variables(loaded.superseded_variables)
         self._activate(runtime, "reload" if previous else "start")
+        if previous and self._is_serving and runtime.stores is not previous.stores:
+            await runtime.stores.move_in()  # Only now, since a change that fails must move nothing.
         for warning in (
             *loaded.warnings,
             *map(loaded.document.describe, role_checks.warnings(runtime.config)),
