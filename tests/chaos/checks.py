@@ -67,16 +67,11 @@ def no_canary_leaked(evidence):
 
 
 def no_budget_was_passed(evidence):
-    # An answer that the sidecar gave up on is charged only as far as it was seen.
-    given_up = {
-        call.mark
-        for call in evidence.calls
-        if call.code == "UPSTREAM_TIMEOUT" or (call.status == 200 and not call.is_complete)
-    }
+    """Every answer is billed, also one that its sidecar gave up on or was killed before reading."""
     billed = Counter(
         evidence.payers[each.mark]
         for each in evidence.arrivals
-        if each.mark in evidence.payers and each.treatment == "answered" and each.mark not in given_up
+        if each.mark in evidence.payers and each.treatment == "answered"
     )
     recorded = Counter()
     for record in evidence.records:

@@ -174,6 +174,12 @@ def test_doctored_evidence_fails(evidence, check, finding):
     assert finding in "\n".join(check(evidence))
 
 
+def test_an_answer_that_was_given_up_on_is_billed(evidence):
+    evidence.payers["paid-100"] = "payer"
+    change(evidence.calls, {"mark": "paid-100"}, status=504, code="UPSTREAM_TIMEOUT")
+    assert list(checks.no_budget_was_passed(evidence)) == ["payer was billed 4 of 3"]
+
+
 @pytest.mark.parametrize(
     ("canary", "place"),
     [

@@ -19,8 +19,6 @@ from tests.chaos.fleet import ADMIN_TOKEN
 from tests.support.sidecar import CHAT, MESSAGES, prompt
 
 _CALLERS_OF_A_PRODUCT = 2
-_PAYER_LASTS = 10.0
-"""Well under `state.lease`, after which a killed sidecar's calls are known to go uncounted."""
 _BROKEN = (OSError, http.client.HTTPException)
 _STREAMED_TEXT = re.compile(r'"(?:content|text)": ?"([^"]*)"')
 
@@ -48,13 +46,13 @@ class Payers:
 
     def __init__(self):
         self._lock = threading.Lock()
-        self._number = self._turns_left = self._until = 0
+        self._number = self._turns_left = 0
 
     def current(self):
         with self._lock:
-            if not self._turns_left or time.monotonic() > self._until:
+            if not self._turns_left:
                 self._number += 1
-                self._turns_left, self._until = BUDGET, time.monotonic() + _PAYER_LASTS
+                self._turns_left = BUDGET
             self._turns_left -= 1
             return f"payer-{self._number}"
 
