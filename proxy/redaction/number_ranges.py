@@ -39,10 +39,19 @@ _DELIMITED = (
     r"(?:(?:00)?1[.-])?(?:[(][2-9]\d\d[)][ -]?\d{3}[ .-]?|[2-9]\d\d(?:[-]\d{3}[-]|\.\d{3}\.))\d{4}",
     r"0[1-9]\d\d?[ -]?\d{3,4}[ -]?\d{4}",
 )
+# Seven digits after a plus, unless they are one signed decimal. Such a decimal is a value only with a label,
+# or as an American number.
+_INTERNATIONAL = "|".join(
+    [
+        r"\d{6}|\d{0,5}\.\d+(?:[ .()-]|[ .()-]?[(]|[)][ -])\d",
+        *(rf"\d{{{n}}}(?:[ .()-]{{2,3}}|[ （）()-])\d{_MORE}{{{5 - n}}}" for n in range(6)),
+    ]
+)
 _SHAPES = (
     rf"{_START}(?:{'|'.join(_DELIMITED)}){_END}",
     rf"(?:{_START}|[1-9]0?\.)(?:{_RESIDENT_ID})(?:\z|\D)",
-    rf"[(]?\+[1-9]{_MORE}{{6}}|[(]\d{{3,4}}[)]{_MORE}{{7}}",
+    rf"[(]?\+(?:[1-9](?:{_INTERNATIONAL})|1\.\d{{10}}|1\d{{3}}\.\d{{7}})",
+    rf"[(]\d{{3,4}}[)]{_MORE}{{7}}",
 )
 _SPACED_AMERICAN = rf"{_START}[2-9]\d\d \d{{3}} \d{{4}}{_END}"
 # In one pattern with the shapes, the cards in a row of such groups would need more states than RE2 keeps.

@@ -63,6 +63,16 @@ SHAPES = {
     "CSV of integers": ("a,b,c,d,e,f,g,h\n", lambda rng: ",".join(_of_any_length(rng, 8, 9)) + "\n", ""),
     "CSV of integers of up to 13 digits": ("", lambda rng: ",".join(_of_any_length(rng, 8, 13)) + "\n", ""),
     "CSV of decimals": ("x,y,z,u,v,w\n", lambda rng: ",".join(_decimals(rng, 6)) + "\n", ""),
+    "CSV of signed decimals": (
+        "",
+        lambda rng: ",".join(f"{rng.uniform(-5000, 5000):+.4f}" for _ in range(8)) + "\n",
+        "",
+    ),
+    "CSV of 11-digit integers, zero-padded": (
+        "",
+        lambda rng: ",".join(f"{rng.randrange(10**11):011}" for _ in range(8)) + "\n",
+        "",
+    ),
     "CSV with 16-digit ids": (
         "id,items,total\n",
         lambda rng: f"{rng.randrange(10**15, 10**16)},{rng.randrange(99)},{rng.uniform(0, 9999):.2f}\n",

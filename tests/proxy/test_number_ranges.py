@@ -34,6 +34,7 @@ SEPARATORS = [" ", " ", ",", ", ", "\n", "-", ".", " | ", "%20", "–", "（", "
 WITHOUT_VALUES = [
     "CSV of integers",
     "CSV of decimals",
+    "CSV of signed decimals",
     "TSV of integers and decimals",
     "JSON array of integers",
     "JSON array of floats",
