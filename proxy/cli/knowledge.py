@@ -40,6 +40,7 @@ def remove(arguments: Namespace) -> int:
 
 async def with_library(arguments: Namespace, work: Work) -> int:
     async with Sidecar(source_of(arguments), is_serving=False, shares_stdout=True) as sidecar:
+        await sidecar.runtime.stores.plan_move()
         runtime = sidecar.runtime
         if runtime.library is None:
             raise CommandError("set `knowledge.enabled: true` in the configuration")

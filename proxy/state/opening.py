@@ -15,9 +15,11 @@ async def open_stores(config: Config, memory: Memory) -> Stores:
     await asyncio.to_thread(files.require_whole, config)
     if config.state.redis is None:
         return EmbeddedStores(config, memory)
+    from proxy.state.fleet import stale_files
     from proxy.state.fleet.stores import FleetStores  # The driver is an extra.
 
     await asyncio.to_thread(unmoved_files.require_whole, config.state.dir)
+    await asyncio.to_thread(stale_files.note_if_new_to_redis, config.state.dir, config.audit_dir)
     stores = FleetStores(config, memory)
     await stores.link.start()
     return stores

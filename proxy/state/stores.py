@@ -70,6 +70,9 @@ class Stores(ABC):
     async def move_in(self) -> None:  # noqa: B027
         """Takes over what the folder holds from a time without this store. Calls wait for it from now on."""
 
+    async def plan_move(self) -> None:  # noqa: B027
+        """Settles what `move_in` will take, before a command's own calls make the store look used."""
+
     async def count_shares(self) -> None:  # noqa: B027
         """Finds out which agents hold too much, in a store that cannot tell at each write. Once a second."""
 

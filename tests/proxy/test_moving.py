@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from proxy.config.schema import Config
+from proxy.refusals import Refusal
 from proxy.state import bills
 from proxy.state.embedded.damage import DamagedFile
 from proxy.state.embedded.meter import Memory
@@ -121,6 +122,8 @@ async def test_what_calls_in_flight_store_follows_when_they_have_ended(moved, tm
     await old.ledger.claim(running.id)
     fleet = await moved(tmp_path)
     assert [await fleet.ledger.get(held.id), (await fleet.ledger.get(running.id)).state] == [None, "running"]
+    with pytest.raises(Refusal, match="not sent"):  # Its retry goes to Redis, which does not know the key.
+        await old.ledger.claim((await entered(old, KEYED._replace(key="k-3"))).id)
     await old.ledger.finish(running.id, b"late", "ok", is_delivered=True)
     await settled(old.meter, None, bill_of(BUDGET, cost=2))
     await old.memories.delete(SPACE, "name")
@@ -160,6 +163,21 @@ async def test_files_that_an_earlier_move_left_stay_out(server, opened, moved, t
     await fleet.runs.erase("ida", None)
     await fleet.wipe_erased(is_command=True)
     assert copies() == [False, False]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("first", ["start without an answer", "command"])
+async def test_an_earlier_release_s_files_wait_for_their_move(server, opened, moved, tmp_path, first):
+    await (await embedded(tmp_path)).close()
+    for marker in tmp_path.glob("*.created"):
+        marker.unlink()
+    if first == "command":
+        await (stores := await opened(server.url, dir=tmp_path)).plan_move()
+        await stores.shelf.keep_mark(1, 600)
+    else:
+        await (await opened(server.url.replace("made-up", "wrong"), dir=tmp_path)).move_in()
+    shutil.copytree(world.KEPT / "ec5791c-redis" / "audit", tmp_path / "audit")
+    assert (await spent(await moved(tmp_path)), files_in(tmp_path)) == (([3], [3]), [])
 
 
 @pytest.mark.anyio

@@ -63,6 +63,8 @@ class Database:
         self._has_existed = os.access(path, os.F_OK)
         self.has_remnants = False
         """Its store sets this when it has erased something."""
+        self.is_being_moved = False
+        """A move to Redis sets this, while calls in flight still use the file."""
         self._has_failed = self._may_be_damaged = False
         self._damage: str | None = None
         """While it is set, the file is not opened."""

@@ -152,14 +152,22 @@ class SqliteLedger(Ledger):
         return await self._move(entry_id, f"{_STATE} IN ({before})", changes, state, by, reason)
 
     async def claim(self, entry_id: str) -> bool:
+        self._refuse_if_being_moved()
         changes = "state = 'running', not_before = ?1 + ?3, purge_at = ?1 + keep_for"
         if is_ours := bool(await self._move(entry_id, f"{_STATE} = 'ready'", changes, ledger.LEASE)):
             self._running.add(entry_id)
         return is_ours
 
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
+        self._refuse_if_being_moved()
         changes = "state = 'done', outcome = 'ok', ending = ?3, delivered_at = ?1, purge_at = ?1 + keep_for"
         return bool(await self._move(entry_id, f"{_STATE} = 'ready'", changes, ending))
+
+    def _refuse_if_being_moved(self) -> None:
+        """Redis would not know that the call was sent, so a retry would send it again."""
+        if self._database.is_being_moved:
+            message = "Sidegate is moving its state to Redis, so this call was not sent. Try again."
+            raise Refusal("STATE_UNAVAILABLE", message, retry_after=1)
 
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
         self._running.discard(entry_id)

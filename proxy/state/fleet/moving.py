@@ -25,7 +25,7 @@ from proxy.state import bills
 from proxy.state.embedded import damage
 from proxy.state.embedded.database import Database
 from proxy.state.embedded.spend_file import SpendFile
-from proxy.state.fleet import erasures, ledger, memories, owners, runs, shelf, stale_files
+from proxy.state.fleet import erasures, ledger, memories, owners, runs, shelf, stale_files, unmoved_files
 from proxy.state.fleet.backup import FOR_GOOD
 from proxy.state.fleet.known_spend import LIFETIME, KnownSpend
 from proxy.state.fleet.link import Command, Link, Script, milliseconds
@@ -71,8 +71,18 @@ class Move:
         self._copied_memories: dict[tuple[Space, str], float] = {}
         self._copied_runs: dict[Slot, int] = {}
         self._stale: list[Path] = []
-        self._ran_on_redis = stale_files.last_ran_on_redis(config.audit_dir)
         self._finishing: asyncio.Task[None] | None = None
+
+    async def plan(self) -> None:
+        """Settles which files will be moved, and moves none."""
+        with suppress(_Unreadable, Refusal):  # The move itself tries again, and logs why it cannot.
+            async with _locked(self._folder / "moving.lock"):
+                await self._find_stale_files()
+
+    def stop_sending_from_ledger(self) -> None:
+        """Keeps calls in flight from sending what a retry could send again through Redis."""
+        for database in _used_here(self._folder / "ledger.db"):
+            database.is_being_moved = True
 
     async def begin(self, execute: Execute) -> None:
         """Copies every file, before any call uses Redis."""
@@ -111,7 +121,7 @@ class Move:
         return None
 
     def _is_left(self, path: Path) -> bool:
-        return path not in self._stale and (path.is_file() or _is_used_here(path))
+        return path not in self._stale and (path.is_file() or bool(_used_here(path)))
 
     async def _move(self, *, copies_used_files: bool) -> None:
         async with _locked(self._folder / "moving.lock"):
@@ -121,9 +131,11 @@ class Move:
             await _aside(self._recover_journals, {each.path for each in Database.instances})
             for name, copy in self._copiers.items():
                 path = self._folder / name
+                for database in _used_here(path):
+                    await database.aside(lambda: None)  # The copy must see the writes that are queued.
                 if path in self._stale or not path.is_file():
                     continue
-                self._is_last_copy = not _is_used_here(path) and await _aside(_is_closed, path)
+                self._is_last_copy = not _used_here(path) and await _aside(_is_closed, path)
                 if self._is_last_copy or copies_used_files:
                     with closing(await _aside(_connect, path)) as file:
                         await copy(file)
@@ -133,8 +145,7 @@ class Move:
 
     async def _find_stale_files(self) -> None:
         """Earlier releases left the files behind when they moved, and put no marker beside a file."""
-        paths = [self._folder / name for name in self._copiers]
-        unmarked = [each for each in paths if each.is_file() and not damage.marker_of(each).exists()]
+        unmarked = unmoved_files.of_an_earlier_release(self._folder)
         if unmarked and ((self._folder / _STALE).exists() or not await self._was_namespace_unused()):
             await _aside((self._folder / _STALE).touch)
             self._stale = unmarked
@@ -147,10 +158,11 @@ class Move:
         else:
             for path in unmarked:
                 damage.mark_created(path)
+        await _aside((self._folder / stale_files.NEW_TO_REDIS).unlink, True)
 
     async def _was_namespace_unused(self) -> bool:
         """The first sidecar's answer holds for the others, which would find what it has moved."""
-        cursor, is_unused = b"0", not self._ran_on_redis
+        cursor, is_unused = b"0", (self._folder / stale_files.NEW_TO_REDIS).exists()
         while is_unused:
             cursor, names = await self._execute(Command(_TRAILS, ("scan", "*", cursor)))
             is_unused = all(each.decode().startswith(_WRITTEN_AT_START) for each in names)
@@ -350,8 +362,8 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
-def _is_used_here(path: Path) -> bool:
-    return any(each.path == path for each in Database.instances)
+def _used_here(path: Path) -> list[Database]:
+    return [each for each in Database.instances if each.path == path]
 
 
 def _is_closed(path: Path) -> bool:

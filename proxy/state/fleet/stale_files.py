@@ -4,9 +4,11 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.state.fleet import erasures
+from proxy.state.fleet import erasures, unmoved_files
 from proxy.state.memories import Space
 
+NEW_TO_REDIS = "new-to-redis"
+"""The name of a file which says that the folder's sidecar had no Redis when this release first opened it."""
 STATEMENTS = {
     "memory.db": "DELETE FROM memories WHERE has_erased_value(key, owner, agent, kind, session)",
     "runs.db": "DELETE FROM runs WHERE has_erased_run(owner, value)",
@@ -16,7 +18,14 @@ STATEMENTS = {
 }
 
 
-def last_ran_on_redis(audit_folder: Path) -> bool:
+def note_if_new_to_redis(folder: Path, audit_folder: Path) -> None:
+    """Keeps what the audit log shows now. It will show Redis after this start, even if Redis is down."""
+    if unmoved_files.of_an_earlier_release(folder) and not _last_ran_on_redis(audit_folder):
+        with suppress(OSError):  # Such a folder cannot be moved either, which is logged.
+            (folder / NEW_TO_REDIS).touch()
+
+
+def _last_ran_on_redis(audit_folder: Path) -> bool:
     """Whether the last configuration that the audit log notes had Redis. Redis may be empty by now."""
     with suppress(OSError, ValueError):
         latest = max(audit_folder.glob("*.revision"), key=lambda each: each.stat().st_mtime)

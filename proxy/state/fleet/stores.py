@@ -51,7 +51,14 @@ class FleetStores(Stores):
             from proxy.state.fleet.moving import Move
 
             self._move = Move(self.config, self.link, self.memories)
+            self._move.stop_sending_from_ledger()
             await self.link.run_first(self._move.begin)
+
+    async def plan_move(self) -> None:
+        if unmoved_files.of_an_earlier_release(self.config.state.dir):
+            from proxy.state.fleet.moving import Move
+
+            await Move(self.config, self.link, self.memories).plan()
 
     def expire(self) -> None:
         """Each key has its own time to live."""

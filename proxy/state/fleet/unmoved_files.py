@@ -26,6 +26,12 @@ def may_exist(folder: Path) -> bool:
     return is_in_use or any(each.exists() for each in paths) or any(folder.glob("journal/embedded/*"))
 
 
+def of_an_earlier_release(folder: Path) -> list[Path]:
+    """Returns the files that have no marker, which this release puts beside each file that it uses."""
+    paths = (folder / name for name in _TABLES)
+    return [each for each in paths if os.access(each, os.F_OK) and not damage.marker_of(each).exists()]
+
+
 def require_whole(folder: Path) -> None:
     """Raises DamagedFile for one that has lost data. It blocks."""
     in_use = {each.path for each in Database.instances if each.is_open}
