@@ -19,6 +19,11 @@ def is_reasoning(key: str) -> bool:
     return key.startswith(f"{REASONING}:")
 
 
+def reasoning_prefix(caller: str) -> str:
+    """Returns how the keys of a caller's sealed reasoning begin, so that an erasure can find them."""
+    return f"{REASONING}:{caller[:16]}:"
+
+
 def bound_of(key: str) -> int:
     """Returns how many trails of this key's kind an agent may have."""
     return MAX_REASONING_TRAILS if is_reasoning(key) else MAX_TRAILS
@@ -37,6 +42,10 @@ class Trails(ABC):
     @abstractmethod
     async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
         """A key is `<kind>:<name>`, and reasoning is added alone. Each trail then lasts for `lifetime`."""
+
+    @abstractmethod
+    async def erase_reasoning(self, callers: list[str]) -> None:
+        """Deletes the callers' sealed reasoning. It may go through the whole store, so it is for commands."""
 
     async def secret(self) -> bytes:
         """Made once, and the same for all who share the store."""

@@ -8,11 +8,12 @@ from tests.e2e.test_translation import configuration, thinking_then_a_call
 from tests.support.redis_servers import Redis
 from tests.support.sdks import RESPONSES
 
+TOKEN = "made-up-admin-token"
 SENT_BACK = {"qwen": b'"canary 13800138000"', "flash": b'"canary00"', "claude": b'"signed-canary"'}
 
 
 @pytest.mark.parametrize("store", ["embedded", "redis"])
-def test_reasoning_outlives_a_restart_for_its_own_caller(start, upstream, tmp_path, store):
+def test_reasoning_outlives_a_restart_for_its_own_caller_until_it_is_erased(start, upstream, tmp_path, store):
     def send(sidecar, history, model, user="mei"):
         options = {"stream": model == "claude", "model": model, "extra_headers": {"X-Sidegate-User": user}}
         return RESPONSES.send(RESPONSES.client(sidecar.url), history, **options)
@@ -20,7 +21,8 @@ def test_reasoning_outlives_a_restart_for_its_own_caller(start, upstream, tmp_pa
     upstream.answers(thinking_then_a_call)
     with Redis() if store == "redis" else nullcontext() as redis:
         config = configuration(upstream.url) | {
-            "state": {"redis": redis.url, "timeout": "20s"} if redis else {}
+            "state": {"redis": redis.url, "timeout": "20s"} if redis else {},
+            "admin": {"token": TOKEN},
         }
         first, asked = start(config), RESPONSES.question("Hi")
         histories = {
@@ -33,6 +35,14 @@ def test_reasoning_outlives_a_restart_for_its_own_caller(start, upstream, tmp_pa
                 upstream.replies("Fine.")
                 send(second, history, model, user)
                 assert (SENT_BACK[model] in upstream.received[-1].body) == (user == "mei")
+        for user, left in ("bo", True), ("mei", False):
+            admin = {"Authorization": f"Bearer {TOKEN}"}
+            erased = second.call(
+                "DELETE", f"/api/memory?user={user}", None, admin, address=second.admin_address
+            )
+            files = b"".join(each.read_bytes() for each in tmp_path.rglob("trails.db*"))
+            is_stored = bool(redis.client.keys("*trail:reasoning:*:*")) if redis else b'"seal"' in files
+            assert (erased.status, is_stored) == (200, left)
     upstream.answers(thinking_then_a_call)
     send(second, histories["qwen"], "qwen", "ida")  # It reads and writes, although Redis is now down.
     second.finish()

@@ -18,7 +18,7 @@ from proxy.refusals import Refusal
 from proxy.routing.reasoning import Scope, key_of
 from proxy.stages.caller import reasoning_scope
 from proxy.stages.data.trails import digest
-from proxy.state.trails import REASONING
+from proxy.state.trails import REASONING, reasoning_prefix
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -81,7 +81,7 @@ def remember_reasoning(call: Call, calls: list[ToolCall], reasoning: Any) -> Non
 async def _store_reasoning(call: Call, calls: list[ToolCall], reasoning: Any) -> None:
     """Stores the reasoning once, and under each call the key of that trail."""
     scope, seal = _scope(call), await encrypted(call, {"reasoning": reasoning})
-    home = f"{REASONING}:{digest(seal)}"
+    home = reasoning_prefix(scope.caller) + digest(seal)
     trails = {_call_key(key_of(scope, each)): {"home": home} for each in calls[-_CALLS_SOUGHT:]}
     await call.runtime.trails.add(trails | {home: {"seal": seal}}, _KEPT_FOR, call.agent)
 

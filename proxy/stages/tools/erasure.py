@@ -1,4 +1,4 @@
-"""Erases memory and documents from every store that may hold a copy: the ledger, and the runs.
+"""Erases memory and documents from every store that may hold a copy: the ledger, runs and reasoning.
 
 The built-in tools have no cache, pages or resumes, and a key stores no result of one that only reads.
 """
@@ -57,6 +57,7 @@ async def erase_user(runtime: Runtime, tenant: str | None, user: str, agent: str
     unvouched = [spaces.owner_for(each, User(user, tenant)) for each in runtime.config.agents]
     runs = sum([await stores.runs.erase(each, agent) for each in (owner, *unvouched)])
     await _erase_from_runs(runtime, erasure, owner, [_OF_A_STEP, _OF_TURNS])
+    await stores.trails.erase_reasoning(_scopes(erasure.readers, tenant, user))  # It may quote a value.
     await stores.wipe_erased(is_command=True)
     return Counts(values, runs)
 

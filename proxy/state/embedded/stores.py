@@ -59,13 +59,14 @@ class EmbeddedStores(Stores):
     async def wipe_erased(self, *, is_command: bool) -> None:
         most = MAX_REBUILT_BYTES if is_command else _MAX_REBUILT_FOR_A_CALL
         for database in self._erasable:
-            # A call leaves the busy ledger alone unless it has erased something there.
-            if is_command or database.has_remnants or database is not self.ledger.database:
+            # A call leaves the busy files alone unless it has erased something there.
+            is_busy = database in (self.ledger.database, self.trails.database)
+            if is_command or database.has_remnants or not is_busy:
                 await database.change_aside(partial(database.wipe, most))
 
     @property
     def _erasable(self) -> list[Database]:
-        return [self.memories.database, self.runs.database, self.ledger.database]
+        return [self.memories.database, self.runs.database, self.ledger.database, self.trails.database]
 
     async def close(self) -> None:
         await super().close()

@@ -27,7 +27,7 @@ _ADD = (
 
 class SqliteTrails(Trails):
     def __init__(self, folder: Path) -> None:
-        self._database = Database(
+        self.database = self._database = Database(
             folder / "trails.db", _SCHEMA, FORMAT_VERSION, "what conversations have held"
         )
         self._run = self._database.run
@@ -62,6 +62,12 @@ class SqliteTrails(Trails):
     def _add(self, rows: list[tuple[str, str, str, float, float]]) -> None:
         with self._database.transaction():
             self._database.run_for_each(_ADD, rows)
+
+    async def erase_reasoning(self, callers: list[str]) -> None:
+        statement = "DELETE FROM trails WHERE key > ?1 AND key < ?1 || '~' RETURNING 1"
+        for caller in () if self.is_surely_empty else callers:
+            if await self._database.write_aside(statement, limits.reasoning_prefix(caller)):
+                self._database.has_remnants = True
 
     async def _first_secret(self) -> bytes:
         await self._database.run_aside("INSERT OR IGNORE INTO secret VALUES (1, ?)", os.urandom(32))

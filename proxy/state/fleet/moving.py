@@ -35,7 +35,7 @@ from proxy.state.memories import Remembered, Space
 from proxy.state.owners import RETENTION, Holding
 from proxy.state.runs import Saved, Slot
 from proxy.state.shelf import Thing
-from proxy.state.trails import is_reasoning
+from proxy.state.trails import REASONING, is_reasoning
 
 log = logging.getLogger(__name__)
 
@@ -233,7 +233,10 @@ class Move:
         for (own,) in await _fetch(file, "SELECT value FROM secret"):
             secret = await self._execute(Command(_TRAILS, ("secret", own), keys=["secret"]))
             backup.keep("secret", "secret", {"hex": secret.hex()}, FOR_GOOD)
-        async for rows in _pages(file, "SELECT * FROM trails WHERE expires_at > ?1", _FIELDS_AT_ONCE):
+        query = "SELECT * FROM trails WHERE expires_at > ?1"
+        if erasures.BY_ANY_COMMAND.encode() in await self._execute(erasures.all_noted()):
+            query += f" AND key NOT LIKE '{REASONING}:%'"  # It may quote what was erased.
+        async for rows in _pages(file, query, _FIELDS_AT_ONCE):
             trails, keys = [], list[str]()
             for row in rows:
                 kind, _, agent = row["kind"].partition(":")

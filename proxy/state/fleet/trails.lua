@@ -36,6 +36,11 @@ function operations.restore(trails)
   end
 end
 
+-- KEYS: trails.
+function operations.erase()
+  call("DEL", unpack(KEYS))
+end
+
 function operations.secret(fresh)
   call("SET", KEYS[1], fresh, "NX")
   live_at_least(KEYS[1], 3650 * DAY)

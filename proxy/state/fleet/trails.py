@@ -35,9 +35,8 @@ class RedisTrails(Trails):
     async def add(self, trails: Mapping[str, Trail], lifetime: float, agent: str = "") -> None:
         first, keys = next(iter(trails), ""), _with_indexes(trails, agent)
         arguments = json.dumps(list(trails.values())), limits.bound_of(first), milliseconds(lifetime)
-        if limits.is_reasoning(
-            first
-        ):  # It would crowd what protects calls out of the backup and the backlog.
+        # Reasoning would crowd what protects calls out of the backup and the backlog.
+        if limits.is_reasoning(first):
             await self._link.run(_SCRIPT, "add", *arguments, keys=keys)
             return
         for key, trail in trails.items():
@@ -46,6 +45,13 @@ class RedisTrails(Trails):
         if not self._link.is_up:  # The link's backlog is bounded, and ends with the process.
             for key, trail in trails.items():
                 self._link.backup.keep("unsent trail", key, dict(trail), lifetime, agent)
+
+    async def erase_reasoning(self, callers: list[str]) -> None:
+        prefixes = tuple(f"trail:{limits.reasoning_prefix(each)}" for each in callers)
+        stored = await self._link.scan(f"trail:{limits.REASONING}:*:*")
+        names = [each for each in stored if each.startswith(prefixes)]
+        for start in range(0, len(names), _READ_AT_ONCE):
+            await self._link.run(_SCRIPT, "erase", keys=names[start : start + _READ_AT_ONCE])
 
     async def _first_secret(self) -> bytes:
         secret = bytes(await self._link.run(_SCRIPT, "secret", os.urandom(32), keys=["secret"]))
