@@ -10,7 +10,7 @@ import sys
 import tempfile
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -122,8 +122,9 @@ def tool(rig, options):
         for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
     }
     # As in any product whose model calls tools. With none stored, a door has no proposal to look for.
-    with closing(SqliteTrails(rig.folder / ".sidegate")) as trails:
-        asyncio.run(trails.add({"proposed:earlier": {"by": "req_0"}}, 3600))
+    trails = SqliteTrails(rig.folder / ".sidegate")
+    asyncio.run(trails.add({"proposed:earlier": {"by": "req_0"}}, 3600))
+    asyncio.run(trails.close())
     sidegate = rig.sidegate(upstream, tools=tools, **METERED)
     (rig.folder / "rules").mkdir()
     (rig.folder / "rules/refunds.rego").write_text(RULE)
