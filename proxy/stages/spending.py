@@ -98,7 +98,7 @@ def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[Gate, 
         cost = tariff.most(
             most_input(call, model), stated or output_bound(call, model), may_cache_for_1h=for_1h
         )
-        likely_cost = tariff.plain(tokens_in, stated)
+        likely_cost = tariff.plain(max(tokens_in, _least_by_the_byte(model)), stated)
         margin = cost - likely_cost if 4 * cost > 5 * likely_cost else 0
     needs, holds = (1, 1, 1, tokens_in + stated, cost), (1, 1, 1, tokens_in + assumed, cost)
     return Claim(gates + quota.spending, needs, holds, margin=margin)
@@ -110,10 +110,15 @@ def need_least(model: ModelExchange, claim: Claim) -> None:
     The claim holds its whole bound all the same, so only one call at a time may exceed the budget.
     """
     if model.least_input is None:
-        of_text = max(min(model.text_bytes, _COUNTED_BY_THE_BYTE), token_estimates.fewest_tokens(model.body))
+        of_text = max(_least_by_the_byte(model), token_estimates.fewest_tokens(model.body))
         model.least_input = of_text + model.file_tokens
     if model.tariff:
         claim.needs = (*claim.needs[:-1], model.tariff.plain(model.least_input, model.most_output))
+
+
+def _least_by_the_byte(model: ModelExchange) -> int:
+    """Returns the tokens that a prompt counts at least, so that short prompts never exceed a budget."""
+    return min(model.text_bytes, _COUNTED_BY_THE_BYTE)
 
 
 def _unpriced(choice: Choice) -> Refusal:

@@ -3,6 +3,8 @@
 import base64
 import csv
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -13,7 +15,15 @@ from adapters import sse
 from tests.support.doors import someone
 from tests.support.programs import eventually
 from tests.support.sdks import OPENAI
-from tests.support.sidecar import CHAT, MESSAGES, command, merged, prompt, routed_configuration
+from tests.support.sidecar import (
+    CHAT,
+    MESSAGES,
+    base_configuration,
+    command,
+    merged,
+    prompt,
+    routed_configuration,
+)
 from tests.support.upstream import Exchange
 
 # A stand-in's answer reports 11 tokens in, 5 of them cached and 2 written to the cache, and 4 out.
@@ -240,3 +250,24 @@ def test_check_names_a_model_that_a_budget_would_refuse(sidecar, tmp_path):
         json.dumps(configuration("http://127.0.0.1:1", models={"gpt": {"price": None}}))
     )
     assert "models.gpt: has no known price" in command("check", cwd=tmp_path).stderr
+
+
+def test_a_short_prompt_never_overdraws_on_the_margin_of_another(start, upstream):
+    """Each call reserves about 0.45 and costs 0.36, so a third would pass the budget."""
+    models = {"small": {"upstream": "openai", "price": {"input": 1000, "output": 3000}}}
+    sidecar = start(base_configuration(upstream.url, models=models, budgets=[{"daily": 1.05}]))
+    question = prompt(max_tokens=20, messages=[{"role": "user", "content": "龘" * 100}])
+    body, may_answer = json.dumps(question, ensure_ascii=False).encode(), threading.Event()
+
+    @upstream.answers
+    def dearly(exchange):
+        assert len(upstream.received) != 2 or may_answer.wait(30)
+        exchange.send(b'{"choices": [], "usage": {"prompt_tokens": 300, "completion_tokens": 20}}')
+
+    assert sidecar.post(CHAT, body).status == 200
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(sidecar.post, CHAT, body)
+        eventually(lambda: len(upstream.received) == 2)
+        third = sidecar.post(CHAT, body)
+        may_answer.set()
+        assert (second.result().status, third.status) == (200, 429)
