@@ -52,6 +52,8 @@ async def govern(call: Call) -> web.StreamResponse:
         # A caller that hangs up cancels this task. Neither step awaits, so both still run.
         settle(call)
         audit_ending(call)
+        if call.model:  # It refers to the call, whose bodies would then wait for the garbage collector.
+            call.model.translator = None
     if call.hidden and not response.prepared:
         hidden_tools.add_header(call, response.headers)
     await asyncio.sleep(0)  # The calls that end together are recorded, and then answered, back to back.

@@ -95,6 +95,7 @@ class _EventRelay:
                 raise
         finally:
             self._note_ending()
+            del editor.guard  # It refers to this relay, and the cycle would keep the call in memory.
 
     @property
     def _source(self) -> AnswerReader | StreamEditor:

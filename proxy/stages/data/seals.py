@@ -49,7 +49,7 @@ def remember_input(call: Call, call_id: str, original: JsonObject) -> None:
 
 async def _store_input(call: Call, call_id: str, original: JsonObject) -> None:
     trail = {"input": await encrypted(call, original)}
-    await call.runtime.trails.add({_input_key(_scope(call), call_id): trail}, _KEPT_FOR)
+    await call.runtime.trails.add({_input_key(_scope(call), call_id): trail}, _KEPT_FOR, call.agent)
 
 
 async def _restore_inputs(call: Call, model: ModelExchange) -> bool:
