@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -47,15 +47,22 @@ _MAX_REMEMBERED = 4096
 _SEARCHED_AT_ONCE = 100
 
 
+class _Opened(NamedTuple):
+    """What a sidecar remembers of an entry that it has recently opened."""
+
+    keys: tuple[str, ...] = ()
+    """The keys that the entry names. Without them, a change takes one more round trip."""
+    agent: str = ""
+    keep_for: float = 0.0
+    """How long its result counts against the agent's share."""
+
+
 class RedisLedger(Ledger):
     def __init__(self, link: Link, shares: MemoryShares) -> None:
         super().__init__()
         self._link = link
         self._shares = shares
-        self._payers: dict[str, tuple[str, float]] = {}
-        """For each recent entry, the agent whose share its result takes, and for how long."""
-        self._own_keys: dict[str, tuple[str, ...]] = {}
-        """The keys that each recent entry names. Without them, a change takes one more round trip."""
+        self._opened: dict[str, _Opened] = {}
         self._copy_names: dict[str, str] = {}
         """The name in the backup of each entry that this sidecar runs."""
         link.on_loss.append(self._restore)
@@ -103,11 +110,9 @@ class RedisLedger(Ledger):
             self._link.deliver(
                 _SCRIPT, "file_held", entry.id, lifetime, keys=[*_INDEXES, _name("held", draft.scope)]
             )
-        self._own_keys[entry.id] = found_by, own, twins
-        self._payers[entry.id] = draft.agent, keep_for
-        if len(self._own_keys) > _MAX_REMEMBERED:
-            oldest = next(iter(self._own_keys))
-            del self._own_keys[oldest], self._payers[oldest]
+        self._opened[entry.id] = _Opened((found_by, own, twins), draft.agent, keep_for)
+        if len(self._opened) > _MAX_REMEMBERED:
+            del self._opened[next(iter(self._opened))]
         if found[0]:
             self._shares.note(draft.agent, 2 * KEY_OVERHEAD + len(draft.snapshot), keep_for)
         return entry, bool(found[0])
@@ -171,7 +176,7 @@ class RedisLedger(Ledger):
         """Keeps a copy of an entry that this sidecar has claimed, and returns the copy's name."""
         members = orjson.loads(claimed)
         name: str = members["found_by" if "key" in members else "id"]
-        agent, _ = self._payers.get(members["id"], ("", 0.0))
+        agent = self._opened.get(members["id"], _Opened()).agent
         self._link.backup.keep("claim", name, members, float(members["keep_for"]) / 1000, agent)
         return name
 
@@ -204,7 +209,7 @@ class RedisLedger(Ledger):
         self._running.discard(entry_id)
         self._copy_names.pop(entry_id, None)
         given = [] if ending is None else [ending]
-        agent, keep_for = self._payers.get(entry_id, ("", 0.0))
+        _, agent, keep_for = self._opened.get(entry_id, _Opened())
         self._shares.note(agent, len(ending or b""), keep_for)
         keys = [*_INDEXES, *self._keys_of(entry_id)]
         await asyncio.shield(
@@ -277,7 +282,7 @@ class RedisLedger(Ledger):
         return await self._run(*arguments, keys=self._keys_of(entry_id))
 
     def _keys_of(self, *ids: str) -> list[str]:
-        named = (key for each in ids for key in self._own_keys.get(each, ()))
+        named = (key for each in ids for key in self._opened.get(each, _Opened()).keys)
         return [*(f"entry:{each}" for each in ids), *named]
 
     async def _run(self, *arguments: Argument, keys: Sequence[str] = ()) -> Any:
