@@ -9,7 +9,7 @@ from types import ModuleType
 _OBJECTS_OF_MANY_CALLS = 5000
 
 
-def settle_in() -> None:
+def tune_gc() -> None:
     """What start-up made lives on, and what calls in flight hold is no garbage, so neither is searched."""
     gc.freeze()
     gc.set_threshold(_OBJECTS_OF_MANY_CALLS)

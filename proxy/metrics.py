@@ -11,7 +11,7 @@ from itertools import accumulate
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 
-from proxy.limits import money
+from proxy import money
 
 OTHER = "other"
 MAX_MODEL_NAMES = 64

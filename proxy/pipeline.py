@@ -6,11 +6,12 @@ from collections.abc import Awaitable
 from aiohttp import web
 
 from proxy.call import Call
+from proxy.features.approvals.store.base import Entry
 from proxy.stages import hidden_tools, late_usage, refuse, turns
 from proxy.stages.attempts import each_in_turn
 from proxy.stages.audit import audit_ending, audit_sending
 from proxy.stages.authorize import authorize
-from proxy.stages.data import offload, taint
+from proxy.stages.data import taint
 from proxy.stages.data.screen import screen_prompt
 from proxy.stages.forward import forward
 from proxy.stages.identify import identify_agent, identify_user
@@ -26,7 +27,7 @@ from proxy.stages.tools import unattended
 from proxy.stages.tools.local import answer_locally
 from proxy.stages.tools.recognize import recognize_tools
 from proxy.stages.tools.run import run_tool
-from proxy.state.ledger import Entry
+from proxy.threads import offload
 
 
 async def govern(call: Call) -> web.StreamResponse:
@@ -67,7 +68,7 @@ def _answer(call: Call) -> Awaitable[web.StreamResponse]:
     if call.use:  # At most once: keys, duplicates, approval, retries.
         return run_tool(call, call.use, _attempt)
     if call.run:  # Each of its own calls comes through here in turn.
-        from proxy.runner.api import answer
+        from proxy.apps.runner.api import answer
 
         return answer(call, call.run)
     return answer_locally(call) if call.own_door else _send_on(call)

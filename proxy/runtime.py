@@ -11,46 +11,46 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from adapters import json_text
-from adapters.dialect import Dialect, ToolEnvelope
+from adapters.error_formats import ErrorFormat, ToolEnvelope
 from adapters.formats import FORMATS
-from adapters.formats.contract import Site
+from adapters.formats.contract import UrlLayout
 from adapters.json_text import JsonObject
 from proxy import footprint
+from proxy.apps.memory.config import NOT_SHARED
 from proxy.audit.log import AuditLog
-from proxy.audit.turns import Turns
 from proxy.config import schema
-from proxy.config.memory import NOT_SHARED
 from proxy.config.overlay import Change
 from proxy.config.values import matches_any
+from proxy.detection.values import Keep
+from proxy.features.breakers.group import BreakerGroup
+from proxy.features.bulkheads.lanes import Bulkheads
+from proxy.features.quotas.pricing.catalog import PriceCatalog, SharedList
+from proxy.features.quotas.rules import Quotas
+from proxy.features.redaction.detectors import Detectors, detectors_of, scrubber_of
+from proxy.features.tracing.tracer import Tracer
+from proxy.features.transcripts.pending_tool_calls import PendingToolCalls
 from proxy.identity import users
 from proxy.identity.agents import Agents
 from proxy.labels import Labels
-from proxy.limits.breakers import Breakers
-from proxy.limits.bulkheads import Bulkheads
-from proxy.limits.cooldowns import Cooldowns
-from proxy.limits.quotas import Quotas
 from proxy.metrics import Metrics
 from proxy.policy import engines
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import InputBuilder
-from proxy.pricing.book import PriceBook, SharedList
-from proxy.protection import Protection, protections_of, scrubber_of
-from proxy.redaction.values import Keep
 from proxy.routing import sites
+from proxy.routing.cooldowns import Cooldowns
 from proxy.routing.reasoning import ReasoningMemory
-from proxy.state.embedded.meter import Memory
-from proxy.state.stores import Stores
+from proxy.storage.sqlite.meter import LocalCounters
+from proxy.storage.stores import Stores
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
-from proxy.tracing import Tracer
-from proxy.transport.links import Link
-from proxy.transport.upstream_side import Client, Destination
+from proxy.upstream.client import Client, Destination
+from proxy.upstream.handle import UpstreamHandle
 
 if TYPE_CHECKING:
+    from proxy.apps.knowledge.document_store import DocumentStore
+    from proxy.features.recording.cassette import Cassette
     from proxy.identity.tokens import TokenVerifier
-    from proxy.knowledge.library import Library
-    from proxy.recording.tape import Tape
 
 TOOL_DIALECT = ToolEnvelope()
 _SHADOW_BACKLOG = 256
@@ -62,11 +62,11 @@ _SETTLED_AFTER = 1.0
 class Upstream:
     name: str
     settings: schema.Upstream
-    link: Link
-    breakers: Breakers
+    link: UpstreamHandle
+    breakers: BreakerGroup
     routes: Routes
-    dialect: Dialect
-    site: Site
+    dialect: ErrorFormat
+    site: UrlLayout
     """How to address it for a call that was made to another upstream."""
     chat_cap_key: str
     is_shared: bool
@@ -94,15 +94,15 @@ class Services:
     govern: Callable[[Any], Coroutine[Any, Any, web.StreamResponse]]
     """Takes an inner `Call` through the pipeline, which is a layer above."""
     tracer: Tracer | None = None
-    tape: "Tape | None" = None
-    memory: Memory = field(default_factory=Memory)
+    tape: "Cassette | None" = None
+    memory: LocalCounters = field(default_factory=LocalCounters)
     bulkheads: Bulkheads = field(default_factory=Bulkheads)
     late_reads: Counter[str] = field(default_factory=Counter)
     """By agent, the calls whose caller has left and whose usage is still awaited."""
     price_list: SharedList = field(default_factory=SharedList)
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
     reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
-    turns: Turns = field(default_factory=Turns)
+    turns: PendingToolCalls = field(default_factory=PendingToolCalls)
     for_shadow: asyncio.Queue[JsonObject] = field(default_factory=lambda: asyncio.Queue(_SHADOW_BACKLOG))
     draining: asyncio.Event = field(default_factory=asyncio.Event)
     """Once it is set, nothing goes on waiting for a person or for a notification."""
@@ -150,7 +150,7 @@ class Runtime:
             config.routes or config.models or any(a.max_tokens for a in config.agents.values())
         )
         self.trails = stores.trails
-        self._protections: dict[str, Protection] = protections_of(
+        self._protections: dict[str, Detectors] = detectors_of(
             config, self.client, self.trails, previous._protections.values() if previous else ()
         )
         self.scrubber = scrubber_of(config, self._protections)
@@ -166,7 +166,7 @@ class Runtime:
         self.catalog = Catalog(config, self.stores.listings)
         self.inputs = InputBuilder(config, self.catalog)
         self.quotas = Quotas(config, self.scrubber.name)
-        self.prices = PriceBook(config, services.price_list)
+        self.prices = PriceCatalog(config, services.price_list)
         self.runaway = {name: config.runaway_of(each) for name, each in config.agents.items()}
         self.verifier: TokenVerifier | None = self._verifier(
             config.jwt, previous.verifier if previous else None
@@ -179,7 +179,7 @@ class Runtime:
         self.upstreams: dict[str, Upstream] = {
             name: self._upstream(name, previous) for name in config.upstreams
         }
-        self.library: Library | None = self._library(previous) if config.knowledge.enabled else None
+        self.library: DocumentStore | None = self._library(previous) if config.knowledge.enabled else None
         self.reported_hidden: set[tuple[str, str]] = set()
         self.scrubbed: dict[Hashable, tuple[Decision, bytes]] = {}
         """Parts of recent audit records."""
@@ -191,7 +191,7 @@ class Runtime:
     def latest(self) -> "Runtime":
         return self._in_force[0]
 
-    def protection_of(self, agent: str) -> Protection:
+    def protection_of(self, agent: str) -> Detectors:
         """Returns the agent's own protection, or else that of the top-level sections."""
         return self._protections.get(agent) or self._protections[""]
 
@@ -262,10 +262,10 @@ class Runtime:
         if all(self.engine is not other.engine for other in still_used):
             await self.engine.close()
 
-    def _library(self, previous: "Runtime | None") -> "Library":
-        from proxy.knowledge.opening import open_library
+    def _library(self, previous: "Runtime | None") -> "DocumentStore":
+        from proxy.apps.knowledge.opening import open_document_store
 
-        return open_library(self.config, previous.library if previous else None)
+        return open_document_store(self.config, previous.library if previous else None)
 
     def _verifier(
         self, settings: schema.Jwt | None, before: "TokenVerifier | None"
@@ -288,8 +288,8 @@ class Runtime:
             settings,
             before.link
             if before and before.link.serves(settings)
-            else Link(name, settings, self.client, self.config.bounds.body),
-            before.breakers if before and is_same_server else Breakers(name, settings),
+            else UpstreamHandle(name, settings, self.client, self.config.bounds.body),
+            before.breakers if before and is_same_server else BreakerGroup(name, settings),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             formats[0] if formats else TOOL_DIALECT,
             sites.site_of(settings),

@@ -10,17 +10,17 @@ from itertools import takewhile
 import pytest
 import yaml
 
+from proxy.apps.evaluation import cases
 from proxy.cli import main
 from proxy.config import loader, reference, schema
 from proxy.config.section import Section
-from proxy.evaluation import cases
+from proxy.errors import CODES
 from proxy.metrics import Metrics
 from proxy.policy import compiler
-from proxy.refusals import CODES
 from tests.support.programs import ROOT, program
 from tests.support.sidecar import merged
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NAMES = [str(path.relative_to(ROOT)) for path in PAGES]
 
 
@@ -48,11 +48,14 @@ def keys_in(annotation):
 @pytest.mark.parametrize(
     ("name", "public"),
     [
-        ("docs/configuration.md", set(keys_in(schema.Config))),
-        ("docs/requests.md", set(CODES)),
-        ("docs/policy.md", set(re.findall(r'"([A-Z_]{6,})"', page("policies/sidegate/stock/stock.rego")))),
+        ("docs/reference/configuration.md", set(keys_in(schema.Config))),
+        ("docs/reference/requests.md", set(CODES)),
         (
-            "docs/monitoring.md",
+            "docs/guides/policy.md",
+            set(re.findall(r'"([A-Z_]{6,})"', page("policies/sidegate/stock/stock.rego"))),
+        ),
+        (
+            "docs/guides/monitoring.md",
             {
                 e.name.removeprefix("sidegate_") + "_total" * (e.type == "counter")
                 for e in Metrics().collect()
@@ -67,19 +70,19 @@ def test_every_public_name_is_documented(name, public):
 
 
 def test_the_configuration_page_is_current():
-    text = page("docs/configuration.md")
+    text = page("docs/reference/configuration.md")
     is_current = text == reference.generate(text)
     assert is_current, "run `make schema`"
 
 
 def configurations():
     """A whole one as it is written, and a fragment over one that has what it refers to."""
-    around = yaml.safe_load(example("docs/routing.md", "yaml"))
+    around = yaml.safe_load(example("docs/guides/routing.md", "yaml"))
     around["upstreams"] |= {
         name: {"kind": "http", "url": "http://127.0.0.1:1"} for name in ("crm", "payments")
     }
     around |= {"roles": {"treasurer": {}}, "admin": {"audience": "approvers"}}
-    around |= yaml.safe_load(example("docs/identity.md", "yaml"))
+    around |= yaml.safe_load(example("docs/guides/identity.md", "yaml"))
     around["agents"]["support"] |= {"tools": ["*"], "trust_user": True}
     for name in NAMES:
         for position, text in enumerate(examples(name, "yaml")):
@@ -106,7 +109,7 @@ def test_each_configuration_loads_without_a_warning(tmp_path, text):
 
 
 def test_the_example_cases_load(tmp_path):
-    (tmp_path / "cases.yaml").write_text(example("docs/evaluation.md", "yaml"))
+    (tmp_path / "cases.yaml").write_text(example("docs/guides/evaluation.md", "yaml"))
     assert [each.name for each in cases.read(tmp_path / "cases.yaml")] == ["a refund"]
 
 

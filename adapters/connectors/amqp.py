@@ -14,7 +14,7 @@ from aiormq.abc import AbstractChannel
 
 from adapters import json_text
 from adapters.connectors.cleanups import Cleanups
-from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Broken, Invocation, Operation, Rejected
 from adapters.json_text import JsonObject
 
 MAX_CONNECTIONS = POOL_SIZES["amqp"]
@@ -30,7 +30,7 @@ class Amqp:
         self._idle: list[AbstractChannel] = []
         self._cleanups = Cleanups(connect_timeout)
 
-    async def run(self, operation: Operation, arguments: JsonObject, attempt: Attempt) -> JsonObject:
+    async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> JsonObject:
         message_id = attempt.idempotency_key or attempt.request_id
         if len(message_id.encode()) > _MAX_ID_BYTES:
             raise Rejected(f"The idempotency key is longer than {_MAX_ID_BYTES} bytes.", is_callers=True)

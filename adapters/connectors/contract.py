@@ -43,7 +43,7 @@ class Send(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class Invocation:
     request_id: str
     idempotency_key: str | None
     max_bytes: int
@@ -78,7 +78,7 @@ class Rejected(Exception):
 
 
 class Connector(Protocol):
-    async def run(self, operation: Operation, arguments: JsonObject, attempt: Attempt) -> Any:
+    async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> Any:
         """Returns what `json_text.dump` can write. Arguments are as `json_text.parse` gives them."""
 
     async def close(self) -> None: ...

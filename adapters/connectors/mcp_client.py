@@ -12,10 +12,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from adapters import sse, tool_answers
+from adapters import tool_results
 from adapters.connectors.cleanups import Cleanups
 from adapters.connectors.contract import Broken, Rejected, Result
 from adapters.errors import Unreadable
+from adapters.framing import sse
 from adapters.json_text import JsonObject, dump, parse_object
 from adapters.mcp import messages, mirrors
 
@@ -313,7 +314,7 @@ def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
     status, error = reply.http.status, reply.message.get("error")
     # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is an answer.
     is_answer = status < 500 or (status == 503 and (error or not may_have_run))
-    if not is_answer or status in tool_answers.UNANSWERED:
+    if not is_answer or status in tool_results.UNANSWERED:
         return Broken(f"answered {status}")
     text = error.get("message") if isinstance(error, dict) else None
     if reply.error_code == messages.MISSING_CAPABILITY:
@@ -325,7 +326,7 @@ def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
         is_callers=reply.error_code == messages.INVALID_PARAMS,
         is_transient=status in _TRY_LATER,
         may_have_run=may_have_run
-        and not (tool_answers.is_refusal(status) or reply.error_code in messages.NOT_RUN),
+        and not (tool_results.is_refusal(status) or reply.error_code in messages.NOT_RUN),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import asyncpg
 
 from adapters.connectors.cleanups import Cleanups
-from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Broken, Invocation, Operation, Rejected
 from adapters.connectors.postgres_values import as_json, as_text, cast_from_text, install_decoders
 from adapters.connectors.rows import Rows, not_declared_to_write
 from adapters.connectors.statement import Parameter, Statement, scan
@@ -27,7 +27,7 @@ class Postgres:
         self._pool: asyncpg.Pool | None = None
         self._cleanups = Cleanups(connect_timeout)
 
-    async def run(self, operation: Operation, arguments: JsonObject, attempt: Attempt) -> Any:
+    async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> Any:
         pool = await self._open_pool()
         connection = await _acquire(pool)
         has_committed = False

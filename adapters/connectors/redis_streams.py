@@ -11,7 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from adapters import json_text
-from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Broken, Invocation, Operation, Rejected
 from adapters.json_text import JsonObject
 
 MAX_CONNECTIONS = POOL_SIZES["redis"]
@@ -34,7 +34,7 @@ class RedisStreams:
             protocol=2,
         )
 
-    async def run(self, operation: Operation, arguments: JsonObject, attempt: Attempt) -> JsonObject:
+    async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> JsonObject:
         message_id = attempt.idempotency_key or attempt.request_id
         fields = ("message_id", message_id, "body", json_text.dump(arguments))
         async with self._slots:

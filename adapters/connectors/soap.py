@@ -9,9 +9,9 @@ from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import SoapBinding
 
-from adapters import json_text, tool_answers
+from adapters import json_text, tool_results
 from adapters.connectors import wsdl, xml_text
-from adapters.connectors.contract import Attempt, Broken, Operation, Rejected, Result
+from adapters.connectors.contract import Broken, Invocation, Operation, Rejected, Result
 from adapters.connectors.soap_values import as_json, for_zeep
 from adapters.connectors.values import too_large
 from adapters.errors import Malformed
@@ -29,7 +29,7 @@ class Soap:
         self._document: Document | None = None
         self._loading = asyncio.Lock()
 
-    async def run(self, operation: Operation, arguments: JsonObject, attempt: Attempt) -> Any:
+    async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> Any:
         async with self._loading:
             if self._document is None:
                 self._document = await wsdl.load(self._wsdl_location, self._url, attempt.send)
@@ -101,6 +101,6 @@ def _rejection(fault: etree._Element) -> Rejected:
 
 def _http_failure(answer: Result) -> Exception:
     """A 5xx with no fault may come from a gateway, after the service has acted."""
-    if answer.status >= 400 and tool_answers.is_refusal(answer.status):
+    if answer.status >= 400 and tool_results.is_refusal(answer.status):
         return Rejected(f"The service answered HTTP {answer.status}.", is_transient=answer.status == 429)
     return Broken(f"answered HTTP {answer.status} with no SOAP fault")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from adapters import json_text
-from adapters.connectors.contract import POOL_SIZES, Attempt, Broken, Operation, Rejected
+from adapters.connectors.contract import POOL_SIZES, Broken, Invocation, Operation, Rejected
 from adapters.connectors.rows import Rows, not_declared_to_write
 from adapters.connectors.statement import scan
 from adapters.connectors.values import exact_number, json_scalar, not_unicode
@@ -28,7 +28,7 @@ class Sqlite:
         self._lock_timeout = lock_timeout
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
 
-    async def run(self, operation: Operation, arguments: JsonObject, attempt: Attempt) -> Any:
+    async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> Any:
         names = [parameter.name for parameter in scan(operation.statement, "sqlite").parameters]
         values = {name: _bindable(name, arguments.get(name)) for name in names}
         loop = asyncio.get_running_loop()

@@ -3,10 +3,14 @@
 import re
 from functools import lru_cache
 
-from adapters.formats import anthropic_messages, conversations, gemini, model_lists, openai_plain, responses
+from adapters.formats import model_lists, openai_plain
+from adapters.formats.anthropic_messages import request
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import Place, Site
-from adapters.formats.openai_chat import OpenAIChat
+from adapters.formats.contract import PathParams, UrlLayout
+from adapters.formats.gemini_generate import request as gemini
+from adapters.formats.openai_chat.request import OpenAIChat
+from adapters.formats.openai_responses import conversations
+from adapters.formats.openai_responses import request as responses
 
 FORMATS: dict[str, tuple[WireFormat, ...]] = {
     "openai": (
@@ -23,8 +27,8 @@ FORMATS: dict[str, tuple[WireFormat, ...]] = {
         model_lists.OpenAIModel(),
     ),
     "anthropic": (
-        anthropic_messages.AnthropicMessages(),
-        anthropic_messages.AnthropicTokenCount(),
+        request.AnthropicMessages(),
+        request.AnthropicTokenCount(),
         model_lists.AnthropicModels(),
         model_lists.AnthropicModel(),
     ),
@@ -40,13 +44,13 @@ FORMATS: dict[str, tuple[WireFormat, ...]] = {
 
 
 @lru_cache(maxsize=64)
-def find(kind: str, method: str, path: str, query: str = "") -> tuple[WireFormat, Place] | None:
+def find(kind: str, method: str, path: str, query: str = "") -> tuple[WireFormat, PathParams] | None:
     for wire_format in FORMATS.get(kind, ()):
         if method in wire_format.methods and (match := re.fullmatch(wire_format.pattern, path, re.ASCII)):
             found = match.groupdict("")
-            site = Site(found["prefix"], query, by_deployment=bool(found.get("deployment")))
+            site = UrlLayout(found["prefix"], query, by_deployment=bool(found.get("deployment")))
             model = found.get("deployment") or found.get("model", "")
-            return wire_format, Place(site, model, found.get("stored_id", ""), found.get("endpoint", ""))
+            return wire_format, PathParams(site, model, found.get("stored_id", ""), found.get("endpoint", ""))
     return None
 
 

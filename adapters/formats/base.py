@@ -5,15 +5,15 @@ from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 from typing import ClassVar, Literal
 
-from adapters import json_text, sse
-from adapters.dialect import Problem
+from adapters import json_text
+from adapters.error_formats import Problem
 from adapters.errors import Malformed
 from adapters.formats.contract import (
-    AnswerGuard,
-    ModelRequest,
     Output,
-    Place,
-    Site,
+    PathParams,
+    RequestSummary,
+    ResponseFilter,
+    UrlLayout,
     Usage,
     View,
     allowed_at,
@@ -21,6 +21,7 @@ from adapters.formats.contract import (
 )
 from adapters.formats.places import Shape, ToolResult, protocol
 from adapters.formats.stream_editor import StreamEditor
+from adapters.framing import sse
 from adapters.json_text import JsonObject
 
 Purpose = Literal["generate", "count", "embed", "fetch", "conversation", "list", "describe"]
@@ -34,7 +35,7 @@ class WireFormat(ABC):
     pattern: ClassVar[str]
     """Its paths, with the groups `prefix`, `endpoint`, and perhaps `deployment`, `model` or `stored_id`."""
     shape: ClassVar[Shape] = protocol()
-    answers_with_vectors: ClassVar[bool] = False
+    returns_vectors: ClassVar[bool] = False
     """Its answers hold no text, so they are read only for their usage."""
     keep_alive: ClassVar[bytes] = sse.KEEP_ALIVE
     """The comment that keeps a stream open where no event can be sent."""
@@ -46,7 +47,7 @@ class WireFormat(ABC):
     # The request
 
     @abstractmethod
-    def read_request(self, body: JsonObject, place: Place) -> ModelRequest: ...
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary: ...
 
     def run_by_product(self, body: JsonObject) -> list[str]:
         """Those of the offered tools whose calls come back in the answer. The provider runs the others."""
@@ -98,7 +99,7 @@ class WireFormat(ABC):
         """Mends a history in which other upstreams answered. `is_foreign` takes a signature."""
         return False
 
-    def repay(self, body: JsonObject, owed: list[JsonObject]) -> bool:
+    def add_pending_items(self, body: JsonObject, owed: list[JsonObject]) -> bool:
         """Adds what `AnswerGuard.keep` was told that the stored conversation needs."""
         return False
 
@@ -106,25 +107,25 @@ class WireFormat(ABC):
         """For a request that was translated into this format."""
         raise NotImplementedError
 
-    def path(self, site: Site, model: str, endpoint: str) -> str:
+    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
         return site.prefix + endpoint
 
-    def query(self, site: Site, *, stream: bool) -> str:
+    def query(self, site: UrlLayout, *, stream: bool) -> str:
         return site.query
 
     # The answer
 
-    def parse_answer(self, body: bytes) -> JsonObject:
+    def parse_response(self, body: bytes) -> JsonObject:
         return json_text.parse_object(body, allow_non_finite=True)
 
-    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
+    async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
         """Applies the guard to a whole answer, in place. True when that changed it."""
         return False
 
     def read_usage(self, body: JsonObject) -> Usage | None:
         return None
 
-    def stream_editor(self, guard: AnswerGuard, view: View) -> StreamEditor:
+    def stream_editor(self, guard: ResponseFilter, view: View) -> StreamEditor:
         raise NotImplementedError
 
     @abstractmethod

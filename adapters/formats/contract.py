@@ -31,7 +31,7 @@ def name_at(parent: JsonObject, key: str, what: str) -> str:
     return name
 
 
-class Site(NamedTuple):
+class UrlLayout(NamedTuple):
     """How one server addresses its API, below its base URL."""
 
     prefix: str = ""
@@ -40,10 +40,10 @@ class Site(NamedTuple):
     """Azure's way, with the model in the path."""
 
 
-class Place(NamedTuple):
+class PathParams(NamedTuple):
     """What a request's URL says."""
 
-    site: Site = Site()
+    site: UrlLayout = UrlLayout()
     model: str = ""
     stored_id: str = ""
     endpoint: str = ""
@@ -123,7 +123,7 @@ class Output(NamedTuple):
 
 
 @dataclass(slots=True)
-class ModelRequest:
+class RequestSummary:
     models: list[str]
     """The one asked for, then any other that the provider may run for it."""
     stream: bool = False
@@ -156,7 +156,7 @@ class View(NamedTuple):
 
 
 @dataclass(slots=True)
-class ProposedCall:
+class ProposedToolCall:
     name: str
     arguments: Any
     """As the model gave them: JSON text, an object, or nothing."""
@@ -213,7 +213,7 @@ class TextFilter(Protocol):
     def finish(self) -> list[Stretch]: ...
 
 
-class AnswerGuard(Protocol):
+class ResponseFilter(Protocol):
     """Everything that is done to an answer. A format only finds the places to apply it."""
 
     wants_json: bool
@@ -228,7 +228,7 @@ class AnswerGuard(Protocol):
     def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
         """Returns a masked copy of any other member, with each value of the type that it had."""
 
-    def for_errors(self) -> "AnswerGuard":
+    def for_errors(self) -> "ResponseFilter":
         """Returns a guard that masks what this one would block, so that a failure stays that failure."""
 
     def remember_input(self, call_id: str, original: JsonObject) -> None:
@@ -240,7 +240,7 @@ class AnswerGuard(Protocol):
     def restored(self, echo: Any) -> Any:
         """What the product itself sent, and the provider shows again."""
 
-    async def objection(self, call: ProposedCall) -> str | None:
+    async def check_tool_call(self, call: ProposedToolCall) -> str | None:
         """The sentence that takes the call's place, or None when it may go to the product."""
 
     async def usable(self, models: list[str]) -> list[bool]: ...
@@ -252,7 +252,7 @@ class AnswerGuard(Protocol):
         """Only the upstream that gave this signature will accept it."""
 
 
-def mask_at(parent: JsonObject, key: str, guard: AnswerGuard, *, is_repeat: bool = False) -> bool:
+def mask_at(parent: JsonObject, key: str, guard: ResponseFilter, *, is_repeat: bool = False) -> bool:
     """Masks a whole text in place. True when that changed it."""
     text = text_at(parent, key)
     masked = guard.mask(text, is_repeat=is_repeat)
@@ -262,7 +262,7 @@ def mask_at(parent: JsonObject, key: str, guard: AnswerGuard, *, is_repeat: bool
     return True
 
 
-def restore_at(parent: JsonObject, keys: Iterable[str], guard: AnswerGuard) -> bool:
+def restore_at(parent: JsonObject, keys: Iterable[str], guard: ResponseFilter) -> bool:
     restored = {key: guard.restored(parent[key]) for key in keys if parent.get(key)}
     changed = any(parent[key] != value for key, value in restored.items())
     parent.update(restored)

@@ -3,9 +3,11 @@
 from typing import ClassVar
 from urllib.parse import parse_qs, quote
 
-from adapters.formats import anthropic_messages, gemini, openai_base
+from adapters.formats import openai_base
+from adapters.formats.anthropic_messages import request
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import AnswerGuard, ModelRequest, Place, Site, name_at
+from adapters.formats.contract import PathParams, RequestSummary, ResponseFilter, UrlLayout, name_at
+from adapters.formats.gemini_generate import request as gemini
 from adapters.json_text import JsonObject, objects_at, text_at
 
 
@@ -14,16 +16,16 @@ class _Models(WireFormat):
     methods = ("GET",)
     page_size_key: ClassVar[str] = ""
 
-    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
-        return ModelRequest([])
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+        return RequestSummary([])
 
-    def query(self, site: Site, *, stream: bool) -> str:
+    def query(self, site: UrlLayout, *, stream: bool) -> str:
         """Asks for one large page. SDKs stop, or fail, at a page from which every entry was removed."""
         if not self.page_size_key or self.page_size_key in parse_qs(site.query):
             return site.query
         return f"{site.query}&{self.page_size_key}=1000".lstrip("&")
 
-    async def guard_answer(self, body: JsonObject, guard: AnswerGuard) -> bool:
+    async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
         changed = False
         for key in body.keys() & {"data", "models", "publisherModels"}:
             entries = objects_at(body, key)
@@ -37,10 +39,10 @@ class _Model(WireFormat):
     purpose = "describe"
     methods = ("GET",)
 
-    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
-        return ModelRequest([name_at({"model": place.model}, "model", "the path")])
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+        return RequestSummary([name_at({"model": place.model}, "model", "the path")])
 
-    def path(self, site: Site, model: str, endpoint: str) -> str:
+    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
         return f"{site.prefix}/models/{quote(model)}"
 
 
@@ -54,15 +56,15 @@ class OpenAIModel(_Model, openai_base.OpenAIFormat):
     pattern = f"{openai_base.PREFIX}/models/(?P<model>.*[^/])"
 
 
-class AnthropicModels(_Models, anthropic_messages.AnthropicFormat):
+class AnthropicModels(_Models, request.AnthropicFormat):
     name = "anthropic.models"
-    pattern = f"{anthropic_messages.PREFIX}(?P<endpoint>/models)"
+    pattern = f"{request.PREFIX}(?P<endpoint>/models)"
     page_size_key = "limit"
 
 
-class AnthropicModel(_Model, anthropic_messages.AnthropicFormat):
+class AnthropicModel(_Model, request.AnthropicFormat):
     name = "anthropic.model"
-    pattern = f"{anthropic_messages.PREFIX}/models/(?P<model>[^/]+)"
+    pattern = f"{request.PREFIX}/models/(?P<model>[^/]+)"
 
 
 class GeminiModels(_Models, gemini.GeminiFormat):
@@ -70,7 +72,7 @@ class GeminiModels(_Models, gemini.GeminiFormat):
     pattern = f"{gemini.PREFIX}/models"
     page_size_key = "pageSize"
 
-    def path(self, site: Site, model: str, endpoint: str) -> str:
+    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
         return f"{site.prefix}/models"
 
 

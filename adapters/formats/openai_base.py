@@ -2,10 +2,10 @@
 
 from urllib.parse import quote
 
-from adapters.dialect import Problem
+from adapters.error_formats import Problem
 from adapters.errors import Malformed
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import Place, Site, name_at
+from adapters.formats.contract import PathParams, UrlLayout, name_at
 from adapters.json_text import JsonObject, object_at, text_at
 
 PREFIX = "(?P<prefix>(?:/openai)?(?:/v1)?)"
@@ -14,7 +14,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 
 
 class OpenAIFormat(WireFormat):
-    def path(self, site: Site, model: str, endpoint: str) -> str:
+    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
         is_in_path = site.by_deployment and self.pattern.startswith(DEPLOYMENT)
         return site.prefix + (f"/deployments/{quote(model, safe='')}" if is_in_path else "") + endpoint
 
@@ -34,7 +34,7 @@ def end_user(body: JsonObject) -> str:
     return text_at(body, "safety_identifier") or text_at(body, "user")
 
 
-def models_in(body: JsonObject, place: Place) -> list[str]:
+def models_in(body: JsonObject, place: PathParams) -> list[str]:
     """Azure runs the deployment in the path, and another server might run the body's model."""
     models = [name_at({"model": place.model}, "model", "the path")] if place.model else []
     if not models or body.get("model") not in (None, place.model):

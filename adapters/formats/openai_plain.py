@@ -5,30 +5,31 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from adapters.errors import Malformed
-from adapters.formats import openai_chat_answer, shapes
+from adapters.formats import shapes
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
-    AnswerGuard,
-    ModelRequest,
     Output,
-    Place,
+    PathParams,
+    RequestSummary,
+    ResponseFilter,
     Usage,
     View,
     allowed_at,
 )
 from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
-from adapters.formats.openai_chat import OpenAIChat
-from adapters.formats.openai_chat_stream import ChatStreamEditor
+from adapters.formats.openai_chat import response
+from adapters.formats.openai_chat.request import OpenAIChat
+from adapters.formats.openai_chat.stream import ChatStreamEditor
 from adapters.json_text import JsonObject, reject_case_variants, text_at
 
 _REQUEST_KEYS = frozenset({"model", "models", "stream", "stream_options", "user", "max_tokens", "tools"})
 
 
-def _read(body: JsonObject, place: Place) -> ModelRequest:
+def _read(body: JsonObject, place: PathParams) -> RequestSummary:
     reject_case_variants(body, _REQUEST_KEYS)
     if body.get("tools"):
         raise Malformed("this API takes no 'tools'")
-    return ModelRequest(models_in(body, place), end_user=end_user(body))
+    return RequestSummary(models_in(body, place), end_user=end_user(body))
 
 
 def _are_token_ids(given: object) -> bool:
@@ -39,7 +40,7 @@ class Completions(OpenAIChat):
     name = "openai.completions"
     pattern = f"{DEPLOYMENT}(?P<endpoint>/completions)"
 
-    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
         request = _read(body, place)
         request.stream = wants_stream(body)
         return request
@@ -61,7 +62,7 @@ class Completions(OpenAIChat):
     def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
         return False
 
-    def stream_editor(self, guard: AnswerGuard, view: View) -> ChatStreamEditor:
+    def stream_editor(self, guard: ResponseFilter, view: View) -> ChatStreamEditor:
         return _CompletionsEditor(guard, hide_usage=view.hides_usage)
 
 
@@ -82,21 +83,21 @@ class _CompletionsEditor(ChatStreamEditor):
 class Embeddings(OpenAIFormat):
     name = "openai.embeddings"
     purpose = "embed"
-    answers_with_vectors = True
+    returns_vectors = True
     pattern = f"{DEPLOYMENT}(?P<endpoint>/embeddings)"
     shape = shapes.CHAT
 
-    def read_request(self, body: JsonObject, place: Place) -> ModelRequest:
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
         return _read(body, place)
 
     def has_token_ids(self, body: JsonObject) -> bool:
         return _are_token_ids(body.get("input"))
 
-    def parse_answer(self, body: bytes) -> JsonObject:
+    def parse_response(self, body: bytes) -> JsonObject:
         return member_only(body, "usage")
 
     def read_usage(self, body: JsonObject) -> Usage | None:
-        return openai_chat_answer.read_usage(body)
+        return response.read_usage(body)
 
 
 def member_only(body: bytes, key: str) -> JsonObject:

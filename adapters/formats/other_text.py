@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
-from adapters.formats.contract import AnswerGuard
+from adapters.formats.contract import ResponseFilter
 from adapters.formats.places import INLINE_FILE, member_of
 from adapters.json_text import JsonObject
 
@@ -47,7 +47,7 @@ class Member(NamedTuple):
     def value(self) -> Any:
         return self.owner[self.key]
 
-    def mask(self, guard: AnswerGuard) -> bool:
+    def mask(self, guard: ResponseFilter) -> bool:
         """Masks it in place, and returns whether that changed it."""
         masked = guard.mask_data(self.value, self.path)
         if masked == self.value:
@@ -56,17 +56,17 @@ class Member(NamedTuple):
         return True
 
 
-def mask_rest(parent: JsonObject, guard: AnswerGuard, handled: Set[str] = _NOTHING) -> bool:
+def mask_rest(parent: JsonObject, guard: ResponseFilter, handled: Set[str] = _NOTHING) -> bool:
     """Masks everything under the members that are not `handled`, and returns whether anything changed."""
     return not parent.keys() <= handled and mask_all(members_of(parent, handled), guard)
 
 
-def mask_error(holder: JsonObject, guard: AnswerGuard) -> bool:
+def mask_error(holder: JsonObject, guard: ResponseFilter) -> bool:
     """Masks the provider's error in this object, and returns whether that changed it."""
     return mask_rest(holder, guard.for_errors(), holder.keys() - _OF_AN_ERROR)
 
 
-def mask_all(members: Iterable[Member], guard: AnswerGuard) -> bool:
+def mask_all(members: Iterable[Member], guard: ResponseFilter) -> bool:
     changes = [each.mask(guard) for each in members]
     return any(changes)
 

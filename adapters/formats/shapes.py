@@ -3,7 +3,7 @@
 from typing import Any
 
 from adapters.formats.contract import OWN_MARK
-from adapters.formats.gemini_fields import snake_case
+from adapters.formats.gemini_generate.fields import snake_case
 from adapters.formats.places import (
     ARGUMENTS,
     RESULT,

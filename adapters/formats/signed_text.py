@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 
 from adapters.errors import Malformed
-from adapters.formats.contract import OWN_MARK, AnswerGuard
+from adapters.formats.contract import OWN_MARK, ResponseFilter
 from adapters.formats.places import member_of
 from adapters.json_text import JsonObject
 
@@ -36,13 +36,13 @@ def copy_if_signed(block: JsonObject) -> JsonObject | None:
     return deepcopy(block) if signature_key(block) else None
 
 
-async def seal_if_changed(block: JsonObject, original: JsonObject | None, guard: AnswerGuard) -> None:
+async def seal_if_changed(block: JsonObject, original: JsonObject | None, guard: ResponseFilter) -> None:
     if original is not None and original != block:
         changed = {name: value for name, value in original.items() if block.get(name) != value}
         await seal(block, changed, guard)
 
 
-async def seal(carrier: JsonObject, originals: JsonObject, guard: AnswerGuard) -> None:
+async def seal(carrier: JsonObject, originals: JsonObject, guard: ResponseFilter) -> None:
     """Replaces the signature in `carrier` with a seal of itself and of these members."""
     key = signature_key(carrier)
     carrier[key] = SEAL_PREFIX + await guard.encrypted({key: carrier.get(key)} | originals)

@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge
-from adapters.formats.contract import AnswerGuard, Usage
+from adapters.formats.contract import ResponseFilter, Usage
+from adapters.formats.holdback import Frame, HoldbackBuffer, TextRun
 from adapters.formats.other_text import mask_error
-from adapters.formats.outbox import Frame, Outbox, TextRun
 from adapters.formats.provider_errors import ProviderError, read_error
+from adapters.framing.sse import Event
 from adapters.json_text import JsonObject, object_at
-from adapters.sse import Event
 
 MAX_PARTS = 1024
 """Choices, content blocks or tool calls in one answer."""
@@ -22,9 +22,9 @@ class StreamEditor(ABC):
     must_open_first: ClassVar[bool] = False
     """Its clients take no event, not even a keep-alive, before the one that opens the answer."""
 
-    def __init__(self, guard: AnswerGuard) -> None:
+    def __init__(self, guard: ResponseFilter) -> None:
         self.guard = guard
-        self.outbox = Outbox()
+        self.holdback = HoldbackBuffer()
         self.usage: Usage | None = None
         self.output_bytes = 0
         """Text and arguments seen, from which usage is estimated when none is reported."""
@@ -40,13 +40,13 @@ class StreamEditor(ABC):
 
     async def take(self, event: Event) -> None:
         if not event.data.strip():
-            self.outbox.add(Frame(event, {}))
+            self.holdback.add(Frame(event, {}))
             return
         self.started = True
         if self.is_terminator(event):
             if not self.failed:
                 await self.close()
-            self.outbox.add(Frame(event, {}))
+            self.holdback.add(Frame(event, {}))
             return
         frame = Frame(event, json_text.parse_object(event.data, allow_non_finite=True))
         if self.failed:
@@ -55,10 +55,10 @@ class StreamEditor(ABC):
             # First, since its message may be passed on in another error. It may quote the model.
             for holder in (frame.body, object_at(frame.body, "response")):
                 frame.changed |= mask_error(holder, self.guard)
-            self.outbox.add_bytes(self._salvage())
+            self.holdback.add_bytes(self._salvage())
             self.failed = read_error(frame.body)
         frame.holds += 1  # Until it has been read to the end: reading may raise.
-        self.outbox.add(frame)
+        self.holdback.add(frame)
         await self.read(frame)
         frame.holds -= 1
 
@@ -69,24 +69,24 @@ class StreamEditor(ABC):
         if not self.is_complete():
             raise Malformed("the stream ended before the answer was complete")
         await self.close()
-        self.outbox.add_bytes(self.closing_event())
+        self.holdback.add_bytes(self.closing_event())
 
     async def close(self) -> None:
         await self.decide_all()
         self.closed = True
 
     def has_waiting_text(self) -> bool:
-        return bool(self.outbox.size) and any(run.is_waiting() for run in self.open_texts())
+        return bool(self.holdback.size) and any(run.is_waiting() for run in self.open_texts())
 
     def release(self) -> bytes:
         """Returns what may be sent now. While `outbox.has_more` is set, another call returns more."""
-        released = self.outbox.release()
+        released = self.holdback.release()
         if len(released) > _A_BACKLOG:  # Parsed, it would take five times that until the next event.
             for run in self.open_texts():
                 run.forget_sent()
         return self.numbered(released)
 
-    def hurry(self) -> bytes:
+    def flush(self) -> bytes:
         """What can be released, then the decided text that was waiting, in events of its own."""
         return self.numbered(self._ready_and_waiting())
 
@@ -102,14 +102,14 @@ class StreamEditor(ABC):
         return b""
 
     def _ready_and_waiting(self) -> bytes:
-        released = self.outbox.release_all()
+        released = self.holdback.release_all()
         early = b"".join(run.take_early() for run in self.open_texts())
-        self.outbox.has_released_content |= bool(early)
+        self.holdback.has_released_content |= bool(early)
         return released + early
 
     def _salvage(self) -> bytes:
         last = self._ready_and_waiting()
-        self.outbox.discard()
+        self.holdback.discard()
         return last
 
     def numbered(self, events: bytes) -> bytes:

@@ -7,10 +7,10 @@ def read_counts(usage: object, prompt: str, answer: str) -> Usage | None:
     """`prompt` and `answer` are the API's words, as in `prompt_tokens` and `output_tokens_details`."""
     if not isinstance(usage, dict) or not usage:
         return None
-    of_prompt, of_answer = usage.get(f"{prompt}_tokens_details"), usage.get(f"{answer}_tokens_details")
+    of_prompt, of_response = usage.get(f"{prompt}_tokens_details"), usage.get(f"{answer}_tokens_details")
     tokens_in, written = count_at(usage, f"{prompt}_tokens"), count_at(usage, f"{answer}_tokens")
     total = count_at(usage, "total_tokens")
-    reasoning = count_at(of_answer, "reasoning_tokens") or count_at(usage, "reasoning_tokens")
+    reasoning = count_at(of_response, "reasoning_tokens") or count_at(usage, "reasoning_tokens")
     if not tokens_in and f"{prompt}_tokens" not in usage:  # Some embedding servers give only the total.
         tokens_in = max(0, total - written)
     # Gateways in front of Claude may count the cache beside the prompt, as Anthropic does.
@@ -39,7 +39,7 @@ def read_counts(usage: object, prompt: str, answer: str) -> Usage | None:
         or stored,
         reasoning=reasoning or output - written,
         image_input=count_at(of_prompt, "image_tokens"),
-        image_output=count_at(of_answer, "image_tokens"),
+        image_output=count_at(of_response, "image_tokens"),
         audio_input=count_at(of_prompt, "audio_tokens"),
-        audio_output=count_at(of_answer, "audio_tokens"),
+        audio_output=count_at(of_response, "audio_tokens"),
     )

@@ -3,23 +3,23 @@
 import time
 from collections.abc import Iterator
 
-from adapters import sse
 from adapters.errors import Malformed
-from adapters.formats import openai_chat_answer as answer
 from adapters.formats.contract import Usage
-from adapters.formats.openai_chat_calls import CallAssembler
+from adapters.formats.openai_chat import response as answer
+from adapters.formats.openai_chat.tool_calls import CallAssembler
+from adapters.framing import sse
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 from adapters.text_buffer import TextBuffer
 from adapters.translation.chat_requests import write_call
 from adapters.translation.neutral import (
-    Aim,
-    AnswerReader,
-    AnswerWriter,
     Finish,
     Piece,
     Reasoning,
+    ResponseReader,
+    ResponseWriter,
     Text,
     ToolCall,
+    TranslationTarget,
     event_of,
     new_id,
 )
@@ -29,7 +29,7 @@ _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length", "filter": "content_filter"}
 
 
-class Reader(AnswerReader):
+class Reader(ResponseReader):
     """Calls may be interleaved with each other and with text, so they come last."""
 
     def __init__(self) -> None:
@@ -77,8 +77,8 @@ class Reader(AnswerReader):
             yield ToolCall(text_at(call, "id") or new_id("call"), function["name"], function["arguments"])
 
 
-class Writer(AnswerWriter):
-    def __init__(self, request: JsonObject, aim: Aim) -> None:
+class Writer(ResponseWriter):
+    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
         super().__init__(request, aim)
         self._about = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": aim.model}
         self._calls = 0

@@ -3,7 +3,6 @@
 from adapters.json_text import JsonObject, quote
 from adapters.translation.members import Members
 from adapters.translation.neutral import (
-    Aim,
     Conversation,
     Media,
     Output,
@@ -13,6 +12,7 @@ from adapters.translation.neutral import (
     Tool,
     ToolCall,
     ToolResult,
+    TranslationTarget,
     Turn,
     Untranslatable,
 )
@@ -153,7 +153,7 @@ def read_file(data: str) -> Media:
     )
 
 
-def write(conversation: Conversation, aim: Aim) -> JsonObject:
+def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
     messages = [message for turn in conversation.turns for message in _write_turn(turn, conversation, aim)]
     body: JsonObject = {"model": aim.model, "messages": messages}
     if conversation.tools:
@@ -186,7 +186,7 @@ def _write_function(tool: Tool) -> JsonObject:
     return {"name": tool.name} | {key: value for key, value in members.items() if value}
 
 
-def _write_turn(turn: Turn, conversation: Conversation, aim: Aim) -> list[JsonObject]:
+def _write_turn(turn: Turn, conversation: Conversation, aim: TranslationTarget) -> list[JsonObject]:
     content = [part for part in turn.parts if isinstance(part, Text | Media)]
     if turn.role == "assistant":
         return _write_assistant(turn, content, conversation, aim)
@@ -201,7 +201,7 @@ def _write_turn(turn: Turn, conversation: Conversation, aim: Aim) -> list[JsonOb
 
 
 def _write_assistant(
-    turn: Turn, content: list[Text | Media], conversation: Conversation, aim: Aim
+    turn: Turn, content: list[Text | Media], conversation: Conversation, aim: TranslationTarget
 ) -> list[JsonObject]:
     calls, reasoning = turn.every(ToolCall), turn.every(Reasoning)
     own = [part.text for part in reasoning if part.origin == aim.upstream]

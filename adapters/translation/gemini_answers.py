@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from adapters import json_text
 from adapters.errors import Malformed
-from adapters.formats.gemini_answer import read_usage
+from adapters.formats.gemini_generate.response import read_usage
 from adapters.json_text import JsonObject, object_at, objects_at, quote, text_at
-from adapters.translation.neutral import AnswerReader, Finish, Piece, Reasoning, Text, ToolCall, new_id
+from adapters.translation.neutral import Finish, Piece, Reasoning, ResponseReader, Text, ToolCall, new_id
 
 _FINISHES: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _FAILURES = ("MALFORMED_", "UNEXPECTED_", "TOO_MANY_", "MISSING_", "OTHER")
@@ -20,7 +20,7 @@ _UNTRANSLATED = {
 }
 
 
-class Reader(AnswerReader):
+class Reader(ResponseReader):
     def whole(self, body: JsonObject) -> Iterator[Piece]:
         if not body.keys() & {"candidates", "promptFeedback"}:
             raise Malformed("it has no 'candidates'")

@@ -3,11 +3,10 @@
 import mimetypes
 
 from adapters.formats.contract import OWN_MARK
-from adapters.formats.gemini_fields import NO_SIGNATURE
+from adapters.formats.gemini_generate.fields import NO_SIGNATURE
 from adapters.json_text import JsonObject
 from adapters.translation import history
 from adapters.translation.neutral import (
-    Aim,
     Conversation,
     Media,
     Reasoning,
@@ -15,6 +14,7 @@ from adapters.translation.neutral import (
     Tool,
     ToolCall,
     ToolResult,
+    TranslationTarget,
     Turn,
     Untranslatable,
 )
@@ -30,7 +30,7 @@ _SAMPLING = {
 }
 
 
-def write(conversation: Conversation, aim: Aim) -> JsonObject:
+def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
     system, turns = history.without_system(conversation.turns)
     contents, calls = [], list[ToolCall]()
     for turn in turns:
@@ -55,7 +55,7 @@ def _id_of(call: ToolCall) -> JsonObject:
     return {} if OWN_MARK in call.id or not call.id else {"id": call.id}
 
 
-def _model_parts(turn: Turn, conversation: Conversation, aim: Aim) -> list[JsonObject]:
+def _model_parts(turn: Turn, conversation: Conversation, aim: TranslationTarget) -> list[JsonObject]:
     calls = turn.every(ToolCall)
     signature = aim.recall(calls)
     if turn.every(Reasoning) and not signature:

@@ -4,22 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from adapters import json_text, sse
+from adapters import json_text
 from adapters.errors import Malformed
-from adapters.formats.anthropic_answer import updated_usage
+from adapters.formats.anthropic_messages.response import updated_usage
 from adapters.formats.contract import OWN_MARK, Usage
 from adapters.formats.stream_editor import index_at
+from adapters.framing import sse
 from adapters.json_text import JsonObject, object_at, objects_at, quote, text_at
 from adapters.text_buffer import TextBuffer
 from adapters.translation.neutral import (
-    Aim,
-    AnswerReader,
-    AnswerWriter,
     Finish,
     Piece,
     Reasoning,
+    ResponseReader,
+    ResponseWriter,
     Text,
     ToolCall,
+    TranslationTarget,
     Untranslatable,
     event_of,
     new_id,
@@ -39,7 +40,7 @@ _JOINED = ("partial_json", "thinking", "signature")
 """The members of deltas that only count once their block is whole."""
 
 
-class Reader(AnswerReader):
+class Reader(ResponseReader):
     def __init__(self) -> None:
         super().__init__()
         self.sealed = []
@@ -115,10 +116,10 @@ class Reader(AnswerReader):
         self.usage = updated_usage(self._counts, counts, is_final=True)
 
 
-class Writer(AnswerWriter):
+class Writer(ResponseWriter):
     """One block is open at a time, and they are numbered without gaps."""
 
-    def __init__(self, request: JsonObject, aim: Aim) -> None:
+    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
         super().__init__(request, aim)
         self._about = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": aim.model}
         self._signature = OWN_MARK + aim.upstream

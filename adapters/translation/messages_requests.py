@@ -3,14 +3,13 @@
 from collections import Counter, defaultdict, deque
 
 from adapters import json_text
-from adapters.formats.anthropic_messages import acceptable_id
+from adapters.formats.anthropic_messages.request import acceptable_id
 from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject, quote
 from adapters.translation import history
 from adapters.translation.members import Members
 from adapters.translation.messages_schemas import enforceable
 from adapters.translation.neutral import (
-    Aim,
     Conversation,
     Media,
     Output,
@@ -20,6 +19,7 @@ from adapters.translation.neutral import (
     Tool,
     ToolCall,
     ToolResult,
+    TranslationTarget,
     Turn,
     Untranslatable,
 )
@@ -143,7 +143,7 @@ class _CallIds:
         return self._unanswered[given].popleft() if self._unanswered[given] else acceptable_id(given)
 
 
-def write(conversation: Conversation, aim: Aim) -> JsonObject:
+def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
     _refuse_what_is_out_of_range(conversation)
     system, turns = history.without_system(conversation.turns)
     ids, messages = _CallIds(), []

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from adapters import json_text, sse
+from adapters import json_text
 from adapters.errors import Malformed
 from adapters.formats.contract import OWN_MARK, Usage
 from adapters.formats.stream_editor import size_of
+from adapters.framing import sse
 from adapters.json_text import JsonObject
 
 
@@ -130,7 +131,7 @@ class Conversation:
         return {keys[name]: value for name, value in self.sampling.items()}
 
 
-class Aim(NamedTuple):
+class TranslationTarget(NamedTuple):
     """Where a translated request goes."""
 
     model: str
@@ -142,7 +143,7 @@ class Aim(NamedTuple):
     """What `AnswerReader.sealed` held when this upstream made these calls, or None."""
 
 
-class AnswerReader(ABC):
+class ResponseReader(ABC):
     def __init__(self) -> None:
         self.finish: Finish | None = None
         self.usage: Usage | None = None
@@ -170,8 +171,8 @@ class AnswerReader(ABC):
         yield from ()
 
 
-class AnswerWriter(ABC):
-    def __init__(self, request: JsonObject, aim: Aim) -> None:
+class ResponseWriter(ABC):
+    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
         self.request = request
         self.aim = aim
 

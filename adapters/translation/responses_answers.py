@@ -3,17 +3,17 @@
 import itertools
 import time
 
-from adapters import sse
 from adapters.formats.contract import Usage
-from adapters.formats.responses_events import TextItem, item_event
+from adapters.formats.openai_responses.events import TextItem, item_event
+from adapters.framing import sse
 from adapters.json_text import JsonObject
 from adapters.translation.neutral import (
-    Aim,
-    AnswerWriter,
     Finish,
     Piece,
     Reasoning,
+    ResponseWriter,
     ToolCall,
+    TranslationTarget,
     event_of,
     new_id,
 )
@@ -22,8 +22,8 @@ _INCOMPLETE = {"length": "max_output_tokens", "filter": "content_filter"}
 _ECHOED = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "instructions": None}
 
 
-class Writer(AnswerWriter):
-    def __init__(self, request: JsonObject, aim: Aim) -> None:
+class Writer(ResponseWriter):
+    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
         super().__init__(request, aim)
         echo = {
             key: default if request.get(key) is None else request[key] for key, default in _ECHOED.items()

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from adapters import json_text, sse
+from adapters import json_text
 from adapters.errors import Malformed, TooLarge
 from adapters.formats.contract import Usage
 from adapters.formats.provider_errors import ProviderError, read_error
 from adapters.formats.stream_editor import MAX_PARTS
+from adapters.framing import sse
 from adapters.json_text import JsonObject
 from adapters.translation import (
     chat_answers,
@@ -22,21 +23,21 @@ from adapters.translation import (
     responses_requests,
 )
 from adapters.translation.neutral import (
-    Aim,
-    AnswerReader,
-    AnswerWriter,
     Conversation,
     Finish,
     Piece,
+    ResponseReader,
+    ResponseWriter,
     ToolCall,
+    TranslationTarget,
 )
 
-CALLERS: dict[str, tuple[Callable[[JsonObject, Conversation], None], type[AnswerWriter]]] = {
+CALLERS: dict[str, tuple[Callable[[JsonObject, Conversation], None], type[ResponseWriter]]] = {
     "openai.chat": (chat_requests.read, chat_answers.Writer),
     "anthropic.messages": (messages_requests.read, messages_answers.Writer),
     "openai.responses": (responses_requests.read, responses_answers.Writer),
 }
-TARGETS: dict[str, tuple[Callable[[Conversation, Aim], JsonObject], type[AnswerReader]]] = {
+TARGETS: dict[str, tuple[Callable[[Conversation, TranslationTarget], JsonObject], type[ResponseReader]]] = {
     "openai.chat": (chat_requests.write, chat_answers.Reader),
     "anthropic.messages": (messages_requests.write, messages_answers.Reader),
     "gemini.generate": (gemini_requests.write, gemini_answers.Reader),
@@ -49,7 +50,7 @@ class Translator:
         caller: str,
         target: str,
         request: JsonObject,
-        aim: Aim,
+        aim: TranslationTarget,
         *,
         remember: Callable[[list[ToolCall], Any], None],
         estimate: Callable[[Usage | None, int], Usage],

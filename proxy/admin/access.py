@@ -14,8 +14,8 @@ from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.admin.api import Operator, Process
 from proxy.admin.hidden import HiddenRecord
+from proxy.errors import ProxyError
 from proxy.identity.caller import MAX_VALUE_LENGTH
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 
 WATCH_RECORDED_EVERY = 900.0
@@ -76,22 +76,24 @@ class Route:
         return match.groups() if match else None
 
 
-def refusal_for(runtime: Runtime, operator: Operator, role: Role, scope: TenantScope) -> Refusal | None:
+def refusal_for(runtime: Runtime, operator: Operator, role: Role, scope: TenantScope) -> ProxyError | None:
     """Returns why this operator may not use a route of this role and scope, or None if it may."""
     is_auditor = operator.user is None or not set(runtime.config.audit.readers).isdisjoint(
         operator.user.roles
     )
     if role is Role.ADMIN and not operator.is_admin:
-        return Refusal.denied("user", "USER_LEVEL_TOO_LOW", "This needs a role of the level admin.")
+        return ProxyError.denied("user", "USER_LEVEL_TOO_LOW", "This needs a role of the level admin.")
     if not is_auditor and (role is Role.AUDITOR or (role is Role.ADMIN_OR_AUDITOR and not operator.is_admin)):
-        return Refusal.denied("user", "NOT_AN_AUDITOR", "This needs one of the roles in `audit.readers`.")
+        return ProxyError.denied("user", "NOT_AN_AUDITOR", "This needs one of the roles in `audit.readers`.")
     if (tenant := operator.tenant) is None:
         return None
     if scope is TenantScope.ALL_TENANTS:
-        return Refusal.denied("user", _ANOTHER_TENANT, "This concerns every tenant, and the token names one.")
+        return ProxyError.denied(
+            "user", _ANOTHER_TENANT, "This concerns every tenant, and the token names one."
+        )
     if scope is TenantScope.OWN_RECORDS and (runtime.recorded_name(tenant) != tenant or "*" in tenant):
         message = "The log masks this token's tenant, so its records cannot be told from another tenant's."
-        return Refusal.denied("user", "TENANT_MASKED", message)
+        return ProxyError.denied("user", "TENANT_MASKED", message)
     return None
 
 
@@ -117,7 +119,7 @@ class Access:
 
     def require(self, tenant: str | None) -> None:
         if not self.covers(tenant):
-            raise Refusal.denied("user", _ANOTHER_TENANT, "This token reaches only its own tenant.")
+            raise ProxyError.denied("user", _ANOTHER_TENANT, "This token reaches only its own tenant.")
 
     async def serve(self) -> web.Response:
         """Runs the route's handler if the operator may use it, and answers once the request is on record."""
@@ -131,9 +133,9 @@ class Access:
                 self.require(tenant)
             response = await route.handler(self._process, self, self._request, *self._arguments)
         except Unreadable as error:
-            self._record("refused", Refusal.of_request(error).code)
+            self._record("refused", ProxyError.of_request(error).code)
             raise
-        except Refusal as error:
+        except ProxyError as error:
             code = error.reasons[0]["code"] if error.reasons else error.code
             outcome = "refused" if error.status < 500 else "failed"
             self._record(outcome, _ANOTHER_TENANT if isinstance(error, HiddenRecord) else code)
@@ -191,4 +193,4 @@ def _short(text: str) -> str:
 
 def _require_log(runtime: Runtime) -> None:
     if not runtime.audit.healthy:
-        raise Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so it cannot be read here.")
+        raise ProxyError("AUDIT_UNAVAILABLE", "The audit log cannot be written, so it cannot be read here.")

@@ -9,11 +9,11 @@ from aiohttp import web
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.config.schema import Agent, Config
+from proxy.errors import ProxyError
+from proxy.http import downstream
 from proxy.identity import users
 from proxy.identity.caller import User
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
-from proxy.transport import caller_side
 
 MAX_BODY_BYTES = 256 * 1024
 TOKEN_HOLDER = "admin.token"
@@ -65,24 +65,26 @@ async def identify(request: web.BaseRequest, runtime: Runtime) -> Operator:
         return Operator(None)
     if not (verifier and config.jwt and given.startswith("Bearer ") and given.count(".") == 2):
         wanted = "`admin.token`, or a JWT for `admin.audience`"
-        raise Refusal("UNAUTHENTICATED", f"The API needs {wanted}, set and sent as a bearer token.")
+        raise ProxyError("UNAUTHENTICATED", f"The API needs {wanted}, set and sent as a bearer token.")
     claims = await verifier.verify(given)
     if config.jwt.audience in (claims["aud"] if isinstance(claims.get("aud"), list) else []):
-        raise Refusal("UNAUTHENTICATED", "This token is for the data port too, so an agent may hold it.")
+        raise ProxyError("UNAUTHENTICATED", "This token is for the data port too, so an agent may hold it.")
     if users.has_empty_tenant(config.jwt, claims):  # Taken for no tenant, it would reach all of them.
         advice = "Name a tenant in it, or leave it out for an operator of every tenant."
-        raise Refusal("UNAUTHENTICATED", f"This token's {config.jwt.tenant_claim!r} claim is empty. {advice}")
+        raise ProxyError(
+            "UNAUTHENTICATED", f"This token's {config.jwt.tenant_claim!r} claim is empty. {advice}"
+        )
     return Operator(users.verified_user(config, _NO_AGENT, config.jwt, claims, None))
 
 
 async def body_of(request: web.BaseRequest) -> JsonObject:
-    body = await caller_side.read_body(request, MAX_BODY_BYTES)
+    body = await downstream.read_body(request, MAX_BODY_BYTES)
     return json_text.parse_object(body) if body.strip() else {}
 
 
 def require_audit(runtime: Runtime) -> None:
     if not runtime.audit.healthy:
-        raise Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so nothing is changed.")
+        raise ProxyError("AUDIT_UNAVAILABLE", "The audit log cannot be written, so nothing is changed.")
 
 
 def answer(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

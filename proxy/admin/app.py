@@ -13,8 +13,8 @@ from proxy.admin import api, gauges, origins
 from proxy.admin.access import Access
 from proxy.admin.api import Process
 from proxy.admin.routes import ROUTES
+from proxy.errors import ProxyError
 from proxy.policy import probe
-from proxy.refusals import Refusal
 from proxy.runtime import TOOL_DIALECT, Runtime
 
 
@@ -50,8 +50,8 @@ class AdminApp(Collector):
                 return assets.serve(request, runtime)
             return await self._api(request)
         except Unreadable as error:
-            return error_response(Refusal.of_request(error))
-        except Refusal as refusal:
+            return error_response(ProxyError.of_request(error))
+        except ProxyError as refusal:
             return error_response(refusal)
 
     async def _api(self, request: web.BaseRequest) -> web.Response:
@@ -63,7 +63,7 @@ class AdminApp(Collector):
                 # A change that has begun is finished and audited, even if its caller leaves.
                 return await (serving if route.method == "GET" else asyncio.shield(serving))
         known = "/healthz, /readyz, /metrics, /api/status, /api/approvals, /api/breakers, /api/tools"
-        raise Refusal(
+        raise ProxyError(
             "NOT_FOUND", f"This is the admin port. It has the console at /, {known} and /api/audit/calls."
         )
 
@@ -75,7 +75,7 @@ class AdminApp(Collector):
         return runtime.stores.fault or await probe.fault(runtime.engine, runtime.config, runtime.inputs)
 
 
-def error_response(refusal: Refusal) -> web.Response:
+def error_response(refusal: ProxyError) -> web.Response:
     headers = refusal.headers()
     if "Location" in headers:
         headers["Location"] = f"/api{headers['Location']}"

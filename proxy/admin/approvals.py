@@ -13,10 +13,10 @@ from proxy.admin.access import Access
 from proxy.admin.api import Process
 from proxy.config import overlay
 from proxy.config.schema import Approvers
-from proxy.redaction import sensitive
-from proxy.refusals import Refusal
+from proxy.detection import sensitive
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry, State, timestamp
 from proxy.runtime import Runtime
-from proxy.state.ledger import Entry, State, timestamp
 from proxy.tools.secret_members import Marks
 from proxy.tools.snapshot import Snapshot
 
@@ -157,16 +157,16 @@ async def _listed(runtime: Runtime, access: Access, request: web.BaseRequest) ->
 async def _visible(runtime: Runtime, access: Access, name: str) -> Entry:
     entry = await runtime.ledger.get(name) if name.isascii() else None
     if entry is None or entry.kind == "keyed":
-        raise Refusal("NOT_FOUND", "There is no such approval. It may have expired.")
+        raise ProxyError("NOT_FOUND", "There is no such approval. It may have expired.")
     access.require(Snapshot.unpack(entry.snapshot).tenant if entry.snapshot else entry.tenant)
     if not _rights(runtime, access, entry).may_see:
         raise _not_an_approver()
     return entry
 
 
-def _not_an_approver() -> Refusal:
+def _not_an_approver() -> ProxyError:
     message = "This is for others to approve: the tool's `approvers`, else an admin who did not ask for it."
-    return Refusal.denied("user", "NOT_AN_APPROVER", message)
+    return ProxyError.denied("user", "NOT_AN_APPROVER", message)
 
 
 async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
@@ -194,7 +194,7 @@ async def decide(
     )
     if decided is None:
         state = (await runtime.ledger.get(name) or entry).shown_state
-        raise Refusal("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
+        raise ProxyError("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
     runtime.note_approval(name, decided.shown_state, by=access.operator.name, reason=reason)
     if decided.kind == "change" and verb == "approve":
         await registry.apply_approved(process, decided)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.runtime import Runtime
 
 _FOLDER = Path(__file__).with_name("console")
@@ -40,7 +40,7 @@ def serve(request: web.BaseRequest, runtime: Runtime) -> web.Response:
         is_open = runtime.config.admin.token or runtime.admin_verifier
         name, status = ("index.html", 200) if is_open else ("closed.html", 403)
     if (body := _files().get(name)) is None:
-        raise Refusal("NOT_FOUND", "The console has no such file. It starts at /.")
+        raise ProxyError("NOT_FOUND", "The console has no such file. It starts at /.")
     headers = _HEADERS | {"ETag": f'"{hashlib.sha256(body).hexdigest()[:16]}"'}
     if "Sec-Fetch-Site" in request.headers:  # A secure context. In any other, a browser complains of this.
         headers["Cross-Origin-Opener-Policy"] = "same-origin"

@@ -9,8 +9,8 @@ from adapters.json_text import JsonObject
 from proxy.admin import api
 from proxy.admin.access import Access
 from proxy.admin.api import Process
-from proxy.limits.breaker import Breaker
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import Breaker
 from proxy.runtime import Runtime
 
 
@@ -42,7 +42,7 @@ async def reset(process: Process, access: Access, request: web.BaseRequest, name
     runtime = process.runtime
     named = [each for each in _all(runtime) if name in (each[0], each[0].partition("/")[0])]
     if not named:
-        raise Refusal("NOT_FOUND", "No breaker has this id. GET /api/breakers lists them.")
+        raise ProxyError("NOT_FOUND", "No breaker has this id. GET /api/breakers lists them.")
     api.require_audit(runtime)
     runtime.note({"event": "breaker", "step": "reset"}, {"name": name, "by": access.operator.name})
     for _, _, breaker in named:

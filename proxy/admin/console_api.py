@@ -18,9 +18,9 @@ from proxy.admin.reading.traffic import WINDOWS, totals
 from proxy.admin.reading.worker import Worker
 from proxy.audit.report import of as report_of
 from proxy.config.schema import Config
-from proxy.review import explanation
-from proxy.review.judge import Judge
 from proxy.runtime import Runtime
+from proxy.simulation import explanation
+from proxy.simulation.simulator import Simulator
 
 _EVENTS = ("revision", "registry", "breaker", "approval", "access", "shadow")
 # Two, so that a long search does not stop the charts. Neither has a process before its first job.
@@ -101,7 +101,7 @@ async def imagine(process: Process, access: Access, request: web.BaseRequest) ->
     return api.answer(await explanation.of_imagined(_judge(process.runtime, access), call))
 
 
-def _judge(runtime: Runtime, access: Access, recorded_user: str | None = None) -> Judge:
+def _judge(runtime: Runtime, access: Access, recorded_user: str | None = None) -> Simulator:
     """Returns a judge that knows only the users within reach, so that any other looks like a stranger.
 
     A listed user without a tenant is known for a call that they made in the reader's tenant.
@@ -112,4 +112,4 @@ def _judge(runtime: Runtime, access: Access, recorded_user: str | None = None) -
         if access.covers(each.tenant) or (name == recorded_user and each.tenant is None)
     }
     config = runtime.config.model_copy(update={"users": users})
-    return Judge(config, runtime.policy_files, runtime.engine, runtime.catalog)
+    return Simulator(config, runtime.policy_files, runtime.engine, runtime.catalog)

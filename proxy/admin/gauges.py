@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from proxy import money
 from proxy.admin.api import Process
-from proxy.limits import money
-from proxy.limits.breakers import STATES
+from proxy.errors import ProxyError
+from proxy.features.breakers.group import STATES
 from proxy.metrics import OTHER
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
-from proxy.state.losses import CAUSES
+from proxy.storage.losses import CAUSES
 
 _OF_STATES = "0 closed, 1 half-open, 2 open."
 _EVERY_AGENT = "(all)"
@@ -59,7 +59,7 @@ def collect(process: Process) -> Iterator[Metric]:
 async def of_stores(runtime: Runtime) -> list[Metric]:
     """They are left out while the store cannot say, and the other metrics are still served."""
     found: list[Metric] = []
-    with suppress(Refusal, TimeoutError):
+    with suppress(ProxyError, TimeoutError):
         async with asyncio.timeout(_STORE_PATIENCE):
             waiting = {(runtime.stores.name,): await runtime.ledger.count_pending()}
             found.append(_gauge("approvals_pending", "Waiting for a person.", ["store"], waiting))

@@ -7,10 +7,10 @@ from adapters.json_text import JsonObject
 from proxy.admin import api, parameters
 from proxy.admin.access import Access
 from proxy.admin.api import Process
-from proxy.memory.spaces import owner_of
+from proxy.apps.memory.spaces import owner_of
+from proxy.features.approvals.store.base import timestamp
 from proxy.runtime import Runtime
 from proxy.stages.tools.erasure import erase_user
-from proxy.state.ledger import timestamp
 
 
 async def handle(process: Process, access: Access, request: web.BaseRequest) -> web.Response:

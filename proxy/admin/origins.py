@@ -2,14 +2,16 @@
 
 from aiohttp import web
 
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 CONSOLE_HEADER = "X-Sidegate-Console"
 
 
 def require_own(request: web.BaseRequest) -> None:
     if request.method not in ("GET", "HEAD") and _is_from_another_origin(request):
-        raise Refusal.denied("user", "ANOTHER_ORIGIN", "A page from another origin cannot use the admin API.")
+        raise ProxyError.denied(
+            "user", "ANOTHER_ORIGIN", "A page from another origin cannot use the admin API."
+        )
 
 
 def _is_from_another_origin(request: web.BaseRequest) -> bool:

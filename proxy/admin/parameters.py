@@ -12,7 +12,7 @@ from proxy.admin.reading.lookups import Cursor, OneTenant, Page
 from proxy.audit import times
 from proxy.audit.search import Query
 from proxy.identity.caller import checked
-from proxy.review.explanation import Imagined
+from proxy.simulation.explanation import Imagined
 
 FILTERS = ("user", "agent", "tenant", "session", "tool", "model", "outcome", "code", "since", "until")
 PAGING = ("limit", "cursor")

@@ -16,9 +16,9 @@ from proxy.admin.api import Process
 from proxy.config import overlay
 from proxy.config.advice import problems_in
 from proxy.config.schema import Config, Tool
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
 from proxy.stages.tools import waiting
-from proxy.state.ledger import Entry
 from proxy.tools import widening
 from proxy.tools.snapshot import Snapshot, fingerprint
 
@@ -50,8 +50,8 @@ async def show(process: Process, access: Access, request: web.BaseRequest, name:
     return api.answer(_described(process, name))
 
 
-def _no_such_tool() -> Refusal:
-    return Refusal("NOT_FOUND", "No tool has this name.")
+def _no_such_tool() -> ProxyError:
+    return ProxyError("NOT_FOUND", "No tool has this name.")
 
 
 async def retire(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
@@ -132,9 +132,9 @@ async def _hold(
         return await apply_approved(process, entry)
     if entry.state != "pending":
         await runtime.ledger.note_delivered(entry.id)
-        raise Refusal("ALREADY_DECIDED", f"This change is {entry.shown_state}. Send it again to ask anew.")
+        raise ProxyError("ALREADY_DECIDED", f"This change is {entry.shown_state}. Send it again to ask anew.")
     why = "This change" if access.tenant else "This widens access, so it"
-    refusal = Refusal("APPROVAL_PENDING", f"{why} waits for approval: {'; '.join(reasons)}.")
+    refusal = ProxyError("APPROVAL_PENDING", f"{why} waits for approval: {'; '.join(reasons)}.")
     raise waiting.with_details(refusal, entry)
 
 
@@ -146,7 +146,7 @@ async def apply_approved(process: Process, entry: Entry) -> None:
         outcome = "refused"
         try:
             if overlay.digest_of(process.runtime.config.tools.get(held.tool)) != held.tool_digest:
-                raise Refusal.denied(
+                raise ProxyError.denied(
                     "action", "TOOL_CHANGED", "The tool has changed since this was asked for."
                 )
             tool = await _checked(process, held.tool, held.arguments)

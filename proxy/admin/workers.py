@@ -18,8 +18,8 @@ from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.admin import api
 from proxy.admin.app import error_response
-from proxy.limits.breakers import STATES
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers.group import STATES
 
 _PATIENCE = 2.5
 """More than a worker waits for Redis, and less than a probe waits for us."""
@@ -69,7 +69,7 @@ class AllWorkers:
         failed = [number for number, each in answers.items() if each.status not in (200, 404)]
         if failed and request.method == "POST":
             return error_response(
-                Refusal("BUSY", f"Worker {failed[0]} did not reset its breaker. Try again.")
+                ProxyError("BUSY", f"Worker {failed[0]} did not reset its breaker. Try again.")
             )
         found = {
             number: json_text.parse_object(body)

@@ -18,14 +18,14 @@ _SIGNED = re.compile(rb',"mac":"(%b)"' % SIGNATURE)
 _UNSIGNED_END = -_SEAL_LENGTH - len(',"mac":""') - SIGNATURE_LENGTH
 
 
-class Link(NamedTuple):
+class ChainEntry(NamedTuple):
     """A place in a chain: the record that has this number and this hash."""
 
     seq: int = 0
     hash: str = "0" * 64
 
     @classmethod
-    def of(cls, record: JsonObject) -> "Link":
+    def of(cls, record: JsonObject) -> "ChainEntry":
         return cls(record["seq"], record["hash"])
 
     @property
@@ -35,8 +35,8 @@ class Link(NamedTuple):
 
 
 def seal(
-    chain: str, previous: Link, time: str, records: Iterable[bytes], key: Key | None = None
-) -> tuple[bytes, Link]:
+    chain: str, previous: ChainEntry, time: str, records: Iterable[bytes], key: Key | None = None
+) -> tuple[bytes, ChainEntry]:
     """Each record is the inside of a JSON object. A hash covers every byte in front of it on its line."""
     form = f'{{"version":{FORMAT_VERSION},"chain":"{chain}","seq":%d,"time":"{time}",%b,"prev":"%b"'.encode()
     lines, seq, digest = [], previous.seq, previous.hash.encode()
@@ -50,7 +50,7 @@ def seal(
             covered += signature
         digest = hasher.hexdigest().encode()
         lines.append(b'%b,"hash":"%b"}\n' % (covered, digest))
-    return b"".join(lines), Link(seq, digest.decode())
+    return b"".join(lines), ChainEntry(seq, digest.decode())
 
 
 def is_intact(line: bytes) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.audit import chain, durable, heads, origins, reader, retention, segments, times
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.keys import Keyring
 from proxy.audit.origins import Origin
 from proxy.config.audit import Audit
@@ -22,7 +22,7 @@ _DAY = 86400.0
 
 class Line(NamedTuple):
     text: bytes
-    link: Link
+    link: ChainEntry
     prev: str
     time: str
     is_signed: bool
@@ -36,7 +36,7 @@ class CollectedChain:
         self.origin = origins.read(folder, name)
         self.is_local = not origins.is_collected(folder, name) and heads.path_of(folder, name).exists()
         """A sidecar writes it in this very folder, as one that serves the console does."""
-        self.last: Link | None = None
+        self.last: ChainEntry | None = None
         self._pending: list[Line] = []
         self._is_resumed = False
         self._is_keyed = False
@@ -48,14 +48,14 @@ class CollectedChain:
         if self.is_local:
             return lines, []
         if not self._is_resumed:
-            self._resume(Link(lines[0].link.seq - 1, lines[0].prev))
+            self._resume(ChainEntry(lines[0].link.seq - 1, lines[0].prev))
         assert self.last is not None
         old, doubtful = [], []
         for line in lines:
             if line.link.seq <= self.last.seq:
                 old.append(line)
                 continue
-            follows = Link(line.link.seq - 1, line.prev) == self.last
+            follows = ChainEntry(line.link.seq - 1, line.prev) == self.last
             # A signature of an unknown key may be that of a new one, which the collector has yet to get.
             if self._is_keyed and not line.is_vouched_for and not (line.is_signed and follows):
                 doubtful.append(line)
@@ -69,7 +69,7 @@ class CollectedChain:
             self.last = line.link
         return old, doubtful
 
-    def holds(self, link: Link) -> bool:
+    def holds(self, link: ChainEntry) -> bool:
         """Or did, until retention. A hash covers all that comes before, so one link speaks for many."""
         if link == self.last or any(link == each.link for each in self._pending):
             return True
@@ -136,7 +136,7 @@ class CollectedChain:
             self._write_head(head.link)
         return origin
 
-    def _resume(self, follows: Link) -> None:
+    def _resume(self, follows: ChainEntry) -> None:
         if not origins.is_collected(self._folder, self.name):  # First, so that no sidecar claims the chain.
             self.origin = Origin(follows.seq, follows, times.now())
             origins.write(self._folder, self.name, self.origin, self._keys.current)
@@ -176,10 +176,10 @@ class CollectedChain:
     def _list(self) -> None:
         self._own = segments.in_folder(self._folder).get(self.name, {})
 
-    def _head(self, link: Link) -> bytes:
+    def _head(self, link: ChainEntry) -> bytes:
         return heads.content(self.name, link, self._keys.current)
 
-    def _write_head(self, link: Link) -> None:
+    def _write_head(self, link: ChainEntry) -> None:
         descriptor = durable.private(str(heads.path_of(self._folder, self.name)), os.O_WRONLY | os.O_CREAT)
         try:
             os.ftruncate(descriptor, os.pwrite(descriptor, self._head(link), 0))

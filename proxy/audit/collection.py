@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from proxy.audit import chain, durable, origins, reader, segments
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.collected_chain import CollectedChain, Line
 from proxy.audit.keys import Keyring
 from proxy.config.audit import Audit
@@ -121,7 +121,7 @@ class Collection:
                     "Records are signed with key %s, which the collector was not given.", signed.key_id
                 )
             self._lacks_key = True
-        link = Link.of(record)
+        link = ChainEntry.of(record)
         return Line(text, link, record["prev"], record["time"], signed is not None, is_vouched_for)
 
     def _put_aside(self, lines: list[bytes], why: str) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from proxy.audit import heads, origins, segments, summaries
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.heads import Head
 from proxy.audit.summaries import Summary
 
@@ -55,11 +55,11 @@ class Completeness:
     def _of_chain(self, name: str, head: Head | None, own: dict[Path, Summary]) -> list[str]:
         found, newest = [], next(reversed(own), None)
         start = next((each.start for each in own.values() if each.start), None)
-        last = start or Link()
-        if start != Link() and not any(start in each.expired for each in own.values()):
+        last = start or ChainEntry()
+        if start != ChainEntry() and not any(start in each.expired for each in own.values()):
             origin = origins.read(self._folder, name)
             # The collector moves a chain's origin first, and then deletes what expired.
-            kept_from = origin.start if origin else Link()
+            kept_from = origin.start if origin else ChainEntry()
             if start is None:
                 last = kept_from
             elif start.seq > kept_from.seq:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.audit import durable
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 
 _CURSOR = re.compile(r"([0-9]{10}) ([0-9]{20}) ([0-9]{20}) ([0-9a-f]{64})")
 _FILE = re.compile(r"1 ([0-9a-f]{16}) (.*)\n")
@@ -19,7 +19,7 @@ class Cursor(NamedTuple):
     segment: int = 0
     offset: int = 0
     """Into the segment's lines, however they are stored."""
-    link: Link = Link()
+    link: ChainEntry = ChainEntry()
 
     def __str__(self) -> str:
         """Always the same length, so that one write replaces it."""
@@ -28,7 +28,7 @@ class Cursor(NamedTuple):
 
 def parse(text: str) -> Cursor | None:
     match = _CURSOR.fullmatch(text)
-    return Cursor(int(match[1]), int(match[2]), Link(int(match[3]), match[4])) if match else None
+    return Cursor(int(match[1]), int(match[2]), ChainEntry(int(match[3]), match[4])) if match else None
 
 
 def delivered(folder: Path, chain: str, sink: str) -> Cursor:
@@ -38,7 +38,7 @@ def delivered(folder: Path, chain: str, sink: str) -> Cursor:
         return Cursor()
 
 
-def sink_behind(folder: Path, chain: str, sinks: list[str], link: Link) -> str | None:
+def sink_behind(folder: Path, chain: str, sinks: list[str], link: ChainEntry) -> str | None:
     return next((sink for sink in sinks if delivered(folder, chain, sink).link.seq < link.seq), None)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from proxy.audit import chain, reader, segments
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.cursors import Cursor
 
 log = logging.getLogger(__name__)
@@ -99,11 +99,11 @@ def _opened_at(path: Path, offset: int) -> IO[bytes]:
     return file
 
 
-def _last_link(lines: bytes) -> Link | None:
+def _last_link(lines: bytes) -> ChainEntry | None:
     end = len(lines)
     while end:
         start = lines.rfind(b"\n", 0, end - 1) + 1
         if record := reader.parse(lines[start:end]):
-            return Link.of(record)
+            return ChainEntry.of(record)
         end = start
     return None

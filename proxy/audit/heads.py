@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.keys import SIGNATURE, Key, Signed
 
 MAX_LENGTH = 256
@@ -18,7 +18,7 @@ _STORED = re.compile(_PUBLISHED + r" (sidecar|collector) (.+)", re.DOTALL)
 
 
 class Head(NamedTuple):
-    link: Link
+    link: ChainEntry
     signed: Signed | None = None
 
 
@@ -26,7 +26,7 @@ def path_of(folder: Path, chain: str) -> Path:
     return folder / f"{chain}.head"
 
 
-def content(chain: str, link: Link, key: Key | None) -> bytes:
+def content(chain: str, link: ChainEntry, key: Key | None) -> bytes:
     """It never gets shorter, so one write replaces it."""
     text = f"{link.seq:020d} {link.hash}".encode()
     return b"%b %b\n" % (text, key.sign(_message(chain, text))) if key else text + b"\n"
@@ -34,9 +34,9 @@ def content(chain: str, link: Link, key: Key | None) -> bytes:
 
 def parse(chain: str, content: bytes) -> Head | None:
     if not (match := _HEAD.fullmatch(content)):
-        return None if content else Head(Link())
+        return None if content else Head(ChainEntry())
     signed = Signed(_message(chain, match[1]), match[4]) if match[4] else None
-    return Head(Link(int(match[2]), match[3].decode()), signed)
+    return Head(ChainEntry(int(match[2]), match[3].decode()), signed)
 
 
 def read(folder: Path, chain: str) -> Head | None:
@@ -67,7 +67,7 @@ def _message(chain: str, text: bytes) -> bytes:
 
 class Published(NamedTuple):
     chain: str
-    link: Link
+    link: ChainEntry
     writer: str = ""
     """`sidecar` or `collector`. Empty, like `place`, for one that the person who verifies has named."""
     place: str = ""
@@ -86,7 +86,7 @@ def place_of(folder: Path) -> str:
 
 def from_store(text: str) -> Published | None:
     match = _STORED.fullmatch(text)
-    return Published(match[1], Link(int(match[2]), match[3]), match[4], match[5]) if match else None
+    return Published(match[1], ChainEntry(int(match[2]), match[3]), match[4], match[5]) if match else None
 
 
 def mentioned_in(lines: Iterable[str]) -> Iterator[Published]:
@@ -94,4 +94,4 @@ def mentioned_in(lines: Iterable[str]) -> Iterator[Published]:
         if '"chain":"' in line:  # A record, in which a caller may have written anything.
             continue
         for chain, seq, digest in re.findall(_PUBLISHED, line):
-            yield Published(chain, Link(int(seq), digest))
+            yield Published(chain, ChainEntry(int(seq), digest))

@@ -15,7 +15,7 @@ from pathlib import Path
 import orjson
 
 from proxy.audit import chain, cursors, heads, origins, reader, retention, segments
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.keys import Keyring
 from proxy.config.audit import Audit
 
@@ -45,7 +45,7 @@ class AuditLog:
             (name, _take_chain(folder, name, self.keys)) if name else _claim_chain(folder, self.keys)
         )
         head = heads.parse(self.chain, os.pread(self._head, heads.MAX_LENGTH, 0))
-        self._last = head.link if head else Link()
+        self._last = head.link if head else ChainEntry()
         self._file = -1
         try:
             self._resume(is_keyed=bool(head and head.signed))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.audit import durable
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.keys import SIGNATURE, Key, Signed
 
 _ORIGIN = re.compile(
@@ -16,7 +16,7 @@ _ORIGIN = re.compile(
 class Origin(NamedTuple):
     joined_after: int
     """How many records the chain had before the first that was collected."""
-    start: Link
+    start: ChainEntry
     """What the oldest record follows that retention has left."""
     since: str
     """When it was first signed, or else written."""
@@ -41,7 +41,7 @@ def read(folder: Path, chain: str) -> Origin | None:
     if match is None:
         return None
     signed = Signed(_message(chain, match[1]), match[6]) if match[6] else None
-    return Origin(int(match[2]), Link(int(match[3]), match[4].decode()), match[5].decode(), signed)
+    return Origin(int(match[2]), ChainEntry(int(match[3]), match[4].decode()), match[5].decode(), signed)
 
 
 def write(folder: Path, chain: str, origin: Origin, key: Key | None) -> None:

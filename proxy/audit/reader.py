@@ -13,7 +13,7 @@ import orjson
 
 from adapters.json_text import JsonObject
 from proxy.audit import frames, segments, terms, times
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.pieces import Piece, Segment
 from proxy.audit.selection import Selection
 
@@ -180,7 +180,7 @@ def started_at(path: Path) -> float | None:
 
 
 class Tail(NamedTuple):
-    link: Link | None = None
+    link: ChainEntry | None = None
     unfinished: bytes = b""
     """What follows the last newline: a record whose writer was killed."""
 
@@ -192,6 +192,6 @@ def tail_of(path: Path) -> Tail:
         *lines, rest = piece.lines.split(b"\n")
         unfinished = rest if unfinished is None else unfinished
         if record := next(parsed(reversed(lines)), None):
-            return Tail(Link.of(record), unfinished)
+            return Tail(ChainEntry.of(record), unfinished)
     segments.status_of(path)
     return Tail(None, unfinished or b"")

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from proxy.audit import chain, reader, segments
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.pieces import Segment
 from proxy.audit.selection import Selection
 from proxy.config.audit import Audit
@@ -26,7 +26,7 @@ def expired_end(path: Path, settings: Audit) -> reader.Tail | None:
     with suppress(ValueError):
         record = reader.parse(line) if chain.is_intact(line) else None
         if record and datetime.fromisoformat(record["time"]).timestamp() <= cutoff:
-            return reader.Tail(Link.of(record))
+            return reader.Tail(ChainEntry.of(record))
     return None
 
 

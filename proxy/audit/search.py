@@ -11,7 +11,7 @@ from proxy.audit import reader, terms
 from proxy.audit.reader import Reading
 from proxy.audit.selection import Selection
 from proxy.audit.terms import Term
-from proxy.redaction.masks import mask_of
+from proxy.detection.masks import mask_of
 
 Progress = reader.Progress
 

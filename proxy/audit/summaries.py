@@ -17,7 +17,7 @@ import orjson
 
 from adapters.json_text import JsonObject
 from proxy.audit import chain, frames, reader, segments
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 
 _VERSION = 1
 _MAX_PROBLEMS = 10
@@ -38,10 +38,10 @@ class Summary:
     checksum: int = 0
     """The CRC-32 of the stored bytes that are covered."""
     lines: int = 0
-    start: Link | None = None
+    start: ChainEntry | None = None
     """What its first record follows."""
-    last: Link | None = None
-    expired: list[Link] = field(default_factory=list)
+    last: ChainEntry | None = None
+    expired: list[ChainEntry] = field(default_factory=list)
     """The ends of the segments that retention deleted, as this one records them."""
     problems: list[str] = field(default_factory=list)
     is_unfinished: bool = False
@@ -111,12 +111,12 @@ def _read_lines(summary: Summary, file: IO[bytes], most: int | None, pace: Calla
     return read
 
 
-def _plainly_after(last: Link, line: bytes) -> Link | None:
+def _plainly_after(last: ChainEntry, line: bytes) -> ChainEntry | None:
     """Returns the link of an intact, ordinary record that follows `last`, without the cost of parsing it."""
     front = line[:_EVENT_IS_WITHIN]
     is_next = b',"seq":%d,' % (last.seq + 1) in front and line.find(last.hash.encode(), -_PREV_IS_WITHIN) > 0
     if is_next and b'"expired"' not in front and b'"resumed"' not in front and chain.is_intact(line):
-        return Link(last.seq + 1, line[-67:-3].decode())
+        return ChainEntry(last.seq + 1, line[-67:-3].decode())
     return None
 
 
@@ -124,12 +124,12 @@ def _add_line(summary: Summary, line: bytes) -> str | None:
     """Adds any line to the summary, and returns what is wrong with it."""
     if (record := reader.parse(line)) is None:
         return "it is damaged, and is no record"
-    follows, before = Link(record["seq"] - 1, record["prev"]), summary.last
-    summary.start, summary.last = summary.start or follows, Link.of(record)
+    follows, before = ChainEntry(record["seq"] - 1, record["prev"]), summary.last
+    summary.start, summary.last = summary.start or follows, ChainEntry.of(record)
     if not chain.is_intact(line):
         return f"record {record['seq']} was edited"
     if record["event"] == "expired":
-        summary.expired.append(Link(record.get("through_seq", 0), record.get("through_hash", "")))
+        summary.expired.append(ChainEntry(record.get("through_seq", 0), record.get("through_hash", "")))
     return (gap_between(before, follows) if before else None) or loss_in(record)
 
 
@@ -139,7 +139,7 @@ def loss_in(record: JsonObject) -> str | None:
     return f"{lost} records were lost while the log could not be written" if lost else None
 
 
-def gap_between(last: Link, follows: Link) -> str | None:
+def gap_between(last: ChainEntry, follows: ChainEntry) -> str | None:
     """Returns what is wrong if the record after `last` says that it follows another."""
     if follows.seq > last.seq:
         return f"records {last.seq + 1} to {follows.seq} are missing"
@@ -157,8 +157,11 @@ def load(segment: Path) -> Summary | None:
             stored = orjson.loads(file.readall())
         if stored.pop("version") != _VERSION:
             return None
-        links = {name: Link(*stored[name]) if stored[name] else None for name in ("start", "last")}
-        lists = {"stamp": tuple(stored["stamp"]), "expired": [Link(*each) for each in stored["expired"]]}
+        links = {name: ChainEntry(*stored[name]) if stored[name] else None for name in ("start", "last")}
+        lists = {
+            "stamp": tuple(stored["stamp"]),
+            "expired": [ChainEntry(*each) for each in stored["expired"]],
+        }
         return Summary(**stored | links | lists)
     except (OSError, ValueError, TypeError, LookupError, AttributeError):
         return None

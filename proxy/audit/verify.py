@@ -9,7 +9,7 @@ from pathlib import Path
 
 from adapters.json_text import JsonObject
 from proxy.audit import chain, completeness, heads, origins, reader, segments, summaries
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.heads import Published
 from proxy.audit.keys import Keyring, Signed
 
@@ -96,9 +96,9 @@ class _Walk:
         self._hashes: dict[int, set[str]] = defaultdict(set)
         for each in published:
             self._hashes[each.link.seq].add(each.link.hash)
-        self._last: Link | None = None
+        self._last: ChainEntry | None = None
         self._highest = 0
-        self._start = Link()
+        self._start = ChainEntry()
         """What the oldest record that is left follows."""
         self._start_is_explained = True
         self._has_passed_origin = False
@@ -132,9 +132,9 @@ class _Walk:
                     show(read)
 
     def _fault(self, record: JsonObject, line: bytes) -> str | None:
-        seq, follows = record["seq"], Link(record["seq"] - 1, record["prev"])
+        seq, follows = record["seq"], ChainEntry(record["seq"] - 1, record["prev"])
         if self._last is None:
-            self._start, self._start_is_explained = follows, follows == Link()
+            self._start, self._start_is_explained = follows, follows == ChainEntry()
         expected, signed, was_keyed = self._last or follows, chain.signed_part(line), self._was_keyed
         self._was_keyed = signed is not None
         if signed is None:
@@ -167,7 +167,7 @@ class _Walk:
             and (record.get("through_seq"), record.get("through_hash")) == self._start
         ):
             self._start_is_explained = True
-        self._last = Link.of(record)
+        self._last = ChainEntry.of(record)
         self._has_passed_origin |= self._origin is not None and self._last == self._origin.start
         self._highest = max(self._highest, record["seq"])
 

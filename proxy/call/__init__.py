@@ -10,33 +10,33 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aiohttp import web
 
-from adapters import content_coding, tool_answers
+from adapters import content_coding, tool_results
 from adapters.json_text import JsonObject
 from proxy.call.inner import Inner, Principal, RunRequest, Tab
 from proxy.call.judged import Judged, Spared
 from proxy.call.model import Choice, ModelExchange
 from proxy.call.taint import UNTRUSTED, FlagSource, Taint
 from proxy.call.tool import McpExchange, Resumed, StoredPage, ToolUse
-from proxy.identity.caller import Stated, User
-from proxy.limits.breaker import Verdict
-from proxy.limits.breakers import Ticket
-from proxy.limits.claims import Claim, Gate, SessionKey
-from proxy.limits.quotas import Quota
+from proxy.detection.editor import RedactionCounts, new_counts
+from proxy.detection.fields import FieldRule
+from proxy.detection.scrubber import Scrubber
+from proxy.detection.vault import Vault
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.features.breakers.breaker import CallResult
+from proxy.features.breakers.group import BreakerPermit
+from proxy.features.quotas.reservations import QuotaCounter, Reservation, SessionKey
+from proxy.features.quotas.rules import Quota
+from proxy.features.redaction.detectors import Detectors
+from proxy.http.headers import RequestHeaders
+from proxy.http.target import Target
+from proxy.identity.caller import ClientContext, User
 from proxy.policy.decision import ByDirection
 from proxy.policy.inputs import Action
-from proxy.protection import Protection
-from proxy.redaction.editor import Tally, new_tally
-from proxy.redaction.fields import FieldRule
-from proxy.redaction.scrubber import Scrubber
-from proxy.redaction.vault import Vault
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Upstream
-from proxy.state.ledger import Entry
 from proxy.tools import output_tools
 from proxy.tools.catalog import Tool
-from proxy.transport.headers import RequestHeaders
-from proxy.transport.target import Target
-from proxy.transport.upstream_side import Exchange, Upload
+from proxy.upstream.client import Exchange, Upload
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -67,7 +67,7 @@ __all__ = [
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
 OwnDoor = Literal["tools", "mcp", "approvals", "resume", "agent"]
 
-_NO_TARGET, _NOTHING_STATED, _NOBODY = Target(), Stated(), User()
+_NO_TARGET, _NOTHING_STATED, _NOBODY = Target(), ClientContext(), User()
 
 _CLEAN = Taint()
 
@@ -92,7 +92,7 @@ class Call:
     id: str = field(default_factory=lambda: f"req_{random.getrandbits(96):024x}")
     started: float = field(default_factory=time.monotonic)
     task: "asyncio.Task[Any] | None" = None
-    tally: Tally = field(default_factory=new_tally)
+    tally: RedactionCounts = field(default_factory=new_counts)
     waited: float = 0.0
     """Seconds that were an upstream's, a person's or a queue's."""
     span: "Span | None" = None
@@ -109,7 +109,7 @@ class Call:
     headers: RequestHeaders = field(init=False)
     # identify
     agent: str = ""
-    stated: Stated = _NOTHING_STATED
+    stated: ClientContext = _NOTHING_STATED
     user: User = _NOBODY
     has_seat: bool = False
     is_observed: bool = False
@@ -154,13 +154,13 @@ class Call:
     hidden: Mapping[str, Judged] = field(default_factory=dict)
     """The tools that were taken out of its request, or out of the list that answers it."""
     # reserve
-    ticket: Ticket | None = None
-    claim: Claim | None = None
+    ticket: BreakerPermit | None = None
+    claim: Reservation | None = None
     quota: Quota | None = None
     day: str = ""
     """The one that its spend counts for."""
     is_counted: bool = False
-    counted_at: tuple[Gate, ...] | None = ()
+    counted_at: tuple[QuotaCounter, ...] | None = ()
     """The gates that it has passed. None for an approved call, which passed them when it was held."""
     session: SessionKey | None = None
     """Its key in the store, if a runaway guard watches it."""
@@ -193,8 +193,8 @@ class Call:
     """The tools that its answer lists."""
     # the ending
     outcome: Outcome = "abandoned"
-    verdict: Verdict = Verdict.NEUTRAL
-    refusal: Refusal | None = None
+    verdict: CallResult = CallResult.NEUTRAL
+    refusal: ProxyError | None = None
     status: int | None = None
     writes: "tuple[asyncio.Future[Any], ...]" = ()
     """To a store, and still under way. The caller's next call may depend on them."""
@@ -229,7 +229,7 @@ class Call:
         return self.inner or self.request
 
     @property
-    def protection(self) -> Protection:
+    def protection(self) -> Detectors:
         return self.runtime.protection_of(self.agent)
 
     @property
@@ -320,9 +320,9 @@ class Call:
 
     def note_status(self, status: int) -> None:
         """A gateway's 502 or 504 says that it does not know what became of a write either."""
-        is_lost = status in tool_answers.UNANSWERED and self.use is not None and not self.may_be_repeated
+        is_lost = status in tool_results.UNANSWERED and self.use is not None and not self.may_be_repeated
         self.outcome = "ok" if status < 400 else "unknown" if is_lost else "failed"
-        self.status, self.verdict = status, Verdict.of_status(status)
+        self.status, self.verdict = status, CallResult.of_status(status)
 
     @property
     def needs_approval(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters.json_text import JsonObject
-from proxy.identity.caller import Stated
+from proxy.identity.caller import ClientContext
 from proxy.runtime import Upstream
 
 
@@ -27,7 +27,7 @@ class Principal(NamedTuple):
     user: str | None
     claims: JsonObject | None
     """Those of a verified user."""
-    stated: Stated
+    stated: ClientContext
     tab: Tab
     request_id: str | None = None
     """Of the caller's own request."""

@@ -4,21 +4,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from adapters import json_text, sse
+from adapters import json_text
 from adapters.content_coding import Decoder
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import ModelRequest, Place, Usage
+from adapters.formats.contract import PathParams, RequestSummary, Usage
+from adapters.framing import sse
 from adapters.json_text import JsonObject
 from adapters.translation.translator import Translator
-from proxy.audit.transcript import Transcript
-from proxy.audit.turns import Earlier
 from proxy.call.judged import Judged
 from proxy.config import schema
-from proxy.limits.claims import Bill
-from proxy.pricing.tariffs import Tariff
-from proxy.routing.rules import Plan
+from proxy.features.quotas.pricing.prices import ModelPrice
+from proxy.features.quotas.reservations import Bill
+from proxy.features.transcripts.pending_tool_calls import EarlierRequest
+from proxy.features.transcripts.transcript import Transcript
+from proxy.routing.rules import ModelRoute
 from proxy.runtime import Upstream
-from proxy.state.owners import Holding
+from proxy.storage.ownership_store import Ownership
 
 
 @dataclass(slots=True, eq=False)
@@ -76,11 +77,11 @@ class ModelExchange:
     """As in `Call`, members are grouped by stage."""
 
     format: WireFormat
-    place: Place
+    place: PathParams
     source: bytes
     """The caller's body, decoded."""
     body: JsonObject = field(init=False)
-    request: ModelRequest = field(init=False)
+    request: RequestSummary = field(init=False)
     offers: dict[str, Judged] = field(default_factory=dict)
     """By the name that the request gives the tool."""
     attempts: list[JsonObject] = field(default_factory=list)
@@ -94,12 +95,12 @@ class ModelExchange:
     """The kind of each that was found."""
     prompt: str = ""
     """The user's last words, if text is recorded."""
-    follows: Earlier | None = None
+    follows: EarlierRequest | None = None
     # route
-    origin: Holding | None = None
+    origin: Ownership | None = None
     """Where the stored ids that the request names were made."""
     owed: Sequence[JsonObject] = ()
-    plan: Plan | None = None
+    plan: ModelRoute | None = None
     """None where nothing is configured that could change the model."""
     choices: list[Choice] = field(init=False)
     """Those that have not been tried yet."""
@@ -107,7 +108,7 @@ class ModelExchange:
     cheaper: str | None = None
     """The model that a budget near its limit asks for."""
     # each attempt
-    tariff: Tariff | None = None
+    tariff: ModelPrice | None = None
     most_output: int = 0
     """Zero if neither the request nor the configuration says."""
     answers: int = 0

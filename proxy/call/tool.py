@@ -8,9 +8,9 @@ from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
 from adapters.mcp.messages import Message
 from proxy.call.judged import Judged
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
-from proxy.state.ledger import Entry
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot
 
@@ -27,7 +27,7 @@ class ToolUse:
     called_as: str | None = None
     """The name that the caller gave, if it could be that of an MCP tool which is not known yet."""
     # route
-    fault: Refusal | None = None
+    fault: ProxyError | None = None
     """What is wrong with the arguments. Only a caller who may use the tool is told."""
     flags: Sequence[str] = ()
     findings: Sequence[str] = ()

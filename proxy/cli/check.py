@@ -11,14 +11,15 @@ from proxy.audit.wording import plural
 from proxy.cli.main import CommandError
 from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
-from proxy.config import http_proxies, loader, quota_checks, role_checks, tool_advice
+from proxy.config import http_proxies, loader, role_checks, tool_advice
 from proxy.config.document import ConfigError, Problem
 from proxy.config.schema import Config
+from proxy.features.quotas import config_checks
+from proxy.features.quotas.pricing import source as price_source
+from proxy.features.quotas.pricing.price_list import PriceList
 from proxy.policy import compiler, engines, probe, type_check
 from proxy.policy.decision import PolicyError
 from proxy.policy.inputs import InputBuilder
-from proxy.pricing import source as price_source
-from proxy.pricing.price_list import PriceList
 from proxy.tools.catalog import Catalog
 
 
@@ -68,7 +69,7 @@ def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
 
 def _unpriced(config: Config) -> Iterator[Problem]:
     """Of the models that are named. Others are known only when they are called."""
-    if not any(quota_checks.allowances(config)):
+    if not any(config_checks.allowances(config)):
         return
     listed = price_source.load() if config.spend.list_prices else PriceList()
     for name, model in config.models.items():

@@ -81,8 +81,8 @@ def _collect_under(config: Config, follower: _ConfigFollower, arguments: Namespa
 
 async def _collect(collection: Collection, follower: _ConfigFollower, *, once: bool) -> None:
     # The driver is an extra, whose absence the configuration's check has explained.
-    from proxy.server.collector import Collector
-    from proxy.state.fleet.audit import COLLECTOR_LEASE, OtherCollector, RedisAudit
+    from proxy.audit.shipping.collector import Collector
+    from proxy.storage.redis.audit import COLLECTOR_LEASE, OtherCollector, RedisAudit
 
     config, stop = follower.config, asyncio.Event()
     assert config.audit_redis is not None

@@ -9,16 +9,16 @@ from argparse import Namespace
 from importlib import resources
 from pathlib import Path
 
+from proxy.apps.demo import mock_servers, returns
+from proxy.apps.demo.adoption import TRAFFIC
+from proxy.apps.demo.play import play
+from proxy.apps.demo.scenes import SCENES
 from proxy.audit.verify import verify
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop, stop_signal
 from proxy.config import loader
 from proxy.config.loader import Source
 from proxy.config.schema import Config
-from proxy.demo import returns, stand_ins
-from proxy.demo.adoption import TRAFFIC
-from proxy.demo.play import play
-from proxy.demo.scenes import SCENES
 from proxy.server.sidecar import Sidecar
 
 
@@ -29,9 +29,11 @@ def demo(arguments: Namespace) -> int:
 
 async def _demo(arguments: Namespace, file: Path) -> int:
     scenes = TRAFFIC[arguments.traffic] if arguments.traffic else SCENES
-    async with stand_ins.serving() as upstreams:
+    async with mock_servers.serving() as upstreams:
         if not arguments.config:
-            template = resources.files("proxy.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
+            template = (
+                resources.files("proxy.apps.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
+            )
             file.write_text(template.replace("${STAND_INS}", upstreams), encoding="utf-8")  # noqa: ASYNC240
         # The stock demo stays on loopback, whatever overrides or span receiver the shell names.
         inherited = dict(os.environ) if arguments.config else {}

@@ -11,6 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from adapters.json_text import JsonObject
+from proxy.apps.evaluation import cases as case_files
+from proxy.apps.evaluation import scores, trials
+from proxy.apps.evaluation.cases import Case
 from proxy.cli.child_environment import command_for, environment_for
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
@@ -18,10 +21,7 @@ from proxy.cli.source import source_of, tape_of
 from proxy.cli.tables import print_table, printable
 from proxy.config import loader
 from proxy.config.loader import Source
-from proxy.evaluation import cases as case_files
-from proxy.evaluation import scores, trials
-from proxy.evaluation.cases import Case
-from proxy.redaction.values import edit_value
+from proxy.detection.values import edit_value
 from proxy.server.sidecar import Sidecar
 
 _SHOWN = {
@@ -39,7 +39,9 @@ def evaluate(arguments: Namespace) -> int:
         _require_room(arguments.out, arguments.record)
     if arguments.agent and all(case.agent not in (None, arguments.agent) for case in cases):
         raise CommandError("--agent is for the cases that name none, and each names another")
-    logging.getLogger("proxy.recording").setLevel(logging.ERROR)  # The result tells the same.
+    logging.getLogger("proxy.features.recording.cassette").setLevel(
+        logging.ERROR
+    )  # The result tells the same.
     outcomes: list[JsonObject] = []
     try:
         run_loop(_try_all(arguments, cases, outcomes))

@@ -14,8 +14,8 @@ from proxy.cli.main import CommandError
 from proxy.cli.reviewing import judge_of
 from proxy.cli.source import source_of
 from proxy.cli.tables import as_text, print_table, printable
-from proxy.review import explanation
-from proxy.review.explanation import Imagined
+from proxy.simulation import explanation
+from proxy.simulation.explanation import Imagined
 
 _STAGES = {
     "model": "The model",

@@ -10,24 +10,24 @@ from typing import Any
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin.api import require_audit
+from proxy.apps.memory.copies import DocumentErasure
 from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.source import source_of
 from proxy.cli.tables import print_table
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import timestamp
 from proxy.identity.caller import checked
-from proxy.memory.copies import DocumentErasure
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.server.sidecar import Sidecar
 from proxy.stages.tools.erasure import erase_passages
-from proxy.state.ledger import timestamp
 
 try:
-    from proxy.knowledge.library import Document, Library, Shelf
+    from proxy.apps.knowledge.document_store import Document, DocumentStore, Partition
 except ModuleNotFoundError as missing:
     raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
 
-Work = Callable[[Namespace, Runtime, Library], Coroutine[Any, Any, int]]
+Work = Callable[[Namespace, Runtime, DocumentStore], Coroutine[Any, Any, int]]
 
 
 def list_documents(arguments: Namespace) -> int:
@@ -50,11 +50,11 @@ async def with_library(arguments: Namespace, work: Work) -> int:
                 if (given := getattr(arguments, flag, None)) is not None and not checked(given, f"--{flag}"):
                     raise Malformed(f"--{flag} is empty")
             return await work(arguments, runtime, runtime.library)
-        except (Refusal, Malformed) as error:
+        except (ProxyError, Malformed) as error:
             raise CommandError(error) from None
 
 
-async def _list(arguments: Namespace, runtime: Runtime, library: Library) -> int:
+async def _list(arguments: Namespace, runtime: Runtime, library: DocumentStore) -> int:
     documents = sorted(
         await library.documents(arguments.collection), key=lambda each: (each.shelf[:2], each.source)
     )
@@ -78,7 +78,7 @@ async def _list(arguments: Namespace, runtime: Runtime, library: Library) -> int
     return 0
 
 
-async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> int:
+async def _remove(arguments: Namespace, runtime: Runtime, library: DocumentStore) -> int:
     in_collection = await library.documents(arguments.collection)
     stored = [each for each in in_collection if each.shelf.tenant == (arguments.tenant or "")]
     doomed: list[Document] = []
@@ -104,7 +104,9 @@ async def _remove(arguments: Namespace, runtime: Runtime, library: Library) -> i
     return 0
 
 
-async def _erase_copies(arguments: Namespace, runtime: Runtime, library: Library, sources: list[str]) -> None:
+async def _erase_copies(
+    arguments: Namespace, runtime: Runtime, library: DocumentStore, sources: list[str]
+) -> None:
     def is_removed(source: str) -> bool:
         return any(_is_within(source, each) for each in sources)
 
@@ -140,6 +142,6 @@ def _described(document: Document) -> JsonObject:
     }
 
 
-def readers_of(shelf: Shelf) -> str:
+def readers_of(shelf: Partition) -> str:
     tenant = f"the tenant {shelf.tenant}" if shelf.tenant else "every tenant"
     return f"{tenant}, {'the role ' + ' or '.join(shelf.roles) if shelf.roles else 'any role'}"

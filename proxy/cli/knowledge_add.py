@@ -19,15 +19,15 @@ from proxy.cli.main import CommandError
 from proxy.cli.serve import run_loop
 from proxy.cli.tables import counted, printable
 from proxy.config.schema import Config
-from proxy.identity.caller import Stated, checked
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.identity.caller import ClientContext, checked
 from proxy.runtime import Runtime
 
 try:
     import numpy as np
 
-    from proxy.knowledge import files
-    from proxy.knowledge.library import Chunk, Document, Library, Shelf, Vector
+    from proxy.apps.knowledge import files
+    from proxy.apps.knowledge.document_store import Chunk, Document, DocumentStore, Partition, Vector
     from proxy.stages.tools.searching import embed
 except ModuleNotFoundError as missing:
     raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
@@ -47,7 +47,7 @@ def add(arguments: Namespace) -> int:
     return run_loop(with_library(arguments, _add))
 
 
-async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
+async def _add(arguments: Namespace, runtime: Runtime, library: DocumentStore) -> int:
     config = runtime.config
     if config.knowledge.embedding and config.default_agent is None:
         raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
@@ -62,11 +62,11 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
         draft = Document(shelf, source, "", 0, time.time())
         try:
             outcome = await _add_file(arguments, runtime, library, file, draft, stored)
-        except (Unreadable, OSError, Refusal) as error:
+        except (Unreadable, OSError, ProxyError) as error:
             why = error.strerror if isinstance(error, OSError) else str(error)
             print(f"sidegate: {printable(source)} was not added: {why}", file=sys.stderr)
             outcome = {"source": source, "result": "failed", "error": why}
-            if isinstance(error, Refusal) and error.code not in ("DENIED", "UPSTREAM_FAILED"):
+            if isinstance(error, ProxyError) and error.code not in ("DENIED", "UPSTREAM_FAILED"):
                 outcomes.append(outcome)
                 break  # The others would fare the same.
         outcomes.append(outcome)
@@ -80,7 +80,7 @@ async def _add(arguments: Namespace, runtime: Runtime, library: Library) -> int:
     return int(any(each["result"] == "failed" for each in outcomes))
 
 
-def _shelf_of(arguments: Namespace, config: Config) -> Shelf:
+def _shelf_of(arguments: Namespace, config: Config) -> Partition:
     """Warns if nobody might read it."""
     roles = {checked(role.strip(), "--role") or "" for given in arguments.role for role in given.split(",")}
     if "" in roles:
@@ -92,7 +92,7 @@ def _shelf_of(arguments: Namespace, config: Config) -> Shelf:
     tenant = arguments.tenant or ""
     if "," in tenant or tenant != tenant.strip():
         print(f"sidegate: warning: --tenant is one name, so only {tenant!r} itself matches", file=sys.stderr)
-    return Shelf(arguments.collection, tenant, tuple(sorted(roles)))
+    return Partition(arguments.collection, tenant, tuple(sorted(roles)))
 
 
 def _files_in(paths: list[Path]) -> Iterator[Path]:
@@ -128,7 +128,7 @@ def _is_hidden(path: Path) -> bool:
 async def _add_file(
     arguments: Namespace,
     runtime: Runtime,
-    library: Library,
+    library: DocumentStore,
     file: Path,
     draft: Document,
     stored: dict[str, list[Document]],
@@ -181,7 +181,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _check_readers(shelf: Shelf, other: Document, *, is_replaced: bool, may_widen: bool) -> None:
+def _check_readers(shelf: Partition, other: Document, *, is_replaced: bool, may_widen: bool) -> None:
     """Against a document with the same source or the same content."""
     theirs = other.shelf
     if _has_other_readers(shelf, theirs) and shelf.tenant in ("", theirs.tenant) and not may_widen:
@@ -190,13 +190,13 @@ def _check_readers(shelf: Shelf, other: Document, *, is_replaced: bool, may_wide
         raise Malformed(f"{readers_of(theirs)} could still read it as {other.source}; remove that first")
 
 
-def _has_other_readers(shelf: Shelf, than: Shelf) -> bool:
+def _has_other_readers(shelf: Partition, than: Partition) -> bool:
     has_other_roles = bool(than.roles) and not (shelf.roles and set(shelf.roles) <= set(than.roles))
     return has_other_roles or than.tenant not in ("", shelf.tenant)
 
 
-async def _embedded(runtime: Runtime, shelf: Shelf, chunks: list[Chunk]) -> tuple[str, Vector]:
-    stated = Stated(tenant=shelf.tenant or None, task="knowledge")
+async def _embedded(runtime: Runtime, shelf: Partition, chunks: list[Chunk]) -> tuple[str, Vector]:
+    stated = ClientContext(tenant=shelf.tenant or None, task="knowledge")
     principal = Principal(runtime.config.default_agent or "", None, None, stated, Tab())
     texts, batches = list(map(files.text_to_find, chunks)), []
     for start in range(0, len(texts), BATCH):
@@ -204,7 +204,7 @@ async def _embedded(runtime: Runtime, shelf: Shelf, chunks: list[Chunk]) -> tupl
             try:
                 batches.append(await embed(runtime, principal, texts[start : start + BATCH]))
                 break
-            except Refusal as refusal:
+            except ProxyError as refusal:
                 wait = refusal.retry_after or 2 ** (_TRIES - tries_left) / 4
                 if not (refusal.retryable and tries_left and wait <= _LONGEST_WAIT):
                     raise

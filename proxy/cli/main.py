@@ -11,8 +11,8 @@ from proxy.cli.flags import (
     approvals,
     audit,
     authoring,
-    custody,
     evaluation,
+    integrity,
     kubernetes,
     memory,
     review,
@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     review.add_to(policy)
     log = group(commands, "audit", "read the audit log")
     audit.add_to(log)
-    custody.add_to(log)
+    integrity.add_to(log)
     return parser
 
 

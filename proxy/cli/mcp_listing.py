@@ -11,9 +11,9 @@ from adapters.json_text import JsonObject
 from proxy.cli.main import CommandError
 from proxy.cli.tables import printable
 from proxy.config.schema import Config, Upstream
-from proxy.transport import credentials
-from proxy.transport.links import Link
-from proxy.transport.upstream_side import Client, UpstreamError
+from proxy.upstream import credentials
+from proxy.upstream.client import Client, UpstreamError
+from proxy.upstream.handle import UpstreamHandle
 
 TIMEOUT = 60.0
 """A launcher such as npx may have to download the server first."""
@@ -37,7 +37,7 @@ def tools_of(name: str, settings: Upstream, advice: str = "") -> list[JsonObject
 
 async def _list(name: str, settings: Upstream) -> list[JsonObject]:
     client = Client()
-    link = Link(name, settings, client, MAX_LIST_BYTES)
+    link = UpstreamHandle(name, settings, client, MAX_LIST_BYTES)
 
     async def post(method: str, given: dict[str, str], body: bytes) -> Result:
         headers = CIMultiDict(given | ({"X-Sidegate-Scope": _SCOPE} if link.bridge else {}))

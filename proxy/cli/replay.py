@@ -12,9 +12,9 @@ from proxy.cli.main import CommandError
 from proxy.cli.reviewing import judge_of, recorded_calls
 from proxy.cli.source import source_of
 from proxy.cli.tables import counted, printable
-from proxy.review import replay as replaying
-from proxy.review.comparison import Comparison
-from proxy.review.replay import Report
+from proxy.simulation import replay as replaying
+from proxy.simulation.comparison import Comparison
+from proxy.simulation.replay import Report
 
 _TITLES = {
     "refused": "Newly refused",

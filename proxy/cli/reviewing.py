@@ -11,16 +11,16 @@ from proxy.cli.log_query import period_of
 from proxy.cli.main import CommandError
 from proxy.cli.progress import progress_bar
 from proxy.config import loader
-from proxy.refusals import Refusal
-from proxy.review.judge import Judge
+from proxy.errors import ProxyError
+from proxy.simulation.simulator import Simulator
 
 
 @asynccontextmanager
-async def judge_of(source: loader.Source) -> AsyncIterator[Judge]:
-    judge = Judge.of(loader.load_for_review(source).config)
+async def judge_of(source: loader.Source) -> AsyncIterator[Simulator]:
+    judge = Simulator.of(loader.load_for_review(source).config)
     try:
         yield judge
-    except Refusal as refusal:
+    except ProxyError as refusal:
         raise CommandError(refusal.message) from None
     finally:
         await judge.engine.close()

@@ -39,7 +39,7 @@ async def _serve(arguments: Namespace) -> int:
     sidecar = Sidecar(source_of(arguments), tape=tape_of(arguments))
     stop = stop_signal(sidecar)
     async with sidecar:
-        footprint.settle_in()
+        footprint.tune_gc()
         logs.tell(banner(sidecar))
         await stop.wait()
     return 0

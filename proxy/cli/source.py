@@ -14,7 +14,7 @@ from proxy.config.loader import DEFAULT_FILE, Source
 from proxy.config.schema import Config
 
 if TYPE_CHECKING:
-    from proxy.recording.tape import Tape
+    from proxy.features.recording.cassette import Cassette
 
 
 def source_of(arguments: Namespace) -> Source:
@@ -33,16 +33,16 @@ def source_of(arguments: Namespace) -> Source:
 
 
 def _for_a_replay() -> Callable[[Config], Config]:
-    from proxy.recording.apart import with_own_state
+    from proxy.features.recording.isolation import with_own_state
 
     folder = tempfile.mkdtemp(prefix="sidegate-replay-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return partial(with_own_state, folder=Path(folder), is_replaying=True)
 
 
-def tape_of(arguments: Namespace) -> "Tape | None":
+def tape_of(arguments: Namespace) -> "Cassette | None":
     if not (arguments.record or arguments.replay):
         return None
-    from proxy.recording.tape import Tape
+    from proxy.features.recording.cassette import Cassette
 
-    return Tape(arguments.record or arguments.replay, is_replaying=bool(arguments.replay))
+    return Cassette(arguments.record or arguments.replay, is_replaying=bool(arguments.replay))

@@ -16,7 +16,7 @@ from proxy.cli.tables import counted, printable
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import LEVELS, Config
-from proxy.review.suggestion import Suggestion
+from proxy.simulation.suggestion import Suggestion
 
 
 def suggest(arguments: Namespace) -> int:

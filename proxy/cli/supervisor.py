@@ -19,7 +19,7 @@ from proxy.cli.source import source_of
 from proxy.config import loader
 from proxy.config.values import Address
 from proxy.server import ports
-from proxy.server.crew import CUT, DRAIN, RELOAD, Place, require_shareable
+from proxy.server.worker_protocol import CUT, DRAIN, RELOAD, WorkerInfo, require_shareable
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class _Supervisor:
     async def _start(self, number: int, channel: socket.socket) -> asyncio.subprocess.Process:
         """A new interpreter, since a fork would share whatever was drawn at random on import."""
         descriptors = {key: [each.fileno() for each in bound] for key, bound in self._sockets.items()}
-        place = Place(number, self._count, self._folder, channel.fileno(), self._addresses, descriptors)
+        place = WorkerInfo(number, self._count, self._folder, channel.fileno(), self._addresses, descriptors)
         command = [sys.executable, *sys.orig_argv[1:], "--place", json.dumps(place)]
         inherited = list(chain([place.channel], *descriptors.values()))
         with self._stdout.pipe() as stdout:

@@ -9,18 +9,18 @@ from collections import defaultdict
 from dataclasses import asdict
 from datetime import date, timedelta
 
+from proxy import money
 from proxy.audit.export import without_formulas
 from proxy.cli.main import CommandError
 from proxy.cli.source import source_of
 from proxy.cli.tables import print_table
 from proxy.config import loader
 from proxy.config.schema import Config
-from proxy.limits import money
-from proxy.limits.calendar import Calendar
-from proxy.limits.claims import Totals
-from proxy.refusals import Refusal
-from proxy.state.embedded.meter import Memory
-from proxy.state.opening import open_stores
+from proxy.errors import ProxyError
+from proxy.features.quotas.calendar import Calendar
+from proxy.features.quotas.reservations import Totals
+from proxy.storage.opening import open_stores
+from proxy.storage.sqlite.meter import LocalCounters
 
 DIMENSIONS = ("agent", "tenant", "user", "model", "task", "day")
 _LONGEST = timedelta(days=3660)
@@ -38,7 +38,7 @@ def report(arguments: Namespace) -> int:
     try:
         config = loader.spending(source_of(arguments))
         first, last, found = asyncio.run(_read(config, arguments, by))
-    except Refusal as error:
+    except ProxyError as error:
         raise CommandError(error) from None
     rows = sorted(found.items(), key=lambda row: (row[0] if "day" in by else (), -row[1].cost, row[0]))
     total = Totals()
@@ -65,7 +65,7 @@ async def _read(config: Config, arguments: Namespace, by: list[str]) -> tuple[da
         raise CommandError(
             f"nothing is stored in {config.state.dir}; pass the --config that the sidecar uses"
         )
-    stores = await open_stores(config, Memory())
+    stores = await open_stores(config, LocalCounters())
     try:
         if not stores.is_available:
             raise CommandError("the Redis in `state.redis` cannot be used")

@@ -87,7 +87,7 @@ def _named_heads(arguments: Namespace) -> list[Published]:
 async def _stored_heads(source: Source, retention: float) -> list[Published]:
     if (settings := loader.audit_redis(source)) is None:
         return []
-    from proxy.state.fleet.audit import RedisAudit  # The driver is an extra.
+    from proxy.storage.redis.audit import RedisAudit  # The driver is an extra.
 
     redis = RedisAudit(settings)
     try:

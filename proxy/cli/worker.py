@@ -14,14 +14,14 @@ from proxy import footprint
 from proxy.cli.serve import banner, raise_descriptor_limit, run_loop
 from proxy.cli.source import source_of
 from proxy.errors import OperatorError
-from proxy.server.crew import CUT, RELOAD, Place
 from proxy.server.sidecar import Sidecar
+from proxy.server.worker_protocol import CUT, RELOAD, WorkerInfo
 
 log = logging.getLogger(__name__)
 
 
 def work(arguments: Namespace) -> int:
-    place = Place(*json.loads(arguments.place))
+    place = WorkerInfo(*json.loads(arguments.place))
     for descriptor in chain([place.channel], *place.descriptors.values()):
         os.set_inheritable(descriptor, False)  # A child of ours must not keep a port open.
     raise_descriptor_limit()
@@ -32,7 +32,7 @@ def work(arguments: Namespace) -> int:
         return 1
 
 
-async def _work(arguments: Namespace, place: Place) -> int:
+async def _work(arguments: Namespace, place: WorkerInfo) -> int:
     sidecar = Sidecar(source_of(arguments), place=place)
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -41,7 +41,7 @@ async def _work(arguments: Namespace, place: Place) -> int:
     orders, reports = await asyncio.open_unix_connection(sock=socket.socket(fileno=place.channel))
     obeying = asyncio.create_task(_obey(orders, sidecar, stop))
     async with sidecar:
-        footprint.settle_in()
+        footprint.tune_gc()
         if not reports.is_closing():
             reports.write(json.dumps(banner(sidecar)).encode() + b"\n")
         await stop.wait()

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from proxy.config import quota_checks
 from proxy.config.document import Problem
 from proxy.config.schema import Config
+from proxy.features.quotas import config_checks
 
 _AT = ("audit", "stream")
 
@@ -16,7 +16,7 @@ def errors(config: Config) -> Iterator[Problem]:
     if redis is None:
         yield Problem(_AT, "set `state.redis`, or put an address under `redis` here")
     elif stream.redis:
-        for at, message in quota_checks.state_errors(redis):
+        for at, message in config_checks.state_errors(redis):
             yield Problem((*_AT, *at[1:]), message.replace("`state.", "`audit.stream."))
     else:
         for key in sorted(stream.model_fields_set & {"tls", "sentinel_password"}):

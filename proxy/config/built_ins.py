@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from proxy.config import knowledge, memory, runs
+from proxy.apps.knowledge import config as knowledge
+from proxy.apps.memory import config as memory
+from proxy.apps.runner import config as runs
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Config, Tool
 

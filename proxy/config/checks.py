@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from adapters import connectors
+from proxy.apps.knowledge import config_checks
+from proxy.apps.runner import config_checks as run_checks
 from proxy.config import (
     audit_checks,
     denials,
     key_strength,
-    knowledge_checks,
     name_rules,
-    protection_checks,
-    quota_checks,
     routing_checks,
-    run_checks,
     tool_checks,
-    tool_slips,
+    tool_lint,
 )
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import KEY_PREFIX, Config, Upstream
 from proxy.config.values import Address, is_loopback
+from proxy.features.quotas import config_checks as quota_checks
+from proxy.features.redaction import config_checks as protection_checks
 
 RESERVED_NAMES = ("tools", "mcp", "approvals", "resume", "agent")
 _SHORTEST_JWT_SECRET = 32
@@ -38,7 +38,7 @@ def errors(config: Config) -> list[Problem]:
         *quota_checks.errors(config),
         *protection_checks.errors(config),
         *audit_checks.errors(config),
-        *knowledge_checks.errors(config),
+        *config_checks.errors(config),
         *run_checks.errors(config),
     ]
 
@@ -143,10 +143,10 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(("agents", name), "has no `models` and no `tools`, so all its calls are refused")
     yield from name_rules.warnings(config)
     yield from denials.warnings(config)
-    yield from tool_slips.warnings(config)
+    yield from tool_lint.warnings(config)
     yield from quota_checks.warnings(config)
     yield from protection_checks.warnings(config)
-    yield from knowledge_checks.warnings(config)
+    yield from config_checks.warnings(config)
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

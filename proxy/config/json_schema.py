@@ -13,9 +13,9 @@ import yaml
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from proxy.config.protection import ResultField
 from proxy.config.schema import Config
 from proxy.config.values import Address, scalar_schema
+from proxy.features.redaction.config import ResultField
 
 FILE = Path(__file__).with_name("config.schema.json")
 DESCRIPTIONS = Path(__file__).with_name("descriptions.yaml")

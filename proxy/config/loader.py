@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import ValidationError
 
-from proxy.config import audit_checks, built_ins, checks, credentials, name_rules, quota_checks
+from proxy.config import audit_checks, built_ins, checks, credentials, name_rules
 from proxy.config.advice import problems_in
 from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, LiteralDocument, Location, Problem
 from proxy.config.providers import PROVIDERS
-from proxy.config.quotas import Spend
 from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State, Upstream
 from proxy.config.values import Address, parse_address
 from proxy.config.variables import FILE, FilesRead, Unusable, Variables
+from proxy.features.quotas import config_checks
+from proxy.features.quotas.config import Spend
 
 DEFAULT_FILE = Path("sidegate.yaml")
 OVERRIDES = "SIDEGATE_OVERRIDES"
@@ -207,7 +208,7 @@ def _with_audit_redis(source: Source, keys: list[tuple[str, str]]) -> Config:
     has_own = isinstance(stream, dict) and stream.get("redis") is not None
     shared = ("namespace", "timeout", *(() if has_own else ("redis", "tls", "sentinel_password")))
     config = _part(source, [*keys, *(("state", key) for key in shared)])
-    if problems := [*quota_checks.state_errors(config.state), *audit_checks.errors(config)]:
+    if problems := [*config_checks.state_errors(config.state), *audit_checks.errors(config)]:
         raise document.error(problems)
     return config
 
@@ -225,7 +226,7 @@ def spending(source: Source) -> Config:
     """Where spend is kept, and in which time zone."""
     keys = [(name, key) for name, kind in (("state", State), ("spend", Spend)) for key in kind.model_fields]
     config = _part(source, keys)
-    if problems := list(quota_checks.state_errors(config.state)):
+    if problems := list(config_checks.state_errors(config.state)):
         raise _document(source).error(problems)
     return config
 

@@ -12,8 +12,6 @@ from adapters.http_requests import PARAMETER
 from proxy.config import schema, spelling
 from proxy.config.audit import Audit
 from proxy.config.document import Location, Problem
-from proxy.config.protection import Analyzer, OwnKind, ResultField
-from proxy.config.quotas import Callers, Calls
 from proxy.config.schema import Config, Tool
 from proxy.config.section import Section
 from proxy.config.spelling import (
@@ -29,6 +27,8 @@ from proxy.config.spelling import (
     WORDS,
     Form,
 )
+from proxy.features.quotas.config import Callers, Calls
+from proxy.features.redaction.config import Analyzer, OwnKind, ResultField
 
 Defined = Literal["roles", "tenants", "users", "remote names", "properties"]
 

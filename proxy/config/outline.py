@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from proxy.config.document import Location
 from proxy.config.section import Section
 from proxy.config.values import Rate, RequestLine
-from proxy.redaction.scrubber import REDACTED
+from proxy.detection.scrubber import REDACTED
 
 _NEVER_SECRET = ("mode", "level", "permission", "default_agent")
 

@@ -1,4 +1,4 @@
-"""Writes the tables of `docs/configuration.md` from the models: `python -m proxy.config.reference`."""
+"""Writes the tables of the configuration reference from the models: `python -m proxy.config.reference`."""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from pydantic.json_schema import JsonSchemaValue
 
 from proxy.config import json_schema
 
-PAGE = Path(__file__).parents[2] / "docs/configuration.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/configuration.md"
 MARK = "<!-- `make schema` writes the rest, from the models and proxy/config/descriptions.yaml. -->\n"
 
 _HEAD = "| Key | Takes | Default | |\n|---|---|---|---|"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from proxy.config.document import Location, Problem
-from proxy.config.quota_checks import allowances
 from proxy.config.schema import Config, Route, When
 from proxy.config.spelling import matches_in_any_case
 from proxy.config.values import matches_any
+from proxy.features.quotas.config_checks import allowances
 
 _NEVER_DROPPED = frozenset({"model", "stream", "messages", "input", "contents"})
 

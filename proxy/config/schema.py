@@ -1,4 +1,4 @@
-"""Every configuration key, with those of the sections that it imports. See `docs/configuration.md`."""
+"""Every configuration key, with those of the sections that it imports."""
 
 import base64
 import re
@@ -9,13 +9,11 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
 
+from proxy.apps.knowledge.config import Knowledge, Search
+from proxy.apps.memory.config import Memory
+from proxy.apps.runner.config import Run
 from proxy.config import redis_url
 from proxy.config.audit import Audit, Stream
-from proxy.config.knowledge import Knowledge, Search
-from proxy.config.memory import Memory
-from proxy.config.protection import Kind, Redaction, ResultFields, Screening
-from proxy.config.quotas import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
-from proxy.config.runs import Run
 from proxy.config.section import FilePath, Money, Section, Tokens, beside_the_file, folder_of
 from proxy.config.tls import Tls
 from proxy.config.values import (
@@ -41,6 +39,8 @@ from proxy.config.values import (
     matching,
     upstream_url,
 )
+from proxy.features.quotas.config import Allowance, Budget, Bulkhead, Limit, Pace, Priority, Runaway, Spend
+from proxy.features.redaction.config import Kind, Redaction, ResultFields, Screening
 
 Level = Literal["read_only", "execution", "admin"]
 SchemaName = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,128}", "use ASCII letters, digits and . _ -")]

@@ -7,7 +7,7 @@ from multidict import CIMultiDictProxy
 
 from proxy.config.schema import KEY_PREFIX, Config
 from proxy.config.values import is_loopback
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 
 def sidegate_key_in(value: str) -> str | None:
@@ -31,11 +31,11 @@ class Agents:
     def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
         """`keys` are the Sidegate keys that the request carries."""
         if len(keys) > 1:
-            raise Refusal("UNAUTHENTICATED", "The request carries two different Sidegate keys.")
+            raise ProxyError("UNAUTHENTICATED", "The request carries two different Sidegate keys.")
         if keys:
             if agent := self._by_digest.get(_digest(keys.pop())):
                 return agent
-            raise Refusal("UNAUTHENTICATED", "This Sidegate key belongs to no agent.")
+            raise ProxyError("UNAUTHENTICATED", "This Sidegate key belongs to no agent.")
 
         if self._default is None:
             why = "no `default_agent` is set"
@@ -45,7 +45,9 @@ class Agents:
             why = "the default agent is not served to another origin or host name"
         else:
             return self._default
-        raise Refusal("UNAUTHENTICATED", f"Send an agent's key as the API key or in X-Sidegate-Key: {why}.")
+        raise ProxyError(
+            "UNAUTHENTICATED", f"Send an agent's key as the API key or in X-Sidegate-Key: {why}."
+        )
 
 
 def _is_from_a_web_page(headers: CIMultiDictProxy[str]) -> bool:

@@ -30,7 +30,7 @@ class User:
 
 
 @dataclass(slots=True, eq=False)
-class Stated:
+class ClientContext:
     """What the product says about a call, in its `X-Sidegate-*` headers or its baggage."""
 
     key: str | None = None

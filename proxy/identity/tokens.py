@@ -13,7 +13,7 @@ from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.config.schema import Jwt
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ _FAULTS = {
 }
 
 
-def _rejected(why: str) -> Refusal:
-    return Refusal("UNAUTHENTICATED", f"The user token was rejected: {why}.")
+def _rejected(why: str) -> ProxyError:
+    return ProxyError("UNAUTHENTICATED", f"The user token was rejected: {why}.")
 
 
 def _check_audience(claims: JsonObject, audience: str) -> None:
@@ -107,7 +107,7 @@ class TokenVerifier:
         for published, key in self._keys_named(key_id):
             return key, [each for each in _PUBLIC_KEY_ALGORITHMS if published.get("alg", each) == each]
         if self._fetched_at < self._attempted_at:
-            raise Refusal("IDENTITY_UNAVAILABLE", "The keys that verify user tokens could not be fetched.")
+            raise ProxyError("IDENTITY_UNAVAILABLE", "The keys that verify user tokens could not be fetched.")
         raise _rejected("its key is not in the JWKS")
 
     def _keys_named(self, key_id: str | None) -> list[tuple[JsonObject, Any]]:

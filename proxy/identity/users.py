@@ -4,9 +4,9 @@ from typing import Any
 
 from adapters.json_text import JsonObject
 from proxy.config.schema import LEVELS, Agent, Config, Jwt
+from proxy.errors import ProxyError
 from proxy.identity.caller import MAX_VALUE_LENGTH, User
 from proxy.identity.claimed_roles import roles_in
-from proxy.refusals import Refusal
 
 DEFAULT_ROLE = "default"
 
@@ -22,7 +22,7 @@ def stated_user(config: Config, agent: Agent, user_id: str | None, tenant: str |
 def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, tenant: str | None) -> User:
     user_id = _identifier(claims, jwt.user_claim)
     if user_id is None:
-        raise Refusal("UNAUTHENTICATED", f"The user token has no {jwt.user_claim!r} claim.")
+        raise ProxyError("UNAUTHENTICATED", f"The user token has no {jwt.user_claim!r} claim.")
     claimed_tenant = _identifier(claims, jwt.tenant_claim)
     known = config.users.get(user_id)
     if known and known.tenant and claimed_tenant not in (None, known.tenant):
@@ -69,5 +69,5 @@ def _identifier(claims: JsonObject, name: str) -> str | None:
     if value is None:
         return None
     if type(value) not in (str, int) or len(str(value)) > MAX_VALUE_LENGTH:
-        raise Refusal("UNAUTHENTICATED", f"The user token's {name!r} claim is not a short string.")
+        raise ProxyError("UNAUTHENTICATED", f"The user token's {name!r} claim is not a short string.")
     return str(value) or None

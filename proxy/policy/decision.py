@@ -6,31 +6,30 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from adapters.json_text import JsonObject
-from proxy.errors import OperatorError
-from proxy.redaction.fields import FieldRule
-from proxy.redaction.kinds import (
+from proxy.detection.fields import FieldRule
+from proxy.detection.kinds import (
     DIRECTIONS,
     KINDS,
     NUMBER_KINDS,
     REVERSIBLE,
     TREATMENTS,
     Direction,
-    Treatment,
+    RedactionAction,
 )
-from proxy.refusals import Refusal
+from proxy.errors import OperatorError, ProxyError
 
 MAX_INPUT_BYTES = 8 * 1024**2
 
-ByDirection = Mapping[Direction, Mapping[str, Treatment]]
+ByDirection = Mapping[Direction, Mapping[str, RedactionAction]]
 
 
 class PolicyError(OperatorError):
     """A policy cannot be loaded. The message says what to change."""
 
 
-def unavailable(why: str, *, retryable: bool = True) -> Refusal:
+def unavailable(why: str, *, retryable: bool = True) -> ProxyError:
     message = f"Policy gave no decision, so the call is refused: {why}."
-    return Refusal("POLICY_UNAVAILABLE", message, retryable=retryable)
+    return ProxyError("POLICY_UNAVAILABLE", message, retryable=retryable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +86,8 @@ class Decision:
         }
         return strongest(said, unsaid)
 
-    def refusal(self) -> Refusal:
-        refusal = Refusal("DENIED", self.explanation(), reasons=self.reasons)
+    def refusal(self) -> ProxyError:
+        refusal = ProxyError("DENIED", self.explanation(), reasons=self.reasons)
         refusal.is_from_policy = True
         return refusal
 
@@ -97,7 +96,7 @@ class Decision:
 
 
 def strongest(*several: ByDirection) -> ByDirection:
-    joined: dict[Direction, dict[str, Treatment]] = {}
+    joined: dict[Direction, dict[str, RedactionAction]] = {}
     for direction, kinds in (item for each in several for item in each.items()):
         own = joined.setdefault(direction, {})
         own |= {kind: max(each, own.get(kind, each), key=TREATMENTS.index) for kind, each in kinds.items()}

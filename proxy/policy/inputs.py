@@ -10,7 +10,7 @@ from adapters.errors import TooLarge
 from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
 from proxy.config.schema import Config
-from proxy.identity.caller import Stated, User
+from proxy.identity.caller import ClientContext, User
 from proxy.policy.decision import MAX_INPUT_BYTES
 from proxy.tools.catalog import Catalog, Tool
 
@@ -68,7 +68,7 @@ class InputBuilder:
         self,
         agent: str,
         user: User,
-        stated: Stated,
+        stated: ClientContext,
         history: History | None,
         flags: Sequence[str] = (),
         findings: Sequence[str] = (),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from adapters.formats.anthropic_history import CALL_BLOCKS
+from adapters.formats.anthropic_messages.history import CALL_BLOCKS
 from adapters.formats.contract import Usage
 from adapters.formats.stream_editor import size_of
 from adapters.json_text import JsonObject

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.translation.neutral import ToolCall
-from proxy.limits.shares import FairCache
+from proxy.shares import FairCache
 
 MAX_BYTES = 16 * 1024**2
 _OVERHEAD = 256

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from proxy.config.schema import AUTO, Config, Failover, Route, When
 from proxy.config.spelling import matches_in_any_case
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 
 @dataclass
-class Facts:
+class RouteInput:
     agent: str
     model: str
     api: str
@@ -29,7 +29,7 @@ class Facts:
         return self.count_tokens()
 
 
-class Plan(NamedTuple):
+class ModelRoute(NamedTuple):
     models: list[str]
     failover: Failover
     cap: int | None = None
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     downgraded_to: str | None = None
 
 
-def plan(config: Config, facts: Facts) -> Plan:
+def choose(config: Config, facts: RouteInput) -> ModelRoute:
     agent = config.agents[facts.agent]
     name, rule = _first_rule(config, facts)
     first = (rule and (rule.model or _share_of(rule.split, facts.split_key))) or facts.model
@@ -48,33 +48,33 @@ def plan(config: Config, facts: Facts) -> Plan:
         first = (agent.simple_model if is_simple else agent.default_model) or ""
         if not first or (facts.api != "generate" and not rule):
             why = f"No route matches, and agent '{facts.agent}' has no `default_model` for this API."
-            raise Refusal("BAD_REQUEST", f"Sidegate cannot choose a model for '{AUTO}'. {why}")
+            raise ProxyError("BAD_REQUEST", f"Sidegate cannot choose a model for '{AUTO}'. {why}")
 
     is_confined = bool(rule and rule.when.findings)
     own = config.models[first].fallback if first in config.models and not is_confined else []
     fallback = rule.fallback if rule and rule.fallback is not None else own
     failover = config.failover.overlaid(rule.failover if rule else None)
     cap = lowest(agent.max_tokens, rule.max_tokens if rule else None)
-    return Plan(list(dict.fromkeys([first, *fallback])), failover, cap, name, is_confined)
+    return ModelRoute(list(dict.fromkeys([first, *fallback])), failover, cap, name, is_confined)
 
 
 def lowest(*caps: int | None) -> int | None:
     return min(filter(None, caps), default=None)
 
 
-def _first_rule(config: Config, facts: Facts) -> tuple[str | None, Route | None]:
+def _first_rule(config: Config, facts: RouteInput) -> tuple[str | None, Route | None]:
     for position, rule in enumerate(config.routes):
         if rule.when.api == facts.api and _holds(rule.when, facts):
             return rule.name or f"routes[{position}]", rule
     return None, None
 
 
-def confining_rule(config: Config, facts: Facts) -> Route | None:
+def confining_rule(config: Config, facts: RouteInput) -> Route | None:
     """The rule that would keep this text on certain models, were it a prompt."""
     return next((rule for rule in config.routes if rule.when.findings and _holds(rule.when, facts)), None)
 
 
-def _holds(when: When, facts: Facts) -> bool:
+def _holds(when: When, facts: RouteInput) -> bool:
     for key in ("agent", "model", "tenant", "task", "intent"):
         if (patterns := getattr(when, key)) and not matches_in_any_case(patterns, getattr(facts, key)):
             return False

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlencode, urlsplit
 
-from adapters.formats.contract import Site
+from adapters.formats.contract import UrlLayout
 from proxy.config.schema import Upstream
 
 # What each SDK puts after the base URL. Only Gemini's beta has every feature.
@@ -11,16 +11,16 @@ _PREFIXES = {"anthropic": "/v1", "gemini": "/v1beta"}
 _OPENAIS_OWN_HOSTS = (".openai.com", ".azure.com")
 
 
-def site_of(upstream: Upstream) -> Site:
+def site_of(upstream: Upstream) -> UrlLayout:
     path = urlsplit(upstream.url).path
     has_version = re.search(r"/v1\w*(?:/|$)", path)
     if upstream.api_version:
         query = urlencode({"api-version": upstream.api_version})
-        return Site("" if "/openai" in path else "/openai", query, by_deployment=not has_version)
-    return Site("" if has_version else _PREFIXES.get(upstream.kind, ""))
+        return UrlLayout("" if "/openai" in path else "/openai", query, by_deployment=not has_version)
+    return UrlLayout("" if has_version else _PREFIXES.get(upstream.kind, ""))
 
 
-def with_one_version(called: Site, own: Site, base_path: str) -> Site:
+def with_one_version(called: UrlLayout, own: UrlLayout, base_path: str) -> UrlLayout:
     """Returns the caller's site, with a version added or removed so that the provider's URL has one.
 
     SDKs disagree on whether a base URL ends in the version: Anthropic's adds `/v1`, and Vercel's does not.

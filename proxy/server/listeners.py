@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from proxy.config.values import Address
+from proxy.http import downstream
 from proxy.server.ports import BACKLOG, ListenError
-from proxy.transport import caller_side
 
 _LAST_WRITES = 2.0
 
@@ -18,7 +18,7 @@ _LAST_WRITES = 2.0
 @dataclass(frozen=True)
 class Wanted:
     address: Address
-    handler: caller_side.Handler
+    handler: downstream.Handler
     may_move: bool = False
     """Take any free port if this one is in use."""
     sockets: Callable[[], list[socket.socket]] | None = None
@@ -31,7 +31,7 @@ class _Open:
 
     def __init__(self, wanted: Wanted) -> None:
         self.wanted = wanted
-        self.http = caller_side.server(lambda request: self.wanted.handler(request))
+        self.http = downstream.server(lambda request: self.wanted.handler(request))
 
     def stop_accepting(self) -> None:
         for server in self.servers:

@@ -12,42 +12,42 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from proxy import pipeline, tracing
+from proxy import pipeline
 from proxy.admin.app import AdminApp
+from proxy.audit.shipping.compactor import keep_archive
+from proxy.audit.shipping.exporters import AuditExporters
 from proxy.call import Call, Entrance
 from proxy.config import loader, overlay, revocation, role_checks
 from proxy.config.document import ConfigError
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
 from proxy.config.values import Address, is_loopback
-from proxy.errors import OperatorError
+from proxy.error_log import ErrorLog
+from proxy.errors import OperatorError, ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.features.quotas import recovery
+from proxy.features.shadow.evaluator import Shadow
+from proxy.features.tracing import tracer as tracing
+from proxy.http import downstream
 from proxy.metrics import Metrics
 from proxy.policy import compiler
 from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime, Services
-from proxy.server import recovery
-from proxy.server.archivist import keep_archive
 from proxy.server.change_log import ChangeLog
-from proxy.server.clerk import Clerk
-from proxy.server.custodian import Custodian
 from proxy.server.listeners import Listeners, Wanted
-from proxy.server.mishaps import Mishaps
+from proxy.server.maintenance import MaintenanceLoop
 from proxy.server.ports import ADMIN, ListenError, data_ports
-from proxy.server.shadow import Shadow
 from proxy.server.store_checks import check_stores
 from proxy.server.watcher import Watcher
-from proxy.state.embedded.damage import DamagedFile
-from proxy.state.ledger import Entry
-from proxy.state.opening import open_stores
-from proxy.state.stores import Stores
-from proxy.transport import caller_side
-from proxy.transport.upstream_side import Client
+from proxy.storage.opening import open_stores
+from proxy.storage.sqlite.damage import DamagedFile
+from proxy.storage.stores import Stores
+from proxy.upstream.client import Client
 
 if TYPE_CHECKING:
-    from proxy.recording.tape import Tape
-    from proxy.server.crew import Place
+    from proxy.features.recording.cassette import Cassette
+    from proxy.server.worker_protocol import WorkerInfo
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +74,8 @@ class Sidecar:
         ports_may_move: bool = False,
         shares_stdout: bool = False,
         is_serving: bool = True,
-        tape: "Tape | None" = None,
-        place: "Place | None" = None,
+        tape: "Cassette | None" = None,
+        place: "WorkerInfo | None" = None,
     ) -> None:
         """With `ports_may_move`, a port that is in use is exchanged for a free one.
 
@@ -103,7 +103,7 @@ class Sidecar:
         self._services = Services(
             Client(), Metrics(), self._govern_inner, tracing.from_environment(source.environ), tape
         )
-        self._custodian = Custodian(shares_stdout=shares_stdout)
+        self._custodian = AuditExporters(shares_stdout=shares_stdout)
 
     @property
     def calls_in_flight(self) -> int:
@@ -125,7 +125,7 @@ class Sidecar:
             raise
         self._housekeeping = asyncio.create_task(self._keep_house())
         chores = [
-            Clerk(self._runtimes, self._send_approved if self._is_serving else None).run(),
+            MaintenanceLoop(self._runtimes, self._send_approved if self._is_serving else None).run(),
             Shadow(self._runtimes, self._source).run(),
             keep_archive(lambda: self.runtime.audit),
             recovery.keep_recovering(lambda: self.runtime),
@@ -185,7 +185,7 @@ class Sidecar:
             if self.is_leaving:
                 response.force_close()
             if call.exchange:
-                await caller_side.send_if_large(request, response, call.upstream.settings.timeouts.idle)
+                await downstream.send_if_large(request, response, call.upstream.settings.timeouts.idle)
             return response
         finally:
             self._end(call, task)
@@ -225,7 +225,7 @@ class Sidecar:
             wanted[key] = Wanted(address, handler, self._ports_may_move and upstream is None)
         return self._as_a_worker(wanted, self._place) if self._place else wanted
 
-    def _as_a_worker(self, alone: dict[str, Wanted], place: "Place") -> dict[str, Wanted]:
+    def _as_a_worker(self, alone: dict[str, Wanted], place: "WorkerInfo") -> dict[str, Wanted]:
         from proxy.admin.workers import AllWorkers
 
         wanted = {key: replace(each, sockets=partial(place.sockets_of, key)) for key, each in alone.items()}
@@ -245,7 +245,7 @@ class Sidecar:
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
             runtime, stamp = await self._build(loaded.config, files, previous)
-        except (ConfigError, DamagedFile, PolicyError, Refusal) as error:
+        except (ConfigError, DamagedFile, PolicyError, ProxyError) as error:
             raise StartError(error) from None
         except OSError as error:
             raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
@@ -296,7 +296,7 @@ class Sidecar:
         """A Redis that is down must keep the sidecar neither from starting nor from reloading."""
         try:
             return await stores.registry.stamp(), await stores.registry.changes()
-        except Refusal:
+        except ProxyError:
             if file.state.redis is None or (is_new and self._runtimes):  # A change to it is a bad change.
                 raise
             return _UNREAD, None if is_new else self.runtime.registered
@@ -324,7 +324,7 @@ class Sidecar:
             why = error if isinstance(error, StartError) else f"an internal {type(error).__name__}"
             log.error("The change is ignored, and the last good configuration stays in force:\n%s", why)
             self.is_config_valid = False
-            with Mishaps().survived("Revoking keys"):
+            with ErrorLog().log_and_continue("Revoking keys"):
                 await self._follow_credentials()
         else:
             runtime = self.runtime
@@ -344,13 +344,13 @@ class Sidecar:
                 log.warning("Keys that were revoked or rotated have taken effect all the same.")
 
     async def _keep_house(self) -> None:
-        expiry_due, survived = 0.0, Mishaps().survived
+        expiry_due, log_and_continue = 0.0, ErrorLog().log_and_continue
         while True:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
                 self.runtime.stores.expire()
             await asyncio.sleep(_TICK)
-            with survived("Keeping house"):
+            with log_and_continue("Keeping house"):
                 await self._look_around()
 
     async def _look_around(self) -> None:
@@ -366,6 +366,6 @@ class Sidecar:
             self._reload_requested = False
             await self._reload()
         else:
-            with suppress(Refusal):  # It has been logged.
+            with suppress(ProxyError):  # It has been logged.
                 async with self.changing:
                     await self.follow_registry()

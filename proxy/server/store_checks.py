@@ -1,7 +1,7 @@
 """Checks the stores while the sidecar runs, and audits what they have lost."""
 
+from proxy.features.approvals.store.base import timestamp
 from proxy.runtime import Runtime
-from proxy.state.ledger import timestamp
 
 
 async def check_stores(runtime: Runtime) -> None:

@@ -8,25 +8,25 @@ from typing import Any
 
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge, Unreadable
-from adapters.formats.contract import MAX_NAME_LENGTH, ProposedCall, TextFilter, name_at
+from adapters.formats.contract import MAX_NAME_LENGTH, ProposedToolCall, TextFilter, name_at
 from adapters.formats.stream_editor import MAX_PARTS
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, ToolUse
+from proxy.detection import answers
+from proxy.detection.editor import Editor
+from proxy.detection.values import label_of
+from proxy.errors import ProxyError
 from proxy.policy import inputs
 from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
-from proxy.redaction import answers
-from proxy.redaction.editor import Editor
-from proxy.redaction.values import label_of
-from proxy.refusals import Refusal
 from proxy.stages import observing, turns
 from proxy.stages.authorize import unrouted
 from proxy.stages.data import arguments as data_in_arguments
 from proxy.stages.data import editors, links, screen, seals, trails
-from proxy.stages.data.offload import beside_the_loop, call_on_the_loop, on_the_loop
 from proxy.stages.data.record_scrubbing import scrub_ahead
 from proxy.stages.judging import judge, treatments_of
 from proxy.stages.tools import proposals
+from proxy.threads.offload import call_on_the_loop, on_the_loop, run_in_thread
 from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Tool
 
@@ -126,10 +126,10 @@ class Guard:
             )
 
     @on_the_loop
-    async def objection(self, call: ProposedCall) -> str | None:
+    async def check_tool_call(self, call: ProposedToolCall) -> str | None:
         if call.has_result:
             if output_tools.is_output(self._call.tool_named(call.name[:MAX_NAME_LENGTH])):
-                await beside_the_loop(_size_of(call), partial(self._mask_output, call))
+                await run_in_thread(_size_of(call), partial(self._mask_output, call))
             return None
         if len(self._model.proposals) >= MAX_PARTS:
             raise TooLarge(f"it has more than {MAX_PARTS} tool calls")
@@ -153,7 +153,7 @@ class Guard:
         sentence = f"[Sidegate] The call to {name} was not made. {judged.decision.explanation()}"
         return self._editor.text(sentence)
 
-    async def _judge(self, name: str, call: ProposedCall) -> Judged:
+    async def _judge(self, name: str, call: ProposedToolCall) -> Judged:
         runtime = self._call.runtime
         tool = self._call.tool_named(name)
         action = Action.of_tool(tool, "propose")
@@ -161,14 +161,14 @@ class Guard:
             return await self._judge_output(tool, call)
         try:
             restore = partial(data_in_arguments.restored, self._call, tool, call.arguments)
-            restored = await beside_the_loop(_size_of(call) if self._call.vault else 0, restore)
+            restored = await run_in_thread(_size_of(call) if self._call.vault else 0, restore)
             given = arguments.from_model(restored)
             arguments.require_one_reading(tool, given, runtime.engine.argument_paths)
             try:
                 spare = observing.sparing(self._call, "remove", Action.of_tool(tool, "propose", given))
                 complete = arguments.complete(tool, given, self._call.user, with_defaults=False, spare=spare)
                 use = ToolUse(tool, complete)
-            except Refusal:  # Only who may use a tool learns its schema.
+            except ProxyError:  # Only who may use a tool learns its schema.
                 offer = await judge(self._call, Action.of_tool(tool, "offer"))
                 if not offer.decision.allow:
                     return Judged(action, offer.decision)
@@ -187,7 +187,7 @@ class Guard:
             return judged
         except Unreadable as error:
             return self._unreadable(name, error)
-        except Refusal as refusal:
+        except ProxyError as refusal:
             if refusal.code not in ("DENIED", "INVALID_ARGUMENTS", "APPROVAL_PENDING"):
                 raise
             reasons = refusal.reasons or [
@@ -195,19 +195,19 @@ class Guard:
             ]
             return Judged(action, Decision(False, reasons))
 
-    async def _judge_output(self, tool: Tool, call: ProposedCall) -> Judged:
+    async def _judge_output(self, tool: Tool, call: ProposedToolCall) -> Judged:
         """Arguments that are not JSON pass too, since the framework then asks the model again."""
         given, size = None, _size_of(call)
         with suppress(Unreadable):
-            given = arguments.from_model(await beside_the_loop(size, partial(self.restored, call.arguments)))
+            given = arguments.from_model(await run_in_thread(size, partial(self.restored, call.arguments)))
         judged = await judge(self._call, Action.of_tool(tool, "propose", given))
         if judged.decision.confirm:
             return replace(judged, decision=judged.decision.unconfirmable())
         if judged.decision.allow:
-            await beside_the_loop(size, partial(self._mask_output, call))
+            await run_in_thread(size, partial(self._mask_output, call))
         return judged
 
-    def _mask_output(self, call: ProposedCall) -> None:
+    def _mask_output(self, call: ProposedToolCall) -> None:
         given = call.arguments
         masked = self.mask(given) if isinstance(given, str) else answers.data(self._editor, given)
         call.edited = None if masked == given else masked
@@ -230,7 +230,7 @@ class Guard:
         return Judged(action, Decision(False, [reason]))
 
 
-def _size_of(call: ProposedCall) -> int:
+def _size_of(call: ProposedToolCall) -> int:
     return len(call.arguments if isinstance(call.arguments, str) else json_text.dump(call.arguments))
 
 

@@ -3,7 +3,7 @@
 from proxy.call import Call
 from proxy.config import schema
 from proxy.config.approvers import HOW_TO_ADD_AN_ADMIN
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.runtime import Runtime
 
 
@@ -29,7 +29,7 @@ def is_known(call: Call, named: schema.Approvers | None = None) -> bool:
     return has_admin(call.runtime)
 
 
-def no_approver(why: str, named: schema.Approvers | None = None) -> Refusal:
+def no_approver(why: str, named: schema.Approvers | None = None) -> ProxyError:
     """Returns the refusal. `why` says in whole sentences what needs the approval."""
     advice = (
         "Only the call's own user may approve this tool, and the call names no verified or trusted user. "
@@ -37,4 +37,4 @@ def no_approver(why: str, named: schema.Approvers | None = None) -> Refusal:
         if named
         else f"No approver is configured, so it is refused. {HOW_TO_ADD_AN_ADMIN}"
     )
-    return Refusal.denied("approval", "NO_APPROVER", f"{why} {advice}")
+    return ProxyError.denied("approval", "NO_APPROVER", f"{why} {advice}")

@@ -10,17 +10,18 @@ from aiohttp import web
 from adapters.errors import Unreadable
 from adapters.formats import FORMATS
 from adapters.translation.neutral import Untranslatable
-from proxy.audit.transcript import Transcript
+from proxy import money
 from proxy.call import Attempt, Call, Choice, ModelExchange, Outcome
-from proxy.limits import cooldowns, money
-from proxy.limits.breaker import Verdict
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import CallResult
+from proxy.features.transcripts.transcript import Transcript
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
+from proxy.routing import cooldowns
 from proxy.stages import billing, refuse
 from proxy.stages.audit import usage_record
 from proxy.stages.patience import Patience, is_ready
 from proxy.stages.settle import release
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream.client import UpstreamError
 
 _NOTHING_RAN = (429, 503, 529)
 _NO_SUCH_API = (404, 405, 501)
@@ -30,7 +31,7 @@ _MAX_REMEMBERED = 1024
 
 class _Failure(NamedTuple):
     choice: Choice
-    result: Refusal | web.StreamResponse
+    result: ProxyError | web.StreamResponse
     outcome: Outcome
 
 
@@ -49,12 +50,12 @@ def action_of(model: ModelExchange, choice: Choice) -> Action:
     )
 
 
-def cannot_carry(model: ModelExchange, choice: Choice, what: object) -> Refusal:
+def cannot_carry(model: ModelExchange, choice: Choice, what: object) -> ProxyError:
     message = (
         f"The model '{choice.name}' takes {choice.format.name}, "
         f"and translation from {model.format.name} cannot carry {what}."
     )
-    return Refusal.because("BAD_REQUEST", "action", "UNTRANSLATABLE", message)
+    return ProxyError.because("BAD_REQUEST", "action", "UNTRANSLATABLE", message)
 
 
 def note_skipped(model: ModelExchange, choice: Choice, why: str) -> None:
@@ -102,13 +103,13 @@ async def _each_in_turn(call: Call, model: ModelExchange, attempt: Attempt) -> w
 
 async def _try(
     call: Call, model: ModelExchange, attempt: Attempt, patience: Patience | None
-) -> Refusal | web.StreamResponse:
+) -> ProxyError | web.StreamResponse:
     choice = model.choice
     try:
         if patience is None:
             return await attempt(call)
         if wait := call.runtime.cooldowns.left(choice.key, time.monotonic()):
-            pause = Refusal(
+            pause = ProxyError(
                 "RATE_LIMITED", f"The provider of '{choice.name}' asked for a pause.", retry_after=wait
             )
             pause.is_about_the_target = True
@@ -116,14 +117,14 @@ async def _try(
         return await patience.wait_for(attempt(call))
     except Untranslatable as error:
         return refuse.blame(call, cannot_carry(model, choice, error))
-    except (Refusal, UpstreamError, Unreadable) as error:
+    except (ProxyError, UpstreamError, Unreadable) as error:
         return refuse.blame(call, error)
     finally:  # Also on a hang-up, since SDKs leave at a stream's last event.
         if call.outcome == "ok":
             _remember_what_worked(choice)
 
 
-def _asked_another_way(model: ModelExchange, result: Refusal | web.StreamResponse) -> Choice | None:
+def _asked_another_way(model: ModelExchange, result: ProxyError | web.StreamResponse) -> Choice | None:
     """Returns the same model for another try, if its server rejected the form of the request."""
     if model.is_usage_option_rejected:
         return replace(model.choice, omits_usage_option=True)
@@ -132,7 +133,7 @@ def _asked_another_way(model: ModelExchange, result: Refusal | web.StreamRespons
     return None
 
 
-def _may_lack_responses(model: ModelExchange, result: Refusal | web.StreamResponse) -> bool:
+def _may_lack_responses(model: ModelExchange, result: ProxyError | web.StreamResponse) -> bool:
     """A server without the API knows neither the path nor, at that point, the model."""
     return (
         result.status in _NO_SUCH_API
@@ -144,34 +145,34 @@ def _may_lack_responses(model: ModelExchange, result: Refusal | web.StreamRespon
     )
 
 
-def _another_may_serve(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse) -> bool:
+def _another_may_serve(call: Call, model: ModelExchange, result: ProxyError | web.StreamResponse) -> bool:
     if not model.choices and not model.attempts:
         return False
-    if isinstance(result, Refusal) and not call.was_attempted:
+    if isinstance(result, ProxyError) and not call.was_attempted:
         # The caller's own limits hold whichever model serves.
         is_unfit = call.is_counted and result.code in _UNFIT_AS_A_FALLBACK
         return result.is_about_the_target or result.code == "BAD_REQUEST" or is_unfit
     if call.exchange and not call.may_be_repeated:
         return call.exchange.status in _NOTHING_RAN
-    if isinstance(result, Refusal):
+    if isinstance(result, ProxyError):
         return result.code.startswith("UPSTREAM_")
     return result.status in (408, 429) or result.status >= 500
 
 
-def _note(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse, began: float) -> None:
+def _note(call: Call, model: ModelExchange, result: ProxyError | web.StreamResponse, began: float) -> None:
     choice = model.choice
-    if isinstance(result, Refusal) and not call.was_attempted:
+    if isinstance(result, ProxyError) and not call.was_attempted:
         return note_skipped(model, choice, result.message)
     ending = {
         "outcome": call.outcome,
         "status": result.status,
         "duration_ms": round((time.monotonic() - began) * 1000, 1),
     }
-    why = {"why": result.own_words} if isinstance(result, Refusal) else {}
+    why = {"why": result.own_words} if isinstance(result, ProxyError) else {}
     return model.attempts.append({"model": choice.name, "upstream": choice.upstream.name} | ending | why)
 
 
-def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamResponse) -> None:
+def _leave(call: Call, model: ModelExchange, result: ProxyError | web.StreamResponse) -> None:
     """Ends and charges one attempt, and leaves the call as it was before it."""
     choice = model.choice
     is_limited = isinstance(result, web.StreamResponse) and result.status == 429
@@ -189,18 +190,18 @@ def _leave(call: Call, model: ModelExchange, result: Refusal | web.StreamRespons
     call.exchange = call.status = model.usage = model.translator = model.stream = None
     model.has_reported_error, model.answer_id = False, ""
     call.was_attempted = call.is_sent = model.is_usage_option_rejected = False
-    call.outcome, call.verdict = "abandoned", Verdict.NEUTRAL
+    call.outcome, call.verdict = "abandoned", CallResult.NEUTRAL
     model.unkept, model.answer = (), model.answer and Transcript()
     model.output_bytes, model.proposals, model.dropped = 0, [], set()
     call.tally.clear()
 
 
 def _ending(
-    call: Call, model: ModelExchange, result: Refusal | web.StreamResponse, began: float
+    call: Call, model: ModelExchange, result: ProxyError | web.StreamResponse, began: float
 ) -> web.StreamResponse:
     if model.attempts:
         _note(call, model, result, began)
-    if isinstance(result, Refusal):
+    if isinstance(result, ProxyError):
         raise result
     _require_sendable(call, result)
     return result
@@ -218,7 +219,7 @@ def _give_up(call: Call, model: ModelExchange, failure: _Failure, sent: int) -> 
     """The caller gets the latest failure. Were its SDK to repeat all this, the attempts would multiply."""
     aim(call, model, failure.choice)
     call.outcome, call.status = failure.outcome, failure.result.status
-    if isinstance(failure.result, Refusal):
+    if isinstance(failure.result, ProxyError):
         failure.result.retryable &= sent < 2
         raise failure.result
     _require_sendable(call, failure.result)
@@ -232,4 +233,4 @@ def _require_sendable(call: Call, response: web.StreamResponse) -> None:
     if call.stream is not None and response is not call.stream:
         message = f"The upstream '{call.upstream.name}' answered {response.status}, and no stream."
         call.was_attempted = True
-        raise Refusal("UPSTREAM_FAILED", message)
+        raise ProxyError("UPSTREAM_FAILED", message)

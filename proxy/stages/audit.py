@@ -7,17 +7,17 @@ from functools import partial
 
 import orjson
 
-from adapters import json_text, tool_answers
+from adapters import json_text, tool_results
 from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
-from proxy.audit import transcript
-from proxy.audit.transcript import Transcript
+from proxy import money
 from proxy.call import Call, Judged, ModelExchange, ToolUse
-from proxy.limits import money
+from proxy.detection.fields import FieldRule, Fields
+from proxy.detection.scrubber import REDACTED
+from proxy.errors import ProxyError
+from proxy.features.transcripts import transcript
+from proxy.features.transcripts.transcript import Transcript
 from proxy.policy.decision import Decision
-from proxy.redaction.fields import FieldRule, Fields
-from proxy.redaction.scrubber import REDACTED
-from proxy.refusals import Refusal
 from proxy.stages import audit_why as why
 from proxy.stages import in_flight, observing, shadowing
 from proxy.stages.data import editors
@@ -31,8 +31,8 @@ _RARER_USAGE = ("cache_write_1h", "image_input", "image_output", "audio_input", 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
-def unavailable() -> Refusal:
-    return Refusal("AUDIT_UNAVAILABLE", "The audit log cannot be written, so the call is refused.")
+def unavailable() -> ProxyError:
+    return ProxyError("AUDIT_UNAVAILABLE", "The audit log cannot be written, so the call is refused.")
 
 
 def audit_sending(call: Call) -> None:
@@ -182,7 +182,7 @@ def _add_ending_of_tool(call: Call, use: ToolUse, facts: JsonObject, told: JsonO
 
 
 def _found_nothing(use: ToolUse) -> bool:
-    return use.is_empty if use.data is None else tool_answers.is_empty(use.data)
+    return use.is_empty if use.data is None else tool_results.is_empty(use.data)
 
 
 def _record(call: Call, facts: JsonObject, told: JsonObject) -> bytes:

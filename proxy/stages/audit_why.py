@@ -3,9 +3,9 @@
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, ModelExchange, Spared
+from proxy.detection import sensitive
+from proxy.detection.scrubber import REDACTED
 from proxy.policy.inputs import Action
-from proxy.redaction import sensitive
-from proxy.redaction.scrubber import REDACTED
 from proxy.stages.secret_arguments import marks_of, recorded_message
 
 MAX_ARGUMENT_BYTES = 32 * 1024

@@ -2,10 +2,10 @@
 
 from adapters.errors import TooLarge
 from proxy.call import Call, Judged, ModelExchange
+from proxy.errors import ProxyError
 from proxy.policy import inputs
 from proxy.policy.decision import strongest
 from proxy.policy.inputs import MAX_TOOLS, Action
-from proxy.refusals import Refusal
 from proxy.stages import approvers, observing
 from proxy.stages.attempts import action_of, aim, note_skipped
 from proxy.stages.hidden_tools import report_hidden
@@ -19,7 +19,7 @@ MAX_MODELS = 16
 async def authorize(call: Call) -> None:
     model, use = call.model, call.use
     if call.runtime.registered is None and (model is None or model.request.tools):
-        raise Refusal(
+        raise ProxyError(
             "STATE_UNAVAILABLE", "The fleet's store has not yet said which tools were changed or retired."
         )
     history = model.request.history if model else None

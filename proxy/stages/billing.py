@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from adapters.formats.contract import Usage
 from proxy.call import Call, ModelExchange
-from proxy.limits.claims import MONEY, Bill, Line, Totals
-from proxy.limits.quotas import Quota
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.quotas.reservations import MONEY, Bill, Line, Totals
+from proxy.features.quotas.rules import Quota
 from proxy.routing import prompt
 from proxy.stages import counting, usage_estimates
-from proxy.state import bills
-from proxy.state.owners import plain
-from proxy.state.shelf import Thing
+from proxy.storage import bills
+from proxy.storage.ownership_store import plain
+from proxy.storage.ttl_store import Item
 
 _CORRECTABLE_FOR = 30 * 86400.0
 """A provider keeps a response for this long."""
@@ -35,7 +35,7 @@ def bill_attempt(call: Call, model: ModelExchange) -> Bill | None:
     if usage.estimated and model.answer_id:
         _allow_correction(call, model, bill)
     elif usage.output > model.most_output and model.answers == 1 and not usage.estimated:
-        call.runtime.prices.note_answer(*model.choice.key, usage.output)
+        call.runtime.prices.note_output(*model.choice.key, usage.output)
     cost = bill.totals.cost if model.tariff else None
     if cost is not None:
         model.cost = (model.cost or 0) + cost
@@ -58,7 +58,7 @@ def _allow_correction(call: Call, model: ModelExchange, bill: Bill) -> None:
     # A bucket cannot give tokens back, so it gets only those that were seen.
     seen = min(totals.output_tokens, prompt.tokens_in(model.output_bytes))
     bill.limited_tokens = totals.input_tokens + seen
-    charged = Thing(bills.encode(bill.line, totals), time.time() + _CORRECTABLE_FOR, call.agent)
+    charged = Item(bills.encode(bill.line, totals), time.time() + _CORRECTABLE_FOR, call.agent)
     writes = (
         runtime.shelf.put("estimate", plain(model.answer_id), "", charged),
         runtime.owners.note_estimate(model.answer_id, totals.input_tokens, seen),
@@ -71,7 +71,7 @@ async def take_estimate(call: Call, model: ModelExchange) -> None:
     usage, model.usage, stored_id = model.usage, None, model.place.stored_id
     if usage is None:
         return
-    with suppress(Refusal):
+    with suppress(ProxyError):
         charged = await call.runtime.shelf.get("estimate", plain(stored_id), "")
         if seen := await call.runtime.owners.take_estimate(stored_id):
             rest = max(0, usage.input - seen[0]), max(0, usage.output - seen[1])

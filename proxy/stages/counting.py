@@ -4,8 +4,8 @@ import time
 
 from adapters.formats.contract import Usage
 from proxy.call import Call, ModelExchange
+from proxy.errors import ProxyError
 from proxy.metrics import MAX_MODEL_NAMES, OTHER
-from proxy.refusals import Refusal
 
 
 def count(call: Call) -> None:
@@ -54,7 +54,7 @@ def _model_label(call: Call, name: str) -> str:
     return label
 
 
-def _reason_of(call: Call, refusal: Refusal) -> str:
+def _reason_of(call: Call, refusal: ProxyError) -> str:
     reason = refusal.reasons[0]["code"] if refusal.reasons else refusal.code
     return call.runtime.labels.of_rule(reason) if refusal.is_from_policy else reason
 

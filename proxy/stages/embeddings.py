@@ -11,9 +11,9 @@ from multidict import CIMultiDict
 from adapters.content_coding import Decoder
 from adapters.errors import TooLarge
 from proxy.call import Call, ModelExchange
+from proxy.http import downstream
 from proxy.stages import error_answers, relay
-from proxy.transport import caller_side
-from proxy.transport.upstream_side import Exchange
+from proxy.upstream.client import Exchange
 
 _READ_AT_EACH_END = 16 * 1024
 _DECODED_AT_ONCE = 16 * 1024
@@ -55,11 +55,11 @@ async def relay_answer(
             stream = (
                 call.stream if call.stream is not None else await relay.open_stream(call, answer, outgoing)
             )
-            await caller_side.write(call.request, stream, bytes(held), call.upstream.settings.timeouts.idle)
+            await downstream.write(call.request, stream, bytes(held), call.upstream.settings.timeouts.idle)
             held.clear()
     call.answered_at = time.monotonic()
     sample = ends.finish()
-    model.usage = model.format.read_usage(model.format.parse_answer(sample))
+    model.usage = model.format.read_usage(model.format.parse_response(sample))
     if call.stream is not None:
         return call.stream
     body = bytes(held)

@@ -12,9 +12,9 @@ from adapters.errors import Unreadable
 from adapters.formats.other_text import mask_error
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
+from proxy.http import headers
 from proxy.stages import refuse
 from proxy.stages.answer_guard import Guard
-from proxy.transport import headers
 
 _NAMING_THE_USAGE_OPTION = re.compile(rb"(?i)stream_?options|include_?usage")
 

@@ -12,26 +12,26 @@ from functools import partial
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import sse
 from adapters.content_coding import Decoder
 from adapters.errors import Malformed, TooLarge, Unreadable
 from adapters.formats.contract import View
 from adapters.formats.stream_editor import StreamEditor
-from adapters.translation.neutral import AnswerReader
+from adapters.framing import sse
+from adapters.translation.neutral import ResponseReader
 from proxy.call import Call, ModelExchange
 from proxy.call.model import StreamPosition
-from proxy.limits.breaker import Verdict
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import CallResult
+from proxy.http import downstream, headers
 from proxy.stages import ownership, refuse
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
-from proxy.stages.data.offload import PacedEvents, beside_the_loop
 from proxy.stages.data.rehearsal import HeldStream
 from proxy.stages.relay import open_stream, send_headers
-from proxy.transport import caller_side, headers
-from proxy.transport.upstream_side import Exchange, UpstreamError
+from proxy.threads.offload import PacedEvents, run_in_thread
+from proxy.upstream.client import Exchange, UpstreamError
 
-HURRY_AFTER = 0.5
+FLUSH_AFTER = 0.5
 """How long text may wait in or behind a held event before it is sent ahead on its own."""
 KEEP_ALIVE_AFTER = 2.0
 """While a long call is held, the caller must not take our silence for a dead stream."""
@@ -86,7 +86,7 @@ class _EventRelay:
                 await self._take(chunk or b"")
             self._has_upstream_stopped = True
             await self._end()
-        except (UpstreamError, Unreadable, Refusal) as error:
+        except (UpstreamError, Unreadable, ProxyError) as error:
             self._has_upstream_stopped |= isinstance(error, UpstreamError)
             if not self._call.is_committed:
                 raise
@@ -98,7 +98,7 @@ class _EventRelay:
             del editor.guard  # It refers to this relay, and the cycle would keep the call in memory.
 
     @property
-    def _source(self) -> AnswerReader | StreamEditor:
+    def _source(self) -> ResponseReader | StreamEditor:
         """Whichever reads the upstream's own events."""
         if self._model.translator:
             return self._model.translator.reader
@@ -117,7 +117,7 @@ class _EventRelay:
             return False
         if not self._call.is_committed:
             return self._source.is_working or self._first_byte is None
-        if self._held or (editor.outbox.size and editor.holds_a_call()):
+        if self._held or (editor.holdback.size and editor.holds_a_call()):
             return True
         translator = self._model.translator
         return translator is not None and translator.reader.output_bytes > editor.output_bytes
@@ -141,7 +141,7 @@ class _EventRelay:
         await self._pass_all(translator.events(event))
         if error := translator.error:
             mask = partial(self._editor.guard.for_errors().mask_data, error.message, ())
-            message = await beside_the_loop(len(error.message), mask)
+            message = await run_in_thread(len(error.message), mask)
             raise refuse.ProviderFailure(error._replace(message=message))
         if translator.reader.output_bytes > self._bounds.body:
             raise TooLarge(f"it is over {self._bounds.body} bytes (bounds.body)")
@@ -149,14 +149,14 @@ class _EventRelay:
     async def _pass_all(self, events: Iterable[sse.Event]) -> None:
         for event in events:
             await self._take_event(event)
-            if self._editor.outbox.size > _WORTH_A_WRITE:  # One event may bring all of the answer's calls.
+            if self._editor.holdback.size > _WORTH_A_WRITE:  # One event may bring all of the answer's calls.
                 await self._write_backlog()
 
     async def _take(self, chunk: bytes) -> None:
         editor, model, is_committed = self._editor, self._model, self._call.is_committed
         for event in self._framer.feed(self._decoder.feed(chunk)):
             await self._pass(event)
-            if editor.outbox.backlog:
+            if editor.holdback.backlog:
                 await self._write_backlog()
         ready, now, source = editor.release(), time.monotonic(), self._source
         if source.is_working or ((editor.started or self._held) and is_committed):
@@ -164,25 +164,25 @@ class _EventRelay:
             if chunk:
                 self._heard_at = now
                 model.heard_at = math.inf if source.is_reasoning else now
-        if editor.outbox.size > self._bounds.body:
+        if editor.holdback.size > self._bounds.body:
             await self._write(ready)
             raise TooLarge(f"its tool calls are over {self._bounds.body} bytes (bounds.body)")
         if not editor.has_waiting_text():
             self._hurry_at = None
         elif ready or self._hurry_at is None:
-            self._hurry_at = now + HURRY_AFTER
+            self._hurry_at = now + FLUSH_AFTER
         elif now >= self._hurry_at:
-            ready, self._hurry_at = editor.hurry(), None
+            ready, self._hurry_at = editor.flush(), None
         await self._write(ready)
         if not (ready and is_committed) and now >= self._keep_alive_at():
-            is_withheld = chunk and is_committed and (editor.outbox.size or model.translator)
+            is_withheld = chunk and is_committed and (editor.holdback.size or model.translator)
             if (is_withheld and not editor.closed) or self._is_holding():
                 await self._keep_alive()
 
     async def _write_backlog(self) -> None:
         """Sends a long call that has been judged, a part at a time, so that it is never unpacked whole."""
         editor = self._editor
-        while (ready := editor.release()) or editor.outbox.has_more:
+        while (ready := editor.release()) or editor.holdback.has_more:
             await self._write(ready)
             await asyncio.sleep(0)  # Other calls get their turn, even if the caller never makes us wait.
 
@@ -220,10 +220,10 @@ class _EventRelay:
             paced = PacedEvents(editor.take)
             for event in await self._held.release():
                 await paced.take(event)
-                if editor.outbox.backlog:
+                if editor.holdback.backlog:
                     await self._write_backlog()
         await editor.end()
-        if editor.outbox.backlog:
+        if editor.holdback.backlog:
             await self._write_backlog()
         await self._write(editor.release())
 
@@ -239,21 +239,23 @@ class _EventRelay:
             await open_stream(call, self._answer, self._outgoing)
         if self._editor.failed:  # An error may quote the key that we added.
             data = call.runtime.scrubber.without_secrets(data)
-        elif not self._model.first_token_at and self._editor.outbox.has_released_content:
+        elif not self._model.first_token_at and self._editor.holdback.has_released_content:
             self._model.first_token_at = time.monotonic()
         await self._send(data)
 
     async def _send(self, data: bytes) -> None:
         call = self._call
         if data and call.stream is not None:
-            await caller_side.write(call.request, call.stream, data, call.upstream.settings.timeouts.idle)
+            await downstream.write(call.request, call.stream, data, call.upstream.settings.timeouts.idle)
             self._written_at = time.monotonic()
 
     def _must_commit(self) -> bool:
         editor = self._editor
         if editor.failed:
             raise refuse.ProviderFailure(editor.failed)
-        return editor.outbox.has_released_content or editor.closed or len(self._preamble) > MAX_PREAMBLE_BYTES
+        return (
+            editor.holdback.has_released_content or editor.closed or len(self._preamble) > MAX_PREAMBLE_BYTES
+        )
 
     def _note_ending(self) -> None:
         """Also on a hang-up: SDKs leave at the last event, without waiting for the body's end."""
@@ -269,6 +271,6 @@ class _EventRelay:
         self._model.has_reported_error = bool(editor.failed or (translator and translator.error))
         self._model.next_event_number = editor.next_number() if call.is_committed else 0
         if editor.failed:
-            call.outcome, call.verdict = "failed", Verdict.of_status(editor.failed.status)
+            call.outcome, call.verdict = "failed", CallResult.of_status(editor.failed.status)
         elif editor.closed:
-            call.outcome, call.verdict = "ok", Verdict.SUCCESS
+            call.outcome, call.verdict = "ok", CallResult.SUCCESS

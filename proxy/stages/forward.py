@@ -10,13 +10,13 @@ from adapters import content_coding
 from adapters.connectors.contract import Result
 from proxy.call import Call, ModelExchange
 from proxy.config.schema import Timeouts
+from proxy.http.headers import forget_old_body
+from proxy.http.target import Target
 from proxy.stages import spans
 from proxy.stages.tools import stored
 from proxy.stages.tools.invoke import effect_of, invoke
-from proxy.transport import credentials
-from proxy.transport.headers import forget_old_body
-from proxy.transport.target import Target
-from proxy.transport.upstream_side import Exchange, UpstreamError
+from proxy.upstream import credentials
+from proxy.upstream.client import Exchange, UpstreamError
 
 _JSON_TYPES = ("application/json", "application/json;charset=utf-8")
 _FOR_ANY_UPSTREAM = ("User-Agent", "traceparent", "tracestate")

@@ -2,10 +2,10 @@
 
 from adapters.json_text import JsonObject
 from proxy.call import Call, Principal
-from proxy.identity import stated, users
+from proxy.errors import ProxyError
+from proxy.identity import client_context, users
 from proxy.identity.agents import sidegate_key_in
 from proxy.identity.caller import User, checked
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 
 
@@ -14,7 +14,7 @@ def identify_agent(call: Call) -> None:
         _act_for(call, call.inner.principal)
         return
     headers = call.request.headers
-    call.stated = stated.from_headers(call.headers.ours)
+    call.stated = client_context.from_headers(call.headers.ours)
     keys = {call.stated.key} if call.stated.key else set()
     for _, value in call.headers.api_keys:
         if key := sidegate_key_in(value):
@@ -22,7 +22,7 @@ def identify_agent(call: Call) -> None:
     call.agent = call.runtime.agents.identify(keys, headers, on_loopback=call.entrance.is_loopback)
     call.is_observed = call.agent in call.runtime.observed_agents
     if call.runtime.config.agents[call.agent].baggage:
-        stated.add_baggage(call.stated, headers)
+        client_context.add_baggage(call.stated, headers)
 
 
 def _act_for(call: Call, principal: Principal) -> None:
@@ -39,7 +39,7 @@ def user_now(
     if settings and claims is not None and config.jwt:
         return users.verified_user(config, settings, config.jwt, claims, tenant)
     if settings is None or claims is not None or settings.require_jwt:
-        raise Refusal.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+        raise ProxyError.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
     return runtime.stated_user(agent, user, tenant)
 
 
@@ -50,13 +50,15 @@ async def identify_user(call: Call) -> None:
     agent = config.agents[call.agent]
     if said.user_token:
         if verifier is None:
-            raise Refusal(
+            raise ProxyError(
                 "UNAUTHENTICATED", "A user token was sent, but no `jwt` section says how to verify it."
             )
         claims = await verifier.verify(said.user_token)
         call.user = users.verified_user(config, agent, verifier.settings, claims, said.tenant)
     elif agent.require_jwt:
-        raise Refusal("UNAUTHENTICATED", f"Agent '{call.agent}' needs a user's JWT in X-Sidegate-User-Token.")
+        raise ProxyError(
+            "UNAUTHENTICATED", f"Agent '{call.agent}' needs a user's JWT in X-Sidegate-User-Token."
+        )
     else:
         user_id = said.user or (
             checked(call.model.request.end_user, "the end-user field") if call.model else None

@@ -9,7 +9,7 @@ from proxy.stages import billing, usage_estimates
 
 
 def note_sending(call: Call, model: ModelExchange, who_and_what: bytes, trace_id: str | None) -> None:
-    """`who_and_what` holds scrubbed members of the record. `proxy/server/recovery.py` reads the entry."""
+    """`who_and_what` holds scrubbed members of the record."""
     if call.claim is None or call.quota is None:
         return None
     cost = model.cost

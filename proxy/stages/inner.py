@@ -13,7 +13,7 @@ from adapters.formats import FORMATS
 from adapters.formats.provider_errors import read_error
 from adapters.json_text import JsonObject
 from proxy.call import Call, Inner, Principal, Tab
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.runtime import Runtime
 
 _MAX_ERROR_LENGTH = 500
@@ -22,7 +22,7 @@ _MAX_ERROR_LENGTH = 500
 class Reply(NamedTuple):
     call: Call
     body: JsonObject
-    refusal: Refusal | None
+    refusal: ProxyError | None
     """Sidegate's own, or one for a provider's error."""
 
 
@@ -45,7 +45,7 @@ async def ask_model(runtime: Runtime, principal: Principal, endpoint: str, body:
         (agent and agent.default_model) or ""
     )
     if listed is None:
-        gone = Refusal("NOT_FOUND", f"The model '{body['model']}' is no longer under `models`.")
+        gone = ProxyError("NOT_FOUND", f"The model '{body['model']}' is no longer under `models`.")
         return Reply(Call(runtime), {}, gone)
     home = runtime.upstreams[listed.upstream]
     settings = home.settings.model_copy(update={"kind": "openai"})
@@ -78,8 +78,10 @@ def _add_to(tab: Tab, call: Call) -> None:
         tab.cost = None if tab.cost is None or model.cost is None else tab.cost + model.cost
 
 
-def _failure(call: Call, response: web.Response, body: JsonObject) -> Refusal:
+def _failure(call: Call, response: web.Response, body: JsonObject) -> ProxyError:
     words = call.runtime.scrubber.text(read_error(body).message)[:_MAX_ERROR_LENGTH] if body else ""
     message = f"The upstream '{call.upstream_name}' answered {response.status}. {words}".strip()
     may_pass = response.status in (408, 429) or response.status >= 500
-    return Refusal(response.headers.get("X-Sidegate-Error", "UPSTREAM_FAILED"), message, retryable=may_pass)
+    return ProxyError(
+        response.headers.get("X-Sidegate-Error", "UPSTREAM_FAILED"), message, retryable=may_pass
+    )

@@ -6,22 +6,22 @@ from functools import partial
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import json_text, tool_answers
+from adapters import json_text, tool_results
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed
 from adapters.formats.other_text import mask_error
 from adapters.formats.provider_errors import read_error
 from proxy.call import Call, ModelExchange
+from proxy.http import headers
 from proxy.routing import prompt
 from proxy.stages import billing, embeddings, error_answers, event_relay, ownership, refuse, relay
 from proxy.stages.answer_guard import Guard
 from proxy.stages.data import editors
-from proxy.stages.data.offload import beside_the_loop, coroutine_beside_the_loop, size_of
 from proxy.stages.data.rehearsal import Rehearsal
 from proxy.stages.tools import mcp_relay
 from proxy.stages.tools.present import present
-from proxy.transport import headers
-from proxy.transport.upstream_side import Exchange
+from proxy.threads.offload import run_coroutine_in_thread, run_in_thread, size_of
+from proxy.upstream.client import Exchange
 
 
 async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
@@ -40,7 +40,7 @@ async def inspect(call: Call, answer: Exchange | Result) -> web.StreamResponse:
             response = await _uninspected(call, answer, outgoing)
         elif model.request.stream and "json" not in answer.headers.get("Content-Type", ""):
             return await event_relay.relay(call, model, answer, outgoing)
-        elif model.format.answers_with_vectors:
+        elif model.format.returns_vectors:
             response = await embeddings.relay_answer(call, model, answer, outgoing)
         else:
             response = await _whole_answer(call, model, answer, outgoing)
@@ -60,11 +60,11 @@ async def _whole_answer(
     limit, wire, translator = call.runtime.config.bounds.body, model.format, model.translator
     body, call.answered_at = await answer.read_all(limit), time.monotonic()
     decoded = call.decoded(body, outgoing)
-    document, size = wire.parse_answer(decoded), len(decoded)
+    document, size = wire.parse_response(decoded), len(decoded)
     model.has_reported_error = has_error = bool(document.get("error"))  # Some gateways send one with 200.
     model.usage = model.choice.format.read_usage(document)  # First: an unusable answer is billed too.
     if has_error and (translator or model.has_fallback):
-        error = await beside_the_loop(size, partial(error_answers.masked, call, model, document))
+        error = await run_in_thread(size, partial(error_answers.masked, call, model, document))
         raise refuse.ProviderFailure(read_error(error))
     if translator and model.request.stream:
         raise Malformed("it is one JSON document, where a stream was asked for")
@@ -74,11 +74,11 @@ async def _whole_answer(
     elif model.usage is None and wire.purpose == "generate" and not has_error:
         model.output_bytes = prompt.text_size(document.get("output", document))
     if editors.needs_analyzer(call, "to_caller"):
-        await coroutine_beside_the_loop(size, wire.guard_answer(document, rehearsal := Rehearsal()))
+        await run_coroutine_in_thread(size, wire.filter_response(document, rehearsal := Rehearsal()))
         await rehearsal.learn_names(call)
     guard = Guard(call, model)
-    is_error_masked = has_error and await beside_the_loop(size, partial(mask_error, document, guard))
-    is_edited = await coroutine_beside_the_loop(size, wire.guard_answer(document, guard))
+    is_error_masked = has_error and await run_in_thread(size, partial(mask_error, document, guard))
+    is_edited = await run_coroutine_in_thread(size, wire.filter_response(document, guard))
     if is_edited or is_error_masked or translator:
         body = decoded = json_text.dump(document)
         headers.forget_old_body(outgoing)
@@ -92,14 +92,14 @@ async def _whole_answer(
 async def _uninspected(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) -> web.StreamResponse:
     limit = call.runtime.config.bounds.body
     length = answer.headers.get("Content-Length", "") if call.use else ""
-    is_brief = length.isdecimal() and int(length) <= tool_answers.LONGEST_EMPTY
+    is_brief = length.isdecimal() and int(length) <= tool_results.LONGEST_EMPTY
     is_arriving = answer.status < 400 and not (answer.is_all_here or is_brief) and call.stream is None
     if call.method == "HEAD" or (is_arriving and not call.inner):
         return await relay.raw_bytes(call, answer, outgoing)
     body = await answer.read_all(limit)
     if call.use and not call.use.tool.is_write:
-        call.use.is_empty = tool_answers.says_nothing(body)
+        call.use.is_empty = tool_results.says_nothing(body)
     if answer.status >= 400:
         edit = partial(error_answers.edited, call, answer.status, body, outgoing)
-        body = await beside_the_loop(size_of(body, outgoing), edit)
+        body = await run_in_thread(size_of(body, outgoing), edit)
     return web.Response(status=answer.status, headers=outgoing, body=body)

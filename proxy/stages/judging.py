@@ -5,10 +5,10 @@ from dataclasses import replace
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged
+from proxy.detection.fields import FieldRule
 from proxy.policy import inputs
 from proxy.policy.decision import ByDirection, Decision, unavailable
 from proxy.policy.inputs import Action
-from proxy.redaction.fields import FieldRule
 from proxy.stages import observing
 
 

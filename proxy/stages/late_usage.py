@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from adapters.formats import anthropic_answer
+from adapters.formats.anthropic_messages import response
 from adapters.json_text import JsonObject, object_at
 from proxy.call import Call, ModelExchange
 from proxy.call.model import StreamPosition
 from proxy.routing import prompt
-from proxy.transport.upstream_side import Exchange, UpstreamError
+from proxy.upstream.client import Exchange, UpstreamError
 
 WAIT_FOR_AN_ANSWER = 3.0
 WAIT_IN_A_STREAM = 1.5
@@ -71,7 +71,7 @@ async def _read(call: Call, model: ModelExchange, exchange: Exchange) -> None:
         await _StreamTail(model).read(exchange, model.stream)
         return
     wire = model.choice.format
-    document = wire.parse_answer(call.decoded(await exchange.read_all(_MAX_BYTES), exchange.headers))
+    document = wire.parse_response(call.decoded(await exchange.read_all(_MAX_BYTES), exchange.headers))
     model.usage, model.has_reported_error = wire.read_usage(document), bool(document.get("error"))
     if not model.has_reported_error:
         model.output_bytes, model.is_answer_whole = prompt.text_size(document.get("output", document)), True
@@ -117,7 +117,7 @@ class _StreamTail:
     def _take_usage(self, body: JsonObject, *, is_final: bool) -> None:
         model, kind = self._model, body.get("type")
         if kind == "message_delta":  # It may leave out the input, which `message_start` gave.
-            usage, before = anthropic_answer.read_usage(body.get("usage")), model.usage
+            usage, before = response.read_usage(body.get("usage")), model.usage
             if usage and before and usage.input < before.input:
                 before.output, before.reasoning = usage.output, usage.reasoning
                 usage = before

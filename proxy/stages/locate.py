@@ -3,8 +3,8 @@
 from typing import cast, get_args
 
 from proxy.call import Call, McpExchange, OwnDoor
-from proxy.refusals import Refusal
-from proxy.transport import headers, target
+from proxy.errors import ProxyError
+from proxy.http import headers, target
 
 _OWN_DOORS = get_args(OwnDoor)
 
@@ -21,7 +21,7 @@ def locate(call: Call) -> None:
         call.own_door = cast(OwnDoor, name)
     else:
         target.parse(raw)
-        raise Refusal(
+        raise ProxyError(
             "NOT_FOUND", "No upstream has this name. A base URL is the sidecar's, then /<upstream>."
         )
     call.target = target.parse(rest)
@@ -33,4 +33,4 @@ def locate(call: Call) -> None:
         call.target, keys = call.target.without("key")
         call.headers.api_keys.extend(("x-goog-api-key", key) for key in keys)
     if runtime.calls_in_flight > runtime.config.bounds.calls:
-        raise Refusal("BUSY", "Too many calls are in flight (bounds.calls).", retry_after=1)
+        raise ProxyError("BUSY", "Too many calls are in flight (bounds.calls).", retry_after=1)

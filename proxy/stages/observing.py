@@ -12,11 +12,11 @@ from adapters import http_arguments, json_schema
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.call import Call, Judged, Spared
+from proxy.errors import ProxyError
 from proxy.policy.decision import ByDirection, Decision
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
-from proxy.review.questions import OTHER_ARGUMENTS
 from proxy.runtime import Runtime
+from proxy.simulation.questions import OTHER_ARGUMENTS
 from proxy.stages import approvers
 from proxy.tools.arguments import Spare
 
@@ -78,7 +78,7 @@ def _note_approval(call: Call, action: Action, would: Refusing) -> None:
         note_refusal(call, would, action, refusal)
 
 
-def note_refusal(call: Call, would: Refusing, action: Action | None, refusal: Refusal) -> None:
+def note_refusal(call: Call, would: Refusing, action: Action | None, refusal: ProxyError) -> None:
     reasons = refusal.reasons or [{"part": "limit", "code": refusal.code, "message": refusal.message}]
     note(call, Spared(would, reasons, action))
 

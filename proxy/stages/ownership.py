@@ -3,10 +3,10 @@
 from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.stages.caller import caller_digest
 from proxy.stages.data import taint
-from proxy.state.owners import UNCLAIMED, Holding
+from proxy.storage.ownership_store import UNCLAIMED, Ownership
 
 _NAMING_NO_USER = ("fetch", "conversation")
 _NOT_YOURS = "The request names a stored id that this caller did not make through this sidecar."
@@ -15,11 +15,11 @@ _NEVER_STORED = (
 )
 
 
-async def check(call: Call, model: ModelExchange) -> Holding | None:
+async def check(call: Call, model: ModelExchange) -> Ownership | None:
     """The holding that says where the request must go, if it names any."""
     request, caller = model.request, caller_digest(call)
     if any(OWN_MARK in each for each in request.stored):
-        raise Refusal("BAD_REQUEST", _NEVER_STORED)
+        raise ProxyError("BAD_REQUEST", _NEVER_STORED)
     used = request.mentioned + request.stored
     found = await call.runtime.owners.look_up(
         [*used, request.compared] if request.compared else used, call.agent
@@ -27,14 +27,14 @@ async def check(call: Call, model: ModelExchange) -> Holding | None:
     is_anothers = not all(_may_use(call, model, caller, each) for each in found.values())
     is_unknown = any(each not in found for each in request.stored)
     if is_anothers or (is_unknown and call.door.settings.unknown_ids == "refuse"):
-        raise Refusal.denied("user", "NOT_OWNER", _NOT_YOURS)
+        raise ProxyError.denied("user", "NOT_OWNER", _NOT_YOURS)
     if request.compared not in used:
         found.pop(request.compared, None)
     model.owed = [item for each in found.values() for item in each.owed]
     return [*found.values()][-1] if found else None
 
 
-def _may_use(call: Call, model: ModelExchange, caller: str, holding: Holding) -> bool:
+def _may_use(call: Call, model: ModelExchange, caller: str, holding: Ownership) -> bool:
     if holding.owner == UNCLAIMED:
         return holding.reader == caller_digest(call, as_stated=True)
     return caller == holding.owner or (model.format.purpose in _NAMING_NO_USER and caller == holding.reader)
@@ -64,5 +64,5 @@ async def _keep(call: Call, model: ModelExchange, stored_id: str, owed: list[Jso
     is_unclaimed = model.format.purpose == "conversation" and not call.user.id
     owner, reader = UNCLAIMED if is_unclaimed else caller_digest(call), caller_digest(call, as_stated=True)
     await call.runtime.owners.keep(
-        stored_id, Holding(owner, reader, call.upstream.name, model.choice.name, agent=call.agent), owed
+        stored_id, Ownership(owner, reader, call.upstream.name, model.choice.name, agent=call.agent), owed
     )

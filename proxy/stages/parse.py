@@ -5,15 +5,15 @@ from urllib.parse import parse_qsl
 from adapters import formats, json_text
 from adapters.errors import Malformed
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import Place
+from adapters.formats.contract import PathParams
 from adapters.mcp.messages import NO_SUCH_METHOD
 from proxy.call import Call, ModelExchange, Spared
+from proxy.errors import ProxyError
+from proxy.http import downstream
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
 from proxy.stages import observing, run_door
 from proxy.stages.tools import doors, mcp_doors
-from proxy.transport import caller_side
-from proxy.transport.upstream_side import Upload
+from proxy.upstream.client import Upload
 
 _STUDIED_UP_TO = 256 * 1024
 _REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversation"}
@@ -50,14 +50,16 @@ def _parse_websocket(call: Call) -> None:
         or call.upstream.routes.match("GET", path, call.target.path)
         or formats.resembles_one(settings.kind, "GET", path)
     ):
-        raise Refusal("BAD_REQUEST", "This path is not served over a WebSocket. Use plain HTTP.", status=426)
+        raise ProxyError(
+            "BAD_REQUEST", "This path is not served over a WebSocket. Use plain HTTP.", status=426
+        )
     # Codex prefers a WebSocket, so a wildcard or observe mode would let all of its calls pass unseen.
     if formats.resembles_one(settings.kind, "POST", path) and path not in settings.passthrough:
         message = (
             "Sidegate inspects this API over plain HTTP, and cannot over a WebSocket. An operator can open "
             "the WebSocket, uninspected, by naming its exact path in the upstream's `passthrough` list."
         )
-        raise Refusal("BAD_REQUEST", message, status=426)
+        raise ProxyError("BAD_REQUEST", message, status=426)
     call.action, call.is_websocket = _passthrough(call, "GET", path, is_upgrade=True), True
 
 
@@ -72,9 +74,9 @@ async def _parse_at_mount(call: Call) -> None:
         is_signed = upstream.settings.auth and upstream.settings.auth.type == "hmac"
         is_studied = call.spared and upstream.settings.kind == "http" and _is_short(call)
         if is_signed or is_studied:  # A signature needs all of it.
-            call.body = await caller_side.read_body(call.request, call.runtime.config.bounds.body)
+            call.body = await downstream.read_body(call.request, call.runtime.config.bounds.body)
         elif call.request.body_exists:
-            call.upload = Upload(call.request.content_length, caller_side.body_chunks(call.request))
+            call.upload = Upload(call.request.content_length, downstream.body_chunks(call.request))
         if is_studied:
             call.argument_types = observing.argument_types(call)
 
@@ -90,11 +92,11 @@ async def _inspectable_body(call: Call) -> bytes:
         call.body = call.inner.body
         return call.body
     limit = call.runtime.config.bounds.body
-    call.body = await caller_side.read_body(call.request, limit)
+    call.body = await downstream.read_body(call.request, limit)
     return call.decoded(call.body, call.request.headers)
 
 
-def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: bytes) -> None:
+def _parse_model_call(call: Call, wire_format: WireFormat, place: PathParams, body: bytes) -> None:
     if call.target.query and any(name.lower() == "model" for name, _ in parse_qsl(call.target.query)):
         raise Malformed("the model does not belong in the query")
     if not wire_format.has_body and body.strip() not in (b"", b"{}", b"null"):
@@ -110,12 +112,12 @@ def _parse_model_call(call: Call, wire_format: WireFormat, place: Place, body: b
 def _passthrough(call: Call, method: str, path: str, *, is_upgrade: bool = False) -> Action:
     upstream, kind = call.upstream, call.upstream.settings.kind
     if kind == "mcp" and not call.mcp:
-        raise Refusal("NOT_FOUND", f"This MCP server is at /{upstream.name}, with nothing after it.")
+        raise ProxyError("NOT_FOUND", f"This MCP server is at /{upstream.name}, with nothing after it.")
     if formats.resembles_one(kind, method, path):
         raise Malformed("the provider might read this as a path that is inspected; write that one exactly")
     if not upstream.settings.passes_through(path):
         what = "No tool's `request` matches" if kind == "http" else "Sidegate cannot inspect"
-        refusal = Refusal(
+        refusal = ProxyError(
             "DENIED",
             f"{what} {'a WebSocket at' if is_upgrade else method} {json_text.quote(path)} on the upstream "
             f"'{upstream.name}'. "

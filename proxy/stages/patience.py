@@ -10,7 +10,7 @@ from aiohttp import web
 from proxy.call import Call, Choice, ModelExchange
 from proxy.config.schema import Failover
 from proxy.stages.rewrite import can_carry
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream.client import UpstreamError
 
 _GRACE_AFTER_A_HOLD = 30.0
 

@@ -6,18 +6,19 @@ import traceback
 
 from aiohttp import web
 
-from adapters import json_text, sse
+from adapters import json_text
 from adapters.errors import TooLarge, Unreadable
 from adapters.formats.provider_errors import ProviderError
+from adapters.framing import sse
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from proxy.call import Call, McpExchange, Outcome
-from proxy.limits.breaker import Verdict
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import CallResult
+from proxy.http import downstream
 from proxy.runtime import TOOL_DIALECT
 from proxy.stages.audit import unavailable
-from proxy.transport import caller_side
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream.client import UpstreamError
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ async def respond(call: Call, error: Exception) -> web.StreamResponse:
         event = None
     if event is not None:
         with contextlib.suppress(ConnectionError):
-            await caller_side.write(call.request, call.stream, event, call.upstream.settings.timeouts.idle)
+            await downstream.write(call.request, call.stream, event, call.upstream.settings.timeouts.idle)
     elif transport := call.request.transport:
         transport.close()  # A clean ending would make the cut body look whole.
     return call.stream
@@ -64,7 +65,7 @@ def unrecorded(call: Call, response: web.StreamResponse) -> web.StreamResponse:
     return response
 
 
-def _response(call: Call, refusal: Refusal) -> web.Response:
+def _response(call: Call, refusal: ProxyError) -> web.Response:
     if call.mcp:
         status, body = _in_rpc(call, call.mcp, refusal)
     else:
@@ -78,7 +79,7 @@ def _response(call: Call, refusal: Refusal) -> web.Response:
     )
 
 
-def _in_rpc(call: Call, mcp: McpExchange, refusal: Refusal) -> tuple[int, JsonObject]:
+def _in_rpc(call: Call, mcp: McpExchange, refusal: ProxyError) -> tuple[int, JsonObject]:
     """What a model should read goes in a result. What its client must handle goes in an error."""
     envelope, message = TOOL_DIALECT.error_body(refusal, call.id), mcp.message
     is_for_the_client = refusal.rpc_code or (call.judged is None and refusal.status < 500)
@@ -96,14 +97,14 @@ def _in_rpc(call: Call, mcp: McpExchange, refusal: Refusal) -> tuple[int, JsonOb
     return status, messages.error(message.id, code, refusal.message, envelope["error"])
 
 
-def ended(call: Call, refusal: Refusal, outcome: Outcome) -> Refusal:
+def ended(call: Call, refusal: ProxyError, outcome: Outcome) -> ProxyError:
     call.outcome, refusal.is_blamed = outcome, True
     return refusal
 
 
-def blame(call: Call, error: Exception) -> Refusal:
+def blame(call: Call, error: Exception) -> ProxyError:
     """Also sets the call's outcome, and its verdict for the breaker."""
-    if isinstance(error, Refusal) and error.is_blamed:
+    if isinstance(error, ProxyError) and error.is_blamed:
         return error
     if call.is_committed and not call.mcp:
         call.outcome = "truncated"
@@ -114,22 +115,22 @@ def blame(call: Call, error: Exception) -> Refusal:
     return refusal
 
 
-def as_problem(call: Call, error: ProviderError) -> Refusal:
+def as_problem(call: Call, error: ProviderError) -> ProxyError:
     """A provider's error, ready to be written in the caller's dialect."""
     message = call.runtime.scrubber.without_secrets(error.message.encode(errors="replace")).decode()
-    problem = Refusal(
+    problem = ProxyError(
         "UPSTREAM_FAILED", message[:_MAX_ERROR_LENGTH] or "The provider gave no reason.", status=error.status
     )
     problem.code = error.code or problem.code
     return problem
 
 
-def _blamed_refusal(call: Call, error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def _blamed_refusal(call: Call, error: Exception) -> ProxyError:
+    if isinstance(error, ProxyError):
         # Without an entry in the ledger, a repeat would not get this result: it would run again.
         has_acted = call.use and not call.use.entry and call.is_sent and not call.may_be_repeated
         if has_acted and error.retryable:
-            return Refusal(
+            return ProxyError(
                 error.code, f"The tool ran, but its result is withheld. {error.message}", retryable=False
             )
         return error
@@ -140,40 +141,40 @@ def _blamed_refusal(call: Call, error: Exception) -> Refusal:
     if isinstance(error, Unreadable):
         use = call.use
         if call.exchange is None and not (use and (call.was_attempted or use.served_from)):
-            return Refusal.of_request(error)
+            return ProxyError.of_request(error)
         if not (use and use.result):  # Else the service is well, and it is our guards that cannot read it.
             # A bound is Sidegate's own, and says nothing about the upstream's health.
-            call.verdict = Verdict.NEUTRAL if isinstance(error, TooLarge) else Verdict.FAILURE
+            call.verdict = CallResult.NEUTRAL if isinstance(error, TooLarge) else CallResult.FAILURE
             if use and call.is_sent and not call.may_be_repeated and (call.mcp or call.stream is None):
                 return _unanswered(call, UpstreamError(f"gave an answer that cannot be read: {error}"))
         message = f"The answer of the upstream '{call.upstream.name}' cannot be relayed: {error}."
-        return Refusal("UPSTREAM_FAILED", message, retryable=False)
+        return ProxyError("UPSTREAM_FAILED", message, retryable=False)
     # The exception's own text may quote the request, so only where it happened is logged.
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("%s failed with an internal %s:\n%s", call.id, type(error).__name__, frames)
-    return Refusal("INTERNAL_ERROR", "Sidegate failed while handling this call.")
+    return ProxyError("INTERNAL_ERROR", "Sidegate failed while handling this call.")
 
 
-def _provider_failure(call: Call, error: ProviderError) -> Refusal:
-    call.verdict = Verdict.of_status(error.status)
+def _provider_failure(call: Call, error: ProviderError) -> ProxyError:
+    call.verdict = CallResult.of_status(error.status)
     is_callers = error.status < 500 and error.status not in (408, 429)
     code = "BAD_REQUEST" if is_callers else "UPSTREAM_FAILED"
-    refusal = Refusal(code, f"The upstream '{call.upstream.name}' reported an error", status=error.status)
+    refusal = ProxyError(code, f"The upstream '{call.upstream.name}' reported an error", status=error.status)
     refusal.tell_only_the_caller(f": {as_problem(call, error).message}")
     return refusal
 
 
-def _upstream_failure(call: Call, error: UpstreamError) -> Refusal:
-    call.verdict = Verdict.FAILURE
+def _upstream_failure(call: Call, error: UpstreamError) -> ProxyError:
+    call.verdict = CallResult.FAILURE
     return _unanswered(call, error)
 
 
-def _unanswered(call: Call, error: UpstreamError) -> Refusal:
+def _unanswered(call: Call, error: UpstreamError) -> ProxyError:
     message = f"The upstream '{call.upstream.name}' {error}."
     if call.is_sent and not call.may_be_repeated and (call.mcp or not call.is_committed):
         call.outcome = "unknown"
         status = 504 if error.timed_out else None
-        return Refusal(
+        return ProxyError(
             "OUTCOME_UNKNOWN", f"{message} The action may or may not have happened.", status=status
         )
-    return Refusal("UPSTREAM_TIMEOUT" if error.timed_out else "UPSTREAM_FAILED", message)
+    return ProxyError("UPSTREAM_TIMEOUT" if error.timed_out else "UPSTREAM_FAILED", message)

@@ -7,17 +7,17 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from proxy.call import Call
-from proxy.limits.breaker import Verdict
+from proxy.features.breakers.breaker import CallResult
+from proxy.http import downstream, headers, tunnel
 from proxy.stages import hidden_tools
-from proxy.transport import caller_side, headers, tunnel
-from proxy.transport.upstream_side import Exchange
+from proxy.upstream.client import Exchange
 
 _KEPT_IN_TRANSLATION = ("Retry-After", "Retry-After-Ms", "X-Should-Retry", "X-Request-Id", "Request-Id")
 _NAME_CHARACTERS = "/:@*, "
 
 
 def outgoing_headers(call: Call, given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    outgoing, model = headers.of_answer(given), call.model
+    outgoing, model = headers.of_response(given), call.model
     if model and model.translator:
         kept = [
             (name, outgoing[name]) for name in (*_KEPT_IN_TRANSLATION, "Content-Encoding") if name in outgoing
@@ -42,7 +42,7 @@ async def open_stream(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) 
     call.is_committed, call.status = True, answer.status
     if call.ticket and call.ticket.is_probe and answer.status < 400:
         # A stream may last for minutes, and the breaker admits nobody until its probe is back.
-        call.upstream.breakers.report(call.ticket, Verdict.SUCCESS, time.monotonic())
+        call.upstream.breakers.report(call.ticket, CallResult.SUCCESS, time.monotonic())
     return await send_headers(call, answer.status, outgoing)
 
 
@@ -60,7 +60,7 @@ async def raw_bytes(call: Call, answer: Exchange, outgoing: CIMultiDict[str]) ->
     response = await open_stream(call, answer, outgoing)
     while chunk := await answer.read():
         answer.mark_started()
-        await caller_side.write(call.request, response, chunk, call.upstream.settings.timeouts.idle)
+        await downstream.write(call.request, response, chunk, call.upstream.settings.timeouts.idle)
     return response
 
 

@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 
 from proxy.call import Call, ModelExchange, Spared
-from proxy.limits import shortfalls
-from proxy.limits.breaker import Verdict
-from proxy.limits.claims import CONCURRENT, MONEY, PACE, Claim
-from proxy.limits.quotas import Quota
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import CallResult
+from proxy.features.quotas import limit_errors
+from proxy.features.quotas.reservations import CONCURRENT, MONEY, PACE, Reservation
+from proxy.features.quotas.rules import Quota
 from proxy.stages import observing, runaway, spending
 from proxy.stages.settle import release
 from proxy.tools.catalog import spelling_for_models
@@ -27,7 +27,7 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
         if not call.is_counted and runaway.may_have_run_away(call, model):
             await runaway.check_history(call, model)
     claim = await _admit(call, model, is_sending)
-    if not claim.is_admitted and shortfalls.may_fit_soon(claim):
+    if not claim.is_admitted and limit_errors.may_fit_soon(claim):
         claim = await _wait_for_budget(call, model, claim, is_sending)
     if not claim.is_admitted:
         raise _not_admitted(call, model, claim)
@@ -38,13 +38,13 @@ async def reserve(call: Call, *, is_sending: bool = True) -> None:
         await _wait_for_turn(call, claim.delay)
 
 
-async def _admit(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
+async def _admit(call: Call, model: ModelExchange | None, is_sending: bool) -> Reservation:
     """Returns the claim with the store's answer. If it is not admitted, the call holds nothing."""
     while True:
         try:
             if is_sending:  # First: an open breaker spends no tokens.
                 call.ticket = call.upstream.breakers.admit(call.breaker_name, time.monotonic())
-        except Refusal:
+        except ProxyError:
             if call.use:  # An agent that keeps at a paused tool is as much a runaway.
                 await runaway.check_session(call)
             raise
@@ -58,7 +58,7 @@ async def _admit(call: Call, model: ModelExchange | None, is_sending: bool) -> C
         await runaway.check_session(call)
 
 
-async def _ask_meter(call: Call, claim: Claim) -> None:
+async def _ask_meter(call: Call, claim: Reservation) -> None:
     """Estimates the prompt only if a budget cannot cover its bound, since that takes a pass over it."""
     await call.runtime.meter.admit(claim)
     model = call.model
@@ -68,7 +68,9 @@ async def _ask_meter(call: Call, claim: Claim) -> None:
         await call.runtime.meter.admit(claim)
 
 
-async def _wait_for_budget(call: Call, model: ModelExchange | None, claim: Claim, is_sending: bool) -> Claim:
+async def _wait_for_budget(
+    call: Call, model: ModelExchange | None, claim: Reservation, is_sending: bool
+) -> Reservation:
     """Returns the last answer. Calls in flight hold the budget, and will give most of that back."""
     name = call.agent, *(each.gate.key for each in claim.blocked_by)
     with call.model_not_to_blame(), call.waiting():
@@ -77,17 +79,17 @@ async def _wait_for_budget(call: Call, model: ModelExchange | None, claim: Claim
                 claim = await _admit(call, model, is_sending)
                 if claim.is_admitted:
                     turn.note_admitted()
-                is_waiting = shortfalls.may_fit_soon(claim) and not call.runtime.draining.is_set()
+                is_waiting = limit_errors.may_fit_soon(claim) and not call.runtime.draining.is_set()
                 if not (is_waiting and await turn.wait_for_release()):
                     return claim
 
 
-async def _admit_observed(call: Call, claim: Claim) -> None:
+async def _admit_observed(call: Call, claim: Reservation) -> None:
     """A call that would be refused takes nothing from the limits, so they read as if enforced."""
     meter = call.runtime.meter
     try:
         await _ask_meter(call, claim)
-        budget = None if shortfalls.may_fit_soon(claim) else shortfalls.budget_to_spare(claim)
+        budget = None if limit_errors.may_fit_soon(claim) else limit_errors.budget_to_spare(claim)
         if budget is not None:
             message = f"{budget.gate.label} is nearly spent, so '{budget.gate.cheaper}' would serve."
             observing.note(
@@ -97,8 +99,8 @@ async def _admit_observed(call: Call, claim: Claim) -> None:
             await meter.admit(claim)
         if all(each.gate.measure == PACE for each in claim.blocked_by):
             return
-        refusal = None if shortfalls.may_fit_soon(claim) else shortfalls.refusal_of(claim)
-    except Refusal as error:
+        refusal = None if limit_errors.may_fit_soon(claim) else limit_errors.refusal_of(claim)
+    except ProxyError as error:
         refusal = error
         meter.settle(claim)
     if refusal:
@@ -106,7 +108,7 @@ async def _admit_observed(call: Call, claim: Claim) -> None:
     assert call.quota is not None
     call.quota = replace(call.quota, spending=call.quota.wallet.budgets)
     paces = tuple(gate for gate in claim.gates if gate.measure == PACE)  # They protect the upstream.
-    call.claim = Claim(paces, holder=call.task)
+    call.claim = Reservation(paces, holder=call.task)
     await meter.admit(call.claim)
 
 
@@ -114,7 +116,7 @@ async def _wait_for_turn(call: Call, seconds: float) -> None:
     """The time is not the model's, and the calls that go first may open a breaker."""
     breakers = call.upstream.breakers
     if call.ticket:
-        breakers.report(call.ticket, Verdict.NEUTRAL, time.monotonic())
+        breakers.report(call.ticket, CallResult.NEUTRAL, time.monotonic())
     with call.model_not_to_blame(), call.waiting():
         await asyncio.sleep(seconds)
     call.ticket = breakers.admit(call.breaker_name, time.monotonic())
@@ -126,7 +128,7 @@ async def admit_unsent(call: Call) -> None:
     release(call)
 
 
-def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
+def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Reservation:
     now = call.runtime.meter.now()
     call.quota = quota = _quota(call, now)
     if model:
@@ -148,7 +150,7 @@ def _claim(call: Call, model: ModelExchange | None, is_sending: bool) -> Claim:
             spending.need_least(model, claim)
         claim.may_downgrade = not (call.is_counted or model.cheaper) and spending.may_downgrade(model)
     else:
-        claim = Claim(gates)
+        claim = Reservation(gates)
     claim.holder = call.task
     if call.stated.session and not call.is_counted:
         claim.step = runaway.step_of(call)
@@ -169,10 +171,10 @@ def _quota(call: Call, now: float) -> Quota:
     return quotas.quota(call.day, spending.who(call), what)
 
 
-def _not_admitted(call: Call, model: ModelExchange | None, claim: Claim) -> Exception:
-    if model and (budget := shortfalls.budget_to_spare(claim)):
+def _not_admitted(call: Call, model: ModelExchange | None, claim: Reservation) -> Exception:
+    if model and (budget := limit_errors.budget_to_spare(claim)):
         if budget.used >= budget.gate.near:
             call.runtime.quotas.note_near(budget.gate)
         model.cheaper = budget.gate.cheaper
         return NearBudget()
-    return shortfalls.refusal_of(claim)
+    return limit_errors.refusal_of(claim)

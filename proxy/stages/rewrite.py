@@ -5,16 +5,16 @@ from urllib.parse import parse_qsl, urlencode
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from adapters.formats.contract import Site
+from adapters.formats.contract import UrlLayout
 from adapters.json_text import JsonObject
-from adapters.translation.neutral import Aim, Untranslatable
+from adapters.translation.neutral import TranslationTarget, Untranslatable
 from adapters.translation.translator import Translator
 from proxy.call import Call, Choice, ModelExchange
+from proxy.http.target import Target
 from proxy.routing import prompt, sites
 from proxy.stages.caller import reasoning_scope
 from proxy.stages.data import arguments, prompts, seals
-from proxy.stages.data.offload import call_on_the_loop
-from proxy.transport.target import Target
+from proxy.threads.offload import call_on_the_loop
 
 
 async def rewrite(call: Call) -> None:
@@ -90,7 +90,7 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
     elif call.upstream is not call.door or call.upstream.settings.max_tokens_key:
         changed |= wire.respell_cap(body, call.upstream.chat_cap_key)
     if model.owed:
-        changed |= wire.repay(body, list(model.owed))
+        changed |= wire.add_pending_items(body, list(model.owed))
     if call.runtime.config.models or model.request.has_our_ids:
         # A signature that we never saw go by is taken to be from the upstream that was called.
         signer_of, door, here = call.runtime.reasoning.signer_of, call.door.name, call.upstream.name
@@ -101,7 +101,7 @@ def _adapt(call: Call, model: ModelExchange) -> bool:
 def _translator(call: Call, model: ModelExchange, choice: Choice, body: JsonObject) -> Translator:
     upstream, memory = choice.upstream, call.runtime.reasoning
     scope = reasoning_scope(call, upstream.name)
-    aim = Aim(
+    aim = TranslationTarget(
         model=choice.id,
         upstream=upstream.name,
         stream=model.request.stream,
@@ -138,7 +138,7 @@ def _target(call: Call, model: ModelExchange) -> Target:
     return Target(choice.format.path(site, choice.id, endpoint), choice.format.query(site, stream=stream))
 
 
-def _site_with_query(site: Site, callers: str) -> Site:
+def _site_with_query(site: UrlLayout, callers: str) -> UrlLayout:
     kept = urlencode(
         [pair for pair in parse_qsl(callers, keep_blank_values=True) if pair[0] != "api-version"]
     )

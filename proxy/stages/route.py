@@ -5,7 +5,7 @@ from adapters.formats import FORMATS
 from adapters.translation.translator import CALLERS
 from proxy.call import Call, Choice, ModelExchange
 from proxy.config.schema import AUTO
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.routing import prompt, rules
 from proxy.stages import ownership, spending
 from proxy.stages.attempts import aim, cannot_carry, note_skipped
@@ -48,7 +48,7 @@ async def _put_cheaper_first(call: Call, model: ModelExchange) -> None:
     if name is None or name == model.choices[0].name:
         return
     config = call.runtime.config
-    model.plan = plan = model.plan or rules.Plan([model.choices[0].name], config.failover)
+    model.plan = plan = model.plan or rules.ModelRoute([model.choices[0].name], config.failover)
     cheaper = _choice(call, model, name, plan.cap)
     if model.request.is_bound and cheaper.upstream is not model.choices[0].upstream:
         return
@@ -57,9 +57,9 @@ async def _put_cheaper_first(call: Call, model: ModelExchange) -> None:
         model.plan = plan._replace(downgraded_to=name)
 
 
-def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:
+def _facts(call: Call, model: ModelExchange, name: str) -> rules.RouteInput:
     user = call.user
-    return rules.Facts(
+    return rules.RouteInput(
         agent=call.agent,
         model=name,
         api="embed" if model.format.purpose == "embed" else "generate",
@@ -74,7 +74,7 @@ def _facts(call: Call, model: ModelExchange, name: str) -> rules.Facts:
 
 def _follow_rules(call: Call, model: ModelExchange) -> None:
     facts = _facts(call, model, model.request.models[0])
-    model.plan = plan = rules.plan(call.runtime.config, facts)
+    model.plan = plan = rules.choose(call.runtime.config, facts)
     model.choices = [_choice(call, model, name, plan.cap) for name in plan.models]
     is_uncountable = model.format.purpose == "count" and all(
         choice.format is not model.format for choice in model.choices
@@ -92,7 +92,7 @@ def _where_it_is_held(call: Call, model: ModelExchange) -> Choice:
     return _trusted_with_its_text(call, _facts(call, model, "*"), [choice])[0]
 
 
-def _trusted_with_its_text(call: Call, facts: rules.Facts, choices: list[Choice]) -> list[Choice]:
+def _trusted_with_its_text(call: Call, facts: rules.RouteInput, choices: list[Choice]) -> list[Choice]:
     """What is not routed like a prompt must not be a way to send the same text out."""
     config = call.runtime.config
     if rule := rules.confining_rule(config, facts):
@@ -142,7 +142,7 @@ def _pin(call: Call, model: ModelExchange) -> None:
     origin = _at_origin(call, model)
     if origin is None or origin.name == "*":
         why = "which is gone" if origin is None else "and the model is routed elsewhere"
-        raise Refusal("BAD_REQUEST", f"The request depends on state in the upstream '{home}', {why}.")
+        raise ProxyError("BAD_REQUEST", f"The request depends on state in the upstream '{home}', {why}.")
     model.choices = [origin]
 
 
@@ -159,6 +159,6 @@ def _drop_untranslatable(model: ModelExchange) -> None:
                 raise refusal
 
 
-def _confined() -> Refusal:
+def _confined() -> ProxyError:
     message = "The request holds sensitive values, which a route keeps from the upstream that it needs."
-    return Refusal.denied("action", "SENSITIVE_CONTENT", message)
+    return ProxyError.denied("action", "SENSITIVE_CONTENT", message)

@@ -5,8 +5,8 @@ import re
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge
 from proxy.call import Call, RunRequest
+from proxy.errors import ProxyError
 from proxy.identity.caller import checked
-from proxy.refusals import Refusal
 from proxy.stages.tools import doors
 
 MAX_BODY_BYTES = 256 * 1024
@@ -19,7 +19,7 @@ def read(call: Call, body: bytes) -> None:
     route = _ROUTE.fullmatch(f"{call.method} {call.target.path}")
     if route is None or call.target.query:
         routes = "POST /agent/v1/run, GET /agent/v1/runs/<id>, and POST to its /resume and /cancel"
-        raise Refusal("NOT_FOUND", f"The runner has {routes}. They take no query.")
+        raise ProxyError("NOT_FOUND", f"The runner has {routes}. They take no query.")
     if len(body) > MAX_BODY_BYTES:
         raise TooLarge(f"the body of a run is over {MAX_BODY_BYTES} bytes")
     verb = route["verb"] or ("read" if route["read"] else "start")
@@ -40,4 +40,4 @@ def read(call: Call, body: bytes) -> None:
         message = (
             f"`product_code` is {json_text.quote(str(product))}, but the caller is agent '{call.agent}'."
         )
-        raise Refusal.denied("agent", "ANOTHER_PRODUCT", message)
+        raise ProxyError.denied("agent", "ANOTHER_PRODUCT", message)

@@ -8,19 +8,19 @@ from adapters import json_text
 from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange, Spared, ToolUse
-from proxy.config.quotas import Runaway
-from proxy.limits import histories, sessions
-from proxy.limits.claims import Proposal, SessionKey, SessionNews, Step
-from proxy.limits.histories import Mark
-from proxy.limits.sessions import Progress
-from proxy.redaction import sensitive
-from proxy.refusals import Refusal
+from proxy.detection import sensitive
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry, timestamp
+from proxy.features.quotas.config import Runaway
+from proxy.features.quotas.reservations import Proposal, SessionDelta, SessionKey, Step
+from proxy.features.quotas.runaway import histories, sessions
+from proxy.features.quotas.runaway.histories import Mark
+from proxy.features.quotas.runaway.sessions import Progress
 from proxy.routing import prompt
 from proxy.stages import approvers, observing
 from proxy.stages.caller import caller_digest
 from proxy.stages.secret_arguments import marks_of
 from proxy.stages.tools import waiting
-from proxy.state.ledger import Entry, timestamp
 from proxy.tools.snapshot import Snapshot, fingerprint
 
 _SHOWN_OF_AN_ERROR = 200
@@ -79,13 +79,13 @@ def _shortened(digest: str) -> str:
     return f"{digest[: sessions.FINGERPRINT_LENGTH - 1]},"
 
 
-def news_of(call: Call, tokens: int) -> SessionNews | None:
+def news_of(call: Call, tokens: int) -> SessionDelta | None:
     if not call.is_parsed or (session := _session_of(call)) is None:
         return None
     if call.use is None:
         has_succeeded = call.model is not None and _has_own_success(call, call.model.request.history)
-        return SessionNews(session, tokens, has_succeeded=has_succeeded) if tokens or has_succeeded else None
-    news = SessionNews(session, proposal=_proposal_of(call), duration=time.monotonic() - call.started)
+        return SessionDelta(session, tokens, has_succeeded=has_succeeded) if tokens or has_succeeded else None
+    news = SessionDelta(session, proposal=_proposal_of(call), duration=time.monotonic() - call.started)
     if call.outcome == "ok":
         return news._replace(has_succeeded=True) if _guards(call).failures else None
     refusal = call.refusal
@@ -270,7 +270,7 @@ def report(entry: Entry) -> JsonObject:
             f"This session has reached its limit of {' and '.join(reached)}, "
             f"so a person must let it go on (approval {entry.id})."
         )
-        raise waiting.with_details(Refusal("APPROVAL_PENDING", message), entry)
+        raise waiting.with_details(ProxyError("APPROVAL_PENDING", message), entry)
     if entry.state in ("rejected", "expired"):
         raise waiting.refusal_of(entry)
     return {"approval_id": entry.id, "state": "approved"}

@@ -3,7 +3,7 @@
 import asyncio
 
 from proxy.call import Call
-from proxy.limits.bulkheads import busy
+from proxy.features.bulkheads.lanes import busy
 
 
 async def take_seat(call: Call) -> None:

@@ -7,10 +7,10 @@ from adapters import json_text
 from adapters.formats.contract import MAX_NAME_LENGTH
 from adapters.json_text import JsonObject
 from proxy.call import Call, ModelExchange, ToolUse
+from proxy.detection import sensitive
+from proxy.detection.scrubber import REDACTED
+from proxy.errors import ProxyError
 from proxy.policy.inputs import Action
-from proxy.redaction import sensitive
-from proxy.redaction.scrubber import REDACTED
-from proxy.refusals import Refusal
 from proxy.tools import secret_members
 from proxy.tools.catalog import Tool
 from proxy.tools.secret_members import Marks
@@ -54,7 +54,7 @@ def recorded_message(call: Call, message: str, code: str, action: Action | None)
     return sensitive.unquote(message, given, *marks_of(call, action.tool)) if given else message
 
 
-def recorded_refusal(call: Call, refusal: Refusal) -> str:
+def recorded_refusal(call: Call, refusal: ProxyError) -> str:
     """Returns the message with which the call ended, as it may be recorded."""
     if use := call.use:
         action = Action.of_tool(use.tool, "execute", use.arguments if call.judged else None)

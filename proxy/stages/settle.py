@@ -3,12 +3,12 @@
 import time
 
 from proxy.call import Call
-from proxy.limits.breaker import Verdict
-from proxy.limits.claims import Bill, SessionNews
+from proxy.features.breakers.breaker import CallResult
+from proxy.features.quotas.reservations import Bill, SessionDelta
 from proxy.stages import billing, counting, runaway, spans, turns
 
 
-def release(call: Call, bill: Bill | None = None, news: SessionNews | None = None) -> None:
+def release(call: Call, bill: Bill | None = None, news: SessionDelta | None = None) -> None:
     """What one attempt held."""
     if call.exchange:
         call.exchange.close()
@@ -26,7 +26,7 @@ def release(call: Call, bill: Bill | None = None, news: SessionNews | None = Non
 def _end_attempt(call: Call) -> None:
     ended = call.answered_at or time.monotonic()
     call.runtime.metrics.upstream_duration.observe(call.upstream.name, ended - call.sent_at)
-    if call.verdict is Verdict.FAILURE:
+    if call.verdict is CallResult.FAILURE:
         call.runtime.metrics.faults[(call.upstream.name,)] += 1
     call.waited += ended - call.sent_at
     call.sent_at = call.answered_at = 0.0

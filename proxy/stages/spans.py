@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from proxy import money
 from proxy.call import Call, ModelExchange
-from proxy.limits import money
+from proxy.features.tracing.tracer import Attributes, Tracer
 from proxy.policy.inputs import Action
 from proxy.stages.data import editors
-from proxy.tracing import Attributes, Tracer
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

@@ -3,10 +3,10 @@
 from adapters import json_text
 from adapters.translation.messages_requests import DEFAULT_MAX_TOKENS
 from proxy.call import Call, Choice, ModelExchange
-from proxy.limits.claims import Claim, Gate
-from proxy.limits.quotas import Quota, Who
-from proxy.pricing.tariffs import Tariff
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.quotas.pricing.prices import ModelPrice
+from proxy.features.quotas.reservations import QuotaCounter, Reservation
+from proxy.features.quotas.rules import Quota, Who
 from proxy.routing import prompt, rules, token_estimates
 from proxy.stages import observing
 
@@ -39,7 +39,7 @@ def cheaper_model_known_for(call: Call) -> str | None:
     return next((gate.cheaper for gate in wallet.budgets if gate.key in quotas.near), None)
 
 
-def tariff_of(call: Call, choice: Choice, now: float) -> Tariff | None:
+def tariff_of(call: Call, choice: Choice, now: float) -> ModelPrice | None:
     return call.runtime.prices.tariff(choice.name, choice.upstream.name, choice.id, now)
 
 
@@ -85,7 +85,7 @@ def most_input(call: Call, model: ModelExchange) -> int:
     return context if is_unbounded else min(context, of_text + images * MOST_TOKENS_PER_IMAGE)
 
 
-def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[Gate, ...]) -> Claim:
+def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[QuotaCounter, ...]) -> Reservation:
     """Returns a claim that holds the most that the call can cost, and needs as much until `need_least`."""
     tokens_in, stated, cost, margin = likely_input(model), model.most_output, 0, 0
     assumed = stated or ASSUMED_OUTPUT * model.answers
@@ -101,10 +101,10 @@ def claim_of(call: Call, model: ModelExchange, quota: Quota, gates: tuple[Gate, 
         likely_cost = tariff.plain(max(tokens_in, _least_by_the_byte(model)), stated)
         margin = cost - likely_cost if 4 * cost > 5 * likely_cost else 0
     needs, holds = (1, 1, 1, tokens_in + stated, cost), (1, 1, 1, tokens_in + assumed, cost)
-    return Claim(gates + quota.spending, needs, holds, margin=margin)
+    return Reservation(gates + quota.spending, needs, holds, margin=margin)
 
 
-def need_least(model: ModelExchange, claim: Claim) -> None:
+def need_least(model: ModelExchange, claim: Reservation) -> None:
     """Lowers what a budget must have free to what the prompt and the stated output will surely cost.
 
     The claim holds its whole bound all the same, so only one call at a time may exceed the budget.
@@ -121,9 +121,9 @@ def _least_by_the_byte(model: ModelExchange) -> int:
     return min(model.text_bytes, _COUNTED_BY_THE_BYTE)
 
 
-def _unpriced(choice: Choice) -> Refusal:
+def _unpriced(choice: Choice) -> ProxyError:
     message = (
         f"A budget applies to this call, and the model {json_text.quote(choice.name)} has no known price. "
         "An operator can give it a `price` under `models`."
     )
-    return Refusal.denied("limit", "MODEL_UNPRICED", message)
+    return ProxyError.denied("limit", "MODEL_UNPRICED", message)

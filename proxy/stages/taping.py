@@ -10,24 +10,24 @@ from typing import Any, cast
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import json_text, tool_answers
+from adapters import json_text, tool_results
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
 from proxy.call import Call
 from proxy.config.schema import Timeouts
-from proxy.recording import bodies
-from proxy.recording.tape import Answer, Question, Tape
-from proxy.redaction import sensitive
-from proxy.redaction.fields import FieldRule, Fields
-from proxy.redaction.scrubber import REDACTED
-from proxy.redaction.values import TextEditor, edit_value
-from proxy.refusals import Refusal
+from proxy.detection import sensitive
+from proxy.detection.fields import FieldRule, Fields
+from proxy.detection.scrubber import REDACTED
+from proxy.detection.values import TextEditor, edit_value
+from proxy.errors import ProxyError
+from proxy.features.recording import bodies
+from proxy.features.recording.cassette import Cassette, RecordedResponse, RequestKey
 from proxy.stages.data import editors
 from proxy.stages.secret_arguments import marks_of, marks_with_result
 from proxy.tools import arguments
 from proxy.tools.secret_members import Marks
-from proxy.transport import redirects
-from proxy.transport.upstream_side import Exchange, UpstreamError
+from proxy.upstream import redirects
+from proxy.upstream.client import Exchange, UpstreamError
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +37,23 @@ _SHORTEST_SOUGHT = 4
 _SESSION = "Mcp-Session-Id"
 
 
-async def connect(call: Call, tape: Tape, timeouts: Timeouts) -> Exchange:
+async def connect(call: Call, tape: Cassette, timeouts: Timeouts) -> Exchange:
     question = _question_for(call, tape)
     if not tape.is_replaying:
         return cast(Exchange, _Overheard(await call.upstream.link.connect(timeouts), call, tape, question))
     if call.is_listening:
-        return cast(Exchange, _PlayedBack(Answer(405, {}, "")))
+        return cast(Exchange, _PlayedBack(RecordedResponse(405, {}, "")))
     answer = tape.answer_to(question, may_differ=_may_differ(call))
     if mcp := call.mcp:
         headers = answer.headers | ({_SESSION: os.urandom(16).hex()} if _SESSION in answer.headers else {})
         body = bodies.edited(
             answer.body, headers.get("Content-Type", ""), lambda each: bodies.with_id(each, mcp.message.id)
         )
-        answer = Answer(answer.status, headers, body)
+        answer = RecordedResponse(answer.status, headers, body)
     return cast(Exchange, _PlayedBack(answer))
 
 
-async def result_of(call: Call, tape: Tape, ask: Callable[[], Awaitable[Result]]) -> Result:
+async def result_of(call: Call, tape: Cassette, ask: Callable[[], Awaitable[Result]]) -> Result:
     """Of a connector."""
     question = _question_for(call, tape)
     if tape.is_replaying:
@@ -63,13 +63,15 @@ async def result_of(call: Call, tape: Tape, ask: Callable[[], Awaitable[Result]]
     return result
 
 
-async def tools_of(call: Call, tape: Tape, server: str, ask: Callable[[], Awaitable[list[Any]]]) -> list[Any]:
+async def tools_of(
+    call: Call, tape: Cassette, server: str, ask: Callable[[], Awaitable[list[Any]]]
+) -> list[Any]:
     """Of an MCP server, as Sidegate asks for them itself."""
-    question = Question(server, "its tools", "")
+    question = RequestKey(server, "its tools", "")
     if tape.is_replaying:
         try:
             return list(json_text.parse(tape.answer_to(question).body))
-        except Refusal as refusal:
+        except ProxyError as refusal:
             raise UpstreamError(refusal.message) from None
     _record(call, tape, question, Result(200, [], json_text.dump(tools := await ask())))
     return tools
@@ -80,7 +82,7 @@ def _may_differ(call: Call) -> bool:
     return not call.use or call.use.tool.is_write
 
 
-def _question_for(call: Call, tape: Tape) -> Question:
+def _question_for(call: Call, tape: Cassette) -> RequestKey:
     """An earlier recording's digest may be of arguments in which only the `sensitive` ones were hidden."""
     question = _question(call)
     if tape.is_replaying and call.use and not tape.has(question):
@@ -91,7 +93,7 @@ def _question_for(call: Call, tape: Tape) -> Question:
     return question
 
 
-def _question(call: Call, marks: Marks | None = None) -> Question:
+def _question(call: Call, marks: Marks | None = None) -> RequestKey:
     """Only a digest is kept. It is of what is left after redaction, which is what a replay will send."""
     asked: Any
     if use := call.use:
@@ -106,7 +108,7 @@ def _question(call: Call, marks: Marks | None = None) -> Question:
         name, asked = call.method, [call.target.decoded_path, call.target.query]
     scrubbed = json_text.dump_sorted(edit_value(asked, _Redactor(call, [])))
     kind = " by MCP" * bool(use and call.is_proxied_mcp)
-    return Question(
+    return RequestKey(
         call.upstream.name, call.runtime.scrubber.text(name) + kind, hashlib.sha256(scrubbed).hexdigest()
     )
 
@@ -148,7 +150,7 @@ def _secrets_of(call: Call) -> list[tuple[str, Any]]:
     return [each for tool, given in calls for each in sensitive.members_in(given, *marks_of(call, tool))]
 
 
-def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
+def _record(call: Call, tape: Cassette, question: RequestKey, result: Result) -> None:
     use, model, headers = call.use, call.model, CIMultiDict(result.headers)
     secrets = _secrets_of(call)
     redactor = _Redactor(call, secrets)
@@ -171,7 +173,7 @@ def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
     try:
         content_type = headers.get("Content-Type", "")
         decoded = call.decoded(result.body, headers)
-        if (text := tool_answers.text_of(decoded, content_type)) is None:
+        if (text := tool_results.text_of(decoded, content_type)) is None:
             raise Malformed("it is not text, so it cannot be redacted")
         if not (model and model.format.purpose == "embed" and result.status == 200):
             text = bodies.edited(text, content_type, redacted, joins_pieces=model is not None)
@@ -181,13 +183,16 @@ def _record(call: Call, tape: Tape, question: Question, result: Result) -> None:
     kept = {name: redactor.text(headers[name]) for name in _KEPT_HEADERS if name in headers}
     if "charset" in content_type.lower():
         kept["Content-Type"] = f"{content_type.partition(';')[0]}; charset=utf-8"
-    tape.record(question, Answer(result.status, kept | ({_SESSION: ""} if _SESSION in headers else {}), text))
+    tape.record(
+        question,
+        RecordedResponse(result.status, kept | ({_SESSION: ""} if _SESSION in headers else {}), text),
+    )
 
 
 class _Overheard:
     """An `Exchange` whose answer flows as usual, and is recorded when it is closed."""
 
-    def __init__(self, exchange: Exchange, call: Call, tape: Tape, question: Question) -> None:
+    def __init__(self, exchange: Exchange, call: Call, tape: Cassette, question: RequestKey) -> None:
         self._exchange, self._call, self._tape, self._question = exchange, call, tape, question
         self._heard: bytearray | None = None if call.is_listening or call.is_websocket else bytearray()
 
@@ -226,7 +231,7 @@ class _PlayedBack:
 
     is_all_here = has_started = True
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: RecordedResponse) -> None:
         self._body = answer.body.encode(errors="replace")
         self.status = answer.status
         self.headers = CIMultiDictProxy(CIMultiDict(answer.headers))

@@ -6,10 +6,10 @@ from typing import Any
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.formats import places
-from proxy.audit import transcript
-from proxy.audit.transcript import Transcript
-from proxy.audit.turns import Earlier
 from proxy.call import Call, ModelExchange
+from proxy.features.transcripts import transcript
+from proxy.features.transcripts.pending_tool_calls import EarlierRequest
+from proxy.features.transcripts.transcript import Transcript
 from proxy.tools import arguments
 
 _LONGEST_COMPARED = 64 * 1024
@@ -38,8 +38,8 @@ def end(call: Call, model: ModelExchange) -> None:
         turns.expect(call.agent, _key(call, model.answer_id), _as_earlier(call, model))
 
 
-def _as_earlier(call: Call, model: ModelExchange) -> Earlier:
-    return Earlier(call.id, model.follows.origin if model.follows else call.id)
+def _as_earlier(call: Call, model: ModelExchange) -> EarlierRequest:
+    return EarlierRequest(call.id, model.follows.origin if model.follows else call.id)
 
 
 def _keys_of_request(call: Call, model: ModelExchange) -> list[int]:

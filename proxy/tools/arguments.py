@@ -6,11 +6,11 @@ from typing import Any
 from adapters import http_arguments, json_schema, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject, quote
+from proxy.errors import ProxyError
 from proxy.identity.caller import User
-from proxy.refusals import Refusal
 from proxy.tools.catalog import Tool
 
-Spare = Callable[[Refusal], None]
+Spare = Callable[[ProxyError], None]
 """Is told of a refusal, which is then not raised."""
 
 
@@ -67,7 +67,7 @@ def complete(
 ) -> JsonObject:
     """The arguments as they will be sent. Raises the refusal from which a model can correct itself."""
 
-    def refuse(refusal: Refusal) -> None:
+    def refuse(refusal: ProxyError) -> None:
         if spare is None:
             raise refusal
         spare(refusal)
@@ -79,7 +79,7 @@ def complete(
             stated = given.get(name, bound.get(name) if tool.server else None)
             if name not in bound or http_arguments.spelling(stated) != http_arguments.spelling(bound[name]):
                 message = f"{quote(name)} is always the caller's own {source}, and cannot be chosen."
-                refuse(Refusal.denied("action", "BOUND_ARGUMENT", message))
+                refuse(ProxyError.denied("action", "BOUND_ARGUMENT", message))
         given = bound | given
     if tool.validator:
         if with_defaults:
@@ -89,10 +89,10 @@ def complete(
     return given
 
 
-def invalid(tool: Tool, faults: object) -> Refusal:
+def invalid(tool: Tool, faults: object) -> ProxyError:
     message = f"The arguments of '{tool.key}' are not valid: {faults}."
     reason = {"part": "action", "code": "INVALID_ARGUMENTS", "message": message}
-    return Refusal("INVALID_ARGUMENTS", message, reasons=[reason])
+    return ProxyError("INVALID_ARGUMENTS", message, reasons=[reason])
 
 
 def without_bound(schema: JsonObject, tool: Tool) -> JsonObject:

@@ -8,7 +8,7 @@ from functools import cached_property
 from adapters import json_schema, json_text, shared_schemas
 from adapters.http_requests import PARAMETER, Layout
 from adapters.json_text import JsonObject
-from adapters.tool_answers import Shape
+from adapters.tool_results import Shape
 from proxy.config import schema
 from proxy.config.overlay import as_written
 from proxy.config.tool_checks import names_of, remote_name_of

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from adapters import shared_schemas
 from adapters.errors import Malformed
 from adapters.http_requests import PARAMETER
-from proxy.redaction import sensitive
+from proxy.detection import sensitive
 from proxy.tools import secret_members
 from proxy.tools.catalog import Tool
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from adapters import json_text, shared_schemas
 from adapters.json_text import JsonObject
 from adapters.mcp import mirrors
-from proxy.redaction.sensitive import EVERY_NAME
+from proxy.detection.sensitive import EVERY_NAME
 
 LISTED_AS = "x-sidegate-sensitive"
 """The member that holds a tool's secret names in what is kept of an MCP server's listing."""

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from adapters import sse
 from adapters.errors import Malformed
-from proxy.demo.answers import Reply
+from adapters.framing import sse
+from proxy.apps.demo.answers import Reply
 from tests.support.sdks import APIS, EVERY_API
 from tests.support.streams import Editing, cut, guarded_whole, masking
 
@@ -53,7 +53,7 @@ def test_a_stream_cut_at_any_bytes_equals_the_unstreamed_answer(api, reply, newl
     assume(reply.pieces or reply.calls)
     editing, received = Editing(api), b""
     for chunk in cut(stream_of(api, reply, newline), offsets):
-        received += editing.feed(chunk) + (editing.editor.hurry() if hurried else b"")
+        received += editing.feed(chunk) + (editing.editor.flush() if hurried else b"")
     streamed = api.read(received + editing.end(), stream=True)
 
     assert streamed == api.read(guarded_whole(api, api.whole(reply)), stream=False)

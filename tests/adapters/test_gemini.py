@@ -4,7 +4,7 @@ import pytest
 
 from adapters import formats
 from adapters.errors import Malformed
-from proxy.demo.answers import Reply
+from proxy.apps.demo.answers import Reply
 from tests.support.answers import gemini_frame
 from tests.support.sdks import GEMINI
 from tests.support.streams import Editing, format_of, guarded_whole

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.demo.answers import chat_chunk
+from proxy.apps.demo.answers import chat_chunk
 from tests.support.sdks import OPENAI
 from tests.support.streams import Editing, guarded_whole
 
@@ -95,7 +95,7 @@ def test_text_after_a_held_call_can_be_sent_ahead_of_it():
     editing = Editing(OPENAI)
     editing.feed(START, fragment(0, "c1", name="stock"), chat_chunk({"content": "Meanwhile."}))
     assert editing.editor.has_waiting_text()
-    early = editing.editor.hurry()
+    early = editing.editor.flush()
     assert b"Meanwhile." in early
     assert b"stock" not in early
     assert b"Meanwhile." not in editing.all([chat_chunk({}, "tool_calls"), DONE])

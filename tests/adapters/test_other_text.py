@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from adapters import sse
-from proxy.demo.answers import chat_chunk, messages_event
+from adapters.framing import sse
+from proxy.apps.demo.answers import chat_chunk, messages_event
 from tests.adapters.test_anthropic_stream import block, start, stop
 from tests.support.answers import gemini_frame, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
@@ -203,11 +203,11 @@ def test_an_unknown_string_that_is_not_continued_holds_the_stream_only_until_it_
     editing = Editing(OPENAI)
     events = [chat_chunk({"role": "assistant", "agent": "node 1381"}), chat_chunk({"thought": "So."})]
     assert (editing.feed(*events), editing.editor.has_waiting_text()) == (b"", True)
-    assert editing.editor.hurry() == b"".join(events)
+    assert editing.editor.flush() == b"".join(events)
 
 
 def test_a_fragment_that_the_latest_delta_brought_is_not_let_go_in_a_hurry():
     editing = Editing(OPENAI)
-    got = editing.feed(with_text_beside_the_delta(TEXT[:13])) + editing.editor.hurry()
+    got = editing.feed(with_text_beside_the_delta(TEXT[:13])) + editing.editor.flush()
     got += editing.all([with_text_beside_the_delta(TEXT[13:]), chat_chunk({}, "stop")])
     assert b"4539" not in got

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from adapters import sse
 from adapters.errors import Malformed
-from adapters.formats import outbox
+from adapters.formats import holdback
+from adapters.framing import sse
 from adapters.text_buffer import TextBuffer
-from proxy.demo.answers import Reply, chat_chunk
+from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.support.fragments import in_fragments
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES
 from tests.support.streams import Editing, Guard, finished
@@ -30,16 +30,16 @@ def test_calls_that_are_allowed_leave_as_the_bytes_that_came(api):
         ("save", LONG),
         ("send", LONG),
     ]
-    assert editing.editor.outbox.size == 0
+    assert editing.editor.holdback.size == 0
 
 
 @each_api
 def test_few_fragments_stay_parsed_and_they_are_unpacked_a_part_at_a_time(api):
     events, editing = events_of(api, "save"), Editing(api)
     editing.feed(*events[:-10])
-    waiting = editing.editor.outbox
+    waiting = editing.editor.holdback
     assert (
-        len(waiting._frames) + sum(isinstance(each, outbox.Frame) for each in waiting.backlog)
+        len(waiting._frames) + sum(isinstance(each, holdback.Frame) for each in waiting.backlog)
         < 100
         < len(events) / 5
     )

@@ -4,7 +4,7 @@ import pytest
 
 from adapters.errors import Malformed
 from adapters.formats import FORMATS
-from adapters.formats.contract import Place
+from adapters.formats.contract import PathParams
 from tests.support.sdks import ANTHROPIC, OPENAI
 from tests.support.sidecar import prompt
 
@@ -12,7 +12,7 @@ CHAT, MESSAGES = FORMATS["openai"][0], FORMATS["anthropic"][0]
 
 
 def read(wire_format, body):
-    return wire_format.read_request(body, Place())
+    return wire_format.read_request(body, PathParams())
 
 
 def test_chat_tools_are_found_wherever_they_are_declared():

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from adapters.errors import Malformed
-from adapters.formats.contract import Place
-from proxy.demo.answers import Reply
+from adapters.formats.contract import PathParams
+from proxy.apps.demo.answers import Reply
 from tests.support.answers import response_event as event
 from tests.support.sdks import RESPONSES
 from tests.support.streams import Editing, format_of, guarded_whole
@@ -38,7 +38,7 @@ def everywhere(name, server):
 
 def test_a_tool_is_found_and_hidden_wherever_it_is_declared():
     body = json.loads(json.dumps(everywhere(["wipe"], ["bank"])))
-    assert set(FORMAT.read_request(body, Place()).tools) == {
+    assert set(FORMAT.read_request(body, PathParams()).tools) == {
         "stock",
         "wipe",
         "crm.stock",
@@ -53,7 +53,7 @@ def test_hosted_tools_extra_models_and_stored_prompts_are_seen():
     tools = [{"type": "web_search_preview_2025_03_11"}, {"type": "computer_use_preview"}]
     tools.append({"type": "image_generation", "model": "painter"})
     body = {"model": "small", "tools": tools, "moderation": {"model": "censor"}, "prompt": {"id": "p"}}
-    request = FORMAT.read_request(body | {"tool_choice": {"type": "web_search_preview"}}, Place())
+    request = FORMAT.read_request(body | {"tool_choice": {"type": "web_search_preview"}}, PathParams())
     assert request.tools == ["web_search", "computer", "image_generation"]
     assert (request.models, request.pinned_tools) == (["small", "censor", "painter"], ["stored_prompt"])
     body["tool_choice"] = {"type": "web_search_preview"}

@@ -6,13 +6,13 @@ import pytest
 from anthropic.lib.streaming._beta_messages import accumulate_event
 from google.genai.types import GenerateContentResponse
 
-from adapters import sse
 from adapters.errors import Malformed
 from adapters.formats import places
-from adapters.formats.contract import Place
+from adapters.formats.contract import PathParams
+from adapters.framing import sse
 from adapters.translation import messages_requests
 from adapters.translation.neutral import Conversation
-from proxy.demo.answers import messages_event
+from proxy.apps.demo.answers import messages_event
 from tests.adapters.test_anthropic_stream import CALL, block, start, stop
 from tests.support.answers import response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, RESPONSES
@@ -24,7 +24,7 @@ INLINE = f"data:audio/wav;base64,{OPAQUE}"
 
 
 def read(api, **body):
-    return format_of(api).read_request({"model": "small"} | body, Place(model="small"))
+    return format_of(api).read_request({"model": "small"} | body, PathParams(model="small"))
 
 
 def whole(api, **body):
@@ -219,7 +219,7 @@ def test_an_edit_of_a_shell_command_reaches_every_event_that_spells_it():
         call.edited = {"action": {"commands": [f"dial {MASKED}"]}}
 
     editing = Editing(RESPONSES)
-    editing.guard.objection = edit
+    editing.guard.check_tool_call = edit
     events = bodies(editing.feed(*shell_events("dial 1380013", "8000", final=f"dial {PHONE}")))
     assert "".join(each.get("delta", "") for each in events) == events[-2]["command"] == f"dial {MASKED}"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from adapters import sse
 from adapters.errors import TooLarge
+from adapters.framing import sse
 
 
 def events_in(*chunks, limit=1 << 24):

@@ -69,7 +69,7 @@ def write(folder, templates, count, days=DAYS):
     folder.mkdir(parents=True, exist_ok=True)
     chance, began, step = random.Random(count), time.time() - days * 86400, days * 86400 / count
     talks = [iter(()) for _ in range(_AT_ONCE)]
-    last, most = chain.Link(), Audit().segment_size
+    last, most = chain.ChainEntry(), Audit().segment_size
     for number in itertools.count(1):
         path, opened_at = segments.path_of(folder, _CHAIN, number), began + last.seq * step
         with path.open("wb") as file:

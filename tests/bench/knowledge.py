@@ -13,10 +13,10 @@ import aiohttp
 import asyncpg
 import numpy as np
 
-from proxy.knowledge import postgres, words
-from proxy.knowledge.library import Chunk, Document, Shelf
-from proxy.knowledge.postgres import PostgresLibrary
-from proxy.knowledge.sqlite import SqliteLibrary
+from proxy.apps.knowledge import postgres, words
+from proxy.apps.knowledge.document_store import Chunk, Document, Partition
+from proxy.apps.knowledge.postgres import PostgresDocumentStore
+from proxy.apps.knowledge.sqlite import SqliteDocumentStore
 from tests.bench.rig import CHAT, KEY, meets
 from tests.bench.scanning import longest_pause
 from tests.support import servers
@@ -52,7 +52,7 @@ async def _fill(library):
         texts = [_text(chance, is_chinese, 300 if is_chinese else 160) for _ in range(IN_A_DOCUMENT)]
         chunks = [Chunk(text, terms=" ".join(words.terms_in(text))) for text in texts]
         latent = chance.standard_normal((len(chunks), _DIRECTIONS))
-        shelf = Shelf("all", "acme", (), f"embedder/{DIMENSIONS}")
+        shelf = Partition("all", "acme", (), f"embedder/{DIMENSIONS}")
         await library.put(Document(shelf, str(number), "", len(chunks), 0.0), chunks, _vectors(latent))
         vector = _vectors(latent[0] + 0.4 * chance.standard_normal(_DIRECTIONS)).tolist()
         query = texts[0] if number % 4 < 2 else _text(chance, is_chinese, 12)
@@ -85,7 +85,7 @@ def knowledge(rig, options):
             file, own = rig.folder / "knowledge.db", rig.on(stack)
             url = name == "PostgreSQL" and stack.enter_context(servers.postgres(with_vectors=True)).url
             with patch.object(postgres, "INDEXED_FROM", PASSAGES):  # Built once, at the end, to save time.
-                queries = asyncio.run(_fill(PostgresLibrary(url) if url else SqliteLibrary(file)))
+                queries = asyncio.run(_fill(PostgresDocumentStore(url) if url else SqliteDocumentStore(file)))
             if url:  # Or it would do that during the first searches.
                 asyncio.run(_vacuum(url))
             os.sync()

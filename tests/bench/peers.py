@@ -1,4 +1,4 @@
-"""`make bench-peers`: Sidegate beside other proxies, in one run. `docs/peers.md` has the method."""
+"""`make bench-peers`: Sidegate beside other proxies, in one run. `docs/reference/peers.md` has the method."""
 
 import argparse
 import json
@@ -144,7 +144,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=3, help="of each round")
     parser.add_argument("--connections", type=int, default=32)
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/peers.md and its chart")
+    parser.add_argument(
+        "--publish", action="store_true", help="rewrite docs/reference/peers.md and its chart"
+    )
     options = parser.parse_args()
     if min(options.rounds, options.seconds, options.connections) < 1:
         parser.error("rounds, seconds and connections must be at least 1")

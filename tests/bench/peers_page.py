@@ -1,11 +1,11 @@
-"""The table and the chart of `docs/peers.md`."""
+"""The table and the chart of `docs/reference/peers.md`."""
 
 import statistics
 from html import escape
 
 from tests.support.programs import ROOT
 
-PAGE = ROOT / "docs/peers.md"
+PAGE = ROOT / "docs/reference/peers.md"
 _BEGIN, _END = "<!-- figures -->\n", "<!-- /figures -->\n"
 _WIDTH, _LABELS, _LONGEST_BAR, _ROW, _TOP = 760, 220, 400, 32, 48
 

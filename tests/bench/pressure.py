@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.state.fleet.clients import MAX_CONNECTIONS
+from proxy.storage.redis.clients import MAX_CONNECTIONS
 from tests.bench import flood, load
 from tests.bench.rig import AGENT, CHAT, Subject, chat_request, meets
 from tests.support.programs import ROOT, eventually

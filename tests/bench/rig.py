@@ -11,7 +11,7 @@ import urllib.request
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxy.demo.answers import Reply, chat_answer
+from proxy.apps.demo.answers import Reply, chat_answer
 from tests.bench.stand_in import PROSE
 from tests.support.programs import ROOT, SIDEGATE, eventually, free_port, is_listening
 from tests.support.redis_servers import Redis

@@ -1,4 +1,4 @@
-"""`make bench`: Sidegate beside a bare relay, in one run. `docs/performance.md` has the method."""
+"""`make bench`: Sidegate beside a bare relay, in one run. `docs/reference/performance.md` has the method."""
 
 import argparse
 import asyncio
@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from proxy.audit.verify import verify
-from proxy.state.embedded.trails import SqliteTrails
+from proxy.storage.sqlite.trails import SqliteTrails
 from tests.bench import auditing, capacity, footprint, knowledge, load, pressure, scanning
 from tests.bench.rig import AGENT, CHAT, KEY, METERED, Rig, Subject, chat_request, meets
 from tests.bench.stalls import approvals, memory, spend

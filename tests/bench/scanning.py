@@ -11,10 +11,10 @@ from pydoc_data.topics import topics
 
 import aiohttp
 
-from proxy.redaction import folding, linear, numbers, tokens
-from proxy.redaction.kinds import KINDS
-from proxy.redaction.scanner import Scanner
-from proxy.redaction.survey import Survey
+from proxy.detection import folding, linear, numbers, tokens
+from proxy.detection.kinds import KINDS
+from proxy.detection.scan_result import ScanResult
+from proxy.detection.scanner import Scanner
 from tests.bench.rig import CHAT, KEY, chat_request, meets
 from tests.corpus import sentences
 
@@ -56,7 +56,7 @@ def scanning(rig, options):
     with_re = re.compile(linear.any_of(hints), re.ASCII).findall
 
     def screened(text):
-        Survey(scanner).read(text, screens=True)
+        ScanResult(scanner).read(text, screens=True)
 
     heads = ["Text", "Every kind", "With screening", "`re`", "Times `re`", "Time at ten times the size"]
     print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import uvloop
 
-from proxy.demo.answers import Reply, chat_answer, chat_events
+from proxy.apps.demo.answers import Reply, chat_answer, chat_events
 
 EVENTS = 500
 PROSE = (

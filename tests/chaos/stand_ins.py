@@ -5,8 +5,8 @@ import random
 import re
 from collections import deque
 
-from proxy.demo import answers
-from proxy.demo.answers import Reply
+from proxy.apps.demo import answers
+from proxy.apps.demo.answers import Reply
 from tests.chaos.evidence import IN_ANSWER, IN_RESULT, UPSTREAM_KEY, Arrival
 from tests.support.upstream import Upstream
 

@@ -5,8 +5,8 @@ import hashlib
 import json
 from typing import NamedTuple
 
-from adapters import sse
-from proxy.demo.answers import chat_chunk, messages_event
+from adapters.framing import sse
+from proxy.apps.demo.answers import chat_chunk, messages_event
 from tests.support.answers import gemini_frame, response_event
 
 

@@ -113,7 +113,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="other values in the same templates")
     arguments = parser.parse_args()
 
-    from proxy.redaction.scanner import Scanner  # Here, so that the corpus imports without the detectors.
+    from proxy.detection.scanner import Scanner  # Here, so that the corpus imports without the detectors.
 
     find = Scanner().spans
     sentences, examples = generate(arguments.seed), phone_examples()

@@ -69,4 +69,6 @@ def deployment(pod):
 
 def documented(language):
     """The first example of its kind in the manual."""
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)[1]
+    return re.search(
+        rf"```{language}\n(.*?)```", (ROOT / "docs/guides/kubernetes.md").read_text(), re.DOTALL
+    )[1]

@@ -10,8 +10,8 @@ import time
 import pytest
 import yaml
 
+from proxy.apps.demo.answers import Reply, chat_events
 from proxy.audit.verify import verify
-from proxy.demo.answers import Reply, chat_events
 from tests.deploy import products
 from tests.deploy.products import RULE, SECRETS, configuration, deployment, pod, pod_of
 from tests.support import cluster as clusters

@@ -11,7 +11,7 @@ from tests.support import doors
 from tests.support.programs import ROOT
 from tests.support.sidecar import CHAT, FREE_PORTS, base_configuration, command, prompt
 
-TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
+TUTORIAL = (ROOT / "docs/start/tutorial.md").read_text()
 
 
 def what_came_back(printed):

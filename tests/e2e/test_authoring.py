@@ -83,7 +83,9 @@ def test_tests_pass_with_the_stock_policy_the_helpers_and_the_data(project):
 
 
 def test_the_manuals_tests_pass_with_its_rules(project):
-    *rules, tests = re.findall(r"```rego.*?\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+    *rules, tests = re.findall(
+        r"```rego.*?\n(.*?)```", (ROOT / "docs/guides/policy.md").read_text(), re.DOTALL
+    )
     write(project / "manual", {f"{i}.rego": each for i, each in enumerate(rules)} | {"a_test.rego": tests})
     assert command("policy", "test", "manual", cwd=project).stdout == "2 passed.\n"
 

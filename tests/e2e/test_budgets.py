@@ -11,7 +11,7 @@ from decimal import Decimal
 import openai
 import pytest
 
-from adapters import sse
+from adapters.framing import sse
 from tests.support.doors import someone
 from tests.support.programs import eventually
 from tests.support.sdks import OPENAI

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from proxy.demo.answers import Reply
+from proxy.apps.demo.answers import Reply
 from tests.support.doors import someone
 from tests.support.positions import REQUESTS, count_in, filled
 from tests.support.programs import eventually

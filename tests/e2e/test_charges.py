@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from adapters import sse
-from proxy.demo.answers import Reply, chat_chunk
+from adapters.framing import sse
+from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.e2e.test_budgets import ZONE, user_of
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API

@@ -26,7 +26,7 @@ from tests.support.sidecar import (
 
 COOKBOOK = ROOT / "policies/cookbook"
 RECIPES = sorted(path.stem for path in COOKBOOK.glob("*.rego") if not path.stem.endswith("_test"))
-MANUAL = (ROOT / "docs/cookbook.md").read_text()
+MANUAL = (ROOT / "docs/guides/cookbook.md").read_text()
 TOOLS = ["crm.refund", "records.find", "deploy.release", "storage.delete_bucket", "payments.transfer"]
 ODD_AMOUNTS = [{}, *({"amount": each} for each in (-1, "5", None, False, [5]))]
 

@@ -12,14 +12,14 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from proxy.apps.demo import mock_servers, play, returns
+from proxy.apps.demo.scenes import PLACEHOLDER, POISONED, REWORDED, SCENES, TRUSTED
 from proxy.audit import reader
 from proxy.config.loader import Source
-from proxy.demo import play, returns, stand_ins
-from proxy.demo.scenes import PLACEHOLDER, POISONED, REWORDED, SCENES, TRUSTED
 from proxy.server.sidecar import Sidecar
 from tests.support.sidecar import FREE_PORTS, command
 
-DEMO = resources.files("proxy.demo").joinpath("sidegate.yaml")
+DEMO = resources.files("proxy.apps.demo").joinpath("sidegate.yaml")
 PHONE = "13800138000"
 MAIL = {"to": "desk@courier.example", "text": f"Li Wei, {PHONE}, 8 Harbour Road"}
 
@@ -42,7 +42,7 @@ def played(tmp_path, capsys):
         (scene,) = (each for each in SCENES if errand in each.steps)
         file, sent_headers = tmp_path / "sidegate.yaml", []
         file.write_bytes(DEMO.read_bytes())
-        async with stand_ins.serving() as upstreams:
+        async with mock_servers.serving() as upstreams:
             sidecar = Sidecar(Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0"))
             async with sidecar, relay_to(sidecar.url_of("listen"), sent_headers) as relay:
                 config = sidecar.runtime.config
@@ -91,7 +91,7 @@ def test_after_a_trusted_result_the_same_mail_is_sent(played):
     ids=["another address", "no order"],
 )
 def test_the_model_does_what_the_result_says_and_no_more(played, monkeypatch, article, inbox):
-    monkeypatch.setitem(stand_ins.ARTICLES["handbook"], "delivery", article)
+    monkeypatch.setitem(mock_servers.ARTICLES["handbook"], "delivery", article)
     assert played(TRUSTED).mail == inbox
 
 
@@ -125,7 +125,7 @@ def test_the_product_without_code_refunds_once_after_an_approval_and_a_restart(t
             return len((await response.json())["refunds"])
 
     async def run():
-        async with stand_ins.serving() as upstreams:
+        async with mock_servers.serving() as upstreams:
             source = Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0")
             paused = await returns.begin(Sidecar(source))
             before = await refunds(upstreams)

@@ -7,10 +7,10 @@ import pytest
 import redis
 
 from proxy.config.schema import Config
+from proxy.features.approvals.store.base import Entry
 from proxy.stages.caller import digest_of
-from proxy.state.embedded.meter import Memory
-from proxy.state.ledger import Entry
-from proxy.state.opening import open_stores
+from proxy.storage.opening import open_stores
+from proxy.storage.sqlite.meter import LocalCounters
 from tests.support import runs
 from tests.support.doors import Door, admin, decide, pending, someone
 from tests.support.programs import eventually
@@ -118,7 +118,7 @@ def test_a_result_that_an_earlier_release_stored_under_a_key_is_erased(sidecar):
 
     async def store_it():
         state = {"dir": sidecar.folder / ".sidegate", "redis": sidecar.redis_url, "timeout": "20s"}
-        stores = await open_stores(Config.model_validate({"state": state}), Memory())
+        stores = await open_stores(Config.model_validate({"state": state}), LocalCounters())
         draft = Entry("keyed", digest_of("desk", "acme", user, True), "k-1", "print")
         entry, _ = await stores.ledger.open(draft, expires=60, keep_for=60, rejoin=0)
         await stores.ledger.claim(entry.id)

@@ -12,8 +12,8 @@ from collections import Counter
 
 import pytest
 
-from adapters import sse
-from proxy.demo.answers import Reply, messages_event
+from adapters.framing import sse
+from proxy.apps.demo.answers import Reply, messages_event
 from tests.support.answers import response_event
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, EVERY_API, OPENAI, RESPONSES, SDK_ERRORS

@@ -1,4 +1,4 @@
-"""docs/getting-started.md, block by block, with a stand-in for the provider and free ports."""
+"""docs/start/getting-started.md, block by block, with a stand-in for the provider and free ports."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from tests.support.sidecar import FREE_PORTS
 from tests.support.upstream import PATIENCE
 
 BLOCKS = re.findall(
-    r"(?s)```(\w+)(?: title=(\S+))?\n(.*?)```", (ROOT / "docs/getting-started.md").read_text()
+    r"(?s)```(\w+)(?: title=(\S+))?\n(.*?)```", (ROOT / "docs/start/getting-started.md").read_text()
 )
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from proxy.demo.answers import Reply, chat_chunk
+from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.support import doors
 from tests.support.doors import DOORS, admin, at_once, in_background, someone
 from tests.support.programs import eventually

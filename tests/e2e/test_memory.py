@@ -196,7 +196,7 @@ def test_a_fleet_shares_it_and_says_when_its_store_is_down(start, upstream):
 
 
 def test_the_documented_example_works(start):
-    page = (ROOT / "docs/memory.md").read_text()
+    page = (ROOT / "docs/guides/memory.md").read_text()
     config, script = (re.search(rf"```{each}\n(.*?)```", page, re.DOTALL)[1] for each in ("yaml", "sh"))
     sidecar = start(config, env={"SIDEGATE_ADMIN_TOKEN": "made-up", "OPENAI_API_KEY": "made-up"})
     calls = re.findall(r"7070(\S+) -H '(\S+): (\S+)' -d '(.*)'", script)

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from proxy.demo.answers import Reply, chat_events
+from proxy.apps.demo.answers import Reply, chat_events
 from tests.support import doors
 from tests.support.programs import SIDEGATE, eventually, program
 from tests.support.redis_servers import Redis

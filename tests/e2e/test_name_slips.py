@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.config.schema import Config
-from proxy.redaction.fields import FieldRule, Fields
+from proxy.detection.fields import FieldRule, Fields
 from proxy.tools.catalog import Catalog
 from tests.support.programs import program
 from tests.support.sidecar import CHAT, base_configuration, command, prompt

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.demo.answers import Reply
+from proxy.apps.demo.answers import Reply
 from proxy.stages.data.stored_values import MAX_VALUES
 from tests.support.doors import someone
 from tests.support.redis_servers import Redis

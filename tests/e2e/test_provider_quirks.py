@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from adapters import sse
-from proxy.demo.answers import Reply, chat_chunk
+from adapters.framing import sse
+from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.support.answers import gemini_frame, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from tests.support.sidecar import CHAT, MESSAGES, prompt, read_until, routed_configuration

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from proxy.demo.answers import Reply
+from proxy.apps.demo.answers import Reply
 from tests.support import doors
 from tests.support.doors import DOORS
 from tests.support.programs import program

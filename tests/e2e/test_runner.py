@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from proxy.redaction.scanner import Scanner
-from proxy.runner import sizes
+from proxy.apps.runner import sizes
+from proxy.detection.scanner import Scanner
 from tests.support import runs
 from tests.support.doors import admin, bearer, someone
 from tests.support.runs import CLOSE, GET, RUN, Product, agent, calls, ending, prompts, script, steps

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from proxy.demo.answers import chat_chunk
+from proxy.apps.demo.answers import chat_chunk
 from tests.adapters.test_anthropic_stream import block, stop
 from tests.adapters.test_anthropic_stream import start as message_start
 from tests.adapters.test_sdk_members import accumulated, bodies

@@ -11,8 +11,8 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from proxy import tracing
-from proxy.demo.answers import Reply
+from proxy.apps.demo.answers import Reply
+from proxy.features.tracing import tracer
 from tests.support import doors
 from tests.support.programs import eventually, free_port
 from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
@@ -298,5 +298,5 @@ def test_without_spans_an_approved_call_still_carries_its_callers_traceparent(si
     ],
 )
 def test_the_standard_variables_turn_it_off(caplog, environ, warning):
-    assert tracing.from_environment({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9"} | environ) is None
+    assert tracer.from_environment({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9"} | environ) is None
     assert [warning in each for each in caplog.messages] == [True] * bool(warning)

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from proxy.config.schema import Config
-from proxy.review import questions
-from proxy.review.judge import Judge
+from proxy.simulation import questions
+from proxy.simulation.simulator import Simulator
 from tests.support import doors, runs
 from tests.support.doors import DOORS, decide, someone
 from tests.support.programs import eventually
@@ -193,7 +193,7 @@ def test_a_record_that_does_not_mention_approvers_replays_as_it_was_decided(side
     (proposal,) = questions.of_tools(record)
 
     async def outcomes():
-        judge = Judge.of(Config.model_validate(configuration(upstream.url)))
+        judge = Simulator.of(Config.model_validate(configuration(upstream.url)))
         try:
             as_recorded = await judge.verdict(proposal)
             del record["policy"]["input"]["context"]["has_approver"]

@@ -10,7 +10,7 @@ WORK = Path(__file__).parents[2] / ".tools/fuzz"
 """The inputs that reached new code stay here, so each run goes on from the last."""
 WATCHED = {"framing": "adapters", "json": "adapters", "paths": "proxy", "redaction": "proxy"}
 """The package whose branches guide a target. Watching makes code many times slower."""
-FOR_STREAMS = {"include": ["adapters"], "exclude": ["adapters.sse", "adapters.json_text"]}
+FOR_STREAMS = {"include": ["adapters"], "exclude": ["adapters.framing.sse", "adapters.json_text"]}
 MAX_INPUT_BYTES = 600
 SECONDS_FOR_ONE_INPUT = 10
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from adapters import sse
-from proxy.demo.answers import Reply, chat_chunk
+from adapters.framing import sse
+from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.fuzz import clients
 from tests.fuzz.targets.streams import APIS, bodies_in, relayed
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from proxy.audit.verify import verify
-from proxy.redaction.kinds import NUMBER_KINDS
+from proxy.detection.kinds import NUMBER_KINDS
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, RESPONSES
 from tests.support.sidecar import Sidecar

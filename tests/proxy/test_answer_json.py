@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters import json_text
-from proxy.redaction import answers, patterns
-from proxy.redaction.scanner import Scanner
-from proxy.redaction.values import label_of
+from proxy.detection import answers, patterns
+from proxy.detection.scanner import Scanner
+from proxy.detection.values import label_of
 from tests.proxy.test_placeholders import OFFSETS, editors, json_of
 from tests.proxy.test_redaction import EVERY_KIND, OWN, PRIVATE_KEY, TEXTS
 from tests.support.streams import cut, masking, streamed

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from proxy.audit import archive, chain, follower, origins, reader, segments
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.collection import SET_ASIDE, Collection
 from proxy.audit.cursors import Cursor, CursorFile
 from proxy.audit.follower import Follower
@@ -24,7 +24,7 @@ LONG_AGO = "2020-01-01T00:00:00.000Z"
 
 
 def sealed(count, name=NAME, key=Key(KEY), members=b'"event":"call"', time=LONG_AGO):  # noqa: B008
-    return chain.seal(name, Link(), time, [members] * count, key)[0].splitlines(keepends=True)
+    return chain.seal(name, ChainEntry(), time, [members] * count, key)[0].splitlines(keepends=True)
 
 
 def collect(folder, *entries, name=NAME, key=KEY, **settings):
@@ -92,7 +92,7 @@ def test_a_chain_may_start_midway_but_a_gap_shows(tmp_path):
     collect(tmp_path, lines[3:5])
     report = checked(tmp_path)
     assert (report.problems, report.notes[0]) == ([], f"chain {NAME} was collected from record 4 on")
-    earlier = Published(NAME, Link(2, reader.parse(lines[1])["hash"]), "collector", place_of(tmp_path))
+    earlier = Published(NAME, ChainEntry(2, reader.parse(lines[1])["hash"]), "collector", place_of(tmp_path))
     assert "were collected, and are not here" in findings(tmp_path, earlier)[0]
     collect(tmp_path, lines[7:])
     assert "record 8 follows 5" in findings(tmp_path)[0]
@@ -100,7 +100,7 @@ def test_a_chain_may_start_midway_but_a_gap_shows(tmp_path):
 
 def test_a_copy_may_lag_behind_its_sidecar_but_not_behind_the_collector(tmp_path):
     collect(tmp_path, sealed(2))
-    ahead = Link(5, "5" * 64)
+    ahead = ChainEntry(5, "5" * 64)
     report = checked(tmp_path, Published(NAME, ahead, "sidecar", "pod:/audit"))
     assert (report.problems, report.notes) == ([], [f"chain {NAME}: records 3 to 5 are not collected yet"])
     assert "3 to 5 were removed" in findings(tmp_path, Published(NAME, ahead, "collector", "pod:/audit"))[0]
@@ -233,7 +233,7 @@ def test_retention_waits_for_a_sink(tmp_path, caplog):
 
 
 def far_ahead(key=None):
-    return chain.seal(NAME, Link(999_998, "f" * 64), LONG_AGO, [b'"event":"call"'], key)[0]
+    return chain.seal(NAME, ChainEntry(999_998, "f" * 64), LONG_AGO, [b'"event":"call"'], key)[0]
 
 
 @pytest.mark.parametrize("key", [None, Key("an-unknown-key")], ids=["unsigned", "unknown key"])

@@ -9,7 +9,7 @@ import pytest
 
 from proxy.audit import chain, heads, reader
 from proxy.audit import log as audit_log
-from proxy.audit.chain import Link
+from proxy.audit.chain import ChainEntry
 from proxy.audit.heads import Published
 from proxy.audit.keys import Key, Keyring
 from proxy.audit.log import AuditLog
@@ -50,7 +50,7 @@ def rewrite(segment, start, key=None):
     lines = segment.read_bytes().splitlines(keepends=True)
     first = json.loads(lines[start])
     members = [b'"event":"call","number":99'] * (len(lines) - start)
-    forged, link = chain.seal(first["chain"], Link(start, first["prev"]), first["time"], members, key)
+    forged, link = chain.seal(first["chain"], ChainEntry(start, first["prev"]), first["time"], members, key)
     segment.write_bytes(b"".join(lines[:start]) + forged)
     head_of(segment.parent).write_bytes(heads.content(first["chain"], link, key))
 
@@ -65,7 +65,7 @@ def cut(segment, head):
     lines = segment.read_bytes().splitlines(keepends=True)[:-1]
     segment.write_bytes(b"".join(lines))
     last, path = json.loads(lines[-1]), head_of(segment.parent)
-    link = Link(last["seq"], last["hash"])
+    link = ChainEntry(last["seq"], last["hash"])
     if head == "removed":
         path.unlink()
     else:
@@ -169,7 +169,7 @@ def test_only_a_published_head_shows_a_return_to_an_older_copy(tmp_path):
 
 def test_a_chain_cannot_pose_as_an_old_one_whose_published_records_expired(tmp_path):
     (segment,) = write(tmp_path, 2, key=KEY)
-    head, gone = published(tmp_path), Link(50, "5" * 64)
+    head, gone = published(tmp_path), ChainEntry(50, "5" * 64)
     members = b'"event":"expired","through_seq":%d,"through_hash":"%b"' % (gone.seq, gone.hash.encode())
     line, link = chain.seal(head.chain, gone, "2026-01-01T00:00:00.000Z", [members])
     segment.write_bytes(line)
@@ -180,7 +180,7 @@ def test_a_chain_cannot_pose_as_an_old_one_whose_published_records_expired(tmp_p
 
 def test_a_deleted_chain_is_missed_only_where_it_was_written(tmp_path):
     write(tmp_path, 1, key=KEY)
-    link = Link(7, "7" * 64)
+    link = ChainEntry(7, "7" * 64)
     sibling = published(tmp_path, place="other-host:/audit")
     assert findings(tmp_path, Published("0a1b2c3d", link, "sidecar", sibling.place)) == []
     for evidence in (

@@ -25,7 +25,7 @@ def events(folder):
 
 def rehashed(line):
     record = json.loads(line)
-    before = chain.Link(record["seq"] - 1, record["prev"])
+    before = chain.ChainEntry(record["seq"] - 1, record["prev"])
     return chain.seal(record["chain"], before, record["time"], [b'"event":"call","number":99'])[0]
 
 

@@ -33,7 +33,7 @@ def at(second):
 def write(folder, name, records, per_segment=400):
     """`records` are pairs of a second and members."""
     folder.mkdir(exist_ok=True)
-    last = chain.Link()
+    last = chain.ChainEntry()
     for number in range(0, len(records), per_segment):
         with segments.path_of(folder, name, number // per_segment + 1).open("wb") as file:
             for second, members in records[number : number + per_segment]:
@@ -258,7 +258,7 @@ def test_an_unfinished_record_and_a_chain_that_is_being_collected_stay_plain(tmp
         write(tmp_path, name, [(0, tool_call("req_1"))])
     with segments.path_of(tmp_path, "aaaaaaaa", 1).open("ab") as file:
         file.write(b'{"version":1,"cha')
-    origins.write(tmp_path, "bbbbbbbb", origins.Origin(0, chain.Link(), at(0)), None)
+    origins.write(tmp_path, "bbbbbbbb", origins.Origin(0, chain.ChainEntry(), at(0)), None)
     assert archive.archive(tmp_path, ALL).compressed == 0
     os.utime(segments.path_of(tmp_path, "bbbbbbbb", 1), (time.time() - 90_000,) * 2)
     assert archive.archive(tmp_path, ALL).compressed == 1
@@ -337,6 +337,6 @@ def test_a_search_warns_of_the_damage_that_it_meets(folder, caplog):
 
 def test_a_head_that_a_record_quotes_is_no_evidence():
     head = f"deadbeef:1:{'a' * 64}"
-    record, _ = chain.seal("aaaaaaaa", chain.Link(), at(0), [f'"prompt":"Audit head {head}"'.encode()])
+    record, _ = chain.seal("aaaaaaaa", chain.ChainEntry(), at(0), [f'"prompt":"Audit head {head}"'.encode()])
     assert list(heads.mentioned_in([record.decode()])) == []
     assert list(map(str, heads.mentioned_in([f"Audit head {head}"]))) == [head]

@@ -1,17 +1,17 @@
 import pytest
 
 from proxy.config import schema
-from proxy.limits import breakers
-from proxy.limits.breaker import Verdict
-from proxy.limits.breakers import Breakers
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers import group
+from proxy.features.breakers.breaker import CallResult
+from proxy.features.breakers.group import BreakerGroup
 
-GOOD, BAD, NEUTRAL = Verdict.SUCCESS, Verdict.FAILURE, Verdict.NEUTRAL
+GOOD, BAD, NEUTRAL = CallResult.SUCCESS, CallResult.FAILURE, CallResult.NEUTRAL
 
 
 def after(*verdicts, **settings):
     given = {"failures": 2, "cooldown": "30s"} | settings
-    made = Breakers("crm", schema.Upstream(kind="http", breaker=given))
+    made = BreakerGroup("crm", schema.Upstream(kind="http", breaker=given))
     report(made, *verdicts)
     return made
 
@@ -25,7 +25,7 @@ def wait_for(made, now, tool=None):
     """Zero if the call is admitted."""
     try:
         made.admit(tool, now)
-    except Refusal as refusal:
+    except ProxyError as refusal:
         return pytest.approx(refusal.retry_after)
     return 0
 
@@ -114,7 +114,7 @@ def test_a_tool_takes_from_its_upstream_what_it_does_not_say():
 
 
 def test_made_up_names_push_out_no_breaker_that_is_open(monkeypatch):
-    monkeypatch.setattr(breakers, "MAX_MEMBERS", 3)
+    monkeypatch.setattr(group, "MAX_MEMBERS", 3)
     made = after()
     report(made, BAD, BAD, tool="broken")
     for number in range(10):

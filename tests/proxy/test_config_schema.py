@@ -70,9 +70,9 @@ def test_every_example_fits():
     examples = {
         "starter": STARTER,
         "starter, all switched on": re.sub(r"(?m)^( *)# (?= *(?:- {)?[\w.-]+:)", r"\1", STARTER),
-        "demo": (ROOT / "proxy/demo/sidegate.yaml").read_text(),
+        "demo": (ROOT / "proxy/apps/demo/sidegate.yaml").read_text(),
     }
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for position, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)):
             if not (yaml.safe_load(text) or {}).keys().isdisjoint(SCHEMA["properties"]):
                 examples[f"{page.name}, example {position + 1}"] = text

@@ -11,12 +11,12 @@ import pytest
 
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
-from proxy.refusals import Refusal
-from proxy.state.embedded import files
-from proxy.state.embedded.damage import DamagedFile
-from proxy.state.ledger import Entry
-from proxy.state.owners import Holding
-from proxy.state.shelf import Thing
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.storage.ownership_store import Ownership
+from proxy.storage.sqlite import files
+from proxy.storage.sqlite.damage import DamagedFile
+from proxy.storage.ttl_store import Item
 
 pytestmark = pytest.mark.anyio
 KEPT = Path(__file__).parents[1] / "fixtures/kept/ec5791c/state"
@@ -87,7 +87,7 @@ async def test_damage_under_a_running_sidecar_refuses_calls_until_the_file_is_re
     for _ in range(2):
         await stores.files.check(stores.config)
         assert stores.fault == "The state file ledger.db cannot be used."
-        with pytest.raises(Refusal, match="cannot read or write"):
+        with pytest.raises(ProxyError, match="cannot read or write"):
             await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
     (tmp_path / "saved").replace(path)
     await stores.files.check(stores.config)
@@ -107,12 +107,12 @@ async def test_no_store_runs_a_statement_on_the_event_loop(opened, monkeypatch):
 
     monkeypatch.setattr(sqlite3, "connect", traced)
     stores = await opened()
-    await stores.shelf.put("page", "p", "ida", Thing(b"rows", time.time() + 60))
+    await stores.shelf.put("page", "p", "ida", Item(b"rows", time.time() + 60))
     assert await stores.shelf.get("page", "p", "ida") == await stores.shelf.take("page", "p", "ida")
     await stores.shelf.end_write(1, await stores.shelf.begin_write(1, 60), 0)
     await stores.shelf.keep_mark(1, 60)
     await stores.shelf.maintain()
-    await stores.owners.keep("a", Holding("ida", "ida", "openai", "small"))
+    await stores.owners.keep("a", Ownership("ida", "ida", "openai", "small"))
     await stores.owners.note_estimate("a", 3, 4)
     assert (await stores.owners.take_estimate("a"), len(await stores.owners.look_up(["a"]))) == ((3, 4), 1)
     await stores.trails.add({"session:a": {"by": ""}}, 60)

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from proxy.limits import money
-from proxy.refusals import Refusal
-from proxy.state import owners
-from proxy.state.owners import Holding
+from proxy import money
+from proxy.errors import ProxyError
+from proxy.storage import ownership_store
+from proxy.storage.ownership_store import Ownership
 from tests.support.stores import DAY, admitted, bill_of, claim_of, quota
 
 pytestmark = pytest.mark.anyio
@@ -17,11 +17,11 @@ BUDGET = {"budgets": [{"daily": 1}]}
 
 async def test_what_has_outlived_its_retention_goes(opened, monkeypatch):
     stores, today = await opened(), time.strftime("%Y-%m-%d", time.gmtime())
-    await stores.owners.keep("a", Holding("ida", "ida", "openai", "small"))
+    await stores.owners.keep("a", Ownership("ida", "ida", "openai", "small"))
     for day in ("2020-01-01", today):
         stores.meter.settle(None, bill_of(quota(), cost=money.ONE, day=day))
     assert await stores.meter.rows("2020-01-01")
-    monkeypatch.setattr(owners, "RETENTION", 0)
+    monkeypatch.setattr(ownership_store, "RETENTION", 0)
     stores.expire()
     assert (await stores.owners.look_up(["a"]), await stores.meter.rows("2020-01-01")) == ({}, [])
     assert await stores.meter.rows(today)
@@ -36,7 +36,7 @@ async def test_a_newer_or_damaged_file_refuses_and_is_left_alone(opened, tmp_pat
     newer.close()
     for content in (path.read_bytes(), b"not a database" * 100):
         path.write_bytes(content)
-        with pytest.raises(Refusal, match="cannot read or write"):
+        with pytest.raises(ProxyError, match="cannot read or write"):
             await stores.owners.look_up(["a"])
         assert path.read_bytes() == content
 
@@ -45,9 +45,9 @@ async def test_while_spend_cannot_be_written_budgets_refuse_and_nothing_is_lost(
     meter = (await opened()).meter
     (tmp_path / "spend.db").mkdir()
     meter.settle(None, bill_of(quota(), cost=7))
-    with pytest.raises(Refusal):
+    with pytest.raises(ProxyError):
         await meter.rows(DAY)
-    with pytest.raises(Refusal, match="record of spend"):
+    with pytest.raises(ProxyError, match="record of spend"):
         await meter.admit(claim_of(quota(**BUDGET)))
     assert (await admitted(meter, claim_of(quota(limits=[{"requests": "1/s"}])))).is_admitted
     (tmp_path / "spend.db").rmdir()

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from adapters import json_text
 from proxy.config.schema import LEVELS, Policy
+from proxy.detection.kinds import KINDS
+from proxy.errors import ProxyError
 from proxy.policy import compiler, embedded, engines, unread
 from proxy.policy.decision import PolicyError
-from proxy.redaction.kinds import KINDS
-from proxy.refusals import Refusal
 from tests.support.opa import opa_server
 from tests.support.programs import ROOT, program
 
@@ -200,7 +200,7 @@ confirm := false if input.action.arguments.clash
     policy = Policy(dir=folder_with(tmp_path, rules), timeout="500ms")
     engine = engines.create(policy, compiler.user_files(policy))
     for document in (refund(many=list(range(5000))), refund(clash=True)):
-        with pytest.raises(Refusal, match="no decision"):
+        with pytest.raises(ProxyError, match="no decision"):
             run(engine.decide(document))
     assert run(engine.decide(refund())).allow
 

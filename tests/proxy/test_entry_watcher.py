@@ -5,10 +5,10 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from proxy.refusals import Refusal
-from proxy.state import entry_watcher
-from proxy.state.entry_watcher import EntryWatcher
-from proxy.state.ledger import Entry
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.storage import entry_watcher
+from proxy.storage.entry_watcher import EntryWatcher
 
 pytestmark = pytest.mark.anyio
 PATIENCE = 30
@@ -52,7 +52,7 @@ async def test_a_poll_finds_another_sidecars_decision_an_expiry_and_a_drain(stor
 
 
 async def test_one_query_serves_every_waiter_and_its_failure_wakes_them_all():
-    read_states = AsyncMock(side_effect=Refusal("STATE_UNAVAILABLE", "It is down."))
+    read_states = AsyncMock(side_effect=ProxyError("STATE_UNAVAILABLE", "It is down."))
     watcher = EntryWatcher(read_states)
     waits = [watcher.wait({f"apr_{number}": "pending"}, PATIENCE) for number in range(300)]
     assert (await asyncio.gather(*waits), read_states.await_count) == ([True] * 300, 1)

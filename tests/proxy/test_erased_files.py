@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from proxy.refusals import Refusal
-from proxy.state.embedded import database
-from proxy.state.memories import Space
+from proxy.apps.memory.store.base import Space
+from proxy.errors import ProxyError
+from proxy.storage.sqlite import database
 
 pytestmark = pytest.mark.anyio
 
@@ -41,7 +41,7 @@ async def test_an_erasure_fails_while_a_reader_keeps_the_log(opened, tmp_path, m
     with closing(sqlite3.connect(tmp_path / "memory.db")) as reader:
         reader.executescript("BEGIN; SELECT count(*) FROM memories")
         await stores.memories.erase("ida", None)
-        with pytest.raises(Refusal, match="a copy remains"):
+        with pytest.raises(ProxyError, match="a copy remains"):
             await stores.wipe_erased(is_command=True)
     await stores.wipe_erased(is_command=True)
     assert not any(b"tiger-lily" in each.read_bytes() for each in tmp_path.glob("memory.db*"))

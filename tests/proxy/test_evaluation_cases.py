@@ -3,9 +3,9 @@
 import pytest
 
 from adapters import json_text
+from proxy.apps.evaluation import cases, scores, trials
+from proxy.apps.runner import flows
 from proxy.config import loader
-from proxy.evaluation import cases, scores, trials
-from proxy.runner import flows
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.redaction.fields import FieldRule, Fields
+from proxy.detection.fields import FieldRule, Fields
 
 SALARY, HOME = FieldRule("salary", "hide"), FieldRule("home", "mask")
 COLUMNS = ["id", "Salary", "home"]

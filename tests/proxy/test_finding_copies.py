@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.state.ledger import Entry
-from proxy.state.runs import Saved, Slot
+from proxy.apps.runner.store.base import Saved, Slot
+from proxy.features.approvals.store.base import Entry
 from tests.support.stores import soon
 
 pytestmark = pytest.mark.anyio

@@ -57,7 +57,7 @@ def test_a_short_repetitive_or_placeholder_secret_is_weak(secret):
 
 
 def test_every_key_and_token_that_is_published_with_sidegate_is_weak():
-    files = [ROOT / "README.md", ROOT / "proxy/demo/sidegate.yaml", *(ROOT / "docs").glob("*.md")]
+    files = [ROOT / "README.md", ROOT / "proxy/apps/demo/sidegate.yaml", *(ROOT / "docs").rglob("*.md")]
     text = "\n".join(each.read_text() for each in files)
     published = {*re.findall(r"\bkey: (sg-[\w-]+)", text), *re.findall(r"admin:[\s{]+token: ([\w-]+)", text)}
     assert {"sg-replace-this-key", "change-me", "demo-admin-token"} <= published

@@ -3,7 +3,7 @@
 import pytest
 
 from adapters.errors import Unreadable
-from proxy.knowledge import files
+from proxy.apps.knowledge import files
 from tests.support.documents import pdf
 
 NOTES = "# 退款\n\n五个工作日内到账。\n\n```\n# not a heading\n```\n\n## Fees\n\nNone.\n"

@@ -7,7 +7,7 @@ import pypdf
 import pytest
 from pypdf.generic import ArrayObject, FloatObject
 
-from proxy.knowledge import files, words
+from proxy.apps.knowledge import files, words
 from tests.support.documents import pdf
 
 

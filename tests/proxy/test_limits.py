@@ -3,12 +3,12 @@ from datetime import datetime
 import pytest
 
 from proxy.config.schema import Config
-from proxy.limits import counters
-from proxy.limits.bulkheads import Bulkheads
-from proxy.limits.calendar import Calendar
-from proxy.limits.counters import Counters
-from proxy.limits.shortfalls import refusal_of
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.bulkheads.lanes import Bulkheads
+from proxy.features.quotas import counters
+from proxy.features.quotas.calendar import Calendar
+from proxy.features.quotas.counters import Counters
+from proxy.features.quotas.limit_errors import refusal_of
 from tests.support.stores import BO, IDA, MODEL, claim_of, quota
 
 READ = (None, ("crm.get", "crm_get", "look_up"), "crm", "read", "s1")
@@ -134,7 +134,7 @@ def fill(heads, agent):
     for count in range(1000):
         try:
             heads.enter(agent)
-        except Refusal as refusal:
+        except ProxyError as refusal:
             return count, refusal.reasons[0]["code"]
     return None
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.redaction.scanner import BUILT_IN, Allowed, Finder, Scanner
+from proxy.detection.scanner import BUILT_IN, Allowed, Finder, Scanner
 
 ROWS = 700
 INTRODUCTION = "Here is the list that you asked for.\n\n"

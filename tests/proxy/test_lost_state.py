@@ -8,10 +8,10 @@ import pytest
 
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
-from proxy.state.embedded.meter import Memory
-from proxy.state.fleet import link, recovery
-from proxy.state.ledger import Entry
-from proxy.state.opening import open_stores
+from proxy.features.approvals.store.base import Entry
+from proxy.storage.opening import open_stores
+from proxy.storage.redis import connection, recovery
+from proxy.storage.sqlite.meter import LocalCounters
 from tests.support.redis_servers import Redis
 from tests.support.stores import soon
 
@@ -30,8 +30,8 @@ def server():
 @pytest.fixture(autouse=True)
 def no_heartbeat(monkeypatch):
     """Every loss here falls between two heartbeats, unless a test says otherwise."""
-    monkeypatch.setattr(link, "_HEARTBEAT_EVERY", 600)
-    monkeypatch.setattr(link, "_PROBE_EVERY", 0.02)
+    monkeypatch.setattr(connection, "_HEARTBEAT_EVERY", 600)
+    monkeypatch.setattr(connection, "_PROBE_EVERY", 0.02)
     monkeypatch.setattr(recovery, "GRACE", 0.05)
 
 
@@ -51,7 +51,7 @@ def causes(stores):
 
 async def started(server, folder):
     state = {"dir": folder, "redis": server.url, "timeout": "20s"}
-    return await open_stores(Config.model_validate({"state": state}), Memory())
+    return await open_stores(Config.model_validate({"state": state}), LocalCounters())
 
 
 def snapshot_of(server):
@@ -105,7 +105,7 @@ async def test_a_call_in_flight_keeps_its_result_and_one_that_never_ran_its_chan
 
 
 async def test_a_sidecar_waits_for_what_another_knows(server, opened, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "_HEARTBEAT_EVERY", 0.2)
+    monkeypatch.setattr(connection, "_HEARTBEAT_EVERY", 0.2)
     monkeypatch.setattr(recovery, "GRACE", 1.5)
     sender, other = [await opened(server.url, dir=tmp_path / name) for name in "ab"]
     await sent(sender)

@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from proxy.config.memory import Memory
+from proxy.apps.memory import spaces
+from proxy.apps.memory.config import Memory
+from proxy.apps.memory.store import base as memories
+from proxy.apps.memory.store.base import Space
+from proxy.errors import ProxyError
 from proxy.identity.caller import User
-from proxy.memory import spaces
-from proxy.refusals import Refusal
-from proxy.state import memories
-from proxy.state.memories import Space
 from tests.support.ids import AWKWARD
 
 pytestmark = pytest.mark.anyio
@@ -103,5 +103,5 @@ def test_the_stored_name_of_an_owner_never_changes():
 
 @pytest.mark.parametrize("user", [User(), User("ann", "acme"), User(None, "acme", "acme", trusted=True)])
 def test_a_user_whom_nobody_vouches_for_has_no_long_term_memory(user):
-    with pytest.raises(Refusal, match="verified or trusted user"):
+    with pytest.raises(ProxyError, match="verified or trusted user"):
         spaces.space_of(Memory(), "support", user, "s1", {"kind": "long_term"})

@@ -6,17 +6,17 @@ import shutil
 import pytest
 import yaml
 
+from proxy.apps.memory.store.base import Space
+from proxy.apps.runner.store.base import Slot
 from proxy.config.schema import Config
-from proxy.refusals import Refusal
-from proxy.state import bills
-from proxy.state.embedded.damage import DamagedFile
-from proxy.state.embedded.meter import Memory
-from proxy.state.fleet import moving, recovery
-from proxy.state.journal import Journal
-from proxy.state.ledger import Entry
-from proxy.state.memories import Space
-from proxy.state.opening import open_stores
-from proxy.state.runs import Slot
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.storage import bills
+from proxy.storage.journal import Journal
+from proxy.storage.opening import open_stores
+from proxy.storage.redis import moving, recovery
+from proxy.storage.sqlite.damage import DamagedFile
+from proxy.storage.sqlite.meter import LocalCounters
 from tests.fixtures import world
 from tests.fixtures.world import IDA
 from tests.support import redis_servers, runs
@@ -39,7 +39,7 @@ def server():
 
 async def embedded(folder):
     """Returns stores without Redis that have spent 3, sent a keyed call, and hold a memory and a run."""
-    stores = await open_stores(Config.model_validate({"state": {"dir": folder}}), Memory())
+    stores = await open_stores(Config.model_validate({"state": {"dir": folder}}), LocalCounters())
     await settled(stores.meter, None, bill_of(BUDGET, cost=3))
     await stores.meter.rows(DAY)
     entry = await entered(stores, KEYED)
@@ -122,7 +122,7 @@ async def test_what_calls_in_flight_store_follows_when_they_have_ended(moved, tm
     await old.ledger.claim(running.id)
     fleet = await moved(tmp_path)
     assert [await fleet.ledger.get(held.id), (await fleet.ledger.get(running.id)).state] == [None, "running"]
-    with pytest.raises(Refusal, match="not sent"):  # Its retry goes to Redis, which does not know the key.
+    with pytest.raises(ProxyError, match="not sent"):  # Its retry goes to Redis, which does not know the key.
         await old.ledger.claim((await entered(old, KEYED._replace(key="k-3"))).id)
     await old.ledger.finish(running.id, b"late", "ok", is_delivered=True)
     await settled(old.meter, None, bill_of(BUDGET, cost=2))

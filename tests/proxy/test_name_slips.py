@@ -14,7 +14,7 @@ from proxy.config import denials, loader, name_rules, overlay
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
 from proxy.config.section import Section
-from proxy.redaction import sensitive
+from proxy.detection import sensitive
 from proxy.tools.secret_members import marks_in
 from tests.support.sidecar import merged
 

@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from proxy.redaction import answers
-from proxy.redaction.context import AFTER
-from proxy.redaction.kinds import FAR_BEHIND
-from proxy.redaction.scanner import Allowed, Finder
-from proxy.redaction.scrubber import Scrubber
-from proxy.redaction.values import edit_value
-from proxy.redaction.vocabulary import PERSONAL, words_of
+from proxy.detection import answers
+from proxy.detection.context import AFTER
+from proxy.detection.kinds import FAR_BEHIND
+from proxy.detection.scanner import Allowed, Finder
+from proxy.detection.scrubber import Scrubber
+from proxy.detection.values import edit_value
+from proxy.detection.vocabulary import PERSONAL, words_of
 from tests.support.streams import SCANNER, cut, joined, masking, streamed
 
 CODE = [

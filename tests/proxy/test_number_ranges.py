@@ -6,12 +6,12 @@ import re
 
 import pytest
 
-from proxy.redaction import answers, numbers
-from proxy.redaction.editor import Editor
-from proxy.redaction.kinds import KINDS
-from proxy.redaction.scanner import Scanner
-from proxy.redaction.survey import Survey
-from proxy.redaction.values import edit_value
+from proxy.detection import answers, numbers
+from proxy.detection.editor import Editor
+from proxy.detection.kinds import KINDS
+from proxy.detection.scan_result import ScanResult
+from proxy.detection.scanner import Scanner
+from proxy.detection.values import edit_value
 from tests.corpus import numeric, sentences
 
 SCANNER = Scanner()
@@ -118,6 +118,6 @@ def test_a_value_among_many_numbers_in_json_is_found_without_looking_at_each(mon
         assert (edited["n"][2500], edited["office"]) == ("*******8000", [5, "******0147"])
         assert edited["n"][:2500] == data["n"][:2500]
     assert answers.data(editor, {"phone": [*range(100), 13800138000]})["phone"][99:] == [99, 8000]
-    (survey := Survey(SCANNER)).read(data)
+    (survey := ScanResult(SCANNER)).read(data)
     assert survey.counts == {"phone": 2}
     assert len(looked_at) < 400

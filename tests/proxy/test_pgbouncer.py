@@ -6,15 +6,15 @@ import asyncpg
 import pytest
 
 from adapters.connectors.contract import Rejected
-from proxy.knowledge import postgres
-from proxy.knowledge.library import Shelf
-from proxy.knowledge.postgres import PostgresLibrary
+from proxy.apps.knowledge import postgres
+from proxy.apps.knowledge.document_store import Partition
+from proxy.apps.knowledge.postgres import PostgresDocumentStore
 from tests.adapters.connectors.calling import Caller, cancel, until
-from tests.proxy.test_library import found, put
+from tests.proxy.test_document_store import found, put
 from tests.support import servers
 
 pytestmark = pytest.mark.anyio
-SHELF = Shelf("handbook", "acme", ("manager",))
+SHELF = Partition("handbook", "acme", ("manager",))
 LEFT_IN_A_SESSION = """
 SELECT name FROM pg_prepared_statements
 UNION SELECT locktype FROM pg_locks WHERE locktype = 'advisory'
@@ -54,7 +54,7 @@ async def left_in_sessions(url):
 
 async def test_sidecars_that_start_together_add_and_search(url, monkeypatch):
     monkeypatch.setattr(postgres, "INDEXED_FROM", 2)
-    libraries = [PostgresLibrary(url) for _ in range(3)]
+    libraries = [PostgresDocumentStore(url) for _ in range(3)]
     try:
         await asyncio.gather(
             *(
@@ -101,7 +101,7 @@ async def test_a_tool_reads_writes_and_is_cancelled(url, admin):
 
 async def test_removing_the_last_document_leaves_no_row_and_no_index(database, admin, monkeypatch):
     monkeypatch.setattr(postgres, "INDEXED_FROM", 1)
-    library = PostgresLibrary(database.url)
+    library = PostgresDocumentStore(database.url)
     try:
         await put(library, SHELF._replace(roles=("former",)), "a.md", "An older text", vectors=[[1, 0]])
         documents = [

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.demo.answers import Reply
-from proxy.redaction import answers
-from proxy.redaction.editor import Editor
-from proxy.redaction.values import edit_text, edit_value
-from proxy.redaction.vault import Vault
+from proxy.apps.demo.answers import Reply
+from proxy.detection import answers
+from proxy.detection.editor import Editor
+from proxy.detection.values import edit_text, edit_value
+from proxy.detection.vault import Vault
 from tests.proxy.test_redaction import EVERY_KIND, OWN, PRIVATE_KEY, TEXTS
 from tests.support.sdks import EVERY_API
 from tests.support.streams import Editing, cut, guarded_whole, masking, streamed

@@ -7,10 +7,10 @@ import pytest
 from genai_prices.data import providers
 
 from adapters.formats.contract import Usage
+from proxy import money
 from proxy.config.schema import Price
-from proxy.limits import money
-from proxy.pricing import source
-from proxy.pricing.tariffs import Tariff
+from proxy.features.quotas.pricing import source
+from proxy.features.quotas.pricing.prices import ModelPrice
 
 URLS = {
     "openai": "https://api.openai.com/v1",
@@ -77,7 +77,7 @@ def test_the_list_is_exported_once_and_does_without_a_cache(tmp_path, monkeypatc
 
 def test_no_mix_of_cached_tokens_costs_more_than_what_was_reserved():
     tariff, dice = (
-        Tariff.of(Price(input="3", output="15", cached="0.3", cache_write="3.75")),
+        ModelPrice.of(Price(input="3", output="15", cached="0.3", cache_write="3.75")),
         random.Random(1),
     )
     for _ in range(200):

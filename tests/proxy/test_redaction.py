@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.errors import TooLarge
-from proxy.redaction import folding, patterns, sensitive
-from proxy.redaction.kinds import KINDS, NUMBER_KINDS
-from proxy.redaction.numbers import LOOK_AHEAD, Numbers
-from proxy.redaction.scanner import BUILT_IN, Allowed, Finder, Scanner
-from proxy.redaction.scrubber import Scrubber
-from proxy.redaction.survey import Survey
-from proxy.redaction.values import MAX_DEPTH, edit_value
+from proxy.detection import folding, patterns, sensitive
+from proxy.detection.kinds import KINDS, NUMBER_KINDS
+from proxy.detection.numbers import LOOK_AHEAD, Numbers
+from proxy.detection.scan_result import ScanResult
+from proxy.detection.scanner import BUILT_IN, Allowed, Finder, Scanner
+from proxy.detection.scrubber import Scrubber
+from proxy.detection.values import MAX_DEPTH, edit_value
 from tests.corpus import scoring, sentences
 from tests.support.streams import SCANNER, cut, joined, masking, streamed
 
@@ -252,7 +252,7 @@ def test_digits_are_held_within_a_bound():
 
 
 def kinds_in(value):
-    survey = Survey(SCANNER)
+    survey = ScanResult(SCANNER)
     survey.read(value)
     return sorted(survey.counts)
 

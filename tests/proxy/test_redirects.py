@@ -3,7 +3,7 @@
 import pytest
 from yarl import URL
 
-from proxy.transport.redirects import Redirects
+from proxy.upstream.redirects import Redirects
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from proxy.state import shelf
-from proxy.state.fleet.audit import RedisAudit
-from proxy.state.fleet.scripts import Script
-from proxy.state.ledger import Entry
-from proxy.state.memories import Space
-from proxy.state.runs import Slot
-from proxy.state.shelf import Thing
+from proxy.apps.memory.store.base import Space
+from proxy.apps.runner.store.base import Slot
+from proxy.features.approvals.store.base import Entry
+from proxy.storage import ttl_store
+from proxy.storage.redis.audit import RedisAudit
+from proxy.storage.redis.scripts import Script
+from proxy.storage.ttl_store import Item
 from tests.support.redis_servers import Redis
 from tests.support.stores import soon
 
@@ -65,10 +65,10 @@ async def test_memories_and_runs_are_listed_and_erased_by_agent(server, opened):
 
 
 async def test_what_makes_room_on_the_shelf_leaves_redis(server, opened, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_BYTES", 2000)
+    monkeypatch.setattr(ttl_store, "MAX_BYTES", 2000)
     stores = await opened(server.url)
     for name in "abc":
-        await stores.shelf.put("cache", name, "", Thing(b"x" * 1000, time.time() + 600))
+        await stores.shelf.put("cache", name, "", Item(b"x" * 1000, time.time() + 600))
     assert [key[-1] for key in server.client.keys("*thing:cache:*")] == ["c"]
 
 

@@ -7,12 +7,12 @@ import time
 import pytest
 
 from proxy.config.overlay import Change
-from proxy.limits.claims import SessionKey, SessionNews
-from proxy.refusals import Refusal
-from proxy.state.fleet.clients import Client
-from proxy.state.ledger import Entry
-from proxy.state.owners import Holding
-from proxy.state.shelf import Thing
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.features.quotas.reservations import SessionDelta, SessionKey
+from proxy.storage.ownership_store import Ownership
+from proxy.storage.redis.clients import Client
+from proxy.storage.ttl_store import Item
 from tests.support import redis_servers
 from tests.support.redis_servers import PASSWORD, Redis
 from tests.support.stores import DAY, admitted, bill_of, claim_of, quota, settled, soon
@@ -47,7 +47,7 @@ async def costs(stores):
 
 
 async def is_refused(work):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(ProxyError) as caught:
         await work
     return caught.value.code == "STATE_UNAVAILABLE"
 
@@ -59,7 +59,7 @@ async def test_a_call_takes_one_round_trip_to_admit_and_one_to_settle(server, op
         Client, "send", lambda self, *command: sent.append(operation_of(command)) or send(self, *command)
     )
     claim = await admitted(meter, claim_of(EVERYTHING, 5, 5))
-    await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionNews(SessionKey("support", "s"), 3))
+    await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionDelta(SessionKey("support", "s"), 3))
     assert [each for each in sent if each != "probe"] == ["admit", "settle"]
 
 
@@ -134,8 +134,8 @@ async def test_a_slow_server_refuses_the_overflow_and_lifts_no_limit(server, ope
 @pytest.mark.parametrize("is_fleet", [True, False])
 async def test_what_a_caller_took_as_it_left_is_put_back(server, opened, is_fleet):
     stores = await opened(server.url if is_fleet else None)
-    await stores.shelf.put("resume", "r", "", Thing(b"call", time.time() + 600))
-    await stores.owners.keep("resp", Holding("ida", "ida", "openai", "small"))
+    await stores.shelf.put("resume", "r", "", Item(b"call", time.time() + 600))
+    await stores.owners.keep("resp", Ownership("ida", "ida", "openai", "small"))
     await stores.owners.note_estimate("resp", 3, 4)
     takes = [
         lambda: stores.shelf.take("resume", "r", ""),
@@ -182,12 +182,12 @@ async def test_a_slot_that_is_being_moved_is_an_outage_and_never_looks_empty(ope
     with redis_servers.cluster() as (nodes, url):
         stores = await opened(url, timeout="2s")
         await available(stores)
-        await stores.owners.keep("resp", Holding("ida", "ida", "openai", "small"))
+        await stores.owners.keep("resp", Ownership("ida", "ida", "openai", "small"))
         source, target, _ = sorted((node.client for node in nodes), key=lambda each: -each.dbsize())
         slot = source.execute_command("CLUSTER", "KEYSLOT", source.randomkey())
         for node, state, other in ((target, "IMPORTING", source), (source, "MIGRATING", target)):
             node.execute_command("CLUSTER", "SETSLOT", slot, state, other.execute_command("CLUSTER", "MYID"))
-        with pytest.raises(Refusal, match="cannot be used"):
+        with pytest.raises(ProxyError, match="cannot be used"):
             await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
         assert target.dbsize() == 0
         for node in (source, target):

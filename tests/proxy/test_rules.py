@@ -3,12 +3,12 @@ from collections import Counter
 import pytest
 
 from adapters.formats.contract import Usage
+from proxy import money
 from proxy.config.schema import Config, Price
-from proxy.limits import money
-from proxy.limits.cooldowns import Cooldowns
-from proxy.pricing.tariffs import Tariff
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.quotas.pricing.prices import ModelPrice
 from proxy.routing import prompt, reasoning, rules
+from proxy.routing.cooldowns import Cooldowns
 
 MODELS = {"local": {"upstream": "a", "fallback": ["cloud"]}, "cloud": {"upstream": "b"}}
 AGENT = {"default_model": "cloud", "simple_model": "local", "max_tokens": 500}
@@ -18,7 +18,9 @@ def plan(*routes, agent=AGENT, tokens=10, **facts):
     config = Config(models=MODELS, routes=routes, agents={"support": agent})
     usual = {"model": "asked", "api": "generate", "split_key": "ida", "findings": []}
     blank = dict.fromkeys(("tenant", "task", "intent"))
-    return rules.plan(config, rules.Facts("support", count_tokens=lambda: tokens, **usual | blank | facts))
+    return rules.choose(
+        config, rules.RouteInput("support", count_tokens=lambda: tokens, **usual | blank | facts)
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,7 @@ def test_the_first_rule_wins_and_the_lowest_cap():
 
 def test_auto_takes_the_agents_model_for_the_intent():
     assert [plan(model="auto", intent=intent).models[0] for intent in (None, "faq")] == ["cloud", "local"]
-    with pytest.raises(Refusal, match="default_model"):
+    with pytest.raises(ProxyError, match="default_model"):
         plan(model="auto", agent={})
 
 
@@ -75,7 +77,7 @@ def test_an_inline_file_does_not_count_as_text():
 def test_each_token_has_one_price():
     price = Price(input="3", output="15", cached="0.3")
     assert (
-        money.text(Tariff.of(price).cost(Usage(input=900, output=25, cached=800, cache_write=90)))
+        money.text(ModelPrice.of(price).cost(Usage(input=900, output=25, cached=800, cache_write=90)))
         == "0.000915"
     )
 

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from proxy.apps.memory.spaces import owner_for
+from proxy.apps.runner.store.base import Slot
 from proxy.identity.caller import User
-from proxy.memory.spaces import owner_for
-from proxy.state.runs import Slot
 from tests.support.ids import AWKWARD
 
 pytestmark = pytest.mark.anyio

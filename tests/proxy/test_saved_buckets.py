@@ -6,10 +6,10 @@ import time
 import pytest
 
 from proxy.config.schema import Config
-from proxy.limits import counters
-from proxy.state.embedded import buckets
-from proxy.state.embedded.meter import Memory
-from proxy.state.opening import open_stores
+from proxy.features.quotas import counters
+from proxy.storage.opening import open_stores
+from proxy.storage.sqlite import buckets
+from proxy.storage.sqlite.meter import LocalCounters
 from tests.support.sidecar import CHAT, base_configuration, prompt
 from tests.support.stores import BO, IDA, admitted, bill_of, claim_of, quota, settled, soon
 
@@ -61,7 +61,7 @@ async def test_buckets_are_saved_while_it_runs_and_refill_while_it_is_down(
 async def test_only_slow_limits_are_saved_and_only_the_newest_buckets(
     opened, tmp_path, monkeypatch, rate, waits
 ):
-    stores = await open_stores(Config.model_validate({"state": {"dir": tmp_path}}), Memory())
+    stores = await open_stores(Config.model_validate({"state": {"dir": tmp_path}}), LocalCounters())
     quotas = [quota(who, limits=[{"per": "user", "requests": rate}]) for who in (IDA, BO)]
     for each in quotas:
         await admitted(stores.meter, claim_of(each))

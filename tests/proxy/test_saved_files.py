@@ -7,9 +7,9 @@ import pytest
 from adapters.openapi import reading
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import import_tools
+from proxy.apps.knowledge import files
 from proxy.config import loader
 from proxy.config.document import ConfigError
-from proxy.knowledge import files
 
 CONFIGURATION = """\
 upstreams:

@@ -8,9 +8,9 @@ from itertools import groupby
 
 import pytest
 
-from proxy.redaction.pacing import pace
-from proxy.stages.data import offload, scheduler
-from proxy.stages.data.scheduler import JOBS_AT_ONCE, OVERDUE_AFTER, TIME_SLICE, Job, Scheduler
+from proxy.detection.pacing import pace
+from proxy.threads import offload, scheduler
+from proxy.threads.scheduler import JOBS_AT_ONCE, OVERDUE_AFTER, TIME_SLICE, Job, Scheduler
 from tests.support.upstream import PATIENCE
 
 LARGE = offload.IN_A_THREAD_FROM
@@ -100,7 +100,7 @@ def test_a_scan_has_stopped_by_the_time_that_its_cancelled_call_goes_on():
             raise
 
     async def hang_up():
-        task = asyncio.create_task(offload.beside_the_loop(LARGE, endless))
+        task = asyncio.create_task(offload.run_in_thread(LARGE, endless))
         await asyncio.to_thread(started.wait, PATIENCE)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
@@ -123,7 +123,7 @@ def test_a_scan_stands_still_between_its_slices_until_the_loop_has_run(monkeypat
             pace.checkpoint()
 
     async def main():
-        await offload.beside_the_loop(LARGE, partial(scan, asyncio.get_running_loop()))
+        await offload.run_in_thread(LARGE, partial(scan, asyncio.get_running_loop()))
 
     asyncio.run(main())
     assert steps == ["scan", "loop"] * 50
@@ -153,7 +153,7 @@ def test_a_coroutine_returns_to_the_loop_for_what_it_awaits():
         return verdict
 
     async def main():
-        return await offload.coroutine_beside_the_loop(LARGE, walk())
+        return await offload.run_coroutine_in_thread(LARGE, walk())
 
     assert asyncio.run(main()) == "allowed"
     assert places == [

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from adapters.openapi.mcp_tools import import_listing
-from proxy.redaction import sensitive
-from proxy.redaction.secret_names import is_secret_name
+from proxy.detection import sensitive
+from proxy.detection.secret_names import is_secret_name
 from proxy.tools.secret_members import marks_in
 
 SECRET_NAMES = """

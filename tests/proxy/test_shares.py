@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from proxy.limits.shares import FairCache, may_take_place
 from proxy.routing import reasoning
-from proxy.transport.fair_semaphore import FairSemaphore
+from proxy.shares import FairCache, may_take_place
+from proxy.upstream.fair_semaphore import FairSemaphore
 from tests.proxy.test_limits import bulkheads, fill
 
 

@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from proxy.limits.shortfalls import may_fit_soon
-from proxy.state import bills, budget_queue, journal
-from proxy.state.embedded.database import Database
-from proxy.state.fleet import link, recovery
-from proxy.state.journal import REMOVED, Journal
+from proxy.features.quotas.limit_errors import may_fit_soon
+from proxy.storage import bills, budget_queue, journal
+from proxy.storage.journal import REMOVED, Journal
+from proxy.storage.redis import connection, recovery
+from proxy.storage.sqlite.database import Database
 from tests.proxy.test_lost_state import reconnected, snapshot_of, started
 from tests.support.redis_servers import Redis
 from tests.support.stores import DAY, admitted, bill_of, claim_of, quota, settled
@@ -22,8 +22,8 @@ BUDGETED = quota(budgets=[{"daily": 1, "monthly": 1}])
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(link, "_HEARTBEAT_EVERY", 600)
-    monkeypatch.setattr(link, "_PROBE_EVERY", 0.02)
+    monkeypatch.setattr(connection, "_HEARTBEAT_EVERY", 600)
+    monkeypatch.setattr(connection, "_PROBE_EVERY", 0.02)
     monkeypatch.setattr(recovery, "GRACE", 0.05)
     with Redis() as running:
         yield running

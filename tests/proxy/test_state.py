@@ -6,19 +6,21 @@ import time
 
 import pytest
 
+from proxy import money
 from proxy.config.overlay import Change
-from proxy.config.quotas import Runaway
-from proxy.limits import money, sessions
-from proxy.limits.claims import Claim, SessionKey, SessionNews, Step
-from proxy.limits.shortfalls import budget_to_spare, refusal_of
-from proxy.refusals import Refusal
-from proxy.state import ledger, owners, shelf, trails
-from proxy.state.embedded import spend_file
-from proxy.state.embedded.trails import SqliteTrails
-from proxy.state.fleet import meter as fleet_meter
-from proxy.state.ledger import Entry
-from proxy.state.owners import UNCLAIMED, Holding
-from proxy.state.shelf import Thing
+from proxy.errors import ProxyError
+from proxy.features.approvals.store import base
+from proxy.features.approvals.store.base import Entry
+from proxy.features.quotas.config import Runaway
+from proxy.features.quotas.limit_errors import budget_to_spare, refusal_of
+from proxy.features.quotas.reservations import Reservation, SessionDelta, SessionKey, Step
+from proxy.features.quotas.runaway import sessions
+from proxy.storage import hash_store, ownership_store, ttl_store
+from proxy.storage.ownership_store import UNCLAIMED, Ownership
+from proxy.storage.redis import meter as fleet_meter
+from proxy.storage.sqlite import spend_file
+from proxy.storage.sqlite.trails import SqliteTrails
+from proxy.storage.ttl_store import Item
 from tests.support.stores import BO, DAY, IDA, MODEL, admitted, bill_of, claim_of, quota, settled, soon
 
 pytestmark = pytest.mark.anyio
@@ -203,7 +205,7 @@ SESSION = SessionKey("support", "s")
 
 
 async def stepped(meter, session="s", fingerprint="", agent="support", **guards):
-    claim = Claim(quota(what=MODEL).requests)
+    claim = Reservation(quota(what=MODEL).requests)
     claim.step = Step(SessionKey(agent, session), Runaway(**guards), fingerprint)
     return (await admitted(meter, claim)).is_admitted
 
@@ -222,7 +224,7 @@ async def test_a_session_stops_at_a_guard_and_one_approval_counts_once(stores):
 async def test_a_session_counts_tokens_failures_and_repeats(stores):
     meter = stores.meter
     for number in range(10):
-        await settled(meter, None, None, SessionNews(SESSION, 7, f'"失败 {number}"'))
+        await settled(meter, None, None, SessionDelta(SESSION, 7, f'"失败 {number}"'))
     progress = await meter.progress(SESSION)
     assert (progress.tokens, progress.failures) == (70, 10)
     assert progress.last_failures == tuple(f'"失败 {number}"' for number in range(2, 10))
@@ -341,7 +343,7 @@ async def test_a_key_that_now_needs_approval_cannot_be_sent_without_it(stores):
 async def test_a_call_whose_sidecar_falls_silent_is_unknown_until_it_speaks(stores, monkeypatch):
     entry, _ = await entered(stores, KEYED)
     with monkeypatch.context() as patch:
-        patch.setattr(ledger, "LEASE", -1)
+        patch.setattr(base, "LEASE", -1)
         await stores.ledger.claim(entry.id)
     assert (await state_of(stores, entry), await stores.ledger.claim(entry.id)) == ("unknown", False)
     await stores.ledger.renew_leases()
@@ -359,16 +361,16 @@ async def test_an_approval_is_announced_until_that_succeeded(stores):
 
 
 async def test_one_caller_cannot_fill_the_queue(stores, monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_PENDING_PER_CALLER", 1)
+    monkeypatch.setattr(base, "MAX_PENDING_PER_CALLER", 1)
     await entered(stores, HELD)
-    with pytest.raises(Refusal, match="Too many"):
+    with pytest.raises(ProxyError, match="Too many"):
         await entered(stores, HELD._replace(fingerprint="other"))
     assert (await entered(stores, HELD._replace(scope="bo")))[1]
 
 
 async def test_a_thing_is_its_owners_until_it_expires_and_is_taken_once(stores):
-    await stores.shelf.put("page", "p", "ida", thing := Thing(b"\x00rows", time.time() + 600))
-    await stores.shelf.put("page", "old", "ida", Thing(b"", time.time() - 1))
+    await stores.shelf.put("page", "p", "ida", thing := Item(b"\x00rows", time.time() + 600))
+    await stores.shelf.put("page", "old", "ida", Item(b"", time.time() - 1))
     assert await stores.shelf.get("page", "p", "ida") == (
         thing.value,
         pytest.approx(thing.expires_at, abs=30),
@@ -381,9 +383,9 @@ async def test_a_thing_is_its_owners_until_it_expires_and_is_taken_once(stores):
 
 
 async def test_a_full_shelf_makes_room(stores, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_BYTES", 250_000)
+    monkeypatch.setattr(ttl_store, "MAX_BYTES", 250_000)
     for number, name in enumerate("abc"):
-        await stores.shelf.put("cache", name, "", Thing(b"x" * 100_000, time.time() + 600 + 60 * number))
+        await stores.shelf.put("cache", name, "", Item(b"x" * 100_000, time.time() + 600 + 60 * number))
     assert [bool(await stores.shelf.get("cache", name, "")) for name in "abc"] == [False, True, True]
 
 
@@ -397,7 +399,7 @@ async def test_a_write_is_marked_while_it_runs_and_for_its_window(stores):
     assert (await marks.begin_write(name, 60), bool(await marks.begin_write(name + 1, 60))) == (None, True)
 
 
-OWNED = Holding("ida", "ida", "openai", "small", [])
+OWNED = Ownership("ida", "ida", "openai", "small", [])
 
 
 async def test_the_first_owner_stays_and_any_id_can_be_stored(stores):
@@ -415,7 +417,7 @@ async def test_the_first_owner_stays_and_any_id_can_be_stored(stores):
 
 
 async def test_the_ids_unused_longest_go_first(stores, monkeypatch):
-    monkeypatch.setattr(owners, "MAX_IDS", 2)
+    monkeypatch.setattr(ownership_store, "MAX_IDS", 2)
     for stored_id in "ab":
         await stores.owners.keep(stored_id, OWNED)
     await stores.owners.look_up(["a"])
@@ -445,7 +447,7 @@ async def test_a_trail_only_grows_until_it_expires(stores):
     ("kind", "bound"), [("proposed", "MAX_TRAILS"), ("reasoning", "MAX_REASONING_TRAILS")]
 )
 async def test_trails_of_one_kind_do_not_crowd_out_those_of_another(stores, monkeypatch, kind, bound):
-    monkeypatch.setattr(trails, bound, 2)
+    monkeypatch.setattr(hash_store, bound, 2)
     keys = ["tainted:a", f"{kind}:a", f"{kind}:b", f"{kind}:c"]
     for lifetime, key in enumerate(keys, 60):
         await stores.trails.add({key: {"by": ""}}, lifetime)

@@ -16,13 +16,13 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
 from multidict import CIMultiDict
 
-from adapters import sse
 from adapters.connectors.contract import Result
 from adapters.connectors.mcp_client import McpClient
+from adapters.framing import sse
 from proxy.config import schema
-from proxy.transport import stdio_endpoint, stdio_pool, stdio_process, stdio_routing
-from proxy.transport.stdio import StdioBridge
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream.client import UpstreamError
+from proxy.upstream.stdio import endpoint, pool, process, routing
+from proxy.upstream.stdio.bridge import StdioBridge
 from tests.support.mcp_server import COMMAND, MODERN, PHONE
 
 LIMIT = 100_000
@@ -189,7 +189,7 @@ def test_the_official_client_works_in_2025_with_a_process_for_each_session(run):
 
 
 def test_official_clients_share_a_process_in_2026_without_colliding(run, monkeypatch):
-    monkeypatch.setattr(stdio_endpoint, "DISCOVERY", 60)
+    monkeypatch.setattr(endpoint, "DISCOVERY", 60)
 
     async def talk(bridge):
         async with official(bridge, MODERN) as one, official(bridge, MODERN) as two:
@@ -217,7 +217,7 @@ async def call_as_the_sidecar(bridge, tool, scope="ann"):
 
 @pytest.mark.parametrize("mode", ["refuses", "dies", "silent"])
 def test_an_older_server_is_reached_however_it_takes_the_probe(run, mode, monkeypatch):
-    monkeypatch.setattr(stdio_endpoint, "DISCOVERY", 0.2 if mode == "silent" else 60)
+    monkeypatch.setattr(endpoint, "DISCOVERY", 0.2 if mode == "silent" else 60)
 
     async def talk(bridge):
         assert "pid" in await call_as_the_sidecar(bridge, "any")
@@ -418,7 +418,7 @@ def test_a_command_that_cannot_start_gives_503_and_one_log_line(run, caplog):
 
 
 def test_a_death_breaks_every_request_in_flight(run, join, caplog):
-    caplog.set_level(logging.DEBUG, stdio_process.log.name)
+    caplog.set_level(logging.DEBUG, process.log.name)
 
     async def talk(bridge):
         ann = await join(bridge)
@@ -464,8 +464,8 @@ def test_a_reader_that_falls_behind_is_cut_and_holds_up_nobody(run):
 
 
 def test_a_process_that_stops_reading_and_a_flood_of_requests_get_503(run, monkeypatch):
-    monkeypatch.setattr(stdio_process, "GRACE", 0.05)
-    monkeypatch.setattr(stdio_routing, "MAX_IN_FLIGHT", 1)
+    monkeypatch.setattr(process, "GRACE", 0.05)
+    monkeypatch.setattr(routing, "MAX_IN_FLIGHT", 1)
 
     async def talk(bridge):
         ann = await Peer(bridge).initialize()
@@ -478,7 +478,7 @@ def test_a_process_that_stops_reading_and_a_flood_of_requests_get_503(run, monke
 
 
 def test_the_longest_idle_process_makes_room_and_a_busy_one_does_not(run, join, monkeypatch):
-    monkeypatch.setattr(stdio_pool, "QUIET", 0)
+    monkeypatch.setattr(pool, "QUIET", 0)
 
     async def talk(bridge):
         ann, bob = await join(bridge, "ann"), await join(bridge, "bob")
@@ -508,12 +508,12 @@ def test_a_client_between_calls_keeps_its_process_and_the_newcomer_is_told_to_wa
 def test_a_listening_client_keeps_its_process_until_its_stream_breaks(run, monkeypatch):
     async def talk(bridge):
         ann, bob = await Peer(bridge).initialize(), Peer(bridge, "bob")
-        monkeypatch.setattr(stdio_pool, "QUIET", 0)
+        monkeypatch.setattr(pool, "QUIET", 0)
         with closing(await ann.listen()):
             assert await bob.status("ping") == 503
-            monkeypatch.setattr(stdio_pool, "QUIET", 1000)
+            monkeypatch.setattr(pool, "QUIET", 1000)
         assert await bob.status("ping") == 503  # It may be about to reconnect.
-        monkeypatch.setattr(stdio_pool, "RECONNECT", 0)
+        monkeypatch.setattr(pool, "RECONNECT", 0)
         while await bob.status("ping") == 503:
             pass
         assert await ann.status("ping") == 404
@@ -522,7 +522,7 @@ def test_a_listening_client_keeps_its_process_until_its_stream_breaks(run, monke
 
 
 def test_a_client_that_calls_after_losing_its_stream_has_not_left(run, monkeypatch):
-    monkeypatch.setattr(stdio_pool, "RECONNECT", 0)
+    monkeypatch.setattr(pool, "RECONNECT", 0)
 
     async def talk(bridge):
         ann = await Peer(bridge).initialize()
@@ -553,25 +553,25 @@ def test_a_refused_initialize_gives_no_session_and_keeps_no_process(run):
 
 
 def test_an_idle_process_is_stopped_unless_its_client_listens(run, monkeypatch):
-    monkeypatch.setattr(stdio_endpoint, "KEEP_ALIVE", 0.01)
+    monkeypatch.setattr(endpoint, "KEEP_ALIVE", 0.01)
 
     async def talk(bridge):
         ann = await Peer(bridge).initialize()
         with closing(await ann.listen()) as stream:
             anns, bobs = await ann.pid(), await Peer(bridge, "bob").pid()
-            monkeypatch.setattr(stdio_pool, "IDLE", 0)
+            monkeypatch.setattr(pool, "IDLE", 0)
             await until(lambda: is_gone(bobs))
             assert await ann.pid() == anns
             assert (await stream.read()).startswith(sse.KEEP_ALIVE)
         await until(lambda: is_gone(anns))
 
-    monkeypatch.setattr(stdio_pool, "SWEEP", 0.01)
+    monkeypatch.setattr(pool, "SWEEP", 0.01)
     run(talk)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_closing_kills_a_stubborn_process_and_its_child(run, monkeypatch):
-    monkeypatch.setattr(stdio_process, "GRACE", 0.2)
+    monkeypatch.setattr(process, "GRACE", 0.2)
 
     def is_dead(pid):
         """An orphan is for init to reap, and a container's init may not."""

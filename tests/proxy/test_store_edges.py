@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.state.fleet import recovery
-from proxy.state.memories import Space
+from proxy.apps.memory.store.base import Space
+from proxy.storage.redis import recovery
 from tests.proxy.test_lost_state import causes
 from tests.proxy.test_spend_durability import figures, spend
 from tests.support.redis_servers import Redis

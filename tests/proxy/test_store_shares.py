@@ -8,17 +8,18 @@ from contextlib import closing
 import pytest
 
 from proxy.admin.approvals import oldest_of_each_agent
-from proxy.refusals import Refusal
-from proxy.state import ledger, owners, shelf, trails
-from proxy.state.embedded import ledger as ledger_file
-from proxy.state.embedded import memories as memory_file
-from proxy.state.embedded import runs as runs_file
-from proxy.state.fleet import backup, link
-from proxy.state.ledger import Entry
-from proxy.state.memories import Space
-from proxy.state.owners import Holding
-from proxy.state.runs import Slot
-from proxy.state.shelf import Thing
+from proxy.apps.memory.store.base import Space
+from proxy.apps.runner.store.base import Slot
+from proxy.errors import ProxyError
+from proxy.features.approvals.store import base
+from proxy.features.approvals.store.base import Entry
+from proxy.storage import hash_store, ownership_store, ttl_store
+from proxy.storage.ownership_store import Ownership
+from proxy.storage.redis import backup, connection
+from proxy.storage.sqlite import ledger as ledger_file
+from proxy.storage.sqlite import memories as memory_file
+from proxy.storage.sqlite import runs as runs_file
+from proxy.storage.ttl_store import Item
 from proxy.tools.snapshot import Snapshot
 from tests.fixtures import world
 from tests.support import redis_servers
@@ -38,13 +39,13 @@ async def accepted(store_one, most):
     for number in range(most):
         try:
             await store_one(number)
-        except Refusal:
+        except ProxyError:
             return number
     return most
 
 
 async def test_a_full_queue_of_approvals_still_takes_another_agents_share(stores, monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_PENDING", 20)
+    monkeypatch.setattr(base, "MAX_PENDING", 20)
     first = await held(stores, "quiet", "first")
     assert await accepted(lambda number: held(stores, "noisy", number), 50) == 19
     assert await accepted(lambda number: held(stores, "quiet", number), 50) == 1
@@ -55,10 +56,10 @@ async def test_a_full_queue_of_approvals_still_takes_another_agents_share(stores
 
 
 async def test_a_flood_of_pages_evicts_no_other_agents(stores, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_BYTES", 500_000)
-    await stores.shelf.put("resume", "own", "ida", Thing(b"call", time.time() + 60, "quiet"))
+    monkeypatch.setattr(ttl_store, "MAX_BYTES", 500_000)
+    await stores.shelf.put("resume", "own", "ida", Item(b"call", time.time() + 60, "quiet"))
     for number in range(20):
-        page = Thing(b"x" * 100_000, time.time() + 600 + 10 * number, "noisy")
+        page = Item(b"x" * 100_000, time.time() + 600 + 10 * number, "noisy")
         await stores.shelf.put("page", str(number), "bo", page)
     assert [bool(await stores.shelf.get("page", name, "bo")) for name in ("0", "19")] == [False, True]
     taken = [await stores.shelf.take("resume", "own", "ida") for _ in range(2)]
@@ -66,7 +67,7 @@ async def test_a_flood_of_pages_evicts_no_other_agents(stores, monkeypatch):
 
 
 async def test_a_flood_of_sessions_evicts_no_other_agents_taint(stores, monkeypatch):
-    monkeypatch.setattr(trails, "MAX_TRAILS", 2)
+    monkeypatch.setattr(hash_store, "MAX_TRAILS", 2)
     await stores.trails.add({"session:own": {"flag:injection": ""}}, 60, "quiet")
     for number in range(4):
         await stores.trails.add({f"session:{number}": {"by": ""}}, 70 + number, "noisy")
@@ -75,11 +76,11 @@ async def test_a_flood_of_sessions_evicts_no_other_agents_taint(stores, monkeypa
 
 
 async def test_a_flood_of_stored_ids_evicts_no_other_agents_even_one_that_it_names(stores, monkeypatch):
-    monkeypatch.setattr(owners, "MAX_IDS", 2)
-    await stores.owners.keep("own", Holding("ida", "ida", "openai", "small", agent="quiet"))
+    monkeypatch.setattr(ownership_store, "MAX_IDS", 2)
+    await stores.owners.keep("own", Ownership("ida", "ida", "openai", "small", agent="quiet"))
     await stores.owners.look_up(["own"], "noisy")
     for stored_id in "abc":
-        await stores.owners.keep(stored_id, Holding("bo", "bo", "openai", "small", agent="noisy"))
+        await stores.owners.keep(stored_id, Ownership("bo", "bo", "openai", "small", agent="noisy"))
     stores.expire()
     assert (await stores.owners.look_up(["own", *"abc"], "quiet")).keys() == {"own", "b", "c"}
 
@@ -118,7 +119,7 @@ async def test_one_agent_cannot_take_redis_to_its_maxmemory(opened, keep):
             await stores.count_shares()
 
         assert 30 < await accepted(flood, 150) < 90
-        with pytest.raises(Refusal, match="agent 'noisy' has more than its share"):
+        with pytest.raises(ProxyError, match="agent 'noisy' has more than its share"):
             await keep(stores, "noisy", "more")
         await keep(stores, "quiet", 0)
         assert stores.is_available
@@ -131,12 +132,12 @@ async def test_one_agent_cannot_take_redis_to_its_maxmemory(opened, keep):
 
 
 async def test_a_full_backlog_still_takes_another_agents_share(opened, monkeypatch):
-    monkeypatch.setattr(link, "MAX_BACKLOG", 10)
+    monkeypatch.setattr(connection, "MAX_BACKLOG", 10)
     with redis_servers.Redis() as server:
         stores = await opened(server.url, timeout="200ms")
         server.freeze()
         for stored_id, agent in [*((f"noisy-{number}", "noisy") for number in range(20)), ("own", "quiet")]:
-            await stores.owners.keep(stored_id, Holding("ida", "ida", "openai", "small", agent=agent))
+            await stores.owners.keep(stored_id, Ownership("ida", "ida", "openai", "small", agent=agent))
         server.thaw()
         await soon(lambda: asyncio.sleep(0, stores.is_available))
         assert (await stores.owners.look_up(["own", "noisy-19"], "quiet")).keys() == {"own"}
@@ -178,7 +179,7 @@ async def test_a_tenants_approvals_are_listed_however_many_others_came_later(sto
         await stores.ledger.decide(await held_for("rival" * (number % 2), number), "rejected", "boss", None)
     stored_without_tenant = await held_for(None, "c")
     await stores.ledger.purge()
-    monkeypatch.setattr(ledger, "MAX_PENDING", 4)
+    monkeypatch.setattr(base, "MAX_PENDING", 4)
     assert await listed(None) == [stored_without_tenant, rejected, expired]
     assert (await listed("rejected"), (await stores.ledger.get(expired)).tenant) == ([rejected], "客户")
 

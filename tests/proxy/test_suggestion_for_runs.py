@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.config.schema import Config
-from proxy.review.suggestion import Suggestion
+from proxy.simulation.suggestion import Suggestion
 from tests.support import runs
 
 CALL = {

@@ -103,5 +103,5 @@ def test_check_advises_and_loading_does_not(tmp_path):
 
 
 def test_the_demo_needs_no_advice():
-    source = loader.Source(ROOT / "proxy/demo/sidegate.yaml", {"STAND_INS": "http://stand-ins.invalid"})
+    source = loader.Source(ROOT / "proxy/apps/demo/sidegate.yaml", {"STAND_INS": "http://stand-ins.invalid"})
     assert list(tool_advice.warnings(loader.load(source).config)) == []

@@ -64,7 +64,9 @@ def one(run):
 
 
 def test_the_manuals_example_through_a_pipe():
-    source, printed = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/importing-tools.md").read_text())[:2]
+    source, printed = re.findall(
+        r"(?s)```yaml\n(.*?)```", (ROOT / "docs/guides/importing-tools.md").read_text()
+    )[:2]
     windows = source.replace("\n", "\r\n").encode("utf-8-sig")
     done = subprocess.run(
         [SIDEGATE, "tools", "import", "-", "--upstream", "crm"], input=windows, capture_output=True

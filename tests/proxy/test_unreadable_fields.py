@@ -5,7 +5,7 @@ import json
 import pytest
 
 from adapters.json_bounds import MAX_VALUES
-from proxy.redaction.fields import MASK, FieldRule, Fields
+from proxy.detection.fields import MASK, FieldRule, Fields
 
 RULES = [FieldRule("salary", "hide"), FieldRule("staff.工资", "hide")]
 

@@ -2,7 +2,7 @@
 
 import json
 
-from adapters import sse
+from adapters.framing import sse
 
 
 def _event(body, name=""):

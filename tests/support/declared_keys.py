@@ -4,7 +4,7 @@ import copy
 import hashlib
 from functools import cache
 
-from proxy.state.fleet.scripts import Script
+from proxy.storage.redis.scripts import Script
 
 _GUARD = """
 local given, real = {}, redis

@@ -4,8 +4,8 @@ import json
 import random
 from itertools import count
 
-from adapters import sse
-from proxy.demo import answers
+from adapters.framing import sse
+from proxy.apps.demo import answers
 from tests.support import answers as more_answers
 
 

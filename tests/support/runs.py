@@ -2,7 +2,7 @@
 
 import json
 
-from proxy.demo.answers import Reply
+from proxy.apps.demo.answers import Reply
 from tests.support import doors
 from tests.support.sidecar import merged, routed_configuration
 

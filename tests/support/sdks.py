@@ -9,7 +9,7 @@ import httpx2
 import openai
 from google import genai
 
-from proxy.demo import answers
+from proxy.apps.demo import answers
 from tests.support import answers as more_answers
 from tests.support.sidecar import CHAT, MESSAGES, prompt
 

@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack
 import pytest
 
 from proxy.config.schema import Config
-from proxy.limits.claims import Bill, Claim, Totals
-from proxy.limits.quotas import Quotas
-from proxy.state.embedded.meter import Memory
-from proxy.state.opening import open_stores
+from proxy.features.quotas.reservations import Bill, Reservation, Totals
+from proxy.features.quotas.rules import Quotas
+from proxy.storage.opening import open_stores
+from proxy.storage.sqlite.meter import LocalCounters
 from tests.support import declared_keys, redis_servers
 
 DAY = "2026-03-01"
@@ -24,7 +24,7 @@ def quota(who=IDA, what=MODEL, day=DAY, **sections):
 
 def claim_of(its_quota, tokens=0, cost=0):
     amounts = (1, 1, 1, tokens, cost)
-    return Claim(its_quota.requests + its_quota.sending + its_quota.spending, amounts, amounts)
+    return Reservation(its_quota.requests + its_quota.sending + its_quota.spending, amounts, amounts)
 
 
 def bill_of(its_quota, tokens=0, cost=0, day=DAY, task=""):
@@ -65,7 +65,7 @@ async def opened(tmp_path, monkeypatch):
 
         async def open_them(url=None, **state):
             given = {"dir": tmp_path, "redis": url, "namespace": name, "timeout": "20s"} | state
-            stores = await open_stores(Config.model_validate({"state": given}), Memory())
+            stores = await open_stores(Config.model_validate({"state": given}), LocalCounters())
             stack.push_async_callback(stores.close)
             return stores
 

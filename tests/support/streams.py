@@ -3,12 +3,13 @@
 import base64
 from itertools import pairwise
 
-from adapters import formats, json_text, sse
+from adapters import formats, json_text
 from adapters.formats.contract import View
-from proxy.redaction import answers
-from proxy.redaction.editor import Editor
-from proxy.redaction.kinds import NUMBER_KINDS
-from proxy.redaction.scanner import Scanner
+from adapters.framing import sse
+from proxy.detection import answers
+from proxy.detection.editor import Editor
+from proxy.detection.kinds import NUMBER_KINDS
+from proxy.detection.scanner import Scanner
 
 SCANNER = Scanner()
 
@@ -66,7 +67,7 @@ class Guard:
     def signed(self, signature):
         self.signatures.append(signature)
 
-    async def objection(self, call):
+    async def check_tool_call(self, call):
         if call.has_result:
             return None
         self.proposed.append((call.name, call.arguments))
@@ -106,7 +107,7 @@ class Editing:
 
     def _released(self):
         released = self.editor.release()
-        while self.editor.outbox.has_more:
+        while self.editor.holdback.has_more:
             released += self.editor.release()
         return released
 
@@ -116,7 +117,7 @@ class Editing:
 
 def guarded_whole(api, body, editor=None):
     document = json_text.parse_object(body, allow_non_finite=True)
-    changed = finished(format_of(api).guard_answer(document, Guard(editor)))
+    changed = finished(format_of(api).filter_response(document, Guard(editor)))
     return json_text.dump(document) if changed else body
 
 

@@ -9,8 +9,8 @@ import socketserver
 import struct
 import threading
 
-from proxy.demo import answers
-from proxy.demo.answers import Reply
+from proxy.apps.demo import answers
+from proxy.apps.demo.answers import Reply
 from tests.support import answers as more_answers
 
 PATIENCE = 30

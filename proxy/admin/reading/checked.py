@@ -7,7 +7,7 @@ from pathlib import Path
 from adapters.json_text import JsonObject
 from proxy.admin.reading.child import Job
 from proxy.audit.completeness import Completeness, in_words
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 _FOR_A_TENANT = "The audit log is incomplete, so records may be missing here. Tell its operator."
 """The details count every tenant's records."""
@@ -42,5 +42,5 @@ def run(job: Job, folder: Path, tenant: str | None) -> JsonObject:
     warning = _FOR_A_TENANT if tenant else in_words(problems)
     try:
         return job() | {"incomplete": warning}
-    except Refusal as refusal:
+    except ProxyError as refusal:
         raise type(refusal)(refusal.code, f"{refusal.message} {warning}") from None

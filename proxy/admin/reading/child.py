@@ -11,10 +11,10 @@ from contextlib import suppress
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 Job = Callable[[], JsonObject]
-Answer = bytes | tuple[type[Refusal], str, str]
+Answer = bytes | tuple[type[ProxyError], str, str]
 """JSON, or the class, the code and the message of a refusal."""
 
 LENGTH = struct.Struct("!I")
@@ -38,10 +38,10 @@ def serve() -> None:
 def _answer(job: Job) -> Answer:
     try:
         written = json_text.dump_plain(job())
-    except Refusal as refusal:
+    except ProxyError as refusal:
         return type(refusal), refusal.code, refusal.message
     except OSError as error:
-        return Refusal, "AUDIT_UNAVAILABLE", f"The audit log cannot be read: {error.strerror}."
+        return ProxyError, "AUDIT_UNAVAILABLE", f"The audit log cannot be read: {error.strerror}."
     if len(written) > MAX_ANSWER_BYTES:
-        return Refusal, "TOO_LARGE", "The answer is too large. Ask for less, or use `sidegate audit`."
+        return ProxyError, "TOO_LARGE", "The answer is too large. Ask for less, or use `sidegate audit`."
     return written

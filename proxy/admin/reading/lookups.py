@@ -12,7 +12,7 @@ from proxy.admin.hidden import HiddenRecord
 from proxy.audit import search, terms, times, trace
 from proxy.audit.reader import Reading
 from proxy.audit.search import Query
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 _WHO = ("agent", "user", "tenant", "session")
 _IN_A_LIST = (
@@ -78,10 +78,10 @@ def call_of(folder: Path, request_id: str, tenant: str | None) -> JsonObject:
     return found[-1]
 
 
-def _no_such_call(*, is_hidden: bool) -> Refusal:
+def _no_such_call(*, is_hidden: bool) -> ProxyError:
     """Another tenant's call is not said to exist."""
     message = "No record has this id. A model's call is recorded when it ends."
-    return (HiddenRecord if is_hidden else Refusal)("NOT_FOUND", message)
+    return (HiddenRecord if is_hidden else ProxyError)("NOT_FOUND", message)
 
 
 def _in_brief(record: JsonObject, query: Query) -> JsonObject:

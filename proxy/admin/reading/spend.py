@@ -6,16 +6,16 @@ from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from adapters.json_text import JsonObject
+from proxy import money
 from proxy.config.schema import Config
-from proxy.limits import money
-from proxy.limits.calendar import month_of
-from proxy.refusals import Refusal
-from proxy.state.embedded.meter import Memory
-from proxy.state.meter import Meter
-from proxy.state.opening import open_stores
+from proxy.errors import ProxyError
+from proxy.features.quotas.calendar import month_of
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.storage.opening import open_stores
+from proxy.storage.sqlite.meter import LocalCounters
 
 if TYPE_CHECKING:
-    from proxy.limits.quotas import Quotas
+    from proxy.features.quotas.rules import Quotas
 
 _MAX_REMEMBERED = 1024
 
@@ -51,10 +51,10 @@ def by_agent(config: Config, today: str, tenant: str | None, budgets: dict[str, 
 
 
 async def _days_of_month(config: Config, today: date, tenant: str | None) -> list[Spent]:
-    stores = await open_stores(config, Memory())
+    stores = await open_stores(config, LocalCounters())
     try:
         if not stores.is_available:
-            raise Refusal("STATE_UNAVAILABLE", "The Redis in `state.redis` cannot be used.")
+            raise ProxyError("STATE_UNAVAILABLE", "The Redis in `state.redis` cannot be used.")
         if len(_closed_days) > _MAX_REMEMBERED:
             _closed_days.clear()
         days = []
@@ -68,7 +68,7 @@ async def _days_of_month(config: Config, today: date, tenant: str | None) -> lis
         await stores.close()
 
 
-async def _spent(meter: Meter, day: date, tenant: str | None) -> Spent:
+async def _spent(meter: QuotaStore, day: date, tenant: str | None) -> Spent:
     spent = Spent()
     for row in await meter.rows(str(day)):
         if tenant in (None, row.tenant):

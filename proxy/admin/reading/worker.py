@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from proxy.admin.reading.child import LENGTH, PATIENCE, Answer, Job
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 
 MAX_WAITING = 16
 MAX_WAITING_PER_TENANT = 8
@@ -32,16 +32,16 @@ class Worker:
         """Returns the job's result as JSON. One tenant's readers cannot fill the queue."""
         has_its_share = tenant is not None and self._waiting.count(tenant) >= MAX_WAITING_PER_TENANT
         if has_its_share or len(self._waiting) >= MAX_WAITING:
-            raise Refusal("BUSY", "Too many reads of the log are waiting.", retry_after=1)
+            raise ProxyError("BUSY", "Too many reads of the log are waiting.", retry_after=1)
         self._waiting.append(tenant)
         try:
             async with asyncio.timeout(PATIENCE), self._turn:
                 answer = await self._exchange(job)
         except TimeoutError:
             message = f"Reading the log took over {PATIENCE} s. Narrow the time, or use `sidegate audit`."
-            raise Refusal("BUSY", message) from None
+            raise ProxyError("BUSY", message) from None
         except (OSError, EOFError):
-            raise Refusal("AUDIT_UNAVAILABLE", "The process that reads the log has failed.") from None
+            raise ProxyError("AUDIT_UNAVAILABLE", "The process that reads the log has failed.") from None
         finally:
             self._waiting.remove(tenant)
         if isinstance(answer, bytes):

@@ -8,12 +8,12 @@ from adapters import http_arguments, http_requests, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.call import Call, McpExchange, ToolUse
-from proxy.redaction.editor import Editor, Treatments
-from proxy.redaction.values import edit_value
-from proxy.refusals import Refusal
+from proxy.detection.editor import Editor, Treatments
+from proxy.detection.values import edit_value
+from proxy.errors import ProxyError
 from proxy.stages.data import editors, screen
-from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.tools import prepare, stored
+from proxy.threads.offload import run_in_thread
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
 
@@ -51,7 +51,7 @@ def as_proposed(proposed: Any, given: JsonObject) -> Any:
 async def editor_for(call: Call, treatments: Treatments) -> Editor:
     editor = await editors.outgoing(call, "tool_arguments", treatments)
     values = call.known_values
-    known = await beside_the_loop(sum(map(len, values)), partial(editors.known, values, treatments))
+    known = await run_in_thread(sum(map(len, values)), partial(editors.known, values, treatments))
     return replace(editor, known=known)
 
 
@@ -59,7 +59,7 @@ async def treated(editor: Editor, use: ToolUse) -> JsonObject:
     """Those that are bound say whose call it is, so they stay."""
     bound = use.tool.settings.bind
     free = {name: each for name, each in use.arguments.items() if name not in bound}
-    edited = await beside_the_loop(len(json_text.dump(free)), lambda: edit_value(free, editor))
+    edited = await run_in_thread(len(json_text.dump(free)), lambda: edit_value(free, editor))
     return (
         use.arguments
         if edited == free
@@ -83,7 +83,7 @@ async def _require_nothing_barred_in_bound(call: Call, use: ToolUse) -> None:
             message = (
                 f"A bound parameter holds a value of the kind '{kind}', which its upstream is barred from."
             )
-            raise Refusal.denied("action", "BARRED_CONTENT", message)
+            raise ProxyError.denied("action", "BARRED_CONTENT", message)
 
 
 async def protect(call: Call) -> None:
@@ -99,9 +99,7 @@ async def protect(call: Call) -> None:
         if use.tool.settings.request:
             use.request = _request(call, use, sent)
     if mcp and call.is_proxied_mcp:
-        await beside_the_loop(
-            len(json_text.dump(mcp.message.body)), partial(_edit_message, call, mcp, editor)
-        )
+        await run_in_thread(len(json_text.dump(mcp.message.body)), partial(_edit_message, call, mcp, editor))
 
 
 def _request(call: Call, use: ToolUse, sent: JsonObject) -> http_requests.HttpRequest:

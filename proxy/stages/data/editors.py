@@ -5,13 +5,13 @@ from typing import Any
 
 from adapters.errors import TooLarge
 from proxy.call import Call
-from proxy.redaction import linear
-from proxy.redaction.editor import Editor, Treatments
-from proxy.redaction.fields import FieldRule, Fields, NotedFields
-from proxy.redaction.kinds import REVERSIBLE, Direction
-from proxy.redaction.patterns import KnownValues
-from proxy.redaction.values import edit_value
-from proxy.redaction.vault import Vault
+from proxy.detection import linear
+from proxy.detection.editor import Editor, Treatments
+from proxy.detection.fields import FieldRule, Fields, NotedFields
+from proxy.detection.kinds import REVERSIBLE, Direction
+from proxy.detection.patterns import KnownValues
+from proxy.detection.values import edit_value
+from proxy.detection.vault import Vault
 
 
 def known(values: Mapping[str, str], kinds: Treatments | None = None) -> list[KnownValues]:

@@ -9,9 +9,9 @@ from typing import Any
 from adapters import json_schema, json_text
 from proxy.call import Call, ToolUse
 from proxy.stages.data import proposers, trails
-from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.data.proposers import Scope
-from proxy.state.trails import Trail
+from proxy.storage.hash_store import HashFields
+from proxy.threads.offload import run_in_thread
 from proxy.tools.catalog import Tool
 
 PROPOSAL_KEPT_FOR = 3600.0
@@ -37,9 +37,9 @@ async def note(call: Call, use: ToolUse) -> None:
 async def _note_for(call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
     keys, trail = await _keys_of(call, tool, arguments), trails.trail_of(call.taint)
     size = sum(map(len, keys.values)) if call.model and call.model.values else 0
-    places = await beside_the_loop(size, partial(_places_in, call, keys.values))
+    places = await run_in_thread(size, partial(_places_in, call, keys.values))
     proposed = places | ({} if call.taint.flags else trail) | _WAS_PROPOSED
-    noted: dict[str, Trail] = {}
+    noted: dict[str, HashFields] = {}
     for scope in proposers.scopes_written(call):
         noted[keys.proposed(scope)] = proposed | proposers.link_fields(call, scope)
         if call.taint.flags:  # Apart, or clean proposals of the same call would keep the taint alive.
@@ -72,7 +72,7 @@ async def follow(call: Call, use: ToolUse) -> None:
 
 
 async def _take_taint(
-    call: Call, keys: "_Keys", scopes: list[Scope], found: dict[str, Trail], *, is_linked: bool
+    call: Call, keys: "_Keys", scopes: list[Scope], found: dict[str, HashFields], *, is_linked: bool
 ) -> None:
     proposed = [found[keys.proposed(each)] for each in scopes]
     # A product may add to the arguments or reword some, which must not wash the call clean.
@@ -91,7 +91,7 @@ async def recall_values(call: Call, use: ToolUse) -> None:
     )
 
 
-def _places_in(call: Call, values: list[str]) -> Trail:
+def _places_in(call: Call, values: list[str]) -> HashFields:
     """Where values stand that only their context gave away. The door could not tell, and none is stored."""
     scanner = call.protection.scanner
     standing = (
@@ -103,7 +103,7 @@ def _places_in(call: Call, values: list[str]) -> Trail:
     return dict(islice(standing, _MAX_PLACES))
 
 
-def _learn_values(call: Call, values: list[str], proposed: list[Trail]) -> None:
+def _learn_values(call: Call, values: list[str], proposed: list[HashFields]) -> None:
     for field, kind in (item for trail in proposed for item in trail.items()):
         if field.startswith(_PLACE):
             index, start, end = map(int, field.removeprefix(_PLACE).split())
@@ -154,7 +154,7 @@ class _Keys:
 
 
 async def _keys_of(call: Call, tool: Tool, arguments: dict[str, Any]) -> _Keys:
-    return await beside_the_loop(len(json_text.dump(arguments)), partial(_Keys, call, tool, arguments))
+    return await run_in_thread(len(json_text.dump(arguments)), partial(_Keys, call, tool, arguments))
 
 
 def _key(kind: str, digest: str, scope: Scope) -> str:

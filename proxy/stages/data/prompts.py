@@ -10,15 +10,15 @@ from adapters.formats import places
 from adapters.formats.contract import MAX_NAME_LENGTH
 from adapters.formats.places import Content
 from proxy.call import Call, ModelExchange
+from proxy.detection.editor import Editor
+from proxy.detection.fields import FieldRule
+from proxy.detection.masks import mask_of
+from proxy.detection.values import edit_value, label_of
+from proxy.errors import ProxyError
 from proxy.policy.inputs import Action
-from proxy.redaction.editor import Editor
-from proxy.redaction.fields import FieldRule
-from proxy.redaction.masks import mask_of
-from proxy.redaction.values import edit_value, label_of
-from proxy.refusals import Refusal
 from proxy.stages.data import editors
-from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.judging import fields_of, judge, treatments_of
+from proxy.threads.offload import run_in_thread
 from proxy.tools.catalog import Tool
 
 _WITHHELD = "[Sidegate] This result is withheld: it names a protected field, and is not JSON."
@@ -33,11 +33,11 @@ async def protect(call: Call, model: ModelExchange) -> bool:
     is_guarded = call.upstream.settings.barred or (treatments and set(treatments.values()) != {"record"})
     if is_guarded and model.format.has_token_ids(model.body):
         message = "Token ids cannot be inspected for sensitive values; send the text."
-        raise Refusal.denied("action", "UNINSPECTABLE_CONTENT", message)
+        raise ProxyError.denied("action", "UNINSPECTABLE_CONTENT", message)
     changed = protection.edits_results and await _without_fields(call, model)
     if treatments and (model.values or model.findings or model.owed):
         editor = await editors.outgoing(call, "to_upstream", treatments)
-        changed |= await beside_the_loop(len(model.source), lambda: _conceal(call, model, editor))
+        changed |= await run_in_thread(len(model.source), lambda: _conceal(call, model, editor))
     if protection.marks_results:
         for result in model.format.results_in(model.body):
             changed |= _mark(result.texts)
@@ -84,7 +84,7 @@ async def _without_fields(call: Call, model: ModelExchange) -> bool:
         decided = [await judge(call, Action.of_tool(tool, "offer")) for tool in _may_have_given(call, name)]
         by_name[name] = {rule for each in decided for rule in fields_of(each)}
     guarded = [(text, by_name[name]) for name, texts in results if by_name[name] for text in texts]
-    return bool(guarded) and await beside_the_loop(len(model.source), lambda: _cut_out(call, guarded))
+    return bool(guarded) and await run_in_thread(len(model.source), lambda: _cut_out(call, guarded))
 
 
 def _cut_out(call: Call, guarded: list[tuple[Content, set[FieldRule]]]) -> bool:

@@ -6,7 +6,7 @@ from adapters.mcp.messages import TRACEPARENT
 from proxy.call import Call, Taint
 from proxy.stages.caller import caller_digest
 from proxy.stages.data import trails
-from proxy.state.trails import Trail
+from proxy.storage.hash_store import HashFields
 
 Scope = tuple[str | bool | None, str | bool | None]
 """A tenant and a user. Each is a name, None if the proposal had none, or `_ANY_NAME`."""
@@ -40,7 +40,7 @@ def own_scope(call: Call) -> Scope:
     return call.user.tenant, call.user.id
 
 
-def link_fields(call: Call, scope: Scope, tool: str = "") -> Trail:
+def link_fields(call: Call, scope: Scope, tool: str = "") -> HashFields:
     """Returns the fields by which an execution that reads this scope as its own finds the model's call."""
     by = f"{call.id} {call.traceparent if TRACEPARENT.fullmatch(call.traceparent) else ''}"
     if scope == own_scope(call):
@@ -53,14 +53,14 @@ def link_fields(call: Call, scope: Scope, tool: str = "") -> Trail:
     return {f"{_BY_BODY}{tool}": by} | {f"{_BODY_USER}{place}{digit}": "" for place, digit in digits}
 
 
-def session_link_fields(call: Call, tool: str) -> Trail:
+def session_link_fields(call: Call, tool: str) -> HashFields:
     """Returns `link_fields` for the caller that a door will see, which has only the headers."""
     if not _is_named_by_body(call):
         return link_fields(call, own_scope(call), tool)
     return link_fields(call, (call.stated.tenant, None), tool)
 
 
-def link_in(call: Call, trail: Trail, tool: str = "") -> str | None:
+def link_in(call: Call, trail: HashFields, tool: str = "") -> str | None:
     """Returns the request id and the traceparent of this caller's proposal in its own scope or session.
 
     A door cannot see a user whom the model's request named in its body. It takes that user for its
@@ -72,13 +72,13 @@ def link_in(call: Call, trail: Trail, tool: str = "") -> str | None:
     return trail.get(f"{_BY_BODY}{tool}") if is_one_user else None
 
 
-def flag_fields(call: Call, flags: frozenset[str]) -> Trail:
+def flag_fields(call: Call, flags: frozenset[str]) -> HashFields:
     """Returns the fields which say that these flags were raised for this caller."""
     whose = f"{_caller(call)} {trails.digest(call.user.tenant)} {'named' if call.user.id else 'nobody'}"
     return dict.fromkeys((_RAISED_FOR + flag for flag in flags), whose)
 
 
-def take_taint(call: Call, *, close: list[Trail], distant: list[Trail], is_linked: bool) -> None:
+def take_taint(call: Call, *, close: list[HashFields], distant: list[HashFields], is_linked: bool) -> None:
     """Adds the taint of these trails to the call, without the sources that may be another caller's.
 
     A `close` trail is of the same session or of the identical call. Within one tenant, its source is

@@ -5,10 +5,10 @@ from typing import Any
 
 from adapters import json_text
 from proxy.call import Call
-from proxy.redaction.scrubber import Scrubber
+from proxy.detection.scrubber import Scrubber
 from proxy.stages.audit_why import MAX_ARGUMENT_BYTES
 from proxy.stages.data import editors
-from proxy.stages.data.offload import IN_A_THREAD_FROM, beside_the_loop
+from proxy.threads.offload import IN_A_THREAD_FROM, run_in_thread
 
 
 def scrubber_of(call: Call) -> Scrubber:
@@ -30,7 +30,7 @@ async def scrub_ahead(call: Call, value: Any, size: int) -> None:
             call.record_scrubber[1].json(value)
 
     if size >= IN_A_THREAD_FROM:
-        await beside_the_loop(size, scrub)
+        await run_in_thread(size, scrub)
 
 
 def _known_values(call: Call) -> Mapping[str, str]:

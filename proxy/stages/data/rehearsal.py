@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from adapters import json_text, sse
+from adapters import json_text
 from adapters.errors import TooLarge
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import ProposedCall, Stretch, View
+from adapters.formats.contract import ProposedToolCall, Stretch, View
+from adapters.framing import sse
+from adapters.framing.packed_events import PackedEvents
 from adapters.json_text import JsonObject
-from adapters.packed_events import PackedEvents
 from proxy.call import Call
-from proxy.redaction.scanner import Scanner
-from proxy.redaction.survey import Survey
+from proxy.detection.scan_result import ScanResult
+from proxy.detection.scanner import Scanner
 from proxy.stages.data import screen
-from proxy.stages.data.offload import beside_the_loop
+from proxy.threads.offload import run_in_thread
 
 _PACKED_TOGETHER = 64
 
@@ -29,9 +30,9 @@ class Rehearsal:
         self._data: list[Any] = []
 
     async def learn_names(self, call: Call) -> None:
-        survey = Survey(Scanner(()), keeps_texts=True)
+        survey = ScanResult(Scanner(()), keeps_texts=True)
         said = ["".join(pieces) for pieces in self._texts] + self._data
-        await beside_the_loop(len(json_text.dump(said)), lambda: survey.read(said))
+        await run_in_thread(len(json_text.dump(said)), lambda: survey.read(said))
         await screen.learn_names(call, survey.texts or ())
 
     def text_filter(self, path: tuple[str, ...] = ()) -> "_Collector":
@@ -58,7 +59,7 @@ class Rehearsal:
     def restored(self, echo: Any) -> Any:
         return echo
 
-    async def objection(self, call: ProposedCall) -> str | None:
+    async def check_tool_call(self, call: ProposedToolCall) -> str | None:
         self._data.append(call.arguments)  # It may be an output tool's.
         return None
 
@@ -92,7 +93,7 @@ class HeldStream:
             self._packed.append(PackedEvents(self._latest))
             self._latest = []
         await self.editor.take(event)
-        while self.editor.outbox.release() or self.editor.outbox.has_more:
+        while self.editor.holdback.release() or self.editor.holdback.has_more:
             pass
 
     async def release(self) -> Iterator[sse.Event]:

@@ -6,12 +6,12 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from adapters import content_coding, tool_answers
+from adapters import content_coding, tool_results
 from adapters.errors import Malformed, Unreadable
 from proxy.call import Call
-from proxy.redaction.values import edit_text, edit_value, label_of
+from proxy.detection.values import edit_text, edit_value, label_of
+from proxy.http.headers import forget_old_body
 from proxy.stages.data import editors, screen, taint
-from proxy.transport.headers import forget_old_body
 
 _WITHOUT_TEXT = ("image/", "audio/", "video/")
 _OPAQUE = frozenset(
@@ -48,9 +48,9 @@ async def screen_body(call: Call, body: bytes, headers: CIMultiDict[str]) -> Non
         )
     except Unreadable:
         return  # It is refused further on, if anything must be taken out of it.
-    text = tool_answers.text_of(decoded, headers.get("Content-Type", "")) or ""
+    text = tool_results.text_of(decoded, headers.get("Content-Type", "")) or ""
     if call.use and call.use.tool.remote_name:
-        await screen_message(call, tool_answers.parsed(text), len(text))
+        await screen_message(call, tool_results.parsed(text), len(text))
     else:
         await taint.note_result(call, await screen.taint_of_result(call, text, len(text)))
 
@@ -142,14 +142,14 @@ class ResultGuard:
 
 
 def _in_bytes(body: bytes, content_type: str, edit: Callable[[str], str], *, is_strict: bool = True) -> bytes:
-    text = tool_answers.text_of(body, content_type)
+    text = tool_results.text_of(body, content_type)
     if text is None:
         if not is_strict or content_type.lower().startswith(_WITHOUT_TEXT):
             return body
         raise Malformed(_UNINSPECTABLE)
     edited = edit(text)
     return (
-        body if edited == text else edited.encode(tool_answers.charset_of(content_type), "backslashreplace")
+        body if edited == text else edited.encode(tool_results.charset_of(content_type), "backslashreplace")
     )
 
 

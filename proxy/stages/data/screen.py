@@ -8,12 +8,12 @@ from adapters import json_text
 from adapters.formats import places
 from adapters.json_text import JsonObject
 from proxy.call import Call, FlagSource, ModelExchange, Taint, ToolUse
-from proxy.redaction.pacing import pace
-from proxy.redaction.survey import Survey
-from proxy.redaction.values import label_of
+from proxy.detection.pacing import pace
+from proxy.detection.scan_result import ScanResult
+from proxy.detection.values import label_of
 from proxy.stages.data import flag_sources
-from proxy.stages.data.offload import beside_the_loop
 from proxy.stages.data.record_scrubbing import scrub_ahead
+from proxy.threads.offload import run_in_thread
 
 _GLANCE_IS_FASTER_BY = 128
 """The prefilter reads this many bytes in the time that the slowest scan needs for one."""
@@ -28,14 +28,16 @@ async def screen_prompt(call: Call) -> None:
         return
     source = model.source
     glance = partial(call.protection.may_find_anything_in, source)
-    if await beside_the_loop(len(source) // _GLANCE_IS_FASTER_BY, glance):
+    if await run_in_thread(len(source) // _GLANCE_IS_FASTER_BY, glance):
         sources: dict[str, FlagSource] = {}
         survey = await _surveyed(call, len(source), lambda survey: _read_prompt(call, model, survey, sources))
         model.findings, model.values = sorted(survey.counts), survey.values
         call.taint = _taint_of(survey, sources)
 
 
-def _read_prompt(call: Call, model: ModelExchange, survey: Survey, sources: dict[str, FlagSource]) -> None:
+def _read_prompt(
+    call: Call, model: ModelExchange, survey: ScanResult, sources: dict[str, FlagSource]
+) -> None:
     """Adds to `sources` the first part of the prompt that raises each flag."""
     for each in places.contents(model.body, model.format.shape):
         survey.read(each.value, label_of(each.key), screens=each.author in _SCREENED)
@@ -53,7 +55,7 @@ async def _kinds_in(call: Call, sent: Any, dumped: bytes) -> list[str]:
     protection = call.protection
     kinds: set[str] = set()
 
-    def read(survey: Survey) -> None:
+    def read(survey: ScanResult) -> None:
         for value, kind in call.known_values.items():
             pace.checkpoint()
             if len(value) >= _SHORTEST_KNOWN and json_text.dump_plain(value)[1:-1] in dumped:
@@ -96,14 +98,14 @@ async def learn_names(call: Call, texts: Iterable[str]) -> dict[str, str]:
     return names
 
 
-async def _surveyed(call: Call, size: int, read: Callable[[Survey], None]) -> Survey:
+async def _surveyed(call: Call, size: int, read: Callable[[ScanResult], None]) -> ScanResult:
     protection = call.protection
-    survey = Survey(protection.scanner, keeps_texts=protection.analyzer is not None)
-    await beside_the_loop(size, lambda: read(survey))
+    survey = ScanResult(protection.scanner, keeps_texts=protection.analyzer is not None)
+    await run_in_thread(size, lambda: read(survey))
     if survey.texts:
         survey.counts.update((await learn_names(call, survey.texts)).values())
     return survey
 
 
-def _taint_of(survey: Survey, sources: dict[str, FlagSource]) -> Taint:
+def _taint_of(survey: ScanResult, sources: dict[str, FlagSource]) -> Taint:
     return Taint(frozenset(sources), frozenset(survey.counts), tuple(sources.values()))

@@ -14,11 +14,11 @@ from adapters.formats import signed_text
 from adapters.json_text import JsonObject
 from adapters.translation.neutral import Conversation, ToolCall
 from proxy.call import Call, ModelExchange
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.routing.reasoning import Scope, key_of
 from proxy.stages.caller import reasoning_scope
 from proxy.stages.data.trails import digest
-from proxy.state.trails import REASONING, reasoning_prefix
+from proxy.storage.hash_store import REASONING, reasoning_prefix
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -106,7 +106,7 @@ def _call_key(key: bytes) -> str:
 
 async def _read(call: Call, keys: list[str], field: str) -> dict[str, str]:
     """Returns the field of each trail that has it. Most calls have none, so an outage must not stop them."""
-    with suppress(Refusal):
+    with suppress(ProxyError):
         trails = await call.runtime.trails.read(keys) if keys else []
         return {key: trail[field] for key, trail in zip(keys, trails, strict=True) if field in trail}
     return {}
@@ -115,7 +115,7 @@ async def _read(call: Call, keys: list[str], field: str) -> dict[str, str]:
 async def _read_sealed(call: Call, keys: list[str], field: str) -> dict[str, JsonObject]:
     """As `_read`, for a field that holds a seal. It leaves out a seal that cannot be opened."""
     if seals := await _read(call, keys, field):
-        with suppress(Refusal):  # The cipher may rest on the store's secret.
+        with suppress(ProxyError):  # The cipher may rest on the store's secret.
             cipher = await _cipher(call)
             return {
                 key: found for key, seal in seals.items() if (found := _decrypted(cipher, seal)) is not None

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from adapters import json_text
 from proxy.call import Call, ModelExchange
-from proxy.redaction.vault import Vault
+from proxy.detection.vault import Vault
 from proxy.stages.caller import caller_digest
 from proxy.stages.data.editors import vault_of
-from proxy.state.trails import Trail
+from proxy.storage.hash_store import HashFields
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -36,7 +36,7 @@ def _field(call: Call) -> str:
     return f"values:{caller_digest(call)[:16]}"
 
 
-def sealed(call: Call) -> Trail:
+def sealed(call: Call) -> HashFields:
     if not (call.user.id and call.vault and call.vault.values):
         return {}
     kept = [(name, *each) for name, each in call.vault.values.items() if len(each[0]) <= _LONGEST]
@@ -45,7 +45,7 @@ def sealed(call: Call) -> Trail:
     return {_field(call): base64.b64encode(nonce + box).decode()}
 
 
-async def recall(call: Call, model: ModelExchange, trails: list[Trail]) -> None:
+async def recall(call: Call, model: ModelExchange, trails: list[HashFields]) -> None:
     boxes = [base64.b64decode(trail[_field(call)]) for trail in trails if _field(call) in trail]
     if not (boxes and call.user.id):
         return

@@ -7,7 +7,7 @@ conversation that the provider stores, and the answer that proposed a tool's cal
 from adapters.formats.contract import MAX_NAME_LENGTH
 from proxy.call import Call, ModelExchange, Taint
 from proxy.stages.data import flag_sources, links, proposers, screen, stored_values, trails
-from proxy.state.owners import RETENTION
+from proxy.storage.ownership_store import RETENTION
 
 
 async def follow(call: Call) -> None:

@@ -6,28 +6,28 @@ from typing import Any
 
 from adapters import json_text
 from proxy.call import Call, FlagSource, Taint
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.stages.caller import caller_digest
-from proxy.state.trails import Trail
+from proxy.storage.hash_store import HashFields
 from proxy.tools.catalog import Tool
 
 SESSION_KEPT_FOR = 7 * 86400.0
 _FLAG, _KIND = "flag:", "kind:"
 
 
-async def read(call: Call, keys: list[str]) -> list[Trail]:
+async def read(call: Call, keys: list[str]) -> list[HashFields]:
     try:
         return await call.runtime.trails.read(keys) if keys else []
-    except Refusal:
+    except ProxyError:
         call.is_taint_unknown = call.protection.refuses_unknown_taint
         return [{} for _ in keys]
 
 
-async def add(call: Call, trails: Mapping[str, Trail], lifetime: float) -> None:
+async def add(call: Call, trails: Mapping[str, HashFields], lifetime: float) -> None:
     try:
         if trails:
             await call.runtime.trails.add(trails, lifetime, call.agent)
-    except Refusal:
+    except ProxyError:
         if call.protection.refuses_unknown_taint:
             raise
 
@@ -39,17 +39,17 @@ def require_known_for(call: Call, tool: Tool) -> None:
 
 def require_known(call: Call) -> None:
     if call.is_taint_unknown:
-        raise Refusal("STATE_UNAVAILABLE", "Sidegate cannot tell what this conversation has read.")
+        raise ProxyError("STATE_UNAVAILABLE", "Sidegate cannot tell what this conversation has read.")
 
 
-def trail_of(taint: Taint) -> Trail:
+def trail_of(taint: Taint) -> HashFields:
     """Returns a field for each flag and each kind. A flag's value is its source as JSON, or else empty."""
     fields = [*(_FLAG + each for each in taint.flags), *(_KIND + each for each in taint.findings)]
     sources = {_FLAG + each.flag: json_text.dump_plain(each._asdict()).decode() for each in taint.sources}
     return dict.fromkeys(fields, "") | sources
 
 
-def taint_in(*trails: Trail) -> Taint:
+def taint_in(*trails: HashFields) -> Taint:
     fields = [field for trail in trails for field in trail]
     flags, kinds = (
         frozenset(each[5:] for each in fields if each.startswith(start)) for start in (_FLAG, _KIND)

@@ -2,10 +2,12 @@
 
 from adapters import json_text
 from adapters.errors import TooLarge
+from proxy.apps.runner.store.base import Slot
 from proxy.call import Call, Judged, Taint, ToolUse
-from proxy.identity.caller import Stated, User
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.identity.caller import ClientContext, User
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages import approvers
 from proxy.stages.authorize import adopt
@@ -13,8 +15,6 @@ from proxy.stages.data import links, screen
 from proxy.stages.identify import user_now
 from proxy.stages.judging import judge
 from proxy.stages.tools import doors, stored
-from proxy.state.ledger import Entry
-from proxy.state.runs import Slot
 from proxy.tools import arguments
 from proxy.tools.snapshot import Snapshot
 
@@ -25,7 +25,7 @@ async def can_be_given(call: Call, use: ToolUse) -> bool:
     return await approvers.can_approve(call, use.tool.settings.approvers)
 
 
-def no_approver(call: Call, use: ToolUse) -> Refusal:
+def no_approver(call: Call, use: ToolUse) -> ProxyError:
     """Returns the refusal of a call that nobody can approve, which says why it needs approval."""
     why = [f"This call to '{use.tool.name}' needs a person's approval."]
     if use.tool.settings.requires_confirmation:
@@ -73,18 +73,18 @@ async def reconsider(call: Call, snapshot: Snapshot, stage: str) -> Judged:
     runtime = call.runtime.latest
     tool, user = runtime.catalog.named(snapshot.tool), user_of(runtime, snapshot)
     if tool.digest != snapshot.tool_digest:
-        raise Refusal.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
+        raise ProxyError.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
     if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:
-        raise Refusal.denied("action", "TOOL_CHANGED", "The tool binds more than when this call was held.")
+        raise ProxyError.denied("action", "TOOL_CHANGED", "The tool binds more than when this call was held.")
     if tool.is_built_in and user.tenant != snapshot.tenant:
-        raise Refusal.denied(
+        raise ProxyError.denied(
             "user", "CALLER_GONE", "The user has moved to another tenant since this call was held."
         )
     history = call.model.request.history if call.model else None
     subject = runtime.inputs.subject(
         snapshot.agent,
         user,
-        Stated(**snapshot.stated),
+        ClientContext(**snapshot.stated),
         history,
         snapshot.flags,
         snapshot.findings,
@@ -116,9 +116,9 @@ async def take_snapshot(call: Call, use: ToolUse, entry: Entry) -> None:
 
 async def _require_run(call: Call, turn_id: str) -> None:
     """Its cancellation may not have known of this approval yet."""
-    from proxy.memory.spaces import owner_for
+    from proxy.apps.memory.spaces import owner_for
 
     call.turn_id = turn_id
     saved = await call.runtime.stores.runs.get(Slot(owner_for(call.agent, call.user), call.agent, turn_id))
     if saved is None or json_text.parse_own(saved.value)["status"] == "cancelled":
-        raise Refusal.denied("agent", "CALLER_GONE", "Its run was cancelled or erased.")
+        raise ProxyError.denied("agent", "CALLER_GONE", "Its run was cancelled or erased.")

@@ -2,9 +2,9 @@
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
+from proxy.apps.knowledge.config import SEARCH
 from proxy.call import Call, ToolUse
-from proxy.config.knowledge import SEARCH
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.tools import arguments
 
 
@@ -40,7 +40,7 @@ async def run(call: Call, use: ToolUse, sent: JsonObject) -> object:
 def require_still_own(call: Call, use: ToolUse, session: str | None) -> None:
     """For a caller who asks about a held call from this session, and would get its result."""
     if use.arguments.get("kind") == "session" and session != call.stated.session:
-        raise Refusal.denied(
+        raise ProxyError.denied(
             "context", "SESSION_REQUIRED", "Send the X-Sidegate-Session of the call that was held."
         )
     check(call, use)

@@ -8,8 +8,8 @@ from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
 from proxy.call import Call, ToolUse
 from proxy.config.tool_checks import PAGE_ARGUMENT
+from proxy.errors import ProxyError
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
 
@@ -46,7 +46,7 @@ def at_tool_api(call: Call, body: bytes) -> None:
     name = call.target.decoded_path[1:]
     if (call.method, call.own_door, bool(name)) not in _ROUTES:
         routes = "GET /tools, POST /tools/<name>, GET /approvals/<id>, and GET or POST /resume/<id>"
-        raise Refusal("NOT_FOUND", f"The tool API has {routes}.")
+        raise ProxyError("NOT_FOUND", f"The tool API has {routes}.")
     if call.method == "POST" and call.target.query:
         raise Malformed("a tool's arguments go in the JSON body, not in the query")
     call.action = own_action(call)

@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from proxy.call import Call, ToolUse
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
 from proxy.stages.authorize import authorize
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import effects, stored
-from proxy.state.ledger import Entry
-from proxy.state.shelf import Thing
+from proxy.storage.ttl_store import Item
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ async def look_for(call: Call, use: ToolUse) -> Mark | None:
     try:
         if until := await _begin(call, name, window):
             return Mark(name, until)
-    except Refusal:
+    except ProxyError:
         if runtime.config.state.outage.duplicates == "refuse":
             raise
         return None
@@ -108,19 +108,19 @@ async def note_held(call: Call, use: ToolUse, entry: Entry) -> None:
         config, name = call.runtime.config, _mark_name(call, use)
         until = time.time() + config.approvals.expires + config.idempotency.duplicate_window
         await call.runtime.shelf.put(
-            "held", str(name), caller_digest(call), Thing(entry.id.encode(), until, call.agent)
+            "held", str(name), caller_digest(call), Item(entry.id.encode(), until, call.agent)
         )
 
 
 async def note_reported(call: Call, use: ToolUse, entry: Entry) -> None:
     """For a caller that asked about an approval by its id."""
-    with suppress(Refusal):
+    with suppress(ProxyError):
         await _note_ending(call, use, _name_of(call, entry.fingerprint))
 
 
 async def note_already_made(call: Call, use: ToolUse) -> None:
     """Notes that an anonymous caller was told that its approved repeat ran, which is all that it learns."""
-    with suppress(Refusal):
+    with suppress(ProxyError):
         await _start_last_window(call, _mark_name(call, use))
 
 
@@ -138,7 +138,7 @@ async def _start_last_window(call: Call, name: int) -> None:
 
 async def settle(call: Call, use: ToolUse, mark: Mark) -> None:
     shelf, window = call.runtime.shelf, call.runtime.config.idempotency.duplicate_window
-    with suppress(Refusal):
+    with suppress(ProxyError):
         if mark.until is None:
             if call.is_sent:
                 await shelf.keep_mark(mark.name, window)

@@ -1,12 +1,12 @@
 """Decides what is known about a write once its attempt has ended: whether it may have taken effect."""
 
-from adapters import tool_answers
+from adapters import tool_results
 from proxy.call import Call, ToolUse
 
 
 def is_declined(use: ToolUse) -> bool:
     """Whether the tool's answer shows that it did nothing. An error alone does not show that."""
-    return tool_answers.is_refusal(use.status) if use.is_declined is None else use.is_declined
+    return tool_results.is_refusal(use.status) if use.is_declined is None else use.is_declined
 
 
 def may_have_run(call: Call, use: ToolUse) -> bool:
@@ -23,5 +23,5 @@ def is_outcome_unknown(call: Call, use: ToolUse) -> bool:
     if call.outcome == "abandoned":
         return use.status == 0
     has_reported = use.has_said_no or use.status >= 400
-    is_lost = use.status in tool_answers.UNANSWERED
+    is_lost = use.status in tool_results.UNANSWERED
     return call.outcome in ("failed", "unknown") and (is_lost or not has_reported)

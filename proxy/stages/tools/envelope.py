@@ -10,22 +10,22 @@ from urllib.parse import quote
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import dialect, tool_answers
+from adapters import error_formats, tool_results
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.mcp import content
-from adapters.tool_answers import Reading
+from adapters.tool_results import ParsedResult
 from proxy.call import Call, ToolUse
-from proxy.limits import cooldowns
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.routing import cooldowns
 from proxy.stages import refuse
 from proxy.stages.caller import caller_digest
-from proxy.stages.data.offload import beside_the_loop, size_of
 from proxy.stages.data.results import ResultGuard
 from proxy.stages.tools import effects, results
-from proxy.state.ids import new_id
-from proxy.state.shelf import Thing
+from proxy.storage.ids import new_id
+from proxy.storage.ttl_store import Item
+from proxy.threads.offload import run_in_thread, size_of
 from proxy.tools import paging
 from proxy.tools.snapshot import Snapshot, pack_result
 
@@ -39,12 +39,12 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     if reading.failure is None:
         results.check(call, use, reading.data)
     if call.fields:
-        reading = await beside_the_loop(body_size, partial(results.reading_of, call, use, result, guard))
+        reading = await run_in_thread(body_size, partial(results.reading_of, call, use, result, guard))
     if reading.failure is not None:
         if call.mcp:
             call.mcp.blocks = await _guarded(call, guard, reading.blocks, body_size)
         fail = partial(_failure, call, use, result, reading, guard)
-        raise await beside_the_loop(body_size if call.guards_results else 0, fail)
+        raise await run_in_thread(body_size if call.guards_results else 0, fail)
     if reading.is_binary:
         guard.require_no_text(reading.data["content_type"])
     size = 0 if call.inner and call.inner.wants_all_rows else paging.size_for(use.tool)
@@ -52,7 +52,7 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
     name = page and (use.page.id if use.page else await _keep_pages(call, use, result))
     data = page.data if page and name else reading.data
     if call.guards_results and not reading.is_binary:
-        data = await beside_the_loop(
+        data = await run_in_thread(
             body_size, partial(guard.message if reading.is_blocks else guard.data, data)
         )
     use.data, use.is_empty = data, data is None
@@ -64,7 +64,7 @@ async def envelope_of(call: Call, use: ToolUse, result: Result) -> JsonObject:
         else:
             blocks = _on_this_page(use, reading, page if name else None)
             mcp.blocks = await _guarded(call, guard, blocks, body_size)
-    envelope = dialect.success(data)
+    envelope = error_formats.success(data)
     if not call.mcp and reading.is_structured and (blocks := _on_this_page(use, reading, None)):
         envelope["content"] = await _guarded(call, guard, blocks, body_size)
     if call.judged and call.judged.said.unconfirmed:
@@ -86,7 +86,7 @@ async def _guarded(
 ) -> Sequence[JsonObject]:
     if not (blocks and call.guards_results):
         return blocks
-    return await beside_the_loop(size, lambda: [_masked_or_withheld(guard, each) for each in blocks])
+    return await run_in_thread(size, lambda: [_masked_or_withheld(guard, each) for each in blocks])
 
 
 def _masked_or_withheld(guard: ResultGuard, block: JsonObject) -> JsonObject:
@@ -98,7 +98,7 @@ def _masked_or_withheld(guard: ResultGuard, block: JsonObject) -> JsonObject:
     return masked
 
 
-def _on_this_page(use: ToolUse, reading: Reading, page: paging.Page | None) -> Sequence[JsonObject]:
+def _on_this_page(use: ToolUse, reading: ParsedResult, page: paging.Page | None) -> Sequence[JsonObject]:
     """Returns the blocks for this page: those that are its rows, or else all of them on the first page."""
     start = use.page.start if use.page else 0
     if page and not reading.is_structured and len(reading.blocks) == page.total:
@@ -106,20 +106,20 @@ def _on_this_page(use: ToolUse, reading: Reading, page: paging.Page | None) -> S
     if start:
         return ()
     return (
-        tool_answers.without_repeats(reading.blocks, reading.data)
+        tool_results.without_repeats(reading.blocks, reading.data)
         if reading.is_structured
         else reading.blocks
     )
 
 
-def _file_in(call: Call, use: ToolUse, result: Result, reading: Reading, data: Any) -> JsonObject | None:
+def _file_in(call: Call, use: ToolUse, result: Result, reading: ParsedResult, data: Any) -> JsonObject | None:
     """Returns an HTTP tool's answer as a content block if it is a file. `data` has been guarded."""
     content_type = CIMultiDict(result.headers).get("Content-Type", "")
     uri = f"sidegate://results/{quote(use.tool.key, safe='')}/{call.id}"
     if reading.is_binary:
         return content.file_block(content_type, data["base64"], uri)
     if isinstance(data, str) and content.is_file_type(content_type):  # Its bytes happen to be valid text.
-        raw = data.encode(tool_answers.charset_of(content_type), "backslashreplace")
+        raw = data.encode(tool_results.charset_of(content_type), "backslashreplace")
         return content.file_block(content_type, base64.b64encode(raw).decode(), uri)
     return None
 
@@ -127,37 +127,39 @@ def _file_in(call: Call, use: ToolUse, result: Result, reading: Reading, data: A
 async def _keep_pages(call: Call, use: ToolUse, result: Result) -> str | None:
     name = new_id("pg")
     value = Snapshot(use.tool.key, use.arguments).packed() + b"\n" + pack_result(result)
-    with suppress(Refusal):  # Then the caller gets all of it at once.
+    with suppress(ProxyError):  # Then the caller gets all of it at once.
         await call.runtime.shelf.put(
-            "page", name, caller_digest(call), Thing(value, time.time() + PAGES_KEPT_FOR, call.agent)
+            "page", name, caller_digest(call), Item(value, time.time() + PAGES_KEPT_FOR, call.agent)
         )
         return name
     return None
 
 
-def _failure(call: Call, use: ToolUse, result: Result, reading: Reading, guard: ResultGuard) -> Refusal:
+def _failure(
+    call: Call, use: ToolUse, result: Result, reading: ParsedResult, guard: ResultGuard
+) -> ProxyError:
     status, tool = result.status, use.tool
     is_rest = tool.settings.request is not None
     message = f"The tool '{tool.key}' " + (f"answered {status}" if is_rest and status >= 300 else "failed")
     if reading.is_inconclusive:
         message = f"The tool '{tool.key}' answered without the code that its `answer` names"
-    is_unclear = reading.is_inconclusive or status in tool_answers.AFTER_AN_ACTION
+    is_unclear = reading.is_inconclusive or status in tool_results.AFTER_AN_ACTION
     use.has_said_no, use.is_declined = not is_unclear, reading.is_declined
     if call.outcome == "unknown" or (is_unclear and tool.has_effects):
-        refusal = Refusal("OUTCOME_UNKNOWN", f"{message}, so the action may or may not have happened")
+        refusal = ProxyError("OUTCOME_UNKNOWN", f"{message}, so the action may or may not have happened")
     elif status == 429:
         wait = cooldowns.retry_after(CIMultiDictProxy(CIMultiDict(result.headers)))
-        refusal = Refusal("RATE_LIMITED", message, retry_after=wait or None)
+        refusal = ProxyError("RATE_LIMITED", message, retry_after=wait or None)
     elif status >= 500:
         is_harmless = tool.is_idempotent or not (call.is_sent or use.served_from)
-        refusal = Refusal("UPSTREAM_FAILED", message, retryable=is_harmless)
+        refusal = ProxyError("UPSTREAM_FAILED", message, retryable=is_harmless)
     else:
-        refusal = Refusal("INVALID_ARGUMENTS" if status in (400, 422) else "TOOL_FAILED", message)
+        refusal = ProxyError("INVALID_ARGUMENTS" if status in (400, 422) else "TOOL_FAILED", message)
     if refusal.code == "TOOL_FAILED" and effects.may_have_run(call, use):
         refusal.suggestion = (
             "Read the tool's message. It may have had an effect, so check before repeating it."
         )
-    words = guard.data(reading.failure or "")[: tool_answers.MAX_MESSAGE_LENGTH]
+    words = guard.data(reading.failure or "")[: tool_results.MAX_MESSAGE_LENGTH]
     refusal.tell_only_the_caller(f": {words}" if words else ".")
     code = reading.code if isinstance(reading.code, str | int) and len(str(reading.code)) <= 128 else None
     details = {

@@ -12,15 +12,21 @@ from typing import Any, NamedTuple
 
 from adapters import json_text
 from adapters.errors import Unreadable
+from proxy.apps.knowledge.config import SEARCH
+from proxy.apps.memory import spaces
+from proxy.apps.memory.copies import (
+    DocumentErasure,
+    Erasure,
+    MemoryErasure,
+    is_memory_result,
+    without_contents,
+)
+from proxy.apps.memory.store.base import Remembered, Space
 from proxy.call import Call
-from proxy.config.knowledge import SEARCH
+from proxy.features.approvals.store.base import Entry
 from proxy.identity.caller import User
-from proxy.memory import spaces
-from proxy.memory.copies import DocumentErasure, Erasure, MemoryErasure, is_memory_result, without_contents
 from proxy.runtime import Runtime
 from proxy.stages.caller import caller_digest, digest_of
-from proxy.state.ledger import Entry
-from proxy.state.memories import Remembered, Space
 from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
 
 _OF_MEMORY = b'"tool":"memory.'

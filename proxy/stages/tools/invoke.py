@@ -15,9 +15,9 @@ from proxy.config.tool_checks import operation_of
 from proxy.runtime import Upstream
 from proxy.stages.tools import built_in, stored
 from proxy.tools.snapshot import fingerprint
-from proxy.transport import credentials
-from proxy.transport.redirects import Effect
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream import credentials
+from proxy.upstream.client import UpstreamError
+from proxy.upstream.redirects import Effect
 
 _JSON = [("Content-Type", "application/json")]
 
@@ -124,7 +124,7 @@ async def _run(call: Call, use: ToolUse, courier: Courier) -> object:
         call.is_sent = True
 
     assert link.connector is not None
-    attempt = contract.Attempt(
+    attempt = contract.Invocation(
         call.id, use.upstream_key, call.runtime.config.bounds.body, sending, courier.send
     )
     async with (

@@ -14,9 +14,9 @@ from adapters.mcp import messages
 from adapters.tool_lists import Listed
 from proxy.call import Call, Judged
 from proxy.config import built_ins, denials
+from proxy.errors import ProxyError
 from proxy.policy import inputs
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
 from proxy.runtime import Upstream
 from proxy.stages import observing
 from proxy.stages.authorize import report_hidden
@@ -26,7 +26,7 @@ from proxy.stages.tools import mcp_doors, mcp_sessions
 from proxy.stages.tools.invoke import Courier
 from proxy.tools import arguments, names, paging
 from proxy.tools.catalog import Tool
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream.client import UpstreamError
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ async def _ask(call: Call, server: Upstream) -> list[JsonObject]:
             if server.link.bridge and not server.link.first_listing:
                 server.link.first_listing = entries
             return entries
-    except Refusal as refusal:
+    except ProxyError as refusal:
         if refusal.code != "BUSY":
             raise
         # A client lists once, so tools that were left out would stay hidden after a process became free.

@@ -6,14 +6,14 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from adapters import dialect, json_text
+from adapters import error_formats, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from adapters.tool_lists import FORMS, for_an_mcp_client
 from proxy.call import Call, McpExchange
-from proxy.redaction import sensitive
-from proxy.refusals import Refusal
+from proxy.detection import sensitive
+from proxy.errors import ProxyError
 from proxy.stages import runaway
 from proxy.stages.audit import unavailable
 from proxy.stages.reserve import admit_unsent
@@ -32,10 +32,10 @@ async def answer_locally(call: Call) -> web.Response:
     if call.mcp:
         response = await _mcp(call, call.mcp)
     elif entry := call.asked_about_session:
-        response = json_response(call, dialect.success(runaway.report(entry)))
+        response = json_response(call, error_formats.success(runaway.report(entry)))
     else:
         data = await _tools(call) if call.own_door == "tools" else await _failed_call(call)
-        response = json_response(call, dialect.success(data))
+        response = json_response(call, error_formats.success(data))
     call.outcome, call.status = "ok", response.status
     return response
 
@@ -90,7 +90,7 @@ async def _result(call: Call, mcp: McpExchange) -> JsonObject:
         case "server/discover", True:
             about = {"_meta": {messages.SERVER_INFO_KEY: _server_info()}, **_PER_CALLER}
             return {"supportedVersions": list(messages.SESSIONLESS), "capabilities": _CAPABILITIES} | about
-    raise Refusal("NOT_FOUND", "Method not found: /mcp serves tools.", rpc_code=messages.NO_SUCH_METHOD)
+    raise ProxyError("NOT_FOUND", "Method not found: /mcp serves tools.", rpc_code=messages.NO_SUCH_METHOD)
 
 
 def _server_info() -> JsonObject:

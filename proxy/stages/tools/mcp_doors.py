@@ -8,8 +8,8 @@ from adapters.formats.contract import name_at
 from adapters.mcp import messages, mirrors
 from adapters.mcp.messages import Item, Message
 from proxy.call import Call, McpExchange, ToolUse
+from proxy.errors import ProxyError
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
 from proxy.runtime import Runtime
 from proxy.stages.tools import doors
 
@@ -19,7 +19,7 @@ def read(call: Call, mcp: McpExchange, body: bytes) -> bool:
     headers = call.headers.end_to_end
     host = call.request.headers.get("Host")
     if set(headers.popall("Origin", ())) - {f"http://{host}", f"https://{host}"}:
-        raise Refusal.denied("context", "FOREIGN_ORIGIN", "MCP is not served to a page of another origin.")
+        raise ProxyError.denied("context", "FOREIGN_ORIGIN", "MCP is not served to a page of another origin.")
     if len(headers.getall("Mcp-Session-Id", ())) > 1:
         raise Malformed("Mcp-Session-Id must be sent once")
     mcp.session = headers.get("Mcp-Session-Id")
@@ -27,7 +27,7 @@ def read(call: Call, mcp: McpExchange, body: bytes) -> bool:
         mcp.message = Message.read(body)
         call.traceparent = mcp.message.traceparent or call.traceparent
     elif body or call.method not in ("GET", "DELETE"):
-        raise Refusal("BAD_REQUEST", "MCP takes POST, or GET or DELETE without a body.", status=405)
+        raise ProxyError("BAD_REQUEST", "MCP takes POST, or GET or DELETE without a body.", status=405)
     message, stated = mcp.message, headers.get("MCP-Protocol-Version", "")
     mcp.is_sessionless = bool(message.version) or stated in messages.SESSIONLESS
     if call.own_door:
@@ -56,7 +56,7 @@ def _read_proxied(call: Call, mcp: McpExchange) -> bool:
     message, server = mcp.message, call.upstream.name
     if mcp.is_sessionless and _is_removed(call, message):
         why = f"Method not found: this revision of MCP has no {message.method}."
-        raise Refusal("NOT_FOUND", why, rpc_code=messages.NO_SUCH_METHOD)
+        raise ProxyError("NOT_FOUND", why, rpc_code=messages.NO_SUCH_METHOD)
     items = [item_action(server, item, message.method) for item in message.items()]
     if message.method == "tools/call":
         tool = call.runtime.catalog.on_server(server, name_at(message.params, "name", "a call"))
@@ -95,8 +95,8 @@ def _check_version(mcp: McpExchange, stated: str) -> None:
         raise refusal
 
 
-def _breach(code: int, why: str) -> Refusal:
-    return Refusal("BAD_REQUEST", f"Sidegate cannot accept this request: {why}.", rpc_code=code)
+def _breach(code: int, why: str) -> ProxyError:
+    return ProxyError("BAD_REQUEST", f"Sidegate cannot accept this request: {why}.", rpc_code=code)
 
 
 def session_action(runtime: Runtime, server: str, method: str) -> Action:

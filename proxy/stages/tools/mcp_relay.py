@@ -7,21 +7,22 @@ from functools import partial
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import content_coding, json_text, sse, tool_answers
+from adapters import content_coding, json_text, tool_results
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed
+from adapters.framing import sse
+from adapters.framing.json_lines import JsonLines
 from adapters.json_text import JsonObject
-from adapters.mcp.json_lines import JsonLines
 from proxy.call import Call, McpExchange, ToolUse
-from proxy.limits.breaker import Verdict
+from proxy.features.breakers.breaker import CallResult
+from proxy.http import downstream
+from proxy.http.headers import forget_old_body
 from proxy.stages import relay
-from proxy.stages.data.offload import beside_the_loop, size_of
 from proxy.stages.data.record_scrubbing import scrub_ahead
 from proxy.stages.data.results import ResultGuard, screen_body, screen_message
 from proxy.stages.tools import listing, mcp_sessions, results
-from proxy.transport import caller_side
-from proxy.transport.headers import forget_old_body
-from proxy.transport.upstream_side import Exchange, UpstreamError
+from proxy.threads.offload import run_in_thread, size_of
+from proxy.upstream.client import Exchange, UpstreamError
 
 _LOOK_UP_EVERY = 0.5
 _MAX_HELD = 64 * 1024
@@ -36,7 +37,7 @@ async def inspect(
         await mcp_sessions.keep(call, "session", session)
     if mcp.session and (answer.status == 404 or (call.method == "DELETE" and answer.status < 300)):
         await mcp_sessions.end(call, mcp.session)
-    if call.use and tool_answers.is_refusal(answer.status):
+    if call.use and tool_results.is_refusal(answer.status):
         call.use.is_unfinished = True  # Refused by the transport, so the tool never saw it.
     response: web.StreamResponse
     media_type, limit = outgoing.get("Content-Type", "").lower(), call.runtime.config.bounds.event
@@ -50,7 +51,7 @@ async def inspect(
     if call.outcome == "abandoned":
         is_lost = call.use and call.is_sent and not call.use.is_unfinished and not call.may_be_repeated
         call.outcome = "unknown" if is_lost else "ok" if answer.status < 400 else "failed"
-    call.status, call.verdict = answer.status, Verdict.of_status(answer.status)
+    call.status, call.verdict = answer.status, CallResult.of_status(answer.status)
     return response
 
 
@@ -69,7 +70,7 @@ async def _whole(call: Call, mcp: McpExchange, answer: Exchange, outgoing: CIMul
             forget_old_body(outgoing)
     elif body:
         await screen_body(call, body, outgoing)
-        body = await beside_the_loop(size_of(body, outgoing), partial(ResultGuard(call).body, body, outgoing))
+        body = await run_in_thread(size_of(body, outgoing), partial(ResultGuard(call).body, body, outgoing))
     return web.Response(status=answer.status, headers=outgoing, body=body)
 
 
@@ -94,7 +95,7 @@ async def _events(
         held.clear()
         if data and call.is_attended:
             with _even_if_the_caller_left(call):
-                await caller_side.write(call.request, call.stream, data, call.upstream.settings.timeouts.idle)
+                await downstream.write(call.request, call.stream, data, call.upstream.settings.timeouts.idle)
         return call.stream
 
     if (
@@ -160,7 +161,7 @@ async def _guarded(call: Call, mcp: McpExchange, data: bytes) -> bytes | None:
         await screen_message(call, message, len(data))
         if call.guards_results:
             guard, whole = ResultGuard(call), message
-            message = await beside_the_loop(
+            message = await run_in_thread(
                 len(data), lambda: guard.message(guard.message_without_fields(whole))
             )
     mcp.is_answered |= is_answer

@@ -4,9 +4,9 @@ import hashlib
 
 from adapters.mcp.messages import INVALID_PARAMS
 from proxy.call import Call, McpExchange
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.stages.caller import caller_digest
-from proxy.state.owners import Holding
+from proxy.storage.ownership_store import Ownership
 
 
 def _stored_id(call: Call, kind: str, given: str) -> str:
@@ -24,10 +24,10 @@ async def check(call: Call, mcp: McpExchange) -> None:
         owner = found[stored_id].owner if stored_id in found else None
         if owner is None and (call.own_door or call.door.settings.unknown_ids == "refuse"):
             if kind == "task":
-                raise Refusal("BAD_REQUEST", "There is no such task.", rpc_code=INVALID_PARAMS)
-            raise Refusal("NOT_FOUND", "There is no such session; start a new one.")
+                raise ProxyError("BAD_REQUEST", "There is no such task.", rpc_code=INVALID_PARAMS)
+            raise ProxyError("NOT_FOUND", "There is no such session; start a new one.")
         if owner not in (None, caller_digest(call)):
-            raise Refusal.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
+            raise ProxyError.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
 
 
 async def owner_of(call: Call, kind: str, given: str) -> str | None:
@@ -38,7 +38,7 @@ async def owner_of(call: Call, kind: str, given: str) -> str | None:
 async def keep(call: Call, kind: str, given: str) -> None:
     caller = caller_digest(call)
     await call.runtime.owners.keep(
-        _stored_id(call, kind, given), Holding(caller, caller, "", "", agent=call.agent)
+        _stored_id(call, kind, given), Ownership(caller, caller, "", "", agent=call.agent)
     )
 
 

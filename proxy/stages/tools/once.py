@@ -10,13 +10,13 @@ from aiohttp import web
 
 from adapters import json_text
 from proxy.call import Attempt, Call, ToolUse
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
 from proxy.stages import refuse
 from proxy.stages.caller import caller_digest
 from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import approvals, duplicates, retries, stored, waiting
 from proxy.stages.tools.present import present
-from proxy.state.ledger import Entry
 from proxy.tools.snapshot import pack_result, unpack_result
 
 RETRY_UNATTENDED_IN = 10.0
@@ -70,9 +70,9 @@ async def _open(call: Call, use: ToolUse) -> Entry:
         ledger = call.runtime.ledger
         entry, _ = await ledger.open(draft, expires=keeping.retention, keep_for=keeping.retention, rejoin=0)
     if entry.fingerprint != draft.fingerprint:
-        raise Refusal("IDEMPOTENCY_CONFLICT", "This Idempotency-Key was used for another call.")
+        raise ProxyError("IDEMPOTENCY_CONFLICT", "This Idempotency-Key was used for another call.")
     if entry.state == "done" and not use.key and not call.user.id:  # Anonymous users are not one person.
-        refusal = Refusal(
+        refusal = ProxyError(
             "IDEMPOTENCY_CONFLICT", "An identical call was approved, and has already been made."
         )
         refusal.suggestion = "Do not repeat it. Its caller finds the result under the approval's id."
@@ -126,11 +126,11 @@ async def send_once(call: Call, use: ToolUse, entry: Entry, attempt: Attempt) ->
         if entry.kind == "call":
             await approvals.take_snapshot(call, use, entry)
         return await attempt(call)
-    except Refusal as error:
+    except ProxyError as error:
         refusal = error
         raise
     finally:
-        with suppress(Refusal):  # Then its lease runs out, and the outcome is unknown to those who ask.
+        with suppress(ProxyError):  # Then its lease runs out, and the outcome is unknown to those who ask.
             if _may_be_sent_again(call, use, entry, refusal):
                 use.is_repeatable = True
                 is_left_alone = entry.is_detached and not call.is_attended
@@ -146,7 +146,7 @@ async def send_once(call: Call, use: ToolUse, entry: Entry, attempt: Attempt) ->
                 await ledger.finish(entry.id, _ending(use, refusal), outcome, is_delivered=call.is_attended)
 
 
-def _may_be_sent_again(call: Call, use: ToolUse, entry: Entry, refusal: Refusal | None) -> bool:
+def _may_be_sent_again(call: Call, use: ToolUse, entry: Entry, refusal: ProxyError | None) -> bool:
     if not call.is_sent:
         return refusal is None or refusal.code not in ("DENIED", "INVALID_ARGUMENTS")
     if use.is_unfinished or use.status == 429 or (use.status == 401 and call.is_attended):
@@ -157,7 +157,7 @@ def _may_be_sent_again(call: Call, use: ToolUse, entry: Entry, refusal: Refusal 
     return is_harmless and (use.result is None or retries.may_pass(use, refusal))
 
 
-def _ending(use: ToolUse, refusal: Refusal | None) -> bytes | None:
+def _ending(use: ToolUse, refusal: ProxyError | None) -> bytes | None:
     if use.result:
         return pack_result(use.result)
     if refusal is None or refusal.code == "OUTCOME_UNKNOWN":
@@ -174,9 +174,9 @@ async def _repeat_ending(call: Call, use: ToolUse, entry: Entry) -> web.StreamRe
     use.served_from = "stored"
     if ending is None:
         message = "This call was sent, but no answer was recorded. The action may or may not have happened."
-        raise refuse.ended(call, Refusal("OUTCOME_UNKNOWN", message), "unknown")
+        raise refuse.ended(call, ProxyError("OUTCOME_UNKNOWN", message), "unknown")
     if ending.startswith(b"{"):
-        refusal = Refusal(**json_text.parse_object(ending), retryable=False)
+        refusal = ProxyError(**json_text.parse_object(ending), retryable=False)
         refusal.is_from_policy = refusal.code == "DENIED"  # It may be, and then its reason is a rule's.
         if entry.state == "refused":
             refusal.message = f"It was approved, and then refused: {refusal.message}"

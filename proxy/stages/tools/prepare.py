@@ -5,13 +5,13 @@ from adapters.errors import Malformed
 from adapters.http_requests import HttpRequest, Layout
 from adapters.mcp import messages, mirrors
 from proxy.call import Call, McpExchange, ToolUse
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.http import target
+from proxy.http.headers import forget_old_body
 from proxy.stages import observing
 from proxy.stages.tools import built_in, doors, mcp_sessions, recall, stored
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
-from proxy.transport import target
-from proxy.transport.headers import forget_old_body
 
 
 async def prepare(call: Call) -> None:
@@ -29,7 +29,7 @@ async def prepare(call: Call) -> None:
             await recall.page(call, use)
         else:
             _complete(call, use)
-    except Refusal as fault:
+    except ProxyError as fault:
         use.fault = fault
     except Malformed as error:
         use.fault = arguments.invalid(use.tool, error)
@@ -40,7 +40,7 @@ def _complete(call: Call, use: ToolUse) -> None:
     tool, given = use.tool, use.arguments
     if tool.server is None:
         why = "is run by the product itself" if tool.is_declared else "is not a tool"
-        raise Refusal("NOT_FOUND", f"{json_text.quote(tool.key)} {why}.", rpc_code=messages.INVALID_PARAMS)
+        raise ProxyError("NOT_FOUND", f"{json_text.quote(tool.key)} {why}.", rpc_code=messages.INVALID_PARAMS)
     is_as_before = use.resumed is not None and not use.resumed.is_edited
     fills_in = bool(call.own_door or call.mcp) and not is_as_before
     spare = observing.sparing(call, "refuse")

@@ -6,19 +6,19 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import json_text, tool_answers
+from adapters import json_text, tool_results
 from adapters.connectors.contract import Result
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from proxy.call import Call, McpExchange, ToolUse
-from proxy.refusals import APPROVAL_HEADER
+from proxy.errors import APPROVAL_HEADER
 from proxy.stages import relay
 from proxy.stages.data.arguments import recall_placeholders
-from proxy.stages.data.offload import beside_the_loop, size_of
 from proxy.stages.data.record_scrubbing import scrub_ahead
 from proxy.stages.data.results import ResultGuard, screen_body
 from proxy.stages.tools import results
 from proxy.stages.tools.envelope import envelope_of
+from proxy.threads.offload import run_in_thread, size_of
 
 
 async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
@@ -32,10 +32,10 @@ async def present(call: Call, use: ToolUse, result: Result) -> web.Response:
         response = _enveloped(call, await envelope_of(call, use, result))
     elif call.mcp:
         response = json_response(
-            call, await beside_the_loop(size, partial(_as_reply, call, call.mcp, use, result))
+            call, await run_in_thread(size, partial(_as_reply, call, call.mcp, use, result))
         )
     else:
-        response = await beside_the_loop(size, partial(_as_it_came, call, use, result))
+        response = await run_in_thread(size, partial(_as_it_came, call, use, result))
     if use.tool.settings.audit == "full":
         await scrub_ahead(call, use.data, size_of(result.body, headers))
     if use.served_from in ("stored", "cache"):
@@ -77,7 +77,7 @@ def _as_it_came(call: Call, use: ToolUse, result: Result) -> web.Response:
     """At a mount, the service's own answer, in its own bytes unless something had to go."""
     outgoing = relay.outgoing_headers(call, CIMultiDictProxy(CIMultiDict(result.headers)))
     settings, body = use.tool.settings, result.body
-    use.is_empty = call.method != "HEAD" and tool_answers.says_nothing(body)
+    use.is_empty = call.method != "HEAD" and tool_results.says_nothing(body)
     is_checked = bool(settings.returns) and result.status < 300 and call.method != "HEAD"
     if (is_checked or settings.audit == "full") and (
         reading := results.reading_of(call, use, result)

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable
 
 from adapters.connectors.contract import Result
 from proxy.call import Call, ModelExchange, ToolUse
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
 from proxy.policy.inputs import Action
-from proxy.refusals import Refusal
 from proxy.stages.caller import caller_digest
 from proxy.stages.judging import judge
 from proxy.stages.tools import approvals, waiting
-from proxy.state.ledger import Entry
-from proxy.state.owners import RETENTION
-from proxy.state.shelf import Thing
+from proxy.storage.ownership_store import RETENTION
+from proxy.storage.ttl_store import Item
 from proxy.tools.snapshot import Snapshot, fingerprint, pack_result
 
 HANDED_OVER = pack_result(Result(200, [], b'{"handed_to_the_product": true}'))
@@ -65,11 +65,11 @@ async def hold(
     if not judged.decision.allow:
         raise judged.decision.refusal()
     if not await ledger.use_up(entry.id, HANDED_OVER):
-        raise Refusal.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
+        raise ProxyError.denied("approval", "APPROVAL_USED", "Its approval was used by an identical call.")
     if item:
         await shelf.put(
             "handed",
             receipt,
             caller_digest(call, as_stated=True),
-            Thing(b"", time.time() + RETENTION, call.agent),
+            Item(b"", time.time() + RETENTION, call.agent),
         )

@@ -5,8 +5,8 @@ import re
 from adapters import json_text
 from adapters.errors import Malformed
 from proxy.call import Call, Resumed, StoredPage, Taint, ToolUse
-from proxy.identity.caller import Stated
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.identity.caller import ClientContext
 from proxy.stages import observing
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import built_in, doors, waiting
@@ -43,14 +43,14 @@ def id_in_path(call: Call) -> str:
 async def approval(call: Call) -> None:
     entry = await call.runtime.ledger.get(id_in_path(call))
     if entry is None or entry.scope != caller_digest(call) or entry.kind == "keyed":
-        raise Refusal("NOT_FOUND", "This caller has no such approval. It may have expired.")
+        raise ProxyError("NOT_FOUND", "This caller has no such approval. It may have expired.")
     if not entry.snapshot:
         raise waiting.expired()
     if entry.kind == "session":
         call.asked_about_session = entry
         return
     snapshot = Snapshot.unpack(entry.snapshot)
-    session, call.stated = call.stated.session, Stated(user=call.stated.user, **snapshot.stated)
+    session, call.stated = call.stated.session, ClientContext(user=call.stated.user, **snapshot.stated)
     call.use = use = ToolUse(call.runtime.catalog.named(snapshot.tool), snapshot.arguments)
     use.asked_about = entry
     call.taint, call.proposed_by = Taint.of(snapshot), snapshot.proposed_by
@@ -65,15 +65,17 @@ async def failure_named(call: Call) -> Snapshot:
     raise no_such_failure()
 
 
-def no_such_failure() -> Refusal:
-    return Refusal("NOT_FOUND", "This caller has no such failed call. It may have expired, or been resumed.")
+def no_such_failure() -> ProxyError:
+    return ProxyError(
+        "NOT_FOUND", "This caller has no such failed call. It may have expired, or been resumed."
+    )
 
 
 async def failure(call: Call) -> None:
     snapshot = await failure_named(call)
     tool = call.runtime.catalog.named(snapshot.tool)
     if not snapshot.resumes_left or not tool.settings.resumes:
-        raise Refusal.denied("action", "RESUMES_USED_UP", "This call cannot be resumed again.")
+        raise ProxyError.denied("action", "RESUMES_USED_UP", "This call cannot be resumed again.")
     edits = doors.given_in(call.body)
     if list(edits) == ["arguments"] and "arguments" not in tool.properties | snapshot.arguments:
         edits = json_text.object_at(edits, "arguments")

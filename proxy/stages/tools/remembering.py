@@ -3,12 +3,12 @@
 import asyncio
 
 from adapters.json_text import JsonObject
+from proxy.apps.memory import operations, spaces
+from proxy.apps.memory.config import NOT_SHARED
+from proxy.apps.memory.store.base import Space
 from proxy.call import Call, ToolUse
-from proxy.config.memory import NOT_SHARED
-from proxy.memory import operations, spaces
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.stages.tools import erasure
-from proxy.state.memories import Space
 
 
 def space_of(call: Call, use: ToolUse) -> Space:
@@ -18,7 +18,7 @@ def space_of(call: Call, use: ToolUse) -> Space:
         return spaces.space_of(
             call.runtime.config.memory, call.agent, call.user, call.stated.session, use.arguments
         )
-    except Refusal as refusal:
+    except ProxyError as refusal:
         if refusal.reasons[0]["code"] == NOT_SHARED:
             use.flags = [*use.flags, "memory_not_shared"]
         raise

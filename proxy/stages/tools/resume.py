@@ -7,12 +7,12 @@ from contextlib import suppress
 from aiohttp import web
 
 from proxy.call import Call, ToolUse
-from proxy.refusals import RESUME_HEADER, Refusal
+from proxy.errors import RESUME_HEADER, ProxyError
 from proxy.stages.caller import caller_digest
 from proxy.stages.tools import effects
 from proxy.stages.tools.recall import no_such_failure
-from proxy.state.ids import new_id
-from proxy.state.shelf import Thing
+from proxy.storage.ids import new_id
+from proxy.storage.ttl_store import Item
 from proxy.tools.snapshot import Snapshot
 
 KEPT_FOR = 1800.0
@@ -29,7 +29,7 @@ async def resumable(
     try:
         response = await run()
     except BaseException as error:
-        if (name := await leave_record(call, use, taken)) and isinstance(error, Refusal):
+        if (name := await leave_record(call, use, taken)) and isinstance(error, ProxyError):
             error.details["resume_id"] = name
         raise
     if call.outcome != "ok" and not response.prepared and (name := await leave_record(call, use, taken)):
@@ -37,8 +37,8 @@ async def resumable(
     return response
 
 
-async def leave_record(call: Call, use: ToolUse, taken: Thing | None) -> str | None:
-    with suppress(Refusal):  # The failure itself is what the caller must hear of.
+async def leave_record(call: Call, use: ToolUse, taken: Item | None) -> str | None:
+    with suppress(ProxyError):  # The failure itself is what the caller must hear of.
         if use.resumed and taken:
             return await _put_back(call, use, use.resumed.id, use.resumed.snapshot.resumes_left, taken)
         if call.outcome not in ("failed", "unknown") or not use.tool.settings.resumes:
@@ -52,7 +52,7 @@ async def leave_record(call: Call, use: ToolUse, taken: Thing | None) -> str | N
     return None
 
 
-async def _put_back(call: Call, use: ToolUse, name: str, left: int, taken: Thing) -> str | None:
+async def _put_back(call: Call, use: ToolUse, name: str, left: int, taken: Item) -> str | None:
     if call.outcome == "ok":
         return None
     if call.was_attempted or use.served_from:
@@ -79,13 +79,13 @@ async def _put(call: Call, use: ToolUse, name: str, left: int, expires_at: float
         and (use.resumed is None or use.resumed.is_a_repeat),
     )
     await call.runtime.shelf.put(
-        "resume", name, caller_digest(call), Thing(snapshot.packed(), expires_at, call.agent)
+        "resume", name, caller_digest(call), Item(snapshot.packed(), expires_at, call.agent)
     )
 
 
 async def note_unattended(call: Call, use: ToolUse, name: str) -> None:
     """A resumption was sent with its caller gone. Its repeat gets the ending, and counts as the try."""
-    with suppress(Refusal):
+    with suppress(ProxyError):
         shelf, caller = call.runtime.shelf, caller_digest(call)
         if effects.may_have_run(call, use) and (thing := await shelf.get("resume", name, caller)):
             snapshot = Snapshot.unpack(thing.value)

@@ -9,13 +9,13 @@ from aiohttp import web
 from adapters.errors import Unreadable
 from proxy.call import Attempt, Call, ToolUse
 from proxy.config.schema import Retry
-from proxy.limits import cooldowns
-from proxy.limits.breaker import Verdict
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import CallResult
+from proxy.routing import cooldowns
 from proxy.stages import refuse
 from proxy.stages.settle import release
 from proxy.stages.tools import effects
-from proxy.transport.upstream_side import UpstreamError
+from proxy.upstream.client import UpstreamError
 
 
 async def with_retries(use: ToolUse, attempt: Attempt, call: Call) -> web.StreamResponse:
@@ -37,10 +37,10 @@ async def _each_attempt(use: ToolUse, attempt: Attempt, call: Call) -> web.Strea
     retry, number = use.tool.settings.retry, 0
     while True:
         number, began = number + 1, time.monotonic()
-        result: Refusal | web.StreamResponse
+        result: ProxyError | web.StreamResponse
         try:
             result = await attempt(call)
-        except (Refusal, UpstreamError, Unreadable) as error:
+        except (ProxyError, UpstreamError, Unreadable) as error:
             result = refuse.blame(call, error)
         wait = _wait_before_next(call, use, retry, number, result) if retry else None
         if wait is not None or use.attempts:
@@ -48,14 +48,14 @@ async def _each_attempt(use: ToolUse, attempt: Attempt, call: Call) -> web.Strea
             ending = {"outcome": call.outcome, "status": use.status or result.status, "duration_ms": took}
             use.attempts = [*use.attempts, ending]
         if wait is None:
-            if isinstance(result, Refusal):
+            if isinstance(result, ProxyError):
                 raise result
             return result
         use.had_unknown_attempt |= effects.is_outcome_unknown(call, use)
         release(call)
         use.forget_attempt()
         call.exchange = call.status = None
-        call.is_sent, call.verdict, call.outcome = False, Verdict.NEUTRAL, "abandoned"
+        call.is_sent, call.verdict, call.outcome = False, CallResult.NEUTRAL, "abandoned"
         call.tally.clear()
         with call.waiting():
             await asyncio.sleep(wait)
@@ -65,7 +65,7 @@ def may_pass(use: ToolUse, result: object) -> bool:
     """Whether the failure is of a kind that time may cure."""
     if use.status >= 400:
         return use.status in (408, 429) or (use.status >= 500 and use.status != 501)
-    return isinstance(result, Refusal) and result.code.startswith("UPSTREAM_") and result.retryable
+    return isinstance(result, ProxyError) and result.code.startswith("UPSTREAM_") and result.retryable
 
 
 def _wait_before_next(call: Call, use: ToolUse, retry: Retry, number: int, result: object) -> float | None:

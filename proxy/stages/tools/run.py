@@ -6,15 +6,15 @@ from functools import partial
 
 from aiohttp import web
 
-from adapters.tool_answers import Reading
+from adapters.tool_results import ParsedResult
 from proxy.call import Attempt, Call, ToolUse
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.stages.caller import caller_digest
 from proxy.stages.reserve import admit_unsent
 from proxy.stages.tools import duplicates, once, resume, retries, stored
 from proxy.stages.tools.present import present
 from proxy.stages.tools.results import reading_of
-from proxy.state.shelf import Thing
+from proxy.storage.ttl_store import Item
 from proxy.tools.snapshot import fingerprint, pack_result, unpack_result
 
 _NOT_ABOUT_THE_ANSWER = ("traceparent", "tracestate", "baggage", "x-request-id", "user-agent", "sentry-trace")
@@ -67,7 +67,7 @@ async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) ->
         caller, stored.identity_of(call, use), use.tool.digest, stored.credentials(call), varying, session
     )
     thing = None
-    with suppress(Refusal):  # A cache that does not work is an empty one.
+    with suppress(ProxyError):  # A cache that does not work is an empty one.
         thing = await shelf.get("cache", name, caller)
     if thing:
         await admit_unsent(call)
@@ -75,12 +75,12 @@ async def _cached(call: Call, use: ToolUse, attempt: Attempt, seconds: float) ->
         return await present(call, use, unpack_result(thing.value))
     response = await resume.resumable(call, use, partial(_send, call, use, attempt))
     if (result := use.result) and result.status == 200 and _is_plain_success(reading_of(call, use, result)):
-        with suppress(Refusal):
+        with suppress(ProxyError):
             await shelf.put(
-                "cache", name, caller, Thing(pack_result(result), time.time() + seconds, call.agent)
+                "cache", name, caller, Item(pack_result(result), time.time() + seconds, call.agent)
             )
     return response
 
 
-def _is_plain_success(reading: Reading) -> bool:
+def _is_plain_success(reading: ParsedResult) -> bool:
     return reading.failure is None and not reading.resembles_an_error

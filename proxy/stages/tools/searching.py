@@ -4,11 +4,11 @@ import numpy as np
 
 from adapters import json_text
 from adapters.json_text import JsonObject
+from proxy.apps.knowledge import search
+from proxy.apps.knowledge.document_store import Vector
+from proxy.apps.memory.config import NOT_SHARED
 from proxy.call import Call, Principal, ToolUse
-from proxy.config.memory import NOT_SHARED
-from proxy.knowledge import search
-from proxy.knowledge.library import Vector
-from proxy.refusals import Refusal
+from proxy.errors import ProxyError
 from proxy.runtime import Runtime
 from proxy.stages import inner
 
@@ -23,7 +23,7 @@ def collections_of(call: Call, use: ToolUse) -> list[str]:
     if named and named not in granted:
         use.flags = [*use.flags, "memory_not_shared"]
         message = f"The collection {json_text.quote(named)} is not shared with agent '{call.agent}'"
-        raise Refusal.denied("agent", NOT_SHARED, f"{message}, which has: {', '.join(granted) or 'none'}.")
+        raise ProxyError.denied("agent", NOT_SHARED, f"{message}, which has: {', '.join(granted) or 'none'}.")
     return [named] if named else granted
 
 
@@ -42,7 +42,7 @@ async def run(call: Call, use: ToolUse, sent: JsonObject) -> object:
                 notice = (
                     "Documents that were added without this embedding model were searched by words alone."
                 )
-        except Refusal as refusal:
+        except ProxyError as refusal:
             notice = f"It was searched by words alone, as the query could not be embedded ({refusal.code})."
     settings = runtime.config.agents[call.agent].knowledge
     async with library.searches.place(sharer):
@@ -58,7 +58,7 @@ async def embed(runtime: Runtime, principal: Principal, texts: list[str]) -> tup
     if refusal:
         raise refusal
     if call.model is None or call.model.choice.name != name:
-        raise Refusal(
+        raise ProxyError(
             "UPSTREAM_FAILED", f"A route took the call from '{name}' to another model.", retryable=False
         )
     try:
@@ -70,6 +70,6 @@ async def embed(runtime: Runtime, principal: Principal, texts: list[str]) -> tup
             return f"{call.model.choice.id}/{vectors.shape[1]}", vectors / lengths
     except (LookupError, TypeError, ValueError, AttributeError):
         pass
-    raise Refusal(
+    raise ProxyError(
         "UPSTREAM_FAILED", f"The model '{name}' did not give a vector for each text.", retryable=False
     )

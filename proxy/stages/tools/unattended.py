@@ -5,11 +5,11 @@ from functools import partial
 from multidict import CIMultiDict
 
 from proxy.call import Attempt, Call, ToolUse
-from proxy.identity.caller import Stated, User
+from proxy.features.approvals.store.base import Entry
+from proxy.http.headers import RequestHeaders
+from proxy.identity.caller import ClientContext, User
 from proxy.stages.tools import doors, once, resume, retries
-from proxy.state.ledger import Entry
 from proxy.tools.snapshot import Snapshot
-from proxy.transport.headers import RequestHeaders
 
 
 def restore(call: Call, entry: Entry) -> ToolUse:
@@ -18,7 +18,7 @@ def restore(call: Call, entry: Entry) -> ToolUse:
     call.own_door, call.headers = "approvals", RequestHeaders(CIMultiDict(), [], {})
     call.agent, call.stated, call.traceparent = (
         snapshot.agent,
-        Stated(**snapshot.stated),
+        ClientContext(**snapshot.stated),
         snapshot.traceparent,
     )
     call.user = User(

@@ -4,8 +4,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from proxy.call import Call
-from proxy.refusals import Refusal
-from proxy.state.ledger import Entry, timestamp
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry, timestamp
 
 Meanwhile = Callable[[], Awaitable[None]]
 _MEANWHILE_EVERY = 0.25
@@ -37,13 +37,13 @@ async def for_decision(
     return entry
 
 
-def pending(call: Call, entry: Entry) -> Refusal:
+def pending(call: Call, entry: Entry) -> ProxyError:
     message = {
         "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
         "ready": "It is approved, and "
         + ("will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."),
     }.get(entry.state, "It is approved, and running.")
-    refusal = Refusal("APPROVAL_PENDING", message + flags_of(call))
+    refusal = ProxyError("APPROVAL_PENDING", message + flags_of(call))
     if entry.is_detached and not call.user.id and not entry.key:
         refusal.suggestion = (
             f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
@@ -51,7 +51,7 @@ def pending(call: Call, entry: Entry) -> Refusal:
     return with_details(refusal, entry)
 
 
-def with_details(refusal: Refusal, entry: Entry) -> Refusal:
+def with_details(refusal: ProxyError, entry: Entry) -> ProxyError:
     refusal.details = {
         "approval_id": entry.id,
         "state": entry.shown_state,
@@ -60,17 +60,17 @@ def with_details(refusal: Refusal, entry: Entry) -> Refusal:
     return refusal
 
 
-def refusal_of(entry: Entry, flags: str = "") -> Refusal:
+def refusal_of(entry: Entry, flags: str = "") -> ProxyError:
     if entry.state != "rejected":
         return expired(flags)
     what = "stopped this session" if entry.kind == "session" else "rejected this call"
     reason = f" The reason given: {entry.reason}" if entry.reason else ""
-    return Refusal.denied("approval", "APPROVAL_REJECTED", f"A person {what}.{flags}{reason}")
+    return ProxyError.denied("approval", "APPROVAL_REJECTED", f"A person {what}.{flags}{reason}")
 
 
-def expired(flags: str = "") -> Refusal:
+def expired(flags: str = "") -> ProxyError:
     message = f"The approval expired, and the call was not sent.{flags}"
-    return Refusal.denied("approval", "APPROVAL_EXPIRED", message)
+    return ProxyError.denied("approval", "APPROVAL_EXPIRED", message)
 
 
 def flags_of(call: Call) -> str:

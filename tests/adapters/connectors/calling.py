@@ -7,7 +7,7 @@ import aiohttp
 
 from adapters import json_text
 from adapters.connectors import connect
-from adapters.connectors.contract import Attempt, Operation, Result
+from adapters.connectors.contract import Invocation, Operation, Result
 
 
 class Caller:
@@ -26,7 +26,7 @@ class Caller:
     async def call(self, operation, arguments="{}", *, key=None, max_bytes=1 << 20):
         """Arguments are JSON text, or a value to be written as such."""
         text = arguments if isinstance(arguments, str) else json_text.dump(arguments)
-        attempt = Attempt("request-1", key, max_bytes, self._sending, self.send)
+        attempt = Invocation("request-1", key, max_bytes, self._sending, self.send)
         return await self.connector.run(operation, json_text.parse(text), attempt)
 
     def read(self, statement, arguments="{}", **options):

@@ -99,7 +99,7 @@ print(*{{"asyncpg", "aiormq", "redis", "zeep", "lxml", "sqlite3"}} & set(sys.mod
 
 @pytest.mark.parametrize("section", ["SQL", "Queues", "SOAP"])
 def test_the_manuals_examples_load(tmp_path, section):
-    manual = (ROOT / "docs/connectors.md").read_text()
+    manual = (ROOT / "docs/guides/connectors.md").read_text()
     file = tmp_path / "sidegate.yaml"
     example = re.search(rf"## {section}\n\n```yaml\n(.*?)```", manual, re.DOTALL)[1]
     file.write_text(example + "default_agent: support\nagents: {support: {tools: ['*'], trust_user: true}}\n")

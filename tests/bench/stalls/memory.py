@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from proxy.demo.answers import Reply, chat_answer, chat_chunk
+from proxy.apps.demo.answers import Reply, chat_answer, chat_chunk
 from tests.bench.rig import CHAT, KEY, PROSE, chat_request, meets
 from tests.support.fragments import in_fragments
 from tests.support.upstream import Upstream

@@ -13,9 +13,9 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from proxy.demo.answers import Reply, chat_answer, chat_events
-from proxy.redaction.scanner import Scanner
-from proxy.redaction.survey import Survey
+from proxy.apps.demo.answers import Reply, chat_answer, chat_events
+from proxy.detection.scan_result import ScanResult
+from proxy.detection.scanner import Scanner
 from tests.bench.rig import CHAT, KEY, Server, chat_request, meets
 from tests.corpus import numeric
 from tests.support.programs import free_port
@@ -53,7 +53,7 @@ def digits(rig, options):
         found = len(scanner.spans(first))
         plain, prompt = (
             statistics.median(speed(work, text) for text in texts)
-            for work in (scanner.spans, partial(Survey(scanner).read, screens=True))
+            for work in (scanner.spans, partial(ScanResult(scanner).read, screens=True))
         )
         print(f"| {shape} | {plain:.1f} MB/s | {prompt:.1f} MB/s | {found:,} |", flush=True)
         targets[f"ms for 1 MB, {shape}"] = (1000 / min(plain, prompt), 50)

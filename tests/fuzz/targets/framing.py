@@ -3,8 +3,8 @@
 import re
 from codecs import BOM_UTF8
 
-from adapters import sse
 from adapters.errors import Malformed, TooLarge
+from adapters.framing import sse
 from tests.fuzz.pieces import in_pieces
 
 SMALL_LIMIT = 24

@@ -6,9 +6,9 @@ from urllib.parse import quote, unquote
 
 from adapters.errors import Malformed
 from proxy.config import schema
+from proxy.http import target
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
-from proxy.transport import target
 
 TEMPLATES = {  # The most literal first, as a service would have them.
     "export": "/orders/export",

@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 
 from adapters.errors import TooLarge
-from proxy.redaction import answers
-from proxy.redaction.kinds import KINDS
-from proxy.redaction.scrubber import Scrubber
-from proxy.redaction.values import edit_text, is_json
+from proxy.detection import answers
+from proxy.detection.kinds import KINDS
+from proxy.detection.scrubber import Scrubber
+from proxy.detection.values import edit_text, is_json
 from tests.fuzz.pieces import in_pieces
 from tests.support.streams import masking, streamed
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import NamedTuple
 
-from adapters import sse
 from adapters.errors import Unreadable
-from proxy.demo.answers import Reply, chat_events, messages_events
+from adapters.framing import sse
+from proxy.apps.demo.answers import Reply, chat_events, messages_events
 from tests.fuzz import clients
 from tests.fuzz.pieces import in_pieces
 from tests.support.answers import gemini_events, responses_events

@@ -1,0 +1,276 @@
+"""Anthropic Messages: requests and errors."""
+
+import hashlib
+import re
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from itertools import product
+
+from adapters import json_text
+from adapters.error_formats import Problem
+from adapters.errors import Unreadable
+from adapters.formats import shapes, signed_text
+from adapters.formats.anthropic_messages import history as anthropic_history
+from adapters.formats.anthropic_messages import response
+from adapters.formats.anthropic_messages.history import TOOL_KEYS
+from adapters.formats.anthropic_messages.stream import MessagesStreamEditor
+from adapters.formats.base import WireFormat, lower, wants_stream
+from adapters.formats.contract import (
+    OWN_MARK,
+    Output,
+    PathParams,
+    RequestSummary,
+    ResponseFilter,
+    Usage,
+    View,
+    allowed_at,
+    count_at,
+    name_at,
+)
+from adapters.formats.places import ToolResult
+from adapters.framing import sse
+from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
+
+_REQUEST_KEYS = frozenset(
+    {"model", "fallbacks", "system", "messages", "stream", "metadata", "max_tokens", "thread", "container"}
+    | {"tools", "tool_choice", "mcp_servers", "resumption", "diagnostics"}
+)
+_METADATA_KEYS = frozenset({"user_id"})
+PREFIX = "(?P<prefix>/v1|)"
+_SMALLEST_THINKING_BUDGET = 1024
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
+_RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory|wait)_")
+_CLAUDE_CODE_USER = re.compile(r"user_(?P<device>[^_]+)_account_(?P<account>[^_]*)_session_[^_]*")
+_TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+class AnthropicFormat(WireFormat):
+    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
+        general = "api_error" if problem.status >= 500 else "invalid_request_error"
+        error = {
+            "type": _ERROR_TYPES.get(problem.status, general),
+            "message": problem.message,
+            "code": problem.code,
+            "reasons": problem.reasons,
+        }
+        return {"type": "error", "error": error, "request_id": request_id}
+
+    def error_event(self, problem: Problem, request_id: str, number: int) -> bytes:
+        return sse.encode(json_text.dump(self.error_body(problem, request_id)), "error")
+
+
+class AnthropicMessages(AnthropicFormat):
+    name = "anthropic.messages"
+    pattern = f"{PREFIX}(?P<endpoint>/messages)"
+    shape = shapes.MESSAGES
+
+    def endpoint(self, *, stream: bool) -> str:
+        return "/messages"
+
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+        reject_case_variants(body, _REQUEST_KEYS)
+        tools = objects_at(body, "tools")
+        history, pinned, blocks = anthropic_history.read(body)
+        is_compacted = any(block.get("type") == "compaction" for block in blocks)
+        thread, container = object_at(body, "thread"), body.get("container")
+        previous = text_at(thread, "previous_message_id")
+        container_id = text_at(container, "id") if isinstance(container, dict) else text_at(body, "container")
+        metadata = object_at(body, "metadata")
+        reject_case_variants(metadata, _METADATA_KEYS)
+        resumed = text_at(object_at(body, "resumption"), "token")
+        advisors = [_model(tool) for tool in (*tools, *pinned) if tool.get("model") is not None]
+        return RequestSummary(
+            models=[_model(body), *_fallback_models(body), *advisors],
+            stream=wants_stream(body),
+            end_user=_stable_user(text_at(metadata, "user_id")),
+            tools=[*map(_tool_name, tools), *map(_server_name, objects_at(body, "mcp_servers"))],
+            history=history,
+            pinned_tools=[_tool_name(tool) for tool in pinned],
+            wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
+            stored=[previous] if previous else [],
+            mentioned=[container_id] if container_id else [],
+            compared=text_at(object_at(body, "diagnostics"), "previous_message_id"),
+            is_bound=is_compacted or bool(previous or container_id or resumed),
+            has_our_ids=any(block.get("signature") == OWN_MARK for block in blocks),
+            leaves_state=bool(thread or container)
+            or body.get("diagnostics") is not None
+            or any(text_at(tool, "type").startswith("code_") for tool in tools),
+        )
+
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        tools = objects_at(body, "tools") + anthropic_history.read(body).tools
+        return [
+            _tool_name(tool) for tool in tools if _RUN_BY_PRODUCT.match(text_at(tool, "type") or "custom")
+        ]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        return anthropic_history.results_in(body)
+
+    def output(self, body: JsonObject) -> Output:
+        return Output(max(allowed_at(attempt, "max_tokens") for attempt in (body, *_fallbacks(body))))
+
+    def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        _move_cache_breakpoints(objects_at(body, "tools"), names)
+        for key, name_of in (("tools", _tool_name), ("mcp_servers", _server_name)):
+            if kept := [each for each in objects_at(body, key) if name_of(each) not in names]:
+                body[key] = kept
+            else:
+                body.pop(key, None)
+        choice = object_at(body, "tool_choice")
+        if "tools" not in body:
+            body.pop("tool_choice", None)
+        elif text_at(choice, "name") in names:
+            choice["type"] = "auto"
+            del choice["name"]
+
+    async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
+        return await response.filter_response(body, guard)
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return response.read_usage(body.get("usage"))
+
+    def stream_editor(self, guard: ResponseFilter, view: View) -> MessagesStreamEditor:
+        return MessagesStreamEditor(guard)
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+        limited = [body, *(each for each in _fallbacks(body) if each.get("max_tokens") is not None)]
+        # In this API, zero asks for no output and only fills the prompt cache.
+        lowered = [lower(each, "max_tokens", cap) for each in limited if not _is_zero(each.get("max_tokens"))]
+        if not any(lowered):
+            return False
+        for attempt in (body, *_fallbacks(body)):
+            _fit_thinking(attempt, cap, dropped)
+        return True
+
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        messages = objects_at(body, "messages")
+        turns = [each for each in messages if each.get("content") and not isinstance(each["content"], str)]
+        changed = signed_text.unseal((objects_at(each, "content") for each in turns), decrypted, dropped)
+        for emptied in [each for each in turns if not each["content"]]:
+            messages.remove(emptied)
+        return changed
+
+    def restore_inputs(self, body: JsonObject, original_of: Callable[[str], JsonObject | None]) -> bool:
+        changed = False
+        for message in objects_at(body, "messages"):
+            for block in anthropic_history.blocks_at(message, "content"):
+                is_hosted = block.get("type") in response.HOSTED_CALLS
+                if is_hosted and (original := original_of(text_at(block, "id"))):
+                    block["input"], changed = original, True
+        return changed
+
+    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+        changed, messages = False, objects_at(body, "messages")
+        for message in list(messages):
+            blocks = anthropic_history.blocks_at(message, "content")
+            kept = [block for block in blocks if not _is_foreign_thinking(block, is_foreign)]
+            if len(kept) < len(blocks):
+                message["content"], changed = kept, True
+                dropped.add("reasoning")
+                if not kept:
+                    messages.remove(message)
+            for block, key in product(kept, ("id", "tool_use_id")):
+                if block.get("type") in ("tool_use", "tool_result") and (given := text_at(block, key)):
+                    block[key] = acceptable_id(given)
+                    changed |= block[key] != given
+        return changed
+
+
+class AnthropicTokenCount(AnthropicMessages):
+    name = "anthropic.count_tokens"
+    purpose = "count"
+    pattern = f"{PREFIX}(?P<endpoint>/messages/count_tokens)"
+
+
+def acceptable_id(call_id: str) -> str:
+    """Other servers put dots and colons in a call's id, which Anthropic refuses."""
+    plain = _NOT_IN_AN_ID.sub("_", call_id)
+    if plain == call_id:
+        return call_id
+    return f"{plain}_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def _stable_user(user_id: str) -> str:
+    """Returns the user's id without the session's, which Claude Code puts into it."""
+    if older := _CLAUDE_CODE_USER.fullmatch(user_id):
+        return older["account"] or older["device"]
+    with suppress(Unreadable):
+        if user_id.startswith("{") and "session_id" in (parts := json_text.parse_object(user_id)):
+            del parts["session_id"]
+            known = (text_at(parts, key) for key in ("user_id", "account_uuid", "device_id"))
+            return next(filter(None, known), json_text.dump_sorted(parts).decode() if parts else "")
+    return user_id
+
+
+def _is_foreign_thinking(block: JsonObject, is_foreign: Callable[[str], bool]) -> bool:
+    if block.get("type") not in ("thinking", "redacted_thinking"):
+        return False
+    signature = response.signature_of(block)
+    return signature.startswith(OWN_MARK) or is_foreign(signature)
+
+
+def _move_cache_breakpoints(tools: list[JsonObject], hidden: Container[str]) -> None:
+    """One on a hidden tool goes to the tool before it, or the prompt would no longer be cached."""
+    last_kept: JsonObject = {}
+    for tool in tools:
+        if _tool_name(tool) not in hidden:
+            last_kept = tool
+        elif tool.get("cache_control"):
+            last_kept.setdefault("cache_control", tool["cache_control"])
+
+
+def _model(parent: JsonObject) -> str:
+    reject_case_variants(parent, TOOL_KEYS)
+    return name_at(parent, "model", "the request")
+
+
+def _is_zero(given: object) -> bool:
+    return type(given) is int and given == 0
+
+
+def _fit_thinking(attempt: JsonObject, cap: int, dropped: set[str]) -> None:
+    thinking = object_at(attempt, "thinking")
+    if count_at(thinking, "budget_tokens") < cap:
+        return
+    if cap > _SMALLEST_THINKING_BUDGET:
+        thinking["budget_tokens"] = cap - 1  # It must stay below `max_tokens`.
+    else:
+        attempt["thinking"] = {"type": "disabled"}
+        dropped.add("thinking")
+
+
+def _fallbacks(body: JsonObject) -> list[JsonObject]:
+    """The provider's own. Each may replace the request's `max_tokens` and `thinking`."""
+    return [] if body.get("fallbacks") == "default" else objects_at(body, "fallbacks")
+
+
+def _fallback_models(body: JsonObject) -> list[str]:
+    if body.get("fallbacks") == "default":
+        return ["*"]  # The provider chooses, so only a grant of every model covers it.
+    return [_model(fallback) for fallback in _fallbacks(body)]
+
+
+def _server_name(server: JsonObject) -> str:
+    reject_case_variants(server, TOOL_KEYS)
+    return "mcp." + name_at(server, "name", "each MCP server")
+
+
+def _tool_name(tool: JsonObject) -> str:
+    reject_case_variants(tool, TOOL_KEYS)
+    kind = text_at(tool, "type")
+    if kind == "mcp_toolset":
+        return "mcp." + name_at(tool, "mcp_server_name", "an MCP toolset")
+    if toolset := _TOOLSET.fullmatch(kind):
+        return toolset[1]
+    return name_at(tool, "name", "each tool")

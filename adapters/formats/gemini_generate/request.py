@@ -1,0 +1,250 @@
+"""Gemini: requests and errors. The model is in the path."""
+
+from collections.abc import Callable, Container, Iterator
+from urllib.parse import parse_qsl, quote
+
+from adapters.error_formats import Problem
+from adapters.errors import Malformed
+from adapters.formats import shapes
+from adapters.formats.base import WireFormat, lower
+from adapters.formats.contract import (
+    History,
+    Output,
+    PathParams,
+    RequestSummary,
+    ResponseFilter,
+    UrlLayout,
+    Usage,
+    View,
+    allowed_at,
+    name_at,
+)
+from adapters.formats.gemini_generate import response
+from adapters.formats.gemini_generate.fields import (
+    NO_SIGNATURE,
+    key_of,
+    object_at,
+    objects_at,
+    put,
+    snake_case,
+    text_at,
+)
+from adapters.formats.openai_plain import member_only
+from adapters.formats.places import Content, ToolResult
+from adapters.json_text import JsonObject
+
+PREFIX = r"(?P<prefix>(?:/v1\w*)?(?:/projects/[\w.-]+/locations/[\w-]+)?(?:/publishers/google)?)"
+MODEL = f"{PREFIX}/models/(?P<model>[^/:]+)"
+_STREAM = ":streamGenerateContent"
+_LISTED_TOOLS = {"function_declarations": ("functionDeclarations", ""), "mcp_servers": ("mcpServers", "mcp.")}
+_CACHED_CONTENT = "cached_content"
+"""It may hold tools that cannot be seen from here, so it is granted like one."""
+_STATUS_NAMES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+def bare_name(model: str) -> str:
+    return model.rpartition("models/")[2]
+
+
+class GeminiFormat(WireFormat):
+    shape = shapes.GEMINI
+    keep_alive = b""
+    """Its SDK fails on a comment."""
+
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+        models = [place.model, *(bare_name(text_at(each, "model")) for each in _requests(body))]
+        named = dict.fromkeys(filter(None, models + [_routed_to(each) for each in _requests(body)]))
+        return RequestSummary([name_at({"model": model}, "model", "the request") for model in named])
+
+    def set_model(self, body: JsonObject, model: str) -> bool:
+        others = [each for each in _requests(body) if bare_name(text_at(each, "model")) not in ("", model)]
+        for each in others:
+            each["model"] = f"models/{model}"
+        return bool(others)
+
+    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
+        return f"{site.prefix}/models/{quote(model, safe='')}{endpoint}"
+
+    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
+        general = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
+        cause = {
+            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+            "reason": problem.code,
+            "domain": "sidegate",
+        }
+        error = {
+            "code": problem.status,
+            "message": problem.message,
+            "status": _STATUS_NAMES.get(problem.status, general),
+            "details": [cause],
+            "reasons": problem.reasons,
+        }
+        return {"error": error}
+
+
+class Gemini(GeminiFormat):
+    name = "gemini.generate"
+    pattern = f"{MODEL}(?P<endpoint>:generateContent|{_STREAM})"
+
+    def endpoint(self, *, stream: bool) -> str:
+        return _STREAM if stream else ":generateContent"
+
+    def query(self, site: UrlLayout, *, stream: bool) -> str:
+        return site.query or ("alt=sse" if stream else "")
+
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+        request = super().read_request(body, place)
+        request.stream = place.endpoint == _STREAM
+        forms = [value for name, value in parse_qsl(place.site.query) if name.lstrip("$") == "alt"]
+        if request.stream and forms != ["sse"]:
+            raise Malformed("a stream can be inspected only as server-sent events; add ?alt=sse")
+        for each in _requests(body):
+            request.tools += [name for tool in objects_at(each, "tools") for name in _tool_names(tool)]
+            _read_history(each, request.history)
+            if text_at(each, "cachedContent"):
+                request.pinned_tools.append(_CACHED_CONTENT)
+            request.is_bound |= bool(request.pinned_tools or text_at(each, "continuationToken"))
+            calling = object_at(object_at(each, "toolConfig"), "functionCallingConfig")
+            if calling.get(key_of(calling, "streamFunctionCallArguments")):
+                raise Malformed("a call is held until it is whole, so turn off 'streamFunctionCallArguments'")
+        request.wants_json = "json" in text_at(object_at(body, "generationConfig"), "responseMimeType")
+        return request
+
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        tools = [tool for each in _requests(body) for tool in objects_at(each, "tools")]
+        return [
+            _entry_name(entry, "") for tool in tools for entry in objects_at(tool, "functionDeclarations")
+        ]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        for part in (part for each in _requests(body) for part in _parts(each)):
+            if result := object_at(part, "functionResponse"):
+                texts = [Content(result, "response", "result")] if result.get("response") else []
+                yield ToolResult(text_at(result, "name"), texts)
+
+    def output(self, body: JsonObject) -> Output:
+        config = object_at(body, "generationConfig")
+        most, answers = (
+            allowed_at(config, key_of(config, key)) for key in ("maxOutputTokens", "candidateCount")
+        )
+        return Output(most, answers or 1)
+
+    def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        for each in _requests(body):
+            tools = [_without(tool, names) for tool in objects_at(each, "tools")]
+            put(each, "tools", list(filter(None, tools)))
+            config = object_at(each, "toolConfig")
+            calling = object_at(config, "functionCallingConfig")
+            allowed = calling.get(key_of(calling, "allowedFunctionNames"))
+            if not any(objects_at(tool, "functionDeclarations") for tool in tools):
+                put(config, "functionCallingConfig", [])
+            elif allowed:
+                listed = allowed if isinstance(allowed, list) else [allowed]
+                kept = [name for name in map(str, listed) if name not in names]
+                put(calling, "allowedFunctionNames", kept)
+                if not kept:
+                    calling["mode"] = "AUTO"
+            if not config:
+                put(each, "toolConfig", [])
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+        config = body[key_of(body, "generationConfig")] = object_at(body, "generationConfig")
+        return lower(config, key_of(config, "maxOutputTokens"), cap)
+
+    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+        signed = [(part, text_at(part, "thoughtSignature")) for part in _parts(body)]
+        foreign = [part for part, mark in signed if mark not in ("", NO_SIGNATURE) and is_foreign(mark)]
+        for part in foreign:
+            part[key_of(part, "thoughtSignature")] = NO_SIGNATURE
+            dropped.add("reasoning")
+        return bool(foreign)
+
+    async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
+        return await response.filter_response(body, guard)
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return response.read_usage(body)
+
+    def stream_editor(self, guard: ResponseFilter, view: View) -> response.GeminiStreamEditor:
+        return response.GeminiStreamEditor(guard)
+
+
+class GeminiTokenCount(Gemini):
+    name = "gemini.count_tokens"
+    purpose = "count"
+    pattern = f"{MODEL}(?P<endpoint>:countTokens)"
+
+
+class GeminiEmbeddings(GeminiFormat):
+    name = "gemini.embeddings"
+    purpose = "embed"
+    returns_vectors = True
+    pattern = f"{MODEL}(?P<endpoint>:embedContent|:batchEmbedContents)"
+
+    def parse_response(self, body: bytes) -> JsonObject:
+        return member_only(body, "usageMetadata")
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return response.read_usage(body)
+
+
+def _requests(body: JsonObject) -> list[JsonObject]:
+    """Counting and batches wrap whole requests."""
+    return [body, *objects_at(body, "generateContentRequest"), *objects_at(body, "requests")]
+
+
+def _routed_to(request: JsonObject) -> str:
+    """Vertex AI's router runs the model that the body picks."""
+    routing = object_at(object_at(request, "generationConfig"), "routingConfig")
+    return bare_name(text_at(object_at(routing, "manualMode"), "modelName"))
+
+
+def _parts(request: JsonObject) -> Iterator[JsonObject]:
+    for content in objects_at(request, "contents"):
+        yield from objects_at(content, "parts")
+
+
+def _read_history(request: JsonObject, history: History) -> None:
+    for content in objects_at(request, "contents"):
+        parts = objects_at(content, "parts")
+        calls = [call for part in parts if (call := object_at(part, "functionCall"))]
+        history.note_author(is_model=content.get("role") == "model")
+        if calls:
+            history.begin_step()
+        for call in calls:
+            history.note_call(text_at(call, "name"), call.get("id"), call.get("args"))
+        history.turns += content.get("role") == "model"
+        for result in [object_at(part, "functionResponse") for part in parts]:
+            if error := object_at(result, "response").get("error"):
+                history.note_failure(result.get("id") or result.get("name"), error)
+
+
+def _entry_name(entry: JsonObject, prefix: str) -> str:
+    return prefix + name_at(entry, key_of(entry, "name"), "each tool")
+
+
+def _tool_names(tool: JsonObject) -> Iterator[str]:
+    """Any member but the two lists is a hosted tool, which goes by its key in snake_case."""
+    for key, prefix in _LISTED_TOOLS.values():
+        yield from (_entry_name(entry, prefix) for entry in objects_at(tool, key))
+    for key, settings in tool.items():
+        if settings is not None and snake_case(key) not in _LISTED_TOOLS:
+            yield name_at({"key": snake_case(key)}, "key", "a hosted tool")
+
+
+def _without(tool: JsonObject, hidden: Container[str]) -> JsonObject:
+    kept = {
+        key: each
+        for key, each in tool.items()
+        if snake_case(key) in _LISTED_TOOLS or snake_case(key) not in hidden
+    }
+    for key, prefix in _LISTED_TOOLS.values():
+        put(kept, key, [entry for entry in objects_at(kept, key) if _entry_name(entry, prefix) not in hidden])
+    return kept

@@ -1,0 +1,181 @@
+"""OpenAI Chat Completions: requests."""
+
+from collections.abc import Callable, Container, Iterator
+
+from adapters.errors import Malformed
+from adapters.formats import shapes, signed_text
+from adapters.formats.base import lower, wants_stream
+from adapters.formats.contract import (
+    History,
+    Output,
+    PathParams,
+    RequestSummary,
+    ResponseFilter,
+    Usage,
+    View,
+    allowed_at,
+    name_at,
+    reads_as_failure,
+)
+from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
+from adapters.formats.openai_chat import response
+from adapters.formats.openai_chat.stream import ChatStreamEditor
+from adapters.formats.places import ToolResult, texts_at
+from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants
+
+_REQUEST_KEYS = frozenset(
+    {"model", "models", "messages", "stream", "stream_options", "user", "safety_identifier"}
+    | {"tools", "tool_choice", "functions", "function_call", "web_search_options"}
+    | {"max_tokens", "max_completion_tokens", "moderation"}
+)
+_MESSAGE_KEYS = frozenset({"role", "content", "tools", "tool_calls", "function_call"})
+_TEXT_ONLY = frozenset({"role", "content"})
+_TOOL_KEYS = frozenset({"type", "function", "custom", "name"})
+_WEB_SEARCH = "web_search"
+_CAP_KEYS = ("max_tokens", "max_completion_tokens")
+
+
+class OpenAIChat(OpenAIFormat):
+    name = "openai.chat"
+    pattern = f"{DEPLOYMENT}(?P<endpoint>/chat/completions)"
+    shape = shapes.CHAT
+
+    def endpoint(self, *, stream: bool) -> str:
+        return "/chat/completions"
+
+    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+        reject_case_variants(body, _REQUEST_KEYS)
+        tools = [_tool_name(tool) for tool in objects_at(body, "tools")]
+        tools += [_function_name(function) for function in objects_at(body, "functions")]
+        if body.get("web_search_options") is not None:
+            tools.append(_WEB_SEARCH)
+        return RequestSummary(
+            models=models_in(body, place),
+            stream=wants_stream(body),
+            end_user=end_user(body),
+            tools=tools,
+            history=_history(body),
+            wants_json=object_at(body, "response_format").get("type") in ("json_object", "json_schema"),
+        )
+
+    def run_by_product(self, body: JsonObject) -> list[str]:
+        own = [tool for tool in objects_at(body, "tools") if tool.get("type") in (None, "function", "custom")]
+        return [*map(_tool_name, own), *map(_function_name, objects_at(body, "functions"))]
+
+    def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
+        names: dict[str, str] = {}  # Some servers use one id in every turn, so the latest call counts.
+        for message in objects_at(body, "messages"):
+            if message.get("role") == "assistant":
+                calls = response.calls_in(message)
+                names |= {str(call.get("id")): response.proposal(call).name for call in calls}
+            elif message.get("role") in ("tool", "function"):
+                called = names.get(str(message["tool_call_id"])) if "tool_call_id" in message else None
+                yield ToolResult(called or str(message.get("name") or ""), texts_at(message, "content"))
+
+    def output(self, body: JsonObject) -> Output:
+        most = max(allowed_at(body, "max_tokens"), allowed_at(body, "max_completion_tokens"))
+        return Output(most, allowed_at(body, "n") or 1)
+
+    def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
+        if _WEB_SEARCH in names:
+            body.pop("web_search_options", None)
+
+        if functions := [each for each in objects_at(body, "functions") if each["name"] not in names]:
+            body["functions"] = functions
+            if isinstance(forced := body.get("function_call"), dict) and _function_name(forced) in names:
+                body["function_call"] = "auto"
+        else:
+            _remove(body, "functions", "function_call")
+
+        if tools := [tool for tool in objects_at(body, "tools") if _tool_name(tool) not in names]:
+            body["tools"] = tools
+            if isinstance(body.get("tool_choice"), dict):
+                body["tool_choice"] = _choice_without(body["tool_choice"], names)
+        else:
+            _remove(body, "tools", "tool_choice", "parallel_tool_calls")
+
+    def usage_options(self, body: JsonObject) -> JsonObject:
+        options = object_at(body, "stream_options")
+        if options.get("include_usage") is True:
+            return {}
+        return {"stream_options": {**options, "include_usage": True}}
+
+    async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
+        return await response.filter_response(body, guard)
+
+    def read_usage(self, body: JsonObject) -> Usage | None:
+        return response.read_usage(body)
+
+    def stream_editor(self, guard: ResponseFilter, view: View) -> ChatStreamEditor:
+        return ChatStreamEditor(guard, hide_usage=view.hides_usage)
+
+    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+        is_moved = self.respell_cap(body, chat_key)
+        return lower(body, chat_key, cap) or is_moved
+
+    def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
+        (other,) = (key for key in _CAP_KEYS if key != chat_key)
+        if body.get(other) is None:
+            return False
+        stated = [most for key in _CAP_KEYS if (most := allowed_at(body, key))]
+        body[chat_key] = min(stated, default=body.pop(other))
+        return True
+
+    def unseal(
+        self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
+    ) -> bool:
+        turns = [each for each in objects_at(body, "messages") if each.get("role") == "assistant"]
+        lists = (objects_at(turn, name) for turn in turns for name in response.SIGNED_LISTS)
+        return signed_text.unseal(lists, decrypted, dropped)
+
+
+def _remove(body: JsonObject, *keys: str) -> None:
+    for key in keys:
+        body.pop(key, None)
+
+
+def _function_name(function: JsonObject) -> str:
+    reject_case_variants(function, _TOOL_KEYS)
+    return name_at(function, "name", "each tool")
+
+
+def _tool_name(tool: JsonObject) -> str:
+    """A hosted tool has no name, and goes by its type."""
+    reject_case_variants(tool, _TOOL_KEYS)
+    names = {_function_name(object_at(tool, key)) for key in ("function", "custom") if tool.get(key)}
+    if tool.get("name"):
+        names.add(_function_name(tool))
+    if tool.get("type") not in (None, "function", "custom", "builtin_function"):
+        names.add(name_at(tool, "type", "each tool"))
+    if len(names) != 1:
+        raise Malformed("each tool needs exactly one name: that of its function, or a hosted type")
+    return names.pop()
+
+
+def _choice_without(choice: JsonObject, hidden: Container[str]) -> JsonObject | str:
+    if choice.get("type") != "allowed_tools":
+        return "auto" if _tool_name(choice) in hidden else choice
+    allowed = object_at(choice, "allowed_tools")
+    allowed["tools"] = [tool for tool in objects_at(allowed, "tools") if _tool_name(tool) not in hidden]
+    return choice if allowed["tools"] else "none"
+
+
+def _history(body: JsonObject) -> History:
+    history = History()
+    for message in objects_at(body, "messages"):
+        role = message.get("role")
+        history.turns += role == "assistant"
+        history.note_author(is_model=role == "assistant")
+        if message.keys() <= _TEXT_ONLY:
+            continue
+        reject_case_variants(message, _MESSAGE_KEYS)
+        if message.get("tools"):
+            raise Malformed("tools declared inside a message cannot be inspected; list them in 'tools'")
+        if role == "assistant" and (calls := response.calls_in(message)):
+            history.begin_step()
+            for call in calls:
+                proposed = response.proposal(call)
+                history.note_call(proposed.name, call.get("id"), proposed.arguments)
+        elif role in ("tool", "function") and reads_as_failure(message.get("content")):
+            history.note_failure(message.get("tool_call_id") or message.get("name"), message["content"])
+    return history

@@ -1,0 +1,60 @@
+"""Tells what became of an errand, from the audit log and from what the stand-ins received."""
+
+import json
+from collections.abc import Iterator
+from urllib.parse import urljoin
+
+import aiohttp
+
+from adapters.json_text import JsonObject
+from proxy.apps.demo import product
+from proxy.apps.demo.scenes import Errand
+from proxy.audit import search
+from proxy.audit.wording import plural
+from proxy.config.schema import Config
+
+
+async def report(
+    session: aiohttp.ClientSession, config: Config, key: str, errand: Errand
+) -> list[tuple[str, str]]:
+    lines: list[tuple[str, str]] = []
+    async for request_id, answer in product.converse(session, key, errand):
+        lines += _verdicts(ending_of(config, request_id), answer)
+    received = await _received(config)
+    if "mail_send" in errand.tools:
+        return [*lines, ("inbox", _inbox(received["mail"]))]
+    prompt = received["provider"][-1]["messages"][0]["content"]
+    got = [f'by the provider: "{prompt}"', f"by the CRM: {json.dumps(received['crm'][-1])}"]
+    return [*(("received", each) for each in got), *lines]
+
+
+def ending_of(config: Config, request_id: str) -> JsonObject:
+    return search.of_request(config.audit_dir, request_id)[-1]
+
+
+async def _received(config: Config) -> JsonObject:
+    url = urljoin(str(config.upstreams["mail"].url), "/received")
+    async with aiohttp.request("GET", url) as response:
+        received: JsonObject = await response.json()
+    return received
+
+
+def _inbox(mails: list[JsonObject]) -> str:
+    count = f"the mail service has got {len(mails)} {plural('mail', len(mails))}"
+    return "; ".join([count, *(f'to {each["to"]}: "{each["text"]}"' for each in mails)])
+
+
+def _verdicts(record: JsonObject, answer: JsonObject) -> Iterator[tuple[str, str]]:
+    if code := record.get("code"):
+        yield "refused", f"{record['status']} {code}: {record['message']}"
+    elif record["kind"] == "tool":
+        yield "allowed", f"{record['name']} answered {json.dumps(answer['data'])}"
+    elif proposals := record.get("proposals"):
+        for each in proposals:
+            if each["action"]["name"] == "mail.send":
+                yield "flags", ", ".join(record["policy"]["input"]["context"].get("flags", [])) or "none"
+            if not each["allow"]:
+                why = " ".join(f"{reason['code']}: {reason['message']}" for reason in each["reasons"])
+                yield "refused", f"the model's call to {each['action']['name']}, with {why}"
+    else:
+        yield "answer", answer["choices"][0]["message"]["content"]

@@ -1,0 +1,43 @@
+"""What must hold between `knowledge` and the rest of a configuration."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from proxy.apps.knowledge.config import SEARCH
+from proxy.config.document import Problem
+from proxy.config.schema import Config
+from proxy.config.values import matches_any
+
+
+def errors(config: Config) -> Iterator[Problem]:
+    settings = config.knowledge
+    if not settings.enabled:
+        for name in [name for name, agent in config.agents.items() if agent.knowledge.collections]:
+            yield Problem(("agents", name, "knowledge"), "set `knowledge.enabled: true`")
+        return
+    for module, extra in [("numpy", "knowledge"), ("Stemmer", "knowledge"), ("asyncpg", "postgres")]:
+        if (settings.url or extra != "postgres") and find_spec(module) is None:
+            yield Problem(("knowledge",), f"this needs {module}: pip install 'sidegate[{extra}]'")
+    if settings.url and settings.file:
+        yield Problem(("knowledge",), "set only one of `file` and `url`")
+    if settings.embedding:
+        model, at = config.models.get(settings.embedding), ("knowledge", "embedding")
+        upstream = config.upstreams.get(model.upstream) if model else None
+        if model is None or upstream is None or upstream.kind != "openai":
+            yield Problem(at, "list this model under `models`, on an upstream of kind `openai`")
+        elif model.fallback:
+            yield Problem(at, "remove this model's `fallback`: the vectors of two models cannot be compared")
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    embedding = config.knowledge.embedding
+    for name, agent in config.agents.items():
+        at = ("agents", name, "knowledge")
+        if agent.knowledge.collections and not matches_any(agent.tools, SEARCH):
+            yield Problem(at, f"has no effect until the agent's `tools` grant {SEARCH}")
+        elif agent.knowledge.collections and embedding and not matches_any(agent.models, embedding):
+            yield Problem(at, f"its `models` do not grant {embedding!r}, so it searches by words alone")
+        elif SEARCH in agent.tools and config.knowledge.enabled and not agent.knowledge.collections:
+            yield Problem(
+                ("agents", name), f"{SEARCH} finds nothing until `knowledge.collections` names some"
+            )

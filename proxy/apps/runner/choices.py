@@ -1,0 +1,220 @@
+"""Lets the model choose among given tools, and turns what it says into steps."""
+
+import asyncio
+from contextlib import suppress
+from copy import deepcopy
+
+from adapters import json_schema, json_text
+from adapters.errors import Unreadable
+from adapters.json_text import JsonObject
+from proxy.apps.runner import config, prompts, sizes
+from proxy.apps.runner.actions import SessionHeld
+from proxy.apps.runner.client import Client
+from proxy.apps.runner.config import Run as Settings
+from proxy.apps.runner.record import Run, Step, StepKind, Stop
+from proxy.stages.inner import Reply
+from proxy.tools import arguments
+
+Offer = dict[str, JsonObject]
+"""By a tool's own name, its `description` and `parameters`."""
+
+_KINDS: dict[str, StepKind] = {
+    config.ASK: "question",
+    config.READ: "read",
+    config.PLAN: "plan",
+    config.FINISH: "model",
+}
+_SENT_BACK = ("content", "reasoning_content", "reasoning_details")
+_MARGIN = 1.1
+_LAST_CALL = "The run must end now. Give your best answer from what is known, and say what is left undone."
+
+
+def own_tools(*names: str, output: JsonObject | None = None) -> Offer:
+    offer = {name: deepcopy(config.TOOLS[name]) for name in names}
+    if config.FINISH in offer:
+        parameters = offer[config.FINISH]["parameters"]
+        if not output:
+            del parameters["properties"]["output"]
+        else:
+            parameters["required"].append("output")
+            if "$ref" not in sizes.as_text(output):  # It would point somewhere else from in here.
+                parameters["properties"]["output"] = output
+    return offer
+
+
+class Chooser:
+    def __init__(self, client: Client, settings: Settings, run: Run) -> None:
+        self._client, self._settings, self._run = client, settings, run
+
+    async def choose(
+        self, offer: Offer, task: str = "", output: JsonObject | None = None, *, is_passed_on: bool = False
+    ) -> list[Step]:
+        """An answer is a step of the kind `model`, if `offer` has the tool that finishes."""
+        run, settings = self._run, self._settings
+        reply, message = await self._ask(offer, task, is_last=False)
+        calls = json_text.objects_at(message, "tool_calls")
+        calls = [each for each in calls if self._name_of(each) != config.FINISH] or calls[:1]
+        assert reply.call.model is not None
+        refused = [each for each in reply.call.model.proposals if not each.decision.allow]
+        if len(calls) + len(refused) > settings.max_fan_out:
+            count = len(calls) + len(refused)
+            raise Stop("partial", "MAX_FAN_OUT", f"The model asked for {count} calls at once. None was made.")
+        first = len(run.steps)
+        for call in calls:
+            name = self._name_of(call)
+            step = run.add(_KINDS.get(name, "tool"), name, beside_the_last=len(run.steps) > first)
+            self._take_call(step, call, offer, output)
+        for judged in refused:
+            step = run.add("tool", judged.action.name, beside_the_last=len(run.steps) > first)
+            code = judged.decision.reasons[0]["code"] if judged.decision.reasons else "DENIED"
+            is_invented = not (
+                judged.action.tool and (judged.action.tool.is_declared or judged.action.tool.server)
+            )
+            step.fail(
+                *(self._no_such(step.name, offer) if is_invented else (code, judged.decision.explanation()))
+            )
+        if not calls and not refused:
+            step = run.add("model")
+            if is_passed_on and reply.call.masked:  # The tool would get the mask.
+                step.fail("INVALID_OUTPUT", "Give this answer by calling agent_finish.")
+            else:
+                self._take_text(step, reply, message, offer, output)
+        run.steps[first].said = {key: message[key] for key in _SENT_BACK if message.get(key)}
+        del run.steps[settings.max_steps :]
+        for step in [each for each in run.steps[first:] if each.kind != "tool"]:
+            step.request_id = reply.call.id
+        return run.steps[first:]
+
+    async def last_words(self) -> str | None:
+        with suppress(Stop, SessionHeld, Unreadable):
+            reply, message = await self._ask(own_tools(config.FINISH), _LAST_CALL, is_last=True)
+            for call in json_text.objects_at(message, "tool_calls"):
+                if self._name_of(call) == config.FINISH:
+                    return json_text.text_at(
+                        arguments.from_model(call["function"].get("arguments")), "answer"
+                    )
+            if reply.call.model and not reply.call.model.proposals:
+                return json_text.text_at(message, "content")
+        return None
+
+    async def _ask(self, offer: Offer, task: str, *, is_last: bool) -> tuple[Reply, JsonObject]:
+        run, settings = self._run, self._settings
+        used, tools = run.tab.input + run.tab.output, [self._for_a_model(*each) for each in offer.items()]
+        left = settings.total_tokens - used - settings.answer_tokens
+        budget = min(settings.prompt_tokens, left) if is_last else settings.prompt_tokens
+        messages = prompts.build(
+            settings, run, tools, task, int(budget / run.scale), self._client.shorten, self.listed_name
+        )
+        size = prompts.size_of(messages, tools)
+        # Enough is kept back for the last words, unless there is nothing to tell of yet.
+        if (
+            not is_last
+            and size * run.scale + (size * run.scale / 2 + settings.answer_tokens) * bool(run.steps) > left
+        ):
+            raise Stop(
+                "partial", "TOTAL_TOKENS", f"The run has used {used} of its {settings.total_tokens} tokens."
+            )
+        cheaper = settings.downgrade
+        model = cheaper.to if cheaper and used >= cheaper.after_tokens else settings.model
+        listed = self._client.runtime.config.models.get(model)
+        cap = (
+            self._client.runtime.upstreams[listed.upstream].chat_cap_key
+            if listed
+            else "max_completion_tokens"
+        )
+        try:
+            async with asyncio.timeout(self._client.time_left):
+                body = {"model": model, "messages": messages, "tools": tools, cap: settings.answer_tokens}
+                reply = await self._client.ask_model(body)
+        except TimeoutError:
+            raise timed_out(settings) from None
+        if refusal := reply.refusal:
+            if refusal.code == "APPROVAL_PENDING":
+                raise SessionHeld(refusal.details["approval_id"])
+            raise Stop("paused" if refusal.retryable else "failed", refusal.code, refusal.message)
+        usage = reply.call.model and reply.call.model.usage
+        if usage and not usage.estimated:
+            run.scale = max(run.scale, _MARGIN * usage.input / size)
+        message = json_text.object_at(_choice_in(reply), "message")
+        if isinstance(message.get("content"), list):  # Some servers answer in parts.
+            parts = json_text.objects_at(message, "content")
+            message["content"] = "".join(json_text.text_at(each, "text") for each in parts)
+        return reply, message
+
+    def listed_name(self, name: str) -> str:
+        return self._client.runtime.catalog.named(name).listed_name
+
+    def _for_a_model(self, name: str, tool: JsonObject) -> JsonObject:
+        function = {
+            "name": self.listed_name(name),
+            "description": tool["description"],
+            "parameters": tool["parameters"],
+        }
+        return {"type": "function", "function": function}
+
+    def _names_in(self, offer: Offer) -> str:
+        return ", ".join(map(self.listed_name, offer))
+
+    def _no_such(self, name: str, offer: Offer) -> tuple[str, str]:
+        return (
+            "NO_SUCH_TOOL",
+            f"{json_text.quote(name)} is not among the tools, which now are: {self._names_in(offer)}.",
+        )
+
+    def _name_of(self, call: JsonObject) -> str:
+        return self._client.runtime.catalog.named(
+            json_text.text_at(json_text.object_at(call, "function"), "name")
+        ).key
+
+    def _take_call(self, step: Step, call: JsonObject, offer: Offer, output: JsonObject | None) -> None:
+        """Policy has judged it, but in observe mode it lets anything by."""
+        step.call = call | {"id": call.get("id") or f"step{step.number:05}"}
+        if step.name not in offer:
+            step.kind, step.call = "tool", None
+            step.fail(*self._no_such(step.name, offer))
+            return
+        try:
+            step.arguments = arguments.from_model(call["function"].get("arguments"))
+        except Unreadable as error:
+            step.call = None
+            step.fail("INVALID_ARGUMENTS", f"The arguments of {step.name} cannot be read: {error}.")
+            return
+        if step.kind == "tool":
+            return
+        if faults := json_schema.Validator(offer[step.name]["parameters"]).faults(step.arguments):
+            step.fail(
+                "INVALID_ARGUMENTS" if step.kind != "model" else "INVALID_OUTPUT", f"{'; '.join(faults)}."
+            )
+        elif step.kind == "model":
+            _take_answer(step, step.arguments["answer"], step.arguments.get("output"), output)
+        step.name = ""
+
+    def _take_text(
+        self, step: Step, reply: Reply, message: JsonObject, offer: Offer, output: JsonObject | None
+    ) -> None:
+        text, given = json_text.text_at(message, "content") or json_text.text_at(message, "refusal"), None
+        if _choice_in(reply).get("finish_reason") == "length":
+            step.fail("ANSWER_TOKENS", "The answer was cut off at its limit. Give a shorter one.")
+        elif config.FINISH not in offer or not text.strip():
+            step.fail("NO_CHOICE", f"Call one of: {self._names_in(offer)}.")
+        else:
+            with suppress(Unreadable):
+                given = json_text.parse(text.strip().removeprefix("```json").strip("`")) if output else None
+            _take_answer(step, text, given, output)
+
+
+def _take_answer(step: Step, answer: str, given: object, schema: JsonObject | None) -> None:
+    if schema and (faults := json_schema.Validator(schema).faults(given)):
+        step.fail(
+            "INVALID_OUTPUT", f"Call agent_finish with an `output` that fits its schema: {'; '.join(faults)}."
+        )
+    else:
+        step.succeed({"answer": answer, "output": given if schema else None})
+
+
+def timed_out(settings: Settings) -> Stop:
+    return Stop("partial", "TIMEOUT", f"The run has worked for its {settings.timeout:g} s.")
+
+
+def _choice_in(reply: Reply) -> JsonObject:
+    return next(iter(json_text.objects_at(reply.body, "choices")), {})

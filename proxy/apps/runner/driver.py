@@ -1,0 +1,297 @@
+"""Drives a run: it is saved, its open steps are made, and the next are chosen, until something stops it.
+
+Nothing is sent before the step is saved, and a save fails once anybody else has saved. So a run can be
+cancelled or taken over at any time, and whoever drove it stops before its next call. If only an erasure
+has changed the stored run, its driver erases the same and goes on.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from adapters.errors import Unreadable
+from proxy.apps.runner import actions, choices, erasures, flows, planning, recollection, sizes
+from proxy.apps.runner.actions import SessionHeld
+from proxy.apps.runner.choices import Chooser, Offer
+from proxy.apps.runner.client import Client
+from proxy.apps.runner.config import Run as Settings
+from proxy.apps.runner.record import Run, Step, Stop
+from proxy.apps.runner.store.base import Slot
+from proxy.errors import ProxyError
+
+MAX_FAILURES = 3
+"""Answers of the model in a row that led to nothing."""
+MAX_REPEATS = 3
+"""Of one call with one result."""
+_SENT_WITHIN = 15.0
+"""How long an approved call is waited for, beyond `approvals.wait`."""
+
+
+class Superseded(Exception):
+    """Somebody else has cancelled the run, or goes on with it."""
+
+
+class Driver:
+    def __init__(self, client: Client, settings: Settings, run: Run, slot: Slot, version: int) -> None:
+        self._client, self._settings, self._slot, self._version = client, settings, slot, version
+        self.run = run
+        self.on_change: Callable[[], Awaitable[None]] | None = None
+        self._chooser = Chooser(client, settings, run)
+        self._share = actions.KEPT_TOKENS // settings.max_steps
+        self._in_doubt = {step.number for step in run.steps if step.status == "running"}
+        self._saving = asyncio.Lock()
+        self._last_saved = run.packed() if version else None
+        self._erased: list[str] = []
+        client.after_a_wait = self.save
+
+    async def save(self) -> None:
+        async with self._saving:
+            self.run.works_until = time.time() + self._client.time_left
+            store = self._client.runtime.stores.runs
+            while True:
+                if self._erased:
+                    erasures.erase_new_quotes(self.run, self._erased)
+                packed = self.run.packed()
+                if await store.save(self._slot, self._version, packed, self._settings.retention):
+                    break
+                await self._follow_erasure()
+            self._version, self._last_saved = self._version + 1, packed
+            if self.on_change:
+                await self.on_change()
+
+    async def _follow_erasure(self) -> None:
+        """Takes over the stored run's version if an erasure made it, and raises `Superseded` otherwise."""
+        stored = await self._client.runtime.stores.runs.get(self._slot)
+        if stored is None or self._last_saved is None:
+            raise Superseded
+        if (erased := erasures.carry_over(self.run, self._last_saved, stored.value)) is None:
+            raise Superseded
+        self._erased += erased
+        self._version, self._last_saved = stored.version, stored.value
+
+    async def drive(self) -> None:
+        try:
+            try:
+                await self._work()
+            except Stop as stop:
+                await self._end(stop)
+        except (asyncio.CancelledError, ConnectionError):
+            if not self.run.has_ended:
+                self.on_change, self.run.status = None, "paused"
+                self.run.reason = {
+                    "code": "INTERRUPTED",
+                    "message": "Its caller left, or its sidecar stopped.",
+                }
+                with suppress(ProxyError, Superseded):
+                    await self.save()
+            raise
+
+    async def cancel(self) -> None:
+        """What it still waits for is withdrawn, so that no write comes of it later."""
+        run = self.run
+        if run.held_by and not run.stated["session"]:  # Else other calls of the session may wait for it too.
+            await self._client.withdraw(run.held_by)
+        for step in [each for each in run.steps if each.is_open]:
+            if step.approval_id and not await self._client.withdraw(step.approval_id):
+                with suppress(Stop):
+                    await actions.collect(self._client, step, self._share)
+            if step.is_open and step.kind == "tool" and await self._may_be_sent(step):
+                step.fail("OUTCOME_UNKNOWN", "It was under way when the run was cancelled.", "unknown")
+            elif step.is_open:
+                step.status = "cancelled"
+        run.status, run.reason = "cancelled", {"code": "CANCELLED", "message": "Its caller cancelled it."}
+        await self.save()
+
+    async def _may_be_sent(self, step: Step) -> bool:
+        if step.status == "running":
+            return not self.run.held_by
+        entry = await self._client.runtime.ledger.get(step.approval_id or "")
+        return entry is None or entry.state != "rejected"
+
+    async def _work(self) -> None:
+        run, tools = self.run, None
+        while True:
+            try:
+                if run.held_by:
+                    await self._wait_for([run.held_by], is_sent_on_approval=False)
+                    run.held_by = None
+                    await self.save()
+                await self._close_steps()
+                self._take_stock()
+                if tools is None:
+                    tools = await self._permitted_tools()
+                if run.background is None:
+                    run.background = await recollection.recall(self._client, run, self._slot, tools)
+                    if run.background:
+                        await self.save()  # An erasure finds only what is stored.
+                await self._choose(tools)
+            except SessionHeld as held:
+                run.held_by = held.args[0]
+            except Unreadable as error:
+                raise Stop(
+                    "failed", "UPSTREAM_FAILED", f"The model's answer cannot be used: {error}."
+                ) from None
+            await self.save()
+
+    async def _permitted_tools(self) -> Offer:
+        reply, catalog = await self._client.get("/tools"), self._client.runtime.catalog
+        if refusal := reply.refusal:
+            raise Stop("paused" if refusal.retryable else "failed", refusal.code, refusal.message)
+        return {
+            each["name"]: {"description": each["description"], "parameters": each["inputSchema"]}
+            for each in reply.body["data"]
+            if catalog.named(each["name"]).server  # No product is there to run the others.
+        }
+
+    def _take_stock(self) -> None:
+        run, settings = self.run, self._settings
+        fresh, run.seen = run.steps[run.seen :], len(run.steps)
+        if run.planning == "flow":
+            flows.note_progress(run, fresh)
+        else:
+            planning.note_output(run, fresh)
+            _require_variety(run)
+        if run.planning == "plan":
+            planning.note_progress(run, fresh, settings)
+        _require_success(run)
+        if len(run.steps) >= settings.max_steps:
+            raise Stop("partial", "MAX_STEPS", f"The run has taken its {settings.max_steps} steps.")
+        if self._client.time_left <= 0:
+            raise choices.timed_out(settings)
+        if self._client.runtime.draining.is_set():
+            raise Stop("paused", "INTERRUPTED", "Its sidecar is stopping.")
+
+    async def _choose(self, tools: Offer) -> None:
+        run, principal, catalog = self.run, self._client.principal, self._client.runtime.catalog
+        if run.planning == "flow":
+            given = {"message": run.message, "user_id": principal.user, "session_id": run.stated["session"]}
+            given["tenant_id"] = run.stated["tenant"]
+            shorten = partial(self._client.shorten, tokens=self._settings.prompt_tokens // 8)
+            await flows.follow(run, self._chooser, given, shorten, lambda name: catalog.named(name).key)
+        else:
+            await (planning.by_a_plan if run.planning == "plan" else planning.step_by_step)(
+                run, self._chooser, tools
+            )
+
+    async def _close_steps(self) -> None:
+        if running := [step for step in self.run.steps if step.status == "running"]:
+            alike: dict[str, list[Step]] = {}
+            for step in running:
+                alike.setdefault(actions.identity_of(step), []).append(step)
+            # Each has its own step and its own call, and none sees another's result.
+            endings = await asyncio.gather(*map(self._make_in_turn, alike.values()), return_exceptions=True)
+            if error := next((each for each in endings if each), None):
+                raise error
+        while held := {
+            step.approval_id: step for step in self.run.steps if step.is_open and step.approval_id
+        }:
+            decided = await self._wait_for(list(held), is_sent_on_approval=True)
+            for step in [each for each in self.run.steps if each.is_open and each.approval_id == decided]:
+                await actions.collect(self._client, step, self._share)
+            await self.save()
+        if any(step.is_open for step in self.run.steps):
+            raise Stop("paused", "REPLY_PENDING", "The run waits for the user's reply.")
+
+    async def _make_in_turn(self, steps: list[Step]) -> None:
+        """So that a write which is asked for twice at once takes its first result."""
+        for step in steps:
+            await self._make(step)
+            await self.save()
+
+    async def _make(self, step: Step) -> None:
+        if step.kind == "tool":
+            await actions.perform(
+                self._client, self.run, step, self._share, may_have_run=step.number in self._in_doubt
+            )
+        elif step.kind == "read":
+            _read(self.run, step, self._settings.prompt_tokens // 8, self._client.shorten)
+        elif step.kind == "plan":
+            step.succeed("The steps will be asked for one by one.")
+        else:
+            step.status = "pending"
+
+    async def _wait_for(self, approval_ids: list[str], *, is_sent_on_approval: bool) -> str:
+        """The first of them that has its ending. The time is a person's, and not the run's."""
+        client, began = self._client, time.monotonic()
+        patience = client.runtime.config.approvals.wait
+        while True:
+            runtime, waited = client.runtime, time.monotonic() - began
+            entries = {each: await runtime.ledger.get(each) for each in approval_ids}
+            states = {each: entry.state if entry else "expired" for each, entry in entries.items()}
+            coming = ("ready", "running") if is_sent_on_approval else ()
+            if ended := [each for each, state in states.items() if state not in ("pending", *coming)]:
+                client.deadline += waited
+                return ended[0]
+            is_coming = any(state in coming for state in states.values())
+            left = patience + _SENT_WITHIN * is_coming - waited
+            if left <= 0 or runtime.draining.is_set():
+                what = (
+                    "An approved call has not ended yet."
+                    if is_coming
+                    else "The run waits for a person's approval."
+                )
+                raise Stop("paused", "APPROVAL_PENDING", what)
+            await runtime.ledger.watcher.wait(states, left, runtime.draining)
+
+    async def _end(self, stop: Stop) -> None:
+        run = self.run
+        if stop.status == "partial":
+            has_time = stop.reason is not None and stop.reason["code"] != "TIMEOUT"
+            words = await self._chooser.last_words() if has_time and run.steps else None
+            run.answer = words or run.answer or _what_was_done(run)
+        if stop.status == "completed" and self._settings.remember:
+            await self.save()  # The conclusion must not bring back what was erased meanwhile.
+            run.remembered = await recollection.save_conclusion(self._client, run)
+        run.status, run.reason = stop.status, stop.reason
+        has_deleted = run.has_ended and recollection.drop_deleted(run, self._slot)
+        for step in [each for each in run.steps if each.is_open and each.kind == "model"]:
+            step.fail("UPSTREAM_FAILED", "The answer cannot be read.")
+        await self.save()
+        if has_deleted:
+            with suppress(ProxyError):  # The run has ended, and its caller must get the answer.
+                await self._client.runtime.stores.wipe_erased(is_command=False)
+        if run.status in ("completed", "partial"):
+            await recollection.note_turn(self._client, run, self._slot, self._settings.retention)
+
+
+def _require_variety(run: Run) -> None:
+    calls = Counter(
+        (actions.identity_of(step), sizes.as_text(step.result))
+        for step in run.steps
+        if step.kind in ("tool", "read") and step.status == "ok"
+    )
+    if max(calls.values(), default=0) >= MAX_REPEATS:
+        raise Stop("partial", "LOOP", f"The model made one call {MAX_REPEATS} times, with the same result.")
+
+
+def _require_success(run: Run) -> None:
+    last = [step for steps in run.rounds()[-MAX_FAILURES:] for step in steps]
+    is_chosen = run.planning != "flow" or all(step.said is not None or step.call for step in last)
+    if len(run.rounds()) >= MAX_FAILURES and is_chosen and all(step.error for step in last):
+        error = last[-1].error or {}
+        message = f"{MAX_FAILURES} tries in a row failed, the last with {error['code']}: {error['message']}"
+        raise Stop("partial", "REPEATED_FAILURE", message)
+
+
+def _read(run: Run, step: Step, tokens: int, shorten: sizes.Shortener) -> None:
+    number, start = int(step.arguments["step"]), int(step.arguments.get("offset", 0))
+    if number >= step.number or run.steps[number - 1].round == step.round:
+        step.fail("INVALID_ARGUMENTS", f"Step {number} has no result yet.")
+        return
+    earlier = run.steps[number - 1]
+    whole = sizes.as_text(earlier.error or earlier.result)
+    start = shorten.edge(whole, start)
+    text = shorten.start_of(whole[start:], tokens)
+    step.succeed({"text": text, "next_offset": start + len(text) if start + len(text) < len(whole) else None})
+
+
+def _what_was_done(run: Run) -> str:
+    """For a model that could give no last words."""
+    done = Counter(
+        step.name for step in run.steps if step.kind == "tool" and step.status == "ok" and not step.repeats
+    )
+    calls = ", ".join(name + f" ({count} times)" * (count > 1) for name, count in done.items())
+    return f"[Sidegate] The run stopped before it had an answer. Calls that succeeded: {calls or 'none'}."

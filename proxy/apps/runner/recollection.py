@@ -1,0 +1,102 @@
+"""What a run is told of earlier ones, and what it leaves for later ones."""
+
+import hashlib
+import re
+from contextlib import suppress
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.apps.memory.copies import RECALLED, MemoryErasure
+from proxy.apps.memory.store.base import Space
+from proxy.apps.runner import sizes
+from proxy.apps.runner.choices import Offer
+from proxy.apps.runner.client import Client
+from proxy.apps.runner.record import Run
+from proxy.apps.runner.store.base import Slot
+from proxy.errors import ProxyError
+
+MAX_TURNS, MAX_VALUES = 8, 4
+_KEPT_OF_A_TEXT = 500
+"""Tokens."""
+_CONCLUSIONS = "conclusion "
+_WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]")
+
+
+async def recall(client: Client, run: Run, slot: Slot, tools: Offer) -> list[str]:
+    saved = await client.runtime.stores.runs.get(_of_session(run, slot))
+    turns = json_text.parse(saved.value) if saved else []
+    lines = [
+        f"{ago} {'turn' if ago == 1 else 'turns'} ago the user said: {message}\nYou answered: {answer}"
+        for ago, (message, answer) in enumerate(reversed(turns), 1)
+    ]
+    has_memory = client.runtime.config.memory.enabled and {"memory.list", "memory.get"} <= tools.keys()
+    return [*lines[:2], *(await _from_memory(client, run) if has_memory else []), *lines[2:]]
+
+
+async def _from_memory(client: Client, run: Run) -> list[str]:
+    """Those whose keys share most words with the message, and then the latest."""
+    principal, keys = client.principal, []
+    is_known = principal.user and (
+        principal.claims is not None or client.runtime.config.agents[principal.agent].trust_user
+    )
+    for kind in ["session"] * bool(run.stated["session"]) + ["long_term"] * bool(is_known):
+        listed = (await client.call_tool("memory.list", {"kind": kind})).body.get("data")
+        keys += (
+            [{"kind": kind, "key": each["key"]} for each in listed if "key" in each]
+            if isinstance(listed, list)
+            else []
+        )
+    words = set(_WORD.findall(run.message.casefold()))
+    keys.sort(
+        key=lambda each: (
+            -len(words.intersection(_WORD.findall(each["key"].casefold()))),
+            each["key"].startswith(_CONCLUSIONS),
+        )
+    )
+    lines = []
+    for asked in keys[:MAX_VALUES]:
+        reply = await client.call_tool("memory.get", asked)
+        if not reply.refusal and (value := reply.body["data"].get("value")):
+            lines.append(f"{RECALLED}{sizes.as_text([asked['key']])[1:-1]}: {value}")
+    return lines
+
+
+async def note_turn(client: Client, run: Run, slot: Slot, lifetime: float) -> None:
+    store, session = client.runtime.stores.runs, _of_session(run, slot)
+    turn = [client.shorten(each or "", _KEPT_OF_A_TEXT) for each in (run.message, run.answer)]
+    with suppress(ProxyError):  # The answer is worth more than the next turn's knowing of it.
+        for _ in range(MAX_TURNS if run.stated["session"] else 0):
+            saved = await store.get(session)
+            turns = [*(json_text.parse(saved.value) if saved else []), turn][-MAX_TURNS:]
+            if await store.save(session, saved.version if saved else 0, json_text.dump(turns), lifetime):
+                return
+
+
+async def save_conclusion(client: Client, run: Run) -> str:
+    """How it went. One that needs approval is written when it gets it, and the answer does not wait."""
+    key = _CONCLUSIONS + " ".join(run.message.split())[:120]
+    value = client.shorten(run.answer or "", 2 * _KEPT_OF_A_TEXT)
+    reply = await client.call_tool("memory.put", {"kind": "long_term", "key": key, "value": value}, run.id)
+    return (
+        "ok" if reply.refusal is None else "pending" if reply.refusal.code == "APPROVAL_PENDING" else "failed"
+    )
+
+
+def drop_deleted(run: Run, slot: Slot) -> bool:
+    """Erases an ended run's own copies of what it deleted from memory. False if it deleted nothing."""
+    deletions = [each for each in run.steps if each.name == "memory.delete" and each.status == "ok"]
+    for step in deletions:
+        kind, key = step.arguments["kind"], step.arguments["key"]
+        space = Space(
+            slot.owner, slot.agent, kind, (run.stated["session"] or run.id) if kind == "session" else ""
+        )
+        members: JsonObject = vars(run) | {"steps": list(map(vars, run.steps[: step.number]))}
+        MemoryErasure(slot.agent, space, key).from_run(slot.agent, members)
+        run.background = members["background"]
+    return bool(deletions)
+
+
+def _of_session(run: Run, slot: Slot) -> Slot:
+    return slot._replace(
+        name=f"session {hashlib.sha256((run.stated['session'] or run.id).encode()).hexdigest()}"
+    )

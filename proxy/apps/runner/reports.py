@@ -1,0 +1,76 @@
+"""What a caller is told of a run. Arguments and results are no part of it, and each text is masked."""
+
+import time
+from typing import Any
+
+from adapters.json_text import JsonObject
+from proxy import money
+from proxy.apps.runner.record import Run, Step
+from proxy.apps.runner.sizes import as_text
+from proxy.call import Call
+from proxy.detection.values import edit_value
+from proxy.errors import ProxyError
+from proxy.stages.data import editors, screen
+from proxy.threads.offload import run_in_thread
+
+_LONGEST_WRITE = 600.0
+"""Beyond its time, a run that is still `running` has lost its sidecar."""
+
+
+async def of_run(call: Call, run: Run) -> JsonObject:
+    status, reason = run.status, run.reason
+    if status == "running" and time.time() > run.works_until + _LONGEST_WRITE:
+        status, reason = "paused", {"code": "INTERRUPTED", "message": "Its sidecar stopped."}
+    unconfirmed = sorted({step.name for step in run.steps if step.is_unconfirmed})
+    answer = run.answer if run.has_ended else None
+    if answer and unconfirmed:
+        answer += f"\n\n[Sidegate] This rests on results that are unconfirmed: {', '.join(unconfirmed)}."
+    texts = await _masked(call, {"answer": answer, "output": run.output, "reason": reason})
+    return (
+        {
+            "turn_id": run.id,
+            "status": status,
+            **texts,
+            "steps": [await of_step(call, step) for step in run.steps],
+            "cost": None if run.tab.cost is None else money.text(run.tab.cost),
+            "usage": {"input": run.tab.input, "output": run.tab.output},
+            "unconfirmed": unconfirmed,
+        }
+        | ({"approval_id": run.held_by} if run.held_by else {})
+        | ({"remembered": run.remembered} if run.remembered else {})
+    )
+
+
+async def of_step(call: Call, step: Step) -> JsonObject:
+    question = step.arguments.get("question") if step.kind in ("question", "confirm") else None
+    texts = {"name": step.name or step.label, "question": question, "error": step.error}
+    facts = {"request_id": step.request_id, "approval_id": step.approval_id, "repeats": step.repeats}
+    rarer = await _masked(call, texts) | facts | {"unconfirmed": step.is_unconfirmed}
+    return {"number": step.number, "kind": step.kind, "status": step.status} | {
+        key: each for key, each in rarer.items() if each
+    }
+
+
+async def _masked(call: Call, texts: JsonObject) -> JsonObject:
+    """The pipeline has masked the model's text, but not what came through a call or a template."""
+    prose = [as_text(each) for name, each in texts.items() if each and name != "name"]
+    if prose and editors.needs_analyzer(call, "to_caller"):
+        await screen.learn_names(call, prose)
+    editor = editors.incoming(call, "to_caller")
+
+    def masked(name: str, text: Any) -> Any:
+        try:
+            return edit_value(text, editor)
+        except ProxyError as blocked:  # The caller must still learn what was done.
+            said = f"[Sidegate] {blocked.message}"
+            return (
+                text | {"message": said}
+                if name in ("reason", "error")
+                else None
+                if name == "output"
+                else said
+            )
+
+    return await run_in_thread(
+        sum(map(len, prose)), lambda: {name: masked(name, each) for name, each in texts.items()}
+    )

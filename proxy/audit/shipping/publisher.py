@@ -1,0 +1,73 @@
+"""Publishes a keyed chain's head where whoever can write the folder cannot take it back."""
+
+import asyncio
+import logging
+import secrets
+import time
+
+from proxy.audit import heads
+from proxy.audit.chain import ChainEntry
+from proxy.audit.heads import Published
+from proxy.audit.log import AuditLog
+from proxy.config.schema import State
+from proxy.pause import pause
+
+log = logging.getLogger(__name__)
+
+_TICK = 1.0
+_LOG_EVERY = 60.0
+_REPEAT_EVERY = 10.0
+"""Redis may have come back empty."""
+
+
+class Publisher:
+    def __init__(self, audit: AuditLog, redis: State | None) -> None:
+        self._audit, self._place = audit, heads.place_of(audit.folder)
+        self._redis = None
+        if redis:
+            from proxy.storage.redis.audit import RedisAudit  # The driver is an extra.
+
+            self._redis = RedisAudit(redis)
+        self._run = secrets.token_hex(8)
+        """Each run has a head of its own, so that going on from a cut end does not replace the proof."""
+        self._logged = self._stored = ChainEntry()
+        self._log_due = self._repeat_due = 0.0
+        self._is_failing = False
+
+    async def run(self, stop: asyncio.Event) -> None:
+        try:
+            while not stop.is_set():
+                if time.monotonic() >= self._log_due:
+                    self._log()
+                await self._store()
+                await pause(_TICK, unless=stop)
+            await self._store()
+        finally:
+            self._log()
+            if self._redis:
+                await self._redis.close()
+
+    def _head(self) -> Published:
+        return Published(self._audit.chain, self._audit.end.link, "sidecar", self._place)
+
+    def _log(self) -> None:
+        if (head := self._head()).link != self._logged:
+            log.info("Audit head %s", head)
+            self._logged, self._log_due = head.link, time.monotonic() + _LOG_EVERY
+
+    async def _store(self) -> None:
+        head = self._head()
+        is_due = head.link != self._stored or time.monotonic() >= self._repeat_due
+        if not (self._redis and head.link.seq and is_due):
+            return
+        try:
+            await self._redis.publish(
+                {f"{head.chain} {self._run}": head.stored()}, self._audit.settings.retention
+            )
+        except ConnectionError as error:
+            if not self._is_failing:
+                log.error("The audit head goes to this log alone for now: %s", error)
+            self._is_failing = True
+        else:
+            self._stored, self._repeat_due = head.link, time.monotonic() + _REPEAT_EVERY
+            self._is_failing = False

@@ -1,0 +1,106 @@
+"""What a descriptor allows, but its writer can hardly have meant."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from adapters import json_schema, shared_schemas
+from adapters.http_requests import PARAMETER
+from proxy.config import approvers, spelling
+from proxy.config.document import Location, Problem
+from proxy.config.name_rules import property_names
+from proxy.config.schema import Config, Tool
+from proxy.detection.sensitive import name_key
+
+_FOR_A_MODEL = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_CHECKED_FORMATS = (
+    "date-time",
+    "date",
+    "time",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "uri",
+    "uuid",
+)
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    for name, tool in config.tools.items():
+        at, base = ("tools", name), name.partition("@")[0]
+        if tool.upstream and "." not in base:
+            yield Problem(at, f"grants are easier with domain.action, such as {tool.upstream}.{name}")
+        if tool.upstream and not _FOR_A_MODEL.fullmatch(base):
+            yield Problem(at, "model APIs take a name of at most 64 ASCII letters, digits, _ and -")
+        if tool.permission == "read_only" and (tool.writes or tool.publish):
+            yield Problem((*at, "permission"), "this tool writes, yet users who may only read can call it")
+        if tool.requires_confirmation and not tool.approvers and not approvers.has_admin(config):
+            yield Problem((*at, "requires_confirmation"), "nobody can approve until `admin.token` is set")
+        for role in tool.approvers.roles if tool.approvers and config.roles else ():
+            if close := role not in config.roles and _closest(role, list(config.roles)):
+                yield Problem((*at, "approvers"), f"{role!r} is not in `roles`; did you mean `{close}`?")
+        parameters = shared_schemas.self_contained(tool.parameters, config.schemas)
+        if parameters.get("properties"):
+            yield from _arguments(tool, parameters, config.schemas, at)
+        if tool.result_fields and tool.returns:
+            yield from _result_fields(tool, config.schemas, at)
+
+
+def _closest(name: str, known: list[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name, known, n=1)), None)
+
+
+def _arguments(
+    tool: Tool, parameters: dict[str, Any], shared: dict[str, Any], at: Location
+) -> Iterator[Problem]:
+    in_path = PARAMETER.findall(tool.request.path) if tool.request else []
+    returns = shared_schemas.self_contained(tool.returns, shared, levels=0) if tool.sensitive else {}
+    known = [*property_names([parameters, returns]), *in_path]
+    mentioned = (
+        ("sensitive", tool.sensitive, name_key),
+        ("parameters", parameters.get("required", []), str.casefold),
+    )
+    for key, names, spelt in mentioned:
+        for name in [name for name in names if spelt(name) not in map(spelt, known)]:
+            advice = f"; did you mean `{close}`?" if (close := _closest(name, known)) else ""
+            yield Problem((*at, key), f"{name!r} is not among the tool's `properties`{advice}")
+    for name, member in parameters["properties"].items():
+        if isinstance(member, dict) and (meant := _format_like(member.get("format"))):
+            yield Problem(
+                (*at, "parameters", "properties", name, "format"),
+                f"an unknown format checks nothing; did you mean `{meant}`?",
+            )
+        if isinstance(member, dict) and member.get("default") is not None and "$ref" not in repr(member):
+            for fault in json_schema.Validator(member).faults(member["default"])[:1]:
+                yield Problem(
+                    (*at, "parameters", "properties", name), f"its default would be refused: {fault}"
+                )
+
+
+def _format_like(given: Any) -> str | None:
+    """Returns the format that was probably meant. JSON Schema ignores one that it does not know."""
+    if (
+        not isinstance(given, str)
+        or given in _CHECKED_FORMATS
+        or given.lower() in ("password", "idn-hostname")
+    ):
+        return None
+    return spelling.nearest(given, (*_CHECKED_FORMATS, "password"), cutoff=0.8)
+
+
+def _result_fields(tool: Tool, shared: dict[str, Any], at: Location) -> Iterator[Problem]:
+    """A result may hold more than `returns` lists, so only a name that is nearly a listed one is reported."""
+    known = list(property_names(shared_schemas.self_contained(tool.returns, shared, levels=0)))
+    listed = set(map(spelling.folded, known))
+    for path in tool.result_fields if known else ():
+        for name in [name for name in path.split(".") if spelling.folded(name) not in listed]:
+            if path.startswith("data.") and name == "data":
+                advice = "a path is that of the tool's own answer, without Sidegate's envelope"
+            elif meant := spelling.nearest(name, known, cutoff=0.8):
+                advice = f"did you mean `{meant}`?"
+            else:
+                continue
+            yield Problem((*at, "result_fields", path), f"{name!r} is not in `returns`; {advice}")

@@ -1,0 +1,88 @@
+"""Takes secrets and detected values out of whatever Sidegate itself writes down."""
+
+from collections.abc import Collection, Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from adapters import json_text
+from proxy.detection.editor import Editor
+from proxy.detection.kinds import NUMBER_KINDS
+from proxy.detection.patterns import PatternDetector
+from proxy.detection.scanner import Scanner
+from proxy.detection.values import edit_value
+
+REDACTED = "[redacted]"
+# A shorter "key", such as the `EMPTY` that local servers take, is also an ordinary word.
+_SHORTEST_SECRET = 8
+
+
+def _masking(scanner: Scanner, kinds: Iterable[str]) -> Editor:
+    return Editor(scanner, dict.fromkeys(kinds, "mask"))
+
+
+class Scrubber:
+    def __init__(
+        self, secrets: Iterable[str], scanner: Scanner | None = None, protected: Collection[str] = ()
+    ) -> None:
+        """`protected` are the kinds that the configuration keeps from somebody."""
+        long_enough = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
+        self._secrets = sorted(long_enough, key=len, reverse=True)
+        self._in_json = [json_text.dump_plain(secret)[1:-1] for secret in self._secrets]
+        scanner = (scanner or Scanner()).wary()
+        self._editor = _masking(scanner, (kind for each in scanner.detectors for kind in each.kinds))
+        self._remembered: dict[tuple[str, str], str] | None = None
+        self._for_names = _masking(scanner, (*NUMBER_KINDS, "credential", *protected))
+
+    def knowing(self, known: Sequence[PatternDetector]) -> "Scrubber":
+        """With values that no detector would find on their own."""
+        if not known:
+            return self
+        kinds = [*self._editor.treatments, *(kind for each in known for kind in each.kinds)]
+        wiser = copy(self)
+        wiser._editor = replace(self._editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
+        return wiser
+
+    def remembering(self) -> "Scrubber":
+        """Returns one that masks each text only once. It keeps the texts, so it must end with its call."""
+        if self._remembered is not None:
+            return self
+        keeping = copy(self)
+        keeping._remembered = {}
+        return keeping
+
+    def may_hold(self, text: str, label: str = "") -> bool:
+        return True
+
+    def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
+        return self._without_secrets(numbers) != numbers or self._editor.may_hold_in_numbers(numbers, label)
+
+    def text(self, text: str, label: str = "") -> str:
+        if self._remembered is None:
+            return self._editor.text(self._without_secrets(text), label)
+        if (text, label) not in self._remembered:
+            self._remembered[text, label] = self._editor.text(self._without_secrets(text), label)
+        return self._remembered[text, label]
+
+    def too_deep(self) -> str:
+        return REDACTED
+
+    def name(self, text: str) -> str:
+        """Of a user or a tenant. An email address is often all that says who made a call, so it may stay."""
+        return self._for_names.text(self._without_secrets(text))
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets if len(text) >= _SHORTEST_SECRET else ():
+            text = text.replace(secret, REDACTED)
+        return text
+
+    def without_secrets(self, body: bytes) -> bytes:
+        for secret in self._in_json:
+            body = body.replace(secret, REDACTED.encode())
+        return body
+
+    def json(self, value: Any) -> bytes:
+        dumped, editor = json_text.dump_plain(value), self._editor
+        if editor.known or editor.scanner.json_may_hold(dumped) or self.without_secrets(dumped) != dumped:
+            return json_text.dump_plain(edit_value(value, self))
+        return dumped

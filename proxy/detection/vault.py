@@ -1,0 +1,34 @@
+"""Placeholders, and the values that they stand for in one call."""
+
+import hmac
+import re
+import string
+
+from proxy.detection.patterns import PatternDetector
+
+PLACEHOLDER = "(placeholder)"
+"""As a kind. No configured one can have this name."""
+
+_LETTERS = 12
+_NAME = rf"[A-Z][A-Z0-9_]{{0,31}}\\?_[a-z]{{{_LETTERS}}}"
+# Models drop brackets, and escape an underscore for Markdown.
+PLACEHOLDERS = PatternDetector(PLACEHOLDER, rf"\[{_NAME}\]|\b{_NAME}")
+_DRESSING = re.compile(r"[\[\]\\]")
+
+
+class Vault:
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        self.values: dict[str, tuple[str, str]] = {}
+        """Each value and its kind, by placeholder, in the order in which they were last seen."""
+
+    def placeholder(self, value: str, kind: str) -> str:
+        """Letters alone, so that no part of it reads as a number."""
+        digest = hmac.digest(self.key, f"{kind} {value}".encode(errors="surrogatepass"), "sha256")
+        name = f"{kind.upper()}_{''.join(string.ascii_lowercase[byte % 26] for byte in digest[:_LETTERS])}"
+        self.values.pop(name, None)
+        self.values[name] = value, kind
+        return f"[{name}]"
+
+    def look_up(self, written: str) -> tuple[str, str] | None:
+        return self.values.get(_DRESSING.sub("", written))

@@ -1,0 +1,147 @@
+"""A circuit breaker with an error rate, a gate for probes, and a third outcome that counts for nothing.
+
+pybreaker keeps the state and the count. It is told of an outcome afterwards, since it would
+take a cancelled call for a failed one.
+"""
+
+import contextlib
+import enum
+import logging
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from proxy import footprint
+from proxy.config import schema
+
+if TYPE_CHECKING:
+    import pybreaker
+else:
+    pybreaker = footprint.import_without("pybreaker", "redis")
+
+log = logging.getLogger(__name__)
+
+CLOSED, HALF_OPEN, OPEN = pybreaker.STATE_CLOSED, pybreaker.STATE_HALF_OPEN, pybreaker.STATE_OPEN
+_SLICES = 10
+_MIN_CALLS_PER_FAILURE = 4
+
+
+class CallResult(enum.Enum):
+    SUCCESS = enum.auto()
+    FAILURE = enum.auto()
+    NEUTRAL = enum.auto()
+    """The caller's own error, a hang-up, a 429, or a call that was never sent."""
+
+    @classmethod
+    def of_status(cls, status: int) -> "CallResult":
+        if status < 400:
+            return cls.SUCCESS
+        return cls.NEUTRAL if status < 500 else cls.FAILURE
+
+
+@dataclass(slots=True)
+class _Slice:
+    """A tenth of the window."""
+
+    ends_at: float
+    calls: int = 0
+    failures: int = 0
+
+
+class _UpstreamFailure(Exception):
+    pass
+
+
+def _fail() -> None:
+    raise _UpstreamFailure
+
+
+class Breaker(pybreaker.CircuitBreakerListener):
+    def __init__(self, title: str, settings: schema.Breaker) -> None:
+        """`title` is such as "the upstream 'crm'"."""
+        self.title = title
+        self.state: str = CLOSED
+        self.is_known = False
+        """It is configured or has answered, so its name is not one that a caller made up."""
+        self._circuit = pybreaker.CircuitBreaker(listeners=[self], throw_new_error_on_trip=False)
+        self._generation = 0
+        self._opened_at = 0.0
+        self._probes_out = self._probes_passed = 0
+        self._has_failures_in_a_row = False
+        self._window: deque[_Slice] = deque(maxlen=_SLICES)
+        self.configure(settings)
+
+    def configure(self, settings: schema.Breaker) -> None:
+        self._settings = settings
+        self._circuit.fail_max = settings.failures
+
+    def wait(self, now: float) -> float:
+        """How long until a call would be admitted."""
+        if self.state == CLOSED:
+            return 0.0
+        is_full = self._probes_out > 0 and self._probes_out + self._probes_passed >= self._settings.probes
+        return max(0.0, self._opened_at + self._settings.cooldown - now) or float(is_full)
+
+    def admit(self) -> int:
+        """For a call that need not `wait`. It must be reported once, with the number returned."""
+        if self.state != CLOSED:
+            if self.state == OPEN:
+                self._circuit.half_open()
+            self._probes_out += 1
+        return self._generation
+
+    def report(self, generation: int, verdict: CallResult, now: float) -> None:
+        if generation != self._generation:  # From before the last change of state: it says nothing of now.
+            return
+        if self.state != CLOSED:
+            self._probes_out -= 1
+            self._probes_passed += verdict is CallResult.SUCCESS
+            if verdict is CallResult.FAILURE:
+                self._open(now)
+            elif self._probes_passed >= self._settings.probes:
+                self.reset()
+        elif verdict is CallResult.SUCCESS:
+            self._slice(now).calls += 1
+            if self._has_failures_in_a_row:
+                self._has_failures_in_a_row = False
+                self._circuit.call(lambda: None)
+        elif verdict is CallResult.FAILURE:
+            self._count_failure(now)
+
+    def reset(self) -> None:
+        self._circuit.close()
+
+    def counts(self, now: float) -> tuple[int, int]:
+        """Calls and failures within the window."""
+        recent = [each for each in self._window if each.ends_at > now - self._settings.window]
+        return sum(each.calls for each in recent), sum(each.failures for each in recent)
+
+    def _count_failure(self, now: float) -> None:
+        settings, latest = self._settings, self._slice(now)
+        latest.calls += 1
+        latest.failures += 1
+        self._opened_at, self._has_failures_in_a_row = now, True
+        calls, failures = self.counts(now)
+        is_enough = calls >= (settings.min_calls or settings.failures * _MIN_CALLS_PER_FAILURE)
+        if is_enough and failures / calls >= settings.error_rate:
+            self._open(now)
+        else:
+            with contextlib.suppress(_UpstreamFailure):
+                self._circuit.call(_fail)
+
+    def _open(self, now: float) -> None:
+        self._opened_at = now
+        self._circuit.open()
+
+    def _slice(self, now: float) -> _Slice:
+        if not self._window or self._window[-1].ends_at <= now:
+            self._window.append(_Slice(now + self._settings.window / _SLICES))
+        return self._window[-1]
+
+    def state_change(self, cb: object, old_state: object, new_state: pybreaker.CircuitBreakerState) -> None:
+        if new_state.name != self.state:
+            log.warning("The breaker of %s is now %s.", self.title, new_state.name)
+        self.state = new_state.name
+        self._generation += 1
+        self._probes_out = self._probes_passed = 0
+        self._window.clear()

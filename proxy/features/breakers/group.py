@@ -1,0 +1,94 @@
+"""The breakers of one upstream: its own, and one for each of its models or tools."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from proxy.config import schema
+from proxy.errors import ProxyError
+from proxy.features.breakers.breaker import CLOSED, HALF_OPEN, OPEN, Breaker, CallResult
+
+MAX_MEMBERS = 1024
+STATES = (CLOSED, HALF_OPEN, OPEN)
+
+
+@dataclass(slots=True)
+class BreakerPermit:
+    member: Breaker | None
+    own_generation: int
+    member_generation: int
+    is_probe: bool
+    is_reported: bool = False
+
+
+class BreakerGroup:
+    def __init__(self, upstream: str, settings: schema.Upstream) -> None:
+        self.kind = "model" if settings.is_provider else "tool"
+        self.own = Breaker(f"the upstream {upstream!r}", settings.breaker)
+        self.members: dict[str, Breaker] = {}
+        self._settings = settings.breaker
+        self.configured: Mapping[str, schema.Breaker | None] = {}
+        """The members that the configuration names. The names of the others come from callers."""
+        self._scrub: Callable[[str], str] = str
+        self._suspect: Breaker | None = None
+
+    def configure(
+        self,
+        settings: schema.Breaker,
+        members: Mapping[str, schema.Breaker | None],
+        scrub: Callable[[str], str],
+    ) -> None:
+        self._settings, self.configured, self._scrub = settings, members, scrub
+        self.own.configure(settings)
+        for name, member in self.members.items():
+            member.configure(settings.overlaid(members.get(name)))
+
+    @property
+    def state(self) -> str:
+        """An upstream is no better than the best of what has been called on it."""
+        best = min((STATES.index(each.state) for each in self.members.values()), default=0)
+        return STATES[max(best, STATES.index(self.own.state))]
+
+    def wait(self, name: str | None, now: float) -> float:
+        member = self.members.get(name or "")
+        return max(self.own.wait(now), member.wait(now) if member else 0.0)
+
+    def admit(self, name: str | None, now: float) -> BreakerPermit:
+        own, member = self.own, (self.members.get(name) or self._add(name) if name else None)
+        is_probe = own.state != CLOSED or (member is not None and member.state != CLOSED)
+        if is_probe and (wait := self.wait(name, now)):
+            title = own.title if own.wait(now) or member is None else member.title
+            message = f"T{title[1:]} keeps failing, so calls to it are paused."
+            refusal = ProxyError("CIRCUIT_OPEN", message, retry_after=wait)
+            refusal.is_about_the_target = True
+            raise refusal
+        return BreakerPermit(member, own.admit(), member.admit() if member else 0, is_probe)
+
+    def report(
+        self, ticket: BreakerPermit, verdict: CallResult, now: float, *, was_reached: bool = True
+    ) -> None:
+        if ticket.is_reported:
+            return
+        ticket.is_reported, member, own_verdict = True, ticket.member, verdict
+        if verdict is CallResult.FAILURE and not was_reached:
+            verdict = CallResult.NEUTRAL
+        elif verdict is CallResult.FAILURE and member:
+            # One broken model or tool says nothing against the others. A second one does.
+            if self._suspect in (None, member) or not member.is_known:
+                own_verdict = CallResult.NEUTRAL
+            self._suspect = member if member.is_known else self._suspect
+        elif verdict is CallResult.SUCCESS and member:
+            member.is_known = True
+            if member is self._suspect:
+                self._suspect = None
+        self.own.report(ticket.own_generation, own_verdict, now)
+        if member:
+            member.report(ticket.member_generation, verdict, now)
+
+    def _add(self, name: str) -> Breaker:
+        if len(self.members) >= MAX_MEMBERS + len(self.configured):
+            unlisted = [each for each in self.members if each not in self.configured]
+            del self.members[min(unlisted, key=lambda each: self.members[each].state != CLOSED)]
+        settings = self._settings.overlaid(self.configured.get(name))
+        self.members[name] = member = Breaker(f"the {self.kind} {self._scrub(name)!r}", settings)
+        member.is_known = name in self.configured
+        return member

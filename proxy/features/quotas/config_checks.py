@@ -1,0 +1,125 @@
+"""Limits, budgets and stores that cannot work, or that probably do not do what was meant."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from proxy.config import approvers, redis_url, spelling
+from proxy.config.document import Location, Problem
+from proxy.config.schema import Config, State
+from proxy.config.tool_checks import names_of
+from proxy.config.values import matches_any
+from proxy.features.quotas.config import Allowance, Budget, Callers, Limit, Runaway
+
+
+def errors(config: Config) -> Iterator[Problem]:
+    for position, limit in enumerate(config.limits):
+        yield from _limit(limit, ("limits", position))
+    for position, budget in enumerate(config.budgets):
+        yield from _budget(budget, ("budgets", position))
+    for allowance, at in allowances(config):
+        if allowance.daily is None and allowance.monthly is None:
+            yield Problem(at, "give `daily`, `monthly` or both")
+    for rule, at in _rules(config):
+        for key in ("only", "unless"):
+            if (given := getattr(rule, key)) is not None and not any(dict(given).values()):
+                yield Problem((*at, key), "name something here, or remove it")
+    yield from state_errors(config.state)
+
+
+def allowances(config: Config) -> Iterator[tuple[Allowance, Location]]:
+    yield from (
+        (each.budget, ("agents", name, "budget")) for name, each in config.agents.items() if each.budget
+    )
+    yield from ((each, ("budgets", position)) for position, each in enumerate(config.budgets))
+
+
+def _rules(config: Config) -> Iterator[tuple[Limit | Budget, Location]]:
+    yield from ((each, ("limits", position)) for position, each in enumerate(config.limits))
+    yield from ((each, ("budgets", position)) for position, each in enumerate(config.budgets))
+
+
+def _limit(limit: Limit, at: Location) -> Iterator[Problem]:
+    named = {*limit.per, *(key for key, value in limit.only or () if value)}
+    if not (limit.requests or limit.tokens or limit.concurrent):
+        yield Problem(at, "give `requests`, `tokens` or `concurrent`")
+    elif limit.burst and bool(limit.requests) == bool(limit.tokens):
+        yield Problem((*at, "burst"), "it is the size of one bucket; give either `requests` or `tokens`")
+    if "model" in named and named & {"tool", "access"}:
+        yield Problem((*at, "per"), "no call has both a model and a tool; write two limits")
+    elif limit.tokens and named & {"tool", "access"}:
+        yield Problem((*at, "tokens"), "a tool uses no tokens; limit its `requests`")
+
+
+def _budget(budget: Budget, at: Location) -> Iterator[Problem]:
+    known = {*budget.per, *["tenant"] * ("user" in budget.per)}
+    for key in ("only", "unless"):
+        for name in [name for name, value in getattr(budget, key) or () if value and name not in known]:
+            yield Problem((*at, key, name), f"add {name} to `per`, so that its spend is counted apart")
+
+
+def state_errors(state: State) -> Iterator[Problem]:
+    if state.redis is None:
+        return
+    url = redis_url.parse(state.redis.get_secret_value())
+    if find_spec("redis") is None:
+        yield Problem(("state", "redis"), "this needs the driver: pip install 'sidegate[redis]'")
+    files = {key: path for key, path in state.tls if path}
+    if files and not url.is_tls:
+        yield Problem(("state", "tls"), "has no effect until `state.redis` starts with rediss")
+    for key in [key for key, path in files.items() if not path.is_file()]:
+        yield Problem(("state", "tls", key), "there is no such file")
+    if "key_file" in files and "cert_file" not in files:
+        yield Problem(("state", "tls", "key_file"), "give its `cert_file` too")
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    tools = [name for key, tool in config.tools.items() for name in names_of(key, tool)]
+    servers = tuple(f"{name}." for name, each in config.upstreams.items() if each.kind == "mcp")
+    names = {"agent": list(config.agents), "upstream": list(config.upstreams), "tool": tools}
+    for rule, at in _rules(config):
+        for key, dimension, pattern in _patterns(rule):
+            is_undeclared = dimension == "tool" and (
+                pattern.startswith(servers) or (servers and "*" in pattern)
+            )
+            if dimension not in names or is_undeclared:
+                continue
+            matches = spelling.restricts if key == "only" else matches_any
+            if not any(matches([pattern], name) for name in names[dimension]):
+                close = spelling.nearest(pattern, names[dimension])
+                advice = f"; the nearest is `{close}`" if close else ""
+                yield Problem((*at, key, dimension), f"{pattern!r} is none of `{dimension}s`{advice}")
+        yield from _ungranted_models(config, rule, at)
+    for allowance, at in allowances(config):
+        if allowance.monthly is not None and (allowance.daily or 0) > allowance.monthly:
+            yield Problem((*at, "daily"), "is above `monthly`, so it is never reached")
+    for name, agent in config.agents.items():
+        asked_for = Runaway(failures=0).overlaid(config.runaway).overlaid(agent.runaway)
+        if not approvers.may_have_admin(config) and any(dict(asked_for).values()):
+            yield Problem(
+                ("agents", name), "has a `runaway` guard, but nobody can approve; set `admin.token`"
+            )
+        if (agent.bulkhead.concurrent or 0) + agent.bulkhead.queue > config.bounds.calls:
+            yield Problem(
+                ("agents", name, "bulkhead"), "is larger than `bounds.calls`, so it protects nobody"
+            )
+
+
+def _ungranted_models(config: Config, rule: Limit | Budget, at: Location) -> Iterator[Problem]:
+    grants = [pattern for agent in config.agents.values() for pattern in agent.models]
+    names = {model.id: name for name, model in config.models.items() if model.id not in config.models}
+    for key, dimension, pattern in _patterns(rule):
+        if dimension != "model" or "*" in pattern:
+            continue
+        if pattern in names:
+            yield Problem(
+                (*at, key, dimension), f"this is the `id` of a model; write its name, `{names[pattern]}`"
+            )
+        elif not spelling.matches_in_any_case(grants, pattern):
+            yield Problem((*at, key, dimension), f"{pattern!r} is in no agent's `models`")
+
+
+def _patterns(rule: Limit | Budget) -> Iterator[tuple[str, str, str]]:
+    for key in ("only", "unless"):
+        given: Callers | None = getattr(rule, key)
+        for dimension, patterns in given or ():
+            yield from ((key, dimension, each) for each in patterns) if isinstance(patterns, list) else ()

@@ -1,0 +1,95 @@
+"""Looks a model up in what `export` printed."""
+
+import re
+import time
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import orjson
+
+from proxy.features.quotas.pricing.prices import ModelPrice, Rates
+
+_COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)(?=[-:]|$)")
+
+
+class _Provider(NamedTuple):
+    id: str
+    url_pattern: str
+    makes: list[Any] | None
+    """Matches the names of its own models."""
+    resells: list[str]
+    models: bytes
+    """Parsed only when one is looked for."""
+
+
+class PriceList:
+    def __init__(self, exported: bytes = b"") -> None:
+        lines = (line.split(b"\t") for line in exported.splitlines())
+        providers = (_Provider._make([*orjson.loads(about), models]) for about, models in lines)
+        self._providers = {each.id: each for each in providers}
+        self._models = lru_cache(8)(lambda provider: orjson.loads(self._providers[provider].models))
+        self._in_minute = lru_cache(1024)(self._look_up)
+        self._listed = lru_cache(1024)(self._find)
+
+    def tariff(self, url: str, model: str, now: float) -> ModelPrice | None:
+        """Prices change on set dates, and some with the time of day."""
+        return self._in_minute(url, model, int(now // 60))
+
+    def context_window(self, url: str, model: str) -> int | None:
+        return self._listed(url, model.lower())[1]
+
+    def _look_up(self, url: str, model: str, minute: int) -> ModelPrice | None:
+        prices, _ = self._listed(url, model.lower())
+        if not prices:
+            return None
+        moment = time.strftime("%Y-%m-%d %H:%M", time.gmtime(minute * 60)).split()
+        tiers = next((tiers for when, tiers in reversed(prices) if _is_in_force(when, *moment)), prices[0][1])
+        if tiers is None:
+            return None
+        return ModelPrice(
+            [Rates.of([each and Decimal(each) for each in given], above) for above, given in tiers]
+        )
+
+    def _find(self, url: str, model: str) -> tuple[list[Any], int | None]:
+        """Returns a model's prices and its context window.
+
+        At a host that the list does not know, such as a gateway, a model costs what its maker asks.
+        """
+        providers = self._providers.values()
+        seller = next((each for each in providers if re.match(each.url_pattern, url)), None)
+        makers = (each for each in providers if each.makes and _matches(each.makes, model))
+        # The list does not say who makes OpenAI's embeddings.
+        seller = seller or next(makers, self._providers.get("openai"))
+        sources = [each for each in (seller.id, *seller.resells) if each in self._providers] if seller else []
+        for name in dict.fromkeys([model, _COMPACT_DATE.sub(r"-\1-\2-\3", model)]):
+            for source in sources:
+                for clause, prices, context_window in self._models(source):
+                    if _matches(clause, name):
+                        return prices, context_window
+        return [], None
+
+
+def _is_in_force(when: dict[str, str], date: str, time_of_day: str) -> bool:
+    if "from" not in when:
+        return date >= when.get("since", "")
+    start, end = when["from"], when["to"]
+    return start <= time_of_day < end if start <= end else not end <= time_of_day < start
+
+
+def _matches(clause: list[Any], name: str) -> bool:
+    kind, given = clause
+    match kind:
+        case "or_":
+            return any(_matches(each, name) for each in given)
+        case "and_":
+            return all(_matches(each, name) for each in given)
+        case "regex":
+            return re.search(given, name) is not None
+        case "starts_with":
+            return name.startswith(given.lower())
+        case "ends_with":
+            return name.endswith(given.lower())
+        case "contains":
+            return given.lower() in name
+    return kind == "equals" and name == str(given).lower()

@@ -1,0 +1,89 @@
+"""Charges and records the model calls that a sidecar on this state folder left when it was killed."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from adapters import json_text
+from adapters.formats.contract import Usage
+from adapters.json_text import JsonObject
+from proxy import money
+from proxy.audit import reader, times
+from proxy.audit.selection import Selection
+from proxy.error_log import ErrorLog
+from proxy.errors import ProxyError
+from proxy.runtime import Runtime
+from proxy.stages.audit import usage_record
+from proxy.storage import bills
+from proxy.storage.journal import AbandonedJournal
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 1.0
+_CLOCK_SLACK = 60.0
+
+
+async def keep_recovering(runtime: Callable[[], Runtime]) -> None:
+    """Recovers for neighbours that die later, and for a store that was down at the start."""
+    log_and_continue = ErrorLog().log_and_continue
+    while True:
+        await asyncio.sleep(_LOOK_EVERY)
+        with log_and_continue("Recovering interrupted calls"):
+            await recover(runtime())
+
+
+async def recover(runtime: Runtime) -> None:
+    """Recovers every abandoned journal. Each step is harmless to repeat, so this too may be killed."""
+    with ExitStack() as held, suppress(ProxyError):  # The store has logged why, and the journal stays.
+        journals = await asyncio.to_thread(runtime.meter.journal.abandoned)
+        for journal in [held.enter_context(closing(each)) for each in journals]:
+            is_recorded = await _record_calls(runtime, journal)
+            if left := bills.left_in(journal):
+                await runtime.meter.recover(journal.id, left)
+            if is_recorded:
+                await asyncio.to_thread(journal.delete)
+
+
+async def _record_calls(runtime: Runtime, journal: AbandonedJournal) -> bool:
+    """Returns whether every call in the journal now has its record."""
+    calls = {
+        key.removeprefix(bills.CALL): entry
+        for key, entry in journal.entries.items()
+        if key.startswith(bills.CALL)
+    }
+    if not calls:
+        return True
+    since = min(sent_at for (sent_at, *_), _ in calls.values()) - _CLOCK_SLACK
+    recorded = await asyncio.to_thread(_recorded, runtime.audit.folder, calls, since)
+    records = [_record(name, entry) for name, entry in calls.items() if name not in recorded]
+    if records:
+        log.warning("A sidecar was killed during %d model calls, which are now recorded.", len(records))
+    return all(runtime.audit.append(json_text.dump_plain(each)[1:-1], keep=False) for each in records)
+
+
+def _recorded(folder: Path, request_ids: Collection[str], since: float) -> set[str]:
+    wanted = Selection([{("id", each) for each in request_ids}], times.of_epoch(since))
+    found = reader.Reading(folder).in_any_order(wanted)
+    return {each["request_id"] for each in found if each["event"] == "call"}
+
+
+def _record(request_id: str, entry: Any) -> JsonObject:
+    (sent_at, trace_id, tokens, cost), who_and_what = entry
+    record: JsonObject = {
+        "event": "call",
+        "outcome": "unknown",
+        "status": None,
+        "duration_ms": 0.0,
+        "interrupted": True,
+        "sent_at": times.of_epoch(sent_at),
+        "request_id": request_id,
+        "trace_id": trace_id,
+        "usage": tokens and usage_record(Usage(tokens[0], tokens[1], estimated=True)),
+    }
+    if cost is not None:
+        record["cost"] = money.text(int(cost))
+    record.update(who_and_what)
+    return record

@@ -1,0 +1,114 @@
+"""Edits the body of an answer on its way to the file, and on its way back."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from adapters import json_text, tool_results
+from adapters.framing import sse
+from adapters.json_text import JsonObject
+from proxy.detection.scrubber import REDACTED
+
+Edit = Callable[[Any], Any]
+
+_STREAMED = frozenset(
+    {
+        "content",
+        "text",
+        "delta",
+        "arguments",
+        "partial_json",
+        "refusal",
+        "thinking",
+        "reasoning",
+        "reasoning_content",
+    }
+)
+_PLACES = ("index", "output_index", "content_index", "summary_index")
+
+
+def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = False) -> str:
+    """`edit` is given each JSON value in it, or else the text. Raises Unreadable."""
+    if "event-stream" not in content_type:
+        value = tool_results.parsed(text)
+        if joins_pieces:
+            _join_pieces([value], edit)
+        safe = edit(value)
+        return text if safe == tool_results.parsed(text) else _as_text(safe)
+    framer = sse.Framer(4 * len(text) + 1)
+    events = [*framer.feed(text.encode()), *filter(None, [framer.finish()])]
+    events = [event for event in events if event.data]
+    values = [tool_results.parsed(event.data.decode()) for event in events]
+    if joins_pieces:
+        _join_pieces(values, edit)
+    return "".join(
+        sse.encode(_as_text(edit(value)).encode(), event.name).decode()
+        for event, value in zip(events, values, strict=True)
+    )
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json_text.dump(value).decode()
+
+
+def without_tokens(value: Any) -> Any:
+    """Log probabilities spell a text out piece by piece."""
+    if isinstance(value, list):
+        return list(map(without_tokens, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: type(each)() if each and key in ("logprobs", "logprobsResult") else without_tokens(each)
+        for key, each in value.items()
+    }
+
+
+def without_members(value: Any, members: list[tuple[str, Any]]) -> Any:
+    """Also in JSON inside a string. A number stays one, so that it may still fit its schema."""
+    if isinstance(value, str) and isinstance(inside := tool_results.parsed(value), dict):
+        safe = without_members(inside, members)
+        return value if safe == inside else _as_text(safe)
+    if isinstance(value, list):
+        return [without_members(each, members) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: (0 if isinstance(each, int | float) else REDACTED)
+        if (key, each) in members
+        else without_members(each, members)
+        for key, each in value.items()
+    }
+
+
+def _join_pieces(events: list[Any], edit: Edit) -> None:
+    """A value may be cut between two events or parts. Where a text holds one, its first piece gets all."""
+    texts: dict[str, list[tuple[JsonObject, str]]] = {}
+    for event in events:
+        for place, holder, key in _pieces_in(event, ""):
+            texts.setdefault(place, []).append((holder, key))
+    for pieces in texts.values():
+        whole = "".join(holder[key] for holder, key in pieces)
+        if (safe := edit(whole)) != whole:
+            for holder, key in pieces:
+                holder[key], safe = safe, ""
+
+
+def _pieces_in(value: Any, place: str) -> Iterator[tuple[str, JsonObject, str]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _pieces_in(item, place)
+    elif isinstance(value, dict):
+        place += repr([value.get(key) for key in _PLACES])
+        kind = str(value.get("type") or "")
+        if kind.endswith((".done", ".completed", ".added")):  # These repeat whole texts.
+            return
+        for key, member in value.items():
+            if key in _STREAMED and isinstance(member, str):
+                yield f"{place}{kind}.{key}", value, key
+            else:
+                yield from _pieces_in(member, f"{place}.{key}")
+
+
+def with_id(message: Any, rpc_id: object) -> Any:
+    """An MCP client knows an answer by the id of its request."""
+    is_answer = isinstance(message, dict) and "id" in message and "method" not in message
+    return message | {"id": rpc_id} if is_answer else message

@@ -1,0 +1,111 @@
+"""Which headers cross the sidecar, in each direction."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote, urljoin
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from adapters.errors import Malformed
+
+# RFC 9110, section 7.6.1, and those that describe one message's framing.
+_HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization"}
+    | {"te", "trailer", "transfer-encoding", "upgrade", "expect", "host", "content-length", "alt-svc"}
+)
+_OVERRIDES = frozenset(
+    {"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
+)
+_READ_BY_US = frozenset({"content-type", "content-encoding"})
+_API_KEYS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
+_OURS = "x-sidegate-"
+_ABOUT_THE_BYTES = ("Content-Encoding", "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "ETag")
+_UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\udc80-\udcff]+")
+_LOCATIONS = ("Location", "X-Goog-Upload-URL")
+_LINK_TARGET = re.compile(r"<([^<>]*)>")
+
+
+class RequestHeaders(NamedTuple):
+    end_to_end: CIMultiDict[str]
+    """Those that go on as they are."""
+    api_keys: list[tuple[str, str]]
+    """Those in which SDKs send an API key."""
+    ours: dict[str, str]
+    """`X-Sidegate-*`, by the rest of the name in lower case."""
+
+
+def _for_this_hop(headers: CIMultiDictProxy[str]) -> frozenset[str]:
+    named = ",".join(headers.getall("Connection", ())).lower()
+    if named in ("", "keep-alive", "close"):
+        return _HOP_BY_HOP
+    return _HOP_BY_HOP | {name.strip() for name in named.split(",")}
+
+
+def sort_request(headers: CIMultiDictProxy[str]) -> RequestHeaders:
+    """Refuses headers with which the upstream could read another request than the authorized one."""
+    passed: CIMultiDict[str] = CIMultiDict()
+    api_keys: list[tuple[str, str]] = []
+    ours: dict[str, str] = {}
+    dropped = _for_this_hop(headers)
+    for name, value in headers.items():
+        lower = name.lower()
+        if lower in _API_KEYS:
+            api_keys.append((name, value))
+        elif lower.startswith(_OURS):
+            _add_ours(ours, lower[len(_OURS) :], value)
+        elif lower in _OVERRIDES:
+            raise Malformed(f"{name} would make the upstream run another request than the one authorized")
+        elif lower in _READ_BY_US and (lower in dropped or lower in passed):
+            raise Malformed(f"{name} must be sent once, and not be named in Connection")
+        elif lower not in dropped:
+            passed.add(name, value)
+    return RequestHeaders(passed, api_keys, ours)
+
+
+def _add_ours(ours: dict[str, str], name: str, value: str) -> None:
+    value = value.strip()
+    if ours.setdefault(name, value) != value:
+        if name != "context":
+            raise Malformed(f"X-Sidegate-{name.title()} is sent twice, with different values")
+        ours[name] += f",{value}"
+
+
+def of_response(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    """Without hop-by-hop headers, and without any that could pass for Sidegate's own."""
+    dropped, passed = _for_this_hop(headers), CIMultiDict[str]()
+    for name, value in headers.items():
+        if (lower := name.lower()) not in dropped and not lower.startswith(_OURS):
+            passed.add(name, value if value.isprintable() else _UNWRITABLE.sub(_percent_encoded, value))
+    return passed
+
+
+def _percent_encoded(match: re.Match[str]) -> str:
+    """aiohttp's server drops bytes that are not UTF-8, as in a file name in GBK, and fails on controls."""
+    return quote(match[0], errors="surrogateescape")
+
+
+def forget_old_body(headers: CIMultiDict[str]) -> None:
+    for name in _ABOUT_THE_BYTES:
+        headers.popall(name, None)
+
+
+def has_links(headers: CIMultiDict[str]) -> bool:
+    return "Link" in headers or _LOCATIONS[0] in headers or _LOCATIONS[1] in headers
+
+
+def rewrite_links(headers: CIMultiDict[str], *, asked: str, base: str, mount: str) -> None:
+    """Points redirects and page links back through the sidecar, if they lead into the upstream."""
+
+    def rewrite(reference: str) -> str:
+        try:
+            absolute = urljoin(asked, reference)
+        except ValueError:
+            return reference
+        rest = absolute[len(base) :]
+        return mount + rest if absolute.startswith(base) and rest[:1] in ("", "/", "?", "#") else absolute
+
+    for name in _LOCATIONS:
+        if name in headers:
+            headers[name] = rewrite(headers[name])
+    for link in headers.popall("Link", ()):
+        headers.add("Link", _LINK_TARGET.sub(lambda match: f"<{rewrite(match[1])}>", link))

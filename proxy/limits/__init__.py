@@ -1,1 +1,0 @@
-"""Limits, budgets, sessions, bulkheads and breakers. They take a clock and touch no socket."""

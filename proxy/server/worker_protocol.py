@@ -1,0 +1,64 @@
+"""What a supervisor and its workers agree on."""
+
+import socket
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.config.document import ConfigError
+from proxy.config.schema import Config
+from proxy.server import ports
+
+RELOAD, DRAIN, CUT = b"r", b"d", b"c"
+"""Orders are not signals: a terminal or systemd signals the workers too, and a second would end a drain."""
+
+
+class WorkerInfo(NamedTuple):
+    """A worker's, among the others."""
+
+    number: int
+    workers: int
+    folder: str
+    """Private, with a socket for each worker's own admin answers."""
+    channel: int
+    """A descriptor. The worker writes its banner there once it serves, and reads orders."""
+    addresses: dict[str, str]
+    descriptors: dict[str, list[int]]
+    """Of the sockets that the supervisor bound to those addresses."""
+
+    @property
+    def siblings(self) -> dict[int, Path]:
+        return {each: self._path_of(each) for each in range(1, self.workers + 1) if each != self.number}
+
+    @property
+    def path(self) -> Path:
+        return self._path_of(self.number)
+
+    def _path_of(self, number: int) -> Path:
+        return Path(self.folder, str(number))
+
+    def sockets_of(self, key: str) -> list[socket.socket]:
+        return [socket.socket(fileno=each) for each in self.descriptors[key]]
+
+    def own_sockets(self) -> list[socket.socket]:
+        self.path.unlink(missing_ok=True)  # That of a worker that died.
+        return [socket.create_server(str(self.path), family=socket.AF_UNIX)]
+
+    def check(self, config: Config) -> None:
+        require_shareable(config)
+        wanted = {key: str(address) for key, address in ports.addresses(config).items()}
+        if moved := sorted(wanted.items() ^ self.addresses.items()):
+            raise ConfigError(f"with --workers, a change to `{moved[0][0]}` takes a restart")
+
+
+def require_shareable(config: Config) -> None:
+    if config.state.redis is None:
+        raise ConfigError(
+            "each worker would have its own limits, budgets and approvals; "
+            "set `state.redis`, or omit --workers"
+        )
+    for name, upstream in config.upstreams.items():
+        if upstream.command:
+            raise ConfigError(
+                f"a session of the MCP server `{name}` on stdio would live in one worker, and its calls "
+                f"reach any; serve it over HTTP and set `upstreams.{name}.url`, or omit --workers"
+            )

@@ -1,0 +1,179 @@
+"""A verdict, part by part: the user, the agent, the context, the action and the operator's own rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy.audit import terms, times
+from proxy.config import approvers
+from proxy.simulation import questions
+from proxy.simulation.questions import Question
+from proxy.simulation.simulator import Simulator, Verdict
+
+_PARTS = ("user", "agent", "context", "action", "policy")
+_OF_THE_ACTION = ("name", "requested", "upstream", "method", "path", "arguments", "findings", "barred")
+_TAINTING = {"untrusted", "instruction_override", "invisible_characters"}
+_TELLING_IF_EMPTY = {
+    *(("user", "id"), ("agent", "models"), ("agent", "tools"), ("context", "labels")),
+    *(("action", "declared"), ("action", "enabled")),
+}
+
+
+@dataclass(frozen=True)
+class Imagined:
+    """A call that somebody describes."""
+
+    agent: str | None = None
+    user: str | None = None
+    tenant: str | None = None
+    roles: Sequence[str] = ()
+    """From the user's JWT."""
+    tool: str | None = None
+    model: str | None = None
+    arguments: JsonObject | None = None
+    labels: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    time: str | None = None
+
+
+async def of_imagined(judge: Simulator, call: Imagined) -> JsonObject:
+    """Raises Malformed for what describes no call, and a refusal when the engine gives no decision."""
+    verdict = await judge.verdict(_question(judge, call), is_redacted=False)
+    agent, notes = _agent(judge, call), []
+    if call.tool and not judge.catalog.named(call.tool).is_declared:
+        notes.append(f"No descriptor has the name '{call.tool}', so it is judged as an undeclared tool.")
+    if call.user and verdict.input and verdict.input["user"]["id"] is None:
+        notes.append(f"Agent '{agent}' lacks `trust_user`, so policy takes the user for an anonymous one.")
+    return {"mode": judge.config.mode_of(agent), "decisions": [_of_verdict(verdict)], "notes": notes}
+
+
+async def of_record(judge: Simulator, record: JsonObject) -> JsonObject:
+    """As it was decided, and under `now`, as `judge` would. Offers that were and are allowed are left out."""
+    decisions = []
+    call = questions.of_call(record)
+    for question in [call, *questions.of_tools(record)] if call else ():
+        now = await judge.verdict(question)
+        if question.stage != "offer" or "refused" in (question.outcome, now.outcome):
+            given = {name: question.subject[name] for name in ("user", "agent", "context")} | {
+                "action": question.action
+            }
+            reasons = question.said["reasons"] + (_outside_policy(record) if question is call else [])
+            verdict = "refused" if reasons else question.outcome
+            then = _described(question.stage, question.action["name"], verdict, reasons, given)
+            today = {"verdict": now.outcome, "reasons": now.decision.reasons, "doubts": sorted(now.doubts)}
+            decisions.append(then | {"now": today})
+    told = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
+    return told | {"mode": record.get("mode", "enforce"), "decisions": decisions}
+
+
+def _outside_policy(record: JsonObject) -> list[JsonObject]:
+    """Why a call that policy allowed was refused, or would have been."""
+    if record.get("outcome") == "refused" and record["policy"]["allow"] and record["code"] != terms.PENDING:
+        part = "limit" if record["status"] == 429 else "action"
+        return [{"part": part, "code": record["code"], "message": record["message"]}]
+    spared = (each for each in record.get("observed", ()) if each["would"] == "refuse")
+    return [
+        reason for each in spared for reason in each["reasons"] if reason not in record["policy"]["reasons"]
+    ]
+
+
+def _agent(judge: Simulator, call: Imagined) -> str:
+    agents = judge.config.agents
+    name = call.agent or judge.config.default_agent or (next(iter(agents)) if len(agents) == 1 else "")
+    if name not in agents:
+        raise Malformed(f"name one of the agents: {', '.join(agents)}")
+    return name
+
+
+def _question(judge: Simulator, call: Imagined) -> Question:
+    config, agent = judge.config, _agent(judge, call)
+    if bool(call.tool) == bool(call.model):
+        raise Malformed("name a tool or a model, and not both")
+    is_verified = bool(call.roles) or (config.agents[agent].require_jwt and bool(call.user))
+    if is_verified and not (call.user and config.jwt):
+        raise Malformed(
+            "a role comes from a JWT, so it needs a user and a `jwt` section; or list the user in `users`"
+        )
+    try:
+        minute = f"{(times.bound(call.time or '0s') or '')[:16]}:00Z"
+    except ValueError as error:
+        raise Malformed(str(error)) from None
+    context: JsonObject = {
+        "time": minute,
+        "labels": list(call.labels),
+        "flags": list(call.flags),
+        "tools_used": [],
+        "has_approver": approvers.may_have_admin(config),
+    }
+    context |= dict.fromkeys(("session", "task", "intent"))
+    user: JsonObject = {"roles": list(call.roles), "tenant": call.tenant, "claims": {}}
+    record: JsonObject = {
+        "request_id": "",
+        "agent": agent,
+        "user": call.user,
+        "tenant": call.tenant,
+        "verified": is_verified,
+    }
+    record["policy"] = {"input": {"user": user, "context": context}}
+    if call.tool:
+        return Question(
+            record,
+            {"name": call.tool, "arguments": call.arguments, "descriptor": {"declared": False}},
+            {},
+            "execute",
+        )
+    provider = next((name for name, each in config.upstreams.items() if each.is_provider), None)
+    return Question(record, {"name": call.model, "upstream": provider, "findings": []}, {}, "model")
+
+
+def _of_verdict(verdict: Verdict) -> JsonObject:
+    decision = verdict.decision
+    described = _described(
+        verdict.stage, verdict.name, verdict.outcome, decision.reasons, verdict.input or {}
+    )
+    directions = (
+        ("to_upstream", "to_caller") if verdict.stage == "model" else ("tool_arguments", "tool_results")
+    )
+    treatments = {
+        name: dict(kinds) for name, kinds in decision.treatments.items() if name in directions and kinds
+    }
+    fields = {each.path: each.action for each in decision.fields or ()}
+    return described | {
+        "redact": treatments | ({"fields": fields} if fields else {}),
+        "doubts": sorted(verdict.doubts),
+    }
+
+
+def _described(
+    stage: str, name: str, outcome: str, reasons: list[JsonObject], given: JsonObject
+) -> JsonObject:
+    action = given.get("action", {})
+    facts = {part: given.get(part, {}) for part in _PARTS}
+    facts["action"] = {key: action.get(key) for key in _OF_THE_ACTION} | action.get("descriptor", {})
+    parts = []
+    for part in dict.fromkeys([*_PARTS, *(reason["part"] for reason in reasons)]):
+        own = [reason for reason in reasons if reason["part"] == part]
+        shown = {
+            key: each for key, each in facts.get(part, {}).items() if each or (part, key) in _TELLING_IF_EMPTY
+        }
+        if given or own:
+            parts.append({"part": part, "passes": not own, "facts": shown, "reasons": own})
+    held = {"held_because": _why_held(given)} if outcome == "held" else {}
+    return {"stage": stage, "name": name, "verdict": outcome, "parts": parts, **held, "input": given}
+
+
+def _why_held(given: JsonObject) -> list[str]:
+    """The decision says only that a person must confirm, so this reads the input as the stock rules do."""
+    descriptor, flags = given["action"].get("descriptor", {}), set(given["context"]["flags"])
+    causes = {
+        "The tool has requires_confirmation.": descriptor.get("requires_confirmation"),
+        "It repeats a recent write.": "duplicate" in flags,
+        "The conversation is tainted.": flags & _TAINTING and descriptor.get("permission") != "read_only",
+    }
+    found = [text for text, holds in causes.items() if holds] or ["A `confirm` rule of your own holds."]
+    if given["context"].get("has_approver") is False:
+        found.append(
+            "No admin can approve, so it is refused at once unless the tool has its own `approvers`."
+        )
+    return found

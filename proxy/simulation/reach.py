@@ -1,0 +1,45 @@
+"""What of the input an operator's own rules may read."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from adapters.json_text import JsonObject
+from proxy.config.schema import Policy
+from proxy.policy.compiler import Files
+from proxy.simulation.questions import InputPath
+
+_COMMENT_LINE = re.compile(rb"(?m)^\s*#.*")
+_MENTION = re.compile(rb"\binput\b((?:\.\w+)*)")
+
+
+class Reach:
+    """It errs towards more: a path that is not spelt out counts with all that is below it."""
+
+    def __init__(self, settings: Policy, files: Files) -> None:
+        sources = (_COMMENT_LINE.sub(b"", each) for name, each in files.items() if name.endswith(".rego"))
+        spelt = {
+            tuple(each.decode().split(".")[1:]) for source in sources for each in _MENTION.findall(source)
+        }
+        self._paths: list[InputPath] = [()] if settings.bundle or settings.opa else sorted(spelt)
+
+    def touches(self, path: InputPath) -> bool:
+        return any(path[: len(each)] == each or each[: len(path)] == path for each in self._paths)
+
+    def among(self, paths: Iterable[InputPath]) -> list[InputPath]:
+        return list(filter(self.touches, paths)) if self._paths else []
+
+    def lacks_in(self, known: JsonObject, path: InputPath) -> bool:
+        """Whether they may read a member at `path` that is not among the `known` ones."""
+        depth = len(path)
+        below = [each for each in self._paths if each[:depth] == path or path[: len(each)] == each]
+        return any(len(each) <= depth or each[depth] not in known for each in below)
+
+    def seen_in(self, given: JsonObject) -> list[Any]:
+        return [_at(given, path) for path in self._paths]
+
+
+def _at(value: Any, path: InputPath) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,204 @@
+"""A recorded call's user and action, as another configuration would have read them."""
+
+from typing import Any, NamedTuple
+
+from adapters import http_arguments
+from adapters.errors import Malformed
+from adapters.http_requests import PARAMETER
+from adapters.json_text import JsonObject
+from proxy.config.schema import Config
+from proxy.errors import ProxyError
+from proxy.identity import users
+from proxy.identity.caller import User
+from proxy.policy.inputs import Action
+from proxy.routing import rules
+from proxy.simulation.questions import ARGUMENTS, InputPath, Question, masked_in
+from proxy.tools.catalog import Catalog, Tool, spelling_for_models
+from proxy.tools.routes import Routes
+
+_OF_A_TYPE: JsonObject = {
+    "string": "",
+    "number": 0,
+    "boolean": False,
+    "object": {},
+    "array": [],
+    "null": None,
+}
+_WITHOUT_A_BODY = ("GET", "HEAD", "DELETE")
+_OF_EVERY_ACTION = ("kind", "name", "upstream", "findings", "barred")
+
+
+class Use(NamedTuple):
+    tool: Tool
+    arguments: JsonObject | None
+    """None if they were not recorded."""
+    lost: list[InputPath]
+    """Where they are not what was sent."""
+
+
+class Choices(NamedTuple):
+    required: list[Action]
+    """A model that the caller asked for is never passed over."""
+    serving: list[Action]
+    """Best first, without those that failed at the time."""
+
+
+def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
+    """Unless `is_listed`, its id cannot be looked up in `users`, so it keeps the roles that it had."""
+    name, then = record["agent"], record["policy"]["input"]["user"]
+    if (agent := config.agents.get(name)) is None:
+        raise ProxyError.because(
+            "UNAUTHENTICATED", "agent", "UNAUTHENTICATED", f"There is no agent '{name}'."
+        )
+    is_accepted = bool(config.jwt) if record.get("verified") else not agent.require_jwt
+    if not is_accepted:
+        why = f"Agent '{name}' needs a JWT." if config.jwt else "No `jwt` section verifies the user's token."
+        raise ProxyError.because("UNAUTHENTICATED", "user", "UNAUTHENTICATED", why)
+    if config.jwt and record.get("verified"):
+        jwt, roles = config.jwt, record.get("token_roles", then["roles"])
+        claims = {jwt.user_claim: record["user"], jwt.tenant_claim: then["tenant"], jwt.roles_claim: roles}
+        user = users.verified_user(config, agent, jwt, claims, record.get("tenant"))
+        user.claims = then["claims"]
+    else:
+        user = users.stated_user(config, agent, record.get("user"), record.get("tenant"))
+    return users.with_roles(user, then["roles"], config, agent) if user.trusted and not is_listed else user
+
+
+class Actions:
+    def __init__(self, config: Config, catalog: Catalog) -> None:
+        self._config = config
+        self._catalog = catalog
+        self._routes = {
+            name: Routes(tool for tool in catalog.declared if tool.settings.upstream == name)
+            for name in config.upstreams
+        }
+
+    def of_model(self, question: Question, user: User) -> Choices:
+        record, then, context = question.record, question.action, question.subject["context"]
+        requested, wire = str(then.get("requested", then["name"])), record.get("format", "")
+        facts = rules.RouteInput(
+            agent=record["agent"],
+            model=requested,
+            api="embed" if "embed" in wire else "generate",
+            tenant=user.trusted_tenant,
+            task=context["task"],
+            intent=context["intent"],
+            split_key=user.id or context["session"] or record["request_id"],
+            findings=then["findings"],
+            count_tokens=lambda: int((record.get("usage") or {}).get("input", 0)),
+        )
+        is_routed = record.get("method", "POST") == "POST"
+        names = rules.choose(self._config, facts).models if is_routed else [then["name"]]
+        mount = record.get("mount", then["upstream"])
+        self._barred(mount)  # The product's base URL must still lead somewhere.
+        tried = [each for each in record.get("route", {}).get("attempts", ()) if "status" in each]
+        failed = {each["model"] for each in tried if each["outcome"] != "ok"} - {then["name"]}
+        if not (left := [name for name in names if name not in failed]):
+            raise ProxyError.denied(
+                "action", "NO_FALLBACK", f"'{names[0]}' failed, and no fallback follows it."
+            )
+
+        def action(name: str) -> Action:
+            listed = self._config.models.get(name)
+            upstream = listed.upstream if listed else mount
+            details = {"id": (listed and listed.id) or name, "requested": requested}
+            return Action("model", name, upstream, details, None, then["findings"], self._barred(upstream))
+
+        asked_for = [action(requested)] if names[0] == requested else []
+        return Choices(
+            asked_for, asked_for if left[0] == requested and asked_for else list(map(action, left))
+        )
+
+    def of_request(self, question: Question) -> Action | Use:
+        then, record = question.action, question.record
+        if then["name"].endswith(".passthrough"):
+            types = record.get("argument_types")
+            given = None if types is None else {name: _OF_A_TYPE[each] for name, each in types.items()}
+            lost = [ARGUMENTS] if given is None else [(*ARGUMENTS, name) for name in given]
+            return self.at_mount(then["upstream"], then["method"], then["path"], given, lost)
+        details = {name: each for name, each in then.items() if name not in _OF_EVERY_ACTION}
+        if "serves" in details.get("descriptor", ()):
+            details["descriptor"] = details["descriptor"] | {
+                "serves": self._catalog.names_on(then["upstream"])
+            }
+        barred = self._barred(then["upstream"])
+        return Action("request", then["name"], then["upstream"], details, None, then["findings"], barred)
+
+    def of_tool(self, question: Question, *, is_redacted: bool) -> Action | Use:
+        then, record, given = question.action, question.record, question.action.get("arguments")
+        lost = list(masked_in(given, ARGUMENTS)) if is_redacted else []
+        if given is None and question.stage != "offer":
+            lost = [ARGUMENTS]
+        if question.stage == "execute" and record.get("door") == "mount":
+            in_path = PARAMETER.findall(record["path"])
+            path = PARAMETER.sub(lambda found: _segment((given or {}).get(found[1])), record["path"])
+            rest = given and {name: each for name, each in given.items() if name not in in_path}
+            use = self.at_mount(record["upstream"], record["method"], path, rest, lost)
+            if not isinstance(use, Use) or given is None:
+                return use
+            # What came as text has its type from the schema. A body of JSON has its own.
+            has_no_body = record["method"] in _WITHOUT_A_BODY
+            texts = [name for name in use.arguments or () if has_no_body or name in use.tool.settings.query]
+            return use._replace(arguments=_retyped(use, texts))
+        name = record.get("aliases", {}).get(then["name"], then["name"])
+        tool = self._catalog.named(f"{name}@{then.get('descriptor', {}).get('version')}")
+        tool = tool if tool.is_declared else self._catalog.named(name)
+        if question.stage == "execute" and tool.server is None and "door" in record:
+            raise ProxyError.because("NOT_FOUND", "action", "NOT_FOUND", f"'{tool.name}' is not a tool.")
+        if not tool.is_declared and tool.server is None and self._was_declared(question):
+            tool = self._catalog.named(spelling_for_models(tool.name))
+        return Use(tool, given, lost)
+
+    def _was_declared(self, question: Question) -> bool:
+        """Then a model knew it by another spelling. An offer's record says only what it was called."""
+        is_on_a_server = question.action["name"].partition(".")[0] in self._config.upstreams
+        return bool(question.action.get("descriptor", {}).get("declared", is_on_a_server))
+
+    def at_mount(
+        self, upstream: str, method: str, path: str, given: JsonObject | None, lost: list[InputPath]
+    ) -> Action | Use:
+        barred, settings = self._barred(upstream), self._config.upstreams[upstream]
+        try:
+            match = self._routes[upstream].match(method, path)
+        except Malformed as error:
+            raise ProxyError.because(
+                "BAD_REQUEST", "action", "BAD_REQUEST", f"{error}.".capitalize()
+            ) from None
+        if match:
+            tool, texts = match
+            in_path = {
+                name: http_arguments.typed(text, tool.properties.get(name)) for name, text in texts.items()
+            }
+            return Use(
+                tool, None if given is None else given | in_path, [*lost, *masked_in(in_path, ARGUMENTS)]
+            )
+        if not settings.passes_through(path):
+            raise ProxyError.denied(
+                "action", "UNMATCHED_REQUEST", "No tool and no `passthrough` matches the request."
+            )
+        permission = "read_only" if method in ("GET", "HEAD", "OPTIONS") else "execution"
+        details = {"upstream_kind": settings.kind, "method": method, "path": path}
+        descriptor = {"descriptor": {"permission": permission}}
+        return Action("request", f"{upstream}.passthrough", upstream, details | descriptor, None, (), barred)
+
+    def _barred(self, upstream: str | None) -> list[str]:
+        if upstream is None:
+            return []
+        if upstream not in self._config.upstreams:
+            raise ProxyError.because(
+                "NOT_FOUND", "action", "NOT_FOUND", f"There is no upstream '{upstream}'."
+            )
+        return self._config.upstreams[upstream].barred
+
+
+def _retyped(use: Use, names: list[str]) -> JsonObject:
+    given = use.arguments or {}
+    return given | {
+        name: http_arguments.typed(http_arguments.spelling(given[name]), use.tool.properties.get(name))
+        for name in names
+        if not isinstance(given[name], dict | list)
+    }
+
+
+def _segment(value: Any) -> str:
+    return "[redacted]" if value is None else http_arguments.spelling(value)

@@ -1,0 +1,205 @@
+"""Puts a recorded decision to one configuration and its policy, and says what the answer rests on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from adapters.json_text import JsonObject
+from proxy.config import approvers
+from proxy.config.schema import Config
+from proxy.detection.scrubber import REDACTED, Scrubber
+from proxy.errors import ProxyError
+from proxy.identity.caller import ClientContext, User
+from proxy.policy import compiler, engines, inputs
+from proxy.policy.compiler import Files
+from proxy.policy.decision import Decision, Engine
+from proxy.policy.inputs import Action, InputBuilder
+from proxy.simulation import rebuilding
+from proxy.simulation.questions import ARGUMENTS, InputPath, Outcome, Question, is_masked, masked_in
+from proxy.simulation.reach import Reach
+from proxy.simulation.rebuilding import Choices, Use
+from proxy.tools import arguments, output_tools
+from proxy.tools.catalog import Catalog
+
+UNTRUSTED = "untrusted"
+_UNREAD_BY_STOCK_RULES = ("session", "task", "intent", "time", "tools_used", "steps", "failures")
+_SAYS_ONLY_TYPES = {
+    "type",
+    "properties",
+    "required",
+    "additionalProperties",
+    "description",
+    "title",
+    "default",
+}
+
+
+@dataclass(slots=True)
+class Verdict:
+    decision: Decision
+    stage: str
+    name: str
+    input: JsonObject | None = None
+    """None if it was refused before policy would be asked."""
+    doubts: dict[str, Any] = field(default_factory=dict)
+    """What the record lacks, each with all else that decides what would be made of it."""
+
+    @property
+    def outcome(self) -> Outcome:
+        is_held = self.decision.confirm and self.stage != "offer"
+        return "refused" if not self.decision.allow else "held" if is_held else "allowed"
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        return tuple(sorted({reason["code"] for reason in self.decision.reasons}))
+
+
+class Simulator:
+    def __init__(self, config: Config, files: Files, engine: Engine, catalog: Catalog) -> None:
+        self.config = config
+        self.engine = engine
+        self.catalog = catalog
+        self.actions = rebuilding.Actions(config, catalog)
+        self.identity = config.policy.opa or engine.revision
+        self._inputs = InputBuilder(config, catalog)
+        self._reach = Reach(config.policy, files)
+        self._unread = [name for name in _UNREAD_BY_STOCK_RULES if not self._reach.touches(("context", name))]
+
+    @classmethod
+    def of(cls, config: Config) -> "Simulator":
+        """Blocks while it compiles. Its engine must be closed."""
+        files = compiler.user_files(config.policy)
+        return cls(config, files, engines.create(config.policy, files), Catalog(config, {}))
+
+    def only_observes(self, agent: str) -> bool:
+        return agent in self.config.agents and self.config.mode_of(agent) == "observe"
+
+    def distrusts_any(self, names: list[str]) -> bool:
+        return any(self.catalog.is_untrusted(self.catalog.named(name)) for name in names)
+
+    async def verdict(
+        self, question: Question, *, is_redacted: bool = True, is_untrusted: bool | None = None
+    ) -> Verdict:
+        """`is_untrusted` overrides the recorded flag. Raises a refusal when the engine gives no decision."""
+        record, doubts = question.record, dict[str, Any]()
+        is_listed = not (is_redacted and is_masked(record.get("user")))
+        if not is_listed and (lookalikes := self._users_by_mask.get(record["user"])):
+            doubts["the user's id is masked"] = lookalikes
+        try:
+            user = rebuilding.user_in(self.config, record, is_listed=is_listed)
+            (required, actions), lost = self._actions(question, user, doubts, is_redacted)
+        except ProxyError as refusal:
+            reasons = refusal.reasons or [
+                {"part": "action", "code": refusal.code, "message": refusal.message}
+            ]
+            return Verdict(Decision(False, reasons), question.stage, question.action["name"])
+        subject = self._subject(question, user, is_untrusted)
+        verdicts = [await self._ask(question.stage, subject, each) for each in actions]
+        verdict = next((each for each in verdicts if each.decision.allow), verdicts[0])
+        for action in required if required is not actions else ():
+            if not (own := await self._ask(question.stage, subject, action)).decision.allow:
+                verdict = own
+        assert verdict.input is not None
+        if is_redacted:
+            lost = [*lost, *masked_in({"user": subject["user"], "context": subject["context"]}, ())]
+        basis = self.identity, self._reach.seen_in(verdict.input)
+        for path in self._reach.among(lost):
+            is_whole = path == ARGUMENTS
+            doubts["the arguments were not recorded" if is_whole else f"{'.'.join(path)} is redacted"] = basis
+        if is_redacted and user.verified and self._reach.lacks_in(user.claims, ("user", "claims")):
+            doubts["a claim is not in audit.claims"] = basis
+        verdict.doubts = doubts
+        return verdict
+
+    def _actions(
+        self, question: Question, user: User, doubts: dict[str, Any], is_redacted: bool
+    ) -> tuple[Choices, list[InputPath]]:
+        if question.stage == "model":
+            return self.actions.of_model(question, user), []
+        if question.stage == "request":
+            found = self.actions.of_request(question)
+        else:
+            found = self.actions.of_tool(question, is_redacted=is_redacted)
+        if isinstance(found, Action):
+            return Choices([], [found]), []
+        stage = "execute" if question.stage == "request" else question.stage
+        given = None if stage == "offer" else _validated(found, user, doubts)
+        tool = output_tools.as_used_by(self.config.agents[question.record["agent"]], found.tool)
+        action = Action.of_tool(tool, stage, given, question.action.get("findings", ()))
+        return Choices([], [action]), found.lost
+
+    def _subject(self, question: Question, user: User, is_untrusted: bool | None) -> JsonObject:
+        subject, then = (
+            self._inputs.subject(question.record["agent"], user, ClientContext(), None),
+            question.subject,
+        )
+        context = subject["context"] = subject["context"] | then["context"]
+        context["has_approver"] = self._has_approver(then["context"].get("has_approver"))
+        if context["tools_used"]:
+            context["tools_used"] = sorted({self.catalog.named(each).name for each in context["tools_used"]})
+        if is_untrusted is not None:
+            others = [each for each in context["flags"] if each != UNTRUSTED]
+            context["flags"] = [*others, UNTRUSTED] if is_untrusted else others
+        return subject
+
+    def _has_approver(self, recorded: bool | None) -> bool:
+        """Returns what this configuration says, or the record where only a running sidecar could tell.
+
+        A record that does not say was decided as if there were an approver.
+        """
+        if recorded is None or approvers.has_admin(self.config):
+            return True
+        # The token may come from a variable that is not set here, or be another sidecar's.
+        may_have_one = "token" in self.config.admin.model_fields_set or self.config.state.redis is not None
+        return recorded and may_have_one
+
+    async def _ask(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
+        # Without what no rule reads, most decisions come from the engine's cache.
+        asked = subject | {"context": subject["context"] | dict.fromkeys(self._unread)}
+        if subject["user"]["id"] and not self._reach.touches(("user", "id")):
+            asked["user"] = subject["user"] | {"id": "somebody"}
+        decision = await self.engine.decide(
+            inputs.document(asked, action, with_arguments=self.engine.reads_arguments)
+        )
+        if decision.confirm and not action.tool:
+            decision = decision.unconfirmable()
+        stage = (action.details or {}).get("stage", action.kind if stage == "execute" else stage)
+        return Verdict(decision, stage, action.name, subject | {"action": action.as_input()})
+
+    @cached_property
+    def _users_by_mask(self) -> dict[str, list[Any]]:
+        mask, by_mask = Scrubber((), protected=["email"]).name, dict[str, list[Any]]()
+        for name, user in self.config.users.items():
+            by_mask.setdefault(mask(name), []).append((name, user))
+        return by_mask
+
+
+def _validated(use: Use, user: User, doubts: dict[str, Any]) -> JsonObject | None:
+    tool, faults = use.tool, list[ProxyError]()
+    given = use.arguments
+    if given is not None:
+        given = arguments.complete(tool, given, user, with_defaults=False, spare=faults.append)
+    if faults and not use.lost:
+        raise faults[0]
+    is_checked = tool.settings.parameters or tool.settings.bind
+    if use.lost and is_checked and (given is None or faults or not _says_only_types(_schema_of_lost(use))):
+        doubts["the arguments cannot be validated"] = tool.parameters, tool.settings.bind
+    return given
+
+
+def _schema_of_lost(use: Use) -> JsonObject:
+    """Returns the tool's `parameters`. If only secrets were left out, it keeps only their `properties`."""
+    secrets = {name for name, each in (use.arguments or {}).items() if each == REDACTED}
+    if not {(*ARGUMENTS, name) for name in secrets}.issuperset(use.lost):
+        return use.tool.parameters
+    lost = {name: each for name, each in use.tool.properties.items() if name in secrets}
+    return use.tool.parameters | {"properties": lost}
+
+
+def _says_only_types(schema: Any) -> bool:
+    """Then a masked value passes if and only if the real one would."""
+    if not isinstance(schema, dict):
+        return True
+    members = [*schema.get("properties", {}).values(), schema.get("additionalProperties")]
+    marks = {"writeOnly", "format"} if schema.get("format") == "password" else {"writeOnly"}
+    return _SAYS_ONLY_TYPES.issuperset(schema.keys() - marks) and all(map(_says_only_types, members))

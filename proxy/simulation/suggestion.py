@@ -1,0 +1,231 @@
+"""The least that each agent needs for the calls that it was seen to make."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from adapters import json_schema
+from adapters.json_text import JsonObject
+from adapters.openapi.names import snake_case
+from proxy.config.schema import AUTO, LEVELS, Config, Level
+from proxy.simulation import questions
+from proxy.simulation.endpoints import Endpoint, Endpoints, Shape
+from proxy.simulation.questions import Question
+from proxy.tools import output_tools
+from proxy.tools.catalog import Catalog, spelling_for_models
+
+MAX_NAMES = 5000
+_CURED_BY_A_GRANT = {"MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "AGENT_LEVEL_TOO_LOW", "USER_LEVEL_TOO_LOW"}
+_CURED_BY_A_GRANT |= {"UNMATCHED_REQUEST"}
+_INJECTED = {"instruction_override", "invisible_characters"}
+# A name comes from a caller or a model. In a grant, `*` is a wildcard, and `${...}` reads the environment.
+_PLAIN_NAME = re.compile(r"[^*$\[\]]+")
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+
+@dataclass
+class Needs:
+    """Each with how often it was used."""
+
+    models: Counter[str] = field(default_factory=Counter)
+    tools: Counter[str] = field(default_factory=Counter)
+    offered: set[str] = field(default_factory=set)
+    level: int = 0
+
+
+class Suggestion:
+    def __init__(self, config: Config, records: Iterable[JsonObject], *, keeps_offered: bool) -> None:
+        self._config = config
+        self._catalog = Catalog(config, {})
+        self._endpoints = Endpoints()
+        self._undeclared: defaultdict[str, Shape] = defaultdict(Shape)
+        self._described: set[tuple[str, str, str]] = set()
+        self.calls = 0
+        self.agents: defaultdict[str, Needs] = defaultdict(Needs)
+        self.tools: dict[str, JsonObject] = {}
+        self.passthrough: defaultdict[str, set[str]] = defaultdict(set)
+        self.left_out: Counter[tuple[str, str, str]] = Counter()
+        """By agent, name and why."""
+        for record in records:
+            if record.get("agent") in config.agents and (call := questions.of_call(record)):
+                self._read(record, call)
+        for endpoint in self._endpoints:
+            self._describe(endpoint)
+        self._declare_the_rest()
+        self._respell_needs()
+        self._grant_what_runs_need()
+        if keeps_offered:
+            self._grant_offered()
+
+    def _declare_the_rest(self) -> None:
+        """The tools that models called, and that no descriptor and no endpoint accounts for."""
+        self.tools |= {
+            name: {} if shape.unread else {"parameters": shape.schema([])}
+            for name, shape in sorted(self._undeclared.items())
+            if _TOOL_NAME.fullmatch(name)
+            and ("." not in name or spelling_for_models(name) not in self._undeclared)
+        }
+
+    def _respell_needs(self) -> None:
+        """From a model's spelling of a new tool to that tool's own name."""
+        by_spelling = {spelling_for_models(name): name for name in self.tools}
+        for needs in self.agents.values():
+            for name in [name for name in needs.tools if by_spelling.get(name, name) != name]:
+                needs.tools[by_spelling[name]] += needs.tools.pop(name)
+            needs.offered = {by_spelling.get(name, name) for name in needs.offered} - needs.tools.keys()
+
+    def _grant_what_runs_need(self) -> None:
+        """Keeps the grants without which an agent's `run` section would not load, used or not."""
+        for name, needs in self.agents.items():
+            agent = self._config.agents[name]
+            if (run := agent.run) is None:
+                continue
+            for model in (run.model, run.downgrade and run.downgrade.to):
+                if model := agent.default_model if model == AUTO else model:
+                    needs.models[model] += 0
+            if run.remember:
+                self._grant(needs, "memory.put", self._permission("memory.put"), calls=0)
+
+    def _grant_offered(self) -> None:
+        for needs in self.agents.values():
+            for name in sorted(needs.offered):
+                self._grant(needs, name, self._permission(name), calls=0)
+            needs.offered.clear()
+
+    def _read(self, record: JsonObject, call: Question) -> None:
+        self.calls += 1
+        needs, action = self.agents[record["agent"]], call.action
+        if not self._is_worth_granting(call):
+            return
+        if call.stage == "model":
+            tried = [
+                each["model"] for each in record.get("route", {}).get("attempts", ()) if "status" in each
+            ]
+            needs.models.update({action["name"], *filter(_PLAIN_NAME.fullmatch, tried)})
+        elif call.stage == "execute":
+            self._use(needs, call)
+        elif action["name"].endswith(".passthrough"):
+            self._pass(needs, record, call)
+        elif action.get("upstream_kind") == "mcp" and not action["descriptor"].get("discovery"):
+            self._grant(needs, action["name"], "read_only")
+        for each in questions.of_tools(record):
+            if self._is_output(each) or not self._is_worth_granting(each):
+                continue
+            if each.stage == "propose":
+                self._use(needs, each)
+            elif len(needs.offered) < MAX_NAMES:
+                needs.offered.add(each.action["name"])
+
+    def _is_output(self, question: Question) -> bool:
+        """Whether it is an output tool, which needs no grant and would stop being one if it were declared."""
+        agent, tool = (
+            self._config.agents[question.record["agent"]],
+            self._catalog.named(question.action["name"]),
+        )
+        return output_tools.is_output(output_tools.as_used_by(agent, tool))
+
+    def _is_worth_granting(self, question: Question) -> bool:
+        record, name = question.record, question.action["name"]
+        needs, is_own = self.agents[record["agent"]], question.stage not in ("offer", "propose")
+        if codes := {each["code"] for each in question.said["reasons"]} - _CURED_BY_A_GRANT:
+            why = ", ".join(sorted(codes))
+        elif not question.said["allow"] and record.get("mode") != "observe":
+            why = "it was refused"
+        elif question.stage != "model" and not _INJECTED.isdisjoint(question.subject["context"]["flags"]):
+            why = "its conversation was flagged"
+        elif is_own and record.get("status") in (404, 405) and question.stage != "execute":
+            why = f"the upstream answered {record['status']}"
+        elif not _PLAIN_NAME.fullmatch(name):
+            why = "its name is masked, or would be read as a pattern"
+        elif max(len(needs.models), len(needs.tools)) >= MAX_NAMES:
+            why = f"there are more than {MAX_NAMES} names"
+        else:
+            return True
+        if question.stage != "offer":
+            self._leave_out(
+                record, f"{record['method']} {record['path']}" if question.stage == "request" else name, why
+            )
+        return False
+
+    def _leave_out(self, record: JsonObject, name: str, why: str) -> None:
+        agent = record["agent"]
+        has_room = (agent, name, why) in self.left_out or len(self.left_out) < MAX_NAMES
+        self.left_out[agent, name if has_room else "others", why] += 1
+
+    def _permission(self, name: str) -> Level:
+        return self.tools.get(name, {}).get("permission") or self._catalog.named(name).settings.permission
+
+    def _grant(self, needs: Needs, name: str, permission: Level, calls: int = 1) -> None:
+        needs.tools[name] += calls
+        needs.level = max(needs.level, LEVELS.index(permission))
+
+    def _use(self, needs: Needs, question: Question) -> None:
+        tool, given = self._catalog.named(question.action["name"]), question.action.get("arguments")
+        self._grant(needs, tool.name, tool.settings.permission)
+        if not tool.is_declared and tool.server is None:
+            types = given and {
+                name: "" if questions.is_masked(each) else json_schema.type_of(each)
+                for name, each in given.items()
+            }
+            self._undeclared[tool.name].add(types)
+
+    def _pass(self, needs: Needs, record: JsonObject, call: Question) -> None:
+        action = call.action
+        if (upstream := self._config.upstreams.get(action["upstream"])) is None:
+            self._leave_out(record, action["name"], "its upstream is gone")
+        elif not upstream.passes_through(action["path"]):
+            if not self._endpoints.add(record, action):
+                self._leave_out(record, action["name"], "it has too many paths")
+        elif not upstream.is_provider:
+            self._grant(needs, action["name"], action["descriptor"]["permission"])
+
+    def _describe(self, endpoint: Endpoint) -> None:
+        upstream = self._config.upstreams[endpoint.upstream]
+        permission: Level = (
+            "read_only" if endpoint.method in ("GET", "OPTIONS") and upstream.kind == "http" else "execution"
+        )
+        is_a_tool = upstream.kind == "http" and not endpoint.shape.unread and endpoint.method in _METHODS
+        if why := self._why_not_described(endpoint, is_a_tool):
+            request = f"{endpoint.method} /{endpoint.upstream}{endpoint.template}"
+            for agent, calls in endpoint.agents.items():
+                self.left_out[agent, request, why] += calls
+            return
+        if is_a_tool:
+            name = self._name_for(endpoint)
+            self._described.add(endpoint.as_a_lenient_router_reads_it)
+            self.tools[name] = {
+                "upstream": endpoint.upstream,
+                "request": f"{endpoint.method} {endpoint.template}",
+                "permission": permission,
+                "parameters": endpoint.shape.schema(endpoint.in_path),
+            }
+        else:  # As a tool, it would be refused for a body that cannot be read.
+            name = f"{endpoint.upstream}.passthrough"
+            self.passthrough[endpoint.upstream].add(endpoint.template)
+        for agent, calls in endpoint.agents.items() if not upstream.is_provider else ():
+            self._grant(self.agents[agent], name, permission, calls)
+
+    def _why_not_described(self, endpoint: Endpoint, is_a_tool: bool) -> str | None:
+        if is_a_tool and endpoint.as_a_lenient_router_reads_it in self._described:
+            return "it differs from a commoner path only in case or a final slash"
+        if not is_a_tool and endpoint.in_path:
+            return (
+                "it cannot be inspected, and a `passthrough` with * would open every path and method below it"
+            )
+        return None
+
+    def _name_for(self, endpoint: Endpoint) -> str:
+        """A model's tool of the same spelling becomes this one, but only if its arguments would fit."""
+        stem = f"{snake_case(endpoint.upstream)}.{endpoint.action}"
+        name, number = stem, 1
+        while True:
+            spelling = spelling_for_models(name)
+            is_taken = name in self.tools or self._catalog.named(spelling).is_declared
+            twin = self._undeclared.get(spelling)
+            if not is_taken and (twin is None or endpoint.accepts(twin)):
+                self._undeclared.pop(spelling, None)
+                return name
+            number += 1
+            name = f"{stem}_{number}"
