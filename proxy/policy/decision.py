@@ -157,6 +157,8 @@ class Engine(ABC):
     """The arguments that the rules are known to read."""
     reads_arguments = True
     """Rules that cannot are not given them, so that calls which differ only in those share a decision."""
+    is_deterministic: bool = False
+    """Whether the same input always gets the same decision from this engine, so that it may be cached."""
 
     @abstractmethod
     async def decide(self, document: bytes) -> Decision:

@@ -55,7 +55,7 @@ class EmbeddedEngine(Engine):
         if flaw := self._flaw():
             self._policy.close()
             raise PolicyError(flaw)
-        self._is_cacheable = CHANGING_BUILTINS.isdisjoint(self._policy.builtins)
+        self.is_deterministic = CHANGING_BUILTINS.isdisjoint(self._policy.builtins)
         # The engine belongs to one revision, so an input is the whole key, with or without what is unread.
         self._cache: OrderedDict[bytes, Decision] = OrderedDict()
         self._cached_bytes = 0
@@ -78,7 +78,7 @@ class EmbeddedEngine(Engine):
             return decision
         # Arguments seldom come twice, and would only push out what does.
         is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and b'"arguments":{"' not in document
-        if not (self._is_cacheable and is_worth_keeping):
+        if not (self.is_deterministic and is_worth_keeping):
             return await self._evaluate(document)
         general = unread.without(document, self._unread)
         decision = self._cache.get(general) or await self._evaluate(general)
