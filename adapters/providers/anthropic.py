@@ -1,0 +1,31 @@
+"""Anthropic, and the servers that copy its API."""
+
+from collections.abc import Set
+from types import MappingProxyType
+
+from adapters.formats.anthropic_messages.request import AnthropicMessages, AnthropicTokenCount
+from adapters.formats.model_lists import AnthropicModel, AnthropicModels
+from adapters.providers.base import Endpoint, Provider
+
+_PREFIX = "(?P<prefix>/v1|)"
+
+
+class Anthropic(Provider):
+    telemetry_name = "anthropic"
+    chat_format = AnthropicMessages()
+    endpoints = (
+        Endpoint(chat_format, f"{_PREFIX}(?P<endpoint>/messages)"),
+        Endpoint(AnthropicTokenCount(), f"{_PREFIX}(?P<endpoint>/messages/count_tokens)"),
+        Endpoint(AnthropicModels(), f"{_PREFIX}(?P<endpoint>/models)", ("GET",)),
+        Endpoint(AnthropicModel(), f"{_PREFIX}/models/(?P<model>[^/]+)", ("GET",)),
+    )
+    version_prefix = "/v1"
+    key_headers = ("x-api-key", "Authorization")
+    default_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
+    portable_headers = ("anthropic-version", "anthropic-beta")
+
+    def key_header(self, callers_headers: Set[str], query: str) -> str:
+        return "Authorization" if callers_headers == {"authorization"} else "x-api-key"
+
+    def chat_endpoint(self, *, stream: bool) -> str:
+        return "/messages"

@@ -1,0 +1,87 @@
+"""The interface of a provider: everything about a model API that lies outside the body."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Set
+from typing import ClassVar, NamedTuple
+from urllib.parse import quote
+
+from adapters.error_formats import ErrorFormat
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import PathParams, UrlLayout
+
+
+class Endpoint(NamedTuple):
+    """A format, and the requests for which a provider serves it."""
+
+    format: WireFormat
+    pattern: str
+    """The paths, with the group `prefix` and any of `endpoint`, `deployment`, `model` and `stored_id`."""
+    methods: tuple[str, ...] = ("POST",)
+
+
+class Provider(ABC):
+    """One kind of upstream: its URL layout, its headers, and the formats that it serves."""
+
+    telemetry_name: ClassVar[str]
+    """The value of OpenTelemetry's `gen_ai.provider.name`."""
+    endpoints: ClassVar[tuple[Endpoint, ...]]
+    """The inspected endpoints. The first that matches a request serves it."""
+    chat_format: ClassVar[WireFormat]
+    """The format into which a request is translated, if the provider does not serve the caller's."""
+    version_prefix: ClassVar[str] = ""
+    """The version that the provider's SDK puts after a base URL."""
+    key_headers: ClassVar[tuple[str, ...]]
+    """The headers in which the provider takes an API key. The first is the usual one."""
+    key_parameter: ClassVar[str] = ""
+    """The query parameter in which a caller may send its API key, in place of the usual header."""
+    default_headers: ClassVar[Mapping[str, str]] = {}
+    """The headers that the provider requires, for a request that its own SDK did not address to it."""
+    portable_headers: ClassVar[tuple[str, ...]] = ()
+    """The headers that choose a version or a feature of the API, and say nothing of an account."""
+
+    @property
+    def error_format(self) -> ErrorFormat:
+        """The form in which the provider's SDK expects an error, whichever path it called."""
+        return self.chat_format
+
+    def key_header(self, callers_headers: Set[str], query: str) -> str:
+        """Returns the name of the header that carries the upstream's API key.
+
+        `callers_headers` are the lower-case names under which the caller sent a key, and `query` is the one
+        that goes upstream. Where a provider takes two headers, the one that the caller used is known to work.
+        """
+        return self.key_headers[0]
+
+    def credential(self, api_key: str, callers_headers: Set[str], query: str) -> tuple[str, str]:
+        """Returns the name that `key_header` picks, and the value that presents the key under it."""
+        name = self.key_header(callers_headers, query)
+        return name, f"Bearer {api_key}" if name == "Authorization" else api_key
+
+    def find(self, method: str, path: str, query: str) -> tuple[WireFormat, PathParams] | None:
+        """Returns the format that is served at this URL, with what the URL says."""
+        for endpoint in self.endpoints:
+            if method in endpoint.methods and (match := re.fullmatch(endpoint.pattern, path, re.ASCII)):
+                found = match.groupdict("")
+                layout = UrlLayout(found["prefix"], query, by_deployment=bool(found.get("deployment")))
+                model = found.get("deployment") or found.get("model", "")
+                params = PathParams(layout, model, found.get("stored_id", ""), found.get("endpoint", ""))
+                return endpoint.format, params
+        return None
+
+    def resembles_endpoint(self, method: str, path: str) -> bool:
+        """Returns whether a router that ignores case and a final slash would match one of the endpoints."""
+        return any(
+            method in endpoint.methods and re.fullmatch(endpoint.pattern, path.rstrip("/"), re.IGNORECASE)
+            for endpoint in self.endpoints
+        )
+
+    def path(self, wire_format: WireFormat, layout: UrlLayout, model: str, endpoint: str) -> str:
+        """Returns the path, below the upstream's base URL, at which this model is called in this format."""
+        if wire_format.purpose == "describe":
+            return f"{layout.prefix}/models/{quote(model)}"
+        return layout.prefix + endpoint
+
+    @abstractmethod
+    def chat_endpoint(self, *, stream: bool) -> str:
+        """Returns the end of the path for a request that was translated into `chat_format`."""

@@ -1,0 +1,35 @@
+"""Google's Gemini API, and Gemini on Vertex AI. The model is in the path."""
+
+from urllib.parse import quote
+
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import UrlLayout
+from adapters.formats.gemini_generate import request
+from adapters.formats.model_lists import GeminiModel, GeminiModels
+from adapters.providers.base import Endpoint, Provider
+
+_PREFIX = r"(?P<prefix>(?:/v1\w*)?(?:/projects/[\w.-]+/locations/[\w-]+)?(?:/publishers/google)?)"
+_MODEL = f"{_PREFIX}/models/(?P<model>[^/:]+)"
+
+
+class Gemini(Provider):
+    telemetry_name = "gcp.gemini"
+    chat_format = request.Gemini()
+    endpoints = (
+        Endpoint(chat_format, f"{_MODEL}(?P<endpoint>:generateContent|:streamGenerateContent)"),
+        Endpoint(request.GeminiTokenCount(), f"{_MODEL}(?P<endpoint>:countTokens)"),
+        Endpoint(request.GeminiEmbeddings(), f"{_MODEL}(?P<endpoint>:embedContent|:batchEmbedContents)"),
+        Endpoint(GeminiModels(), f"{_PREFIX}(?P<endpoint>/models)", ("GET",)),
+        Endpoint(GeminiModel(), _MODEL, ("GET",)),
+    )
+    version_prefix = "/v1beta"  # Only the beta has every feature.
+    key_headers = ("x-goog-api-key",)
+    key_parameter = "key"
+
+    def path(self, wire_format: WireFormat, layout: UrlLayout, model: str, endpoint: str) -> str:
+        if wire_format.purpose not in ("list", "describe"):
+            endpoint = f"/models/{quote(model, safe='')}{endpoint}"
+        return super().path(wire_format, layout, model, endpoint)
+
+    def chat_endpoint(self, *, stream: bool) -> str:
+        return ":streamGenerateContent" if stream else ":generateContent"

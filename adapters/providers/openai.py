@@ -1,0 +1,64 @@
+"""OpenAI, Azure OpenAI, and the many servers that copy their API."""
+
+from collections.abc import Set
+
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import UrlLayout
+from adapters.formats.model_lists import OpenAIModel, OpenAIModels
+from adapters.formats.openai_chat.request import OpenAIChat
+from adapters.formats.openai_plain import Completions, Embeddings
+from adapters.formats.openai_responses.conversations import ConversationRead, ConversationWrite
+from adapters.formats.openai_responses.request import (
+    Responses,
+    ResponsesCompaction,
+    ResponsesTokenCount,
+    StoredResponse,
+)
+from adapters.providers import azure
+from adapters.providers.base import Endpoint, Provider
+
+_PREFIX = f"(?P<prefix>(?:{azure.PREFIX})?(?:/v1)?)"
+_DEPLOYMENT = f"{_PREFIX}(?:{azure.DEPLOYMENT_PATTERN})?"
+_ID = r"[\w=-]+"
+_STORED = f"(?P<stored_id>{_ID})"
+
+
+class OpenAI(Provider):
+    telemetry_name = "openai"
+    chat_format = OpenAIChat()
+    endpoints = (
+        Endpoint(chat_format, f"{_DEPLOYMENT}(?P<endpoint>/chat/completions)"),
+        Endpoint(Responses(), f"{_PREFIX}(?P<endpoint>/responses)"),
+        Endpoint(ResponsesCompaction(), f"{_PREFIX}(?P<endpoint>/responses/compact)"),
+        Endpoint(ResponsesTokenCount(), f"{_PREFIX}(?P<endpoint>/responses/input_tokens)"),
+        Endpoint(
+            StoredResponse(),
+            f"{_PREFIX}(?P<endpoint>/responses/{_STORED}(?:/cancel|/input_items)?)",
+            ("GET", "POST", "DELETE"),
+        ),
+        Endpoint(ConversationWrite(), f"{_PREFIX}(?P<endpoint>/conversations(?:/{_STORED}(?:/items)?)?)"),
+        Endpoint(
+            ConversationRead(),
+            f"{_PREFIX}(?P<endpoint>/conversations/{_STORED}(?:/items(?:/{_ID})?)?)",
+            ("GET", "DELETE"),
+        ),
+        Endpoint(Completions(), f"{_DEPLOYMENT}(?P<endpoint>/completions)"),
+        Endpoint(Embeddings(), f"{_DEPLOYMENT}(?P<endpoint>/embeddings)"),
+        Endpoint(OpenAIModels(), f"{_PREFIX}(?P<endpoint>/models)", ("GET",)),
+        Endpoint(OpenAIModel(), f"{_PREFIX}/models/(?P<model>.*[^/])", ("GET",)),
+    )
+    key_headers = ("Authorization", azure.KEY_HEADER)
+    portable_headers = ("OpenAI-Beta",)
+    _served_by_deployment = frozenset(each.format for each in endpoints if _DEPLOYMENT in each.pattern)
+
+    def key_header(self, callers_headers: Set[str], query: str) -> str:
+        is_azure = azure.is_azure(query) or callers_headers == {azure.KEY_HEADER}
+        return azure.KEY_HEADER if is_azure else "Authorization"
+
+    def path(self, wire_format: WireFormat, layout: UrlLayout, model: str, endpoint: str) -> str:
+        if layout.by_deployment and wire_format in self._served_by_deployment:
+            endpoint = azure.deployment_path(model) + endpoint
+        return super().path(wire_format, layout, model, endpoint)
+
+    def chat_endpoint(self, *, stream: bool) -> str:
+        return "/chat/completions"
