@@ -1,7 +1,9 @@
 """Takes the caller's credentials off a request, and puts the upstream's on."""
 
+import base64
 import hmac
 import time
+from typing import Any
 
 from multidict import CIMultiDict
 from pydantic import SecretStr
@@ -43,17 +45,18 @@ def _key_header(kind: str, callers: set[str], *, is_azure: bool) -> str:
     return "api-key" if is_azure or callers == {"api-key"} else "Authorization"
 
 
-def _authenticate(headers: CIMultiDict[str], auth: schema.Auth) -> None:
-    match auth:
-        case schema.BearerAuth():
+def _authenticate(headers: CIMultiDict[str], auth: Any) -> None:
+    match auth.type:
+        case "bearer":
             headers["Authorization"] = f"Bearer {auth.token.get_secret_value()}"
-        case schema.BasicAuth():
-            headers["Authorization"] = f"Basic {auth.encoded}"
-        case schema.HeaderAuth():
+        case "basic":
+            login = f"{auth.username}:{auth.password.get_secret_value()}"
+            headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+        case "header":
             headers[auth.name] = auth.value.get_secret_value()
 
 
-def sign(headers: CIMultiDict[str], auth: schema.Auth | None, method: str, target: str, body: bytes) -> None:
+def sign(headers: CIMultiDict[str], auth: Any, method: str, target: str, body: bytes) -> None:
     """`target` is the path and query as the upstream receives them."""
     if auth and auth.type == "hmac":
         timestamp = str(int(time.time()))

@@ -1,0 +1,60 @@
+"""The interface of an authentication type, and what a type may read of a call."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from multidict import CIMultiDict
+from pydantic import SecretStr
+
+from proxy.config.section import Section
+
+
+class Caller(Protocol):
+    """The party for whom a request is sent."""
+
+    @property
+    def agent(self) -> str: ...
+
+
+@dataclass(slots=True)
+class OutgoingRequest:
+    """A request as the upstream will receive it. Authentication may change `target` and `headers`."""
+
+    method: str
+    host: str
+    """The value of the Host header."""
+    target: str
+    """The path and the query, percent-encoded."""
+    headers: CIMultiDict[str]
+    body: bytes
+    """The whole body. It is empty for a streamed upload, which a type with `needs_body` never gets."""
+
+
+class Auth(Section):
+    """An upstream's `auth` section, and the behaviour that it configures.
+
+    A subclass has the field `type`, a `Literal` of its name, and gives each field a description for the
+    configuration reference. It overrides `static_headers`, `authenticate` or both.
+    """
+
+    needs_body: ClassVar[bool] = False
+    """Whether `authenticate` reads the body, so that an upload must be read whole before it is sent."""
+
+    def static_headers(self) -> Mapping[str, str]:
+        """Returns the headers that every request gets. It is called once, when the configuration loads."""
+        return {}
+
+    async def authenticate(self, request: OutgoingRequest, caller: Caller | None) -> None:
+        """Adds the credentials that depend on the request, the caller or the time.
+
+        It runs for each attempt and each redirect, after every other change to the request. If it raises,
+        nothing is sent. `caller` is None for a request that the sidecar or a command makes for itself.
+        """
+
+    def secrets(self) -> Iterator[str]:
+        """Yields each text that the scrubber must keep out of records, logs and messages.
+
+        These are the values of the `Secret` fields. A type that sends a secret in another form adds that.
+        """
+        return (value.get_secret_value() for _, value in self if isinstance(value, SecretStr))
