@@ -1,71 +1,103 @@
-"""Keeps a shipper for each sink and a publisher of heads at work, across reloads."""
+"""Starts and stops the tasks that export an audit log: a shipper for each sink, and a head publisher."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from proxy.audit.log import AuditLog
 from proxy.audit.shipping.publisher import Publisher
 from proxy.audit.shipping.shipper import Shipper
 from proxy.audit.shipping.sinks import StdoutSink, StreamSink
-from proxy.config.schema import Config
-from proxy.runtime import Runtime
+from proxy.config.audit import Audit
+from proxy.config.schema import State
 
-LAST_ROUND = 3.0
-"""With the usual `drain`, it fits in the 30 seconds that Kubernetes gives a pod to stop."""
+_SHUTDOWN_TIMEOUT = 3.0
+"""The seconds that an exporter gets for its last round.
 
-Worker = Shipper | Publisher
+With the default `drain`, that fits in the 30 seconds that Kubernetes gives a pod to stop.
+"""
+
+Exporter = Shipper | Publisher
+
+
+class ExportSettings(Protocol):
+    """The part of the configuration that says where a log is exported to."""
+
+    @property
+    def audit(self) -> Audit: ...
+
+    @property
+    def audit_redis(self) -> State | None: ...
+
+
+class ConfiguredLog(Protocol):
+    """An open audit log, with the configuration under which it is written."""
+
+    @property
+    def audit(self) -> AuditLog: ...
+
+    @property
+    def config(self) -> ExportSettings: ...
 
 
 class _Job(NamedTuple):
-    worker: Worker
+    exporter: Exporter
     stop: asyncio.Event
     task: "asyncio.Task[None]"
 
 
 class AuditExporters:
+    """The running exporters of one process. A reload restarts only those whose settings changed."""
+
     def __init__(self, *, shares_stdout: bool) -> None:
         self._shares_stdout = shares_stdout
         self._jobs: dict[Hashable, _Job] = {}
-        self._ending: set[asyncio.Task[None]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
 
-    def follow(self, runtimes: list[Runtime]) -> None:
-        """A log that a reload has replaced is looked after until its last call has ended."""
-        latest = {each.audit: each.config for each in runtimes}
-        wanted = {key: make for audit, config in latest.items() for key, make in self._workers(audit, config)}
+    def follow(self, logs: Iterable[ConfiguredLog]) -> None:
+        """Starts the exporters that these logs need, and stops all others.
+
+        Pass a log that a reload has replaced until its last call has ended. If a log is given
+        more than once, its last configuration applies.
+        """
+        latest = {each.audit: each.config for each in logs}
+        wanted = {key: make for log, config in latest.items() for key, make in self._factories(log, config)}
         for key in self._jobs.keys() - wanted.keys():
-            ending = asyncio.create_task(_end(self._jobs.pop(key)))
-            self._ending.add(ending)
-            ending.add_done_callback(self._ending.discard)
+            stopping = asyncio.create_task(_stop(self._jobs.pop(key)))
+            self._stopping.add(stopping)
+            stopping.add_done_callback(self._stopping.discard)
         for key in wanted.keys() - self._jobs.keys():
-            worker, stop = wanted[key](), asyncio.Event()
-            self._jobs[key] = _Job(worker, stop, asyncio.create_task(worker.run(stop)))
+            exporter, stop = wanted[key](), asyncio.Event()
+            self._jobs[key] = _Job(exporter, stop, asyncio.create_task(exporter.run(stop)))
 
     async def close(self) -> None:
         self.follow([])
-        await asyncio.gather(*self._ending)
+        await asyncio.gather(*self._stopping)
 
     def lag(self) -> Counter[str]:
+        """Returns the number of records that each destination has yet to receive."""
         lag = Counter[str]()
         for job in self._jobs.values():
-            if isinstance(job.worker, Shipper):
-                lag.update(job.worker.lag())
+            if isinstance(job.exporter, Shipper):
+                lag.update(job.exporter.lag())
         return lag
 
-    def _workers(self, audit: AuditLog, config: Config) -> Iterator[tuple[Hashable, Callable[[], Worker]]]:
-        """Each under all that it was made from."""
+    def _factories(
+        self, log: AuditLog, config: ExportSettings
+    ) -> Iterator[tuple[Hashable, Callable[[], Exporter]]]:
+        """Yields a factory for each exporter of the log, keyed by everything that it is built from."""
         redis, stream = config.audit_redis, config.audit.stream
         if config.audit.stdout:
-            yield (audit, "stdout"), lambda: Shipper(audit, StdoutSink(is_shared=self._shares_stdout))
+            yield (log, "stdout"), lambda: Shipper(log, StdoutSink(is_shared=self._shares_stdout))
         if stream and redis:
-            yield (audit, stream, redis), lambda: Shipper(audit, StreamSink(redis, stream.max_size))
+            yield (log, stream, redis), lambda: Shipper(log, StreamSink(redis, stream.max_size))
         if config.audit.key:
-            yield (audit, "heads", redis), lambda: Publisher(audit, redis)
+            yield (log, "heads", redis), lambda: Publisher(log, redis)
 
 
-async def _end(job: _Job) -> None:
+async def _stop(job: _Job) -> None:
     job.stop.set()
     with suppress(TimeoutError):
-        await asyncio.wait_for(job.task, LAST_ROUND)
+        await asyncio.wait_for(job.task, _SHUTDOWN_TIMEOUT)
