@@ -5,9 +5,9 @@ import random
 import re
 from collections import deque
 
-from proxy.apps.demo import answers
-from proxy.apps.demo.answers import Reply
 from tests.chaos.evidence import IN_ANSWER, IN_RESULT, UPSTREAM_KEY, Arrival
+from tests.support import answers
+from tests.support.answers import Reply
 from tests.support.upstream import Upstream
 
 _REPLY = Reply(("The card is ", IN_ANSWER[:7], IN_ANSWER[7:], ", as you asked."))

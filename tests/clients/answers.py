@@ -6,8 +6,7 @@ import json
 from typing import NamedTuple
 
 from adapters.framing import sse
-from proxy.apps.demo.answers import chat_chunk, messages_event
-from tests.support.answers import gemini_frame, response_event
+from tests.support.answers import chat_chunk, gemini_frame, messages_event, response_event
 
 
 class Answer(NamedTuple):

@@ -10,11 +10,11 @@ import time
 import pytest
 import yaml
 
-from proxy.apps.demo.answers import Reply, chat_events
 from proxy.audit.verify import verify
 from tests.deploy import products
 from tests.deploy.products import RULE, SECRETS, configuration, deployment, pod, pod_of
 from tests.support import cluster as clusters
+from tests.support.answers import Reply, chat_events
 from tests.support.doors import ADMIN
 from tests.support.kubelet import POD_ADDRESS, LocalPod
 from tests.support.programs import eventually, free_port

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.presidio import Presidio
 from tests.support.programs import free_port
 from tests.support.sdks import EVERY_API

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.doors import someone
 from tests.support.positions import REQUESTS, count_in, filled
 from tests.support.programs import eventually

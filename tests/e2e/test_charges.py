@@ -8,8 +8,8 @@ from decimal import Decimal
 import pytest
 
 from adapters.framing import sse
-from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.e2e.test_budgets import ZONE, user_of
+from tests.support.answers import Reply, chat_chunk
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API
 from tests.support.sidecar import CHAT, command, prompt, read_until, routed_configuration

@@ -4,7 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.sdks import OPENAI, RESPONSES
 from tests.support.sidecar import read_until, routed_configuration
 from tests.support.upstream import PATIENCE

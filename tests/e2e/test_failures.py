@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.opa import opa_server
 from tests.support.programs import eventually, free_port
 from tests.support.sdks import APIS

@@ -13,8 +13,7 @@ from collections import Counter
 import pytest
 
 from adapters.framing import sse
-from proxy.apps.demo.answers import Reply, messages_event
-from tests.support.answers import response_event
+from tests.support.answers import Reply, messages_event, response_event
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, EVERY_API, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import CHAT, MESSAGES, base_configuration, command, merged, prompt, read_until

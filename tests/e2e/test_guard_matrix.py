@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 from pydantic import BaseModel
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.doors import someone
 from tests.support.programs import eventually
 from tests.support.sdks import ANTHROPIC, AZURE, GEMINI, OPENAI, RESPONSES, SDK_ERRORS

@@ -8,8 +8,8 @@ import signal
 import pytest
 import yaml
 
-from proxy.apps.demo.answers import Reply, chat_events
 from proxy.audit.verify import verify
+from tests.support.answers import Reply, chat_events
 from tests.support.programs import eventually, free_port, is_listening, program
 from tests.support.sidecar import CHAT, base_configuration, command, prompt, read_until
 from tests.support.upstream import PATIENCE

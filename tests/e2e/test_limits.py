@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from proxy.apps.demo.answers import Reply, chat_chunk
 from tests.support import doors
+from tests.support.answers import Reply, chat_chunk
 from tests.support.doors import DOORS, admin, at_once, in_background, someone
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.fragments import in_fragments
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES
 from tests.support.sidecar import prompt, routed_configuration

@@ -9,8 +9,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from proxy.apps.demo.answers import Reply, chat_events
 from tests.support import doors
+from tests.support.answers import Reply, chat_events
 from tests.support.programs import SIDEGATE, eventually, program
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, FREE_PORTS, command, prompt, read_until, routed_configuration

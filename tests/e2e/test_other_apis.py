@@ -10,8 +10,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
-from proxy.apps.demo.answers import Reply
-from tests.support.answers import gemini_frame
+from tests.support.answers import Reply, gemini_frame
 from tests.support.programs import eventually
 from tests.support.sdks import ANTHROPIC, EVERY_API, GEMINI, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import base_configuration, prompt, read_until, routed_configuration

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from proxy.apps.demo.answers import Reply
 from proxy.stages.data.stored_values import MAX_VALUES
+from tests.support.answers import Reply
 from tests.support.doors import someone
 from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API, OPENAI, RESPONSES

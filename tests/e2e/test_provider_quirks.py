@@ -8,8 +8,7 @@ from decimal import Decimal
 import pytest
 
 from adapters.framing import sse
-from proxy.apps.demo.answers import Reply, chat_chunk
-from tests.support.answers import gemini_frame, response_event
+from tests.support.answers import Reply, chat_chunk, gemini_frame, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from tests.support.sidecar import CHAT, MESSAGES, prompt, read_until, routed_configuration
 from tests.support.upstream import PATIENCE

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from proxy.apps.demo.answers import Reply
 from tests.support import doors
+from tests.support.answers import Reply
 from tests.support.doors import DOORS
 from tests.support.programs import program
 from tests.support.sidecar import CHAT, Sidecar, command, merged, prompt

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from proxy.apps.demo.answers import Reply
 from proxy.audit import reader
+from tests.support.answers import Reply
 from tests.support.programs import SIDEGATE
 from tests.support.sdks import APIS
 from tests.support.sidecar import FREE_PORTS, base_configuration, command, routed_configuration

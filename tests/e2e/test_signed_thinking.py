@@ -6,10 +6,10 @@ import json
 
 import pytest
 
-from proxy.apps.demo.answers import chat_chunk
 from tests.adapters.test_anthropic_stream import block, stop
 from tests.adapters.test_anthropic_stream import start as message_start
 from tests.adapters.test_sdk_members import accumulated, bodies
+from tests.support.answers import chat_chunk
 from tests.support.sdks import ANTHROPIC, RESPONSES
 from tests.support.sidecar import CHAT, MESSAGES, Sidecar, base_configuration, prompt
 

@@ -6,7 +6,7 @@ import pytest
 from openai.types.responses import ResponseErrorEvent, ResponseInputItem
 from pydantic import TypeAdapter
 
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.sdks import RESPONSES
 from tests.support.sidecar import MESSAGES, base_configuration, prompt
 

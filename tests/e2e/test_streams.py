@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from proxy.apps.demo.answers import Reply, chat_chunk
+from tests.support.answers import Reply, chat_chunk
 from tests.support.programs import eventually
 from tests.support.sdks import APIS, OPENAI
 from tests.support.sidecar import CHAT, base_configuration, prompt, read_until

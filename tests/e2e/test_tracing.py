@@ -11,9 +11,9 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from proxy.apps.demo.answers import Reply
 from proxy.features.tracing import tracer
 from tests.support import doors
+from tests.support.answers import Reply
 from tests.support.programs import eventually, free_port
 from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
 from tests.support.upstream import Upstream

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from proxy.apps.demo.answers import Reply, chat_chunk, messages_event
-from tests.support.answers import gemini_frame
+from tests.support.answers import Reply, chat_chunk, gemini_frame, messages_event
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import CHAT, MESSAGES, prompt, routed_configuration
 

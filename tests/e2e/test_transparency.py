@@ -7,7 +7,7 @@ import random
 import pytest
 
 from adapters.content_coding import zstd
-from proxy.apps.demo.answers import Reply, chat_events
+from tests.support.answers import Reply, chat_events
 from tests.support.sdks import ANTHROPIC, APIS, OPENAI
 from tests.support.sidecar import CHAT, MESSAGES, base_configuration, prompt, read_until
 from tests.support.streams import cut

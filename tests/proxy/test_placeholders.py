@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.apps.demo.answers import Reply
 from proxy.detection import answers
 from proxy.detection.editor import Editor
 from proxy.detection.values import edit_text, edit_value
 from proxy.detection.vault import Vault
 from tests.proxy.test_redaction import EVERY_KIND, OWN, PRIVATE_KEY, TEXTS
+from tests.support.answers import Reply
 from tests.support.sdks import EVERY_API
 from tests.support.streams import Editing, cut, guarded_whole, masking, streamed
 

@@ -1,8 +1,21 @@
-"""A stand-in model's answer in the formats that the demo has no use for."""
+"""A mock model's responses, whole and streamed, in every format.
+
+The demo builds those of Chat Completions and Messages. Tests take them from here, so that only this module
+depends on the demo.
+"""
 
 import json
 
 from adapters.framing import sse
+from proxy.apps.demo import answers as demo
+
+Reply = demo.Reply
+chat_answer = demo.chat_answer
+chat_chunk = demo.chat_chunk
+chat_events = demo.chat_events
+messages_answer = demo.messages_answer
+messages_event = demo.messages_event
+messages_events = demo.messages_events
 
 
 def _event(body, name=""):

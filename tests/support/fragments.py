@@ -5,8 +5,7 @@ import random
 from itertools import count
 
 from adapters.framing import sse
-from proxy.apps.demo import answers
-from tests.support import answers as more_answers
+from tests.support import answers
 
 
 def in_fragments(wire_format, reply, size=4):
@@ -17,7 +16,7 @@ def in_fragments(wire_format, reply, size=4):
     usual = {
         "chat": answers.chat_events,
         "messages": answers.messages_events,
-        "responses": more_answers.responses_events,
+        "responses": answers.responses_events,
     }[wire_format](reply)
     chance, numbers, events = random.Random(0), count(), []
     for event in sse.Framer(2**30).feed(b"".join(usual)):

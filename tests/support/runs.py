@@ -2,8 +2,8 @@
 
 import json
 
-from proxy.apps.demo.answers import Reply
 from tests.support import doors
+from tests.support.answers import Reply
 from tests.support.sidecar import merged, routed_configuration
 
 RUN = "/agent/v1/run"

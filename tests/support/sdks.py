@@ -9,8 +9,7 @@ import httpx2
 import openai
 from google import genai
 
-from proxy.apps.demo import answers
-from tests.support import answers as more_answers
+from tests.support import answers
 from tests.support.sidecar import CHAT, MESSAGES, prompt
 
 _DECLARED = {"type": "object", "properties": {"sku": {"type": "string"}}}
@@ -109,7 +108,7 @@ class Azure(Chat):
 
 class Responses(Api):
     name, path, sdk, client_type = "openai", "/openai/responses", openai, openai.OpenAI
-    whole, events = staticmethod(more_answers.responses_answer), staticmethod(more_answers.responses_events)
+    whole, events = staticmethod(answers.responses_answer), staticmethod(answers.responses_events)
 
     def tools(self, *names):
         return [
@@ -183,7 +182,7 @@ class Messages(Api):
 
 class Gemini(Api):
     name, path = "gemini", "/gemini/v1/models/small:generateContent"
-    whole, events = staticmethod(more_answers.gemini_answer), staticmethod(more_answers.gemini_events)
+    whole, events = staticmethod(answers.gemini_answer), staticmethod(answers.gemini_events)
 
     def client(self, url, *, api_key="unused", default_headers=None, http_client=None, max_retries=0):
         options = {"base_url": f"{url}/gemini", "headers": default_headers, "httpx_client": http_client}

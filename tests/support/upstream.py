@@ -9,9 +9,8 @@ import socketserver
 import struct
 import threading
 
-from proxy.apps.demo import answers
-from proxy.apps.demo.answers import Reply
-from tests.support import answers as more_answers
+from tests.support import answers
+from tests.support.answers import Reply
 
 PATIENCE = 30
 """Only ends a test that has already failed."""
@@ -20,8 +19,8 @@ PATIENCE = 30
 _FORMATS = {
     "chat": ("/chat/completions", answers.chat_answer, answers.chat_events),
     "messages": ("/v1/messages", answers.messages_answer, answers.messages_events),
-    "responses": ("/responses", more_answers.responses_answer, more_answers.responses_events),
-    "gemini": ("enerateContent", more_answers.gemini_answer, more_answers.gemini_events),
+    "responses": ("/responses", answers.responses_answer, answers.responses_events),
+    "gemini": ("enerateContent", answers.gemini_answer, answers.gemini_events),
 }
 
 

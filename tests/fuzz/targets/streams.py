@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from adapters.errors import Unreadable
 from adapters.framing import sse
-from proxy.apps.demo.answers import Reply, chat_events, messages_events
 from tests.fuzz import clients
 from tests.fuzz.pieces import in_pieces
-from tests.support.answers import gemini_events, responses_events
+from tests.support.answers import Reply, chat_events, gemini_events, messages_events, responses_events
 from tests.support.streams import Editing
 
 
