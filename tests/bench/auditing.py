@@ -1,4 +1,4 @@
-"""Reading a long audit log, and what that and archiving it cost the request path."""
+"""Measures the reading of a long audit log, and what reading and archiving cost the request path."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from tests.support.programs import SIDEGATE, eventually
 _LOOKUPS = 5
 _BESIDE = ("quiet", "archiving", "archiving and searches")
 _MOST_GROWTH = 1.5
-"""Of peak memory, for ten times the records."""
+"""The factor by which peak memory may grow for ten times the records."""
 
 
 def audit(rig, options):
@@ -58,7 +58,7 @@ class _Log:
         return round(sum(path.stat().st_size for path in self.folder.iterdir()) / 1e6)
 
     def run(self, *arguments):
-        """The whole command: its seconds, its peak resident MB, and what it printed."""
+        """Runs a command, and returns its seconds, its peak resident MB, and what it printed."""
         with tempfile.TemporaryFile("w+") as output:
             began, peak = time.monotonic(), 0
             process = subprocess.Popen([SIDEGATE, *arguments, "--config", self.config], stdout=output)
@@ -116,7 +116,7 @@ def _whole_readings(*logs):
 
 
 def _request_path(rig, log, options):
-    """One sidecar, whose own archiver shares its core and is stopped for the quiet rounds."""
+    """Measures one sidecar, whose own archiver shares its core and is stopped for the quiet rounds."""
     folder = _copy_of(log.folder)
     sidecar = rig.sidegate(rig.nginx(), audit={"dir": str(folder)})
     (archiver,) = eventually(lambda: _children(sidecar.pid))
@@ -163,7 +163,7 @@ def _print_path(title, subjects, seconds):
 
 
 def _copy_of(folder):
-    """Only the head and the newest segment are written to, so the others can be links."""
+    """Returns a copy of a log. Only the head and the newest segment change, so the others are links."""
     written = {max(folder.glob("*.jsonl")), *folder.glob("*.head")}
     (copy := folder.with_name("served")).mkdir()
     for path in folder.iterdir():
@@ -181,7 +181,7 @@ def _children(pid):
 
 @contextmanager
 def _searches(folder, lookups):
-    """One after another, on the load generator's core, and niced so that they do not hold that back."""
+    """Keeps searching on the load generator's core, niced so that the load is not held back."""
     is_over = threading.Event()
 
     def keep_searching():

@@ -1,4 +1,4 @@
-"""The baseline: reads the body, parses it, posts it on and returns the answer."""
+"""The baseline: reads the body, parses it, posts it on and returns the response."""
 
 import asyncio
 import sys
@@ -9,10 +9,10 @@ import uvloop
 from aiohttp import web
 
 
-async def pass_on(request, answer):
+async def pass_on(request, upstream_response):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    async for chunk in answer.content.iter_any():
+    async for chunk in upstream_response.content.iter_any():
         await response.write(chunk)
     return response
 
@@ -29,11 +29,13 @@ async def main(port, upstream):
             orjson.loads(body)
             async with session.post(
                 upstream, data=body, headers={"Content-Type": "application/json"}
-            ) as answer:
+            ) as upstream_response:
                 if request.raw_path == "/stream":
-                    return await pass_on(request, answer)
+                    return await pass_on(request, upstream_response)
                 return web.Response(
-                    status=answer.status, body=await answer.read(), content_type="application/json"
+                    status=upstream_response.status,
+                    body=await upstream_response.read(),
+                    content_type="application/json",
                 )
 
         server = await asyncio.get_running_loop().create_server(

@@ -1,4 +1,4 @@
-"""The sidecar at rest, and with many streams open at once."""
+"""Measures the sidecar at rest, and with many streams open at once."""
 
 import asyncio
 import resource
@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 import aiohttp
 
-from tests.bench.rig import KEY, METERED, USERS, chat_request, meets
-from tests.bench.stand_in import FIRST_TOKEN
+from tests.bench.mock_model import FIRST_TOKEN
+from tests.bench.rig import KEY, QUOTAS, USERS, chat_request, meets
 
 STREAMS, STARTS = 2000, 5
 _SETTLES_IN = 2
@@ -19,11 +19,11 @@ _SETTLES_IN = 2
 def capacity(rig, options):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    upstream = rig.stand_in()
+    upstream = rig.mock_model()
     print(f"\n| Users in the configuration | Ready after | Idle |\n{'|---' * 3}|")
     ready, idle = _at_rest(rig, upstream, 10)
     _at_rest(rig, upstream, USERS)
-    server = rig.sidegate(upstream, upstreams={"plain": {"url": f"{upstream.url}/slow"}}, **METERED)
+    server = rig.sidegate(upstream, upstreams={"plain": {"url": f"{upstream.url}/slow"}}, **QUOTAS)
     whole, peak = asyncio.run(_hold_open(server.url, upstream.url)), server.peak_megabytes()
     print(f"\nOf {STREAMS:,} streams that were open at once, {whole:,} ended whole, in {peak:.0f} MB.")
     targets = {"seconds to ready": (ready, 2), "MB when idle": (idle, 90)}
@@ -34,7 +34,7 @@ def _at_rest(rig, upstream, users):
     starts = []
     for _ in range(STARTS):
         with ExitStack() as stack, patch("tests.bench.rig.USERS", users):
-            server = rig.on(stack).sidegate(upstream, **METERED)
+            server = rig.on(stack).sidegate(upstream, **QUOTAS)
             time.sleep(_SETTLES_IN)
             starts.append((server.seconds_to_ready, server.megabytes()))
     ready, idle = map(statistics.median, zip(*starts, strict=True))
@@ -43,7 +43,7 @@ def _at_rest(rig, upstream, users):
 
 
 async def _hold_open(url, upstream):
-    """None goes on until all have had their first token."""
+    """Returns how many streams ended whole. No stream goes on until all have had their first token."""
 
     async def open_one(number):
         async with opening:

@@ -1,4 +1,4 @@
-"""What a pod must ask for: the memory of the sidecar and its children, and its CPU at rest."""
+"""Measures what a pod must request: the memory of the sidecar and its children, and its CPU at rest."""
 
 import os
 import threading
@@ -48,7 +48,7 @@ def pod(rig, options):
 
 @contextmanager
 def span_sink():
-    """The variables that send spans to a receiver which forgets them."""
+    """Yields the environment variables that send spans to a receiver which discards them."""
     with Upstream() as receiver:
         receiver.answers(lambda exchange: (receiver.received.clear(), exchange.send(b"")))
         yield {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
@@ -72,7 +72,7 @@ def _measured(rig, upstream, sections, body, options):
                 f"{server.admin_url}/api/{path}", None, {"Authorization": f"Bearer {_TOKEN}"}
             )
             urllib.request.urlopen(asked).read()
-        time.sleep(3)  # For what is still being shipped.
+        time.sleep(3)  # The last audit records are still being shipped.
         before = server.cpu_seconds()
         time.sleep(_AT_REST)
         return serving, max(peaks), (server.cpu_seconds() - before) / _AT_REST * 1000
@@ -90,7 +90,7 @@ def _descendants(pid):
 
 
 def _megabytes(pids):
-    """Resident. Pages that they share count for each, so a cgroup would show less."""
+    """Returns the resident MB. Shared pages count for each process, so a cgroup would show less."""
     total = 0
     for pid in pids:
         with suppress(OSError):

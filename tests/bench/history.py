@@ -20,7 +20,7 @@ USERS = 1000
 DAYS = 30
 _CHAIN = "be4c0000"
 _AT_ONCE = 20
-"""Conversations whose records take turns."""
+"""The number of conversations whose records are interleaved."""
 _ORDER = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 _VARIED = re.compile(rb"req_[0-9a-f]{24}|the-user|the-session|the-order|\d{4}-\d\d-\d\dT\d\d:\d\d")
 
@@ -30,7 +30,7 @@ def configuration(url):
 
 
 def conversations(folder):
-    """With a tool, a plain question and a refusal, in the proportions 6 : 3 : 1."""
+    """Returns the records of a tool call, a plain question and a refusal, in the proportions 6 : 3 : 1."""
     folder.mkdir()
     with Upstream() as upstream:
         sidecar = Sidecar(folder, configuration(upstream.url))
@@ -59,13 +59,13 @@ def _talk(sidecar, upstream):
     turn = asked.json["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": turn["tool_calls"][0]["id"], "content": ran.body.decode()}
     upstream.replies("It has shipped.")
-    answered = sidecar.post(CHAT, prompt(tools=tools, messages=[*prompt()["messages"], turn, result]), who)
-    assert [each.status for each in (asked, ran, answered, plain, refused)] == [200, 200, 200, 200, 403]
-    return [asked, ran, answered], [plain], [refused]
+    finished = sidecar.post(CHAT, prompt(tools=tools, messages=[*prompt()["messages"], turn, result]), who)
+    assert [each.status for each in (asked, ran, finished, plain, refused)] == [200, 200, 200, 200, 403]
+    return [asked, ran, finished], [plain], [refused]
 
 
 def write(folder, templates, count, days=DAYS):
-    """It ends now. As a sidecar does, it begins a segment each day, and when one is full."""
+    """Writes a log that ends now. As in a sidecar, a segment begins each day, and when the last is full."""
     folder.mkdir(parents=True, exist_ok=True)
     chance, began, step = random.Random(count), time.time() - days * 86400, days * 86400 / count
     talks = [iter(()) for _ in range(_AT_ONCE)]

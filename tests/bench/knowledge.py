@@ -1,4 +1,4 @@
-"""Search over many passages, through the tool API, beside a stream."""
+"""Measures search over many passages, through the tool API, beside a stream."""
 
 import asyncio
 import json
@@ -30,34 +30,34 @@ _CHINESE = np.array([chr(0x4E00 + number) for number in range(3500)])
 
 
 def _text(chance, is_chinese, length):
-    """Words are as common as Zipf's law has them."""
+    """Returns made-up text whose word frequencies follow Zipf's law."""
     vocabulary = _CHINESE if is_chinese else _ENGLISH
     ranks = (len(vocabulary) ** chance.random(length)).astype(int) - 1
     return ("" if is_chinese else " ").join(vocabulary[ranks])
 
 
 def _vectors(latent):
-    """As real embeddings do, they vary in far fewer directions than they have dimensions."""
+    """Returns vectors that vary in far fewer directions than they have dimensions, as real embeddings do."""
     vectors = (latent @ np.random.default_rng(1).standard_normal((_DIRECTIONS, DIMENSIONS))).astype(
         np.float32
     )
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-async def _fill(library):
-    """Returns queries with their vectors and passages. Half have its words, and half only its meaning."""
+async def _fill(store):
+    """Returns queries with their vectors and passages. Half share words with it, and half only meaning."""
     chance, queries = np.random.default_rng(9), {}
     for number in range(PASSAGES // IN_A_DOCUMENT):
         is_chinese = number % 2
         texts = [_text(chance, is_chinese, 300 if is_chinese else 160) for _ in range(IN_A_DOCUMENT)]
         chunks = [Chunk(text, terms=" ".join(words.terms_in(text))) for text in texts]
         latent = chance.standard_normal((len(chunks), _DIRECTIONS))
-        shelf = Partition("all", "acme", (), f"embedder/{DIMENSIONS}")
-        await library.put(Document(shelf, str(number), "", len(chunks), 0.0), chunks, _vectors(latent))
+        partition = Partition("all", "acme", (), f"embedder/{DIMENSIONS}")
+        await store.put(Document(partition, str(number), "", len(chunks), 0.0), chunks, _vectors(latent))
         vector = _vectors(latent[0] + 0.4 * chance.standard_normal(_DIRECTIONS)).tolist()
         query = texts[0] if number % 4 < 2 else _text(chance, is_chinese, 12)
         queries[query[: 12 if is_chinese else 39]] = vector, texts[0]
-    await library.close()
+    await store.close()
     return queries
 
 
@@ -69,11 +69,11 @@ async def _vacuum(url):
 
 
 def _embedding(queries):
-    def answer(exchange):
+    def respond(exchange):
         vector, _ = queries[exchange.json["input"][0]]
         exchange.send(json.dumps({"data": [{"embedding": vector}]}).encode())
 
-    return answer
+    return respond
 
 
 def knowledge(rig, options):
@@ -86,14 +86,14 @@ def knowledge(rig, options):
             url = name == "PostgreSQL" and stack.enter_context(servers.postgres(with_vectors=True)).url
             with patch.object(postgres, "INDEXED_FROM", PASSAGES):  # Built once, at the end, to save time.
                 queries = asyncio.run(_fill(PostgresDocumentStore(url) if url else SqliteDocumentStore(file)))
-            if url:  # Or it would do that during the first searches.
+            if url:  # PostgreSQL would otherwise vacuum during the first searches.
                 asyncio.run(_vacuum(url))
             os.sync()
             embedder = stack.enter_context(Upstream())
             embedder.answers(_embedding(queries))
             grants = {"models": ["*"], "tools": ["memory.search"], "knowledge": {"collections": ["all"]}}
             server = own.sidegate(
-                own.stand_in(),
+                own.mock_model(),
                 upstreams={"local": {"kind": "openai", "url": embedder.url}},
                 models={"embedder": {"upstream": "local"}},
                 knowledge={"enabled": True, "embedding": "embedder"}

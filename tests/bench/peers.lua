@@ -1,4 +1,4 @@
--- load.lua, with the headers of -H added. It fails at the first answer that lacks the upstream's text.
+-- load.lua, with the headers of -H added. It fails at the first response that lacks the upstream's text.
 dofile(os.getenv("LOAD_SCRIPT"))
 local format, expected = wrk.format, os.getenv("EXPECTED")
 

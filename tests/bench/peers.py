@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.bench import peers_page, peers_servers
+from tests.bench.mock_model import PROSE
 from tests.bench.peers_servers import LITELLM_KEY, PORTKEY_VERSION, Peers, litellm_version
-from tests.bench.rig import CHAT, KEY, METERED, USERS, Rig, Server, Subject, chat_request
-from tests.bench.stand_in import PROSE
+from tests.bench.rig import CHAT, HEADLINE, KEY, USERS, Rig, Server, Subject, chat_request
 from tests.support.programs import clear_provider_variables
 
 WARM_UPS = 2
@@ -26,7 +26,7 @@ _PEERS_PATH = "/v1/chat/completions"
 
 
 class Family(Server):
-    """A process with all that descend from it."""
+    """A server that is measured together with all the processes that descend from it."""
 
     def _members(self):
         stats, children = {}, defaultdict(list)
@@ -41,7 +41,7 @@ class Family(Server):
         return {pid: stats[pid] for pid in members}
 
     def cpu_seconds(self):
-        """User and system time, with that of threads and children that have ended."""
+        """Returns the user and system time, with that of threads and children that have ended."""
         return sum(sum(map(int, each[11:15])) for each in self._members().values()) / os.sysconf("SC_CLK_TCK")
 
     def peak_megabytes(self):
@@ -50,7 +50,7 @@ class Family(Server):
         )
 
     def cpu_seconds_at_rest(self):
-        """What a proxy puts off until after its answers is its cost too, and must not slow the next."""
+        """Returns the CPU time once idle. Deferred work is a proxy's cost, and must not slow the next."""
         before, now = -1, self.cpu_seconds()
         while now - before > 0.015:
             time.sleep(0.1)
@@ -66,25 +66,29 @@ class Proxy(Subject):
         usual = KEY | {"Content-Type": "application/json", "X-Sidegate-User": "u1"}
         url = self.server.url + (path or self.path)
         try:
-            answer = urllib.request.urlopen(urllib.request.Request(url, body, usual | self.headers | headers))
+            response = urllib.request.urlopen(
+                urllib.request.Request(url, body, usual | self.headers | headers)
+            )
         except urllib.error.HTTPError as error:
-            answer = error
-        with answer:
-            return answer.status, answer.read()
+            response = error
+        with response:
+            return response.status, response.read()
 
 
-def require_upstreams_answer(proxy):
+def require_upstream_response(proxy):
     status, body = proxy.post(chat_request())
     if status != 200 or json.loads(body)["choices"][0]["message"]["content"] != PROSE * 3:
-        sys.exit(f"{proxy.name} did not give the upstream's answer: {status} {body[:500]}")
+        sys.exit(f"{proxy.name} did not give the upstream's response: {status} {body[:500]}")
 
 
 def require_guards(sidegate, folder):
+    """Exits unless each guard is on. The probe of masking names a model that is not routed to `plain`."""
     are_on = {
         "identity": sidegate.post(chat_request(), Authorization="Bearer sg-unknown")[0] == 401,
         "policy": sidegate.post(chat_request(model="not-granted"))[0] == 403,
         "the budget": sidegate.post(chat_request(max_tokens=10**12))[0] == 429,
-        "masking": b"*******8000" in sidegate.post(chat_request(), "/phone/chat/completions")[1],
+        "masking": b"*******8000"
+        in sidegate.post(chat_request(model="gpt-4o"), "/phone/chat/completions")[1],
         "audit": any(b'"cost"' in each.read_bytes() for each in folder.glob(".sidegate/audit/*.jsonl")),
     }
     if off := [name for name, is_on in are_on.items() if not is_on]:
@@ -96,14 +100,14 @@ def one_round(proxy, body_file, options):
     wrk = ["wrk", "-t1", f"-c{options.connections}", f"-d{options.seconds}s", "--timeout", "30s"]
     wrk += [f"-H{name}: {value}" for name, value in proxy.headers.items()]
     wrk += ["-s", here / "peers.lua", proxy.url, "--", body_file, str(USERS), "0"]
-    # Only the part that no JSON writer escapes.
+    # The expected text is only the part that no JSON writer escapes.
     environment = os.environ | {"LOAD_SCRIPT": str(here / "load.lua"), "EXPECTED": PROSE.split(".")[0]}
     before = proxy.server.cpu_seconds()
     done = subprocess.run(wrk, capture_output=True, text=True, env=environment)
     result = {} if done.returncode else json.loads(done.stdout.splitlines()[-1])
     if not result.get("requests") or result["errors"]:
         sys.exit(f"{proxy.name} failed under load: {result or done.stderr}")
-    # Those in flight at the end count as served, or a slow proxy would pay for them.
+    # Requests in flight at the end count as served, or a slow proxy would pay for them.
     cpu = (proxy.server.cpu_seconds_at_rest() - before) / (result["requests"] + options.connections)
     return result | {"cpu": cpu * 1e6, "rate": result["requests"] / options.seconds}
 
@@ -112,7 +116,7 @@ def start(folder, stack, cores):
     rig = Rig(folder, stack, cores)
     upstream = rig.nginx()
     peers = Peers(folder, stack, cores[0], upstream.url)
-    relay, sidegate = rig.bare_relay(upstream), rig.sidegate(upstream, **METERED)
+    relay, sidegate = rig.bare_relay(upstream), rig.sidegate(upstream, **HEADLINE)
     master_key = {"Authorization": f"Bearer {LITELLM_KEY}"}
     return [
         Proxy("nginx", Family(*peers.nginx()), CHAT),
@@ -158,11 +162,11 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sidegate-peers-")))
         proxies = _, relay, sidegate, *_ = start(folder, stack, cores)
         for proxy in proxies:
-            require_upstreams_answer(proxy)
+            require_upstream_response(proxy)
         require_guards(sidegate, folder)
         body_file = folder / "request.json"
         body_file.write_bytes(chat_request().ljust(1024))
-        for _ in range(WARM_UPS + options.rounds):  # In turns, so that a slow spell hits all alike.
+        for _ in range(WARM_UPS + options.rounds):  # They take turns, so that a slow spell hits all alike.
             for proxy in proxies:
                 proxy.rounds.append(one_round(proxy, body_file, options))
         for proxy in proxies:

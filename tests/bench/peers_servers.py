@@ -67,7 +67,7 @@ def _once(folder, pins, *commands):
 
 
 class Peers:
-    """Each method returns a server's URL and its process's id."""
+    """Starts the other proxies. A method that starts one returns its URL and its process id."""
 
     def __init__(self, folder, stack, core, upstream):
         self._folder, self._stack, self._core, self._upstream = folder, stack, core, upstream

@@ -1,4 +1,4 @@
-"""What one caller can do to the others, and to the sidecar: a flood, aborted calls, and endless new users."""
+"""Measures what a flood, aborted calls and endless new users do to the sidecar and its other callers."""
 
 import asyncio
 import json
@@ -34,7 +34,7 @@ _GAUGES = {
 
 
 def with_hanging_upstreams(rig, upstream, **sections):
-    hanging = f"{rig.stand_in().url}/hang"
+    hanging = f"{rig.mock_model().url}/hang"
     return rig.sidegate(
         upstream,
         upstreams={"hanging": {"kind": "openai", "url": hanging}, "stuck": {"kind": "http", "url": hanging}},
@@ -102,7 +102,7 @@ def gauges(server):
 
 
 async def abort_calls(server, count):
-    """In a stream, before an answer, at a tool, while the body is sent, and some of each in the queue."""
+    """Aborts calls in a stream, before a response, at a tool, during the upload, and while queued."""
     key, stream = AGENT["key"], chat_request(max_tokens=100, stream=True)
     requests = [
         flood.request("/hanging/chat/completions", stream, key),
@@ -127,13 +127,13 @@ async def abort_calls(server, count):
             writer.close() if number % 3 else writer.transport.abort()
         await asyncio.sleep(0.01)
         eventually(lambda: not gauges(server)["Slots"])
-    eventually(lambda: not gauges(server)["Reservations"])  # Some wait a moment for their usage.
+    eventually(lambda: not gauges(server)["Reservations"])  # Some calls wait a moment for their usage.
 
 
 def at_rest(server, redis):
-    """The lowest of some looks, since a sidecar's own upkeep also takes a task now and then."""
-    looks = [gauges(server) for _ in range(20)]
-    lowest = {title: min(each[title] for each in looks) for title in _GAUGES}
+    """Returns each gauge's lowest of 20 readings, since maintenance also takes a task now and then."""
+    readings = [gauges(server) for _ in range(20)]
+    lowest = {title: min(each[title] for each in readings) for title in _GAUGES}
     # Connections to Redis are a pool, which grows to its bound and stays.
     pooled = sum(each["cmd"].startswith("eval") for each in redis.client.client_list())
     if pooled > 2 * MAX_CONNECTIONS:
@@ -147,7 +147,7 @@ def aborts(rig, options):
     for name, state in (("Embedded", {}), ("Redis", {"redis": redis.url})):
         bulkhead = {"bulkhead": {"concurrent": 80, "queue": 20, "wait": "1m"}, "tools": ["*"]}
         server = with_hanging_upstreams(rig, upstream, state=state, agents={"bench": bulkhead}, **PER_USER)
-        asyncio.run(abort_calls(server, 5 * _AT_ONCE))  # It opens its files.
+        asyncio.run(abort_calls(server, 5 * _AT_ONCE))  # The sidecar opens its files on first use.
         before, counted = at_rest(server, redis), gauges(server)["abandoned"]
         asyncio.run(abort_calls(server, ABORTS))
         after = at_rest(server, redis)

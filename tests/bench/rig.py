@@ -11,8 +11,8 @@ import urllib.request
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxy.apps.demo.answers import Reply, chat_answer
-from tests.bench.stand_in import PROSE
+from tests.bench.mock_model import PROSE
+from tests.support.answers import Reply, chat_answer
 from tests.support.programs import ROOT, SIDEGATE, eventually, free_port, is_listening
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import merged
@@ -22,13 +22,17 @@ CHAT = "/plain/chat/completions"
 AGENT = {"key": "sg-bench-agent", "trust_user": True, "models": ["gpt-*"], "tools": ["crm.*"]}
 KEY = {"Authorization": f"Bearer {AGENT['key']}"}
 
-METERED = {
+QUOTAS = {
     "limits": [
         {"per": ["agent", "user"], "requests": "1000000/min"},
         {"per": ["agent"], "tokens": "100000000000/min"},
     ],
     "agents": {"bench": {"budget": {"daily": 100_000}}},
 }
+"""A request limit for each user, and a token limit and a daily budget for the agent."""
+PRICE = {"input": 0.15, "output": 0.6}
+HEADLINE = QUOTAS | {"models": {"gpt-4o-mini": {"upstream": "plain", "price": PRICE}}}
+"""The headline row's settings. Its `models` entry turns on routing, as in most real deployments."""
 
 _NGINX = """
 user {user}; daemon off; master_process off; pid nginx.pid; events {{}}
@@ -46,7 +50,7 @@ http {{
 
 
 def chat_request(turns=4, text=PROSE, **members):
-    """Valid as Anthropic Messages too."""
+    """Returns the body of a Chat Completions request, which is a valid Anthropic Messages request too."""
     messages = [{"role": "system", "content": "You answer questions about orders. " * 10}]
     messages += [{"role": ("assistant", "user")[turn % 2], "content": text} for turn in range(turns)]
     request = {"model": "gpt-4o-mini", "temperature": 0.2, "messages": messages, **members}
@@ -54,6 +58,7 @@ def chat_request(turns=4, text=PROSE, **members):
 
 
 def meets(targets):
+    """Prints each figure beside its upper bound, and returns whether all are within their bounds."""
     print()
     for name, (value, target) in targets.items():
         print(f"{name}: {value:.2f}, target {target}: {'met' if value <= target else 'MISSED'}")
@@ -62,13 +67,15 @@ def meets(targets):
 
 @dataclass
 class Server:
+    """A running process, and what it has used."""
+
     url: str
     pid: int
     seconds_to_ready: float = 0
     admin_url: str = ""
 
     def cpu_seconds(self):
-        """User and system time of every thread, to the nanosecond."""
+        """Returns the user and system time of every thread, to the nanosecond."""
         threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
         return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
@@ -81,6 +88,8 @@ class Server:
 
 @dataclass
 class Subject:
+    """One row of a table: a server, the path that gets the load, and the result of each round."""
+
     name: str
     server: Server
     path: str
@@ -98,20 +107,32 @@ class Subject:
 
 
 class Rig:
+    """Starts the servers of one workload, and stops them when its exit stack closes."""
+
     def __init__(self, folder, stack, cores):
         self.folder, self._stack = folder, stack
+        self._launcher = []
         self._proxy_core = cores[0]
         os.sched_setaffinity(0, cores[-1:])
 
     def on(self, stack):
-        """One whose servers end with this stack."""
+        """Returns a rig whose servers end with this stack."""
         other = copy.copy(self)
         other._stack = stack
         return other
 
-    def _start(self, port, *command, is_proxy=False):
-        pinned = ["taskset", "-c", str(self._proxy_core)] if is_proxy else []
-        process = subprocess.Popen([*pinned, *map(str, command)], cwd=ROOT, stderr=subprocess.DEVNULL)
+    def counting_calls(self, stack, file):
+        """Returns a rig like that of `on`, whose proxies keep their number of Python calls in this file."""
+        other = self.on(stack)
+        other._launcher = [sys.executable, "-m", "tests.bench.call_counter", file]
+        return other
+
+    def _start_proxy(self, port, script, *arguments):
+        python = self._launcher or [sys.executable]
+        return self._start(port, "taskset", "-c", self._proxy_core, *python, script, *arguments)
+
+    def _start(self, port, *command):
+        process = subprocess.Popen(list(map(str, command)), cwd=ROOT, stderr=subprocess.DEVNULL)
         self._stack.enter_context(process)
         self._stack.callback(process.terminate)
         eventually(lambda: is_listening(port))
@@ -129,13 +150,13 @@ class Rig:
     def redis(self):
         return self._stack.enter_context(Redis())
 
-    def stand_in(self):
+    def mock_model(self):
         port = free_port()
-        return self._start(port, sys.executable, "-m", "tests.bench.stand_in", port)
+        return self._start(port, sys.executable, "-m", "tests.bench.mock_model", port)
 
     def bare_relay(self, upstream, base="plain"):
         port, script = free_port(), Path(__file__).with_name("bare_relay.py")
-        return self._start(port, sys.executable, script, port, f"{upstream.url}/{base}", is_proxy=True)
+        return self._start_proxy(port, script, port, f"{upstream.url}/{base}")
 
     def sidegate(self, upstream, **sections):
         port, admin_port = free_port(), free_port()
@@ -158,6 +179,6 @@ class Rig:
         file = self.folder / f"{port}.yaml"
         file.write_text(json.dumps(merged(config, sections)))
         started = time.monotonic()
-        server = self._start(admin_port, SIDEGATE, "serve", "--config", file, is_proxy=True)
+        server = self._start_proxy(admin_port, SIDEGATE, "serve", "--config", file)
         eventually(lambda: urllib.request.urlopen(f"{server.url}/readyz").status == 200)
         return Server(f"http://127.0.0.1:{port}", server.pid, time.monotonic() - started, server.url)

@@ -1,4 +1,7 @@
-"""`make bench`: Sidegate beside a bare relay, in one run. `docs/reference/performance.md` has the method."""
+"""Measures Sidegate beside a bare relay, in one run. `docs/reference/performance.md` has the method.
+
+`make bench` runs the headline table, and `make bench-all` every table.
+"""
 
 import argparse
 import asyncio
@@ -18,11 +21,13 @@ from unittest.mock import patch
 from proxy.audit.verify import verify
 from proxy.storage.sqlite.trails import SqliteTrails
 from tests.bench import auditing, capacity, footprint, knowledge, load, pressure, scanning
-from tests.bench.rig import AGENT, CHAT, KEY, METERED, Rig, Subject, chat_request, meets
+from tests.bench.call_counter import shared_counter
+from tests.bench.mock_model import EVENTS, PROSE
+from tests.bench.rig import AGENT, CHAT, HEADLINE, KEY, PRICE, QUOTAS, Rig, Subject, chat_request, meets
 from tests.bench.stalls import approvals, memory, spend
 from tests.bench.stalls import scanning as numbers
-from tests.bench.stand_in import EVENTS, PROSE
 from tests.support.programs import clear_provider_variables
+from tests.support.sidecar import merged
 
 MESSAGES = "/anthropic/v1/messages"
 MODELS = {"gpt-4o-mini": {"upstream": "plain", "fallback": ["gpt-spare"]}, "gpt-spare": {"upstream": "phone"}}
@@ -53,7 +58,7 @@ def status_of(url, body):
 
 
 def in_turns(subjects, rounds, one_round):
-    """So that a slow spell of the machine hits all alike. The first round only warms up."""
+    """Measures the subjects in turn, so that a slow spell hits all alike. The first round only warms up."""
     for subject in subjects:
         one_round(subject)
     for _ in range(rounds):
@@ -90,24 +95,46 @@ def ratio_of(subjects, row):
 
 
 def small(rig, options):
-    upstream = rig.nginx()
-    sidegate = rig.sidegate(upstream, **METERED)
-    in_redis = rig.sidegate(upstream, state={"redis": rig.redis().url}, **METERED)
-    routed = rig.sidegate(upstream, models=MODELS, routes=[BY_INTENT], **METERED)
+    """Measures the headline table: a 1 KB chat request with a priced model, a budget and limits."""
+    upstream, body = rig.nginx(), chat_request().ljust(1024)
+    sidegate = rig.sidegate(upstream, **HEADLINE)
+    in_redis = rig.sidegate(upstream, state={"redis": rig.redis().url}, **HEADLINE)
+    masking = rig.sidegate(upstream, models={"gpt-4o-mini": {"upstream": "phone", "price": PRICE}}, **QUOTAS)
+    routed = rig.sidegate(upstream, routes=[BY_INTENT], **merged(HEADLINE, {"models": MODELS}))
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), CHAT),
         Subject("Sidegate", sidegate, CHAT),
         Subject("Sidegate, in Redis", in_redis, CHAT),
-        Subject("Sidegate, a phone in every answer", sidegate, "/phone/chat/completions"),
+        Subject("Sidegate, a phone in every response", masking, "/phone/chat/completions"),
         Subject("Sidegate, with a route and a fallback", routed, CHAT),
     ]
-    probe = urllib.request.Request(subjects[3].url, chat_request(), KEY)
-    if b"*******8000" not in urllib.request.urlopen(probe).read():
-        sys.exit("masking is not on")
+    # The headline sidecar sends its own model to `plain`, so its probe names another model.
+    for server, model in ((sidegate, "gpt-4o"), (masking, "gpt-4o-mini")):
+        probe = urllib.request.Request(server.url + subjects[3].path, chat_request(model=model), KEY)
+        if b"*******8000" not in urllib.request.urlopen(probe).read():
+            sys.exit("masking is not on")
     if any(status_of(each.url, chat_request(max_tokens=10**12)) != 429 for each in subjects[1:3]):
         sys.exit("the budget is not on")
-    under_wrk(rig, subjects, chat_request().ljust(1024), options)
-    return subjects, meets({"CPU ratio of a 1 KB request": (ratio_of(subjects, 1), 1.6)})
+    under_wrk(rig, subjects, body, options)
+    return subjects, meets({"CPU ratio of a 1 KB request": (ratio_of(subjects, 1), 2.0)})
+
+
+def calls(rig, options):
+    """Counts the Python calls of the headline request, in new processes, since counting slows them."""
+    upstream, body, counts = rig.nginx(), chat_request().ljust(1024), {}
+    apart = {"state": {"dir": "counted"}, "audit": {"dir": ".sidegate/audit"}}
+    starts = {
+        "bare relay": lambda counted: counted.bare_relay(upstream),
+        "Sidegate": lambda counted: counted.sidegate(upstream, **HEADLINE, **apart),
+    }
+    print("\n| 1 KB request | Python calls |\n|---|---|")
+    for name, start in starts.items():
+        with ExitStack() as stack:
+            file = rig.folder / f"calls-{len(counts)}"
+            subject = Subject(name, start(rig.counting_calls(stack, file)), CHAT)
+            counts[name] = load.python_calls(subject, body, shared_counter(file))
+        print(f"| {name} | {counts[name]} |", flush=True)
+    return [], True
 
 
 def tool(rig, options):
@@ -121,14 +148,14 @@ def tool(rig, options):
         | more
         for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
     }
-    # As in any product whose model calls tools. With none stored, a door has no proposal to look for.
+    # As in any product whose model calls tools. With none stored, a tool call has no proposal to look for.
     trails = SqliteTrails(rig.folder / ".sidegate")
     asyncio.run(trails.add({"proposed:earlier": {"by": "req_0"}}, 3600))
     asyncio.run(trails.close())
-    sidegate = rig.sidegate(upstream, tools=tools, **METERED)
+    sidegate = rig.sidegate(upstream, tools=tools, **QUOTAS)
     (rig.folder / "rules").mkdir()
     (rig.folder / "rules/refunds.rego").write_text(RULE)
-    ruled = rig.sidegate(upstream, tools=tools, policy={"dir": "rules"}, **METERED)
+    ruled = rig.sidegate(upstream, tools=tools, policy={"dir": "rules"}, **QUOTAS)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream, "crm"), "/crm/orders/A-17/refund"),
         Subject("Sidegate, a tool that reads", sidegate, "/crm/orders/A-17/quote"),
@@ -151,12 +178,12 @@ def tool(rig, options):
 
 
 def stream(rig, options):
-    upstream, body = rig.stand_in(), chat_request(max_tokens=1000, stream=True)
+    upstream, body = rig.mock_model(), chat_request(max_tokens=1000, stream=True)
     direct = Subject("no proxy", upstream, CHAT)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), "/stream"),
-        Subject("Sidegate", rig.sidegate(upstream, **METERED), CHAT),
-        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS, **METERED), MESSAGES),
+        Subject("Sidegate", rig.sidegate(upstream, **QUOTAS), CHAT),
+        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS, **QUOTAS), MESSAGES),
     ]
     in_turns([direct, *subjects], options.rounds, lambda each: load.streams(each, body))
 
@@ -168,14 +195,14 @@ def stream(rig, options):
 
 
 def large(rig, options):
-    upstream = rig.stand_in()
+    upstream = rig.mock_model()
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream), CHAT),
-        Subject("Sidegate", rig.sidegate(upstream, **METERED), CHAT),
-        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS, **METERED), MESSAGES),
+        Subject("Sidegate", rig.sidegate(upstream, **QUOTAS), CHAT),
+        Subject("Sidegate, translated", rig.sidegate(upstream, models=MODELS, **QUOTAS), MESSAGES),
         Subject(
             "Sidegate, with a `findings` route",
-            rig.sidegate(upstream, models=MODELS, routes=[BY_FINDINGS], **METERED),
+            rig.sidegate(upstream, models=MODELS, routes=[BY_FINDINGS], **QUOTAS),
             CHAT,
         ),
     ]
@@ -191,7 +218,7 @@ def large(rig, options):
 
 
 def recording(rig, options):
-    """What each way of recording adds to a small request."""
+    """Measures what each way of recording adds to a small request."""
     upstream, key = rig.nginx(), "made-up-audit-key-" * 2
     stream = {"redis": rig.redis().url, "max_size": "1GiB"}
     (candidate := rig.folder / "candidate.yaml").write_text(
@@ -220,7 +247,8 @@ def recording(rig, options):
     return [], True
 
 
-WORKLOADS = [small, tool, stream, large, capacity.capacity, scanning.scanning, scanning.neighbours]
+HEADLINES = [small, calls]
+WORKLOADS = [*HEADLINES, tool, stream, large, capacity.capacity, scanning.scanning, scanning.neighbours]
 WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, footprint.pod, auditing.audit]
 WORKLOADS += [knowledge.knowledge]
 STALLS = [numbers.photo, numbers.numeric_answer, numbers.digits, memory.many_values, approvals.approvals]
@@ -229,9 +257,10 @@ WORKLOADS += STALLS
 
 
 def main():
-    workloads = {each.__name__: each for each in WORKLOADS}
+    groups = {"headline": HEADLINES, "all": WORKLOADS, "stalls": STALLS}
+    groups |= {each.__name__: [each] for each in WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=[*workloads, "stalls"])
+    parser.add_argument("--only", choices=groups, default="headline")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--connections", type=int, default=16)
@@ -245,10 +274,9 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (audit_dir := Path(scratch, ".sidegate/audit")).mkdir(parents=True)
         met, served, cores = True, 0, sorted(os.sched_getaffinity(0))
-        groups = {None: list(workloads), "stalls": [each.__name__ for each in STALLS]}
-        for name in groups.get(options.only, [options.only]):
+        for workload in groups[options.only]:
             with ExitStack() as stack:
-                subjects, is_met = workloads[name](Rig(Path(scratch), stack, cores), options)
+                subjects, is_met = workload(Rig(Path(scratch), stack, cores), options)
                 met &= is_met
                 served += sum(
                     each["requests"]

@@ -1,4 +1,4 @@
-"""How fast text is scanned, and what a large prompt does to the streams beside it."""
+"""Measures how fast text is scanned, and what a large prompt does to the streams beside it."""
 
 import asyncio
 import itertools
@@ -51,7 +51,7 @@ def _seconds(work, text):
 
 def scanning(rig, options):
     scanner = Scanner()
-    # Without the pattern for labelled numbers, on which `re` would take quadratic time.
+    # The pattern for labelled numbers is left out, since `re` would take quadratic time on it.
     hints = [folding.DISGUISE, *numbers.UNLABELLED_HINTS, *(each.hint for each in tokens.DETECTORS)]
     with_re = re.compile(linear.any_of(hints), re.ASCII).findall
 
@@ -82,7 +82,7 @@ def scanning(rig, options):
 
 
 def neighbours(rig, options):
-    server = rig.sidegate(rig.stand_in(), redaction={"to_upstream": list(KINDS)})
+    server = rig.sidegate(rig.mock_model(), redaction={"to_upstream": list(KINDS)})
     heads = [
         "Beside a 4 MB prompt of",
         "The prompt takes",
@@ -103,7 +103,7 @@ def neighbours(rig, options):
 
 
 async def longest_pause(session, url, is_over):
-    """Of streams, one after another."""
+    """Returns the longest gap between chunks, in seconds, of streams that follow each other."""
     longest = 0
     while True:
         last = time.monotonic()
@@ -131,6 +131,6 @@ async def _pauses(url, large):
 
 
 async def _in_pieces(body):
-    """So that the sender's own loop, which also times the stream, does not pause."""
+    """Yields the body in pieces, so that the sender's loop, which also times the stream, does not pause."""
     for start in range(0, len(body), 65536):
         yield body[start : start + 65536]

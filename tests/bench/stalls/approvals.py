@@ -62,7 +62,7 @@ def _callers_waiting(server):
 
 
 def approvals(rig, options):
-    upstream, ratios = rig.stand_in(), {}
+    upstream, ratios = rig.mock_model(), {}
     print(
         f"\n| CPU of a keyed write | Alone | Beside {WAITING} waiting callers | Ratio |\n" + "|---" * 4 + "|"
     )

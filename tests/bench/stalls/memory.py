@@ -1,4 +1,4 @@
-"""What a body with too many values, and tool calls that are streamed in tiny fragments, cost the sidecar."""
+"""Measures the cost of a body with too many values, and of tool calls streamed in tiny fragments."""
 
 import gzip
 import http.client
@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from proxy.apps.demo.answers import Reply, chat_answer, chat_chunk
 from tests.bench.rig import CHAT, KEY, PROSE, chat_request, meets
+from tests.support.answers import Reply, chat_answer, chat_chunk
 from tests.support.fragments import in_fragments
 from tests.support.upstream import Upstream
 
@@ -39,10 +39,10 @@ class Case(NamedTuple):
     path: str
     body: bytes
     headers: dict = {}
-    answer: bytes = b"{}"
-    answer_headers: dict = {}
+    response: bytes = b"{}"
+    response_headers: dict = {}
     sign: bytes = b"more than"
-    """What the caller's answer must hold, or something else was measured."""
+    """The text that the caller's response must hold, or something else was measured."""
 
 
 def _sidecar(rig, upstream):
@@ -88,34 +88,37 @@ def _refused_bodies():
     yield "JSON in a form's field", Case("/crm/save", b"count=%5B" + b"1%2C" * (BODY_BYTES // 4), form)
     message = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"find","arguments":{"a":%b}}}'
     yield "An MCP request", Case("/docs", message % strings)
-    yield "An answer", Case(CHAT, request, answer=_with_member(chat_answer(Reply(["Hi"])), strings))
-    yield "A tool's result", Case(TOOL, b"{}", answer=strings)
+    yield "A response", Case(CHAT, request, response=_with_member(chat_answer(Reply(["Hi"])), strings))
+    yield "A tool's result", Case(TOOL, b"{}", response=strings)
     event = b'event: ping\ndata: {"type":"ping","extra":%b}\n\n' % strings
-    yield "An event", Case(MESSAGES, chat_request(stream=True), answer=event, answer_headers=_EVENTS)
+    yield "An event", Case(MESSAGES, chat_request(stream=True), response=event, response_headers=_EVENTS)
     call = {
         "index": 0,
         "id": "c",
         "function": {"name": "crm.save", "arguments": f'{{"a":{numbers.decode()}}}'},
     }
     whole = json.dumps({"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]})
-    yield "The arguments that a model wrote", Case(CHAT, request, answer=whole.encode())
+    yield "The arguments that a model wrote", Case(CHAT, request, response=whole.encode())
     events = chat_chunk({"tool_calls": [call]}) + chat_chunk({}, "tool_calls")
-    yield "The same, streamed", Case(CHAT, chat_request(stream=True), answer=events, answer_headers=_EVENTS)
+    yield (
+        "The same, streamed",
+        Case(CHAT, chat_request(stream=True), response=events, response_headers=_EVENTS),
+    )
 
 
 def _measure(rig, name, case):
-    """Returns the peak memory of a new sidecar, and the seconds until the caller has its answer."""
+    """Returns the peak memory of a new sidecar, and the seconds until the caller has its response."""
     with ExitStack() as stack:
         upstream = stack.enter_context(Upstream())
         server = _sidecar(rig.on(stack), upstream)
         _post(server, CHAT, chat_request())
-        upstream.sends(case.answer, headers=case.answer_headers)
+        upstream.sends(case.response, headers=case.response_headers)
         started, cpu = time.monotonic(), server.cpu_seconds()
-        answer = _post(server, case.path, case.body, case.headers)
+        response = _post(server, case.path, case.body, case.headers)
         seconds, cpu = time.monotonic() - started, server.cpu_seconds() - cpu
         peak = _mebibytes(server, "VmHWM")
-    if case.sign not in answer:
-        sys.exit(f"{name}: the answer is not what it should be: {answer[:500]}")
+    if case.sign not in response:
+        sys.exit(f"{name}: the response is not what it should be: {response[:500]}")
     print(f"| {name} | {peak:.0f} MiB | {seconds:.2f} s | {cpu:.2f} s |", flush=True)
     return peak, seconds
 
@@ -128,7 +131,7 @@ def many_values(rig, options):
     _measure(
         rig,
         "For comparison, source code that passes",
-        Case(CHAT, code, answer=chat_answer(Reply(["Hi"])), sign=b"Hi"),
+        Case(CHAT, code, response=chat_answer(Reply(["Hi"])), sign=b"Hi"),
     )
     return [], meets({"MiB to refuse a body": (max(peaks), 250), "seconds to refuse it": (max(times), 0.5)})
 
@@ -148,7 +151,7 @@ def _extra_memory(rig, path, request, wire_format, streams):
         events, all_here = in_fragments(wire_format, _reply(STREAMS // streams)), threading.Barrier(streams)
 
         @upstream.answers
-        def answer(exchange):
+        def respond(exchange):
             exchange.begin_stream()
             exchange.write(*events[:-10])
             all_here.wait()
@@ -160,8 +163,8 @@ def _extra_memory(rig, path, request, wire_format, streams):
 
         before = _mebibytes(server, "VmRSS")
         with ThreadPoolExecutor(streams) as callers:
-            answers = list(callers.map(lambda _: _post(server, path, request), range(streams)))
-        is_whole = all(len(each) > STREAMS // streams * ARGUMENT_BYTES for each in answers)
+            bodies = list(callers.map(lambda _: _post(server, path, request), range(streams)))
+        is_whole = all(len(each) > STREAMS // streams * ARGUMENT_BYTES for each in bodies)
         return _mebibytes(server, "VmHWM") - before, is_whole
 
 

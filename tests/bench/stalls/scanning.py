@@ -1,4 +1,4 @@
-"""How fast numbers are scanned, and what one caller's numbers do to another caller's calls."""
+"""Measures how fast numbers are scanned, and what one caller's numbers do to another caller's calls."""
 
 import asyncio
 import base64
@@ -13,11 +13,11 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from proxy.apps.demo.answers import Reply, chat_answer, chat_events
 from proxy.detection.scan_result import ScanResult
 from proxy.detection.scanner import Scanner
 from tests.bench.rig import CHAT, KEY, Server, chat_request, meets
 from tests.corpus import numeric
+from tests.support.answers import Reply, chat_answer, chat_events
 from tests.support.programs import free_port
 
 MEGABYTE = 1_000_000
@@ -27,7 +27,7 @@ _TABLES = (
     "Matrix of 4-digit integers",
     "Random digits, spaces and hyphens",
 )
-_ANSWERS = (*_TABLES, "JSON array of floats", "CSV with 16-digit ids")
+_RESPONSES = (*_TABLES, "JSON array of floats", "CSV with 16-digit ids")
 
 
 def _print_heads(*heads):
@@ -39,7 +39,7 @@ def _rounds(options):
 
 
 def digits(rig, options):
-    """Each round scans a new text. "As a prompt" also screens it, and reads JSON value by value."""
+    """Scans a new text in each round. "As a prompt" also screens it, and reads JSON value by value."""
     scanner, targets = Scanner(), {}
 
     def speed(work, text):
@@ -81,7 +81,7 @@ async def _alone_and_beside(server, body, large_bodies):
 
 
 def _medians(rounds):
-    """The first round only warms up."""
+    """Returns each column's median, without the first round, which only warms up."""
     return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
 
 
@@ -90,7 +90,7 @@ def _user_request(content):
 
 
 def photo(rig, options):
-    server, worst = rig.sidegate(rig.stand_in()), 0
+    server, worst = rig.sidegate(rig.mock_model()), 0
     url = f"data:image/jpeg;base64,{base64.b64encode(random.Random(0).randbytes(400_000)).decode()}"
     words = {"type": "text", "text": "What is in this photo?"}
     body = _user_request([words, {"type": "image_url", "image_url": {"url": url}}])
@@ -117,13 +117,13 @@ async def _provider(port, text):
         b"".join(chat_events(reply, with_usage=True)),
     )
 
-    async def answer(request):
+    async def respond(request):
         asked = await request.read()
         if b'"stream"' in asked:
             return web.Response(body=events, content_type="text/event-stream")
         return web.Response(body=whole if b"numbers" in asked else brief, content_type="application/json")
 
-    await (runner := web.ServerRunner(web.Server(answer))).setup()
+    await (runner := web.ServerRunner(web.Server(respond))).setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", port).start()
         yield
@@ -139,11 +139,13 @@ def numeric_answer(rig, options):
         async with _provider(port, text):
             return [await _alone_and_beside(server, chat_request(), [large]) for _ in (-1, *_rounds(options))]
 
-    _print_heads("A small call beside a 300 KB answer of", "Sent", "Alone", "At worst", "The answer takes")
-    for shape in _ANSWERS:
+    _print_heads(
+        "A small call beside a 300 KB response of", "Sent", "Alone", "At worst", "The response takes"
+    )
+    for shape in _RESPONSES:
         for sent, members in (("whole", {}), ("as one event", {"stream": True})):
             large = chat_request(2, "Give me the numbers.", **members)
             alone, beside, taken = _medians(asyncio.run(measure(numeric.generate(shape, 300_000), large)))
             print(f"| {shape} | {sent} | {alone:.1f} ms | {beside:.1f} ms | {taken:,.0f} ms |", flush=True)
             worst = max(worst, beside)
-    return [], meets({"longest call beside an answer of numbers, in ms": (worst, 50)})
+    return [], meets({"longest call beside a response of numbers, in ms": (worst, 50)})

@@ -12,7 +12,7 @@ from tests.bench.rig import CHAT, KEY, chat_request, meets
 
 SECONDS = 5
 BUSY_FOR = 0.2
-"""Seconds for which the file takes no write, twice a second. This stands in for a slow disk."""
+"""Seconds for which the file takes no write, twice a second. This simulates a slow disk."""
 _EARLIER_ACCOUNTS = 200_000
 _SERIALS = itertools.count()
 
@@ -25,8 +25,8 @@ def _latencies(server, seconds):
             headers = KEY | {"X-Sidegate-User": "u1", "X-Sidegate-Task": f"task-{next(_SERIALS)}"}
             connection.request("POST", CHAT, body, headers)
             response = connection.getresponse()
-            if (answer := response.read()) and response.status != 200:
-                sys.exit(f"a call failed: {answer}")
+            if (received := response.read()) and response.status != 200:
+                sys.exit(f"a call failed: {received}")
             latencies.append((time.monotonic() - began) * 1000)
     return sorted(latencies)
 
@@ -59,7 +59,7 @@ def _fill(file):
 
 def spend(rig, options):
     apart = {"state": {"dir": "spend"}, "audit": {"dir": ".sidegate/audit"}}
-    server = rig.sidegate(rig.stand_in(), budgets=[{"per": ["user"], "daily": 100_000}], **apart)
+    server = rig.sidegate(rig.mock_model(), budgets=[{"per": ["user"], "daily": 100_000}], **apart)
     file, pauses = rig.folder / "spend/spend.db", {}
     _latencies(server, 1)  # The first calls load the prices and make the file.
     time.sleep(2)  # Their spend is written before the file is locked for long.

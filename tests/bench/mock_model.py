@@ -1,4 +1,4 @@
-"""A model that reads the whole request. It streams one event to a write, a millisecond apart.
+"""A mock model that reads the whole request. It streams one event to a write, a millisecond apart.
 
 Below /hang it never finishes, and below /slow it waits after its first token until /go is called.
 """
@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import uvloop
 
-from proxy.apps.demo.answers import Reply, chat_answer, chat_events
+from tests.support.answers import Reply, chat_answer, chat_events
 
 EVENTS = 500
 PROSE = (
@@ -26,7 +26,7 @@ _GO = asyncio.Event()
 _WHOLE = chat_answer(Reply([PROSE * 3]))
 
 
-async def _answer(reader, writer):
+async def _respond(reader, writer):
     head = await reader.readuntil(b"\r\n\r\n")
     body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
     if b" /hang/" in head:
@@ -58,7 +58,7 @@ async def _answer(reader, writer):
 async def _serve(reader, writer):
     with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
-            await _answer(reader, writer)
+            await _respond(reader, writer)
 
 
 async def main(port):
