@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The one that comes with Python 3.11 takes a second or more to choose each package's file.
+# The pip that comes with Python 3.11 takes a second or more to choose each package's file.
 PIP := pip==26.3.1
 SPACY_MODELS := en_core_web_sm zh_core_web_sm
 CLIENTS := aider frameworks node
@@ -8,20 +8,27 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # What only tests need is installed without bytecode, as most of it is never imported. Python keeps the rest.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint format programs presidio bytecode collected policy schema bench bench-peers chaos fuzz detection test-live test-conformance test-clients
+.PHONY: run demo check test unit lint format linters programs presidio bytecode collected policy schema bench bench-all bench-peers chaos fuzz detection test-live test-conformance test-clients
 
 run: .venv/runtime ## Serve: sidegate.yaml if there is one, else the three providers. Flags go in ARGS.
 	@exec $(BIN)/sidegate serve $(ARGS)
 
-demo: .venv/runtime ## Six products against stand-ins. ARGS=--once exits at the end.
+demo: .venv/runtime ## Six products against mock servers. ARGS=--once exits at the end.
 	@exec $(BIN)/sidegate demo $(ARGS)
 
-# In the order of their names. By default the files with few tests go last, and those are the slowest.
-# One worker more than two cores, since many tests wait.
-test: lint bytecode collected .venv-presidio/ready ## Every check and test.
+# A unit test is one in these folders that needs no other program, such as Redis or PostgreSQL.
+check: .venv/dev ## The linters and the unit tests, in under two minutes.
+	$(MAKE) --no-print-directory --jobs 2 --output-sync lint unit
+
+unit: .venv/dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-programs -r fE --quiet tests/adapters tests/proxy tests/test_docs.py $(ARGS)
+
+# Files run in the order of their names. By default the files with few tests go last, and those are the slowest.
+# There is one worker more than two cores, since many tests wait.
+test: lint programs bytecode collected .venv-presidio/ready ## Every check and test.
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: .venv/dev programs
+lint: .venv/dev linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -36,8 +43,11 @@ format: .venv/dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-programs:
-	scripts/programs.sh get opa regal redis-server helm postgres rabbitmq-server kube-apiserver etcd
+linters:
+	scripts/programs.sh get opa regal helm
+
+programs: linters
+	scripts/programs.sh get redis-server postgres rabbitmq-server kube-apiserver etcd
 	scripts/programs.sh models $(SPACY_MODELS)
 	scripts/programs.sh pgvector
 	scripts/programs.sh debian chromium
@@ -46,11 +56,11 @@ programs:
 presidio: .venv-presidio/ready
 	scripts/programs.sh models $(SPACY_MODELS)
 
-# As an installation has it, so that the first start is like the others.
+# An installation has bytecode too. With it, the first start is as fast as the others.
 bytecode: .venv/runtime
 	$(BIN)/python -m compileall -q sidegate proxy adapters policies
 
-# Beside the linters, or each worker would compile the SDKs for itself.
+# Collecting once, beside the linters, saves each worker from compiling the SDKs for itself.
 collected: .venv/dev
 	$(BIN)/pytest --collect-only --quiet --quiet > /dev/null || true
 
@@ -62,12 +72,15 @@ schema: .venv/runtime ## Write the configuration's JSON Schema and its page from
 	$(BIN)/python -m proxy.config.json_schema
 	$(BIN)/python -m proxy.config.reference
 
-bench: .venv/dev bytecode ## CPU, latency and memory beside a bare relay.
+bench: .venv/dev bytecode ## The headline rows beside a bare relay, in under five minutes.
 	scripts/programs.sh get nginx wrk opa redis-server
-	scripts/programs.sh pgvector
+	$(if $(filter knowledge all,$(subst =, ,$(ARGS))),scripts/programs.sh pgvector)
 	$(BIN)/python -m tests.bench.run $(ARGS)
 
-bench-peers: .venv/dev bytecode ## The same beside LiteLLM and Portkey, which it installs into .tools.
+bench-all: ## Every table of the benchmark, in about an hour. ARGS="--only tool" picks one.
+	$(MAKE) --no-print-directory bench ARGS="--only all $(ARGS)"
+
+bench-peers: .venv/dev bytecode ## The headline row beside LiteLLM and Portkey, which it installs into .tools.
 	scripts/programs.sh get nginx wrk
 	$(BIN)/python -m tests.bench.peers $(ARGS)
 

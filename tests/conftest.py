@@ -6,18 +6,27 @@ import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import code_cache
-from tests.support.programs import clear_provider_variables
+from tests.support import code_cache, programs
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
 from tests.support.upstream import Upstream
 
-clear_provider_variables()
+programs.clear_provider_variables()
 code_cache.turn_on()
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-programs", action="store_true", help="skip each test that needs a program such as Redis or OPA"
+    )
+
+
+def pytest_configure(config):
+    programs.skips_programs = config.getoption("--no-programs")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -16,6 +16,8 @@ _INHERITED = re.compile(
     r"(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|LANGSMITH|LANGCHAIN|OTEL|SIDEGATE)_.*|.*_API_KEY|.*_PROXY",
     re.IGNORECASE,
 )
+skips_programs = False
+"""Whether pytest was given `--no-programs`, as by `make check`."""
 
 
 def clear_provider_variables():
@@ -26,6 +28,9 @@ def clear_provider_variables():
 
 
 def program(name):
+    """Returns the path of a program such as Redis. Skips the test without it, or under `--no-programs`."""
+    if skips_programs:
+        pytest.skip(f"needs {name}, so it is not a unit test")
     if path := shutil.which(name):
         return path
     message = f"{name} is missing: put it on PATH, or run `make programs`"
