@@ -1,4 +1,4 @@
-"""Content-Encoding, undone piece by piece under a size cap."""
+"""Decompresses a body according to its Content-Encoding, piece by piece and under a size cap."""
 
 import sys
 import zlib
@@ -23,6 +23,8 @@ _MAX_MEMBERS_PER_READ = 1024
 
 
 class Decoder:
+    """Decompresses one body that arrives in pieces."""
+
     def __init__(self, coding: str, limit: int) -> None:
         """`limit` bounds what one call of `feed` returns."""
         self._coding = coding.strip().lower()
@@ -51,11 +53,13 @@ class Decoder:
         raise TooLarge(f"the body has more than {_MAX_MEMBERS_PER_READ} compressed parts")
 
     def finish(self) -> None:
+        """Raises Malformed if the body ended inside a compressed part."""
         if self._member is not None:
             raise Malformed(f"the {self._coding} body is cut short")
 
 
 def decode(body: bytes, coding: str, limit: int) -> bytes:
+    """Returns a whole body decompressed. Raises TooLarge if that is over `limit` bytes."""
     if not coding:
         return body
     decoder = Decoder(coding, limit)
@@ -66,7 +70,7 @@ def decode(body: bytes, coding: str, limit: int) -> bytes:
 
 @lru_cache(maxsize=16)
 def decodable(accept_encoding: str) -> str:
-    """An Accept-Encoding value without the codings that could not be inspected."""
+    """Returns an Accept-Encoding value without the codings that could not be inspected."""
     kept = [
         offer.strip()
         for offer in accept_encoding.split(",")

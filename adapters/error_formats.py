@@ -1,4 +1,4 @@
-"""How a refusal is written for a caller, and the envelope that tool doors use."""
+"""The interface by which an error is written for a caller, and the envelope that tool endpoints use."""
 
 from typing import Any, Protocol
 
@@ -6,6 +6,8 @@ from adapters.json_text import JsonObject
 
 
 class Problem(Protocol):
+    """The parts of one of the proxy's errors that an error format may show."""
+
     code: str
     status: int
     message: str
@@ -16,10 +18,14 @@ class Problem(Protocol):
 
 
 class ErrorFormat(Protocol):
+    """Writes an error in the form that one API's clients expect."""
+
     def error_body(self, problem: Problem, request_id: str) -> JsonObject: ...
 
 
 class ToolEnvelope:
+    """Writes an error as the `status`, `data` and `error` of a tool's response."""
+
     def error_body(self, problem: Problem, request_id: str) -> JsonObject:
         error = {
             "code": problem.code,
@@ -34,4 +40,5 @@ class ToolEnvelope:
 
 
 def success(data: Any) -> JsonObject:
+    """Returns the envelope of a tool call that succeeded."""
     return {"status": "ok", "data": data, "error": None}

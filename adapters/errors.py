@@ -1,17 +1,17 @@
-"""Why bytes could not be read. The proxy decides whose fault that is."""
+"""The errors for bytes that cannot be read. The proxy decides whose fault each one is."""
 
 
 class Unreadable(Exception):
-    """The message names the cause and never quotes a value."""
+    """A body or an event that cannot be inspected. The message names the cause, and never quotes a value."""
 
 
 class Malformed(Unreadable):
-    """Broken, or open to more than one reading."""
+    """The input is broken, or two parsers could read it differently."""
 
 
 class TooLarge(Unreadable):
-    """Past a stated bound."""
+    """The input exceeds a documented bound."""
 
 
 class UnsupportedEncoding(Unreadable):
-    """In a content coding, character set or media type that cannot be inspected."""
+    """The input is in a content coding, character set or media type that cannot be inspected."""

@@ -22,9 +22,9 @@ _Field = tuple[list[str], str]
 
 
 def nested(pairs: Iterable[tuple[str, str]], properties: JsonObject, definitions: JsonObject) -> JsonObject:
-    """Reads `refund[amount]`, `tags[]` and `items[0][price]` as most frameworks do.
+    """Returns the fields as an object, reading `refund[amount]`, `tags[]` and `items[0][price]` as usual.
 
-    A name that `properties` declares with its brackets is taken literally.
+    Most frameworks read them so. A name that `properties` declares with its brackets is taken literally.
     """
     fields: list[_Field] = []
     for name, text in pairs:
@@ -98,7 +98,7 @@ def _types(schema: JsonObject) -> list[Any]:
 
 
 def _takes_as_text(text: str, options: list[JsonObject]) -> bool:
-    """Whether some option is a string that may be this one. `enum: [now]` beside an integer is not."""
+    """Returns whether some option is a string that may be this one. `enum: [now]` takes no other text."""
     return any(
         "string" in _types(option) and text in option.get("enum", [option.get("const", text)])
         for option in options

@@ -1,4 +1,4 @@
-"""A REST request's arguments, gathered from its path, query and body into one object."""
+"""Gathers a REST request's arguments from its path, query and body into one object."""
 
 import re
 from typing import Any
@@ -26,9 +26,10 @@ def gather(
     *,
     form_may_be_in_query: bool = False,
 ) -> JsonObject:
-    """`texts` come from the path and the headers. The schema's `properties` and `$defs` give them types.
+    """Returns a request's arguments as one object, and raises Malformed if its parts disagree.
 
-    With `form_may_be_in_query` and no body, the query's fields that only the body declares are read as its.
+    `texts` come from the path and the headers. The schema's `properties` and `$defs` give them types. With
+    `form_may_be_in_query` and no body, the query's fields that only the body declares are read as the body's.
     """
     arguments = {name: typed(text, properties.get(name)) for name, text in texts.items()}
     inside = _properties_of(properties.get(body_name), definitions or {}) if body_name else properties
@@ -50,6 +51,7 @@ def gather(
 
 
 def spelling(value: Any) -> str:
+    """Returns a value as a query or a header would carry it: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json_text.dump(value).decode()
 
 
@@ -67,6 +69,7 @@ def _properties_of(schema: Any, definitions: JsonObject) -> JsonObject:
 
 
 def is_form(body: bytes, content_type: str) -> bool:
+    """Returns whether the body is a URL-encoded form, and not JSON that is labelled as one."""
     return _may_be_a_form(content_type) and body.lstrip()[:1] not in (b"{", b"[")
 
 
@@ -77,7 +80,10 @@ def _may_be_a_form(content_type: str) -> bool:
 def read_body(
     body: bytes, content_type: str, properties: JsonObject, definitions: JsonObject | None = None
 ) -> Any:
-    """Every body is read. Its type only says how the service will read it."""
+    """Returns the value of a JSON or form body.
+
+    Every body is read. Its type only says how the service will read it.
+    """
     if not body:
         return {}
     content_type = content_type.lower()
@@ -95,6 +101,7 @@ def read_body(
 
 
 def read_form(text: str, properties: JsonObject, definitions: JsonObject | None = None) -> JsonObject:
+    """Returns the fields of a query or form as an object, with the types that `properties` declares."""
     if not text:
         return {}
     if ";" in text:

@@ -1,4 +1,4 @@
-"""A REST request, made from a tool's arguments. No value can leave the place that it is put in."""
+"""Builds a REST request from a tool's arguments. No value can escape the place that it is put in."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,25 +17,30 @@ _MEMBER_NAME = re.compile(r"(?!\s)[^\[\]\x00-\x1f\ufeff]+(?<!\s)")
 
 
 class Layout(NamedTuple):
-    """Where a service takes each argument."""
+    """The place in a request where a service takes each argument."""
 
     method: str
     path: str
     query: Sequence[str]
+    """The arguments that go in the query even if the request has a body."""
     headers: Mapping[str, str]
     """The argument that each header carries."""
     body: str | None
     """The argument that is the whole body."""
     is_form: bool
     declared: JsonObject
+    """The schema of each declared argument, by its name."""
     brackets: Sequence[str] = ()
     """The fields whose lists are written `tag[]=a`, and not `tag=a`."""
 
     def in_query(self, name: str) -> bool:
+        """Returns whether the argument goes in the query, unless the path or a header takes it."""
         return name != self.body and (name in self.query or bool(self.body) or self.method in _BODILESS)
 
 
 class HttpRequest(NamedTuple):
+    """A request to a tool's service. Its path is below the upstream's base URL."""
+
     method: str
     path: str
     query: str
@@ -44,6 +49,7 @@ class HttpRequest(NamedTuple):
 
 
 def build(layout: Layout, arguments: JsonObject) -> HttpRequest:
+    """Returns the request that carries these arguments. Raises Malformed if one does not fit its place."""
     placed = {*PARAMETER.findall(layout.path), *layout.headers.values()}
     parts = PARAMETER.split(layout.path)
     parts[::2] = [quote(literal, safe="/:@!$&'()*+,=") for literal in parts[::2]]
@@ -66,7 +72,10 @@ def build(layout: Layout, arguments: JsonObject) -> HttpRequest:
 
 
 def with_values(request: HttpRequest, layout: Layout, values: JsonObject) -> HttpRequest:
-    """A product's own request, with these arguments where the service reads them. Its body is decoded."""
+    """Returns a product's own request, with these arguments added where the service reads them.
+
+    The request's body must be decompressed already.
+    """
     headers, query, body = list(request.headers), request.query, request.body
     given = {name.lower(): value for name, value in headers}
     content_type = given.get("content-type", "")

@@ -9,7 +9,7 @@ from itertools import accumulate
 from adapters.errors import TooLarge
 
 MAX_VALUES = 1_000_000
-"""Parsed, a value takes some thirty times the memory of its shortest spelling."""
+"""The most values in one JSON text. A parsed value takes some thirty times its shortest spelling."""
 _SLICE = 64 * 1024
 _NEITHER_QUOTE_NOR_SEPARATOR = bytes(range(256)).translate(None, b'",[{')
 

@@ -27,14 +27,17 @@ _DEFINITIONS = ("$defs", "definitions")
 
 
 class BadSchema(Exception):
+    """A schema cannot be compiled. `path` leads to the keyword at fault."""
+
     def __init__(self, message: str, path: list[str | int]) -> None:
         super().__init__(message)
         self.path = path
 
 
 class Validator:
+    """A compiled JSON Schema. Nothing is fetched for it, and its patterns run in linear time."""
+
     def __init__(self, schema: JsonObject, *, checks_formats: bool = True) -> None:
-        """Nothing is fetched, and patterns run in linear time."""
         import jsonschema_rs  # It weighs twelve megabytes, and many products declare no schema.
 
         self._schema = schema
@@ -55,7 +58,10 @@ class Validator:
             ) from None
 
     def faults(self, value: Any, *, as_member: str | None = None) -> list[str]:
-        """With `as_member`, the value is checked against that one of the schema's `properties`."""
+        """Returns a message for each of the first ways in which the value breaks the schema.
+
+        With `as_member`, the value is checked against that one of the schema's `properties`.
+        """
         plain = _plain(value) if as_member is None else {as_member: _plain(value)}
         if self._validator.is_valid(plain):
             return []
@@ -63,18 +69,18 @@ class Validator:
         return [self._describe(error, int(as_member is not None))[:_MAX_FAULT_LENGTH] for error in errors]
 
     def _describe(self, error: Any, hidden_steps: int) -> str:
-        kind, facts, path = error.kind.name, error.kind.as_dict(), error.instance_path[hidden_steps:]
+        kind, details, path = error.kind.name, error.kind.as_dict(), error.instance_path[hidden_steps:]
         if kind == "required":
-            return f"{_place([*path, facts['property']])} is required"
+            return f"{_place([*path, details['property']])} is required"
         if kind in _OPENINGS:
-            unknown = ", ".join(_place([*path, name]) for name in facts["unexpected"][:_MAX_FAULTS])
+            unknown = ", ".join(_place([*path, name]) for name in details["unexpected"][:_MAX_FAULTS])
             known = _follow(self._schema, [*error.schema_path[:-1], "properties"])
             return f"{unknown} is not known" + (f" (the names here are {', '.join(known)})" if known else "")
         if kind == "enum":
-            return f"{_place(path)} must be one of {json_text.dump_plain(facts['options']).decode()}"
+            return f"{_place(path)} must be one of {json_text.dump_plain(details['options']).decode()}"
         if kind in ("anyOf", "oneOfNotValid"):
             return ", or else ".join(
-                self._describe(branch[0], hidden_steps) for branch in facts["context"] if branch
+                self._describe(branch[0], hidden_steps) for branch in details["context"] if branch
             )
         message: str = error.message
         return _place(path) + (message[2:] if message.startswith("it ") else f": {message}")
@@ -96,7 +102,7 @@ def _follow(schema: Any, path: list[Any]) -> Any:
 
 
 def _parts(schema: Any, root: JsonObject, seen: set[int]) -> Iterator[JsonObject]:
-    """The schema, and those that apply to the same value."""
+    """Yields the schema, and the others that apply to the same value."""
     if not isinstance(schema, dict) or id(schema) in seen:
         return
     seen.add(id(schema))
@@ -110,7 +116,7 @@ def _parts(schema: Any, root: JsonObject, seen: set[int]) -> Iterator[JsonObject
 
 
 def closed(root: JsonObject) -> JsonObject:
-    """A copy in which an object that lists its `properties` takes no others, unless it says so."""
+    """Returns a copy in which an object that lists its `properties` takes no others, unless it says so."""
 
     def close(schema: Any, *, is_whole: bool) -> Any:
         if not isinstance(schema, dict):
@@ -139,7 +145,10 @@ def closed(root: JsonObject) -> JsonObject:
 
 
 def with_defaults(value: Any, schema: Any, root: JsonObject) -> Any:
-    """Fills in the objects that are there. An absent object is made only by its own default."""
+    """Returns a copy of the value with the schema's defaults filled in.
+
+    Only the objects that are there are filled. An absent object is made only by its own default.
+    """
     for _ in range(json_text.MAX_DEPTH):
         if not isinstance(schema, dict) or not isinstance(schema.get("$ref"), str) or "properties" in schema:
             break
@@ -159,7 +168,10 @@ def with_defaults(value: Any, schema: Any, root: JsonObject) -> Any:
 
 
 def misspelt(schema: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    """Where a keyword is nearly a real one, and which. JSON Schema would ignore it, and check nothing."""
+    """Yields the path of each keyword that is nearly a real one, with the keyword that was probably meant.
+
+    JSON Schema would ignore such a keyword, and check nothing.
+    """
     for key, member in schema.items() if isinstance(schema, dict) else ():
         here = (*path, key)
         if key in ("properties", "patternProperties", *_DEFINITIONS) and isinstance(member, dict):
@@ -183,5 +195,6 @@ def _keyword_like(key: str) -> str | None:
 
 
 def type_of(value: Any) -> str:
+    """Returns JSON Schema's name for the type of a value."""
     names = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
     return names.get(type(value), "number")

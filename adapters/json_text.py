@@ -1,4 +1,4 @@
-"""JSON with one reading, which survives an edit with its key order and number literals.
+"""Parses only unambiguous JSON, and writes it back after an edit with its key order and number literals.
 
 orjson is fast, but it hides duplicate keys, rounds large integers, and rejects the lone surrogates
 that a client makes by cutting a string inside an emoji. So its result is used only when it can be
@@ -71,7 +71,10 @@ _NON_FINITE = _decoder(_any_number)
 
 
 def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
-    """Model servers write `-Infinity` in log probabilities, so answers are read with it allowed."""
+    """Returns the value of a JSON text. Raises Unreadable if it is invalid, ambiguous or past a bound.
+
+    Model servers write `-Infinity` in log probabilities, so responses are read with `allow_non_finite`.
+    """
     if len(source) > MAX_VALUES:
         check_value_count(source)
     raw = source.encode(errors="surrogatepass") if isinstance(source, str) else source
@@ -84,17 +87,20 @@ def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
 
 
 def parse_own(source: bytes) -> Any:
-    """For what Sidegate has stored, in which a value of the greatest depth may be wrapped."""
+    """Parses JSON that Sidegate has stored. Depth is not checked, since a deepest value may be wrapped."""
     return _NON_FINITE.decode(source.decode())
 
 
 def _count(raw: bytes, rare: bytes) -> int:
-    """`replace` searches ten times as fast as `count`."""
+    """Returns how often a rare byte occurs. `replace` searches a long text ten times as fast as `count`."""
     return raw.count(rare) if len(raw) < _LONG else len(raw) - len(raw.replace(rare, b""))
 
 
 def _is_quicker_to_parse_carefully(raw: bytes) -> bool:
-    """Than to write it back and compare. So it is for long texts, unless all is compact ASCII."""
+    """Returns whether the standard library is quicker than orjson with a write-back and a comparison.
+
+    It is quicker for long texts, unless everything is compact ASCII.
+    """
     sample = raw[::_SAMPLED_EVERY]
     has_few_numbers = 4 * len(sample.translate(None, b"0123456789")) > 3 * len(sample)
     has_long_texts = has_few_numbers and 32 * sample.count(b'"') < len(sample)
@@ -102,7 +108,10 @@ def _is_quicker_to_parse_carefully(raw: bytes) -> bool:
 
 
 def _parse_losslessly(raw: bytes) -> Any:
-    """A value that is written back as the same tokens has lost no member and no digit."""
+    """Returns orjson's result if it is written back as the same tokens, and None otherwise.
+
+    Such a value has lost no member and no digit.
+    """
     try:
         value = orjson.loads(raw)
         written = orjson.dumps(value)
@@ -146,7 +155,7 @@ def _check_depth(value: Any) -> None:
 
 
 def dump(value: Any) -> bytes:
-    """For the wire: number literals and lone surrogates are written as they came."""
+    """Returns JSON for the wire, in which number literals and lone surrogates are written as they came."""
     try:
         return orjson.dumps(value, default=_as_written)
     except TypeError:
@@ -154,7 +163,7 @@ def dump(value: Any) -> bytes:
 
 
 def dump_sorted(value: Any) -> bytes:
-    """For comparing: as `dump`, with every object's keys in order."""
+    """Returns what `dump` would, but with every object's keys in order, so that values can be compared."""
     try:
         return orjson.dumps(value, default=_as_written, option=orjson.OPT_SORT_KEYS)
     except TypeError:
@@ -168,7 +177,7 @@ def _sorted(value: Any) -> Any:
 
 
 def dump_plain(value: Any) -> bytes:
-    """For policy and audit: JSON that every parser reads alike. A lone surrogate becomes U+FFFD."""
+    """Returns JSON that every parser reads alike, for policy and audit. A lone surrogate becomes U+FFFD."""
     try:
         return orjson.dumps(value, default=_as_read)
     except TypeError:
@@ -176,7 +185,7 @@ def dump_plain(value: Any) -> bytes:
 
 
 def compact(dumped: bytes) -> bytes:
-    """For what is kept: orjson leaves four kilobytes behind even the shortest."""
+    """Returns a copy that is cheap to keep, since orjson leaves four kilobytes behind even a short text."""
     return bytes(memoryview(dumped))
 
 
@@ -199,12 +208,15 @@ def _write(value: Any, number: Callable[[Number], object]) -> str:
 
 
 def quote(name: str) -> str:
-    """A caller's name for something, made fit for a message."""
+    """Returns a name that a caller chose, quoted for a message, or a placeholder if it is very long."""
     return repr(name) if len(name) <= 128 else "(a very long name)"
 
 
 def reject_case_variants(members: JsonObject, names: frozenset[str]) -> None:
-    """Go and .NET read `Model` as `model`, so it must not slip past a check of `model`."""
+    """Raises Malformed if a key differs from one of `names` only in case.
+
+    Go and .NET read `Model` as `model`, so it must not slip past a check of `model`.
+    """
     if names.issuperset(members):
         return
     for key in members:
@@ -213,7 +225,7 @@ def reject_case_variants(members: JsonObject, names: frozenset[str]) -> None:
 
 
 def objects_at(parent: JsonObject, key: str) -> list[JsonObject]:
-    """The list of objects under `key`; empty when that is absent or null."""
+    """Returns the list of objects under `key`, or an empty list if that is absent or null."""
     items = parent.get(key)
     if items is None:
         return []
@@ -227,7 +239,7 @@ def objects_at(parent: JsonObject, key: str) -> list[JsonObject]:
 
 
 def object_at(parent: JsonObject, key: str) -> JsonObject:
-    """The object under `key`; a detached empty one when that is absent or null."""
+    """Returns the object under `key`, or a detached empty one if that is absent or null."""
     member = parent.get(key)
     if member is None:
         return {}
@@ -243,7 +255,7 @@ def filled_at(parent: JsonObject, key: str) -> JsonObject:
 
 
 def at_path(value: Any, path: str) -> Any:
-    """`path` is names and positions with dots between them. Raises LookupError with it."""
+    """Returns the member at a dotted path of names and positions. Raises LookupError with the path."""
     for name in path.split("."):
         if isinstance(value, dict) and name in value:
             value = value[name]
@@ -255,7 +267,7 @@ def at_path(value: Any, path: str) -> Any:
 
 
 def text_at(parent: JsonObject, key: str) -> str:
-    """The string under `key`; empty when that is absent or null."""
+    """Returns the string under `key`, or an empty one if that is absent or null."""
     text = parent.get(key)
     if text is None:
         return ""

@@ -7,7 +7,7 @@ from adapters.json_text import JsonObject
 
 PREFIX = "#/schemas/"
 MAX_WRITTEN_OUT = 5000
-"""The schemas written out in one tool. References that double at each level would fill the memory."""
+"""The most schemas written out in one tool. References that double at each level would fill the memory."""
 _MAX_DEPTH = 24
 _ONE = {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
 _ONE |= {"additionalItems", "unevaluatedItems", "unevaluatedProperties"}
@@ -59,7 +59,7 @@ def names_in(schema: JsonObject) -> Iterator[str]:
 
 
 def depends_on_its_place(schema: JsonObject) -> bool:
-    """Whether it has an `$id` or a local `$ref`, which would mean something else inside another schema."""
+    """Returns whether the schema has an `$id` or a local `$ref`, which would change meaning in another."""
     is_local = "$id" in schema or ("$ref" in schema and name_in(schema) is None)
     return is_local or any(map(depends_on_its_place, subschemas(schema)))
 

@@ -1,4 +1,4 @@
-"""A text that arrives in many short pieces."""
+"""A buffer for a text that arrives in many short pieces."""
 
 _JOINED_AT_ONCE = 64
 

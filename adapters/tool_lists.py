@@ -1,4 +1,4 @@
-"""A tool as each API lists it."""
+"""Writes a tool's definition in the form in which each API lists it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,8 +7,11 @@ from adapters.json_text import JsonObject
 
 
 class Listed(NamedTuple):
+    """What a listing says of one tool."""
+
     name: str
     name_for_models: str
+    """The tool's name in the characters and the length that every model API accepts."""
     description: str
     parameters: JsonObject
     is_read_only: bool
@@ -48,3 +51,4 @@ FORMS: dict[str, Callable[[Listed], JsonObject]] = {
     },
     "anthropic": lambda tool: tool.for_a_model | {"input_schema": tool.parameters},
 }
+"""The function that writes a tool in each form that a caller can ask for."""

@@ -1,4 +1,4 @@
-"""What a tool's answer means: its data, or why it failed, however the service chose to say so."""
+"""Reads a tool's response: its data, or why it failed, however the service chose to say so."""
 
 import base64
 import html
@@ -15,11 +15,11 @@ from adapters.mcp import messages
 
 MAX_MESSAGE_LENGTH = 1000
 LONGEST_EMPTY = 512
-"""Bytes. A longer answer is taken to hold something."""
+"""The most bytes in a response that counts as empty. A longer one is taken to hold something."""
 UNANSWERED = (408, 499, 502, 504, 520, 524)
-"""Statuses with which a gateway or a timeout handler says that it gave up on the service, which may go on."""
+"""The statuses with which a gateway or a timeout handler gives up on a service, which may still go on."""
 AFTER_AN_ACTION = (302, 303)
-"""Redirects that a server may send after it has acted on a POST, to point at the outcome."""
+"""The redirects that a server may send after it has acted on a POST, to point at the outcome."""
 _CODES = ("errcode", "errorcode", "errno", "ret", "retcode", "resultcode", "returncode", "code")
 _MESSAGES = ("message", "msg", "errmsg", "errormsg", "errormessage", "errordescription", "detail", "error")
 _ENVELOPE_WORDS = {*_CODES, *_MESSAGES, "errors", "details", "status", "success", "ok", "data", "result"}
@@ -31,36 +31,39 @@ _TITLE = re.compile(r"<title[^<>]*>([^<]*)", re.IGNORECASE)
 
 
 class Shape(NamedTuple):
-    """Where a service's own envelope holds things, as dotted paths."""
+    """The dotted paths at which a service's own envelope has its code, message and data."""
 
     code: str | None
     ok: Sequence[str]
+    """The codes that mean success."""
     message: str | None
     data: str | None
 
 
 class ParsedResult(NamedTuple):
+    """The data of a tool's response, or its failure."""
+
     data: Any = None
     failure: str | None = None
-    """In the tool's own words. Empty if it failed and gave none."""
+    """The tool's own words for its failure. It is None for a success, and empty if the tool gave none."""
     code: Any = None
     is_binary: bool = False
     is_blocks: bool = False
-    """It is the content of an MCP result, not all of it text."""
+    """Whether `data` is the content of an MCP result, not all of which is text."""
     blocks: Sequence[JsonObject] = ()
     """The content blocks of an MCP result that may say more than `data` or `failure`."""
     is_structured: bool = False
-    """`data` is an MCP result's structured content."""
+    """Whether `data` is an MCP result's structured content."""
     is_declined: bool = False
-    """The failure shows that the tool did nothing."""
+    """Whether the failure shows that the tool did nothing."""
     is_inconclusive: bool = False
-    """The failure is only that the answer lacks the code of its declared envelope."""
+    """Whether the failure is only that the response lacks the code of its declared envelope."""
     resembles_an_error: bool = False
-    """It is a success, though some services would mean an error by it."""
+    """Whether this is a success by which some services would mean an error."""
 
 
 def is_refusal(status: int) -> bool:
-    """Whether this status says that the request was not acted on."""
+    """Returns whether this status says that the request was not acted on."""
     return 300 <= status < 500 and status not in UNANSWERED and status not in AFTER_AN_ACTION
 
 
@@ -71,7 +74,7 @@ def charset_of(content_type: str) -> str:
 
 
 def text_of(body: bytes, content_type: str) -> str | None:
-    """None for what is not text in its stated character set."""
+    """Returns the body as text, or None if it is not text in its stated character set."""
     try:
         text = body.decode(charset_of(content_type))
     except (ValueError, LookupError):
@@ -80,7 +83,7 @@ def text_of(body: bytes, content_type: str) -> str | None:
 
 
 def parsed(text: str) -> Any:
-    """Many services mislabel their JSON, so the text itself decides."""
+    """Returns the value that the text spells in JSON, or else the text. Many services mislabel their JSON."""
     try:
         return json_text.parse(text.removeprefix("\ufeff"))
     except Malformed:
@@ -88,11 +91,12 @@ def parsed(text: str) -> Any:
 
 
 def says_nothing(body: bytes) -> bool:
+    """Returns whether a response's body is empty in the sense of `is_empty`."""
     return len(body) <= LONGEST_EMPTY and is_empty(parsed(body.decode(errors="replace").strip()))
 
 
 def is_empty(data: Any) -> bool:
-    """Nothing, or an empty list with at most a count and a status beside it."""
+    """Returns whether the data is nothing, or an empty list with at most a count and a status beside it."""
     if not isinstance(data, dict):
         return data in (None, "", [])
     holders = [each for each in data.values() if each is None or isinstance(each, dict | list)]
@@ -105,9 +109,12 @@ def is_empty(data: Any) -> bool:
 def read_http(
     status: int, content_type: str, body: bytes, shape: Shape | None, *, is_read: bool
 ) -> ParsedResult:
-    """Without a shape, a 2xx is a failure only for a read whose answer states an error and has no data."""
+    """Returns the data or the failure in an HTTP tool's response.
+
+    Without a shape, a 2xx is a failure only for a read whose response states an error and has no data.
+    """
     if len(body) > json_bounds.MAX_VALUES and body[:1] in b"{[" and charset_of(content_type) == "utf-8":
-        json_bounds.check_value_count(body)  # First, since as text it may take four times the memory.
+        json_bounds.check_value_count(body)  # As text, the body may take four times the memory.
     text = text_of(body, content_type)
     if text is None:
         if status < 300 and shape and (code := _failing_code(body, shape)) is not None:
@@ -166,14 +173,17 @@ def _first(value: Any, words: Sequence[str]) -> Any:
 
 
 def _states_an_error(value: Any) -> bool:
-    """A code alone says little: 1, 20000 and SAVE10 each mean success somewhere."""
+    """Returns whether the value clearly reports an error.
+
+    A code alone says little: 1, 20000 and SAVE10 each mean success somewhere.
+    """
     members = _by_word(value) if _resembles_an_error(value) else {}
     if not members or any(members.get(each) not in (None, "", [], {}) for each in ("data", "result")):
         return False
     if members.get("success") is False or members.get("ok") is False:
         return True
     if isinstance(status := members.get("status"), str) and not status.isdecimal():
-        return status.lower() in ("error", "fail")  # JSend's words. Another is the state of what was read.
+        return status.lower() in ("error", "fail")  # These are JSend's. Another is a record's own state.
     if _GOOD_MESSAGE.search(_message(_first(value, _MESSAGES))):
         return False
     is_named_an_error = members.get("error") or members.get("errors") or _first(value, _CODES[:3])
@@ -181,7 +191,10 @@ def _states_an_error(value: Any) -> bool:
 
 
 def _resembles_an_error(value: Any) -> bool:
-    """A record may have a `code` or a `status` of its own, but then it has other members too."""
+    """Returns whether the value is only an envelope, and one that might report an error.
+
+    A record may have a `code` or a `status` of its own, but then it has other members too.
+    """
     members = _by_word(value)
     if not members or not _ENVELOPE_WORDS.issuperset(members):
         return False
@@ -211,7 +224,7 @@ def _message(value: Any) -> str:
 
 
 def read_mcp(reply: JsonObject) -> ParsedResult:
-    """`reply` is the JSON-RPC response to `tools/call`."""
+    """Returns the data or the failure in the JSON-RPC response to `tools/call`."""
     if "error" in reply:
         code = _at(reply, "error.code")
         return ParsedResult(failure=_message(reply["error"]), code=code, is_declined=code in messages.NOT_RUN)

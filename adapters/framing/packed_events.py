@@ -1,4 +1,4 @@
-"""Events that must wait, kept compressed.
+"""Keeps compressed the events that must wait.
 
 An event that brings four bytes of a call's arguments is some 250 bytes long, and 2 KB once it is parsed. Its
 neighbours differ from it in little else, so together they shrink to a small multiple of what they bring.
@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 
 
 class PackedEvents:
+    """A compressed run of events, which iteration gives back byte for byte."""
+
     __slots__ = ("_compressed", "_lengths")
 
     def __init__(self, events: Sequence[bytes]) -> None:
@@ -24,5 +26,5 @@ class PackedEvents:
 
     @property
     def size(self) -> int:
-        """The bytes that they take now."""
+        """The number of bytes that the events take while they are compressed."""
         return len(self._compressed) + self._lengths.itemsize * len(self._lengths)

@@ -1,4 +1,4 @@
-"""Server-sent events, framed on bytes in linear time. The events' `raw` add up to the input."""
+"""Cuts bytes into server-sent events, in linear time. The events' `raw` add up to the input."""
 
 import re
 from collections.abc import Iterator
@@ -17,12 +17,15 @@ KEEP_ALIVE = b": sidegate\n"
 
 @dataclass(slots=True)
 class Event:
+    """One server-sent event, with the bytes in which it came."""
+
     raw: bytes
     name: str = ""
     data: bytes = b""
-    """Empty for a comment or a stray blank line."""
+    """The event's `data` lines, joined. It is empty for a comment or a stray blank line."""
 
     def with_data(self, data: bytes) -> bytes:
+        """Returns the event's bytes with other data, and with its other lines as they were."""
         others = [line + b"\n" for line in _lines(self.raw) if line and line.partition(b":")[0] != b"data"]
         return b"".join(others) + encode(data)
 
@@ -55,6 +58,8 @@ def read_event(raw: bytes) -> Event:
 
 
 class Framer:
+    """Cuts one stream into events, each of at most `limit` bytes."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._buffer = bytearray()
@@ -79,7 +84,7 @@ class Framer:
             yield read_event(raw)
 
     def finish(self) -> Event | None:
-        """What the stream ended on without a blank line."""
+        """Returns the event on which the stream ended without a blank line, if there is one."""
         raw, self._buffer = bytes(self._buffer), bytearray()
         return read_event(raw) if raw else None
 

@@ -1,1 +1,1 @@
-"""The Model Context Protocol, as values: nothing here touches a socket."""
+"""The messages, content and headers of the Model Context Protocol. Nothing here touches a socket."""

@@ -1,4 +1,4 @@
-"""Writes a file that an HTTP tool answered with as an MCP content block."""
+"""Writes a file that an HTTP tool returned as an MCP content block."""
 
 from adapters.json_text import JsonObject
 
@@ -6,7 +6,7 @@ _UNKNOWN = "application/octet-stream"
 
 
 def is_file_type(content_type: str) -> bool:
-    """Whether the type is that of a file even if its bytes are text. A model reads SVG only as text."""
+    """Returns whether the type is a file's, even if its bytes are text. A model reads SVG only as text."""
     media_type = _media_type(content_type)
     is_media = media_type.startswith(("image/", "audio/", "video/")) and not media_type.endswith("+xml")
     return is_media or media_type == "application/pdf"

@@ -1,4 +1,4 @@
-"""One JSON-RPC message of MCP: what a caller's asks for, and how to answer it."""
+"""Reads what a caller's JSON-RPC message of MCP asks for, and writes the response to it."""
 
 import re
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ from adapters.formats.places import Content
 from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
 
 SESSIONLESS = ("2026-07-28",)
+"""The protocol's revisions that have no handshake, and so no session."""
 WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 ONLY_WITH_HANDSHAKE = frozenset({"resources/subscribe", "resources/unsubscribe", "tasks/result"})
-"""Of the methods that 2026 removed, those whose parameters Sidegate would check."""
+"""The methods that 2026 removed, and whose parameters Sidegate would otherwise check."""
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
@@ -27,7 +28,7 @@ NO_SUCH_METHOD = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 REFUSED = 1
-"""Any refusal of Sidegate's own. MCP asks for a number outside its range."""
+"""The code of any refusal of Sidegate's own. MCP asks for a number outside its range."""
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
@@ -46,8 +47,8 @@ MAX_URI_LENGTH = 4096
 MAX_SUBSCRIPTIONS = 1024
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 _ODD_URI = re.compile(r"[\x00-\x1f\x7f\\]|(?:^|[/:])\.\.?(?:[/?#]|$)|%(?:2e|2f|5c|25)|^ | $", re.IGNORECASE)
-_TOLD = ("argument", "context", "inputResponses", "reason", "message", "statusMessage")
-_ASKED = (
+_CONTENT_PARAMS = ("argument", "context", "inputResponses", "reason", "message", "statusMessage")
+_TARGET_PARAMS = (
     "name",
     "arguments",
     "uri",
@@ -58,7 +59,7 @@ _ASKED = (
     "resourceSubscriptions",
     "taskIds",
 )
-_READ_IN_PARAMS = {name.casefold(): name for name in (*_ASKED, *_TOLD)}
+_READ_IN_PARAMS = {name.casefold(): name for name in (*_TARGET_PARAMS, *_CONTENT_PARAMS)}
 _BY_URI = ("resources/read", "resources/subscribe", "resources/unsubscribe")
 _ABOUT_THE_SESSION = frozenset(
     {"initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen"}
@@ -68,7 +69,7 @@ _ABOUT_THE_SESSION = frozenset(
 
 
 class Item(NamedTuple):
-    """Something on a server, other than a tool, that policy is asked about."""
+    """A prompt or a resource on a server, about which policy is asked."""
 
     kind: str
     name: str
@@ -76,12 +77,15 @@ class Item(NamedTuple):
 
 @dataclass(slots=True)
 class Message:
+    """One JSON-RPC request, notification or response from an MCP client."""
+
     body: JsonObject
     method: str = ""
-    """Empty for a response to the server's own request, and for GET and DELETE."""
+    """The method's name. It is empty for a response to the server's own request, and for GET and DELETE."""
 
     @classmethod
     def read(cls, source: bytes) -> "Message":
+        """Returns the message in this body. Raises Malformed for a batch, or for an ambiguous message."""
         body = json_text.parse(source)
         if not isinstance(body, dict):
             raise Malformed("send one JSON-RPC message, as an object; batches are not accepted")
@@ -100,7 +104,7 @@ class Message:
 
     @property
     def traceparent(self) -> str:
-        """One connection carries many traces, so MCP has it in the message."""
+        """The valid trace context in `_meta`, if any. MCP puts it there, as a connection has many traces."""
         meta = self.params.get("_meta")
         given = meta.get("traceparent") if isinstance(meta, dict) else None
         return given if isinstance(given, str) and TRACEPARENT.fullmatch(given) else ""
@@ -111,7 +115,7 @@ class Message:
 
     @property
     def may_be_answered(self) -> bool:
-        """A lenient server also answers a request whose id is null or missing."""
+        """Whether a server may respond. A lenient one does so even if a request's id is null or missing."""
         return self.is_request or (bool(self.method) and not self.method.startswith("notifications/"))
 
     @property
@@ -120,24 +124,28 @@ class Message:
 
     @property
     def version(self) -> str:
-        """Stated in each request, in the revisions that have no handshake."""
+        """The protocol's revision, which each request states in the revisions that have no handshake."""
         return text_at(object_at(self.params, "_meta"), VERSION_KEY)
 
     @property
     def is_about_the_session(self) -> bool:
+        """Whether the message only lists, notifies or manages, and so names no tool or item."""
         return (
             not self.method or self.method in _ABOUT_THE_SESSION or self.method.startswith("notifications/")
         )
 
     def contents(self, *, with_arguments: bool) -> list[Content]:
-        """What the client tells the server, apart from what it asks for."""
-        told = [key for key in self.params if key in _TOLD or (with_arguments and key == "arguments")]
+        """Returns the members in which the client sends content, apart from what it asks for."""
+        given = [
+            key for key in self.params if key in _CONTENT_PARAMS or (with_arguments and key == "arguments")
+        ]
         replies = [key for key in ("result", "error") if key in self.body]
-        return [Content(self.params, key, "call") for key in told] + [
+        return [Content(self.params, key, "call") for key in given] + [
             Content(self.body, key, "call") for key in replies
         ]
 
     def items(self) -> list[Item]:
+        """Returns the prompts and the resources that the message names."""
         params = self.params
         if self.method == "completion/complete":
             params = _check_spelling(object_at(params, "ref"))
@@ -151,7 +159,7 @@ class Message:
         return [resource(params.get("uri"))] if self.method in _BY_URI else []
 
     def tasks(self) -> list[str]:
-        """The ids of those that it reads, changes or subscribes to."""
+        """Returns the ids of the tasks that the message reads, changes or subscribes to."""
         return list(
             dict.fromkeys(filter(None, [text_at(self.params, "taskId"), *self._subscribed("taskIds")]))
         )
@@ -174,11 +182,12 @@ def _check_spelling(members: JsonObject) -> JsonObject:
 
 
 def prompt(parent: JsonObject) -> Item:
+    """Returns the prompt that this object names."""
     return Item("prompt", name_at(parent, "name", "a prompt"))
 
 
 def resource(uri: Any) -> Item:
-    """Servers normalise URIs each in their own way, so one that would need it is refused."""
+    """Returns the resource at this URI. One that needs normalising is refused, since servers differ in it."""
     if not isinstance(uri, str) or not 0 < len(uri) <= MAX_URI_LENGTH:
         raise Malformed(f"a resource needs a URI of 1 to {MAX_URI_LENGTH} characters")
     decoded = unquote(uri)

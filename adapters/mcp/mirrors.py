@@ -26,12 +26,12 @@ _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 class _Mirror(NamedTuple):
     header: str
     value: Any
-    """What the body holds; None when it holds nothing there."""
+    """The body's value for this header, or None if the body has none."""
     is_demanded: bool = True
 
 
 def decode(value: str) -> str:
-    """The text that a header stands for. Only the one canonical spelling of base64 is read."""
+    """Returns the text that a header stands for. Only the one canonical spelling of base64 is read."""
     wrapped = _WRAPPED.fullmatch(value)
     if wrapped is None:
         return value
@@ -45,7 +45,10 @@ def decode(value: str) -> str:
 
 
 def for_request(method: str, params: JsonObject, input_schema: JsonObject | None) -> dict[str, str]:
-    """`input_schema` is the called tool's, as its server lists it. Every value is printable ASCII."""
+    """Returns the headers that mirror this request, each in printable ASCII.
+
+    `input_schema` is the called tool's, as its server lists it.
+    """
     headers = {"Mcp-Method": _encode(method)}
     for mirror in _mirrors(method, params, input_schema):
         if (text := _as_text(mirror.value)) is not None:
@@ -61,7 +64,10 @@ def mismatch(
     *,
     required: bool,
 ) -> str | None:
-    """Why the headers do not fit the body. An `Mcp-Param-*` that the schema does not name is let be."""
+    """Returns why the headers do not fit the body, or None if they do.
+
+    An `Mcp-Param-*` that the schema does not name is ignored.
+    """
     given: dict[str, str] = {}
     for name, value in headers.items():
         folded = name.lower()
@@ -91,7 +97,7 @@ def mismatch(
 
 
 def marked_schema(tool: JsonObject) -> JsonObject:
-    """A listed tool's schema, if it asks for any argument in a header. Else empty."""
+    """Returns a listed tool's schema if it asks for any argument in a header, and else an empty object."""
     schema = tool.get("inputSchema")
     return schema if isinstance(schema, dict) and b'"x-mcp-header"' in dump(schema) else {}
 
@@ -106,7 +112,10 @@ def _mirrors(method: str, params: JsonObject, input_schema: JsonObject | None) -
 
 
 def _marked_arguments(schema: JsonObject, arguments: Any, taken: set[str]) -> Iterator[_Mirror]:
-    """A mark counts only on a chain of `properties`. The server wrote it, so it may be no header name."""
+    """Yields each argument that the schema marks with `x-mcp-header`.
+
+    A mark counts only on a chain of `properties`. The server wrote it, so it may be no valid header name.
+    """
     properties = schema.get("properties")
     for name, member in properties.items() if isinstance(properties, dict) else ():
         if not isinstance(member, dict):
@@ -120,7 +129,7 @@ def _marked_arguments(schema: JsonObject, arguments: Any, taken: set[str]) -> It
 
 
 def _as_text(value: Any) -> str | None:
-    """None for what no header can carry: null, a list or an object."""
+    """Returns the value as a header spells it, or None for null, a list or an object."""
     if isinstance(value, str):
         return value
     if not isinstance(value, int | float):

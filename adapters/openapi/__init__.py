@@ -1,1 +1,1 @@
-"""From an OpenAPI document to tool descriptors. `importer.import_tools` is the way in."""
+"""Turns an OpenAPI document or an MCP listing into tool descriptors. Start at `importer.import_tools`."""

@@ -1,4 +1,4 @@
-"""An operation's parameters and body as one object of arguments, and where each of them is sent."""
+"""Describes an operation's parameters and body as one object of arguments, and where each is sent."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,7 +24,10 @@ _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "desc
 def describe_arguments(
     document: JsonObject, method: str, path: str, operation: JsonObject, note: Callable[[str], None]
 ) -> JsonObject:
-    """The descriptor's `parameters`, `query`, `headers`, `body`, `encoding`, `brackets` and `sensitive`."""
+    """Returns the keys of a descriptor that are about the operation's arguments.
+
+    They are `parameters`, `query`, `headers`, `body`, `encoding`, `brackets` and `sensitive`.
+    """
     arguments = _Arguments(document, method, note)
     declared = operation["parameters"]
     in_path = {each["name"]: each for each in declared if each["in"] == "path"}

@@ -9,7 +9,7 @@ _MAX_DIGITS = 300
 
 
 class BadValue:
-    """Stands in for a value that cannot be read, so that only the operations which use it are lost.
+    """A marker in place of a value that cannot be read, so that only the operations which use it are lost.
 
     It is no dataclass, since orjson would write one as if it were data.
     """
@@ -19,10 +19,12 @@ class BadValue:
 
 
 class Document(JsonObject):
+    """The top-level object of a document, with the line on which each of its objects starts."""
+
     def __init__(self, members: JsonObject, lines: dict[int, tuple[object, int]]) -> None:
         super().__init__(members)
         self._lines = lines
-        """By its `id`, each object and its line. Holding the object keeps that id from being reused."""
+        """Each object and its line, by its `id`. Holding the object keeps that id from being reused."""
 
     def line_of(self, value: object) -> int | None:
         if isinstance(value, BadValue):

@@ -1,8 +1,8 @@
-"""What goes wrong with a whole document, and with one part of it."""
+"""The errors for a whole document, and for one part of it."""
 
 
 class BadDocument(Exception):
-    """Nothing can be imported."""
+    """The document is so faulty that nothing can be imported from it."""
 
 
 class Inexpressible(Exception):

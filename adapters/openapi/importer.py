@@ -18,7 +18,7 @@ _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 
 
 class Origin(NamedTuple):
-    """What a tool is made from: a method and a path, or an MCP server's name for it."""
+    """The source of a tool: a method and a path, or an MCP server's name for it."""
 
     label: str
     line: int | None = None
@@ -26,17 +26,20 @@ class Origin(NamedTuple):
 
 @dataclass
 class Imported:
+    """The tools that one import made, with everything that it has to report."""
+
     document: Document = field(default_factory=lambda: Document({}, {}))
     tools: dict[str, JsonObject] = field(default_factory=dict)
     schemas: JsonObject = field(default_factory=dict)
-    """By name: those that large results refer to."""
+    """The shared schemas that large results refer to, by name."""
     origins: dict[str, Origin] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
-    """By tool: where it differs from its operation."""
+    """The ways in which each tool differs from its operation, by the tool's name."""
     skipped: list[tuple[Origin, str]] = field(default_factory=list)
     """Each operation that has no tool, and why."""
     bad_values: list[BadValue] = field(default_factory=list)
     said_to_be_read_only: list[str] = field(default_factory=list)
+    """The tools that their MCP server marks as read-only, which is not trusted."""
 
     def add(self, name: str, origin: Origin, description: str, tool: JsonObject, notes: list[str]) -> None:
         self.tools[name] = ({"description": description} if description else {}) | tool
@@ -62,6 +65,7 @@ class Imported:
 
 
 def import_tools(document: Document, upstream: str, domain: str) -> Imported:
+    """Returns a tool for each operation that can be described. Their names start with `domain`."""
     paths = document.get("paths")
     if not paths or not isinstance(paths, dict):
         raise BadDocument("the document has no `paths`, so there is nothing to import")
@@ -90,7 +94,7 @@ def import_tools(document: Document, upstream: str, domain: str) -> Imported:
 
 
 def _operation(document: JsonObject, item: JsonObject, method: str) -> JsonObject:
-    """In the form of OpenAPI 3, with its path's parameters, all resolved."""
+    """Returns the operation in the form of OpenAPI 3, with its path's parameters, all resolved."""
     if method == "TRACE":
         raise Inexpressible("TRACE is never sent")
     operation = with_readable_members(mapping(item[method.lower()], "the operation"))
@@ -135,7 +139,7 @@ def _description(operation: JsonObject) -> str:
 
 
 def server_url(document: JsonObject) -> str:
-    """What the paths are relative to. It may be only a path, or empty."""
+    """Returns the URL that the document's paths are relative to. It may be only a path, or empty."""
     if "openapi" in document:
         return next(iter(_urls(document.get("servers"))), "")
     host, schemes = _text(document.get("host")), document.get("schemes")

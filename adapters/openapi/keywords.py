@@ -1,4 +1,4 @@
-"""The keywords of a schema that hold values and no other schema: made valid, and merged."""
+"""Validates and merges the keywords of a schema that hold values, and no other schema."""
 
 import json
 from collections.abc import Callable
@@ -20,7 +20,7 @@ ASSERTIONS = (
 
 
 def merge(parts: list[JsonObject], note: Callable[[str], None]) -> JsonObject:
-    """What all the parts assert together. A keyword that cannot be merged goes into `allOf`."""
+    """Returns what all the parts assert together. A keyword that cannot be merged goes into `allOf`."""
     merged: JsonObject = {}
     for part in parts:
         for keyword, value in _assertions(part).items():
@@ -47,13 +47,13 @@ def _assertions(part: JsonObject) -> JsonObject:
             found[flag] = found.pop(bound)
     if found.get("type") == "file":
         found |= {"type": "string", "format": "binary"}
-    if isinstance(found.get("required"), bool):  # Draft 3 wrote it on the property.
+    if isinstance(found.get("required"), bool):  # Draft 3 wrote `required` on the property.
         del found["required"]
     return {keyword: value for keyword, value in found.items() if value is not None or keyword == "const"}
 
 
 def compiles(schema: JsonObject) -> bool:
-    """Whether the sidecar can check this, which it cannot for a pattern with look-around."""
+    """Returns whether the sidecar can check this schema, which it cannot for a pattern with look-around."""
     return _compiles(dump(schema))
 
 
@@ -92,6 +92,7 @@ def types_of(schema: JsonObject) -> list[str]:
 
 
 def or_null(schema: JsonObject) -> JsonObject:
+    """Returns a schema that accepts null as well."""
     if schema.keys() & {"$ref", "const", "allOf", "anyOf", "oneOf", "not", "if"}:
         return {"anyOf": [schema, {"type": "null"}]}
     if "type" in schema and "null" not in types_of(schema):
@@ -102,6 +103,7 @@ def or_null(schema: JsonObject) -> JsonObject:
 
 
 def accepts(schema: JsonObject, value: Any) -> bool:
+    """Returns whether the value is known to fit the schema."""
     try:
         return jsonschema_rs.Draft202012Validator(schema).is_valid(value)
     except (ValueError, jsonschema_rs.ReferencingError):  # It needs `$defs`, which are not whole yet.

@@ -13,7 +13,10 @@ _USABLE_NAME = re.compile(r"[A-Za-z0-9_./:-]{1,90}")
 
 
 def import_listing(listing: list[JsonObject], upstream: str, domain: str) -> Imported:
-    """Every tool keeps the default permission, since a server's annotations are only its own claims."""
+    """Returns a tool for each entry of an MCP server's listing.
+
+    Every tool keeps the default permission, since a server's annotations cannot be trusted.
+    """
     imported = Imported()
     seen = set()
     for entry in listing:

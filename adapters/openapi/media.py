@@ -1,4 +1,4 @@
-"""Which media types and parameter styles the sidecar can write."""
+"""Decides which media types and parameter styles the sidecar can write."""
 
 from adapters.json_text import JsonObject
 from adapters.openapi.errors import Inexpressible
@@ -9,11 +9,12 @@ FORM = "application/x-www-form-urlencoded"
 
 
 def essence(media_type: str) -> str:
+    """Returns a media type without its parameters, in lower case."""
     return media_type.partition(";")[0].strip().lower()
 
 
 def json_type(content: JsonObject) -> str | None:
-    """The best of these media types for a JSON value."""
+    """Returns the best of these media types for a JSON value, or None if none fits."""
     plain = [each for each in content if essence(each) in (JSON, "*/*", "application/*")]
     related = [each for each in content if essence(each).endswith(("+json", "/json"))]
     return next(iter(plain + related), None)
@@ -41,7 +42,7 @@ def check_writable(schema: JsonObject, location: str, declared: JsonObject) -> N
 
 
 def has_brackets(schema: JsonObject, location: str, declared: JsonObject) -> bool:
-    """Whether the value is written as `a[b]` and `a[]`.
+    """Returns whether the value is written as `a[b]` and `a[]`.
 
     Documents seldom give the style of a form's nested field, and form parsers that nest use brackets.
     """
@@ -57,7 +58,7 @@ def has_list(schema: JsonObject) -> bool:
 
 
 def is_nested(schema: JsonObject) -> bool:
-    """Whether the value may be an object, or a list of objects or lists."""
+    """Returns whether the value may be an object, or a list of objects or lists."""
     options = _options(schema)
     items = [each for option in options if "items" in option for each in _options(option["items"])]
     return any(map(_is_object, options + items)) or any(map(_is_array, items))

@@ -1,4 +1,4 @@
-"""Names that every model API accepts."""
+"""Makes names for tools and schemas that every model API accepts."""
 
 import re
 import unicodedata
@@ -7,18 +7,19 @@ from collections.abc import Container
 from itertools import count
 
 MAX_NAME = 64
-"""OpenAI's limit for a function's name."""
+"""The longest name of a tool, which is OpenAI's limit for a function's."""
 MAX_DOMAIN = 32
 _WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+")
 
 
 def snake_case(text: str) -> str:
-    """Of its ASCII letters and digits, after accents are taken off."""
+    """Returns the text's ASCII letters and digits in snake_case, after accents are taken off."""
     plain = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
     return "_".join(_WORD.findall(plain)).lower()
 
 
 def unused(name: str, taken: Container[str]) -> str:
+    """Returns the name, with a number after it if it is taken."""
     numbered = (f"{name}_{number}" for number in count(2))
     return name if name not in taken else next(each for each in numbered if each not in taken)
 
@@ -29,10 +30,13 @@ def schema_name(domain: str, title: str, taken: Container[str]) -> str:
 
 
 def tool_name(domain: str, operation_id: str, method: str, path: str, taken: Container[str]) -> str:
-    """Neither part holds a dot, so names that differ also differ when written with underscores."""
+    """Returns an unused name for an operation's tool, in the form `domain.action`.
+
+    Neither part holds a dot, so names that differ also differ when written with underscores.
+    """
     operation_id = operation_id.removesuffix(
         re.sub(r"\W", "_", path) + f"_{method.lower()}"
-    )  # FastAPI adds it.
+    )  # FastAPI adds this suffix.
     # Of 查询订单V2 only `v2` would be left.
     is_latin = not any(unicodedata.category(each) == "Lo" for each in operation_id)
     from_route = snake_case(f"{method.lower()} {path.replace('{', ' by ')}")

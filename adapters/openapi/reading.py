@@ -1,4 +1,4 @@
-"""The bytes of a document, as plain JSON values."""
+"""Parses the bytes of a JSON or YAML document into plain JSON values."""
 
 import json
 import re
@@ -25,6 +25,7 @@ class _Parsed(NamedTuple):
 
 
 def read(content: bytes) -> Document:
+    """Returns the parsed document. Raises BadDocument unless it is OpenAPI 3.0 or 3.1, or Swagger 2.0."""
     if len(content) > MAX_BYTES:
         raise BadDocument(f"the document is larger than {MAX_BYTES // 1024**2} MiB")
     try:

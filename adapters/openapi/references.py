@@ -28,7 +28,10 @@ def target(document: JsonObject, referring: JsonObject) -> Any:
 
 
 def resolved(document: JsonObject, value: Any, what: str) -> JsonObject:
-    """A path, parameter, body or response. What stands beside a reference overrides its target."""
+    """Returns a path, parameter, body or response with its references followed.
+
+    What stands beside a reference overrides its target.
+    """
     followed: list[Any] = []
     members = mapping(value, what)
     while "$ref" in members:
@@ -56,7 +59,7 @@ def with_readable_members(members: JsonObject) -> JsonObject:
 
 
 def mapping(value: Any, what: str) -> JsonObject:
-    """A copy. Generators write null for what is absent."""
+    """Returns a copy of an object, or an empty one for null, which generators write for what is absent."""
     if not isinstance(readable(value), dict | None):
         raise Inexpressible(f"{what} is not an object")
     return dict(value or {})

@@ -1,4 +1,4 @@
-"""What an operation answers when it succeeds, as one schema."""
+"""Describes an operation's successful responses as one schema."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,10 @@ from adapters.openapi.schemas import Schemas, SharedResults
 def result_schema(
     document: JsonObject, operation: JsonObject, shared: SharedResults, note: Callable[[str], None]
 ) -> JsonObject:
-    """Empty unless every success is described: a real one must not be refused as the wrong shape."""
+    """Returns the schema of the operation's result, or an empty one unless every success is described.
+
+    A real success must not be refused for having the wrong shape.
+    """
     declared = []
     for status, response in mapping(operation.get("responses"), "`responses`").items():
         if status.startswith("2"):

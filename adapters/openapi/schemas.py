@@ -1,4 +1,4 @@
-"""OpenAPI's schemas as JSON Schema 2020-12, of a bounded size.
+"""Converts OpenAPI's schemas to JSON Schema 2020-12, of a bounded size.
 
 The sidecar closes each object that has `properties` and no `additionalProperties`. Two closed halves
 of an `allOf` would refuse each other's names, so they are merged into one object, and a schema that
@@ -20,11 +20,11 @@ MAX_DEPTH = 16
 MAX_SCHEMAS = 1000
 MAX_BYTES = 256 * 1024
 SMALL_RESULT = 200
-"""A result of more schemas than this refers to shared ones, and is not written out."""
+"""The most schemas in a result that is written out. A larger one refers to shared schemas."""
 _MAX_SHARED = 20_000
 _MAX_PARTS = 200
 _MAX_NESTING = 56
-"""Of objects and lists. A configuration may nest 64, and takes some to reach a schema."""
+"""The most levels of objects and lists. A configuration may nest 64, and uses some to reach a schema."""
 
 _ALTERNATIVES = ("anyOf", "oneOf")
 _CONDITIONS = ("not", "if", "then", "else", "dependentSchemas")
@@ -49,7 +49,7 @@ class _Place:
     applied: frozenset[int] = frozenset()
     """The parts already applied to this same value. A subtype repeats the base that lists it."""
     narrows: bool = False
-    """Another schema says which names the value may have."""
+    """Whether another schema says which names the value may have."""
 
     def of_member(self) -> "_Place":
         return replace(self, applied=frozenset())
@@ -88,7 +88,7 @@ class Schemas:
         self._document, self._without, self._note = document, without, note
 
     def convert(self, schema: Any, what: str, *, defaults: bool = True) -> JsonObject:
-        """Whole if it fits the bounds, else as many of its levels as do."""
+        """Returns the schema whole if it fits the bounds, and otherwise as many of its levels as do."""
         return self._within_bounds(lambda conversion: conversion.of_schema(schema), what, defaults, None)
 
     def convert_result(self, schema: Any, shared: SharedResults) -> JsonObject:
@@ -159,7 +159,7 @@ class _Conversion:
         self._shared, self._max_schemas = shared, max_schemas
         self._schemas = self._bytes = 0
         self._inexact = 0
-        """Counts the schemas that may accept more than the document's: cut, shared or without a keyword."""
+        """The number of schemas that may accept more than the document's: cut, shared or simplified."""
         self._titles: dict[int, str] = {}
         self._recursive: dict[tuple[_Identity, bool], str] = {}
         self._undefined: list[tuple[str, list[JsonObject], _Place]] = []
@@ -182,7 +182,7 @@ class _Conversion:
         return self._build(parts, place)
 
     def _parts(self, schemas: list[Any]) -> list[JsonObject]:
-        """Everything that `$ref` and `allOf` bring together, outermost first."""
+        """Returns everything that `$ref` and `allOf` bring together, outermost first."""
         parts: dict[int, JsonObject] = {}
         waiting = schemas[::-1]
         while waiting:
@@ -203,7 +203,7 @@ class _Conversion:
         return list(parts.values())
 
     def _convert(self, schemas: list[Any], place: _Place) -> JsonObject:
-        """One schema for a value that must fit all of these."""
+        """Returns one schema for a value that must fit all of these."""
         parts = self._parts(schemas)
         constraining = [
             part for part in parts if not _CONSTRAINING.isdisjoint(part) and id(part) not in place.applied
@@ -357,6 +357,7 @@ _Build = Callable[[_Conversion], JsonObject]
 
 
 def holds_a_password(schema: object) -> bool:
+    """Returns whether the schema has `format: password` at any depth."""
     if isinstance(schema, dict):
         return schema.get("format") == "password" or any(map(holds_a_password, schema.values()))
     return isinstance(schema, list) and any(map(holds_a_password, schema))

@@ -8,7 +8,7 @@ from adapters.json_text import JsonObject
 from adapters.openapi import names
 
 SMALL_IMPORT = 64 * 1024
-"""Below this many bytes of schemas, repeats stay written out, so that each tool can be copied alone."""
+"""The bytes of schemas up to which repeats stay written out, so that each tool can be copied alone."""
 _SMALL_SCHEMA = 256
 _WORTH_SAVING = 1024
 _SCHEMA_KEYS = ("parameters", "returns")
@@ -21,17 +21,17 @@ class _Node:
     schema: JsonObject
     children: list["_Node"]
     size: int
-    """In bytes, written out."""
+    """The number of bytes that the schema takes when it is written out."""
     can_move: bool
     hint: str
-    """The name of the member at which it was first seen."""
+    """The name of the member at which the schema was first seen."""
     name: str | None = None
 
 
 class _Graph:
     def __init__(self) -> None:
         self.nodes: dict[bytes, _Node] = {}
-        """Each comes after its children."""
+        """The distinct schemas, each after its children."""
         self._by_id: dict[int, _Node] = {}
 
     def add(self, schema: JsonObject, hint: str) -> _Node:

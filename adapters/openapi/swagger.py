@@ -1,4 +1,4 @@
-"""A Swagger 2.0 operation, rewritten as OpenAPI 3 writes it."""
+"""Rewrites a Swagger 2.0 operation as OpenAPI 3 writes it."""
 
 from adapters.json_text import JsonObject
 from adapters.openapi import keywords
@@ -9,7 +9,7 @@ _SCHEMA_KEYS = {*keywords.ASSERTIONS, "items", "default", "x-nullable"} - {"requ
 
 
 def upgraded(document: JsonObject, operation: JsonObject) -> JsonObject:
-    """Its parameters are already resolved."""
+    """Returns the operation in the form of OpenAPI 3. Its parameters must be resolved already."""
     consumes, produces = (
         list(map(str, sequence(operation.get(key, document.get(key)), f"`{key}`")))
         for key in ("consumes", "produces")

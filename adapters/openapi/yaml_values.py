@@ -10,9 +10,9 @@ from adapters.openapi.document import BadValue, number, repeated_key
 from adapters.openapi.errors import BadDocument
 
 MAX_VALUES = 5_000_000
-"""With every alias written out: a few lines of aliases can stand for billions of values."""
+"""The most values with every alias written out. A few lines of aliases can stand for billions."""
 _MERGE = "\0<<"
-"""Stands for the merge key, since a quoted `"<<"` is an ordinary one."""
+"""A marker for the merge key, since a quoted `"<<"` is an ordinary key."""
 _TAG = "tag:yaml.org,2002:"
 _WORDS = dict.fromkeys(("~", "null", "Null", "NULL", "")) | {
     spelling: value
@@ -38,7 +38,7 @@ class _Collection:
 
 
 class Builder:
-    """Works from the parser's events, without recursion, so that no depth of nesting can crash it."""
+    """Builds a value from the parser's events, without recursion, so that no depth of nesting crashes it."""
 
     def __init__(self) -> None:
         self.lines: dict[int, tuple[object, int]] = {}
@@ -48,7 +48,7 @@ class Builder:
         self._values = 0
 
     def build(self, text: str) -> Any:
-        """Raises the parser's own errors."""
+        """Returns the value of a YAML text. A syntax error is raised as the parser's own."""
         for event in yaml.parse(text, yaml.CSafeLoader):
             line = event.start_mark.line + 1 if event.start_mark else 1
             if isinstance(event, yaml.ScalarEvent):

@@ -1,1 +1,1 @@
-"""Which model serves a call, and what must be remembered so that models can take turns."""
+"""Chooses the models that may serve a request, and remembers what they need in order to take turns."""

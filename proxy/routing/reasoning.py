@@ -1,6 +1,6 @@
-"""Reasoning that must find its way back to the upstream that made it, and to no other.
+"""Remembers reasoning that must go back to the upstream that made it, and to no other.
 
-It holds unmasked text. `stages/data/seals.py` keeps an encrypted copy in the store.
+The memory holds unmasked text. The copy that is kept in the store is encrypted.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ _OVERHEAD = 256
 
 
 class Scope(NamedTuple):
-    """Whose reasoning it is, and which upstream made it."""
+    """The caller to whom some reasoning belongs, and the upstream that made it."""
 
     agent: str
     caller: str
@@ -25,36 +25,41 @@ class Scope(NamedTuple):
 
 
 class ReasoningMemory:
+    """Reasoning, hosted calls' inputs and signatures, in one cache that the agents share fairly."""
+
     def __init__(self) -> None:
         self._entries: FairCache[bytes, bytes] = FairCache(MAX_BYTES, lambda value: len(value) + _OVERHEAD)
 
-    def remember(self, scope: Scope, calls: list[ToolCall], sealed: Any) -> int:
+    def remember(self, scope: Scope, calls: list[ToolCall], reasoning: Any) -> int:
         """Keeps the reasoning under each of its calls, since policy may remove some. Returns its size."""
-        stored = json_text.dump(sealed)
-        home = hashlib.sha256(stored).digest()
-        self._entries.put(scope.agent, home, stored)
+        stored = json_text.dump(reasoning)
+        address = hashlib.sha256(stored).digest()
+        self._entries.put(scope.agent, address, stored)
         for call in calls:
-            self._entries.put(scope.agent, key_of(scope, call), home)
+            self._entries.put(scope.agent, key_of(scope, call), address)
         return len(stored)
 
     def has(self, scope: Scope, key: bytes) -> bool:
+        """Returns whether reasoning is kept for the tool call with this `key_of`."""
         return self._get(scope, key) is not None
 
     def recall(self, scope: Scope, calls: list[ToolCall]) -> Any:
+        """Returns the reasoning that came with any of these tool calls, or None."""
         for call in calls:
             if stored := self._get(scope, key_of(scope, call)):
                 return json_text.parse(stored)
         return None
 
     def _get(self, scope: Scope, key: bytes) -> bytes | None:
-        home = self._entries.get(scope.agent, key)
-        return self._entries.get(scope.agent, home) if home else None
+        address = self._entries.get(scope.agent, key)
+        return self._entries.get(scope.agent, address) if address else None
 
     def remember_input(self, scope: Scope, call_id: str, original: JsonObject) -> None:
         """Keeps the input of a hosted call whose caller got it masked."""
         self._entries.put(scope.agent, _digest(*scope, call_id), json_text.dump(original))
 
     def input_of(self, scope: Scope, call_id: str) -> JsonObject | None:
+        """Returns the input that `remember_input` kept for this hosted call, or None."""
         stored = self._entries.get(scope.agent, _digest(*scope, call_id))
         return json_text.parse_object(stored) if stored else None
 
@@ -72,7 +77,11 @@ def _digest(*parts: str) -> bytes:
 
 
 def key_of(scope: Scope, call: ToolCall) -> bytes:
-    """Some servers use one id in every turn, and clients spell the arguments anew."""
+    """Returns the key under which a tool call's reasoning is kept.
+
+    It covers the name and the normalised arguments, because some servers use one id in every turn, and
+    clients spell the arguments anew.
+    """
     try:
         arguments = json.dumps(json.loads(call.arguments or "{}"), sort_keys=True)
     except (ValueError, RecursionError):

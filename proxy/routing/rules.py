@@ -1,4 +1,4 @@
-"""From what is known about a call to the models that may serve it, best first."""
+"""Applies the configured routes to a request, to find the models that may serve it, best first."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -14,6 +14,8 @@ from proxy.errors import ProxyError
 
 @dataclass
 class RouteInput:
+    """What the `when` of a route can match in a request."""
+
     agent: str
     model: str
     api: str
@@ -21,8 +23,10 @@ class RouteInput:
     task: str | None
     intent: str | None
     split_key: str
+    """The value that keeps one user, or else one session, on the same side of a `split`."""
     findings: Sequence[str]
     count_tokens: Callable[[], int]
+    """Estimates the prompt's tokens. It is called only if a route asks for them."""
 
     @cached_property
     def prompt_tokens(self) -> int:
@@ -30,24 +34,29 @@ class RouteInput:
 
 
 class ModelRoute(NamedTuple):
+    """The models that may serve a request, best first, and the settings of the route that chose them."""
+
     models: list[str]
     failover: Failover
     cap: int | None = None
     rule: str | None = None
+    """The name of the route that matched, if one did."""
     is_confined: bool = False
-    """The rule is about sensitive values, so no other model may see the request."""
+    """Whether the route is about sensitive values, so that no other model may see the request."""
     downgraded_to: str | None = None
+    """The cheaper model that a budget near its limit has put first."""
 
 
-def choose(config: Config, facts: RouteInput) -> ModelRoute:
-    agent = config.agents[facts.agent]
-    name, rule = _first_rule(config, facts)
-    first = (rule and (rule.model or _share_of(rule.split, facts.split_key))) or facts.model
+def choose(config: Config, request: RouteInput) -> ModelRoute:
+    """Returns the models for this request. Raises ProxyError if it asks for `auto` and none applies."""
+    agent = config.agents[request.agent]
+    name, rule = _first_rule(config, request)
+    first = (rule and (rule.model or _share_of(rule.split, request.split_key))) or request.model
     if first == AUTO and first not in config.models:
-        is_simple = agent.simple_model and facts.intent in agent.simple_intents
+        is_simple = agent.simple_model and request.intent in agent.simple_intents
         first = (agent.simple_model if is_simple else agent.default_model) or ""
-        if not first or (facts.api != "generate" and not rule):
-            why = f"No route matches, and agent '{facts.agent}' has no `default_model` for this API."
+        if not first or (request.api != "generate" and not rule):
+            why = f"No route matches, and agent '{request.agent}' has no `default_model` for this API."
             raise ProxyError("BAD_REQUEST", f"Sidegate cannot choose a model for '{AUTO}'. {why}")
 
     is_confined = bool(rule and rule.when.findings)
@@ -59,34 +68,38 @@ def choose(config: Config, facts: RouteInput) -> ModelRoute:
 
 
 def lowest(*caps: int | None) -> int | None:
+    """Returns the lowest of the caps that are set, or None if none is."""
     return min(filter(None, caps), default=None)
 
 
-def _first_rule(config: Config, facts: RouteInput) -> tuple[str | None, Route | None]:
+def _first_rule(config: Config, request: RouteInput) -> tuple[str | None, Route | None]:
     for position, rule in enumerate(config.routes):
-        if rule.when.api == facts.api and _holds(rule.when, facts):
+        if rule.when.api == request.api and _matches(rule.when, request):
             return rule.name or f"routes[{position}]", rule
     return None, None
 
 
-def confining_rule(config: Config, facts: RouteInput) -> Route | None:
-    """The rule that would keep this text on certain models, were it a prompt."""
-    return next((rule for rule in config.routes if rule.when.findings and _holds(rule.when, facts)), None)
+def confining_rule(config: Config, request: RouteInput) -> Route | None:
+    """Returns the route that would keep this text on certain models if it were a prompt."""
+    return next((rule for rule in config.routes if rule.when.findings and _matches(rule.when, request)), None)
 
 
-def _holds(when: When, facts: RouteInput) -> bool:
+def _matches(when: When, request: RouteInput) -> bool:
     for key in ("agent", "model", "tenant", "task", "intent"):
-        if (patterns := getattr(when, key)) and not matches_in_any_case(patterns, getattr(facts, key)):
+        if (patterns := getattr(when, key)) and not matches_in_any_case(patterns, getattr(request, key)):
             return False
     return (
-        (not when.findings or any(kind in facts.findings for kind in when.findings))
-        and (when.min_prompt_tokens is None or facts.prompt_tokens >= when.min_prompt_tokens)
-        and (when.max_prompt_tokens is None or facts.prompt_tokens <= when.max_prompt_tokens)
+        (not when.findings or any(kind in request.findings for kind in when.findings))
+        and (when.min_prompt_tokens is None or request.prompt_tokens >= when.min_prompt_tokens)
+        and (when.max_prompt_tokens is None or request.prompt_tokens <= when.max_prompt_tokens)
     )
 
 
 def _share_of(weights: dict[str, int], key: str) -> str | None:
-    """Each key has a fixed place on a line, so moving a weight moves only the users in between."""
+    """Returns the model of a `split` that serves this key.
+
+    Each key has a fixed place on a line, so moving a weight moves only the users in between.
+    """
     if not weights:
         return None
     place = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) * sum(weights.values()) >> 64

@@ -1,4 +1,4 @@
-"""What a request shows of its size in tokens, without a tokenizer."""
+"""Estimates a request's size in tokens, without a tokenizer."""
 
 import string
 from typing import Any

@@ -86,7 +86,7 @@ def test_the_signature_of_a_removed_call_passes_to_the_next():
         assert b'{"functionCall":{"name":"stock","args":{}},"thoughtSignature":"c2lnbmVk"}' in result
 
 
-def test_a_blocked_prompt_is_a_complete_answer_and_an_early_end_is_not():
+def test_a_blocked_prompt_is_a_complete_response_and_an_early_end_is_not():
     blocked = b'data: {"promptFeedback": {"blockReason": "SAFETY"}}\n\n'
     assert Editing(GEMINI).all([blocked]) == blocked
     with pytest.raises(Malformed, match="before the answer was complete"):

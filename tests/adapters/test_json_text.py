@@ -67,7 +67,7 @@ def test_nesting_up_to_the_bound_is_accepted():
     assert json_text.dump(json_text.parse(source)) == source
 
 
-def test_an_answer_may_hold_infinity_and_keeps_it():
+def test_a_response_may_hold_infinity_and_keeps_it():
     source = b'{"logprob":-Infinity}'
     assert json_text.dump(json_text.parse(source, allow_non_finite=True)) == source
 

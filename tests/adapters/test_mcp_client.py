@@ -22,7 +22,7 @@ def servers():
 
 
 class Wire:
-    """Carries a client's requests, and keeps a diary of them."""
+    """Carries a client's requests, and records them."""
 
     def __init__(self, server):
         self.server = server
@@ -37,8 +37,8 @@ class Wire:
         return await self.carry(method, headers, body, message)
 
     async def carry(self, method, headers, body, message):
-        async with aiohttp.request(method, self.server.url, headers=headers, data=body) as answer:
-            return Result(answer.status, list(answer.headers.items()), await answer.read())
+        async with aiohttp.request(method, self.server.url, headers=headers, data=body) as response:
+            return Result(response.status, list(response.headers.items()), await response.read())
 
     async def call(self, name, scope="ann", agent="", **arguments):
         return await self.client.call(
@@ -136,17 +136,17 @@ def test_an_agent_with_many_sessions_ends_only_its_own(legacy, monkeypatch):
     asyncio.run(talk())
 
 
-def answer(message, status=200, headers=(), **outcome):
+def respond(message, status=200, headers=(), **outcome):
     body = json.dumps({"jsonrpc": "2.0", "id": message["id"], **outcome}).encode()
     return Result(status, [("content-type", "application/json"), *headers], body)
 
 
 def error(code, status=200):
-    return lambda message: answer(message, status, error={"code": code, "message": "No."})
+    return lambda message: respond(message, status, error={"code": code, "message": "No."})
 
 
 def result(**members):
-    return lambda message: answer(message, result=members)
+    return lambda message: respond(message, result=members)
 
 
 def bare(status, body=b"<html>", kind="text/html"):
@@ -161,7 +161,7 @@ class Scripted(Wire):
         started = {"protocolVersion": "2025-06-18"}
         self.script = {
             "server/discover": error(-32601),
-            "initialize": lambda message: answer(message, 200, [("MCP-Session-ID", "s1")], result=started),
+            "initialize": lambda message: respond(message, 200, [("MCP-Session-ID", "s1")], result=started),
             "notifications/initialized": bare(202, b""),
             "tools/call": result(content=[]),
             "DELETE": bare(405),
@@ -206,19 +206,19 @@ def test_a_refusal_says_whose_it_is_and_is_not_repeated(reply, says, is_callers,
         bare(202, b""),
         bare(200, b'data: {"jsonrpc":"2.0","method":"notifications/progress"}\n\n', "text/event-stream"),
         bare(200, b'data: {"jsonrpc":"2.0","id":3,"res', "text/event-stream"),
-        lambda _: answer({"id": "another"}, result={"content": []}),
-        lambda message: answer(message, result=[]),
+        lambda _: respond({"id": "another"}, result={"content": []}),
+        lambda message: respond(message, result=[]),
         result(resultType="unheard_of"),
     ],
 )
-def test_a_call_without_a_clear_answer_is_broken_and_is_not_repeated(reply):
+def test_a_call_without_a_clear_response_is_broken_and_is_not_repeated(reply):
     wire = Scripted({"tools/call": reply})
     with pytest.raises(Broken):
         asyncio.run(wire.call("send"))
     assert wire.diary.count("tools/call") == 1
 
 
-def test_a_request_of_the_servers_with_our_id_is_not_taken_for_the_answer():
+def test_a_request_of_the_servers_with_our_id_is_not_taken_for_the_response():
     def stream(message):
         ping = json.dumps({"jsonrpc": "2.0", "id": message["id"], "method": "ping"}).encode()
         body = b"id: 1\ndata:\n\ndata: %b\n\ndata: %b" % (ping, result(content=["ok"])(message).body)
@@ -276,7 +276,7 @@ def test_a_session_with_a_call_in_flight_is_not_ended_to_make_room(monkeypatch):
     async def call(message):
         if message["params"]["name"] == "outer":
             await wire.call("inner", "bob")
-        return answer(message, result={"content": []})
+        return respond(message, result={"content": []})
 
     async def talk():
         await wire.call("outer", "ann")
@@ -290,8 +290,8 @@ def test_a_session_with_a_call_in_flight_is_not_ended_to_make_room(monkeypatch):
 def test_every_page_is_listed_and_endless_pages_are_refused():
     def page(message):
         if message["params"].get("cursor") == "2":
-            return answer(message, result={"tools": [{"name": "b"}, {"name": 7}, None]})
-        return answer(message, result={"tools": [{"name": "a"}], "nextCursor": "2"})
+            return respond(message, result={"tools": [{"name": "b"}, {"name": 7}, None]})
+        return respond(message, result={"tools": [{"name": "a"}], "nextCursor": "2"})
 
     wire = Scripted({"tools/list": page})
     assert asyncio.run(wire.client.list_tools("ann", wire.post)) == [{"name": "a"}, {"name": "b"}]
@@ -324,7 +324,7 @@ def test_a_tool_that_gained_a_mirrored_argument_is_listed_again():
     wire = Scripted(
         {
             "server/discover": result(supportedVersions=[MODERN]),
-            "tools/list": lambda message: answer(message, result={"tools": next(listings)}),
+            "tools/list": lambda message: respond(message, result={"tools": next(listings)}),
             "tools/call": call,
         }
     )

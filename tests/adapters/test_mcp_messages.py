@@ -21,7 +21,7 @@ def read(method, **params):
     ],
 )
 def test_what_a_client_tells_is_content_and_has_one_spelling(method, key):
-    told = read(method, requestId=7, **{key: "words"}).contents(with_arguments=False)
-    assert [each.value for each in told] == ["words"]
+    contents = read(method, requestId=7, **{key: "words"}).contents(with_arguments=False)
+    assert [each.value for each in contents] == ["words"]
     with pytest.raises(Malformed, match="must be written"):
         read(method, **{key.upper(): "words"})

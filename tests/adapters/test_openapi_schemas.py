@@ -1,4 +1,4 @@
-"""Each converted schema is judged by what it accepts, closed as the sidecar closes it."""
+"""Each converted schema is checked by what it accepts, closed as the sidecar closes it."""
 
 import json
 

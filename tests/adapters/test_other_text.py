@@ -1,4 +1,4 @@
-"""Every string of an answer is masked, unless it is protocol or binary data."""
+"""Every string of a response is masked, unless it is protocol or binary data."""
 
 import json
 
@@ -76,7 +76,7 @@ def gemini(body):
 
 
 def as_read(body):
-    """The JSON in a whole answer or in each event, however it is spelt."""
+    """The JSON in a whole response or in each event, however it is spelt."""
     events = [each.data for each in sse.Framer(len(body)).feed(body)] if body[:1] != b"{" else [body]
     return [json.loads(each) for each in events if each != b"[DONE]"]
 
@@ -199,7 +199,7 @@ def test_a_blank_member_is_not_a_call(message, calls):
     assert OPENAI.read(Editing(OPENAI).all(events), stream=True)[:2] == ("4", calls)
 
 
-def test_an_unknown_string_that_is_not_continued_holds_the_stream_only_until_it_is_hurried():
+def test_an_unknown_string_that_is_not_continued_holds_the_stream_only_until_it_is_flushed():
     editing = Editing(OPENAI)
     events = [chat_chunk({"role": "assistant", "agent": "node 1381"}), chat_chunk({"thought": "So."})]
     assert (editing.feed(*events), editing.editor.has_waiting_text()) == (b"", True)

@@ -53,9 +53,9 @@ def test_few_fragments_stay_parsed_and_they_are_unpacked_a_part_at_a_time(api):
 @each_api
 def test_nothing_of_a_refused_call_leaves_and_its_neighbours_stay_whole(api):
     sent = Editing(api).all(events_of(api, "save", "wipe", "send"))
-    answer = api.read(sent, stream=True)
-    assert answer.calls == [("save", LONG), ("send", LONG)]
-    assert "No wipe." in answer.text
+    response = api.read(sent, stream=True)
+    assert response.calls == [("save", LONG), ("send", LONG)]
+    assert "No wipe." in response.text
     assert b'"wipe"' not in sent
 
 
@@ -64,7 +64,7 @@ def test_edited_arguments_take_the_place_of_every_fragment(api, monkeypatch):
     async def edit(guard, call):
         call.edited = '{"text": "short"}'
 
-    monkeypatch.setattr(Guard, "objection", edit)
+    monkeypatch.setattr(Guard, "check_tool_call", edit)
     sent = Editing(api).all(events_of(api, "save"))
     assert api.read(sent, stream=True).calls == [("save", {"text": "short"})]
     assert "文".encode() not in sent

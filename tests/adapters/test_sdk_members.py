@@ -54,8 +54,8 @@ FALLBACK = {"type": "fallback", "from": {"model": "small"}, "to": {"model": "lar
 
 @pytest.mark.parametrize("unfinished", [{"type": "text", "text": "So"}, CALL, CALL | {"name": "wipe"}])
 def test_a_fallback_takes_the_index_of_a_block_that_was_left_out(unfinished):
-    answer = block(1, {"type": "text", "text": ""}, {"type": "text_delta", "text": PHONE})
-    stream = Editing(ANTHROPIC).all([start(), *left_out(unfinished), *block(0, FALLBACK), *answer, *stop()])
+    response = block(1, {"type": "text", "text": ""}, {"type": "text_delta", "text": PHONE})
+    stream = Editing(ANTHROPIC).all([start(), *left_out(unfinished), *block(0, FALLBACK), *response, *stop()])
     content = accumulated(stream).content
     assert ([each.type for each in content], content[1].text) == (["fallback", "text"], MASKED)
 
@@ -253,7 +253,7 @@ def test_a_transcript_is_masked_wherever_it_is_cut_or_spelled_out(pieces):
     assert b"0013" not in stream
 
 
-def test_the_passages_that_ground_an_answer_are_masked():
+def test_the_passages_that_ground_a_response_are_masked():
     chunks = [{"retrievedContext": {"text": PHONE, "ragChunk": {"text": PHONE}}}, {"maps": {"text": PHONE}}]
-    answer = whole(GEMINI, candidates=[{"groundingMetadata": {"groundingChunks": chunks}}])
-    assert json.dumps(answer).count(MASKED) == 3
+    response = whole(GEMINI, candidates=[{"groundingMetadata": {"groundingChunks": chunks}}])
+    assert json.dumps(response).count(MASKED) == 3

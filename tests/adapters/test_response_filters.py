@@ -1,4 +1,4 @@
-"""Guards on answers that hold for every format. The official SDKs read the result."""
+"""Guards on responses that hold for every format. The official SDKs read the result."""
 
 import json
 
@@ -49,11 +49,11 @@ NEWLINES = st.sampled_from([b"\n", b"\r\n", b"\r"])
 @each_api
 @settings(max_examples=300)
 @given(replies(HARMLESS + VALUES * 2, ["stock", "wipe", "wipe_all"]), NEWLINES, OFFSETS, st.booleans())
-def test_a_stream_cut_at_any_bytes_equals_the_unstreamed_answer(api, reply, newline, offsets, hurried):
+def test_a_stream_cut_at_any_bytes_equals_the_unstreamed_response(api, reply, newline, offsets, flushed):
     assume(reply.pieces or reply.calls)
     editing, received = Editing(api), b""
     for chunk in cut(stream_of(api, reply, newline), offsets):
-        received += editing.feed(chunk) + (editing.editor.flush() if hurried else b"")
+        received += editing.feed(chunk) + (editing.editor.flush() if flushed else b"")
     streamed = api.read(received + editing.end(), stream=True)
 
     assert streamed == api.read(guarded_whole(api, api.whole(reply)), stream=False)
@@ -113,7 +113,7 @@ def test_a_broken_stream_gives_up_neither_half_a_value_nor_an_unjudged_call(api)
 
 
 @with_a_last_event
-def test_a_finished_answer_gets_the_last_event_that_it_lacks(api):
+def test_a_finished_response_gets_the_last_event_that_it_lacks(api):
     events = list(api.events(Reply(["Call 13800138000"])))
     assert api.last_event in events[-1]
     received = Editing(api).all(events[:-1])
