@@ -3,7 +3,6 @@
 import asyncio
 import sys
 import textwrap
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 
@@ -11,12 +10,9 @@ from proxy.audit.wording import plural
 from proxy.cli.main import CommandError
 from proxy.cli.paths import as_typed
 from proxy.cli.source import source_of
-from proxy.config import http_proxies, loader, role_checks, tool_advice
+from proxy.config import checks, http_proxies, loader
 from proxy.config.document import ConfigError, Problem
 from proxy.config.schema import Config
-from proxy.features.quotas import config_checks
-from proxy.features.quotas.pricing import source as price_source
-from proxy.features.quotas.pricing.price_list import PriceList
 from proxy.policy import compiler, engines, probe, type_check
 from proxy.policy.decision import PolicyError
 from proxy.policy.inputs import InputBuilder
@@ -35,12 +31,10 @@ def check(arguments: Namespace) -> int:
     config = loaded.config
     if fault and not config.policy.opa:
         raise CommandError(fault)
-    advice = map(loaded.document.describe, [*role_checks.warnings(config), *tool_advice.warnings(config)])
     # A server that is out of reach from here says nothing against the file.
     for warning in [
         *loaded.warnings,
-        *advice,
-        *map(loaded.document.describe, _unpriced(config)),
+        *map(loaded.document.describe, checks.advice(config)),
         *filter(None, [fault]),
         *map(loaded.document.describe, _shadow_faults(config, source)),
     ]:
@@ -65,20 +59,6 @@ def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
         fault = str(error)
     if fault:
         yield Problem(("policy", "shadow"), f"the candidate has a fault:\n{textwrap.indent(fault, '  ')}")
-
-
-def _unpriced(config: Config) -> Iterator[Problem]:
-    """Of the models that are named. Others are known only when they are called."""
-    if not any(config_checks.allowances(config)):
-        return
-    listed = price_source.load() if config.spend.list_prices else PriceList()
-    for name, model in config.models.items():
-        if not model.price and not listed.tariff(
-            config.upstreams[model.upstream].url, model.id or name, time.time()
-        ):
-            yield Problem(
-                ("models", name), "has no known price, so a call under a budget is refused; add `price`"
-            )
 
 
 async def _policy_fault(config: Config) -> str | None:

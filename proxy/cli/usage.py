@@ -18,6 +18,7 @@ from proxy.config import loader
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.features.quotas.calendar import Calendar
+from proxy.features.quotas.config import Spend
 from proxy.features.quotas.reservations import Totals
 from proxy.storage.opening import open_stores
 from proxy.storage.sqlite.meter import LocalCounters
@@ -36,7 +37,7 @@ def report(arguments: Namespace) -> int:
     if arguments.json and arguments.csv:
         raise CommandError("choose one of --json and --csv")
     try:
-        config = loader.spending(source_of(arguments))
+        config = loader.state_with(source_of(arguments), "spend", Spend)
         first, last, found = asyncio.run(_read(config, arguments, by))
     except ProxyError as error:
         raise CommandError(error) from None

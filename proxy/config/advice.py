@@ -1,4 +1,4 @@
-"""Turns what pydantic found into problems that say what to write."""
+"""Turns pydantic's validation errors into problems that say what to write instead."""
 
 import difflib
 import typing
@@ -38,7 +38,7 @@ def _problem(error: ErrorDetails, root: type[Section]) -> Problem:
     at = tuple(step for index, step in enumerate(steps) if step != "[key]" and not (in_auth and index == 3))
     if error["type"] != "extra_forbidden":
         message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        message = message.replace(", 'soap' or 'memory'", " or 'soap'")  # That kind is Sidegate's own.
+        message = message.replace(", 'soap' or 'memory'", " or 'soap'")  # Only Sidegate uses that kind.
         return Problem(at, _ADVICE.get(error["type"], message))
     if ":" in str(at[-1]) or "：" in str(at[-1]):
         return Problem(at, "unknown key; write an ASCII colon and a space between a key and its value")
@@ -49,6 +49,7 @@ def _problem(error: ErrorDetails, root: type[Section]) -> Problem:
 
 
 def _keys_at(steps: Location, root: type[Section]) -> list[str]:
+    """Returns the keys of the section at this place in the file."""
     sections = [root]
     is_entry_name = False
     for step in steps:

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, TypeAdap
 
 from proxy.config import redis_url
 from proxy.config.section import FilePath, Section
-from proxy.config.tls import Tls
+from proxy.config.sections.state import Tls, redis_passwords
 from proxy.config.values import Duration, Secret, Size
 
 _SHORTEST_KEY = 32
@@ -18,7 +18,8 @@ def _long_enough(key: SecretStr) -> SecretStr:
     return key
 
 
-def _switched(given: Any) -> Any:
+def _section_or_switch(given: Any) -> Any:
+    """Reads `true` as a `stream` section with its defaults, and `false` as no section."""
     if not isinstance(given, str | bool):
         return given
     try:
@@ -31,6 +32,8 @@ AuditKey = Annotated[Secret, AfterValidator(_long_enough)]
 
 
 class Stream(Section):
+    """The keys under `audit.stream`, for the Redis Stream that records are also sent to."""
+
     redis: Secret | None = None
     tls: Tls = Tls()
     sentinel_password: Secret | None = None
@@ -42,8 +45,15 @@ class Stream(Section):
         redis_url.parse(url.get_secret_value())
         return url
 
+    def secrets(self) -> list[str]:
+        url = self.redis.get_secret_value() if self.redis else None
+        whole = [url] if url and redis_url.parse(url).password else []
+        return [*redis_passwords(self.redis, self.sentinel_password), *whole]
+
 
 class Audit(Section):
+    """The keys under `audit`."""
+
     dir: FilePath | None = None
     retention: Duration = 180 * 86400.0
     segment_size: Size = 64 * 1024**2
@@ -54,8 +64,11 @@ class Audit(Section):
     key: AuditKey | None = None
     previous_keys: list[AuditKey] = Field(default_factory=list)
     stdout: bool = False
-    stream: Annotated[Stream | None, BeforeValidator(_switched, json_schema_input_type=Stream | bool)] = None
+    stream: Annotated[
+        Stream | None, BeforeValidator(_section_or_switch, json_schema_input_type=Stream | bool)
+    ] = None
 
     @property
     def sinks(self) -> list[str]:
+        """The names of the places that records are sent to besides the log's files."""
         return [name for name, is_on in (("stdout", self.stdout), ("stream", self.stream)) if is_on]

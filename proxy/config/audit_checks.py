@@ -1,10 +1,10 @@
-"""What must hold between `audit` and the rest of a configuration."""
+"""Checks that `audit.stream` has a Redis to write to."""
 
 from collections.abc import Iterator
 
+from proxy.config import state_checks
 from proxy.config.document import Problem
 from proxy.config.schema import Config
-from proxy.features.quotas import config_checks
 
 _AT = ("audit", "stream")
 
@@ -16,7 +16,7 @@ def errors(config: Config) -> Iterator[Problem]:
     if redis is None:
         yield Problem(_AT, "set `state.redis`, or put an address under `redis` here")
     elif stream.redis:
-        for at, message in config_checks.state_errors(redis):
+        for at, message in state_checks.errors(redis):
             yield Problem((*_AT, *at[1:]), message.replace("`state.", "`audit.stream."))
     else:
         for key in sorted(stream.model_fields_set & {"tls", "sentinel_password"}):

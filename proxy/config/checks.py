@@ -1,32 +1,39 @@
-"""What must hold between the parts of a configuration, and what is probably a slip."""
+"""Runs every check that spans several keys, and holds those of upstreams, agents and credentials.
+
+A feature's or an app's `config_checks.py` may define `errors(config)`, `warnings(config)` and
+`advice(config)`, which run from here. It may also define `tool_errors` (see `tool_checks`) and `NAME_RULES`
+(see `name_rules`).
+"""
 
 import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from adapters import connectors
-from proxy.apps.knowledge import config_checks
-from proxy.apps.runner import config_checks as run_checks
+from proxy import discovery
 from proxy.config import (
     audit_checks,
     denials,
     key_strength,
     name_rules,
+    role_checks,
     routing_checks,
+    state_checks,
+    tool_advice,
     tool_checks,
     tool_lint,
 )
 from proxy.config.document import Location, Problem, clashes
-from proxy.config.schema import KEY_PREFIX, Config, Upstream
+from proxy.config.schema import Config, Upstream
+from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.values import Address, is_loopback
-from proxy.features.quotas import config_checks as quota_checks
-from proxy.features.redaction import config_checks as protection_checks
 
 RESERVED_NAMES = ("tools", "mcp", "approvals", "resume", "agent")
 _SHORTEST_JWT_SECRET = 32
 
 
 def errors(config: Config) -> list[Problem]:
+    """Returns the problems for which the configuration is refused."""
     return [
         *_upstreams(config),
         *routing_checks.errors(config),
@@ -35,15 +42,24 @@ def errors(config: Config) -> list[Problem]:
         *name_rules.errors(config),
         *tool_checks.errors(config),
         *_policy_and_jwt(config),
-        *quota_checks.errors(config),
-        *protection_checks.errors(config),
+        *state_checks.errors(config.state),
         *audit_checks.errors(config),
-        *config_checks.errors(config),
-        *run_checks.errors(config),
+        *_of_features("errors", config),
     ]
 
 
+def advice(config: Config) -> list[Problem]:
+    """Returns the warnings that only `sidegate check` prints, because they are slow or may well be meant."""
+    return [*role_checks.warnings(config), *tool_advice.warnings(config), *_of_features("advice", config)]
+
+
+def _of_features(function: str, config: Config) -> Iterator[Problem]:
+    for check in discovery.members("config_checks", function):
+        yield from check(config)
+
+
 def points_at(url: str, address: Address) -> bool:
+    """Returns whether the URL leads to this address's port on loopback."""
     match = re.match(r"http://\[?([^/\]]+?)\]?:([0-9]+)(?:/|$)", url)
     return bool(match and int(match[2]) == address.port and is_loopback(match[1]))
 
@@ -112,6 +128,7 @@ def _agents(config: Config) -> Iterator[Problem]:
 
 
 def credential_errors(config: Config) -> Iterator[Problem]:
+    """Yields an error for each credential that is malformed, used twice or easy to guess."""
     keys: list[tuple[str, Location]] = []
     for name, agent in config.agents.items():
         if agent.key:
@@ -137,6 +154,7 @@ def _policy_and_jwt(config: Config) -> Iterator[Problem]:
 
 
 def warnings(config: Config) -> Iterator[Problem]:
+    """Yields the problems that are probably mistakes, but do not stop the configuration from loading."""
     yield from routing_checks.warnings(config)
     for name, agent in config.agents.items():
         if not agent.models and not agent.tools and config.mode_of(name) == "enforce":
@@ -144,9 +162,7 @@ def warnings(config: Config) -> Iterator[Problem]:
     yield from name_rules.warnings(config)
     yield from denials.warnings(config)
     yield from tool_lint.warnings(config)
-    yield from quota_checks.warnings(config)
-    yield from protection_checks.warnings(config)
-    yield from config_checks.warnings(config)
+    yield from _of_features("warnings", config)
     if config.default_agent and not is_loopback(config.listen.host):
         yield Problem(("default_agent",), "applies on loopback only; on `listen`, every caller needs its key")
     if config.roles:

@@ -13,6 +13,7 @@ _KNOWN_TO_NOBODY = {ADMIN_TOKEN: secrets.token_hex(32), JWT_SECRET: secrets.toke
 
 
 def is_credential(at: Location) -> bool:
+    """Returns whether the key at this place in the file holds a credential."""
     return at in _KNOWN_TO_NOBODY or (len(at) == 3 and at[::2] == ("agents", "key"))
 
 

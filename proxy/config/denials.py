@@ -23,14 +23,15 @@ _HOSTED = (
     "stored_prompt",
     "cached_content",
 )
+"""The tools that providers run themselves."""
 _REQUESTS = ("passthrough", "models", "conversation", "stored")
-_OWN_DOORS = ("sidegate.tools", "sidegate.mcp", "sidegate.resume", "sidegate.run")
+_BUILT_IN_ENDPOINTS = ("sidegate.tools", "sidegate.mcp", "sidegate.resume", "sidegate.run")
 _NOT_A_PLAIN_TOOL = re.compile(r"(?:prompt|resource):|-[0-9a-f]{10}\Z")
-"""A prompt, a resource, or a listed name that ends in a digest."""
+"""Matches a prompt, a resource, or a listed name that ends in a digest."""
 
 
 def denies(patterns: list[str], name: str) -> bool:
-    """Whether the stock policy denies this name: in any case, with dots and underscores as equal."""
+    """Returns whether the stock policy denies this name. It ignores case, and takes dots for underscores."""
     return matches_any(list(map(_as_compared, patterns)), _as_compared(name))
 
 
@@ -51,7 +52,7 @@ def warnings(config: Config) -> Iterator[Problem]:
     known = [
         *own,
         *_HOSTED,
-        *_OWN_DOORS,
+        *_BUILT_IN_ENDPOINTS,
         *(f"{name}.{each}" for name in config.upstreams for each in _REQUESTS),
     ]
     known += [each for agent in config.agents.values() for each in agent.output_tools]
@@ -96,7 +97,11 @@ def _named_in(config: Config) -> list[str]:
 
 
 def _may_be_on_a_server(config: Config, pattern: str) -> bool:
-    """An MCP server's tools are unknown until it lists them. `mcp.` names a server that a provider calls."""
+    """Returns whether the pattern may name a tool of an MCP server, which is unknown until the server lists
+    it.
+
+    The prefix `mcp.` names a server that a provider calls.
+    """
     servers = [name for name, each in config.upstreams.items() if each.kind == "mcp"]
     if pattern.startswith("mcp.") or (servers and pattern.startswith("*")):
         return True

@@ -1,7 +1,7 @@
-"""A YAML file as plain values that remember their lines.
+"""Reads a YAML file into plain values, and remembers the line of each for error messages.
 
-Scalars stay text until the schema gives them a type, so a user `007` or an agent `no` keeps its
-name, and `${PORT}` can fill in a number.
+Scalars stay text until the schema gives them a type, so a user `007` or an agent `no` keeps its name, and
+`${PORT}` can fill in a number.
 """
 
 import json
@@ -16,6 +16,7 @@ from proxy.config.variables import Unusable, Variables
 from proxy.errors import OperatorError
 
 Location = tuple[str | int, ...]
+"""A place in the file, as the keys and list positions that lead to it."""
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _REFERENCE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*|file:[^-].*?)(?::-(.*))?", re.DOTALL)
@@ -35,23 +36,26 @@ _SYNTAX_ADVICE = {
 
 
 class Problem(NamedTuple):
+    """An error or a warning about one place in the file."""
+
     location: Location
     message: str
 
 
-def clashes(claims: Iterable[tuple[Hashable, Location]], what: str) -> Iterator[Problem]:
+def clashes(uses: Iterable[tuple[Hashable, Location]], what: str) -> Iterator[Problem]:
+    """Yields a problem for each value that an earlier entry already uses. `what` names the value."""
     owners: dict[Hashable, Location] = {}
-    for value, location in claims:
+    for value, location in uses:
         owner = owners.setdefault(value, location)
         if owner[:2] != location[:2]:
             yield Problem(location, f"{what} is also that of {'.'.join(map(str, owner[:2]))}; change one")
 
 
 class ConfigError(OperatorError):
-    """One line for each problem, each with its file and line."""
+    """A refused configuration. The message has one line for each problem, with its file and line."""
 
 
-class _QuickComposer(yaml.composer.Composer, yaml.CSafeLoader):
+class _FastComposer(yaml.composer.Composer, yaml.CSafeLoader):
     """Parses with libyaml, but composes in Python, since libyaml's composer crashes on deep nesting."""
 
     def __init__(self, text: str) -> None:
@@ -62,23 +66,27 @@ class _QuickComposer(yaml.composer.Composer, yaml.CSafeLoader):
 def _compose(text: str) -> yaml.Node | None:
     """Returns the file's root. libyaml is several times as fast, but Python's parser explains a fault."""
     try:
-        return _QuickComposer(text).get_single_node()
+        return _FastComposer(text).get_single_node()
     except (yaml.YAMLError, UnicodeError):
         root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
         return root
 
 
 class Document:
+    """One YAML file, with its variables filled in."""
+
     def __init__(self, name: str, content: bytes, given: Variables, expects: str = _START) -> None:
         self.name = name
         self.variables: dict[Location, list[str]] = {}
+        """The variables that each value reads."""
         self.templates: dict[Location, str] = {}
         """Each value that has a `${`, as it is written."""
         self.blanks: list[Location] = []
         """The keys of this file that have nothing after them."""
         self.unset: list[Problem] = []
-        self.slips: list[Problem] = []
-        """Valid, but seldom what was meant."""
+        """A problem for each variable that is needed and not set."""
+        self.warnings: list[Problem] = []
+        """A problem for each value that is valid, but seldom what was meant."""
         self._given = given
         self._overridden: dict[Location, Document] = {}
         self._lines: dict[Location, int] = {}
@@ -101,7 +109,7 @@ class Document:
         self.values: dict[str, Any] = self._read(root, ())
 
     def override_with(self, other: "Document") -> None:
-        """Mappings are merged. Any other value takes the place of ours."""
+        """Applies another document on top of this one. Mappings are merged, and other values are replaced."""
 
         def merged(ours: Any, theirs: Any, at: Location) -> Any:
             if isinstance(ours, dict) and isinstance(theirs, dict):
@@ -115,12 +123,15 @@ class Document:
         own = {at: text for at, text in self.templates.items() if self._origin_of(at) is self}
         self.templates = own | other.templates
         self.unset = [each for each in self.unset if each.location in kept] + other.unset
-        self.slips = [each for each in self.slips if self._origin_of(each.location) is self] + other.slips
+        self.warnings = [
+            each for each in self.warnings if self._origin_of(each.location) is self
+        ] + other.warnings
 
     def _origin_of(self, at: Location) -> "Document":
         return next((other for top, other in self._overridden.items() if at[: len(top)] == top), self)
 
     def describe(self, problem: Problem) -> str:
+        """Returns the problem as one line, which starts with its file, line and key."""
         if (origin := self._origin_of(problem.location)) is not self:
             return origin.describe(problem)
         known = problem.location
@@ -137,7 +148,7 @@ class Document:
     def _syntax_message(self, error: yaml.MarkedYAMLError, text: str) -> str:
         # The library's own message quotes the line, which may hold a secret.
         cause = re.sub(r"'[^']{12,}'", "", error.problem or "")
-        advice = [fix for sign, fix in _SYNTAX_ADVICE.items() if sign in f"{error.context} {cause}"]
+        advice = [fix for marker, fix in _SYNTAX_ADVICE.items() if marker in f"{error.context} {cause}"]
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice += saved_text.advice_near(text, line)
         return f"{self.name}:{line}: invalid YAML: {'; '.join([cause, *advice])}"
@@ -150,15 +161,15 @@ class Document:
             return self._read_mapping(node, at)
         if isinstance(node, yaml.SequenceNode):
             if node.flow_style and any(_is_plain(item) and _COMMA.search(item.value) for item in node.value):
-                self.slips.append(Problem(at, _NOT_A_COMMA))
+                self.warnings.append(Problem(at, _NOT_A_COMMA))
             return [self._read(item, (*at, position)) for position, item in enumerate(node.value)]
         if node.tag.endswith(":null"):
             self.blanks.append(at)
             return None
         if _is_plain(node) and _CURLY_QUOTED.fullmatch(node.value):
-            self.slips.append(Problem(at, "curly quotes become part of the value; write straight ones"))
+            self.warnings.append(Problem(at, "curly quotes become part of the value; write straight ones"))
         if _FULL_WIDTH_VARIABLE.search(node.value):
-            self.slips.append(Problem(at, "a full-width $ or { reads no variable; write ${NAME} in ASCII"))
+            self.warnings.append(Problem(at, "a full-width $ or { reads no variable; write ${NAME} in ASCII"))
         if self._is_json(at):
             return self._unquoted(node.value, at) if _is_plain(node) else node.value
         if "${" in node.value:
@@ -171,7 +182,10 @@ class Document:
         return json.loads(text.lower()) if text.isascii() and _JSON_SCALAR.fullmatch(text) else text
 
     def _is_json(self, at: Location) -> bool:
-        """There a scalar has JSON's types, and no variables. Elsewhere its key decides what it is."""
+        """Returns whether this place holds JSON, where a scalar has JSON's types and reads no variables.
+
+        Elsewhere the key decides the type of a scalar.
+        """
         if len(at) > 6 and at[0] == "agents" and at[2:4] == ("run", "flow"):
             return at[5] in ("arguments", "output")
         if len(at) > 2 and at[0] == "schemas":
@@ -232,9 +246,13 @@ def expanded(template: str, given: Variables) -> str | None:
 
 
 def _is_plain(node: yaml.Node) -> bool:
+    """Returns whether the node is a scalar without quotes."""
     return isinstance(node, yaml.ScalarNode) and not node.style
 
 
 def _shown(key: str) -> str:
-    """A missing space or comma turns a secret into a key."""
+    """Returns the key for a message, unless it could be a secret.
+
+    A missing space or comma turns a secret into a key.
+    """
     return key if re.fullmatch(r"[\w.@ -]{1,48}", key) and not re.match(r"s[kg]-", key) else "(this key)"

@@ -1,4 +1,4 @@
-"""The HTTP proxy through which a URL is reached, as the environment says.
+"""Finds the HTTP proxy that the environment names for a URL.
 
 The product reached its providers through that proxy, so Sidegate must too.
 """

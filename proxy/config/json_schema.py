@@ -1,24 +1,24 @@
 """Writes `config.schema.json`, for editors: `python -m proxy.config.json_schema`.
 
-It describes what may be written, which is looser than the types that the loader makes of it.
+The schema describes what may be written in the file, which is looser than the types that the loader makes.
 """
 
 import json
 import re
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from proxy import discovery
 from proxy.config.schema import Config
 from proxy.config.values import Address, scalar_schema
-from proxy.features.redaction.config import ResultField
 
 FILE = Path(__file__).with_name("config.schema.json")
-DESCRIPTIONS = Path(__file__).with_name("descriptions.yaml")
+_DESCRIPTIONS = Path(__file__).with_name("descriptions.yaml")
 
 _TEXT = {"type": ["string", "number", "boolean"]}
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
@@ -32,6 +32,8 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class _AsWritten(GenerateJsonSchema):
+    """Generates the schema of each value as it is written: any value may be text or a variable."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -39,7 +41,7 @@ class _AsWritten(GenerateJsonSchema):
         return dict(_TEXT)
 
     def lax_or_strict_schema(self, schema: core_schema.LaxOrStrictSchema) -> JsonSchemaValue:
-        """A path."""
+        """Returns the schema of a path, the only type here that pydantic describes in this way."""
         return dict(_TEXT)
 
     def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
@@ -65,11 +67,13 @@ class _AsWritten(GenerateJsonSchema):
         return {"type": "object", "additionalProperties": (values and self.generate_inner(values)) or True}
 
     def function_after_schema(self, schema: core_schema.AfterValidatorFunctionSchema) -> JsonSchemaValue:
-        """Pydantic's format `path` is not JSON Schema's."""
+        """Returns the schema without its `format`, because JSON Schema lacks pydantic's format `path`."""
         return {key: each for key, each in super().function_after_schema(schema).items() if key != "format"}
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        """Such a function reads a shorthand: one entry for a list, kinds without actions, a bare action."""
+        """Returns the schema with its shorthand: one entry in place of a list, or kinds without their
+        actions.
+        """
         full = super().function_before_schema(schema)
         if full.get("format") == "password":
             return dict(_TEXT)
@@ -77,9 +81,6 @@ class _AsWritten(GenerateJsonSchema):
             return {"anyOf": [full, full["items"]]}
         if schema["schema"]["type"] == "dict":
             return {"anyOf": [{"type": "array", "items": _TEXT}, full]}
-        if schema["schema"].get("cls") is ResultField:
-            actions = get_args(ResultField.model_fields["action"].annotation)
-            return {"anyOf": [_one_of_the_words(list(actions)), full]}
         return full
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
@@ -89,7 +90,7 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         section = super().model_schema(schema)
-        section.pop("description", None)  # A docstring is for those who read the code.
+        section.pop("description", None)  # A class's docstring is for developers, not for users.
         return section if section.get("required") else _or_blank(section)
 
 
@@ -98,14 +99,14 @@ def _one_of_the_words(words: list[Any]) -> JsonSchemaValue:
 
 
 def _or_blank(schema: JsonSchemaValue) -> JsonSchemaValue:
-    """A key with nothing after it takes its default."""
+    """Returns the schema with null allowed, because a key with nothing after it takes its default."""
     if types := schema.get("type"):
         return schema | {"type": [*([types] if isinstance(types, str) else types), "null"]}
     return {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
 
 
 def _as_written(default: Any, title: str | None) -> Any:
-    """None for one that is not worth showing."""
+    """Returns a default as a user would write it, or None if it is not worth showing."""
     if title == "Duration" and default == 0:
         return "0s"
     if title == "Duration" and default:
@@ -121,26 +122,33 @@ def _as_written(default: Any, title: str | None) -> Any:
 
 
 def sections_of(schema: JsonSchemaValue) -> dict[str, JsonSchemaValue]:
+    """Returns the schema of each section, by the name of its class."""
     return {"Config": schema} | dict(schema["definitions"])
 
 
 def undescribed() -> JsonSchemaValue:
+    """Returns the schema without the descriptions of its keys."""
     schema = Config.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_AsWritten)
     schema["definitions"] = schema.pop("$defs")
     return schema
 
 
 def descriptions() -> dict[str, dict[str, str]]:
-    described: dict[str, dict[str, str]] = yaml.safe_load(DESCRIPTIONS.read_text(encoding="utf-8"))
+    """Returns the description of each key, by class, from every `descriptions.yaml`."""
+    described: dict[str, dict[str, str]] = {}
+    for file in (_DESCRIPTIONS, *discovery.files(_DESCRIPTIONS.name)):
+        for section, texts in yaml.safe_load(file.read_text(encoding="utf-8")).items():
+            described.setdefault(section, {}).update(texts)
     return described
 
 
 def generate() -> str:
+    """Returns the text of `config.schema.json`."""
     schema, described = undescribed(), descriptions()
     for name, section in sections_of(schema).items():
         for key, member in section["properties"].items():
             if text := described.get(name, {}).get(key):
-                # This draft ignores what stands beside a reference.
+                # Draft 7 ignores the keywords beside a `$ref`.
                 section["properties"][key] = {"description": _LINK.sub(r"\1", text)} | (
                     {"allOf": [member]} if "$ref" in member else member
                 )

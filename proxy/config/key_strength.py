@@ -6,14 +6,15 @@ from os.path import commonprefix
 
 from proxy.config import credentials
 from proxy.config.document import Location, Problem
-from proxy.config.schema import KEY_PREFIX, Config
+from proxy.config.schema import Config
+from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.values import is_loopback
 
 SHORTEST = 16
-"""Characters after the prefix. `openssl rand -hex 8` gives as many."""
+"""The fewest characters that a credential has after its prefix. `openssl rand -hex 8` gives as many."""
 _FEWEST_PARTS = 8
 _SHORTEST_RUN = 4
-"""Shorter runs and repeats are common in random text."""
+"""The shortest sequence or repeat that counts, because shorter ones are common in random text."""
 _SEPARATORS = str.maketrans("", "", "-_.,:!$<>()[]{} ")
 _WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[A-Z]{1,12}")
 _NUMBER = re.compile(r"v?[0-9]{1,4}")
@@ -36,7 +37,8 @@ _WORDS = """
     correcthorsebatterystaple astringsecretatleast
     123e4567e89b12d3a456426614174000 550e8400e29b41d4a716446655440000
 """.split()  # noqa: SIM905
-"""What placeholders are made of: in this manual, in others, and in the usual examples of a JWT and a UUID."""
+"""The words that placeholders are made of, in Sidegate's docs, in others, and in examples of JWTs and UUIDs.
+"""
 
 
 def weakness(secret: str, names: Iterable[str] = ()) -> str | None:
@@ -56,7 +58,10 @@ def weakness(secret: str, names: Iterable[str] = ()) -> str | None:
 
 
 def _is_a_short_phrase(secret: str, words: list[str]) -> bool:
-    """Whether it reads like `acme-billing-key-2026`. A word that is not among `words` counts as two parts."""
+    """Returns whether the secret reads like `acme-billing-key-2026`.
+
+    A word that is not among `words` counts as two parts.
+    """
     parts = re.split(r"[-_. ]+", secret)
     if not all(_WORD.fullmatch(part) or _NUMBER.fullmatch(part) for part in parts):
         return False

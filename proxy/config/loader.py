@@ -1,6 +1,7 @@
-"""From a file, or from no file, to a checked configuration."""
+"""Loads and checks a configuration, whole or in part, from a file or from the built-in defaults."""
 
 import os
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,22 +10,30 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import ValidationError
 
-from proxy.config import audit_checks, built_ins, checks, credentials, name_rules
+from proxy import discovery
+from proxy.config import audit_checks, built_ins, checks, credentials, name_rules, state_checks
 from proxy.config.advice import problems_in
 from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, LiteralDocument, Location, Problem
 from proxy.config.providers import PROVIDERS
-from proxy.config.schema import KEY_PREFIX, SECRET_KEYS, Admin, Config, State, Upstream
+from proxy.config.schema import Config, Upstream
+from proxy.config.section import Section
+from proxy.config.sections.identity import KEY_PREFIX
+from proxy.config.sections.server import Admin
+from proxy.config.sections.state import State
 from proxy.config.values import Address, parse_address
 from proxy.config.variables import FILE, FilesRead, Unusable, Variables
-from proxy.features.quotas import config_checks
-from proxy.features.quotas.config import Spend
 
 DEFAULT_FILE = Path("sidegate.yaml")
 OVERRIDES = "SIDEGATE_OVERRIDES"
+_SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value", "sentinel_password")
+"""The keys whose values have the type `Secret`."""
 _MADE_UP_URLS = {"sql": "sqlite:///unset.db", "queue": "redis://unset.invalid"}
 _UNGUESSABLE = os.urandom(16).hex()
-"""A sidecar that replays still has ports, where a made-up token must open nothing."""
+"""The random part of each made-up secret.
+
+A sidecar that replays still has open ports, where a made-up token must not be guessed.
+"""
 
 
 @dataclass(frozen=True)
@@ -37,15 +46,15 @@ class Source:
     listen: str | None = None
     admin_listen: str | None = None
     content: bytes | None = field(default=None, repr=False)
-    """In place of what the file holds."""
+    """The text to load in place of what the file holds."""
     keeps_its_policy: bool = False
-    """No override applies to `policy`."""
+    """Whether the overrides file is ignored for `policy`."""
     files_read: FilesRead | None = field(default=None, repr=False)
-    """Filled in with the others that a load reads, also one that fails."""
+    """A table that a load fills with the other files that it reads, even if the load fails."""
     needs_no_secrets: bool = False
-    """No upstream will be called, so a secret or an address that is not set is made up."""
+    """Whether a secret or an address that is not set is made up, because no upstream will be called."""
     amend: Callable[[Config], Config] | None = field(default=None, repr=False)
-    """Has the last word, after every check."""
+    """A function that changes the configuration after every check has passed."""
 
     @property
     def folder(self) -> Path:
@@ -57,30 +66,36 @@ class Source:
 
 @dataclass(frozen=True)
 class Loaded:
+    """A checked configuration, with the document that it came from and its warnings."""
+
     config: Config
     document: Document
     warnings: list[str]
     credential_templates: dict[Location, str] = field(repr=False)
-    """How each credential is written, also one whose file is missing."""
+    """Each credential as it is written in the file, even one whose own file is missing."""
     superseded_variables: list[str]
-    """The variables whose credential came from a file. They must not take over once that file is deleted."""
+    """The variables whose credential came from a file.
+
+    The environment's value must not take over once that file is deleted.
+    """
 
     def key_variables(self) -> list[str]:
-        """Each environment variable that a provider's key was read from."""
+        """Returns each environment variable that a provider's key was read from."""
         read = (names for at, names in self.document.variables.items() if at[-1] == "api_key")
         return [name for names in read for name in names if not name.startswith(FILE)]
 
     def secret_variables(self) -> dict[str, Location]:
-        """Each environment variable that a secret was read from."""
+        """Returns each environment variable that a secret was read from, with the secret's place."""
         read = self.document.variables.items()
         return {name: at for at, names in read if _is_secret(at) for name in names}
 
 
 def _is_secret(at: Location) -> bool:
-    return at[-1] in SECRET_KEYS or at[:2] == ("audit", "previous_keys")
+    return at[-1] in _SECRET_KEYS or at[:2] == ("audit", "previous_keys")
 
 
 def load(source: Source) -> Loaded:
+    """Returns the checked configuration, with its built-in tools. Raises ConfigError."""
     if source.needs_no_secrets:
         return load_for_review(replace(source, needs_no_secrets=False))
     given = variables_of(source)
@@ -97,7 +112,7 @@ def load(source: Source) -> Loaded:
         config = _validate(built_ins.added_to(values, config), document, source)
     if problems := [*name_rules.blank_switches(document.blanks), *checks.errors(config)]:
         raise document.error(problems)
-    warnings = [document.describe(each) for each in (*revoked, *document.slips, *checks.warnings(config))]
+    warnings = [document.describe(each) for each in (*revoked, *document.warnings, *checks.warnings(config))]
     templates = {at: text for at, text in document.templates.items() if credentials.is_credential(at)}
     names = [name for at in templates for name in document.variables.get(at, ())]
     return Loaded(
@@ -132,16 +147,20 @@ def _revoke_missing_credentials(document: Document, given: Variables) -> list[Pr
 
 
 def load_for_review(source: Source) -> Loaded:
-    """For a command that calls no upstream, and may run where their secrets and addresses are not set."""
+    """Loads a configuration with made-up values for the secrets and addresses that are not set.
+
+    This is for a command that calls no upstream, and may run where those variables are missing.
+    """
     document, made_up = _document(source), dict[str, str]()
+    of_features = dict(ChainMap(*discovery.members("config", "MADE_UP_VALUES")))
     for at, _ in document.unset:
         is_address = at[0] == "upstreams" and at[2:] == ("url",)
         if is_address and (document.values["upstreams"][at[1]]["url"] or "/").startswith("/"):
             value = _MADE_UP_URLS.get(
                 str(document.values["upstreams"][at[1]].get("kind")), "http://unset.invalid"
             )
-        elif at == ("knowledge", "url"):
-            value = "postgresql://unset.invalid"
+        elif at in of_features:
+            value = of_features[at]
         elif at[-1] == "redis":
             value = "redis://unset.invalid"
         elif (_is_secret(at) and at[0] != "policy") or at[::2] == ("upstreams", "environment"):
@@ -153,11 +172,12 @@ def load_for_review(source: Source) -> Loaded:
 
 
 def load_candidate(source: Source, file: Path) -> Loaded:
-    """The one in `policy.shadow`."""
+    """Loads the shadow candidate, the file that `policy.shadow` names."""
     return load_for_review(replace(source, file=file, keeps_its_policy=True))
 
 
 def content_of(source: Source) -> bytes:
+    """Returns the bytes of the configuration file, or of the built-in configuration if there is no file."""
     if source.content is not None:
         return source.content
     try:
@@ -167,18 +187,20 @@ def content_of(source: Source) -> bytes:
 
 
 def audit_dir(source: Source) -> Path:
-    """Reading the log must not need the secrets that serving does."""
+    """Returns the folder of the audit log, without needing the secrets that serving does."""
     return _part(source, [("audit", "dir"), ("state", "dir")]).audit_dir
 
 
 class AuditKeys(NamedTuple):
+    """The keys that sign the audit log, as far as they are set."""
+
     settings: Audit
     unset: list[str]
     """The variables that `audit.key` reads, and that are not set."""
 
 
 def audit_keys(source: Source) -> AuditKeys:
-    """Those that are set: a log can be checked in part without the others."""
+    """Returns the audit log's keys that are set, since a log can be verified in part without the others."""
     document = _document(source)
     unset = {at for at, _ in document.unset}
     given = document.values.get("audit")
@@ -193,11 +215,12 @@ def audit_keys(source: Source) -> AuditKeys:
 
 
 def audit_redis(source: Source) -> State | None:
+    """Returns the settings of the Redis that holds the audit log's stream and heads, if there is one."""
     return _with_audit_redis(source, [("audit", "stream")]).audit_redis
 
 
 def collecting(source: Source) -> Config:
-    """All of `audit`, and the way to its stream."""
+    """Returns a configuration with only what the collector needs: `audit`, and the Redis of its stream."""
     return _with_audit_redis(source, [("state", "dir"), *(("audit", key) for key in Audit.model_fields)])
 
 
@@ -208,12 +231,13 @@ def _with_audit_redis(source: Source, keys: list[tuple[str, str]]) -> Config:
     has_own = isinstance(stream, dict) and stream.get("redis") is not None
     shared = ("namespace", "timeout", *(() if has_own else ("redis", "tls", "sentinel_password")))
     config = _part(source, [*keys, *(("state", key) for key in shared)])
-    if problems := [*config_checks.state_errors(config.state), *audit_checks.errors(config)]:
+    if problems := [*state_checks.errors(config.state), *audit_checks.errors(config)]:
         raise document.error(problems)
     return config
 
 
 def admin(source: Source, *, with_token: bool) -> Admin:
+    """Returns the admin port's address, and its token if asked, without needing any other secret."""
     return _part(source, [("admin", "listen"), *[("admin", "token")] * with_token]).admin
 
 
@@ -222,16 +246,17 @@ def upstream(source: Source, name: str) -> Upstream | None:
     return _part(source, [("upstreams", name)]).upstreams.get(name)
 
 
-def spending(source: Source) -> Config:
-    """Where spend is kept, and in which time zone."""
-    keys = [(name, key) for name, kind in (("state", State), ("spend", Spend)) for key in kind.model_fields]
+def state_with(source: Source, section: str, model: type[Section]) -> Config:
+    """Returns a configuration with only `state` and one other section, for a command that reads a store."""
+    keys = [(name, key) for name, each in (("state", State), (section, model)) for key in each.model_fields]
     config = _part(source, keys)
-    if problems := list(config_checks.state_errors(config.state)):
+    if problems := list(state_checks.errors(config.state)):
         raise _document(source).error(problems)
     return config
 
 
 def _part(source: Source, keys: list[tuple[str, str]]) -> Config:
+    """Returns a configuration with only these (section, key) pairs, so that no other variable need be set."""
     document = _document(source)
     if unset := [each for each in document.unset if each.location[:2] in keys]:
         raise document.error(unset)
@@ -248,6 +273,7 @@ def as_written(source: Source) -> dict[str, Any]:
 
 
 def variables_of(source: Source) -> Variables:
+    """Returns what `${...}` reads for this source."""
     return Variables(source.environ, source.folder, {} if source.files_read is None else source.files_read)
 
 
@@ -269,10 +295,11 @@ def _document(source: Source, given: Variables | None = None, kind: type[Documen
 
 
 def _built_in(source: Source) -> dict[str, Any]:
+    """Returns the configuration that applies without a file: three providers and one unrestricted agent."""
     own: Address = parse_address(source.listen) if source.listen else Config.model_fields["listen"].default
     upstreams = {}
     for kind, provider in PROVIDERS.items():
-        # A shell that was set up for the product already points at us.
+        # A shell that was set up for the product already points at the sidecar.
         url = provider.url_setting(source.environ, lambda given: checks.points_at(given, own))
         key = next(filter(source.environ.get, provider.key_variables), provider.key_variables[0])
         upstreams[kind] = {

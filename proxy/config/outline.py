@@ -1,4 +1,4 @@
-"""A configuration as a flat list of what it sets, so that two can be compared."""
+"""Flattens a configuration into a list of its settings, so that two can be compared."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ _NEVER_SECRET = ("mode", "level", "permission", "default_agent")
 
 
 def settings(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """A list is one setting. So is a section that is named and left empty."""
+    """Yields the path and value of each setting. A list is one setting, and so is a section that is empty."""
     members = _members(value) if isinstance(value, Section | dict) else {}
     if not members:
         yield path, SecretStr(value) if path[2:3] == ("environment",) and isinstance(value, str) else value
@@ -25,7 +25,10 @@ def settings(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
 def shown(
     value: Any, at: Location, scrub: Callable[[str], str], variables: Mapping[Location, list[str]]
 ) -> Any:
-    """As JSON, in seconds and bytes. Any text from the environment may be a secret."""
+    """Returns a setting as JSON that is safe to record, with durations in seconds and sizes in bytes.
+
+    Text from the environment is shown as its variable, because it may be a secret.
+    """
     match value:
         case SecretStr():
             return REDACTED

@@ -1,4 +1,4 @@
-"""The tools of the configuration file, with the changes made through the admin API laid over them."""
+"""Applies the tool changes that were made through the admin API on top of the configuration file."""
 
 import hashlib
 from collections.abc import Iterable
@@ -16,21 +16,26 @@ _DURATIONS += [("breaker", "window"), ("breaker", "cooldown")]
 
 
 class Change(NamedTuple):
+    """One tool that was registered, changed or retired through the admin API."""
+
     name: str
     descriptor: JsonObject
     base: str
-    """The digest of what the file said of this tool when the change was made."""
+    """The digest of the file's descriptor for this tool when the change was made."""
 
 
 def digest_of(tool: Tool | None) -> str:
-    """Of what was written, so that a key which a later release adds leaves it as it is."""
+    """Returns a digest of the keys that a descriptor sets, or "" for no tool.
+
+    Defaults are left out, so a key that a later release adds does not change the digest.
+    """
     return hashlib.sha256(repr(sorted(as_written(tool).items())).encode()).hexdigest() if tool else ""
 
 
 def as_written(tool: Tool) -> JsonObject:
-    """In the configuration's own language, from which it reads back the same."""
+    """Returns the descriptor as it would be written in the file, from which it reads back the same."""
     written = tool.model_dump(exclude_defaults=True, exclude={"request"})
-    if tool.breaker:  # A key that it leaves out is the upstream's, and not the default.
+    if tool.breaker:  # A key that `breaker` leaves out takes the upstream's value, not the default.
         written["breaker"] = tool.breaker.model_dump(exclude_unset=True)
     for part, key in _DURATIONS:
         section = written.get(part, {}) if part else written
@@ -48,11 +53,15 @@ def describe(problem: Problem) -> str:
 
 
 def problems(config: Config) -> list[str]:
+    """Returns a message for each error in the configuration's tools."""
     return list(map(describe, tool_checks.errors(config)))
 
 
 def apply(file: Config, changes: Iterable[Change]) -> tuple[Config, list[str]]:
-    """Also returns a warning for each change that no longer fits. A retired tool stays retired."""
+    """Returns the configuration with the changes applied, and a warning for each that no longer fits.
+
+    A retired tool stays retired.
+    """
     tools, warnings = {}, []
     for name, descriptor, base in changes:
         own = file.tools.get(name)
@@ -60,7 +69,7 @@ def apply(file: Config, changes: Iterable[Change]) -> tuple[Config, list[str]]:
             tool = Tool.model_validate(descriptor)
         except ValidationError:
             tool = Tool(enabled=False)
-        if own and digest_of(own) != base:  # The file was edited since, and the later word counts.
+        if own and digest_of(own) != base:  # The file was edited since, and the later change wins.
             tool = own if tool.enabled else own.model_copy(update={"enabled": False})
         elif base and own is None:
             tool = tool.model_copy(update={"enabled": False})

@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 
 class Provider(NamedTuple):
+    """The default URL of one provider, and the variables that its clients read."""
+
     url: str
     url_variables: dict[str, str]
-    """Each variable, with the path that its readers expect after the base URL. The official one is first."""
+    """Each URL variable, with the path that its readers expect after the base URL. The official one is first.
+    """
     key_variables: tuple[str, ...]
     """The variables that hold an API key, in the order in which Sidegate reads them."""
     required_keys: tuple[str, ...]
     """The key variables without which some client refuses to start."""
     login_variables: tuple[str, ...]
-    """Other credentials. A client would take a placeholder here for a login, so they get none."""
+    """The variables for other credentials. They get no placeholder, which a client would take for a login."""
     api_paths: tuple[str, ...] = ()
-    """Paths that some clients want at the end of the base URL, and that an upstream's `url` leaves out."""
+    """The paths that some clients want at the end of the base URL, and that an upstream's `url` leaves out.
+    """
 
     @property
     def url_variable(self) -> str:

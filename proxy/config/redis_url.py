@@ -1,4 +1,4 @@
-"""The address of the fleet's Redis: one server, Sentinels, or the nodes of a Cluster."""
+"""Parses the URL of a fleet's Redis, which names one server, Sentinels, or the nodes of a Cluster."""
 
 import re
 from typing import Literal, NamedTuple
@@ -31,18 +31,21 @@ class RedisUrl(NamedTuple):
     """The name that the Sentinels know the master by."""
     db: int
     written_password: str | None
+    """The password as it stands in the URL, before percent-decoding."""
 
 
 def parse(text: str) -> RedisUrl:
-    """No message quotes the text, which may hold a password."""
+    """Returns the parts of the URL. Raises ValueError, which never quotes the URL, since it may hold a
+    password.
+    """
     url = _URL.fullmatch(text)
     if url is None:
         raise ValueError(_ADVICE)
     topology: Literal["server", "sentinel", "cluster"] = url["topology"] or "server"  # type: ignore[assignment]
     written, path = url["hosts"].split(","), re.fullmatch(_PATHS[topology], url["path"])
-    usual_port = 26379 if topology == "sentinel" else 6379
+    default_port = 26379 if topology == "sentinel" else 6379
     found = filter(None, map(_HOST.fullmatch, written))
-    hosts = [(each[1] or each[2], int(each[3] or usual_port)) for each in found]
+    hosts = [(each[1] or each[2], int(each[3] or default_port)) for each in found]
     is_usable = len(hosts) == len(written) and all(0 < port < 65536 for _, port in hosts)
     if not path or not is_usable or (topology == "server" and len(hosts) > 1):
         raise ValueError(_ADVICE)

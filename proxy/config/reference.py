@@ -9,22 +9,22 @@ from pydantic.json_schema import JsonSchemaValue
 from proxy.config import json_schema
 
 PAGE = Path(__file__).parents[2] / "docs/reference/configuration.md"
-MARK = "<!-- `make schema` writes the rest, from the models and proxy/config/descriptions.yaml. -->\n"
+MARK = "<!-- `make schema` writes the rest, from the models and each descriptions.yaml. -->\n"
 
-_HEAD = "| Key | Takes | Default | |\n|---|---|---|---|"
+_HEAD = "| Key | Takes | Default | Description |\n|---|---|---|---|"
 _SUBHEADINGS = ("auth", "run")
-"""Too large to stand among their parent's keys."""
+"""The sections that get a heading of their own, because they are too large for their parent's table."""
 
 
 def _forms(member: JsonSchemaValue) -> list[JsonSchemaValue]:
-    """The ways to write it, other than as a blank or a variable."""
+    """Returns the ways to write a key's value, other than as a blank or a variable."""
     if "anyOf" in member:
         return [form for each in member["anyOf"] for form in _forms(each)]
     return [] if member.get("type") in ("null", "string") else [member]
 
 
 def _sections_in(member: JsonSchemaValue, step: str = ".") -> Iterator[tuple[str, str]]:
-    """The name of each, and what stands between the member's key and its own."""
+    """Yields the name of each section that a key holds, and the separator before that section's keys."""
     for form in _forms(member):
         if "$ref" in form:
             yield form["$ref"].rpartition("/")[2], step
@@ -35,6 +35,7 @@ def _sections_in(member: JsonSchemaValue, step: str = ".") -> Iterator[tuple[str
 
 
 def _takes(member: JsonSchemaValue) -> str:
+    """Returns the text of the column that says what a key takes."""
     names = [name for form in _forms(member) if (name := _name_of(form))]
     return " or ".join(name for name in dict.fromkeys(names) if f"list of {name}" not in names)
 
@@ -66,15 +67,19 @@ def _default(member: JsonSchemaValue) -> str:
 
 
 class _Tables:
+    """Writes one table for each top-level section."""
+
     def __init__(self) -> None:
         self._sections = json_schema.sections_of(json_schema.undescribed())
         self._described = json_schema.descriptions()
         self._top = self._sections["Config"]["properties"]
-        self._homes = {name: key for key, member in self._top.items() for name, _ in _sections_in(member)}
-        """Where each section's keys are listed. One that is used again refers to that place."""
+        self._listed_under = {
+            name: key for key, member in self._top.items() for name, _ in _sections_in(member)
+        }
+        """The key under which each section is listed. A second use of the section links there."""
 
     def blocks(self) -> Iterator[str]:
-        plain = [key for key in self._top if key not in self._homes.values()]
+        plain = [key for key in self._top if key not in self._listed_under.values()]
         yield "## Top level"
         yield "\n".join([_HEAD, *(self._row("Config", key, key) for key in plain)])
         for key in self._top:
@@ -95,14 +100,14 @@ class _Tables:
         for key, member in self._sections[section]["properties"].items():
             name, step = next(_sections_in(member), ("", ""))
             if key in _SUBHEADINGS:
-                yield f"| `{prefix}{key}` | | | [Below](#{key}) |"
-            elif home := self._homes.get(name):
-                link = f" Takes the keys of [`{home}`](#{home.partition('.')[0]})."
+                yield f"| `{prefix}{key}` | | | See [`{key}`](#{key}) below |"
+            elif listed_under := self._listed_under.get(name):
+                link = f" It takes the keys of [`{listed_under}`](#{listed_under.partition('.')[0]})."
                 yield self._row(section, key, prefix + key, link)
             else:
                 yield self._row(section, key, prefix + key)
                 if name:
-                    self._homes[name] = f"{chapter}.{prefix}{key}"
+                    self._listed_under[name] = f"{chapter}.{prefix}{key}"
                     yield from self._rows(name, chapter, prefix + key + step)
 
     def _row(self, section: str, key: str, shown: str, more: str = "") -> str:
@@ -113,7 +118,7 @@ class _Tables:
 
 
 def generate(page: str) -> str:
-    """What stands before the mark is written by hand, and is kept."""
+    """Returns the page with fresh tables. The text before `MARK` is written by hand, and is kept."""
     return page[: page.index(MARK)] + MARK + "".join(f"\n{block}\n" for block in _Tables().blocks())
 
 

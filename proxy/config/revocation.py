@@ -24,7 +24,7 @@ def with_current_credentials(last_good: Loaded, source: Source) -> Loaded:
     before = credentials.of(config)
     now = {at: expanded(template, given) for at, template in templates.items()}
     changed = [at for at in before | now if before.get(at) != now.get(at)]
-    for at in changed:  # All go first, so that two agents can exchange their keys.
+    for at in changed:  # All are revoked first, so that two agents can exchange their keys.
         config = credentials.replaced(config, at, credentials.when_revoked(at))
     for at in changed:
         if value := now.get(at):
@@ -45,13 +45,13 @@ def _still_written(last_good: Loaded, source: Source, given: Variables) -> dict[
         values = loader.as_written(source)
     except ConfigError:
         return templates
-    if not isinstance(values.get("agents"), dict):  # It is cut short, or is some other file.
+    if not isinstance(values.get("agents"), dict):  # The file is cut short, or is some other file.
         return templates
     everything = "\n".join(_texts_in(values))
     kept = {}
     for at, template in templates.items():
         written = _text_at(values, at)
-        if written is None:  # A misspelt or misplaced `key` is a slip, and no revocation.
+        if written is None:  # A misspelt or misplaced `key` is a typo, and not a revocation.
             if re.search(rf"(?<![\w-]){re.escape(template)}(?![\w-])", everything):
                 kept[at] = template
         elif written == template or (at in in_force and expanded(written, given) == in_force[at]):

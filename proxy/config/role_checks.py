@@ -1,13 +1,14 @@
 """Warns of the tools that `roles` hides from a product which names no user.
 
-That may well be meant, so it is not among the faults that loading a file reports.
+That may well be meant, so loading a file does not report it.
 """
 
 from collections.abc import Iterator
 
 from proxy.config.denials import denies
 from proxy.config.document import Problem
-from proxy.config.schema import LEVELS, Agent, Config, Tool
+from proxy.config.schema import Agent, Config, Tool
+from proxy.config.sections.identity import LEVELS
 from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
 
@@ -16,7 +17,10 @@ _MOST_NAMED = 50
 
 
 def warnings(config: Config) -> Iterator[Problem]:
-    """Yields one for each agent. Whoever defines the role `default` has chosen its level, and gets none."""
+    """Yields at most one warning for each agent.
+
+    There is none if the role `default` is defined, since its level was then chosen.
+    """
     if not config.roles or _DEFAULT_ROLE in config.roles:
         return
     for name, agent in config.agents.items():
@@ -43,7 +47,7 @@ def _declared(config: Config, agent: Agent) -> list[str]:
 
 
 def _is_lost(agent: Agent, key: str, tool: Tool) -> bool:
-    """Whether only the user's level keeps this tool from a call without a user."""
+    """Returns whether only the user's level keeps this tool from a call without a user."""
     names = names_of(key.partition("@")[0], tool)
     is_granted = any(matches_any(agent.tools, name) for name in names)
     is_usable = tool.enabled and _admits_default(tool.roles) and "user" not in tool.bind.values()
@@ -52,7 +56,10 @@ def _is_lost(agent: Agent, key: str, tool: Tool) -> bool:
 
 
 def _undeclared(config: Config, agent: Agent) -> list[str]:
-    """An undeclared tool needs the level `execution`, and only its grant says what it may be called."""
+    """Returns a phrase for the undeclared tools that are hidden, if there are any.
+
+    An undeclared tool needs the level `execution`, and only its grant says what it may be called.
+    """
     declared = {name for key, tool in config.tools.items() for name in names_of(key, tool)}
     patterns = [each for each in agent.tools if each not in declared and not _is_denied(agent, each)]
     if not patterns or agent.level == "read_only":

@@ -1,13 +1,13 @@
-"""Models and routes that cannot work, or that probably do not do what was meant."""
+"""Finds models and routes that cannot work, or that probably do not do what was meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from proxy.config.document import Location, Problem
-from proxy.config.schema import Config, Route, When
+from proxy.config.schema import Config
+from proxy.config.sections.routing import Route, When
 from proxy.config.spelling import matches_in_any_case
 from proxy.config.values import matches_any
-from proxy.features.quotas.config_checks import allowances
 
 _NEVER_DROPPED = frozenset({"model", "stream", "messages", "input", "contents"})
 
@@ -38,16 +38,25 @@ def _named_models(config: Config) -> Iterator[tuple[str, Location]]:
         yield from ((each, ("routes", position)) for each in rule.models())
     for name, agent in config.agents.items():
         yield from ((each, ("agents", name)) for each in (agent.default_model, agent.simple_model) if each)
-    yield from ((each.downgrade.to, at) for each, at in allowances(config) if each.downgrade)
 
 
-def warnings(config: Config) -> Iterator[Problem]:
-    grants = [pattern for agent in config.agents.values() for pattern in agent.models]
-    for name, at in _named_models(config):
+def _grants(config: Config) -> list[str]:
+    return [pattern for agent in config.agents.values() for pattern in agent.models]
+
+
+def model_warnings(config: Config, named: Iterable[tuple[str, Location]]) -> Iterator[Problem]:
+    """Yields a warning for each of these models that is not granted, or is not listed in `models`."""
+    grants = _grants(config)
+    for name, at in named:
         if not matches_any(config.agents[str(at[1])].models if at[0] == "agents" else grants, name):
             yield Problem(at, f"the model {name!r} is not granted in an agent's `models`, so it cannot serve")
         elif config.models and name not in config.models:
             yield Problem(at, f"{name!r} is not in `models`, so it goes to whichever upstream was called")
+
+
+def warnings(config: Config) -> Iterator[Problem]:
+    yield from model_warnings(config, _named_models(config))
+    grants = _grants(config)
     for position, (before, rule) in enumerate(pairwise(config.routes), start=1):
         if rule.when.findings and not before.when.findings and before.when.api == rule.when.api:
             yield Problem(
@@ -78,7 +87,10 @@ def _why_it_never_matches(config: Config, when: When, earlier: list[Route]) -> s
 
 
 def _ungranted(config: Config, rule: Route, grants: list[str]) -> Iterator[str]:
-    """A model that no agent has is reported once, above."""
+    """Yields a message for each agent that matches the rule, and is not granted the rule's model.
+
+    A model that no agent is granted is reported once, by `model_warnings`.
+    """
     chosen = [rule.model] if rule.model else [name for name, weight in rule.split.items() if weight]
     for name in _agents_of(config, rule.when):
         own = config.agents[name].models

@@ -1,4 +1,4 @@
-"""What makes a model pick the wrong tool, or fill one in wrongly. Advice for `sidegate check` only."""
+"""Finds what makes a model pick the wrong tool, or fill one in wrongly. Only `sidegate check` prints it."""
 
 import re
 from collections.abc import Iterator
@@ -8,14 +8,15 @@ from typing import Any
 from adapters import shared_schemas
 from proxy.config.denials import denies
 from proxy.config.document import Problem
-from proxy.config.schema import LEVELS, Agent, Config, Tool
+from proxy.config.schema import Agent, Config, Tool
+from proxy.config.sections.identity import LEVELS
 from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
 
 MANY_TOOLS = 20
 _NAMES_SHOWN = 6
 _SAME_WORDING = 0.7
-"""The share of their terms that two descriptions must have in common."""
+"""The share of their terms that two descriptions must have in common to count as alike."""
 
 _SYNONYMS = {
     "get": "fetch retrieve read load show view",
@@ -57,7 +58,9 @@ def _unversioned(name: str) -> str:
 
 
 def _sees(agent: Agent, name: str, tool: Tool) -> bool:
-    """As the stock policy decides, for a user and a context that lack nothing."""
+    """Returns whether the stock policy shows the tool to this agent, for a user and a context that lack
+    nothing.
+    """
     known_as = names_of(_unversioned(name), tool)
     return (
         LEVELS.index(tool.permission) <= LEVELS.index(agent.level)
@@ -67,7 +70,10 @@ def _sees(agent: Agent, name: str, tool: Tool) -> bool:
 
 
 def _undescribed(tool: Tool, parameters: dict[str, Any]) -> list[str]:
-    """A bound argument is not the model's to give. One that only the path names has no description."""
+    """Returns the arguments that have no description, including those that only the path names.
+
+    A bound argument is left out, because the model does not give it.
+    """
     in_path = re.findall(r"\{(.*?)\}", tool.request.path) if tool.request else []
     declared = dict.fromkeys(in_path) | _member(parameters, "properties")
     arguments = {name: schema for name, schema in declared.items() if name not in tool.bind}
@@ -92,16 +98,18 @@ def _member(schema: dict[str, Any], key: str) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class _Wording:
+    """The terms of a tool's name and description, in the form in which they are compared."""
+
     tool: str
     domain: str
     action: tuple[str, ...]
     effects: frozenset[str]
-    """The verbs of its name that write, and `get` for any that reads."""
+    """The verbs in the tool's name that write, and `get` for any that reads."""
     description: frozenset[str]
 
 
 def _near_duplicates(tools: dict[str, Tool]) -> Iterator[Problem]:
-    """At most one for each tool, which names the first that it resembles."""
+    """Yields at most one warning for each tool, which names the first tool that it resembles."""
     earlier: list[_Wording] = []
     for name, tool in tools.items():
         wording = _wording(_unversioned(name), tool.description)
@@ -114,17 +122,21 @@ def _near_duplicates(tools: dict[str, Tool]) -> Iterator[Problem]:
 
 
 def _resemblance(one: _Wording, other: _Wording) -> str | None:
+    """Returns "name" or "description" for the part in which two tools are alike, or None."""
     if one.action and (one.domain, one.action) == (other.domain, other.action):
         return "name"
     shared = len(one.description & other.description)
     together = len(one.description) + len(other.description) - shared
     if not shared or shared < _SAME_WORDING * together:
         return None
-    return "description" if shared == together or not _are_told_apart(one, other) else None
+    return "description" if shared == together or not _are_distinct(one, other) else None
 
 
-def _are_told_apart(one: _Wording, other: _Wording) -> bool:
-    """Descriptions from one template differ in just the word that matters, which the names hold too."""
+def _are_distinct(one: _Wording, other: _Wording) -> bool:
+    """Returns whether the names of two tools explain how their similar descriptions differ.
+
+    Descriptions from one template differ in just the word that matters, which the names hold too.
+    """
     if one.effects and other.effects and one.effects != other.effects:
         return True
     return any(
@@ -135,7 +147,7 @@ def _are_told_apart(one: _Wording, other: _Wording) -> bool:
 
 def _wording(name: str, description: str) -> _Wording:
     domain, _, action = name.rpartition(".")
-    # A copy is often told from its original by `2` or `v2`.
+    # A copy is often distinguished from its original by `2` or `v2`.
     words = _terms(re.sub(r"(?<![0-9])(?:2|[vV][0-9]+)$", "", action))
     has_direction = "to" in words or "from" in words
     effects = frozenset("get" if word in _READS else word for word in words if word in _SYNONYMS)
@@ -144,7 +156,10 @@ def _wording(name: str, description: str) -> _Wording:
 
 
 def _terms(text: str) -> list[str]:
-    """Words, in one form for each meaning. Chinese has no spaces, so its terms are pairs of characters."""
+    """Returns the words of a text, in one form for each meaning.
+
+    Chinese has no spaces, so its terms are pairs of characters.
+    """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold().replace("的", "")
     terms = []
     for ideographs, word in re.findall(rf"([{_IDEOGRAPHS}]+)|([^\W_{_IDEOGRAPHS}]+)", spaced):

@@ -1,4 +1,7 @@
-"""What must hold for a tool's descriptor, whether it came from the file or the admin API."""
+"""Checks tool descriptors, whether they came from the file or from the admin API.
+
+A feature's `config_checks.py` may define `tool_errors(config, tool, at)`, which runs for each tool.
+"""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -7,9 +10,11 @@ from adapters import connectors, json_schema, shared_schemas
 from adapters.connectors.contract import Operation
 from adapters.http_requests import PARAMETER
 from adapters.json_text import JsonObject
+from proxy import discovery
 from proxy.config import built_ins, name_rules
 from proxy.config.document import Location, Problem, clashes
-from proxy.config.schema import Config, Publish, Tool, Upstream
+from proxy.config.schema import Config, Tool, Upstream
+from proxy.config.sections.tools import Publish
 
 MAX_VERSIONS = 3
 PAGE_ARGUMENT = "_page"
@@ -28,17 +33,19 @@ _NOT_FOR_AN_ARGUMENT = re.compile(
 
 
 def names_of(name: str, tool: Tool) -> list[str]:
+    """Returns every name of a tool: its own, that name with underscores for dots, and its aliases."""
     base, at, version = name.partition("@")
     return [each + at + version for each in (base, base.replace(".", "_"), *tool.aliases)]
 
 
 def remote_name_of(name: str, tool: Tool) -> str:
-    """What its MCP server calls it."""
+    """Returns the name by which the tool's MCP server knows it."""
     base = name.partition("@")[0]
     return tool.remote_name or base.partition(".")[2] or base
 
 
 def operation_of(tool: Tool) -> Operation:
+    """Returns what a connector needs from the tool's descriptor."""
     publish = tool.publish or Publish()
     return Operation(
         statement=tool.statement or "",
@@ -68,8 +75,10 @@ def errors(config: Config) -> Iterator[Problem]:
         yield from _schemas(tool, config.schemas, at)
         yield from name_rules.tool_errors(config, name)
         yield from _connector(tool, upstream, at)
-        yield from built_ins.faults_of(name, tool, config, at)
-        # The versions of one tool may share an endpoint, where the default one then answers.
+        yield from built_ins.tool_errors(name, tool, config, at)
+        for check in discovery.members("config_checks", "tool_errors"):
+            yield from check(config, tool, at)
+        # The versions of one tool may share an endpoint, which then calls the default version.
         if not tool.enabled:
             continue
         if tool.request:
@@ -78,12 +87,9 @@ def errors(config: Config) -> Iterator[Problem]:
         elif upstream and upstream.kind == "mcp":
             endpoints[(tool.upstream, remote_name_of(name, tool)), name.partition("@")[0]] = at
     yield from clashes(names, "its name, that name with underscores, or an alias")
-    claims = [(endpoint, at) for (endpoint, _), at in endpoints.items()]
-    yield from clashes((each for each in claims if len(each[1]) == 3), "this method and path")
-    yield from clashes((each for each in claims if len(each[1]) == 2), "its name on the MCP server")
-    for name, tool in config.tools.items():
-        if tool.approvers and not config.admin.audience:
-            yield Problem(("tools", name, "approvers"), "approvers sign in with a JWT; set `admin.audience`")
+    used = [(endpoint, at) for (endpoint, _), at in endpoints.items()]
+    yield from clashes((each for each in used if len(each[1]) == 3), "this method and path")
+    yield from clashes((each for each in used if len(each[1]) == 2), "its name on the MCP server")
 
 
 def _versions(name: str, tool: Tool, config: Config) -> Iterator[Problem]:
@@ -104,7 +110,10 @@ def _versions(name: str, tool: Tool, config: Config) -> Iterator[Problem]:
 
 
 def _schema(schema: JsonObject, shared: JsonObject, at: Location) -> Iterator[Problem]:
-    """Checks one schema as it is written. Those that it refers to are checked once, on their own."""
+    """Checks one schema as it is written.
+
+    The shared schemas that it refers to are checked once, on their own.
+    """
     for path, keyword in json_schema.misspelt(schema):
         yield Problem((*at, *path), f"unknown keyword, which would check nothing; did you mean `{keyword}`?")
     names: JsonObject = {name: {} for name in shared_schemas.names_in(schema)}
@@ -169,11 +178,3 @@ def _connector(tool: Tool, upstream: Upstream | None, at: Location) -> Iterator[
         )
     for header in filter(_NOT_FOR_AN_ARGUMENT.fullmatch, tool.headers):
         yield Problem((*at, "headers", header), "an argument cannot be put in this header")
-    if tool.cache and (
-        tool.permission != "read_only" or tool.writes or tool.publish or tool.idempotent is False
-    ):
-        yield Problem(
-            (*at, "cache"), "only a tool with `permission: read_only`, that writes nothing, is cached"
-        )
-    if tool.approvers and not tool.approvers.user and not tool.approvers.roles:
-        yield Problem((*at, "approvers"), "nobody could approve; set `user: true`, or list `roles`")

@@ -1,4 +1,4 @@
-"""What a descriptor allows, but its writer can hardly have meant."""
+"""Warns of settings that a tool descriptor allows, but that its writer can hardly have meant."""
 
 import difflib
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from adapters import json_schema, shared_schemas
 from adapters.http_requests import PARAMETER
-from proxy.config import approvers, spelling
+from proxy.config import spelling
 from proxy.config.document import Location, Problem
 from proxy.config.name_rules import property_names
 from proxy.config.schema import Config, Tool
@@ -37,16 +37,9 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(at, "model APIs take a name of at most 64 ASCII letters, digits, _ and -")
         if tool.permission == "read_only" and (tool.writes or tool.publish):
             yield Problem((*at, "permission"), "this tool writes, yet users who may only read can call it")
-        if tool.requires_confirmation and not tool.approvers and not approvers.has_admin(config):
-            yield Problem((*at, "requires_confirmation"), "nobody can approve until `admin.token` is set")
-        for role in tool.approvers.roles if tool.approvers and config.roles else ():
-            if close := role not in config.roles and _closest(role, list(config.roles)):
-                yield Problem((*at, "approvers"), f"{role!r} is not in `roles`; did you mean `{close}`?")
         parameters = shared_schemas.self_contained(tool.parameters, config.schemas)
         if parameters.get("properties"):
             yield from _arguments(tool, parameters, config.schemas, at)
-        if tool.result_fields and tool.returns:
-            yield from _result_fields(tool, config.schemas, at)
 
 
 def _closest(name: str, known: list[str]) -> str | None:
@@ -89,18 +82,3 @@ def _format_like(given: Any) -> str | None:
     ):
         return None
     return spelling.nearest(given, (*_CHECKED_FORMATS, "password"), cutoff=0.8)
-
-
-def _result_fields(tool: Tool, shared: dict[str, Any], at: Location) -> Iterator[Problem]:
-    """A result may hold more than `returns` lists, so only a name that is nearly a listed one is reported."""
-    known = list(property_names(shared_schemas.self_contained(tool.returns, shared, levels=0)))
-    listed = set(map(spelling.folded, known))
-    for path in tool.result_fields if known else ():
-        for name in [name for name in path.split(".") if spelling.folded(name) not in listed]:
-            if path.startswith("data.") and name == "data":
-                advice = "a path is that of the tool's own answer, without Sidegate's envelope"
-            elif meant := spelling.nearest(name, known, cutoff=0.8):
-                advice = f"did you mean `{meant}`?"
-            else:
-                continue
-            yield Problem((*at, "result_fields", path), f"{name!r} is not in `returns`; {advice}")

@@ -1,4 +1,4 @@
-"""The small languages of the configuration: durations, sizes, rates, addresses and patterns."""
+"""The types of configuration values, with their parsers: durations, sizes, rates, addresses and patterns."""
 
 import ipaddress
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr, WithJsonSchema
@@ -24,7 +24,10 @@ _SEGMENT = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
 
 
 def _reject_lookalikes(value: str) -> None:
-    """What holds one matches nothing, so a denial or a limit would silently not apply."""
+    """Raises ValueError for full-width punctuation or an invisible character.
+
+    A pattern that holds one matches nothing, so a denial or a limit would silently not apply.
+    """
     if found := _LOOKALIKE.search(value):
         name = unicodedata.name(found[0]).lower()
         raise ValueError(f"it has the character '{name}'; write ASCII punctuation, and nothing invisible")
@@ -65,6 +68,8 @@ def _time_zone(name: str) -> str:
 
 
 class Rate(NamedTuple):
+    """An amount for each period of `seconds`, with the `text` that it was written as."""
+
     amount: int
     seconds: float
     text: str
@@ -91,7 +96,7 @@ class Address(NamedTuple):
 
     @property
     def local_url(self) -> str:
-        """Where a process on this host reaches it."""
+        """The URL at which a process on this host reaches the address."""
         local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://{self._replace(host=local)}"
 
@@ -147,6 +152,7 @@ def _base_url(value: str) -> str:
 
 
 def upstream_url(url: str, kind: str, folder: Path) -> str:
+    """Returns the checked and normalised URL for an upstream of this kind. Raises ValueError."""
     if kind in ("mcp", "soap"):  # An endpoint is called exactly as it is written.
         _base_url(_url(url))
         return url
@@ -163,9 +169,15 @@ def upstream_url(url: str, kind: str, folder: Path) -> str:
         return f"sqlite:///{folder / rest[1:]}"
     try:
         _ = urlsplit(url).port
-    except ValueError:  # Its message would quote what may be a password.
+    except ValueError:  # The library's message would quote what may be a password.
         raise ValueError("the host or port cannot be read; percent-encode / ? # @ in a password") from None
     return url
+
+
+def secrets_in_url(url: str) -> list[str]:
+    """Returns the URL's password, as written and decoded, and the whole URL. Without a password, nothing."""
+    password = urlsplit(url).password
+    return list({url, password, unquote(password)}) if password else []
 
 
 def _secret(value: Any) -> Any:
@@ -185,13 +197,14 @@ def _pattern(value: str) -> str:
 
 
 def matches_any(patterns: list[str], name: str | None) -> bool:
-    """As the stock policy matches: only * is special."""
+    """Returns whether a pattern matches the name. As in the stock policy, only * is special."""
     return name is not None and any(
         fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", each)) for each in patterns
     )
 
 
 def one_or_more(value: Any) -> Any:
+    """Reads a single text as a list with one entry."""
     return [value] if isinstance(value, str) else value
 
 
@@ -207,6 +220,8 @@ def _path_pattern(value: str) -> str:
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
+    """Returns a validator that refuses, with this advice, any text that the pattern does not match in full."""
+
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise ValueError(advice)
@@ -216,7 +231,10 @@ def matching(pattern: str, advice: str) -> AfterValidator:
 
 
 def scalar_schema(pattern: str, *other_types: str) -> dict[str, Any]:
-    """For editors. Any value may be text, and what a variable will hold cannot be known."""
+    """Returns the JSON Schema, for editors, of a scalar that matches the pattern.
+
+    Any scalar may be written as text, and text with a variable always passes, since its value is not known.
+    """
     return {"type": [*other_types, "string"], "pattern": rf"^\s*(?:{pattern})\s*$|\$\{{"}
 
 
@@ -225,7 +243,7 @@ def _written_as(title: str, pattern: str, examples: list[str], *other_types: str
 
 
 def _amount_pattern(units: Iterable[str], number: str = _NUMBER) -> str:
-    """JSON Schema has no flag for ignoring case."""
+    """Returns a pattern for a number and a unit, in both cases, since JSON Schema cannot ignore case."""
     words = ("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units)
     return f"{number} ?(?:{'|'.join(words)})"
 
@@ -239,6 +257,7 @@ Duration = Annotated[
 Wait = Annotated[
     float, PlainValidator(_wait), _written_as("Duration", f"0+|{_PERIOD}", ["0s", "30s"], "integer")
 ]
+"""A duration in seconds that, unlike `Duration`, may be zero."""
 Size = Annotated[
     int, PlainValidator(_size), _written_as("Size", _amount_pattern(_BYTES), ["512KiB", "32MiB"], "number")
 ]
@@ -269,3 +288,11 @@ Name = Annotated[str, matching(r"[\w.:/@-]{1,128}", "a name takes letters, digit
 UpstreamName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "use ASCII letters, digits, _ and -")]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9_-]+", "write a header's name, such as X-Api-Token")]
 VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "write a variable's name, without ${}")]
+Kind = Annotated[
+    str,
+    matching(
+        r"[a-z][a-z0-9_]{0,31}",
+        "a kind's name is up to 32 lower-case ASCII letters, digits and _, such as employee_id",
+    ),
+]
+"""The name of a kind of sensitive value, such as `phone`."""

@@ -1,4 +1,4 @@
-"""What `${...}` reads: the environment, and files such as Kubernetes mounts for a Secret."""
+"""Reads the values of `${...}` from the environment, and from files such as those of a Kubernetes Secret."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,14 +8,15 @@ SECRETS_DIR = "SIDEGATE_SECRETS_DIR"
 MAX_FILE_SIZE = 1024**2
 
 FilesRead = dict[Path, bytes | None]
-"""What each held, or None if it could not be read. A change in one calls for a reload."""
+"""The content of each file that a load read, or None if it was unreadable. A change calls for a reload."""
 
 
 class Unusable(Exception):
-    pass
+    """A file that a variable names is too large, or is not UTF-8."""
 
 
 def content_or_none(path: Path) -> bytes | None:
+    """Returns the file's content, up to one byte over the limit, or None if it cannot be read."""
     try:
         with path.open("rb") as file:
             return file.read(MAX_FILE_SIZE + 1)
@@ -24,13 +25,18 @@ def content_or_none(path: Path) -> bytes | None:
 
 
 class Variables:
+    """The values of the variables for one load of a configuration."""
+
     def __init__(self, environ: Mapping[str, str], folder: Path, files_read: FilesRead) -> None:
         self._environ = environ
         self._folder = folder
         self._files_read = files_read
 
     def get(self, name: str) -> str | None:
-        """A file comes before the environment, since only a file can change. Raises Unusable."""
+        """Returns the variable's value, or None if it is not set. Raises Unusable.
+
+        A file comes before the environment, since only a file can change.
+        """
         path = self._path_of(name)
         if path is None or (content := self.read(path)) is None:
             return self._environ.get(name)
@@ -40,7 +46,10 @@ class Variables:
             raise Unusable(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
     def read(self, path: Path) -> bytes | None:
-        """Once, so that a load sees one version of it. Raises Unusable."""
+        """Returns the file's content, which is read only once so that a load sees one version.
+
+        Raises Unusable.
+        """
         if path not in self._files_read:
             self._files_read[path] = content_or_none(path)
         if len((content := self._files_read[path]) or b"") > MAX_FILE_SIZE:
@@ -55,6 +64,7 @@ class Variables:
         return path is not None and self._files_read.get(path) is not None
 
     def why_unset(self, name: str) -> str:
+        """Returns the message for a variable that is not set, with the fix."""
         path = self._path_of(name)
         if name.startswith(FILE):
             return f"the file {path} is missing, unreadable or empty"

@@ -47,7 +47,7 @@ def test_the_committed_file_is_current_and_is_what_the_command_prints(tmp_path):
 
 def test_every_key_has_a_description_and_every_description_a_key():
     sections = json_schema.sections_of(json.loads(json_schema.generate()))
-    described = yaml.safe_load(json_schema.DESCRIPTIONS.read_text())
+    described = json_schema.descriptions()
     keys = {f"{name}.{key}" for name, section in sections.items() for key in section["properties"]}
     assert keys == {f"{name}.{key}" for name, texts in described.items() for key in texts}
 

@@ -32,7 +32,7 @@ tools:
   files.remove: {upstream: files}
 """)
 
-# Keys that take text and have no entry in `name_rules.RULES`, by why they need none.
+# Keys that take text and have no entry in `name_rules.all_rules()`, by why they need none.
 CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Config.default_agent Config.upstreams Config.models Config.agents Config.tools Config.schemas
     State.namespace Policy.opa Jwt.jwks_url HeaderAuth.name HmacAuth.header HmacAuth.timestamp_header
@@ -40,7 +40,7 @@ CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     When.findings Route.name Route.model Route.split Route.fallback Role.reveal Downgrade.to Analyzer.url
     Redaction.to_caller Redaction.tool_results Redaction.to_upstream Redaction.tool_arguments Redaction.kinds
     Screening.sensitive Search.collections FlowStep.id FlowStep.tool FlowStep.next FlowStep.otherwise
-    FlowStep.output Cheaper.to Run.model Agent.default_model Agent.simple_model Tool.aliases Tool.version
+    FlowStep.output RunDowngrade.to Run.model Agent.default_model Agent.simple_model Tool.aliases Tool.version
     Tool.parameters Tool.returns Tool.upstream Tool.context Webhook.url Memory.shared Knowledge.embedding
     Knowledge.url Spend.time_zone
 """
@@ -76,7 +76,7 @@ def text_keys(section):
 
 def test_every_key_that_takes_text_is_classed():
     """If a slip in your new key would weaken a protection, give it a rule. Otherwise list it above."""
-    ruled = [f"{section.__name__}.{key}" for section, keys in name_rules.RULES.items() for key in keys]
+    ruled = [f"{section.__name__}.{key}" for section, keys in name_rules.all_rules().items() for key in keys]
     lists = (
         CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST,
         SECRETS,

@@ -1,18 +1,25 @@
 """The keys under `knowledge`, and the tool that they add to a configuration."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from proxy.apps.memory import config
 from proxy.config.section import FilePath, Section, folder_of
-from proxy.config.values import Name, upstream_url
+from proxy.config.sections.tools import built_in_descriptor
+from proxy.config.values import Name, secrets_in_url, upstream_url
+
+if TYPE_CHECKING:
+    from proxy.config.schema import Config
 
 SEARCH = "memory.search"
 MAX_QUERY_LENGTH = 1000
+MADE_UP_VALUES = {("knowledge", "url"): "postgresql://unset.invalid"}
+"""What a command that calls no upstream uses for a key whose variable is not set."""
 
 
 class Knowledge(Section):
+    """The keys under the top-level `knowledge`: where documents are stored, and how they are embedded."""
+
     enabled: bool = False
     embedding: Name | None = None
     file: FilePath | None = None
@@ -20,14 +27,17 @@ class Knowledge(Section):
 
     @field_validator("url")
     @classmethod
-    def _is_of_postgres(cls, url: str, info: ValidationInfo) -> str:
+    def _is_a_postgres_url(cls, url: str, info: ValidationInfo) -> str:
         if not url.startswith(("postgresql://", "postgres://")):
             raise ValueError("write a URL that starts with postgresql://; for SQLite, leave it out")
         return upstream_url(url, "sql", folder_of(info))
 
+    def secrets(self) -> list[str]:
+        return secrets_in_url(self.url)
+
 
 class Search(Section):
-    """An agent's."""
+    """The keys under an agent's `knowledge`: what the agent may search."""
 
     collections: list[Name] = []
     top_k: int = Field(default=5, gt=0, le=20)
@@ -44,7 +54,7 @@ _ARGUMENTS = {
     "collection": {"type": "string", "description": "The one to search. By default, all that may be read."},
 }
 TOOLS: dict[str, dict[str, Any]] = {
-    SEARCH: config.tool(
+    SEARCH: built_in_descriptor(
         "Searches the organisation's documents, and gives the best passages with their sources.",
         "read_only",
         _ARGUMENTS,
@@ -52,3 +62,7 @@ TOOLS: dict[str, dict[str, Any]] = {
     )
     | {"untrusted": True, "audit": "arguments"}
 }
+
+
+def built_in_tools(config: "Config") -> dict[str, dict[str, Any]]:
+    return TOOLS if config.knowledge.enabled else {}

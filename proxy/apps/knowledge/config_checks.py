@@ -1,4 +1,4 @@
-"""What must hold between `knowledge` and the rest of a configuration."""
+"""Checks `knowledge` against the installed packages, the models and the agents' grants."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec

@@ -1,18 +1,24 @@
 """The keys under `memory`, and the tools that they add to a configuration."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from proxy.config.section import Section
+from proxy.config.sections.tools import built_in_descriptor
 from proxy.config.values import Duration
 
-UPSTREAM = "memory"
+if TYPE_CHECKING:
+    from proxy.config.schema import Config
+
+ORDER = 10
+"""The place of these tools in a list of the built-in ones."""
 NOT_SHARED = "MEMORY_NOT_SHARED"
+"""The code of a refusal to read another agent's memory."""
 MAX_KEY_LENGTH = 256
-NO_COPIES = {"cache": None, "page_size": 0, "resumes": 0}
-"""Each would keep what was erased, and give it to another session."""
 
 
 class Memory(Section):
+    """The keys under `memory`."""
+
     enabled: bool = False
     session_ttl: Duration = 86400.0
     shared: dict[str, list[str]] = {}
@@ -31,22 +37,10 @@ _AGENT = {
 }
 
 
-def tool(
-    description: str, permission: str, properties: dict[str, Any], required: list[str]
-) -> dict[str, Any]:
-    return {
-        "upstream": UPSTREAM,
-        "description": description,
-        "permission": permission,
-        "parameters": {"type": "object", "properties": properties, "required": required},
-        "idempotent": True,
-        **NO_COPIES,
-        "audit": "minimal",  # What is erased must not live on in the log.
-    }
-
-
 def _tool(description: str, permission: str, **properties: dict[str, Any]) -> dict[str, Any]:
-    return tool(description, permission, properties, [name for name in properties if name != "agent"])
+    return built_in_descriptor(
+        description, permission, properties, [name for name in properties if name != "agent"]
+    )
 
 
 TOOLS = {
@@ -69,3 +63,7 @@ TOOLS = {
     ),
     "memory.delete": _tool("Forgets the value under a key.", "execution", kind=_KIND, key=_KEY),
 }
+
+
+def built_in_tools(config: "Config") -> dict[str, dict[str, Any]]:
+    return TOOLS if config.memory.enabled else {}

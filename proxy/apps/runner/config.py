@@ -1,26 +1,33 @@
 """The keys under an agent's `run`, and the tools through which a model speaks to the runner."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from proxy.config.section import Section, Tokens
 from proxy.config.values import Duration, Name, matching
 
+if TYPE_CHECKING:
+    from proxy.config.schema import Agent, Config
+
 ASK, READ, PLAN, FINISH = "agent.ask", "agent.read", "agent.plan", "agent.finish"
 END = "end"
 KINDS = ("model", "tool", "branch", "confirm", "answer")
+"""The kinds of step in a flow. A step has exactly one of these keys."""
 GIVEN = ("message", "user_id", "tenant_id", "session_id")
-"""What a template can name besides the steps."""
+"""The names that a template can use besides the ids of steps."""
 REFERENCE = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
+"""Matches a `{{name}}` in a template."""
 LONGEST_RETENTION = 7 * 86400.0
-"""The taint of a run is that of its session, which lasts as long."""
+"""The longest that a run may be kept, because its taint is its session's, which lasts this long."""
 
 StepId = Annotated[str, matching(r"[\w-]{1,64}", "write a name of letters, digits, _ and -")]
 
 
 class FlowStep(Section):
+    """One step of a fixed `flow`."""
+
     id: StepId | None = None
     model: str | None = None
     output: dict[str, Any] = {}
@@ -34,12 +41,16 @@ class FlowStep(Section):
     otherwise: StepId | None = None
 
 
-class Cheaper(Section):
+class RunDowngrade(Section):
+    """The cheaper model that takes over once a run has used many tokens."""
+
     after_tokens: Tokens
     to: Name
 
 
 class Run(Section):
+    """The keys under an agent's `run`."""
+
     model: Name
     instructions: str = ""
     constraints: list[str] = []
@@ -51,7 +62,7 @@ class Run(Section):
     total_tokens: Tokens = 200_000
     prompt_tokens: Tokens = 16_000
     answer_tokens: Tokens = 2048
-    downgrade: Cheaper | None = None
+    downgrade: RunDowngrade | None = None
     timeout: Duration = 300.0
     retention: Duration = 86400.0
     remember: bool = False
@@ -100,3 +111,12 @@ TOOLS = {
         output={"type": "object", "description": "The data that was asked for."},
     ),
 }
+
+
+def built_in_tools(config: "Config") -> dict[str, dict[str, Any]]:
+    return TOOLS if any(agent.run for agent in config.agents.values()) else {}
+
+
+def built_in_grants(agent: "Agent") -> list[str]:
+    """Returns the tools that an agent is granted without listing them."""
+    return list(TOOLS) if agent.run else []

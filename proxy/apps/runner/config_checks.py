@@ -1,4 +1,4 @@
-"""What must hold for an agent's `run`."""
+"""Checks each agent's `run`: its models, its bounds and the steps of its flow."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from adapters import json_schema
 from proxy.apps.runner.config import END, GIVEN, KINDS, LONGEST_RETENTION, REFERENCE, TOOLS, FlowStep, Run
 from proxy.config.document import Location, Problem
-from proxy.config.schema import AUTO, Agent, Config
+from proxy.config.schema import Agent, Config
+from proxy.config.sections.routing import AUTO
 from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
 

@@ -1,28 +1,30 @@
-"""The keys that say how much a caller may have: limits, budgets, bulkheads and runaway guards."""
+"""The keys that say how much a caller may use: limits, pacing, prices, budgets and runaway guards."""
 
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from proxy.config.section import Money, Section
+from proxy.config.section import Count, Money, Section
 from proxy.config.values import Duration, Name, Patterns, RateValue, Share, TimeZone, Wait, one_or_more
 
 Dimension = Literal["agent", "tenant", "user", "session", "model", "tool", "upstream"]
 Payer = Literal["agent", "tenant", "user"]
-Priority = Literal["low", "normal", "high"]
-Count = Annotated[int, Field(gt=0)]
 
 RECENT_CALLS = 64
-"""A call is a repeat of any identical one among this many before it."""
+"""The number of earlier calls that are searched for an identical one, which makes a call a repeat."""
 
 
 class Callers(Section):
+    """The patterns by which a budget's `only` or `unless` selects callers."""
+
     agent: Patterns = []
     tenant: Patterns = []
     user: Patterns = []
 
 
 class Calls(Callers):
+    """The patterns by which a limit's `only` or `unless` selects calls."""
+
     session: Patterns = []
     model: Patterns = []
     tool: Patterns = []
@@ -31,6 +33,8 @@ class Calls(Callers):
 
 
 class Limit(Section):
+    """One entry of `limits`."""
+
     per: Annotated[list[Dimension], BeforeValidator(one_or_more)] = []
     only: Calls | None = None
     unless: Calls | None = None
@@ -41,42 +45,60 @@ class Limit(Section):
 
 
 class Pace(Section):
+    """The keys under an upstream's `pace`."""
+
     requests: RateValue
     burst: Count = 1
     wait: Wait = 2.0
 
 
+class Price(Section):
+    """A model's prices, each for a million tokens."""
+
+    input: Money
+    output: Money
+    cached: Money | None = None
+    cache_write: Money | None = None
+    cache_write_1h: Money | None = None
+    image_input: Money | None = None
+    image_output: Money | None = None
+    audio_input: Money | None = None
+    audio_output: Money | None = None
+
+
 class Downgrade(Section):
+    """The cheaper model that serves once a share of a budget is spent."""
+
     at: Share = 0.8
     to: Name
 
 
 class Allowance(Section):
+    """The money that may be spent in a day and in a month. An agent's own `budget` has these keys."""
+
     daily: Money | None = None
     monthly: Money | None = None
     downgrade: Downgrade | None = None
 
 
 class Budget(Allowance):
+    """One entry of `budgets`: an allowance, and the callers that it applies to."""
+
     per: Annotated[list[Payer], BeforeValidator(one_or_more)] = []
     only: Callers | None = None
     unless: Callers | None = None
 
 
 class Spend(Section):
+    """The keys under `spend`."""
+
     time_zone: TimeZone = "UTC"
     list_prices: bool = True
     retention: Duration = 400 * 86400.0
 
 
-class Bulkhead(Section):
-    concurrent: Count | None = None
-    queue: int = Field(default=0, ge=0)
-    wait: Duration = 5.0
-
-
 class Runaway(Section):
-    """Zero turns a guard off."""
+    """The guards that stop a session which runs away. Zero turns a guard off."""
 
     steps: int = Field(default=0, ge=0)
     tokens: int = Field(default=0, ge=0)

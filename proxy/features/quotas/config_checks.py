@@ -1,14 +1,32 @@
-"""Limits, budgets and stores that cannot work, or that probably do not do what was meant."""
+"""Finds limits and budgets that cannot work, or that probably do not do what was meant."""
 
+import time
 from collections.abc import Iterator
-from importlib.util import find_spec
 
-from proxy.config import approvers, redis_url, spelling
+from proxy.config import approvers, spelling
 from proxy.config.document import Location, Problem
-from proxy.config.schema import Config, State
+from proxy.config.name_rules import Rule
+from proxy.config.routing_checks import model_warnings
+from proxy.config.schema import Config
 from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
-from proxy.features.quotas.config import Allowance, Budget, Callers, Limit, Runaway
+from proxy.features.quotas.config import Allowance, Budget, Callers, Calls, Limit, Runaway
+
+_CALLERS = {
+    "agent": Rule(spelling.NAME),
+    "tenant": Rule(spelling.IDENTITY, "tenants"),
+    "user": Rule(spelling.IDENTITY, "users"),
+}
+NAME_RULES = {
+    Callers: _CALLERS,
+    Calls: _CALLERS
+    | {
+        "session": Rule(spelling.IDENTITY),
+        "model": Rule(spelling.NAME),
+        "upstream": Rule(spelling.NAME),
+        "tool": Rule(spelling.TOOL),
+    },
+}
 
 
 def errors(config: Config) -> Iterator[Problem]:
@@ -23,10 +41,10 @@ def errors(config: Config) -> Iterator[Problem]:
         for key in ("only", "unless"):
             if (given := getattr(rule, key)) is not None and not any(dict(given).values()):
                 yield Problem((*at, key), "name something here, or remove it")
-    yield from state_errors(config.state)
 
 
 def allowances(config: Config) -> Iterator[tuple[Allowance, Location]]:
+    """Yields each agent's own budget and each entry of `budgets`, with its place in the file."""
     yield from (
         (each.budget, ("agents", name, "budget")) for name, each in config.agents.items() if each.budget
     )
@@ -57,22 +75,10 @@ def _budget(budget: Budget, at: Location) -> Iterator[Problem]:
             yield Problem((*at, key, name), f"add {name} to `per`, so that its spend is counted apart")
 
 
-def state_errors(state: State) -> Iterator[Problem]:
-    if state.redis is None:
-        return
-    url = redis_url.parse(state.redis.get_secret_value())
-    if find_spec("redis") is None:
-        yield Problem(("state", "redis"), "this needs the driver: pip install 'sidegate[redis]'")
-    files = {key: path for key, path in state.tls if path}
-    if files and not url.is_tls:
-        yield Problem(("state", "tls"), "has no effect until `state.redis` starts with rediss")
-    for key in [key for key, path in files.items() if not path.is_file()]:
-        yield Problem(("state", "tls", key), "there is no such file")
-    if "key_file" in files and "cert_file" not in files:
-        yield Problem(("state", "tls", "key_file"), "give its `cert_file` too")
-
-
 def warnings(config: Config) -> Iterator[Problem]:
+    yield from model_warnings(
+        config, [(each.downgrade.to, at) for each, at in allowances(config) if each.downgrade]
+    )
     tools = [name for key, tool in config.tools.items() for name in names_of(key, tool)]
     servers = tuple(f"{name}." for name, each in config.upstreams.items() if each.kind == "mcp")
     names = {"agent": list(config.agents), "upstream": list(config.upstreams), "tool": tools}
@@ -98,10 +104,6 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(
                 ("agents", name), "has a `runaway` guard, but nobody can approve; set `admin.token`"
             )
-        if (agent.bulkhead.concurrent or 0) + agent.bulkhead.queue > config.bounds.calls:
-            yield Problem(
-                ("agents", name, "bulkhead"), "is larger than `bounds.calls`, so it protects nobody"
-            )
 
 
 def _ungranted_models(config: Config, rule: Limit | Budget, at: Location) -> Iterator[Problem]:
@@ -119,7 +121,29 @@ def _ungranted_models(config: Config, rule: Limit | Budget, at: Location) -> Ite
 
 
 def _patterns(rule: Limit | Budget) -> Iterator[tuple[str, str, str]]:
+    """Yields (`only` or `unless`, dimension, pattern) for each pattern of a rule."""
     for key in ("only", "unless"):
         given: Callers | None = getattr(rule, key)
         for dimension, patterns in given or ():
             yield from ((key, dimension, each) for each in patterns) if isinstance(patterns, list) else ()
+
+
+def advice(config: Config) -> Iterator[Problem]:
+    """Yields a warning for each listed model that a budget could not price.
+
+    A model that is not listed cannot be checked, because it is known only when it is called.
+    """
+    if not any(allowances(config)):
+        return
+    # The price list is slow to load, and only `sidegate check` asks for advice.
+    from proxy.features.quotas.pricing import source as price_source
+    from proxy.features.quotas.pricing.price_list import PriceList
+
+    listed = price_source.load() if config.spend.list_prices else PriceList()
+    for name, model in config.models.items():
+        if not model.price and not listed.tariff(
+            config.upstreams[model.upstream].url, model.id or name, time.time()
+        ):
+            yield Problem(
+                ("models", name), "has no known price, so a call under a budget is refused; add `price`"
+            )

@@ -1,23 +1,14 @@
-"""The keys for sensitive values and planted instructions."""
+"""The keys under `redaction` and `screening`, and a tool's `result_fields`."""
 
-import re
 from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from proxy.config.section import Section
-from proxy.config.values import BaseUrl, Duration, Secret, Share
+from proxy.config.values import BaseUrl, Duration, Kind, Secret, Share
 from proxy.detection import linear
 from proxy.detection.kinds import DIRECTIONS, KINDS, NUMBER_KINDS, Direction, RedactionAction
-
-
-def _kind(name: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", name):
-        raise ValueError(
-            "a kind's name is up to 32 lower-case ASCII letters, digits and _, such as employee_id"
-        )
-    return name
 
 
 def _expression(source: str) -> str:
@@ -40,9 +31,10 @@ def _word(word: str) -> str:
     return word
 
 
-def _by_kind(usual: RedactionAction, given: Any) -> Any:
+def _by_kind(default: RedactionAction, given: Any) -> Any:
+    """Reads a list of kinds as a mapping that gives each kind the direction's default action."""
     if isinstance(given, list) and all(isinstance(kind, str) for kind in given):
-        return dict.fromkeys(given, usual)
+        return dict.fromkeys(given, default)
     if not isinstance(given, dict):
         raise ValueError(
             "write a list, such as [phone, email], or an action for each: {phone: mask, card: block}"
@@ -50,23 +42,28 @@ def _by_kind(usual: RedactionAction, given: Any) -> Any:
     return given
 
 
-Kind = Annotated[str, AfterValidator(_kind)]
 Expression = Annotated[str, AfterValidator(_expression)]
 Masked = Annotated[dict[Kind, RedactionAction], BeforeValidator(partial(_by_kind, "mask"))]
 Replaced = Annotated[dict[Kind, RedactionAction], BeforeValidator(partial(_by_kind, "replace"))]
 
 
 class OwnKind(Section):
+    """A kind of sensitive value that the user defines."""
+
     patterns: list[Expression] = []
     words: list[Annotated[str, AfterValidator(_word)]] = []
 
 
 class AllowList(Section):
+    """The text that is never treated as a sensitive value."""
+
     values: list[str] = []
     patterns: list[Expression] = []
 
 
 class Analyzer(Section):
+    """The settings of a Presidio analyzer, which finds names and addresses."""
+
     url: BaseUrl
     languages: list[str] = Field(default=["en"], min_length=1)
     entities: dict[str, Kind] = Field(default={"PERSON": "name", "LOCATION": "address"}, min_length=1)
@@ -75,6 +72,8 @@ class Analyzer(Section):
 
 
 class Redaction(Section):
+    """The keys under `redaction`, at the top level or for one agent."""
+
     to_caller: Masked = dict.fromkeys(NUMBER_KINDS, "mask")
     tool_results: Masked = {}
     to_upstream: Replaced = {}
@@ -86,6 +85,7 @@ class Redaction(Section):
 
     @property
     def treatments(self) -> dict[Direction, dict[str, RedactionAction]]:
+        """The action for each kind, in each direction."""
         return {direction: getattr(self, direction) for direction in DIRECTIONS}
 
     @property
@@ -94,24 +94,36 @@ class Redaction(Section):
 
     @property
     def known_kinds(self) -> list[str]:
+        """The built-in kinds, the user's own kinds and the analyzer's kinds."""
         return list(dict.fromkeys([*KINDS, *self.kinds, *self.analyzed_kinds]))
 
 
 class Screening(Section):
+    """The keys under `screening`, at the top level or for one agent."""
+
     phrases: bool = True
     invisible: bool = True
     mark_results: bool = False
     sensitive: list[Kind] | None = None
 
 
+_FieldAction = Literal["hide", "mask"]
+
+
 class ResultField(Section):
-    action: Literal["hide", "mask"]
+    """What is done with one field of a tool's result."""
+
+    action: _FieldAction
     reveal_to: list[str] = []
+
+
+def _section_or_action(given: Any) -> Any:
+    return {"action": given} if isinstance(given, str) else given
 
 
 ResultFields = dict[
     Annotated[str, Field(pattern=r"^[^.\[\]*$]+(\.[^.\[\]*$]+)*$")],
     Annotated[
-        ResultField, BeforeValidator(lambda given: {"action": given} if isinstance(given, str) else given)
+        ResultField, BeforeValidator(_section_or_action, json_schema_input_type=_FieldAction | ResultField)
     ],
 ]

@@ -1,0 +1,41 @@
+"""The keys that say who users are: `jwt`, `roles` and `users`."""
+
+# ruff: noqa: RUF012
+
+from typing import Literal
+
+from proxy.config.section import Section
+from proxy.config.values import Duration, Kind, Secret, Url
+
+Level = Literal["read_only", "execution", "admin"]
+LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
+"""The levels, from the lowest to the highest."""
+KEY_PREFIX = "sg-"
+"""The prefix of every agent's key."""
+
+
+class Jwt(Section):
+    """The keys under `jwt`: how users' tokens are verified and read."""
+
+    issuer: str
+    audience: str
+    jwks_url: Url | None = None
+    secret: Secret | None = None
+    jwks_refresh: Duration = 300.0
+    user_claim: str = "sub"
+    tenant_claim: str = "tenant"
+    roles_claim: str = "roles"
+
+
+class Role(Section):
+    """One entry of `roles`."""
+
+    level: Level = "read_only"
+    reveal: list[Kind] = []
+
+
+class User(Section):
+    """One entry of `users`."""
+
+    tenant: str | None = None
+    roles: list[str] = []
