@@ -8,9 +8,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from proxy.config.document import Location, Problem
-from proxy.config.schema import Config
+from proxy.config.schema import AUTH_TYPE_NAMES, Config
 from proxy.config.section import Section
 
+_SET_AUTH_TYPE = f"set `type` to {', '.join(AUTH_TYPE_NAMES[:-1])} or {AUTH_TYPE_NAMES[-1]}"
 _ADVICE = {
     "missing": "this key is required",
     "list_type": "write a list, such as [a, b]",
@@ -22,8 +23,8 @@ _ADVICE = {
     "int_parsing": "write a whole number",
     "decimal_parsing": "write a plain number, such as 20 or 0.15, without a currency or a comma",
     # Pydantic's own message for these quotes the value.
-    "union_tag_invalid": "set `type` to bearer, basic, header or hmac",
-    "union_tag_not_found": "set `type` to bearer, basic, header or hmac",
+    "union_tag_invalid": _SET_AUTH_TYPE,
+    "union_tag_not_found": _SET_AUTH_TYPE,
 }
 
 

@@ -100,22 +100,6 @@ Upstream:
   api_version: Azure's `api-version`. With it, calls that are routed to this upstream use Azure's paths.
   unknown_ids: What happens to [stored ids](../guides/models.md#stored-ids) and MCP sessions that were not made through this sidecar.
   timeouts: How long each phase of a call may take. There is no total timeout.
-BearerAuth:
-  type: "Sends `Authorization: Bearer`."
-  token: The token, for `bearer`.
-BasicAuth:
-  type: "Sends `Authorization: Basic`, encoded in UTF-8."
-  username: The user name, for `basic`.
-  password: The password, for `basic`.
-HeaderAuth:
-  type: Sends one header of your choice.
-  name: The header's name, for `header`.
-  value: The header's value, for `header`.
-HmacAuth:
-  type: "Signs each request. The signature is the HMAC-SHA256 of four parts joined by newlines: the timestamp, the method, the path with its query as the service receives it, and the body."
-  secret: The signing key, for `hmac`.
-  header: The header that carries `sha256=<hex>`, for `hmac`.
-  timestamp_header: The header that carries the Unix time, for `hmac`.
 Timeouts:
   connect: How long connecting may take, including the TLS handshake.
   first_byte: How long to wait for the first output. Comments in a stream do not count. An unstreamed response has no output until it is finished.

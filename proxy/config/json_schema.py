@@ -127,15 +127,20 @@ def sections_of(schema: JsonSchemaValue) -> dict[str, JsonSchemaValue]:
 
 
 def undescribed() -> JsonSchemaValue:
-    """Returns the schema without the descriptions of its keys."""
+    """Returns the schema without the texts from `descriptions.yaml`."""
     schema = Config.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_AsWritten)
     schema["definitions"] = schema.pop("$defs")
     return schema
 
 
 def descriptions() -> dict[str, dict[str, str]]:
-    """Returns the description of each key, by class, from every `descriptions.yaml`."""
-    described: dict[str, dict[str, str]] = {}
+    """Returns the description of each key, by class, from its `Field` or from a `descriptions.yaml`."""
+    described = {
+        name: {
+            key: each["description"] for key, each in section["properties"].items() if "description" in each
+        }
+        for name, section in sections_of(undescribed()).items()
+    }
     for file in (_DESCRIPTIONS, *discovery.files(_DESCRIPTIONS.name)):
         for section, texts in yaml.safe_load(file.read_text(encoding="utf-8")).items():
             described.setdefault(section, {}).update(texts)
@@ -148,6 +153,7 @@ def generate() -> str:
     for name, section in sections_of(schema).items():
         for key, member in section["properties"].items():
             if text := described.get(name, {}).get(key):
+                member.pop("description", None)
                 # Draft 7 ignores the keywords beside a `$ref`.
                 section["properties"][key] = {"description": _LINK.sub(r"\1", text)} | (
                     {"allOf": [member]} if "$ref" in member else member

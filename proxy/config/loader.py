@@ -16,7 +16,7 @@ from proxy.config.advice import problems_in
 from proxy.config.audit import Audit
 from proxy.config.document import ConfigError, Document, LiteralDocument, Location, Problem
 from proxy.config.providers import PROVIDERS
-from proxy.config.schema import Config, Upstream
+from proxy.config.schema import SECRET_KEYS, Config, Upstream
 from proxy.config.section import Section
 from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.sections.server import Admin
@@ -26,8 +26,6 @@ from proxy.config.variables import FILE, FilesRead, Unusable, Variables
 
 DEFAULT_FILE = Path("sidegate.yaml")
 OVERRIDES = "SIDEGATE_OVERRIDES"
-_SECRET_KEYS = ("api_key", "key", "token", "password", "secret", "value", "sentinel_password")
-"""The keys whose values have the type `Secret`."""
 _MADE_UP_URLS = {"sql": "sqlite:///unset.db", "queue": "redis://unset.invalid"}
 _UNGUESSABLE = os.urandom(16).hex()
 """The random part of each made-up secret.
@@ -91,7 +89,7 @@ class Loaded:
 
 
 def _is_secret(at: Location) -> bool:
-    return at[-1] in _SECRET_KEYS or at[:2] == ("audit", "previous_keys")
+    return at[-1] in SECRET_KEYS or at[:2] == ("audit", "previous_keys")
 
 
 def load(source: Source) -> Loaded:

@@ -1,7 +1,8 @@
 """The root of the configuration, and the four sections to which features add keys.
 
-This is the only module of the core that imports features, and it imports only their `config.py`. To add a
-section, import its class here and give it a field.
+This is the only module of the package that imports from the layers above it: each feature's and app's
+`config.py`, and the types of upstream authentication. To add a section, import its class here and give it a
+field.
 """
 
 import re
@@ -15,7 +16,6 @@ from proxy.apps.memory.config import Memory
 from proxy.apps.runner.config import Run
 from proxy.config.audit import Audit
 from proxy.config.section import Section, Tokens, beside_the_file, folder_of
-from proxy.config.sections.auth import Auth, BasicAuth, BearerAuth, HeaderAuth, HmacAuth
 from proxy.config.sections.identity import KEY_PREFIX, LEVELS, Jwt, Level, Role, User
 from proxy.config.sections.policy import Mode, Policy
 from proxy.config.sections.routing import AUTO, Failover, Route, Timeouts, When
@@ -46,6 +46,8 @@ from proxy.features.breakers.config import Breaker
 from proxy.features.bulkheads.config import Bulkhead, Priority
 from proxy.features.quotas.config import Allowance, Budget, Limit, Pace, Price, Runaway, Spend
 from proxy.features.redaction.config import Redaction, ResultFields, Screening
+from proxy.upstream.auth.registry import AUTH_SECRET_KEYS, AUTH_TYPES, AnyAuth
+from proxy.upstream.auth.types.hmac import HmacAuth
 
 __all__ = [
     "AUTO",
@@ -55,14 +57,10 @@ __all__ = [
     "Agent",
     "Approvers",
     "Audit",
-    "Auth",
-    "BasicAuth",
-    "BearerAuth",
     "Bounds",
     "Breaker",
     "Config",
     "Failover",
-    "HeaderAuth",
     "HmacAuth",
     "Jwt",
     "Level",
@@ -82,6 +80,9 @@ __all__ = [
 
 SchemaName = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,128}", "use ASCII letters, digits and . _ -")]
 
+AUTH_TYPE_NAMES = tuple(AUTH_TYPES)
+SECRET_KEYS = frozenset({"api_key", "key", "token", "secret", "sentinel_password"}) | AUTH_SECRET_KEYS
+"""The keys whose values have the type `Secret`."""
 _SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
 
 
@@ -95,7 +96,7 @@ class Upstream(Section):
     processes: int = Field(default=16, gt=0)
     wsdl: str | None = None
     api_key: Secret | None = None
-    auth: Auth | None = None
+    auth: AnyAuth | None = None
     env: VariableName | None = None
     listen: AddressValue | None = None
     passthrough: list[PathPattern] = []
@@ -311,3 +312,6 @@ class Config(Section):
         may_have_approver = self.admin.token or self.admin.audience or self.state.redis
         default = Runaway() if may_have_approver else Runaway(failures=0)
         return default.overlaid(self.runaway).overlaid(agent.runaway)
+
+    def secrets(self) -> list[str]:
+        return list(super().secrets())

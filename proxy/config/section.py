@@ -1,6 +1,6 @@
 """The base class of every section of the configuration, and the field types that many sections share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -52,7 +52,7 @@ class Section(BaseModel):
             return self
         return self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
 
-    def secrets(self) -> list[str]:
+    def secrets(self) -> Iterable[str]:
         """Returns the secrets in this section and those below it, which no record or log line may hold.
 
         These are the values of the type `Secret`. A section that holds a secret in another form adds it.

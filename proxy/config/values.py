@@ -243,7 +243,7 @@ def _written_as(title: str, pattern: str, examples: list[str], *other_types: str
 
 
 def _amount_pattern(units: Iterable[str], number: str = _NUMBER) -> str:
-    """Returns a pattern for a number and a unit, in both cases, since JSON Schema cannot ignore case."""
+    """Returns a pattern for a number and a unit. It lists both cases, as JSON Schema has no flag."""
     words = ("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units)
     return f"{number} ?(?:{'|'.join(words)})"
 
