@@ -21,6 +21,11 @@ _COMPACT_FROM = 4 * 1024**2
 REMOVED = b"null"
 
 
+def folder_of(state_folder: Path, namespace: str | None) -> Path:
+    """Returns the folder of the journals for a Redis namespace, or for SQLite if the namespace is None."""
+    return state_folder / "journal" / ("embedded" if namespace is None else f"redis-{namespace}")
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         """The files are made at the first write."""

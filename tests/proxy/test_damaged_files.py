@@ -17,6 +17,7 @@ from proxy.storage.ownership_store import Ownership
 from proxy.storage.sqlite import files
 from proxy.storage.sqlite.damage import DamagedFile
 from proxy.storage.ttl_store import Item
+from proxy.stores import required_files
 
 pytestmark = pytest.mark.anyio
 KEPT = Path(__file__).parents[1] / "fixtures/kept/ec5791c/state"
@@ -45,7 +46,8 @@ DAMAGE = {
 
 
 def check(folder):
-    files.require_whole(Config.model_validate({"state": {"dir": folder}, "knowledge": {"enabled": True}}))
+    config = Config.model_validate({"state": {"dir": folder}, "knowledge": {"enabled": True}})
+    files.require_whole(required_files(config))
 
 
 @pytest.mark.parametrize("how", DAMAGE)

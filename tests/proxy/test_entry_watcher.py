@@ -6,9 +6,9 @@ from unittest.mock import AsyncMock
 import pytest
 
 from proxy.errors import ProxyError
+from proxy.features.approvals.store import entry_watcher
 from proxy.features.approvals.store.base import Entry
-from proxy.storage import entry_watcher
-from proxy.storage.entry_watcher import EntryWatcher
+from proxy.features.approvals.store.entry_watcher import EntryWatcher
 
 pytestmark = pytest.mark.anyio
 PATIENCE = 30

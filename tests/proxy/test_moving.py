@@ -11,10 +11,11 @@ from proxy.apps.runner.store.base import Slot
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.features.approvals.store.base import Entry
-from proxy.storage import bills
+from proxy.features.quotas.store import bills
 from proxy.storage.journal import Journal
 from proxy.storage.opening import open_stores
-from proxy.storage.redis import moving, recovery
+from proxy.storage.redis import recovery
+from proxy.storage.redis.moving import move
 from proxy.storage.sqlite.damage import DamagedFile
 from proxy.storage.sqlite.meter import LocalCounters
 from tests.fixtures import world
@@ -68,11 +69,11 @@ def files_in(folder):
 def moved(server, opened, monkeypatch):
     monkeypatch.setattr(recovery, "GRACE", 0.05)
 
-    async def move(folder):
+    async def move_folder(folder):
         await (stores := await opened(server.url, dir=folder)).move_in()
         return stores
 
-    return move
+    return move_folder
 
 
 @pytest.mark.anyio
@@ -95,7 +96,7 @@ async def test_each_folder_adds_its_spend_once_and_overwrites_nothing(server, mo
 async def test_an_interrupted_move_resumes(server, moved, tmp_path, monkeypatch, is_lost):
     await (await embedded(tmp_path)).close()
     with monkeypatch.context() as patch:
-        patch.setattr(moving, "_delete", lambda path: path.rmdir())
+        patch.setattr(move, "_delete", lambda path: path.rmdir())
         await moved(tmp_path)
     if is_lost:
         server.client.flushall()

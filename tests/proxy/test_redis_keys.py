@@ -6,9 +6,9 @@ import pytest
 
 from proxy.apps.memory.store.base import Space
 from proxy.apps.runner.store.base import Slot
+from proxy.audit.shipping.redis_stream import RedisAudit
 from proxy.features.approvals.store.base import Entry
 from proxy.storage import ttl_store
-from proxy.storage.redis.audit import RedisAudit
 from proxy.storage.redis.scripts import Script
 from proxy.storage.ttl_store import Item
 from tests.support.redis_servers import Redis
@@ -25,10 +25,10 @@ def server():
 
 
 async def test_a_script_that_makes_up_a_key_fails(server, opened, caplog):
-    link, script = (await opened(server.url)).link, Script()
+    connection, script = (await opened(server.url)).connection, Script()
     script.source = 'return { redis.call("GET", KEYS[1] .. ":more") }'
     with pytest.raises(Exception, match="cannot be used"):
-        await link.run(script, keys=["declared"])
+        await connection.run(script, keys=["declared"])
     assert "undeclared key" in caplog.text
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from proxy.config.schema import Config
 from proxy.features.quotas import counters
+from proxy.features.quotas.store.sqlite import buckets
 from proxy.storage.opening import open_stores
-from proxy.storage.sqlite import buckets
 from proxy.storage.sqlite.meter import LocalCounters
 from tests.support.sidecar import CHAT, base_configuration, prompt
 from tests.support.stores import BO, IDA, admitted, bill_of, claim_of, quota, settled, soon

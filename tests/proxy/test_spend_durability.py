@@ -8,7 +8,8 @@ from contextlib import closing
 import pytest
 
 from proxy.features.quotas.limit_errors import may_fit_soon
-from proxy.storage import bills, budget_queue, journal
+from proxy.features.quotas.store import bills, budget_queue
+from proxy.storage import journal
 from proxy.storage.journal import REMOVED, Journal
 from proxy.storage.redis import connection, recovery
 from proxy.storage.sqlite.database import Database

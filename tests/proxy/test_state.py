@@ -15,11 +15,11 @@ from proxy.features.quotas.config import Runaway
 from proxy.features.quotas.limit_errors import budget_to_spare, refusal_of
 from proxy.features.quotas.reservations import Reservation, SessionDelta, SessionKey, Step
 from proxy.features.quotas.runaway import sessions
+from proxy.features.quotas.store.redis import arguments as redis_arguments
+from proxy.features.quotas.store.sqlite import spend_file
 from proxy.storage import hash_store, ownership_store, ttl_store
+from proxy.storage.hash_store.sqlite import SqliteHashStore
 from proxy.storage.ownership_store import UNCLAIMED, Ownership
-from proxy.storage.redis import meter as fleet_meter
-from proxy.storage.sqlite import spend_file
-from proxy.storage.sqlite.trails import SqliteTrails
 from proxy.storage.ttl_store import Item
 from tests.support.stores import BO, DAY, IDA, MODEL, admitted, bill_of, claim_of, quota, settled, soon
 
@@ -191,7 +191,7 @@ async def test_at_the_threshold_a_call_is_told_of_the_cheaper_model(stores):
 
 
 async def test_a_crowded_day_keeps_its_total(stores, monkeypatch):
-    for module in (spend_file, fleet_meter):
+    for module in (spend_file, redis_arguments):
         monkeypatch.setattr(module, "MAX_LINES_A_DAY", 2)
     for task in ("a", '橘/"b', "c", "d", "a"):
         await settled(stores.meter, None, bill_of(quota(), cost=1, task=task))
@@ -236,7 +236,7 @@ async def test_a_session_counts_tokens_failures_and_repeats(stores):
 
 @pytest.fixture
 def two_sessions(monkeypatch):
-    for module in (sessions, fleet_meter):
+    for module in (sessions, redis_arguments):
         monkeypatch.setattr(module, "MAX_SESSIONS", 2)
 
 
@@ -444,14 +444,14 @@ async def test_a_trail_only_grows_until_it_expires(stores):
 
 
 @pytest.mark.parametrize(
-    ("kind", "bound"), [("proposed", "MAX_TRAILS"), ("reasoning", "MAX_REASONING_TRAILS")]
+    ("kind", "bound"), [("proposed", "MAX_HASHES"), ("reasoning", "MAX_REASONING_HASHES")]
 )
 async def test_trails_of_one_kind_do_not_crowd_out_those_of_another(stores, monkeypatch, kind, bound):
     monkeypatch.setattr(hash_store, bound, 2)
     keys = ["tainted:a", f"{kind}:a", f"{kind}:b", f"{kind}:c"]
     for lifetime, key in enumerate(keys, 60):
         await stores.trails.add({key: {"by": ""}}, lifetime)
-    if isinstance(stores.trails, SqliteTrails):
+    if isinstance(stores.trails, SqliteHashStore):
         stores.trails.expire()
     assert [bool(each) for each in await stores.trails.read(keys)] == [True, False, True, True]
 

@@ -8,17 +8,17 @@ from contextlib import closing
 import pytest
 
 from proxy.admin.approvals import oldest_of_each_agent
+from proxy.apps.memory.store import sqlite as memory_file
 from proxy.apps.memory.store.base import Space
+from proxy.apps.runner.store import sqlite as runs_file
 from proxy.apps.runner.store.base import Slot
 from proxy.errors import ProxyError
 from proxy.features.approvals.store import base
+from proxy.features.approvals.store import sqlite as ledger_file
 from proxy.features.approvals.store.base import Entry
 from proxy.storage import hash_store, ownership_store, ttl_store
 from proxy.storage.ownership_store import Ownership
 from proxy.storage.redis import backup, connection
-from proxy.storage.sqlite import ledger as ledger_file
-from proxy.storage.sqlite import memories as memory_file
-from proxy.storage.sqlite import runs as runs_file
 from proxy.storage.ttl_store import Item
 from proxy.tools.snapshot import Snapshot
 from tests.fixtures import world
@@ -67,7 +67,7 @@ async def test_a_flood_of_pages_evicts_no_other_agents(stores, monkeypatch):
 
 
 async def test_a_flood_of_sessions_evicts_no_other_agents_taint(stores, monkeypatch):
-    monkeypatch.setattr(hash_store, "MAX_TRAILS", 2)
+    monkeypatch.setattr(hash_store, "MAX_HASHES", 2)
     await stores.trails.add({"session:own": {"flag:injection": ""}}, 60, "quiet")
     for number in range(4):
         await stores.trails.add({f"session:{number}": {"by": ""}}, 70 + number, "noisy")

@@ -9,11 +9,12 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy.errors import ProxyError
 from proxy.storage.redis.epochs import Epoch
+from proxy.storage.sqlite import files
 from proxy.storage.sqlite.database import Database
 
 FORMAT_VERSION = 1
@@ -21,6 +22,7 @@ MAX_COPIES = 1_000_000
 """Of each kind, for each agent. Past it, those that expire first go."""
 MAX_UNWRITTEN = 100_000
 FOR_GOOD = 3650 * 86400.0
+_FILE_NAME = "fleet.db"
 _PAGE = 200
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS epochs (
@@ -43,7 +45,13 @@ _KEEP_EPOCH = (
 )
 _LIVE = "SELECT name, fields, expires_at FROM copies WHERE namespace = ? AND kind = ? AND expires_at > ?"
 
-Kind = Literal["claim", "trail", "unsent trail", "secret", "tool", "spend"]
+Kind = str
+"""The name under which one store keeps one sort of copy, such as "spend"."""
+
+
+def require_whole(folder: Path) -> None:
+    """Raises DamagedFile if the backup has lost data. Calls do not need it, so only a start checks it."""
+    files.require_whole({folder / _FILE_NAME: "copies"})
 
 
 class Copy(NamedTuple):
@@ -60,7 +68,7 @@ class Copy(NamedTuple):
 
 class Backup:
     def __init__(self, folder: Path, namespace: str) -> None:
-        self._database = Database(folder / "fleet.db", _SCHEMA, FORMAT_VERSION, "its copy of keys and taint")
+        self._database = Database(folder / _FILE_NAME, _SCHEMA, FORMAT_VERSION, "its copy of keys and taint")
         self._namespace = namespace
         self._unwritten: deque[tuple[Kind, Copy]] = deque(maxlen=MAX_UNWRITTEN)
         """Only the database's thread takes from it. While the file cannot be written, copies stay here."""
@@ -83,12 +91,12 @@ class Backup:
             found = self._select(kind, "name IN (SELECT value FROM json_each(?))", json.dumps(names))
             return found + [each for each in self._still_unwritten(kind) if each.name in names]
 
-        return await self._database.aside(read)
+        return await self._database.in_thread(read)
 
     async def pages(self, kind: Kind) -> AsyncIterator[list[Copy]]:
         """Yields every copy of a kind that has not expired."""
-        await self._database.aside(self._write)
-        unwritten, last = await self._database.aside(lambda: self._still_unwritten(kind)), ""
+        await self.flush()
+        unwritten, last = await self._database.in_thread(lambda: self._still_unwritten(kind)), ""
         while page := await self._page_after(kind, last):
             yield page
             last = page[-1].name
@@ -96,7 +104,7 @@ class Backup:
             yield unwritten[start : start + _PAGE]
 
     async def _page_after(self, kind: Kind, name: str) -> list[Copy]:
-        return await self._database.aside(
+        return await self._database.in_thread(
             lambda: self._select(kind, "name > ? ORDER BY name LIMIT ?", name, _PAGE)
         )
 
@@ -105,7 +113,7 @@ class Backup:
         with suppress(ProxyError):
             if self._database.exists:
                 query = "SELECT id, found_at, writes FROM epochs WHERE namespace = ?"
-                for row in await self._database.run_aside(query, self._namespace):
+                for row in await self._database.run_in_thread(query, self._namespace):
                     return Epoch(*row)
         return Epoch()
 
@@ -120,9 +128,13 @@ class Backup:
         if self._database.exists:
             self._database.in_background(self._expire)
 
+    async def flush(self) -> None:
+        """Writes the copies that are still in memory to the file."""
+        await self._database.in_thread(self._write)
+
     async def close(self) -> None:
-        await self._database.aside(self._write)
-        await self._database.close_aside()
+        await self.flush()
+        await self._database.aclose()
 
     def _write(self) -> None:
         self._is_write_queued = False

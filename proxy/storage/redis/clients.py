@@ -40,8 +40,8 @@ class Client:
             nodes = [ClusterNode(*each) for each in hosts]
             self._redis = RedisCluster(startup_nodes=nodes, require_full_coverage=False, **own)
         elif url.topology == "sentinel":
-            patience, password = settings.timeout / len(hosts), settings.sentinel_password
-            options |= {"socket_timeout": patience, "socket_connect_timeout": patience}
+            timeout, password = settings.timeout / len(hosts), settings.sentinel_password
+            options |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
             options |= {"password": password and password.get_secret_value()}
             sentinel = Sentinel(hosts, sentinel_kwargs=options)
             self._redis, self._sentinels = (

@@ -17,14 +17,12 @@ from proxy.config.schema import State
 from proxy.errors import ProxyError
 from proxy.shares import share_of
 from proxy.storage.background import Background
-from proxy.storage.losses import Loss, Losses
+from proxy.storage.losses import Losses
 from proxy.storage.redis.backup import Backup
 from proxy.storage.redis.clients import MAX_CONNECTIONS, Client
 from proxy.storage.redis.epochs import Epoch, EpochEnded
 from proxy.storage.redis.recovery import Execute, Recovery
-from proxy.storage.redis.scripts import Argument, Command, Keys, Script
-
-__all__ = ["Argument", "Command", "Keys", "Loss", "RedisConnection", "Script"]
+from proxy.storage.redis.scripts import Argument, Command, Script
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +69,16 @@ class RedisConnection:
         self.is_up = False
         self._is_known_down = False
         self._clock_offset = self._quiet_until = 0.0
-        self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._background = Background()
         self.spawn = self._background.spawn
         self._backlog: deque[tuple[Command, int]] = deque()
         """Each with how often the server has rejected it."""
         self._backlog_bytes = self._lost = 0
-        self.owed: Callable[[int], list[Command]] = lambda _: []
-        """Gives more to deliver, a few at a time, once the backlog is through."""
+        self.on_catch_up: list[Callable[[int], list[Command]]] = []
+        """The sources of pending writes, which are sent after the backlog. Each is told how many to give."""
+        self.on_close: list[Callable[[], None]] = []
+        """The functions to call while the backup can still be written."""
         self.losses = losses
         self.backup = Backup(settings().dir, settings().namespace)
         self._recovery = Recovery(self.backup, losses)
@@ -165,7 +165,7 @@ class RedisConnection:
 
     async def _send(self, command: Command, epoch: Epoch) -> Any:
         due = time.monotonic() + self._settings().timeout
-        async with self._turns:
+        async with self._slots:
             client = self._client
             if not self.is_up or client is None:
                 raise unavailable()
@@ -191,6 +191,8 @@ class RedisConnection:
             self._keep(command, 0)
 
     async def close(self) -> None:
+        for callback in self.on_close:
+            callback()
         self._watching.cancel()
         await asyncio.wait([self._watching])
         self._is_closing = True
@@ -199,7 +201,7 @@ class RedisConnection:
             self._recovered.set()
         await self._background.finish()
         await self._probe()
-        if lost := len(self._backlog) + len(self.owed(sys.maxsize)) + self._lost:
+        if lost := len(self._backlog) + len(self._take_pending(sys.maxsize)) + self._lost:
             log.error("%d writes could not be made to Redis, and are lost.", lost)
         self._retire_client()
         await self._background.finish()
@@ -210,9 +212,9 @@ class RedisConnection:
         if not command.is_checked:
             epoch = Epoch(sidecar=epoch.sidecar)
         async with asyncio.timeout(self._settings().timeout):
-            answer = await command.script.run(client, self._prefix, epoch, command.keys, command.arguments)
+            reply = await command.script.run(client, self._prefix, epoch, command.keys, command.arguments)
         command.when_over()
-        return answer
+        return reply
 
     def _keep(self, command: Command, rejections: int) -> None:
         is_full = len(self._backlog) >= MAX_BACKLOG or self._backlog_bytes + command.size > MAX_BACKLOG_BYTES
@@ -297,12 +299,18 @@ class RedisConnection:
             log.error("%d writes could not be kept for Redis, and are lost.", self._lost)
         self.is_up, self._is_known_down, self._lost = True, False, 0
 
+    def _take_pending(self, most: int) -> list[Command]:
+        commands: list[Command] = []
+        for take in self.on_catch_up:
+            commands += take(most - len(commands))
+        return commands
+
     async def _catch_up(self, client: Client) -> None:
         while True:
             batch = [self._backlog.popleft() for _ in range(min(len(self._backlog), MAX_CONNECTIONS))]
             self._backlog_bytes -= sum(command.size for command, _ in batch)
             if len(batch) < MAX_CONNECTIONS:
-                batch += [(command, 0) for command in self.owed(MAX_CONNECTIONS - len(batch))]
+                batch += [(command, 0) for command in self._take_pending(MAX_CONNECTIONS - len(batch))]
             sending = (self._execute(client, command) for command, _ in batch)
             results = await asyncio.gather(*sending, return_exceptions=True)
             failed = [
@@ -319,8 +327,8 @@ class RedisConnection:
 
 
 async def _undo(sending: "asyncio.Task[Any]", undo: Undo) -> None:
-    if answer := await sending:
-        await undo(answer)
+    if reply := await sending:
+        await undo(reply)
 
 
 def explained(error: Exception) -> str:

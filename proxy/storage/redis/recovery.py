@@ -12,14 +12,14 @@ from redis import exceptions
 from proxy.storage.losses import Loss, Losses
 from proxy.storage.redis.backup import Backup
 from proxy.storage.redis.epochs import SAFE_POLICY, Epoch
-from proxy.storage.redis.scripts import Command, Script
+from proxy.storage.redis.scripts import Command, Script, lua_of
 
 log = logging.getLogger(__name__)
 
 GRACE = 2.0
 """Calls wait this long after a loss, in which every other sidecar has a heartbeat and begins to restore."""
 _MAX_REJECTIONS = 3
-_SCRIPT = Script("epoch")
+_SCRIPT = Script(lua_of(__file__))
 
 Restore = Callable[[Loss], AsyncIterator[Command]]
 Execute = Callable[[Command], Awaitable[Any]]
@@ -43,9 +43,9 @@ class Recovery:
         """Asks Redis whether it has lost anything, and returns its time."""
         known, fresh_id = self.epoch, os.urandom(8).hex()
         arguments = "probe", orjson.dumps(asdict(known)), fresh_id, round(GRACE * 1000)
-        answer = await execute(Command(_SCRIPT, arguments, is_checked=False))
-        now, found_at, writes, restoring_until = map(int, answer[:4])
-        epoch_id, cause, policy = (each.decode() for each in answer[4:])
+        reply = await execute(Command(_SCRIPT, arguments, is_checked=False))
+        now, found_at, writes, restoring_until = map(int, reply[:4])
+        epoch_id, cause, policy = (each.decode() for each in reply[4:])
         self.are_others_restoring = now < restoring_until
         self._losses.may_evict = policy not in ("", SAFE_POLICY)
         self._losses.last_found_at = found_at / 1000 if cause else None

@@ -7,7 +7,7 @@ of its keys, without the namespace's prefix, and they arrive in that order as `K
 
 import hashlib
 from collections.abc import Callable, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from redis import exceptions
@@ -16,6 +16,7 @@ from proxy.storage.redis.clients import Client
 from proxy.storage.redis.epochs import UNCHECKED, Epoch, EpochEnded
 
 Argument = str | bytes | int | float
+_COMMON = Path(__file__).with_name("common.lua")
 _DROPPED_AT_ONCE = 1000
 
 
@@ -28,11 +29,20 @@ class Keys(list[str]):
         return len(self)
 
 
+def lua_of(module_file: str) -> Path:
+    """Returns the Lua file that lies beside a module and has its name. Pass the module's `__file__`."""
+    return Path(module_file).with_suffix(".lua")
+
+
 class Script:
-    def __init__(self, *names: str) -> None:
-        """Each file adds to the table `operations`, of which a command names one."""
-        files = resources.files(__package__)
-        parts = [files.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in ("common", *names)]
+    """A Lua script, made of `common.lua` and the given files.
+
+    Each file adds to the table `operations`, and a command's first argument names one of those.
+    """
+
+    def __init__(self, *files: Path) -> None:
+        self.files = files
+        parts = [each.read_text(encoding="utf-8") for each in (_COMMON, *files)]
         self.source = "\n".join([*parts, "return run()"])
         self.digest = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
@@ -41,7 +51,7 @@ class Script:
     ) -> Any:
         """Returns the operation's answer. It is run again for as long as it asks for more keys."""
         while True:
-            answer, missing, surplus = await self._evaluate(client, prefix, epoch, keys, arguments)
+            reply, missing, surplus = await self._evaluate(client, prefix, epoch, keys, arguments)
             if not missing:
                 break
             keys = [*keys, *(each.decode() for each in missing)]
@@ -50,7 +60,7 @@ class Script:
             names = [name.decode() for each in batch for name in each[:2]]
             members = [each[2] for each in batch]
             await self._evaluate(client, prefix, UNCHECKED, names, ("drop_surplus", *members))
-        return answer
+        return reply
 
     async def _evaluate(
         self, client: Client, prefix: str, epoch: Epoch, keys: Sequence[str], arguments: Sequence[Argument]

@@ -89,14 +89,14 @@ class Database:
         except (sqlite3.Error, OSError, OverflowError) as error:
             raise self._unusable(error) from None
 
-    async def aside(self, work: Callable[[], T]) -> T:
+    async def in_thread(self, work: Callable[[], T]) -> T:
         """In the file's own thread, since waiting for the disk must not hold up the loop."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    async def run_aside(self, statement: str, *values: object) -> list[Any]:
-        return await self.aside(lambda: self.run(statement, *values))
+    async def run_in_thread(self, statement: str, *values: object) -> list[Any]:
+        return await self.in_thread(lambda: self.run(statement, *values))
 
-    async def change_aside(self, work: Callable[[], T], undo: Callable[[Any], object] | None = None) -> T:
+    async def change_in_thread(self, work: Callable[[], T], undo: Callable[[Any], object] | None = None) -> T:
         """As `aside`, but the work is done even if its caller is cancelled. `undo` then gets its result."""
         doing = self._thread.submit(work)
         try:
@@ -106,8 +106,8 @@ class Database:
                 self.in_background(lambda: (result := doing.result()) and undo(result))
             raise
 
-    async def write_aside(self, statement: str, *values: object) -> list[Any]:
-        return await self.change_aside(lambda: self.run(statement, *values))
+    async def write_in_thread(self, statement: str, *values: object) -> list[Any]:
+        return await self.change_in_thread(lambda: self.run(statement, *values))
 
     def in_background(self, work: Callable[[], object]) -> None:
         """Queues work that nobody waits for. If the file cannot be used, that is logged."""
@@ -119,7 +119,7 @@ class Database:
             return True
         if self in self.instances:
             with suppress(ProxyError):
-                await self.aside(lambda: self._try_again(table))
+                await self.in_thread(lambda: self._try_again(table))
         return not self._has_failed
 
     def _outward_damage(self) -> str | None:
@@ -138,9 +138,9 @@ class Database:
         self._has_failed = self._may_be_damaged = False
         self.close()  # The registry is open only while it is used.
 
-    async def close_aside(self) -> None:
+    async def aclose(self) -> None:
         self.instances.discard(self)
-        await self.aside(self.close)
+        await self.in_thread(self.close)
         self._thread.shutdown(wait=False)
 
     def run_for_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
@@ -282,3 +282,5 @@ class Database:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+    aside, close_aside = in_thread, aclose

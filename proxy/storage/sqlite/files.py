@@ -1,40 +1,18 @@
 """Checks the SQLite files of a configuration: all of them at the start, and those in use while it runs."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from proxy.config.schema import Config
 from proxy.storage.sqlite import damage
 from proxy.storage.sqlite.database import Database
 
-_REGISTRY = {"registry.db": "tools"}
-_EMBEDDED = _REGISTRY | {
-    "ledger.db": "entries",
-    "shelf.db": "things",
-    "state.db": "owners",
-    "trails.db": "trails",
-    "memory.db": "memories",
-    "runs.db": "runs",
-    "spend.db": "accounts",
-    "buckets.db": "buckets",
-}
 
-
-def _files_of(config: Config) -> dict[Path, str]:
-    """Returns the files whose loss matters under this configuration, each with one of its tables."""
-    names = _REGISTRY if config.state.redis else _EMBEDDED
-    files = {config.state.dir / name: table for name, table in names.items()}
-    if config.knowledge.enabled and not config.knowledge.url:
-        files[config.knowledge_file] = "documents"
-    return files
-
-
-def require_whole(config: Config) -> None:
-    """Raises DamagedFile for the first file that has lost data. It blocks."""
+def require_whole(files: Mapping[Path, str]) -> None:
+    """Raises DamagedFile for the first file that has lost data. Each comes with a table's name. It blocks."""
     in_use = {each.path for each in Database.instances if each.is_open}
-    # Calls do not depend on the fleet's backup, so it is checked here and not while the sidecar runs.
-    backup = {config.state.dir / "fleet.db": "copies"} if config.state.redis else {}
-    for path, table in (_files_of(config) | backup).items():
+    for path, table in files.items():
         damage.require_whole(path, table, is_open_here=path in in_use)
 
 
@@ -44,15 +22,21 @@ def _is_writable(folder: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
-class Files:
-    """The files that a running sidecar depends on."""
+class FileMonitor:
+    """Checks the files that a sidecar depends on. `files_of` gives each with one of its tables."""
 
-    def __init__(self) -> None:
+    def __init__(self, files_of: Callable[[Config], Mapping[Path, str]]) -> None:
+        self._files_of = files_of
         self.fault: str | None = None
-        """Names a file that cannot be used."""
+        """A sentence that names a file which the last check could not use, or None."""
+
+    def require_whole(self, config: Config) -> None:
+        """Raises DamagedFile for the first file that has lost data. It blocks, and is called at start."""
+        require_whole(self._files_of(config))
 
     async def check(self, config: Config) -> None:
-        files = _files_of(config)
+        """Sets `fault` from the files that are in use, and tries those that have failed again."""
+        files = self._files_of(config)
         databases = [each for each in Database.instances if each.path in files]
         unusable = [each.path.name for each in databases if not await each.is_usable(files[each.path])]
         self.fault = f"The state file {min(unusable)} cannot be used." if unusable else None

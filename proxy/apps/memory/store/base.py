@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from proxy.storage.spec import Store
+
 MAX_ENTRIES = 1000
 """Of one kind, that one agent keeps for one owner."""
 
@@ -25,7 +27,7 @@ class Remembered(NamedTuple):
     updated_at: float
 
 
-class Memories(ABC):
+class Memories(Store, ABC):
     @abstractmethod
     async def put(self, space: Space, key: str, value: str, lifetime: float | None) -> bool:
         """False if the key is new, and there is no room for it. Nothing is ever dropped to make room."""

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from proxy.storage.spec import Store
+
 
 class Slot(NamedTuple):
     owner: str
@@ -16,7 +18,7 @@ class Saved(NamedTuple):
     value: bytes
 
 
-class Runs(ABC):
+class Runs(Store, ABC):
     @abstractmethod
     async def get(self, slot: Slot) -> Saved | None: ...
 

@@ -16,8 +16,9 @@ from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from proxy.errors import ProxyError
-from proxy.storage.approvers import Approvers
-from proxy.storage.entry_watcher import EntryWatcher
+from proxy.features.approvals.store.approvers import Approvers
+from proxy.features.approvals.store.entry_watcher import EntryWatcher
+from proxy.storage.spec import Store
 
 MAX_PENDING = 1000
 """Past it, only an agent that is within its share may add one."""
@@ -75,7 +76,7 @@ def too_many_pending() -> ProxyError:
     return ProxyError("BUSY", "Too many calls wait for approval.", retry_after=60)
 
 
-class Ledger(ABC):
+class Ledger(Store, ABC):
     def __init__(self) -> None:
         self.approvers = Approvers()
         self.watcher = EntryWatcher(self.states)
@@ -98,10 +99,10 @@ class Ledger(ABC):
             if not self._waiters[entry_id]:
                 del self._waiters[entry_id]
 
-    async def changed(self, patience: float = _POLL, *, is_polling: bool = True) -> None:
+    async def changed(self, seconds: float = _POLL, *, is_polling: bool = True) -> None:
         """Waits for a change to any entry. A call that waits for its own entry uses `watcher`."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(patience, _POLL) if is_polling else patience):
+            async with asyncio.timeout(min(seconds, _POLL) if is_polling else seconds):
                 await self._changed.wait()
 
     def _wake(self, entry_id: str) -> None:

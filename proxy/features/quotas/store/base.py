@@ -15,9 +15,10 @@ from proxy.features.quotas.reservations import (
     Totals,
 )
 from proxy.features.quotas.runaway.sessions import Progress
-from proxy.storage import bills
-from proxy.storage.budget_queue import BudgetQueues
+from proxy.features.quotas.store import bills
+from proxy.features.quotas.store.budget_queue import BudgetQueues
 from proxy.storage.journal import Journal
+from proxy.storage.spec import Store
 
 MAX_LINES_A_DAY = 100_000
 """Of one agent. Users, tenants, tasks and models are callers' words. Further lines go under `OTHER`."""
@@ -34,7 +35,7 @@ class Row(NamedTuple):
     totals: Totals
 
 
-class QuotaStore(ABC):
+class QuotaStore(Store, ABC):
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.queues = BudgetQueues()
@@ -80,7 +81,7 @@ class QuotaStore(ABC):
 
     @abstractmethod
     def settle(
-        self, claim: Reservation | None, bill: Bill | None = None, news: SessionDelta | None = None
+        self, claim: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
     ) -> "asyncio.Future[object] | None":
         """Once for each claim, admitted or not. It never waits or fails. Returns what is under way."""
 
@@ -98,7 +99,7 @@ class QuotaStore(ABC):
     @abstractmethod
     async def rows(self, day: str) -> list[Row]: ...
 
-    async def restore_buckets(self) -> None:  # noqa: B027
+    async def restore_buckets(self) -> None:
         """Reads the buckets that the last process saved, before the first call. Redis keeps its own."""
 
     @abstractmethod
@@ -106,7 +107,7 @@ class QuotaStore(ABC):
         """Several times a second. It renews the leases of claims whose task still runs."""
 
 
-class Tally:
+class PendingSpend:
     """Spend that is not stored yet."""
 
     def __init__(self) -> None:

@@ -1,0 +1,287 @@
+"""The ledger in Redis."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+from cachetools import FIFOCache
+
+from adapters import json_text
+from proxy.features.approvals.store import base
+from proxy.features.approvals.store.base import Entry, Ledger, State
+from proxy.shares import share_of
+from proxy.storage.ids import new_id
+from proxy.storage.losses import Loss
+from proxy.storage.redis.backend import RedisStorage
+from proxy.storage.redis.backup import Copy
+from proxy.storage.redis.connection import milliseconds
+from proxy.storage.redis.memory_shares import KEY_OVERHEAD, over_share
+from proxy.storage.redis.scripts import Argument, Command, Script, lua_of
+from proxy.tools.snapshot import fingerprint
+
+SCRIPT = Script(lua_of(__file__))
+INDEXES = ("pending", "open", "due", "unannounced", "approvals")
+_MAX_REMEMBERED = 4096
+_SEARCHED_AT_ONCE = 100
+
+
+class _Opened(NamedTuple):
+    """What a sidecar remembers of an entry that it has recently opened."""
+
+    keys: tuple[str, ...] = ()
+    """The keys that the entry names. Without them, a change takes one more round trip."""
+    agent: str = ""
+    keep_for: float = 0.0
+    """How long its result counts against the agent's share."""
+
+
+class RedisLedger(Ledger):
+    def __init__(self, storage: RedisStorage) -> None:
+        super().__init__()
+        self._connection = storage.connection
+        self._shares = storage.shares
+        self._opened: FIFOCache[str, _Opened] = FIFOCache(_MAX_REMEMBERED)
+        self._copy_names: dict[str, str] = {}
+        """The name in the backup of each entry that this sidecar runs."""
+        self._connection.on_loss.append(self._restore)
+
+    async def open(
+        self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
+    ) -> tuple[Entry, bool]:
+        entry_id, own = new_id("apr"), key_name("pending", draft.scope)
+        twins = key_name("sent", draft.scope, draft.fingerprint)
+        if draft.key:
+            found_by = key_name("key", draft.scope, draft.key)
+        else:
+            found_by = key_name("call", draft.scope, draft.fingerprint, draft.kind)
+        members = {
+            "id": entry_id,
+            "kind": draft.kind,
+            "scope": draft.scope,
+            "fingerprint": draft.fingerprint,
+            "is_detached": str(int(draft.is_detached)),
+            "keep_for": milliseconds(keep_for),
+            "shown_for": milliseconds(base.EXPIRED_SHOWN_FOR) if draft.kind != "keyed" else 0,
+            "found_by": found_by,
+            "own": own,
+            "twins": twins,
+        }
+        if draft.key:
+            members["key"] = draft.key
+        if draft.tenant is not None:
+            members["tenant"] = draft.tenant
+        if draft.key and self._connection.losses.may_evict:  # The key may have gone since the last heartbeat.
+            for copy in await self._connection.backup.look_up("claim", [found_by]):
+                await self._connection.send(self._restoring([copy]))
+        given = {"members": members, "expires": milliseconds(expires), "rejoin": milliseconds(rejoin)}
+        given |= {"most": base.MAX_PENDING, "most_own": base.MAX_PENDING_PER_CALLER}
+        given |= {"share": share_of(base.MAX_PENDING), "only_joins": self._shares.is_over(draft.agent)}
+        arguments = json_text.dump_plain(given), draft.snapshot, draft.summary
+        keys = [f"entry:{entry_id}", found_by, own, f"held-by:{draft.agent}", twins]
+        keys += [key_name("approvals", draft.tenant)] if draft.tenant else []
+        found = await self._run("open", *arguments, keys=keys)
+        if found is None:
+            raise over_share(draft.agent) if given["only_joins"] else base.too_many_pending()
+        entry = _entry(found[1])
+        if found[0] and draft.kind != "keyed":
+            lifetime = milliseconds(expires + keep_for + base.EXPIRED_SHOWN_FOR)
+            self._connection.deliver(
+                SCRIPT, "file_held", entry.id, lifetime, keys=[*INDEXES, key_name("held", draft.scope)]
+            )
+        self._opened[entry.id] = _Opened((found_by, own, twins), draft.agent, keep_for)
+        if found[0]:
+            self._shares.note(draft.agent, 2 * KEY_OVERHEAD + len(draft.snapshot), keep_for)
+        return entry, bool(found[0])
+
+    async def get(self, entry_id: str) -> Entry | None:
+        row = await self._run("get", keys=[f"entry:{entry_id}"])
+        return _entry(row) if row else None
+
+    async def states(self, entry_ids: Sequence[str]) -> Sequence[str]:
+        joined: bytes = await self._run("states", keys=[f"entry:{each}" for each in entry_ids])
+        return joined.decode().split()
+
+    async def ending(self, entry_id: str) -> bytes | None:
+        ending: bytes | None = await self._run("ending", keys=[f"entry:{entry_id}"])
+        return ending
+
+    async def approvals(self, state: State | None, tenant: str | None = None) -> list[Entry]:
+        index = _position({"pending": "pending", "ready": "open"}.get(state or "", "approvals"))
+        ids, entries = await self._run("latest_ids", index), list[Entry]()
+        while ids and len(entries) < base.most_listed(state):
+            batch, ids = ids[: base.MAX_PENDING], ids[base.MAX_PENDING :]
+            entries += await self._entries(batch, "approvals", index, state or "")
+        if tenant:  # The common index adds those that were stored without their tenant.
+            entries = [each for each in entries if each.tenant in (tenant, None)]
+            entries += await self._more_of_tenant(tenant, state, {each.id for each in entries})
+        return sorted(entries, key=lambda entry: entry.created_at, reverse=True)[: base.most_listed(state)]
+
+    async def _more_of_tenant(self, tenant: str, state: State | None, known: set[str]) -> list[Entry]:
+        """Returns the tenant's latest approvals that other tenants' have pushed out of a list."""
+        if state == "pending":  # That list is whole.
+            return []
+        latest = await self._run("latest_ids", len(INDEXES) + 1, keys=[key_name("approvals", tenant)])
+        ids = [each for each in latest if each.decode() not in known]
+        return await self._entries(ids, "summaries", state or "") if ids else []
+
+    async def count_pending(self) -> int:
+        return int(await self._run("count_pending"))
+
+    async def has_sent(self, draft: Entry) -> bool:
+        return bool(await self._run("has_sent", keys=[key_name("sent", draft.scope, draft.fingerprint)]))
+
+    async def decide(self, entry_id: str, state: State, by: str, reason: str | None) -> Entry | None:
+        row = await self._change(
+            entry_id, "decide", state, by.encode(errors="replace"), *filter(None, [reason])
+        )
+        self._wake(entry_id)
+        return _entry(row) if row else None
+
+    async def claim(self, entry_id: str) -> bool:
+        if claimed := await self._change(entry_id, "claim", milliseconds(base.LEASE)):
+            self._running.add(entry_id)
+            self._copy_names[entry_id] = self._back_up(claimed)
+        return bool(claimed)
+
+    async def use_up(self, entry_id: str, ending: bytes) -> bool:
+        if claimed := await self._change(entry_id, "use_up", ending):
+            self._back_up(claimed)
+        return bool(claimed)
+
+    def _back_up(self, claimed: bytes) -> str:
+        """Keeps a copy of an entry that this sidecar has claimed, and returns the copy's name."""
+        members = orjson.loads(claimed)
+        name: str = members["found_by" if "key" in members else "id"]
+        agent = self._opened.get(members["id"], _Opened()).agent
+        self._connection.backup.keep("claim", name, members, float(members["keep_for"]) / 1000, agent)
+        return name
+
+    async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
+        async for page in self._connection.backup.pages("claim"):
+            yield self._restoring(page)
+
+    def _restoring(self, copies: list[Copy]) -> Command:
+        claims = [
+            {
+                "members": each.fields,
+                "lifetime": milliseconds(each.lifetime),
+                "lease": milliseconds(base.LEASE) if each.fields["id"] in self._running else -1,
+            }
+            for each in copies
+        ]
+        keys = [*INDEXES, *(f"entry:{each.fields['id']}" for each in copies)]
+        keys += [each.fields[name] for each in copies for name in ("found_by", "own", "twins")]
+        return Command(SCRIPT, ("restore", orjson.dumps(claims)), keys=keys)
+
+    async def release(self, entry_id: str, *, retry_in: float | None) -> None:
+        """It is never sent twice: by then another sidecar may be running the call."""
+        self._running.discard(entry_id)
+        if name := self._copy_names.pop(entry_id, None):
+            self._connection.backup.forget("claim", name)
+        await self._change(entry_id, "release", *([] if retry_in is None else [milliseconds(retry_in)]))
+        self._wake(entry_id)
+
+    async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
+        self._running.discard(entry_id)
+        self._copy_names.pop(entry_id, None)
+        given = [] if ending is None else [ending]
+        _, agent, keep_for = self._opened.get(entry_id, _Opened())
+        self._shares.note(agent, len(ending or b""), keep_for)
+        keys = [*INDEXES, *self._keys_of(entry_id)]
+        await asyncio.shield(
+            self._connection.deliver(
+                SCRIPT, "finish", outcome, int(is_delivered), *given, keys=keys, agent=agent
+            )
+        )
+        self._wake(entry_id)
+
+    async def note_delivered(self, entry_id: str) -> None:
+        await self._change(entry_id, "note_delivered")
+
+    async def renew_leases(self) -> None:
+        if self._running:
+            keys = self._keys_of(*self._running)
+            await self._run("renew", milliseconds(base.LEASE), len(self._running), keys=keys)
+
+    async def unattended(self) -> list[Entry]:
+        return [entry for entry in await self._due("due", "unattended") if entry.id not in self._waiters]
+
+    async def take_unannounced(self, again_in: float) -> list[Entry]:
+        return await self._due("unannounced", "take_unannounced", milliseconds(again_in))
+
+    async def note_announced(self, entry_id: str) -> None:
+        await self._change(entry_id, "note_announced")
+
+    async def purge(self) -> list[Entry]:
+        return await self._due("open", "purge")
+
+    async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:
+        return await self._containing(await self._connection.scan("entry:*"), mark, scopes)
+
+    async def held_ids(self, scopes: list[str], mark: bytes) -> list[str]:
+        ids = [
+            each for scope in scopes for each in await self._run("held_ids", keys=[key_name("held", scope)])
+        ]
+        return await self._containing([f"entry:{each.decode()}" for each in ids], mark, scopes)
+
+    async def _containing(self, keys: list[str], mark: bytes, scopes: list[str] | None) -> list[str]:
+        found = []
+        for start in range(0, len(keys), _SEARCHED_AT_ONCE):
+            found += await self._run(
+                "containing",
+                mark,
+                orjson.dumps(scopes and dict.fromkeys(scopes, True)),
+                keys=keys[start : start + _SEARCHED_AT_ONCE],
+            )
+        return [each.decode() for each in found]
+
+    async def overwrite(
+        self,
+        entry_id: str,
+        *,
+        snapshot: bytes | None = None,
+        summary: bytes | None = None,
+        ending: bytes | None,
+    ) -> None:
+        given = {"snapshot": snapshot, "summary": summary, "ending": ending}
+        pairs: list[Argument] = [
+            each for name, value in given.items() if value is not None for each in (name, value)
+        ]
+        await self._run("overwrite", *pairs, keys=[f"entry:{entry_id}"])
+
+    async def _due(self, index: str, *arguments: Argument) -> list[Entry]:
+        """Applies an operation to the entries whose time in an index has come."""
+        ids = await self._run("due_ids", _position(index), base.MAX_PENDING)
+        return await self._entries(ids, *arguments) if ids else []
+
+    async def _entries(self, ids: list[bytes], *arguments: Argument) -> list[Entry]:
+        keys = self._keys_of(*(each.decode() for each in ids))
+        return list(map(_entry, await self._run(*arguments, *ids, keys=keys)))
+
+    async def _change(self, entry_id: str, *arguments: Argument) -> Any:
+        return await self._run(*arguments, keys=self._keys_of(entry_id))
+
+    def _keys_of(self, *ids: str) -> list[str]:
+        named = (key for each in ids for key in self._opened.get(each, _Opened()).keys)
+        return [*(f"entry:{each}" for each in ids), *named]
+
+    async def _run(self, *arguments: Argument, keys: Sequence[str] = ()) -> Any:
+        return await self._connection.run(SCRIPT, *arguments, keys=[*INDEXES, *keys])
+
+
+def _position(index: str) -> int:
+    return INDEXES.index(index) + 1
+
+
+def _entry(row: list[Any]) -> Entry:
+    members: dict[str, Any] = dict(zip(Entry._fields, row, strict=False))
+    members |= {
+        name: each.decode() for name, each in members.items() if name != "snapshot" and each is not None
+    }
+    members |= {name: float(members[name]) / 1000 for name in ("created_at", "expires_at")}
+    return Entry(**members | {"is_detached": members["is_detached"] == "1"})
+
+
+def key_name(kind: str, *parts: str) -> str:
+    return f"{kind}:{fingerprint(*parts)[:40]}"

@@ -1,0 +1,1 @@
+"""The quota store in Redis, which counts for a whole fleet."""

@@ -1,0 +1,85 @@
+"""The spend that this sidecar has seen in Redis, which it puts back if Redis loses it."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import orjson
+from cachetools import FIFOCache
+
+from proxy.features.quotas.calendar import month_of
+from proxy.features.quotas.reservations import MONEY, Bill, QuotaCounter
+from proxy.features.quotas.store.redis import arguments
+from proxy.storage.redis.backup import Backup
+
+LIFETIME = 34 * 86400.0
+"""Of an account, which outlasts its month."""
+MAX_FIELDS = 50_000
+"""Of one hash. Past it, the account or the line that was seen longest ago is forgotten."""
+_MAX_HASHES = 8
+"""A day has two and a month has one, so this covers the periods that calls can still count for."""
+_RESTORED_AT_ONCE = 500
+
+
+class KnownSpend:
+    def __init__(self, backup: Backup) -> None:
+        self._backup = backup
+        self._unsaved: dict[tuple[str, str], float] = {}
+        self._hashes: FIFOCache[str, FIFOCache[str, bytes]] = FIFOCache(_MAX_HASHES)
+        """The fields of each hash. Writing an entry again makes it the newest, and reading does not."""
+
+    def note(self, key: str, values: Iterable[tuple[str, bytes]]) -> None:
+        """Remembers what Redis has just said of some fields of the hash `key`."""
+        fields = self._hashes[key] = self._hashes.get(key) or FIFOCache(MAX_FIELDS)
+        for field, value in values:
+            fields[field] = value
+
+    def note_spent(self, budgets: Sequence[QuotaCounter], amounts: list[bytes]) -> None:
+        for gate, amount in zip(budgets, amounts, strict=True):
+            if amount != b"0":
+                self.note(f"spent:{gate.table}", [(gate.key.rpartition(":")[2], amount)])
+
+    def note_settled(self, bill: Bill | None, reply: list[Any] | None, now: float) -> None:
+        if not (bill and reply):
+            return
+        (day, payer, _, _), (is_own_line, totals, *spent) = bill.line, reply
+        self.note(
+            f"usage:{day}",
+            [
+                (
+                    arguments.usage_field(bill.line) if is_own_line else arguments.overflow_field(bill.line),
+                    totals,
+                )
+            ],
+        )
+        for period, amounts in zip((day, month_of(day)), spent, strict=False):
+            self.note(f"spent:{period}", zip(payer.accounts, amounts.split(), strict=True))
+        for gate in bill.gates:
+            if gate.measure == MONEY:
+                self.note_budget(f"spent:{gate.table}", gate.key.rpartition(":")[2], now)
+
+    def note_budget(self, key: str, account: str, now: float) -> None:
+        """Has this account copied to the disk soon, so that its spend is known after a restart too."""
+        self._unsaved[key, account] = now
+
+    def save(self) -> None:
+        unsaved, self._unsaved = self._unsaved, {}
+        for (key, account), now in unsaved.items():
+            if key in self._hashes and (amount := self._hashes[key].get(account)):
+                self._backup.keep("spend", f"{key} {account}", {"is": amount.decode(), "at": now}, LIFETIME)
+
+    async def batches(self, before: float) -> AsyncIterator[tuple[str, bytes]]:
+        """Yields the key of a hash with a JSON object of some of its fields, as they were before a loss."""
+        for key, fields in list(self._hashes.items()):
+            rest = iter(list(fields.items()))
+            while batch := {field: value.decode() for field, value in islice(rest, _RESTORED_AT_ONCE)}:
+                yield key, orjson.dumps(batch)
+        async for page in self._backup.pages("spend"):
+            saved: defaultdict[str, dict[str, str]] = defaultdict(dict)
+            for copy in page:
+                if copy.fields["at"] < before:  # A later copy has what was spent since, and so has Redis.
+                    key, account = copy.name.split()
+                    saved[key][account] = copy.fields["is"]
+            for key, batch in saved.items():
+                yield key, orjson.dumps(batch)
