@@ -108,7 +108,7 @@ def test_a_products_own_loop_is_scored_and_replayed(evaluate, upstream, tmp_path
 
 def test_the_documented_examples_work(evaluate, upstream, tmp_path):
     (config, flow), (cases,) = (
-        re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{each}.md").read_text(), re.DOTALL)
+        re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/guides/{each}.md").read_text(), re.DOTALL)
         for each in ("runner", "evaluation")
     )
     config = re.sub(r"https://api.openai.com|http://crm.internal", upstream.url, config)
