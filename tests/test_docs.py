@@ -51,11 +51,11 @@ def keys_in(annotation):
         ("docs/reference/configuration.md", set(keys_in(schema.Config))),
         ("docs/reference/requests.md", set(CODES)),
         (
-            "docs/guides/policy.md",
+            "docs/reference/policy-rules.md",
             set(re.findall(r'"([A-Z_]{6,})"', page("policies/sidegate/stock/stock.rego"))),
         ),
         (
-            "docs/guides/monitoring.md",
+            "docs/reference/metrics.md",
             {
                 e.name.removeprefix("sidegate_") + "_total" * (e.type == "counter")
                 for e in Metrics().collect()
@@ -82,7 +82,7 @@ def configurations():
         name: {"kind": "http", "url": "http://127.0.0.1:1"} for name in ("crm", "payments")
     }
     around |= {"roles": {"treasurer": {}}, "admin": {"audience": "approvers"}}
-    around |= yaml.safe_load(example("docs/guides/identity.md", "yaml"))
+    around |= yaml.safe_load(examples("docs/guides/identity.md", "yaml")[1])  # The `jwt` section.
     around["agents"]["support"] |= {"tools": ["*"], "trust_user": True}
     for name in NAMES:
         for position, text in enumerate(examples(name, "yaml")):
@@ -149,9 +149,11 @@ def test_each_command_line_parses():
     assert {span: fault for span, fault in faults.items() if fault and "required" not in fault} == {}
 
 
-def test_the_readme_links_every_page():
-    linked = set(re.findall(r"\]\(([^)#]+)", page("README.md")))
-    assert set(NAMES) - linked == {"README.md"}
+def test_the_readme_links_the_index_and_the_index_links_every_page():
+    assert "](docs/README.md)" in page("README.md")
+    links = re.findall(r"\]\(([^)#]+)", page("docs/README.md"))
+    linked = {(ROOT / "docs" / link).resolve() for link in links}
+    assert set(PAGES) - linked == {ROOT / "docs/README.md"}
 
 
 @pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
