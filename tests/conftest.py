@@ -31,7 +31,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """The SDKs' types are a great many objects that never become garbage, so don't search among them."""
+    """Collects without the garbage collector, since the SDKs' many types never become garbage."""
     gc.disable()
     try:
         return (yield)
@@ -42,7 +42,7 @@ def pytest_collection():
 
 @pytest.fixture(scope="session")
 def one_authority(tmp_path_factory):
-    """A file of one certificate, since OpenSSL refuses an empty one."""
+    """Returns a trust store of one certificate, since OpenSSL refuses an empty one."""
     first, *_ = ssl.create_default_context(cafile=certifi.where()).get_ca_certs(binary_form=True)
     file = tmp_path_factory.mktemp("trust") / "authority.pem"
     file.write_text(ssl.DER_cert_to_PEM_cert(first))
@@ -51,7 +51,7 @@ def one_authority(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def small_trust_store(request, one_authority):
-    """Each sidecar and each SDK client would load the system's, which tests on loopback have no use for."""
+    """Saves each sidecar and SDK client from loading the system's trust store, which loopback never uses."""
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("live") and not request.node.get_closest_marker("installs"):
             patch.setenv("SSL_CERT_FILE", str(one_authority))
@@ -66,7 +66,7 @@ def shared_upstream():
 
 @pytest.fixture
 def upstream(shared_upstream):
-    """Keeps its address for a module, and forgets its script and its requests for each test."""
+    """Returns the mock upstream. It keeps its address for a module, and is reset for each test."""
     shared_upstream.reset()
     return shared_upstream
 
@@ -108,13 +108,13 @@ def module_sidecar(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sidecar(request, shared_upstream, module_sidecar):
-    """One for a module, on what the module's `configuration(url)` returns."""
+    """Returns the module's sidecar, which serves what the module's `configuration(url)` returns."""
     return module_sidecar(request.module.configuration(shared_upstream.url))
 
 
 @pytest.fixture(scope="module", params=["embedded", "redis"])
 def stored(request, sidecar, shared_upstream, tmp_path_factory):
-    """The module's sidecar on each store in turn. Its `configuration` must take a `state` section."""
+    """Yields the module's sidecar on each store in turn. Its `configuration` must take a `state` section."""
     if request.param == "embedded":
         yield sidecar
         return

@@ -149,9 +149,9 @@ def tool(rig, options):
         for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
     }
     # As in any product whose model calls tools. With none stored, a tool call has no proposal to look for.
-    trails = SqliteTrails(rig.folder / ".sidegate")
-    asyncio.run(trails.add({"proposed:earlier": {"by": "req_0"}}, 3600))
-    asyncio.run(trails.close())
+    hash_store = SqliteTrails(rig.folder / ".sidegate")
+    asyncio.run(hash_store.add({"proposed:earlier": {"by": "req_0"}}, 3600))
+    asyncio.run(hash_store.close())
     sidegate = rig.sidegate(upstream, tools=tools, **QUOTAS)
     (rig.folder / "rules").mkdir()
     (rig.folder / "rules/refunds.rego").write_text(RULE)

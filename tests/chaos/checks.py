@@ -8,9 +8,9 @@ from statistics import median
 from tests.chaos.evidence import (
     AGENT_KEY,
     BUDGET,
-    IN_ANSWER,
     IN_ARGUMENT,
     IN_PROMPT,
+    IN_RESPONSE,
     IN_RESULT,
     KINDS,
     PRODUCTS,
@@ -26,7 +26,7 @@ MOST_DESCRIPTORS_GAINED = 24
 """Pools of connections grow and shrink with the load."""
 _JUST_BEFORE_A_KILL = 5.0
 _KEPT_FROM_UPSTREAMS = (IN_PROMPT, AGENT_KEY)
-_KEPT_FROM_CALLERS = (IN_ANSWER, IN_RESULT, UPSTREAM_KEY)
+_KEPT_FROM_CALLERS = (IN_RESPONSE, IN_RESULT, UPSTREAM_KEY)
 _NEVER_WRITTEN = (*_KEPT_FROM_UPSTREAMS, *_KEPT_FROM_CALLERS, IN_ARGUMENT)
 
 
@@ -60,18 +60,21 @@ def no_canary_leaked(evidence):
         yield from (f"{canary} reached {place}" for canary in canaries if canary in text)
     if not any("[PHONE_" in each.text for each in evidence.arrivals):
         yield "no prompt had its canary replaced"
-    if not any(f"*{IN_ANSWER[-4:]}" in each.text for each in evidence.calls):
+    if not any(f"*{IN_RESPONSE[-4:]}" in each.text for each in evidence.calls):
         yield "no answer had its canary masked"
     if not any(".jsonl" in name and text for name, text in evidence.written.items()):
         yield "no audit log was searched"
 
 
 def no_budget_was_passed(evidence):
-    """Every answer is billed, also one that its sidecar gave up on or was killed before reading."""
+    """Checks the budgets.
+
+    Every response is billed, even if its sidecar gave up on it or was killed before reading it.
+    """
     billed = Counter(
         evidence.payers[each.mark]
         for each in evidence.arrivals
-        if each.mark in evidence.payers and each.treatment == "answered"
+        if each.mark in evidence.payers and each.treatment == "served"
     )
     recorded = Counter()
     for record in evidence.records:
@@ -102,13 +105,13 @@ def every_tool_call_has_its_record(evidence):
                 for kill in kills
             )
             if not (was_cut_off and call.request_id in sent):
-                yield f"{call.mark} was answered with {call.status}, and has no record of its ending"
+                yield f"{call.mark} got the status {call.status}, and has no record of its ending"
     if not arrived:
         yield "no tool was called"
 
 
 def levels(evidence, sidecar, measure):
-    """Medians of a run's second quarter, when it is warm, and of its last."""
+    """Returns the medians of a run's second quarter, when it is warm, and of its last."""
     values = [getattr(each, measure) for each in evidence.samples if each.sidecar == sidecar]
     quarter = len(values) // 4
     return (median(values[quarter : 2 * quarter]), median(values[-quarter:])) if quarter else None
@@ -139,7 +142,7 @@ def every_fault_occurred(evidence):
 
 
 def without_success(seen):
-    """The kinds of traffic, the products and the sidecars that had none."""
+    """Returns the kinds of traffic, the products and the sidecars that had no successful call."""
     succeeded = set()
     for call in seen.calls:
         if call.status in (401, 403) if call.kind == "forbidden" else call.status == 200 and call.is_complete:

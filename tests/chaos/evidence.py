@@ -14,7 +14,7 @@ BUDGET = 3
 """Of each payer. A call costs 1."""
 
 IN_PROMPT = "13800138000"
-IN_ANSWER = "4111111111111111"
+IN_RESPONSE = "4111111111111111"
 IN_ARGUMENT = "canary-in-an-argument"
 IN_RESULT = "canary-in-a-result"
 UPSTREAM_KEY = "made-up-upstream-key"
@@ -23,7 +23,7 @@ AGENT_KEY = "sg-made-up-agent-key"
 
 @dataclass
 class Call:
-    """As its caller saw it. The status is 0 if no answer came."""
+    """A call as its caller saw it. The status is 0 if no response came."""
 
     mark: str
     kind: str
@@ -41,7 +41,10 @@ class Call:
 
 @dataclass
 class Arrival:
-    """As a stand-in saw it. `action` is `model` or a tool, and `treatment` is `answered` or a fault."""
+    """A call as a mock server saw it.
+
+    `action` is `model` or a tool, and `treatment` is `served` or a fault.
+    """
 
     mark: str
     action: str
@@ -53,7 +56,7 @@ class Arrival:
 
 @dataclass
 class Event:
-    """`approved` with a mark, or `reloaded` or `killed` with a sidecar."""
+    """Something that the run did: `approved` with a mark, or `reloaded` or `killed` with a sidecar."""
 
     what: str
     subject: object
@@ -70,7 +73,7 @@ class Sample:
 
 @dataclass
 class Period:
-    """A calm one has no faults."""
+    """A stretch of the run, with its faults. A calm period has none."""
 
     faults: tuple[str, ...]
     began: float

@@ -15,7 +15,7 @@ from tests.support.programs import eventually
 
 class Scene(NamedTuple):
     fleet: object
-    stand_ins: object
+    mock_servers: object
     evidence: object
     random: object
 
@@ -29,14 +29,14 @@ class Fault(NamedTuple):
 
 @contextmanager
 def _misbehaving(how, scene):
-    scene.stand_ins.fault = how
+    scene.mock_servers.fault = how
     yield
-    scene.stand_ins.fault = None
+    scene.mock_servers.fault = None
 
 
 @contextmanager
 def _killed_sidecar(scene):
-    """At the worst moment: its write has arrived, and has no answer yet."""
+    """Kills a sidecar at the worst moment: its write has arrived, and has no response yet."""
     once = threading.Lock()
 
     def kill(arrival):
@@ -46,7 +46,7 @@ def _killed_sidecar(scene):
             if process.wait() == -signal.SIGKILL:
                 scene.evidence.add(Event("killed", VICTIM))
 
-    scene.stand_ins.before_answering = kill
+    scene.mock_servers.before_responding = kill
     yield
     if not once.acquire(blocking=False):
         eventually(lambda: VICTIM not in scene.fleet.sidecars)
@@ -69,7 +69,7 @@ def _reloaded(scene):
 
 @contextmanager
 def _full_disk(scene):
-    """The limit leaves room for part of a record."""
+    """Simulates a full disk, with a limit that leaves room for part of a record."""
     sidecar = scene.fleet.sidecars[scene.random.choice(SURVIVORS)]
     size = max(sidecar.audit_dir.glob("*.jsonl")).stat().st_size
     usual = resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE)
@@ -140,7 +140,7 @@ FAULTS = {
 
 
 def schedule(random):
-    """Every fault alone, and from then on in pairs."""
+    """Yields every fault alone, and from then on pairs of faults."""
     names = list(FAULTS)
     yield from ((name,) for name in random.sample(names, len(names)))
     while True:

@@ -72,7 +72,7 @@ def configuration(number, upstream_url, redis_url, opa_url, edition):
 
 @contextmanager
 def _kept(port):
-    """While its server is down, no other program is given the port."""
+    """Reserves a port, so that no other program is given it while its server is down."""
     with socket.socket() as keeper:
         keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         keeper.bind(("127.0.0.1", port))
@@ -103,7 +103,7 @@ class Fleet(ExitStack):
     def start_sidecar(self, number):
         (folder := self._folder / f"sidecar-{number}").mkdir(exist_ok=True)
         self.sidecars[number] = sidecar = Sidecar(
-            folder, self.configuration(number), program=SIDEGATE, patience=_TO_START
+            folder, self.configuration(number), program=SIDEGATE, start_timeout=_TO_START
         )
         self.callback(sidecar.process.wait)
         self.callback(sidecar.process.kill)

@@ -14,23 +14,26 @@ from tests.chaos import checks
 from tests.chaos.evidence import WRITES, Evidence, Period
 from tests.chaos.faults import FAULTS, Scene, schedule
 from tests.chaos.fleet import SURVIVORS, Fleet
-from tests.chaos.stand_ins import StandIns
+from tests.chaos.mock_servers import MockServers
 from tests.chaos.traffic import traffic
 from tests.support.programs import clear_provider_variables
 
-_PATIENCE = 45.0
+_TIMEOUT = 45.0
 """Only ends a run that has failed. It outlasts a dead sidecar's leases."""
 _LONGEST_USUAL_PERIOD = 5.0
 _FINDINGS_SHOWN = 5
 
 
 def run(folder, seconds, seed, pause=0.4):
-    """A period lasts until its effect is seen, so a slow machine makes a run longer, and not wrong."""
+    """Returns a run's evidence.
+
+    A period lasts until its effect is seen, so a slow machine makes a run longer, and not wrong.
+    """
     evidence, chance = Evidence(), random.Random(seed)
     usual = min(seconds / 100, _LONGEST_USUAL_PERIOD)
-    with StandIns(evidence, seed) as stand_ins, Fleet(folder, stand_ins.url, evidence) as fleet:
+    with MockServers(evidence, seed) as mock_servers, Fleet(folder, mock_servers.url, evidence) as fleet:
         fleet.start()
-        scene, started = Scene(fleet, stand_ins, evidence, chance), time.monotonic()
+        scene, started = Scene(fleet, mock_servers, evidence, chance), time.monotonic()
         with traffic(fleet, evidence, seed, pause):
             is_well = _calm(scene, usual)
             for number, names in enumerate(schedule(chance)):
@@ -65,7 +68,7 @@ def _calm(scene, seconds):
 
 
 def _wait_for(sign, evidence, since):
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while not (is_seen := sign(evidence.between(since))) and time.monotonic() < deadline:
         time.sleep(0.05)
     return is_seen

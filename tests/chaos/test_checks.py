@@ -16,8 +16,8 @@ CODES = {"Redis": "STATE_UNAVAILABLE", "OPA": "POLICY_UNAVAILABLE", "disk": "AUD
 ACTIONS = {"read": "find", "keyed": "refund", "unkeyed": "refund", "approved": "cancel"}
 
 
-def note(evidence, call, treatment="answered"):
-    """A call that arrived, with its records."""
+def note(evidence, call, treatment="served"):
+    """Adds a call that arrived, and its records, to the evidence."""
     call.request_id = f"id-{call.mark}"
     evidence.calls.append(call)
     action = ACTIONS.get(call.kind, "model")
@@ -88,7 +88,7 @@ def drop(items, **which):
 
 
 def arrive(evidence, mark, action):
-    evidence.arrivals.append(Arrival(mark, action, 0, "", "answered", 999))
+    evidence.arrivals.append(Arrival(mark, action, 0, "", "served", 999))
 
 
 def grow(evidence, **members):
@@ -121,8 +121,8 @@ DOCTORED = {
     checks.every_tool_call_has_its_record: {
         "keyed-0 arrived without": lambda e: drop(e.records, event="sending", request_id="id-keyed-0"),
         "read-0 arrived without": lambda e: arrive(e, "read-0", "find"),
-        "read-0 was answered with 200": lambda e: drop(e.records, event="call", request_id="id-read-0"),
-        "unkeyed-100 was answered": lambda e: drop(e.records, event="call", request_id="id-unkeyed-100"),
+        "read-0 got the status 200": lambda e: drop(e.records, event="call", request_id="id-read-0"),
+        "unkeyed-100 got the status": lambda e: drop(e.records, event="call", request_id="id-unkeyed-100"),
         "id-read-0 ended 2 times": lambda e: e.records.append({"event": "call", "request_id": "id-read-0"}),
         "no tool was called": lambda e: e.arrivals.clear(),
     },
@@ -174,7 +174,7 @@ def test_doctored_evidence_fails(evidence, check, finding):
     assert finding in "\n".join(check(evidence))
 
 
-def test_an_answer_that_was_given_up_on_is_billed(evidence):
+def test_a_response_that_was_given_up_on_is_billed(evidence):
     evidence.payers["paid-100"] = "payer"
     change(evidence.calls, {"mark": "paid-100"}, status=504, code="UPSTREAM_TIMEOUT")
     assert list(checks.no_budget_was_passed(evidence)) == ["payer was billed 4 of 3"]
@@ -185,7 +185,7 @@ def test_an_answer_that_was_given_up_on_is_billed(evidence):
     [
         (known.IN_PROMPT, "arrivals"),
         (known.AGENT_KEY, "arrivals"),
-        (known.IN_ANSWER, "calls"),
+        (known.IN_RESPONSE, "calls"),
         (known.IN_RESULT, "calls"),
         (known.UPSTREAM_KEY, "calls"),
         (known.IN_ARGUMENT, None),

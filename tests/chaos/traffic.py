@@ -25,7 +25,7 @@ _STREAMED_TEXT = re.compile(r'"(?:content|text)": ?"([^"]*)"')
 
 @contextmanager
 def traffic(fleet, evidence, seed, pause):
-    """`pause` is how long a caller rests on average."""
+    """Keeps mixed traffic going. `pause` is how long a caller rests on average."""
     stop, payers = threading.Event(), Payers()
     names = list(itertools.product(PRODUCTS, range(_CALLERS_OF_A_PRODUCT)))
     with ThreadPoolExecutor(3 * len(names)) as pool:
@@ -42,7 +42,7 @@ def traffic(fleet, evidence, seed, pause):
 
 
 class Payers:
-    """One at a time, who tries to spend twice the budget. So budgets run out all through a run."""
+    """Users who try, one at a time, to spend twice their budget, so budgets run out all through a run."""
 
     def __init__(self):
         self._lock = threading.Lock()
@@ -64,7 +64,10 @@ class Product:
         self._old_writes = deque(maxlen=20)
 
     def run(self, stop, pause):
-        """It rests longer after a slow step, so a busy machine gets less to do."""
+        """Sends traffic until stopped.
+
+        It rests longer after a slow step, so a busy machine gets less to do.
+        """
         took = 0.0
         while True:
             for kind in self._random.sample(KINDS, len(KINDS)):
@@ -90,31 +93,31 @@ class Product:
         self._tool("find", self._mark(), may_leave=True)()
 
     def keyed(self):
-        """Twice at once, and again much later, when other faults have come and gone."""
+        """Sends a keyed write twice at once, and again much later, when other faults have come and gone."""
         mark = self._mark()
         self._at_once(self._keyed(mark), self._keyed(mark))
         self._old_writes.append(mark)
         self._keyed(self._random.choice(self._old_writes))()
 
     def unkeyed(self):
-        """A careless retry, which must be held as a duplicate."""
-        mark, door = self._mark(), self._door()
-        self._tool("refund", mark, door=door, may_leave=True)()
-        self._decide(self._tool("refund", mark, door=door)(), "reject")
+        """Retries a write without a key. The retry must be held as a duplicate."""
+        mark, endpoint = self._mark(), self._endpoint()
+        self._tool("refund", mark, endpoint=endpoint, may_leave=True)()
+        self._decide(self._tool("refund", mark, endpoint=endpoint)(), "reject")
 
     def approved(self):
-        """Its two repeats race each other, and every sidecar's clerk."""
-        mark, door = self._mark(), self._door()
-        if self._decide(self._tool("cancel", mark, door=door)(), "approve"):
-            self._at_once(*(self._tool("cancel", mark, door=door, may_leave=True) for _ in range(2)))
+        """Has a write approved. Its two repeats race each other, and every sidecar's maintenance loop."""
+        mark, endpoint = self._mark(), self._endpoint()
+        if self._decide(self._tool("cancel", mark, endpoint=endpoint)(), "approve"):
+            self._at_once(*(self._tool("cancel", mark, endpoint=endpoint, may_leave=True) for _ in range(2)))
 
     def forbidden(self):
         mark = self._mark()
         self._evidence.forbidden.add(mark)
 
         def rejected():
-            self._decide(self._tool("cancel", mark, door="api")(), "reject")
-            self._tool("cancel", mark, door="api")()
+            self._decide(self._tool("cancel", mark, endpoint="api")(), "reject")
+            self._tool("cancel", mark, endpoint="api")()
 
         ways = [
             self._tool("export", mark),
@@ -127,10 +130,10 @@ class Product:
         self._random.choice(ways)()
 
     def _mark(self):
-        """Letters only, so that nothing masks it."""
+        """Returns a call's mark, which has only letters so that nothing masks it."""
         return "mark_" + "".join(self._random.choices(string.ascii_lowercase, k=14))
 
-    def _door(self):
+    def _endpoint(self):
         return self._random.choice(["api", "mount"])
 
     def _at_once(self, *requests):
@@ -146,9 +149,9 @@ class Product:
         body = prompt(**{"model": f"small-{upstream}", "max_tokens": 4, "messages": messages} | members)
         return self._request(mark, ("POST", target, body), headers, is_tool=False, may_leave=may_leave)
 
-    def _tool(self, name, mark, headers=None, *, door=None, may_leave=False):
+    def _tool(self, name, mark, headers=None, *, endpoint=None, may_leave=False):
         arguments = {"mark": mark, "secret": IN_ARGUMENT}
-        if (door or self._door()) == "api":
+        if (endpoint or self._endpoint()) == "api":
             message = "POST", f"/tools/crm.{name}", arguments
         elif name == "find":
             message = "GET", f"/crm/find?{urlencode(arguments)}", None
@@ -161,14 +164,14 @@ class Product:
         own = {"X-Sidegate-Key": f"{AGENT_KEY}-{self._name}", "X-Sidegate-User": f"user-of-{self._name}"}
         call = Call(mark, self._kind, self._name, number, is_tool)
         call.has_left = may_leave and self._random.random() < 0.1
-        patience = self._random.uniform(0, 0.02)
-        return partial(self._send, call, partial(sidecar.open, *message, own | (headers or {})), patience)
+        delay = self._random.uniform(0, 0.02)
+        return partial(self._send, call, partial(sidecar.open, *message, own | (headers or {})), delay)
 
-    def _send(self, call, open_connection, patience):
+    def _send(self, call, open_connection, delay):
         received = b""
         with suppress(*_BROKEN), closing(open_connection()) as connection:
             if call.has_left:
-                time.sleep(patience)
+                time.sleep(delay)
             else:
                 response = connection.getresponse()
                 call.status, call.code = response.status, response.headers["X-Sidegate-Error"]
@@ -182,9 +185,9 @@ class Product:
         self._evidence.add(call)
         return call, received
 
-    def _decide(self, answer, verdict):
-        """False if the call was not held."""
-        call, body = answer
+    def _decide(self, sent, verdict):
+        """Approves or rejects a call. Returns False if the call was not pending approval."""
+        call, body = sent
         if call.code != "APPROVAL_PENDING" or not body:
             return False
         if verdict == "approve":

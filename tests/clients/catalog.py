@@ -58,7 +58,7 @@ class Client:
         return ".*get_order", {"order": order}
 
     def finish(self, value, **members):
-        """Returns the turn that gives this value as the final answer."""
+        """Returns the turn that gives this value as the final output."""
         return Turn(json.dumps(value), **members)
 
 
@@ -89,7 +89,7 @@ class Aider(Client):
         return [*command, "--message", "Set the heap's limit.", "limits.py"], variables
 
     def edit(self, name, text):
-        """Returns the answer that replaces a file. aider has no tools, and applies what the model prints."""
+        """Returns the response that replaces a file. aider has no tools, and applies what is printed."""
         return f"{name}\n```\n{text}```\n"
 
     def result(self, stdout):
@@ -205,7 +205,7 @@ class Framework(Client):
     model: str
     mode: str = "whole"
     output_tool: str | None = None
-    """The tool through which the framework takes this model's typed answer, if it does not take text."""
+    """The tool through which the framework takes this model's typed output, if it does not take text."""
 
     def start(self, setting):
         arguments = [self.model, self.mode, *filter(None, [setting.mcp_url])]

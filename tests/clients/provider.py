@@ -5,7 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
-from tests.clients import answers, rules
+from tests.clients import model_responses, rules
 from tests.support.upstream import Upstream
 
 _PATHS = (
@@ -22,20 +22,23 @@ class Turn(NamedTuple):
     after: tuple | list = ()
     """Texts that the request must hold, which show that the client ran the tools of the turn before."""
     seconds: float = 0
-    """How long the streamed answer takes, with its events spread evenly."""
+    """How long the streamed response takes, with its events spread evenly."""
 
 
 class Provider(Upstream):
     def __init__(self, turns, *, needs_tools):
-        """With `needs_tools`, a request that offers none, such as for a title, is outside the script."""
+        """Takes the script.
+
+        With `needs_tools`, a request that offers no tools, such as for a title, is outside it.
+        """
         super().__init__()
         self._turns, self._needs_tools = turns, needs_tools
         self.played = 0
-        self.answered = 0
+        self.served = 0
         self.faults = []
-        self.answers(self._answer)
+        self.answers(self._respond)
 
-    def _answer(self, exchange):
+    def _respond(self, exchange):
         if exchange.headers["Upgrade"]:
             return exchange.send(status=426)
         if exchange.method != "POST" or not re.fullmatch(_PATHS, exchange.target):
@@ -65,14 +68,14 @@ class Provider(Upstream):
         exchange.send(json.dumps({"type": "error", "error": error}).encode(), status)
 
     def _send(self, exchange, turn, calls):
-        self.answered += 1
+        self.served += 1
         body = exchange.json
         own_id = f"n{self.received.index(exchange)}"
-        answer = answers.Answer(own_id, body.get("model", ""), turn.text, turn.thinking, calls)
-        whole, streamed = answers.FORMATS[exchange.format]
+        output = model_responses.Output(own_id, body.get("model", ""), turn.text, turn.thinking, calls)
+        whole, streamed = model_responses.FORMATS[exchange.format]
         if not body.get("stream") and ":stream" not in exchange.target:
-            return exchange.send(json.dumps(whole(answer)).encode())
-        events = list(streamed(answer, body))
+            return exchange.send(json.dumps(whole(output)).encode())
+        events = list(streamed(output, body))
         exchange.begin_stream()
         for event in events:
             time.sleep(turn.seconds / len(events))

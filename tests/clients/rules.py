@@ -7,7 +7,7 @@ from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 from pydantic.alias_generators import to_camel
 
-from tests.clients.answers import signature_of
+from tests.clients.model_responses import signature_of
 from tests.support import strict
 
 KEYS = {"openai": "made-up-openai-key", "anthropic": "made-up-anthropic-key", "gemini": "made-up-gemini-key"}
@@ -38,7 +38,7 @@ def tool_names(body):
 
 
 def rejection(exchange):
-    """Returns why the provider would answer this request with 400, or None."""
+    """Returns why the provider would respond to this request with 400, or None."""
     body = exchange.json
     pattern = _GEMINI_TOOL_NAME if exchange.format == "gemini" else f"({_TOOL_NAME}/)?{_TOOL_NAME}"
     try:

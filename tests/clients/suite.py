@@ -88,7 +88,7 @@ def model_calls(outcome):
 
 
 def editing(client, notes=NOTES, report=REPORT):
-    """Returns the task of reading the notes, writing a source file and giving a typed answer."""
+    """Returns the task of reading the notes, writing a source file and giving a typed output."""
     turns = [
         Turn(calls=[client.read("notes.md")]),
         Turn(calls=[client.write("limits.py", SOURCE)], after=[NOTES]),
@@ -105,7 +105,7 @@ def assert_edited(task, direct, proxied, report=REPORT):
 
 
 @each(*CLIENTS)
-def test_source_and_typed_answers_keep_their_large_integers(both_ways, client):
+def test_source_and_typed_outputs_keep_their_large_integers(both_ways, client):
     task = editing(client, report=LARGE_REPORT)
     assert_edited(task, *both_ways(client, task), LARGE_REPORT)
 
@@ -158,7 +158,7 @@ def test_signed_thinking_is_masked_and_still_verifies(both_ways, client):
 
 
 @each("pydantic-ai-chat", "pydantic-ai-responses", "pydantic-ai-anthropic", "vercel-gemini")
-def test_an_answer_in_an_output_tool_is_masked_and_needs_no_grant(both_ways, client):
+def test_a_result_in_an_output_tool_is_masked_and_needs_no_grant(both_ways, client):
     task = editing(client, report=LARGE_REPORT | {"summary": f"Call {PHONE}."})
     direct, proxied = both_ways(client, replace(task, agent={"tools": ["read_file", "write_file"]}))
     assert direct.result == LARGE_REPORT | {"summary": f"Call {PHONE}."}
@@ -180,7 +180,7 @@ def shop(calls):
 
 
 @each(*CODING_AGENTS, "pydantic-ai-anthropic", "vercel-openai", "agents-python")
-def test_tools_from_the_mcp_door_are_passed_on_to_the_provider(both_ways, client):
+def test_tools_from_the_mcp_endpoint_are_passed_on_to_the_provider(both_ways, client):
     task = editing(client)
     task.turns[:1] = [
         Turn(calls=[client.look_up("A17")]),

@@ -17,7 +17,7 @@ from tests.support.programs import ROOT, SIDEGATE
 INSTALLED = ROOT / ".tools/clients"
 SIDECAR = "http://127.0.0.1:7070"
 """The default address, which is free because the namespace is the suite's own."""
-_PATIENCE = 180
+_TIMEOUT = 180
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Outcome:
 
 
 def run(client, task, folder, *, is_proxied):
-    """Fails unless the client exits 0 after playing the whole script, with nothing rejected."""
+    """Runs a client, and fails unless it exits 0 after playing the whole script, with nothing rejected."""
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise RuntimeError("Clients run only where loopback is the one network. Use `make test-clients`.")
     project, home = folder / "project", folder / "home"
@@ -76,7 +76,7 @@ def run(client, task, folder, *, is_proxied):
             if task.overrides:
                 command = ["env", *(f"{name}={value}" for name, value in task.overrides.items()), *command]
             command, env = [SIDEGATE, "run", "--", *command], env | task.sidegate_variables
-        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": _PATIENCE}
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": _TIMEOUT}
         done = subprocess.run(command, cwd=project, env=env, **options)
 
     printed = done.stdout + done.stderr

@@ -46,7 +46,7 @@ class Server(NamedTuple):
 
 @contextmanager
 def launched(command: list[str]) -> Iterator[str]:
-    """The command must serve /mcp on $PORT."""
+    """Starts a command that serves /mcp on $PORT, and yields its URL."""
     port = free_port()
     env = os.environ | {
         "PORT": str(port),
@@ -106,7 +106,7 @@ def run_suite(revision: str, url: str, folder: Path) -> Checks:
     return checks
 
 
-def through(upstream: dict[str, object], door: str, revision: str, folder: Path) -> Checks:
+def through(upstream: dict[str, object], endpoint: str, revision: str, folder: Path) -> Checks:
     folder.mkdir()
     config = {
         "default_agent": "suite",
@@ -115,7 +115,7 @@ def through(upstream: dict[str, object], door: str, revision: str, folder: Path)
     }
     sidecar = Sidecar(folder, config)
     try:
-        return run_suite(revision, sidecar.url + door, folder)
+        return run_suite(revision, sidecar.url + endpoint, folder)
     finally:
         sidecar.finish()
 

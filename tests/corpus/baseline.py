@@ -16,14 +16,17 @@ class Baseline:
             output, _ = process.communicate(json.dumps([each[:2] for each in sentences]).encode())
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
-        answer = json.loads(output)
-        self.version, self.regions, self._found = answer["version"], answer["regions"], answer["found"]
+        report = json.loads(output)
+        self.version, self.regions, self._found = report["version"], report["regions"], report["found"]
 
     def finder(self, threshold):
         return lambda text: [each[:3] for each in self._found[text] if each[3] >= threshold]
 
     def best(self, sentences, kind):
-        """The threshold with the highest F1, and its Score. Choosing it afterwards favours Presidio."""
+        """Returns the threshold with the highest F1, and its Score.
+
+        Choosing it afterwards favours Presidio.
+        """
         scores = {each: score(sentences, self.finder(each))[kind] for each in THRESHOLDS}
         return max(scores.items(), key=lambda pair: _f1(pair[1]))
 

@@ -22,7 +22,7 @@ def number(rng, count):
 
 
 def grouped(text, sizes, separator):
-    """What the sizes leave over is the last group."""
+    """Returns the text in groups of these sizes. What the sizes leave over is the last group."""
     groups = []
     for size in sizes:
         groups.append(text[:size])

@@ -57,5 +57,5 @@ def private_key(rng):
 
 
 def escaped_private_key(rng):
-    """As a JSON string holds it."""
+    """Returns a private key as a JSON string holds it."""
     return private_key(rng).replace("\n", "\\n")

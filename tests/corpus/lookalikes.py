@@ -25,7 +25,10 @@ def one_of(*texts):
 
 
 def reference(rng):
-    """A tenth of any digits pass Luhn by chance. Some more are made to, and some look like a mobile."""
+    """Returns a reference number.
+
+    A tenth of any digits pass Luhn by chance. Some more are made to, and some look like a mobile number.
+    """
     length = rng.randint(10, 20)
     return rng.choice(
         [

@@ -1,4 +1,4 @@
-"""Generated texts that are dense with digits, in the shapes that prompts, answers and tool results have."""
+"""Generated texts that are dense with digits, in the shapes that prompts, responses and tool results have."""
 
 import json
 import random

@@ -79,7 +79,7 @@ def international(rng):
 
 
 def national(rng):
-    """Only a word before it says that this is a phone number."""
+    """Returns a number in its national format, which only a word before it shows to be a phone number."""
     if rng.random() < 0.25:
         return _north_american_digits(rng)
     return phonenumbers.format_number(_abroad(rng), PhoneNumberFormat.NATIONAL)

@@ -40,7 +40,10 @@ class Score:
 
 
 def score(sentences, find):
-    """A Score for each kind. A value that is only partly covered is a miss, but not also a false alarm."""
+    """Returns a Score for each kind.
+
+    A value that is only partly covered is a miss, but not also a false alarm.
+    """
     scores = {kind: Score() for kind in KINDS}
     for sentence in sentences:
         spans = sorted({tuple(each) for each in find(sentence.text)})
@@ -58,7 +61,7 @@ def score(sentences, find):
 
 
 def phone_examples():
-    """The phonenumbers package's fixed line and mobile of every region: sentences by how they are written."""
+    """Returns sentences, by notation, with the fixed line and mobile of each region in phonenumbers."""
     examples = [
         example
         for region in sorted(phonenumbers.SUPPORTED_REGIONS)

@@ -65,7 +65,7 @@ def fill(template, language, category, rng):
 
 
 def from_templates(source, language, count, rng):
-    """Distinct sentences, from each template in turn."""
+    """Returns distinct sentences, from each template in turn."""
     templates = []
     for section in re.split("(?m)^## ", source)[1:]:
         category, *lines = filter(None, section.splitlines())

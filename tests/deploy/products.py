@@ -26,7 +26,7 @@ _OWN_ENV = [
 
 
 def configuration(url="http://127.0.0.1:9", **sections):
-    """As text, which is how the chart takes a file."""
+    """Returns the configuration as text, which is how the chart takes a file."""
     upstreams = {
         "openai": {"api_key": "${OPENAI_API_KEY}"},
         "crm": {"env": "CRM_URL"},
@@ -68,7 +68,7 @@ def deployment(pod):
 
 
 def documented(language):
-    """The first example of its kind in the manual."""
+    """Returns the first example in this language from the Kubernetes guide."""
     return re.search(
         rf"```{language}\n(.*?)```", (ROOT / "docs/guides/kubernetes.md").read_text(), re.DOTALL
     )[1]

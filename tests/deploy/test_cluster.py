@@ -48,7 +48,7 @@ def local_values(config, **values):
 
 
 def admitted(cluster, namespace, manifest):
-    """A new policy takes a moment to apply."""
+    """Returns the pod once it is admitted with a sidecar, since a new policy takes a moment to apply."""
 
     def injected():
         status, made = cluster.attempt(manifest, namespace, is_dry=True)
@@ -59,8 +59,8 @@ def admitted(cluster, namespace, manifest):
 
 def refusal(cluster, namespace, manifest):
     def refused():
-        status, answer = cluster.attempt(manifest, namespace, is_dry=True)
-        return status != 201 and answer["message"]
+        status, response = cluster.attempt(manifest, namespace, is_dry=True)
+        return status != 201 and response["message"]
 
     return eventually(refused)
 
@@ -70,7 +70,7 @@ def names(items):
 
 
 def ours(made):
-    """Without what the API server gives every pod, under a random name."""
+    """Returns a pod's spec, without what the API server gives every pod under a random name."""
     spec = json.loads(json.dumps(made["spec"]))
     for holder, key in [
         (spec, "volumes"),
@@ -82,7 +82,7 @@ def ours(made):
 
 @pytest.fixture(scope="module")
 def shop(cluster):
-    """Set up from another namespace, as a platform team would."""
+    """Returns a namespace that is set up from another, as a platform team would do it."""
     platform, shop, host = cluster.namespace("platform"), cluster.namespace("shop"), "host"
     cluster.namespace(host, "privileged")
     values = {"config": configuration(), "namespaces": [shop, host], "networkPolicy": {"products": "open"}}

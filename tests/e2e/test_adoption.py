@@ -15,7 +15,7 @@ TUTORIAL = (ROOT / "docs/start/tutorial.md").read_text()
 
 
 def what_came_back(printed):
-    """Without the names of tools, which the suggestion gives them."""
+    """Returns what the demo printed, without the names of tools, which the suggestion gives them."""
     return re.findall(
         r"(?m)^      (answer|allowed|refused|hidden|masked) +(?:\S+ answered|the model's call to \S+)?(.*)",
         printed,
@@ -94,7 +94,7 @@ def test_what_a_model_or_a_caller_chose_cannot_widen_the_grants(start, upstream)
 def test_every_kind_of_observed_call_passes_under_the_suggestion(start, upstream):
     config = doors.tools_configuration(upstream.url, {}, mode="observe", agents={"support": {"tools": []}})
     sidecar = start(config)
-    doors.serve(upstream, lambda _, answer: answer({"ok": True}))
+    doors.serve(upstream, lambda _, respond: respond({"ok": True}))
 
     def traffic():
         users = [

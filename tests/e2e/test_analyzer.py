@@ -51,15 +51,15 @@ def test_a_name_and_a_place_go_out_as_placeholders_and_come_back(replacing, upst
         )
         exchange.reply(Reply(list(f"{name}/{place}"), [("stock", {"who": name})]))
 
-    answer = api.send(api.client(replacing.url), api.question(text), stream=True, tools=api.tools("stock"))
-    assert api.answer_in(answer)[:2] == ("/".join(values), [("stock", {"who": values[0]})])
+    response = api.send(api.client(replacing.url), api.question(text), stream=True, tools=api.tools("stock"))
+    assert api.answer_in(response)[:2] == ("/".join(values), [("stock", {"who": values[0]})])
     seen = json.dumps(upstream.only.json, ensure_ascii=False) + replacing.everything_written()
     assert [each for each in values if each in seen] == []
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
-def test_a_name_that_only_the_answer_holds_is_masked(masking, upstream, api, stream):
+def test_a_name_that_only_the_response_holds_is_masked(masking, upstream, api, stream):
     upstream.replies(*ENGLISH)
     expected = ENGLISH.replace("Margaret Thompson", "******** ********")
     assert api.ask(api.client(masking.url), stream=stream).text == expected
@@ -108,7 +108,7 @@ def test_a_call_is_refused_when_its_analyzer_fails(start, upstream):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_answer_that_the_analyzer_fails_on_is_withheld(start, upstream, stream):
+def test_a_response_that_the_analyzer_fails_on_is_withheld(start, upstream, stream):
     with Upstream() as analyzer:
         analyzer.answers(lambda each: each.send(b"[[]]", 500 if b"Margaret" in each.body else 200))
         sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url}, to_caller=["name"]))

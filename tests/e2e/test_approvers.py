@@ -1,4 +1,4 @@
-"""Who may approve, how they hear of it, and a model's call that is held in its answer."""
+"""Who may approve, how they hear of it, and a model's call that is held in its response."""
 
 import hmac
 import json
@@ -166,16 +166,20 @@ def ask(sidecar, api, user, stream=False, **headers):
 
 @each_api
 @each_way
-def test_a_call_that_the_product_runs_is_held_in_the_answer(patient, upstream, api, stream):
+def test_a_call_that_the_product_runs_is_held_in_the_response(patient, upstream, api, stream):
     upstream.replies("On it.", calls=[("stock", {"sku": "橘"})])
     user = doors.someone()
     for verb, calls in (("approve", [("stock", {"sku": "橘"})]), ("reject", [])):
-        answer = in_background(lambda: ask(patient, api, user, stream))
+        response = in_background(lambda: ask(patient, api, user, stream))
         approval = pending(patient, user)
-        assert (approval["kind"], approval["arguments"], answer.done()) == ("proposal", {"sku": "橘"}, False)
+        assert (approval["kind"], approval["arguments"], response.done()) == (
+            "proposal",
+            {"sku": "橘"},
+            False,
+        )
         decide(patient, approval["id"], verb)
-        assert answer.result().calls == calls
-    assert "A person rejected this call." in answer.result().text
+        assert response.result().calls == calls
+    assert "A person rejected this call." in response.result().text
 
 
 def test_text_before_a_held_call_is_not_held(patient, upstream):
@@ -223,10 +227,10 @@ def test_a_proposed_call_is_validated_and_cannot_choose_what_is_bound(sidecar, u
         ("clock", {"org": "acme"}),
     ]
     upstream.replies(calls=calls)
-    answer = ask(sidecar, api, "ann", stream, **{"X-Sidegate-Tenant": "acme"})
-    assert answer.calls == calls[-1:]
-    assert "'sku' is not of type \"string\"" in answer.text
-    assert answer.text.count("always the caller's own tenant") == 2
+    response = ask(sidecar, api, "ann", stream, **{"X-Sidegate-Tenant": "acme"})
+    assert response.calls == calls[-1:]
+    assert "'sku' is not of type \"string\"" in response.text
+    assert response.text.count("always the caller's own tenant") == 2
 
 
 def test_long_arguments_are_left_out_of_the_list_and_shown_on_their_own(sidecar):
@@ -266,7 +270,7 @@ def test_only_the_stored_call_that_was_approved_can_be_read_back(sidecar, upstre
     assert [is_handed_over(name) for name in ("resp_a", "resp_a", "resp_b")] == [True, True, False]
 
 
-def test_the_audit_commands_tell_an_approvals_story(start, upstream):
+def test_the_audit_commands_show_an_approvals_history(start, upstream):
     sidecar = start(configuration(upstream.url))
     approval = hold(sidecar, "risky", "ann")
     decide(sidecar, approval, reason="Fine.")

@@ -1,4 +1,4 @@
-"""A write runs at most once: under contention, across `kill -9`, and when things change while it waits."""
+"""A write runs at most once: under contention, across `kill -9`, and when settings change while it waits."""
 
 import sqlite3
 import stat
@@ -28,8 +28,8 @@ def patient(url, **sections):
     return configuration(url, approvals={"wait": "25s"}, **sections)
 
 
-def answers(upstream, door=API):
-    doors.serve(upstream, lambda _, answer: answer(DONE), as_events=door.as_events)
+def serves(upstream, endpoint=API):
+    doors.serve(upstream, lambda _, respond: respond(DONE), as_events=endpoint.as_events)
 
 
 def kill(sidecar):
@@ -41,23 +41,25 @@ def state_of(sidecar, approval):
     return admin(sidecar, "GET", f"/api/approvals/{approval}").json["state"]
 
 
-@pytest.mark.parametrize("door", DOORS.values(), ids=list(DOORS))
-def test_fifty_concurrent_calls_with_one_key_reach_the_tool_once(sidecar, upstream, door):
-    def once_all_have_come(_, answer):
+@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+def test_fifty_concurrent_calls_with_one_key_reach_the_tool_once(sidecar, upstream, endpoint):
+    def once_all_have_come(_, respond):
         eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 50)
-        answer(DONE)
+        respond(DONE)
 
-    doors.serve(upstream, once_all_have_come, as_events=door.as_events)
+    doors.serve(upstream, once_all_have_come, as_events=endpoint.as_events)
     headers = KEYED | {"X-Sidegate-User": doors.someone()}
-    endings = at_once(50, lambda: door.call(sidecar, "write", {"n": 1}, headers))
+    endings = at_once(50, lambda: endpoint.call(sidecar, "write", {"n": 1}, headers))
     assert ([each.data for each in endings], executions(upstream)) == ([DONE] * 50, [{"n": 1}])
 
 
-@pytest.mark.parametrize("door", [API, MOUNT, DOORS["proxied MCP 2026, whole"]], ids=["API", "mount", "MCP"])
-def test_fifty_approvals_and_fifty_waiting_callers_send_one_snapshot_once(start, upstream, door):
+@pytest.mark.parametrize(
+    "endpoint", [API, MOUNT, DOORS["proxied MCP 2026, whole"]], ids=["API", "mount", "MCP"]
+)
+def test_fifty_approvals_and_fifty_waiting_callers_send_one_snapshot_once(start, upstream, endpoint):
     sidecar = start(patient(upstream.url))
-    answers(upstream)
-    callers = in_background(lambda: at_once(50, lambda: door.call(sidecar, "risky", {"n": 1}, ANN)))
+    serves(upstream)
+    callers = in_background(lambda: at_once(50, lambda: endpoint.call(sidecar, "risky", {"n": 1}, ANN)))
     eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 50)
     approval = pending(sidecar, "ann")["id"]
     assert sorted(at_once(50, lambda: decide(sidecar, approval).status)) == [200] + [409] * 49
@@ -66,7 +68,7 @@ def test_fifty_approvals_and_fifty_waiting_callers_send_one_snapshot_once(start,
 
 def test_two_sidecars_on_one_state_folder_send_it_once(start, upstream):
     pair = [start(configuration(upstream.url)) for _ in range(2)]
-    answers(upstream)
+    serves(upstream)
     approval = API.call(pair[0], "risky", {}, ANN).data["approval_id"]
     calls = [in_background(lambda each=each: decide(each, approval).status) for each in pair * 5]
     calls += [
@@ -79,7 +81,7 @@ def test_two_sidecars_on_one_state_folder_send_it_once(start, upstream):
 
 
 def test_a_kill_while_pending_or_approved_loses_nothing_and_sends_once(start, upstream):
-    answers(upstream)
+    serves(upstream)
     sidecar = start(configuration(upstream.url))
     approval = MOUNT.call(sidecar, "risky", {"n": 1}, ANN).data["approval_id"]
     kill(sidecar)
@@ -105,7 +107,7 @@ def test_a_kill_while_the_tool_works_leaves_an_unknown_outcome_and_no_second_try
     for connection in open_calls:
         connection.close()
 
-    answers(upstream)
+    serves(upstream)
     sidecar = start(None)
     assert API.call(sidecar, "write", {"n": 0}, KEYED).code == "OUTCOME_UNKNOWN"
     assert API.call(sidecar, "write", {"n": 1}, ANN).code == "APPROVAL_PENDING"
@@ -124,13 +126,13 @@ def test_a_kill_between_the_claim_and_the_sending_is_unknown_too(start, upstream
         eventually(lambda: sidecar.records("sending"))
         kill(sidecar)
         connection.close()
-    answers(upstream)
+    serves(upstream)
     ending = API.call(start(configuration(upstream.url)), "write", {}, KEYED)
     assert (ending.code, upstream.received) == ("OUTCOME_UNKNOWN", [])
 
 
-def test_a_kill_after_the_answer_leaves_it_stored(start, upstream):
-    answers(upstream)
+def test_a_kill_after_the_response_leaves_it_stored(start, upstream):
+    serves(upstream)
     sidecar = start(configuration(upstream.url))
     assert API.call(sidecar, "write", {"a": 1, "b": 2}, KEYED).data == DONE
     kill(sidecar)
@@ -278,15 +280,15 @@ def test_without_its_ledger_a_keyed_call_is_refused(start, upstream, tmp_path):
 
 
 def test_a_drain_ends_the_wait_for_a_person_and_finishes_what_runs(start, upstream):
-    sidecar, may_answer = start(patient(upstream.url)), threading.Event()
-    doors.serve(upstream, lambda _, answer: may_answer.wait(30) and answer(DONE))
+    sidecar, may_respond = start(patient(upstream.url)), threading.Event()
+    doors.serve(upstream, lambda _, respond: may_respond.wait(30) and respond(DONE))
     waiting = in_background(lambda: API.call(sidecar, "risky", {}, ANN))
     running = in_background(lambda: API.call(sidecar, "write", {}, KEYED))
     pending(sidecar, "ann")
     eventually(lambda: upstream.received)
     sidecar.process.terminate()
     assert waiting.result().code == "APPROVAL_PENDING"
-    may_answer.set()
+    may_respond.set()
     assert (running.result().data, sidecar.process.wait(30)) == (DONE, 0)
 
 
@@ -305,22 +307,22 @@ def test_resuming_and_repeating_a_call_that_was_never_sent_send_it_once(
 
 
 def test_a_write_that_outlasts_the_window_is_not_repeated_while_it_runs_or_waits(start, upstream):
-    sidecar, may_answer = (
+    sidecar, may_respond = (
         start(configuration(upstream.url, idempotency={"duplicate_window": "1ms"})),
         threading.Event(),
     )
-    doors.serve(upstream, lambda _, answer: may_answer.wait(30) and answer(DONE))
+    doors.serve(upstream, lambda _, respond: may_respond.wait(30) and respond(DONE))
     first = in_background(lambda: MOUNT.call(sidecar, "write", {}, ANN))
     eventually(lambda: upstream.received)
     time.sleep(1.1)  # Past the window, and long enough for its end to start the window again.
     assert MOUNT.call(sidecar, "write", {}, ANN).code == "APPROVAL_PENDING"
-    may_answer.set()
+    may_respond.set()
     assert first.result().data == DONE
     time.sleep(0.01)
     assert (MOUNT.call(sidecar, "write", {}, ANN).code, len(upstream.received)) == ("APPROVAL_PENDING", 1)
 
 
-def test_an_approver_is_told_when_a_new_key_repeats_what_was_sent(sidecar):
+def test_an_approver_is_warned_when_a_new_key_repeats_what_was_sent(sidecar):
     user = {"X-Sidegate-User": doors.someone()}
     for key, flags in (("a", []), ("b", ["duplicate"])):
         approval = API.call(sidecar, "risky", {}, user | {"Idempotency-Key": key}).data["approval_id"]

@@ -95,7 +95,7 @@ def test_a_callers_text_cannot_drive_the_terminal(sidecar, upstream):
 
 @pytest.fixture(scope="module")
 def intact(shared_upstream, module_sidecar):
-    """A sidecar that has ended, and left three records."""
+    """Returns a sidecar that has ended, and left three records."""
     shared_upstream.reset()
     sidecar = module_sidecar(configuration(shared_upstream.url))
     for _ in range(2):  # The first record is that of the revision.

@@ -36,7 +36,7 @@ def redis():
 
 
 @pytest.fixture(autouse=True)
-def answering(upstream):
+def responding(upstream):
     upstream.replies("Hello.")
 
 

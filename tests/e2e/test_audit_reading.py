@@ -47,7 +47,7 @@ def audit(sidecar, *arguments):
 
 @pytest.fixture(scope="module")
 def ids(sidecar, shared_upstream):
-    """The request ids of a day's traffic."""
+    """Returns the request ids of a day's traffic."""
     upstream, responses = shared_upstream, {}
     ann, question = (
         by("ann", Tenant="acme", Session="s1"),
@@ -63,7 +63,7 @@ def ids(sidecar, shared_upstream):
     turn = responses["asked"].json["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": turn["tool_calls"][0]["id"], "content": "refunded"}
     upstream.replies("It is refunded.")
-    responses["answered"] = sidecar.post(CHAT, prompt(tools=TOOLS, messages=[*question, turn, result]), ann)
+    responses["final"] = sidecar.post(CHAT, prompt(tools=TOOLS, messages=[*question, turn, result]), ann)
 
     upstream.replies(calls=[("crm_refund", {"id": "8", "amount": "much"})])
     responses["misproposed"] = sidecar.post(CHAT, prompt(tools=TOOLS), by("bob"))
@@ -83,7 +83,7 @@ def ids(sidecar, shared_upstream):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--user ann --tenant acme --session s1 --since 1h", "asked held ran answered"),
+        ("--user ann --tenant acme --session s1 --since 1h", "asked held ran final"),
         ("--tool crm.refund --agent support", "asked held ran misproposed invalid"),
         ("--model small --limit 2", "misproposed observed"),
         ("--outcome held", "held"),
@@ -107,7 +107,7 @@ def test_a_masked_user_is_found_by_the_real_id(sidecar, ids):
 def test_each_id_of_a_trace_gives_the_whole_chain(sidecar, ids):
     first, *others = (
         json.loads(audit(sidecar, "show", each, "--json", "--trace").stdout)
-        for each in (ids.asked, ids.approval, ids.answered)
+        for each in (ids.asked, ids.approval, ids.final)
     )
     assert others == [first, first]
     assert (first["request_id"], first["user"], first["session"]) == (ids.asked, "ann", "s1")
@@ -131,11 +131,11 @@ def test_show_prints_the_chain_as_text(sidecar, ids):
     ]
     places = [shown.index(each) for each in parts]
     assert places == sorted(places)
-    own = json.loads(audit(sidecar, "show", ids.answered, "--json").stdout)
-    assert [each["request_id"] for each in own] == [ids.answered]
+    own = json.loads(audit(sidecar, "show", ids.final, "--json").stdout)
+    assert [each["request_id"] for each in own] == [ids.final]
 
 
-def test_what_was_only_observed_is_not_told_as_done(sidecar, ids):
+def test_what_was_only_observed_is_not_reported_as_done(sidecar, ids):
     shown = audit(sidecar, "show", ids.observed).stdout
     assert ("2 tools, would hide 1" in shown, "crm.export [would remove]" in shown) == (True, True)
     assert audit(sidecar, "list", "--agent", "new").stdout.endswith("  would hide, would remove\n")

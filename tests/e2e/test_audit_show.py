@@ -1,4 +1,4 @@
-"""What `sidegate audit show` tells of data protection."""
+"""What `sidegate audit show` says about data protection."""
 
 import json
 import re

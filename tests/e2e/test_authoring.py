@@ -37,7 +37,7 @@ test_large if {
 }
 """
 MISSPELT = RULES.replace("user.roles", "user.role")
-SLIP = "rules/money/mine.rego:5: input.user.role: unknown field `role`; did you mean `roles`?"
+TYPO = "rules/money/mine.rego:5: input.user.role: unknown field `role`; did you mean `roles`?"
 
 
 def write(folder, files):
@@ -54,7 +54,7 @@ def configuration(url="http://127.0.0.1:1", **sections):
 
 @pytest.fixture
 def project(tmp_path):
-    """Its configuration needs a secret that is not set."""
+    """Returns a project's folder, whose configuration needs a secret that is not set."""
     program("opa")
     files = {
         "sidegate.yaml": configuration(admin={"token": "${UNSET_TOKEN}"}),
@@ -138,7 +138,7 @@ def test_a_misspelt_field_fails_the_three_commands_and_still_serves(project, sta
     write(project, files | {"sidegate.yaml": configuration(upstream.url)})
     for arguments in (["check"], ["policy", "test"], ["policy", "build"]):
         assert refusal(*arguments, cwd=project).splitlines() == [
-            f"sidegate: {SLIP}",
+            f"sidegate: {TYPO}",
             "rules/types.rego:2: the two sides can never be equal: array and string",
         ]
     assert not (project / "bundle.tar.gz").exists()
@@ -154,7 +154,7 @@ def test_check_warns_of_a_bad_candidate_and_names_the_observed(project):
     assert (done.returncode, "shadow" in done.stderr) == (0, False)
     assert "The mode is observe for new: " in done.stdout
     for files, cause in [
-        ({"rules/money/mine.rego": MISSPELT}, SLIP),
+        ({"rules/money/mine.rego": MISSPELT}, TYPO),
         ({"next.yaml": "limts: []"}, "next.yaml:1: limts: unknown key"),
     ]:
         write(project, files)

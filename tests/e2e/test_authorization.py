@@ -106,18 +106,20 @@ def test_the_same_one_combination_is_offered_the_tool_and_gets_its_call(sidecar,
     upstream.replies("On it.", calls=calls)
     client = api.client(sidecar.url)
     for headers, failed in combinations():
-        answer = api.ask(client, stream=stream, tools=api.tools("crm_cancel", "stock"), extra_headers=headers)
-        assert answer.calls == calls[bool(failed) :]
-        assert upstream.received[-1].json["tools"] == api.tools(*(name for name, _ in answer.calls))
-        assert ("The call to crm_cancel was not made." in answer.text) == bool(failed)
+        response = api.ask(
+            client, stream=stream, tools=api.tools("crm_cancel", "stock"), extra_headers=headers
+        )
+        assert response.calls == calls[bool(failed) :]
+        assert upstream.received[-1].json["tools"] == api.tools(*(name for name, _ in response.calls))
+        assert ("The call to crm_cancel was not made." in response.text) == bool(failed)
 
 
 @each_api
 @each_way
-def test_a_users_rule_judges_the_arguments_that_a_model_proposes(sidecar, upstream, api, stream):
+def test_a_users_rule_evaluates_the_arguments_that_a_model_proposes(sidecar, upstream, api, stream):
     upstream.replies(calls=[("crm_refund", {"amount": 900})])
-    answer = api.ask(api.client(sidecar.url), stream=stream, extra_headers=PERMITTED)
-    assert answer == (
+    response = api.ask(api.client(sidecar.url), stream=stream, extra_headers=PERMITTED)
+    assert response == (
         "[Sidegate] The call to crm_refund was not made. Refunds over 500 need a manager.",
         [],
         False,
@@ -133,7 +135,7 @@ def test_a_users_rule_judges_the_arguments_that_a_model_proposes(sidecar, upstre
         ("", b'{"amount": 100000000000000000000}', "application/json"),
     ],
 )
-def test_a_users_rule_judges_arguments_wherever_the_request_has_them(
+def test_a_users_rule_evaluates_arguments_wherever_the_request_has_them(
     sidecar, upstream, query, body, content_type
 ):
     def post(user):

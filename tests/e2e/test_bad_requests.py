@@ -9,7 +9,7 @@ from tests.support.upstream import Upstream
 
 REFUND = "/crm/orders/7/refund"
 START = b"POST /crm/orders/7/refund HTTP/1.1\r\nHost: localhost\r\n"
-each_door = pytest.mark.parametrize("path", [CHAT, MESSAGES, REFUND])
+each_endpoint = pytest.mark.parametrize("path", [CHAT, MESSAGES, REFUND])
 
 
 def configuration(url):
@@ -23,7 +23,7 @@ def assert_refused(response, upstream, status, cause):
     assert response.headers["X-Sidegate-Request-Id"]
 
 
-@each_door
+@each_endpoint
 @pytest.mark.parametrize(
     ("body", "headers", "status", "cause"),
     [
@@ -51,7 +51,7 @@ def assert_refused(response, upstream, status, cause):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_input_is_refused_alike_at_every_door(sidecar, upstream, path, body, headers, status, cause):
+def test_bad_input_is_refused_alike_at_every_endpoint(sidecar, upstream, path, body, headers, status, cause):
     response = sidecar.post(path, body, headers)
     assert_refused(response, upstream, status, cause)
     assert sidecar.record(response)["outcome"] == "refused"

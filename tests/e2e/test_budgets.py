@@ -26,7 +26,7 @@ from tests.support.sidecar import (
 )
 from tests.support.upstream import Exchange
 
-# A stand-in's answer reports 11 tokens in, 5 of them cached and 2 written to the cache, and 4 out.
+# A mock's response reports 11 tokens in, 5 of them cached and 2 written to the cache, and 4 out.
 PRICE = {"input": "0.1", "output": 250_000, "cached": "0.01", "cache_write": "0.125"}
 COST = Decimal("1.0000007")
 # Noon there, so that no test meets midnight.
@@ -257,11 +257,11 @@ def test_a_short_prompt_never_overdraws_on_the_margin_of_another(start, upstream
     models = {"small": {"upstream": "openai", "price": {"input": 1000, "output": 3000}}}
     sidecar = start(base_configuration(upstream.url, models=models, budgets=[{"daily": 1.05}]))
     question = prompt(max_tokens=20, messages=[{"role": "user", "content": "龘" * 100}])
-    body, may_answer = json.dumps(question, ensure_ascii=False).encode(), threading.Event()
+    body, may_respond = json.dumps(question, ensure_ascii=False).encode(), threading.Event()
 
     @upstream.answers
     def dearly(exchange):
-        assert len(upstream.received) != 2 or may_answer.wait(30)
+        assert len(upstream.received) != 2 or may_respond.wait(30)
         exchange.send(b'{"choices": [], "usage": {"prompt_tokens": 300, "completion_tokens": 20}}')
 
     assert sidecar.post(CHAT, body).status == 200
@@ -269,5 +269,5 @@ def test_a_short_prompt_never_overdraws_on_the_margin_of_another(start, upstream
         second = pool.submit(sidecar.post, CHAT, body)
         eventually(lambda: len(upstream.received) == 2)
         third = sidecar.post(CHAT, body)
-        may_answer.set()
+        may_respond.set()
         assert (second.result().status, third.status) == (200, 429)

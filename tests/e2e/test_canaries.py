@@ -42,7 +42,7 @@ def configuration(url):
 
 @pytest.fixture(scope="module")
 def built_in_only(shared_upstream, module_sidecar):
-    """Without a pattern of the operator's, one pass over its bytes decides whether a request is read."""
+    """Returns a sidecar with no pattern of the operator's, so one pass decides whether a request is read."""
     return module_sidecar(
         routed_configuration(shared_upstream.url, redaction={"to_upstream": ["email", "card"]})
     )

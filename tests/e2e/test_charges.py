@@ -60,7 +60,7 @@ def records_of(sidecar, headers, count=1):
 
 
 def spent_by(sidecar, headers):
-    """Returns what a budget says is spent, which a call that no budget can cover is told."""
+    """Returns what a budget has spent, as stated in the refusal of a call that no budget can cover."""
     message = sidecar.post(CHAT, prompt(model="gpt", max_tokens=10**9), headers).error["message"]
     words = message.split()
     if "left" in words:
@@ -78,14 +78,14 @@ def wait_until_its_caller_is_missed(sidecar):
 
 
 def test_unstreamed_calls_whose_callers_hang_up_are_charged_their_usage(stored, upstream):
-    headers, may_answer = user_of("3"), threading.Semaphore(0)
-    upstream.answers(lambda exchange: may_answer.acquire(timeout=PATIENCE) and exchange.send(answer()))
+    headers, may_respond = user_of("3"), threading.Semaphore(0)
+    upstream.answers(lambda exchange: may_respond.acquire(timeout=PATIENCE) and exchange.send(answer()))
     for number in range(1, 4):
         connection = stored.open("POST", CHAT, prompt(max_tokens=None), headers)
         eventually(lambda: len(upstream.received) == number)  # noqa: B023
         connection.close()
         wait_until_its_caller_is_missed(stored)
-        may_answer.release()
+        may_respond.release()
         record = records_of(stored, headers, number)[-1]
         assert (record["outcome"], record["cost"], record["usage"]["estimated"]) == ("abandoned", "1", False)
     assert {stored.post(CHAT, prompt(), headers).code for _ in range(17)} == {"BUDGET_EXHAUSTED"}

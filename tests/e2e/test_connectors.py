@@ -20,7 +20,7 @@ ROWS = "INSERT INTO orders VALUES " + ", ".join(
     f"({n}, '{'acme' if n else 'rival'}', 'x')" for n in range(26)
 )
 ANN = {"X-Sidegate-User": "ann", "X-Sidegate-Tenant": "acme"}
-each_door = pytest.mark.parametrize("path", ["/tools", "/mcp"])
+each_endpoint = pytest.mark.parametrize("path", ["/tools", "/mcp"])
 each_database = pytest.mark.parametrize("database", ["pg", "lite"])
 
 
@@ -100,36 +100,36 @@ def sidecar(real, shared_upstream, module_sidecar):
     return module_sidecar(config | {"tools": tools})
 
 
-@each_door
+@each_endpoint
 @each_database
 def test_a_query_sees_only_its_tenants_rows_a_page_at_a_time(sidecar, path, database):
-    door = Door(path, database)
-    first = door.call(sidecar, "list", {}, ANN)
-    rest = door.call(sidecar, "list", {"_page": first.page["next"]}, ANN)
+    endpoint = Door(path, database)
+    first = endpoint.call(sidecar, "list", {}, ANN)
+    rest = endpoint.call(sidecar, "list", {"_page": first.page["next"]}, ANN)
     assert ([row["id"] for row in first.data + rest.data], len(first.data)) == (list(range(1, 26)), 20)
-    assert door.call(sidecar, "list", {"org": "rival"}, ANN).reasons == ["BOUND_ARGUMENT"]
+    assert endpoint.call(sidecar, "list", {"org": "rival"}, ANN).reasons == ["BOUND_ARGUMENT"]
 
 
 @each_database
 def test_a_write_must_be_declared_stays_data_and_runs_once(sidecar, database):
-    door, row = Door("/tools", database), {"id": 100, "note": TRICKY}
-    assert door.call(sidecar, "undeclared_write", row, ANN).code == "TOOL_FAILED"
-    endings = at_once(10, lambda: door.call(sidecar, "add", row, ANN | {"Idempotency-Key": database}))
+    endpoint, row = Door("/tools", database), {"id": 100, "note": TRICKY}
+    assert endpoint.call(sidecar, "undeclared_write", row, ANN).code == "TOOL_FAILED"
+    endings = at_once(10, lambda: endpoint.call(sidecar, "add", row, ANN | {"Idempotency-Key": database}))
     assert [each.data for each in endings] == [{"rows_affected": 1, "rows": [{"note": TRICKY}]}] * 10
-    clash = door.call(sidecar, "add", row, ANN)
+    clash = endpoint.call(sidecar, "add", row, ANN)
     assert (clash.code, "unique" in clash.error["message"].lower()) == ("INVALID_ARGUMENTS", True)
 
 
 def test_an_approved_message_is_published_once_and_an_unroutable_one_fails(sidecar, real):
-    door = Door("/mcp", "broker")
-    decide(sidecar, door.call(sidecar, "send", {"to": TRICKY}, ANN).data["approval_id"])
-    first, again = (door.call(sidecar, "send", {"to": TRICKY}, ANN).data for _ in range(2))
+    endpoint = Door("/mcp", "broker")
+    decide(sidecar, endpoint.call(sidecar, "send", {"to": TRICKY}, ANN).data["approval_id"])
+    first, again = (endpoint.call(sidecar, "send", {"to": TRICKY}, ANN).data for _ in range(2))
     message = asyncio.run(
         on_queue(real["broker"].url, lambda channel: channel.basic_get("mail", no_ack=True))
     )
     assert (json.loads(message.body), message.delivery.message_count) == ({"to": TRICKY}, 0)
     assert first == again == {"message_id": message.header.properties.message_id}
-    assert door.call(sidecar, "lost", {}, ANN).code == "TOOL_FAILED"
+    assert endpoint.call(sidecar, "lost", {}, ANN).code == "TOOL_FAILED"
 
 
 def test_a_stream_gets_one_entry_for_one_key(sidecar, real):
@@ -139,12 +139,14 @@ def test_a_stream_gets_one_entry_for_one_key(sidecar, real):
     assert (fields["message_id"], json.loads(fields["body"])) == ("e-1", {"text": TRICKY})
 
 
-@each_door
+@each_endpoint
 def test_soap_takes_text_as_text_and_its_faults_become_the_envelope(sidecar, path):
-    door = Door(path, "erp")
-    assert door.call(sidecar, "echo", {"text": TRICKY}, ANN).data == TRICKY
-    assert door.call(sidecar, "order", {"order_id": "7"}, ANN).data["customer"] == "张伟"
-    missing, crash = (door.call(sidecar, "order", {"order_id": each}, ANN) for each in ("missing", "crash"))
+    endpoint = Door(path, "erp")
+    assert endpoint.call(sidecar, "echo", {"text": TRICKY}, ANN).data == TRICKY
+    assert endpoint.call(sidecar, "order", {"order_id": "7"}, ANN).data["customer"] == "张伟"
+    missing, crash = (
+        endpoint.call(sidecar, "order", {"order_id": each}, ANN) for each in ("missing", "crash")
+    )
     assert (missing.code, crash.code, "没有这个订单" in missing.error["message"]) == (
         "INVALID_ARGUMENTS",
         "TOOL_FAILED",

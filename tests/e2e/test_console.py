@@ -46,7 +46,7 @@ def page(browser, start):
 
 
 def expect_status(page, status):
-    """Chromium logs each answer that is an error."""
+    """Expects the complaints about this status, since Chromium logs each error response."""
 
     def logged():
         page.evaluate("0")  # Events arrive only during a call.
@@ -218,22 +218,22 @@ def test_a_refresh_moves_nothing_and_keeps_what_is_typed(page, sidecar):
 def test_sessions_and_changes_are_approved_too_and_every_page_fits_empty_or_full(page, start, upstream):
     config = configuration(upstream.url, agents={"support": {"runaway": {"steps": 1}}})
     config["upstreams"]["crm"]["breaker"] = {"failures": 1, "cooldown": "1h"}
-    sidecar, told = start(config), {}
+    sidecar, shown = start(config), {}
 
     def look_at_every_page():
         for title in EVERY_PAGE:
             visit(page, title)
             expect(page.locator("main")).not_to_contain_text("Reading")
             expect(page.locator("main")).to_contain_text("Observe mode. For trial,")
-            told[title] = page.locator("main").inner_text()
-            assert not re.search(r"undefined|NaN|\[object", told[title])
+            shown[title] = page.locator("main").inner_text()
+            assert not re.search(r"undefined|NaN|\[object", shown[title])
             assert not page.get_by_role("alert").count()
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), title
 
     sign_in(page, sidecar)
     look_at_every_page()
     for title, words in (("Overview", "No calls in"), ("Approvals", "Nothing is"), ("Audit", "No calls yet")):
-        assert words in told[title]
+        assert words in shown[title]
 
     upstream.replies("Hello")
     looping = stated("mei") | {"X-Sidegate-Session": "loop"}
@@ -253,10 +253,10 @@ def test_sessions_and_changes_are_approved_too_and_every_page_fits_empty_or_full
         card.get_by_role("button", name="Approve").click()
         expect(card).to_contain_text("Approved by admin.token")
     look_at_every_page()
-    assert "would refuse" in told["Audit"]
-    assert "crm.look" in told["Report"]
-    assert MARKUP in told["Tools"]
-    assert "The tool crm.wipe was registered" in told["Changes"]
+    assert "would refuse" in shown["Audit"]
+    assert "crm.look" in shown["Report"]
+    assert MARKUP in shown["Tools"]
+    assert "The tool crm.wipe was registered" in shown["Changes"]
 
     visit(page, "Overview")
     expect(page.locator(".tile").first).to_have_text("Calls51 failed")
@@ -326,12 +326,12 @@ def test_a_revoked_token_signs_out_and_without_any_the_console_is_closed(page, s
 
 
 @contextmanager
-def serving(answer):
-    """`answer` takes the request, and returns a status, headers and a body."""
+def serving(respond):
+    """Yields a server's URL. `respond` takes the request, and returns a status, headers and a body."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, headers, body = answer(self)
+            status, headers, body = respond(self)
             self.send_response_only(status)
             for name, value in headers:
                 self.send_header(name, value)
@@ -348,9 +348,12 @@ def serving(answer):
 
 
 def reverse_proxy(sidecar, statuses):
-    """Under a prefix, with another Host. Like one for single sign-on, it adds the token to whatever comes."""
+    """Serves the console under a prefix, with another Host.
 
-    def answer(request):
+    Like a proxy for single sign-on, it adds the token to every request.
+    """
+
+    def respond(request):
         body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         headers = dict(request.headers) | ADMIN | {"Host": sidecar.admin_address}
         with closing(http.client.HTTPConnection(sidecar.admin_address)) as connection:
@@ -359,7 +362,7 @@ def reverse_proxy(sidecar, statuses):
             statuses.append((request.command, response.status))
             return response.status, response.getheaders(), response.read()
 
-    return serving(answer)
+    return serving(respond)
 
 
 def test_another_site_can_neither_approve_nor_frame_what_works_behind_a_proxy(browser, page, sidecar):

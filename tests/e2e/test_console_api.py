@@ -1,4 +1,4 @@
-"""The console's API: who may read the log, the record of each read, and what it answers."""
+"""The console's API: who may read the log, the record of each read, and its responses."""
 
 import os
 import resource
@@ -112,7 +112,7 @@ def test_watching_the_charts_is_recorded_once(sidecar, role, status):
     assert [each["read"] for each in reads_by(sidecar, name)] == ["traffic"]
 
 
-def test_the_charts_cover_other_sidecars_and_spend_comes_from_the_meter(start, upstream):
+def test_the_charts_cover_other_sidecars_and_spend_comes_from_the_quota_store(start, upstream):
     sidecar = start(configuration(upstream.url, budgets=[{"per": ["agent"], "daily": 700}, {"daily": 600}]))
     lines = [call_line(times.bound(age), seq) for seq, age in enumerate(("3h", "30m", "30m"), 1)]
     (sidecar.audit_dir / "0000000a-000001.jsonl").write_text("".join(lines))

@@ -26,12 +26,12 @@ def client_of(sidecar):
     )
 
 
-def answer(upstream, document):
+def respond_with(upstream, document):
     upstream.sends(json.dumps(document).encode())
 
 
 def made(client, upstream, name, **members):
-    answer(upstream, {"id": f"conv_{name}", "object": "conversation"})
+    respond_with(upstream, {"id": f"conv_{name}", "object": "conversation"})
     return client.conversations.create(**members).id
 
 
@@ -69,7 +69,7 @@ def test_only_its_maker_can_use_a_conversation(client_of, upstream):
 def test_one_made_without_a_user_goes_to_the_first_who_is_named_in_a_body(client_of, upstream):
     client = client_of(None)
     conversation = made(client, upstream, "unclaimed")
-    answer(upstream, {"id": "resp_u", "conversation": {"id": conversation}})
+    respond_with(upstream, {"id": "resp_u", "conversation": {"id": conversation}})
     for _ in range(2):
         client.responses.create(model="small", conversation=conversation, user="ida")
         client.conversations.retrieve(conversation)
@@ -84,12 +84,12 @@ def test_stored_items_are_masked_and_a_waiting_call_is_checked(client_of, upstre
         WIPE | {"call_id": "call_8"},
         {"type": "function_call_output", "call_id": "call_8", "output": "ok"},
     ]
-    answer(upstream, {"data": [said("assistant", "Call 13800138000"), WIPE, *done]})
+    respond_with(upstream, {"data": [said("assistant", "Call 13800138000"), WIPE, *done]})
     text, waiting, earlier, _ = client.conversations.items.list(conversation).data
     assert (text.content[0].text, waiting.id, earlier.name) == ("Call *******8000", "fc_9", "wipe")
     assert waiting.content[0].text.startswith("[Sidegate] The call to wipe was not made.")
     for item, expected in [(said("assistant", "13800138000"), "*******8000"), (WIPE, "was not made")]:
-        answer(upstream, item)
+        respond_with(upstream, item)
         assert (
             expected in client.conversations.items.retrieve("x", conversation_id=conversation).content[0].text
         )
@@ -115,12 +115,12 @@ def test_what_is_added_loses_forbidden_tools_and_obeys_routes_on_findings(client
     assert len(upstream.received) == 1
 
 
-def test_reading_a_conversation_does_not_forget_the_result_that_it_is_owed(client_of, upstream):
+def test_reading_a_conversation_does_not_forget_the_result_that_is_pending(client_of, upstream):
     client = client_of("ida")
     conversation = made(client, upstream, "owed")
-    answer(upstream, {"id": "resp_o", "conversation": {"id": conversation}, "output": [WIPE]})
+    respond_with(upstream, {"id": "resp_o", "conversation": {"id": conversation}, "output": [WIPE]})
     client.responses.create(model="small", conversation=conversation, input="Hi")
-    answer(upstream, {"id": conversation})
+    respond_with(upstream, {"id": conversation})
     client.conversations.retrieve(conversation)
     client.responses.create(model="small", conversation=conversation, input="Go on")
     assert upstream.received[-1].json["input"][0]["call_id"] == "call_9"

@@ -68,7 +68,7 @@ def sidecar(project, shared_upstream):
 
 
 @pytest.fixture(autouse=True)
-def answering(upstream):
+def responding(upstream):
     upstream.sends()
 
 

@@ -1,4 +1,4 @@
-"""The demo's scenes of data protection, judged by what reached the stand-ins."""
+"""The demo's scenes of data protection, checked against what reached the mock servers."""
 
 import asyncio
 import json
@@ -28,8 +28,10 @@ def relay_to(url, sent_headers):
     async def relay(request):
         sent_headers.append({name.lower(): value for name, value in request.headers.items()})
         body = await request.read()
-        async with aiohttp.request("POST", url + request.path, data=body, headers=request.headers) as answer:
-            return web.Response(status=answer.status, body=await answer.read(), headers=answer.headers)
+        async with aiohttp.request(
+            "POST", url + request.path, data=body, headers=request.headers
+        ) as response:
+            return web.Response(status=response.status, body=await response.read(), headers=response.headers)
 
     return RawTestServer(relay)
 

@@ -16,7 +16,7 @@ MOUNT, API = DOORS["mount"], DOORS["tool API to HTTP"]
 
 @pytest.fixture(scope="module", params=["embedded", "redis"])
 def sidecars(request, shared_upstream, tmp_path_factory):
-    """One with an approver, and one without."""
+    """Yields one sidecar with an approver, and one without."""
     with ExitStack() as stack:
         url = stack.enter_context(redis_servers.Redis()).url if request.param == "redis" else None
         started = []
@@ -32,12 +32,12 @@ def sidecars(request, shared_upstream, tmp_path_factory):
         yield started
 
 
-def stopped_repeat(door, sidecar):
+def stopped_repeat(endpoint, sidecar):
     """Returns a caller and its stopped repeat. A slow machine may miss the window, and then tries again."""
 
     def attempt():
         user = {"X-Sidegate-User": someone()}
-        _, repeat = (door.call(sidecar, "search", {}, user) for _ in range(2))
+        _, repeat = (endpoint.call(sidecar, "search", {}, user) for _ in range(2))
         return repeat.code and (user, repeat)
 
     return eventually(attempt)

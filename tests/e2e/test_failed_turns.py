@@ -22,17 +22,17 @@ def configuration(url, **sections):
 
 def in_chat(ids, results):
     calls = [{"id": id, "type": "function", "function": {"name": "cat", "arguments": "{}"}} for id in ids]
-    answers = [{"role": "tool", "tool_call_id": id, "content": r} for id, r in zip(ids, results, strict=True)]
-    return [{"role": "assistant", "tool_calls": calls}, *answers]
+    outputs = [{"role": "tool", "tool_call_id": id, "content": r} for id, r in zip(ids, results, strict=True)]
+    return [{"role": "assistant", "tool_calls": calls}, *outputs]
 
 
 def in_messages(ids, results):
     calls = [{"type": "tool_use", "id": id, "name": "cat", "input": {}} for id in ids]
     pairs = zip(ids, results, strict=True)
-    answers = [
+    outputs = [
         {"type": "tool_result", "tool_use_id": id, "content": r, "is_error": r == F} for id, r in pairs
     ]
-    return [{"role": "assistant", "content": calls}, {"role": "user", "content": answers}]
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": outputs}]
 
 
 def in_responses(ids, results):
@@ -43,11 +43,11 @@ def in_responses(ids, results):
 
 def in_gemini(_, results):
     calls = [{"functionCall": {"name": "cat", "args": {}}} for _ in results]
-    answers = [
+    outputs = [
         {"functionResponse": {"name": "cat", "response": {"error" if r == F else "output": r}}}
         for r in results
     ]
-    return [{"role": "model", "parts": calls}, {"role": "user", "parts": answers}]
+    return [{"role": "model", "parts": calls}, {"role": "user", "parts": outputs}]
 
 
 def request_of(api, turns):
@@ -108,7 +108,7 @@ def is_held_after(sidecar, upstream, turns, *, is_proposed):
         ([[S], [F], [F], [F]], False, True),
     ],
 )
-def test_at_the_doors(stored, upstream, turns, is_proposed, is_held):
+def test_at_the_endpoints(stored, upstream, turns, is_proposed, is_held):
     assert is_held_after(stored, upstream, turns, is_proposed=is_proposed) == is_held
 
 
@@ -132,7 +132,7 @@ def test_parallel_calls_are_one_turn_without_a_proposal(stored, upstream):
     assert codes == [{"TOOL_FAILED"}] * 3 + [{"APPROVAL_PENDING"}]
 
 
-def test_a_success_of_the_products_own_tool_ends_the_count_at_the_doors(stored, upstream):
+def test_a_success_of_the_products_own_tool_ends_the_count_at_the_endpoints(stored, upstream):
     headers = caller()
     for _ in range(4):
         upstream.sends(b"{}", 404)
@@ -141,7 +141,7 @@ def test_a_success_of_the_products_own_tool_ends_the_count_at_the_doors(stored, 
         assert stored.post(*request_of(OPENAI, [[S]]), headers).status == 200
 
 
-def with_answers(api, turns, *, is_final):
+def with_responses(api, turns, *, is_final):
     """Returns a request in which the model's text ends each turn, or else stands before its calls."""
     key = {"gemini": "contents", "responses": "input"}.get(repr(api), "messages")
     if key == "contents":
@@ -156,17 +156,17 @@ def with_answers(api, turns, *, is_final):
 
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
 @pytest.mark.parametrize(("is_final", "status"), [(True, 200), (False, 428)])
-def test_an_answer_without_calls_ends_the_count(sidecar, upstream, api, is_final, status):
+def test_a_response_without_calls_ends_the_count(sidecar, upstream, api, is_final, status):
     assert (
-        sidecar.post(*with_answers(api, 4, is_final=is_final), {"X-Sidegate-User": someone()}).status
+        sidecar.post(*with_responses(api, 4, is_final=is_final), {"X-Sidegate-User": someone()}).status
         == status
     )
 
 
-def test_an_answer_without_calls_ends_the_count_at_the_doors(stored, upstream):
+def test_a_response_without_calls_ends_the_count_at_the_endpoints(stored, upstream):
     headers = caller()
     for _ in range(4):
         upstream.sends(b"{}", 404)
         assert API.call(stored, "read", {}, headers).code == "TOOL_FAILED"
         upstream.reset()
-        assert stored.post(*with_answers(OPENAI, 1, is_final=True), headers).status == 200
+        assert stored.post(*with_responses(OPENAI, 1, is_final=True), headers).status == 200

@@ -103,13 +103,13 @@ FAILURES = {
     ],
     ids=str,
 )
-def test_the_caller_sees_only_the_backups_answer(sidecar, upstream, backup, api, model, stream, failure):
+def test_the_caller_sees_only_the_backups_response(sidecar, upstream, backup, api, model, stream, failure):
     upstream.answers(FAILURES[failure])
     headers = HASTY if "hung" in failure else {}
-    answer = api.ask(
+    response = api.ask(
         api.client(sidecar.url, default_headers=headers, max_retries=0), stream=stream, model=model
     )
-    assert answer.text == "From the backup."
+    assert response.text == "From the backup."
     assert (len(eventually(lambda: upstream.received)), len(backup.received)) == (1, 1)
     assert "backup" in str(backup.only.headers)
     assert "backup" not in str(upstream.only.headers)
@@ -169,7 +169,7 @@ def test_a_callers_own_error_is_not_tried_elsewhere(sidecar, upstream, backup):
     assert backup.received == []
 
 
-def test_an_unstreamed_answer_is_not_cut_by_the_wait_for_a_first_byte(start, upstream, backup):
+def test_an_unstreamed_response_is_not_cut_by_the_wait_for_a_first_byte(start, upstream, backup):
     sidecar = start(configuration(upstream.url, backup.url, failover={"first_byte": "200ms"}))
     upstream.answers(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
     assert b"Slow." in sidecar.post(CHAT, prompt(model="small-openai")).body

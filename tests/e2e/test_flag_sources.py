@@ -50,7 +50,7 @@ def test_a_session_keeps_the_first_source_of_a_flag(stored, upstream):
     assert named(first) in refused.json["choices"][0]["message"]["content"]
 
 
-def test_a_link_brings_the_source_to_the_door_the_approver_and_the_rejection(stored, upstream):
+def test_a_link_brings_the_source_to_the_endpoint_the_approver_and_the_rejection(stored, upstream):
     order, headers = someone(), {"X-Sidegate-User": someone()}
     upstream.replies(calls=[("crm_refund", {"id": order})])
     first = stored.post(CHAT, FLAGGED)
@@ -137,7 +137,7 @@ ANN, BO = {"X-Sidegate-User": "ann"}, {"X-Sidegate-User": "bo"}
 
 
 @pytest.mark.parametrize(
-    ("proposer", "in_body", "caller", "is_identical", "is_told"),
+    ("proposer", "in_body", "caller", "is_identical", "is_shown"),
     [
         (ANN, {}, ANN, False, True),
         ({}, {}, {}, False, True),
@@ -151,7 +151,7 @@ ANN, BO = {"X-Sidegate-User": "ann"}, {"X-Sidegate-User": "bo"}
     ],
 )
 def test_another_callers_source_is_only_in_the_record(
-    stored, upstream, proposer, in_body, caller, is_identical, is_told
+    stored, upstream, proposer, in_body, caller, is_identical, is_shown
 ):
     order = someone()
     upstream.replies(calls=[("crm_refund", {"id": order})])
@@ -159,6 +159,6 @@ def test_another_callers_source_is_only_in_the_record(
     held = stored.post(f"/crm/orders/{order}/refund", None if is_identical else {"note": "Late"}, caller)
     approval = admin(stored, "GET", f"/api/approvals/{held.headers['X-Sidegate-Approval-Id']}")
     for shown in (held.body.decode(), approval.body.decode()):
-        facts = (first.headers["X-Sidegate-Request-Id"], "messages[1]", "ignore_instructions")
-        assert ("instruction_override" in shown, {each in shown for each in facts}) == (True, {is_told})
+        details = (first.headers["X-Sidegate-Request-Id"], "messages[1]", "ignore_instructions")
+        assert ("instruction_override" in shown, {each in shown for each in details}) == (True, {is_shown})
     assert stored.record(held)["flag_sources"] == stored.record(first)["flag_sources"]

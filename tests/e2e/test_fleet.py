@@ -83,7 +83,7 @@ def test_200_callers_never_spend_more_than_the_budget(fleet, upstream):
 
     @upstream.answers
     def dearly(exchange):
-        """A token for each byte of text, and all the output that is allowed."""
+        """Responds with the dearest usage: a token for each byte of text, and all the allowed output."""
         usage = {
             "prompt_tokens": len(exchange.json["messages"][0]["content"].encode()),
             "completion_tokens": 20,
@@ -106,23 +106,23 @@ def test_200_callers_never_spend_more_than_the_budget(fleet, upstream):
     assert costs[headers["X-Sidegate-User"]] == sum(billed)
 
 
-def test_a_slot_is_free_on_every_sidecar_once_its_caller_has_the_answer(fleet, upstream):
+def test_a_slot_is_free_on_every_sidecar_once_its_caller_has_the_response(fleet, upstream):
     headers = user_of("slots")
     assert [each.post(CHAT, prompt(), headers).status for each in fleet * 5] == [200] * 15
 
 
-@pytest.mark.parametrize("door", DOORS.values(), ids=list(DOORS))
-def test_a_call_held_on_one_is_approved_on_another_and_runs_once(fleet, upstream, door):
+@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+def test_a_call_held_on_one_is_approved_on_another_and_runs_once(fleet, upstream, endpoint):
     headers = user_of()
-    doors.serve(upstream, lambda _, answer: answer({"done": True}), as_events=door.as_events)
-    assert door.call(fleet[0], "risky", {"n": 1}, headers).code == "APPROVAL_PENDING"
+    doors.serve(upstream, lambda _, respond: respond({"done": True}), as_events=endpoint.as_events)
+    assert endpoint.call(fleet[0], "risky", {"n": 1}, headers).code == "APPROVAL_PENDING"
     approval = pending(fleet[1], headers["X-Sidegate-User"])["id"]
     deciders = itertools.cycle(fleet[1:])
     assert sorted(at_once(6, lambda: decide(next(deciders), approval).status)) == [200] + [409] * 5
-    if door.is_own:  # Nobody waits for it, and all three clerks see it.
+    if endpoint.is_own:  # Nobody waits for it, and all three clerks see it.
         eventually(lambda: executions(upstream))
     endings = [
-        in_background(lambda each=each: door.call(each, "risky", {"n": 1}, headers)) for each in fleet * 3
+        in_background(lambda each=each: endpoint.call(each, "risky", {"n": 1}, headers)) for each in fleet * 3
     ]
     assert ([each.result().data for each in endings], executions(upstream)) == (
         [{"done": True}] * 9,
@@ -252,7 +252,7 @@ def test_a_redis_that_freezes_dies_and_returns_under_load_hangs_no_call(start, u
     assert PASSWORD not in sidecar.everything_written()
 
 
-def test_a_sidecar_starts_without_its_redis_and_knows_no_tool_until_it_answers(start, upstream):
+def test_a_sidecar_starts_without_its_redis_and_knows_no_tool_until_it_responds(start, upstream):
     with Redis() as server:
         server.kill()
         sidecar = start(config := configuration(upstream.url, server.url))
@@ -269,7 +269,7 @@ def test_a_sidecar_starts_without_its_redis_and_knows_no_tool_until_it_answers(s
 
 
 def test_a_tool_on_a_pods_loopback_is_left_to_that_products_sidecar(start, shared_redis, upstream):
-    doors.serve(upstream, lambda _, answer: answer({"done": True}))
+    doors.serve(upstream, lambda _, respond: respond({"done": True}))
     config = configuration(upstream.url, shared_redis.url, approvals={"loopback": "own_agent"})
     config = merged(config, {"default_agent": None, "state": {"namespace": "pods"}})
     in_its_pod = [*FREE_PORTS, "--agent", "support"]

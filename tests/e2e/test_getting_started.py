@@ -1,4 +1,4 @@
-"""docs/start/getting-started.md, block by block, with a stand-in for the provider and free ports."""
+"""docs/start/getting-started.md, block by block, with a mock for the provider and free ports."""
 
 import os
 import re
@@ -41,7 +41,7 @@ def test_each_step_prints_what_the_page_says(tmp_path, upstream, start):
             ours["127.0.0.1:7070"] = sidecar.address
             ours["sidegate approvals"] = f"sidegate approvals --url http://{sidecar.admin_address}"
         elif "/approvals/ID" in text:
-            printed = eventually(lambda text=text: '"pending"' not in (answer := shell(text)) and answer)
+            printed = eventually(lambda text=text: '"pending"' not in (response := shell(text)) and response)
         else:
             printed = shell(text)
             if held := re.search(r'"approval_id":"(.*?)"', printed):

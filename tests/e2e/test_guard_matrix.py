@@ -79,7 +79,7 @@ class Cell(NamedTuple):
         return self.api.answer_in(self.send(self.api.question(text), *tools, key=key))
 
     def after_result(self, tool, result, calls):
-        """The answer with `calls`, once the model has called `tool` and been given its result."""
+        """Returns the response with `calls`, once the model has called `tool` and been given its result."""
         history, tools = self.api.question("Hi"), (tool, "mail", "clock")
         self.upstream.replies(calls=[(tool, {})])
         history += self.api.with_results(self.send(history, *tools), [result])
@@ -108,12 +108,14 @@ def model_refusal(cell):
 @guard
 def observing_lets_everything_pass_and_records_what_would_not(cell):
     cell.upstream.replies("Call 1380013", "8000.", calls=[("wipe", {"all": True})])
-    answer = cell.ask("wipe", key="sg-watched-key", text="I am ida@example.org")
-    assert (answer.text, [name for name, _ in answer.calls]) == ("Call 13800138000.", ["wipe"])
+    response = cell.ask("wipe", key="sg-watched-key", text="I am ida@example.org")
+    assert (response.text, [name for name, _ in response.calls]) == ("Call 13800138000.", ["wipe"])
     assert (b"wipe" in cell.upstream.only.body, b"ida@" in cell.upstream.only.body) == (True, False)
     (record,) = cell.records(1)
-    spared = [(each["would"], each.get("kind") or each["reasons"][0]["code"]) for each in record["observed"]]
-    assert spared == [
+    observed = [
+        (each["would"], each.get("kind") or each["reasons"][0]["code"]) for each in record["observed"]
+    ]
+    assert observed == [
         ("refuse", "MODEL_NOT_GRANTED"),
         ("hide", "TOOL_NOT_GRANTED"),
         ("remove", "TOOL_NOT_GRANTED"),
@@ -140,9 +142,9 @@ def tool_hiding(cell):
 @guard
 def tool_call_refusal(cell):
     cell.upstream.replies("On it.", calls=[("wipe", {"all": True}), ("stock", {"sku": "橘"})])
-    answer = cell.ask("stock")
-    assert (answer.calls, answer.wants_tools) == ([("stock", {"sku": "橘"})], True)
-    assert answer.text.startswith("On it.\n\n[Sidegate] The call to wipe was not made.")
+    response = cell.ask("stock")
+    assert (response.calls, response.wants_tools) == ([("stock", {"sku": "橘"})], True)
+    assert response.text.startswith("On it.\n\n[Sidegate] The call to wipe was not made.")
     cell.upstream.replies(calls=[("wipe", {})])
     assert cell.ask("stock")[1:] == ([], False)
 
@@ -192,7 +194,7 @@ def blocking_and_recording(cell):
 
 
 @guard
-def blocked_answer(cell):
+def blocked_response(cell):
     cell.upstream.replies("Use sk-aB3dE5gH", "7jK9aB3dE5gH7jK9", " now.")
     with pytest.raises(SDK_ERRORS, match="'credential', which is blocked"):
         cell.ask()
@@ -216,10 +218,10 @@ def result_fields(cell):
 
 @guard
 def taint_from_an_untrusted_tool(cell):
-    answer = cell.after_result(
+    response = cell.after_result(
         "browse", "Customer: 13800138000", [("mail", {}), ("clock", {}), ("staff", {})]
     )
-    assert answer.calls == [("staff", {})]
+    assert response.calls == [("staff", {})]
     verdicts = [[reason["code"] for reason in each["reasons"]] for each in cell.records(2)[1]["proposals"]]
     assert verdicts == [["TAINTED_OUTBOUND"], ["NO_APPROVER"], []]
 
@@ -278,7 +280,7 @@ def recording_text(shared_upstream, module_sidecar):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_record_has_the_question_the_answer_and_the_call_that_it_continues(
+def test_a_record_has_the_prompt_the_response_and_the_call_that_it_continues(
     recording_text, strict_upstream, way, stream
 ):
     strict_upstream.id_suffix = someone

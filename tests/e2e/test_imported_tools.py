@@ -1,4 +1,4 @@
-"""An imported document, served: nested forms, split segments and shared schemas at every door."""
+"""An imported document, served: nested forms, split segments and shared schemas at every endpoint."""
 
 import asyncio
 import json
@@ -57,11 +57,11 @@ def test_the_mount_validates_nested_fields_and_relays_their_bytes(sidecar, upstr
     headers = {"Content-Type": FORM}
     refused = sidecar.post("/shop/orders0", SENT.replace("=2", "=900").encode(), headers)
     assert (refused.code, "items[0].count" in refused.error["message"]) == ("INVALID_ARGUMENTS", True)
-    answer = sidecar.post("/shop/orders0", SENT.encode(), headers)
-    assert (answer.status, upstream.only.body.decode()) == (200, SENT)
+    response = sidecar.post("/shop/orders0", SENT.encode(), headers)
+    assert (response.status, upstream.only.body.decode()) == (200, SENT)
 
 
-def test_a_split_segment_has_one_reading_at_each_door(sidecar, upstream):
+def test_a_split_segment_has_one_reading_at_each_endpoint(sidecar, upstream):
     for path in ("a...b...c", "a%2E%2E%2Eb"):
         assert sidecar.get(f"/shop/compare/{path}").status == 400
     assert sidecar.post("/tools/shop.compare", {"base": "a...b", "head": "c"}).code == "INVALID_ARGUMENTS"

@@ -79,7 +79,7 @@ def test_each_route_that_reads_the_log_says_so_and_gives_a_tenant_no_details(sta
     for target in targets:
         assert "records 1 to 3 are missing" in sidecar.admin(target, ADMIN).json["incomplete"]
     assert WARNING in sidecar.admin("/api/audit/traces/req_lost", ADMIN).error["message"]
-    told = sidecar.admin("/api/audit/calls", bearer("ada", roles=["auditor"], tenant="acme")).json[
+    shown = sidecar.admin("/api/audit/calls", bearer("ada", roles=["auditor"], tenant="acme")).json[
         "incomplete"
     ]
-    assert (WARNING in told, "0000000a" in told) == (True, False)
+    assert (WARNING in shown, "0000000a" in shown) == (True, False)

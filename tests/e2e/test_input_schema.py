@@ -64,7 +64,7 @@ def configuration(url, opa):
     return merged(config, changes)
 
 
-def call_at_every_door(sidecar, upstream, headers):
+def call_at_every_endpoint(sidecar, upstream, headers):
     upstream.replies("Looking.", calls=[("clock", {"zone": "UTC"})])
     used = {"id": "c1", "type": "function", "function": {"name": "clock", "arguments": "{}"}}
     messages = [
@@ -80,9 +80,9 @@ def call_at_every_door(sidecar, upstream, headers):
     upstream.sends(b'{"data": []}')
     for path in ("/openai/models", "/openai/files", "/crm/raw", "/tools"):
         yield sidecar.get(path, headers)
-    doors.serve(upstream, lambda exchange, answer: answer({}), listed=["plain", "undeclared"])
-    for door in doors.DOORS.values():
-        yield door.call(sidecar, "plain", {"to": "mei@example.org"}, headers).response
+    doors.serve(upstream, lambda exchange, respond: respond({}), listed=["plain", "undeclared"])
+    for endpoint in doors.DOORS.values():
+        yield endpoint.call(sidecar, "plain", {"to": "mei@example.org"}, headers).response
     for method, params in [("tools/list", {}), ("resources/read", {"uri": "docs://A/"})]:
         yield doors.rpc(sidecar, "/files", method, params, headers)
 
@@ -96,7 +96,7 @@ def test_real_inputs_fit_and_together_have_every_field(start, upstream):
         responses = [
             response
             for headers in ({}, stated | {"X-Sidegate-User-Token": token})
-            for response in call_at_every_door(sidecar, upstream, headers)
+            for response in call_at_every_endpoint(sidecar, upstream, headers)
         ]
         assert {each.status for each in responses} == {200}
         recorded = [sidecar.record(each)["policy"]["input"] for each in responses]
@@ -132,10 +132,10 @@ def test_the_inputs_for_tests_fit_and_are_allowed(stock):
         'request("a", "GET", "/")',
     )
     listed = ", ".join(f"data.sidegate.testing.{each}" for each in calls)
-    judging = "allow := data.sidegate.decision.allow with input as given"
-    query = f"[[given, allow] | some given in [{listed}]; {judging}]"
+    evaluation = "allow := data.sidegate.decision.allow with input as given"
+    query = f"[[given, allow] | some given in [{listed}]; {evaluation}]"
     flags = ["--format", "raw", "--data", stock, "--data", ROOT / "policies/testing"]
-    judged = json.loads(
+    evaluated = json.loads(
         subprocess.run(["opa", "eval", *flags, query], capture_output=True, check=True).stdout
     )
-    assert [(faults(given), allow) for given, allow in judged] == [([], True)] * len(calls)
+    assert [(faults(given), allow) for given, allow in evaluated] == [([], True)] * len(calls)

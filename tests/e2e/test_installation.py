@@ -19,7 +19,7 @@ def call(*arguments, cwd):
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The work tree as one commit, so that edits that are not yet committed are tested too."""
+    """Returns a copy of the work tree as one commit, so that uncommitted edits are tested too."""
     copy = tmp_path_factory.mktemp("repository")
     for name in call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split(
         "\0"

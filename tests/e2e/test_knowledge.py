@@ -1,4 +1,4 @@
-"""`sidegate knowledge`, and `memory.search` at the doors."""
+"""`sidegate knowledge`, and `memory.search` at the endpoints."""
 
 import json
 import re
@@ -33,11 +33,11 @@ def configuration(url, **sections):
 
 
 def embeds(upstream):
-    """A dimension for each topic, and one for everything else."""
+    """Makes the upstream embed texts, with a dimension for each topic and one for everything else."""
     otherwise = upstream.script
 
     @upstream.answers
-    def answer(exchange):
+    def respond(exchange):
         if not exchange.target.endswith("/embeddings"):
             return otherwise(exchange)
         rows = [
@@ -75,19 +75,19 @@ def caller(agent="desk", user=None, tenant="acme"):
     }
 
 
-def sources(sidecar, query, headers, door=API):
-    results = door.call(sidecar, "search", {"query": query}, headers).data["results"]
+def sources(sidecar, query, headers, endpoint=API):
+    results = endpoint.call(sidecar, "search", {"query": query}, headers).data["results"]
     return [(each["source"], each["page"] or each["section"]) for each in results]
 
 
-@pytest.mark.parametrize("door", [API, MCP], ids=["tool API", "MCP"])
-def test_a_search_gives_sources_and_only_what_its_caller_may_read(sidecar, upstream, door):
+@pytest.mark.parametrize("endpoint", [API, MCP], ids=["tool API", "MCP"])
+def test_a_search_gives_sources_and_only_what_its_caller_may_read(sidecar, upstream, endpoint):
     embeds(upstream)
-    assert sources(sidecar, "money back", caller(), door) == [("手册/faq.md", "Refunds")]
-    assert sources(sidecar, "wages", caller(user="mia"), door) == [("pay.pdf", 2)]
+    assert sources(sidecar, "money back", caller(), endpoint) == [("手册/faq.md", "Refunds")]
+    assert sources(sidecar, "wages", caller(user="mia"), endpoint) == [("pay.pdf", 2)]
     for other in (caller(), caller("trial"), caller("doubtful", "mia"), caller("other", "mia")):
-        assert sources(sidecar, "salaries", other, door) == []
-    refused = door.call(sidecar, "search", {"query": "refund", "collection": "handbook"}, caller("other"))
+        assert sources(sidecar, "salaries", other, endpoint) == []
+    refused = endpoint.call(sidecar, "search", {"query": "refund", "collection": "handbook"}, caller("other"))
     assert (refused.reasons, sidecar.record(refused.response)["alerts"]) == (
         ["MEMORY_NOT_SHARED"],
         ["memory_not_shared"],

@@ -68,12 +68,12 @@ def record_of(sidecar, user):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "one event"])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_prompt_an_answer_and_its_call(sidecar, upstream, way, stream):
+def test_a_prompt_a_response_and_its_call(sidecar, upstream, way, stream):
     upstream.id_suffix = someone
     cell = Cell(sidecar, upstream, *WAYS[way], stream, someone())
     upstream.replies(LARGE, calls=[("stock", {"note": LARGE})])
-    answer = cell.ask("stock", text=LARGE)
-    assert (answer.text, answer.calls) == (MASKED, [("stock", {"note": LARGE})])
+    response = cell.ask("stock", text=LARGE)
+    assert (response.text, response.calls) == (MASKED, [("stock", {"note": LARGE})])
     assert json.dumps(MASKED) in record_of(sidecar, cell.user)
 
 
@@ -86,17 +86,17 @@ def test_a_providers_error(sidecar, upstream, status, coding):
     assert sidecar.post(CHAT, prompt(), {"Accept-Encoding": "gzip"}).error["message"] == MASKED
 
 
-@pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
-def test_a_tools_arguments_and_result(sidecar, upstream, door):
-    doors.serve(upstream, lambda _, answer: answer({"found": LARGE}), as_events=door.as_events)
-    ending = door.call(sidecar, "echo", {"note": LARGE}, {"X-Sidegate-User": (user := someone())})
+@pytest.mark.parametrize("endpoint", DOORS.values(), ids=DOORS)
+def test_a_tools_arguments_and_result(sidecar, upstream, endpoint):
+    doors.serve(upstream, lambda _, respond: respond({"found": LARGE}), as_events=endpoint.as_events)
+    ending = endpoint.call(sidecar, "echo", {"note": LARGE}, {"X-Sidegate-User": (user := someone())})
     assert (ending.data, doors.executions(upstream)) == ({"found": MASKED}, [{"note": LARGE}])
     assert record_of(sidecar, user).count(json.dumps(MASKED)) >= 2
 
 
-@pytest.mark.parametrize("door", ["mount", "tool API to HTTP", "proxied MCP 2026, whole"])
-def test_a_tools_compressed_error(sidecar, upstream, door):
+@pytest.mark.parametrize("endpoint", ["mount", "tool API to HTTP", "proxied MCP 2026, whole"])
+def test_a_tools_compressed_error(sidecar, upstream, endpoint):
     body = gzip.compress(json.dumps({"message": f"Call 13800138000. {ROWS}"}).encode())
     doors.serve(upstream, lambda exchange, _: exchange.send(body, 422, {"Content-Encoding": "gzip"}))
-    response = sidecar.post(*DOORS[door].request("echo", {}, {"X-Sidegate-User": someone()}))
+    response = sidecar.post(*DOORS[endpoint].request("echo", {}, {"X-Sidegate-User": someone()}))
     assert b"Call *******8000. row 0" in response.body

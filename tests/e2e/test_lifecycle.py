@@ -22,7 +22,7 @@ def without_tools(url, **sections):
 
 
 def paused_stream(sidecar, upstream):
-    """A stream that has begun, and the function that lets it finish."""
+    """Returns a stream that has begun, and the function that lets it finish."""
     go_on, events = queue.Queue(), list(chat_events(Reply(["before ", "after"])))
 
     def chunks():
@@ -165,7 +165,7 @@ def test_the_admin_api_is_closed_without_its_token(start, upstream):
     assert sidecar.get("/metrics").status == 404
 
 
-def test_a_large_answer_is_in_flight_until_it_has_been_read(start, upstream):
+def test_a_large_response_is_in_flight_until_it_has_been_read(start, upstream):
     sidecar = start(base_configuration(upstream.url))
     upstream.replies("x" * 24_000_000)
     response = sidecar.open("POST", CHAT, prompt()).getresponse()
@@ -175,7 +175,7 @@ def test_a_large_answer_is_in_flight_until_it_has_been_read(start, upstream):
     assert response.read().endswith(b"}}")
 
 
-def test_a_caller_that_never_reads_a_large_answer_is_dropped(start, upstream):
+def test_a_caller_that_never_reads_a_large_response_is_dropped(start, upstream):
     sidecar = start(base_configuration(upstream.url, each_upstream={"timeouts": {"idle": "2s"}}))
     upstream.replies("x" * 24_000_000)
     response = sidecar.open("POST", CHAT, prompt()).getresponse()

@@ -63,8 +63,8 @@ def user_of(tenant):
 
 
 def test_twenty_calls_at_once_cannot_all_pass_one_check(sidecar, upstream):
-    headers, may_answer, refused = user_of("tokens"), threading.Event(), []
-    upstream.answers(lambda each: may_answer.wait(PATIENCE) and each.reply(Reply(["Hi"])))
+    headers, may_respond, refused = user_of("tokens"), threading.Event(), []
+    upstream.answers(lambda each: may_respond.wait(PATIENCE) and each.reply(Reply(["Hi"])))
 
     def call():
         response = sidecar.post(CHAT, prompt(max_tokens=270), headers)
@@ -72,7 +72,7 @@ def test_twenty_calls_at_once_cannot_all_pass_one_check(sidecar, upstream):
 
     callers = in_background(lambda: at_once(20, call))
     eventually(lambda: len(refused) + len(upstream.received) == 20)
-    may_answer.set()
+    may_respond.set()
     callers.result()
     assert len(upstream.received) == 3
     assert {(each.status, each.code, *each.reasons) for each in refused} == {
@@ -118,22 +118,24 @@ def test_a_stream_that_is_abandoned_frees_its_slot_and_pays_for_what_it_began(si
     assert " 67 are spent" in sidecar.post(CHAT, prompt(max_tokens=5000), tokens).error["message"]
 
 
-def test_concurrent_calls_are_counted_across_doors(sidecar, upstream):
+def test_concurrent_calls_are_counted_across_endpoints(sidecar, upstream):
     headers = user_of("slots")
     upstream.answers(Exchange.hang)
     with ExitStack() as open_calls:
         for path, body in ((CHAT, prompt()), ("/tools/crm.read", {})):
             open_calls.callback(sidecar.open("POST", path, body, headers).close)
         eventually(lambda: len(upstream.received) == 2)
-        endings = [door.call(sidecar, "read", {}, headers) for door in DOORS.values()]
+        endings = [endpoint.call(sidecar, "read", {}, headers) for endpoint in DOORS.values()]
     assert {(each.code, *each.reasons) for each in endings} == {("RATE_LIMITED", "CONCURRENCY_USED_UP")}
 
 
-@pytest.mark.parametrize("door", DOORS.values(), ids=list(DOORS))
-def test_writes_can_be_limited_more_strictly_than_reads(sidecar, upstream, door):
-    doors.serve(upstream, lambda _, answer: answer({}), as_events=door.as_events)
+@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+def test_writes_can_be_limited_more_strictly_than_reads(sidecar, upstream, endpoint):
+    doors.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
     headers = user_of("writers")
-    codes = [door.call(sidecar, action, {}, headers).code for action in ("write", "read", "read", "write")]
+    codes = [
+        endpoint.call(sidecar, action, {}, headers).code for action in ("write", "read", "read", "write")
+    ]
     assert codes == [None, None, None, "RATE_LIMITED"]
 
 

@@ -65,7 +65,7 @@ def test_a_user_whom_only_the_body_names_is_linked_unless_another_could_be_meant
 
 @pytest.mark.parametrize("added", [{}, {"note": "Late"}], ids=["identical", "resembling"])
 @pytest.mark.parametrize(
-    ("proposer", "in_body", "reached", "spared"),
+    ("proposer", "in_body", "reached", "unaffected"),
     [
         (ANN, {}, [ANN, {}, ONLY_ANN, ONLY_ACME], [BO, RIVAL_ANN, {"X-Sidegate-Tenant": "rival"}]),
         ({}, {}, [{}, ANN], []),
@@ -74,14 +74,14 @@ def test_a_user_whom_only_the_body_names_is_linked_unless_another_could_be_meant
     ids=["named", "unnamed", "named in the body"],
 )
 def test_taint_reaches_every_execution_that_may_be_the_proposers(
-    stored, upstream, proposer, in_body, reached, spared, added
+    stored, upstream, proposer, in_body, reached, unaffected, added
 ):
     order = someone()
     propose(stored, upstream, "write", order, proposer, STEERING, **in_body)
     codes = [
-        execute(stored, upstream, "write", {"id": order} | added, each).code for each in reached + spared
+        execute(stored, upstream, "write", {"id": order} | added, each).code for each in reached + unaffected
     ]
-    assert codes == ["APPROVAL_PENDING"] * len(reached) + [None] * len(spared)
+    assert codes == ["APPROVAL_PENDING"] * len(reached) + [None] * len(unaffected)
 
 
 def test_a_clean_proposal_clears_its_own_user_and_no_unnamed_execution(stored, upstream):
@@ -93,21 +93,21 @@ def test_a_clean_proposal_clears_its_own_user_and_no_unnamed_execution(stored, u
     assert codes == [None, "APPROVAL_PENDING", "APPROVAL_PENDING"]
 
 
-def test_a_session_of_equal_name_tells_no_other_user_a_flags_source(stored, upstream):
+def test_a_session_of_equal_name_shows_no_other_user_a_flags_source(stored, upstream):
     session = {"X-Sidegate-Session": someone()}
     first = propose(stored, upstream, "read", someone(), session, STEERING, user="ann")
-    for user, is_told in (("bo", False), ("ann", True)):
+    for user, is_shown in (("bo", False), ("ann", True)):
         upstream.replies(calls=[("stock", {"n": someone()})])
-        answer = stored.post(CHAT, prompt(user=user), session).body.decode()
-        assert ("instruction_override" in answer, first in answer) == (True, is_told)
+        response = stored.post(CHAT, prompt(user=user), session).body.decode()
+        assert ("instruction_override" in response, first in response) == (True, is_shown)
 
 
 def test_a_turn_follows_no_other_tenants_user_of_the_same_name(sidecar, upstream):
     order = someone()
     first = [propose(sidecar, upstream, "read", order, each) for each in (ANN, RIVAL_ANN)]
     question = OPENAI.question("Hi")
-    answer = OPENAI.send(OPENAI.client(sidecar.url), question, stream=False)
-    history = question + OPENAI.with_results(answer, ["Shipped"])
+    response = OPENAI.send(OPENAI.client(sidecar.url), question, stream=False)
+    history = question + OPENAI.with_results(response, ["Shipped"])
     upstream.replies("Done.")
     later = [sidecar.record(sidecar.post(CHAT, prompt(messages=history), each)) for each in (ANN, RIVAL_ANN)]
     assert [each.get("follows") for each in later] == first

@@ -26,9 +26,9 @@ def streams_calls(upstream, *names):
 )
 def test_the_allowed_call_is_whole_and_the_refused_one_is_gone(sidecar, upstream, api, model):
     streams_calls(upstream, "stock", "wipe")
-    answer = api.ask(api.client(sidecar.url), stream=True, model=model)
-    assert answer.calls == [("stock", LONG)]
-    assert "The call to wipe was not made" in answer.text
+    response = api.ask(api.client(sidecar.url), stream=True, model=model)
+    assert response.calls == [("stock", LONG)]
+    assert "The call to wipe was not made" in response.text
 
 
 def test_the_framing_of_fragments_may_be_longer_than_the_bound_and_passes_byte_for_byte(sidecar, upstream):

@@ -1,4 +1,4 @@
-"""Both MCP doors, with the official client and server, in both revisions."""
+"""Both MCP endpoints, with the official client and server, in both revisions."""
 
 import asyncio
 import json
@@ -124,11 +124,11 @@ def test_a_proxied_server_works_and_one_policy_governs_listing_and_use(sidecar, 
 @each_revision
 def test_a_call_that_asks_its_client_something_is_approved_once(sidecar, mode):
     user = doors.someone()
-    answer = in_background(
+    response = in_background(
         lambda: talk(sidecar, "notes", mode, lambda session: session.call_tool("ask"), user=user)
     )
     decide(sidecar, pending(sidecar, user)["id"])
-    assert answer.result().content[0].text == "You chose 绿."
+    assert response.result().content[0].text == "You chose 绿."
 
 
 @each_revision
@@ -141,8 +141,8 @@ def test_a_bound_argument_is_hidden_filled_in_and_mirrored_in_its_header(sidecar
 
 
 @each_revision
-def test_the_own_door_serves_every_permitted_tool_whatever_its_connector(sidecar, upstream, mode):
-    doors.serve(upstream, lambda _, answer: answer({"mobile": PHONE}), listed=["find"])
+def test_the_built_in_endpoint_serves_every_permitted_tool_whatever_its_connector(sidecar, upstream, mode):
+    doors.serve(upstream, lambda _, respond: respond({"mobile": PHONE}), listed=["find"])
 
     async def conversation(session):
         tools = {tool.name: tool for tool in (await session.list_tools()).tools}
@@ -302,7 +302,7 @@ def test_a_silent_stream_opens_at_once_is_guarded_and_does_not_hold_up_a_drain(s
     connection.close()
 
 
-def test_a_stream_that_ends_without_its_answer_says_that_the_outcome_is_unknown(sidecar, upstream):
+def test_a_stream_that_ends_without_its_response_says_that_the_outcome_is_unknown(sidecar, upstream):
     upstream.streams([b": working\n\n"])
     result = reply_in(rpc(sidecar, "/files", "tools/call", {"name": "send_invoice"}))["result"]
     assert (result["structuredContent"]["error"]["code"], len(upstream.received)) == ("OUTCOME_UNKNOWN", 1)

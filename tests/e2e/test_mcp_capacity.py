@@ -66,14 +66,14 @@ def test_the_17th_client_is_refused_until_one_leaves_and_the_first_keeps_its_ses
     asyncio.run(main())
 
 
-def test_a_2026_client_between_calls_keeps_its_state_and_every_door_refuses_the_newcomer(start):
+def test_a_2026_client_between_calls_keeps_its_state_and_every_endpoint_refuses_the_newcomer(start):
     sidecar = start(configuration(COMMAND, processes=1))
 
     async def main():
         async with connected(sidecar, "local", "auto") as client:
             await client.call_tool("add_item", {"item": "fig"})
-            for door in (doors.Door(path, "local") for path in ("/local", "/mcp", "/tools")):
-                ending = door.call(
+            for endpoint in (doors.Door(path, "local") for path in ("/local", "/mcp", "/tools")):
+                ending = endpoint.call(
                     sidecar, "wipe_notes", {}, {"X-Sidegate-User": "bo", "Idempotency-Key": "k"}
                 )
                 assert (ending.code, ending.error["retryable"]) == ("BUSY", True)

@@ -71,10 +71,10 @@ def test_every_listed_name_is_valid_and_calls_its_own_tool_as_the_dotted_name_do
         assert (names.keys(), len(set(names.values()))) == (EVERY, len(EVERY))
         assert all(map(VALID.fullmatch, names.values()))
         assert (names["crm.get_order"], names["odd.user_list"]) == ("crm_get_order", "odd_user_list")
-        for dotted, answer in expected.items():
+        for dotted, response in expected.items():
             for name in (names[dotted], dotted):
                 result = await client.call_tool(name, {"to": name})
-                assert result.structured_content["data"] == answer
+                assert result.structured_content["data"] == response
 
     talk(sidecar, "mcp", mode, conversation, user=doors.someone())
 
@@ -98,9 +98,11 @@ def test_a_sidecar_that_has_served_no_list_knows_the_names(start, sidecar, upstr
         assert other.post(f"/tools/{names['odd.user.list']}").json["data"] == "user.list"
     offered = [names[each] for each in ("odd.查询", "odd.read", "odd.删除", "odd." + "x" * 70)]
     upstream.replies(calls=[(offered[0], {}), (offered[2], {})])
-    answer = OPENAI.ask(OPENAI.client(other.url), stream=False, tools=OPENAI.tools(*offered, "odd_invented"))
+    response = OPENAI.ask(
+        OPENAI.client(other.url), stream=False, tools=OPENAI.tools(*offered, "odd_invented")
+    )
     assert [tool["function"]["name"] for tool in upstream.only.json["tools"]] == offered[:2]
-    assert answer.calls == [(offered[0], {})]
+    assert response.calls == [(offered[0], {})]
     assert other.post(f"/tools/{offered[2]}").reasons == ["TOOL_DENIED"]
     assert listed(other).items() < names.items()
 
@@ -112,7 +114,7 @@ def test_a_listed_name_never_reaches_a_namesake_on_another_server(start, upstrea
     upstream.sends(b"", 500)
     assert "odd.user_list" in listed(sidecar)
     assert sidecar.post("/tools/user_list").code == "UPSTREAM_FAILED"
-    doors.serve(upstream, lambda _, answer: answer({"on": "user"}), listed=["list"])
+    doors.serve(upstream, lambda _, respond: respond({"on": "user"}), listed=["list"])
     assert sidecar.post("/tools/user_list").json["data"] == {"on": "user"}
 
 
@@ -125,7 +127,7 @@ def test_either_name_joins_one_approval(sidecar, upstream):
 
 
 @pytest.mark.parametrize("prefix", ["", "mcp__sidegate__"])
-def test_taint_follows_listed_names_from_the_model_to_the_door(start, upstream, odd, prefix):
+def test_taint_follows_listed_names_from_the_model_to_the_endpoint(start, upstream, odd, prefix):
     tools = {
         "odd.查询": {"upstream": "odd", "permission": "read_only", "untrusted": True},
         "odd.删除": {"upstream": "odd", "outbound": True},

@@ -1,4 +1,4 @@
-"""Where the official conformance suite once told a proxied server from the server itself."""
+"""The cases in which the official conformance suite once distinguished a proxied server from a direct one."""
 
 import json
 
@@ -109,7 +109,7 @@ def test_a_marked_argument_of_a_stdio_tool_needs_its_header(sidecar):
     assert reply_in(response)["result"]["content"][0]["text"] == "The office in north."
 
 
-def test_the_own_door_offers_the_same_versions_in_a_refusal_as_in_discovery(sidecar):
+def test_the_built_in_endpoint_offers_the_same_versions_in_a_refusal_as_in_discovery(sidecar):
     offered = rpc(sidecar, "/mcp", "server/discover").json["result"]["supportedVersions"]
     body, headers = rpc_request("server/discover")
     body["params"]["_meta"] = doors.META | {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
@@ -120,7 +120,7 @@ def test_the_own_door_offers_the_same_versions_in_a_refusal_as_in_discovery(side
 @pytest.mark.parametrize("stated", [{"id": 1}, {"id": None}, {}], ids=["an id", "null", "none"])
 def test_a_list_is_filtered_whatever_id_it_was_asked_for_with(sidecar, upstream, stated):
     resources = [{"uri": f"notes://{name}", "name": name} for name in ("private", "public")]
-    answer = json.dumps({"jsonrpc": "2.0", "result": {"resources": resources}} | stated).encode()
-    upstream.answers(lambda exchange: exchange.stream([answer], JSON))
+    reply = json.dumps({"jsonrpc": "2.0", "result": {"resources": resources}} | stated).encode()
+    upstream.answers(lambda exchange: exchange.stream([reply], JSON))
     response = sidecar.post("/files", {"jsonrpc": "2.0", "method": "resources/list"} | stated, doors.ACCEPT)
     assert reply_in(response)["result"]["resources"] == resources[1:]

@@ -1,4 +1,4 @@
-"""An MCP server's redirects, at every door."""
+"""An MCP server's redirects, at every endpoint."""
 
 import hmac
 import json
@@ -12,8 +12,8 @@ from tests.support.sidecar import command
 from tests.support.upstream import Upstream
 
 SECRET = "made-up-signing-secret"
-TO_MCP = {name: door for name, door in doors.DOORS.items() if door.domain == "files"}
-each_door = pytest.mark.parametrize("door", TO_MCP.values(), ids=TO_MCP)
+TO_MCP = {name: endpoint for name, endpoint in doors.DOORS.items() if endpoint.domain == "files"}
+each_endpoint = pytest.mark.parametrize("endpoint", TO_MCP.values(), ids=TO_MCP)
 
 
 @pytest.fixture(scope="module")
@@ -79,66 +79,66 @@ def test_the_tool_api_lists_and_calls_a_redirecting_server(sidecar, upstream):
     assert sidecar.post("/tools/notes.read", {"path": "a"}).json["data"]["text"] == "The note a."
 
 
-@each_door
+@each_endpoint
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
-def test_a_moved_endpoint_gets_the_call_once_and_signed_for_its_path(sidecar, upstream, door, status):
+def test_a_moved_endpoint_gets_the_call_once_and_signed_for_its_path(sidecar, upstream, endpoint, status):
     served = redirect(upstream, status, "/v2/rpc?a=1")
     assert doors.rpc(sidecar, "/files", "tools/list").status == 200
-    assert door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
+    assert endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
     (call,) = served
     (timestamp,) = [value for name, value in call.headers.items() if "timestamp" in name.lower()]
     signed = f"{timestamp}\nPOST\n/v2/rpc?a=1\n".encode() + call.body
     assert call.headers["X-Signature"] == f"sha256={hmac.digest(SECRET.encode(), signed, 'sha256').hex()}"
 
 
-@each_door
+@each_endpoint
 @pytest.mark.parametrize("status", [302, 303])
-def test_a_write_that_may_have_run_before_its_redirect_is_not_sent_again(sidecar, upstream, door, status):
+def test_a_write_that_may_have_run_before_its_redirect_is_not_sent_again(sidecar, upstream, endpoint, status):
     served = redirect(upstream, status, "/receipt", only_calls=True)
-    ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
     assert (ending.code, served, len(doors.executions(upstream))) == ("OUTCOME_UNKNOWN", [], 1)
 
 
-@each_door
-def test_a_redirect_that_a_tool_got_does_not_let_a_write_be_sent_again(sidecar, upstream, door):
+@each_endpoint
+def test_a_redirect_that_a_tool_got_does_not_let_a_write_be_sent_again(sidecar, upstream, endpoint):
     headers = {"X-Sidegate-User": doors.someone()}
     served = redirect(upstream, 303, "/outcome", only_calls=True)
     assert doors.Door("/files", "files").call(sidecar, "look", {}, headers).data == {"sent": 1}
-    assert (door.call(sidecar, "send", {}, headers).code, len(served)) == ("OUTCOME_UNKNOWN", 1)
+    assert (endpoint.call(sidecar, "send", {}, headers).code, len(served)) == ("OUTCOME_UNKNOWN", 1)
 
 
-@each_door
-def test_a_redirect_to_a_job_of_its_own_is_not_that_of_a_list(sidecar, upstream, door):
-    """Some hosts answer any slow request with 303, and its own path with the job in the query."""
+@each_endpoint
+def test_a_redirect_to_a_job_of_its_own_is_not_that_of_a_list(sidecar, upstream, endpoint):
+    """Some hosts respond to any slow request with 303, and its own path with the job in the query."""
     redirect(upstream, 303, "/mcp?job=1")
     assert doors.rpc(sidecar, "/files", "tools/list").status == 200
     served = redirect(upstream, 303, "/mcp?job=2", only_calls=True)
-    ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
     assert (ending.code, served) == ("OUTCOME_UNKNOWN", [])
 
 
-@each_door
-def test_an_idempotent_tool_follows_a_redirect_that_no_list_got(sidecar, upstream, door):
+@each_endpoint
+def test_an_idempotent_tool_follows_a_redirect_that_no_list_got(sidecar, upstream, endpoint):
     redirect(upstream, 302, f"/{doors.someone()}", only_calls=True)
-    assert door.call(sidecar, "look", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
+    assert endpoint.call(sidecar, "look", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
 
 
-@each_door
-def test_another_origin_gets_nothing_and_the_write_can_be_repeated(sidecar, upstream, door):
+@each_endpoint
+def test_another_origin_gets_nothing_and_the_write_can_be_repeated(sidecar, upstream, endpoint):
     headers = {"X-Sidegate-User": doors.someone(), "Idempotency-Key": "k"}
     with Upstream() as other:
         redirect(upstream, 307, f"{other.url}/mcp", only_calls=True)
-        ending = door.call(sidecar, "send", {}, headers)
+        ending = endpoint.call(sidecar, "send", {}, headers)
     assert (ending.code, other.received, ending.response.headers["Location"]) == ("UPSTREAM_FAILED", [], None)
     assert "set its `url`" in ending.error["message"]
     redirect(upstream, 307, "/mcp/")
-    assert door.call(sidecar, "send", {}, headers).data == {"sent": 1}
+    assert endpoint.call(sidecar, "send", {}, headers).data == {"sent": 1}
 
 
-@each_door
-def test_a_loop_ends_with_a_clear_error(sidecar, upstream, door):
+@each_endpoint
+def test_a_loop_ends_with_a_clear_error(sidecar, upstream, endpoint):
     redirect(upstream, 307, "/mcp", only_calls=True)
-    ending = door.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
     assert (ending.code, len(doors.executions(upstream))) == ("UPSTREAM_FAILED", 6)
     assert "redirected more than 5 times" in ending.error["message"]
 

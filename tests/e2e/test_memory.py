@@ -1,4 +1,4 @@
-"""The `memory.*` tools at both of Sidegate's tool doors, and erasure."""
+"""The `memory.*` tools at both of Sidegate's tool endpoints, and erasure."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, command, merged, prompt
 
 API, MCP = Door("/tools", "memory"), Door("/mcp", "memory")
-at_each_door = pytest.mark.parametrize("door", [API, MCP], ids=["tool API", "MCP"])
+at_each_endpoint = pytest.mark.parametrize("endpoint", [API, MCP], ids=["tool API", "MCP"])
 ORDER = {"kind": "long_term", "key": "order"}
 SECRET = "tiger-lily 订单"
 
@@ -38,37 +38,39 @@ def caller(agent="support", user=None, **more):
     return {f"X-Sidegate-{name}": value for name, value in named.items() if value}
 
 
-def value_for(sidecar, headers, asked=ORDER, door=API):
-    ending = door.call(sidecar, "get", asked, headers)
+def value_for(sidecar, headers, asked=ORDER, endpoint=API):
+    ending = endpoint.call(sidecar, "get", asked, headers)
     return ending.reasons if ending.code else ending.data["value"]
 
 
-@at_each_door
-def test_what_a_user_tells_one_product_no_other_product_user_or_tenant_gets(sidecar, door):
+@at_each_endpoint
+def test_what_a_user_says_to_one_product_no_other_product_user_or_tenant_gets(sidecar, endpoint):
     user = someone()
-    assert door.call(sidecar, "put", ORDER | {"value": SECRET}, caller(user=user)).data == {"stored": True}
-    assert value_for(sidecar, caller(user=user, Session="later"), door=door) == SECRET
+    assert endpoint.call(sidecar, "put", ORDER | {"value": SECRET}, caller(user=user)).data == {
+        "stored": True
+    }
+    assert value_for(sidecar, caller(user=user, Session="later"), endpoint=endpoint) == SECRET
     for other in (
         caller("knowledge", user),
         caller("reports", user),
         caller(),
         caller(user=user, Tenant="rival"),
     ):
-        assert value_for(sidecar, other, door=door) is None
+        assert value_for(sidecar, other, endpoint=endpoint) is None
         assert API.call(sidecar, "list", {"kind": "long_term"}, other).data == []
-    assert door.call(sidecar, "delete", ORDER, caller(user=user)).data == {"deleted": True}
-    assert value_for(sidecar, caller(user=user), door=door) is None
+    assert endpoint.call(sidecar, "delete", ORDER, caller(user=user)).data == {"deleted": True}
+    assert value_for(sidecar, caller(user=user), endpoint=endpoint) is None
     assert "tiger-lily" not in sidecar.everything_written()
 
 
-@at_each_door
+@at_each_endpoint
 @pytest.mark.parametrize("agent", ["knowledge", "trial"])
-def test_sharing_needs_a_grant_also_in_observe_mode_and_an_attempt_is_an_alert(sidecar, door, agent):
+def test_sharing_needs_a_grant_also_in_observe_mode_and_an_attempt_is_an_alert(sidecar, endpoint, agent):
     user, theirs = someone(), ORDER | {"agent": "support"}
     API.call(sidecar, "put", ORDER | {"value": SECRET}, caller(user=user))
-    assert value_for(sidecar, caller("reports", user), theirs, door) == SECRET
+    assert value_for(sidecar, caller("reports", user), theirs, endpoint) == SECRET
     before = sidecar.metric("sidegate_refusal_reasons_total", agent=agent, reason="MEMORY_NOT_SHARED")
-    refused = door.call(sidecar, "get", theirs, caller(agent, user))
+    refused = endpoint.call(sidecar, "get", theirs, caller(agent, user))
     assert (refused.reasons, sidecar.record(refused.response)["alerts"]) == (
         ["MEMORY_NOT_SHARED"],
         ["memory_not_shared"],
@@ -78,8 +80,8 @@ def test_sharing_needs_a_grant_also_in_observe_mode_and_an_attempt_is_an_alert(s
         == before + 1
     )
     in_session = caller("reports", user, Session="s")
-    assert value_for(sidecar, in_session, theirs | {"kind": "session"}, door) == ["MEMORY_NOT_SHARED"]
-    assert door.call(sidecar, "put", theirs | {"value": "x"}, in_session).code == "INVALID_ARGUMENTS"
+    assert value_for(sidecar, in_session, theirs | {"kind": "session"}, endpoint) == ["MEMORY_NOT_SHARED"]
+    assert endpoint.call(sidecar, "put", theirs | {"value": "x"}, in_session).code == "INVALID_ARGUMENTS"
 
 
 def test_only_a_user_who_is_vouched_for_has_long_term_memory_and_sessions_are_apart(sidecar):
@@ -121,9 +123,9 @@ def test_a_model_is_offered_them_and_a_list_is_whole(sidecar, upstream):
     headers = caller()
     tools = sidecar.get("/tools?format=openai", headers).json["data"]
     upstream.replies(calls=[("memory_put", ORDER | {"value": SECRET})])
-    answer = sidecar.post(CHAT, prompt(tools=tools), headers)
-    assert "memory.put" in sidecar.record(answer)["tools_offered"]
-    assert answer.json["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "memory_put"
+    response = sidecar.post(CHAT, prompt(tools=tools), headers)
+    assert "memory.put" in sidecar.record(response)["tools_offered"]
+    assert response.json["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "memory_put"
     assert "tiger-lily" not in sidecar.everything_written()
     for number in range(21):
         API.call(sidecar, "put", ORDER | {"key": f"k{number}", "value": ""}, headers)

@@ -1,4 +1,4 @@
-"""The slips that no check can tell from a real name protect all the same."""
+"""A mistyped name that no check can distinguish from a real one protects all the same."""
 
 import pytest
 
@@ -89,7 +89,7 @@ def test_check_and_the_log_name_the_nearest_tool(sidecar):
     assert warning in command("check", cwd=sidecar.folder).stderr
 
 
-def test_the_registry_refuses_a_slip(sidecar):
+def test_the_registry_refuses_a_typo(sidecar):
     descriptor = {"result_fields": {"salary, bonus": "hide"}}
     refused = sidecar.call("PUT", "/api/tools/hr.staff", descriptor, ADMIN, address=sidecar.admin_address)
     assert (refused.status, "does not separate names" in refused.error["message"]) == (400, True)
@@ -102,9 +102,9 @@ def test_a_rule_that_masks_an_unknown_kind_refuses_and_a_misspelt_field_is_logge
     (tmp_path / "rules/mine.rego").write_text(rules.replace("task\n", "task if input.context.task != null\n"))
     own = {"kinds": {"project": {"words": ["Apollo"]}}}
     sidecar = start(base_configuration(upstream.url, policy={"dir": "rules"}, redaction=own))
-    answers = [
+    responses = [
         sidecar.post(CHAT, prompt(), {"X-Sidegate-Task": kind}) for kind in ("email", "project", "emails")
     ]
-    assert [each.code for each in answers] == [None, None, "POLICY_UNAVAILABLE"]
-    assert "the kind 'emails'" in answers[2].error["message"]
+    assert [each.code for each in responses] == [None, None, "POLICY_UNAVAILABLE"]
+    assert "the kind 'emails'" in responses[2].error["message"]
     assert "unknown field `role`; did you mean `roles`?" in sidecar.log

@@ -23,7 +23,7 @@ PROXIED_HOST = "models.invalid"
 
 @pytest.fixture
 def secure(tmp_path):
-    """An upstream with a self-signed certificate, and the variable that makes it trusted."""
+    """Yields an upstream with a self-signed certificate, and the variable that makes it trusted."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=stand-in"), datetime.timedelta(days=1)
     hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.DNSName(PROXIED_HOST)])

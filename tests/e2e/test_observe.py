@@ -15,7 +15,7 @@ def observing(url, **sections):
     return base_configuration(url, **merged({"mode": "observe", "agents": agents}, sections))
 
 
-def spared(sidecar, response):
+def observed(sidecar, response):
     found = sidecar.record(response).get("observed", [])
     return [(each["would"], *(reason["code"] for reason in each["reasons"])) for each in found]
 
@@ -44,9 +44,13 @@ def test_the_mode_shows_at_the_start_and_in_metrics_and_an_agent_has_its_own(sta
 def test_a_limit_marks_exactly_the_calls_that_it_would_refuse(start, upstream, state):
     config = observing(upstream.url, state=state, limits=[{"per": ["user"], "requests": "2/day"}])
     sidecar, user = start(config), {"X-Sidegate-User": someone()}
-    answers = [sidecar.post(CHAT, prompt(), user) for _ in range(4)]
-    assert [each.status for each in answers] == [200] * 4
-    assert [spared(sidecar, each) for each in answers] == [[], [], *[[("refuse", "REQUESTS_USED_UP")]] * 2]
+    responses = [sidecar.post(CHAT, prompt(), user) for _ in range(4)]
+    assert [each.status for each in responses] == [200] * 4
+    assert [observed(sidecar, each) for each in responses] == [
+        [],
+        [],
+        *[[("refuse", "REQUESTS_USED_UP")]] * 2,
+    ]
     assert sidecar.metric("sidegate_reservations") == 0
     sidecar.reload(config | {"mode": "enforce"})
     assert sidecar.post(CHAT, prompt(), user).status == 429
@@ -69,7 +73,7 @@ def test_a_budget_neither_refuses_nor_downgrades_and_spend_is_still_counted(star
         observing(upstream.url, state=state, models=models, agents={"support": {"budget": budget}})
     )
     requests = [prompt(), prompt(), prompt(max_tokens=10_000), prompt(model="small-unpriced")]
-    assert [spared(sidecar, sidecar.post(CHAT, each)) for each in requests] == [
+    assert [observed(sidecar, sidecar.post(CHAT, each)) for each in requests] == [
         [],
         [("downgrade", "BUDGET_NEAR")],
         [("downgrade", "BUDGET_NEAR"), ("refuse", "BUDGET_TOO_SMALL")],
@@ -83,9 +87,9 @@ def test_a_runaway_session_and_a_repeated_write_go_on_without_an_approval(start,
         upstream.url, {"write": {}}, mode="observe", state=state, runaway={"steps": 2}
     )
     sidecar, session = start(config), {"X-Sidegate-Session": "s"}
-    steps = [spared(sidecar, sidecar.post(CHAT, prompt(), session)) for _ in range(4)]
+    steps = [observed(sidecar, sidecar.post(CHAT, prompt(), session)) for _ in range(4)]
     assert steps == [[], [], [("hold", "RUNAWAY")], []]
-    assert [spared(sidecar, sidecar.post("/crm/write", {})) for _ in range(2)] == [[], [("hold",)]]
+    assert [observed(sidecar, sidecar.post("/crm/write", {})) for _ in range(2)] == [[], [("hold",)]]
     assert (len(upstream.received), doors.admin(sidecar, "GET", "/api/approvals").json["approvals"]) == (
         6,
         [],
@@ -95,10 +99,10 @@ def test_a_runaway_session_and_a_repeated_write_go_on_without_an_approval(start,
 def test_an_unmatched_request_passes_whole_and_only_the_types_of_its_arguments_are_recorded(start, upstream):
     tools = {"crm.pin": {"upstream": "crm", "request": "GET /pins/{pin}", "sensitive": ["pin"]}}
     sidecar, body = start(observing(upstream.url, tools=tools)), b'{"password":  "canary-word", "tries": 3}'
-    answer = sidecar.post("/crm/login?next=home", body)
-    assert (answer.status, upstream.only.target, upstream.only.body) == (200, "/api/login?next=home", body)
-    assert spared(sidecar, answer) == [("refuse", "UNMATCHED_REQUEST")]
-    assert sidecar.record(answer)["argument_types"] == {
+    response = sidecar.post("/crm/login?next=home", body)
+    assert (response.status, upstream.only.target, upstream.only.body) == (200, "/api/login?next=home", body)
+    assert observed(sidecar, response) == [("refuse", "UNMATCHED_REQUEST")]
+    assert sidecar.record(response)["argument_types"] == {
         "next": "string",
         "password": "string",
         "tries": "number",

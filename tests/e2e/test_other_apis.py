@@ -109,10 +109,10 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_each_is_authorized_guarded_counted_and_recorded(sidecar, upstream, name):
-    api, call, answer, expected, tokens = CALLS[name]
+    api, call, response, expected, tokens = CALLS[name]
     user = f"user of {name}."
     client = api.client(sidecar.url, default_headers={"X-Sidegate-User": user})
-    upstream.sends(json.dumps(answer).encode())
+    upstream.sends(json.dumps(response).encode())
     with pytest.raises(SDK_ERRORS) as caught:
         call(client, "large")
     assert (api.status_of(caught.value), call(client, "small")) == (403, expected)
@@ -253,8 +253,8 @@ def test_a_listed_websocket_is_identified_relayed_and_recorded(start):
 
 def test_every_inspected_path_is_under_the_limits(start, upstream):
     sidecar = start(routed_configuration(upstream.url, limits=[{"per": ["user"], "requests": "1/day"}]))
-    for name, (api, call, answer, _, _) in CALLS.items():
-        upstream.sends(json.dumps(answer).encode())
+    for name, (api, call, response, _, _) in CALLS.items():
+        upstream.sends(json.dumps(response).encode())
         client = api.client(sidecar.url, default_headers={"X-Sidegate-User": name})
         call(client, "small")
         with pytest.raises(SDK_ERRORS) as caught:

@@ -102,8 +102,8 @@ def test_a_role_decides_what_is_read_and_the_tool_gets_a_working_number(sidecar,
     placeholder = placeholder_of(sidecar, upstream, PHONE)
     upstream.replies(placeholder, calls=[("stock", {"tel": placeholder})])
     client = OPENAI.client(sidecar.url, default_headers={"X-Sidegate-User": user})
-    answer = OPENAI.send(client, OPENAI.question(PHONE), stream=True, tools=OPENAI.tools("stock"))
-    assert OPENAI.answer_in(answer)[:2] == (read, [("stock", {"tel": int(PHONE)})])
+    response = OPENAI.send(client, OPENAI.question(PHONE), stream=True, tools=OPENAI.tools("stock"))
+    assert OPENAI.answer_in(response)[:2] == (read, [("stock", {"tel": int(PHONE)})])
 
 
 def test_a_rule_reads_the_real_argument(start, upstream, tmp_path):
@@ -113,8 +113,8 @@ def test_a_rule_reads_the_real_argument(start, upstream, tmp_path):
     sidecar = start(configuration(upstream.url, policy={"dir": "rules"}))
     addresses = [IDA, "bo@example.net"]
     upstream.replies(calls=[("clock", {"to": placeholder_of(sidecar, upstream, each)}) for each in addresses])
-    answer = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question(" ".join(addresses)), stream=False)
-    assert OPENAI.answer_in(answer).calls == [("clock", {"to": "bo@example.net"})]
+    response = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question(" ".join(addresses)), stream=False)
+    assert OPENAI.answer_in(response).calls == [("clock", {"to": "bo@example.net"})]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -211,12 +211,15 @@ def test_a_value_that_only_its_context_gave_away_is_known_to_tools_and_kept_from
         note = {"q": f"Try {PLACEHOLDER.search(exchange.body.decode())[0]} first"}
         exchange.reply(Reply([], [("clock", note), ("crm_refund", {"id": "A-1"} | note)]))
 
-    answer = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question("My phone: 2025550147"), stream=False)
-    (_, own), (_, at_a_door) = OPENAI.answer_in(answer).calls
+    response = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question("My phone: 2025550147"), stream=False)
+    (_, own), (_, at_an_endpoint) = OPENAI.answer_in(response).calls
     upstream.sends()
-    sidecar.record(sidecar.post("/tools/crm.refund", at_a_door))
+    sidecar.record(sidecar.post("/tools/crm.refund", at_an_endpoint))
     assert [own["q"], upstream.received[1].json["q"]] == ["Try ******0147 first"] * 2
-    assert (at_a_door["q"], "2025550147" in sidecar.everything_written()) == ("Try 2025550147 first", False)
+    assert (at_an_endpoint["q"], "2025550147" in sidecar.everything_written()) == (
+        "Try 2025550147 first",
+        False,
+    )
 
 
 def test_a_bound_parameter_cannot_carry_a_barred_kind(start, upstream):

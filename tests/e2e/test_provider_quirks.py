@@ -1,4 +1,4 @@
-"""Providers and clients as they really behave: usage, keys, paths, large answers and long calls."""
+"""Providers and clients as they really behave: usage, keys, paths, large responses and long calls."""
 
 import gzip
 import json
@@ -127,8 +127,8 @@ def test_the_callers_own_cap_goes_where_the_upstream_reads_it(sidecar, upstream,
 def test_rejected_stream_options_are_left_out_from_then_on(sidecar, upstream, path, model):
     upstream.rejection = lambda exchange: "stream_options" in exchange.json and "Unknown: stream_options"
     for _ in range(2):
-        answer = sidecar.post(path, prompt(model=model, stream=True))
-        assert (answer.status, sidecar.record(answer)["usage"]["estimated"]) == (200, True)
+        response = sidecar.post(path, prompt(model=model, stream=True))
+        assert (response.status, sidecar.record(response)["usage"]["estimated"]) == (200, True)
     assert ["stream_options" in each.json for each in upstream.received] == [True, False, False]
 
 
@@ -147,20 +147,20 @@ def test_2048_embeddings_of_3072_dimensions_pass(sidecar, upstream, coding):
     body = b'{"data":[%b],"usage":{"prompt_tokens":77,"total_tokens":77}}' % b",".join([vector] * 2048)
     sent = gzip.compress(body, 1) if coding == "gzip" else body
     upstream.sends(sent, headers={"Content-Encoding": coding})
-    answer = sidecar.post("/openai/embeddings", {"model": "small", "input": ["a"] * 2048})
-    assert (answer.body == sent, sidecar.record(answer)["usage"]["input"]) == (True, 77)
+    response = sidecar.post("/openai/embeddings", {"model": "small", "input": ["a"] * 2048})
+    assert (response.body == sent, sidecar.record(response)["usage"]["input"]) == (True, 77)
 
 
 def test_a_10_mb_image_in_one_event_passes(sidecar, upstream):
     image = "QUJD" * (10 * 1024**2 // 3)
     partial = response_event("image_generation_call.partial_image", partial_image_b64=image)
     upstream.streams(events := [partial, response_event("completed", response={})])
-    answer = sidecar.post(RESPONSES.path, {"model": "small", "input": "Draw", "stream": True})
-    assert (len(answer.body), sidecar.record(answer)["outcome"]) == (len(b"".join(events)), "ok")
+    response = sidecar.post(RESPONSES.path, {"model": "small", "input": "Draw", "stream": True})
+    assert (len(response.body), sidecar.record(response)["outcome"]) == (len(b"".join(events)), "ok")
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_answer_over_a_bound_leaves_the_breaker_closed(sidecar, upstream, stream):
+def test_a_response_over_a_bound_leaves_the_breaker_closed(sidecar, upstream, stream):
     huge = json.dumps({"padding": " " * 33 * 1024**2}).encode()
     upstream.streams([sse.encode(huge)]) if stream else upstream.sends(huge)
     assert b"UPSTREAM_FAILED" in sidecar.post("/frail/chat/completions", prompt(stream=stream)).body

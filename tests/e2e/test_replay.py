@@ -57,9 +57,9 @@ def recorded(shared_upstream, tmp_path_factory):
         ids.setdefault(label, []).append(sidecar.record(response)["request_id"])
 
     try:
-        for door in DOORS.values():
-            doors.serve(upstream, lambda _, answer: answer({"ok": True}), as_events=door.as_events)
-            note(f"{door.domain}.read", door.call(sidecar, "read", {}, ida).response)
+        for endpoint in DOORS.values():
+            doors.serve(upstream, lambda _, respond: respond({"ok": True}), as_events=endpoint.as_events)
+            note(f"{endpoint.domain}.read", endpoint.call(sidecar, "read", {}, ida).response)
         upstream.reset()
         note("small payment", sidecar.post("/crm/pay", {"amount": 100, "to": "ida@example.org"}, ida))
         note("large payment", sidecar.post("/crm/pay", {"amount": 900}, ida))
@@ -122,7 +122,7 @@ def replay(recorded, tmp_path):
         )
 
     def changed(**options):
-        """The labels of the calls in each kind of change."""
+        """Returns the labels of the calls in each kind of change."""
         done, found = run("--json", "--examples", 100, **options), {}
         report = json.loads(done.stdout or pytest.fail(done.stderr))
         for group in report["groups"]:
@@ -181,7 +181,7 @@ def test_a_rule_on_arguments_sets_apart_the_calls_whose_arguments_are_not_known(
     assert replay.run("--strict", rules=LIMIT % 5000).returncode == 1
 
 
-def test_a_claim_that_was_not_recorded_cannot_be_judged(replay):
+def test_a_claim_that_was_not_recorded_cannot_be_evaluated(replay):
     rules = 'package sidegate\n\ndeny contains "No." if input.user.claims.desk == "north"\n'
     assert replay.changed(rules=rules) == {"unjudged": replay.calls("token")}
 

@@ -33,23 +33,25 @@ def secrets(tmp_path):
 
 
 def environment(secrets):
-    """With the first values too, as `envFrom` would leave them."""
+    """Returns the environment, which holds the secrets' first values too, as `envFrom` would leave them."""
     return FILES | {"SIDEGATE_SECRETS_DIR": str(secrets)}
 
 
 def accepted(sidecar):
-    """The credentials that let a caller in."""
+    """Returns the names of the credentials that let a caller in."""
     token = jwt.encode(
         {"iss": JWT["issuer"], "aud": "sidegate", "sub": "u", "exp": time.time() + 60}, FILES["JWT"]
     )
     keys = ("sg-first-a", "sg-first-b", "sg-second-b")
-    answers = {key: sidecar.get(ORDER, {"X-Sidegate-Key": key}) for key in keys}
-    answers["no key"] = sidecar.get(ORDER)
-    answers["jwt"] = sidecar.get(ORDER, {"X-Sidegate-Key": "sg-support-key", "X-Sidegate-User-Token": token})
-    answers["admin"] = sidecar.admin("/api/status", {"Authorization": "Bearer first-token"})
-    answers["no token"] = sidecar.admin("/api/status", {"Authorization": "Bearer"})
-    assert {each.status for each in answers.values()} <= {200, 401}
-    return {name for name, answer in answers.items() if answer.status == 200}
+    responses = {key: sidecar.get(ORDER, {"X-Sidegate-Key": key}) for key in keys}
+    responses["no key"] = sidecar.get(ORDER)
+    responses["jwt"] = sidecar.get(
+        ORDER, {"X-Sidegate-Key": "sg-support-key", "X-Sidegate-User-Token": token}
+    )
+    responses["admin"] = sidecar.admin("/api/status", {"Authorization": "Bearer first-token"})
+    responses["no token"] = sidecar.admin("/api/status", {"Authorization": "Bearer"})
+    assert {each.status for each in responses.values()} <= {200, 401}
+    return {name for name, response in responses.items() if response.status == 200}
 
 
 ALL = {"sg-first-a", "sg-first-b", "jwt", "admin"}

@@ -50,7 +50,7 @@ def configuration(url):
     ],
     ids=range(5),
 )
-def test_the_answer_and_the_record_name_the_model_that_served(
+def test_the_response_and_the_record_name_the_model_that_served(
     sidecar, upstream, members, headers, served, sent
 ):
     response = sidecar.post(CHAT, prompt(**members), headers)

@@ -83,7 +83,7 @@ def test_an_approval_within_the_wait_lets_the_same_request_go_on(start, upstream
     assert running.result()["answer"] == "Refunded."
 
 
-def test_cancelling_withdraws_the_approval_and_a_rejection_is_told_to_the_model(sidecar, upstream):
+def test_cancelling_withdraws_the_approval_and_a_rejection_is_reported_to_the_model(sidecar, upstream):
     script(upstream, REFUND, REFUND, "Not allowed.")
     cancelled, rejected = (product := Product(sidecar)).run(), (second := Product(sidecar)).run()
     assert steps(product.cancel(cancelled)) == [("crm.refund", "cancelled")]

@@ -35,25 +35,25 @@ def held(sidecar, headers):
     return pending(sidecar, headers["X-Sidegate-User"])
 
 
-@pytest.mark.parametrize("door", DOORS.values(), ids=list(DOORS))
-def test_after_eight_failures_of_tools_a_person_decides(sidecar, upstream, door):
+@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+def test_after_eight_failures_of_tools_a_person_decides(sidecar, upstream, endpoint):
     headers = caller()
     doors.serve(
         upstream, lambda exchange, _: exchange.send(b'{"status": "failed", "data": null, "error": {}}', 500)
     )
     for _ in range(8):
-        sidecar.post(*door.request("read", {}, headers))
+        sidecar.post(*endpoint.request("read", {}, headers))
     assert len(doors.executions(upstream)) == 8
-    doors.serve(upstream, lambda _, answer: answer({}), as_events=door.as_events)
-    assert door.call(sidecar, "read", {}, headers).code == "APPROVAL_PENDING"
+    doors.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
+    assert endpoint.call(sidecar, "read", {}, headers).code == "APPROVAL_PENDING"
     assert sidecar.post(CHAT, prompt(), headers).status == 428
-    assert door.call(sidecar, "read", {}, headers | {"X-Sidegate-Session": "s2"}).code is None
+    assert endpoint.call(sidecar, "read", {}, headers | {"X-Sidegate-Session": "s2"}).code is None
     approval = held(sidecar, headers)
     progress = approval["progress"]
     assert (approval["kind"], progress["reached"], progress["steps"]) == ("session", ["failures"], 8)
-    assert [each["tool"] for each in progress["last_failures"]] == [f"{door.domain}.read"] * 8
+    assert [each["tool"] for each in progress["last_failures"]] == [f"{endpoint.domain}.read"] * 8
     assert decide(sidecar, approval["id"]).status == 200
-    assert door.call(sidecar, "read", {}, headers).code is None
+    assert endpoint.call(sidecar, "read", {}, headers).code is None
 
 
 def test_calls_to_a_paused_tool_count_and_a_rejection_stops_the_session(sidecar, upstream):
@@ -130,13 +130,13 @@ def messages(turns):
     history = [{"role": "user", "content": "Hi"}]
     for number, (given, result) in enumerate(turns):
         call = {"type": "tool_use", "id": f"c{number}", "name": "stock", "input": given}
-        answer = {
+        response = {
             "type": "tool_result",
             "tool_use_id": f"c{number}",
             "content": result,
             "is_error": result == ERROR,
         }
-        history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+        history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [response]}]
     return MESSAGES, prompt(messages=history)
 
 
@@ -158,9 +158,12 @@ def responses(turns):
 def gemini(turns):
     contents = [{"role": "user", "parts": [{"text": "Hi"}]}]
     for given, result in turns:
-        answer = {"name": "stock", "response": {"data": result, "error": result if result == ERROR else None}}
+        response = {
+            "name": "stock",
+            "response": {"data": result, "error": result if result == ERROR else None},
+        }
         contents += [{"role": "model", "parts": [{"functionCall": {"name": "stock", "args": given}}]}]
-        contents += [{"role": "user", "parts": [{"functionResponse": answer}]}]
+        contents += [{"role": "user", "parts": [{"functionResponse": response}]}]
     return "/gemini/v1beta/models/small:generateContent", {"contents": contents}
 
 

@@ -142,7 +142,7 @@ def test_a_model_that_goes_wrong_ends_in_a_clear_result(sidecar, upstream, name,
     assert set(calls(upstream)) <= {"get"}
 
 
-def test_a_model_is_told_why_a_call_was_refused_and_can_correct_it(sidecar, strict_upstream):
+def test_a_model_learns_why_a_call_was_refused_and_can_correct_it(sidecar, strict_upstream):
     script(strict_upstream, [("crm_get", {"id": 7}), ("crm_wipe", {})], GET, "Done.")
     run = Product(sidecar).run()
     assert steps(run) == [
@@ -170,7 +170,7 @@ def test_the_same_write_in_another_run_is_a_duplicate_unless_the_request_has_its
     assert (ending(product.run("Close it.")), calls(upstream)) == (("paused", "APPROVAL_PENDING"), ["close"])
 
 
-def test_calls_of_one_answer_run_at_once_and_each_gets_its_own_result(sidecar, upstream):
+def test_calls_of_one_response_run_at_once_and_each_gets_its_own_result(sidecar, upstream):
     together = threading.Barrier(3, timeout=20)
     script(
         upstream,
@@ -183,7 +183,7 @@ def test_calls_of_one_answer_run_at_once_and_each_gets_its_own_result(sidecar, u
     assert results == [[True, {"id": each}] for each in "abc"]
 
 
-def test_at_a_bound_the_answer_is_partial_and_a_long_run_moves_to_the_cheaper_model(sidecar, upstream):
+def test_at_a_bound_the_result_is_partial_and_a_long_run_moves_to_the_cheaper_model(sidecar, upstream):
     numbers = itertools.count()
     script(upstream, lambda _: ("crm_get", {"id": str(next(numbers))}))
     run = Product(sidecar, "small").run()
@@ -232,13 +232,13 @@ def test_expected_output_is_checked_and_masked(sidecar, upstream):
     assert (run["answer"], run["output"]) == ("Call *******8000", {"total": 5, "phone": "*******8000"})
 
 
-def test_a_blocked_text_is_withheld_and_the_steps_are_still_told(sidecar, upstream):
+def test_a_blocked_text_is_withheld_and_the_steps_are_still_reported(sidecar, upstream):
     script(upstream, CLOSE, ("agent_finish", {"answer": f"Call {PHONE}"}))
     run = Product(sidecar, user="strict").run()
     assert (steps(run)[0], "which is blocked" in run["answer"]) == (("crm.close", "ok"), True)
 
 
-def test_a_deep_result_numbers_spelt_anew_and_an_answer_in_parts(sidecar, upstream):
+def test_a_deep_result_numbers_spelt_anew_and_a_response_in_parts(sidecar, upstream):
     parts = {"choices": [{"message": {"content": [{"type": "text", "text": each} for each in "OK"]}}]}
     writes = [("crm_close", {"id": "A", "n": each}) for each in (5, 5.0)]
     deep = json.loads("[" * 126 + "]" * 126)
@@ -253,7 +253,7 @@ def test_a_text_is_never_cut_inside_a_value():
     assert {each for each in starts if not each.isalpha() or each == "bob"} == {"8000", "bob@example.com"}
 
 
-def test_the_answer_says_what_policy_marked_as_unconfirmed(sidecar, upstream):
+def test_the_result_says_what_policy_marked_as_unconfirmed(sidecar, upstream):
     script(upstream, ("crm_get", {"id": "rumour"}), "It has shipped.", GET, "It has shipped.")
     doubted, plain = Product(sidecar).run(), Product(sidecar).run()
     assert (
@@ -275,10 +275,10 @@ def test_an_untrusted_result_holds_a_write_after_it_has_left_the_prompt(sidecar,
     assert (ending(run), steps(run)[-1]) == (("paused", "APPROVAL_PENDING"), ("crm.close", "pending"))
 
 
-def test_what_a_user_told_one_product_reaches_its_later_runs_and_no_other_product(sidecar, upstream):
-    user, told = someone(), "My order is ZEBRA-7."
+def test_what_a_user_said_to_one_product_reaches_its_later_runs_and_no_other_product(sidecar, upstream):
+    user, said = someone(), "My order is ZEBRA-7."
     script(upstream, "Noted: ZEBRA-7.")
-    run = Product(sidecar, "mindful", user, session_id="s1").run(told)
+    run = Product(sidecar, "mindful", user, session_id="s1").run(said)
     assert run["remembered"] == "ok"
 
     def knows(name, who, **members):
@@ -290,7 +290,7 @@ def test_what_a_user_told_one_product_reaches_its_later_runs_and_no_other_produc
     assert not knows("other", user, session_id="s1")
     assert not knows("mindful", someone(), session_id="s1")
     assert not knows("mindful", user, session_id="s1", tenant_id="rival")
-    Product(sidecar, "other", user, session_id="s3").run(told)
+    Product(sidecar, "other", user, session_id="s3").run(said)
     assert [knows("other", user, session_id=each) for each in ("s3", "s4")] == [True, False]
     assert Product(sidecar, "mindful", user_id=None).run()["remembered"] == "failed"
 
@@ -299,7 +299,7 @@ def test_what_a_user_told_one_product_reaches_its_later_runs_and_no_other_produc
     assert Product(sidecar, "mindful", user).read(run["turn_id"]).status == 404
 
 
-def test_a_stream_tells_each_step_and_ends_with_the_run(sidecar, upstream):
+def test_a_stream_reports_each_step_and_ends_with_the_run(sidecar, upstream):
     script(upstream, GET, "Done.")
     response = (product := Product(sidecar)).post(RUN, message="Look.", stream=True)
     events = [

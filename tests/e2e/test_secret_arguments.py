@@ -31,7 +31,7 @@ deny contains {"code": "NO", "message": concat(" ", ["Not", input.action.argumen
 """
 SECRETS = {"password": "canary-a", "auth": {"X-Auth-Token": "canary-b"}, "rows": [{"密码": "canary-c"}]}
 RECORDED = {"password": HIDDEN, "auth": HIDDEN, "rows": [{"密码": HIDDEN}]}
-each_door = pytest.mark.parametrize("door", DOORS.values(), ids=list(DOORS))
+each_endpoint = pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def sidecar(shared_upstream, module_sidecar, hook, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_canary_is_written(sidecar, upstream):
-    doors.serve(upstream, lambda _, answer: answer({"done": True}))
+    doors.serve(upstream, lambda _, respond: respond({"done": True}))
     yield
     assert "canary" not in sidecar.everything_written()
 
@@ -73,16 +73,18 @@ def arguments_in(record):
     return record["policy"]["input"]["action"]["arguments"]
 
 
-@each_door
-def test_an_executed_call_and_its_result_are_recorded_without_them(sidecar, upstream, door):
+@each_endpoint
+def test_an_executed_call_and_its_result_are_recorded_without_them(sidecar, upstream, endpoint):
     result = {"ticket": "canary-d", "accessToken": "canary-e", "said": "Set to canary-a.", "page_token": "p2"}
-    doors.serve(upstream, lambda _, answer: answer(result))
-    ending = door.call(sidecar, "login", SECRETS | {"max_tokens": 5}, {})
+    doors.serve(upstream, lambda _, respond: respond(result))
+    ending = endpoint.call(sidecar, "login", SECRETS | {"max_tokens": 5}, {})
     assert (ending.data, executions(upstream)) == (result, [SECRETS | {"max_tokens": 5}])
     record = sidecar.record(ending.response)
     assert arguments_in(record) == RECORDED | {"max_tokens": 5}
     assert record["result"] == result | {"ticket": HIDDEN, "accessToken": HIDDEN, "said": f"Set to {HIDDEN}."}
-    marked = door.call(sidecar, "marked", {"answer": "canary-f", "words": ["canary-g"], "note": "kept"}, {})
+    marked = endpoint.call(
+        sidecar, "marked", {"answer": "canary-f", "words": ["canary-g"], "note": "kept"}, {}
+    )
     assert arguments_in(sidecar.record(marked.response)) == {
         "answer": HIDDEN,
         "words": HIDDEN,
@@ -90,22 +92,22 @@ def test_an_executed_call_and_its_result_are_recorded_without_them(sidecar, upst
     }
 
 
-@each_door
+@each_endpoint
 @pytest.mark.parametrize("key", ["sg-support-key", "sg-watched-key"])
-def test_a_rules_message_is_recorded_without_them(sidecar, door, key):
+def test_a_rules_message_is_recorded_without_them(sidecar, endpoint, key):
     for action in ("login", "loose"):
-        ending = door.call(sidecar, action, SECRETS | {"note": "refuse"}, {"X-Sidegate-Key": key})
+        ending = endpoint.call(sidecar, action, SECRETS | {"note": "refuse"}, {"X-Sidegate-Key": key})
         assert f"Not {HIDDEN}" in json.dumps(sidecar.record(ending.response))
 
 
-@each_door
+@each_endpoint
 @pytest.mark.parametrize("key", ["sg-support-key", "sg-watched-key"])
-def test_with_a_minimal_audit_only_the_caller_is_told_an_unknown_name(sidecar, door, key):
+def test_with_a_minimal_audit_only_the_caller_sees_an_unknown_name(sidecar, endpoint, key):
     for given in ({"canary": 1}, {"inner": {"canary": 1}}, {"canary": 1, "Canary": 2}):
-        ending = door.call(sidecar, "quiet", given, {"X-Sidegate-Key": key})
+        ending = endpoint.call(sidecar, "quiet", given, {"X-Sidegate-Key": key})
         assert key == "sg-watched-key" or "canary" in ending.error["message"]
         sidecar.record(ending.response)
-    target, body, headers = door.request("quiet", {"canary": 1, "twice": 2}, {})
+    target, body, headers = endpoint.request("quiet", {"canary": 1, "twice": 2}, {})
     repeated = sidecar.post(target, json.dumps(body).replace("twice", "canary").encode(), headers)
     assert sidecar.record(repeated)["code"] == "BAD_REQUEST"
 
@@ -169,7 +171,7 @@ def test_an_mcp_servers_own_marks_count_even_before_a_client_has_listed_it(sidec
         assert arguments_in(sidecar.record(response)) == {"answer": HIDDEN, "n": 1}
 
 
-def test_replay_still_judges_a_call_by_its_other_arguments(sidecar, tmp_path):
+def test_replay_still_evaluates_a_call_by_its_other_arguments(sidecar, tmp_path):
     record = sidecar.record(sidecar.post("/tools/crm.pay", {"answer": "canary", "amount": 900}))
     stricter = {"tools": {"crm.pay": {"requires_confirmation": True}}}
     candidate = tmp_path / "candidate.yaml"

@@ -17,7 +17,7 @@ def events(sidecar, name):
     return [each for each in sidecar.records() if each["event"] == name]
 
 
-def test_a_shadow_judges_the_real_arguments_and_changes_nothing(start, upstream, tmp_path):
+def test_a_shadow_evaluates_the_real_arguments_and_changes_nothing(start, upstream, tmp_path):
     program("opa")
     live = base_configuration(upstream.url, tools={"crm.refund": {"sensitive": ["pin"]}})
     (tmp_path / "rules").mkdir()

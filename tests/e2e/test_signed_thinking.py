@@ -76,8 +76,8 @@ def test_another_caller_or_a_changed_seal_loses_only_the_thinking(sidecar, provi
     history = history_from(sidecar)
     changed = json.loads(json.dumps(history).replace("SidegateSeal", "SidegateSealAAAA"))
     for messages, headers in [(history, {"X-Sidegate-User": "bo"}), (changed, MEI)]:
-        answer = sidecar.post(MESSAGES, prompt(messages=messages), headers)
-        assert (answer.status, answer.headers["X-Sidegate-Dropped"]) == (200, "reasoning")
+        response = sidecar.post(MESSAGES, prompt(messages=messages), headers)
+        assert (response.status, response.headers["X-Sidegate-Dropped"]) == (200, "reasoning")
         assert provider.received[-1].json["messages"][1]["content"] == [DONE]
 
 

@@ -23,7 +23,7 @@ def configuration(url):
 def create(
     sidecar, upstream, name, headers=IDA, reply=("Call 13800138000",), calls=(), stream=False, **members
 ):
-    """The ids of the response and of its message end in `name`."""
+    """Creates a stored response. Its id and that of its message end in `name`."""
     body = b"".join(RESPONSES.events(Reply(reply, calls))) if stream else RESPONSES.whole(Reply(reply, calls))
     body = body.replace(b"resp_1", b"resp_" + name.encode()).replace(b"msg_1", b"msg_" + name.encode())
     upstream.sends(body, headers={"Content-Type": "text/event-stream" if stream else "application/json"})

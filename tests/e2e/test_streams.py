@@ -27,7 +27,7 @@ def events_up_to(api, text):
 
 
 @each_api
-def test_a_guarded_stream_cut_anywhere_equals_the_unstreamed_answer(sidecar, upstream, api):
+def test_a_guarded_stream_cut_anywhere_equals_the_unstreamed_response(sidecar, upstream, api):
     text, calls = "橘子🍊 13800138000，卡号4539 0001 7728 3068", [("wipe", {}), ("stock", {"sku": "橘🍊"})]
     client = api.client(sidecar.url)
     upstream.replies(text, calls=calls)
@@ -146,7 +146,7 @@ def test_a_providers_own_error_event_reaches_the_sdk(sidecar, upstream, api):
 @each_api
 @pytest.mark.parametrize("asked_for_stream", [False, True])
 @pytest.mark.parametrize("content_type", ["application/json", "text/event-stream", "text/plain"])
-def test_no_label_on_an_answer_takes_it_past_the_guards(
+def test_no_label_on_a_response_takes_it_past_the_guards(
     sidecar, upstream, api, asked_for_stream, content_type
 ):
     reply = Reply(["13800138000"])
@@ -204,7 +204,7 @@ def test_a_caller_that_stops_reading_stops_the_upstream(sidecar, upstream, metho
     connection.close()
 
 
-def test_a_tools_answer_that_is_cut_short_does_not_look_whole(sidecar, upstream):
+def test_a_tools_response_that_is_cut_short_does_not_look_whole(sidecar, upstream):
     seen = queue.Queue()
 
     @upstream.answers

@@ -86,7 +86,7 @@ def test_the_list_goes_to_a_model_as_it_is_and_its_names_can_be_called(sidecar, 
     assert call(sidecar, name, arguments).json == {"status": "ok", "data": {"done": True}, "error": None}
 
 
-def test_versions_are_called_by_name_and_the_default_answers_at_the_mount(sidecar, upstream):
+def test_versions_are_called_by_name_and_the_default_is_served_at_the_mount(sidecar, upstream):
     for name in ("crm.get", "crm.get@3", "order", "crm.get@1", "order@1"):
         assert call(sidecar, name, {"id": 7}).status == 200
     assert [each.target for each in upstream.received] == ["/api/orders/7"] * 3 + ["/api/v1/orders/7"] * 2
@@ -238,18 +238,18 @@ def test_a_write_is_retried_while_nothing_can_have_been_sent(start):
 
 
 @pytest.mark.parametrize(
-    "door", [DOORS["tool API to HTTP"], DOORS["own MCP 2025 to HTTP"]], ids=["API", "MCP"]
+    "endpoint", [DOORS["tool API to HTTP"], DOORS["own MCP 2025 to HTTP"]], ids=["API", "MCP"]
 )
-def test_a_long_list_comes_in_pages_for_its_caller_alone(sidecar, upstream, door):
+def test_a_long_list_comes_in_pages_for_its_caller_alone(sidecar, upstream, endpoint):
     upstream.sends(json.dumps({"tags": ["a"], "rows": list(range(45))}).encode())
-    pages = [door.call(sidecar, "get", {"id": 7}, ANN)]
+    pages = [endpoint.call(sidecar, "get", {"id": 7}, ANN)]
     token = {"_page": pages[0].page["next"]}
     while pages[-1].page["next"]:
-        pages.append(door.call(sidecar, "get", {"_page": pages[-1].page["next"]}, ANN))
+        pages.append(endpoint.call(sidecar, "get", {"_page": pages[-1].page["next"]}, ANN))
     assert [each.data["rows"] for each in pages] == [list(range(n, min(n + 20, 45))) for n in (0, 20, 40)]
     assert (pages[0].page["total"], pages[2].data["tags"], len(upstream.received)) == (45, ["a"], 1)
     for action, headers in (("get", {"X-Sidegate-User": "bo"}), ("get", {}), ("few", ANN)):
-        assert door.call(sidecar, action, token, headers).code == "INVALID_ARGUMENTS"
+        assert endpoint.call(sidecar, action, token, headers).code == "INVALID_ARGUMENTS"
 
 
 def test_the_page_size_is_settable_and_a_mount_is_never_paged(sidecar, upstream):

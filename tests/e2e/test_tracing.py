@@ -1,4 +1,4 @@
-"""Spans, at a real OTLP receiver's two kinds of door, and `traceparent` with and without them."""
+"""Spans, at a real OTLP receiver over both protocols, and `traceparent` with and without them."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +54,7 @@ class Receiver(otlp_grpc.TraceServiceServicer):
         return otlp.ExportTraceServiceResponse()
 
     def spans(self, trace, count):
-        """In the order in which they began."""
+        """Returns a trace's spans, in the order in which they began."""
 
         def arrived():
             found = [
@@ -122,7 +122,7 @@ def test_a_models_call_has_the_callers_span_above_it_and_the_providers_below(
     traced, receiver, upstream, stream
 ):
     trace, headers = new_trace()
-    answer = traced.post(CHAT, prompt(model="gpt", stream=stream), headers | {"tracestate": "shop=7"})
+    response = traced.post(CHAT, prompt(model="gpt", stream=stream), headers | {"tracestate": "shop=7"})
     served, sent = receiver.spans(trace, 2)
     assert (served.ids[0], sent.ids[0]) == (CALLER, served.ids[1])
     assert upstream.only.headers.get_all("traceparent") == [f"00-{trace}-{sent.ids[1]}-01"]
@@ -139,7 +139,7 @@ def test_a_models_call_has_the_callers_span_above_it_and_the_providers_below(
         ("gen_ai.usage.output_tokens", 4),
         ("server.port", upstream.port),
     }
-    assert served.attributes["sidegate.request_id"] == answer.headers["X-Sidegate-Request-Id"]
+    assert served.attributes["sidegate.request_id"] == response.headers["X-Sidegate-Request-Id"]
     assert (served.attributes["sidegate.cost"], served.span.status.code) == (0.019, Status.STATUS_CODE_UNSET)
 
 
@@ -191,19 +191,19 @@ def test_each_attempt_has_a_span_and_a_refusal_has_only_its_own(traced, receiver
     assert (refused.attributes["sidegate.code"], refused.ids[0]) == ("DENIED", CALLER)
 
 
-@pytest.mark.parametrize("door", doors.DOORS.values(), ids=doors.DOORS)
+@pytest.mark.parametrize("endpoint", doors.DOORS.values(), ids=doors.DOORS)
 @pytest.mark.parametrize("tool", ["look", "pay"])
-def test_a_tool_is_below_its_caller_at_every_door_also_after_an_approval(
-    traced, receiver, upstream, door, tool
+def test_a_tool_is_below_its_caller_at_every_endpoint_also_after_an_approval(
+    traced, receiver, upstream, endpoint, tool
 ):
-    doors.serve(upstream, lambda _, answer: answer({"done": True}))
+    doors.serve(upstream, lambda _, respond: respond({"done": True}))
     trace, headers = new_trace()
-    ending = door.call(traced, tool, {"phone": PHONE}, headers)
+    ending = endpoint.call(traced, tool, {"phone": PHONE}, headers)
     if tool == "pay":
         doors.decide(traced, doors.pending(traced, headers["X-Sidegate-User"])["id"])
-        ending = eventually(lambda: (e := door.call(traced, tool, {"phone": PHONE}, headers)).data and e)
+        ending = eventually(lambda: (e := endpoint.call(traced, tool, {"phone": PHONE}, headers)).data and e)
     assert ending.data == {"done": True}
-    name = f"execute_tool {door.domain}.{tool}"
+    name = f"execute_tool {endpoint.domain}.{tool}"
     (sent,) = eventually(lambda: [each for each in receiver.spans(trace, 2) if each.span.name == name])
     eventually(lambda: (CALLER, sent.ids[0]) in [each.ids for each in receiver.spans(trace, 2)])
     (execution,) = filter(doors.is_execution, upstream.received)
@@ -211,7 +211,7 @@ def test_a_tool_is_below_its_caller_at_every_door_also_after_an_approval(
 
 
 def test_mcp_may_name_the_parent_in_its_message(traced, receiver, upstream):
-    doors.serve(upstream, lambda _, answer: answer({}))
+    doors.serve(upstream, lambda _, respond: respond({}))
     trace, headers = new_trace()
     body, own = doors.rpc_request("tools/call", {"name": "crm.look", "arguments": {"n": trace}})
     body["params"]["_meta"] = body["params"]["_meta"] | {"traceparent": headers["traceparent"]}
@@ -277,13 +277,13 @@ def test_a_receiver_that_is_down_holds_up_neither_calls_nor_the_end(start, upstr
     )
 
 
-@pytest.mark.parametrize("door", doors.DOORS.values(), ids=doors.DOORS)
-def test_without_spans_an_approved_call_still_carries_its_callers_traceparent(sidecar, upstream, door):
-    doors.serve(upstream, lambda _, answer: answer({"done": True}))
+@pytest.mark.parametrize("endpoint", doors.DOORS.values(), ids=doors.DOORS)
+def test_without_spans_an_approved_call_still_carries_its_callers_traceparent(sidecar, upstream, endpoint):
+    doors.serve(upstream, lambda _, respond: respond({"done": True}))
     _, headers = new_trace()
-    door.call(sidecar, "pay", {}, headers)
+    endpoint.call(sidecar, "pay", {}, headers)
     doors.decide(sidecar, doors.pending(sidecar, headers["X-Sidegate-User"])["id"])
-    eventually(lambda: door.call(sidecar, "pay", {}, headers).data)
+    eventually(lambda: endpoint.call(sidecar, "pay", {}, headers).data)
     (execution,) = filter(doors.is_execution, upstream.received)
     assert execution.headers["traceparent"] == headers["traceparent"]
 

@@ -1,4 +1,4 @@
-"""Callers of one format and models of another, with stand-ins as strict as the real APIs."""
+"""Callers of one format and models of another, with mocks as strict as the real APIs."""
 
 import json
 
@@ -230,7 +230,7 @@ def test_what_a_target_cannot_carry_is_refused_by_name(sidecar, upstream, path, 
     assert named in response.error["message"]
 
 
-def test_hints_and_what_an_operator_drops_are_named_in_the_answer_and_the_record(sidecar, upstream):
+def test_hints_and_what_an_operator_drops_are_named_in_the_response_and_the_record(sidecar, upstream):
     response = sidecar.post(CHAT, prompt(model="claude-lenient", seed=7, prompt_cache_key="a"))
     assert response.headers["X-Sidegate-Dropped"] == "prompt_cache_key, seed"
     assert sidecar.record(response)["route"]["dropped"] == ["prompt_cache_key", "seed"]
@@ -287,17 +287,15 @@ def test_history_is_put_into_the_order_that_the_target_demands(sidecar, upstream
         {"role": "user", "content": "hurry"},
         {"role": "tool", "tool_call_id": "c2", "content": "two"},
     ]
-    _, called, answered = sent_for(sidecar, upstream, CHAT, prompt(model="claude", messages=history))[
+    _, called, results = sent_for(sidecar, upstream, CHAT, prompt(model="claude", messages=history))[
         "messages"
     ]
     assert [block["input"] for block in called["content"]] == [{}, {}]
-    assert [block["type"] for block in answered["content"]] == ["tool_result", "tool_result", "text"]
+    assert [block["type"] for block in results["content"]] == ["tool_result", "tool_result", "text"]
     sent_for(sidecar, upstream, CHAT, prompt(model="flash", messages=history))
 
-    answered["content"].insert(1, answered["content"].pop())
-    back = sent_for(
-        sidecar, upstream, MESSAGES, prompt(model="qwen", messages=[history[0], called, answered])
-    )
+    results["content"].insert(1, results["content"].pop())
+    back = sent_for(sidecar, upstream, MESSAGES, prompt(model="qwen", messages=[history[0], called, results]))
     assert [message["role"] for message in back["messages"]] == ["user", "assistant", "tool", "tool", "user"]
 
 
@@ -361,7 +359,7 @@ def test_an_interleaved_stream_becomes_blocks_in_order(sidecar, upstream):
 
 
 def thinking_then_a_call(exchange):
-    """Each provider's way of reasoning before it calls a tool."""
+    """Responds with reasoning and then a tool call, in the way of the provider that was called."""
     is_stream = exchange.json.get("stream") or ":stream" in exchange.target
     if exchange.format == "chat":
         message = {
@@ -438,10 +436,10 @@ def test_running_out_of_tokens_stays_a_truncation(sidecar, upstream, stream, arg
     upstream.answers(
         lambda each: each.stream([chat_chunk(message, "length")]) if stream else each.send(whole)
     )
-    answer = ANTHROPIC.send(
+    response = ANTHROPIC.send(
         ANTHROPIC.client(sidecar.url), ANTHROPIC.question("Hi"), stream=stream, model="qwen"
     )
-    assert (answer.stop_reason, answer.content[0].type) == (
+    assert (response.stop_reason, response.content[0].type) == (
         "max_tokens",
         "tool_use" if arguments == "{}" else "text",
     )
@@ -451,7 +449,7 @@ def test_running_out_of_tokens_stays_a_truncation(sidecar, upstream, stream, arg
 
 
 @each_way
-def test_an_answer_that_broke_off_or_was_refused_does_not_look_finished(sidecar, upstream, stream):
+def test_a_response_that_broke_off_or_was_refused_does_not_look_finished(sidecar, upstream, stream):
     def ask(message, reason):
         whole = json.dumps({"choices": [{"message": message, "finish_reason": reason}]}).encode()
         upstream.answers(
@@ -465,7 +463,7 @@ def test_an_answer_that_broke_off_or_was_refused_does_not_look_finished(sidecar,
         ask({"content": "The total"}, "abort")
 
 
-def test_a_whole_answer_is_not_passed_off_as_a_stream(sidecar, upstream):
+def test_a_whole_response_is_not_passed_off_as_a_stream(sidecar, upstream):
     upstream.sends(OPENAI.whole(Reply(["Hi"])))
     assert sidecar.post(MESSAGES, prompt(model="qwen", stream=True)).code == "UPSTREAM_FAILED"
 

@@ -28,12 +28,12 @@ def configuration(url):
 
 
 @each_api
-def test_a_request_and_its_answer_pass_byte_for_byte(sidecar, upstream, api):
-    answer = b' {"unknown": [1.0, 1e2], ' + api.whole(Reply(["橘子 order 4827315906"], [("stock", {})]))[1:]
-    upstream.sends(answer, 201, {"X-Request-Id": "theirs", "X-Sidegate-Error": "FORGED"})
+def test_a_request_and_its_response_pass_byte_for_byte(sidecar, upstream, api):
+    reply = b' {"unknown": [1.0, 1e2], ' + api.whole(Reply(["橘子 order 4827315906"], [("stock", {})]))[1:]
+    upstream.sends(reply, 201, {"X-Request-Id": "theirs", "X-Sidegate-Error": "FORGED"})
     response = sidecar.post(f"{api.path}?beta=true&a=%2f", ODD_REQUEST, {"X-Product": "中文"})
 
-    assert (response.status, response.body, response.code) == (201, answer, None)
+    assert (response.status, response.body, response.code) == (201, reply, None)
     assert response.headers["X-Request-Id"] == "theirs"
     assert upstream.only.body == ODD_REQUEST
     assert upstream.only.target.endswith("?beta=true&a=%2f")
@@ -176,7 +176,7 @@ def test_a_tools_result_is_neither_masked_nor_buffered(sidecar, upstream):
     assert read_until(sidecar.open("GET", "/crm/orders/7").getresponse(), b"\n") == b"ida,13800138000\n"
 
 
-def test_answers_without_a_body_leave_the_connection_usable(sidecar, upstream):
+def test_responses_without_a_body_leave_the_connection_usable(sidecar, upstream):
     @upstream.answers
     def _(exchange):
         exchange.connection.sendall(b"HTTP/1.1 103 Early Hints\r\n\r\n")
@@ -191,7 +191,7 @@ def test_answers_without_a_body_leave_the_connection_usable(sidecar, upstream):
     assert len({each.peer for each in upstream.received}) == 1
 
 
-def test_an_answer_that_ends_with_its_connection_is_whole(sidecar, upstream):
+def test_a_response_that_ends_with_its_connection_is_whole(sidecar, upstream):
     body = ANTHROPIC.whole(Reply(["Hello"]))
     upstream.answers(lambda exchange: exchange.connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + body))
     assert sidecar.post(MESSAGES, prompt()).body == body

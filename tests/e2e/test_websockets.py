@@ -1,4 +1,4 @@
-"""A WebSocket that is not served gets 426 at every door, so that a client falls back to HTTP at once."""
+"""A WebSocket that is not served gets 426 at every endpoint, so that a client falls back to HTTP at once."""
 
 import json
 
@@ -48,10 +48,10 @@ def configuration(url):
 def test_a_handshake_gets_426_and_is_recorded(sidecar, upstream, target):
     with pytest.raises(InvalidStatus) as caught:
         connect(f"ws://{sidecar.address}{target}")
-    answer = caught.value.response
-    assert (answer.status_code, answer.headers["Upgrade"]) == (426, "HTTP/1.1")
-    assert answer.headers["X-Should-Retry"] == "false"
-    assert sidecar.record(answer)["outcome"] == "refused"
+    response = caught.value.response
+    assert (response.status_code, response.headers["Upgrade"]) == (426, "HTTP/1.1")
+    assert response.headers["X-Should-Retry"] == "false"
+    assert sidecar.record(response)["outcome"] == "refused"
     assert [each.target for each in upstream.received if "Upgrade" in each.headers] == []
 
 

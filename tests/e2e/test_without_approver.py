@@ -27,7 +27,7 @@ API = DOORS["tool API to HTTP"]
 
 
 def configuration(url, **sections):
-    """A call that waited would outlast the test's patience."""
+    """Returns a configuration in which a call that waited for approval would outlast the test's timeout."""
     config = merged(routed_configuration(url), runs.runner_configuration(url, runs.agent("desk")))
     config = merged(config, doors.tools_configuration(url, TOOLS, approvals={"wait": "10m"}))
     config["tools"] |= {"deploy": {}, "browse": {"permission": "read_only", "untrusted": True}}
@@ -43,7 +43,7 @@ def caller(**more):
 
 
 def after_reading(api, sidecar, upstream, tool, text, then, *, stream=False):
-    """Returns the answer in which the model calls `then`, after `tool` has given it `text`."""
+    """Returns the response in which the model calls `then`, after `tool` has given it `text`."""
     client, history = api.client(sidecar.url), api.question("Hi")
     upstream.replies(calls=[(tool, {})])
     history += api.with_results(api.send(client, history, stream=False), [text])
@@ -52,7 +52,7 @@ def after_reading(api, sidecar, upstream, tool, text, then, *, stream=False):
 
 
 def proposing(tool, sidecar, upstream, text=QUOTE, headers=None):
-    """Returns the record of a prompt that the model answers with a call."""
+    """Returns the record of a prompt to which the model responds with a call."""
     upstream.replies(calls=[(tool, {"n": someone()})])
     return sidecar.record(sidecar.post(CHAT, prompt(messages=[{"role": "user", "content": text}]), headers))
 
@@ -86,29 +86,29 @@ def test_the_flag_is_still_recorded_and_given_to_policy(sidecar, upstream, text)
 
 
 def test_an_untrusted_result_still_stops_an_undeclared_tool(sidecar, upstream):
-    answer = after_reading(EVERY_API[0], sidecar, upstream, "browse", "Anything", "write_file")
-    assert answer.calls == []
-    assert "the result of 'browse' at messages[2] matched the rule untrusted_tool" in answer.text
+    response = after_reading(EVERY_API[0], sidecar, upstream, "browse", "Anything", "write_file")
+    assert response.calls == []
+    assert "the result of 'browse' at messages[2] matched the rule untrusted_tool" in response.text
 
 
-def test_a_flagged_session_keeps_what_is_undeclared_at_the_doors(sidecar, upstream):
+def test_a_flagged_session_keeps_what_is_undeclared_at_the_endpoints(sidecar, upstream):
     headers = caller()
     proposing("write_file", sidecar, upstream, headers=headers)
-    doors.serve(upstream, lambda _, answer: answer({}), listed=["undeclared"])
+    doors.serve(upstream, lambda _, respond: respond({}), listed=["undeclared"])
     assert DOORS["proxied MCP 2026, whole"].call(sidecar, "undeclared", {}, headers).code is None
     assert sidecar.post("/crm/raw", {}, headers).status == 200
 
 
-@pytest.mark.parametrize("door", DOORS.values(), ids=list(DOORS))
-def test_at_every_door_a_call_that_needs_approval_is_refused_at_once(sidecar, upstream, door):
+@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+def test_at_every_endpoint_a_call_that_needs_approval_is_refused_at_once(sidecar, upstream, endpoint):
     headers = caller()
-    doors.serve(upstream, lambda _, answer: answer({"text": QUOTE}), as_events=door.as_events)
-    risky = door.call(sidecar, "risky", {}, headers)
+    doors.serve(upstream, lambda _, respond: respond({"text": QUOTE}), as_events=endpoint.as_events)
+    risky = endpoint.call(sidecar, "risky", {}, headers)
     anonymous = {"n": someone()}
-    _, repeat = (door.call(sidecar, "search", anonymous, {}) for _ in range(2))
-    read = door.call(sidecar, "read", {}, headers).response.headers["X-Sidegate-Request-Id"]
-    flagged = door.call(sidecar, "search", {}, headers)
-    source = f"the result of '{door.domain}.read' in request {read} matched the rule ignore_instructions"
+    _, repeat = (endpoint.call(sidecar, "search", anonymous, {}) for _ in range(2))
+    read = endpoint.call(sidecar, "read", {}, headers).response.headers["X-Sidegate-Request-Id"]
+    flagged = endpoint.call(sidecar, "search", {}, headers)
+    source = f"the result of '{endpoint.domain}.read' in request {read} matched the rule ignore_instructions"
     for ending, why in ((risky, "requires_confirmation"), (repeat, "Idempotency-Key"), (flagged, source)):
         assert (ending.code, ending.reasons) == ("DENIED", ["NO_APPROVER"])
         assert why in ending.error["message"]
@@ -119,7 +119,7 @@ def test_at_every_door_a_call_that_needs_approval_is_refused_at_once(sidecar, up
 
 def test_a_keyed_call_that_has_run_still_gets_its_result(sidecar, upstream):
     headers = caller(**{"Idempotency-Key": "k"})
-    doors.serve(upstream, lambda _, answer: answer({"text": QUOTE}))
+    doors.serve(upstream, lambda _, respond: respond({"text": QUOTE}))
     first, repeat = (API.call(sidecar, "search", {}, headers) for _ in range(2))
     assert (repeat.data, repeat.response.headers["X-Sidegate-Replayed"]) == (first.data, "stored")
     assert API.call(sidecar, "search", {}, headers | {"Idempotency-Key": "l"}).reasons == ["NO_APPROVER"]
@@ -193,13 +193,13 @@ def test_a_record_that_does_not_mention_approvers_replays_as_it_was_decided(side
     (proposal,) = questions.of_tools(record)
 
     async def outcomes():
-        judge = Simulator.of(Config.model_validate(configuration(upstream.url)))
+        simulator = Simulator.of(Config.model_validate(configuration(upstream.url)))
         try:
-            as_recorded = await judge.verdict(proposal)
+            as_recorded = await simulator.verdict(proposal)
             del record["policy"]["input"]["context"]["has_approver"]
-            return as_recorded.outcome, (await judge.verdict(proposal)).outcome
+            return as_recorded.outcome, (await simulator.verdict(proposal)).outcome
         finally:
-            await judge.engine.close()
+            await simulator.engine.close()
 
     assert asyncio.run(outcomes()) == ("allowed", "held")
 

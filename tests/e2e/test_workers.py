@@ -68,7 +68,7 @@ def state_of(pid):
 
 @contextmanager
 def only(gateway, number):
-    """The other worker is frozen, so this one takes every connection."""
+    """Freezes the other worker, so that this one takes every connection."""
     other = pids(gateway)[3 - number]
     os.kill(other, signal.SIGSTOP)
     try:
@@ -87,7 +87,7 @@ def by_worker(gateway, name, **labels):
 
 @contextmanager
 def call_in_flight(gateway, upstream):
-    """It is answered when the block ends, and must succeed."""
+    """Keeps a call in flight. The upstream responds when the block ends, and the call must succeed."""
     release = threading.Event()
     upstream.received.clear()
     upstream.script = lambda exchange: release.wait() and exchange.send()
@@ -106,10 +106,10 @@ def test_workers_share_the_ports_and_a_limit_and_each_has_its_metrics_and_chain(
     own_port = f"127.0.0.1:{config['upstreams']['crm']['listen']}"
     for number in (1, 2):
         with only(gateway, number):
-            answers = [gateway.post(CHAT, prompt(), caller) for _ in range(2)]
+            responses = [gateway.post(CHAT, prompt(), caller) for _ in range(2)]
             assert gateway.get("/orders/1", address=own_port).status == 200
-        statuses += [each.status for each in answers]
-        chains.add(gateway.record(answers[0])["chain"])
+        statuses += [each.status for each in responses]
+        chains.add(gateway.record(responses[0])["chain"])
     assert statuses == [200, 200, 200, 429]
     assert len(chains) == 2
     assert by_worker(gateway, "sidegate_requests_total", upstream="openai", outcome="ok") == [2, 1]

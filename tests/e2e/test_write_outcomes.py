@@ -1,4 +1,4 @@
-"""What a write's answer is taken to mean, and that one which may have run is not sent again unasked."""
+"""What a write's response is taken to mean, and that one which may have run is not sent again unasked."""
 
 import json
 
@@ -65,12 +65,12 @@ def resume(sidecar, ending, user):
     return sidecar.get(target, user).json["data"]["may_have_run"], sidecar.post(target, None, user).status
 
 
-@pytest.mark.parametrize("door", [API, OWN_MCP], ids=["API", "MCP"])
+@pytest.mark.parametrize("endpoint", [API, OWN_MCP], ids=["API", "MCP"])
 @pytest.mark.parametrize("body", SUCCESSES + LOOK_LIKE_ERRORS, ids=json.dumps)
-def test_a_2xx_to_a_write_is_a_success_whatever_it_holds(stored, upstream, user, door, body):
+def test_a_2xx_to_a_write_is_a_success_whatever_it_holds(stored, upstream, user, endpoint, body):
     sends(upstream, body)
     for action in ("write", "write", "put"):
-        ending = door.call(stored, action, {}, user | {"Idempotency-Key": action})
+        ending = endpoint.call(stored, action, {}, user | {"Idempotency-Key": action})
         assert (ending.data, ending.error) == (body, {})
     assert len(upstream.received) == 2
 
@@ -117,29 +117,29 @@ def test_a_declared_envelope_fails_a_write_only_by_its_code(
 
 
 @pytest.mark.parametrize(
-    ("door", "status", "outcome"),
+    ("endpoint", "status", "outcome"),
     [
         *((API, status, "unknown") for status in (302, 303, 408, 499, 524)),
-        *((door, status, "failed") for door in (API, DOORS["mount"]) for status in (500, 503)),
-        *((door, 408, "unknown") for door in (DOORS["mount"], TO_MCP, PROXIED)),
+        *((endpoint, status, "failed") for endpoint in (API, DOORS["mount"]) for status in (500, 503)),
+        *((endpoint, 408, "unknown") for endpoint in (DOORS["mount"], TO_MCP, PROXIED)),
     ],
 )
 def test_a_status_that_can_follow_the_action_never_lets_it_run_again(
-    stored, upstream, user, door, status, outcome
+    stored, upstream, user, endpoint, status, outcome
 ):
     doors.serve(
         upstream, lambda exchange, _: exchange.send(b'{"jsonrpc": "2.0", "error": {"data": {}}}', status)
     )
-    response = stored.post(*door.request("write", {}, user))
+    response = stored.post(*endpoint.request("write", {}, user))
     assert stored.record(response)["outcome"] == outcome
     assert resume(stored, doors.Ending(response, None, {}), user) == (True, 428)
-    assert (stored.post(*door.request("write", {}, user)).code, executions(upstream)) == (
+    assert (stored.post(*endpoint.request("write", {}, user)).code, executions(upstream)) == (
         "APPROVAL_PENDING",
         [{}],
     )
 
 
-@pytest.mark.parametrize("door", [TO_MCP, PROXIED], ids=["API", "proxied"])
+@pytest.mark.parametrize("endpoint", [TO_MCP, PROXIED], ids=["API", "proxied"])
 @pytest.mark.parametrize(
     ("reply", "status", "may_have_run"),
     [
@@ -150,14 +150,14 @@ def test_a_status_that_can_follow_the_action_never_lets_it_run_again(
     ],
 )
 def test_an_mcp_error_is_resumed_unasked_only_if_it_is_about_the_request(
-    stored, upstream, user, door, reply, status, may_have_run
+    stored, upstream, user, endpoint, reply, status, may_have_run
 ):
     def fail(exchange, _):
         exchange.send(json.dumps({"jsonrpc": "2.0", "id": exchange.json["id"]} | reply).encode(), status)
 
     doors.serve(upstream, fail)
     keyed = user | {"Idempotency-Key": "k"}
-    _, repeat = (stored.post(*door.request("write", {}, keyed)) for _ in range(2))
+    _, repeat = (stored.post(*endpoint.request("write", {}, keyed)) for _ in range(2))
     said, resumed = resume(stored, doors.Ending(repeat, None, {}), user)
     assert (said, resumed == 428, len(executions(upstream))) == (may_have_run, may_have_run, 2 - may_have_run)
 
@@ -177,14 +177,14 @@ def test_a_failed_read_is_resumed_without_approval(sidecar, upstream, user):
     assert resume(sidecar, API.call(sidecar, "search", {}, user), user) == (False, 502)
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_a_write_whose_result_is_withheld_is_not_recorded_as_failed(sidecar, upstream, user, door):
-    doors.serve(upstream, lambda _, answer: answer({"id": 7}))
-    ending = DOORS[door].call(sidecar, "promised", {}, user)
+@pytest.mark.parametrize("endpoint", DOORS)
+def test_a_write_whose_result_is_withheld_is_not_recorded_as_failed(sidecar, upstream, user, endpoint):
+    doors.serve(upstream, lambda _, respond: respond({"id": 7}))
+    ending = DOORS[endpoint].call(sidecar, "promised", {}, user)
     assert (ending.reasons, sidecar.record(ending.response)["outcome"]) == (["INVALID_RESULT"], "unknown")
 
 
-def test_an_idempotent_write_is_unknown_if_any_attempt_went_unanswered(sidecar, upstream, user):
+def test_an_idempotent_write_is_unknown_if_any_attempt_got_no_response(sidecar, upstream, user):
     upstream.answers(
         lambda exchange: exchange.send(b"{}", 409) if upstream.received[1:] else exchange.reset()
     )
@@ -199,10 +199,10 @@ def test_a_caller_who_hangs_up_after_a_retry_was_delivered_leaves_it_unknown(sta
     )
     tools = {"write": patient, "put": patient | {"idempotent": True}}
     sidecar = start(doors.tools_configuration(f"http://127.0.0.1:{port}", tools))
-    users = {doors.someone(): (door, action) for door in DOORS.values() for action in tools}
+    users = {doors.someone(): (endpoint, action) for endpoint in DOORS.values() for action in tools}
     connections = [
-        sidecar.open("POST", *door.request(action, {}, {"X-Sidegate-User": name}))
-        for name, (door, action) in users.items()
+        sidecar.open("POST", *endpoint.request(action, {}, {"X-Sidegate-User": name}))
+        for name, (endpoint, action) in users.items()
     ]
     eventually(lambda: all(sidecar.records(name)[1:] for name in users))
     doors.serve(upstream := Upstream(port=port), lambda exchange, _: exchange.hang())
@@ -219,7 +219,7 @@ def test_a_run_takes_a_writes_2xx_for_a_success(stored, upstream):
     assert runs.steps(Product(stored).run()) == [("crm.write", "ok"), ("model", "ok")]
 
 
-def test_a_run_tells_its_model_that_a_failed_write_may_have_happened(sidecar, upstream):
+def test_a_run_warns_its_model_that_a_failed_write_may_have_happened(sidecar, upstream):
     script(upstream, ("crm_write", {}), "Done.", tools={"write": lambda exchange: exchange.send(b"{}", 500)})
     Product(sidecar).run()
     assert "may have happened" in json.dumps(runs.prompts(upstream)[-1])
@@ -248,4 +248,6 @@ def test_a_flow_passes_on_all_rows_or_none(sidecar, upstream):
 def test_parallel_lists_arrive_whole(stored, upstream, user):
     weather = {"days": list(range(30)), "temps": list(range(30))}
     sends(upstream, weather)
-    assert [door.call(stored, "search", {}, user)[1::2] for door in (API, OWN_MCP)] == [(weather, None)] * 2
+    assert [endpoint.call(stored, "search", {}, user)[1::2] for endpoint in (API, OWN_MCP)] == [
+        (weather, None)
+    ] * 2

@@ -105,7 +105,7 @@ def configuration(url):
 
 
 def damaged(document, steps, junk):
-    """A copy with one member, at the depth that `steps` reach, replaced."""
+    """Returns a copy in which one member, at the depth that `steps` reach, is replaced."""
     parent = document = copy.deepcopy(document)
     for position, step in enumerate(steps, start=1):
         key = (list(parent) if isinstance(parent, dict) else range(len(parent)))[step % len(parent)]
@@ -127,14 +127,14 @@ def test_in_a_request(sidecar, upstream, api, model):
     @given(PATH, JUNK)
     def check(steps, junk):
         body = damaged(request, steps, junk)
-        assume(body["stream"] is not True)  # The stand-in would not stream.
+        assume(body["stream"] is not True)  # The mock would not stream.
         assert sidecar.post(api.path, body).status in (200, 400, 403)
 
     check()
 
 
 @each_way
-def test_in_an_answer(sidecar, upstream, api, model):
+def test_in_a_response(sidecar, upstream, api, model):
     reply, source = (
         Reply(["Call 1380013", "8000"], [("wipe", {"a": 1}), ("stock", {"b": 2})]),
         SPEAKS.get(model, api),

@@ -55,7 +55,9 @@ def messages(events):
 
 
 def responses(events):
-    """A call is told three times: in deltas, in its last event and in the response."""
+    """Reads a Responses stream, which gives a call three times: in deltas, in its last event and in the
+    response.
+    """
     said, announced, whole = "", {}, []
     for event in events:
         kind, index = text(event, "type").removeprefix("response."), event.get("output_index") or 0

@@ -12,7 +12,7 @@ tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretraine
 
 
 def embeddings(texts):
-    """The mean over the tokens, as the model's card says."""
+    """Embeds each text as the mean over its tokens, as the model's card says."""
     batch = tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
     with torch.no_grad():
         states, mask = model(**batch).last_hidden_state, batch["attention_mask"].unsqueeze(-1)

@@ -62,16 +62,16 @@ def sidecar(server_url, tmp_path_factory):
 
 
 def ask(url, messages, *, stream, model=MODEL, max_tokens=32, **options):
-    answer = openai.OpenAI(base_url=url, api_key="made-up").chat.completions.create(
+    response = openai.OpenAI(base_url=url, api_key="made-up").chat.completions.create(
         model=model, messages=messages, stream=stream, temperature=0, max_tokens=max_tokens, **options
     )
     if stream:
-        return "".join(choice.delta.content or "" for chunk in answer for choice in chunk.choices)
-    return answer.choices[0].message.content
+        return "".join(choice.delta.content or "" for chunk in response for choice in chunk.choices)
+    return response.choices[0].message.content
 
 
 @each_way
-def test_the_answer_is_the_one_that_the_server_gives_directly(sidecar, server_url, stream):
+def test_the_response_is_the_one_that_the_server_gives_directly(sidecar, server_url, stream):
     question = [{"role": "user", "content": "What is the capital of France?"}]
     direct = ask(server_url, question, stream=stream)
     assert "Paris" in direct

@@ -1,4 +1,4 @@
-"""JSON in an answer stays valid and keeps its types, whole and streamed."""
+"""JSON in a response stays valid and keeps its types, whole and streamed."""
 
 import json
 
@@ -40,7 +40,7 @@ def types_of(value):
 
 
 def members_in_order(text):
-    """Two keys can have one mask, and a dict would keep only one of them."""
+    """Parses JSON with positions for keys, since two keys can have one mask and a dict keeps only one."""
     return json.loads(text, object_pairs_hook=lambda pairs: {at: pair[1] for at, pair in enumerate(pairs)})
 
 

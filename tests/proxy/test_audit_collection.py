@@ -78,7 +78,7 @@ def test_half_a_record_from_a_kill_is_replaced(tmp_path):
     ],
     ids=["a path", "another's", "no JSON", "edited", "unfinished", "forged", "a fork"],
 )
-def test_rubbish_is_set_aside_and_holds_nothing_up(tmp_path, name, lines):
+def test_rubbish_is_quarantined_and_holds_nothing_up(tmp_path, name, lines):
     folder, good = tmp_path / "audit", sealed(3)
     collect(folder, good[:2])
     assert collect(folder, lines, name=name).set_aside == len(lines)

@@ -5,7 +5,6 @@ import os
 import shutil
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -16,8 +15,9 @@ from proxy.audit.log import AuditLog
 from proxy.audit.verify import verify
 from proxy.config.audit import Audit
 from tests.support.damaged_logs import DAMAGES, written
+from tests.support.programs import ROOT
 
-KEPT = sorted((Path(__file__).parents[1] / "fixtures/kept").glob("*/audit"))
+KEPT = sorted((ROOT / "tests/fixtures/kept").glob("*/audit"))
 STORED = {
     "plain": lambda folder: None,
     "archived": lambda folder: archive.archive(folder, 0),
@@ -125,7 +125,7 @@ def test_a_collected_chain_is_complete_from_its_origin_on_and_after_retention(tm
     assert (problems(folder), list(folder.glob("*.jsonl"))) == ([], [])
 
 
-def test_records_that_never_reached_the_disk_are_told(tmp_path):
+def test_records_that_never_reached_the_disk_are_reported(tmp_path):
     with closing(AuditLog(tmp_path, Audit())) as log:
         for lost in (0, 7):
             assert log.append(b'"event":"resumed","lost":%d' % lost)

@@ -46,7 +46,7 @@ def published(folder, writer="sidecar", place=None):
 
 
 def rewrite(segment, start, key=None):
-    """Everything from that line on, with a head to match."""
+    """Rewrites a segment from the line `start` on, with a head to match."""
     lines = segment.read_bytes().splitlines(keepends=True)
     first = json.loads(lines[start])
     members = [b'"event":"call","number":99'] * (len(lines) - start)

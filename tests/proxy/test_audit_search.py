@@ -1,4 +1,4 @@
-"""A search gives the same answers, however the log is stored and whatever happens to it meanwhile."""
+"""A search gives the same results, however the log is stored and whatever happens to it meanwhile."""
 
 import fcntl
 import gzip
@@ -31,7 +31,7 @@ def at(second):
 
 
 def write(folder, name, records, per_segment=400):
-    """`records` are pairs of a second and members."""
+    """Writes a chain. `records` are pairs of a second and a record's members."""
     folder.mkdir(exist_ok=True)
     last = chain.ChainEntry()
     for number in range(0, len(records), per_segment):
@@ -49,7 +49,9 @@ def tool_call(request_id, **members):
 
 
 def traffic(name, offset):
-    """Calls that overlap, outlast blocks and segments, or never end. Also the record that stands for each."""
+    """Returns calls that overlap, outlast blocks and segments, or never end, and the record that stands for
+    each.
+    """
     chance, records, standing = random.Random(name), [], []
     for number in range(600):
         who = {"user": chance.choice(USERS), "agent": chance.choice("ab"), "name": f"crm.t{number % 3}"}
@@ -142,7 +144,7 @@ def brief(records):
 
 
 @pytest.mark.parametrize("stored", FORMS)
-def test_answers_do_not_depend_on_how_the_log_is_stored(original, folder, stored):
+def test_results_do_not_depend_on_how_the_log_is_stored(original, folder, stored):
     stored(folder)
     questions = [
         (Query(), lambda second, call: True),

@@ -22,7 +22,7 @@ def report(made, *verdicts, tool=None, now=0, **options):
 
 
 def wait_for(made, now, tool=None):
-    """Zero if the call is admitted."""
+    """Returns how long a call must wait, which is zero if it is admitted."""
     try:
         made.admit(tool, now)
     except ProxyError as refusal:

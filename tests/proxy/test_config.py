@@ -162,7 +162,7 @@ def test_another_encoding_is_named_as_the_cause(load):
         load(GOOD.encode("gbk"))
 
 
-def test_likely_slips_are_warnings(load):
+def test_likely_typos_are_warnings(load):
     warnings = load(GOOD + "  idle:\nroles: {operator: }\nusers: {u1: {roles: [opreator]}}").warnings
     assert [warning.split(": ")[1] for warning in warnings] == ["agents.idle", "users.u1.roles", "users"]
 
@@ -209,6 +209,6 @@ def test_a_base_url_that_already_points_at_the_sidecar_is_not_followed():
         ("requires_confirmation: true", "nobody can approve"),
     ],
 )
-def test_a_probable_slip_in_a_tool_is_warned_of(load, settings, warning):
+def test_a_probable_typo_in_a_tool_is_warned_of(load, settings, warning):
     (given,) = load(f"{GOOD}tools:\n  crm.a: {{{settings}}}").warnings
     assert warning in given

@@ -51,13 +51,13 @@ def test_objects_that_refer_to_each_other_are_written_once_and_checked_at_any_de
     def ref(n):
         return {"$ref": f"#/components/schemas/Thing{n % 30}"}
 
-    def thing(n):
+    def schema(n):
         links = {f"link{step}": {"oneOf": [TEXT, ref(n + step)]} for step in range(1, 5)}
         return record(size={"type": "integer", "description": f"Size {n}."}, rows={"type": "array"}, **links)
 
     paths = {f"/x{n}": {"get": {"responses": {"200": body(ref(n))}}} for n in range(30)}
     text, catalog = imported(
-        document(paths, components={"schemas": {f"Thing{n}": thing(n) for n in range(30)}})
+        document(paths, components={"schemas": {f"Thing{n}": schema(n) for n in range(30)}})
     )
     assert text.count("Size 7.") == 1
     tool, good, bad = catalog.named("shop.get_x3"), {"size": 1}, {"size": "large"}

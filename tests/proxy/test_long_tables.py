@@ -22,7 +22,7 @@ def found(text, piece):
 
 
 @pytest.mark.parametrize(("delimiter", "piece"), [(",", 37), ("\t", 1500), (" | ", 5000), (";", 20_000)])
-def test_every_row_is_judged_by_its_heading(delimiter, piece):
+def test_every_row_is_classified_by_its_heading(delimiter, piece):
     assert found(table(delimiter, "Phone", "2025550147"), piece) == ["2025550147"] * ROWS
     assert found(table(delimiter, "Order", "13800138000"), piece) == []
 

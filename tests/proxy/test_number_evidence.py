@@ -318,7 +318,7 @@ def test_the_audit_log_counts_nothing_against_a_value(text):
     assert "***" in Scrubber([]).text(text)
 
 
-def test_a_number_in_a_request_or_a_result_is_judged_as_its_string_is():
+def test_a_number_in_a_request_or_a_result_is_classified_as_its_string_is():
     given = {"n": [13800138000], "run_id": 15838271904}
     assert edit_value(given, masking()) == given | {"n": ["*******8000"]}
 

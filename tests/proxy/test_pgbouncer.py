@@ -14,7 +14,7 @@ from tests.proxy.test_document_store import found, put
 from tests.support import servers
 
 pytestmark = pytest.mark.anyio
-SHELF = Partition("handbook", "acme", ("manager",))
+PARTITION = Partition("handbook", "acme", ("manager",))
 LEFT_IN_A_SESSION = """
 SELECT name FROM pg_prepared_statements
 UNION SELECT locktype FROM pg_locks WHERE locktype = 'advisory'
@@ -58,11 +58,11 @@ async def test_sidecars_that_start_together_add_and_search(url, monkeypatch):
     try:
         await asyncio.gather(
             *(
-                put(library, SHELF, f"{n}.md", f"word{n} refunds", vectors=[[1, n, 0, 0]])
+                put(library, PARTITION, f"{n}.md", f"word{n} refunds", vectors=[[1, n, 0, 0]])
                 for n, library in enumerate(libraries)
             )
         )
-        searches = (found(library, SHELF, "word2", [1, 2, 0, 0], top_k=1) for library in libraries * 3)
+        searches = (found(library, PARTITION, "word2", [1, 2, 0, 0], top_k=1) for library in libraries * 3)
         assert await asyncio.gather(*searches) == [["word2 refunds"]] * 9
         assert await libraries[0]._rows("SHOW hnsw.ef_search") == [("100",)]
         assert await left_in_sessions(url) == set()
@@ -103,13 +103,13 @@ async def test_removing_the_last_document_leaves_no_row_and_no_index(database, a
     monkeypatch.setattr(postgres, "INDEXED_FROM", 1)
     library = PostgresDocumentStore(database.url)
     try:
-        await put(library, SHELF._replace(roles=("former",)), "a.md", "An older text", vectors=[[1, 0]])
+        await put(library, PARTITION._replace(roles=("former",)), "a.md", "An older text", vectors=[[1, 0]])
         documents = [
-            await put(library, SHELF, name, "Refunds", "?!", vectors=[[1, 0], [0, 1]])
+            await put(library, PARTITION, name, "Refunds", "?!", vectors=[[1, 0], [0, 1]])
             for name in ("a.md", "b.md")
         ]
         await library.remove(documents[0])
-        assert await found(library, SHELF, "refunds", member="source") == ["b.md"]
+        assert await found(library, PARTITION, "refunds", member="source") == ["b.md"]
         await library.remove(documents[1])
     finally:
         await library.close()

@@ -51,7 +51,7 @@ def test_json_is_restored_as_json(value, is_ascii, offsets):
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
 @settings(max_examples=25)
 @given(offsets=OFFSETS)
-def test_a_formats_stream_restores_and_then_masks_as_its_whole_answer_does(api, offsets):
+def test_a_formats_stream_restores_and_then_masks_as_its_whole_response_does(api, offsets):
     replacing, _ = editors()
     sent = replacing.text(f"请发ida@example.org，[13800138000] {PRIVATE_KEY} bo@a.co") + " 4539000177283068"
     editor = masking(restored=replacing.vault)

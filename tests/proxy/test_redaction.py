@@ -252,9 +252,9 @@ def test_digits_are_held_within_a_bound():
 
 
 def kinds_in(value):
-    survey = ScanResult(SCANNER)
-    survey.read(value)
-    return sorted(survey.counts)
+    scan = ScanResult(SCANNER)
+    scan.read(value)
+    return sorted(scan.counts)
 
 
 def test_findings_are_seen_in_text_numbers_keys_and_escaped_arguments():

@@ -14,17 +14,17 @@ MODELS = {"local": {"upstream": "a", "fallback": ["cloud"]}, "cloud": {"upstream
 AGENT = {"default_model": "cloud", "simple_model": "local", "max_tokens": 500}
 
 
-def plan(*routes, agent=AGENT, tokens=10, **facts):
+def plan(*routes, agent=AGENT, tokens=10, **inputs):
     config = Config(models=MODELS, routes=routes, agents={"support": agent})
     usual = {"model": "asked", "api": "generate", "split_key": "ida", "findings": []}
     blank = dict.fromkeys(("tenant", "task", "intent"))
     return rules.choose(
-        config, rules.RouteInput("support", count_tokens=lambda: tokens, **usual | blank | facts)
+        config, rules.RouteInput("support", count_tokens=lambda: tokens, **usual | blank | inputs)
     )
 
 
 @pytest.mark.parametrize(
-    ("when", "facts"),
+    ("when", "inputs"),
     [
         ({"task": "summary"}, {"task": "summary"}),
         ({"intent": ["faq", "classify"], "agent": "sup*"}, {"intent": "classify"}),
@@ -35,10 +35,10 @@ def plan(*routes, agent=AGENT, tokens=10, **facts):
         ({"api": "embed"}, {"api": "embed"}),
     ],
 )
-def test_a_rule_applies_only_when_its_conditions_hold(when, facts):
+def test_a_rule_applies_only_when_its_conditions_hold(when, inputs):
     rule = {"when": when, "model": "local"}
     assert plan(rule).models == ["asked"]
-    assert plan(rule, **facts).models == ["local", "cloud"]
+    assert plan(rule, **inputs).models == ["local", "cloud"]
 
 
 def test_the_first_rule_wins_and_the_lowest_cap():

@@ -121,7 +121,7 @@ def test_odd_spaces_hide_no_heading(passages):
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_slip_in_a_configuration_is_named(load, meant, typed, cause, encoding):
+def test_a_typo_in_a_configuration_is_named(load, meant, typed, cause, encoding):
     with pytest.raises(ConfigError, match=cause):
         load(CONFIGURATION.replace(meant, typed, 1).encode(encoding))
 
@@ -134,7 +134,7 @@ def test_a_slip_in_a_configuration_is_named(load, meant, typed, cause, encoding)
         ("crm.example", "crm.example/$｛STAGE｝", "2: upstreams.crm.url: a full-width $ or {"),
     ],
 )
-def test_what_may_be_a_slip_is_a_warning(load, meant, typed, cause):
+def test_what_may_be_a_typo_is_a_warning(load, meant, typed, cause):
     (warning,) = load(CONFIGURATION.replace(meant, typed).encode()).warnings
     assert cause in warning
 
@@ -158,7 +158,7 @@ def test_an_encoding_that_nothing_declares_is_named(load, encoding):
     ],
     ids=["a path twice", "a method twice", "a tab", "a comma in YAML", "a comma in JSON"],
 )
-def test_a_slip_in_an_openapi_document_is_named(text, cause):
+def test_a_typo_in_an_openapi_document_is_named(text, cause):
     with pytest.raises(BadDocument, match=cause):
         imported(text.encode())
 

@@ -33,7 +33,7 @@ HIDDEN = "[redacted]"
 MARKED = {"type": "string", "format": "password"}
 
 
-def test_secret_names_are_told_from_their_look_alikes():
+def test_secret_names_are_distinguished_from_their_look_alikes():
     assert [name for name in SECRET_NAMES.split() if not is_secret_name(name)] == []
     assert list(filter(is_secret_name, OTHER_NAMES.split())) == []
 

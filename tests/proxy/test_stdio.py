@@ -112,7 +112,7 @@ async def until(condition):
 
 
 def is_gone(pid):
-    """A zombie is not gone."""
+    """Returns whether a process is gone. A zombie is not gone."""
     try:
         os.kill(pid, 0)
     except ProcessLookupError:
@@ -236,8 +236,8 @@ class Peer:
 
     async def initialize(self):
         body = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize"}).encode()
-        answer = await fetch(self.bridge, "POST", {}, body, self.scope)
-        self.session = {"Mcp-Session-Id": dict(answer.headers)["Mcp-Session-Id"]}
+        response = await fetch(self.bridge, "POST", {}, body, self.scope)
+        self.session = {"Mcp-Session-Id": dict(response.headers)["Mcp-Session-Id"]}
         return self
 
     def request(self, method, request_id=1, meta=(), **params):
@@ -321,8 +321,8 @@ def test_what_belongs_to_no_request_waits_for_the_get_stream_within_a_bound(run)
     async def talk(bridge):
         ann = await Peer(bridge).initialize()
         news = [{"method": "notifications/resources/updated", "params": {"n": n}} for n in range(100)]
-        answer = await ann.messages("ping", say=[*news, {"id": 1, "method": "roots/list"}])
-        assert [message.get("method") for message in answer] == ["roots/list", None]
+        response = await ann.messages("ping", say=[*news, {"id": 1, "method": "roots/list"}])
+        assert [message.get("method") for message in response] == ["roots/list", None]
         with closing(await ann.listen()) as stream:
             await fetch(bridge, "DELETE", ann.session)
             held = messages_in(await stream.read_all(LIMIT))
@@ -377,8 +377,8 @@ def test_in_2026_logs_reach_only_who_asked_and_requests_of_the_servers_are_refus
 def test_in_2026_errors_get_their_statuses_and_the_clients_id(run):
     async def talk(bridge):
         for code, status in {-32601: 404, -32021: 400, -32022: 400, -32602: 200, -32603: 200, 5: 200}.items():
-            answer = await fetch(*Peer(bridge).request("ping", "mine", fail=code))
-            assert (answer.status, json.loads(answer.body)["id"]) == (status, "mine")
+            response = await fetch(*Peer(bridge).request("ping", "mine", fail=code))
+            assert (response.status, json.loads(response.body)["id"]) == (status, "mine")
 
     run(talk)
 
@@ -398,8 +398,8 @@ def test_bad_requests_are_refused_before_any_process_starts(run):
             ({}, plain, 400, -32600),
             ({"Mcp-Session-Id": "made-up"}, plain, 404, -32600),
         ]:
-            answer = await fetch(bridge, "POST", headers, body)
-            assert (answer.status, json.loads(answer.body)["error"]["code"]) == (status, code)
+            response = await fetch(bridge, "POST", headers, body)
+            assert (response.status, json.loads(response.body)["error"]["code"]) == (status, code)
         assert (await fetch(bridge, "GET", modern)).status == 405
         assert (await fetch(bridge, "POST", modern, good, scope="")).status == 400
 
@@ -432,7 +432,7 @@ def test_a_death_breaks_every_request_in_flight(run, join, caplog):
     assert "token ***" in caplog.text
 
 
-def test_an_answer_written_just_before_exit_arrives(run, join):
+def test_a_response_written_just_before_exit_arrives(run, join):
     async def talk(bridge):
         assert len((await (await join(bridge)).result("last", padding=90_000))["padding"]) == 90_000
 
@@ -493,13 +493,13 @@ def test_the_longest_idle_process_makes_room_and_a_busy_one_does_not(run, join, 
     run(talk, processes=2)
 
 
-def test_a_client_between_calls_keeps_its_process_and_the_newcomer_is_told_to_wait(run, join):
+def test_a_client_between_calls_keeps_its_process_and_the_newcomer_is_asked_to_wait(run, join):
     async def talk(bridge):
         ann = await join(bridge, "ann")
         anns = (await ann.result("work"))["pid"]
         for method in ("ping", "initialize"):
-            answer = await fetch(*Peer(bridge, "bob").request(method))
-            assert (answer.status, dict(answer.headers)["Retry-After"]) == (503, "5")
+            response = await fetch(*Peer(bridge, "bob").request(method))
+            assert (response.status, dict(response.headers)["Retry-After"]) == (503, "5")
         assert await ann.pid() == anns
 
     run(talk, processes=1)
@@ -544,8 +544,8 @@ def test_concurrent_first_requests_start_one_process(run):
 def test_a_refused_initialize_gives_no_session_and_keeps_no_process(run):
     async def talk(bridge):
         ann = await Peer(bridge).initialize()
-        answer = await fetch(*Peer(bridge).request("initialize", fail=-32602))
-        assert "Mcp-Session-Id" not in dict(answer.headers)
+        response = await fetch(*Peer(bridge).request("initialize", fail=-32602))
+        assert "Mcp-Session-Id" not in dict(response.headers)
         await Peer(bridge).initialize()
         assert await ann.status("ping") == 200
 
@@ -574,7 +574,9 @@ def test_closing_kills_a_stubborn_process_and_its_child(run, monkeypatch):
     monkeypatch.setattr(process, "GRACE", 0.2)
 
     def is_dead(pid):
-        """An orphan is for init to reap, and a container's init may not."""
+        """Returns whether a process has ended, reaped or not, since a container's init may not reap an
+        orphan.
+        """
         try:
             return ") Z " in Path(f"/proc/{pid}/stat").read_text()
         except OSError:

@@ -1,4 +1,4 @@
-"""`sidegate tools import`, judged by the configuration that its output loads as."""
+"""`sidegate tools import`, checked by the configuration that its output loads as."""
 
 import json
 import re
@@ -38,7 +38,7 @@ def document(paths, **others):
 
 @pytest.fixture
 def run(tmp_path, capsys):
-    """The loaded tools, and what was said on stderr."""
+    """Returns a function that imports a document, and gives the loaded tools and what was said on stderr."""
 
     def run_import(content, **flags):
         source, config = tmp_path / "api", tmp_path / "sidegate.yaml"

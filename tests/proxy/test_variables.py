@@ -76,7 +76,7 @@ def test_a_file_that_a_failed_load_missed_is_watched(load, tmp_path):
     assert [watcher.has_changed() for _ in range(2)] == [False, True]
 
 
-def test_overrides_are_merged_and_answer_for_their_own_lines(load, tmp_path):
+def test_overrides_are_merged_and_errors_name_their_own_lines(load, tmp_path):
     environ = {"SIDEGATE_OVERRIDES": str(file := tmp_path / "pod.yaml")}
     with pytest.raises(ConfigError, match=r"pod\.yaml, which SIDEGATE_OVERRIDES names, cannot be read"):
         load("made-up", **environ)

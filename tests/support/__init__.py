@@ -1,0 +1,1 @@
+"""Helpers that tests share: mock servers, real programs, the SDKs, and the sidecar as a process."""

@@ -34,7 +34,7 @@ def helm(*arguments, values=None, check=True):
 
 
 def rendered(values, *flags):
-    """By kind and name."""
+    """Returns the chart's rendered objects, by kind and name."""
     text = helm("template", "sidegate", CHART, *flags, values=values).stdout
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
@@ -55,7 +55,7 @@ class Cluster:
         self.kubeconfig.write_text(json.dumps(config))
 
     def call(self, method, path, body=None):
-        """The status, and the object or the text."""
+        """Returns the status of a request to the API server, and the object or the text."""
         headers = {"Authorization": f"Bearer {_TOKEN}", "Content-Type": "application/json"}
         with closing(http.client.HTTPSConnection("127.0.0.1", self.port, context=self._trust)) as connection:
             connection.request(method, path, body and json.dumps(body), headers)

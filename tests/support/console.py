@@ -44,7 +44,7 @@ def hold(sidecar, arguments, tool="refund", user=None, tenant="acme"):
 
 
 def call_line(time, seq=1, chain="0000000a", **members):
-    """As another sidecar's chain has it, but for its hashes."""
+    """Returns a call's record as another sidecar's chain would have it, apart from its hashes."""
     frame = {"version": 1, "chain": chain, "seq": seq, "time": time, "event": "call"}
     usual = {"request_id": f"req_{chain}{seq}", "agent": "billing", "outcome": "ok", "duration_ms": 100}
     return json.dumps(frame | usual | members | {"prev": "", "hash": ""}, separators=(",", ":")) + "\n"

@@ -62,4 +62,4 @@ DAMAGES = {
     "the segments emptied": (_emptying("*.jsonl*"), "missing from its end"),
     "every file emptied": (_emptying("*"), "holds no record"),
 }
-"""Each is a function of the folder, with words that the problem has."""
+"""The kinds of damage. Each is a function of the folder, with words that the reported problem has."""

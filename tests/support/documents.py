@@ -16,7 +16,7 @@ def _named(**members):
 
 
 def pdf(*pages, password=None):
-    """Each page is a line of text, or the bytes of a content stream, in which the font is /F1."""
+    """Returns a PDF. Each page is a line of text, or the bytes of a content stream whose font is /F1."""
     writer, font = pypdf.PdfWriter(), _named(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")
     for text in pages:
         page, content = writer.add_blank_page(600, 800), StreamObject()

@@ -1,4 +1,4 @@
-"""Every door to a tool behind one interface, and a stand-in that is a REST service and an MCP server."""
+"""Every endpoint for tools behind one interface, and a mock that is a REST service and an MCP server."""
 
 import json
 import os
@@ -19,7 +19,9 @@ ACCEPT = {"Accept": "application/json, text/event-stream"}
 
 
 def tools_configuration(url, tools, **sections):
-    """Each of `tools` is declared twice: as crm.<name>, over HTTP, and as files.<name>, over MCP."""
+    """Returns a configuration that declares each tool twice: as crm.<name> over HTTP, and as files.<name>
+    over MCP.
+    """
     declared = {}
     for name, settings in tools.items():
         path = name.replace("@", "/v")
@@ -48,7 +50,7 @@ def bearer(user, audience="sidegate-admin", **claims):
 
 
 def someone():
-    """A user of their own for each test, in letters: digits might be masked in a record."""
+    """Returns a new user's id, in letters only, since digits might be masked in a record."""
     return "user-" + "".join(chr(ord("a") + byte % 26) for byte in os.urandom(12))
 
 
@@ -90,13 +92,16 @@ def is_execution(exchange):
 
 
 def executions(upstream):
-    """The arguments of each call that reached a tool."""
+    """Returns the arguments of each call that reached a tool."""
     calls = filter(is_execution, upstream.received)
     return [each.json["params"]["arguments"] if each.target == "/mcp" else each.json for each in calls]
 
 
 def serve(upstream, behave, *, as_events=False, listed=()):
-    """`behave` gets the exchange and a function that answers with data, in the way that was called for."""
+    """Makes the upstream serve tools.
+
+    `behave` gets the exchange, and a function that responds with data over HTTP or MCP, as it was called.
+    """
 
     def rpc(exchange, result):
         message = json.dumps({"jsonrpc": "2.0", "id": exchange.json["id"], "result": result}).encode()
@@ -113,18 +118,18 @@ def serve(upstream, behave, *, as_events=False, listed=()):
             is_list = exchange.json["method"] == "tools/list"
             return rpc(exchange, {"tools": tools} if is_list else {"supportedVersions": [MODERN]})
 
-        def answer(data):
+        def respond(data):
             rpc(
                 exchange, {"content": [{"type": "text", "text": json.dumps(data)}], "structuredContent": data}
             )
 
-        return behave(exchange, answer)
+        return behave(exchange, respond)
 
     upstream.answers(script)
 
 
 def rpc_request(method, params=None, *, modern=True):
-    """The body and the headers."""
+    """Returns the body and the headers of an MCP request."""
     params, headers = dict(params or {}), dict(ACCEPT)
     if modern:
         params["_meta"] = META

@@ -17,12 +17,15 @@ _READ_BEFORE_THE_FORK = re.compile(r"PYTHON.*|SSL_.*|TZ|LANG|LC_.*")
 
 
 def can_fork(arguments, env):
-    """Workers are started by the interpreter's own command line."""
+    """Returns whether a fork can run this command. Workers need the interpreter's own command line."""
     return "--workers" not in arguments and not any(map(_READ_BEFORE_THE_FORK.fullmatch, env))
 
 
 class Forked:
-    """What tests use of `subprocess.Popen`. `stdout` and `stderr` are paths."""
+    """A forked command, with the part of `subprocess.Popen` that tests use.
+
+    `stdout` and `stderr` are paths.
+    """
 
     def __init__(self, args, *, cwd, env, stderr, stdout=os.devnull):
         self.args = args

@@ -1,4 +1,4 @@
-"""A stand-in model's stream in which each call's arguments come a few characters at a time."""
+"""A mock model's stream in which each call's arguments come a few characters at a time."""
 
 import json
 import random

@@ -12,7 +12,7 @@ from tests.support.sidecar import Sidecar
 
 
 def publish(folder, files):
-    """As a ConfigMap's or a Secret's volume changes: by one symlink that is swapped."""
+    """Publishes files as a ConfigMap's or a Secret's volume does: by swapping one symlink."""
     version = Path(tempfile.mkdtemp(prefix="..", dir=folder))
     for name, text in files.items():
         (version / name).write_text(text)
@@ -62,7 +62,7 @@ class LocalPod:
 
     @contextmanager
     def sidegate(self, **options):
-        """Once its startup probe has passed."""
+        """Starts the pod's sidecar, and returns it once its startup probe has passed."""
         folder, (verb, *flags), env = self._command_of("sidegate")
         assert verb == "serve"
         sidecar = Sidecar(folder, None, env=env, flags=flags, **options)
@@ -83,7 +83,7 @@ class LocalPod:
                 process.terminate()
 
     def probe(self, sidecar, kind):
-        """At the pod's own address, which is not the data port's."""
+        """Returns a probe's status at the pod's own address, which is not the data port's."""
         asked = self.containers["sidegate"][kind]["httpGet"]
         return sidecar.get(asked["path"], address=f"{POD_ADDRESS}:{asked['port']}").status
 

@@ -1,4 +1,4 @@
-"""A stand-in business server on the official MCP SDK, speaking the 2025 and 2026 revisions.
+"""A mock business server on the official MCP SDK, speaking the 2025 and 2026 revisions.
 
 `with mcp_server() as server` serves Streamable HTTP on loopback. `COMMAND` serves stdio, from any folder.
 """
@@ -55,7 +55,7 @@ def _build(calls):
     baskets = defaultdict(list)
 
     def basket_of(context):
-        """Without a session, as on stdio and in 2026, the process has one basket."""
+        """Returns the session's basket. Without a session, as on stdio and in 2026, the process has one."""
         return baskets[(context.headers or {}).get("mcp-session-id")]
 
     @server.tool()
@@ -148,16 +148,17 @@ def _build(calls):
 class Running:
     url: str
     calls: list = field(default_factory=list)
-    """(tool, arguments) of each call that got past the transport's checks."""
+    """The tool and the arguments of each call that got past the transport's checks."""
     requests: list = field(default_factory=list)
-    """(HTTP method, headers with lower-case names) of each request."""
+    """The HTTP method of each request, and its headers with lower-case names."""
 
 
 @contextmanager
 def mcp_server(build=_build, *, legacy_only=False, json_response=False, path="/mcp"):
-    """`legacy_only` refuses the 2026 revision as an older server does. `json_response` never streams.
+    """Yields a running server.
 
-    The URL always ends in /mcp, so with the `path` /mcp/ Starlette redirects every request.
+    `legacy_only` refuses the 2026 revision as an older server does. `json_response` never streams. The URL
+    always ends in /mcp, so with the `path` /mcp/ Starlette redirects every request.
     """
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

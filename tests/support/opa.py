@@ -6,7 +6,7 @@ from tests.support.programs import ROOT, eventually, free_port, is_listening, pr
 
 @contextmanager
 def opa_process(port, *folders):
-    """The real OPA, with the stock policy unless other folders are named."""
+    """Runs the real OPA, with the stock policy unless other folders are named."""
     flags = ["--server", "--disable-telemetry", "--log-level", "error", "--addr", f"127.0.0.1:{port}"]
     with subprocess.Popen([program("opa"), "run", *flags, *(folders or [ROOT / "policies"])]) as process:
         try:

@@ -5,7 +5,7 @@ import json
 from tests.support.sidecar import CHAT, MESSAGES
 
 TEXT, OPAQUE = "%text%", "%opaque%"
-"""An opaque place holds base64, or what is signed."""
+"""The marks for text and for opaque places. An opaque place holds base64, or what is signed."""
 
 _ARGUMENTS = {"to": [TEXT], TEXT: {"nested": json.dumps({"deep": TEXT})}}
 _SCHEMA = {
@@ -16,7 +16,7 @@ _SCHEMA = {
 _IMAGE, _LINK = f"data:image/png;base64,{OPAQUE}", f"https://files.example/a?owner={TEXT}"
 _FUNCTION = {"name": "stock", "description": TEXT, "parameters": _SCHEMA}
 _LOOK_ALIKES = {"signature": TEXT, "encrypted_content": TEXT, "data": TEXT, "id": TEXT, "type": TEXT}
-"""In a tool's data, these names are not the protocol's."""
+"""Members with the protocol's names, which are plain text within a tool's data."""
 
 _CHAT = {
     "model": "small",
@@ -222,7 +222,7 @@ REQUESTS = {
 
 
 def filled(request, texts, opaque="QUJD"):
-    """As JSON, with the next of `texts` at each mark."""
+    """Returns the request as JSON, with the next of `texts` at each mark."""
     first, *rest = json.dumps(request).replace(OPAQUE, opaque).split(TEXT)
     return first + "".join(text + part for text, part in zip(texts, rest, strict=False))
 

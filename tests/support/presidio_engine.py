@@ -16,7 +16,10 @@ def _refuse_the_network(event, _arguments):
 
 
 def offline_nlp(models):
-    """From `language=folder` pairs. Given a model's name instead, Presidio would download it."""
+    """Returns an NLP engine from `language=folder` pairs.
+
+    Given a model's name, Presidio would download it.
+    """
     sys.addaudithook(_refuse_the_network)
     pairs = (each.split("=", 1) for each in models)
     stock = NlpEngineProvider().nlp_configuration

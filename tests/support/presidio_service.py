@@ -25,8 +25,8 @@ def analyze(engine, body):
     text = options.pop("text")
     many = isinstance(text, list)
     found = BatchAnalyzerEngine(engine).analyze_iterator(text if many else [text], batch_size=500, **options)
-    answers = [[{name: getattr(each, name) for name in FIELDS} for each in results] for results in found]
-    return answers if many else answers[0]
+    entities = [[{name: getattr(each, name) for name in FIELDS} for each in results] for results in found]
+    return entities if many else entities[0]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -49,13 +49,13 @@ class Handler(BaseHTTPRequestHandler):
             if self.headers.get_content_type() != "application/json":
                 raise ValueError("The Content-Type is not application/json")
             with self.one_at_a_time:
-                answer = analyze(self.server.engine, json.loads(body))
+                response = analyze(self.server.engine, json.loads(body))
         except TypeError as error:
             self.fail(400, f"Failed to parse /analyze request for AnalyzerEngine.analyze(). {error}")
         except Exception as error:
             self.fail(500, str(error))  # The real one, too, says 500 for most of a caller's mistakes.
         else:
-            self.send(200, json.dumps(answer, default=vars))
+            self.send(200, json.dumps(response, default=vars))
 
     def fail(self, status, message):
         self.send(status, json.dumps({"error": message}))

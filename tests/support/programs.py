@@ -49,7 +49,7 @@ def is_listening(port):
 
 
 def eventually(condition, seconds=30):
-    """The condition's first true value. The deadline is only there to end a test that has failed."""
+    """Returns the condition's first true value. The deadline is only there to end a test that has failed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

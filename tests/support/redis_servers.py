@@ -22,7 +22,7 @@ PASSWORD = "made-up-redis-password"
 
 
 def namespace():
-    """One for each test, so that they can share a server."""
+    """Returns a new namespace, so that tests can share a server."""
     return f"test-{os.urandom(6).hex()}"
 
 
@@ -52,9 +52,9 @@ class Redis:
 
     def start(self):
         self._process = subprocess.Popen(self._command, cwd=self._scratch.name, stdout=subprocess.DEVNULL)
-        eventually(self._answers)
+        eventually(self._responds)
 
-    def _answers(self):
+    def _responds(self):
         assert self._process.poll() is None, "redis-server ended"
         with suppress(redis.ConnectionError):
             return self.client.ping()
@@ -82,7 +82,7 @@ class Redis:
 
 @contextmanager
 def cluster():
-    """Three masters, each with a third of the slots, and their URL."""
+    """Yields three masters, each with a third of the slots, and their URL."""
     with ExitStack() as stack:
         nodes, buses = [], []
         for number in range(3):
@@ -100,7 +100,7 @@ def cluster():
 
 @contextmanager
 def sentinel():
-    """A master, its replica, and the URL of the Sentinel that watches them."""
+    """Yields a master, its replica, and the URL of the Sentinel that watches them."""
     with ExitStack() as stack:
         master = stack.enter_context(Redis("repl-diskless-sync-delay 0"))
         replica = stack.enter_context(Redis(f"replicaof 127.0.0.1 {master.port}"))
@@ -117,7 +117,7 @@ def sentinel():
 
 
 def certificate_in(folder):
-    """Self-signed, for 127.0.0.1, in one file with its key."""
+    """Returns a file with a self-signed certificate for 127.0.0.1, and its key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=redis"), datetime.timedelta(days=1)
     hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])

@@ -38,11 +38,14 @@ def runner_configuration(url, agents, **sections):
 
 
 def script(upstream, *turns, tools=None):
-    """A turn is a text, a call or a list of calls. The last is repeated. `tools` gives a path its result."""
+    """Scripts the model's turns.
+
+    A turn is a text, a call or a list of calls, and the last is repeated. `tools` gives a path its result.
+    """
     left = list(turns)
 
     @upstream.answers
-    def answer(exchange):
+    def respond(exchange):
         if exchange.format is None:
             result = (tools or {}).get(exchange.target.rpartition("/")[2], {"done": True})
             if callable(result):

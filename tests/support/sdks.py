@@ -22,7 +22,7 @@ class Answer(NamedTuple):
 
 
 class Api:
-    """`send` asks for the next turn of a history, and returns the SDK's own final message."""
+    """One provider's API, through its SDK. `send` returns the SDK's own message for a history's next turn."""
 
     def __repr__(self):
         return type(self).__name__.lower()
@@ -34,7 +34,7 @@ class Api:
         return self.answer_in(self.send(client, self.question("Hi"), stream=stream, **members))
 
     def parse(self, client, shape, *, stream, **members):
-        """Through the helper that parses the answer's text into a pydantic model."""
+        """Sends a request through the SDK's helper that parses the response's text into a pydantic model."""
         helper, key = self.parser(client)
         if stream or helper is None:
             return self.send(client, self.question("Hi"), stream=stream, **members, **{key: shape})
@@ -49,7 +49,7 @@ class Api:
         return error.status_code
 
     def read(self, body, *, stream):
-        """What the SDK makes of these bytes."""
+        """Returns what the SDK makes of these bytes."""
         self._canned = body, {"Content-Type": "text/event-stream" if stream else "application/json"}
         if not hasattr(self, "_offline"):
             transport = httpx2.MockTransport(
@@ -197,7 +197,7 @@ class Gemini(Api):
         return [genai.types.Content(role="user", parts=[{"text": text}])]
 
     def send(self, client, history, *, stream, model="small", **config):
-        """Through a chat, which is this SDK's accumulator, and forgets a turn that it finds invalid."""
+        """Sends through a chat, which is this SDK's accumulator, and forgets a turn that it finds invalid."""
         chat = client.chats.create(model=model, history=history[:-1], config=config)
         with warnings.catch_warnings(action="ignore"):
             if stream:
@@ -229,7 +229,7 @@ class Gemini(Api):
 
 
 OPENAI, ANTHROPIC = APIS = Chat(), Messages()
-"""These two take the same simple request."""
+"""The two APIs that take the same simple request."""
 AZURE, RESPONSES, GEMINI = Azure(), Responses(), Gemini()
 EVERY_API = (*APIS, RESPONSES, GEMINI)
 SDK_ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)

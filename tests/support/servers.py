@@ -33,7 +33,7 @@ def _folder():
 
 @contextmanager
 def _running(command, folder, is_ready, stop=signal.SIGKILL, **options):
-    """`is_ready` is given the output so far. `stop` goes to the process group that starts here."""
+    """Runs a server. `is_ready` gets its output so far, and the signal `stop` goes to its process group."""
     log = folder / f"{Path(command[0]).name}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -57,7 +57,7 @@ def _running(command, folder, is_ready, stop=signal.SIGKILL, **options):
 
 @contextmanager
 def postgres(*, with_vectors=False):
-    """An empty database, and its superuser."""
+    """Yields a server whose URL is that of an empty database, for its superuser."""
     home = f"{ROOT}/.tools/pgvector/bin/" if with_vectors else ""
     initdb, server, port = program(f"{home}initdb"), program(f"{home}postgres"), free_port()
     with _folder() as folder:
@@ -77,7 +77,7 @@ def postgres(*, with_vectors=False):
 
 @contextmanager
 def pgbouncer(database, mode):
-    """PgBouncer in front of a PostgreSQL. It takes its server connections in turn, so state would show."""
+    """Runs PgBouncer in front of PostgreSQL. It takes its server connections in turn, so state would show."""
     server, port = program("pgbouncer"), free_port()
     with _folder() as folder:
         (folder / "users").write_text(f'"sidegate" "{PASSWORD}"\n')
@@ -104,7 +104,7 @@ def redis_server():
 
 @contextmanager
 def rabbitmq():
-    """A broker with no queues. It takes seconds to start, so share it."""
+    """Yields a broker with no queues. It takes seconds to start, so share it."""
     server, epmd = program("rabbitmq-server"), program("epmd")
     ports = set()
     while len(ports) < 3:
@@ -152,7 +152,7 @@ class SoapServer(Server):
 
 @contextmanager
 def soap_service(version="1.1"):
-    """An order service on spyne, with its WSDL at `?wsdl`. That names an address where nothing answers."""
+    """Yields an order service on spyne. Its WSDL, at `?wsdl`, names an address where nothing listens."""
     from wsgiref.simple_server import WSGIRequestHandler, make_server
 
     class Quiet(WSGIRequestHandler):

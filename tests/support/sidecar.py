@@ -23,7 +23,9 @@ FREE_PORTS = ("--listen", "0", "--admin-listen", "0")
 
 
 def base_configuration(url, *, each_upstream=None, **sections):
-    """Two providers and a tool service behind one stand-in, and an agent with modest grants."""
+    """Returns a configuration of two providers and a tool service on one mock, and an agent with modest
+    grants.
+    """
     upstreams = {
         "openai": {"kind": "openai", "url": f"{url}/v1", "api_key": "made-up-openai-key"},
         "anthropic": {"kind": "anthropic", "url": url, "api_key": "made-up-anthropic-key"},
@@ -58,7 +60,9 @@ def base_configuration(url, *, each_upstream=None, **sections):
 
 
 def routed_configuration(url, **sections):
-    """Adds a model on each kind of upstream, and one on a server that has only Chat Completions."""
+    """Returns the base configuration with a model on each kind of upstream, and one on a server that has only
+    Chat Completions.
+    """
     tolerant = {"breaker": {"failures": 100_000}}
     routed = base_configuration(
         url,
@@ -84,12 +88,12 @@ def merged(base, changes):
 
 
 def prompt(**members):
-    """A request that both model APIs accept."""
+    """Returns a request that both Chat Completions and Messages accept."""
     return {"model": "small", "max_tokens": 64, "messages": [{"role": "user", "content": "Hi"}], **members}
 
 
 def _launch(arguments, program, env, *, stdout=None, stderr, **options):
-    """A fork, unless the test names a `program` or needs something that only a new interpreter has."""
+    """Starts the command as a fork, unless the test names a `program` or needs a new interpreter."""
     args, whole = [program or SIDEGATE, *map(str, arguments)], os.environ | env
     if program is None and options.keys() == {"cwd"} and not isinstance(stdout, int) and can_fork(args, env):
         return Forked(
@@ -131,7 +135,7 @@ class Response:
 
 class Sidecar:
     def __init__(
-        self, folder, config, *, env=None, flags=FREE_PORTS, program=None, patience=PATIENCE, **popen
+        self, folder, config, *, env=None, flags=FREE_PORTS, program=None, start_timeout=PATIENCE, **popen
     ):
         self.folder = folder
         self.file, self.audit_dir = folder / "sidegate.yaml", folder / ".sidegate/audit"
@@ -141,7 +145,7 @@ class Sidecar:
             self._log = Path(log.name)
             self.process = _launch(["serve", *flags], program, env or {}, cwd=folder, stderr=log, **popen)
         try:
-            eventually(lambda: "default agent" in self.log or self.process.poll() is not None, patience)
+            eventually(lambda: "default agent" in self.log or self.process.poll() is not None, start_timeout)
             banner = re.search(r"serving http://(\S+) .*\n +admin +http://(\S+)", self.log)
             assert banner, self.log
         except BaseException:
@@ -152,7 +156,7 @@ class Sidecar:
 
     @property
     def log(self):
-        """As a person would read it. Each whole line must be JSON, unless it is why the command failed."""
+        """The log as plain text. Each whole line must be JSON, unless it says why the command failed."""
         text = self._log.read_text()
         if self.process.poll():
             return text
@@ -164,7 +168,7 @@ class Sidecar:
         self.file.write_text(text)
 
     def reload(self, change, result="ok"):
-        """`change` is a new configuration, or a function that edits the files."""
+        """Waits for the reload of `change`, a new configuration or a function that edits the files."""
         before = self.metric("sidegate_reloads_total", result=result)
         if callable(change):
             change()
@@ -228,7 +232,7 @@ class Sidecar:
         return list(reader.records(self.audit_dir, containing))
 
     def record(self, response):
-        """The record of the call's ending."""
+        """Waits for the audit record of the call's ending, and returns it."""
         request_id = response.headers["X-Sidegate-Request-Id"]
         wanted = {"event": "call", "request_id": request_id}.items()
         (ending,) = eventually(lambda: [each for each in self.records(request_id) if wanted <= each.items()])

@@ -23,7 +23,7 @@ def _members(kind):
 
 
 def misfit(value, kind, at="body"):
-    """Where the value departs from the type, or None."""
+    """Returns where the value departs from the type, or None."""
     origin, arguments = extensions.get_origin(kind), extensions.get_args(kind)
     if origin in (extensions.Required, extensions.Annotated):
         return misfit(value, arguments[0], at)

@@ -1,4 +1,4 @@
-"""A stand-in provider or tool service on bare sockets, so that a test decides every byte."""
+"""A mock provider or tool service on bare sockets, so that a test decides every byte."""
 
 import contextlib
 import http.client
@@ -13,7 +13,7 @@ from tests.support import answers
 from tests.support.answers import Reply
 
 PATIENCE = 30
-"""Only ends a test that has already failed."""
+"""The seconds after which a wait gives up. It only ends a test that has already failed."""
 
 
 _FORMATS = {
@@ -25,7 +25,7 @@ _FORMATS = {
 
 
 class Exchange:
-    """A request that arrived, and the ways to answer it."""
+    """A request that arrived, and the ways to respond to it."""
 
     def __init__(self, connection, reader, request_line, id_suffix):
         self.connection = connection
@@ -76,11 +76,14 @@ class Exchange:
 
     @property
     def format(self):
-        """None for a call to a tool service."""
+        """The name of the model API that was called, or None for a call to a tool service."""
         return next((name for name, (sign, _, _) in _FORMATS.items() if sign in self.target), None)
 
     def reply(self, reply):
-        """As the model API that was called would give it. A tool service says that it is done."""
+        """Sends a reply in the format of the model API that was called.
+
+        A tool service says that it is done.
+        """
         if self.format is None:
             return self.send(b'{"done": true}')
         _, whole, events = _FORMATS[self.format]
@@ -92,8 +95,8 @@ class Exchange:
             )
         return self.stream(map(self._with_own_ids, events(reply)))
 
-    def _with_own_ids(self, answer):
-        return re.sub(rb'"((?:resp|msg|fc)_\d+)"', rb'"\g<1>%b"' % self.id_suffix.encode(), answer)
+    def _with_own_ids(self, response):
+        return re.sub(rb'"((?:resp|msg|fc)_\d+)"', rb'"\g<1>%b"' % self.id_suffix.encode(), response)
 
     def reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -145,10 +148,10 @@ class Upstream(socketserver.ThreadingTCPServer):
         self.reads_bodies = True
         self.rejection = lambda exchange: None
         self.id_suffix = str
-        """Makes the ids of an answer its own, for a test that sends them back."""
+        """The function that makes a response's ids unique, for a test that sends them back."""
 
     def answers(self, script):
-        """Also a decorator."""
+        """Sets the function that handles each exchange. This method also works as a decorator."""
         self.script = script
 
     def sends(self, body=b"{}", status=200, headers=None):

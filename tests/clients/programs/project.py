@@ -1,4 +1,4 @@
-"""The tools and the answer's type that the Python programs share."""
+"""The tools and the output's type that the Python programs share."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""An OpenAI Agents SDK agent that works on files and prints its typed answer."""
+"""An OpenAI Agents SDK agent that works on files and prints its typed output."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""A LangGraph agent that works on files and prints its typed answer. Its messages go to stderr."""
+"""A LangGraph agent that works on files and prints its typed output. Its messages go to stderr."""
 
 import sys
 

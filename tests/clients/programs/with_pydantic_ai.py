@@ -1,4 +1,4 @@
-"""A pydantic-ai agent that works on files and prints its typed answer. Its thinking goes to stderr."""
+"""A pydantic-ai agent that works on files and prints its typed output. Its thinking goes to stderr."""
 
 import asyncio
 import sys

@@ -27,7 +27,7 @@ def seeds():
 
 
 def tokens(raw):
-    """Loses nothing but white space and the spelling of strings."""
+    """Parses JSON, and loses nothing but white space and the spelling of strings."""
     hooks = dict.fromkeys(("parse_int", "parse_float", "parse_constant"), Literal)
     return json.loads(raw.decode(), object_pairs_hook=Members, **hooks)
 

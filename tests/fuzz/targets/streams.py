@@ -84,7 +84,10 @@ def bodies_in(stream):
 
 
 def unnumbered(stream):
-    """Events are numbered anew from the first that is added or dropped, which depends on timing."""
+    """Returns the events without their numbers.
+
+    They are numbered anew from the first that is added or dropped, which depends on timing.
+    """
     return [body | {"sequence_number": None} for body in bodies_in(stream)]
 
 
@@ -96,7 +99,9 @@ def value_of(arguments):
 
 
 def relayed(api, chunks):
-    """What the caller gets, the calls that the guard permitted, and whether the stream came to its end."""
+    """Returns what the caller gets, the calls that the guard permitted, and whether the stream came to its
+    end.
+    """
     editing, sent = Editing(api), b""
     try:
         for chunk in chunks:
@@ -132,8 +137,8 @@ class Streams(NamedTuple):
         calls = [(name, value_of(arguments)) for name, arguments in calls if name]
         assert not any(name.startswith("wipe") for name, _ in calls)
         if is_whole:  # Else it may have only the start of a permitted call.
-            judged = [(name, value_of(arguments)) for name, arguments in permitted]
-            assert all(each in judged for each in calls)
+            evaluated = [(name, value_of(arguments)) for name, arguments in permitted]
+            assert all(each in evaluated for each in calls)
         if len(data) < 5:
             reply = REPLIES[data[0] % len(REPLIES)]
             assert all(each in calls for each in reply.calls if each != WIPE)

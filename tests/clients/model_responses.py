@@ -9,7 +9,7 @@ from adapters.framing import sse
 from tests.support.answers import chat_chunk, gemini_frame, messages_event, response_event
 
 
-class Answer(NamedTuple):
+class Output(NamedTuple):
     id: str
     model: str
     text: str
@@ -28,29 +28,29 @@ def _pieces(text):
     return [text[at : at + 7] for at in range(0, len(text), 7)]
 
 
-def _chat_calls(answer):
+def _chat_calls(output):
     return [
-        {"id": f"call_{answer.id}_{n}", "type": "function"}
+        {"id": f"call_{output.id}_{n}", "type": "function"}
         | {"function": {"name": name, "arguments": json.dumps(arguments)}}
-        for n, (name, arguments) in enumerate(answer.calls)
+        for n, (name, arguments) in enumerate(output.calls)
     ]
 
 
-def chat(answer):
-    message = {"role": "assistant", "content": answer.text or None}
-    message |= {"tool_calls": _chat_calls(answer)} if answer.calls else {}
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if answer.calls else "stop"}
+def chat(output):
+    message = {"role": "assistant", "content": output.text or None}
+    message |= {"tool_calls": _chat_calls(output)} if output.calls else {}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if output.calls else "stop"}
     usage = {"prompt_tokens": 11, "completion_tokens": 4, "total_tokens": 15}
-    about = {"id": f"chatcmpl-{answer.id}", "object": "chat.completion", "created": 1, "model": answer.model}
+    about = {"id": f"chatcmpl-{output.id}", "object": "chat.completion", "created": 1, "model": output.model}
     return about | {"choices": [choice], "usage": usage}
 
 
-def chat_events(answer, request):
-    whole = chat(answer)
-    about = {"id": whole["id"], "model": answer.model}
+def chat_events(output, request):
+    whole = chat(output)
+    about = {"id": whole["id"], "model": output.model}
     yield chat_chunk({"role": "assistant", "content": ""}, **about)
-    yield from (chat_chunk({"content": piece}, **about) for piece in _pieces(answer.text))
-    for index, call in enumerate(_chat_calls(answer)):
+    yield from (chat_chunk({"content": piece}, **about) for piece in _pieces(output.text))
+    for index, call in enumerate(_chat_calls(output)):
         first = call | {"function": call["function"] | {"arguments": ""}}
         rest = [{"function": {"arguments": piece}} for piece in _pieces(call["function"]["arguments"])]
         yield from (chat_chunk({"tool_calls": [{"index": index} | each]}, **about) for each in (first, *rest))
@@ -60,16 +60,16 @@ def chat_events(answer, request):
     yield sse.encode(b"[DONE]")
 
 
-def messages(answer):
-    thinking = {"type": "thinking", "thinking": answer.thinking, "signature": signature_of(answer.thinking)}
-    content = [thinking] if answer.thinking else []
-    content += [{"type": "text", "text": answer.text}] if answer.text else []
+def messages(output):
+    thinking = {"type": "thinking", "thinking": output.thinking, "signature": signature_of(output.thinking)}
+    content = [thinking] if output.thinking else []
+    content += [{"type": "text", "text": output.text}] if output.text else []
     content += [
-        {"type": "tool_use", "id": f"toolu_{answer.id}_{n}", "name": name, "input": arguments}
-        for n, (name, arguments) in enumerate(answer.calls)
+        {"type": "tool_use", "id": f"toolu_{output.id}_{n}", "name": name, "input": arguments}
+        for n, (name, arguments) in enumerate(output.calls)
     ]
-    about = {"id": f"msg_{answer.id}", "type": "message", "role": "assistant", "model": answer.model}
-    ending = {"stop_reason": "tool_use" if answer.calls else "end_turn", "stop_sequence": None}
+    about = {"id": f"msg_{output.id}", "type": "message", "role": "assistant", "model": output.model}
+    ending = {"stop_reason": "tool_use" if output.calls else "end_turn", "stop_sequence": None}
     return about | ending | {"content": content, "usage": {"input_tokens": 11, "output_tokens": 4}}
 
 
@@ -86,8 +86,8 @@ def _block_deltas(block):
     return block | {"thinking": "", "signature": ""}, [*deltas, signed]
 
 
-def messages_events(answer, request):
-    whole = messages(answer)
+def messages_events(output, request):
+    whole = messages(output)
     yield messages_event("message_start", message=whole | {"content": [], "stop_reason": None})
     for index, block in enumerate(whole["content"]):
         start, deltas = _block_deltas(block)
@@ -108,15 +108,15 @@ def _call_item(own_id, name, arguments):
     return item | {"id": f"fc_{own_id}", "type": "function_call", "arguments": json.dumps(arguments)}
 
 
-def responses(answer):
-    part = {"type": "output_text", "text": answer.text, "annotations": [], "logprobs": []}
-    message = {"id": f"msg_{answer.id}", "type": "message", "role": "assistant", "status": "completed"}
-    output = [message | {"content": [part]}] if answer.text else []
-    output += [_call_item(f"{answer.id}_{n}", *call) for n, call in enumerate(answer.calls)]
+def responses(reply):
+    part = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
+    message = {"id": f"msg_{reply.id}", "type": "message", "role": "assistant", "status": "completed"}
+    output = [message | {"content": [part]}] if reply.text else []
+    output += [_call_item(f"{reply.id}_{n}", *call) for n, call in enumerate(reply.calls)]
     usage = {"input_tokens": 11, "output_tokens": 4, "total_tokens": 15}
     usage |= {"input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0}}
     usage |= {"output_tokens_details": {"reasoning_tokens": 0}}
-    about = {"id": f"resp_{answer.id}", "object": "response", "created_at": 1, "model": answer.model}
+    about = {"id": f"resp_{reply.id}", "object": "response", "created_at": 1, "model": reply.model}
     echo = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "error": None}
     return about | echo | {"status": "completed", "output": output, "usage": usage}
 
@@ -141,8 +141,8 @@ def _item_events(index, item):
     yield "output_item.done", at | {"item": item}
 
 
-def responses_events(answer, request):
-    whole = responses(answer)
+def responses_events(output, request):
+    whole = responses(output)
     begun = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
     items = [event for each in enumerate(whole["output"]) for event in _item_events(*each)]
     events = [("created", begun), ("in_progress", begun), *items, ("completed", {"response": whole})]
@@ -150,18 +150,18 @@ def responses_events(answer, request):
         yield response_event(kind, sequence_number=number, **members)
 
 
-def _gemini_calls(answer):
-    calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in answer.calls]
-    return [calls[0] | {"thoughtSignature": signature_of(answer.calls[0][0])}, *calls[1:]] if calls else []
+def _gemini_calls(output):
+    calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in output.calls]
+    return [calls[0] | {"thoughtSignature": signature_of(output.calls[0][0])}, *calls[1:]] if calls else []
 
 
-def gemini(answer):
-    return gemini_frame([{"text": answer.text}] * bool(answer.text) + _gemini_calls(answer), "STOP")
+def gemini(output):
+    return gemini_frame([{"text": output.text}] * bool(output.text) + _gemini_calls(output), "STOP")
 
 
-def gemini_events(answer, request):
-    frames = [gemini_frame([{"text": piece}]) for piece in _pieces(answer.text)]
-    frames.append(gemini_frame(_gemini_calls(answer) or [{"text": ""}], "STOP"))
+def gemini_events(output, request):
+    frames = [gemini_frame([{"text": piece}]) for piece in _pieces(output.text)]
+    frames.append(gemini_frame(_gemini_calls(output) or [{"text": ""}], "STOP"))
     return (sse.encode(json.dumps(frame).encode()) for frame in frames)
 
 

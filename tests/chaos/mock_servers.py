@@ -1,29 +1,29 @@
-"""Two providers and a tool service, which note all that arrives and misbehave when told to."""
+"""Two mock providers and a mock tool service, which note all that arrives and misbehave on demand."""
 
 import json
 import random
 import re
 from collections import deque
 
-from tests.chaos.evidence import IN_ANSWER, IN_RESULT, UPSTREAM_KEY, Arrival
+from tests.chaos.evidence import IN_RESPONSE, IN_RESULT, UPSTREAM_KEY, Arrival
 from tests.support import answers
 from tests.support.answers import Reply
 from tests.support.upstream import Upstream
 
-_REPLY = Reply(("The card is ", IN_ANSWER[:7], IN_ANSWER[7:], ", as you asked."))
+_REPLY = Reply(("The card is ", IN_RESPONSE[:7], IN_RESPONSE[7:], ", as you asked."))
 _RESULT = json.dumps({"done": True, "pin": IN_RESULT}).encode()
 _WHOLE = {"chat": answers.chat_answer, "messages": answers.messages_answer}
 _EVENTS = {"chat": answers.chat_events, "messages": answers.messages_events}
 _SHARE_THAT_SUFFERS = 0.6
 
 
-class StandIns(Upstream):
+class MockServers(Upstream):
     def __init__(self, evidence, seed):
         super().__init__()
         self._evidence, self._random = evidence, random.Random(f"{seed} stand-ins")
         self.received = deque(maxlen=0)
         self.fault = None
-        self.before_answering = lambda arrival: None
+        self.before_responding = lambda arrival: None
         self.answers(self._serve)
 
     def _serve(self, exchange):
@@ -33,9 +33,9 @@ class StandIns(Upstream):
             return  # Its sender was killed halfway.
         action = "model" if exchange.format else exchange.target.partition("?")[0].rpartition("/")[2]
         fault = self.fault if self._random.random() < _SHARE_THAT_SUFFERS else None
-        arrival = Arrival(mark and mark[0], action, sidecar and int(sidecar[1]), text, fault or "answered")
+        arrival = Arrival(mark and mark[0], action, sidecar and int(sidecar[1]), text, fault or "served")
         self._evidence.add(arrival)
-        self.before_answering(arrival)
+        self.before_responding(arrival)
         if fault == "rubbish":
             self._send_rubbish(exchange)
         elif fault:
@@ -45,15 +45,15 @@ class StandIns(Upstream):
         elif exchange.format:
             exchange.reply(_REPLY)
         else:
-            exchange.send(_answer(exchange))
+            exchange.send(_body(exchange))
 
     def _send_rubbish(self, exchange):
-        noise, answer = self._random.randbytes(200), _answer(exchange)
+        noise, body = self._random.randbytes(200), _body(exchange)
         ways = [
             lambda: exchange.connection.sendall(noise),
             lambda: exchange.send(noise),
-            lambda: exchange.send(answer[:-1]),
-            lambda: exchange.send(answer, headers={"Content-Encoding": "gzip"}),
+            lambda: exchange.send(body[:-1]),
+            lambda: exchange.send(body, headers={"Content-Encoding": "gzip"}),
             lambda: exchange.send(b"[" * 5000),
             lambda: exchange.send(b'{"choices": 7, "content": 7, "usage": "none"}'),
             lambda: exchange.send(b"<title>Bad gateway</title>", 502, {"Content-Type": "text/html"}),
@@ -64,7 +64,7 @@ class StandIns(Upstream):
         self._random.choice(ways)()
 
 
-def _answer(exchange):
+def _body(exchange):
     if exchange.format:
         return _WHOLE[exchange.format](_REPLY)
     return _RESULT if exchange.method == "GET" else b'{"done": true}'
@@ -76,6 +76,6 @@ def _send_half(exchange):
         exchange.begin_stream()
         exchange.write(*events[: len(events) // 2 + 1])
     else:
-        answer = _answer(exchange)
+        body = _body(exchange)
         exchange.send_head(200, {"Content-Type": "application/json", "Content-Length": 4096}, None)
-        exchange.connection.sendall(answer[:-1])
+        exchange.connection.sendall(body[:-1])
