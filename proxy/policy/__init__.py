@@ -1,1 +1,1 @@
-"""Rego's input and decision, and the two engines that get from one to the other."""
+"""Policy's input and decision, the two engines that evaluate Rego, and the tools that build and test it."""

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-# As Go reads it, which is narrower than the ISO 8601 that Python takes.
+# This is the format as Go reads it, which is narrower than the ISO 8601 that Python takes.
 _RFC3339 = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d?:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:\d\d)", re.ASCII)
 
 
@@ -41,4 +41,4 @@ HOST_BUILTINS: dict[str, Callable[..., Any]] = {
 }
 
 CHANGING_BUILTINS = frozenset({"time.now_ns"})
-"""A policy that uses one may answer the same input differently, so its decisions are not cached."""
+"""The built-ins with which one input can get different decisions, so that none may be cached."""

@@ -1,4 +1,4 @@
-"""One file that holds the stock policy, a user's rules and their data."""
+"""Builds a bundle: one file that holds the stock policy, a user's rules and their data."""
 
 import gzip
 import io

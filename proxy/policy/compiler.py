@@ -43,6 +43,8 @@ Files = dict[str, bytes]
 
 @dataclass(frozen=True)
 class Module:
+    """A compiled policy, with its data and what is known of the input that it reads."""
+
     wasm: bytes
     data: bytes = b"{}"
     argument_paths: tuple[tuple[str, ...], ...] = ()
@@ -51,7 +53,7 @@ class Module:
 
 
 def user_files(settings: Policy) -> Files:
-    """What a policy is built from, besides the stock Rego. A change in it calls for a reload."""
+    """Returns the files that a policy is built from, besides the stock Rego. A change calls for a reload."""
     try:
         if settings.bundle:
             return {"bundle": settings.bundle.read_bytes()}
@@ -79,7 +81,8 @@ def files_in(folder: Path, *, with_tests: bool = False) -> Files:
 
 
 def module_for(settings: Policy, files: Files) -> Module:
-    # Of the sources: `opa build` orders several files at random.
+    """Returns the configured policy: a bundle's, the stock one, or one compiled with the user's rules."""
+    # The revision is a hash of the sources, since `opa build` orders several files at random.
     sources = hashlib.sha256(policies.MODULE.read_bytes() + repr(sorted(files.items())).encode())
     unread = frozenset() if settings.bundle else unread_by(files.values())
     return replace(_module(settings, files), revision=sources.hexdigest()[:12], unread=unread)
@@ -107,6 +110,7 @@ def build(files: Files) -> Module:
 
 
 def beside_the_stock(files: Files) -> AbstractContextManager[Path]:
+    """Returns a temporary folder that holds these files and the stock Rego."""
     return opa.workspace({f"{STOCK_FOLDER}/{name}": each for name, each in stock_files().items()} | files)
 
 
@@ -122,14 +126,16 @@ def packages_of(files: Files) -> set[str]:
 
 
 def check_some_apply(folder: Path | None, files: Files) -> None:
+    """Raises PolicyError unless one of the files is in the package that the decision reads."""
     if "sidegate" not in packages_of(files):
         raise PolicyError(f"{folder}: no UTF-8 .rego file has `package sidegate`, so none would apply")
 
 
 def check_verdicts_count(root: Path, files: Files) -> str:
-    """An `allow` or a `deny` that the decision never reads would look as if it protected something.
+    """Returns what the decision reads, as `opa deps` prints it.
 
-    Returns what the decision does read, as `opa deps` prints it.
+    It raises PolicyError for an `allow` or a `deny` that the decision never reads, since that would look as
+    if it protected something.
     """
     dependencies = opa.output(root, "deps", "--format", "json", "--data", ".", "data.sidegate.decision")
     references = json.loads(dependencies).get("virtual") or []

@@ -1,4 +1,4 @@
-"""What policy answered, and the interface of whatever evaluates it."""
+"""A policy decision, how it is read from Rego's result, and the interface of an engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
@@ -19,6 +19,11 @@ from proxy.detection.kinds import (
 from proxy.errors import OperatorError, ProxyError
 
 MAX_INPUT_BYTES = 8 * 1024**2
+OUTDATED_RULES = (
+    "its stock rules are outdated or missing, since its decision has no `redact.fields`. Rebuild it with "
+    "this release's `sidegate policy build`. For an OPA server, add `--target server` and reload the server"
+)
+_NO_DECISION = "Policy gave no decision, so the call is refused: {}."
 
 ByDirection = Mapping[Direction, Mapping[str, RedactionAction]]
 
@@ -28,27 +33,40 @@ class PolicyError(OperatorError):
 
 
 def unavailable(why: str, *, retryable: bool = True) -> ProxyError:
-    message = f"Policy gave no decision, so the call is refused: {why}."
-    return ProxyError("POLICY_UNAVAILABLE", message, retryable=retryable)
+    """Returns the error for a call on which policy gave no usable decision."""
+    return ProxyError("POLICY_UNAVAILABLE", _NO_DECISION.format(why), retryable=retryable)
+
+
+class OutdatedRules(ProxyError):
+    """A decision lacks `redact.fields`, so its stock rules predate guards that the sidecar relies on."""
+
+    def __init__(self) -> None:
+        super().__init__("POLICY_UNAVAILABLE", _NO_DECISION.format(OUTDATED_RULES), retryable=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """Whether policy allows an action, why not, and what is redacted if it does."""
+
     allow: bool
     reasons: list[JsonObject]
     treatments: ByDirection = field(default_factory=dict)
-    fields: tuple[FieldRule, ...] | None = None
-    """Of a tool's result. None from a policy that knows only of masks."""
+    """The redaction action for each kind of value, in each direction."""
+    fields: tuple[FieldRule, ...] = ()
+    """The fields of a tool's result that are hidden or masked."""
     confirm: bool = False
-    """It is allowed once a person has approved it."""
+    """Whether the action is allowed only once a person has approved it."""
     unconfirmed: bool = False
-    """The tool's result cannot be relied on."""
+    """Whether the tool's result is marked as one that cannot be relied on."""
     own_kinds: frozenset[str] = frozenset()
     """The kinds in `treatments` that are not built in, and so must be configured."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
-        """Only a boolean true allows."""
+        """Returns the decision in the value of `data.sidegate.decision`. Only a boolean true allows.
+
+        Raises POLICY_UNAVAILABLE for a value that is no decision, or that comes from outdated stock rules.
+        """
         if not isinstance(result, dict) or not isinstance(result.get("allow"), bool):
             raise unavailable("data.sidegate.decision is undefined, or has no boolean `allow`")
         given = result.get("reasons")
@@ -57,34 +75,27 @@ class Decision:
         reasons.sort(key=lambda reason: (reason["code"], reason["message"], reason["part"]))
         allow, redact = result["allow"], result.get("redact")
         confirm = allow and result.get("confirm", False) is not False
-        redact = redact if isinstance(redact, dict) else {}
+        if not isinstance(redact, dict) or not isinstance(redact.get("fields"), list):
+            raise OutdatedRules
         treatments = _treatments(redact)
         return cls(
             allow,
             reasons,
             treatments,
-            _fields(redact),
+            tuple(sorted(map(_field, redact["fields"]))),
             confirm,
             result.get("unconfirmed", False) is not False,
             frozenset(kind for kinds in treatments.values() for kind in kinds if kind not in KINDS),
         )
 
     def unconfirmable(self) -> "Decision":
-        """For what cannot be held until somebody approves."""
+        """Returns a denial in place of this decision, for an action that cannot wait for an approval."""
         message = "Policy wants a person to confirm this, and only a tool's call can be held for that."
         reason = {"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message}
         return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason])
 
     def treatments_beside(self, configured: ByDirection) -> ByDirection:
-        """Where a policy says nothing, as an older bundle does, the configuration holds for everybody."""
-        said = self.treatments
-        if self.fields is not None:
-            return said
-        unsaid = {
-            direction: {kind: each for kind, each in kinds.items() if each != "mask" or direction not in said}
-            for direction, kinds in configured.items()
-        }
-        return strongest(said, unsaid)
+        return self.treatments
 
     def refusal(self) -> ProxyError:
         refusal = ProxyError("DENIED", self.explanation(), reasons=self.reasons)
@@ -96,6 +107,7 @@ class Decision:
 
 
 def strongest(*several: ByDirection) -> ByDirection:
+    """Returns the union of these actions. Of two for one kind and direction, the stronger holds."""
     joined: dict[Direction, dict[str, RedactionAction]] = {}
     for direction, kinds in (item for each in several for item in each.items()):
         own = joined.setdefault(direction, {})
@@ -116,7 +128,7 @@ def _treatments(redact: JsonObject) -> ByDirection:
 
 
 def _treatment(given: Any) -> ByDirection:
-    """A misspelt rule must not pass for one that protects something."""
+    """Reads one entry of `redact_actions`. A misspelt one raises, or it would seem to protect something."""
     match given:
         case {"direction": direction, "kind": str(kind), "action": action} if (
             direction in DIRECTIONS and action in TREATMENTS
@@ -129,10 +141,6 @@ def _treatment(given: Any) -> ByDirection:
     )
 
 
-def _fields(redact: JsonObject) -> tuple[FieldRule, ...] | None:
-    return tuple(sorted(map(_field, redact["fields"]))) if isinstance(redact.get("fields"), list) else None
-
-
 def _field(given: Any) -> FieldRule:
     match given:
         case {"path": str(path), "action": "hide" | "mask" as action}:
@@ -141,7 +149,7 @@ def _field(given: Any) -> FieldRule:
 
 
 def _reason(given: Any) -> JsonObject:
-    """A rule may deny with a bare string, or leave members out."""
+    """Returns a reason with all three members. A rule may deny with a bare string, or leave members out."""
     members = given if isinstance(given, dict) else {"message": given}
     code = str(members.get("code", "DENIED"))
     return {
@@ -152,17 +160,20 @@ def _reason(given: Any) -> JsonObject:
 
 
 class Engine(ABC):
+    """Evaluates the policy, in this process or on an OPA server."""
+
     revision: str
+    """The name of this version of the rules, for audit records."""
     argument_paths: Collection[tuple[str, ...]] = ()
     """The arguments that the rules are known to read."""
     reads_arguments = True
-    """Rules that cannot are not given them, so that calls which differ only in those share a decision."""
+    """Whether the rules may read a tool's arguments. If not, they are left out, so calls share a decision."""
     is_deterministic: bool = False
     """Whether the same input always gets the same decision from this engine, so that it may be cached."""
 
     @abstractmethod
     async def decide(self, document: bytes) -> Decision:
-        """Raises a refusal when there is no decision."""
+        """Returns the decision for an input in JSON. Raises POLICY_UNAVAILABLE when there is none."""
 
     async def decide_all(self, documents: Iterable[bytes]) -> list[Decision]:
         return [await self.decide(document) for document in documents]

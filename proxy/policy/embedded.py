@@ -1,23 +1,22 @@
-"""OPA's WebAssembly output, evaluated in this process."""
+"""The default engine, which evaluates OPA's WebAssembly output in this process."""
 
 import asyncio
 import json
 import logging
-import math
 import time
-from collections import OrderedDict
 from functools import lru_cache
+from operator import itemgetter
 
-import wasmtime
+from cachetools import FIFOCache
 from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
-from opapywasm.runtime import EpochTicker
 
 from adapters import json_text
+from proxy.errors import ProxyError
 from proxy.policy import unread
 from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
 from proxy.policy.compiler import ENTRYPOINT, Module
-from proxy.policy.decision import Decision, Engine, PolicyError, unavailable
-from proxy.policy.evaluator import Evaluator
+from proxy.policy.decision import Decision, Engine, OutdatedRules, PolicyError, unavailable
+from proxy.policy.evaluator import EVALUATION_ERRORS, Evaluator
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +26,12 @@ _LARGEST_REMEMBERED_RESULT = 1024
 _MOST_MEMORY_KEPT = 16 * 1024**2
 _MAX_MEMORY_PAGES = 4096
 
-# The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
-EpochTicker.tick_seconds = 0.1
-
 
 class EmbeddedEngine(Engine):
+    """Evaluates one compiled policy, and caches its decisions if they depend on the input alone."""
+
     def __init__(self, module: Module, timeout: float) -> None:
-        """Compiles to machine code, which takes a few tenths of a second."""
+        """Compiles the module to machine code, which takes a few tenths of a second."""
         self.revision = module.revision
         self.argument_paths = module.argument_paths
         self.reads_arguments = unread.ARGUMENTS not in module.unread
@@ -52,17 +50,21 @@ class EmbeddedEngine(Engine):
         self._now = 0  # As in OPA, the clock stands still within one evaluation.
         for name, function in (HOST_BUILTINS | {"time.now_ns": lambda: self._now}).items():
             self._policy.register_builtin(name, function)
-        if flaw := self._flaw():
+        if problem := self._problem():
             self._policy.close()
-            raise PolicyError(flaw)
+            raise PolicyError(problem)
         self.is_deterministic = CHANGING_BUILTINS.isdisjoint(self._policy.builtins)
-        # The engine belongs to one revision, so an input is the whole key, with or without what is unread.
-        self._cache: OrderedDict[bytes, Decision] = OrderedDict()
-        self._cached_bytes = 0
-        self._ticks = math.ceil(timeout / EpochTicker.tick_seconds) + 1  # The first may be due at once.
+        self._cache = FIFOCache[bytes, tuple[Decision, int]](CACHE_BYTES, getsizeof=itemgetter(1))
+        """The decision and the size of each input, both whole and without the members that no rule reads.
+
+        The engine has one revision, so the input is the whole key. A hit in an LRU cache would cost twice as
+        much, and an entry in use that is evicted costs only one more evaluation.
+        """
+        self._timeout = timeout
         self._evaluator: Evaluator | None = None
 
-    def _flaw(self) -> str | None:
+    def _problem(self) -> str | None:
+        """Returns why the module cannot run here, or None if it can."""
         if ENTRYPOINT not in self._policy.entrypoints:
             return f"the policy's module lacks its entry point; build it with `-e {ENTRYPOINT}`"
         if missing := sorted(set(self._policy.builtins) - set(self._policy.registered_builtins)):
@@ -72,44 +74,55 @@ class EmbeddedEngine(Engine):
             )
         return None
 
+    def has_outdated_rules(self) -> bool:
+        """Returns whether the decision for an empty input shows that the stock rules are outdated.
+
+        A user's rule may fail on that input. Then nothing is known, and each request is checked as usual.
+        """
+        try:
+            self._evaluate_now(b"{}")
+        except (ProxyError, *EVALUATION_ERRORS) as error:
+            return isinstance(error, OutdatedRules)
+        finally:
+            self._drop_evaluator()
+        return False
+
     async def decide(self, document: bytes) -> Decision:
-        if decision := self._cache.get(document):
-            self._cache.move_to_end(document)
-            return decision
-        # Arguments seldom come twice, and would only push out what does.
+        try:
+            return self._cache[document][0]
+        except KeyError:
+            pass
+        # The same arguments seldom come twice, and would only evict inputs that do.
         is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and b'"arguments":{"' not in document
         if not (self.is_deterministic and is_worth_keeping):
             return await self._evaluate(document)
         general = unread.without(document, self._unread)
-        decision = self._cache.get(general) or await self._evaluate(general)
-        self._keep(general, decision)
-        self._keep(document, decision)
+        if cached := self._cache.get(general):
+            decision = cached[0]
+        else:
+            decision = await self._evaluate(general)
+        for key in (general, document):
+            self._cache[json_text.compact(key)] = decision, len(key)
         return decision
 
     async def _evaluate(self, document: bytes) -> Decision:
-        # It blocks the loop, and a request may offer hundreds of tools: let others run.
+        # An evaluation blocks the loop, and a request may offer hundreds of tools, so others run first.
         await asyncio.sleep(0)
         try:
-            self._evaluator = self._evaluator or Evaluator(self._policy, ENTRYPOINT, self._ticks)
-            self._now = time.time_ns()
-            results = self._evaluator.evaluate(document)
-            if len(document) > _LARGEST_CACHED_INPUT and self._evaluator.memory_size > _MOST_MEMORY_KEPT:
-                self._drop_evaluator()
-            return (
-                _remembered(results) if len(results) <= _LARGEST_REMEMBERED_RESULT else _decision_in(results)
-            )
-        except (OpaWasmError, wasmtime.Trap, wasmtime.WasmtimeError, ValueError) as error:
+            return self._evaluate_now(document)
+        except EVALUATION_ERRORS as error:
             self._drop_evaluator()
-            # A built-in's error may quote its input.
+            # Only the type is logged, since a built-in's error may quote its input.
             log.error("The policy failed to evaluate, or ran out of time: %s", type(error).__name__)
             raise unavailable("its evaluation failed or ran out of time", retryable=False) from None
 
-    def _keep(self, document: bytes, decision: Decision) -> None:
-        self._cached_bytes += len(document) * (document not in self._cache)
-        self._cache[json_text.compact(document)] = decision
-        self._cache.move_to_end(document)
-        while self._cached_bytes > CACHE_BYTES:
-            self._cached_bytes -= len(self._cache.popitem(last=False)[0])
+    def _evaluate_now(self, document: bytes) -> Decision:
+        self._evaluator = self._evaluator or Evaluator(self._policy, ENTRYPOINT, self._timeout)
+        self._now = time.time_ns()
+        results = self._evaluator.evaluate(document)
+        if len(document) > _LARGEST_CACHED_INPUT and self._evaluator.memory_size > _MOST_MEMORY_KEPT:
+            self._drop_evaluator()
+        return _remembered(results) if len(results) <= _LARGEST_REMEMBERED_RESULT else _decision_in(results)
 
     def _drop_evaluator(self) -> None:
         if self._evaluator:
@@ -117,6 +130,10 @@ class EmbeddedEngine(Engine):
         self._evaluator = None
 
     async def close(self) -> None:
+        self.close_now()
+
+    def close_now(self) -> None:
+        """Frees the module. It needs no event loop, so the thread that loads a policy can call it."""
         self._drop_evaluator()
         self._policy.close()
 

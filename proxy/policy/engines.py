@@ -1,16 +1,16 @@
-"""Chooses the engine. Each is imported only when it is used: both are heavy."""
+"""Creates the configured engine. Each engine is imported only when it is used, since both are heavy."""
 
 import logging
 
 from proxy.config.schema import Policy
 from proxy.policy import compiler, type_check
-from proxy.policy.decision import Engine
+from proxy.policy.decision import OUTDATED_RULES, Engine, PolicyError
 
 log = logging.getLogger(__name__)
 
 
 def create(settings: Policy, files: compiler.Files) -> Engine:
-    """Blocks while it compiles."""
+    """Returns the engine for these settings, and blocks while the policy compiles. Raises PolicyError."""
     if settings.opa:
         from proxy.policy.opa_server import ServerEngine
 
@@ -20,4 +20,8 @@ def create(settings: Policy, files: compiler.Files) -> Engine:
     module = compiler.module_for(settings, files)
     if settings.dir and files and (faults := type_check.faults(settings.dir, files)):
         log.error("Some of your rules may never apply, and `sidegate check` fails on them:\n%s", faults)
-    return EmbeddedEngine(module, settings.timeout)
+    engine = EmbeddedEngine(module, settings.timeout)
+    if settings.bundle and engine.has_outdated_rules():
+        engine.close_now()
+        raise PolicyError(f"{settings.bundle}: {OUTDATED_RULES}")
+    return engine

@@ -1,17 +1,25 @@
-"""One call into the policy's module for each decision.
+"""Evaluates a policy in one call. No other module uses the internals of wasmtime or opa-py-wasm.
 
-opa-py-wasm makes six, and wasmtime-py looks up a function's type anew for each, which together cost
-four times the evaluation. This is outside their documented APIs, so `pyproject.toml` holds opa-py-wasm to
-one minor version, which holds wasmtime to one major.
+opa-py-wasm makes six calls, and wasmtime-py looks up a function's type anew for each, which together cost
+four times the evaluation. So `pyproject.toml` holds opa-py-wasm to one minor version, which holds wasmtime
+to one major.
 """
 
 import ctypes
+import math
 from typing import Any
 
 import wasmtime
-from opapywasm import OpaWasmPolicy
+from opapywasm import OpaWasmError, OpaWasmPolicy
+from opapywasm.runtime import EpochTicker
 from wasmtime import _ffi
 from wasmtime._func import enter_wasm
+
+EVALUATION_ERRORS = (OpaWasmError, wasmtime.Trap, wasmtime.WasmtimeError, ValueError)
+"""The exceptions with which an evaluation, or the reading of its result, can fail."""
+
+# The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
+EpochTicker.tick_seconds = 0.1
 
 ffi: Any = _ffi
 _PAGE = 64 * 1024
@@ -19,16 +27,17 @@ _AS_JSON = 0
 
 
 class Evaluator:
-    """After an error its module's heap is in doubt, so it must be closed."""
+    """One instance of a policy's module. It must be closed after an error, which may corrupt its heap."""
 
-    def __init__(self, policy: OpaWasmPolicy, entrypoint: str, ticks: int) -> None:
+    def __init__(self, policy: OpaWasmPolicy, entrypoint: str, timeout: float) -> None:
         self._instance = instance = policy._build_instance()
         runtime, data = instance._runtime, instance._data
-        self._store, self._memory, self._ticks = runtime.store, runtime.memory, ticks
+        self._store, self._memory = runtime.store, runtime.memory
+        self._ticks = math.ceil(timeout / EpochTicker.tick_seconds) + 1  # The first may be due at once.
         self._context = self._store._context()
         self._function = runtime.get_func("opa_eval")._func
         self._free = data.data_heap_ptr
-        """All from here on is the input, and then the heap of one evaluation."""
+        """The address at which the input is written. The heap of one evaluation follows the input."""
         self._base = self._room = 0
         self._arguments, self._result = (ffi.wasmtime_val_t * 7)(), (ffi.wasmtime_val_t * 1)()
         given = (0, policy.entrypoints[entrypoint], data.data_addr, self._free, 0, 0, _AS_JSON)
@@ -41,7 +50,7 @@ class Evaluator:
         )
 
     def evaluate(self, document: bytes) -> bytes:
-        """The set of results, as JSON. Raises OpaWasmError, wasmtime.Trap or wasmtime.WasmtimeError."""
+        """Returns the set of results as JSON. Raises one of `EVALUATION_ERRORS`."""
         size = len(document)
         if size > self._room:
             self._make_room(size)
@@ -57,11 +66,11 @@ class Evaluator:
 
     @property
     def memory_size(self) -> int:
-        """It never shrinks."""
+        """The size of the module's memory in bytes, which never shrinks."""
         return self._memory.data_len(self._store)
 
     def _start(self) -> int:
-        """A memory may move as it grows."""
+        """Returns the host's address of the module's memory, which may move as the memory grows."""
         first = ffi.wasmtime_memory_data(self._context, ctypes.byref(self._memory._memory))
         return ctypes.addressof(first.contents)
 

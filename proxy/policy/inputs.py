@@ -1,4 +1,4 @@
-"""The policy input. It is self-contained, so a recorded decision can be made again."""
+"""Builds the policy input. It is self-contained, so a recorded decision can be made again."""
 
 import time
 from collections.abc import Sequence
@@ -15,21 +15,23 @@ from proxy.policy.decision import MAX_INPUT_BYTES
 from proxy.tools.catalog import Catalog, Tool
 
 MAX_TOOLS = 1024
-"""Distinct tools that one request offers, or that its history has used."""
+"""The most distinct tools that one request may offer, or that its history may have used."""
 
 
 @dataclass(slots=True)
 class Action:
+    """What policy decides on: a call to a model, a stage of a tool, or another request."""
+
     kind: str
     name: str
     upstream: str | None
     details: JsonObject | None = None
-    """The members that only this kind has."""
+    """The members of the input that only this kind of action has."""
     tool: Tool | None = None
     findings: Sequence[str] = ()
-    """The kinds of value that it would send."""
+    """The kinds of value that the action would send."""
     barred: Sequence[str] = ()
-    """Those that its upstream may not get."""
+    """The kinds of value that its upstream may not receive."""
 
     @classmethod
     def of_tool(
@@ -56,6 +58,8 @@ class Action:
 
 
 class InputBuilder:
+    """Builds the inputs of one configuration. Each agent's part is worked out once."""
+
     def __init__(self, config: Config, catalog: Catalog) -> None:
         grants = {"models", "tools", "deny_tools", "roles", "level"}
         self._agents = {
@@ -75,7 +79,7 @@ class InputBuilder:
         *,
         has_approver: bool = True,
     ) -> JsonObject:
-        """All of the input but the action, which one call may have several of."""
+        """Returns all of the input but the action, since one call may have several actions."""
         return {
             "user": {
                 "id": user.id if user.trusted else None,
@@ -111,7 +115,7 @@ class InputBuilder:
 
 
 def _redaction(config: Config, agent: str) -> JsonObject:
-    """What is not set is left out, since the input is parsed for every decision."""
+    """Returns `input.redaction`. What is not set is left out, since each decision parses the input."""
     given: JsonObject = {"to_caller": [], "tool_results": []}
     for direction, kinds in config.redaction_of(agent).treatments.items():
         for kind, action in kinds.items():
@@ -126,6 +130,7 @@ def _redaction(config: Config, agent: str) -> JsonObject:
 
 
 def document(subject: JsonObject, action: Action, *, with_arguments: bool = True) -> bytes:
+    """Returns the whole input as JSON. Raises TooLarge past `MAX_INPUT_BYTES`."""
     given = action.as_input()
     if not with_arguments:
         given.pop("arguments", None)

@@ -14,7 +14,7 @@ _TIMEOUT = 60
 
 @contextmanager
 def workspace(files: Mapping[str, bytes]) -> Iterator[Path]:
-    """A folder with these files. Its parent is scratch space too."""
+    """Yields a temporary folder with these files. Its parent is scratch space too."""
     with tempfile.TemporaryDirectory(prefix="sidegate-policy-") as scratch:
         root = Path(scratch, "rules")
         for name, content in files.items():

@@ -1,4 +1,4 @@
-"""An OPA server. Its rules can change at any time, so its decisions are never cached."""
+"""The engine that asks an OPA server. Its rules can change at any time, so its decisions are never cached."""
 
 import asyncio
 import json
@@ -16,6 +16,8 @@ _QUERIES_AT_ONCE = 16
 
 
 class ServerEngine(Engine):
+    """Queries the OPA server at `policy.opa` for each decision."""
+
     revision = "server"
 
     def __init__(self, settings: Policy) -> None:
@@ -37,12 +39,12 @@ class ServerEngine(Engine):
             self._is_open = True
             await self._client.__aenter__()
         try:
-            answer = await self._client.query_rule(json.loads(document), "sidegate", "decision")
+            response = await self._client.query_rule(json.loads(document), "sidegate", "decision")
         except TimeoutError:
             raise unavailable("the OPA server did not answer in time") from None
         except (aiohttp.ClientError, ValueError):
             raise unavailable("the OPA server is unreachable, or answered with an error") from None
-        return Decision.of(answer.get("result") if isinstance(answer, dict) else None)
+        return Decision.of(response.get("result") if isinstance(response, dict) else None)
 
     async def decide_all(self, documents: Iterable[bytes]) -> list[Decision]:
         decisions, waiting = [], iter(documents)

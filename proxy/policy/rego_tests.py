@@ -21,15 +21,17 @@ Outcome = Literal["passed", "failed", "skipped"]
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one Rego test."""
+
     name: str
     package: str
     file: str
     line: int
     outcome: Outcome
     message: str | None
-    """Where it failed, or the error that stopped it."""
+    """The place where the test failed, or the error that stopped it."""
     output: str
-    """What it printed."""
+    """The text that the test printed."""
 
 
 def run(folder: Path, files: Files) -> list[Result]:
@@ -49,7 +51,7 @@ def run(folder: Path, files: Files) -> list[Result]:
 
 
 def _causes(root: Path, folder: Path) -> dict[str, str]:
-    """The expression at which each test failed. Only the report for people has it."""
+    """Returns the expression at which each test failed, which only OPA's plain-text report has."""
     report = opa.run(root, "test", "--var-values", ".", timeout=_TIMEOUT).stdout
     return {
         test: f"{type_check.place(folder, {'file': file, 'row': row})}: {expression}"

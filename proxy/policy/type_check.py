@@ -15,7 +15,7 @@ INPUT_SCHEMA = Path(__file__).with_name("input.schema.json")
 
 
 def check(folder: Path, files: Files) -> None:
-    """`folder` is where the files came from, as the user would write it."""
+    """Raises PolicyError for rules that could not apply. `folder` names their source in its message."""
     with compiler.beside_the_stock(files) as root:
         _check_types(root, folder)
         try:
@@ -26,7 +26,7 @@ def check(folder: Path, files: Files) -> None:
 
 
 def faults(folder: Path, files: Files) -> str | None:
-    """Returns what the schema finds in rules that compile without it."""
+    """Returns the type errors in rules that compile without the schema, or None if there are none."""
     with compiler.beside_the_stock(files) as root:
         try:
             _check_types(root, folder)
@@ -42,7 +42,7 @@ def _check_types(root: Path, folder: Path) -> None:
 
 
 def compile_in(root: Path, folder: Path, *flags: str) -> None:
-    """Raises with a line for each error."""
+    """Runs `opa check` in `root`, and raises PolicyError with a line for each error."""
     done = opa.run(root, "check", "--format", "json", "--max-errors", "-1", *flags, ".")
     if done.returncode == 0:
         return
@@ -56,6 +56,7 @@ def compile_in(root: Path, folder: Path, *flags: str) -> None:
 
 
 def place(folder: Path, location: JsonObject | None) -> str:
+    """Returns one of OPA's locations as the user's file and line."""
     if not location or not location.get("file"):
         return str(folder)
     own = location["file"].removeprefix(f"{compiler.STOCK_FOLDER}/")

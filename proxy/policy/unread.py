@@ -1,4 +1,4 @@
-"""What rules cannot reach of the input. Calls that differ only there share a decision."""
+"""Finds the members of the input that no rule can read. Calls that differ only there share a decision."""
 
 import re
 from collections.abc import Iterable
@@ -14,12 +14,12 @@ NOT_READ_BY_THE_STOCK: tuple[Member, ...] = (
     ("user", "claims"),
     *(("context", each) for each in ("time", "session", "task", "intent", "tools_used", "steps", "failures")),
 )
-"""Of the id, the stock rules ask only whether there is one."""
+"""The members whose values the stock rules ignore. They ask only whether the user has an id."""
 _MENTION = re.compile(rb"\binput\b(?:\.(\w+)(?:\.(\w+))?)?")
 
 
 def unread_by(sources: Iterable[bytes]) -> frozenset[Member]:
-    """Those for which each mention of `input` spells out a path that leads elsewhere."""
+    """Returns the members that these rules cannot read, since each mention of `input` leads elsewhere."""
     mentioned = {
         (outer.decode(), inner.decode()) for each in sources for outer, inner in _MENTION.findall(each)
     }
@@ -29,7 +29,7 @@ def unread_by(sources: Iterable[bytes]) -> frozenset[Member]:
 
 
 def without(document: bytes, members: Iterable[Member]) -> bytes:
-    """Each is left as an empty text."""
+    """Returns the input with each of these members replaced by an empty string, unless it is null."""
     given = json_text.parse_own(document)
     for outer, inner in members:
         if isinstance(part := given.get(outer), dict) and part.get(inner) is not None:

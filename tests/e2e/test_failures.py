@@ -15,6 +15,7 @@ from tests.support.sdks import APIS
 from tests.support.sidecar import CHAT, base_configuration, prompt
 from tests.support.upstream import PATIENCE, Exchange, Upstream
 
+ALLOWED = b'{"result": {"allow": true, "redact": {"fields": []}}}'
 each_api = pytest.mark.parametrize("api", APIS, ids=repr)
 ORDER, REFUND = "/crm/orders/7", "/crm/orders/7/refund"
 
@@ -206,7 +207,7 @@ def test_only_a_boolean_true_from_a_policy_server_allows(start, upstream):
             opa.sends(body)
             assert_everything_is_refused(sidecar, upstream)
         for status in (500, 404, 401):
-            opa.sends(b'{"result": {"allow": true}}', status)
+            opa.sends(ALLOWED, status)
             assert_everything_is_refused(sidecar, upstream)
         opa.answers(Exchange.hang)
         assert_everything_is_refused(sidecar, upstream)
@@ -217,9 +218,7 @@ def test_only_a_boolean_true_from_a_policy_server_allows(start, upstream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_proposed_call_is_withheld_when_policy_fails_in_the_middle(start, upstream, api, stream):
     with Upstream() as opa:
-        opa.answers(
-            lambda asked: asked.send(b"{}" if b"propose" in asked.body else b'{"result": {"allow": true}}')
-        )
+        opa.answers(lambda asked: asked.send(b"{}" if b"propose" in asked.body else ALLOWED))
         sidecar = start(base_configuration(upstream.url, policy={"opa": opa.url, "timeout": "20s"}))
         upstream.replies("On it.", calls=[("stock", {})])
         body = sidecar.post(api.path, prompt(stream=stream)).body

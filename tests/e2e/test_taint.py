@@ -1,12 +1,9 @@
 """Taint that a request does not show: in a session, a stored conversation, or another sidecar."""
 
-import json
-
 import pytest
 
 from tests.support import doors
 from tests.support.doors import admin, decide, pending, someone
-from tests.support.opa import opa_server
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API, OPENAI, RESPONSES
@@ -145,16 +142,6 @@ def test_a_proposal_is_still_tainted_after_a_restart(upstream, start):
     propose_a_refund(first, upstream, "A-1001", STEERING)
     first.finish()
     assert start(configuration(upstream.url)).post("/crm/orders/A-1001/refund").code == "APPROVAL_PENDING"
-
-
-def test_a_policy_that_knows_nothing_of_taint_is_not_relied_on(start, upstream, tmp_path):
-    decision = {"allow": True, "reasons": [], "confirm": False, "redact": {"to_caller": []}}
-    (tmp_path / "older.rego").write_text(f"package sidegate\n\ndecision := {json.dumps(decision)}\n")
-    with opa_server(tmp_path / "older.rego") as url:
-        sidecar = start(routed_configuration(upstream.url, policy={"opa": url}))
-        assert sidecar.post(CHAT, prompt()).status == 200
-        sidecar.reload(configuration(upstream.url, policy={"opa": url}))
-        assert (sidecar.post(CHAT, prompt()).code, len(upstream.received)) == ("POLICY_UNAVAILABLE", 1)
 
 
 def test_what_a_product_adds_to_a_call_does_not_cut_its_link(start, upstream):

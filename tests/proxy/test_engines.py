@@ -165,8 +165,9 @@ def test_rules_that_could_not_apply_are_refused_at_load(tmp_path, rules, message
 
 
 def test_decisions_are_cached_within_a_bound(run, monkeypatch):
-    engine, first = engine_for(), refund()
+    first = refund()
     monkeypatch.setattr(embedded, "CACHE_BYTES", 3 * len(first))
+    engine = engine_for()
     run(engine.decide(first))
     for amount in (1, 2, 3):  # Decisions on arguments are not kept, so they push nothing out.
         run(engine.decide(refund(amount=amount)))
@@ -182,6 +183,7 @@ def test_a_policy_that_reads_the_clock_is_not_cached(tmp_path, run):
             tmp_path, "package sidegate\n\ndeny contains time.now_ns()\n\ndeny contains time.now_ns() + 0"
         )
     )
+    assert (engine.is_deterministic, engine_for().is_deterministic) == (False, True)
     assert len(run(engine.decide(refund())).reasons) == 1
     assert run(engine.decide(refund())) != run(engine.decide(refund()))
 

@@ -1,0 +1,52 @@
+"""A bundle or an OPA server whose stock rules are outdated is refused, with the way to rebuild it."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.opa import opa_server
+from tests.support.programs import program
+from tests.support.sidecar import CHAT, FREE_PORTS, base_configuration, command, prompt
+
+OUTDATED = {"allow": True, "reasons": [], "confirm": False, "redact": {"to_caller": []}}
+REBUILD = "Rebuild it with this release's `sidegate policy build`"
+
+
+def rules_in(folder, rules):
+    (folder / "rules.rego").write_text(f"package sidegate\n\n{rules}\n")
+    return folder / "rules.rego"
+
+
+def bundle_in(folder, rules):
+    build = [program("opa"), "build", "-t", "wasm", "-e", "sidegate/decision", rules_in(folder, rules).name]
+    subprocess.run(build, cwd=folder, check=True)
+    return str(folder / "bundle.tar.gz")
+
+
+@pytest.mark.parametrize("arguments", [("check",), ("serve", *FREE_PORTS)])
+def test_an_outdated_bundle_does_not_load(upstream, tmp_path, arguments):
+    bundle = bundle_in(tmp_path, f"decision := {json.dumps(OUTDATED)}")
+    config = base_configuration(upstream.url, policy={"bundle": bundle})
+    (tmp_path / "sidegate.yaml").write_text(yaml.safe_dump(config))
+    done = command(*arguments, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "bundle.tar.gz: its stock rules are outdated" in done.stderr
+    assert REBUILD in done.stderr
+
+
+def test_a_bundle_that_shows_its_age_only_on_a_real_input_is_refused_for_each_call(start, upstream, tmp_path):
+    bundle = bundle_in(tmp_path, f"decision := {json.dumps(OUTDATED)} if input.action")
+    response = start(base_configuration(upstream.url, policy={"bundle": bundle})).post(CHAT, prompt())
+    assert (response.code, upstream.received) == ("POLICY_UNAVAILABLE", [])
+    assert REBUILD in response.error["message"]
+
+
+def test_an_outdated_server_is_not_relied_on(start, upstream, tmp_path):
+    with opa_server(rules_in(tmp_path, f"decision := {json.dumps(OUTDATED)}")) as url:
+        sidecar = start(base_configuration(upstream.url, policy={"opa": url}))
+        response = sidecar.post(CHAT, prompt())
+        assert (response.status, response.code, upstream.received) == (503, "POLICY_UNAVAILABLE", [])
+        assert "`--target server` and reload the server" in response.error["message"]
+        assert sidecar.admin("/readyz").status == 503
