@@ -1,4 +1,4 @@
-"""Patterns on RE2, whose time is linear in the text whatever the pattern. They read UTF-8."""
+"""Patterns on RE2, whose time is linear in the text whatever the pattern. They match UTF-8 bytes."""
 
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -9,7 +9,6 @@ import re2
 Pattern = Any
 IN_EVERY_TEXT = r"\z"
 
-_ANYWHERE = re2._Anchor.UNANCHORED
 _TOKEN = re.compile(
     r"(?P<syntax>\(\?P?<\w+>|\(\?[a-zA-Z-]*[:)]|\{\d+(?:,\d*)?\}|[()|*+?])"
     r"|\\Q(?P<quoted>.*?)(?:\\E|\Z)"
@@ -19,18 +18,18 @@ _TOKEN = re.compile(
 
 
 class BadPattern(ValueError):
-    pass
+    """RE2 cannot compile a pattern. The message does not quote it."""
 
 
 def utf8(text: str) -> bytes:
-    """Each character stays one, even half of a pair."""
+    """Returns the text in UTF-8. A lone surrogate becomes `?`, so the number of characters stays the same."""
     return text.encode(errors="replace")
 
 
 def _options(length: int) -> Any:
     options = re2.Options()
     options.log_errors = False  # It would print the pattern, which may be a list of values.
-    # RE2 fills all that it is given with states, in time. Only a long list of words needs much.
+    # RE2's state cache grows to fill all the memory that it may use. Only a long list of words needs much.
     options.max_mem = min(8 * 1024**2 + 1024 * length, 256 * 1024**2)
     return options
 
@@ -45,36 +44,33 @@ def compiled(source: str) -> Pattern:
 
 
 def finder_of(source: str) -> Callable[[bytes], bool]:
-    """Says whether the pattern is in a text. For a short one, `search` costs more than the search.
-
-    This is outside the documented API, so `pyproject.toml` allows no release later than the tested one.
-    """
-    match = compiled(source)._regexp.Match
-    return lambda raw: match(_ANYWHERE, raw, 0, len(raw))[0][0] >= 0
+    """Returns a function that says whether the pattern occurs in a text."""
+    search = compiled(source).search
+    return lambda raw: search(raw) is not None
 
 
 class Locator:
-    """Finds a pattern's matches with the same undocumented call as `finder_of`, and for the same reason."""
+    """Finds where a pattern matches."""
 
     def __init__(self, source: str) -> None:
         self.pattern = compiled(source)
-        self._match: Callable[..., list[tuple[int, int]]] = self.pattern._regexp.Match
+        self._search = self.pattern.search
+        self._groups = range(self.pattern.groups + 1)
 
     def search(self, raw: bytes, position: int = 0) -> list[tuple[int, int]]:
-        """Returns the bytes that the next match and each of its groups span. One that is absent has -1."""
-        return self._match(_ANYWHERE, raw, position, len(raw))
+        """Returns the byte spans of the next match and of each of its groups. An absent one is (-1, -1)."""
+        match = self._search(raw, position)
+        return list(map(match.span, self._groups)) if match else [(-1, -1)] * len(self._groups)
 
     def is_in(self, raw: bytes) -> bool:
-        return self.search(raw)[0][0] >= 0
+        return self._search(raw) is not None
 
     def spans_in(self, text: str, *, overlapping: bool) -> Iterator[tuple[int, int]]:
         """Yields the start and the end of each match, in characters."""
         raw, position, counted, characters = utf8(text), 0, 0, 0
         is_ascii = len(raw) == len(text)
-        while position <= len(raw):
-            start, end = self.search(raw, position)[0]
-            if start < 0:
-                return
+        while position <= len(raw) and (match := self._search(raw, position)):
+            start, end = match.span()
             if is_ascii:
                 yield start, end
             else:
@@ -84,7 +80,7 @@ class Locator:
 
 
 class PatternSet:
-    """Tells in one pass which of several patterns are in a text."""
+    """Finds in one pass which of several patterns occur in a text."""
 
     def __init__(self, sources: Sequence[str]) -> None:
         self._all = range(len(sources))
@@ -94,7 +90,10 @@ class PatternSet:
         self._set.Compile()
 
     def found_in(self, raw: bytes) -> Container[int]:
-        """No match at all means that RE2 gave up before the end."""
+        """Returns the indexes of the patterns that occur, or of all patterns if RE2 gave up.
+
+        One extra pattern matches every text, so an empty result means that RE2 did not reach the end.
+        """
         found: Container[int] = self._set.Match(raw) or self._all
         return found
 
@@ -104,12 +103,12 @@ def escaped(text: str) -> str:
 
 
 def any_of(sources: list[str]) -> str:
-    """Group names are dropped, since two patterns may share one."""
+    """Returns a pattern that matches any of these. It drops group names, since two may share one."""
     return "|".join(f"(?:{_TOKEN.sub(_unnamed, each)})" for each in sources) or r"\z."
 
 
 def unfinished(source: str) -> str:
-    """Matches the longest end of a text that more text could make a match, or a longer one."""
+    """Returns a pattern for the longest end of a text that more text could make a match, or a longer one."""
     return rf"(?:{_TOKEN.sub(_or_the_end, source)}|)\z"
 
 
