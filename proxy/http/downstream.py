@@ -1,4 +1,4 @@
-"""Serving a caller: reading its body and writing a stream back, both within bounds."""
+"""The side that faces callers: reads a request's body and writes a response, both within bounds."""
 
 import asyncio
 import logging
@@ -6,16 +6,17 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 
 from aiohttp import HttpVersion11, web
-from aiohttp.http import HttpProcessingError
 
 from adapters.errors import Malformed, TooLarge
 from proxy.errors import ProxyError
-from proxy.upstream.client import MAX_HEADER_BYTES
+from proxy.http.aiohttp_internals import HttpProcessingError
+from proxy.http.headers import MAX_HEADER_BYTES
 
 BODY_TIMEOUT = 60.0
 # Below the transport's high-water mark, a write to an empty buffer cannot block.
 _NEVER_BLOCKS = 16 * 1024
-_WORTH_AN_OBJECT = 1024
+_SMALLEST_KEPT_CHUNK = 1024
+"""Smaller chunks of a body are joined as they come, since each object takes memory of its own."""
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -25,6 +26,7 @@ _quiet.disabled = True
 
 
 def server(handler: Handler) -> web.Server:
+    """Returns a server that leaves bodies encoded, logs nothing, and cancels a handler whose caller left."""
     return web.Server(
         handler,
         handler_cancellation=True,
@@ -36,6 +38,7 @@ def server(handler: Handler) -> web.Server:
 
 
 async def read_body(request: web.BaseRequest, limit: int) -> bytes:
+    """Returns the whole body. Raises TooLarge past `limit` bytes."""
     if not request.body_exists:
         return b""
     _check_size(request.content_length or 0, limit)
@@ -48,7 +51,7 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
     async with aclosing(body_chunks(request)) as chunks:
         async for chunk in chunks:
             _check_size(size := size + len(chunk), limit)
-            if gathered and len(gathered[-1]) < _WORTH_AN_OBJECT:
+            if gathered and len(gathered[-1]) < _SMALLEST_KEPT_CHUNK:
                 gathered[-1] += chunk
             else:
                 gathered.append(chunk)
@@ -56,10 +59,11 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
 
 
 async def body_chunks(request: web.BaseRequest) -> AsyncGenerator[bytes, None]:
+    """Yields the body as it arrives. Raises ProxyError if it stalls or its framing is broken."""
     content = request.content
     try:
         if not content.is_eof():
-            await _invite_body(request)
+            await _send_continue(request)
         while not content.at_eof():
             if not (chunk := content.read_nowait()):
                 async with asyncio.timeout(BODY_TIMEOUT):
@@ -78,35 +82,37 @@ def _check_size(size: int, limit: int) -> None:
         raise TooLarge(f"the body is over {limit} bytes (bounds.body)")
 
 
-async def _invite_body(request: web.BaseRequest) -> None:
+async def _send_continue(request: web.BaseRequest) -> None:
     if request.version == HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def send_if_large(request: web.BaseRequest, response: web.StreamResponse, patience: float) -> None:
-    """Left to the server, a large body would be written after its call was counted as ended."""
+async def send_if_large(request: web.BaseRequest, response: web.StreamResponse, idle_timeout: float) -> None:
+    """Writes a large response now. aiohttp would write it after its call was counted as ended."""
     transport = request.transport
     if transport is None or response.prepared or (response.content_length or 0) < _NEVER_BLOCKS:
         return
     transport.set_write_buffer_limits(0)
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(idle_timeout):
             await response.prepare(request)
             await response.write_eof()
             await request.writer.drain()
         transport.set_write_buffer_limits()
-    except (TimeoutError, ConnectionError, RuntimeError):  # uvloop's word for a closed transport.
+    except (TimeoutError, ConnectionError, RuntimeError):  # uvloop raises the last for a closed transport.
         transport.abort()
 
 
-async def write(request: web.BaseRequest, response: web.StreamResponse, data: bytes, patience: float) -> None:
-    """Waits while the caller is slow, which in turn slows the reading of the upstream."""
+async def write(
+    request: web.BaseRequest, response: web.StreamResponse, data: bytes, idle_timeout: float
+) -> None:
+    """Writes part of a stream. It waits for a slow caller, which slows the reading of the upstream too."""
     transport = request.transport
     if transport is None or (len(data) < _NEVER_BLOCKS and not transport.get_write_buffer_size()):
         await response.write(data)
         return
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(idle_timeout):
             await response.write(data)
     except TimeoutError:
         transport.abort()

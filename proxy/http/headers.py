@@ -1,4 +1,4 @@
-"""Which headers cross the sidecar, in each direction."""
+"""Decides which headers cross the sidecar, in each direction."""
 
 import re
 from typing import NamedTuple
@@ -7,6 +7,9 @@ from urllib.parse import quote, urljoin
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters.errors import Malformed
+from adapters.providers import KEY_HEADERS
+
+MAX_HEADER_BYTES = 64 * 1024
 
 # RFC 9110, section 7.6.1, and those that describe one message's framing.
 _HOP_BY_HOP = frozenset(
@@ -17,7 +20,6 @@ _OVERRIDES = frozenset(
     {"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
 )
 _READ_BY_US = frozenset({"content-type", "content-encoding"})
-_API_KEYS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 _OURS = "x-sidegate-"
 _ABOUT_THE_BYTES = ("Content-Encoding", "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "ETag")
 _UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\udc80-\udcff]+")
@@ -26,12 +28,14 @@ _LINK_TARGET = re.compile(r"<([^<>]*)>")
 
 
 class RequestHeaders(NamedTuple):
+    """A request's headers, grouped by what the sidecar does with them."""
+
     end_to_end: CIMultiDict[str]
-    """Those that go on as they are."""
+    """The headers that go upstream unchanged."""
     api_keys: list[tuple[str, str]]
-    """Those in which SDKs send an API key."""
+    """The headers in which SDKs send an API key."""
     ours: dict[str, str]
-    """`X-Sidegate-*`, by the rest of the name in lower case."""
+    """The `X-Sidegate-*` headers, by the rest of the name in lower case."""
 
 
 def _for_this_hop(headers: CIMultiDictProxy[str]) -> frozenset[str]:
@@ -42,14 +46,18 @@ def _for_this_hop(headers: CIMultiDictProxy[str]) -> frozenset[str]:
 
 
 def sort_request(headers: CIMultiDictProxy[str]) -> RequestHeaders:
-    """Refuses headers with which the upstream could read another request than the authorized one."""
+    """Returns the request's headers in their three groups, without the hop-by-hop ones.
+
+    It raises Malformed for a header with which the upstream could read another request than the authorized
+    one.
+    """
     passed: CIMultiDict[str] = CIMultiDict()
     api_keys: list[tuple[str, str]] = []
     ours: dict[str, str] = {}
     dropped = _for_this_hop(headers)
     for name, value in headers.items():
         lower = name.lower()
-        if lower in _API_KEYS:
+        if lower in KEY_HEADERS:
             api_keys.append((name, value))
         elif lower.startswith(_OURS):
             _add_ours(ours, lower[len(_OURS) :], value)
@@ -71,7 +79,7 @@ def _add_ours(ours: dict[str, str], name: str, value: str) -> None:
 
 
 def of_response(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    """Without hop-by-hop headers, and without any that could pass for Sidegate's own."""
+    """Returns a response's headers without the hop-by-hop ones, or any that could pass for Sidegate's."""
     dropped, passed = _for_this_hop(headers), CIMultiDict[str]()
     for name, value in headers.items():
         if (lower := name.lower()) not in dropped and not lower.startswith(_OURS):
@@ -80,11 +88,15 @@ def of_response(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 
 def _percent_encoded(match: re.Match[str]) -> str:
-    """aiohttp's server drops bytes that are not UTF-8, as in a file name in GBK, and fails on controls."""
+    """Returns the matched bytes percent-encoded.
+
+    aiohttp's server would drop bytes that are not UTF-8, as in a file name in GBK, and fail on controls.
+    """
     return quote(match[0], errors="surrogateescape")
 
 
 def forget_old_body(headers: CIMultiDict[str]) -> None:
+    """Removes the headers that describe a body's bytes, once the body has been changed."""
     for name in _ABOUT_THE_BYTES:
         headers.popall(name, None)
 

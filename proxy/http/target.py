@@ -1,4 +1,4 @@
-"""The request target, read once. What is authorized is the string that is sent."""
+"""Parses the request target once. What is authorized is the string that is sent."""
 
 import re
 from functools import lru_cache
@@ -19,12 +19,14 @@ _AMBIGUITIES = (
 )
 _MAY_BE_AMBIGUOUS = re.compile(r"[%\\;]|/[/.]")
 _REMEMBERED = 64
-"""Most calls go to the same few targets."""
+"""The number of parsed targets that are cached. Most calls go to the same few."""
 
 
 class Target(NamedTuple):
+    """A request's path and query, still percent-encoded."""
+
     path: str = ""
-    """Below the upstream's base URL, as it was written."""
+    """The path below the upstream's base URL, as it was written."""
     query: str = ""
 
     @property
@@ -32,7 +34,7 @@ class Target(NamedTuple):
         return unquote(self.path) if "%" in self.path else self.path or "/"
 
     def without(self, name: str) -> tuple["Target", list[str]]:
-        """Takes a parameter out of the query, and returns its values too."""
+        """Returns the target without this query parameter, and the values that the parameter had."""
         kept, values = [], []
         for pair in self.query.split("&"):
             key, _, value = pair.partition("=")
@@ -48,14 +50,17 @@ class Target(NamedTuple):
 
 @lru_cache(maxsize=_REMEMBERED)
 def split_mount(raw: str) -> tuple[str, str]:
-    """The first segment, and the rest of the target."""
+    """Returns the first segment, and the rest of the target."""
     mount = raw[1:].partition("?")[0].partition("/")[0]
     return mount, raw[1 + len(mount) :]
 
 
 @lru_cache(maxsize=_REMEMBERED)
 def parse(raw: str) -> Target:
-    """The Host header plays no part, and nothing is normalised: what would need it is refused."""
+    """Returns the path and the query of a request target. The Host header plays no part.
+
+    Nothing is normalised: a target that would need it raises Malformed.
+    """
     if raw[:1] not in ("", "/", "?") or _NOT_A_URL_CHARACTER.search(raw):
         raise Malformed("the request target must be a path in percent-encoded ASCII, without a fragment")
     path, _, query = raw.partition("?")

@@ -1,1 +1,1 @@
-"""Who is calling: the agent, the user, and the context that they state."""
+"""Identifies who is calling: the agent, the user, and the context that the product states."""

@@ -11,17 +11,19 @@ from proxy.errors import ProxyError
 
 
 def sidegate_key_in(value: str) -> str | None:
-    """The Sidegate key in a header's value, with or without a scheme such as `Bearer`."""
+    """Returns the Sidegate key in a header's value, with or without a scheme such as `Bearer`, or None."""
     credential = value.rstrip().rpartition(" ")[2]
     return credential if credential.startswith(KEY_PREFIX) else None
 
 
 def _digest(key: str) -> bytes:
-    """Looking up a digest tells nothing about a key through its timing."""
+    """Returns the hash by which a key is looked up, so that the timing reveals nothing about the key."""
     return hashlib.blake2s(key.encode(errors="replace")).digest()
 
 
 class Agents:
+    """The configured agents, by their keys."""
+
     def __init__(self, config: Config) -> None:
         self._default = config.default_agent
         self._by_digest = {
@@ -29,7 +31,7 @@ class Agents:
         }
 
     def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
-        """`keys` are the Sidegate keys that the request carries."""
+        """Returns the agent's name, given the request's Sidegate keys. Raises UNAUTHENTICATED."""
         if len(keys) > 1:
             raise ProxyError("UNAUTHENTICATED", "The request carries two different Sidegate keys.")
         if keys:
@@ -51,7 +53,7 @@ class Agents:
 
 
 def _is_from_a_web_page(headers: CIMultiDictProxy[str]) -> bool:
-    """A page can reach loopback directly, or through a name of its own that it rebinds to it."""
+    """Whether a web page may have sent the request, to loopback or to a name that it rebound to loopback."""
     host = headers.get("Host", "localhost")
     return (
         not _names_loopback(host)

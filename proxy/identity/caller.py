@@ -1,4 +1,4 @@
-"""The (user, agent, context) of a call."""
+"""The user and the context of a call."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,15 +13,17 @@ _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 @dataclass(slots=True, eq=False)
 class User:
-    """Calls may share one, so it is not changed once it is made."""
+    """The person for whom a call is made. Calls may share one, so it is not changed once it is made."""
 
     id: str | None = None
-    """None for an anonymous user. Unless `trusted`, it only labels audit and limits."""
+    """The user's id, or None if anonymous. Unless it is `trusted`, it only labels records and limits."""
     tenant: str | None = None
     trusted_tenant: str | None = None
     """The tenant, if policy may rely on it."""
     trusted: bool = False
+    """Whether a token or an agent with `trust_user` vouches for the id."""
     verified: bool = False
+    """Whether the id comes from a verified token."""
     roles: list[str] = field(default_factory=list)
     token_roles: list[str] = field(default_factory=list)
     level: Level = "read_only"
@@ -44,7 +46,10 @@ class ClientContext:
 
 
 def checked(value: str, what: str) -> str | None:
-    """An identifier from a caller becomes a key of tables and a field of records."""
+    """Returns a caller's identifier, or None if it is empty.
+
+    It raises Malformed for a long or unprintable one, since it becomes a key of tables and part of records.
+    """
     if len(value) > MAX_VALUE_LENGTH or _NOT_TEXT.search(value):
         raise Malformed(
             f"{what} must be at most {MAX_VALUE_LENGTH} characters of UTF-8, without control characters"

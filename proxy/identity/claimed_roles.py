@@ -1,4 +1,4 @@
-"""The roles that a token's claim gives, in each shape that identity providers write."""
+"""Reads the roles that a token's claim gives, in each shape that identity providers write."""
 
 from typing import Any
 

@@ -12,25 +12,25 @@ _IDENTIFIERS = frozenset({"user", "tenant", "session", "task", "intent"})
 
 
 def from_headers(ours: dict[str, str]) -> ClientContext:
-    """`ours` has each `X-Sidegate-*` header by the rest of its name."""
-    stated = ClientContext(ours.get("key"), ours.get("user-token"))
+    """Returns the context in the `X-Sidegate-*` headers, which `ours` has by the rest of their names."""
+    context = ClientContext(ours.get("key"), ours.get("user-token"))
     for name, value in ours.items():
         if name in _IDENTIFIERS:
-            setattr(stated, name, checked(value, f"X-Sidegate-{name.title()}"))
+            setattr(context, name, checked(value, f"X-Sidegate-{name.title()}"))
         elif name == "context":
-            stated.labels = _labels(value)
-    return stated
+            context.labels = _labels(value)
+    return context
 
 
-def add_baggage(stated: ClientContext, headers: CIMultiDictProxy[str]) -> None:
-    """Context only, and only where no header gave it. Baggage never names a user."""
+def add_baggage(context: ClientContext, headers: CIMultiDictProxy[str]) -> None:
+    """Fills in from W3C baggage what no header gave. Baggage never names a user or a tenant."""
     for member in ",".join(headers.getall("baggage", [])).split(","):
         key, _, value = (part.strip() for part in member.partition(";")[0].partition("="))
         name = key.removeprefix("sidegate.")
         if key == "sidegate.context":
-            stated.labels = stated.labels or _labels(unquote(value))
-        elif name != key and name in ("session", "task", "intent") and not getattr(stated, name):
-            setattr(stated, name, checked(unquote(value), f"the baggage entry {key}"))
+            context.labels = context.labels or _labels(unquote(value))
+        elif name != key and name in ("session", "task", "intent") and not getattr(context, name):
+            setattr(context, name, checked(unquote(value), f"the baggage entry {key}"))
 
 
 def _labels(text: str) -> list[str]:

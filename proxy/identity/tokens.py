@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import jwt
+from aiolimiter import AsyncLimiter
+from cachetools import FIFOCache
 
 from adapters import json_text
 from adapters.errors import Unreadable
@@ -58,16 +60,21 @@ def _check_audience(claims: JsonObject, audience: str) -> None:
 
 
 class TokenVerifier:
+    """Verifies the JWTs of one issuer, and keeps that issuer's keys current."""
+
     def __init__(self, settings: Jwt, fetch: Callable[[str], Awaitable[bytes]]) -> None:
-        """`fetch` raises OSError when it cannot get the URL."""
+        """Takes `fetch`, which returns the body at a URL or raises OSError."""
         self.settings = settings
         self._fetch = fetch
         self._keys: list[tuple[JsonObject, Any]] = []
         self._fetched_at = self._attempted_at = -math.inf
         self._fetching: asyncio.Task[None] | None = None
-        self._remembered: dict[str, JsonObject] = {}
+        self._fetch_limiter = AsyncLimiter(1, _FETCH_INTERVAL)
+        self._remembered = FIFOCache[str, JsonObject](_MAX_REMEMBERED)
+        """The claims of each token that was verified with the current keys."""
 
     async def verify(self, token: str) -> JsonObject:
+        """Returns the token's claims. Raises UNAUTHENTICATED, or IDENTITY_UNAVAILABLE without keys."""
         token = token.removeprefix("Bearer ")
         await self._keep_keys_fresh()
         claims = self._remembered.get(token)
@@ -77,8 +84,6 @@ class TokenVerifier:
             except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
                 faults = (why for fault, why in _FAULTS.items() if isinstance(error, fault))
                 raise _rejected(next(faults, "it is not a well-formed JWT")) from None
-            if len(self._remembered) >= _MAX_REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
             self._remembered[token] = claims
         return claims
 
@@ -121,8 +126,8 @@ class TokenVerifier:
             return
         refresh = self._refresh()
         if age > self.settings.jwks_refresh + _LONGEST_OUTAGE:
-            self._keys, self._remembered = [], {}
-        elif self._fetched_at >= self._attempted_at:  # During an outage nobody waits for it.
+            self._replace_keys([])
+        elif self._fetched_at >= self._attempted_at:  # During an outage, no call waits for the fetch.
             await asyncio.shield(refresh)
 
     def _refresh(self) -> asyncio.Task[None]:
@@ -131,7 +136,7 @@ class TokenVerifier:
         return self._fetching
 
     async def _fetch_keys(self) -> None:
-        await asyncio.sleep(max(0.0, self._attempted_at + _FETCH_INTERVAL - time.monotonic()))
+        await self._fetch_limiter.acquire()
         try:
             document = json_text.parse_object(await self._fetch(self.settings.jwks_url or ""))
             keys = [
@@ -146,7 +151,11 @@ class TokenVerifier:
             return
         self._fetched_at = self._attempted_at = time.monotonic()
         if [each[0] for each in keys] != [each[0] for each in self._keys]:
-            self._keys, self._remembered = keys, {}
+            self._replace_keys(keys)
+
+    def _replace_keys(self, keys: list[tuple[JsonObject, Any]]) -> None:
+        self._keys = keys
+        self._remembered.clear()
 
 
 def _signing_key(published: JsonObject) -> Any:

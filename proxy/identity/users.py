@@ -1,4 +1,4 @@
-"""From a token's claims or a product's word to a user with roles and a level."""
+"""Builds a user, with roles and a level, from a token's claims or from what the product states."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ DEFAULT_ROLE = "default"
 
 
 def stated_user(config: Config, agent: Agent, user_id: str | None, tenant: str | None) -> User:
+    """Returns the user that the product names. Configured roles apply only if the agent has `trust_user`."""
     known = config.users.get(user_id) if user_id else None
     user = User(user_id, tenant=(known and known.tenant) or tenant, trusted=agent.trust_user)
     if user.trusted:
@@ -20,6 +21,7 @@ def stated_user(config: Config, agent: Agent, user_id: str | None, tenant: str |
 
 
 def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, tenant: str | None) -> User:
+    """Returns the user of a verified token. `tenant` is the one that the product states."""
     user_id = _identifier(claims, jwt.user_claim)
     if user_id is None:
         raise ProxyError("UNAUTHENTICATED", f"The user token has no {jwt.user_claim!r} claim.")
@@ -40,6 +42,7 @@ def has_empty_tenant(jwt: Jwt, claims: JsonObject) -> bool:
 
 
 def with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> User:
+    """Gives a new user these roles, with the level and the revealed kinds that follow, and returns it."""
     user.roles = sorted(set(roles)) or [DEFAULT_ROLE]
     defined = [config.roles[role] for role in user.roles if role in config.roles]
     if not defined and DEFAULT_ROLE in config.roles:
@@ -55,7 +58,7 @@ def with_roles(user: User, roles: list[str], config: Config, agent: Agent) -> Us
 
 
 def _claim(claims: JsonObject, name: str) -> Any:
-    """A claim by its whole name, which may be a URL, or else by a dotted path."""
+    """Returns a claim by its whole name, which may be a URL, or else by a dotted path."""
     if name in claims:
         return claims[name]
     value: Any = claims

@@ -1,1 +1,1 @@
-"""HTTP on both sides of the sidecar."""
+"""The side that faces upstreams: the HTTP client and its pool, credentials, pacing and stdio servers."""

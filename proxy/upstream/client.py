@@ -1,8 +1,8 @@
 """The one HTTP client: aiohttp's connector and parser, without its session.
 
 What a session adds is wrong for a proxy (cookies, redirects, decompression, default headers, URL
-rewriting, a silent second attempt), and costs a fifth of a call's CPU time. Some of what is used
-instead is outside aiohttp's documented API, so `pyproject.toml` holds aiohttp to one minor version.
+rewriting, a silent second attempt), and costs a fifth of a call's CPU time. What is used
+instead is not all documented, and `proxy.http.aiohttp_internals` lists it.
 """
 
 import asyncio
@@ -13,28 +13,37 @@ from contextlib import closing
 from typing import NamedTuple
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError
+from aiolimiter import AsyncLimiter
+from cachetools import LRUCache
 from multidict import CIMultiDict
 from yarl import URL
 
 from adapters.errors import TooLarge
 from proxy.config import http_proxies, schema
 from proxy.errors import ProxyError
+from proxy.http import aiohttp_internals
+from proxy.http.aiohttp_internals import ClientProtocol, Connection, HttpProcessingError, drain, read_buffered
+from proxy.http.headers import MAX_HEADER_BYTES
 from proxy.http.timers import TimerQueue
 from proxy.upstream.pool import ConnectionPool
 
-MAX_HEADER_BYTES = 64 * 1024
 _READ_AT_ONCE = 64 * 1024
-"""With aiohttp's own sizes, each stream that arrives faster than it is guarded would take 2 MiB."""
+"""The read buffer's size. With aiohttp's, a stream that arrives faster than it is filtered takes 2 MiB."""
 _FETCH_TIMEOUT = 3.0
 _MAX_FETCHED = 1024**2
+FETCHES_PER_SECOND = 50
+"""The pace of the sidecar's own requests to one URL, and their burst, so that a backlog floods nobody."""
+_LONGEST_FETCH_WAIT = 10.0
+"""The seconds that such a request waits for its turn. A webhook's post must end before it is due again."""
+_MAX_PACED_URLS = 64
 _BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
 
 
 class UpstreamError(Exception):
-    """The message completes "The upstream ...". The library's own may hold the URL."""
+    """An upstream gave no usable response.
+
+    The message completes "The upstream ...". aiohttp's own message is not used, since it may hold the URL.
+    """
 
     def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
@@ -42,31 +51,39 @@ class UpstreamError(Exception):
 
 
 class Upload(NamedTuple):
+    """A request body that is streamed. Its length is None if the caller did not state it."""
+
     length: int | None
     chunks: AsyncIterator[bytes]
 
 
 class Destination:
+    """Where the requests for one base URL go: to its host, or through the environment's proxy."""
+
     def __init__(self, url: str) -> None:
         parsed = URL(url)
+        self.url = parsed
         self.base = str(parsed).rstrip("/")
-        """Percent-encoded, without a final slash."""
+        """The base URL, percent-encoded and without a final slash."""
         self.base_path = parsed.raw_path.rstrip("/")
         proxy = http_proxies.proxy_for(parsed)
-        self.route = aiohttp.ClientRequest("GET", parsed, proxy=proxy, loop=asyncio.get_running_loop())
-        """Never sent: it tells the pool where to connect."""
+        self.route = aiohttp_internals.route_to(parsed, proxy)
         self.origin = f"{parsed.origin()} {proxy}"
-        self._own_lines = [f"Host: {self.route.headers['Host']}"]
+        """The key under which its idle connections are pooled."""
+        self.host = self.route.headers["Host"]
+        """The value of the Host header."""
+        self._own_lines = [f"Host: {self.host}"]
         self._proxied_origin = ""
-        if proxy and parsed.scheme == "http":  # Addressed to the proxy, and not tunnelled through it.
+        if proxy and parsed.scheme == "http":  # Plain HTTP is addressed to the proxy, and not tunnelled.
             self._proxied_origin = str(parsed.origin())
             if proxy.user:
                 login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
                 self._own_lines.append(f"Proxy-Authorization: Basic {login}")
 
     def head(self, method: str, target: str, headers: CIMultiDict[str], length: int | None) -> bytes:
-        """aiohttp's writer would drop the bytes of a header that are not UTF-8.
+        """Returns the request line and the headers as bytes. A `length` of None means a chunked body.
 
+        aiohttp's writer is not used, since it would drop the bytes of a header that are not UTF-8.
         No part can hold a line break: each has passed the HTTP parser or the configuration's checks.
         """
         lines = [f"{method} {self._proxied_origin}{target} HTTP/1.1", *self._own_lines]
@@ -79,13 +96,13 @@ class Destination:
 
 
 class Exchange:
-    """One request on one connection, and its answer. It must be closed."""
+    """One request on one connection, and its response. It must be closed."""
 
     def __init__(
         self, connection: Connection, destination: Destination, timeouts: schema.Timeouts, client: "Client"
     ) -> None:
         self.status = 0
-        """Zero until the answer's headers have come."""
+        """The response's status. It is zero until the response's headers have come."""
         self.has_started = False
         self._content: aiohttp.StreamReader | None = None
         self._uploading: asyncio.Task[bool] | None = None
@@ -96,10 +113,10 @@ class Exchange:
         self._first_byte = timeouts.first_byte
         self._first_byte_due = time.monotonic() + timeouts.first_byte
         assert connection.protocol is not None
-        self.protocol: ResponseHandler = connection.protocol
+        self.protocol: ClientProtocol = connection.protocol
 
     async def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> None:
-        """`target` is the whole path and query. Returns when the answer's headers are here."""
+        """Sends the request, and waits for the response's headers. `target` is the path and the query."""
         protocol = self.protocol
         protocol.set_response_params(
             skip_payload=method == "HEAD",
@@ -111,12 +128,12 @@ class Exchange:
         head = self._destination.head(
             method, target, headers, body.length if isinstance(body, Upload) else len(body)
         )
-        alarms, time_out = self._client.alarms, self._time_out
-        alarms.set(self._first_byte, time_out)
+        timers, time_out = self._client.timers, self._time_out
+        timers.set(self._first_byte, time_out)
         try:
             if protocol.transport is None or protocol.transport.is_closing():
                 raise ConnectionResetError
-            # No waiting for it to drain: a server may answer, with a 413, without reading it all.
+            # The write is not drained, since a server may respond with a 413 before it has read it all.
             if isinstance(body, Upload):
                 protocol.transport.write(head)
                 self._uploading = asyncio.create_task(self._upload(body))
@@ -130,11 +147,11 @@ class Exchange:
         except _BROKEN:
             raise UpstreamError("closed the connection, or did not answer in HTTP") from None
         finally:
-            alarms.cancel(self._first_byte, time_out)
+            timers.cancel(self._first_byte, time_out)
         self.status, self.headers, self._content = message.code, message.headers, content
 
     async def read_head(self) -> None:
-        """Goes on waiting for the answer's headers after `send` was cancelled. It sets no timeout."""
+        """Goes on waiting for the response's headers after `send` was cancelled. It sets no timeout."""
         try:
             while not self.status:
                 message, content = await self.protocol.read()
@@ -146,14 +163,14 @@ class Exchange:
     def _time_out(self) -> None:
         self.protocol.set_exception(TimeoutError())
 
-    def _fall_silent(self) -> None:
-        if self._content and self._content._waiter:
+    def _time_out_if_idle(self) -> None:
+        if self._content and aiohttp_internals.has_waiting_reader(self._content):
             self._content.set_exception(TimeoutError())
         else:  # Its reader is about to wake, perhaps for no more than the end of a chunk.
-            self._client.alarms.set(self._idle, self._fall_silent)
+            self._client.timers.set(self._idle, self._time_out_if_idle)
 
     async def _upload(self, upload: Upload) -> bool:
-        """Reads the caller no faster than the upstream reads. True if all of it went out."""
+        """Relays an upload no faster than the upstream reads it. Returns whether all of it was sent."""
         protocol, is_chunked = self.protocol, upload.length is None
         try:
             async for chunk in upload.chunks:
@@ -162,15 +179,15 @@ class Exchange:
                 protocol.transport.write(
                     b"%x\r\n%b\r\n" % (len(chunk), chunk) if is_chunked and chunk else chunk
                 )
-                await protocol._drain_helper()
-                if not self.status:  # The wait for an answer starts with the last byte.
-                    self._client.alarms.cancel(self._first_byte, self._time_out)
-                    self._client.alarms.set(self._first_byte, self._time_out)
+                await drain(protocol)
+                if not self.status:  # The wait for a response starts with the last byte.
+                    self._client.timers.cancel(self._first_byte, self._time_out)
+                    self._client.timers.set(self._first_byte, self._time_out)
                     self._first_byte_due = time.monotonic() + self._first_byte
             if is_chunked and protocol.transport:
                 protocol.transport.write(b"0\r\n\r\n")
-        except ProxyError as refusal:
-            protocol.set_exception(refusal)
+        except ProxyError as error:
+            protocol.set_exception(error)
             return False
         except (OSError, RuntimeError):  # Whichever side left is noticed where it is read.
             return False
@@ -178,34 +195,34 @@ class Exchange:
 
     @property
     def is_all_here(self) -> bool:
+        """Whether the whole body has arrived, so that reading it will not wait."""
         return self._content is not None and self._content.is_eof()
 
     def mark_started(self) -> None:
-        """Real output has come, so from here on only the idle timeout applies."""
+        """Notes that real output has come, so that from here on only the idle timeout applies."""
         self.has_started = True
 
-    async def read(self, patience: float | None = None) -> bytes | None:
-        """The next bytes, empty at the end. None if `patience` ran out before any timeout did."""
+    async def read(self, max_wait: float | None = None) -> bytes | None:
+        """Returns the body's next bytes, or b"" at its end, or None if `max_wait` ends before any timeout."""
         content, due = self._content, None if self.has_started else self._first_byte_due
         assert content is not None
         if content.at_eof():
             return b""
-        # `read_nowait` would raise a later reset first, and lose the bytes that came before it.
-        if chunk := content._read_nowait(_READ_AT_ONCE):
+        if chunk := read_buffered(content, _READ_AT_ONCE):
             return chunk
         wait = self._idle if due is None else due - time.monotonic()
-        impatient = patience is not None and patience < wait
+        is_brief = max_wait is not None and max_wait < wait
         try:
-            if impatient or due is not None:
-                async with asyncio.timeout(patience if impatient else wait):
+            if is_brief or due is not None:
+                async with asyncio.timeout(max_wait if is_brief else wait):
                     return await content.read(_READ_AT_ONCE)
-            self._client.alarms.set(wait, self._fall_silent)  # A stream waits so for each of its events.
+            self._client.timers.set(wait, self._time_out_if_idle)  # Streams wait here for each event.
             try:
                 return await content.read(_READ_AT_ONCE)
             finally:
-                self._client.alarms.cancel(wait, self._fall_silent)
+                self._client.timers.cancel(wait, self._time_out_if_idle)
         except TimeoutError:
-            if impatient:
+            if is_brief:
                 return None
             cause = "fell silent (timeouts.idle)" if due is None else "sent no output (timeouts.first_byte)"
             raise UpstreamError(cause, timed_out=True) from None
@@ -213,9 +230,10 @@ class Exchange:
             raise UpstreamError("closed the connection before its answer was complete") from None
 
     async def read_all(self, limit: int) -> bytes:
+        """Returns the rest of the body. Raises TooLarge past `limit` bytes."""
         content = self._content
         if content and content.is_eof() and content.total_bytes <= limit:  # It came with its headers.
-            return content._read_nowait(-1) if content.total_bytes else b""
+            return read_buffered(content, -1) if content.total_bytes else b""
         chunks, size = [], 0
         while chunk := await self.read():
             self.has_started = True
@@ -225,19 +243,19 @@ class Exchange:
         return b"".join(chunks)
 
     def close(self) -> None:
-        """The connection is kept only if the request went out whole and the answer was read whole."""
+        """Ends the exchange. Its connection is reused only if both request and response went whole."""
         connection, self._connection, transport = self._connection, None, self.protocol.transport
         if connection is None:
             return
         if self._uploading:
-            self._client.alarms.cancel(self._first_byte, self._time_out)
+            self._client.timers.cancel(self._first_byte, self._time_out)
         is_sent = self._uploading is None or (not self._uploading.cancel() and self._uploading.result())
         is_read = self._content is not None and self._content.at_eof() and self.status != 101
         if transport and is_sent and is_read and not transport.get_write_buffer_size():
             if self.protocol.should_close:
                 connection.close()
             else:
-                self._client.idle.put(self._destination.origin, connection)
+                self._client.pool.put(self._destination.origin, connection)
             return
         if transport and self.status != 101:  # A tunnel's last bytes may still be on their way.
             transport.abort()
@@ -245,16 +263,19 @@ class Exchange:
 
 
 class Client:
+    """Opens and pools the connections to all upstreams."""
+
     def __init__(self, connector: aiohttp.BaseConnector | None = None) -> None:
         """Raises OperatorError if the environment names a proxy that cannot be used."""
         http_proxies.check()
         self._connector = connector or aiohttp.TCPConnector(limit=0)
-        self.idle = ConnectionPool()
-        self.alarms = TimerQueue()
-        self._unwritten: list[tuple[ResponseHandler, bytes]] = []
+        self.pool = ConnectionPool()
+        self.timers = TimerQueue()
+        self._limiters = LRUCache[str, AsyncLimiter](_MAX_PACED_URLS)
+        self._unwritten: list[tuple[ClientProtocol, bytes]] = []
 
-    def write_soon(self, protocol: ResponseHandler, data: bytes) -> None:
-        """Under load, calls that are ready then write back to back.
+    def write_soon(self, protocol: ClientProtocol, data: bytes) -> None:
+        """Writes the data in the loop's next iteration, so that under load many calls write back to back.
 
         Python code that no network write interrupts stays in the processor's caches, which saves a tenth
         of a call's CPU time.
@@ -266,14 +287,14 @@ class Client:
     def _write_all(self) -> None:
         unwritten, self._unwritten = self._unwritten, []
         for protocol, data in unwritten:
-            if (transport := protocol.transport) and not transport.is_closing():  # Else its reader is told.
+            if (transport := protocol.transport) and not transport.is_closing():  # Or else its read fails.
                 transport.write(data)
 
     async def connect(self, destination: Destination, timeouts: schema.Timeouts) -> Exchange:
-        """When this fails, nothing was sent."""
+        """Returns an exchange on an idle or a new connection. If this raises, nothing was sent."""
         try:
-            connection = self.idle.take(destination.origin) or await self._connector.connect(
-                destination.route, [], aiohttp.ClientTimeout(connect=timeouts.connect)
+            connection = self.pool.take(destination.origin) or await aiohttp_internals.connect(
+                self._connector, destination.route, timeouts.connect
             )
         except TimeoutError:
             raise UpstreamError("accepted no connection (timeouts.connect)", timed_out=True) from None
@@ -290,8 +311,14 @@ class Client:
         body: bytes = b"",
         *,
         seconds: float = _FETCH_TIMEOUT,
+        is_paced: bool = True,
     ) -> bytes:
-        """A small request of the sidecar's own, such as for a JWKS or to a webhook. Raises OSError."""
+        """Sends a small request of the sidecar's own, as for a JWKS or to a webhook, and returns the body.
+
+        It raises OSError for any failure. `seconds` starts when the request has had its turn.
+        """
+        if is_paced:
+            await self._wait_for_turn(url)
         headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate", **(given or {})})
         try:
             async with asyncio.timeout(seconds):
@@ -305,6 +332,14 @@ class Client:
         except TimeoutError:
             raise OSError("the server did not answer in time") from None
 
+    async def _wait_for_turn(self, url: str) -> None:
+        limiter = self._limiters.setdefault(url, AsyncLimiter(FETCHES_PER_SECOND, 1))
+        try:
+            async with asyncio.timeout(_LONGEST_FETCH_WAIT):
+                await limiter.acquire()
+        except TimeoutError:
+            raise OSError("too many of the sidecar's requests wait for that server") from None
+
     async def close(self) -> None:
-        self.idle.close()
+        self.pool.close()
         await self._connector.close()

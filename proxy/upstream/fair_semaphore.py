@@ -9,7 +9,7 @@ from proxy.shares import may_take_place
 
 
 class FairSemaphore:
-    """The places of a pool. One that comes free goes to the waiting agent that holds the fewest."""
+    """A semaphore that gives each free place to the waiting agent that holds the fewest."""
 
     def __init__(self, size: int) -> None:
         self._size = size

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from proxy.upstream.stdio.bridge import StdioBridge
 
 _IDENTITY = {"kind", "url", "command", "environment", "processes", "wsdl", "timeouts"}
-_MAX_REFUSAL = 64 * 1024**2
-"""It repeats the request's id, which is as long as the caller likes."""
+_MAX_BUSY_RESPONSE = 64 * 1024**2
+"""The bound on the bridge's 503. It repeats the request's id, which is as long as the caller likes."""
 
 
 class UpstreamHandle:
-    """It outlives a reload that leaves the server as it is, and so do its sessions and processes."""
+    """The connection to one upstream, with its sessions and processes. It outlives a reload that keeps it."""
 
     def __init__(self, name: str, settings: schema.Upstream, client: Client, max_message: int) -> None:
         self._identity = settings.model_dump(include=_IDENTITY)
@@ -32,12 +32,12 @@ class UpstreamHandle:
         self._client = client
         is_http = settings.url.startswith(("http://", "https://"))
         self.destination = Destination(settings.url if is_http else "http://unused.invalid")
-        self.endpoint = self.destination.route.url.raw_path
+        self.endpoint = self.destination.url.raw_path
         """The path of an MCP server, exactly as it was written."""
-        self.redirects = redirects.Redirects(self.destination.route.url)
+        self.redirects = redirects.Redirects(self.destination.url)
         self.connector: Connector | None = None
         self.connections: FairSemaphore | None = None
-        """Divides the connector's connections among agents."""
+        """The semaphore that divides the connector's connections among agents."""
         self.mcp: McpClient | None = None
         self.bridge: StdioBridge | None = None
         self.first_listing: list[json_text.JsonObject] = []
@@ -57,10 +57,11 @@ class UpstreamHandle:
                 self.bridge = bridge.StdioBridge(name, settings, settings.folder, max_message)
 
     def serves(self, settings: schema.Upstream) -> bool:
+        """Returns whether these settings name the same server, so that a reload can keep this handle."""
         return self._identity == settings.model_dump(include=_IDENTITY)
 
     async def connect(self, timeouts: schema.Timeouts) -> Exchange:
-        """When this fails, nothing was sent."""
+        """Returns a new exchange with the upstream. If this raises, nothing was sent."""
         if self.bridge:
             return await self.bridge.connect(timeouts)
         return await self._client.connect(self.destination, timeouts)
@@ -70,37 +71,37 @@ class UpstreamHandle:
         method: str,
         target: str,
         send: Callable[[str], Awaitable[Exchange]],
-        turned_back: Callable[[], None],
+        note_not_sent: Callable[[], None],
         *,
         effect: redirects.Effect,
     ) -> Exchange:
-        """Returns the answer to `send(target)`, after following an MCP server's redirects.
+        """Returns the response to `send(target)`, after following an MCP server's redirects.
 
-        `turned_back` is called for each answer which shows that the request was not acted on.
+        `note_not_sent` is called for each response which shows that the request was not acted on.
         """
         for _ in range(redirects.MAX_REDIRECTS + 1):
-            answer = await send(target)
-            if self.bridge and answer.status == 503:  # The bridge passed it to no process.
-                turned_back()
-                if "Retry-After" in answer.headers:
-                    raise await self._busy(answer)
-            if not self.mcp or answer.status not in redirects.STATUSES:
-                return answer
-            answer.close()
-            after = self.redirects.target_after(target, answer.headers.get("Location"))
-            self.redirects.require_not_run(answer.status, method, target, after, effect=effect)
-            turned_back()
+            response = await send(target)
+            if self.bridge and response.status == 503:  # The bridge passed it to no process.
+                note_not_sent()
+                if "Retry-After" in response.headers:
+                    raise await self._busy(response)
+            if not self.mcp or response.status not in redirects.STATUSES:
+                return response
+            response.close()
+            after = self.redirects.target_after(target, response.headers.get("Location"))
+            self.redirects.require_not_run(response.status, method, target, after, effect=effect)
+            note_not_sent()
             if after is None:
                 raise UpstreamError("redirected outside its own origin; set its `url` to the final address")
             target = after
         raise UpstreamError(f"redirected more than {redirects.MAX_REDIRECTS} times; check its `url`")
 
-    async def _busy(self, answer: Exchange) -> ProxyError:
+    async def _busy(self, response: Exchange) -> ProxyError:
         """Returns the refusal for a bound of the stdio bridge. A plain 503 would open the breaker."""
-        with closing(answer):
-            why = json_text.parse_object(await answer.read_all(_MAX_REFUSAL))["error"]["message"]
+        with closing(response):
+            why = json_text.parse_object(await response.read_all(_MAX_BUSY_RESPONSE))["error"]["message"]
         message = f"The upstream '{self._name}' is busy. {why}"
-        return ProxyError("BUSY", message, retry_after=float(answer.headers["Retry-After"]))
+        return ProxyError("BUSY", message, retry_after=float(response.headers["Retry-After"]))
 
     async def fetch(
         self,
@@ -113,7 +114,7 @@ class UpstreamHandle:
         note_sent: Callable[[bool], None] | None = None,
         effect: redirects.Effect = "none",
     ) -> Result:
-        """Sends a request of Sidegate's own, and returns the whole answer, decoded.
+        """Sends a request of Sidegate's own, and returns the whole response, decoded.
 
         Give `note_sent` and `effect` for a request that runs an action. `note_sent` is told whether the
         action may have happened.
@@ -131,11 +132,11 @@ class UpstreamHandle:
                 raise
             return exchange
 
-        answer = await self.deliver(method, target, send, lambda: note(False), effect=effect)
-        with closing(answer):
-            encoded = await answer.read_all(limit)
-        decoded = content_coding.decode(encoded, answer.headers.get("Content-Encoding", ""), limit)
-        return Result(answer.status, list(answer.headers.items()), decoded)
+        response = await self.deliver(method, target, send, lambda: note(False), effect=effect)
+        with closing(response):
+            encoded = await response.read_all(limit)
+        decoded = content_coding.decode(encoded, response.headers.get("Content-Encoding", ""), limit)
+        return Result(response.status, list(response.headers.items()), decoded)
 
     async def close(self) -> None:
         for part in (self.mcp, self.bridge, self.connector):

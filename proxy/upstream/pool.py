@@ -1,18 +1,20 @@
-"""Connections that wait for their next request. Taking one costs less than from aiohttp's pool."""
+"""The pool of idle connections. Taking one from it costs less than taking one from aiohttp's pool."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Hashable
 
-from aiohttp.connector import Connection
+from proxy.http.aiohttp_internals import ClientProtocol, Connection
 
-# Model servers drop an idle connection after five seconds. We must be the first to let go.
+# Model servers drop an idle connection after five seconds. The sidecar must close it first.
 KEEP_ALIVE = 4.0
 _SWEEP_EVERY = 0.5
 
 
 class ConnectionPool:
+    """Keeps idle connections by their origin, each for `KEEP_ALIVE` seconds."""
+
     def __init__(self) -> None:
         self._by_origin: dict[Hashable, deque[tuple[Connection, float]]] = {}
         self._sweeper: asyncio.TimerHandle | None = None
@@ -25,11 +27,11 @@ class ConnectionPool:
             self._sweep()
 
     def take(self, origin: Hashable) -> Connection | None:
-        """The latest, so that those which a burst left behind run out."""
+        """Returns the newest usable connection or None, so that those which a burst left behind expire."""
         idle = self._by_origin.get(origin)
         while idle:
             connection, until = idle.pop()
-            protocol = connection.protocol
+            protocol: ClientProtocol | None = connection.protocol
             assert protocol is not None
             if protocol.is_connected() and not protocol.should_close and time.monotonic() < until:
                 return connection

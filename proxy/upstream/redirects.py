@@ -7,6 +7,7 @@ same method and body, so credentials cannot reach another host.
 from typing import Literal
 from urllib.parse import unquote
 
+from cachetools import LRUCache
 from yarl import URL
 
 from adapters.tool_results import AFTER_AN_ACTION
@@ -25,7 +26,7 @@ class Redirects:
 
     def __init__(self, url: URL) -> None:
         self._url = url
-        self._seen_on_reads: set[tuple[str, str, str]] = set()
+        self._seen_on_reads = LRUCache[tuple[str, str, str], None](_MAX_REMEMBERED)
 
     def target_after(self, target: str, location: str | None) -> str | None:
         """Returns the path and query that `location` names, or None if it is not on the server's origin."""
@@ -47,7 +48,7 @@ class Redirects:
     def with_other_slash(self, status: int, method: str, target: str, location: str | None) -> str | None:
         """Returns the target with its final slash added or removed, if that is all that a redirect asks.
 
-        Any other path of an HTTP service could be another tool's, which policy has not judged.
+        Any other path of an HTTP service could be another tool's, which policy has not authorized.
         """
         if status not in STATUSES or (status in AFTER_AN_ACTION and method not in ("GET", "HEAD")):
             return None
@@ -70,6 +71,4 @@ class Redirects:
         if effect == "write" and move not in self._seen_on_reads:
             raise UpstreamError(f"answered {status}, a redirect that can come after a call has run")
         if after and effect == "none":
-            if len(self._seen_on_reads) >= _MAX_REMEMBERED:
-                self._seen_on_reads.clear()
-            self._seen_on_reads.add(move)
+            self._seen_on_reads[move] = None

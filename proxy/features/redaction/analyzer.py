@@ -5,9 +5,9 @@ import hashlib
 import logging
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 
+from cachetools import LRUCache
 from multidict import CIMultiDict
 
 from adapters import json_text
@@ -20,7 +20,7 @@ from proxy.upstream.client import Client
 log = logging.getLogger(__name__)
 
 MAX_REMEMBERED = 20_000
-"""Texts. A history comes again with every turn, and is analysed once."""
+"""The number of texts whose results are cached. A history comes with every turn, and is analysed once."""
 _PIECE, _OVERLAP = 20_000, 200
 _BATCH = 100_000
 _COMPLAIN_EVERY = 60.0
@@ -32,14 +32,16 @@ _JSON = CIMultiDict({"Content-Type": "application/json"})
 
 
 class Analyzer:
+    """The client of one Presidio analyzer, with a cache of its results."""
+
     def __init__(self, settings: config.Analyzer, client: Client) -> None:
         self.settings = settings
         self._client = client
-        self._remembered: OrderedDict[bytes, list[Span]] = OrderedDict()
+        self._remembered = LRUCache[bytes, list[Span]](MAX_REMEMBERED)
         self._quiet_until = 0.0
 
     async def values_in(self, texts: Iterable[str]) -> dict[str, str]:
-        """The kind of each. Raises a refusal if any text goes unread."""
+        """Returns each value found, with its kind. Raises DETECTOR_UNAVAILABLE if any text goes unread."""
         pieces = [
             piece for text in sorted(texts) if not _NOT_PROSE.fullmatch(text) for piece in _pieces(text)
         ]
@@ -63,9 +65,6 @@ class Analyzer:
             spans.update(zip(batch, await self._ask(language, batch), strict=True))
         for piece, digest in digests.items():
             self._remembered[digest] = spans[piece]
-            self._remembered.move_to_end(digest)
-        while len(self._remembered) > MAX_REMEMBERED:
-            self._remembered.popitem(last=False)
         values = [
             (piece[start:end].strip(), kind) for piece, own in spans.items() for start, end, kind in own
         ]
@@ -84,16 +83,19 @@ class Analyzer:
             "score_threshold": settings.threshold,
         }
         body = json_text.dump_plain({"text": texts, **asked})
-        answer = await self._client.fetch(f"{settings.url}/analyze", _JSON, body, seconds=settings.timeout)
-        verdicts = json_text.parse(answer)
-        if not all(isinstance(each, list) for each in verdicts):
+        # Each call waits for this request, so a pace here would cap the sidecar's throughput.
+        response = await self._client.fetch(
+            f"{settings.url}/analyze", _JSON, body, seconds=settings.timeout, is_paced=False
+        )
+        results_by_text = json_text.parse(response)
+        if not all(isinstance(each, list) for each in results_by_text):
             raise TypeError
         return [
             [
                 Span(int(each["start"]), int(each["end"]), settings.entities[each["entity_type"]])
                 for each in results
             ]
-            for results in verdicts
+            for results in results_by_text
         ]
 
     def _unavailable(self, error: Exception) -> ProxyError:

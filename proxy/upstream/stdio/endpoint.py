@@ -1,4 +1,4 @@
-"""The rules of Streamable HTTP, in its 2025 and 2026 revisions, in front of a pool of stdio processes."""
+"""Serves Streamable HTTP, in its 2025 and 2026 revisions, from a pool of stdio processes."""
 
 import asyncio
 
@@ -12,20 +12,20 @@ from adapters.mcp.messages import CAPABILITIES_KEY, VERSION_KEY
 from proxy.http.downstream import read_body
 from proxy.upstream.stdio.pool import Pool
 from proxy.upstream.stdio.routing import (
-    Cut,
     Declined,
     Message,
     Session,
     Shared,
     Stream,
+    StreamBroken,
     error_response,
     member,
 )
 
 KEEP_ALIVE = 15.0
-"""Only on streams that listen: a request that hangs must run into the upstream's timeouts."""
+"""The seconds between keep-alives. Only listening streams get them, so a request that hangs times out."""
 DISCOVERY = 8.0
-"""Some older servers never answer `server/discover`. The official client gives up after ten seconds."""
+"""The seconds to wait for `server/discover`, which some servers ignore. The official client waits ten."""
 
 _SCOPE = "X-Sidegate-Scope"
 _SHARER = "X-Sidegate-Sharer"
@@ -45,6 +45,8 @@ _STATUS_OF = {
 
 
 class Endpoint:
+    """The HTTP handler of one stdio upstream."""
+
     def __init__(self, pool: Pool, max_message: int) -> None:
         self._pool = pool
         self._max_message = max_message
@@ -70,7 +72,7 @@ class Endpoint:
             if declined.retry_after:
                 response.headers["Retry-After"] = str(declined.retry_after)
             return response
-        except Cut:
+        except StreamBroken:
             # Any status, and a stream that ends cleanly, would claim to know what happened.
             if request.transport:
                 request.transport.close()
@@ -100,9 +102,9 @@ class Endpoint:
             session = self._pool.session(scope, request.headers[_SESSION])
             if is_request:
                 return await _relay_for(
-                    session, request, session.ask(message, is_read_only=_READ_ONLY in request.headers)
+                    session, request, session.request(message, is_read_only=_READ_ONLY in request.headers)
                 )
-            session.tell(message)
+            session.notify(message)
             return web.Response(status=202)
 
         is_modern = (
@@ -113,9 +115,9 @@ class Endpoint:
             raise Declined.invalid(f"The {_SESSION} header is missing.")
         if is_request:
             _check_modern(request, message)
-            return await _ask_shared(await self._pool.shared(scope, agent), request, message)
+            return await _post_to_shared(await self._pool.shared(scope, agent), request, message)
         if shared := self._pool.running_for(scope):
-            shared.tell(message)
+            shared.notify(message)
         return web.Response(status=202)
 
 
@@ -130,7 +132,10 @@ def _is_json_rpc(message: JsonObject) -> bool:
 
 
 def _check_modern(request: web.BaseRequest, message: JsonObject) -> None:
-    """A process sees no headers, and a first request without an envelope would tie it to 2025."""
+    """Raises `Declined` unless a request of the 2026 revision has its envelope, and headers that fit it.
+
+    A process sees no headers, and a first request without an envelope would tie it to a 2025 revision.
+    """
     params, meta = member(message, "params"), member(message, "params", "_meta")
     if not (isinstance(meta.get(VERSION_KEY), str) and isinstance(meta.get(CAPABILITIES_KEY), dict)):
         raise Declined(400, messages.INVALID_PARAMS, f"_meta must hold {VERSION_KEY} and {CAPABILITIES_KEY}.")
@@ -143,28 +148,30 @@ def _check_modern(request: web.BaseRequest, message: JsonObject) -> None:
 
 
 async def _initialize(session: Session, message: JsonObject) -> web.Response:
-    """The session's id goes out only with a result. Otherwise nobody could ever use the process."""
+    """Relays the handshake. Only a result carries the session's id, so after an error the process stops."""
     is_established = False
     try:
-        stream = session.ask(message)
+        stream = session.request(message)
         try:
-            answer = await stream.next()
+            response = await stream.next()
         finally:
             session.release(stream)
-        if answer is None:
-            raise Cut
-        is_established = answer.error_code is None
+        if response is None:
+            raise StreamBroken
+        is_established = response.error_code is None
         headers = _EVENTS | ({_SESSION: session.id} if is_established else {})
-        return web.Response(body=sse.encode(answer.data, "message"), headers=headers)
+        return web.Response(body=sse.encode(response.data, "message"), headers=headers)
     finally:
         if not is_established:
             session.process.stop()
 
 
-async def _ask_shared(shared: Shared, request: web.BaseRequest, message: JsonObject) -> web.StreamResponse:
-    """The headers wait for the first message, since an error decides the status."""
+async def _post_to_shared(
+    shared: Shared, request: web.BaseRequest, message: JsonObject
+) -> web.StreamResponse:
+    """Relays a request to a shared process. The headers wait for its first message, which sets the status."""
     is_probe = message["method"] == "server/discover" and not shared.has_served
-    stream = shared.ask(message, is_read_only=_READ_ONLY in request.headers)
+    stream = shared.request(message, is_read_only=_READ_ONLY in request.headers)
     try:
         first = await (_probed(stream) if is_probe else stream.next())
         if first is None or not first.is_response:
@@ -178,11 +185,14 @@ async def _ask_shared(shared: Shared, request: web.BaseRequest, message: JsonObj
 
 
 async def _probed(stream: Stream) -> Message | None:
-    """A server that dies or stays silent at the probe is an older one, and the probe changes nothing."""
+    """Returns the first message after `server/discover`, or raises "no such method".
+
+    A server that dies or stays silent at this probe speaks an older revision. The probe changes nothing.
+    """
     try:
         async with asyncio.timeout(DISCOVERY):
             return await stream.next()
-    except (TimeoutError, Cut):
+    except (TimeoutError, StreamBroken):
         raise Declined(404, messages.NO_SUCH_METHOD, "The server did not answer server/discover.") from None
 
 

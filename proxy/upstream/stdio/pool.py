@@ -13,26 +13,29 @@ from proxy.upstream.stdio.routing import Declined, Router, Session, Shared
 log = logging.getLogger(__name__)
 
 IDLE = 600.0
-"""Seconds after which a process with no request and no listener is stopped."""
+"""The seconds after which a process with no request and no listener is stopped."""
 QUIET = 300.0
-"""Seconds of silence after which a process may be stopped for a newcomer. A model's turn can take minutes."""
+"""The seconds of silence after which a newcomer may replace a process. A model's turn can take minutes."""
 RECONNECT = 5.0
-"""Seconds that a client has to reopen its stream of notifications. The SDKs try after one."""
+"""The seconds that a client has to reopen its stream of notifications. The SDKs try after one."""
 SWEEP = 30.0
 _LONGEST_RETRY_AFTER = 5.0
-"""A client may leave at any time."""
+"""The cap on the Retry-After of a full pool, since a client may leave at any time."""
 
 AnyRouter = TypeVar("AnyRouter", bound=Router)
 
 
 class Pool:
-    """What it hands out must be used before the next `await`: until then it looks idle."""
+    """A bounded pool of one server's processes.
+
+    A process that it returns must be used before the next `await`, since until then it looks idle.
+    """
 
     def __init__(self, launch: Launch, size: int) -> None:
         self._launch = launch
         self._size = size
         self._routers: list[Router] = []
-        """A process keeps its place until it has really gone."""
+        """The router of each process. A process keeps its place until it has really exited."""
         self._admission = asyncio.Lock()
         self._sweep_timer: asyncio.TimerHandle | None = None
         self._last_fault: str | None = None

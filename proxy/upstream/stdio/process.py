@@ -13,7 +13,7 @@ from proxy.detection.scrubber import Scrubber
 log = logging.getLogger(__name__)
 
 GRACE = 2.0
-"""Seconds to exit once stdin is closed, and again after TERM."""
+"""The seconds that a process has to exit once stdin is closed, and again after TERM."""
 _REAPING = 5.0
 _STDERR_TAIL = 2048
 _LINES_LOGGED = 3
@@ -35,6 +35,8 @@ _INHERITED = (
 
 
 class Launch(NamedTuple):
+    """The settings with which an upstream's processes are started."""
+
     name: str
     command: list[str]
     environment: dict[str, str]
@@ -43,17 +45,19 @@ class Launch(NamedTuple):
 
 
 class Reader(Protocol):
+    """Receives the lines that a process writes to stdout."""
+
     def line_received(self, line: bytes) -> None: ...
 
     def line_lost(self) -> None:
-        """One was too long to read."""
+        """Is called for a line that was too long to read."""
 
     def process_ended(self) -> None:
-        """Called once, after the last line, and also when the process never started."""
+        """Is called once, after the last line, and also when the process never started."""
 
 
 class Process(asyncio.SubprocessProtocol):
-    """Its life is a task of its own, so that no cancelled request can leave it half started or stopped."""
+    """A child process. A task of its own runs it, so no cancelled request leaves it half started."""
 
     _stdin: asyncio.WriteTransport
 
@@ -67,10 +71,10 @@ class Process(asyncio.SubprocessProtocol):
         self._was_asked_to_stop = False
         self._tried, self._ending = asyncio.Event(), asyncio.Event()
         self._exited, self._drained = asyncio.Event(), asyncio.Event()
-        self._life = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._run())
 
     async def start_fault(self) -> str | None:
-        """Waits for the start, and says why it failed if it did."""
+        """Waits for the process to start, and returns why it failed to, or None."""
         await self._tried.wait()
         return self._start_fault
 
@@ -96,7 +100,7 @@ class Process(asyncio.SubprocessProtocol):
             self._ending.set()
 
     async def stopped(self) -> None:
-        await asyncio.shield(self._life)
+        await asyncio.shield(self._task)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != _STDOUT:
@@ -135,12 +139,12 @@ class Process(asyncio.SubprocessProtocol):
         if line:
             self._reader.line_received(line)
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             if transport := await self._start():
                 try:
                     await self._ending.wait()
-                    await self._wind_down(transport.get_pid())
+                    await self._terminate(transport.get_pid())
                 finally:
                     transport.close()
                 self._report(transport.get_returncode())
@@ -169,7 +173,7 @@ class Process(asyncio.SubprocessProtocol):
         self._stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(_STDIN))
         return transport
 
-    async def _wind_down(self, group: int) -> None:
+    async def _terminate(self, group: int) -> None:
         self._stdin.close()
         await _wait(GRACE, self._exited)
         _signal(group, signal.SIGTERM)
@@ -186,9 +190,9 @@ class Process(asyncio.SubprocessProtocol):
             tail = tail.replace(value, "***")
         if len(self._stderr) == _STDERR_TAIL:  # The cut may have gone through a secret.
             tail = tail.partition("\n")[2]
-        last_words = "\n".join(Scrubber(()).text(tail).strip().splitlines()[-_LINES_LOGGED:])
+        last_lines = "\n".join(Scrubber(()).text(tail).strip().splitlines()[-_LINES_LOGGED:])
         ending = "A process of the upstream %r ended by itself, with status %s. Its last words: %r"
-        log.warning(ending, self._launch.name, status, last_words)
+        log.warning(ending, self._launch.name, status, last_lines)
 
 
 async def _wait(seconds: float, *events: asyncio.Event) -> None:

@@ -16,9 +16,9 @@ from proxy.upstream.stdio.process import Launch, Process
 
 MAX_IN_FLIGHT = 256
 MAX_HELD = 64
-"""Messages kept for a session's GET stream while it has none."""
+"""The number of messages that are kept for a session's GET stream while it has none."""
 MIN_BACKLOG = 8 * 1024**2
-"""Bytes that a stream may fall behind. uvloop can read that much before any writer has had a turn."""
+"""The bytes that a stream may fall behind. uvloop can read that much before any writer has had a turn."""
 
 _LEAVING_NO_STATE = {"initialize", "server/discover", "ping"}
 _LEAVING_NO_STATE |= {"tools/list", "prompts/list", "resources/list", "resources/templates/list"}
@@ -30,7 +30,7 @@ _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 
 
 class Declined(Exception):
-    """The message was not passed to any process."""
+    """The bridge refused a message, and passed it to no process."""
 
     def __init__(self, status: int, code: int, text: str, retry_after: int | None = None) -> None:
         super().__init__(text)
@@ -52,25 +52,27 @@ class Declined(Exception):
         return cls(503, INTERNAL_ERROR, text, retry_after)
 
 
-class Cut(Exception):
+class StreamBroken(Exception):
     """A stream lost its process or a message, so what became of its request is unknown."""
 
 
 class Message(NamedTuple):
+    """One JSON-RPC message from a process, encoded for an HTTP response."""
+
     data: bytes
     is_response: bool
     error_code: object = None
-    """None for all but an error."""
+    """The code of an error response, or None for any other message."""
 
     @classmethod
     def of(cls, message: JsonObject) -> "Message":
-        # Written afresh: a carriage return between tokens is fine in a line, and would split an event.
+        # It is written anew, since a carriage return between tokens is fine in a line but splits an event.
         code = member(message, "error").get("code", 0) if message.get("error") else None
         return cls(dump(message), "method" not in message, code)
 
 
 def member(parent: JsonObject, *path: str) -> JsonObject:
-    """The object at `path`, or a detached empty one."""
+    """Returns the object at `path`, or a new empty one if there is none."""
     for key in path:
         child = parent.get(key)
         parent = child if isinstance(child, dict) else {}
@@ -82,7 +84,7 @@ def error_response(request_id: Any, code: int, text: str) -> JsonObject:
 
 
 class Stream:
-    """What waits to be written to one HTTP response. A slow reader is cut, and never holds up another."""
+    """The messages that wait for one HTTP response. A slow reader is cut off, so it holds up no other."""
 
     def __init__(self, limit: int, request: JsonObject | None = None) -> None:
         request = request or {}
@@ -97,30 +99,30 @@ class Stream:
         self._limit = limit
         self._messages: deque[Message] = deque()
         self._size = 0
-        self._is_over = self._is_cut = False
+        self._is_over = self._is_broken = False
         self._changed = asyncio.Event()
 
     def put(self, message: Message) -> None:
         if self._is_over:
             return
         if self._size > self._limit:
-            self.end(is_cut=True)
+            self.end(is_broken=True)
             return
         self._messages.append(message)
         self._size += len(message.data)
         self._is_over = message.is_response
         self._changed.set()
 
-    def end(self, *, is_cut: bool = False) -> None:
+    def end(self, *, is_broken: bool = False) -> None:
         if not self._is_over:
-            self._is_over, self._is_cut = True, is_cut
+            self._is_over, self._is_broken = True, is_broken
             self._changed.set()
 
     async def next(self) -> Message | None:
-        """None at the end."""
+        """Returns the next message, or None at the end. Raises StreamBroken if the stream was cut off."""
         while not self._messages:
-            if self._is_cut:
-                raise Cut
+            if self._is_broken:
+                raise StreamBroken
             if self._is_over:
                 return None
             self._changed.clear()
@@ -131,18 +133,18 @@ class Stream:
 
 
 class Router(ABC):
-    """One process, and the requests that it has yet to answer."""
+    """One process, and the requests that still wait for its response."""
 
     def __init__(self, launch: Launch, scope: str) -> None:
         self.scope = scope
         self.agent = ""
-        """Whose place in the pool it takes, if several agents share the server."""
+        """The agent whose place in the pool the process takes, if several agents share the server."""
         self.last_used = time.monotonic()
         self.has_ended = False
         self.may_hold_state = False
-        """It has been asked for more than handshakes, lists and read-only tools."""
+        """Whether the process has been asked for more than handshakes, lists and read-only tools."""
         self.disconnected_at: float | None = None
-        """When its client left or lost its stream of notifications, if nothing has been heard since."""
+        """The time when its client left or lost its stream of notifications, if it has been silent since."""
         self._limit = max(launch.max_line, MIN_BACKLOG)
         self._waiting: dict[bytes, Stream] = {}
         self.process = Process(launch, self)
@@ -160,8 +162,8 @@ class Router(ABC):
     def is_replaceable(self) -> bool:
         """Whether its client would carry on with a new process, and notice no difference."""
 
-    def ask(self, request: JsonObject, *, is_read_only: bool = False) -> Stream:
-        """The stream must be released."""
+    def request(self, request: JsonObject, *, is_read_only: bool = False) -> Stream:
+        """Sends a request, and returns the stream of its messages. The caller must release that stream."""
         if len(self._waiting) >= MAX_IN_FLIGHT:
             raise Declined.busy(f"The server already has {MAX_IN_FLIGHT} requests in flight.")
         stream = Stream(self._limit, request)
@@ -175,12 +177,12 @@ class Router(ABC):
         return stream
 
     def release(self, stream: Stream) -> bool:
-        """True if it had no answer yet."""
+        """Forgets a stream, and returns whether its request was still waiting for a response."""
         self.last_used = time.monotonic()
-        is_unanswered = self._waiting.get(stream.key) is stream
-        if is_unanswered:
+        was_pending = self._waiting.get(stream.key) is stream
+        if was_pending:
             del self._waiting[stream.key]
-        return is_unanswered
+        return was_pending
 
     def line_received(self, line: bytes) -> None:
         try:
@@ -192,19 +194,19 @@ class Router(ABC):
         if isinstance(message.get("method"), str):
             self._route(message)
         elif "method" not in message and (stream := self._waiting.pop(dump(message.get("id")), None)):
-            stream.put(Message.of(self._as_answered(stream, message)))
+            stream.put(Message.of(self._as_returned(stream, message)))
 
     def line_lost(self) -> None:
-        """It may have been the answer to any request."""
+        """Breaks the stream of every pending request, since the lost line may have been its response."""
         for stream in self._waiting.values():
             if not stream.is_listening:
-                stream.end(is_cut=True)
+                stream.end(is_broken=True)
 
     def process_ended(self) -> None:
         self.has_ended = True
         while self._waiting:
             stream = self._waiting.popitem()[1]
-            stream.end(is_cut=stream.method is not None)
+            stream.end(is_broken=stream.method is not None)
 
     def _send(self, message: JsonObject) -> None:
         if self.process.is_ending:
@@ -217,26 +219,26 @@ class Router(ABC):
     def _as_sent(self, request: JsonObject) -> JsonObject:
         return request
 
-    def _as_answered(self, stream: Stream, response: JsonObject) -> JsonObject:
+    def _as_returned(self, stream: Stream, response: JsonObject) -> JsonObject:
         return response
 
     @abstractmethod
     def _route(self, message: JsonObject) -> None:
-        """A notification or a request from the server."""
+        """Passes a notification or a request from the server to the stream that it belongs to."""
 
 
 class Session(Router):
-    """The 2025 revisions: one client has the process, so ids pass as they are."""
+    """A process that speaks a 2025 revision. One client has it, so ids pass unchanged."""
 
     _GET = b""
-    """No request has this key."""
+    """The key of the GET stream, which no request can have."""
 
     def __init__(self, launch: Launch, scope: str) -> None:
         super().__init__(launch, scope)
         self.id = secrets.token_urlsafe(24)
         self._held: deque[Message] = deque(maxlen=MAX_HELD)
         self.is_sidecars_own = False
-        """Its client is the sidecar, which starts a new session when this one has ended."""
+        """Whether its client is the sidecar, which starts a new session when this one has ended."""
         self._is_established = False
 
     @property
@@ -245,22 +247,22 @@ class Session(Router):
         return self.is_sidecars_own and self._is_established and not self.may_hold_state
 
     def release(self, stream: Stream) -> bool:
-        is_unanswered = super().release(stream)
+        was_pending = super().release(stream)
         self._is_established |= stream.method != "initialize"
-        if is_unanswered and stream.key == self._GET:
+        if was_pending and stream.key == self._GET:
             self.disconnected_at = time.monotonic()
-        return is_unanswered
+        return was_pending
 
-    def tell(self, message: JsonObject) -> None:
-        """A notification, or the response to a request of the server's."""
+    def notify(self, message: JsonObject) -> None:
+        """Sends a notification, or the response to a request of the server's."""
         self._send(message)
-        if message.get("method") == _CANCELLED:  # No answer will come to end its stream.
+        if message.get("method") == _CANCELLED:  # No response will come to end its stream.
             key = dump(member(message, "params").get("requestId"))
             if stream := self._waiting.pop(key, None):
                 stream.end()
 
     def listen(self) -> Stream:
-        """A client that opens a second GET stream has usually lost its first."""
+        """Returns a new GET stream and ends any earlier one, which the client has usually lost."""
         if earlier := self._waiting.get(self._GET):
             earlier.end()
         stream = self._waiting[self._GET] = Stream(self._limit)
@@ -278,7 +280,10 @@ class Session(Router):
             self._held.popleft()
 
     def _related_to(self, message: JsonObject) -> Stream | None:
-        """Only progress says which request it is about. Questions and logs go with the newest."""
+        """Returns the stream of the request that a server's message is about, or None.
+
+        Only progress names its request. The server's own requests and its logs go with the newest.
+        """
         open_requests = (s for s in reversed(self._waiting.values()) if s.method not in (None, "initialize"))
         if message["method"] == _PROGRESS:
             token = member(message, "params").get("progressToken")
@@ -289,15 +294,15 @@ class Session(Router):
 
 
 class Shared(Router):
-    """The 2026 revision: all of one caller's clients share the process, and each counts its ids from 1.
+    """A process that speaks the 2026 revision. All of one caller's clients share it.
 
-    So every request gets a number of ours, as its id and as its progress token.
+    Each client counts its ids from 1, so every request gets a new number as its id and progress token.
     """
 
     def __init__(self, launch: Launch, scope: str) -> None:
         super().__init__(launch, scope)
         self.has_served = False
-        """It has given a result, and so may hold state."""
+        """Whether the process has given a result, and so may hold state."""
         self._numbers = itertools.count(1)
 
     @property
@@ -305,14 +310,14 @@ class Shared(Router):
         return not self.may_hold_state
 
     def release(self, stream: Stream) -> bool:
-        """Over HTTP a client cancels by leaving; over stdio it must say so."""
-        is_unanswered = super().release(stream)
-        if is_unanswered:
+        """Also cancels a pending request: over HTTP a client just leaves, but stdio needs a message."""
+        was_pending = super().release(stream)
+        if was_pending:
             params = {"requestId": int(stream.key), "reason": "The client disconnected."}
             self.process.write_line(dump({"jsonrpc": "2.0", "method": _CANCELLED, "params": params}))
-        return is_unanswered
+        return was_pending
 
-    def tell(self, notification: JsonObject) -> None:
+    def notify(self, notification: JsonObject) -> None:
         if notification["method"] != _CANCELLED:  # Its id could be that of another client's request.
             self._send(notification)
 
@@ -322,7 +327,7 @@ class Shared(Router):
             meta = {**meta, "progressToken": number}
         return {**request, "id": number, "params": {**member(request, "params"), "_meta": meta}}
 
-    def _as_answered(self, stream: Stream, response: JsonObject) -> JsonObject:
+    def _as_returned(self, stream: Stream, response: JsonObject) -> JsonObject:
         self.has_served = self.has_served or "result" in response
         if _SUBSCRIPTION in (meta := member(response, "result", "_meta")):
             meta[_SUBSCRIPTION] = stream.request_id
@@ -331,12 +336,12 @@ class Shared(Router):
     def _route(self, message: JsonObject) -> None:
         method, params = message["method"], member(message, "params")
         meta, stream = member(params, "_meta"), None
-        if "id" in message:  # This revision has no such requests. Unanswered, the server would wait.
+        if "id" in message:  # This revision has no such requests. The server would wait for a reply.
             with suppress(Declined):
                 self._send(error_response(message["id"], NO_SUCH_METHOD, "Method not found"))
         elif method == _CANCELLED:  # How a server ends a subscription over stdio.
             if ended := self._waiting.pop(dump(params.get("requestId")), None):
-                ended.end(is_cut=not ended.is_listening)
+                ended.end(is_broken=not ended.is_listening)
         elif _SUBSCRIPTION in meta:
             if stream := self._waiting.get(dump(meta[_SUBSCRIPTION])):
                 meta[_SUBSCRIPTION] = stream.request_id
@@ -344,7 +349,9 @@ class Shared(Router):
             if stream := self._waiting.get(dump(params.get("progressToken"))):
                 params["progressToken"] = stream.progress_token
         elif method == _LOG:  # It names no request, so it goes only where it must belong.
-            askers = [each for each in self._waiting.values() if each.wants_logs and not each.is_listening]
-            stream = askers[0] if len(askers) == 1 else None
+            candidates = [
+                each for each in self._waiting.values() if each.wants_logs and not each.is_listening
+            ]
+            stream = candidates[0] if len(candidates) == 1 else None
         if stream:
             stream.put(Message.of(message))
