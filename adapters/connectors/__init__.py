@@ -1,4 +1,4 @@
-"""Ways to reach the systems behind tools. Each imports its driver only when it is configured."""
+"""Connectors to the systems behind tools. Each imports its driver only when it is configured."""
 
 from importlib.util import find_spec
 
@@ -27,7 +27,7 @@ def pool_size(kind: str, url: str) -> int | None:
 
 
 def connect(kind: str, url: str, *, wsdl: str | None, connect_timeout: float) -> Connector:
-    """Opens nothing, and needs no event loop: the first call connects."""
+    """Returns the connector for this URL. It needs no event loop yet, since its first call connects."""
     require_driver(kind, url)
     match system_of(kind, url):
         case "sqlite":

@@ -23,6 +23,8 @@ _PERSISTENT = 2
 
 
 class Amqp:
+    """The connector to one broker, with a small pool of connections."""
+
     def __init__(self, url: str, connect_timeout: float) -> None:
         self._url = url
         self._connect_timeout = connect_timeout
@@ -64,7 +66,10 @@ class Amqp:
                 return await self._new_channel()
 
     async def _probed(self, channel: AbstractChannel) -> AbstractChannel:
-        """An idle connection can die unnoticed. Found out by a publish, that would be an unknown outcome."""
+        """Returns the channel once it has proved alive.
+
+        An idle connection can die unnoticed, and a publish that found that out would have an unknown outcome.
+        """
         try:
             await channel.basic_qos(prefetch_count=0)  # A round trip that changes nothing.
         except BaseException:
@@ -111,7 +116,10 @@ async def _publish(
 
 @contextmanager
 def _broken(what_happened: str) -> Iterator[None]:
-    """When a connection ends, aiormq raises anything from a bare Exception to a CancelledError."""
+    """Turns the driver's errors into `Broken`, and lets only a real cancellation through.
+
+    When a connection ends, aiormq raises anything from a bare Exception to a CancelledError.
+    """
     task = asyncio.current_task()
     assert task
     cancellations = task.cancelling()

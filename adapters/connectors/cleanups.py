@@ -1,4 +1,4 @@
-"""Work that a call leaves behind. A cancelled call must not wait on a server that has gone silent."""
+"""Runs a call's cleanup in the background, so that a cancelled call does not wait for a silent server."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -7,6 +7,8 @@ from typing import Any
 
 
 class Cleanups:
+    """Background tasks that each have a timeout, and whose errors are ignored."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._tasks: set[asyncio.Task[None]] = set()

@@ -1,4 +1,4 @@
-"""What a connector to a database, a queue or a SOAP service offers, and how it fails.
+"""The interface of a connector to a database, a queue or a SOAP service, and its errors.
 
 The sidecar owns timeouts, retries and breakers. A connector tries once, and may be cancelled anywhere.
 """
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from adapters.json_text import JsonObject
 
 POOL_SIZES = {"sqlite": 4, "postgres": 8, "amqp": 8, "redis": 8}
-"""How many calls a connector to each system makes at once."""
+"""The number of calls that a connector to each system makes at once."""
 
 MAY_HAVE_RUN = "X-Sidegate-May-Have-Run"
 """The header that keeps `Rejected.may_have_run` in the result that is made of it, and stored."""
@@ -30,7 +30,7 @@ class Operation(NamedTuple):
 
 
 class Result(NamedTuple):
-    """What a tool answered, before a door has written it for a caller."""
+    """A tool's response, before an endpoint has rendered it for a caller."""
 
     status: int
     headers: list[tuple[str, str]]
@@ -39,26 +39,28 @@ class Result(NamedTuple):
 
 class Send(Protocol):
     def __call__(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Awaitable[Result]:
-        """One request to the upstream's own origin, with its credentials. A POST counts as `sending`."""
+        """Sends a request to the upstream's own origin, with its credentials. A POST counts as `sending`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
+    """What a connector is given for one attempt at a call, besides the operation and its arguments."""
+
     request_id: str
     idempotency_key: str | None
     max_bytes: int
-    """Of the result. Past it a connector raises `TooLarge`, and commits nothing."""
+    """The bound on the result's size. Past it a connector raises `TooLarge`, and commits nothing."""
     sending: Callable[[], None]
-    """To be called just before the first step after which the action may have happened."""
+    """The function to call just before the first step after which the action may have happened."""
     send: Send
 
 
 class Broken(Exception):
-    """No answer came. The message completes "The upstream ...", and holds no URL and no value."""
+    """No usable response came. The message completes "The upstream ...", and holds no URL and no value."""
 
 
 class Rejected(Exception):
-    """The system answered, and said no. The message is for the caller, and may be the system's own."""
+    """The system responded with an error. The message is for the caller, and may be the system's own."""
 
     def __init__(
         self,
@@ -70,15 +72,20 @@ class Rejected(Exception):
     ) -> None:
         super().__init__(message)
         self.is_callers = is_callers
-        """Other arguments could succeed."""
+        """Whether the caller is at fault, so that other arguments could succeed."""
         self.is_transient = is_transient
-        """The same call could succeed later."""
+        """Whether the same call could succeed later."""
         self.may_have_run = may_have_run
-        """The error may have come after the action, or part of it. Otherwise nothing happened."""
+        """Whether the error may have come after the action, or part of it. If not, nothing happened."""
 
 
 class Connector(Protocol):
+    """Runs the operations of one upstream's tools."""
+
     async def run(self, operation: Operation, arguments: JsonObject, attempt: Invocation) -> Any:
-        """Returns what `json_text.dump` can write. Arguments are as `json_text.parse` gives them."""
+        """Runs the operation once, and returns its result as a value that `json_text.dump` can write.
+
+        The arguments are as `json_text.parse` gives them.
+        """
 
     async def close(self) -> None: ...

@@ -1,6 +1,6 @@
 """The sidecar's own MCP client, for calls that did not arrive as a client's session with the server.
 
-It reads whole answers and declares no capabilities, so a server cannot ask it anything.
+It reads whole responses and declares no capabilities, so a server cannot ask it anything.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from adapters.json_text import JsonObject, dump, parse_object
 from adapters.mcp import messages, mirrors
 
 Post = Callable[[str, dict[str, str], bytes], Awaitable[Result]]
-"""(HTTP method, headers, body) to the server's endpoint. A scope's latest is kept, to end its session."""
+"""A function that sends (HTTP method, headers, body) to the server. A scope keeps one, to end its session."""
 
 MAX_SESSIONS = 1024
 MAX_PAGES = 100
@@ -43,32 +43,34 @@ _TRY_LATER = (429, 503)
 _USE_THE_PROXY = "Call it with an MCP client, through the proxied server."
 
 
-class _Link(NamedTuple):
-    """What a handshake settled."""
+class _Session(NamedTuple):
+    """The protocol version and the session id that a handshake settled."""
 
     version: str
     session_id: str = ""
 
     def headers(self) -> dict[str, str]:
-        session = {"Mcp-Session-Id": self.session_id} if self.session_id else {}
-        return {"MCP-Protocol-Version": self.version, **session}
+        named = {"Mcp-Session-Id": self.session_id} if self.session_id else {}
+        return {"MCP-Protocol-Version": self.version, **named}
 
 
 @dataclass
 class _Scope:
+    """The client's state for one caller."""
+
     post: Post
     agent: str
-    link: _Link | None = None
+    session: _Session | None = None
     marked_schemas: dict[str, JsonObject] | None = None
-    """Of the tools that mirror an argument in a header. None until the tools have been listed."""
+    """The schemas of the tools that mirror an argument in a header, or None until the tools are listed."""
     users: int = 0
     handshake: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class _Reply(NamedTuple):
+class _RpcReply(NamedTuple):
     http: Result
     message: JsonObject
-    """The JSON-RPC response to the request; empty when none came."""
+    """The JSON-RPC response to the request. It is empty if none came."""
 
     @property
     def error_code(self) -> object:
@@ -77,7 +79,11 @@ class _Reply(NamedTuple):
 
 
 class McpClient:
-    """Of one server. A scope is a caller: what a server remembers of one never reaches another."""
+    """The client of one MCP server. Each scope, which is a caller, has a session of its own.
+
+    So what a server remembers of one caller never reaches another. The table of scopes is not a library's
+    cache, since it evicts fairly among agents, and never a session that is in use.
+    """
 
     def __init__(self) -> None:
         self._scopes: OrderedDict[str, _Scope] = OrderedDict()
@@ -97,11 +103,11 @@ class McpClient:
         sending: Callable[[], None],
         agent: str = "",
     ) -> JsonObject:
-        """The CallToolResult, `isError` or not. The call is repeated only when refused unrun."""
+        """Returns the CallToolResult, even with `isError`. Only a call that did not run is repeated."""
         params = {"name": name, "arguments": arguments}
         with self._using(scope, post, agent) as state:
-            link = await self._link(state, post)
-            if link.version == _MODERN and state.marked_schemas is None:
+            session = await self._session(state, post)
+            if session.version == _MODERN and state.marked_schemas is None:
                 await self._list(state, post)
             schema = (state.marked_schemas or {}).get(name)
             reply = await self._request(state, post, "tools/call", params, schema, sending)
@@ -113,7 +119,7 @@ class McpClient:
 
     async def close(self) -> None:
         while self._scopes:
-            self._forget_link(self._scopes.popitem()[1])
+            self._forget_session(self._scopes.popitem()[1])
         await self._endings.finish()
 
     @contextmanager
@@ -127,29 +133,29 @@ class McpClient:
         finally:
             state.users -= 1
             if self._scopes.get(scope) is not state:  # The client was closed meanwhile.
-                self._forget_link(state)
+                self._forget_session(state)
             self._trim()
 
     def _trim(self) -> None:
         """Ends the oldest sessions of the agent that has the most, while there are too many.
 
-        A session with a call in flight is spared: ending it could stop a write half way.
+        A session with a call in flight is kept: ending it could stop a write half way.
         """
         while len(self._scopes) > MAX_SESSIONS:
             ((largest, _),) = Counter(state.agent for state in self._scopes.values()).most_common(1)
             unused = (name for name, each in self._scopes.items() if each.agent == largest and not each.users)
             if (scope := next(unused, None)) is None:
                 return
-            self._forget_link(self._scopes.pop(scope))
+            self._forget_session(self._scopes.pop(scope))
 
-    def _forget_link(self, state: _Scope) -> None:
-        link, state.link = state.link, None
-        if link:
-            self._end(link, state.post)
+    def _forget_session(self, state: _Scope) -> None:
+        session, state.session = state.session, None
+        if session:
+            self._end(session, state.post)
 
-    def _end(self, link: _Link, post: Post) -> None:
-        if link.session_id:
-            self._endings.start(_delete(link, post))
+    def _end(self, session: _Session, post: Post) -> None:
+        if session.session_id:
+            self._endings.start(_delete(session, post))
 
     async def _list(self, state: _Scope, post: Post) -> list[JsonObject]:
         tools = await self._read_pages(state, post)
@@ -189,15 +195,15 @@ class McpClient:
         params: JsonObject,
         schema: JsonObject | None = None,
         sending: Callable[[], None] = lambda: None,
-    ) -> _Reply:
+    ) -> _RpcReply:
         for _ in range(2):
-            link = await self._link(state, post)
+            session = await self._session(state, post)
             sending()
-            reply = await self._exchange(link, post, method, params, schema)
-            if not (reply.http.status == 404 and link.session_id):
+            reply = await self._exchange(session, post, method, params, schema)
+            if not (reply.http.status == 404 and session.session_id):
                 break
-            if state.link is link:  # Else a concurrent call has already replaced the expired session.
-                state.link = None
+            if state.session is session:  # Else a concurrent call has already replaced the expired session.
+                state.session = None
         # Many servers answer 400 for a session or a revision that they no longer know. Since that is
         # a guess, this request is not repeated, but the next one starts afresh.
         is_about_the_request = reply.error_code in (
@@ -205,29 +211,32 @@ class McpClient:
             messages.HEADER_MISMATCH,
             messages.MISSING_CAPABILITY,
         )
-        if reply.http.status == 400 and not is_about_the_request and state.link is link:
-            state.link = None
+        if reply.http.status == 400 and not is_about_the_request and state.session is session:
+            state.session = None
             if state.users == 1:
-                self._end(link, post)
+                self._end(session, post)
         return reply
 
-    async def _link(self, state: _Scope, post: Post) -> _Link:
+    async def _session(self, state: _Scope, post: Post) -> _Session:
         async with state.handshake:
-            if state.link is None:
-                state.link = await self._discover(post) or await self._initialize(post)
-            return state.link
+            if state.session is None:
+                state.session = await self._discover(post) or await self._initialize(post)
+            return state.session
 
-    async def _discover(self, post: Post) -> _Link | None:
-        """Older servers refuse this in every imaginable way, so only a clear yes counts."""
-        link = _Link(_MODERN)
-        reply = await self._exchange(link, post, "server/discover", {})
+    async def _discover(self, post: Post) -> _Session | None:
+        """Returns a session of the sessionless revision, or None if the server needs a handshake.
+
+        Such servers refuse `server/discover` in every imaginable way, so only a clear yes counts.
+        """
+        session = _Session(_MODERN)
+        reply = await self._exchange(session, post, "server/discover", {})
         if reply.http.status in _TRY_LATER:
             raise _failure(reply)
         result = reply.message.get("result")
         versions = result.get("supportedVersions") if isinstance(result, dict) else None
-        return link if isinstance(versions, list) and _MODERN in versions else None
+        return session if isinstance(versions, list) and _MODERN in versions else None
 
-    async def _initialize(self, post: Post) -> _Link:
+    async def _initialize(self, post: Post) -> _Session:
         offer = {
             "protocolVersion": messages.WITH_HANDSHAKE[0],
             "capabilities": {},
@@ -238,70 +247,70 @@ class McpClient:
         session_id = _header(reply.http, "mcp-session-id")
         if session_id and not _SESSION_ID.fullmatch(session_id):
             raise Broken("gave a session id that is not visible ASCII")
-        link = _Link(
+        session = _Session(
             version if version in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0], session_id
         )
         try:
             if version not in messages.WITH_HANDSHAKE:
                 raise Rejected("The MCP server speaks no revision of the protocol that Sidegate knows.")
             notice = dump({"jsonrpc": "2.0", "method": "notifications/initialized"})
-            answer = await post("POST", _POSTING | link.headers(), notice)
-            if answer.status >= 300:
-                raise _failure(_Reply(answer, {}))
+            response = await post("POST", _POSTING | session.headers(), notice)
+            if response.status >= 300:
+                raise _failure(_RpcReply(response, {}))
         except BaseException:
-            self._end(link, post)
+            self._end(session, post)
             raise
-        return link
+        return session
 
     async def _exchange(
         self,
-        link: _Link | None,
+        session: _Session | None,
         post: Post,
         method: str,
         params: JsonObject,
         schema: JsonObject | None = None,
-    ) -> _Reply:
-        headers = _POSTING | (link.headers() if link else {})
-        if link and link.version == _MODERN:
+    ) -> _RpcReply:
+        headers = _POSTING | (session.headers() if session else {})
+        if session and session.version == _MODERN:
             headers |= mirrors.for_request(method, params, schema)
             params = {**params, "_meta": _ENVELOPE}
         request_id = next(self._ids)
         body = dump({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
-        answer = await post("POST", headers, body)
-        return _Reply(answer, _response_in(answer, request_id))
+        response = await post("POST", headers, body)
+        return _RpcReply(response, _response_in(response, request_id))
 
 
-async def _delete(link: _Link, post: Post) -> None:
+async def _delete(session: _Session, post: Post) -> None:
     # A courtesy that nobody waits for: servers expire their sessions, and may refuse this with 405.
-    await post("DELETE", link.headers(), b"")
+    await post("DELETE", session.headers(), b"")
 
 
-def _header(answer: Result, name: str) -> str:
-    return next((value for key, value in answer.headers if key.lower() == name), "")
+def _header(response: Result, name: str) -> str:
+    return next((value for key, value in response.headers if key.lower() == name), "")
 
 
-def _payloads(answer: Result) -> Iterator[bytes]:
-    if not _header(answer, "content-type").lower().startswith("text/event-stream"):
-        yield answer.body
+def _payloads(response: Result) -> Iterator[bytes]:
+    if not _header(response, "content-type").lower().startswith("text/event-stream"):
+        yield response.body
         return
-    framer = sse.Framer(len(answer.body))
-    yield from (event.data for event in framer.feed(answer.body) if event.data)
+    framer = sse.Framer(len(response.body))
+    yield from (event.data for event in framer.feed(response.body) if event.data)
     if (last := framer.finish()) and last.data:
         yield last.data
 
 
-def _response_in(answer: Result, request_id: int) -> JsonObject:
+def _response_in(response: Result, request_id: int) -> JsonObject:
     with suppress(Unreadable):
-        for payload in _payloads(answer):
+        for payload in _payloads(response):
             message = parse_object(payload)
             # A server that refuses a request before reading it cannot name its id.
-            is_refusal = 400 <= answer.status < 500 and "error" in message
+            is_refusal = 400 <= response.status < 500 and "error" in message
             if "method" not in message and (message.get("id") == request_id or is_refusal):
                 return message
     return {}
 
 
-def _result_of(reply: _Reply, *, may_have_run: bool = False) -> JsonObject:
+def _result_of(reply: _RpcReply, *, may_have_run: bool = False) -> JsonObject:
     result, error = reply.message.get("result"), reply.message.get("error")
     if reply.http.status >= 300 or (isinstance(error, dict) and result is None):
         raise _failure(reply, may_have_run=may_have_run)
@@ -310,11 +319,11 @@ def _result_of(reply: _Reply, *, may_have_run: bool = False) -> JsonObject:
     return result
 
 
-def _failure(reply: _Reply, *, may_have_run: bool = False) -> Broken | Rejected:
+def _failure(reply: _RpcReply, *, may_have_run: bool = False) -> Broken | Rejected:
     status, error = reply.http.status, reply.message.get("error")
-    # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is an answer.
-    is_answer = status < 500 or (status == 503 and (error or not may_have_run))
-    if not is_answer or status in tool_results.UNANSWERED:
+    # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is a response.
+    is_from_server = status < 500 or (status == 503 and (error or not may_have_run))
+    if not is_from_server or status in tool_results.UNANSWERED:
         return Broken(f"answered {status}")
     text = error.get("message") if isinstance(error, dict) else None
     if reply.error_code == messages.MISSING_CAPABILITY:
@@ -344,5 +353,5 @@ def _finished(result: JsonObject) -> JsonObject:
 
 
 def _marked_schemas(tools: list[JsonObject]) -> dict[str, JsonObject]:
-    """Few tools have one, which keeps a scope small."""
+    """Returns the schema of each tool that mirrors an argument. Few do, which keeps a scope small."""
     return {tool["name"]: schema for tool in tools if (schema := mirrors.marked_schema(tool))}

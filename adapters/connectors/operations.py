@@ -1,4 +1,4 @@
-"""What is wrong with a tool's operation, as far as can be told with no driver and no connection."""
+"""Checks a tool's operation, as far as that is possible with no driver and no connection."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def system_of(kind: str, url: str) -> System:
 
 
 def problems(kind: str, url: str, operation: Operation) -> list[str]:
-    """Each names the key at fault and its fix."""
+    """Returns a message for each mistake in the operation, which names the key at fault and its fix."""
     system = system_of(kind, url)
     found = [
         f"`{key}` is only for {owner}; remove it"

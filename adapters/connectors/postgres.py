@@ -1,4 +1,4 @@
-"""Statements on PostgreSQL. Each call is one transaction, on a connection from a small pool."""
+"""Runs statements on PostgreSQL. Each call is one transaction, on a connection from a small pool."""
 
 from typing import Any
 
@@ -21,6 +21,8 @@ _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Interna
 
 
 class Postgres:
+    """The connector to one PostgreSQL database."""
+
     def __init__(self, url: str, connect_timeout: float) -> None:
         self._url = url
         self._connect_timeout = connect_timeout
@@ -68,7 +70,7 @@ class Postgres:
         self, pool: asyncpg.Pool, connection: asyncpg.Connection, has_committed: bool
     ) -> None:
         try:
-            if not has_committed:  # Every read ends so. It first waits for a cancelled statement to stop.
+            if not has_committed:  # Every read ends here. It first waits for a cancelled statement to stop.
                 await connection.execute("ROLLBACK")
         except BaseException:
             connection.terminate()
@@ -105,7 +107,7 @@ async def _execute(
     connection: asyncpg.Connection, operation: Operation, arguments: JsonObject, max_bytes: int
 ) -> Any:
     statement = scan(operation.statement, "postgres")
-    # The first reading tells the type that each parameter needs; the second casts text to it.
+    # The first prepare finds the type that each parameter needs; the second casts text to it.
     # Both are unnamed: behind a pooler, a named statement would stay on a connection that others use.
     prepared = await connection.prepare(_numbered(statement, {}), name="")
     types = dict(zip(statement.parameters, prepared.get_parameters(), strict=True))

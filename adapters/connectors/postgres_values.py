@@ -1,4 +1,4 @@
-"""JSON values to PostgreSQL's types, and back.
+"""Converts JSON values to PostgreSQL's types, and back.
 
 Arguments go as text, which the server reads as it would a literal. Results come in binary, with our own
 decoders where asyncpg's lose something: the months of an interval, infinite dates, a real's digits.
@@ -24,7 +24,7 @@ _EPOCH = datetime.datetime(2000, 1, 1)
 
 
 def cast_from_text(target: Type) -> str:
-    """What follows a placeholder so that it takes text, or an array of texts."""
+    """Returns the cast after a placeholder that makes it take text, or an array of texts, for this type."""
     brackets = "[]" if target.name.endswith("[]") else ""
     parts = (target.schema, target.name.removesuffix("[]"))
     name = ".".join('"' + part.replace('"', '""') + '"' for part in parts)
@@ -32,6 +32,7 @@ def cast_from_text(target: Type) -> str:
 
 
 def as_text(name: str, value: Any, type_name: str) -> Any:
+    """Returns an argument as the text, or the nested lists of texts, that PostgreSQL reads as this type."""
     if value is None:
         return None
     if type_name.endswith("[]"):
@@ -103,7 +104,7 @@ def _json(raw: bytes) -> Any:
 
 
 def _real(raw: bytes) -> float:
-    """The shortest decimal that is the same real: 0.1, not 0.10000000149011612."""
+    """Returns the shortest decimal that is the same real: 0.1, not 0.10000000149011612."""
     value: float = struct.unpack("!f", raw)[0]
     for digits in range(6, 10):
         shorter = float(f"{value:.{digits}g}")
@@ -113,7 +114,7 @@ def _real(raw: bytes) -> float:
 
 
 def _infinity(raw: bytes) -> str | None:
-    """PostgreSQL keeps the two extreme integers for these."""
+    """Returns "infinity" or "-infinity" for the two extreme integers, which stand for them, or else None."""
     limit = 1 << (8 * len(raw) - 1)
     return {limit - 1: "infinity", -limit: "-infinity"}.get(int.from_bytes(raw, signed=True))
 
@@ -130,7 +131,7 @@ def _moment(after_epoch: Callable[[int], datetime.date], raw: bytes) -> str:
 
 
 def _interval(raw: bytes) -> str:
-    """ISO 8601. Months, days and seconds stay apart, as none is a fixed number of the next."""
+    """Returns an ISO 8601 duration. Months, days and seconds stay apart, since their ratios vary."""
     microseconds, days, months = struct.unpack("!qii", raw)
     date = "".join(f"{count}{unit}" for count, unit in ((months, "M"), (days, "D")) if count)
     time = f"T{Decimal(microseconds).scaleb(-6).normalize():f}S" if microseconds or not date else ""

@@ -19,6 +19,8 @@ _TRANSIENT = (exceptions.OutOfMemoryError, exceptions.ReadOnlyError, exceptions.
 
 
 class RedisStreams:
+    """The connector to one Redis server, with a small pool of connections."""
+
     def __init__(self, url: str, connect_timeout: float) -> None:
         self._url = url
         self._connect_timeout = connect_timeout
@@ -41,7 +43,7 @@ class RedisStreams:
             connection = await self._live_connection()
             try:
                 attempt.sending()
-                entry_id = await _ask(connection, "XADD", operation.stream, "*", *fields)
+                entry_id = await _execute(connection, "XADD", operation.stream, "*", *fields)
             except _TRANSIENT:
                 raise Rejected("Redis is not taking writes now.", is_transient=True) from None
             except exceptions.NoPermissionError:  # Its message names the user.
@@ -63,7 +65,7 @@ class RedisStreams:
             async with asyncio.timeout(self._connect_timeout):
                 connection: AbstractConnection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
                 try:
-                    await _revive(connection)
+                    await _ensure_alive(connection)
                 except BaseException:
                     await self._pool.release(connection)
                     raise
@@ -76,18 +78,21 @@ class RedisStreams:
         return connection
 
 
-async def _revive(connection: AbstractConnection) -> None:
-    """An idle connection can die unnoticed. Found out by XADD, that would be an unknown outcome."""
+async def _ensure_alive(connection: AbstractConnection) -> None:
+    """Pings the server, and connects again if the connection is dead.
+
+    An idle connection can die unnoticed, and an XADD that found that out would have an unknown outcome.
+    """
     try:
-        with suppress(exceptions.NoPermissionError):  # A refusal is an answer too.
-            await _ask(connection, "PING")
+        with suppress(exceptions.NoPermissionError):  # A refusal shows that it is alive too.
+            await _execute(connection, "PING")
     except exceptions.ConnectionError:
         await connection.disconnect(nowait=True)
-        await _ask(connection, "PING")
+        await _execute(connection, "PING")
 
 
-async def _ask(connection: AbstractConnection, *command: str | bytes) -> str:
-    """The driver drops a connection that is cancelled here, so no later call reads this answer."""
+async def _execute(connection: AbstractConnection, *command: str | bytes) -> str:
+    """Returns the command's reply. The driver drops a connection that is cancelled, so no reply is stale."""
     await connection.send_command(*command)
-    answer = await connection.read_response()
-    return answer.decode() if isinstance(answer, bytes) else str(answer)
+    reply = await connection.read_response()
+    return reply.decode() if isinstance(reply, bytes) else str(reply)

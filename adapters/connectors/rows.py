@@ -10,7 +10,7 @@ from adapters.json_text import JsonObject
 
 
 class Rows:
-    """Counts bytes as rows arrive, so that a large result is never held."""
+    """Collects a result's rows. It counts bytes as they arrive, so that a large result is never held."""
 
     def __init__(self, columns: list[str], max_bytes: int) -> None:
         for name in columns:
@@ -29,6 +29,7 @@ class Rows:
         self.items.append(row)
 
     def of_write(self, rows_affected: int) -> JsonObject:
+        """Returns the result of a statement that writes, with any rows of its RETURNING clause."""
         result: JsonObject = {"rows_affected": rows_affected}
         if self._columns:
             result["rows"] = self.items

@@ -7,10 +7,10 @@ from lxml import etree
 from zeep import exceptions
 from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl import Document
-from zeep.wsdl.bindings.soap import SoapBinding
+from zeep.wsdl.bindings.soap import Soap12Binding, SoapBinding
 
 from adapters import json_text, tool_results
-from adapters.connectors import wsdl, xml_text
+from adapters.connectors import wsdl, xml_text, zeep_internals
 from adapters.connectors.contract import Broken, Invocation, Operation, Rejected, Result
 from adapters.connectors.soap_values import as_json, for_zeep
 from adapters.connectors.values import too_large
@@ -21,8 +21,12 @@ SoapOperation = Any  # zeep does not annotate its operations.
 
 _MAX_FAULT_CHARACTERS = 1000
 
+zeep_internals.read_values_exactly()
+
 
 class Soap:
+    """The connector to one SOAP service. The first call loads its WSDL."""
+
     def __init__(self, url: str, wsdl_location: str | None) -> None:
         self._url = url
         self._wsdl_location = wsdl_location or f"{url}{'&' if '?' in url else '?'}wsdl"
@@ -35,15 +39,15 @@ class Soap:
                 self._document = await wsdl.load(self._wsdl_location, self._url, attempt.send)
         called = _find(self._document, operation.soap_operation)
         headers, body = _request(called, arguments, self._url)
-        answer = await attempt.send("POST", self._url, headers, body)
-        # zeep reads in pure Python, and other calls should not wait behind a long answer.
-        result = await asyncio.to_thread(_result, called, answer)
+        response = await attempt.send("POST", self._url, headers, body)
+        # zeep reads in pure Python, and other calls should not wait behind a long response.
+        result = await asyncio.to_thread(_result, called, response)
         if len(json_text.dump(result)) > attempt.max_bytes:
             raise too_large(attempt.max_bytes)
         return result
 
     async def close(self) -> None:
-        """The connections are the sidecar's."""
+        """Does nothing, since the HTTP connections belong to the sidecar."""
 
 
 def _find(document: Document, name: str) -> SoapOperation:
@@ -61,34 +65,40 @@ def _request(called: SoapOperation, arguments: JsonObject, url: str) -> tuple[di
         message = called.create(**for_zeep(arguments))
     except (exceptions.Error, TypeError, ValueError, LookupError, AttributeError) as error:
         raise Rejected(f"The arguments do not fit the operation: {error}", is_callers=True) from None
-    called.binding._set_http_headers(message, called)
+    message.headers["Content-Type"] = _content_type(called)
     if called.abstract.wsa_action:
         addressing: Any = WsAddressingPlugin()
         addressing.egress(message.content, message.headers, called, {"address": url})
     return message.headers, etree.tostring(message.content, encoding="utf-8", xml_declaration=True)
 
 
-def _result(called: SoapOperation, answer: Result) -> Any:
-    is_success = 200 <= answer.status < 300
-    if is_success and not answer.body.strip() and (called.output is None or answer.status != 200):
+def _content_type(called: SoapOperation) -> str:
+    if isinstance(called.binding, Soap12Binding):
+        return f'application/soap+xml; charset=utf-8; action="{called.soapaction}"'
+    return "text/xml; charset=utf-8"
+
+
+def _result(called: SoapOperation, response: Result) -> Any:
+    is_success = 200 <= response.status < 300
+    if is_success and not response.body.strip() and (called.output is None or response.status != 200):
         return None  # A one-way operation.
     try:
-        envelope = xml_text.parse(answer.body, xml_text.content_type_in(answer.headers))
+        envelope = xml_text.parse(response.body, xml_text.content_type_in(response.headers))
     except Malformed as error:
-        raise (Broken(f"sent an answer that {error}") if is_success else _http_failure(answer)) from None
+        raise (Broken(f"sent an answer that {error}") if is_success else _http_failure(response)) from None
     # A fault may come with any status, and in the other version of SOAP.
     namespace = etree.QName(envelope).namespace or ""
     if (fault := envelope.find(f"{{{namespace}}}Body/{{{namespace}}}Fault")) is not None:
         raise _rejection(fault)
     if not is_success:
-        raise _http_failure(answer)
+        raise _http_failure(response)
     try:
         return as_json(called.process_reply(envelope))
-    except Exception:  # zeep meets an odd answer with almost any exception, and quotes the answer.
+    except Exception:  # zeep meets an odd response with almost any exception, and quotes it.
         raise Broken("sent an answer that does not fit its WSDL") from None
 
 
-def _rejection(fault: etree._Element) -> Rejected:
+def _rejection(fault: xml_text.Element) -> Rejected:
     code = fault.findtext("{*}faultcode") or fault.findtext("{*}Code/{*}Value") or ""
     reason = fault.findtext("{*}faultstring") or fault.findtext("{*}Reason/{*}Text") or ""
     party = code.strip().rpartition(":")[2].partition(".")[0]  # As in soap:Client.NotFound.
@@ -99,8 +109,8 @@ def _rejection(fault: etree._Element) -> Rejected:
     )
 
 
-def _http_failure(answer: Result) -> Exception:
-    """A 5xx with no fault may come from a gateway, after the service has acted."""
-    if answer.status >= 400 and tool_results.is_refusal(answer.status):
-        return Rejected(f"The service answered HTTP {answer.status}.", is_transient=answer.status == 429)
-    return Broken(f"answered HTTP {answer.status} with no SOAP fault")
+def _http_failure(response: Result) -> Exception:
+    """Returns the error for an HTTP failure without a fault. A 5xx may be a gateway's, after the action."""
+    if response.status >= 400 and tool_results.is_refusal(response.status):
+        return Rejected(f"The service answered HTTP {response.status}.", is_transient=response.status == 429)
+    return Broken(f"answered HTTP {response.status} with no SOAP fault")

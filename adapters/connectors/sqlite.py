@@ -1,4 +1,4 @@
-"""Statements on an SQLite file. Each call has its own connection, on its own thread."""
+"""Runs statements on an SQLite file. Each call has its own connection, on its own thread."""
 
 import asyncio
 import sqlite3
@@ -23,6 +23,8 @@ _PRAGMAS = {"data_version", "page_size", "table_list", "table_info", "index_list
 
 
 class Sqlite:
+    """The connector to one SQLite file."""
+
     def __init__(self, url: str, lock_timeout: float) -> None:
         self._file = Path(url.removeprefix("sqlite:///")).absolute()
         self._lock_timeout = lock_timeout
@@ -55,7 +57,7 @@ class Sqlite:
             thread.shutdown(wait=False)
 
     async def close(self) -> None:
-        """No connection outlives its call."""
+        """Does nothing, since no connection outlives its call."""
 
 
 class _Transaction:

@@ -30,10 +30,12 @@ _NULL_TEST = re.compile(r"\s+IS\s+(NOT\s+)?NULL\b", re.IGNORECASE)
 class Parameter(NamedTuple):
     name: str
     is_null_test: bool
-    """Written `:name IS NULL`, which says nothing of its type."""
+    """Whether it is written `:name IS NULL`, which says nothing of its type."""
 
 
 class Statement(NamedTuple):
+    """A statement split into text and parameters, with a message for each mistake in it."""
+
     parts: tuple[str | Parameter, ...]
     mistakes: tuple[str, ...]
 

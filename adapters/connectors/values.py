@@ -1,4 +1,4 @@
-"""Python values that drivers return, as JSON values that have lost nothing."""
+"""Converts the Python values that drivers return to JSON values, without loss."""
 
 import base64
 import datetime
@@ -12,7 +12,7 @@ from adapters.errors import TooLarge
 
 
 def json_scalar(value: object) -> Any:
-    """What JSON has no type for becomes text."""
+    """Returns the value as a JSON scalar. A value for which JSON has no type becomes text."""
     match value:
         case None | bool() | int() | str() | json_text.Number():
             return value
@@ -31,7 +31,7 @@ def json_scalar(value: object) -> Any:
 
 
 def exact_number(number: float) -> int | Decimal:
-    """The digits that the caller wrote. JSON Schema counts 5.0 as an integer, so it becomes one."""
+    """Returns the number as the caller wrote it. JSON Schema counts 5.0 as an integer, so it becomes one."""
     exact = Decimal(number.literal if isinstance(number, json_text.Number) else repr(number))
     return int(exact) if exact == exact.to_integral_value() else exact
 

@@ -31,11 +31,11 @@ _ENCODING_SCHEMA = f"""
 
 
 class _NotFetched(Exception):
-    """Its argument is the location of a document that zeep asked for."""
+    """zeep asked for a document that has not been fetched. The argument is its location."""
 
 
 class _Fetched:
-    """Stands where zeep expects a transport, so that zeep itself opens no socket and no file."""
+    """A transport for zeep that serves only fetched documents, so that zeep opens no socket and no file."""
 
     def __init__(self) -> None:
         self.documents = {_ENCODING: _ENCODING_SCHEMA}
@@ -73,10 +73,10 @@ async def _fetch(location: str, service_url: str, send: Send, *, allow_files: bo
         except OSError:
             raise Broken("has a WSDL or schema file that cannot be read") from None
     elif _origin(location) == _origin(service_url):
-        answer = await send("GET", location, {}, b"")
-        if answer.status != 200:
-            raise Broken(f"answered HTTP {answer.status} when asked for its WSDL")
-        body, content_type = answer.body, xml_text.content_type_in(answer.headers)
+        response = await send("GET", location, {}, b"")
+        if response.status != 200:
+            raise Broken(f"answered HTTP {response.status} when asked for its WSDL")
+        body, content_type = response.body, xml_text.content_type_in(response.headers)
     else:
         raise Broken("has a WSDL or an import on another origin; save them as files, and set `wsdl`")
     try:

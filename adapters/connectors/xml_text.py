@@ -1,12 +1,15 @@
-"""XML from a service, in whatever character set it came, with no DTD and so no entities."""
+"""Parses XML from a service, in whatever character set it came. A DTD is refused, and so are entities."""
 
 import codecs
 import re
 from contextlib import suppress
+from typing import Any
 
 from lxml import etree
 
 from adapters.errors import Malformed
+
+Element = Any  # lxml has no annotations.
 
 _DECLARATION = re.compile(r"\A[\ufeff\s]*(<\?xml\s[^>]*\?>)?")
 _DECLARED = re.compile(rb"""\s*<\?xml\s[^>]*?encoding\s*=\s*["']([\w.-]+)""")
@@ -19,7 +22,8 @@ def content_type_in(headers: list[tuple[str, str]]) -> str:
     return next((value for name, value in headers if name.lower() == "content-type"), "")
 
 
-def parse(body: bytes, content_type: str) -> etree._Element:
+def parse(body: bytes, content_type: str) -> Element:
+    """Returns the root element. Raises Malformed, with a message that completes "The document ..."."""
     text = _DECLARATION.sub("", _decode(body, content_type), count=1)
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:

@@ -33,9 +33,9 @@ test_a_missing_amount_is_refused if {
 	_amount_refuses({"action": {"name": "crm.refund"}})
 }
 
-test_a_proposed_amount_is_judged_too if _amount_refuses(testing.proposal("crm.refund", {"amount": 501}))
+test_a_proposed_amount_is_checked_too if _amount_refuses(testing.proposal("crm.refund", {"amount": 501}))
 
-test_the_amount_rule_spares_offers_and_other_tools if {
+test_the_amount_rule_exempts_offers_and_other_tools if {
 	not _amount_refuses(testing.offer("crm.refund"))
 	not _amount_refuses(testing.tool("crm.quote", {"amount": 9000}))
 }

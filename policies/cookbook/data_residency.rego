@@ -12,5 +12,5 @@ deny contains {"code": "WRONG_REGION", "message": "This upstream is not in a reg
 
 _residency_holds if residency_of_upstreams[input.action.upstream] in residency_of_tenants[input.user.tenant]
 
-# The product runs this tool, or Sidegate answers itself, so nothing leaves.
+# The product runs this tool, or Sidegate serves the call itself, so nothing leaves.
 _residency_holds if input.action.upstream == null

@@ -34,7 +34,7 @@ test_an_uninspected_delete_is_a_deletion if {
 	not _drill_refuses(testing.request("storage", "GET", "/buckets/7"))
 }
 
-test_the_drill_rule_spares_other_tools_and_the_end_of_an_mcp_session if {
+test_the_drill_rule_exempts_other_tools_and_the_end_of_an_mcp_session if {
 	not _drill_refuses(testing.tool("storage.list_buckets", {}))
 	not _drill_refuses(object.union(testing.request("files", "DELETE", "/"), {"action": {"upstream_kind": "mcp"}}))
 }

@@ -30,7 +30,7 @@ test_an_unknown_user_cannot_ask_for_a_second_person if {
 	not _four_eyes_refuse(_four_eyes_transfer(5, null))
 }
 
-test_four_eyes_spare_offers_and_other_tools if {
+test_four_eyes_exempt_offers_and_other_tools if {
 	not _four_eyes_hold(testing.offer("payments.transfer"))
 	not _four_eyes_hold(testing.tool("payments.quote", {"amount": 5000}))
 }

@@ -23,5 +23,5 @@ _tenant_is_own if {
 
 _tenant_is_own if input.action.descriptor.discovery
 
-# It is null unless a token or a trusted agent vouches for it, and null equals null.
+# The tenant is null unless a token or a trusted agent vouches for it, and null equals null.
 _tenant_is_known if is_string(input.user.tenant)

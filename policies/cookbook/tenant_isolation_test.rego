@@ -29,7 +29,7 @@ test_the_tools_are_offered_only_to_a_known_tenant if {
 	_tenant_refuses(_tenant_unknown(testing.offer("records.find")))
 }
 
-test_the_tenant_rule_spares_handshakes_and_other_tools if {
+test_the_tenant_rule_exempts_handshakes_and_other_tools if {
 	handshake := {"action": {"name": "records.session", "descriptor": {"discovery": true}}}
 	not _tenant_refuses(object.union(testing.request("records", "POST", "/"), handshake))
 	not _tenant_refuses(testing.tool("crm.find", {"tenant_id": "globex"}))

@@ -40,7 +40,7 @@ test_whoever_is_on_call_is_exempt if {
 	not _hours_refuse(_hours_at("2027-01-09T03:00:00Z", call))
 }
 
-test_the_hours_spare_offers_and_other_tools if {
+test_the_hours_exempt_offers_and_other_tools if {
 	not _hours_refuse(_hours_at("2027-01-09T03:00:00Z", testing.offer("deploy.release")))
 	not _hours_refuse(_hours_at("2027-01-09T03:00:00Z", testing.tool("crm.find", {})))
 }

@@ -20,7 +20,7 @@ decision := object.union(
 )
 
 # METADATA
-# description: What the tool answers cannot be relied on, and whoever gets it is told so.
+# description: The tool's result cannot be relied on, and it is marked so for whoever gets it.
 # scope: document
 default unconfirmed_result := false
 
@@ -56,14 +56,14 @@ mask contains kind if {
 }
 
 # METADATA
-# description: The same, for what a tool answers.
+# description: The configured kinds are masked in a tool's result, unless one of the user's roles reveals them.
 mask_results contains kind if {
 	some kind in input.redaction.tool_results
 	not kind in stock.revealed
 }
 
 # METADATA
-# description: What else is done with a kind in a direction. Of two actions, the stronger holds.
+# description: The other redaction actions, by kind and direction. Of two actions, the stronger holds.
 redact_actions contains action if {
 	some action in input.redaction.actions
 	not stock.lifts(action)

@@ -5,19 +5,19 @@
 package sidegate.testing
 
 # METADATA
-# description: A call that has reached a tool. Its upstream is the first part of its name.
+# description: The input for a call that has reached a tool. Its upstream is the first part of its name.
 tool(name, arguments) := _with_action(object.union(_tool(name), {"stage": "execute", "arguments": arguments}))
 
 # METADATA
-# description: A model's call to a tool.
+# description: The input for a model's call to a tool.
 proposal(name, arguments) := object.union(tool(name, arguments), {"action": {"stage": "propose"}})
 
 # METADATA
-# description: A tool that is shown to a model, or listed.
+# description: The input for a tool that is shown to a model, or listed.
 offer(name) := _with_action(object.union(_tool(name), {"stage": "offer"}))
 
 # METADATA
-# description: A request to a model.
+# description: The input for a request to a model.
 model(name, upstream) := _with_action({
 	"kind": "model",
 	"name": name,
@@ -28,7 +28,7 @@ model(name, upstream) := _with_action({
 })
 
 # METADATA
-# description: A request to a path in the `passthrough` list of an HTTP upstream.
+# description: The input for a request to a path in the `passthrough` list of an HTTP upstream.
 request(upstream, method, path) := _with_action({
 	"kind": "request",
 	"name": concat(".", [upstream, "passthrough"]),

@@ -1,1 +1,1 @@
-"""What tools are called, and which one a request is for."""
+"""The catalog of tools, and pure functions on their names, routes, arguments and results."""

@@ -1,4 +1,4 @@
-"""Arguments: one reading for policy and the tool, of the right types, with the caller's own where bound."""
+"""Checks a tool call's arguments, so that policy and the tool read the same values, and completes them."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -11,18 +11,19 @@ from proxy.identity.caller import User
 from proxy.tools.catalog import Tool
 
 Spare = Callable[[ProxyError], None]
-"""Is told of a refusal, which is then not raised."""
+"""A function that receives a violation, which is then not raised."""
 
 
 def from_model(arguments: Any) -> JsonObject:
-    """Nothing means no arguments. Broken JSON is an error, and never becomes `{}`."""
+    """Returns the arguments of a model's tool call. None or blank text is `{}`, but broken JSON raises."""
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         return {}
-    # An object came inside an answer, where NaN is tolerated. In arguments it is not.
+    # An object came inside a response, where NaN is tolerated. In arguments it is not.
     return json_text.parse_object(arguments if isinstance(arguments, str) else json_text.dump(arguments))
 
 
 def require_one_reading(tool: Tool, given: JsonObject, read_by_policy: Collection[tuple[str, ...]]) -> None:
+    """Raises Malformed if the tool could read an argument under another name than Sidegate does."""
     named = [*tool.settings.bind, *tool.settings.headers.values()]
     check_spelling(
         given, tool.parameters, [*read_by_policy, *((name,) for name in named)] if named else read_by_policy
@@ -30,8 +31,9 @@ def require_one_reading(tool: Tool, given: JsonObject, read_by_policy: Collectio
 
 
 def check_spelling(value: Any, schema: Any, read_by_policy: Collection[tuple[str, ...]] = ()) -> None:
-    """Many services match names in any case, so `Amount` would dodge a rule about `amount`.
+    """Raises Malformed for an argument whose name differs from a known one only in case.
 
+    Many services match names in any case, so `Amount` would dodge a rule about `amount`.
     `read_by_policy` holds the path of each argument that a rule reads.
     """
     schema = schema if isinstance(schema, dict) else {}
@@ -53,7 +55,7 @@ def check_spelling(value: Any, schema: Any, read_by_policy: Collection[tuple[str
 
 
 def bound_values(tool: Tool, user: User) -> JsonObject:
-    """Policy has refused a caller whose tenant or user is not known, so those are left out here."""
+    """Returns the value of each bound argument. An unknown user or tenant is left out: policy denies that."""
     known = {"tenant": user.trusted_tenant, "user": user.id if user.trusted else None}
     return {
         name: http_arguments.typed(text, tool.properties.get(name))
@@ -65,7 +67,7 @@ def bound_values(tool: Tool, user: User) -> JsonObject:
 def complete(
     tool: Tool, given: JsonObject, user: User, *, with_defaults: bool, spare: Spare | None = None
 ) -> JsonObject:
-    """The arguments as they will be sent. Raises the refusal from which a model can correct itself."""
+    """Returns the arguments as they will be sent. Raises an error from which a model can correct itself."""
 
     def refuse(refusal: ProxyError) -> None:
         if spare is None:
@@ -96,7 +98,7 @@ def invalid(tool: Tool, faults: object) -> ProxyError:
 
 
 def without_bound(schema: JsonObject, tool: Tool) -> JsonObject:
-    """The schema as a model is shown it."""
+    """Returns the schema as a model is shown it, without the arguments that are bound to the caller."""
     bound = tool.settings.bind if tool.server else {}
     shown = dict(schema)
     if bound and isinstance(properties := schema.get("properties"), dict):

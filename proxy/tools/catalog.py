@@ -1,4 +1,4 @@
-"""The tools, by every name that they go by."""
+"""The catalog, which finds a tool by any of its names."""
 
 import hashlib
 import itertools
@@ -24,7 +24,7 @@ _VERSION_SUFFIX = "__v"
 _WORD = re.compile(r"[^\W_]+")
 
 Listings = dict[str, dict[str, JsonObject]]
-"""For each MCP upstream, the tools that it has listed, each with the schema of its arguments."""
+"""The tools that each MCP upstream has listed, each with the schema of its arguments."""
 
 
 def spelling_for_models(name: str) -> str:
@@ -33,6 +33,8 @@ def spelling_for_models(name: str) -> str:
 
 
 class Tool:
+    """One tool, declared or not, with what is derived from its settings."""
+
     def __init__(
         self,
         key: str,
@@ -44,13 +46,13 @@ class Tool:
         results: ResultValidators | None = None,
     ) -> None:
         self.key = key
-        """Its name, with `@version` unless it is the default one."""
+        """The tool's name, with `@version` unless it is the default one."""
         self.name, _, version = key.partition("@") if is_declared else (key, "", "")
         self.listed_name = spelling_for_models(key)
-        """What MCP clients and models are shown. The catalog makes it valid and unique."""
+        """The name that MCP clients and models are shown. The catalog makes it valid and unique."""
         self.settings = settings
         self.shared = shared or {}
-        """The configuration's `schemas`, to which its own may refer."""
+        """The configuration's `schemas`, to which the tool's own may refer."""
         self._results = results
         self.server = server
         self.is_declared = is_declared
@@ -65,7 +67,7 @@ class Tool:
         )
         self.is_write = settings.permission != "read_only" and (settings.writes or not is_read)
         self.has_effects = self.is_write or settings.writes or settings.idempotent is False
-        """A call may change something, so it matters whether one that failed has run."""
+        """Whether a call may change something, so that it matters whether one that failed has run."""
         self.descriptor: JsonObject = {
             "declared": is_declared,
             "aliases": settings.aliases + [f"{self.name}@{self.version}"] * bool(self.version),
@@ -74,7 +76,7 @@ class Tool:
             "context": settings.context,
             "idempotent": self.is_idempotent,
         }
-        """What policy is told. Its input is parsed for every call, so what is not set is left out."""
+        """The tool in the policy input. That is parsed for every call, so what is not set is left out."""
         rarer = {
             "version": self.version,
             "requires_confirmation": settings.requires_confirmation,
@@ -98,7 +100,7 @@ class Tool:
 
     @cached_property
     def is_watched_for_duplicates(self) -> bool:
-        """Only what is known to write: repeating a search that happens to be a POST is no danger."""
+        """Whether a repeated call is held. Only known writes are, since a search may be a POST too."""
         is_read = self.settings.permission == "read_only" and self.settings.idempotent is None
         return self.is_declared and not self.is_idempotent and not is_read
 
@@ -111,7 +113,7 @@ class Tool:
 
     @cached_property
     def parameters(self) -> JsonObject:
-        """The schema as written, and the parameters of the path, which go without saying."""
+        """The schema as written, and the parameters of the path, which need not be declared."""
         written = shared_schemas.self_contained(self.settings.parameters, self.shared)
         properties = written.get("properties", {})
         if missing := {
@@ -167,15 +169,17 @@ class Tool:
 
     @cached_property
     def digest(self) -> str:
-        """An approval holds for what would be sent at the time, and for where."""
+        """A hash of what the tool sends and where. An approval holds only while it stays the same."""
         written = as_written(self.settings)
         destination = [re.sub(r"//[^/]*@", "//", self.server.url), self.server.command] if self.server else []
-        facts = [destination, [written.get(key) for key in _WHAT_IS_SENT]]
-        facts += [self.settings.brackets] if self.settings.brackets else []
-        return hashlib.sha256(json_text.dump_plain(facts)).hexdigest()
+        parts = [destination, [written.get(key) for key in _WHAT_IS_SENT]]
+        parts += [self.settings.brackets] if self.settings.brackets else []
+        return hashlib.sha256(json_text.dump_plain(parts)).hexdigest()
 
 
 class Catalog:
+    """The declared tools of one configuration, and those that its MCP servers have listed."""
+
     def __init__(self, config: schema.Config, listings: Listings) -> None:
         self._servers = {name: each for name, each in config.upstreams.items() if each.kind == "mcp"}
         self.has_servers = bool(self._servers)
@@ -183,7 +187,7 @@ class Catalog:
         self._listings = listings
         self._near = NearNames(config)
         self.missed: dict[tuple[str, str], float] = {}
-        """For an agent and a name that was sought on the servers, when to seek it again."""
+        """The time at which to search the servers again, by the agent and the name that was not found."""
         results = ResultValidators({key: own.returns for key, own in config.tools.items()}, config.schemas)
         self.declared = [
             Tool(
@@ -196,7 +200,7 @@ class Catalog:
             )
             for key, own in config.tools.items()
         ]
-        # Of tools that share an endpoint, the first answers there.
+        # Of tools that share an endpoint, the first serves it.
         self.declared.sort(key=lambda tool: (not tool.settings.enabled, tool.key != tool.name))
         self._by_name: dict[str, Tool] = {}
         self._by_remote_name: dict[tuple[str | None, str], Tool] = {}
@@ -219,17 +223,17 @@ class Catalog:
         self.learn()
 
     def learn(self) -> None:
-        """Takes in the listings. A name that two tools share leads to the one listed under it, or neither."""
-        claims: dict[str, set[tuple[str, str]]] = {}
+        """Indexes the listings. A name that two tools share leads to the one listed under it, or neither."""
+        spellings: dict[str, set[tuple[str, str]]] = {}
         listed: dict[str, set[tuple[str, str]]] = {}
         known = [(server, name) for server in self._servers for name in self._listings.get(server, ())]
         for server, name in known + [(server or "", name) for server, name in self._by_remote_name]:
             for spelling in (name, spelling_for_models(f"{server}.{name}")):
-                claims.setdefault(spelling, set()).add((server, name))
+                spellings.setdefault(spelling, set()).add((server, name))
             listed.setdefault(self._name_on(server, name), set()).add((server, name))
         self._listed = {spelling: next(iter(found)) for spelling, found in listed.items() if len(found) == 1}
         self._on_servers = {
-            spelling: next(iter(found)) for spelling, found in (claims | listed).items() if len(found) == 1
+            spelling: next(iter(found)) for spelling, found in (spellings | listed).items() if len(found) == 1
         }
 
     def _name_on(self, server: str, remote_name: str) -> str:
@@ -266,7 +270,7 @@ class Catalog:
         ]
 
     def named(self, name: str) -> Tool:
-        """An undeclared tool keeps its own name, and has the default descriptor."""
+        """Returns the tool of this name. An undeclared one keeps the name, with the default descriptor."""
         if tool := self._by_name.get(name) or self._by_digest.get(name):
             return tool
         server, _, remote_name = name.partition(".")
@@ -279,7 +283,10 @@ class Catalog:
         )
 
     def behind_a_prefix(self, tool: Tool) -> list[Tool]:
-        """A client may show `files.read` as `mcp__files__read`. It is a guess, so it may only restrict."""
+        """Returns the declared tools that an undeclared one may be, with a prefix that a client added.
+
+        A client may show `files.read` as `mcp__files__read`. This is a guess, so it may only restrict.
+        """
         if tool.is_declared or tool.server:
             return []
         words = _WORD.findall(tool.key)
@@ -290,6 +297,7 @@ class Catalog:
         return any(each.settings.untrusted for each in (tool, *self.behind_a_prefix(tool)))
 
     def on_server(self, server: str, remote_name: str) -> Tool:
+        """Returns the tool that an MCP server knows by this name, declared or not."""
         if tool := self._by_remote_name.get((server, remote_name)):
             return tool
         name = f"{server}.{remote_name}"
@@ -329,7 +337,10 @@ class Catalog:
 
 
 def _with_default(key: str, config: schema.Config) -> schema.Tool:
-    """Denying the default version by an alias, disabling it or guarding its data covers every version."""
+    """Returns a version's settings with the protections of the default version.
+
+    So denying the default version by an alias, disabling it or guarding its data covers every version.
+    """
     own, default = config.tools[key], config.tools[key.partition("@")[0]]
     shared = {"aliases": own.aliases + default.aliases, "enabled": own.enabled and default.enabled}
     shared |= {"untrusted": own.untrusted or default.untrusted, "outbound": own.outbound or default.outbound}

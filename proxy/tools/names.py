@@ -7,7 +7,7 @@ import unicodedata
 MAX_LENGTH = 64
 _DIGEST_LENGTH = 10
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-"""OpenAI sets the length. Gemini refuses a leading digit or hyphen."""
+"""The names that every provider accepts. OpenAI sets the length. Gemini refuses a leading digit or hyphen."""
 _ENDS_IN_A_DIGEST = re.compile(r"-[0-9a-f]{10}\Z")
 _WORD = re.compile(r"[A-Za-z0-9-]+")
 

@@ -26,6 +26,8 @@ _UNDECLARED = schema.Tool()
 
 
 class NearNames:
+    """The protective settings of the declared tools, by their names without case and separators."""
+
     def __init__(self, config: schema.Config) -> None:
         self._settings: dict[str, schema.Tool] = {}
         for key, tool in config.tools.items():

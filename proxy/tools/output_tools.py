@@ -1,6 +1,6 @@
-"""Output tools: those that a framework offers so that the model delivers its answer as a call.
+"""Output tools: those that a framework offers so that the model delivers its final output as a call.
 
-Nothing runs when one is called, so it needs no grant, and its arguments are masked as an answer.
+Nothing runs when one is called, so it needs no grant, and its arguments are masked like the model's text.
 """
 
 from proxy.config import schema

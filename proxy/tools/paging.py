@@ -1,4 +1,4 @@
-"""A long list, a few rows at a time."""
+"""Cuts a tool's long result into pages of rows."""
 
 import re
 from typing import Any, NamedTuple
@@ -16,10 +16,12 @@ _ROWS = frozenset({"rows", "items", "records", "results", "result", "data", "lis
 _HEADINGS = re.compile(r"column|^cols$|field|header|heading|label|schema|axis|categories", re.IGNORECASE)
 _OF_A_SERIES = re.compile(r"start|begin|since|step|interval|period|label|axis|categories", re.IGNORECASE)
 _MAX_VISITED = 10_000
-"""Values beside the rows. With more, the rows are not the bulk of the result, and it is left whole."""
+"""The most values beside the rows. With more, the rows are not the bulk of the result, so it stays whole."""
 
 
 class Page(NamedTuple):
+    """One page of a result, with the number of all rows and the position after its last row."""
+
     data: Any
     total: int
     end: int
@@ -41,7 +43,10 @@ def cut(data: Any, start: int, size: int) -> Page | None:
 
 
 def _member_with_rows(data: JsonObject, size: int) -> str | None:
-    """Every page repeats the other members whole, so none of them may depend on a row's position."""
+    """Returns the key of the list that can be paged, or None.
+
+    Every page repeats the other members whole, so none of them may depend on a row's position.
+    """
     lists = {key: member for key, member in data.items() if isinstance(member, list)}
     key = max(lists, key=lambda each: len(lists[each]), default=None)
     if key is None or len(rows := lists[key]) <= size or _HEADINGS.search(key):
@@ -104,7 +109,7 @@ def _may_run_parallel(others: list[Any], rows: list[Any], size: int) -> bool:
 
 
 def is_expected(tool: Tool) -> bool:
-    """Whether a model should be told of the argument before it has seen a page."""
+    """Whether a model should be shown the page argument before it has seen a page."""
     settings = tool.settings
     returns = shared_schemas.outline(settings.returns, tool.shared)
     results = [returns, *returns.get("properties", {}).values()]

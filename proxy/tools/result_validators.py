@@ -11,15 +11,16 @@ from adapters.json_text import JsonObject
 class ResultValidator(NamedTuple):
     validator: json_schema.Validator
     member: str | None = None
-    """The one of the validator's `properties` that describes this tool's result."""
+    """The key among the validator's `properties` that describes this tool's result."""
 
     def faults(self, value: Any) -> list[str]:
         return self.validator.faults(value, as_member=self.member)
 
 
 class ResultValidators:
-    """Results that refer to shared schemas have one validator between them, compiled at its first use.
+    """The validators of all tools' results.
 
+    Results that refer to shared schemas have one validator between them, compiled at its first use.
     Each of Stripe's results reaches most of its schemas, so one for each tool would take gigabytes.
     """
 
@@ -45,5 +46,8 @@ def _can_join(schema: JsonObject) -> bool:
 
 
 def _compiled(schema: JsonObject) -> json_schema.Validator:
-    """Services are loose with formats, such as a time without a zone, and by then the tool has acted."""
+    """Returns a validator that ignores formats.
+
+    Services are loose with them, as in a time without a zone, and by then the tool has already acted.
+    """
     return json_schema.Validator(schema, checks_formats=False)

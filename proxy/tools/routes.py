@@ -13,7 +13,7 @@ from proxy.tools import secret_members
 from proxy.tools.catalog import Tool
 
 _ESCAPED_PUNCTUATION = re.compile(r"%(?=2[1-46-9A-E]|3[AD]|40|5F|7E)", re.IGNORECASE)
-"""Of the characters that a path may also hold as they are."""
+"""The escapes of the characters that a path may also hold unescaped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +23,11 @@ class _Route:
     template: str
     exact: re.Pattern[str]
     loose: re.Pattern[str]
-    """As lenient routers read it: in any case, with or without a final slash or a format suffix."""
+    """The path as lenient routers read it: in any case, with or without a final slash or a format suffix."""
     rank: list[tuple[bool, int]]
-    """The most literal route has the lowest."""
+    """The key by which routes are sorted. The most literal route comes first."""
     split_segments: dict[int, list[str]]
-    """By position, each segment with several parameters, as the literal texts around them."""
+    """The literal texts around the parameters of each segment that has several, by its position."""
 
 
 def _pattern(literals: list[str], value: str = "([^/]+{})") -> str:
@@ -66,7 +66,7 @@ def _up_to_each_sensitive_value(route: _Route) -> Iterator[re.Pattern[str]]:
 
 
 def _is_secret(tool: Tool, name: str) -> bool:
-    """Only this parameter's schema is read, since this runs for every tool at each load."""
+    """Whether a path parameter is secret. Only its schema is read, as this runs for all tools at load."""
     root = tool.settings.parameters
     schema = shared_schemas.outline(root, tool.shared).get("properties", {}).get(name)
     marks = secret_members.marks_in({**root, "properties": {name: schema}}, tool.shared)
@@ -90,7 +90,10 @@ def _has_one_split(segment: str, literals: list[str]) -> bool:
 
 
 def _require_one_split(route: _Route, path: str, as_sent: str) -> None:
-    """Routers split `a.b.c` for `{id}.{format}` at either dot, and some do so before they decode `%2E`."""
+    """Raises Malformed if a segment could be split into its parameters in two ways.
+
+    Routers split `a.b.c` for `{id}.{format}` at either dot, and some do so before they decode `%2E`.
+    """
     segments = path.split("/")
     undecoded = unquote(_ESCAPED_PUNCTUATION.sub("%25", as_sent)).split("/") if as_sent else segments
     for position, literals in route.split_segments.items():
@@ -104,6 +107,8 @@ def _require_one_split(route: _Route, path: str, as_sent: str) -> None:
 
 
 class Routes:
+    """The routes of one HTTP upstream's tools."""
+
     def __init__(self, tools: Iterable[Tool]) -> None:
         routes = [_route(tool, *tool.settings.request) for tool in tools if tool.settings.request]
         self._routes = sorted(routes, key=lambda route: route.rank)
@@ -112,7 +117,10 @@ class Routes:
         self.has_sensitive_paths = bool(self._sensitive)
 
     def without_sensitive(self, path: str, mark: str) -> str:
-        """For a path that is no tool's, but starts like one: another method may take the same value."""
+        """Returns the path with `mark` in place of each secret value.
+
+        It is for a path that is no tool's but starts like one, since another method may take the same value.
+        """
         for pattern in self._sensitive:
             path = pattern.sub(lambda found: found[1] + mark, path)
         return path
@@ -121,7 +129,7 @@ class Routes:
         """Returns the tool, and the values in its path. `path` is `as_sent`, percent-decoded."""
         nearest = None
         for route in self._routes:
-            # Most frameworks answer HEAD by running the GET handler.
+            # Most frameworks serve HEAD by running the GET handler.
             if route.method != method and (route.method, method) != ("GET", "HEAD"):
                 continue
             if nearest is None and (match := route.exact.fullmatch(path)):

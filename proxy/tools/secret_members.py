@@ -16,9 +16,11 @@ _OF_OTHER_VALUES = ("properties", "$defs", "definitions", "not", "if", "property
 
 
 class Marks(NamedTuple):
+    """The names that a schema marks as secret, or as not secret."""
+
     secret: frozenset[str] = frozenset()
     harmless: frozenset[str] = frozenset()
-    """Names with `writeOnly: false`, which are recorded although they may look like a secret's."""
+    """The names with `writeOnly: false`, which are recorded although they may look like a secret's."""
 
     def with_secret(self, names: frozenset[str] | list[str]) -> "Marks":
         return self._replace(secret=self.secret.union(names)) if names else self

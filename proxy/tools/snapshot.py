@@ -1,4 +1,4 @@
-"""A call as it is stored: for its approval, its next page or its resumption."""
+"""The stored form of a tool call and of its result: for an approval, a next page or a resumption."""
 
 import base64
 import hashlib
@@ -15,23 +15,25 @@ MAX_LISTED_ARGUMENT_BYTES = 4096
 
 @dataclass(slots=True)
 class Snapshot:
+    """A tool call and its caller. The names of the fields are the keys of the stored JSON."""
+
     tool: str
     arguments: JsonObject
     request_id: str = ""
     tool_digest: str = ""
     request: HttpRequest | None = None
-    """Without credentials."""
+    """The HTTP request that runs the call, without credentials."""
     key: str | None = None
     agent: str = ""
     user: str | None = None
     tenant: str | None = None
     is_trusted: bool = False
     claims: JsonObject | None = None
-    """Of a verified user."""
+    """The claims of the user's token, or None if the user was not verified."""
     stated: JsonObject = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
-    """The kinds of value in the conversation that it came of."""
+    """The kinds of value in the conversation that the call came from."""
     flag_sources: list[dict[str, str]] = field(default_factory=list)
     proposed_by: str = ""
     door: str = ""
@@ -39,9 +41,9 @@ class Snapshot:
     traceparent: str = ""
     sensitive: list[str] = field(default_factory=list)
     approvers: JsonObject | None = None
-    """For a sidecar of the fleet that does not know the tool."""
+    """The tool's `approvers`, for a sidecar of the fleet that does not know the tool."""
     progress: JsonObject | None = None
-    """Of a session that a runaway guard stopped."""
+    """The progress of the session, if a runaway guard stopped it."""
     resumes_left: int = 0
     may_have_run: bool = False
     is_repeatable: bool = False
@@ -49,21 +51,19 @@ class Snapshot:
     """The id of the failure that this call resumes."""
     was_sent_before: bool = False
     is_cut: bool = False
+    """Whether the arguments were left out of a summary for their length."""
     turn_id: str | None = None
-    """Of the run that made it."""
+    """The id of the run's turn that made the call."""
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}
-        for name in [
-            name for name in ("findings", "flag_sources", "proposed_by", "turn_id") if not members[name]
-        ]:
-            del members[name]  # So that a sidecar which knows nothing of them can still read it.
         if self.request:
             members["request"] = [*self.request[:-1], base64.b64encode(self.request.body).decode()]
-        # As text, since arguments may already be nested as deep as JSON is read.
+        # The arguments are stored as text, since they may already be nested as deep as JSON is read.
         return json_text.dump(members | {"arguments": json_text.dump(self.arguments).decode()})
 
     def summary(self) -> bytes:
+        """Returns the short form for lists: without the request, the claims or long arguments."""
         is_long = len(json_text.dump(self.arguments)) > MAX_LISTED_ARGUMENT_BYTES
         arguments = {} if is_long else self.arguments
         claims: JsonObject | None = None if self.claims is None else {}
@@ -84,7 +84,7 @@ class Snapshot:
 
 
 def pack_result(result: Result) -> bytes:
-    """A cookie is for the one answer that set it."""
+    """Returns a result as it is stored. Cookies are dropped, since each is for the response that set it."""
     headers = [each for each in result.headers if each[0].lower() != "set-cookie"]
     return json_text.dump([result.status, headers]) + b"\n" + result.body
 
@@ -96,5 +96,5 @@ def unpack_result(packed: bytes) -> Result:
 
 
 def fingerprint(*parts: Any) -> str:
-    """The same for two calls that differ only in the order of their keys, or in spacing."""
+    """Returns a hash of JSON values that ignores spacing and the order of keys."""
     return hashlib.sha256(json_text.dump_sorted(parts)).hexdigest()

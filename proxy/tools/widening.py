@@ -1,4 +1,4 @@
-"""Whether a change to the registry could let anybody do more than before. In doubt, it could."""
+"""Finds whether a change to the registry could let anybody do more than before. In doubt, it could."""
 
 from proxy.config.overlay import as_written
 from proxy.config.schema import LEVELS, Config, Tool
@@ -9,6 +9,7 @@ _HARMLESS = {"description", "timeout", "page_size"}
 
 
 def reasons(config: Config, name: str, new: Tool) -> list[str]:
+    """Returns each way in which this descriptor widens access, or an empty list if there is none."""
     old = config.tools.get(name)
     if old is None:
         names = names_of(name, new) + names_of(name.partition("@")[0], new)

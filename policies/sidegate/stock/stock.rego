@@ -86,7 +86,7 @@ deny contains _reason("agent", "TOOL_NOT_GRANTED", words) if {
 }
 
 # METADATA
-# description: A tool that is switched off or retired is for nobody.
+# description: A tool that is switched off or retired is denied to everybody.
 deny contains _reason("action", "TOOL_DISABLED", ["'", _name, "' is disabled."]) if {
 	input.action.descriptor.enabled == false
 }
@@ -107,7 +107,7 @@ deny contains _reason("context", "CONTEXT_LABEL_MISSING", ["'", _name, "' needs 
 
 # METADATA
 # description: |
-#   What a stranger wrote must not send sensitive data out. The tool stays on
+#   Untrusted content must not send sensitive data out. The tool stays on
 #   offer, since a change of tools would spoil the provider's cache.
 deny contains _reason("context", "TAINTED_OUTBOUND", words) if {
 	_could_leak
@@ -120,20 +120,22 @@ deny contains _reason("context", "TAINTED_OUTBOUND", words) if {
 confirm if input.action.descriptor.requires_confirmation
 
 # METADATA
-# description: A write that may already have run needs it too.
+# description: A write that may already have run needs approval.
 confirm if "duplicate" in input.context.flags
 
 # METADATA
-# description: So does anything but a read, once the conversation holds what a stranger wrote.
+# description: Any tool but a read needs approval once the conversation holds untrusted content.
 confirm if {
 	_is_tainted
 	_is_tool
 	_permission != "read_only"
-	not _is_spared
+	not _is_exempt
 }
 
 # METADATA
-# description: This hides an outbound tool that the provider runs, which only its offer can stop.
+# description: |
+#   A tool that could leak needs approval. This hides an outbound tool that
+#   the provider runs, which only its offer can stop.
 confirm if _could_leak
 
 # METADATA
@@ -153,7 +155,7 @@ lifts(action) if {
 reveals(field) if _has_one_of(field.reveal_to)
 
 # METADATA
-# description: Where the values in `action.findings` would go.
+# description: The direction in which the values in `action.findings` would go.
 # scope: document
 default direction := "to_upstream"
 
@@ -180,7 +182,7 @@ _is_tainted if {
 
 # Screening only guesses. Where nobody could overrule it, it stops no tool but a declared one.
 # An input that does not say whether there is an approver is taken to have one.
-_is_spared if {
+_is_exempt if {
 	input.context.has_approver == false
 	not input.action.descriptor.declared
 	not "untrusted" in input.context.flags
@@ -224,7 +226,7 @@ _tool_granted if {
 	_matches(pattern, name)
 }
 
-# An output tool carries the model's answer, and nothing runs when it is called.
+# An output tool carries the model's final output, and nothing runs when it is called.
 _tool_granted if input.action.descriptor.output
 
 _tool_names contains _name
@@ -264,7 +266,7 @@ _agent_level_suffices if _reaches(input.agent.level, _permission)
 
 _has_label(label) if label in input.context.labels
 
-# Each of these has a default: a refusal must not vanish because its message is undefined.
+# Each part of a message has a default, since a refusal must not vanish because its message is undefined.
 
 default _agent := ""
 
@@ -291,7 +293,7 @@ _is_tool if {
 	not _is_discovery
 }
 
-# Lists and handshakes. What a list holds is judged entry by entry.
+# Discovery means lists and handshakes. What a list holds is authorized entry by entry.
 _is_discovery if input.action.descriptor.discovery
 
 # `concat` runs inside the WebAssembly module, where `sprintf` would call out to the host.
