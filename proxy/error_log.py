@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from proxy.errors import ProxyError
@@ -18,9 +18,9 @@ class LogThrottle:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._next_allowed: dict[Hashable, float] = {}
+        self._next_allowed: dict[object, float] = {}
 
-    def allows(self, key: Hashable = None) -> bool:
+    def allows(self, key: object = None) -> bool:
         """Returns whether the message may be logged now, and if so starts its next quiet minute.
 
         Each `key` is throttled separately. Keys are never forgotten, so they must come from a small set.

@@ -1,4 +1,4 @@
-"""The stored format: lines, each sealed with a hash that covers the one before, and perhaps signed."""
+"""The format of a record: a JSON line with a hash that covers the previous record, and an optional MAC."""
 
 import hashlib
 import re
@@ -19,7 +19,10 @@ _UNSIGNED_END = -_SEAL_LENGTH - len(',"mac":""') - SIGNATURE_LENGTH
 
 
 class ChainEntry(NamedTuple):
-    """A place in a chain: the record that has this number and this hash."""
+    """One link of a hash chain: the sequence number and the hash of a record.
+
+    The default value stands for the start of a chain, before its first record.
+    """
 
     seq: int = 0
     hash: str = "0" * 64
@@ -30,21 +33,27 @@ class ChainEntry(NamedTuple):
 
     @property
     def line_ending(self) -> bytes:
-        """By which its line is known without parsing it."""
+        """The last bytes of the record's line, which identify it without parsing."""
         return f'{self.hash}"}}\n'.encode()
 
 
 def seal(
     chain: str, previous: ChainEntry, time: str, records: Iterable[bytes], key: Key | None = None
 ) -> tuple[bytes, ChainEntry]:
-    """Each record is the inside of a JSON object. A hash covers every byte in front of it on its line."""
-    form = f'{{"version":{FORMAT_VERSION},"chain":"{chain}","seq":%d,"time":"{time}",%b,"prev":"%b"'.encode()
+    """Returns the records as hashed lines that follow `previous`, and the link of the last one.
+
+    Each record is given as the members of a JSON object, without the braces. A line's hash covers every
+    byte in front of it on that line.
+    """
+    template = (
+        f'{{"version":{FORMAT_VERSION},"chain":"{chain}","seq":%d,"time":"{time}",%b,"prev":"%b"'.encode()
+    )
     lines, seq, digest = [], previous.seq, previous.hash.encode()
     for members in records:
         seq += 1
-        covered = form % (seq, members, digest)
+        covered = template % (seq, members, digest)
         hasher = hashlib.sha256(covered)
-        if key:  # It signs the digest so far, so that the line is read only once.
+        if key:  # The key signs the digest so far, so that the line is hashed only once.
             signature = b',"mac":"%b"' % key.sign(b"record " + hasher.digest())
             hasher.update(signature)
             covered += signature
@@ -54,11 +63,12 @@ def seal(
 
 
 def is_intact(line: bytes) -> bool:
+    """Returns whether the line's hash matches its content."""
     match = _SEALED.fullmatch(line[-_SEAL_LENGTH:])
     return bool(match and hashlib.sha256(line[:-_SEAL_LENGTH]).hexdigest().encode() == match[1])
 
 
 def signed_part(line: bytes) -> Signed | None:
-    """None for a record that was written without a key."""
+    """Returns the line's signature and the message that it signs, or None for an unsigned record."""
     match = _SIGNED.fullmatch(line[_UNSIGNED_END:-_SEAL_LENGTH])
     return Signed(b"record " + hashlib.sha256(line[:_UNSIGNED_END]).digest(), match[1]) if match else None

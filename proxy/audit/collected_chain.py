@@ -1,4 +1,4 @@
-"""The copy of one chain. Its lines are the sidecar's, and none is ever added."""
+"""The collector's copy of one chain. It holds the sidecar's lines unchanged, and adds none of its own."""
 
 import fcntl
 import logging
@@ -21,21 +21,28 @@ _DAY = 86400.0
 
 
 class Line(NamedTuple):
+    """An intact record from the stream, with the fields that the collector checks."""
+
     text: bytes
     link: ChainEntry
     prev: str
     time: str
     is_signed: bool
-    is_vouched_for: bool
+    is_verified: bool
+    """Whether one of the collector's keys made the record's signature."""
 
 
 class CollectedChain:
-    def __init__(self, folder: Path, name: str, own: dict[int, Path], settings: Audit, keys: Keyring) -> None:
+    """Appends lines from the stream to one chain's segments, and applies retention to them."""
+
+    def __init__(
+        self, folder: Path, name: str, paths: dict[int, Path], settings: Audit, keys: Keyring
+    ) -> None:
         self.name = name
-        self._folder, self._own, self._settings, self._keys = folder, own, settings, keys
+        self._folder, self._segments, self._settings, self._keys = folder, paths, settings, keys
         self.origin = origins.read(folder, name)
         self.is_local = not origins.is_collected(folder, name) and heads.path_of(folder, name).exists()
-        """A sidecar writes it in this very folder, as one that serves the console does."""
+        """Whether a sidecar writes this chain into the same folder, as one that serves the console does."""
         self.last: ChainEntry | None = None
         self._pending: list[Line] = []
         self._is_resumed = False
@@ -44,41 +51,48 @@ class CollectedChain:
         self._started_at: float | None = None
 
     def take(self, lines: list[Line]) -> tuple[list[Line], list[Line]]:
-        """Returns those that are not beyond the chain's end, and those that may not move it."""
+        """Queues the lines that extend the chain for `commit`, and returns the others in two lists.
+
+        The first list has the lines that are not beyond the chain's end. The second has those that may not
+        extend a keyed chain, because their signature is missing or cannot be checked.
+        """
         if self.is_local:
             return lines, []
         if not self._is_resumed:
             self._resume(ChainEntry(lines[0].link.seq - 1, lines[0].prev))
         assert self.last is not None
-        old, doubtful = [], []
+        old, unverified = [], []
         for line in lines:
             if line.link.seq <= self.last.seq:
                 old.append(line)
                 continue
             follows = ChainEntry(line.link.seq - 1, line.prev) == self.last
-            # A signature of an unknown key may be that of a new one, which the collector has yet to get.
-            if self._is_keyed and not line.is_vouched_for and not (line.is_signed and follows):
-                doubtful.append(line)
+            # An unknown key may be a new one that the collector has not been given yet.
+            if self._is_keyed and not line.is_verified and not (line.is_signed and follows):
+                unverified.append(line)
                 continue
-            self._is_keyed |= line.is_vouched_for
+            self._is_keyed |= line.is_verified
             if not follows:
                 log.error(
                     "Chain %s: record %d does not follow record %d.", self.name, line.link.seq, self.last.seq
                 )
             self._pending.append(line)
             self.last = line.link
-        return old, doubtful
+        return old, unverified
 
     def holds(self, link: ChainEntry) -> bool:
-        """Or did, until retention. A hash covers all that comes before, so one link speaks for many."""
+        """Returns whether the chain has this record, or had it until retention deleted it.
+
+        A hash covers all earlier records, so checking the last of a run checks the whole run.
+        """
         if link == self.last or any(link == each.link for each in self._pending):
             return True
         if self.origin and self.origin.joined_after < link.seq <= self.origin.start.seq:
             return True
-        if self.is_local or not all(path.exists() for path in self._own.values()):
-            self._list()
+        if self.is_local or not all(path.exists() for path in self._segments.values()):
+            self._list_segments()
         ending = link.line_ending
-        for path in reversed(self._own.values()):
+        for path in reversed(self._segments.values()):
             with segments.opened(path) as file:
                 first = reader.parse(line := file.readline(chain.MAX_LINE))
                 if first and first["seq"] <= link.seq:
@@ -86,11 +100,14 @@ class CollectedChain:
         return False
 
     def commit(self) -> int:
-        """The head comes after the sync, so that it is never ahead of the records."""
+        """Writes the queued lines, and returns their number.
+
+        The head is written after the lines are synced, so that it is never ahead of the records.
+        """
         assert self.last is not None
         pending, self._pending = self._pending, []
         with open(heads.path_of(self._folder, self.name), "ab", opener=durable.private) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Or an archiver might replace the segment meanwhile.
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Otherwise an archiver might replace the segment meanwhile.
             if pending:
                 durable.append(self._segment_for(pending[0]), b"".join(each.text for each in pending))
             head = heads.read(self._folder, self.name)
@@ -99,60 +116,68 @@ class CollectedChain:
         return len(pending)
 
     def expire(self) -> None:
-        if self._own:
+        """Deletes the segments that are past retention, and in the end the chain's other files."""
+        if self._segments:
             self._expire_segments()
-        # A day after its last segment, no published head speaks of it any more.
+        # A day after the last segment expired, no published head refers to the chain.
         elif origins.path_of(self._folder, self.name).stat().st_mtime <= time.time() - _DAY:
             heads.path_of(self._folder, self.name).unlink(missing_ok=True)
             origins.path_of(self._folder, self.name).unlink()
 
     def _expire_segments(self) -> None:
-        if (origin := self._vouched_origin()) is None:
+        if (origin := self._verified_origin()) is None:
             log.warning("Retention passes over chain %s: the collector cannot check its origin.", self.name)
             return
-        for path in self._own.values():
+        for path in self._segments.values():
             if (end := retention.expired_end(path, self._settings)) is None:
                 return
             origin = origin._replace(start=end.link or origin.start)
             origins.write(self._folder, self.name, origin, self._keys.current)
             segments.delete(path)
 
-    def _vouched_origin(self) -> Origin | None:
+    def _verified_origin(self) -> Origin | None:
+        """Returns the chain's origin if it can be trusted, signing it first if a key has been added."""
         origin, key = self.origin, self._keys.current
         if origin and origin.signed:
-            return origin if key and self._keys.vouches_for(origin.signed) else None
-        return self._signed(origin) if origin and key else origin
+            return origin if key and self._keys.verifies(origin.signed) else None
+        return self._sign_origin(origin) if origin and key else origin
 
-    def _signed(self, origin: Origin) -> Origin | None:
-        """For what was collected without a key. It never signs away keyed records, at either end."""
-        with segments.opened(self._own[min(self._own)]) as file:
+    def _sign_origin(self, origin: Origin) -> Origin | None:
+        """Signs the origin of a chain that was collected without a key, and its head if that is safe.
+
+        Returns None if signed records may have been removed from the chain's start. The head stays unsigned
+        if they may have been removed from its end. A signature would hide either removal.
+        """
+        with segments.opened(self._segments[min(self._segments)]) as file:
             oldest = file.readline(chain.MAX_LINE)
         if origin.start.seq and (chain.signed_part(oldest) or not reader.parse(oldest)):
             return None
         origin, head = origin._replace(since=times.now()), heads.read(self._folder, self.name)
         origins.write(self._folder, self.name, origin, self._keys.current)
-        newest = next(filter(None, map(retention.last_line, reversed(self._own.values()))), b"")
+        newest = next(filter(None, map(retention.last_line, reversed(self._segments.values()))), b"")
         if head and not head.signed and newest and not chain.signed_part(newest):
             self._write_head(head.link)
         return origin
 
     def _resume(self, follows: ChainEntry) -> None:
-        if not origins.is_collected(self._folder, self.name):  # First, so that no sidecar claims the chain.
+        """Finds the end of the stored chain. A new chain starts after `follows`."""
+        # The origin is written first, so that no sidecar continues the chain.
+        if not origins.is_collected(self._folder, self.name):
             self.origin = Origin(follows.seq, follows, times.now())
             origins.write(self._folder, self.name, self.origin, self._keys.current)
-        if not all(path.exists() for path in self._own.values()):
-            self._list()
-        for path in reversed(self._own.values()):
+        if not all(path.exists() for path in self._segments.values()):
+            self._list_segments()
+        for path in reversed(self._segments.values()):
             tail = reader.tail_of(path)
-            if path == segments.path_of(self._folder, self.name, max(self._own)):
-                if tail.unfinished:  # It was not acknowledged, so it comes again.
+            if path == segments.path_of(self._folder, self.name, max(self._segments)):
+                if tail.unfinished:  # The partial line was never acknowledged, so the stream sends it again.
                     os.truncate(path, path.stat().st_size - len(tail.unfinished))
                 durable.sync(path)
                 self._started_at = reader.started_at(path)
             if tail.link:
                 self.last, line = tail.link, retention.last_line(path)
                 signed = chain.signed_part(line) if chain.is_intact(line) else None
-                self._is_keyed = signed is not None and self._keys.vouches_for(signed)
+                self._is_keyed = signed is not None and self._keys.verifies(signed)
                 self._may_sign_last = self._is_keyed or self._keys.current is None
                 break
         else:
@@ -162,19 +187,19 @@ class CollectedChain:
         self._is_resumed = True
 
     def _segment_for(self, first: Line) -> Path:
-        number, written_at = max(self._own, default=0), time.time()
+        number, written_at = max(self._segments, default=0), time.time()
         with suppress(ValueError):
             written_at = datetime.fromisoformat(first.time).timestamp()
         path = segments.path_of(self._folder, self.name, number)
         is_recent = self._started_at is not None and written_at < self._started_at + _DAY
         if is_recent and path.exists() and path.stat().st_size < self._settings.segment_size:
             return path
-        self._own[number + 1] = segments.path_of(self._folder, self.name, number + 1)
+        self._segments[number + 1] = segments.path_of(self._folder, self.name, number + 1)
         self._started_at = written_at
-        return self._own[number + 1]
+        return self._segments[number + 1]
 
-    def _list(self) -> None:
-        self._own = segments.in_folder(self._folder).get(self.name, {})
+    def _list_segments(self) -> None:
+        self._segments = segments.in_folder(self._folder).get(self.name, {})
 
     def _head(self, link: ChainEntry) -> bytes:
         return heads.content(self.name, link, self._keys.current)

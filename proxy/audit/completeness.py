@@ -1,7 +1,7 @@
-"""Tells every reader whether records are missing from a log, or were changed.
+"""Checks whether records are missing from a log or were changed, quickly enough to run before any query.
 
-It checks the hashes and the heads, as `verify` does, but needs no key and reads only the bytes that
-no summary covers. It is for accidents: only `verify` can show a forgery.
+It checks the hashes and the heads, as `verify` does, but needs no key and reads only the bytes that no
+summary covers. It detects accidents: only `verify` can detect a forgery.
 """
 
 from contextlib import suppress
@@ -14,27 +14,27 @@ from proxy.audit.summaries import Summary
 
 EMPTY = "it holds no record"
 _MAX_PROBLEMS = 100
-_MOST_PASSES = 3
+_MAX_PASSES = 3
 
 
 class Completeness:
-    """The check of one folder. It remembers what it has read, so that asking again costs little."""
+    """Checks one folder, and remembers what it has read so that a repeated check costs little."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._known: dict[Path, Summary] = {}
 
     def problems(self, *, reads_every_byte: bool = False) -> list[str]:
-        """Returns what is missing or changed, which is nothing for a whole log. Raises OSError."""
+        """Returns a description of each gap or change, or an empty list for a whole log. Raises OSError."""
         before: list[str] = []
         # Retention or a starting sidecar can make a whole log look broken to one pass.
-        for number in range(_MOST_PASSES):
-            if (found := self._pass(reads_every_byte=reads_every_byte and not number)) in ([], before):
+        for number in range(_MAX_PASSES):
+            if (found := self._check_once(reads_every_byte=reads_every_byte and not number)) in ([], before):
                 break
             before = found
         return found[:_MAX_PROBLEMS]
 
-    def _pass(self, *, reads_every_byte: bool) -> list[str]:
+    def _check_once(self, *, reads_every_byte: bool) -> list[str]:
         # Heads are read first: a running sidecar's log can then only be ahead of its head.
         ends = {name: heads.read(self._folder, name) for name in segments.in_folder(self._folder)}
         chains, known, self._known = segments.in_folder(self._folder), self._known, {}
@@ -43,16 +43,16 @@ class Completeness:
             own = {}
             for listed in chains.get(name, {}).values():
                 for path in dict.fromkeys((listed, segments.compressed(listed))):
-                    with suppress(FileNotFoundError):  # It has just been compressed, or has expired.
+                    with suppress(FileNotFoundError):  # The segment has just been compressed, or has expired.
                         summary = known.get(path) or summaries.load(path)
                         own[path] = summaries.of(path, summary, reads_every_byte=reads_every_byte)
                         break
             self._known |= own
-            found += self._of_chain(name, head, own)
+            found += self._check_chain(name, head, own)
             has_had_records |= bool(head and head.link.seq) or any(each.last for each in own.values())
         return found or ([] if has_had_records else [EMPTY])
 
-    def _of_chain(self, name: str, head: Head | None, own: dict[Path, Summary]) -> list[str]:
+    def _check_chain(self, name: str, head: Head | None, own: dict[Path, Summary]) -> list[str]:
         found, newest = [], next(reversed(own), None)
         start = next((each.start for each in own.values() if each.start), None)
         last = start or ChainEntry()
@@ -82,6 +82,6 @@ class Completeness:
 
 
 def in_words(problems: list[str]) -> str:
-    """Returns the one sentence that a command or a refusal gives for these problems."""
+    """Returns the message that a command or an error response gives for these problems."""
     more = f", and {len(problems) - 1} more" if len(problems) > 1 else ""
     return f"The audit log is incomplete: {problems[0]}{more}. `sidegate audit verify` checks all of it."

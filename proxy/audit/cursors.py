@@ -1,4 +1,4 @@
-"""How much of a chain a sink has delivered, kept beside the chain."""
+"""Cursors record how much of a chain each sink has delivered. They are stored beside the chain."""
 
 import os
 import re
@@ -14,15 +14,16 @@ _FILE = re.compile(r"1 ([0-9a-f]{16}) (.*)\n")
 
 
 class Cursor(NamedTuple):
-    """A place between two records."""
+    """A position between two records of a chain."""
 
     segment: int = 0
     offset: int = 0
-    """Into the segment's lines, however they are stored."""
+    """The byte offset into the segment's uncompressed lines."""
     link: ChainEntry = ChainEntry()
+    """The record before the position."""
 
     def __str__(self) -> str:
-        """Always the same length, so that one write replaces it."""
+        """Returns a text of fixed length, so that one write replaces the stored cursor."""
         return f"{self.segment:010d} {self.offset:020d} {self.link.seq:020d} {self.link.hash}"
 
 
@@ -32,25 +33,30 @@ def parse(text: str) -> Cursor | None:
 
 
 def delivered(folder: Path, chain: str, sink: str) -> Cursor:
+    """Returns the sink's stored cursor, or the start of the chain if it has none."""
     try:
-        return _stored(_path_of(folder, chain, sink).read_bytes())[1]
+        return _parse_file(_path_of(folder, chain, sink).read_bytes())[1]
     except FileNotFoundError:
         return Cursor()
 
 
 def sink_behind(folder: Path, chain: str, sinks: list[str], link: ChainEntry) -> str | None:
+    """Returns the first sink that has not yet delivered the record `link`, or None."""
     return next((sink for sink in sinks if delivered(folder, chain, sink).link.seq < link.seq), None)
 
 
 class CursorFile:
-    """Whoever has it open ships the chain to that sink. If it is lost, everything is sent again."""
+    """The locked file that stores a cursor. The process that has it open ships the chain to that sink.
+
+    If the file is lost, the whole chain is sent again.
+    """
 
     def __init__(self, folder: Path, chain: str, sink: str) -> None:
-        """Raises BlockingIOError while another has it."""
+        """Opens and locks the file. Raises BlockingIOError if another process has it."""
         self._file = durable.locked(_path_of(folder, chain, sink))
         try:
-            self.source, self.cursor = _stored(os.pread(self._file, 256, 0))
-            """`source` is the name under which a sink remembers what it has got from this file."""
+            self.source, self.cursor = _parse_file(os.pread(self._file, 256, 0))
+            """`source` is this file's random id, under which a sink remembers what it has received."""
             os.ftruncate(self._file, self._write(self.cursor))
         except OSError:
             self.close()
@@ -72,7 +78,8 @@ class CursorFile:
         return os.pwrite(self._file, f"1 {self.source} {cursor}\n".encode(), 0)
 
 
-def _stored(content: bytes) -> tuple[str, Cursor]:
+def _parse_file(content: bytes) -> tuple[str, Cursor]:
+    """Returns the stored id and cursor. An empty or damaged file gets a new id and starts over."""
     match = _FILE.fullmatch(content.decode(errors="replace"))
     if match and (cursor := parse(match[2])):
         return match[1], cursor

@@ -1,4 +1,4 @@
-"""Files that only their owner can read: locks on them, and writes that outlast a power cut."""
+"""Helpers for files that only their owner can read: locks, and writes that survive a power cut."""
 
 import fcntl
 import os
@@ -6,12 +6,15 @@ from pathlib import Path
 
 
 def private(path: str, flags: int) -> int:
-    """An `opener` for `open`."""
+    """Opens a file with mode 0600. It can be passed to `open` as the `opener`."""
     return os.open(path, flags, 0o600)
 
 
 def locked(path: Path) -> int:
-    """A descriptor, whose lock ends with its process. Raises BlockingIOError while another has it."""
+    """Opens and locks a file, and returns its descriptor. Raises BlockingIOError if it is locked already.
+
+    The lock ends with the process that holds it, however that ends.
+    """
     descriptor = private(str(path), os.O_RDWR | os.O_CREAT)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -22,6 +25,7 @@ def locked(path: Path) -> int:
 
 
 def append(path: Path, content: bytes) -> None:
+    """Appends to a file and syncs it, and syncs its folder too if the file is new."""
     with open(path, "ab", opener=private) as file:
         is_new = not file.tell()
         file.write(content)
@@ -32,6 +36,7 @@ def append(path: Path, content: bytes) -> None:
 
 
 def replace(path: Path, content: bytes) -> None:
+    """Replaces a file's content atomically."""
     draft = path.with_name(f"{path.name}.draft")
     with open(draft, "wb", opener=private) as file:
         file.write(content)

@@ -1,4 +1,4 @@
-"""Records for other programs: JSON Lines, and CSV in which a spreadsheet takes all text for text."""
+"""Exports records as JSON Lines, or as CSV in which a spreadsheet cannot mistake text for a formula."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ from adapters.json_text import JsonObject
 from proxy.audit import terms, wording
 
 MAX_CELL = 32_000
-"""Characters. Excel holds few more."""
+"""The most characters in a cell, which is just under Excel's limit."""
 COLUMNS = (
     *("time", "request_id", "agent", "user", "tenant", "session", "kind", "name", "upstream", "method"),
     *("path", "outcome", "status", "code", "reasons", "message", "duration_ms", "input_tokens"),
@@ -25,6 +25,7 @@ _NUMBER_THAT_WOULD_CHANGE = re.compile(r"0[0-9]+|[0-9]{16,}|[0-9.]+[eE][-+]?[0-9
 
 
 def as_json_lines(records: Iterable[JsonObject], file: TextIO) -> int:
+    """Writes one record to a line, and returns the number of records."""
     count, encode = 0, json.JSONEncoder(separators=(",", ":")).encode
     for record in records:
         file.write(f"{encode(record)}\n")
@@ -33,7 +34,8 @@ def as_json_lines(records: Iterable[JsonObject], file: TextIO) -> int:
 
 
 def as_csv(records: Iterable[JsonObject], file: TextIO, *, of_events: bool = False) -> int:
-    columns, flattened = (EVENT_COLUMNS, _of_event) if of_events else (COLUMNS, _of_call)
+    """Writes a header and one row for each record, and returns the number of records."""
+    columns, flattened = (EVENT_COLUMNS, _event_row) if of_events else (COLUMNS, _call_row)
     count, writer = 0, csv.writer(file)
     writer.writerow(columns)
     for row in map(flattened, records):
@@ -42,7 +44,7 @@ def as_csv(records: Iterable[JsonObject], file: TextIO, *, of_events: bool = Fal
     return count
 
 
-def _of_call(record: JsonObject) -> JsonObject:
+def _call_row(record: JsonObject) -> JsonObject:
     policy, usage = record.get("policy", {}), record.get("usage") or {}
     return record | {
         "outcome": record.get("outcome", "unknown"),
@@ -57,7 +59,7 @@ def _of_call(record: JsonObject) -> JsonObject:
     }
 
 
-def _of_event(record: JsonObject) -> JsonObject:
+def _event_row(record: JsonObject) -> JsonObject:
     return record | {"details": json.dumps(wording.own_members(record), ensure_ascii=False)}
 
 
@@ -70,4 +72,5 @@ def _cell(value: Any) -> object:
 
 
 def without_formulas(text: str) -> str:
+    """Returns the text with an apostrophe wherever a spreadsheet would see a formula start."""
     return _BEFORE_A_FORMULA.sub("'", text)

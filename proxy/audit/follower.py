@@ -1,4 +1,4 @@
-"""Reads a chain on from a cursor, in whole lines and without parsing each."""
+"""Reads a chain from a cursor onward, in batches of whole lines and without parsing each line."""
 
 import logging
 from pathlib import Path
@@ -11,37 +11,44 @@ from proxy.audit.cursors import Cursor
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 256 * 1024
-"""A batch goes on to the end of the line in which this falls."""
+"""The size of a batch. A batch extends to the end of its last line."""
 
 
 class Batch(NamedTuple):
+    """Consecutive whole lines of a chain, and the cursor after them."""
+
     lines: bytes
     end: Cursor
 
 
 class Follower:
+    """Tails one chain across its segments."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self._folder, self._name = folder, name
-        self._at: Cursor | None = None
-        """The end of the last batch."""
+        self._position: Cursor | None = None
+        """The end of the last batch that was read."""
         self._file: IO[bytes] | None = None
-        """Open only in the middle of a segment, which may be costly to get back to."""
+        """The current segment. It stays open only in mid-segment, where seeking back may be costly."""
 
     def read(self, cursor: Cursor, limit: Cursor | None = None) -> Batch | None:
-        """`limit` is the end of a chain that this process writes. Raises OSError."""
-        if cursor != self._at:
+        """Returns the batch after `cursor`, or None if there is nothing new. Raises OSError.
+
+        For a chain that this process writes, `limit` is the end of what is completely written.
+        """
+        if cursor != self._position:
             self.close()
-            cursor = self._confirmed(cursor)
-        self._at = None
-        # Listed before reading: a segment that has a successor gets no more lines.
+            cursor = self._checked(cursor)
+        self._position = None
+        # Segments are listed before they are read, because one that has a successor gets no more lines.
         for number, path in self._segments_from(cursor, limit).items():
             if number != cursor.segment:
                 self.close()
             offset = cursor.offset if number == cursor.segment else 0
-            most = limit.offset - offset if limit and number == limit.segment else None
-            if lines := self._lines(path, offset, most):
-                self._at = Cursor(number, offset + len(lines), _last_link(lines) or cursor.link)
-                return Batch(lines, self._at)
+            max_bytes = limit.offset - offset if limit and number == limit.segment else None
+            if lines := self._lines(path, offset, max_bytes):
+                self._position = Cursor(number, offset + len(lines), _last_link(lines) or cursor.link)
+                return Batch(lines, self._position)
         return None
 
     def close(self) -> None:
@@ -60,8 +67,11 @@ class Follower:
             if number >= cursor.segment and (limit is None or number <= limit.segment)
         }
 
-    def _confirmed(self, cursor: Cursor) -> Cursor:
-        """A power cut can take records that were shipped, and others are then written in their place."""
+    def _checked(self, cursor: Cursor) -> Cursor:
+        """Returns the cursor if the log still matches it, or else the start of a segment to send again.
+
+        A power cut can lose records that were already shipped, and others are then written in their place.
+        """
         own = segments.in_folder(self._folder).get(self._name, {})
         if own and cursor.segment > max(own):
             return Cursor(max(own))
@@ -74,9 +84,9 @@ class Follower:
         log.warning("%s no longer holds what was shipped, so it is sent again.", own[cursor.segment])
         return Cursor(cursor.segment)
 
-    def _lines(self, path: Path, offset: int, most: int | None) -> bytes:
+    def _lines(self, path: Path, offset: int, max_bytes: int | None) -> bytes:
         file = self._file = self._file or _opened_at(path, offset)
-        lines = file.read(BATCH_BYTES if most is None else max(0, min(BATCH_BYTES, most)))
+        lines = file.read(BATCH_BYTES if max_bytes is None else max(0, min(BATCH_BYTES, max_bytes)))
         is_full = len(lines) == BATCH_BYTES
         if is_full and not lines.endswith(b"\n"):
             lines += file.readline(chain.MAX_LINE)

@@ -1,4 +1,7 @@
-"""A compressed segment: gzip members of whole lines, so that `zcat` reads all, and a search reads one."""
+"""The format of a compressed segment: a series of frames, each a gzip member that holds whole lines.
+
+`zcat` reads the whole file, and a search decompresses only the frames that it needs.
+"""
 
 import gzip
 import io
@@ -7,20 +10,21 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 DAMAGE = b"\n(damaged compressed data)\n"
-"""Stands for what cannot be unpacked. It is no record, so `verify` reports it."""
+"""The line that replaces data that cannot be decompressed. It is not a record, so `verify` reports it."""
 
 _GZIP = 16 + zlib.MAX_WBITS
 _START = b"\x1f\x8b\x08\x00\x00\x00\x00\x00"
 _READ_SIZE = 16 * 1024
-_MOST_AT_ONCE = 256 * 1024
+_MAX_PART_SIZE = 256 * 1024
 
 
 def packed(lines: bytes) -> bytes:
+    """Returns the lines compressed as one frame."""
     return gzip.compress(lines, compresslevel=6, mtime=0)
 
 
 def unpacked(file: IO[bytes], at: int = 0) -> Iterator[tuple[int, bytes]]:
-    """The content from the frame at this offset on, in parts, each with the offset of its frame."""
+    """Yields the decompressed content from the frame at offset `at` on, as (frame's offset, part)."""
     while True:
         file.seek(at)
         if not (pending := file.read(_READ_SIZE)):
@@ -29,7 +33,7 @@ def unpacked(file: IO[bytes], at: int = 0) -> Iterator[tuple[int, bytes]]:
         try:
             while not frame.eof:
                 given = pending or file.read(_READ_SIZE)
-                part, pending = frame.decompress(given, _MOST_AT_ONCE), frame.unconsumed_tail
+                part, pending = frame.decompress(given, _MAX_PART_SIZE), frame.unconsumed_tail
                 if not (given or part or frame.eof):
                     raise zlib.error("cut short")
                 yield at, part
@@ -40,6 +44,7 @@ def unpacked(file: IO[bytes], at: int = 0) -> Iterator[tuple[int, bytes]]:
 
 
 def _next_frame(file: IO[bytes], at: int) -> int:
+    """Returns the offset of the next gzip header, or of the file's end."""
     while True:
         file.seek(at)
         content = file.read(_READ_SIZE)
@@ -51,7 +56,10 @@ def _next_frame(file: IO[bytes], at: int) -> int:
 
 
 class Unpacking(io.RawIOBase):
-    """Unlike `gzip.open`, it goes on behind damage, so that one bad byte costs one frame."""
+    """A file object that reads a compressed segment.
+
+    Unlike `gzip.open`, it continues after damage, so that one bad byte costs only one frame.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

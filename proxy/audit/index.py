@@ -1,6 +1,8 @@
-"""Says which blocks of a segment may hold a term. It is a cache: one that is not sound is not used.
+"""The inverted index of a segment, which says which of its blocks may hold a search term.
 
-The file has a header, the blocks, and sorted postings: a term's hash, above a block's number.
+An index is a cache: one that is damaged or out of date is ignored. The file has a header, a table of
+blocks, and sorted postings. A posting has a term's hash in its high bits and a block's number in its low
+bits.
 """
 
 import os
@@ -29,12 +31,12 @@ _BLOCK_BITS = 32
 
 
 class Block(NamedTuple):
-    """A run of whole lines."""
+    """A run of whole lines, with its offsets in the uncompressed segment and its range of times."""
 
     start: int
     end: int
     stored_start: int
-    """In the file, which differs if that is compressed."""
+    """The offset in the file, which differs from `start` if the segment is compressed."""
     stored_end: int
     earliest: bytes
     latest: bytes
@@ -45,7 +47,7 @@ class _Header(NamedTuple):
     covered: int
     stored_covered: int
     seal: bytes
-    """The last stored bytes that are covered. They hold a hash, which ties the index to its segment."""
+    """The last stored bytes that the index covers. They hold a hash, which ties it to its segment."""
     blocks: int
     postings: int
 
@@ -53,7 +55,8 @@ class _Header(NamedTuple):
     def postings_at(self) -> int:
         return _HEADER.size + self.blocks * _BLOCK.size
 
-    def fits(self, own_size: int, segment: Path) -> bool:
+    def matches(self, own_size: int, segment: Path) -> bool:
+        """Returns whether this header is valid for an index file of `own_size` bytes and for this segment."""
         expected = self.postings_at + self.postings * _POSTING_SIZE + _CHECKSUM_SIZE
         if (self.magic, own_size) != (_MAGIC, expected):
             return False
@@ -68,23 +71,25 @@ class _Header(NamedTuple):
 
 
 class Index:
+    """A loaded index file."""
+
     def __init__(self, header: _Header, content: bytes) -> None:
         self.covered = header.covered
-        """How much of the segment's lines. One that is being written has more."""
+        """The bytes of lines that are indexed. A segment that is still being written has more."""
         self.size = len(content)
         self._table = memoryview(content)[_HEADER.size : header.postings_at]
         self._postings = memoryview(content)[header.postings_at : -_CHECKSUM_SIZE].cast("Q")
 
-    def blocks(self, demands: Sequence[Iterable[int]] = ()) -> list[Block]:
-        """Those that may hold one of each of these sets of hashes, in order."""
-        if not demands:
+    def blocks(self, required_hashes: Sequence[Iterable[int]] = ()) -> list[Block]:
+        """Returns the blocks, in order, that may hold at least one hash from each of the given sets."""
+        if not required_hashes:
             return list(map(Block._make, _BLOCK.iter_unpack(self._table)))
-        numbers = self._holding(demands[0])
-        for demand in demands[1:]:
-            numbers = numbers and numbers & self._holding(demand)
+        numbers = self._blocks_with(required_hashes[0])
+        for alternatives in required_hashes[1:]:
+            numbers = numbers and numbers & self._blocks_with(alternatives)
         return [Block._make(_BLOCK.unpack_from(self._table, each * _BLOCK.size)) for each in sorted(numbers)]
 
-    def _holding(self, hashes: Iterable[int]) -> set[int]:
+    def _blocks_with(self, hashes: Iterable[int]) -> set[int]:
         postings, numbers = self._postings, set[int]()
         for each in hashes:
             lowest = each << _BLOCK_BITS
@@ -95,17 +100,20 @@ class Index:
         return numbers
 
     def continued(self) -> "Builder":
+        """Returns a builder that extends this index."""
         return Builder(self.blocks(), self._postings)
 
 
 class Builder:
+    """Builds an index file, one block at a time."""
+
     def __init__(self, blocks: Iterable[Block] = (), postings: Iterable[int] = ()) -> None:
         self._blocks = list(blocks)
         self._postings = array("Q", postings)
 
     @property
     def ends(self) -> tuple[int, int]:
-        """Of what is covered: in the lines, and in the file."""
+        """The end of what is indexed so far, as an offset in the lines and as an offset in the file."""
         return (self._blocks[-1].end, self._blocks[-1].stored_end) if self._blocks else (0, 0)
 
     def add(self, records: Iterable[JsonObject], size: int, stored_size: int) -> None:
@@ -131,27 +139,29 @@ def hash_of(term: Term) -> int:
 
 
 def seal_of(descriptor: int, covered: int) -> bytes:
+    """Returns the bytes that end at offset `covered` in a segment, padded to a fixed size."""
     size = min(covered, _SEAL_SIZE)
     return os.pread(descriptor, size, covered - size).ljust(_SEAL_SIZE, b"\0")
 
 
 def load(segment: Path) -> Index | None:
+    """Returns the segment's index, or None if it is missing, damaged or for other content."""
     try:
         with open(segments.index_of(segment), "rb", buffering=0) as file:  # noqa: PTH123
             content = file.readall()
         header = _Header._make(_HEADER.unpack_from(content))
         is_whole = content[-_CHECKSUM_SIZE:] == _checksum(memoryview(content)[:-_CHECKSUM_SIZE])
-        return Index(header, content) if is_whole and header.fits(len(content), segment) else None
+        return Index(header, content) if is_whole and header.matches(len(content), segment) else None
     except (OSError, OverflowError, struct.error):
         return None
 
 
 def stored_covered(segment: Path) -> int:
-    """How much of the file is indexed, going by the header alone."""
+    """Returns how many bytes of the segment's file are indexed, reading only the index's header."""
     try:
         with open(segments.index_of(segment), "rb", buffering=0) as file:  # noqa: PTH123
             header = _Header._make(_HEADER.unpack(file.read(_HEADER.size)))
-            return header.stored_covered if header.fits(os.fstat(file.fileno()).st_size, segment) else 0
+            return header.stored_covered if header.matches(os.fstat(file.fileno()).st_size, segment) else 0
     except (OSError, OverflowError, struct.error):
         return 0
 

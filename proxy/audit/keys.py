@@ -1,4 +1,4 @@
-"""The keys that sign records and heads."""
+"""The HMAC keys that sign records, heads and origins."""
 
 import hmac
 from collections.abc import Iterable
@@ -11,8 +11,13 @@ SIGNATURE_LENGTH = 8 + 1 + 64
 
 
 class Signed(NamedTuple):
+    """A message and its signature, which may not have been verified yet."""
+
     message: bytes
-    """Its first word says what it is, so that a record's signature cannot serve as a head's."""
+    """The signed bytes.
+
+    Their first word names their type, so a record's signature cannot pass for a head's.
+    """
     signature: bytes
 
     @property
@@ -30,6 +35,8 @@ class Key:
 
 
 class Keyring:
+    """The current key, which signs, and the previous keys, which only verify."""
+
     def __init__(self, current: Key | None = None, previous: Iterable[Key] = ()) -> None:
         self.current = current
         self._by_id = {key.id: key for key in (*previous, current) if key}
@@ -40,8 +47,10 @@ class Keyring:
         return cls(current, (Key(each.get_secret_value()) for each in settings.previous_keys))
 
     def knows(self, signed: Signed) -> bool:
+        """Returns whether the signature names one of these keys, whether or not it is valid."""
         return signed.key_id in self._by_id
 
-    def vouches_for(self, signed: Signed) -> bool:
+    def verifies(self, signed: Signed) -> bool:
+        """Returns whether one of these keys made the signature."""
         key = self._by_id.get(signed.key_id)
         return key is not None and hmac.compare_digest(key.sign(signed.message), signed.signature)

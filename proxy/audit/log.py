@@ -1,8 +1,7 @@
-"""Appends to one chain. A record is in the kernel's hands on return, so it survives `kill -9`."""
+"""Appends records to one chain. A written record has reached the kernel, so it survives `kill -9`."""
 
 import asyncio
 import contextlib
-import fcntl
 import logging
 import math
 import os
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import orjson
 
-from proxy.audit import chain, cursors, heads, origins, reader, retention, segments
+from proxy.audit import chain, cursors, durable, heads, origins, reader, retention, segments
 from proxy.audit.chain import ChainEntry
 from proxy.audit.keys import Keyring
 from proxy.config.audit import Audit
@@ -22,27 +21,33 @@ from proxy.config.audit import Audit
 log = logging.getLogger(__name__)
 
 MAX_BACKLOG = 1000
-"""Records kept in memory while the disk refuses them. No call is forwarded meanwhile."""
+"""The most records that are kept in memory while the disk fails. No call is forwarded meanwhile."""
 _DAY = 86400.0
 
 
-class Unvouched(OSError):
-    """To go on with this chain would drop its key, or sign an end that somebody may have cut."""
+class UnverifiedChain(OSError):
+    """A chain cannot be continued, because that would drop its key or sign a possibly truncated end."""
 
 
 class AuditLog:
+    """The writer of one chain. It locks the chain's head file, so that no other process appends to it.
+
+    A record is passed as `members`: the members of a JSON object, without the braces.
+    """
+
     def __init__(self, folder: Path, settings: Audit, name: str | None = None) -> None:
-        """Continues the named chain, else the latest that nobody holds, or starts one. Raises OSError."""
+        """Continues the named chain, or else the latest that is not in use, or starts one. Raises OSError."""
         self.folder = folder
         self.settings = settings
         self.keys = Keyring.of(settings)
         self.healthy = True
+        """Whether the log can be written. Calls are refused while it cannot."""
         self._backlog: deque[tuple[str, bytes]] = deque()
         self._lost = 0
         self._batch: list[bytes] = []
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.chain, self._head = (
-            (name, _take_chain(folder, name, self.keys)) if name else _claim_chain(folder, self.keys)
+            (name, _lock_chain(folder, name, self.keys)) if name else _lock_free_chain(folder, self.keys)
         )
         head = heads.parse(self.chain, os.pread(self._head, heads.MAX_LENGTH, 0))
         self._last = head.link if head else ChainEntry()
@@ -55,20 +60,20 @@ class AuditLog:
 
     @property
     def end(self) -> cursors.Cursor:
-        """Of what is written for good."""
+        """The cursor after the last record that is completely written."""
         return cursors.Cursor(self._number, self._size, self._last)
 
     def configure(self, settings: Audit) -> None:
-        """A chain may gain a key, or change it. It never loses it."""
+        """Applies reloaded settings. A chain may gain a key or change it, but never lose it."""
         was_keyed = self.keys.current is not None
         assert settings.key or not was_keyed
         self._flush()
         self.settings, self.keys = settings, Keyring.of(settings)
         if settings.key and not was_keyed:
-            self._become_keyed()
+            self._start_signing()
             self.expire()
 
-    def _become_keyed(self) -> None:
+    def _start_signing(self) -> None:
         with contextlib.suppress(OSError):
             self._write_head()
             os.fsync(self._head)  # Signed records under an unsigned head would look like a forgery.
@@ -77,12 +82,13 @@ class AuditLog:
             self.append(_members(event="keyed"))
 
     def _resume(self, *, is_keyed: bool) -> None:
+        """Opens the chain's newest segment, and records any half-written line that a crash left there."""
         own = segments.in_folder(self.folder)[self.chain]
         self._number = max(own, default=1)
         tails = (reader.tail_of(path) for path in reversed(own.values()))
         newest = next(tails, reader.Tail())
         last = newest.link or next((tail.link for tail in tails if tail.link), None)
-        # A head beyond the log's end means that records were removed. The gap stays, to be seen.
+        # A head beyond the log's end means that records were removed. The gap is kept for `verify`.
         if last and last.seq > self._last.seq:
             self._last = last
         is_archived = bool(own) and own[self._number] != segments.path_of(
@@ -93,18 +99,24 @@ class AuditLog:
             self._size -= len(newest.unfinished)
             os.ftruncate(self._file, self._size)
         if self.keys.current and not is_keyed:
-            self._become_keyed()
+            self._start_signing()
         if newest.unfinished:
             self.append(_members(event="recovered", unfinished=newest.unfinished.decode(errors="replace")))
         self._write_head()
 
     def append(self, members: bytes, *, keep: bool = True) -> bool:
-        """False when the record could not be written. With `keep`, it is written later if possible."""
+        """Writes a record now, and returns whether that worked.
+
+        With `keep`, a failed write is retried later.
+        """
         self._flush()
         return self._append([members], keep=keep)
 
     def append_soon(self, members: bytes) -> None:
-        """Records of one turn of the loop share a write. After that turn, `healthy` says how it went."""
+        """Queues a record, so that all records of one event loop iteration share one write.
+
+        After that iteration, `healthy` says whether the write worked.
+        """
         if not self._batch:
             asyncio.get_running_loop().call_soon(self._flush)
         self._batch.append(members)
@@ -118,7 +130,7 @@ class AuditLog:
         now = _now()
         try:
             if not self.healthy:
-                self._catch_up()
+                self._recover()
             self._write(now, *records)
         except OSError as error:
             self._fail(error)
@@ -130,26 +142,26 @@ class AuditLog:
         return True
 
     def maintain(self) -> None:
-        """Recovers from a failed write, and notices a segment that was deleted under us."""
+        """Recovers from a failed write, and starts a new segment if this one is deleted or a day old."""
         try:
             if not self.healthy:
-                self._catch_up()
+                self._recover()
             elif not os.fstat(self._file).st_nlink or (self._size and time.time() > self._opened_at + _DAY):
                 self._open_segment(self._number + 1)
         except OSError as error:
             self._fail(error)
 
     def expire(self) -> None:
-        """Applies retention to this chain, and to each that no running sidecar holds, which it also keys."""
+        """Applies retention to this chain and to every idle one. With a key, it also signs the idle ones."""
         self._expire_own()
         with contextlib.suppress(OSError):
             for name, paths in segments.in_folder(self.folder).items():
                 oldest = min((segments.status_of(path).st_mtime for path in paths.values()), default=math.inf)
                 is_due = oldest <= time.time() - self.settings.retention
                 if name != self.chain and not origins.is_collected(self.folder, name):
-                    self._look_after(name, is_due=is_due)
+                    self._maintain_idle_chain(name, is_due=is_due)
 
-    def _look_after(self, name: str, *, is_due: bool) -> None:
+    def _maintain_idle_chain(self, name: str, *, is_due: bool) -> None:
         head = heads.read(self.folder, name)
         if is_due or (self.keys.current and not (head and head.signed)):
             try:
@@ -157,11 +169,11 @@ class AuditLog:
                     idle._expire_own()
             except BlockingIOError:
                 pass
-            except Unvouched as error:
+            except UnverifiedChain as error:
                 log.warning("Retention passes over an audit chain: %s", error)
 
     def _expire_own(self) -> None:
-        """Deletes this chain's segments that are past retention, and says so in the chain first."""
+        """Deletes this chain's expired segments, after recording each deletion in the chain."""
         try:
             for number, path in segments.in_folder(self.folder).get(self.chain, {}).items():
                 is_unused = number == self._number and not self._size
@@ -182,7 +194,7 @@ class AuditLog:
 
     @property
     def unwritten(self) -> int:
-        """Records that wait in memory, because the log cannot be written."""
+        """The number of records that wait in memory because the log cannot be written."""
         return len(self._backlog)
 
     def close(self) -> None:
@@ -203,7 +215,8 @@ class AuditLog:
             log.error("The audit log cannot be written, so calls are refused until it can: %s", error)
         self.healthy = False
 
-    def _catch_up(self) -> None:
+    def _recover(self) -> None:
+        """Writes the backlog, and then a `resumed` record that counts what was lost. Raises OSError."""
         os.ftruncate(self._file, self._size)  # Half a record may have fitted.
         if not os.fstat(self._file).st_nlink:
             self._open_segment(self._number + 1)
@@ -230,9 +243,9 @@ class AuditLog:
         os.pwrite(self._head, heads.content(self.chain, self._last, self.keys.current), 0)
 
     def _open_segment(self, number: int) -> None:
-        if not os.fstat(self._head).st_nlink:  # The folder was removed under us.
+        if not os.fstat(self._head).st_nlink:  # Somebody has removed the folder.
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            removed, self._head = self._head, _lock_head(self.folder, self.chain)
+            removed, self._head = self._head, durable.locked(heads.path_of(self.folder, self.chain))
             os.close(removed)
             self._write_head()
         path = segments.path_of(self.folder, self.chain, number)
@@ -244,33 +257,27 @@ class AuditLog:
         self._opened_at = reader.started_at(path) or time.time()
 
 
-def _lock_head(folder: Path, name: str) -> int:
-    """The lock ends with the process that holds it, however that ends. Raises BlockingIOError."""
-    descriptor = os.open(heads.path_of(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
+def _lock_chain(folder: Path, name: str, keys: Keyring) -> int:
+    """Locks a chain's head, and returns its descriptor.
 
-
-def _take_chain(folder: Path, name: str, keys: Keyring) -> int:
-    """Raises BlockingIOError, or Unvouched. Such a chain is left as it is, for `verify` to see."""
+    Raises BlockingIOError if the chain is in use. Raises UnverifiedChain if it must not be continued, and
+    then leaves it unchanged for `verify` to report.
+    """
     had_head = heads.path_of(folder, name).exists()
-    descriptor = _lock_head(folder, name)
+    descriptor = durable.locked(heads.path_of(folder, name))
     try:
-        if doubt := _doubt_about(folder, name, keys):
+        if reason := _why_unverified(folder, name, keys):
             if not had_head:
                 heads.path_of(folder, name).unlink()
-            raise Unvouched(f"{name} {doubt}")
+            raise UnverifiedChain(f"{name} {reason}")
     except OSError:
         os.close(descriptor)
         raise
     return descriptor
 
 
-def _doubt_about(folder: Path, name: str, keys: Keyring) -> str | None:
+def _why_unverified(folder: Path, name: str, keys: Keyring) -> str | None:
+    """Returns why these keys cannot continue the chain, or None if they can."""
     head = heads.read(folder, name)
     paths = reversed(segments.in_folder(folder)[name].values())
     line = next(filter(None, map(retention.last_line, paths)), b"")
@@ -279,15 +286,17 @@ def _doubt_about(folder: Path, name: str, keys: Keyring) -> str | None:
         return None
     if keys.current is None:
         return "is keyed, and `audit.key` is not set"
-    if not (head and head.signed and keys.vouches_for(head.signed)):
+    if not (head and head.signed and keys.verifies(head.signed)):
         return "has a head that neither `audit.key` nor `audit.previous_keys` signed"
     is_beyond_head = last is not None and last["seq"] > head.link.seq
-    if is_beyond_head and not (signed and keys.vouches_for(signed) and chain.is_intact(line)):
+    if is_beyond_head and not (signed and keys.verifies(signed) and chain.is_intact(line)):
         return "ends in a record that neither `audit.key` nor `audit.previous_keys` signed"
     return None
 
 
-def _claim_chain(folder: Path, keys: Keyring) -> tuple[str, int]:
+def _lock_free_chain(folder: Path, keys: Keyring) -> tuple[str, int]:
+    """Locks the latest chain that can be continued, or a new one. Returns its name and descriptor."""
+
     def last_written(name: str) -> float:
         statuses = map(segments.status_of, chains[name].values())
         return max((each.st_mtime for each in statuses if each.st_size), default=0)
@@ -296,12 +305,12 @@ def _claim_chain(folder: Path, keys: Keyring) -> tuple[str, int]:
     own = [name for name in chains if not origins.is_collected(folder, name)]
     for name in [*sorted(own, key=last_written, reverse=True), secrets.token_hex(4)]:
         try:
-            return name, _take_chain(folder, name, keys)
+            return name, _lock_chain(folder, name, keys)
         except BlockingIOError:
             continue
-        except Unvouched as error:
+        except UnverifiedChain as error:
             log.warning("An audit chain is not continued: %s.", error)
-    return _claim_chain(folder, keys)  # A sidecar that started with us took even the new one.
+    return _lock_free_chain(folder, keys)  # A sidecar that started at the same time took the new chain.
 
 
 def _members(**members: object) -> bytes:

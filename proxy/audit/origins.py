@@ -1,4 +1,7 @@
-"""What the collector says of a chain. It cannot say so in the chain, which is a sidecar's to extend."""
+"""The origin file of a collected chain, which says where the collector's copy begins.
+
+The collector cannot record that in the chain itself, because only the chain's sidecar may extend it.
+"""
 
 import re
 from pathlib import Path
@@ -14,12 +17,14 @@ _ORIGIN = re.compile(
 
 
 class Origin(NamedTuple):
+    """The content of an origin file."""
+
     joined_after: int
-    """How many records the chain had before the first that was collected."""
+    """The number of records that the chain had before the first one that was collected."""
     start: ChainEntry
-    """What the oldest record follows that retention has left."""
+    """The record before the oldest one that retention has left."""
     since: str
-    """When it was first signed, or else written."""
+    """The time at which the origin was first signed, or was written if it is unsigned."""
     signed: Signed | None = None
 
 
@@ -28,11 +33,12 @@ def path_of(folder: Path, chain: str) -> Path:
 
 
 def is_collected(folder: Path, chain: str) -> bool:
+    """Returns whether the chain is a collector's copy, and not a sidecar's own."""
     return path_of(folder, chain).exists()
 
 
 def read(folder: Path, chain: str) -> Origin | None:
-    """None if it is missing or damaged."""
+    """Returns the chain's origin, or None if it is missing or damaged."""
     try:
         with path_of(folder, chain).open("rb") as file:
             match = _ORIGIN.fullmatch(file.read(512))

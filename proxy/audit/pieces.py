@@ -1,6 +1,6 @@
 """Reads one segment in pieces of whole lines, while it may be written to, compressed or deleted.
 
-No file stays open between two pieces, since a search may be in the middle of thousands of segments.
+No file stays open between two pieces, because a search may be in the middle of thousands of segments.
 """
 
 import io
@@ -16,48 +16,50 @@ from proxy.audit.index import Block
 from proxy.audit.selection import Selection
 
 UNINDEXED_UP_TO = 16 * 1024
-"""A plain segment of this size is read as quickly as an index."""
+"""The size up to which a plain segment gets no index, because it is read as quickly as one."""
 _PIECE_SIZE = 128 * 1024
 
 
 class Piece(NamedTuple):
+    """A run of whole lines, and the offset of their end in the uncompressed segment."""
+
     end: int
     lines: bytes
 
 
 class Segment:
-    """As far as it had been written when this was made."""
+    """A view of a segment, up to where it had been written when this object was made."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._index: index.Index | None = None
         self._content: bytes | None = None
-        self._unindexed: _Surveyed | None = None
+        self._unindexed: _UnindexedGzip | None = None
         self.size = 0
-        """Of its lines, which is not that of a compressed file."""
+        """The size of the segment's lines, before any compression."""
         try:
-            self._look()
+            self._load()
         except FileNotFoundError:
-            self.size = self._surveyed().size
+            self.size = self._unindexed_gzip().size
 
-    def _look(self) -> None:
+    def _load(self) -> None:
         if segments.is_compressed(self._path):
             self._index = found if (found := index.load(self._path)) and found.covered else None
-            self.size = self._index.covered if self._index else self._surveyed().size
+            self.size = self._index.covered if self._index else self._unindexed_gzip().size
             return
         self.size = self._path.stat().st_size
         if self.size > UNINDEXED_UP_TO:
             self._index = index.load(self._path)
         else:
-            self._content = self._stored(0, self.size) if self.size else b""
+            self._content = self._read_stored(0, self.size) if self.size else b""
 
     @property
     def weight(self) -> int:
-        """Roughly, in memory."""
+        """The approximate number of bytes that this object holds in memory."""
         return 512 + (self._index.size if self._index else len(self._content or b""))
 
     def pieces(self, selection: Selection, *, backward: bool = False, after: int = 0) -> Iterator[Piece]:
-        """Those that may hold what is selected. `after` is the end of a piece."""
+        """Yields the pieces that may hold selected records. `after` is the end of a piece already read."""
         covered = max(after, self._index.covered if self._index else 0)
         blocks = [each for each in self._blocks(selection) if each.end > after]
         if backward:
@@ -71,7 +73,7 @@ class Segment:
         return filter(selection.overlaps, self._index.blocks(selection.hashes) if self._index else ())
 
     def edge(self, selection: Selection, *, backward: bool) -> str | Piece | None:
-        """Where `pieces` would begin: the time, if the index knows it, or else the piece."""
+        """Returns where `pieces` would begin: the time if the index knows it, or else the first piece."""
         covered = self._index.covered if self._index else 0
         blocks = list(self._blocks(selection))
         if blocks and not (backward and covered < self.size):
@@ -100,14 +102,14 @@ class Segment:
             size = self._piece_size() if is_whole else 2 * size
 
     def _piece_size(self) -> int:
-        # What `gzip` made is one frame, which each read must unpack from its start.
+        # The `gzip` program makes one frame, which each read must decompress from its start.
         return max(_PIECE_SIZE, self._unindexed.largest_frame // 8 if self._unindexed else 0)
 
     def _block(self, block: Block) -> bytes:
         if not segments.is_compressed(self._path):
             return self._read(block.start, block.end)
         try:
-            stored = self._stored(block.stored_start, block.stored_end)
+            stored = self._read_stored(block.stored_start, block.stored_end)
         except FileNotFoundError:
             return b""
         return b"".join(part for _, part in frames.unpacked(io.BytesIO(stored)))
@@ -117,25 +119,25 @@ class Segment:
             return self._content[start:end]
         if self._unindexed is None:
             try:
-                return self._stored(start, end)
+                return self._read_stored(start, end)
             except FileNotFoundError:
                 pass
-        return self._surveyed().read(start, end)
+        return self._unindexed_gzip().read(start, end)
 
-    def _stored(self, start: int, end: int) -> bytes:
+    def _read_stored(self, start: int, end: int) -> bytes:
         descriptor = os.open(self._path, os.O_RDONLY)
         try:
             return os.pread(descriptor, end - start, start)
         finally:
             os.close(descriptor)
 
-    def _surveyed(self) -> "_Surveyed":
-        self._unindexed = self._unindexed or _Surveyed(segments.compressed(self._path))
+    def _unindexed_gzip(self) -> "_UnindexedGzip":
+        self._unindexed = self._unindexed or _UnindexedGzip(segments.compressed(self._path))
         return self._unindexed
 
 
-class _Surveyed:
-    """A compressed segment whose frames no index lists. One that is gone is empty."""
+class _UnindexedGzip:
+    """Random access to a compressed segment that has no index. A deleted segment reads as empty."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

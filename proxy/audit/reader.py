@@ -20,26 +20,30 @@ from proxy.audit.selection import Selection
 log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], None]
-"""Takes how much is done, and of how much."""
+"""A callback that takes the amount of work done and the total."""
 
-_FRAME = itemgetter("version", "seq", "chain", "time", "event", "prev", "hash")
-_FRAME_TYPES = [int, int, str, str, str, str, str]
+_ENVELOPE = itemgetter("version", "seq", "chain", "time", "event", "prev", "hash")
+_ENVELOPE_TYPES = [int, int, str, str, str, str, str]
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_NUMBER = b"0" * 19
 _EVERYTHING = Selection()
 
 
 def parse(line: bytes) -> JsonObject | None:
+    """Returns the record on a line, or None if it is not JSON with the fields that every record has."""
     try:
-        record = _loaded(line)
-        is_record = type(record) is dict and list(map(type, _FRAME(record))) == _FRAME_TYPES
+        record = _load_json(line)
+        is_record = type(record) is dict and list(map(type, _ENVELOPE(record))) == _ENVELOPE_TYPES
     except (ValueError, RecursionError, KeyError):
         return None
     return record if is_record else None
 
 
-def _loaded(line: bytes) -> Any:
-    """orjson is several times as fast, but it rounds long integers and rejects half an emoji."""
+def _load_json(line: bytes) -> Any:
+    """Parses with orjson where that is exact.
+
+    It is faster, but rounds long integers and rejects surrogates.
+    """
     try:
         return json.loads(line) if _LONG_NUMBER in line.translate(_DIGITS_AS_ZEROS) else orjson.loads(line)
     except orjson.JSONDecodeError:
@@ -47,28 +51,29 @@ def _loaded(line: bytes) -> Any:
 
 
 def parsed(lines: Iterable[bytes]) -> Iterator[JsonObject]:
+    """Yields the records among the lines, and skips every other line."""
     return filter(None, map(parse, filter(None, lines)))
 
 
 def records(folder: Path, containing: str = "") -> Iterator[JsonObject]:
-    """Every chain's records, oldest first."""
+    """Yields the records of all chains, oldest first."""
     return Reading(folder).in_order(Selection(containing=containing))
 
 
 def calls(folder: Path) -> Iterator[JsonObject]:
-    """One record for each call: its ending, or its `sending` if it never got one."""
+    """Yields one record for each call: its final record, or its `sending` record if it never ended."""
     return Reading(folder).in_order(Selection([terms.CALLS]), once_per_call=True)
 
 
 class Reading:
-    """Of the segments that a folder has now."""
+    """Reads records from the segments that a folder had when this object was made."""
 
     def __init__(self, folder: Path, progress: Progress | None = None, *, keep: int = 0) -> None:
-        """`keep` is how many bytes of indexes may stay in memory from one search to the next."""
+        """Lists the segments. Up to `keep` bytes of indexes stay in memory from one search to the next."""
         self._chains = [list(each.values()) for each in segments.in_folder(folder).values() if each]
-        self._kept: dict[Path, Segment] = {}
+        self._cached: dict[Path, Segment] = {}
         self._damaged: set[Path] = set()
-        self._room = keep
+        self._cache_room = keep
         self._progress = progress
         self._sizes = (
             {path: segments.size_of(path) for paths in self._chains for path in paths} if progress else {}
@@ -76,6 +81,7 @@ class Reading:
         self._done, self._total = 0, sum(self._sizes.values())
 
     def in_any_order(self, selection: Selection) -> Iterator[JsonObject]:
+        """Yields the selected records one chain after another, which is cheaper than merging them."""
         for paths in self._chains:
             for path in paths:
                 for piece in self._segment(path).pieces(selection):
@@ -84,6 +90,7 @@ class Reading:
     def in_order(
         self, selection: Selection, *, newest_first: bool = False, once_per_call: bool = False
     ) -> Iterator[JsonObject]:
+        """Yields the selected records of all chains, merged by time."""
         chains = (self._chain(paths, selection, newest_first, once_per_call) for paths in self._chains)
         merged = heapq.merge(*chains, key=itemgetter("time"), reverse=newest_first)
         return (each for each in merged if "event" in each)
@@ -91,7 +98,11 @@ class Reading:
     def _chain(
         self, paths: list[Path], selection: Selection, backward: bool, once_per_call: bool
     ) -> Iterator[JsonObject]:
-        """It starts with a bare time, so that a chain takes no memory until the merge gets that far."""
+        """Yields one chain's selected records, after a placeholder that has only the first time.
+
+        The placeholder lets the merge order the chains, so a chain takes no memory until the merge reaches
+        it.
+        """
         has_begun = len(self._chains) == 1
         for position in reversed(range(len(paths))) if backward else range(len(paths)):
             path = paths[position]
@@ -125,19 +136,19 @@ class Reading:
         first = next(parsed(reversed(lines) if backward else lines), None)
         if first:
             return str(first["time"])
-        return times.AFTER_ALL if backward else ""  # Without a time, it is read before any other chain.
+        return times.AFTER_ALL if backward else ""  # With no time, it is read before any other chain.
 
     def _last_of_calls(
         self, found: list[JsonObject], piece: Piece, segment: Segment, later: list[Path]
     ) -> list[JsonObject]:
-        """Without each `sending` that another record of its call follows."""
+        """Returns the records without each `sending` record that a later record of its call supersedes."""
         if all(each["event"] != "sending" for each in found):
             return found
         last = {str(each.get("request_id")): each for each in found}
         sent = {name: each["seq"] for name, each in last.items() if each["event"] == "sending"}
         if sent:
             wanted = Selection([{("id", name) for name in sent}])
-            for each in self._from(piece, segment, later, wanted):
+            for each in self._pieces_from(piece, segment, later, wanted):
                 for record in parsed(wanted.lines_in(each.lines)):
                     name = str(record.get("request_id"))
                     if record["event"] in terms.CALL_EVENTS and record["seq"] > sent.get(name, record["seq"]):
@@ -150,17 +161,19 @@ class Reading:
             if each["event"] != "sending" or sent.get(str(each.get("request_id"))) == each["seq"]
         ]
 
-    def _from(self, piece: Piece, segment: Segment, later: list[Path], wanted: Selection) -> Iterator[Piece]:
+    def _pieces_from(
+        self, piece: Piece, segment: Segment, later: list[Path], wanted: Selection
+    ) -> Iterator[Piece]:
         yield piece
         yield from segment.pieces(wanted, after=piece.end)
         for path in later:
             yield from self._segment(path).pieces(wanted)
 
     def _segment(self, path: Path) -> Segment:
-        if (segment := self._kept.get(path)) is None:
+        if (segment := self._cached.get(path)) is None:
             segment = Segment(path)
-            if segment.weight <= self._room:
-                self._kept[path], self._room = segment, self._room - segment.weight
+            if segment.weight <= self._cache_room:
+                self._cached[path], self._cache_room = segment, self._cache_room - segment.weight
         return segment
 
     def _advance(self, size: int) -> int:
@@ -171,6 +184,7 @@ class Reading:
 
 
 def started_at(path: Path) -> float | None:
+    """Returns the time of a segment's first record in epoch seconds, or None if it has none."""
     with segments.opened(path) as file:
         first = parse(file.readline())
     try:
@@ -180,13 +194,16 @@ def started_at(path: Path) -> float | None:
 
 
 class Tail(NamedTuple):
+    """The end of a segment."""
+
     link: ChainEntry | None = None
+    """The last whole record, if there is one."""
     unfinished: bytes = b""
-    """What follows the last newline: a record whose writer was killed."""
+    """The bytes after the last newline: part of a record whose writer was killed."""
 
 
 def tail_of(path: Path) -> Tail:
-    """Raises FileNotFoundError if it expired."""
+    """Returns the end of a segment. Raises FileNotFoundError if the segment has expired."""
     unfinished = None
     for piece in Segment(path).pieces(_EVERYTHING, backward=True):
         *lines, rest = piece.lines.split(b"\n")

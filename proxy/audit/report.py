@@ -1,4 +1,4 @@
-"""Which tools go wrong, and what is refused most."""
+"""Builds the report of which tools fail most, and which calls are refused most."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,38 +8,39 @@ from adapters.json_text import JsonObject
 from proxy.audit import search, terms, wording
 
 MAX_GROUPS = 5000
-"""Of tools, and of refusals. A model can make up names without end."""
+"""The most tools, and the most groups of refusals, that are counted. A model can invent any number."""
 OTHERS = "(others)"
 _FAILURES = ("failed", "truncated", "unknown")
-_FAULTS = {"failing": "executions", "empty": "executions", "invalid": "attempts"}
-"""Each with what its share is of."""
+_DENOMINATORS = {"failing": "executions", "empty": "executions", "invalid": "attempts"}
+"""For each kind of fault, the count of which it is reported as a share."""
 
 
 def of(
     folder: Path, query: search.Query, progress: search.Progress | None = None, *, top: int = 10
 ) -> JsonObject:
-    """`failing`, `empty` and `invalid` list {tool, count, of, share, example}.
+    """Returns the report on the calls that match the query.
 
-    `refusals` lists {code, agent, name, enforced, count, message, example}. An example is a request id.
-    `masks` has what stood for the query's user or session, if that is masked in the log.
+    `failing`, `empty` and `invalid` list {tool, count, of, share, example}. `refusals` lists {code, agent,
+    name, enforced, count, message, example}. An example is a request id. `masks` has the masked form of the
+    query's user or session, if the log holds it masked.
     """
-    tally, masks = _Tally(query.tool), dict[str, str]()
+    totals, masks = _Totals(query.tool), dict[str, str]()
     for record in search.calls(folder, query, progress):
-        tally.add(record)
+        totals.add(record)
         masks |= {field: record[field] for field in query.matched_by_mask(record)}
-    refusals = sorted(tally.refusals.values(), key=lambda each: -each["count"])
+    refusals = sorted(totals.refusals.values(), key=lambda each: -each["count"])
     return {
-        "calls": tally.outcomes.total(),
-        "first": tally.first,
-        "last": tally.last,
-        "outcomes": dict(tally.outcomes.most_common()),
-        **{fault: tally.worst(fault)[:top] for fault in _FAULTS},
+        "calls": totals.outcomes.total(),
+        "first": totals.first,
+        "last": totals.last,
+        "outcomes": dict(totals.outcomes.most_common()),
+        **{fault: totals.worst(fault)[:top] for fault in _DENOMINATORS},
         "refusals": refusals[:top],
         "masks": masks,
     }
 
 
-class _Tally:
+class _Totals:
     def __init__(self, only_tool: str | None) -> None:
         self.outcomes: Counter[str] = Counter()
         self.refusals: dict[tuple[object, ...], JsonObject] = {}
@@ -58,7 +59,7 @@ class _Tally:
                 self._count(name, counted, record)
         for refused, reason, is_enforced in _refusals(record):
             if self._only_tool in (None, refused) and reason["code"] != terms.PENDING:
-                self._refuse(refused, reason, is_enforced, record)
+                self._count_refusal(refused, reason, is_enforced, record)
 
     def _count(self, name: str, counted: str, record: JsonObject) -> None:
         if name not in self._tools:
@@ -67,7 +68,9 @@ class _Tally:
         self._tools[name][counted] += 1
         self._examples[name, counted] = record.get("request_id")
 
-    def _refuse(self, name: str | None, reason: JsonObject, is_enforced: bool, record: JsonObject) -> None:
+    def _count_refusal(
+        self, name: str | None, reason: JsonObject, is_enforced: bool, record: JsonObject
+    ) -> None:
         about = {"code": reason["code"], "agent": record.get("agent"), "name": name, "enforced": is_enforced}
         if tuple(about.values()) not in self.refusals and len(self.refusals) >= MAX_GROUPS:
             about |= {"code": OTHERS, "agent": None, "name": None}
@@ -76,26 +79,29 @@ class _Tally:
         group |= {"message": reason.get("message"), "example": record.get("request_id")}
 
     def worst(self, fault: str) -> list[JsonObject]:
+        """Returns a row for each tool that has this fault, the worst first."""
         rows: list[JsonObject] = []
         for name, counts in self._tools.items():
             if count := counts[fault]:
-                whole = max(counts[_FAULTS[fault]], count)  # A proposal may lie outside the period.
+                whole = max(counts[_DENOMINATORS[fault]], count)  # A proposal may lie outside the period.
                 share, example = round(count / whole, 4), self._examples[name, fault]
                 rows.append({"tool": name, "count": count, "of": whole, "share": share, "example": example})
-        # Count times share: neither one failure in one call nor a busy tool's rare ones come first.
+        # Rank by count times share, so that neither one failed call nor a busy tool's rare failures lead.
         return sorted(rows, key=lambda each: (-(each["count"] ** 2) / each["of"], each["tool"]))
 
 
 def _uses(record: JsonObject) -> Iterator[tuple[str, str]]:
-    """A tool's name, and what to count for it."""
-    spared = [
+    """Yields a tool's name and a counter to increase, for each use of a tool in the record."""
+    observed_invalid = [
         each.get("name") for each in record.get("observed", []) if terms.INVALID in terms.codes_of(each)
     ]
     if record.get("kind") == "tool":
         name, outcome = str(record.get("name")), record.get("outcome")
-        if not record.get("proposed_by"):  # Else it is counted as a proposal.
+        if not record.get("proposed_by"):  # Otherwise it is counted with the model call that proposed it.
             yield name, "attempts"
-        if record.get("code") == terms.INVALID or (name in spared and not record.get("proposed_by")):
+        if record.get("code") == terms.INVALID or (
+            name in observed_invalid and not record.get("proposed_by")
+        ):
             yield name, "invalid"
         if outcome in ("ok", *_FAILURES) and not record.get("served_from"):
             yield name, "executions"
@@ -106,15 +112,15 @@ def _uses(record: JsonObject) -> Iterator[tuple[str, str]]:
     for each in record.get("proposals", []):
         name = each["action"]["name"]
         yield name, "attempts"
-        if name in spared:
-            spared.remove(name)
+        if name in observed_invalid:
+            observed_invalid.remove(name)
             yield name, "invalid"
         elif terms.INVALID in terms.codes_of(each):
             yield name, "invalid"
 
 
 def _refusals(record: JsonObject) -> Iterator[tuple[str | None, JsonObject, bool]]:
-    """What was refused, its first reason, and whether that was enforced."""
+    """Yields the name of each refused action, its first reason, and whether the refusal was enforced."""
     if record.get("outcome") == "refused":
         yield record.get("name"), terms.first_reason(record), True
     for each in record.get("proposals", []):

@@ -1,4 +1,4 @@
-"""When a segment may be deleted."""
+"""Decides when a segment is past `audit.retention` and may be deleted."""
 
 import time
 from contextlib import suppress
@@ -13,7 +13,7 @@ from proxy.config.audit import Audit
 
 
 def expired_end(path: Path, settings: Audit) -> reader.Tail | None:
-    """None while the segment must be kept."""
+    """Returns the end of a segment that may be deleted, or None if the segment must be kept."""
     cutoff = time.time() - settings.retention
     if segments.status_of(path).st_mtime > cutoff:
         return None
@@ -21,8 +21,8 @@ def expired_end(path: Path, settings: Audit) -> reader.Tail | None:
         return reader.tail_of(path)
     if not (line := last_line(path)):
         return None if segments.status_of(path).st_size else reader.Tail()
-    # Whoever can write the folder can set a file's time, and would get a signed `expired` for it.
-    # A record's time is under its hash, which the next record names.
+    # Anyone who can write the folder can backdate a file, and would get a signed `expired` record.
+    # So a keyed log also checks the last record's time, which the hash chain protects.
     with suppress(ValueError):
         record = reader.parse(line) if chain.is_intact(line) else None
         if record and datetime.fromisoformat(record["time"]).timestamp() <= cutoff:
@@ -31,7 +31,10 @@ def expired_end(path: Path, settings: Audit) -> reader.Tail | None:
 
 
 def last_line(path: Path) -> bytes:
-    """The last that is whole, or nothing. Unpacking a whole segment for it would hold up the loop."""
+    """Returns the segment's last whole line, or empty bytes.
+
+    It reads from the end, because decompressing a whole segment would block the event loop.
+    """
     for piece in Segment(path).pieces(Selection(), backward=True):
         if end := piece.lines.rfind(b"\n") + 1:
             return piece.lines[piece.lines.rfind(b"\n", 0, end - 1) + 1 : end]

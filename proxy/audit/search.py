@@ -16,27 +16,30 @@ from proxy.detection.masks import mask_of
 Progress = reader.Progress
 
 _MASKABLE = ("session", "user")
-"""Not the tenant, which is what keeps one auditor from another's records."""
+"""The fields that a query also matches by their mask. The tenant is not one, since it limits access."""
 _NUMBERS = (re.compile(r"\+?\(?\d[\d ().-]{5,}[\dXx]"), re.compile(r"\d{7,}"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
-    """A call must match all that is given. Raises ValueError for an unknown outcome."""
+    """The filters of a search.
+
+    A call must match all that are set. Raises ValueError for an unknown outcome.
+    """
 
     user: str | None = None
     agent: str | None = None
     tenant: str | None = None
     session: str | None = None
     tool: str | None = None
-    """Also matches a model's call that proposed it."""
+    """A tool's name. It also matches a model call that proposed the tool."""
     model: str | None = None
     outcome: str | None = None
-    """One of `terms.OUTCOMES`."""
+    """The call's outcome, which is one of `terms.OUTCOMES`."""
     code: str | None = None
-    """Of a refusal, or of one of its reasons."""
+    """The code of a refusal, or of one of its reasons."""
     since: str | None = None
-    """Like the next, as `times.bound` gives it."""
+    """The start of the period. Like `until`, it is in the form that `times.bound` returns."""
     until: str | None = None
 
     def __post_init__(self) -> None:
@@ -44,7 +47,10 @@ class Query:
             raise ValueError(f"{self.outcome!r} is not an outcome; those are: {', '.join(terms.OUTCOMES)}")
 
     def demands(self) -> list[set[Term]]:
-        """A record needs one term of each. The rarest come first."""
+        """Returns a set of terms for each filter, the most selective first.
+
+        A record needs one of each set.
+        """
         return [
             {(field, each) for each in (spellings(given) if field in _MASKABLE else [given])}
             for field in (*_MASKABLE, "code", "tool", "tenant", "model", "outcome", "agent")
@@ -52,12 +58,12 @@ class Query:
         ]
 
     def matched_by_mask(self, record: JsonObject) -> list[str]:
-        """The fields in which this result holds only a mask of what was asked for, so it may be another's."""
+        """Returns the fields in which the record matched only by a mask, and so may be someone else's."""
         return [field for field in _MASKABLE if getattr(self, field) not in (None, "", record.get(field))]
 
 
 def spellings(name: str) -> set[str]:
-    """As it is, and as a record has it if it was taken for a phone number, an id number or an address."""
+    """Returns the name, and each masked form that it has if it was taken for a phone, an id or an email."""
     found = {name, mask_of(name, "email")} if "@" in name else {name}
     for number in (match for pattern in _NUMBERS for match in pattern.finditer(name)):
         before, after = name[: number.start()], name[number.end() :]
@@ -68,7 +74,7 @@ def spellings(name: str) -> set[str]:
 def calls(
     folder: Path, query: Query, progress: Progress | None = None, *, newest_first: bool = False
 ) -> Iterator[JsonObject]:
-    """One record for each call: its ending, or its `sending` if it has none."""
+    """Yields one record for each matching call: its final record, or its `sending` record if it has none."""
     selection = Selection([*query.demands(), terms.CALLS], query.since, query.until)
     return Reading(folder, progress).in_order(selection, newest_first=newest_first, once_per_call=True)
 
@@ -81,24 +87,25 @@ def events(
     *,
     newest_first: bool = False,
 ) -> Iterator[JsonObject]:
-    """The records whose `event` is one of `names`, and which have what `query` asks for, if anything."""
+    """Yields the records whose `event` is one of `names` and that match the query, if there is one."""
     query = query or Query()
     selection = Selection([*query.demands(), {("event", each) for each in names}], query.since, query.until)
     return Reading(folder, progress).in_order(selection, newest_first=newest_first)
 
 
 def of_id(folder: Path, some_id: str, fields: Collection[str]) -> list[JsonObject]:
-    """Every record with this id in one of these fields, oldest first."""
+    """Returns every record that has this id in one of these fields, oldest first."""
     found = Reading(folder).in_any_order(by_ids([some_id]))
     return oldest_first(each for each in found if some_id in map(each.get, fields))
 
 
 def of_request(folder: Path, request_id: str) -> list[JsonObject]:
-    """Every record with this `request_id`, oldest first."""
+    """Returns every record with this `request_id`, oldest first."""
     return of_id(folder, request_id, ["request_id"])
 
 
 def by_ids(ids: Iterable[str]) -> Selection:
+    """Returns the selection of the records that have or refer to one of these ids."""
     return Selection([{("id", each) for each in ids}])
 
 

@@ -1,4 +1,4 @@
-"""The files that hold a chain's records."""
+"""Names, lists and opens segments, the numbered files that hold a chain's records."""
 
 import io
 import os
@@ -16,7 +16,7 @@ _DERIVED = re.compile(
 
 
 def path_of(folder: Path, chain: str, number: int) -> Path:
-    """While it is being written."""
+    """Returns the path of a segment in its plain, uncompressed form."""
     return folder / f"{chain}-{number:06d}.jsonl"
 
 
@@ -25,11 +25,15 @@ def is_compressed(path: Path) -> bool:
 
 
 def compressed(path: Path) -> Path:
+    """Returns the path that the segment has once it is compressed."""
     return path if is_compressed(path) else path.with_name(path.name + _COMPRESSED)
 
 
 def index_of(path: Path) -> str:
-    """A string, since a search makes thousands, and a Path costs more than to open one."""
+    """Returns the path of the segment's index.
+
+    It is a string, because a search needs thousands, and making a Path costs more than opening the file.
+    """
     return f"{path}{_INDEX}"
 
 
@@ -38,16 +42,17 @@ def summary_of(path: Path) -> str:
 
 
 def draft_of(path: Path | str) -> Path:
-    """Where a file is written until it is whole."""
+    """Returns the temporary path under which a file is written until it is complete."""
     return Path(f"{path}{_DRAFT}")
 
 
 def is_log(folder: Path) -> bool:
+    """Returns whether the folder holds any segment or head."""
     return folder.is_dir() and any(map(_FILE.fullmatch, os.listdir(folder)))  # noqa: PTH208
 
 
 def in_folder(folder: Path) -> dict[str, dict[int, Path]]:
-    """Each chain's segments, in order. A chain of which only the head is left has none."""
+    """Returns each chain's segments by number, in order. A chain that has only a head left has none."""
     # One listing can miss both names of a segment that is compressed meanwhile.
     earlier, names = os.listdir(folder), set(os.listdir(folder))  # noqa: PTH208
     names |= {each for each in earlier if each not in names and _is_still_there(folder / each)}
@@ -55,7 +60,7 @@ def in_folder(folder: Path) -> dict[str, dict[int, Path]]:
     found = [(match[1], int(match[2] or -1), match[0]) for match in map(_FILE.fullmatch, names) if match]
     for chain, number, name in sorted(found):
         own = chains.setdefault(chain, {})
-        if number >= 0 and number not in own:  # The plain one counts for as long as it is there.
+        if number >= 0 and number not in own:  # The plain file is used for as long as it exists.
             own[number] = folder / name
     return chains
 
@@ -65,7 +70,10 @@ def _is_still_there(path: Path) -> bool:
 
 
 def opened(path: Path) -> IO[bytes]:
-    """To read its lines, even if it has been compressed since. Raises FileNotFoundError if it expired."""
+    """Opens a segment to read its lines, even if it has been compressed since it was listed.
+
+    Raises FileNotFoundError if the segment has expired.
+    """
     try:
         file = path.open("rb")
     except FileNotFoundError:
@@ -76,7 +84,10 @@ def opened(path: Path) -> IO[bytes]:
 
 
 def status_of(path: Path) -> os.stat_result:
-    """Even if it has been compressed since. Raises FileNotFoundError if it expired."""
+    """Returns a segment's `stat`, even if it has been compressed since it was listed.
+
+    Raises FileNotFoundError if the segment has expired.
+    """
     try:
         return path.stat()
     except FileNotFoundError:
@@ -84,7 +95,7 @@ def status_of(path: Path) -> os.stat_result:
 
 
 def size_of(path: Path) -> int:
-    """Zero if it expired."""
+    """Returns the size of a segment's file, or zero if the segment has expired."""
     try:
         return status_of(path).st_size
     except FileNotFoundError:
@@ -92,7 +103,10 @@ def size_of(path: Path) -> int:
 
 
 def delete(path: Path) -> None:
-    """With all that was made from it. The plain one goes first, which is how an archiver notices."""
+    """Deletes a segment and every file that was derived from it.
+
+    The plain file goes first, which is how an archiver that is compressing it notices.
+    """
     forms = path.with_name(path.name.removesuffix(_COMPRESSED)), compressed(path)
     derived = [*(Path(named(each)) for each in forms for named in (index_of, summary_of)), compressed(path)]
     for each in (*forms, *derived, *map(draft_of, derived)):
@@ -100,7 +114,7 @@ def delete(path: Path) -> None:
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """Drafts, and the indexes and summaries of what is gone."""
+    """Returns the drafts, and the indexes and summaries of segments that no longer exist."""
     names = set(os.listdir(folder))  # noqa: PTH208
     derived = filter(None, map(_DERIVED.fullmatch, names))
     return [folder / each[0] for each in derived if each[0].endswith(_DRAFT) or each[1] not in names]

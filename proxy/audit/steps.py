@@ -1,4 +1,8 @@
-"""Tells a trace's records as the steps of one chain, from the prompt to the answer."""
+"""Turns the records of a trace into the steps that a person reads, from the prompt to the final response.
+
+A step has the keys `step`, `time`, `request_id`, `title`, `verdict`, `text` and `facts`, which is a table
+of labelled details.
+"""
 
 import json
 from collections.abc import Iterator
@@ -12,17 +16,17 @@ NO_TEXT = "not recorded; `audit.text: true` records it"
 
 
 def of(records: list[JsonObject]) -> list[JsonObject]:
-    """`records` are oldest first."""
+    """Returns the steps for a trace's records, which must be oldest first."""
     last_of_call = {each.get("request_id"): each for each in records if each["event"] in terms.CALL_EVENTS}
     shadows = {each.get("request_id"): each for each in records if each["event"] == "shadow"}
-    untold = {name: each for name, each in last_of_call.items() if each.get("kind") == "model"}
+    pending_models = {name: each for name, each in last_of_call.items() if each.get("kind") == "model"}
     steps: list[JsonObject] = []
     for record in records:
         name = record.get("request_id")
-        # A model's call is recorded at its end, which may come after what it led to.
+        # A model call is recorded when it ends, which may be after the calls that it led to.
         for cause in (record.get("proposed_by"), record.get("call"), record.get("follows"), name):
-            if model := untold.pop(cause, None):
-                steps += _asking(model, shadows.get(cause, {}))
+            if model := pending_models.pop(cause, None):
+                steps += _model_steps(model, shadows.get(cause, {}))
         if record["event"] == "approval":
             steps.append(_approval(record))
         elif last_of_call.get(name) is not record:
@@ -35,7 +39,7 @@ def of(records: list[JsonObject]) -> list[JsonObject]:
 
 
 def _without_repeated_offers(steps: list[JsonObject]) -> Iterator[JsonObject]:
-    """A product offers the same tools with each turn."""
+    """Drops each list of offered tools that repeats the last, as it does on most turns."""
     last = None
     for step in steps:
         if step["step"] == "offered":
@@ -47,8 +51,8 @@ def _without_repeated_offers(steps: list[JsonObject]) -> Iterator[JsonObject]:
 
 def _step(record: JsonObject, step: str, title: str, verdict: str = "", text: str = "") -> JsonObject:
     request_id = record.get("request_id") or record.get("call")
-    told = {"title": title, "verdict": verdict, "text": text, "facts": {}}
-    return {"step": step, "time": record["time"], "request_id": request_id, **told}
+    shown = {"title": title, "verdict": verdict, "text": text, "facts": {}}
+    return {"step": step, "time": record["time"], "request_id": request_id, **shown}
 
 
 def _facts(facts: JsonObject) -> JsonObject:
@@ -56,14 +60,16 @@ def _facts(facts: JsonObject) -> JsonObject:
 
 
 def _text(record: JsonObject, step: str, title: str) -> JsonObject:
+    """Returns the step that shows the record's `prompt` or `answer` field."""
     if step in record:
         return _step(record, step, title, text=record[step])
     has_texts = "prompt" in record or "answer" in record
     return _step(record, step, title) | _facts({"text": "none" if has_texts else NO_TEXT})
 
 
-def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
-    began = {"time": _began(record)}
+def _model_steps(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
+    """Yields the steps of a model call: its prompt, the tools offered, the call, and its proposals."""
+    began = {"time": _start_time(record)}
     if not record.get("follows"):
         yield _text(record, "prompt", f"From {record.get('user') or 'an anonymous user'}") | began
     if record.get("tools_offered") or record.get("tools_hidden"):
@@ -75,9 +81,9 @@ def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
         "tokens": wording.tokens(record),
         "cost": record.get("cost"),
     }
-    said = "" if _is_final(record) else record.get("answer", "")
-    model = _step(record, "model", str(record.get("name")), _verdict(record), said)
-    yield model | began | _facts(_ending(record, shadow) | facts)
+    response = "" if _is_final(record) else record.get("answer", "")
+    model = _step(record, "model", str(record.get("name")), _verdict(record), response)
+    yield model | began | _facts(_outcome_facts(record, shadow) | facts)
     for each in record.get("proposals", []):
         action = each["action"]
         step = _step(
@@ -86,7 +92,7 @@ def _asking(record: JsonObject, shadow: JsonObject) -> Iterator[JsonObject]:
         yield step | _facts({"why": wording.why(each)})
 
 
-def _began(record: JsonObject) -> str:
+def _start_time(record: JsonObject) -> str:
     with suppress(ValueError, OverflowError):
         taken = timedelta(milliseconds=record.get("duration_ms", 0))
         return times.spelled(datetime.fromisoformat(record["time"]) - taken)
@@ -95,18 +101,18 @@ def _began(record: JsonObject) -> str:
 
 def _offered(record: JsonObject) -> JsonObject:
     offered, hidden = record.get("tools_offered", []), record.get("tools_hidden", [])
-    if record.get("mode") == "observe":  # The model saw them all.
+    if record.get("mode") == "observe":  # Nothing was really hidden from the model.
         offered = [*offered, *(each["name"] for each in hidden)]
-        deed, how_many = "would hide", f"would hide {len(hidden)}"
+        verb, how_many = "would hide", f"would hide {len(hidden)}"
     else:
-        deed, how_many = "hidden", f"{len(hidden)} hidden"
+        verb, how_many = "hidden", f"{len(hidden)} hidden"
     title = f"{len(offered)} {wording.plural('tool', len(offered))}" + (f", {how_many}" if hidden else "")
-    step = _step(record, "offered", title, deed if hidden else "", ", ".join(offered))
-    return step | _facts({f"{deed} {each['name']}": wording.why(each) or "-" for each in hidden})
+    step = _step(record, "offered", title, verb if hidden else "", ", ".join(offered))
+    return step | _facts({f"{verb} {each['name']}": wording.why(each) or "-" for each in hidden})
 
 
 def _is_final(record: JsonObject) -> bool:
-    """The product got an answer that gives it no tool to run."""
+    """Returns whether the product got a model response that gives it no tool to run."""
     fates = {wording.fate(record, each) for each in record.get("proposals", [])}
     return record.get("outcome") in ("ok", "truncated") and fates <= {"removed", "held"}
 
@@ -119,13 +125,13 @@ def _verdict(record: JsonObject) -> str:
     return str(record.get("outcome", "unknown"))
 
 
-def _ending(record: JsonObject, shadow: JsonObject) -> JsonObject:
+def _outcome_facts(record: JsonObject, shadow: JsonObject) -> JsonObject:
     has_own_step = ("hide", "remove") if record.get("kind") == "model" else ()
-    spared = [each for each in record.get("observed", []) if each["would"] not in has_own_step]
+    observed = [each for each in record.get("observed", []) if each["would"] not in has_own_step]
     return {
         "outcome": wording.timed_outcome(record),
         "why": record.get("message"),
-        "would": "; ".join(map(wording.spared, spared)),
+        "would": "; ".join(map(wording.spared, observed)),
         "in the shadow": "; ".join(map(wording.shadow_change, shadow.get("changes", []))),
     }
 
@@ -141,7 +147,7 @@ def _execution(record: JsonObject, shadow: JsonObject) -> JsonObject:
         "alerts": ", ".join(record.get("alerts", [])),
     }
     step = _step(record, "execution", title, _verdict(record), wording.arguments(action))
-    return step | _facts(_ending(record, shadow) | facts)
+    return step | _facts(_outcome_facts(record, shadow) | facts)
 
 
 def _approval(record: JsonObject) -> JsonObject:

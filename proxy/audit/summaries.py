@@ -1,7 +1,7 @@
-"""What a segment holds, in brief, so that a reader can tell that the log is whole without reading all of it.
+"""A summary records what a segment holds, so that a log can be checked without reading all of it.
 
-The archiver stores each summary beside its segment. Like an index it is a cache: it counts only
-while the bytes that it covers are unchanged.
+The archiver stores each summary beside its segment. Like an index it is a cache: it counts only while the
+bytes that it covers are unchanged.
 """
 
 import io
@@ -24,28 +24,31 @@ _MAX_PROBLEMS = 10
 _READ_SIZE = 256 * 1024
 _LINES_PER_STEP = 4096
 _EVENT_IS_WITHIN = 128
+"""The number of bytes from a line's start within which its `seq` and `event` are found."""
 _PREV_IS_WITHIN = 256
-"""Bytes from a line's end, with a signature."""
+"""The number of bytes from a line's end within which its `prev` is found, even if it is signed."""
 
 Stamp = tuple[int, int, int]
 
 
 @dataclass
 class Summary:
+    """What was found in the first `covered` bytes of a segment's file."""
+
     stamp: Stamp = (0, 0, 0)
-    """The file's size and times when it was read. No program can set the second time back."""
+    """The file's size, mtime and ctime when it was read. No program can set the ctime back."""
     covered: int = 0
     checksum: int = 0
     """The CRC-32 of the stored bytes that are covered."""
     lines: int = 0
     start: ChainEntry | None = None
-    """What its first record follows."""
+    """The record that the segment's first record follows."""
     last: ChainEntry | None = None
     expired: list[ChainEntry] = field(default_factory=list)
-    """The ends of the segments that retention deleted, as this one records them."""
+    """The last record of each segment that retention deleted, according to this segment's records."""
     problems: list[str] = field(default_factory=list)
     is_unfinished: bool = False
-    """Its last line has no end."""
+    """Whether the segment's last line lacks its newline."""
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
@@ -91,27 +94,27 @@ def _checksum(file: IO[bytes], start: int, end: int, checksum: int) -> int:
     return checksum
 
 
-def _read_lines(summary: Summary, file: IO[bytes], most: int | None, pace: Callable[[], None]) -> int:
-    """Adds whole lines to the summary until it has read `most` bytes, and returns how many it read."""
+def _read_lines(summary: Summary, file: IO[bytes], max_bytes: int | None, pace: Callable[[], None]) -> int:
+    """Adds whole lines to the summary until it has read `max_bytes`, and returns the bytes read."""
     read = 0
     for line in iter(partial(file.readline, chain.MAX_LINE), b""):
         if not line.endswith(b"\n") and len(line) < chain.MAX_LINE:
             summary.is_unfinished = True
             break
         summary.lines += 1
-        if summary.last and (link := _plainly_after(summary.last, line)):
+        if summary.last and (link := _next_link_if_ordinary(summary.last, line)):
             summary.last = link
         elif (problem := _add_line(summary, line)) and len(summary.problems) < _MAX_PROBLEMS:
             summary.problems.append(f"line {summary.lines}: {problem}")
         read += len(line)
-        if most is not None and read >= most:
+        if max_bytes is not None and read >= max_bytes:
             break
         if not summary.lines % _LINES_PER_STEP:
             pace()
     return read
 
 
-def _plainly_after(last: ChainEntry, line: bytes) -> ChainEntry | None:
+def _next_link_if_ordinary(last: ChainEntry, line: bytes) -> ChainEntry | None:
     """Returns the link of an intact, ordinary record that follows `last`, without the cost of parsing it."""
     front = line[:_EVENT_IS_WITHIN]
     is_next = b',"seq":%d,' % (last.seq + 1) in front and line.find(last.hash.encode(), -_PREV_IS_WITHIN) > 0
@@ -134,13 +137,13 @@ def _add_line(summary: Summary, line: bytes) -> str | None:
 
 
 def loss_in(record: JsonObject) -> str | None:
-    """Returns a sentence if the record says that others could never be written."""
+    """Returns a description of the loss if the record says that others could never be written."""
     lost = record.get("lost") if record["event"] == "resumed" else None
     return f"{lost} records were lost while the log could not be written" if lost else None
 
 
 def gap_between(last: ChainEntry, follows: ChainEntry) -> str | None:
-    """Returns what is wrong if the record after `last` says that it follows another."""
+    """Returns what is wrong if the record after `last` says that it follows another, or else None."""
     if follows.seq > last.seq:
         return f"records {last.seq + 1} to {follows.seq} are missing"
     return None if follows == last else f"record {follows.seq + 1} does not follow the one before it"

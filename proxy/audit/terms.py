@@ -1,4 +1,4 @@
-"""What a record can be found by. A search and the index both go by this, so they cannot disagree."""
+"""The search terms of a record. The index and the search both use these, so they cannot disagree."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,16 +19,17 @@ _LINKS = (
 Term = tuple[str, str]
 """A field and its value. What `of` returns is stored: a change to it needs a new `index.VERSION`."""
 CALLS: set[Term] = {("event", each) for each in CALL_EVENTS}
-_SPELT_OTHERWISE = {("outcome", "held"): (PENDING,), ("outcome", "unknown"): ("unknown", "sending")}
+_SPELLED_OTHERWISE = {("outcome", "held"): (PENDING,), ("outcome", "unknown"): ("unknown", "sending")}
 
 
 def ids_in(record: JsonObject) -> set[str]:
-    """Its own, and those of the calls and approvals that it belongs with."""
+    """Returns the record's own ids, and those of the calls and approvals that it refers to."""
     ids = [*map(record.get, _LINKS), *_listed(record.get("approvals"))]
     return {each for each in ids if each and type(each) is str}
 
 
 def of(record: JsonObject) -> set[Term]:
+    """Returns every term by which the record can be found."""
     found: list[tuple[str, Any]] = [(field, record[field]) for field in _PLAIN if field in record]
     found += [("id", each) for each in ids_in(record)]
     if (kind := record.get("kind")) in ("tool", "model"):
@@ -51,25 +52,29 @@ def of(record: JsonObject) -> set[Term]:
     return {each for each in found if type(each[1]) is str}
 
 
-def signs_of(term: Term) -> tuple[str, ...]:
-    """A record with this term has one of these strings."""
-    return _SPELT_OTHERWISE.get(term, term[1:])
+def strings_of(term: Term) -> tuple[str, ...]:
+    """Returns strings of which one is in the JSON of every record that has this term."""
+    return _SPELLED_OTHERWISE.get(term, term[1:])
 
 
 def codes_of(verdict: Any) -> Iterator[str]:
+    """Yields the code of each entry in the `reasons` of a record, a decision or a proposal."""
     if type(verdict) is dict and (reasons := verdict.get("reasons")):
         yield from (str(each.get("code")) for each in objects(reasons))
 
 
 def first_reason(refused: JsonObject) -> JsonObject:
-    """What a refusal is counted under. `DENIED` says too little, so it gives way to the rule's own code."""
+    """Returns the code and message under which a refusal is counted.
+
+    `DENIED` says too little, so the first rule's own code replaces it.
+    """
     own = {"code": refused.get("code"), "message": refused.get("message")}
     reasons = (refused.get("policy") or {}).get("reasons") or refused.get("reasons")
     return own | reasons[0] if reasons and own["code"] == "DENIED" else own
 
 
 def would_be_stopped(observed: JsonObject) -> bool:
-    """For an entry of a record's `observed`."""
+    """Returns whether an entry of a record's `observed` would have been refused or removed."""
     return observed.get("would") in ("refuse", "remove")
 
 
@@ -78,7 +83,10 @@ def action_of(proposal: JsonObject) -> JsonObject:
 
 
 def objects(value: Any) -> list[JsonObject]:
-    """An edited record may hold anything, and must not keep the others from being found."""
+    """Returns the objects in a list, and nothing for any other value.
+
+    A record that was tampered with may hold anything, and must not break the search for the others.
+    """
     return [each for each in value if type(each) is dict] if type(value) is list else []
 
 

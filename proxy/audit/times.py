@@ -1,17 +1,21 @@
-"""Times as people give them, and as records spell them."""
+"""Converts between the times that people type and the timestamps in records."""
 
 import re
 from datetime import UTC, datetime, timedelta
 
 AFTER_ALL = "9"
-"""As text, it comes after every record's time."""
+"""A string that sorts after every record's timestamp."""
 
 _AGE = re.compile(r"([0-9]{1,6}) ?(s|m|min|h|d|w)")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def bound(given: str | None, *, is_end: bool = False) -> str | None:
-    """It compares with a record's `time` as text. A time without a zone is UTC. Raises ValueError."""
+    """Parses a day, a time or an age into a timestamp that compares with a record's `time` as text.
+
+    A time without a zone is UTC. With `is_end`, a day means the end of that day. Returns None for an empty
+    text, and raises ValueError for a malformed one.
+    """
     if not (text := (given or "").strip()):
         return None
     try:
@@ -28,7 +32,7 @@ def bound(given: str | None, *, is_end: bool = False) -> str | None:
 
 
 def spelled(moment: datetime) -> str:
-    """`moment` is in UTC."""
+    """Returns a UTC time as a record's timestamp."""
     return moment.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
 
 

@@ -1,4 +1,4 @@
-"""Gathers the records that belong together: a prompt, and all that came of it."""
+"""Gathers a trace: the records of one prompt and of every call and approval that it led to."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,40 +10,42 @@ from proxy.audit.reader import Reading
 MAX_RECORDS = 1000
 _EARLIER_CALLS = ("proposed_by", "follows", "origin")
 _WITHHELD = {"rule": "", "source": "another caller's conversation", "request_id": ""}
-_INDEXES_KEPT = 32 * 1024**2
-"""In bytes. Each link that is followed asks every index again."""
+_INDEX_CACHE_BYTES = 32 * 1024**2
+"""The memory for indexes during one trace. Each link that is followed reads every index again."""
 
 
 def of(folder: Path, some_id: str, tenant: str | None = None) -> JsonObject | None:
-    """Any request id or approval id of a trace gives all of it, or the MAX_RECORDS that are nearest.
+    """Returns the trace that has this request id or approval id, or None if there is none.
 
-    With a `tenant`, it has only that tenant's records, and they name no other's call.
+    A larger trace is cut to the MAX_RECORDS records nearest to the id. With a `tenant`, the trace has only
+    that tenant's records, and they name no other tenant's call.
     """
-    reading = Reading(folder, keep=_INDEXES_KEPT)
+    reading = Reading(folder, keep=_INDEX_CACHE_BYTES)
     found, is_cut = _linked(reading, some_id, tenant)
     if not found or (tenant is not None and not any(some_id in _own_ids(each) for each in found)):
         return None
     records = search.oldest_first(found if tenant is None else _without_others_ids(reading, found, tenant))
-    told = steps.of(records)
-    first_id = next((each["request_id"] for each in told if each["request_id"]), None)
+    trace_steps = steps.of(records)
+    first_id = next((each["request_id"] for each in trace_steps if each["request_id"]), None)
     first = next((each for each in records if first_id and each.get("request_id") == first_id), records[0])
     who = {key: first.get(key) for key in ("agent", "user", "tenant", "session")}
-    return {"request_id": first_id, **who, "steps": told, "records": records, "truncated": is_cut}
+    return {"request_id": first_id, **who, "steps": trace_steps, "records": records, "truncated": is_cut}
 
 
 def _linked(reading: Reading, some_id: str, tenant: str | None) -> tuple[list[JsonObject], bool]:
+    """Returns the records that links lead to from this id, and whether MAX_RECORDS cut them short."""
     found: dict[tuple[str, int], JsonObject] = {}
-    asked: set[str] = set()
-    fresh = {some_id}
-    while fresh:
-        asked |= fresh
-        records = reading.in_any_order(search.by_ids(fresh))
+    searched: set[str] = set()
+    new_ids = {some_id}
+    while new_ids:
+        searched |= new_ids
+        records = reading.in_any_order(search.by_ids(new_ids))
         for record in records if tenant is None else _of_tenant(records, tenant, list(found.values())):
             place = record["chain"], record["seq"]
             if place not in found and len(found) >= MAX_RECORDS:
                 return list(found.values()), True
             found[place] = record
-        fresh = {name for each in found.values() for name in terms.ids_in(each)} - asked
+        new_ids = {name for each in found.values() for name in terms.ids_in(each)} - searched
     return list(found.values()), False
 
 
@@ -63,7 +65,10 @@ def _of_tenant(records: Iterator[JsonObject], tenant: str, known: list[JsonObjec
 
 
 def _names_its_tenant(record: JsonObject) -> bool:
-    """A request for approval does, since its call has no record while the caller waits."""
+    """Returns whether the record says whose it is, as a call's record does.
+
+    A request for approval does too, because its call has no record while the caller waits.
+    """
     return record["event"] in terms.CALL_EVENTS or (record["event"] == "approval" and "tenant" in record)
 
 

@@ -1,4 +1,4 @@
-"""Checks every chain of a log."""
+"""Verifies every chain of a log: its hashes, its signatures, its head and its published heads."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -19,36 +19,42 @@ _LINES_PER_STEP = 4096
 
 @dataclass
 class Report:
+    """The findings of `verify`. The log is intact if `problems` and `unchecked` are both empty."""
+
     chains: int = 0
     records: int = 0
     published_heads: int = 0
-    """Those that the log was held against."""
+    """The number of published heads that the log was compared with."""
     problems: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    """What keeps a log without problems from being called intact."""
+    """The checks that could not be made, which keep a log without problems from being called intact."""
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known from outside the folder. Heads must have been read before the log is."""
+    """What is known from outside the folder. The published heads must be read before the log is."""
 
     keys: Keyring = field(default_factory=Keyring)
     published: Iterable[Published] = ()
     keyed_since: str | None = None
+    """The time from which every chain should be signed. A chain that was keyed later is a problem."""
     requires_heads: bool = False
+    """Whether a chain without a published head counts as unchecked."""
 
 
 def verify(
     folder: Path, evidence: Evidence | None = None, progress: Callable[[int, int], None] = lambda *_: None
 ) -> Report:
+    """Reads the whole log, and returns what is wrong with it."""
     report, evidence = Report(), evidence or Evidence()
     published: dict[str, list[Published]] = defaultdict(list)
     for each in evidence.published:
         published[each.chain].append(each)
     # Heads are read first: a running sidecar's log can then only be ahead of its head.
-    walks = [
-        _Walk(folder, name, evidence, published.pop(name, []), report) for name in segments.in_folder(folder)
+    checks = [
+        _ChainCheck(folder, name, evidence, published.pop(name, []), report)
+        for name in segments.in_folder(folder)
     ]
     paths = segments.in_folder(folder)
     sizes = {path: segments.size_of(path) for own in paths.values() for path in own.values()}
@@ -57,21 +63,21 @@ def verify(
     def show(size: int, read: int) -> None:
         progress(done + min(read, size), total)
 
-    for walk in walks:
-        own = paths.get(walk.name, {})
+    for check in checks:
+        own = paths.get(check.name, {})
         newest = max(own, default=0)
         for number, path in own.items():
-            with suppress(FileNotFoundError):  # It has just expired, which the chain must then explain.
-                walk.segment(path, partial(show, sizes[path]), is_newest=number == newest)
+            with suppress(FileNotFoundError):  # If the segment has just expired, the chain must record that.
+                check.segment(path, partial(show, sizes[path]), is_newest=number == newest)
             done += sizes[path]
             progress(done, total)
-        walk.finish()
-    report.chains = len(walks)
-    places = {"", heads.place_of(folder)} | {each.place for walk in walks for each in walk.binding}
+        check.finish()
+    report.chains = len(checks)
+    places = {"", heads.place_of(folder)} | {each.place for check in checks for each in check.binding_heads}
     for name, its_heads in published.items():
         if seq := max((each.link.seq for each in its_heads if each.place in places), default=0):
             _add(report.problems, f"chain {name} was deleted: its published head is record {seq}")
-    if walks and not report.problems and not any(walk.has_had_records for walk in walks):
+    if checks and not report.problems and not any(check.has_had_records for check in checks):
         report.problems.append(f"the log was emptied, or never written: {completeness.EMPTY}")
     return report
 
@@ -81,7 +87,9 @@ def _add(findings: list[str], finding: str) -> None:
         findings.append(finding)
 
 
-class _Walk:
+class _ChainCheck:
+    """The verification of one chain. Call `segment` for each segment in order, and then `finish`."""
+
     def __init__(
         self, folder: Path, name: str, evidence: Evidence, published: list[Published], report: Report
     ) -> None:
@@ -92,14 +100,15 @@ class _Walk:
         self._published = published
         # A collected chain may lag behind its sidecar, but not behind the collector.
         writers = ("", "collector" if self._origin else "sidecar")
-        self.binding = [each for each in published if each.writer in writers]
+        self.binding_heads = [each for each in published if each.writer in writers]
+        """The published heads that this copy of the chain must have reached."""
         self._hashes: dict[int, set[str]] = defaultdict(set)
         for each in published:
             self._hashes[each.link.seq].add(each.link.hash)
         self._last: ChainEntry | None = None
         self._highest = 0
         self._start = ChainEntry()
-        """What the oldest record that is left follows."""
+        """The record before the oldest one that is left."""
         self._start_is_explained = True
         self._has_passed_origin = False
         self._last_unkeyed = 0
@@ -121,7 +130,7 @@ class _Walk:
                 if record := reader.parse(line) if line.endswith(b"\n") else None:
                     if fault := self._fault(record, line):
                         self._problem(f"{path.name}:{number}: record {record['seq']}{fault}")
-                    self._take(record)
+                    self._count(record)
                 # A last line without its end is being written, or its writer was killed.
                 elif line.endswith(b"\n") or not is_newest or len(line) == chain.MAX_LINE:
                     self._problem(f"{path.name}:{number}: this line is not a record")
@@ -132,6 +141,7 @@ class _Walk:
                     show(read)
 
     def _fault(self, record: JsonObject, line: bytes) -> str | None:
+        """Returns the rest of a sentence that says what is wrong with the record, or None."""
         seq, follows = record["seq"], ChainEntry(record["seq"] - 1, record["prev"])
         if self._last is None:
             self._start, self._start_is_explained = follows, follows == ChainEntry()
@@ -158,7 +168,7 @@ class _Walk:
             return " is not the one whose head was published: the chain was rewritten, or cut and continued"
         return None
 
-    def _take(self, record: JsonObject) -> None:
+    def _count(self, record: JsonObject) -> None:
         self._report.records += 1
         if loss := summaries.loss_in(record):
             _add(self._report.notes, f"chain {self.name}: before record {record['seq']}, {loss}")
@@ -172,6 +182,7 @@ class _Walk:
         self._highest = max(self._highest, record["seq"])
 
     def _is_forged(self, signed: Signed) -> bool:
+        """Returns whether a known key rejects the signature. An unknown key is reported as unchecked."""
         if not self._keys.knows(signed):
             _add(
                 self._report.unchecked,
@@ -179,10 +190,10 @@ class _Walk:
                 "that key is neither `audit.key` nor in `audit.previous_keys`",
             )
             return False
-        return not self._keys.vouches_for(signed)
+        return not self._keys.verifies(signed)
 
     def finish(self) -> None:
-        if self._origin and self._last is None:  # Retention has taken all that was collected.
+        if self._origin and self._last is None:  # Retention has deleted all that was collected.
             self._start, self._highest = self._origin.start, self._origin.start.seq
             if self._head and self._head.link.seq <= self._highest and self._head.link != self._start:
                 self._problem(f"chain {self.name}: what expired is not the record that its head names")
@@ -228,7 +239,7 @@ class _Walk:
             return
         since = self._keyed_at
         if since is None and self._origin and self._origin.signed:
-            head = heads.read(self._folder, self.name)  # The collector may have gone on meanwhile.
+            head = heads.read(self._folder, self.name)  # The collector may have added records meanwhile.
             if head and head.signed and not self._is_forged(head.signed) and head.link.seq >= self._highest:
                 since = self._origin.since
         if since:
@@ -246,7 +257,7 @@ class _Walk:
 
     def _check_published(self) -> None:
         self._report.published_heads += len(self._published)
-        bound = max((each.link.seq for each in self.binding), default=0)
+        bound = max((each.link.seq for each in self.binding_heads), default=0)
         ahead = max((each.link.seq for each in self._published), default=0)
         if bound > self._highest:
             missing = f"{self._highest + 1} to {bound}"
@@ -267,7 +278,7 @@ class _Walk:
         if any(each.writer == "collector" and each.link.seq <= joined for each in self._published):
             text = f"chain {self.name}: records before {joined + 1} were collected, and are not here"
             here = heads.place_of(self._folder)
-            is_ours = any(each.place == here and each.link.seq <= joined for each in self.binding)
+            is_ours = any(each.place == here and each.link.seq <= joined for each in self.binding_heads)
             _add(self._report.problems if is_ours else self._report.notes, text)
-        if self._evidence.requires_heads and not self.binding and self._highest:
+        if self._evidence.requires_heads and not self.binding_heads and self._highest:
             _add(self._report.unchecked, f"chain {self.name} may have been cut: no published head was found")

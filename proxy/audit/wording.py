@@ -1,15 +1,15 @@
-"""A record's facts in words, the same for the terminal and the console."""
+"""Describes the parts of a record in words, so that the command line and the console say the same."""
 
 import json
 
 from adapters.json_text import JsonObject
 from proxy.audit import terms
 
-_OF_EVERY_RECORD = ("version", "chain", "seq", "time", "event", "prev", "hash", "mac")
+_ENVELOPE = ("version", "chain", "seq", "time", "event", "prev", "hash", "mac")
 
 
 def printable(text: str) -> str:
-    """Text from outside must not be able to drive a terminal."""
+    """Returns the text with control characters escaped, so that it cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -38,6 +38,7 @@ def call_name(record: JsonObject) -> str:
 
 
 def why(verdict: JsonObject) -> str:
+    """Returns the messages of a decision's reasons as one text."""
     return " ".join(reason["message"] for reason in verdict.get("reasons", []))
 
 
@@ -64,30 +65,34 @@ def approval(record: JsonObject) -> str:
 
 
 def fate(record: JsonObject, proposal: JsonObject) -> str:
-    """`allowed`, `held`, `removed`, or what observe mode spared it: `would remove` or `would hold`."""
+    """Returns what became of a proposed tool call: `allowed`, `held` or `removed`.
+
+    In observe mode it may also be `would remove` or `would hold`.
+    """
     name, codes = proposal["action"]["name"], set(terms.codes_of(proposal))
-    spared = [each for each in record.get("observed", []) if each.get("name") == name]
-    removals = [set(terms.codes_of(each)) for each in spared if each["would"] == "remove"]
+    observed = [each for each in record.get("observed", []) if each.get("name") == name]
+    removals = [set(terms.codes_of(each)) for each in observed if each["would"] == "remove"]
     if not proposal["allow"]:
         if any(codes & each for each in removals):
             return "would remove"
         return "held" if terms.PENDING in codes else "removed"
-    # Policy allows it, but its schema does not, or nobody could approve it.
+    # Policy allows the call, but its schema does not, or nobody could approve it.
     if any(each & {terms.INVALID, "NO_APPROVER"} for each in removals):
         return "would remove"
-    return "would hold" if proposal.get("confirm") and spared else "allowed"
+    return "would hold" if proposal.get("confirm") and observed else "allowed"
 
 
 def own_members(record: JsonObject) -> JsonObject:
-    return {key: value for key, value in record.items() if key not in _OF_EVERY_RECORD}
+    """Returns the record without the fields that every record has."""
+    return {key: value for key, value in record.items() if key not in _ENVELOPE}
 
 
 def spared(entry: JsonObject) -> str:
-    """What follows "would" for an entry of `observed`."""
+    """Describes an entry of a record's `observed`, in words that follow "would"."""
     if "direction" in entry:
         return f"{entry['would']} {entry['count']} {entry['kind']} ({entry['direction']})"
-    deed = " ".join(filter(None, (entry["would"], entry.get("name") or entry.get("field"))))
-    return f"{deed}: {reasons}" if (reasons := why(entry)) else deed
+    action = " ".join(filter(None, (entry["would"], entry.get("name") or entry.get("field"))))
+    return f"{action}: {reasons}" if (reasons := why(entry)) else action
 
 
 def flag_source(entry: JsonObject) -> str:

@@ -1,4 +1,4 @@
-"""Moves the fleet's records from the stream to one folder."""
+"""Moves a fleet's audit records from the Redis stream into one folder."""
 
 import asyncio
 import logging
@@ -16,11 +16,13 @@ from proxy.storage.redis.audit import RedisAudit
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.25
+_POLL_INTERVAL = 0.25
 _EXPIRY_INTERVAL = 3600.0
 
 
 class Collector:
+    """The loop of `sidegate audit collect`. It acknowledges records only once they are on disk."""
+
     def __init__(self, collection: Collection, redis: RedisAudit, settings: Audit) -> None:
         self._collection, self._redis, self._settings = collection, redis, settings
         self._place = heads.place_of(collection.folder)
@@ -30,7 +32,11 @@ class Collector:
         self._is_failing = False
 
     async def run(self, stop: asyncio.Event, *, once: bool) -> None:
-        """Raises OtherCollector. With `once`, a fault of Redis or of the disk is raised too, as OSError."""
+        """Collects until `stop` is set or, with `once`, until the stream is empty.
+
+        Raises OtherCollector if another collector holds the stream. With `once`, a failure of Redis or of
+        the disk is raised too, as OSError.
+        """
         archive = self._collection.folder, self._settings.compress_after
         if once:
             await self._collect(stop, once=True)
@@ -51,15 +57,15 @@ class Collector:
                     continue
                 if once:
                     return
-                await pause(_TICK, unless=stop)
+                await pause(_POLL_INTERVAL, unless=stop)
         finally:
             if not self._is_failing:
-                with suppress(ConnectionError):  # Then the lease runs out.
+                with suppress(ConnectionError):  # The lease then expires by itself.
                     await self._redis.release(self._name)
             await self._redis.close()
 
     async def _step_or_log(self, *, once: bool) -> bool:
-        """Whether records were moved. An outage is logged at its start and at its end."""
+        """Moves one batch, and returns whether there was any. An outage is logged at its start and end."""
         try:
             has_moved = await self._step()
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Looks after the audit log's segments: retention, and a child process that indexes and compresses them."""
+"""Applies retention to the audit log, and runs the child process that indexes and compresses its segments."""
 
 import asyncio
 import logging
@@ -15,10 +15,12 @@ log = logging.getLogger(__name__)
 
 _EXPIRY_INTERVAL = 3600.0
 _INTERVAL = 60.0
-_AFTER_A_FAILURE = 900.0
+_RETRY_INTERVAL = 900.0
 
 
 async def keep_archive(current: Callable[[], AuditLog]) -> None:
+    """Expires and archives segments until it is cancelled. `current` returns the log now in use."""
+
     async def keep_expiring() -> None:
         while True:
             current().expire()
@@ -30,19 +32,19 @@ async def keep_archive(current: Callable[[], AuditLog]) -> None:
 
 
 async def keep_archiving(current: Callable[[], tuple[Path, float]]) -> None:
-    """Until it is cancelled. `current` gives the folder and `audit.compress_after`."""
+    """Archives until it is cancelled. `current` returns the folder and `audit.compress_after`."""
     while True:
         is_done = await archive_folder(*current())
-        await asyncio.sleep(_INTERVAL if is_done else _AFTER_A_FAILURE)
+        await asyncio.sleep(_INTERVAL if is_done else _RETRY_INTERVAL)
 
 
 async def archive_folder(folder: Path, compress_after: float) -> bool:
-    """One pass, which takes nothing from this process's loop. A failure is logged, and gives False."""
+    """Runs one archiving pass off the event loop. Returns False after a failure, which it logs."""
     before = max(0.0, time.time() - compress_after)
     try:
         is_due = await asyncio.to_thread(archive.is_due, folder, before)
-        failure = await _in_a_child(folder, before) if is_due else None
-    except FileNotFoundError:  # The folder was removed, which its writer mends.
+        failure = await _run_archiver(folder, before) if is_due else None
+    except FileNotFoundError:  # The folder was removed, and its writer will create it again.
         return True
     except OSError as error:
         failure = str(error)
@@ -51,7 +53,8 @@ async def archive_folder(folder: Path, compress_after: float) -> bool:
     return not failure
 
 
-async def _in_a_child(folder: Path, before: float) -> str | None:
+async def _run_archiver(folder: Path, before: float) -> str | None:
+    """Runs `sidegate audit archive` as a child process. Returns its error, or None on success."""
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "sidegate", "audit", "archive", "--background", f"--log={folder}"),
         f"--compress-before={times.of_epoch(before)}",
@@ -60,11 +63,11 @@ async def _in_a_child(folder: Path, before: float) -> str | None:
         stderr=asyncio.subprocess.PIPE,
     )
     try:
-        _, said = await child.communicate()
+        _, stderr = await child.communicate()
     finally:
         if child.returncode is None:
             with suppress(ProcessLookupError):
-                child.kill()  # At any point that leaves no more than a draft.
+                child.kill()  # Killing it at any point leaves no more than a draft file.
             await child.wait()
-    last_line = said.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("sidegate: ")
+    last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("sidegate: ")
     return (last_line or f"its process ended with {child.returncode}") if child.returncode else None

@@ -1,4 +1,4 @@
-"""Publishes a keyed chain's head where whoever can write the folder cannot take it back."""
+"""Publishes a keyed chain's head outside its folder, where someone who edits the log cannot retract it."""
 
 import asyncio
 import logging
@@ -14,22 +14,27 @@ from proxy.pause import pause
 
 log = logging.getLogger(__name__)
 
-_TICK = 1.0
-_LOG_EVERY = 60.0
-_REPEAT_EVERY = 10.0
-"""Redis may have come back empty."""
+_POLL_INTERVAL = 1.0
+_LOG_INTERVAL = 60.0
+_REPEAT_INTERVAL = 10.0
+"""The seconds after which an unchanged head is stored again, since Redis may have restarted empty."""
 
 
 class Publisher:
+    """Writes the head of one log to the process's own log and, if there is one, to Redis."""
+
     def __init__(self, audit: AuditLog, redis: State | None) -> None:
         self._audit, self._place = audit, heads.place_of(audit.folder)
         self._redis = None
         if redis:
-            from proxy.storage.redis.audit import RedisAudit  # The driver is an extra.
+            from proxy.storage.redis.audit import RedisAudit  # Imported late, to load redis only if used.
 
             self._redis = RedisAudit(redis)
         self._run = secrets.token_hex(8)
-        """Each run has a head of its own, so that going on from a cut end does not replace the proof."""
+        """The id of this run.
+
+        Each run publishes its own head, so continuing a truncated chain keeps the proof.
+        """
         self._logged = self._stored = ChainEntry()
         self._log_due = self._repeat_due = 0.0
         self._is_failing = False
@@ -40,7 +45,7 @@ class Publisher:
                 if time.monotonic() >= self._log_due:
                     self._log()
                 await self._store()
-                await pause(_TICK, unless=stop)
+                await pause(_POLL_INTERVAL, unless=stop)
             await self._store()
         finally:
             self._log()
@@ -53,7 +58,7 @@ class Publisher:
     def _log(self) -> None:
         if (head := self._head()).link != self._logged:
             log.info("Audit head %s", head)
-            self._logged, self._log_due = head.link, time.monotonic() + _LOG_EVERY
+            self._logged, self._log_due = head.link, time.monotonic() + _LOG_INTERVAL
 
     async def _store(self) -> None:
         head = self._head()
@@ -69,5 +74,5 @@ class Publisher:
                 log.error("The audit head goes to this log alone for now: %s", error)
             self._is_failing = True
         else:
-            self._stored, self._repeat_due = head.link, time.monotonic() + _REPEAT_EVERY
+            self._stored, self._repeat_due = head.link, time.monotonic() + _REPEAT_INTERVAL
             self._is_failing = False

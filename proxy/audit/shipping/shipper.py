@@ -1,4 +1,4 @@
-"""Sends a log to one sink from the log's own files, so that a call never waits and nothing is queued."""
+"""Ships a log to one sink by reading the log's own files, so that no call waits and nothing is queued."""
 
 import asyncio
 import logging
@@ -17,12 +17,12 @@ from proxy.pause import pause
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.25
-_OTHERS_EVERY = 10.0
+_POLL_INTERVAL = 0.25
+_ORPHAN_SCAN_INTERVAL = 10.0
 
 
-class _Standing(NamedTuple):
-    """The number of a chain's last record at each stage."""
+class _Progress(NamedTuple):
+    """The sequence number of the last record of a chain that has reached each stage."""
 
     written: int
     sent: int
@@ -30,7 +30,7 @@ class _Standing(NamedTuple):
 
 
 class _Shipment:
-    """Of one chain."""
+    """The shipping of one chain to one sink. It holds the lock on that sink's cursor file."""
 
     def __init__(self, audit: AuditLog, chain: str, sink: Sink) -> None:
         self._chain, self._sink = chain, sink
@@ -40,10 +40,10 @@ class _Shipment:
         self._is_flowing = False
 
     async def catch_up(self, limit: Cursor | None = None) -> None:
-        """Raises OSError."""
+        """Sends the records up to `limit`, or up to the chain's end. Raises OSError."""
         was_flowing, self._is_flowing = self._is_flowing, False
         has_nothing_new = limit is not None and limit.link == self.sent.link
-        # A sink that failed is asked before anything is read. So is one that has yet to confirm.
+        # Before reading, an empty batch polls a sink that has failed or has yet to confirm delivery.
         if not was_flowing or (has_nothing_new and self.sent != self.file.cursor):
             await self._send(Batch(b"", self.sent))
         while limit is None or limit.link != self.sent.link:
@@ -58,8 +58,8 @@ class _Shipment:
         if not has_room:
             raise OSError("the stream is full (audit.stream.max_size); is `sidegate audit collect` running?")
 
-    def standing(self, written: int) -> _Standing:
-        return _Standing(written, self.sent.link.seq, self.file.cursor.link.seq)
+    def progress(self, written: int) -> _Progress:
+        return _Progress(written, self.sent.link.seq, self.file.cursor.link.seq)
 
     def close(self) -> None:
         self._follower.close()
@@ -67,20 +67,23 @@ class _Shipment:
 
 
 class Shipper:
+    """Ships this process's chain to a sink, and also any orphan: a chain in the folder that nobody ships."""
+
     def __init__(self, audit: AuditLog, sink: Sink) -> None:
         self._audit, self._sink = audit, sink
         self._own: _Shipment | None = None
-        self._others: dict[str, _Standing] = {}
-        """Chains that nobody ships and that are behind."""
+        self._orphans: dict[str, _Progress] = {}
+        """The progress of each orphaned chain that has undelivered records."""
         self._unvisited: deque[str] = deque()
-        self._others_due = 0.0
+        self._orphan_scan_due = 0.0
         self._is_failing = False
 
     def lag(self) -> Counter[str]:
+        """Returns the number of records that the sink lacks and, for the stream, that the collector lacks."""
         written = self._audit.end.link.seq
         chains = [
-            self._own.standing(written) if self._own else _Standing(written, 0, 0),
-            *self._others.values(),
+            self._own.progress(written) if self._own else _Progress(written, 0, 0),
+            *self._orphans.values(),
         ]
         lag = Counter({self._sink.name: sum(max(0, each.written - each.sent) for each in chains)})
         if self._sink.name == "stream":
@@ -88,11 +91,11 @@ class Shipper:
         return lag
 
     async def run(self, stop: asyncio.Event) -> None:
-        """After `stop` it makes one more round, which the caller bounds."""
+        """Ships until `stop` is set, and then makes one more round, which the caller must limit in time."""
         try:
             while not stop.is_set():
                 await self._round()
-                await pause(_TICK, unless=stop)
+                await pause(_POLL_INTERVAL, unless=stop)
             await self._round()
         finally:
             if behind := self.lag()[self._sink.name]:
@@ -105,7 +108,7 @@ class Shipper:
     async def _round(self) -> None:
         try:
             await self._ship()
-        except Exception as error:  # Whatever it is, shipping must go on.
+        except Exception as error:  # Shipping must continue after any error.
             if not self._is_failing:
                 log.error("`audit.%s` falls behind, and records wait on disk: %s", self._sink.name, error)
             self._is_failing = True
@@ -120,48 +123,52 @@ class Shipper:
             self._own.close()
             self._own = None
         if self._own is None:
-            with suppress(BlockingIOError):  # Another took it for idle, and will let go.
+            # Another sidecar took the chain for an orphan, and will release it.
+            with suppress(BlockingIOError):
                 self._own = _Shipment(audit, audit.chain, self._sink)
-        if time.monotonic() >= self._others_due:
-            self._others = await asyncio.to_thread(self._others_behind)
-            self._others_due = time.monotonic() + _OTHERS_EVERY
-            self._unvisited = deque(self._others)
+        if time.monotonic() >= self._orphan_scan_due:
+            self._orphans = await asyncio.to_thread(self._find_orphans)
+            self._orphan_scan_due = time.monotonic() + _ORPHAN_SCAN_INTERVAL
+            self._unvisited = deque(self._orphans)
         if self._own:
             await self._own.catch_up(audit.end)
         while self._unvisited:
-            self._unvisited.rotate(-1)  # One that fails is tried again, after the rest.
-            await self._ship_other(self._unvisited[-1])
+            self._unvisited.rotate(-1)  # A chain that fails is tried again after the rest.
+            await self._ship_orphan(self._unvisited[-1])
             self._unvisited.pop()
 
-    async def _ship_other(self, chain: str) -> None:
+    async def _ship_orphan(self, chain: str) -> None:
         try:
             shipment = _Shipment(self._audit, chain, self._sink)
         except BlockingIOError:
-            del self._others[chain]
+            del self._orphans[chain]
             return
         with closing(shipment):
             try:
                 await shipment.catch_up()
             finally:
-                self._others[chain] = shipment.standing(self._others[chain].written)
+                self._orphans[chain] = shipment.progress(self._orphans[chain].written)
 
-    def _others_behind(self) -> dict[str, _Standing]:
+    def _find_orphans(self) -> dict[str, _Progress]:
         folder, behind = self._audit.folder, {}
         for chain, own in segments.in_folder(folder).items():
             if own and chain != self._audit.chain and not origins.is_collected(folder, chain):
                 try:
-                    standing = self._standing_of(chain, own[max(own)])
-                    if standing.written > standing.delivered:
+                    progress = self._progress_of(chain, own[max(own)])
+                    if progress.written > progress.delivered:
                         CursorFile(folder, chain, self._sink.name).close()
-                        behind[chain] = standing
+                        behind[chain] = progress
                 except BlockingIOError:  # Another sidecar ships it.
                     continue
-                except OSError:  # Its own turn tells why, and holds up no other.
-                    behind[chain] = _Standing(0, 0, 0)
+                except OSError:  # Shipping this chain will log the cause, without delaying the others.
+                    behind[chain] = _Progress(0, 0, 0)
         return behind
 
-    def _standing_of(self, chain: str, newest: Path) -> _Standing:
+    def _progress_of(self, chain: str, newest: Path) -> _Progress:
         head, tail = heads.read(self._audit.folder, chain), reader.tail_of(newest).link
-        written = max(head.link.seq if head else 0, tail.seq if tail else 0)  # A kill leaves the head behind.
+        # After a kill, the head may lag behind the records.
+        written = max(head.link.seq if head else 0, tail.seq if tail else 0)
         delivered = cursors.delivered(self._audit.folder, chain, self._sink.name).link.seq
-        return _Standing(written, self._others[chain].sent if chain in self._others else delivered, delivered)
+        return _Progress(
+            written, self._orphans[chain].sent if chain in self._orphans else delivered, delivered
+        )

@@ -1,4 +1,4 @@
-"""Where records go besides the folder: standard output, and the fleet's stream."""
+"""The sinks to which records are copied: standard output, and the fleet's Redis stream."""
 
 import asyncio
 import os
@@ -16,38 +16,44 @@ from proxy.config.schema import State
 
 _STDOUT = 1
 _writing = threading.Lock()
-"""A write that blocks may outlast its sink, which a reload replaces."""
+"""Serializes writes to standard output. A blocked write may outlast its sink, which a reload replaces."""
 
 
 class Receipt(NamedTuple):
+    """A sink's report of how far it has got with a chain."""
+
     sent: Cursor
-    """Where the next batch must begin."""
+    """The position at which the next batch must begin."""
     delivered: Cursor
-    """Nothing in front of it will be asked for again."""
+    """The position before which the sink will never ask for a record again."""
     has_room: bool = True
 
 
 class Sink(Protocol):
+    """A destination for the lines of a chain."""
+
     name: str
 
     async def send(self, chain: str, file: CursorFile, after: Cursor, batch: Batch) -> Receipt:
-        """An empty batch only asks. Raises OSError."""
+        """Sends the batch that follows `after`. An empty batch only asks for a receipt. Raises OSError."""
 
     async def close(self) -> None: ...
 
 
 class StdoutSink:
+    """Writes records to standard output. With `is_shared`, another process writes there too."""
+
     name = "stdout"
 
     def __init__(self, *, is_shared: bool) -> None:
         self._is_shared = is_shared
 
     async def send(self, chain: str, file: CursorFile, after: Cursor, batch: Batch) -> Receipt:
-        if sys.__stdout__ is None:  # Its number has gone to some other file.
+        if sys.__stdout__ is None:  # Descriptor 1 now belongs to some other file.
             raise OSError("standard output is closed")
         if batch.lines:
-            # Not the loop's executor, whose threads are waited for at exit. And the descriptor stays
-            # blocking, since that setting would reach every process that shares it.
+            # A daemon thread writes, because the loop's executor is waited for at exit. The descriptor stays
+            # blocking, because changing that would affect every process that shares it.
             written: Future[None] = Future()
             written.set_running_or_notify_cancel()
             threading.Thread(target=self._write, args=(batch.lines, written), daemon=True).start()
@@ -55,7 +61,7 @@ class StdoutSink:
         return Receipt(batch.end, batch.end)
 
     async def close(self) -> None:
-        """The descriptor is the process's."""
+        """Does nothing, because the descriptor belongs to the process."""
 
     def _write(self, lines: bytes, written: Future[None]) -> None:
         try:
@@ -69,7 +75,10 @@ class StdoutSink:
 
 
 def _atomic_pieces(lines: bytes) -> Iterator[bytes]:
-    """A pipe keeps a short write whole. Each starts a line, since the other writer may have left one open."""
+    """Splits lines into pieces that are short enough for a pipe to write atomically.
+
+    Each piece starts with a newline, because the other writer may have left a line unfinished.
+    """
     start = 0
     while start < len(lines):
         end = lines.rfind(b"\n", start, start + select.PIPE_BUF - 1) + 1 or lines.index(b"\n", start) + 1
@@ -81,17 +90,20 @@ def _write_all(rest: memoryview) -> None:
     while rest:
         try:
             rest = rest[os.write(_STDOUT, rest) :]
-        except BlockingIOError:  # A process that shares it has made it so.
+        except BlockingIOError:  # A process that shares the descriptor has made it non-blocking.
             select.select([], [_STDOUT], [])
 
 
 class StreamSink:
-    """A record counts as delivered once it is collected, since Redis may forget it before."""
+    """Appends records to the Redis stream.
+
+    A record counts as delivered only once it is collected, because Redis may lose it before then.
+    """
 
     name = "stream"
 
     def __init__(self, settings: State, max_size: int) -> None:
-        from proxy.storage.redis.audit import RedisAudit  # The driver is an extra.
+        from proxy.storage.redis.audit import RedisAudit  # Imported late, to load redis only if used.
 
         self._redis, self._max_size = RedisAudit(settings), max_size
 
