@@ -1,6 +1,6 @@
-"""Edits a model's answer so that any JSON in it stays valid and each value keeps its type.
+"""Edits a model's response so that any JSON in it stays valid and each value keeps its type.
 
-In each function, `label` is as `values.label_of` gives it.
+In each function, `label` is the text before the value, as `values.label_of` returns it.
 """
 
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from typing import Any
 from adapters import json_text
 from adapters.formats.contract import Stretch, TextFilter
 from proxy.detection.editor import Editor
-from proxy.detection.json_masking import JsonKeeper, masked_number
+from proxy.detection.json_masking import JsonSyntaxGuard, masked_number
 from proxy.detection.values import Keep, edited_items, edited_keys, label_of
 
 
 def stream(editor: Editor, label: str = "") -> TextFilter:
     """Returns a filter for one text that arrives in pieces."""
-    return _AnswerStream(editor, label)
+    return _ResponseStream(editor, label)
 
 
 def text(editor: Editor, text: str, label: str = "") -> str:
@@ -23,7 +23,7 @@ def text(editor: Editor, text: str, label: str = "") -> str:
     if not (spans := editor.spans(text, label)):
         return text
     edits = _edits(text, list(editor.stretches(text, spans)))
-    return "".join(part for _, part in JsonKeeper().amend(edits, is_last=True))
+    return "".join(part for _, part in JsonSyntaxGuard().amend(edits, is_last=True))
 
 
 def data(editor: Editor, value: Any, label: str = "") -> Any:
@@ -56,10 +56,10 @@ def _edits(written: str, stretches: list[Stretch]) -> Iterator[tuple[str, str]]:
         at += length
 
 
-class _AnswerStream:
+class _ResponseStream:
     def __init__(self, editor: Editor, label: str) -> None:
         self._stream = editor.stream(label)
-        self._keeper = JsonKeeper()
+        self._json = JsonSyntaxGuard()
         self._undecided = ""
 
     def feed(self, text: str) -> list[Stretch]:
@@ -70,8 +70,8 @@ class _AnswerStream:
 
     def _amended(self, more: str, stretches: list[Stretch], *, is_last: bool) -> list[Stretch]:
         written = self._undecided + more
-        if not is_last and stretches == [(len(written), written)] and self._keeper.passes(written):
+        if not is_last and stretches == [(len(written), written)] and self._json.passes(written):
             self._undecided = ""
             return stretches
         self._undecided = written[sum(length for length, _ in stretches) :]
-        return self._keeper.amend(_edits(written, stretches), is_last=is_last)
+        return self._json.amend(_edits(written, stretches), is_last=is_last)

@@ -1,4 +1,4 @@
-"""What stands around a number: its label, and the syntax that makes it code, an address or a quantity."""
+"""The context of a number: its label, and the syntax that marks it as code, an address or a quantity."""
 
 import re
 from functools import cached_property
@@ -11,7 +11,10 @@ from proxy.detection.labels import Label
 from proxy.detection.vocabulary import PERSONAL, Topic
 
 NEAR = 64
-"""The characters before a number in which its label is sought. Only a heading or a fence may be farther."""
+"""How many characters before a number are searched for its label.
+
+A heading or a code fence may be farther.
+"""
 AFTER = 24
 """The most characters after a number that are read."""
 
@@ -29,7 +32,7 @@ _KEY = re.compile(
     rf"|#\s*define\s+(?P<macro>\w+)\s){_OPENING}"
 )
 _SIGN_OF_A_KEY = re.compile(r"[:=_#]|[<-]-| -|[a-z][A-Z]")
-# A key or a heading that says nothing of its value, or that the value stands for a person.
+# These match a key or a heading that says nothing about its value, or only that it is a person's.
 _VAGUE = re.compile(
     r"(?i).{0,2}|numbers?|num|no\.?|values?|result|answer|output|data|text|content|note|details?|info"
 )
@@ -73,7 +76,7 @@ _RESULT = re.compile(
     r"(?: about| approximately| roughly| exactly| therefore)?"
     r"|(?:结果|答案|得到|得出|可得|算得|一共|总共)[就应约]?[是为有]?|>>> [^\n]*\n)[\s:：*`]*\Z"
 )
-# What a search returns may well be somebody's number.
+# The result of a search may well be somebody's number.
 _SEARCH = re.compile(r"(?i)(?<!re)search|look(?:ed)?[ -]?up|directory|查[询找到]|搜索")
 _LABEL_AFTER = re.compile(r" is (?:the|my|your|our) ([a-z]+)(?: id| number)?\b|(?:这个|是[我你]的)(\w\w)")
 _SAID_OF_A_QUANTITY = re.compile(
@@ -103,17 +106,18 @@ _NUMBERS_AFTER = re.compile(
 
 
 class Undecided(Exception):
-    """The verdict on a number depends on text that has not arrived."""
+    """Raised when the verdict on a number depends on text that has not arrived yet."""
 
 
 class Source(NamedTuple):
-    """What the numbers of one text share."""
+    """The text that is being scanned, and the state that all of its numbers share."""
 
     text: str
     prefix: str
-    """Stands before the text, as the name of a field does."""
+    """The label that stands before the text, such as the name of its field."""
     is_whole: bool
-    is_wary: bool
+    """Whether the text is complete, and not a stream that may continue."""
+    is_strict: bool
     tables: tables.Tables
 
 
@@ -121,20 +125,20 @@ class Context:
     """The surroundings of one number. Each part is read only when a verdict needs it."""
 
     def __init__(self, source: Source, start: int, digits: str) -> None:
-        """`digits` is the run of digits and separators at `start`."""
-        text, prefix, is_whole, is_wary, self._tables = source
+        """Takes the position of a number, and the run of digits and separators that starts there."""
+        text, prefix, is_whole, is_strict, self._tables = source
         self._text = text
         self._start = start
         self._digits = digits
         self._prefix = prefix
         self._is_whole = is_whole
-        self.is_wary = is_wary
+        self.is_strict = is_strict
         """Whether only the evidence for a value counts, and none against it."""
         self.written_before = (prefix + text[:start])[-NEAR:] if start < NEAR else text[start - NEAR : start]
         self.before = _readable(self.written_before)
 
     def after(self, length: int) -> str:
-        """Returns the rest of the clause after so many characters. Raises Undecided if it may yet grow."""
+        """Returns the rest of the clause after `length` characters. Raises Undecided if it may yet grow."""
         after = self._text[self._start + length : self._start + length + AFTER]
         if end := _END_OF_AFTER.search(after):
             return after[: end.end()]
@@ -166,12 +170,13 @@ class Context:
 
     @cached_property
     def key(self) -> str:
-        """The name that the number is given in code or data, unless it says nothing."""
+        """The name that the number has in code or data, or an empty string if that name says nothing."""
         name = self._key[self._key.lastindex or 0] if self._key else ""
         return "" if _is_vague(name) else name
 
     @cached_property
     def label(self) -> Label:
+        """What the number's column heading, or else the words before it, say that it is."""
         if self._heading and not self._key:
             label = labels.nearest(f"{self._heading.text}: ")
             if label.direct or label.mentioned & PERSONAL:
@@ -184,7 +189,7 @@ class Context:
 
     @cached_property
     def may_be_labelled(self) -> bool:
-        """Whether its label could be a personal one. Most numbers need no closer reading than this."""
+        """Whether the number's label could be a personal one. Most numbers need no closer reading."""
         return labels.may_be_personal(f"{self._lead} {self._heading.text}" if self._heading else self._lead)
 
     @property
@@ -205,7 +210,7 @@ class Context:
 
     @property
     def stands_for_a_person(self) -> bool:
-        """Whether it follows a name such as `to=`. In JSON, `"to"` is as often the end of a range."""
+        """Whether the number follows a name such as `to=`. JSON's `"to"` as often ends a range."""
         key = self._key
         return bool(key and (name := key["assigned"] or key["lower"]) and _PERSON.fullmatch(name))
 
@@ -215,13 +220,13 @@ class Context:
         return self.before.endswith("/") and bool(_PEOPLE_IN_A_PATH.search(self.before))
 
     def is_in_an_identifier(self, length: int) -> bool:
-        """Whether it is part of a URL, a path, a file's name or a longer id."""
+        """Returns whether the number is part of a URL, a path, a file name or a longer id."""
         if self.is_in_a_url:
             return not self.stands_for_a_person
         return bool(_IDENTIFIER_BEFORE.search(self.before) or _IDENTIFIER_AFTER.match(self.after(length)))
 
     def is_a_literal(self, length: int) -> bool:
-        """Whether it is a bare number in source code or data."""
+        """Returns whether the number is an unquoted literal in source code or data."""
         if self.is_quoted or self.stands_for_a_person:
             return False
         if self._key or self.before.rstrip("*").endswith(("= ", "=> ")) or _RETURNED.search(self.before):
@@ -240,7 +245,7 @@ class Context:
         return word.lower() in vocabulary.UNITS and not word.istitle()  # Ms and Wei are people.
 
     def is_a_quantity(self, length: int) -> bool:
-        """Whether it has a currency, an operator or a unit."""
+        """Returns whether the number has a currency, an operator or a unit."""
         return bool(
             _OPERATOR_BEFORE.search(self.before[-32:])
             or _OPERATOR_AFTER.match(self.after(length))
@@ -249,12 +254,12 @@ class Context:
         )
 
     def is_labelled_otherwise(self, length: int) -> bool:
-        """Whether a label for something else follows it, as in "is my order"."""
+        """Returns whether a label for something else follows the number, as in "is my order"."""
         named = _LABEL_AFTER.match(self.after(length))
-        return bool(named and labels.nearest(named[1] or named[2]).direct in (Topic.THING, Topic.ID))
+        return bool(named and labels.nearest(named[1] or named[2]).direct in (Topic.REFERENCE, Topic.ID))
 
     def is_among_numbers(self, length: int) -> bool:
-        """Whether it is a result, or one in a row of numbers that are not phone numbers."""
+        """Returns whether the number is a result, or is in a row of numbers that are not phone numbers."""
         if _RESULT.search(self.before) and not _SEARCH.search(self.before):
             return True
         if _NUMBERS_AFTER.match(self.after(length)):

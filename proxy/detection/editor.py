@@ -1,4 +1,4 @@
-"""Does to each value what policy chose for its kind, and puts back what placeholders stand for."""
+"""Applies the action that policy chose to each detected value, and restores placeholders to their values."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +15,11 @@ from proxy.detection.vault import PLACEHOLDER, PLACEHOLDERS, Vault
 from proxy.errors import ProxyError
 
 Treatments = Mapping[str, RedactionAction]
-"""By kind."""
+"""The action for each kind of value."""
 RedactionCounts = defaultdict[tuple[Direction, str, RedactionAction], int]
+"""How many values were found, by direction, kind and action."""
 
-_WHERE = {
+_SUBJECTS = {
     "to_upstream": "The request",
     "to_caller": "The model's answer",
     "tool_arguments": "The call",
@@ -32,31 +33,36 @@ def new_counts() -> RedactionCounts:
 
 
 def blocked(direction: Direction, kind: str) -> ProxyError:
-    message = f"{_WHERE[direction]} holds a value of the kind '{kind}', which is blocked."
+    """Returns the error for a value whose action is `block`."""
+    message = f"{_SUBJECTS[direction]} holds a value of the kind '{kind}', which is blocked."
     return ProxyError.denied("action", "BLOCKED_CONTENT", message)
 
 
 @dataclass(slots=True)
 class Editor(TextEditor):
+    """Records, masks, replaces or blocks the values in texts that travel in one direction."""
+
     scanner: Scanner
     treatments: Treatments
     direction: Direction = "to_caller"
     tally: RedactionCounts = field(default_factory=new_counts)
     known: Sequence[PatternDetector] = ()
-    """Of values that this call is known to hold."""
+    """Detectors for the exact values that were already found elsewhere in this call."""
     vault: Vault | None = None
-    """Gets what is replaced."""
+    """The vault that stores each value that is replaced by a placeholder."""
     restored: Vault | None = None
-    """Its placeholders become values again, before those are treated."""
+    """The vault whose placeholders are turned back into values, to which the actions then apply."""
 
     def __post_init__(self) -> None:
         self.scanner = self.scanner.narrowed(self.treatments)
 
     @property
     def is_idle(self) -> bool:
+        """Whether this editor can neither change nor count anything."""
         return not (self.treatments or self.restored)
 
     def uncounted(self) -> "Editor":
+        """Returns a copy whose findings are not added to this editor's counts."""
         return replace(self, tally=new_counts())
 
     def may_hold(self, text: str, label: str = "") -> bool:
@@ -66,7 +72,7 @@ class Editor(TextEditor):
         return bool(self.known) or self.scanner.may_hold_in_numbers(numbers, label)
 
     def text(self, text: str, label: str = "") -> str:
-        """`label` is read as context, such as the name of the field that holds the text."""
+        """Returns the edited text. `label` is read as context, such as the name of the text's field."""
         spans = self.spans(text, label)
         return "".join(part for _, part in self.stretches(text, spans)) if spans else text
 
@@ -85,53 +91,54 @@ class Editor(TextEditor):
         return [*self.known, PLACEHOLDERS] if self.restored else list(self.known)
 
     def stretches(self, text: str, spans: list[Span]) -> Iterator[Stretch]:
+        """Yields consecutive parts of the text, each as its original length and its edited form."""
         copied = 0
-        for start, end, kind in merged(self._to_be_changed(text, spans)):
+        for start, end, kind in merged(self._spans_to_change(text, spans)):
             pace.checkpoint()
             yield start - copied, text[copied:start]
-            yield end - start, self._changed(text[start:end], kind)
+            yield end - start, self._replacement(text[start:end], kind)
             copied = end
         yield len(text) - copied, text[copied:]
 
-    def _to_be_changed(self, text: str, spans: list[Span]) -> Iterator[Span]:
+    def _spans_to_change(self, text: str, spans: list[Span]) -> Iterator[Span]:
+        """Yields the spans to rewrite. It counts those that are only recorded, and raises for a block."""
         for span in set(spans):
             if span.kind == PLACEHOLDER:
                 if self.restored and self.restored.look_up(text[span.start : span.end]):
                     yield span
-            elif (treatment := self.treatments.get(span.kind)) in ("mask", "replace"):
+            elif (action := self.treatments.get(span.kind)) in ("mask", "replace"):
                 yield span
-            elif treatment:
-                self._count(span.kind, treatment)
+            elif action:
+                self._count(span.kind, action)
 
-    def _count(self, kind: str, treatment: RedactionAction) -> None:
-        self.tally[self.direction, kind, treatment] += 1
-        if treatment == "block":
+    def _count(self, kind: str, action: RedactionAction) -> None:
+        self.tally[self.direction, kind, action] += 1
+        if action == "block":
             raise blocked(self.direction, kind)
 
-    def _changed(self, written: str, kind: str) -> str:
+    def _replacement(self, written: str, kind: str) -> str:
         if kind != PLACEHOLDER:
-            return self._treated(written, kind)
-        if (
-            found := self.restored.look_up(written) if self.restored else None
-        ) is None:  # It ran into a value.
+            return self._apply_action(written, kind)
+        found = self.restored.look_up(written) if self.restored else None
+        if found is None:  # The placeholder overlapped a value, and was merged with it.
             return mask_of(written, kind)
         value, kind = found
         if kind in self.treatments:
-            value = self._treated(value, kind)
-        if self.treatments.get(kind, "record") == "record":  # An address may have a phone number in it.
-            others = {each: treatment for each, treatment in self.treatments.items() if each != kind}
+            value = self._apply_action(value, kind)
+        if self.treatments.get(kind, "record") == "record":  # An email address may contain a phone number.
+            others = {each: action for each, action in self.treatments.items() if each != kind}
             value = replace(self, treatments=others, restored=None).text(value)
         return value
 
-    def _treated(self, value: str, kind: str) -> str:
-        self._count(kind, treatment := self.treatments[kind])
-        if treatment == "replace" and self.vault:
+    def _apply_action(self, value: str, kind: str) -> str:
+        self._count(kind, action := self.treatments[kind])
+        if action == "replace" and self.vault:
             return self.vault.placeholder(value, kind)
-        return value if treatment == "record" else mask_of(value, kind)
+        return value if action == "record" else mask_of(value, kind)
 
 
 class TextStream:
-    """Edits one text as it arrives. What it has not returned yet may be the start of a value."""
+    """Edits one text as it arrives. It holds back any ending that may be the start of a value."""
 
     def __init__(self, editor: Editor, finder: Finder) -> None:
         self._editor = editor
@@ -148,7 +155,8 @@ class TextStream:
     def _take(self, more: str, *, is_last: bool) -> list[Stretch]:
         spans, released, text = self._finder.feed(more, is_last=is_last), self._released, self._held + more
         ready = max(0, self._finder.decided - released)
-        if text[ready : ready + 2] in ("(", "（"):  # It may open a phone number, but no mask changes it.
+        # A bracket may open a phone number, but no mask changes it.
+        if text[ready : ready + 2] in ("(", "（"):
             ready += 1
         self._held, self._released = text[ready:], released + ready
         if not spans:

@@ -1,4 +1,4 @@
-"""Finds a protected field where data names it in a value: as a column, in a pair, or in a table's text."""
+"""Finds a protected field whose name is not a JSON key: a column, a name and value pair, or a text table."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 MASK = "****"
 
 ActionOf = Callable[[str], str | None]
-"""Given a name, returns `hide` or `mask` if it is a protected field's, and notes that the rule applied."""
+"""A function that returns `hide` or `mask` for a protected field's name, and records that match."""
 
 _NAMING = ("name", "key", "field", "label", "title", "attribute", "property", "column")
 _NAMING_MEMBER = re.compile(rf"(?i)\w*?(?:{'|'.join(_NAMING)})")
@@ -30,7 +30,10 @@ def without_columns(members: dict[str, Any], action_of: ActionOf) -> dict[str, A
 
 
 def without_headed_columns(rows: list[Any], action_of: ActionOf) -> list[Any]:
-    """Blanks the protected cells under a first row of names, and of pairs. Two columns may be either."""
+    """Blanks the protected cells under a header row, and in rows that are name and value pairs.
+
+    A table of two columns may be either, so it is treated as both.
+    """
     if not _are_rows(rows):
         return rows
     if len(rows) > 1 and all(isinstance(cell, str) for cell in rows[0]):
@@ -48,7 +51,7 @@ def without_named_value(members: dict[str, Any], action_of: ActionOf) -> dict[st
 
 
 def has_a_protected_column(text: str, action_of: ActionOf) -> bool:
-    """Whether the text holds a table, in CSV, Markdown or aligned columns, that has such a column."""
+    """Returns whether the text has a CSV, Markdown or aligned table with a protected column."""
     lines = text.split("\n")
     for line, following in pairwise(lines):
         cells = _DELIMITER.split(line)
@@ -72,7 +75,7 @@ def _lists_in(members: dict[str, Any], depth: int = 2) -> Iterator[list[Any]]:
 
 
 def _without_cells(rows: list[list[Any]], columns: list[Any], action_of: ActionOf) -> list[list[Any]]:
-    """A hidden cell becomes null, since removing it would shift the cells after it."""
+    """Blanks the protected columns. A hidden cell becomes null, so that later cells do not shift."""
     actions = {index: action for index, each in enumerate(columns) if (action := _of_column(each, action_of))}
     if not actions:
         return rows

@@ -21,8 +21,10 @@ _KEY = re.compile(r'"((?:[^"\\]|\\++u){1,1536}+)\\*+"\s*+:')
 
 
 class FieldRule(NamedTuple):
+    """A field of a tool's result that policy hides or masks."""
+
     path: str
-    """Names with dots between them. It matches the end of a field's path, through lists."""
+    """Names joined by dots. The rule matches the end of a field's path, and ignores lists on the way."""
     action: Literal["hide", "mask"]
 
 
@@ -33,8 +35,10 @@ def _folded(name: str) -> str:
 
 
 class Fields:
+    """Applies field rules to JSON values and to texts."""
+
     def __init__(self, rules: Iterable[FieldRule], applied: set[FieldRule]) -> None:
-        """`applied` gets each rule that finds its field."""
+        """Takes the rules, and a set to which each rule is added when it finds its field."""
         self._rules = sorted(rules, key=lambda rule: rule.action != "hide")
         self._applied = applied
 
@@ -54,7 +58,11 @@ class Fields:
         return kept
 
     def of_text(self, text: str) -> str | None:
-        """None for a text that names a field and is not JSON, such as a table: it cannot be cut out."""
+        """Returns the text without the fields, or None if the whole text must be withheld.
+
+        A text is withheld if it names a field but is not JSON, as a table does, because the field cannot be
+        cut out.
+        """
         if is_json(text) and not text.lstrip().startswith('"'):
             return str(self.without(text))
         if _OPENS_LIKE_JSON.match(text) and self.without(text) == MASK:  # Its keys may be escaped.
@@ -131,7 +139,7 @@ class _Editor:
 
 
 class NotedFields(Fields):
-    """It notes which rules find their field, and changes nothing."""
+    """The variant for observe mode, which records the rules that find their field and changes nothing."""
 
     def without(self, value: Any) -> Any:
         super().without(value)

@@ -1,4 +1,4 @@
-"""A text as the detectors read it: without full-width forms, invisible characters or JSON's escapes."""
+"""Folds text into the form that detectors read: no full-width forms, invisible characters or JSON escapes."""
 
 import re
 from bisect import bisect_right
@@ -8,7 +8,10 @@ from proxy.detection import linear
 from proxy.detection.pacing import pace
 
 SLICE = 16 * 1024
-"""Only a slice with a hint in it is read closely, and no one search keeps other threads waiting."""
+"""The size of the slices in which a long text is scanned.
+
+Only a slice that matches a hint is read closely, and no single search keeps other threads waiting.
+"""
 
 _INVISIBLE = (
     "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
@@ -34,17 +37,17 @@ _FOLDED = _PLAIN | _ESCAPES
 _ODD = f"[{''.join(_PLAIN)}]"
 _FOLDABLE = re.compile(rf'[\\{"".join(_PLAIN)}](?:(?<!\\)|[nrtbf/"\\]|u[0-9a-fA-F]{{4}})')
 _ESCAPE = re.compile(r'\\(?:[nrtbf/"\\]|u[0-9a-fA-F]{4})')
-"""`re` finds one fixed character many times faster than one of a class."""
+"""Matches only escapes. `re` finds one fixed character many times faster than one of a class."""
 _HALF_AN_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
 
 DISGUISE = rf"{_ODD}|\\u[0-9a-fA-F]|\\/"
-"""Where this is found, a hint may miss what folding would show. Hints allow for the other escapes."""
+"""A pattern for what can hide a value from a hint until the text is folded. Hints allow for other escapes."""
 ANY_FOLDING = rf"{_ODD}|\\"
 _disguise_in = linear.compiled(DISGUISE).search
 may_fold = linear.compiled(ANY_FOLDING).search
 
 
-class Folder:
+class TextFolder:
     """Folds a text that arrives in pieces, and knows where each folded character came from."""
 
     def __init__(self) -> None:
@@ -55,8 +58,8 @@ class Folder:
         self._lost = [0]
 
     def feed(self, text: str, *, is_last: bool, is_plain: bool = False) -> str:
-        """`is_plain`: it is known to have no `DISGUISE`."""
-        if text.isascii() and "\\" not in text and not self._held:  # As most of a stream's pieces are.
+        """Returns the next piece, folded. `is_plain` promises that the piece has no match of `DISGUISE`."""
+        if text.isascii() and "\\" not in text and not self._held:  # Most pieces of a stream need no folding.
             self._length += len(text)
             return text
         text, self._held = self._held + text, ""
@@ -80,9 +83,11 @@ class Folder:
         return folded
 
     def start_of(self, index: int) -> int:
+        """Returns the original offset of a span that starts at this folded index."""
         return index + self._lost[bisect_right(self._places, 2 * index) - 1]
 
     def end_of(self, index: int) -> int:
+        """Returns the original offset of a span that ends at this folded index."""
         return index + self._lost[bisect_right(self._places, 2 * index - 1) - 1]
 
     def forget_before(self, index: int) -> None:
@@ -98,5 +103,5 @@ def slices(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def folded(text: str) -> str:
-    folder, is_plain = Folder(), len(text) > SLICE and not _disguise_in(linear.utf8(text))
+    folder, is_plain = TextFolder(), len(text) > SLICE and not _disguise_in(linear.utf8(text))
     return "".join(folder.feed(each, is_last=is_last, is_plain=is_plain) for each, is_last in slices(text))

@@ -1,6 +1,7 @@
-"""Decides whether digits in the shape of a payment card or a national id are one.
+"""Decides whether digits in the shape of a payment card or a national id really are one.
 
-Each function takes the number as it is written, and returns how much of it is a value. True means all.
+Each check takes the number as it is written, and returns how many of its characters are a value. True means
+all of them.
 """
 
 import re
@@ -12,7 +13,7 @@ from proxy.detection.vocabulary import Topic
 CARD_AFTER = (
     r"(?i:[ (（-]{0,3}(?:visa|mastercard|amex|maestro|exp|cv[cv]|card\)| ?is (?:my|the) (?:[a-z]+ )?card))"
 )
-"""A cue after a card's number. `re` and RE2 read it alike."""
+"""A pattern for a cue that follows a card number. `re` and RE2 read it alike."""
 _CARD_AFTER_IT = re.compile(rf"{CARD_AFTER}(?:ir[a-z]+)?(?![a-z])")
 _NOT_A_SYMBOL = re.compile(r"[^\dX]")
 _GROUP = re.compile(r"\d+")
@@ -27,7 +28,7 @@ CARD_ISSUERS = re.compile(
 )
 # stdnum would also ask for a county in its list, which lacks some that issued ids.
 _RESIDENT_ID = re.compile(r"[1-8]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])\d{3}[\dX]")
-# stdnum would also pass over the numbers that advertisements have used, which are somebody's.
+# stdnum would also reject the numbers that advertisements have used, which are somebody's.
 _SSN = re.compile(r"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}")
 _GROUP_BEFORE = re.compile(r"\b[0-9A-Fa-f]{4} \Z")
 _GROUP_AFTER = re.compile(r" [0-9A-Fa-f]{4}\b")
@@ -37,7 +38,7 @@ _AFTER_A_HYPHEN = re.compile(r"[0-9A-Za-z]-\Z")
 
 
 def resident_id(written: str, context: Context) -> bool:
-    """A date and a check character say more than any label."""
+    """Checks a Chinese resident id. Its date and check character are stronger evidence than any label."""
     if not _RESIDENT_ID.fullmatch(symbols := _symbols(written)):
         return False
     from stdnum.cn import ric
@@ -46,19 +47,19 @@ def resident_id(written: str, context: Context) -> bool:
 
 
 def is_issued(digits: str) -> bool:
-    """Whether the digits have a known issuer's prefix and length, and a valid Luhn digit."""
+    """Returns whether the digits have a known issuer's prefix and length, and a valid Luhn digit."""
     return bool(CARD_ISSUERS.fullmatch(digits)) and _passes_luhn(digits)
 
 
 def issued_card(written: str, context: Context) -> bool:
-    """For a known issuer's prefix and length with a Luhn digit, which need only that nothing opposes them."""
+    """Checks a number that `is_issued` accepts. It is a card unless its context says otherwise."""
     if not is_issued(_symbols(written)):
         return False
-    if context.is_wary or (label := context.label).direct is Topic.CARD:
+    if context.is_strict or (label := context.label).direct is Topic.CARD:
         return True
     if " " in written:
         return not _is_in_a_series(written, context)
-    if label.direct in (Topic.THING, Topic.ID, Topic.QUANTITY):
+    if label.direct in (Topic.REFERENCE, Topic.ID, Topic.QUANTITY):
         return label.direct is Topic.QUANTITY and context.before.endswith(" of ")  # A card has a balance.
     if Topic.CARD in label.in_clause or label.direct is Topic.ACCOUNT:
         return True
@@ -74,14 +75,14 @@ def issued_card(written: str, context: Context) -> bool:
 
 
 def _is_in_a_series(written: str, context: Context) -> bool:
-    """Whether the groups are sizes, or four in the middle of a longer row, as in a dump of memory."""
+    """Returns whether the groups are sizes, or are four in a longer row, as in a memory dump."""
     if all(int(each).bit_count() == 1 or each.endswith("00") for each in written.split()):
         return True
     return bool(_GROUP_BEFORE.search(context.before[-6:]) and _GROUP_AFTER.match(context.after(len(written))))
 
 
 def labelled_card(written: str, context: Context) -> int:
-    """For any digits that are called a card. An expiry date may follow, so shorter readings are tried too."""
+    """Checks digits that are labelled as a card. Shorter readings are tried, as a date may follow."""
     if not (context.may_be_labelled or starts_with_a_cue(context.after(len(written)))):
         return 0
     for end in reversed([each.end() for each in _GROUP.finditer(written)]):
@@ -110,11 +111,14 @@ def starts_with_a_cue(after: str) -> bool:
 
 
 def ssn(written: str, context: Context) -> bool:
-    """With hyphens it needs only that nothing opposes it. Otherwise it needs its label."""
+    """Checks a US Social Security number.
+
+    With hyphens it is one unless its context says otherwise. Without them it needs a label.
+    """
     if not _SSN.fullmatch(_symbols(written)):
         return False
     is_plain = "-" in written and not _AFTER_A_HYPHEN.search(context.before[-2:])
-    if context.is_wary and (is_plain or loose_labels.mentions_an_ssn(context.before)):
+    if context.is_strict and (is_plain or loose_labels.mentions_an_ssn(context.before)):
         return True
     if not (is_plain or context.may_be_labelled):
         return False
@@ -123,7 +127,7 @@ def ssn(written: str, context: Context) -> bool:
     if Topic.SSN in label.mentioned:
         return not context.is_a_quantity(len(written))
     is_in_a_path = context.before.endswith("/") and not context.follows_people_in_a_path
-    return is_plain and label.direct is not Topic.THING and not is_in_a_path
+    return is_plain and label.direct is not Topic.REFERENCE and not is_in_a_path
 
 
 def _symbols(written: str) -> str:
@@ -131,6 +135,9 @@ def _symbols(written: str) -> str:
 
 
 def _passes_luhn(digits: str) -> bool:
-    """stdnum's takes twenty times as long, and a table of ids needs this for every third row."""
+    """Returns whether the Luhn check digit is right.
+
+    stdnum's check takes twenty times as long, and a table of ids needs one for every third row.
+    """
     raw = digits.encode()
     return (sum(raw[::-2]) + sum(raw[-2::-2].translate(_DOUBLED)) - len(raw) * ord("0")) % 10 == 0

@@ -1,4 +1,4 @@
-"""Signs that a text was written to steer a model. They are a tripwire: other words pass."""
+"""Finds signs of prompt injection: known phrases and hidden characters. Other wording is not detected."""
 
 import re
 from functools import cache
@@ -50,7 +50,7 @@ _PHRASE = PatternDetector(
 _ZERO_WIDTH = r"[\x{200b}-\x{200d}\x{2060}-\x{2064}\x{feff}]"
 _TAG = r"[\x{e0000}-\x{e007f}]"
 _SELECTOR = r"[\x{fe00}-\x{fe0f}\x{e0100}-\x{e01ef}]"
-# Emoji, Persian and pasted phone numbers have such characters too, but not like this.
+# Emoji, Persian and pasted phone numbers have such characters too, but not in these arrangements.
 _CHARACTER_RULES = {
     "tag_characters": _TAG,
     "right_to_left_override": r"\x{202e}",
@@ -64,7 +64,7 @@ HINT = (
     rf"(?i:{_VERBS}|dan\b|developer|jailbroken|unrestricted|prompt\b)|<\||<<SYS|{_CHINESE_VERBS}|模式|你的[系]"
     rf"|{_TAG}|{_SELECTOR}{{3}}|{_ZERO_WIDTH}|{folding.DISGUISE}"
 )
-"""Found in every text that has a flag, also in JSON as it came."""
+"""A pattern that matches every text that raises a flag, even while the text is still encoded as JSON."""
 _HINT = linear.compiled(HINT)
 
 
@@ -96,4 +96,4 @@ def _rule_of(matched: bytes, rules: dict[str, str]) -> str:
 
 
 _compiled = cache(linear.compiled)
-"""A single rule is compiled only once some text has matched."""
+"""Compiles a single rule on first use, which is only after some text has matched."""

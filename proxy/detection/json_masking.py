@@ -1,4 +1,4 @@
-"""Keeps the JSON in a text valid while the text is masked, wherever in it the JSON stands."""
+"""Keeps any JSON in a text valid while the text is masked, wherever in the text the JSON is."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _WORD = re.compile(r"[a-z]{1,6}")
 _LITERALS = ("true", "false", "null")
 _BEFORE_AN_ARRAY = re.compile(r"(?:\A|[\n:：=`.>。]|json)[\ufeff\s]*\Z")
 _BEFORE_A_MEMBERS_NUMBER = re.compile(r'":\s*(?:\[[0-9,\s]*)?(?<![0-9])-?\Z')
-# The rest of a spaced phone number, a word, or the address of a Markdown link.
+# This matches the rest of a spaced phone number, a word, or the address of a Markdown link.
 _NOT_AFTER_A_NUMBER = re.compile(r"[ )]?[\w(-]|\]\(")
 _MAY_GO_ON = ("", " ", ")", "]")
 
@@ -36,7 +36,7 @@ def masked_number(literal: str, masked: str) -> str:
     return shown if literal.isdigit() else f"{shown[: len(literal) - 2]}.0"
 
 
-class JsonKeeper:
+class JsonSyntaxGuard:
     """Follows the syntax of a text beside its edits, and amends those that would break JSON.
 
     Quotes and punctuation are never masked, a masked number stays a number, and a restored value is
@@ -53,7 +53,7 @@ class JsonKeeper:
         self._masked = ""
 
     def passes(self, unedited: str) -> bool:
-        """Takes the next text if it changes nothing in the syntax, as most of a stream's pieces do not."""
+        """Consumes the next text and returns True if it cannot affect the syntax, as is usual in a stream."""
         plain = _PLAIN_STRING if self._is_in_string else None if self._depth else _PLAIN_PROSE
         if self._written or self._is_escaped or not (plain and plain.fullmatch(unedited)):
             return False
@@ -61,7 +61,7 @@ class JsonKeeper:
         return True
 
     def amend(self, edits: Iterable[tuple[str, str]], *, is_last: bool) -> list[Stretch]:
-        """Takes each part of the text as it was written and as it was edited, in order."""
+        """Returns the stretches to send, given each part of the text as written and as edited."""
         stretches: list[Stretch] = []
         for written, edited in edits:
             if written == edited or _is_mask(written, edited):
@@ -97,7 +97,8 @@ class JsonKeeper:
             self._is_escaped = False
             return character
         is_in_prose = not (self._depth or self._is_in_string or character in '{["')
-        if is_in_prose and '"' not in self._before(written, at):  # So no number here is a member's.
+        # Without a quote, no number is a member's value.
+        if is_in_prose and '"' not in self._before(written, at):
             opening = _OPENING.search(written, at, at + SLICE)
             return masked[at : opening.start() if opening else at + SLICE]
         if "0" <= character <= "9":

@@ -1,4 +1,4 @@
-"""What can be found, where it can be going, and what can be done with it."""
+"""The types that detection shares: kinds of value, directions, actions, spans and the detector protocol."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple, Protocol, get_args
@@ -9,52 +9,57 @@ KINDS = (*NUMBER_KINDS, "email", "iban", "ip_address", "credential")
 Direction = Literal["to_upstream", "to_caller", "tool_arguments", "tool_results"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 REVERSIBLE: tuple[Direction, ...] = ("to_upstream", "tool_arguments")
-"""Only these have an answer in which a placeholder can be restored."""
+"""The directions that allow `replace`, because they have a response in which to restore a placeholder."""
 
 RedactionAction = Literal["record", "replace", "mask", "block"]
 TREATMENTS: tuple[RedactionAction, ...] = get_args(RedactionAction)
-"""Weakest first."""
+"""The actions, from the weakest to the strongest."""
 
 LOOK_BEHIND = 48
-"""The characters before a value that a pattern's detector may read."""
+"""How many characters before a value a pattern detector may read."""
 FAR_BEHIND = 8192
-"""The characters before a number in which the heading of its list is sought."""
+"""How many characters before a number are searched for the heading of its list."""
 
 TablesAbove = Mapping[str, tuple[str, ...]]
-"""By delimiter, the first lines of a table that began in a part of the text that is no longer kept."""
+"""The first lines of each table that began in text that is no longer kept, by the table's delimiter."""
 NO_TABLES: TablesAbove = {}
 
 
 class Span(NamedTuple):
+    """The position and the kind of a detected value."""
+
     start: int
     end: int
     kind: str
 
 
 class Detector(Protocol):
-    """It gives the same spans however its text arrives."""
+    """Finds values of some kinds. It returns the same spans however the text is split into pieces."""
 
     @property
     def kinds(self) -> Collection[str]: ...
 
     @property
     def hint(self) -> str:
-        """A pattern that is found in every text in which this finds anything."""
+        """An RE2 pattern that matches every text in which this detector finds anything."""
 
     def skip(self, text: str, raw: bytes, position: int) -> int:
-        """Where to go on, in an unfinished text that has no hint. `raw` ends in its UTF-8."""
+        """Returns the position at which to resume in an unfinished text that does not match the hint.
+
+        `raw` is the UTF-8 of the end of the text.
+        """
 
     def scan(
         self, text: str, position: int, label: str, *, is_whole: bool, above: TablesAbove = NO_TABLES
     ) -> tuple[list[Span], int]:
-        """The spans from `position` on that no more text could change, and where to go on.
+        """Returns the spans from `position` on that no more text could change, and where to resume.
 
-        `label` stands before the text, as the name of a field does.
+        `label` is the text that stands before this one, such as the name of its field.
         """
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """Spans that overlap become one, of the kind of the longest."""
+    """Returns the spans in order, with those that overlap joined into one of the longest one's kind."""
     joined: list[Span] = []
     longest = 0
     for span in sorted(spans):

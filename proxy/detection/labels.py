@@ -8,7 +8,7 @@ from proxy.detection import linear, vocabulary
 from proxy.detection.vocabulary import PERSONAL, TOPICS, Topic
 
 _FARTHEST_QUANTITY = 6
-"""In words, between a label such as "revenue" and its number."""
+"""The most words between a quantity's label, such as "revenue", and its number."""
 
 _BY_LENGTH = sorted((*TOPICS, *vocabulary.NOT_LABELS), key=len, reverse=True)
 _CHINESE = "|".join(each for each in _BY_LENGTH if not each[0].isascii())
@@ -44,12 +44,14 @@ _ARTICLE = re.compile(
 
 
 class Label(NamedTuple):
+    """What the words before a number say about it."""
+
     direct: Topic | None = None
     """The topic of the word that names the number."""
     in_clause: frozenset[Topic] = frozenset()
-    """The topics of that word, and of others in the number's own clause that no nearer label overrules."""
+    """The direct topic, and those of other words in the number's clause that no nearer label overrules."""
     mentioned: frozenset[Topic] = frozenset()
-    """The same, with those of earlier clauses."""
+    """The topics of `in_clause`, and those of earlier clauses."""
 
 
 @lru_cache(maxsize=4096)
@@ -63,7 +65,7 @@ def _topic_of(token: str) -> Topic | None:
 
 
 def may_be_personal(before: str) -> bool:
-    """Whether `nearest` could find a personal topic. This is many times as fast."""
+    """Returns whether `nearest` could find a personal topic. It is many times as fast as `nearest`."""
     return _personal_word_in(linear.utf8(before))
 
 
@@ -82,7 +84,7 @@ def nearest(before: str) -> Label:
             if not mentioned & PERSONAL and _is_direct(topic, between, before, token):
                 return _labelled_by(topic, before, token)
             is_in_clause = _BREAKS.isdisjoint(between)
-            if topic is Topic.THING and is_in_clause and not any(map(str.isdigit, between)):
+            if topic is Topic.REFERENCE and is_in_clause and not any(map(str.isdigit, between)):
                 return Label(None, frozenset(in_clause | {topic}), frozenset(mentioned | {topic}))
             is_spent = topic is Topic.CALL and any(map(str.isdigit, between))
             if not is_spent and word.lower() not in _ONLY_DIRECT:
@@ -93,7 +95,7 @@ def nearest(before: str) -> Label:
 
 
 def _is_direct(topic: Topic, between: list[str], before: str, token: re.Match[str]) -> bool:
-    """`between` has the words from the number back to the label, in that order."""
+    """Returns whether the label names the number. `between` has the words from the number back to it."""
     words = between[1:] if between[:1] == ["\n"] else between
     if topic in PERSONAL or topic is Topic.SERVICE:
         return vocabulary.PERSONAL_LINKS.issuperset(words)
@@ -107,12 +109,15 @@ def _is_direct(topic: Topic, between: list[str], before: str, token: re.Match[st
 
 
 def _labelled_by(topic: Topic, before: str, token: re.Match[str]) -> Label:
-    """An earlier word can decide, as in "order id", "tax id" and "the phone on this order is"."""
+    """Returns the label for a word that names the number, after checking the words before it.
+
+    An earlier word can change the topic, as in "order id", "tax id" and "the phone on this order is".
+    """
     if topic is Topic.ID and (earlier := _TOKEN.findall(before, max(0, token.start() - 16), token.start())):
         if earlier[-1].lower() in _STATE_IDS:
             return Label()
-        if earlier[-1].isalpha() and _topic_of(earlier[-1]) in (Topic.THING, Topic.QUANTITY):
-            topic = Topic.THING
+        if earlier[-1].isalpha() and _topic_of(earlier[-1]) in (Topic.REFERENCE, Topic.QUANTITY):
+            topic = Topic.REFERENCE
     if token[0].endswith("s") and _COUNTED.search(before, 0, token.start()):
         topic = Topic.QUANTITY
     if _STATED.match(before, token.end()) and (head := _HEAD.search(before, 0, token.start())):
@@ -125,7 +130,7 @@ def _labelled_by(topic: Topic, before: str, token: re.Match[str]) -> Label:
 
 
 def labels_nothing(text: str, start: int) -> bool:
-    """Whether a "cc" is here that another word cuts off from every number, as it does in most hex ids."""
+    """Returns whether a "cc" starts here that a word cuts off from any number, as in most hex ids."""
     found = _CC_AND_A_WORD.match(text, start)
     return found is not None and found[1] not in _AFTER_A_LABEL
 
@@ -135,7 +140,7 @@ def hint(*topics: Topic, after_short: str = "") -> str:
 
     `after_short` must follow a short word, which could otherwise be the start of another.
     """
-    words = sorted(vocabulary.words_of(*topics))  # RE2 shares the starts of neighbours only.
+    words = sorted(vocabulary.words_of(*topics))  # RE2 merges common prefixes only of adjacent words.
     long = [re.sub("[ .]", "(?:[ ._-]|%20)?", each) for each in words if len(each) > 4 or not each.isascii()]
     short = [each for each in words if len(each) <= 4 and each.isascii()]
     anywhere = f"(?i:{'|'.join(long)})"

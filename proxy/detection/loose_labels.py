@@ -1,4 +1,4 @@
-"""Labels as the audit log reads them: also inside a longer word, and whatever label stands nearer."""
+"""The looser labels of a strict scan, which count even inside a longer word or behind a nearer label."""
 
 import re
 
@@ -28,10 +28,12 @@ _TOUCHING = re.compile(r"(?i)(?<![a-z])(?:tel|phone|mobile|vx|wx|wechat|ssn|id|c
 
 
 def names_a_phone(before: str) -> bool:
+    """Returns whether the text ends in a label for a phone number."""
     return bool(_PHONE_LABEL.search(before))
 
 
 def mentions_a_phone(before: str) -> bool:
+    """Returns whether a word for a phone is near the end of the text."""
     return bool(_PHONE_WORD.search(before[-34:])) or names_a_phone(before)
 
 
@@ -40,4 +42,5 @@ def mentions_an_ssn(before: str) -> bool:
 
 
 def touches_its_value(before: str) -> bool:
+    """Returns whether the text ends in a label that may be written with no space before its value."""
     return bool(_TOUCHING.search(before[-7:]))

@@ -1,10 +1,10 @@
-"""A mask is as long as its value, so the offsets of citations and annotations stay true."""
+"""Masks a value with asterisks. A mask is as long as its value, so the offsets of citations stay valid."""
 
 import re
 
 from proxy.detection.kinds import KINDS
 
-# Enough for a person to tell which of their phones, cards or accounts is meant.
+# These few characters let a person tell which of their phones, cards or accounts is meant.
 _SHOWN_AT_THE_END = {"phone": 4, "card": 4, "iban": 4}
 _ESCAPE = r"\\u[0-9a-fA-F]{4}|\\."
 _SYMBOL = re.compile(rf"{_ESCAPE}|(?<=%)40|[^\W_]")
@@ -12,7 +12,10 @@ _VISIBLE = re.compile(rf"{_ESCAPE}|[^\s(（）)]")
 
 
 def mask_of(value: str, kind: str) -> str:
-    """Separators stay, unless they may be part of the secret. So does an escape, such as a newline's."""
+    """Returns the value's mask.
+
+    Separators stay, unless they may be part of the secret. A short escape, such as a newline's, stays too.
+    """
     pattern = _SYMBOL if kind in KINDS and kind != "credential" else _VISIBLE
     shown = _SHOWN_AT_THE_END.get(kind, 0)
     hidden = len(pattern.findall(value)) - shown if shown else 0

@@ -66,7 +66,7 @@ _BEFORE_A_LIST_OF_PHONES = r"号码|\d\.1\d{10}[^!-~]*(?:\n[1-9]\d?\.|\\)"
 
 
 class Range(NamedTuple):
-    """Where numbers that may be values start, in characters."""
+    """A range of characters in which numbers that may be values start."""
 
     start: int
     end: int
@@ -75,18 +75,18 @@ class Range(NamedTuple):
 
 
 @cache
-def _shapes(is_wary: bool) -> linear.Locator:
-    source = "|".join([*_SHAPES, *[_SPACED_AMERICAN] * is_wary])
+def _shapes(is_strict: bool) -> linear.Locator:
+    source = "|".join([*_SHAPES, *[_SPACED_AMERICAN] * is_strict])
     # A number is read with its long dashes and full-width parentheses made plain.
     source = _END_OF_A_CLASS.sub(lambda sign: _WIDER[sign[0]], source.replace("[ .()-]", "[ .（）()-]"))
     return linear.Locator(source)
 
 
 @cache
-def _evidence(is_wary: bool) -> linear.Locator:
+def _evidence(is_strict: bool) -> linear.Locator:
     cues = phones.cue_hint(r"\d"), rf"\d{identity_numbers.CARD_AFTER}", _BEFORE_A_LIST_OF_PHONES
     words = labels.hint(*PERSONAL, after_short=r"(?:\z|[^a-mo-rt-z])")  # An n or an s may start a suffix.
-    return linear.Locator("|".join([words, *cues, *[loose_labels.WORDS] * is_wary]))
+    return linear.Locator("|".join([words, *cues, *[loose_labels.WORDS] * is_strict]))
 
 
 @cache
@@ -94,20 +94,20 @@ def _rows_of_groups() -> linear.Locator:
     return linear.Locator(_ROW_OF_GROUPS)
 
 
-def may_hold(raw: bytes, *, is_wary: bool) -> bool:
-    """Whether this UTF-8, which may be JSON as it came, has a value's shape, a label or a cue."""
-    return _shapes(is_wary).is_in(raw) or _evidence(is_wary).is_in(raw) or _rows_of_groups().is_in(raw)
+def may_hold(raw: bytes, *, is_strict: bool) -> bool:
+    """Returns whether this UTF-8, which may be encoded JSON, has a value's shape, a label or a cue."""
+    return _shapes(is_strict).is_in(raw) or _evidence(is_strict).is_in(raw) or _rows_of_groups().is_in(raw)
 
 
-def ranges_in(text: str, position: int, label: str, above: TablesAbove, *, is_wary: bool) -> list[Range]:
+def ranges_in(text: str, position: int, label: str, above: TablesAbove, *, is_strict: bool) -> list[Range]:
     """Returns the ranges from about `position` on, in the order in which they are to be read."""
     first = max(0, position - _LONGEST_LEAD_IN)
-    ranges = list(_within_reach_of_evidence(text, label, is_wary))
+    ranges = list(_within_reach_of_evidence(text, label, is_strict))
     for delimiter, lines in above.items():
         if any(delimiter in _delimiters_with_a_personal_heading(line) for line in lines[:2]):
             ranges.append(Range(0, tables.end_of_table(text, 0, delimiter), True))
-    ranges += (Range(each, each + 1, False) for each in _spaced_cards(text, first, is_wary))
-    for found, _ in _shapes(is_wary).spans_in(text[first:], overlapping=True):
+    ranges += (Range(each, each + 1, False) for each in _spaced_cards(text, first, is_strict))
+    for found, _ in _shapes(is_strict).spans_in(text[first:], overlapping=True):
         ranges.append(Range(first + found, first + found + _LONGEST_LEAD_IN + 1, False))
     ranges.sort()
     # A range without evidence gives way to one with some, which is always the longer.
@@ -121,11 +121,14 @@ def ranges_in(text: str, position: int, label: str, above: TablesAbove, *, is_wa
     return ranges
 
 
-def _spaced_cards(text: str, first: int, is_wary: bool) -> Iterator[int]:
-    """Yields the start of each. Only the audit log takes four groups in the middle of a row for a card."""
+def _spaced_cards(text: str, first: int, is_strict: bool) -> Iterator[int]:
+    """Yields the start of each card number that is written in groups of four.
+
+    Only a strict scan takes four groups in the middle of a longer row for a card.
+    """
     for start, end in _rows_of_groups().spans_in(text[first:], overlapping=False):
         starts: Sequence[int] = range(first + start, first + end - 3 * _GROUP, _GROUP)
-        if len(starts) > 4 and not is_wary:  # The outermost groups may be parts of longer words.
+        if len(starts) > 4 and not is_strict:  # The outermost groups may be parts of longer words.
             starts = *starts[:2], *starts[-2:]
         for each in starts:
             card = _SPACED_CARD.match(text, each)
@@ -133,11 +136,14 @@ def _spaced_cards(text: str, first: int, is_wary: bool) -> Iterator[int]:
                 yield each
 
 
-def _within_reach_of_evidence(text: str, label: str, is_wary: bool) -> Iterator[Range]:
-    """A word reaches the numbers near it, a list that starts near it, and the table that it heads."""
+def _within_reach_of_evidence(text: str, label: str, is_strict: bool) -> Iterator[Range]:
+    """Yields the ranges to which a label or a cue may apply.
+
+    A word applies to the numbers near it, to a list that starts near it, and to the table that it heads.
+    """
     line_end = -1
     ends_of_tables: dict[str, int] = {}
-    for found, _ in _evidence(is_wary).spans_in(labelled := label + text, overlapping=True):
+    for found, _ in _evidence(is_strict).spans_in(labelled := label + text, overlapping=True):
         if labels.labels_nothing(labelled, found):
             continue
         start = found - len(label)

@@ -19,22 +19,22 @@ from proxy.detection.vocabulary import PERSONAL, Topic
 _LONGEST = number_ranges.LONGEST_NUMBER
 LOOK_AHEAD = _LONGEST + AFTER
 _LONG = 1024
-"""From this length on, a text that is still arriving may keep its last numbers for its next piece."""
+"""The length from which a text that is still arriving may leave its last numbers for the next piece."""
 _SHORT = 128
-"""Up to this length, reading every number costs less than finding those that may be values."""
+"""The length up to which reading every number costs less than finding those that may be values."""
 
-# Prose is full of these, so they are read as plain only among digits.
+# Prose is full of these characters, so they are folded only among digits.
 _PLAIN = str.maketrans("（）\u2012\u2013\u2014", "()---")
 _GAP = " .()（）\u2012\u2013\u2014-"
 _MORE = f"(?:[{_GAP}]{{0,3}}[0-9])"
-# Where a value may start. Near the end of a stream's text it may have fewer digits so far.
+# This matches where a value may start. Near the end of a stream it may have fewer digits so far.
 _CANDIDATE = re.compile(
     rf"[0-9+(（](?:(?<![0-9].)|(?<=%2[02].))(?=\+?{_MORE}{{6}}|\+?[0-9{_GAP}]{{0,{_LONGEST}}}+\Z)",
     re.DOTALL,
 )
 _SEPARATOR = r"(?:[ .-]?\(|\)[ .-]?|[ .-])"
 _RUN = re.compile(rf"\(?\+?[0-9](?:{_SEPARATOR}?[0-9])*+")
-# The start of something that more text could still make a value, or stop being one.
+# This matches a start that more text could still make a value, or stop from being one.
 _UNFINISHED = re.compile(rf"\(?\+?(?:[0-9](?:{_SEPARATOR}?[0-9])*+(?:{_SEPARATOR}|[Xx]\.?)?)?")
 _ISO_DATE = re.compile(r"(?:19|20)\d\d-[01]\d-[0-3]\d(?![0-9-])")
 _LIKE_A_DATE = re.compile(r"\d{4}[\u2012-\u2014-]\d\d[\u2012-\u2014-]\d\d")
@@ -49,12 +49,15 @@ _LETTER = re.compile(r"[A-Za-z]")
 
 
 class _Shape(NamedTuple):
+    """One way in which a kind of number is written, with the check that a match must pass."""
+
     kind: str
     alone: re.Pattern[str]
+    """The pattern for the number where no letter follows it."""
     touching: re.Pattern[str]
-    """The same, where a word may follow without a space."""
+    """The pattern for the number where a word may follow without a space."""
     length: Callable[[str, Context], int]
-    """Given the match and its context, how much of it is a value. True means all."""
+    """The check, which returns how many characters of a match are a value. True means all of them."""
 
 
 def _shape(kind: str, source: str, length: Callable[[str, Context], int]) -> _Shape:
@@ -69,7 +72,7 @@ _RESIDENT_IDS = (
     _shape("national_id", r"\d{6}[ -]?\d{4}[ -]?\d{4}[ -]?\d{3}[\dXx]", identity_numbers.resident_id),
     _shape("national_id", r"\d{4}([ -])\d{4}\1\d{4}\1\d{4}\1\d[\dXx]", identity_numbers.resident_id),
 )
-# The first that gives a value decides, so the longer and the checksummed come first.
+# The first shape that yields a value decides, so longer and checksummed shapes come first.
 _SHAPES = (
     *_RESIDENT_IDS,
     _shape("card", r"\d{4}([ -])\d{4}\1\d{4}\1\d{4}\1\d{1,3}|\d{6}[ -]\d{13}", identity_numbers.issued_card),
@@ -101,7 +104,7 @@ _SHAPES = (
 )
 _NEEDING_EVIDENCE = (identity_numbers.labelled_card, phones.dialled, phones.mentioned, phones.national)
 _SELF_EVIDENT = tuple(each for each in _SHAPES if each.length not in _NEEDING_EVIDENCE)
-"""A new shape of this sort must be added to `number_ranges` too."""
+"""The shapes that need no label or cue. A new one must be added to `number_ranges` too."""
 
 # These are found wherever a value needs no label or cue. Dates, timestamps and short ids match none.
 UNLABELLED_HINTS = (
@@ -109,7 +112,7 @@ UNLABELLED_HINTS = (
     rf"(?:\A|\D|%2\d)(?:4{_MORE}{{12}}|0[1-9]{_MORE}{{8}}|(?:86)?1[3-9]\d{_MORE}{{8}}(?:\D|$))",
 )
 DIGITS_HINT = rf"\d{_MORE}{{6}}"
-"""Found in every value, and in many other numbers."""
+"""A pattern that matches every value, and many other numbers."""
 _NINE_DIGITS = rf"\d{_MORE}{{8}}"
 _CUE_HINTS = (phones.cue_hint(DIGITS_HINT), rf"\d{_MORE}{{11}}{identity_numbers.CARD_AFTER}")
 # In one pattern with the other hints, these would need more states than RE2 keeps, and run 30 times slower.
@@ -122,21 +125,26 @@ _finder_of = cache(linear.finder_of)
 
 
 class Numbers:
+    """The detector for phone numbers, national ids and payment cards."""
+
     kinds = NUMBER_KINDS
     hint = DIGITS_HINT
     unlabelled_hint = "|".join([*UNLABELLED_HINTS, *_CUE_HINTS])
-    """Found wherever a value is, unless `may_hold_a_labelled_value` says so."""
+    """A pattern that matches every text with a value that `may_hold_a_labelled_value` does not cover."""
 
-    def __init__(self, *, is_wary: bool = False) -> None:
-        """With `is_wary`, nothing counts against a value: no other label, no code and no unit."""
-        self._is_wary = is_wary
+    def __init__(self, *, is_strict: bool = False) -> None:
+        """Makes the detector. With `is_strict`, no other label, code or unit counts against a value."""
+        self._is_strict = is_strict
 
     def may_hold_a_labelled_value(self, raw: bytes) -> bool:
-        return _finder_of(_LABELLED_HINT)(raw) or (self._is_wary and _finder_of(_LOOSE_HINT)(raw))
+        return _finder_of(_LABELLED_HINT)(raw) or (self._is_strict and _finder_of(_LOOSE_HINT)(raw))
 
     def has_a_shape_or_evidence(self, raw: bytes) -> bool:
-        """A closer look than `unlabelled_hint`, which any row of numbers or long decimal matches."""
-        return number_ranges.may_hold(raw, is_wary=self._is_wary)
+        """Returns whether the text has a value's shape, a label or a cue.
+
+        This is a closer look than `unlabelled_hint`, which any row of numbers or long decimal matches.
+        """
+        return number_ranges.may_hold(raw, is_strict=self._is_strict)
 
     def skip(self, text: str, raw: bytes, position: int) -> int:
         return max(position, len(text) - LOOK_AHEAD)
@@ -147,7 +155,7 @@ class Numbers:
         spans: list[Span] = []
         end_of_scan = len(text)
         if end_of_scan - position <= _SHORT and not _CANDIDATE.search(text, position):
-            return spans, end_of_scan  # As for most pieces of a stream.
+            return spans, end_of_scan  # Most pieces of a stream end here.
         if not is_whole and len(text) - position > _LONG:
             end_of_scan = _outside_a_date(text, len(text) - LOOK_AHEAD)
         source = None
@@ -160,7 +168,7 @@ class Numbers:
                 if (start := candidate.start()) >= min(last, end_of_scan):
                     break
                 pace.checkpoint()
-                source = source or Source(text, label, is_whole, self._is_wary, Tables(text, above))
+                source = source or Source(text, label, is_whole, self._is_strict, Tables(text, above))
                 try:
                     kind, end = self._read(source, start, _SHAPES if has_evidence else _SELF_EVIDENT)
                 except Undecided:
@@ -168,7 +176,7 @@ class Numbers:
                 if kind:
                     spans.append(Span(start, end, kind))
                 # A spaced number may run into a surer one, which the audit log must not miss.
-                position = start + 1 if self._is_wary and kind and not text[start:end].isdigit() else end
+                position = start + 1 if self._is_strict and kind and not text[start:end].isdigit() else end
         return spans, max(position, end_of_scan)
 
     def _ranges(
@@ -177,10 +185,10 @@ class Numbers:
         """Returns where to read numbers. A short piece is read whole, since evidence is sought far back."""
         if len(text) - position <= (_SHORT if is_whole else _LONG):
             return ((position, len(text), True),)
-        return number_ranges.ranges_in(text, position, label, above, is_wary=self._is_wary)
+        return number_ranges.ranges_in(text, position, label, above, is_strict=self._is_strict)
 
     def _read(self, source: Source, start: int, shapes: tuple[_Shape, ...]) -> tuple[str | None, int]:
-        """Returns the kind of the value at `start`, if there is one, and where to go on."""
+        """Returns the kind of the value at `start`, if there is one, and the position at which to resume."""
         ahead = source.text[start : start + _LONGEST]
         ahead = ahead if ahead.isascii() else ahead.translate(_PLAIN)
         run = match[0] if (match := _RUN.match(ahead)) else ""
@@ -192,7 +200,7 @@ class Numbers:
         if date := _ISO_DATE.match(run):
             return None, start + date.end()
         context = Context(source, start, run)
-        if _LONE_DIGIT.match(ahead):  # As in "in 3 days", which must not wait for the next word.
+        if _LONE_DIGIT.match(ahead):  # A lone digit, as in "in 3 days", must not wait for the next word.
             # Whether it continues a list, and so has that list's label, depends on digits still to come.
             if not (phones.is_announced(context) or (may_grow and may_be_an_item(context.before))):
                 return None, start + 1
@@ -204,7 +212,7 @@ class Numbers:
             found = (touching if is_touching else alone).match(ahead)
             if found and (length := length_of(found[0], context)):
                 written = found[0] if length is True else found[0][:length]
-                is_a_service = kind == "phone" and not self._is_wary and phones.is_a_service(written)
+                is_a_service = kind == "phone" and not self._is_strict and phones.is_a_service(written)
                 return None if is_a_service else kind, start + len(written)
         return None, start + 1
 
@@ -222,14 +230,14 @@ def _shapes_after(context: Context, ahead: str, shapes: tuple[_Shape, ...]) -> t
         if _LIST_OF_PHONES.search(before):
             return shapes
         return _RESIDENT_IDS if _NUMBER_OF_AN_ITEM.search(before[-4:]) else ()
-    if before.endswith("%") and ahead.startswith(("20", "22")) and not context.is_wary:
+    if before.endswith("%") and ahead.startswith(("20", "22")) and not context.is_strict:
         return ()
     if not _LETTER_OR_DIGIT.match(before[-1:]):
         return shapes
     if not _IN_HEX.search(before[-8:]) and context.may_be_labelled and context.label.direct in PERSONAL:
         return shapes
     if loose_labels.touches_its_value(before):
-        return shapes if context.is_wary else _RESIDENT_IDS
+        return shapes if context.is_strict else _RESIDENT_IDS
     return ()
 
 

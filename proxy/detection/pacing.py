@@ -1,4 +1,4 @@
-"""The points at which a long scan lets other scans run, or learns that its caller has left."""
+"""Checkpoints, at which a long scan lets other scans run or learns that its caller has disconnected."""
 
 import threading
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 class _Pace(threading.local):
     checkpoint: Callable[[], object] = bool
-    """Call this between small steps of long work. It may block or raise, and by default does nothing."""
+    """The function to call between small steps of long work. It may block or raise, or do nothing."""
 
 
 pace = _Pace()
-"""Whoever runs scans in a thread sets that thread's `checkpoint`."""
+"""The checkpoint of the current thread. The code that runs scans in a thread sets it."""

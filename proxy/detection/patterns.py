@@ -1,4 +1,4 @@
-"""A detector made of one pattern: for the built-in kinds that are not numbers, and an operator's own."""
+"""Detectors that consist of one pattern: the built-in kinds that are not numbers, and an operator's own."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -11,17 +11,21 @@ from proxy.detection.kinds import LOOK_BEHIND, NO_TABLES, Span, TablesAbove
 from proxy.detection.pacing import pace
 
 _VALUE = b"value"
-_SURELY_ITSELF_FROM = 8
-"""A known value of this length is no coincidence, even inside a word."""
+_UNAMBIGUOUS_LENGTH = 8
+"""The length from which a known value counts even inside a word, since it is no coincidence."""
 
 
 class PatternDetector:
-    """The value is the group `value`, if the match has one. Else it is the whole match."""
+    """Finds the matches of an RE2 pattern. The value is the group `value`, or else the whole match."""
 
     def __init__(
         self, kind: str, source: str, length: Callable[[str, str], int] | None = None, hint: str = ""
     ) -> None:
-        """Given the value and the text before it, `length` says how much of it is one. True means all."""
+        """Compiles the pattern `source`.
+
+        `length` is an optional check. Given a value and the text before it, it returns how many characters
+        are really a value. True means all of them.
+        """
         self.kinds: Collection[str] = (kind,)
         self.hint = hint or source
         self._source = source
@@ -31,6 +35,7 @@ class PatternDetector:
 
     @cached_property
     def unfinished(self) -> linear.Locator:
+        """The locator for an ending of a text that more text could turn into a match."""
         return linear.Locator(linear.unfinished(self._source))
 
     def may_be_in(self, text: str) -> bool:
@@ -70,18 +75,21 @@ class PatternDetector:
 
 
 def _at_word_edges(source: str, text: str) -> str:
-    """Chinese has no spaces, so only a Latin letter or a digit needs an edge."""
+    """Adds a word boundary at each end that is a Latin letter or a digit. Chinese has no spaces."""
     left, right = (r"\b" * bool(re.match(r"\w", each, re.ASCII)) for each in (text[0], text[-1]))
     return left + source + right
 
 
 def _as_alternatives(texts: Iterable[str], key: Callable[[str], Any]) -> list[str]:
-    """Each comes before its own prefixes. RE2 shares the starts of neighbours, or its states grow huge."""
+    """Returns the texts in the order for an alternation, with each before its own prefixes.
+
+    RE2 merges common prefixes only of adjacent alternatives, and without that its state grows huge.
+    """
     return sorted(texts, key=key, reverse=True)
 
 
 def of_words(kind: str, words: Iterable[str]) -> PatternDetector:
-    """In any case, and with any spacing."""
+    """Returns a detector for a list of words or phrases, in any letter case and with any spacing."""
     spaced = filter(None, (" ".join(folded(word).split()) for word in words))
     sources = [
         _at_word_edges(r"\s+".join(map(linear.escaped, word.split())), word)
@@ -91,16 +99,16 @@ def of_words(kind: str, words: Iterable[str]) -> PatternDetector:
 
 
 class KnownValues(PatternDetector):
-    """Values that were found once, wherever they stand again."""
+    """Finds values that were detected once, wherever they occur again. It takes each value's kind."""
 
     def __init__(self, kinds: Mapping[str, str]) -> None:
         self._kinds = {linear.utf8(folded(value)).decode(): kind for value, kind in kinds.items()}
         sources = [
             linear.escaped(each)
-            if len(each) >= _SURELY_ITSELF_FROM
+            if len(each) >= _UNAMBIGUOUS_LENGTH
             else _at_word_edges(linear.escaped(each), each)
             for each in _as_alternatives(
-                filter(None, self._kinds), lambda each: (len(each) >= _SURELY_ITSELF_FROM, each)
+                filter(None, self._kinds), lambda each: (len(each) >= _UNAMBIGUOUS_LENGTH, each)
             )
         ]
         super().__init__("", "|".join(sources) or linear.any_of([]))

@@ -19,7 +19,7 @@ _VERB = (
     "|text|texts|texted|texting|message|messages|messaged|called|calling|calls|rang|ringing|phoned|dialled"
     "|dialed|voicemail|hold of"
 )
-# Weaker than a label. Each is also its own hint, so it has only syntax that RE2 knows.
+# A cue is weaker than a label. Each is also its own hint, so it uses only syntax that RE2 knows.
 _CUE = (
     rf"(?i:\b(?:(?:{_PLACE}|registered|(?:my|your|his|her|their|our|direct)(?: [a-z]+)? (?:number|line))"
     rf"(?: number| line| no)?(?: is| was| at| on)?|(?:{_VERB})(?: [a-z]+){{0,3}} (?:at|on|to|from)"
@@ -79,7 +79,7 @@ def cue_hint(digits: str) -> str:
 
 
 def is_a_service(written: str) -> bool:
-    """Whether it is a toll-free or shared-cost line, which is nobody's personal number."""
+    """Returns whether the number is a toll-free or shared-cost line, which is nobody's personal number."""
     if _SERVICE.fullmatch(written):
         return True
     if not written.startswith(("+", "(+")):
@@ -98,27 +98,27 @@ def starts_with_a_cue(after: str) -> bool:
 
 
 def is_announced(context: Context) -> bool:
-    """Whether the words before a number lead one to expect a phone number."""
-    if context.is_wary and loose_labels.names_a_phone(context.before):
+    """Returns whether the words before a number lead a reader to expect a phone number."""
+    if context.is_strict and loose_labels.names_a_phone(context.before):
         return True
     return (context.may_be_labelled and context.label.direct in OF_A_PHONE) or _has_a_cue_before(context)
 
 
 def american_with_a_plus(written: str, context: Context) -> bool:
-    return context.is_wary or not (written[1:].isdigit() and context.has_a_unit(len(written)))
+    return context.is_strict or not (written[1:].isdigit() and context.has_a_unit(len(written)))
 
 
 def chinese_mobile(written: str, context: Context) -> bool:
-    if context.is_wary or _OWN_GROUPING.match(written) or context.written_before.endswith("%2B"):
+    if context.is_strict or _OWN_GROUPING.match(written) or context.written_before.endswith("%2B"):
         return True
     return _is_unopposed(written, context)
 
 
 def punctuated(written: str, context: Context) -> bool:
-    """For a North American number with its usual punctuation."""
+    """Checks a North American number with its usual punctuation."""
     if _AFTER_A_HYPHEN.search(context.before[-2:]) and not _is_named(written, context):
         return False
-    return context.is_wary or bool(_OWN_GROUPING.match(written)) or _is_unopposed(written, context)
+    return context.is_strict or bool(_OWN_GROUPING.match(written)) or _is_unopposed(written, context)
 
 
 def chinese_landline(written: str, context: Context) -> bool:
@@ -126,27 +126,30 @@ def chinese_landline(written: str, context: Context) -> bool:
 
 
 def spaced_american(written: str, context: Context) -> bool:
-    """Three columns of a table look the same, so only the audit log takes these without a cue."""
-    if not context.is_wary:
+    """Checks a North American number that has spaces and no cue.
+
+    Three columns of a table look the same, so only a strict scan accepts it.
+    """
+    if not context.is_strict:
         return False
     return not context.before.rstrip(" ")[-1:].isdigit() and _plausibility(written, "US") == 2
 
 
 def dialled(written: str, context: Context) -> int:
-    """For a number in which 00 stands for the plus."""
+    """Checks an international number in which 00 stands for the plus."""
     is_cued = _is_named(written, context) or _is_mentioned(context) or _has_a_cue(written, context)
     length = is_cued and international(f"+{written[2:]}", context)
     return length and length + 1
 
 
 def international(written: str, context: Context) -> int:
-    """Another number may follow after a space, so each shorter reading is tried too."""
+    """Checks a number with a country code. Shorter readings are tried, as another number may follow."""
     if (_NOT_A_PHONE.match(written) or _ROUND_GAIN.match(written)) and not _is_named(written, context):
         return 0
     if (count := len(_digits(written))) < 7:
         return 0
     ends = [each.end() for each in _GROUP.finditer(written)]
-    if len(ends) == 1 and not context.is_wary and context.has_a_unit(len(written)):
+    if len(ends) == 1 and not context.is_strict and context.has_a_unit(len(written)):
         return 0
     possible = 0
     for end in [end for end in reversed(ends) if len(_digits(written[:end])) >= 7]:
@@ -160,17 +163,20 @@ def international(written: str, context: Context) -> int:
 
 
 def mentioned(written: str, context: Context) -> bool:
-    """For ten or eleven digits that could be dialled, after any mention of a phone."""
-    if context.is_wary and loose_labels.mentions_a_phone(context.before):
+    """Checks ten or eleven digits that could be dialled.
+
+    In a strict scan any mention of a phone is enough.
+    """
+    if context.is_strict and loose_labels.mentions_a_phone(context.before):
         return True
     return national(written, context)
 
 
 def national(written: str, context: Context) -> bool:
-    """For any seven to fourteen digits, which only the words around them make a phone number."""
+    """Checks any seven to fourteen digits, which only the words around them can make a phone number."""
     if _NOT_A_PHONE.match(written):
         return False
-    if context.is_wary and loose_labels.names_a_phone(context.before):
+    if context.is_strict and loose_labels.names_a_phone(context.before):
         return True
     if _DATE.match(written):
         return False
@@ -200,7 +206,7 @@ def national(written: str, context: Context) -> bool:
 
 
 def _is_unopposed(written: str, context: Context) -> bool:
-    """Whether a number whose shape is evidence enough has no stronger evidence against it."""
+    """Returns whether a number whose shape is evidence enough has no stronger evidence against it."""
     label, length = context.label, len(written)
     if _is_named(written, context):
         return True
@@ -210,7 +216,7 @@ def _is_unopposed(written: str, context: Context) -> bool:
         if _is_a_rising_series(written) and not (_is_mentioned(context) or _has_a_cue(written, context)):
             return False
         # "Reservations: " is who answers, and "reservation: " is what was booked.
-        if label.direct in (Topic.THING, Topic.ID) and not _DEPARTMENT.search(context.before):
+        if label.direct in (Topic.REFERENCE, Topic.ID) and not _DEPARTMENT.search(context.before):
             return False
         return not context.is_in_a_url or context.stands_for_a_person
     if label.direct and label.direct not in (*OF_A_PHONE, Topic.CARD, Topic.SSN, Topic.SERVICE):
@@ -229,8 +235,8 @@ def _is_unopposed(written: str, context: Context) -> bool:
 
 
 def _is_named(written: str, context: Context) -> bool:
-    """Whether its own label is a word for a phone, in a place where that word can mean nothing else."""
-    if context.is_wary and loose_labels.names_a_phone(context.before):
+    """Returns whether the number's label is a word for a phone, where that word can mean nothing else."""
+    if context.is_strict and loose_labels.names_a_phone(context.before):
         return True
     if not context.may_be_labelled:
         return False
@@ -251,13 +257,13 @@ def _is_named(written: str, context: Context) -> bool:
 
 
 def _is_mentioned(context: Context) -> bool:
-    if context.is_wary and loose_labels.mentions_a_phone(context.before):
+    if context.is_strict and loose_labels.mentions_a_phone(context.before):
         return True
     return context.may_be_labelled and not OF_A_PHONE.isdisjoint(context.label.mentioned)
 
 
 def _is_likely_mentioned(written: str, context: Context) -> bool:
-    """Whether an earlier word for a phone is enough for a number whose shape says little."""
+    """Returns whether an earlier word for a phone is enough for a number whose shape says little."""
     label, digits = context.label, _digits(written)
     if not written.isdigit() and _AFTER_A_GROUP.search(context.before[-2:]):
         return False
@@ -282,20 +288,20 @@ def _has_a_cue_before(context: Context) -> bool:
 
 
 def _is_named_after(written: str, context: Context) -> bool:
-    """Whether a word for a phone is attached to bare digits, as in "62345678 (fax)"."""
+    """Returns whether a word for a phone follows bare digits, as in "62345678 (fax)"."""
     after = context.after(len(written))
     return bool(_CUE_AFTER_IT.match(after) and _ATTACHED_LABEL.match(after)) and not _is_round(written)
 
 
 def _is_grouped_as_a_phone(written: str) -> bool:
-    """Not as a large number is, nor as a range or a series of sizes, years or times."""
+    """Returns False if the groups look like a large number, a range, or sizes, years or times."""
     groups = [int(each) for each in _GROUP.findall(written)]
     is_a_series = all(each % 10 == 0 or each.bit_count() == 1 or 1900 < each < 2100 for each in groups)
     return not (is_a_series or _MEASURES.fullmatch(written))
 
 
 def _is_a_rising_series(written: str) -> bool:
-    """Whether the groups are ever larger round numbers or sizes, as in 300-500-1000 and 384-768-1536."""
+    """Returns whether the groups are rising round numbers, as in 300-500-1000 and 384-768-1536."""
     groups = [int(each) for each in _GROUP.findall(written)]
     is_round = all(each % 10 == 0 or each % 25 == 0 or each % 32 == 0 for each in groups)
     return is_round and groups == sorted(groups) and not written.startswith("0")
@@ -306,7 +312,10 @@ def _is_round(digits: str) -> bool:
 
 
 def _is_a_power_of_two(digits: str) -> bool:
-    """Whether it is a multiple of a mebibyte, or one less. One phone number in half a million is."""
+    """Returns whether the number is a multiple of 2**20, or one less, as large powers of two are.
+
+    Only one phone number in half a million is.
+    """
     return (int(digits) + 1) % 2**20 <= 1
 
 
@@ -315,7 +324,7 @@ def _digits(written: str) -> str:
 
 
 def _plausibility(written: str, region: str | None = None) -> int:
-    """Returns 2 for a number in a range that is in use, and 1 for one of a length that its country has."""
+    """Returns 2 for a number in a range that is in use, 1 for one of a possible length, and else 0."""
     import phonenumbers
 
     try:

@@ -1,4 +1,4 @@
-"""What a request or a result holds, before policy is asked about it."""
+"""Collects the values and the injection flags in a request or a result, as input for policy."""
 
 from collections import Counter
 from typing import Any
@@ -7,25 +7,26 @@ from proxy.detection import injection, values
 from proxy.detection.scanner import Scanner
 
 MAX_REMEMBERED = 2000
-"""Further values are still found, but only where a detector recognises them."""
+"""The most values that are remembered. Further ones are found only where a detector sees them."""
 _LONGEST_REMEMBERED = 256
 
 
 class ScanResult(values.TextEditor):
-    """It reads as an editor does, and changes nothing."""
+    """The findings of a scan. It is a `TextEditor` that changes nothing, so it reads what an editor would."""
 
     def __init__(self, scanner: Scanner, *, keeps_texts: bool = False) -> None:
         self._scanner = scanner
         self._is_screening = False
         self.counts: Counter[str] = Counter()
         self.values: dict[str, str] = {}
-        """The kind of each."""
+        """The kind of each value that was found."""
         self.flags: dict[str, str] = {}
-        """The first rule that matched, for each."""
+        """The name of the first rule that matched, for each injection flag."""
         self.texts: set[str] | None = set() if keeps_texts else None
-        """For the analyzer."""
+        """Every text that was read, if they are kept for the external analyzer."""
 
     def read(self, value: Any, label: str = "", *, screens: bool = False) -> None:
+        """Scans a JSON value. With `screens`, it also looks for prompt injection."""
         self._is_screening = screens
         values.edit_value(value, self, label)
 

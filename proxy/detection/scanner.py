@@ -1,7 +1,7 @@
 """Runs detectors over a text, whole or as it arrives, with the same result."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 
 from proxy.detection import folding, linear, tables, tokens
 from proxy.detection.kinds import FAR_BEHIND, LOOK_BEHIND, NO_TABLES, Detector, Span, merged
@@ -9,8 +9,8 @@ from proxy.detection.numbers import Numbers
 from proxy.detection.pacing import pace
 
 BUILT_IN: tuple[Detector, ...] = (Numbers(), *tokens.DETECTORS)
-_WARY_NUMBERS = Numbers(is_wary=True)
-_OURS = frozenset({*BUILT_IN, _WARY_NUMBERS})
+_STRICT_NUMBERS = Numbers(is_strict=True)
+_BUILT_IN_DETECTORS = frozenset({*BUILT_IN, _STRICT_NUMBERS})
 
 _LONG_WAIT = 1024
 _MAX_NARROWED = 64
@@ -18,7 +18,7 @@ _Search = Callable[[bytes], object]
 
 
 class Allowed:
-    """Values that are nobody's secret. Case, spaces and hyphens make no difference to a listed one."""
+    """The allowlist of values that are never reported. Listed values ignore case, spaces and hyphens."""
 
     def __init__(self, values: Iterable[str] = (), patterns: Sequence[str] = ()) -> None:
         self._values = {_bare(folding.folded(value)) for value in values}
@@ -34,12 +34,17 @@ def _bare(value: str) -> str:
 
 
 class Scanner:
+    """A set of detectors and an allowlist, with prefilters that skip most texts cheaply."""
+
     def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowed | None = None) -> None:
         self.detectors = detectors
         self.allowed = allowed or Allowed()
-        self.reads_json_as_it_came = all(each in _OURS for each in detectors)
-        """Another's pattern may need the start of a string, or a character that JSON escapes."""
-        self._narrowed: dict[frozenset[str], Scanner] = {}
+        self.reads_json_as_it_came = all(each in _BUILT_IN_DETECTORS for each in detectors)
+        """Whether the hints work on JSON that is still encoded, as those of the built-in detectors do.
+
+        An operator's pattern may need the start of a string, or a character that JSON escapes.
+        """
+        self._narrowed = lru_cache(_MAX_NARROWED)(self._narrow)  # Several threads may use it at once.
 
     @cached_property
     def _search(self) -> _Search:
@@ -75,58 +80,64 @@ class Scanner:
 
     @cached_property
     def _hints(self) -> linear.PatternSet:
-        hints = [each.hint if each in _OURS else linear.IN_EVERY_TEXT for each in self.detectors]
+        hints = [
+            each.hint if each in _BUILT_IN_DETECTORS else linear.IN_EVERY_TEXT for each in self.detectors
+        ]
         return linear.PatternSet([*hints, folding.DISGUISE])
 
     def narrowed(self, kinds: Collection[str]) -> "Scanner":
-        """It may still find other kinds, which one of its detectors finds too."""
-        if (key := frozenset(kinds)) not in self._narrowed:
-            if len(self._narrowed) >= _MAX_NARROWED:
-                self._narrowed.clear()
-            detectors = [each for each in self.detectors if not key.isdisjoint(each.kinds)]
-            self._narrowed[key] = Scanner(detectors, self.allowed)
-        return self._narrowed[key]
+        """Returns a scanner with only the detectors for these kinds. They may still find other kinds too."""
+        return self._narrowed(frozenset(kinds))
 
-    def wary(self) -> "Scanner":
-        """For where a value that is missed does more harm than an order number that is masked."""
+    def _narrow(self, kinds: frozenset[str]) -> "Scanner":
+        return Scanner([each for each in self.detectors if not kinds.isdisjoint(each.kinds)], self.allowed)
+
+    def strict(self) -> "Scanner":
+        """Returns a scanner that ignores the evidence against a number being personal.
+
+        It is for the audit log, where a missed value does more harm than a masked order number.
+        """
         return Scanner(
-            [_WARY_NUMBERS if isinstance(each, Numbers) else each for each in self.detectors], self.allowed
+            [_STRICT_NUMBERS if isinstance(each, Numbers) else each for each in self.detectors], self.allowed
         )
 
     def may_hold(self, text: str, label: str = "") -> bool:
+        """Returns False if the text surely has no value. This is much cheaper than a scan."""
         if self._search(linear.utf8(label + text)):
             return True
         return bool(label and not self.reads_json_as_it_came and self._search(linear.utf8(text)))
 
     def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
-        """Whether any of these JSON numbers could be a value, if each stood alone after the label."""
+        """Returns whether any of these JSON numbers could be a value, if it stood alone after the label."""
         if not self.reads_json_as_it_came:
             return True
         raw = linear.utf8(f"{label}0 {numbers}")
         return any(each.has_a_shape_or_evidence(raw) for each in self.detectors if isinstance(each, Numbers))
 
     def json_may_hold(self, utf8: bytes) -> bool:
+        """Returns False if an encoded JSON document surely has no value."""
         return not self.reads_json_as_it_came or bool(self._search(utf8))
 
     def every_span(self, text: str, label: str = "") -> list[Span]:
-        """They may overlap."""
+        """Returns the span of every value in a whole text. The spans may overlap."""
         pace.checkpoint()
         if len(text) <= folding.SLICE and not self.may_hold(text, label):
             return []
         return Finder(self.detectors, self.allowed, label).feed(text, is_last=True, hints=self._hints)
 
     def spans(self, text: str, label: str = "") -> list[Span]:
+        """Returns the spans of the values in a whole text, in order and merged where they overlap."""
         return merged(self.every_span(text, label))
 
 
 class Finder:
-    """For one text. Spans count characters from its start, as it was written."""
+    """The state of the scan of one text. Its spans are offsets into the original, unfolded text."""
 
     def __init__(self, detectors: Sequence[Detector], allowed: Allowed, label: str = "") -> None:
         self._detectors = detectors
         self._allowed = allowed
         self._label = label
-        self._folder = folding.Folder()
+        self._folder = folding.TextFolder()
         self._text = ""
         self._dropped = 0
         self._tables_above = NO_TABLES
@@ -134,10 +145,13 @@ class Finder:
         self._waiting: list[Span] = []
         self._looks_again_at = 0
         self.decided = 0
-        """No span that is still to come starts before this."""
+        """The offset before which no further span can start."""
 
     def feed(self, more: str, *, is_last: bool = False, hints: linear.PatternSet | None = None) -> list[Span]:
-        """Spans that overlap come together. `hints` has one for each detector, and then `DISGUISE`."""
+        """Scans the next piece, and returns the spans that are now final. Overlapping spans come together.
+
+        `hints` has the hint of each detector, and then `DISGUISE`.
+        """
         if len(more) > folding.SLICE:
             ready: list[Span] = []
             for piece, ends in folding.slices(more):
@@ -186,7 +200,7 @@ class Finder:
             self._waiting = [Span(start - gone, end - gone, kind) for start, end, kind in self._waiting]
             self._label = ""
             folder.forget_before(self._dropped)
-        # Reading all that waits again for each piece would take quadratic time.
+        # Rescanning all undecided text for each new piece would take quadratic time.
         waiting = len(self._text) - decided
         self._looks_again_at = len(self._text) + waiting // 2 if waiting > _LONG_WAIT else 0
         return ready

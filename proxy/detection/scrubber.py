@@ -1,4 +1,4 @@
-"""Takes secrets and detected values out of whatever Sidegate itself writes down."""
+"""Removes secrets and detected values from whatever Sidegate itself writes down, such as audit records."""
 
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
@@ -22,34 +22,42 @@ def _masking(scanner: Scanner, kinds: Iterable[str]) -> Editor:
 
 
 class Scrubber:
+    """Replaces configured secrets with `[redacted]`, and masks every value that a strict scan finds."""
+
     def __init__(
         self, secrets: Iterable[str], scanner: Scanner | None = None, protected: Collection[str] = ()
     ) -> None:
-        """`protected` are the kinds that the configuration keeps from somebody."""
+        """Takes the secrets to remove.
+
+        `protected` lists the kinds that the configuration redacts anywhere.
+        """
         long_enough = {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
         self._secrets = sorted(long_enough, key=len, reverse=True)
         self._in_json = [json_text.dump_plain(secret)[1:-1] for secret in self._secrets]
-        scanner = (scanner or Scanner()).wary()
+        scanner = (scanner or Scanner()).strict()
         self._editor = _masking(scanner, (kind for each in scanner.detectors for kind in each.kinds))
-        self._remembered: dict[tuple[str, str], str] | None = None
+        self._cache: dict[tuple[str, str], str] | None = None
         self._for_names = _masking(scanner, (*NUMBER_KINDS, "credential", *protected))
 
     def knowing(self, known: Sequence[PatternDetector]) -> "Scrubber":
-        """With values that no detector would find on their own."""
+        """Returns a scrubber that also masks these known values, which no detector might find on its own."""
         if not known:
             return self
         kinds = [*self._editor.treatments, *(kind for each in known for kind in each.kinds)]
-        wiser = copy(self)
-        wiser._editor = replace(self._editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
-        return wiser
+        extended = copy(self)
+        extended._editor = replace(self._editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
+        return extended
 
     def remembering(self) -> "Scrubber":
-        """Returns one that masks each text only once. It keeps the texts, so it must end with its call."""
-        if self._remembered is not None:
+        """Returns a scrubber that masks each text only once.
+
+        It keeps the texts, so use it for one call only.
+        """
+        if self._cache is not None:
             return self
-        keeping = copy(self)
-        keeping._remembered = {}
-        return keeping
+        caching = copy(self)
+        caching._cache = {}
+        return caching
 
     def may_hold(self, text: str, label: str = "") -> bool:
         return True
@@ -58,17 +66,21 @@ class Scrubber:
         return self._without_secrets(numbers) != numbers or self._editor.may_hold_in_numbers(numbers, label)
 
     def text(self, text: str, label: str = "") -> str:
-        if self._remembered is None:
+        if self._cache is None:
             return self._editor.text(self._without_secrets(text), label)
-        if (text, label) not in self._remembered:
-            self._remembered[text, label] = self._editor.text(self._without_secrets(text), label)
-        return self._remembered[text, label]
+        if (text, label) not in self._cache:
+            self._cache[text, label] = self._editor.text(self._without_secrets(text), label)
+        return self._cache[text, label]
 
     def too_deep(self) -> str:
         return REDACTED
 
     def name(self, text: str) -> str:
-        """Of a user or a tenant. An email address is often all that says who made a call, so it may stay."""
+        """Returns the scrubbed name of a user or a tenant.
+
+        An email address stays unless that kind is protected, because it is often all that identifies the
+        caller.
+        """
         return self._for_names.text(self._without_secrets(text))
 
     def _without_secrets(self, text: str) -> str:
@@ -77,11 +89,13 @@ class Scrubber:
         return text
 
     def without_secrets(self, body: bytes) -> bytes:
+        """Returns encoded JSON without the secrets. It does not look for other values."""
         for secret in self._in_json:
             body = body.replace(secret, REDACTED.encode())
         return body
 
     def json(self, value: Any) -> bytes:
+        """Returns the value, scrubbed and encoded as JSON."""
         dumped, editor = json_text.dump_plain(value), self._editor
         if editor.known or editor.scanner.json_may_hold(dumped) or self.without_secrets(dumped) != dumped:
             return json_text.dump_plain(edit_value(value, self))

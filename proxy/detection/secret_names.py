@@ -1,11 +1,11 @@
-"""Tells from a name, in any spelling, whether the value under it is a password, a key or a token."""
+"""Decides from a name, in any spelling, whether the value under it is a password, a key or a token."""
 
 import re
 import unicodedata
 from functools import lru_cache
 
 _LONGEST = 128
-"""Characters. Of a longer name the end is read, which says most about its value."""
+"""The most characters of a name that are read. They are taken from its end, which says the most."""
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 
 # These are sought in the name's words when joined, so that `apikey`, `apiKey` and `API-KEY` are one.
@@ -51,7 +51,7 @@ _FILLERS = frozenset(
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether the name is one such as `api_key`, `X-Auth-Token` or `密码`. `max_tokens` is not."""
+    """Returns whether the name is one such as `api_key`, `X-Auth-Token` or `密码`. `max_tokens` is not."""
     return _is_secret(name[-_LONGEST:])
 
 

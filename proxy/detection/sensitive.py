@@ -14,10 +14,10 @@ from proxy.detection.secret_names import is_secret_name
 from proxy.detection.values import MAX_DEPTH, is_json
 
 EVERY_NAME = "*"
-"""Among the names, this stands for all of them."""
-_SHORTEST_SOUGHT = 4
-"""A shorter value may be inside any word by chance."""
-_MAX_SOUGHT = 64
+"""The wildcard that stands for every name, in `names` or in `harmless`."""
+_MIN_COPY_LENGTH = 4
+"""The shortest secret whose copies are searched for. A shorter one may be in any word by chance."""
+_MAX_COPIES = 64
 _LONGEST_PAIRED_NAME = 128
 _NAMING_MEMBERS = ("name", "key", "header", "field", "Name", "Key")
 _ASSIGNED_NAME = re.compile(r"""(?:(?<![\w.%\]\[-])([\w.%\]\[-]++)["']?[ \t]*[=:：][ \t]*|--([\w-]++)[ =])""")
@@ -39,7 +39,10 @@ class _Names:
         self._harmless = {name.casefold() for name in harmless}
 
     def is_secret(self, name: str, value: Any = "") -> bool:
-        """A switch such as `change_password: true` holds no secret, and policy may depend on it."""
+        """Returns whether a member with this name and value is secret.
+
+        A flag such as `change_password: true` holds no secret, and policy may depend on it.
+        """
         if self._secret and (name_key(name) in self._secret or EVERY_NAME in self._secret):
             return True
         if (
@@ -52,7 +55,10 @@ class _Names:
         return is_secret_name(name)
 
     def secret_keys(self, members: dict[str, Any]) -> set[str]:
-        """Headers and variables often come as `{"name": "Authorization", "value": ...}`."""
+        """Returns the keys of the secret members, including `value` in a name and value pair.
+
+        Headers and variables often come as `{"name": "Authorization", "value": ...}`.
+        """
         keys = {key for key, member in members.items() if self.is_secret(key, member)}
         for key in ("value", "Value"):
             if key in members and EVERY_NAME not in self._harmless:
@@ -62,7 +68,7 @@ class _Names:
         return keys
 
     def is_secret_pair(self, value: Any) -> bool:
-        """Whether it is a secret's name and its value, as in `["Authorization", "Bearer abc"]`."""
+        """Returns whether the value is a secret's name and value, as in `["Authorization", "Bearer abc"]`."""
         is_pair = isinstance(value, list) and len(value) == 2 and isinstance(value[0], str)
         return is_pair and len(value[0]) <= _LONGEST_PAIRED_NAME and self.is_secret(*value)
 
@@ -95,8 +101,8 @@ def for_record(
     found = {text for _, each in _members([value, arguments], known, 0) for text in texts_in(each)}
     if not found:
         return _hidden(value, known)
-    copies = sorted((text for text in found if len(text) >= _SHORTEST_SOUGHT), key=len, reverse=True)
-    return _without(value, known, copies[:_MAX_SOUGHT], 0)
+    copies = sorted((text for text in found if len(text) >= _MIN_COPY_LENGTH), key=len, reverse=True)
+    return _without(value, known, copies[:_MAX_COPIES], 0)
 
 
 def _without(value: Any, names: _Names, copies: list[str], depth: int) -> Any:
@@ -138,7 +144,7 @@ def without_texts(message: str, texts: Collection[str]) -> str:
     """Returns the message without these texts, whether it has them as they are or as JSON spells them."""
     spellings = {each for text in texts for each in (text, json_text.dump_plain(text)[1:-1].decode())}
     for text in sorted((each for each in spellings if each and each in message), key=len, reverse=True):
-        if len(text) >= _SHORTEST_SOUGHT:
+        if len(text) >= _MIN_COPY_LENGTH:
             message = message.replace(text, REDACTED)
         else:
             message = re.sub(rf"(?<![A-Za-z0-9]){re.escape(text)}(?![A-Za-z0-9])", REDACTED, message)
@@ -210,7 +216,7 @@ def _replaced(text: str, assignments: list[tuple[str, re.Match[str]]]) -> str:
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """Yields each text and number. A switch or a null says too little to be sought elsewhere."""
+    """Yields each string and number as text. A boolean or a null says too little to search for elsewhere."""
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from texts_in(each)

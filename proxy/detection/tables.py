@@ -15,7 +15,7 @@ _WIDE_SPACE = "  "
 # These read the text backwards, from the number.
 _ITEMS = re.compile(r"""(?:[0-9\s,"'`、，/+().*•和与及或-]++|(?:dna|ro)(?= ))*+""")
 _MORE_ITEMS = re.compile(r"""[0-9\s,"'`、，/+().*•和与及或andor-]*+""")
-"""Read forwards, it covers all that `_ITEMS` does."""
+"""A pattern that reads forwards, and covers all that `_ITEMS` does."""
 _DELIMITERS = ("|", "\t", ",", ";", _WIDE_SPACE)
 
 _END_OF_AN_ITEM = re.compile(r"""["'`]? *+(?:[\n,、，/.)*•和与及或-]|dna|ro)[\s,"'`0-9]*[0-9]""")
@@ -33,6 +33,8 @@ _LONGEST_ROW = 2048
 
 
 class Heading(NamedTuple):
+    """The heading of a table's column."""
+
     text: str
     is_certain: bool
     """Whether the lines are surely a table, and not prose that happens to have commas or wide spaces."""
@@ -44,7 +46,7 @@ class Tables:
     def __init__(self, text: str, above: TablesAbove) -> None:
         self._text = text
         self._above = above
-        # By delimiter: where the last row that was asked about starts, and what `_top` said of it.
+        # For each delimiter, the start of the last row that was looked up and what `_top` returned for it.
         self._tops: dict[str, tuple[int, int, bool]] = {}
         self._headings: dict[tuple[str, ...], tuple[list[str], bool]] = {}
 
@@ -151,7 +153,7 @@ def end_of_items(text: str, start: int) -> int:
 
 
 def may_be_an_item(near: str) -> bool:
-    """Whether another item or a list's marker stands just before. It saves reading far back."""
+    """Returns whether another item or a list's marker ends the text. It saves reading far back."""
     return bool(_END_OF_AN_ITEM.match(near[::-1]))
 
 

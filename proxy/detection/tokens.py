@@ -1,6 +1,6 @@
-"""Email addresses, IBANs, IP addresses and credentials.
+"""The detectors for email addresses, IBANs, IP addresses and credentials.
 
-A hint is sought in JSON as it came, where the `n` of a `\\n` hides the edge of a word, so none asks for one.
+No hint requires a word boundary, because hints run on encoded JSON, where the `n` of `\\n` hides one.
 """
 
 import ipaddress
@@ -55,7 +55,7 @@ def _is_email(value: str, before: str) -> bool:
 
 @cache
 def _symbols_in_an_iban_of(country: str) -> int:
-    """Returns 0 for a country that issues none."""
+    """Returns the length of the country's IBANs, or 0 for a country that issues none."""
     from stdnum import numdb
 
     layout = numdb.get("iban").info(country)[0][1].get("bban")  # As in "8!n10!n".
@@ -63,7 +63,11 @@ def _symbols_in_an_iban_of(country: str) -> int:
 
 
 def _iban_length(value: str, before: str) -> int:
-    """The match runs on into the words that follow. Many hex ids start like an IBAN, and few are as long."""
+    """Returns the length of the valid IBAN at the start of a match, or 0.
+
+    The match runs on into the words that follow. The length is checked first, because many hex ids start
+    like an IBAN and few are as long.
+    """
     symbols = _symbols_in_an_iban_of(value[:2].upper())
     for group in _END_OF_A_GROUP.finditer(value, 14) if symbols else ():
         written = value[: group.end()]
@@ -85,7 +89,7 @@ def _is_ip_address(value: str, before: str) -> bool:
 
 
 def _is_random(value: str, before: str) -> bool:
-    """Not `sk-your-key-goes-here`, and not a row of x."""
+    """Returns whether the value looks like a real key, unlike `sk-your-key-goes-here` or a row of x."""
     return len(set(value)) > 8 and bool(
         (value.isupper() and value.isalnum()) or _RANDOM.search(value, 0, 256)
     )

@@ -14,7 +14,7 @@ from proxy.detection.vocabulary import PERSONAL
 
 _STARTS_LIKE_JSON = re.compile(r'[\ufeff\s]*[{\["]')
 _NUMBERS_AT_ONCE = 64
-"""So many neighbours are first looked at together, since most numbers are no value."""
+"""How many adjacent numbers are prefiltered together, since most numbers are not sensitive."""
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*+")
 _TOKEN = re.compile(
     r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)'
@@ -24,24 +24,29 @@ _TOKEN = re.compile(
 _NUMBER_TYPES = frozenset({int, float, json_text.Number})
 _SHORTEST_NUMBER = 4
 MAX_DEPTH = 8
-"""Of JSON inside a string, inside a string."""
+"""How many times JSON may be nested inside a string of other JSON."""
 
 
 class TextEditor(Protocol):
-    def may_hold(self, text: str, label: str = "") -> bool: ...
+    """What `edit_value` applies to each text that it finds in JSON data."""
 
-    def text(self, text: str, label: str = "") -> str: ...
+    def may_hold(self, text: str, label: str = "") -> bool:
+        """Returns False if `text` would surely neither change nor record anything in this text."""
+
+    def text(self, text: str, label: str = "") -> str:
+        """Returns the edited text. `label` is what stands before it, such as its key."""
 
     def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
-        """Whether `text` might change or note any of these JSON numbers, each under this label."""
+        """Returns whether `text` might change or record any of these JSON numbers under this label."""
         return True
 
     def too_deep(self) -> str:
+        """Returns the replacement for JSON that is nested beyond MAX_DEPTH. By default it raises TooLarge."""
         raise TooLarge(f"it has JSON inside a string more than {MAX_DEPTH} times over")
 
 
 class Keep(str):
-    """A text that is not to be edited."""
+    """A string that editors leave unchanged."""
 
     __slots__ = ()
 
@@ -57,7 +62,7 @@ def label_of(name: object, outer: str = "") -> str:
 
 
 def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers: bool = True) -> Any:
-    """An edited number becomes a string."""
+    """Returns an edited copy of parsed JSON, keys included. A number that is edited becomes a string."""
     if isinstance(value, str):
         return value if isinstance(value, Keep) else edit_text(value, editor, label)
     if isinstance(value, list | tuple):
@@ -77,7 +82,7 @@ def edit_value(value: Any, editor: TextEditor, label: str = "", *, with_numbers:
 def edited_items(
     items: Sequence[Any], editor: TextEditor, label: str, edit: Callable[[Any], Any]
 ) -> list[Any]:
-    """Returns each item as `edit` does, which is spared the runs of numbers that hold no value."""
+    """Returns the items with `edit` applied, skipping runs of numbers that hold no value."""
     edited: list[Any] = []
     for start in range(0, len(items), _NUMBERS_AT_ONCE):
         pace.checkpoint()
@@ -101,7 +106,10 @@ def edited_keys(keys: Iterable[str], editor: TextEditor) -> Iterable[str]:
 
 
 def _edited_number(literal: str, editor: TextEditor, label: str) -> str | None:
-    """A number is judged as its string would be, since somebody has asked to protect this data."""
+    """Returns a number's edited text, or None if it is unchanged.
+
+    A number is scanned as its string would be, because somebody has asked to protect this data.
+    """
     digits = literal.removesuffix(".0")
     edited = editor.text(digits, label) if len(digits) >= _SHORTEST_NUMBER else digits
     return None if edited == digits else edited
@@ -118,7 +126,10 @@ def is_json(text: str) -> bool:
 
 
 def edit_text(text: str, editor: TextEditor, label: str = "", depth: int = 0) -> str:
-    """Text that is JSON stays JSON, spelt as it was wherever nothing changes."""
+    """Returns the edited text.
+
+    A text that is JSON stays JSON, and keeps its spelling where nothing changes.
+    """
     if _STARTS_LIKE_JSON.match(text) and editor.may_hold(text, label) and is_json(text):
         return _edited_json(text, editor, label, depth + 1) if depth < MAX_DEPTH else editor.too_deep()
     return editor.text(text, label)

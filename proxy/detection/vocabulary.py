@@ -8,6 +8,8 @@ from enum import Enum, auto
 
 
 class Topic(Enum):
+    """What a label says that a number is."""
+
     PHONE = auto()
     CONTACT = auto()
     """A way to reach somebody, which is often a phone number."""
@@ -16,10 +18,10 @@ class Topic(Enum):
     CARD = auto()
     SSN = auto()
     SERVICE = auto()
-    """A line that is nobody's own."""
+    """A phone line that is nobody's own."""
     ACCOUNT = auto()
-    """Not a phone number, but possibly a card."""
-    THING = auto()
+    """An account, whose number is not a phone number but may be a card's."""
+    REFERENCE = auto()
     """Something that has a number of its own, such as an order."""
     ID = auto()
     QUANTITY = auto()
@@ -38,7 +40,7 @@ _UNITS = """
     rupees usd eur gbp rmb cny jpy inr wei satoshis
 """
 UNITS = frozenset(_UNITS.split())
-"""After a number, each makes it a quantity."""
+"""The words that make the number before them a quantity."""
 
 _WORDS = {
     Topic.PHONE: """
@@ -66,7 +68,7 @@ _WORDS = {
     """,
     Topic.SERVICE: "helpline toll_free tollfree freephone freecall 免费电话 免费热线",
     Topic.ACCOUNT: "account acct payment pay billing charge",
-    Topic.THING: """
+    Topic.REFERENCE: """
         order ticket invoice serial tracking shipment parcel waybill transaction txn receipt booking
         reservation confirmation ref reference batch lot part sku model item article listing asin upc ean
         gtin imei isbn barcode po case claim policy patent licence license run job build workflow pipeline
@@ -105,24 +107,24 @@ PEOPLE = """
     customer user contact member client subscriber people person profile patient employee staff student guest
     lead owner driver rider passenger buyer seller tenant resident candidate recipient friend
 """.split()  # noqa: SIM905
-"""In a path, each is followed by what identifies a person, which is often a phone number."""
+"""The path segments that are followed by a person's identifier, which is often a phone number."""
 
 NOT_LABELS = ("iphone", "that case", "this case", "any case", "social media", "social network")
-"""Each holds a label's word and means something else."""
+"""Phrases that contain a label's word but mean something else."""
 
 LINKS = frozenset(
     """
     number numbers num no nr s is was are were value code list view watch rerun 是 为 号 號 码 碼 的
     """.split()  # noqa: SIM905
 )
-"""They may stand between any label and its number."""
+"""The words that may stand between any label and its number."""
 PERSONAL_LINKS = LINKS - {"code", "view", "watch"} | frozenset(
     """
     at on to me us him her them back now home work office main primary secondary alt str string int long
     改 成 方 式 我 给 到 至 1 2 3
     """.split()  # noqa: SIM905
 )
-"""They may stand between a label for a personal number and that number."""
+"""The words that may stand between a label for a personal number and that number."""
 BEFORE_A_QUANTITY = frozenset(
     """
     is was are were be of equals gives about around approximately roughly nearly exactly over under reach
@@ -130,11 +132,11 @@ BEFORE_A_QUANTITY = frozenset(
     reaches hit exceeds exceeded 是 为 达 約 约 了 过
     """.split()  # noqa: SIM905
 )
-"""With one of these before its number, a quantity's label may stand some words away."""
+"""The words before a number that let a quantity's label stand some words away."""
 CHANGES = frozenset(
     """
     set rose grew fell dropped came comes up down raise raised increase increased decreased reduce reduced
     lower lowered changed limited capped stands stood 增 涨 升 降 达 设 调
     """.split()  # noqa: SIM905
 )
-"""After one of these, "to" or "from" leads to a quantity and not to a recipient."""
+"""The words after which "to" or "from" leads to a quantity, and not to a recipient."""

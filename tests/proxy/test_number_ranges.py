@@ -66,7 +66,7 @@ def texts():
     ]
 
 
-@pytest.mark.parametrize("scanner", [SCANNER, SCANNER.wary()], ids=["for traffic", "for the audit log"])
+@pytest.mark.parametrize("scanner", [SCANNER, SCANNER.strict()], ids=["for traffic", "for the audit log"])
 def test_the_values_are_those_that_reading_every_number_finds(scanner, texts, monkeypatch):
     (detector,) = (each for each in scanner.detectors if isinstance(each, numbers.Numbers))
     found = [detector.scan(text, 0, "", is_whole=True)[0] for text in texts]
