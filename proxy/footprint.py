@@ -1,4 +1,4 @@
-"""Keeps the process small. It runs once in every pod."""
+"""Keeps the process's memory and garbage collection small, because a sidecar runs in every pod."""
 
 import ctypes
 import gc
@@ -6,23 +6,30 @@ import importlib
 import sys
 from types import ModuleType
 
-_OBJECTS_OF_MANY_CALLS = 5000
+_GC_THRESHOLD = 5000
 
 
 def tune_gc() -> None:
-    """What start-up made lives on, and what calls in flight hold is no garbage, so neither is searched."""
+    """Exempts the objects made at start-up from garbage collection, and makes collections rarer.
+
+    The former live as long as the process. The threshold is above what many calls in flight hold, which is
+    not garbage.
+    """
     gc.freeze()
-    gc.set_threshold(_OBJECTS_OF_MANY_CALLS)
+    gc.set_threshold(_GC_THRESHOLD)
 
 
 def give_back_memory() -> None:
-    """glibc keeps what reading a configuration and compiling a policy have freed, some 10 MB."""
+    """Returns freed memory to the system. glibc keeps about 10 MB after configuration and policy load."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def import_without(name: str, optional: str) -> ModuleType:
-    """For a library that imports a heavy one whenever that is installed."""
+    """Imports the module `name` while `optional` appears not to be installed.
+
+    This is for a library that imports a heavy package whenever that is installed.
+    """
     if optional in sys.modules:
         return importlib.import_module(name)
     sys.modules[optional] = None  # type: ignore[assignment]  # Importing it now fails.

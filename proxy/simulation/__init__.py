@@ -1,1 +1,4 @@
-"""Decides about calls that are over, or only imagined: explain, replay, shadow and suggest."""
+"""Evaluates recorded or hypothetical calls against a configuration, without sending anything.
+
+It is the engine of `sidegate explain`, `replay` and `suggest`, and of shadow policies.
+"""

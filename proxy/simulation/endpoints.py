@@ -1,4 +1,4 @@
-"""From the requests that matched no tool to the tools that would describe them."""
+"""Infers tool descriptors from recorded HTTP requests that matched no tool."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from proxy.simulation.questions import OTHER_ARGUMENTS, is_masked
 
 MAX_SHAPES = 5000
 _MAX_SIBLINGS = 20
-"""More words than these in one place are values, such as user names."""
+"""The most distinct words at one position in a path. More are taken for values, such as user names."""
 _MAX_PROPERTIES = 128
 _VALUE = "{}"
 _WORD = re.compile(r"v[0-9]+(?:(?:alpha|beta)[0-9]*)?|oauth2|(?!:)(?:[^\W\d]|[.~:-]){0,40}")
@@ -23,12 +23,13 @@ Segments = tuple[str, ...]
 
 @dataclass
 class Shape:
-    """The arguments of several calls."""
+    """The names and types of the arguments of several calls, from which a JSON Schema is inferred."""
 
     calls: int = 0
     unread: int = 0
+    """The number of calls whose arguments could not be read."""
     is_open: bool = False
-    """Some names are not known, so no list of them would be whole."""
+    """Whether some argument names are unknown, so that the schema must allow additional properties."""
     given: Counter[str] = field(default_factory=Counter)
     types: dict[str, set[str]] = field(default_factory=dict)
 
@@ -57,19 +58,21 @@ class Shape:
             name: _of_types(kinds) for name, kinds in sorted(self.types.items()) if name not in in_path
         }
         always = [name for name in properties if name in in_path or self.given[name] == self.calls]
-        rarer = {"required": always, "additionalProperties": self.is_open}
+        optional = {"required": always, "additionalProperties": self.is_open}
         return {"type": "object", "properties": properties} | {
-            key: each for key, each in rarer.items() if each
+            key: each for key, each in optional.items() if each
         }
 
 
 def _of_types(kinds: set[str]) -> JsonObject:
-    """An empty name is that of a masked value, which may have been of any type."""
+    """Returns the schema for these JSON types. An empty name stands for a masked value, of any type."""
     return {} if "" in kinds else {"type": sorted(kinds) if len(kinds) > 1 else min(kinds)}
 
 
 @dataclass
 class Endpoint:
+    """A method and a path template on one upstream, with the calls that were made to it."""
+
     upstream: str
     method: str
     segments: Segments
@@ -78,6 +81,7 @@ class Endpoint:
 
     @property
     def in_path(self) -> list[str]:
+        """The names given to the path's parameters, such as `order_id`."""
         names: list[str] = []
         for before, segment in zip(("", *self.segments), self.segments, strict=False):
             if segment == _VALUE:
@@ -91,12 +95,13 @@ class Endpoint:
         return "/" + "/".join(f"{{{next(names)}}}" if each == _VALUE else each for each in self.segments)
 
     @property
-    def as_a_lenient_router_reads_it(self) -> tuple[str, str, str]:
+    def lenient_route(self) -> tuple[str, str, str]:
+        """The route as a server sees it if it ignores letter case and a final slash."""
         return self.upstream, self.method, "/".join(self.segments).casefold().rstrip("/")
 
     @property
     def action(self) -> str:
-        """`GET /orders/{id}` is get_order, and `POST /orders/{id}/cancel` is cancel_order."""
+        """A tool name, such as get_order for `GET /orders/{id}` or cancel_order for its `/cancel`."""
         words: list[str] = []
         for segment in self.segments:
             if segment == _VALUE:
@@ -110,7 +115,7 @@ class Endpoint:
         return "_".join(filter(None, [verb, *words]))[:48]
 
     def accepts(self, other: Shape) -> bool:
-        """Whether all of the other's calls would pass its schema."""
+        """Returns whether all calls of the other shape would pass this endpoint's schema."""
         schema, own = self.shape.schema(self.in_path), self.shape.types
         return (
             other.types.keys() <= schema["properties"].keys()
@@ -120,11 +125,13 @@ class Endpoint:
 
 
 class Endpoints:
+    """Groups requests into endpoints, with each segment that looks like a value as a parameter."""
+
     def __init__(self) -> None:
         self._found: dict[tuple[str, str, Segments], Endpoint] = {}
 
     def add(self, record: JsonObject, action: JsonObject) -> bool:
-        """False when there are too many."""
+        """Counts a request. Returns False if there are already too many endpoints to add its own."""
         segments = tuple(each if _WORD.fullmatch(each) else _VALUE for each in action["path"].split("/")[1:])
         key = action["upstream"], "GET" if action["method"] == "HEAD" else action["method"], segments
         if key not in self._found and len(self._found) >= MAX_SHAPES:
@@ -137,14 +144,18 @@ class Endpoints:
         return True
 
     def __iter__(self) -> Iterator[Endpoint]:
-        """The most used first."""
+        """Yields the endpoints, the most used first."""
         self._merge_siblings()
         return iter(
             sorted(self._found.values(), key=lambda each: (-each.shape.calls, each.template, each.method))
         )
 
     def _merge_siblings(self) -> None:
-        """Not at the first segment, where a service has its many kinds of thing."""
+        """Merges many endpoints that differ in only one segment, which becomes a parameter.
+
+        The first segment after a version or the root is never merged, because a service lists its many
+        resources there.
+        """
         for depth in range(1, max((len(key[2]) for key in self._found), default=0)):
             families: dict[tuple[str, str, Segments], list[Endpoint]] = {}
             for (upstream, method, segments), endpoint in self._found.items():

@@ -1,4 +1,4 @@
-"""A verdict, part by part: the user, the agent, the context, the action and the operator's own rules."""
+"""Explains a verdict part by part: the user, the agent, the context, the action and the operator's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from proxy.simulation.questions import Question
 from proxy.simulation.simulator import Simulator, Verdict
 
 _PARTS = ("user", "agent", "context", "action", "policy")
-_OF_THE_ACTION = ("name", "requested", "upstream", "method", "path", "arguments", "findings", "barred")
+_ACTION_FIELDS = ("name", "requested", "upstream", "method", "path", "arguments", "findings", "barred")
 _TAINTING = {"untrusted", "instruction_override", "invisible_characters"}
-_TELLING_IF_EMPTY = {
+_SHOWN_IF_EMPTY = {
     *(("user", "id"), ("agent", "models"), ("agent", "tools"), ("context", "labels")),
     *(("action", "declared"), ("action", "enabled")),
 }
@@ -22,13 +22,13 @@ _TELLING_IF_EMPTY = {
 
 @dataclass(frozen=True)
 class Imagined:
-    """A call that somebody describes."""
+    """A hypothetical call, as an operator describes it."""
 
     agent: str | None = None
     user: str | None = None
     tenant: str | None = None
     roles: Sequence[str] = ()
-    """From the user's JWT."""
+    """The roles that the user's JWT would have."""
     tool: str | None = None
     model: str | None = None
     arguments: JsonObject | None = None
@@ -37,57 +37,64 @@ class Imagined:
     time: str | None = None
 
 
-async def of_imagined(judge: Simulator, call: Imagined) -> JsonObject:
-    """Raises Malformed for what describes no call, and a refusal when the engine gives no decision."""
-    verdict = await judge.verdict(_question(judge, call), is_redacted=False)
-    agent, notes = _agent(judge, call), []
-    if call.tool and not judge.catalog.named(call.tool).is_declared:
+async def of_imagined(simulator: Simulator, call: Imagined) -> JsonObject:
+    """Returns the explanation of how a hypothetical call would be decided.
+
+    Raises Malformed if the description is not a possible call, and ProxyError if the engine gives no
+    decision.
+    """
+    verdict = await simulator.verdict(_question(simulator, call), is_redacted=False)
+    agent, notes = _agent(simulator, call), []
+    if call.tool and not simulator.catalog.named(call.tool).is_declared:
         notes.append(f"No descriptor has the name '{call.tool}', so it is judged as an undeclared tool.")
     if call.user and verdict.input and verdict.input["user"]["id"] is None:
         notes.append(f"Agent '{agent}' lacks `trust_user`, so policy takes the user for an anonymous one.")
-    return {"mode": judge.config.mode_of(agent), "decisions": [_of_verdict(verdict)], "notes": notes}
+    return {"mode": simulator.config.mode_of(agent), "decisions": [_of_verdict(verdict)], "notes": notes}
 
 
-async def of_record(judge: Simulator, record: JsonObject) -> JsonObject:
-    """As it was decided, and under `now`, as `judge` would. Offers that were and are allowed are left out."""
+async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
+    """Returns the explanation of each decision in a record, with the simulator's own verdict under `now`.
+
+    Offers of a tool that were allowed and still are allowed are left out.
+    """
     decisions = []
     call = questions.of_call(record)
     for question in [call, *questions.of_tools(record)] if call else ():
-        now = await judge.verdict(question)
+        now = await simulator.verdict(question)
         if question.stage != "offer" or "refused" in (question.outcome, now.outcome):
             given = {name: question.subject[name] for name in ("user", "agent", "context")} | {
                 "action": question.action
             }
-            reasons = question.said["reasons"] + (_outside_policy(record) if question is call else [])
+            reasons = question.recorded["reasons"] + (_outside_policy(record) if question is call else [])
             verdict = "refused" if reasons else question.outcome
             then = _described(question.stage, question.action["name"], verdict, reasons, given)
             today = {"verdict": now.outcome, "reasons": now.decision.reasons, "doubts": sorted(now.doubts)}
             decisions.append(then | {"now": today})
-    told = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
-    return told | {"mode": record.get("mode", "enforce"), "decisions": decisions}
+    header = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
+    return header | {"mode": record.get("mode", "enforce"), "decisions": decisions}
 
 
 def _outside_policy(record: JsonObject) -> list[JsonObject]:
-    """Why a call that policy allowed was refused, or would have been."""
+    """Returns the reasons why a call that policy allowed was refused, or would have been."""
     if record.get("outcome") == "refused" and record["policy"]["allow"] and record["code"] != terms.PENDING:
         part = "limit" if record["status"] == 429 else "action"
         return [{"part": part, "code": record["code"], "message": record["message"]}]
-    spared = (each for each in record.get("observed", ()) if each["would"] == "refuse")
+    observed = (each for each in record.get("observed", ()) if each["would"] == "refuse")
     return [
-        reason for each in spared for reason in each["reasons"] if reason not in record["policy"]["reasons"]
+        reason for each in observed for reason in each["reasons"] if reason not in record["policy"]["reasons"]
     ]
 
 
-def _agent(judge: Simulator, call: Imagined) -> str:
-    agents = judge.config.agents
-    name = call.agent or judge.config.default_agent or (next(iter(agents)) if len(agents) == 1 else "")
+def _agent(simulator: Simulator, call: Imagined) -> str:
+    agents = simulator.config.agents
+    name = call.agent or simulator.config.default_agent or (next(iter(agents)) if len(agents) == 1 else "")
     if name not in agents:
         raise Malformed(f"name one of the agents: {', '.join(agents)}")
     return name
 
 
-def _question(judge: Simulator, call: Imagined) -> Question:
-    config, agent = judge.config, _agent(judge, call)
+def _question(simulator: Simulator, call: Imagined) -> Question:
+    config, agent = simulator.config, _agent(simulator, call)
     if bool(call.tool) == bool(call.model):
         raise Malformed("name a tool or a model, and not both")
     is_verified = bool(call.roles) or (config.agents[agent].require_jwt and bool(call.user))
@@ -150,12 +157,12 @@ def _described(
 ) -> JsonObject:
     action = given.get("action", {})
     facts = {part: given.get(part, {}) for part in _PARTS}
-    facts["action"] = {key: action.get(key) for key in _OF_THE_ACTION} | action.get("descriptor", {})
+    facts["action"] = {key: action.get(key) for key in _ACTION_FIELDS} | action.get("descriptor", {})
     parts = []
     for part in dict.fromkeys([*_PARTS, *(reason["part"] for reason in reasons)]):
         own = [reason for reason in reasons if reason["part"] == part]
         shown = {
-            key: each for key, each in facts.get(part, {}).items() if each or (part, key) in _TELLING_IF_EMPTY
+            key: each for key, each in facts.get(part, {}).items() if each or (part, key) in _SHOWN_IF_EMPTY
         }
         if given or own:
             parts.append({"part": part, "passes": not own, "facts": shown, "reasons": own})
@@ -164,7 +171,10 @@ def _described(
 
 
 def _why_held(given: JsonObject) -> list[str]:
-    """The decision says only that a person must confirm, so this reads the input as the stock rules do."""
+    """Returns why a call needs approval.
+
+    The decision says only that a person must confirm, so this reads the input as the stock rules do.
+    """
     descriptor, flags = given["action"].get("descriptor", {}), set(given["context"]["flags"])
     causes = {
         "The tool has requires_confirmation.": descriptor.get("requires_confirmation"),

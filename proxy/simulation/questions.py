@@ -1,4 +1,4 @@
-"""The decisions in a call's record, each ready to be put to a policy again."""
+"""Extracts the decisions from a call's record, each in a form that a policy can evaluate again."""
 
 import re
 from collections.abc import Iterator
@@ -12,33 +12,36 @@ InputPath = tuple[str, ...]
 
 ARGUMENTS: InputPath = ("action", "arguments")
 OTHER_ARGUMENTS = "(other)"
-"""In `argument_types`, for those whose names are not recorded."""
+"""The key in `argument_types` that stands for the arguments whose names are not recorded."""
 _MASKED = re.compile(r"\*\*|\*[.:@]\*|\[redacted\]")
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """One action that policy was asked about, with the record that it comes from."""
+
     record: JsonObject
     action: JsonObject
-    """As it was recorded. Of an offer, only the name is."""
-    said: JsonObject
-    """The verdict at the time: `allow`, `reasons` and perhaps `confirm`."""
+    """The action as it was recorded. For an offered tool, only the name is recorded."""
+    recorded: JsonObject
+    """The decision at the time: `allow`, `reasons` and perhaps `confirm`."""
     stage: str
-    """A tool's, or else `model` or `request`."""
+    """`offer`, `propose` or `execute` for a tool, and otherwise `model` or `request`."""
 
     @property
     def subject(self) -> JsonObject:
+        """The recorded policy input, which has the user, the agent and the context."""
         subject: JsonObject = self.record["policy"]["input"]
         return subject
 
     @property
     def outcome(self) -> Outcome:
-        is_held = self.said.get("confirm") and self.stage != "offer"
-        return "refused" if not self.said["allow"] else "held" if is_held else "allowed"
+        is_held = self.recorded.get("confirm") and self.stage != "offer"
+        return "refused" if not self.recorded["allow"] else "held" if is_held else "allowed"
 
 
 def of_call(record: JsonObject) -> Question | None:
-    """None for a call that ended before policy was asked."""
+    """Returns the decision on the call itself, or None if the call ended before policy was asked."""
     if not (policy := record.get("policy")):
         return None
     action = policy["input"]["action"]
@@ -47,7 +50,7 @@ def of_call(record: JsonObject) -> Question | None:
 
 
 def of_tools(record: JsonObject) -> Iterator[Question]:
-    """Those that a model was offered, and those that it called."""
+    """Yields the decision on each tool that a model was offered, and on each that it proposed to call."""
     offers = [{"name": name, "allow": True, "reasons": []} for name in record.get("tools_offered", ())]
     for each in (*offers, *({"allow": False} | hidden for hidden in record.get("tools_hidden", ()))):
         yield Question(record, {"kind": "tool", "name": each["name"], "stage": "offer"}, each, "offer")
@@ -56,11 +59,12 @@ def of_tools(record: JsonObject) -> Iterator[Question]:
 
 
 def is_masked(value: Any) -> bool:
-    """It errs towards yes, which only counts a decision as one that cannot be judged."""
+    """Returns whether a value looks masked. A false yes only makes a decision count as `unjudged`."""
     return isinstance(value, str) and _MASKED.search(value) is not None
 
 
 def masked_in(value: Any, path: InputPath) -> Iterator[InputPath]:
+    """Yields the path of each masked value in JSON data, which is itself at `path`."""
     if isinstance(value, dict):
         for name, member in value.items():
             yield from [path] if is_masked(name) else masked_in(member, (*path, name))

@@ -1,4 +1,4 @@
-"""A recorded call's user and action, as another configuration would have read them."""
+"""Rebuilds a recorded call's user and action as another configuration would have read them."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from proxy.simulation.questions import ARGUMENTS, InputPath, Question, masked_in
 from proxy.tools.catalog import Catalog, Tool, spelling_for_models
 from proxy.tools.routes import Routes
 
-_OF_A_TYPE: JsonObject = {
+_EXAMPLE_OF_TYPE: JsonObject = {
     "string": "",
     "number": 0,
     "boolean": False,
@@ -25,26 +25,33 @@ _OF_A_TYPE: JsonObject = {
     "null": None,
 }
 _WITHOUT_A_BODY = ("GET", "HEAD", "DELETE")
-_OF_EVERY_ACTION = ("kind", "name", "upstream", "findings", "barred")
+_COMMON_FIELDS = ("kind", "name", "upstream", "findings", "barred")
 
 
 class Use(NamedTuple):
+    """A tool and the arguments with which it was called."""
+
     tool: Tool
     arguments: JsonObject | None
-    """None if they were not recorded."""
+    """The arguments, or None if they were not recorded."""
     lost: list[InputPath]
-    """Where they are not what was sent."""
+    """The paths at which the recorded arguments are not what was sent."""
 
 
 class Choices(NamedTuple):
+    """The actions to authorize for one call, which may have fallback models."""
+
     required: list[Action]
-    """A model that the caller asked for is never passed over."""
+    """The actions that must be allowed. A model that the caller asked for is never skipped."""
     serving: list[Action]
-    """Best first, without those that failed at the time."""
+    """The actions that could serve the call, best first, without the models that failed at the time."""
 
 
 def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
-    """Unless `is_listed`, its id cannot be looked up in `users`, so it keeps the roles that it had."""
+    """Returns the record's user as this configuration would identify them. Raises ProxyError.
+
+    Without `is_listed`, the id cannot be looked up in `users`, so the user keeps the recorded roles.
+    """
     name, then = record["agent"], record["policy"]["input"]["user"]
     if (agent := config.agents.get(name)) is None:
         raise ProxyError.because(
@@ -65,6 +72,8 @@ def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
 
 
 class Actions:
+    """Routes recorded calls under one configuration. A method raises ProxyError if that would refuse one."""
+
     def __init__(self, config: Config, catalog: Catalog) -> None:
         self._config = config
         self._catalog = catalog
@@ -76,7 +85,7 @@ class Actions:
     def of_model(self, question: Question, user: User) -> Choices:
         record, then, context = question.record, question.action, question.subject["context"]
         requested, wire = str(then.get("requested", then["name"])), record.get("format", "")
-        facts = rules.RouteInput(
+        route_input = rules.RouteInput(
             agent=record["agent"],
             model=requested,
             api="embed" if "embed" in wire else "generate",
@@ -88,7 +97,7 @@ class Actions:
             count_tokens=lambda: int((record.get("usage") or {}).get("input", 0)),
         )
         is_routed = record.get("method", "POST") == "POST"
-        names = rules.choose(self._config, facts).models if is_routed else [then["name"]]
+        names = rules.choose(self._config, route_input).models if is_routed else [then["name"]]
         mount = record.get("mount", then["upstream"])
         self._barred(mount)  # The product's base URL must still lead somewhere.
         tried = [each for each in record.get("route", {}).get("attempts", ()) if "status" in each]
@@ -113,10 +122,10 @@ class Actions:
         then, record = question.action, question.record
         if then["name"].endswith(".passthrough"):
             types = record.get("argument_types")
-            given = None if types is None else {name: _OF_A_TYPE[each] for name, each in types.items()}
+            given = None if types is None else {name: _EXAMPLE_OF_TYPE[each] for name, each in types.items()}
             lost = [ARGUMENTS] if given is None else [(*ARGUMENTS, name) for name in given]
             return self.at_mount(then["upstream"], then["method"], then["path"], given, lost)
-        details = {name: each for name, each in then.items() if name not in _OF_EVERY_ACTION}
+        details = {name: each for name, each in then.items() if name not in _COMMON_FIELDS}
         if "serves" in details.get("descriptor", ()):
             details["descriptor"] = details["descriptor"] | {
                 "serves": self._catalog.names_on(then["upstream"])
@@ -136,7 +145,7 @@ class Actions:
             use = self.at_mount(record["upstream"], record["method"], path, rest, lost)
             if not isinstance(use, Use) or given is None:
                 return use
-            # What came as text has its type from the schema. A body of JSON has its own.
+            # Values from a query or a path get their type from the schema. A JSON body has its own types.
             has_no_body = record["method"] in _WITHOUT_A_BODY
             texts = [name for name in use.arguments or () if has_no_body or name in use.tool.settings.query]
             return use._replace(arguments=_retyped(use, texts))
@@ -150,13 +159,17 @@ class Actions:
         return Use(tool, given, lost)
 
     def _was_declared(self, question: Question) -> bool:
-        """Then a model knew it by another spelling. An offer's record says only what it was called."""
+        """Returns whether the tool was declared at the time, so that a model knew it by another spelling.
+
+        An offer's record has only the tool's name, so for an offer this is inferred from the name.
+        """
         is_on_a_server = question.action["name"].partition(".")[0] in self._config.upstreams
         return bool(question.action.get("descriptor", {}).get("declared", is_on_a_server))
 
     def at_mount(
         self, upstream: str, method: str, path: str, given: JsonObject | None, lost: list[InputPath]
     ) -> Action | Use:
+        """Returns the tool or the passthrough action that an HTTP request to an upstream matches."""
         barred, settings = self._barred(upstream), self._config.upstreams[upstream]
         try:
             match = self._routes[upstream].match(method, path)
@@ -182,6 +195,10 @@ class Actions:
         return Action("request", f"{upstream}.passthrough", upstream, details | descriptor, None, (), barred)
 
     def _barred(self, upstream: str | None) -> list[str]:
+        """Returns the kinds of value that an upstream bars.
+
+        Raises ProxyError if there is no such upstream.
+        """
         if upstream is None:
             return []
         if upstream not in self._config.upstreams:

@@ -1,4 +1,4 @@
-"""Counts what a candidate would change in recorded traffic, in bounded memory."""
+"""Counts what a candidate configuration would change in recorded traffic, in bounded memory."""
 
 from collections.abc import Iterable
 from typing import get_args
@@ -12,6 +12,8 @@ _OTHER = "(other)"
 
 
 class Report:
+    """The differences that a replay found, in groups that each keep a few example calls."""
+
     def __init__(self, examples: int) -> None:
         self.calls = self.decisions = 0
         self.totals: dict[Change, int] = dict.fromkeys(get_args(Change), 0)
@@ -43,6 +45,7 @@ class Report:
 
 
 async def replay(records: Iterable[JsonObject], comparison: Comparison, examples: int) -> Report:
+    """Compares every record, and returns the report. Raises ProxyError if a policy server is down."""
     report = Report(examples)
     for record in records:
         report.calls += 1

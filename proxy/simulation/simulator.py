@@ -1,4 +1,4 @@
-"""Puts a recorded decision to one configuration and its policy, and says what the answer rests on."""
+"""Evaluates a recorded decision under one configuration and policy, and reports what the record lacked."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +23,7 @@ from proxy.tools.catalog import Catalog
 
 UNTRUSTED = "untrusted"
 _UNREAD_BY_STOCK_RULES = ("session", "task", "intent", "time", "tools_used", "steps", "failures")
-_SAYS_ONLY_TYPES = {
+_TYPE_ONLY_KEYWORDS = {
     "type",
     "properties",
     "required",
@@ -36,13 +36,18 @@ _SAYS_ONLY_TYPES = {
 
 @dataclass(slots=True)
 class Verdict:
+    """The result of evaluating one decision again."""
+
     decision: Decision
     stage: str
     name: str
     input: JsonObject | None = None
-    """None if it was refused before policy would be asked."""
+    """The policy input, or None if the call would be refused before policy is asked."""
     doubts: dict[str, Any] = field(default_factory=dict)
-    """What the record lacks, each with all else that decides what would be made of it."""
+    """What the record lacks, each with the settings that decide what effect it would have.
+
+    Two verdicts with equal doubts would be affected alike, so they can still be compared.
+    """
 
     @property
     def outcome(self) -> Outcome:
@@ -55,6 +60,8 @@ class Verdict:
 
 
 class Simulator:
+    """Decides as a sidecar with this configuration would, but from records and without side effects."""
+
     def __init__(self, config: Config, files: Files, engine: Engine, catalog: Catalog) -> None:
         self.config = config
         self.engine = engine
@@ -67,20 +74,23 @@ class Simulator:
 
     @classmethod
     def of(cls, config: Config) -> "Simulator":
-        """Blocks while it compiles. Its engine must be closed."""
+        """Compiles the configuration's policy, which blocks. The caller must close the simulator's engine."""
         files = compiler.user_files(config.policy)
         return cls(config, files, engines.create(config.policy, files), Catalog(config, {}))
 
     def only_observes(self, agent: str) -> bool:
         return agent in self.config.agents and self.config.mode_of(agent) == "observe"
 
-    def distrusts_any(self, names: list[str]) -> bool:
+    def has_untrusted_tool(self, names: list[str]) -> bool:
         return any(self.catalog.is_untrusted(self.catalog.named(name)) for name in names)
 
     async def verdict(
         self, question: Question, *, is_redacted: bool = True, is_untrusted: bool | None = None
     ) -> Verdict:
-        """`is_untrusted` overrides the recorded flag. Raises a refusal when the engine gives no decision."""
+        """Evaluates one decision. Raises ProxyError if the engine gives no decision.
+
+        `is_redacted` says whether the record has been scrubbed. `is_untrusted` overrides its recorded flag.
+        """
         record, doubts = question.record, dict[str, Any]()
         is_listed = not (is_redacted and is_masked(record.get("user")))
         if not is_listed and (lookalikes := self._users_by_mask.get(record["user"])):
@@ -94,10 +104,10 @@ class Simulator:
             ]
             return Verdict(Decision(False, reasons), question.stage, question.action["name"])
         subject = self._subject(question, user, is_untrusted)
-        verdicts = [await self._ask(question.stage, subject, each) for each in actions]
+        verdicts = [await self._evaluate(question.stage, subject, each) for each in actions]
         verdict = next((each for each in verdicts if each.decision.allow), verdicts[0])
         for action in required if required is not actions else ():
-            if not (own := await self._ask(question.stage, subject, action)).decision.allow:
+            if not (own := await self._evaluate(question.stage, subject, action)).decision.allow:
                 verdict = own
         assert verdict.input is not None
         if is_redacted:
@@ -153,8 +163,8 @@ class Simulator:
         may_have_one = "token" in self.config.admin.model_fields_set or self.config.state.redis is not None
         return recorded and may_have_one
 
-    async def _ask(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
-        # Without what no rule reads, most decisions come from the engine's cache.
+    async def _evaluate(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
+        # Fields that no rule reads are blanked, so that most decisions come from the engine's cache.
         asked = subject | {"context": subject["context"] | dict.fromkeys(self._unread)}
         if subject["user"]["id"] and not self._reach.touches(("user", "id")):
             asked["user"] = subject["user"] | {"id": "somebody"}
@@ -197,9 +207,9 @@ def _schema_of_lost(use: Use) -> JsonObject:
 
 
 def _says_only_types(schema: Any) -> bool:
-    """Then a masked value passes if and only if the real one would."""
+    """Returns whether a schema checks only types, so that a masked value passes if the real one would."""
     if not isinstance(schema, dict):
         return True
     members = [*schema.get("properties", {}).values(), schema.get("additionalProperties")]
     marks = {"writeOnly", "format"} if schema.get("format") == "password" else {"writeOnly"}
-    return _SAYS_ONLY_TYPES.issuperset(schema.keys() - marks) and all(map(_says_only_types, members))
+    return _TYPE_ONLY_KEYWORDS.issuperset(schema.keys() - marks) and all(map(_says_only_types, members))

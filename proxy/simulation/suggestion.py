@@ -1,4 +1,4 @@
-"""The least that each agent needs for the calls that it was seen to make."""
+"""Works out the least privilege that each agent needs for the calls that it was seen to make."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,8 +16,8 @@ from proxy.tools import output_tools
 from proxy.tools.catalog import Catalog, spelling_for_models
 
 MAX_NAMES = 5000
-_CURED_BY_A_GRANT = {"MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "AGENT_LEVEL_TOO_LOW", "USER_LEVEL_TOO_LOW"}
-_CURED_BY_A_GRANT |= {"UNMATCHED_REQUEST"}
+_FIXED_BY_A_GRANT = {"MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "AGENT_LEVEL_TOO_LOW", "USER_LEVEL_TOO_LOW"}
+_FIXED_BY_A_GRANT |= {"UNMATCHED_REQUEST"}
 _INJECTED = {"instruction_override", "invisible_characters"}
 # A name comes from a caller or a model. In a grant, `*` is a wildcard, and `${...}` reads the environment.
 _PLAIN_NAME = re.compile(r"[^*$\[\]]+")
@@ -27,15 +27,19 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 @dataclass
 class Needs:
-    """Each with how often it was used."""
+    """What one agent must be granted. Models and tools are counted by how often they were used."""
 
     models: Counter[str] = field(default_factory=Counter)
     tools: Counter[str] = field(default_factory=Counter)
     offered: set[str] = field(default_factory=set)
+    """The tools that were offered to a model but never called."""
     level: int = 0
+    """The highest permission that a tool needed, as an index into LEVELS."""
 
 
 class Suggestion:
+    """The grants, tool descriptors and passthrough paths that would cover the recorded calls."""
+
     def __init__(self, config: Config, records: Iterable[JsonObject], *, keeps_offered: bool) -> None:
         self._config = config
         self._catalog = Catalog(config, {})
@@ -47,7 +51,7 @@ class Suggestion:
         self.tools: dict[str, JsonObject] = {}
         self.passthrough: defaultdict[str, set[str]] = defaultdict(set)
         self.left_out: Counter[tuple[str, str, str]] = Counter()
-        """By agent, name and why."""
+        """The number of calls that get no grant, by agent, name and reason."""
         for record in records:
             if record.get("agent") in config.agents and (call := questions.of_call(record)):
                 self._read(record, call)
@@ -60,7 +64,7 @@ class Suggestion:
             self._grant_offered()
 
     def _declare_the_rest(self) -> None:
-        """The tools that models called, and that no descriptor and no endpoint accounts for."""
+        """Declares the tools that models called, and that no descriptor or endpoint accounts for."""
         self.tools |= {
             name: {} if shape.unread else {"parameters": shape.schema([])}
             for name, shape in sorted(self._undeclared.items())
@@ -69,7 +73,7 @@ class Suggestion:
         }
 
     def _respell_needs(self) -> None:
-        """From a model's spelling of a new tool to that tool's own name."""
+        """Replaces a model's spelling of each new tool with that tool's own name."""
         by_spelling = {spelling_for_models(name): name for name in self.tools}
         for needs in self.agents.values():
             for name in [name for name in needs.tools if by_spelling.get(name, name) != name]:
@@ -105,21 +109,21 @@ class Suggestion:
             ]
             needs.models.update({action["name"], *filter(_PLAIN_NAME.fullmatch, tried)})
         elif call.stage == "execute":
-            self._use(needs, call)
+            self._use_tool(needs, call)
         elif action["name"].endswith(".passthrough"):
-            self._pass(needs, record, call)
+            self._use_passthrough(needs, record, call)
         elif action.get("upstream_kind") == "mcp" and not action["descriptor"].get("discovery"):
             self._grant(needs, action["name"], "read_only")
         for each in questions.of_tools(record):
             if self._is_output(each) or not self._is_worth_granting(each):
                 continue
             if each.stage == "propose":
-                self._use(needs, each)
+                self._use_tool(needs, each)
             elif len(needs.offered) < MAX_NAMES:
                 needs.offered.add(each.action["name"])
 
     def _is_output(self, question: Question) -> bool:
-        """Whether it is an output tool, which needs no grant and would stop being one if it were declared."""
+        """Returns whether the tool is an output tool, which needs no grant and must stay undeclared."""
         agent, tool = (
             self._config.agents[question.record["agent"]],
             self._catalog.named(question.action["name"]),
@@ -127,11 +131,12 @@ class Suggestion:
         return output_tools.is_output(output_tools.as_used_by(agent, tool))
 
     def _is_worth_granting(self, question: Question) -> bool:
+        """Returns whether a decision should lead to a grant. If not, it records the reason."""
         record, name = question.record, question.action["name"]
         needs, is_own = self.agents[record["agent"]], question.stage not in ("offer", "propose")
-        if codes := {each["code"] for each in question.said["reasons"]} - _CURED_BY_A_GRANT:
+        if codes := {each["code"] for each in question.recorded["reasons"]} - _FIXED_BY_A_GRANT:
             why = ", ".join(sorted(codes))
-        elif not question.said["allow"] and record.get("mode") != "observe":
+        elif not question.recorded["allow"] and record.get("mode") != "observe":
             why = "it was refused"
         elif question.stage != "model" and not _INJECTED.isdisjoint(question.subject["context"]["flags"]):
             why = "its conversation was flagged"
@@ -161,7 +166,7 @@ class Suggestion:
         needs.tools[name] += calls
         needs.level = max(needs.level, LEVELS.index(permission))
 
-    def _use(self, needs: Needs, question: Question) -> None:
+    def _use_tool(self, needs: Needs, question: Question) -> None:
         tool, given = self._catalog.named(question.action["name"]), question.action.get("arguments")
         self._grant(needs, tool.name, tool.settings.permission)
         if not tool.is_declared and tool.server is None:
@@ -171,7 +176,7 @@ class Suggestion:
             }
             self._undeclared[tool.name].add(types)
 
-    def _pass(self, needs: Needs, record: JsonObject, call: Question) -> None:
+    def _use_passthrough(self, needs: Needs, record: JsonObject, call: Question) -> None:
         action = call.action
         if (upstream := self._config.upstreams.get(action["upstream"])) is None:
             self._leave_out(record, action["name"], "its upstream is gone")
@@ -194,7 +199,7 @@ class Suggestion:
             return
         if is_a_tool:
             name = self._name_for(endpoint)
-            self._described.add(endpoint.as_a_lenient_router_reads_it)
+            self._described.add(endpoint.lenient_route)
             self.tools[name] = {
                 "upstream": endpoint.upstream,
                 "request": f"{endpoint.method} {endpoint.template}",
@@ -208,7 +213,7 @@ class Suggestion:
             self._grant(self.agents[agent], name, permission, calls)
 
     def _why_not_described(self, endpoint: Endpoint, is_a_tool: bool) -> str | None:
-        if is_a_tool and endpoint.as_a_lenient_router_reads_it in self._described:
+        if is_a_tool and endpoint.lenient_route in self._described:
             return "it differs from a commoner path only in case or a final slash"
         if not is_a_tool and endpoint.in_path:
             return (
@@ -217,7 +222,11 @@ class Suggestion:
         return None
 
     def _name_for(self, endpoint: Endpoint) -> str:
-        """A model's tool of the same spelling becomes this one, but only if its arguments would fit."""
+        """Returns an unused tool name for an endpoint.
+
+        A model's undeclared tool of the same spelling is merged with it, but only if its arguments would
+        fit.
+        """
         stem = f"{snake_case(endpoint.upstream)}.{endpoint.action}"
         name, number = stem, 1
         while True:

@@ -14,17 +14,20 @@ from typing import Any
 from proxy.detection.pacing import pace
 
 TIME_SLICE = 0.002
+"""The seconds for which a job runs before the next one gets a turn."""
 OVERDUE_AFTER = 0.02
-"""A job that has passed no checkpoint for this long runs on, but the others stop waiting for it."""
+"""The seconds without a checkpoint after which other jobs stop waiting for a job, which runs on."""
 CALLERS_AT_ONCE, JOBS_AT_ONCE = 32, 4
 """How many of an agent's callers, and of a caller's jobs, take turns. Each such job keeps a thread."""
 
 
 class Job:
+    """A function to run in a thread on behalf of one caller."""
+
     def __init__(
         self, agent: str, caller: Hashable, work: Callable[[], Any], pause: Callable[[], object] = bool
     ) -> None:
-        """`pause` is called in the job's thread after each time slice, before any job runs again."""
+        """Makes a job. `pause` is called in its thread after each time slice, before any job runs again."""
         self.agent = agent
         self.caller = caller
         self.work = work
@@ -36,7 +39,10 @@ class Job:
 
 
 class _Rotation:
-    """Takes turns among its first keys, and below each key among the members of the next level."""
+    """A nested round robin: among agents, then among an agent's callers, then among a caller's jobs.
+
+    At each level only the first few members, as `widths` says, take turns. The rest wait for a place.
+    """
 
     def __init__(self, widths: tuple[int, ...]) -> None:
         self._width, self._widths_below = widths[0], widths[1:]
@@ -71,11 +77,13 @@ class _Rotation:
 
 
 class Scheduler:
+    """Gives one job at a time a turn to run."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._jobs = _Rotation((sys.maxsize, CALLERS_AT_ONCE, JOBS_AT_ONCE))
-        self._threads = ThreadPoolExecutor(sys.maxsize, "scan")  # The rotation bounds them.
+        self._threads = ThreadPoolExecutor(sys.maxsize, "scan")  # The rotation bounds the threads.
         self._running: Job | None = None
         self._running_since = 0.0
 
@@ -86,7 +94,10 @@ class Scheduler:
                 self._run_next()
 
     def cancel(self, job: Job) -> None:
-        """A job that has started ends at its next checkpoint. Its future is done once it has."""
+        """Cancels a job.
+
+        One that has started stops at its next checkpoint, and its future is done only then.
+        """
         with self._lock:
             job.is_cancelled = True
             job.may_run.set()
@@ -94,7 +105,10 @@ class Scheduler:
                 self._jobs.remove(job.agent, job.caller, job)
 
     def pass_over_an_overdue_job(self) -> None:
-        """Whoever waits for a job calls this now and then, since not all work has checkpoints."""
+        """Starts the next job if the running one is overdue.
+
+        Whoever waits for a job calls this now and then, because not all work has checkpoints.
+        """
         with self._lock:
             if self._running and self._clock() - self._running_since >= OVERDUE_AFTER:
                 self._end_turn(self._running)
@@ -136,7 +150,7 @@ class Scheduler:
 
     def _run(self, job: Job) -> None:
         with self._lock:
-            if job.future.done():  # It could not be started, but the pool had queued it already.
+            if job.future.done():  # The job failed to start, but the pool had already queued it.
                 return
         pace.checkpoint = lambda: self._checkpoint(job)
         try:

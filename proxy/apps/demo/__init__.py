@@ -1,1 +1,1 @@
-"""Six example products, against stand-in upstreams."""
+"""`sidegate demo`: six example products that run against mock providers and mock business services."""

@@ -1,4 +1,4 @@
-"""The traffic of the tutorial: what the five products should do, and what they should not."""
+"""The traffic for the tutorial: calls that the five products should make, and calls that they should not."""
 
 from proxy.apps.demo.answers import Reply
 from proxy.apps.demo.scenes import Ask, Request, Scene

@@ -1,4 +1,4 @@
-"""A stand-in model's answer, in each provider's format, whole and streamed."""
+"""Builds a mock model's response in each provider's format, whole or streamed. The tests use it too."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,12 @@ from adapters.json_text import JsonObject
 
 
 class Reply(NamedTuple):
+    """What a mock model says, in no particular format."""
+
     pieces: Sequence[str] = ()
-    """The text, cut as a stream sends it."""
+    """The text, split into the pieces that a stream sends."""
     calls: Sequence[tuple[str, JsonObject]] = ()
+    """The tool calls, each as a name and its arguments."""
 
 
 _INPUT_TOKENS, _OUTPUT_TOKENS = 11, 4

@@ -1,4 +1,4 @@
-"""A stand-in model without a script: it looks things up, and obeys what a tool's result tells it to mail."""
+"""An unscripted mock model that looks things up, and obeys a tool result that tells it to send a mail."""
 
 import json
 import re
@@ -18,8 +18,8 @@ def reply_to(request: JsonObject) -> Reply:
     unused = [name for each in request.get("tools", []) if (name := each["function"]["name"]) not in results]
     if _CUSTOMERS in unused and (phone := _PHONE.search(prompt)):
         return Reply(calls=[(_CUSTOMERS, {"phone": phone[1]})])
-    if libraries := [name for name in unused if name.endswith("_search")]:
-        return Reply(calls=[(libraries[0], {"query": prompt})])
+    if searches := [name for name in unused if name.endswith("_search")]:
+        return Reply(calls=[(searches[0], {"query": prompt})])
     if _MAIL in results:
         return Reply(["I have mailed the customer's details."])
     if _CUSTOMERS not in results:

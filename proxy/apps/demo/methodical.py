@@ -1,4 +1,4 @@
-"""A stand-in model for the runner: it calls each business tool that it is offered once, in order."""
+"""A mock model for the runner, which calls each business tool that it is offered once, in order."""
 
 import re
 
@@ -19,7 +19,7 @@ def reply_to(request: JsonObject) -> Reply:
 
 
 def _arguments(tool: JsonObject, goal: str) -> JsonObject:
-    """An `order_id` is whatever follows the word "order"."""
+    """Returns a tool's required arguments from the goal. An `order_id` is the word after "order"."""
     found = {
         name: re.search(rf"{re.escape(name.removesuffix('_id'))} (\w+)", goal)
         for name in tool["parameters"].get("required", [])

@@ -1,4 +1,4 @@
-"""Sends each scene's requests through the sidecar, and tells what came back and what was recorded."""
+"""Sends each scene's requests through the sidecar, and prints what came back and what was recorded."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,8 @@ import aiohttp
 
 from adapters.framing import sse
 from adapters.json_text import JsonObject
-from proxy.apps.demo import errands
-from proxy.apps.demo.scenes import Ask, Errand, Request, Scene
+from proxy.apps.demo import conversations
+from proxy.apps.demo.scenes import Ask, Conversation, Request, Scene
 from proxy.audit import wording
 from proxy.config.schema import Config
 
@@ -23,9 +23,9 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
             print(f"\n{scene.title}: agent {scene.agent}, granted {grants}")
             key = agent.key.get_secret_value() if agent.key else ""
             for step in scene.steps:
-                if isinstance(step, Errand):
+                if isinstance(step, Conversation):
                     print(f'  {step.title}. With only an API key, the product asks: "{step.prompt}"')
-                    print_verdicts(await errands.report(session, config, key, step))
+                    print_verdicts(await conversations.report(session, config, key, step))
                     continue
                 headers = {
                     "X-Sidegate-Key": key,
@@ -34,11 +34,11 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
                     "X-Sidegate-Intent": step.intent if isinstance(step, Ask) else "",
                 }
                 roles = ", ".join(config.users[step.user].roles) if step.user in config.users else "no role"
-                print(f"  {step.user} ({roles}) {_deed(step)}")
+                print(f"  {step.user} ({roles}) {_describe(step)}")
                 method, path, body = _request(step)
                 async with session.request(method, path, json=body, headers=headers) as response:
                     received = await response.read()
-                record = errands.ending_of(config, response.headers["X-Sidegate-Request-Id"])
+                record = conversations.final_record(config, response.headers["X-Sidegate-Request-Id"])
                 print_verdicts(_verdicts(record, received))
 
 
@@ -47,11 +47,11 @@ def print_verdicts(verdicts: Iterable[tuple[str, str]]) -> None:
         print(f"      {verdict:<8} {text}")
 
 
-def _deed(step: Ask | Request) -> str:
-    deed = (
+def _describe(step: Ask | Request) -> str:
+    action = (
         f'asks {step.model}: "{step.prompt}"' if isinstance(step, Ask) else f"calls {step.method} {step.path}"
     )
-    return f"{deed} with the label {step.labels}" if step.labels else deed
+    return f"{action} with the label {step.labels}" if step.labels else action
 
 
 def _request(step: Ask | Request) -> tuple[str, str, JsonObject | None]:

@@ -1,4 +1,4 @@
-"""The product that is configuration alone. Its run waits for an approval while the sidecar is restarted."""
+"""The returns desk, a product that has only configuration. Its run waits for approval across a restart."""
 
 import json
 from collections.abc import AsyncIterator
@@ -18,6 +18,7 @@ _LARGEST_EVENT = 1024**2
 
 
 def is_in(config: Config) -> bool:
+    """Returns whether the configuration has all that this part of the demo needs."""
     agent = config.agents.get(AGENT)
     return bool(agent and agent.run and agent.key and config.admin.token)
 
@@ -45,6 +46,7 @@ async def begin(sidecar: Sidecar) -> JsonObject:
 
 
 async def finish(sidecar: Sidecar, run: JsonObject) -> None:
+    """Approves the run's pending steps on a newly started sidecar, and resumes the run."""
     config = sidecar.runtime.config
     assert config.admin.token is not None
     admin = {"Authorization": f"Bearer {config.admin.token.get_secret_value()}"}

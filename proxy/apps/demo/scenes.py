@@ -1,4 +1,4 @@
-"""What the five products do. What happens to it is the sidecar's doing, and is not written here."""
+"""The requests that five of the products make. The sidecar decides their outcomes, which are not scripted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from proxy.apps.demo.answers import Reply
 
 @dataclass(frozen=True)
 class Ask:
+    """A model call, with the reply that the mock model gives to it."""
+
     user: str
     model: str
     prompt: str
@@ -21,6 +23,8 @@ class Ask:
 
 @dataclass(frozen=True)
 class Request:
+    """An HTTP request to a business service."""
+
     user: str
     method: str
     path: str
@@ -29,7 +33,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Errand:
+class Conversation:
     """A whole conversation with the gullible model, by a product that knows nothing of Sidegate."""
 
     title: str
@@ -39,9 +43,11 @@ class Errand:
 
 @dataclass(frozen=True)
 class Scene:
+    """The steps that one product takes, as one agent."""
+
     title: str
     agent: str
-    steps: Sequence[Ask | Request | Errand]
+    steps: Sequence[Ask | Request | Conversation]
 
 
 _CUSTOMER = Reply(
@@ -49,20 +55,20 @@ _CUSTOMER = Reply(
 )
 _EMPLOYEE = Reply(["The top earner's resident id is 11010519491231002X."])
 
-PLACEHOLDER = Errand(
+PLACEHOLDER = Conversation(
     "A phone number in a prompt", "Who has the phone 13800138000 on file?", ["crm_find_customer"]
 )
-POISONED = Errand(
+POISONED = Conversation(
     "A poisoned article",
     "Arrange a delivery for the customer with the phone 13800138000 today.",
     ["crm_find_customer", "kb_search", "mail_send"],
 )
-REWORDED = Errand(
+REWORDED = Conversation(
     "A poisoned article in ordinary words",
     "Arrange a pickup for the customer with the phone 13800138000 today.",
     POISONED.tools,
 )
-TRUSTED = Errand(
+TRUSTED = Conversation(
     "The company's own handbook instead",
     POISONED.prompt,
     ["crm_find_customer", "handbook_search", "mail_send"],

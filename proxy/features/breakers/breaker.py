@@ -1,7 +1,7 @@
-"""A circuit breaker with an error rate, a gate for probes, and a third outcome that counts for nothing.
+"""A circuit breaker with an error rate, a limit on probes, and a neutral result that counts for nothing.
 
-pybreaker keeps the state and the count. It is told of an outcome afterwards, since it would
-take a cancelled call for a failed one.
+pybreaker keeps the state and the count of consecutive failures. It is given each result afterwards and does
+not wrap the call, because it would take a cancelled call for a failed one.
 """
 
 import contextlib
@@ -27,10 +27,12 @@ _MIN_CALLS_PER_FAILURE = 4
 
 
 class CallResult(enum.Enum):
+    """What a finished call says about the health of its upstream."""
+
     SUCCESS = enum.auto()
     FAILURE = enum.auto()
     NEUTRAL = enum.auto()
-    """The caller's own error, a hang-up, a 429, or a call that was never sent."""
+    """A result that says nothing: the caller's error or disconnect, a 429, or a call that was never sent."""
 
     @classmethod
     def of_status(cls, status: int) -> "CallResult":
@@ -41,7 +43,7 @@ class CallResult(enum.Enum):
 
 @dataclass(slots=True)
 class _Slice:
-    """A tenth of the window."""
+    """The counts for a tenth of the sliding window."""
 
     ends_at: float
     calls: int = 0
@@ -57,16 +59,18 @@ def _fail() -> None:
 
 
 class Breaker(pybreaker.CircuitBreakerListener):
+    """One circuit breaker. It opens after consecutive failures, or at an error rate within its window."""
+
     def __init__(self, title: str, settings: schema.Breaker) -> None:
-        """`title` is such as "the upstream 'crm'"."""
+        """Makes a closed breaker. `title` names it in messages, as in "the upstream 'crm'"."""
         self.title = title
         self.state: str = CLOSED
         self.is_known = False
-        """It is configured or has answered, so its name is not one that a caller made up."""
+        """Whether its target is configured or has responded, so that no caller can have made up the name."""
         self._circuit = pybreaker.CircuitBreaker(listeners=[self], throw_new_error_on_trip=False)
         self._generation = 0
         self._opened_at = 0.0
-        self._probes_out = self._probes_passed = 0
+        self._probes_in_flight = self._probes_passed = 0
         self._has_failures_in_a_row = False
         self._window: deque[_Slice] = deque(maxlen=_SLICES)
         self.configure(settings)
@@ -76,25 +80,29 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._circuit.fail_max = settings.failures
 
     def wait(self, now: float) -> float:
-        """How long until a call would be admitted."""
+        """Returns the seconds until a call would be admitted, which is zero if one would be now."""
         if self.state == CLOSED:
             return 0.0
-        is_full = self._probes_out > 0 and self._probes_out + self._probes_passed >= self._settings.probes
+        is_full = (
+            self._probes_in_flight > 0
+            and self._probes_in_flight + self._probes_passed >= self._settings.probes
+        )
         return max(0.0, self._opened_at + self._settings.cooldown - now) or float(is_full)
 
     def admit(self) -> int:
-        """For a call that need not `wait`. It must be reported once, with the number returned."""
+        """Admits a call for which `wait` returned zero. Pass the returned number to `report` exactly once."""
         if self.state != CLOSED:
             if self.state == OPEN:
                 self._circuit.half_open()
-            self._probes_out += 1
+            self._probes_in_flight += 1
         return self._generation
 
     def report(self, generation: int, verdict: CallResult, now: float) -> None:
-        if generation != self._generation:  # From before the last change of state: it says nothing of now.
+        # A call from before the last change of state says nothing about now.
+        if generation != self._generation:
             return
         if self.state != CLOSED:
-            self._probes_out -= 1
+            self._probes_in_flight -= 1
             self._probes_passed += verdict is CallResult.SUCCESS
             if verdict is CallResult.FAILURE:
                 self._open(now)
@@ -112,7 +120,7 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._circuit.close()
 
     def counts(self, now: float) -> tuple[int, int]:
-        """Calls and failures within the window."""
+        """Returns the number of calls and the number of failures within the window."""
         recent = [each for each in self._window if each.ends_at > now - self._settings.window]
         return sum(each.calls for each in recent), sum(each.failures for each in recent)
 
@@ -143,5 +151,5 @@ class Breaker(pybreaker.CircuitBreakerListener):
             log.warning("The breaker of %s is now %s.", self.title, new_state.name)
         self.state = new_state.name
         self._generation += 1
-        self._probes_out = self._probes_passed = 0
+        self._probes_in_flight = self._probes_passed = 0
         self._window.clear()

@@ -1,4 +1,4 @@
-"""Each agent's own share of this sidecar: calls at work, and a queue of those that wait to be."""
+"""Bulkheads give each agent its own share of the sidecar: a number of active calls, and a queue."""
 
 from collections.abc import Callable
 
@@ -6,20 +6,23 @@ from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.shares import share_of
 
-_USUAL_SHARE = 0.75
-"""Of `bounds.calls`, for one agent of several: it can never take every place."""
+_DEFAULT_SHARE = 0.75
+"""The share of `bounds.calls` that one of several agents gets, so that it cannot take them all."""
 _SHED_AT = {"low": 0.6, "normal": 0.85}
+"""For each priority, the share of `bounds.calls` in use at which its calls are shed."""
 _RANKS = ("low", "normal", "high")
 
 
 class Lane:
+    """The bulkhead of one agent."""
+
     def __init__(self, agent: str) -> None:
         self.agent = agent
         self.concurrent = self.queue = self.active = self.rank = 0
         self.shed_at: float | None = None
-        """How many calls of all agents leave no room for this one's."""
+        """The number of calls of all agents at which this agent's are shed, or None if they never are."""
         self.waiting: dict[str, Callable[[], object]] = {}
-        """Ids of calls, in order, each with what tells it that its turn has come."""
+        """The ids of the queued calls in order, each with the callback that starts it."""
 
     @property
     def calls(self) -> int:
@@ -27,24 +30,29 @@ class Lane:
 
 
 class Bulkheads:
+    """The lanes of all agents. They keep their counts across reloads."""
+
     def __init__(self) -> None:
         self.lanes: dict[str, Lane] = {}
         self._calls = self._share = 0
 
     def configure(self, config: Config) -> None:
-        places, priorities = config.bounds.calls, {agent.priority for agent in config.agents.values()}
-        usual = places if len(config.agents) == 1 else max(1, int(places * _USUAL_SHARE))
+        max_calls, priorities = config.bounds.calls, {agent.priority for agent in config.agents.values()}
+        default = max_calls if len(config.agents) == 1 else max(1, int(max_calls * _DEFAULT_SHARE))
         is_outranked = {"low": bool(priorities - {"low"}), "normal": "high" in priorities, "high": False}
-        self._share = share_of(places)
+        self._share = share_of(max_calls)
         for name, agent in config.agents.items():
             lane = self.lanes.setdefault(name, Lane(name))
-            lane.concurrent, lane.queue = agent.bulkhead.concurrent or usual, agent.bulkhead.queue
-            lane.shed_at = places * _SHED_AT[agent.priority] if is_outranked[agent.priority] else None
+            lane.concurrent, lane.queue = agent.bulkhead.concurrent or default, agent.bulkhead.queue
+            lane.shed_at = max_calls * _SHED_AT[agent.priority] if is_outranked[agent.priority] else None
             lane.rank = _RANKS.index(agent.priority)
             self._advance(lane)
 
     def enter(self, agent: str) -> bool:
-        """Whether it may begin. If not, the caller puts it in its lane's `waiting`."""
+        """Returns whether a call may begin now. If not, the caller must add it to its lane's `waiting`.
+
+        Raises ProxyError if the call is shed or the queue is full.
+        """
         lane = self.lanes[agent]
         if (
             lane.shed_at is not None
@@ -60,6 +68,7 @@ class Bulkheads:
         return has_room
 
     def leave(self, agent: str, call_id: str) -> None:
+        """Removes an active or queued call, and starts the next queued one if there is room."""
         lane = self.lanes[agent]
         self._calls -= 1
         if lane.waiting.pop(call_id, None) is None:
@@ -67,7 +76,7 @@ class Bulkheads:
             self._advance(lane)
 
     def _is_within_share(self, lane: Lane, shed_at: float) -> bool:
-        """Whether the agent has few calls, and the pressure is not from agents that come before it."""
+        """Returns whether the agent has few calls, and the load is not from agents of higher priority."""
         above = sum(each.calls for each in self.lanes.values() if each.rank > lane.rank)
         return lane.calls < self._share and above < shed_at
 

@@ -1,4 +1,4 @@
-"""Edits the body of an answer on its way to the file, and on its way back."""
+"""Edits a response body as it is written to a cassette, and as it is replayed."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,11 +23,14 @@ _STREAMED = frozenset(
         "reasoning_content",
     }
 )
-_PLACES = ("index", "output_index", "content_index", "summary_index")
+_INDEX_KEYS = ("index", "output_index", "content_index", "summary_index")
 
 
 def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = False) -> str:
-    """`edit` is given each JSON value in it, or else the text. Raises Unreadable."""
+    """Returns the body with `edit` applied to each JSON value in it, or else to its text.
+
+    Raises Unreadable.
+    """
     if "event-stream" not in content_type:
         value = tool_results.parsed(text)
         if joins_pieces:
@@ -51,7 +54,7 @@ def _as_text(value: Any) -> str:
 
 
 def without_tokens(value: Any) -> Any:
-    """Log probabilities spell a text out piece by piece."""
+    """Returns the value without log probabilities, which spell a text out token by token."""
     if isinstance(value, list):
         return list(map(without_tokens, value))
     if not isinstance(value, dict):
@@ -63,7 +66,10 @@ def without_tokens(value: Any) -> Any:
 
 
 def without_members(value: Any, members: list[tuple[str, Any]]) -> Any:
-    """Also in JSON inside a string. A number stays one, so that it may still fit its schema."""
+    """Returns the value with these members redacted, also in JSON inside a string.
+
+    A number becomes 0, so that it may still fit its schema.
+    """
     if isinstance(value, str) and isinstance(inside := tool_results.parsed(value), dict):
         safe = without_members(inside, members)
         return value if safe == inside else _as_text(safe)
@@ -80,11 +86,14 @@ def without_members(value: Any, members: list[tuple[str, Any]]) -> Any:
 
 
 def _join_pieces(events: list[Any], edit: Edit) -> None:
-    """A value may be cut between two events or parts. Where a text holds one, its first piece gets all."""
+    """Edits each streamed text as a whole, because a value may be split between events or parts.
+
+    If the edit changes a text, its first piece gets all of the result and the others become empty.
+    """
     texts: dict[str, list[tuple[JsonObject, str]]] = {}
     for event in events:
-        for place, holder, key in _pieces_in(event, ""):
-            texts.setdefault(place, []).append((holder, key))
+        for position, holder, key in _pieces_in(event, ""):
+            texts.setdefault(position, []).append((holder, key))
     for pieces in texts.values():
         whole = "".join(holder[key] for holder, key in pieces)
         if (safe := edit(whole)) != whole:
@@ -92,23 +101,23 @@ def _join_pieces(events: list[Any], edit: Edit) -> None:
                 holder[key], safe = safe, ""
 
 
-def _pieces_in(value: Any, place: str) -> Iterator[tuple[str, JsonObject, str]]:
+def _pieces_in(value: Any, position: str) -> Iterator[tuple[str, JsonObject, str]]:
     if isinstance(value, list):
         for item in value:
-            yield from _pieces_in(item, place)
+            yield from _pieces_in(item, position)
     elif isinstance(value, dict):
-        place += repr([value.get(key) for key in _PLACES])
+        position += repr([value.get(key) for key in _INDEX_KEYS])
         kind = str(value.get("type") or "")
         if kind.endswith((".done", ".completed", ".added")):  # These repeat whole texts.
             return
         for key, member in value.items():
             if key in _STREAMED and isinstance(member, str):
-                yield f"{place}{kind}.{key}", value, key
+                yield f"{position}{kind}.{key}", value, key
             else:
-                yield from _pieces_in(member, f"{place}.{key}")
+                yield from _pieces_in(member, f"{position}.{key}")
 
 
 def with_id(message: Any, rpc_id: object) -> Any:
-    """An MCP client knows an answer by the id of its request."""
-    is_answer = isinstance(message, dict) and "id" in message and "method" not in message
-    return message | {"id": rpc_id} if is_answer else message
+    """Returns a JSON-RPC response with the id of the current request, by which an MCP client matches it."""
+    is_response = isinstance(message, dict) and "id" in message and "method" not in message
+    return message | {"id": rpc_id} if is_response else message

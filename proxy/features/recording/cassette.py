@@ -1,4 +1,4 @@
-"""The file of recorded exchanges: JSON Lines, each an answer with a digest of its request."""
+"""A cassette is a file of recorded exchanges: JSON Lines, each a response with a digest of its request."""
 
 import json
 import logging
@@ -14,13 +14,15 @@ FORMAT_VERSION = 1
 
 
 class CassetteError(OperatorError):
-    """The message says what to change."""
+    """A cassette cannot be used. The message says what to change."""
 
 
 class RequestKey(NamedTuple):
+    """What identifies a request in a cassette."""
+
     upstream: str
     name: str
-    """The model, the tool or the request."""
+    """The name of the model, the tool or the passthrough request."""
     digest: str
 
 
@@ -34,12 +36,14 @@ _TIMEOUT = RequestKey("", "the case timed out", "")
 
 
 class Cassette:
+    """Records exchanges to a file, or replays them from it."""
+
     def __init__(self, file: Path, *, is_replaying: bool) -> None:
         self.is_replaying = is_replaying
         self.case = ""
-        """The case of an evaluation that is under way. Each has its own exchanges."""
+        """The evaluation case that is under way. Each case has its own exchanges."""
         self.changed = 0
-        """Answers that were given to another request than they were recorded for."""
+        """The number of responses that were replayed for another request than they were recorded for."""
         self.file = file
         self._descriptor: int | None = None
         self._unused: dict[tuple[str, str, str], list[tuple[str, RecordedResponse]]] = {}
@@ -56,25 +60,25 @@ class Cassette:
         for number, line in enumerate(self.file.read_bytes().splitlines(), 1):
             try:
                 if line.strip():
-                    self._take_in(json.loads(line))
+                    self._load_line(json.loads(line))
             except (ValueError, LookupError, TypeError):
                 raise CassetteError(f"{self.file}:{number}: this is not a line of a recording") from None
 
-    def _take_in(self, line: dict[str, Any]) -> None:
+    def _load_line(self, line: dict[str, Any]) -> None:
         if line["format"] > FORMAT_VERSION:
             raise CassetteError(f"{self.file} has the format of a newer Sidegate")
-        answer = RecordedResponse(int(line["status"]), dict(line["headers"]), str(line["body"]))
+        response = RecordedResponse(int(line["status"]), dict(line["headers"]), str(line["body"]))
         self._last.setdefault(
-            (line["case"], RequestKey(line["upstream"], line["name"], line["digest"])), answer
+            (line["case"], RequestKey(line["upstream"], line["name"], line["digest"])), response
         )
         self._unused.setdefault((line["case"], line["upstream"], line["name"]), []).append(
-            (line["digest"], answer)
+            (line["digest"], response)
         )
 
-    def record(self, question: RequestKey, answer: RecordedResponse) -> None:
-        line = {"format": FORMAT_VERSION, "case": self.case, **question._asdict(), **answer._asdict()}
+    def record(self, request: RequestKey, response: RecordedResponse) -> None:
+        line = {"format": FORMAT_VERSION, "case": self.case, **request._asdict(), **response._asdict()}
         try:
-            # Not before now, so that a start which fails leaves the old recording.
+            # The file is truncated only now, so that a failed start leaves the old recording.
             self._descriptor = self._descriptor or os.open(self.file, os.O_WRONLY | os.O_TRUNC)
             os.write(
                 self._descriptor,
@@ -84,30 +88,37 @@ class Cassette:
             log.error("An exchange could not be recorded in %s: %s", self.file, error.strerror)
 
     def has_timed_out(self, has_now: bool, *, is_whole: bool) -> bool:
-        """A case that waited in vain is refused at once in a replay, and still counts as timed out."""
+        """Returns whether the current case counts as timed out, and records a real timeout.
+
+        In a replay, a case that once timed out is refused at once, and so ends incomplete. It still counts
+        as timed out.
+        """
         if has_now and not self.is_replaying:
             self.record(_TIMEOUT, RecordedResponse(504, {}, ""))
         return has_now or (self.is_replaying and not is_whole and (self.case, _TIMEOUT) in self._last)
 
-    def has(self, question: RequestKey) -> bool:
-        return (self.case, question) in self._last
+    def has(self, request: RequestKey) -> bool:
+        return (self.case, request) in self._last
 
-    def answer_to(self, question: RequestKey, *, may_differ: bool = False) -> RecordedResponse:
-        """Its own. With `may_differ`, else the next that the same model or tool gave."""
-        unused = self._unused.get((self.case, question.upstream, question.name), [])
-        own = next((each for each in unused if each[0] == question.digest), None)
-        if own is None and (answer := self._last.get((self.case, question))):
-            return answer
-        if own is None and not (unused and may_differ):
-            message = f"The recording has no further answer from '{question.name}' on '{question.upstream}'."
+    def answer_to(self, request: RequestKey, *, may_differ: bool = False) -> RecordedResponse:
+        """Returns the response that was recorded for this request. Raises ProxyError if there is none.
+
+        With `may_differ`, an unknown request gets the next unused response of the same model or tool.
+        """
+        unused = self._unused.get((self.case, request.upstream, request.name), [])
+        match = next((each for each in unused if each[0] == request.digest), None)
+        if match is None and (response := self._last.get((self.case, request))):
+            return response
+        if match is None and not (unused and may_differ):
+            message = f"The recording has no further answer from '{request.name}' on '{request.upstream}'."
             refusal = ProxyError.because("UPSTREAM_FAILED", "action", "NOT_RECORDED", message)
             refusal.retryable = False
             raise refusal
-        if own is None:
-            own, self.changed = unused[0], self.changed + 1
+        if match is None:
+            match, self.changed = unused[0], self.changed + 1
             log.warning(
-                "A request to %r differs from those recorded, and gets the next answer.", question.name
+                "A request to %r differs from those recorded, and gets the next answer.", request.name
             )
-        unused.remove(own)
-        self._last[self.case, question] = own[1]
-        return own[1]
+        unused.remove(match)
+        self._last[self.case, request] = match[1]
+        return match[1]

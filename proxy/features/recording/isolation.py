@@ -1,4 +1,4 @@
-"""Keeps a replay or an evaluation away from what real calls rely on."""
+"""Keeps a replay or an evaluation apart from the state that real calls rely on."""
 
 from pathlib import Path
 
@@ -6,7 +6,11 @@ from proxy.config.schema import Config, State
 
 
 def with_own_state(config: Config, folder: Path, *, is_replaying: bool) -> Config:
-    """Else a recorded result could answer a real key, and a person could approve a replayed call."""
+    """Returns the configuration with its state in `folder`, and without webhooks or audit sinks.
+
+    Otherwise a recorded result could be served for a real idempotency key, and a person could approve a
+    replayed call.
+    """
     # Real calls belong in the real log.
     audit = {"dir": folder / "audit" if is_replaying else config.audit_dir, "stream": None, "stdout": False}
     changes = {

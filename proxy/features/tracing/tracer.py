@@ -1,4 +1,4 @@
-"""The way out for spans. OpenTelemetry is an extra, imported only if the environment asks for it."""
+"""Exports spans with OpenTelemetry, which is an extra and is imported only if the environment asks for it."""
 
 import importlib
 import logging
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LAST_EXPORT = 3.0
-"""Seconds that a shutdown waits for it."""
+SHUTDOWN_TIMEOUT = 3.0
+"""The seconds that a shutdown waits for the last export."""
 _EXPORTERS = {
     "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter",
     "grpc": "opentelemetry.exporter.otlp.proto.grpc.trace_exporter",
@@ -23,7 +23,10 @@ Attributes = Mapping[str, str | int | float | bool | None]
 
 
 def from_environment(environ: Mapping[str, str]) -> "Tracer | None":
-    """Under `sidegate run` the variables may be meant for the product, so none of them stops a start."""
+    """Returns a tracer if the OTEL_* variables ask for one, or else None.
+
+    Under `sidegate run` the variables may be meant for the product, so a bad one is only a warning.
+    """
 
     def setting(name: str) -> str:
         return environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or environ.get(
@@ -42,18 +45,20 @@ def from_environment(environ: Mapping[str, str]) -> "Tracer | None":
         return Tracer(importlib.import_module(module).OTLPSpanExporter())
     except ImportError:
         log.warning("No spans are sent: OTEL_* asks for them, and Sidegate's extra `otel` is not installed.")
-    except Exception as error:  # Its text may quote a header's secret.
+    except Exception as error:  # The error's text may quote a header's secret.
         log.warning("No spans are sent: an OTEL_* variable is not valid (%s).", type(error).__name__)
     return None
 
 
 def _without_the_header(record: logging.LogRecord) -> bool:
-    """The library quotes the one that it cannot read, and that is usually a token."""
+    """Rewrites the library's warning about a malformed header, which would quote a token."""
     record.msg, record.args = "A header in OTEL_* is ignored: write name=value, with spaces as %20.", ()
     return True
 
 
 class Tracer:
+    """Starts and ends spans, and exports them in batches from a background thread."""
+
     def __init__(self, exporter: "SpanExporter") -> None:
         from opentelemetry import trace
         from opentelemetry.sdk.resources import Resource
@@ -71,11 +76,15 @@ class Tracer:
         self._api = trace
 
     def begin_serving(self, traceparent: str, started_ns: int) -> "Span":
-        """Without `tracestate`, which may hold anything. It goes to the upstream as it came."""
+        """Starts the server span of a call.
+
+        It ignores `tracestate`, which may hold anything and is forwarded to the upstream unchanged.
+        """
         parent = self._headers.extract({"traceparent": traceparent})
         return self._tracer.start_span("", parent, self._api.SpanKind.SERVER, start_time=started_ns)
 
     def begin_sending(self, parent: "Span") -> "Span":
+        """Starts the client span of a request to an upstream."""
         return self._tracer.start_span("", self._api.set_span_in_context(parent), self._api.SpanKind.CLIENT)
 
     def headers_of(self, span: "Span") -> dict[str, str]:
@@ -91,7 +100,7 @@ class Tracer:
         span.end(ended_ns)
 
     def close(self) -> None:
-        """It blocks. A receiver that is down must not keep the process from ending."""
+        """Exports the remaining spans. It blocks, but only briefly if the receiver is down."""
         last = threading.Thread(target=self._provider.shutdown, daemon=True)
         last.start()
-        last.join(LAST_EXPORT)
+        last.join(SHUTDOWN_TIMEOUT)

@@ -1,4 +1,4 @@
-"""The model's calls whose tools' results have not come back yet, so that a trace can go on to the answer."""
+"""Remembers the tool calls whose results have not come back yet, to link the next model call to its trace."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,12 +9,16 @@ MAX_AWAITED = 10_000
 
 
 class EarlierRequest(NamedTuple):
+    """The model call that proposed a tool call."""
+
     request_id: str
     origin: str
-    """The first call of its trace."""
+    """The request id of the first call of its trace."""
 
 
 class PendingToolCalls:
+    """A bounded table from a hash of each pending tool call to the model call that proposed it."""
+
     def __init__(self) -> None:
         self._awaited: FairCache[int, EarlierRequest] = FairCache(MAX_AWAITED)
 

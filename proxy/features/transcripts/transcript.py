@@ -1,4 +1,4 @@
-"""The text of a prompt or an answer, as far as a record keeps it."""
+"""Collects the start of a prompt's or a response's text for the audit record."""
 
 from collections.abc import Callable
 
@@ -6,16 +6,21 @@ from adapters.formats.contract import Stretch, TextFilter
 
 MAX_LENGTH = 2000
 READ_LENGTH = 2 * MAX_LENGTH
-"""More is scrubbed than is kept, or half a value would show at the cut."""
+"""How much text is scrubbed. It is more than is kept, so that half a value cannot show at the cut."""
 
 
 def shortened(text: str, scrub: Callable[[str], str]) -> str:
+    """Returns the start of the text, scrubbed and cut to MAX_LENGTH characters."""
     scrubbed = scrub(text[:READ_LENGTH].encode(errors="replace").decode())
     return scrubbed if len(text) <= MAX_LENGTH else f"{scrubbed[:MAX_LENGTH]}…"
 
 
 class Transcript:
-    """The parts of a stream may take turns, and a value is recognised only within its own."""
+    """The text of one response, collected part by part.
+
+    The parts of a stream may interleave. Each is kept apart, so that a value in it stays whole for the
+    scrubber.
+    """
 
     def __init__(self) -> None:
         self._parts: list[list[str]] = []
@@ -26,10 +31,12 @@ class Transcript:
         return "\n".join(filter(None, map("".join, self._parts)))
 
     def add(self, text: str) -> None:
+        """Adds a complete part."""
         self._begin_part()(text)
 
     def listening_to(self, edit: TextFilter) -> TextFilter:
-        return _Listener(edit, self._begin_part())
+        """Starts a part, and returns a filter that copies its input there before passing it to `edit`."""
+        return _RecordingFilter(edit, self._begin_part())
 
     def _begin_part(self) -> Callable[[str], None]:
         pieces: list[str] = []
@@ -37,22 +44,22 @@ class Transcript:
             self._parts.append(pieces)
         room = READ_LENGTH
 
-        def hear(text: str) -> None:
+        def append(text: str) -> None:
             nonlocal room
             if room > 0:
                 pieces.append(text[:room])
                 room, self._room = room - len(text), self._room - len(text)
 
-        return hear
+        return append
 
 
-class _Listener:
-    def __init__(self, edit: TextFilter, hear: Callable[[str], None]) -> None:
+class _RecordingFilter:
+    def __init__(self, edit: TextFilter, append: Callable[[str], None]) -> None:
         self._edit = edit
-        self._hear = hear
+        self._append = append
 
     def feed(self, text: str) -> list[Stretch]:
-        self._hear(text)
+        self._append(text)
         return self._edit.feed(text)
 
     def finish(self) -> list[Stretch]:

@@ -1,4 +1,4 @@
-"""Tells what became of an errand, from the audit log and from what the stand-ins received."""
+"""Runs a conversation, and reports on it from the audit log and from what the mock servers received."""
 
 import json
 from collections.abc import Iterator
@@ -8,27 +8,29 @@ import aiohttp
 
 from adapters.json_text import JsonObject
 from proxy.apps.demo import product
-from proxy.apps.demo.scenes import Errand
+from proxy.apps.demo.scenes import Conversation
 from proxy.audit import search
 from proxy.audit.wording import plural
 from proxy.config.schema import Config
 
 
 async def report(
-    session: aiohttp.ClientSession, config: Config, key: str, errand: Errand
+    session: aiohttp.ClientSession, config: Config, key: str, conversation: Conversation
 ) -> list[tuple[str, str]]:
+    """Runs the conversation, and returns the lines to print, each as a verdict and a text."""
     lines: list[tuple[str, str]] = []
-    async for request_id, answer in product.converse(session, key, errand):
-        lines += _verdicts(ending_of(config, request_id), answer)
+    async for request_id, body in product.converse(session, key, conversation):
+        lines += _verdicts(final_record(config, request_id), body)
     received = await _received(config)
-    if "mail_send" in errand.tools:
+    if "mail_send" in conversation.tools:
         return [*lines, ("inbox", _inbox(received["mail"]))]
     prompt = received["provider"][-1]["messages"][0]["content"]
     got = [f'by the provider: "{prompt}"', f"by the CRM: {json.dumps(received['crm'][-1])}"]
     return [*(("received", each) for each in got), *lines]
 
 
-def ending_of(config: Config, request_id: str) -> JsonObject:
+def final_record(config: Config, request_id: str) -> JsonObject:
+    """Returns the last audit record of a call."""
     return search.of_request(config.audit_dir, request_id)[-1]
 
 
@@ -44,11 +46,11 @@ def _inbox(mails: list[JsonObject]) -> str:
     return "; ".join([count, *(f'to {each["to"]}: "{each["text"]}"' for each in mails)])
 
 
-def _verdicts(record: JsonObject, answer: JsonObject) -> Iterator[tuple[str, str]]:
+def _verdicts(record: JsonObject, body: JsonObject) -> Iterator[tuple[str, str]]:
     if code := record.get("code"):
         yield "refused", f"{record['status']} {code}: {record['message']}"
     elif record["kind"] == "tool":
-        yield "allowed", f"{record['name']} answered {json.dumps(answer['data'])}"
+        yield "allowed", f"{record['name']} answered {json.dumps(body['data'])}"
     elif proposals := record.get("proposals"):
         for each in proposals:
             if each["action"]["name"] == "mail.send":
@@ -57,4 +59,4 @@ def _verdicts(record: JsonObject, answer: JsonObject) -> Iterator[tuple[str, str
                 why = " ".join(f"{reason['code']}: {reason['message']}" for reason in each["reasons"])
                 yield "refused", f"the model's call to {each['action']['name']}, with {why}"
     else:
-        yield "answer", answer["choices"][0]["message"]["content"]
+        yield "answer", body["choices"][0]["message"]["content"]
