@@ -1,50 +1,52 @@
 image:
-  # Build it from the Dockerfile, and push it to a registry of your own.
+  # The Sidegate image. Build it from the Dockerfile, and push it to a registry of your own.
   repository: sidegate
-  # Empty for the chart's appVersion. A digest goes after it: 0.1.0@sha256:...
+  # The image's tag. If empty, it is the chart's appVersion. A digest goes after it: 0.1.0@sha256:...
   tag: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets, which each namespace needs.
+  # The names of image pull Secrets. They must exist in each namespace.
   pullSecrets: []
 
-# Your sidegate.yaml, as it is: --set-file config=sidegate.yaml. It may also be written here as values.
-# Without it there are the three providers, and one agent, `default`, that has every model and tool.
+# Your sidegate.yaml. Pass it with --set-file config=sidegate.yaml, or write it here as values.
+# The default has the three providers, and one agent, `default`, that has every model and tool.
 config:
-# Other files that the configuration names, by name: a shadow candidate, a WSDL, a certificate authority.
+# Other files that the configuration refers to, by file name, such as a shadow candidate, a WSDL or a CA.
 files: {}
 
 policy:
-  # Your Rego, and its data.json or data.yaml, by name: --set-file 'policy.files.refunds\.rego=refunds.rego'
+  # Your Rego files, and their data.json or data.yaml, by file name:
+  # --set-file 'policy.files.refunds\.rego=refunds.rego'
   files: {}
-  # Or a ConfigMap of your own that holds them.
+  # The name of a ConfigMap of your own that holds those files, in place of `files`.
   configMap: ""
 
-# A Secret of your own in each namespace. ${NAME} in the configuration reads its key NAME.
+# The name of a Secret that you create in each namespace. ${NAME} in the configuration reads its key NAME.
 secretName: sidegate
 
-# Where labelled pods may run. Each gets the ConfigMaps. Empty for the release's own.
+# The namespaces in which labelled pods may run. Each gets the ConfigMaps. The default is the release's own.
 namespaces: []
 
 redis:
-  # Shares limits, budgets and approvals. With a password in it, write ${REDIS_URL} and use the Secret.
+  # The Redis through which sidecars share limits, budgets and approvals.
+  # If the URL has a password, write ${REDIS_URL} here and put the URL in the Secret.
   url: ""
 opa:
-  # An OPA server, in place of the embedded engine.
+  # The URL of an OPA server to use in place of the embedded engine.
   url: ""
 
-# For each of Sidegate's containers, such as OTEL_EXPORTER_OTLP_ENDPOINT or HTTPS_PROXY.
+# Environment variables for each of Sidegate's containers, such as OTEL_EXPORTER_OTLP_ENDPOINT or HTTPS_PROXY.
 env: []
 ports:
   data: 7070
   admin: 7071
-# Where other pods and the kubelet reach a port. On an IPv6 cluster, "[::]".
+# The address to bind the ports that other pods and the kubelet use. On an IPv6 cluster, set "[::]".
 bindHost: 0.0.0.0
 # How long a pod keeps its own copy of the audit log, once that has been shipped.
 podAuditRetention: 2d
 
 injection:
   enabled: true
-  # Of MutatingAdmissionPolicy. Empty for the newest that the cluster serves.
+  # The API version of MutatingAdmissionPolicy. If empty, it is the newest that the cluster serves.
   apiVersion: ""
 
 sidecar:
@@ -54,7 +56,8 @@ sidecar:
 
 gateway:
   enabled: false
-  # Processes in each pod. More than one need Redis, and each takes up to a core and its own memory.
+  # The number of processes in each pod. More than one requires Redis.
+  # Each takes up to a core and its own memory.
   workers: 1
   resources:
     requests: {cpu: 500m, memory: 256Mi}
@@ -62,16 +65,16 @@ gateway:
   autoscaling:
     minReplicas: 2
     maxReplicas: 10
-    # Of the CPU request, in percent.
+    # The target CPU use, as a percentage of the CPU request.
     targetUtilization: 70
-  # More than drain_delay and drain together, and 6 s for the audit log and the spans.
+  # This must exceed drain_delay plus drain, plus 6 s to flush the audit log and the spans.
   terminationGracePeriodSeconds: 40
-  # More of the pod's spec, for the gateway and the console: nodeSelector, tolerations, affinity.
+  # Extra pod spec fields for the gateway and the console, such as nodeSelector, tolerations and affinity.
   podSpec: {}
 
 # The audit collector and the fleet's console, in one pod. They need Redis.
 console:
-  # `auto` runs them with the gateway.
+  # `auto` runs them whenever the gateway is enabled.
   enabled: auto
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -81,25 +84,25 @@ console:
     className: ""
 
 monitoring:
-  # `auto` makes each if the cluster has the Prometheus Operator's kind.
+  # `auto` creates the PodMonitor, or the alert rules, if the cluster has that Prometheus Operator kind.
   podMonitor: auto
   alerts: auto
-  # By which your Prometheus selects those two.
+  # The labels by which your Prometheus selects the PodMonitor and the alert rules.
   labels: {}
-  # A ConfigMap that Grafana's dashboard sidecar loads.
+  # Whether to create a ConfigMap of dashboards, which Grafana's dashboard sidecar loads.
   dashboards: true
   dashboardLabels: {grafana_dashboard: "1"}
 
 networkPolicy:
-  # For the gateway and the console. Each list holds a NetworkPolicy's peers.
+  # Whether the gateway and the console get a NetworkPolicy. Each list below holds NetworkPolicy peers.
   enabled: true
   # Who may reach the admin ports: Prometheus, and whatever serves the console to people.
   adminFrom:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-  # Who may call the gateway. Empty for anybody; each call still needs an agent's key.
+  # Who may call the gateway. If empty, anybody may, and each call still needs an agent's key.
   gatewayFrom: []
-  # Policies add up, so for the products' pods it matters what they have already.
+  # The policy for the products' pods. NetworkPolicies add up, so choose by what those pods already have.
   #   none      make no policy
   #   isolated  they have policies: also let `adminFrom` reach the admin port
   #   open      they have none: keep every port open, but the admin port for `adminFrom` alone

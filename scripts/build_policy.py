@@ -11,7 +11,7 @@ STAMP = policies.MODULE.with_suffix(".stamp")
 
 
 def stamp(wasm: bytes) -> list[str]:
-    """Another version of `opa` writes other bytes, so the stamp ties the module to its sources."""
+    """Returns the hashes that tie a module to its sources, since another `opa` version writes other bytes."""
     sources = hashlib.sha256(repr(compiler.stock_files()).encode()).hexdigest()
     return [f"sources {sources}", f"module {hashlib.sha256(wasm).hexdigest()}"]
 

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# The real programs that checks, tests and benchmarks use.
+# Installs the real programs that checks, tests and benchmarks use.
 #   programs.sh get NAME...           take each from PATH, else install it from conda-forge into .tools
 #   programs.sh models NAME...        install each spaCy model from conda-forge into .tools/spacy
 #   programs.sh pgvector              install a PostgreSQL that has it from conda-forge into .tools/pgvector
 #   programs.sh debian NAME...        take each from PATH, else install Debian's package, as root or in CI
 #   programs.sh unpack NAME...        take each from PATH, else unpack Debian's package, and libraries that it lacks, into .tools
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
-# A program that cannot be had is named and skipped. With CI=true that is a failure.
+# A program that cannot be installed is reported and skipped. With CI=true that is a failure.
 set -euo pipefail
 
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
@@ -51,19 +51,19 @@ install() {
   expose "$1" "$tools/$1/bin"
 }
 
-# The third argument, if there is one, is where the program's own libraries are.
+# Writes a launcher into .tools/bin. Takes the program's name, its folder, and optionally its libraries' folder.
 expose() {
   test -x "$2/$1" || return 1
   mkdir -p "$tools/bin"
   local each libraries=${3:+$(printf 'env LD_LIBRARY_PATH=%q ' "$3")}
   for each in $(companions_of "$1") "$1"; do
-    # Not a link: some programs find their own files from the path that they were called by.
+    # A symlink would not do, because some programs find their own files from the path that they were called by.
     printf '#!/usr/bin/env bash\nexec %s%q "$@"\n' "$libraries" "$2/$each" >"$tools/bin/$each"
     chmod +x "$tools/bin/$each"
   done
 }
 
-# Only its files: the spaCy that reads them is in Presidio's environment.
+# Installs only a spaCy model's files. The spaCy that reads them is in Presidio's environment.
 install_model() {
   command -v micromamba >/dev/null || return 1
   echo "Installing $1 into .tools"
@@ -72,7 +72,7 @@ install_model() {
     --channel conda-forge "spacy-model-$1=3.8.0"
 }
 
-# With a server of its own, since an extension is built for one version.
+# Installs pgvector with a PostgreSQL of its own, because an extension is built for one version.
 install_pgvector() {
   command -v micromamba >/dev/null || return 1
   echo "Installing pgvector into .tools"
@@ -81,7 +81,7 @@ install_pgvector() {
     "$(package_of postgres)" pgvector=0.8.1
 }
 
-# It changes the whole machine, so a developer's sudo is left alone.
+# Runs apt-get as root. That changes the whole machine, so sudo is used only in CI.
 apt_as_root() {
   command -v apt-get >/dev/null || return 1
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
@@ -97,7 +97,7 @@ install_from_debian() {
   apt_as_root update && apt_as_root install --yes --no-install-recommends "$1" >/dev/null
 }
 
-# The packages of the libraries that a program needs, and that this machine lacks.
+# Lists the packages of the libraries that a program needs, and that this machine lacks.
 libraries_missing_for() {
   apt-get --simulate --no-install-recommends install "$1" |
     awk '$1 == "Inst" && $2 ~ /^lib/ && !/\[all\]/ { print $2 }'
@@ -110,7 +110,7 @@ download_from_debian() {
   apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1" $libraries
 }
 
-# Installing a server's package would also start it, on every interface.
+# Unpacks a Debian package into .tools. Installing a server's package would also start it, on every interface.
 unpack_from_debian() {
   command -v apt-get >/dev/null || return 1
   echo "Unpacking $1 into .tools"

@@ -1,11 +1,11 @@
 {{- define "sidegate.configText" -}}
-{{- /* An empty file must not stand for the one that allows everything. */ -}}
+{{- /* An empty `config` must not fall back to the default file, which allows everything. */ -}}
 {{- $given := ternary (.Files.Get "files/sidegate.yaml") .Values.config (kindIs "invalid" .Values.config) -}}
 {{- if contains "\x00" (toString $given) }}{{ fail "config is not UTF-8 text; save the file as UTF-8" }}{{ end -}}
 {{- if kindIs "string" $given }}{{ trimPrefix "\ufeff" $given }}{{ else }}{{ toYaml $given }}{{ end -}}
 {{- end }}
 
-{{/* As JSON. The sidecar reads the text itself, since Helm takes `007` for a number and `no` for false. */}}
+{{/* Returns the parsed configuration as JSON. The sidecar gets the original text, because Helm takes `007` for a number and `no` for false. */}}
 {{- define "sidegate.config" -}}
 {{- $text := include "sidegate.configText" . }}{{ $config := fromYaml $text -}}
 {{- if hasKey $config "Error" }}{{ fail (print "config is not valid YAML; run `sidegate check` on it: " $config.Error) }}{{ end -}}
@@ -21,7 +21,7 @@
 {{- toJson $config -}}
 {{- end }}
 
-{{/* The port of each upstream that has one of its own, as JSON. */}}
+{{/* Returns the port of each upstream that has its own listener, as JSON. */}}
 {{- define "sidegate.ownPorts" -}}
 {{- $ports := dict -}}
 {{- range $name, $upstream := (include "sidegate.config" . | fromJson).upstreams -}}
@@ -34,7 +34,7 @@
 {{- toJson $ports -}}
 {{- end }}
 
-{{/* What a pod changes in the configuration. Takes the context, and sidecar, gateway or console. */}}
+{{/* Returns a pod's configuration overrides. Takes the context and a role: sidecar, gateway or console. */}}
 {{- define "sidegate.overrides" -}}
 {{- $root := first . }}{{ $role := last . }}{{ $values := $root.Values -}}
 {{- $config := include "sidegate.config" $root | fromJson -}}
@@ -51,7 +51,7 @@
 {{- if and (eq $role "gateway") (not (hasKey $config "drain_delay")) }}{{ $_ := set $all "drain_delay" "5s" }}{{ end -}}
 
 {{- $ownAudit := $config.audit | default dict -}}
-{{- /* A variable may turn out to be false, so only what is spelt out counts as a way out of the pod. */ -}}
+{{- /* A variable may turn out to be false, so only a literal setting counts as shipping the audit log. */ -}}
 {{- $streams := or (kindIs "map" $ownAudit.stream) (eq (toString $ownAudit.stream) "true") -}}
 {{- if and (include "sidegate.hasConsole" $root) (not $streams) -}}
 {{- $_ := set $audit "stream" true -}}

@@ -10,12 +10,12 @@
 {{- else if .Capabilities.APIVersions.Has "v1/Pod" -}}
 {{- fail "this cluster has no MutatingAdmissionPolicy. Set injection.enabled=false, and use `sidegate inject` or the named templates" -}}
 {{- else -}}
-{{- /* No cluster was asked, as under `helm template`. */ -}}
+{{- /* There is no cluster to ask, as under `helm template`. */ -}}
 {{- $group }}/{{ ternary "v1" "v1beta1" (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) -}}
 {{- end -}}
 {{- end }}
 
-{{/* Any value as a CEL literal. Without dyn(), all members of a list or a map must have one type. */}}
+{{/* Returns any value as a CEL literal. Without dyn(), all members of a list or a map must have one type. */}}
 {{- define "sidegate.cel" -}}
 {{- $members := list -}}
 {{- if kindIs "map" . -}}
@@ -29,7 +29,7 @@ dyn({{ toJson . }})
 {{- end -}}
 {{- end }}
 
-{{/* What both policies and their bindings have in common. Cluster-wide names must differ between namespaces. */}}
+{{/* Returns what both policies and their bindings share. Cluster-wide names must differ between namespaces. */}}
 {{- define "sidegate.policyMetadata" -}}
 name: {{ include "sidegate.name" . }}.{{ .Release.Namespace }}
 labels: {{- include "sidegate.labels" . | nindent 2 }}

@@ -8,13 +8,13 @@ app.kubernetes.io/name: sidegate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* Takes the context and a component. */}}
+{{/* Returns the labels that select a component's pods. Takes the context and the component. */}}
 {{- define "sidegate.selector" -}}
 {{ include "sidegate.labels" (first .) }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* Takes the context and a component. */}}
+{{/* Returns the name, namespace and labels of a component's objects. Takes the context and the component. */}}
 {{- define "sidegate.metadata" -}}
 name: {{ include "sidegate.name" (first .) }}-{{ last . }}
 namespace: {{ (first .).Release.Namespace | quote }}
@@ -25,7 +25,7 @@ labels: {{- include "sidegate.selector" . | nindent 2 }}
 {{- .Values.namespaces | default (list .Release.Namespace) | toJson -}}
 {{- end }}
 
-{{/* Takes a value that may be `auto`, and what that means. Gives nothing for false. */}}
+{{/* Returns "true" or nothing. Takes a switch that may be `auto`, and the value that `auto` stands for. */}}
 {{- define "sidegate.isOn" -}}
 {{- if ternary (last .) (first .) (eq (toString (first .)) "auto") }}true{{ end -}}
 {{- end }}

@@ -1,6 +1,6 @@
-{{/* The next four are for a product's own chart. `sidegate inject` and the admission policy add the same. */}}
+{{/* The next four templates are for a product's own chart. `sidegate inject` and the admission policy add the same. */}}
 
-{{/* One item of `initContainers`. Put it first. */}}
+{{/* Returns the sidecar as one item of `initContainers`. Put it first. */}}
 {{- define "sidegate.sidecar" -}}
 {{- $container := include "sidegate.server" (list . "sidecar") | fromYaml -}}
 {{- $label := dict "fieldRef" (dict "fieldPath" "metadata.labels['sidegate/agent']") -}}
@@ -10,7 +10,7 @@
 {{- toYaml (list $container) -}}
 {{- end }}
 
-{{/* Items of `volumes`. */}}
+{{/* Returns the sidecar's items of `volumes`. */}}
 {{- define "sidegate.volumes" -}}
 - name: sidegate-config
   configMap: {name: {{ include "sidegate.name" . }}-config}
@@ -24,14 +24,14 @@
   emptyDir: {}
 {{- end }}
 
-{{/* Items of `imagePullSecrets`. */}}
+{{/* Returns the sidecar's items of `imagePullSecrets`. */}}
 {{- define "sidegate.pullSecrets" -}}
 {{- range .Values.image.pullSecrets }}
 - name: {{ quote . }}
 {{- end }}
 {{- end }}
 
-{{/* Items of `env`, for each of the product's containers: the base URLs, and stand-ins for the keys. */}}
+{{/* Returns items of `env` for each of the product's containers: the base URLs, and placeholder API keys. */}}
 {{- define "sidegate.env" -}}
 {{- $upstreams := (include "sidegate.config" . | fromJson).upstreams -}}
 {{- $ports := include "sidegate.ownPorts" . | fromJson }}{{ $urls := dict }}{{ $env := dict -}}
@@ -104,7 +104,7 @@ OPENAI_AGENTS_DISABLE_TRACING: "1"
 OPENCODE_CONFIG_CONTENT: '{"provider":{"google":{"options":{"baseURL":"{env:GEMINI_API_BASE}"}}}}'
 {{- end }}
 
-{{/* All of a container but its name and arguments. Takes the context, and sidecar, gateway or console. */}}
+{{/* Returns a container without its name and arguments. Takes the context and a role: sidecar, gateway or console. */}}
 {{- define "sidegate.container" -}}
 {{- $root := first . }}{{ $values := $root.Values -}}
 image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) | quote }}
@@ -132,7 +132,7 @@ volumeMounts:
   - {name: sidegate-state, mountPath: /var/lib/sidegate}
 {{- end }}
 
-{{/* A container that serves. Takes the same. */}}
+{{/* Returns a container that runs `sidegate serve`. Takes the context and a role. */}}
 {{- define "sidegate.server" -}}
 {{- $values := (first .).Values }}{{ $port := $values.ports.admin -}}
 name: sidegate
@@ -153,7 +153,7 @@ readinessProbe: {httpGet: {path: /readyz, port: {{ $port }}}, periodSeconds: 5, 
 livenessProbe: {httpGet: {path: /healthz, port: {{ $port }}}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
 {{- end }}
 
-{{/* What the gateway's and the console's pods share. */}}
+{{/* Returns the pod spec fields that the gateway and the console share. */}}
 {{- define "sidegate.ownPod" -}}
 {{- $security := dict "fsGroup" 65532 "fsGroupChangePolicy" "OnRootMismatch" -}}
 {{- $spec := dict "automountServiceAccountToken" false "enableServiceLinks" false "securityContext" $security -}}

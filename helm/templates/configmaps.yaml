@@ -2,7 +2,7 @@
 {{- range list "sidecar" "gateway" "console" }}
 {{- $_ := set $data (print . ".overrides.yaml") (print (include "sidegate.overrides" (list $ .)) "\n") }}
 {{- end }}
-{{- /* A pod can mount only what is in its own namespace. */}}
+{{- /* Each namespace gets a copy, because a pod can mount only what is in its own. */}}
 {{- range $namespace := append (include "sidegate.namespaces" . | fromJsonArray) .Release.Namespace | uniq }}
 ---
 apiVersion: v1

@@ -1,4 +1,4 @@
-{{- /* Apart from the gateway's replicas, since a fleet has one collector and one folder. */}}
+{{- /* The console runs apart from the gateway's replicas, because a fleet has one collector and one folder. */}}
 {{- if include "sidegate.hasConsole" . }}
 {{- $it := list . "console" }}
 {{- if not (include "sidegate.hasRedis" .) }}

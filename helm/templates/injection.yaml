@@ -28,7 +28,7 @@ spec:
     - name: env
       expression: {{ include "sidegate.cel" $env | toJson }}
   mutations:
-    {{- /* Ours go first, so that the product's own values can refer to them. */}}
+    {{- /* Sidegate's variables go first, so that the product's own values can refer to them. */}}
     {{- range list "containers" "initContainers" }}
     - patchType: JSONPatch
       jsonPatch:
@@ -60,7 +60,7 @@ metadata: {{- include "sidegate.policyMetadata" . | nindent 2 }}
 spec:
   policyName: {{ $name }}
 ---
-{{- /* A labelled pod that got no sidecar would look governed, and not be. */}}
+{{- /* A labelled pod that got no sidecar would only look governed, so one outside `namespaces` is rejected. */}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {{- include "sidegate.policyMetadata" . | nindent 2 }}
