@@ -1,1 +1,1 @@
-"""The `sidegate` command."""
+"""The `sidegate` command: its entry point, and the commands that belong to no feature or app."""

@@ -1,4 +1,4 @@
-"""`sidegate audit archive`."""
+"""`sidegate audit archive` indexes the log, and compresses its old segments."""
 
 import json
 import os
@@ -12,11 +12,11 @@ from proxy.audit import archive as archiver
 from proxy.audit import times
 from proxy.audit.reader import Progress
 from proxy.cli.log_folder import log_folder, unchecked_log_folder
-from proxy.cli.main import CommandError
-from proxy.cli.progress import progress_bar
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.progress import progress_bar
 
-_REST_PER_WORK = 2
-"""A low priority does not keep a process from using up its pod's CPU quota."""
+_SLEEP_PER_WORK = 2
+"""The seconds of sleep for each second of work, since a low priority alone can use up a pod's CPU quota."""
 
 
 def archive(arguments: Namespace) -> int:
@@ -42,17 +42,18 @@ def archive(arguments: Namespace) -> int:
 
 
 def _in_the_background() -> Progress:
+    """Lowers this process's priority, and returns a progress function that sleeps after each step."""
     os.nice(19)
     if sys.platform == "linux":
         with suppress(OSError):  # Then the sidecar gets the core as soon as it wakes.
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    parent, rested_at = os.getppid(), time.process_time()
+    parent, slept_at = os.getppid(), time.process_time()
 
-    def rest(*_: int) -> None:
-        nonlocal rested_at
+    def sleep_after_work(*_: int) -> None:
+        nonlocal slept_at
         if os.getppid() != parent:
             raise CommandError("the process that started this one has ended")
-        time.sleep((time.process_time() - rested_at) * _REST_PER_WORK)
-        rested_at = time.process_time()
+        time.sleep((time.process_time() - slept_at) * _SLEEP_PER_WORK)
+        slept_at = time.process_time()
 
-    return rest
+    return sleep_after_work

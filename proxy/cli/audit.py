@@ -1,4 +1,4 @@
-"""`sidegate audit list`."""
+"""`sidegate audit list` prints the recorded calls, or other events, that match its filters."""
 
 import sys
 from argparse import Namespace
@@ -9,8 +9,8 @@ from proxy.audit import times, wording
 from proxy.cli.event_list import print_events
 from proxy.cli.log_folder import log_folder
 from proxy.cli.log_query import matching
-from proxy.cli.main import CommandError
-from proxy.cli.tables import print_json_array, print_table
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.tables import print_json_array, print_table
 
 _DEFAULT_ROWS = 50
 _HIDDEN_NAMED = 20
@@ -39,23 +39,23 @@ def list_calls(arguments: Namespace) -> int:
 
 
 def _row(record: JsonObject) -> list[str]:
-    fates = [wording.fate(record, each) for each in record.get("proposals", [])]
+    results = [wording.fate(record, each) for each in record.get("proposals", [])]
     hidden = (
         [] if record.get("mode") == "observe" else [each["name"] for each in record.get("tools_hidden", [])]
     )
     counts = {
         "hidden": len(hidden),
-        "removed": fates.count("removed"),
-        "held": fates.count("held"),
+        "removed": results.count("removed"),
+        "held": results.count("held"),
         "masked": sum(record.get("masked", {}).values()),
     }
-    facts = [f"{count} {what}" for what, count in counts.items() if count] + record.get("alerts", [])
-    facts += sorted({f"would {each['would']}" for each in record.get("observed", [])})
+    remarks = [f"{count} {what}" for what, count in counts.items() if count] + record.get("alerts", [])
+    remarks += sorted({f"would {each['would']}" for each in record.get("observed", [])})
     if served := record.get("served_from"):
-        facts.append(f"not sent: {served}")
+        remarks.append(f"not sent: {served}")
     if approver := record.get("decided_by"):
-        facts.append(f"decided by {approver}")
-    notes = ", ".join(facts)
+        remarks.append(f"decided by {approver}")
+    notes = ", ".join(remarks)
     if hidden:
         notes += f"; hidden: {', '.join(hidden[:_HIDDEN_NAMED])}" + ", ..." * (len(hidden) > _HIDDEN_NAMED)
     who = [record.get(key) or "-" for key in ("request_id", "agent", "user")]

@@ -1,4 +1,4 @@
-"""`sidegate policy test` and `sidegate policy build`."""
+"""`sidegate policy test` runs the user's Rego tests, and `sidegate policy build` writes a bundle."""
 
 import asyncio
 import json
@@ -11,9 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-from proxy.cli.main import CommandError
-from proxy.cli.paths import as_typed
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.paths import as_typed
+from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.schema import Policy
 from proxy.policy import bundles, compiler, engines, rego_tests, type_check
@@ -74,7 +74,7 @@ def _check_it_loads(bundle: bytes, path: Path) -> None:
 
 
 def _write_at_once(path: Path, content: bytes) -> None:
-    """A running sidecar may be watching it."""
+    """Replaces the file atomically, because a running sidecar may be watching it."""
     if path.exists() and not path.is_file():
         raise CommandError(f"cannot write {path}: it is not a file")
     real = path.resolve()

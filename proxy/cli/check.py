@@ -1,4 +1,4 @@
-"""`sidegate check`."""
+"""`sidegate check` validates the configuration, the tools and the policy, and prints every warning."""
 
 import asyncio
 import sys
@@ -7,9 +7,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from proxy.audit.wording import plural
-from proxy.cli.main import CommandError
-from proxy.cli.paths import as_typed
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.paths import as_typed
+from proxy.cli_support.source import source_of
 from proxy.config import checks, http_proxies, loader
 from proxy.config.document import ConfigError, Problem
 from proxy.config.schema import Config
@@ -49,7 +49,10 @@ def check(arguments: Namespace) -> int:
 
 
 def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
-    """A bad candidate does not keep the sidecar from serving."""
+    """Yields a warning if the shadow candidate is faulty.
+
+    It is no error, since the sidecar serves without it.
+    """
     if config.policy.shadow is None:
         return
     try:
@@ -62,6 +65,7 @@ def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
 
 
 async def _policy_fault(config: Config) -> str | None:
+    """Returns why the policy cannot decide a trial call, or None if it can."""
     files = compiler.user_files(config.policy)
     if config.policy.dir and files:
         type_check.check(as_typed(config.policy.dir), files)

@@ -1,4 +1,4 @@
-"""`sidegate audit collect`."""
+"""`sidegate audit collect` writes a fleet's stream of audit records to one folder."""
 
 import asyncio
 import json
@@ -11,8 +11,8 @@ from dataclasses import replace
 from proxy.audit import segments
 from proxy.audit.collection import SET_ASIDE, Collection
 from proxy.cli.log_folder import warn_if_incomplete
-from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
@@ -20,7 +20,7 @@ from proxy.server.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 0.5
+_POLL_EVERY = 0.5
 
 
 def collect(arguments: Namespace) -> int:
@@ -36,7 +36,7 @@ def collect(arguments: Namespace) -> int:
 
 
 class _ConfigFollower:
-    """A collector outlives the keys and passwords that it started with."""
+    """Reloads the collector's configuration, since a collector outlives its first keys and passwords."""
 
     def __init__(self, source: loader.Source) -> None:
         self._source, self._watcher = source, Watcher(source.file)
@@ -47,8 +47,9 @@ class _ConfigFollower:
         return loader.collecting(replace(self._source, files_read=self._watcher.loading_config()))
 
     async def until_changed(self, stop: asyncio.Event) -> None:
+        """Polls the configuration, and sets `stop` once a valid change is in `config`."""
         while not stop.is_set():
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_EVERY)
             try:
                 if self._watcher.has_changed() and (config := self._load()) != self.config:
                     if config.audit_redis is None:
@@ -75,12 +76,14 @@ def _collect_under(config: Config, follower: _ConfigFollower, arguments: Namespa
     if arguments.json:
         print(json.dumps(counts))
     else:
-        aside = f" {collection.set_aside} lines are in {SET_ASIDE}." * bool(collection.set_aside)
-        print(f"Wrote {collection.written} records to {folder}; {collection.repeated} came twice.{aside}")
+        unreadable = f" {collection.set_aside} lines are in {SET_ASIDE}." * bool(collection.set_aside)
+        print(
+            f"Wrote {collection.written} records to {folder}; {collection.repeated} came twice.{unreadable}"
+        )
 
 
 async def _collect(collection: Collection, follower: _ConfigFollower, *, once: bool) -> None:
-    # The driver is an extra, whose absence the configuration's check has explained.
+    # Imported here, so that a refused configuration does not wait for the Redis driver to load.
     from proxy.audit.shipping.collector import Collector
     from proxy.storage.redis.audit import COLLECTOR_LEASE, OtherCollector, RedisAudit
 
@@ -98,9 +101,9 @@ async def _collect(collection: Collection, follower: _ConfigFollower, *, once: b
     following = None if once else asyncio.create_task(follower.until_changed(stop))
     try:
         await Collector(collection, RedisAudit(config.audit_redis), config.audit).run(stop, once=once)
-    except OtherCollector as place:
+    except OtherCollector as folder:
         raise CommandError(
-            f"another collector is writing {place}, and two would each get a part of the log; "
+            f"another collector is writing {folder}, and two would each get a part of the log; "
             f"stop it, or wait {COLLECTOR_LEASE:.0f} seconds if it was killed"
         ) from None
     except OSError as error:

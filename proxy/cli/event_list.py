@@ -1,11 +1,11 @@
-"""Records other than calls, for a terminal: the change log, approvals, the shadow, reads of the log."""
+"""Prints the audit records that are not calls: revisions, approvals, shadow results and reads of the log."""
 
 import json
 from collections.abc import Iterable, Iterator
 
 from adapters.json_text import JsonObject
 from proxy.audit import times, wording
-from proxy.cli.tables import as_text, print_table
+from proxy.cli_support.tables import as_text, print_table
 
 
 def print_events(records: Iterable[JsonObject]) -> None:

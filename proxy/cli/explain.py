@@ -1,4 +1,4 @@
-"""`sidegate policy explain`."""
+"""`sidegate policy explain` shows each part of the decision on a recorded or a described call."""
 
 import asyncio
 from argparse import Namespace
@@ -10,10 +10,10 @@ from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.audit import search, terms
 from proxy.cli.log_folder import log_folder
-from proxy.cli.main import CommandError
-from proxy.cli.reviewing import judge_of
-from proxy.cli.source import source_of
-from proxy.cli.tables import as_text, print_table, printable
+from proxy.cli.reviewing import simulator_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
+from proxy.cli_support.tables import as_text, print_table, printable
 from proxy.simulation import explanation
 from proxy.simulation.explanation import Imagined
 
@@ -64,11 +64,11 @@ async def _explained(arguments: Namespace) -> JsonObject:
         raise CommandError(f"--arguments takes a JSON object: {error}") from None
     if bool(arguments.request_id) == (call != Imagined()):
         raise CommandError("give a request id, or describe a call with --agent, --user and --tool or --model")
-    async with judge_of(source_of(arguments)) as judge:
+    async with simulator_of(source_of(arguments)) as simulator:
         if arguments.request_id:
-            return await explanation.of_record(judge, _record(arguments))
+            return await explanation.of_record(simulator, _record(arguments))
         try:
-            return await explanation.of_imagined(judge, call)
+            return await explanation.of_imagined(simulator, call)
         except Unreadable as error:
             raise CommandError(error) from None
 
@@ -83,8 +83,8 @@ def _record(arguments: Namespace) -> JsonObject:
 
 def _rows(decision: JsonObject) -> Iterator[list[str]]:
     for part in decision["parts"]:
-        facts = "; ".join(f"{name}: {_spelt(value)}" for name, value in part["facts"].items())
-        yield [part["part"], "passes" if part["passes"] else "REFUSES", facts]
+        details = "; ".join(f"{name}: {_as_words(value)}" for name, value in part["facts"].items())
+        yield [part["part"], "passes" if part["passes"] else "REFUSES", details]
         yield from (["", "", f"{each['code']}: {each['message']}"] for each in part["reasons"])
     if because := decision.get("held_because"):
         yield ["approval", "needed", " ".join(because)]
@@ -101,7 +101,7 @@ def _rows(decision: JsonObject) -> Iterator[list[str]]:
         yield ["now", now["verdict"], " ".join(filter(None, (codes, doubts)))]
 
 
-def _spelt(value: Any) -> str:
+def _as_words(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(each, str) for each in value):
         return ", ".join(value) or "none"
     return "none" if value is None else as_text(value)

@@ -1,4 +1,4 @@
-"""`sidegate audit export`."""
+"""`sidegate audit export` writes the matching records as JSON Lines or CSV."""
 
 import io
 import os
@@ -13,9 +13,9 @@ from typing import TextIO
 from proxy.audit import export as exporter
 from proxy.cli.log_folder import complete_log_folder, log_folder
 from proxy.cli.log_query import matching
-from proxy.cli.main import CommandError
-from proxy.cli.progress import progress_bar
-from proxy.cli.tables import counted
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.progress import progress_bar
+from proxy.cli_support.tables import counted
 
 
 def export(arguments: Namespace) -> int:

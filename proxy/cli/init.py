@@ -1,11 +1,11 @@
-"""`sidegate init`."""
+"""`sidegate init` writes the starter configuration."""
 
 import os
 import re
 from argparse import Namespace
 from importlib import resources
 
-from proxy.cli.paths import create
+from proxy.cli_support.paths import create
 from proxy.config import loader
 from proxy.config.providers import PROVIDERS
 
@@ -19,7 +19,7 @@ def init(arguments: Namespace) -> int:
 
 
 def _starter() -> str:
-    """With the key variables that are set, and the base URLs in force: the keys are for those."""
+    """Returns the starter file, with the key variables that are set and the base URLs that they are for."""
     text = resources.files("proxy.config").joinpath("starter.yaml").read_text(encoding="utf-8")
     for kind, upstream in loader.load(loader.Source(None, os.environ)).config.upstreams.items():
         text = text.replace(f"url: {PROVIDERS[kind].url}", f"url: {upstream.url}")

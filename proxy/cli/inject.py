@@ -1,4 +1,4 @@
-"""`sidegate inject`."""
+"""`sidegate inject` adds the sidecar to the pods in Kubernetes manifests."""
 
 import base64
 import logging
@@ -11,10 +11,10 @@ import yaml
 
 from adapters.json_text import JsonObject
 from proxy.cli import manifests, yaml_text
-from proxy.cli.main import CommandError
 from proxy.cli.manifests import Manifest
 from proxy.cli.pod import LABEL, OVERRIDES_FILE, Injection
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
 from proxy.config import key_strength, loader
 from proxy.config.schema import Config
 from proxy.policy import compiler
@@ -28,7 +28,9 @@ _KEY = re.compile(r"[\w.-]+", re.ASCII)
 
 def inject(arguments: Namespace) -> int:
     source = source_of(arguments)
-    if source.file is None:  # The built-in one allows everything, and would replace a namespace's own.
+    if (
+        source.file is None
+    ):  # The built-in configuration allows everything, and would replace a namespace's own.
         raise CommandError("there is no sidegate.yaml here; name the pods' configuration with --config")
     try:
         loaded = loader.load_for_review(source)
@@ -54,7 +56,10 @@ def _read(file: str) -> list[Manifest]:
 
 
 def _require_strong_admin_credentials(loaded: loader.Loaded, bind_host: str) -> None:
-    """A pod's admin port is open to the cluster, so its sidecar would not start with a guessable token."""
+    """Refuses a guessable admin credential.
+
+    A pod's admin port is open to the cluster, so its sidecar would not start with one.
+    """
     config = loaded.config
     in_a_pod = config.admin.model_copy(
         update={"listen": config.admin.listen._replace(host=bind_host.strip("[]"))}
@@ -70,7 +75,7 @@ def _require_fixed_ports(config: Config) -> None:
 
 
 def _inject_all(given: list[Manifest], injection: Injection, agent: str | None) -> set[str | None]:
-    """Returns the namespaces of the pods."""
+    """Adds the sidecar to each pod that has the agent's label, and returns the namespaces of those pods."""
     namespaces = set()
     for owner, pod in (each for manifest in given for each in manifest.pods()):
         if agent and not pod.text("metadata", "labels", LABEL):
@@ -90,6 +95,7 @@ def _inject_all(given: list[Manifest], injection: Injection, agent: str | None) 
 
 
 def _obstacle(config: Config, agent: str, spec: Manifest) -> str | None:
+    """Returns why the sidecar cannot be added to this pod, or None if it can."""
     if agent not in config.agents:
         return f"there is no agent {agent!r}; choose from: {', '.join(config.agents)}"
     if not _LABEL_VALUE.fullmatch(agent):
@@ -159,7 +165,7 @@ def _data(files: dict[str, bytes]) -> JsonObject:
 def _with_config_maps(
     given: list[Manifest], namespaces: set[str | None], contents: dict[str, JsonObject]
 ) -> list[Manifest]:
-    """They follow any Namespace, and replace those of an earlier injection."""
+    """Returns the manifests with the ConfigMaps, which follow any Namespace and replace earlier ones."""
     made = []
     for namespace in sorted(namespaces, key=str):
         for name, members in contents.items():

@@ -1,4 +1,4 @@
-"""The audit log that a command's flags name, and whether it is complete."""
+"""Finds the audit log that a command's flags name, and checks whether the log is complete."""
 
 import logging
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from proxy.audit import segments
 from proxy.audit.completeness import Completeness, in_words
-from proxy.cli.main import CommandError
+from proxy.cli_support.errors import CommandError
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ def warn_if_incomplete(folder: Path) -> None:
 
 @contextmanager
 def unchecked_log_folder(arguments: Namespace) -> Iterator[Path]:
+    """Yields the folder of the log, without checking that the log is complete."""
     try:
         named: Path | None = getattr(arguments, "log", None)
         folder = named or _configured(arguments)
@@ -68,7 +69,7 @@ def unchecked_log_folder(arguments: Namespace) -> Iterator[Path]:
 
 def _configured(arguments: Namespace) -> Path:
     # With --log, as the archiver runs, these slow imports are not needed.
-    from proxy.cli.source import source_of
+    from proxy.cli_support.source import source_of
     from proxy.config import loader
 
     return loader.audit_dir(source_of(arguments))

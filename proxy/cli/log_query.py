@@ -1,4 +1,4 @@
-"""The records that a command's filters name."""
+"""Finds the audit records that match a command's filters."""
 
 import sys
 from argparse import Namespace
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from adapters.json_text import JsonObject
 from proxy.audit import search, times
-from proxy.cli.main import CommandError
-from proxy.cli.tables import printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.tables import printable
 
 
 def period_of(arguments: Namespace) -> tuple[str | None, str | None]:
@@ -39,7 +39,7 @@ def query_of(arguments: Namespace) -> search.Query:
 def matching(
     folder: Path, arguments: Namespace, progress: search.Progress | None = None, *, newest_first: bool = False
 ) -> Iterator[JsonObject]:
-    """Calls, or with `--event` those records."""
+    """Returns the matching calls, or with `--event` the matching records of those events."""
     query = query_of(arguments)
     if arguments.event:
         found = search.events(folder, arguments.event, query, progress, newest_first=newest_first)
@@ -49,14 +49,15 @@ def matching(
 
 
 def _noting_masks(records: Iterator[JsonObject], query: search.Query) -> Iterator[JsonObject]:
-    is_said = not (query.user or query.session)
+    is_noted = not (query.user or query.session)
     for record in records:
-        if not is_said and (masked := query.matched_by_mask(record)):
-            is_said = True
+        if not is_noted and (masked := query.matched_by_mask(record)):
+            is_noted = True
             note_mask(masked[0], record[masked[0]])
         yield record
 
 
 def note_mask(field: str, mask: str) -> None:
+    """Warns that a filter matched a masked value, which other values may share."""
     note = f"sidegate: the log has this {field} as {mask}, which may match others too"
     print("\r\x1b[K" * sys.stderr.isatty() + printable(note), file=sys.stderr)

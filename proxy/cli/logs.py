@@ -1,4 +1,4 @@
-"""Sidegate's own messages, on standard error: text for a person, JSON for a log shipper."""
+"""Writes Sidegate's own messages to standard error, as text for a person or as JSON for a log shipper."""
 
 import json
 import logging
@@ -26,7 +26,10 @@ class _Json(logging.Formatter):
 
 
 def configure(*, is_service: bool) -> None:
-    """A command that prints and ends is read by a person, wherever that goes. Raises ValueError."""
+    """Sets up logging. Raises ValueError for an unknown format.
+
+    Only a service logs JSON. A command that prints and ends is read by a person, wherever its output goes.
+    """
     wanted = os.environ.get(FORMAT_VARIABLE) or ("text" if sys.stderr.isatty() else "json")
     if wanted not in ("text", "json"):
         raise ValueError(f"set {FORMAT_VARIABLE} to text or json")
@@ -39,8 +42,8 @@ def configure(*, is_service: bool) -> None:
     logging.getLogger("opapywasm").setLevel(logging.ERROR)
 
 
-def tell(text: str) -> None:
-    """As it is for a person, and as one record of the log otherwise."""
+def announce(text: str) -> None:
+    """Prints the text as it is for a person, or as one record if the log is JSON."""
     if any(isinstance(each.formatter, _Json) for each in logging.getLogger().handlers):
         log.info("%s", text)
     else:

@@ -1,33 +1,24 @@
-"""The command line. Each command imports its own code, so none pays for another's."""
+"""Parses the command line and runs one command.
+
+A feature or an app adds commands with `add_commands(commands)` in its `cli.py` or `cli/__init__.py`, whose
+`ORDER` is their place in `--help`. Those modules only declare flags. A command's own code is imported when it
+runs, so no command pays for another's imports.
+"""
 
 import argparse
 import gc
-import importlib
 import os
+import pkgutil
 import sys
 
+from proxy import discovery
 from proxy.cli import logs
-from proxy.cli.flags import (
-    approvals,
-    audit,
-    authoring,
-    evaluation,
-    integrity,
-    kubernetes,
-    memory,
-    review,
-    serving,
-    tools,
-    usage,
-)
-from proxy.cli.flags.shared import CONFIG, add, group
+from proxy.cli.flags import audit, configuration, kubernetes, policy, serving, tools
+from proxy.cli_support.errors import CommandError  # noqa: F401
+from proxy.cli_support.flags import Parser
 from proxy.errors import OperatorError
 
-_SERVICES = ("serve.serve", "supervisor.supervise", "worker.work", "run.run", "collect.collect")
-
-
-class CommandError(OperatorError):
-    """About a command's own arguments, or what it found."""
+_CORE_COMMANDS = (serving, configuration, kubernetes, tools, policy, audit)
 
 
 class _Version(argparse.Action):
@@ -39,47 +30,29 @@ class _Version(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser: argparse.ArgumentParser = Parser(
         prog="sidegate",
         description="Authorizes, limits, masks and audits an AI product's model and tool calls.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    serving.add_to(commands)
-    add(commands, "init", "init.init", "write a commented starter configuration", CONFIG)
-    add(commands, "check", "check.check", "validate configuration, tools and policy", CONFIG)
-    authoring.add_schema_to(commands)
-    kubernetes.add_to(commands)
-    tools.add_to(commands)
-    approvals.add_to(commands)
-    memory.add_to(commands)
-    evaluation.add_to(commands)
-    usage.add_to(commands)
-
-    policy = group(commands, "policy", "write, test and try out policy")
-    authoring.add_to(policy)
-    review.add_to(policy)
-    log = group(commands, "audit", "read the audit log")
-    audit.add_to(log)
-    integrity.add_to(log)
+    parser.set_defaults(is_service=False)
+    for module in sorted((*_CORE_COMMANDS, *discovery.modules("cli")), key=discovery.order_of):
+        if hasattr(module, "add_commands"):
+            module.add_commands(commands)
     return parser
 
 
 def main(argv: list[str]) -> int:
-    if argv[:1] == ["eval"]:  # Flags may follow its file, which argparse would take for the command.
-        end = [*argv, "--"].index("--")
-        arguments = _parser().parse_args(argv[:end], argparse.Namespace(command=argv[end + 1 :]))
-    else:
-        arguments = _parser().parse_args(argv or ["--help"])
+    """Runs the command that `argv` names, and returns the exit status."""
+    arguments = _parser().parse_args(argv or ["--help"])
     try:
-        logs.configure(is_service=arguments.function in _SERVICES)
+        logs.configure(is_service=arguments.is_service)
     except ValueError as error:
         sys.exit(f"sidegate: {error}")
-    module, _, function = arguments.function.partition(".")
     try:
         gc.disable()  # Imports leave little garbage, and looking for it is a quarter of their time.
-        command = getattr(importlib.import_module(f"proxy.cli.{module}"), function)
+        command = pkgutil.resolve_name(arguments.function)
         gc.enable()
         status: int = command(arguments)
         sys.stdout.flush()

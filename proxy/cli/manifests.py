@@ -10,7 +10,7 @@ from proxy.cli import yaml_text
 
 
 class Manifest:
-    """A mapping in one."""
+    """A Kubernetes object, or a mapping within one."""
 
     def __init__(self, node: yaml.MappingNode) -> None:
         self.node = node
@@ -19,16 +19,19 @@ class Manifest:
         return next((value for name, value in self.node.value if name.value == key), None)
 
     def at(self, *path: str) -> "Manifest | None":
+        """Returns the mapping at this path, or None."""
         found = self._member(path[0])
         inner = Manifest(found) if isinstance(found, yaml.MappingNode) else None
         return inner.at(*path[1:]) if inner and path[1:] else inner
 
     def text(self, *path: str) -> str | None:
+        """Returns the scalar at this path, or None."""
         parent = self.at(*path[:-1]) if path[:-1] else self
         found = parent._member(path[-1]) if parent else None
         return found.value if isinstance(found, yaml.ScalarNode) and not found.tag.endswith(":null") else None
 
     def each(self, key: str) -> list["Manifest"]:
+        """Returns the mappings in the list under this key."""
         found = self._member(key)
         items = found.value if isinstance(found, yaml.SequenceNode) else []
         return [Manifest(each) for each in items if isinstance(each, yaml.MappingNode)]
@@ -37,14 +40,14 @@ class Manifest:
         self.node.value = yaml_text.with_value(self.node, path, yaml_text.node_of(value)).value
 
     def put_first(self, key: str, items: list[JsonObject]) -> None:
-        """They take the place of any that have their names."""
+        """Puts the items at the start of the list under this key, in place of any that have their names."""
         names = {each["name"] for each in items}
         kept = [each.node for each in self.each(key) if each.text("name") not in names]
         nodes = yaml.SequenceNode("tag:yaml.org,2002:seq", [*map(yaml_text.node_of, items), *kept])
         self.node.value = yaml_text.with_value(self.node, [key], nodes).value
 
     def pods(self) -> Iterator[tuple["Manifest", "Manifest"]]:
-        """Each object that is a pod or makes them, with its pod or its template."""
+        """Yields each object that is a pod or makes pods, with the pod or its template."""
         for each in self.each("items"):
             yield from each.pods()
         template = self.at("spec", "template") or self.at("spec", "jobTemplate", "spec", "template")
@@ -54,7 +57,7 @@ class Manifest:
 
 
 def read(content: bytes) -> list[Manifest]:
-    """Raises ValueError."""
+    """Returns the objects in a stream of YAML or JSON documents. Raises ValueError."""
     try:
         nodes = [
             each for each in yaml.compose_all(content, yaml.SafeLoader) if not each.tag.endswith(":null")

@@ -8,15 +8,15 @@ from adapters.connectors.contract import Broken, Rejected, Result
 from adapters.connectors.mcp_client import MAX_LIST_BYTES
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from proxy.cli.main import CommandError
-from proxy.cli.tables import printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.tables import printable
 from proxy.config.schema import Config, Upstream
 from proxy.upstream import credentials
 from proxy.upstream.client import Client, UpstreamError
 from proxy.upstream.handle import UpstreamHandle
 
 TIMEOUT = 60.0
-"""A launcher such as npx may have to download the server first."""
+"""The seconds to wait for the list. A launcher such as npx may have to download the server first."""
 _SCOPE = "import"
 
 
@@ -37,17 +37,17 @@ def tools_of(name: str, settings: Upstream, advice: str = "") -> list[JsonObject
 
 async def _list(name: str, settings: Upstream) -> list[JsonObject]:
     client = Client()
-    link = UpstreamHandle(name, settings, client, MAX_LIST_BYTES)
+    handle = UpstreamHandle(name, settings, client, MAX_LIST_BYTES)
 
     async def post(method: str, given: dict[str, str], body: bytes) -> Result:
-        headers = CIMultiDict(given | ({"X-Sidegate-Scope": _SCOPE} if link.bridge else {}))
+        headers = CIMultiDict(given | ({"X-Sidegate-Scope": _SCOPE} if handle.bridge else {}))
         credentials.swap(headers, [], settings, None, is_azure=False)
-        return await link.fetch(settings, method, link.endpoint, headers, body, MAX_LIST_BYTES)
+        return await handle.fetch(settings, method, handle.endpoint, headers, body, MAX_LIST_BYTES)
 
-    assert link.mcp is not None
+    assert handle.mcp is not None
     try:
         async with asyncio.timeout(TIMEOUT):
-            return await link.mcp.list_tools(_SCOPE, post)
+            return await handle.mcp.list_tools(_SCOPE, post)
     finally:
-        await link.close()
+        await handle.close()
         await client.close()

@@ -1,14 +1,17 @@
-"""What a product's pod gets. The Helm chart adds the same, and a test keeps the two equal."""
+"""Builds what `sidegate inject` adds to a pod.
+
+The Helm chart adds the same, and a test keeps the two equal.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from adapters.json_text import JsonObject
-from proxy.cli.child_environment import PLACEHOLDER_KEY, stands_in_for
 from proxy.config.loader import OVERRIDES
 from proxy.config.providers import PROVIDERS, default_variables
 from proxy.config.schema import Config
 from proxy.config.variables import SECRETS_DIR
+from proxy.server.child_environment import PLACEHOLDER_KEY, default_upstream_for
 
 LABEL = "sidegate/agent"
 OVERRIDES_FILE = "sidecar.overrides.yaml"
@@ -17,18 +20,23 @@ _CONFIG, _POLICY, _SECRETS = (f"/etc/sidegate/{each}" for each in ("config", "po
 _STATE = "/var/lib/sidegate"
 _USER = 65532
 _NO_LOGIN = {"AIDER_API_KEY": f"gemini={PLACEHOLDER_KEY}"}
-"""A pod cannot unset a variable, so a login is emptied. These are the ones whose reader refuses that."""
+"""The values for the login variables whose reader refuses an empty one.
+
+A pod cannot unset a variable, so the other logins are emptied.
+"""
 
 
 @dataclass(frozen=True)
 class Injection:
+    """The sidecar container, the volumes and the variables for the pods of one configuration."""
+
     config: Config
     image: str
     name: str
-    """What the ConfigMaps' names start with."""
+    """The prefix of the ConfigMaps' names."""
     secret: str
     key_variables: Collection[str] = ()
-    """Those that the configuration reads a provider's key from."""
+    """The variables from which the configuration reads providers' keys."""
     bind_host: str = "0.0.0.0"
 
     def sidecar(self) -> JsonObject:
@@ -96,7 +104,7 @@ class Injection:
         upstreams = self.config.upstreams
         env = dict.fromkeys(self.key_variables, PLACEHOLDER_KEY)
         for kind, provider in PROVIDERS.items():
-            if name := stands_in_for(self.config, kind):
+            if name := default_upstream_for(self.config, kind):
                 env |= provider.urls_for(self._url_of(name))
                 env |= dict.fromkeys(provider.key_variables, PLACEHOLDER_KEY)
                 env |= {each: _NO_LOGIN.get(each, "") for each in provider.login_variables}
@@ -114,7 +122,7 @@ class Injection:
         )
 
     def overrides(self) -> JsonObject:
-        """What a pod changes in the configuration."""
+        """Returns the overrides that adapt the configuration to a pod."""
         config, audit = self.config, self.config.audit
         changes: JsonObject = {
             "listen": f"127.0.0.1:{config.listen.port}",

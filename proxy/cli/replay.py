@@ -1,4 +1,4 @@
-"""`sidegate policy replay`."""
+"""`sidegate policy replay` prints what another configuration would decide differently for recorded calls."""
 
 import asyncio
 import json
@@ -8,10 +8,10 @@ from itertools import groupby
 
 from adapters.json_text import JsonObject
 from proxy.audit import times
-from proxy.cli.main import CommandError
-from proxy.cli.reviewing import judge_of, recorded_calls
-from proxy.cli.source import source_of
-from proxy.cli.tables import counted, printable
+from proxy.cli.reviewing import recorded_calls, simulator_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
+from proxy.cli_support.tables import counted, printable
 from proxy.simulation import replay as replaying
 from proxy.simulation.comparison import Comparison
 from proxy.simulation.replay import Report
@@ -24,13 +24,13 @@ _TITLES = {
     "offered": "Newly shown to a model",
     "unjudged": "Cannot be judged",
 }
-_DEEDS = {"model": "asks", "offer": "offers", "propose": "is told by a model to call", "execute": "calls"}
+_VERBS = {"model": "asks", "offer": "offers", "propose": "is told by a model to call", "execute": "calls"}
 _SHOWN_OF_ARGUMENTS = 100
 
 
 def replay(arguments: Namespace) -> int:
     report = asyncio.run(_replay(arguments))
-    if not report.calls:  # It would pass any candidate.
+    if not report.calls:  # An empty replay would pass any candidate.
         raise CommandError("no recorded call matches, so there is nothing to replay")
     if arguments.json:
         figures = {"calls": report.calls, "decisions": report.decisions, "changed": report.changed}
@@ -42,7 +42,10 @@ def replay(arguments: Namespace) -> int:
 
 async def _replay(arguments: Namespace) -> Report:
     source = source_of(arguments)
-    async with judge_of(source) as current, judge_of(replace(source, file=arguments.against)) as candidate:
+    async with (
+        simulator_of(source) as current,
+        simulator_of(replace(source, file=arguments.against)) as candidate,
+    ):
         with recorded_calls(arguments, "Replaying") as records:
             return await replaying.replay(records, Comparison(current, candidate), arguments.examples)
 
@@ -60,10 +63,10 @@ def _print(report: Report) -> None:
 
 
 def _print_group(group: JsonObject) -> None:
-    deed = f"{group['agent']} {_DEEDS.get(group['stage'], 'requests')} {group['name']}"
+    summary = f"{group['agent']} {_VERBS.get(group['stage'], 'requests')} {group['name']}"
     if why := ", ".join(group["why"]):
-        deed += f" (was {why})" if group["change"] in ("allowed", "offered", "held") else f" ({why})"
-    print(printable(f"  {group['count']:>7,}  {deed}"))
+        summary += f" (was {why})" if group["change"] in ("allowed", "offered", "held") else f" ({why})"
+    print(printable(f"  {group['count']:>7,}  {summary}"))
     message = group["message"] if group["change"] in ("refused", "hidden") else ""
     for line in filter(None, [message, *map(_example, group["examples"])]):
         print(f"           {printable(line)}")

@@ -1,4 +1,4 @@
-"""`sidegate audit report`."""
+"""`sidegate audit report` sums up the tools that fail, and the commonest refusals."""
 
 import json
 from argparse import Namespace
@@ -8,9 +8,9 @@ from proxy.audit import report as reporter
 from proxy.audit import times
 from proxy.cli.log_folder import log_folder
 from proxy.cli.log_query import note_mask, query_of
-from proxy.cli.main import CommandError
-from proxy.cli.progress import progress_bar
-from proxy.cli.tables import counted, print_table, printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.progress import progress_bar
+from proxy.cli_support.tables import counted, print_table, printable
 
 _FAULTS = {
     "failing": ("Tools that fail", "FAILED", "RUNS"),

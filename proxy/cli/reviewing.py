@@ -1,4 +1,4 @@
-"""What `policy explain`, `replay` and `suggest` share."""
+"""Opens the simulator and the recorded calls for `policy explain`, `replay` and `suggest`."""
 
 from argparse import Namespace
 from collections.abc import AsyncIterator, Iterator
@@ -8,22 +8,22 @@ from adapters.json_text import JsonObject
 from proxy.audit import search
 from proxy.cli.log_folder import log_folder
 from proxy.cli.log_query import period_of
-from proxy.cli.main import CommandError
-from proxy.cli.progress import progress_bar
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.progress import progress_bar
 from proxy.config import loader
 from proxy.errors import ProxyError
 from proxy.simulation.simulator import Simulator
 
 
 @asynccontextmanager
-async def judge_of(source: loader.Source) -> AsyncIterator[Simulator]:
-    judge = Simulator.of(loader.load_for_review(source).config)
+async def simulator_of(source: loader.Source) -> AsyncIterator[Simulator]:
+    simulator = Simulator.of(loader.load_for_review(source).config)
     try:
-        yield judge
+        yield simulator
     except ProxyError as refusal:
         raise CommandError(refusal.message) from None
     finally:
-        await judge.engine.close()
+        await simulator.engine.close()
 
 
 @contextmanager

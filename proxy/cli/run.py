@@ -1,4 +1,4 @@
-"""`sidegate run`: a sidecar for the lifetime of one command."""
+"""`sidegate run` runs a sidecar for the lifetime of one command."""
 
 import asyncio
 import logging
@@ -9,10 +9,10 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from proxy.cli.child_environment import command_for, environment_for
-from proxy.cli.main import CommandError
-from proxy.cli.serve import run_loop
-from proxy.cli.source import source_of, tape_of
+from proxy.cli_support.errors import CommandError
+from proxy.features.recording.cli.options import cassette_of, source_of
+from proxy.server.child_environment import command_for, environment_for
+from proxy.server.process import run_loop
 from proxy.server.sidecar import Sidecar
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,10 @@ def run(arguments: Namespace) -> int:
 
 async def _run(arguments: Namespace, command: list[str]) -> int:
     source = source_of(arguments)
-    # The command is told the addresses, so it need not matter that another sidecar has the ports.
-    async with Sidecar(source, ports_may_move=True, shares_stdout=True, tape=tape_of(arguments)) as sidecar:
+    # The command gets the addresses in its environment, so the ports may move if they are taken.
+    async with Sidecar(
+        source, ports_may_move=True, shares_stdout=True, tape=cassette_of(arguments)
+    ) as sidecar:
         if sidecar.runtime.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
         command, environment = command_for(sidecar, command), environment_for(sidecar, source)
@@ -50,6 +52,10 @@ async def _run(arguments: Namespace, command: list[str]) -> int:
 
 
 def _forward(number: int, children: list[subprocess.Popen[bytes]], sidecar: Sidecar) -> None:
+    """Passes a signal on to the command.
+
+    If the command is not running, the signal ends the sidecar's drain.
+    """
     if not children or children[0].returncode is not None:
         sidecar.cut_drain_short()
     # A terminal signals its whole foreground group, and a second Ctrl-C often means "force".

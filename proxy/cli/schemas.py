@@ -1,4 +1,4 @@
-"""`sidegate schema`."""
+"""`sidegate schema` prints the JSON Schema of the configuration, or of policy's input."""
 
 from argparse import Namespace
 from importlib import resources

@@ -1,4 +1,4 @@
-"""One standard output for several workers. A pipe would mix their long audit records."""
+"""Lets several workers share standard output. One shared pipe would mix their long audit records."""
 
 import os
 import select
@@ -9,10 +9,12 @@ from contextlib import suppress
 from typing import BinaryIO
 
 _STDOUT = 1
-_LAST_LINES = 1.0
+_FLUSH_TIMEOUT = 1.0
 
 
 class SharedStdout:
+    """Copies the output of each worker to standard output, a whole line at a time."""
+
     def __init__(self) -> None:
         self._writing = threading.Lock()
         self._threads: list[threading.Thread] = []
@@ -21,12 +23,12 @@ class SharedStdout:
         return self
 
     def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + _LAST_LINES
+        deadline = time.monotonic() + _FLUSH_TIMEOUT
         for thread in self._threads:
             thread.join(deadline - time.monotonic())
 
     def pipe(self) -> BinaryIO:
-        """What is written to it goes on in whole lines. It blocks or breaks when standard output does."""
+        """Returns the pipe for one worker's output. It blocks or breaks when standard output does."""
         reading, writing = os.pipe()
         thread = threading.Thread(target=self._pass_on, args=(reading,), daemon=True)
         thread.start()
@@ -36,13 +38,13 @@ class SharedStdout:
     def _pass_on(self, descriptor: int) -> None:
         with suppress(OSError), os.fdopen(descriptor, "rb") as lines:
             for line in lines:
-                if line.endswith(b"\n"):  # What a worker's death cut short, its successor sends again.
+                if line.endswith(b"\n"):  # A line that a worker's death cut short is sent again by the next.
                     with self._writing:
                         _write(line)
 
 
 def _write(line: bytes) -> None:
-    if sys.__stdout__ is None:  # Its number has gone to some other file.
+    if sys.__stdout__ is None:  # Its descriptor's number has gone to some other file.
         raise OSError("standard output is closed")
     while line:
         try:

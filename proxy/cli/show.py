@@ -1,4 +1,4 @@
-"""`sidegate audit show`."""
+"""`sidegate audit show` prints a call within its trace, and why the call ended as it did."""
 
 import json
 from argparse import Namespace
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from adapters.json_text import JsonObject
 from proxy.audit import search, terms, times, trace, wording
 from proxy.cli.log_folder import log_folder
-from proxy.cli.main import CommandError
-from proxy.cli.tables import print_json_array, print_table, printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.tables import print_json_array, print_table, printable
 
 _OWN_IDS = ("request_id", "approval_id", "runaway_approval_id")
 _WITH_AN_ID = ("model", "execution")
@@ -41,11 +41,11 @@ def _print(found: JsonObject, wanted: str) -> None:
     calls = (each for each in reversed(found["records"]) if each["event"] in terms.CALL_EVENTS)
     if call := next((each for each in calls if each.get("request_id") == wanted), None):
         print()
-        print_table([[label, text] for label, text in _story(call) if text])
+        print_table([[label, text] for label, text in _summary(call) if text])
 
 
 def _rows(step: JsonObject) -> Iterator[list[str]]:
-    title, text, facts = step["title"], step["text"], step["facts"]
+    title, text, details = step["title"], step["text"], step["facts"]
     if step["step"] == "approval":  # Its title has its verdict.
         title, text = f"{title} {text}", ""
     elif step["verdict"] not in _UNREMARKABLE:
@@ -53,12 +53,12 @@ def _rows(step: JsonObject) -> Iterator[list[str]]:
     if step["step"] in _WITH_AN_ID:
         title += f" ({step['request_id']})"
     yield [times.to_the_second(step["time"]), step["step"], title]
-    # The bar keeps a line of somebody's text from passing for one of ours.
+    # The bar keeps a line of recorded text from passing for a line of this table.
     yield from (["", "", f"| {line}"] for line in (text.split("\n") if text else ()))
-    yield from (["", "", f"{label}: {each}"] for label, each in facts.items())
+    yield from (["", "", f"{label}: {each}"] for label, each in details.items())
 
 
-def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
+def _summary(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     policy = record.get("policy", {})
     given = policy.get("input", {})
     yield "request", f"{record['request_id']} at {record['time']}"
@@ -82,18 +82,20 @@ def _story(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "approval", (record.get("approval_id") or record.get("runaway_approval_id", "")) + decided
     yield "alerts", ", ".join(record.get("alerts", []))
     yield "served from", record.get("served_from")
-    yield from _protection(record)
+    yield from _redaction(record)
     yield "tokens", wording.tokens(record)
     yield "cost", record.get("cost")
     yield "revisions", wording.revisions(record)
 
 
-def _protection(record: JsonObject) -> Iterator[tuple[str, str]]:
+def _redaction(record: JsonObject) -> Iterator[tuple[str, str]]:
     by_direction: dict[str, list[str]] = {}
     for each in record.get("values", []):
-        deed = f"{each['action']} {each['count']} {each['kind']}"
-        by_direction.setdefault(each["direction"], []).append(deed)
-    yield from (("values", f"{direction}: {', '.join(deeds)}") for direction, deeds in by_direction.items())
+        action = f"{each['action']} {each['count']} {each['kind']}"
+        by_direction.setdefault(each["direction"], []).append(action)
+    yield from (
+        ("values", f"{direction}: {', '.join(actions)}") for direction, actions in by_direction.items()
+    )
     yield "masked", ", ".join(f"{count} {kind}" for kind, count in record.get("masked", {}).items())
     yield "fields", ", ".join(f"{each['action']} {each['path']}" for each in record.get("fields", []))
     yield "result flags", ", ".join(record.get("result_flags", []))

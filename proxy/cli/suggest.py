@@ -1,4 +1,4 @@
-"""`sidegate policy suggest`."""
+"""`sidegate policy suggest` writes a configuration whose grants cover the recorded calls, and no more."""
 
 import sys
 from argparse import Namespace
@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.cli import yaml_text
-from proxy.cli.main import CommandError
-from proxy.cli.paths import create
 from proxy.cli.reviewing import recorded_calls
-from proxy.cli.source import source_of
-from proxy.cli.tables import counted, printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.paths import create
+from proxy.cli_support.source import source_of
+from proxy.cli_support.tables import counted, printable
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import LEVELS, Config
@@ -41,7 +41,10 @@ def suggest(arguments: Namespace) -> int:
 
 
 def _changes(config: Config, suggestion: Suggestion) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """An agent without traffic stays as it is, so one that is observed is not cut off unseen."""
+    """Yields each key to change, with its new value.
+
+    An agent without traffic keeps its settings, so one that is observed is not cut off unnoticed.
+    """
     unseen = [name for name in config.agents if name not in suggestion.agents]
     if config.mode != "enforce":
         yield ("mode",), "enforce"

@@ -1,4 +1,4 @@
-"""`sidegate serve --workers`: holds the ports, and keeps that many sidecars accepting on them."""
+"""`sidegate serve --workers` holds the ports, and keeps that many workers accepting on them."""
 
 import asyncio
 import json
@@ -13,9 +13,9 @@ from contextlib import suppress
 from itertools import chain
 
 from proxy.cli import logs
-from proxy.cli.main import CommandError
 from proxy.cli.shared_stdout import SharedStdout
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.values import Address
 from proxy.server import ports
@@ -61,7 +61,7 @@ class _Supervisor:
                 number, lambda: self._order(CUT) if self._stop.is_set() else self._drain()
             )
         loop.add_signal_handler(signal.SIGHUP, self._order, RELOAD)
-        await asyncio.gather(*map(self._keep, range(1, self._count + 1)))
+        await asyncio.gather(*map(self._keep_running, range(1, self._count + 1)))
         return self._status
 
     def _order(self, order: bytes) -> None:
@@ -75,7 +75,7 @@ class _Supervisor:
         for each in chain(*self._sockets.values()):
             each.close()  # So that a caller is refused, and not queued, once the workers accept no more.
 
-    async def _keep(self, number: int) -> None:
+    async def _keep_running(self, number: int) -> None:
         if number > 1:  # A bad policy is then reported once, and a good one compiled once.
             await self._first_serves.wait()
         pause = _FIRST_PAUSE
@@ -94,6 +94,7 @@ class _Supervisor:
                     await asyncio.wait_for(self._stop.wait(), pause)
 
     async def _run_worker(self, number: int) -> tuple[bool, int]:
+        """Runs a worker until it ends, and returns whether it ever served, and its exit status."""
         ours, theirs = socket.socketpair()
         reports, self._channels[number] = await asyncio.open_unix_connection(sock=ours, limit=_LONGEST_BANNER)
         report = b""
@@ -115,11 +116,11 @@ class _Supervisor:
             self._channels.pop(number).close()
 
     async def _start(self, number: int, channel: socket.socket) -> asyncio.subprocess.Process:
-        """A new interpreter, since a fork would share whatever was drawn at random on import."""
+        """Starts a worker as a new interpreter. A fork would share whatever was drawn at random on import."""
         descriptors = {key: [each.fileno() for each in bound] for key, bound in self._sockets.items()}
-        place = WorkerInfo(number, self._count, self._folder, channel.fileno(), self._addresses, descriptors)
-        command = [sys.executable, *sys.orig_argv[1:], "--place", json.dumps(place)]
-        inherited = list(chain([place.channel], *descriptors.values()))
+        info = WorkerInfo(number, self._count, self._folder, channel.fileno(), self._addresses, descriptors)
+        command = [sys.executable, *sys.orig_argv[1:], "--place", json.dumps(info)]
+        inherited = list(chain([info.channel], *descriptors.values()))
         with self._stdout.pipe() as stdout:
             return await asyncio.create_subprocess_exec(*command, stdout=stdout, pass_fds=inherited)
 
@@ -129,4 +130,4 @@ class _Supervisor:
         self._first_serves.set()
         if not self._is_up and len(self._serving) == self._count:
             self._is_up = True
-            logs.tell(f"{banner}\n  workers        {self._count}")
+            logs.announce(f"{banner}\n  workers        {self._count}")

@@ -1,4 +1,4 @@
-"""`sidegate tools import`."""
+"""`sidegate tools import` prints descriptors for the tools of an OpenAPI document or an MCP server."""
 
 import json
 import re
@@ -16,9 +16,9 @@ from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
 from proxy.audit.wording import plural
 from proxy.cli import yaml_text
-from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
-from proxy.cli.tables import printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
+from proxy.cli_support.tables import printable
 from proxy.config import checks, loader
 from proxy.config.schema import Config, Tool, Upstream
 from proxy.config.values import UpstreamName
@@ -51,7 +51,7 @@ def import_openapi(arguments: Namespace) -> int:
     _skip_what_would_not_load(imported, {upstream: Upstream(kind="http", url="http://service.invalid")})
     _print(imported, domain, arguments.json, "the document has no operation that can be imported")
     if url := server_url(document):
-        _say(f"Paths are relative to {url}, so the `url` of `{upstream}` must end in the same path.")
+        _note(f"Paths are relative to {url}, so the `url` of `{upstream}` must end in the same path.")
     return 0
 
 
@@ -77,8 +77,8 @@ def import_mcp(arguments: Namespace) -> int:
         )
     _print(imported, domain, arguments.json, "the server lists no tool that can be imported")
     if hinted and not arguments.accept_read_only:
-        _say("A server's hint lowers no permission. Set `permission: read_only` where you agree with it,")
-        _say("or pass --accept-read-only if you trust this server.")
+        _note("A server's hint lowers no permission. Set `permission: read_only` where you agree with it,")
+        _note("or pass --accept-read-only if you trust this server.")
     return 0
 
 
@@ -110,10 +110,10 @@ def _mcp_server(arguments: Namespace) -> Upstream:
 
 def _print(imported: Imported, domain: str, as_json: bool, if_empty: str) -> None:
     for origin, reason in imported.skipped:
-        _say(f"skipped {origin.label}: {reason}" + (f" (line {origin.line})" if origin.line else ""))
+        _note(f"skipped {origin.label}: {reason}" + (f" (line {origin.line})" if origin.line else ""))
     for name in imported.tools:
         for note in imported.notes[name]:
-            _say(f"{name}: {note}")
+            _note(f"{name}: {note}")
     if not imported.tools:
         raise CommandError(if_empty)
     tools = {name: _escaped_tool(tool) for name, tool in imported.tools.items()}
@@ -121,9 +121,9 @@ def _print(imported: Imported, domain: str, as_json: bool, if_empty: str) -> Non
     text = _as_json(sections) if as_json else _as_yaml(sections, imported.said_to_be_read_only)
     sys.stdout.buffer.write(text.encode())  # The configuration is UTF-8, whatever the terminal's encoding.
     count, shared = len(tools), len(sections.get("schemas", ()))
-    _say(f"Imported {count} {plural('tool', count)}, skipped {len(imported.skipped)}.")
+    _note(f"Imported {count} {plural('tool', count)}, skipped {len(imported.skipped)}.")
     if shared:
-        _say(f"They share {shared} {plural('schema', shared)}, so keep the section `schemas` with them.")
+        _note(f"They share {shared} {plural('schema', shared)}, so keep the section `schemas` with them.")
 
 
 def _checked_domain(given: str) -> str:
@@ -151,7 +151,7 @@ def _content(file: str) -> bytes:
 
 
 def _skip_what_would_not_load(imported: Imported, upstreams: dict[str, Upstream]) -> None:
-    """The configuration's own rules judge, so the importer needs no copy of them."""
+    """Drops each tool that the configuration's own checks refuse, so the importer needs no copy of them."""
     tools: dict[str, Tool] = {}
     reasons: dict[str, str] = {}
     for name, settings in imported.tools.items():
@@ -166,7 +166,7 @@ def _skip_what_would_not_load(imported: Imported, upstreams: dict[str, Upstream]
             reasons.setdefault(str(location[1]), message)
         elif location[0] == "schemas":
             imported.schemas[str(location[1])] = {}
-            _say(f"the schema {location[1]} checks nothing: {message}")
+            _note(f"the schema {location[1]} checks nothing: {message}")
     for name, reason in reasons.items():
         imported.drop(name, f"the configuration would refuse it: {reason}")
 
@@ -176,7 +176,10 @@ def _first_fault(error: ValidationError) -> str:
 
 
 def _escaped_tool(tool: JsonObject) -> JsonObject:
-    """A document must not read our environment. The loader leaves schemas and keys as they are."""
+    """Returns the descriptor with each `${...}` escaped, so that a document cannot read the environment.
+
+    Schemas and keys need no escape, because the loader reads no variables in them.
+    """
     return {
         key: value if key in ("parameters", "returns") else _escaped(value) for key, value in tool.items()
     }
@@ -208,5 +211,5 @@ def _as_json(block: JsonObject) -> str:
     return yaml_text.NOT_FOR_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
-def _say(line: str) -> None:
+def _note(line: str) -> None:
     print(printable(line), file=sys.stderr)

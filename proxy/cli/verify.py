@@ -1,4 +1,4 @@
-"""`sidegate audit verify`."""
+"""`sidegate audit verify` checks that no record was edited, removed or reordered."""
 
 import asyncio
 import json
@@ -14,9 +14,9 @@ from proxy.audit.heads import Published
 from proxy.audit.keys import Keyring
 from proxy.audit.wording import plural
 from proxy.cli.log_folder import unchecked_log_folder
-from proxy.cli.main import CommandError
-from proxy.cli.progress import progress_bar
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.progress import progress_bar
+from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.loader import Source
@@ -87,7 +87,7 @@ def _named_heads(arguments: Namespace) -> list[Published]:
 async def _stored_heads(source: Source, retention: float) -> list[Published]:
     if (settings := loader.audit_redis(source)) is None:
         return []
-    from proxy.storage.redis.audit import RedisAudit  # The driver is an extra.
+    from proxy.storage.redis.audit import RedisAudit  # The driver is slow to import.
 
     redis = RedisAudit(settings)
     try:

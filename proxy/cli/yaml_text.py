@@ -16,7 +16,7 @@ _WIDTH = 110
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
-        """Anchors would clash when two imports are pasted into one file."""
+        """Turns anchors off, because they would clash when two imports are pasted into one file."""
         return True
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
@@ -49,7 +49,10 @@ def dump_quickly(value: Any) -> str:
 
 
 def edited(content: bytes, changes: Sequence[tuple[Sequence[str], Any]]) -> str:
-    """A change is a path and its new value. All else keeps its spelling; comments and anchors are lost."""
+    """Returns the YAML with each change, a path and its new value, applied.
+
+    Every other value keeps its spelling, but comments and anchors are lost.
+    """
     root = yaml.compose(content, yaml.SafeLoader)
     assert root is not None
     root = spelt_out(root)
@@ -64,7 +67,7 @@ def node_of(value: Any) -> yaml.Node:
 
 
 def spelt_out(node: yaml.Node) -> yaml.Node:
-    """A copy without aliases and merge keys, in which a change reaches one place and loses nothing."""
+    """Returns a copy without aliases or merge keys, in which a change reaches one place and loses nothing."""
     own = copy(node)
     if isinstance(node, yaml.MappingNode):
         SafeConstructor().flatten_mapping(node)
@@ -76,6 +79,7 @@ def spelt_out(node: yaml.Node) -> yaml.Node:
 
 
 def with_value(node: yaml.Node | None, path: Sequence[str], value: yaml.Node) -> yaml.Node:
+    """Returns a copy of the mapping with the value at this path."""
     if not path:
         return value
     members = list(node.value) if isinstance(node, yaml.MappingNode) else []

@@ -220,7 +220,7 @@ def _path_pattern(value: str) -> str:
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
-    """Returns a validator that refuses, with this advice, any text that the pattern does not match in full."""
+    """Returns a validator that refuses, with this advice, any text that does not fit the pattern."""
 
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):

@@ -18,15 +18,15 @@ import importlib, sys
 for name in sys.argv[1:]:
     for loaded in [each for each in sys.modules if each.startswith("proxy")]:
         del sys.modules[loaded]
-    importlib.import_module(f"proxy.cli.{name}")
+    importlib.import_module(name)
 """
 
 
 def test_each_commands_module_can_be_the_first_that_is_imported():
     """Most tests fork a process that has imported `serve`, which would hide a cycle."""
-    flags = "".join(path.read_text() for path in (ROOT / "proxy/cli").rglob("*.py"))
-    named = set(re.findall(r'"(\w+)\.\w+"', flags)) & {path.stem for path in (ROOT / "proxy/cli").iterdir()}
-    assert {"check", "replay", "usage"} <= named
+    flags = "".join(path.read_text() for path in (ROOT / "proxy").glob("**/cli/**/*.py"))
+    named = set(re.findall(r'"(proxy[\w.]+):[\w{}]+"', flags))
+    assert {"proxy.cli.check", "proxy.cli.replay", "proxy.features.quotas.cli.usage"} <= named
     subprocess.run([sys.executable, "-c", IMPORT_EACH_FIRST, *sorted(named)], check=True)
 
 

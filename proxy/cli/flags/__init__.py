@@ -1,1 +1,1 @@
-"""The flags of each group of commands. They import none of the commands' code."""
+"""The flags of the core's commands, by group. These modules import none of the commands' code."""

@@ -1,9 +1,11 @@
-"""The commands that read the log."""
+"""The flags of `sidegate audit`."""
 
 import argparse
 from pathlib import Path
 
-from proxy.cli.flags.shared import DATA, PERIOD, Commands, add
+from proxy.cli_support.flags import DATA, PERIOD, Commands, add, group
+
+ORDER = 120
 
 _FILTERS = {
     "user": ("ID", "also one that the log has masked"),
@@ -22,7 +24,13 @@ EVENTS = (
 )
 
 
-def add_to(audit: Commands) -> None:
+def add_commands(commands: Commands) -> None:
+    audit = group(commands, "audit", "read the audit log")
+    _add_reading(audit)
+    _add_integrity(audit)
+
+
+def _add_reading(audit: Commands) -> None:
     log = argparse.ArgumentParser(add_help=False, parents=[DATA])
     log.add_argument("--log", type=Path, metavar="FOLDER", help="default: the configuration's audit.dir")
     filters = argparse.ArgumentParser(add_help=False, parents=[log, PERIOD])
@@ -32,22 +40,24 @@ def add_to(audit: Commands) -> None:
     text = f"these records in place of calls; may be repeated: {', '.join(EVENTS)}"
     events.add_argument("--event", action="append", choices=EVENTS, metavar="NAME", help=text)
 
-    listing = add(audit, "list", "audit.list_calls", "list calls, oldest first", events)
+    listing = add(audit, "list", "proxy.cli.audit:list_calls", "list calls, oldest first", events)
     listing.add_argument(
         "--limit", type=int, metavar="N", help="the last N (default: 50, or all with --json)"
     )
 
-    show = add(audit, "show", "show.show", "show a call in its trace, and why it ended as it did", log)
+    show = add(
+        audit, "show", "proxy.cli.show:show", "show a call in its trace, and why it ended as it did", log
+    )
     show.add_argument(
         "request_id", help="from X-Sidegate-Request-Id, or from `audit list`; or an approval's id"
     )
     show.add_argument("--trace", action="store_true", help="with --json: the whole trace, as one object")
 
     text = "find the tools that fail, return nothing or get invalid arguments, and the commonest refusals"
-    report = add(audit, "report", "report.report", text, filters)
+    report = add(audit, "report", "proxy.cli.report:report", text, filters)
     report.add_argument("--top", type=int, default=10, metavar="N", help="rows of each table (default: 10)")
 
-    export = add(audit, "export", "export.export", "write calls as JSON Lines, or as CSV", events)
+    export = add(audit, "export", "proxy.cli.export:export", "write calls as JSON Lines, or as CSV", events)
     export.add_argument("--csv", action="store_true", help="write CSV that is safe in a spreadsheet")
     export.add_argument(
         "--bom", action="store_true", help="start CSV with the mark by which Excel knows UTF-8"
@@ -57,8 +67,35 @@ def add_to(audit: Commands) -> None:
     export.add_argument("--allow-incomplete", action="store_true", help=text)
 
     text = "index the log, and compress old segments, as a sidecar does by itself"
-    archive = add(audit, "archive", "archive.archive", text, log)
+    archive = add(audit, "archive", "proxy.cli.archive:archive", text, log)
     archive.add_argument("--compress-before", metavar="WHEN", help="a day, a time or an age; default: none")
     archive.add_argument(
         "--background", action="store_true", help="at the lowest priority, and on a third of a core"
     )
+
+
+def _add_integrity(audit: Commands) -> None:
+    verify = add(
+        audit,
+        "verify",
+        "proxy.cli.verify:verify",
+        "check that no record was edited, removed or reordered",
+        DATA,
+    )
+    verify.add_argument(
+        "--head", action="append", default=[], metavar="CHAIN:SEQ:HASH", help="a head that a sidecar logged"
+    )
+    verify.add_argument("--heads", metavar="FILE", help="any text with such heads in it; - reads a pipe")
+    verify.add_argument("--require-heads", action="store_true", help="fail if a chain has no published head")
+    verify.add_argument("--keyed-since", metavar="WHEN", help="fail if a chain got its key later than this")
+    collect = add(
+        audit,
+        "collect",
+        "proxy.cli.collect:collect",
+        "write the fleet's stream of records to one folder",
+        DATA,
+    )
+    collect.add_argument("--once", action="store_true", help="exit when the stream is empty")
+    collect.set_defaults(is_service=True)
+    for each in (verify, collect):
+        each.add_argument("--log", type=Path, metavar="FOLDER", help="default: the configuration's audit.dir")

@@ -2,12 +2,18 @@
 
 from pathlib import Path
 
-from proxy.cli.flags.shared import CONFIG, Commands, add
+from proxy.cli_support.flags import CONFIG, Commands, add
+
+ORDER = 40
 
 
-def add_to(commands: Commands) -> None:
+def add_commands(commands: Commands) -> None:
     inject = add(
-        commands, "inject", "inject.inject", "print Kubernetes manifests with the sidecar added", CONFIG
+        commands,
+        "inject",
+        "proxy.cli.inject:inject",
+        "print Kubernetes manifests with the sidecar added",
+        CONFIG,
     )
     inject.add_argument("file", metavar="FILE", help="YAML or JSON; - reads a pipe")
     inject.add_argument("--image", required=True, help="Sidegate's, with its tag")

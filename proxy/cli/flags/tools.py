@@ -1,12 +1,14 @@
 """The flags of `sidegate tools`."""
 
-from proxy.cli.flags.shared import CONFIG, Commands, add, group
+from proxy.cli_support.flags import CONFIG, Commands, add, group
+
+ORDER = 50
 
 
-def add_to(commands: Commands) -> None:
+def add_commands(commands: Commands) -> None:
     tools = group(commands, "tools", "describe tools")
     text = "print the tools of an OpenAPI document or an MCP server"
-    importing = add(tools, "import", "tools.import_command", text, CONFIG)
+    importing = add(tools, "import", "proxy.cli.tools:import_command", text, CONFIG)
     importing.add_argument(
         "file",
         nargs="?",

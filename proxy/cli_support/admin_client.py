@@ -1,4 +1,4 @@
-"""The admin API of a running sidecar, from a terminal."""
+"""The client by which a command calls the admin API of a running sidecar."""
 
 import http.client
 import json
@@ -7,15 +7,18 @@ from argparse import Namespace
 from urllib.parse import urlsplit
 
 from adapters.json_text import JsonObject
-from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
 from proxy.config import loader
 
 TOKEN_VARIABLE = "SIDEGATE_APPROVER_TOKEN"
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
-def ask(arguments: Namespace, method: str, below: str, body: JsonObject | None = None) -> JsonObject:
+def call_admin_api(
+    arguments: Namespace, method: str, path: str, body: JsonObject | None = None
+) -> JsonObject:
+    """Sends one request to `/api/<path>`, and returns the response's JSON. Raises CommandError."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     admin = loader.admin(source_of(arguments), with_token=not token)
     token = token or (admin.token.get_secret_value() if admin.token else "")
@@ -25,15 +28,15 @@ def ask(arguments: Namespace, method: str, below: str, body: JsonObject | None =
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        connection = kind(parts.netloc, timeout=_PATIENCE)
-        target = f"{parts.path.rstrip('/')}/api/{below}"
+        connection = kind(parts.netloc, timeout=_TIMEOUT)
+        target = f"{parts.path.rstrip('/')}/api/{path}"
         connection.request(
             method, target, json.dumps(body) if body else None, {"Authorization": f"Bearer {token}"}
         )
         response = connection.getresponse()
-        answer: JsonObject = json.loads(response.read())
+        parsed: JsonObject = json.loads(response.read())
     except (OSError, ValueError, http.client.HTTPException):
         raise CommandError(f"no sidecar's admin port answers at {url}; start it, or pass --url") from None
     if response.status >= 400:
-        raise CommandError(answer.get("error", {}).get("message", f"the server answered {response.status}"))
-    return answer
+        raise CommandError(parsed.get("error", {}).get("message", f"the server answered {response.status}"))
+    return parsed

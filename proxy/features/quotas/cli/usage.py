@@ -1,4 +1,4 @@
-"""`sidegate usage`: what was spent, read from the store that the budgets use."""
+"""`sidegate usage` reports what was spent, from the store that the budgets use."""
 
 import asyncio
 import csv
@@ -11,9 +11,9 @@ from datetime import date, timedelta
 
 from proxy import money
 from proxy.audit.export import without_formulas
-from proxy.cli.main import CommandError
-from proxy.cli.source import source_of
-from proxy.cli.tables import print_table
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
+from proxy.cli_support.tables import print_table
 from proxy.config import loader
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
@@ -27,6 +27,7 @@ DIMENSIONS = ("agent", "tenant", "user", "model", "task", "day")
 _LONGEST = timedelta(days=3660)
 
 Report = dict[tuple[str, ...], Totals]
+"""The totals for each combination of the values of `--by`."""
 
 
 def report(arguments: Namespace) -> int:
@@ -82,6 +83,7 @@ async def _read(config: Config, arguments: Namespace, by: list[str]) -> tuple[da
 
 
 def _period(arguments: Namespace, today: date) -> tuple[date, date]:
+    """Returns the first and the last day that the flags ask for."""
     if arguments.month and (arguments.first or arguments.last):
         raise CommandError("give either --month, or --from and --to")
     try:

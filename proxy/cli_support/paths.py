@@ -1,17 +1,17 @@
-"""The files that a command names, or creates."""
+"""Helpers for the files that a command names or creates."""
 
 from pathlib import Path
 
-from proxy.cli.main import CommandError
+from proxy.cli_support.errors import CommandError
 
 
 def as_typed(path: Path) -> Path:
-    """The configuration's paths are absolute, and a person would write one from the current folder."""
+    """Returns the path as a person would type it: relative to the current folder, if it is below that."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def create(path: Path, content: bytes) -> None:
-    """It never replaces a file."""
+    """Writes a new file, and never replaces one. Raises CommandError."""
     try:
         with path.open("xb") as file:
             file.write(content)

@@ -1,4 +1,4 @@
-"""Columns and cells for a terminal, and an array for a program."""
+"""Prints results, as a table for a terminal or as a JSON array for a program."""
 
 import json
 import sys
@@ -15,6 +15,7 @@ def as_text(value: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, such as "1,024 calls"."""
     return f"{number:,} {plural(noun, number)}"
 
 
@@ -27,6 +28,7 @@ def print_table(rows: list[list[str]]) -> None:
 
 
 def print_json_array(values: Iterable[object]) -> None:
+    """Prints the values as one JSON array, without holding them all in memory."""
     sys.stdout.write("[")
     for position, value in enumerate(values):
         sys.stdout.write(("," if position else "") + "\n" + json.dumps(value))
@@ -34,6 +36,7 @@ def print_json_array(values: Iterable[object]) -> None:
 
 
 def _width(text: str) -> int:
+    """Returns the number of terminal columns that the text takes."""
     if text.isascii():
         return len(text)
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

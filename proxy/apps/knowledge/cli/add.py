@@ -1,4 +1,4 @@
-"""`sidegate knowledge add`."""
+"""`sidegate knowledge add` splits files into passages, embeds them, and stores them for their readers."""
 
 import asyncio
 import hashlib
@@ -13,15 +13,15 @@ from pathlib import Path
 
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
+from proxy.apps.knowledge.cli.documents import note_change, readers_of, with_library
 from proxy.call import Principal, Tab
-from proxy.cli.knowledge import note_change, readers_of, with_library
-from proxy.cli.main import CommandError
-from proxy.cli.serve import run_loop
-from proxy.cli.tables import counted, printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.tables import counted, printable
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.identity.caller import ClientContext, checked
 from proxy.runtime import Runtime
+from proxy.server.process import run_loop
 
 try:
     import numpy as np
@@ -33,7 +33,7 @@ except ModuleNotFoundError as missing:
     raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
 
 BATCH = 10
-"""Texts in one call. Some providers take no more."""
+"""The most texts in one embedding call. Some providers take no more."""
 _TRIES = 5
 _LONGEST_WAIT = 120.0
 
@@ -81,7 +81,7 @@ async def _add(arguments: Namespace, runtime: Runtime, library: DocumentStore) -
 
 
 def _shelf_of(arguments: Namespace, config: Config) -> Partition:
-    """Warns if nobody might read it."""
+    """Returns the partition that the flags name, and warns if perhaps nobody can read it."""
     roles = {checked(role.strip(), "--role") or "" for given in arguments.role for role in given.split(",")}
     if "" in roles:
         raise CommandError("--role is empty")
@@ -167,7 +167,10 @@ async def _add_file(
 
 
 def _warn_of_replacement(before: Document, file: Path) -> None:
-    """Says what is gone. An edit in another checkout looks just like a namesake in another folder."""
+    """Warns that a stored document's text is gone.
+
+    An edit in another checkout looks just like a file of the same name in another folder.
+    """
     when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(before.added_at))
     message = (
         f"{_source_of(file.absolute())} replaced the document {before.source}"
@@ -182,7 +185,7 @@ def _digest(value: object) -> str:
 
 
 def _check_readers(shelf: Partition, other: Document, *, is_replaced: bool, may_widen: bool) -> None:
-    """Against a document with the same source or the same content."""
+    """Refuses a document whose readers conflict with those of `other`, which has its source or content."""
     theirs = other.shelf
     if _has_other_readers(shelf, theirs) and shelf.tenant in ("", theirs.tenant) and not may_widen:
         raise Malformed(f"it is stored for {readers_of(theirs)}; give those again, or pass --widen")
@@ -196,6 +199,10 @@ def _has_other_readers(shelf: Partition, than: Partition) -> bool:
 
 
 async def _embedded(runtime: Runtime, shelf: Partition, chunks: list[Chunk]) -> tuple[str, Vector]:
+    """Returns the name of the embedding model and the chunks' vectors.
+
+    A call that may succeed later is retried.
+    """
     stated = ClientContext(tenant=shelf.tenant or None, task="knowledge")
     principal = Principal(runtime.config.default_agent or "", None, None, stated, Tab())
     texts, batches = list(map(files.text_to_find, chunks)), []

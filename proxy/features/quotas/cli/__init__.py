@@ -1,10 +1,18 @@
-"""The flags of `sidegate usage`."""
+"""`sidegate usage`. This module declares its flags, and `usage` runs it."""
 
-from proxy.cli.flags.shared import DATA, Commands, add
+from proxy.cli_support.flags import DATA, Commands, add
+
+ORDER = 100
 
 
-def add_to(commands: Commands) -> None:
-    usage = add(commands, "usage", "usage.report", "report tokens and spend, by default this month's", DATA)
+def add_commands(commands: Commands) -> None:
+    usage = add(
+        commands,
+        "usage",
+        "proxy.features.quotas.cli.usage:report",
+        "report tokens and spend, by default this month's",
+        DATA,
+    )
     usage.add_argument("--csv", action="store_true", help="print CSV")
     usage.add_argument(
         "--by",

@@ -1,4 +1,4 @@
-"""`sidegate demo`."""
+"""Starts the mock upstreams and a sidecar, and plays the demo's scenes through them."""
 
 import logging
 import os
@@ -14,11 +14,11 @@ from proxy.apps.demo.adoption import TRAFFIC
 from proxy.apps.demo.play import play
 from proxy.apps.demo.scenes import SCENES
 from proxy.audit.verify import verify
-from proxy.cli.main import CommandError
-from proxy.cli.serve import run_loop, stop_signal
+from proxy.cli_support.errors import CommandError
 from proxy.config import loader
 from proxy.config.loader import Source
 from proxy.config.schema import Config
+from proxy.server.process import run_loop, stop_signal
 from proxy.server.sidecar import Sidecar
 
 
@@ -45,8 +45,8 @@ async def _demo(arguments: Namespace, file: Path) -> int:
         )
         config = loader.load(source).config
         if arguments.config:
-            _require_fit(config, upstreams, {scene.agent for scene in scenes})
-        logging.disable(logging.WARNING)  # The scenes tell the same.
+            _require_only_mocks(config, upstreams, {scene.agent for scene in scenes})
+        logging.disable(logging.WARNING)  # The scenes print the same events.
         has_a_run = returns.is_in(config) and not arguments.traffic
         paused = await returns.begin(Sidecar(source, ports_may_move=True)) if has_a_run else None
         sidecar = Sidecar(source, ports_may_move=True)
@@ -71,12 +71,15 @@ async def _demo(arguments: Namespace, file: Path) -> int:
     return 1 if report.problems else 0
 
 
-def _require_fit(config: Config, stand_ins_url: str, agents: set[str]) -> None:
-    """The scenes cancel orders and delete tickets, which no real service must be told."""
+def _require_only_mocks(config: Config, mocks_url: str, agents: set[str]) -> None:
+    """Refuses a configuration that has a real upstream, or lacks an agent that the scenes need.
+
+    The scenes cancel orders and delete tickets, which must reach no real service.
+    """
     if real := [
         name
         for name, each in config.upstreams.items()
-        if each.kind != "memory" and not each.url.startswith(f"{stand_ins_url}/")
+        if each.kind != "memory" and not each.url.startswith(f"{mocks_url}/")
     ]:
         raise CommandError(
             f"the demo calls only stand-ins; start the `url` of {', '.join(real)} with ${{STAND_INS}}/"

@@ -1,4 +1,4 @@
-"""The environment of a command under `sidegate run`: our addresses, and none of our secrets."""
+"""Builds the environment of a command that runs beside a sidecar: its addresses, and none of its secrets."""
 
 import logging
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from proxy.server.sidecar import Sidecar
 log = logging.getLogger(__name__)
 
 PLACEHOLDER_KEY = "held-by-sidegate"
-"""SDKs refuse to start without a key."""
+"""The key that a command gets in place of a provider's, because SDKs refuse to start without one."""
 
 _ALTERNATIVE_KEYS = ({"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}, {"GOOGLE_API_KEY", "GEMINI_API_KEY"})
-"""Clients warn when both of a pair are set."""
+"""The pairs of key variables of which only one is set, because clients warn when both are."""
 
 
 def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
@@ -27,7 +27,7 @@ def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
 
 def command_for(sidecar: Sidecar, command: list[str]) -> list[str]:
     """Returns the command, with the base URL as an argument for Codex, which reads it from no variable."""
-    upstream = stands_in_for(sidecar.runtime.config, "openai")
+    upstream = default_upstream_for(sidecar.runtime.config, "openai")
     if Path(command[0]).name != "codex" or upstream is None:
         return command
     return [command[0], "-c", f'openai_base_url="{sidecar.base_url_of(upstream)}"', *command[1:]]
@@ -36,6 +36,7 @@ def command_for(sidecar: Sidecar, command: list[str]) -> list[str]:
 def child_environment(
     environ: Mapping[str, str], loaded: Loaded, base_urls: dict[str, str]
 ) -> dict[str, str]:
+    """Returns `environ` without the configuration's secrets, and with the upstreams' new base URLs."""
     config = loaded.config
     secret_variables, secrets = loaded.secret_variables(), config.secrets()
     child = {
@@ -49,7 +50,7 @@ def child_environment(
     child |= dict.fromkeys(loaded.key_variables(), key)
     urls: dict[str, str] = {}
     for kind, provider in PROVIDERS.items():
-        if upstream := stands_in_for(config, kind):
+        if upstream := default_upstream_for(config, kind):
             for name in (*provider.key_variables, *provider.login_variables):
                 child.pop(name, None)
             urls |= provider.urls_for(base_urls[upstream])
@@ -79,12 +80,16 @@ def _key_variables(provider: Provider, environ: Mapping[str, str]) -> set[str]:
 
 
 def _holds(value: str, secret: str) -> bool:
-    """A short "key", such as `lm-studio`, may by chance be part of PATH, or be all of USER."""
+    """Returns whether a variable's value reveals the secret.
+
+    A short secret must be the whole value, since a "key" such as `lm-studio` may by chance be part of PATH. A
+    very short one never counts, since it may be all of USER.
+    """
     return secret in value if len(secret) >= 20 else len(secret) >= 8 and secret == value.strip()
 
 
-def stands_in_for(config: Config, kind: str) -> str | None:
-    """The upstream that an SDK of this kind reaches when the product names no base URL."""
+def default_upstream_for(config: Config, kind: str) -> str | None:
+    """Returns the upstream that an SDK of this kind reaches when the product names no base URL."""
     variable = PROVIDERS[kind].url_variable
     claimed = [name for name, upstream in config.upstreams.items() if upstream.env == variable]
     of_kind = [name for name, upstream in config.upstreams.items() if upstream.kind == kind]

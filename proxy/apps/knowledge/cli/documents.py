@@ -1,4 +1,7 @@
-"""`sidegate knowledge`. It works on the database itself, and a running sidecar finds each change at once."""
+"""Lists and removes documents, and holds what `sidegate knowledge add` shares with that.
+
+The commands work on the database itself, and a running sidecar finds each change at once.
+"""
 
 import json
 import os
@@ -11,14 +14,14 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin.api import require_audit
 from proxy.apps.memory.copies import DocumentErasure
-from proxy.cli.main import CommandError
-from proxy.cli.serve import run_loop
-from proxy.cli.source import source_of
-from proxy.cli.tables import print_table
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.source import source_of
+from proxy.cli_support.tables import print_table
 from proxy.errors import ProxyError
 from proxy.features.approvals.store.base import timestamp
 from proxy.identity.caller import checked
 from proxy.runtime import Runtime
+from proxy.server.process import run_loop
 from proxy.server.sidecar import Sidecar
 from proxy.stages.tools.erasure import erase_passages
 
@@ -39,6 +42,7 @@ def remove(arguments: Namespace) -> int:
 
 
 async def with_library(arguments: Namespace, work: Work) -> int:
+    """Opens the document store in a sidecar that serves nothing, and runs `work` on it."""
     async with Sidecar(source_of(arguments), is_serving=False, shares_stdout=True) as sidecar:
         await sidecar.runtime.stores.plan_move()
         runtime = sidecar.runtime
@@ -120,6 +124,7 @@ def _is_within(source: str, folder: str) -> bool:
 
 
 def note_change(runtime: Runtime, step: str, document: Document) -> None:
+    """Writes the audit record of a change to a document. Raises ProxyError if the log cannot be written."""
     told = _described(document)
     runtime.note(
         {"event": "knowledge", "step": step}, told | {"tenant": runtime.recorded_name(told["tenant"])}

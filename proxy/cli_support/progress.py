@@ -11,7 +11,7 @@ _EVERY = 0.1
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """What it yields takes how much is done, and of how much."""
+    """Yields a function that takes the amount done and the total, and draws the bar."""
     due, is_shown = 0.0, sys.stderr.isatty()
 
     def show(done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""`sidegate eval`."""
+"""Runs each case against a sidecar of its own, scores the results, and compares them with earlier ones."""
 
 import asyncio
 import json
@@ -14,14 +14,14 @@ from adapters.json_text import JsonObject
 from proxy.apps.evaluation import cases as case_files
 from proxy.apps.evaluation import scores, trials
 from proxy.apps.evaluation.cases import Case
-from proxy.cli.child_environment import command_for, environment_for
-from proxy.cli.main import CommandError
-from proxy.cli.serve import run_loop
-from proxy.cli.source import source_of, tape_of
-from proxy.cli.tables import print_table, printable
+from proxy.cli_support.errors import CommandError
+from proxy.cli_support.tables import print_table, printable
 from proxy.config import loader
 from proxy.config.loader import Source
 from proxy.detection.values import edit_value
+from proxy.features.recording.cli.options import cassette_of, source_of
+from proxy.server.child_environment import command_for, environment_for
+from proxy.server.process import run_loop
 from proxy.server.sidecar import Sidecar
 
 _SHOWN = {
@@ -34,14 +34,13 @@ _SHOWN = {
 
 def evaluate(arguments: Namespace) -> int:
     cases = case_files.read(arguments.cases)
-    previous = _earlier(arguments.against) if arguments.against else None
+    previous = _read_result(arguments.against) if arguments.against else None
     if arguments.out:
-        _require_room(arguments.out, arguments.record)
+        _require_writable(arguments.out, arguments.record)
     if arguments.agent and all(case.agent not in (None, arguments.agent) for case in cases):
         raise CommandError("--agent is for the cases that name none, and each names another")
-    logging.getLogger("proxy.features.recording.cassette").setLevel(
-        logging.ERROR
-    )  # The result tells the same.
+    # The result reports what the cassette would warn of.
+    logging.getLogger("proxy.features.recording.cassette").setLevel(logging.ERROR)
     outcomes: list[JsonObject] = []
     try:
         run_loop(_try_all(arguments, cases, outcomes))
@@ -61,17 +60,21 @@ def evaluate(arguments: Namespace) -> int:
     return int(bool(failed & {*result["regressed"], *result["new"]} if previous else failed))
 
 
-def _require_room(out: Path, recording: Path | None) -> None:
-    """Before the first real call, since a result that is lost means making them all again."""
+def _require_writable(out: Path, recording: Path | None) -> None:
+    """Refuses an `--out` that cannot be written, or that holds something else.
+
+    This runs before the first real call, since a lost result means making every call again.
+    """
     if recording and out.resolve() == recording.resolve():
         raise CommandError("--out and --record name one file")
     if out.exists():
-        _earlier(out)  # Writing over some other file would destroy it.
+        _read_result(out)  # Writing over some other file would destroy it.
     if not (out.parent.is_dir() and os.access(out if out.exists() else out.parent, os.W_OK)):
         raise CommandError(f"{out} cannot be written: its folder is missing, or it is not allowed")
 
 
-def _earlier(file: Path) -> JsonObject:
+def _read_result(file: Path) -> JsonObject:
+    """Returns the result of an earlier `sidegate eval`. Raises CommandError for any other file."""
     try:
         result: JsonObject = json.loads(file.read_bytes())
         scores.of_all(result["cases"], result)
@@ -83,7 +86,7 @@ def _earlier(file: Path) -> JsonObject:
 
 
 async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonObject]) -> int:
-    tape, command = tape_of(arguments), arguments.command
+    tape, command = cassette_of(arguments), arguments.command
     if command and len({case.agent for case in cases}) > 1:
         raise CommandError("one command is one agent; give the cases the same `agent`")
     cases = _with_agents(cases, source_of(arguments), is_run=not command)
@@ -122,7 +125,7 @@ async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[s
 
 
 def _with_agents(cases: list[Case], source: Source, *, is_run: bool) -> list[Case]:
-    """All are checked before the first makes a real call."""
+    """Returns the cases, each with its agent. All are checked before the first makes a real call."""
     config = loader.load(source).config
     cases = [case.model_copy(update={"agent": case.agent or config.default_agent}) for case in cases]
     for case in cases:

@@ -1,19 +1,19 @@
-"""`sidegate approvals`."""
+"""Lists, shows and decides approvals through the admin API of a running sidecar."""
 
 import json
 from argparse import Namespace
 from urllib.parse import quote
 
 from adapters.json_text import JsonObject
-from proxy.cli.admin_api import ask
-from proxy.cli.tables import as_text, print_table
+from proxy.cli_support.admin_client import call_admin_api
+from proxy.cli_support.tables import as_text, print_table
 
 _SHOWN_OF_ARGUMENTS = 60
 _RUNAWAY_COUNTS = ("steps", "tokens", "repeats", "failures")
 
 
 def list_approvals(arguments: Namespace) -> int:
-    found = ask(arguments, "GET", f"approvals?state={quote(arguments.state)}")
+    found = call_admin_api(arguments, "GET", f"approvals?state={quote(arguments.state)}")
     if arguments.json:
         print(json.dumps(found))
     elif found["approvals"]:
@@ -25,23 +25,23 @@ def list_approvals(arguments: Namespace) -> int:
 
 
 def show(arguments: Namespace) -> int:
-    return _print(arguments, ask(arguments, "GET", f"approvals/{quote(arguments.id, safe='')}"))
+    return _print(arguments, call_admin_api(arguments, "GET", f"approvals/{quote(arguments.id, safe='')}"))
 
 
 def decide(arguments: Namespace) -> int:
     path = f"approvals/{quote(arguments.id, safe='')}/{arguments.verb}"
-    return _print(arguments, ask(arguments, "POST", path, {"reason": arguments.reason}))
+    return _print(arguments, call_admin_api(arguments, "POST", path, {"reason": arguments.reason}))
 
 
 def _print(arguments: Namespace, approval: JsonObject) -> int:
     if arguments.json:
         print(json.dumps(approval))
         return 0
-    facts = approval | approval.get("progress", {})
-    failures = facts.pop("last_failures", [])
-    is_a_runaway = facts.pop("progress", None) is not None
+    fields = approval | approval.get("progress", {})
+    failures = fields.pop("last_failures", [])
+    is_a_runaway = fields.pop("progress", None) is not None
     blank: list[object] = [None, [], {}] if is_a_runaway else [None, []]  # A call's `{}` is worth seeing.
-    rows = [[key, as_text(value)] for key, value in facts.items() if value not in blank]
+    rows = [[key, as_text(value)] for key, value in fields.items() if value not in blank]
     print_table(rows + [["failed", " ".join(map(str, each.values()))] for each in failures])
     return 0
 
