@@ -97,10 +97,9 @@ def _named_in(config: Config) -> list[str]:
 
 
 def _may_be_on_a_server(config: Config, pattern: str) -> bool:
-    """Returns whether the pattern may name a tool of an MCP server, which is unknown until the server lists
-    it.
+    """Returns whether the pattern may name a tool of an MCP server.
 
-    The prefix `mcp.` names a server that a provider calls.
+    A server's tools are unknown until it lists them. The prefix `mcp.` names a server that a provider calls.
     """
     servers = [name for name, each in config.upstreams.items() if each.kind == "mcp"]
     if pattern.startswith("mcp.") or (servers and pattern.startswith("*")):

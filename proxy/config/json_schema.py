@@ -71,9 +71,7 @@ class _AsWritten(GenerateJsonSchema):
         return {key: each for key, each in super().function_after_schema(schema).items() if key != "format"}
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        """Returns the schema with its shorthand: one entry in place of a list, or kinds without their
-        actions.
-        """
+        """Returns the schema with its shorthand: one entry for a list, or kinds without actions."""
         full = super().function_before_schema(schema)
         if full.get("format") == "password":
             return dict(_TEXT)

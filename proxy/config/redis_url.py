@@ -35,8 +35,9 @@ class RedisUrl(NamedTuple):
 
 
 def parse(text: str) -> RedisUrl:
-    """Returns the parts of the URL. Raises ValueError, which never quotes the URL, since it may hold a
-    password.
+    """Returns the parts of the URL.
+
+    Raises ValueError, which never quotes the URL, since it may hold a password.
     """
     url = _URL.fullmatch(text)
     if url is None:

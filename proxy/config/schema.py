@@ -284,9 +284,7 @@ class Config(Section):
 
     @property
     def audit_redis(self) -> State | None:
-        """The settings of the Redis that takes the audit log's stream and its heads, or None if there is
-        none.
-        """
+        """The settings of the Redis that takes the audit log's stream and heads, or None."""
         stream = self.audit.stream
         if stream and stream.redis:
             own = {"redis": stream.redis, "tls": stream.tls, "sentinel_password": stream.sentinel_password}

@@ -58,9 +58,7 @@ def _unversioned(name: str) -> str:
 
 
 def _sees(agent: Agent, name: str, tool: Tool) -> bool:
-    """Returns whether the stock policy shows the tool to this agent, for a user and a context that lack
-    nothing.
-    """
+    """Returns whether the stock policy shows the tool to this agent, if user and context lack nothing."""
     known_as = names_of(_unversioned(name), tool)
     return (
         LEVELS.index(tool.permission) <= LEVELS.index(agent.level)
