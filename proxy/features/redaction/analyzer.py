@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 import re
-import time
 from collections.abc import Iterable, Iterator
 
 from cachetools import LRUCache
@@ -13,6 +12,7 @@ from multidict import CIMultiDict
 from adapters import json_text
 from adapters.errors import Unreadable
 from proxy.detection.kinds import Span
+from proxy.error_log import LogThrottle
 from proxy.errors import ProxyError
 from proxy.features.redaction import config
 from proxy.upstream.client import Client
@@ -23,7 +23,6 @@ MAX_REMEMBERED = 20_000
 """The number of texts whose results are cached. A history comes with every turn, and is analysed once."""
 _PIECE, _OVERLAP = 20_000, 200
 _BATCH = 100_000
-_COMPLAIN_EVERY = 60.0
 _IDEOGRAPHIC = ("zh", "ja")
 _HAN = re.compile("[\u3400-\u9fff]")
 _OTHER_LETTERS = re.compile(r"[^\W\d_\u3400-\u9fff]{2}")
@@ -38,7 +37,7 @@ class Analyzer:
         self.settings = settings
         self._client = client
         self._remembered = LRUCache[bytes, list[Span]](MAX_REMEMBERED)
-        self._quiet_until = 0.0
+        self._log_throttle = LogThrottle()
 
     async def values_in(self, texts: Iterable[str]) -> dict[str, str]:
         """Returns each value found, with its kind. Raises DETECTOR_UNAVAILABLE if any text goes unread."""
@@ -103,8 +102,7 @@ class Analyzer:
             why = str(error) or "the server did not answer in time"
         else:
             why = "its answer is not Presidio's"
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
+        if self._log_throttle.allows():
             advice = "It needs Presidio 2.2.361 or later, with a model for each of `languages`"
             log.error("Calls are refused, since redaction.analyzer fails: %s. %s.", why, advice)
         return ProxyError("DETECTOR_UNAVAILABLE", f"The analyzer could not read this call's text: {why}.")

@@ -1,11 +1,10 @@
 """The interface of an authentication type, and what a type may read of a call."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from multidict import CIMultiDict
-from pydantic import SecretStr
 
 from proxy.config.section import Section
 
@@ -34,9 +33,12 @@ class OutgoingRequest:
 class Auth(Section):
     """An upstream's `auth` section, and the behaviour that it configures.
 
-    A subclass has the field `type`, a `Literal` of its name, and gives each field a description for the
-    configuration reference. It overrides `static_headers`, `authenticate` or both.
+    A subclass narrows `type` to a `Literal` of its name, and gives each field a description for the
+    configuration reference. It overrides `static_headers`, `authenticate` or both. The scrubber learns its
+    `Secret` fields from `secrets`, which a type overrides if it sends a secret in another form.
     """
+
+    type: str
 
     needs_body: ClassVar[bool] = False
     """Whether `authenticate` reads the body, so that an upload must be read whole before it is sent."""
@@ -51,10 +53,3 @@ class Auth(Section):
         It runs for each attempt and each redirect, after every other change to the request. If it raises,
         nothing is sent. `caller` is None for a request that the sidecar or a command makes for itself.
         """
-
-    def secrets(self) -> Iterator[str]:
-        """Yields each text that the scrubber must keep out of records, logs and messages.
-
-        These are the values of the `Secret` fields. A type that sends a secret in another form adds that.
-        """
-        return (value.get_secret_value() for _, value in self if isinstance(value, SecretStr))

@@ -1,0 +1,55 @@
+"""Puts an upstream's credentials on a request. Every request to an upstream gets them here."""
+
+from collections.abc import Mapping, Sequence
+
+from adapters.providers import PROVIDERS
+from proxy.config.schema import Config, Upstream
+from proxy.identity.agents import sidegate_key_in
+from proxy.upstream.auth.base import Auth, Caller, OutgoingRequest
+
+
+def agent_keys_of(config: Config) -> dict[str, str]:
+    """Returns the key of each agent that has one, by the agent's name."""
+    return {name: agent.key.get_secret_value() for name, agent in config.agents.items() if agent.key}
+
+
+class Credentials:
+    """The credentials of one upstream. Whatever is the same for every request is worked out once."""
+
+    def __init__(self, settings: Upstream, agent_keys: Mapping[str, str]) -> None:
+        auth = settings.auth
+        self.needs_body = bool(auth and auth.needs_body)
+        """Whether an upload must be read whole before it is sent, as a signature needs."""
+        self._agent_keys = agent_keys
+        self._passes_callers_keys = settings.takes_callers_credentials
+        self._provider = PROVIDERS.get(settings.kind)
+        self._api_key = settings.api_key.get_secret_value() if settings.api_key else None
+        self._static_headers = auth.static_headers() if auth else {}
+        is_dynamic = auth and type(auth).authenticate is not Auth.authenticate
+        self._dynamic = auth if is_dynamic else None
+
+    async def apply(
+        self, request: OutgoingRequest, caller: Caller | None, callers_keys: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        """Adds the credentials to a request that is otherwise final, and removes the agent's own key.
+
+        `callers_keys` are the API key headers that the caller meant for this upstream. They are not among
+        the request's headers, and are added only if the upstream takes the caller's credentials.
+        """
+        headers = request.headers
+        if self._passes_callers_keys:
+            headers.extend((name, value) for name, value in callers_keys if not sidegate_key_in(value))
+        # A product may repeat its "API key" in a header of its own, and that key is Sidegate's.
+        if caller and (key := self._agent_keys.get(caller.agent)) and key in "\n".join(headers.values()):
+            for name in [name for name, value in headers.items() if key in value]:
+                headers.popall(name, None)
+
+        if self._api_key and self._provider:
+            callers_headers = {name.lower() for name, _ in callers_keys}
+            query = request.target.partition("?")[2]
+            name, value = self._provider.credential(self._api_key, callers_headers, query)
+            headers[name] = value
+        if self._static_headers:
+            headers.update(self._static_headers)
+        if self._dynamic:
+            await self._dynamic.authenticate(request, caller)
