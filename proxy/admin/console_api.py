@@ -12,12 +12,12 @@ from proxy.admin.access import Access
 from proxy.admin.api import Process
 from proxy.admin.parameters import FILTERS, PAGING
 from proxy.admin.reading import checked, lookups
-from proxy.admin.reading.child import Job
-from proxy.admin.reading.spend import budgets_of, by_agent
 from proxy.admin.reading.traffic import WINDOWS, totals
-from proxy.admin.reading.worker import Worker
+from proxy.admin_support.reader.child import Job
+from proxy.admin_support.reader.worker import Worker
 from proxy.audit.report import of as report_of
 from proxy.config.schema import Config
+from proxy.features.quotas.admin.spend import budgets_of, by_agent
 from proxy.runtime import Runtime
 from proxy.simulation import explanation
 from proxy.simulation.simulator import Simulator

@@ -85,7 +85,7 @@ def _collect_under(config: Config, follower: _ConfigFollower, arguments: Namespa
 async def _collect(collection: Collection, follower: _ConfigFollower, *, once: bool) -> None:
     # Imported here, so that a refused configuration does not wait for the Redis driver to load.
     from proxy.audit.shipping.collector import Collector
-    from proxy.storage.redis.audit import COLLECTOR_LEASE, OtherCollector, RedisAudit
+    from proxy.audit.shipping.redis_stream import COLLECTOR_LEASE, OtherCollector, RedisAudit
 
     config, stop = follower.config, asyncio.Event()
     assert config.audit_redis is not None

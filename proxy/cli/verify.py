@@ -87,7 +87,7 @@ def _named_heads(arguments: Namespace) -> list[Published]:
 async def _stored_heads(source: Source, retention: float) -> list[Published]:
     if (settings := loader.audit_redis(source)) is None:
         return []
-    from proxy.storage.redis.audit import RedisAudit  # The driver is slow to import.
+    from proxy.audit.shipping.redis_stream import RedisAudit  # The driver is slow to import.
 
     redis = RedisAudit(settings)
     try:

@@ -1,1 +1,1 @@
-"""Reading the log and the record of spend for the console, in a process of its own."""
+"""The jobs that read the audit log for the console. They run in the reader process, not in the sidecar."""

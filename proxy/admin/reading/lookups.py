@@ -1,4 +1,4 @@
-"""Searches of the log, a page at a time, and for one tenant where that is all that may be seen."""
+"""Searches the audit log a page at a time, and within one tenant where the reader may see no more."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -22,14 +22,17 @@ _IN_A_LIST = (
 
 
 class Cursor(NamedTuple):
-    """Many records may share a millisecond, so it also says how many of those were given."""
+    """The place at which the next page starts.
+
+    Many records may share a millisecond, so `given` counts those of that time that were already returned.
+    """
 
     time: str
     given: int
 
     @classmethod
     def read(cls, text: str) -> "Cursor":
-        """Raises ValueError or OverflowError."""
+        """Parses the `next` of a page. Raises ValueError or OverflowError."""
         time, given = text.split("~")
         if not given.isdigit() or times.bound(time) != time or _just_after(time) <= time:
             raise ValueError(text)
@@ -42,13 +45,18 @@ class Page(NamedTuple):
 
 
 class OneTenant(Query):
-    """A plain query also finds what its tenant would be masked as, which may be another tenant's."""
+    """A query for exactly this tenant.
+
+    A plain query also finds the tenant's mask, which another may share.
+    """
 
     def demands(self) -> list[set[terms.Term]]:
         return [*super().demands(), {("tenant", self.tenant or "")}]
 
 
 def calls(folder: Path, query: Query, page: Page) -> JsonObject:
+    """Returns one page of the matching calls, newest first and in brief, with the next page's cursor."""
+
     def find(until: str | None) -> Iterator[JsonObject]:
         return search.calls(folder, replace(query, until=until), newest_first=True)
 
@@ -57,6 +65,8 @@ def calls(folder: Path, query: Query, page: Page) -> JsonObject:
 
 
 def events(folder: Path, names: list[str], query: Query, page: Page) -> JsonObject:
+    """Returns one page of the matching records of these events, newest first, with the next page's cursor."""
+
     def find(until: str | None) -> Iterator[JsonObject]:
         return search.events(folder, names, replace(query, until=until), newest_first=True)
 
@@ -65,6 +75,7 @@ def events(folder: Path, names: list[str], query: Query, page: Page) -> JsonObje
 
 
 def trace_of(folder: Path, some_id: str, tenant: str | None) -> JsonObject:
+    """Returns the trace that holds this id. Raises NOT_FOUND if the tenant has none."""
     if found := trace.of(folder, some_id, tenant):
         return found
     is_hidden = tenant is not None and any(Reading(folder).in_any_order(search.by_ids([some_id])))
@@ -72,6 +83,7 @@ def trace_of(folder: Path, some_id: str, tenant: str | None) -> JsonObject:
 
 
 def call_of(folder: Path, request_id: str, tenant: str | None) -> JsonObject:
+    """Returns the last record of this call. Raises NOT_FOUND if the tenant has none."""
     found = [each for each in search.of_request(folder, request_id) if each["event"] in terms.CALL_EVENTS]
     if not found or tenant not in (None, found[-1].get("tenant")):
         raise _no_such_call(is_hidden=bool(found))
@@ -79,7 +91,7 @@ def call_of(folder: Path, request_id: str, tenant: str | None) -> JsonObject:
 
 
 def _no_such_call(*, is_hidden: bool) -> ProxyError:
-    """Another tenant's call is not said to exist."""
+    """Returns the same NOT_FOUND for a missing call and another tenant's, so as to reveal nothing."""
     message = "No record has this id. A model's call is recorded when it ends."
     return (HiddenRecord if is_hidden else ProxyError)("NOT_FOUND", message)
 

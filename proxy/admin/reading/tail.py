@@ -1,4 +1,4 @@
-"""Follows a log's files, reading a bounded amount each time. When more has come, it reads an even sample."""
+"""Follows a log's files, reading a bounded amount each time. If more was written, it reads an even sample."""
 
 import math
 import os
@@ -21,6 +21,8 @@ class _Unread(NamedTuple):
 
 
 class Tail:
+    """Reads the lines that were added to a log since its last read."""
+
     def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
         self._folder = folder
         self._max_bytes = max_bytes
@@ -29,7 +31,7 @@ class Tail:
         """Whether recent records are in a compressed segment, which cannot be entered midway."""
 
     def lines(self, since: str, since_seconds: float) -> Iterator[tuple[bytes, float]]:
-        """Those that are new since the last time, each with the number of lines that it stands for."""
+        """Yields each line that is new since the last call, with the number of lines that it stands for."""
         unread = list(self._unread(since, since_seconds))
         share = min(1.0, self._max_bytes / max(1, sum(each.end - each.start for each in unread)))
         for path, start, end in unread:
@@ -40,7 +42,7 @@ class Tail:
         before, self._offsets, self.misses_compressed = self._offsets, {}, False
         for chain, paths in segments.in_folder(self._folder).items():
             for number, path in reversed(paths.items()):
-                with suppress(FileNotFoundError):  # It has just been compressed, or has expired.
+                with suppress(FileNotFoundError):  # The segment was just compressed, or expired.
                     if (status := path.stat()).st_mtime < since_seconds:
                         break
                     start = before.get((chain, number))
@@ -59,7 +61,7 @@ class Tail:
 
 
 def _end_of_last_line(file: IO[bytes]) -> int:
-    """A line may be half written."""
+    """Returns the offset after the last whole line, since a line may be half written."""
     end = file.seek(0, os.SEEK_END)
     while end:
         start = file.seek(max(0, end - _BLOCK))
@@ -70,7 +72,7 @@ def _end_of_last_line(file: IO[bytes]) -> int:
 
 
 def _offset_of(file: IO[bytes], end: int, since: str) -> int:
-    """At most a block before the first record of that time."""
+    """Returns an offset that is at most one block before the first record of the time `since`."""
     low, high = 0, end
     while high - low > _BLOCK:
         middle = (low + high) // 2
@@ -81,13 +83,16 @@ def _offset_of(file: IO[bytes], end: int, since: str) -> int:
 
 
 def _seek_line(file: IO[bytes], offset: int) -> int:
-    """The first that starts there or later."""
+    """Moves to the first line that starts at or after the offset, and returns where that is."""
     file.seek(max(0, offset - 1))
     return offset - 1 + len(file.readline()) if offset else 0
 
 
 def _sample(file: IO[bytes], start: int, end: int, share: float) -> Iterator[tuple[bytes, float]]:
-    """A line counts for the block in which it starts, so a long one is no likelier than a short one."""
+    """Yields about this share of the lines, each with its weight.
+
+    A line counts for the block in which it starts, so a long line is no likelier than a short one.
+    """
     blocks = math.ceil((end - start) * share / _BLOCK)
     if blocks * _BLOCK >= end - start:
         yield from ((line, 1.0) for line in _lines_between(file, start, end))

@@ -1,4 +1,4 @@
-"""The charts' figures: calls, refusals, latency and tokens, by time and by product."""
+"""Computes the figures of the console's charts: calls, refusals, latency and tokens, by time and agent."""
 
 import math
 import time
@@ -16,7 +16,7 @@ from proxy.admin.reading.tail import Tail
 from proxy.audit import terms, times
 
 WINDOWS = {"15m": (15, 60), "1h": (60, 60), "6h": (300, 72), "24h": (1200, 72)}
-"""The seconds in a step, and the number of steps."""
+"""The seconds in a step and the number of steps, for each window that the charts offer."""
 MAX_AGENTS = 100
 OTHER = "(other)"
 _MAX_VIEWS = 8
@@ -26,7 +26,9 @@ _LATENCY_STEP = math.log(1.1)
 _COUNTS = ("calls", "refused", "held", "failed", "observed", "input_tokens", "output_tokens")
 
 
-class _Tally:
+class _Counts:
+    """The counts and the latency histogram of a set of calls."""
+
     def __init__(self) -> None:
         self.counts: defaultdict[str, float] = defaultdict(float)
         self.reasons: defaultdict[str, float] = defaultdict(float)
@@ -47,15 +49,15 @@ class _Tally:
             reason = str(terms.first_reason(record)["code"])
             has_room = reason in self.reasons or len(self.reasons) < _MAX_REASONS
             self.reasons[reason if has_room else OTHER] += weight
-            return  # It never left, so its time would flatter the rest.
+            return  # A refused call was never sent, so its short time would skew the latencies.
         if outcome not in ("ok", "abandoned"):
             self.counts["failed"] += weight
         self.latencies[round(math.log(max(0.1, record["duration_ms"])) / _LATENCY_STEP)] += weight
 
     @classmethod
-    def of_all(cls, tallies: Iterable["_Tally"]) -> "_Tally":
+    def of_all(cls, parts: Iterable["_Counts"]) -> "_Counts":
         total = cls()
-        for each in tallies:
+        for each in parts:
             for name, count in each.counts.items():
                 total.counts[name] += count
             for name, count in each.reasons.items():
@@ -77,13 +79,13 @@ class _Tally:
 
 
 class _View:
-    """One window, of every tenant or of one."""
+    """The counts of one window, for every tenant or for one, which each request brings up to date."""
 
     def __init__(self, folder: Path, window: str, tenant: str | None) -> None:
         self._step, self._length = WINDOWS[window]
         self._tenant = tenant
         self._tail = Tail(folder)
-        self._agents: dict[str, dict[int, _Tally]] = {}
+        self._agents: dict[str, dict[int, _Counts]] = {}
         self._last_sampled_step = 0
 
     def totals(self, agent: str | None) -> JsonObject:
@@ -91,8 +93,8 @@ class _View:
         steps = range(last - self._length + 1, last + 1)
         self._catch_up(steps[0])
         chosen = [each for name, each in self._agents.items() if agent in (None, name)]
-        by_step = [_Tally.of_all(each[step] for each in chosen if step in each) for step in steps]
-        total = _Tally.of_all(by_step)
+        by_step = [_Counts.of_all(each[step] for each in chosen if step in each) for step in steps]
+        total = _Counts.of_all(by_step)
         commonest = sorted(total.reasons.items(), key=lambda each: (-each[1], each[0]))[:_COMMONEST]
         return {
             "step_seconds": self._step,
@@ -108,7 +110,7 @@ class _View:
                     "agent": name or None,
                     "calls_by_step": [round(each[s].counts["calls"]) if s in each else 0 for s in steps],
                 }
-                | _Tally.of_all(each.values()).figures()
+                | _Counts.of_all(each.values()).figures()
                 for name, each in sorted(self._agents.items())
             ],
             "refusals": [{"code": code, "calls": round(count)} for code, count in commonest],
@@ -121,7 +123,7 @@ class _View:
                 del self._agents[name]
         for line, weight in self._tail.lines(times.of_epoch(first * self._step), first * self._step):
             if b'"event":"call"' in line:
-                with suppress(ValueError, TypeError, LookupError, AttributeError):  # Damage is for `verify`.
+                with suppress(ValueError, TypeError, LookupError, AttributeError):  # `verify` reports damage.
                     self._add(orjson.loads(line), weight, first)
 
     def _add(self, record: JsonObject, weight: float, first: int) -> None:
@@ -136,7 +138,7 @@ class _View:
                 name if name in self._agents or len(self._agents) < MAX_AGENTS else OTHER, {}
             )
             if step not in by_step:
-                by_step[step] = _Tally()
+                by_step[step] = _Counts()
             by_step[step].add(record, weight)
 
 
@@ -144,4 +146,5 @@ _view = lru_cache(_MAX_VIEWS)(_View)
 
 
 def totals(folder: Path, window: str, tenant: str | None, agent: str | None) -> JsonObject:
+    """Returns the body of `GET /api/traffic`."""
     return _view(folder, window, tenant).totals(agent)

@@ -20,8 +20,8 @@ from proxy.errors import ProxyError
 from proxy.features.quotas.calendar import Calendar
 from proxy.features.quotas.config import Spend
 from proxy.features.quotas.reservations import Totals
-from proxy.storage.opening import open_stores
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.stores import open_storage
 
 DIMENSIONS = ("agent", "tenant", "user", "model", "task", "day")
 _LONGEST = timedelta(days=3660)
@@ -67,19 +67,20 @@ async def _read(config: Config, arguments: Namespace, by: list[str]) -> tuple[da
         raise CommandError(
             f"nothing is stored in {config.state.dir}; pass the --config that the sidecar uses"
         )
-    stores = await open_stores(config, LocalCounters())
+    storage = await open_storage(config)
     try:
-        if not stores.is_available:
+        if not storage.is_available:
             raise CommandError("the Redis in `state.redis` cannot be used")
-        today = date.fromisoformat(Calendar(config.spend.time_zone).day(stores.meter.now()))
+        store = storage.get(QuotaStore)
+        today = date.fromisoformat(Calendar(config.spend.time_zone).day(store.now()))
         first, last = _period(arguments, today)
         found: Report = defaultdict(Totals)
         for number in range((last - first).days + 1):
-            for row in await stores.meter.rows(str(first + timedelta(days=number))):
+            for row in await store.rows(str(first + timedelta(days=number))):
                 found[tuple(getattr(row, name) for name in by)].add(row.totals)
         return first, last, found
     finally:
-        await stores.close()
+        await storage.close()
 
 
 def _period(arguments: Namespace, today: date) -> tuple[date, date]:

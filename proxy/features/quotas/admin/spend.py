@@ -1,9 +1,11 @@
-"""Each product's spend today and this month, from the store that the budgets use."""
+"""Reads each agent's spend for today and this month, from the store that the budgets use."""
 
 import asyncio
 from collections import Counter
 from datetime import date, timedelta
 from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
 
 from adapters.json_text import JsonObject
 from proxy import money
@@ -11,27 +13,26 @@ from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.features.quotas.calendar import month_of
 from proxy.features.quotas.store.base import QuotaStore
-from proxy.storage.opening import open_stores
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.stores import open_storage
 
 if TYPE_CHECKING:
     from proxy.features.quotas.rules import Quotas
 
-_MAX_REMEMBERED = 1024
-
 Budgets = dict[str, int]
-"""By period: a day or a month."""
+"""The size of an agent's budgets, by day or month."""
 Spent = Counter[tuple[str, str]]
-"""By agent and measure."""
+"""The cost and the number of unpriced calls, by agent and measure."""
 
-_closed_days: dict[tuple[object, ...], Spent] = {}
+_closed_days: LRUCache[tuple[object, ...], Spent] = LRUCache(1024)
+"""The spend of past days, which can no longer change, by store, day and tenant."""
 
 
 def budgets_of(quotas: "Quotas", agent: str, today: str) -> Budgets:
-    return {gate.table: gate.capacity for gate in quotas.budgets_per(["agent"], today, agent)}
+    return {each.table: each.capacity for each in quotas.budgets_per(["agent"], today, agent)}
 
 
 def by_agent(config: Config, today: str, tenant: str | None, budgets: dict[str, Budgets]) -> JsonObject:
+    """Returns the body of `GET /api/spend`. It runs in the reader process."""
     days = asyncio.run(_days_of_month(config, date.fromisoformat(today), tenant))
     month = sum(days, Spent())
 
@@ -51,26 +52,24 @@ def by_agent(config: Config, today: str, tenant: str | None, budgets: dict[str, 
 
 
 async def _days_of_month(config: Config, today: date, tenant: str | None) -> list[Spent]:
-    stores = await open_stores(config, LocalCounters())
+    storage = await open_storage(config)
     try:
-        if not stores.is_available:
+        if not storage.is_available:
             raise ProxyError("STATE_UNAVAILABLE", "The Redis in `state.redis` cannot be used.")
-        if len(_closed_days) > _MAX_REMEMBERED:
-            _closed_days.clear()
-        days = []
+        store, days = storage.get(QuotaStore), []
         for day in (today.replace(day=number + 1) for number in range(today.day)):
             key = config.state.dir, config.state.redis, day, tenant
-            days.append(_closed_days[key] if key in _closed_days else await _spent(stores.meter, day, tenant))
+            days.append(_closed_days[key] if key in _closed_days else await _spent(store, day, tenant))
             if day < today - timedelta(days=1):  # Yesterday's last calls may still be running.
                 _closed_days[key] = days[-1]
         return days
     finally:
-        await stores.close()
+        await storage.close()
 
 
-async def _spent(meter: QuotaStore, day: date, tenant: str | None) -> Spent:
+async def _spent(store: QuotaStore, day: date, tenant: str | None) -> Spent:
     spent = Spent()
-    for row in await meter.rows(str(day)):
+    for row in await store.rows(str(day)):
         if tenant in (None, row.tenant):
             spent[row.agent, "cost"] += row.totals.cost
             spent[row.agent, "unpriced_calls"] += row.totals.unpriced_calls

@@ -1,0 +1,1 @@
+"""The admin route for spend, and the gauges of budgets."""
