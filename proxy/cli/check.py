@@ -71,6 +71,6 @@ async def _policy_fault(config: Config) -> str | None:
         type_check.check(as_typed(config.policy.dir), files)
     engine = engines.create(config.policy, files)
     try:
-        return await probe.fault(engine, config, InputBuilder(config, Catalog(config, {})))
+        return await probe.check(engine, config, InputBuilder(config, Catalog(config, {})))
     finally:
         await engine.close()
