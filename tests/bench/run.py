@@ -19,7 +19,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from proxy.audit.verify import verify
-from proxy.storage.sqlite.trails import SqliteTrails
+from proxy.config.schema import Config
+from proxy.storage.hash_store import HashStore
+from proxy.stores import open_storage
 from tests.bench import auditing, capacity, footprint, knowledge, load, pressure, scanning
 from tests.bench.call_counter import shared_counter
 from tests.bench.mock_model import EVENTS, PROSE
@@ -137,6 +139,13 @@ def calls(rig, options):
     return [], True
 
 
+async def store_a_proposal(folder):
+    """Stores a model's proposal, as any product that calls tools has. Without one, no call is looked up."""
+    storage = await open_storage(Config.model_validate({"state": {"dir": folder}}))
+    await storage.get(HashStore).add({"proposed:earlier": {"by": "req_0"}}, 3600)
+    await storage.close()
+
+
 def tool(rig, options):
     upstream = rig.nginx()
     tools = {
@@ -148,10 +157,7 @@ def tool(rig, options):
         | more
         for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
     }
-    # As in any product whose model calls tools. With none stored, a tool call has no proposal to look for.
-    hash_store = SqliteTrails(rig.folder / ".sidegate")
-    asyncio.run(hash_store.add({"proposed:earlier": {"by": "req_0"}}, 3600))
-    asyncio.run(hash_store.close())
+    asyncio.run(store_a_proposal(rig.folder / ".sidegate"))
     sidegate = rig.sidegate(upstream, tools=tools, **QUOTAS)
     (rig.folder / "rules").mkdir()
     (rig.folder / "rules/refunds.rego").write_text(RULE)
