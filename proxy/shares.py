@@ -22,7 +22,11 @@ def may_take_place(own: int, taken: int, size: int) -> bool:
 
 
 class FairCache(Generic[K, V]):
-    """A bounded table in which the agent that holds the most loses its least recently used entry."""
+    """A bounded table in which the agent that holds the most loses its least recently used entry.
+
+    No cache library evicts by owner, and a plain LRU cache would let one agent push out every other's
+    entries.
+    """
 
     def __init__(self, bound: int, size_of: Callable[[V], int] = lambda _: 1) -> None:
         self._bound = bound
@@ -32,6 +36,7 @@ class FairCache(Generic[K, V]):
         self._total = 0
 
     def get(self, agent: str, key: K) -> V | None:
+        """Returns the agent's value under the key, and counts that as a use."""
         table = self._tables.get(agent)
         if table is None or key not in table:
             return None

@@ -25,7 +25,10 @@ class RedisRegistry(Registry):
         self._connection.on_loss.append(self._restore)
 
     async def changes(self) -> list[Change]:
-        """A retired tool must not come back when a sidecar moves to Redis, or Redis loses its data."""
+        """Returns every change, after adding to Redis those that only this sidecar knows.
+
+        A retired tool must not come back when a sidecar moves to Redis, or when Redis loses its data.
+        """
         known = await self._file.changes() if self._known is None else self._known
         found = await self._connection.run(_SCRIPT, "changes", keys=_KEYS)
         names = [each.decode() for each in found[::2]]

@@ -1,4 +1,4 @@
-"""The registry in SQLite. The file is closed after each use, which makes its time a stamp."""
+"""The registry in `registry.db`. The file is closed after each use, so its time shows when it changed."""
 
 import json
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Work on a store that goes on whether or not anybody waits for it."""
+"""Runs writes to a store that go on whether or not anybody waits for them."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -9,16 +9,20 @@ from proxy.errors import ProxyError
 
 
 class Background:
+    """A set of tasks that is kept from the garbage collector, and can be awaited before a store closes."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        """Starts the work as a task, and returns the task. A ProxyError in it is not logged again."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._ended)
         return task
 
     async def finish(self) -> None:
+        """Waits for the tasks that are running now."""
         if self._tasks:
             await asyncio.wait(self._tasks)
 

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _COMPACT_FROM = 4 * 1024**2
 REMOVED = b"null"
+"""The value that removes a key in `Journal.write`."""
 
 
 def folder_of(state_folder: Path, namespace: str | None) -> Path:
@@ -27,8 +28,9 @@ def folder_of(state_folder: Path, namespace: str | None) -> Path:
 
 
 class Journal:
+    """This process's journal. Its files are made at the first write."""
+
     def __init__(self, folder: Path) -> None:
-        """The files are made at the first write."""
         self.id = os.urandom(8).hex()
         self._folder = folder
         self._entries: dict[str, bytes] = {}
@@ -48,7 +50,7 @@ class Journal:
         self._append(changes)
 
     def finish(self, key: str) -> None:
-        """Removes an entry a little later, which suits one that is harmless to recover."""
+        """Removes an entry at the next `maintain`, which suits an entry that is harmless to recover."""
         self._finished.append(key)
 
     async def maintain(self) -> None:
@@ -62,7 +64,7 @@ class Journal:
                 await self._compact()
 
     def close(self) -> None:
-        """Leaves the files only if they hold something for the next start to recover."""
+        """Closes the journal, and deletes its files unless the next start has something to recover."""
         self.write(dict.fromkeys(self._entries.keys() & set(self._finished), REMOVED))
         self._is_closed = True
         if self._lock >= 0 and not self._entries:
@@ -82,6 +84,7 @@ class Journal:
         return found
 
     def _append(self, changes: Mapping[str, bytes]) -> bool:
+        """Appends one line, and returns False if it could not be written."""
         if self._is_closed or not changes:
             return True
         # The line break comes first, so that a line which was cut short spoils no other.
@@ -103,7 +106,7 @@ class Journal:
         for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._lock < 0:
-            # It gets its name only once it is locked, or another sidecar could take it for abandoned.
+            # The file is named only once it is locked, or another sidecar could take it for abandoned.
             draft = self._folder / f"{self.id}.new"
             self._lock = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
@@ -117,6 +120,7 @@ class Journal:
         return self._folder / f"{self.id}.{number:09d}.log"
 
     async def _compact(self) -> None:
+        """Copies the live entries to a new segment, and deletes the old one."""
         new = await asyncio.to_thread(self._open_segment, self._segment + 1)
         if self._is_closed:
             return os.close(new)
@@ -130,10 +134,10 @@ class Journal:
 
 
 class AbandonedJournal:
-    """The journal of a process that has ended. It must be closed."""
+    """The journal of a process that has ended. It holds the journal's lock, so it must be closed."""
 
     def __init__(self, lock: Path) -> None:
-        """Raises OSError while any process holds it."""
+        """Locks and reads the journal. It raises OSError while another process holds the lock."""
         self.id = lock.stem
         self.entries: dict[str, Any] = {}
         self._path = lock

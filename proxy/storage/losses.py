@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 log = logging.getLogger(__name__)
 
 RECENT_FOR = 3600.0
+"""The seconds for which the metrics show a loss as recent."""
 
 Cause = Literal["emptied", "rolled_back", "evicted", "eviction_policy"]
 CAUSES: dict[Cause, str] = {
@@ -18,12 +19,17 @@ CAUSES: dict[Cause, str] = {
 
 
 class Loss(NamedTuple):
+    """One occasion on which Redis was found to have lost data."""
+
     id: str
-    """It is the same at every sidecar that learns of this loss."""
+    """The loss's id, which is the same at every sidecar that learns of it."""
     cause: Cause
-    """Only after `emptied` is everything gone. After the others, any key may be missing, old or current."""
+    """How the data was lost.
+
+    Only `emptied` means all of it. Otherwise any key may be missing, old or current.
+    """
     found_at: float
-    """When the first sidecar found it, by the store's clock."""
+    """The time at which the first sidecar found the loss, by the store's clock."""
 
 
 class Losses:
@@ -31,11 +37,12 @@ class Losses:
 
     def __init__(self) -> None:
         self.unreported: list[Loss] = []
-        """Those that the audit log does not have yet."""
+        """The losses that the audit log does not have yet."""
         self.counts: Counter[Cause] = Counter()
         self.last_found_at: float | None = None
-        """By any sidecar of the fleet."""
+        """The time at which any sidecar of the fleet last found a loss."""
         self.may_evict = False
+        """Whether Redis's eviction policy lets it drop a key at any moment."""
 
     def add(self, loss: Loss) -> None:
         log.error("%s. Sidecars put back the spend, keys and taint that they know of.", CAUSES[loss.cause])
@@ -43,4 +50,5 @@ class Losses:
         self.counts[loss.cause] += 1
 
     def is_recent(self, now: float) -> bool:
+        """Whether a loss was found within `RECENT_FOR`, or Redis may evict keys now."""
         return self.may_evict or (self.last_found_at is not None and now < self.last_found_at + RECENT_FOR)

@@ -18,7 +18,7 @@ from proxy.features.approvals.store import sqlite as ledger_file
 from proxy.features.approvals.store.base import Entry
 from proxy.storage import hash_store, ownership_store, ttl_store
 from proxy.storage.ownership_store import Ownership
-from proxy.storage.redis import backup, connection
+from proxy.storage.redis import backlog, backup
 from proxy.storage.ttl_store import Item
 from proxy.tools.snapshot import Snapshot
 from tests.fixtures import world
@@ -132,7 +132,7 @@ async def test_one_agent_cannot_take_redis_to_its_maxmemory(opened, keep):
 
 
 async def test_a_full_backlog_still_takes_another_agents_share(opened, monkeypatch):
-    monkeypatch.setattr(connection, "MAX_BACKLOG", 10)
+    monkeypatch.setattr(backlog, "MAX_COMMANDS", 10)
     with redis_servers.Redis() as server:
         stores = await opened(server.url, timeout="200ms")
         server.freeze()

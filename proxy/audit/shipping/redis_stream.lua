@@ -34,7 +34,7 @@ function operations.ship(most, chain, source, kept, after, cursor, lines)
   return { sent, collected, has_room and 1 or 0 }
 end
 
--- The oldest entries, or the name of the collector that has the stream.
+-- Returns the oldest entries, or the name of the collector that has the stream.
 function operations.take(collector, lifetime, most_entries, most_bytes)
   local holder = call("GET", lease)
   if holder and string.match(holder, "^%S*") ~= string.match(collector, "^%S*") then

@@ -5,12 +5,14 @@ from zoneinfo import ZoneInfo
 
 
 class Calendar:
+    """Turns times into days of one time zone. It remembers the current day, since every call asks."""
+
     def __init__(self, time_zone: str) -> None:
         self._zone = ZoneInfo(time_zone)
         self._day, self._starts, self._ends = "", 0.0, 0.0
 
     def day(self, now: float) -> str:
-        """As 2026-03-01. Its first seven characters are the month."""
+        """Returns the day of a time, such as 2026-03-01. Its first seven characters are the month."""
         if not self._starts <= now < self._ends:
             today = datetime.fromtimestamp(now, self._zone).date()
             self._day, self._starts = today.isoformat(), now

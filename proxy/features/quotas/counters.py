@@ -1,4 +1,4 @@
-"""Token buckets and reservations in one process. `state/fleet/meter.lua` has the same rules."""
+"""Token buckets and reservations in one process. `store/redis/store.lua` has the same rules."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from proxy.features.quotas.reservations import (
 )
 
 MAX_BUCKETS = 100_000
-"""For each limit and agent. Past it, the bucket that was used longest ago is forgotten."""
+"""The number of buckets for each limit and agent. Past it, the one that was used longest ago is forgotten."""
 _ROUNDING = 1e-6
 _SWEPT_AT_ONCE = 2000
 
@@ -28,13 +28,18 @@ class Buckets(NamedTuple):
     agent: str
     per_second: float
     levels: dict[int, complex]
-    """By the id of each bucket: how much is used, and when that was."""
+    """The level of each bucket, by its id.
+
+    The real part is how much is used, and the imaginary part is when.
+    """
 
 
 class _Table(OrderedDict[int, complex]):
-    """By the id of each bucket: how much is used, and when that was.
+    """One agent's buckets of one limit, by id, with the least recently used first.
 
-    A string and a tuple would take twice the memory.
+    A level is a complex number of how much is used and when, since a string and a tuple would take twice the
+    memory. It is no library cache, because a bucket also goes once it has refilled, which depends on its
+    level.
     """
 
     def __init__(self) -> None:
@@ -43,6 +48,7 @@ class _Table(OrderedDict[int, complex]):
         self.unsaved: set[int] = set()
 
     def sweep(self, now: float) -> None:
+        """Forgets the oldest buckets, as far as they are full again."""
         for _ in range(min(len(self), _SWEPT_AT_ONCE)):
             oldest = next(iter(self.values()))
             if oldest.real > (now - oldest.imag) * self.per_second:
@@ -54,61 +60,75 @@ class _Table(OrderedDict[int, complex]):
 
 
 class Counters:
+    """The buckets and the held amounts of every limit and budget. The caller supplies the time."""
+
     def __init__(self) -> None:
         self._tables: defaultdict[str, dict[str, _Table]] = defaultdict(dict)
-        """By limit, and then by the agent whose call made the bucket."""
+        """The buckets, by limit and then by the agent whose call made them."""
         self._held: dict[str, int] = {}
+        """The amount that calls in flight hold of each counter."""
         self._loose: dict[str, set[Reservation]] = {}
-        """The claims with a margin that hold each budget."""
+        """The reservations with a margin that hold each budget."""
 
-    def take(self, claim: Reservation, now: float, spent: Callable[[QuotaCounter], int]) -> list[Reading]:
-        """Takes nothing unless the list is empty."""
-        blocking, takes, held_at, needs = [], [], self._held, claim.needs
-        for gate in claim.gates:
-            measure, held = gate.measure, held_at.get(gate.key, 0)
+    def take(
+        self, reservation: Reservation, now: float, spent: Callable[[QuotaCounter], int]
+    ) -> list[Reading]:
+        """Takes what a reservation needs from all of its counters, or from none.
+
+        Returns those that block it.
+        """
+        blocking, takes, held_at, needs = [], [], self._held, reservation.needs
+        for counter in reservation.gates:
+            measure, held = counter.measure, held_at.get(counter.key, 0)
             used: float
             if measure == MONEY:
-                used = spent(gate)
-                most = gate.near if claim.may_downgrade and gate.near < gate.capacity else gate.capacity
-                left = gate.capacity - used - held
+                used = spent(counter)
+                most = (
+                    counter.near
+                    if reservation.may_downgrade and counter.near < counter.capacity
+                    else counter.capacity
+                )
+                left = counter.capacity - used - held
                 # One call may overdraw a budget: this one, or else the one in flight with the widest margin.
                 if used >= most or (
-                    needs[MONEY] > left and claim.holds[MONEY] > left + self._widest_margin(gate)
+                    needs[MONEY] > left and reservation.holds[MONEY] > left + self._widest_margin(counter)
                 ):
-                    blocking.append(Reading(gate, used, held, gate.key in self._loose))
+                    blocking.append(Reading(counter, used, held, counter.key in self._loose))
             else:
-                used = self._used(gate, now) if gate.per_second else 0
-                need = claim.needed(gate) if measure == TOKENS else 1
-                if used + held + need > gate.capacity + gate.slack + _ROUNDING:
-                    blocking.append(Reading(gate, used, held))
-            takes.append((gate, used, held))
-        for gate, used, held in () if blocking else takes:
-            if gate.measure >= CONCURRENT:
-                held_at[gate.key] = held + claim.holds[gate.measure]
-                if claim.margin and gate.measure == MONEY:
-                    self._loose.setdefault(gate.key, set()).add(claim)
+                used = self._used(counter, now) if counter.per_second else 0
+                need = reservation.needed(counter) if measure == TOKENS else 1
+                if used + held + need > counter.capacity + counter.slack + _ROUNDING:
+                    blocking.append(Reading(counter, used, held))
+            takes.append((counter, used, held))
+        for counter, used, held in () if blocking else takes:
+            if counter.measure >= CONCURRENT:
+                held_at[counter.key] = held + reservation.holds[counter.measure]
+                if reservation.margin and counter.measure == MONEY:
+                    self._loose.setdefault(counter.key, set()).add(reservation)
             else:
-                self._set(gate, used + 1, now)
-                if gate.measure == PACE:
-                    claim.delay = (used + 1 - gate.capacity) / gate.per_second
+                self._set(counter, used + 1, now)
+                if counter.measure == PACE:
+                    reservation.delay = (used + 1 - counter.capacity) / counter.per_second
         return blocking
 
-    def release(self, claim: Reservation, gates: Sequence[QuotaCounter]) -> None:
-        for gate in gates:
-            if claim.margin and (loose := self._loose.get(gate.key)):
-                loose.discard(claim)
+    def release(self, reservation: Reservation, gates: Sequence[QuotaCounter]) -> None:
+        """Gives back what a reservation holds of these counters."""
+        for counter in gates:
+            if reservation.margin and (loose := self._loose.get(counter.key)):
+                loose.discard(reservation)
                 if not loose:
-                    del self._loose[gate.key]
+                    del self._loose[counter.key]
             if (
-                gate.measure >= CONCURRENT
-                and (left := self._held.pop(gate.key, 0) - claim.holds[gate.measure]) > 0
+                counter.measure >= CONCURRENT
+                and (left := self._held.pop(counter.key, 0) - reservation.holds[counter.measure]) > 0
             ):
-                self._held[gate.key] = left
+                self._held[counter.key] = left
 
     def charge(self, gates: Sequence[QuotaCounter], tokens: int, now: float) -> None:
-        for gate in gates:
-            if gate.measure == TOKENS:
-                self._set(gate, self._used(gate, now) + tokens, now)
+        """Takes the tokens that a call has used from the token buckets among these counters."""
+        for counter in gates:
+            if counter.measure == TOKENS:
+                self._set(counter, self._used(counter, now) + tokens, now)
 
     def sweep(self, now: float) -> None:
         """Forgets buckets that are full again."""
@@ -119,7 +139,7 @@ class Counters:
                 del self._tables[name]
 
     def take_unsaved(self) -> list[Buckets]:
-        """Returns the buckets of `is_saved` gates that have changed since it was last called."""
+        """Returns the buckets of `is_saved` counters that have changed since it was last called."""
         found = []
         for limit, tables in self._tables.items():
             for agent, table in tables.items():
@@ -144,31 +164,31 @@ class Counters:
     def _widest_margin(self, budget: QuotaCounter) -> int:
         return max((each.margin for each in self._loose.get(budget.key, ())), default=0)
 
-    def _table_with(self, gate: QuotaCounter, key: int) -> _Table:
+    def _table_with(self, counter: QuotaCounter, key: int) -> _Table:
         """Returns the table that has the bucket, or else the agent's own. Agents share a user's bucket."""
-        tables = self._tables[gate.table]
+        tables = self._tables[counter.table]
         for table in tables.values():
             if key in table:
                 return table
-        if gate.agent not in tables:
-            tables[gate.agent] = _Table()
-        return tables[gate.agent]
+        if counter.agent not in tables:
+            tables[counter.agent] = _Table()
+        return tables[counter.agent]
 
-    def _used(self, gate: QuotaCounter, now: float) -> float:
-        table = self._table_with(gate, key := gate.bucket_id)
+    def _used(self, counter: QuotaCounter, now: float) -> float:
+        table = self._table_with(counter, key := counter.bucket_id)
         if (bucket := table.get(key)) is None:
             return 0.0
         table.move_to_end(key)  # Being refused must not be the way to a fresh bucket.
         used, then = bucket.real, bucket.imag
-        if used > gate.capacity and gate.measure == REQUESTS:  # The limit was lowered.
-            used = gate.capacity
-        used -= (now - then) * gate.per_second
+        if used > counter.capacity and counter.measure == REQUESTS:  # The limit was lowered.
+            used = counter.capacity
+        used -= (now - then) * counter.per_second
         return used if used > 0 else 0.0
 
-    def _set(self, gate: QuotaCounter, used: float, now: float) -> None:
-        table = self._table_with(gate, key := gate.bucket_id)
-        table[key], table.per_second = complex(used, now), gate.per_second
-        if gate.is_saved:
+    def _set(self, counter: QuotaCounter, used: float, now: float) -> None:
+        table = self._table_with(counter, key := counter.bucket_id)
+        table[key], table.per_second = complex(used, now), counter.per_second
+        if counter.is_saved:
             table.unsaved.add(key)
         if len(table) > MAX_BUCKETS:
             table.forget_oldest()

@@ -1,4 +1,4 @@
-"""Why a claim was not admitted, in words, and when to come back."""
+"""Says why a reservation was not admitted, and when its caller should try again."""
 
 from proxy import money
 from proxy.errors import LONGEST_AUTOMATIC_WAIT, ProxyError
@@ -13,70 +13,71 @@ from proxy.features.quotas.reservations import (
 )
 
 _UNTIL_A_CALL_ENDS = 1.0
-"""Nobody knows when that will be."""
+"""The seconds to wait for a call in flight. It is a guess, since nobody knows when that call will end."""
 
 
-def budget_to_spare(claim: Reservation) -> Reading | None:
-    """One for which the call should move to a cheaper model."""
-    budgets = [each for each in claim.blocked_by if each.gate.measure == MONEY]
-    if not claim.may_downgrade or any(each.used >= each.gate.capacity for each in budgets):
+def budget_to_spare(reservation: Reservation) -> Reading | None:
+    """Returns the budget for whose sake the call should move to a cheaper model, or None."""
+    budgets = [each for each in reservation.blocked_by if each.gate.measure == MONEY]
+    if not reservation.may_downgrade or any(each.used >= each.gate.capacity for each in budgets):
         return None
     return next((each for each in budgets if each.gate.cheaper), None)
 
 
-def may_fit_soon(claim: Reservation) -> bool:
-    """Returns whether only loose reservations keep it out, most of which will be given back."""
-    return bool(claim.blocked_by) and all(
+def may_fit_soon(reservation: Reservation) -> bool:
+    """Whether only reservations with a margin keep the call out, since most of a margin is given back."""
+    return bool(reservation.blocked_by) and all(
         is_held_loosely
-        and used < (gate.near if claim.may_downgrade else gate.capacity)
-        and used + claim.needs[MONEY] <= gate.capacity
-        for gate, used, _, is_held_loosely in claim.blocked_by
+        and used < (counter.near if reservation.may_downgrade else counter.capacity)
+        and used + reservation.needs[MONEY] <= counter.capacity
+        for counter, used, _, is_held_loosely in reservation.blocked_by
     )
 
 
-def refusal_of(claim: Reservation) -> ProxyError:
-    """The one that lasts longest, so that a caller who waits for it meets none of the others."""
-    refusals = [_refusal(claim, each) for each in claim.blocked_by]
-    worst = max(refusals, key=lambda each: (not each.retryable, each.retry_after or 0))
-    worst.is_about_the_target = all(each.gate.is_about_the_target for each in claim.blocked_by)
+def refusal_of(reservation: Reservation) -> ProxyError:
+    """Returns the error of the counter that blocks longest, so that a caller who waits meets none of the
+    others.
+    """
+    errors = [_error_for(reservation, each) for each in reservation.blocked_by]
+    worst = max(errors, key=lambda each: (not each.retryable, each.retry_after or 0))
+    worst.is_about_the_target = all(each.gate.is_about_the_target for each in reservation.blocked_by)
     return worst
 
 
-def _refusal(claim: Reservation, reading: Reading) -> ProxyError:
-    gate, used, held, _ = reading
-    need = claim.needed(gate)
-    if gate.measure == MONEY:
-        return _of_budget(gate, int(used), held, need)
-    if gate.measure == CONCURRENT:
-        return _limited("CONCURRENCY_USED_UP", f"{gate.label} is reached.", _UNTIL_A_CALL_ENDS)
-    wait = (used + held + need - gate.capacity - gate.slack) / gate.per_second
-    if gate.measure == PACE:
-        return _limited("PACE_EXCEEDED", f"{gate.label}, and too many calls wait for their turn.", wait)
-    if gate.measure != TOKENS:
-        return _limited("REQUESTS_USED_UP", f"{gate.label} is used up.", wait)
+def _error_for(reservation: Reservation, reading: Reading) -> ProxyError:
+    counter, used, held, _ = reading
+    need = reservation.needed(counter)
+    if counter.measure == MONEY:
+        return _budget_error(counter, int(used), held, need)
+    if counter.measure == CONCURRENT:
+        return _limited("CONCURRENCY_USED_UP", f"{counter.label} is reached.", _UNTIL_A_CALL_ENDS)
+    wait = (used + held + need - counter.capacity - counter.slack) / counter.per_second
+    if counter.measure == PACE:
+        return _limited("PACE_EXCEEDED", f"{counter.label}, and too many calls wait for their turn.", wait)
+    if counter.measure != TOKENS:
+        return _limited("REQUESTS_USED_UP", f"{counter.label} is used up.", wait)
     figures = f"{used:.0f} are spent, {held} are reserved by calls in flight, and this call needs {need}."
-    if used + need <= gate.capacity:
+    if used + need <= counter.capacity:
         # The wait is for the worst case. If that is long, the calls in flight will have said more sooner.
         wait = wait if wait <= LONGEST_AUTOMATIC_WAIT else _UNTIL_A_CALL_ENDS
-        return _limited("TOKENS_RESERVED", f"{gate.label} has no room now: {figures}", wait)
-    return _limited("TOKENS_USED_UP", f"{gate.label} is used up: {figures}", wait)
+        return _limited("TOKENS_RESERVED", f"{counter.label} has no room now: {figures}", wait)
+    return _limited("TOKENS_USED_UP", f"{counter.label} is used up: {figures}", wait)
 
 
-def _of_budget(gate: QuotaCounter, spent: int, held: int, need: int) -> ProxyError:
-    if spent >= gate.capacity:
-        message = f"{gate.label} is used up for {gate.table}: {money.text(spent)} is spent."
+def _budget_error(counter: QuotaCounter, spent: int, held: int, need: int) -> ProxyError:
+    if spent >= counter.capacity:
+        message = f"{counter.label} is used up for {counter.table}: {money.text(spent)} is spent."
         return ProxyError.because("BUDGET_EXHAUSTED", "limit", "BUDGET_SPENT", message)
     may_cost = f"this call may cost {money.text(need)}."
-    if spent + need > gate.capacity:
-        left = money.text(gate.capacity - spent)
-        message = (
-            f"{gate.label} has {left} left for {gate.table}, and {may_cost} Send less, or lower max_tokens."
-        )
+    if spent + need > counter.capacity:
+        left = money.text(counter.capacity - spent)
+        message = f"{counter.label} has {left} left for {counter.table}, and {may_cost}"
+        message += " Send less, or lower max_tokens."
         return ProxyError.because("BUDGET_EXHAUSTED", "limit", "BUDGET_TOO_SMALL", message)
     figures = (
         f"{money.text(spent)} is spent, {money.text(held)} is reserved by calls in flight, and {may_cost}"
     )
-    return _limited("BUDGET_RESERVED", f"{gate.label} has no room now: {figures}", _UNTIL_A_CALL_ENDS)
+    return _limited("BUDGET_RESERVED", f"{counter.label} has no room now: {figures}", _UNTIL_A_CALL_ENDS)
 
 
 def _limited(reason: str, message: str, wait: float) -> ProxyError:

@@ -1,4 +1,4 @@
-"""What a call asks of a store before it is sent, and what it tells it afterwards."""
+"""The values that a call gives the quota store: a reservation before it is sent, and a bill afterwards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol
 
 from proxy.features.quotas.config import Runaway
 
-# Measures. They are plain numbers because they index a claim's amounts, here and in Redis.
+# Measures. They are plain numbers because they index a reservation's amounts, here and in Redis.
 REQUESTS, PACE, CONCURRENT, TOKENS, MONEY = range(5)
 
 Amounts = tuple[int, int, int, int, int]
-"""By measure."""
+"""One amount for each measure, in the order of the measures."""
 ONE_CALL: Amounts = (1, 1, 1, 0, 0)
 
 
@@ -20,47 +20,49 @@ class QuotaCounter:
 
     measure: int
     table: str
-    """The limit that it belongs to. For money, the day or the month."""
+    """The limit that the counter belongs to. For money, it is the day or the month."""
     key: str
     capacity: int
     label: str
     per_second: float = 0.0
-    """How fast what was used is forgotten."""
+    """The rate at which the bucket refills."""
     slack: float = 0.0
-    """How far beyond its capacity a pace lets calls wait."""
+    """The number of calls beyond its capacity that a pace lets wait."""
     near: int = 0
     """The spend at which calls move to the model `cheaper`."""
     cheaper: str = ""
     is_about_the_target: bool = False
+    """Whether the counter is particular to the model or upstream, so that a fallback may pass."""
     agent: str = ""
-    """Whose share of the limit's buckets a new bucket is kept in."""
+    """The agent in whose share of the limit's buckets a new bucket is kept."""
     bucket_id: int = 0
-    """Tells its bucket from the limit's others. It is the same in every process."""
+    """The number that tells this bucket from the limit's others. It is the same in every process."""
     is_saved: bool = False
-    """Whether its bucket refills so slowly that a sidecar without Redis keeps it over a restart."""
+    """Whether the bucket refills so slowly that a sidecar without Redis keeps it over a restart."""
 
 
 class Reading(NamedTuple):
-    """A gate that did not let the call pass."""
+    """The state of a counter that did not let a call pass."""
 
     gate: QuotaCounter
     used: float
     held: int
     is_held_loosely: bool = False
-    """A claim with a `margin` holds some of it."""
+    """Whether a reservation with a `margin` holds some of the counter, and so will probably give some back.
+    """
 
 
 class Holder(Protocol):
-    """The task that will settle a claim. Once it has ended, the lease is not renewed."""
+    """The task that will settle a reservation. Once it has ended, the lease is not renewed."""
 
     def done(self) -> bool: ...
 
 
 class Proposal(NamedTuple):
-    """Where a call to a tool comes from, if a model is known to have proposed it."""
+    """The origin of a call to a tool, if a model is known to have proposed it."""
 
     turn: str
-    """The request in whose answer it stood."""
+    """The id of the request whose response proposed the call."""
     fingerprint: str
 
 
@@ -77,58 +79,72 @@ class Step(NamedTuple):
     session: SessionKey
     guards: Runaway
     fingerprint: str
-    """Empty unless repeats are watched."""
+    """The digest of the call. It is empty unless repeats are watched."""
     proposal: Proposal | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Reservation:
-    """It passes all of its gates, or none. What it holds is a lease, until it is settled."""
+    """A call's request to pass some counters.
+
+    It passes all or none, and holds a lease until it is settled.
+    """
 
     gates: tuple[QuotaCounter, ...]
     needs: Amounts = ONE_CALL
+    """The amounts that must be free for the call to pass."""
     holds: Amounts = ONE_CALL
+    """The amounts that are reserved while the call is in flight."""
     step: Step | None = None
     may_downgrade: bool = False
+    """Whether a budget that is nearly spent should block the call, so that it moves to a cheaper model."""
     holder: Holder | None = None
     margin: int = 0
-    """How much more money it holds than it is likely to spend, or 0 if that is little."""
+    """The money that is held beyond what the call is likely to spend, or 0 if that is little."""
     journal_key: str = ""
-    """The entry that charges its attempt if the sidecar is killed. Empty until the attempt is sent."""
-    # The store's answer
+    """The journal entry that charges the attempt if the sidecar is killed. It is empty until it is sent."""
+    # The store fills in the rest.
     is_admitted: bool = False
     is_runaway: bool = False
     blocked_by: Sequence[Reading] = ()
     delay: float = 0.0
-    """How long a pace makes it wait."""
+    """The seconds that a pace makes the call wait."""
 
-    def needed(self, gate: QuotaCounter) -> int:
-        """A call that is larger than a token bucket waits for a full one, and leaves it in debt."""
-        need = self.needs[gate.measure]
-        return min(need, gate.capacity) if gate.measure == TOKENS else need
+    def needed(self, counter: QuotaCounter) -> int:
+        """Returns how much of a counter must be free for this call.
+
+        A call that is larger than a token bucket waits for a full one, and leaves it in debt.
+        """
+        need = self.needs[counter.measure]
+        return min(need, counter.capacity) if counter.measure == TOKENS else need
 
 
 class Payer(NamedTuple):
+    """The caller whose spend a call counts as."""
+
     agent: str
     tenant: str
     user: str
-    """Like the tenant, as a report shows it."""
+    """The user, spelled like the tenant as a report shows it."""
     accounts: tuple[str, ...]
-    """Every one that a budget could name, so that a new budget knows what was spent before it.
+    """Every account that a budget could name, so that a new budget knows what was spent before it.
 
     The first two are everybody's and the agent's.
     """
 
     def agent_alone(self, label: str) -> "Payer":
+        """Returns the payer for the agent as a whole, with `label` in place of the tenant and the user."""
         return Payer(self.agent, label, label, self.accounts[:2])
 
 
 Line = tuple[str, Payer, str, str]
-"""What spend is reported by: the day, who pays, the model and the task."""
+"""One line of the spend report: the day, the payer, the model and the task."""
 
 
 @dataclass(slots=True)
 class Totals:
+    """The calls, tokens and cost of one bill, or of one line of the report."""
+
     calls: int = 0
     unpriced_calls: int = 0
     input_tokens: int = 0
@@ -145,17 +161,20 @@ class Totals:
         self.cost += other.cost
 
     def counts(self) -> tuple[int, ...]:
+        """Returns every member but the cost, in the order in which they are stored."""
         return self.calls, self.unpriced_calls, self.input_tokens, self.cached_tokens, self.output_tokens
 
 
 @dataclass(slots=True)
 class Bill:
+    """What one attempt has used, and where that is counted."""
+
     line: Line
     totals: Totals
     gates: Sequence[QuotaCounter]
-    """Those of tokens and of money."""
+    """The counters of tokens and of money that the bill is charged to."""
     limited_tokens: int | None = None
-    """What counts against limits on tokens, if that differs from the totals."""
+    """The tokens that count against limits, if they differ from the totals."""
 
     @property
     def tokens(self) -> int:
@@ -165,12 +184,14 @@ class Bill:
 
 
 class SessionDelta(NamedTuple):
+    """What a call that has ended adds to its session."""
+
     session: SessionKey
     tokens: int = 0
     failure: str = ""
-    """What an approver is told of a tool's failure, as JSON."""
+    """A tool's failure as an approver is shown it, in JSON. It is empty if nothing failed."""
     has_succeeded: bool = False
-    """A call to a tool has."""
+    """Whether the call was to a tool, and succeeded."""
     proposal: Proposal | None = None
     duration: float = 0.0
-    """Seconds since the call began."""
+    """The seconds since the call began."""

@@ -1,6 +1,8 @@
-"""What is known of a conversation that a later request does not show: its taint, its proposals, its values.
+"""A shared store of hashes, each a set of text fields under a key.
 
-A trail only grows, so sidecars that add to one at once lose nothing.
+It holds what is known of a conversation that a later request does not show: its taint, the tool calls that a
+model proposed, and the values behind its placeholders. A hash only grows, so sidecars that add to one at the
+same time lose nothing.
 """
 
 from abc import ABC, abstractmethod
@@ -9,10 +11,11 @@ from collections.abc import Mapping
 from proxy.storage.spec import StateFile, Store, StoreSpec
 
 MAX_HASHES = 1_000_000
-"""Of each kind and agent. Past it, the one that was added to longest ago goes."""
+"""The number of hashes of one kind that an agent may have. Past it, the one added to longest ago goes."""
 REASONING = "reasoning"
+"""The kind of the hashes that hold a model's sealed reasoning."""
 MAX_REASONING_HASHES = 20_000
-"""This kind has a lower bound, since each trail of it may hold pages of text."""
+"""The lower bound for reasoning, since each hash of that kind may hold pages of text."""
 
 HashFields = dict[str, str]
 
@@ -27,35 +30,43 @@ def reasoning_prefix(caller: str) -> str:
 
 
 def bound_of(key: str) -> int:
-    """Returns how many trails of this key's kind an agent may have."""
+    """Returns how many hashes of this key's kind an agent may have."""
     return MAX_REASONING_HASHES if is_reasoning(key) else MAX_HASHES
 
 
 class HashStore(Store, ABC):
+    """Hashes by key, where a key is `<kind>:<name>`, and one secret that all sidecars share."""
+
     _secret: bytes | None = None
 
     @property
     def is_surely_empty(self) -> bool:
+        """Whether nothing has ever been stored, so that a call can skip its reads."""
         return False
 
     @abstractmethod
-    async def read(self, keys: list[str]) -> list[HashFields]: ...
+    async def read(self, keys: list[str]) -> list[HashFields]:
+        """Returns the fields of each key, in order. A hash that is missing or has expired is empty."""
 
     @abstractmethod
     async def add(self, hashes: Mapping[str, HashFields], lifetime: float, agent: str = "") -> None:
-        """A key is `<kind>:<name>`, and reasoning is added alone. Each trail then lasts for `lifetime`."""
+        """Adds fields to each hash, which then lasts for `lifetime` seconds.
+
+        Reasoning must be added apart from other kinds, because it has its own bound and is not backed up.
+        """
 
     @abstractmethod
     async def erase_reasoning(self, callers: list[str]) -> None:
         """Deletes the callers' sealed reasoning. It may go through the whole store, so it is for commands."""
 
     async def secret(self) -> bytes:
-        """Made once, and the same for all who share the store."""
+        """Returns a random secret, which is made once and is the same for all who share the store."""
         self._secret = self._secret or await self._first_secret()
         return self._secret
 
     @abstractmethod
-    async def _first_secret(self) -> bytes: ...
+    async def _first_secret(self) -> bytes:
+        """Returns the stored secret, after storing a new one if there was none."""
 
 
 STORE = StoreSpec(

@@ -1,9 +1,9 @@
--- The trails. `state/trails.py` describes each operation.
+-- The hash store. `__init__.py` describes each operation.
 --
---   trail:<kind>:<name>   its fields
+--   trail:<kind>:<name>   the fields of one hash
 --   trails:<kind>:<agent> an agent's keys of a kind, by when they were added to
 
--- KEYS: trails.
+-- KEYS: hashes.
 function operations.read()
   local found = {}
   for i, key in ipairs(KEYS) do
@@ -12,9 +12,9 @@ function operations.read()
   return found
 end
 
--- KEYS: each trail, and then its index.
-function operations.add(trails, most, lifetime)
-  for i, fields in ipairs(cjson.decode(trails)) do
+-- KEYS: each hash, and then its index.
+function operations.add(hashes, most, lifetime)
+  for i, fields in ipairs(cjson.decode(hashes)) do
     local key, index = KEYS[2 * i - 1], KEYS[2 * i]
     for field, value in pairs(fields) do
       call("HSET", key, field, value)
@@ -23,20 +23,20 @@ function operations.add(trails, most, lifetime)
   end
 end
 
--- As `add`, after Redis has lost data. What a trail still has, or has been given since, stays as it is.
-function operations.restore(trails)
-  for i, trail in ipairs(cjson.decode(trails)) do
+-- As `add`, after Redis has lost data. What a hash still has, or has been given since, stays as it is.
+function operations.restore(hashes)
+  for i, hash in ipairs(cjson.decode(hashes)) do
     local key, index = KEYS[2 * i - 1], KEYS[2 * i]
-    for field, value in pairs(trail.fields) do
+    for field, value in pairs(hash.fields) do
       call("HSETNX", key, field, value)
     end
-    live_at_least(key, trail.lifetime)
+    live_at_least(key, hash.lifetime)
     call("ZADD", index, "NX", precise_now, key)
-    live_at_least(index, trail.lifetime)
+    live_at_least(index, hash.lifetime)
   end
 end
 
--- KEYS: trails.
+-- KEYS: hashes.
 function operations.erase()
   call("DEL", unpack(KEYS))
 end

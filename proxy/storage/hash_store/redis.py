@@ -1,11 +1,11 @@
-"""The trails in Redis. What cannot be added while it is down is added when it is back."""
+"""The hash store in Redis. What cannot be added while Redis is down is added when it is back."""
 
 import asyncio
 import json
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 
-from proxy.storage import hash_store as limits
+from proxy.storage import hash_store
 from proxy.storage.hash_store import HashFields, HashStore
 from proxy.storage.losses import Loss
 from proxy.storage.redis.backend import RedisStorage
@@ -29,28 +29,28 @@ class RedisHashStore(HashStore):
             names = [f"trail:{key}" for key in keys[start : start + _READ_AT_ONCE]]
             rows += await self._connection.run(SCRIPT, "read", keys=names)
         found = [{row[i].decode(): row[i + 1].decode() for i in range(0, len(row), 2)} for row in rows]
-        if self._connection.losses.may_evict:  # A trail may have gone since the last heartbeat.
+        if self._connection.losses.may_evict:  # A hash may have gone since the last heartbeat.
             own = {each.name: each.fields for each in await self._connection.backup.look_up("trail", keys)}
             return [own.get(key, {}) | fields for key, fields in zip(keys, found, strict=True)]
         return found
 
     async def add(self, hashes: Mapping[str, HashFields], lifetime: float, agent: str = "") -> None:
         first, keys = next(iter(hashes), ""), _with_indexes(hashes, agent)
-        arguments = json.dumps(list(hashes.values())), limits.bound_of(first), milliseconds(lifetime)
+        arguments = json.dumps(list(hashes.values())), hash_store.bound_of(first), milliseconds(lifetime)
         # Reasoning would crowd what protects calls out of the backup and the backlog.
-        if limits.is_reasoning(first):
+        if hash_store.is_reasoning(first):
             await self._connection.run(SCRIPT, "add", *arguments, keys=keys)
             return
         for key, fields in hashes.items():
             self._connection.backup.keep("trail", key, dict(fields), lifetime, agent)
         await asyncio.shield(self._connection.deliver(SCRIPT, "add", *arguments, keys=keys, agent=agent))
-        if not self._connection.is_up:  # The link's backlog is bounded, and ends with the process.
+        if not self._connection.is_up:  # The connection's backlog is bounded, and ends with the process.
             for key, fields in hashes.items():
                 self._connection.backup.keep("unsent trail", key, dict(fields), lifetime, agent)
 
     async def erase_reasoning(self, callers: list[str]) -> None:
-        prefixes = tuple(f"trail:{limits.reasoning_prefix(each)}" for each in callers)
-        stored = await self._connection.scan(f"trail:{limits.REASONING}:*:*")
+        prefixes = tuple(f"trail:{hash_store.reasoning_prefix(each)}" for each in callers)
+        stored = await self._connection.scan(f"trail:{hash_store.REASONING}:*:*")
         names = [each for each in stored if each.startswith(prefixes)]
         for start in range(0, len(names), _READ_AT_ONCE):
             await self._connection.run(SCRIPT, "erase", keys=names[start : start + _READ_AT_ONCE])
@@ -74,9 +74,11 @@ class RedisHashStore(HashStore):
 
 
 def _restoring(copies: list[Copy]) -> Command:
+    """Returns the command that puts backed-up hashes into Redis."""
     hashes = [{"fields": each.fields, "lifetime": milliseconds(each.lifetime)} for each in copies]
     return Command(SCRIPT, ("restore", json.dumps(hashes)), keys=_with_indexes(each.name for each in copies))
 
 
 def _with_indexes(keys: Iterable[str], agent: str = "") -> list[str]:
+    """Returns the Redis key of each hash, each followed by the key of its index."""
     return [name for key in keys for name in (f"trail:{key}", f"trails:{key.partition(':')[0]}:{agent}")]

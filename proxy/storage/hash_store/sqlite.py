@@ -1,11 +1,11 @@
-"""The trails in SQLite."""
+"""The hash store in `trails.db`."""
 
 import json
 import os
 import time
 from collections.abc import Mapping
 
-from proxy.storage import hash_store as limits
+from proxy.storage import hash_store
 from proxy.storage.hash_store import HashFields, HashStore
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
 from proxy.storage.sqlite.database import Database
@@ -68,7 +68,7 @@ class SqliteHashStore(SqliteStore, HashStore):
     async def erase_reasoning(self, callers: list[str]) -> None:
         statement = "DELETE FROM trails WHERE key > ?1 AND key < ?1 || '~' RETURNING 1"
         for caller in () if self.is_surely_empty else callers:
-            if await self.database.write_in_thread(statement, limits.reasoning_prefix(caller)):
+            if await self.database.write_in_thread(statement, hash_store.reasoning_prefix(caller)):
                 self.database.has_remnants = True
 
     async def _first_secret(self) -> bytes:
@@ -87,5 +87,5 @@ class SqliteHashStore(SqliteStore, HashStore):
                 " LIMIT 1 OFFSET ?3), 0))",
                 kind,
                 time.time(),
-                limits.bound_of(kind),
+                hash_store.bound_of(kind),
             )

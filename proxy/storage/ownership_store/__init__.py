@@ -1,4 +1,7 @@
-"""Who owns each id that a provider holds. The provider has one key for all callers, and cannot tell."""
+"""A shared store of who owns each id that an upstream holds, such as a stored response or an MCP session.
+
+The upstream sees one key for all callers, so it cannot tell them apart itself.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,44 +11,55 @@ from adapters.json_text import JsonObject
 from proxy.storage.spec import StateFile, Store, StoreSpec
 
 RETENTION = 60 * 86400.0
-"""Since an id was last used. OpenAI keeps a response for half as long."""
+"""The seconds for which an id is kept after its last use. OpenAI keeps a response for half as long."""
 MAX_IDS = 1_000_000
-"""Of each agent."""
+"""The number of ids that are kept for each agent."""
 UNCLAIMED = ""
+"""The owner of an id that the next caller to use it may take over."""
 
 
 class Ownership(NamedTuple):
+    """Who owns a stored id, and which upstream and model hold it."""
+
     owner: str
     reader: str
-    """Who the owner is in a request that has no body to name its user in."""
+    """The owner as identified in a request that has no body to name its user in."""
     upstream: str
     model: str
     owed: Sequence[JsonObject] = ()
+    """The items that the provider's stored conversation lacks, which the next request must add."""
     agent: str = ""
-    """Whose bound on ids it counts against."""
+    """The agent whose bound on ids this one counts against."""
 
 
 class OwnershipStore(Store, ABC):
+    """The ownership of each stored id, and the usage that was estimated for a stored response."""
+
     @abstractmethod
     async def look_up(self, ids: list[str], agent: str = "") -> dict[str, Ownership]:
-        """Returns the holdings that exist, and counts that as a use of them by `agent`."""
+        """Returns the ownership of each id that has one, and counts that as a use by `agent`."""
 
     @abstractmethod
     async def keep(self, stored_id: str, ownership: Ownership, owed: list[JsonObject] | None = None) -> None:
-        """The first owner stays. So does what is owed, unless it is given."""
+        """Stores an id's ownership.
+
+        The first owner stays, and so do the pending items unless they are given.
+        """
 
     @abstractmethod
     async def forget(self, stored_id: str) -> None: ...
 
     @abstractmethod
-    async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None: ...
+    async def note_estimate(self, stored_id: str, input_tokens: int, output_tokens: int) -> None:
+        """Stores the tokens that were counted for a response whose provider reported no usage."""
 
     @abstractmethod
     async def take_estimate(self, stored_id: str) -> tuple[int, int] | None:
-        """The input and output tokens that were counted for a response without its provider's word. Once."""
+        """Removes and returns the estimated input and output tokens, so that they are corrected only once."""
 
 
 def plain(stored_id: str) -> str:
+    """Returns the id in ASCII, as it is stored, since a caller's id may hold any character."""
     return stored_id.encode("unicode_escape").decode()
 
 

@@ -1,7 +1,7 @@
--- The owners of stored ids. `state/owners.py` describes each operation.
+-- The owners of stored ids. `__init__.py` describes each operation.
 --
 --   KEYS[1]   owners:<agent>   the keys of an agent's ids, by when they were used
---   KEYS[2]   owner:<id>       its holding
+--   KEYS[2]   owner:<id>       the id's ownership
 
 local index, key = KEYS[1], KEYS[2]
 

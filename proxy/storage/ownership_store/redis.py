@@ -1,4 +1,7 @@
-"""The owners of stored ids, in Redis. An answer that is paid for is not withheld because Redis is down."""
+"""The ownership store in Redis.
+
+A write that fails is sent again later, so a response that is paid for is not withheld because Redis is down.
+"""
 
 import asyncio
 import json
@@ -60,8 +63,10 @@ class RedisOwnershipStore(OwnershipStore):
 
 
 def keys_of(agent: str, *ids: str) -> list[str]:
+    """Returns the key of the agent's index, followed by the key of each id."""
     return [f"owners:{agent}" if agent else "owners", *(f"owner:{plain(each)}" for each in ids)]
 
 
 def bounds() -> tuple[int, int]:
+    """Returns the number of ids that an agent may have, and their lifetime in milliseconds."""
     return ownership_store.MAX_IDS, milliseconds(ownership_store.RETENTION)

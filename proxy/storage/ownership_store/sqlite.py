@@ -1,4 +1,4 @@
-"""The owners of stored ids, in SQLite."""
+"""The ownership store in `state.db`."""
 
 import json
 import time

@@ -1,1 +1,1 @@
-"""The state of a fleet, in Redis. Every change is one script, on the server's clock."""
+"""The backend of a fleet: the connection to Redis, its Lua scripts, and the recovery from lost data."""

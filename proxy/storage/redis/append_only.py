@@ -15,15 +15,21 @@ _POLL_EVERY = 0.05
 
 
 class AppendOnlyFile:
+    """Asks Redis for rewrites. Erasures that wait together share one."""
+
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
         self._requests = self._served = 0
 
     async def rewrite(self, settings: State) -> None:
-        """Erasures that wait together share a rewrite. A failure is only logged, since the data is erased."""
+        """Waits for a rewrite that begins after this call.
+
+        A failure is only logged, since the data is erased.
+        """
         self._requests += 1
         own = self._requests
-        client = Client(settings)  # Managed services refuse the command, which is no outage of the link.
+        # Managed services refuse the command, which must not count as an outage of the shared connection.
+        client = Client(settings)
         try:
             async with asyncio.timeout(_LONGEST_WAIT), self._lock:
                 if self._served < own:

@@ -19,9 +19,11 @@ from proxy.storage.sqlite.database import Database
 
 FORMAT_VERSION = 1
 MAX_COPIES = 1_000_000
-"""Of each kind, for each agent. Past it, those that expire first go."""
+"""The number of copies of one kind that are kept for each agent. Past it, those that expire first go."""
 MAX_UNWRITTEN = 100_000
+"""The number of copies that wait in memory while the file cannot be written."""
 FOR_GOOD = 3650 * 86400.0
+"""The lifetime of a copy that should never expire."""
 _FILE_NAME = "fleet.db"
 _PAGE = 200
 _SCHEMA = """
@@ -55,11 +57,13 @@ def require_whole(folder: Path) -> None:
 
 
 class Copy(NamedTuple):
+    """The backed-up fields of one value in Redis."""
+
     name: str
     fields: JsonObject
     expires_at: float
     agent: str = ""
-    """Whose share of the file it takes. It is not read back."""
+    """The agent whose share of the file the copy takes. It is not read back."""
 
     @property
     def lifetime(self) -> float:
@@ -67,11 +71,16 @@ class Copy(NamedTuple):
 
 
 class Backup:
+    """The copies in `fleet.db` for one Redis namespace, and the last epoch that was seen there."""
+
     def __init__(self, folder: Path, namespace: str) -> None:
         self._database = Database(folder / _FILE_NAME, _SCHEMA, FORMAT_VERSION, "its copy of keys and taint")
         self._namespace = namespace
         self._unwritten: deque[tuple[Kind, Copy]] = deque(maxlen=MAX_UNWRITTEN)
-        """Only the database's thread takes from it. While the file cannot be written, copies stay here."""
+        """The copies that the file lacks.
+
+        Only the database's thread takes from it, and only to write them.
+        """
         self._is_write_queued = self._is_failing = False
         self._kept_epoch = ("", 0, 0)
 
@@ -86,6 +95,8 @@ class Backup:
         self.keep(kind, name, {}, -1)
 
     async def look_up(self, kind: Kind, names: list[str]) -> list[Copy]:
+        """Returns the unexpired copies of these names, whether or not they are in the file yet."""
+
         def read() -> list[Copy]:
             self._write()
             found = self._select(kind, "name IN (SELECT value FROM json_each(?))", json.dumps(names))
@@ -118,6 +129,7 @@ class Backup:
         return Epoch()
 
     def keep_epoch(self, epoch: Epoch) -> None:
+        """Stores the epoch in the background, after the copies that were kept before it."""
         row = epoch.id, epoch.found_at, epoch.writes
         if row != self._kept_epoch:
             self._kept_epoch = row
@@ -150,7 +162,7 @@ class Backup:
                 )
                 self._database.run_for_each(_KEEP, rows)
             self._is_failing = False
-        except ProxyError:  # It has been logged, and the next heartbeat tries again.
+        except ProxyError:  # The database has logged why, and the next heartbeat tries again.
             self._unwritten.extendleft(reversed(taken))
             self._is_failing = True
 

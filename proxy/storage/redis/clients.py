@@ -1,4 +1,4 @@
-"""redis-py's three clients, set up never to repeat a command."""
+"""Wraps redis-py's clients for a single server, Sentinel and Cluster, set up never to repeat a command."""
 
 import random
 from typing import Any
@@ -16,12 +16,15 @@ MAX_CONNECTIONS = 32
 
 
 class Client:
-    """It connects when first used, and only then asks where the master or the slot is."""
+    """A client for the configured Redis.
+
+    It connects, and asks where the master or slot is, when first used.
+    """
 
     def __init__(self, settings: State) -> None:
         assert settings.redis is not None
         url = redis_url.parse(settings.redis.get_secret_value())
-        hosts = random.sample(url.hosts, len(url.hosts))  # One that hangs must not always be asked first.
+        hosts = random.sample(url.hosts, len(url.hosts))  # A host that hangs must not always come first.
         options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "driver_info": None}
         if url.is_tls:
             tls = settings.tls
@@ -31,7 +34,7 @@ class Client:
             "username": url.user,
             "password": url.password,
             "max_connections": 2 * MAX_CONNECTIONS,
-            "socket_timeout": None,  # The link has one deadline for all that a command takes.
+            "socket_timeout": None,  # RedisConnection has one deadline for all that a command takes.
             "socket_connect_timeout": settings.timeout,
         }
         self._sentinels: list[Redis] = []

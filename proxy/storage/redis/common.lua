@@ -1,4 +1,4 @@
--- What every script begins with. Times are milliseconds.
+-- The helpers with which every script begins. Times are milliseconds.
 --
 -- An operation touches only the keys in KEYS. Those that `scripts.py` adds at the end are taken off here.
 
@@ -38,7 +38,7 @@ local function declared(name)
   return declared_keys[name]
 end
 
--- A field of INFO, which works where a managed service forbids CONFIG. Empty if INFO is forbidden too.
+-- Returns a field of INFO, which works where a managed service forbids CONFIG, or "" if INFO is forbidden too.
 local function info(section, field)
   local text = redis.pcall("INFO", section)
   return type(text) == "string" and text:match("\n" .. field .. ":([^\r]*)") or ""
@@ -84,7 +84,7 @@ local function keep_within(most, index, key, lifetime)
   end
 end
 
--- One page of the names that match a pattern. It touches no key, and on a Cluster it runs where the keys are.
+-- Returns one page of the names that match a pattern. It touches no key, and on a Cluster it runs where the keys are.
 function operations.scan(pattern, cursor)
   local page, names = call("SCAN", cursor, "MATCH", prefix:gsub("%p", "\\%0") .. pattern, "COUNT", 1000), {}
   for i, key in ipairs(page[2]) do
@@ -109,7 +109,8 @@ local function is_behind(writes, known_writes, known_own_write)
   return writes < known_writes or (tonumber(call("GET", own_write)) or 0) < known_own_write
 end
 
--- The last three arguments are what the sidecar knows of the epoch. If Redis disagrees, nothing runs.
+-- Runs the operation. The last three arguments are the epoch as the sidecar knows it. If Redis disagrees,
+-- nothing runs.
 local function run()
   local known_own_write, known_writes, known_id = table.remove(ARGV), table.remove(ARGV), table.remove(ARGV)
   if known_id ~= "" then
@@ -118,10 +119,10 @@ local function run()
       return false
     end
   end
-  local answer, count = operations[ARGV[1]](unpack(ARGV, 2)) or false, 0
+  local reply, count = operations[ARGV[1]](unpack(ARGV, 2)) or false, 0
   if has_written and known_id ~= "" then
     count = call("HINCRBY", epoch, "writes", 1)
     call("SET", own_write, count, "PX", OWN_WRITE_KEPT_FOR)
   end
-  return { answer, missing, surplus, count }
+  return { reply, missing, surplus, count }
 end

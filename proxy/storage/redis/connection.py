@@ -1,23 +1,26 @@
-"""The way to Redis: a deadline on every command, no command while it is down, and the way back up."""
+"""The stores' connection to Redis.
+
+Every command has a deadline, and none is sent while Redis is down. A heartbeat finds out when Redis is back
+or has lost data, and sends what Redis lacks before any new call.
+"""
 
 import asyncio
 import logging
 import sys
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from redis import exceptions
 
 from proxy.config.schema import State
+from proxy.error_log import LogThrottle
 from proxy.errors import ProxyError
-from proxy.shares import share_of
 from proxy.storage.background import Background
 from proxy.storage.losses import Losses
+from proxy.storage.redis.backlog import Backlog
 from proxy.storage.redis.backup import Backup
 from proxy.storage.redis.clients import MAX_CONNECTIONS, Client
 from proxy.storage.redis.epochs import Epoch, EpochEnded
@@ -27,12 +30,8 @@ from proxy.storage.redis.scripts import Argument, Command, Script
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-MAX_BACKLOG = 10_000
-MAX_BACKLOG_BYTES = 32 * 1024**2
 _PROBE_EVERY = 0.25
 _HEARTBEAT_EVERY = 1.0
-_MAX_REJECTIONS = 3
-_COMPLAIN_EVERY = 60.0
 _LONGEST_WAIT_FOR_RECOVERY = 5.0
 
 _COMMON = Script()
@@ -41,7 +40,10 @@ Undo = Callable[[Any], Awaitable[object]]
 
 
 def prefix_of(settings: State) -> str:
-    """The braces put every key in one slot of a Cluster, so that a script can use any of them."""
+    """Returns the prefix of every key.
+
+    Its braces put all keys in one Cluster slot, so a script can use any.
+    """
     return f"{{{settings.namespace}}}:{FORMAT_VERSION}:"
 
 
@@ -50,31 +52,36 @@ def milliseconds(seconds: float) -> int:
 
 
 def unavailable() -> ProxyError:
+    """Returns the error for a call that needs Redis while Redis is down."""
     message = "The fleet's store cannot be used, and this call cannot be made without it."
     return ProxyError("STATE_UNAVAILABLE", message, retry_after=1)
 
 
 class Overloaded(ProxyError):
-    """Redis answers, so this is no outage, and nothing may be counted without it."""
+    """A command has waited too long for a connection.
+
+    This is no outage, so nothing may be counted locally.
+    """
 
     def __init__(self) -> None:
         super().__init__("STATE_UNAVAILABLE", "Too many calls wait for the fleet's store.", retry_after=1)
 
 
 class RedisConnection:
+    """Sends the commands of every store, keeps the writes that failed, and watches Redis's health."""
+
     def __init__(self, settings: Callable[[], State], losses: Losses) -> None:
         self._settings = settings
         self._prefix = prefix_of(settings())
         self._client: Client | None = None
         self.is_up = False
         self._is_known_down = False
-        self._clock_offset = self._quiet_until = 0.0
+        self._clock_offset = 0.0
+        self._log_throttle = LogThrottle()
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._background = Background()
         self.spawn = self._background.spawn
-        self._backlog: deque[tuple[Command, int]] = deque()
-        """Each with how often the server has rejected it."""
-        self._backlog_bytes = self._lost = 0
+        self._backlog = Backlog()
         self.on_catch_up: list[Callable[[int], list[Command]]] = []
         """The sources of pending writes, which are sent after the backlog. Each is told how many to give."""
         self.on_close: list[Callable[[], None]] = []
@@ -83,24 +90,29 @@ class RedisConnection:
         self.backup = Backup(settings().dir, settings().namespace)
         self._recovery = Recovery(self.backup, losses)
         self._recovered = asyncio.Event()
-        """It is clear from a loss until the fleet has put back what it knows. Commands wait for it."""
+        """An event that is clear from a loss until the fleet has put back what it knows.
+
+        Commands wait for it.
+        """
         self._recovered.set()
         self._probe_now = asyncio.Event()
         self._is_closing = False
         self.on_loss = self._recovery.restorers
-        """Each yields the commands that put back what its store knows, after Redis has lost data.
+        """The functions that yield the commands which put back what a store knows, after a loss.
 
-        They are sent before the backlog and before any other command of this sidecar. If Redis fails
-        meanwhile, each is asked again, so its commands must be harmless to repeat.
+        The commands are sent before the backlog and before any other command of this sidecar. If Redis fails
+        meanwhile, each function is asked again, so its commands must be harmless to repeat.
         """
         self.on_return: list[Callable[[], AsyncIterator[Command]]] = []
-        """Each yields commands to send when Redis first answers, and after each outage."""
+        """The functions that yield commands to send when Redis is first reached, and after each outage."""
         self._first: Callable[[Execute], Awaitable[None]] | None = None
 
     def now(self) -> float:
+        """Returns the time by Redis's clock, as of the last heartbeat."""
         return time.time() + self._clock_offset
 
     async def start(self) -> None:
+        """Probes Redis once, and starts the heartbeat. A Redis that is down is no error."""
         await self._recovery.start()
         await self._probe()
         self._watching = asyncio.create_task(self._watch())
@@ -116,7 +128,10 @@ class RedisConnection:
     async def run(
         self, script: Script, *arguments: Argument, keys: Sequence[str] = (), undo: Undo | None = None
     ) -> Any:
-        """A caller that is cancelled does not cut the command off. `undo` then gets its answer, if any."""
+        """Runs an operation of a script, and returns its reply. It raises ProxyError if Redis cannot be used.
+
+        A caller that is cancelled does not cut the command off. `undo` then gets the reply, if there is one.
+        """
         if not self.is_up:
             raise unavailable()
         sending = self.spawn(self.send(Command(script, arguments, keys=keys)))
@@ -139,10 +154,11 @@ class RedisConnection:
     def deliver(
         self, script: Script, *arguments: Argument, keys: Sequence[str] = (), agent: str = ""
     ) -> "asyncio.Task[Any]":
-        """For a command that is harmless to repeat: if it fails, it is sent again when Redis is back."""
+        """Sends a command that is harmless to repeat in the background, and again later if it fails."""
         return self.spawn(self.send_or_keep(Command(script, arguments, keys=keys, agent=agent)))
 
     async def send(self, command: Command) -> Any:
+        """Sends a command and returns its reply. After a loss, it first waits until the data is restored."""
         while True:
             if not self._recovered.is_set():
                 await self._wait_for_recovery()
@@ -169,9 +185,8 @@ class RedisConnection:
             client = self._client
             if not self.is_up or client is None:
                 raise unavailable()
-            if (now := time.monotonic()) > due:
-                if now >= self._quiet_until:
-                    self._quiet_until = now + _COMPLAIN_EVERY
+            if time.monotonic() > due:
+                if self._log_throttle.allows():
                     log.warning(
                         "Redis is too slow for this load, so calls that wait longest for it are refused."
                     )
@@ -185,12 +200,14 @@ class RedisConnection:
                 raise unavailable() from None
 
     async def send_or_keep(self, command: Command) -> None:
+        """Sends a command, and puts it in the backlog if that fails."""
         try:
             await self.send(command)
         except ProxyError:
-            self._keep(command, 0)
+            self._backlog.add(command)
 
     async def close(self) -> None:
+        """Makes a last try to send the backlog, logs how many writes are lost, and disconnects."""
         for callback in self.on_close:
             callback()
         self._watching.cancel()
@@ -201,7 +218,7 @@ class RedisConnection:
             self._recovered.set()
         await self._background.finish()
         await self._probe()
-        if lost := len(self._backlog) + len(self._take_pending(sys.maxsize)) + self._lost:
+        if lost := len(self._backlog) + len(self._take_pending(sys.maxsize)) + self._backlog.dropped:
             log.error("%d writes could not be made to Redis, and are lost.", lost)
         self._retire_client()
         await self._background.finish()
@@ -216,23 +233,9 @@ class RedisConnection:
         command.when_over()
         return reply
 
-    def _keep(self, command: Command, rejections: int) -> None:
-        is_full = len(self._backlog) >= MAX_BACKLOG or self._backlog_bytes + command.size > MAX_BACKLOG_BYTES
-        if (is_full and self._has_its_share(command)) or rejections >= _MAX_REJECTIONS:
-            self._lost += 1
-            command.when_over()
-        else:
-            self._backlog.append((command, rejections))
-            self._backlog_bytes += command.size
-
-    def _has_its_share(self, command: Command) -> bool:
-        """Whether the command's agent has its share of the backlog already, or would pass it."""
-        own = (each for each, _ in self._backlog if each.agent == command.agent)
-        sizes = [each.size for each in islice(own, share_of(MAX_BACKLOG))]
-        return len(sizes) >= share_of(MAX_BACKLOG) or sum(sizes) + command.size > share_of(MAX_BACKLOG_BYTES)
-
     def _fail(self, client: Client | None, error: Exception) -> None:
-        if client is not self._client:  # It was given up before, and says nothing of the present.
+        """Marks Redis as down after this client has failed."""
+        if client is not self._client:  # The error comes from a client that was retired already.
             return
         if not self._is_known_down:
             log.error(
@@ -240,7 +243,7 @@ class RedisConnection:
             )
         self.is_up, self._is_known_down = False, True
         self._recovered.set()  # No call waits for a Redis that is down.
-        self._retire_client()  # A new one asks again where the master is.
+        self._retire_client()  # A new client asks again where the master is.
 
     def _retire_client(self) -> None:
         if self._client:
@@ -262,7 +265,10 @@ class RedisConnection:
             await asyncio.shield(self.spawn(self._probe()))
 
     async def _probe(self) -> None:
-        """It writes, since a server that only reads is of no use. What is owed goes before any new call."""
+        """Makes one heartbeat, and sends whatever is pending before any new call.
+
+        The heartbeat writes, since a server that only reads is of no use.
+        """
         client, recovery = self._client, self._recovery
         try:
             client = self._client = client or Client(self._settings())
@@ -295,9 +301,9 @@ class RedisConnection:
             self._recovered.set()
         if self._is_known_down:
             log.warning("Redis is available again.")
-        if self._lost:
-            log.error("%d writes could not be kept for Redis, and are lost.", self._lost)
-        self.is_up, self._is_known_down, self._lost = True, False, 0
+        if self._backlog.dropped:
+            log.error("%d writes could not be kept for Redis, and are lost.", self._backlog.dropped)
+        self.is_up, self._is_known_down, self._backlog.dropped = True, False, 0
 
     def _take_pending(self, most: int) -> list[Command]:
         commands: list[Command] = []
@@ -306,9 +312,9 @@ class RedisConnection:
         return commands
 
     async def _catch_up(self, client: Client) -> None:
+        """Sends the backlog and then the stores' pending writes, in batches."""
         while True:
-            batch = [self._backlog.popleft() for _ in range(min(len(self._backlog), MAX_CONNECTIONS))]
-            self._backlog_bytes -= sum(command.size for command, _ in batch)
+            batch = self._backlog.take(MAX_CONNECTIONS)
             if len(batch) < MAX_CONNECTIONS:
                 batch += [(command, 0) for command in self._take_pending(MAX_CONNECTIONS - len(batch))]
             sending = (self._execute(client, command) for command, _ in batch)
@@ -319,7 +325,7 @@ class RedisConnection:
                 if isinstance(error, Exception)
             ]
             for command, rejections, error in failed:
-                self._keep(command, rejections + (type(error) is exceptions.ResponseError))
+                self._backlog.add(command, rejections + (type(error) is exceptions.ResponseError))
             if failed:
                 raise failed[0][2]
             if len(batch) < MAX_CONNECTIONS:  # Under load there is always more, which the next probe sends.
@@ -332,6 +338,7 @@ async def _undo(sending: "asyncio.Task[Any]", undo: Undo) -> None:
 
 
 def explained(error: Exception) -> str:
+    """Returns a driver's error in words for the log, with advice where the cause is known."""
     if isinstance(error, TimeoutError):
         return "no answer in time (state.timeout)"
     if isinstance(error, exceptions.MovedError):

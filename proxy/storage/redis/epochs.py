@@ -20,14 +20,16 @@ class Epoch:
     """What one sidecar knows of the current epoch."""
 
     id: str = ""
-    """It is empty until Redis has first been reached. A command with an empty id is not checked."""
+    """The epoch's random id. It is empty until Redis is first reached, and a command is then not checked."""
     found_at: int = 0
-    """When it began, in milliseconds on Redis's clock."""
+    """The time at which the epoch began, in milliseconds on Redis's clock."""
     writes: int = 0
-    """The highest count that this sidecar has seen."""
+    """The highest count of writes that this sidecar has seen."""
     own_write: int = 0
-    """The count at this sidecar's last write. Others' writes to a stale replica cannot hide its loss."""
+    """The count at this sidecar's last write, so that others' writes to a stale replica cannot hide its loss.
+    """
     sidecar: str = field(default_factory=lambda: os.urandom(8).hex())
 
 
 UNCHECKED = Epoch(sidecar="")
+"""The epoch for a command that runs whatever Redis has lost."""

@@ -8,6 +8,7 @@ from proxy.storage.redis.scripts import Command, Script, lua_of
 
 KEY = "erased"
 BY_ANY_CALL, BY_ANY_COMMAND = "call", "command"
+"""The digests which say that some agent's call, or some admin's command, has erased something."""
 LUA = lua_of(__file__)
 """The file that defines `was_erased`, for the scripts of movers."""
 _SCRIPT = Script(LUA)
@@ -24,6 +25,7 @@ def of_owner(owner: str) -> str:
 
 
 async def note(connection: RedisConnection, *digests: str) -> None:
+    """Notes in Redis that what these digests stand for has been erased now."""
     await connection.run(_SCRIPT, "note_erased", *digests, keys=[KEY])
 
 

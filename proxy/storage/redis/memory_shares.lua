@@ -4,7 +4,7 @@
 
 -- Returns the server's used and maximum memory, and then the bytes of each agent.
 function operations.add(given)
-  local answer = { tonumber(info("memory", "used_memory")) or 0, tonumber(info("memory", "maxmemory")) or 0 }
+  local reply = { tonumber(info("memory", "used_memory")) or 0, tonumber(info("memory", "maxmemory")) or 0 }
   for i, additions in ipairs(cjson.decode(given)) do
     local key, total = KEYS[i], 0
     for _, each in ipairs(additions) do
@@ -19,7 +19,7 @@ function operations.add(given)
         call("HDEL", key, fields[at])
       end
     end
-    table.insert(answer, total)
+    table.insert(reply, total)
   end
-  return answer
+  return reply
 end

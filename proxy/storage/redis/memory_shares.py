@@ -13,23 +13,28 @@ from proxy.storage.redis.scripts import Script, lua_of
 log = logging.getLogger(__name__)
 
 NEARLY_FULL = 0.8
+"""The fraction of `maxmemory` from which an agent that has more than its share may store no more."""
 KEY_OVERHEAD = 512
-"""About what Redis spends on a stored value's key and indexes."""
+"""The bytes that Redis spends on a stored value's key and indexes, roughly."""
 LONGEST_COUNTED = 30 * 86400.0
-"""What never expires counts for this long, since a deletion does not say how much it frees."""
+"""The seconds for which a value without an expiry counts, since a deletion does not say how much it frees."""
 _SCRIPT = Script(lua_of(__file__))
 
 
 class MemoryShares:
-    """Writes are added up here and sent once a second, so that no call pays a round trip for them."""
+    """The bytes that each agent has stored in Redis.
+
+    Writes are added up here and sent once a second, so that no call pays a round trip for them.
+    """
 
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
         self._unsent: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        """By agent, the bytes that expire at each time."""
+        """The bytes that Redis has not been told of, by agent and then by the time at which they expire."""
         self._over: set[str] = set()
 
     def is_over(self, agent: str) -> bool:
+        """Whether Redis is nearly full and the agent has more than its share, as of the last `sync`."""
         return agent in self._over
 
     def require_room(self, agent: str) -> None:
@@ -43,6 +48,7 @@ class MemoryShares:
         self._unsent[agent][(int(self._connection.now() + seconds) // step + 1) * step] += size
 
     async def sync(self) -> None:
+        """Sends the bytes that were noted, and learns which agents are over their share."""
         agents = [agent for agent in {*self._unsent, *self._over} if agent]
         if not agents or not self._connection.is_up:
             return
@@ -60,5 +66,6 @@ class MemoryShares:
 
 
 def over_share(agent: str) -> ProxyError:
+    """Returns the error for an agent that may store no more."""
     message = f"The fleet's store is nearly full, and agent '{agent}' has more than its share in it."
     return ProxyError("STATE_UNAVAILABLE", message, retry_after=60)

@@ -8,7 +8,7 @@ local function is_unsafe(policy)
   return policy ~= "" and policy ~= "noeviction"
 end
 
--- Why the epoch must end, as far as this sidecar's knowledge of it shows.
+-- Returns why the epoch must end, as far as this sidecar's knowledge of it shows.
 local function contradiction(stored, known)
   if known.id == "" then
     return nil

@@ -17,7 +17,9 @@ from proxy.storage.redis.scripts import Command, Script, lua_of
 log = logging.getLogger(__name__)
 
 GRACE = 2.0
-"""Calls wait this long after a loss, in which every other sidecar has a heartbeat and begins to restore."""
+"""The seconds that calls wait after a loss, in which every other sidecar has a heartbeat and begins to
+restore.
+"""
 _MAX_REJECTIONS = 3
 _SCRIPT = Script(lua_of(__file__))
 
@@ -26,6 +28,8 @@ Execute = Callable[[Command], Awaitable[Any]]
 
 
 class Recovery:
+    """What this sidecar knows of the current epoch, and of a loss that it has yet to restore."""
+
     def __init__(self, backup: Backup, losses: Losses) -> None:
         self._backup = backup
         self._losses = losses
@@ -63,7 +67,10 @@ class Recovery:
         return now / 1000
 
     def _note_policy(self, policy: str, *, is_reported: bool) -> None:
-        """Every sidecar reports an unsafe policy, also one that joins the fleet later."""
+        """Logs a new eviction policy.
+
+        Every sidecar reports an unsafe one, even if it joins the fleet later.
+        """
         self._policy = policy
         if not policy:
             log.warning("Redis does not answer INFO, so evictions cannot be noticed. Allow that command.")
@@ -73,6 +80,7 @@ class Recovery:
                 self._losses.add(Loss(self.epoch.id, "eviction_policy", self.epoch.found_at / 1000))
 
     async def restore(self, execute: Execute) -> None:
+        """Sends every store's commands for the last loss, unless that has been done."""
         if (loss := self.unrestored) is None:
             return
         for restorer in self.restorers:

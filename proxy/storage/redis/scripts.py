@@ -49,7 +49,7 @@ class Script:
     async def run(
         self, client: Client, prefix: str, epoch: Epoch, keys: Sequence[str], arguments: Sequence[Argument]
     ) -> Any:
-        """Returns the operation's answer. It is run again for as long as it asks for more keys."""
+        """Runs an operation and returns its reply. The operation is repeated while it asks for more keys."""
         while True:
             reply, missing, surplus = await self._evaluate(client, prefix, epoch, keys, arguments)
             if not missing:
@@ -80,15 +80,17 @@ class Script:
 
 
 class Command(NamedTuple):
+    """One operation of a script, with its arguments and the names of its keys."""
+
     script: Script
     arguments: tuple[Argument, ...]
     when_over: Callable[[], object] = tuple
-    """Called once it is known that it will not be sent again."""
+    """A function that is called once it is known that the command will not be sent again."""
     keys: Sequence[str] = ()
     is_checked: bool = True
-    """Whether it runs only in the epoch that the sidecar knows."""
+    """Whether the command runs only in the epoch that the sidecar knows."""
     agent: str = ""
-    """Whose share of the backlog it takes while Redis is down."""
+    """The agent whose share of the backlog the command takes while Redis is down."""
 
     @property
     def size(self) -> int:

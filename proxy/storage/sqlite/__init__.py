@@ -1,1 +1,1 @@
-"""The state of one sidecar: memory, and SQLite files in `state.dir`."""
+"""The backend of a sidecar without Redis: SQLite files in `state.dir`, and the checks that they are whole."""

@@ -1,4 +1,4 @@
-"""How much of a SQLite file each agent holds. It is counted only once the file has reached its bound."""
+"""Counts how much of a SQLite file each agent holds. It counts only once the file has reached its bound."""
 
 import time
 from collections import Counter
@@ -7,12 +7,13 @@ from proxy.shares import share_of
 from proxy.storage.sqlite.database import Database
 
 _COUNTED_EVERY = 10.0
-"""A count reads the whole table, so writes in between are added to the last one."""
+"""The least seconds between counts. A count reads the whole table, so later writes are added to it."""
 _MOST_TIME_COUNTING = 0.01
+"""The largest fraction of the database thread's time that counting may take."""
 
 
 class BytesByAgent:
-    """Its methods run in the database's thread."""
+    """The bytes that each agent holds in one table. Its methods run in the database's thread."""
 
     def __init__(self, database: Database, table: str, size_of_row: str) -> None:
         self._database = database
@@ -35,6 +36,7 @@ class BytesByAgent:
         return next((agent for agent, _ in self._current().most_common(1)), None)
 
     def count(self) -> None:
+        """Reads each agent's bytes from the table."""
         began = time.monotonic()
         self._held = Counter(dict(self._database.run(self._query)))
         self._next_count_at = began + max(_COUNTED_EVERY, (time.monotonic() - began) / _MOST_TIME_COUNTING)

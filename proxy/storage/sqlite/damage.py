@@ -13,18 +13,19 @@ from pathlib import Path
 from proxy.errors import OperatorError
 
 MAX_CHECKED_BYTES = 256 * 1024**2
-"""Reading every page of a larger file would hold up the start for seconds."""
+"""The size of the largest file whose pages are all read. A larger one would hold up the start for seconds."""
 _SMALLEST_PAGE = 512
 _WAL_HEADER_BYTES = 32
 _WAL_INDEX = struct.Struct("=12xB3xI76xI")
-"""`isInit`, `mxFrame` and `nBackfill` of https://www.sqlite.org/walformat.html."""
+"""The members `isInit`, `mxFrame` and `nBackfill` of https://www.sqlite.org/walformat.html."""
 
 
 class DamagedFile(OperatorError):
-    """Its message names the file, and says what to do."""
+    """A state file has lost data. The message names the file, and says what to do."""
 
 
 def marker_of(path: Path) -> Path:
+    """Returns the path of the marker which shows that Sidegate has made this file."""
     return path.with_name(f"{path.name}.created")
 
 
@@ -36,7 +37,7 @@ def mark_created(path: Path) -> None:
 
 def outward_damage(path: Path) -> str | None:
     """Returns what is wrong with the file, as far as its size tells. It does not open the file."""
-    was_created = os.access(marker_of(path), os.F_OK)  # First, since another process makes the marker last.
+    was_created = os.access(marker_of(path), os.F_OK)  # Checked first, as another process makes it last.
     try:
         size = path.stat().st_size
     except FileNotFoundError:
@@ -95,9 +96,10 @@ def inward_damage(path: Path, table: str) -> str | None:
 
 
 def _lost_log(path: Path) -> str | None:
-    """After a process was killed, its last writes are in the -wal file alone, and the -shm file counts them.
+    """Returns what is wrong if the -wal file has lost writes, or None.
 
-    The -shm file is never synced, so it says nothing once the machine has restarted.
+    After a process was killed, its last writes are in the -wal file alone, and the -shm file counts them. The
+    -shm file is never synced, so it says nothing once the machine has restarted.
     """
     index, log = Path(f"{path}-shm"), Path(f"{path}-wal")
     with suppress(OSError, struct.error), index.open("rb", buffering=0) as file:

@@ -1,10 +1,9 @@
-"""One SQLite file of the sidecar's state. It is made when first needed, for its own user alone."""
+"""One SQLite file of the sidecar's state. It is made when first needed, and only its own user can read it."""
 
 import asyncio
 import fcntl
 import logging
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from weakref import WeakSet
 
+from proxy.error_log import LogThrottle
 from proxy.errors import ProxyError
 from proxy.storage.sqlite import damage
 
@@ -22,15 +22,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_COMPLAIN_EVERY = 60.0
 _ERASE_ATTEMPTS = 3
 _HARMLESS_ERRORS = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTOPEN")
-"""They leave the file whole, so its pages need not be read before it is tried again."""
+"""The errors that leave the file whole, so that its pages need not be read before it is tried again."""
 
 
 class Database:
+    """A SQLite file with a thread of its own. Every failure is raised as the error STATE_UNAVAILABLE.
+
+    The plain methods block, and belong in that thread. The event loop reaches it through the `*_in_thread`
+    ones.
+    """
+
     instances: ClassVar["WeakSet[Database]"] = WeakSet()
-    """Those of this process that have not been closed for good."""
+    """The databases of this process that have not been closed for good."""
 
     def __init__(
         self,
@@ -43,9 +48,10 @@ class Database:
         page_size: int = 4096,
         migrations: Mapping[int, str] = {},
     ) -> None:
-        """Every write survives `kill -9`. With `is_durable` it survives a power cut too.
+        """Describes the file without opening it. `holds` names its contents in an error message.
 
-        `migrations` has, for each earlier version, the statement that leads to the next.
+        Every write survives `kill -9`, and with `is_durable` it survives a power cut too. `migrations` has,
+        for each earlier version, the statement that leads to the next.
         """
         self._migrations = migrations
         self.path = path
@@ -57,22 +63,25 @@ class Database:
             f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}; PRAGMA secure_delete = ON;"
         )
         self._connection: sqlite3.Connection | None = None
-        self._quiet_until = 0.0
-        self._thread = ThreadPoolExecutor(1, path.stem)  # It starts with its first work.
+        self._log_throttle = LogThrottle()
+        self._thread = ThreadPoolExecutor(1, path.stem)  # The thread starts with its first work.
         self._inode = 0
         self._has_existed = os.access(path, os.F_OK)
         self.has_remnants = False
-        """Its store sets this when it has erased something."""
+        """Whether copies of erased rows may remain. The file's store sets it when it has erased something."""
         self.is_being_moved = False
-        """A move to Redis sets this, while calls in flight still use the file."""
+        """Whether a move to Redis has begun, while calls in flight still use the file."""
         self._has_failed = self._may_be_damaged = False
         self._damage: str | None = None
-        """While it is set, the file is not opened."""
+        """What is wrong with the file. While it is set, the file is not opened."""
         self.instances.add(self)
 
     @property
     def exists(self) -> bool:
-        """False only if nothing was ever stored. A file that has gone must fail, not read as empty."""
+        """Whether anything was ever stored.
+
+        It stays True for a file that has gone, which must not read as empty.
+        """
         self._has_existed = self._has_existed or self.path.exists()
         return self._has_existed
 
@@ -81,6 +90,7 @@ class Database:
         return self._connection is not None
 
     def run(self, statement: str, *values: object) -> list[Any]:
+        """Runs one statement, and returns its rows."""
         import sqlite3  # Many products never make the sidecar store anything.
 
         try:
@@ -90,14 +100,15 @@ class Database:
             raise self._unusable(error) from None
 
     async def in_thread(self, work: Callable[[], T]) -> T:
-        """In the file's own thread, since waiting for the disk must not hold up the loop."""
+        """Does the work in the file's own thread, so that the event loop does not wait for the disk."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def run_in_thread(self, statement: str, *values: object) -> list[Any]:
+        """Runs one statement in the file's thread, and returns its rows."""
         return await self.in_thread(lambda: self.run(statement, *values))
 
     async def change_in_thread(self, work: Callable[[], T], undo: Callable[[Any], object] | None = None) -> T:
-        """As `aside`, but the work is done even if its caller is cancelled. `undo` then gets its result."""
+        """Does the work in the file's thread even if the caller is cancelled. `undo` then gets its result."""
         doing = self._thread.submit(work)
         try:
             return await asyncio.shield(asyncio.wrap_future(doing))
@@ -107,6 +118,7 @@ class Database:
             raise
 
     async def write_in_thread(self, statement: str, *values: object) -> list[Any]:
+        """Runs one statement in the file's thread even if the caller is cancelled, and returns its rows."""
         return await self.change_in_thread(lambda: self.run(statement, *values))
 
     def in_background(self, work: Callable[[], object]) -> None:
@@ -114,7 +126,7 @@ class Database:
         self._thread.submit(work)
 
     async def is_usable(self, table: str) -> bool:
-        """Looks for damage done while the sidecar runs, and tries a file that has failed again."""
+        """Whether the file can be used. It looks for new damage, and tries a file that has failed again."""
         if not self._has_failed and not self._outward_damage():
             return True
         if self in self.instances:
@@ -139,6 +151,7 @@ class Database:
         self.close()  # The registry is open only while it is used.
 
     async def aclose(self) -> None:
+        """Closes the file for good, after the work that is queued."""
         self.instances.discard(self)
         await self.in_thread(self.close)
         self._thread.shutdown(wait=False)
@@ -148,13 +161,16 @@ class Database:
             connection.executemany(statement, rows)
 
     def each(self, statement: str, *values: object) -> Iterator[Any]:
-        """For rows that are too large to hold at once."""
+        """Yields the rows of a query one by one, for results that are too large to hold at once."""
         with self._opened() as connection:
             yield from connection.execute(statement, values)
 
     @contextmanager
     def _opened(self) -> Iterator["sqlite3.Connection"]:
-        """`run` spells this out, as it is on the path of a call."""
+        """Yields the open connection, and translates its errors.
+
+        `run` has a copy of this, to save calls time.
+        """
         import sqlite3
 
         try:
@@ -164,8 +180,8 @@ class Database:
             raise self._unusable(error) from None
 
     def _unusable(self, error: Exception) -> ProxyError:
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
+        """Logs a failure, closes the file, and returns the error for the caller."""
+        if self._log_throttle.allows():
             log.error("%s cannot be used: %s", self.path, error)
         self._has_failed = self._has_failed or not isinstance(error, OverflowError)
         self._may_be_damaged |= not getattr(error, "sqlite_errorname", "").startswith(_HARMLESS_ERRORS)
@@ -173,7 +189,10 @@ class Database:
         return ProxyError("STATE_UNAVAILABLE", f"Sidegate cannot read or write {self._holds}.")
 
     def change(self, statement: str, *values: object) -> bool:
-        """Whether it changed a row. It costs less than RETURNING, which fills a table of its own."""
+        """Runs a statement, and returns whether it changed a row.
+
+        RETURNING costs more, as it fills a table.
+        """
         before = self._connection.total_changes if self._connection else 0
         self.run(statement, *values)
         return self._connection is not None and self._connection.total_changes > before
@@ -196,11 +215,11 @@ class Database:
         return int(self.run(query)[0][0])
 
     def erase_deleted(self) -> bool:
-        """Empties the write-ahead log, where deleted rows linger. False if a reader prevents that."""
+        """Empties the write-ahead log, where deleted rows linger. Returns False if a reader prevents that."""
         return not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
     def wipe(self, max_rebuilt_bytes: float) -> None:
-        """Leaves no copy of what was erased, or raises a refusal.
+        """Leaves no copy of what was erased, or raises ProxyError.
 
         SQLite overwrites a deleted row, but not the copies that it left when it moved that row between pages.
         Only rebuilding the file removes those. A larger file keeps `has_remnants` for a later call.
@@ -226,6 +245,7 @@ class Database:
                 )
 
     def close(self) -> None:
+        """Closes the connection. The next statement opens it again."""
         if self._connection:
             self._connection.close()
         self._connection = None
@@ -262,7 +282,7 @@ class Database:
         connection.execute("COMMIT")
 
     def _create(self) -> None:
-        """The file appears whole or not at all, so one that is empty has been damaged."""
+        """Makes the file so that it appears whole or not at all. An empty file has therefore been damaged."""
         import sqlite3
 
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,7 @@
-"""Short-lived things that can be done without: pages, cached results, failed calls, recent writes."""
+"""A shared store of short-lived data that can be done without.
+
+It holds items such as pages, cached results and failed calls, as well as counters and marks of recent writes.
+"""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -6,13 +9,16 @@ from typing import NamedTuple
 from proxy.storage.spec import StateFile, Store, StoreSpec
 
 MAX_BYTES = 256 * 1024**2
+"""The size at which items are evicted. It bounds the whole SQLite file, and each agent's part of Redis."""
 
 
 class Item(NamedTuple):
+    """A stored value, with the time at which it expires."""
+
     value: bytes
     expires_at: float
     agent: str = ""
-    """Whose share of the shelf it takes. Empty for what the sidecar keeps for itself."""
+    """The agent whose share of the store the item takes. It is empty for the sidecar's own items."""
 
 
 class Count(NamedTuple):
@@ -24,16 +30,26 @@ class Count(NamedTuple):
 
 
 class TtlStore(Store, ABC):
-    @abstractmethod
-    async def put(self, kind: str, name: str, scope: str, item: Item) -> None:
-        """When the shelf is full, older things of the agent that has the most make room."""
+    """Items and counters by kind and name, and marks of recent writes by number.
+
+    A feature chooses its own kinds. An item is returned only to a reader who gives the scope that it was put
+    with.
+    """
 
     @abstractmethod
-    async def get(self, kind: str, name: str, scope: str) -> Item | None: ...
+    async def put(self, kind: str, name: str, scope: str, item: Item) -> None:
+        """Stores an item in place of any of this kind and name.
+
+        When the store is full, older items of the agent that has the most make room.
+        """
+
+    @abstractmethod
+    async def get(self, kind: str, name: str, scope: str) -> Item | None:
+        """Returns the item, or None if it has expired or belongs to another scope."""
 
     @abstractmethod
     async def take(self, kind: str, name: str, scope: str) -> Item | None:
-        """Of those who try at once, one gets it."""
+        """Removes the item and returns it. Of the callers who try at once, only one gets it."""
 
     @abstractmethod
     async def increment(
@@ -47,18 +63,28 @@ class TtlStore(Store, ABC):
 
     @abstractmethod
     async def begin_write(self, name: int, seconds: float) -> float | None:
-        """Until when it is now marked. None if it was marked already, or is still running."""
+        """Marks a write as recently sent, and returns when the mark expires.
+
+        Returns None for a duplicate, because the same write is marked already or is still running.
+        """
 
     @abstractmethod
     async def end_write(self, name: int, until: float, seconds: float | None) -> None:
-        """Moves the end of the mark that `begin_write` set. One that a duplicate extended stays."""
+        """Notes that a write has ended, and has its mark expire in `seconds` unless that is None.
+
+        `until` is what `begin_write` returned. A mark that a duplicate has extended is never shortened.
+        """
 
     @abstractmethod
-    async def keep_mark(self, name: int, seconds: float) -> None: ...
+    async def keep_mark(self, name: int, seconds: float) -> None:
+        """Marks a write as recently sent for `seconds`, whether or not it is marked already."""
 
     @abstractmethod
     async def maintain(self) -> None:
-        """About once a second."""
+        """Deletes what has expired, or renews the marks of running writes.
+
+        It is called about once a second.
+        """
 
 
 STORE = StoreSpec(

@@ -1,17 +1,17 @@
--- The shelf. `state/shelf.py` describes each operation.
+-- The TTL store. `__init__.py` describes each operation.
 --
 --   KEYS[1]   thing:<kind>:<name>   scope, value, agent
---   KEYS[2]   things:<agent>        the names of an agent's things, by when they expire
+--   KEYS[2]   things:<agent>        the names of an agent's items, by when they expire
 --   KEYS[3]   sizes:<agent>         the size of each, and `total`
 --
 -- What belongs to no agent is listed in `things` and `sizes`.
 -- The operations on marks have `write:<name>`, the mark of a recent write, as their only keys.
 
-local key, things, sizes = KEYS[1], KEYS[2], KEYS[3]
+local key, index, sizes = KEYS[1], KEYS[2], KEYS[3]
 
 local function unlist(name)
   local size = call("HGET", sizes, name)
-  call("ZREM", things, name)
+  call("ZREM", index, name)
   if size then
     call("HDEL", sizes, name)
     call("HINCRBY", sizes, "total", -size)
@@ -22,24 +22,24 @@ function operations.put(name, scope, value, lifetime, most, agent)
   -- What Redis spends on a key and its two indexes counts too.
   local size = #value + 512
   unlist(name)
-  for _, expired in ipairs(call("ZRANGEBYSCORE", things, 0, now, "LIMIT", 0, 8)) do
+  for _, expired in ipairs(call("ZRANGEBYSCORE", index, 0, now, "LIMIT", 0, 8)) do
     unlist(expired)
   end
   while (tonumber(call("HGET", sizes, "total")) or 0) + size > tonumber(most) do
-    local first = call("ZRANGE", things, 0, 0)[1]
+    local first = call("ZRANGE", index, 0, 0)[1]
     if not first then
       call("DEL", sizes)
       break
     end
     unlist(first)
-    drop_later(things, first, "thing:" .. first)
+    drop_later(index, first, "thing:" .. first)
   end
   call("HSET", key, "scope", scope, "value", value, "agent", agent)
   call("PEXPIRE", key, lifetime)
-  call("ZADD", things, now + lifetime, name)
+  call("ZADD", index, now + lifetime, name)
   call("HSET", sizes, name, size)
   call("HINCRBY", sizes, "total", size)
-  live_at_least(things, tonumber(lifetime))
+  live_at_least(index, tonumber(lifetime))
   live_at_least(sizes, tonumber(lifetime))
 end
 
@@ -60,9 +60,9 @@ end
 function operations.take(name, scope)
   local found = operations.get(scope)
   if found and found[3] ~= "" then
-    things, sizes = declared("things:" .. found[3]), declared("sizes:" .. found[3])
+    index, sizes = declared("things:" .. found[3]), declared("sizes:" .. found[3])
   end
-  if found and things and sizes then
+  if found and index and sizes then
     call("DEL", key)
     unlist(name)
   end

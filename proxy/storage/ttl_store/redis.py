@@ -1,4 +1,4 @@
-"""The shelf in Redis. Times go as lifetimes, so a sidecar's own clock may be wrong."""
+"""The TTL store in Redis. Times are sent as lifetimes, so a sidecar's own clock may be wrong."""
 
 import time
 from typing import Any
@@ -80,7 +80,7 @@ class RedisTtlStore(TtlStore):
         await self._connection.run(SCRIPT, "keep_mark", milliseconds(seconds) or 1, keys=mark_keys(name))
 
     async def maintain(self) -> None:
-        """A write that outlasts the window is still one that another sidecar must not repeat."""
+        """Renews the marks of running writes, so that no other sidecar repeats one that is slow."""
         if self._writing:
             await self._connection.run(
                 SCRIPT, "still_writing", milliseconds(_WRITE_LEASE), keys=mark_keys(*self._writing)

@@ -1,4 +1,4 @@
-"""The shelf in SQLite."""
+"""The TTL store in `shelf.db`."""
 
 import time
 from functools import partial
@@ -40,6 +40,7 @@ class SqliteTtlStore(SqliteStore, TtlStore):
         self._bytes = BytesByAgent(self.database, "things", _SIZE)
         self._run = self.database.run
         self._writing: set[int] = set()
+        """The writes that are running in this process, which stay marked however long they take."""
 
     async def put(self, kind: str, name: str, scope: str, item: Item) -> None:
         await self.database.change_in_thread(lambda: self._put(kind, name, scope, item))
@@ -50,7 +51,7 @@ class SqliteTtlStore(SqliteStore, TtlStore):
                 break
             if evicted := self._run(_EVICT, largest):
                 self._bytes.add(largest, -evicted[0][0])
-            else:  # Its things have expired or been taken since the last count.
+            else:  # The agent's items have expired or been taken since the last count.
                 self._bytes.count()
         row = kind, name, scope, item.expires_at, item.value, item.agent
         self._run("REPLACE INTO things VALUES (?, ?, ?, ?, ?, ?)", *row)

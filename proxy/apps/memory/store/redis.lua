@@ -1,4 +1,4 @@
--- The memories. `state/memories.py` describes each operation. A partition is one agent's kind, and a
+-- The memories. `base.py` describes each operation. A partition is one agent's kind, and a
 -- name is a session with a key. Both come as JSON, so no two run together.
 --
 --   KEYS[1]   memory:<owner>                   its partitions

@@ -59,16 +59,18 @@ class RedisMemories(Memories):
         return [Space(owner, *orjson.loads(each)) for each in partitions]
 
     async def _at(self, operation: str, space: Space, *more: str | bytes | int) -> Any:
+        """Runs an operation on the space's partition."""
         partition, keys = partition_of(space)
         return await self._connection.run(SCRIPT, operation, partition, *more, keys=keys)
 
 
 def field_name(space: Space, key: str) -> bytes:
+    """Returns the name of a value within its partition."""
     return orjson.dumps([space.session, key])
 
 
 def partition_of(space: Space) -> tuple[str, list[str]]:
-    """Returns the name of the space's shelf, and its keys."""
+    """Returns the name and the keys of a space's partition, which holds one agent's values of one kind."""
     index, partition = f"memory:{space.owner}", orjson.dumps([space.agent, space.kind]).decode()
     return partition, [index, *(f"{index}:{part}:{partition}" for part in ("values", "changed", "expiry"))]
 

@@ -1,4 +1,4 @@
-"""The memories in SQLite."""
+"""The memories in `memory.db`."""
 
 import time
 from typing import Any

@@ -1,4 +1,4 @@
-"""The runs of the agent runner, and the last turns of their sessions."""
+"""The interface of the store that holds the runner's runs, and the last turns of their sessions."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -7,28 +7,43 @@ from proxy.storage.spec import Store
 
 
 class Slot(NamedTuple):
+    """The place of one run, or of one session's last turns."""
+
     owner: str
-    """A digest, as for memory."""
+    """The digest of the tenant and the user, as in the memory store."""
     agent: str
     name: str
 
 
 class Saved(NamedTuple):
+    """A stored value, with the number of times that it has been written."""
+
     version: int
     value: bytes
 
 
 class Runs(Store, ABC):
+    """Versioned values by slot.
+
+    A write must name the version that it replaces, so two sidecars cannot both win.
+    """
+
     @abstractmethod
     async def get(self, slot: Slot) -> Saved | None: ...
 
     @abstractmethod
     async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
-        """As the version that follows `after`, which is 0 for a new one. Of those who try, one succeeds."""
+        """Stores the version that follows `after`, which is 0 for a new value.
+
+        Returns False if another writer was first. Of those who try at once, one succeeds.
+        """
 
     @abstractmethod
     async def erase(self, owner: str, agent: str | None) -> int:
-        """Of one agent, or of all. Returns how many there were."""
+        """Deletes an owner's values for one agent, or for all if `agent` is None.
+
+        Returns how many there were.
+        """
 
     @abstractmethod
     async def slots_containing(self, owner: str | None, marks: list[bytes]) -> list[Slot]:

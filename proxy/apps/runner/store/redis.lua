@@ -1,4 +1,4 @@
--- The runs. `state/runs.py` describes each operation. A name is an agent and its own name, as JSON.
+-- The runs. `base.py` describes each operation. A name is an agent and its own name, as JSON.
 --
 --   KEYS[1]   runs:<owner>          its names, by when they expire
 --   KEYS[2]   runs:<owner>:<name>   a version and a value

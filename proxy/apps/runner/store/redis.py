@@ -71,4 +71,5 @@ def name_of(slot: Slot) -> str:
 
 
 def keys_of(owner: str, *names: str) -> list[str]:
+    """Returns the key of the owner's index, followed by the key of each name."""
     return [f"runs:{owner}", *(f"runs:{owner}:{name}" for name in names)]

@@ -1,4 +1,4 @@
-"""The runs in SQLite."""
+"""The runs in `runs.db`."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""Whether an admin can decide what a ledger holds. In a fleet, they may sign in at another sidecar."""
+"""Finds out whether an admin can decide approvals. In a fleet, the admin may sign in at another sidecar."""
 
 import time
 from contextlib import suppress
@@ -9,18 +9,21 @@ from proxy.errors import ProxyError
 from proxy.storage.ttl_store import Item, TtlStore
 
 ANNOUNCED_FOR = 300.0
-"""How long a sidecar's admin counts after that sidecar was last heard from. This outlasts a restart."""
+"""The seconds for which a sidecar's admin counts after its last announcement. This outlasts a restart."""
 _RENEWED_AFTER = 10.0
 
 
 class Approvers:
+    """What this sidecar knows of the admins of its fleet."""
+
     def __init__(self) -> None:
         self.decides_everything = False
-        """Set where this process decides each approval itself, as `sidegate eval` does."""
+        """Whether this process decides each approval itself, as `sidegate eval` does."""
         self._is_announced = False
         self._renew_at = 0.0
 
     def has_admin(self, config: Config) -> bool:
+        """Whether an admin can sign in, here or at another sidecar."""
         return self._is_announced or has_admin(config)
 
     async def sync(self, config: Config, ttl_store: TtlStore) -> None:

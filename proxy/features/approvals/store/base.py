@@ -1,6 +1,8 @@
-"""The calls that must run at most once: those with a key, and those that wait for approval.
+"""The interface of the ledger, which stores the calls that must run at most once.
 
-    pending -> ready -> running -> done, or refused when it was judged again
+Those are the calls with an idempotency key, and those that wait for approval. An entry has these states:
+
+    pending -> ready -> running -> done, or refused when policy was evaluated again
        |         |         `-> unknown, when whoever ran it is gone
        `---------+-> rejected, expired
 
@@ -21,29 +23,39 @@ from proxy.features.approvals.store.entry_watcher import EntryWatcher
 from proxy.storage.spec import Store
 
 MAX_PENDING = 1000
-"""Past it, only an agent that is within its share may add one."""
+"""The number of pending approvals past which only an agent that is within its share may add one."""
 MAX_PENDING_PER_CALLER = 100
 MAX_LISTED = 5000
 LEASE = 5.0
-"""A running call whose sidecar has been silent for this long has an unknown outcome."""
+"""The seconds of its sidecar's silence after which a running call has an unknown outcome."""
 EXPIRED_SHOWN_FOR = 3600.0
+"""The seconds for which an approval is still listed after it has expired."""
 _POLL = 0.25
-"""Another process's change wakes nobody here."""
+"""The seconds between looks at the store, since another process's change wakes nobody here."""
 
 Kind = Literal["keyed", "call", "proposal", "change", "session"]
-"""All but the first wait for approval: a tool's call, a model's, a change to the registry, a runaway."""
+"""What an entry stands for.
+
+`keyed` is a call with an idempotency key. The others wait for approval: a call to a tool, a call that a model
+proposed, a change to the registry, and a runaway session.
+"""
 State = Literal["pending", "ready", "running", "done", "refused", "unknown", "rejected", "expired"]
 
 
 class Entry(NamedTuple):
+    """One call or approval in the ledger. A draft for `Ledger.open` is an entry without an id."""
+
     kind: Kind
     scope: str
-    """Whose it is."""
+    """The caller that the entry belongs to."""
     key: str | None
+    """The idempotency key, if the call has one."""
     fingerprint: str
+    """The digest by which an identical call is recognized."""
     snapshot: bytes = b""
+    """The call as it is stored, from which it can be shown and sent."""
     is_detached: bool = False
-    """Once approved, it is sent even if nobody waits for it."""
+    """Whether the call is sent once it is approved, even if nobody waits for it."""
     id: str = ""
     state: State = "pending"
     created_at: float = 0.0
@@ -52,18 +64,23 @@ class Entry(NamedTuple):
     reason: str | None = None
     outcome: str | None = None
     tenant: str | None = None
-    """Whose approval it is, even once it has expired. It is empty for no tenant, and None if not stored."""
+    """The approval's tenant, which outlasts its snapshot.
+
+    It is empty for no tenant, and None if not stored.
+    """
     summary: bytes = b""
     """A short snapshot, for lists. It is given with a draft, and read back in place of `snapshot`."""
     agent: str = ""
-    """Whose share of the ledger it takes. It is given with a draft, and not read back."""
+    """The agent whose share of the ledger the entry takes. It is given with a draft, and not read back."""
 
     @property
     def shown_state(self) -> str:
+        """The state as the API names it."""
         return "approved" if self.state == "ready" else self.state
 
 
 def timestamp(seconds: float) -> str:
+    """Returns a time in RFC 3339, in UTC and to the second."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
@@ -77,6 +94,8 @@ def too_many_pending() -> ProxyError:
 
 
 class Ledger(Store, ABC):
+    """The entries, and the steps between their states."""
+
     def __init__(self) -> None:
         self.approvers = Approvers()
         self.watcher = EntryWatcher(self.states)
@@ -86,11 +105,12 @@ class Ledger(Store, ABC):
 
     @property
     def exists(self) -> bool:
-        """False while nothing has ever been stored, and so nothing needs looking after."""
+        """Whether anything has ever been stored. Until then, the ledger needs no maintenance."""
         return True
 
     @contextmanager
     def waited_for(self, entry_id: str) -> Iterator[None]:
+        """Keeps an entry out of `unattended` while a caller here waits for it, and so will send it."""
         self._waiters[entry_id] += 1
         try:
             yield
@@ -114,9 +134,9 @@ class Ledger(Store, ABC):
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
     ) -> tuple[Entry, bool]:
-        """The entry that this call belongs to, and whether it is new.
+        """Returns the entry that this call belongs to, and whether it is new.
 
-        One without a key is joined until `rejoin` seconds after its caller learnt how it ended.
+        An entry without a key is joined until `rejoin` seconds after its caller learnt how it ended.
         A key whose call never ran is free again once it has expired, or now needs approval.
         """
 
@@ -128,7 +148,8 @@ class Ledger(Store, ABC):
         """Returns the state of each entry, read in one step. An entry that is gone has expired."""
 
     @abstractmethod
-    async def ending(self, entry_id: str) -> bytes | None: ...
+    async def ending(self, entry_id: str) -> bytes | None:
+        """Returns the stored result of an entry, or None if it has none."""
 
     @abstractmethod
     async def approvals(self, state: State | None, tenant: str | None = None) -> list[Entry]:
@@ -139,48 +160,68 @@ class Ledger(Store, ABC):
 
     @abstractmethod
     async def has_sent(self, draft: Entry) -> bool:
-        """An identical call of this caller's, under any key."""
+        """Whether this caller has sent an identical call, under any key."""
 
     @abstractmethod
     async def decide(self, entry_id: str, state: State, by: str, reason: str | None) -> Entry | None:
-        """An approval can be taken back until the call is sent."""
+        """Approves or rejects an entry and returns it, or returns None if it is too late for that.
+
+        An approval can be taken back until the call is sent.
+        """
 
     @abstractmethod
     async def claim(self, entry_id: str) -> bool:
-        """True for the one who may send it. That is stored before anything is sent."""
+        """Marks a ready entry as running, and returns True to the one caller who may send it.
+
+        The claim is stored before anything is sent.
+        """
 
     @abstractmethod
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
-        """Claims and finishes in one step, for an approval that sends nothing. True for the one who did."""
+        """Claims and finishes an approval that sends nothing, in one step.
+
+        Returns True to the one who did.
+        """
 
     @abstractmethod
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
-        """Nothing ran. Without `retry_in` it is sent again only when its caller asks."""
+        """Makes a running entry ready again, because nothing ran.
+
+        It is sent again after `retry_in` seconds, or, if that is None, only when its caller asks.
+        """
 
     @abstractmethod
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
-        """Without an ending, the outcome is unknown."""
+        """Stores the result of a running entry. Without an `ending`, its outcome is unknown."""
 
     @abstractmethod
-    async def note_delivered(self, entry_id: str) -> None: ...
+    async def note_delivered(self, entry_id: str) -> None:
+        """Notes that the entry's caller has learnt how it ended."""
 
     @abstractmethod
-    async def renew_leases(self) -> None: ...
+    async def renew_leases(self) -> None:
+        """Extends the lease of each entry that this process is running."""
 
     @abstractmethod
     async def unattended(self) -> list[Entry]:
-        """Approved calls that nobody here waits for."""
+        """Returns the approved calls that are due to be sent, and that no caller here waits for."""
 
     @abstractmethod
     async def take_unannounced(self, again_in: float) -> list[Entry]:
-        """They come up again, unless `note_announced` follows."""
+        """Returns the pending approvals that the webhook has not been told of.
+
+        Each is returned again after `again_in` seconds, unless `note_announced` follows.
+        """
 
     @abstractmethod
     async def note_announced(self, entry_id: str) -> None: ...
 
     @abstractmethod
     async def purge(self) -> list[Entry]:
-        """Returns the approvals that have just expired."""
+        """Expires and deletes the entries whose time has come.
+
+        Returns the approvals that have just expired.
+        """
 
     @abstractmethod
     async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:

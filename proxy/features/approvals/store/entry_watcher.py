@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 POLL_INTERVAL = 0.25
-"""Seconds. Another process's change, an expiry and a lapsed lease are seen only by asking the store."""
+"""The seconds between queries, which alone show another process's change, an expiry or a lapsed lease."""
 
 ReadStates = Callable[[Sequence[str]], Awaitable[Sequence[str]]]
-"""Returns the state of each of these entries, in the same order."""
+"""A function that returns the state of each of these entries, in the same order."""
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +19,7 @@ class _Waiter:
 
 
 class EntryWatcher:
-    """One query serves all waiters, so the store's work does not grow with the changes that others make."""
+    """The callers that wait on entries. One query serves them all, however many changes others make."""
 
     def __init__(self, read_states: ReadStates) -> None:
         self._read_states = read_states

@@ -85,7 +85,7 @@ class LedgerMover(FileMover):
 
 
 def _adopt_command(row: Row) -> Command:
-    """Returns the command that adds a row of `ledger.db`. It answers with what to back up of a sent call."""
+    """Returns the command that adds a row of `ledger.db`. Its reply is what to back up of a sent call."""
     scope, call, key, kind = row["scope"], row["fingerprint"], row["key"], row["kind"]
     own_keys = {
         "found_by": key_name("key", scope, key) if key else key_name("call", scope, call, kind),

@@ -1,4 +1,4 @@
--- The ledger. `state/ledger.py` describes each operation.
+-- The ledger. `base.py` describes each operation.
 --
 --   entry:<id>                     the entry; it expires at its `purge_at`
 --   key:<digest>, call:<digest>    the id that has a key, and the latest for a call without one
@@ -45,7 +45,7 @@ local function is_open(entry)
   return entry.state == "pending" or entry.state == "ready"
 end
 
--- While an entry runs, `not_before` is the end of its lease.
+-- Returns the state as of now. While an entry runs, `not_before` is the end of its lease.
 local function state_of(entry)
   if entry.state == "running" and entry.not_before < now then
     return "unknown"
@@ -72,7 +72,7 @@ local function file(entry, index, time)
   end
 end
 
--- A change to false removes the member. Every index follows from the entry.
+-- Changes an entry's members, and updates every index to match. A change to false removes the member.
 local function change(entry, changes)
   for name, value in pairs(changes) do
     entry[name] = value or nil
@@ -112,13 +112,13 @@ local function in_state(key, ...)
   end
 end
 
--- Also after its lease has run out: whoever ran it knows best.
+-- Returns the entry if it is running, even after its lease has run out, since whoever ran it knows best.
 local function running(key)
   local entry = load(key)
   return entry and entry.state == "running" and can_change(entry) and entry or nil
 end
 
--- The entries with these ids that an index still lists by `latest`. It forgets those that are gone.
+-- Returns the entries with these ids that an index still lists by `latest`. It forgets those that are gone.
 local function listed_in(index, latest, ids)
   local entries = {}
   for i, id in ipairs(ids) do
@@ -132,7 +132,7 @@ local function listed_in(index, latest, ids)
   return entries
 end
 
--- All of the entries, or none while KEYS lacks a key of one.
+-- Returns all of the entries, or none while KEYS lacks a key of one.
 local function changeable(entries)
   local is_complete = true
   for _, entry in ipairs(entries) do
@@ -225,7 +225,7 @@ function operations.get()
   return entry and shown(entry)
 end
 
--- One string, since the driver would spend more time on a list than this script does.
+-- Returns one string, since the driver would spend more time on a list than this script does.
 function operations.states()
   local states = {}
   for i = FIRST, #KEYS do
@@ -240,7 +240,7 @@ function operations.ending()
   return call("HGET", KEYS[FIRST], "ending")
 end
 
--- `index` is the position of an index in KEYS.
+-- Returns an index's ids, the latest first. `index` is the position of an index in KEYS.
 function operations.latest_ids(index)
   return call("ZREVRANGE", KEYS[tonumber(index)], 0, -1)
 end
@@ -285,7 +285,7 @@ function operations.decide(state, by, reason)
     })
 end
 
--- What a sidecar keeps of an entry that it has claimed, as JSON. `restore` takes it back.
+-- Returns what a sidecar keeps of an entry that it has claimed, as JSON. `restore` takes it back.
 local function claimed(entry)
   local members = {}
   for i, value in ipairs(call("HMGET", entry.at, unpack(KEPT))) do

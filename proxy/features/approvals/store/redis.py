@@ -22,6 +22,7 @@ from proxy.tools.snapshot import fingerprint
 
 SCRIPT = Script(lua_of(__file__))
 INDEXES = ("pending", "open", "due", "unannounced", "approvals")
+"""The keys of the indexes that all entries share, with which every command's keys begin."""
 _MAX_REMEMBERED = 4096
 _SEARCHED_AT_ONCE = 100
 
@@ -33,7 +34,7 @@ class _Opened(NamedTuple):
     """The keys that the entry names. Without them, a change takes one more round trip."""
     agent: str = ""
     keep_for: float = 0.0
-    """How long its result counts against the agent's share."""
+    """The seconds for which the entry's result counts against the agent's share."""
 
 
 class RedisLedger(Ledger):
@@ -162,6 +163,7 @@ class RedisLedger(Ledger):
             yield self._restoring(page)
 
     def _restoring(self, copies: list[Copy]) -> Command:
+        """Returns the command that puts backed-up claims into Redis, so that no call is sent again."""
         claims = [
             {
                 "members": each.fields,
@@ -175,7 +177,7 @@ class RedisLedger(Ledger):
         return Command(SCRIPT, ("restore", orjson.dumps(claims)), keys=keys)
 
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
-        """It is never sent twice: by then another sidecar may be running the call."""
+        """Releases an entry. The command is never repeated, as another sidecar may by then run the call."""
         self._running.discard(entry_id)
         if name := self._copy_names.pop(entry_id, None):
             self._connection.backup.forget("claim", name)
@@ -271,6 +273,7 @@ class RedisLedger(Ledger):
 
 
 def _position(index: str) -> int:
+    """Returns an index's position in Lua's `KEYS`."""
     return INDEXES.index(index) + 1
 
 
@@ -284,4 +287,5 @@ def _entry(row: list[Any]) -> Entry:
 
 
 def key_name(kind: str, *parts: str) -> str:
+    """Returns the name of a key, with a digest in place of the parts that callers chose."""
     return f"{kind}:{fingerprint(*parts)[:40]}"

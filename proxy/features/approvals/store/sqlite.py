@@ -1,4 +1,4 @@
-"""The ledger in SQLite. Each write is on disk before it counts."""
+"""The ledger in `ledger.db`. Each write is on disk before it counts."""
 
 import json
 import time
@@ -24,7 +24,7 @@ _MIGRATIONS = {
 }
 MAX_BYTES = 1024**3
 _SEARCHED_AT_ONCE = 200
-"""Calls use the ledger between two batches."""
+"""The number of entries that a search reads at a time, so that calls can use the ledger in between."""
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
     id TEXT PRIMARY KEY, kind TEXT NOT NULL, scope TEXT NOT NULL, key TEXT, fingerprint TEXT NOT NULL,
@@ -160,22 +160,25 @@ class SqliteLedger(SqliteStore, Ledger):
         changes = (
             "state = ?3, decided_by = ?4, reason = ?5, purge_at = iif(?3 = 'rejected', expires_at, purge_at)"
         )
-        return await self._move(entry_id, f"{_STATE} IN ({before})", changes, state, by, reason)
+        return await self._transition(entry_id, f"{_STATE} IN ({before})", changes, state, by, reason)
 
     async def claim(self, entry_id: str) -> bool:
         self._refuse_if_being_moved()
         changes = "state = 'running', not_before = ?1 + ?3, purge_at = ?1 + keep_for"
-        if is_ours := bool(await self._move(entry_id, f"{_STATE} = 'ready'", changes, base.LEASE)):
+        if is_ours := bool(await self._transition(entry_id, f"{_STATE} = 'ready'", changes, base.LEASE)):
             self._running.add(entry_id)
         return is_ours
 
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
         self._refuse_if_being_moved()
         changes = "state = 'done', outcome = 'ok', ending = ?3, delivered_at = ?1, purge_at = ?1 + keep_for"
-        return bool(await self._move(entry_id, f"{_STATE} = 'ready'", changes, ending))
+        return bool(await self._transition(entry_id, f"{_STATE} = 'ready'", changes, ending))
 
     def _refuse_if_being_moved(self) -> None:
-        """Redis would not know that the call was sent, so a retry would send it again."""
+        """Raises ProxyError during a move.
+
+        Redis would not know that the call was sent, and would let a retry pass.
+        """
         if self.database.is_being_moved:
             message = "Sidegate is moving its state to Redis, so this call was not sent. Try again."
             raise ProxyError("STATE_UNAVAILABLE", message, retry_after=1)
@@ -186,7 +189,7 @@ class SqliteLedger(SqliteStore, Ledger):
             "state = 'ready', is_detached = ?3 NOT NULL, not_before = ?1 + coalesce(?3, 0),"
             " purge_at = expires_at + ?4"
         )
-        await self._move(entry_id, "state = 'running'", changes, retry_in, base.EXPIRED_SHOWN_FOR)
+        await self._transition(entry_id, "state = 'running'", changes, retry_in, base.EXPIRED_SHOWN_FOR)
 
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)
@@ -194,10 +197,10 @@ class SqliteLedger(SqliteStore, Ledger):
             "state = iif(?3 IS NULL, 'unknown', iif(?5 = 'refused', ?5, 'done')), ending = ?3, outcome = ?5,"
             " purge_at = ?1 + keep_for, delivered_at = iif(?4, ?1, NULL)"
         )
-        await self._move(entry_id, "state = 'running'", changes, ending, is_delivered, outcome)
+        await self._transition(entry_id, "state = 'running'", changes, ending, is_delivered, outcome)
 
     async def note_delivered(self, entry_id: str) -> None:
-        await self._move(entry_id, "delivered_at IS NULL", "delivered_at = ?1")
+        await self._transition(entry_id, "delivered_at IS NULL", "delivered_at = ?1")
 
     async def renew_leases(self) -> None:
         if running := list(self._running):
@@ -217,7 +220,7 @@ class SqliteLedger(SqliteStore, Ledger):
         return [Entry(*row) for row in await self.database.in_thread(lambda: self._run(statement, again_in))]
 
     async def note_announced(self, entry_id: str) -> None:
-        await self._move(entry_id, "TRUE", "announce_at = NULL")
+        await self._transition(entry_id, "TRUE", "announce_at = NULL")
 
     async def purge(self) -> list[Entry]:
         return await self.database.in_thread(self._purge)
@@ -268,7 +271,8 @@ class SqliteLedger(SqliteStore, Ledger):
         await self.database.write_in_thread(statement, snapshot, summary, ending, entry_id)
         self.database.has_remnants = True
 
-    async def _move(self, entry_id: str, condition: str, changes: str, *values: object) -> Entry | None:
+    async def _transition(self, entry_id: str, condition: str, changes: str, *values: object) -> Entry | None:
+        """Changes an entry if it meets the condition, wakes its waiters, and returns it."""
         statement = f"UPDATE entries SET {changes} WHERE id = ?2 AND {condition} RETURNING {_COLUMNS}"
         rows = await self.database.in_thread(lambda: self._run(statement, entry_id, *values))
         if rows:

@@ -1,1 +1,1 @@
-"""What a model costs: as the configuration says, else by a public price list."""
+"""The prices of models, from the configuration or else from a public price list."""

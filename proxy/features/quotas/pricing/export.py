@@ -20,13 +20,14 @@ _KEYS += ("input_image_mtok", "output_image_mtok", "input_audio_mtok", "output_a
 
 
 def _clause(clause: Any) -> list[Any]:
+    """Returns a rule for matching model names as a list of its kind and its operand."""
     (field,) = dataclasses.fields(clause)
     given = getattr(clause, field.name)
     return [field.name, list(map(_clause, given)) if isinstance(given, list) else given]
 
 
 def _tiers(price: Any) -> list[Any] | None:
-    """None for a model that is not paid for by the token."""
+    """Returns a price's tiers, the highest first, or None for a model that is not paid for by the token."""
     given = [getattr(price, key) for key in _KEYS]
     if given[0] is None and any(vars(price).values()):
         return None
@@ -35,12 +36,14 @@ def _tiers(price: Any) -> list[Any] | None:
 
 
 def _above(price: Any, start: int) -> str | None:
+    """Returns the price for a prompt of more than `start` tokens."""
     if hasattr(price, "tiers"):
         price = [price.base, *(tier.price for tier in price.tiers if tier.start <= start)][-1]
     return None if price is None else str(price)
 
 
 def _condition(constraint: Any) -> dict[str, str]:
+    """Returns the date from which a price holds, or its hours in UTC."""
     if constraint is None:
         return {}
     if hasattr(constraint, "start_date"):

@@ -1,4 +1,4 @@
-"""Looks a model up in what `export` printed."""
+"""Looks a model up in the price list that `export.py` printed."""
 
 import re
 import time
@@ -17,13 +17,15 @@ class _Provider(NamedTuple):
     id: str
     url_pattern: str
     makes: list[Any] | None
-    """Matches the names of its own models."""
+    """The clause that matches the names of the provider's own models."""
     resells: list[str]
     models: bytes
-    """Parsed only when one is looked for."""
+    """The provider's models as JSON, which is parsed only when one is looked for."""
 
 
 class PriceList:
+    """The published prices and context windows, by an upstream's URL and a model's id."""
+
     def __init__(self, exported: bytes = b"") -> None:
         lines = (line.split(b"\t") for line in exported.splitlines())
         providers = (_Provider._make([*orjson.loads(about), models]) for about, models in lines)
@@ -33,7 +35,7 @@ class PriceList:
         self._listed = lru_cache(1024)(self._find)
 
     def tariff(self, url: str, model: str, now: float) -> ModelPrice | None:
-        """Prices change on set dates, and some with the time of day."""
+        """Returns a model's price at this time. Prices change on set dates, and some with the time of day."""
         return self._in_minute(url, model, int(now // 60))
 
     def context_window(self, url: str, model: str) -> int | None:

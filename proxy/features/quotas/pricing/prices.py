@@ -1,4 +1,4 @@
-"""What a call cost, and the most that it can."""
+"""Works out what a call has cost, and the most that it can cost."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +10,7 @@ from proxy.config.schema import Price
 
 @dataclass(frozen=True, slots=True)
 class Rates:
-    """Money for one token."""
+    """The price of one token of each kind, in one tier."""
 
     input: int
     output: int
@@ -22,11 +22,14 @@ class Rates:
     audio_input: int
     audio_output: int
     above: int = -1
-    """They hold for a prompt of more tokens than this."""
+    """The number of tokens that a prompt must exceed for these rates to hold."""
 
     @classmethod
     def of(cls, prices: list[Decimal | None], above: int = -1) -> "Rates":
-        """Takes prices for a million, in the order of the fields. One that is not given is the plain one."""
+        """Returns the rates for prices per million tokens, in the order of the fields.
+
+        A price that is not given is that of plain input or output.
+        """
         fresh, output, cached, written, kept, image_in, image_out, audio_in, audio_out = (
             None if each is None else money.of(each, 10**6) for each in prices
         )
@@ -40,8 +43,12 @@ class Rates:
 
 
 class ModelPrice:
+    """A model's price, as tiers by the size of the prompt.
+
+    The highest comes first, and the last always holds.
+    """
+
     def __init__(self, tiers: list[Rates]) -> None:
-        """The dearest tier first. The last holds for any prompt."""
         self._tiers = tiers
         self._only = tiers[0] if len(tiers) == 1 else None
         self.is_dearer_for_1h = any(each.cache_write_1h > max(each.input, each.cache_write) for each in tiers)
@@ -53,7 +60,7 @@ class ModelPrice:
         return cls([Rates.of([price.input, price.output, *cache, *media])])
 
     def cost(self, usage: Usage) -> int:
-        """Each token has one price."""
+        """Returns the cost of this usage. Each token is charged at one rate only."""
         rates = self._only or self._rates(usage.input)
         fresh = max(0, usage.input - usage.cached - usage.cache_write)
         cache = usage.cached * rates.cached + usage.cache_write * rates.cache_write
@@ -61,18 +68,19 @@ class ModelPrice:
         prompt = _cost(
             fresh, rates.input, (usage.image_input, rates.image_input), (usage.audio_input, rates.audio_input)
         )
-        answer = _cost(
+        output = _cost(
             usage.output,
             rates.output,
             (usage.image_output, rates.image_output),
             (usage.audio_output, rates.audio_output),
         )
-        return prompt + cache + answer
+        return prompt + cache + output
 
     def most(self, input_tokens: int, output_tokens: int, *, may_cache_for_1h: bool = False) -> int:
+        """Returns the most that these tokens can cost, whichever kind they turn out to be."""
         rates = self._only or self._rates(input_tokens)
-        dearest = max(rates.input, rates.cached, rates.cache_write, rates.cache_write_1h * may_cache_for_1h)
-        return input_tokens * dearest + output_tokens * max(
+        highest = max(rates.input, rates.cached, rates.cache_write, rates.cache_write_1h * may_cache_for_1h)
+        return input_tokens * highest + output_tokens * max(
             rates.output, rates.image_output, rates.audio_output
         )
 

@@ -14,18 +14,21 @@ from proxy.features.quotas.pricing.price_list import PriceList
 log = logging.getLogger(__name__)
 
 _EXPORT = Path(__file__).with_name("export.py")
-_PATIENCE = 60
+_EXPORT_TIMEOUT = 60
 
 
 def load() -> PriceList:
-    """It blocks, for about a second if nothing is cached. A list that cannot be had is an empty one."""
+    """Returns the price list, or an empty one if it cannot be had.
+
+    It blocks, for about a second if not cached.
+    """
     with suppress(OSError, ValueError, RuntimeError):
         return PriceList(_cache_file().read_bytes())
     try:
         # -P keeps the script's neighbours from hiding modules of their names.
         command = [sys.executable, "-P", str(_EXPORT)]
         exported = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_PATIENCE
+            command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_EXPORT_TIMEOUT
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:
         log.error("genai-prices cannot be read, so only a model with a `price` has one: %s", error)
@@ -40,7 +43,10 @@ def load() -> PriceList:
 
 
 def _cache_file() -> Path:
-    """Its name changes with the library and with the export. Raises RuntimeError without a home."""
+    """Returns the cache's path, which changes with the library and the export.
+
+    It raises RuntimeError for a user without a home.
+    """
     library = find_spec("genai_prices")
     if library is None or library.origin is None:
         raise FileNotFoundError

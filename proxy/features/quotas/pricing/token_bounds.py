@@ -3,7 +3,8 @@
 LARGEST_COMMON_OUTPUT = 131_072
 LARGEST_COMMON_CONTEXT = 1_048_576
 
-# By the start of the model's id. The price list has only context windows, which are several times as large.
+# The published bounds on output, by the start of the model's id. The price list has only context windows,
+# which are several times as large.
 _OUTPUT_BOUNDS = {
     "gpt-4o": 16_384,
     "gpt-4.1": 32_768,
@@ -19,7 +20,7 @@ _OUTPUT_BOUNDS = {
 
 
 def output_bound(model_id: str, context_window: int | None) -> int:
-    """Returns the most tokens in one answer of this model."""
+    """Returns the most tokens in one response of this model."""
     name = model_id.lower().rpartition("/")[2].rpartition("anthropic.")[2]  # As at a gateway or Bedrock.
     published = next((most for start, most in _OUTPUT_BOUNDS.items() if name.startswith(start)), None)
     return published or context_window or LARGEST_COMMON_OUTPUT

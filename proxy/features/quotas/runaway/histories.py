@@ -1,4 +1,4 @@
-"""How far a conversation has come, by the history in its own request."""
+"""Measures how far a conversation has come, from the history in its own request."""
 
 from collections import Counter
 from contextlib import suppress
@@ -13,13 +13,13 @@ from proxy.features.quotas.runaway.sessions import Progress
 
 
 class Mark(NamedTuple):
-    """A place in a history."""
+    """A place in a conversation's history, as the counts up to it."""
 
     turns: int = 0
     calls: int = 0
     tokens: int = 0
     failures: int = 0
-    """The turns before it in which every call failed, consecutive or not."""
+    """The number of earlier turns in which every call failed, consecutive or not."""
 
     @classmethod
     def at_end_of(cls, history: History, prompt_tokens: int) -> "Mark":
@@ -29,6 +29,7 @@ class Mark(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> "Mark":
+        """Parses a mark from its `str`."""
         return cls(*map(int, text.split()))
 
     def __str__(self) -> str:
@@ -36,7 +37,10 @@ class Mark(NamedTuple):
 
 
 def progress_since(start: Mark, end: Mark, history: History, *, with_repeats: bool) -> Progress:
-    """A count below that of `start` is of a history that was cut, and all of that is new."""
+    """Returns the progress between two marks.
+
+    A count below that of `start` belongs to a history that was cut, and all of it then counts as new.
+    """
     turns, calls, tokens, failures = (
         now - then if now >= then else now for then, now in zip(start, end, strict=True)
     )
@@ -53,6 +57,7 @@ def _has_failed(step: StepResults) -> bool:
 
 
 def _repeats(history: History, latest: int) -> int:
+    """Returns how often the most frequent call occurs among the latest calls."""
     calls = zip(history.tools_used[-latest:], history.calls[-latest:], strict=True)
     return max(Counter((name, _canonical(arguments)) for name, (_, arguments) in calls).values())
 

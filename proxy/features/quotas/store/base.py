@@ -1,4 +1,4 @@
-"""What is counted across calls: limits, budgets, sessions and spend."""
+"""The interface of the quota store, which counts limits, budgets, sessions and spend across calls."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -21,11 +21,16 @@ from proxy.storage.journal import Journal
 from proxy.storage.spec import Store
 
 MAX_LINES_A_DAY = 100_000
-"""Of one agent. Users, tenants, tasks and models are callers' words. Further lines go under `OTHER`."""
+"""The number of report lines that one agent may have in a day. Further lines go under `OTHER`.
+
+The bound is needed because callers choose the names of users, tenants, tasks and models.
+"""
 OTHER = "(other)"
 
 
 class Row(NamedTuple):
+    """One line of a day's spend report, with its totals."""
+
     day: str
     agent: str
     tenant: str
@@ -36,6 +41,8 @@ class Row(NamedTuple):
 
 
 class QuotaStore(Store, ABC):
+    """Admits a call against its limits and budgets before it is sent, and settles what it used afterwards."""
+
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.queues = BudgetQueues()
@@ -46,47 +53,57 @@ class QuotaStore(Store, ABC):
         """Journals what is to be recorded, and charged for its attempt, if the sidecar dies during a call."""
         changes = {bills.CALL + request_id: record}
         if attempt:
-            claim, estimate = attempt
-            claim.journal_key = bills.UNSENT + request_id
-            changes[claim.journal_key] = bills.encode(estimate.line, estimate.totals, self._leases_of(claim))
+            reservation, estimate = attempt
+            reservation.journal_key = bills.UNSENT + request_id
+            changes[reservation.journal_key] = bills.encode(
+                estimate.line, estimate.totals, self._leases_of(reservation)
+            )
         self.journal.write(changes)
 
     def note_recorded(self, request_id: str) -> None:
+        """Removes a call from the journal, because the audit log now has its record."""
         self.journal.finish(bills.CALL + request_id)
 
-    def _leases_of(self, claim: Reservation) -> Sequence[bills.Lease]:
-        """Returns those of a claim's reservations that would outlive this process."""
+    def _leases_of(self, reservation: Reservation) -> Sequence[bills.Lease]:
+        """Returns those of a reservation's leases that would outlive this process."""
         return ()
 
     @abstractmethod
     async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
-        """Counts those of a dead sidecar's bills that the store has not had. It may raise a refusal."""
+        """Counts those of a dead sidecar's bills that the store has not had. It may raise ProxyError."""
 
     @abstractmethod
-    def release_slots(self, claim: Reservation) -> None:
-        """Frees a claim's places among concurrent calls. Its tokens and money stay reserved."""
+    def release_slots(self, reservation: Reservation) -> None:
+        """Frees a reservation's slots among concurrent calls. Its tokens and money stay reserved."""
 
     @abstractmethod
     def now(self) -> float:
-        """The store's own time, which says what day it is."""
+        """Returns the store's own time, which says what day it is."""
 
     @property
     @abstractmethod
     def reservations(self) -> int:
-        """Claims of this sidecar that are admitted and not yet settled."""
+        """The number of this sidecar's reservations that are admitted and not yet settled."""
 
     @abstractmethod
-    async def admit(self, claim: Reservation) -> None:
-        """Writes the answer into the claim. Raises a refusal when there can be none."""
+    async def admit(self, reservation: Reservation) -> None:
+        """Decides on a reservation, and writes the result into it.
+
+        It raises ProxyError if it cannot decide.
+        """
 
     @abstractmethod
     def settle(
-        self, claim: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
+        self, reservation: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
     ) -> "asyncio.Future[object] | None":
-        """Once for each claim, admitted or not. It never waits or fails. Returns what is under way."""
+        """Releases a reservation, charges the bill and updates the session. It never waits or fails.
+
+        It must be called once for each reservation, admitted or not. Returns the write, if one is under way.
+        """
 
     @abstractmethod
-    async def progress(self, session: SessionKey) -> Progress: ...
+    async def progress(self, session: SessionKey) -> Progress:
+        """Returns a copy of a session's counts."""
 
     @abstractmethod
     async def forgive(self, session: SessionKey, approved_round: str, mark: str) -> None:
@@ -94,27 +111,34 @@ class QuotaStore(Store, ABC):
 
     @abstractmethod
     async def spent(self, budgets: Sequence[QuotaCounter]) -> list[int]:
-        """Without what calls in flight hold."""
+        """Returns the spend of each budget, without what calls in flight hold."""
 
     @abstractmethod
-    async def rows(self, day: str) -> list[Row]: ...
+    async def rows(self, day: str) -> list[Row]:
+        """Returns a day's spend report."""
 
     async def restore_buckets(self) -> None:
         """Reads the buckets that the last process saved, before the first call. Redis keeps its own."""
 
     @abstractmethod
     async def maintain(self) -> None:
-        """Several times a second. It renews the leases of claims whose task still runs."""
+        """Renews the leases whose task still runs, and saves what is due.
+
+        It is called several times a second.
+        """
 
 
 class PendingSpend:
-    """Spend that is not stored yet."""
+    """The spend that is not stored yet, added up by line."""
 
     def __init__(self) -> None:
         self.lines: dict[Line, Totals] = {}
 
     def add(self, line: Line, totals: Totals) -> Line:
-        """Returns the line that it was added to. It keeps `totals`, and may add to it."""
+        """Adds totals to a line, and returns the line that took them.
+
+        It keeps `totals`, and may change it.
+        """
         if (before := self.lines.get(line)) is None and len(self.lines) >= MAX_LINES_A_DAY:
             line = line[0], line[1].agent_alone(OTHER), OTHER, OTHER
             before = self.lines.get(line)
@@ -126,5 +150,6 @@ class PendingSpend:
 
 
 def labels_of(line: Line) -> tuple[str, str, str, str, str]:
+    """Returns the agent, tenant, user, model and task of a line."""
     _, payer, model, task = line
     return payer.agent, payer.tenant, payer.user, model, task

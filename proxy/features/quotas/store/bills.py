@@ -1,4 +1,4 @@
-"""How bills are written down outside their store, and how they are read back."""
+"""Writes bills into the journal, and reads them back."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,27 +11,31 @@ from proxy.features.quotas.reservations import Bill, Line, Payer, Totals
 from proxy.storage.journal import AbandonedJournal
 
 Lease = tuple[str, str]
-"""A gate's key, and the member that holds a reservation at it in Redis."""
+"""A counter's key, and the member that holds a reservation of it in Redis."""
 
-# The kinds of entry in a meter's journal. A key is its kind, followed by a name or a number.
+# The kinds of entry in the quota store's journal. A key is its kind, followed by a name or a number.
 CALL = "call:"
-"""A model's call that may have no audit record yet."""
+"""The prefix for a call to a model that may have no audit record yet."""
 UNSENT = "unsent:"
-"""A bill that the store has certainly not had, such as the estimate for an attempt in flight."""
+"""The prefix for a bill that the store has certainly not had, such as the estimate for an attempt in flight.
+"""
 NUMBERED = "bill:"
-"""A bill that the store may have had. The store counts each number of one journal once."""
+"""The prefix for a bill that the store may have had. The store counts each number of one journal once."""
 
 _FIRST_RECOVERED_NUMBER = 2**40
-"""This is beyond any number that a process gives out itself."""
+"""The first number for unsent bills, which is beyond any that a process gives out itself."""
 
 
 class Recovered(NamedTuple):
+    """A bill from a dead sidecar's journal, with the leases that it still holds."""
+
     number: int
     bill: Bill
     leases: list[Lease]
 
 
 def encode(line: Line, totals: Totals, leases: Sequence[Lease] = ()) -> bytes:
+    """Returns a bill as the JSON of a journal entry."""
     amounts = b"%d,%d,%d,%d,%d,%d" % (*totals.counts(), totals.cost)  # A cost is too large for orjson.
     return b"[%b,[%b],%b]" % (_line(line), amounts, orjson.dumps(leases))
 
@@ -43,7 +47,10 @@ def _line(line: Line) -> bytes:
 
 
 def decode(entry: Any) -> Bill:
-    """Returns the bill in a parsed entry. It names no gates, so it counts as spend and against no bucket."""
+    """Returns the bill in a parsed entry.
+
+    It names no counters, so it counts as spend and against no bucket.
+    """
     (day, (agent, tenant, user, accounts), model, task), totals, _ = entry
     return Bill((day, Payer(agent, tenant, user, tuple(accounts)), model, task), Totals(*totals), ())
 
@@ -56,6 +63,6 @@ def left_in(journal: AbandonedJournal) -> list[Recovered]:
         enumerate(sorted(key for key in entries if key.startswith(UNSENT)), _FIRST_RECOVERED_NUMBER)
     )
     return [
-        Recovered(number, decode(entries[key]), [(gate, member) for gate, member in entries[key][2]])
+        Recovered(number, decode(entries[key]), [(counter, member) for counter, member in entries[key][2]])
         for number, key in sorted(numbers.items())
     ]

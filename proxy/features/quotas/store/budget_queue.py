@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
 
 LONGEST_STANDSTILL = 20.0
-"""A call gives up when its queue has admitted no call for this many seconds."""
+"""The seconds after which a call gives up if its queue has admitted no call."""
 LONGEST_WAIT = 120.0
+"""The seconds after which a call gives up even though its queue moves."""
 _POLL_EVERY = 0.1
-"""A release on another sidecar wakes nobody here."""
+"""The seconds between tries, since a release on another sidecar wakes nobody here."""
 
 
 class _Queue:
@@ -42,10 +43,12 @@ class Turn:
 
 
 class BudgetQueues:
+    """The queues of this process, each of which exists only while calls wait in it."""
+
     def __init__(self) -> None:
         self._queues: dict[Hashable, _Queue] = {}
         self.released = asyncio.Event()
-        """The meter sets it whenever a claim of this sidecar is settled."""
+        """An event that the quota store sets whenever a reservation of this sidecar is settled."""
 
     @asynccontextmanager
     async def turn(self, name: Hashable) -> AsyncIterator[Turn]:

@@ -15,40 +15,49 @@ from proxy.features.quotas.runaway.sessions import Sessions
 
 
 class LocalCounters:
-    """It lasts as long as the process. It also stands in for a fleet's store that is down."""
+    """The buckets, sessions and leases in memory, which last as long as the process.
+
+    A sidecar without Redis always counts here. One with Redis counts here during an outage.
+    """
 
     def __init__(self) -> None:
         self.counters = Counters()
         self.sessions = Sessions()
         self.leases: set[Reservation] = set()
 
-    def admit(self, claim: Reservation, spent: Callable[[QuotaCounter], int]) -> None:
-        now, step = time.monotonic(), claim.step
+    def admit(self, reservation: Reservation, spent: Callable[[QuotaCounter], int]) -> None:
+        """Decides on a reservation, and writes the result into it. `spent` gives a budget's spend."""
+        now, step = time.monotonic(), reservation.step
         if step and self.sessions.progress(step.session, now).reached(step.guards, step.proposal):
-            claim.is_runaway = True
-        elif blocking := self.counters.take(claim, now, spent):
-            claim.blocked_by = blocking
+            reservation.is_runaway = True
+        elif blocking := self.counters.take(reservation, now, spent):
+            reservation.blocked_by = blocking
         else:
-            claim.is_admitted = True
-            self.leases.add(claim)
+            reservation.is_admitted = True
+            self.leases.add(reservation)
             if step:
                 self.sessions.advance(step, now)
 
-    def settle(self, claim: Reservation | None, bill: Bill | None, delta: SessionDelta | None) -> None:
-        if claim in self.leases:
-            self.leases.remove(claim)
-            self.counters.release(claim, claim.gates)
+    def settle(self, reservation: Reservation | None, bill: Bill | None, delta: SessionDelta | None) -> None:
+        if reservation in self.leases:
+            self.leases.remove(reservation)
+            self.counters.release(reservation, reservation.gates)
         if bill and bill.gates:
             self.counters.charge(bill.gates, bill.tokens, time.monotonic())
         if delta:
             self.sessions.note(delta, time.monotonic())
 
-    def release_slots(self, claim: Reservation) -> None:
-        if claim in self.leases:
-            self.counters.release(claim, [gate for gate in claim.gates if gate.measure == CONCURRENT])
-            claim.gates = tuple(gate for gate in claim.gates if gate.measure != CONCURRENT)
+    def release_slots(self, reservation: Reservation) -> None:
+        if reservation in self.leases:
+            self.counters.release(
+                reservation, [counter for counter in reservation.gates if counter.measure == CONCURRENT]
+            )
+            reservation.gates = tuple(
+                counter for counter in reservation.gates if counter.measure != CONCURRENT
+            )
 
     def maintain(self) -> None:
+        """Forgets buckets that are full again, and releases reservations whose task has ended."""
         self.counters.sweep(time.monotonic())
-        for claim in [each for each in self.leases if each.holder and each.holder.done()]:
-            self.settle(claim, None, None)
+        for reservation in [each for each in self.leases if each.holder and each.holder.done()]:
+            self.settle(reservation, None, None)

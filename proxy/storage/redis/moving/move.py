@@ -46,7 +46,7 @@ class Move:
         self._finishing: asyncio.Task[None] | None = None
 
     async def plan(self) -> None:
-        """Settles which files will be moved, and moves none."""
+        """Decides which files will be moved, and moves none."""
         with suppress(UnreadableFile, ProxyError):  # The move itself tries again, and logs why it cannot.
             async with _locked(self._folder / "moving.lock"):
                 await self._find_stale_files()
@@ -68,6 +68,7 @@ class Move:
             self._finishing = self._finishing or asyncio.create_task(self._finish())
 
     async def erase_from_stale_files(self, execute: Execute) -> None:
+        """Applies the erasures that Redis has noted to the files that stay in the folder."""
         paths = [each for each in self._stale if self._movers[each].erase_statement and each.is_file()]
         if paths and (noted := {each.decode() for each in await execute(erasures.all_noted())}):
             for path in paths:
@@ -83,10 +84,11 @@ class Move:
             await asyncio.wait([self._finishing])
 
     async def _finish(self) -> None:
+        """Copies each remaining file again and deletes it, as soon as nobody has it open."""
         while any(map(self._is_left, self._movers)):
             await asyncio.sleep(_LOOK_EVERY)
             try:
-                with suppress(ProxyError):  # The link has logged why.
+                with suppress(ProxyError):  # The connection has logged why.
                     await self._move(copies_used_files=False)
             except UnreadableFile as error:
                 return log.error("%s cannot be moved to Redis until the next start: %s", self._folder, error)
@@ -120,7 +122,10 @@ class Move:
             log.info("%s has been moved to Redis.", path)
 
     async def _find_stale_files(self) -> None:
-        """Earlier releases left the files behind when they moved, and put no marker beside a file."""
+        """Finds the files that are older than the fleet's state, and so must not be moved.
+
+        Earlier releases left the files behind when they moved, and put no marker beside a file.
+        """
         unmarked = self._unmoved.of_an_earlier_release()
         if unmarked and ((self._folder / _STALE).exists() or not await self._was_namespace_unused()):
             await use_file((self._folder / _STALE).touch)
@@ -137,7 +142,10 @@ class Move:
         await use_file(self._unmoved.new_to_redis.unlink, True)
 
     async def _was_namespace_unused(self) -> bool:
-        """The first sidecar's answer holds for the others, which would find what it has moved."""
+        """Whether no call has used this Redis namespace before.
+
+        The first sidecar's finding holds for the others, which would otherwise see what it has moved.
+        """
         cursor, is_unused = b"0", self._unmoved.new_to_redis.exists()
         while is_unused:
             cursor, names = await self._execute(Command(_SCRIPT, ("scan", "*", cursor)))

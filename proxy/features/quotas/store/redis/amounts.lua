@@ -6,7 +6,7 @@ local function parts(text)
   return tonumber(text:sub(1, -16)) or 0, tonumber(text:sub(-15))
 end
 
--- Never below zero. Only `b` may have a minus sign.
+-- Returns a + b, or a - b if `sign` is -1, and never less than zero. Only `b` may have a minus sign.
 local function add(a, b, sign)
   if b:sub(1, 1) == "-" then
     b, sign = b:sub(2), -(sign or 1)

@@ -30,15 +30,15 @@ MAX_SESSIONS = 1_000_000
 SCRIPT = Script(*(Path(__file__).with_name(f"{name}.lua") for name in ("amounts", "sessions", "store")))
 
 
-def for_admission(claim: Reservation, name: str, lease_ms: int, keys: Keys) -> JsonObject:
+def for_admission(reservation: Reservation, name: str, lease_ms: int, keys: Keys) -> JsonObject:
     """Returns the argument of `admit`. `name` is what the reservation's leases are called in Redis."""
     given: JsonObject = {
         "id": name,
         "lease": lease_ms,
-        "may_downgrade": claim.may_downgrade,
-        "gates": [_for_counter(claim, gate, keys) for gate in claim.gates],
+        "may_downgrade": reservation.may_downgrade,
+        "counters": [_for_counter(reservation, counter, keys) for counter in reservation.gates],
     }
-    if step := claim.step:
+    if step := reservation.step:
         given["session"] = for_session(step.session, keys) | {
             "guards": [step.guards.steps, step.guards.tokens, step.guards.repeats, step.guards.failures],
             "fingerprint": step.fingerprint,
@@ -58,21 +58,21 @@ def for_session_delta(delta: SessionDelta, keys: Keys) -> JsonObject:
     }
 
 
-def _for_counter(claim: Reservation, gate: QuotaCounter, keys: Keys) -> JsonObject:
-    """Amounts go as text, which Lua cannot round."""
+def _for_counter(reservation: Reservation, counter: QuotaCounter, keys: Keys) -> JsonObject:
+    """Returns one counter of a reservation. Amounts are sent as text, which Lua cannot round."""
     given = {
-        "measure": gate.measure,
-        "key": keys.position(f"gate:{gate.key}"),
-        "capacity": str(gate.capacity),
-        "near": str(gate.near),
-        "per_second": gate.per_second,
-        "slack": gate.slack,
-        "need": str(claim.needed(gate)),
-        "hold": str(claim.holds[gate.measure]),
+        "measure": counter.measure,
+        "key": keys.position(f"gate:{counter.key}"),
+        "capacity": str(counter.capacity),
+        "near": str(counter.near),
+        "per_second": counter.per_second,
+        "slack": counter.slack,
+        "need": str(reservation.needed(counter)),
+        "hold": str(reservation.holds[counter.measure]),
     }
-    if gate.measure >= CONCURRENT:
-        given["leases"] = keys.position(f"leases:{gate.key}")
-    return given | for_account(gate, keys) if gate.measure == MONEY else given
+    if counter.measure >= CONCURRENT:
+        given["leases"] = keys.position(f"leases:{counter.key}")
+    return given | for_account(counter, keys) if counter.measure == MONEY else given
 
 
 def for_account(budget: QuotaCounter, keys: Keys) -> JsonObject:
@@ -81,19 +81,23 @@ def for_account(budget: QuotaCounter, keys: Keys) -> JsonObject:
 
 
 def for_lease(lease: Lease, keys: Keys) -> JsonObject:
-    gate, member = lease
-    return {"key": keys.position(f"gate:{gate}"), "leases": keys.position(f"leases:{gate}"), "member": member}
+    counter, member = lease
+    return {
+        "key": keys.position(f"gate:{counter}"),
+        "leases": keys.position(f"leases:{counter}"),
+        "member": member,
+    }
 
 
 def for_bill(bill: Bill, keys: Keys) -> JsonObject:
     day, payer, _, _ = line = bill.line
     buckets = [
-        {"measure": TOKENS, "key": keys.position(f"gate:{gate.key}"), "per_second": gate.per_second}
-        for gate in bill.gates
-        if gate.measure == TOKENS
+        {"measure": TOKENS, "key": keys.position(f"gate:{counter.key}"), "per_second": counter.per_second}
+        for counter in bill.gates
+        if counter.measure == TOKENS
     ]
     return {
-        "gates": buckets,
+        "counters": buckets,
         "tokens": bill.tokens,
         "day": keys.position(f"spent:{day}"),
         "month": keys.position(f"spent:{month_of(day)}"),
@@ -110,6 +114,7 @@ def for_bill(bill: Bill, keys: Keys) -> JsonObject:
 
 
 def usage_field(line: Line) -> str:
+    """Returns the field that holds a line's totals in the day's hash of usage."""
     return json_text.dump_plain(labels_of(line)).decode()
 
 

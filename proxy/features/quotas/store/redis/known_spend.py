@@ -14,15 +14,20 @@ from proxy.features.quotas.store.redis import arguments
 from proxy.storage.redis.backup import Backup
 
 LIFETIME = 34 * 86400.0
-"""Of an account, which outlasts its month."""
+"""The seconds for which an account is kept, which outlast its month."""
 MAX_FIELDS = 50_000
-"""Of one hash. Past it, the account or the line that was seen longest ago is forgotten."""
+"""The number of fields that are remembered of one hash. Past it, the one seen longest ago is forgotten."""
 _MAX_HASHES = 8
-"""A day has two and a month has one, so this covers the periods that calls can still count for."""
+"""The number of hashes that are remembered.
+
+A day has two and a month one, so this covers all live periods.
+"""
 _RESTORED_AT_ONCE = 500
 
 
 class KnownSpend:
+    """The latest totals that Redis has reported, in memory and, for budgets, in the backup."""
+
     def __init__(self, backup: Backup) -> None:
         self._backup = backup
         self._unsaved: dict[tuple[str, str], float] = {}
@@ -36,11 +41,13 @@ class KnownSpend:
             fields[field] = value
 
     def note_spent(self, budgets: Sequence[QuotaCounter], amounts: list[bytes]) -> None:
-        for gate, amount in zip(budgets, amounts, strict=True):
+        """Remembers the amounts that Redis has reported for these budgets."""
+        for counter, amount in zip(budgets, amounts, strict=True):
             if amount != b"0":
-                self.note(f"spent:{gate.table}", [(gate.key.rpartition(":")[2], amount)])
+                self.note(f"spent:{counter.table}", [(counter.key.rpartition(":")[2], amount)])
 
     def note_settled(self, bill: Bill | None, reply: list[Any] | None, now: float) -> None:
+        """Remembers the totals in Redis's reply to a settlement."""
         if not (bill and reply):
             return
         (day, payer, _, _), (is_own_line, totals, *spent) = bill.line, reply
@@ -55,15 +62,16 @@ class KnownSpend:
         )
         for period, amounts in zip((day, month_of(day)), spent, strict=False):
             self.note(f"spent:{period}", zip(payer.accounts, amounts.split(), strict=True))
-        for gate in bill.gates:
-            if gate.measure == MONEY:
-                self.note_budget(f"spent:{gate.table}", gate.key.rpartition(":")[2], now)
+        for counter in bill.gates:
+            if counter.measure == MONEY:
+                self.note_budget(f"spent:{counter.table}", counter.key.rpartition(":")[2], now)
 
     def note_budget(self, key: str, account: str, now: float) -> None:
         """Has this account copied to the disk soon, so that its spend is known after a restart too."""
         self._unsaved[key, account] = now
 
     def save(self) -> None:
+        """Copies the accounts that `note_budget` named to the backup."""
         unsaved, self._unsaved = self._unsaved, {}
         for (key, account), now in unsaved.items():
             if key in self._hashes and (amount := self._hashes[key].get(account)):

@@ -1,4 +1,4 @@
--- The counts of sessions. `limits/sessions.py` has the same rules, and explains the members.
+-- The counts of sessions. `runaway/sessions.py` has the same rules, and explains the members.
 
 local COUNTS = { "steps", "tokens", "repeats", "failures" }
 

@@ -1,7 +1,7 @@
--- Buckets, reservations and spend. `limits/counters.py` has the same rules.
+-- Buckets, reservations and spend. `quotas/counters.py` has the same rules.
 --
 --   gate:<key>      used, at (when that was), held (the sum of its leases)
---   leases:<key>    <margin>~<claim>:<amount>, by when it expires
+--   leases:<key>    <margin>~<reservation>:<amount>, by when it expires
 --   spent:<period>  an amount for each account
 --   usage:<day>     totals for each line of the report
 --   settled:<sidecar>       the numbers of its latest settlements
@@ -11,23 +11,23 @@
 
 local REQUESTS, PACE, CONCURRENT, TOKENS, MONEY = 0, 1, 2, 3, 4
 
-local function used_of(gate, stored)
+local function used_of(counter, stored)
   local used = tonumber(stored[1]) or 0
-  if gate.measure == REQUESTS then
-    used = math.min(used, tonumber(gate.capacity))
+  if counter.measure == REQUESTS then
+    used = math.min(used, tonumber(counter.capacity))
   end
   local passed = math.max(0, precise_now - (tonumber(stored[2]) or precise_now))
-  return math.max(0, used - passed / 1000 * gate.per_second)
+  return math.max(0, used - passed / 1000 * counter.per_second)
 end
 
 local function spent_at(budget)
   return call("HGET", KEYS[budget.period], budget.account) or "0"
 end
 
-local function set_used(gate, used)
-  local key = KEYS[gate.key]
+local function set_used(counter, used)
+  local key = KEYS[counter.key]
   call("HSET", key, "used", used, "at", precise_now)
-  live_at_least(key, used / gate.per_second * 1000 + 1000)
+  live_at_least(key, used / counter.per_second * 1000 + 1000)
 end
 
 local function widest_margin(budget)
@@ -42,8 +42,8 @@ local function widest_margin(budget)
 end
 
 -- Returns what is still held. The sum is only ever that of leases which exist.
-local function release(gate, members, held)
-  local key, leases = KEYS[gate.key], KEYS[gate.leases]
+local function release(counter, members, held)
+  local key, leases = KEYS[counter.key], KEYS[counter.leases]
   for _, member in ipairs(members) do
     if call("ZREM", leases, member) == 1 then
       held = add(held, member:match("%d+$"), -1)
@@ -58,71 +58,71 @@ local function release(gate, members, held)
   return held or "0"
 end
 
-local function extend(gate, lease)
-  live_at_least(KEYS[gate.leases], lease)
-  live_at_least(KEYS[gate.key], lease)
+local function extend(counter, lease)
+  live_at_least(KEYS[counter.leases], lease)
+  live_at_least(KEYS[counter.key], lease)
 end
 
-local function read(gate)
-  local stored = call("HMGET", KEYS[gate.key], "used", "at", "held")
-  gate.used, gate.held = 0, "0"
-  if gate.measure >= CONCURRENT then
-    gate.held = release(gate, call("ZRANGEBYSCORE", KEYS[gate.leases], 0, now), stored[3])
+local function read(counter)
+  local stored = call("HMGET", KEYS[counter.key], "used", "at", "held")
+  counter.used, counter.held = 0, "0"
+  if counter.measure >= CONCURRENT then
+    counter.held = release(counter, call("ZRANGEBYSCORE", KEYS[counter.leases], 0, now), stored[3])
   end
-  if gate.measure == MONEY then
-    gate.used = spent_at(gate)
-  elseif gate.per_second > 0 then
-    gate.used = used_of(gate, stored)
+  if counter.measure == MONEY then
+    counter.used = spent_at(counter)
+  elseif counter.per_second > 0 then
+    counter.used = used_of(counter, stored)
   end
 end
 
-local function is_blocked(gate, may_downgrade)
-  if gate.measure ~= MONEY then
-    return gate.used + gate.held + gate.need > gate.capacity + gate.slack + 1e-6
+local function is_blocked(counter, may_downgrade)
+  if counter.measure ~= MONEY then
+    return counter.used + counter.held + counter.need > counter.capacity + counter.slack + 1e-6
   end
-  if (may_downgrade and not exceeds(gate.near, gate.used)) or not exceeds(gate.capacity, gate.used) then
+  if (may_downgrade and not exceeds(counter.near, counter.used)) or not exceeds(counter.capacity, counter.used) then
     return true
   end
   -- One call may overdraw a budget: this one, or else the one in flight with the widest margin.
-  local taken = add(gate.used, gate.held)
-  if not exceeds(add(taken, gate.need), gate.capacity) then
+  local taken = add(counter.used, counter.held)
+  if not exceeds(add(taken, counter.need), counter.capacity) then
     return false
   end
-  gate.margin = widest_margin(gate)
-  return exceeds(add(taken, gate.hold), add(gate.capacity, gate.margin))
+  counter.margin = widest_margin(counter)
+  return exceeds(add(taken, counter.hold), add(counter.capacity, counter.margin))
 end
 
 function operations.admit(given)
-  local claim, blocking, spent, delay = cjson.decode(given), {}, {}, 0
-  if claim.session and is_runaway(claim.session) then
+  local reservation, blocking, spent, delay = cjson.decode(given), {}, {}, 0
+  if reservation.session and is_runaway(reservation.session) then
     return { "runaway", {}, {} }
   end
-  for position, gate in ipairs(claim.gates) do
-    read(gate)
-    if gate.measure == MONEY then
-      table.insert(spent, gate.used)
+  for position, counter in ipairs(reservation.counters) do
+    read(counter)
+    if counter.measure == MONEY then
+      table.insert(spent, counter.used)
     end
-    if is_blocked(gate, claim.may_downgrade) then
-      table.insert(blocking, { position - 1, tostring(gate.used), gate.held, gate.margin or "0" })
+    if is_blocked(counter, reservation.may_downgrade) then
+      table.insert(blocking, { position - 1, tostring(counter.used), counter.held, counter.margin or "0" })
     end
   end
   if #blocking > 0 then
     return { "blocked", blocking, spent }
   end
-  for _, gate in ipairs(claim.gates) do
-    if gate.measure >= CONCURRENT then
-      call("ZADD", KEYS[gate.leases], now + claim.lease, claim.id .. ":" .. gate.hold)
-      call("HSET", KEYS[gate.key], "held", add(gate.held, gate.hold))
-      extend(gate, claim.lease)
+  for _, counter in ipairs(reservation.counters) do
+    if counter.measure >= CONCURRENT then
+      call("ZADD", KEYS[counter.leases], now + reservation.lease, reservation.id .. ":" .. counter.hold)
+      call("HSET", KEYS[counter.key], "held", add(counter.held, counter.hold))
+      extend(counter, reservation.lease)
     else
-      set_used(gate, gate.used + 1)
-      if gate.measure == PACE then
-        delay = (gate.used + 1 - gate.capacity) / gate.per_second
+      set_used(counter, counter.used + 1)
+      if counter.measure == PACE then
+        delay = (counter.used + 1 - counter.capacity) / counter.per_second
       end
     end
   end
-  if claim.session then
-    advance(claim.session)
+  if reservation.session then
+    advance(reservation.session)
   end
   return { "admitted", tostring(delay), spent }
 end
@@ -134,8 +134,9 @@ function operations.renew(given, lease)
   end
 end
 
--- A settlement whose answer was lost comes again. A sidecar numbers them, and says below which
--- number it has had every answer. Its journal may be recovered for as long as a month's spend is kept.
+-- Whether a settlement has yet to be counted, since one whose reply was lost comes again. A sidecar numbers
+-- them, and says below which number it has had every reply. The numbers last as long as a month's spend,
+-- because its journal may be recovered for that long.
 local function is_new(settlement)
   local key = KEYS[settlement.settled]
   local floor = math.max(settlement.floor, tonumber(call("ZSCORE", key, "floor")) or 0)
@@ -196,8 +197,8 @@ function operations.settle(given)
   if not bill then
     return
   end
-  for _, gate in ipairs(bill.gates) do
-    set_used(gate, used_of(gate, call("HMGET", KEYS[gate.key], "used", "at")) + bill.tokens)
+  for _, counter in ipairs(bill.counters) do
+    set_used(counter, used_of(counter, call("HMGET", KEYS[counter.key], "used", "at")) + bill.tokens)
   end
   local totals = { add_to_usage(bill) }
   if bill.cost ~= "0" then

@@ -1,4 +1,7 @@
-"""The fleet's meter: one script to admit a call, one to settle it, and this sidecar's memory in an outage."""
+"""The quota store of a fleet.
+
+One command admits a call, and one settles it. During an outage, this sidecar counts in its own memory.
+"""
 
 import asyncio
 import itertools
@@ -44,7 +47,7 @@ _RECOVERED_AT_ONCE = 16
 
 @dataclass(slots=True)
 class _Receipt:
-    """Of a claim that was sent to Redis."""
+    """What this sidecar remembers of a reservation that it has sent to Redis."""
 
     leases: list[Lease]
     reply: "asyncio.Task[Any]"
@@ -75,71 +78,75 @@ class RedisQuotaStore(QuotaStore):
     def reservations(self) -> int:
         return len(self._receipts) + len(self._local.leases)
 
-    async def admit(self, claim: Reservation) -> None:
-        if not claim.gates and not claim.step:
-            claim.is_admitted = True
+    async def admit(self, reservation: Reservation) -> None:
+        if not reservation.gates and not reservation.step:
+            reservation.is_admitted = True
             return
         try:
             releasing = set(self._releasing)
-            await self._ask(claim)
-            if releasing and any(each.held for each in claim.blocked_by):
+            await self._ask(reservation)
+            if releasing and any(each.held for each in reservation.blocked_by):
                 # An SDK sends its next call at a stream's last event, and must not meet its own reservation.
                 await asyncio.wait(releasing)
-                await self._ask(claim)
+                await self._ask(reservation)
         except Overloaded:
             raise
         except ProxyError:
-            self._admit_alone(claim)
+            self._admit_alone(reservation)
 
-    async def _ask(self, claim: Reservation) -> None:
-        claim.blocked_by = ()
+    async def _ask(self, reservation: Reservation) -> None:
+        """Sends a reservation to Redis, and writes the reply into it."""
+        reservation.blocked_by = ()
         if not self._connection.is_up:
             raise unavailable()
-        name, keys = f"{claim.margin}~{self.journal.id}-{next(self._numbers)}", Keys()
-        given = arguments.for_admission(claim, name, self._lease_ms, keys)
+        name, keys = f"{reservation.margin}~{self.journal.id}-{next(self._numbers)}", Keys()
+        given = arguments.for_admission(reservation, name, self._lease_ms, keys)
         command = Command(SCRIPT, ("admit", orjson.dumps(given)), keys=keys)
         reply = self._connection.spawn(self._connection.send(command))
-        held = [gate for gate in claim.gates if gate.measure >= CONCURRENT]
+        held = [counter for counter in reservation.gates if counter.measure >= CONCURRENT]
         if held:
-            leases = [(gate.key, f"{name}:{claim.holds[gate.measure]}") for gate in held]
-            self._receipts[claim] = _Receipt(leases, reply, time.monotonic())
+            leases = [(counter.key, f"{name}:{reservation.holds[counter.measure]}") for counter in held]
+            self._receipts[reservation] = _Receipt(leases, reply, time.monotonic())
         verdict, details, spent = await asyncio.shield(reply)
         if spent:
-            self._known.note_spent([gate for gate in claim.gates if gate.measure == MONEY], spent)
+            self._known.note_spent(
+                [counter for counter in reservation.gates if counter.measure == MONEY], spent
+            )
         if verdict == b"admitted":
-            claim.is_admitted, claim.delay = True, float(details)
+            reservation.is_admitted, reservation.delay = True, float(details)
             return
-        self._receipts.pop(claim, None)
-        claim.is_runaway = verdict == b"runaway"
-        claim.blocked_by = [_reading(claim.gates, *each) for each in details]
+        self._receipts.pop(reservation, None)
+        reservation.is_runaway = verdict == b"runaway"
+        reservation.blocked_by = [_reading(reservation.gates, *each) for each in details]
 
-    def _admit_alone(self, claim: Reservation) -> None:
+    def _admit_alone(self, reservation: Reservation) -> None:
+        """Admits a reservation from this sidecar's memory, unless `state.outage` says to refuse."""
         outage = self._storage.config.state.outage
-        budgets = sum(gate.measure == MONEY for gate in claim.gates)
-        has_limits = claim.step is not None or len(claim.gates) > budgets
+        budgets = sum(counter.measure == MONEY for counter in reservation.gates)
+        has_limits = reservation.step is not None or len(reservation.gates) > budgets
         if (budgets and outage.budgets == "refuse") or (has_limits and outage.limits == "refuse"):
             raise unavailable()
-        self._local.admit(claim, lambda _: 0)
+        self._local.admit(reservation, lambda _: 0)
 
-    def _leases_of(self, claim: Reservation) -> Sequence[Lease]:
-        receipt = self._receipts.get(claim)
+    def _leases_of(self, reservation: Reservation) -> Sequence[Lease]:
+        receipt = self._receipts.get(reservation)
         return receipt.leases if receipt else ()
 
-    def release_slots(self, claim: Reservation) -> None:
-        slots = {gate.key for gate in claim.gates if gate.measure == CONCURRENT}
-        self._local.release_slots(claim)
-        if slots and (receipt := self._receipts.get(claim)):
+    def release_slots(self, reservation: Reservation) -> None:
+        slots = {counter.key for counter in reservation.gates if counter.measure == CONCURRENT}
+        self._local.release_slots(reservation)
+        if slots and (receipt := self._receipts.get(reservation)):
             freed = replace(receipt, leases=[each for each in receipt.leases if each[0] in slots])
             receipt.leases = [each for each in receipt.leases if each[0] not in slots]
             self._begin_settlement(freed, None, None, "")
 
     def settle(
-        self, claim: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
+        self, reservation: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
     ) -> "asyncio.Task[Any] | None":
-        receipt = self._receipts.pop(claim, None) if claim else None
-        estimate = claim.journal_key if claim else ""
-        if claim in self._local.leases or not self._connection.is_up:
-            self._local.settle(claim, bill, delta)
+        receipt = self._receipts.pop(reservation, None) if reservation else None
+        estimate = reservation.journal_key if reservation else ""
+        if reservation in self._local.leases or not self._connection.is_up:
+            self._local.settle(reservation, bill, delta)
         if receipt or (self._connection.is_up and (bill or delta)):
             return self._begin_settlement(receipt, bill, delta, estimate)
         self._settlements.defer(bill, estimate)
@@ -156,7 +163,8 @@ class RedisQuotaStore(QuotaStore):
         return task
 
     async def _send_settlement(self, receipt: _Receipt | None, command: Command, bill: Bill | None) -> None:
-        if receipt and not receipt.reply.done():  # Its caller left. The release must not overtake the claim.
+        # If the caller has left, the release must not overtake the reservation.
+        if receipt and not receipt.reply.done():
             await asyncio.wait([receipt.reply])
         try:
             self._known.note_settled(bill, await self._connection.send(command), self.now())
@@ -226,8 +234,8 @@ class RedisQuotaStore(QuotaStore):
         self._local.maintain()
         self._known.save()
         await self.journal.maintain()
-        for claim in [each for each in self._receipts if each.holder and each.holder.done()]:
-            del self._receipts[claim]  # Nobody will settle it, so its lease runs out.
+        for reservation in [each for each in self._receipts if each.holder and each.holder.done()]:
+            del self._receipts[reservation]  # Nobody will settle it, so its lease runs out.
         now, rest = time.monotonic(), self._storage.config.state.lease / _RENEWALS_PER_LEASE
         due = [each for each in self._receipts.values() if each.renewed_at + rest <= now]
         with suppress(ProxyError):
@@ -252,5 +260,7 @@ class RedisQuotaStore(QuotaStore):
 def _reading(
     gates: Sequence[QuotaCounter], position: int, used: bytes, held: bytes, margin: bytes
 ) -> Reading:
-    gate = gates[position]
-    return Reading(gate, int(used) if gate.measure == MONEY else float(used), int(held), int(margin) > 0)
+    counter = gates[position]
+    return Reading(
+        counter, int(used) if counter.measure == MONEY else float(used), int(held), int(margin) > 0
+    )

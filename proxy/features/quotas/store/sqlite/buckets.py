@@ -31,7 +31,10 @@ _DELETE_EXCESS = (
 
 
 class SavedBuckets:
-    """Calls use only the counters in memory. The file is made when there is first a bucket to save."""
+    """Saves buckets behind the calls, which use only memory.
+
+    The file is made for the first bucket to save.
+    """
 
     def __init__(self, folder: Path, live: Counters) -> None:
         self._database = Database(folder / "buckets.db", _SCHEMA, FORMAT_VERSION, "the buckets of its limits")
@@ -40,8 +43,9 @@ class SavedBuckets:
         self._due_at = 0.0
 
     async def restore(self) -> None:
+        """Reads the buckets that the last process saved into the counters."""
         if os.access(self._database.path, os.F_OK):
-            with suppress(ProxyError):  # It has been logged, and readiness fails.
+            with suppress(ProxyError):  # The database has logged why, and readiness fails.
                 for buckets in await self._database.in_thread(self._read):
                     self._counters.restore(buckets)
 
@@ -64,7 +68,7 @@ class SavedBuckets:
     async def _save(self, changed: list[Buckets]) -> None:
         try:
             await self._database.in_thread(partial(self._write, changed))
-        except ProxyError:  # It has been logged, and they wait for the next try.
+        except ProxyError:  # The database has logged why, and the buckets wait for the next try.
             for buckets in changed:
                 self._counters.note_unsaved(buckets)
         finally:

@@ -25,17 +25,19 @@ _MAX_CACHED_ACCOUNTS = 10_000
 
 
 class Spend:
+    """The spend of the accounts that budgets use, as what the file has plus what it has yet to get."""
+
     def __init__(self, folder: Path) -> None:
         self._file = SpendFile(folder)
         self._in_thread = self._file.database.in_thread
         self.journal = Journal(folder_of(folder, None))
         self._background = Background()
         self._using_file = asyncio.Lock()
-        """It is held until memory agrees with what was read or written."""
+        """A lock that is held until memory agrees with what was read from the file or written to it."""
         self._stored: dict[str, int] = {}
-        """What the file has for the accounts that were asked for."""
+        """The amounts in the file, for the accounts that were asked for."""
         self._unstored: dict[str, int] = {}
-        """What the bills that the file lacks add to the accounts that have a budget."""
+        """The amounts that the file still lacks, for the accounts that have a budget."""
         self._in_use: set[str] = set()
         self._wanted: set[str] = set()
         self._pending = PendingSpend()
@@ -44,24 +46,27 @@ class Spend:
         self._rest_until = 0.0
         self._is_closed = False
         self.failure: ProxyError | None = None
-        """Why the last write failed."""
+        """The error of the last write, or None if it succeeded."""
 
     async def load(self, keys: Sequence[str]) -> None:
-        """Makes `spent` know these accounts, until the caller next waits. Raises a refusal."""
+        """Reads these accounts, so that `spent` knows them until the caller next waits.
+
+        It may raise ProxyError.
+        """
         self._in_use.update(keys)
         while missing := [key for key in keys if key not in self._stored]:
             self._wanted.update(missing)
             await asyncio.shield(self._background.spawn(self._read_wanted()))
             self._in_use.update(keys)
 
-    def spent(self, gate: QuotaCounter) -> int:
-        return self._stored[gate.key] + self._unstored.get(gate.key, 0)
+    def spent(self, counter: QuotaCounter) -> int:
+        return self._stored[counter.key] + self._unstored.get(counter.key, 0)
 
     def add(self, bill: Bill) -> int:
-        """Returns the number under which the journal is to hold the bill."""
-        for gate in bill.gates:
-            if gate.measure == MONEY:
-                self._unstored[gate.key] = self._unstored.get(gate.key, 0) + bill.totals.cost
+        """Counts a bill, and returns the number under which the journal is to hold it."""
+        for counter in bill.gates:
+            if counter.measure == MONEY:
+                self._unstored[counter.key] = self._unstored.get(counter.key, 0) + bill.totals.cost
         self._pending.add(bill.line, bill.totals)
         self._last_number += 1
         if self._timer is None:
@@ -71,7 +76,7 @@ class Spend:
     async def follow_other_writers(self) -> None:
         """Reads what other sidecars on this folder have spent."""
         if self._stored:
-            with suppress(ProxyError):  # It has been logged.
+            with suppress(ProxyError):  # The database has logged why.
                 await asyncio.shield(self._background.spawn(self._refresh()))
 
     async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
@@ -121,7 +126,7 @@ class Spend:
 
     async def _flush(self) -> None:
         async with self._using_file:
-            with suppress(ProxyError):  # It has been logged, and the bills wait for the next try.
+            with suppress(ProxyError):  # The database has logged why, and the bills wait for the next try.
                 if self._pending.lines:
                     await self._write()
             if self._timer:

@@ -44,13 +44,15 @@ _ADD_JOURNALS = (
 
 
 class SpendFile:
+    """The amount of each account, the lines of the report, and how far each journal has been counted."""
+
     def __init__(self, folder: Path) -> None:
         self.database = self._database = Database(
             folder / "spend.db", _SCHEMA, FORMAT_VERSION, "its record of spend"
         )
         self._data_version = 0
         self._room: dict[tuple[str, str], int] = {}
-        """By day and agent, how many lines may be written before they must be counted again."""
+        """The number of lines that may be written before they must be counted again, by day and agent."""
 
     def read_accounts(self, keys: Sequence[str]) -> dict[str, int]:
         rows = self._database.run(
@@ -71,7 +73,7 @@ class SpendFile:
         return [Row._make([*row[:6], Totals(*[*row[6:11], row[11] * _LOW + row[12]])]) for row in found]
 
     def expire(self, retention: float) -> None:
-        """An account outlasts its month in any time zone."""
+        """Deletes old usage, accounts and journal numbers. An account outlasts its month in any time zone."""
         self._room.clear()
         oldest = time.time() - retention - 86400
         days = [time.strftime("%Y-%m-%d", time.gmtime(at)) for at in (oldest, time.time() - 2 * 86400)]
@@ -122,6 +124,7 @@ class SpendFile:
         return added
 
     def _key_of(self, line: Line) -> tuple[str, ...]:
+        """Returns the key of a line's row, or of the agent's `OTHER` row if the day has too many lines."""
         key, day_and_agent = (line[0], *labels_of(line)), (line[0], line[1].agent)
         if self._room.setdefault(day_and_agent, 0) == 0:
             query = "SELECT count(*) FROM usage WHERE day = ? AND agent = ?"

@@ -1,4 +1,4 @@
-"""The meter of one sidecar. Spend and the buckets of slow limits outlive the process."""
+"""The quota store of one sidecar. Its spend and the buckets of its slow limits outlive the process."""
 
 import time
 from collections.abc import Sequence
@@ -42,9 +42,9 @@ class SqliteQuotaStore(QuotaStore):
     def reservations(self) -> int:
         return len(self._local.leases)
 
-    async def admit(self, claim: Reservation) -> None:
+    async def admit(self, reservation: Reservation) -> None:
         spend = self._spend
-        if budgets := [gate.key for gate in claim.gates if gate.measure == MONEY]:
+        if budgets := [counter.key for counter in reservation.gates if counter.measure == MONEY]:
             try:
                 if failure := spend.failure:
                     raise ProxyError(failure.code, failure.message)
@@ -52,23 +52,23 @@ class SqliteQuotaStore(QuotaStore):
             except ProxyError:
                 if self._storage.config.state.outage.budgets == "refuse":
                     raise
-                return self._local.admit(claim, lambda _: 0)
-        return self._local.admit(claim, spend.spent)
+                return self._local.admit(reservation, lambda _: 0)
+        return self._local.admit(reservation, spend.spent)
 
     def settle(
-        self, claim: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
+        self, reservation: Reservation | None, bill: Bill | None = None, delta: SessionDelta | None = None
     ) -> None:
-        self._local.settle(claim, bill, delta)
-        changes = {claim.journal_key: REMOVED} if claim and claim.journal_key else {}
+        self._local.settle(reservation, bill, delta)
+        changes = {reservation.journal_key: REMOVED} if reservation and reservation.journal_key else {}
         if bill:
             entry = bills.encode(bill.line, bill.totals)
             changes[f"{bills.NUMBERED}{self._spend.add(bill)}"] = entry
         self.journal.write(changes)
-        if claim and claim.is_admitted:
+        if reservation and reservation.is_admitted:
             self.queues.released.set()
 
-    def release_slots(self, claim: Reservation) -> None:
-        self._local.release_slots(claim)
+    def release_slots(self, reservation: Reservation) -> None:
+        self._local.release_slots(reservation)
 
     async def recover(self, journal_id: str, left: Sequence[bills.Recovered]) -> None:
         await self._spend.recover(journal_id, left)
@@ -83,7 +83,7 @@ class SqliteQuotaStore(QuotaStore):
         self._local.sessions.forgive(session, approved_round, mark, time.monotonic())
 
     async def spent(self, budgets: Sequence[QuotaCounter]) -> list[int]:
-        await self._spend.load([gate.key for gate in budgets])
+        await self._spend.load([counter.key for counter in budgets])
         return list(map(self._spend.spent, budgets))
 
     async def rows(self, day: str) -> list[Row]:
