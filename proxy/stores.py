@@ -8,10 +8,9 @@ and expired. Opening a store makes no file.
 import asyncio
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 
-from proxy import registry
+from proxy import discovery, registry
 from proxy.config.schema import Config
 from proxy.registry import listings
 from proxy.storage import hash_store, ownership_store, ttl_store
@@ -24,10 +23,8 @@ from proxy.storage.sqlite.files import FileMonitor
 @cache
 def all_specs() -> Sequence[StoreSpec]:
     """Returns the stores in the order in which they open, so that any other can build on a shared one."""
-    root = Path(__file__).parent
-    packages = [each for group in ("features", "apps") for each in root.glob(f"{group}/*/store/__init__.py")]
-    owned = [import_module(".".join(each.parent.relative_to(root.parent).parts)) for each in sorted(packages)]
-    return [each.STORE for each in (hash_store, ownership_store, ttl_store, registry, listings, *owned)]
+    common = [each.STORE for each in (hash_store, ownership_store, ttl_store, registry, listings)]
+    return [*common, *discovery.members("store", "STORE")]
 
 
 def required_files(config: Config) -> dict[Path, str]:

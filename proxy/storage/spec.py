@@ -28,7 +28,7 @@ class StateFile(NamedTuple):
     mover: str | None = None
     """The `FileMover` that copies the file to Redis, as `module:Class`. Without one, the file stays."""
     is_moved_last: bool = False
-    """Whether the other stores' files must reach Redis before this one."""
+    """Whether the file is moved after the others, because it depends on them or matters less."""
     is_used_with_redis: bool = False
     """Whether a sidecar that has Redis still reads the file."""
 

@@ -7,10 +7,9 @@ import pytest
 import redis
 
 from proxy.config.schema import Config
-from proxy.features.approvals.store.base import Entry
+from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.stages.caller import digest_of
-from proxy.storage.opening import open_stores
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.stores import open_storage
 from tests.support import runs
 from tests.support.doors import Door, admin, decide, pending, someone
 from tests.support.programs import eventually
@@ -118,12 +117,12 @@ def test_a_result_that_an_earlier_release_stored_under_a_key_is_erased(sidecar):
 
     async def store_it():
         state = {"dir": sidecar.folder / ".sidegate", "redis": sidecar.redis_url, "timeout": "20s"}
-        stores = await open_stores(Config.model_validate({"state": state}), LocalCounters())
+        stores = await open_storage(Config.model_validate({"state": state}))
         draft = Entry("keyed", digest_of("desk", "acme", user, True), "k-1", "print")
-        entry, _ = await stores.ledger.open(draft, expires=60, keep_for=60, rejoin=0)
-        await stores.ledger.claim(entry.id)
+        entry, _ = await stores.get(Ledger).open(draft, expires=60, keep_for=60, rejoin=0)
+        await stores.get(Ledger).claim(entry.id)
         ending = b'[200,[]]\n{"value":"%b","updated_at":"2026-01-01T00:00:00Z"}' % secret.encode()
-        await stores.ledger.finish(entry.id, ending, "ok", is_delivered=True)
+        await stores.get(Ledger).finish(entry.id, ending, "ok", is_delivered=True)
         await stores.close()
 
     asyncio.run(store_it())

@@ -12,11 +12,13 @@ import pytest
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
-from proxy.features.approvals.store.base import Entry
-from proxy.storage.ownership_store import Ownership
+from proxy.features.approvals.store.base import Entry, Ledger
+from proxy.registry.base import Registry
+from proxy.storage.hash_store import HashStore
+from proxy.storage.ownership_store import Ownership, OwnershipStore
 from proxy.storage.sqlite import files
 from proxy.storage.sqlite.damage import DamagedFile
-from proxy.storage.ttl_store import Item
+from proxy.storage.ttl_store import Item, TtlStore
 from proxy.stores import required_files
 
 pytestmark = pytest.mark.anyio
@@ -67,7 +69,7 @@ def test_each_damaged_file_is_named_at_every_start_until_it_is_given_up(tmp_path
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])
 async def test_the_log_of_a_killed_sidecar_is_checked_too(opened, tmp_path, tmp_path_factory, share):
-    await (await opened()).ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
+    await (await opened()).get(Ledger).open(KEYED, expires=60, keep_for=60, rejoin=0)
     left = tmp_path_factory.mktemp("killed")
     await (await asyncio.create_subprocess_exec("cp", *tmp_path.glob("ledger.db*"), left)).wait()
     edit(lambda content: content[: int(len(content) * share)])(left / "ledger.db-wal")
@@ -81,7 +83,7 @@ async def test_the_log_of_a_killed_sidecar_is_checked_too(opened, tmp_path, tmp_
 @pytest.mark.parametrize("how", ["emptied", "deleted", "replaced"])
 async def test_damage_under_a_running_sidecar_refuses_calls_until_the_file_is_restored(opened, tmp_path, how):
     stores, path = await opened(), tmp_path / "ledger.db"
-    entry, _ = await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
+    entry, _ = await stores.get(Ledger).open(KEYED, expires=60, keep_for=60, rejoin=0)
     with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(tmp_path / "saved")) as saved:
         live.backup(saved)
         live.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -90,10 +92,10 @@ async def test_damage_under_a_running_sidecar_refuses_calls_until_the_file_is_re
         await stores.files.check(stores.config)
         assert stores.fault == "The state file ledger.db cannot be used."
         with pytest.raises(ProxyError, match="cannot read or write"):
-            await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
+            await stores.get(Ledger).open(KEYED, expires=60, keep_for=60, rejoin=0)
     (tmp_path / "saved").replace(path)
     await stores.files.check(stores.config)
-    assert (stores.fault, (await stores.ledger.get(entry.id)).id) == (None, entry.id)
+    assert (stores.fault, (await stores.get(Ledger).get(entry.id)).id) == (None, entry.id)
 
 
 async def test_no_store_runs_a_statement_on_the_event_loop(opened, monkeypatch):
@@ -109,23 +111,28 @@ async def test_no_store_runs_a_statement_on_the_event_loop(opened, monkeypatch):
 
     monkeypatch.setattr(sqlite3, "connect", traced)
     stores = await opened()
-    await stores.shelf.put("page", "p", "ida", Item(b"rows", time.time() + 60))
-    assert await stores.shelf.get("page", "p", "ida") == await stores.shelf.take("page", "p", "ida")
-    await stores.shelf.end_write(1, await stores.shelf.begin_write(1, 60), 0)
-    await stores.shelf.keep_mark(1, 60)
-    await stores.shelf.maintain()
-    await stores.owners.keep("a", Ownership("ida", "ida", "openai", "small"))
-    await stores.owners.note_estimate("a", 3, 4)
-    assert (await stores.owners.take_estimate("a"), len(await stores.owners.look_up(["a"]))) == ((3, 4), 1)
-    await stores.trails.add({"session:a": {"by": ""}}, 60)
-    await stores.registry.put(Change("crm.export", {}, ""))
+    await stores.get(TtlStore).put("page", "p", "ida", Item(b"rows", time.time() + 60))
+    assert await stores.get(TtlStore).get("page", "p", "ida") == await stores.get(TtlStore).take(
+        "page", "p", "ida"
+    )
+    await stores.get(TtlStore).end_write(1, await stores.get(TtlStore).begin_write(1, 60), 0)
+    await stores.get(TtlStore).keep_mark(1, 60)
+    await stores.get(TtlStore).maintain()
+    await stores.get(OwnershipStore).keep("a", Ownership("ida", "ida", "openai", "small"))
+    await stores.get(OwnershipStore).note_estimate("a", 3, 4)
+    assert (
+        await stores.get(OwnershipStore).take_estimate("a"),
+        len(await stores.get(OwnershipStore).look_up(["a"])),
+    ) == ((3, 4), 1)
+    await stores.get(HashStore).add({"session:a": {"by": ""}}, 60)
+    await stores.get(Registry).put(Change("crm.export", {}, ""))
     stores.expire()
-    await stores.owners.forget("a")
+    await stores.get(OwnershipStore).forget("a")
     assert all(
         [
-            await stores.trails.read(["session:a"]),
-            await stores.trails.secret(),
-            await stores.registry.changes(),
+            await stores.get(HashStore).read(["session:a"]),
+            await stores.get(HashStore).secret(),
+            await stores.get(Registry).changes(),
         ]
     )
     assert len(statements) > 20

@@ -7,8 +7,9 @@ import pytest
 
 from proxy import money
 from proxy.errors import ProxyError
+from proxy.features.quotas.store.base import QuotaStore
 from proxy.storage import ownership_store
-from proxy.storage.ownership_store import Ownership
+from proxy.storage.ownership_store import Ownership, OwnershipStore
 from tests.support.stores import DAY, admitted, bill_of, claim_of, quota
 
 pytestmark = pytest.mark.anyio
@@ -17,16 +18,21 @@ BUDGET = {"budgets": [{"daily": 1}]}
 
 async def test_what_has_outlived_its_retention_goes(opened, monkeypatch):
     stores, today = await opened(), time.strftime("%Y-%m-%d", time.gmtime())
-    await stores.owners.keep("a", Ownership("ida", "ida", "openai", "small"))
+    await stores.get(OwnershipStore).keep("a", Ownership("ida", "ida", "openai", "small"))
     for day in ("2020-01-01", today):
-        stores.meter.settle(None, bill_of(quota(), cost=money.ONE, day=day))
-    assert await stores.meter.rows("2020-01-01")
+        stores.get(QuotaStore).settle(None, bill_of(quota(), cost=money.ONE, day=day))
+    assert await stores.get(QuotaStore).rows("2020-01-01")
     monkeypatch.setattr(ownership_store, "RETENTION", 0)
     stores.expire()
-    assert (await stores.owners.look_up(["a"]), await stores.meter.rows("2020-01-01")) == ({}, [])
-    assert await stores.meter.rows(today)
+    assert (
+        await stores.get(OwnershipStore).look_up(["a"]),
+        await stores.get(QuotaStore).rows("2020-01-01"),
+    ) == ({}, [])
+    assert await stores.get(QuotaStore).rows(today)
     for budget in ({"daily": 1}, {"monthly": 1}):
-        assert not (await admitted(stores.meter, claim_of(quota(day=today, budgets=[budget])))).is_admitted
+        assert not (
+            await admitted(stores.get(QuotaStore), claim_of(quota(day=today, budgets=[budget])))
+        ).is_admitted
 
 
 async def test_a_newer_or_damaged_file_refuses_and_is_left_alone(opened, tmp_path):
@@ -37,19 +43,19 @@ async def test_a_newer_or_damaged_file_refuses_and_is_left_alone(opened, tmp_pat
     for content in (path.read_bytes(), b"not a database" * 100):
         path.write_bytes(content)
         with pytest.raises(ProxyError, match="cannot read or write"):
-            await stores.owners.look_up(["a"])
+            await stores.get(OwnershipStore).look_up(["a"])
         assert path.read_bytes() == content
 
 
 async def test_while_spend_cannot_be_written_budgets_refuse_and_nothing_is_lost(opened, tmp_path):
-    meter = (await opened()).meter
+    quota_store = (await opened()).get(QuotaStore)
     (tmp_path / "spend.db").mkdir()
-    meter.settle(None, bill_of(quota(), cost=7))
+    quota_store.settle(None, bill_of(quota(), cost=7))
     with pytest.raises(ProxyError):
-        await meter.rows(DAY)
+        await quota_store.rows(DAY)
     with pytest.raises(ProxyError, match="record of spend"):
-        await meter.admit(claim_of(quota(**BUDGET)))
-    assert (await admitted(meter, claim_of(quota(limits=[{"requests": "1/s"}])))).is_admitted
+        await quota_store.admit(claim_of(quota(**BUDGET)))
+    assert (await admitted(quota_store, claim_of(quota(limits=[{"requests": "1/s"}])))).is_admitted
     (tmp_path / "spend.db").rmdir()
-    assert [row.totals.cost for row in await meter.rows(DAY)] == [7]
-    assert (await admitted(meter, claim_of(quota(**BUDGET)))).is_admitted
+    assert [row.totals.cost for row in await quota_store.rows(DAY)] == [7]
+    assert (await admitted(quota_store, claim_of(quota(**BUDGET)))).is_admitted

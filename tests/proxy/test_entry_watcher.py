@@ -7,11 +7,11 @@ import pytest
 
 from proxy.errors import ProxyError
 from proxy.features.approvals.store import entry_watcher
-from proxy.features.approvals.store.base import Entry
+from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.features.approvals.store.entry_watcher import EntryWatcher
 
 pytestmark = pytest.mark.anyio
-PATIENCE = 30
+TIMEOUT = 30
 
 
 async def held(ledger, name, expires=60):
@@ -20,14 +20,14 @@ async def held(ledger, name, expires=60):
 
 
 async def waiting_on(watcher, entry_id, stop=None):
-    task = asyncio.create_task(watcher.wait({entry_id: "pending"}, PATIENCE, stop))
+    task = asyncio.create_task(watcher.wait({entry_id: "pending"}, TIMEOUT, stop))
     await asyncio.sleep(0)
     return task
 
 
 async def test_a_change_here_wakes_only_its_own_waiters_and_without_a_poll(stores, monkeypatch):
-    monkeypatch.setattr(entry_watcher, "POLL_INTERVAL", 10 * PATIENCE)
-    ledger = stores.ledger
+    monkeypatch.setattr(entry_watcher, "POLL_INTERVAL", 10 * TIMEOUT)
+    ledger = stores.get(Ledger)
     mine, other = await held(ledger, "ida"), await held(ledger, "bo")
     woken, undisturbed = [await waiting_on(ledger.watcher, each.id) for each in (mine, other)]
     keyed, _ = await ledger.open(Entry("keyed", "cy", "k-1", "print"), expires=60, keep_for=60, rejoin=0)
@@ -38,7 +38,7 @@ async def test_a_change_here_wakes_only_its_own_waiters_and_without_a_poll(store
 
 
 async def test_a_poll_finds_another_sidecars_decision_an_expiry_and_a_drain(stores, place, opened):
-    ledger, elsewhere, draining = stores.ledger, (await opened(place[0])).ledger, asyncio.Event()
+    ledger, elsewhere, draining = stores.get(Ledger), (await opened(place[0])).get(Ledger), asyncio.Event()
     decided, drained, other = [await held(ledger, name) for name in ("ida", "bo", "cy")]
     expiring = await held(ledger, "di", expires=0.05)
     woken = [await waiting_on(ledger.watcher, each) for each in (decided.id, expiring.id, "apr_gone")]
@@ -54,5 +54,5 @@ async def test_a_poll_finds_another_sidecars_decision_an_expiry_and_a_drain(stor
 async def test_one_query_serves_every_waiter_and_its_failure_wakes_them_all():
     read_states = AsyncMock(side_effect=ProxyError("STATE_UNAVAILABLE", "It is down."))
     watcher = EntryWatcher(read_states)
-    waits = [watcher.wait({f"apr_{number}": "pending"}, PATIENCE) for number in range(300)]
+    waits = [watcher.wait({f"apr_{number}": "pending"}, TIMEOUT) for number in range(300)]
     assert (await asyncio.gather(*waits), read_states.await_count) == ([True] * 300, 1)

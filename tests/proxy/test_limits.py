@@ -20,9 +20,9 @@ def taking(*limits, table=None):
     table = table or Counters()
 
     def take(who=IDA, now=0, what=MODEL):
-        claim = claim_of(quota(who, what, limits=list(limits)))
-        claim.blocked_by = table.take(claim, now, lambda _: 0)
-        return pytest.approx(refusal_of(claim).retry_after) if claim.blocked_by else 0
+        reservation = claim_of(quota(who, what, limits=list(limits)))
+        reservation.blocked_by = table.take(reservation, now, lambda _: 0)
+        return pytest.approx(refusal_of(reservation).retry_after) if reservation.blocked_by else 0
 
     return take
 
@@ -40,10 +40,10 @@ def test_the_wait_is_that_of_the_limit_that_lasts_longest():
 
 @pytest.mark.parametrize(("rate", "wait"), [("600/min", 20), ("600/day", 1)])
 def test_a_wait_for_reserved_tokens_is_for_the_worst_case_unless_that_is_long(rate, wait):
-    table, claims = Counters(), [claim_of(quota(limits=[{"tokens": rate}]), 400) for _ in range(2)]
-    for claim in claims:
-        claim.blocked_by = table.take(claim, 0, lambda _: 0)
-    assert refusal_of(claims[1]).retry_after == pytest.approx(wait)
+    table, reservations = Counters(), [claim_of(quota(limits=[{"tokens": rate}]), 400) for _ in range(2)]
+    for reservation in reservations:
+        reservation.blocked_by = table.take(reservation, 0, lambda _: 0)
+    assert refusal_of(reservations[1]).retry_after == pytest.approx(wait)
 
 
 def test_idle_time_saves_up_no_more_than_the_burst():
@@ -134,8 +134,8 @@ def fill(heads, agent):
     for count in range(1000):
         try:
             heads.enter(agent)
-        except ProxyError as refusal:
-            return count, refusal.reasons[0]["code"]
+        except ProxyError as error:
+            return count, error.reasons[0]["code"]
     return None
 
 

@@ -8,10 +8,12 @@ import pytest
 
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
-from proxy.features.approvals.store.base import Entry
-from proxy.storage.opening import open_stores
+from proxy.features.approvals.store.base import Entry, Ledger
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.registry.base import Registry
+from proxy.storage.hash_store import HashStore
 from proxy.storage.redis import connection, recovery
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.stores import open_storage
 from tests.support.redis_servers import Redis
 from tests.support.stores import soon
 
@@ -36,13 +38,13 @@ def no_heartbeat(monkeypatch):
 
 
 async def entered(stores, draft=KEYED):
-    return (await stores.ledger.open(draft, expires=600, keep_for=600, rejoin=0))[0]
+    return (await stores.get(Ledger).open(draft, expires=600, keep_for=600, rejoin=0))[0]
 
 
 async def sent(stores, draft=KEYED):
     entry = await entered(stores, draft)
-    assert await stores.ledger.claim(entry.id)
-    await stores.ledger.finish(entry.id, b"result", "ok", is_delivered=True)
+    assert await stores.get(Ledger).claim(entry.id)
+    await stores.get(Ledger).finish(entry.id, b"result", "ok", is_delivered=True)
 
 
 def causes(stores):
@@ -51,7 +53,7 @@ def causes(stores):
 
 async def started(server, folder):
     state = {"dir": folder, "redis": server.url, "timeout": "20s"}
-    return await open_stores(Config.model_validate({"state": state}), LocalCounters())
+    return await open_storage(Config.model_validate({"state": state}))
 
 
 def snapshot_of(server):
@@ -69,25 +71,28 @@ def snapshot_of(server):
 
 
 async def reconnected(stores):
-    async def answers():
-        return (await asyncio.gather(stores.ledger.count_pending(), return_exceptions=True))[
+    async def replies():
+        return (await asyncio.gather(stores.get(Ledger).count_pending(), return_exceptions=True))[
             0
         ].__class__ is int
 
-    await soon(answers)
+    await soon(replies)
 
 
 async def test_a_flush_is_found_by_the_next_command_which_sees_keys_and_taint_again(server, opened, caplog):
     stores = await opened(server.url)
     await sent(stores)
-    await stores.trails.add(TAINT, 600)
-    secret = await stores.trails.secret()
+    await stores.get(HashStore).add(TAINT, 600)
+    secret = await stores.get(HashStore).secret()
     assert causes(stores) == []
     server.client.flushall()
     assert ((await entered(stores)).state, causes(stores)) == ("unknown", ["emptied"])
-    assert await stores.ledger.has_sent(KEYED)
-    assert await stores.trails.read([*TAINT]) == [*TAINT.values()]
-    assert await (await opened(server.url, dir=stores.config.state.dir / "new")).trails.secret() == secret
+    assert await stores.get(Ledger).has_sent(KEYED)
+    assert await stores.get(HashStore).read([*TAINT]) == [*TAINT.values()]
+    assert (
+        await (await opened(server.url, dir=stores.config.state.dir / "new")).get(HashStore).secret()
+        == secret
+    )
     assert (await entered(stores, KEYED._replace(key="new"))).state == "ready"
     assert "came back empty" in caplog.text
     assert all(server.client.ttl(key) > 0 for key in server.client.scan_iter())
@@ -96,11 +101,11 @@ async def test_a_flush_is_found_by_the_next_command_which_sees_keys_and_taint_ag
 async def test_a_call_in_flight_keeps_its_result_and_one_that_never_ran_its_chance(server, opened):
     stores, unsent = await opened(server.url), KEYED._replace(key="k-2")
     running, released = await entered(stores), await entered(stores, unsent)
-    assert [await stores.ledger.claim(each.id) for each in (running, released)] == [True, True]
-    await stores.ledger.release(released.id, retry_in=None)
+    assert [await stores.get(Ledger).claim(each.id) for each in (running, released)] == [True, True]
+    await stores.get(Ledger).release(released.id, retry_in=None)
     server.client.flushall()
-    await stores.ledger.finish(running.id, b"result", "ok", is_delivered=True)
-    assert await stores.ledger.ending((await entered(stores)).id) == b"result"
+    await stores.get(Ledger).finish(running.id, b"result", "ok", is_delivered=True)
+    assert await stores.get(Ledger).ending((await entered(stores)).id) == b"result"
     assert (await entered(stores, unsent)).state == "ready"
 
 
@@ -128,17 +133,17 @@ async def test_a_stale_server_sends_no_approved_call_again_whoever_has_written_s
 ):
     stores, busy = [await opened(server.url, dir=tmp_path / name) for name in "ab"]
     held = await entered(stores, Entry("call", "ida", None, "print", is_detached=True))
-    await stores.ledger.decide(held.id, "ready", "bo", None)
+    await stores.get(Ledger).decide(held.id, "ready", "bo", None)
     go_back = snapshot_of(server)
-    assert await stores.ledger.claim(held.id)
-    await stores.ledger.finish(held.id, b"result", "ok", is_delivered=True)
+    assert await stores.get(Ledger).claim(held.id)
+    await stores.get(Ledger).finish(held.id, b"result", "ok", is_delivered=True)
     go_back()
     await reconnected(busy)
     for number in range(5):
-        await busy.trails.add({f"session:{number}": {"by": ""}}, 600)
+        await busy.get(HashStore).add({f"session:{number}": {"by": ""}}, 600)
     await reconnected(stores)
-    assert (causes(stores), await stores.ledger.unattended()) == (["rolled_back"], [])
-    assert (await stores.ledger.get(held.id)).state == "unknown"
+    assert (causes(stores), await stores.get(Ledger).unattended()) == (["rolled_back"], [])
+    assert (await stores.get(Ledger).get(held.id)).state == "unknown"
 
 
 @pytest.mark.parametrize("cause", [None, "emptied", "rolled_back"])
@@ -146,9 +151,9 @@ async def test_a_loss_while_the_sidecar_was_stopped_is_found_until_it_is_audited
     stores = await started(server, tmp_path)
     go_back = snapshot_of(server)
     await sent(stores)
-    await stores.trails.add(TAINT, 600)
-    await stores.registry.put(RETIRED)
-    await stores.registry.changes()
+    await stores.get(HashStore).add(TAINT, 600)
+    await stores.get(Registry).put(RETIRED)
+    await stores.get(Registry).changes()
     await stores.close()
     {None: tuple, "emptied": server.client.flushall, "rolled_back": go_back}[cause]()
     found = []
@@ -156,8 +161,8 @@ async def test_a_loss_while_the_sidecar_was_stopped_is_found_until_it_is_audited
         stores = await started(server, tmp_path)
         found.append(causes(stores))
         assert (await entered(stores)).state == ("unknown" if cause else "done")
-        assert await stores.trails.read([*TAINT]) == [*TAINT.values()]
-        assert await stores.registry.changes() == [RETIRED]
+        assert await stores.get(HashStore).read([*TAINT]) == [*TAINT.values()]
+        assert await stores.get(Registry).changes() == [RETIRED]
         if is_audited:
             stores.losses.unreported.clear()
         await stores.close()
@@ -167,11 +172,11 @@ async def test_a_loss_while_the_sidecar_was_stopped_is_found_until_it_is_audited
 async def test_taint_from_an_outage_outlives_the_sidecar(server, tmp_path):
     stores = await started(server, tmp_path)
     server.client.config_set("min-replicas-to-write", 1)
-    await stores.trails.add(TAINT, 600)
+    await stores.get(HashStore).add(TAINT, 600)
     await stores.close()
     server.client.config_set("min-replicas-to-write", 0)
     stores = await started(server, tmp_path)
-    assert (await stores.trails.read([*TAINT]), causes(stores)) == ([*TAINT.values()], [])
+    assert (await stores.get(HashStore).read([*TAINT]), causes(stores)) == ([*TAINT.values()], [])
     await stores.close()
 
 
@@ -179,17 +184,20 @@ async def test_an_unsafe_policy_and_evictions_are_losses_where_config_is_forbidd
     settings = "maxmemory 4mb", "maxmemory-policy volatile-ttl", 'rename-command CONFIG ""'
     with Redis(*settings) as server:
         stores = await opened(server.url)
-        assert (causes(stores), stores.losses.is_recent(stores.meter.now())) == (["eviction_policy"], True)
+        assert (causes(stores), stores.losses.is_recent(stores.get(QuotaStore).now())) == (
+            ["eviction_policy"],
+            True,
+        )
         await sent(stores)
-        await stores.trails.add(TAINT, 600)
+        await stores.get(HashStore).add(TAINT, 600)
         fillers = 0
         while server.client.keys("*:entry:*") or server.client.keys("*:trail:*"):
             server.client.set(f"filler:{(fillers := fillers + 1)}", "x" * 20_000, ex=86400)
         server.client.delete(*server.client.keys("filler:*"))
         assert (await entered(stores)).state == "unknown"
-        assert await stores.trails.read([*TAINT]) == [*TAINT.values()]
+        assert await stores.get(HashStore).read([*TAINT]) == [*TAINT.values()]
         assert causes(await opened(server.url)) == ["evicted", "eviction_policy"]
-        await stores.ledger.count_pending()
+        await stores.get(Ledger).count_pending()
         assert causes(stores) == ["eviction_policy", "evicted"]
 
 

@@ -9,7 +9,7 @@ import pytest
 from proxy.apps.memory import spaces
 from proxy.apps.memory.config import Memory
 from proxy.apps.memory.store import base as memories
-from proxy.apps.memory.store.base import Space
+from proxy.apps.memory.store.base import Memories, Space
 from proxy.errors import ProxyError
 from proxy.identity.caller import User
 from tests.support.ids import AWKWARD
@@ -19,7 +19,7 @@ KEPT, PASSING = Space("ann", "support", "long_term"), Space("ann", "support", "s
 
 
 async def test_a_value_is_kept_replaced_listed_and_deleted(stores):
-    store = stores.memories
+    store = stores.get(Memories)
     assert (await store.get(KEPT, "k"), await store.keys(KEPT), await store.delete(KEPT, "k")) == (
         None,
         {},
@@ -34,7 +34,7 @@ async def test_a_value_is_kept_replaced_listed_and_deleted(stores):
 
 
 async def test_session_memory_expires_and_takes_nothing_else_with_it(stores):
-    store = stores.memories
+    store = stores.get(Memories)
     await store.put(PASSING, "brief", "1", 0.001)
     await store.put(KEPT, "kept", "2", None)
     await store.put(PASSING, "also brief", "3", 0.001)
@@ -46,7 +46,7 @@ async def test_session_memory_expires_and_takes_nothing_else_with_it(stores):
 
 async def test_a_full_memory_refuses_a_new_key_and_drops_none(stores, monkeypatch):
     monkeypatch.setattr(memories, "MAX_ENTRIES", 3)
-    store = stores.memories
+    store = stores.get(Memories)
     stored = await asyncio.gather(*(store.put(KEPT, str(n), "v", None) for n in range(9)))
     assert sum(stored) == len(keys := await store.keys(KEPT)) == 3
     assert await store.put(KEPT, min(keys), "again", None)
@@ -55,7 +55,7 @@ async def test_a_full_memory_refuses_a_new_key_and_drops_none(stores, monkeypatc
 
 
 async def test_erasing_takes_one_agents_or_all_of_one_owners(stores):
-    store = stores.memories
+    store = stores.get(Memories)
     for space in (KEPT, PASSING, KEPT._replace(agent="知识"), KEPT._replace(owner="bo")):
         await store.put(space, "k", "v", 60 if space.session else None)
     assert await store.erase("ann", "知识") == 1
@@ -88,10 +88,10 @@ async def test_no_caller_and_no_key_reaches_anothers_value(stores):
         for kind, is_trusted in (("long_term", True), ("session", True), ("session", False)):
             name = repr([kind, is_trusted, *(who if kind == "session" else who[:3]), key])
             written[name] = space(kind, is_trusted, *who), key
-            assert await stores.memories.put(*written[name], name, 3600 if kind == "session" else None)
+            assert await stores.get(Memories).put(*written[name], name, 3600 if kind == "session" else None)
     assert len(written) > 400
     assert [
-        name for name, place in written.items() if (await stores.memories.get(*place)).value != name
+        name for name, place in written.items() if (await stores.get(Memories).get(*place)).value != name
     ] == []
 
 

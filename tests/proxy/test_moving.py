@@ -6,18 +6,20 @@ import shutil
 import pytest
 import yaml
 
-from proxy.apps.memory.store.base import Space
-from proxy.apps.runner.store.base import Slot
+from proxy.apps.memory.store.base import Memories, Space
+from proxy.apps.runner.store.base import Runs, Slot
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
-from proxy.features.approvals.store.base import Entry
+from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.features.quotas.store import bills
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.storage.hash_store import HashStore
 from proxy.storage.journal import Journal
-from proxy.storage.opening import open_stores
 from proxy.storage.redis import recovery
 from proxy.storage.redis.moving import move
 from proxy.storage.sqlite.damage import DamagedFile
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.storage.ttl_store import TtlStore
+from proxy.stores import open_storage
 from tests.fixtures import world
 from tests.fixtures.world import IDA
 from tests.support import redis_servers, runs
@@ -40,24 +42,24 @@ def server():
 
 async def embedded(folder):
     """Returns stores without Redis that have spent 3, sent a keyed call, and hold a memory and a run."""
-    stores = await open_stores(Config.model_validate({"state": {"dir": folder}}), LocalCounters())
-    await settled(stores.meter, None, bill_of(BUDGET, cost=3))
-    await stores.meter.rows(DAY)
+    stores = await open_storage(Config.model_validate({"state": {"dir": folder}}))
+    await settled(stores.get(QuotaStore), None, bill_of(BUDGET, cost=3))
+    await stores.get(QuotaStore).rows(DAY)
     entry = await entered(stores, KEYED)
-    assert await stores.ledger.claim(entry.id)
-    await stores.ledger.finish(entry.id, b"result", "ok", is_delivered=True)
-    await stores.memories.put(SPACE, "name", folder.name, None)
-    await stores.runs.save(RUN, 0, b"steps", 600)
+    assert await stores.get(Ledger).claim(entry.id)
+    await stores.get(Ledger).finish(entry.id, b"result", "ok", is_delivered=True)
+    await stores.get(Memories).put(SPACE, "name", folder.name, None)
+    await stores.get(Runs).save(RUN, 0, b"steps", 600)
     return stores
 
 
 async def entered(stores, draft):
-    return (await stores.ledger.open(draft, expires=600, keep_for=600, rejoin=0))[0]
+    return (await stores.get(Ledger).open(draft, expires=600, keep_for=600, rejoin=0))[0]
 
 
 async def spent(stores):
-    return await stores.meter.spent(BUDGET.spending), [
-        each.totals.cost for each in await stores.meter.rows(DAY)
+    return await stores.get(QuotaStore).spent(BUDGET.spending), [
+        each.totals.cost for each in await stores.get(QuotaStore).rows(DAY)
     ]
 
 
@@ -80,15 +82,21 @@ def moved(server, opened, monkeypatch):
 async def test_each_folder_adds_its_spend_once_and_overwrites_nothing(server, moved, tmp_path):
     secrets = []
     for name in "ab":
-        secrets.append(await (stores := await embedded(tmp_path / name)).trails.secret())
+        secrets.append(await (stores := await embedded(tmp_path / name)).get(HashStore).secret())
         await stores.close()
     for name in "aab":
         fleet = await moved(tmp_path / name)
     assert (await spent(fleet), files_in(tmp_path / "a")) == (([6], [6]), [])
-    assert ((await fleet.memories.get(SPACE, "name")).value, await fleet.trails.secret()) == ("a", secrets[0])
-    assert await fleet.ledger.ending((await entered(fleet, KEYED)).id) == b"result"
+    assert ((await fleet.get(Memories).get(SPACE, "name")).value, await fleet.get(HashStore).secret()) == (
+        "a",
+        secrets[0],
+    )
+    assert await fleet.get(Ledger).ending((await entered(fleet, KEYED)).id) == b"result"
     server.client.flushall()
-    assert (await fleet.meter.spent(BUDGET.spending), (await entered(fleet, KEYED)).state) == ([6], "unknown")
+    assert (await fleet.get(QuotaStore).spent(BUDGET.spending), (await entered(fleet, KEYED)).state) == (
+        [6],
+        "unknown",
+    )
 
 
 @pytest.mark.anyio
@@ -101,18 +109,18 @@ async def test_an_interrupted_move_resumes(server, moved, tmp_path, monkeypatch,
     if is_lost:
         server.client.flushall()
     fleet = await moved(tmp_path)
-    assert (await fleet.meter.spent(BUDGET.spending), files_in(tmp_path)) == ([3], [])
-    assert await fleet.runs.get(RUN) == (1, b"steps")
+    assert (await fleet.get(QuotaStore).spent(BUDGET.spending), files_in(tmp_path)) == ([3], [])
+    assert await fleet.get(Runs).get(RUN) == (1, b"steps")
 
 
 @pytest.mark.anyio
 async def test_a_folder_that_comes_later_brings_back_nothing_that_was_erased(moved, tmp_path):
     await (await embedded(tmp_path / "late")).close()
     fleet = await moved(tmp_path / "first")
-    await fleet.memories.erase("ida", None)
-    await fleet.runs.erase("ida", None)
+    await fleet.get(Memories).erase("ida", None)
+    await fleet.get(Runs).erase("ida", None)
     await moved(tmp_path / "late")
-    assert (await fleet.memories.all_of("ida"), await fleet.runs.get(RUN)) == ([], None)
+    assert (await fleet.get(Memories).all_of("ida"), await fleet.get(Runs).get(RUN)) == ([], None)
     assert (await spent(fleet), files_in(tmp_path / "late")) == (([3], [3]), [])
 
 
@@ -120,24 +128,30 @@ async def test_a_folder_that_comes_later_brings_back_nothing_that_was_erased(mov
 async def test_what_calls_in_flight_store_follows_when_they_have_ended(moved, tmp_path):
     old = await embedded(tmp_path)
     held, running = await entered(old, HELD), await entered(old, KEYED._replace(key="k-2"))
-    await old.ledger.claim(running.id)
+    await old.get(Ledger).claim(running.id)
     fleet = await moved(tmp_path)
-    assert [await fleet.ledger.get(held.id), (await fleet.ledger.get(running.id)).state] == [None, "running"]
+    assert [await fleet.get(Ledger).get(held.id), (await fleet.get(Ledger).get(running.id)).state] == [
+        None,
+        "running",
+    ]
     with pytest.raises(ProxyError, match="not sent"):  # Its retry goes to Redis, which does not know the key.
-        await old.ledger.claim((await entered(old, KEYED._replace(key="k-3"))).id)
-    await old.ledger.finish(running.id, b"late", "ok", is_delivered=True)
-    await settled(old.meter, None, bill_of(BUDGET, cost=2))
-    await old.memories.delete(SPACE, "name")
-    await old.runs.save(RUN, 1, b"more steps", 600)
+        await old.get(Ledger).claim((await entered(old, KEYED._replace(key="k-3"))).id)
+    await old.get(Ledger).finish(running.id, b"late", "ok", is_delivered=True)
+    await settled(old.get(QuotaStore), None, bill_of(BUDGET, cost=2))
+    await old.get(Memories).delete(SPACE, "name")
+    await old.get(Runs).save(RUN, 1, b"more steps", 600)
     await old.close()
 
     async def is_over():
         return not files_in(tmp_path)
 
     await soon(is_over)
-    assert (await spent(fleet), await fleet.ledger.ending(running.id)) == (([5], [5]), b"late")
-    assert (await fleet.memories.all_of("ida"), await fleet.runs.get(RUN)) == ([], (2, b"more steps"))
-    assert [each.id for each in await fleet.ledger.approvals("pending")] == [held.id]
+    assert (await spent(fleet), await fleet.get(Ledger).ending(running.id)) == (([5], [5]), b"late")
+    assert (await fleet.get(Memories).all_of("ida"), await fleet.get(Runs).get(RUN)) == (
+        [],
+        (2, b"more steps"),
+    )
+    assert [each.id for each in await fleet.get(Ledger).approvals("pending")] == [held.id]
 
 
 @pytest.mark.anyio
@@ -147,21 +161,21 @@ async def test_files_that_an_earlier_move_left_stay_out(server, opened, moved, t
     for marker in tmp_path.glob("*.created"):
         marker.unlink()
     if shown_by == "redis":
-        await (await opened(server.url)).shelf.keep_mark(1, 600)
+        await (await opened(server.url)).get(TtlStore).keep_mark(1, 600)
     else:
         shutil.copytree(world.KEPT / "ec5791c-redis" / "audit", tmp_path / "audit")
-    assert await (await moved(tmp_path)).memories.all_of("ida") == []
+    assert await (await moved(tmp_path)).get(Memories).all_of("ida") == []
     server.client.flushall()
     fleet = await moved(tmp_path)
-    assert (await fleet.memories.all_of("ida"), "are not moved" in caplog.text) == ([], True)
+    assert (await fleet.get(Memories).all_of("ida"), "are not moved" in caplog.text) == ([], True)
 
     def copies():
         stored = b"".join(each.read_bytes() for each in tmp_path.glob("*.db*"))
         return [each in stored for each in (tmp_path.name.encode(), b"steps")]
 
     assert copies() == [True, True]
-    await fleet.memories.erase("ida", None)
-    await fleet.runs.erase("ida", None)
+    await fleet.get(Memories).erase("ida", None)
+    await fleet.get(Runs).erase("ida", None)
     await fleet.wipe_erased(is_command=True)
     assert copies() == [False, False]
 
@@ -174,7 +188,7 @@ async def test_an_earlier_release_s_files_wait_for_their_move(server, opened, mo
         marker.unlink()
     if first == "command":
         await (stores := await opened(server.url, dir=tmp_path)).plan_move()
-        await stores.shelf.keep_mark(1, 600)
+        await stores.get(TtlStore).keep_mark(1, 600)
     else:
         await (await opened(server.url.replace("made-up", "wrong"), dir=tmp_path)).move_in()
     shutil.copytree(world.KEPT / "ec5791c-redis" / "audit", tmp_path / "audit")
@@ -187,7 +201,7 @@ async def test_a_call_in_flight_at_a_kill_is_charged_and_left_to_be_recorded(mov
     journal.write({"unsent:req": bills.encode(bill.line, bill.totals), "call:req": b"[1]"})
     journal.close()
     fleet = await moved(tmp_path)
-    (left,) = fleet.meter.journal.abandoned()
+    (left,) = fleet.get(QuotaStore).journal.abandoned()
     left.close()
     assert (await spent(fleet), left.entries) == (([4], [4]), {"call:req": [1]})
 
@@ -223,8 +237,8 @@ def test_what_the_last_release_stored_is_moved(server, upstream, by):
             eventually(lambda: {each.split(".")[0] for each in files_in(folder / "state")} == STAYING)
             assert sidecar.post("/tools/crm.rows", {"_page": expected["page"]}, IDA).json["data"] == [3]
             decide(sidecar, expected["run"]["steps"][-1]["approval_id"])
-            answer = runs.Product(sidecar, user="ida", session_id="run").resume(expected["run"])["answer"]
-            assert (answer, runs.calls(upstream)) == ("Refunded.", ["refund"])
+            reply = runs.Product(sidecar, user="ida", session_id="run").resume(expected["run"])["answer"]
+            assert (reply, runs.calls(upstream)) == ("Refunded.", ["refund"])
             continued = {"model": "small", "input": "Go on.", "previous_response_id": "resp_1"}
             assert sidecar.post("/openai/responses", continued, IDA).status == 200
             assert (sidecar.admin("/readyz").status, "ERROR" in sidecar.log) == (200, False)

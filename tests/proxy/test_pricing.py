@@ -36,7 +36,7 @@ def test_a_listed_price_is_the_one_that_genai_prices_itself_works_out(listed, pr
     url, compared = URLS[provider.id], 0
     for name in [each.id for each in provider.models] + ["gpt-4o-20240806", "Claude-Sonnet-4-5-20250929"]:
         for moment, size in zip(MOMENTS * 2, (1000, 1000, 200_001, 900_000), strict=True):
-            tariff = listed.tariff(url, name, moment.timestamp())
+            price = listed.tariff(url, name, moment.timestamp())
             usage = genai_prices.Usage(
                 input_tokens=size, cache_read_tokens=300, cache_write_tokens=200, output_tokens=77
             )
@@ -45,18 +45,18 @@ def test_a_listed_price_is_the_one_that_genai_prices_itself_works_out(listed, pr
                     usage, name, provider_api_url=url, genai_request_timestamp=moment
                 )
             except LookupError:
-                assert tariff is None, name
+                assert price is None, name
                 continue
-            if tariff:
-                assert Decimal(money.text(tariff.cost(Usage(size, 77, 300, 200)))) == theirs.total_price, name
+            if price:
+                assert Decimal(money.text(price.cost(Usage(size, 77, 300, 200)))) == theirs.total_price, name
                 compared += 1
     assert compared >= 2 * len(provider.models)
 
 
 def test_behind_an_unknown_host_a_model_costs_what_its_maker_asks(listed):
     def cost(url, name):
-        tariff = listed.tariff(url, name, MOMENTS[1].timestamp())
-        return tariff and tariff.cost(Usage(1, 1))
+        price = listed.tariff(url, name, MOMENTS[1].timestamp())
+        return price and price.cost(Usage(1, 1))
 
     for name in ("gpt-4o", "text-embedding-3-small"):
         assert cost("http://gateway.internal", name) == cost(URLS["openai"], name) > 0
@@ -76,11 +76,11 @@ def test_the_list_is_exported_once_and_does_without_a_cache(tmp_path, monkeypatc
 
 
 def test_no_mix_of_cached_tokens_costs_more_than_what_was_reserved():
-    tariff, dice = (
+    price, dice = (
         ModelPrice.of(Price(input="3", output="15", cached="0.3", cache_write="3.75")),
         random.Random(1),
     )
     for _ in range(200):
         cached, written, fresh, output = (dice.randrange(1000) for _ in range(4))
         size = cached + written + fresh
-        assert tariff.cost(Usage(size, output, cached, written)) <= tariff.most(size, output)
+        assert price.cost(Usage(size, output, cached, written)) <= price.most(size, output)

@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from proxy.apps.memory.store.base import Space
-from proxy.apps.runner.store.base import Slot
+from proxy.apps.memory.store.base import Memories, Space
+from proxy.apps.runner.store.base import Runs, Slot
 from proxy.audit.shipping.redis_stream import RedisAudit
-from proxy.features.approvals.store.base import Entry
+from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.storage import ttl_store
 from proxy.storage.redis.scripts import Script
-from proxy.storage.ttl_store import Item
+from proxy.storage.ttl_store import Item, TtlStore
 from tests.support.redis_servers import Redis
 from tests.support.stores import soon
 
@@ -33,10 +33,10 @@ async def test_a_script_that_makes_up_a_key_fails(server, opened, caplog):
 
 
 async def test_a_sidecar_changes_entries_whose_keys_it_has_never_seen(server, opened):
-    first = (await opened(server.url)).ledger
+    first = (await opened(server.url)).get(Ledger)
 
     async def stranger():
-        return (await opened(server.url)).ledger
+        return (await opened(server.url)).get(Ledger)
 
     entry, _ = await first.open(HELD, expires=60, keep_for=60, rejoin=0)
     assert [each.id for each in await (await stranger()).take_unannounced(60)] == [entry.id]
@@ -55,20 +55,20 @@ async def test_a_sidecar_changes_entries_whose_keys_it_has_never_seen(server, op
 async def test_memories_and_runs_are_listed_and_erased_by_agent(server, opened):
     stores = await opened(server.url)
     for agent in ("support", "报告"):
-        await stores.memories.put(Space("ida", agent, "session", "s"), "键", "value", 60)
-        await stores.runs.save(Slot("ida", agent, "run"), 0, b"steps", 60)
-    assert [await each.erase("ida", "报告") for each in (stores.memories, stores.runs)] == [1, 1]
-    (left,) = await stores.memories.all_of("ida")
+        await stores.get(Memories).put(Space("ida", agent, "session", "s"), "键", "value", 60)
+        await stores.get(Runs).save(Slot("ida", agent, "run"), 0, b"steps", 60)
+    assert [await each.erase("ida", "报告") for each in (stores.get(Memories), stores.get(Runs))] == [1, 1]
+    (left,) = await stores.get(Memories).all_of("ida")
     assert left[:3] == (Space("ida", "support", "session", "s"), "键", "value")
-    assert [await each.erase("ida", None) for each in (stores.memories, stores.runs)] == [1, 1]
+    assert [await each.erase("ida", None) for each in (stores.get(Memories), stores.get(Runs))] == [1, 1]
     assert server.client.keys("*:ida*") == []
 
 
-async def test_what_makes_room_on_the_shelf_leaves_redis(server, opened, monkeypatch):
+async def test_what_makes_room_in_the_ttl_store_leaves_redis(server, opened, monkeypatch):
     monkeypatch.setattr(ttl_store, "MAX_BYTES", 2000)
     stores = await opened(server.url)
     for name in "abc":
-        await stores.shelf.put("cache", name, "", Item(b"x" * 1000, time.time() + 600))
+        await stores.get(TtlStore).put("cache", name, "", Item(b"x" * 1000, time.time() + 600))
     assert [key[-1] for key in server.client.keys("*thing:cache:*")] == ["c"]
 
 

@@ -8,11 +8,13 @@ import pytest
 
 from proxy.config.overlay import Change
 from proxy.errors import ProxyError
-from proxy.features.approvals.store.base import Entry
+from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.features.quotas.reservations import SessionDelta, SessionKey
-from proxy.storage.ownership_store import Ownership
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.registry.base import Registry
+from proxy.storage.ownership_store import Ownership, OwnershipStore
 from proxy.storage.redis.clients import Client
-from proxy.storage.ttl_store import Item
+from proxy.storage.ttl_store import Item, TtlStore
 from tests.support import redis_servers
 from tests.support.redis_servers import PASSWORD, Redis
 from tests.support.stores import DAY, admitted, bill_of, claim_of, quota, settled, soon
@@ -43,7 +45,7 @@ def operation_of(command):
 
 
 async def costs(stores):
-    return [row.totals.cost for row in await stores.meter.rows(DAY)]
+    return [row.totals.cost for row in await stores.get(QuotaStore).rows(DAY)]
 
 
 async def is_refused(work):
@@ -53,54 +55,58 @@ async def is_refused(work):
 
 
 async def test_a_call_takes_one_round_trip_to_admit_and_one_to_settle(server, opened, monkeypatch):
-    meter, sent, send = (await opened(server.url)).meter, [], Client.send
-    await meter.rows(DAY)
+    quota_store, sent, send = (await opened(server.url)).get(QuotaStore), [], Client.send
+    await quota_store.rows(DAY)
     monkeypatch.setattr(
         Client, "send", lambda self, *command: sent.append(operation_of(command)) or send(self, *command)
     )
-    claim = await admitted(meter, claim_of(EVERYTHING, 5, 5))
-    await settled(meter, claim, bill_of(EVERYTHING, 3, 3), SessionDelta(SessionKey("support", "s"), 3))
+    reservation = await admitted(quota_store, claim_of(EVERYTHING, 5, 5))
+    await settled(
+        quota_store, reservation, bill_of(EVERYTHING, 3, 3), SessionDelta(SessionKey("support", "s"), 3)
+    )
     assert [each for each in sent if each != "probe"] == ["admit", "settle"]
 
 
 async def test_a_frozen_server_meets_a_deadline_and_is_used_again_when_it_thaws(server, opened, caplog):
     stores = await opened(server.url, timeout="500ms")
     await available(stores)
-    claim = await admitted(stores.meter, claim_of(EVERYTHING, 5, 5))
-    entry, _ = await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
-    await stores.ledger.claim(entry.id)
+    reservation = await admitted(stores.get(QuotaStore), claim_of(EVERYTHING, 5, 5))
+    entry, _ = await stores.get(Ledger).open(KEYED, expires=60, keep_for=60, rejoin=0)
+    await stores.get(Ledger).claim(entry.id)
     caplog.clear()
     server.freeze()
     # Its first sending waits in the server's buffer, and so arrives as well as the second.
-    settling = settled(stores.meter, claim, bill_of(EVERYTHING, 3, 3))
-    claims = await asyncio.gather(*(admitted(stores.meter, claim_of(LIMITED)) for _ in range(100)), settling)
-    assert sum(each.is_admitted for each in claims[:-1]) == 2
-    assert await is_refused(stores.meter.admit(claim_of(EVERYTHING)))
-    assert await is_refused(stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0))
-    await stores.ledger.finish(entry.id, b"result", "ok", is_delivered=True)
-    await settled(stores.meter, None, bill_of(quota(), cost=40))
+    settling = settled(stores.get(QuotaStore), reservation, bill_of(EVERYTHING, 3, 3))
+    reservations = await asyncio.gather(
+        *(admitted(stores.get(QuotaStore), claim_of(LIMITED)) for _ in range(100)), settling
+    )
+    assert sum(each.is_admitted for each in reservations[:-1]) == 2
+    assert await is_refused(stores.get(QuotaStore).admit(claim_of(EVERYTHING)))
+    assert await is_refused(stores.get(Ledger).open(KEYED, expires=60, keep_for=60, rejoin=0))
+    await stores.get(Ledger).finish(entry.id, b"result", "ok", is_delivered=True)
+    await settled(stores.get(QuotaStore), None, bill_of(quota(), cost=40))
     server.thaw()
     await available(stores)
-    assert (await costs(stores), await stores.ledger.ending(entry.id)) == ([43], b"result")
-    assert (await admitted(stores.meter, claim_of(EVERYTHING))).is_admitted
+    assert (await costs(stores), await stores.get(Ledger).ending(entry.id)) == ([43], b"result")
+    assert (await admitted(stores.get(QuotaStore), claim_of(EVERYTHING))).is_admitted
     assert [each.levelno for each in caplog.records] == [logging.ERROR, logging.WARNING]
 
 
-async def test_a_settlement_whose_answer_was_lost_counts_once(server, opened, monkeypatch):
+async def test_a_settlement_whose_reply_was_lost_counts_once(server, opened, monkeypatch):
     stores, send, lost = await opened(server.url), Client.send, []
-    await stores.meter.rows(DAY)
+    await stores.get(QuotaStore).rows(DAY)
 
-    async def losing_answers(self, *command):
-        answer = await send(self, *command)
+    async def losing_replies(self, *command):
+        reply = await send(self, *command)
         if operation_of(command) == "settle" and len(lost) < 2:
             lost.append(command)
             raise ConnectionResetError
-        return answer
+        return reply
 
-    monkeypatch.setattr(Client, "send", losing_answers)
-    await settled(stores.meter, None, bill_of(quota(), cost=3))
+    monkeypatch.setattr(Client, "send", losing_replies)
+    await settled(stores.get(QuotaStore), None, bill_of(quota(), cost=3))
     await available(stores)
-    await settled(stores.meter, None, bill_of(quota(), cost=40))
+    await settled(stores.get(QuotaStore), None, bill_of(quota(), cost=40))
     server.client.execute_command(*lost[0])  # A network may deliver it later still.
     assert (len(lost), await costs(stores)) == (2, [43])
 
@@ -109,7 +115,7 @@ async def test_a_settlement_whose_answer_was_lost_counts_once(server, opened, mo
 async def test_a_server_that_reads_and_does_not_write_is_an_outage(server, opened, command):
     stores = await opened(server.url)
     server.client.execute_command(*command.split())
-    assert await is_refused(stores.meter.admit(claim_of(EVERYTHING)))
+    assert await is_refused(stores.get(QuotaStore).admit(claim_of(EVERYTHING)))
     assert not (await opened(server.url)).is_available
     server.client.execute_command(*command.split()[:-1], 0)
     await available(stores)
@@ -118,29 +124,29 @@ async def test_a_server_that_reads_and_does_not_write_is_an_outage(server, opene
 async def test_a_slow_server_refuses_the_overflow_and_lifts_no_limit(server, opened, monkeypatch):
     stores, send = await opened(server.url, timeout="2s"), Client.send
     await available(stores)
-    await stores.meter.rows(DAY)
+    await stores.get(QuotaStore).rows(DAY)
 
     async def slowly(self, *command):
         await asyncio.sleep(0.7)
         return await send(self, *command)
 
     monkeypatch.setattr(Client, "send", slowly)
-    claims = [claim_of(LIMITED) for _ in range(200)]
-    endings = await asyncio.gather(*map(stores.meter.admit, claims), return_exceptions=True)
-    assert (sum(each.is_admitted for each in claims), stores.is_available) == (2, True)
+    reservations = [claim_of(LIMITED) for _ in range(200)]
+    endings = await asyncio.gather(*map(stores.get(QuotaStore).admit, reservations), return_exceptions=True)
+    assert (sum(each.is_admitted for each in reservations), stores.is_available) == (2, True)
     assert {each.code for each in endings if each} == {"STATE_UNAVAILABLE"}
 
 
 @pytest.mark.parametrize("is_fleet", [True, False])
 async def test_what_a_caller_took_as_it_left_is_put_back(server, opened, is_fleet):
     stores = await opened(server.url if is_fleet else None)
-    await stores.shelf.put("resume", "r", "", Item(b"call", time.time() + 600))
-    await stores.owners.keep("resp", Ownership("ida", "ida", "openai", "small"))
-    await stores.owners.note_estimate("resp", 3, 4)
+    await stores.get(TtlStore).put("resume", "r", "", Item(b"call", time.time() + 600))
+    await stores.get(OwnershipStore).keep("resp", Ownership("ida", "ida", "openai", "small"))
+    await stores.get(OwnershipStore).note_estimate("resp", 3, 4)
     takes = [
-        lambda: stores.shelf.take("resume", "r", ""),
-        lambda: stores.shelf.begin_write(1, 600),
-        lambda: stores.owners.take_estimate("resp"),
+        lambda: stores.get(TtlStore).take("resume", "r", ""),
+        lambda: stores.get(TtlStore).begin_write(1, 600),
+        lambda: stores.get(OwnershipStore).take_estimate("resp"),
     ]
     for take in takes:
         leaving = asyncio.create_task(take())
@@ -153,53 +159,55 @@ async def test_what_a_caller_took_as_it_left_is_put_back(server, opened, is_flee
 async def test_each_outage_mode_can_be_turned_round(server, opened):
     stores = await opened(server.url, outage={"limits": "refuse", "budgets": "allow"})
     server.kill()
-    assert await is_refused(stores.meter.admit(claim_of(LIMITED)))
+    assert await is_refused(stores.get(QuotaStore).admit(claim_of(LIMITED)))
     budgeted = quota(budgets=[{"daily": 1}])
-    claim = await admitted(stores.meter, claim_of(budgeted))
-    await settled(stores.meter, claim, bill_of(budgeted, cost=7))
+    reservation = await admitted(stores.get(QuotaStore), claim_of(budgeted))
+    await settled(stores.get(QuotaStore), reservation, bill_of(budgeted, cost=7))
     server.start()
     await available(stores)
-    assert (claim.is_admitted, await costs(stores)) == (True, [7])
+    assert (reservation.is_admitted, await costs(stores)) == (True, [7])
 
 
 async def test_a_restart_between_reserving_and_settling_leaves_sound_counters(server, opened):
     stores = await opened(server.url)
-    await stores.registry.put(retired := Change("crm.export", {"enabled": False}, ""))
-    await stores.registry.changes()
-    claim = await admitted(stores.meter, claim_of(EVERYTHING, 50, 50))
+    await stores.get(Registry).put(retired := Change("crm.export", {"enabled": False}, ""))
+    await stores.get(Registry).changes()
+    reservation = await admitted(stores.get(QuotaStore), claim_of(EVERYTHING, 50, 50))
     server.kill()
     server.start()
-    await settled(stores.meter, claim, bill_of(EVERYTHING, 3, 3))
+    await settled(stores.get(QuotaStore), reservation, bill_of(EVERYTHING, 3, 3))
     await available(stores)
     assert await costs(stores) == [3]
     assert all(server.client.ttl(key) > 0 for key in server.client.scan_iter() if ":tools" not in key)
-    claims = [await admitted(stores.meter, claim_of(EVERYTHING, tokens)) for tokens in (97, 96, 0)]
-    assert [each.is_admitted for each in claims] == [False, True, False]
-    assert await stores.registry.changes() == [retired]
+    reservations = [
+        await admitted(stores.get(QuotaStore), claim_of(EVERYTHING, tokens)) for tokens in (97, 96, 0)
+    ]
+    assert [each.is_admitted for each in reservations] == [False, True, False]
+    assert await stores.get(Registry).changes() == [retired]
 
 
 async def test_a_slot_that_is_being_moved_is_an_outage_and_never_looks_empty(opened):
     with redis_servers.cluster() as (nodes, url):
         stores = await opened(url, timeout="2s")
         await available(stores)
-        await stores.owners.keep("resp", Ownership("ida", "ida", "openai", "small"))
+        await stores.get(OwnershipStore).keep("resp", Ownership("ida", "ida", "openai", "small"))
         source, target, _ = sorted((node.client for node in nodes), key=lambda each: -each.dbsize())
         slot = source.execute_command("CLUSTER", "KEYSLOT", source.randomkey())
         for node, state, other in ((target, "IMPORTING", source), (source, "MIGRATING", target)):
             node.execute_command("CLUSTER", "SETSLOT", slot, state, other.execute_command("CLUSTER", "MYID"))
         with pytest.raises(ProxyError, match="cannot be used"):
-            await stores.ledger.open(KEYED, expires=60, keep_for=60, rejoin=0)
+            await stores.get(Ledger).open(KEYED, expires=60, keep_for=60, rejoin=0)
         assert target.dbsize() == 0
         for node in (source, target):
             node.execute_command("CLUSTER", "SETSLOT", slot, "STABLE")
         await available(stores)
-        assert (await stores.owners.look_up(["resp"]))["resp"].owner == "ida"
+        assert (await stores.get(OwnershipStore).look_up(["resp"]))["resp"].owner == "ida"
 
 
 async def test_tools_retired_without_redis_stay_retired_with_it(server, opened, tmp_path):
-    await (await opened()).registry.put(retired := Change("crm.export", {"enabled": False}, ""))
-    await (await opened(server.url)).registry.changes()
-    assert await (await opened(server.url, dir=tmp_path / "elsewhere")).registry.changes() == [retired]
+    await (await opened()).get(Registry).put(retired := Change("crm.export", {"enabled": False}, ""))
+    await (await opened(server.url)).get(Registry).changes()
+    assert await (await opened(server.url, dir=tmp_path / "elsewhere")).get(Registry).changes() == [retired]
 
 
 async def test_tls_checks_the_server_and_shows_our_certificate(opened, tmp_path, caplog):
@@ -217,12 +225,14 @@ async def test_counters_follow_a_sentinels_failover(opened):
     with redis_servers.sentinel() as (master, replica, url):
         stores = await opened(url, sentinel_password=PASSWORD, timeout="2s", outage={"limits": "refuse"})
         await available(stores)
-        assert (await admitted(stores.meter, claim_of(LIMITED))).is_admitted
+        assert (await admitted(stores.get(QuotaStore), claim_of(LIMITED))).is_admitted
         await soon(lambda: asyncio.to_thread(replica.client.keys, "*gate*"))
         master.kill()
-        assert await is_refused(stores.meter.admit(claim_of(LIMITED)))
+        assert await is_refused(stores.get(QuotaStore).admit(claim_of(LIMITED)))
         await available(stores)
-        assert [(await admitted(stores.meter, claim_of(LIMITED))).is_admitted for _ in range(2)] == [
+        assert [
+            (await admitted(stores.get(QuotaStore), claim_of(LIMITED))).is_admitted for _ in range(2)
+        ] == [
             True,
             False,
         ]

@@ -7,9 +7,9 @@ import pytest
 
 from proxy.config.schema import Config
 from proxy.features.quotas import counters
+from proxy.features.quotas.store.base import QuotaStore
 from proxy.features.quotas.store.sqlite import buckets
-from proxy.storage.opening import open_stores
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.stores import open_storage
 from tests.support.sidecar import CHAT, base_configuration, prompt
 from tests.support.stores import BO, IDA, admitted, bill_of, claim_of, quota, settled, soon
 
@@ -25,11 +25,11 @@ def test_a_daily_limit_outlives_a_restart(start, upstream):
         sidecar.finish()
 
 
-async def waits_after_a_kill(opened, claim):
-    """Returns whether a sidecar that starts now, with the others never closed, would make the claim wait."""
-    meter = (await opened()).meter
-    await meter.restore_buckets()
-    return not (await admitted(meter, claim)).is_admitted
+async def waits_after_a_kill(opened, reservation):
+    """Returns whether a sidecar that starts now, with the others never closed, would make the call wait."""
+    quota_store = (await opened()).get(QuotaStore)
+    await quota_store.restore_buckets()
+    return not (await admitted(quota_store, reservation)).is_admitted
 
 
 @pytest.mark.anyio
@@ -37,15 +37,15 @@ async def test_buckets_are_saved_while_it_runs_and_refill_while_it_is_down(
     opened, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(buckets, "SAVE_EVERY", 0)
-    meter, limited = (await opened()).meter, quota(limits=[{"tokens": "100/hour"}])
-    await settled(meter, await admitted(meter, claim_of(limited, 1)), bill_of(limited, 100))
+    quota_store, limited = (await opened()).get(QuotaStore), quota(limits=[{"tokens": "100/hour"}])
+    await settled(quota_store, await admitted(quota_store, claim_of(limited, 1)), bill_of(limited, 100))
     (tmp_path / "buckets.db").mkdir()  # The first write fails, and is tried again.
-    await meter.maintain()
+    await quota_store.maintain()
     await soon(lambda: asyncio.sleep(0, "buckets.db cannot be used" in caplog.text))
     (tmp_path / "buckets.db").rmdir()
 
     async def is_saved():
-        await meter.maintain()
+        await quota_store.maintain()
         return (tmp_path / "buckets.db.created").exists() and await waits_after_a_kill(
             opened, claim_of(limited, 40)
         )
@@ -61,10 +61,10 @@ async def test_buckets_are_saved_while_it_runs_and_refill_while_it_is_down(
 async def test_only_slow_limits_are_saved_and_only_the_newest_buckets(
     opened, tmp_path, monkeypatch, rate, waits
 ):
-    stores = await open_stores(Config.model_validate({"state": {"dir": tmp_path}}), LocalCounters())
+    stores = await open_storage(Config.model_validate({"state": {"dir": tmp_path}}))
     quotas = [quota(who, limits=[{"per": "user", "requests": rate}]) for who in (IDA, BO)]
     for each in quotas:
-        await admitted(stores.meter, claim_of(each))
+        await admitted(stores.get(QuotaStore), claim_of(each))
     await stores.close()
     assert (tmp_path / "buckets.db").exists() == any(waits)
     monkeypatch.setattr(counters, "MAX_BUCKETS", 1)

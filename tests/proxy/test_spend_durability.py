@@ -9,6 +9,7 @@ import pytest
 
 from proxy.features.quotas.limit_errors import may_fit_soon
 from proxy.features.quotas.store import bills, budget_queue
+from proxy.features.quotas.store.base import QuotaStore
 from proxy.storage import journal
 from proxy.storage.journal import REMOVED, Journal
 from proxy.storage.redis import connection, recovery
@@ -31,13 +32,13 @@ def server(monkeypatch):
 
 
 async def spend(stores, cost):
-    await settled(stores.meter, None, bill_of(BUDGETED, cost=cost))
+    await settled(stores.get(QuotaStore), None, bill_of(BUDGETED, cost=cost))
 
 
 async def figures(stores):
     """Returns the spend of the day, of the month, and in the report."""
-    budgets = await stores.meter.spent(BUDGETED.spending)
-    return [*budgets, sum(row.totals.cost for row in await stores.meter.rows(DAY))]
+    budgets = await stores.get(QuotaStore).spent(BUDGETED.spending)
+    return [*budgets, sum(row.totals.cost for row in await stores.get(QuotaStore).rows(DAY))]
 
 
 def entries_left(folder):
@@ -73,11 +74,15 @@ async def test_the_event_loop_never_touches_the_spend_file(opened, monkeypatch):
         return run(self, *arguments)
 
     monkeypatch.setattr(Database, "run", noting_the_thread)
-    await settled(stores.meter, await admitted(stores.meter, claim_of(BUDGETED)), bill_of(BUDGETED, cost=7))
+    await settled(
+        stores.get(QuotaStore),
+        await admitted(stores.get(QuotaStore), claim_of(BUDGETED)),
+        bill_of(BUDGETED, cost=7),
+    )
     stores.expire()
-    await stores.meter.maintain()
-    assert await stores.meter.spent(BUDGETED.spending)
-    await stores.meter.rows(DAY)
+    await stores.get(QuotaStore).maintain()
+    assert await stores.get(QuotaStore).spent(BUDGETED.spending)
+    await stores.get(QuotaStore).rows(DAY)
     assert len(threads) == 1
     assert threading.current_thread() not in threads
 
@@ -89,35 +94,35 @@ async def test_spend_counts_once_while_its_write_waits_for_the_file(opened, tmp_
     with closing(sqlite3.connect(tmp_path / "spend.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         await spend(stores, 20)
-        writing = asyncio.create_task(stores.meter.rows(DAY))
+        writing = asyncio.create_task(stores.get(QuotaStore).rows(DAY))
         await asyncio.sleep(0.02)
         await spend(stores, 300)
-        assert await stores.meter.spent(BUDGETED.spending) == [321] * 2
+        assert await stores.get(QuotaStore).spent(BUDGETED.spending) == [321] * 2
     await writing
     assert await figures(stores) == [321] * 3
 
 
 async def test_only_a_loose_reservation_is_worth_waiting_for(stores):
-    capacity, answers = BUDGETED.spending[0].capacity, []
+    capacity, replies = BUDGETED.spending[0].capacity, []
     for margin in (1, 0):
         (first := claim_of(BUDGETED, cost=capacity)).margin = margin
-        await admitted(stores.meter, first)
-        answers.append(may_fit_soon(await admitted(stores.meter, claim_of(BUDGETED, cost=2))))
-        await settled(stores.meter, first)
-    assert answers == [True, False]
+        await admitted(stores.get(QuotaStore), first)
+        replies.append(may_fit_soon(await admitted(stores.get(QuotaStore), claim_of(BUDGETED, cost=2))))
+        await settled(stores.get(QuotaStore), first)
+    assert replies == [True, False]
 
 
 async def test_beside_the_one_call_that_may_overdraw_a_budget_others_share_what_is_left(stores):
     tenth = BUDGETED.spending[0].capacity // 10
 
     async def ask(holds, needs):
-        claim = claim_of(BUDGETED, cost=holds * tenth)
-        claim.needs, claim.margin = (1, 1, 1, 0, needs * tenth), (holds - needs) * tenth
-        return await admitted(stores.meter, claim)
+        reservation = claim_of(BUDGETED, cost=holds * tenth)
+        reservation.needs, reservation.margin = (1, 1, 1, 0, needs * tenth), (holds - needs) * tenth
+        return await admitted(stores.get(QuotaStore), reservation)
 
-    claims = [await ask(*each) for each in ((20, 2), (20, 2), (5, 4), (4, 1), (3, 3), (1, 1))]
-    assert [each.is_admitted for each in claims] == [True, False, True, False, True, False]
-    await settled(stores.meter, claims[0], bill_of(BUDGETED, cost=2 * tenth))
+    reservations = [await ask(*each) for each in ((20, 2), (20, 2), (5, 4), (4, 1), (3, 3), (1, 1))]
+    assert [each.is_admitted for each in reservations] == [True, False, True, False, True, False]
+    await settled(stores.get(QuotaStore), reservations[0], bill_of(BUDGETED, cost=2 * tenth))
     assert not (await ask(2, 2)).is_admitted
 
 
@@ -143,10 +148,10 @@ async def test_spend_of_an_outage_outlives_its_sidecar(server, opened, tmp_path)
     await first.close()
     server.start()
     second = await opened(server.url, namespace="sidegate")
-    (left,) = second.meter.journal.abandoned()
+    (left,) = second.get(QuotaStore).journal.abandoned()
     with closing(left):
         for _ in range(2):
-            await second.meter.recover(left.id, bills.left_in(left))
+            await second.get(QuotaStore).recover(left.id, bills.left_in(left))
     assert await figures(second) == [321] * 3
 
 
@@ -179,6 +184,6 @@ async def test_a_budget_is_put_back_by_a_sidecar_that_was_stopped_meanwhile(serv
     server.client.flushall()
     for expected in (7, 8):  # The loss is not audited here, so the second start restores for it again.
         again = await started(server, tmp_path)
-        assert await again.meter.spent(BUDGETED.spending) == [expected] * 2
+        assert await again.get(QuotaStore).spent(BUDGETED.spending) == [expected] * 2
         await spend(again, 1)
         await again.close()

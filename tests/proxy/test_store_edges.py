@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.apps.memory.store.base import Space
+from proxy.apps.memory.store.base import Memories, Space
 from proxy.storage.redis import recovery
 from tests.proxy.test_lost_state import causes
 from tests.proxy.test_spend_durability import figures, spend
@@ -44,8 +44,8 @@ async def test_an_erasure_reaches_the_append_only_file_or_warns(opened, caplog):
             listed = next(folder.rglob("*.manifest")).read_text()  # Redis deletes the others in its own time.
             return any(b"tiger-lily" in it.read_bytes() for it in folder.rglob("*.aof*") if it.name in listed)
 
-        await stores.memories.put(Space("ida", "desk", "long_term"), "key", "tiger-lily", None)
-        await stores.memories.erase("ida", None)
+        await stores.get(Memories).put(Space("ida", "desk", "long_term"), "key", "tiger-lily", None)
+        await stores.get(Memories).erase("ida", None)
         assert is_on_disk()
         await asyncio.gather(*(stores.wipe_erased(is_command=True) for _ in range(5)))
         assert not is_on_disk()

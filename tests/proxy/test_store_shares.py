@@ -9,17 +9,18 @@ import pytest
 
 from proxy.admin.approvals import oldest_of_each_agent
 from proxy.apps.memory.store import sqlite as memory_file
-from proxy.apps.memory.store.base import Space
+from proxy.apps.memory.store.base import Memories, Space
 from proxy.apps.runner.store import sqlite as runs_file
-from proxy.apps.runner.store.base import Slot
+from proxy.apps.runner.store.base import Runs, Slot
 from proxy.errors import ProxyError
 from proxy.features.approvals.store import base
 from proxy.features.approvals.store import sqlite as ledger_file
-from proxy.features.approvals.store.base import Entry
+from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.storage import hash_store, ownership_store, ttl_store
-from proxy.storage.ownership_store import Ownership
+from proxy.storage.hash_store import HashStore
+from proxy.storage.ownership_store import Ownership, OwnershipStore
 from proxy.storage.redis import backlog, backup
-from proxy.storage.ttl_store import Item
+from proxy.storage.ttl_store import Item, TtlStore
 from proxy.tools.snapshot import Snapshot
 from tests.fixtures import world
 from tests.support import redis_servers
@@ -31,7 +32,7 @@ MEGABYTE = 1024**2
 
 async def held(stores, agent, number):
     draft = Entry("call", f"{agent}-user-{number}", None, "print", agent=agent)
-    return (await stores.ledger.open(draft, expires=60, keep_for=60, rejoin=0))[0]
+    return (await stores.get(Ledger).open(draft, expires=60, keep_for=60, rejoin=0))[0]
 
 
 async def accepted(store_one, most):
@@ -50,54 +51,56 @@ async def test_a_full_queue_of_approvals_still_takes_another_agents_share(stores
     assert await accepted(lambda number: held(stores, "noisy", number), 50) == 19
     assert await accepted(lambda number: held(stores, "quiet", number), 50) == 1
     assert await accepted(lambda number: held(stores, "客服", number), 50) == 2
-    assert len(await stores.ledger.approvals("pending")) == 23
-    await stores.ledger.decide(first.id, "rejected", "boss", None)
+    assert len(await stores.get(Ledger).approvals("pending")) == 23
+    await stores.get(Ledger).decide(first.id, "rejected", "boss", None)
     assert await accepted(lambda number: held(stores, "quiet", f"later-{number}"), 50) == 1
 
 
 async def test_a_flood_of_pages_evicts_no_other_agents(stores, monkeypatch):
     monkeypatch.setattr(ttl_store, "MAX_BYTES", 500_000)
-    await stores.shelf.put("resume", "own", "ida", Item(b"call", time.time() + 60, "quiet"))
+    await stores.get(TtlStore).put("resume", "own", "ida", Item(b"call", time.time() + 60, "quiet"))
     for number in range(20):
         page = Item(b"x" * 100_000, time.time() + 600 + 10 * number, "noisy")
-        await stores.shelf.put("page", str(number), "bo", page)
-    assert [bool(await stores.shelf.get("page", name, "bo")) for name in ("0", "19")] == [False, True]
-    taken = [await stores.shelf.take("resume", "own", "ida") for _ in range(2)]
+        await stores.get(TtlStore).put("page", str(number), "bo", page)
+    assert [bool(await stores.get(TtlStore).get("page", name, "bo")) for name in ("0", "19")] == [False, True]
+    taken = [await stores.get(TtlStore).take("resume", "own", "ida") for _ in range(2)]
     assert (taken[0].value, taken[0].agent, taken[1]) == (b"call", "quiet", None)
 
 
 async def test_a_flood_of_sessions_evicts_no_other_agents_taint(stores, monkeypatch):
     monkeypatch.setattr(hash_store, "MAX_HASHES", 2)
-    await stores.trails.add({"session:own": {"flag:injection": ""}}, 60, "quiet")
+    await stores.get(HashStore).add({"session:own": {"flag:injection": ""}}, 60, "quiet")
     for number in range(4):
-        await stores.trails.add({f"session:{number}": {"by": ""}}, 70 + number, "noisy")
+        await stores.get(HashStore).add({f"session:{number}": {"by": ""}}, 70 + number, "noisy")
     stores.expire()
-    assert await stores.trails.read(["session:own", "session:0"]) == [{"flag:injection": ""}, {}]
+    assert await stores.get(HashStore).read(["session:own", "session:0"]) == [{"flag:injection": ""}, {}]
 
 
 async def test_a_flood_of_stored_ids_evicts_no_other_agents_even_one_that_it_names(stores, monkeypatch):
     monkeypatch.setattr(ownership_store, "MAX_IDS", 2)
-    await stores.owners.keep("own", Ownership("ida", "ida", "openai", "small", agent="quiet"))
-    await stores.owners.look_up(["own"], "noisy")
+    await stores.get(OwnershipStore).keep("own", Ownership("ida", "ida", "openai", "small", agent="quiet"))
+    await stores.get(OwnershipStore).look_up(["own"], "noisy")
     for stored_id in "abc":
-        await stores.owners.keep(stored_id, Ownership("bo", "bo", "openai", "small", agent="noisy"))
+        await stores.get(OwnershipStore).keep(
+            stored_id, Ownership("bo", "bo", "openai", "small", agent="noisy")
+        )
     stores.expire()
-    assert (await stores.owners.look_up(["own", *"abc"], "quiet")).keys() == {"own", "b", "c"}
+    assert (await stores.get(OwnershipStore).look_up(["own", *"abc"], "quiet")).keys() == {"own", "b", "c"}
 
 
 async def keep_result(stores, agent, number):
     draft = Entry("keyed", agent, f"key-{number}", "print", agent=agent)
-    entry, _ = await stores.ledger.open(draft, expires=600, keep_for=600, rejoin=0)
-    await stores.ledger.claim(entry.id)
-    await stores.ledger.finish(entry.id, b"x" * 100_000, "ok", is_delivered=True)
+    entry, _ = await stores.get(Ledger).open(draft, expires=600, keep_for=600, rejoin=0)
+    await stores.get(Ledger).claim(entry.id)
+    await stores.get(Ledger).finish(entry.id, b"x" * 100_000, "ok", is_delivered=True)
 
 
 async def keep_memory(stores, agent, number):
-    assert await stores.memories.put(Space("ida", agent, "long_term"), str(number), "x" * 100_000, None)
+    assert await stores.get(Memories).put(Space("ida", agent, "long_term"), str(number), "x" * 100_000, None)
 
 
 async def keep_run(stores, agent, number):
-    assert await stores.runs.save(Slot("ida", agent, str(number)), 0, b"x" * 100_000, 600)
+    assert await stores.get(Runs).save(Slot("ida", agent, str(number)), 0, b"x" * 100_000, 600)
 
 
 @pytest.mark.parametrize("keep", [keep_result, keep_memory, keep_run])
@@ -125,7 +128,9 @@ async def test_one_agent_cannot_take_redis_to_its_maxmemory(opened, keep):
         assert stores.is_available
         if keep is keep_result:  # Its keys still answer their repeats.
             repeat = Entry("keyed", "noisy", "key-0", "print", agent="noisy")
-            assert (await stores.ledger.open(repeat, expires=60, keep_for=60, rejoin=0))[0].state == "done"
+            assert (await stores.get(Ledger).open(repeat, expires=60, keep_for=60, rejoin=0))[
+                0
+            ].state == "done"
         server.client.config_set("maxmemory", "100mb")
         await stores.count_shares()
         await keep(stores, "noisy", "again")
@@ -137,10 +142,12 @@ async def test_a_full_backlog_still_takes_another_agents_share(opened, monkeypat
         stores = await opened(server.url, timeout="200ms")
         server.freeze()
         for stored_id, agent in [*((f"noisy-{number}", "noisy") for number in range(20)), ("own", "quiet")]:
-            await stores.owners.keep(stored_id, Ownership("ida", "ida", "openai", "small", agent=agent))
+            await stores.get(OwnershipStore).keep(
+                stored_id, Ownership("ida", "ida", "openai", "small", agent=agent)
+            )
         server.thaw()
         await soon(lambda: asyncio.sleep(0, stores.is_available))
-        assert (await stores.owners.look_up(["own", "noisy-19"], "quiet")).keys() == {"own"}
+        assert (await stores.get(OwnershipStore).look_up(["own", "noisy-19"], "quiet")).keys() == {"own"}
 
 
 @pytest.mark.parametrize(
@@ -157,9 +164,9 @@ async def test_the_migration_keeps_every_row_of_the_release(opened, file, table)
     with world.copy_of(world.KEPT / "ec5791c") as folder:
         version, rows = contents()
         for stores in [await opened(dir=folder / "state") for _ in range(2)]:
-            await stores.ledger.get("none")
-            await stores.shelf.get("page", "none", "")
-            await stores.owners.look_up(["none"])
+            await stores.get(Ledger).get("none")
+            await stores.get(TtlStore).get("page", "none", "")
+            await stores.get(OwnershipStore).look_up(["none"])
         assert (version, bool(rows)) == ([(1,)], True)
         added = ("", None) if table == "entries" else ("",)
         assert contents() == [[(1 + len(added),)], [(*row, *added) for row in rows]]
@@ -168,20 +175,22 @@ async def test_the_migration_keeps_every_row_of_the_release(opened, file, table)
 async def test_a_tenants_approvals_are_listed_however_many_others_came_later(stores, monkeypatch):
     async def held_for(tenant, number, expires=60):
         draft = Entry("call", f"user-{number}", None, "print", tenant=tenant)
-        return (await stores.ledger.open(draft, expires=expires, keep_for=60, rejoin=0))[0].id
+        return (await stores.get(Ledger).open(draft, expires=expires, keep_for=60, rejoin=0))[0].id
 
     async def listed(state):
-        return [each.id for each in await stores.ledger.approvals(state, "客户")]
+        return [each.id for each in await stores.get(Ledger).approvals(state, "客户")]
 
     expired, rejected = await held_for("客户", "a", 0), await held_for("客户", "b")
-    await stores.ledger.decide(rejected, "rejected", "boss", None)
+    await stores.get(Ledger).decide(rejected, "rejected", "boss", None)
     for number in range(12):
-        await stores.ledger.decide(await held_for("rival" * (number % 2), number), "rejected", "boss", None)
+        await stores.get(Ledger).decide(
+            await held_for("rival" * (number % 2), number), "rejected", "boss", None
+        )
     stored_without_tenant = await held_for(None, "c")
-    await stores.ledger.purge()
+    await stores.get(Ledger).purge()
     monkeypatch.setattr(base, "MAX_PENDING", 4)
     assert await listed(None) == [stored_without_tenant, rejected, expired]
-    assert (await listed("rejected"), (await stores.ledger.get(expired)).tenant) == ([rejected], "客户")
+    assert (await listed("rejected"), (await stores.get(Ledger).get(expired)).tenant) == ([rejected], "客户")
 
 
 def test_the_inbox_takes_the_oldest_of_each_agent_in_turn():

@@ -67,5 +67,12 @@ STORE = StoreSpec(
     OwnershipStore,
     sqlite="proxy.storage.ownership_store.sqlite:SqliteOwnershipStore",
     redis="proxy.storage.ownership_store.redis:RedisOwnershipStore",
-    files=[StateFile("state.db", "owners", mover="proxy.storage.ownership_store.moving:OwnershipMover")],
+    files=[
+        StateFile(
+            "state.db",
+            "owners",
+            mover="proxy.storage.ownership_store.moving:OwnershipMover",
+            is_moved_last=True,
+        )
+    ],
 )
