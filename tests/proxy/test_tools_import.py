@@ -10,8 +10,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.cli.main import CommandError
 from proxy.cli.tools import import_openapi
+from proxy.cli_support.errors import CommandError
 from proxy.config import loader
 from tests.support.programs import ROOT, SIDEGATE
 
