@@ -9,8 +9,7 @@ import pytest
 from proxy.config.schema import Config
 from proxy.features.quotas.reservations import Bill, Reservation, Totals
 from proxy.features.quotas.rules import Quotas
-from proxy.storage.opening import open_stores
-from proxy.storage.sqlite.meter import LocalCounters
+from proxy.stores import open_storage
 from tests.support import declared_keys, redis_servers
 
 DAY = "2026-03-01"
@@ -32,14 +31,14 @@ def bill_of(its_quota, tokens=0, cost=0, day=DAY, task=""):
     return Bill((day, its_quota.wallet.payer, "small", task), totals, its_quota.spending)
 
 
-async def admitted(meter, claim):
-    claim.holder = asyncio.current_task()
-    await meter.admit(claim)
-    return claim
+async def admitted(quota_store, reservation):
+    reservation.holder = asyncio.current_task()
+    await quota_store.admit(reservation)
+    return reservation
 
 
-async def settled(meter, *arguments):
-    if write := meter.settle(*arguments):
+async def settled(quota_store, *arguments):
+    if write := quota_store.settle(*arguments):
         await write
 
 
@@ -65,7 +64,7 @@ async def opened(tmp_path, monkeypatch):
 
         async def open_them(url=None, **state):
             given = {"dir": tmp_path, "redis": url, "namespace": name, "timeout": "20s"} | state
-            stores = await open_stores(Config.model_validate({"state": given}), LocalCounters())
+            stores = await open_storage(Config.model_validate({"state": given}))
             stack.push_async_callback(stores.close)
             return stores
 
