@@ -26,7 +26,7 @@ def test_each_commands_module_can_be_the_first_that_is_imported():
     """Most tests fork a process that has imported `serve`, which would hide a cycle."""
     flags = "".join(path.read_text() for path in (ROOT / "proxy").glob("**/cli/**/*.py"))
     named = set(re.findall(r'"(proxy[\w.]+):[\w{}]+"', flags))
-    assert {"proxy.cli.check", "proxy.cli.replay", "proxy.features.quotas.cli.usage"} <= named
+    assert {"proxy.cli.check", "proxy.cli.policy.replay", "proxy.features.quotas.cli.usage"} <= named
     subprocess.run([sys.executable, "-c", IMPORT_EACH_FIRST, *sorted(named)], check=True)
 
 

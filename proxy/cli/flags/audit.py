@@ -40,13 +40,17 @@ def _add_reading(audit: Commands) -> None:
     text = f"these records in place of calls; may be repeated: {', '.join(EVENTS)}"
     events.add_argument("--event", action="append", choices=EVENTS, metavar="NAME", help=text)
 
-    listing = add(audit, "list", "proxy.cli.audit:list_calls", "list calls, oldest first", events)
+    listing = add(audit, "list", "proxy.cli.audit.list_calls:list_calls", "list calls, oldest first", events)
     listing.add_argument(
         "--limit", type=int, metavar="N", help="the last N (default: 50, or all with --json)"
     )
 
     show = add(
-        audit, "show", "proxy.cli.show:show", "show a call in its trace, and why it ended as it did", log
+        audit,
+        "show",
+        "proxy.cli.audit.show:show",
+        "show a call in its trace, and why it ended as it did",
+        log,
     )
     show.add_argument(
         "request_id", help="from X-Sidegate-Request-Id, or from `audit list`; or an approval's id"
@@ -54,10 +58,12 @@ def _add_reading(audit: Commands) -> None:
     show.add_argument("--trace", action="store_true", help="with --json: the whole trace, as one object")
 
     text = "find the tools that fail, return nothing or get invalid arguments, and the commonest refusals"
-    report = add(audit, "report", "proxy.cli.report:report", text, filters)
+    report = add(audit, "report", "proxy.cli.audit.report:report", text, filters)
     report.add_argument("--top", type=int, default=10, metavar="N", help="rows of each table (default: 10)")
 
-    export = add(audit, "export", "proxy.cli.export:export", "write calls as JSON Lines, or as CSV", events)
+    export = add(
+        audit, "export", "proxy.cli.audit.export:export", "write calls as JSON Lines, or as CSV", events
+    )
     export.add_argument("--csv", action="store_true", help="write CSV that is safe in a spreadsheet")
     export.add_argument(
         "--bom", action="store_true", help="start CSV with the mark by which Excel knows UTF-8"
@@ -67,7 +73,7 @@ def _add_reading(audit: Commands) -> None:
     export.add_argument("--allow-incomplete", action="store_true", help=text)
 
     text = "index the log, and compress old segments, as a sidecar does by itself"
-    archive = add(audit, "archive", "proxy.cli.archive:archive", text, log)
+    archive = add(audit, "archive", "proxy.cli.audit.archive:archive", text, log)
     archive.add_argument("--compress-before", metavar="WHEN", help="a day, a time or an age; default: none")
     archive.add_argument(
         "--background", action="store_true", help="at the lowest priority, and on a third of a core"
@@ -78,7 +84,7 @@ def _add_integrity(audit: Commands) -> None:
     verify = add(
         audit,
         "verify",
-        "proxy.cli.verify:verify",
+        "proxy.cli.audit.verify:verify",
         "check that no record was edited, removed or reordered",
         DATA,
     )
@@ -91,7 +97,7 @@ def _add_integrity(audit: Commands) -> None:
     collect = add(
         audit,
         "collect",
-        "proxy.cli.collect:collect",
+        "proxy.cli.audit.collect:collect",
         "write the fleet's stream of records to one folder",
         DATA,
     )

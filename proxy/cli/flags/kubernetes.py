@@ -11,7 +11,7 @@ def add_commands(commands: Commands) -> None:
     inject = add(
         commands,
         "inject",
-        "proxy.cli.inject:inject",
+        "proxy.cli.kubernetes.inject:inject",
         "print Kubernetes manifests with the sidecar added",
         CONFIG,
     )

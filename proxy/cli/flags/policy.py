@@ -16,10 +16,14 @@ def add_commands(commands: Commands) -> None:
 
 def _add_authoring(policy: Commands) -> None:
     text = "run your Rego tests with the stock policy; exits 1 if one fails, or if there is none"
-    _add_folder(add(policy, "test", "proxy.cli.authoring:test", text, DATA))
+    _add_folder(add(policy, "test", "proxy.cli.policy.authoring:test", text, DATA))
 
     build = add(
-        policy, "build", "proxy.cli.authoring:build", "write a bundle of the stock policy and yours", CONFIG
+        policy,
+        "build",
+        "proxy.cli.policy.authoring:build",
+        "write a bundle of the stock policy and yours",
+        CONFIG,
     )
     rules = build.add_mutually_exclusive_group()
     _add_folder(rules)
@@ -43,7 +47,7 @@ def _add_folder(command: argparse._ActionsContainer) -> None:
 
 def _add_simulation(policy: Commands) -> None:
     text = "show each part of a verdict: that of a recorded call, or of one that you describe"
-    explain = add(policy, "explain", "proxy.cli.explain:explain", text, DATA)
+    explain = add(policy, "explain", "proxy.cli.policy.explain:explain", text, DATA)
     explain.add_argument("request_id", nargs="?", help="from X-Sidegate-Request-Id, or from `audit list`")
     explain.add_argument("--agent", dest="by_agent", metavar="NAME", help="default: the default agent")
     explain.add_argument("--user", metavar="ID", help="default: an anonymous one")
@@ -57,13 +61,13 @@ def _add_simulation(policy: Commands) -> None:
     explain.add_argument("--time", metavar="WHEN", help="such as 2027-01-04T09:30+08:00; default: now")
 
     text = "print what another configuration would decide differently for recorded calls; exits 1 if anything"
-    replay = add(policy, "replay", "proxy.cli.replay:replay", text, DATA, PERIOD)
+    replay = add(policy, "replay", "proxy.cli.policy.replay:replay", text, DATA, PERIOD)
     replay.add_argument("--against", type=Path, required=True, metavar="FILE", help="the candidate")
     replay.add_argument("--examples", type=int, default=3, metavar="N", help="for each group (default: 3)")
     replay.add_argument("--strict", action="store_true", help="also exit 1 for what cannot be judged")
 
     text = "write a configuration whose grants and tools cover the recorded calls, and no more"
-    suggest = add(policy, "suggest", "proxy.cli.suggest:suggest", text, CONFIG, PERIOD)
+    suggest = add(policy, "suggest", "proxy.cli.policy.suggest:suggest", text, CONFIG, PERIOD)
     suggest.add_argument("--output", type=Path, metavar="FILE", help="a new file; default: standard output")
     suggest.add_argument(
         "--keep-offered",

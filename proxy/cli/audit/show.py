@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from adapters.json_text import JsonObject
 from proxy.audit import search, terms, times, trace, wording
-from proxy.cli.log_folder import log_folder
+from proxy.cli.audit.log_folder import log_folder
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import print_json_array, print_table, printable
 

@@ -13,7 +13,7 @@ from proxy.audit import verify as verifier
 from proxy.audit.heads import Published
 from proxy.audit.keys import Keyring
 from proxy.audit.wording import plural
-from proxy.cli.log_folder import unchecked_log_folder
+from proxy.cli.audit.log_folder import unchecked_log_folder
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.progress import progress_bar
 from proxy.cli_support.source import source_of

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from proxy.audit import segments
 from proxy.audit.collection import SET_ASIDE, Collection
-from proxy.cli.log_folder import warn_if_incomplete
+from proxy.cli.audit.log_folder import warn_if_incomplete
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.config import loader

@@ -6,9 +6,9 @@ from itertools import islice
 
 from adapters.json_text import JsonObject
 from proxy.audit import times, wording
-from proxy.cli.event_list import print_events
-from proxy.cli.log_folder import log_folder
-from proxy.cli.log_query import matching
+from proxy.cli.audit.event_list import print_events
+from proxy.cli.audit.log_folder import log_folder
+from proxy.cli.audit.log_query import matching
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import print_json_array, print_table
 

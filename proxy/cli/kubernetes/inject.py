@@ -10,8 +10,9 @@ from pathlib import Path
 import yaml
 
 from adapters.json_text import JsonObject
-from proxy.cli import manifests, yaml_text
-from proxy.cli.manifests import Manifest
+from proxy.cli import yaml_text
+from proxy.cli.kubernetes import manifests
+from proxy.cli.kubernetes.manifests import Manifest
 from proxy.cli.pod import LABEL, OVERRIDES_FILE, Injection
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.cli import yaml_text
-from proxy.cli.reviewing import recorded_calls
+from proxy.cli.policy.reviewing import recorded_calls
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import create
 from proxy.cli_support.source import source_of

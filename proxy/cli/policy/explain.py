@@ -9,8 +9,8 @@ from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.audit import search, terms
-from proxy.cli.log_folder import log_folder
-from proxy.cli.reviewing import simulator_of
+from proxy.cli.audit.log_folder import log_folder
+from proxy.cli.policy.reviewing import simulator_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import as_text, print_table, printable

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from adapters.json_text import JsonObject
 from proxy.audit import times
-from proxy.cli.reviewing import recorded_calls, simulator_of
+from proxy.cli.policy.reviewing import recorded_calls, simulator_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import counted, printable

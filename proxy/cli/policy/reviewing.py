@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 from adapters.json_text import JsonObject
 from proxy.audit import search
-from proxy.cli.log_folder import log_folder
-from proxy.cli.log_query import period_of
+from proxy.cli.audit.log_folder import log_folder
+from proxy.cli.audit.log_query import period_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.progress import progress_bar
 from proxy.config import loader

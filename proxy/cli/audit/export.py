@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TextIO
 
 from proxy.audit import export as exporter
-from proxy.cli.log_folder import complete_log_folder, log_folder
-from proxy.cli.log_query import matching
+from proxy.cli.audit.log_folder import complete_log_folder, log_folder
+from proxy.cli.audit.log_query import matching
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.progress import progress_bar
 from proxy.cli_support.tables import counted

@@ -1,0 +1,1 @@
+"""The commands under `sidegate audit`, which read, verify, archive and collect the audit log."""

@@ -1,0 +1,1 @@
+"""`sidegate inject`, which adds the sidecar to Kubernetes manifests."""
