@@ -8,6 +8,8 @@ from adapters.json_text import JsonObject
 
 
 class Meaning(NamedTuple):
+    """What an error code stands for, unless the error itself says otherwise."""
+
     status: int
     retryable: bool
     suggestion: str
@@ -48,10 +50,12 @@ LONGEST_AUTOMATIC_WAIT = 60.0
 
 
 class ProxyError(Exception):
-    is_blamed = False
-    """The call's outcome already reflects it."""
+    """An error that Sidegate itself returns to a caller. Its code is one of `CODES`."""
+
+    is_classified = False
+    """Whether it has been decided whose fault it is, so that the error is final."""
     is_about_the_target = False
-    """It holds for this model or upstream alone, so a fallback may serve."""
+    """Whether it holds for this model or upstream alone, so that a fallback may serve."""
     is_from_policy = False
     _told_only_to_caller = ""
     """The end of the message, if that is a provider's words, which may quote the prompt."""
@@ -80,15 +84,15 @@ class ProxyError(Exception):
                 "Do not repeat this call as it is: that will not help, and it may have had an effect."
             )
         self.rpc_code = rpc_code
-        """Set for a breach of MCP's own rules, which has a number there."""
+        """The JSON-RPC code, if the request breaks a rule of MCP."""
         self.details: JsonObject = {}
-        """More members for a tool door's error."""
+        """Further members of the error in the tool API's envelope."""
 
     @classmethod
     def because(
         cls, code: str, part: str, reason: str, message: str, *, retry_after: float | None = None
     ) -> "ProxyError":
-        """With one reason, whose message is the refusal's own."""
+        """Returns an error with one reason, whose message is the error's own."""
         reasons = [{"part": part, "code": reason, "message": message}]
         return cls(code, message, reasons=reasons, retry_after=retry_after)
 

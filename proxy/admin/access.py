@@ -15,8 +15,8 @@ from adapters.json_text import JsonObject
 from proxy.admin.api import Operator, Process
 from proxy.admin.hidden import HiddenRecord
 from proxy.errors import ProxyError
+from proxy.generation import Generation
 from proxy.identity.caller import MAX_VALUE_LENGTH
-from proxy.runtime import Runtime
 
 WATCH_RECORDED_EVERY = 900.0
 _MAX_WATCHERS = 1024
@@ -76,9 +76,11 @@ class Route:
         return match.groups() if match else None
 
 
-def refusal_for(runtime: Runtime, operator: Operator, role: Role, scope: TenantScope) -> ProxyError | None:
+def refusal_for(
+    generation: Generation, operator: Operator, role: Role, scope: TenantScope
+) -> ProxyError | None:
     """Returns why this operator may not use a route of this role and scope, or None if it may."""
-    is_auditor = operator.user is None or not set(runtime.config.audit.readers).isdisjoint(
+    is_auditor = operator.user is None or not set(generation.config.audit.readers).isdisjoint(
         operator.user.roles
     )
     if role is Role.ADMIN and not operator.is_admin:
@@ -91,7 +93,9 @@ def refusal_for(runtime: Runtime, operator: Operator, role: Role, scope: TenantS
         return ProxyError.denied(
             "user", _ANOTHER_TENANT, "This concerns every tenant, and the token names one."
         )
-    if scope is TenantScope.OWN_RECORDS and (runtime.recorded_name(tenant) != tenant or "*" in tenant):
+    if scope is TenantScope.OWN_RECORDS and (
+        generation.audit.recorded_name(tenant) != tenant or "*" in tenant
+    ):
         message = "The log masks this token's tenant, so its records cannot be told from another tenant's."
         return ProxyError.denied("user", "TENANT_MASKED", message)
     return None
@@ -123,11 +127,11 @@ class Access:
 
     async def serve(self) -> web.Response:
         """Runs the route's handler if the operator may use it, and answers once the request is on record."""
-        route, runtime = self._route, self._process.runtime
+        route, generation = self._route, self._process.generation
         if route.recorded is not Recorded.NEVER:
-            _require_log(runtime)
+            _require_log(generation)
         try:
-            if refusal := refusal_for(runtime, self.operator, route.role, route.scope):
+            if refusal := refusal_for(generation, self.operator, route.role, route.scope):
                 raise refusal
             for tenant in filter(None, self._request.query.getall("tenant", ())):
                 self.require(tenant)
@@ -157,14 +161,20 @@ class Access:
     def _record(self, outcome: str, code: str | None = None) -> None:
         if self._is_recorded or not self._is_due(code):
             return
-        self._is_recorded, runtime = True, self._process.runtime
+        self._is_recorded, generation = True, self._process.generation
         facts = {"event": "access", "read": self._route.name, "outcome": outcome}
         query = self._query()
-        query |= {key: runtime.recorded_name(query[key]) for key in ("user", "tenant") if key in query}
-        told = {"by": self.operator.name, "tenant": runtime.recorded_name(self.tenant), "query": query}
-        runtime.note(facts | ({"code": code} if code else {}), told)
+        query |= {
+            key: generation.audit.recorded_name(query[key]) for key in ("user", "tenant") if key in query
+        }
+        told = {
+            "by": self.operator.name,
+            "tenant": generation.audit.recorded_name(self.tenant),
+            "query": query,
+        }
+        generation.audit.write_event(facts | ({"code": code} if code else {}), told)
         if outcome != "abandoned":
-            _require_log(runtime)
+            _require_log(generation)
 
     def _is_due(self, code: str | None) -> bool:
         if code == _ANOTHER_TENANT or self._route.recorded is Recorded.ALWAYS:
@@ -191,6 +201,6 @@ def _short(text: str) -> str:
     return text if len(text) <= MAX_VALUE_LENGTH else "(too long)"
 
 
-def _require_log(runtime: Runtime) -> None:
-    if not runtime.audit.healthy:
+def _require_log(generation: Generation) -> None:
+    if not generation.audit.log.healthy:
         raise ProxyError("AUDIT_UNAVAILABLE", "The audit log cannot be written, so it cannot be read here.")

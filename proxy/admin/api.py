@@ -10,10 +10,10 @@ from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.config.schema import Agent, Config
 from proxy.errors import ProxyError
+from proxy.generation import Generation
 from proxy.http import downstream
 from proxy.identity import users
 from proxy.identity.caller import User
-from proxy.runtime import Runtime
 
 MAX_BODY_BYTES = 256 * 1024
 TOKEN_HOLDER = "admin.token"
@@ -21,11 +21,11 @@ _NO_AGENT = Agent(level="read_only")
 
 
 class Process(Protocol):
-    runtime: Runtime
+    generation: Generation
     is_config_valid: bool
     is_leaving: bool
     changing: asyncio.Lock
-    """Held while the runtime is being replaced."""
+    """Held while the generation is being replaced."""
 
     @property
     def calls_in_flight(self) -> int: ...
@@ -56,8 +56,8 @@ class Operator(NamedTuple):
         return self.user is None or self.user.level == "admin"
 
 
-async def identify(request: web.BaseRequest, runtime: Runtime) -> Operator:
-    config, verifier = runtime.config, runtime.admin_verifier
+async def identify(request: web.BaseRequest, generation: Generation) -> Operator:
+    config, verifier = generation.config, generation.admin_verifier
     given, token = request.headers.get("Authorization", ""), config.admin.token
     if token and hmac.compare_digest(
         given.encode(errors="replace"), f"Bearer {token.get_secret_value()}".encode()
@@ -82,8 +82,8 @@ async def body_of(request: web.BaseRequest) -> JsonObject:
     return json_text.parse_object(body) if body.strip() else {}
 
 
-def require_audit(runtime: Runtime) -> None:
-    if not runtime.audit.healthy:
+def require_audit(generation: Generation) -> None:
+    if not generation.audit.log.healthy:
         raise ProxyError("AUDIT_UNAVAILABLE", "The audit log cannot be written, so nothing is changed.")
 
 

@@ -15,9 +15,10 @@ from proxy.config import overlay
 from proxy.config.schema import Approvers
 from proxy.detection import sensitive
 from proxy.errors import ProxyError
-from proxy.features.approvals.store.base import Entry, State, timestamp
-from proxy.runtime import Runtime
-from proxy.tools.secret_members import Marks
+from proxy.features.approvals.descriptions import describe, secret_marks
+from proxy.features.approvals.feature import ApprovalFeature
+from proxy.features.approvals.store.base import Entry, Ledger, State
+from proxy.generation import Generation
 from proxy.tools.snapshot import Snapshot
 
 MAX_REASON_LENGTH = 500
@@ -26,57 +27,18 @@ _STATES: dict[str, State | None] = {state: state for state in get_args(State) if
 _STATES |= {"approved": "ready", "all": None}
 
 
-def describe(runtime: Runtime, entry: Entry) -> JsonObject:
-    facts: JsonObject = {
-        "id": entry.id,
-        "kind": entry.kind,
-        "state": entry.shown_state,
-        "created_at": timestamp(entry.created_at),
-        "expires_at": timestamp(entry.expires_at),
-        "decided_by": entry.decided_by,
-        "reason": entry.reason,
-        "outcome": entry.outcome,
-    }
-    if not entry.snapshot:
-        return facts
-    held = Snapshot.unpack(entry.snapshot)
-    shown = sensitive.hide(held.arguments, *_marks_of(runtime, entry, held))
-    if held.progress:
-        facts |= {"progress": held.progress}
-    if held.flag_sources:
-        facts |= {"flag_sources": held.flag_sources}
-    return facts | {
-        "tool": held.tool or None,
-        "arguments": None if held.is_cut else shown,
-        "flags": list(dict.fromkeys(held.flags + ["duplicate"] * held.was_sent_before)),
-        "agent": held.agent or None,
-        "user": held.user,
-        "tenant": held.tenant,
-        "verified": held.claims is not None,
-        "session": held.stated.get("session"),
-        "door": held.door,
-        "request_id": held.request_id or None,
-    }
-
-
-def _marks_of(runtime: Runtime, entry: Entry, held: Snapshot) -> Marks:
-    if entry.kind == "change":
-        return Marks(
-            harmless=frozenset([sensitive.EVERY_NAME])
-        )  # A descriptor names secrets, and holds none.
-    return runtime.catalog.marks_of(runtime.catalog.named(held.tool)).with_secret(held.sensitive)
-
-
-def _for_inbox(runtime: Runtime, access: Access, entry: Entry) -> JsonObject:
+def _for_inbox(generation: Generation, access: Access, entry: Entry) -> JsonObject:
     """With what a page needs in order to offer only what will work, and to say what it leaves out."""
-    facts = describe(runtime, entry) | {"may_approve": _rights(runtime, access, entry).may_approve}
+    facts = describe(generation.catalog, entry) | {
+        "may_approve": _rights(generation, access, entry).may_approve
+    }
     if not entry.snapshot:
         return facts
     held = Snapshot.unpack(entry.snapshot)
-    marks = _marks_of(runtime, entry, held)
+    marks = secret_marks(generation.catalog, entry, held)
     facts["sensitive"] = sorted(marks.secret.union(dict(sensitive.members_in(held.arguments, *marks))))
     if entry.kind == "change" and entry.state == "pending" and access.operator.is_admin:
-        current = runtime.config.tools.get(held.tool)
+        current = generation.config.tools.get(held.tool)
         facts["current"] = current and overlay.as_written(current)
     return facts
 
@@ -87,13 +49,13 @@ class _Rights(NamedTuple):
     """And reject."""
 
 
-def _rights(runtime: Runtime, access: Access, entry: Entry) -> _Rights:
+def _rights(generation: Generation, access: Access, entry: Entry) -> _Rights:
     held, user = Snapshot.unpack(entry.snapshot) if entry.snapshot else None, access.operator.user
     if not access.covers(held.tenant if held else entry.tenant):
         return _Rights(may_approve=False, may_see=False)
     if held is None:
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
-    approvers = None if entry.kind in ("change", "session") else _approvers_of(runtime, held)
+    approvers = None if entry.kind in ("change", "session") else _approvers_of(generation, held)
     if user is None:
         return _Rights(may_approve=approvers is None, may_see=True)
     if entry.kind == "change" and access.tenant:  # Every tenant uses the tool.
@@ -110,26 +72,26 @@ def _rights(runtime: Runtime, access: Access, entry: Entry) -> _Rights:
     return _Rights(may_approve, may_see=may_approve or is_the_caller or access.operator.is_admin)
 
 
-def _approvers_of(runtime: Runtime, held: Snapshot) -> Approvers | None:
-    tool = runtime.catalog.named(held.tool)
+def _approvers_of(generation: Generation, held: Snapshot) -> Approvers | None:
+    tool = generation.catalog.named(held.tool)
     if tool.is_declared or held.approvers is None:
         return tool.settings.approvers
     return Approvers(**held.approvers)
 
 
 async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    runtime = process.runtime
-    entries = await _listed(runtime, access, request)
-    return api.answer({"approvals": [describe(runtime, entry) for entry in entries]})
+    generation = process.generation
+    entries = await _listed(generation, access, request)
+    return api.answer({"approvals": [describe(generation.catalog, entry) for entry in entries]})
 
 
 async def list_inbox(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    runtime = process.runtime
-    entries = await _listed(runtime, access, request)
+    generation = process.generation
+    entries = await _listed(generation, access, request)
     # Of those that wait, the oldest expire first. Of the rest, the latest matter most.
     is_pending = request.query.get("state", "pending") == "pending"
     shown = oldest_of_each_agent(entries[::-1], MAX_IN_INBOX) if is_pending else entries[:MAX_IN_INBOX]
-    described = [_for_inbox(runtime, access, entry) for entry in shown]
+    described = [_for_inbox(generation, access, entry) for entry in shown]
     return api.answer({"approvals": described, "total": len(entries)})
 
 
@@ -146,20 +108,20 @@ def oldest_of_each_agent(oldest_first: list[Entry], most: int) -> list[Entry]:
     return [entry for entry in oldest_first if entry.id in chosen]
 
 
-async def _listed(runtime: Runtime, access: Access, request: web.BaseRequest) -> list[Entry]:
+async def _listed(generation: Generation, access: Access, request: web.BaseRequest) -> list[Entry]:
     state = request.query.get("state", "pending")
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
-    entries = await runtime.ledger.approvals(_STATES[state], access.tenant)
-    return [entry for entry in entries if _rights(runtime, access, entry).may_see]
+    entries = await generation.storage.get(Ledger).approvals(_STATES[state], access.tenant)
+    return [entry for entry in entries if _rights(generation, access, entry).may_see]
 
 
-async def _visible(runtime: Runtime, access: Access, name: str) -> Entry:
-    entry = await runtime.ledger.get(name) if name.isascii() else None
+async def _visible(generation: Generation, access: Access, name: str) -> Entry:
+    entry = await generation.storage.get(Ledger).get(name) if name.isascii() else None
     if entry is None or entry.kind == "keyed":
         raise ProxyError("NOT_FOUND", "There is no such approval. It may have expired.")
     access.require(Snapshot.unpack(entry.snapshot).tenant if entry.snapshot else entry.tenant)
-    if not _rights(runtime, access, entry).may_see:
+    if not _rights(generation, access, entry).may_see:
         raise _not_an_approver()
     return entry
 
@@ -170,7 +132,7 @@ def _not_an_approver() -> ProxyError:
 
 
 async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
-    return api.answer(describe(process.runtime, await _visible(process.runtime, access, name)))
+    return api.answer(describe(process.generation.catalog, await _visible(process.generation, access, name)))
 
 
 async def decide(
@@ -182,21 +144,23 @@ async def decide(
         raise Malformed(
             f"send only a `reason`, of at most {MAX_REASON_LENGTH} characters; a call cannot be edited"
         )
-    runtime = process.runtime
-    entry = await _visible(runtime, access, name)
-    if verb == "approve" and entry.snapshot and not _rights(runtime, access, entry).may_approve:
+    generation = process.generation
+    entry = await _visible(generation, access, name)
+    if verb == "approve" and entry.snapshot and not _rights(generation, access, entry).may_approve:
         if entry.kind == "change":  # A tool belongs to no one tenant.
             access.require(None)
         raise _not_an_approver()
-    api.require_audit(runtime)
-    decided = await runtime.ledger.decide(
+    api.require_audit(generation)
+    decided = await generation.storage.get(Ledger).decide(
         name, "ready" if verb == "approve" else "rejected", access.operator.name, reason
     )
     if decided is None:
-        state = (await runtime.ledger.get(name) or entry).shown_state
+        state = (await generation.storage.get(Ledger).get(name) or entry).shown_state
         raise ProxyError("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
-    runtime.note_approval(name, decided.shown_state, by=access.operator.name, reason=reason)
+    generation.feature(ApprovalFeature).approvals.record_step(
+        name, decided.shown_state, by=access.operator.name, reason=reason
+    )
     if decided.kind == "change" and verb == "approve":
         await registry.apply_approved(process, decided)
-        decided = await runtime.ledger.get(name) or decided
-    return api.answer(describe(runtime, decided))
+        decided = await generation.storage.get(Ledger).get(name) or decided
+    return api.answer(describe(generation.catalog, decided))

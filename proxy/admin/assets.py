@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 
 from proxy.errors import ProxyError
-from proxy.runtime import Runtime
+from proxy.generation import Generation
 
 _FOLDER = Path(__file__).with_name("console")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -32,12 +32,12 @@ def _files() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in _FOLDER.iterdir() if path.suffix in _TYPES}
 
 
-def serve(request: web.BaseRequest, runtime: Runtime) -> web.Response:
+def serve(request: web.BaseRequest, generation: Generation) -> web.Response:
     name, status = request.path.removeprefix("/console/"), 200
     if request.method not in ("GET", "HEAD") or name.endswith(".html"):
         name = ""
     elif request.path == "/":
-        is_open = runtime.config.admin.token or runtime.admin_verifier
+        is_open = generation.config.admin.token or generation.admin_verifier
         name, status = ("index.html", 200) if is_open else ("closed.html", 403)
     if (body := _files().get(name)) is None:
         raise ProxyError("NOT_FOUND", "The console has no such file. It starts at /.")

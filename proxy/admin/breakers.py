@@ -11,14 +11,15 @@ from proxy.admin.access import Access
 from proxy.admin.api import Process
 from proxy.errors import ProxyError
 from proxy.features.breakers.breaker import Breaker
-from proxy.runtime import Runtime
+from proxy.features.breakers.feature import BreakerFeature
+from proxy.generation import Generation
 
 
-def _all(runtime: Runtime) -> Iterator[tuple[str, str, Breaker]]:
-    for upstream, each in runtime.upstreams.items():
-        yield upstream, "upstream", each.breakers.own
-        for name, member in each.breakers.members.items():
-            yield f"{upstream}/{name}", each.breakers.kind, member
+def _all(generation: Generation) -> Iterator[tuple[str, str, Breaker]]:
+    for upstream, each in generation.feature(BreakerFeature).groups.items():
+        yield upstream, "upstream", each.own
+        for name, member in each.members.items():
+            yield f"{upstream}/{name}", each.kind, member
 
 
 def _described(breaker_id: str, kind: str, breaker: Breaker) -> JsonObject:
@@ -34,17 +35,19 @@ def _described(breaker_id: str, kind: str, breaker: Breaker) -> JsonObject:
 
 
 async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    return api.answer({"breakers": [_described(*each) for each in _all(process.runtime)]})
+    return api.answer({"breakers": [_described(*each) for each in _all(process.generation)]})
 
 
 async def reset(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     """An upstream's takes those of its models or tools with it."""
-    runtime = process.runtime
-    named = [each for each in _all(runtime) if name in (each[0], each[0].partition("/")[0])]
+    generation = process.generation
+    named = [each for each in _all(generation) if name in (each[0], each[0].partition("/")[0])]
     if not named:
         raise ProxyError("NOT_FOUND", "No breaker has this id. GET /api/breakers lists them.")
-    api.require_audit(runtime)
-    runtime.note({"event": "breaker", "step": "reset"}, {"name": name, "by": access.operator.name})
+    api.require_audit(generation)
+    generation.audit.write_event(
+        {"event": "breaker", "step": "reset"}, {"name": name, "by": access.operator.name}
+    )
     for _, _, breaker in named:
         breaker.reset()
     return api.answer({"breakers": [_described(*each) for each in named]})

@@ -18,7 +18,9 @@ from proxy.admin_support.reader.worker import Worker
 from proxy.audit.report import of as report_of
 from proxy.config.schema import Config
 from proxy.features.quotas.admin.spend import budgets_of, by_agent
-from proxy.runtime import Runtime
+from proxy.features.quotas.feature import QuotaFeature
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.generation import Generation
 from proxy.simulation import explanation
 from proxy.simulation.simulator import Simulator
 
@@ -32,16 +34,16 @@ async def traffic(process: Process, access: Access, request: web.BaseRequest) ->
     if (window := values.get("window", "1h")) not in WINDOWS:
         raise Malformed(f"`window` must be one of {', '.join(WINDOWS)}")
     access.record_allowed()
-    job = partial(totals, process.runtime.audit.folder, window, access.tenant, values.get("agent"))
+    job = partial(totals, process.generation.audit.log.folder, window, access.tenant, values.get("agent"))
     return api.answer(await _read_log(process, access, job, _FOR_TOTALS))
 
 
 async def spend(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    runtime = process.runtime
+    generation = process.generation
     if request.query:
         raise Malformed("this route takes no parameters; `sidegate usage` has filters")
-    config, quotas = runtime.config, runtime.quotas
-    today = quotas.calendar.day(runtime.meter.now())
+    config, quotas = generation.config, generation.feature(QuotaFeature).rules
+    today = quotas.calendar.day(generation.storage.get(QuotaStore).now())
     # A product's budget is shared by all its tenants, so it says nothing of one.
     budgets = {} if access.tenant else {name: budgets_of(quotas, name, today) for name in config.agents}
     store = Config.model_construct(state=config.state, spend=config.spend)
@@ -52,7 +54,9 @@ async def spend(process: Process, access: Access, request: web.BaseRequest) -> w
 async def calls(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     values = parameters.given(request, (*FILTERS, *PAGING))
     query, page = parameters.query_of(values, access.tenant), parameters.page_of(values)
-    return await _search(process, access, partial(lookups.calls, process.runtime.audit.folder, query, page))
+    return await _search(
+        process, access, partial(lookups.calls, process.generation.audit.log.folder, query, page)
+    )
 
 
 async def events(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
@@ -62,13 +66,13 @@ async def events(process: Process, access: Access, request: web.BaseRequest) -> 
         raise Malformed(f"`event` must be one or more of {', '.join(_EVENTS)}")
     query, page = parameters.query_of(values, access.tenant), parameters.page_of(values)
     return await _search(
-        process, access, partial(lookups.events, process.runtime.audit.folder, names, query, page)
+        process, access, partial(lookups.events, process.generation.audit.log.folder, names, query, page)
     )
 
 
 async def report(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     query = parameters.query_of({"since": "1d"} | parameters.given(request, FILTERS), access.tenant)
-    return await _search(process, access, partial(report_of, process.runtime.audit.folder, query))
+    return await _search(process, access, partial(report_of, process.generation.audit.log.folder, query))
 
 
 async def _search(process: Process, access: Access, job: Job) -> web.Response:
@@ -78,19 +82,19 @@ async def _search(process: Process, access: Access, job: Job) -> web.Response:
 
 async def _read_log(process: Process, access: Access, job: Job, worker: Worker = _FOR_SEARCHES) -> bytes:
     return await worker.run(
-        partial(checked.run, job, process.runtime.audit.folder, access.tenant), access.tenant
+        partial(checked.run, job, process.generation.audit.log.folder, access.tenant), access.tenant
     )
 
 
 async def trace(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
-    job = partial(lookups.trace_of, process.runtime.audit.folder, name, access.tenant)
+    job = partial(lookups.trace_of, process.generation.audit.log.folder, name, access.tenant)
     return api.answer(await _read_log(process, access, job))
 
 
 async def explain(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
-    job = partial(lookups.call_of, process.runtime.audit.folder, name, access.tenant)
+    job = partial(lookups.call_of, process.generation.audit.log.folder, name, access.tenant)
     record = json_text.parse_object(await _read_log(process, access, job))
-    explained = await explanation.of_record(_judge(process.runtime, access, record.get("user")), record)
+    explained = await explanation.of_record(_judge(process.generation, access, record.get("user")), record)
     return api.answer(explained | {key: record[key] for key in ("incomplete",) if key in record})
 
 
@@ -98,18 +102,18 @@ async def imagine(process: Process, access: Access, request: web.BaseRequest) ->
     call = parameters.imagined_in(await api.body_of(request))
     call = replace(call, tenant=call.tenant or access.tenant)
     access.require(call.tenant)
-    return api.answer(await explanation.of_imagined(_judge(process.runtime, access), call))
+    return api.answer(await explanation.of_imagined(_judge(process.generation, access), call))
 
 
-def _judge(runtime: Runtime, access: Access, recorded_user: str | None = None) -> Simulator:
+def _judge(generation: Generation, access: Access, recorded_user: str | None = None) -> Simulator:
     """Returns a judge that knows only the users within reach, so that any other looks like a stranger.
 
     A listed user without a tenant is known for a call that they made in the reader's tenant.
     """
     users = {
         name: each
-        for name, each in runtime.config.users.items()
+        for name, each in generation.config.users.items()
         if access.covers(each.tenant) or (name == recorded_user and each.tenant is None)
     }
-    config = runtime.config.model_copy(update={"users": users})
-    return Simulator(config, runtime.policy_files, runtime.engine, runtime.catalog)
+    config = generation.config.model_copy(update={"users": users})
+    return Simulator(config, generation.policy_files, generation.engine, generation.catalog)

@@ -7,29 +7,30 @@ from adapters.json_text import JsonObject
 from proxy.admin import api, parameters
 from proxy.admin.access import Access
 from proxy.admin.api import Process
+from proxy.apps.memory.erasure import Eraser
 from proxy.apps.memory.spaces import owner_of
+from proxy.apps.memory.store.base import Memories
 from proxy.features.approvals.store.base import timestamp
-from proxy.runtime import Runtime
-from proxy.stages.tools.erasure import erase_user
+from proxy.generation import Generation
 
 
 async def handle(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     """It works with `memory` turned off too, so that what was stored before can be erased."""
-    runtime, is_erasing = process.runtime, request.method == "DELETE"
-    asked = _asked(runtime, access, request)
-    api.require_audit(runtime)
-    recorded = asked | {key: runtime.recorded_name(asked[key]) for key in ("user", "tenant")}
-    runtime.note(
+    generation, is_erasing = process.generation, request.method == "DELETE"
+    asked = _asked(generation, access, request)
+    api.require_audit(generation)
+    recorded = asked | {key: generation.audit.recorded_name(asked[key]) for key in ("user", "tenant")}
+    generation.audit.write_event(
         {"event": "memory", "step": "erase" if is_erasing else "list"},
         recorded | {"by": access.operator.name},
     )
-    api.require_audit(runtime)
+    api.require_audit(generation)
     if is_erasing:
-        erased = await erase_user(
-            runtime, asked["tenant"], asked["user"], asked["agent"], access.operator.name
+        erased = await Eraser(generation.context).erase_user(
+            asked["tenant"], asked["user"], asked["agent"], access.operator.name
         )
         return api.answer(asked | {"erased": erased.values, "runs": erased.runs})
-    store, owner = runtime.stores.memories, owner_of(asked["tenant"], asked["user"])
+    store, owner = generation.storage.get(Memories), owner_of(asked["tenant"], asked["user"])
     found = [
         {
             "agent": space.agent,
@@ -45,11 +46,11 @@ async def handle(process: Process, access: Access, request: web.BaseRequest) -> 
     return api.answer(asked | {"memories": found})
 
 
-def _asked(runtime: Runtime, access: Access, request: web.BaseRequest) -> JsonObject:
+def _asked(generation: Generation, access: Access, request: web.BaseRequest) -> JsonObject:
     given = parameters.given(request, ("user", "tenant", "no_tenant", "agent"))
     if "user" not in given or len(given) < len(request.query):  # An empty agent would erase every one's.
         raise Malformed("give `user`, and leave out a `tenant` or an `agent` that is empty")
-    listed = runtime.config.users.get(given["user"])
+    listed = generation.config.users.get(given["user"])
     tenant = given.get("tenant") or access.tenant or (listed.tenant if listed else None)
     if "no_tenant" in given:
         if given["no_tenant"] != "true" or "tenant" in given:

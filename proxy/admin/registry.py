@@ -17,8 +17,10 @@ from proxy.config import overlay
 from proxy.config.advice import problems_in
 from proxy.config.schema import Config, Tool
 from proxy.errors import ProxyError
-from proxy.features.approvals.store.base import Entry
-from proxy.stages.tools import waiting
+from proxy.features.approvals.errors import with_details
+from proxy.features.approvals.feature import ApprovalFeature
+from proxy.features.approvals.store.base import Entry, Ledger
+from proxy.registry.base import Registry
 from proxy.tools import widening
 from proxy.tools.snapshot import Snapshot, fingerprint
 
@@ -35,17 +37,17 @@ async def _changing(process: Process) -> AsyncIterator[None]:
 
 
 def _described(process: Process, name: str) -> JsonObject:
-    tool = process.runtime.config.tools[name]
+    tool = process.generation.config.tools[name]
     source = "file" if process.file_config.tools.get(name) == tool else "api"
     return {"name": name, "source": source, "descriptor": overlay.as_written(tool)}
 
 
 async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    return api.answer({"tools": [_described(process, name) for name in process.runtime.config.tools]})
+    return api.answer({"tools": [_described(process, name) for name in process.generation.config.tools]})
 
 
 async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
-    if name not in process.runtime.config.tools:
+    if name not in process.generation.config.tools:
         raise _no_such_tool()
     return api.answer(_described(process, name))
 
@@ -57,12 +59,12 @@ def _no_such_tool() -> ProxyError:
 async def retire(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     """It stays, disabled. Were it forgotten, a wildcard grant would cover it as an undeclared tool."""
     async with _changing(process):
-        tool = process.runtime.catalog.named(name)
+        tool = process.generation.catalog.named(name)
         if not tool.is_declared and tool.server is None:
             raise _no_such_tool()
-        settings = process.runtime.config.tools.get(tool.key, tool.settings)
+        settings = process.generation.config.tools.get(tool.key, tool.settings)
         descriptor = overlay.as_written(settings) | {"enabled": False}
-        config, retired = process.runtime.config, await _checked(process, tool.key, descriptor)
+        config, retired = process.generation.config, await _checked(process, tool.key, descriptor)
         if not access.tenant:
             await _apply(process, tool.key, retired, by=access.operator.name)
     if access.tenant:
@@ -73,7 +75,7 @@ async def retire(process: Process, access: Access, request: web.BaseRequest, nam
 async def register(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     descriptor = json_text.parse_object(json_text.dump_plain(await api.body_of(request)))
     async with _changing(process):
-        config = process.runtime.config
+        config = process.generation.config
         tool = await _checked(process, name, descriptor)
         reasons = widening.reasons(config, name, tool)
         is_changed = tool != config.tools.get(name)
@@ -87,7 +89,7 @@ async def register(process: Process, access: Access, request: web.BaseRequest, n
 
 
 async def _checked(process: Process, name: str, descriptor: JsonObject) -> Tool:
-    config = process.runtime.config
+    config = process.generation.config
     if name not in config.tools:
         if "." not in name.partition("@")[0].strip("."):
             raise Malformed("name a tool domain.action, such as crm.get_order")
@@ -108,8 +110,8 @@ async def _hold(
     process: Process, access: Access, config: Config, name: str, tool: Tool, reasons: list[str]
 ) -> None:
     """Returns only if an identical request was approved, and never applied."""
-    runtime, expires = process.runtime, config.approvals.expires
-    api.require_audit(runtime)
+    generation, expires = process.generation, config.approvals.expires
+    api.require_audit(generation)
     before, descriptor = overlay.digest_of(config.tools.get(name)), overlay.as_written(tool)
     held = Snapshot(
         name, descriptor, tool_digest=before, user=access.operator.name, flags=reasons, door="admin"
@@ -124,28 +126,32 @@ async def _hold(
         summary=held.summary(),
         tenant=access.tenant or "",
     )
-    entry, is_new = await runtime.ledger.open(draft, expires=expires, keep_for=expires, rejoin=0)
+    entry, is_new = await generation.storage.get(Ledger).open(
+        draft, expires=expires, keep_for=expires, rejoin=0
+    )
     if is_new:
-        who = {"by": access.operator.name, "tenant": runtime.recorded_name(access.tenant)}
-        runtime.note_approval(entry.id, "requested", **who, name=name, descriptor=descriptor)
+        who = {"by": access.operator.name, "tenant": generation.audit.recorded_name(access.tenant)}
+        generation.feature(ApprovalFeature).approvals.record_step(
+            entry.id, "requested", **who, name=name, descriptor=descriptor
+        )
     if entry.state == "ready":
         return await apply_approved(process, entry)
     if entry.state != "pending":
-        await runtime.ledger.note_delivered(entry.id)
+        await generation.storage.get(Ledger).note_delivered(entry.id)
         raise ProxyError("ALREADY_DECIDED", f"This change is {entry.shown_state}. Send it again to ask anew.")
     why = "This change" if access.tenant else "This widens access, so it"
     refusal = ProxyError("APPROVAL_PENDING", f"{why} waits for approval: {'; '.join(reasons)}.")
-    raise waiting.with_details(refusal, entry)
+    raise with_details(refusal, entry)
 
 
 async def apply_approved(process: Process, entry: Entry) -> None:
-    ledger, held = process.runtime.ledger, Snapshot.unpack(entry.snapshot)
+    ledger, held = process.generation.storage.get(Ledger), Snapshot.unpack(entry.snapshot)
     async with _changing(process):
         if not await ledger.claim(entry.id):
             return
         outcome = "refused"
         try:
-            if overlay.digest_of(process.runtime.config.tools.get(held.tool)) != held.tool_digest:
+            if overlay.digest_of(process.generation.config.tools.get(held.tool)) != held.tool_digest:
                 raise ProxyError.denied(
                     "action", "TOOL_CHANGED", "The tool has changed since this was asked for."
                 )
@@ -159,11 +165,13 @@ async def apply_approved(process: Process, entry: Entry) -> None:
 
 
 async def _apply(process: Process, name: str, tool: Tool, **who: str | None) -> None:
-    runtime = process.runtime
-    api.require_audit(runtime)
-    before, after = runtime.config.tools.get(name), overlay.as_written(tool)
+    generation = process.generation
+    api.require_audit(generation)
+    before, after = generation.config.tools.get(name), overlay.as_written(tool)
     change = overlay.Change(name, after, overlay.digest_of(process.file_config.tools.get(name)))
     told = {"name": name, "before": before and overlay.as_written(before), "after": after, **who}
-    await runtime.stores.registry.put(change)
-    runtime.note({"event": "registry", "step": "registered" if tool.enabled else "retired"}, told)
+    await generation.storage.get(Registry).put(change)
+    generation.audit.write_event(
+        {"event": "registry", "step": "registered" if tool.enabled else "retired"}, told
+    )
     await process.follow_registry(is_changed=True)

@@ -6,6 +6,7 @@ from adapters.json_text import JsonObject
 from proxy.admin import api
 from proxy.admin.access import Access, Role, TenantScope, refusal_for
 from proxy.admin.api import Process
+from proxy.features.breakers.feature import BreakerFeature
 
 _RIGHTS = {
     "watch": (Role.ADMIN_OR_AUDITOR, TenantScope.OWN_RECORDS),
@@ -19,24 +20,29 @@ _RIGHTS = {
 
 
 async def me(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    runtime, operator = process.runtime, access.operator
-    may = {name: refusal_for(runtime, operator, *needed) is None for name, needed in _RIGHTS.items()}
+    generation, operator = process.generation, access.operator
+    may = {name: refusal_for(generation, operator, *needed) is None for name, needed in _RIGHTS.items()}
     found: JsonObject = {"name": operator.name, "tenant": operator.tenant, "may": may}
     found["roles"] = operator.user.roles if operator.user else []
     if may["explain"]:
-        found |= {"agents": list(runtime.config.agents), "observed_agents": sorted(runtime.observed_agents)}
+        found |= {
+            "agents": list(generation.config.agents),
+            "observed_agents": sorted(generation.plan.identities.observed),
+        }
     return api.answer(found)
 
 
 async def status(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    runtime = process.runtime
+    generation = process.generation
     found = {
-        "mode": runtime.config.mode,
-        "config_revision": runtime.revision,
-        "policy_revision": runtime.engine.revision,
-        "audit_chain": runtime.audit.chain,
-        "breakers": {name: upstream.breakers.state for name, upstream in runtime.upstreams.items()},
-        "store": runtime.stores.name,
-        "store_available": runtime.stores.fault is None,
+        "mode": generation.config.mode,
+        "config_revision": generation.audit.revision,
+        "policy_revision": generation.engine.revision,
+        "audit_chain": generation.audit.log.chain,
+        "breakers": {
+            name: upstream.state for name, upstream in generation.feature(BreakerFeature).groups.items()
+        },
+        "store": generation.storage.name,
+        "store_available": generation.storage.fault is None,
     }
     return api.answer(found)

@@ -34,7 +34,7 @@ async def _run(arguments: Namespace, command: list[str]) -> int:
     async with Sidecar(
         source, ports_may_move=True, shares_stdout=True, tape=cassette_of(arguments)
     ) as sidecar:
-        if sidecar.runtime.config.default_agent is None:
+        if sidecar.generation.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")
         command, environment = command_for(sidecar, command), environment_for(sidecar, source)
         loop = asyncio.get_running_loop()

@@ -36,7 +36,7 @@ async def _serve(arguments: Namespace) -> int:
 
 def banner(sidecar: Sidecar) -> str:
     """Returns the text that a sidecar prints once it serves."""
-    config = sidecar.runtime.config
+    config = sidecar.generation.config
     store = f"Redis, as {config.state.namespace}" if config.state.redis else config.state.dir
     integrity = [*["keyed"] * bool(config.audit.key), *(f"also to {sink}" for sink in config.audit.sinks)]
     lines = [
@@ -47,9 +47,9 @@ def banner(sidecar: Sidecar) -> str:
         f"  state          {store}",
         f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
     ]
-    if tape := sidecar.runtime.tape:
+    if tape := sidecar.cassette:
         lines.append(f"  {'replaying' if tape.is_replaying else 'recording':<14} {tape.file}")
-    if observed := sorted(sidecar.runtime.observed_agents):
+    if observed := sorted(sidecar.generation.plan.identities.observed):
         lines.append(f"  observed only  {', '.join(observed)}: policy and limits refuse them nothing")
     for name, upstream in config.upstreams.items():
         keyless = upstream.kind in PROVIDERS and not upstream.api_key and not upstream.auth

@@ -13,7 +13,7 @@ import policies
 from adapters.json_text import JsonObject
 from proxy.config import outline
 from proxy.config.document import Location
-from proxy.runtime import Runtime
+from proxy.generation import Generation
 
 MAX_CHANGES = 200
 MAX_DIFF_LENGTH = 8000
@@ -33,27 +33,27 @@ class ChangeLog:
         self._real: dict[str, list[Any]] = {}
         """Secrets too. They are compared in memory alone."""
 
-    def note(self, runtime: Runtime, cause: str, variables: Mapping[Location, list[str]]) -> None:
+    def note(self, generation: Generation, cause: str, variables: Mapping[Location, list[str]]) -> None:
         """The last revision is kept beside the chain, since most changes come with a restart."""
-        file = runtime.audit.folder / f"{runtime.audit.chain}.revision"
+        file = generation.audit.log.folder / f"{generation.audit.log.chain}.revision"
         real: dict[str, list[Any]] = {}
         shown: dict[str, Any] = {}
-        scrub = cache(runtime.scrubber.name)  # Every user has the same few keys and roles.
-        for path, value in outline.settings(runtime.config):
+        scrub = cache(generation.audit.scrubber.name)  # Every user has the same few keys and roles.
+        for path, value in outline.settings(generation.config):
             name = ".".join(map(scrub, path))
             real.setdefault(name, []).append((path, value))
             shown[name] = outline.shown(value, path, scrub, variables)
-        now, before = _Revision(shown, _rules(runtime)), self._last or _stored(file)
+        now, before = _Revision(shown, _rules(generation)), self._last or _stored(file)
         unseen = {name for name in self._real.keys() & real.keys() if self._real[name] != real[name]}
         self._last, self._real = now, real
         if now == before and not unseen:
             return
-        facts: JsonObject = {"event": "revision", "cause": cause, "mode": runtime.config.mode}
-        facts |= {"config_revision": runtime.revision, "policy_revision": runtime.engine.revision}
+        facts: JsonObject = {"event": "revision", "cause": cause, "mode": generation.config.mode}
+        facts |= {"config_revision": generation.audit.revision, "policy_revision": generation.engine.revision}
         if before:
             changes = [*_setting_changes(before, now, unseen), *_rule_changes(before, now)]
             facts |= {"changes": changes[:MAX_CHANGES], "more_changes": max(0, len(changes) - MAX_CHANGES)}
-        runtime.note(facts, {})
+        generation.audit.write_event(facts, {})
         with suppress(OSError):  # Then the next start is recorded without what changed.
             file.touch(0o600)
             file.write_text(json.dumps({"version": _FORMAT_VERSION, **now._asdict()}), encoding="utf-8")
@@ -67,14 +67,14 @@ def _stored(file: Path) -> _Revision | None:
         return None
 
 
-def _rules(runtime: Runtime) -> dict[str, str]:
-    scrub: Callable[[str], str] = runtime.scrubber.name
-    stock = {} if runtime.config.policy.opa else {"(stock)": policies.MODULE.read_bytes()}
+def _rules(generation: Generation) -> dict[str, str]:
+    scrub: Callable[[str], str] = generation.audit.scrubber.name
+    stock = {} if generation.config.policy.opa else {"(stock)": policies.MODULE.read_bytes()}
     return {
         name: scrub(content.decode(errors="replace"))
         if name.endswith(".rego")
         else f"sha256 {hashlib.sha256(content).hexdigest()}\n"
-        for name, content in (stock | runtime.policy_files).items()
+        for name, content in (stock | generation.policy_files).items()
     }
 
 

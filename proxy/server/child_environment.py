@@ -19,7 +19,7 @@ _ALTERNATIVE_KEYS = ({"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}, {"GOOGLE_API
 
 
 def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
-    mounted = [name for name, each in sidecar.runtime.upstreams.items() if each.settings.is_mounted]
+    mounted = [name for name, each in sidecar.generation.plan.upstreams.items() if each.settings.is_mounted]
     return child_environment(
         source.environ, sidecar.loaded, {name: sidecar.base_url_of(name) for name in mounted}
     )
@@ -27,7 +27,7 @@ def environment_for(sidecar: Sidecar, source: Source) -> dict[str, str]:
 
 def command_for(sidecar: Sidecar, command: list[str]) -> list[str]:
     """Returns the command, with the base URL as an argument for Codex, which reads it from no variable."""
-    upstream = default_upstream_for(sidecar.runtime.config, "openai")
+    upstream = default_upstream_for(sidecar.generation.config, "openai")
     if Path(command[0]).name != "codex" or upstream is None:
         return command
     return [command[0], "-c", f'openai_base_url="{sidecar.base_url_of(upstream)}"', *command[1:]]

@@ -4,46 +4,44 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 
 from proxy import pipeline
 from proxy.admin.app import AdminApp
+from proxy.audit.log import AuditLog
 from proxy.audit.shipping.compactor import keep_archive
 from proxy.audit.shipping.exporters import AuditExporters
-from proxy.call import Call, Entrance
 from proxy.config import loader, overlay, revocation, role_checks
 from proxy.config.document import ConfigError
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
 from proxy.config.values import Address, is_loopback
+from proxy.core.context import Live
+from proxy.core.downstream import Downstream
+from proxy.core.feature import Feature
+from proxy.core.host import Host
+from proxy.core.inbound import Inbound, Listener
 from proxy.error_log import ErrorLog
 from proxy.errors import OperatorError, ProxyError
-from proxy.features.approvals.store.base import Entry
-from proxy.features.quotas import recovery
-from proxy.features.shadow.evaluator import Shadow
-from proxy.features.tracing import tracer as tracing
+from proxy.generation import Generation, feature_classes
 from proxy.http import downstream
-from proxy.metrics import Metrics
 from proxy.policy import compiler
 from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
-from proxy.runtime import Runtime, Services
+from proxy.registry.base import Registry
 from proxy.server.change_log import ChangeLog
 from proxy.server.listeners import Listeners, Wanted
-from proxy.server.maintenance import MaintenanceLoop
 from proxy.server.ports import ADMIN, ListenError, data_ports
-from proxy.server.store_checks import check_stores
-from proxy.server.watcher import Watcher
-from proxy.storage.opening import open_stores
+from proxy.server.storage_checks import maintain_storage
+from proxy.storage.base import Storage
 from proxy.storage.sqlite.damage import DamagedFile
-from proxy.storage.stores import Stores
-from proxy.upstream.client import Client
+from proxy.stores import open_storage
+from proxy.watcher import Watcher
 
 if TYPE_CHECKING:
     from proxy.features.recording.cassette import Cassette
@@ -58,14 +56,21 @@ _SIBLINGS = "TMPDIR"
 _UNREAD = object()
 
 
+class _ConfiguredLog(NamedTuple):
+    audit: AuditLog
+    config: Config
+
+
 class StartError(OperatorError):
     """A configuration cannot be served. The message says what to change."""
 
 
 class Sidecar:
+    """One sidecar process: its ports, its revisions of the configuration, and its background work."""
+
     loaded: loader.Loaded
-    runtime: Runtime
-    on_ending: Callable[[Call], None] | None = None
+    generation: Generation
+    """The revision in force."""
 
     def __init__(
         self,
@@ -83,15 +88,14 @@ class Sidecar:
         One with a `place` is a worker among several.
         """
         self._place = place
-        self._is_serving = is_serving
+        self.cassette = tape
+        self.host = Host(source, is_serving=is_serving, options={"cassette": tape})
         self._source = source
-        self._loop = asyncio.get_running_loop()
         self._ports_may_move = ports_may_move
         self._listeners = Listeners()
         self._watcher = Watcher(source.file)
-        self._runtimes: list[Runtime] = []
+        self._generations: list[Generation] = []
         """The current one last. An older one stays until its last call has ended."""
-        self._calls: set[asyncio.Task[None]] = set()
         self.changing = asyncio.Lock()
         self._is_impatient = False
         self._reload_requested = False
@@ -100,18 +104,15 @@ class Sidecar:
         self.is_leaving = False
         self._change_log = ChangeLog()
         self._admin = AdminApp(self)
-        self._services = Services(
-            Client(), Metrics(), self._govern_inner, tracing.from_environment(source.environ), tape
-        )
-        self._custodian = AuditExporters(shares_stdout=shares_stdout)
+        self._exporters = AuditExporters(shares_stdout=shares_stdout)
 
     @property
     def calls_in_flight(self) -> int:
-        return len(self._calls)
+        return len(self.host.tasks)
 
     @property
     def audit_lag(self) -> dict[str, int]:
-        return {"disk": self.runtime.audit.unwritten, **self._custodian.lag()}
+        return {"disk": self.generation.audit.log.unwritten, **self._exporters.lag()}
 
     @property
     def file_config(self) -> Config:
@@ -121,46 +122,40 @@ class Sidecar:
         try:
             await self._load()
         except StartError:
-            await self._services.client.close()
+            await self.host.client.close()
             raise
         self._housekeeping = asyncio.create_task(self._keep_house())
-        chores = [
-            MaintenanceLoop(self._runtimes, self._send_approved if self._is_serving else None).run(),
-            Shadow(self._runtimes, self._source).run(),
-            keep_archive(lambda: self.runtime.audit),
-            recovery.keep_recovering(lambda: self.runtime),
-        ]
-        self._chores = list(map(asyncio.create_task, chores))
+        work = [kind.run(Live(partial(self._instances_of, kind))) for kind in feature_classes()]
+        work.append(keep_archive(lambda: self.generation.audit.log))
+        self._background = list(map(asyncio.create_task, work))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Lets the calls in flight finish, for as long as `drain` allows."""
         self.is_leaving = True
-        accepts_until = time.monotonic() + self.runtime.config.drain_delay
+        accepts_until = time.monotonic() + self.generation.config.drain_delay
         while time.monotonic() < accepts_until and not self._is_impatient:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        self._services.draining.set()
+        self.host.draining.set()
         self._housekeeping.cancel()
         self._listeners.stop_accepting(but=(ADMIN, _SIBLINGS))
-        deadline = time.monotonic() + self.runtime.config.drain
-        while self._calls and time.monotonic() < deadline and not self._is_impatient:
-            await asyncio.wait(list(self._calls), timeout=0.1)
-        if late := list(self._calls):
+        deadline = time.monotonic() + self.generation.config.drain
+        while self.host.tasks and time.monotonic() < deadline and not self._is_impatient:
+            await asyncio.wait(list(self.host.tasks), timeout=0.1)
+        if late := list(self.host.tasks):
             log.warning("Cutting off %d calls that did not finish in time (drain).", len(late))
-        while self._calls:  # A call that must be recorded outlives its first cancellation.
-            for task in self._calls:
+        while self.host.tasks:  # A call that must be recorded outlives its first cancellation.
+            for task in self.host.tasks:
                 task.cancel()
-            await asyncio.wait(list(self._calls), timeout=0.2)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.wait(self._chores)
+            await asyncio.wait(list(self.host.tasks), timeout=0.2)
+        for task in self._background:
+            task.cancel()
+        await asyncio.wait(self._background)
         await self._listeners.close()
-        while self._runtimes:
-            await self._runtimes.pop().close(self._runtimes)
-        await self._custodian.close()  # Last, since closing the rest may still write records.
-        await self._services.client.close()
-        if tracer := self._services.tracer:
-            await asyncio.to_thread(tracer.close)
+        while self._generations:
+            await self._generations.pop().close(self._generations)
+        await self._exporters.close()  # Last, since closing the rest may still write records.
+        await self.host.client.close()
 
     def cut_drain_short(self) -> None:
         self._is_impatient = True
@@ -173,55 +168,29 @@ class Sidecar:
         return self._listeners.address_of(key).local_url
 
     def base_url_of(self, upstream: str) -> str:
-        if self.runtime.config.upstreams[upstream].listen:
+        if self.generation.config.upstreams[upstream].listen:
             return self.url_of(f"upstreams.{upstream}.listen")
         return f"{self.url_of('listen')}/{upstream}"
 
-    async def _handle(self, entrance: Entrance, request: web.BaseRequest) -> web.StreamResponse:
-        call = Call.of_request(request, entrance, self.runtime)
-        task = self._begin(call)
+    def _instances_of(self, kind: type[Feature]) -> list[Feature | None]:
+        return [each.features.get(kind) for each in self._generations]
+
+    async def _handle(self, listener: Listener, request: web.BaseRequest) -> web.StreamResponse:
+        flow = self.host.begin(Inbound.from_http(request, listener), Downstream(request))
         try:
-            response = await pipeline.govern(call)
+            response = await pipeline.handle(flow)
             if self.is_leaving:
                 response.force_close()
-            if call.exchange:
-                await downstream.send_if_large(request, response, call.upstream.settings.timeouts.idle)
+            if (attempt := flow.attempt) and attempt.exchange:
+                await downstream.send_if_large(request, response, attempt.server.settings.timeouts.idle)
             return response
         finally:
-            self._end(call, task)
-
-    async def _govern_inner(self, call: Call) -> web.StreamResponse:
-        task = self._begin(call)
-        try:
-            return await pipeline.govern(call)
-        finally:
-            self._end(call, task)
-
-    async def _send_approved(self, entry: Entry) -> None:
-        call = Call(self.runtime)
-        task = self._begin(call)
-        try:
-            await pipeline.send_approved(call, entry)
-        finally:
-            self._end(call, task)
-
-    def _begin(self, call: Call) -> "asyncio.Task[None]":
-        task = call.task = asyncio.current_task(self._loop)
-        assert task is not None
-        self._calls.add(task)
-        call.runtime.calls_in_flight += 1
-        return task
-
-    def _end(self, call: Call, task: "asyncio.Task[None]") -> None:
-        call.runtime.calls_in_flight -= 1
-        self._calls.discard(task)
-        if self.on_ending:
-            self.on_ending(call)
+            self.host.end(flow)
 
     def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
         wanted = {ADMIN: Wanted(config.admin.listen, self._admin.handle, self._ports_may_move)}
         for key, address, upstream in data_ports(config):
-            handler = partial(self._handle, Entrance(is_loopback(address.host), upstream))
+            handler = partial(self._handle, Listener(is_loopback(address.host), upstream))
             wanted[key] = Wanted(address, handler, self._ports_may_move and upstream is None)
         return self._as_a_worker(wanted, self._place) if self._place else wanted
 
@@ -236,7 +205,7 @@ class Sidecar:
 
     async def _load(self) -> None:
         """Either everything changes, or nothing does."""
-        previous = self._runtimes[-1] if self._runtimes else None
+        previous = self._generations[-1] if self._generations else None
         try:
             source = replace(self._source, files_read=self._watcher.loading_config())
             loaded = await asyncio.to_thread(loader.load, source)
@@ -244,77 +213,80 @@ class Sidecar:
                 self._place.check(loaded.config)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
-            runtime, stamp = await self._build(loaded.config, files, previous)
+            generation, stamp = await self._build(loaded.config, files, previous)
         except (ConfigError, DamagedFile, PolicyError, ProxyError) as error:
             raise StartError(error) from None
         except OSError as error:
             raise StartError(f"cannot open the audit log: {error}; change `audit.dir`") from None
-        if previous is None and self._is_serving:
-            await runtime.stores.move_in()
+        if previous is None and self.host.is_serving:
+            await generation.storage.move_in()
         if previous is None:  # A listener may take a call before the last is bound.
-            runtime.activate()
-            self.runtime = runtime
-            await runtime.meter.restore_buckets()
-            await recovery.recover(runtime)  # What a killed sidecar spent counts before any new call.
+            generation.activate()
+            self.generation = generation
+            for feature in generation.features.values():
+                await feature.start()
         try:
-            await self._listeners.apply(self._wanted_listeners(loaded.config) if self._is_serving else {})
+            await self._listeners.apply(self._wanted_listeners(loaded.config) if self.host.is_serving else {})
         except ListenError as error:
-            await runtime.close(self._runtimes)
+            await generation.close(self._generations)
             raise StartError(error) from None
         self.loaded, self._registry_stamp = loaded, stamp
-        self._source = self._source.without_variables(loaded.superseded_variables)
-        self._activate(runtime, "reload" if previous else "start")
-        if previous and self._is_serving and runtime.stores is not previous.stores:
-            await runtime.stores.move_in()  # Only now, since a change that fails must move nothing.
+        self.host.source = self._source = self._source.without_variables(loaded.superseded_variables)
+        self._activate(generation, "reload" if previous else "start")
+        if previous and self.host.is_serving and generation.storage is not previous.storage:
+            await generation.storage.move_in()  # Only now, since a change that fails must move nothing.
         for warning in (
             *loaded.warnings,
-            *map(loaded.document.describe, role_checks.warnings(runtime.config)),
+            *map(loaded.document.describe, role_checks.warnings(generation.config)),
         ):
             log.warning("%s", warning)
 
-    async def _build(self, file: Config, files: Files, previous: Runtime | None) -> tuple[Runtime, object]:
+    async def _build(
+        self, file: Config, files: Files, previous: Generation | None
+    ) -> tuple[Generation, object]:
         """Also returns the registry's stamp."""
-        kept = previous.stores if previous and previous.stores.serves(file) else None
-        stores = kept or await open_stores(file, self._services.memory)
+        kept = previous.storage if previous and previous.storage.serves(file) else None
+        storage = kept or await open_storage(file, previous.storage if previous else None)
         try:
-            stamp, changes = await self._read_registry(stores, file, is_new=kept is None)
+            stamp, changes = await self._read_registry(storage, file, is_new=kept is None)
             config, warnings = await asyncio.to_thread(overlay.apply, file, changes or [])
-            await stores.ledger.approvers.sync(config, stores.shelf)
-            runtime = await Runtime.build(config, files, stores, self._services, previous)
+            generation = await Generation.build(config, files, storage, self.host, changes, previous)
         except BaseException:
             if kept is None:
-                await stores.close()
+                await storage.close()
             raise
-        runtime.registered = changes
         for warning in warnings:
             log.warning("%s", warning)
-        return runtime, stamp
+        return generation, stamp
 
     async def _read_registry(
-        self, stores: Stores, file: Config, *, is_new: bool
+        self, storage: Storage, file: Config, *, is_new: bool
     ) -> tuple[object, list[Change] | None]:
         """A Redis that is down must keep the sidecar neither from starting nor from reloading."""
         try:
-            return await stores.registry.stamp(), await stores.registry.changes()
+            return await storage.get(Registry).stamp(), await storage.get(Registry).changes()
         except ProxyError:
-            if file.state.redis is None or (is_new and self._runtimes):  # A change to it is a bad change.
+            if file.state.redis is None or (is_new and self._generations):  # A change to it is a bad change.
                 raise
-            return _UNREAD, None if is_new else self.runtime.registered
+            return _UNREAD, None if is_new else self.generation.registered
 
     async def follow_registry(self, *, is_changed: bool = False, cause: str = "registry") -> None:
         """Over the last good file, whatever has been saved since. The caller holds `changing`."""
-        if is_changed or await self.runtime.stores.registry.stamp() != self._registry_stamp:
-            runtime, self._registry_stamp = await self._build(
-                self.loaded.config, self.runtime.policy_files, self.runtime
+        if is_changed or await self.generation.storage.get(Registry).stamp() != self._registry_stamp:
+            generation, self._registry_stamp = await self._build(
+                self.loaded.config, self.generation.policy_files, self.generation
             )
-            self._activate(runtime, cause)
+            self._activate(generation, cause)
 
-    def _activate(self, runtime: Runtime, cause: str) -> None:
-        runtime.activate()
-        self._change_log.note(runtime, cause, self.loaded.document.variables)
-        self._runtimes.append(runtime)
-        self.runtime = runtime
-        self._custodian.follow(self._runtimes)
+    def _activate(self, generation: Generation, cause: str) -> None:
+        generation.activate()
+        self._change_log.note(generation, cause, self.loaded.document.variables)
+        self._generations.append(generation)
+        self.generation = generation
+        self._export_logs()
+
+    def _export_logs(self) -> None:
+        self._exporters.follow(_ConfiguredLog(each.audit.log, each.config) for each in self._generations)
 
     async def _reload(self) -> None:
         try:
@@ -327,10 +299,14 @@ class Sidecar:
             with ErrorLog().log_and_continue("Revoking keys"):
                 await self._follow_credentials()
         else:
-            runtime = self.runtime
-            log.info("Reloaded: configuration %s, policy %s.", runtime.revision, runtime.engine.revision)
+            generation = self.generation
+            log.info(
+                "Reloaded: configuration %s, policy %s.",
+                generation.audit.revision,
+                generation.engine.revision,
+            )
             self.is_config_valid = True
-        self._services.metrics.reloads[("ok" if self.is_config_valid else "failed",)] += 1
+        self.host.metrics.reloads[("ok" if self.is_config_valid else "failed",)] += 1
 
     async def _follow_credentials(self) -> None:
         """Applies revoked and rotated keys to the last good configuration, after a change was rejected."""
@@ -348,20 +324,19 @@ class Sidecar:
         while True:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
-                self.runtime.stores.expire()
+                self.generation.storage.expire()
             await asyncio.sleep(_TICK)
             with log_and_continue("Keeping house"):
                 await self._look_around()
 
     async def _look_around(self) -> None:
-        self.runtime.audit.maintain()
-        await check_stores(self.runtime)
-        await self.runtime.ledger.approvers.sync(self.runtime.config, self.runtime.shelf)
-        for old in [each for each in self._runtimes[:-1] if not each.calls_in_flight]:
-            self._runtimes.remove(old)
-            await old.close(self._runtimes)
-            gc.collect()  # A runtime is full of cycles, and many would pile up before the next full pass.
-            self._custodian.follow(self._runtimes)
+        self.generation.audit.log.maintain()
+        await maintain_storage(self.generation)
+        for old in [each for each in self._generations[:-1] if not each.plan.flows]:
+            self._generations.remove(old)
+            await old.close(self._generations)
+            gc.collect()  # A generation is full of cycles, and many would pile up before the next full pass.
+            self._export_logs()
         if self._watcher.has_changed() or self._reload_requested:
             self._reload_requested = False
             await self._reload()

@@ -10,11 +10,13 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from adapters.framing.sse import Event
-from proxy.call import Call
 from proxy.threads.scheduler import OVERDUE_AFTER, TIME_SLICE, Job, Scheduler
 
 IN_A_THREAD_FROM = 4 * 1024
-"""Bytes. Below it, even a text that is nothing but values keeps the loop only briefly."""
+"""The size in bytes from which work gets a thread.
+
+Below it, even a text that is nothing but values keeps the loop only briefly.
+"""
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -31,10 +33,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def name_the_caller(call: Call) -> None:
-    """From here on, this task's work counts towards the share of the call's agent and user."""
-    user, stated = call.user, call.stated
-    _caller.set((call.agent, (user.tenant or stated.tenant, user.id or stated.user)))
+def share_threads_as(agent: str, tenant: str | None, user: str | None) -> None:
+    """Counts this task's work in threads, from here on, towards the share of this agent and user."""
+    _caller.set((agent, (tenant, user)))
 
 
 def size_of(body: bytes, headers: Mapping[str, str]) -> int:

@@ -47,7 +47,7 @@ def played(tmp_path, capsys):
         async with mock_servers.serving() as upstreams:
             sidecar = Sidecar(Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0"))
             async with sidecar, relay_to(sidecar.url_of("listen"), sent_headers) as relay:
-                config = sidecar.runtime.config
+                config = sidecar.generation.config
                 await play.play(str(relay.make_url("")), config, [replace(scene, steps=[errand])])
             async with aiohttp.request("GET", f"{upstreams}/received") as response:
                 received = await response.json()

@@ -7,8 +7,8 @@ import pytest
 import redis
 
 from proxy.config.schema import Config
+from proxy.core.caller import digest_of
 from proxy.features.approvals.store.base import Entry, Ledger
-from proxy.stages.caller import digest_of
 from proxy.stores import open_storage
 from tests.support import runs
 from tests.support.doors import Door, admin, decide, pending, someone

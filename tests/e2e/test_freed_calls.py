@@ -9,7 +9,7 @@ COUNTING = """
 import gc, pathlib, signal
 
 def count(*_):
-    calls = sum(type(each).__name__ == "Call" for each in gc.get_objects())
+    calls = sum(type(each).__name__ == "Flow" for each in gc.get_objects())
     pathlib.Path("calls").write_text(str(calls))
 
 gc.set_threshold(0)

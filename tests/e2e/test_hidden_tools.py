@@ -6,9 +6,9 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
+from proxy.authorization.hidden_tools import HEADER, MAX_HEADER_LENGTH
 from proxy.config import role_checks
 from proxy.config.schema import Config
-from proxy.stages.hidden_tools import HEADER, MAX_HEADER_LENGTH
 from tests.support import doors
 from tests.support.sdks import EVERY_API, OPENAI
 from tests.support.sidecar import CHAT, base_configuration, command, merged, prompt, routed_configuration

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.stages.data.stored_values import MAX_VALUES
+from proxy.features.redaction.stored_values import MAX_VALUES
 from tests.support.answers import Reply
 from tests.support.doors import someone
 from tests.support.redis_servers import Redis

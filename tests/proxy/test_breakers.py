@@ -1,9 +1,9 @@
 import pytest
 
 from proxy.config import schema
+from proxy.core.outcome import CallResult
 from proxy.errors import ProxyError
 from proxy.features.breakers import group
-from proxy.features.breakers.breaker import CallResult
 from proxy.features.breakers.group import BreakerGroup
 
 GOOD, BAD, NEUTRAL = CallResult.SUCCESS, CallResult.FAILURE, CallResult.NEUTRAL

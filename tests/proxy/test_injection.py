@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from proxy.call import FlagSource, Taint
+from proxy.core.taint import FlagSource, Taint
 from proxy.detection import injection
 from proxy.detection.injection import INVISIBLE, OVERRIDE
 

@@ -1,7 +1,7 @@
 import random
 
 from proxy.config.schema import Retry
-from proxy.stages.tools.retries import delay
+from proxy.forwarding.tools.retries import delay
 
 
 def test_linear_waits_grow_by_the_delay_up_to_their_cap():

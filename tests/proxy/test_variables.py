@@ -4,7 +4,7 @@ import pytest
 
 from proxy.config import loader
 from proxy.config.document import ConfigError
-from proxy.server.watcher import Watcher
+from proxy.watcher import Watcher
 
 CONFIG = """\
 default_agent: a

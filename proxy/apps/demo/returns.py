@@ -27,7 +27,7 @@ async def begin(sidecar: Sidecar) -> JsonObject:
     """Starts the sidecar, and stops it once the run waits. Returns the run."""
     async with aiohttp.ClientSession() as session:
         async with sidecar:
-            config = sidecar.runtime.config
+            config = sidecar.generation.config
             print(f"Returns desk: agent {AGENT}, which has no code. Sidegate runs its loop.")
             print(f'  u1001 (operator) asks: "{_MESSAGE}"')
             asked = _WHO | {"message": _MESSAGE, "stream": True}
@@ -47,7 +47,7 @@ async def begin(sidecar: Sidecar) -> JsonObject:
 
 async def finish(sidecar: Sidecar, run: JsonObject) -> None:
     """Approves the run's pending steps on a newly started sidecar, and resumes the run."""
-    config = sidecar.runtime.config
+    config = sidecar.generation.config
     assert config.admin.token is not None
     admin = {"Authorization": f"Bearer {config.admin.token.get_secret_value()}"}
     async with aiohttp.ClientSession(raise_for_status=True) as session:

@@ -9,17 +9,22 @@ from pathlib import Path
 
 from adapters import json_text, tool_results
 from adapters.json_text import JsonObject
+from proxy.apps import subrequests
 from proxy.apps.evaluation import expected
 from proxy.apps.evaluation.cases import Case
 from proxy.apps.evaluation.scores import Trial
-from proxy.call import Call, Inner, Principal, Tab
 from proxy.config.schema import Config
 from proxy.config.values import Address
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.core.inbound import Principal, Subrequest, UsageTotals
+from proxy.core.request import ToolRequest
 from proxy.errors import ProxyError
+from proxy.features.approvals.feature import ApprovalFeature
+from proxy.features.approvals.store.base import Ledger
 from proxy.features.recording.isolation import with_own_state
 from proxy.identity.caller import ClientContext
 from proxy.server.sidecar import Sidecar
-from proxy.stages import inner
 
 APPROVER = "sidegate eval"
 _YES = (*expected.YES, "1", "ok", "okay", "confirm", "是的", "好", "好的", "确认")
@@ -57,8 +62,8 @@ def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
 
 async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment: dict[str, str]) -> Trial:
     trial = Trial()
-    sidecar.on_ending = lambda call: _note(trial, call, with_tools=bool(command))
-    sidecar.runtime.ledger.approvers.decides_everything = True
+    sidecar.host.on_flow_end = lambda flow: _note(trial, flow, with_tools=bool(command))
+    sidecar.generation.storage.get(Ledger).approvers.decides_everything = True
     deciding = asyncio.create_task(_decide_all(sidecar, case))
     try:
         async with asyncio.timeout(case.timeout):
@@ -78,38 +83,41 @@ async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment:
     return trial
 
 
-def _note(trial: Trial, call: Call, *, with_tools: bool) -> None:
-    trial.turn_id = call.turn_id or trial.turn_id
-    if (model := call.model) and model.usage:
-        trial.tokens += model.usage.input + model.usage.output
-    if with_tools and model:  # Those that the product runs itself pass no door.
-        proposed = (each.action.tool for each in model.proposals if each.decision.allow)
+def _note(trial: Trial, flow: Flow, *, with_tools: bool) -> None:
+    """Adds the tokens and the tools of a request that has ended to the trial."""
+    request, attempt = flow.request, flow.attempt
+    trial.turn_id = flow.facts.job_id or trial.turn_id
+    if isinstance(attempt, ModelAttempt):
+        trial.tokens += attempt.usage.input + attempt.usage.output if attempt.usage else 0
+        # The tools that the product runs itself pass no endpoint.
+        proposed = (each.action.tool for each in attempt.proposals if with_tools and each.decision.allow)
         trial.tools += [tool.name for tool in proposed if tool and not tool.server]
-    elif with_tools and call.use and call.is_attended and not (call.use.asked_about or call.use.page):
-        trial.tools.append(call.use.tool.name)
+    elif with_tools and flow.tool and flow.downstream.is_attended:
+        is_lookup = isinstance(request, ToolRequest) and (request.is_status_query or request.page)
+        trial.tools += [] if is_lookup else [flow.tool.name]
 
 
 async def _decide_all(sidecar: Sidecar, case: Case) -> None:
     while True:
-        runtime = sidecar.runtime
-        for entry in await runtime.ledger.approvals("pending") if runtime.ledger.exists else ():
-            if decided := await runtime.ledger.decide(
+        approvals = sidecar.generation.feature(ApprovalFeature).approvals
+        for entry in await approvals.ledger.approvals("pending") if approvals.ledger.exists else ():
+            if decided := await approvals.ledger.decide(
                 entry.id, "ready" if case.approve else "rejected", APPROVER, None
             ):
-                runtime.note_approval(entry.id, decided.shown_state, by=APPROVER, reason=None)
-        await runtime.ledger.changed()
+                approvals.record_step(entry.id, decided.shown_state, by=APPROVER, reason=None)
+        await approvals.ledger.changed()
 
 
 async def _by_runner(sidecar: Sidecar, case: Case, trial: Trial) -> None:
     stated = ClientContext(user=case.user, tenant=case.tenant, labels=sorted(case.context))
-    principal = Principal(case.agent or "", case.user, None, stated, Tab())
+    principal = Principal(case.agent or "", case.user, None, stated, UsageTotals())
 
     async def ask(method: str, path: str, body: JsonObject) -> JsonObject:
-        reply = await inner.send(
-            sidecar.runtime, Inner(principal, method, f"/agent/v1/{path}", json_text.dump(body))
+        reply = await subrequests.send(
+            sidecar.host, Subrequest(principal, method, f"/agent/v1/{path}", json_text.dump(body))
         )
-        if reply.refusal:
-            raise reply.refusal
+        if reply.error:
+            raise reply.error
         trial.tools = [each["name"] for each in reply.body["steps"] if each["kind"] == "tool"]
         return reply.body
 

@@ -6,10 +6,10 @@ import time
 from typing import Any
 
 from adapters import json_text
-from proxy.apps.runner.client import Client
+from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.record import Run, Step, Stop
+from proxy.apps.subrequests import Reply
 from proxy.errors import ProxyError
-from proxy.stages.inner import Reply
 from proxy.tools.catalog import Tool
 
 KEPT_TOKENS = 1_000_000
@@ -39,14 +39,14 @@ def _by_value(value: Any) -> Any:
     return value
 
 
-async def perform(client: Client, run: Run, step: Step, share: int, *, may_have_run: bool) -> None:
+async def perform(client: RunClient, run: Run, step: Step, share: int, *, may_have_run: bool) -> None:
     """With `may_have_run`, an earlier request left this step under way."""
-    tool = client.runtime.catalog.named(step.name)
+    tool = client.context.catalog.named(step.name)
     if runs_once(tool) and _takes_earlier_result(run, step):
         return
     is_read = tool.settings.permission == "read_only" and not runs_once(tool)
     may_have_run = may_have_run and not is_read
-    if may_have_run and time.time() - step.created_at > client.runtime.config.idempotency.retention:
+    if may_have_run and time.time() - step.created_at > client.context.config.idempotency.retention:
         step.fail("OUTCOME_UNKNOWN", _IN_DOUBT, "unknown")  # The ledger has forgotten it.
         return
     named = f"{run.id} {identity_of(step) if runs_once(tool) else step.number}"
@@ -59,11 +59,11 @@ async def perform(client: Client, run: Run, step: Step, share: int, *, may_have_
         step.fail("TIMEOUT", "The run's time was up before the tool answered.")
     else:
         _take(client, step, reply, share, may_have_run=may_have_run)
-        if reply.call.use and reply.call.use.served_from:  # A failure that may have left a trace.
+        if reply.is_stored:  # A failure that may have left a trace.
             step.repeats = next((each.number for each in _alike_before(run, step)), None)
 
 
-async def collect(client: Client, step: Step, share: int) -> None:
+async def collect(client: RunClient, step: Step, share: int) -> None:
     """For a step whose approval has been decided, and its call sent if it ever will be."""
     _take(client, step, await client.get(f"/approvals/{step.approval_id}"), share, may_have_run=True)
 
@@ -83,32 +83,30 @@ def _takes_earlier_result(run: Run, step: Step) -> bool:
     return False
 
 
-def _take(client: Client, step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
-    call, refusal, use = reply.call, reply.refusal, reply.call.use
-    step.request_id = call.id
+def _take(client: RunClient, step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
+    refusal = reply.error
+    step.request_id = reply.request_id
     if refusal is None:
         step.succeed(client.shorten(reply.body["data"], share))
         step.is_shortened = step.result is not reply.body["data"]
         step.page, step.is_unconfirmed = reply.body.get("page"), reply.body.get("unconfirmed", False)
         return
     if refusal.code == "APPROVAL_PENDING":
-        if call.runaway_approval:  # It is the session that waits. The call is made when that goes on.
-            raise SessionHeld(call.runaway_approval)
+        if reply.session_approval:  # It is the session that waits. The call is made when that goes on.
+            raise SessionHeld(reply.session_approval)
         step.status, step.approval_id = "pending", refusal.details["approval_id"]
         return
-    has_ending = call.was_attempted or (
-        use is not None and use.entry is not None and use.entry.state != "running"
-    )
+    has_ending = reply.was_attempted or reply.has_stored_ending
     if refusal.retryable and not has_ending and (may_have_run or refusal.code.endswith("_UNAVAILABLE")):
         raise Stop("paused", refusal.code, refusal.message)
     if refusal.code == "OUTCOME_UNKNOWN":
         step.fail(refusal.code, refusal.message, "unknown")
-    elif call.outcome == "unknown":  # Such as a write whose result is withheld.
+    elif reply.outcome == "unknown":  # Such as a write whose result is withheld.
         step.fail(_code_of(refusal), f"{refusal.message} {_MAY_HAVE_RUN}", "unknown")
     elif may_have_run and not has_ending:
         step.fail("OUTCOME_UNKNOWN", f"{_IN_DOUBT} {refusal.message}", "unknown")
     else:
-        warning = f" {_MAY_HAVE_RUN}" if use and use.may_have_run else ""
+        warning = f" {_MAY_HAVE_RUN}" if reply.may_have_run else ""
         step.fail(_code_of(refusal), refusal.message + warning)
 
 

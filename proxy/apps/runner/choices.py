@@ -9,10 +9,10 @@ from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.apps.runner import config, prompts, sizes
 from proxy.apps.runner.actions import SessionHeld
-from proxy.apps.runner.client import Client
+from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Step, StepKind, Stop
-from proxy.stages.inner import Reply
+from proxy.apps.subrequests import Reply
 from proxy.tools import arguments
 
 Offer = dict[str, JsonObject]
@@ -43,7 +43,7 @@ def own_tools(*names: str, output: JsonObject | None = None) -> Offer:
 
 
 class Chooser:
-    def __init__(self, client: Client, settings: Settings, run: Run) -> None:
+    def __init__(self, client: RunClient, settings: Settings, run: Run) -> None:
         self._client, self._settings, self._run = client, settings, run
 
     async def choose(
@@ -54,8 +54,7 @@ class Chooser:
         reply, message = await self._ask(offer, task, is_last=False)
         calls = json_text.objects_at(message, "tool_calls")
         calls = [each for each in calls if self._name_of(each) != config.FINISH] or calls[:1]
-        assert reply.call.model is not None
-        refused = [each for each in reply.call.model.proposals if not each.decision.allow]
+        refused = [each for each in reply.proposals if not each.decision.allow]
         if len(calls) + len(refused) > settings.max_fan_out:
             count = len(calls) + len(refused)
             raise Stop("partial", "MAX_FAN_OUT", f"The model asked for {count} calls at once. None was made.")
@@ -75,14 +74,14 @@ class Chooser:
             )
         if not calls and not refused:
             step = run.add("model")
-            if is_passed_on and reply.call.masked:  # The tool would get the mask.
+            if is_passed_on and reply.is_masked:  # The tool would get the mask.
                 step.fail("INVALID_OUTPUT", "Give this answer by calling agent_finish.")
             else:
                 self._take_text(step, reply, message, offer, output)
         run.steps[first].said = {key: message[key] for key in _SENT_BACK if message.get(key)}
         del run.steps[settings.max_steps :]
         for step in [each for each in run.steps[first:] if each.kind != "tool"]:
-            step.request_id = reply.call.id
+            step.request_id = reply.request_id
         return run.steps[first:]
 
     async def last_words(self) -> str | None:
@@ -93,7 +92,7 @@ class Chooser:
                     return json_text.text_at(
                         arguments.from_model(call["function"].get("arguments")), "answer"
                     )
-            if reply.call.model and not reply.call.model.proposals:
+            if not reply.proposals:
                 return json_text.text_at(message, "content")
         return None
 
@@ -116,9 +115,9 @@ class Chooser:
             )
         cheaper = settings.downgrade
         model = cheaper.to if cheaper and used >= cheaper.after_tokens else settings.model
-        listed = self._client.runtime.config.models.get(model)
+        listed = self._client.context.config.models.get(model)
         cap = (
-            self._client.runtime.upstreams[listed.upstream].chat_cap_key
+            self._client.host.plan.upstreams[listed.upstream].chat_cap_key
             if listed
             else "max_completion_tokens"
         )
@@ -128,11 +127,11 @@ class Chooser:
                 reply = await self._client.ask_model(body)
         except TimeoutError:
             raise timed_out(settings) from None
-        if refusal := reply.refusal:
+        if refusal := reply.error:
             if refusal.code == "APPROVAL_PENDING":
                 raise SessionHeld(refusal.details["approval_id"])
             raise Stop("paused" if refusal.retryable else "failed", refusal.code, refusal.message)
-        usage = reply.call.model and reply.call.model.usage
+        usage = reply.usage
         if usage and not usage.estimated:
             run.scale = max(run.scale, _MARGIN * usage.input / size)
         message = json_text.object_at(_choice_in(reply), "message")
@@ -142,7 +141,7 @@ class Chooser:
         return reply, message
 
     def listed_name(self, name: str) -> str:
-        return self._client.runtime.catalog.named(name).listed_name
+        return self._client.context.catalog.named(name).listed_name
 
     def _for_a_model(self, name: str, tool: JsonObject) -> JsonObject:
         function = {
@@ -162,7 +161,7 @@ class Chooser:
         )
 
     def _name_of(self, call: JsonObject) -> str:
-        return self._client.runtime.catalog.named(
+        return self._client.context.catalog.named(
             json_text.text_at(json_text.object_at(call, "function"), "name")
         ).key
 

@@ -16,7 +16,7 @@ from adapters.errors import Unreadable
 from proxy.apps.runner import actions, choices, erasures, flows, planning, recollection, sizes
 from proxy.apps.runner.actions import SessionHeld
 from proxy.apps.runner.choices import Chooser, Offer
-from proxy.apps.runner.client import Client
+from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Step, Stop
 from proxy.apps.runner.store.base import Slot
@@ -35,7 +35,7 @@ class Superseded(Exception):
 
 
 class Driver:
-    def __init__(self, client: Client, settings: Settings, run: Run, slot: Slot, version: int) -> None:
+    def __init__(self, client: RunClient, settings: Settings, run: Run, slot: Slot, version: int) -> None:
         self._client, self._settings, self._slot, self._version = client, settings, slot, version
         self.run = run
         self.on_change: Callable[[], Awaitable[None]] | None = None
@@ -50,7 +50,7 @@ class Driver:
     async def save(self) -> None:
         async with self._saving:
             self.run.works_until = time.time() + self._client.time_left
-            store = self._client.runtime.stores.runs
+            store = self._client.runs
             while True:
                 if self._erased:
                     erasures.erase_new_quotes(self.run, self._erased)
@@ -64,7 +64,7 @@ class Driver:
 
     async def _follow_erasure(self) -> None:
         """Takes over the stored run's version if an erasure made it, and raises `Superseded` otherwise."""
-        stored = await self._client.runtime.stores.runs.get(self._slot)
+        stored = await self._client.runs.get(self._slot)
         if stored is None or self._last_saved is None:
             raise Superseded
         if (erased := erasures.carry_over(self.run, self._last_saved, stored.value)) is None:
@@ -108,7 +108,7 @@ class Driver:
     async def _may_be_sent(self, step: Step) -> bool:
         if step.status == "running":
             return not self.run.held_by
-        entry = await self._client.runtime.ledger.get(step.approval_id or "")
+        entry = await self._client.approvals.ledger.get(step.approval_id or "")
         return entry is None or entry.state != "rejected"
 
     async def _work(self) -> None:
@@ -137,8 +137,8 @@ class Driver:
             await self.save()
 
     async def _permitted_tools(self) -> Offer:
-        reply, catalog = await self._client.get("/tools"), self._client.runtime.catalog
-        if refusal := reply.refusal:
+        reply, catalog = await self._client.get("/tools"), self._client.context.catalog
+        if refusal := reply.error:
             raise Stop("paused" if refusal.retryable else "failed", refusal.code, refusal.message)
         return {
             each["name"]: {"description": each["description"], "parameters": each["inputSchema"]}
@@ -161,11 +161,11 @@ class Driver:
             raise Stop("partial", "MAX_STEPS", f"The run has taken its {settings.max_steps} steps.")
         if self._client.time_left <= 0:
             raise choices.timed_out(settings)
-        if self._client.runtime.draining.is_set():
+        if self._client.host.draining.is_set():
             raise Stop("paused", "INTERRUPTED", "Its sidecar is stopping.")
 
     async def _choose(self, tools: Offer) -> None:
-        run, principal, catalog = self.run, self._client.principal, self._client.runtime.catalog
+        run, principal, catalog = self.run, self._client.principal, self._client.context.catalog
         if run.planning == "flow":
             given = {"message": run.message, "user_id": principal.user, "session_id": run.stated["session"]}
             given["tenant_id"] = run.stated["tenant"]
@@ -216,10 +216,10 @@ class Driver:
     async def _wait_for(self, approval_ids: list[str], *, is_sent_on_approval: bool) -> str:
         """The first of them that has its ending. The time is a person's, and not the run's."""
         client, began = self._client, time.monotonic()
-        patience = client.runtime.config.approvals.wait
+        patience = client.context.config.approvals.wait
         while True:
-            runtime, waited = client.runtime, time.monotonic() - began
-            entries = {each: await runtime.ledger.get(each) for each in approval_ids}
+            ledger, draining, waited = client.approvals.ledger, client.host.draining, time.monotonic() - began
+            entries = {each: await ledger.get(each) for each in approval_ids}
             states = {each: entry.state if entry else "expired" for each, entry in entries.items()}
             coming = ("ready", "running") if is_sent_on_approval else ()
             if ended := [each for each, state in states.items() if state not in ("pending", *coming)]:
@@ -227,14 +227,14 @@ class Driver:
                 return ended[0]
             is_coming = any(state in coming for state in states.values())
             left = patience + _SENT_WITHIN * is_coming - waited
-            if left <= 0 or runtime.draining.is_set():
+            if left <= 0 or draining.is_set():
                 what = (
                     "An approved call has not ended yet."
                     if is_coming
                     else "The run waits for a person's approval."
                 )
                 raise Stop("paused", "APPROVAL_PENDING", what)
-            await runtime.ledger.watcher.wait(states, left, runtime.draining)
+            await ledger.watcher.wait(states, left, draining)
 
     async def _end(self, stop: Stop) -> None:
         run = self.run
@@ -252,7 +252,7 @@ class Driver:
         await self.save()
         if has_deleted:
             with suppress(ProxyError):  # The run has ended, and its caller must get the answer.
-                await self._client.runtime.stores.wipe_erased(is_command=False)
+                await self._client.context.storage.wipe_erased(is_command=False)
         if run.status in ("completed", "partial"):
             await recollection.note_turn(self._client, run, self._slot, self._settings.retention)
 

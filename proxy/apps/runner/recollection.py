@@ -10,7 +10,7 @@ from proxy.apps.memory.copies import RECALLED, MemoryErasure
 from proxy.apps.memory.store.base import Space
 from proxy.apps.runner import sizes
 from proxy.apps.runner.choices import Offer
-from proxy.apps.runner.client import Client
+from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.record import Run
 from proxy.apps.runner.store.base import Slot
 from proxy.errors import ProxyError
@@ -22,22 +22,22 @@ _CONCLUSIONS = "conclusion "
 _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]")
 
 
-async def recall(client: Client, run: Run, slot: Slot, tools: Offer) -> list[str]:
-    saved = await client.runtime.stores.runs.get(_of_session(run, slot))
+async def recall(client: RunClient, run: Run, slot: Slot, tools: Offer) -> list[str]:
+    saved = await client.runs.get(_of_session(run, slot))
     turns = json_text.parse(saved.value) if saved else []
     lines = [
         f"{ago} {'turn' if ago == 1 else 'turns'} ago the user said: {message}\nYou answered: {answer}"
         for ago, (message, answer) in enumerate(reversed(turns), 1)
     ]
-    has_memory = client.runtime.config.memory.enabled and {"memory.list", "memory.get"} <= tools.keys()
+    has_memory = client.context.config.memory.enabled and {"memory.list", "memory.get"} <= tools.keys()
     return [*lines[:2], *(await _from_memory(client, run) if has_memory else []), *lines[2:]]
 
 
-async def _from_memory(client: Client, run: Run) -> list[str]:
+async def _from_memory(client: RunClient, run: Run) -> list[str]:
     """Those whose keys share most words with the message, and then the latest."""
     principal, keys = client.principal, []
     is_known = principal.user and (
-        principal.claims is not None or client.runtime.config.agents[principal.agent].trust_user
+        principal.claims is not None or client.context.config.agents[principal.agent].trust_user
     )
     for kind in ["session"] * bool(run.stated["session"]) + ["long_term"] * bool(is_known):
         listed = (await client.call_tool("memory.list", {"kind": kind})).body.get("data")
@@ -56,13 +56,13 @@ async def _from_memory(client: Client, run: Run) -> list[str]:
     lines = []
     for asked in keys[:MAX_VALUES]:
         reply = await client.call_tool("memory.get", asked)
-        if not reply.refusal and (value := reply.body["data"].get("value")):
+        if not reply.error and (value := reply.body["data"].get("value")):
             lines.append(f"{RECALLED}{sizes.as_text([asked['key']])[1:-1]}: {value}")
     return lines
 
 
-async def note_turn(client: Client, run: Run, slot: Slot, lifetime: float) -> None:
-    store, session = client.runtime.stores.runs, _of_session(run, slot)
+async def note_turn(client: RunClient, run: Run, slot: Slot, lifetime: float) -> None:
+    store, session = client.runs, _of_session(run, slot)
     turn = [client.shorten(each or "", _KEPT_OF_A_TEXT) for each in (run.message, run.answer)]
     with suppress(ProxyError):  # The answer is worth more than the next turn's knowing of it.
         for _ in range(MAX_TURNS if run.stated["session"] else 0):
@@ -72,14 +72,12 @@ async def note_turn(client: Client, run: Run, slot: Slot, lifetime: float) -> No
                 return
 
 
-async def save_conclusion(client: Client, run: Run) -> str:
+async def save_conclusion(client: RunClient, run: Run) -> str:
     """How it went. One that needs approval is written when it gets it, and the answer does not wait."""
     key = _CONCLUSIONS + " ".join(run.message.split())[:120]
     value = client.shorten(run.answer or "", 2 * _KEPT_OF_A_TEXT)
     reply = await client.call_tool("memory.put", {"kind": "long_term", "key": key, "value": value}, run.id)
-    return (
-        "ok" if reply.refusal is None else "pending" if reply.refusal.code == "APPROVAL_PENDING" else "failed"
-    )
+    return "ok" if reply.error is None else "pending" if reply.error.code == "APPROVAL_PENDING" else "failed"
 
 
 def drop_deleted(run: Run, slot: Slot) -> bool:

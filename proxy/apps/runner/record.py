@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.call import Tab
+from proxy.core.inbound import UsageTotals
 from proxy.errors import ProxyError
 
 FORMAT_VERSION = 1
@@ -80,7 +80,7 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     answer: str | None = None
     output: JsonObject | None = None
-    tab: Tab = field(default_factory=Tab)
+    tab: UsageTotals = field(default_factory=UsageTotals)
     background: list[str] | None = None
     """What was recalled for it, the most useful first."""
     seen: int = 0
@@ -124,6 +124,6 @@ class Run:
         if members.pop("format") > FORMAT_VERSION:
             raise ProxyError("STATE_UNAVAILABLE", "This run was stored by a newer Sidegate.")
         tokens_in, tokens_out, cost = members["tab"]
-        members["tab"] = Tab(tokens_in, tokens_out, None if cost is None else int(cost))
+        members["tab"] = UsageTotals(tokens_in, tokens_out, None if cost is None else int(cost))
         members["steps"] = [Step(**each) for each in members["steps"]]
         return cls(**members)

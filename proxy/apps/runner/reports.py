@@ -7,17 +7,16 @@ from adapters.json_text import JsonObject
 from proxy import money
 from proxy.apps.runner.record import Run, Step
 from proxy.apps.runner.sizes import as_text
-from proxy.call import Call
-from proxy.detection.values import edit_value
+from proxy.core.attempt import Attempt
+from proxy.core.flow import Flow
 from proxy.errors import ProxyError
-from proxy.stages.data import editors, screen
 from proxy.threads.offload import run_in_thread
 
 _LONGEST_WRITE = 600.0
 """Beyond its time, a run that is still `running` has lost its sidecar."""
 
 
-async def of_run(call: Call, run: Run) -> JsonObject:
+async def of_run(flow: Flow, attempt: Attempt, run: Run) -> JsonObject:
     status, reason = run.status, run.reason
     if status == "running" and time.time() > run.works_until + _LONGEST_WRITE:
         status, reason = "paused", {"code": "INTERRUPTED", "message": "Its sidecar stopped."}
@@ -25,13 +24,13 @@ async def of_run(call: Call, run: Run) -> JsonObject:
     answer = run.answer if run.has_ended else None
     if answer and unconfirmed:
         answer += f"\n\n[Sidegate] This rests on results that are unconfirmed: {', '.join(unconfirmed)}."
-    texts = await _masked(call, {"answer": answer, "output": run.output, "reason": reason})
+    texts = await _masked(flow, attempt, {"answer": answer, "output": run.output, "reason": reason})
     return (
         {
             "turn_id": run.id,
             "status": status,
             **texts,
-            "steps": [await of_step(call, step) for step in run.steps],
+            "steps": [await of_step(flow, attempt, step) for step in run.steps],
             "cost": None if run.tab.cost is None else money.text(run.tab.cost),
             "usage": {"input": run.tab.input, "output": run.tab.output},
             "unconfirmed": unconfirmed,
@@ -41,26 +40,26 @@ async def of_run(call: Call, run: Run) -> JsonObject:
     )
 
 
-async def of_step(call: Call, step: Step) -> JsonObject:
+async def of_step(flow: Flow, attempt: Attempt, step: Step) -> JsonObject:
     question = step.arguments.get("question") if step.kind in ("question", "confirm") else None
     texts = {"name": step.name or step.label, "question": question, "error": step.error}
     facts = {"request_id": step.request_id, "approval_id": step.approval_id, "repeats": step.repeats}
-    rarer = await _masked(call, texts) | facts | {"unconfirmed": step.is_unconfirmed}
+    rarer = await _masked(flow, attempt, texts) | facts | {"unconfirmed": step.is_unconfirmed}
     return {"number": step.number, "kind": step.kind, "status": step.status} | {
         key: each for key, each in rarer.items() if each
     }
 
 
-async def _masked(call: Call, texts: JsonObject) -> JsonObject:
+async def _masked(flow: Flow, attempt: Attempt, texts: JsonObject) -> JsonObject:
     """The pipeline has masked the model's text, but not what came through a call or a template."""
     prose = [as_text(each) for name, each in texts.items() if each and name != "name"]
-    if prose and editors.needs_analyzer(call, "to_caller"):
-        await screen.learn_names(call, prose)
-    editor = editors.incoming(call, "to_caller")
+    if prose and flow.plan.redactor.needs_preview(flow, attempt):
+        await flow.plan.redactor.preview(flow, prose)
+    masker = flow.plan.redactor.text_masker(flow, attempt)
 
     def masked(name: str, text: Any) -> Any:
         try:
-            return edit_value(text, editor)
+            return masker.mask_own(text)
         except ProxyError as blocked:  # The caller must still learn what was done.
             said = f"[Sidegate] {blocked.message}"
             return (

@@ -8,9 +8,10 @@ from adapters.json_text import JsonObject
 from proxy.apps.runner import prompts
 from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Stop
-from proxy.call import Call
 from proxy.config.values import one_or_more
+from proxy.core.caller import Caller
 from proxy.errors import ProxyError
+from proxy.identity.caller import User
 from proxy.tools.snapshot import fingerprint
 
 _WHO = {"product_code", "tenant_id", "user_id", "session_id"}
@@ -23,7 +24,7 @@ _MEMBERS = {
 _MAX_REPLY_LENGTH = 8000
 
 
-def check(call: Call, verb: str, body: JsonObject) -> None:
+def check(user: User, verb: str, body: JsonObject) -> None:
     if unknown := sorted(body.keys() - _MEMBERS[verb]):
         known = ", ".join(sorted(_MEMBERS[verb]))
         raise Malformed(f"{json_text.quote(unknown[0])} is not known; the members here are {known}")
@@ -35,19 +36,19 @@ def check(call: Call, verb: str, body: JsonObject) -> None:
     ):
         if body.get(name) is not None and type(body[name]) is not kind:
             raise Malformed(f"`{name}` must be {spelt}")
-    for name, own in (("user_id", call.user.id), ("tenant_id", call.user.tenant)):
+    for name, own in (("user_id", user.id), ("tenant_id", user.tenant)):
         if body.get(name) not in (None, "") and str(body[name]).strip() != own:
             raise Malformed(f"`{name}` is not that of the user, as a token or `users` gives it")
 
 
-def new_run(call: Call, settings: Settings, turn_id: str, body: JsonObject) -> Run:
+def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) -> Run:
     message, constraints = body.get("message") or "", one_or_more(body.get("constraints") or [])
     if not message.strip():
         raise Malformed("`message` is required")
     if not isinstance(constraints, list) or not all(isinstance(each, str) for each in constraints):
         raise Malformed("`constraints` must be a list of sentences")
     expected = _expected(body.get("expected_output"))
-    stated = {name: getattr(call.stated, name) for name in ("session", "task", "intent", "labels")}
+    stated = {name: getattr(caller.context, name) for name in ("session", "task", "intent", "labels")}
     mark = fingerprint(message, constraints, expected, stated["session"])
     flow = [step.model_dump(exclude_defaults=True) for step in settings.flow]
     run = Run(
@@ -56,7 +57,7 @@ def new_run(call: Call, settings: Settings, turn_id: str, body: JsonObject) -> R
         message,
         constraints,
         expected,
-        stated | {"tenant": call.user.tenant},
+        stated | {"tenant": caller.user.tenant},
         settings.planning,
         flow,
     )

@@ -16,7 +16,7 @@ from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
-from proxy.server.watcher import Watcher
+from proxy.watcher import Watcher
 
 log = logging.getLogger(__name__)
 

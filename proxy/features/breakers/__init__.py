@@ -1,0 +1,1 @@
+"""Pauses the calls to an upstream, a model or a tool that keeps failing."""

@@ -5,7 +5,6 @@ not wrap the call, because it would take a cancelled call for a failed one.
 """
 
 import contextlib
-import enum
 import logging
 from collections import deque
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from proxy import footprint
 from proxy.config import schema
+from proxy.core.outcome import CallResult
 
 if TYPE_CHECKING:
     import pybreaker
@@ -24,21 +24,6 @@ log = logging.getLogger(__name__)
 CLOSED, HALF_OPEN, OPEN = pybreaker.STATE_CLOSED, pybreaker.STATE_HALF_OPEN, pybreaker.STATE_OPEN
 _SLICES = 10
 _MIN_CALLS_PER_FAILURE = 4
-
-
-class CallResult(enum.Enum):
-    """What a finished call says about the health of its upstream."""
-
-    SUCCESS = enum.auto()
-    FAILURE = enum.auto()
-    NEUTRAL = enum.auto()
-    """A result that says nothing: the caller's error or disconnect, a 429, or a call that was never sent."""
-
-    @classmethod
-    def of_status(cls, status: int) -> "CallResult":
-        if status < 400:
-            return cls.SUCCESS
-        return cls.NEUTRAL if status < 500 else cls.FAILURE
 
 
 @dataclass(slots=True)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from proxy.config import schema
+from proxy.core.outcome import CallResult
 from proxy.errors import ProxyError
-from proxy.features.breakers.breaker import CLOSED, HALF_OPEN, OPEN, Breaker, CallResult
+from proxy.features.breakers.breaker import CLOSED, HALF_OPEN, OPEN, Breaker
 
 MAX_MEMBERS = 1024
 STATES = (CLOSED, HALF_OPEN, OPEN)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
 from proxy import money
 from proxy.audit import reader, times
+from proxy.audit.log import AuditLog
 from proxy.audit.selection import Selection
 from proxy.error_log import ErrorLog
 from proxy.errors import ProxyError
-from proxy.runtime import Runtime
-from proxy.stages.audit import usage_record
-from proxy.storage import bills
+from proxy.features.quotas.store import bills
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.reporting.endings import usage_field
 from proxy.storage.journal import AbandonedJournal
 
 log = logging.getLogger(__name__)
@@ -26,28 +27,28 @@ _LOOK_EVERY = 1.0
 _CLOCK_SLACK = 60.0
 
 
-async def keep_recovering(runtime: Callable[[], Runtime]) -> None:
+async def keep_recovering(recover_once: Callable[[], Awaitable[None]]) -> None:
     """Recovers for neighbours that die later, and for a store that was down at the start."""
     log_and_continue = ErrorLog().log_and_continue
     while True:
         await asyncio.sleep(_LOOK_EVERY)
         with log_and_continue("Recovering interrupted calls"):
-            await recover(runtime())
+            await recover_once()
 
 
-async def recover(runtime: Runtime) -> None:
+async def recover(store: QuotaStore, audit: AuditLog) -> None:
     """Recovers every abandoned journal. Each step is harmless to repeat, so this too may be killed."""
     with ExitStack() as held, suppress(ProxyError):  # The store has logged why, and the journal stays.
-        journals = await asyncio.to_thread(runtime.meter.journal.abandoned)
+        journals = await asyncio.to_thread(store.journal.abandoned)
         for journal in [held.enter_context(closing(each)) for each in journals]:
-            is_recorded = await _record_calls(runtime, journal)
+            is_recorded = await _record_calls(audit, journal)
             if left := bills.left_in(journal):
-                await runtime.meter.recover(journal.id, left)
+                await store.recover(journal.id, left)
             if is_recorded:
                 await asyncio.to_thread(journal.delete)
 
 
-async def _record_calls(runtime: Runtime, journal: AbandonedJournal) -> bool:
+async def _record_calls(audit: AuditLog, journal: AbandonedJournal) -> bool:
     """Returns whether every call in the journal now has its record."""
     calls = {
         key.removeprefix(bills.CALL): entry
@@ -57,11 +58,11 @@ async def _record_calls(runtime: Runtime, journal: AbandonedJournal) -> bool:
     if not calls:
         return True
     since = min(sent_at for (sent_at, *_), _ in calls.values()) - _CLOCK_SLACK
-    recorded = await asyncio.to_thread(_recorded, runtime.audit.folder, calls, since)
+    recorded = await asyncio.to_thread(_recorded, audit.folder, calls, since)
     records = [_record(name, entry) for name, entry in calls.items() if name not in recorded]
     if records:
         log.warning("A sidecar was killed during %d model calls, which are now recorded.", len(records))
-    return all(runtime.audit.append(json_text.dump_plain(each)[1:-1], keep=False) for each in records)
+    return all(audit.append(json_text.dump_plain(each)[1:-1], keep=False) for each in records)
 
 
 def _recorded(folder: Path, request_ids: Collection[str], since: float) -> set[str]:
@@ -81,7 +82,7 @@ def _record(request_id: str, entry: Any) -> JsonObject:
         "sent_at": times.of_epoch(sent_at),
         "request_id": request_id,
         "trace_id": trace_id,
-        "usage": tokens and usage_record(Usage(tokens[0], tokens[1], estimated=True)),
+        "usage": tokens and usage_field(Usage(tokens[0], tokens[1], estimated=True)),
     }
     if cost is not None:
         record["cost"] = money.text(int(cost))

@@ -1,0 +1,1 @@
+"""Finds sensitive values and planted instructions, and masks, replaces or blocks values as policy says."""

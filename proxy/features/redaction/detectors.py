@@ -3,43 +3,32 @@
 import hmac
 from collections.abc import Iterable, Iterator
 
-from pydantic import SecretStr
+from cachetools import LRUCache
 
 from adapters import json_text
 from proxy.config.schema import Config
 from proxy.detection import injection, patterns
-from proxy.detection.kinds import Detector
+from proxy.detection.kinds import Detector, Direction
 from proxy.detection.scanner import BUILT_IN, Allowed, Scanner
 from proxy.detection.scrubber import Scrubber
 from proxy.features.redaction.analyzer import Analyzer
 from proxy.features.redaction.config import Redaction, Screening
 from proxy.identity.caller import User
+from proxy.policy.decision import ByDirection
 from proxy.storage.hash_store import HashStore
 from proxy.upstream.client import Client
 
-
-def detectors_of(
-    config: Config, client: Client, trails: HashStore, previous: Iterable["Detectors"]
-) -> dict[str, "Detectors"]:
-    """Returns the protection of each agent with its own section, and the shared one under no name."""
-    known = list(previous)
-    known.append(shared := Detectors(config, config.redaction, config.screening, client, trails, known))
-    protections = {"": shared}
-    for name, agent in config.agents.items():
-        if agent.redaction is not None or agent.screening is not None:
-            sections = config.redaction_of(name), config.screening_of(name)
-            protections[name] = Detectors(config, *sections, client, trails, known)
-            known.append(protections[name])
-    return protections
+_RECENT_SECTIONS = 32
+_scanners: LRUCache[str, Scanner] = LRUCache(_RECENT_SECTIONS)
 
 
-def scrubber_of(config: Config, protections: dict[str, "Detectors"]) -> Scrubber:
-    """Returns a scrubber that knows every agent's kinds, since all agents share one audit log."""
-    detectors = dict.fromkeys(
-        detector for each in protections.values() for detector in each.scanner.detectors
-    )
-    kinds = {kind for each in protections.values() for kind in each.protected_kinds}
-    return Scrubber(config.secrets(), Scanner(list(detectors), protections[""].scanner.allowed), kinds)
+def scanner_of(redaction: Redaction) -> Scanner:
+    """Returns the scanner for a section. Equal sections share one, as compiling their patterns is slow."""
+    key = repr((redaction.kinds, redaction.allow))
+    if key not in _scanners:
+        allowed = Allowed(redaction.allow.values, redaction.allow.patterns)
+        _scanners[key] = Scanner((*BUILT_IN, *_own_detectors(redaction)), allowed)
+    return _scanners[key]
 
 
 def _own_detectors(redaction: Redaction) -> Iterator[Detector]:
@@ -49,65 +38,94 @@ def _own_detectors(redaction: Redaction) -> Iterator[Detector]:
             yield patterns.of_words(name, kind.words)
 
 
+def _sections_of(config: Config) -> list[Redaction]:
+    return [config.redaction, *(each.redaction for each in config.agents.values() if each.redaction)]
+
+
+def known_kinds(config: Config) -> frozenset[str]:
+    """Returns the kinds of every agent, since one policy serves them all."""
+    return frozenset(kind for each in _sections_of(config) for kind in each.known_kinds)
+
+
+def scrubber_of(config: Config) -> Scrubber:
+    """Returns a scrubber that knows every agent's kinds, since all agents share one audit log."""
+    sections = _sections_of(config)
+    every = dict.fromkeys(detector for each in sections for detector in scanner_of(each).detectors)
+    protected = {
+        *(kind for each in sections for kinds in each.treatments.values() for kind in kinds),
+        *(kind for each in sections for kind in each.kinds),
+        *(kind for each in config.upstreams.values() for kind in each.barred),
+    }
+    return Scrubber(config.secrets(), Scanner(list(every), scanner_of(config.redaction).allowed), protected)
+
+
+def detectors_of(
+    config: Config, client: Client, store: HashStore, previous: Iterable["Detectors"]
+) -> dict[str, "Detectors"]:
+    """Returns the detectors of each agent with a section of its own, and the shared ones under no name."""
+    sections = {"": (config.redaction, config.screening)} | {
+        name: (config.redaction_of(name), config.screening_of(name))
+        for name, agent in config.agents.items()
+        if agent.redaction is not None or agent.screening is not None
+    }
+    found: dict[str, Detectors] = {}
+    for name, (redaction, screening) in sections.items():
+        # An equal section lends its analyzer, and with that what the analyzer remembers.
+        same = next((each for each in (*previous, *found.values()) if each.redaction == redaction), None)
+        analyzer = (
+            same.analyzer if same else Analyzer(redaction.analyzer, client) if redaction.analyzer else None
+        )
+        found[name] = Detectors(config, redaction, screening, analyzer, store)
+    return found
+
+
 class Detectors:
+    """The scanner, the analyzer and the screening settings of one agent."""
+
     def __init__(
         self,
         config: Config,
         redaction: Redaction,
         screening: Screening,
-        client: Client,
-        trails: HashStore,
-        known: Iterable["Detectors"],
+        analyzer: Analyzer | None,
+        store: HashStore,
     ) -> None:
-        """One of `known` that has the same `redaction` lends its compiled patterns and its analyzer."""
-        self._redaction = redaction
-        self._key = redaction.key or config.redaction.key
-        self._trails = trails
+        self.redaction, self.analyzer = redaction, analyzer
+        self._key, self._store = redaction.key or config.redaction.key, store
+        self._analyzed_kinds = frozenset(redaction.analyzed_kinds)
         self.treatments = redaction.treatments
-        if same := next((each for each in known if each._redaction == redaction), None):
-            self.scanner: Scanner = same.scanner
-            self.analyzer: Analyzer | None = same.analyzer
-        else:
-            allowed = Allowed(redaction.allow.values, redaction.allow.patterns)
-            self.scanner = Scanner((*BUILT_IN, *_own_detectors(redaction)), allowed)
-            self.analyzer = Analyzer(redaction.analyzer, client) if redaction.analyzer else None
-        sections = (config.redaction, *(each.redaction for each in config.agents.values() if each.redaction))
-        self.kinds = frozenset(kind for each in sections for kind in each.known_kinds)
-        """Those of every agent, since one policy serves them all."""
-        self.analyzed_kinds = frozenset(redaction.analyzed_kinds)
-        tools = config.tools.values()
+        self.scanner = scanner_of(redaction)
         self.flags = {injection.OVERRIDE} if screening.phrases else set()
+        """The flags that screening may raise."""
         self.flags |= {injection.INVISIBLE} if screening.invisible else set()
         self.marks_results = screening.mark_results
-        self.protected_kinds = {
-            *(kind for each in redaction.treatments.values() for kind in each),
-            *(kind for each in config.upstreams.values() for kind in each.barred),
-            *redaction.kinds,
-        }
-        self.has_untrusted_tools = any(tool.untrusted for tool in tools)
-        self.relies_on_taint = self.has_untrusted_tools or any(tool.outbound for tool in tools)
-        self.needs_stock_rules = self.relies_on_taint or any(
-            each.barred for each in config.upstreams.values()
+        self.edits_results = screening.mark_results or any(
+            each.result_fields for each in config.tools.values()
         )
-        self.edits_results = screening.mark_results or any(tool.result_fields for tool in tools)
-        outage = config.state.outage.taint
-        self.refuses_unknown_taint = self.relies_on_taint if outage is None else outage == "refuse"
-        is_plain = self.scanner.reads_json_as_it_came and not self.analyzer
-        hints = [injection.HINT] if self.flags else []
-        self._hint = self.scanner.prefilter(*hints) if is_plain else None
+        """Whether the tools' results in a prompt may have to be edited."""
+        is_plain = self.scanner.reads_json_as_it_came and not analyzer
+        self._prefilter = (
+            self.scanner.prefilter(*([injection.HINT] if self.flags else [])) if is_plain else None
+        )
 
     def may_find_anything_in(self, json: bytes) -> bool:
-        """One pass over the bytes clears most requests."""
-        return self._hint is None or self._hint(json)
+        """Returns False if one pass over the bytes shows that they hold nothing, as it does for most
+        requests.
+        """
+        return self._prefilter is None or self._prefilter(json)
 
-    async def secret(self, second_choice: SecretStr | None = None) -> bytes:
-        """Returns `redaction.key`, or else `second_choice`, or else the secret that the store generates."""
-        key = self._key or second_choice
-        return key.get_secret_value().encode() if key else await self._trails.secret()
+    def needs_analyzer(self, treatments: ByDirection, direction: Direction) -> bool:
+        """Returns whether a kind that only the analyzer finds is treated in this direction."""
+        return bool(self._analyzed_kinds) and not self._analyzed_kinds.isdisjoint(
+            treatments.get(direction, ())
+        )
 
     async def key_for(self, user: User) -> bytes:
-        """A tenant that nothing vouches for must not be able to try values against the real one's key."""
-        secret = await self.secret()
+        """Returns the key of the placeholders of the user's tenant.
+
+        A tenant that nothing vouches for gets another key, so it cannot try values against the real one's.
+        """
+        secret = self._key.get_secret_value().encode() if self._key else await self._store.secret()
         return hmac.digest(
             secret, json_text.dump_plain([user.tenant, user.tenant == user.trusted_tenant]), "sha256"
         )

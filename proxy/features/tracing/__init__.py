@@ -1,0 +1,1 @@
+"""Exports OpenTelemetry spans, if the environment names a collector."""

@@ -53,7 +53,7 @@ async def _demo(arguments: Namespace, file: Path) -> int:
         stop = stop_signal(sidecar)
         logging.disable(logging.NOTSET)
         async with sidecar:
-            config, url = sidecar.runtime.config, sidecar.url_of("listen")
+            config, url = sidecar.generation.config, sidecar.url_of("listen")
             logging.disable(logging.WARNING)
             if paused:
                 await returns.finish(sidecar, paused)

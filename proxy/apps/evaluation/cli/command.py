@@ -106,21 +106,24 @@ async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonO
 
 
 async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[str]) -> JsonObject:
-    runtime = sidecar.runtime
-    if runtime.tape:
-        runtime.tape.case, runtime.tape.changed = case.name, 0
+    generation = sidecar.generation
+    if sidecar.cassette:
+        sidecar.cassette.case, sidecar.cassette.changed = case.name, 0
     try:
         environment = environment_for(sidecar, source) if command else {}
         trial = await trials.try_out(sidecar, case, command and command_for(sidecar, command), environment)
     except OSError as error:
         raise CommandError(f"cannot run {command[0]}: {error.strerror}") from None
-    trial.changed_requests = runtime.tape.changed if runtime.tape else 0
-    expected = case.tools and [runtime.catalog.named(name).name for name in case.tools]
-    is_replaying = bool(runtime.tape and runtime.tape.is_replaying)
-    if runtime.tape:
-        trial.is_timed_out = runtime.tape.has_timed_out(trial.is_timed_out, is_whole=not trial.fault)
+    trial.changed_requests = sidecar.cassette.changed if sidecar.cassette else 0
+    expected = case.tools and [generation.catalog.named(name).name for name in case.tools]
+    is_replaying = bool(sidecar.cassette and sidecar.cassette.is_replaying)
+    if sidecar.cassette:
+        trial.is_timed_out = sidecar.cassette.has_timed_out(trial.is_timed_out, is_whole=not trial.fault)
     return scores.of_case(
-        case, trial, expected, lambda value: edit_value(value, runtime.scrubber) if is_replaying else value
+        case,
+        trial,
+        expected,
+        lambda value: edit_value(value, generation.audit.scrubber) if is_replaying else value,
     )
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
 from proxy.apps.knowledge.cli.documents import note_change, readers_of, with_library
-from proxy.call import Principal, Tab
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import counted, printable
 from proxy.config.schema import Config
+from proxy.core.inbound import Principal, UsageTotals
 from proxy.errors import ProxyError
+from proxy.generation import Generation
 from proxy.identity.caller import ClientContext, checked
-from proxy.runtime import Runtime
 from proxy.server.process import run_loop
 
 try:
@@ -28,7 +28,7 @@ try:
 
     from proxy.apps.knowledge import files
     from proxy.apps.knowledge.document_store import Chunk, Document, DocumentStore, Partition, Vector
-    from proxy.stages.tools.searching import embed
+    from proxy.apps.knowledge.embedding import embed
 except ModuleNotFoundError as missing:
     raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
 
@@ -47,8 +47,8 @@ def add(arguments: Namespace) -> int:
     return run_loop(with_library(arguments, _add))
 
 
-async def _add(arguments: Namespace, runtime: Runtime, library: DocumentStore) -> int:
-    config = runtime.config
+async def _add(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
+    config = generation.config
     if config.knowledge.embedding and config.default_agent is None:
         raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
     shelf = _shelf_of(arguments, config)
@@ -61,7 +61,7 @@ async def _add(arguments: Namespace, runtime: Runtime, library: DocumentStore) -
         source = _source_of(file)
         draft = Document(shelf, source, "", 0, time.time())
         try:
-            outcome = await _add_file(arguments, runtime, library, file, draft, stored)
+            outcome = await _add_file(arguments, generation, library, file, draft, stored)
         except (Unreadable, OSError, ProxyError) as error:
             why = error.strerror if isinstance(error, OSError) else str(error)
             print(f"sidegate: {printable(source)} was not added: {why}", file=sys.stderr)
@@ -127,7 +127,7 @@ def _is_hidden(path: Path) -> bool:
 
 async def _add_file(
     arguments: Namespace,
-    runtime: Runtime,
+    generation: Generation,
     library: DocumentStore,
     file: Path,
     draft: Document,
@@ -150,16 +150,16 @@ async def _add_file(
         )
     if empty := files.pages_without_text(chunks):
         print(f"sidegate: warning: {printable(draft.source)} has no text on page {empty[0]}", file=sys.stderr)
-    name = runtime.config.knowledge.embedding
-    digest = f"{content}:{_digest([name and (runtime.config.models[name].id or name), shelf.roles])}"
+    name = generation.config.knowledge.embedding
+    digest = f"{content}:{_digest([name and (generation.config.models[name].id or name), shelf.roles])}"
     if before and before.digest == digest:
         return {"source": draft.source, "result": "unchanged", "chunks": len(chunks)}
     vectors = None
     if name:
-        made_by, vectors = await _embedded(runtime, shelf, chunks)
+        made_by, vectors = await _embedded(generation, shelf, chunks)
         shelf = shelf._replace(model=made_by)
     document = draft._replace(shelf=shelf, digest=digest, chunks=len(chunks))
-    note_change(runtime, "add", document)
+    note_change(generation, "add", document)
     await library.put(document, chunks, vectors)
     if before and not before.digest.startswith(content):
         _warn_of_replacement(before, file)
@@ -198,18 +198,25 @@ def _has_other_readers(shelf: Partition, than: Partition) -> bool:
     return has_other_roles or than.tenant not in ("", shelf.tenant)
 
 
-async def _embedded(runtime: Runtime, shelf: Partition, chunks: list[Chunk]) -> tuple[str, Vector]:
+async def _embedded(generation: Generation, shelf: Partition, chunks: list[Chunk]) -> tuple[str, Vector]:
     """Returns the name of the embedding model and the chunks' vectors.
 
     A call that may succeed later is retried.
     """
     stated = ClientContext(tenant=shelf.tenant or None, task="knowledge")
-    principal = Principal(runtime.config.default_agent or "", None, None, stated, Tab())
+    principal = Principal(generation.config.default_agent or "", None, None, stated, UsageTotals())
     texts, batches = list(map(files.text_to_find, chunks)), []
     for start in range(0, len(texts), BATCH):
         for tries_left in reversed(range(_TRIES)):
             try:
-                batches.append(await embed(runtime, principal, texts[start : start + BATCH]))
+                batches.append(
+                    await embed(
+                        generation.host,
+                        principal,
+                        generation.config.knowledge.embedding or "",
+                        texts[start : start + BATCH],
+                    )
+                )
                 break
             except ProxyError as refusal:
                 wait = refusal.retry_after or 2 ** (_TRIES - tries_left) / 4

@@ -13,24 +13,25 @@ from typing import Any
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin.api import require_audit
+from proxy.apps.knowledge.feature import KnowledgeFeature
 from proxy.apps.memory.copies import DocumentErasure
+from proxy.apps.memory.erasure import Eraser
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import print_table
 from proxy.errors import ProxyError
 from proxy.features.approvals.store.base import timestamp
+from proxy.generation import Generation
 from proxy.identity.caller import checked
-from proxy.runtime import Runtime
 from proxy.server.process import run_loop
 from proxy.server.sidecar import Sidecar
-from proxy.stages.tools.erasure import erase_passages
 
 try:
     from proxy.apps.knowledge.document_store import Document, DocumentStore, Partition
 except ModuleNotFoundError as missing:
     raise CommandError(f"this needs {missing.name}: pip install 'sidegate[knowledge]'") from None
 
-Work = Callable[[Namespace, Runtime, DocumentStore], Coroutine[Any, Any, int]]
+Work = Callable[[Namespace, Generation, DocumentStore], Coroutine[Any, Any, int]]
 
 
 def list_documents(arguments: Namespace) -> int:
@@ -44,21 +45,21 @@ def remove(arguments: Namespace) -> int:
 async def with_library(arguments: Namespace, work: Work) -> int:
     """Opens the document store in a sidecar that serves nothing, and runs `work` on it."""
     async with Sidecar(source_of(arguments), is_serving=False, shares_stdout=True) as sidecar:
-        await sidecar.runtime.stores.plan_move()
-        runtime = sidecar.runtime
-        if runtime.library is None:
+        await sidecar.generation.storage.plan_move()
+        generation = sidecar.generation
+        if (knowledge := generation.optional_feature(KnowledgeFeature)) is None:
             raise CommandError("set `knowledge.enabled: true` in the configuration")
         try:
             for flag in ("collection", "tenant"):
                 # An empty variable in a script must not open a tenant's documents to all.
                 if (given := getattr(arguments, flag, None)) is not None and not checked(given, f"--{flag}"):
                     raise Malformed(f"--{flag} is empty")
-            return await work(arguments, runtime, runtime.library)
+            return await work(arguments, generation, knowledge.documents)
         except (ProxyError, Malformed) as error:
             raise CommandError(error) from None
 
 
-async def _list(arguments: Namespace, runtime: Runtime, library: DocumentStore) -> int:
+async def _list(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
     documents = sorted(
         await library.documents(arguments.collection), key=lambda each: (each.shelf[:2], each.source)
     )
@@ -82,7 +83,7 @@ async def _list(arguments: Namespace, runtime: Runtime, library: DocumentStore) 
     return 0
 
 
-async def _remove(arguments: Namespace, runtime: Runtime, library: DocumentStore) -> int:
+async def _remove(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
     in_collection = await library.documents(arguments.collection)
     stored = [each for each in in_collection if each.shelf.tenant == (arguments.tenant or "")]
     doomed: list[Document] = []
@@ -91,15 +92,15 @@ async def _remove(arguments: Namespace, runtime: Runtime, library: DocumentStore
         if not (named := [each for each in stored if _is_within(each.source, source)]):
             # An earlier try may have removed the document, and then failed to reach its copies.
             if not any(_is_within(each.source, source) for each in in_collection):
-                await _erase_copies(arguments, runtime, library, [source])
+                await _erase_copies(arguments, generation, library, [source])
             raise CommandError(
                 f"{source} is not in this collection for this --tenant; see `sidegate knowledge list`"
             )
         doomed += [each for each in named if each not in doomed]
     for document in doomed:
-        note_change(runtime, "remove", document)
+        note_change(generation, "remove", document)
         await library.remove(document)
-    await _erase_copies(arguments, runtime, library, sources)
+    await _erase_copies(arguments, generation, library, sources)
     print(
         json.dumps({"removed": list(map(_described, doomed))})
         if arguments.json
@@ -109,13 +110,15 @@ async def _remove(arguments: Namespace, runtime: Runtime, library: DocumentStore
 
 
 async def _erase_copies(
-    arguments: Namespace, runtime: Runtime, library: DocumentStore, sources: list[str]
+    arguments: Namespace, generation: Generation, library: DocumentStore, sources: list[str]
 ) -> None:
     def is_removed(source: str) -> bool:
         return any(_is_within(source, each) for each in sources)
 
     await library.wipe_removed()
-    await erase_passages(runtime, DocumentErasure(arguments.collection, arguments.tenant, is_removed))
+    await Eraser(generation.context).erase_passages(
+        DocumentErasure(arguments.collection, arguments.tenant, is_removed)
+    )
 
 
 def _is_within(source: str, folder: str) -> bool:
@@ -123,13 +126,14 @@ def _is_within(source: str, folder: str) -> bool:
     return path.is_relative_to(folder) and os.pardir not in path.relative_to(folder).parts
 
 
-def note_change(runtime: Runtime, step: str, document: Document) -> None:
+def note_change(generation: Generation, step: str, document: Document) -> None:
     """Writes the audit record of a change to a document. Raises ProxyError if the log cannot be written."""
     told = _described(document)
-    runtime.note(
-        {"event": "knowledge", "step": step}, told | {"tenant": runtime.recorded_name(told["tenant"])}
+    generation.audit.write_event(
+        {"event": "knowledge", "step": step},
+        told | {"tenant": generation.audit.recorded_name(told["tenant"])},
     )
-    require_audit(runtime)
+    require_audit(generation)
 
 
 def _described(document: Document) -> JsonObject:

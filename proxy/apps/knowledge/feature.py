@@ -1,0 +1,45 @@
+"""Opens the document store and adds the tool `memory.search`, if knowledge is configured."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+from proxy.apps.knowledge.config import SEARCH
+from proxy.apps.memory.config import NOT_SHARED
+from proxy.core.context import BuildContext
+from proxy.core.feature import Feature
+from proxy.core.ports import BuiltInTool
+
+if TYPE_CHECKING:
+    from proxy.apps.knowledge.document_store import DocumentStore
+
+
+class KnowledgeFeature(Feature):
+    def __init__(self, context: BuildContext, previous: Self | None) -> None:
+        from proxy.apps.knowledge.opening import open_document_store
+
+        self._context = context
+        self.documents: DocumentStore = open_document_store(
+            context.config, previous.documents if previous else None
+        )
+
+    @classmethod
+    def build(cls, context: BuildContext, previous: Self | None) -> Self | None:
+        return cls(context, previous) if context.config.knowledge.enabled else None
+
+    def activate(self) -> None:
+        for agent in self._context.config.agents:  # An alert must see the first refusal as an increase.
+            self._context.host.metrics.reasons[agent, NOT_SHARED] += 0
+
+    async def close(self, still_used: Sequence[Self]) -> None:
+        if all(self.documents is not other.documents for other in still_used):
+            await self.documents.close()
+
+    def tools(self) -> Mapping[str, BuiltInTool]:
+        from proxy.apps.knowledge.tool import SearchTool
+
+        return {SEARCH: SearchTool(self._context.config, self.documents)}
+
+
+FEATURE = KnowledgeFeature

@@ -1,0 +1,167 @@
+"""Erases memory and documents from every store that may hold a copy: the ledger, runs and reasoning.
+
+The built-in tools have no cache, pages or resumes, and a key stores no result of one that only reads.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from adapters import json_text
+from adapters.errors import Unreadable
+from proxy.apps.knowledge.config import SEARCH
+from proxy.apps.memory import spaces
+from proxy.apps.memory.copies import (
+    DocumentErasure,
+    Erasure,
+    MemoryErasure,
+    is_memory_result,
+    without_contents,
+)
+from proxy.apps.memory.store.base import Memories, Remembered, Space
+from proxy.apps.runner.store.base import Runs
+from proxy.core.caller import Caller, digest_of
+from proxy.core.context import BuildContext
+from proxy.features.approvals.approvals import Approvals
+from proxy.features.approvals.store.base import Entry
+from proxy.identity.caller import User
+from proxy.storage.hash_store import HashStore
+from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
+
+_OF_MEMORY = b'"tool":"memory.'
+_OF_A_STEP, _OF_TURNS = b'"memory.', b'[["'
+_NO_RESULT = json_text.dump(
+    {
+        "code": "NOT_FOUND",
+        "message": "This call was made, and its result has since been erased.",
+        "reasons": [],
+    }
+)
+_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
+
+
+class Erased(NamedTuple):
+    """The numbers of values and of runs that were erased."""
+
+    values: int
+    runs: int
+
+
+class Eraser:
+    """Finds and erases copies, under one revision of the configuration."""
+
+    def __init__(self, context: BuildContext) -> None:
+        self._config, self._storage, self._approvals = context.config, context.storage, Approvals(context)
+        self._ledger, self._runs = self._approvals.ledger, context.storage.get(Runs)
+
+    async def erase_user(self, tenant: str | None, user: str, agent: str | None, by: str) -> Erased:
+        """Erases what one agent, or every agent, remembers of a user, and their runs."""
+        memories, owner, agents = (
+            self._storage.get(Memories),
+            spaces.owner_of(tenant, user),
+            list(self._config.agents),
+        )
+        found = [each for each in await memories.all_of(owner) if agent in (None, each.space.agent)]
+        erasure = MemoryErasure(agent, erased=found, readers=self._readers(agent))
+        for entry_id in await self._ledger.ids_containing(_OF_MEMORY):
+            if (held := await self._held(entry_id)) and (held[1].tenant, held[1].user) == (tenant, user):
+                await self._erase_held(erasure, *held, by)
+        # A ledger of the first format may hold the result of a keyed read.
+        for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, tenant, user)):
+            if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
+                await self._rewrite_result(entry, lambda result: None if is_memory_result(result) else result)
+        values = await memories.erase(owner, agent)
+        unvouched = [spaces.owner_for(each, User(user, tenant)) for each in agents]
+        runs = sum([await self._runs.erase(each, agent) for each in (owner, *unvouched)])
+        await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS])
+        await self._storage.get(HashStore).erase_reasoning(
+            _scopes(erasure.readers, tenant, user)
+        )  # It may quote one.
+        await self._storage.wipe_erased(is_command=True)
+        return Erased(values, runs)
+
+    async def after_delete(self, caller: Caller, space: Space, key: str, deleted: Remembered | None) -> None:
+        """Erases the copies of a key that `memory.delete` was called for."""
+        readers = [space.agent] if space.session else self._readers(space.agent)
+        erasure = MemoryErasure(space.agent, space, key, [deleted] if deleted else [], readers)
+        scopes = [caller.digest] if space.session else _scopes(readers, caller.user.tenant, caller.user.id)
+        for entry_id in await self._ledger.held_ids(scopes, _OF_MEMORY):
+            # A call that has yet to run will store something new, and is no copy.
+            if (held := await self._held(entry_id)) and held[0].state not in ("pending", "ready"):
+                await self._erase_held(erasure, *held, caller.agent)
+        marks = [
+            max(_ESCAPED_IN_JSON.split(each), key=len).encode()
+            for each in (key, deleted.value if deleted else key)
+        ]
+        await self._erase_from_runs(erasure, spaces.owner_for(caller.agent, caller.user), marks)
+        await self._storage.wipe_erased(is_command=False)
+
+    async def erase_passages(self, erasure: DocumentErasure) -> None:
+        """Erases the copies of removed documents' passages."""
+        mark = b'"collection":' + json_text.dump(erasure.collection)
+        for entry_id in await self._ledger.ids_containing(mark):
+            if (entry := await self._ledger.get(entry_id)) is None:
+                continue
+            snapshot = Snapshot.unpack(entry.snapshot) if entry.snapshot else Snapshot(SEARCH, {})
+            if snapshot.tool == SEARCH:
+                await self._rewrite_result(entry, partial(erasure.from_result, snapshot.tenant))
+        await self._erase_from_runs(erasure, None, [mark])
+        await self._storage.wipe_erased(is_command=True)
+
+    def _readers(self, agent: str | None) -> list[str]:
+        return [agent, *self._config.memory.shared.get(agent, ())] if agent else list(self._config.agents)
+
+    async def _held(self, entry_id: str) -> tuple[Entry, Snapshot] | None:
+        entry = await self._ledger.get(entry_id)
+        return (entry, Snapshot.unpack(entry.snapshot)) if entry and entry.snapshot else None
+
+    async def _erase_held(self, erasure: MemoryErasure, entry: Entry, held: Snapshot, by: str) -> None:
+        """Empties an approval's snapshot. The entry itself stays, so that its call is not made again."""
+        if not erasure.covers(held.agent, held.stated.get("session"), held.tool, held.arguments):
+            return
+        reason = "The user's memory was erased."
+        if entry.state in ("pending", "ready") and await self._ledger.decide(
+            entry.id, "rejected", by, reason
+        ):
+            self._approvals.record_step(entry.id, "rejected", by=by, reason=reason)
+        emptied = replace(held, arguments=without_contents(held.arguments), request=None)
+        has_read = entry.state == "done" and held.tool in ("memory.get", "memory.list")
+        await self._ledger.overwrite(
+            entry.id,
+            snapshot=emptied.packed(),
+            summary=emptied.summary(),
+            ending=_NO_RESULT if has_read else None,
+        )
+
+    async def _rewrite_result(self, entry: Entry, rewrite: Callable[[Any], Any]) -> None:
+        """Edits a stored result. `rewrite` takes its JSON, and returns what may stay, or None."""
+        ending = await self._ledger.ending(entry.id)
+        if not ending or not ending.startswith(b"["):
+            return
+        with suppress(Unreadable):  # It is some other tool's.
+            result = unpack_result(ending)
+            before = json_text.parse(result.body)
+            if (left := rewrite(before)) != before:
+                ending = (
+                    _NO_RESULT if left is None else pack_result(result._replace(body=json_text.dump(left)))
+                )
+                await self._ledger.overwrite(entry.id, ending=ending)
+
+    async def _erase_from_runs(self, erasure: Erasure, owner: str | None, marks: list[bytes]) -> None:
+        for slot in await self._runs.slots_containing(owner, marks):
+            while saved := await self._runs.get(slot):
+                stored = json_text.parse_own(saved.value)
+                if isinstance(stored, list):
+                    stored = erasure.from_turns(slot.agent, slot.name, stored)
+                else:
+                    erasure.from_run(slot.agent, stored)
+                value = json_text.dump(stored)
+                if value == saved.value or await self._runs.overwrite(slot, saved.version, value):
+                    break
+
+
+def _scopes(agents: Sequence[str], tenant: str | None, user: str | None) -> list[str]:
+    return [digest_of(each, tenant, user, is_trusted) for each in agents for is_trusted in (True, False)]

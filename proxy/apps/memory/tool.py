@@ -1,0 +1,53 @@
+"""Serves a call of a `memory.*` tool from session or long-term memory."""
+
+import asyncio
+
+from adapters.json_text import JsonObject
+from proxy.apps.memory import operations, spaces
+from proxy.apps.memory.config import NOT_SHARED
+from proxy.apps.memory.erasure import Eraser
+from proxy.apps.memory.store.base import Memories, Space
+from proxy.core.attempt import ToolAttempt
+from proxy.core.context import BuildContext
+from proxy.core.flow import Flow
+from proxy.errors import ProxyError
+from proxy.tools.catalog import Tool
+
+
+class MemoryTool:
+    def __init__(self, context: BuildContext) -> None:
+        self._settings, self._store = context.config.memory, context.storage.get(Memories)
+        self._background, self._eraser = context.storage.background, Eraser(context)
+
+    def depends_on_session(self, arguments: JsonObject) -> bool:
+        return arguments.get("kind") == "session"
+
+    def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
+        self._space_of(flow, arguments)
+
+    def _space_of(self, flow: Flow, given: JsonObject) -> Space:
+        """Returns whose memory the call reaches.
+
+        It is asked again when the call runs, as a grant may be gone.
+        """
+        operations.check(given)
+        agent, user, context, _ = flow.caller
+        try:
+            return spaces.space_of(self._settings, agent, user, context.session, given)
+        except ProxyError as error:
+            if error.reasons[0]["code"] == NOT_SHARED:
+                flow.facts.alerts = [*flow.facts.alerts, "memory_not_shared"]
+            raise
+
+    async def run(self, flow: Flow, attempt: ToolAttempt) -> object:
+        request = attempt.request
+        space, name = self._space_of(flow, request.arguments), request.tool.name
+        given = attempt.arguments | {"key": request.arguments.get("key")}  # A mask would make two keys one.
+        key, is_deleting = str(given["key"]), name == "memory.delete"
+        deleted = await self._store.get(space, key) if is_deleting else None
+        result = await operations.run(self._store, self._settings, name, space, given)
+        if is_deleting:
+            await asyncio.shield(
+                self._background.spawn(self._eraser.after_delete(flow.caller, space, key, deleted))
+            )
+        return result

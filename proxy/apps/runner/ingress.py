@@ -1,0 +1,94 @@
+"""Reads a request to the runner as far as the pipeline needs it: its route, and whom it names."""
+
+import re
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.errors import Malformed, TooLarge
+from adapters.framing import sse
+from adapters.json_text import JsonObject
+from proxy.apps.runner.store.base import Runs
+from proxy.core.caller import Caller
+from proxy.core.context import BuildContext
+from proxy.core.flow import Flow
+from proxy.core.ingress import TOOL_ERRORS, Ingress
+from proxy.core.permit import Permit
+from proxy.core.request import Request
+from proxy.errors import ProxyError
+from proxy.features.approvals.approvals import Approvals
+from proxy.identity.caller import checked
+from proxy.ingress.bodies import json_object_in, read_body
+from proxy.ingress.tool_api import local_request
+from proxy.metrics import Counts
+
+MAX_BODY_BYTES = 256 * 1024
+_ROUTE = re.compile(
+    r"POST /v1/run|GET /v1/runs/(?P<read>\w+)|POST /v1/runs/(?P<id>\w+)/(?P<verb>resume|cancel)", re.ASCII
+)
+
+
+@dataclass(slots=True)
+class RunCommand:
+    """What a request asks of the runner."""
+
+    verb: str
+    turn_id: str | None
+    body: JsonObject
+    status: str | None = None
+    """The run's status when the request was answered."""
+
+
+@dataclass
+class RunIngress(Ingress):
+    """The endpoint `/agent`, with what the runner needs of one revision of the configuration."""
+
+    name = "agent"
+
+    context: BuildContext
+    runs: Runs
+    approvals: Approvals
+    endings: Counts
+
+    async def read(self, flow: Flow) -> Request:
+        (_, body), called = await read_body(flow), flow.route.target
+        found = _ROUTE.fullmatch(f"{flow.inbound.method} {called.path}")
+        if found is None or called.query:
+            known = "POST /agent/v1/run, GET /agent/v1/runs/<id>, and POST to its /resume and /cancel"
+            raise ProxyError("NOT_FOUND", f"The runner has {known}. They take no query.")
+        if len(body) > MAX_BODY_BYTES:
+            raise TooLarge(f"the body of a run is over {MAX_BODY_BYTES} bytes")
+        verb = found["verb"] or ("read" if found["read"] else "start")
+        flow.state[RunCommand] = asked = RunCommand(verb, found["id"] or found["read"], json_object_in(body))
+        _take_names(flow.caller, asked.body)
+        request = local_request(flow, body)
+        assert request.action.details is not None
+        request.action.details["path"] = called.path.replace(asked.turn_id or "{id}", "{id}")
+        return request
+
+    async def execute(self, flow: Flow, permit: Permit[Request]) -> web.StreamResponse:
+        from proxy.apps.runner.api import answer
+
+        return await answer(self, flow, permit, flow.state[RunCommand])
+
+    def error_event(self, flow: Flow, error: ProxyError) -> bytes:
+        return sse.encode(json_text.dump(TOOL_ERRORS.error_body(error, flow.id)), "error")
+
+
+def _take_names(caller: Caller, body: JsonObject) -> None:
+    """Adds the user, the tenant and the session that the body names to what the headers state."""
+    for name in ("user", "tenant", "session"):
+        if (given := body.get(f"{name}_id")) is None:
+            continue
+        if type(given) not in (str, int):
+            raise Malformed(f"`{name}_id` must be a string")
+        if value := checked(str(given).strip(), f"`{name}_id`"):
+            if getattr(caller.context, name) not in (None, value):
+                raise Malformed(f"`{name}_id` contradicts X-Sidegate-{name.title()}")
+            setattr(caller.context, name, value)
+    if (named := body.get("product_code", caller.agent)) != caller.agent:
+        message = (
+            f"`product_code` is {json_text.quote(str(named))}, but the caller is agent '{caller.agent}'."
+        )
+        raise ProxyError.denied("agent", "ANOTHER_PRODUCT", message)

@@ -1,0 +1,4 @@
+"""Asks policy about a request and its tools, and issues the permit.
+
+Rego decides, and this package enforces.
+"""

@@ -1,0 +1,105 @@
+"""Asks policy about one action of a request."""
+
+from dataclasses import replace
+
+from adapters import json_text
+from adapters.formats.contract import History
+from adapters.json_text import JsonObject
+from proxy.core import observe
+from proxy.core.decisions import Evaluation
+from proxy.core.flow import Flow
+from proxy.core.request import Request
+from proxy.errors import ProxyError
+from proxy.policy import inputs
+from proxy.policy.decision import Decision, Engine, unavailable
+from proxy.policy.inputs import Action
+from proxy.tools import output_tools
+from proxy.tools.catalog import Tool
+
+
+def subject_of(flow: Flow, history: History | None = None) -> JsonObject:
+    """Returns the policy input without its action, from the caller and the facts found so far."""
+    plan, facts, (agent, user, context, _) = flow.plan, flow.facts, flow.caller
+    findings, has_approver = sorted(facts.taint.findings), plan.approvals.has_admin()
+    return plan.inputs.subject(
+        agent, user, context, history, facts.flags, findings, has_approver=has_approver
+    )
+
+
+async def evaluate(flow: Flow, action: Action, subject: JsonObject | None = None) -> Evaluation:
+    """Returns policy's decision, as it holds for this caller's mode.
+
+    A `subject` is given for a request that has waited, and is then put to the policy in force now.
+    """
+    plan = flow.plan if subject is None else flow.plan.latest
+    engine, subject = plan.engine, subject or flow.decisions.subject
+    document = inputs.document(subject, action, with_arguments=engine.reads_arguments)
+    decision = await engine.decide(document)
+    if decision.own_kinds and (unknown := decision.own_kinds - plan.redactor.kinds):
+        why = f"a rule redacts the kind {min(unknown)[:32]!r}, which no `redaction` section defines"
+        raise unavailable(why, retryable=False)
+    if decision.confirm and not action.tool:
+        decision = decision.unconfirmable()
+    if flow.facts.taint.flags and not decision.allow:
+        decision = await with_flag_sources(flow, engine, subject, action, decision)
+    evaluation = Evaluation(action, decision, b"" if action.tool else json_text.compact(document))
+    return observe.to_dry_run(evaluation) if flow.caller.is_observed else evaluation
+
+
+async def evaluate_all(flow: Flow, actions: list[Action]) -> list[Evaluation]:
+    """Returns policy's own decision about each action, in one round trip and whatever the caller's mode."""
+    documents = (inputs.document(flow.decisions.subject, each) for each in actions)
+    return list(map(Evaluation, actions, await flow.plan.engine.decide_all(documents)))
+
+
+def enforce(flow: Flow, evaluation: Evaluation) -> None:
+    """Refuses the request if this decision denies it. The record then shows this decision."""
+    if not evaluation.decision.allow:
+        flow.decisions.evaluation = evaluation
+        raise evaluation.decision.refusal()
+    if evaluation.waived:
+        observe.note_waived(flow, evaluation, "refuse")
+
+
+async def with_flag_sources(
+    flow: Flow, engine: Engine, subject: JsonObject, action: Action, denial: Decision
+) -> Decision:
+    """Returns the denial, with the sources of the request's flags added to a reason that is due to them.
+
+    Any rule may read a flag, so policy is asked again without the flags. A reason that goes was theirs.
+    """
+    taint = flow.facts.taint
+    others = [each for each in subject["context"]["flags"] if each not in taint.flags]
+    unflagged = subject | {"context": subject["context"] | {"flags": others}}
+    anyway = await engine.decide(inputs.document(unflagged, action, with_arguments=engine.reads_arguments))
+    standing = anyway.unconfirmable().reasons if anyway.confirm else anyway.reasons
+    due = next((each for each in reversed(denial.reasons) if each not in standing), None)
+    if due is None:
+        return denial
+    named = due | {"message": f"{due['message']} {taint.explanation(flow.id)}"}
+    return replace(denial, reasons=[named if each is due else each for each in denial.reasons])
+
+
+def tool_named(flow: Flow, name: str) -> Tool:
+    """Returns the tool as this agent uses it. An alias is noted, since the decision depends on it."""
+    tool = flow.plan.catalog.named(name)
+    if name in tool.settings.aliases:
+        flow.decisions.aliases = {**(flow.decisions.aliases or {}), tool.name: name}
+    return output_tools.as_used_by(flow.plan.identities.agents[flow.caller.agent], tool)
+
+
+def require_registry(flow: Flow) -> None:
+    """Refuses a request that involves tools while it is not known which of them were retired."""
+    if not flow.plan.is_registry_known:
+        raise ProxyError(
+            "STATE_UNAVAILABLE", "The fleet's store has not yet said which tools were changed or retired."
+        )
+
+
+def with_findings(flow: Flow, request: Request) -> Action:
+    """Returns the request's action, with the kinds of value that it would send and that its upstream bars."""
+    action, upstream = request.action, request.upstream
+    barred = upstream.settings.barred if upstream and action.kind == "request" else action.barred
+    return Action(
+        action.kind, action.name, action.upstream, action.details, action.tool, flow.facts.findings, barred
+    )

@@ -1,0 +1,218 @@
+"""One try at serving a request. A retry or a fallback gets a new attempt, so nothing is ever reset."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from adapters import tool_results
+from adapters.connectors.contract import Result
+from adapters.content_coding import Decoder
+from adapters.formats.contract import TextFilter, Usage
+from adapters.framing import sse
+from adapters.json_text import JsonObject
+from adapters.translation.translator import Translator
+from proxy.config import schema
+from proxy.core.decisions import Evaluation
+from proxy.core.outcome import Outcome, Progress
+from proxy.core.permit import Grant, Permit
+from proxy.core.request import ModelRequest, Request, ToolRequest
+from proxy.core.state import State
+from proxy.core.upstream import Upstream
+from proxy.detection.editor import new_counts
+from proxy.errors import ProxyError
+from proxy.http.target import Target
+from proxy.upstream.client import Exchange
+
+
+class Lease(Protocol):
+    """Something that an attempt holds, but must not keep from others while it waits in a queue."""
+
+    def suspend(self) -> None: ...
+
+    def resume(self) -> None:
+        """Takes it again, or raises a `ProxyError` if that is no longer possible."""
+
+
+class TextListener(Protocol):
+    """Sees the text of a model's response, before it is masked."""
+
+    def add(self, text: str) -> None: ...
+
+    def listening_to(self, edit: TextFilter) -> TextFilter: ...
+
+
+class Attempt:
+    """What every attempt has. It can only be made from a permit."""
+
+    exchange: Exchange | None = None
+    error: ProxyError | None = None
+    leases: tuple[Lease, ...] = ()
+    extra_headers: Mapping[str, str] | None = None
+    """The headers that features add to the upstream's request."""
+    is_reserved: bool = False
+    """Whether every feature has admitted it."""
+    sent_at: float = 0.0
+    responded_at: float = 0.0
+    """The time at which a response that is not streamed had been read."""
+    heard_at: float = 0.0
+    """The time at which a model last showed that it is at work. It is infinite while the model reasons."""
+    is_paused: bool = False
+    """Whether it waits for a person or for its turn. That time does not count against the model."""
+    listener: TextListener | None = None
+    has_replied: bool = False
+    """Whether the caller has had the reply to its JSON-RPC request."""
+
+    def __init__(self, permit: Permit[Request], progress: Progress) -> None:
+        self.permit = permit
+        self.progress = progress
+        self.evaluation = permit.evaluation
+        self.upstream = permit.request.upstream
+        self.body = permit.request.body
+        """The body that is sent."""
+        self.headers = permit.request.headers
+        """The caller's headers. They are shared with the request, so an edit must replace them."""
+        self.redactions = new_counts()
+        self.state = State()
+
+    @property
+    def server(self) -> Upstream:
+        """The upstream of an attempt that is sent to one."""
+        assert self.upstream is not None
+        return self.upstream
+
+    @property
+    def masked(self) -> dict[str, int]:
+        """The number of values of each kind that were masked in what the caller reads."""
+        counts = self.redactions.items()
+        return {
+            kind: n for (to, kind, how), n in counts if how == "mask" and to in ("to_caller", "tool_results")
+        }
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the model's deadline for the length of the block."""
+        self.is_paused = True
+        try:
+            yield
+        finally:
+            self.is_paused, self.heard_at = False, time.monotonic()
+
+    @contextmanager
+    def queued(self) -> Iterator[None]:
+        """Pauses the attempt and gives up its leases for the length of the block."""
+        for lease in self.leases:
+            lease.suspend()
+        with self.paused():
+            yield
+        for lease in self.leases:
+            lease.resume()
+
+
+@dataclass(slots=True, eq=False)
+class StreamPosition:
+    """How far an upstream's stream has been read, so that its usage can be read after the caller has left."""
+
+    decoder: Decoder
+    framer: sse.Framer
+    is_finished: bool = False
+    """Whether the model has said why it stopped."""
+    is_cut: bool = False
+    """Whether the upstream broke the stream off, or ended it without its last event."""
+    is_silent: bool = False
+    """Whether the stream has shown no output since the caller left."""
+
+    @classmethod
+    def at_start(cls, coding: str, bounds: schema.Bounds) -> "StreamPosition":
+        return cls(Decoder(coding, bounds.body), sse.Framer(bounds.event))
+
+
+StoredId = tuple[str, list[JsonObject] | None]
+"""An id that the provider stores, with the items that its conversation lacks, or None for a single item."""
+
+
+class ModelAttempt(Attempt):
+    """One try at one model."""
+
+    upstream: Upstream
+    target: Target
+    """The path and the query at which the model is asked. It is set when the request is written."""
+    has_fallback: bool = False
+    """Whether another model is ready to take over."""
+    is_edited: bool = False
+    """Whether `document` differs from the caller's body."""
+    is_body_replaced: bool = False
+    """Whether `body` is other bytes than the caller sent."""
+    translator: Translator | None = None
+    asks_for_usage: bool = False
+    """Whether Sidegate asked for a stream's usage, which the caller is then not shown."""
+    is_usage_option_rejected: bool = False
+    response_id: str = ""
+    stored_ids: Sequence[StoredId] = ()
+    """The ids in the response that features have not yet been told of."""
+    proposals: Sequence[Evaluation] = ()
+    """The decision about each tool call in the response."""
+    usage: Usage | None = None
+    output_bytes: int = 0
+    first_token_at: float = 0.0
+    stream: StreamPosition | None = None
+    next_event_number: int = 0
+    has_reported_error: bool = False
+    """Whether the provider reported an error inside a response with the status 200."""
+    log_entry: JsonObject | None = None
+    """Its entry in the log of attempts, if another model takes over. A feature may add to it."""
+
+    def __init__(
+        self, permit: Permit[ModelRequest], grant: Grant, progress: Progress, document: JsonObject
+    ) -> None:
+        super().__init__(permit, progress)
+        self.request = permit.request
+        self.candidate, self.evaluation = grant
+        self.upstream = grant.candidate.upstream
+        self.document = document
+        """The parsed body, which features may edit for this model."""
+        self.dropped: set[str] = set()
+        """The members of the request that this model cannot take."""
+
+
+class ToolAttempt(Attempt):
+    """One try at a tool, or the delivery of a result that was stored."""
+
+    permit: Permit[ToolRequest]
+    served_from: Literal["stored", "cache", "page"] | None = None
+    result: Result | None = None
+    is_unfinished: bool = False
+    """Whether the call was turned back before it did anything, and is expected to come again."""
+    is_declined: bool | None = None
+    """Whether the result shows that the tool did nothing. It is None if only the status was read."""
+    data: Any = None
+    """The data in the result, if it was read."""
+    is_empty: bool = False
+    """Whether a result that was not parsed holds nothing."""
+    blocks: Sequence[JsonObject] = ()
+    """The masked content blocks of the result that its envelope does not stand for, for an MCP client."""
+    is_content_only: bool = False
+    """Whether the blocks are the whole result, which the envelope's `data` would only repeat as text."""
+
+    def __init__(self, permit: Permit[ToolRequest], *, is_rpc: bool) -> None:
+        request, tool = permit.request, permit.request.tool
+        super().__init__(permit, Progress(tool.is_idempotent, True, tool.has_effects, is_rpc))
+        self.request = request
+        self.arguments = request.arguments
+        """The arguments that are sent.
+
+        They differ from those authorized if values are hidden from the tool.
+        """
+        self.http = request.http
+
+    @property
+    def has_done_nothing(self) -> bool:
+        """Whether the response shows that the tool did nothing. An error alone does not show that."""
+        return tool_results.is_refusal(self.progress.status) if self.is_declined is None else self.is_declined
+
+    def may_have_run(self, outcome: Outcome) -> bool:
+        """Returns whether sending this call again could make something happen twice."""
+        was_sent, tool = self.progress.is_sent or self.served_from is not None, self.request.tool
+        matters = not tool.is_idempotent and (tool.has_effects or outcome == "unknown")
+        return was_sent and matters and not self.has_done_nothing

@@ -1,0 +1,66 @@
+"""What routing and policy have decided about a request, and why."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+from adapters.json_text import JsonObject
+from proxy.core.upstream import Candidate
+from proxy.policy.decision import Decision
+from proxy.policy.inputs import Action
+from proxy.routing.rules import ModelRoute
+
+Would = Literal["refuse", "hold", "hide", "remove", "downgrade"]
+
+
+class Evaluation(NamedTuple):
+    """Policy's decision about one action."""
+
+    action: Action
+    decision: Decision
+    """The decision that is enforced."""
+    document: bytes = b""
+    """The policy input, unless the action is a tool's."""
+    waived: Decision | None = None
+    """Policy's own decision, if `decision` is only the part of it that holds in observe mode."""
+
+    @property
+    def original_decision(self) -> Decision:
+        return self.waived or self.decision
+
+
+class DryRunViolation(NamedTuple):
+    """What would have been done to a request, had its agent not been in observe mode."""
+
+    would: Would
+    reasons: list[JsonObject]
+    action: Action | None = None
+    """The action concerned, or None for the request's own."""
+
+
+_NO_TOOLS: Mapping[str, Evaluation] = MappingProxyType({})
+
+
+class Decisions:
+    """The log of one request's decisions. It grows as they are made, so a refusal has its reasons too."""
+
+    subject: JsonObject
+    """The policy input without its action. It is set before policy is first asked."""
+    evaluation: Evaluation | None = None
+    """The decision about the request itself, or the one that refused it."""
+    route: ModelRoute | None = None
+    attempts: Sequence[JsonObject] = ()
+    """An entry for each try and each skipped model. It stays empty if the first try was the only one."""
+    offers: Mapping[str, Evaluation] = _NO_TOOLS
+    """The tools that a request offers to its model, by the names that it gives them."""
+    hidden: Mapping[str, Evaluation] = _NO_TOOLS
+    """The tools that were taken out of the request, or out of the list that answers it."""
+    listed: Sequence[str] = ()
+    """The tools that the response lists."""
+    aliases: Mapping[str, str] | None = None
+    """For each tool that the product called by an alias, that alias."""
+    violations: Sequence[DryRunViolation] = ()
+
+    def note_skipped(self, candidate: Candidate, why: str) -> None:
+        entry = {"model": candidate.name, "upstream": candidate.upstream.name, "outcome": "skipped"}
+        self.attempts = [*self.attempts, entry | {"why": why}]

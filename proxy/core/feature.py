@@ -1,0 +1,209 @@
+"""The base class of every feature, with the hooks that the pipeline calls, in the order of a request."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from aiohttp import web
+
+from proxy.core.attempt import Attempt, ModelAttempt, StoredId
+from proxy.core.outcome import Outcome
+from proxy.core.permit import Permit
+from proxy.core.ports import BuiltInTool, ToolCallProposal
+from proxy.core.request import ModelRequest, Request, ToolRequest
+from proxy.core.upstream import Routing, Upstream
+from proxy.policy.inputs import Action
+
+if TYPE_CHECKING:
+    from proxy.core.context import BuildContext, Live
+    from proxy.core.flow import Flow
+    from proxy.core.ingress import Ingress
+    from proxy.core.record import Record
+
+ToolHandler = Callable[["Flow", Permit[ToolRequest]], Awaitable[web.StreamResponse]]
+
+
+class Buffering(enum.IntEnum):
+    """How much a feature needs a tool's result to be read whole before it is passed on."""
+
+    NONE = 0
+    IF_SHORT = 1
+    """Only if waiting costs little. A download or a stream still flows."""
+    ALWAYS = 2
+
+
+class Reroute(Exception):
+    """Raised by `on_reserve` to have a model request routed and authorized once more. Nothing was sent."""
+
+
+class Feature:
+    """A guard or a service that hooks into the pipeline.
+
+    A feature is built for each revision of the configuration. Only the hooks that it overrides are called,
+    and each is called at every ingress. A hook refuses a request by raising a `ProxyError`. State for one
+    request goes in `flow.state`, and for one attempt in `attempt.state`.
+    """
+
+    holds_in_observe_mode: ClassVar[bool] = False
+    """Whether its refusals stand for an observed agent. If not, they are recorded and the request goes on."""
+
+    # The life of the feature
+
+    @classmethod
+    def build(cls, context: BuildContext, previous: Self | None) -> Self | None:
+        """Returns the feature, or None if it has nothing to do under this configuration.
+
+        `previous` is the instance in force. It must not be changed, since the new revision may yet fail.
+        """
+        return cls()
+
+    async def prepare(self) -> None:
+        """Called after `build`, to read what the first request will need from a store."""
+
+    def activate(self) -> None:
+        """Called when this revision takes effect."""
+
+    async def start(self) -> None:
+        """Called once, on the first revision, before any port is opened."""
+
+    @classmethod
+    async def run(cls, live: Live[Self]) -> None:
+        """Does the feature's background work, across reloads, until the sidecar stops and cancels it."""
+
+    async def close(self, still_used: Sequence[Self]) -> None:
+        """Frees what none of the other revisions' instances shares, after this one's last request."""
+
+    def endpoints(self) -> Mapping[str, Ingress]:
+        """Returns the endpoints that it adds, by the first segment of their paths."""
+        return {}
+
+    def tools(self) -> Mapping[str, BuiltInTool]:
+        """Returns the tools that it serves, by name."""
+        return {}
+
+    # The request
+
+    async def on_admit(self, flow: Flow) -> None:
+        """Called when the agent is known, before the body is read."""
+
+    async def on_request(self, flow: Flow, request: Request) -> None:
+        """Called when the user is known, before routing, which may depend on what this adds to the facts."""
+
+    async def on_routing(self, flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
+        """Returns the models that may serve a model request, given those that the rules chose."""
+        return routing
+
+    async def on_resolved(self, flow: Flow, request: Request) -> None:
+        """Called with the request as it would be sent, just before policy is asked about it."""
+
+    async def on_permit(self, flow: Flow, permit: Permit[Request]) -> None:
+        """Called once policy has allowed the request, before anything is sent. Most guards belong here."""
+
+    async def around_tool(
+        self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
+    ) -> web.StreamResponse:
+        """Wraps all attempts at a tool. It may answer in their place, or delay them."""
+        return await proceed(flow, permit)
+
+    async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
+        """Called when an approved call is about to be authorized again and sent."""
+
+    async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:
+        """Called in place of `on_reserve` for a request that may be answered without an upstream."""
+
+    # Each attempt
+
+    def is_paused(self, upstream: Upstream, name: str | None) -> bool:
+        """Returns whether it would now refuse an attempt at this upstream, or at this model or tool on it."""
+        return False
+
+    async def on_upstream_request(self, flow: Flow, attempt: Attempt) -> None:
+        """Edits what the attempt sends. A model request is still in the caller's format."""
+
+    async def on_reserve(self, flow: Flow, attempt: Attempt) -> None:
+        """Takes what the attempt needs. It comes last, so a request that cannot be sent spends nothing."""
+
+    def on_send(self, flow: Flow, attempt: Attempt) -> None:
+        """Called just before the attempt connects."""
+
+    def on_commit(self, flow: Flow, attempt: Attempt) -> None:
+        """Called when a streamed response begins to reach the caller."""
+
+    async def check_tool_call(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
+        """Called for each tool call in a model's response that policy allows. A denial removes the call."""
+
+    async def on_tool_call(self, flow: Flow, attempt: ModelAttempt, call: DeliveredToolCall) -> None:
+        """Called with each tool call that stays in the response, before the product gets it."""
+
+    async def on_stored_ids(self, flow: Flow, attempt: ModelAttempt, stored: StoredIds) -> None:
+        """Called with ids that the provider stores, before the caller sees them."""
+
+    def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
+        """Returns whether it needs the tool's result whole."""
+        return Buffering.NONE
+
+    async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
+        """Called with a tool's result or an MCP message before it is masked.
+
+        Features come in reverse order.
+        """
+
+    async def on_model_response(self, flow: Flow, attempt: ModelAttempt) -> None:
+        """Called when the reading of a model's response has ended, for whatever reason."""
+
+    async def on_disconnect(self, flow: Flow, attempt: ModelAttempt) -> None:
+        """Called when the caller has left during an attempt at a model, which the provider still bills."""
+
+    def on_attempt_end(self, flow: Flow, attempt: Attempt, is_last: bool) -> None:
+        """Gives back what the attempt held. It is called once, whether or not `on_reserve` was reached."""
+
+    # The end
+
+    def on_tool_record(self, flow: Flow, record: Record) -> None:
+        """Adds fields to each audit record of a tool call, also to the one that is written
+        before it is sent.
+        """
+
+    def on_record(self, flow: Flow, record: Record) -> None:
+        """Adds fields to the audit record that ends a request."""
+
+    def on_finish(self, flow: Flow, outcome: Outcome) -> None:
+        """Called last for every request, however early it ended.
+
+        It cannot wait, as the caller may be gone.
+        """
+
+
+class DeliveredToolCall(NamedTuple):
+    """A tool call in a model's response, as the product will get it."""
+
+    name: str
+    arguments: Any
+    """The arguments as they are delivered, which may be JSON text."""
+    action: Action
+    """The action that policy allowed."""
+
+
+class StoredIds(NamedTuple):
+    """The ids in a model's response by which a later request can go on without its history."""
+
+    all: Sequence[StoredId]
+    conversations: Sequence[str]
+    """The ids of whole responses and conversations."""
+    items: Sequence[str]
+    """The ids of single items in them."""
+
+
+class ResultBody(NamedTuple):
+    """The content of a tool's result, or of a message from an MCP server."""
+
+    content: Any
+    size: int
+    is_mcp: bool
+    """Whether `content` is a parsed message of MCP. If not, it is text."""
+
+
+ResultContent = Callable[[], ResultBody | None]
+"""Decodes a result, which has a cost. It returns None if the result cannot be decoded."""

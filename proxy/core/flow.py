@@ -1,0 +1,133 @@
+"""The object that follows one request through the pipeline, and holds the value of each phase."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
+
+from adapters import content_coding
+from proxy.core.attempt import Attempt
+from proxy.core.caller import UNIDENTIFIED, Caller
+from proxy.core.decisions import Decisions
+from proxy.core.downstream import Downstream
+from proxy.core.facts import Facts
+from proxy.core.inbound import Inbound
+from proxy.core.outcome import Outcome, outcome_of
+from proxy.core.permit import Permit
+from proxy.core.request import Request, ToolRequest
+from proxy.core.route import Route
+from proxy.core.state import State
+from proxy.core.upstream import Upstream
+from proxy.errors import ProxyError
+from proxy.policy.inputs import Action
+from proxy.tools.catalog import Tool
+
+if TYPE_CHECKING:
+    from proxy.core.hooks import Hooks
+    from proxy.core.ingress import Ingress
+    from proxy.core.plan import Plan
+
+
+class Flow:
+    """One request, with the result of each phase that it has passed.
+
+    A phase that was not reached leaves its value at None. A hook gets the values that are certain to exist
+    as arguments, so only code that runs at the end of a request has to test for them.
+    """
+
+    ingress: Ingress | None = None
+    caller: Caller = UNIDENTIFIED
+    request: Request | None = None
+    permit: Permit[Request] | None = None
+    attempt: Attempt | None = None
+    """The latest attempt."""
+    response: web.StreamResponse | None = None
+    error: ProxyError | None = None
+    cost: int | None = None
+    """The cost of all attempts together, or None if no model had a price."""
+    waited: float = 0.0
+    """The seconds that were spent waiting for an upstream, a person or a queue."""
+    task: asyncio.Task[Any] | None = None
+    memo: State | None = None
+    """The cache entry that a model request shares with its caller's other requests for the same model."""
+
+    def __init__(self, plan: Plan, inbound: Inbound, downstream: Downstream) -> None:
+        self.plan = plan
+        self.hooks: Hooks = plan.hooks
+        self.id = inbound.id
+        self.inbound = inbound
+        self.downstream = downstream
+        self.route = Route()
+        self.facts = Facts()
+        self.decisions = Decisions()
+        self.state = State()
+        """The features' own objects for this request."""
+        self.writes: list[asyncio.Future[Any]] = []
+        """The writes to a store that the response waits for, since the caller's next request may need them.
+        """
+
+    @property
+    def action(self) -> Action | None:
+        """The action that was last attempted, or else the one that was requested."""
+        if self.attempt:
+            return self.attempt.evaluation.action
+        return self.request.action if self.request else None
+
+    @property
+    def upstream(self) -> Upstream | None:
+        """The upstream that was last tried, or else the one that would have been."""
+        return (self.attempt or self.request or self.route).upstream
+
+    @property
+    def tool(self) -> Tool | None:
+        """The tool that is called, even if the request could not be read to its end."""
+        return self.request.tool if isinstance(self.request, ToolRequest) else self.route.tool
+
+    @property
+    def outcome(self) -> Outcome:
+        """The outcome that the request would have if it ended now."""
+        attempt = self.attempt
+        return (
+            outcome_of(attempt.progress, self.error or attempt.error)
+            if attempt
+            else outcome_of(None, self.error)
+        )
+
+    @property
+    def status(self) -> int | None:
+        """The status that the caller got, or that the upstream gave if the caller had left by then."""
+        if self.response is not None:
+            return self.response.status
+        if self.attempt is None:
+            return None
+        progress, stream = self.attempt.progress, self.downstream.stream
+        if progress.is_committed and stream is not None:
+            return stream.status
+        return progress.status if progress.is_complete else None
+
+    def decoded(self, body: bytes, headers: Mapping[str, str]) -> bytes:
+        """Returns a body without its Content-Encoding, within `bounds.body`."""
+        return content_coding.decode(body, headers.get("Content-Encoding", ""), self.plan.bounds.body)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Counts the block's time as a wait, and not as Sidegate's own overhead."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            attempt = self.attempt
+            if not (attempt and attempt.sent_at and not attempt.responded_at):  # Else the attempt counts it.
+                self.waited += time.monotonic() - began
+
+    def move_to_latest_plan(self) -> None:
+        """Puts a request that has waited under the configuration and policy that are in force now."""
+        self.plan.flows -= 1
+        self.plan = self.plan.latest
+        self.plan.flows += 1
+        self.hooks = self.plan.observing_hooks if self.caller.is_observed else self.plan.hooks

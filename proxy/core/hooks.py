@@ -1,0 +1,48 @@
+"""The hooks of all features, gathered once for each revision of the configuration."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from proxy.core import observe
+from proxy.core.feature import Feature
+from proxy.core.observe import Refusal
+
+Hook = Callable[..., Any]
+
+
+class Hooks:
+    """For each hook of `Feature`, the methods that override it, in the order of the features."""
+
+    def __init__(self, features: Sequence[Feature], *, is_observing: bool = False) -> None:
+        def gather(hook: Hook, would: Refusal | None = None) -> tuple[Hook, ...]:
+            name, found = hook.__name__, []
+            for feature in [each for each in features if getattr(type(each), name) is not hook]:
+                is_waived = is_observing and not feature.holds_in_observe_mode
+                method = getattr(feature, name)
+                found.append(observe.waiving(method, would) if would and is_waived else method)
+            return tuple(found)
+
+        self.on_admit = gather(Feature.on_admit, "refuse")
+        self.on_request = gather(Feature.on_request, "refuse")
+        self.on_routing = gather(Feature.on_routing)
+        self.on_resolved = gather(Feature.on_resolved, "refuse")
+        self.on_permit = gather(Feature.on_permit, "refuse")
+        self.around_tool = gather(Feature.around_tool)
+        self.on_approved = gather(Feature.on_approved, "refuse")
+        self.on_unsent = gather(Feature.on_unsent, "refuse")
+        self.is_paused = gather(Feature.is_paused)
+        self.on_upstream_request = gather(Feature.on_upstream_request, "refuse")
+        self.on_reserve = gather(Feature.on_reserve, "refuse")
+        self.on_send = gather(Feature.on_send)
+        self.on_commit = gather(Feature.on_commit)
+        self.check_tool_call = gather(Feature.check_tool_call, "remove")
+        self.on_tool_call = gather(Feature.on_tool_call)
+        self.on_stored_ids = gather(Feature.on_stored_ids)
+        self.buffering = gather(Feature.buffering)
+        self.on_result = gather(Feature.on_result, "refuse")[::-1]
+        self.on_model_response = gather(Feature.on_model_response)
+        self.on_disconnect = gather(Feature.on_disconnect)
+        self.on_attempt_end = gather(Feature.on_attempt_end)
+        self.on_tool_record = gather(Feature.on_tool_record)
+        self.on_record = gather(Feature.on_record)
+        self.on_finish = gather(Feature.on_finish)

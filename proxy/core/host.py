@@ -1,0 +1,61 @@
+"""What lasts as long as the process, whichever revision of the configuration is in force."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from proxy.config import loader
+from proxy.core.downstream import Downstream
+from proxy.core.flow import Flow
+from proxy.core.inbound import Inbound
+from proxy.metrics import Metrics
+from proxy.routing.cooldowns import Cooldowns
+from proxy.routing.reasoning import ReasoningMemory
+from proxy.upstream.client import Client
+
+if TYPE_CHECKING:
+    from proxy.core.plan import Plan
+
+
+class Host:
+    """The services of one sidecar, and the requests that it has in flight."""
+
+    plan: Plan
+    """The plan in force."""
+    on_flow_end: Callable[[Flow], None] | None = None
+    """A function that sees each request after it has ended."""
+
+    def __init__(self, source: loader.Source, *, is_serving: bool, options: Mapping[str, Any]) -> None:
+        self.source = source
+        """Where the configuration comes from."""
+        self.is_serving = is_serving
+        """Whether it takes requests from products. A sidecar that a command starts for itself does not."""
+        self.options = options
+        """The objects that the command line gives to features, by name."""
+        self.client = Client()
+        self.metrics = Metrics()
+        self.cooldowns = Cooldowns()
+        self.reasoning = ReasoningMemory()
+        self.draining = asyncio.Event()
+        """Set when the sidecar stops. From then on nothing waits for a person or for a notification."""
+        self.tasks: set[asyncio.Task[Any]] = set()
+        """The task of each request in flight."""
+        self._loop = asyncio.get_running_loop()
+
+    def begin(self, inbound: Inbound, downstream: Downstream) -> Flow:
+        """Returns a flow under the plan in force. It counts as in flight, in this task, until `end`."""
+        flow = Flow(self.plan, inbound, downstream)
+        flow.task = task = asyncio.current_task(self._loop)
+        assert task is not None
+        self.tasks.add(task)
+        self.plan.flows += 1
+        return flow
+
+    def end(self, flow: Flow) -> None:
+        assert flow.task is not None
+        flow.plan.flows -= 1
+        self.tasks.discard(flow.task)
+        if self.on_flow_end:
+            self.on_flow_end(flow)

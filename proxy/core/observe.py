@@ -1,0 +1,94 @@
+"""Observe mode: what would be done to a request is recorded, and the request goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from proxy.core.decisions import DryRunViolation, Evaluation
+from proxy.detection.kinds import Direction
+from proxy.errors import ProxyError
+from proxy.policy.decision import ByDirection, Decision
+from proxy.policy.inputs import Action
+
+if TYPE_CHECKING:
+    from proxy.core.flow import Flow
+
+MAX_VIOLATIONS = 128
+
+Refusal = Literal["refuse", "hide", "remove"]
+"""The ways of saying no: to a request, to a tool that is offered, or to a tool call in a response."""
+
+
+def note(flow: Flow, violation: DryRunViolation) -> None:
+    noted = flow.decisions.violations
+    if len(noted) < MAX_VIOLATIONS and violation not in noted:
+        flow.decisions.violations = [*noted, violation]
+
+
+def refuse(flow: Flow, error: ProxyError, would: Refusal = "refuse", action: Action | None = None) -> None:
+    """Raises the error, or only records it if the agent is observed."""
+    if not flow.caller.is_observed:
+        raise error
+    reasons = error.reasons or [{"part": "limit", "code": error.code, "message": error.message}]
+    note(flow, DryRunViolation(would, reasons, action))
+
+
+def waiver(flow: Flow, would: Refusal, action: Action | None = None) -> Callable[[ProxyError], None] | None:
+    """Returns the function that records an error in place of raising it, or None if the agent is enforced."""
+    return partial(refuse, flow, would=would, action=action) if flow.caller.is_observed else None
+
+
+def waiving(hook: Callable[..., Awaitable[None]], would: Refusal) -> Callable[..., Awaitable[None]]:
+    """Returns the hook as it runs for observed agents, so that no guard has to know about observe mode."""
+
+    async def run(flow: Flow, *arguments: object) -> None:
+        try:
+            await hook(flow, *arguments)
+        except ProxyError as error:
+            refuse(flow, error, would)
+
+    return run
+
+
+def to_dry_run(evaluation: Evaluation) -> Evaluation:
+    """Returns the part of a decision that holds in observe mode.
+
+    That is only what keeps a value from an upstream, since a leak cannot be made good later.
+    """
+    action, said = evaluation.action, evaluation.decision
+    is_to_a_provider = action.kind != "tool" and (action.details or {}).get("upstream_kind") != "mcp"
+    binding = ("BARRED_CONTENT", "BLOCKED_CONTENT") if is_to_a_provider else ("BARRED_CONTENT",)
+    reasons = [each for each in said.reasons if each["code"] in binding]
+
+    def is_binding(direction: Direction, kind: str) -> bool:
+        return direction == "to_upstream" or (direction == "tool_arguments" and kind in action.barred)
+
+    treatments: ByDirection = {
+        direction: {kind: each if is_binding(direction, kind) else "record" for kind, each in kinds.items()}
+        for direction, kinds in said.treatments.items()
+    }
+    return evaluation._replace(decision=Decision(not reasons, reasons, treatments, said.fields), waived=said)
+
+
+def note_waived(flow: Flow, evaluation: Evaluation, would: Refusal) -> None:
+    """Records the denial or the wait for approval that `to_dry_run` took out of a decision."""
+    action, said = evaluation.action, evaluation.waived
+    if said is None or not evaluation.decision.allow:
+        return
+    if not said.allow:
+        note(flow, DryRunViolation(would, said.reasons, action))
+    elif said.confirm and (action.details or {}).get("stage") != "offer":
+        _note_approval(flow, action, would)
+
+
+def _note_approval(flow: Flow, action: Action, would: Refusal) -> None:
+    """Records a hold, or the refusal that takes its place when nobody could approve."""
+    approvals, named = flow.plan.approvals, action.tool.settings.approvers if action.tool else None
+    is_refused_at_its_endpoint = would == "remove" and action.tool and action.tool.server
+    if approvals.knows_approver(flow.caller, named):
+        note(flow, DryRunViolation("hold", [], action))
+    elif not is_refused_at_its_endpoint:
+        why = f"This call to '{action.name}' needs a person's approval."
+        refuse(flow, approvals.no_approver(why, named), would, action)

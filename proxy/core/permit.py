@@ -1,0 +1,47 @@
+"""The proof that policy has allowed a request. Nothing can be sent without one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from proxy.core.decisions import Evaluation
+from proxy.core.request import Request
+from proxy.core.upstream import Candidate
+from proxy.detection.fields import FieldRule
+from proxy.policy.decision import ByDirection
+
+R = TypeVar("R", bound=Request, covariant=True)
+
+
+class Grant(NamedTuple):
+    """A model that policy lets the caller use."""
+
+    candidate: Candidate
+    evaluation: Evaluation
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Permit(ABC, Generic[R]):
+    """A request together with the decision that allows it.
+
+    The class is abstract. Its only implementation is private to `proxy.authorization`, so no other code
+    can make a permit.
+    """
+
+    request: R
+    evaluation: Evaluation
+    treatments: ByDirection
+    """What must be done to each kind of sensitive value, in each direction."""
+    fields: tuple[FieldRule, ...]
+    """The fields that must be taken out of a tool's result."""
+    grants: tuple[Grant, ...] = ()
+    """The models that may serve a model request, best first."""
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.evaluation.decision.confirm
+
+    @abstractmethod
+    def issued_by_authorization(self) -> None: ...

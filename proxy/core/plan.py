@@ -1,0 +1,80 @@
+"""All that a request needs of one revision of the configuration, worked out when that revision loads."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from proxy.audit.writer import AuditWriter
+from proxy.config import schema
+from proxy.core.hooks import Hooks
+from proxy.core.host import Host
+from proxy.core.ingress import Ingress
+from proxy.core.ports import ApprovalService, BuiltInTool, Interceptor, Redactor
+from proxy.core.seals import Seals
+from proxy.core.state import State
+from proxy.core.upstream import Upstream
+from proxy.identity.identities import Identities
+from proxy.labels import Labels
+from proxy.policy.decision import Engine
+from proxy.policy.inputs import InputBuilder
+from proxy.registry.listings import McpListings
+from proxy.routing.table import RoutingTable
+from proxy.storage.ownership_store import OwnershipStore
+from proxy.storage.ttl_store import TtlStore
+from proxy.tools.catalog import Catalog
+
+MAX_MEMOS = 4096
+
+
+@dataclass(eq=False, repr=False)
+class Plan:
+    """The compiled configuration. A request keeps the plan that it began with.
+
+    It holds neither the configuration itself nor the features' stores. Each feature has its own.
+    """
+
+    host: Host
+    bounds: schema.Bounds
+    identities: Identities
+    upstreams: Mapping[str, Upstream]
+    endpoints: Mapping[str, Ingress]
+    """The built-in endpoints, by the first segment of their paths."""
+    models: RoutingTable
+    catalog: Catalog
+    built_in_tools: Mapping[str, BuiltInTool]
+    inputs: InputBuilder
+    engine: Engine
+    labels: Labels
+    audit: AuditWriter
+    hooks: Hooks
+    observing_hooks: Hooks
+    """The hooks for agents in observe mode."""
+    redactor: Redactor
+    approvals: ApprovalService
+    interceptor: Interceptor | None
+    seals: Seals
+    pages: TtlStore
+    """The store for the later pages of long results."""
+    owners: OwnershipStore
+    """The store that says whose each MCP session and task is."""
+    listings: McpListings
+    unserved_tools: Collection[str]
+    """The tools that only a client of the pipeline offers to models, and that no list may show."""
+    listing_warnings: Callable[[str], Iterable[str]]
+    """Returns what is wrong with the configuration, given what this MCP server lists."""
+    is_registry_known: bool
+    """Whether the store has said which tools were changed or retired. Until it has, no tool is authorized."""
+    flows: int = 0
+    """The number of requests in flight under this plan."""
+    reported_hidden: set[tuple[str, str]] = field(default_factory=set)
+    """The pairs of agent and tool whose hiding has been logged."""
+    memo_of: Callable[[Hashable], State] = field(default_factory=lambda: lru_cache(MAX_MEMOS)(_new_memo))
+    """Returns the cache entry of a caller and a model: its routing, decision, counters and audit bytes."""
+
+    @property
+    def latest(self) -> "Plan":
+        return self.host.plan
+
+
+def _new_memo(key: Hashable) -> State:
+    return State()

@@ -1,0 +1,212 @@
+"""The services that the pipeline needs from a feature. One feature implements each, and the plan holds it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from multidict import CIMultiDict
+
+from adapters.connectors.contract import Result
+from adapters.formats.contract import TextFilter
+from adapters.json_text import JsonObject
+from proxy.config import schema
+from proxy.core.attempt import Attempt, ToolAttempt
+from proxy.core.caller import Caller
+from proxy.core.decisions import Evaluation
+from proxy.core.permit import Permit
+from proxy.core.request import Request
+from proxy.detection.scanner import Scanner
+from proxy.errors import ProxyError
+from proxy.tools.catalog import Tool
+from proxy.upstream.client import Exchange
+
+if TYPE_CHECKING:
+    from proxy.core.flow import Flow
+
+
+class TextMasker(Protocol):
+    """Masks the text of one response of a model."""
+
+    def text_filter(self, path: tuple[str, ...] = ()) -> TextFilter: ...
+
+    def mask(self, text: str, *, is_repeat: bool = False) -> str: ...
+
+    def mask_data(self, value: Any, path: tuple[str, ...]) -> Any: ...
+
+    def mask_output(self, arguments: Any) -> Any:
+        """Returns the masked arguments of an output tool, which are the model's answer to the user."""
+
+    def mask_own(self, value: Any) -> Any:
+        """Returns masked data of Sidegate's own making, such as a report, which may quote a
+        model or a tool.
+        """
+
+    def mask_notice(self, text: str) -> str:
+        """Returns a masked sentence of Sidegate's own, which may quote the model."""
+
+    def for_errors(self) -> TextMasker: ...
+
+
+class ResultMasker(Protocol):
+    """Masks one result of a tool, and takes its protected fields out."""
+
+    def data(self, value: Any, label: str = "") -> Any: ...
+
+    def quote(self, value: Any) -> Any:
+        """Returns a masked part of the result that Sidegate repeats. Its values are not counted again."""
+
+    def message(self, message: Any) -> Any:
+        """Returns a masked message of MCP."""
+
+    def message_without_fields(self, message: Any) -> Any: ...
+
+    def body_without_fields(self, body: bytes, content_type: str) -> bytes: ...
+
+    def body(self, body: bytes, outgoing: CIMultiDict[str]) -> bytes:
+        """Returns a masked body of any type, without fields and secrets, or the same bytes if
+        none changed.
+        """
+
+    def require_no_text(self, content_type: str) -> None:
+        """Refuses binary data that would pass unread although it may hold text."""
+
+
+class Redactor(ABC):
+    """Finds and hides sensitive values. Policy can ask for that on any request, so it is always there."""
+
+    kinds: frozenset[str]
+    """The kinds of value that the configuration knows."""
+
+    @abstractmethod
+    def scanner_of(self, agent: str) -> Scanner: ...
+
+    @abstractmethod
+    def guards_prompts(self, agent: str) -> bool:
+        """Returns whether the configuration keeps any of the agent's values from providers."""
+
+    @abstractmethod
+    async def kinds_in(self, flow: Flow, data: Any) -> list[str]:
+        """Returns the kinds of value in data that would go to a tool."""
+
+    @abstractmethod
+    def text_masker(self, flow: Flow, attempt: Attempt) -> TextMasker: ...
+
+    @abstractmethod
+    def needs_preview(self, flow: Flow, attempt: Attempt) -> bool:
+        """Returns whether `preview` must read all of a response before any of it can be masked."""
+
+    @abstractmethod
+    async def preview(self, flow: Flow, texts: Iterable[str]) -> None: ...
+
+    @abstractmethod
+    def knows_every_name(self, flow: Flow, attempt: Attempt) -> bool:
+        """Returns whether every detector has read the response, so that its text can be scrubbed."""
+
+    @abstractmethod
+    def restored(self, flow: Flow, value: Any) -> Any:
+        """Returns the value with this request's placeholders turned back into what they stand for."""
+
+    @abstractmethod
+    async def restored_arguments(self, flow: Flow, tool: Tool, proposed: Any, size: int) -> Any:
+        """Returns a model's arguments without placeholders, with each value in the type that
+        the tool takes.
+        """
+
+    @abstractmethod
+    async def arguments_for_product(self, flow: Flow, attempt: Attempt, call: ToolCallProposal) -> Any:
+        """Returns the arguments of a model's tool call as the product may have them."""
+
+    @abstractmethod
+    def masks_results(self, flow: Flow, permit: Permit[Request]) -> bool: ...
+
+    @abstractmethod
+    def result_masker(self, flow: Flow, attempt: Attempt) -> ResultMasker: ...
+
+    @abstractmethod
+    async def recall_placeholders(self, flow: Flow, attempt: ToolAttempt) -> None:
+        """Works out the placeholders of a call's arguments again, for a stored result that may hold them."""
+
+
+class ToolCallProposal(NamedTuple):
+    """A tool call in a model's response that policy has allowed."""
+
+    tool: Tool
+    arguments: JsonObject
+    """The arguments as they were authorized: parsed, without placeholders, and with the bound ones."""
+    as_written: Any
+    """The arguments without placeholders, but still in the model's spelling, which may be JSON text."""
+    evaluation: Evaluation
+    stored_id: str
+    """The provider's id for the call, if the provider stores it."""
+    while_waiting: Callable[[], Awaitable[None]] | None
+    """What a hook that waits must call now and then, so that the caller's stream stays alive."""
+
+
+class SessionApproval(Protocol):
+    """A request to a person to let a session go on."""
+
+    id: str
+    is_new: bool
+
+    async def wait(self) -> None:
+        """Returns once it is approved, and raises a `ProxyError` if it is not approved in time."""
+
+    async def use_up(self) -> None: ...
+
+
+class ApprovalService(ABC):
+    """Asks people for approval, and knows whether there is anybody to ask."""
+
+    @abstractmethod
+    def has_admin(self) -> bool:
+        """Returns whether somebody can approve a session, or a call to a tool that names no `approvers`."""
+
+    @abstractmethod
+    def knows_approver(self, caller: Caller, named: schema.Approvers | None = None) -> bool:
+        """Returns whether this sidecar knows of somebody who could approve, without asking its fleet."""
+
+    @abstractmethod
+    async def can_approve(self, caller: Caller, named: schema.Approvers | None = None) -> bool:
+        """Returns whether one of the `named` approvers, or else an admin, could approve the
+        caller's request.
+        """
+
+    @abstractmethod
+    def no_approver(self, why: str, named: schema.Approvers | None = None) -> ProxyError:
+        """Returns the error for a request that would wait for nobody. `why` says what needs the approval."""
+
+    @abstractmethod
+    async def request_for_session(self, flow: Flow, name: str, progress: JsonObject) -> SessionApproval:
+        """Opens the approval of this name, or joins it. `progress` is what the approver is shown."""
+
+
+class Interceptor(ABC):
+    """Stands between the pipeline and every upstream, to record what they send or to answer in
+    their place.
+    """
+
+    @abstractmethod
+    async def connect(self, flow: Flow, attempt: Attempt, timeouts: schema.Timeouts) -> Exchange: ...
+
+    @abstractmethod
+    async def invoke(self, flow: Flow, attempt: ToolAttempt, run: Callable[[], Awaitable[Result]]) -> Result:
+        """Returns the result of a connector, which `run` would call."""
+
+    @abstractmethod
+    async def list_tools(self, flow: Flow, server: str, run: Callable[[], Awaitable[list[Any]]]) -> list[Any]:
+        """Returns the tools of an MCP server, which `run` would ask for."""
+
+
+class BuiltInTool(Protocol):
+    """A tool that Sidegate serves itself."""
+
+    def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
+        """Refuses a call that reaches for what is not the caller's, before a person may be asked about it."""
+
+    def depends_on_session(self, arguments: JsonObject) -> bool:
+        """Returns whether these arguments would mean something else in another session."""
+
+    async def run(self, flow: Flow, attempt: ToolAttempt) -> object:
+        """Returns the data of the result."""

@@ -1,0 +1,183 @@
+"""A parsed request, in a class for each kind. Resolving one makes a new one, and nothing else changes it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from multidict import CIMultiDict
+
+from adapters.connectors.contract import Result
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import PathParams, RequestSummary
+from adapters.http_requests import HttpRequest
+from adapters.json_text import JsonObject
+from proxy.core.upstream import Candidate, Routing, Upstream
+from proxy.errors import ProxyError
+from proxy.policy.inputs import Action
+from proxy.tools.catalog import Tool
+from proxy.upstream.client import Upload
+
+if TYPE_CHECKING:
+    from proxy.core.ingress import ToolIngress
+
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Request:
+    """What every request has. One for a built-in endpoint that calls no tool needs no more."""
+
+    action: Action
+    """What policy is asked about."""
+    upstream: Upstream | None
+    """The upstream that would serve it, which routing may change."""
+    body: bytes
+    """The body as it is sent on, unless an attempt has to edit it."""
+    headers: CIMultiDict[str]
+    """The end-to-end headers, without the caller's keys."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether sending it twice does no harm."""
+        return True
+
+    @property
+    def end_user(self) -> str:
+        """The user whom the body names, if any."""
+        return ""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class ModelRequest(Request):
+    """A request in one of the providers' APIs."""
+
+    upstream: Upstream
+    mount: Upstream
+    """The upstream that was called."""
+    format: WireFormat
+    path: PathParams
+    source: bytes
+    """The caller's body, decompressed."""
+    document: JsonObject
+    """The parsed body. The first attempt edits this very object, since a copy would cost every request."""
+    summary: RequestSummary
+    routing: Routing
+
+    @property
+    def end_user(self) -> str:
+        return self.summary.end_user
+
+    @property
+    def hosted_tools(self) -> list[str]:
+        """The offered tools that the provider runs itself."""
+        offered = Counter(self.summary.tools + self.summary.pinned_tools)
+        return list(offered - Counter(self.format.run_by_product(self.document)))
+
+    def action_for(self, candidate: Candidate, findings: Sequence[str]) -> Action:
+        """Returns the action of asking this model. `findings` are the kinds of value in the request."""
+        requested = self.summary.models[0] if self.summary.models else candidate.name
+        details, upstream = {"id": candidate.id, "requested": requested}, candidate.upstream
+        return Action(
+            "model", candidate.name, upstream.name, details, None, findings, upstream.settings.barred
+        )
+
+    def routed(self, routing: Routing, action: Action) -> ModelRequest:
+        return ModelRequest(
+            action,
+            routing.candidates[0].upstream,
+            self.body,
+            self.headers,
+            self.mount,
+            self.format,
+            self.path,
+            self.source,
+            self.document,
+            self.summary,
+            routing,
+        )
+
+
+class StoredPage(NamedTuple):
+    """The place in a stored result at which a page starts."""
+
+    id: str
+    start: int
+    result: Result
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class ToolRequest(Request):
+    """A call to a tool, at any endpoint."""
+
+    is_status_query: ClassVar[bool] = False
+    """Whether it only asks what became of an earlier call."""
+    is_new_call: ClassVar[bool] = True
+    """Whether it stands by itself, and neither asks about an earlier call nor resumes one."""
+
+    ingress: ToolIngress
+    tool: Tool
+    arguments: JsonObject
+    key: str | None = None
+    """The caller's Idempotency-Key."""
+    http: HttpRequest | None = None
+    """The request for an HTTP tool, unless that is the caller's own request as it came."""
+    page_token: object = None
+    page: StoredPage | None = None
+    called_as: str | None = None
+    """The name that the caller gave, if it could be that of an MCP tool which is not known yet."""
+    fault: ProxyError | None = None
+    """What is wrong with the arguments. Only a caller who may use the tool is told."""
+    is_approved: bool = False
+    """Whether it was restored from the snapshot that a person approved."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.tool.is_idempotent
+
+    @property
+    def runs_the_tool(self) -> bool:
+        """Whether the tool would be called. A faulty call, a page and a status query do not call it."""
+        return not (self.fault or self.page or self.is_status_query)
+
+    @property
+    def takes_defaults(self) -> bool:
+        """Whether the arguments that the caller left out get the defaults of the tool's schema."""
+        return self.ingress.fills_in_defaults
+
+    @property
+    def upstream_key(self) -> str | None:
+        """The Idempotency-Key that the tool gets."""
+        return self.key
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class McpRequest(Request):
+    """A message for a proxied MCP server that calls no tool."""
+
+    items: Sequence[Action] = ()
+    """The resources that a subscription names, each of which is authorized too."""
+    is_inspected: bool = True
+    """Whether Sidegate knows its method."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.is_inspected
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class PassthroughRequest(Request):
+    """A request that is sent on unread, because the upstream's `passthrough` list opens its path."""
+
+    method: str
+    upload: Upload | None = None
+    """The body, in place of `body`, if it is passed on as it arrives."""
+    is_websocket: bool = False
+    argument_types: JsonObject | None = None
+    """The type of each argument, if the agent is observed and the request could be read as a tool's."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.method in SAFE_METHODS

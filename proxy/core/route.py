@@ -1,0 +1,49 @@
+"""Where a request is addressed."""
+
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+
+from adapters.formats.base import WireFormat
+from adapters.formats.contract import PathParams
+from adapters.mcp.messages import Message
+from proxy.core.upstream import Upstream
+from proxy.http.headers import RequestHeaders
+from proxy.http.target import Target
+from proxy.tools.catalog import Tool
+
+_NO_MESSAGE = Message({})
+
+
+class McpMessage(NamedTuple):
+    """A JSON-RPC message of MCP, with what its HTTP headers say about it."""
+
+    message: Message = _NO_MESSAGE
+    session: str | None = None
+    is_sessionless: bool = False
+    """Whether it follows a revision of MCP that has no handshake."""
+
+
+class Route:
+    """The address of a request, as far as it has been read.
+
+    The ingress fills it in step by step. A request that is refused half-way then still gets its error in
+    the caller's format, and a record that hides what its tool marks as sensitive.
+    """
+
+    upstream: Upstream | None = None
+    """The upstream that was called, if the request is not for a built-in endpoint."""
+    endpoint: str | None = None
+    """The built-in endpoint that was called, by the first segment of its path."""
+    target: Target = Target()
+    """The path and the query, below the upstream or the endpoint."""
+    headers = RequestHeaders(CIMultiDict(), [], {})
+    mcp: McpMessage | None = None
+    client_session: str | None = None
+    """The caller's MCP session with Sidegate itself."""
+    api: tuple[WireFormat, PathParams]
+    """The provider's API that the path is of. Only a model request has one."""
+    tool_match: tuple[Tool, dict[str, str]]
+    """The tool whose request line matches, and the values in the path. Only a call at a mount has one."""
+    tool: Tool | None = None
+    """The tool that the request names, which is known before its arguments have been read."""

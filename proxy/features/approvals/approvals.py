@@ -1,0 +1,124 @@
+"""Opens approvals in the ledger, records their steps, and waits for people's decisions."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+
+from adapters import json_text
+from adapters.errors import TooLarge
+from proxy.core.context import BuildContext
+from proxy.core.flow import Flow
+from proxy.features.approvals.store.base import Entry, Ledger
+from proxy.tools.snapshot import Snapshot
+
+MAX_BYTES = 1024**2
+_MEANWHILE_EVERY = 0.25
+
+Meanwhile = Callable[[], Awaitable[None]]
+
+
+class Approvals:
+    """The ledger, with one revision's `approvals` settings."""
+
+    def __init__(self, context: BuildContext) -> None:
+        self.ledger = context.storage.get(Ledger)
+        self.settings = context.config.approvals
+        self._retention = context.config.idempotency.retention
+        self._audit = context.audit
+        self._steps = context.host.metrics.counter(
+            "approvals", "Approvals, by the step that they reached.", "step"
+        )
+        for step in ("requested", "approved", "rejected", "expired"):
+            self._steps[(step,)] += 0
+
+    def record_step(self, approval_id: str, step: str, **untrusted: object) -> None:
+        """Counts and audits what has happened to an approval."""
+        self._steps[(step,)] += 1
+        self._audit.write_event({"event": "approval", "approval_id": approval_id, "step": step}, untrusted)
+
+    async def request(
+        self, flow: Flow, snapshot: Snapshot, draft: Entry, *, is_idempotent: bool, rejoin: float = 0
+    ) -> Entry:
+        """Opens an approval for a tool call, or joins that of an identical call."""
+        if (
+            max(
+                len(json_text.dump(snapshot.arguments)), len(snapshot.request.body) if snapshot.request else 0
+            )
+            > MAX_BYTES
+        ):
+            raise TooLarge(f"the arguments of a call that needs approval must be under {MAX_BYTES} bytes")
+        # A new key or a new approval must not hide from the approver that the call was made before.
+        snapshot.was_sent_before = not is_idempotent and await self.ledger.has_sent(draft)
+        keep_for = max(self.settings.expires, self._retention if draft.key else 0)
+        name = flow.plan.catalog.named(snapshot.tool).name
+        return (await self.open(flow, snapshot, draft, keep_for=keep_for, rejoin=rejoin, name=name))[0]
+
+    async def open(
+        self,
+        flow: Flow,
+        snapshot: Snapshot,
+        draft: Entry,
+        *,
+        keep_for: float,
+        rejoin: float,
+        **recorded: object,
+    ) -> tuple[Entry, bool]:
+        """Returns the approval's entry, and whether it is new.
+
+        `recorded` goes into a new one's audit record.
+        """
+        agent, tenant = flow.caller.agent, snapshot.tenant
+        draft = draft._replace(
+            snapshot=snapshot.packed(), summary=snapshot.summary(), agent=agent, tenant=tenant or ""
+        )
+        entry, is_new = await self.ledger.open(
+            draft, expires=self.settings.expires, keep_for=keep_for, rejoin=rejoin
+        )
+        if is_new:
+            self.record_step(
+                entry.id,
+                "requested",
+                call=flow.id,
+                agent=agent,
+                tenant=self._audit.recorded_name(tenant),
+                **recorded,
+            )
+        return entry, is_new
+
+    def deadline_for(self, flow: Flow) -> float:
+        """Returns until when the request waits for a person.
+
+        The maker of a subrequest does its own waiting.
+        """
+        return time.monotonic() + (0.0 if flow.inbound.subrequest else self.settings.wait)
+
+    async def wait_for_change(
+        self, flow: Flow, entry: Entry, deadline: float, meanwhile: Meanwhile | None = None
+    ) -> bool:
+        """Waits until the entry is worth reading again.
+
+        It returns False if it was already time to give up.
+        """
+        draining = flow.plan.host.draining
+        if time.monotonic() >= deadline or draining.is_set():
+            return False
+        while (left := deadline - time.monotonic()) > 0 and not draining.is_set():
+            with flow.waiting():
+                seconds = min(left, _MEANWHILE_EVERY) if meanwhile else left
+                if await self.ledger.watcher.wait({entry.id: entry.state}, seconds, draining):
+                    break
+            if meanwhile:
+                await meanwhile()
+        return True
+
+    async def wait_for_decision(
+        self, flow: Flow, entry: Entry, deadline: float, meanwhile: Meanwhile | None = None
+    ) -> Entry:
+        """Returns the entry once it is decided, or still pending when it is time to give up."""
+        with flow.attempt.paused() if flow.attempt else nullcontext():
+            while entry.state == "pending" and await self.wait_for_change(flow, entry, deadline, meanwhile):
+                entry = await self.reread(entry)
+        return entry
+
+    async def reread(self, entry: Entry) -> Entry:
+        return await self.ledger.get(entry.id) or entry._replace(state="expired")

@@ -1,0 +1,63 @@
+"""What a caller is told when nobody has said yes."""
+
+from proxy.clock import timestamp
+from proxy.core.flow import Flow
+from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Entry
+from proxy.tools.catalog import Tool
+
+
+def pending_error(flow: Flow, entry: Entry) -> ProxyError:
+    when = "will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."
+    message = {
+        "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
+        "ready": f"It is approved, and {when}",
+    }.get(entry.state, "It is approved, and running.")
+    error = ProxyError("APPROVAL_PENDING", message + flag_sentences(flow))
+    if entry.is_detached and not flow.caller.user.id and not entry.key:
+        error.suggestion = (
+            f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
+        )
+    return with_details(error, entry)
+
+
+def with_details(error: ProxyError, entry: Entry) -> ProxyError:
+    error.details = {
+        "approval_id": entry.id,
+        "state": entry.shown_state,
+        "expires_at": timestamp(entry.expires_at),
+    }
+    return error
+
+
+def denial_of(entry: Entry, flags: str = "") -> ProxyError:
+    """Returns the error for an approval that was rejected or has expired."""
+    if entry.state != "rejected":
+        return expired_error(flags)
+    what = "stopped this session" if entry.kind == "session" else "rejected this call"
+    reason = f" The reason given: {entry.reason}" if entry.reason else ""
+    return ProxyError.denied("approval", "APPROVAL_REJECTED", f"A person {what}.{flags}{reason}")
+
+
+def expired_error(flags: str = "") -> ProxyError:
+    return ProxyError.denied(
+        "approval", "APPROVAL_EXPIRED", f"The approval expired, and the call was not sent.{flags}"
+    )
+
+
+def flag_sentences(flow: Flow) -> str:
+    """Returns the sentences that say where the request's flags came from, after a space."""
+    return f" {flow.facts.taint.explanation(flow.id)}" if flow.facts.taint.flags else ""
+
+
+def no_approver_error(flow: Flow, tool: Tool) -> ProxyError:
+    """Returns the refusal of a call that nobody can approve, which says why it needs approval."""
+    why = f"This call to '{tool.name}' needs a person's approval."
+    if tool.settings.requires_confirmation:
+        why += " The tool has `requires_confirmation`."
+    if "duplicate" in flow.facts.alerts:
+        why += (
+            " It repeats a write that may already have run. "
+            "To repeat that on purpose, make a new call with an Idempotency-Key of its own."
+        )
+    return flow.plan.approvals.no_approver(why + flag_sentences(flow), tool.settings.approvers)

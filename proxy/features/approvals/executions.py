@@ -1,0 +1,250 @@
+"""A call with a key or an approval is sent by whoever claims it in the ledger. The others get its result."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.connectors.contract import Result
+from proxy.core.attempt import ToolAttempt
+from proxy.core.feature import ToolHandler
+from proxy.core.flow import Flow
+from proxy.core.permit import Permit
+from proxy.core.request import ToolRequest
+from proxy.errors import APPROVAL_HEADER, ProxyError
+from proxy.features.approvals.approvals import Approvals
+from proxy.features.approvals.config import Idempotency
+from proxy.features.approvals.duplicates import Duplicates
+from proxy.features.approvals.errors import denial_of, flag_sentences, no_approver_error, pending_error
+from proxy.features.approvals.snapshots import authorize_approved, snapshot_of_call
+from proxy.features.approvals.state import ApprovalState, identity_of, last_attempt, note_entry, was_sent
+from proxy.features.approvals.store.base import Entry
+from proxy.forwarding.attempts import admit_unsent
+from proxy.forwarding.failures import classify_error
+from proxy.forwarding.tools.execute import stored_attempt
+from proxy.forwarding.tools.requests import callers_keys
+from proxy.forwarding.tools.results import deliver_result
+from proxy.forwarding.tools.retries import is_transient
+from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
+
+RETRY_UNATTENDED_IN = 10.0
+_ENDED = ("done", "refused", "unknown", "rejected", "expired")
+
+T = TypeVar("T")
+
+
+class Executions:
+    """Sends each entry of the ledger once."""
+
+    def __init__(self, settings: Idempotency, approvals: Approvals, duplicates: Duplicates) -> None:
+        self._settings, self._approvals, self._duplicates = settings, approvals, duplicates
+        self._ledger = approvals.ledger
+
+    async def at_most_once(
+        self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
+    ) -> web.StreamResponse:
+        request = permit.request
+        if not request.key and not permit.needs_approval:
+            return await proceed(flow, permit)
+        draft = Entry(
+            "keyed", flow.caller.digest, request.key, identity_of(flow, request), agent=flow.caller.agent
+        )
+        if permit.needs_approval and not await flow.plan.approvals.can_approve(
+            flow.caller, request.tool.settings.approvers
+        ):
+            if (entry := await self._sent_under_its_key(draft)) is None:
+                raise no_approver_error(flow, request.tool)
+            await admit_unsent(flow, permit)
+        else:
+            await admit_unsent(flow, permit)
+            entry = await self._open(flow, permit, draft)
+        with self._ledger.waited_for(entry.id):
+            return await self._follow(flow, permit, entry, proceed)
+
+    async def report(self, flow: Flow, permit: Permit[ToolRequest], entry: Entry) -> web.StreamResponse:
+        """Returns what has become of a call. Asking about a call never sends it."""
+        return await self._follow(flow, permit, entry, None)
+
+    async def _sent_under_its_key(self, draft: Entry) -> Entry | None:
+        """Returns the entry of this very call if it has been sent. Its result needs nobody's approval."""
+        if not (draft.key and await self._ledger.has_sent(draft)):
+            return None
+        entry = await self._open_keyed(draft)
+        return (
+            entry
+            if entry.state in ("running", "done", "unknown") and entry.fingerprint == draft.fingerprint
+            else None
+        )
+
+    async def _open_keyed(self, draft: Entry) -> Entry:
+        retention = self._settings.retention
+        return (await self._ledger.open(draft, expires=retention, keep_for=retention, rejoin=0))[0]
+
+    async def _open(self, flow: Flow, permit: Permit[ToolRequest], draft: Entry) -> Entry:
+        request, user = permit.request, flow.caller.user
+        if permit.needs_approval:
+            # At a mount, code that was told of a failure must not find later that the call went through.
+            is_detached = not request.ingress.is_transparent and not callers_keys(flow, request)
+            # What a built-in tool holds may have changed, so the same call is no repeat once it was answered.
+            rejoin = self._settings.duplicate_window if user.id and not request.tool.is_built_in else 0.0
+            held, snapshot = (
+                draft._replace(kind="call", is_detached=is_detached),
+                snapshot_of_call(flow, request),
+            )
+            entry = await self._approvals.request(
+                flow, snapshot, held, is_idempotent=request.tool.is_idempotent, rejoin=rejoin
+            )
+            await self._duplicates.note_held(flow, request, entry)
+        else:
+            entry = await self._open_keyed(draft)
+        if entry.fingerprint != draft.fingerprint:
+            raise ProxyError("IDEMPOTENCY_CONFLICT", "This Idempotency-Key was used for another call.")
+        if entry.state == "done" and not request.key and not user.id:  # Anonymous users are not one person.
+            error = ProxyError(
+                "IDEMPOTENCY_CONFLICT", "An identical call was approved, and has already been made."
+            )
+            error.suggestion = "Do not repeat it. Its caller finds the result under the approval's id."
+            await self._duplicates.note_already_made(flow, request)
+            raise error
+        return entry
+
+    async def _follow(
+        self, flow: Flow, permit: Permit[ToolRequest], entry: Entry, proceed: ToolHandler | None
+    ) -> web.StreamResponse:
+        """Follows an entry to its end, and sends its call if that falls to this request and `proceed` is
+        given.
+        """
+        deadline, response = self._approvals.deadline_for(flow), None
+        while entry.state not in _ENDED:
+            note_entry(flow, entry)
+            if entry.state == "ready" and proceed:
+                response = await _uninterrupted(flow, self.send(flow, permit.request, permit, entry, proceed))
+                if response is not None:
+                    break
+            elif entry.state == "running" and proceed:
+                with flow.waiting():
+                    await self._ledger.watcher.wait({entry.id: entry.state})
+            else:
+                is_coming = (
+                    proceed or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
+                )
+                if not is_coming or not await self._approvals.wait_for_change(flow, entry, deadline):
+                    raise pending_error(flow, entry)
+            entry = await self._approvals.reread(entry)
+        if response is None:
+            response = await self._repeat_ending(flow, permit, entry)
+        if entry.kind != "keyed" and not response.prepared:
+            response.headers[APPROVAL_HEADER] = entry.id
+        return response
+
+    async def send(
+        self,
+        flow: Flow,
+        request: ToolRequest,
+        permit: Permit[ToolRequest] | None,
+        entry: Entry,
+        proceed: ToolHandler,
+    ) -> web.StreamResponse | None:
+        """Claims the entry and sends its call. It returns None if another request has claimed it."""
+        if not await self._ledger.claim(entry.id):
+            return None
+        note_entry(flow, entry)
+        flow.state[ApprovalState].is_claimed, error = True, None
+        try:
+            if permit is None or entry.kind == "call":
+                permit = await authorize_approved(flow, request, Snapshot.unpack(entry.snapshot))
+            return await proceed(flow, permit)
+        except ProxyError as raised:
+            error = raised
+            raise
+        finally:
+            with suppress(
+                ProxyError
+            ):  # Then its lease runs out, and the outcome is unknown to those who ask.
+                await self._store_ending(flow, entry, error)
+
+    async def _store_ending(self, flow: Flow, entry: Entry, error: ProxyError | None) -> None:
+        is_attended, attempt = flow.downstream.is_attended, last_attempt(flow)
+        if _may_be_sent_again(attempt, entry, error, is_attended=is_attended):
+            flow.state[ApprovalState].left_no_trace = True
+            await self._ledger.release(
+                entry.id, retry_in=RETRY_UNATTENDED_IN if entry.is_detached and not is_attended else None
+            )
+            return
+        outcome = (
+            "refused" if not was_sent(flow) else "unknown" if flow.outcome == "abandoned" else flow.outcome
+        )
+        await self._ledger.finish(
+            entry.id,
+            _packed_ending(attempt.result if attempt else None, error),
+            outcome,
+            is_delivered=is_attended,
+        )
+
+    async def _repeat_ending(
+        self, flow: Flow, permit: Permit[ToolRequest], entry: Entry
+    ) -> web.StreamResponse:
+        note_entry(flow, entry)
+        ending = await self._ledger.ending(entry.id)
+        await self._ledger.note_delivered(entry.id)
+        if entry.state in ("rejected", "expired"):
+            raise denial_of(entry, flag_sentences(flow))
+        with stored_attempt(flow, permit, "stored") as attempt:
+            if ending is None:
+                message = (
+                    "This call was sent, but no answer was recorded. The action may or may not have happened."
+                )
+                raise ProxyError("OUTCOME_UNKNOWN", message)
+            if ending.startswith(b"{"):
+                raise _stored_error(entry, ending)
+            return await deliver_result(flow, attempt, unpack_result(ending))
+
+
+async def _uninterrupted(flow: Flow, work: Coroutine[Any, Any, T]) -> T:
+    """Sees the work to its end, since a caller that hangs up will ask again and should then get a result."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        flow.downstream.is_attended = False
+        try:
+            await task  # A second cancellation, at the end of a drain, does reach it.
+        except Exception as error:
+            flow.error = classify_error(flow, error)
+        raise
+
+
+def _may_be_sent_again(
+    attempt: ToolAttempt | None, entry: Entry, error: ProxyError | None, *, is_attended: bool
+) -> bool:
+    if attempt is None or not attempt.progress.is_sent:
+        return error is None or error.code not in ("DENIED", "INVALID_ARGUMENTS")
+    status, tool = attempt.progress.status, attempt.request.tool
+    if attempt.is_unfinished or status == 429 or (status == 401 and is_attended):
+        return True
+    if entry.kind == "keyed" and tool.is_built_in and tool.settings.permission == "read_only":
+        return True  # It is read again, because a stored result would outlive an erasure.
+    return (
+        entry.kind == "keyed"
+        and tool.is_idempotent
+        and (attempt.result is None or is_transient(status, error))
+    )
+
+
+def _packed_ending(result: Result | None, error: ProxyError | None) -> bytes | None:
+    if result:
+        return pack_result(result)
+    if error is None or error.code == "OUTCOME_UNKNOWN":
+        return None
+    return json_text.dump({"code": error.code, "message": error.message, "reasons": error.reasons})
+
+
+def _stored_error(entry: Entry, ending: bytes) -> ProxyError:
+    error = ProxyError(**json_text.parse_object(ending), retryable=False)
+    error.is_from_policy = error.code == "DENIED"  # It may be, and then its reason is a rule's.
+    if entry.state == "refused":
+        error.message = f"It was approved, and then refused: {error.message}"
+    return error

@@ -1,0 +1,98 @@
+"""Holds a model's call to a tool that the product runs itself in the response.
+
+No endpoint would see it.
+"""
+
+import time
+
+from adapters.connectors.contract import Result
+from proxy.authorization.evaluate import evaluate
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.core.ports import ToolCallProposal
+from proxy.core.request import ModelRequest
+from proxy.errors import ProxyError
+from proxy.features.approvals.approvals import Approvals
+from proxy.features.approvals.errors import denial_of, flag_sentences, no_approver_error, pending_error
+from proxy.features.approvals.snapshots import as_of_now, snapshot_of
+from proxy.features.approvals.state import ApprovalState
+from proxy.features.approvals.store.base import Entry
+from proxy.policy.inputs import Action
+from proxy.storage.ownership_store import RETENTION
+from proxy.storage.ttl_store import Item, TtlStore
+from proxy.tools.snapshot import Snapshot, fingerprint, pack_result
+
+HANDED_OVER = pack_result(Result(200, [], b'{"handed_to_the_product": true}'))
+
+
+class Proposals:
+    """The approvals of tool calls in models' responses."""
+
+    def __init__(self, receipts: TtlStore, approvals: Approvals) -> None:
+        self._receipts, self._approvals = receipts, approvals
+
+    async def hold(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
+        """Returns if the call may go to the product, which one approval allows once."""
+        tool, caller, findings = call.tool, flow.caller, call.evaluation.action.findings
+        # Nobody approves one call twice, so a call that will ask again at its endpoint passes here.
+        if (
+            tool.server
+            and (
+                await evaluate(flow, Action.of_tool(tool, "execute", call.arguments, findings))
+            ).decision.confirm
+        ):
+            return
+        draft = Entry("proposal", caller.digest, None, fingerprint(tool.key, call.arguments))
+        # The provider may store the call, and a receipt lets it be read back.
+        receipt = fingerprint(draft.fingerprint, call.stored_id) if call.stored_id else None
+        if (
+            receipt
+            and attempt.request.format.purpose != "generate"
+            and await self._receipts.get("handed", receipt, caller.header_digest)
+        ):
+            return
+        entry = await self._approved(flow, call, draft)
+        await _authorize_again(flow, attempt.request, Snapshot.unpack(entry.snapshot))
+        if not await self._approvals.ledger.use_up(entry.id, HANDED_OVER):
+            raise ProxyError.denied(
+                "approval", "APPROVAL_USED", "Its approval was used by an identical call."
+            )
+        if receipt:
+            await self._receipts.put(
+                "handed", receipt, caller.header_digest, Item(b"", time.time() + RETENTION, caller.agent)
+            )
+
+    async def _approved(self, flow: Flow, call: ToolCallProposal, draft: Entry) -> Entry:
+        """Asks a person, and returns the entry if they approve in time."""
+        approvals, state, tool = self._approvals, flow.state[ApprovalState], call.tool
+        if not await flow.plan.approvals.can_approve(flow.caller, tool.settings.approvers):
+            raise no_approver_error(flow, tool)
+        # A person who let one call of this response wait in vain is not there for the next.
+        deadline = (
+            0.0
+            if any(each["state"] == "pending" for each in state.of_proposals)
+            else approvals.deadline_for(flow)
+        )
+        entry = await approvals.request(
+            flow, snapshot_of(flow, tool, call.arguments), draft, is_idempotent=tool.is_idempotent
+        )
+        try:
+            entry = await approvals.wait_for_decision(flow, entry, deadline, call.while_waiting)
+        finally:
+            state.of_proposals = [*state.of_proposals, {"id": entry.id, "state": entry.state}]
+        if entry.state == "pending":
+            raise pending_error(flow, entry)
+        if entry.state in ("rejected", "expired"):
+            await approvals.ledger.note_delivered(entry.id)
+            raise denial_of(entry, flag_sentences(flow))
+        return entry
+
+
+async def _authorize_again(flow: Flow, request: ModelRequest, snapshot: Snapshot) -> None:
+    tool, _, subject = as_of_now(flow, snapshot, request.summary.history)
+    findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)
+    decision = (
+        await evaluate(flow, Action.of_tool(tool, "propose", snapshot.arguments, findings), subject)
+    ).decision
+    if not decision.allow:
+        raise decision.refusal()

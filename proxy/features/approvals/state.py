@@ -1,0 +1,85 @@
+"""The two kinds of request that refer to an earlier call, and what the feature keeps for one request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from adapters.json_text import JsonObject
+from proxy.core.attempt import ToolAttempt
+from proxy.core.flow import Flow
+from proxy.core.request import ToolRequest
+from proxy.features.approvals.store.base import Entry
+from proxy.forwarding.tools.requests import call_fingerprint
+from proxy.tools.snapshot import Snapshot
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class StatusQuery(ToolRequest):
+    """A question about a call that needed approval. It is authorized like that call, and never sends it."""
+
+    is_status_query = True
+    is_new_call = False
+
+    entry: Entry
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class ResumedCall(ToolRequest):
+    """Another try at a call that failed, perhaps with edited arguments."""
+
+    is_new_call = False
+
+    resume_id: str
+    failed: Snapshot
+    is_edited: bool
+
+    @property
+    def is_a_repeat(self) -> bool:
+        """Whether it is the same call as one that left no trace, and so shares its key,
+        approval and window.
+        """
+        return self.failed.is_repeatable and not self.is_edited
+
+    @property
+    def takes_defaults(self) -> bool:
+        return self.is_edited
+
+    @property
+    def upstream_key(self) -> str | None:
+        """An unchanged call keeps its key when it is resumed, so the tool can tell that it is the same."""
+        return self.key or (None if self.is_edited else self.failed.key)
+
+
+class ApprovalState:
+    """What the feature knows about one request."""
+
+    entry: Entry | None = None
+    """The call's entry in the ledger."""
+    is_claimed = False
+    """Whether this request is the one that sends the entry's call."""
+    left_no_trace = False
+    """Whether the call did nothing, so that an identical call is this one again and not a second."""
+    of_proposals: Sequence[JsonObject] = ()
+    """The id and the state of each approval that a model's response asked for."""
+
+
+def note_entry(flow: Flow, entry: Entry) -> None:
+    flow.state[ApprovalState].entry, flow.facts.is_result_kept = entry, True
+
+
+def last_attempt(flow: Flow) -> ToolAttempt | None:
+    return flow.attempt if isinstance(flow.attempt, ToolAttempt) else None
+
+
+def was_sent(flow: Flow) -> bool:
+    return flow.attempt is not None and flow.attempt.progress.is_sent
+
+
+def was_served_from_store(flow: Flow) -> bool:
+    return (attempt := last_attempt(flow)) is not None and attempt.served_from is not None
+
+
+def identity_of(flow: Flow, request: ToolRequest) -> str:
+    """Returns the call's fingerprint in the ledger. Each resumption that could act again has its own."""
+    if isinstance(request, ResumedCall) and not request.is_a_repeat:
+        return call_fingerprint(flow, request, [request.resume_id, request.failed.resumes_left])
+    return call_fingerprint(flow, request)

@@ -1,0 +1,84 @@
+"""Records who made each stored id, and refuses a request that names another caller's.
+
+The provider has one key for all callers, so it cannot tell them apart.
+"""
+
+from typing import Self
+
+from adapters.formats.contract import OWN_MARK
+from proxy.core.attempt import ModelAttempt
+from proxy.core.caller import Caller
+from proxy.core.context import BuildContext
+from proxy.core.feature import Feature, StoredIds
+from proxy.core.flow import Flow
+from proxy.core.request import ModelRequest, Request
+from proxy.errors import ProxyError
+from proxy.storage.ownership_store import UNCLAIMED, Ownership, OwnershipStore
+
+_NAMING_NO_USER = ("fetch", "conversation")
+_NOT_YOURS = "The request names a stored id that this caller did not make through this sidecar."
+_NEVER_STORED = (
+    "That response was translated from another API, so nobody stores it. Send the history instead."
+)
+
+
+class OwnershipFeature(Feature):
+    holds_in_observe_mode = True
+
+    def __init__(self, store: OwnershipStore) -> None:
+        self._store = store
+
+    @classmethod
+    def build(cls, context: BuildContext, previous: Self | None) -> Self:
+        return cls(context.storage.get(OwnershipStore))
+
+    async def on_request(self, flow: Flow, request: Request) -> None:
+        if isinstance(request, ModelRequest) and (
+            request.summary.stored or request.summary.mentioned or request.summary.compared
+        ):
+            await self._check(flow, request)
+
+    async def _check(self, flow: Flow, request: ModelRequest) -> None:
+        summary = request.summary
+        if any(OWN_MARK in each for each in summary.stored):
+            raise ProxyError("BAD_REQUEST", _NEVER_STORED)
+        used = summary.mentioned + summary.stored
+        found = await self._store.look_up(
+            [*used, summary.compared] if summary.compared else used, flow.caller.agent
+        )
+        is_anothers = not all(_may_use(flow.caller, request, each) for each in found.values())
+        is_unknown = any(each not in found for each in summary.stored)
+        if is_anothers or (is_unknown and request.mount.settings.unknown_ids == "refuse"):
+            raise ProxyError.denied("user", "NOT_OWNER", _NOT_YOURS)
+        if summary.compared not in used:
+            found.pop(summary.compared, None)
+        flow.facts.pending_items = [item for each in found.values() for item in each.owed]
+        flow.facts.origin = [*found.values()][-1] if found else None
+
+    async def on_stored_ids(self, flow: Flow, attempt: ModelAttempt, stored: StoredIds) -> None:
+        in_path, origin = attempt.request.path.stored_id, flow.facts.origin
+        for stored_id, pending_items in stored.all:
+            if not in_path:
+                await self._store.keep(stored_id, _new_ownership(flow.caller, attempt), pending_items)
+            elif origin and (pending_items is None or stored_id == in_path):
+                await self._store.keep(stored_id, origin, pending_items)
+
+
+def _may_use(caller: Caller, request: ModelRequest, ownership: Ownership) -> bool:
+    if ownership.owner == UNCLAIMED:
+        return ownership.reader == caller.header_digest
+    return caller.digest == ownership.owner or (
+        request.format.purpose in _NAMING_NO_USER and caller.digest == ownership.reader
+    )
+
+
+def _new_ownership(caller: Caller, attempt: ModelAttempt) -> Ownership:
+    # A product that names its users in the body may not do so until the conversation's first response.
+    is_unclaimed = attempt.request.format.purpose == "conversation" and not caller.user.id
+    owner = UNCLAIMED if is_unclaimed else caller.digest
+    return Ownership(
+        owner, caller.header_digest, attempt.upstream.name, attempt.candidate.name, agent=caller.agent
+    )
+
+
+FEATURE = OwnershipFeature

@@ -1,0 +1,207 @@
+"""Takes an attempt's share of every limit and budget from the store, or says why it cannot."""
+
+import asyncio
+from contextlib import nullcontext
+from dataclasses import replace
+
+from proxy.core import observe
+from proxy.core.attempt import Attempt, ModelAttempt
+from proxy.core.caller import Caller
+from proxy.core.decisions import DryRunViolation
+from proxy.core.feature import Reroute
+from proxy.core.flow import Flow
+from proxy.core.request import ModelRequest
+from proxy.errors import ProxyError
+from proxy.features.quotas import limit_errors, spending
+from proxy.features.quotas.pricing.catalog import PriceCatalog
+from proxy.features.quotas.reservations import CONCURRENT, MONEY, PACE, QuotaCounter, Reservation
+from proxy.features.quotas.rules import Quota, Quotas, Who
+from proxy.features.quotas.runaway.guard import RunawayGuard
+from proxy.features.quotas.state import Charge, QuotaState, is_counted
+from proxy.features.quotas.store.base import QuotaStore
+from proxy.forwarding.mcp.actions import is_listening
+from proxy.tools.catalog import spelling_for_models
+
+
+def who_of(caller: Caller) -> Who:
+    user = caller.user
+    return caller.agent, user.tenant, user.trusted_tenant, user.id
+
+
+class Admission:
+    """Admits requests by one revision's limits and budgets."""
+
+    def __init__(
+        self, store: QuotaStore, rules: Quotas, prices: PriceCatalog, runaways: RunawayGuard
+    ) -> None:
+        self._store, self._rules, self._prices, self._runaways = store, rules, prices, runaways
+
+    async def admit_unsent(self, flow: Flow) -> None:
+        """Counts a request that reaches no upstream, and so holds nothing."""
+        charge = await self._ask_until_decided(flow, None)
+        self._conclude(flow, None, charge)
+        self._release(flow, charge)
+
+    async def admit(self, flow: Flow, attempt: Attempt) -> None:
+        """Leaves a `Charge` with an admitted reservation in the attempt's state, or raises."""
+        if isinstance(attempt, ModelAttempt):
+            if not self._prices.is_loaded:
+                await self._prices.load()
+            if self._runaways.may_show_in_history(flow, attempt.request):
+                with attempt.queued():
+                    await self._runaways.check_history(flow, attempt.request)
+        charge = await self._ask_until_decided(flow, attempt)
+        if not charge.last_answer.is_admitted and limit_errors.may_fit_soon(charge.last_answer):
+            charge = await self._wait_for_budget(flow, attempt, charge)
+        if delay := self._conclude(flow, attempt, charge).delay:
+            with attempt.queued(), flow.waiting():  # The requests that go first may open a breaker.
+                await asyncio.sleep(delay)
+
+    def _conclude(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> Reservation:
+        """Returns the admitted reservation, or raises the reason why there is none."""
+        state, answer = flow.state[QuotaState], charge.last_answer
+        if answer.is_admitted:
+            state.is_counted, state.counted_at = True, state.counted_at + answer.gates
+            return answer
+        if isinstance(attempt, ModelAttempt) and (budget := limit_errors.budget_to_spare(answer)):
+            if budget.used >= budget.gate.near:
+                self._rules.note_near(budget.gate)
+            state.cheaper_model = budget.gate.cheaper
+            raise Reroute
+        raise limit_errors.refusal_of(answer)
+
+    async def _ask_until_decided(self, flow: Flow, attempt: Attempt | None) -> Charge:
+        """Asks the store, again each time that a person has let a runaway session go on."""
+        while True:
+            charge = self._new_charge(flow, attempt)
+            await (self._ask_observed if flow.caller.is_observed else self._ask)(flow, attempt, charge)
+            if charge.last_answer.is_admitted:
+                return charge
+            self._release(flow, charge)
+            if not charge.last_answer.is_runaway:
+                return charge
+            with attempt.queued() if attempt else nullcontext():
+                await self._runaways.check_session(flow)
+
+    def _release(self, flow: Flow, charge: Charge) -> None:
+        reservation, charge.reservation = charge.reservation, None
+        if write := self._store.settle(reservation):
+            flow.writes.append(write)
+
+    async def _ask(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
+        """Asks once.
+
+        The prompt is estimated only if a budget cannot cover its bound, as that takes a pass.
+        """
+        reservation = charge.last_answer
+        await self._store.admit(reservation)
+        is_short = reservation.blocked_by and any(
+            each.gate.measure == MONEY for each in reservation.blocked_by
+        )
+        if is_short and isinstance(attempt, ModelAttempt) and flow.state[QuotaState].least_input is None:
+            spending.need_least(flow.state[QuotaState], attempt, charge, reservation)
+            reservation.blocked_by = ()
+            await self._store.admit(reservation)
+
+    async def _ask_observed(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
+        """Asks for an observed agent.
+
+        What would be refused takes nothing, so the limits read as if enforced.
+        """
+        reservation = charge.last_answer
+        try:
+            await self._ask(flow, attempt, charge)
+            budget = (
+                None if limit_errors.may_fit_soon(reservation) else limit_errors.budget_to_spare(reservation)
+            )
+            if budget is not None:
+                message = f"{budget.gate.label} is nearly spent, so '{budget.gate.cheaper}' would serve."
+                observe.note(
+                    flow,
+                    DryRunViolation(
+                        "downgrade", [{"part": "limit", "code": "BUDGET_NEAR", "message": message}]
+                    ),
+                )
+                reservation.may_downgrade, reservation.blocked_by = False, ()
+                await self._store.admit(reservation)
+            if all(each.gate.measure == PACE for each in reservation.blocked_by):
+                return
+            refusal = None if limit_errors.may_fit_soon(reservation) else limit_errors.refusal_of(reservation)
+        except ProxyError as error:
+            refusal = error
+            self._store.settle(reservation)
+        if refusal:
+            observe.refuse(flow, refusal)
+        charge.quota = replace(charge.quota, spending=charge.quota.wallet.budgets)
+        paces = tuple(
+            each for each in reservation.gates if each.measure == PACE
+        )  # They protect the upstream.
+        charge.reservation = charge.last_answer = Reservation(paces, holder=flow.task)
+        await self._store.admit(charge.last_answer)
+
+    async def _wait_for_budget(self, flow: Flow, attempt: Attempt, charge: Charge) -> Charge:
+        """Returns the last answer. Requests in flight hold the budget, and will give most of that back."""
+        name = flow.caller.agent, *(each.gate.key for each in charge.last_answer.blocked_by)
+        with attempt.queued(), flow.waiting():
+            async with self._store.queues.turn(name) as turn:
+                while True:
+                    charge = await self._ask_until_decided(flow, attempt)
+                    if charge.last_answer.is_admitted:
+                        turn.note_admitted()
+                    is_waiting = (
+                        limit_errors.may_fit_soon(charge.last_answer) and not flow.plan.host.draining.is_set()
+                    )
+                    if not (is_waiting and await turn.wait_for_release()):
+                        return charge
+
+    def _new_charge(self, flow: Flow, attempt: Attempt | None) -> Charge:
+        """Returns a charge whose reservation has yet to be put to the store."""
+        now, state = self._store.now(), flow.state[QuotaState]
+        day = self._rules.calendar.day(now)
+        charge = Charge(self._quota_of(flow, day), day)
+        counters = _counters_of(flow, state, charge.quota, is_sending=attempt is not None)
+        reservation = None
+        if isinstance(attempt, ModelAttempt):
+            reservation = spending.reservation_of(flow, attempt, charge, counters, self._prices, now)
+        charge.reservation = charge.last_answer = reservation = reservation or Reservation(counters)
+        reservation.holder = flow.task
+        if flow.caller.context.session and not is_counted(flow):
+            reservation.step = self._runaways.step_of(flow)
+        if attempt:
+            attempt.state[Charge] = charge
+        return charge
+
+    def _quota_of(self, flow: Flow, day: str) -> Quota:
+        action, upstream, names, access = flow.action, flow.upstream, None, None
+        assert action is not None
+        if tool := action.tool:
+            names = tool.name, spelling_for_models(tool.name), *tool.settings.aliases
+            access = "write" if tool.is_write else "read"
+        elif action.kind == "request" and action.details and not isinstance(flow.request, ModelRequest):
+            access = "read" if action.details["descriptor"]["permission"] == "read_only" else "write"
+        session = flow.caller.context.session if self._rules.tells_sessions_apart else None
+        what = (
+            action.name if action.kind == "model" else None,
+            names,
+            upstream and upstream.name,
+            access,
+            session,
+        )
+        return self._rules.quota(day, who_of(flow.caller), what)
+
+
+def _counters_of(
+    flow: Flow, state: QuotaState, quota: Quota, *, is_sending: bool
+) -> tuple[QuotaCounter, ...]:
+    """Returns the counters of requests, paces and concurrent calls that the attempt must pass."""
+    counters = quota.requests
+    if flow.inbound.is_deferred:  # It passed them when it asked for approval.
+        counters = ()
+    elif state.is_counted:  # A fallback or a retry is the same request, except to a new model or upstream.
+        taken = {each.key for each in state.counted_at}
+        counters = tuple(each for each in counters if each.is_about_the_target and each.key not in taken)
+    if not (is_sending and quota.sending):
+        return counters
+    return counters + tuple(
+        each for each in quota.sending if each.measure != CONCURRENT or not is_listening(flow)
+    )

@@ -1,0 +1,51 @@
+"""Moves requests to a cheaper model when a budget is near its limit."""
+
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.core.request import ModelRequest
+from proxy.core.upstream import Candidate, Routing
+from proxy.features.quotas import spending
+from proxy.features.quotas.admission import who_of
+from proxy.features.quotas.pricing.catalog import PriceCatalog
+from proxy.features.quotas.rules import Quotas
+from proxy.features.quotas.state import QuotaState
+from proxy.forwarding.models.routing import candidate_named
+from proxy.routing.rules import ModelRoute
+
+_TYPICAL = (3, 1)
+"""The ratio of input to output at which two prices are compared."""
+
+
+async def with_cheaper_first(
+    flow: Flow, request: ModelRequest, routing: Routing, rules: Quotas, prices: PriceCatalog, now: float
+) -> Routing:
+    """Returns the routing with the cheaper model in front.
+
+    The usual ones stay behind it, as its fallbacks.
+    """
+    if not spending.may_downgrade(request, routing):
+        return routing
+    state, usual = flow.state[QuotaState], routing.candidates[0]
+    budgets = rules.wallet(rules.calendar.day(now), who_of(flow.caller)).budgets
+    name = state.cheaper_model or next((each.cheaper for each in budgets if each.key in rules.near), None)
+    state.cheaper_model = name
+    if name is None or name == usual.name:
+        return routing
+    chosen = routing.route or ModelRoute([usual.name], flow.plan.models.failover)
+    cheaper = candidate_named(flow, request, name, chosen.cap)
+    can_move = not request.summary.is_bound or cheaper.upstream is usual.upstream
+    if can_move and await _is_cheaper(prices, cheaper, usual, now):
+        others = (each for each in routing.candidates if each.name != name)
+        return Routing((cheaper, *others), chosen._replace(downgraded_to=name))
+    return Routing(routing.candidates, chosen)
+
+
+async def _is_cheaper(prices: PriceCatalog, one: Candidate, other: Candidate, now: float) -> bool:
+    await prices.load()
+    own, others = (spending.price_of(prices, each, now) for each in (one, other))
+    return own is not None and others is not None and own.most(*_TYPICAL) < others.most(*_TYPICAL)
+
+
+def is_downgraded(attempt: ModelAttempt) -> bool:
+    chosen = attempt.request.routing.route
+    return chosen is not None and chosen.downgraded_to == attempt.candidate.name

@@ -1,0 +1,145 @@
+"""Reserves each attempt's share of every limit and budget, and settles it by what was used."""
+
+import asyncio
+from typing import Any, Self
+
+from aiohttp import web
+
+from proxy.core.attempt import Attempt, ModelAttempt
+from proxy.core.context import BuildContext, Live
+from proxy.core.feature import Feature, ToolHandler
+from proxy.core.flow import Flow
+from proxy.core.outcome import Outcome
+from proxy.core.permit import Permit
+from proxy.core.record import Record
+from proxy.core.request import ModelRequest, Request, ToolRequest
+from proxy.core.upstream import Routing
+from proxy.error_log import ErrorLog
+from proxy.errors import ProxyError
+from proxy.features.quotas import recovery
+from proxy.features.quotas.admission import Admission
+from proxy.features.quotas.billing import Billing
+from proxy.features.quotas.downgrade import is_downgraded, with_cheaper_first
+from proxy.features.quotas.in_flight import journal_attempt
+from proxy.features.quotas.late_usage import LateUsageReader
+from proxy.features.quotas.metrics import QuotaMetrics
+from proxy.features.quotas.pricing.catalog import PriceCatalog, SharedList
+from proxy.features.quotas.reservations import Bill, Reservation
+from proxy.features.quotas.rules import Quotas
+from proxy.features.quotas.runaway.guard import RunawayGuard
+from proxy.features.quotas.state import Charge, QuotaState
+from proxy.features.quotas.store.base import QuotaStore
+
+_MAINTAIN_EVERY = 0.25
+
+
+class QuotaFeature(Feature):
+    holds_in_observe_mode = True  # Pacing protects the upstream. `Admission` waives the rest.
+
+    def __init__(self, context: BuildContext, previous: Self | None) -> None:
+        config, metrics = context.config, context.host.metrics
+        self.store = context.storage.get(QuotaStore)
+        self.rules = Quotas(config, context.audit.scrubber.name)
+        self._audit_log = context.audit.log
+        self._price_list: SharedList = previous._price_list if previous else SharedList()
+        self._prices = PriceCatalog(config, self._price_list)
+        self._late_reader: LateUsageReader = previous._late_reader if previous else LateUsageReader()
+        self._metrics: QuotaMetrics = previous._metrics if previous else QuotaMetrics(metrics)
+        self._agents = list(config.agents)
+        self._runaways = RunawayGuard(config, self.store, self._metrics.runaways)
+        self._admission = Admission(self.store, self.rules, self._prices, self._runaways)
+        self._billing = Billing(context.storage, self.rules, self._prices, self._metrics)
+
+    @classmethod
+    def build(cls, context: BuildContext, previous: Self | None) -> Self:
+        return cls(context, previous)
+
+    def activate(self) -> None:
+        self._prices.prepare()
+        self._metrics.expect(self._agents)
+
+    async def start(self) -> None:
+        await self.store.restore_buckets()
+        await self._recover()  # What a killed sidecar spent counts before any new request.
+
+    async def _recover(self) -> None:
+        await recovery.recover(self.store, self._audit_log)
+
+    @classmethod
+    async def run(cls, live: Live[Self]) -> None:
+        await asyncio.gather(maintain_stores(live), recovery.keep_recovering(lambda: live.all[-1]._recover()))
+
+    async def on_routing(self, flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
+        state = flow.state.get(QuotaState)
+        if (state and state.cheaper_model) or (self.rules.near and not flow.caller.is_observed):
+            return await with_cheaper_first(
+                flow, request, routing, self.rules, self._prices, self.store.now()
+            )
+        return routing
+
+    async def around_tool(
+        self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
+    ) -> web.StreamResponse:
+        try:
+            return await proceed(flow, permit)
+        except ProxyError as error:
+            if error.code == "CIRCUIT_OPEN":  # An agent that keeps at a paused tool is as much a runaway.
+                await self._runaways.check_session(flow)
+            raise
+
+    async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:
+        await self._admission.admit_unsent(flow)
+
+    async def on_reserve(self, flow: Flow, attempt: Attempt) -> None:
+        await self._admission.admit(flow, attempt)
+
+    def on_send(self, flow: Flow, attempt: Attempt) -> None:
+        if isinstance(attempt, ModelAttempt) and (charge := attempt.state.get(Charge)):
+            flow.state[QuotaState].is_journaled = True
+            journal_attempt(self.store, self._billing, flow, attempt, charge)
+
+    async def on_model_response(self, flow: Flow, attempt: ModelAttempt) -> None:
+        if attempt.request.format.purpose == "fetch" and (charge := attempt.state.get(Charge)):
+            await self._billing.take_estimate(attempt, charge)
+
+    async def on_disconnect(self, flow: Flow, attempt: ModelAttempt) -> None:
+        if charge := attempt.state.get(Charge):
+            await self._late_reader.read(flow, attempt, charge, self.store)
+
+    def on_attempt_end(self, flow: Flow, attempt: Attempt, is_last: bool) -> None:
+        charge, bill = attempt.state.get(Charge), None
+        if charge and isinstance(attempt, ModelAttempt):
+            bill = self._billing.bill(flow, attempt, charge)
+            if is_last and attempt.sent_at and is_downgraded(attempt):
+                self._metrics.downgrades[(flow.caller.agent,)] += 1
+        self._settle(flow, charge.reservation if charge else None, bill, is_last=is_last)
+
+    def on_record(self, flow: Flow, record: Record) -> None:
+        if (state := flow.state.get(QuotaState)) and state.runaway_approval:
+            record.trusted["runaway_approval_id"] = state.runaway_approval
+
+    def on_finish(self, flow: Flow, outcome: Outcome) -> None:
+        if flow.attempt is None:  # A refusal counts for its session too.
+            self._settle(flow, None, None, is_last=True)
+        elif flow.state[QuotaState].is_journaled:
+            self.store.note_recorded(flow.id)
+
+    def _settle(
+        self, flow: Flow, reservation: Reservation | None, bill: Bill | None, *, is_last: bool
+    ) -> None:
+        """Settles an attempt. What the request adds to its session goes with the last, in one round trip."""
+        delta = self._runaways.delta_of(flow) if is_last and flow.caller.context.session else None
+        if (reservation or delta) and (write := self.store.settle(reservation, bill, delta)):
+            flow.writes.append(write)
+
+
+async def maintain_stores(live: Live[Any]) -> None:
+    errors = ErrorLog()
+    while True:
+        await asyncio.sleep(_MAINTAIN_EVERY)
+        for store in {each.store for each in live.all}:
+            with errors.log_and_continue("Maintaining the quota store"):
+                await store.maintain()
+
+
+FEATURE = QuotaFeature

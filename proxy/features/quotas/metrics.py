@@ -1,0 +1,65 @@
+"""The metrics of tokens, cost, downgrades and runaway sessions."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from adapters.formats.contract import Usage
+from proxy import money
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.metrics import Metrics
+
+MAX_MODEL_NAMES = 64
+"""The most models of one agent that get a series without being configured.
+
+Others are labelled by their grant.
+"""
+
+
+class QuotaMetrics:
+    def __init__(self, metrics: Metrics) -> None:
+        counter = metrics.counter
+        self._cost = counter(
+            "cost", "Spend, in the currency of the prices.", "agent", "upstream", "model", unit=money.ONE
+        )
+        self._unpriced = counter("unpriced_calls", "Calls whose model has no price.", "agent")
+        self._tokens = counter("tokens", "Tokens, reported or estimated.", "agent", "upstream", "type")
+        self.downgrades = counter("downgrades", "Calls served by a budget's cheaper model.", "agent")
+        self.runaways = counter("runaways", "Sessions stopped for a person.", "agent", "guard")
+        self._model_names: defaultdict[str, set[str]] = defaultdict(set)
+
+    def expect(self, agents: Iterable[str]) -> None:
+        """Starts the rare counters at zero, since Prometheus sees no increase in a counter's first value."""
+        for agent in agents:
+            self.downgrades[(agent,)] += 0
+            self._unpriced[(agent,)] += 0
+
+    def count_usage(self, flow: Flow, attempt: ModelAttempt, usage: Usage, cost: int | None) -> None:
+        """Adds one attempt. A counter cannot fall, so a correction downwards is left out."""
+        agent, upstream = flow.caller.agent, attempt.upstream.name
+        self._tokens[agent, upstream, "input"] += max(0, usage.input)
+        self._tokens[agent, upstream, "output"] += max(0, usage.output)
+        if cost is not None:
+            self._cost[agent, upstream, self._model_label(flow, attempt)] += max(0, cost)
+        elif attempt.request.format.purpose in ("generate", "embed"):
+            self._unpriced[(agent,)] += 1
+
+    def _model_label(self, flow: Flow, attempt: ModelAttempt) -> str:
+        """Returns the model's name.
+
+        A caller can make names up, so only so many of one agent's get a series.
+        """
+        name, agent = attempt.candidate.name, flow.caller.agent
+        label = flow.plan.labels.of_model(agent, name)
+        if label == name or name in (known := self._model_names[agent]):
+            return name
+        is_served = attempt.exchange is not None and 0 < attempt.exchange.status < 300
+        if (
+            is_served
+            and len(known) < MAX_MODEL_NAMES
+            and name.isascii()
+            and flow.plan.audit.scrubber.text(name) == name
+        ):
+            known.add(name)
+            return name
+        return label

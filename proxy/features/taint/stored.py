@@ -1,0 +1,84 @@
+"""How taint is kept in the hash store: its keys and fields, and what an outage of the store means."""
+
+from collections.abc import Mapping
+
+from adapters import json_text
+from proxy.core.caller import Caller
+from proxy.core.flow import Flow
+from proxy.core.keys import short_digest
+from proxy.core.taint import FlagSource, Taint
+from proxy.errors import ProxyError
+from proxy.storage.hash_store import HashFields, HashStore
+from proxy.tools.catalog import Tool
+
+SESSION_KEPT_FOR = 7 * 86400.0
+_FLAG, _KIND = "flag:", "kind:"
+
+
+class TaintState:
+    """What the feature knows about one request."""
+
+    in_session = Taint()
+    """The taint that is already stored for this session, so that only new flags are written."""
+    withheld_sources: tuple[FlagSource, ...] = ()
+    """The sources of the flags that another caller's request raised. Only the audit record shows them."""
+    is_unknown = False
+    """Whether the store could not be read, and the configuration says to refuse writes then."""
+
+
+class TaintStore:
+    """The hash store, as taint uses it. `is_required` says whether an outage must stop requests."""
+
+    def __init__(self, store: HashStore, *, is_required: bool) -> None:
+        self._store, self._is_required = store, is_required
+
+    @property
+    def is_surely_empty(self) -> bool:
+        return self._store.is_surely_empty
+
+    async def read(self, flow: Flow, keys: list[str]) -> list[HashFields]:
+        try:
+            return await self._store.read(keys) if keys else []
+        except ProxyError:
+            flow.state[TaintState].is_unknown = self._is_required
+            return [{} for _ in keys]
+
+    async def add(self, flow: Flow, hashes: Mapping[str, HashFields], lifetime: float) -> None:
+        try:
+            if hashes:
+                await self._store.add(hashes, lifetime, flow.caller.agent)
+        except ProxyError:
+            if self._is_required:
+                raise
+
+
+def require_known_taint(flow: Flow, tool: Tool | None = None) -> None:
+    """Refuses a request whose taint could not be read, unless it calls a tool that only reads."""
+    is_harmless = tool is not None and tool.settings.permission == "read_only" and not tool.settings.outbound
+    if not is_harmless and flow.state[TaintState].is_unknown:
+        raise ProxyError("STATE_UNAVAILABLE", "Sidegate cannot tell what this conversation has read.")
+
+
+def fields_of(taint: Taint) -> HashFields:
+    """Returns a field for each flag and each kind. A flag's value is its source as JSON, or else empty."""
+    names = [*(_FLAG + each for each in taint.flags), *(_KIND + each for each in taint.findings)]
+    sources = {_FLAG + each.flag: json_text.dump_plain(each._asdict()).decode() for each in taint.sources}
+    return dict.fromkeys(names, "") | sources
+
+
+def taint_in(*hashes: HashFields) -> Taint:
+    names = [name for fields in hashes for name in fields]
+    flags, kinds = (
+        frozenset(each.removeprefix(start) for each in names if each.startswith(start))
+        for start in (_FLAG, _KIND)
+    )
+    written = (
+        next(filter(None, (fields.get(_FLAG + flag) for fields in hashes)), "") for flag in sorted(flags)
+    )
+    return Taint(
+        flags, kinds, tuple(FlagSource(**json_text.parse_own(each.encode())) for each in written if each)
+    )
+
+
+def session_key(caller: Caller) -> str:
+    return f"session:{short_digest(caller.header_digest, caller.context.session)}"

@@ -1,0 +1,119 @@
+"""Turns any exception into the error that the caller gets, and decides whose fault it was."""
+
+import logging
+import traceback
+
+from adapters.errors import TooLarge, Unreadable
+from adapters.formats.provider_errors import ProviderError
+from proxy.core.attempt import Attempt, ToolAttempt
+from proxy.core.flow import Flow
+from proxy.core.outcome import CallResult
+from proxy.errors import ProxyError
+from proxy.upstream.client import UpstreamError
+
+log = logging.getLogger(__name__)
+
+_MAX_ERROR_LENGTH = 2000
+
+ATTEMPT_ERRORS = (ProxyError, UpstreamError, Unreadable)
+"""The exceptions after which another attempt may be worth making."""
+
+
+class ProviderFailure(UpstreamError):
+    """A provider's own error that came with the status 200, and cannot be passed on as it is."""
+
+    def __init__(self, error: ProviderError) -> None:
+        super().__init__(error.message)
+        self.error = error
+
+
+def classify_error(flow: Flow, raised: Exception) -> ProxyError:
+    """Returns the error for an exception, and notes on the latest attempt what it says about the upstream."""
+    if isinstance(raised, ProxyError) and raised.is_classified:
+        return raised
+    error = _classified(flow, flow.attempt, raised)
+    error.is_classified = True
+    return error
+
+
+def as_caller_error(flow: Flow, error: ProviderError) -> ProxyError:
+    """Returns a provider's error, without Sidegate's secrets, ready to be written in the caller's format."""
+    message = flow.plan.audit.scrubber.without_secrets(error.message.encode(errors="replace")).decode()
+    problem = ProxyError(
+        "UPSTREAM_FAILED", message[:_MAX_ERROR_LENGTH] or "The provider gave no reason.", status=error.status
+    )
+    problem.code = error.code or problem.code
+    return problem
+
+
+def _classified(flow: Flow, attempt: Attempt | None, raised: Exception) -> ProxyError:
+    if isinstance(raised, ProxyError):
+        # Unless the result is kept, a repeat would not get it: the tool would run again.
+        if raised.retryable and attempt and _has_acted(attempt) and not flow.facts.is_result_kept:
+            return ProxyError(
+                raised.code, f"The tool ran, but its result is withheld. {raised.message}", retryable=False
+            )
+        return raised
+    if isinstance(raised, Unreadable):
+        return (
+            _unreadable(attempt, raised)
+            if attempt and _has_response(attempt)
+            else ProxyError.of_request(raised)
+        )
+    if attempt and isinstance(raised, ProviderFailure):
+        return _provider_failure(flow, attempt, raised.error)
+    if attempt and isinstance(raised, UpstreamError):
+        attempt.progress.health = CallResult.FAILURE
+        return _unanswered(attempt, raised)
+    log_internal_error(flow, raised)
+    return ProxyError("INTERNAL_ERROR", "Sidegate failed while handling this call.")
+
+
+def log_internal_error(flow: Flow, raised: Exception) -> None:
+    """Logs where an exception was raised, but not its text, which may quote the request."""
+    frames = "".join(traceback.format_tb(raised.__traceback__))
+    log.error("%s failed with an internal %s:\n%s", flow.id, type(raised).__name__, frames)
+
+
+def _has_acted(attempt: Attempt) -> bool:
+    progress = attempt.progress
+    return progress.is_tool and progress.is_sent and not progress.is_repeatable
+
+
+def _has_response(attempt: Attempt) -> bool:
+    """Returns whether unreadable bytes are the upstream's at this point, and not the caller's."""
+    if isinstance(attempt, ToolAttempt) and (attempt.progress.was_attempted or attempt.served_from):
+        return True
+    return attempt.exchange is not None
+
+
+def _unreadable(attempt: Attempt, raised: Unreadable) -> ProxyError:
+    progress = attempt.progress
+    # With a whole result the service is well, and it is only Sidegate's guards that cannot read it.
+    if not (isinstance(attempt, ToolAttempt) and attempt.result):
+        # A bound is Sidegate's own, and says nothing about the upstream's health.
+        progress.health = CallResult.NEUTRAL if isinstance(raised, TooLarge) else CallResult.FAILURE
+        if _has_acted(attempt) and (progress.is_rpc or not progress.is_committed):
+            return _unanswered(attempt, UpstreamError(f"gave an answer that cannot be read: {raised}"))
+    message = f"The answer of the upstream '{attempt.server.name}' cannot be relayed: {raised}."
+    return ProxyError("UPSTREAM_FAILED", message, retryable=False)
+
+
+def _provider_failure(flow: Flow, attempt: Attempt, reported: ProviderError) -> ProxyError:
+    attempt.progress.health = CallResult.of_status(reported.status)
+    code = "BAD_REQUEST" if reported.status < 500 and reported.status not in (408, 429) else "UPSTREAM_FAILED"
+    error = ProxyError(
+        code, f"The upstream '{attempt.server.name}' reported an error", status=reported.status
+    )
+    error.tell_only_the_caller(f": {as_caller_error(flow, reported).message}")
+    return error
+
+
+def _unanswered(attempt: Attempt, raised: UpstreamError) -> ProxyError:
+    progress, message = attempt.progress, f"The upstream '{attempt.server.name}' {raised}."
+    if progress.is_sent and not progress.is_repeatable and (progress.is_rpc or not progress.is_committed):
+        status = 504 if raised.timed_out else None
+        return ProxyError(
+            "OUTCOME_UNKNOWN", f"{message} The action may or may not have happened.", status=status
+        )
+    return ProxyError("UPSTREAM_TIMEOUT" if raised.timed_out else "UPSTREAM_FAILED", message)

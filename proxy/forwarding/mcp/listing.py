@@ -1,0 +1,166 @@
+"""Lists the tools, prompts and resources that a caller may use."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from itertools import compress
+from typing import Any
+
+from adapters.connectors.contract import Broken, Rejected
+from adapters.errors import Malformed, Unreadable
+from adapters.formats.contract import name_at
+from adapters.json_text import JsonObject
+from adapters.mcp import messages
+from adapters.tool_lists import Listed
+from proxy.authorization.evaluate import evaluate
+from proxy.authorization.lists import usable_entries
+from proxy.core.flow import Flow
+from proxy.core.upstream import Upstream
+from proxy.errors import ProxyError
+from proxy.forwarding.mcp import sessions
+from proxy.forwarding.mcp.actions import item_action, session_action
+from proxy.forwarding.tools.connectors import ConnectorTransport
+from proxy.policy.inputs import Action
+from proxy.tools import arguments, paging
+from proxy.tools.catalog import Tool
+from proxy.tools.names import ends_in_a_digest
+from proxy.upstream.client import UpstreamError
+
+log = logging.getLogger(__name__)
+
+LISTING_TIMEOUT = 10.0
+_READERS = {
+    "prompts": ("prompts/get", messages.prompt),
+    "resources": ("resources/read", lambda entry: messages.resource(entry.get("uri"))),
+    "resourceTemplates": ("resources/read", lambda entry: messages.resource(entry.get("uriTemplate"))),
+}
+LISTS = ("tools", "tasks", *_READERS)
+
+
+async def permitted_tools(flow: Flow, *, with_products_own: bool) -> list[Listed]:
+    """Returns the default version of each declared tool, and what the MCP servers list.
+
+    `with_products_own` adds the declared tools that the product runs itself.
+    """
+    plan = flow.plan
+    found: dict[str, tuple[Tool, JsonObject]] = {
+        tool.key: (tool, {})
+        for tool in plan.catalog.declared
+        if tool.key == tool.name
+        and (tool.server or (with_products_own and tool.name not in plan.unserved_tools))
+    }
+    servers = [each for each in plan.upstreams.values() if each.handle.mcp]
+    for tools in await asyncio.gather(*(tools_on(flow, server) for server in servers)):
+        for tool, entry in tools:
+            if tool.is_declared or tool.key not in found:
+                found[tool.key] = tool, entry
+    candidates = [each for each in found.values() if each[0].key == each[0].name]
+    allowed = await usable_entries(flow, [Action.of_tool(tool, "offer") for tool, _ in candidates])
+    return [_listed(*each) for each in compress(candidates, allowed)]
+
+
+async def tools_on(flow: Flow, server: Upstream) -> list[tuple[Tool, JsonObject]]:
+    """Asks the server for its tools, and returns each with its entry. The catalog learns their names."""
+    return await _tools_of(flow, server.name, await _ask(flow, server))
+
+
+def update_catalog(flow: Flow) -> None:
+    """Makes new listings known to this request, and to the configuration that may have been loaded since."""
+    for catalog in {flow.plan.catalog, flow.plan.latest.catalog}:
+        catalog.learn()
+
+
+async def _ask(flow: Flow, server: Upstream) -> list[JsonObject]:
+    """Returns the server's entries, or none if it is down, so that it takes no other server's
+    tools with it.
+    """
+    plan, handle = flow.plan, server.handle
+    evaluation = await evaluate(flow, session_action(plan.catalog, server.name, "tools/list"))
+    if (
+        handle.mcp is None
+        or not evaluation.decision.allow
+        or any(each(server, None) for each in flow.hooks.is_paused)
+    ):
+        return []
+    transport = ConnectorTransport(flow, server, [])
+    try:
+        async with asyncio.timeout(LISTING_TIMEOUT):
+            ask = partial(handle.mcp.list_tools, transport.scope, transport.post, flow.caller.agent)
+            if plan.interceptor:
+                return await plan.interceptor.list_tools(flow, server.name, ask)
+            entries = await ask()
+            if handle.bridge and not handle.first_listing:
+                handle.first_listing = entries
+            return entries
+    except ProxyError as error:
+        if error.code != "BUSY":
+            raise
+        # A client lists once, so tools that were left out would stay hidden after a process became free.
+        if not handle.first_listing:
+            log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, error.message)
+        return handle.first_listing
+    except (TimeoutError, UpstreamError, Unreadable, Broken, Rejected) as error:
+        why = plan.audit.scrubber.text(str(error)) or "did not answer in time"
+        log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, why)
+        return []
+
+
+async def _tools_of(flow: Flow, server: str, entries: list[Any]) -> list[tuple[Tool, JsonObject]]:
+    named = [entry for entry in entries if _read(entry, lambda each: name_at(each, "name", "a tool"))]
+    if await flow.plan.listings.add(server, named):
+        update_catalog(flow)
+        for warning in flow.plan.listing_warnings(server):
+            log.warning("%s", warning)
+    return [(flow.plan.catalog.on_server(server, entry["name"]), entry) for entry in named]
+
+
+def _read(entry: Any, reader: Callable[[JsonObject], Any]) -> Any:
+    """Returns what the reader finds in an entry, or None if the entry could not be asked for."""
+    try:
+        return reader(entry) if isinstance(entry, dict) else None
+    except Malformed:
+        return None
+
+
+def _listed(tool: Tool, remote: JsonObject) -> Listed:
+    own = remote.get("inputSchema")
+    shown = tool.parameters or (own if isinstance(own, dict) else {})
+    shown = {"type": "object", "properties": {}} | arguments.without_bound(shown, tool)
+    if in_path := [name for name in tool.in_path if name in shown["properties"]]:
+        shown["required"] = list(dict.fromkeys([*in_path, *shown.get("required", [])]))
+    if paging.is_expected(tool) and isinstance(shown["properties"], dict):
+        shown["properties"] = shown["properties"] | paging.ARGUMENT
+    description = tool.settings.description or str(remote.get("description") or "")
+    return Listed(
+        tool.name,
+        tool.listed_name,
+        description or (tool.name if ends_in_a_digest(tool.listed_name) else ""),
+        shown,
+        tool.settings.permission == "read_only",
+        tool.is_idempotent,
+    )
+
+
+async def filtered(flow: Flow, server: str, key: str, entries: list[Any]) -> list[Any]:
+    """Returns the entries of one of a proxied server's `LISTS` that the caller may use, with every member."""
+    if key == "tasks":
+        ids = [str(entry.get("taskId")) if isinstance(entry, dict) else "" for entry in entries]
+        allowed = [await sessions.is_own(flow, "task", each) for each in ids]
+    elif key == "tools":
+        tools = await _tools_of(flow, server, entries)
+        entries = [_as_shown(*each) for each in tools]
+        allowed = await usable_entries(flow, [Action.of_tool(tool, "offer") for tool, _ in tools])
+    else:
+        method, reader = _READERS[key]
+        items = [(entry, item) for entry in entries if (item := _read(entry, reader))]
+        entries = [entry for entry, _ in items]
+        allowed = await usable_entries(flow, [item_action(server, item, method) for _, item in items])
+    return list(compress(entries, allowed))
+
+
+def _as_shown(tool: Tool, entry: JsonObject) -> JsonObject:
+    if tool.settings.result_fields:  # A client would refuse a result that lacks a field which this demands.
+        entry = {key: each for key, each in entry.items() if key != "outputSchema"}
+    given = entry.get("inputSchema")
+    return entry | {"inputSchema": arguments.without_bound(given, tool)} if isinstance(given, dict) else entry

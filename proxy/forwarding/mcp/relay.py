@@ -1,0 +1,218 @@
+"""Sends a message to a proxied MCP server, and passes the server's messages on, through the guards."""
+
+from collections.abc import Awaitable
+from functools import partial
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from adapters import json_text, tool_results
+from adapters.connectors.contract import Result
+from adapters.content_coding import Decoder
+from adapters.errors import Malformed
+from adapters.framing import sse
+from adapters.framing.json_lines import JsonLines
+from adapters.json_text import JsonObject
+from proxy.config import schema
+from proxy.core.attempt import Attempt, ToolAttempt
+from proxy.core.feature import ResultBody
+from proxy.core.flow import Flow
+from proxy.forwarding.mcp import listing, sessions
+from proxy.forwarding.mcp.actions import is_listening
+from proxy.forwarding.relay import commit, response_headers
+from proxy.forwarding.sending import Outgoing, as_inspected, send_once
+from proxy.forwarding.tools.connectors import effect_of, mcp_scope, stdio_headers
+from proxy.forwarding.tools.results import announce, announce_body, check_reply
+from proxy.http.headers import forget_old_body
+from proxy.http.target import Target
+from proxy.reporting.scrubbing import scrub_ahead
+from proxy.threads.offload import run_in_thread, size_of
+from proxy.upstream.client import Exchange, UpstreamError
+
+_LOOK_UP_EVERY = 0.5
+_MAX_HELD = 64 * 1024
+_DESCRIBING = ("initialize", "server/discover", "tools/list")
+"""The methods whose results are not masked. A schema with a masked example in it might no longer be valid."""
+
+
+async def relay_message(
+    flow: Flow, attempt: Attempt, sent: CIMultiDict[str], timeouts: schema.Timeouts
+) -> web.StreamResponse:
+    """Sends the attempt's message with these headers, and returns the server's response."""
+    server, progress, method = attempt.server, attempt.progress, flow.inbound.method
+    as_inspected(sent, attempt.body)
+    if server.handle.bridge:
+        sent.update(stdio_headers(flow, server, mcp_scope(flow), flow.tool))
+
+    def send(target: str) -> Awaitable[Exchange]:
+        return send_once(
+            flow, attempt, Outgoing(method, target, sent, attempt.body, flow.route.headers.api_keys, timeouts)
+        )
+
+    def turned_back() -> None:
+        progress.is_sent = False
+
+    target = str(Target(server.handle.endpoint or "/", flow.route.target.query))
+    exchange = await server.handle.deliver(method, target, send, turned_back, effect=effect_of(progress))
+    progress.status = exchange.status
+    return await _Relay(flow, attempt, exchange).run()
+
+
+class _Relay:
+    """The response of a proxied server to one message."""
+
+    def __init__(self, flow: Flow, attempt: Attempt, exchange: Exchange) -> None:
+        assert flow.route.mcp is not None
+        self._flow, self._attempt, self._exchange = flow, attempt, exchange
+        self._message, self._session = flow.route.mcp.message, flow.route.mcp.session
+        self._call = attempt if isinstance(attempt, ToolAttempt) else None
+        self._outgoing = response_headers(flow, attempt.server, exchange.headers, flow.route.target)
+        self._held = bytearray()
+
+    async def run(self) -> web.StreamResponse:
+        status, progress, limit = self._exchange.status, self._attempt.progress, self._flow.plan.bounds.event
+        await self._follow_session()
+        if self._call and tool_results.is_refusal(status):
+            self._call.is_unfinished = True  # The transport refused it, so the tool never saw it.
+        media_type = self._outgoing.get("Content-Type", "").lower()
+        response: web.StreamResponse
+        if status < 300 and media_type.startswith("text/event-stream"):
+            response = await self._events(sse.Framer(limit))
+        elif media_type.startswith("application/json") and self._is_open_subscription():
+            self._outgoing["Content-Type"] = "text/event-stream"
+            response = await self._events(JsonLines(limit))
+        else:
+            response = await self._whole()
+        if self._call and not (progress.content or self._call.is_unfinished):
+            progress.content = "missing"
+        progress.is_complete = True
+        return response
+
+    async def _follow_session(self) -> None:
+        flow, status, begun = self._flow, self._exchange.status, self._outgoing.get("Mcp-Session-Id")
+        if begun and begun != self._session and status < 300:
+            await sessions.bind(flow, "session", begun)
+        if self._session and (status == 404 or (flow.inbound.method == "DELETE" and status < 300)):
+            await sessions.end(flow, self._session)
+
+    def _is_open_subscription(self) -> bool:
+        has_no_length = "Content-Length" not in self._exchange.headers
+        return (
+            self._message.method == "subscriptions/listen" and self._exchange.status == 200 and has_no_length
+        )
+
+    async def _whole(self) -> web.Response:
+        flow, outgoing, status = self._flow, self._outgoing, self._exchange.status
+        body = await self._exchange.read_all(flow.plan.bounds.body)
+        if body and status < 300 and (self._message.may_be_answered or flow.inbound.method == "GET"):
+            if (edited := await self._guarded(flow.decoded(body, outgoing))) is not None:
+                body = edited
+                forget_old_body(outgoing)
+        elif body:
+            await announce_body(flow, self._attempt, body, outgoing)
+            masker = flow.plan.redactor.result_masker(flow, self._attempt)
+            body = await run_in_thread(size_of(body, outgoing), partial(masker.body, body, outgoing))
+        return web.Response(status=status, headers=outgoing, body=body)
+
+    async def _events(self, framer: sse.Framer | JsonLines) -> web.StreamResponse:
+        flow, exchange, can_resume = self._flow, self._exchange, False
+        decoder = Decoder(self._outgoing.get("Content-Encoding", ""), flow.plan.bounds.body)
+        forget_old_body(self._outgoing)
+        if self._message.method != "tools/list":  # A list's headers wait for it, to name the hidden tools.
+            await self._write(b"")
+        if listens := is_listening(flow):
+            exchange.mark_started()
+            self._attempt.progress.content = "success"  # Either side ends it by leaving.
+        # Silence is no fault in a stream of notifications, and a drain does not wait for its end.
+        while (chunk := await exchange.read(_LOOK_UP_EVERY if listens else None)) != b"":
+            if listens and flow.plan.host.draining.is_set():
+                return await self._write(b"")
+            for event in framer.feed(decoder.feed(chunk or b"")):
+                exchange.mark_started()
+                can_resume |= event.raw.startswith(b"id:") or b"\nid:" in event.raw
+                await self._pass_on(event)
+        if last := framer.finish():
+            await self._pass_on(last)
+        if self._message.is_request and not (self._attempt.has_replied or can_resume or listens):
+            raise UpstreamError("ended its stream without an answer")
+        return await self._write(b"")
+
+    async def _pass_on(self, event: sse.Event) -> None:
+        edited = await self._guarded(event.data) if event.data.strip() else None
+        data = event.raw if edited is None else event.with_data(edited)
+        if self._flow.downstream.stream is None and not event.data.strip() and len(self._held) < _MAX_HELD:
+            self._held += data
+        else:
+            await self._write(data)
+
+    async def _write(self, data: bytes) -> web.StreamResponse:
+        caller, data = self._flow.downstream, bytes(self._held) + data
+        self._held.clear()
+        try:
+            if caller.stream is None:
+                await commit(self._flow, self._attempt, self._outgoing)
+            if data and caller.is_attended:
+                await caller.write(data, self._attempt.server.settings.timeouts.idle)
+        except ConnectionError:
+            if not self._flow.facts.is_result_kept:  # Else the result is still wanted, for a repeat.
+                raise
+            caller.is_attended = False
+        assert caller.stream is not None
+        return caller.stream
+
+    async def _guarded(self, data: bytes) -> bytes | None:
+        """Returns the edited message, or None if it may pass as it is.
+
+        A resumed stream can hold any result, so a message's shape says what it is.
+        """
+        flow, attempt, redactor = self._flow, self._attempt, self._flow.plan.redactor
+        given = json_text.parse_object(data, allow_non_finite=True)
+        message, result = given, json_text.object_at(given, "result")
+        if result:
+            message = given | {"result": await self._filtered(result)}
+            if isinstance(
+                task := json_text.object_at(result, "task").get("taskId") or result.get("taskId"), str
+            ):
+                await sessions.bind(flow, "task", task)
+        is_reply = "method" not in given and flow.inbound.method == "POST"
+        if is_reply and self._call:
+            await self._note_result(self._call, given, len(data))
+        elif is_reply:
+            attempt.progress.content = "failure" if "error" in given else "success"
+        if not (result and self._message.method in _DESCRIBING):
+            whole = message
+            await announce(flow, attempt, lambda: ResultBody(whole, len(data), is_mcp=True))
+            if redactor.masks_results(flow, attempt.permit):
+                masker = redactor.result_masker(flow, attempt)
+                message = await run_in_thread(
+                    len(data), lambda: masker.message(masker.message_without_fields(whole))
+                )
+        attempt.has_replied |= is_reply
+        edited = data if message == given else json_text.dump(message)
+        if "error" in given or result.get("isError"):  # It may quote the key that Sidegate added.
+            edited = flow.plan.audit.scrubber.without_secrets(edited)
+        return None if edited == data else edited
+
+    async def _filtered(self, result: JsonObject) -> JsonObject:
+        shown = dict(result)
+        for key in [key for key in listing.LISTS if key in result and not self._call]:
+            if not isinstance(result[key], list):
+                raise Malformed(f"its {key!r} is not a list")
+            shown[key] = await listing.filtered(self._flow, self._attempt.server.name, key, result[key])
+        if "cacheScope" in result:  # What one caller may see is no guide to another.
+            shown["cacheScope"] = "private"
+        return shown
+
+    async def _note_result(self, call: ToolAttempt, reply: JsonObject, size: int) -> None:
+        flow, result = self._flow, json_text.object_at(reply, "result")
+        if result.get("resultType") == "input_required":  # The same call comes again, with the answers.
+            call.is_unfinished, call.progress.content = True, "success"
+            return
+        kept = {key: reply[key] for key in ("result", "error") if key in reply}
+        call.result = Result(200, [], flow.plan.audit.scrubber.without_secrets(json_text.dump(kept)))
+        if "task" in result or result.get("resultType") == "task":
+            call.progress.content = "success"
+        else:
+            check_reply(flow, call, reply)
+        if call.request.tool.settings.audit == "full":
+            await scrub_ahead(flow, call.data, size)

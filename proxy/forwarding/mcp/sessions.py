@@ -1,0 +1,48 @@
+"""Binds each session and each task of MCP to the caller that began it."""
+
+import hashlib
+
+from adapters.mcp import messages
+from proxy.core.flow import Flow
+from proxy.core.route import McpMessage
+from proxy.errors import ProxyError
+from proxy.storage.ownership_store import Ownership
+
+
+def _stored_id(flow: Flow, kind: str, given: str) -> str:
+    """Returns the key in the store. It is a digest, since a session's id is as good as a password."""
+    server = flow.route.upstream.name if flow.route.upstream else ""
+    return f"mcp {server} {kind} {hashlib.sha256(given.encode(errors='replace')).hexdigest()}"
+
+
+async def require_own(flow: Flow, mcp: McpMessage) -> None:
+    """Refuses a message that names another caller's session or task, or one that nobody is known to have."""
+    server = flow.route.upstream
+    kinds = {_stored_id(flow, "session", mcp.session): "session"} if mcp.session else {}
+    if server:
+        kinds |= {_stored_id(flow, "task", task): "task" for task in mcp.message.tasks()}
+    found = await flow.plan.owners.look_up(list(kinds), flow.caller.agent) if kinds else {}
+    for stored_id, kind in kinds.items():
+        owner = found[stored_id].owner if stored_id in found else None
+        if owner is None and (server is None or server.settings.unknown_ids == "refuse"):
+            if kind == "task":
+                raise ProxyError("BAD_REQUEST", "There is no such task.", rpc_code=messages.INVALID_PARAMS)
+            raise ProxyError("NOT_FOUND", "There is no such session; start a new one.")
+        if owner not in (None, flow.caller.digest):
+            raise ProxyError.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
+
+
+async def is_own(flow: Flow, kind: str, given: str) -> bool:
+    found = await flow.plan.owners.look_up([_stored_id(flow, kind, given)], flow.caller.agent)
+    return any(each.owner == flow.caller.digest for each in found.values())
+
+
+async def bind(flow: Flow, kind: str, given: str) -> None:
+    caller = flow.caller.digest
+    await flow.plan.owners.keep(
+        _stored_id(flow, kind, given), Ownership(caller, caller, "", "", agent=flow.caller.agent)
+    )
+
+
+async def end(flow: Flow, session: str) -> None:
+    await flow.plan.owners.forget(_stored_id(flow, "session", session))

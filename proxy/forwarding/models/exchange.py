@@ -1,0 +1,98 @@
+"""One attempt at a model, from writing its request to filtering its response."""
+
+import time
+from functools import partial
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from adapters import json_text
+from adapters.errors import Malformed
+from adapters.formats.other_text import mask_error
+from adapters.formats.provider_errors import read_error
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.forwarding.attempts import begin_sending, reserve
+from proxy.forwarding.failures import ProviderFailure
+from proxy.forwarding.models.addressing import model_response_headers, outgoing_request
+from proxy.forwarding.models.embeddings import relay_embeddings
+from proxy.forwarding.models.preview import TextCollector
+from proxy.forwarding.models.provider_errors import edited_error, masked_error
+from proxy.forwarding.models.response_filter import GuardedResponse, announce_stored_ids
+from proxy.forwarding.models.rewrite import rewrite
+from proxy.forwarding.models.streams import relay_stream
+from proxy.forwarding.relay import relay_unread, without_secrets
+from proxy.forwarding.sending import send_once
+from proxy.http.headers import forget_old_body
+from proxy.reporting.records import require_audit_log
+from proxy.routing import prompt
+from proxy.threads.offload import run_coroutine_in_thread, run_in_thread
+from proxy.upstream.client import Exchange
+
+
+async def ask_model(flow: Flow, attempt: ModelAttempt) -> web.StreamResponse:
+    await rewrite(flow, attempt)
+    await reserve(flow, attempt)
+    require_audit_log(flow)  # A model request has one record, at its end. Until then the journal has it.
+    begin_sending(flow, attempt)
+    exchange = await send_once(flow, attempt, outgoing_request(flow, attempt))
+    request, status = attempt.request, exchange.status
+    attempt.progress.status = status
+    outgoing = model_response_headers(flow, attempt, exchange.headers)
+    response: web.StreamResponse
+    try:
+        if not 200 <= status < 300 or status == 204:
+            response = await relay_unread(
+                flow, attempt, exchange, outgoing, partial(edited_error, flow, attempt)
+            )
+        elif request.summary.stream and "json" not in exchange.headers.get("Content-Type", ""):
+            return await relay_stream(flow, attempt, exchange, outgoing)
+        elif request.format.returns_vectors:
+            response = await relay_embeddings(flow, attempt, exchange, outgoing)
+        else:
+            response = await _whole_response(flow, attempt, exchange, outgoing)
+    finally:
+        for on_model_response in flow.hooks.on_model_response:
+            await on_model_response(flow, attempt)
+    if attempt.redactions and flow.downstream.stream is None and (masked := attempt.masked):
+        response.headers["X-Sidegate-Masked"] = ", ".join(f"{kind}={masked[kind]}" for kind in sorted(masked))
+    attempt.progress.is_complete = True
+    return response
+
+
+async def _whole_response(
+    flow: Flow, attempt: ModelAttempt, exchange: Exchange, outgoing: CIMultiDict[str]
+) -> web.Response:
+    wire, translator = attempt.request.format, attempt.translator
+    body, attempt.responded_at = await exchange.read_all(flow.plan.bounds.body), time.monotonic()
+    decoded = flow.decoded(body, outgoing)
+    document, size = wire.parse_response(decoded), len(decoded)
+    attempt.has_reported_error = has_error = bool(document.get("error"))  # Some gateways send one with 200.
+    attempt.usage = attempt.candidate.format.read_usage(
+        document
+    )  # First: an unusable response is billed too.
+    if has_error and (translator or attempt.has_fallback):
+        raise ProviderFailure(
+            read_error(await run_in_thread(size, partial(masked_error, flow, attempt, document)))
+        )
+    if translator and attempt.request.summary.stream:
+        raise Malformed("it is one JSON document, where a stream was asked for")
+    if translator:
+        document = translator.whole(document)
+        attempt.usage, attempt.output_bytes = translator.reader.usage, translator.reader.output_bytes
+    elif attempt.usage is None and wire.purpose == "generate" and not has_error:
+        attempt.output_bytes = prompt.text_size(document.get("output", document))
+    if flow.plan.redactor.needs_preview(flow, attempt):
+        await run_coroutine_in_thread(size, wire.filter_response(document, collector := TextCollector()))
+        await collector.preview(flow)
+    guards = GuardedResponse(flow, attempt)
+    is_error_masked = has_error and await run_in_thread(size, partial(mask_error, document, guards))
+    is_edited = await run_coroutine_in_thread(size, wire.filter_response(document, guards))
+    if is_edited or is_error_masked or translator:
+        body = decoded = json_text.dump(document)
+        forget_old_body(outgoing)
+    if attempt.stored_ids:
+        await announce_stored_ids(flow, attempt)
+    if has_error:
+        body = without_secrets(flow, body, decoded, outgoing)
+    return web.Response(status=exchange.status, headers=outgoing, body=body)

@@ -1,0 +1,223 @@
+"""Tries the permitted models in turn: each once, and all within one deadline."""
+
+import time
+from collections.abc import Awaitable
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.formats import FORMATS
+from adapters.json_text import JsonObject
+from adapters.translation.neutral import Untranslatable
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.core.outcome import Progress
+from proxy.core.permit import Grant, Permit
+from proxy.core.request import ModelRequest
+from proxy.core.upstream import Candidate
+from proxy.errors import ProxyError
+from proxy.forwarding.attempts import start_attempt
+from proxy.forwarding.failures import ATTEMPT_ERRORS, classify_error
+from proxy.forwarding.models.deadline import AttemptDeadline, is_ready
+from proxy.forwarding.models.exchange import ask_model
+from proxy.forwarding.models.routing import untranslatable
+from proxy.routing import cooldowns
+
+_NOTHING_RAN = (429, 503, 529)
+_NO_SUCH_API = (404, 405, 501)
+_UNFIT_AS_A_FALLBACK = ("RATE_LIMITED", "BUDGET_EXHAUSTED", "DENIED")
+_MAX_REMEMBERED = 1024
+
+Ending = ProxyError | web.StreamResponse
+
+
+def try_models(flow: Flow, permit: Permit[ModelRequest]) -> Awaitable[web.StreamResponse]:
+    """Returns the response of the first model that serves the request, or else the latest failure."""
+    request, first = permit.request, permit.grants[0]
+    has_choices = (
+        len(permit.grants) > 1
+        or flow.decisions.attempts
+        or (request.routing.route and request.routing.route.rule)
+    )
+    may_be_asked_again = request.summary.stream or request.format.name == "openai.responses"
+    if has_choices or may_be_asked_again or first.candidate.format is not request.format:
+        return _Failover(flow, permit).run()
+    return ask_model(flow, _new_attempt(flow, permit, first))  # By far the most common case.
+
+
+def _new_attempt(flow: Flow, permit: Permit[ModelRequest], grant: Grant) -> ModelAttempt:
+    request, offers = permit.request, flow.decisions.offers
+    # The provider itself may call an MCP server, and that may be a write.
+    runs_remote_tools = bool(offers) and any(
+        name.startswith("mcp.") and each.decision.allow for name, each in offers.items()
+    )
+    is_used = flow.attempt is not None and request.format.has_body  # An earlier attempt has edited it.
+    document = json_text.parse_object(request.source) if is_used else request.document
+    start_attempt(flow, attempt := ModelAttempt(permit, grant, Progress(not runs_remote_tools), document))
+    flow.decisions.evaluation = grant.evaluation
+    return attempt
+
+
+class _Failover:
+    """The attempts of one request."""
+
+    def __init__(self, flow: Flow, permit: Permit[ModelRequest]) -> None:
+        chosen = permit.request.routing.route
+        self._flow, self._permit = flow, permit
+        self._untried = list(permit.grants)
+        self._settings = chosen.failover if chosen else flow.plan.models.failover
+        self._has_deadline = len(permit.grants) > 1 or bool(chosen and chosen.rule)
+        self._sent = 0
+        self._was_admitted = False
+        """Whether an attempt has passed the caller's own limits."""
+
+    async def run(self) -> web.StreamResponse:
+        flow, settings = self._flow, self._settings
+        deadline = flow.inbound.started + settings.deadline
+        failure: tuple[ModelAttempt, Ending] | None = None
+        while self._untried and self._sent < settings.attempts:
+            began = time.monotonic()
+            if failure and began >= deadline:
+                break
+            attempt = _new_attempt(flow, self._permit, self._untried.pop(0))
+            attempt.has_fallback = self._sent + 1 < settings.attempts and any(
+                is_ready(flow, each.candidate) for each in self._untried
+            )
+            ending = await self._try(attempt)
+            retry = _asked_another_way(attempt, ending)
+            if attempt.progress.is_committed or not (retry or self._another_may_serve(attempt, ending)):
+                if flow.decisions.attempts:
+                    _log(flow, attempt, ending, began)
+                return _deliverable(flow, attempt, ending)
+            attempt.log_entry = _log(flow, attempt, ending, began)
+            _note_failure(flow, attempt, ending)
+            if retry:
+                self._untried.insert(0, Grant(retry, attempt.evaluation))
+                continue
+            self._sent += attempt.progress.was_attempted
+            if attempt.progress.was_attempted or failure is None or not failure[0].progress.was_attempted:
+                failure = attempt, ending
+        assert failure is not None
+        return self._give_up(*failure)
+
+    async def _try(self, attempt: ModelAttempt) -> Ending:
+        flow, candidate = self._flow, attempt.candidate
+        try:
+            if not self._has_deadline:
+                return await ask_model(flow, attempt)
+            _require_no_cooldown(flow, candidate)
+            return await AttemptDeadline(flow, attempt, self._settings, self._untried).wait_for(
+                ask_model(flow, attempt)
+            )
+        except Untranslatable as error:
+            attempt.error = classify_error(flow, untranslatable(attempt.request, candidate, error))
+            return attempt.error
+        except ATTEMPT_ERRORS as error:
+            attempt.error = classify_error(flow, error)
+            return attempt.error
+        finally:  # Also after a hang-up, since SDKs leave at a stream's last event.
+            self._was_admitted |= attempt.is_reserved
+            if (candidate.is_format_guessed or candidate.omits_usage_option) and flow.outcome == "ok":
+                _remember_what_worked(candidate)
+
+    def _another_may_serve(self, attempt: ModelAttempt, ending: Ending) -> bool:
+        if not self._untried and not self._flow.decisions.attempts:
+            return False
+        if isinstance(ending, ProxyError) and not attempt.progress.was_attempted:
+            # The caller's own limits hold whichever model serves.
+            is_unfit = self._was_admitted and ending.code in _UNFIT_AS_A_FALLBACK
+            return ending.is_about_the_target or ending.code == "BAD_REQUEST" or is_unfit
+        if attempt.exchange and not attempt.progress.is_repeatable:
+            return attempt.exchange.status in _NOTHING_RAN
+        if isinstance(ending, ProxyError):
+            return ending.code.startswith("UPSTREAM_")
+        return ending.status in (408, 429) or ending.status >= 500
+
+    def _give_up(self, failed: ModelAttempt, ending: Ending) -> web.StreamResponse:
+        """Returns the latest failure, and tells SDKs not to retry, which would multiply the attempts."""
+        # Every attempt has been logged and billed. This one only says how the request ends.
+        last = _new_attempt(self._flow, self._permit, Grant(failed.candidate, failed.evaluation))
+        last.progress, last.error = failed.progress, failed.error
+        if isinstance(ending, ProxyError):
+            ending.retryable &= self._sent < 2
+        elif self._sent > 1:
+            ending.headers["X-Should-Retry"] = "false"
+        return _deliverable(self._flow, last, ending)
+
+
+def _require_no_cooldown(flow: Flow, candidate: Candidate) -> None:
+    if wait := flow.plan.host.cooldowns.left(candidate.key, time.monotonic()):
+        error = ProxyError(
+            "RATE_LIMITED", f"The provider of '{candidate.name}' asked for a pause.", retry_after=wait
+        )
+        error.is_about_the_target = True
+        raise error
+
+
+def _asked_another_way(attempt: ModelAttempt, ending: Ending) -> Candidate | None:
+    """Returns the same model for another try, if its server rejected the form of the request."""
+    if attempt.is_usage_option_rejected:
+        return attempt.candidate._replace(omits_usage_option=True)
+    if _may_lack_responses(attempt, ending):
+        return attempt.candidate._replace(format=FORMATS["openai"][0], is_format_guessed=True)
+    return None
+
+
+def _may_lack_responses(attempt: ModelAttempt, ending: Ending) -> bool:
+    """Returns whether the server does not know the path. One that does would name the model in its error."""
+    return (
+        ending.status in _NO_SUCH_API
+        and isinstance(ending, web.Response)
+        and attempt.candidate.format.name == "openai.responses"
+        and attempt.upstream.settings.responses is None
+        and not attempt.request.summary.is_bound
+        and not (isinstance(ending.body, bytes) and b"model" in ending.body.lower())
+    )
+
+
+def _remember_what_worked(candidate: Candidate) -> None:
+    upstream = candidate.upstream
+    if candidate.is_format_guessed and len(upstream.chat_only) < _MAX_REMEMBERED:
+        upstream.chat_only.add(candidate.id)
+    if candidate.omits_usage_option and len(upstream.without_usage_option) < _MAX_REMEMBERED:
+        upstream.without_usage_option.add(candidate.id)
+
+
+def _log(flow: Flow, attempt: ModelAttempt, ending: Ending, began: float) -> JsonObject:
+    """Adds the attempt to the record's list of attempts, and returns its entry."""
+    candidate, decisions = attempt.candidate, flow.decisions
+    if isinstance(ending, ProxyError) and not attempt.progress.was_attempted:
+        decisions.note_skipped(candidate, ending.message)
+        return decisions.attempts[-1]
+    entry = {
+        "model": candidate.name,
+        "upstream": candidate.upstream.name,
+        "outcome": flow.outcome,
+        "status": ending.status,
+        "duration_ms": round((time.monotonic() - began) * 1000, 1),
+    }
+    if isinstance(ending, ProxyError):
+        entry["why"] = ending.own_words
+    decisions.attempts = [*decisions.attempts, entry]
+    return entry
+
+
+def _note_failure(flow: Flow, attempt: ModelAttempt, ending: Ending) -> None:
+    host = flow.plan.host
+    is_limited = isinstance(ending, web.StreamResponse) and ending.status == 429
+    if is_limited and attempt.exchange and (wait := cooldowns.retry_after(attempt.exchange.headers)):
+        host.cooldowns.start(attempt.candidate.key, wait, time.monotonic())
+    if attempt.progress.was_attempted:
+        host.metrics.failed_attempts[flow.caller.agent, attempt.upstream.name] += 1
+
+
+def _deliverable(flow: Flow, attempt: ModelAttempt, ending: Ending) -> web.StreamResponse:
+    """Returns the response, or raises. Once keep-alives have been sent, only events can follow."""
+    if isinstance(ending, ProxyError):
+        raise ending
+    if flow.downstream.stream is not None and ending is not flow.downstream.stream:
+        raise ProxyError(
+            "UPSTREAM_FAILED",
+            f"The upstream '{attempt.upstream.name}' answered {ending.status}, and no stream.",
+        )
+    return ending

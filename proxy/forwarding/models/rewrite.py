@@ -1,0 +1,146 @@
+"""Makes the changes that a request needs for one model. Without any, the original bytes go out."""
+
+from functools import partial
+
+from adapters import json_text
+from adapters.errors import Unreadable
+from adapters.json_text import JsonObject
+from adapters.translation.neutral import TranslationTarget, Untranslatable
+from adapters.translation.translator import Translator
+from proxy.core.attempt import ModelAttempt
+from proxy.core.flow import Flow
+from proxy.core.request import ModelRequest
+from proxy.core.seals import CallerSeals, may_hold_seals
+from proxy.core.upstream import Candidate, Upstream
+from proxy.forwarding.models.addressing import target_of
+from proxy.routing import prompt
+from proxy.threads.offload import call_on_the_loop
+
+
+async def rewrite(flow: Flow, attempt: ModelAttempt) -> None:
+    """Sets the attempt's target and body."""
+    request, document = attempt.request, attempt.document
+    is_native, has_body = attempt.candidate.format is request.format, request.format.has_body
+    attempt.target = target_of(flow, attempt)
+    if has_body:
+        attempt.is_edited = _trim(flow, request, attempt.candidate, document, attempt.dropped)
+    if has_body and is_native:
+        if may_hold_seals(request):
+            attempt.is_edited |= await seals_of(flow, attempt.upstream).restore(
+                request, document, attempt.dropped
+            )
+        attempt.is_edited |= _adapt(flow, attempt)
+    for (
+        on_upstream_request
+    ) in flow.hooks.on_upstream_request:  # Last, for what was just added to the history.
+        await on_upstream_request(flow, attempt)
+    if has_body and (body := _native_body(attempt) if is_native else await _translated_body(flow, attempt)):
+        attempt.body, attempt.is_body_replaced = body, True
+
+
+def _native_body(attempt: ModelAttempt) -> bytes | None:
+    """Returns the body in the caller's own format, or None if the caller's bytes will do."""
+    request, document = attempt.request, attempt.document
+    wants_usage = request.summary.stream and attempt.candidate.takes_usage_option
+    options = request.format.usage_options(document) if wants_usage else {}
+    attempt.asks_for_usage = bool(options)
+    if attempt.is_edited or (options and options.keys() & document.keys()):
+        return json_text.dump(document | options)
+    if options:  # New members go in before the last brace, and every other byte stays.
+        start, _, end = request.source.rpartition(b"}")
+        return b"%b,%b%b" % (start, json_text.dump(options)[1:], end)
+    return (
+        None if attempt.upstream is request.mount else request.source
+    )  # Another server may lack the coding.
+
+
+async def _translated_body(flow: Flow, attempt: ModelAttempt) -> bytes:
+    seals = seals_of(flow, attempt.upstream)
+    attempt.translator = translator = _translator(
+        flow, attempt.request, attempt.candidate, attempt.document, seals
+    )
+    conversation = translator.read_request(attempt.candidate.cap, attempt.dropped)
+    await seals.recall_reasoning(conversation)
+    translated = translator.write_request(conversation)
+    attempt.asks_for_usage = "stream_options" in translated
+    return json_text.dump(translated)
+
+
+def can_translate(flow: Flow, request: ModelRequest, candidate: Candidate) -> bool:
+    """Returns whether the request can be written for this fallback model. It works on a copy of the body."""
+    if candidate.format is request.format:
+        return True
+    document = json_text.parse_object(request.source)
+    _trim(flow, request, candidate, document, set())
+    try:
+        _translator(flow, request, candidate, document, seals_of(flow, candidate.upstream)).request(
+            candidate.cap, set()
+        )
+    except (Untranslatable, Unreadable):
+        return False
+    return True
+
+
+def seals_of(flow: Flow, upstream: Upstream) -> CallerSeals:
+    return CallerSeals(flow.plan.seals, flow.caller, upstream, flow.writes)
+
+
+def _trim(
+    flow: Flow, request: ModelRequest, candidate: Candidate, document: JsonObject, dropped: set[str]
+) -> bool:
+    """Takes out the hidden tools and the members that the model cannot take, and returns whether any were."""
+    if hidden := flow.decisions.hidden:
+        request.format.hide_tools(document, set(hidden))
+    if candidate.settings and candidate.settings.drop:
+        dropped |= {key for key in candidate.settings.drop if document.pop(key, None) is not None}
+    return bool(hidden or dropped)
+
+
+def _adapt(flow: Flow, attempt: ModelAttempt) -> bool:
+    """Edits the body for a model that takes the caller's own format, and returns whether that changed it."""
+    request, candidate, upstream, document = (
+        attempt.request,
+        attempt.candidate,
+        attempt.upstream,
+        attempt.document,
+    )
+    wire, is_for_a_model = request.format, attempt.evaluation.action.kind == "model"
+    changed = (
+        is_for_a_model
+        and candidate.id != request.summary.models[0]
+        and wire.set_model(document, candidate.id)
+    )
+    if candidate.cap and wire.purpose == "generate":
+        changed |= wire.cap_output(document, candidate.cap, upstream.chat_cap_key, attempt.dropped)
+    elif upstream is not request.mount or upstream.settings.max_tokens_key:
+        changed |= wire.respell_cap(document, upstream.chat_cap_key)
+    if flow.facts.pending_items:
+        changed |= wire.add_pending_items(document, list(flow.facts.pending_items))
+    if flow.plan.models.listed or request.summary.has_our_ids:
+        # A signature that Sidegate never saw go by is taken to be from the upstream that was called.
+        signer_of, mount = flow.plan.host.reasoning.signer_of, request.mount.name
+        changed |= wire.adopt(
+            document, lambda signature: (signer_of(signature) or mount) != upstream.name, attempt.dropped
+        )
+    return changed
+
+
+def _translator(
+    flow: Flow, request: ModelRequest, candidate: Candidate, document: JsonObject, seals: CallerSeals
+) -> Translator:
+    target = TranslationTarget(
+        model=candidate.id,
+        upstream=candidate.upstream.name,
+        stream=request.summary.stream,
+        chat_cap_key=candidate.upstream.chat_cap_key,
+        asks_for_usage=candidate.takes_usage_option,
+        recall=partial(flow.plan.host.reasoning.recall, seals.scope),
+    )
+    return Translator(
+        request.format.name,
+        candidate.format.name,
+        document,
+        target,
+        remember=partial(call_on_the_loop, seals.remember_reasoning),
+        estimate=partial(prompt.completed_usage, document),
+    )

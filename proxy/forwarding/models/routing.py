@@ -1,0 +1,182 @@
+"""Chooses the models that may serve a request, best first."""
+
+from adapters.formats import FORMATS
+from adapters.translation.translator import CALLERS
+from proxy.config.sections.routing import AUTO
+from proxy.core.flow import Flow
+from proxy.core.request import ModelRequest
+from proxy.core.state import State
+from proxy.core.upstream import Candidate, Routing
+from proxy.errors import ProxyError
+from proxy.routing import prompt, rules
+from proxy.routing.rules import RouteInput
+
+_LONGEST_CACHED_PATH = 256
+
+
+def memo_for(flow: Flow, request: ModelRequest) -> State:
+    """Returns the cache entry of this caller and model. A user with a token gets a new one each time."""
+    (agent, user, context, _), summary, path = flow.caller, request.summary, flow.route.target.path
+    if user.verified or len(summary.models) != 1 or len(path) > _LONGEST_CACHED_PATH:
+        return State()
+    who = agent, user, context.user, context.tenant, context.task, context.intent
+    where = request.mount.name, request.format, flow.inbound.method, path, summary.models[0], summary.stream
+    return flow.plan.memo_of((who, where))
+
+
+async def route(flow: Flow, request: ModelRequest) -> ModelRequest:
+    """Returns the request with its candidates, and with the action of asking the first of them."""
+    facts, decisions = flow.facts, flow.decisions
+    routing = _remembered_routing(flow, request)
+    for on_routing in flow.hooks.on_routing:
+        routing = await on_routing(flow, request, routing)
+    decisions.route = routing.route
+    if len(routing.candidates) > 1 or routing.candidates[0].format is not request.format:
+        routing = _without_untranslatable(flow, request, routing)
+    names_a_model = (request.summary.models or facts.origin) and request.format.purpose != "conversation"
+    action = request.action_for(routing.candidates[0], facts.findings) if names_a_model else request.action
+    return request.routed(routing, action)
+
+
+def _remembered_routing(flow: Flow, request: ModelRequest) -> Routing:
+    """Returns the routing, which is worked out once for a caller and model if no content can change it."""
+    memo, wire = flow.memo, request.format
+    can_change = flow.plan.models.has_rules or request.summary.is_bound or flow.facts.origin
+    # An upstream may yet turn out to lack Responses.
+    if memo is None or can_change or wire.name == "openai.responses":
+        return _routing(flow, request)
+    if (routing := memo.get(Routing)) is None:
+        routing = memo[Routing] = _routing(flow, request)
+    return routing
+
+
+def _routing(flow: Flow, request: ModelRequest) -> Routing:
+    summary, purpose = request.summary, request.format.purpose
+    if purpose == "conversation":
+        return Routing((_where_it_is_stored(flow, request),))
+    if purpose in ("list", "fetch"):
+        routing = Routing((_at_origin(flow, request) or Candidate("*", "*", request.mount, request.format),))
+    elif purpose != "describe" and (flow.plan.models.can_change_requests or summary.models[0] == AUTO):
+        routing = _by_the_rules(flow, request)
+    else:
+        routing = Routing((candidate_named(flow, request, summary.models[0]),))
+    return _pinned(flow, request, routing) if summary.is_bound and purpose != "fetch" else routing
+
+
+def _route_input(flow: Flow, request: ModelRequest, name: str) -> RouteInput:
+    agent, user, context, _ = flow.caller
+    return RouteInput(
+        agent=agent,
+        model=name,
+        api="embed" if request.format.purpose == "embed" else "generate",
+        tenant=user.trusted_tenant,
+        task=context.task,
+        intent=context.intent,
+        split_key=user.id or context.session or flow.id,
+        findings=flow.facts.findings,
+        count_tokens=lambda: prompt.tokens_in(prompt.text_size(request.document)),
+    )
+
+
+def _by_the_rules(flow: Flow, request: ModelRequest) -> Routing:
+    given = _route_input(flow, request, request.summary.models[0])
+    flow.decisions.route = chosen = flow.plan.models.choose(given)
+    candidates = [candidate_named(flow, request, name, chosen.cap) for name in chosen.models]
+    is_uncountable = request.format.purpose == "count" and all(
+        each.format is not request.format for each in candidates
+    )
+    if is_uncountable and not chosen.is_confined and given.model != AUTO:
+        # A count is not translated. That of the model asked for is better than none.
+        candidates.append(candidate_named(flow, request, given.model))
+    if given.api == "embed" and not chosen.is_confined:
+        candidates = _trusted_with_its_text(flow, given, candidates)
+    return Routing(tuple(candidates), chosen)
+
+
+def _where_it_is_stored(flow: Flow, request: ModelRequest) -> Candidate:
+    origin = _at_origin(flow, request)
+    candidate = Candidate("*", "*", origin.upstream if origin else request.mount, request.format)
+    return _trusted_with_its_text(flow, _route_input(flow, request, "*"), [candidate])[0]
+
+
+def _trusted_with_its_text(flow: Flow, given: RouteInput, candidates: list[Candidate]) -> list[Candidate]:
+    """Returns those that a prompt with this text could go to, so that another API is no way to
+    send it out.
+    """
+    if (trusted := flow.plan.models.trusted_upstreams(given)) is None:
+        return candidates
+    if kept := [each for each in candidates if each.upstream.name in trusted]:
+        return kept
+    raise _confined()
+
+
+def candidate_named(flow: Flow, request: ModelRequest, name: str, cap: int | None = None) -> Candidate:
+    """Returns the model of this name. One that `models` does not list is on the upstream that was called."""
+    listed, wire = flow.plan.models.listed.get(name), request.format
+    upstream = flow.plan.upstreams[listed.upstream] if listed else request.mount
+    model_id = listed.id or name if listed else name
+    lacks_responses = upstream.settings.responses is False or model_id in upstream.chat_only
+    if upstream.settings.kind != request.mount.settings.kind or (
+        wire.name == "openai.responses" and lacks_responses
+    ):
+        wire = FORMATS[upstream.settings.kind][0]
+    return Candidate(
+        name, model_id, upstream, wire, rules.lowest(cap, listed.max_tokens if listed else None), listed
+    )
+
+
+def _at_origin(flow: Flow, request: ModelRequest, cap: int | None = None) -> Candidate | None:
+    """Returns the model that made the stored ids in the request, if its upstream is still there."""
+    origin = flow.facts.origin
+    upstream = flow.plan.upstreams.get(origin.upstream) if origin else None
+    if origin is None or upstream is None or upstream.settings.kind != request.mount.settings.kind:
+        return None
+    return candidate_named(flow, request, origin.model, cap)._replace(
+        upstream=upstream, format=request.format
+    )
+
+
+def _pinned(flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
+    """Keeps a request on one upstream.
+
+    State that it holds or has encrypted means nothing to another.
+    """
+    origin, chosen = flow.facts.origin, routing.route
+    home = origin.upstream if origin else routing.candidates[0].upstream.name
+    for each in [each for each in routing.candidates if each.upstream.name != home]:
+        flow.decisions.note_skipped(each, f"The request depends on state that the upstream '{home}' holds.")
+    if kept := tuple(each for each in routing.candidates if each.upstream.name == home):
+        return Routing(kept, chosen)
+    if chosen and chosen.is_confined:
+        raise _confined()
+    original = _at_origin(flow, request, chosen.cap if chosen else None)
+    if original is None or original.name == "*":
+        why = "which is gone" if original is None else "and the model is routed elsewhere"
+        raise ProxyError("BAD_REQUEST", f"The request depends on state in the upstream '{home}', {why}.")
+    return Routing((original,), chosen)
+
+
+def _without_untranslatable(flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
+    is_translated = request.format.name in CALLERS
+    foreign = [each for each in routing.candidates if each.format is not request.format]
+    if not foreign or (is_translated and not request.summary.is_bound):
+        return routing
+    what = "state that a provider holds or has encrypted" if is_translated else "this API"
+    for each in foreign:
+        flow.decisions.note_skipped(each, untranslatable(request, each, what).message)
+    if kept := tuple(each for each in routing.candidates if each.format is request.format):
+        return Routing(kept, routing.route)
+    raise untranslatable(request, foreign[-1], what)
+
+
+def untranslatable(request: ModelRequest, candidate: Candidate, what: object) -> ProxyError:
+    message = (
+        f"The model '{candidate.name}' takes {candidate.format.name}, "
+        f"and translation from {request.format.name} cannot carry {what}."
+    )
+    return ProxyError.because("BAD_REQUEST", "action", "UNTRANSLATABLE", message)
+
+
+def _confined() -> ProxyError:
+    message = "The request holds sensitive values, which a route keeps from the upstream that it needs."
+    return ProxyError.denied("action", "SENSITIVE_CONTENT", message)

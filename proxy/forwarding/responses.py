@@ -1,0 +1,68 @@
+"""Hands a response, or an error in its place, to the caller."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.authorization import hidden_tools
+from proxy.config import schema
+from proxy.core.flow import Flow
+from proxy.core.request import ModelRequest
+from proxy.errors import ProxyError
+from proxy.forwarding.failures import classify_error
+from proxy.reporting.records import audit_unavailable
+
+
+def json_response(flow: Flow, body: JsonObject) -> web.Response:
+    headers = {"X-Sidegate-Request-Id": flow.id, "Cache-Control": "no-store"}
+    return web.Response(headers=headers, body=json_text.dump(body), content_type="application/json")
+
+
+async def respond_with_error(flow: Flow, raised: Exception) -> web.StreamResponse:
+    """Tells the caller of an error: in a response of its own, or at the end of a stream that has begun."""
+    stream = flow.downstream.stream
+    if isinstance(raised, ConnectionError):  # An upstream's are wrapped, so this is the caller leaving.
+        return web.Response(status=499) if stream is None else stream
+    flow.error = error = classify_error(flow, raised)
+    if stream is None:
+        flow.response = _error_response(flow, error)
+        return flow.response
+    assert flow.ingress is not None
+    flow.response = stream
+    if (event := flow.ingress.error_event(flow, error)) is not None:
+        with suppress(ConnectionError):
+            await flow.downstream.write(event, idle_timeout(flow))
+    elif transport := flow.downstream.http.transport:
+        transport.close()  # A clean ending would make the cut body look whole.
+    return stream
+
+
+def idle_timeout(flow: Flow) -> float:
+    """Returns how long a caller may leave a response unread."""
+    return (upstream.settings.timeouts if (upstream := flow.upstream) else schema.Timeouts()).idle
+
+
+def _error_response(flow: Flow, error: ProxyError) -> web.Response:
+    assert flow.ingress is not None
+    status, body = flow.ingress.error_body(flow, error)
+    headers = {**error.headers(), "X-Sidegate-Request-Id": flow.id}
+    return web.Response(
+        status=status, headers=headers, body=json_text.dump_plain(body), content_type="application/json"
+    )
+
+
+async def release_response(flow: Flow, response: web.StreamResponse) -> web.StreamResponse:
+    """Returns the response once the request's record and its writes to the stores are done."""
+    if flow.decisions.hidden and not response.prepared:
+        hidden_tools.add_header(flow, response.headers)
+    await asyncio.sleep(0)  # The requests that end together are recorded, and then answered, back to back.
+    is_recorded = flow.plan.audit.log.healthy
+    if flow.writes:
+        await asyncio.wait(flow.writes)
+    # A model's response is withheld if it has no record. A tool call has had one since before it was sent.
+    if not is_recorded and isinstance(flow.request, ModelRequest) and not (response.prepared or flow.error):
+        return _error_response(flow, audit_unavailable())
+    return response

@@ -1,0 +1,74 @@
+"""Sends an attempt's HTTP request, with the upstream's credentials in place of the caller's."""
+
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+
+from adapters import content_coding
+from proxy.config import schema
+from proxy.core.attempt import Attempt
+from proxy.core.flow import Flow
+from proxy.core.upstream import Upstream
+from proxy.http.target import Target
+from proxy.upstream import credentials
+from proxy.upstream.client import Exchange, Upload
+
+_JSON_TYPES = ("application/json", "application/json;charset=utf-8")
+
+
+class Outgoing(NamedTuple):
+    """An HTTP request for an upstream, before its credentials are added."""
+
+    method: str
+    target: str
+    """The path and the query, as the upstream receives them."""
+    headers: CIMultiDict[str]
+    body: bytes | Upload
+    callers_keys: list[tuple[str, str]]
+    """The headers in which the caller sent API keys that were meant for this upstream."""
+    timeouts: schema.Timeouts
+
+
+def below_base_url(upstream: Upstream, below: Target) -> str:
+    target = upstream.handle.destination.base_path + str(below)
+    return target if target.startswith("/") else f"/{target}"
+
+
+async def send_once(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> Exchange:
+    """Connects and sends, and returns once the response's headers have come."""
+    upstream, progress, (method, target, given, body, callers_keys, timeouts) = (
+        attempt.server,
+        attempt.progress,
+        outgoing,
+    )
+    if interceptor := flow.plan.interceptor:
+        attempt.exchange = exchange = await interceptor.connect(flow, attempt, timeouts)
+    else:
+        attempt.exchange = exchange = await upstream.handle.connect(timeouts)
+    progress.is_reached = progress.is_sent = True
+    headers = given.copy()
+    if attempt.extra_headers:
+        headers.update(attempt.extra_headers)
+    agent_key = flow.plan.identities.agents[flow.caller.agent].key
+    credentials.swap(
+        headers,
+        callers_keys,
+        upstream.settings,
+        agent_key,
+        is_azure="api-version=" in target.partition("?")[2],
+    )
+    credentials.sign(
+        headers, upstream.settings.auth, method, target, body if isinstance(body, bytes) else b""
+    )
+    await exchange.send(method, target, headers, body)
+    return exchange
+
+
+def as_inspected(headers: CIMultiDict[str], body: bytes) -> None:
+    """Makes the upstream read the body as it was authorized, and respond in a coding that
+    Sidegate can read.
+    """
+    if body and headers.get("Content-Type", "").lower().replace(" ", "") not in _JSON_TYPES:
+        headers["Content-Type"] = _JSON_TYPES[0]
+    if offers := headers.get("Accept-Encoding"):
+        headers["Accept-Encoding"] = content_coding.decodable(offers)

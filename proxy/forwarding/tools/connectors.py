@@ -1,0 +1,166 @@
+"""Calls a tool through its connector: a database, a queue, a SOAP service, an MCP server or
+Sidegate itself.
+"""
+
+import asyncio
+import time
+from contextlib import nullcontext
+from functools import partial
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from adapters import json_text
+from adapters.connectors.contract import MAY_HAVE_RUN, Broken, Invocation, Rejected, Result
+from proxy.config.tool_checks import operation_of
+from proxy.core.attempt import ToolAttempt
+from proxy.core.flow import Flow
+from proxy.core.outcome import Progress
+from proxy.core.upstream import Upstream
+from proxy.forwarding.tools.requests import callers_keys
+from proxy.tools.catalog import Tool
+from proxy.tools.snapshot import fingerprint
+from proxy.upstream import credentials
+from proxy.upstream.client import UpstreamError
+from proxy.upstream.redirects import Effect
+
+_JSON = [("Content-Type", "application/json")]
+
+
+class ConnectorTransport:
+    """Sends a connector's own HTTP requests. It may outlive the flow, so it keeps no reference to it."""
+
+    def __init__(
+        self, flow: Flow, upstream: Upstream, keys: list[tuple[str, str]], attempt: ToolAttempt | None = None
+    ) -> None:
+        self._handle, self._settings = upstream.handle, upstream.settings
+        self._keys = keys
+        self._limit = flow.plan.bounds.body
+        self.scope = fingerprint(mcp_scope(flow), [value for _, value in keys])
+        self.headers = {"X-Request-Id": flow.id}
+        if flow.facts.traceparent:
+            self.headers["traceparent"] = flow.facts.traceparent
+        if upstream.handle.bridge:
+            tool = attempt.request.tool if attempt else None
+            self.headers |= stdio_headers(flow, upstream, self.scope, tool) | {"X-Sidegate-Own-Client": "1"}
+        if attempt:
+            self.headers |= attempt.extra_headers or {}
+            if key := attempt.request.upstream_key:
+                self.headers["Idempotency-Key"] = key
+        self._effect: Effect = effect_of(attempt.progress) if attempt else "none"
+        self._is_action = False
+        self.has_sent = False
+        """Whether the action itself may have reached the server."""
+
+    def expect_action(self) -> None:
+        """Notes that the next request is the action itself, and not a handshake or a listing."""
+        self._is_action = True
+
+    async def post(self, method: str, headers: dict[str, str], body: bytes) -> Result:
+        return await self._exchange(method, self._handle.endpoint, headers, body)
+
+    async def send(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Result:
+        self._is_action = method == "POST"
+        return await self._exchange(method, URL(url).raw_path_qs, headers, body)
+
+    async def _exchange(self, method: str, target: str, given: dict[str, str], body: bytes) -> Result:
+        headers = CIMultiDict(self.headers | given)
+        credentials.swap(headers, self._keys, self._settings, None, is_azure=False)
+        fetch = partial(self._handle.fetch, self._settings, method, target, headers, body, self._limit)
+        return await (fetch(self._note_sent, self._effect) if self._is_action else fetch())
+
+    def _note_sent(self, may_have_run: bool) -> None:
+        self.has_sent = may_have_run
+
+
+def effect_of(progress: Progress) -> Effect:
+    """Returns what the request runs at its upstream, which decides whether it may follow a redirect."""
+    if not progress.is_repeatable:
+        return "write"
+    return "idempotent" if progress.is_tool else "none"
+
+
+def mcp_scope(flow: Flow, stated_session: str | None = None) -> str:
+    """Returns whose state an MCP server may keep between calls that come without a session of its own."""
+    return fingerprint(
+        flow.caller.digest, flow.route.client_session, stated_session or flow.caller.context.session
+    )
+
+
+def stdio_headers(flow: Flow, upstream: Upstream, scope: str, tool: Tool | None) -> dict[str, str]:
+    """Returns the headers by which the bridge to a stdio server picks a process."""
+    chosen = {"X-Sidegate-Scope": scope, "X-Sidegate-Sharer": upstream.share_name(flow.caller.agent)}
+    return (
+        chosen | {"X-Sidegate-Read-Only": "1"} if tool and tool.settings.permission == "read_only" else chosen
+    )
+
+
+def release_processes(flow: Flow, stated_session: str | None = None) -> None:
+    """Tells the stdio servers that the caller's session is over, so that others may have its processes."""
+    scope = fingerprint(mcp_scope(flow, stated_session), [])
+    for upstream in flow.plan.upstreams.values():
+        if bridge := upstream.handle.bridge:
+            bridge.release(scope)
+
+
+async def invoke(flow: Flow, attempt: ToolAttempt) -> Result:
+    interceptor, run = flow.plan.interceptor, partial(_invoke, flow, attempt)
+    is_intercepted = interceptor is not None and not attempt.request.tool.is_built_in
+    attempt.result = await (
+        interceptor.invoke(flow, attempt, run) if interceptor and is_intercepted else run()
+    )
+    attempt.responded_at = time.monotonic()
+    return attempt.result
+
+
+async def _invoke(flow: Flow, attempt: ToolAttempt) -> Result:
+    upstream, progress = attempt.server, attempt.progress
+    transport = ConnectorTransport(flow, upstream, callers_keys(flow, attempt.request), attempt)
+    try:
+        async with asyncio.timeout(
+            attempt.request.tool.settings.timeout or upstream.settings.timeouts.first_byte
+        ):
+            return Result(200, _JSON, json_text.dump(await _run(flow, attempt, transport)))
+    except TimeoutError:
+        progress.is_reached = True
+        raise UpstreamError("did not answer in time (timeout)", timed_out=True) from None
+    except Broken as error:
+        raise UpstreamError(str(error)) from None
+    except Rejected as error:
+        if error.is_transient and not error.may_have_run:
+            progress.is_sent = transport.has_sent = False
+        status = 503 if error.is_transient else 422 if error.is_callers else 424
+        returned = [*_JSON, (MAY_HAVE_RUN, "true")] if error.may_have_run else _JSON
+        return Result(status, returned, json_text.dump({"error": {"message": str(error)}}))
+    finally:
+        progress.is_sent |= transport.has_sent
+        progress.is_reached |= progress.is_sent
+
+
+async def _run(flow: Flow, attempt: ToolAttempt, transport: ConnectorTransport) -> object:
+    upstream, request, agent = attempt.server, attempt.request, flow.caller.agent
+    handle, tool = upstream.handle, request.tool
+
+    def note_sent() -> None:
+        attempt.progress.is_sent = True
+
+    if handle.mcp:
+        name, scope = tool.remote_name or "", transport.scope
+        return {
+            "result": await handle.mcp.call(
+                scope, name, attempt.arguments, transport.post, transport.expect_action, agent
+            )
+        }
+    if tool.is_built_in:
+        data = await flow.plan.built_in_tools[tool.name].run(flow, attempt)
+    else:
+        assert handle.connector is not None
+        invocation = Invocation(
+            flow.id, request.upstream_key, flow.plan.bounds.body, note_sent, transport.send
+        )
+        async with (
+            handle.connections.place(upstream.share_name(agent)) if handle.connections else nullcontext()
+        ):
+            data = await handle.connector.run(operation_of(tool.settings), attempt.arguments, invocation)
+    note_sent()  # A read too has now been made.
+    return data

@@ -1,0 +1,55 @@
+"""The agents and the users of one revision of the configuration."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from adapters.json_text import JsonObject
+from proxy.config.schema import Config
+from proxy.errors import ProxyError
+from proxy.identity import users
+from proxy.identity.agents import Agents
+from proxy.identity.caller import User
+
+if TYPE_CHECKING:
+    from proxy.identity.tokens import TokenVerifier
+
+_RECENT_USERS = 2048
+
+
+class Identities:
+    """Finds the agent and the user behind a request."""
+
+    def __init__(self, config: Config, verifier: TokenVerifier | None) -> None:
+        self._config = config
+        self._verifier = verifier
+        self.keys = Agents(config)
+        self.agents = config.agents
+        self.observed = {name for name in config.agents if config.mode_of(name) == "observe"}
+        self.stated_user = lru_cache(_RECENT_USERS)(
+            lambda agent, user, tenant: users.stated_user(config, config.agents[agent], user, tenant)
+        )
+        """Returns the user whom a product names, by the agent, the user's id and the tenant."""
+
+    async def verified_user(self, agent: str, token: str, tenant: str | None) -> User:
+        if self._verifier is None:
+            raise ProxyError(
+                "UNAUTHENTICATED", "A user token was sent, but no `jwt` section says how to verify it."
+            )
+        claims = await self._verifier.verify(token)
+        return users.verified_user(self._config, self.agents[agent], self._verifier.settings, claims, tenant)
+
+    def user_now(self, agent: str, user: str | None, tenant: str | None, claims: JsonObject | None) -> User:
+        """Returns a user who was identified earlier, with the roles and the tenant that apply now."""
+        config, settings = self._config, self.agents.get(agent)
+        if settings and claims is not None and config.jwt:
+            return users.verified_user(config, settings, config.jwt, claims, tenant)
+        if settings is None or claims is not None or settings.require_jwt:
+            raise ProxyError.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+        return self.stated_user(agent, user, tenant)
+
+    def listed_tenant(self, agent: str, user: str) -> str | None:
+        """Returns the tenant that `users` gives this user, if the agent is trusted to name users."""
+        listed = self._config.users.get(user)
+        return listed.tenant if listed and self.agents[agent].trust_user else None

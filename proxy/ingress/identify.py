@@ -1,0 +1,56 @@
+"""Establishes the agent, the user and the stated context of a request."""
+
+from proxy.core.caller import UNIDENTIFIED, Caller
+from proxy.core.flow import Flow
+from proxy.core.request import Request
+from proxy.errors import ProxyError
+from proxy.identity import client_context
+from proxy.identity.agents import sidegate_key_in
+from proxy.identity.caller import ClientContext, checked
+from proxy.threads.offload import share_threads_as
+
+
+def identify_agent(flow: Flow) -> None:
+    """Sets the caller, whose user is anonymous until `identify_user`, and the hooks for the agent's mode."""
+    identities = flow.plan.identities
+    if subrequest := flow.inbound.subrequest:
+        agent, user_id, claims, context = subrequest.principal[:4]
+        user = identities.user_now(agent, user_id, context.tenant, claims)
+    else:
+        user, context = UNIDENTIFIED.user, client_context.from_headers(flow.route.headers.ours)
+        agent = _agent_of(flow, context)
+    flow.caller = Caller(agent, user, context, agent in identities.observed)
+    if flow.caller.is_observed:
+        flow.hooks = flow.plan.observing_hooks
+    if not subrequest and identities.agents[agent].baggage:
+        client_context.add_baggage(context, flow.inbound.headers)
+
+
+def _agent_of(flow: Flow, context: ClientContext) -> str:
+    keys = {context.key} if context.key else set()
+    for _, value in flow.route.headers.api_keys:
+        if key := sidegate_key_in(value):
+            keys.add(key)
+    try:
+        return flow.plan.identities.keys.identify(
+            keys, flow.inbound.headers, on_loopback=flow.inbound.listener.is_loopback
+        )
+    except ProxyError:
+        flow.caller = UNIDENTIFIED._replace(context=context)  # The record shows whom the stranger named.
+        raise
+
+
+async def identify_user(flow: Flow, request: Request) -> None:
+    identities, (agent, user, context, is_observed) = flow.plan.identities, flow.caller
+    if flow.inbound.subrequest:
+        pass  # Its principal has named the user.
+    elif context.user_token:
+        user = await identities.verified_user(agent, context.user_token, context.tenant)
+    elif identities.agents[agent].require_jwt:
+        raise ProxyError("UNAUTHENTICATED", f"Agent '{agent}' needs a user's JWT in X-Sidegate-User-Token.")
+    else:
+        user = identities.stated_user(
+            agent, context.user or checked(request.end_user, "the end-user field"), context.tenant
+        )
+    flow.caller = Caller(agent, user, context, is_observed)
+    share_threads_as(agent, user.tenant or context.tenant, user.id or context.user)

@@ -1,0 +1,99 @@
+"""The providers' APIs, at an upstream's mount."""
+
+import asyncio
+from dataclasses import replace
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from adapters import json_text
+from adapters.errors import Malformed
+from proxy.authorization.authorize import authorize
+from proxy.core.attempt import ModelAttempt
+from proxy.core.feature import Reroute
+from proxy.core.flow import Flow
+from proxy.core.ingress import Ingress
+from proxy.core.permit import Permit
+from proxy.core.request import SAFE_METHODS, ModelRequest
+from proxy.core.upstream import Routing
+from proxy.errors import ProxyError
+from proxy.forwarding.attempts import start_attempt
+from proxy.forwarding.mcp.recognition import recognize_offers
+from proxy.forwarding.models.failover import try_models
+from proxy.forwarding.models.routing import memo_for, route
+from proxy.ingress.bodies import read_body
+from proxy.ingress.passthrough import request_action
+from proxy.policy.inputs import Action
+
+_REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversation"}
+"""The actions of the APIs that name no model. Routing may yet find the model that made what is fetched."""
+
+
+class ModelIngress(Ingress):
+    name = "model"
+
+    async def read(self, flow: Flow) -> ModelRequest:
+        route, (body, source) = flow.route, await read_body(flow)
+        mount, (wire, path), query = route.upstream, route.api, route.target.query
+        assert mount is not None
+        if query and any(name.lower() == "model" for name, _ in parse_qsl(query)):
+            raise Malformed("the model does not belong in the query")
+        if not wire.has_body and source.strip() not in (b"", b"{}", b"null"):
+            raise Malformed("this endpoint takes no body")
+        document = json_text.parse_object(source) if wire.has_body else {}
+        summary = wire.read_request(document, path)
+        if name := _REQUEST_NAMES.get(wire.purpose):
+            # A conversation is the caller's own, like a prompt, so writing to one takes no level.
+            is_read = flow.inbound.method in SAFE_METHODS or name == "conversation"
+            action = request_action(flow, mount, name, route.target.decoded_path, is_read=is_read)
+        else:
+            action = Action("model", summary.models[0], mount.name)
+        return ModelRequest(
+            action,
+            mount,
+            body,
+            route.headers.end_to_end,
+            mount,
+            wire,
+            path,
+            source,
+            document,
+            summary,
+            _UNROUTED,
+        )
+
+    async def resolve(self, flow: Flow, request: ModelRequest) -> ModelRequest:
+        if request.summary.tools and flow.plan.catalog.has_servers:
+            await recognize_offers(flow, request.summary.tools)
+        flow.memo = memo_for(flow, request)
+        return await route(flow, request)
+
+    async def execute(self, flow: Flow, permit: Permit[ModelRequest]) -> web.StreamResponse:
+        try:
+            try:
+                return await try_models(flow, permit)
+            except Reroute:
+                return await try_models(flow, await _rerouted(flow, permit.request))
+        except (asyncio.CancelledError, ConnectionError):  # The caller has left.
+            for on_disconnect in flow.hooks.on_disconnect if flow.attempt else ():
+                await on_disconnect(flow, flow.attempt)
+            raise
+
+    def error_event(self, flow: Flow, error: ProxyError) -> bytes | None:
+        attempt = flow.attempt
+        if not (isinstance(attempt, ModelAttempt) and attempt.request.summary.stream):
+            return None
+        return attempt.request.format.error_event(error, flow.id, attempt.next_event_number)
+
+
+_UNROUTED = Routing()
+
+
+async def _rerouted(flow: Flow, request: ModelRequest) -> Permit[ModelRequest]:
+    """Routes and authorizes the request once more, as if it had not been tried."""
+    start_attempt(flow, None)
+    flow.decisions.attempts = ()
+    flow.request = request = await route(
+        flow, replace(request, document=json_text.parse_object(request.source))
+    )
+    return await authorize(flow, request)

@@ -1,0 +1,73 @@
+"""Finds what a request is addressed to. Destinations come from the configuration alone."""
+
+from collections.abc import Mapping
+
+from adapters import formats
+from proxy.core.flow import Flow
+from proxy.core.ingress import Ingress
+from proxy.core.route import McpMessage
+from proxy.errors import ProxyError
+from proxy.http import headers, target
+from proxy.ingress.http_tool import HttpToolIngress
+from proxy.ingress.mcp_proxy import McpProxyIngress
+from proxy.ingress.mcp_server import McpServerIngress
+from proxy.ingress.model import ModelIngress
+from proxy.ingress.passthrough import PassthroughIngress, WebSocketIngress, require_plain_websocket
+from proxy.ingress.tool_api import ToolApiIngress
+
+MODEL, HTTP_TOOL, MCP_PROXY = ModelIngress(), HttpToolIngress(), McpProxyIngress()
+PASSTHROUGH, WEBSOCKET = PassthroughIngress(), WebSocketIngress()
+ENDPOINTS: Mapping[str, Ingress] = {"tools": ToolApiIngress(), "mcp": McpServerIngress()}
+"""The built-in endpoints that every sidecar has. Features add their own."""
+
+
+def match_route(flow: Flow) -> None:
+    """Reads the request's path and headers into its route."""
+    plan, route, inbound = flow.plan, flow.route, flow.inbound
+    raw, subrequest = inbound.raw_path, inbound.subrequest
+    flow.ingress = PASSTHROUGH  # Until more is known, only its way of writing errors is used.
+    if subrequest:
+        flow.facts.traceparent, flow.facts.job_id = (
+            subrequest.principal.traceparent,
+            subrequest.principal.job_id,
+        )
+    elif "traceparent" in inbound.headers:
+        flow.facts.traceparent = inbound.headers["traceparent"]
+    name, rest = (inbound.listener.upstream, raw) if inbound.listener.upstream else target.split_mount(raw)
+    upstream = (subrequest and subrequest.upstream) or (
+        plan.upstreams.get(name) if raw.startswith("/") else None
+    )
+    if upstream and upstream.settings.is_mounted:
+        route.upstream, kind = upstream, str(upstream.settings.kind)
+    elif name in plan.endpoints and raw.startswith("/"):
+        route.endpoint, kind, flow.ingress = name, name, plan.endpoints[name]
+    else:
+        target.parse(raw)
+        raise ProxyError(
+            "NOT_FOUND", "No upstream has this name. A base URL is the sidecar's, then /<upstream>."
+        )
+    route.target = target.parse(rest)
+    if kind == "mcp" and route.target.path in ("", "/"):
+        route.mcp, flow.ingress = McpMessage(), MCP_PROXY if route.upstream else flow.ingress
+    route.headers = headers.sort_request(inbound.headers)
+    if kind == "gemini" and route.target.query:  # Its key may come in the query.
+        route.target, keys = route.target.without("key")
+        route.headers.api_keys.extend(("x-goog-api-key", key) for key in keys)
+    if plan.flows > plan.bounds.calls:
+        raise ProxyError("BUSY", "Too many calls are in flight (bounds.calls).", retry_after=1)
+
+
+def choose_ingress(flow: Flow) -> Ingress:
+    """Returns the ingress that reads the request. The path decides, and never the Content-Type."""
+    route, method = flow.route, flow.inbound.method
+    upstream, path = route.upstream, route.target.decoded_path
+    if "websocket" in flow.inbound.headers.get("Upgrade", "").lower():
+        require_plain_websocket(flow)
+        flow.ingress = WEBSOCKET
+    elif upstream and not route.mcp:
+        if api := formats.find(upstream.settings.kind, method, path, route.target.query):
+            route.api, flow.ingress = api, MODEL
+        elif match := upstream.routes.match(method, path, route.target.path):
+            route.tool_match, flow.ingress = match, HTTP_TOOL
+    assert flow.ingress is not None
+    return flow.ingress

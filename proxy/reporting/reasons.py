@@ -1,0 +1,82 @@
+"""The fields of a record that say why: what policy was asked, and what it answered."""
+
+from collections.abc import Collection
+
+from adapters import json_text
+from adapters.json_text import JsonObject
+from proxy.core.decisions import DryRunViolation, Evaluation
+from proxy.core.flow import Flow
+from proxy.detection import sensitive
+from proxy.detection.scrubber import REDACTED
+from proxy.policy.inputs import Action
+from proxy.reporting.scrubbing import MAX_ARGUMENT_BYTES
+from proxy.reporting.secret_arguments import marks_of, recorded_message
+
+
+def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
+    subject, audit = flow.decisions.subject, flow.plan.audit
+    user, name = subject["user"], audit.recorded_name
+    shown = {"id": name(user["id"]), "tenant": name(user["tenant"])}
+    if claims := flow.caller.user.claims:
+        listed = {key: claims[key] for key in audit.claims if key in claims}
+        shown["claims"] = {key: name(each) if isinstance(each, str) else each for key, each in listed.items()}
+    action = _action(flow, evaluation.action)
+    if "path" in action and (upstream := flow.upstream):
+        action["path"] = upstream.routes.without_sensitive(action["path"], REDACTED)
+    return {"input": subject | {"user": user | shown, "action": action}, **_verdict(flow, evaluation)}
+
+
+def offer_fields(offers: Collection[Evaluation]) -> JsonObject:
+    said = [(each.action.name, each.original_decision) for each in offers]
+    return {
+        "tools_offered": [name for name, decision in said if decision.allow],
+        "tools_hidden": [
+            {"name": name, "reasons": decision.reasons} for name, decision in said if not decision.allow
+        ],
+    }
+
+
+def proposal_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
+    return {"action": _action(flow, evaluation.action), **_verdict(flow, evaluation)}
+
+
+def violation_field(flow: Flow, violation: DryRunViolation) -> JsonObject:
+    action = violation.action or flow.action
+    reasons = _reasons(flow, violation.reasons, action)
+    return {"would": violation.would, "name": action and recorded_name_of(action), "reasons": reasons}
+
+
+def recorded_name_of(action: Action) -> str:
+    """Returns the action's name. That of an MCP resource ends in a URI, whose query may hold a secret."""
+    return sensitive.without_query_secrets(action.name)
+
+
+def _verdict(flow: Flow, evaluation: Evaluation) -> JsonObject:
+    said = evaluation.original_decision
+    verdict = {"allow": said.allow, "reasons": _reasons(flow, said.reasons, evaluation.action)}
+    if said.confirm:
+        verdict["confirm"] = True
+    return verdict | {"unconfirmed": True} if said.unconfirmed else verdict
+
+
+def _action(flow: Flow, action: Action) -> JsonObject:
+    shown, tool = action.as_input(), action.tool
+    if tool and "arguments" in shown:
+        if (
+            tool.settings.audit == "minimal"
+            or len(json_text.dump_plain(shown["arguments"])) > MAX_ARGUMENT_BYTES
+        ):
+            return shown | {"arguments": None, "arguments_omitted": True}
+        shown["arguments"] = sensitive.for_record(shown["arguments"], *marks_of(flow, tool))
+    elif "=" in shown["name"]:
+        shown["name"] = recorded_name_of(action)
+        if resembles := shown.get("descriptor", {}).get("resembles"):
+            names = list(map(sensitive.without_query_secrets, resembles))
+            shown["descriptor"] = shown["descriptor"] | {"resembles": names}
+    return shown
+
+
+def _reasons(flow: Flow, reasons: list[JsonObject], action: Action | None) -> list[JsonObject]:
+    return [
+        each | {"message": recorded_message(flow, each["message"], each["code"], action)} for each in reasons
+    ]

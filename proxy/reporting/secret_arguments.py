@@ -1,0 +1,112 @@
+"""Keeps a tool's secrets out of what is written down about a call: its arguments, its result and messages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from adapters import json_text
+from adapters.formats.contract import MAX_NAME_LENGTH
+from adapters.json_text import JsonObject
+from proxy.core.flow import Flow
+from proxy.core.ingress import ToolIngress
+from proxy.core.request import ModelRequest, ToolRequest
+from proxy.detection import sensitive
+from proxy.detection.scrubber import REDACTED
+from proxy.errors import ProxyError
+from proxy.policy.inputs import Action
+from proxy.tools import secret_members
+from proxy.tools.catalog import Tool
+from proxy.tools.secret_members import Marks
+
+_MAX_SEARCHED = 128 * 1024
+"""The most bytes of arguments that are searched for what a message quotes.
+
+More would hold up other requests.
+"""
+_NOT_RECORDED = "The message is not recorded, since it may quote the arguments."
+_NAMING_ARGUMENTS = ("INVALID_ARGUMENTS", "BAD_REQUEST")
+_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+
+
+def marks_of(flow: Flow, tool: Tool) -> Marks:
+    """Returns the secret names by the descriptor, an MCP server's listing, and what a model was offered."""
+    marks, request = flow.plan.catalog.marks_of(tool), flow.request
+    if not isinstance(request, ModelRequest):
+        return marks
+    return marks.with_secret(_offered_secrets(flow, request).get(tool.key, []))
+
+
+def marks_with_result(flow: Flow, tool: Tool) -> Marks:
+    """Returns the names that are secret in the tool's arguments or in its result."""
+    own, result = marks_of(flow, tool), tool.result_marks
+    return Marks(own.secret | result.secret, own.harmless | result.harmless)
+
+
+def recorded_result(flow: Flow, request: ToolRequest, data: Any) -> Any:
+    """Returns the result without its own secrets and those of the arguments that it repeats."""
+    if _is_too_large(request.arguments):
+        return REDACTED
+    return sensitive.for_record(data, *marks_with_result(flow, request.tool), arguments=request.arguments)
+
+
+def recorded_message(flow: Flow, message: str, code: str, action: Action | None) -> str:
+    """Returns an error's or a rule's message without what it may not repeat of the action's arguments."""
+    if action is None or action.tool is None:
+        return sensitive.without_query_secrets(message)
+    is_minimal, given = action.tool.settings.audit == "minimal", (action.details or {}).get("arguments")
+    if (is_minimal and code in _NAMING_ARGUMENTS) or (given and _is_too_large(given)):
+        return _NOT_RECORDED
+    if is_minimal:
+        unknown = (name for name in _names_in(given) if name not in action.tool.properties)
+        return sensitive.without_texts(message, {*sensitive.texts_in(given), *unknown})
+    return sensitive.unquote(message, given, *marks_of(flow, action.tool)) if given else message
+
+
+def recorded_error(flow: Flow, error: ProxyError) -> str:
+    """Returns the message with which the request ended, as it may be recorded."""
+    evaluation, request, route = flow.decisions.evaluation, flow.request, flow.route
+    if tool := flow.tool:
+        given = request.arguments if evaluation and isinstance(request, ToolRequest) else None
+        return recorded_message(flow, error.own_words, error.code, Action.of_tool(tool, "execute", given))
+    # A body that cannot be read may be refused for one of its names before its tool is known.
+    is_to_a_tool = route.mcp is not None or (route.endpoint and isinstance(flow.ingress, ToolIngress))
+    quotes_a_name = is_to_a_tool and error.code in _NAMING_ARGUMENTS and " key " in error.own_words
+    if quotes_a_name and any(each.settings.audit == "minimal" for each in flow.plan.catalog.declared):
+        return _NOT_RECORDED
+    return recorded_message(flow, error.own_words, error.code, evaluation.action if evaluation else None)
+
+
+def _is_too_large(arguments: JsonObject) -> bool:
+    return len(json_text.dump_plain(arguments)) > _MAX_SEARCHED
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _names_in(each)
+
+
+class _OfferedSecrets(dict[str, list[str]]):
+    """For each tool, the arguments that its schema in a model request marks as secret."""
+
+
+def _offered_secrets(flow: Flow, request: ModelRequest) -> _OfferedSecrets:
+    """Reads the request's own schemas, since a tool that the product runs itself may have no other."""
+    if (found := flow.state.get(_OfferedSecrets)) is None:
+        found = flow.state[_OfferedSecrets]
+        if request.summary.tools and secret_members.may_have_marks(request.source):
+            for name, definition in _definitions_in(json_text.parse_object(request.source).get("tools")):
+                key = flow.plan.catalog.named(name[:MAX_NAME_LENGTH]).key
+                found.setdefault(key, []).extend(secret_members.marks_in(definition, {}).secret)
+    return found
+
+
+def _definitions_in(tools: Any) -> Iterator[tuple[str, JsonObject]]:
+    """Yields each tool's name and schema. Every API puts the two side by side, at some depth."""
+    if isinstance(tools, dict):
+        schemas = [each for key in _SCHEMA_KEYS if isinstance(each := tools.get(key), dict)]
+        if schemas and isinstance(name := tools.get("name"), str):
+            yield name, schemas[0]
+            return
+    for each in tools.values() if isinstance(tools, dict) else tools if isinstance(tools, list) else ():
+        yield from _definitions_in(each)

@@ -1,0 +1,27 @@
+"""The models and the routing rules of one revision of the configuration."""
+
+from proxy.config.schema import Config
+from proxy.routing import rules
+from proxy.routing.rules import ModelRoute, RouteInput
+
+
+class RoutingTable:
+    """Says which models may serve a request."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.listed = config.models
+        self.failover = config.failover
+        self.has_rules = bool(config.routes)
+        """Whether the choice may depend on the request's content, and so cannot be remembered."""
+        self.can_change_requests = bool(
+            config.routes or config.models or any(each.max_tokens for each in config.agents.values())
+        )
+
+    def choose(self, given: RouteInput) -> ModelRoute:
+        return rules.choose(self._config, given)
+
+    def trusted_upstreams(self, given: RouteInput) -> set[str] | None:
+        """Returns the only upstreams that may see this text, or None if no rule confines it."""
+        rule = rules.confining_rule(self._config, given)
+        return {self.listed[name].upstream for name in rule.models()} if rule else None

@@ -1,0 +1,20 @@
+"""Looks after the stores while the sidecar runs, and audits what they have lost."""
+
+from proxy.clock import timestamp
+from proxy.error_log import ErrorLog
+from proxy.generation import Generation
+from proxy.storage.ttl_store import TtlStore
+
+_errors = ErrorLog()
+
+
+async def maintain_storage(generation: Generation) -> None:
+    storage, audit = generation.storage, generation.audit
+    while storage.losses.unreported and audit.log.healthy:
+        loss = storage.losses.unreported.pop(0)
+        event = {"event": "state_lost", "store": storage.name, "cause": loss.cause, "loss_id": loss.id}
+        audit.write_event(event | {"found_at": timestamp(loss.found_at)}, {})
+    await storage.files.check(generation.config)
+    await storage.count_shares()
+    with _errors.log_and_continue("Purging stored results"):
+        await storage.get(TtlStore).maintain()

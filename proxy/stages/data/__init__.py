@@ -1,1 +1,0 @@
-"""What the stages do about sensitive values, planted instructions and taint."""
