@@ -38,6 +38,8 @@ class Result(NamedTuple):
 
 
 class Send(Protocol):
+    """The function through which a connector makes its HTTP requests."""
+
     def __call__(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Awaitable[Result]:
         """Sends a request to the upstream's own origin, with its credentials. A POST counts as `sending`."""
 

@@ -204,7 +204,7 @@ class McpClient:
                 break
             if state.session is session:  # Else a concurrent call has already replaced the expired session.
                 state.session = None
-        # Many servers answer 400 for a session or a revision that they no longer know. Since that is
+        # Many servers return 400 for a session or a revision that they no longer know. Since that is
         # a guess, this request is not repeated, but the next one starts afresh.
         is_about_the_request = reply.error_code in (
             messages.INVALID_PARAMS,

@@ -28,6 +28,8 @@ _NULL_TEST = re.compile(r"\s+IS\s+(NOT\s+)?NULL\b", re.IGNORECASE)
 
 
 class Parameter(NamedTuple):
+    """One `:name` in a statement."""
+
     name: str
     is_null_test: bool
     """Whether it is written `:name IS NULL`, which says nothing of its type."""

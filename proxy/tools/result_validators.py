@@ -9,6 +9,8 @@ from adapters.json_text import JsonObject
 
 
 class ResultValidator(NamedTuple):
+    """Checks one tool's results against its `returns`."""
+
     validator: json_schema.Validator
     member: str | None = None
     """The key among the validator's `properties` that describes this tool's result."""

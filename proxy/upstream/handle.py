@@ -116,7 +116,7 @@ class UpstreamHandle:
     ) -> Result:
         """Sends a request of Sidegate's own, and returns the whole response, decoded.
 
-        Give `note_sent` and `effect` for a request that runs an action. `note_sent` is told whether the
+        Give `note_sent` and `effect` for a request that runs an action. `note_sent` receives whether the
         action may have happened.
         """
         note = note_sent or (lambda _: None)
