@@ -43,6 +43,7 @@ from proxy.storage.ownership_store import OwnershipStore
 from proxy.storage.ttl_store import TtlStore
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
+from proxy.upstream.auth.credentials import Credentials, agent_keys_of
 from proxy.upstream.handle import UpstreamHandle
 
 if TYPE_CHECKING:
@@ -180,6 +181,7 @@ class Generation:
             before.handle
             if before and is_same
             else UpstreamHandle(name, settings, self.host.client, config.bounds.body),
+            Credentials(settings, agent_keys_of(config)),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             served[0] if served else TOOL_ERRORS,
             sites.site_of(settings),

@@ -9,6 +9,7 @@ from adapters.formats.contract import UrlLayout
 from proxy.config import schema
 from proxy.routing.rules import ModelRoute
 from proxy.tools.routes import Routes
+from proxy.upstream.auth.credentials import Credentials
 from proxy.upstream.handle import UpstreamHandle
 
 
@@ -19,6 +20,7 @@ class Upstream:
     name: str
     settings: schema.Upstream
     handle: UpstreamHandle
+    credentials: Credentials
     routes: Routes
     """The request lines of its tools."""
     error_format: ErrorFormat

@@ -35,9 +35,8 @@ class PassthroughIngress(Ingress):
         upstream, method, http = _mount(flow), flow.inbound.method, flow.downstream.http
         action = passthrough_action(flow, upstream, flow.route.target.decoded_path)
         request = PassthroughRequest(action, upstream, b"", flow.route.headers.end_to_end, method)
-        is_signed = upstream.settings.auth and upstream.settings.auth.type == "hmac"
         is_studied = flow.decisions.violations and upstream.settings.kind == "http" and _is_short(flow)
-        if is_signed or is_studied:  # A signature needs all of the body.
+        if upstream.credentials.needs_body or is_studied:
             request.body = await downstream.read_body(http, flow.plan.bounds.body)
         elif http.body_exists:
             request.upload = Upload(http.content_length, downstream.body_chunks(http))
