@@ -10,7 +10,7 @@ from proxy.admin.api import Process
 from proxy.apps.memory.erasure import Eraser
 from proxy.apps.memory.spaces import owner_of
 from proxy.apps.memory.store.base import Memories
-from proxy.features.approvals.store.base import timestamp
+from proxy.clock import timestamp
 from proxy.generation import Generation
 
 

@@ -101,7 +101,7 @@ class SqliteDocumentStore(DocumentStore):
             kept = np.concatenate([best, np.flatnonzero(np.isin(every, also))])
             return dict(zip(every[kept].tolist(), cosine[kept].tolist(), strict=True))
 
-        return await self._database.aside(scan)
+        return await self._database.in_thread(scan)
 
     async def chunks(self, shelves: list[int], ids: list[int]) -> dict[int, Found]:
         query = (
@@ -121,7 +121,7 @@ class SqliteDocumentStore(DocumentStore):
         return [Document(Partition.of_row(row), *row[4:]) for row in await self._rows(query, collection)]
 
     async def put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
-        await self._database.aside(lambda: self._put(document, chunks, vectors))
+        await self._database.in_thread(lambda: self._put(document, chunks, vectors))
 
     async def remove(self, document: Document) -> None:
         def remove() -> None:
@@ -129,7 +129,7 @@ class SqliteDocumentStore(DocumentStore):
                 self._remove(document)
             self._database.erase_deleted()
 
-        await self._database.aside(remove)
+        await self._database.in_thread(remove)
 
     async def wipe_removed(self) -> None:
         def wipe() -> None:
@@ -138,7 +138,7 @@ class SqliteDocumentStore(DocumentStore):
             self._database.has_remnants = True
             self._database.wipe(math.inf)
 
-        await self._database.aside(wipe)
+        await self._database.in_thread(wipe)
 
     def _put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
         with self._database.transaction():
@@ -212,10 +212,10 @@ class SqliteDocumentStore(DocumentStore):
         given = [
             json.dumps(each, ensure_ascii=False) if isinstance(each, list | dict) else each for each in values
         ]
-        return await self._database.aside(lambda: self._run(query, *given))
+        return await self._database.in_thread(lambda: self._run(query, *given))
 
     async def close(self) -> None:
-        await self._database.close_aside()
+        await self._database.aclose()
 
 
 def _match(shelves: list[int], terms: list[str]) -> str:

@@ -5,7 +5,7 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.apps.memory.config import Memory
 from proxy.apps.memory.store.base import MAX_ENTRIES, Memories, Space
-from proxy.features.approvals.store.base import timestamp
+from proxy.clock import timestamp
 
 MAX_VALUE_BYTES = 8 * 1024
 

@@ -10,9 +10,9 @@ from proxy.audit import heads
 from proxy.audit.collection import Collection
 from proxy.audit.heads import Published
 from proxy.audit.shipping.compactor import archive_folder, keep_archiving
+from proxy.audit.shipping.redis_stream import RedisAudit
 from proxy.config.audit import Audit
 from proxy.pause import pause
-from proxy.storage.redis.audit import RedisAudit
 
 log = logging.getLogger(__name__)
 

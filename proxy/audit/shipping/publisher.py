@@ -27,7 +27,7 @@ class Publisher:
         self._audit, self._place = audit, heads.place_of(audit.folder)
         self._redis = None
         if redis:
-            from proxy.storage.redis.audit import RedisAudit  # Imported late, to load redis only if used.
+            from proxy.audit.shipping.redis_stream import RedisAudit  # Loads redis only when it is used.
 
             self._redis = RedisAudit(redis)
         self._run = secrets.token_hex(8)

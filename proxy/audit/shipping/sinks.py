@@ -103,7 +103,7 @@ class StreamSink:
     name = "stream"
 
     def __init__(self, settings: State, max_size: int) -> None:
-        from proxy.storage.redis.audit import RedisAudit  # Imported late, to load redis only if used.
+        from proxy.audit.shipping.redis_stream import RedisAudit  # Loads redis only when it is used.
 
         self._redis, self._max_size = RedisAudit(settings), max_size
 

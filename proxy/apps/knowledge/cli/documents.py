@@ -19,8 +19,8 @@ from proxy.apps.memory.erasure import Eraser
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import print_table
+from proxy.clock import timestamp
 from proxy.errors import ProxyError
-from proxy.features.approvals.store.base import timestamp
 from proxy.generation import Generation
 from proxy.identity.caller import checked
 from proxy.server.process import run_loop
