@@ -302,5 +302,3 @@ class Database:
             os.fsync(folder)
         finally:
             os.close(folder)
-
-    aside, close_aside = in_thread, aclose

@@ -10,7 +10,6 @@ Each step is one conditional write, so of any number who try it, in any process,
 """
 
 import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -77,11 +76,6 @@ class Entry(NamedTuple):
     def shown_state(self) -> str:
         """The state as the API names it."""
         return "approved" if self.state == "ready" else self.state
-
-
-def timestamp(seconds: float) -> str:
-    """Returns a time in RFC 3339, in UTC and to the second."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def most_listed(state: State | None) -> int:
