@@ -1,12 +1,14 @@
-"""From the configuration's limits and budgets to the gates that one call must pass."""
+"""Turns the configuration's limits and budgets into the counters that one call must pass."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from cachetools import FIFOCache
 
 from adapters import json_text
 from proxy import money
@@ -17,36 +19,44 @@ from proxy.features.quotas.calendar import Calendar, month_of
 from proxy.features.quotas.config import Allowance, Budget, Callers, Limit
 from proxy.features.quotas.reservations import CONCURRENT, MONEY, PACE, REQUESTS, TOKENS, Payer, QuotaCounter
 
-_REMEMBERED = 2048
+_CACHED = 2048
 _LONGEST_UNSAVED_PERIOD = 60
+"""The longest period, in seconds, of a limit whose buckets are not saved over a restart."""
 _ACCOUNTS = [(), ("agent",), ("tenant",), ("user",), ("agent", "tenant"), ("agent", "user")]
+"""The dimensions that a budget can be counted by. Every call's spend is added to one account of each."""
 
 
-# Plain tuples, since each call makes them to look its quota up.
+# These are plain tuples, since each call makes them to look its quota up.
 Who = tuple[str, str | None, str | None, str | None]
 """The agent, the tenant, the tenant if it is trusted, and the user."""
 What = tuple[str | None, tuple[str, ...] | None, str | None, str | None, str | None]
-"""The values of `_WHAT`, or None where the call has no such thing. A tool has several spellings."""
+"""The values of `_WHAT`, or None where the call has none. A tool has several spellings."""
 _WHAT = ("model", "tool", "upstream", "access", "session")
 
 
 @dataclass(frozen=True, slots=True)
 class Wallet:
+    """A caller's accounts, and the budgets that apply to the caller on one day."""
+
     payer: Payer
     budgets: tuple[QuotaCounter, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Quota:
+    """The counters that one call must pass, grouped by what they measure."""
+
     requests: tuple[QuotaCounter, ...]
     sending: tuple[QuotaCounter, ...]
-    """Paces and concurrent calls."""
+    """The counters of paces and of concurrent calls."""
     spending: tuple[QuotaCounter, ...]
-    """Tokens and money."""
+    """The counters of tokens and of money."""
     wallet: Wallet
 
 
 class _Rule(NamedTuple):
+    """One measure of one configured limit, with the name of its table of buckets."""
+
     limit: Limit
     measure: int
     table: str
@@ -54,6 +64,8 @@ class _Rule(NamedTuple):
 
 
 class Quotas:
+    """The limits and budgets of one configuration. `quota`, `wallet` and `label` cache their results."""
+
     def __init__(self, config: Config, scrub: Callable[[str], str]) -> None:
         self._config = config
         self._scrub = scrub
@@ -63,22 +75,23 @@ class Quotas:
             "session" in each.per or any(named and named.session for named in (each.only, each.unless))
             for each in config.limits
         )
-        self.quota = lru_cache(_REMEMBERED)(self._quota)
-        self.wallet = lru_cache(_REMEMBERED)(self._wallet)
-        self.label = lru_cache(_REMEMBERED)(self._label)
-        self.near: dict[str, None] = {}
-        """Budgets that were seen at their threshold, so that the store need not be asked twice."""
+        self.quota = lru_cache(_CACHED)(self._quota)
+        self.wallet = lru_cache(_CACHED)(self._wallet)
+        self.label = lru_cache(_CACHED)(self._label)
+        self.near: MutableMapping[str, None] = {}
+        """The keys of the budgets that were seen at their threshold, so that the store is not asked twice."""
 
-    def note_near(self, gate: QuotaCounter) -> None:
-        self.near[gate.key] = None
-        if len(self.near) > 16 * _REMEMBERED:
-            del self.near[next(iter(self.near))]
+    def note_near(self, budget: QuotaCounter) -> None:
+        """Remembers that a budget has reached the spend at which calls move to a cheaper model."""
+        # It is a plain dict while it is empty, because every call tests it and a cache's length costs more.
+        self.near = self.near or FIFOCache(16 * _CACHED)
+        self.near[budget.key] = None
 
     def budgets_per(self, per: Sequence[Literal["agent"]], day: str, agent: str) -> list[QuotaCounter]:
-        """The strictest of those that count this agent's calls, for each period."""
+        """Returns, for each period, the strictest budget that counts this agent's calls by `per`."""
         account = _digest([tuple(per), [agent] * len(per)])
-        gates = self.wallet(day, (agent, None, None, None)).budgets
-        return [gate for gate in gates if gate.key.endswith(account)]
+        counters = self.wallet(day, (agent, None, None, None)).budgets
+        return [counter for counter in counters if counter.key.endswith(account)]
 
     def _quota(self, day: str, who: Who, what: What) -> Quota:
         names = _names(who) | {
@@ -89,18 +102,18 @@ class Quotas:
         # A session's id means something only to its own product.
         keys = _keys(who) | {"session": (who[0], names["session"][0])}
         keys |= {each: names[each][0] for each in ("model", "tool", "upstream") if each in names}
-        gates = [
-            _gate(rule, who[0], [keys[each] for each in sorted(set(rule.limit.per))])
+        counters = [
+            _limit_counter(rule, who[0], [keys[each] for each in sorted(set(rule.limit.per))])
             for rule in self._rules
             if keys.keys() >= set(rule.limit.per) and _applies(rule.limit, names)
         ]
         if "upstream" in keys:
-            gates += self._pace(str(keys["upstream"]))
+            counters += self._pace(str(keys["upstream"]))
         wallet = self.wallet(day, who)
         return Quota(
-            tuple(gate for gate in gates if gate.measure == REQUESTS),
-            tuple(gate for gate in gates if gate.measure in (PACE, CONCURRENT)),
-            tuple(gate for gate in gates if gate.measure == TOKENS) + wallet.budgets,
+            tuple(counter for counter in counters if counter.measure == REQUESTS),
+            tuple(counter for counter in counters if counter.measure in (PACE, CONCURRENT)),
+            tuple(counter for counter in counters if counter.measure == TOKENS) + wallet.budgets,
             wallet,
         )
 
@@ -128,17 +141,17 @@ class Quotas:
         ]
         if agent and agent.budget:
             budgets.append((agent.budget, ["agent"]))
-        gates: dict[str, list[QuotaCounter]] = {}
+        counters: dict[str, list[QuotaCounter]] = {}
         for allowance, per in budgets:
             # A user belongs to a tenant, so naming both is naming the user.
             account = accounts[tuple(sorted(set(per) - ({"tenant"} if "user" in per else set())))]
-            for gate in _budget_gates(allowance, per, account, day):
-                gates.setdefault(gate.key, []).append(gate)
+            for counter in _budget_counters(allowance, per, account, day):
+                counters.setdefault(counter.key, []).append(counter)
         payer = Payer(agent_name, self.label(tenant), self.label(user), tuple(accounts.values()))
-        return Wallet(payer, tuple(map(_strictest, gates.values())))
+        return Wallet(payer, tuple(map(_strictest, counters.values())))
 
     def _label(self, text: str | None) -> str:
-        """Masked as in the audit log. Two values may have one mask, and must not be added up."""
+        """Returns a name masked as in the audit log, with a digest that keeps two equal masks apart."""
         shown = self._scrub(text or "")
         return shown if shown == (text or "") else f"{shown}#{_digest(text)[:4]}"
 
@@ -170,7 +183,10 @@ def _matches(
 
 
 def _rules_of(limits: Sequence[Limit]) -> Iterator[_Rule]:
-    """A table's name leaves out the amount, so that a change of it keeps the counters."""
+    """Yields a rule for each measure of each limit.
+
+    A table's name leaves out the amount, so that changing the amount keeps the counters.
+    """
     seen: Counter[str] = Counter()
     for limit in limits:
         named = [each and each.model_dump(exclude_defaults=True) for each in (limit.only, limit.unless)]
@@ -186,7 +202,7 @@ def _rules_of(limits: Sequence[Limit]) -> Iterator[_Rule]:
                 seen[shape] += 1
 
 
-def _gate(rule: _Rule, agent: str, values: list[object]) -> QuotaCounter:
+def _limit_counter(rule: _Rule, agent: str, values: list[object]) -> QuotaCounter:
     limit, rate, digest = rule.limit, rule.rate, _digest(values)
     unit = {REQUESTS: "requests", TOKENS: "tokens", CONCURRENT: "concurrent calls"}[rule.measure]
     label = f"The limit of {rate.text if rate else limit.concurrent} {unit}{_per(limit.per)}"
@@ -207,7 +223,9 @@ def _gate(rule: _Rule, agent: str, values: list[object]) -> QuotaCounter:
     )
 
 
-def _budget_gates(allowance: Allowance, per: Sequence[str], account: str, day: str) -> Iterator[QuotaCounter]:
+def _budget_counters(
+    allowance: Allowance, per: Sequence[str], account: str, day: str
+) -> Iterator[QuotaCounter]:
     downgrade = allowance.downgrade
     for name, period, amount in (
         ("daily", day, allowance.daily),
@@ -223,10 +241,10 @@ def _budget_gates(allowance: Allowance, per: Sequence[str], account: str, day: s
             )
 
 
-def _strictest(gates: list[QuotaCounter]) -> QuotaCounter:
-    """Of budgets on one account, which must hold a call's reservation once."""
-    lowest = min(gates, key=lambda gate: gate.capacity)
-    first = min(gates, key=lambda gate: (not gate.cheaper, gate.near))
+def _strictest(counters: list[QuotaCounter]) -> QuotaCounter:
+    """Merges the budgets on one account into one, since a call must reserve from it only once."""
+    lowest = min(counters, key=lambda counter: counter.capacity)
+    first = min(counters, key=lambda counter: (not counter.cheaper, counter.near))
     return replace(lowest, near=first.near, cheaper=first.cheaper)
 
 
@@ -235,5 +253,5 @@ def _per(dimensions: Sequence[str]) -> str:
 
 
 def _digest(value: object) -> str:
-    """Also because a user's id may be a phone number."""
+    """Returns a short key for a value. It also hides a user's id, which may be a phone number."""
     return hashlib.blake2b(json_text.dump_plain(value), digest_size=12).hexdigest()
