@@ -75,10 +75,11 @@ def test_the_guard_needs_two_lines_outside_its_folder():
 
 
 def test_the_quirk_changes_the_request_of_its_model_alone(extended, upstream):
+    asked = {"messages": prompt()["messages"]}
     response = extended.post(CHAT, prompt(model="small-strict", seed=7, max_tokens=50))
     extended.post(CHAT, prompt(seed=7, max_tokens=50))
     assert [each.json for each in upstream.received] == [
-        prompt(model="small-strict", max_completion_tokens=50),
+        {**asked, "model": "small-strict", "max_completion_tokens": 50},
         prompt(seed=7, max_tokens=50),
     ]
     assert response.headers["X-Sidegate-Dropped"] == "seed"
