@@ -65,6 +65,7 @@ def test_positions_may_come_in_any_order():
     }
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.fixed_dictionaries(

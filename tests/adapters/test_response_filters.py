@@ -46,6 +46,7 @@ def stream_of(api, reply, newline):
 NEWLINES = st.sampled_from([b"\n", b"\r\n", b"\r"])
 
 
+@pytest.mark.slow
 @each_api
 @settings(max_examples=300)
 @given(replies(HARMLESS + VALUES * 2, ["stock", "wipe", "wipe_all"]), NEWLINES, OFFSETS, st.booleans())
