@@ -13,7 +13,7 @@ from proxy.policy.decision import PolicyError
 
 
 class _Contents(NamedTuple):
-    """None stands for what cannot be read."""
+    """The contents of the watched files. None stands for what cannot be read."""
 
     config: bytes | None
     secrets: FilesRead
@@ -21,38 +21,47 @@ class _Contents(NamedTuple):
 
 
 class Watcher:
+    """Compares the files on disk with what the last load read, whether or not that load succeeded."""
+
     def __init__(self, file: Path | None) -> None:
         self._file = file
         self._policy = Policy()
-        self._tried = _Contents(None, {}, None)
+        self._loaded = _Contents(None, {}, None)
         self._previous = _Contents(None, {}, None)
 
     def loading_config(self) -> FilesRead:
-        """Called before the file is loaded, so that an edit made during the load is not missed."""
-        self._tried = self._look()._replace(secrets={})
-        return self._tried.secrets
+        """Notes the files just before a load, so that an edit made during the load is not missed.
+
+        Returns the table in which the loader must enter each secret's file that it reads.
+        """
+        self._loaded = self._read_all()._replace(secrets={})
+        return self._loaded.secrets
 
     @property
     def files_read(self) -> FilesRead:
         """The files that the last load read. One that is added here is watched too."""
-        return self._tried.secrets
+        return self._loaded.secrets
 
     def loading_policy(self, settings: Policy) -> None:
+        """Notes the policy's files just before they are compiled."""
         self._policy = settings
-        self._tried = self._tried._replace(rules=self._policy_files())
+        self._loaded = self._loaded._replace(rules=self._policy_files())
 
     def has_changed(self) -> bool:
-        """Only once two looks agree: half of a file may be valid, and lack its `deny_tools`."""
-        current = self._look()
-        is_steady, self._previous = current == self._previous, current
-        return is_steady and current != self._tried
+        """Returns whether the files differ from the last load, and have been the same for two checks.
 
-    def _look(self) -> _Contents:
+        The second check matters because half of a file may be valid, and lack its `deny_tools`.
+        """
+        current = self._read_all()
+        is_steady, self._previous = current == self._previous, current
+        return is_steady and current != self._loaded
+
+    def _read_all(self) -> _Contents:
         try:
             config = self._file.read_bytes() if self._file else None
         except OSError:
             config = None
-        secrets = {path: content_or_none(path) for path in self._tried.secrets}
+        secrets = {path: content_or_none(path) for path in self._loaded.secrets}
         return _Contents(config, secrets, self._policy_files())
 
     def _policy_files(self) -> compiler.Files | None:

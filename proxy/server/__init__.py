@@ -1,1 +1,1 @@
-"""The process: its listeners, its reloads and its shutdown."""
+"""The sidecar process: its listeners, its reloads and its shutdown."""

@@ -1,4 +1,4 @@
-"""Audits each revision that takes effect, with what changed."""
+"""Writes an audit record for each revision of the configuration or the policy, with what changed."""
 
 import difflib
 import hashlib
@@ -21,40 +21,49 @@ _FORMAT_VERSION = 1
 
 
 class _Revision(NamedTuple):
+    """The form of a revision that is stored and compared. It has no secrets."""
+
     settings: dict[str, Any]
-    """By dotted path, as they may be shown."""
+    """Each setting as it may be shown, by its dotted path."""
     rules: dict[str, str]
-    """Each file's text. A digest for what is not Rego."""
+    """The text of each Rego file, and a digest of every other policy file."""
 
 
 class ChangeLog:
+    """Remembers the last revision, to compare the next one with."""
+
     def __init__(self) -> None:
         self._last: _Revision | None = None
-        self._real: dict[str, list[Any]] = {}
-        """Secrets too. They are compared in memory alone."""
+        self._unmasked: dict[str, list[Any]] = {}
+        """The real value of each setting, secrets included. These are compared in memory and never stored."""
 
     def note(self, generation: Generation, cause: str, variables: Mapping[Location, list[str]]) -> None:
-        """The last revision is kept beside the chain, since most changes come with a restart."""
+        """Records the revision if it differs from the last one.
+
+        The last revision is stored beside the audit chain, because most changes come with a restart.
+        """
         file = generation.audit.log.folder / f"{generation.audit.log.chain}.revision"
-        real: dict[str, list[Any]] = {}
+        unmasked: dict[str, list[Any]] = {}
         shown: dict[str, Any] = {}
         scrub = cache(generation.audit.scrubber.name)  # Every user has the same few keys and roles.
         for path, value in outline.settings(generation.config):
             name = ".".join(map(scrub, path))
-            real.setdefault(name, []).append((path, value))
+            unmasked.setdefault(name, []).append((path, value))
             shown[name] = outline.shown(value, path, scrub, variables)
         now, before = _Revision(shown, _rules(generation)), self._last or _stored(file)
-        unseen = {name for name in self._real.keys() & real.keys() if self._real[name] != real[name]}
-        self._last, self._real = now, real
-        if now == before and not unseen:
+        changed = {
+            name for name in self._unmasked.keys() & unmasked.keys() if self._unmasked[name] != unmasked[name]
+        }
+        self._last, self._unmasked = now, unmasked
+        if now == before and not changed:
             return
-        facts: JsonObject = {"event": "revision", "cause": cause, "mode": generation.config.mode}
-        facts |= {"config_revision": generation.audit.revision, "policy_revision": generation.engine.revision}
+        event: JsonObject = {"event": "revision", "cause": cause, "mode": generation.config.mode}
+        event |= {"config_revision": generation.audit.revision, "policy_revision": generation.engine.revision}
         if before:
-            changes = [*_setting_changes(before, now, unseen), *_rule_changes(before, now)]
-            facts |= {"changes": changes[:MAX_CHANGES], "more_changes": max(0, len(changes) - MAX_CHANGES)}
-        generation.audit.write_event(facts, {})
-        with suppress(OSError):  # Then the next start is recorded without what changed.
+            changes = [*_setting_changes(before, now, changed), *_rule_changes(before, now)]
+            event |= {"changes": changes[:MAX_CHANGES], "more_changes": max(0, len(changes) - MAX_CHANGES)}
+        generation.audit.write_event(event, {})
+        with suppress(OSError):  # If this fails, the next start is recorded without its changes.
             file.touch(0o600)
             file.write_text(json.dumps({"version": _FORMAT_VERSION, **now._asdict()}), encoding="utf-8")
 
@@ -78,10 +87,10 @@ def _rules(generation: Generation) -> dict[str, str]:
     }
 
 
-def _setting_changes(before: _Revision, now: _Revision, unseen: set[str]) -> Iterator[JsonObject]:
+def _setting_changes(before: _Revision, now: _Revision, changed: set[str]) -> Iterator[JsonObject]:
     for name in before.settings | now.settings:
         was, is_now = before.settings.get(name), now.settings.get(name)
-        if was != is_now or name in unseen:
+        if was != is_now or name in changed:
             yield {"setting": name, "before": was, "after": is_now}
 
 

@@ -12,20 +12,22 @@ from proxy.config.values import Address
 from proxy.http import downstream
 from proxy.server.ports import BACKLOG, ListenError
 
-_LAST_WRITES = 2.0
+_SHUTDOWN_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True)
 class Wanted:
+    """A listener that the configuration asks for."""
+
     address: Address
     handler: downstream.Handler
     may_move: bool = False
-    """Take any free port if this one is in use."""
+    """Whether to take any free port if this one is in use."""
     sockets: Callable[[], list[socket.socket]] | None = None
-    """Gives those to accept on, where another binds the address."""
+    """A function that returns the sockets to accept on, if another process binds the address."""
 
 
-class _Open:
+class _Listener:
     bound: Address
     servers: list[asyncio.Server]
 
@@ -39,15 +41,17 @@ class _Open:
 
 
 class Listeners:
+    """The open listeners, each under the configuration key that holds its address."""
+
     def __init__(self) -> None:
-        self._open: dict[str, _Open] = {}
-        self._retired: list[_Open] = []
+        self._open: dict[str, _Listener] = {}
+        self._retired: list[_Listener] = []
 
     def address_of(self, key: str) -> Address:
         return self._open[key].bound
 
     async def apply(self, wanted: dict[str, Wanted]) -> None:
-        """All or nothing. A key is the configuration key that holds the address."""
+        """Opens and closes listeners to match `wanted`. If one cannot be opened, nothing changes."""
         before, after = list(self._open.values()), {}
         try:
             for key, each in wanted.items():
@@ -64,8 +68,11 @@ class Listeners:
             listener.wanted = wanted[key]
         self._open = after
 
-    def _reusable(self, key: str, address: Address) -> _Open | None:
-        """A fixed port may pass from one key to another, as when an upstream is renamed."""
+    def _reusable(self, key: str, address: Address) -> _Listener | None:
+        """Returns the open listener for this address, if there is one.
+
+        A fixed port may pass from one key to another, as when an upstream is renamed.
+        """
         for old_key, listener in self._open.items():
             if listener.wanted.address == address and (address.port or old_key == key):
                 return listener
@@ -79,7 +86,7 @@ class Listeners:
         self.stop_accepting()
         for listener in self._retired:
             listener.http.pre_shutdown()
-        await asyncio.gather(*(listener.http.shutdown(_LAST_WRITES) for listener in self._retired))
+        await asyncio.gather(*(listener.http.shutdown(_SHUTDOWN_TIMEOUT) for listener in self._retired))
 
     def _retire(self, key: str) -> None:
         listener = self._open.pop(key)
@@ -87,8 +94,8 @@ class Listeners:
         self._retired.append(listener)
 
 
-async def _listen(key: str, wanted: Wanted) -> _Open:
-    listener = _Open(wanted)
+async def _listen(key: str, wanted: Wanted) -> _Listener:
+    listener = _Listener(wanted)
     host, port = wanted.address
     while True:
         try:

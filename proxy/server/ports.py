@@ -12,13 +12,15 @@ BACKLOG = 1024
 
 
 class ListenError(OperatorError):
+    """An address cannot be bound. The message names the configuration key to change."""
+
     def __init__(self, key: str, address: Address, error: OSError) -> None:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         super().__init__(f"cannot listen on {address}: {why if error.errno else error}; change `{key}`")
 
 
 def data_ports(config: Config) -> list[tuple[str, Address, str | None]]:
-    """Each with the upstream that has it to itself."""
+    """Returns the key and the address of each data port, and the upstream that it is dedicated to, if any."""
     own = [
         (f"upstreams.{name}.listen", each.listen, name)
         for name, each in config.upstreams.items()
@@ -32,7 +34,7 @@ def addresses(config: Config) -> dict[str, Address]:
 
 
 def bind(key: str, address: Address) -> list[socket.socket]:
-    """One for each address of the host, as the event loop would make."""
+    """Returns a listening socket for each address of the host, as the event loop would create them."""
     try:
         found = dict.fromkeys(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))
         return [socket.create_server(at, family=family, backlog=BACKLOG) for family, *_, at in found]

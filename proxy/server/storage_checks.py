@@ -1,4 +1,4 @@
-"""Looks after the stores while the sidecar runs, and audits what they have lost."""
+"""The periodic maintenance of the stores, which also audits any state that they have lost."""
 
 from proxy.clock import timestamp
 from proxy.error_log import ErrorLog

@@ -1,4 +1,4 @@
-"""What a supervisor and its workers agree on."""
+"""What a supervisor and its worker processes agree on."""
 
 import socket
 from pathlib import Path
@@ -9,21 +9,25 @@ from proxy.config.schema import Config
 from proxy.server import ports
 
 RELOAD, DRAIN, CUT = b"r", b"d", b"c"
-"""Orders are not signals: a terminal or systemd signals the workers too, and a second would end a drain."""
+"""The orders that a supervisor writes to a worker's channel.
+
+They are not signals, because a terminal or systemd signals the workers too, and a second signal would end a
+drain.
+"""
 
 
 class WorkerInfo(NamedTuple):
-    """A worker's, among the others."""
+    """What a supervisor tells a worker when it starts it."""
 
     number: int
     workers: int
     folder: str
-    """Private, with a socket for each worker's own admin answers."""
+    """A private folder, with a Unix socket for each worker's own admin API."""
     channel: int
-    """A descriptor. The worker writes its banner there once it serves, and reads orders."""
+    """The descriptor to which the worker writes its banner once it serves, and from which it reads orders."""
     addresses: dict[str, str]
     descriptors: dict[str, list[int]]
-    """Of the sockets that the supervisor bound to those addresses."""
+    """The descriptors of the sockets that the supervisor bound, by the same keys as `addresses`."""
 
     @property
     def siblings(self) -> dict[int, Path]:
@@ -40,10 +44,11 @@ class WorkerInfo(NamedTuple):
         return [socket.socket(fileno=each) for each in self.descriptors[key]]
 
     def own_sockets(self) -> list[socket.socket]:
-        self.path.unlink(missing_ok=True)  # That of a worker that died.
+        self.path.unlink(missing_ok=True)  # A worker that died may have left its socket.
         return [socket.create_server(str(self.path), family=socket.AF_UNIX)]
 
     def check(self, config: Config) -> None:
+        """Raises ConfigError if workers cannot serve this configuration, or cannot without a restart."""
         require_shareable(config)
         wanted = {key: str(address) for key, address in ports.addresses(config).items()}
         if moved := sorted(wanted.items() ^ self.addresses.items()):
@@ -51,6 +56,7 @@ class WorkerInfo(NamedTuple):
 
 
 def require_shareable(config: Config) -> None:
+    """Raises ConfigError if the configuration has state that several workers cannot share."""
     if config.state.redis is None:
         raise ConfigError(
             "each worker would have its own limits, budgets and approvals; "

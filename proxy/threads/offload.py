@@ -44,7 +44,7 @@ def size_of(body: bytes, headers: Mapping[str, str]) -> int:
 
 
 async def run_in_thread(size: int, work: Callable[[], T]) -> T:
-    """Returns what `work` returns. `size` is how many bytes it reads."""
+    """Returns what `work` returns, running it in a thread unless `size`, the bytes it reads, is small."""
     if size < IN_A_THREAD_FROM:
         return work()
     pause = partial(_wait_for_an_iteration, asyncio.get_running_loop())
@@ -77,15 +77,16 @@ def _wait_for_an_iteration(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def run_coroutine_in_thread(size: int, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
-    """As `beside_the_loop`, for a coroutine that waits only in functions marked `on_the_loop`.
+    """Runs a coroutine as `run_in_thread` runs a function.
 
-    A format walks an answer in one coroutine, which masks texts and now and then awaits a guard's decision.
+    The coroutine may wait only in functions marked `on_the_loop`. A format walks a response in one such
+    coroutine, which masks texts and now and then awaits a guard's decision.
     """
     return coroutine if size < IN_A_THREAD_FROM else _run_in_steps(coroutine)
 
 
 class PacedEvents:
-    """Hands a stream's events to an editor: a large one beside the loop, and many small ones in parts."""
+    """Passes a stream's events to an editor: a large one in a thread, and small ones with regular yields."""
 
     def __init__(self, take: Callable[[Event], Coroutine[Any, Any, None]]) -> None:
         self._take = take
@@ -102,7 +103,7 @@ class PacedEvents:
 
 
 def on_the_loop(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Makes a coroutine function run on the event loop, even if it is awaited beside the loop."""
+    """Makes a coroutine function run on the event loop, even if it is awaited in a thread."""
 
     @wraps(function)
     async def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -114,7 +115,10 @@ def on_the_loop(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Co
 
 
 def call_on_the_loop(function: Callable[..., object], *args: object) -> None:
-    """Calls a function that changes what calls share. Beside the loop, it runs before the coroutine ends."""
+    """Calls a function that changes shared state on the event loop.
+
+    From a thread, the call is scheduled, and runs before the thread's coroutine is seen to end.
+    """
     if _thread.loop:
         _thread.loop.call_soon_threadsafe(function, *args)
     else:
@@ -123,6 +127,8 @@ def call_on_the_loop(function: Callable[..., object], *args: object) -> None:
 
 @dataclass
 class _ForTheLoop:
+    """What a coroutine in a thread yields to have `work` awaited on the event loop."""
+
     work: Callable[[], Awaitable[Any]]
 
     def __await__(self) -> Generator["_ForTheLoop", Any, Any]:
@@ -130,6 +136,7 @@ class _ForTheLoop:
 
 
 async def _run_in_steps(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Advances a coroutine in a thread, and awaits on the loop whatever it yields for the loop."""
     loop = asyncio.get_running_loop()
 
     def advance(step: Callable[[], _ForTheLoop]) -> _ForTheLoop | StopIteration:

@@ -1,1 +1,1 @@
-"""`sidegate eval`: cases, run through a sidecar of their own, and scored."""
+"""`sidegate eval`: runs test cases through a temporary sidecar, and scores the results."""

@@ -1,4 +1,4 @@
-"""The file of cases."""
+"""Reads the YAML file of evaluation cases."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +13,8 @@ from proxy.config.values import Duration, Name, Texts
 from proxy.config.variables import Variables
 
 
-class Setting(Section):
-    """What a file can say for all its cases, and each case for itself."""
+class CaseSettings(Section):
+    """The settings that a file can give for all its cases, and that each case can override."""
 
     agent: Name | None = None
     user: Name | None = None
@@ -27,29 +27,31 @@ class Setting(Section):
 
 
 def _fields(given: Any) -> Any:
-    """An entry of a list is a path, or `path: value`."""
+    """Turns a list whose entries are a path, or `path: value`, into a mapping."""
     if not isinstance(given, list):
         return given
     entries = (each if isinstance(each, dict) else {str(each): ...} for each in given)
     return {path: value for entry in entries for path, value in entry.items()}
 
 
-class Case(Setting):
+class Case(CaseSettings):
+    """One input, and what the agent is expected to do with it."""
+
     name: str = ""
     input: str = Field(min_length=1)
     replies: Texts = []
     tools: list[str] | None = None
     output: Annotated[dict[str, Any], BeforeValidator(_fields)] = {}
-    """`...` where any value will do."""
+    """The expected value at each path of the output, or `...` where any value will do."""
     answer: Texts = []
 
 
-class Suite(Setting):
+class Suite(CaseSettings):
     cases: list[Case] = Field(min_length=1)
 
 
 class _Cases(LiteralDocument):
-    """A user's words are not a template, so no variable is read."""
+    """The parser for a file of cases. It expands no variables, because a user's words are not a template."""
 
     def _is_json(self, at: Location) -> bool:
         inside = at[2:] if at[:1] == ("cases",) else at
@@ -61,6 +63,7 @@ class _Cases(LiteralDocument):
 
 
 def read(file: Path) -> list[Case]:
+    """Returns the file's cases, each named and with the file's settings applied. Raises ConfigError."""
     try:
         content = file.read_bytes()
     except OSError as error:

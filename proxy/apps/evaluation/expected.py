@@ -7,12 +7,13 @@ _NO = ("no", "n", "false", "off", "否", "假", "不是")
 
 
 class Unquoted(str):
-    """Text that had no quotes, so that its writer may have meant a switch or a number: `Yes`, `.5`, `+5`."""
+    """Text that had no quotes, so that its writer may have meant a boolean or a number: `Yes`, `.5`, `+5`."""
 
     __slots__ = ()
 
 
 def fits(value: Any, wanted: Any) -> bool:
+    """Returns whether an output value equals the expected one."""
     if isinstance(wanted, dict) and isinstance(value, dict):
         return value.keys() == wanted.keys() and all(fits(value[key], wanted[key]) for key in wanted)
     if isinstance(wanted, list) and isinstance(value, list):
@@ -25,7 +26,7 @@ def fits(value: Any, wanted: Any) -> bool:
 
 
 def _number_in(text: str) -> float | None:
-    """Returns None for one with a comma or a unit, which has more than one reading."""
+    """Returns the number in a text, or None for one with a comma or a unit, which is ambiguous."""
     try:
         return int(text) if text.lstrip("+-").isdecimal() else float(text)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Whether a case was completed, and how a whole evaluation compares with an earlier one."""
+"""Scores each case, and compares a whole evaluation with an earlier one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,14 +16,14 @@ MEASURES = ("completion_rate", "mean_tool_calls", "mean_tokens", "timeout_share"
 
 @dataclass
 class Trial:
-    """What happened."""
+    """What happened when one case was run."""
 
     tools: list[str] = field(default_factory=list)
     tokens: int = 0
     answer: str = ""
     output: Any = None
     fault: str | None = None
-    """Why it did not come to its own end."""
+    """Why the case did not run to its end, if it did not."""
     is_timed_out: bool = False
     changed_requests: int = 0
     turn_id: str | None = None
@@ -32,7 +32,7 @@ class Trial:
 def of_case(
     case: Case, trial: Trial, expected_tools: list[str] | None, as_recorded: Callable[[Any], Any]
 ) -> JsonObject:
-    """In a replay, an expected value may have come back as its mask."""
+    """Returns a case's result. `as_recorded` masks an expected value, as a replay may have masked it."""
     misses = [trial.fault] if trial.fault else []
     if expected_tools not in (None, trial.tools):
         misses.append(f"it called [{', '.join(trial.tools)}], not [{', '.join(expected_tools or [])}]")
@@ -68,6 +68,7 @@ def _miss_at(path: str, value: Any, wanted: Any, as_recorded: Callable[[Any], An
 
 
 def of_all(cases: list[JsonObject], previous: JsonObject | None) -> JsonObject:
+    """Returns the result of an evaluation, with what changed since `previous` if that is given."""
     result = {"format": FORMAT_VERSION, "summary": _summary(cases), "cases": cases}
     if previous is None:
         return result

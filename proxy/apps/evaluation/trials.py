@@ -32,7 +32,10 @@ _TIMEOUTS = ("TIMEOUT", "UPSTREAM_TIMEOUT")
 
 
 def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
-    """Cases must not touch the real memory, approvals or ports. Real calls are still audited as usual."""
+    """Returns a function that isolates a configuration from the real memory, approvals and ports.
+
+    Real calls are still audited as usual.
+    """
 
     def amend(config: Config) -> Config:
         anywhere = Address("127.0.0.1", 0)
@@ -61,10 +64,11 @@ def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
 
 
 async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment: dict[str, str]) -> Trial:
+    """Runs a case to its end or its timeout, with `command` if there is one, and returns what happened."""
     trial = Trial()
-    sidecar.host.on_flow_end = lambda flow: _note(trial, flow, with_tools=bool(command))
+    sidecar.host.on_flow_end = lambda flow: _count_request(trial, flow, with_tools=bool(command))
     sidecar.generation.storage.get(Ledger).approvers.decides_everything = True
-    deciding = asyncio.create_task(_decide_all(sidecar, case))
+    deciding = asyncio.create_task(_decide_approvals(sidecar, case))
     try:
         async with asyncio.timeout(case.timeout):
             await (
@@ -83,7 +87,7 @@ async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment:
     return trial
 
 
-def _note(trial: Trial, flow: Flow, *, with_tools: bool) -> None:
+def _count_request(trial: Trial, flow: Flow, *, with_tools: bool) -> None:
     """Adds the tokens and the tools of a request that has ended to the trial."""
     request, attempt = flow.request, flow.attempt
     trial.turn_id = flow.facts.job_id or trial.turn_id
@@ -97,7 +101,8 @@ def _note(trial: Trial, flow: Flow, *, with_tools: bool) -> None:
         trial.tools += [] if is_lookup else [flow.tool.name]
 
 
-async def _decide_all(sidecar: Sidecar, case: Case) -> None:
+async def _decide_approvals(sidecar: Sidecar, case: Case) -> None:
+    """Approves or rejects every pending approval, as the case says, until it is cancelled."""
     while True:
         approvals = sidecar.generation.feature(ApprovalFeature).approvals
         for entry in await approvals.ledger.approvals("pending") if approvals.ledger.exists else ():
@@ -112,7 +117,7 @@ async def _by_runner(sidecar: Sidecar, case: Case, trial: Trial) -> None:
     stated = ClientContext(user=case.user, tenant=case.tenant, labels=sorted(case.context))
     principal = Principal(case.agent or "", case.user, None, stated, UsageTotals())
 
-    async def ask(method: str, path: str, body: JsonObject) -> JsonObject:
+    async def send(method: str, path: str, body: JsonObject) -> JsonObject:
         reply = await subrequests.send(
             sidecar.host, Subrequest(principal, method, f"/agent/v1/{path}", json_text.dump(body))
         )
@@ -122,13 +127,13 @@ async def _by_runner(sidecar: Sidecar, case: Case, trial: Trial) -> None:
         return reply.body
 
     named = {"type": "object", "required": sorted({path.partition(".")[0] for path in case.output})}
-    asked: JsonObject = {"message": case.input, "constraints": case.constraints}
-    asked["expected_output"] = case.expected_output or (named if case.output else None)
+    request_body: JsonObject = {"message": case.input, "constraints": case.constraints}
+    request_body["expected_output"] = case.expected_output or (named if case.output else None)
     try:
-        run = await _with_replies(await ask("POST", "run", asked), list(case.replies), ask)
-    except asyncio.CancelledError:  # Its time is up, and its calls so far still count.
+        run = await _with_replies(await send("POST", "run", request_body), list(case.replies), send)
+    except asyncio.CancelledError:  # The case timed out, and its calls so far still count.
         if trial.turn_id:
-            await ask("GET", f"runs/{trial.turn_id}", {})
+            await send("GET", f"runs/{trial.turn_id}", {})
         raise
     trial.answer, trial.output = run["answer"] or "", run["output"]
     codes = [each["code"] for each in (run["reason"], *(step.get("error") for step in run["steps"])) if each]
@@ -138,16 +143,17 @@ async def _by_runner(sidecar: Sidecar, case: Case, trial: Trial) -> None:
 
 
 async def _with_replies(
-    run: JsonObject, replies: list[str], ask: Callable[[str, str, JsonObject], Awaitable[JsonObject]]
+    run: JsonObject, replies: list[str], send: Callable[[str, str, JsonObject], Awaitable[JsonObject]]
 ) -> JsonObject:
+    """Resumes a run with the case's next reply for as long as it asks for one."""
     while run["status"] == "paused" and run["reason"]["code"] == "REPLY_PENDING" and replies:
-        step, said = next(each for each in run["steps"] if each["status"] == "pending"), replies.pop(0)
+        step, text = next(each for each in run["steps"] if each["status"] == "pending"), replies.pop(0)
         reply = (
-            {"confirm": said.strip(" \n.!。！").casefold() in _YES}
+            {"confirm": text.strip(" \n.!。！").casefold() in _YES}
             if step["kind"] == "confirm"
-            else {"message": said}
+            else {"message": text}
         )
-        run = await ask("POST", f"runs/{run['turn_id']}/resume", reply)
+        run = await send("POST", f"runs/{run['turn_id']}/resume", reply)
     return run
 
 

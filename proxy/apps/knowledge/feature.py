@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class KnowledgeFeature(Feature):
+    """Owns the document store, which it keeps open across reloads that do not move it."""
+
     def __init__(self, context: BuildContext, previous: Self | None) -> None:
         from proxy.apps.knowledge.opening import open_document_store
 

@@ -1,4 +1,4 @@
-"""From a file to its chunks. Only `sidegate knowledge add` imports this: no sidecar parses a PDF."""
+"""Splits a file into chunks. Only `sidegate knowledge add` imports this, so no sidecar parses a PDF."""
 
 import codecs
 import io
@@ -18,7 +18,7 @@ from proxy.apps.knowledge.document_store import Chunk
 
 MAX_BYTES = 64 * 1024**2
 CHUNK_BYTES, OVERLAP_BYTES = 1000, 100
-"""Some 250 tokens of English or 330 characters of Chinese, which small embedding models read whole."""
+"""A chunk is about 250 tokens of English or 330 Chinese characters, which small models embed whole."""
 TEXT, MARKDOWN, HTML, PDF = (".txt", ".text"), (".md", ".markdown"), (".html", ".htm"), (".pdf",)
 SUFFIXES = (*TEXT, *MARKDOWN, *HTML, *PDF)
 _LONGEST_HEADING = 120
@@ -30,7 +30,7 @@ _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
 def chunks_of(file: Path, encoding: str | None = None) -> list[Chunk]:
-    """Raises Unreadable or OSError."""
+    """Returns the chunks of a text, Markdown, HTML or PDF file. Raises Unreadable or OSError."""
     suffix = file.suffix.lower()
     if file.stat().st_size > MAX_BYTES:
         raise TooLarge(f"it is over {MAX_BYTES // 1024**2} MiB; split it")
@@ -48,7 +48,7 @@ def chunks_of(file: Path, encoding: str | None = None) -> list[Chunk]:
 
 
 def text_to_find(chunk: Chunk) -> str:
-    """What is indexed and embedded. A passage may never repeat what its heading says it is about."""
+    """Returns the text to index and embed. It includes the heading, which a passage may never repeat."""
     return (
         f"{chunk.section}\n{chunk.text}" if chunk.section and chunk.section not in chunk.text else chunk.text
     )
@@ -64,7 +64,10 @@ def _wrong_encoding(name: str) -> str:
 
 
 def _content_of(file: Path, named: str | None) -> tuple[bytes, str | None]:
-    """With its encoding, if that is known. Most UTF-8 would pass for GB18030, and become nonsense."""
+    """Returns a file's bytes, and its encoding if that is known.
+
+    UTF-8 is refused under any other name, because most of it would pass for GB18030 and become nonsense.
+    """
     content = file.read_bytes()
     names_another = named and not codecs.lookup(named).name.startswith("utf-8")
     if names_another and not content.isascii() and content.decode(errors="ignore").encode() == content:
@@ -115,7 +118,7 @@ def _split(text: str) -> list[Chunk]:
 
 
 def _split_markdown(text: str) -> list[Chunk]:
-    """No chunk spans two sections, so that its heading is a true source."""
+    """Splits each section separately, so that a chunk's heading is true for all of its text."""
     splitter, chunks = MarkdownSplitter.from_callback(_size, CHUNK_BYTES, OVERLAP_BYTES), list[Chunk]()
     headings = [match for match in _FENCE_OR_HEADING.finditer(text) if match[2]]
     start, section = 0, None

@@ -1,4 +1,4 @@
-"""How each element of a page is displayed, as far as its tag, its class and the page's own CSS tell."""
+"""Works out how each element of a page is displayed, from its tag, its class and the page's own CSS."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ from bs4 import BeautifulSoup, Tag
 from soupsieve import SelectorSyntaxError
 
 Display = Literal["raised", "lowered", "struck", "apart", "spread", "unseen"]
-"""`apart` is a box of its own, and `spread` a box in which each child is one."""
+"""How an element is displayed. `apart` is a box of its own, and `spread` a box whose children each are."""
 
 _MAX_RULES = 200
-"""Each rule that matters costs a pass over the page."""
+"""The most CSS rules that are applied, because each costs a pass over the page."""
 _BY_TAG: dict[str, Display] = {"sup": "raised", "sub": "lowered"}
 _BY_TAG |= dict.fromkeys(("s", "del", "strike"), "struck")
 _BY_CLASS: dict[Display, re.Pattern[str]] = {
@@ -37,7 +37,7 @@ _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 
 
 def displays_in(page: BeautifulSoup) -> dict[int, set[Display]]:
-    """Returns them by the `id()` of each element that has any. No linked style sheet is fetched."""
+    """Returns the displays of each element that has any, by its `id()`. No linked style sheet is fetched."""
     found: dict[int, set[Display]] = {}
     for selector, displays in list(_rules(page))[:_MAX_RULES]:
         with suppress(SelectorSyntaxError, NotImplementedError):  # Such as `::before`, which is no element.
@@ -50,7 +50,10 @@ def displays_in(page: BeautifulSoup) -> dict[int, set[Display]]:
 
 
 def _rules(page: BeautifulSoup) -> Iterator[tuple[str, set[Display]]]:
-    """Yields those that may apply. Another rule may show what one hides, so none makes anything unseen."""
+    """Yields each CSS selector that may apply, with its displays.
+
+    None of them makes an element `unseen`, because another rule may show what one hides.
+    """
     classes = {name for element in page.find_all(class_=True) for name in element.get_attribute_list("class")}
     for sheet in page.find_all("style"):
         for rule in _COMMENT.sub("", "".join(map(str, sheet.contents))).split("}"):

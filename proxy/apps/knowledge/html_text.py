@@ -23,7 +23,7 @@ _UNKNOWN_BLOCKS = _names(
     "title summary details header footer main nav aside address option optgroup legend fieldset button"
     " figure form center dialog hgroup search menu dir"
 )
-"""markdownify would join their words to their neighbours'."""
+"""The block elements that markdownify does not know, and would join to their neighbours."""
 _HEADINGS = _names("h1 h2 h3 h4 h5 h6")
 _BLOCKS = (
     _UNKNOWN_BLOCKS
@@ -37,7 +37,7 @@ _BOXES = _names(
     "img input select textarea svg text foreignObject video audio canvas iframe object meter progress"
 )
 _SIDE_BY_SIDE = _names("a label time data")
-"""Two of these that touch are two items, as in a menu, and not one word."""
+"""Inline elements that are separate items when two of them touch, as in a menu."""
 _FORMULAS = {
     "msup": "{}^{}",
     "msub": "{}_{}",
@@ -50,14 +50,14 @@ _FORMULAS = {
 }
 _MAX_SPAN = 100
 _MAX_COPIED = 1_000_000
-"""The characters that one table may gain."""
+"""The most characters that one table may gain by the copying of cells that span rows."""
 
 
 def as_markdown(html: str) -> str:
-    """Raises RecursionError for elements that are nested too deeply."""
+    """Returns the page as Markdown. Raises RecursionError for elements that are nested too deeply."""
     page = BeautifulSoup(html, "html5lib")
     displays = displays_in(page)
-    elements = page.find_all()  # Held, so that no new element gets the id() of one that is removed.
+    elements = page.find_all()  # The list keeps them alive, so that no new element reuses an id().
     for element in page.select(_UNSEEN):
         element.extract()
     for element in reversed(elements):  # Inner ones first, since an outer one may be replaced by its text.
@@ -205,7 +205,7 @@ def _separate_neighbours(page: BeautifulSoup) -> None:
 
 
 def _are_apart(last: str, edges: list[Tag], first: str) -> bool:
-    """Whether two characters with only these tags between them belong to different words or numbers."""
+    """Returns whether two characters with only these tags between them are in different words or numbers."""
     if any(each.name in _BLOCKS for each in edges):
         return False
     if sum(each.name in _SIDE_BY_SIDE for each in edges) > 1:

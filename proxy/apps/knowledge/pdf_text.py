@@ -20,7 +20,7 @@ from proxy.apps.knowledge import notation
 _SHOWING = (b"Tj", b"TJ", b"'", b'"')
 _SMALLER = 0.9
 _MAX_RULES = 2000
-"""A page with more horizontal lines is a drawing."""
+"""The most horizontal lines that are examined. A page with more is a drawing."""
 
 
 class _Rule(NamedTuple):
@@ -42,9 +42,9 @@ class _String:
     size: float
     rise: float
     style: Literal["raised", "lowered"] | _Rule | None = None
-    """A rule is the one that strikes it out."""
+    """How the string stands out. A rule here is the line that strikes it out."""
     is_apart: bool = False
-    """Whether it cannot continue a number in the string before it."""
+    """Whether the string cannot continue a number in the string before it."""
 
 
 class _Pass:
@@ -102,10 +102,11 @@ def _matrix(numbers: list[float]) -> tuple[float, float, float, float, float, fl
 
 
 def text_of(page: PageObject) -> str:
+    """Returns the page's text with its marks, or without them if the page is too damaged for that."""
     try:
         return _marked_text_of(page)
     except (PyPdfError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError):
-        return page.extract_text()  # It tolerates more damage than the parsing of every operator does.
+        return page.extract_text()  # Plain extraction tolerates more damage.
 
 
 def _marked_text_of(page: PageObject) -> str:
@@ -172,7 +173,7 @@ def _find_scripts(strings: list[_String]) -> None:
 
 
 def _find_struck(strings: list[_String], rules: list[_Rule]) -> None:
-    """A rule strikes out the string at which it starts, at half height, and those that follow under it."""
+    """Marks the strings that a rule strikes out: the one where it starts at half height, and those after."""
     rules, rule = sorted(rules, key=lambda each: each.y), None
     heights = [each.y for each in rules]
     for string in strings:

@@ -1,6 +1,6 @@
-"""The terms by which a text is found. They are made here, so that both databases find the same.
+"""Splits a text into search terms. That is done here, so that both databases find the same passages.
 
-They are stored, so a change needs a migration.
+The terms are stored, so a change needs a migration.
 """
 
 import re
@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import Stemmer
 
-# Han, kana and hangul. Their words are not told apart by spaces, so each character and each pair is a term.
+# Han, kana and hangul have no spaces between words, so each character and each pair is a term.
 _UNSPACED = "\u3040-\u30fa\u30fc-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
 """Vowel signs and accents, which `re` takes for no part of a word."""
@@ -20,7 +20,10 @@ _MARK_BESIDE_TEXT = re.compile(
     rf"(?<=\d)(?=[{_RAISED}{_LOWERED}{_FRACTIONS}①-⑳])|(?<=[{_RAISED}{_LOWERED}{_FRACTIONS}①-⑳])(?=\d)"
     rf"|(?<=[A-Za-z]{{3}})(?=[{_RAISED}™℠])|(?<=[{_RAISED}])(?=[A-Za-z]{{3}})"
 )
-"""Normalising would make 491 of 49¹, 11/2 of 1½ and plan1 of plan¹. A unit such as m² stays whole."""
+"""Matches where a space must go, or normalizing would turn 49¹ into 491 and 1½ into 11/2.
+
+It also keeps plan¹ from becoming plan1. A unit such as m² stays whole.
+"""
 _LONGEST = 64
 _STEMMER = Stemmer.Stemmer("english")
 _FILLERS = frozenset(
@@ -47,7 +50,7 @@ def terms_in(text: str) -> list[str]:
 
 
 def sought_in(query: str) -> list[str]:
-    """Without the words that any question has, unless it has no others."""
+    """Returns a query's distinct terms without stop words, unless it has no others."""
     terms = list(dict.fromkeys(terms_in(query)))
     return [term for term in terms if term not in _FILLERS] or terms
 
@@ -57,5 +60,5 @@ def is_character(term: str) -> bool:
 
 
 def is_pair(term: str) -> bool:
-    """Of characters. Many such are no word, but the end of one and the start of the next."""
+    """Returns whether the term is two unspaced characters, which often straddle two words."""
     return len(term) == 2 and _ONLY_UNSPACED.fullmatch(term) is not None

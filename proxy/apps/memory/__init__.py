@@ -1,1 +1,4 @@
-"""The built-in `memory.*` tools. Nothing here is imported unless they are configured."""
+"""The built-in `memory.*` tools, with which an agent keeps values for a session or a user.
+
+Their stores are imported only if they are configured.
+"""

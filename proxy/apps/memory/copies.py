@@ -1,4 +1,4 @@
-"""Takes what has been erased out of the stored runs and results that hold a copy of it."""
+"""Removes erased memories and documents from the stored runs and results that hold a copy of them."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -15,36 +15,39 @@ from proxy.apps.memory.store.base import Remembered, Space
 ERASED = "(erased)"
 TEXTS_OF_A_RUN = ("message", "answer", "output", "background")
 RECALLED = "Remembered as "
-"""How a run's background introduces a value."""
-_SHORTEST_QUOTE = 8
-"""A shorter value may stand in a text by chance, so it is erased only where a tool gave or took it."""
+"""The words with which a run's background introduces a remembered value."""
+_MIN_QUOTE_LENGTH = 8
+"""The shortest value that is erased from free text. A shorter one may be there by chance.
+
+A shorter value is erased only from the arguments and results of the memory tools.
+"""
 
 
 class Erasure(ABC):
-    """What a command or a tool has erased."""
+    """Data that a command or a tool has erased, and whose copies must go too."""
 
     @abstractmethod
     def from_run(self, agent: str, run: JsonObject) -> None:
-        """Changes the members of a stored run in place."""
+        """Removes the erased data from a stored run, in place."""
 
     def from_turns(self, agent: str, name: str, turns: list[list[str]]) -> list[list[str]]:
-        """Returns the last turns of a session without it."""
+        """Returns the last turns of a session without the erased data."""
         return turns
 
 
 @dataclass(frozen=True)
 class MemoryErasure(Erasure):
-    """One key of a space, or else all that one agent or all agents remember of a user."""
+    """The erasure of one key of a space, or of all that one or all agents remember of a user."""
 
     agent: str | None
     space: Space | None = None
     key: str | None = None
     erased: Sequence[Remembered] = ()
     readers: Sequence[str] = ()
-    """The agents that can have read it."""
+    """The agents that may have read the erased values."""
 
     def covers(self, agent: str, session: str | None, tool: str, arguments: JsonObject) -> bool:
-        """Whether this call by `agent` gave or took something that is erased."""
+        """Returns whether this call by `agent` read or wrote something that is erased."""
         if tool not in config.TOOLS or self.agent not in (None, arguments.get("agent") or agent):
             return False
         if self.space is None:
@@ -80,16 +83,18 @@ class MemoryErasure(Erasure):
         session = self.space.session if self.space else ""
         is_of_session = not session or name.endswith(hashlib.sha256(session.encode()).hexdigest())
         values = [each.value for each in self.erased]
-        return list(_unquoted(turns, values)) if is_of_session and agent in self.readers else turns
+        return list(_without_values(turns, values)) if is_of_session and agent in self.readers else turns
 
 
 @dataclass(frozen=True)
 class DocumentErasure(Erasure):
+    """The removal of documents from a collection of the knowledge base."""
+
     collection: str
     tenant: str | None
-    """None for documents that every tenant may read."""
+    """The documents' tenant, or None for documents that every tenant may read."""
     is_removed: Callable[[str], bool]
-    """Takes a document's source."""
+    """A function that says whether the document with a given source was removed."""
 
     def from_result(self, tenant: str | None, result: Any) -> Any:
         """Returns a result of `memory.search` without the removed passages, and any other result as it is."""
@@ -117,32 +122,36 @@ class DocumentErasure(Erasure):
 def erase_quotes(run: JsonObject, steps: list[JsonObject], values: Collection[str]) -> None:
     """Takes the values out of what the user and the model said in a run and in these steps of it."""
     for name in TEXTS_OF_A_RUN:
-        run[name] = _unquoted(run[name], values)
+        run[name] = _without_values(run[name], values)
     for step in steps:
-        step["said"] = _unquoted(step["said"], values)
+        step["said"] = _without_values(step["said"], values)
         if step["kind"] != "tool":
-            step |= {name: _unquoted(step[name], values) for name in ("arguments", "result", "call")}
+            step |= {name: _without_values(step[name], values) for name in ("arguments", "result", "call")}
 
 
-def _unquoted(found: Any, values: Collection[str]) -> Any:
+def _without_values(found: Any, values: Collection[str]) -> Any:
     if isinstance(found, str):
-        for value in (each for each in values if len(each) >= _SHORTEST_QUOTE):
+        for value in (each for each in values if len(each) >= _MIN_QUOTE_LENGTH):
             found = found.replace(value, ERASED)
     elif isinstance(found, list):
-        return [_unquoted(each, values) for each in found]
+        return [_without_values(each, values) for each in found]
     elif isinstance(found, dict):
         # These members hold a message together, whatever a user has had remembered.
         kept = ("role", "type", "id", "name")
-        return {key: each if key in kept else _unquoted(each, values) for key, each in found.items()}
+        return {key: each if key in kept else _without_values(each, values) for key, each in found.items()}
     return found
 
 
 def without_contents(arguments: JsonObject) -> JsonObject:
+    """Returns a memory tool's arguments with the key and the value erased."""
     return {name: ERASED if name in ("key", "value") else each for name, each in arguments.items()}
 
 
 def is_memory_result(result: Any) -> bool:
-    """Whether it is what `memory.get` or `memory.list` gives. A keyed entry does not name its tool."""
+    """Returns whether a result has the shape that `memory.get` or `memory.list` returns.
+
+    The shape must decide, because an entry that is stored under an idempotency key does not name its tool.
+    """
     if isinstance(result, list):
         return bool(result) and all(
             isinstance(each, dict) and each.keys() == {"key", "updated_at"} for each in result
@@ -151,7 +160,7 @@ def is_memory_result(result: Any) -> bool:
 
 
 def _erase_readings(run: JsonObject, steps: list[JsonObject]) -> None:
-    """The model may have had a step's result read out to it in a later step."""
+    """Erases the results of the later `read` steps that showed these steps' results to the model."""
     numbers = {each["number"] for each in steps}
     for step in run["steps"]:
         if step["kind"] == "read" and step["result"] and int(step["arguments"]["step"]) in numbers:

@@ -1,6 +1,7 @@
 """Erases memory and documents from every store that may hold a copy: the ledger, runs and reasoning.
 
-The built-in tools have no cache, pages or resumes, and a key stores no result of one that only reads.
+No other store has one: the built-in tools have no cache, pages or resumes, and the result of a read is not
+stored under an idempotency key.
 """
 
 import re
@@ -67,19 +68,21 @@ class Eraser:
         found = [each for each in await memories.all_of(owner) if agent in (None, each.space.agent)]
         erasure = MemoryErasure(agent, erased=found, readers=self._readers(agent))
         for entry_id in await self._ledger.ids_containing(_OF_MEMORY):
-            if (held := await self._held(entry_id)) and (held[1].tenant, held[1].user) == (tenant, user):
-                await self._erase_held(erasure, *held, by)
+            if (held := await self._entry_with_snapshot(entry_id)) and (held[1].tenant, held[1].user) == (
+                tenant,
+                user,
+            ):
+                await self._erase_snapshot(erasure, *held, by)
         # A ledger of the first format may hold the result of a keyed read.
         for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, tenant, user)):
             if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
                 await self._rewrite_result(entry, lambda result: None if is_memory_result(result) else result)
         values = await memories.erase(owner, agent)
-        unvouched = [spaces.owner_for(each, User(user, tenant)) for each in agents]
-        runs = sum([await self._runs.erase(each, agent) for each in (owner, *unvouched)])
+        untrusted_owners = [spaces.owner_for(each, User(user, tenant)) for each in agents]
+        runs = sum([await self._runs.erase(each, agent) for each in (owner, *untrusted_owners)])
         await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS])
-        await self._storage.get(HashStore).erase_reasoning(
-            _scopes(erasure.readers, tenant, user)
-        )  # It may quote one.
+        # A model's stored reasoning may quote a value.
+        await self._storage.get(HashStore).erase_reasoning(_scopes(erasure.readers, tenant, user))
         await self._storage.wipe_erased(is_command=True)
         return Erased(values, runs)
 
@@ -90,35 +93,38 @@ class Eraser:
         scopes = [caller.digest] if space.session else _scopes(readers, caller.user.tenant, caller.user.id)
         for entry_id in await self._ledger.held_ids(scopes, _OF_MEMORY):
             # A call that has yet to run will store something new, and is no copy.
-            if (held := await self._held(entry_id)) and held[0].state not in ("pending", "ready"):
-                await self._erase_held(erasure, *held, caller.agent)
-        marks = [
+            if (held := await self._entry_with_snapshot(entry_id)) and held[0].state not in (
+                "pending",
+                "ready",
+            ):
+                await self._erase_snapshot(erasure, *held, caller.agent)
+        needles = [
             max(_ESCAPED_IN_JSON.split(each), key=len).encode()
             for each in (key, deleted.value if deleted else key)
         ]
-        await self._erase_from_runs(erasure, spaces.owner_for(caller.agent, caller.user), marks)
+        await self._erase_from_runs(erasure, spaces.owner_for(caller.agent, caller.user), needles)
         await self._storage.wipe_erased(is_command=False)
 
     async def erase_passages(self, erasure: DocumentErasure) -> None:
         """Erases the copies of removed documents' passages."""
-        mark = b'"collection":' + json_text.dump(erasure.collection)
-        for entry_id in await self._ledger.ids_containing(mark):
+        needle = b'"collection":' + json_text.dump(erasure.collection)
+        for entry_id in await self._ledger.ids_containing(needle):
             if (entry := await self._ledger.get(entry_id)) is None:
                 continue
             snapshot = Snapshot.unpack(entry.snapshot) if entry.snapshot else Snapshot(SEARCH, {})
             if snapshot.tool == SEARCH:
                 await self._rewrite_result(entry, partial(erasure.from_result, snapshot.tenant))
-        await self._erase_from_runs(erasure, None, [mark])
+        await self._erase_from_runs(erasure, None, [needle])
         await self._storage.wipe_erased(is_command=True)
 
     def _readers(self, agent: str | None) -> list[str]:
         return [agent, *self._config.memory.shared.get(agent, ())] if agent else list(self._config.agents)
 
-    async def _held(self, entry_id: str) -> tuple[Entry, Snapshot] | None:
+    async def _entry_with_snapshot(self, entry_id: str) -> tuple[Entry, Snapshot] | None:
         entry = await self._ledger.get(entry_id)
         return (entry, Snapshot.unpack(entry.snapshot)) if entry and entry.snapshot else None
 
-    async def _erase_held(self, erasure: MemoryErasure, entry: Entry, held: Snapshot, by: str) -> None:
+    async def _erase_snapshot(self, erasure: MemoryErasure, entry: Entry, held: Snapshot, by: str) -> None:
         """Empties an approval's snapshot. The entry itself stays, so that its call is not made again."""
         if not erasure.covers(held.agent, held.stated.get("session"), held.tool, held.arguments):
             return
@@ -141,7 +147,7 @@ class Eraser:
         ending = await self._ledger.ending(entry.id)
         if not ending or not ending.startswith(b"["):
             return
-        with suppress(Unreadable):  # It is some other tool's.
+        with suppress(Unreadable):  # The result is some other tool's.
             result = unpack_result(ending)
             before = json_text.parse(result.body)
             if (left := rewrite(before)) != before:
@@ -150,8 +156,9 @@ class Eraser:
                 )
                 await self._ledger.overwrite(entry.id, ending=ending)
 
-    async def _erase_from_runs(self, erasure: Erasure, owner: str | None, marks: list[bytes]) -> None:
-        for slot in await self._runs.slots_containing(owner, marks):
+    async def _erase_from_runs(self, erasure: Erasure, owner: str | None, needles: list[bytes]) -> None:
+        """Applies the erasure to each stored run or list of turns that contains one of these strings."""
+        for slot in await self._runs.slots_containing(owner, needles):
             while saved := await self._runs.get(slot):
                 stored = json_text.parse_own(saved.value)
                 if isinstance(stored, list):

@@ -11,6 +11,8 @@ from proxy.core.ports import BuiltInTool
 
 
 class MemoryFeature(Feature):
+    """Serves every built-in `memory.*` tool except `memory.search`, which belongs to knowledge."""
+
     def __init__(self, context: BuildContext) -> None:
         from proxy.apps.memory.tool import MemoryTool
 

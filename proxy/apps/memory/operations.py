@@ -1,4 +1,4 @@
-"""What each of the tools does, once its call is authorized."""
+"""Carries out a call to a memory tool, once it is authorized."""
 
 from adapters.connectors.contract import Rejected
 from adapters.errors import Malformed
@@ -11,7 +11,7 @@ MAX_VALUE_BYTES = 8 * 1024
 
 
 def check(arguments: JsonObject) -> None:
-    """What the tools' schemas cannot say. Raises Malformed."""
+    """Checks what the tools' schemas cannot express. Raises Malformed."""
     try:
         _, value = (arguments.get(each, "").encode() for each in ("key", "value"))
     except UnicodeEncodeError:
@@ -21,6 +21,7 @@ def check(arguments: JsonObject) -> None:
 
 
 async def run(store: Memories, settings: Memory, tool: str, space: Space, arguments: JsonObject) -> object:
+    """Runs one tool on a space, and returns its result. Raises Rejected if the space is full."""
     if tool == "memory.list":
         latest_first = sorted((await store.keys(space)).items(), key=lambda each: -each[1])
         return [{"key": key, "updated_at": timestamp(at)} for key, at in latest_first]

@@ -1,4 +1,4 @@
-"""Whose memory a call reaches. This is ownership and not policy, so it holds in observe mode too."""
+"""Decides whose memory a call reaches. This is ownership and not policy, so it holds in observe mode too."""
 
 import hashlib
 import json
@@ -12,31 +12,36 @@ from proxy.identity.caller import User
 
 
 def owner_of(tenant: str | None, user: str) -> str:
-    """It is stored, so it must never change."""
+    """Returns the owner id of a user's memory. It is stored, so its form must never change."""
     return _digest("user", tenant, user)
 
 
 def owner_for(agent: str, user: User) -> str:
-    """Of a run. Where nobody vouches for the user, the ids of runs and sessions are what protects them."""
-    return _if_vouched_for(user) or _digest("caller", agent, user.tenant, user.id)
+    """Returns the owner id of a run.
+
+    For a user who is neither verified nor trusted, only the secrecy of run and session ids protects the
+    run.
+    """
+    return _trusted_owner(user) or _digest("caller", agent, user.tenant, user.id)
 
 
-def _if_vouched_for(user: User) -> str | None:
-    is_vouched_for = user.trusted and user.tenant == user.trusted_tenant
-    return owner_of(user.tenant, user.id) if is_vouched_for and user.id else None
+def _trusted_owner(user: User) -> str | None:
+    is_trusted = user.trusted and user.tenant == user.trusted_tenant
+    return owner_of(user.tenant, user.id) if is_trusted and user.id else None
 
 
 def _digest(*parts: str | None) -> str:
-    """JSON keeps the parts apart, whatever they hold. Look-alike ids are different ids."""
+    """Returns a hash of the exact parts. JSON keeps them apart, whatever they hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def space_of(settings: Memory, agent: str, user: User, session: str | None, arguments: JsonObject) -> Space:
+    """Returns the space that a call's arguments name. Raises ProxyError if the caller may not use it."""
     kind, named = arguments["kind"], arguments.get("agent") or agent
     if named != agent and (kind != "long_term" or agent not in settings.shared.get(named, ())):
         message = f"The {kind} memory of {json_text.quote(named)} is not shared with agent '{agent}'."
         raise ProxyError.denied("agent", NOT_SHARED, message)
-    owner = _if_vouched_for(user)
+    owner = _trusted_owner(user)
     if kind == "long_term":
         if owner is None:
             raise ProxyError.denied(
@@ -47,5 +52,5 @@ def space_of(settings: Memory, agent: str, user: User, session: str | None, argu
         return Space(owner, named, kind)
     if not session:
         raise ProxyError.denied("context", "SESSION_REQUIRED", "Session memory needs X-Sidegate-Session.")
-    # Nobody vouches for such a user, so the session is an owner of its own.
+    # An untrusted user's session is an owner of its own.
     return Space(owner or _digest("session", agent, user.tenant, user.id, session), agent, kind, session)

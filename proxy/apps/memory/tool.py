@@ -15,6 +15,8 @@ from proxy.tools.catalog import Tool
 
 
 class MemoryTool:
+    """The built-in tools that put, get, list and delete remembered values."""
+
     def __init__(self, context: BuildContext) -> None:
         self._settings, self._store = context.config.memory, context.storage.get(Memories)
         self._background, self._eraser = context.storage.background, Eraser(context)
@@ -26,9 +28,9 @@ class MemoryTool:
         self._space_of(flow, arguments)
 
     def _space_of(self, flow: Flow, given: JsonObject) -> Space:
-        """Returns whose memory the call reaches.
+        """Returns the space that the call reaches.
 
-        It is asked again when the call runs, as a grant may be gone.
+        It is checked again at run time, as a grant may be gone.
         """
         operations.check(given)
         agent, user, context, _ = flow.caller

@@ -1,4 +1,4 @@
-"""Makes a run's calls to tools. A write's key comes from the run, so the ledger sends it once."""
+"""Makes a run's tool calls. A write's idempotency key is derived from the run, so it is sent at most once."""
 
 import asyncio
 import hashlib
@@ -13,68 +13,73 @@ from proxy.errors import ProxyError
 from proxy.tools.catalog import Tool
 
 KEPT_TOKENS = 1_000_000
-"""Of results, that one run stores. Each step has an equal share."""
+"""The tokens of tool results that one run stores. Each step has an equal share."""
 _IN_DOUBT = "It was under way when the run was interrupted, and may or may not have happened."
 _MAY_HAVE_RUN = "The action may have happened all the same."
 
 
 def runs_once(tool: Tool) -> bool:
+    """Returns whether calling the tool twice could have its effect twice."""
     return not tool.is_idempotent and (
         tool.settings.permission != "read_only" or tool.settings.idempotent is False
     )
 
 
 def identity_of(step: Step) -> str:
-    return json_text.dump_sorted([step.name, _by_value(step.arguments)]).decode()
+    """Returns a text that is equal for steps that call the same tool with the same arguments."""
+    return json_text.dump_sorted([step.name, _normalized(step.arguments)]).decode()
 
 
-def _by_value(value: Any) -> Any:
-    """A model may write 5 once and 5.0 the next time."""
+def _normalized(value: Any) -> Any:
+    """Returns the value with whole floats as integers, because a model may write 5 and then 5.0."""
     if isinstance(value, dict):
-        return {key: _by_value(each) for key, each in value.items()}
+        return {key: _normalized(each) for key, each in value.items()}
     if isinstance(value, list):
-        return list(map(_by_value, value))
+        return list(map(_normalized, value))
     if isinstance(value, float) and abs(value) < 2**53:
         return int(value) if value.is_integer() else float(value)
     return value
 
 
 async def perform(client: RunClient, run: Run, step: Step, share: int, *, may_have_run: bool) -> None:
-    """With `may_have_run`, an earlier request left this step under way."""
+    """Calls a step's tool, and stores the outcome in the step, with at most `share` tokens of its result.
+
+    `may_have_run` says that an earlier request was interrupted while this step was under way.
+    """
     tool = client.context.catalog.named(step.name)
-    if runs_once(tool) and _takes_earlier_result(run, step):
+    if runs_once(tool) and _reuse_earlier_result(run, step):
         return
     is_read = tool.settings.permission == "read_only" and not runs_once(tool)
     may_have_run = may_have_run and not is_read
     if may_have_run and time.time() - step.created_at > client.context.config.idempotency.retention:
-        step.fail("OUTCOME_UNKNOWN", _IN_DOUBT, "unknown")  # The ledger has forgotten it.
+        step.fail("OUTCOME_UNKNOWN", _IN_DOUBT, "unknown")  # Its idempotency key has expired.
         return
     named = f"{run.id} {identity_of(step) if runs_once(tool) else step.number}"
     key = None if is_read else hashlib.sha256(named.encode()).hexdigest()
     try:
-        # A write is seen to its end, however long that takes.
+        # A write is awaited to its end, however long that takes.
         async with asyncio.timeout(client.time_left if is_read else None):
             reply = await client.call_tool(step.name, step.arguments, key)
     except TimeoutError:
         step.fail("TIMEOUT", "The run's time was up before the tool answered.")
     else:
-        _take(client, step, reply, share, may_have_run=may_have_run)
-        if reply.is_stored:  # A failure that may have left a trace.
-            step.repeats = next((each.number for each in _alike_before(run, step)), None)
+        _apply_reply(client, step, reply, share, may_have_run=may_have_run)
+        if reply.is_stored:  # A stored failure, which may have had an effect.
+            step.repeats = next((each.number for each in _identical_before(run, step)), None)
 
 
 async def collect(client: RunClient, step: Step, share: int) -> None:
-    """For a step whose approval has been decided, and its call sent if it ever will be."""
-    _take(client, step, await client.get(f"/approvals/{step.approval_id}"), share, may_have_run=True)
+    """Fetches the outcome of a step whose approval is decided, and whose call was sent if it ever will be."""
+    _apply_reply(client, step, await client.get(f"/approvals/{step.approval_id}"), share, may_have_run=True)
 
 
-def _alike_before(run: Run, step: Step) -> list[Step]:
+def _identical_before(run: Run, step: Step) -> list[Step]:
     own = identity_of(step)
     return [each for each in run.steps[: step.number - 1] if each.kind == "tool" and identity_of(each) == own]
 
 
-def _takes_earlier_result(run: Run, step: Step) -> bool:
-    for earlier in _alike_before(run, step):
+def _reuse_earlier_result(run: Run, step: Step) -> bool:
+    for earlier in _identical_before(run, step):
         if earlier.status in ("ok", "unknown"):
             step.status, step.result, step.error = earlier.status, earlier.result, earlier.error
             step.repeats, step.request_id = earlier.number, earlier.request_id
@@ -83,7 +88,7 @@ def _takes_earlier_result(run: Run, step: Step) -> bool:
     return False
 
 
-def _take(client: RunClient, step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
+def _apply_reply(client: RunClient, step: Step, reply: Reply, share: int, *, may_have_run: bool) -> None:
     refusal = reply.error
     step.request_id = reply.request_id
     if refusal is None:
@@ -92,7 +97,8 @@ def _take(client: RunClient, step: Step, reply: Reply, share: int, *, may_have_r
         step.page, step.is_unconfirmed = reply.body.get("page"), reply.body.get("unconfirmed", False)
         return
     if refusal.code == "APPROVAL_PENDING":
-        if reply.session_approval:  # It is the session that waits. The call is made when that goes on.
+        # The session waits, not this call, which is made when the session goes on.
+        if reply.session_approval:
             raise SessionHeld(reply.session_approval)
         step.status, step.approval_id = "pending", refusal.details["approval_id"]
         return
@@ -115,4 +121,4 @@ def _code_of(refusal: ProxyError) -> str:
 
 
 class SessionHeld(Exception):
-    """A runaway guard wants a person. The one argument is the approval's id."""
+    """Raised when a runaway guard has paused the session. Its argument is the approval's id."""

@@ -32,67 +32,71 @@ from proxy.forwarding.tools.connectors import release_processes
 from proxy.forwarding.tools.requests import idempotency_key
 from proxy.storage.ids import new_id
 
-_KEEP_ALIVE_EVERY = 15.0
-_SLOWEST_READER = 60.0
+_KEEP_ALIVE_INTERVAL = 15.0
+_WRITE_TIMEOUT = 60.0
 
 
-async def answer(
-    runner: RunIngress, flow: Flow, permit: Permit[Request], asked: RunCommand
+async def serve(
+    runner: RunIngress, flow: Flow, permit: Permit[Request], command: RunCommand
 ) -> web.StreamResponse:
+    """Starts, resumes, cancels or reads a run, and returns the report on it."""
     agent = flow.caller.agent
     settings = runner.context.config.agents[agent].run
     if settings is None:
         raise ProxyError("NOT_FOUND", f"Agent '{agent}' has no `run` section, so Sidegate does not run it.")
-    requests.check(flow.caller.user, asked.verb, asked.body)
-    return await answer_locally(flow, permit, _Session(runner, flow, asked, settings).respond)
+    requests.check(flow.caller.user, command.verb, command.body)
+    return await answer_locally(flow, permit, _RunRequest(runner, flow, command, settings).respond)
 
 
-class _Session:
+class _RunRequest:
     """One request's work on one run."""
 
-    def __init__(self, runner: RunIngress, flow: Flow, asked: RunCommand, settings: RunSettings) -> None:
-        self._runner, self._flow, self._asked, self._settings = runner, flow, asked, settings
+    def __init__(self, runner: RunIngress, flow: Flow, command: RunCommand, settings: RunSettings) -> None:
+        self._runner, self._flow, self._asked, self._settings = runner, flow, command, settings
 
     async def respond(self, attempt: Attempt) -> web.StreamResponse:
-        flow, asked, agent = self._flow, self._asked, self._flow.caller.agent
+        flow, command, agent = self._flow, self._asked, self._flow.caller.agent
         owner = owner_for(agent, flow.caller.user)
-        if asked.verb == "start":
+        if command.verb == "start":
             key = idempotency_key(flow)
-            asked.turn_id = new_id("turn", f"{owner} {agent} {key}" if key else "")
-        slot = Slot(owner, agent, asked.turn_id or "")
+            command.turn_id = new_id("turn", f"{owner} {agent} {key}" if key else "")
+        slot = Slot(owner, agent, command.turn_id or "")
         while True:
-            with suppress(Superseded):  # Another request saved it between the reading and the first save.
-                driver = await self._claimed(slot)
+            with suppress(Superseded):  # Another request saved the run between this read and this save.
+                driver = await self._open_run(slot)
                 break
-        events = _Events(flow, attempt, driver.run) if asked.body.get("stream") else None
+        events = _Events(flow, attempt, driver.run) if command.body.get("stream") else None
         try:
             if events:
                 await events.open()
                 driver.on_change = events.send_steps
-            run = await self._driven(driver, slot) if asked.verb in ("start", "resume") else driver.run
+            run = await self._drive(driver, slot) if command.verb in ("start", "resume") else driver.run
             if run.has_ended and not run.stated["session"]:
                 release_processes(flow, run.id)
-            asked.status, report = run.status, await reports.of_run(flow, attempt, run)
-            attempt.progress.content = "success"  # Already, since a client may leave at the last event.
+            command.status, report = run.status, await reports.of_run(flow, attempt, run)
+            # This is set first, because a client may disconnect at the last event.
+            attempt.progress.content = "success"
             return await events.send("done", report) if events else json_response(flow, report)
         except ProxyError as error:
-            error.details["turn_id"] = asked.turn_id
+            error.details["turn_id"] = command.turn_id
             raise
         finally:
             if events:
                 events.close()
 
-    async def _claimed(self, slot: Slot) -> Driver:
-        """Returns the driver of the run, which has been saved as this request changes it."""
-        flow, asked, settings, context = self._flow, self._asked, self._settings, self._flow.caller.context
+    async def _open_run(self, slot: Slot) -> Driver:
+        """Loads or creates the run, saves what this request changes in it, and returns its driver."""
+        flow, command, settings, context = self._flow, self._asked, self._settings, self._flow.caller.context
         saved = await self._runner.runs.get(slot)
-        fresh = (
-            requests.new_run(flow.caller, settings, slot.name, asked.body) if asked.verb == "start" else None
+        new = (
+            requests.new_run(flow.caller, settings, slot.name, command.body)
+            if command.verb == "start"
+            else None
         )
-        run = Run.unpack(saved.value) if saved else fresh
+        run = Run.unpack(saved.value) if saved else new
         if run is None:
             raise ProxyError("NOT_FOUND", "This caller has no such run. It may have expired.")
-        if fresh and fresh.fingerprint != run.fingerprint:
+        if new and new.fingerprint != run.fingerprint:
             raise ProxyError("IDEMPOTENCY_CONFLICT", "This Idempotency-Key was used for another run.")
         if context.session not in (None, run.stated["session"]):
             raise Malformed("this run is of another session")
@@ -103,19 +107,20 @@ class _Session:
         principal = subrequests.principal_of(flow)._replace(context=own, totals=run.tab, job_id=run.id)
         client = RunClient(flow.plan.host, principal, settings.timeout, wants_all_rows=bool(run.flow))
         driver = Driver(client, settings, run, slot, saved.version if saved else 0)
-        if run.has_ended or asked.verb == "read":
+        if run.has_ended or command.verb == "read":
             return driver
-        if asked.verb == "cancel":
+        if command.verb == "cancel":
             await driver.cancel()
             self._runner.endings[slot.agent, run.status] += 1
             return driver
-        if asked.verb == "resume":
-            requests.take_reply(run, asked.body)
+        if command.verb == "resume":
+            requests.take_reply(run, command.body)
         run.status, run.reason = "running", None
         await driver.save()
         return driver
 
-    async def _driven(self, driver: Driver, slot: Slot) -> Run:
+    async def _drive(self, driver: Driver, slot: Slot) -> Run:
+        """Drives the run, and returns it. If another request took it over, returns the stored run."""
         if driver.run.has_ended:
             return driver.run
         try:
@@ -123,13 +128,14 @@ class _Session:
                 await driver.drive()
         except Superseded:
             saved = await self._runner.runs.get(slot)
-            theirs = Run.unpack(saved.value) if saved else None
-            if theirs is None or theirs.status == "cancelled":  # They did not know of the last approvals.
+            stored = Run.unpack(saved.value) if saved else None
+            # Whoever cancelled it did not know of its latest approvals.
+            if stored is None or stored.status == "cancelled":
                 with suppress(Superseded):
                     await driver.cancel()
-            if theirs is None:
+            if stored is None:
                 raise ProxyError("NOT_FOUND", "The run was erased, or has expired.") from None
-            return theirs
+            return stored
         self._runner.endings[slot.agent, driver.run.status] += 1
         return driver.run
 
@@ -140,17 +146,17 @@ class _Events:
     def __init__(self, flow: Flow, attempt: Attempt, run: Run) -> None:
         self._flow, self._attempt, self._run = flow, attempt, run
         self._sent = {step.number: step.status for step in run.steps}
-        self._keeping: asyncio.Task[None] | None = None
+        self._keep_alive_task: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        returned = {
+        headers = {
             "Content-Type": "text/event-stream",
             "Cache-Control": "no-store",
             "X-Sidegate-Request-Id": self._flow.id,
         }
-        await send_headers(self._flow, 200, CIMultiDict(returned))
+        await send_headers(self._flow, 200, CIMultiDict(headers))
         await self.send("started", {"turn_id": self._run.id})
-        self._keeping = asyncio.create_task(self._keep_alive())
+        self._keep_alive_task = asyncio.create_task(self._keep_alive())
 
     async def send_steps(self) -> None:
         """Sends an event for each step whose status has changed."""
@@ -160,16 +166,16 @@ class _Events:
 
     async def send(self, event: str, data: JsonObject) -> web.StreamResponse:
         caller = self._flow.downstream
-        await caller.write(sse.encode(json_text.dump(data), event), _SLOWEST_READER)
+        await caller.write(sse.encode(json_text.dump(data), event), _WRITE_TIMEOUT)
         assert caller.stream is not None
         return caller.stream
 
     async def _keep_alive(self) -> None:
         with suppress(ConnectionError):
             while True:
-                await asyncio.sleep(_KEEP_ALIVE_EVERY)
-                await self._flow.downstream.write(b": working\n\n", _SLOWEST_READER)
+                await asyncio.sleep(_KEEP_ALIVE_INTERVAL)
+                await self._flow.downstream.write(b": working\n\n", _WRITE_TIMEOUT)
 
     def close(self) -> None:
-        if self._keeping:
-            self._keeping.cancel()
+        if self._keep_alive_task:
+            self._keep_alive_task.cancel()

@@ -23,18 +23,20 @@ from proxy.apps.runner.store.base import Slot
 from proxy.errors import ProxyError
 
 MAX_FAILURES = 3
-"""Answers of the model in a row that led to nothing."""
+"""The number of consecutive model responses that may lead only to failed steps."""
 MAX_REPEATS = 3
-"""Of one call with one result."""
-_SENT_WITHIN = 15.0
-"""How long an approved call is waited for, beyond `approvals.wait`."""
+"""The number of times that one call may give the same result before the run counts as looping."""
+_SEND_GRACE = 15.0
+"""The seconds beyond `approvals.wait` for which an approved call is awaited."""
 
 
 class Superseded(Exception):
-    """Somebody else has cancelled the run, or goes on with it."""
+    """Raised when another request has cancelled the run or taken it over."""
 
 
 class Driver:
+    """Advances one run during one request, and saves it with optimistic locking."""
+
     def __init__(self, client: RunClient, settings: Settings, run: Run, slot: Slot, version: int) -> None:
         self._client, self._settings, self._slot, self._version = client, settings, slot, version
         self.run = run
@@ -48,6 +50,7 @@ class Driver:
         client.after_a_wait = self.save
 
     async def save(self) -> None:
+        """Stores the run. Raises Superseded if anything but an erasure has changed the stored copy."""
         async with self._saving:
             self.run.works_until = time.time() + self._client.time_left
             store = self._client.runs
@@ -73,6 +76,7 @@ class Driver:
         self._version, self._last_saved = stored.version, stored.value
 
     async def drive(self) -> None:
+        """Works on the run until it ends or pauses. If the task is cancelled, the run is saved as paused."""
         try:
             try:
                 await self._work()
@@ -90,9 +94,9 @@ class Driver:
             raise
 
     async def cancel(self) -> None:
-        """What it still waits for is withdrawn, so that no write comes of it later."""
+        """Cancels the run, and withdraws its pending approvals so that no write can follow later."""
         run = self.run
-        if run.held_by and not run.stated["session"]:  # Else other calls of the session may wait for it too.
+        if run.held_by and not run.stated["session"]:  # In a session, other calls may wait for it too.
             await self._client.withdraw(run.held_by)
         for step in [each for each in run.steps if each.is_open]:
             if step.approval_id and not await self._client.withdraw(step.approval_id):
@@ -120,7 +124,7 @@ class Driver:
                     run.held_by = None
                     await self.save()
                 await self._close_steps()
-                self._take_stock()
+                self._check_progress()
                 if tools is None:
                     tools = await self._permitted_tools()
                 if run.background is None:
@@ -143,20 +147,21 @@ class Driver:
         return {
             each["name"]: {"description": each["description"], "parameters": each["inputSchema"]}
             for each in reply.body["data"]
-            if catalog.named(each["name"]).server  # No product is there to run the others.
+            if catalog.named(each["name"]).server  # There is no product to run the other tools.
         }
 
-    def _take_stock(self) -> None:
+    def _check_progress(self) -> None:
+        """Takes the new steps into account, and raises Stop if the run is done or has hit a limit."""
         run, settings = self.run, self._settings
-        fresh, run.seen = run.steps[run.seen :], len(run.steps)
+        new_steps, run.seen = run.steps[run.seen :], len(run.steps)
         if run.planning == "flow":
-            flows.note_progress(run, fresh)
+            flows.note_progress(run, new_steps)
         else:
-            planning.note_output(run, fresh)
-            _require_variety(run)
+            planning.note_output(run, new_steps)
+            _stop_if_looping(run)
         if run.planning == "plan":
-            planning.note_progress(run, fresh, settings)
-        _require_success(run)
+            planning.note_progress(run, new_steps, settings)
+        _stop_if_failing(run)
         if len(run.steps) >= settings.max_steps:
             raise Stop("partial", "MAX_STEPS", f"The run has taken its {settings.max_steps} steps.")
         if self._client.time_left <= 0:
@@ -177,13 +182,14 @@ class Driver:
             )
 
     async def _close_steps(self) -> None:
+        """Carries out the open steps, and waits for their approvals. Raises Stop if the run must pause."""
         if running := [step for step in self.run.steps if step.status == "running"]:
             alike: dict[str, list[Step]] = {}
             for step in running:
                 alike.setdefault(actions.identity_of(step), []).append(step)
-            # Each has its own step and its own call, and none sees another's result.
-            endings = await asyncio.gather(*map(self._make_in_turn, alike.values()), return_exceptions=True)
-            if error := next((each for each in endings if each), None):
+            # Different calls run concurrently, and none sees another's result.
+            errors = await asyncio.gather(*map(self._make_in_order, alike.values()), return_exceptions=True)
+            if error := next((each for each in errors if each), None):
                 raise error
         while held := {
             step.approval_id: step for step in self.run.steps if step.is_open and step.approval_id
@@ -195,8 +201,8 @@ class Driver:
         if any(step.is_open for step in self.run.steps):
             raise Stop("paused", "REPLY_PENDING", "The run waits for the user's reply.")
 
-    async def _make_in_turn(self, steps: list[Step]) -> None:
-        """So that a write which is asked for twice at once takes its first result."""
+    async def _make_in_order(self, steps: list[Step]) -> None:
+        """Makes identical steps one after another, so that a repeated write reuses the first result."""
         for step in steps:
             await self._make(step)
             await self.save()
@@ -214,9 +220,12 @@ class Driver:
             step.status = "pending"
 
     async def _wait_for(self, approval_ids: list[str], *, is_sent_on_approval: bool) -> str:
-        """The first of them that has its ending. The time is a person's, and not the run's."""
+        """Returns the first of the approvals to be settled.
+
+        The wait does not count towards the run's timeout.
+        """
         client, began = self._client, time.monotonic()
-        patience = client.context.config.approvals.wait
+        max_wait = client.context.config.approvals.wait
         while True:
             ledger, draining, waited = client.approvals.ledger, client.host.draining, time.monotonic() - began
             entries = {each: await ledger.get(each) for each in approval_ids}
@@ -226,7 +235,7 @@ class Driver:
                 client.deadline += waited
                 return ended[0]
             is_coming = any(state in coming for state in states.values())
-            left = patience + _SENT_WITHIN * is_coming - waited
+            left = max_wait + _SEND_GRACE * is_coming - waited
             if left <= 0 or draining.is_set():
                 what = (
                     "An approved call has not ended yet."
@@ -241,7 +250,7 @@ class Driver:
         if stop.status == "partial":
             has_time = stop.reason is not None and stop.reason["code"] != "TIMEOUT"
             words = await self._chooser.last_words() if has_time and run.steps else None
-            run.answer = words or run.answer or _what_was_done(run)
+            run.answer = words or run.answer or _fallback_answer(run)
         if stop.status == "completed" and self._settings.remember:
             await self.save()  # The conclusion must not bring back what was erased meanwhile.
             run.remembered = await recollection.save_conclusion(self._client, run)
@@ -257,7 +266,7 @@ class Driver:
             await recollection.note_turn(self._client, run, self._slot, self._settings.retention)
 
 
-def _require_variety(run: Run) -> None:
+def _stop_if_looping(run: Run) -> None:
     calls = Counter(
         (actions.identity_of(step), sizes.as_text(step.result))
         for step in run.steps
@@ -267,7 +276,7 @@ def _require_variety(run: Run) -> None:
         raise Stop("partial", "LOOP", f"The model made one call {MAX_REPEATS} times, with the same result.")
 
 
-def _require_success(run: Run) -> None:
+def _stop_if_failing(run: Run) -> None:
     last = [step for steps in run.rounds()[-MAX_FAILURES:] for step in steps]
     is_chosen = run.planning != "flow" or all(step.said is not None or step.call for step in last)
     if len(run.rounds()) >= MAX_FAILURES and is_chosen and all(step.error for step in last):
@@ -288,8 +297,8 @@ def _read(run: Run, step: Step, tokens: int, shorten: sizes.Shortener) -> None:
     step.succeed({"text": text, "next_offset": start + len(text) if start + len(text) < len(whole) else None})
 
 
-def _what_was_done(run: Run) -> str:
-    """For a model that could give no last words."""
+def _fallback_answer(run: Run) -> str:
+    """Returns a summary of the successful calls, for when the model gave no final answer."""
     done = Counter(
         step.name for step in run.steps if step.kind == "tool" and step.status == "ok" and not step.repeats
     )

@@ -1,4 +1,4 @@
-"""Carries an erasure over from the stored copy of a run to the copy that is being driven."""
+"""Applies an erasure that changed the stored copy of a run to the copy that a driver holds in memory."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -34,7 +34,7 @@ def carry_over(run: Run, last_saved: bytes, stored: bytes) -> list[str] | None:
 
 
 def erase_new_quotes(run: Run, values: Collection[str]) -> None:
-    """Takes the values out of the model's words, since it may have been asked before they were erased."""
+    """Removes the values from the model's words, since it may have been called before the erasure."""
     erase_quotes(vars(run), list(map(vars, run.steps)), values)
 
 

@@ -18,6 +18,8 @@ from proxy.features.approvals.approvals import Approvals
 
 
 class RunnerFeature(Feature):
+    """Connects the runner to the pipeline: its endpoint, its audit fields and one guard."""
+
     holds_in_observe_mode = True
 
     def __init__(self, context: BuildContext) -> None:
@@ -32,9 +34,7 @@ class RunnerFeature(Feature):
         return {"agent": self._ingress}
 
     async def on_upstream_request(self, flow: Flow, attempt: Attempt) -> None:
-        """Refuses an approved call of a run that has been cancelled, which may not have known of the
-        approval.
-        """
+        """Refuses an approved call whose run was cancelled before it learned of the approval."""
         if flow.facts.job_id and isinstance(attempt, ToolAttempt) and attempt.request.is_approved:
             agent, user, _, _ = flow.caller
             saved = await self._ingress.runs.get(Slot(owner_for(agent, user), agent, flow.facts.job_id))
@@ -42,9 +42,9 @@ class RunnerFeature(Feature):
                 raise ProxyError.denied("agent", "CALLER_GONE", "Its run was cancelled or erased.")
 
     def on_record(self, flow: Flow, record: Record) -> None:
-        if asked := flow.state.get(RunCommand):
-            record.trusted["turn_id"] = asked.turn_id if asked.status or asked.verb == "start" else None
-            record.trusted["run_status"] = asked.status
+        if command := flow.state.get(RunCommand):
+            record.trusted["turn_id"] = command.turn_id if command.status or command.verb == "start" else None
+            record.trusted["run_status"] = command.status
 
 
 FEATURE = RunnerFeature

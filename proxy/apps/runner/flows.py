@@ -1,4 +1,4 @@
-"""What comes next in a fixed flow."""
+"""Chooses the next step of a run that follows a fixed flow."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,23 +13,24 @@ from proxy.apps.runner.record import Run, Step, StepKind, Stop
 _ANSWER_NOW = "Give the final answer."
 
 
-def note_progress(run: Run, fresh: list[Step]) -> None:
-    if not fresh:
+def note_progress(run: Run, new_steps: list[Step]) -> None:
+    """Moves the run's position in its flow past the new steps. Raises Stop when the flow ends."""
+    if not new_steps:
         return
     if run.position >= len(run.flow):
-        planning.note_output(run, fresh)
+        planning.note_output(run, new_steps)
         return
-    own, step = FlowStep(**run.flow[run.position]), fresh[-1]
-    if own.model and (step.kind == "read" or (step.status != "ok" and not own.otherwise)):
+    flow_step, step = FlowStep(**run.flow[run.position]), new_steps[-1]
+    if flow_step.model and (step.kind == "read" or (step.status != "ok" and not flow_step.otherwise)):
         return  # The model tries again.
-    if own.answer:
+    if flow_step.answer:
         run.answer, target = step.result, END
-    elif step.status == "ok" and own.branch:
-        target = _case_for(step.result, own.cases) or own.otherwise or ""
-    elif step.status == "ok" and not (own.confirm and not step.result):
-        target = own.next or ""
-    elif own.otherwise and step.status != "unknown":  # A fallback could repeat a write that has run.
-        target = own.otherwise
+    elif step.status == "ok" and flow_step.branch:
+        target = _case_for(step.result, flow_step.cases) or flow_step.otherwise or ""
+    elif step.status == "ok" and not (flow_step.confirm and not step.result):
+        target = flow_step.next or ""
+    elif flow_step.otherwise and step.status != "unknown":  # A fallback could repeat a write that has run.
+        target = flow_step.otherwise
     elif step.error:
         raise Stop("failed", step.error["code"], f"Step {step.number} failed. {step.error['message']}")
     else:
@@ -41,17 +42,17 @@ def note_progress(run: Run, fresh: list[Step]) -> None:
 
 
 def _case_for(value: str, cases: dict[str, str]) -> str | None:
-    """A case that is written `True` or `TRUE` takes the value `true` too."""
+    """Returns the target of the branch's case for a value. A case written `True` or `TRUE` matches `true`."""
     if value in cases or value not in ("true", "false"):
         return cases.get(value)
     return next((target for case, target in cases.items() if case.lower() == value), None)
 
 
 def _end(run: Run, last: Step) -> None:
-    """Unless the model must still give an answer, or the output that was asked for."""
-    said = [step.result for step in run.steps if step.kind == "model" and step.status == "ok"]
-    run.answer = said[-1]["answer"] if last.kind == "model" and last.status == "ok" else run.answer
-    output = said[-1]["output"] if said else None
+    """Completes the run, unless the model must still give an answer or the output that was asked for."""
+    answers = [step.result for step in run.steps if step.kind == "model" and step.status == "ok"]
+    run.answer = answers[-1]["answer"] if last.kind == "model" and last.status == "ok" else run.answer
+    output = answers[-1]["output"] if answers else None
     if run.answer and not (run.schema and json_schema.Validator(run.schema).faults(output)):
         run.output = output
         raise Stop("completed")
@@ -60,51 +61,57 @@ def _end(run: Run, last: Step) -> None:
 async def follow(
     run: Run, chooser: Chooser, given: JsonObject, shorten: Callable[[Any], Any], key_of: Callable[[str], str]
 ) -> None:
-    """`key_of` gives a tool's own name for any that it goes by."""
+    """Adds the step at the run's position in its flow. `key_of` returns a tool's own name for any alias."""
     if run.position >= len(run.flow):
         await chooser.choose(own_tools(READ, FINISH, output=run.schema), _ANSWER_NOW, run.schema)
         return
-    own, first = FlowStep(**run.flow[run.position]), len(run.steps)
+    flow_step, first = FlowStep(**run.flow[run.position]), len(run.steps)
     values = given | {step.label: _value_of(step) for step in run.steps if step.label and step.kind != "read"}
     try:
-        if own.model:
-            task = _text(own.model, values, shorten)
+        if flow_step.model:
+            task = _text(flow_step.model, values, shorten)
             await chooser.choose(
-                own_tools(READ, FINISH, output=own.output),
+                own_tools(READ, FINISH, output=flow_step.output),
                 task,
-                own.output,
-                is_passed_on=_is_passed_on(run, own),
+                flow_step.output,
+                is_passed_on=_is_passed_on(run, flow_step),
             )
-        elif own.tool:
-            _require_whole_values(run, own, values)
-            run.add("tool", key_of(own.tool)).arguments = _filled(own.arguments, values)
-        elif own.confirm:
-            run.add("confirm").arguments = {"question": _text(own.confirm, values)}
+        elif flow_step.tool:
+            _require_whole_values(run, flow_step, values)
+            run.add("tool", key_of(flow_step.tool)).arguments = _filled(flow_step.arguments, values)
+        elif flow_step.confirm:
+            run.add("confirm").arguments = {"question": _text(flow_step.confirm, values)}
         else:
-            text = _text(own.branch or own.answer or "", values)
-            run.add("branch" if own.branch else "answer").succeed(text)
+            text = _text(flow_step.branch or flow_step.answer or "", values)
+            run.add("branch" if flow_step.branch else "answer").succeed(text)
     except LookupError as error:
         kind: StepKind = (
-            "model" if own.model else "tool" if own.tool else "confirm" if own.confirm else "branch"
+            "model"
+            if flow_step.model
+            else "tool"
+            if flow_step.tool
+            else "confirm"
+            if flow_step.confirm
+            else "branch"
         )
         message = f"The flow needs {{{{{error.args[0]}}}}}, and there is no such value."
-        if not own.otherwise:
+        if not flow_step.otherwise:
             raise Stop("failed", "NO_SUCH_VALUE", message) from None
-        run.add(kind, own.tool or "").fail("NO_SUCH_VALUE", message)
+        run.add(kind, flow_step.tool or "").fail("NO_SUCH_VALUE", message)
     for step in run.steps[first:]:
-        step.label = own.id
+        step.label = flow_step.id
 
 
-def _require_whole_values(run: Run, own: FlowStep, values: JsonObject) -> None:
+def _require_whole_values(run: Run, flow_step: FlowStep, values: JsonObject) -> None:
     """Fails the run rather than give a tool the start of a list or a text as if it were all of it."""
     shortened = {step.label: step.is_shortened for step in run.steps if step.kind != "read"}
-    for path in REFERENCE.findall(sizes.as_text(own.arguments)):
+    for path in REFERENCE.findall(sizes.as_text(flow_step.arguments)):
         if shortened.get(path.partition(".")[0]) and "…" in sizes.as_text(json_text.at_path(values, path)):
             raise Stop("failed", "TOO_LARGE", f"The value of {{{{{path}}}}} was too long to keep whole.")
 
 
 def _is_passed_on(run: Run, step: FlowStep) -> bool:
-    """Its text goes into a tool's arguments."""
+    """Returns whether the step's result goes into a tool's arguments."""
     named = REFERENCE.findall(sizes.as_text([each.get("arguments") for each in run.flow]))
     return step.id in named
 
@@ -118,7 +125,7 @@ def _value_of(step: Step) -> Any:
 
 
 def _filled(template: Any, values: JsonObject) -> Any:
-    """A reference that stands alone keeps its value's type."""
+    """Returns the template with its references filled in. A reference that stands alone keeps its type."""
     if isinstance(template, dict):
         return {key: _filled(each, values) for key, each in template.items()}
     if isinstance(template, list):
@@ -130,5 +137,5 @@ def _filled(template: Any, values: JsonObject) -> Any:
 
 
 def _text(template: str, values: JsonObject, shorten: Callable[[Any], Any] = lambda value: value) -> str:
-    """In one pass, so that braces in a value stay text."""
+    """Returns a text with its references filled in. It makes one pass, so braces in a value stay text."""
     return REFERENCE.sub(lambda match: sizes.as_text(shorten(json_text.at_path(values, match[1]))), template)

@@ -52,25 +52,27 @@ class RunIngress(Ingress):
     endings: Counts
 
     async def read(self, flow: Flow) -> Request:
-        (_, body), called = await read_body(flow), flow.route.target
-        found = _ROUTE.fullmatch(f"{flow.inbound.method} {called.path}")
-        if found is None or called.query:
+        (_, body), target = await read_body(flow), flow.route.target
+        found = _ROUTE.fullmatch(f"{flow.inbound.method} {target.path}")
+        if found is None or target.query:
             known = "POST /agent/v1/run, GET /agent/v1/runs/<id>, and POST to its /resume and /cancel"
             raise ProxyError("NOT_FOUND", f"The runner has {known}. They take no query.")
         if len(body) > MAX_BODY_BYTES:
             raise TooLarge(f"the body of a run is over {MAX_BODY_BYTES} bytes")
         verb = found["verb"] or ("read" if found["read"] else "start")
-        flow.state[RunCommand] = asked = RunCommand(verb, found["id"] or found["read"], json_object_in(body))
-        _take_names(flow.caller, asked.body)
+        flow.state[RunCommand] = command = RunCommand(
+            verb, found["id"] or found["read"], json_object_in(body)
+        )
+        _take_names(flow.caller, command.body)
         request = local_request(flow, body)
         assert request.action.details is not None
-        request.action.details["path"] = called.path.replace(asked.turn_id or "{id}", "{id}")
+        request.action.details["path"] = target.path.replace(command.turn_id or "{id}", "{id}")
         return request
 
     async def execute(self, flow: Flow, permit: Permit[Request]) -> web.StreamResponse:
-        from proxy.apps.runner.api import answer
+        from proxy.apps.runner.api import serve
 
-        return await answer(self, flow, permit, flow.state[RunCommand])
+        return await serve(self, flow, permit, flow.state[RunCommand])
 
     def error_event(self, flow: Flow, error: ProxyError) -> bytes:
         return sse.encode(json_text.dump(TOOL_ERRORS.error_body(error, flow.id)), "error")

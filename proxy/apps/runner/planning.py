@@ -1,4 +1,4 @@
-"""What comes next, where the model chooses: step by step, or by a plan. `flows.py` has the third way."""
+"""Chooses the next steps of a run where the model decides: one at a time, or by a plan. See also `flows`."""
 
 from proxy.apps.runner.choices import Chooser, Offer, own_tools
 from proxy.apps.runner.config import ASK, FINISH, PLAN, READ
@@ -9,9 +9,10 @@ _PLAN_FIRST = "Plan the calls that are still needed, with agent_plan. Leave out 
 _ANSWER_NOW = "The plan has been carried out. Give the final answer."
 
 
-def note_output(run: Run, fresh: list[Step]) -> None:
-    if fresh and fresh[-1].kind == "model" and fresh[-1].status == "ok":
-        run.answer, run.output = run.answer or fresh[-1].result["answer"], fresh[-1].result["output"]
+def note_output(run: Run, new_steps: list[Step]) -> None:
+    """Completes the run, by raising Stop, if the last new step is a final answer."""
+    if new_steps and new_steps[-1].kind == "model" and new_steps[-1].status == "ok":
+        run.answer, run.output = run.answer or new_steps[-1].result["answer"], new_steps[-1].result["output"]
         raise Stop("completed")
 
 
@@ -19,13 +20,13 @@ async def step_by_step(run: Run, chooser: Chooser, tools: Offer) -> None:
     await chooser.choose(tools | own_tools(ASK, READ, FINISH, output=run.schema), output=run.schema)
 
 
-def note_progress(run: Run, fresh: list[Step], settings: Settings) -> None:
-    """A failure of a planned call ends its plan."""
-    if plans := [step for step in fresh if step.kind == "plan" and step.status == "ok"]:
+def note_progress(run: Run, new_steps: list[Step], settings: Settings) -> None:
+    """Advances the run's plan past the new steps. A planned call that fails ends the plan."""
+    if plans := [step for step in new_steps if step.kind == "plan" and step.status == "ok"]:
         run.plan = plans[-1].arguments["steps"]
-    elif run.plan and any(step.status != "ok" for step in fresh):
+    elif run.plan and any(step.status != "ok" for step in new_steps):
         run.plan = None
-    elif run.plan and any(step.kind == "tool" for step in fresh):
+    elif run.plan and any(step.kind == "tool" for step in new_steps):
         run.plan = run.plan[1:]
     made = sum(step.kind == "plan" and step.status == "ok" for step in run.steps)
     if run.plan is None and made >= settings.max_depth:
@@ -33,8 +34,9 @@ def note_progress(run: Run, fresh: list[Step], settings: Settings) -> None:
 
 
 async def by_a_plan(run: Run, chooser: Chooser, tools: Offer) -> None:
+    """Asks the model for a plan, for the plan's next call, or for the final answer."""
     names = {chooser.listed_name(name): name for name in tools}
-    if run.plan and run.plan[0]["tool"] not in names:  # It was taken away while the run was paused.
+    if run.plan and run.plan[0]["tool"] not in names:  # The tool was withdrawn during a pause.
         run.plan = None
     if run.plan is None and tools:
         offer = own_tools(PLAN, ASK, READ, FINISH, output=run.schema)

@@ -1,4 +1,4 @@
-"""What a run is told of earlier ones, and what it leaves for later ones."""
+"""What a run recalls from earlier runs and from memory, and what it stores for later ones."""
 
 import hashlib
 import re
@@ -16,13 +16,14 @@ from proxy.apps.runner.store.base import Slot
 from proxy.errors import ProxyError
 
 MAX_TURNS, MAX_VALUES = 8, 4
-_KEPT_OF_A_TEXT = 500
-"""Tokens."""
+_KEPT_TOKENS = 500
+"""The tokens that are kept of a turn's message, and of its answer."""
 _CONCLUSIONS = "conclusion "
 _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]")
 
 
 async def recall(client: RunClient, run: Run, slot: Slot, tools: Offer) -> list[str]:
+    """Returns the lines of background for a run, the most useful first."""
     saved = await client.runs.get(_of_session(run, slot))
     turns = json_text.parse(saved.value) if saved else []
     lines = [
@@ -34,7 +35,7 @@ async def recall(client: RunClient, run: Run, slot: Slot, tools: Offer) -> list[
 
 
 async def _from_memory(client: RunClient, run: Run) -> list[str]:
-    """Those whose keys share most words with the message, and then the latest."""
+    """Returns a few remembered values, preferring keys that share words with the message."""
     principal, keys = client.principal, []
     is_known = principal.user and (
         principal.claims is not None or client.context.config.agents[principal.agent].trust_user
@@ -54,17 +55,18 @@ async def _from_memory(client: RunClient, run: Run) -> list[str]:
         )
     )
     lines = []
-    for asked in keys[:MAX_VALUES]:
-        reply = await client.call_tool("memory.get", asked)
+    for arguments in keys[:MAX_VALUES]:
+        reply = await client.call_tool("memory.get", arguments)
         if not reply.error and (value := reply.body["data"].get("value")):
-            lines.append(f"{RECALLED}{sizes.as_text([asked['key']])[1:-1]}: {value}")
+            lines.append(f"{RECALLED}{sizes.as_text([arguments['key']])[1:-1]}: {value}")
     return lines
 
 
 async def note_turn(client: RunClient, run: Run, slot: Slot, lifetime: float) -> None:
+    """Appends the run's message and answer to its session's recent turns."""
     store, session = client.runs, _of_session(run, slot)
-    turn = [client.shorten(each or "", _KEPT_OF_A_TEXT) for each in (run.message, run.answer)]
-    with suppress(ProxyError):  # The answer is worth more than the next turn's knowing of it.
+    turn = [client.shorten(each or "", _KEPT_TOKENS) for each in (run.message, run.answer)]
+    with suppress(ProxyError):  # Failing to store the turn must not cost the caller the answer.
         for _ in range(MAX_TURNS if run.stated["session"] else 0):
             saved = await store.get(session)
             turns = [*(json_text.parse(saved.value) if saved else []), turn][-MAX_TURNS:]
@@ -73,15 +75,18 @@ async def note_turn(client: RunClient, run: Run, slot: Slot, lifetime: float) ->
 
 
 async def save_conclusion(client: RunClient, run: Run) -> str:
-    """How it went. One that needs approval is written when it gets it, and the answer does not wait."""
+    """Stores the run's answer in long-term memory, and returns `ok`, `pending` or `failed`.
+
+    A write that needs approval is made when it is approved, and the run does not wait for that.
+    """
     key = _CONCLUSIONS + " ".join(run.message.split())[:120]
-    value = client.shorten(run.answer or "", 2 * _KEPT_OF_A_TEXT)
+    value = client.shorten(run.answer or "", 2 * _KEPT_TOKENS)
     reply = await client.call_tool("memory.put", {"kind": "long_term", "key": key, "value": value}, run.id)
     return "ok" if reply.error is None else "pending" if reply.error.code == "APPROVAL_PENDING" else "failed"
 
 
 def drop_deleted(run: Run, slot: Slot) -> bool:
-    """Erases an ended run's own copies of what it deleted from memory. False if it deleted nothing."""
+    """Erases an ended run's own copies of what it deleted from memory. Returns whether it deleted any."""
     deletions = [each for each in run.steps if each.name == "memory.delete" and each.status == "ok"]
     for step in deletions:
         kind, key = step.arguments["kind"], step.arguments["key"]

@@ -1,4 +1,4 @@
-"""A run as it is stored. Any sidecar can go on from this alone."""
+"""The stored state of a run, from which any sidecar can continue it. The field names are a stored format."""
 
 import time
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ StepStatus = Literal["running", "pending", "ok", "failed", "unknown", "cancelled
 
 
 class Stop(Exception):
-    """Ends the work on a run, for good or for now."""
+    """Raised to end the work on a run, either finally or until it is resumed."""
 
     def __init__(self, status: Status, code: str = "", message: str = "") -> None:
         self.status = status
@@ -27,9 +27,11 @@ class Stop(Exception):
 
 @dataclass
 class Step:
+    """One action of a run, such as a tool call, a question to the user or the model's answer."""
+
     number: int
     round: int
-    """Shared by the steps that one answer of the model asked for."""
+    """A number that is shared by the steps that one model response asked for."""
     kind: StepKind
     name: str = ""
     status: StepStatus = "running"
@@ -38,19 +40,19 @@ class Step:
     page: JsonObject | None = None
     error: JsonObject | None = None
     label: str | None = None
-    """Its id in a flow."""
+    """The step's id in a flow."""
     call: JsonObject | None = None
-    """The model's own, which may hold a signature that it wants back."""
+    """The model's own tool call, which may hold a signature that must be sent back to it."""
     said: JsonObject | None = None
-    """The rest of the model's message, on the first step of a round."""
+    """The rest of the model's message. Only the first step of a round has it."""
     created_at: float = field(default_factory=time.time)
     request_id: str | None = None
     approval_id: str | None = None
     repeats: int | None = None
-    """The earlier step that made this same write."""
+    """The number of the earlier step that made this same write."""
     is_unconfirmed: bool = False
     is_shortened: bool = False
-    """Its result was too long to keep whole."""
+    """Whether the result was too long to keep whole."""
 
     @property
     def is_open(self) -> bool:
@@ -65,36 +67,42 @@ class Step:
 
 @dataclass
 class Run:
+    """One task of an agent, from the user's message to the final answer."""
+
     id: str
     fingerprint: str
-    """Of the request that began it."""
+    """A hash of the request that began the run."""
     message: str
     constraints: list[str]
     expected_output: str | JsonObject | None
     stated: JsonObject
+    """The caller's session, task, intent, labels and tenant when the run began."""
     planning: str
     flow: list[JsonObject]
-    """As it was at the start, since an edit would move the place that a paused run has reached."""
+    """The flow as it was at the start, because an edit would shift the position of a paused run."""
     status: Status = "running"
     reason: JsonObject | None = None
     steps: list[Step] = field(default_factory=list)
     answer: str | None = None
     output: JsonObject | None = None
     tab: UsageTotals = field(default_factory=UsageTotals)
+    """The tokens and the cost of the run so far."""
     background: list[str] | None = None
-    """What was recalled for it, the most useful first."""
+    """What was recalled for the run, the most useful first."""
     seen: int = 0
-    """The steps that planning has taken account of."""
+    """The number of steps that planning has taken into account."""
     plan: list[JsonObject] | None = None
-    """What is left of it."""
+    """The steps of the current plan that are still to be made."""
     position: int = 0
-    """In the flow."""
+    """The index of the next step in the flow."""
     held_by: str | None = None
-    """The approval that its session waits for."""
+    """The id of the approval that the run's session is waiting for."""
     scale: float = 1.0
-    """How many of the model's tokens an estimated one has turned out to be."""
+    """The measured ratio of the model's real tokens to estimated ones."""
     works_until: float = 0.0
+    """The time by which the current driver must stop. Every save sets it."""
     remembered: str | None = None
+    """The result of saving the run's conclusion to memory."""
 
     @property
     def has_ended(self) -> bool:

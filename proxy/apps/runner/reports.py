@@ -1,4 +1,4 @@
-"""What a caller is told of a run. Arguments and results are no part of it, and each text is masked."""
+"""Builds what a caller sees of a run. It has no arguments or results of tools, and each text is masked."""
 
 import time
 from typing import Any
@@ -13,7 +13,7 @@ from proxy.errors import ProxyError
 from proxy.threads.offload import run_in_thread
 
 _LONGEST_WRITE = 600.0
-"""Beyond its time, a run that is still `running` has lost its sidecar."""
+"""The seconds past its deadline after which a `running` run is taken to have lost its sidecar."""
 
 
 async def of_run(flow: Flow, attempt: Attempt, run: Run) -> JsonObject:
@@ -43,15 +43,15 @@ async def of_run(flow: Flow, attempt: Attempt, run: Run) -> JsonObject:
 async def of_step(flow: Flow, attempt: Attempt, step: Step) -> JsonObject:
     question = step.arguments.get("question") if step.kind in ("question", "confirm") else None
     texts = {"name": step.name or step.label, "question": question, "error": step.error}
-    facts = {"request_id": step.request_id, "approval_id": step.approval_id, "repeats": step.repeats}
-    rarer = await _masked(flow, attempt, texts) | facts | {"unconfirmed": step.is_unconfirmed}
+    ids = {"request_id": step.request_id, "approval_id": step.approval_id, "repeats": step.repeats}
+    optional = await _masked(flow, attempt, texts) | ids | {"unconfirmed": step.is_unconfirmed}
     return {"number": step.number, "kind": step.kind, "status": step.status} | {
-        key: each for key, each in rarer.items() if each
+        key: each for key, each in optional.items() if each
     }
 
 
 async def _masked(flow: Flow, attempt: Attempt, texts: JsonObject) -> JsonObject:
-    """The pipeline has masked the model's text, but not what came through a call or a template."""
+    """Returns the texts masked. The pipeline masks only the model's text, not tool arguments or templates."""
     prose = [as_text(each) for name, each in texts.items() if each and name != "name"]
     if prose and flow.plan.redactor.needs_preview(flow, attempt):
         await flow.plan.redactor.preview(flow, prose)
@@ -61,13 +61,13 @@ async def _masked(flow: Flow, attempt: Attempt, texts: JsonObject) -> JsonObject
         try:
             return masker.mask_own(text)
         except ProxyError as blocked:  # The caller must still learn what was done.
-            said = f"[Sidegate] {blocked.message}"
+            notice = f"[Sidegate] {blocked.message}"
             return (
-                text | {"message": said}
+                text | {"message": notice}
                 if name in ("reason", "error")
                 else None
                 if name == "output"
-                else said
+                else notice
             )
 
     return await run_in_thread(

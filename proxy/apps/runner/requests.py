@@ -1,4 +1,4 @@
-"""What a request to the runner may hold."""
+"""Validates the body of a request to the runner, and applies it to a run."""
 
 from typing import Any
 
@@ -25,17 +25,18 @@ _MAX_REPLY_LENGTH = 8000
 
 
 def check(user: User, verb: str, body: JsonObject) -> None:
+    """Raises Malformed if the body has an unknown member, a wrong type, or another user's id."""
     if unknown := sorted(body.keys() - _MEMBERS[verb]):
         known = ", ".join(sorted(_MEMBERS[verb]))
         raise Malformed(f"{json_text.quote(unknown[0])} is not known; the members here are {known}")
-    for name, kind, spelt in (
+    for name, kind, description in (
         ("message", str, "text"),
         ("stream", bool, "true or false"),
         ("confirm", bool, "true or false"),
         ("step", int, "a step's number"),
     ):
         if body.get(name) is not None and type(body[name]) is not kind:
-            raise Malformed(f"`{name}` must be {spelt}")
+            raise Malformed(f"`{name}` must be {description}")
     for name, own in (("user_id", user.id), ("tenant_id", user.tenant)):
         if body.get(name) not in (None, "") and str(body[name]).strip() != own:
             raise Malformed(f"`{name}` is not that of the user, as a token or `users` gives it")
@@ -49,11 +50,11 @@ def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) 
         raise Malformed("`constraints` must be a list of sentences")
     expected = _expected(body.get("expected_output"))
     stated = {name: getattr(caller.context, name) for name in ("session", "task", "intent", "labels")}
-    mark = fingerprint(message, constraints, expected, stated["session"])
+    request_hash = fingerprint(message, constraints, expected, stated["session"])
     flow = [step.model_dump(exclude_defaults=True) for step in settings.flow]
     run = Run(
         turn_id,
-        mark,
+        request_hash,
         message,
         constraints,
         expected,
@@ -83,7 +84,7 @@ def _expected(given: Any) -> str | JsonObject | None:
 
 
 def take_reply(run: Run, body: JsonObject) -> None:
-    """For the first step that waits for the user."""
+    """Gives the user's reply, if the body has one, to the first step that waits for it."""
     message, yes = body.get("message"), body.get("confirm")
     if message is None and yes is None:
         return

@@ -1,4 +1,4 @@
-"""How many tokens a value may take, and how to make it take fewer."""
+"""Estimates the tokens that a value takes, and shortens values to fit a budget."""
 
 import re
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from typing import Any
 from adapters import json_text
 from proxy.detection.scanner import Scanner
 
-# A few small letters are a token. So is each capital, digit and mark, and each line break.
+# A few lower-case letters are one token. So is each capital, digit, mark and line break.
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,4}|[^ ]| {2,4}")
 _LONGEST_TOKEN = 6
 _CUTS = ((100, 4000), (20, 1000), (10, 400), (5, 200), (3, 80), (1, 40))
-"""Items of a list, and characters of a text."""
+"""The limits that are tried in turn, each as the items kept of a list and the characters kept of a text."""
 _FEWEST_MEMBERS = 20
 _LONGEST_VALUE = 256
 
@@ -22,7 +22,7 @@ def as_text(value: Any) -> str:
 
 
 def tokens_in(value: Any) -> int:
-    """No tokenizer is at hand, so this errs on the high side. A Chinese character is one and a half."""
+    """Returns an estimate that errs high, as there is no tokenizer. A Chinese character counts as 1.5."""
     text = as_text(value)
     return len(_TOKEN.findall(text)) + (len(text.encode(errors="replace")) - len(text)) // 4
 
@@ -33,13 +33,13 @@ def fits(value: Any, tokens: int) -> bool:
 
 
 class Shortener:
-    """It cuts between sensitive values, since half of one would pass unrecognised."""
+    """Shortens values. It never cuts inside a sensitive value, because half of one would go undetected."""
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
 
     def edge(self, text: str, position: int) -> int:
-        """The position, or the start of the value that it is in."""
+        """Returns the position, or the start of the sensitive value that it is in."""
         first = max(0, position - _LONGEST_VALUE)
         spans = self._scanner.spans(text[first : position + _LONGEST_VALUE])
         return next(
@@ -47,17 +47,18 @@ class Shortener:
         )
 
     def start_of(self, text: str, tokens: int) -> str:
+        """Returns the longest start of the text that fits in this many tokens."""
         start = text[: max(0, tokens) * _LONGEST_TOKEN]
         while (size := tokens_in(start)) > tokens and start:
             start = start[: min(len(start) - 1, len(start) * tokens // size)]
         return text[: self.edge(text, len(start))]
 
     def __call__(self, value: Any, tokens: int) -> Any:
-        """The value itself if it fits. Else one of its shape, with the start of each long list and text."""
+        """Returns the value itself if it fits, or else a copy with each long list and text cut short."""
         if fits(value, tokens):
             return value
         for items, characters in _CUTS if not isinstance(value, str) else ():
-            # Finding the edges takes time, so only for a cut that is going to fit.
+            # Scanning for safe cuts takes time, so it is done only for limits that will fit.
             if fits(_cut(value, items, characters, lambda _, position: position), tokens):
                 return _cut(value, items, characters, self.edge)
         return self.start_of(as_text(value), tokens - 2) + "…"
@@ -70,7 +71,7 @@ def _cut(value: Any, items: int, characters: int, edge: Callable[[str, int], int
         rest = [f"… {len(value) - items} more"] * (len(value) > items)
         return [_cut(each, items, characters, edge) for each in value[:items]] + rest
     if isinstance(value, dict):
-        most = max(items, _FEWEST_MEMBERS)
-        kept = {key: _cut(each, items, characters, edge) for key, each in islice(value.items(), most)}
-        return kept | ({"…": f"{len(value) - most} more"} if len(value) > most else {})
+        max_members = max(items, _FEWEST_MEMBERS)
+        kept = {key: _cut(each, items, characters, edge) for key, each in islice(value.items(), max_members)}
+        return kept | ({"…": f"{len(value) - max_members} more"} if len(value) > max_members else {})
     return value

@@ -14,6 +14,8 @@ STATES = (CLOSED, HALF_OPEN, OPEN)
 
 @dataclass(slots=True)
 class BreakerPermit:
+    """Proof that a call was admitted, which is handed back with the call's result."""
+
     member: Breaker | None
     own_generation: int
     member_generation: int
@@ -22,6 +24,8 @@ class BreakerPermit:
 
 
 class BreakerGroup:
+    """Admits a call only if both the upstream's breaker and the model's or tool's breaker do."""
+
     def __init__(self, upstream: str, settings: schema.Upstream) -> None:
         self.kind = "model" if settings.is_provider else "tool"
         self.own = Breaker(f"the upstream {upstream!r}", settings.breaker)
@@ -31,6 +35,10 @@ class BreakerGroup:
         """The members that the configuration names. The names of the others come from callers."""
         self._scrub: Callable[[str], str] = str
         self._suspect: Breaker | None = None
+        """The known member that failed last.
+
+        The upstream's breaker counts only failures of another member.
+        """
 
     def configure(
         self,
@@ -45,15 +53,17 @@ class BreakerGroup:
 
     @property
     def state(self) -> str:
-        """An upstream is no better than the best of what has been called on it."""
+        """The upstream's state, which is no better than that of its healthiest model or tool."""
         best = min((STATES.index(each.state) for each in self.members.values()), default=0)
         return STATES[max(best, STATES.index(self.own.state))]
 
     def wait(self, name: str | None, now: float) -> float:
+        """Returns the seconds until a call to this model or tool would be admitted."""
         member = self.members.get(name or "")
         return max(self.own.wait(now), member.wait(now) if member else 0.0)
 
     def admit(self, name: str | None, now: float) -> BreakerPermit:
+        """Returns a permit for a call to this model or tool. Raises ProxyError if a breaker is open."""
         own, member = self.own, (self.members.get(name) or self._add(name) if name else None)
         is_probe = own.state != CLOSED or (member is not None and member.state != CLOSED)
         if is_probe and (wait := self.wait(name, now)):
@@ -65,27 +75,33 @@ class BreakerGroup:
         return BreakerPermit(member, own.admit(), member.admit() if member else 0, is_probe)
 
     def report(
-        self, ticket: BreakerPermit, verdict: CallResult, now: float, *, was_reached: bool = True
+        self, permit: BreakerPermit, result: CallResult, now: float, *, was_reached: bool = True
     ) -> None:
-        if ticket.is_reported:
+        """Counts a call's result, once. A failure to reach the upstream is not held against the member."""
+        if permit.is_reported:
             return
-        ticket.is_reported, member, own_verdict = True, ticket.member, verdict
-        if verdict is CallResult.FAILURE and not was_reached:
-            verdict = CallResult.NEUTRAL
-        elif verdict is CallResult.FAILURE and member:
+        permit.is_reported, member, own_result = True, permit.member, result
+        if result is CallResult.FAILURE and not was_reached:
+            result = CallResult.NEUTRAL
+        elif result is CallResult.FAILURE and member:
             # One broken model or tool says nothing against the others. A second one does.
             if self._suspect in (None, member) or not member.is_known:
-                own_verdict = CallResult.NEUTRAL
+                own_result = CallResult.NEUTRAL
             self._suspect = member if member.is_known else self._suspect
-        elif verdict is CallResult.SUCCESS and member:
+        elif result is CallResult.SUCCESS and member:
             member.is_known = True
             if member is self._suspect:
                 self._suspect = None
-        self.own.report(ticket.own_generation, own_verdict, now)
+        self.own.report(permit.own_generation, own_result, now)
         if member:
-            member.report(ticket.member_generation, verdict, now)
+            member.report(permit.member_generation, result, now)
 
     def _add(self, name: str) -> Breaker:
+        """Adds a member's breaker. When the table is full, it evicts the oldest unconfigured one.
+
+        No cache library fits, because a closed breaker must go before an open one, and a configured one
+        never.
+        """
         if len(self.members) >= MAX_MEMBERS + len(self.configured):
             unlisted = [each for each in self.members if each not in self.configured]
             del self.members[min(unlisted, key=lambda each: self.members[each].state != CLOSED)]
