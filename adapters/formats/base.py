@@ -1,9 +1,9 @@
-"""A wire format says where models, tools, text, calls and usage live, and how to refuse."""
+"""The interface of a wire format: where the models, tools, text, calls and usage are in one API's bodies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from adapters import json_text
 from adapters.error_formats import Problem
@@ -13,6 +13,7 @@ from adapters.formats.contract import (
     PathParams,
     RequestSummary,
     ResponseFilter,
+    SkimmedEvent,
     UrlLayout,
     Usage,
     View,
@@ -23,120 +24,199 @@ from adapters.formats.places import Shape, ToolResult, protocol
 from adapters.formats.stream_editor import StreamEditor
 from adapters.framing import sse
 from adapters.json_text import JsonObject
+from adapters.profiles.profile import ModelProfile, Overrides
+from adapters.translation.neutral import SourceCodec, TargetCodec
 
 Purpose = Literal["generate", "count", "embed", "fetch", "conversation", "list", "describe"]
-"""`fetch` reads, cancels or deletes a stored answer. `list` and `describe` are about models."""
+"""What an endpoint does. `fetch` reads, cancels or deletes a stored response. The last two show models."""
+_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 
 
 class WireFormat(ABC):
+    """The bodies of one endpoint. A format has no state, and knows neither its URL nor its provider."""
+
     name: ClassVar[str]
+    """The name under which the audit log and messages show the format."""
     purpose: ClassVar[Purpose] = "generate"
-    methods: ClassVar[tuple[str, ...]] = ("POST",)
-    pattern: ClassVar[str]
-    """Its paths, with the groups `prefix`, `endpoint`, and perhaps `deployment`, `model` or `stored_id`."""
+    generate_operation: ClassVar[str] = "chat"
+    """OpenTelemetry's name for the operation, if its purpose is to generate."""
     shape: ClassVar[Shape] = protocol()
+    """The members of a request that are protocol. All others are content, and are scanned."""
     returns_vectors: ClassVar[bool] = False
-    """Its answers hold no text, so they are read only for their usage."""
+    """Whether responses hold no text, so that they are read only for their usage."""
     keep_alive: ClassVar[bytes] = sse.KEEP_ALIVE
     """The comment that keeps a stream open where no event can be sent."""
+    reports_usage_after_finish: ClassVar[bool] = False
+    """Whether a stream's usage comes in an event of its own, after the model has said why it stopped."""
+    stores_items: ClassVar[bool] = False
+    """Whether the provider stores each item of a response under its own id, beside the whole response."""
+    is_optional: ClassVar[bool] = False
+    """Whether some servers of the provider's kind lack this API, so that a request may be tried again."""
+    as_source: ClassVar[SourceCodec | None] = None
+    """The codec by which a caller's request is translated out of this format, if it can be."""
+    as_target: ClassVar[TargetCodec | None] = None
+    """The codec by which a request is translated into this format, if it can be."""
+    default_cap: ClassVar[int] = 0
+    """The output cap that translation gives a request without one, if the API demands a cap."""
 
     @cached_property
     def has_body(self) -> bool:
         return self.purpose in ("generate", "count", "embed", "conversation")
 
-    # The request
+    @cached_property
+    def telemetry_operation(self) -> str | None:
+        """The value of OpenTelemetry's `gen_ai.operation.name`, or None if no model runs."""
+        return {"generate": self.generate_operation, "embed": "embeddings"}.get(self.purpose)
+
+    # Reading a request
 
     @abstractmethod
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary: ...
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
+        """Returns what the guards must know of a request. Raises Malformed if the request is ambiguous."""
 
     def run_by_product(self, body: JsonObject) -> list[str]:
-        """Those of the offered tools whose calls come back in the answer. The provider runs the others."""
+        """Returns the offered tools whose calls come back to the product. The provider runs the others."""
         return []
 
+    def tool_schemas(self, body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+        """Yields the name and the argument schema of each tool in the request's `tools`."""
+        return _definitions_in(body.get("tools"))
+
     def results_in(self, body: JsonObject) -> Iterable[ToolResult]:
+        """Returns the tool results in the request's history."""
         return ()
 
     def has_token_ids(self, body: JsonObject) -> bool:
-        """Its text is in the model's own tokens, which no detector can read."""
+        """Returns whether the prompt is given in the model's own tokens, which no detector can read."""
         return False
 
     def output(self, body: JsonObject) -> Output:
+        """Returns how much the request lets the model write."""
         return Output(allowed_at(body, "max_tokens"))
+
+    def runs_in_background(self, body: JsonObject) -> bool:
+        """Returns whether the model goes on writing after the connection has closed."""
+        return False
+
+    def may_cache_for_an_hour(self, source: bytes) -> bool:
+        """Returns whether these bytes of a request may ask for the prompt cache that costs more.
+
+        The mark is Anthropic's, but gateways take it in any API.
+        """
+        return b'"1h"' in source
+
+    def may_have_hosted_calls(self, source: bytes) -> bool:
+        """Returns whether these bytes of a request may hold a call that `restore_inputs` would edit."""
+        return False
+
+    # Editing a request. A method that returns a bool says whether it changed the body, and one that takes
+    # `dropped` adds to it the name of each setting that it had to remove.
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         """Removes the tools, and leaves the request valid."""
         raise NotImplementedError
 
-    def usage_options(self, body: JsonObject) -> JsonObject:
-        """Top-level members to set so that a stream reports its usage. Empty if it already will."""
-        return {}
-
-    # The request, for a model that routing chose. Each edit returns whether it changed anything.
-
     def set_model(self, body: JsonObject, model: str) -> bool:
         before, body["model"] = body.get("model"), model
         return before != model
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
-        """`chat_key` is the one of Chat Completions' two spellings that the server knows."""
+    def cap_output(self, body: JsonObject, cap: int, profile: ModelProfile, dropped: set[str]) -> bool:
+        """Lowers the request's maximum of output tokens to `cap`, under the key that the model reads."""
         return False
 
-    def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
-        """Moves the request's own maximum to the key that the server reads."""
+    def respell_cap(self, body: JsonObject, profile: ModelProfile) -> bool:
+        """Moves the request's own maximum to the key that the model reads."""
         return False
 
     def unseal(
         self, body: JsonObject, decrypted: Callable[[str], JsonObject | None], dropped: set[str]
     ) -> bool:
-        """Puts back the originals of the signed texts that were masked in earlier answers."""
+        """Puts back the originals of the signed texts that were masked in earlier responses."""
         return False
 
     def restore_inputs(self, body: JsonObject, original_of: Callable[[str], JsonObject | None]) -> bool:
         """Puts back the inputs of hosted calls that were masked. `original_of` takes a call's id."""
         return False
 
-    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
-        """Mends a history in which other upstreams answered. `is_foreign` takes a signature."""
+    def normalize_history(
+        self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]
+    ) -> bool:
+        """Removes or rewrites the signatures and ids in the history that this upstream would reject.
+
+        `is_foreign` says whether another upstream made a signature.
+        """
         return False
 
-    def add_pending_items(self, body: JsonObject, owed: list[JsonObject]) -> bool:
-        """Adds what `AnswerGuard.keep` was told that the stored conversation needs."""
+    def add_pending_items(self, body: JsonObject, pending: list[JsonObject]) -> bool:
+        """Adds the items that the provider's stored conversation lacks, as `ResponseFilter.keep` got them."""
         return False
 
-    def endpoint(self, *, stream: bool) -> str:
-        """For a request that was translated into this format."""
-        raise NotImplementedError
+    def query(self, layout: UrlLayout, *, stream: bool) -> str:
+        """Returns the query to send, with any change without which the response could not be inspected."""
+        return layout.query
 
-    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
-        return site.prefix + endpoint
+    # Finding out what a server accepts
 
-    def query(self, site: UrlLayout, *, stream: bool) -> str:
-        return site.query
+    def usage_options(self, body: JsonObject) -> JsonObject:
+        """Returns the top-level members that make a stream report its usage, or none if it already will."""
+        return {}
 
-    # The answer
+    def has_usage_option(self, body: JsonObject) -> bool:
+        """Returns whether the request has a member of the kind that `usage_options` adds."""
+        return False
+
+    def rejects_usage_option(self, status: int, error: bytes) -> bool:
+        """Returns whether a server's error is about what `usage_options` added."""
+        return False
+
+    def is_served(self, profile: ModelProfile) -> bool | None:
+        """Returns whether the model takes this API, or None if only a request can show that."""
+        return True
+
+    def overrides_if_missing(self, status: int, error: bytes) -> Overrides | None:
+        """Returns the change to the model's profile if a server's error suggests that it lacks this API."""
+        return None
+
+    # Reading and editing a response
 
     def parse_response(self, body: bytes) -> JsonObject:
         return json_text.parse_object(body, allow_non_finite=True)
 
     async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
-        """Applies the guard to a whole answer, in place. True when that changed it."""
+        """Applies the guard to a whole response in place, and returns whether that changed it."""
         return False
 
     def read_usage(self, body: JsonObject) -> Usage | None:
+        """Returns the token counts in a whole response, or None if it reports none."""
         return None
 
+    def output_in(self, body: JsonObject) -> object:
+        """Returns the part of a whole response from whose size its output tokens can be estimated."""
+        return body
+
     def stream_editor(self, guard: ResponseFilter, view: View) -> StreamEditor:
+        """Returns a new editor, which applies the guard to one stream."""
+        raise NotImplementedError
+
+    def is_terminator(self, event: sse.Event) -> bool:
+        """Returns whether the event is a last one that holds no JSON."""
+        return event.data.strip() == sse.DONE
+
+    def skim_event(self, body: JsonObject, usage: Usage | None) -> SkimmedEvent:
+        """Returns what one event says of the response's cost. `usage` is what earlier events reported."""
         raise NotImplementedError
 
     @abstractmethod
-    def error_body(self, problem: Problem, request_id: str) -> JsonObject: ...
+    def error_body(self, problem: Problem, request_id: str) -> JsonObject:
+        """Returns an error in the form that this API's SDKs raise."""
 
     def error_event(self, problem: Problem, request_id: str, number: int) -> bytes:
-        """`number` is its place in the stream, for a format whose events count themselves."""
+        """Returns an error as an event. `number` is its position, for a format that numbers its events."""
         return sse.encode(json_text.dump(self.error_body(problem, request_id)))
 
 
 def wants_stream(body: JsonObject) -> bool:
+    """Returns the request's `stream`, which must be a boolean because servers differ on other values."""
     stream = body.get("stream")
     if stream is not None and not isinstance(stream, bool):
         raise Malformed("'stream' must be true or false")
@@ -144,8 +224,28 @@ def wants_stream(body: JsonObject) -> bool:
 
 
 def lower(parent: JsonObject, key: str, cap: int) -> bool:
-    """Some servers take 0 and -1 for "no limit", so only a count within the cap stays."""
+    """Sets a maximum to `cap` unless it is a count within the cap, and returns whether it did.
+
+    Zero and -1 are replaced too, because some servers take them for "no limit".
+    """
     if 0 < count_at(parent, key) <= cap:
         return False
     parent[key] = cap
     return True
+
+
+def lenient_objects_at(parent: JsonObject, key: str) -> list[JsonObject]:
+    """Returns the objects in the list under `key`, and skips what `objects_at` would refuse."""
+    items = parent.get(key)
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
+
+
+def _definitions_in(tools: Any) -> Iterator[tuple[str, JsonObject]]:
+    """Yields each tool's name and schema. Every API puts the two side by side, at some depth."""
+    if isinstance(tools, dict):
+        schemas = [each for key in _SCHEMA_KEYS if isinstance(each := tools.get(key), dict)]
+        if schemas and isinstance(name := tools.get("name"), str):
+            yield name, schemas[0]
+            return
+    for each in tools.values() if isinstance(tools, dict) else tools if isinstance(tools, list) else ():
+        yield from _definitions_in(each)

@@ -1,4 +1,4 @@
-"""What passes between a wire format and the guards, in no format's own terms."""
+"""The values that pass between a wire format and the guards, in no format's own terms."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from adapters.json_text import JsonObject, text_at
 
 MAX_NAME_LENGTH = 256
 OWN_MARK = "_sg_"
-"""In every id and signature that Sidegate makes up, so that none is taken for a provider's."""
+"""The mark in every id and signature that Sidegate makes up, so that none is taken for a provider's."""
 _MOST_ALLOWED = 10**12
 _FAILURE = re.compile(
     r"""\s*(?:\w*(?:error|exception)(?: \w+){0,4}:|an error occurred|traceback \(most|(?:错误|失败)[:：]"""
@@ -22,7 +22,7 @@ _FAILURE = re.compile(
 
 
 def name_at(parent: JsonObject, key: str, what: str) -> str:
-    """A model's or a tool's name. A server may trim or skip odd characters, so none is accepted."""
+    """Returns a model's or a tool's name. Odd characters are refused, as a server may trim or skip them."""
     name = text_at(parent, key)
     if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable() or name != name.strip():
         raise Malformed(
@@ -32,43 +32,45 @@ def name_at(parent: JsonObject, key: str, what: str) -> str:
 
 
 class UrlLayout(NamedTuple):
-    """How one server addresses its API, below its base URL."""
+    """The way in which one server addresses its API, below its base URL."""
 
     prefix: str = ""
+    """The start of the path, such as `/v1`."""
     query: str = ""
     by_deployment: bool = False
-    """Azure's way, with the model in the path."""
+    """Whether the model is named in the path as a deployment, as Azure has it."""
 
 
 class PathParams(NamedTuple):
-    """What a request's URL says."""
+    """The parts of a request's URL that a format may need."""
 
-    site: UrlLayout = UrlLayout()
+    layout: UrlLayout = UrlLayout()
     model: str = ""
     stored_id: str = ""
+    """The id of the stored response or conversation that the path names."""
     endpoint: str = ""
     """The rest of the path, after the prefix and the model."""
 
 
 @dataclass(slots=True)
 class StepResults:
-    """How the calls of one turn of the model ended."""
+    """The number of tool calls in one turn of the model, and how they ended."""
 
     calls: int = 0
     failures: int = 0
-    is_answered: bool = False
-    """The model's next turn had no calls."""
+    ends_in_text: bool = False
+    """Whether the model's next turn had no calls."""
 
 
 @dataclass(slots=True)
 class History:
-    """What the conversation in a request shows of earlier turns."""
+    """The earlier turns that the conversation in a request shows."""
 
     tools_used: list[str] = field(default_factory=list)
     step_results: list[StepResults] = field(default_factory=list)
-    """There is one for each turn in which the model called tools."""
+    """The results of each turn in which the model called tools."""
     turns: int = 0
-    """Of the model, with or without calls."""
+    """The number of the model's turns, with or without calls."""
     calls: list[tuple[str, Any]] = field(default_factory=list)
     """The id and the arguments of each of `tools_used`."""
     failed: list[tuple[str, Any]] = field(default_factory=list)
@@ -84,15 +86,16 @@ class History:
         return len(self.step_results)
 
     def note_author(self, *, is_model: bool) -> None:
-        """Notes whose message comes next. Adjacent messages of the model are one answer."""
+        """Notes whose message comes next. Adjacent messages of the model are one turn."""
         if not is_model:
             if self.step_results and self._calls_before_turn == len(self.calls):
-                self.step_results[-1].is_answered = True
+                self.step_results[-1].ends_in_text = True
             self._calls_before_turn = None
         elif self._calls_before_turn is None:
             self._calls_before_turn = len(self.calls)
 
     def begin_step(self) -> None:
+        """Notes a turn in which the model called tools. Its calls are noted next."""
         self.step_results.append(StepResults())
 
     def note_failure(self, call_id: object, result: Any) -> None:
@@ -108,91 +111,123 @@ class History:
 
 
 def reads_as_failure(result: Any) -> bool:
-    """For the APIs that have no flag for it. A result is a text, or parts of which the first is one."""
+    """Returns whether a tool's result starts like an error, for the APIs that have no flag for one.
+
+    A result is a text, or parts of which the first is one.
+    """
     if isinstance(result, list) and result and isinstance(result[0], dict):
         result = result[0].get("text")
     return isinstance(result, str) and _FAILURE.match(result, 0, 200) is not None
 
 
 class Output(NamedTuple):
-    """How much a request lets the model write."""
+    """The amount that a request lets the model write."""
 
     max_tokens: int = 0
-    """For each answer. Zero if it does not say."""
-    answers: int = 1
+    """The most tokens in each choice, or zero if the request does not say."""
+    choices: int = 1
+    """The number of alternative completions that the request asks for."""
 
 
 @dataclass(slots=True)
 class RequestSummary:
+    """Everything that policy and routing need to know of a model request."""
+
     models: list[str]
-    """The one asked for, then any other that the provider may run for it."""
+    """The model that was asked for, then any other that the provider may run for it."""
     stream: bool = False
     end_user: str = ""
+    """The user whom the request's body names."""
     tools: list[str] = field(default_factory=list)
     history: History = field(default_factory=History)
     pinned_tools: list[str] = field(default_factory=list)
-    """Declared inside the conversation, which signatures cover, so they cannot be hidden."""
+    """The tools that cannot be hidden, because a signed history or the provider's own state declares them."""
     wants_json: bool = False
+    """Whether the caller asked for JSON output, which its SDK will parse."""
     stored: list[str] = field(default_factory=list)
-    """Ids of what the provider holds. Each must be known to be the caller's."""
+    """The ids of what the provider holds. Each must be known to be the caller's."""
     mentioned: list[str] = field(default_factory=list)
     """Other ids that the provider may hold. None may be known to be another caller's."""
     compared: str = ""
     """The id of an earlier call, whose prompt the provider is to compare. It binds the request to nothing."""
     is_bound: bool = False
-    """It depends on state that only the upstream which made it can read."""
+    """Whether the request depends on state that only the upstream which made it can read."""
     has_our_ids: bool = False
+    """Whether the history holds an id or a signature that Sidegate made up."""
     leaves_state: bool = False
-    """The ids in its answer can be used in later requests."""
+    """Whether the ids in the response can be used in later requests."""
     resumes_after: int | None = None
     """The number of the last event that the caller has of this stream."""
 
 
 class View(NamedTuple):
-    """What of a stream the caller is not shown, because it was fetched only for the guards."""
+    """The parts of a stream that the caller is not shown, because they were fetched only for the guards."""
 
     hides_usage: bool = False
     resumes_after: int | None = None
+    """The number of the last event that the caller already has."""
 
 
 @dataclass(slots=True)
 class ProposedToolCall:
+    """A tool call in a model's response, which a guard may allow, edit or deny."""
+
     name: str
     arguments: Any
-    """As the model gave them: JSON text, an object, or nothing."""
+    """The arguments as the model gave them: JSON text, an object, or nothing."""
     stored_id: str = ""
-    """Set if the provider keeps the call, and may show it again."""
+    """The call's id at the provider, if the provider keeps the call and may show it again."""
     edited: Any = None
-    """Set by the guard if the product is to get other arguments. JSON text stays text."""
+    """The arguments that the guard wants the product to get instead, if any. JSON text stays text."""
     has_result: bool = False
-    """It is a stored call that has run, so it is not judged again."""
+    """Whether this is a stored call that has run, and so is not evaluated again."""
 
 
 @dataclass(slots=True)
 class Usage:
+    """The tokens that one response is billed for."""
+
     input: int
-    """All of the prompt, cached or not."""
+    """The tokens of the whole prompt, cached or not."""
     output: int
     cached: int = 0
     cache_write: int = 0
     reasoning: int = 0
     estimated: bool = False
+    """Whether the counts are Sidegate's estimate, or are not yet the provider's final ones."""
     cache_write_1h: int = 0
-    """Those of `cache_write` that are kept for an hour, which costs more."""
+    """The tokens of `cache_write` that are kept for an hour, which costs more."""
     image_input: int = 0
-    """This and the next three are parts of `input` or `output`, which may have prices of their own."""
+    """The image tokens within `input`. They, and the next three, may have prices of their own."""
     image_output: int = 0
     audio_input: int = 0
     audio_output: int = 0
 
 
+class SkimmedEvent(NamedTuple):
+    """What one event says of the cost of a response that its caller has left, so that no guard reads it."""
+
+    output: list[Any]
+    """The members that hold what the model wrote."""
+    usage: Usage | None
+    """The response's usage so far, if this event reports any."""
+    is_finish: bool = False
+    """Whether the model says in this event why it stopped."""
+    is_last: bool = False
+    """Whether the event ends the stream."""
+
+
 def count_at(parent: object, key: str) -> int:
+    """Returns the token count under `key`, or zero for anything that is not a plausible count."""
     count = parent.get(key) if isinstance(parent, dict) else None
     return count if type(count) is int and 0 < count < 2**48 else 0
 
 
 def allowed_at(parent: JsonObject, key: str) -> int:
-    """The most that any server could read a maximum as. Some take 5000.0 and "5000" too. Zero for none."""
+    """Returns the most that any server could read a maximum as, or zero if there is none.
+
+    Some servers take 5000.0 and "5000" too.
+    """
     given = parent.get(key)
     if isinstance(given, (int, float, str)):
         with suppress(ValueError, OverflowError):
@@ -201,29 +236,30 @@ def allowed_at(parent: JsonObject, key: str) -> int:
 
 
 Stretch = tuple[int, str]
-"""So many characters of a text, and what they become."""
+"""A number of characters of a text, and the text that they become."""
 
 
 class TextFilter(Protocol):
     """Edits one text that arrives in pieces."""
 
     def feed(self, text: str) -> list[Stretch]:
-        """The text that is now decided. The rest is kept for a later call."""
+        """Takes the next piece, and returns the text that is now decided. The rest waits for a later call."""
 
-    def finish(self) -> list[Stretch]: ...
+    def finish(self) -> list[Stretch]:
+        """Returns the text that was still undecided when the last piece came."""
 
 
 class ResponseFilter(Protocol):
-    """Everything that is done to an answer. A format only finds the places to apply it."""
+    """Everything that the guards do to a response. A format only finds the places at which to apply it."""
 
     wants_json: bool
-    """The caller's SDK parses the answer's text, so an objection must go elsewhere."""
+    """Whether the caller's SDK parses the response's text, so that a denial must go elsewhere."""
 
     def text_filter(self, path: tuple[str, ...] = ()) -> TextFilter:
         """Returns a filter for the model's words, or with a `path` for the text of another member."""
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
-        """A repeat of earlier text is not counted again."""
+        """Returns a whole text masked. The values in a repeat of earlier text are not counted again."""
 
     def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
         """Returns a masked copy of any other member, with each value of the type that it had."""
@@ -238,22 +274,26 @@ class ResponseFilter(Protocol):
         """Returns these members in base64, in a form that only this caller's later requests can open."""
 
     def restored(self, echo: Any) -> Any:
-        """What the product itself sent, and the provider shows again."""
+        """Returns the provider's echo of what the product sent, with its placeholders restored."""
 
     async def check_tool_call(self, call: ProposedToolCall) -> str | None:
-        """The sentence that takes the call's place, or None when it may go to the product."""
+        """Returns the sentence that replaces a denied call, or None if the call may go to the product."""
 
-    async def usable(self, models: list[str]) -> list[bool]: ...
+    async def usable(self, models: list[str]) -> list[bool]:
+        """Returns, for each of these models, whether the caller may use it."""
 
-    def keep(self, stored_id: str, owed: list[JsonObject] | None = None) -> None:
-        """The provider holds this for the caller. `owed` is what a request that continues it must add."""
+    def keep(self, stored_id: str, pending: list[JsonObject] | None = None) -> None:
+        """Records that the provider holds this id for the caller.
+
+        `pending` are the items that a request which continues from the id must add.
+        """
 
     def signed(self, signature: str) -> None:
-        """Only the upstream that gave this signature will accept it."""
+        """Records a signature in the response, which only the upstream that gave it will accept."""
 
 
 def mask_at(parent: JsonObject, key: str, guard: ResponseFilter, *, is_repeat: bool = False) -> bool:
-    """Masks a whole text in place. True when that changed it."""
+    """Masks a whole text in place, and returns whether that changed it."""
     text = text_at(parent, key)
     masked = guard.mask(text, is_repeat=is_repeat)
     if masked == text:
@@ -263,6 +303,7 @@ def mask_at(parent: JsonObject, key: str, guard: ResponseFilter, *, is_repeat: b
 
 
 def restore_at(parent: JsonObject, keys: Iterable[str], guard: ResponseFilter) -> bool:
+    """Restores the placeholders in these echoed members in place, and returns whether any changed."""
     restored = {key: guard.restored(parent[key]) for key in keys if parent.get(key)}
     changed = any(parent[key] != value for key, value in restored.items())
     parent.update(restored)

@@ -1,4 +1,4 @@
-"""Events on their way to the caller, kept in order while something about them is undecided.
+"""Holds back the events of a stream, in order, while something about them is undecided.
 
 Whole events wait, not parts of them, so a stream in which no rule fires leaves as the bytes
 that came. The fragments of a long tool call wait compressed.
@@ -20,11 +20,11 @@ from adapters.text_buffer import TextBuffer
 MAX_RECORDED_LENGTH = 8 * 1024**2
 _PACKED_TOGETHER = 64
 _LEFT_UNPACKED = 16
-"""Of the newest frames, since a text in one of them may be about to be decided."""
+"""The number of newest frames that stay unpacked, since a text in one may be about to be decided."""
 _LONGEST_PACKED = 16 * 1024
-"""A longer event is mostly arguments, so packing would save little."""
+"""The bytes of the longest event that is packed. A longer one is mostly arguments, and would gain little."""
 _PACKED_SHARE = 8
-"""However well events compress, they count as an eighth of their length, which bounds their number."""
+"""Packed events count as at least their length divided by this, which bounds their number."""
 _RELEASED_AT_ONCE = 32 * 1024
 
 
@@ -32,42 +32,46 @@ _RELEASED_AT_ONCE = 32 * 1024
 class Fragments:
     """The decision about the events that bring the pieces of a tool call's arguments.
 
-    The outbox may pack their frames, so an editor keeps no reference to them and changes them through `edit`.
+    The buffer may pack their frames, so an editor keeps no reference to them and changes them through `edit`.
     """
 
     is_held: bool = True
     edit: "Callable[[Frame], None] | None" = None
-    """It is applied to each of the frames, in their order, as they are released."""
+    """The change that is applied to each of the frames, in their order, as they are released."""
 
 
 @dataclass(slots=True, eq=False)
 class Frame:
+    """One event in the buffer, with its parsed body and what has been decided about it."""
+
     event: Event
     body: JsonObject
     holds: int = 0
-    """How many undecided texts and calls it carries."""
+    """The number of undecided texts and calls that the event carries."""
     changed: bool = False
     dropped: bool = False
     sent: bool = False
     is_content: bool = False
-    """Once the caller has it, no other model can take over."""
+    """Whether the event shows output, so that no other model can take over once the caller has it."""
     fragment_of: Fragments | None = None
+    """The decision that the event waits for, if it brings a piece of a call's arguments."""
     output_bytes: int = 0
-    """The size of the text and the arguments that it brings."""
+    """The size of the text and the arguments that the event brings."""
     is_pinned: bool = False
-    """A text run may yet move text out of it, so it must not be packed."""
+    """Whether a text run may yet move text out of the event, so that it must not be packed."""
 
     def drop(self) -> None:
         self.dropped = True
 
     def encode(self) -> bytes:
+        """Returns the bytes to send, which are those that came unless the frame was changed or dropped."""
         if self.dropped:
             return b""
         return self.event.with_data(json_text.dump(self.body)) if self.changed else self.event.raw
 
 
 class _Pack:
-    """Consecutive frames that each bring a fragment, compressed."""
+    """A compressed run of frames that each bring a fragment."""
 
     __slots__ = ("_events", "_is_content", "decisions", "size")
 
@@ -96,14 +100,16 @@ def _can_be_packed(frame: Frame) -> bool:
 
 
 class HoldbackBuffer:
+    """A queue of frames, from whose front those that nothing holds are released."""
+
     def __init__(self) -> None:
         self.backlog: deque[Frame | _Pack] = deque()
-        """What has so many frames behind it that it was packed if it could be."""
+        """The oldest frames, which have so many behind them that they were packed where that was possible."""
         self._frames: deque[Frame] = deque()
         self.size = 0
         self.has_released_content = False
         self.has_more = False
-        """The last `release` stopped early, so that a long call is not in memory all at once."""
+        """Whether the last `release` stopped early, so that a long call is not in memory all at once."""
 
     def add(self, frame: Frame) -> None:
         self._frames.append(frame)
@@ -123,6 +129,7 @@ class HoldbackBuffer:
                 self.backlog.extend(group)
 
     def add_bytes(self, raw: bytes) -> None:
+        """Adds events that Sidegate wrote, and that nothing holds."""
         self.add(Frame(Event(raw), {}))
 
     def replace(self, frame: Frame, raw: bytes) -> None:
@@ -181,7 +188,7 @@ class HoldbackBuffer:
 
 @dataclass(slots=True)
 class Piece:
-    """Where one event keeps its part of a text."""
+    """The place in one event that has its part of a text."""
 
     frame: Frame
     owner: JsonObject
@@ -207,36 +214,40 @@ class TextRun:
         self._decided: deque[Piece] = deque(maxlen=None if event_for else 0)
         """The pieces whose text may yet be sent ahead."""
         self._undecided: deque[Piece] = deque()
-        self._taken = 0  # How much of the first undecided piece is decided,
-        self._ready = ""  # and what that has become.
+        self._taken = 0
+        """The number of characters of the first undecided piece that are decided."""
+        self._ready = ""
+        """The text that those characters have become."""
 
     def add(self, piece: Piece) -> None:
+        """Holds the piece's frame until all of its text is decided, which may be at once."""
         self.forget_sent()
         text = piece.owner[piece.key]
-        piece.frame.holds += 1  # First, since the filter may raise.
+        piece.frame.holds += 1  # The hold comes first, since the filter may raise.
         piece.frame.is_pinned |= self._event_for is not None
         self._undecided.append(piece)
         stretches = self._filter.feed(text)
-        if len(self._undecided) == 1 and stretches == [(len(text), text)]:  # All of it, as it came.
+        if len(self._undecided) == 1 and stretches == [(len(text), text)]:  # The whole piece is clean.
             piece.frame.holds -= 1
             self._decided.append(self._undecided.pop())
         else:
-            self._deal(stretches)
+            self._distribute(stretches)
 
     def finish(self) -> None:
-        self._deal(self._filter.finish())
+        """Decides the rest of the text, and lifts the holds on its frames."""
+        self._distribute(self._filter.finish())
 
     @property
     def is_undecided(self) -> bool:
         return bool(self._undecided)
 
     def is_waiting(self) -> bool:
-        """Whether text that could be shown is stuck in or behind a held frame."""
+        """Returns whether text that could be shown is stuck in or behind a held frame."""
         self.forget_sent()
         return self._event_for is not None and bool(self._decided or self._ready.strip())
 
     def take_early(self) -> bytes:
-        """Moves the waiting text out of its frames, into an event of its own."""
+        """Moves the waiting text out of its frames, and returns it as an event of its own."""
         if not self.is_waiting() or self._event_for is None:
             return b""
         text = "".join(piece.owner[piece.key] for piece in self._decided) + self._ready
@@ -251,8 +262,8 @@ class TextRun:
             self._taken, self._ready = 0, ""
         return self._event_for(text)
 
-    def _deal(self, stretches: list[Stretch]) -> None:
-        """A stretch that changes its length goes whole into the piece where it starts."""
+    def _distribute(self, stretches: list[Stretch]) -> None:
+        """Writes decided text into its pieces. A stretch that changes length goes into its first piece."""
         for length, text in stretches:
             while length:
                 piece = self._undecided[0]
@@ -270,6 +281,7 @@ class TextRun:
                     self._taken, self._ready = 0, ""
 
     def forget_sent(self) -> None:
+        """Releases the memory of the pieces whose frames have been sent."""
         while self._decided and self._decided[0].frame.sent:
             self._decided.popleft()
 

@@ -1,4 +1,4 @@
-"""Masks the strings of an answer that its format has no rule for.
+"""Masks the strings of a response that its format has no rule for.
 
 Every string counts as text unless it is known to be protocol or binary data, so a member that a
 provider adds is masked from its first day.
@@ -13,11 +13,11 @@ from adapters.formats.places import INLINE_FILE, member_of
 from adapters.json_text import JsonObject
 
 _LOG_PROBABILITIES = frozenset({"logprobs", "prompt_logprobs", "logprobsResult"})
-"""No single token is a value. Each format empties those that stand beside an edited text."""
+"""The members that list tokens, none of which is a value. A format empties them beside an edited text."""
 _TOOL_DATA = frozenset(
     {"input", "args", "arguments", "output", "result", "response", "structuredContent", "attributes"}
 )
-"""An object under one of these names belongs to a tool, so no name inside it is the protocol's."""
+"""The names under which an object belongs to a tool, so that no name inside it is the protocol's."""
 _OF_AN_ERROR = frozenset({"error", "message"})
 _BINARY = frozenset({"data", "b64_json", "partial_image_b64", "blob", "bytes"})
 _NAME_OF_A_TOKEN = re.compile(
@@ -26,7 +26,7 @@ _NAME_OF_A_TOKEN = re.compile(
     r"|model|tool_name|server_name|server_label"
 )
 _TOKEN = re.compile(r"(?![\d+.-]*[Xx]?\Z)[\w+/=.:~-]++", re.ASCII)
-"""An id or a signature has no spaces, and is more than a number."""
+"""The look of an id or a signature, which has no spaces and is more than a number."""
 _NAME_OF_AN_ENUM = re.compile(r"\w*(?:[Tt]ype|[Ss]tatus|_reason|Reason)|role|object|format|channel|phase")
 _ENUM = re.compile(r"(?:[A-Za-z_./-]++\d?)++")
 _BASE64 = re.compile(r"(?=[\d+/]*+[A-Za-z].)(?:[A-Za-z\d+/]{60,76}\r?\n)*+[A-Za-z\d+/]*+=*\s*", re.ASCII)
@@ -36,19 +36,19 @@ _NOTHING: frozenset[str] = frozenset()
 
 
 class Member(NamedTuple):
-    """A string of an answer, or an object that holds a tool's data."""
+    """A string of a response, or an object that holds a tool's data."""
 
     owner: Any
     key: str | int
     path: tuple[str, ...]
-    """The names that lead to it, without the positions in lists."""
+    """The names that lead to the member, without the positions in lists."""
 
     @property
     def value(self) -> Any:
         return self.owner[self.key]
 
     def mask(self, guard: ResponseFilter) -> bool:
-        """Masks it in place, and returns whether that changed it."""
+        """Masks the member in place, and returns whether that changed it."""
         masked = guard.mask_data(self.value, self.path)
         if masked == self.value:
             return False
@@ -67,6 +67,7 @@ def mask_error(holder: JsonObject, guard: ResponseFilter) -> bool:
 
 
 def mask_all(members: Iterable[Member], guard: ResponseFilter) -> bool:
+    """Masks each of the members, and returns whether any changed."""
     changes = [each.mask(guard) for each in members]
     return any(changes)
 

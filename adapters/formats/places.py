@@ -1,4 +1,4 @@
-"""Where a request holds content, and who wrote it.
+"""Finds the content in a request, and who wrote it.
 
 A format describes only its protocol: the members that must stay whole, and the objects that lead to
 them. Whatever it does not name is content, so a member that an API gains is covered at once.
@@ -14,6 +14,8 @@ Author = Literal["product", "user", "model", "call", "result"]
 
 
 class Content(NamedTuple):
+    """One member of a request that holds content, with its author."""
+
     owner: Any
     key: str | int
     author: Author
@@ -24,20 +26,24 @@ class Content(NamedTuple):
 
 
 class ToolResult(NamedTuple):
+    """A tool's result in a request's history."""
+
     name: str
-    """As the request spells it. Empty if only a stored turn shows the call."""
+    """The tool's name as the request spells it. It is empty if only a stored turn shows the call."""
     texts: list[Content]
-    """What may be edited of it: strings, or for Gemini one object."""
+    """The parts of the result that may be edited: strings, or for Gemini one object."""
 
 
 class Shape(NamedTuple):
+    """The rules for the members of one kind of object, and the author of the content below it."""
+
     members: "Mapping[str, Rule] | None" = None
-    """None for content, all the way down."""
+    """The rule for each member that has one, or None if the whole value is content."""
     author: Author | None = None
 
 
 Rule = Shape | Callable[[Any], Shape | None] | None
-"""None leaves a member whole. A rule for a list is that of each of its items."""
+"""A member's shape, or a function that picks it. None leaves the member whole. A list's is its items'."""
 
 CONTENT, ARGUMENTS, RESULT = Shape(), Shape(author="call"), Shape(author="result")
 AUTHORS: Mapping[str, Author] = {
@@ -51,31 +57,39 @@ INLINE_FILE = re.compile(r"data:[^,]{0,100};base64,")
 
 
 def protocol(*whole: str, author: Author | None = None, **members: Rule) -> Shape:
+    """Returns the shape of an object in which `type`, `role` and the members in `whole` are not content."""
     return Shape(dict.fromkeys(("type", "role", *whole)) | members, author)
 
 
 def by_role(shape: Shape, unstated: Author | None = None) -> Callable[[Any], Shape]:
+    """Returns a rule that gives a turn this shape, with the author that its `role` names."""
     shapes = {role: shape._replace(author=author) for role, author in AUTHORS.items()}
     shapes[""] = shape._replace(author=unstated)
     return lambda turn: shapes.get(member_of(turn, "role"), shape)
 
 
 def member_of(value: Any, key: str) -> str:
+    """Returns the string under `key`, or an empty one if the value is no object or has no string there."""
     member = value.get(key) if isinstance(value, dict) else None
     return member if isinstance(member, str) else ""
 
 
 def unless_inline(address: Any) -> Shape | None:
-    """For a member that is a file's address, the file itself, or an object with either under `url`."""
+    """Returns the shape of a file's address, which is content, or None for the file itself.
+
+    The member may also be an object with either of them under `url`.
+    """
     if isinstance(address, dict):
         return _ADDRESSED
     return None if isinstance(address, str) and INLINE_FILE.match(address) else CONTENT
 
 
 _ADDRESSED = protocol(url=unless_inline)
+NAMED = protocol("name")
 
 
 def contents(body: JsonObject, shape: Shape) -> Iterator[Content]:
+    """Yields each member of a request that holds content."""
     return _within(body, shape.members or {}, "product")
 
 
@@ -99,7 +113,7 @@ def _at(owner: Any, key: str | int, rule: Rule, author: Author) -> Iterator[Cont
 
 
 def texts_at(owner: JsonObject, key: str) -> list[Content]:
-    """Of a result that is a string, or parts of which some have a `text`."""
+    """Returns the texts of a tool's result, which is a string or parts of which some have a `text`."""
     value = owner.get(key)
     if isinstance(value, list):
         return [Content(part, "text", "result") for part in value if member_of(part, "text")]

@@ -1,4 +1,4 @@
-"""What a provider's error says, in whichever of their shapes it comes."""
+"""Reads a provider's error, in whichever of the providers' shapes it comes."""
 
 from typing import Any, NamedTuple
 
@@ -20,13 +20,16 @@ _STATUS_BY_NAME = {
 
 
 class ProviderError(NamedTuple):
+    """The status, the code and the message of an error that a provider reported."""
+
     status: int
-    """The one that it would have had, had it not come inside a stream."""
+    """The HTTP status that the error would have had, had it not come inside a stream."""
     code: str
     message: str
 
 
 def read_error(body: Any) -> ProviderError:
+    """Returns the error in a body or an event. Its status is 502 if nothing in it names another."""
     error = body[0] if isinstance(body, list) and body else body
     for key in ("response", "error"):
         error = (isinstance(error, dict) and error.get(key)) or error

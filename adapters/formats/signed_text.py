@@ -13,9 +13,9 @@ from adapters.formats.places import member_of
 from adapters.json_text import JsonObject
 
 SEAL_PREFIX = "SidegateSeal"
-"""With it a seal is still base64, as some clients require of a signature."""
+"""The start of every seal. It keeps a seal valid base64, as some clients require of a signature."""
 _SIGNED_TYPES = ("thinking", "compaction", "reasoning", "reasoning.text", "reasoning.summary")
-"""A seal is opened only in these, since a provider may show any other part of a request again."""
+"""The only blocks in which a seal is opened, since a provider may show any other part of a request again."""
 
 
 def signature_key(block: JsonObject) -> str:
@@ -37,6 +37,7 @@ def copy_if_signed(block: JsonObject) -> JsonObject | None:
 
 
 async def seal_if_changed(block: JsonObject, original: JsonObject | None, guard: ResponseFilter) -> None:
+    """Replaces the block's signature with a seal if masking has made it differ from `original`."""
     if original is not None and original != block:
         changed = {name: value for name, value in original.items() if block.get(name) != value}
         await seal(block, changed, guard)
@@ -64,7 +65,7 @@ def unseal(
                 kept.append(block)
                 continue
             changed = True
-            while kept and _is_fragment_of(block, kept[-1]):  # The seal has all of the text.
+            while kept and _is_fragment_of(block, kept[-1]):  # The seal has the whole text.
                 kept.pop()
             if originals := decrypted(block[key].removeprefix(SEAL_PREFIX)):
                 kept.append({name: each for name, each in (block | originals).items() if name != key or each})
@@ -80,6 +81,9 @@ def unseal(
 
 
 def _is_fragment_of(block: JsonObject, earlier: JsonObject) -> bool:
-    """Some clients send a streamed block back as the fragments that they got, with the signature last."""
+    """Returns whether `earlier` is a fragment of the same block.
+
+    Some clients send a streamed block back as the fragments that they got, with the signature last.
+    """
     is_alike = all(earlier.get(key) == block.get(key) for key in ("type", "index"))
     return is_alike and block.get("type") in ("reasoning.text", "thinking") and not earlier.get("signature")

@@ -1,4 +1,4 @@
-"""Applies an answer guard to a stream: events in, bytes for the caller out."""
+"""The base of each format's stream editor, which applies a response filter to events as they arrive."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sized
@@ -14,31 +14,35 @@ from adapters.framing.sse import Event
 from adapters.json_text import JsonObject, object_at
 
 MAX_PARTS = 1024
-"""Choices, content blocks or tool calls in one answer."""
+"""The most choices, content blocks or tool calls in one response."""
 _A_BACKLOG = 1024
 
 
 class StreamEditor(ABC):
+    """Takes the events of one stream, and releases the bytes that the caller may have."""
+
     must_open_first: ClassVar[bool] = False
-    """Its clients take no event, not even a keep-alive, before the one that opens the answer."""
+    """Whether clients take no event, not even a keep-alive, before the one that opens the response."""
 
     def __init__(self, guard: ResponseFilter) -> None:
         self.guard = guard
         self.holdback = HoldbackBuffer()
         self.usage: Usage | None = None
         self.output_bytes = 0
-        """Text and arguments seen, from which usage is estimated when none is reported."""
+        """The size of the text and arguments so far, from which usage is estimated if none is reported."""
         self.started = False
+        """Whether an event with data has come."""
         self.is_working = False
-        """The model has shown more than a preamble, if perhaps nothing that can be sent yet."""
+        """Whether the model has shown more than a preamble, if perhaps nothing that can be sent yet."""
         self.is_reasoning = False
-        """It has begun to reason, which it may do in silence."""
+        """Whether the model has begun to reason, which it may do in silence."""
         self.closed = False
-        """The format's last event has come."""
+        """Whether the format's last event has come."""
         self.failed: ProviderError | None = None
-        """The upstream reported this error of its own."""
+        """The error that the upstream reported in the stream, if it did."""
 
     async def take(self, event: Event) -> None:
+        """Reads the upstream's next event, and queues it until everything in it is decided."""
         if not event.data.strip():
             self.holdback.add(Frame(event, {}))
             return
@@ -52,18 +56,18 @@ class StreamEditor(ABC):
         if self.failed:
             return
         if self.is_error(frame):
-            # First, since its message may be passed on in another error. It may quote the model.
+            # The message may quote the model, and is masked first since another error may pass it on.
             for holder in (frame.body, object_at(frame.body, "response")):
                 frame.changed |= mask_error(holder, self.guard)
             self.holdback.add_bytes(self._salvage())
             self.failed = read_error(frame.body)
-        frame.holds += 1  # Until it has been read to the end: reading may raise.
+        frame.holds += 1  # The frame is held until it has been read, since reading may raise.
         self.holdback.add(frame)
         await self.read(frame)
         frame.holds -= 1
 
     async def end(self) -> None:
-        """The upstream's body ended cleanly, which is no proof that the answer did."""
+        """Ends a stream whose body ended cleanly. Raises Malformed if the response itself is incomplete."""
         if self.closed or self.failed:
             return
         if not self.is_complete():
@@ -76,29 +80,31 @@ class StreamEditor(ABC):
         self.closed = True
 
     def has_waiting_text(self) -> bool:
+        """Returns whether `flush` has text to send that is stuck in or behind a held event."""
         return bool(self.holdback.size) and any(run.is_waiting() for run in self.open_texts())
 
     def release(self) -> bytes:
-        """Returns what may be sent now. While `outbox.has_more` is set, another call returns more."""
+        """Returns what may be sent now. While `holdback.has_more` is set, another call returns more."""
         released = self.holdback.release()
-        if len(released) > _A_BACKLOG:  # Parsed, it would take five times that until the next event.
+        if len(released) > _A_BACKLOG:  # Its parsed frames would keep five times that until the next event.
             for run in self.open_texts():
                 run.forget_sent()
         return self.numbered(released)
 
     def flush(self) -> bytes:
-        """What can be released, then the decided text that was waiting, in events of its own."""
+        """Returns what can be released, then the decided text that was waiting, in events of its own."""
         return self.numbered(self._ready_and_waiting())
 
     def give_up(self) -> bytes:
-        """The last that is safe to send of a broken stream: no unjudged call, no half of a value."""
+        """Returns the last bytes of a broken stream that are safe: no unchecked call, no half of a value."""
         return self.numbered(self._salvage())
 
     def holds_a_call(self) -> bool:
+        """Returns whether a tool call has begun and is not decided yet."""
         return False
 
     def keep_alive_event(self) -> bytes:
-        """Returns an event that adds nothing to the answer. Some clients' idle timers ignore comments."""
+        """Returns an event that adds nothing to the response. Some clients' idle timers ignore comments."""
         return b""
 
     def _ready_and_waiting(self) -> bytes:
@@ -113,13 +119,15 @@ class StreamEditor(ABC):
         return last
 
     def numbered(self, events: bytes) -> bytes:
-        """For a format whose events count themselves."""
+        """Returns these events with their sequence numbers corrected, if the format has any."""
         return events
 
     def next_number(self) -> int:
+        """Returns the sequence number of the next event, if the format has any."""
         return 0
 
     def count_output(self, frame: Frame, text: str) -> None:
+        """Counts this text as output that the frame brings."""
         if text:
             size = size_of(text)
             self.output_bytes += size
@@ -130,41 +138,43 @@ class StreamEditor(ABC):
         return frame.event.name == "error" or bool(frame.body.get("error"))
 
     def is_terminator(self, event: Event) -> bool:
-        """Whether this is a last event that holds no JSON."""
+        """Returns whether this is a last event that holds no JSON."""
         return False
 
     @abstractmethod
     async def read(self, frame: Frame) -> None:
-        """Finds the text, calls and usage in a frame that is already in the outbox."""
+        """Finds the text, calls and usage in a frame that is already in the holdback buffer."""
 
     @abstractmethod
     async def decide_all(self) -> None:
-        """No more text or arguments will come: lifts every hold."""
+        """Lifts every hold, because no more text or arguments will come."""
 
     @abstractmethod
     def is_complete(self) -> bool:
-        """Whether the model has said why it stopped."""
+        """Returns whether the model has said why it stopped."""
 
     def closing_event(self) -> bytes:
-        """The format's last event, for a complete answer that lacks it."""
+        """Returns the format's last event, for a complete response that lacks it."""
         return b""
 
     @abstractmethod
     def open_texts(self) -> Iterable[TextRun]:
-        """The texts to which an event could be added right now."""
+        """Returns the texts to which an event could be added right now."""
 
 
 def require_room(texts: Sized) -> None:
-    """Raises if an answer with these open texts may not begin another."""
+    """Raises TooLarge if a response with these open texts may not begin another."""
     if len(texts) >= MAX_PARTS:
         raise TooLarge(f"the answer has more than {MAX_PARTS} parts")
 
 
 def size_of(text: str) -> int:
+    """Returns the number of bytes that the text takes in UTF-8."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 def index_at(parent: JsonObject, key: str = "index") -> int:
+    """Returns the index of a choice, a block or a call, which is zero if it is absent."""
     index = parent.get(key)
     if index is None:
         return 0

@@ -13,6 +13,8 @@ _BLANK_LINE = re.compile(rb"\r\n(?:\r\n?|\n)|\n(?:\r\n?|\n)|\r\r\n?")
 
 # No blank line follows: after an `id:` line, some clients would take that for an empty event.
 KEEP_ALIVE = b": sidegate\n"
+DONE = b"[DONE]"
+"""The data of the last event of Chat Completions, which some servers add to any API's stream."""
 
 
 @dataclass(slots=True)

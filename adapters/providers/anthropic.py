@@ -3,8 +3,8 @@
 from collections.abc import Set
 from types import MappingProxyType
 
+from adapters.formats.anthropic_messages.models import AnthropicModel, AnthropicModels
 from adapters.formats.anthropic_messages.request import AnthropicMessages, AnthropicTokenCount
-from adapters.formats.model_lists import AnthropicModel, AnthropicModels
 from adapters.providers.base import Endpoint, Provider
 
 _PREFIX = "(?P<prefix>/v1|)"

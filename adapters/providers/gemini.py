@@ -4,8 +4,9 @@ from urllib.parse import quote
 
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import UrlLayout
-from adapters.formats.gemini_generate import request
-from adapters.formats.model_lists import GeminiModel, GeminiModels
+from adapters.formats.gemini_generate.embeddings import GeminiEmbeddings
+from adapters.formats.gemini_generate.models import GeminiModel, GeminiModels
+from adapters.formats.gemini_generate.request import GeminiGenerate, GeminiTokenCount
 from adapters.providers.base import Endpoint, Provider
 
 _PREFIX = r"(?P<prefix>(?:/v1\w*)?(?:/projects/[\w.-]+/locations/[\w-]+)?(?:/publishers/google)?)"
@@ -14,11 +15,11 @@ _MODEL = f"{_PREFIX}/models/(?P<model>[^/:]+)"
 
 class Gemini(Provider):
     telemetry_name = "gcp.gemini"
-    chat_format = request.Gemini()
+    chat_format = GeminiGenerate()
     endpoints = (
         Endpoint(chat_format, f"{_MODEL}(?P<endpoint>:generateContent|:streamGenerateContent)"),
-        Endpoint(request.GeminiTokenCount(), f"{_MODEL}(?P<endpoint>:countTokens)"),
-        Endpoint(request.GeminiEmbeddings(), f"{_MODEL}(?P<endpoint>:embedContent|:batchEmbedContents)"),
+        Endpoint(GeminiTokenCount(), f"{_MODEL}(?P<endpoint>:countTokens)"),
+        Endpoint(GeminiEmbeddings(), f"{_MODEL}(?P<endpoint>:embedContent|:batchEmbedContents)"),
         Endpoint(GeminiModels(), f"{_PREFIX}(?P<endpoint>/models)", ("GET",)),
         Endpoint(GeminiModel(), _MODEL, ("GET",)),
     )

@@ -4,9 +4,10 @@ from collections.abc import Set
 
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import UrlLayout
-from adapters.formats.model_lists import OpenAIModel, OpenAIModels
+from adapters.formats.openai_chat.completions import Completions
 from adapters.formats.openai_chat.request import OpenAIChat
-from adapters.formats.openai_plain import Completions, Embeddings
+from adapters.formats.openai_embeddings import Embeddings
+from adapters.formats.openai_models import OpenAIModel, OpenAIModels
 from adapters.formats.openai_responses.conversations import ConversationRead, ConversationWrite
 from adapters.formats.openai_responses.request import (
     Responses,

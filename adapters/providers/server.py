@@ -46,18 +46,18 @@ class ModelServer:
 
         The caller's own `path` is kept byte for byte, unless it names another model or lacks a version.
         """
-        layout = self._with_one_version(called.site)
+        layout = self._with_one_version(called.layout)
         if called.model and called.model != model:
             path = self.provider.path(wire_format, layout, model, called.endpoint)
-        elif layout is not called.site:
-            path = layout.prefix + path.removeprefix(called.site.prefix)
+        elif layout is not called.layout:
+            path = layout.prefix + path.removeprefix(called.layout.prefix)
         return path, wire_format.query(layout, stream=stream)
 
     def rerouted_url(
         self, called: PathParams, wire_format: WireFormat, model: str, *, stream: bool
     ) -> tuple[str, str]:
         """Returns the path and the query for an untranslated request that was addressed to another server."""
-        queries = (self._layout.query, azure.without_version(called.site.query))
+        queries = (self._layout.query, azure.without_version(called.layout.query))
         layout = self._layout._replace(query="&".join(filter(None, queries)))
         path = self.provider.path(wire_format, layout, model, called.endpoint)
         return path, wire_format.query(layout, stream=stream)
@@ -69,8 +69,8 @@ class ModelServer:
         """
         layout, wire_format = self._layout, self.provider.chat_format
         if called is not None:
-            layout = self._with_one_version(called.site)
-            layout = layout._replace(by_deployment=azure.needs_deployment(called.site))
+            layout = self._with_one_version(called.layout)
+            layout = layout._replace(by_deployment=azure.needs_deployment(called.layout))
         path = self.provider.path(wire_format, layout, model, self.provider.chat_endpoint(stream=stream))
         return path, wire_format.query(layout, stream=stream)
 

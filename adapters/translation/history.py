@@ -4,10 +4,10 @@ from adapters.translation.neutral import Media, Part, Text, ToolCall, ToolResult
 
 
 def tidy(turns: list[Turn]) -> list[Turn]:
-    """No empty text, roles in alternation, and each call's result first in the turn that follows it."""
+    """Returns the turns without empty text, with alternating roles, and each result right after its call."""
     tidied: list[Turn] = []
     waiting: dict[str, list[Turn]] = {}
-    """For each call's id, the turns that its results go into."""
+    """The turns into which the results of each call's id go."""
     for turn in turns:
         if turn.role != "user" and turn.every(Media):
             raise Untranslatable(f"an image or a file in a message of the role {turn.role!r}")
@@ -20,7 +20,7 @@ def tidy(turns: list[Turn]) -> list[Turn]:
 
 
 def _append(tidied: list[Turn], role: str, part: Part, waiting: dict[str, list[Turn]]) -> None:
-    """An assistant's turn is always followed by one for results, which may stay empty."""
+    """Adds one part. An assistant's turn is always followed by one for results, which may stay empty."""
     if role != "assistant":
         tidied.append(Turn(role, [part]))
         return
@@ -43,9 +43,9 @@ def _joined(turns: list[Turn]) -> list[Turn]:
 
 
 def without_system(turns: list[Turn]) -> tuple[list[str], list[Turn]]:
-    """For an API that takes instructions only in front of the conversation."""
+    """Returns the system texts and the other turns, for an API that takes instructions only in front."""
     system = [part.text for turn in turns if turn.role == "system" for part in turn.every(Text)]
     rest = _joined([turn for turn in turns if turn.role != "system"])
-    if not rest or rest[-1].role != "user":  # It would be taken for a prefilled answer.
+    if not rest or rest[-1].role != "user":  # It would be taken for a prefilled response.
         raise Untranslatable("a history that does not end with the user's message or a tool's result")
     return system, rest

@@ -10,11 +10,14 @@ from adapters.json_text import JsonObject
 from adapters.translation.neutral import Untranslatable
 
 _BLANKS: tuple[object, ...] = (None, "", [])
-"""Not `false`, `0` or `{}`: each can be a request, as in `enable_thinking: false`."""
+"""The values that ask for nothing. `false`, `0` and `{}` can ask, as `enable_thinking: false` does."""
 
 
 class Members:
-    """Leaving the `with` block refuses, by name, any member that has a value and was not read."""
+    """A JSON object that knows which of its members have been read.
+
+    Leaving the `with` block refuses, by name, any member that has a value and was not read.
+    """
 
     def __init__(self, source: JsonObject, dropped: set[str]) -> None:
         self._source = source
@@ -38,7 +41,7 @@ class Members:
         return self._source.get(key)
 
     def has(self, key: str, value: object) -> bool:
-        """A look that does not count as reading it."""
+        """Returns whether the member has this value. That does not count as reading it."""
         return self._source.get(key) == value
 
     def text(self, key: str) -> str:
@@ -51,47 +54,49 @@ class Members:
         return count_at(self._source, key) or None
 
     def texts(self, key: str) -> list[str]:
+        """Returns a member that is one string or a list of them, as a list."""
         given = self.value(key) or []
         return [
             json_text.text_at({key: each}, key) for each in (given if isinstance(given, list) else [given])
         ]
 
     def raw(self, key: str) -> JsonObject:
-        """An object that is carried as it is, such as a schema."""
+        """Returns an object that is carried as it is, such as a schema."""
         self._unread.discard(key)
         return json_text.object_at(self._source, key)
 
     def inside(self, key: str) -> "Members":
-        """It is checked with its parent."""
+        """Returns the members of an inner object, which are checked together with their parent's."""
         if key not in self._inner:
             self._inner[key] = Members(self.raw(key), self._dropped)
         return self._inner[key]
 
     def each(self, key: str) -> Iterator["Members"]:
+        """Yields the members of each object in a list, and checks them before it goes on to the next."""
         self._unread.discard(key)
         for item in json_text.objects_at(self._source, key):
             with Members(item, self._dropped) as members:
                 yield members
 
     def numbers(self, *keys: str) -> JsonObject:
-        """Those that are set. A penalty of zero is none."""
+        """Returns those of these members that are set. A penalty of zero counts as not set."""
         given = {key: self.value(key) for key in keys}
         return {k: v for k, v in given.items() if v is not None and (v or not k.endswith("_penalty"))}
 
     def skip(self, *keys: str) -> None:
-        """For members that say nothing, or that are dealt with elsewhere."""
+        """Marks as read the members that say nothing, or that are dealt with elsewhere."""
         self._unread.difference_update(keys)
 
     def skip_if_blank(self, key: str) -> None:
-        """For an object that some servers send with blank members where it is absent."""
+        """Marks an object as read if its members are blank, as some servers send it where it is absent."""
         if not json_text.filled_at(self._source, key):
             self.skip(key)
 
     def only(self, key: str, *defaults: object) -> None:
-        """For a member that can be carried only by leaving it at its default."""
+        """Marks a member as read if it has one of its defaults, since no other value can be carried."""
         if self._source.get(key) in defaults:
             self.skip(key)
 
     def drop(self, *keys: str) -> None:
-        """For hints. They are reported, unless they ask for the default."""
+        """Marks hints as read, and reports each as dropped unless it asks for the default."""
         self._dropped.update(key for key in keys if (given := self.value(key)) and given != "auto")

@@ -1,4 +1,4 @@
-"""One call, from the caller's format to the target's and back. Guards see only the caller's side."""
+"""Translates one request into the upstream's format, and its response back into the caller's."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -6,70 +6,54 @@ from typing import Any
 
 from adapters import json_text
 from adapters.errors import Malformed, TooLarge
+from adapters.formats.base import WireFormat
 from adapters.formats.contract import Usage
 from adapters.formats.provider_errors import ProviderError, read_error
 from adapters.formats.stream_editor import MAX_PARTS
 from adapters.framing import sse
 from adapters.json_text import JsonObject
-from adapters.translation import (
-    chat_answers,
-    chat_requests,
-    gemini_answers,
-    gemini_requests,
-    history,
-    messages_answers,
-    messages_requests,
-    responses_answers,
-    responses_requests,
-)
+from adapters.translation import history
 from adapters.translation.neutral import (
     Conversation,
     Finish,
     Piece,
-    ResponseReader,
-    ResponseWriter,
     ToolCall,
     TranslationTarget,
 )
 
-CALLERS: dict[str, tuple[Callable[[JsonObject, Conversation], None], type[ResponseWriter]]] = {
-    "openai.chat": (chat_requests.read, chat_answers.Writer),
-    "anthropic.messages": (messages_requests.read, messages_answers.Writer),
-    "openai.responses": (responses_requests.read, responses_answers.Writer),
-}
-TARGETS: dict[str, tuple[Callable[[Conversation, TranslationTarget], JsonObject], type[ResponseReader]]] = {
-    "openai.chat": (chat_requests.write, chat_answers.Reader),
-    "anthropic.messages": (messages_requests.write, messages_answers.Reader),
-    "gemini.generate": (gemini_requests.write, gemini_answers.Reader),
-}
-
 
 class Translator:
+    """The state of one translated exchange. The guards see only the caller's side of it."""
+
     def __init__(
         self,
-        caller: str,
-        target: str,
+        source_format: WireFormat,
+        target_format: WireFormat,
         request: JsonObject,
-        aim: TranslationTarget,
+        target: TranslationTarget,
         *,
         remember: Callable[[list[ToolCall], Any], None],
         estimate: Callable[[Usage | None, int], Usage],
     ) -> None:
-        """`aim.recall` gives back what `remember` takes. `estimate` is given the output's size."""
-        self._read_request, writer = CALLERS[caller]
-        self._write_request, reader = TARGETS[target]
-        self._writer, self.reader = writer(request, aim), reader()
+        """`target.recall` gives back what `remember` takes. `estimate` is given the output's size."""
+        assert source_format.as_source is not None
+        assert target_format.as_target is not None
+        self._read_request, writer = source_format.as_source
+        self._write_request, reader = target_format.as_target
+        self._writer, self.reader = writer(request, target), reader()
         self._remember = remember
         self._estimate = estimate
         self._calls: list[ToolCall] = []
         self._has_started = self._has_ended = False
         self.error: ProviderError | None = None
+        """The error that the upstream reported in its stream, if it did."""
 
     def request(self, cap: int | None, dropped: set[str]) -> JsonObject:
-        """Raises Untranslatable."""
+        """Returns the request in the upstream's format. Raises Untranslatable."""
         return self.write_request(self.read_request(cap, dropped))
 
     def read_request(self, cap: int | None, dropped: set[str]) -> Conversation:
+        """Returns the caller's request in the neutral form, with its maximum lowered to `cap`."""
         conversation = Conversation(dropped)
         self._read_request(self._writer.request, conversation)
         conversation.turns = history.tidy(conversation.turns)
@@ -77,11 +61,12 @@ class Translator:
         return conversation
 
     def write_request(self, conversation: Conversation) -> JsonObject:
-        return self._write_request(conversation, self._writer.aim)
+        return self._write_request(conversation, self._writer.target)
 
-    def whole(self, answer: JsonObject) -> JsonObject:
+    def whole(self, response: JsonObject) -> JsonObject:
+        """Returns a response that was not streamed, in the caller's format."""
         pieces: list[Piece] = []
-        for piece in self._noted([*self.reader.whole(answer), *self.reader.rest()]):
+        for piece in self._noted([*self.reader.whole(response), *self.reader.rest()]):
             last = pieces[-1] if pieces else None
             if last and not isinstance(piece, ToolCall) and isinstance(last, type(piece)):
                 piece = piece._replace(text=pieces.pop()[0] + piece.text)  # A value may span the two.
@@ -89,11 +74,11 @@ class Translator:
         return self._writer.whole(pieces, *self._ending())
 
     def events(self, event: sse.Event) -> Iterator[sse.Event]:
-        """After an error of the upstream's own, `error` is set and nothing more comes."""
+        """Yields the caller's events for one of the upstream's. After an error event, nothing more comes."""
         data = event.data.strip()
         if not data or self._has_ended or self.error:
             return
-        if data == b"[DONE]":
+        if data == sse.DONE:
             self.reader.is_closed = True
         else:
             body = json_text.parse_object(data, allow_non_finite=True)
@@ -105,6 +90,7 @@ class Translator:
             yield from self.end()
 
     def end(self) -> Iterator[sse.Event]:
+        """Yields the closing events. Raises Malformed if the upstream's response was incomplete."""
         if self._has_ended or self.error:
             return
         if self.reader.finish is None and not self.reader.is_closed:
@@ -130,7 +116,7 @@ class Translator:
 
     def _ending(self) -> tuple[Finish, Usage]:
         reader = self.reader
-        self._remember(self._calls, reader.sealed)
+        self._remember(self._calls, reader.provider_reasoning)
         finish = reader.finish or "stop"
         usage = self._estimate(reader.usage and replace(reader.usage), reader.output_bytes)
         return "calls" if finish == "stop" and self._calls else finish, usage

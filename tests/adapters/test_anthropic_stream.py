@@ -4,7 +4,7 @@ import pytest
 
 from adapters.errors import Malformed
 from adapters.formats.contract import Usage
-from proxy.apps.demo.answers import messages_event as event
+from tests.support.answers import messages_event as event
 from tests.support.sdks import ANTHROPIC
 from tests.support.streams import Editing, guarded_whole
 

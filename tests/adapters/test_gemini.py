@@ -2,17 +2,16 @@ import json
 
 import pytest
 
-from adapters import formats
+from adapters import providers
 from adapters.errors import Malformed
-from proxy.apps.demo.answers import Reply
-from tests.support.answers import gemini_frame
+from tests.support.answers import Reply, gemini_frame
 from tests.support.sdks import GEMINI
 from tests.support.streams import Editing, format_of, guarded_whole
 
 
 def read(body, path="/v1beta/models/small:generateContent", query=""):
-    wire_format, place = formats.find("gemini", "POST", path, query)
-    return wire_format.read_request(body, place)
+    wire_format, params = providers.find("gemini", "POST", path, query)
+    return wire_format.read_request(body, params)
 
 
 @pytest.mark.parametrize(

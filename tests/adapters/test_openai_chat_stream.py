@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.apps.demo.answers import chat_chunk
+from tests.support.answers import chat_chunk
 from tests.support.sdks import OPENAI
 from tests.support.streams import Editing, guarded_whole
 

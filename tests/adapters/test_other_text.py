@@ -5,9 +5,8 @@ import json
 import pytest
 
 from adapters.framing import sse
-from proxy.apps.demo.answers import chat_chunk, messages_event
 from tests.adapters.test_anthropic_stream import block, start, stop
-from tests.support.answers import gemini_frame, response_event
+from tests.support.answers import chat_chunk, gemini_frame, messages_event, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from tests.support.streams import Editing, guarded_whole
 

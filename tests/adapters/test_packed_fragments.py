@@ -8,7 +8,7 @@ from adapters.errors import Malformed
 from adapters.formats import holdback
 from adapters.framing import sse
 from adapters.text_buffer import TextBuffer
-from proxy.apps.demo.answers import Reply, chat_chunk
+from tests.support.answers import Reply, chat_chunk
 from tests.support.fragments import in_fragments
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES
 from tests.support.streams import Editing, Guard, finished

@@ -3,12 +3,12 @@
 import pytest
 
 from adapters.errors import Malformed
-from adapters.formats import FORMATS
 from adapters.formats.contract import PathParams
+from adapters.providers import PROVIDERS
 from tests.support.sdks import ANTHROPIC, OPENAI
 from tests.support.sidecar import prompt
 
-CHAT, MESSAGES = FORMATS["openai"][0], FORMATS["anthropic"][0]
+CHAT, MESSAGES = PROVIDERS["openai"].chat_format, PROVIDERS["anthropic"].chat_format
 
 
 def read(wire_format, body):
@@ -76,7 +76,7 @@ def allowed(*names):
 )
 def test_tool_choice_stays_valid_when_a_tool_is_hidden(api, choice, expected):
     body = prompt(tools=api.tools("wipe", "stock"), tool_choice=choice)
-    FORMATS[api.name][0].hide_tools(body, {"wipe"})
+    PROVIDERS[api.name].chat_format.hide_tools(body, {"wipe"})
     assert body == prompt(tools=api.tools("stock"), tool_choice=expected)
 
 

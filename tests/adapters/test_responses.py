@@ -4,7 +4,7 @@ import pytest
 
 from adapters.errors import Malformed
 from adapters.formats.contract import PathParams
-from proxy.apps.demo.answers import Reply
+from tests.support.answers import Reply
 from tests.support.answers import response_event as event
 from tests.support.sdks import RESPONSES
 from tests.support.streams import Editing, format_of, guarded_whole

@@ -8,13 +8,13 @@ from google.genai.types import GenerateContentResponse
 
 from adapters.errors import Malformed
 from adapters.formats import places
+from adapters.formats.anthropic_messages import translate_request
 from adapters.formats.contract import PathParams
 from adapters.framing import sse
-from adapters.translation import messages_requests
+from adapters.profiles.profile import ModelProfile
 from adapters.translation.neutral import Conversation
-from proxy.apps.demo.answers import messages_event
 from tests.adapters.test_anthropic_stream import CALL, block, start, stop
-from tests.support.answers import response_event
+from tests.support.answers import messages_event, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, RESPONSES
 from tests.support.streams import Editing, format_of, guarded_whole
 
@@ -90,14 +90,14 @@ def test_a_providers_own_fallback_cannot_lift_the_limit_on_output():
     own = {"model": "large", "max_tokens": 64000, "thinking": {"type": "enabled", "budget_tokens": 9000}}
     body = {"max_tokens": 100, "fallbacks": [own, {"model": "other"}]}
     assert format_of(ANTHROPIC).output(body).max_tokens == 64000
-    assert format_of(ANTHROPIC).cap_output(body, 2000, "", set())
+    assert format_of(ANTHROPIC).cap_output(body, 2000, ModelProfile(), set())
     assert (body["max_tokens"], own["max_tokens"], own["thinking"]["budget_tokens"]) == (100, 2000, 1999)
     assert body["fallbacks"][1] == {"model": "other"}
 
 
 @pytest.mark.parametrize(("given", "sent"), [(0, 0), (False, 50), (-1, 50), (None, 50)])
 def test_a_cap_leaves_a_request_that_only_fills_the_cache(given, sent):
-    format_of(ANTHROPIC).cap_output(body := {"max_tokens": given}, 50, "", set())
+    format_of(ANTHROPIC).cap_output(body := {"max_tokens": given}, 50, ModelProfile(), set())
     assert json.dumps(body["max_tokens"]) == str(sent)
 
 
@@ -120,7 +120,7 @@ def with_result(**members):
 
 def test_a_result_with_the_status_failed_is_a_failure_also_in_translation():
     body, conversation = with_result(status="failed", content="No such order."), Conversation(set())
-    messages_requests.read(body, conversation)
+    translate_request.read(body, conversation)
     assert (read(ANTHROPIC, **body).history.failures, conversation.turns[1].parts[0].is_error) == (1, True)
 
 

@@ -1,0 +1,1 @@
+"""Anthropic's Messages API, with its token count and its list of models."""

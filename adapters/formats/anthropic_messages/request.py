@@ -1,18 +1,18 @@
-"""Anthropic Messages: requests and errors."""
+"""The Messages formats: how their requests are read and edited, and how their errors are written."""
 
-import hashlib
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 
 from adapters import json_text
 from adapters.error_formats import Problem
 from adapters.errors import Unreadable
-from adapters.formats import shapes, signed_text
-from adapters.formats.anthropic_messages import history as anthropic_history
-from adapters.formats.anthropic_messages import response
-from adapters.formats.anthropic_messages.history import TOOL_KEYS
+from adapters.formats import signed_text
+from adapters.formats.anthropic_messages import history, response, translate_request, translate_response
+from adapters.formats.anthropic_messages.history import TOOL_KEYS, acceptable_id
+from adapters.formats.anthropic_messages.shape import MESSAGES
 from adapters.formats.anthropic_messages.stream import MessagesStreamEditor
 from adapters.formats.base import WireFormat, lower, wants_stream
 from adapters.formats.contract import (
@@ -21,6 +21,7 @@ from adapters.formats.contract import (
     PathParams,
     RequestSummary,
     ResponseFilter,
+    SkimmedEvent,
     Usage,
     View,
     allowed_at,
@@ -30,15 +31,15 @@ from adapters.formats.contract import (
 from adapters.formats.places import ToolResult
 from adapters.framing import sse
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants, text_at
+from adapters.profiles.profile import ModelProfile
+from adapters.translation.neutral import SourceCodec, TargetCodec
 
 _REQUEST_KEYS = frozenset(
     {"model", "fallbacks", "system", "messages", "stream", "metadata", "max_tokens", "thread", "container"}
     | {"tools", "tool_choice", "mcp_servers", "resumption", "diagnostics"}
 )
 _METADATA_KEYS = frozenset({"user_id"})
-PREFIX = "(?P<prefix>/v1|)"
 _SMALLEST_THINKING_BUDGET = 1024
-_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _RUN_BY_PRODUCT = re.compile(r"custom$|(?:bash|text_editor|computer|browser|memory|wait)_")
 _CLAUDE_CODE_USER = re.compile(r"user_(?P<device>[^_]+)_account_(?P<account>[^_]*)_session_[^_]*")
 _TOOLSET = re.compile(r"([a-z_]{1,64})_toolset_\d+")
@@ -54,6 +55,8 @@ _ERROR_TYPES = {
 
 
 class AnthropicFormat(WireFormat):
+    """A format whose errors have Anthropic's form."""
+
     def error_body(self, problem: Problem, request_id: str) -> JsonObject:
         general = "api_error" if problem.status >= 500 else "invalid_request_error"
         error = {
@@ -68,18 +71,15 @@ class AnthropicFormat(WireFormat):
         return sse.encode(json_text.dump(self.error_body(problem, request_id)), "error")
 
 
-class AnthropicMessages(AnthropicFormat):
-    name = "anthropic.messages"
-    pattern = f"{PREFIX}(?P<endpoint>/messages)"
-    shape = shapes.MESSAGES
+class BaseMessages(AnthropicFormat):
+    """What Messages shares with the endpoint that counts its tokens."""
 
-    def endpoint(self, *, stream: bool) -> str:
-        return "/messages"
+    shape = MESSAGES
 
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
         reject_case_variants(body, _REQUEST_KEYS)
         tools = objects_at(body, "tools")
-        history, pinned, blocks = anthropic_history.read(body)
+        earlier, pinned, blocks = history.read(body)
         is_compacted = any(block.get("type") == "compaction" for block in blocks)
         thread, container = object_at(body, "thread"), body.get("container")
         previous = text_at(thread, "previous_message_id")
@@ -93,7 +93,7 @@ class AnthropicMessages(AnthropicFormat):
             stream=wants_stream(body),
             end_user=_stable_user(text_at(metadata, "user_id")),
             tools=[*map(_tool_name, tools), *map(_server_name, objects_at(body, "mcp_servers"))],
-            history=history,
+            history=earlier,
             pinned_tools=[_tool_name(tool) for tool in pinned],
             wants_json=bool(object_at(body, "output_config").get("format") or body.get("output_format")),
             stored=[previous] if previous else [],
@@ -107,13 +107,13 @@ class AnthropicMessages(AnthropicFormat):
         )
 
     def run_by_product(self, body: JsonObject) -> list[str]:
-        tools = objects_at(body, "tools") + anthropic_history.read(body).tools
+        tools = objects_at(body, "tools") + history.read(body).tools
         return [
             _tool_name(tool) for tool in tools if _RUN_BY_PRODUCT.match(text_at(tool, "type") or "custom")
         ]
 
     def results_in(self, body: JsonObject) -> Iterator[ToolResult]:
-        return anthropic_history.results_in(body)
+        return history.results_in(body)
 
     def output(self, body: JsonObject) -> Output:
         return Output(max(allowed_at(attempt, "max_tokens") for attempt in (body, *_fallbacks(body))))
@@ -141,7 +141,17 @@ class AnthropicMessages(AnthropicFormat):
     def stream_editor(self, guard: ResponseFilter, view: View) -> MessagesStreamEditor:
         return MessagesStreamEditor(guard)
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+    def skim_event(self, body: JsonObject, usage: Usage | None) -> SkimmedEvent:
+        kind, output = body.get("type"), [body.get("delta")]
+        if kind != "message_delta":
+            message = object_at(body, "message") if kind == "message_start" else body
+            return SkimmedEvent(output, self.read_usage(message), is_last=kind == "message_stop")
+        final = self.read_usage(body)
+        if final and usage and final.input < usage.input:  # It may omit the input that `message_start` gave.
+            final = replace(usage, output=final.output, reasoning=final.reasoning)
+        return SkimmedEvent(output, final, is_finish=True)
+
+    def cap_output(self, body: JsonObject, cap: int, profile: ModelProfile, dropped: set[str]) -> bool:
         limited = [body, *(each for each in _fallbacks(body) if each.get("max_tokens") is not None)]
         # In this API, zero asks for no output and only fills the prompt cache.
         lowered = [lower(each, "max_tokens", cap) for each in limited if not _is_zero(each.get("max_tokens"))]
@@ -161,19 +171,24 @@ class AnthropicMessages(AnthropicFormat):
             messages.remove(emptied)
         return changed
 
+    def may_have_hosted_calls(self, source: bytes) -> bool:
+        return b"_tool_use" in source
+
     def restore_inputs(self, body: JsonObject, original_of: Callable[[str], JsonObject | None]) -> bool:
         changed = False
         for message in objects_at(body, "messages"):
-            for block in anthropic_history.blocks_at(message, "content"):
+            for block in history.blocks_at(message, "content"):
                 is_hosted = block.get("type") in response.HOSTED_CALLS
                 if is_hosted and (original := original_of(text_at(block, "id"))):
                     block["input"], changed = original, True
         return changed
 
-    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+    def normalize_history(
+        self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]
+    ) -> bool:
         changed, messages = False, objects_at(body, "messages")
         for message in list(messages):
-            blocks = anthropic_history.blocks_at(message, "content")
+            blocks = history.blocks_at(message, "content")
             kept = [block for block in blocks if not _is_foreign_thinking(block, is_foreign)]
             if len(kept) < len(blocks):
                 message["content"], changed = kept, True
@@ -187,18 +202,16 @@ class AnthropicMessages(AnthropicFormat):
         return changed
 
 
-class AnthropicTokenCount(AnthropicMessages):
+class AnthropicMessages(BaseMessages):
+    name = "anthropic.messages"
+    as_source = SourceCodec(translate_request.read, translate_response.Writer)
+    as_target = TargetCodec(translate_request.write, translate_response.Reader)
+    default_cap = translate_request.DEFAULT_MAX_TOKENS
+
+
+class AnthropicTokenCount(BaseMessages):
     name = "anthropic.count_tokens"
     purpose = "count"
-    pattern = f"{PREFIX}(?P<endpoint>/messages/count_tokens)"
-
-
-def acceptable_id(call_id: str) -> str:
-    """Other servers put dots and colons in a call's id, which Anthropic refuses."""
-    plain = _NOT_IN_AN_ID.sub("_", call_id)
-    if plain == call_id:
-        return call_id
-    return f"{plain}_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:16]}"
 
 
 def _stable_user(user_id: str) -> str:
@@ -221,7 +234,7 @@ def _is_foreign_thinking(block: JsonObject, is_foreign: Callable[[str], bool]) -
 
 
 def _move_cache_breakpoints(tools: list[JsonObject], hidden: Container[str]) -> None:
-    """One on a hidden tool goes to the tool before it, or the prompt would no longer be cached."""
+    """Moves a hidden tool's breakpoint to the tool before it, so that the prompt is still cached."""
     last_kept: JsonObject = {}
     for tool in tools:
         if _tool_name(tool) not in hidden:
@@ -244,14 +257,14 @@ def _fit_thinking(attempt: JsonObject, cap: int, dropped: set[str]) -> None:
     if count_at(thinking, "budget_tokens") < cap:
         return
     if cap > _SMALLEST_THINKING_BUDGET:
-        thinking["budget_tokens"] = cap - 1  # It must stay below `max_tokens`.
+        thinking["budget_tokens"] = cap - 1  # The budget must stay below `max_tokens`.
     else:
         attempt["thinking"] = {"type": "disabled"}
         dropped.add("thinking")
 
 
 def _fallbacks(body: JsonObject) -> list[JsonObject]:
-    """The provider's own. Each may replace the request's `max_tokens` and `thinking`."""
+    """Returns the provider's own fallbacks. Each may replace the request's `max_tokens` and `thinking`."""
     return [] if body.get("fallbacks") == "default" else objects_at(body, "fallbacks")
 
 

@@ -1,4 +1,4 @@
-"""Anthropic Messages: where an answer keeps its text, calls and usage."""
+"""Finds and filters the text, the calls and the usage in a Messages response."""
 
 from adapters.formats import signed_text
 from adapters.formats.contract import OWN_MARK, ProposedToolCall, ResponseFilter, Usage, count_at, mask_at
@@ -14,12 +14,12 @@ OF_A_BLOCK = frozenset(
 OF_A_CALL = OF_A_BLOCK - set(WORDS) | {"input", "partial_json"}
 OF_A_MESSAGE = frozenset({"id", "type", "role", "model", "stop_reason", "stop_sequence", "usage"})
 _OF_A_WHOLE_MESSAGE = OF_A_MESSAGE | {"content", "incomplete_content"}
-_COUNTED_APART = ("compaction", "advisor_message")
-"""Iterations that the totals of `usage` leave out."""
+_COUNTED_SEPARATELY = ("compaction", "advisor_message")
+"""The iterations that the totals of `usage` leave out."""
 
 
 def called_tool(block: JsonObject) -> str:
-    """A toolset is granted as a whole, so a call to one of its members goes by the toolset."""
+    """Returns the name under which a call is granted. A call to a member of a toolset goes by the toolset."""
     return text_at(block, "toolset_name") or text_at(block, "name")
 
 
@@ -36,14 +36,18 @@ def keep_container(parent: JsonObject, guard: ResponseFilter) -> None:
     guard.keep(text_at(object_at(parent, "container"), "id"))
 
 
-def objection_block(text: str, guard: ResponseFilter) -> JsonObject:
-    """The API has no refusal block. Thinking is the only other that holds words, and is not parsed."""
+def denial_block(text: str, guard: ResponseFilter) -> JsonObject:
+    """Returns the block that takes a denied call's place.
+
+    The API has no refusal block. Thinking is the only other block that holds words, and SDKs do not parse it.
+    """
     if guard.wants_json:
         return {"type": "thinking", "thinking": text, "signature": OWN_MARK}
     return {"type": "text", "text": text}
 
 
 async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
+    """Applies the guard to a whole message in place, and returns whether that changed it."""
     changed = mask_rest(body, guard, _OF_A_WHOLE_MESSAGE)
     content = objects_at(body, "content")
     proposed = count_calls(content)
@@ -54,12 +58,12 @@ async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
             changed |= await _mask_block(block, guard)
             continue
         changed |= mask_rest(block, guard, OF_A_CALL)
-        if check_tool_call := await guard.check_tool_call(
+        if denial := await guard.check_tool_call(
             call := ProposedToolCall(called_tool(block), block.get("input"))
         ):
-            # One block for another keeps every index as it was.
+            # Another block takes the call's place, so every index stays as it was.
             gap = "\n\n" if any(each.get("type") == "text" for each in content[:position]) else ""
-            content[position] = objection_block(gap + check_tool_call, guard)
+            content[position] = denial_block(gap + denial, guard)
             changed = True
         elif call.edited is not None:
             block["input"], changed = call.edited, True
@@ -80,7 +84,7 @@ async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
 
 
 def end_without_calls(ending: JsonObject) -> bool:
-    """True if the model had stopped for its calls, none of which is left."""
+    """Changes a stop for tool calls to an ordinary end, and returns whether there was such a stop."""
     if ending.get("stop_reason") != "tool_use":
         return False
     ending["stop_reason"] = "end_turn"
@@ -104,7 +108,10 @@ async def _mask_block(block: JsonObject, guard: ResponseFilter) -> bool:
 
 
 def updated_usage(counts: JsonObject, event: JsonObject, *, is_final: bool) -> Usage | None:
-    """In a stream, later counts replace earlier ones, which `counts` keeps. They are never added up."""
+    """Returns a stream's usage after this event.
+
+    Later counts replace earlier ones, which `counts` keeps. They are never added up.
+    """
     counts.update({key: count for key, count in object_at(event, "usage").items() if count is not None})
     if usage := read_usage(counts):
         usage.estimated = not is_final
@@ -118,7 +125,7 @@ def read_usage(usage: object) -> Usage | None:
     extra = iterations if isinstance(iterations, list) else []
     counted = [
         usage,
-        *(each for each in extra if isinstance(each, dict) and each.get("type") in _COUNTED_APART),
+        *(each for each in extra if isinstance(each, dict) and each.get("type") in _COUNTED_SEPARATELY),
     ]
 
     def total(key: str) -> int:

@@ -1,4 +1,4 @@
-"""Anthropic Messages, streamed. A call is held until its block stops."""
+"""Filters a Messages stream. A call is held until its block stops."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,7 +8,7 @@ from functools import partial
 from adapters import json_text
 from adapters.errors import Malformed, Unreadable
 from adapters.formats import signed_text
-from adapters.formats.anthropic_messages import response as answer
+from adapters.formats.anthropic_messages import response
 from adapters.formats.contract import ProposedToolCall, ResponseFilter
 from adapters.formats.holdback import Fragments, Frame, Piece, RecordedTextRun, TextRun
 from adapters.formats.other_text import mask_rest, members_of
@@ -21,22 +21,24 @@ _OF_AN_EVENT = frozenset({"type", "index", "usage", "delta", "content_block", "m
 _KINDS = frozenset({"content_block_start", "content_block_delta", "message_start", "message_delta"})
 """The events whose `delta`, `content_block` or `message` has a rule."""
 _OF_ANY_OTHER_EVENT = frozenset({"type"})
-_ONLY_WORDS = frozenset({"type", *answer.WORDS})
+_ONLY_WORDS = frozenset({"type", *response.WORDS})
 
 
 @dataclass(slots=True)
 class _Block:
+    """A content block that has started, and has not stopped yet."""
+
     index: int
     start: Frame
     content: JsonObject
     texts: dict[str, TextRun] = field(default_factory=dict)
-    """By the member of its deltas that brings each."""
+    """The block's texts, by the member of its deltas that brings each."""
     originals: JsonObject = field(default_factory=dict)
-    """What the members that came whole were, before they were masked."""
+    """The values that its whole members had before they were masked."""
     signed: list[tuple[Frame, JsonObject]] = field(default_factory=list)
     """Each frame that is held for its signature, with the object that has it."""
     fragments: Fragments | None = None
-    """The decision about a call's deltas. None for any other block."""
+    """The decision about a call's deltas. It is None for a block that is no call."""
     arguments: TextBuffer = field(default_factory=TextBuffer)
 
 
@@ -49,7 +51,7 @@ class MessagesStreamEditor(StreamEditor):
         """The index of the last block, if it stopped incomplete. A `fallback` block takes it over."""
         self._counts: JsonObject = {}
         self._calls_sent = 0
-        self._objected = False
+        self._has_denied = False
         self._has_text = False
         self._stopped = False
 
@@ -76,19 +78,19 @@ class MessagesStreamEditor(StreamEditor):
     async def _start_message(self, frame: Frame) -> None:
         message = object_at(frame.body, "message")
         content = objects_at(message, "content")
-        proposed = answer.count_calls(content)
-        frame.changed |= await answer.filter_response(message, self.guard)
-        self._objected = answer.count_calls(content) < proposed
+        proposed = response.count_calls(content)
+        frame.changed |= await response.filter_response(message, self.guard)
+        self._has_denied = response.count_calls(content) < proposed
         self._next_index += len(content)
-        self._calls_sent += answer.count_calls(content)
-        self.usage = answer.updated_usage(self._counts, message, is_final=False)
+        self._calls_sent += response.count_calls(content)
+        self.usage = response.updated_usage(self._counts, message, is_final=False)
 
     def _start_block(self, frame: Frame) -> None:
         index = index_at(frame.body)
         content = object_at(frame.body, "content_block")
         kind = content.get("type")
         takes_over = kind == "fallback" and index == self._left_out == self._next_index - 1
-        if index < self._next_index and not takes_over:  # Its deltas would join a block already judged.
+        if index < self._next_index and not takes_over:  # Its deltas would join a checked block.
             raise Malformed("a content block's index is used twice")
         self._next_index, self._left_out = index + 1, None
         block = self._open[index] = _Block(index, frame, content)
@@ -99,7 +101,7 @@ class MessagesStreamEditor(StreamEditor):
         if kind == "tool_use":
             frame.holds += 1
             block.fragments = Fragments()
-            frame.changed |= mask_rest(content, self.guard, answer.OF_A_CALL)
+            frame.changed |= mask_rest(content, self.guard, response.OF_A_CALL)
         else:
             self._read_text(block, frame, content)
 
@@ -112,21 +114,21 @@ class MessagesStreamEditor(StreamEditor):
         if block.fragments:
             self.holdback.hold_fragment(frame, block.fragments)
             block.arguments.add(arguments)
-            frame.changed |= mask_rest(delta, self.guard, answer.OF_A_CALL)
+            frame.changed |= mask_rest(delta, self.guard, response.OF_A_CALL)
         else:
             self._read_text(block, frame, delta)
 
     def _read_text(self, block: _Block, frame: Frame, owner: JsonObject) -> None:
         """Takes the content with which a block starts, or a delta."""
-        for key in answer.WORDS:
+        for key in response.WORDS:
             if text := text_at(owner, key):
                 self.count_output(frame, text)
                 self._run(block, key).add(Piece(frame, owner, key))
         if owner.keys() <= _ONLY_WORDS:
             return
-        answer.note_signature(owner, self.guard)
+        response.note_signature(owner, self.guard)
         is_whole = owner is block.content or owner.get("type") == "compaction_delta"
-        for member in list(members_of(owner, answer.OF_A_BLOCK)):
+        for member in list(members_of(owner, response.OF_A_BLOCK)):
             name, before = member.path[0], member.value
             if member.owner is owner and isinstance(before, str) and not is_whole:
                 self._run(block, name).add(Piece(frame, owner, name))
@@ -141,7 +143,7 @@ class MessagesStreamEditor(StreamEditor):
     def _run(self, block: _Block, key: str) -> TextRun:
         if key not in block.texts:
             require_room(block.texts)
-            if key in answer.WORDS:
+            if key in response.WORDS:
                 kind = RecordedTextRun if key == "thinking" else TextRun
                 block.texts[key] = kind(self.guard.text_filter(), partial(_text_event, block.index, key=key))
             else:
@@ -173,7 +175,7 @@ class MessagesStreamEditor(StreamEditor):
         if isinstance(run, RecordedTextRun) and run.is_edited:
             with suppress(Unreadable):
                 given = json_text.parse_object(run.original)
-        if isinstance(given, dict) and block.content.get("type") in answer.HOSTED_CALLS:
+        if isinstance(given, dict) and block.content.get("type") in response.HOSTED_CALLS:
             self.guard.remember_input(text_at(block.content, "id"), given)
 
     async def _stop_block(self, block: _Block, stop: Frame | None) -> None:
@@ -187,10 +189,10 @@ class MessagesStreamEditor(StreamEditor):
             self._left_out = block.index
         if not block.fragments:
             return
-        check_tool_call = await self.guard.check_tool_call(call := _proposal(block))
+        denial = await self.guard.check_tool_call(call := _proposal(block))
         block.start.holds -= 1
         block.fragments.is_held = False
-        if check_tool_call is None:
+        if denial is None:
             self._calls_sent += not is_left_out
             if call.edited is not None:
                 _put_input(block, call.edited)
@@ -199,29 +201,27 @@ class MessagesStreamEditor(StreamEditor):
         block.start.dropped, block.fragments.edit = True, Frame.drop
         if stop:
             stop.dropped = True
-        if not is_left_out:  # Else it has no place in the content, as in a whole answer.
-            self._object(block, check_tool_call)
+        if not is_left_out:  # An incomplete call has no place in the content, as in a whole response.
+            self._replace_with_denial(block, denial)
 
-    def _object(self, block: _Block, check_tool_call: str) -> None:
+    def _replace_with_denial(self, block: _Block, denial: str) -> None:
         # Another block takes the call's place, so every index stays as it was.
-        check_tool_call = "\n\n" * (self._has_text or self._objected) + check_tool_call
-        self._objected = True
-        empty = answer.objection_block("", self.guard)
+        denial = "\n\n" * (self._has_text or self._has_denied) + denial
+        self._has_denied = True
+        empty = response.denial_block("", self.guard)
         start = _event("content_block_start", index=block.index, content_block=empty)
         stopped = _event("content_block_stop", index=block.index)
-        self.holdback.replace(
-            block.start, start + _text_event(block.index, check_tool_call, empty["type"]) + stopped
-        )
+        self.holdback.replace(block.start, start + _text_event(block.index, denial, empty["type"]) + stopped)
 
     async def _stop_message(self, frame: Frame) -> None:
         await self.decide_all()
         delta = object_at(frame.body, "delta")
-        answer.keep_container(delta, self.guard)
-        frame.changed |= mask_rest(delta, self.guard, answer.OF_A_MESSAGE)
+        response.keep_container(delta, self.guard)
+        frame.changed |= mask_rest(delta, self.guard, response.OF_A_MESSAGE)
         self._stopped |= bool(delta.get("stop_reason"))
-        if self._objected and not self._calls_sent and answer.end_without_calls(delta):
+        if self._has_denied and not self._calls_sent and response.end_without_calls(delta):
             frame.changed = True
-        self.usage = answer.updated_usage(self._counts, frame.body, is_final=True)
+        self.usage = response.updated_usage(self._counts, frame.body, is_final=True)
 
     def _block_of(self, frame: Frame) -> _Block:
         block = self._open.get(index_at(frame.body))
@@ -272,7 +272,7 @@ def _proposal(block: _Block) -> ProposedToolCall:
     at_start, streamed = block.content.get("input"), str(block.arguments)
     if at_start and streamed and at_start != json_text.parse(streamed):
         raise Malformed("a tool call has two different inputs")
-    return ProposedToolCall(answer.called_tool(block.content), streamed or at_start)
+    return ProposedToolCall(response.called_tool(block.content), streamed or at_start)
 
 
 def _event(kind: str, **members: object) -> bytes:

@@ -1,4 +1,4 @@
-"""Gemini reads each field in camelCase and in snake_case, and takes one object for a list of one."""
+"""Reads members as Gemini does: in camelCase or in snake_case, and with one object for a list of one."""
 
 import re
 from functools import lru_cache
@@ -7,7 +7,7 @@ from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 
-# Gemini's documented stand-in for the signature of a call that another model made.
+# This is Gemini's documented placeholder for the signature of a call that another model made.
 NO_SIGNATURE = "skip_thought_signature_validator"
 
 
@@ -17,7 +17,7 @@ def snake_case(name: str) -> str:
 
 
 def key_of(parent: JsonObject, name: str) -> str:
-    """The spelling that `parent` uses for the camelCase `name`, or that name if it has none."""
+    """Returns the spelling that `parent` uses for the camelCase `name`, or that name if it uses none."""
     folded = name.casefold()
     found = [key for key in parent if key.replace("_", "").casefold() == folded]
     if found not in ([], [name], [snake_case(name)]):
@@ -39,7 +39,7 @@ def text_at(parent: JsonObject, name: str) -> str:
 
 
 def put(parent: JsonObject, name: str, members: list[JsonObject] | list[str]) -> None:
-    """An empty list is left out."""
+    """Sets a list under the spelling that `parent` uses, or removes the member if the list is empty."""
     key = key_of(parent, name)
     if members:
         parent[key] = members

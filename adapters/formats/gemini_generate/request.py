@@ -1,25 +1,25 @@
-"""Gemini: requests and errors. The model is in the path."""
+"""The Gemini formats: how their requests are read and edited, and how their errors are written."""
 
 from collections.abc import Callable, Container, Iterator
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl
 
 from adapters.error_formats import Problem
 from adapters.errors import Malformed
-from adapters.formats import shapes
-from adapters.formats.base import WireFormat, lower
+from adapters.formats.base import WireFormat, lenient_objects_at, lower
 from adapters.formats.contract import (
     History,
     Output,
     PathParams,
     RequestSummary,
     ResponseFilter,
+    SkimmedEvent,
     UrlLayout,
     Usage,
     View,
     allowed_at,
     name_at,
 )
-from adapters.formats.gemini_generate import response
+from adapters.formats.gemini_generate import response, translate_request, translate_response
 from adapters.formats.gemini_generate.fields import (
     NO_SIGNATURE,
     key_of,
@@ -29,16 +29,17 @@ from adapters.formats.gemini_generate.fields import (
     snake_case,
     text_at,
 )
-from adapters.formats.openai_plain import member_only
+from adapters.formats.gemini_generate.shape import GEMINI
+from adapters.formats.model_lists import bare_name
 from adapters.formats.places import Content, ToolResult
 from adapters.json_text import JsonObject
+from adapters.profiles.profile import ModelProfile
+from adapters.translation.neutral import TargetCodec
 
-PREFIX = r"(?P<prefix>(?:/v1\w*)?(?:/projects/[\w.-]+/locations/[\w-]+)?(?:/publishers/google)?)"
-MODEL = f"{PREFIX}/models/(?P<model>[^/:]+)"
 _STREAM = ":streamGenerateContent"
 _LISTED_TOOLS = {"function_declarations": ("functionDeclarations", ""), "mcp_servers": ("mcpServers", "mcp.")}
 _CACHED_CONTENT = "cached_content"
-"""It may hold tools that cannot be seen from here, so it is granted like one."""
+"""The name under which cached content is granted like a tool, since it may hold tools that are unseen."""
 _STATUS_NAMES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -49,17 +50,15 @@ _STATUS_NAMES = {
 }
 
 
-def bare_name(model: str) -> str:
-    return model.rpartition("models/")[2]
-
-
 class GeminiFormat(WireFormat):
-    shape = shapes.GEMINI
-    keep_alive = b""
-    """Its SDK fails on a comment."""
+    """A format whose model is in the path, and whose errors have Google's form."""
 
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
-        models = [place.model, *(bare_name(text_at(each, "model")) for each in _requests(body))]
+    shape = GEMINI
+    keep_alive = b""
+    """No comment is sent, because Gemini's SDK fails on one."""
+
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
+        models = [params.model, *(bare_name(text_at(each, "model")) for each in _requests(body))]
         named = dict.fromkeys(filter(None, models + [_routed_to(each) for each in _requests(body)]))
         return RequestSummary([name_at({"model": model}, "model", "the request") for model in named])
 
@@ -68,9 +67,6 @@ class GeminiFormat(WireFormat):
         for each in others:
             each["model"] = f"models/{model}"
         return bool(others)
-
-    def path(self, site: UrlLayout, model: str, endpoint: str) -> str:
-        return f"{site.prefix}/models/{quote(model, safe='')}{endpoint}"
 
     def error_body(self, problem: Problem, request_id: str) -> JsonObject:
         general = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
@@ -89,20 +85,16 @@ class GeminiFormat(WireFormat):
         return {"error": error}
 
 
-class Gemini(GeminiFormat):
-    name = "gemini.generate"
-    pattern = f"{MODEL}(?P<endpoint>:generateContent|{_STREAM})"
+class BaseGenerate(GeminiFormat):
+    """What `generateContent` shares with the endpoint that counts its tokens."""
 
-    def endpoint(self, *, stream: bool) -> str:
-        return _STREAM if stream else ":generateContent"
+    def query(self, layout: UrlLayout, *, stream: bool) -> str:
+        return layout.query or ("alt=sse" if stream else "")
 
-    def query(self, site: UrlLayout, *, stream: bool) -> str:
-        return site.query or ("alt=sse" if stream else "")
-
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
-        request = super().read_request(body, place)
-        request.stream = place.endpoint == _STREAM
-        forms = [value for name, value in parse_qsl(place.site.query) if name.lstrip("$") == "alt"]
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
+        request = super().read_request(body, params)
+        request.stream = params.endpoint == _STREAM
+        forms = [value for name, value in parse_qsl(params.layout.query) if name.lstrip("$") == "alt"]
         if request.stream and forms != ["sse"]:
             raise Malformed("a stream can be inspected only as server-sent events; add ?alt=sse")
         for each in _requests(body):
@@ -131,10 +123,10 @@ class Gemini(GeminiFormat):
 
     def output(self, body: JsonObject) -> Output:
         config = object_at(body, "generationConfig")
-        most, answers = (
+        most, choices = (
             allowed_at(config, key_of(config, key)) for key in ("maxOutputTokens", "candidateCount")
         )
-        return Output(most, answers or 1)
+        return Output(most, choices or 1)
 
     def hide_tools(self, body: JsonObject, names: Container[str]) -> None:
         for each in _requests(body):
@@ -154,11 +146,13 @@ class Gemini(GeminiFormat):
             if not config:
                 put(each, "toolConfig", [])
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, profile: ModelProfile, dropped: set[str]) -> bool:
         config = body[key_of(body, "generationConfig")] = object_at(body, "generationConfig")
         return lower(config, key_of(config, "maxOutputTokens"), cap)
 
-    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
+    def normalize_history(
+        self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]
+    ) -> bool:
         signed = [(part, text_at(part, "thoughtSignature")) for part in _parts(body)]
         foreign = [part for part, mark in signed if mark not in ("", NO_SIGNATURE) and is_foreign(mark)]
         for part in foreign:
@@ -175,33 +169,31 @@ class Gemini(GeminiFormat):
     def stream_editor(self, guard: ResponseFilter, view: View) -> response.GeminiStreamEditor:
         return response.GeminiStreamEditor(guard)
 
+    def skim_event(self, body: JsonObject, usage: Usage | None) -> SkimmedEvent:
+        candidates = lenient_objects_at(body, "candidates")
+        output = [candidate.get("content") for candidate in candidates]
+        is_finish = any(candidate.get("finishReason") for candidate in candidates)
+        return SkimmedEvent(output, response.read_usage(body), is_finish=is_finish)
 
-class GeminiTokenCount(Gemini):
+
+class GeminiGenerate(BaseGenerate):
+    name = "gemini.generate"
+    generate_operation = "generate_content"
+    as_target = TargetCodec(translate_request.write, translate_response.Reader)
+
+
+class GeminiTokenCount(BaseGenerate):
     name = "gemini.count_tokens"
     purpose = "count"
-    pattern = f"{MODEL}(?P<endpoint>:countTokens)"
-
-
-class GeminiEmbeddings(GeminiFormat):
-    name = "gemini.embeddings"
-    purpose = "embed"
-    returns_vectors = True
-    pattern = f"{MODEL}(?P<endpoint>:embedContent|:batchEmbedContents)"
-
-    def parse_response(self, body: bytes) -> JsonObject:
-        return member_only(body, "usageMetadata")
-
-    def read_usage(self, body: JsonObject) -> Usage | None:
-        return response.read_usage(body)
 
 
 def _requests(body: JsonObject) -> list[JsonObject]:
-    """Counting and batches wrap whole requests."""
+    """Returns the body, and the whole requests that a token count or a batch wraps."""
     return [body, *objects_at(body, "generateContentRequest"), *objects_at(body, "requests")]
 
 
 def _routed_to(request: JsonObject) -> str:
-    """Vertex AI's router runs the model that the body picks."""
+    """Returns the model that the body picks for Vertex AI's router, which then runs that one."""
     routing = object_at(object_at(request, "generationConfig"), "routingConfig")
     return bare_name(text_at(object_at(routing, "manualMode"), "modelName"))
 
@@ -231,7 +223,10 @@ def _entry_name(entry: JsonObject, prefix: str) -> str:
 
 
 def _tool_names(tool: JsonObject) -> Iterator[str]:
-    """Any member but the two lists is a hosted tool, which goes by its key in snake_case."""
+    """Yields the names in one entry of `tools`.
+
+    Any member but the two lists is a hosted tool, which goes by its key in snake_case.
+    """
     for key, prefix in _LISTED_TOOLS.values():
         yield from (_entry_name(entry, prefix) for entry in objects_at(tool, key))
     for key, settings in tool.items():

@@ -1,4 +1,4 @@
-"""Gemini: answers. Each event of a stream has the shape of a whole answer, and calls come whole."""
+"""Filters Gemini responses. Each event of a stream has the shape of a whole one, and calls come whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,18 +21,20 @@ _OF_ITS_CONTENT = frozenset({"role", "parts"})
 _OF_A_PART = frozenset({"text", "thought", "thoughtSignature", "functionCall", "function_call", _TRANSCRIPT})
 _OF_A_TRANSCRIPT = frozenset({"text", "words"})
 _MODALITIES = {"image": ("IMAGE", 2), "audio": ("AUDIO", 4)}
-"""Vertex AI gives an enum's number to a client that asks for numbers."""
+"""Each modality's name and number. Vertex AI gives the number to a client that asks for numbers."""
 
 
 @dataclass(slots=True)
 class _Candidate:
+    """The state of one candidate across the events of a stream."""
+
     index: int
     texts: dict[str, TextRun] = field(default_factory=dict)
-    """The answer, the thoughts and the transcript."""
+    """The candidate's text, its thoughts and its transcript."""
     speaker: str = ""
     has_text: bool = False
     spare_signature: str = ""
-    """That of a removed call. Of parallel calls only the first is signed, so the next one inherits it."""
+    """The signature of a removed call. Only the first parallel call is signed, so the next inherits it."""
     finished: bool = False
 
     def finish_texts(self) -> None:
@@ -53,12 +55,11 @@ class GeminiStreamEditor(StreamEditor):
             index = index_at({"index": position} | candidate)
             state = self._candidates.setdefault(index, _Candidate(index))
             if self.failed:
-                frame.changed |= (
-                    candidate.pop("content", None) is not None
-                )  # Nothing may hold the error back.
+                # Nothing may hold the error back.
+                frame.changed |= candidate.pop("content", None) is not None
             parts = objects_at(object_at(candidate, "content"), "parts")
-            for place, part in enumerate(parts):
-                parts[place] = await self._read_part(state, frame, candidate, part)
+            for number, part in enumerate(parts):
+                parts[number] = await self._read_part(state, frame, candidate, part)
             frame.changed |= _mask_beside_the_parts(candidate, self.guard)
             if candidate.get("finishReason"):
                 state.finished = True
@@ -92,7 +93,7 @@ class GeminiStreamEditor(StreamEditor):
         return state.texts[kind]
 
     def _read_transcript(self, state: _Candidate, frame: Frame, transcript: JsonObject) -> None:
-        """One text goes on until its speaker changes or its segment ends."""
+        """Masks a piece of a transcript. One text goes on until its speaker changes or its segment ends."""
         run, speaker = self._run(state, _TRANSCRIPT), text_at(transcript, "speakerLabel") or state.speaker
         if speaker != state.speaker:
             state.speaker = speaker
@@ -113,10 +114,10 @@ class GeminiStreamEditor(StreamEditor):
             raise Malformed("a tool call comes in pieces")
         state.finish_texts()
         proposed = ProposedToolCall(text_at(call, "name"), call.get("args"))
-        if check_tool_call := await self.guard.check_tool_call(proposed):
+        if denial := await self.guard.check_tool_call(proposed):
             state.spare_signature = state.spare_signature or text_at(part, "thoughtSignature")
             gap, state.has_text, frame.changed = "\n\n" * state.has_text, True, True
-            return {"text": gap + check_tool_call}
+            return {"text": gap + denial}
         if proposed.edited is not None:
             call["args"], frame.changed = proposed.edited, True
         if state.spare_signature:
@@ -138,6 +139,7 @@ class GeminiStreamEditor(StreamEditor):
 
 
 async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
+    """Applies the guard to a whole response as to a stream of one event, and returns whether it changed."""
     editor, frame = GeminiStreamEditor(guard), Frame(sse.Event(b""), body)
     await editor.read(frame)
     await editor.decide_all()
@@ -147,7 +149,7 @@ async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
 def _mask_beside_the_parts(candidate: JsonObject, guard: ResponseFilter) -> bool:
     masked = [mask_rest(object_at(candidate, "content"), guard, _OF_ITS_CONTENT)]
     for member in members_of(candidate, _OF_A_CANDIDATE):
-        is_repeat = member.key == "text" and member.path[-2:-1] == ("segment",)  # It quotes the answer.
+        is_repeat = member.key == "text" and member.path[-2:-1] == ("segment",)  # It quotes the text.
         masked.append(
             mask_at(member.owner, "text", guard, is_repeat=True) if is_repeat else member.mask(guard)
         )

@@ -1,27 +1,32 @@
-"""OpenAI Chat Completions: requests."""
+"""The Chat Completions format: how its requests are read and edited."""
 
+import re
 from collections.abc import Callable, Container, Iterator
 
 from adapters.errors import Malformed
-from adapters.formats import shapes, signed_text
-from adapters.formats.base import lower, wants_stream
+from adapters.formats import signed_text
+from adapters.formats.base import lenient_objects_at, lower, wants_stream
 from adapters.formats.contract import (
     History,
     Output,
     PathParams,
     RequestSummary,
     ResponseFilter,
+    SkimmedEvent,
     Usage,
     View,
     allowed_at,
     name_at,
     reads_as_failure,
 )
-from adapters.formats.openai_base import DEPLOYMENT, OpenAIFormat, end_user, models_in
-from adapters.formats.openai_chat import response
+from adapters.formats.openai_chat import response, translate_request, translate_response
 from adapters.formats.openai_chat.stream import ChatStreamEditor
+from adapters.formats.openai_common.base import OpenAIFormat, end_user, models_in
+from adapters.formats.openai_common.shape import CHAT
 from adapters.formats.places import ToolResult, texts_at
 from adapters.json_text import JsonObject, object_at, objects_at, reject_case_variants
+from adapters.profiles.profile import ModelProfile
+from adapters.translation.neutral import SourceCodec, TargetCodec
 
 _REQUEST_KEYS = frozenset(
     {"model", "models", "messages", "stream", "stream_options", "user", "safety_identifier"}
@@ -31,26 +36,25 @@ _REQUEST_KEYS = frozenset(
 _MESSAGE_KEYS = frozenset({"role", "content", "tools", "tool_calls", "function_call"})
 _TEXT_ONLY = frozenset({"role", "content"})
 _TOOL_KEYS = frozenset({"type", "function", "custom", "name"})
+_NAMING_THE_USAGE_OPTION = re.compile(rb"(?i)stream_?options|include_?usage")
 _WEB_SEARCH = "web_search"
 _CAP_KEYS = ("max_tokens", "max_completion_tokens")
 
 
-class OpenAIChat(OpenAIFormat):
-    name = "openai.chat"
-    pattern = f"{DEPLOYMENT}(?P<endpoint>/chat/completions)"
-    shape = shapes.CHAT
+class BaseChat(OpenAIFormat):
+    """What Chat Completions shares with legacy completions."""
 
-    def endpoint(self, *, stream: bool) -> str:
-        return "/chat/completions"
+    shape = CHAT
+    reports_usage_after_finish = True
 
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
         reject_case_variants(body, _REQUEST_KEYS)
         tools = [_tool_name(tool) for tool in objects_at(body, "tools")]
         tools += [_function_name(function) for function in objects_at(body, "functions")]
         if body.get("web_search_options") is not None:
             tools.append(_WEB_SEARCH)
         return RequestSummary(
-            models=models_in(body, place),
+            models=models_in(body, params),
             stream=wants_stream(body),
             end_user=end_user(body),
             tools=tools,
@@ -100,6 +104,12 @@ class OpenAIChat(OpenAIFormat):
             return {}
         return {"stream_options": {**options, "include_usage": True}}
 
+    def has_usage_option(self, body: JsonObject) -> bool:
+        return "stream_options" in body
+
+    def rejects_usage_option(self, status: int, error: bytes) -> bool:
+        return status in (400, 422) and _NAMING_THE_USAGE_OPTION.search(error) is not None
+
     async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
         return await response.filter_response(body, guard)
 
@@ -109,16 +119,22 @@ class OpenAIChat(OpenAIFormat):
     def stream_editor(self, guard: ResponseFilter, view: View) -> ChatStreamEditor:
         return ChatStreamEditor(guard, hide_usage=view.hides_usage)
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
-        is_moved = self.respell_cap(body, chat_key)
-        return lower(body, chat_key, cap) or is_moved
+    def skim_event(self, body: JsonObject, usage: Usage | None) -> SkimmedEvent:
+        choices = lenient_objects_at(body, "choices")
+        output = [choice.get(key) for choice in choices for key in ("delta", "text", "content")]
+        is_finish = any(choice.get("finish_reason") for choice in choices)
+        return SkimmedEvent(output, response.read_usage(body), is_finish=is_finish)
 
-    def respell_cap(self, body: JsonObject, chat_key: str) -> bool:
-        (other,) = (key for key in _CAP_KEYS if key != chat_key)
+    def cap_output(self, body: JsonObject, cap: int, profile: ModelProfile, dropped: set[str]) -> bool:
+        is_moved = self.respell_cap(body, profile)
+        return lower(body, profile.cap_key, cap) or is_moved
+
+    def respell_cap(self, body: JsonObject, profile: ModelProfile) -> bool:
+        (other,) = (key for key in _CAP_KEYS if key != profile.cap_key)
         if body.get(other) is None:
             return False
         stated = [most for key in _CAP_KEYS if (most := allowed_at(body, key))]
-        body[chat_key] = min(stated, default=body.pop(other))
+        body[profile.cap_key] = min(stated, default=body.pop(other))
         return True
 
     def unseal(
@@ -127,6 +143,12 @@ class OpenAIChat(OpenAIFormat):
         turns = [each for each in objects_at(body, "messages") if each.get("role") == "assistant"]
         lists = (objects_at(turn, name) for turn in turns for name in response.SIGNED_LISTS)
         return signed_text.unseal(lists, decrypted, dropped)
+
+
+class OpenAIChat(BaseChat):
+    name = "openai.chat"
+    as_source = SourceCodec(translate_request.read, translate_response.Writer)
+    as_target = TargetCodec(translate_request.write, translate_response.Reader)
 
 
 def _remove(body: JsonObject, *keys: str) -> None:
@@ -140,7 +162,7 @@ def _function_name(function: JsonObject) -> str:
 
 
 def _tool_name(tool: JsonObject) -> str:
-    """A hosted tool has no name, and goes by its type."""
+    """Returns a tool's one name. A hosted tool has none, and goes by its type."""
     reject_case_variants(tool, _TOOL_KEYS)
     names = {_function_name(object_at(tool, key)) for key in ("function", "custom") if tool.get(key)}
     if tool.get("name"):

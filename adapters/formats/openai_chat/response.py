@@ -1,16 +1,17 @@
-"""OpenAI Chat Completions: where an answer keeps its text, calls and usage."""
+"""Finds and filters the text, the calls and the usage in a Chat Completions response."""
 
 from collections.abc import Iterable, Iterator
 
 from adapters.errors import Malformed
 from adapters.formats import signed_text
 from adapters.formats.contract import ProposedToolCall, ResponseFilter, Usage, mask_at
+from adapters.formats.openai_common.usage import read_counts
 from adapters.formats.other_text import Member, mask_all, mask_rest, members_of
-from adapters.formats.usage import read_counts
 from adapters.json_text import JsonObject, filled_at, object_at, objects_at, text_at
 
 CALL_FINISH_REASONS = ("tool_calls", "function_call")
 LEGACY = "function_call"
+"""The member that held a message's one call before there was `tool_calls`."""
 ENVELOPE_KEYS = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
 OF_THE_BODY = frozenset({*ENVELOPE_KEYS, "choices", "usage", "obfuscation"})
 OF_A_CHOICE = frozenset({"index", "finish_reason", "logprobs"})
@@ -27,11 +28,11 @@ def texts_in(message: JsonObject) -> Iterator[tuple[str, JsonObject, str]]:
     """Yields each of the model's texts in a message or a delta: its field, its holder, and its key there."""
     for key in _TEXT_KEYS:
         value = message.get(key)
-        if isinstance(value, list):  # Some servers answer in parts.
+        if isinstance(value, list):  # Some servers respond in parts.
             for part in objects_at(message, key):
                 if text_at(part, "text"):
                     yield key, part, "text"
-                if isinstance(part.get("thinking"), list):  # Mistral's reasoning.
+                if isinstance(part.get("thinking"), list):  # Mistral puts its reasoning here.
                     thoughts = objects_at(part, "thinking")
                     yield from (("thinking", each, "text") for each in thoughts if text_at(each, "text"))
         elif value and text_at(message, key):
@@ -64,7 +65,7 @@ def signed_entries(message: JsonObject) -> Iterator[tuple[str, JsonObject]]:
 
 
 def calls_in(message: JsonObject) -> list[JsonObject]:
-    """A message's calls. The legacy `function_call` is given the shape of the others."""
+    """Returns a message's calls. The legacy `function_call` is given the shape of the others."""
     calls = objects_at(message, "tool_calls")
     if legacy := filled_at(message, LEGACY):
         return [*calls, {"type": LEGACY, "function": legacy}]
@@ -72,6 +73,7 @@ def calls_in(message: JsonObject) -> list[JsonObject]:
 
 
 def is_blank(call: JsonObject) -> bool:
+    """Returns whether a call is only the empty object that some servers send for none."""
     return not (call.get("id") or filled_at(call, "function") or filled_at(call, "custom"))
 
 
@@ -84,12 +86,12 @@ def proposal(call: JsonObject) -> ProposedToolCall:
     return ProposedToolCall(text_at(function, "name"), function.get("arguments"))
 
 
-async def judge(calls: list[JsonObject], guard: ResponseFilter) -> tuple[list[JsonObject], str, bool]:
-    """The calls that may stay, what to say about the others, and whether any arguments were edited."""
-    kept, objections, is_edited = [], [], False
+async def check_calls(calls: list[JsonObject], guard: ResponseFilter) -> tuple[list[JsonObject], str, bool]:
+    """Returns the calls that may stay, the text that denies the others, and whether any was edited."""
+    kept, denials, is_edited = [], [], False
     for call in calls:
-        if check_tool_call := await guard.check_tool_call(proposed := proposal(call)):
-            objections.append(check_tool_call)
+        if denial := await guard.check_tool_call(proposed := proposal(call)):
+            denials.append(denial)
             continue
         kept.append(call)
         if proposed.edited is not None:
@@ -98,10 +100,11 @@ async def judge(calls: list[JsonObject], guard: ResponseFilter) -> tuple[list[Js
                 call["custom"]["input"] = proposed.edited["input"]
             else:
                 call["function"]["arguments"] = proposed.edited
-    return kept, "\n\n".join(objections), is_edited
+    return kept, "\n\n".join(denials), is_edited
 
 
 def put_calls(message: JsonObject, calls: list[JsonObject]) -> None:
+    """Replaces a message's calls with these, which are in the form that `calls_in` gives."""
     message.pop("tool_calls", None)
     message.pop(LEGACY, None)
     for call in calls:
@@ -112,18 +115,19 @@ def put_calls(message: JsonObject, calls: list[JsonObject]) -> None:
 
 
 async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
+    """Applies the guard to a whole response in place, and returns whether that changed it."""
     changed = mask_rest(body, guard, OF_THE_BODY)
     for choice in objects_at(body, "choices"):
         message = object_at(choice, "message")
         changed |= await _mask_choice(choice, message, guard)
         if calls := [each for each in calls_in(message) if not is_blank(each)]:
-            kept, objections, is_edited = await judge(calls, guard)
-            if is_edited or objections:
+            kept, denials, is_edited = await check_calls(calls, guard)
+            if is_edited or denials:
                 changed = True
                 empty_log_probabilities(choice)
-            if objections:
+            if denials:
                 put_calls(message, kept)
-                _append_text(message, objection_key(guard), objections)
+                _append_text(message, denial_key(guard), denials)
                 if not kept and choice.get("finish_reason") in CALL_FINISH_REASONS:
                     choice["finish_reason"] = "stop"
     return changed
@@ -132,7 +136,7 @@ async def filter_response(body: JsonObject, guard: ResponseFilter) -> bool:
 async def _mask_choice(choice: JsonObject, message: JsonObject, guard: ResponseFilter) -> bool:
     signed = [(entry, signed_text.copy_if_signed(entry)) for _, entry in signed_entries(message)]
     texts = list(texts_in(message))
-    if isinstance(choice.get("text"), str):  # As in legacy completions.
+    if isinstance(choice.get("text"), str):  # Legacy completions have their text here.
         texts.append(("text", choice, "text"))
     masked = [mask_at(owner, key, guard) for _, owner, key in texts]
     if any(masked):
@@ -144,12 +148,13 @@ async def _mask_choice(choice: JsonObject, message: JsonObject, guard: ResponseF
 
 
 def empty_log_probabilities(choice: JsonObject) -> None:
-    """They spell out what the model wrote, so they cannot stay beside an edit."""
+    """Removes a choice's log probabilities, which spell out what the model wrote before an edit."""
     if choice.get("logprobs"):
         choice["logprobs"] = None
 
 
-def objection_key(guard: ResponseFilter) -> str:
+def denial_key(guard: ResponseFilter) -> str:
+    """Returns the member in which a denial goes, so that it does not spoil JSON that the SDK parses."""
     return "refusal" if guard.wants_json else "content"
 
 
@@ -162,7 +167,10 @@ def _append_text(message: JsonObject, key: str, text: str) -> None:
 
 
 def read_usage(body: JsonObject) -> Usage | None:
-    """In a stream, Groq puts the counts under `x_groq`, and Moonshot in the last choice."""
+    """Returns the counts in a response or an event.
+
+    In a stream, Groq puts them under `x_groq`, and Moonshot in the last choice.
+    """
     usage = body.get("usage")
     if not usage and isinstance(groq := body.get("x_groq"), dict):
         usage = groq.get("usage")

@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, streamed. Calls are held until their choice finishes."""
+"""Filters a Chat Completions stream. Calls are held until their choice finishes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from adapters import json_text
 from adapters.formats import signed_text
 from adapters.formats.contract import ResponseFilter
 from adapters.formats.holdback import Fragments, Frame, Piece, RecordedTextRun, TextRun
-from adapters.formats.openai_chat import response as answer
+from adapters.formats.openai_chat import response
 from adapters.formats.openai_chat.tool_calls import CallAssembler
 from adapters.formats.other_text import Member, members_of
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
@@ -17,18 +17,20 @@ from adapters.json_text import JsonObject, object_at, objects_at
 
 _SENT_WHOLE = frozenset({"annotations", "executed_tools", "images", "tool_calls", "channel", "name"})
 """The members of a delta whose strings are known not to be fragments. A client may join any other's."""
-_OF_A_PLAIN_CHOICE = answer.OF_A_CHOICE | {"delta"}
+_OF_A_PLAIN_CHOICE = response.OF_A_CHOICE | {"delta"}
 _NAMING_AN_ENTRY = ("type", "id", "format", "index")
 
 
 @dataclass(slots=True)
 class _Choice:
+    """The state of one choice across the events of a stream."""
+
     index: int
     texts: dict[str, TextRun] = field(default_factory=dict)
     other_texts: dict[tuple[str, ...], TextRun] = field(default_factory=dict)
-    """Those of members that have no rule, by their path."""
+    """The texts of the members that have no rule, by their path."""
     continued: set[tuple[str, ...]] = field(default_factory=set)
-    """The paths of those to which the latest delta added."""
+    """The paths in `other_texts` to which the latest delta added."""
     assembler: CallAssembler | None = None
     fragments: Fragments = field(default_factory=Fragments)
     """The decision about the frames that bring pieces of its calls and have no other choice."""
@@ -36,31 +38,32 @@ class _Choice:
     """Each other frame that brings a piece of a call, with the choice that the piece is in."""
     calls_sent: int = 0
     is_signed: bool = False
-    """It has reasoning for which a signature may come."""
-    objected: bool = False
+    """Whether the choice has reasoning for which a signature may come."""
+    has_denied: bool = False
     finished: bool = False
 
 
 class ChatStreamEditor(StreamEditor):
     of_a_choice = _OF_A_PLAIN_CHOICE
+    """The members of a choice that have a rule. Any other is masked as unknown text."""
 
     def __init__(self, guard: ResponseFilter, *, hide_usage: bool) -> None:
         super().__init__(guard)
         self._hide_usage = hide_usage
         self._choices: dict[int, _Choice] = {}
         self._no_choice = _Choice(0)
-        """It has the texts of events without `choices`, which a server of another dialect may send."""
+        """The state for events without `choices`, which a server of another dialect may send."""
         self._latest: JsonObject = {}
 
     async def read(self, frame: Frame) -> None:
         choices = objects_at(frame.body, "choices")
         if self._read_if_plain(frame, choices):
             return
-        if not frame.body.keys() <= answer.OF_THE_BODY:
-            for member in list(members_of(frame.body, answer.OF_THE_BODY)):
+        if not frame.body.keys() <= response.OF_THE_BODY:
+            for member in list(members_of(frame.body, response.OF_THE_BODY)):
                 is_all_it_says = member.owner is frame.body and "choices" not in frame.body
                 self._read_other(self._no_choice, frame, member, may_be_a_fragment=is_all_it_says)
-        if usage := answer.read_usage(frame.body):
+        if usage := response.read_usage(frame.body):
             self.usage = usage
             frame.dropped = self._hide_usage and not choices and not self.failed
         for choice in choices:
@@ -87,7 +90,7 @@ class ChatStreamEditor(StreamEditor):
             return False
         if choice.get("index") or choice.get("finish_reason") or not delta["content"]:
             return False
-        if not (choice.keys() <= _OF_A_PLAIN_CHOICE and body.keys() <= answer.OF_THE_BODY):
+        if not (choice.keys() <= _OF_A_PLAIN_CHOICE and body.keys() <= response.OF_THE_BODY):
             return False
         self.count_output(frame, delta["content"])
         run.add(Piece(frame, delta, "content", echo=(choice, "logprobs", None)))
@@ -95,7 +98,7 @@ class ChatStreamEditor(StreamEditor):
 
     def _read_delta(self, state: _Choice, frame: Frame, choice: JsonObject) -> None:
         if choice.get("message"):
-            # A few servers repeat the answer so far, with the start of a value that is still held.
+            # A few servers repeat the message so far, with the start of a value that is still held.
             del choice["message"]
             frame.changed = True
         delta = object_at(choice, "delta")
@@ -106,17 +109,17 @@ class ChatStreamEditor(StreamEditor):
         if not choice.keys() <= self.of_a_choice:  # Together repeats each fragment in the choice's `text`.
             for member in list(members_of(choice, self.of_a_choice, ("choices",))):
                 self._read_other(state, frame, member, may_be_a_fragment=member.owner is choice)
-        for member in answer.others_in(delta, texts):
+        for member in response.others_in(delta, texts):
             self._read_other(state, frame, member, may_be_a_fragment=member.path[0] not in _SENT_WHOLE)
         for name, owner, key in texts:
             if name not in state.texts:
                 state.texts[name] = self._new_run(state, name, owner, key)
             self.count_output(frame, owner[key])
             state.texts[name].add(Piece(frame, owner, key, echo=(choice, "logprobs", None)))
-        if fragments := answer.calls_in(delta):
+        if fragments := response.calls_in(delta):
             state.assembler = state.assembler or CallAssembler(state.calls_sent)
             listed = objects_at(delta, "tool_calls")
-            state.assembler.irregular |= any(each.get("type") == answer.LEGACY for each in listed)
+            state.assembler.irregular |= any(each.get("type") == response.LEGACY for each in listed)
             self.is_working = True
             if len(frame.body["choices"]) == 1 and not choice.get("finish_reason"):
                 self.holdback.hold_fragment(frame, state.fragments)
@@ -128,7 +131,7 @@ class ChatStreamEditor(StreamEditor):
 
     def _new_run(self, state: _Choice, name: str, owner: JsonObject, key: str) -> TextRun:
         list_name = name.partition(".")[0]
-        if list_name not in answer.SIGNED_LISTS:
+        if list_name not in response.SIGNED_LISTS:
             return TextRun(self.guard.text_filter(), partial(self.text_event, state.index, name))
         state.is_signed = True
         entry = {each: owner[each] for each in _NAMING_AN_ENTRY if each in owner}
@@ -138,7 +141,7 @@ class ChatStreamEditor(StreamEditor):
         )
 
     def _read_other(self, state: _Choice, frame: Frame, member: Member, *, may_be_a_fragment: bool) -> None:
-        """Nothing says whether an unknown string is whole or a fragment, so it is masked as both."""
+        """Masks an unknown string both as a whole and as a fragment, since nothing says which it is."""
         frame.changed |= member.mask(self.guard)
         is_text = isinstance(member.value, str) and isinstance(member.key, str)
         if self.failed or not (may_be_a_fragment and is_text):
@@ -150,10 +153,10 @@ class ChatStreamEditor(StreamEditor):
         state.continued.add(member.path)
 
     async def _seal(self, state: _Choice, frame: Frame, delta: JsonObject) -> None:
-        """A signature ends the reasoning that it is for."""
-        for list_name, entry in answer.signed_entries(delta):
+        """Ends the reasoning that a signature in this delta is for, and seals it if it was masked."""
+        for list_name, entry in response.signed_entries(delta):
             originals: JsonObject = {}
-            for key in answer.SIGNED_LISTS[list_name]:
+            for key in response.SIGNED_LISTS[list_name]:
                 if isinstance(run := state.texts.pop(f"{list_name}.{key}", None), RecordedTextRun):
                     run.finish()
                     originals |= {key: run.original} if run.is_edited else {}
@@ -166,7 +169,7 @@ class ChatStreamEditor(StreamEditor):
             run.finish()
         rewritten = await self._decide_calls(state)
         reason = choice.get("finish_reason")
-        if state.objected and not state.calls_sent and reason in answer.CALL_FINISH_REASONS:
+        if state.has_denied and not state.calls_sent and reason in response.CALL_FINISH_REASONS:
             reason, rewritten = "stop", True
         if finish and rewritten:  # The finish must come after what was just added.
             choice["finish_reason"] = None
@@ -174,12 +177,12 @@ class ChatStreamEditor(StreamEditor):
             self.holdback.add_bytes(self._event(state.index, {}, reason))
 
     async def _decide_calls(self, state: _Choice) -> bool:
-        """Lifts the holds. True when the fragments were replaced by whole calls."""
+        """Checks the choice's calls, and returns whether their fragments were replaced by whole calls."""
         assembler, state.assembler = state.assembler, None
         if assembler is None:
             return False
-        kept, objections, is_edited = await answer.judge(assembler.calls(), self.guard)
-        rewrite = bool(objections) or is_edited or assembler.irregular
+        kept, denials, is_edited = await response.check_calls(assembler.calls(), self.guard)
+        rewrite = bool(denials) or is_edited or assembler.irregular
         fragments, state.fragments = state.fragments, Fragments()
         fragments.is_held = False
         if rewrite:
@@ -189,15 +192,15 @@ class ChatStreamEditor(StreamEditor):
             frame.holds -= 1
             if rewrite:
                 _remove_calls(frame, choice)
-        if objections:
-            key = answer.objection_key(self.guard)
-            gap = "\n\n" if key in state.texts or state.objected else ""
-            self.holdback.add_bytes(self.text_event(state.index, key, gap + objections))
-            state.objected = True
+        if denials:
+            key = response.denial_key(self.guard)
+            gap = "\n\n" if key in state.texts or state.has_denied else ""
+            self.holdback.add_bytes(self.text_event(state.index, key, gap + denials))
+            state.has_denied = True
         for call in kept:
             if rewrite:
                 whole: JsonObject = {}
-                answer.put_calls(whole, [{"index": state.calls_sent, **call}])
+                response.put_calls(whole, [{"index": state.calls_sent, **call}])
                 self.holdback.add_bytes(self._event(state.index, whole))
             state.calls_sent += 1
         return rewrite
@@ -207,19 +210,19 @@ class ChatStreamEditor(StreamEditor):
             await self._decide(state, None, {})
 
     def is_terminator(self, event: sse.Event) -> bool:
-        return event.data.strip() == b"[DONE]"
+        return event.data.strip() == sse.DONE
 
     def is_complete(self) -> bool:
         return bool(self._choices) and all(state.finished for state in self._choices.values())
 
     def closing_event(self) -> bytes:
-        return sse.encode(b"[DONE]")
+        return sse.encode(sse.DONE)
 
     def has_waiting_text(self) -> bool:
         return super().has_waiting_text() or bool(self.holdback.size and self._left_behind())
 
     def flush(self) -> bytes:
-        """An unknown string that later deltas have not continued by now was whole, and is let go."""
+        """Also releases each unknown string that later deltas have not continued, since it was whole."""
         for state, path in self._left_behind():
             state.other_texts.pop(path).finish()
         return super().flush()
@@ -244,9 +247,10 @@ class ChatStreamEditor(StreamEditor):
             yield from state.texts.values()
 
     def texts_in(self, choice: JsonObject, delta: JsonObject) -> Iterable[tuple[str, JsonObject, str]]:
-        return answer.texts_in(delta)
+        return response.texts_in(delta)
 
     def text_event(self, index: int, name: str, text: str) -> bytes:
+        """Returns an event that adds this text to the named field of a choice."""
         if name == "thinking":
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
             return self._event(index, {"content": [thought]})
@@ -256,13 +260,14 @@ class ChatStreamEditor(StreamEditor):
         return self.chunk({"index": index, "delta": delta, "finish_reason": finish_reason})
 
     def chunk(self, choice: JsonObject) -> bytes:
-        envelope = {key: self._latest[key] for key in answer.ENVELOPE_KEYS if key in self._latest}
+        """Returns an event with this choice, in the envelope of the upstream's own events."""
+        envelope = {key: self._latest[key] for key in response.ENVELOPE_KEYS if key in self._latest}
         return sse.encode(json_text.dump(envelope | {"choices": [choice]}))
 
 
 def _remove_calls(frame: Frame, choice: JsonObject) -> None:
-    answer.put_calls(choice["delta"], [])
-    answer.empty_log_probabilities(choice)
+    response.put_calls(choice["delta"], [])
+    response.empty_log_probabilities(choice)
     _tidy(frame)
 
 

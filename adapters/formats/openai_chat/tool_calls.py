@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions: streamed fragments, put together into whole tool calls."""
+"""Assembles the streamed fragments of Chat Completions into whole tool calls."""
 
 from dataclasses import dataclass, field
 
@@ -23,15 +23,17 @@ class _Draft:
 
 
 class CallAssembler:
+    """Joins the fragments of one choice's calls, in each of the ways that servers send them."""
+
     def __init__(self, first_index: int) -> None:
         self._next_index = first_index
         self._drafts: list[_Draft] = []
         self._by_index: dict[int, _Draft] = {}
         self.irregular = False
-        """A client that joins fragments by index would not arrive at the calls that we did."""
+        """Whether a client that joins fragments by index would arrive at other calls than these."""
 
     def add(self, fragment: JsonObject) -> str:
-        """Returns the argument text that the fragment brought."""
+        """Takes the next fragment, and returns the argument text that it brought."""
         if fragment.get("type") == LEGACY and fragment.keys() != {"type", "function"}:
             fragment = fragment | {"type": "function"}  # It is in `tool_calls`, where a client goes by index.
         draft = self._draft_for(fragment)
@@ -51,6 +53,7 @@ class CallAssembler:
         return text
 
     def calls(self) -> list[JsonObject]:
+        """Returns the calls so far, in the form that a whole message gives them."""
         calls = []
         for draft in self._drafts:
             if not (draft.kind or "id" in draft.members):  # Its fragments were all blank.

@@ -1,4 +1,4 @@
-"""OpenAI Responses: the events that open, fill and close an item of text."""
+"""Writes the events that open, fill and close an item of text in a Responses stream."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ def item_event(stage: str, index: int, item: JsonObject) -> JsonObject:
 
 
 def text_of(message: JsonObject) -> str:
+    """Returns all the text and refusals of a message, joined."""
     return "".join(
         text_at(part, "text") + text_at(part, "refusal") for part in objects_at(message, "content")
     )

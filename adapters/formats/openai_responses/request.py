@@ -1,4 +1,4 @@
-"""OpenAI Responses: requests, and the endpoints around stored responses."""
+"""The Responses formats: how their requests are read and edited, stored responses included."""
 
 import re
 from collections.abc import Callable, Container, Iterator
@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from adapters import json_text
 from adapters.error_formats import Problem
 from adapters.errors import Malformed
-from adapters.formats import shapes, signed_text
+from adapters.formats import signed_text
 from adapters.formats.base import lower, wants_stream
 from adapters.formats.contract import (
     OWN_MARK,
@@ -15,20 +15,24 @@ from adapters.formats.contract import (
     PathParams,
     RequestSummary,
     ResponseFilter,
+    SkimmedEvent,
     UrlLayout,
     Usage,
     View,
     allowed_at,
     reads_as_failure,
 )
-from adapters.formats.openai_base import PREFIX, OpenAIFormat, end_user, models_in
-from adapters.formats.openai_responses import tool_names
+from adapters.formats.openai_common.base import OpenAIFormat, end_user, models_in
+from adapters.formats.openai_responses import tool_names, translate_request, translate_response
 from adapters.formats.openai_responses.events import text_of
-from adapters.formats.openai_responses.response import OutputGuard, read_usage
-from adapters.formats.openai_responses.stream import ResponsesStreamEditor
+from adapters.formats.openai_responses.response import OutputFilter, read_usage
+from adapters.formats.openai_responses.shape import RESPONSES
+from adapters.formats.openai_responses.stream import ENDINGS, ResponsesStreamEditor
 from adapters.formats.places import ToolResult
 from adapters.framing import sse
 from adapters.json_text import JsonObject, object_at, reject_case_variants, text_at
+from adapters.profiles.profile import ModelProfile, Overrides
+from adapters.translation.neutral import SourceCodec
 
 _REQUEST_KEYS = frozenset(
     {"model", "models", "moderation", "input", "stream", "user", "safety_identifier", "max_output_tokens"}
@@ -36,25 +40,26 @@ _REQUEST_KEYS = frozenset(
     | {"prompt_cache_options"}
 )
 _ITEM_KEYS = frozenset({"type", "id", "tools", "encrypted_content"})
+_NO_SUCH_API = (404, 405, 501)
 _CURSOR = "starting_after"
 _MULTI_AGENT = "multi_agent"
-"""Subagents are calls that the provider runs, so they are granted like a hosted tool."""
+"""The name under which subagents are granted like a hosted tool, since the provider runs them."""
 _STORED_PROMPT = "stored_prompt"
-"""It may hold tools that cannot be seen from here, so it is granted like one."""
+"""The name under which a stored prompt is granted like a tool, since it may hold tools that are unseen."""
 
 
-class Responses(OpenAIFormat):
-    name = "openai.responses"
-    pattern = f"{PREFIX}(?P<endpoint>/responses)"
-    shape = shapes.RESPONSES
+class BaseResponses(OpenAIFormat):
+    """What the endpoints around responses and conversations share."""
 
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+    shape = RESPONSES
+
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
         reject_case_variants(body, _REQUEST_KEYS)
         if body.get("model") is None:
             raise Malformed("it needs a 'model' to authorize, even if a stored prompt or response names one")
         text_format = object_at(object_at(body, "text"), "format")
         request = RequestSummary(
-            models=models_in(body, place),
+            models=models_in(body, params),
             stream=wants_stream(body),
             end_user=end_user(body),
             pinned_tools=[_STORED_PROMPT] if body.get("prompt") else [],
@@ -87,7 +92,7 @@ class Responses(OpenAIFormat):
             body.pop(_MULTI_AGENT, None)
         tool_names.hide(body, names)
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+    def cap_output(self, body: JsonObject, cap: int, profile: ModelProfile, dropped: set[str]) -> bool:
         return lower(body, "max_output_tokens", cap)
 
     def unseal(
@@ -95,8 +100,10 @@ class Responses(OpenAIFormat):
     ) -> bool:
         return signed_text.unseal([tool_names.items_in(body)], decrypted, dropped)
 
-    def adopt(self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]) -> bool:
-        """A provider looks items up by their ids, and would not find those that we made."""
+    def normalize_history(
+        self, body: JsonObject, is_foreign: Callable[[str], bool], dropped: set[str]
+    ) -> bool:
+        """Removes the ids that Sidegate made, since a provider would look them up and not find them."""
         items = tool_names.items_in(body)
         ours = [item for item in items if OWN_MARK in text_at(item, "id")]
         for item in ours:
@@ -109,15 +116,15 @@ class Responses(OpenAIFormat):
                 item.pop("status", None)
         return bool(ours)
 
-    def add_pending_items(self, body: JsonObject, owed: list[JsonObject]) -> bool:
+    def add_pending_items(self, body: JsonObject, pending: list[JsonObject]) -> bool:
         given = body.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else tool_names.items_in(body)
-        answered = [item.get("call_id") for item in items]
-        body["input"] = [each for each in owed if each["call_id"] not in answered] + items
+        with_result = [item.get("call_id") for item in items]
+        body["input"] = [each for each in pending if each["call_id"] not in with_result] + items
         return True
 
     async def filter_response(self, body: JsonObject, guard: ResponseFilter) -> bool:
-        return await OutputGuard(guard).response(body)
+        return await OutputFilter(guard).response(body)
 
     def read_usage(self, body: JsonObject) -> Usage | None:
         return read_usage(body)
@@ -125,15 +132,22 @@ class Responses(OpenAIFormat):
     def stream_editor(self, guard: ResponseFilter, view: View) -> ResponsesStreamEditor:
         return ResponsesStreamEditor(guard, view.resumes_after)
 
+    def skim_event(self, body: JsonObject, usage: Usage | None) -> SkimmedEvent:
+        reported = self.read_usage(object_at(body, "response") or body)
+        return SkimmedEvent([body.get("delta")], reported, is_last=body.get("type") in ENDINGS)
+
+    def output_in(self, body: JsonObject) -> object:
+        return body.get("output", body)  # The rest of a response repeats its request.
+
     def error_event(self, problem: Problem, request_id: str, number: int) -> bytes:
-        """The API's own event is flat, but its SDK raises only for a nested `error`."""
+        """Returns an error both flat, as the API has it, and nested, since only that makes its SDK raise."""
         flat: JsonObject = {"type": "error", "code": problem.code, "message": problem.message, "param": None}
         flat["sequence_number"] = number
         return sse.encode(json_text.dump(flat | self.error_body(problem, request_id)), "error")
 
 
 def read_input(body: JsonObject, request: RequestSummary) -> None:
-    """The items, and the tools that are declared beside or inside them."""
+    """Adds to the summary the request's items, and the tools that are declared beside or inside them."""
     _read_items(tool_names.items_in(body), request)
     for name, tool in tool_names.declared(body):
         request.tools.append(name)
@@ -168,29 +182,45 @@ def _read_items(items: list[JsonObject], request: RequestSummary) -> None:
             history.note_failure(item.get("call_id") or kind, item.get("error") or item.get("output"))
 
 
-class ResponsesCompaction(Responses):
-    name = "openai.compact"
-    pattern = f"{PREFIX}(?P<endpoint>/responses/compact)"
+class Responses(BaseResponses):
+    name = "openai.responses"
+    as_source = SourceCodec(translate_request.read, translate_response.Writer)
+    is_optional = True
+    stores_items = True
 
-    def cap_output(self, body: JsonObject, cap: int, chat_key: str, dropped: set[str]) -> bool:
+    def is_served(self, profile: ModelProfile) -> bool | None:
+        return profile.has_responses
+
+    def overrides_if_missing(self, status: int, error: bytes) -> Overrides | None:
+        # A server without the API knows neither the path nor, at that point, the model.
+        is_missing = status in _NO_SUCH_API and b"model" not in error.lower()
+        return {"has_responses": False} if is_missing else None
+
+    def runs_in_background(self, body: JsonObject) -> bool:
+        return bool(body.get("background"))
+
+
+class ResponsesCompaction(BaseResponses):
+    name = "openai.compact"
+
+    def cap_output(self, body: JsonObject, cap: int, profile: ModelProfile, dropped: set[str]) -> bool:
         return False
 
 
-class ResponsesTokenCount(Responses):
+class ResponsesTokenCount(BaseResponses):
     name = "openai.input_tokens"
     purpose = "count"
-    pattern = f"{PREFIX}(?P<endpoint>/responses/input_tokens)"
 
 
-class StoredResponse(Responses):
+class StoredResponse(BaseResponses):
+    """A request that reads, resumes, cancels or deletes a response that the provider holds."""
+
     name = "openai.stored_response"
     purpose = "fetch"
-    methods = ("GET", "POST", "DELETE")
-    pattern = rf"{PREFIX}(?P<endpoint>/responses/(?P<stored_id>[\w=-]+)(?:/cancel|/input_items)?)"
 
-    def read_request(self, body: JsonObject, place: PathParams) -> RequestSummary:
+    def read_request(self, body: JsonObject, params: PathParams) -> RequestSummary:
         stream, after = (
-            [value.lower() for name, value in parse_qsl(place.site.query) if name.lower() == wanted]
+            [value.lower() for name, value in parse_qsl(params.layout.query) if name.lower() == wanted]
             for wanted in ("stream", _CURSOR)
         )
         if stream not in ([], ["true"], ["false"]):
@@ -200,14 +230,14 @@ class StoredResponse(Responses):
         return RequestSummary(
             models=[],
             stream=stream == ["true"],
-            stored=[place.stored_id],
+            stored=[params.stored_id],
             is_bound=True,
             leaves_state=True,
             resumes_after=int(after[0]) if after else None,
         )
 
-    def query(self, site: UrlLayout, *, stream: bool) -> str:
-        """The guards need a stream from its start: a value or a call may lie across the cursor."""
-        pairs = parse_qsl(site.query, keep_blank_values=True)
+    def query(self, layout: UrlLayout, *, stream: bool) -> str:
+        """Returns the query without its cursor, since a value or a call may lie across that point."""
+        pairs = parse_qsl(layout.query, keep_blank_values=True)
         kept = [pair for pair in pairs if pair[0].lower() != _CURSOR]
-        return site.query if kept == pairs else urlencode(kept)
+        return layout.query if kept == pairs else urlencode(kept)

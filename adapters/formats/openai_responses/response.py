@@ -1,14 +1,14 @@
-"""OpenAI Responses: the items of an answer. A stream repeats each, and gets the same result each time."""
+"""Filters the items of a Responses response. A stream repeats each, and gets the same result each time."""
 
 import hashlib
 
 from adapters import json_text
 from adapters.formats import signed_text
 from adapters.formats.contract import OWN_MARK, ResponseFilter, Usage, mask_at, restore_at
+from adapters.formats.openai_common.usage import read_counts
 from adapters.formats.openai_responses.events import TextItem
 from adapters.formats.openai_responses.tool_names import containers_in, failure_of, proposal, put_arguments
 from adapters.formats.other_text import mask_rest
-from adapters.formats.usage import read_counts
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 
 _ECHOES = (
@@ -36,19 +36,21 @@ _OF_AN_ITEM = frozenset({"id", "type", "role", "status", "call_id", "name", "nam
 _OF_A_CALL = _OF_AN_ITEM | {"arguments", "input"}
 _OF_A_PART = frozenset({"type", "text", "refusal"})
 _CALLS_WITH_ARGUMENTS = ("function_call", "custom_tool_call", "mcp_approval_request")
-"""In any other call to the product, every member is an argument."""
+"""The calls whose arguments are in one member. In any other call to the product, each member is one."""
 _WRITTEN_BY_THE_PRODUCT = ("function_call_output", "custom_tool_call_output", "mcp_approval_response")
 
 
-class OutputGuard:
+class OutputFilter:
+    """Applies a guard to the items of one response, and decides each call only once."""
+
     def __init__(self, guard: ResponseFilter) -> None:
         self._guard = guard
-        self._verdicts: dict[bytes, tuple[JsonObject | None, str | JsonObject | None]] = {}
-        self._owed: list[JsonObject] = []
+        self._decisions: dict[bytes, tuple[JsonObject | None, str | JsonObject | None]] = {}
+        self._pending: list[JsonObject] = []
         self.has_text = False
 
     async def response(self, body: JsonObject, *, is_repeat: bool = False) -> bool:
-        """Takes a response, or a list of the items that went into one."""
+        """Filters a response, or a list of the items that went into one, and returns whether it changed."""
         changed = mask_at(body, "output_text", self._guard, is_repeat=True)
         changed |= restore_at(body, _ECHOES, self._guard)
         changed |= mask_rest(body, self._guard, _OF_A_RESPONSE)
@@ -57,23 +59,30 @@ class OutputGuard:
         items = objects_at(body, "output")
         for position, item in enumerate(items):
             self.keep(item)
-            replacement, is_edited = await self.judge(item)
+            replacement, is_edited = await self.check_call(item)
             if replacement:
                 items[position], changed = replacement, True
             else:
                 changed |= is_edited | await self.mask_item(item, is_repeat=is_repeat)
         for stored in (body, object_at(body, "conversation")):
-            self._guard.keep(text_at(stored, "id"), self._owed)
+            self._guard.keep(text_at(stored, "id"), self._pending)
         return changed
 
     async def history(self, items: list[JsonObject]) -> bool:
-        """Stored items. A call without a result is one that the product might yet run."""
+        """Filters stored items, and returns whether any changed.
+
+        A call without a result is checked, because the product might yet run it.
+        """
         changed = False
-        answered = {text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")}
+        with_result = {
+            text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")
+        }
         for position, item in enumerate(items):
             self.keep(item)
             self.has_text = False
-            replacement, is_edited = await self.judge(item, has_result=text_at(item, "call_id") in answered)
+            replacement, is_edited = await self.check_call(
+                item, has_result=text_at(item, "call_id") in with_result
+            )
             if replacement:
                 # The product pages by its id.
                 items[position], changed = replacement | {"id": item.get("id") or replacement["id"]}, True
@@ -85,34 +94,35 @@ class OutputGuard:
         return changed
 
     def keep(self, item: JsonObject) -> None:
+        """Records that the item and its containers belong to the caller."""
         for stored_id in (text_at(item, "id"), *containers_in(item)):
             self._guard.keep(stored_id)
 
-    async def judge(self, item: JsonObject, *, has_result: bool = False) -> tuple[JsonObject | None, bool]:
-        """The message that takes a forbidden call's place, and whether a permitted one was edited."""
+    async def check_call(
+        self, item: JsonObject, *, has_result: bool = False
+    ) -> tuple[JsonObject | None, bool]:
+        """Returns the message that takes a denied call's place, and whether an allowed one was edited."""
         call = proposal(item)
         if call is None:
             return None, False
         identity = [item["type"], item.get("call_id") or item.get("id"), call.name, call.arguments]
         key = hashlib.sha256(json_text.dump(identity)).digest()
-        if key not in self._verdicts:
+        if key not in self._decisions:
             call.stored_id = f"{text_at(item, 'id')} {text_at(item, 'call_id')}".strip()
             call.has_result = has_result
-            check_tool_call = await self._guard.check_tool_call(call)
-            self._verdicts[key] = (
-                (self._message(item, key, check_tool_call), None) if check_tool_call else (None, call.edited)
-            )
-        replacement, arguments = self._verdicts[key]
+            denial = await self._guard.check_tool_call(call)
+            self._decisions[key] = (self._message(item, key, denial), None) if denial else (None, call.edited)
+        replacement, arguments = self._decisions[key]
         if arguments is not None:
             put_arguments(item, arguments)
         return replacement, arguments is not None
 
-    def _message(self, item: JsonObject, key: bytes, check_tool_call: str) -> JsonObject:
-        if result := failure_of(item, check_tool_call):  # The provider's copy still has the call.
-            self._owed.append(result)
+    def _message(self, item: JsonObject, key: bytes, denial: str) -> JsonObject:
+        if result := failure_of(item, denial):  # The provider's copy still has the call.
+            self._pending.append(result)
         gap, self.has_text = "\n\n" * self.has_text, True
         message = TextItem(0, f"msg{OWN_MARK}{key.hex()[:24]}", is_refusal=self._guard.wants_json)
-        return message.whole(gap + check_tool_call)
+        return message.whole(gap + denial)
 
     async def mask_item(self, item: JsonObject, *, is_repeat: bool) -> bool:
         """Masks all of an item but the arguments of a call to the product, and the product's own words."""
@@ -120,11 +130,8 @@ class OutputGuard:
         if proposal(item):
             return kind in _CALLS_WITH_ARGUMENTS and mask_rest(item, guard, _OF_A_CALL)
         self.has_text |= kind == "message"
-        if item.get("role") in (
-            "user",
-            "system",
-            "developer",
-        ):  # A compaction returns them for the next turn.
+        # A compaction returns the product's own messages for the next turn.
+        if item.get("role") in ("user", "system", "developer"):
             return False
         original, masked = signed_text.copy_if_signed(item), []
         for key in (words := _WORDS.get(kind, ())):

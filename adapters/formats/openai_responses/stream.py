@@ -1,4 +1,4 @@
-"""OpenAI Responses, streamed. A call is held from its item's start to its item's end."""
+"""Filters a Responses stream. A call is held from its item's start to its item's end."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from adapters.errors import Malformed
 from adapters.formats.contract import ResponseFilter, count_at
 from adapters.formats.holdback import Frame, Piece, TextRun
 from adapters.formats.openai_responses import events as responses_events
-from adapters.formats.openai_responses.response import OutputGuard, read_usage
+from adapters.formats.openai_responses.response import OutputFilter, read_usage
 from adapters.formats.openai_responses.tool_calls import ARGUMENT_EVENTS, StreamedCall
 from adapters.formats.openai_responses.tool_names import proposal
 from adapters.formats.other_text import mask_rest, members_of
@@ -18,7 +18,7 @@ from adapters.framing import sse
 from adapters.json_text import JsonObject, object_at, text_at
 
 _TEXTS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text", "audio.transcript")
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _DATA_LINE = re.compile(rb"(?:^|[\r\n])data:")
 _OF_AN_EVENT = frozenset(
     {"type", "item_id", "output_index", "content_index", "sequence_number", "obfuscation"}
@@ -33,14 +33,14 @@ class ResponsesStreamEditor(StreamEditor):
 
     def __init__(self, guard: ResponseFilter, resumes_after: int | None) -> None:
         super().__init__(guard)
-        self._output = OutputGuard(guard)
+        self._output = OutputFilter(guard)
         self._calls: dict[int, StreamedCall] = {}
-        self._judged: set[int] = set()
+        self._checked: set[int] = set()
         self._texts: dict[_TextKey, TextRun] = {}
         self._other_texts: dict[_TextKey, dict[tuple[str, ...], TextRun]] = {}
-        """Those of hosted tools and of unknown events, each by its path in the event."""
+        """The texts of hosted tools and of unknown events, each by its path in the event."""
         self._openings: dict[int, Frame] = {}
-        """For each item, the last frame that must be sent before more of its text can be."""
+        """The last frame of each item that must be sent before more of the item's text can be."""
         self._has_begun = False
         self._first_number = 0
         self._sent = 0
@@ -62,7 +62,7 @@ class ResponsesStreamEditor(StreamEditor):
             self._read_text(frame, (index, subject, _part_index(body)), stage)
             handled = _OF_A_TEXT
         elif "response" in body:
-            await self._read_response(frame, is_last=kind in _ENDINGS)
+            await self._read_response(frame, is_last=kind in ENDINGS)
             handled = _OF_AN_EVENT | {"response"}
         elif subject == "output_item":
             await self._read_item(frame, index, is_done=stage == "done")
@@ -137,7 +137,7 @@ class ResponsesStreamEditor(StreamEditor):
         self.is_working |= item.get("type") != "message"
         self.is_reasoning = item.get("type") == "reasoning" and not is_done
         if index in self._calls or proposal(item):
-            if index in self._judged or (index in self._calls and not is_done):
+            if index in self._checked or (index in self._calls and not is_done):
                 raise Malformed("an item's index is used twice")
             self._calls.setdefault(index, StreamedCall(item)).hold(frame)
             frame.changed |= await self._output.mask_item(item, is_repeat=False)
@@ -160,9 +160,9 @@ class ResponsesStreamEditor(StreamEditor):
 
     async def _decide(self, index: int, item: JsonObject) -> None:
         call = self._calls.pop(index)
-        self._judged.add(index)
-        call.check_one_reading(item)
-        replacement, is_edited = await self._output.judge(item)
+        self._checked.add(index)
+        call.check_consistent(item)
+        replacement, is_edited = await self._output.check_call(item)
         call.release(is_dropped=replacement is not None)
         if is_edited:
             call.spread_arguments(item)
@@ -177,11 +177,11 @@ class ResponsesStreamEditor(StreamEditor):
         while self._texts:
             self._texts.popitem()[1].finish()
         self._finish_others(list(self._other_texts))
-        for index, call in list(self._calls.items()):  # Cut short, as by `max_output_tokens`.
+        for index, call in list(self._calls.items()):  # These were cut short, as by `max_output_tokens`.
             await self._decide(index, call.so_far())
 
     def numbered(self, events: bytes) -> bytes:
-        """Once an event has been added or dropped, those that follow are counted anew."""
+        """Returns the events, numbered afresh once any event has been added or dropped."""
         if not self._is_renumbering:
             self._sent += len(_DATA_LINE.findall(events))
             return events
@@ -213,8 +213,8 @@ class ResponsesStreamEditor(StreamEditor):
         return super().is_error(frame) or frame.body.get("type") in ("error", "response.failed")
 
     def is_terminator(self, event: sse.Event) -> bool:
-        """Some servers add Chat's last event, which says nothing about this answer."""
-        return (self.closed or bool(self.failed)) and event.data.strip() == b"[DONE]"
+        """Returns whether this is Chat's last event, which some servers add after the response has ended."""
+        return (self.closed or bool(self.failed)) and event.data.strip() == sse.DONE
 
     def is_complete(self) -> bool:
         return self.closed

@@ -1,4 +1,4 @@
-"""OpenAI Responses: the events of one streamed call, which all must say what its item says."""
+"""Holds the events of one streamed Responses call, all of which must agree with its item."""
 
 from collections import defaultdict
 
@@ -21,13 +21,15 @@ _HOLDING_ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 
 
 class StreamedCall:
+    """The events and the arguments of one call whose item has not ended."""
+
     def __init__(self, announced: JsonObject) -> None:
         self.frames: list[Frame] = []
-        """Those that open and close its item."""
+        """The frames that open and close the call's item."""
         self._fragments = Fragments()
         self._announced = announced
         self._is_shell = announced.get("type") == "shell_call"
-        # Both by the number of a shell's command. Any other call has one text.
+        # Both go by the number of a shell's command. Any other call has one text.
         self._deltas: defaultdict[int, TextBuffer] = defaultdict(TextBuffer)
         self._repeats: list[tuple[int, str]] = []
 
@@ -51,7 +53,7 @@ class StreamedCall:
         return ""
 
     def so_far(self) -> JsonObject:
-        """The item of a call that was cut short."""
+        """Returns the item of a call that was cut short, with the arguments that had come."""
         if not self._deltas:
             return self._announced
         texts = [str(self._deltas.get(number, "")) for number in range(max(self._deltas) + 1)]
@@ -59,8 +61,11 @@ class StreamedCall:
             return self._announced | {"action": object_at(self._announced, "action") | {"commands": texts}}
         return self._announced | {_key_of(self._announced): texts[0]}
 
-    def check_one_reading(self, item: JsonObject) -> None:
-        """A client may take the name from the first event, and the arguments from the deltas."""
+    def check_consistent(self, item: JsonObject) -> None:
+        """Raises Malformed if the events disagree with the final item.
+
+        A client may take the name from the first event, and the arguments from the deltas.
+        """
         first, last = proposal(self._announced), proposal(item)
         if first is None or last is None or first.name not in ("", last.name):
             raise Malformed("a tool call has two different names")
@@ -77,6 +82,7 @@ class StreamedCall:
             raise Malformed("a tool call has two different sets of arguments")
 
     def release(self, *, is_dropped: bool) -> None:
+        """Lifts the holds on the call's events, and drops the events if the call was denied."""
         self._fragments.is_held = False
         self._fragments.edit = Frame.drop if is_dropped else None
         for frame in self.frames:
@@ -84,7 +90,7 @@ class StreamedCall:
             frame.dropped = is_dropped
 
     def spread_arguments(self, item: JsonObject) -> None:
-        """Each event that repeats them gets those of `item`. The first delta carries them all."""
+        """Writes the item's arguments into each event that repeats them. The first delta carries them all."""
         sent: set[int] = set()
 
         def edit(frame: Frame) -> None:

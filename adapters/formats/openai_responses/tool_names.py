@@ -1,4 +1,4 @@
-"""OpenAI Responses: the names of tools, wherever they are declared, chosen or called."""
+"""Finds the names of tools in Responses, wherever they are declared, chosen or called."""
 
 from collections.abc import Container, Iterator
 
@@ -34,11 +34,12 @@ _NOT_ARGUMENTS = ("id", "call_id", "type", "status")
 
 
 def items_in(body: JsonObject) -> list[JsonObject]:
+    """Returns the request's input items, of which a plain string has none."""
     return [] if isinstance(body.get("input"), str) else objects_at(body, "input")
 
 
 def _lists(body: JsonObject) -> Iterator[tuple[JsonObject, str]]:
-    """Each list of tools, as its owner and its key there."""
+    """Yields each list of tools, as its owner and its key there."""
     yield body, "tools"
     for item in items_in(body):
         if isinstance(update := item.get("tools"), dict):
@@ -59,7 +60,7 @@ def _unwrapped(entry: JsonObject) -> JsonObject:
 
 
 def _name(tool: JsonObject, namespace: str = "") -> str:
-    """A hosted tool goes by its type, without the date or `_preview` of a version."""
+    """Returns a tool's name. A hosted tool goes by its type, without the date or `_preview` of a version."""
     if tool.get("type") in (None, "function", "custom"):
         return ".".join(
             filter(None, (namespace or text_at(tool, "namespace"), name_at(tool, "name", "each tool")))
@@ -71,6 +72,7 @@ def _name(tool: JsonObject, namespace: str = "") -> str:
 
 
 def declared(body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """Yields each tool that the request declares, after the name under which it is granted."""
     for owner, key in _lists(body):
         for tool in map(_unwrapped, objects_at(owner, key)):
             if tool.get("type") == "namespace":
@@ -93,12 +95,13 @@ def is_run_by_product(tool: JsonObject) -> bool:
 
 
 def models_of(tool: JsonObject) -> list[str]:
-    """An image tool names its painter, and may name another model to write SVG."""
+    """Returns the models that a tool names. An image tool names one to draw, and may name one for SVG."""
     reject_case_variants(svg := object_at(tool, "svg"), _KEYS)
     return [name_at(each, "model", "a tool") for each in (tool, svg) if each.get("model") is not None]
 
 
 def containers_in(tool_or_item: JsonObject) -> list[str]:
+    """Returns the ids of the provider's containers that a tool or an item names."""
     environment = tool_or_item.get("environment")
     given = [tool_or_item.get("container"), tool_or_item.get("container_id")]
     given.append(environment.get("container_id") if isinstance(environment, dict) else None)
@@ -106,7 +109,7 @@ def containers_in(tool_or_item: JsonObject) -> list[str]:
 
 
 def _stays(entry: JsonObject, hidden: Container[str]) -> bool:
-    """Also takes the hidden members out of a namespace."""
+    """Returns whether a tool is still offered, after taking the hidden members out of a namespace."""
     tool = _unwrapped(entry)
     if tool.get("type") != "namespace":
         return _name(tool) not in hidden
@@ -118,6 +121,7 @@ def _stays(entry: JsonObject, hidden: Container[str]) -> bool:
 
 
 def hide(body: JsonObject, hidden: Container[str]) -> None:
+    """Removes the hidden tools wherever they are declared or chosen, and leaves the request valid."""
     for owner, key in _lists(body):
         if entries := objects_at(owner, key):
             owner[key] = [entry for entry in entries if _stays(entry, hidden)]
@@ -142,7 +146,7 @@ def _is_emptied(item: JsonObject, hidden: Container[str]) -> bool:
 
 
 def proposal(item: JsonObject) -> ProposedToolCall | None:
-    """The call that an item asks the product to run or to approve, if it is one."""
+    """Returns the call that an item asks the product to run or to approve, or None for any other item."""
     kind = text_at(item, "type")
     name = (
         ".".join(filter(None, (text_at(item, "namespace"), text_at(item, "name")))) if "call" in kind else ""
@@ -161,7 +165,7 @@ def proposal(item: JsonObject) -> ProposedToolCall | None:
 
 
 def put_arguments(item: JsonObject, arguments: str | JsonObject) -> None:
-    """The reverse of `proposal`."""
+    """Writes edited arguments into the members from which `proposal` read them."""
     if isinstance(arguments, str) or item["type"] in ("function_call", "mcp_approval_request"):
         item["arguments"] = arguments
     else:
@@ -184,7 +188,7 @@ def results_in(items: list[JsonObject]) -> Iterator[ToolResult]:
 
 
 def failure_of(call: JsonObject, why: str) -> JsonObject | None:
-    """The result that says why a call was not made, if its kind of result has a place for words."""
+    """Returns a result that says why a call was not made, or None if its kind has no place for words."""
     result: JsonObject
     match call["type"]:
         case "function_call" | "custom_tool_call" | "local_shell_call":

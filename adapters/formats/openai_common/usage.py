@@ -3,12 +3,15 @@
 from adapters.formats.contract import Usage, count_at
 
 
-def read_counts(usage: object, prompt: str, answer: str) -> Usage | None:
-    """`prompt` and `answer` are the API's words, as in `prompt_tokens` and `output_tokens_details`."""
+def read_counts(usage: object, prompt: str, completion: str) -> Usage | None:
+    """Returns the counts in a `usage` object, or None if it is absent or empty.
+
+    `prompt` and `completion` are the API's words, as in `prompt_tokens` and `output_tokens_details`.
+    """
     if not isinstance(usage, dict) or not usage:
         return None
-    of_prompt, of_response = usage.get(f"{prompt}_tokens_details"), usage.get(f"{answer}_tokens_details")
-    tokens_in, written = count_at(usage, f"{prompt}_tokens"), count_at(usage, f"{answer}_tokens")
+    of_prompt, of_response = usage.get(f"{prompt}_tokens_details"), usage.get(f"{completion}_tokens_details")
+    tokens_in, written = count_at(usage, f"{prompt}_tokens"), count_at(usage, f"{completion}_tokens")
     total = count_at(usage, "total_tokens")
     reasoning = count_at(of_response, "reasoning_tokens") or count_at(usage, "reasoning_tokens")
     if not tokens_in and f"{prompt}_tokens" not in usage:  # Some embedding servers give only the total.

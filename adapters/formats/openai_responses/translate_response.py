@@ -1,4 +1,4 @@
-"""Responses answers, from the neutral form."""
+"""Translates the neutral form into Responses responses."""
 
 import itertools
 import time
@@ -23,8 +23,10 @@ _ECHOED = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "ins
 
 
 class Writer(ResponseWriter):
-    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
-        super().__init__(request, aim)
+    """Writes a Responses response, which is marked as not stored."""
+
+    def __init__(self, request: JsonObject, target: TranslationTarget) -> None:
+        super().__init__(request, target)
         echo = {
             key: default if request.get(key) is None else request[key] for key, default in _ECHOED.items()
         }
@@ -32,7 +34,7 @@ class Writer(ResponseWriter):
             "id": new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),
-            "model": aim.model,
+            "model": target.model,
         }
         self._response = about | echo | {"store": False, "error": None, "incomplete_details": None}
         self._numbers = itertools.count()
@@ -67,7 +69,7 @@ class Writer(ResponseWriter):
         events, is_reasoning = [], isinstance(piece, Reasoning)
         if self._open is None or self._open.is_reasoning != is_reasoning:
             events += self._close()
-            item_id = f"{new_id('rs')}_{self.aim.upstream}" if is_reasoning else new_id("msg")
+            item_id = f"{new_id('rs')}_{self.target.upstream}" if is_reasoning else new_id("msg")
             self._open = TextItem(len(self._output), item_id, is_reasoning)
             events += self._open.opening()
         self._text.append(piece.text)

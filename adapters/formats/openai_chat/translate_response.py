@@ -1,16 +1,16 @@
-"""Chat Completions answers, to and from the neutral form."""
+"""Translates Chat Completions responses to and from the neutral form."""
 
 import time
 from collections.abc import Iterator
 
 from adapters.errors import Malformed
 from adapters.formats.contract import Usage
-from adapters.formats.openai_chat import response as answer
+from adapters.formats.openai_chat import response
 from adapters.formats.openai_chat.tool_calls import CallAssembler
+from adapters.formats.openai_chat.translate_request import write_call
 from adapters.framing import sse
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
 from adapters.text_buffer import TextBuffer
-from adapters.translation.chat_requests import write_call
 from adapters.translation.neutral import (
     Finish,
     Piece,
@@ -30,7 +30,7 @@ _REASONS = {"stop": "stop", "calls": "tool_calls", "length": "length", "filter":
 
 
 class Reader(ResponseReader):
-    """Calls may be interleaved with each other and with text, so they come last."""
+    """Reads a Chat Completions response. Its calls come last, since they may be interleaved with text."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,24 +43,24 @@ class Reader(ResponseReader):
         if not choices:
             raise Malformed("it has no 'choices'")
         message = object_at(choices[0], "message")
-        calls = [call | {"index": index} for index, call in enumerate(answer.calls_in(message))]
-        delta = message | {"tool_calls": calls, answer.LEGACY: None}
+        calls = [call | {"index": index} for index, call in enumerate(response.calls_in(message))]
+        delta = message | {"tool_calls": calls, response.LEGACY: None}
         yield from self.event(body | {"choices": [choices[0] | {"delta": delta}]})
 
     def event(self, body: JsonObject) -> Iterator[Piece]:
-        self.usage = answer.read_usage(body) or self.usage
+        self.usage = response.read_usage(body) or self.usage
         for choice in objects_at(body, "choices")[:1]:
             delta = object_at(choice, "delta")
             # Some servers send the same reasoning under both names.
             key = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
-            texts = [(name, owner[inner]) for name, owner, inner in answer.texts_in(delta)]
+            texts = [(name, owner[inner]) for name, owner, inner in response.texts_in(delta)]
             yield from (Reasoning(self.counted(text)) for name, text in texts if name == "thinking")
             for text in (text for name, text in texts if name == key):
                 self._reasoning.add(self.counted(text))
-                self.sealed = {key: ""}
+                self.provider_reasoning = {key: ""}
                 yield Reasoning(text)
             yield from (Text(self.counted(text)) for name, text in texts if name in ("content", "refusal"))
-            for fragment in answer.calls_in(delta):
+            for fragment in response.calls_in(delta):
                 self.counted(self._calls.add(fragment))
             self._has_refused |= bool(delta.get("refusal"))
             if (reason := text_at(choice, "finish_reason")) in _BROKEN_OFF:
@@ -69,7 +69,9 @@ class Reader(ResponseReader):
                 self.finish = _FINISHES.get(reason, "filter" if self._has_refused else "stop")
 
     def rest(self) -> Iterator[Piece]:
-        self.sealed = self.sealed and dict.fromkeys(self.sealed, str(self._reasoning))
+        self.provider_reasoning = self.provider_reasoning and dict.fromkeys(
+            self.provider_reasoning, str(self._reasoning)
+        )
         for call in self._calls.calls():
             if "function" not in call:
                 raise Malformed("it calls a kind of tool that was not offered")
@@ -78,9 +80,11 @@ class Reader(ResponseReader):
 
 
 class Writer(ResponseWriter):
-    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
-        super().__init__(request, aim)
-        self._about = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": aim.model}
+    """Writes a Chat Completions response with one choice."""
+
+    def __init__(self, request: JsonObject, target: TranslationTarget) -> None:
+        super().__init__(request, target)
+        self._about = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": target.model}
         self._calls = 0
 
     def whole(self, pieces: list[Piece], finish: Finish, usage: Usage) -> JsonObject:
@@ -105,7 +109,7 @@ class Writer(ResponseWriter):
     def end(self, finish: Finish, usage: Usage) -> list[sse.Event]:
         is_wanted = object_at(self.request, "stream_options").get("include_usage") is True
         counts = [self._chunk(choices=[], usage=_usage(usage))] if is_wanted else []
-        return [self._delta({}, _REASONS[finish]), *counts, sse.Event(sse.encode(b"[DONE]"), data=b"[DONE]")]
+        return [self._delta({}, _REASONS[finish]), *counts, sse.Event(sse.encode(sse.DONE), data=sse.DONE)]
 
     def _delta(self, delta: JsonObject, reason: str | None = None) -> sse.Event:
         return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": reason}])

@@ -1,11 +1,20 @@
-"""Chat Completions requests, to and from the neutral form."""
+"""Translates Chat Completions requests to and from the neutral form."""
 
+from adapters.formats.openai_common.translate_request import (
+    HINTS,
+    ROLES,
+    read_choice,
+    read_file,
+    read_function,
+    read_output,
+    read_user,
+    require_function,
+)
 from adapters.json_text import JsonObject, quote
 from adapters.translation.members import Members
 from adapters.translation.neutral import (
     Conversation,
     Media,
-    Output,
     Part,
     Reasoning,
     Text,
@@ -17,19 +26,11 @@ from adapters.translation.neutral import (
     Untranslatable,
 )
 
-OPENAI_HINTS = (
-    "store",
-    "metadata",
-    "service_tier",
-    "prompt_cache_key",
-    "prompt_cache_retention",
-    "prompt_cache_options",
-)
-ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _SAMPLING = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty")
 
 
 def read(body: JsonObject, into: Conversation) -> None:
+    """Reads a Chat Completions request into the conversation. Raises Untranslatable."""
     with Members(body, into.dropped) as request:
         request.skip("model", "stream", "stream_options")
         request.only("n", 1)
@@ -37,7 +38,7 @@ def read(body: JsonObject, into: Conversation) -> None:
         request.only("logprobs", False)
         request.only("top_logprobs", 0)
         request.only("logit_bias", {})
-        request.drop(*OPENAI_HINTS, "prediction", "verbosity")
+        request.drop(*HINTS, "prediction", "verbosity")
         into.turns = [_read_message(message) for message in request.each("messages")]
         for tool in request.each("tools"):
             require_function(tool)
@@ -52,55 +53,6 @@ def read(body: JsonObject, into: Conversation) -> None:
         into.sampling = request.numbers(*_SAMPLING, "top_k")
         into.effort = request.text("reasoning_effort")
         into.user = read_user(request)
-
-
-def read_user(request: Members) -> str:
-    older = request.text("user")
-    return request.text("safety_identifier") or older
-
-
-def require_function(tool: Members) -> None:
-    if (kind := tool.text("type")) not in ("", "function"):
-        raise Untranslatable(f"a tool of type {quote(kind)}")
-
-
-def read_function(function: Members) -> Tool:
-    schema = function.raw("parameters")
-    return Tool(function.text("name"), function.text("description"), schema, bool(function.value("strict")))
-
-
-def read_output(kind: str, schema: Members) -> Output | None:
-    if kind == "json_schema":
-        described = {"description": text} if (text := schema.text("description")) else {}
-        return Output(described | schema.raw("schema"), schema.text("name"), bool(schema.value("strict")))
-    if kind not in ("", "text", "json_object"):
-        raise Untranslatable(f"an output format of type {quote(kind)}")
-    return Output() if kind == "json_object" else None
-
-
-def read_choice(request: Members, into: Conversation, *, nested: bool) -> None:
-    """Responses has the same choices, without the inner objects."""
-
-    def name_in(entry: Members) -> str:
-        require_function(entry)
-        function = entry.inside("function") if nested else entry
-        function.skip("description", "parameters", "strict")  # Some callers repeat the whole definition.
-        return function.text("name")
-
-    into.one_call_only = request.value("parallel_tool_calls") is False
-    if not isinstance(request.value("tool_choice"), dict):
-        into.tool_mode = request.text("tool_choice")
-        if into.tool_mode not in ("", "auto", "none", "required"):
-            raise Untranslatable(f"the tool choice {quote(into.tool_mode)}")
-        return
-    choice = request.inside("tool_choice")
-    if choice.text("type") != "allowed_tools":
-        into.tool_mode, into.forced_tool = "required", name_in(choice)
-        return
-    allowed = choice.inside("allowed_tools") if nested else choice
-    names = [name_in(entry) for entry in allowed.each("tools")]
-    into.tool_mode = "required" if allowed.text("mode") == "required" else "auto"
-    into.tools = [tool for tool in into.tools if tool.name in names]
 
 
 def _read_message(message: Members) -> Turn:
@@ -145,17 +97,10 @@ def _read_part(part: Members) -> Text | Media:
     raise Untranslatable(f"content of type {quote(kind)}")
 
 
-def read_file(data: str) -> Media:
-    return (
-        Media.at(data, is_document=True)
-        if data.startswith("data:")
-        else Media("application/pdf", data, "", True)
-    )
-
-
-def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
-    messages = [message for turn in conversation.turns for message in _write_turn(turn, conversation, aim)]
-    body: JsonObject = {"model": aim.model, "messages": messages}
+def write(conversation: Conversation, target: TranslationTarget) -> JsonObject:
+    """Returns the conversation as a Chat Completions request. Raises Untranslatable."""
+    messages = [message for turn in conversation.turns for message in _write_turn(turn, conversation, target)]
+    body: JsonObject = {"model": target.model, "messages": messages}
     if conversation.tools:
         body["tools"] = [
             {"type": "function", "function": _write_function(tool)} for tool in conversation.tools
@@ -171,12 +116,14 @@ def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
         )
     body |= conversation.sampling_as({name: name for name in _SAMPLING})
     body |= {
-        aim.chat_cap_key: conversation.max_tokens,
+        target.profile.cap_key: conversation.max_tokens,
         "stop": conversation.stops(most=4) or None,
         "reasoning_effort": conversation.effort or None,
         "user": conversation.user or None,
-        "stream": aim.stream or None,
-        "stream_options": {"include_usage": True} if aim.stream and aim.asks_for_usage else None,
+        "stream": target.stream or None,
+        "stream_options": {"include_usage": True}
+        if target.stream and target.profile.takes_stream_usage
+        else None,
     }
     return {key: value for key, value in body.items() if value is not None}
 
@@ -186,10 +133,10 @@ def _write_function(tool: Tool) -> JsonObject:
     return {"name": tool.name} | {key: value for key, value in members.items() if value}
 
 
-def _write_turn(turn: Turn, conversation: Conversation, aim: TranslationTarget) -> list[JsonObject]:
+def _write_turn(turn: Turn, conversation: Conversation, target: TranslationTarget) -> list[JsonObject]:
     content = [part for part in turn.parts if isinstance(part, Text | Media)]
     if turn.role == "assistant":
-        return _write_assistant(turn, content, conversation, aim)
+        return _write_assistant(turn, content, conversation, target)
     results = turn.every(ToolResult)
     messages: list[JsonObject] = [
         {"role": "tool", "tool_call_id": result.call_id, "content": "Error: " * result.is_error + result.text}
@@ -201,14 +148,18 @@ def _write_turn(turn: Turn, conversation: Conversation, aim: TranslationTarget) 
 
 
 def _write_assistant(
-    turn: Turn, content: list[Text | Media], conversation: Conversation, aim: TranslationTarget
+    turn: Turn, content: list[Text | Media], conversation: Conversation, target: TranslationTarget
 ) -> list[JsonObject]:
     calls, reasoning = turn.every(ToolCall), turn.every(Reasoning)
-    own = [part.text for part in reasoning if part.origin == aim.upstream]
-    sealed = aim.recall(calls) or ({"reasoning_content": "".join(own)} if own else {})
-    if reasoning and not sealed:
+    own = [part.text for part in reasoning if part.origin == target.upstream]
+    provider_reasoning = target.recall(calls) or ({"reasoning_content": "".join(own)} if own else {})
+    if reasoning and not provider_reasoning:
         conversation.dropped.add("reasoning")
-    message = {"role": "assistant", "content": _write_content(content) if content else None, **sealed}
+    message = {
+        "role": "assistant",
+        "content": _write_content(content) if content else None,
+        **provider_reasoning,
+    }
     if calls:
         message["tool_calls"] = list(map(write_call, calls))
     return [message] if content or calls else []
@@ -223,7 +174,7 @@ def write_call(call: ToolCall) -> JsonObject:
 
 
 def _write_content(parts: list[Text | Media]) -> str | list[JsonObject]:
-    """Plain text where that will do: many local servers take nothing else."""
+    """Returns the content as a plain string where that will do, since many local servers take no other."""
     texts = [part.text for part in parts if isinstance(part, Text)]
     return "\n\n".join(texts) if len(texts) == len(parts) else list(map(_write_part, parts))
 

@@ -1,14 +1,14 @@
-"""Anthropic Messages requests, to and from the neutral form."""
+"""Translates Messages requests to and from the neutral form."""
 
 from collections import Counter, defaultdict, deque
 
 from adapters import json_text
-from adapters.formats.anthropic_messages.request import acceptable_id
+from adapters.formats.anthropic_messages.history import acceptable_id
+from adapters.formats.anthropic_messages.translate_schema import enforceable
 from adapters.formats.contract import OWN_MARK
 from adapters.json_text import JsonObject, quote
 from adapters.translation import history
 from adapters.translation.members import Members
-from adapters.translation.messages_schemas import enforceable
 from adapters.translation.neutral import (
     Conversation,
     Media,
@@ -25,7 +25,7 @@ from adapters.translation.neutral import (
 )
 
 DEFAULT_MAX_TOKENS = 8192
-"""The API demands a limit."""
+"""The cap for a request that states none, since the API demands one."""
 _MODES = {"": "", "auto": "auto", "none": "none", "any": "required", "tool": "required"}
 _EFFORT_UP_TO_BUDGET = ((4096, "low"), (16384, "medium"))
 _SAMPLING = ("temperature", "top_p", "top_k")
@@ -34,6 +34,7 @@ _DOCUMENT_TYPES = ("application/pdf",)
 
 
 def read(body: JsonObject, into: Conversation) -> None:
+    """Reads a Messages request into the conversation. Raises Untranslatable."""
     with Members(body, into.dropped) as request:
         request.skip("model", "stream")
         request.drop("cache_control", "service_tier", "speed", "diagnostics")
@@ -64,7 +65,7 @@ def _read_output(given: Members) -> Output | None:
 
 
 def _read_effort(thinking: Members, stated: str, into: Conversation) -> None:
-    """Other APIs have no switch for thinking that each of their models accepts."""
+    """Reads thinking as an effort. Other APIs have no switch for it that each of their models accepts."""
     kind, budget = thinking.text("type"), thinking.count("budget_tokens")
     thinking.drop("display")
     implied = next((effort for most, effort in _EFFORT_UP_TO_BUDGET if (budget or 0) <= most), "high")
@@ -127,35 +128,36 @@ def _read_source(source: Members, *, is_document: bool) -> Text | Media:
 
 
 class _CallIds:
-    """Anthropic wants each id once, and some servers start again at `call_0` in every turn."""
+    """Makes call ids unique, as Anthropic demands. Some servers start again at `call_0` in every turn."""
 
     def __init__(self) -> None:
         self._uses: Counter[str] = Counter()
-        self._unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+        self._without_result: defaultdict[str, deque[str]] = defaultdict(deque)
 
     def of_call(self, given: str) -> str:
         self._uses[given] += 1
         unique = acceptable_id(given if given and self._uses[given] == 1 else f"{given}#{self._uses[given]}")
-        self._unanswered[given].append(unique)
+        self._without_result[given].append(unique)
         return unique
 
     def of_result(self, given: str) -> str:
-        return self._unanswered[given].popleft() if self._unanswered[given] else acceptable_id(given)
+        return self._without_result[given].popleft() if self._without_result[given] else acceptable_id(given)
 
 
-def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
+def write(conversation: Conversation, target: TranslationTarget) -> JsonObject:
+    """Returns the conversation as a Messages request. Raises Untranslatable."""
     _refuse_what_is_out_of_range(conversation)
     system, turns = history.without_system(conversation.turns)
     ids, messages = _CallIds(), []
     for turn in turns:
-        sealed = aim.recall(turn.every(ToolCall)) or []
-        if turn.every(Reasoning) and not sealed:
+        provider_reasoning = target.recall(turn.every(ToolCall)) or []
+        if turn.every(Reasoning) and not provider_reasoning:
             conversation.dropped.add("reasoning")
         blocks = [_write_block(part, ids) for part in turn.parts if not isinstance(part, Reasoning)]
         if blocks:
-            messages.append({"role": turn.role, "content": sealed + blocks})
+            messages.append({"role": turn.role, "content": provider_reasoning + blocks})
     body: JsonObject = {
-        "model": aim.model,
+        "model": target.model,
         "max_tokens": conversation.max_tokens or DEFAULT_MAX_TOKENS,
         "system": "\n\n".join(system),
         "messages": messages,
@@ -163,7 +165,7 @@ def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
         "tool_choice": _write_choice(conversation),
         "stop_sequences": conversation.stop,
         "metadata": conversation.user and {"user_id": conversation.user},
-        "stream": aim.stream,
+        "stream": target.stream,
         **_write_output(conversation),
     }
     sampling = conversation.sampling_as({name: name for name in _SAMPLING})

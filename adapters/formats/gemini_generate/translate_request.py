@@ -1,4 +1,4 @@
-"""Gemini requests, from the neutral form."""
+"""Translates the neutral form into Gemini requests."""
 
 import mimetypes
 
@@ -30,13 +30,14 @@ _SAMPLING = {
 }
 
 
-def write(conversation: Conversation, aim: TranslationTarget) -> JsonObject:
+def write(conversation: Conversation, target: TranslationTarget) -> JsonObject:
+    """Returns the conversation as a Gemini request. Raises Untranslatable."""
     system, turns = history.without_system(conversation.turns)
     contents, calls = [], list[ToolCall]()
     for turn in turns:
         if turn.role == "assistant":
             calls = turn.every(ToolCall)
-            contents.append({"role": "model", "parts": _model_parts(turn, conversation, aim)})
+            contents.append({"role": "model", "parts": _model_parts(turn, conversation, target)})
         else:
             contents.append({"role": "user", "parts": _user_parts(turn, calls)})
     if conversation.user:
@@ -55,9 +56,9 @@ def _id_of(call: ToolCall) -> JsonObject:
     return {} if OWN_MARK in call.id or not call.id else {"id": call.id}
 
 
-def _model_parts(turn: Turn, conversation: Conversation, aim: TranslationTarget) -> list[JsonObject]:
+def _model_parts(turn: Turn, conversation: Conversation, target: TranslationTarget) -> list[JsonObject]:
     calls = turn.every(ToolCall)
-    signature = aim.recall(calls)
+    signature = target.recall(calls)
     if turn.every(Reasoning) and not signature:
         conversation.dropped.add("reasoning")
     called: list[JsonObject] = [
@@ -69,7 +70,7 @@ def _model_parts(turn: Turn, conversation: Conversation, aim: TranslationTarget)
 
 
 def _user_parts(turn: Turn, calls: list[ToolCall]) -> list[JsonObject]:
-    """Gemini matches results to calls by name and order."""
+    """Returns a user's turn with results in their calls' order, since Gemini matches by name and order."""
     results, parts = turn.every(ToolResult), []
     media = [part for result in results for part in result.content if isinstance(part, Media)]
     by_id: dict[str, list[ToolResult]] = {}

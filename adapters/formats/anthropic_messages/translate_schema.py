@@ -1,4 +1,4 @@
-"""Anthropic enforces a part of JSON Schema, and rejects a schema that goes beyond it."""
+"""Reduces a JSON Schema to the part that Anthropic enforces, since it rejects one that goes beyond that."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri",
 
 
 def enforceable(schema: Any, dropped: set[str]) -> Any:
-    """What cannot be enforced is told to the model in a description, and reported."""
+    """Returns the schema without what Anthropic cannot enforce, which goes into a description instead.
+
+    Any such loss is reported in `dropped`.
+    """
     if not isinstance(schema, dict):
         return schema
     kept: json_text.JsonObject = {}

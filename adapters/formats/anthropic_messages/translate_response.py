@@ -1,4 +1,4 @@
-"""Anthropic Messages answers, to and from the neutral form."""
+"""Translates Messages responses to and from the neutral form."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -41,9 +41,11 @@ _JOINED = ("partial_json", "thinking", "signature")
 
 
 class Reader(ResponseReader):
+    """Reads a Messages response, and keeps its thinking blocks whole for the next turn."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.sealed = []
+        self.provider_reasoning = []
         self._open: dict[int, tuple[JsonObject, dict[str, TextBuffer]]] = {}
         """Each block that has begun, with what its deltas have brought so far."""
         self._counts: JsonObject = {}
@@ -106,7 +108,7 @@ class Reader(ResponseReader):
             yield ToolCall(text_at(block, "id") or new_id("call"), text_at(block, "name"), arguments)
         elif kind in _THINKING:
             whole = {key: joined(key) for key in ("thinking", "signature")} if kind == "thinking" else {}
-            self.sealed.append(block | whole)
+            self.provider_reasoning.append(block | whole)
         elif kind != "text":
             raise Malformed(f"a block of type {quote(kind)} cannot be translated")
 
@@ -117,12 +119,12 @@ class Reader(ResponseReader):
 
 
 class Writer(ResponseWriter):
-    """One block is open at a time, and they are numbered without gaps."""
+    """Writes a Messages response. One block is open at a time, and blocks are numbered without gaps."""
 
-    def __init__(self, request: JsonObject, aim: TranslationTarget) -> None:
-        super().__init__(request, aim)
-        self._about = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": aim.model}
-        self._signature = OWN_MARK + aim.upstream
+    def __init__(self, request: JsonObject, target: TranslationTarget) -> None:
+        super().__init__(request, target)
+        self._about = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": target.model}
+        self._signature = OWN_MARK + target.upstream
         self._index = -1
         self._open: type | None = None
 
@@ -135,7 +137,7 @@ class Writer(ResponseWriter):
             return {"type": "text", "text": piece.text}
         if isinstance(piece, Reasoning):
             return {"type": "thinking", "thinking": piece.text, "signature": self._signature}
-        given: object = piece.arguments  # Left broken, for the guard to refuse.
+        given: object = piece.arguments  # Broken arguments stay broken, for the guard to refuse.
         with suppress(Untranslatable):
             given = piece.parsed()
         return {"type": "tool_use", "id": piece.id, "name": piece.name, "input": given}

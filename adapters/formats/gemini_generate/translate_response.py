@@ -1,4 +1,4 @@
-"""Gemini answers, to the neutral form."""
+"""Translates Gemini responses into the neutral form."""
 
 from collections.abc import Iterator
 
@@ -21,6 +21,8 @@ _UNTRANSLATED = {
 
 
 class Reader(ResponseReader):
+    """Reads a Gemini response, and keeps the signature of its first signed call for the next turn."""
+
     def whole(self, body: JsonObject) -> Iterator[Piece]:
         if not body.keys() & {"candidates", "promptFeedback"}:
             raise Malformed("it has no 'candidates'")
@@ -46,6 +48,6 @@ class Reader(ResponseReader):
         if text := text_at(part, "text"):
             yield (Reasoning if part.get("thought") else Text)(self.counted(text))
         if call := object_at(part, "functionCall"):
-            self.sealed = self.sealed or text_at(part, "thoughtSignature")
+            self.provider_reasoning = self.provider_reasoning or text_at(part, "thoughtSignature")
             arguments = self.counted(json_text.dump(call.get("args") or {}).decode())
             yield ToolCall(text_at(call, "id") or new_id("call"), text_at(call, "name"), arguments)

@@ -1,8 +1,8 @@
-"""Responses requests, to the neutral form."""
+"""Translates Responses requests into the neutral form."""
 
 from adapters.formats.contract import OWN_MARK
+from adapters.formats.openai_common import translate_request as common
 from adapters.json_text import JsonObject, quote
-from adapters.translation import chat_requests as chat
 from adapters.translation.members import Members
 from adapters.translation.neutral import (
     Conversation,
@@ -17,40 +17,41 @@ from adapters.translation.neutral import (
 
 
 def read(body: JsonObject, into: Conversation) -> None:
+    """Reads a Responses request into the conversation. Raises Untranslatable."""
     with Members(body, into.dropped) as request:
         request.skip("model", "stream", "stream_options")
         request.only("truncation", "disabled")
         request.only("background", False)
         request.only("top_logprobs", 0)
         request.only("include", ["reasoning.encrypted_content"])
-        request.drop(*chat.OPENAI_HINTS)
+        request.drop(*common.HINTS)
         into.turns = [Turn("system", [Text(request.text("instructions"))])]
         if isinstance(request.value("input"), str):
             into.turns.append(Turn("user", [Text(request.text("input"))]))
         else:
             into.turns += [_read_item(item) for item in request.each("input")]
         for tool in request.each("tools"):
-            chat.require_function(tool)
+            common.require_function(tool)
             tool.drop("defer_loading", "output_schema")
-            into.tools.append(chat.read_function(tool))
-        chat.read_choice(request, into, nested=False)
+            into.tools.append(common.read_function(tool))
+        common.read_choice(request, into, nested=False)
         text, reasoning = request.inside("text"), request.inside("reasoning")
         text.drop("verbosity")
-        into.output = chat.read_output(text.inside("format").text("type"), text.inside("format"))
+        into.output = common.read_output(text.inside("format").text("type"), text.inside("format"))
         if reasoning.text("summary") + reasoning.text("generate_summary"):
             into.dropped.add("reasoning.summary")
         into.effort = reasoning.text("effort")
         into.max_tokens = request.count("max_output_tokens")
         into.sampling = request.numbers("temperature", "top_p")
-        into.user = chat.read_user(request)
+        into.user = common.read_user(request)
 
 
 def _read_item(item: Members) -> Turn:
     kind, item_id = item.text("type"), item.text("id")
     item.skip("status", "phase", "parsed_arguments")
     item.only("caller", {"type": "direct"})
-    if kind in ("", "message") and (role := item.text("role")) in chat.ROLES:
-        return Turn(chat.ROLES[role], [*_read_content(item, "content")])
+    if kind in ("", "message") and (role := item.text("role")) in common.ROLES:
+        return Turn(common.ROLES[role], [*_read_content(item, "content")])
     if kind == "function_call":
         return Turn("assistant", [ToolCall(item.text("call_id"), item.text("name"), item.text("arguments"))])
     if kind == "function_call_output":
@@ -84,5 +85,5 @@ def _read_part(part: Members) -> Text | Media:
         return Media.at(part.text("image_url"))
     if kind == "input_file":
         url = part.text("file_url")
-        return Media.at(url, is_document=True) if url else chat.read_file(part.text("file_data"))
+        return Media.at(url, is_document=True) if url else common.read_file(part.text("file_data"))
     raise Untranslatable(f"content of type {quote(kind)}")

@@ -1,0 +1,1 @@
+"""The parts that OpenAI's formats share: errors, model names, request shapes, usage and translation."""

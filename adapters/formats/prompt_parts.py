@@ -1,0 +1,78 @@
+"""Finds the texts and the files in a request of any format, for estimates of its size in tokens."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from adapters.json_text import JsonObject
+
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+"""The blocks whose `input` is a call's arguments, and not a list of parts."""
+_OPAQUE = frozenset({"encrypted_content", "signature", "thoughtSignature", "thought_signature"})
+_HOLDING_PARTS = frozenset({"messages", "input", "contents", "content", "parts", "output"})
+_HOLDING_A_FILE = frozenset(
+    {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
+)
+_NAMING_A_FILE = frozenset({"file_id", "file_url", "fileData", "file_data", "video_url", "audio"})
+_IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
+
+
+def texts_in(request: Any) -> Iterator[str]:
+    """Yields the strings that the model reads as text. A file is known by its place, as in `files_in`."""
+    pending = [request]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, list):
+            pending += each
+        elif isinstance(each, dict):
+            pending += (
+                member
+                for key, member in each.items()
+                if key not in _OPAQUE and not (key in _HOLDING_A_FILE and _file_size(member))
+            )
+
+
+def files_in(request: Any) -> list[int]:
+    """Returns the size of each inline file. Only its place in a message shows that a string is not text."""
+    sizes = (_file_size(member) for _, key, member in _members_of_parts(request) if key in _HOLDING_A_FILE)
+    return [size for size in sizes if size]
+
+
+def _members_of_parts(request: Any) -> Iterator[tuple[JsonObject, str, Any]]:
+    """Yields each member that could hold a file, after its part of a message and its key."""
+    pending = [request]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, list):
+            if each and not isinstance(each[0], int):  # A list of token ids has no parts, and is long.
+                pending += each
+        elif isinstance(each, dict) and each.get("type") not in _CALL_BLOCKS:
+            for key, member in each.items():
+                if key in _HOLDING_PARTS:
+                    pending.append(member)
+                else:
+                    yield each, key, member
+
+
+def _file_size(holder: Any) -> int:
+    if isinstance(holder, dict):
+        if holder.get("type") in ("text", "content"):
+            return 0
+        holder = holder.get("data") or holder.get("url") or holder.get("file_data")
+    return len(holder) if isinstance(holder, str) else 0
+
+
+def count_files(request: Any) -> tuple[int, int]:
+    """Returns how many images a request holds or names, and how many sounds, videos and documents."""
+    are_images = [
+        _is_image(part, member)
+        for part, key, member in _members_of_parts(request)
+        if member and (key in _HOLDING_A_FILE or key in _NAMING_A_FILE)
+    ]
+    return are_images.count(True), are_images.count(False)
+
+
+def _is_image(part: JsonObject, file: Any) -> bool:
+    media_type = file.get("mimeType") or file.get("mime_type") if isinstance(file, dict) else None
+    return part.get("type") in _IMAGE_PARTS or str(media_type).startswith("image/")
