@@ -1,1 +1,1 @@
-"""Framing: how the bytes of a body are cut into events, and how events are kept while they wait."""
+"""Framing: how the bytes of a body are decompressed and cut into events, and how those are buffered."""

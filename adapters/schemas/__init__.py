@@ -1,0 +1,1 @@
+"""JSON Schema for tools: validation, defaults, and the schemas that tools share."""

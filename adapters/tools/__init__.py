@@ -1,0 +1,1 @@
+"""Tool calls on the wire: REST requests and their arguments, results, and listings of tools."""
