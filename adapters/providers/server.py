@@ -28,16 +28,13 @@ class ModelServer:
         self._layout = _own_layout(provider, address.path, api_version)
         hosts = (address.hostname or "", *([azure.HOST] if api_version else []))
         self._learned: LRUCache[str, Overrides] = LRUCache(_MAX_MODELS)
-        self._profiles = lru_cache(_MAX_MODELS)(partial(_resolve, hosts, overrides, self._learned))
-
-    def profile(self, model_id: str, drop: tuple[str, ...] = ()) -> ModelProfile:
-        """Returns what this model accepts. `drop` is the key of that name in its entry under `models`."""
-        return self._profiles(model_id, drop)
+        self.profile = lru_cache(_MAX_MODELS)(partial(_resolve, hosts, overrides, self._learned))
+        """Returns the profile for a model's id, and for the `drop` of its entry under `models`."""
 
     def learn(self, model_id: str, overrides: Overrides) -> None:
         """Records what a request has shown of a model, so that later ones need no second attempt."""
         self._learned[model_id] = self._learned.get(model_id, Overrides()) | overrides
-        self._profiles.cache_clear()
+        self.profile.cache_clear()
 
     def direct_url(
         self, path: str, called: PathParams, wire_format: WireFormat, model: str, *, stream: bool
@@ -100,7 +97,7 @@ def _resolve(
     of_upstream: Overrides,
     learned: LRUCache[str, Overrides],
     model_id: str,
-    drop: tuple[str, ...],
+    drop: tuple[str, ...] = (),
 ) -> ModelProfile:
     """Applies, in order, the built-in table, the upstream's keys, the model's keys and what was learned."""
     profile = built_in_profile(model_id, hosts).overridden(of_upstream).overridden({"drop": drop})

@@ -13,10 +13,10 @@ from aiohttp import web
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from adapters.formats import FORMATS
 from adapters.formats.contract import Usage
 from adapters.formats.provider_errors import read_error
 from adapters.json_text import JsonObject
+from adapters.providers import PROVIDERS, SUBREQUEST_KIND
 from proxy import pipeline
 from proxy.core.attempt import ModelAttempt, ToolAttempt
 from proxy.core.decisions import Evaluation
@@ -29,6 +29,7 @@ from proxy.core.upstream import Candidate
 from proxy.errors import ProxyError
 from proxy.features.approvals.state import ApprovalState
 from proxy.features.quotas.state import QuotaState
+from proxy.routing.servers import server_of
 
 _MAX_ERROR_LENGTH = 500
 
@@ -86,9 +87,9 @@ async def ask_model(host: Host, principal: Principal, endpoint: str, body: JsonO
     if listed is None:
         return Reply({}, ProxyError("NOT_FOUND", f"The model '{body['model']}' is no longer under `models`."))
     home = plan.upstreams[listed.upstream]
-    mount = replace(
-        home, settings=home.settings.model_copy(update={"kind": "openai"}), error_format=FORMATS["openai"][0]
-    )
+    settings = home.settings.model_copy(update={"kind": SUBREQUEST_KIND})
+    error_format = PROVIDERS[SUBREQUEST_KIND].error_format
+    mount = replace(home, settings=settings, error_format=error_format, server=server_of(settings))
     return await send(host, Subrequest(principal, "POST", endpoint, json_text.dump(body), upstream=mount))
 
 

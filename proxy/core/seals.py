@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 _SEAL_PREFIX = signed_text.SEAL_PREFIX.encode()
-_OF_A_HOSTED_CALL = b"_tool_use"
 _KEPT_FOR = 86400.0
 _LARGEST_STORED_INPUT = 64 * 1024
 _INPUTS_SOUGHT = 64
@@ -64,7 +63,7 @@ def may_hold_seals(request: ModelRequest) -> bool:
 
 
 def _may_have_hosted_calls(request: ModelRequest) -> bool:
-    return bool(request.summary.history.calls) and _OF_A_HOSTED_CALL in request.source
+    return bool(request.summary.history.calls) and request.format.may_have_hosted_calls(request.source)
 
 
 class CallerSeals:

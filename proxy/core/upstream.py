@@ -1,11 +1,12 @@
 """A configured upstream, and a model on one that may serve a request."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from adapters.error_formats import ErrorFormat
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import UrlLayout
+from adapters.profiles.profile import ModelProfile, Overrides
+from adapters.providers.server import ModelServer
 from proxy.config import schema
 from proxy.routing.rules import ModelRoute
 from proxy.tools.routes import Routes
@@ -24,15 +25,10 @@ class Upstream:
     routes: Routes
     """The request lines of its tools."""
     error_format: ErrorFormat
-    layout: UrlLayout
-    """How to address it for a request that was made to another upstream."""
-    chat_cap_key: str
+    server: ModelServer | None
+    """Its provider, URL layout and model profiles, or None if it serves tools."""
     is_shared: bool
     """Whether several agents are granted its tools, and so divide its connections or processes."""
-    chat_only: set[str] = field(default_factory=set)
-    """The models for which it turned out to lack the Responses API."""
-    without_usage_option: set[str] = field(default_factory=set)
-    """The models for which it turned out to reject `stream_options`."""
 
     def share_name(self, agent: str) -> str:
         """Returns the name under which the agent holds places in a pool. It is empty for the only agent."""
@@ -51,19 +47,25 @@ class Candidate(NamedTuple):
     cap: int | None = None
     """The most output tokens that the configuration allows."""
     settings: schema.Model | None = None
-    is_format_guessed: bool = False
-    """Whether it is asked in Chat Completions because it seemed to lack Responses."""
-    omits_usage_option: bool = False
-    """Whether it is asked again without the `stream_options` that it rejected."""
+    guesses: Overrides | None = None
+    """The changes to its profile with which it is asked again, after its server rejected a request."""
 
     @property
     def key(self) -> tuple[str, str]:
         return self.upstream.name, self.id
 
     @property
-    def takes_usage_option(self) -> bool:
-        is_rejected = self.omits_usage_option or self.id in self.upstream.without_usage_option
-        return self.upstream.settings.stream_usage and not is_rejected
+    def server(self) -> ModelServer:
+        assert self.upstream.server is not None
+        return self.upstream.server
+
+    @property
+    def profile(self) -> ModelProfile:
+        """What the model accepts. It is looked up afresh, since a candidate is cached and a server learns."""
+        server = self.upstream.server
+        assert server is not None
+        profile = server.profile(self.id, tuple(self.settings.drop) if self.settings else ())
+        return profile.overridden(self.guesses) if self.guesses else profile
 
 
 class Routing(NamedTuple):

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from adapters import formats, http_arguments, json_schema, json_text
+from adapters import http_arguments, json_schema, json_text, providers
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
@@ -71,14 +71,14 @@ def require_plain_websocket(flow: Flow) -> None:
         upstream is None
         or upstream.settings.kind == "mcp"
         or upstream.routes.match("GET", path, flow.route.target.path)
-        or formats.resembles_one(upstream.settings.kind, "GET", path)
+        or providers.resembles_endpoint(upstream.settings.kind, "GET", path)
     ):
         raise ProxyError(
             "BAD_REQUEST", "This path is not served over a WebSocket. Use plain HTTP.", status=426
         )
     # Codex prefers a WebSocket, so a wildcard or observe mode would let all of its calls pass unseen.
     if (
-        formats.resembles_one(upstream.settings.kind, "POST", path)
+        providers.resembles_endpoint(upstream.settings.kind, "POST", path)
         and path not in upstream.settings.passthrough
     ):
         message = (
@@ -93,7 +93,7 @@ def passthrough_action(flow: Flow, upstream: Upstream, path: str, *, is_upgrade:
     kind, method = upstream.settings.kind, flow.inbound.method
     if kind == "mcp" and not flow.route.mcp:
         raise ProxyError("NOT_FOUND", f"This MCP server is at /{upstream.name}, with nothing after it.")
-    if formats.resembles_one(kind, method, path):
+    if providers.resembles_endpoint(kind, method, path):
         raise Malformed("the provider might read this as a path that is inspected; write that one exactly")
     if not upstream.settings.passes_through(path):
         what = "No tool's `request` matches" if kind == "http" else "Sidegate cannot inspect"

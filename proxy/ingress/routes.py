@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from adapters import formats
+from adapters import providers
 from proxy.core.flow import Flow
 from proxy.core.ingress import Ingress
 from proxy.core.route import McpMessage
@@ -50,9 +50,9 @@ def match_route(flow: Flow) -> None:
     if kind == "mcp" and route.target.path in ("", "/"):
         route.mcp, flow.ingress = McpMessage(), MCP_PROXY if route.upstream else flow.ingress
     route.headers = headers.sort_request(inbound.headers)
-    if kind == "gemini" and route.target.query:  # Its key may come in the query.
-        route.target, keys = route.target.without("key")
-        route.headers.api_keys.extend(("x-goog-api-key", key) for key in keys)
+    if route.target.query and (provider := providers.PROVIDERS.get(kind)) and provider.key_parameter:
+        route.target, keys = route.target.without(provider.key_parameter)
+        route.headers.api_keys.extend((provider.key_headers[0], key) for key in keys)
     if plan.flows > plan.bounds.calls:
         raise ProxyError("BUSY", "Too many calls are in flight (bounds.calls).", retry_after=1)
 
@@ -65,7 +65,7 @@ def choose_ingress(flow: Flow) -> Ingress:
         require_plain_websocket(flow)
         flow.ingress = WEBSOCKET
     elif upstream and not route.mcp:
-        if api := formats.find(upstream.settings.kind, method, path, route.target.query):
+        if api := providers.find(upstream.settings.kind, method, path, route.target.query):
             route.api, flow.ingress = api, MODEL
         elif match := upstream.routes.match(method, path, route.target.path):
             route.tool_match, flow.ingress = match, HTTP_TOOL

@@ -24,7 +24,6 @@ More would hold up other requests.
 """
 _NOT_RECORDED = "The message is not recorded, since it may quote the arguments."
 _NAMING_ARGUMENTS = ("INVALID_ARGUMENTS", "BAD_REQUEST")
-_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 
 
 def marks_of(flow: Flow, tool: Tool) -> Marks:
@@ -95,18 +94,7 @@ def _offered_secrets(flow: Flow, request: ModelRequest) -> _OfferedSecrets:
     if (found := flow.state.get(_OfferedSecrets)) is None:
         found = flow.state[_OfferedSecrets]
         if request.summary.tools and secret_members.may_have_marks(request.source):
-            for name, definition in _definitions_in(json_text.parse_object(request.source).get("tools")):
+            for name, definition in request.format.tool_schemas(json_text.parse_object(request.source)):
                 key = flow.plan.catalog.named(name[:MAX_NAME_LENGTH]).key
                 found.setdefault(key, []).extend(secret_members.marks_in(definition, {}).secret)
     return found
-
-
-def _definitions_in(tools: Any) -> Iterator[tuple[str, JsonObject]]:
-    """Yields each tool's name and schema. Every API puts the two side by side, at some depth."""
-    if isinstance(tools, dict):
-        schemas = [each for key in _SCHEMA_KEYS if isinstance(each := tools.get(key), dict)]
-        if schemas and isinstance(name := tools.get("name"), str):
-            yield name, schemas[0]
-            return
-    for each in tools.values() if isinstance(tools, dict) else tools if isinstance(tools, list) else ():
-        yield from _definitions_in(each)

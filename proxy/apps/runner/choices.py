@@ -116,11 +116,8 @@ class Chooser:
         cheaper = settings.downgrade
         model = cheaper.to if cheaper and used >= cheaper.after_tokens else settings.model
         listed = self._client.context.config.models.get(model)
-        cap = (
-            self._client.host.plan.upstreams[listed.upstream].chat_cap_key
-            if listed
-            else "max_completion_tokens"
-        )
+        server = self._client.host.plan.upstreams[listed.upstream].server if listed else None
+        cap = server.profile(listed.id or model).cap_key if listed and server else "max_completion_tokens"
         try:
             async with asyncio.timeout(self._client.time_left):
                 body = {"model": model, "messages": messages, "tools": tools, cap: settings.answer_tokens}

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from adapters.formats.anthropic_messages import response as anthropic_response
 from proxy.core.attempt import ModelAttempt, StreamPosition
 from proxy.core.flow import Flow
 from proxy.features.quotas.state import Charge
@@ -15,12 +14,11 @@ from proxy.features.quotas.store.base import QuotaStore
 from proxy.routing import prompt
 from proxy.upstream.client import Exchange, UpstreamError
 
-WAIT_FOR_AN_ANSWER = 3.0
+WAIT_FOR_A_RESPONSE = 3.0
 WAIT_IN_A_STREAM = 1.5
 """The shorter wait while a model still writes, since it is paid for that."""
 MAX_READS_PER_AGENT = 32
 _MAX_BYTES = 1024**2
-_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 
 
 class LateUsageReader:
@@ -43,7 +41,7 @@ class LateUsageReader:
         self._reads[agent] += 1
         try:
             with suppress(TimeoutError, Unreadable):
-                async with asyncio.timeout(WAIT_IN_A_STREAM if is_writing else WAIT_FOR_AN_ANSWER):
+                async with asyncio.timeout(WAIT_IN_A_STREAM if is_writing else WAIT_FOR_A_RESPONSE):
                     charge.is_read_to_the_end = await _read(flow, attempt, exchange)
         except UpstreamError:
             if attempt.stream:
@@ -83,7 +81,7 @@ async def _read(flow: Flow, attempt: ModelAttempt, exchange: Exchange) -> bool:
     document = wire.parse_response(flow.decoded(await exchange.read_all(_MAX_BYTES), exchange.headers))
     attempt.usage, attempt.has_reported_error = wire.read_usage(document), bool(document.get("error"))
     if not attempt.has_reported_error:
-        attempt.output_bytes = prompt.text_size(document.get("output", document))
+        attempt.output_bytes = prompt.text_size(wire.output_in(document))
     return not attempt.has_reported_error
 
 
@@ -91,8 +89,9 @@ async def _read_stream(attempt: ModelAttempt, exchange: Exchange, position: Stre
     chunk, size, position.is_silent = b"", 0, True
     while size <= _MAX_BYTES:
         for event in position.framer.feed(chunk):
-            data = event.data.strip()
-            if data == b"[DONE]" or (data and _take_event(attempt, data, position) in _LAST_EVENTS):
+            if attempt.candidate.format.is_terminator(event):
+                return True
+            if event.data.strip() and _take_event(attempt, event.data, position):
                 return True
         if not (received := await exchange.read()):
             position.is_cut = True
@@ -102,29 +101,15 @@ async def _read_stream(attempt: ModelAttempt, exchange: Exchange, position: Stre
     return False
 
 
-def _take_event(attempt: ModelAttempt, data: bytes, position: StreamPosition) -> object:
-    """Takes the usage and the size of the output from an event, and returns its type."""
+def _take_event(attempt: ModelAttempt, data: bytes, position: StreamPosition) -> bool:
+    """Takes the usage and the size of the output from an event, and returns whether it is the last."""
     body = json_text.parse_object(data, allow_non_finite=True)
-    kind, choices = body.get("type"), body.get("choices") or body.get("candidates")
     attempt.has_reported_error |= bool(body.get("error"))
-    written = [body.get("delta")]
-    for each in choices if isinstance(choices, list) else ():
-        if isinstance(each, dict):
-            written += (each.get("delta"), each.get("text"), each.get("content"))
-            position.is_finished |= bool(each.get("finish_reason") or each.get("finishReason"))
-    position.is_finished |= kind == "message_delta"
-    if size := prompt.text_size(written):
+    output, usage, is_finish, is_last = attempt.candidate.format.skim_event(body, attempt.usage)
+    position.is_finished |= is_finish
+    if size := prompt.text_size(output):
         attempt.output_bytes, position.is_silent = attempt.output_bytes + size, False
         attempt.first_token_at = attempt.first_token_at or time.monotonic()
-    if kind == "message_delta":  # It may leave out the input, which `message_start` gave.
-        usage, before = anthropic_response.read_usage(body.get("usage")), attempt.usage
-        if usage and before and usage.input < before.input:
-            before.output, before.reasoning = usage.output, usage.reasoning
-            usage = before
-    else:
-        usage = attempt.candidate.format.read_usage(
-            json_text.object_at(body, "message" if kind == "message_start" else "response") or body
-        )
     if usage:
-        attempt.usage, usage.estimated = usage, not (position.is_finished or kind in _LAST_EVENTS)
-    return kind
+        attempt.usage, usage.estimated = usage, not (position.is_finished or is_last)
+    return is_last

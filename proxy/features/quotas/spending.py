@@ -1,7 +1,7 @@
 """Works out the most that an attempt at a model can use and cost, before it is sent."""
 
 from adapters import json_text
-from adapters.translation.messages_requests import DEFAULT_MAX_TOKENS
+from adapters.formats import prompt_parts
 from proxy.core import observe
 from proxy.core.attempt import ModelAttempt
 from proxy.core.flow import Flow
@@ -12,7 +12,7 @@ from proxy.features.quotas.pricing.catalog import PriceCatalog
 from proxy.features.quotas.pricing.prices import ModelPrice
 from proxy.features.quotas.reservations import QuotaCounter, Reservation
 from proxy.features.quotas.state import Charge, QuotaState
-from proxy.routing import prompt, token_estimates
+from proxy.routing import token_estimates
 
 ASSUMED_OUTPUT = 1024
 """The tokens that a limit on tokens holds for a request that states no maximum."""
@@ -47,7 +47,7 @@ def reservation_of(
     if quota.wallet.budgets and price is None:
         observe.refuse(flow, _unpriced(candidate))
     elif quota.wallet.budgets and price:
-        for_1h = price.is_dearer_for_1h and b'"1h"' in request.source
+        for_1h = price.is_dearer_for_1h and request.format.may_cache_for_an_hour(request.source)
         most_input = _most_input(flow, attempt, charge, prices)
         cost = price.most(
             most_input, stated or output_bound(attempt, charge, prices), may_cache_for_1h=for_1h
@@ -79,7 +79,7 @@ def may_downgrade(request: ModelRequest, routing: Routing) -> bool:
 def _measure(attempt: ModelAttempt, charge: Charge) -> None:
     """Notes the size of the request, and how much it lets the model write."""
     wire, size = attempt.request.format, len(attempt.request.source)
-    files = prompt.files_in(attempt.document) if size >= _SEARCHED_FOR_FILES_FROM else ()
+    files = prompt_parts.files_in(attempt.document) if size >= _SEARCHED_FOR_FILES_FROM else ()
     charge.text_bytes, charge.file_tokens = max(0, size - sum(files)), len(files) * TOKENS_PER_FILE
     if wire.purpose == "generate":
         stated, charge.choices = wire.output(attempt.document)
@@ -91,12 +91,8 @@ def output_bound(attempt: ModelAttempt, charge: Charge, prices: PriceCatalog) ->
     """Returns the most that the model can write in this attempt, whatever the request says."""
     if attempt.request.format.purpose != "generate":
         return 0
-    if (
-        not charge.most_output
-        and attempt.translator
-        and attempt.candidate.format.name == "anthropic.messages"
-    ):
-        return DEFAULT_MAX_TOKENS
+    if not charge.most_output and attempt.translator and attempt.candidate.format.default_cap:
+        return attempt.candidate.format.default_cap
     return prices.output_bound(*attempt.candidate.key) * charge.choices
 
 
@@ -104,7 +100,7 @@ def _most_input(flow: Flow, attempt: ModelAttempt, charge: Charge, prices: Price
     """Returns a token for each byte of text. What is neither text nor an image may fill the context."""
     offers, request = flow.decisions.offers, attempt.request
     of_text = charge.text_bytes + (TOKENS_FOR_TOOLS if offers else 0)
-    images, other_files = token_estimates.count_files(attempt.document)
+    images, other_files = prompt_parts.count_files(attempt.document)
     is_unbounded = other_files or request.summary.is_bound or (offers and request.hosted_tools)
     if not (images or is_unbounded):
         return of_text

@@ -57,7 +57,7 @@ def _output(flow: Flow, attempt: ModelAttempt, charge: Charge, seen: int, bound:
     )
     if attempt.has_reported_error:
         return seen
-    if attempt.request.format.name == "openai.responses" and attempt.document.get("background"):
+    if attempt.request.format.runs_in_background(attempt.document):
         # It goes on unwatched, and nothing else keeps it within a budget. A fetch gives back the rest.
         return bound if charge.most_output or charge.quota.wallet.budgets else unseen
     if charge.price and stream and stream.is_cut:  # The model may have reasoned, or written on.

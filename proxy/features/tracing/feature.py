@@ -22,7 +22,6 @@ from proxy.reporting.scrubbing import text_scrubber
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-_PROVIDERS = {"gemini": "gcp.gemini"}
 _PORTS = {"http": 80, "https": 443}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
@@ -87,7 +86,7 @@ def _describe_attempt(flow: Flow, attempt: Attempt) -> tuple[str, Attributes]:
         "http.response.status_code": status or None,
         "error.type": str(status) if status and status >= 400 else _fault(flow, flow.outcome),
     }
-    if isinstance(attempt, ModelAttempt) and (operation := _operation(attempt)):
+    if isinstance(attempt, ModelAttempt) and (operation := attempt.candidate.format.telemetry_operation):
         name = f"{operation} {scrub(attempt.candidate.id)}"
         attributes |= {"gen_ai.operation.name": operation, **_of_model(attempt, scrub)}
     elif flow.tool:
@@ -121,19 +120,10 @@ def _describe_request(flow: Flow, outcome: Outcome) -> tuple[str, Attributes]:
     }
 
 
-def _operation(attempt: ModelAttempt) -> str | None:
-    purpose = attempt.request.format.purpose
-    if purpose != "generate":
-        return "embeddings" if purpose == "embed" else None
-    if attempt.upstream.settings.kind == "gemini":
-        return "generate_content"
-    return "text_completion" if attempt.candidate.format.name == "openai.completions" else "chat"
-
-
 def _of_model(attempt: ModelAttempt, scrub: Callable[[str], str]) -> Attributes:
-    kind, usage = attempt.upstream.settings.kind, attempt.usage
+    usage = attempt.usage
     asked: Attributes = {
-        "gen_ai.provider.name": _PROVIDERS.get(kind, kind),
+        "gen_ai.provider.name": attempt.candidate.server.provider.telemetry_name,
         "gen_ai.request.model": scrub(attempt.candidate.id),
         "gen_ai.request.stream": attempt.request.summary.stream,
     }

@@ -6,8 +6,8 @@ from collections.abc import Awaitable
 from aiohttp import web
 
 from adapters import json_text
-from adapters.formats import FORMATS
 from adapters.json_text import JsonObject
+from adapters.profiles.profile import Overrides
 from adapters.translation.neutral import Untranslatable
 from proxy.core.attempt import ModelAttempt
 from proxy.core.flow import Flow
@@ -24,9 +24,7 @@ from proxy.forwarding.models.routing import untranslatable
 from proxy.routing import cooldowns
 
 _NOTHING_RAN = (429, 503, 529)
-_NO_SUCH_API = (404, 405, 501)
 _UNFIT_AS_A_FALLBACK = ("RATE_LIMITED", "BUDGET_EXHAUSTED", "DENIED")
-_MAX_REMEMBERED = 1024
 
 Ending = ProxyError | web.StreamResponse
 
@@ -39,7 +37,7 @@ def try_models(flow: Flow, permit: Permit[ModelRequest]) -> Awaitable[web.Stream
         or flow.decisions.attempts
         or (request.routing.route and request.routing.route.rule)
     )
-    may_be_asked_again = request.summary.stream or request.format.name == "openai.responses"
+    may_be_asked_again = request.summary.stream or request.format.is_optional
     if has_choices or may_be_asked_again or first.candidate.format is not request.format:
         return _Failover(flow, permit).run()
     return ask_model(flow, _new_attempt(flow, permit, first))  # By far the most common case.
@@ -117,8 +115,8 @@ class _Failover:
             return attempt.error
         finally:  # Also after a hang-up, since SDKs leave at a stream's last event.
             self._was_admitted |= attempt.is_reserved
-            if (candidate.is_format_guessed or candidate.omits_usage_option) and flow.outcome == "ok":
-                _remember_what_worked(candidate)
+            if candidate.guesses and flow.outcome == "ok":
+                candidate.server.learn(candidate.id, candidate.guesses)
 
     def _another_may_serve(self, attempt: ModelAttempt, ending: Ending) -> bool:
         if not self._untried and not self._flow.decisions.attempts:
@@ -156,31 +154,16 @@ def _require_no_cooldown(flow: Flow, candidate: Candidate) -> None:
 
 def _asked_another_way(attempt: ModelAttempt, ending: Ending) -> Candidate | None:
     """Returns the same model for another try, if its server rejected the form of the request."""
+    candidate = attempt.candidate
+    wire, guesses = candidate.format, candidate.guesses or Overrides()
     if attempt.is_usage_option_rejected:
-        return attempt.candidate._replace(omits_usage_option=True)
-    if _may_lack_responses(attempt, ending):
-        return attempt.candidate._replace(format=FORMATS["openai"][0], is_format_guessed=True)
+        return candidate._replace(guesses=guesses | {"takes_stream_usage": False})
+    if not isinstance(ending, web.Response) or attempt.request.summary.is_bound:
+        return None
+    missing = wire.overrides_if_missing(ending.status, ending.body if isinstance(ending.body, bytes) else b"")
+    if missing and not wire.is_served(candidate.profile):
+        return candidate._replace(format=candidate.server.provider.chat_format, guesses=guesses | missing)
     return None
-
-
-def _may_lack_responses(attempt: ModelAttempt, ending: Ending) -> bool:
-    """Returns whether the server does not know the path. One that does would name the model in its error."""
-    return (
-        ending.status in _NO_SUCH_API
-        and isinstance(ending, web.Response)
-        and attempt.candidate.format.name == "openai.responses"
-        and attempt.upstream.settings.responses is None
-        and not attempt.request.summary.is_bound
-        and not (isinstance(ending.body, bytes) and b"model" in ending.body.lower())
-    )
-
-
-def _remember_what_worked(candidate: Candidate) -> None:
-    upstream = candidate.upstream
-    if candidate.is_format_guessed and len(upstream.chat_only) < _MAX_REMEMBERED:
-        upstream.chat_only.add(candidate.id)
-    if candidate.omits_usage_option and len(upstream.without_usage_option) < _MAX_REMEMBERED:
-        upstream.without_usage_option.add(candidate.id)
 
 
 def _log(flow: Flow, attempt: ModelAttempt, ending: Ending, began: float) -> JsonObject:

@@ -94,8 +94,8 @@ class GuardedResponse:
 async def announce_stored_ids(flow: Flow, attempt: ModelAttempt) -> None:
     """Tells features of the ids in the response. It must be called before the caller sees them."""
     found, attempt.stored_ids, request = attempt.stored_ids, (), attempt.request
-    # Responses stores each item too, and only a whole response or conversation can lack items.
-    items = [each for each, pending in found if pending is None and request.format.name == "openai.responses"]
+    # Only a whole response or conversation has pending items, so any other id is that of an item.
+    items = [each for each, pending in found if pending is None and request.format.stores_items]
     in_path = request.path.stored_id
     stored = StoredIds(
         found, [in_path] if in_path else [each for each, _ in found if each not in items], items

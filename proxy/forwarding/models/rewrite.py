@@ -5,6 +5,7 @@ from functools import partial
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
+from adapters.profiles.profile import ModelProfile
 from adapters.translation.neutral import TranslationTarget, Untranslatable
 from adapters.translation.translator import Translator
 from proxy.core.attempt import ModelAttempt
@@ -19,29 +20,29 @@ from proxy.threads.offload import call_on_the_loop
 
 async def rewrite(flow: Flow, attempt: ModelAttempt) -> None:
     """Sets the attempt's target and body."""
-    request, document = attempt.request, attempt.document
-    is_native, has_body = attempt.candidate.format is request.format, request.format.has_body
-    attempt.target = target_of(flow, attempt)
+    request, candidate, document = attempt.request, attempt.candidate, attempt.document
+    is_native, has_body = candidate.format is request.format, request.format.has_body
+    attempt.target, profile = target_of(flow, attempt), candidate.profile
     if has_body:
-        attempt.is_edited = _trim(flow, request, attempt.candidate, document, attempt.dropped)
+        attempt.is_edited = _trim(flow, request, profile, document, attempt.dropped)
     if has_body and is_native:
         if may_hold_seals(request):
-            attempt.is_edited |= await seals_of(flow, attempt.upstream).restore(
-                request, document, attempt.dropped
-            )
-        attempt.is_edited |= _adapt(flow, attempt)
-    for (
-        on_upstream_request
-    ) in flow.hooks.on_upstream_request:  # Last, for what was just added to the history.
+            seals = seals_of(flow, attempt.upstream)
+            attempt.is_edited |= await seals.restore(request, document, attempt.dropped)
+        attempt.is_edited |= _adapt(flow, attempt, profile)
+    # The hooks come last, so that they see what was just added to the history.
+    for on_upstream_request in flow.hooks.on_upstream_request:
         await on_upstream_request(flow, attempt)
-    if has_body and (body := _native_body(attempt) if is_native else await _translated_body(flow, attempt)):
-        attempt.body, attempt.is_body_replaced = body, True
+    if has_body:
+        body = _native_body(attempt, profile) if is_native else await _translated_body(flow, attempt)
+        if body:
+            attempt.body, attempt.is_body_replaced = body, True
 
 
-def _native_body(attempt: ModelAttempt) -> bytes | None:
+def _native_body(attempt: ModelAttempt, profile: ModelProfile) -> bytes | None:
     """Returns the body in the caller's own format, or None if the caller's bytes will do."""
     request, document = attempt.request, attempt.document
-    wants_usage = request.summary.stream and attempt.candidate.takes_usage_option
+    wants_usage = request.summary.stream and profile.takes_stream_usage
     options = request.format.usage_options(document) if wants_usage else {}
     attempt.asks_for_usage = bool(options)
     if attempt.is_edited or (options and options.keys() & document.keys()):
@@ -49,9 +50,8 @@ def _native_body(attempt: ModelAttempt) -> bytes | None:
     if options:  # New members go in before the last brace, and every other byte stays.
         start, _, end = request.source.rpartition(b"}")
         return b"%b,%b%b" % (start, json_text.dump(options)[1:], end)
-    return (
-        None if attempt.upstream is request.mount else request.source
-    )  # Another server may lack the coding.
+    # Another server gets the body decompressed, since it may not know the caller's coding.
+    return None if attempt.upstream is request.mount else request.source
 
 
 async def _translated_body(flow: Flow, attempt: ModelAttempt) -> bytes:
@@ -62,7 +62,7 @@ async def _translated_body(flow: Flow, attempt: ModelAttempt) -> bytes:
     conversation = translator.read_request(attempt.candidate.cap, attempt.dropped)
     await seals.recall_reasoning(conversation)
     translated = translator.write_request(conversation)
-    attempt.asks_for_usage = "stream_options" in translated
+    attempt.asks_for_usage = attempt.candidate.format.has_usage_option(translated)
     return json_text.dump(translated)
 
 
@@ -71,7 +71,7 @@ def can_translate(flow: Flow, request: ModelRequest, candidate: Candidate) -> bo
     if candidate.format is request.format:
         return True
     document = json_text.parse_object(request.source)
-    _trim(flow, request, candidate, document, set())
+    _trim(flow, request, candidate.profile, document, set())
     try:
         _translator(flow, request, candidate, document, seals_of(flow, candidate.upstream)).request(
             candidate.cap, set()
@@ -86,24 +86,20 @@ def seals_of(flow: Flow, upstream: Upstream) -> CallerSeals:
 
 
 def _trim(
-    flow: Flow, request: ModelRequest, candidate: Candidate, document: JsonObject, dropped: set[str]
+    flow: Flow, request: ModelRequest, profile: ModelProfile, document: JsonObject, dropped: set[str]
 ) -> bool:
     """Takes out the hidden tools and the members that the model cannot take, and returns whether any were."""
     if hidden := flow.decisions.hidden:
         request.format.hide_tools(document, set(hidden))
-    if candidate.settings and candidate.settings.drop:
-        dropped |= {key for key in candidate.settings.drop if document.pop(key, None) is not None}
+    if profile.drop:
+        dropped |= {key for key in profile.drop if document.pop(key, None) is not None}
     return bool(hidden or dropped)
 
 
-def _adapt(flow: Flow, attempt: ModelAttempt) -> bool:
+def _adapt(flow: Flow, attempt: ModelAttempt, profile: ModelProfile) -> bool:
     """Edits the body for a model that takes the caller's own format, and returns whether that changed it."""
-    request, candidate, upstream, document = (
-        attempt.request,
-        attempt.candidate,
-        attempt.upstream,
-        attempt.document,
-    )
+    request, candidate = attempt.request, attempt.candidate
+    upstream, document = attempt.upstream, attempt.document
     wire, is_for_a_model = request.format, attempt.evaluation.action.kind == "model"
     changed = (
         is_for_a_model
@@ -111,15 +107,15 @@ def _adapt(flow: Flow, attempt: ModelAttempt) -> bool:
         and wire.set_model(document, candidate.id)
     )
     if candidate.cap and wire.purpose == "generate":
-        changed |= wire.cap_output(document, candidate.cap, upstream.chat_cap_key, attempt.dropped)
-    elif upstream is not request.mount or upstream.settings.max_tokens_key:
-        changed |= wire.respell_cap(document, upstream.chat_cap_key)
+        changed |= wire.cap_output(document, candidate.cap, profile, attempt.dropped)
+    elif upstream is not request.mount or profile.always_moves_cap:
+        changed |= wire.respell_cap(document, profile)
     if flow.facts.pending_items:
         changed |= wire.add_pending_items(document, list(flow.facts.pending_items))
     if flow.plan.models.listed or request.summary.has_our_ids:
         # A signature that Sidegate never saw go by is taken to be from the upstream that was called.
         signer_of, mount = flow.plan.host.reasoning.signer_of, request.mount.name
-        changed |= wire.adopt(
+        changed |= wire.normalize_history(
             document, lambda signature: (signer_of(signature) or mount) != upstream.name, attempt.dropped
         )
     return changed
@@ -132,13 +128,12 @@ def _translator(
         model=candidate.id,
         upstream=candidate.upstream.name,
         stream=request.summary.stream,
-        chat_cap_key=candidate.upstream.chat_cap_key,
-        asks_for_usage=candidate.takes_usage_option,
+        profile=candidate.profile,
         recall=partial(flow.plan.host.reasoning.recall, seals.scope),
     )
     return Translator(
-        request.format.name,
-        candidate.format.name,
+        request.format,
+        candidate.format,
         document,
         target,
         remember=partial(call_on_the_loop, seals.remember_reasoning),

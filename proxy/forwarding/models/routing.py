@@ -1,7 +1,5 @@
 """Chooses the models that may serve a request, best first."""
 
-from adapters.formats import FORMATS
-from adapters.translation.translator import CALLERS
 from proxy.config.sections.routing import AUTO
 from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest
@@ -42,8 +40,8 @@ def _remembered_routing(flow: Flow, request: ModelRequest) -> Routing:
     """Returns the routing, which is worked out once for a caller and model if no content can change it."""
     memo, wire = flow.memo, request.format
     can_change = flow.plan.models.has_rules or request.summary.is_bound or flow.facts.origin
-    # An upstream may yet turn out to lack Responses.
-    if memo is None or can_change or wire.name == "openai.responses":
+    # An upstream may yet turn out to lack an optional API.
+    if memo is None or can_change or wire.is_optional:
         return _routing(flow, request)
     if (routing := memo.get(Routing)) is None:
         routing = memo[Routing] = _routing(flow, request)
@@ -100,9 +98,7 @@ def _where_it_is_stored(flow: Flow, request: ModelRequest) -> Candidate:
 
 
 def _trusted_with_its_text(flow: Flow, given: RouteInput, candidates: list[Candidate]) -> list[Candidate]:
-    """Returns those that a prompt with this text could go to, so that another API is no way to
-    send it out.
-    """
+    """Returns the candidates that a prompt with this text could go to, so that no other API leaks it."""
     if (trusted := flow.plan.models.trusted_upstreams(given)) is None:
         return candidates
     if kept := [each for each in candidates if each.upstream.name in trusted]:
@@ -115,14 +111,12 @@ def candidate_named(flow: Flow, request: ModelRequest, name: str, cap: int | Non
     listed, wire = flow.plan.models.listed.get(name), request.format
     upstream = flow.plan.upstreams[listed.upstream] if listed else request.mount
     model_id = listed.id or name if listed else name
-    lacks_responses = upstream.settings.responses is False or model_id in upstream.chat_only
-    if upstream.settings.kind != request.mount.settings.kind or (
-        wire.name == "openai.responses" and lacks_responses
-    ):
-        wire = FORMATS[upstream.settings.kind][0]
-    return Candidate(
-        name, model_id, upstream, wire, rules.lowest(cap, listed.max_tokens if listed else None), listed
-    )
+    cap = rules.lowest(cap, listed.max_tokens if listed else None)
+    candidate = Candidate(name, model_id, upstream, wire, cap, listed)
+    is_same_kind = upstream.settings.kind == request.mount.settings.kind
+    if not is_same_kind or (wire.is_optional and wire.is_served(candidate.profile) is False):
+        return candidate._replace(format=candidate.server.provider.chat_format)
+    return candidate
 
 
 def _at_origin(flow: Flow, request: ModelRequest, cap: int | None = None) -> Candidate | None:
@@ -137,10 +131,7 @@ def _at_origin(flow: Flow, request: ModelRequest, cap: int | None = None) -> Can
 
 
 def _pinned(flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
-    """Keeps a request on one upstream.
-
-    State that it holds or has encrypted means nothing to another.
-    """
+    """Keeps a request on one upstream, since state that it holds or encrypted means nothing to another."""
     origin, chosen = flow.facts.origin, routing.route
     home = origin.upstream if origin else routing.candidates[0].upstream.name
     for each in [each for each in routing.candidates if each.upstream.name != home]:
@@ -157,7 +148,7 @@ def _pinned(flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
 
 
 def _without_untranslatable(flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
-    is_translated = request.format.name in CALLERS
+    is_translated = request.format.as_source is not None
     foreign = [each for each in routing.candidates if each.format is not request.format]
     if not foreign or (is_translated and not request.summary.is_bound):
         return routing

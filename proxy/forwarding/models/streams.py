@@ -30,14 +30,13 @@ from proxy.threads.offload import PacedEvents, run_in_thread
 from proxy.upstream.client import Exchange, UpstreamError
 
 FLUSH_AFTER = 0.5
-"""How long text may wait in or behind a held event before it is sent ahead on its own."""
+"""The seconds that text may wait in or behind a held event before it is sent ahead on its own."""
 KEEP_ALIVE_AFTER = 2.0
 """The longest silence while a long tool call is held back, which a caller could take for a dead stream."""
 FIRST_KEEP_ALIVE_AFTER = 15.0
-"""The same while another model could take over. It is longer, as its headers cannot name the model."""
+"""The longest silence while another model could take over. A keep-alive's headers can name no model."""
 MAX_PREAMBLE_BYTES = 1024**2
 _WORTH_A_WRITE = 64 * 1024
-_USAGE_AFTER_THE_FINISH = ("openai.chat", "openai.completions")
 
 
 async def relay_stream(
@@ -130,16 +129,14 @@ class _StreamRelay:
         return self._written_at + min(wait, self._first_byte or math.inf)
 
     def _check_silence(self) -> None:
-        """Applies `timeouts.idle`, which a read that was cut short for a keep-alive would
-        otherwise restart.
-        """
+        """Applies `timeouts.idle`, which a read that was cut short for a keep-alive would restart."""
         silence = time.monotonic() - self._heard_at
         if self._exchange.has_started and silence >= self._idle:
             raise UpstreamError("fell silent (timeouts.idle)", timed_out=True)
 
     async def _pass(self, event: sse.Event) -> None:
         translator = self._attempt.translator
-        self._has_terminator |= event.data.startswith(b"[DONE]")
+        self._has_terminator |= self._attempt.candidate.format.is_terminator(event)
         if translator is None:
             await self._take_event(event)
             return
@@ -154,9 +151,8 @@ class _StreamRelay:
     async def _pass_all(self, events: Iterable[sse.Event]) -> None:
         for event in events:
             await self._take_event(event)
-            if (
-                self._editor.holdback.size > _WORTH_A_WRITE
-            ):  # One event may bring all of the response's calls.
+            # One event may bring all of the response's calls.
+            if self._editor.holdback.size > _WORTH_A_WRITE:
                 await self._write_backlog()
 
     async def _take(self, chunk: bytes) -> None:
@@ -187,9 +183,7 @@ class _StreamRelay:
                 await self._keep_alive()
 
     async def _write_backlog(self) -> None:
-        """Sends a long call that has been authorized, a part at a time, so that it is never
-        unpacked whole.
-        """
+        """Sends a long, authorized call a part at a time, so that it is never unpacked whole."""
         editor = self._editor
         while (ready := editor.release()) or editor.holdback.has_more:
             await self._write(ready)
@@ -273,7 +267,7 @@ class _StreamRelay:
         self._attempt.usage, self._attempt.output_bytes = self._source.usage, self._source.output_bytes
         source = self._source
         is_finished = source.is_complete() if isinstance(source, StreamEditor) else source.finish is not None
-        has_usage_last = self._attempt.candidate.format.name in _USAGE_AFTER_THE_FINISH
+        has_usage_last = self._attempt.candidate.format.reports_usage_after_finish
         is_whole = self._has_terminator or (is_finished and not has_usage_last)
         is_cut = self._has_upstream_stopped and not is_whole
         self._attempt.stream = StreamPosition(self._decoder, self._framer, is_finished, is_cut)
