@@ -1,6 +1,5 @@
 """Takes an attempt's share of every limit and budget from the store, or says why it cannot."""
 
-import asyncio
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -21,6 +20,7 @@ from proxy.features.quotas.state import Charge, QuotaState, is_counted
 from proxy.features.quotas.store.base import QuotaStore
 from proxy.forwarding.mcp.actions import is_listening
 from proxy.tools.catalog import spelling_for_models
+from proxy.upstream.pacing import Pacer
 
 
 def who_of(caller: Caller) -> Who:
@@ -35,6 +35,8 @@ class Admission:
         self, store: QuotaStore, rules: Quotas, prices: PriceCatalog, runaways: RunawayGuard
     ) -> None:
         self._store, self._rules, self._prices, self._runaways = store, rules, prices, runaways
+        self._pacers: dict[str, Pacer] = {}
+        """The pacer of each paced upstream at which a request has had to wait, by its counter's key."""
 
     async def admit_unsent(self, flow: Flow) -> None:
         """Counts a request that reaches no upstream, and so holds nothing."""
@@ -53,22 +55,29 @@ class Admission:
         charge = await self._ask_until_decided(flow, attempt)
         if not charge.last_answer.is_admitted and limit_errors.may_fit_soon(charge.last_answer):
             charge = await self._wait_for_budget(flow, attempt, charge)
-        if delay := self._conclude(flow, attempt, charge).delay:
+        reservation = self._conclude(flow, attempt, charge)
+        if reservation.delay > 0:
             with attempt.queued(), flow.waiting():  # The requests that go first may open a breaker.
-                await asyncio.sleep(delay)
+                await self._pacer_of(reservation).wait_for_turn(reservation.delay)
+
+    def _pacer_of(self, reservation: Reservation) -> Pacer:
+        pace = next(each for each in reservation.gates if each.measure == PACE)
+        if pace.key not in self._pacers:
+            self._pacers[pace.key] = Pacer(pace.per_second)
+        return self._pacers[pace.key]
 
     def _conclude(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> Reservation:
         """Returns the admitted reservation, or raises the reason why there is none."""
-        state, answer = flow.state[QuotaState], charge.last_answer
-        if answer.is_admitted:
-            state.is_counted, state.counted_at = True, state.counted_at + answer.gates
-            return answer
-        if isinstance(attempt, ModelAttempt) and (budget := limit_errors.budget_to_spare(answer)):
+        state, reservation = flow.state[QuotaState], charge.last_answer
+        if reservation.is_admitted:
+            state.is_counted, state.counted_at = True, state.counted_at + reservation.gates
+            return reservation
+        if isinstance(attempt, ModelAttempt) and (budget := limit_errors.budget_to_spare(reservation)):
             if budget.used >= budget.gate.near:
                 self._rules.note_near(budget.gate)
             state.cheaper_model = budget.gate.cheaper
             raise Reroute
-        raise limit_errors.refusal_of(answer)
+        raise limit_errors.refusal_of(reservation)
 
     async def _ask_until_decided(self, flow: Flow, attempt: Attempt | None) -> Charge:
         """Asks the store, again each time that a person has let a runaway session go on."""
@@ -89,9 +98,9 @@ class Admission:
             flow.writes.append(write)
 
     async def _ask(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
-        """Asks once.
+        """Asks the store to admit the charge's reservation.
 
-        The prompt is estimated only if a budget cannot cover its bound, as that takes a pass.
+        The prompt's size is estimated only if a budget cannot cover its bound, since that reads all of it.
         """
         reservation = charge.last_answer
         await self._store.admit(reservation)
@@ -104,7 +113,7 @@ class Admission:
             await self._store.admit(reservation)
 
     async def _ask_observed(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
-        """Asks for an observed agent.
+        """Asks the store on behalf of an agent in observe mode.
 
         What would be refused takes nothing, so the limits read as if enforced.
         """
@@ -133,14 +142,13 @@ class Admission:
         if refusal:
             observe.refuse(flow, refusal)
         charge.quota = replace(charge.quota, spending=charge.quota.wallet.budgets)
-        paces = tuple(
-            each for each in reservation.gates if each.measure == PACE
-        )  # They protect the upstream.
+        # A pace still applies, since it protects the upstream.
+        paces = tuple(each for each in reservation.gates if each.measure == PACE)
         charge.reservation = charge.last_answer = Reservation(paces, holder=flow.task)
         await self._store.admit(charge.last_answer)
 
     async def _wait_for_budget(self, flow: Flow, attempt: Attempt, charge: Charge) -> Charge:
-        """Returns the last answer. Requests in flight hold the budget, and will give most of that back."""
+        """Waits for requests in flight to release the budget that they hold, and returns the last charge."""
         name = flow.caller.agent, *(each.gate.key for each in charge.last_answer.blocked_by)
         with attempt.queued(), flow.waiting():
             async with self._store.queues.turn(name) as turn:
