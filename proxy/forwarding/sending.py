@@ -10,7 +10,7 @@ from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
 from proxy.core.upstream import Upstream
 from proxy.http.target import Target
-from proxy.upstream import credentials
+from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.client import Exchange, Upload
 
 _JSON_TYPES = ("application/json", "application/json;charset=utf-8")
@@ -30,44 +30,33 @@ class Outgoing(NamedTuple):
 
 
 def below_base_url(upstream: Upstream, below: Target) -> str:
+    """Returns the request target for a path and query that are relative to the upstream's base URL."""
     target = upstream.handle.destination.base_path + str(below)
     return target if target.startswith("/") else f"/{target}"
 
 
 async def send_once(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> Exchange:
-    """Connects and sends, and returns once the response's headers have come."""
-    upstream, progress, (method, target, given, body, callers_keys, timeouts) = (
-        attempt.server,
-        attempt.progress,
-        outgoing,
-    )
+    """Authenticates, connects and sends, and returns once the response's headers have come."""
+    upstream, progress = attempt.server, attempt.progress
+    method, target, given, body, callers_keys, timeouts = outgoing
+    headers = given.copy()
+    if attempt.extra_headers:
+        headers.update(attempt.extra_headers)
+    whole_body = body if isinstance(body, bytes) else b""
+    request = OutgoingRequest(method, upstream.handle.destination.host, target, headers, whole_body)
+    # Credentials come before the connection, so that a failure to get them counts as not sent.
+    await upstream.credentials.apply(request, flow.caller, callers_keys)
     if interceptor := flow.plan.interceptor:
         attempt.exchange = exchange = await interceptor.connect(flow, attempt, timeouts)
     else:
         attempt.exchange = exchange = await upstream.handle.connect(timeouts)
     progress.is_reached = progress.is_sent = True
-    headers = given.copy()
-    if attempt.extra_headers:
-        headers.update(attempt.extra_headers)
-    agent_key = flow.plan.identities.agents[flow.caller.agent].key
-    credentials.swap(
-        headers,
-        callers_keys,
-        upstream.settings,
-        agent_key,
-        is_azure="api-version=" in target.partition("?")[2],
-    )
-    credentials.sign(
-        headers, upstream.settings.auth, method, target, body if isinstance(body, bytes) else b""
-    )
-    await exchange.send(method, target, headers, body)
+    await exchange.send(method, request.target, request.headers, body)
     return exchange
 
 
 def as_inspected(headers: CIMultiDict[str], body: bytes) -> None:
-    """Makes the upstream read the body as it was authorized, and respond in a coding that
-    Sidegate can read.
-    """
+    """Makes the upstream read the body as it was authorized, and respond in a coding that Sidegate reads."""
     if body and headers.get("Content-Type", "").lower().replace(" ", "") not in _JSON_TYPES:
         headers["Content-Type"] = _JSON_TYPES[0]
     if offers := headers.get("Accept-Encoding"):

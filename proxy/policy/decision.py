@@ -94,9 +94,6 @@ class Decision:
         reason = {"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message}
         return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason])
 
-    def treatments_beside(self, configured: ByDirection) -> ByDirection:
-        return self.treatments
-
     def refusal(self) -> ProxyError:
         refusal = ProxyError("DENIED", self.explanation(), reasons=self.reasons)
         refusal.is_from_policy = True

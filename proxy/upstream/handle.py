@@ -10,7 +10,8 @@ from adapters import connectors, content_coding, json_text
 from adapters.connectors.contract import Connector, Result
 from proxy.config import schema
 from proxy.errors import ProxyError
-from proxy.upstream import credentials, redirects
+from proxy.upstream import redirects
+from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.client import Client, Destination, Exchange, UpstreamError
 from proxy.upstream.fair_semaphore import FairSemaphore
 
@@ -105,7 +106,8 @@ class UpstreamHandle:
 
     async def fetch(
         self,
-        settings: schema.Upstream,
+        authenticate: Callable[[OutgoingRequest], Awaitable[None]],
+        timeouts: schema.Timeouts,
         method: str,
         target: str,
         headers: CIMultiDict[str],
@@ -116,17 +118,19 @@ class UpstreamHandle:
     ) -> Result:
         """Sends a request of Sidegate's own, and returns the whole response, decoded.
 
+        `authenticate` applies the upstream's `Credentials`, and is called again after each redirect.
         Give `note_sent` and `effect` for a request that runs an action. `note_sent` receives whether the
         action may have happened.
         """
         note = note_sent or (lambda _: None)
 
         async def send(target: str) -> Exchange:
-            exchange = await self.connect(settings.timeouts)
+            request = OutgoingRequest(method, self.destination.host, target, headers.copy(), body)
+            await authenticate(request)
+            exchange = await self.connect(timeouts)
             try:
-                credentials.sign(headers, settings.auth, method, target, body)
                 note(True)
-                await exchange.send(method, target, headers, body)
+                await exchange.send(method, request.target, request.headers, body)
             except BaseException:
                 exchange.close()
                 raise

@@ -22,7 +22,7 @@ each_task = [(store, name) for store, names in TASKS.items() for name in names]
 @pytest.fixture
 def feature(monkeypatch):
     """Stands for the approvals and the quotas feature, whose loops each use their own stores."""
-    for name in ("_LOOK_EVERY", "_REST", "LEASE"):
+    for name in ("_SCAN_INTERVAL", "_MIN_SCAN_INTERVAL", "LEASE"):
         monkeypatch.setattr(maintenance, name, 0.001)
     monkeypatch.setattr(quotas, "_MAINTAIN_EVERY", 0.001)
     feature = Mock(prepare=AsyncMock())

@@ -1,4 +1,4 @@
-"""Looks after the ledger between requests: sends what was approved, announces, renews leases and purges."""
+"""Maintains the ledger between requests: sends what was approved, announces, renews leases and purges."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from proxy.features.approvals.descriptions import describe, secret_marks
 from proxy.features.approvals.store.base import LEASE, Entry, Ledger
 from proxy.threads.offload import run_in_thread
 from proxy.tools.snapshot import Snapshot
-from proxy.upstream import credentials
+from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.auth.types.hmac import HmacAuth
 
 if TYPE_CHECKING:
@@ -34,9 +34,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ANNOUNCE_AGAIN_IN = 15.0
-_LOOK_EVERY = 1.0
-_REST = 0.02
-"""The least time between two looks. A busy ledger changes all the time, and one look serves many changes."""
+_SCAN_INTERVAL = 1.0
+_MIN_SCAN_INTERVAL = 0.02
+"""The least seconds between two scans. A busy ledger changes all the time, and one scan serves many."""
 
 
 class MaintenanceLoop:
@@ -52,22 +52,22 @@ class MaintenanceLoop:
         try:
             while True:
                 feature: ApprovalFeature = self._live.all[-1]
-                await self._tidy(feature)
-                await self._attend(feature)
-                await asyncio.sleep(_REST)
-                await feature.ledger.changed(_LOOK_EVERY, is_polling=False)
+                await self._renew_and_purge(feature)
+                await self._send_and_announce(feature)
+                await asyncio.sleep(_MIN_SCAN_INTERVAL)
+                await feature.ledger.changed(_SCAN_INTERVAL, is_polling=False)
         finally:
             for task in self._tasks.values():
                 task.cancel()
 
-    async def _tidy(self, feature: ApprovalFeature) -> None:
+    async def _renew_and_purge(self, feature: ApprovalFeature) -> None:
         now = time.monotonic()
         if now >= self._renewed_at + LEASE / 5:
             self._renewed_at = now
             for ledger in {each.ledger for each in self._live.all}:
                 with self._log_and_continue("Renewing leases"):
                     await ledger.renew_leases()
-        if now >= self._purged_at + _LOOK_EVERY:
+        if now >= self._purged_at + _SCAN_INTERVAL:
             self._purged_at = now
             with self._log_and_continue("Looking for the fleet's admins"):
                 await feature.prepare()
@@ -75,7 +75,7 @@ class MaintenanceLoop:
                 for entry in await feature.ledger.purge() if feature.ledger.exists else ():
                     feature.approvals.record_step(entry.id, "expired")
 
-    async def _attend(self, feature: ApprovalFeature) -> None:
+    async def _send_and_announce(self, feature: ApprovalFeature) -> None:
         context, host = feature.context, feature.context.host
         with self._log_and_continue("Looking for approved calls"):
             for entry in await feature.ledger.unattended() if _may_send(feature) else ():
@@ -91,11 +91,11 @@ class MaintenanceLoop:
                     self._start(f"announce {entry.id}", partial(_announce, context, webhook, entry))
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        async def attend() -> None:
+        async def logged() -> None:
             with self._log_and_continue("Attending to an approval"):
                 await work()
 
-        self._tasks[name] = task = asyncio.create_task(attend())
+        self._tasks[name] = task = asyncio.create_task(logged())
         task.add_done_callback(lambda _: self._tasks.pop(name, None))
 
 
@@ -132,12 +132,11 @@ async def _announce(context: BuildContext, webhook: Webhook, entry: Entry) -> No
         shown["arguments"] = sensitive.for_record(held.arguments, *secret_marks(context.catalog, entry, held))
     scrubbed = await run_in_thread(len(json_text.dump_plain(shown)), lambda: audit.scrubber.json(shown))
     body = b'{"event":"approval.pending","approval":%b}' % scrubbed
-    sent = CIMultiDict({"Content-Type": "application/json"})
-    credentials.sign(
-        sent, HmacAuth(type="hmac", secret=webhook.secret), "POST", URL(webhook.url).raw_path_qs, body
-    )
+    url, headers = URL(webhook.url), CIMultiDict({"Content-Type": "application/json"})
+    request = OutgoingRequest("POST", url.host_port_subcomponent or "", url.raw_path_qs, headers, body)
+    await HmacAuth(type="hmac", secret=webhook.secret).authenticate(request, None)
     try:
-        await context.host.client.fetch(webhook.url, sent, body)
+        await context.host.client.fetch(webhook.url, request.headers, body)
         await context.storage.get(Ledger).note_announced(entry.id)
     except (OSError, ProxyError) as error:
         log.warning("The approval %s could not be announced, and will be again: %s", entry.id, error)

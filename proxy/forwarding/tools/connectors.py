@@ -1,6 +1,4 @@
-"""Calls a tool through its connector: a database, a queue, a SOAP service, an MCP server or
-Sidegate itself.
-"""
+"""Calls a tool through its connector: a database, a queue, a SOAP or MCP server, or Sidegate itself."""
 
 import asyncio
 import time
@@ -20,7 +18,6 @@ from proxy.core.upstream import Upstream
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import fingerprint
-from proxy.upstream import credentials
 from proxy.upstream.client import UpstreamError
 from proxy.upstream.redirects import Effect
 
@@ -33,8 +30,8 @@ class ConnectorTransport:
     def __init__(
         self, flow: Flow, upstream: Upstream, keys: list[tuple[str, str]], attempt: ToolAttempt | None = None
     ) -> None:
-        self._handle, self._settings = upstream.handle, upstream.settings
-        self._keys = keys
+        self._handle, self._timeouts = upstream.handle, upstream.settings.timeouts
+        self._authenticate = partial(upstream.credentials.apply, caller=flow.caller, callers_keys=keys)
         self._limit = flow.plan.bounds.body
         self.scope = fingerprint(mcp_scope(flow), [value for _, value in keys])
         self.headers = {"X-Request-Id": flow.id}
@@ -65,8 +62,9 @@ class ConnectorTransport:
 
     async def _exchange(self, method: str, target: str, given: dict[str, str], body: bytes) -> Result:
         headers = CIMultiDict(self.headers | given)
-        credentials.swap(headers, self._keys, self._settings, None, is_azure=False)
-        fetch = partial(self._handle.fetch, self._settings, method, target, headers, body, self._limit)
+        fetch = partial(
+            self._handle.fetch, self._authenticate, self._timeouts, method, target, headers, body, self._limit
+        )
         return await (fetch(self._note_sent, self._effect) if self._is_action else fetch())
 
     def _note_sent(self, may_have_run: bool) -> None:
@@ -81,7 +79,7 @@ def effect_of(progress: Progress) -> Effect:
 
 
 def mcp_scope(flow: Flow, stated_session: str | None = None) -> str:
-    """Returns whose state an MCP server may keep between calls that come without a session of its own."""
+    """Returns the key under which an MCP server keeps state between calls that lack a session of its own."""
     return fingerprint(
         flow.caller.digest, flow.route.client_session, stated_session or flow.caller.context.session
     )
@@ -96,7 +94,7 @@ def stdio_headers(flow: Flow, upstream: Upstream, scope: str, tool: Tool | None)
 
 
 def release_processes(flow: Flow, stated_session: str | None = None) -> None:
-    """Tells the stdio servers that the caller's session is over, so that others may have its processes."""
+    """Notifies the stdio servers that the caller's session is over, so that others may have its processes."""
     scope = fingerprint(mcp_scope(flow, stated_session), [])
     for upstream in flow.plan.upstreams.values():
         if bridge := upstream.handle.bridge:
@@ -104,6 +102,7 @@ def release_processes(flow: Flow, stated_session: str | None = None) -> None:
 
 
 async def invoke(flow: Flow, attempt: ToolAttempt) -> Result:
+    """Runs the attempt's tool once, and returns its whole result."""
     interceptor, run = flow.plan.interceptor, partial(_invoke, flow, attempt)
     is_intercepted = interceptor is not None and not attempt.request.tool.is_built_in
     attempt.result = await (

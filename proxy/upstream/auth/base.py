@@ -2,18 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from multidict import CIMultiDict
 
 from proxy.config.section import Section
 
+if TYPE_CHECKING:  # The configuration imports this module, and identity imports the configuration.
+    from proxy.identity.caller import ClientContext, User
+
 
 class Caller(Protocol):
-    """The party for whom a request is sent."""
+    """The party for whom a request is sent. The pipeline's `Caller` is one."""
 
     @property
     def agent(self) -> str: ...
+
+    @property
+    def user(self) -> "User": ...
+
+    @property
+    def context(self) -> "ClientContext": ...
 
 
 @dataclass(slots=True)

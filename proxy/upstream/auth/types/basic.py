@@ -12,8 +12,8 @@ from proxy.upstream.auth.base import Auth
 
 class BasicAuth(Auth):
     type: Literal["basic"] = Field(description="Sends `Authorization: Basic`, in UTF-8.")
-    username: str = Field(description="For `basic`.")
-    password: Secret = Field(description="For `basic`.")
+    username: str = Field(description="The user name, for `basic`.")
+    password: Secret = Field(description="The password, for `basic`.")
 
     def static_headers(self) -> dict[str, str]:
         return {"Authorization": f"Basic {self._encoded()}"}

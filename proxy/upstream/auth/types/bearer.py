@@ -10,7 +10,7 @@ from proxy.upstream.auth.base import Auth
 
 class BearerAuth(Auth):
     type: Literal["bearer"] = Field(description="Sends `Authorization: Bearer`.")
-    token: Secret = Field(description="For `bearer`.")
+    token: Secret = Field(description="The token, for `bearer`.")
 
     def static_headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token.get_secret_value()}"}

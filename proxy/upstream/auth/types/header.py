@@ -10,8 +10,8 @@ from proxy.upstream.auth.base import Auth
 
 class HeaderAuth(Auth):
     type: Literal["header"] = Field(description="Sends one header.")
-    name: HeaderName = Field(description="For `header`, its name.")
-    value: Secret = Field(description="For `header`, its value.")
+    name: HeaderName = Field(description="The header's name, for `header`.")
+    value: Secret = Field(description="The header's value, for `header`.")
 
     def static_headers(self) -> dict[str, str]:
         return {self.name: self.value.get_secret_value()}

@@ -15,12 +15,12 @@ class HmacAuth(Auth):
         description="Signs each request. The signature is HMAC-SHA256 of the timestamp, the method, the path "
         "with its query as the service receives it, and the body, joined by newlines."
     )
-    secret: Secret = Field(description="For `hmac`, the key.")
+    secret: Secret = Field(description="The signing key, for `hmac`.")
     header: HeaderName = Field(
-        default="X-Signature", description="For `hmac`, the header that carries `sha256=<hex>`."
+        default="X-Signature", description="The header that carries `sha256=<hex>`, for `hmac`."
     )
     timestamp_header: HeaderName = Field(
-        default="X-Timestamp", description="For `hmac`, the header that carries the Unix time."
+        default="X-Timestamp", description="The header that carries the Unix time, for `hmac`."
     )
 
     needs_body: ClassVar[bool] = True
