@@ -17,11 +17,13 @@ demo: .venv/runtime ## Six products against mock servers. ARGS=--once exits at t
 	@exec $(BIN)/sidegate demo $(ARGS)
 
 # A unit test is one in these folders that needs no other program, such as Redis or PostgreSQL.
+# The few that take seconds each are marked `slow`, and are left to `make test`.
 check: .venv/dev ## The linters and the unit tests, in under two minutes.
 	$(MAKE) --no-print-directory --jobs 2 --output-sync lint unit
 
 unit: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-programs -r fE --quiet tests/adapters tests/proxy tests/test_docs.py $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-programs -m "not slow" -r fE --quiet \
+		tests/adapters tests/proxy tests/test_docs.py $(ARGS)
 
 # Files run in the order of their names. By default the files with few tests go last, and those are the slowest.
 # There is one worker more than two cores, since many tests wait.

@@ -143,6 +143,7 @@ def brief(records):
     return [(each["request_id"], each["event"]) for each in records]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", FORMS)
 def test_results_do_not_depend_on_how_the_log_is_stored(original, folder, stored):
     stored(folder)

@@ -176,6 +176,7 @@ FRAGMENTS += [
 TEXTS = st.lists(st.sampled_from(FRAGMENTS), max_size=10).map("".join)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", [NUMBER_KINDS, EVERY_KIND], ids=["numbers", "every kind"])
 @settings(max_examples=600)
 @given(TEXTS, st.lists(st.integers(0, 999)))
@@ -198,6 +199,7 @@ def test_hints_and_slices_miss_nothing(text, size):
         assert not expected or SCANNER.json_may_hold(json.dumps([text], ensure_ascii=is_ascii).encode())
 
 
+@pytest.mark.slow
 def test_the_hint_for_numbers_misses_no_spelling_and_no_label():
     choose = random.Random(0).choice
     labels = [

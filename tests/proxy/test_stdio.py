@@ -170,6 +170,7 @@ async def progress_of(client, seconds):
     return notes
 
 
+@pytest.mark.slow
 def test_the_official_client_works_in_2025_with_a_process_for_each_session(run):
     async def talk(bridge):
         heard = asyncio.Queue()
@@ -188,6 +189,7 @@ def test_the_official_client_works_in_2025_with_a_process_for_each_session(run):
     run(talk, COMMAND)
 
 
+@pytest.mark.slow
 def test_official_clients_share_a_process_in_2026_without_colliding(run, monkeypatch):
     monkeypatch.setattr(endpoint, "DISCOVERY", 60)
 
