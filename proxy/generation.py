@@ -8,7 +8,6 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from adapters.formats import FORMATS
 from proxy import discovery, footprint
 from proxy.audit.log import AuditLog
 from proxy.audit.writer import AuditWriter
@@ -35,7 +34,7 @@ from proxy.policy import engines
 from proxy.policy.compiler import Files
 from proxy.policy.inputs import InputBuilder
 from proxy.registry.listings import McpListings
-from proxy.routing import sites
+from proxy.routing.servers import server_of
 from proxy.routing.table import RoutingTable
 from proxy.storage.base import Storage
 from proxy.storage.hash_store import HashStore
@@ -173,7 +172,7 @@ class Generation:
 
     def _upstream(self, name: str, before: Upstream | None) -> Upstream:
         config, settings = self.config, self.config.upstreams[name]
-        served = FORMATS.get(settings.kind, ())
+        server = server_of(settings)
         is_same = before is not None and before.handle.serves(settings)
         return Upstream(
             name,
@@ -183,9 +182,8 @@ class Generation:
             else UpstreamHandle(name, settings, self.host.client, config.bounds.body),
             Credentials(settings, agent_keys_of(config)),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
-            served[0] if served else TOOL_ERRORS,
-            sites.site_of(settings),
-            sites.chat_cap_key_of(settings),
+            server.provider.error_format if server else TOOL_ERRORS,
+            server,
             sum(_is_granted(config, agent, name) for agent in config.agents.values()) > 1,
         )
 

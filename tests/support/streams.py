@@ -3,7 +3,7 @@
 import base64
 from itertools import pairwise
 
-from adapters import formats, json_text
+from adapters import json_text, providers
 from adapters.formats.contract import View
 from adapters.framing import sse
 from proxy.detection import answers
@@ -75,7 +75,7 @@ class Guard:
 
 
 def format_of(api):
-    return formats.find(api.name, "POST", api.path.removeprefix(f"/{api.name}"))[0]
+    return providers.find(api.name, "POST", api.path.removeprefix(f"/{api.name}"))[0]
 
 
 def finished(coroutine):

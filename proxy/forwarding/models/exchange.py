@@ -81,7 +81,7 @@ async def _whole_response(
         document = translator.whole(document)
         attempt.usage, attempt.output_bytes = translator.reader.usage, translator.reader.output_bytes
     elif attempt.usage is None and wire.purpose == "generate" and not has_error:
-        attempt.output_bytes = prompt.text_size(document.get("output", document))
+        attempt.output_bytes = prompt.text_size(wire.output_in(document))
     if flow.plan.redactor.needs_preview(flow, attempt):
         await run_coroutine_in_thread(size, wire.filter_response(document, collector := TextCollector()))
         await collector.preview(flow)

@@ -1,6 +1,5 @@
 """Edits a provider's own error for the caller: masked, in its format, and without Sidegate's secrets."""
 
-import re
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -17,8 +16,6 @@ from proxy.forwarding.failures import as_caller_error
 from proxy.forwarding.models.response_filter import GuardedResponse
 from proxy.forwarding.relay import decoded_if_possible, without_secrets
 from proxy.http.headers import forget_old_body
-
-_NAMING_THE_USAGE_OPTION = re.compile(rb"(?i)stream_?options|include_?usage")
 
 
 def edited_error(
@@ -40,7 +37,7 @@ def masked_error(flow: Flow, attempt: ModelAttempt, error: Any) -> Any:
 
 
 def _for_the_caller(flow: Flow, attempt: ModelAttempt, status: int, body: bytes) -> bytes:
-    if attempt.asks_for_usage and status in (400, 422) and _NAMING_THE_USAGE_OPTION.search(body):
+    if attempt.asks_for_usage and attempt.candidate.format.rejects_usage_option(status, body):
         attempt.is_usage_option_rejected = True
     given: object = body.decode(errors="replace")
     with suppress(Unreadable):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from adapters import json_text
+from adapters.formats import prompt_parts
 from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
 from proxy.config.schema import Config
@@ -168,7 +169,7 @@ class RunawayGuard:
 
 
 def _end_of_history(request: ModelRequest) -> Mark:
-    size = len(request.source) - sum(prompt.files_in(request.document))
+    size = len(request.source) - sum(prompt_parts.files_in(request.document))
     return Mark.at_end_of(request.summary.history, prompt.tokens_in(size))
 
 

@@ -46,7 +46,7 @@ def progress_since(start: Mark, end: Mark, history: History, *, with_repeats: bo
     )
     repeats = _repeats(history, min(calls, RECENT_CALLS)) if with_repeats and calls else 0
     latest = takewhile(
-        lambda step: _has_failed(step) and not step.is_answered, reversed(history.step_results)
+        lambda step: _has_failed(step) and not step.ends_in_text, reversed(history.step_results)
     )
     in_a_row = sum(1 for _ in latest)
     return Progress(turns + calls, tokens, repeats, min(in_a_row, failures), round="")

@@ -80,7 +80,7 @@ def _has_own_success(catalog: Catalog, history: History) -> bool:
     if not history.step_results:
         return False
     step = history.step_results[-1]
-    if step.is_answered:
+    if step.ends_in_text:
         return True
     failed = {call_id for call_id, _ in history.failed[len(history.failed) - step.failures :]}
     first = len(history.calls) - step.calls
