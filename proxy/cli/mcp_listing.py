@@ -1,6 +1,7 @@
 """Asks a running MCP server for its tools, for `sidegate tools import`."""
 
 import asyncio
+from functools import partial
 
 from multidict import CIMultiDict
 
@@ -11,7 +12,7 @@ from adapters.json_text import JsonObject
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import printable
 from proxy.config.schema import Config, Upstream
-from proxy.upstream import credentials
+from proxy.upstream.auth.credentials import Credentials
 from proxy.upstream.client import Client, UpstreamError
 from proxy.upstream.handle import UpstreamHandle
 
@@ -38,11 +39,11 @@ def tools_of(name: str, settings: Upstream, advice: str = "") -> list[JsonObject
 async def _list(name: str, settings: Upstream) -> list[JsonObject]:
     client = Client()
     handle = UpstreamHandle(name, settings, client, MAX_LIST_BYTES)
+    fetch = partial(handle.fetch, partial(Credentials(settings, {}).apply, caller=None), settings.timeouts)
 
     async def post(method: str, given: dict[str, str], body: bytes) -> Result:
         headers = CIMultiDict(given | ({"X-Sidegate-Scope": _SCOPE} if handle.bridge else {}))
-        credentials.swap(headers, [], settings, None, is_azure=False)
-        return await handle.fetch(settings, method, handle.endpoint, headers, body, MAX_LIST_BYTES)
+        return await fetch(method, handle.endpoint, headers, body, MAX_LIST_BYTES)
 
     assert handle.mcp is not None
     try:

@@ -47,7 +47,6 @@ from proxy.features.bulkheads.config import Bulkhead, Priority
 from proxy.features.quotas.config import Allowance, Budget, Limit, Pace, Price, Runaway, Spend
 from proxy.features.redaction.config import Redaction, ResultFields, Screening
 from proxy.upstream.auth.registry import AUTH_SECRET_KEYS, AUTH_TYPES, AnyAuth
-from proxy.upstream.auth.types.hmac import HmacAuth
 
 __all__ = [
     "AUTO",
@@ -61,7 +60,6 @@ __all__ = [
     "Breaker",
     "Config",
     "Failover",
-    "HmacAuth",
     "Jwt",
     "Level",
     "Model",
