@@ -8,7 +8,7 @@ from adapters.connectors.operations import problems, system_of
 __all__ = ["Unavailable", "connect", "pool_size", "problems", "require_driver"]
 
 # An extra has the name of its system.
-_DRIVERS = {"postgres": "asyncpg", "amqp": "aiormq", "redis": "redis", "soap": "zeep"}
+_DRIVERS = {"postgres": "asyncpg", "amqp": "aiormq", "soap": "zeep"}
 
 
 class Unavailable(Exception):

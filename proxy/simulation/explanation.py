@@ -145,7 +145,7 @@ def _of_verdict(verdict: Verdict) -> JsonObject:
     treatments = {
         name: dict(kinds) for name, kinds in decision.treatments.items() if name in directions and kinds
     }
-    fields = {each.path: each.action for each in decision.fields or ()}
+    fields = {each.path: each.action for each in decision.fields}
     return described | {
         "redact": treatments | ({"fields": fields} if fields else {}),
         "doubts": sorted(verdict.doubts),

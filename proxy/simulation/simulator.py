@@ -188,7 +188,7 @@ def _validated(use: Use, user: User, doubts: dict[str, Any]) -> JsonObject | Non
     tool, faults = use.tool, list[ProxyError]()
     given = use.arguments
     if given is not None:
-        given = arguments.complete(tool, given, user, with_defaults=False, spare=faults.append)
+        given = arguments.complete(tool, given, user, with_defaults=False, waive=faults.append)
     if faults and not use.lost:
         raise faults[0]
     is_checked = tool.settings.parameters or tool.settings.bind

@@ -10,7 +10,7 @@ from proxy.errors import ProxyError
 from proxy.identity.caller import User
 from proxy.tools.catalog import Tool
 
-Spare = Callable[[ProxyError], None]
+Waive = Callable[[ProxyError], None]
 """A function that receives a violation, which is then not raised."""
 
 
@@ -65,14 +65,14 @@ def bound_values(tool: Tool, user: User) -> JsonObject:
 
 
 def complete(
-    tool: Tool, given: JsonObject, user: User, *, with_defaults: bool, spare: Spare | None = None
+    tool: Tool, given: JsonObject, user: User, *, with_defaults: bool, waive: Waive | None = None
 ) -> JsonObject:
     """Returns the arguments as they will be sent. Raises an error from which a model can correct itself."""
 
     def refuse(refusal: ProxyError) -> None:
-        if spare is None:
+        if waive is None:
             raise refusal
-        spare(refusal)
+        waive(refusal)
 
     if tool.settings.bind:
         bound = bound_values(tool, user)

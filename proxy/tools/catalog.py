@@ -5,6 +5,8 @@ import itertools
 import re
 from functools import cached_property
 
+from cachetools import TTLCache
+
 from adapters import json_schema, json_text, shared_schemas
 from adapters.http_requests import PARAMETER, Layout
 from adapters.json_text import JsonObject
@@ -20,6 +22,8 @@ from proxy.tools.secret_members import Marks
 _WHAT_IS_SENT = ["upstream", "request", "query", "headers", "body", "encoding", "statement", "writes"]
 _WHAT_IS_SENT += ["publish", "operation", "remote_name"]
 _UNDECLARED = schema.Tool()
+_MAX_MISSED = 4096
+_SEEK_AGAIN_AFTER = 60.0
 _VERSION_SUFFIX = "__v"
 _WORD = re.compile(r"[^\W_]+")
 
@@ -186,8 +190,8 @@ class Catalog:
         self._stems = {server: names.stem_of(server) for server in self._servers}
         self._listings = listings
         self._near = NearNames(config)
-        self.missed: dict[tuple[str, str], float] = {}
-        """The time at which to search the servers again, by the agent and the name that was not found."""
+        self.missed: TTLCache[tuple[str, str], None] = TTLCache(_MAX_MISSED, _SEEK_AGAIN_AFTER)
+        """The agents and names that were lately sought on the servers, and so are not sought again yet."""
         results = ResultValidators({key: own.returns for key, own in config.tools.items()}, config.schemas)
         self.declared = [
             Tool(

@@ -1,7 +1,6 @@
 """Finds the MCP tools that a request names by a list which another sidecar, or an earlier one, served."""
 
 import asyncio
-import time
 from dataclasses import replace
 
 from proxy.authorization.evaluate import tool_named
@@ -13,28 +12,24 @@ from proxy.policy.inputs import MAX_TOOLS
 from proxy.tools.catalog import Tool
 from proxy.tools.names import ends_in_a_digest
 
-_SEEK_AGAIN_AFTER = 60.0
-_MAX_REMEMBERED = 4096
-
 
 async def recognize_offers(flow: Flow, names: list[str]) -> None:
     """Seeks each name that is offered to a model, at most once a minute.
 
     It may be the product's own tool.
     """
-    catalog, agent, now = flow.plan.catalog, flow.caller.agent, time.monotonic()
+    catalog, agent = flow.plan.catalog, flow.caller.agent
     sought = {
         name: servers
         for name in names[:MAX_TOOLS]
-        if (servers := catalog.may_list(name)) and catalog.missed.get((agent, name), 0) <= now
+        if (servers := catalog.may_list(name)) and (agent, name) not in catalog.missed
     }
     for server in sorted({server for servers in sought.values() for server in servers}):
         await _recall(flow, server)
         if server not in flow.plan.listings.by_server:
             await _list(flow, server)
-    if len(catalog.missed) > _MAX_REMEMBERED:
-        catalog.missed.clear()
-    catalog.missed |= {(agent, name): time.monotonic() + _SEEK_AGAIN_AFTER for name in sought}
+    for name in sought:
+        catalog.missed[agent, name] = None
 
 
 async def recognize_call(flow: Flow, request: ToolRequest) -> ToolRequest:
@@ -61,11 +56,11 @@ async def _seek_schema(flow: Flow, request: ToolRequest) -> None:
     catalog, tool = flow.plan.catalog, request.tool
     server = tool.settings.upstream or ""
     sought = flow.caller.agent, f"{request.ingress.name} {server}"
-    if catalog.missed.get(sought, 0) <= time.monotonic():
+    if sought not in catalog.missed:
         await _recall(flow, server)
         if not (request.ingress.is_transparent or tool.settings.parameters or catalog.is_listed(tool)):
             await _list(flow, server)
-        catalog.missed[sought] = time.monotonic() + _SEEK_AGAIN_AFTER
+        catalog.missed[sought] = None
 
 
 async def _called_tool(flow: Flow, name: str) -> Tool:

@@ -85,7 +85,7 @@ class ToolCallGuard:
             arguments.require_one_reading(tool, given, flow.plan.engine.argument_paths)
             try:
                 waive = observe.waiver(flow, "remove", Action.of_tool(tool, "propose", given))
-                complete = arguments.complete(tool, given, flow.caller.user, with_defaults=False, spare=waive)
+                complete = arguments.complete(tool, given, flow.caller.user, with_defaults=False, waive=waive)
             except ProxyError:  # Only a caller who may use a tool learns its schema.
                 offer = await evaluate(flow, Action.of_tool(tool, "offer"))
                 if not offer.decision.allow:

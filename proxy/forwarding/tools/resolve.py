@@ -38,7 +38,7 @@ def _completed(flow: Flow, request: ToolRequest) -> ToolRequest:
         raise ProxyError("NOT_FOUND", f"{json_text.quote(tool.key)} {why}.", rpc_code=messages.INVALID_PARAMS)
     waive = observe.waiver(flow, "refuse")
     complete = arguments.complete(
-        tool, request.arguments, flow.caller.user, with_defaults=request.takes_defaults, spare=waive
+        tool, request.arguments, flow.caller.user, with_defaults=request.takes_defaults, waive=waive
     )
     if tool.is_built_in:
         check_built_in(flow, tool, complete)
@@ -71,6 +71,6 @@ async def _for_a_stored_page(flow: Flow, request: ToolRequest) -> ToolRequest:
         raise Malformed(f"this `_page` has expired, or is not this caller's; {advice}")
     waive = observe.waiver(flow, "refuse")
     complete = arguments.complete(
-        tool, snapshot.arguments, flow.caller.user, with_defaults=False, spare=waive
+        tool, snapshot.arguments, flow.caller.user, with_defaults=False, waive=waive
     )
     return with_arguments(request, complete, page=StoredPage(token[1], int(token[2]), unpack_result(result)))

@@ -77,7 +77,6 @@ def test_a_sound_operation_has_no_problems(upstream, operation):
     [
         (POSTGRES, "asyncpg", "postgres"),
         (AMQP, "aiormq", "amqp"),
-        (REDIS, "redis", "redis"),
         (SOAP, "zeep", "soap"),
     ],
 )
