@@ -32,7 +32,7 @@ async def _run(arguments: Namespace, command: list[str]) -> int:
     source = source_of(arguments)
     # The command gets the addresses in its environment, so the ports may move if they are taken.
     async with Sidecar(
-        source, ports_may_move=True, shares_stdout=True, tape=cassette_of(arguments)
+        source, ports_may_move=True, shares_stdout=True, cassette=cassette_of(arguments)
     ) as sidecar:
         if sidecar.generation.config.default_agent is None:
             log.warning("There is no default agent, so calls without a key are refused. Pass --agent NAME.")

@@ -25,7 +25,7 @@ def raise_descriptor_limit() -> None:
 
 
 async def _serve(arguments: Namespace) -> int:
-    sidecar = Sidecar(source_of(arguments), tape=cassette_of(arguments))
+    sidecar = Sidecar(source_of(arguments), cassette=cassette_of(arguments))
     stop = stop_signal(sidecar)
     async with sidecar:
         footprint.tune_gc()
@@ -47,8 +47,8 @@ def banner(sidecar: Sidecar) -> str:
         f"  state          {store}",
         f"  default agent  {config.default_agent or 'none: every caller needs a key'}",
     ]
-    if tape := sidecar.cassette:
-        lines.append(f"  {'replaying' if tape.is_replaying else 'recording':<14} {tape.file}")
+    if cassette := sidecar.cassette:
+        lines.append(f"  {'replaying' if cassette.is_replaying else 'recording':<14} {cassette.file}")
     if observed := sorted(sidecar.generation.plan.identities.observed):
         lines.append(f"  observed only  {', '.join(observed)}: policy and limits refuse them nothing")
     for name, upstream in config.upstreams.items():

@@ -34,7 +34,7 @@ def work(arguments: Namespace) -> int:
 
 
 async def _work(arguments: Namespace, info: WorkerInfo) -> int:
-    sidecar = Sidecar(source_of(arguments), place=info)
+    sidecar = Sidecar(source_of(arguments), worker=info)
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)

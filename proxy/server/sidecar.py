@@ -49,10 +49,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.5
+_MAINTENANCE_INTERVAL = 0.5
 _EXPIRY_INTERVAL = 3600.0
 _SIBLINGS = "TMPDIR"
-"""The listener for the other workers, under the setting that moves it."""
+"""The key of the listener for the other workers. It names the variable that moves it, for error messages."""
 _UNREAD = object()
 
 
@@ -79,25 +79,27 @@ class Sidecar:
         ports_may_move: bool = False,
         shares_stdout: bool = False,
         is_serving: bool = True,
-        tape: "Cassette | None" = None,
-        place: "WorkerInfo | None" = None,
+        cassette: "Cassette | None" = None,
+        worker: "WorkerInfo | None" = None,
     ) -> None:
-        """With `ports_may_move`, a port that is in use is exchanged for a free one.
+        """Prepares a sidecar, which starts when it is entered as a context manager.
 
-        One that is not serving makes a command's own calls. It opens no port, and sends nobody's held call.
-        One with a `place` is a worker among several.
+        With `ports_may_move`, a port that is in use is exchanged for a free one. Without `is_serving`, the
+        sidecar makes only a command's own calls: it opens no port, and sends no approved call. `worker` is
+        given if it is one worker among several.
         """
-        self._place = place
-        self.cassette = tape
-        self.host = Host(source, is_serving=is_serving, options={"cassette": tape})
+        self._worker = worker
+        self.cassette = cassette
+        self.host = Host(source, is_serving=is_serving, options={"cassette": cassette})
         self._source = source
         self._ports_may_move = ports_may_move
         self._listeners = Listeners()
         self._watcher = Watcher(source.file)
         self._generations: list[Generation] = []
-        """The current one last. An older one stays until its last call has ended."""
+        """The live revisions, with the current one last. An older one stays until its last call has ended."""
         self.changing = asyncio.Lock()
-        self._is_impatient = False
+        """The lock that is held while the configuration or the registry is being changed."""
+        self._is_drain_cut_short = False
         self._reload_requested = False
         self._registry_stamp: object = None
         self.is_config_valid = True
@@ -124,7 +126,7 @@ class Sidecar:
         except StartError:
             await self.host.client.close()
             raise
-        self._housekeeping = asyncio.create_task(self._keep_house())
+        self._maintenance = asyncio.create_task(self._maintain_forever())
         work = [kind.run(Live(partial(self._instances_of, kind))) for kind in feature_classes()]
         work.append(keep_archive(lambda: self.generation.audit.log))
         self._background = list(map(asyncio.create_task, work))
@@ -134,13 +136,13 @@ class Sidecar:
         """Lets the calls in flight finish, for as long as `drain` allows."""
         self.is_leaving = True
         accepts_until = time.monotonic() + self.generation.config.drain_delay
-        while time.monotonic() < accepts_until and not self._is_impatient:  # noqa: ASYNC110
+        while time.monotonic() < accepts_until and not self._is_drain_cut_short:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         self.host.draining.set()
-        self._housekeeping.cancel()
+        self._maintenance.cancel()
         self._listeners.stop_accepting(but=(ADMIN, _SIBLINGS))
         deadline = time.monotonic() + self.generation.config.drain
-        while self.host.tasks and time.monotonic() < deadline and not self._is_impatient:
+        while self.host.tasks and time.monotonic() < deadline and not self._is_drain_cut_short:
             await asyncio.wait(list(self.host.tasks), timeout=0.1)
         if late := list(self.host.tasks):
             log.warning("Cutting off %d calls that did not finish in time (drain).", len(late))
@@ -158,13 +160,13 @@ class Sidecar:
         await self.host.client.close()
 
     def cut_drain_short(self) -> None:
-        self._is_impatient = True
+        self._is_drain_cut_short = True
 
     def request_reload(self) -> None:
         self._reload_requested = True
 
     def url_of(self, key: str) -> str:
-        """Where a process on this host reaches the listener that the configuration key names."""
+        """Returns the URL at which a process on this host reaches the listener for a configuration key."""
         return self._listeners.address_of(key).local_url
 
     def base_url_of(self, upstream: str) -> str:
@@ -192,25 +194,25 @@ class Sidecar:
         for key, address, upstream in data_ports(config):
             handler = partial(self._handle, Listener(is_loopback(address.host), upstream))
             wanted[key] = Wanted(address, handler, self._ports_may_move and upstream is None)
-        return self._as_a_worker(wanted, self._place) if self._place else wanted
+        return self._as_a_worker(wanted, self._worker) if self._worker else wanted
 
-    def _as_a_worker(self, alone: dict[str, Wanted], place: "WorkerInfo") -> dict[str, Wanted]:
+    def _as_a_worker(self, alone: dict[str, Wanted], worker: "WorkerInfo") -> dict[str, Wanted]:
         from proxy.admin.workers import AllWorkers
 
-        wanted = {key: replace(each, sockets=partial(place.sockets_of, key)) for key, each in alone.items()}
-        everybody = AllWorkers(self._admin.handle, place.number, place.siblings)
-        wanted[ADMIN] = replace(wanted[ADMIN], handler=everybody.handle)
-        own = Wanted(Address(place.folder, 0), self._admin.handle, sockets=place.own_sockets)
+        wanted = {key: replace(each, sockets=partial(worker.sockets_of, key)) for key, each in alone.items()}
+        all_workers = AllWorkers(self._admin.handle, worker.number, worker.siblings)
+        wanted[ADMIN] = replace(wanted[ADMIN], handler=all_workers.handle)
+        own = Wanted(Address(worker.folder, 0), self._admin.handle, sockets=worker.own_sockets)
         return {_SIBLINGS: own} | wanted
 
     async def _load(self) -> None:
-        """Either everything changes, or nothing does."""
+        """Loads the configuration and puts it in force. On StartError, nothing has changed."""
         previous = self._generations[-1] if self._generations else None
         try:
             source = replace(self._source, files_read=self._watcher.loading_config())
             loaded = await asyncio.to_thread(loader.load, source)
-            if self._place:
-                self._place.check(loaded.config)
+            if self._worker:
+                self._worker.check(loaded.config)
             self._watcher.loading_policy(loaded.config.policy)
             files = compiler.user_files(loaded.config.policy)
             generation, stamp = await self._build(loaded.config, files, previous)
@@ -244,7 +246,7 @@ class Sidecar:
     async def _build(
         self, file: Config, files: Files, previous: Generation | None
     ) -> tuple[Generation, object]:
-        """Also returns the registry's stamp."""
+        """Returns a generation for the configuration with the registry applied, and the registry's stamp."""
         kept = previous.storage if previous and previous.storage.serves(file) else None
         storage = kept or await open_storage(file, previous.storage if previous else None)
         try:
@@ -262,16 +264,20 @@ class Sidecar:
     async def _read_registry(
         self, storage: Storage, file: Config, *, is_new: bool
     ) -> tuple[object, list[Change] | None]:
-        """A Redis that is down must keep the sidecar neither from starting nor from reloading."""
+        """Returns the registry's stamp and its changes.
+
+        A Redis that is down must not keep the sidecar from starting or reloading, so that is tolerated.
+        """
         try:
             return await storage.get(Registry).stamp(), await storage.get(Registry).changes()
         except ProxyError:
-            if file.state.redis is None or (is_new and self._generations):  # A change to it is a bad change.
+            # A reload that names a new, unreachable Redis is rejected.
+            if file.state.redis is None or (is_new and self._generations):
                 raise
             return _UNREAD, None if is_new else self.generation.registered
 
     async def follow_registry(self, *, is_changed: bool = False, cause: str = "registry") -> None:
-        """Over the last good file, whatever has been saved since. The caller holds `changing`."""
+        """Applies the registry to the last good configuration, if it changed. The caller holds `changing`."""
         if is_changed or await self.generation.storage.get(Registry).stamp() != self._registry_stamp:
             generation, self._registry_stamp = await self._build(
                 self.loaded.config, self.generation.policy_files, self.generation
@@ -292,7 +298,7 @@ class Sidecar:
         try:
             async with self.changing:
                 await self._load()
-        except Exception as error:  # Whatever went wrong, the last good one must keep running.
+        except Exception as error:  # The last good configuration must survive any error.
             why = error if isinstance(error, StartError) else f"an internal {type(error).__name__}"
             log.error("The change is ignored, and the last good configuration stays in force:\n%s", why)
             self.is_config_valid = False
@@ -319,17 +325,17 @@ class Sidecar:
                 await self.follow_registry(is_changed=True, cause="reload")
                 log.warning("Keys that were revoked or rotated have taken effect all the same.")
 
-    async def _keep_house(self) -> None:
+    async def _maintain_forever(self) -> None:
         expiry_due, log_and_continue = 0.0, ErrorLog().log_and_continue
         while True:
             if time.monotonic() >= expiry_due:
                 expiry_due = time.monotonic() + _EXPIRY_INTERVAL
                 self.generation.storage.expire()
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(_MAINTENANCE_INTERVAL)
             with log_and_continue("Keeping house"):
-                await self._look_around()
+                await self._maintain()
 
-    async def _look_around(self) -> None:
+    async def _maintain(self) -> None:
         self.generation.audit.log.maintain()
         await maintain_storage(self.generation)
         for old in [each for each in self._generations[:-1] if not each.plan.flows]:
@@ -341,6 +347,6 @@ class Sidecar:
             self._reload_requested = False
             await self._reload()
         else:
-            with suppress(ProxyError):  # It has been logged.
+            with suppress(ProxyError):  # The store has logged the cause.
                 async with self.changing:
                     await self.follow_registry()

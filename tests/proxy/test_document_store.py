@@ -55,7 +55,7 @@ async def put(library, partition, source, *texts, vectors=None):
 
 async def found(library, partition, query, vector=None, member="text", **settings):
     partitions = await search.readable(library, [partition.collection], partition.tenant, partition.roles)
-    meaning = vector and search.Meaning(MODEL, unit(vector))
+    meaning = vector and search.QueryEmbedding(MODEL, unit(vector))
     return [
         each[member] for each in await search.search(library, partitions, query, meaning, Search(**settings))
     ]
@@ -165,6 +165,6 @@ async def test_no_reader_gets_anothers_document(library):
 async def test_a_database_that_is_down_is_a_refusal_without_its_password(caplog):
     down = PostgresDocumentStore(f"postgresql://me:{servers.PASSWORD}@127.0.0.1:{free_port()}/db")
     with pytest.raises(ProxyError, match="cannot read or write its knowledge"):
-        await down.shelves(["a"], "")
+        await down.partitions(["a"], "")
     await down.close()
     assert ("knowledge.url" in caplog.text, servers.PASSWORD in caplog.text) == (True, False)

@@ -1,4 +1,8 @@
-"""Where documents are kept. Every read is of given shelves, so nothing is ranked that may not be read."""
+"""The interface of the document store.
+
+Every read names the partitions that it may use, so nothing is ranked that the reader may not see. The
+databases' tables call a partition a shelf.
+"""
 
 import json
 from abc import ABC, abstractmethod
@@ -14,7 +18,7 @@ from proxy.upstream.fair_semaphore import FairSemaphore
 
 FORMAT_VERSION = 1
 Vector = NDArray[np.float32]
-"""Of length 1."""
+"""An embedding, normalized to length 1."""
 
 
 class Partition(NamedTuple):
@@ -22,11 +26,11 @@ class Partition(NamedTuple):
 
     collection: str
     tenant: str = ""
-    """Empty for every tenant."""
+    """The tenant that may read the documents, or an empty string if every tenant may."""
     roles: tuple[str, ...] = ()
-    """A reader needs one of them, if there are any."""
+    """The roles of which a reader needs one. If there are none, no role is needed."""
     model: str = ""
-    """The one that made the vectors, and their length. Empty without vectors."""
+    """The embedding model and the vectors' length, or an empty string if there are no vectors."""
 
     @classmethod
     def of_row(cls, row: Sequence[Any]) -> "Partition":
@@ -37,9 +41,9 @@ class Partition(NamedTuple):
 
 
 class Document(NamedTuple):
-    """One takes the place of another with the same collection, tenant and source."""
+    """A stored file. It replaces any other with the same collection, tenant and source."""
 
-    shelf: Partition
+    partition: Partition
     source: str
     digest: str
     chunks: int
@@ -47,14 +51,18 @@ class Document(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """A passage of a document, which is the unit that a search returns."""
+
     text: str
     page: int | None = None
     section: str | None = None
     terms: str = ""
-    """With a space between them."""
+    """The passage's search terms, joined by spaces."""
 
 
 class Found(NamedTuple):
+    """A chunk, with the document that it comes from."""
+
     collection: str
     source: str
     chunk: Chunk
@@ -64,45 +72,47 @@ SEARCHES_AT_ONCE = 4
 
 
 class DocumentStore(ABC):
+    """Stores chunks, with an inverted index of their terms and optionally their vectors."""
+
     place: object
-    """Equal for one database."""
+    """The database's URL or file, by which a reload knows that it can keep this store."""
 
     @cached_property
     def searches(self) -> FairSemaphore:
-        """The places for searches, which agents take in turn, so that none waits behind another's queue."""
+        """The limit on concurrent searches. Agents take turns, so that none waits behind another's queue."""
         return FairSemaphore(SEARCHES_AT_ONCE)
 
     @abstractmethod
-    async def shelves(self, collections: list[str], tenant: str) -> dict[int, Partition]:
-        """Those of this tenant and of every tenant, that hold a document."""
+    async def partitions(self, collections: list[str], tenant: str) -> dict[int, Partition]:
+        """Returns, by id, the partitions that hold a document and that this tenant may read."""
 
     @abstractmethod
-    async def frequencies(self, shelves: list[int], terms: list[str]) -> dict[str, int]:
-        """How many chunks hold each term. All of them hold the empty one."""
+    async def frequencies(self, partitions: list[int], terms: list[str]) -> dict[str, int]:
+        """Returns how many chunks hold each term. Every chunk holds the empty term."""
 
     @abstractmethod
-    async def with_any(self, shelves: list[int], weights: dict[str, float], most: int) -> list[int]:
-        """The chunks whose terms weigh most."""
+    async def with_any(self, partitions: list[int], weights: dict[str, float], limit: int) -> list[int]:
+        """Returns the ids of the chunks whose terms have the highest total weight."""
 
     @abstractmethod
-    async def with_all(self, shelves: list[int], terms: list[str], most: int) -> list[int]:
-        """The latest that were added."""
+    async def with_all(self, partitions: list[int], terms: list[str], limit: int) -> list[int]:
+        """Returns the ids of the newest chunks that hold all of the terms."""
 
     @abstractmethod
     async def nearest(
-        self, shelves: list[int], vector: Vector, most: int, also: list[int]
+        self, partitions: list[int], vector: Vector, limit: int, also: list[int]
     ) -> dict[int, float]:
-        """The cosine of the nearest chunks, and of those in `also`."""
+        """Returns the cosine similarity, by id, of the nearest chunks and of those in `also`."""
 
     @abstractmethod
-    async def chunks(self, shelves: list[int], ids: list[int]) -> dict[int, Found]: ...
+    async def chunks(self, partitions: list[int], ids: list[int]) -> dict[int, Found]: ...
 
     @abstractmethod
     async def documents(self, collection: str | None) -> list[Document]: ...
 
     @abstractmethod
     async def put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
-        """All of it or nothing. `vectors` has a row for each chunk."""
+        """Stores a document atomically, replacing any earlier version. `vectors` has a row for each chunk."""
 
     @abstractmethod
     async def remove(self, document: Document) -> None: ...
@@ -114,6 +124,6 @@ class DocumentStore(ABC):
     async def close(self) -> None: ...
 
 
-def counted(terms_of_chunks: Iterable[str]) -> Counter[str]:
-    """What these add to `frequencies`."""
+def term_counts(terms_of_chunks: Iterable[str]) -> Counter[str]:
+    """Returns how many of these chunks hold each term, which is what they add to `frequencies`."""
     return Counter(term for terms in terms_of_chunks for term in {"", *terms.split(" ")})

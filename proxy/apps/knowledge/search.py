@@ -11,42 +11,48 @@ from proxy.apps.knowledge.document_store import DocumentStore, Partition, Vector
 
 MAX_TERMS = 32
 MAX_POSTINGS = 1500
-"""Chunks that are looked at for their words. The commonest terms of a query then only add to scores."""
+"""The most chunks that are fetched by term. A query's commonest terms then only add to scores."""
 _CANDIDATES = 24
 _SATURATION = 0.25
-"""BM25's k1. A term that stands once gives four fifths of its weight."""
+"""The parameter k1 of BM25. A term that occurs once gives four fifths of its weight."""
 
 
-class Meaning(NamedTuple):
+class QueryEmbedding(NamedTuple):
+    """The embedding of a query."""
+
     model: str
-    """As a shelf names it."""
+    """The embedding model, named as in `Partition.model`."""
     vector: Vector
 
 
 async def readable(
-    library: DocumentStore, collections: list[str], tenant: str | None, roles: Collection[str]
+    store: DocumentStore, collections: list[str], tenant: str | None, roles: Collection[str]
 ) -> dict[int, Partition]:
-    shelves = await library.shelves(collections, tenant or "")
-    return {key: each for key, each in shelves.items() if not each.roles or set(each.roles) & set(roles)}
+    """Returns, by id, the partitions of these collections that this tenant and these roles may read."""
+    partitions = await store.partitions(collections, tenant or "")
+    return {key: each for key, each in partitions.items() if not each.roles or set(each.roles) & set(roles)}
 
 
 async def search(
-    library: DocumentStore,
-    shelves: dict[int, Partition],
+    store: DocumentStore,
+    partitions: dict[int, Partition],
     query: str,
-    meaning: Meaning | None,
+    embedding: QueryEmbedding | None,
     settings: Search,
 ) -> list[JsonObject]:
-    if not shelves:
+    """Returns the best passages for a query, scored by their words and by their vectors."""
+    if not partitions:
         return []
-    ids, terms = list(shelves), words.sought_in(query)
-    counts = await library.frequencies(ids, ["", *terms])
+    ids, terms = list(partitions), words.sought_in(query)
+    counts = await store.frequencies(ids, ["", *terms])
     weights = _weights(terms, counts)
-    candidates = await _by_words(library, ids, weights, counts)
+    candidates = await _by_words(store, ids, weights, counts)
     cosines: dict[int, float] = {}
-    if meaning and (comparable := [key for key, each in shelves.items() if each.model == meaning.model]):
-        cosines = await library.nearest(comparable, meaning.vector, _CANDIDATES, candidates)
-    found = await library.chunks(ids, list({*candidates, *cosines}))
+    if embedding and (
+        comparable := [key for key, each in partitions.items() if each.model == embedding.model]
+    ):
+        cosines = await store.nearest(comparable, embedding.vector, _CANDIDATES, candidates)
+    found = await store.chunks(ids, list({*candidates, *cosines}))
     scores = {
         # Either kind of match is enough, and both together are better.
         key: 1 - (1 - _share_of(weights, each.chunk.terms)) * (1 - min(1, max(0, cosines.get(key, 0))))
@@ -68,7 +74,7 @@ async def search(
 
 
 def _weights(terms: list[str], counts: dict[str, int]) -> dict[str, float]:
-    """BM25's inverse frequency. A word that no chunk has counts against all of them."""
+    """Returns each term's BM25 inverse frequency. A word that no chunk has lowers every chunk's score."""
     total, weights = max(1, counts.get("", 0)), {}
     for term in terms:
         if term in counts or not words.is_pair(term):
@@ -78,22 +84,23 @@ def _weights(terms: list[str], counts: dict[str, int]) -> dict[str, float]:
 
 
 async def _by_words(
-    library: DocumentStore, shelves: list[int], weights: dict[str, float], counts: dict[str, int]
+    store: DocumentStore, partitions: list[int], weights: dict[str, float], counts: dict[str, int]
 ) -> list[int]:
     rarest_first = sorted(weights.keys() & counts.keys(), key=lambda term: (counts[term], term))[:MAX_TERMS]
     affordable, left = {}, MAX_POSTINGS
     for term in rarest_first:
         if (left := left - counts[term]) >= 0:
             affordable[term] = weights[term]
-    found = await library.with_any(shelves, affordable, _CANDIDATES) if affordable else []
+    found = await store.with_any(partitions, affordable, _CANDIDATES) if affordable else []
     # With a rare enough term, each chunk that has them all has been found.
     if len(affordable) < len(rarest_first) and counts[rarest_first[0]] > min(_CANDIDATES, MAX_POSTINGS):
-        found += await library.with_all(shelves, rarest_first, _CANDIDATES)
-        found = found or await library.with_all(shelves, rarest_first[:1], _CANDIDATES)
+        found += await store.with_all(partitions, rarest_first, _CANDIDATES)
+        found = found or await store.with_all(partitions, rarest_first[:1], _CANDIDATES)
     return found
 
 
 def _share_of(weights: dict[str, float], terms: str) -> float:
+    """Returns the share of the query's total weight that a chunk's terms match."""
     spaced = f" {terms.replace(' ', '  ')} "
     held = ((spaced.count(f" {term} "), weight) for term, weight in weights.items())
     matched = sum(weight * count / (count + _SATURATION) for count, weight in held)

@@ -1,4 +1,4 @@
-"""The library in SQLite: FTS5 for words, and blocks of 8-bit vectors that are read for each search.
+"""The document store in SQLite: FTS5 for words, and blocks of 8-bit vectors that are read for each search.
 
 Nothing is held in memory, and no extension is loaded, which many builds of Python cannot do.
 """
@@ -18,13 +18,13 @@ from proxy.apps.knowledge.document_store import (
     Found,
     Partition,
     Vector,
-    counted,
+    term_counts,
 )
 from proxy.storage.sqlite.database import Database
 
 _BLOCK_BYTES = 128 * 1024
 _PAGE_BYTES = 32 * 1024
-"""A search reads every vector, with a system call for each page."""
+"""The database's page size. It is large because a search reads every vector, a page at a time."""
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS shelves (
     id INTEGER PRIMARY KEY, collection TEXT NOT NULL, tenant TEXT NOT NULL, roles TEXT NOT NULL,
@@ -50,7 +50,7 @@ CREATE INDEX IF NOT EXISTS blocks_by_shelf ON blocks (shelf, first);
 """
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _INDEXED = "id, '#' || shelf || ' ' || terms FROM chunks WHERE document = ?"
-"""A chunk's shelf is one of its words, so that the index itself leaves out the other shelves."""
+"""The text that is indexed for a chunk. Its partition is one of its words, so the index filters by it."""
 
 
 class SqliteDocumentStore(DocumentStore):
@@ -59,58 +59,58 @@ class SqliteDocumentStore(DocumentStore):
         self._database = Database(file, _SCHEMA, FORMAT_VERSION, "its knowledge", page_size=_PAGE_BYTES)
         self._run = self._database.run
 
-    async def shelves(self, collections: list[str], tenant: str) -> dict[int, Partition]:
+    async def partitions(self, collections: list[str], tenant: str) -> dict[int, Partition]:
         query = (
             f"SELECT * FROM shelves WHERE collection {_AMONG} AND tenant IN ('', ?)"
             " AND EXISTS (SELECT 1 FROM frequencies WHERE term = '' AND shelf = id)"
         )
         return {row[0]: Partition.of_row(row[1:]) for row in await self._rows(query, collections, tenant)}
 
-    async def frequencies(self, shelves: list[int], terms: list[str]) -> dict[str, int]:
+    async def frequencies(self, partitions: list[int], terms: list[str]) -> dict[str, int]:
         query = (
             f"SELECT term, sum(chunks) FROM frequencies WHERE term {_AMONG} AND shelf {_AMONG} GROUP BY term"
         )
-        return dict(await self._rows(query, terms, shelves))
+        return dict(await self._rows(query, terms, partitions))
 
-    async def with_any(self, shelves: list[int], weights: dict[str, float], most: int) -> list[int]:
+    async def with_any(self, partitions: list[int], weights: dict[str, float], limit: int) -> list[int]:
         query = (
             "SELECT words.rowid FROM json_each(?) AS sought CROSS JOIN words WHERE words MATCH sought.key"
             " GROUP BY 1 ORDER BY sum(sought.value) DESC, 1 DESC LIMIT ?"
         )
-        sought = {_match(shelves, [term]): weight for term, weight in weights.items()}
-        return [each for (each,) in await self._rows(query, sought, most)]
+        sought = {_match(partitions, [term]): weight for term, weight in weights.items()}
+        return [each for (each,) in await self._rows(query, sought, limit)]
 
-    async def with_all(self, shelves: list[int], terms: list[str], most: int) -> list[int]:
+    async def with_all(self, partitions: list[int], terms: list[str], limit: int) -> list[int]:
         query = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return [each for (each,) in await self._rows(query, _match(shelves, terms), most)]
+        return [each for (each,) in await self._rows(query, _match(partitions, terms), limit)]
 
     async def nearest(
-        self, shelves: list[int], vector: Vector, most: int, also: list[int]
+        self, partitions: list[int], vector: Vector, limit: int, also: list[int]
     ) -> dict[int, float]:
         def scan() -> dict[int, float]:
             ids, cosines, layout = [np.empty(0, np.int64)], [np.empty(0, np.float32)], _layout(len(vector))
             for (block,) in self._database.each(
-                f"SELECT vectors FROM blocks WHERE shelf {_AMONG}", json.dumps(shelves)
+                f"SELECT vectors FROM blocks WHERE shelf {_AMONG}", json.dumps(partitions)
             ):
                 rows = np.frombuffer(block, layout)
                 ids.append(rows["id"].copy())
                 # Not `@`, whose library would take every core.
                 cosines.append(np.vecdot(rows["values"].astype(np.float32), vector) * rows["scale"])
             every, cosine = np.concatenate(ids), np.concatenate(cosines)
-            best = np.argpartition(-cosine, most)[:most] if len(cosine) > most else np.arange(len(cosine))
+            best = np.argpartition(-cosine, limit)[:limit] if len(cosine) > limit else np.arange(len(cosine))
             kept = np.concatenate([best, np.flatnonzero(np.isin(every, also))])
             return dict(zip(every[kept].tolist(), cosine[kept].tolist(), strict=True))
 
         return await self._database.in_thread(scan)
 
-    async def chunks(self, shelves: list[int], ids: list[int]) -> dict[int, Found]:
+    async def chunks(self, partitions: list[int], ids: list[int]) -> dict[int, Found]:
         query = (
             "SELECT c.id, collection, source, text, page, section, terms FROM chunks AS c"
             " JOIN documents AS d ON d.id = c.document JOIN shelves AS s ON s.id = c.shelf"
             f" WHERE c.id {_AMONG} AND c.shelf {_AMONG}"
         )
         return {
-            row[0]: Found(row[1], row[2], Chunk(*row[3:])) for row in await self._rows(query, ids, shelves)
+            row[0]: Found(row[1], row[2], Chunk(*row[3:])) for row in await self._rows(query, ids, partitions)
         }
 
     async def documents(self, collection: str | None) -> list[Document]:
@@ -143,69 +143,70 @@ class SqliteDocumentStore(DocumentStore):
     def _put(self, document: Document, chunks: list[Chunk], vectors: Vector | None) -> None:
         with self._database.transaction():
             self._remove(document)
-            ((shelf,),) = self._run(
+            ((partition,),) = self._run(
                 "INSERT INTO shelves VALUES (NULL, ?, ?, ?, ?)"
                 " ON CONFLICT DO UPDATE SET id = id RETURNING id",
-                *document.shelf.as_row(),
+                *document.partition.as_row(),
             )
-            ((own,),) = self._run(
-                "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?) RETURNING id", shelf, *document[1:]
+            ((document_id,),) = self._run(
+                "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?) RETURNING id", partition, *document[1:]
             )
-            rows = ((own, shelf, *chunk) for chunk in chunks)
+            rows = ((document_id, partition, *chunk) for chunk in chunks)
             self._database.run_for_each("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
-            self._run(f"INSERT INTO words (rowid, terms) SELECT {_INDEXED}", own)
-            self._count(shelf, [chunk.terms for chunk in chunks], 1)
+            self._run(f"INSERT INTO words (rowid, terms) SELECT {_INDEXED}", document_id)
+            self._count(partition, [chunk.terms for chunk in chunks], 1)
             if vectors is not None:
-                ids = self._run("SELECT id FROM chunks WHERE document = ? ORDER BY id", own)
-                self._append(shelf, _packed([each for (each,) in ids], vectors))
+                ids = self._run("SELECT id FROM chunks WHERE document = ? ORDER BY id", document_id)
+                self._append(partition, _packed([each for (each,) in ids], vectors))
 
-    def _append(self, shelf: int, rows: "np.ndarray[Any, Any]") -> None:
-        """The last block is filled first, or many short documents would each be a row to read."""
+    def _append(self, partition: int, rows: "np.ndarray[Any, Any]") -> None:
+        """Adds vectors to a partition, filling its last block first so that short documents share a row."""
         for first, block in self._run(
-            "SELECT first, vectors FROM blocks WHERE shelf = ? ORDER BY first DESC LIMIT 1", shelf
+            "SELECT first, vectors FROM blocks WHERE shelf = ? ORDER BY first DESC LIMIT 1", partition
         ):
             rows = np.concatenate([np.frombuffer(block, rows.dtype), rows])
             self._run("DELETE FROM blocks WHERE first = ?", first)
-        self._write_blocks(shelf, rows)
+        self._write_blocks(partition, rows)
 
-    def _write_blocks(self, shelf: int, rows: "np.ndarray[Any, Any]") -> None:
+    def _write_blocks(self, partition: int, rows: "np.ndarray[Any, Any]") -> None:
         size = max(1, _BLOCK_BYTES // rows.dtype.itemsize)
         for block in (rows[start : start + size] for start in range(0, len(rows), size)):
-            self._run("INSERT INTO blocks VALUES (?, ?, ?)", shelf, int(block["id"][0]), block.tobytes())
+            self._run("INSERT INTO blocks VALUES (?, ?, ?)", partition, int(block["id"][0]), block.tobytes())
 
     def _remove(self, document: Document) -> None:
         query = (
             "SELECT documents.id, shelf, model FROM documents JOIN shelves ON shelves.id = shelf"
             " WHERE collection = ? AND tenant = ? AND source = ?"
         )
-        for own, shelf, model in self._run(query, *document.shelf[:2], document.source):
-            self._run(f"INSERT INTO words (words, rowid, terms) SELECT 'delete', {_INDEXED}", own)
+        for document_id, partition, model in self._run(query, *document.partition[:2], document.source):
+            self._run(f"INSERT INTO words (words, rowid, terms) SELECT 'delete', {_INDEXED}", document_id)
             ids, terms = zip(
-                *self._run("DELETE FROM chunks WHERE document = ? RETURNING id, terms", own), strict=True
+                *self._run("DELETE FROM chunks WHERE document = ? RETURNING id, terms", document_id),
+                strict=True,
             )
-            self._run("DELETE FROM documents WHERE id = ?", own)
-            self._count(shelf, list(terms), -1)
+            self._run("DELETE FROM documents WHERE id = ?", document_id)
+            self._count(partition, list(terms), -1)
             holding = (
                 "DELETE FROM blocks WHERE shelf = ?1 AND first <= ?3 AND first >="
                 " (SELECT max(first) FROM blocks WHERE shelf = ?1 AND first <= ?2) RETURNING first, vectors"
             )
-            if blocks := sorted(self._run(holding, shelf, min(ids), max(ids))):
+            if blocks := sorted(self._run(holding, partition, min(ids), max(ids))):
                 layout = _layout(int(model.rpartition("/")[2]))
                 rows = np.frombuffer(b"".join(block for _, block in blocks), layout)
-                self._write_blocks(shelf, rows[~np.isin(rows["id"], ids)])
+                self._write_blocks(partition, rows[~np.isin(rows["id"], ids)])
 
-    def _count(self, shelf: int, terms_of_chunks: list[str], sign: int) -> None:
-        counts = counted(terms_of_chunks)
+    def _count(self, partition: int, terms_of_chunks: list[str], sign: int) -> None:
+        counts = term_counts(terms_of_chunks)
         self._database.run_for_each(
             "INSERT INTO frequencies VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET chunks = chunks + excluded.chunks",
-            ((term, shelf, sign * count) for term, count in counts.items()),
+            ((term, partition, sign * count) for term, count in counts.items()),
         )
         if sign < 0:
             self._run(
                 f"DELETE FROM frequencies WHERE term {_AMONG} AND shelf = ? AND chunks = 0",
                 json.dumps([*counts]),
-                shelf,
+                partition,
             )
 
     async def _rows(self, query: str, *values: object) -> list[Any]:
@@ -218,10 +219,13 @@ class SqliteDocumentStore(DocumentStore):
         await self._database.aclose()
 
 
-def _match(shelves: list[int], terms: list[str]) -> str:
-    """A term is letters and digits, so in quotes it is never an operator."""
-    on_a_shelf = " OR ".join(f'"#{shelf}"' for shelf in shelves)
-    return " AND ".join([*(f'"{term}"' for term in terms), f"({on_a_shelf})"])
+def _match(partitions: list[int], terms: list[str]) -> str:
+    """Returns an FTS5 query for all of the terms.
+
+    A term is letters and digits, so quoted it is no operator.
+    """
+    in_a_partition = " OR ".join(f'"#{partition}"' for partition in partitions)
+    return " AND ".join([*(f'"{term}"' for term in terms), f"({in_a_partition})"])
 
 
 def _layout(dimensions: int) -> "np.dtype[np.void]":

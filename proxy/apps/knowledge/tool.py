@@ -13,6 +13,8 @@ from proxy.tools.catalog import Tool
 
 
 class SearchTool:
+    """The built-in tool `memory.search`."""
+
     def __init__(self, config: Config, documents: DocumentStore) -> None:
         self._config, self._documents = config, documents
 
@@ -22,8 +24,9 @@ class SearchTool:
     def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
         self._collections_of(flow, arguments)
 
-    def _collections_of(self, flow: Flow, given: JsonObject) -> list[str]:
-        agent, named = flow.caller.agent, given.get("collection")
+    def _collections_of(self, flow: Flow, arguments: JsonObject) -> list[str]:
+        """Returns the collections to search. Raises ProxyError if the agent names one that it lacks."""
+        agent, named = flow.caller.agent, arguments.get("collection")
         granted = self._config.agents[agent].knowledge.collections
         if named and named not in granted:
             flow.facts.alerts = [*flow.facts.alerts, "memory_not_shared"]
@@ -42,11 +45,11 @@ class SearchTool:
         share = agent if len(config.agents) > 1 else ""
         async with documents.searches.place(share):
             partitions = await search.readable(documents, collections, user.trusted_tenant, user.roles)
-        meaning, notice = None, None
+        embedding, notice = None, None
         if (name := config.knowledge.embedding) and partitions:
             try:
                 model, vectors = await embed(flow.plan.host, subrequests.principal_of(flow), name, [query])
-                meaning = search.Meaning(model, vectors[0])
+                embedding = search.QueryEmbedding(model, vectors[0])
                 if any(each.model != model for each in partitions.values()):
                     notice = (
                         "Documents that were added without this embedding model were searched by words alone."
@@ -55,6 +58,6 @@ class SearchTool:
                 notice = f"It was searched by words alone, as the query could not be embedded ({error.code})."
         async with documents.searches.place(share):
             results = await search.search(
-                documents, partitions, query, meaning, config.agents[agent].knowledge
+                documents, partitions, query, embedding, config.agents[agent].knowledge
             )
         return {"results": results} | ({"notice": notice} if notice else {})

@@ -86,7 +86,7 @@ def _read_result(file: Path) -> JsonObject:
 
 
 async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonObject]) -> int:
-    tape, command = cassette_of(arguments), arguments.command
+    cassette, command = cassette_of(arguments), arguments.command
     if command and len({case.agent for case in cases}) > 1:
         raise CommandError("one command is one agent; give the cases the same `agent`")
     cases = _with_agents(cases, source_of(arguments), is_run=not command)
@@ -98,7 +98,7 @@ async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonO
             source = source_of(arguments)
             amend = trials.apart(Path(folder), is_replaying=source.needs_no_secrets)
             source = replace(source, agent=case.agent, amend=amend)
-            async with Sidecar(source, shares_stdout=True, tape=tape) as sidecar:
+            async with Sidecar(source, shares_stdout=True, cassette=cassette) as sidecar:
                 outcomes.append(await _try_one(sidecar, source, case, command))
         if not arguments.json:
             _print_case(outcomes[-1])

@@ -51,15 +51,15 @@ async def _add(arguments: Namespace, generation: Generation, library: DocumentSt
     config = generation.config
     if config.knowledge.embedding and config.default_agent is None:
         raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
-    shelf = _shelf_of(arguments, config)
+    partition = _partition_of(arguments, config)
     stored: dict[str, list[Document]] = {}  # By the source's absolute path from here, and by content.
-    for document in await library.documents(shelf.collection):
+    for document in await library.documents(partition.collection):
         for key in (_absolute(document.source), document.digest.partition(":")[0]):
             stored.setdefault(key, []).append(document)
     outcomes = []
     for file in dict.fromkeys(_files_in(arguments.paths)):
         source = _source_of(file)
-        draft = Document(shelf, source, "", 0, time.time())
+        draft = Document(partition, source, "", 0, time.time())
         try:
             outcome = await _add_file(arguments, generation, library, file, draft, stored)
         except (Unreadable, OSError, ProxyError) as error:
@@ -71,7 +71,7 @@ async def _add(arguments: Namespace, generation: Generation, library: DocumentSt
                 break  # The others would fare the same.
         outcomes.append(outcome)
         if not arguments.json and outcome["result"] != "failed":
-            size, readers = counted(outcome["chunks"], "passage"), readers_of(shelf)
+            size, readers = counted(outcome["chunks"], "passage"), readers_of(partition)
             print(printable(f"{outcome['result']:<9} {source}: {size}, for {readers}"))
     if any(each["result"] == "replaced" for each in outcomes):
         await library.wipe_removed()
@@ -80,7 +80,7 @@ async def _add(arguments: Namespace, generation: Generation, library: DocumentSt
     return int(any(each["result"] == "failed" for each in outcomes))
 
 
-def _shelf_of(arguments: Namespace, config: Config) -> Partition:
+def _partition_of(arguments: Namespace, config: Config) -> Partition:
     """Returns the partition that the flags name, and warns if perhaps nobody can read it."""
     roles = {checked(role.strip(), "--role") or "" for given in arguments.role for role in given.split(",")}
     if "" in roles:
@@ -133,17 +133,17 @@ async def _add_file(
     draft: Document,
     stored: dict[str, list[Document]],
 ) -> JsonObject:
-    shelf = draft.shelf
+    partition = draft.partition
     chunks = files.chunks_of(file, arguments.encoding)
     content, namesakes = _digest(chunks), stored.get(_absolute(draft.source), [])
-    own = [each for each in namesakes if each.shelf.tenant == shelf.tenant]
+    own = [each for each in namesakes if each.partition.tenant == partition.tenant]
     before = next((each for each in own if each.source == draft.source), None)
     if own and not before:
         # It is not replaced, since a relative source may have been added from another folder.
         raise Malformed(f"it is stored as {own[0].source}; add it by that path, or remove that first")
     for other in [*namesakes, *([] if before else stored.get(content, []))]:
         _check_readers(
-            shelf,
+            partition,
             other,
             is_replaced=other is before,
             may_widen=arguments.widen or bool(before and other is not before),
@@ -151,14 +151,14 @@ async def _add_file(
     if empty := files.pages_without_text(chunks):
         print(f"sidegate: warning: {printable(draft.source)} has no text on page {empty[0]}", file=sys.stderr)
     name = generation.config.knowledge.embedding
-    digest = f"{content}:{_digest([name and (generation.config.models[name].id or name), shelf.roles])}"
+    digest = f"{content}:{_digest([name and (generation.config.models[name].id or name), partition.roles])}"
     if before and before.digest == digest:
         return {"source": draft.source, "result": "unchanged", "chunks": len(chunks)}
     vectors = None
     if name:
-        made_by, vectors = await _embedded(generation, shelf, chunks)
-        shelf = shelf._replace(model=made_by)
-    document = draft._replace(shelf=shelf, digest=digest, chunks=len(chunks))
+        made_by, vectors = await _embedded(generation, partition, chunks)
+        partition = partition._replace(model=made_by)
+    document = draft._replace(partition=partition, digest=digest, chunks=len(chunks))
     note_change(generation, "add", document)
     await library.put(document, chunks, vectors)
     if before and not before.digest.startswith(content):
@@ -184,26 +184,30 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _check_readers(shelf: Partition, other: Document, *, is_replaced: bool, may_widen: bool) -> None:
+def _check_readers(partition: Partition, other: Document, *, is_replaced: bool, may_widen: bool) -> None:
     """Refuses a document whose readers conflict with those of `other`, which has its source or content."""
-    theirs = other.shelf
-    if _has_other_readers(shelf, theirs) and shelf.tenant in ("", theirs.tenant) and not may_widen:
+    theirs = other.partition
+    if _has_other_readers(partition, theirs) and partition.tenant in ("", theirs.tenant) and not may_widen:
         raise Malformed(f"it is stored for {readers_of(theirs)}; give those again, or pass --widen")
-    if not is_replaced and _has_other_readers(theirs, shelf) and not _has_other_readers(shelf, theirs):
+    if (
+        not is_replaced
+        and _has_other_readers(theirs, partition)
+        and not _has_other_readers(partition, theirs)
+    ):
         raise Malformed(f"{readers_of(theirs)} could still read it as {other.source}; remove that first")
 
 
-def _has_other_readers(shelf: Partition, than: Partition) -> bool:
-    has_other_roles = bool(than.roles) and not (shelf.roles and set(shelf.roles) <= set(than.roles))
-    return has_other_roles or than.tenant not in ("", shelf.tenant)
+def _has_other_readers(partition: Partition, than: Partition) -> bool:
+    has_other_roles = bool(than.roles) and not (partition.roles and set(partition.roles) <= set(than.roles))
+    return has_other_roles or than.tenant not in ("", partition.tenant)
 
 
-async def _embedded(generation: Generation, shelf: Partition, chunks: list[Chunk]) -> tuple[str, Vector]:
+async def _embedded(generation: Generation, partition: Partition, chunks: list[Chunk]) -> tuple[str, Vector]:
     """Returns the name of the embedding model and the chunks' vectors.
 
     A call that may succeed later is retried.
     """
-    stated = ClientContext(tenant=shelf.tenant or None, task="knowledge")
+    stated = ClientContext(tenant=partition.tenant or None, task="knowledge")
     principal = Principal(generation.config.default_agent or "", None, None, stated, UsageTotals())
     texts, batches = list(map(files.text_to_find, chunks)), []
     for start in range(0, len(texts), BATCH):

@@ -61,18 +61,18 @@ async def with_library(arguments: Namespace, work: Work) -> int:
 
 async def _list(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
     documents = sorted(
-        await library.documents(arguments.collection), key=lambda each: (each.shelf[:2], each.source)
+        await library.documents(arguments.collection), key=lambda each: (each.partition[:2], each.source)
     )
     if arguments.json:
         print(json.dumps({"documents": list(map(_described, documents))}))
     elif documents:
         rows = [
             [
-                each.shelf.collection,
+                each.partition.collection,
                 each.source,
-                readers_of(each.shelf),
+                readers_of(each.partition),
                 str(each.chunks),
-                each.shelf.model or "-",
+                each.partition.model or "-",
                 timestamp(each.added_at),
             ]
             for each in documents
@@ -85,7 +85,7 @@ async def _list(arguments: Namespace, generation: Generation, library: DocumentS
 
 async def _remove(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
     in_collection = await library.documents(arguments.collection)
-    stored = [each for each in in_collection if each.shelf.tenant == (arguments.tenant or "")]
+    stored = [each for each in in_collection if each.partition.tenant == (arguments.tenant or "")]
     doomed: list[Document] = []
     sources = list(map(os.path.normpath, arguments.sources))
     for source in sources:
@@ -137,7 +137,7 @@ def note_change(generation: Generation, step: str, document: Document) -> None:
 
 
 def _described(document: Document) -> JsonObject:
-    collection, tenant, roles, model = document.shelf
+    collection, tenant, roles, model = document.partition
     readers = {
         "collection": collection,
         "source": document.source,
@@ -151,6 +151,6 @@ def _described(document: Document) -> JsonObject:
     }
 
 
-def readers_of(shelf: Partition) -> str:
-    tenant = f"the tenant {shelf.tenant}" if shelf.tenant else "every tenant"
-    return f"{tenant}, {'the role ' + ' or '.join(shelf.roles) if shelf.roles else 'any role'}"
+def readers_of(partition: Partition) -> str:
+    tenant = f"the tenant {partition.tenant}" if partition.tenant else "every tenant"
+    return f"{tenant}, {'the role ' + ' or '.join(partition.roles) if partition.roles else 'any role'}"
