@@ -26,6 +26,8 @@ class Signed(NamedTuple):
 
 
 class Key:
+    """One secret, with a short id that is derived from it and that each signature names."""
+
     def __init__(self, secret: str) -> None:
         self._secret = secret.encode()
         self.id = hmac.digest(self._secret, b"id", "sha256").hex()[:8]

@@ -98,7 +98,7 @@ class Comparison:
         if any(taint):
             self._taints[key] = taint
 
-    async def _verdicts(self, question: Question, taint: Taint) -> list[Verdict]:
+    async def _verdicts(self, original: Question, taint: Taint) -> list[Verdict]:
         """Returns the verdicts of the current configuration and of the candidate.
 
         If only one of the two enforces, the other's verdict is what observe mode would really do.
@@ -106,22 +106,22 @@ class Comparison:
         self.decisions += 1
         verdicts = [
             await simulator.verdict(
-                question, is_redacted=self._is_redacted, is_untrusted=own if any(taint) else None
+                original, is_redacted=self._is_redacted, is_untrusted=own if any(taint) else None
             )
             for simulator, own in zip(self._simulators, taint, strict=True)
         ]
-        is_observed = [simulator.only_observes(question.record["agent"]) for simulator in self._simulators]
+        is_observed = [simulator.only_observes(original.record["agent"]) for simulator in self._simulators]
         if sum(is_observed) == 1:
             verdicts[is_observed.index(True)] = _as_observed(verdicts[is_observed.index(True)])
         return verdicts
 
-    def _difference(self, question: Question, before: Verdict, after: Verdict) -> Difference | None:
+    def _difference(self, original: Question, before: Verdict, after: Verdict) -> Difference | None:
         stage, name = after.stage if after.input else before.stage, after.name
         is_alike = (before.codes, before.outcome) == (after.codes, after.outcome)
         if is_alike and before.doubts == after.doubts:  # What is unknown would affect both in the same way.
             return None
-        was = _certain_outcome(before) or self._as_recorded(question, before)
-        now, given = _certain_outcome(after), question.action.get("arguments")
+        was = _certain_outcome(before) or self._as_recorded(original, before)
+        now, given = _certain_outcome(after), original.action.get("arguments")
         if was is None or now is None:
             return Difference("unjudged", stage, name, tuple(sorted(before.doubts | after.doubts)), "", given)
         if was == now:
@@ -131,19 +131,19 @@ class Comparison:
         change = _OFFER_CHANGES[now] if stage == "offer" else now
         return Difference(change, stage, name, refusal_source.codes, message, given)
 
-    def _as_recorded(self, question: Question, verdict: Verdict) -> Outcome | None:
+    def _as_recorded(self, original: Question, verdict: Verdict) -> Outcome | None:
         """Returns the recorded outcome if the policy and its input are unchanged, or else None.
 
         That outcome is reliable, because it was decided on the real arguments and not on masked ones.
         """
-        engine, then = self._simulators[0].engine, question.subject | {"action": question.action}
+        engine, then = self._simulators[0].engine, original.subject | {"action": original.action}
         # A server's policy may have changed without a new revision.
         is_same_policy = (
-            engine.revision != "server" and question.record.get("policy_revision") == engine.revision
+            engine.revision != "server" and original.record.get("policy_revision") == engine.revision
         )
-        is_whole = "arguments" in question.action and not question.record.get("observed")
+        is_whole = "arguments" in original.action and not original.record.get("observed")
         return (
-            question.outcome if is_same_policy and is_whole and _is_same_input(verdict.input, then) else None
+            original.outcome if is_same_policy and is_whole and _is_same_input(verdict.input, then) else None
         )
 
     def _of_unmatched(self, record: JsonObject) -> list[Difference]:

@@ -43,7 +43,7 @@ async def of_imagined(simulator: Simulator, call: Imagined) -> JsonObject:
     Raises Malformed if the description is not a possible call, and ProxyError if the engine gives no
     decision.
     """
-    verdict = await simulator.verdict(_question(simulator, call), is_redacted=False)
+    verdict = await simulator.verdict(_as_if_recorded(simulator, call), is_redacted=False)
     agent, notes = _agent(simulator, call), []
     if call.tool and not simulator.catalog.named(call.tool).is_declared:
         notes.append(f"No descriptor has the name '{call.tool}', so it is judged as an undeclared tool.")
@@ -59,15 +59,15 @@ async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
     """
     decisions = []
     call = questions.of_call(record)
-    for question in [call, *questions.of_tools(record)] if call else ():
-        now = await simulator.verdict(question)
-        if question.stage != "offer" or "refused" in (question.outcome, now.outcome):
-            given = {name: question.subject[name] for name in ("user", "agent", "context")} | {
-                "action": question.action
+    for original in [call, *questions.of_tools(record)] if call else ():
+        now = await simulator.verdict(original)
+        if original.stage != "offer" or "refused" in (original.outcome, now.outcome):
+            given = {name: original.subject[name] for name in ("user", "agent", "context")} | {
+                "action": original.action
             }
-            reasons = question.recorded["reasons"] + (_outside_policy(record) if question is call else [])
-            verdict = "refused" if reasons else question.outcome
-            then = _described(question.stage, question.action["name"], verdict, reasons, given)
+            reasons = original.recorded["reasons"] + (_outside_policy(record) if original is call else [])
+            verdict = "refused" if reasons else original.outcome
+            then = _described(original.stage, original.action["name"], verdict, reasons, given)
             today = {"verdict": now.outcome, "reasons": now.decision.reasons, "doubts": sorted(now.doubts)}
             decisions.append(then | {"now": today})
     header = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
@@ -93,7 +93,7 @@ def _agent(simulator: Simulator, call: Imagined) -> str:
     return name
 
 
-def _question(simulator: Simulator, call: Imagined) -> Question:
+def _as_if_recorded(simulator: Simulator, call: Imagined) -> Question:
     config, agent = simulator.config, _agent(simulator, call)
     if bool(call.tool) == bool(call.model):
         raise Malformed("name a tool or a model, and not both")

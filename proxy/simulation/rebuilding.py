@@ -82,8 +82,8 @@ class Actions:
             for name in config.upstreams
         }
 
-    def of_model(self, question: Question, user: User) -> Choices:
-        record, then, context = question.record, question.action, question.subject["context"]
+    def of_model(self, original: Question, user: User) -> Choices:
+        record, then, context = original.record, original.action, original.subject["context"]
         requested, wire = str(then.get("requested", then["name"])), record.get("format", "")
         route_input = rules.RouteInput(
             agent=record["agent"],
@@ -118,8 +118,8 @@ class Actions:
             asked_for, asked_for if left[0] == requested and asked_for else list(map(action, left))
         )
 
-    def of_request(self, question: Question) -> Action | Use:
-        then, record = question.action, question.record
+    def of_request(self, original: Question) -> Action | Use:
+        then, record = original.action, original.record
         if then["name"].endswith(".passthrough"):
             types = record.get("argument_types")
             given = None if types is None else {name: _EXAMPLE_OF_TYPE[each] for name, each in types.items()}
@@ -133,12 +133,12 @@ class Actions:
         barred = self._barred(then["upstream"])
         return Action("request", then["name"], then["upstream"], details, None, then["findings"], barred)
 
-    def of_tool(self, question: Question, *, is_redacted: bool) -> Action | Use:
-        then, record, given = question.action, question.record, question.action.get("arguments")
+    def of_tool(self, original: Question, *, is_redacted: bool) -> Action | Use:
+        then, record, given = original.action, original.record, original.action.get("arguments")
         lost = list(masked_in(given, ARGUMENTS)) if is_redacted else []
-        if given is None and question.stage != "offer":
+        if given is None and original.stage != "offer":
             lost = [ARGUMENTS]
-        if question.stage == "execute" and record.get("door") == "mount":
+        if original.stage == "execute" and record.get("door") == "mount":
             in_path = PARAMETER.findall(record["path"])
             path = PARAMETER.sub(lambda found: _segment((given or {}).get(found[1])), record["path"])
             rest = given and {name: each for name, each in given.items() if name not in in_path}
@@ -152,19 +152,19 @@ class Actions:
         name = record.get("aliases", {}).get(then["name"], then["name"])
         tool = self._catalog.named(f"{name}@{then.get('descriptor', {}).get('version')}")
         tool = tool if tool.is_declared else self._catalog.named(name)
-        if question.stage == "execute" and tool.server is None and "door" in record:
+        if original.stage == "execute" and tool.server is None and "door" in record:
             raise ProxyError.because("NOT_FOUND", "action", "NOT_FOUND", f"'{tool.name}' is not a tool.")
-        if not tool.is_declared and tool.server is None and self._was_declared(question):
+        if not tool.is_declared and tool.server is None and self._was_declared(original):
             tool = self._catalog.named(spelling_for_models(tool.name))
         return Use(tool, given, lost)
 
-    def _was_declared(self, question: Question) -> bool:
+    def _was_declared(self, original: Question) -> bool:
         """Returns whether the tool was declared at the time, so that a model knew it by another spelling.
 
         An offer's record has only the tool's name, so for an offer this is inferred from the name.
         """
-        is_on_a_server = question.action["name"].partition(".")[0] in self._config.upstreams
-        return bool(question.action.get("descriptor", {}).get("declared", is_on_a_server))
+        is_on_a_server = original.action["name"].partition(".")[0] in self._config.upstreams
+        return bool(original.action.get("descriptor", {}).get("declared", is_on_a_server))
 
     def at_mount(
         self, upstream: str, method: str, path: str, given: JsonObject | None, lost: list[InputPath]

@@ -85,29 +85,29 @@ class Simulator:
         return any(self.catalog.is_untrusted(self.catalog.named(name)) for name in names)
 
     async def verdict(
-        self, question: Question, *, is_redacted: bool = True, is_untrusted: bool | None = None
+        self, original: Question, *, is_redacted: bool = True, is_untrusted: bool | None = None
     ) -> Verdict:
         """Evaluates one decision. Raises ProxyError if the engine gives no decision.
 
         `is_redacted` says whether the record has been scrubbed. `is_untrusted` overrides its recorded flag.
         """
-        record, doubts = question.record, dict[str, Any]()
+        record, doubts = original.record, dict[str, Any]()
         is_listed = not (is_redacted and is_masked(record.get("user")))
         if not is_listed and (lookalikes := self._users_by_mask.get(record["user"])):
             doubts["the user's id is masked"] = lookalikes
         try:
             user = rebuilding.user_in(self.config, record, is_listed=is_listed)
-            (required, actions), lost = self._actions(question, user, doubts, is_redacted)
+            (required, actions), lost = self._actions(original, user, doubts, is_redacted)
         except ProxyError as refusal:
             reasons = refusal.reasons or [
                 {"part": "action", "code": refusal.code, "message": refusal.message}
             ]
-            return Verdict(Decision(False, reasons), question.stage, question.action["name"])
-        subject = self._subject(question, user, is_untrusted)
-        verdicts = [await self._evaluate(question.stage, subject, each) for each in actions]
+            return Verdict(Decision(False, reasons), original.stage, original.action["name"])
+        subject = self._subject(original, user, is_untrusted)
+        verdicts = [await self._evaluate(original.stage, subject, each) for each in actions]
         verdict = next((each for each in verdicts if each.decision.allow), verdicts[0])
         for action in required if required is not actions else ():
-            if not (own := await self._evaluate(question.stage, subject, action)).decision.allow:
+            if not (own := await self._evaluate(original.stage, subject, action)).decision.allow:
                 verdict = own
         assert verdict.input is not None
         if is_redacted:
@@ -122,26 +122,26 @@ class Simulator:
         return verdict
 
     def _actions(
-        self, question: Question, user: User, doubts: dict[str, Any], is_redacted: bool
+        self, original: Question, user: User, doubts: dict[str, Any], is_redacted: bool
     ) -> tuple[Choices, list[InputPath]]:
-        if question.stage == "model":
-            return self.actions.of_model(question, user), []
-        if question.stage == "request":
-            found = self.actions.of_request(question)
+        if original.stage == "model":
+            return self.actions.of_model(original, user), []
+        if original.stage == "request":
+            found = self.actions.of_request(original)
         else:
-            found = self.actions.of_tool(question, is_redacted=is_redacted)
+            found = self.actions.of_tool(original, is_redacted=is_redacted)
         if isinstance(found, Action):
             return Choices([], [found]), []
-        stage = "execute" if question.stage == "request" else question.stage
+        stage = "execute" if original.stage == "request" else original.stage
         given = None if stage == "offer" else _validated(found, user, doubts)
-        tool = output_tools.as_used_by(self.config.agents[question.record["agent"]], found.tool)
-        action = Action.of_tool(tool, stage, given, question.action.get("findings", ()))
+        tool = output_tools.as_used_by(self.config.agents[original.record["agent"]], found.tool)
+        action = Action.of_tool(tool, stage, given, original.action.get("findings", ()))
         return Choices([], [action]), found.lost
 
-    def _subject(self, question: Question, user: User, is_untrusted: bool | None) -> JsonObject:
+    def _subject(self, original: Question, user: User, is_untrusted: bool | None) -> JsonObject:
         subject, then = (
-            self._inputs.subject(question.record["agent"], user, ClientContext(), None),
-            question.subject,
+            self._inputs.subject(original.record["agent"], user, ClientContext(), None),
+            original.subject,
         )
         context = subject["context"] = subject["context"] | then["context"]
         context["has_approver"] = self._has_approver(then["context"].get("has_approver"))

@@ -122,25 +122,25 @@ class Suggestion:
             elif len(needs.offered) < MAX_NAMES:
                 needs.offered.add(each.action["name"])
 
-    def _is_output(self, question: Question) -> bool:
+    def _is_output(self, original: Question) -> bool:
         """Returns whether the tool is an output tool, which needs no grant and must stay undeclared."""
         agent, tool = (
-            self._config.agents[question.record["agent"]],
-            self._catalog.named(question.action["name"]),
+            self._config.agents[original.record["agent"]],
+            self._catalog.named(original.action["name"]),
         )
         return output_tools.is_output(output_tools.as_used_by(agent, tool))
 
-    def _is_worth_granting(self, question: Question) -> bool:
+    def _is_worth_granting(self, original: Question) -> bool:
         """Returns whether a decision should lead to a grant. If not, it records the reason."""
-        record, name = question.record, question.action["name"]
-        needs, is_own = self.agents[record["agent"]], question.stage not in ("offer", "propose")
-        if codes := {each["code"] for each in question.recorded["reasons"]} - _FIXED_BY_A_GRANT:
+        record, name = original.record, original.action["name"]
+        needs, is_own = self.agents[record["agent"]], original.stage not in ("offer", "propose")
+        if codes := {each["code"] for each in original.recorded["reasons"]} - _FIXED_BY_A_GRANT:
             why = ", ".join(sorted(codes))
-        elif not question.recorded["allow"] and record.get("mode") != "observe":
+        elif not original.recorded["allow"] and record.get("mode") != "observe":
             why = "it was refused"
-        elif question.stage != "model" and not _INJECTED.isdisjoint(question.subject["context"]["flags"]):
+        elif original.stage != "model" and not _INJECTED.isdisjoint(original.subject["context"]["flags"]):
             why = "its conversation was flagged"
-        elif is_own and record.get("status") in (404, 405) and question.stage != "execute":
+        elif is_own and record.get("status") in (404, 405) and original.stage != "execute":
             why = f"the upstream answered {record['status']}"
         elif not _PLAIN_NAME.fullmatch(name):
             why = "its name is masked, or would be read as a pattern"
@@ -148,9 +148,9 @@ class Suggestion:
             why = f"there are more than {MAX_NAMES} names"
         else:
             return True
-        if question.stage != "offer":
+        if original.stage != "offer":
             self._leave_out(
-                record, f"{record['method']} {record['path']}" if question.stage == "request" else name, why
+                record, f"{record['method']} {record['path']}" if original.stage == "request" else name, why
             )
         return False
 
@@ -166,8 +166,8 @@ class Suggestion:
         needs.tools[name] += calls
         needs.level = max(needs.level, LEVELS.index(permission))
 
-    def _use_tool(self, needs: Needs, question: Question) -> None:
-        tool, given = self._catalog.named(question.action["name"]), question.action.get("arguments")
+    def _use_tool(self, needs: Needs, original: Question) -> None:
+        tool, given = self._catalog.named(original.action["name"]), original.action.get("arguments")
         self._grant(needs, tool.name, tool.settings.permission)
         if not tool.is_declared and tool.server is None:
             types = given and {

@@ -12,6 +12,8 @@ from proxy.apps.demo.scenes import Conversation
 
 
 class Exchange(NamedTuple):
+    """The sidecar's response to one model call or tool call."""
+
     request_id: str
     body: JsonObject
 

@@ -47,6 +47,8 @@ class Case(CaseSettings):
 
 
 class Suite(CaseSettings):
+    """A whole file: its cases, and the settings that they share."""
+
     cases: list[Case] = Field(min_length=1)
 
 
