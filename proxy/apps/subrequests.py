@@ -1,7 +1,4 @@
-"""Makes requests for a caller from inside the sidecar.
-
-Each passes the whole pipeline, as the caller's would.
-"""
+"""Makes requests for a caller from inside the sidecar. Each passes the whole pipeline, like the caller's."""
 
 import asyncio
 from collections.abc import Sequence

@@ -37,10 +37,7 @@ _SEAL_PREFIX = signed_text.SEAL_PREFIX.encode()
 _KEPT_FOR = 86400.0
 _LARGEST_STORED_INPUT = 64 * 1024
 _INPUTS_SOUGHT = 64
-"""The number of hosted calls whose inputs are looked up.
-
-Only the last ones of a history can be still to run.
-"""
+"""The number of hosted calls whose inputs are looked up. Only a history's last ones can be still to run."""
 _LARGEST_STORED_REASONING = 256 * 1024
 _CALLS_SOUGHT = 256
 _SHORTEST_PROVIDER_KEY = 24

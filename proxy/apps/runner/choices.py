@@ -16,7 +16,7 @@ from proxy.apps.subrequests import Reply
 from proxy.tools import arguments
 
 Offer = dict[str, JsonObject]
-"""By a tool's own name, its `description` and `parameters`."""
+"""The tools that the model may choose from: each one's `description` and `parameters`, by its own name."""
 
 _KINDS: dict[str, StepKind] = {
     config.ASK: "question",
@@ -30,6 +30,10 @@ _LAST_CALL = "The run must end now. Give your best answer from what is known, an
 
 
 def own_tools(*names: str, output: JsonObject | None = None) -> Offer:
+    """Returns an offer of these built-in tools.
+
+    The one that finishes the run takes an `output` of this schema.
+    """
     offer = {name: deepcopy(config.TOOLS[name]) for name in names}
     if config.FINISH in offer:
         parameters = offer[config.FINISH]["parameters"]
@@ -37,19 +41,24 @@ def own_tools(*names: str, output: JsonObject | None = None) -> Offer:
             del parameters["properties"]["output"]
         else:
             parameters["required"].append("output")
-            if "$ref" not in sizes.as_text(output):  # It would point somewhere else from in here.
+            if "$ref" not in sizes.as_text(output):  # A reference would point elsewhere from in here.
                 parameters["properties"]["output"] = output
     return offer
 
 
 class Chooser:
+    """Asks one run's model what to do next."""
+
     def __init__(self, client: RunClient, settings: Settings, run: Run) -> None:
         self._client, self._settings, self._run = client, settings, run
 
     async def choose(
         self, offer: Offer, task: str = "", output: JsonObject | None = None, *, is_passed_on: bool = False
     ) -> list[Step]:
-        """An answer is a step of the kind `model`, if `offer` has the tool that finishes."""
+        """Asks the model once, and returns the steps that it added to the run.
+
+        A final answer is a step of the kind `model`, if `offer` has the tool that finishes.
+        """
         run, settings = self._run, self._settings
         reply, message = await self._ask(offer, task, is_last=False)
         calls = json_text.objects_at(message, "tool_calls")
@@ -63,14 +72,14 @@ class Chooser:
             name = self._name_of(call)
             step = run.add(_KINDS.get(name, "tool"), name, beside_the_last=len(run.steps) > first)
             self._take_call(step, call, offer, output)
-        for judged in refused:
-            step = run.add("tool", judged.action.name, beside_the_last=len(run.steps) > first)
-            code = judged.decision.reasons[0]["code"] if judged.decision.reasons else "DENIED"
+        for denied in refused:
+            step = run.add("tool", denied.action.name, beside_the_last=len(run.steps) > first)
+            code = denied.decision.reasons[0]["code"] if denied.decision.reasons else "DENIED"
             is_invented = not (
-                judged.action.tool and (judged.action.tool.is_declared or judged.action.tool.server)
+                denied.action.tool and (denied.action.tool.is_declared or denied.action.tool.server)
             )
             step.fail(
-                *(self._no_such(step.name, offer) if is_invented else (code, judged.decision.explanation()))
+                *(self._no_such(step.name, offer) if is_invented else (code, denied.decision.explanation()))
             )
         if not calls and not refused:
             step = run.add("model")
@@ -85,6 +94,7 @@ class Chooser:
         return run.steps[first:]
 
     async def last_words(self) -> str | None:
+        """Returns the model's best final answer for a run that must stop, or None if it gives none."""
         with suppress(Stop, SessionHeld, Unreadable):
             reply, message = await self._ask(own_tools(config.FINISH), _LAST_CALL, is_last=True)
             for call in json_text.objects_at(message, "tool_calls"):
@@ -105,7 +115,7 @@ class Chooser:
             settings, run, tools, task, int(budget / run.scale), self._client.shorten, self.listed_name
         )
         size = prompts.size_of(messages, tools)
-        # Enough is kept back for the last words, unless there is nothing to tell of yet.
+        # Enough is kept back for the last words, unless the run has no step to report yet.
         if (
             not is_last
             and size * run.scale + (size * run.scale / 2 + settings.answer_tokens) * bool(run.steps) > left
@@ -132,7 +142,7 @@ class Chooser:
         if usage and not usage.estimated:
             run.scale = max(run.scale, _MARGIN * usage.input / size)
         message = json_text.object_at(_choice_in(reply), "message")
-        if isinstance(message.get("content"), list):  # Some servers answer in parts.
+        if isinstance(message.get("content"), list):  # Some servers respond in parts.
             parts = json_text.objects_at(message, "content")
             message["content"] = "".join(json_text.text_at(each, "text") for each in parts)
         return reply, message
@@ -163,7 +173,7 @@ class Chooser:
         ).key
 
     def _take_call(self, step: Step, call: JsonObject, offer: Offer, output: JsonObject | None) -> None:
-        """Policy has judged it, but in observe mode it lets anything by."""
+        """Fills in a step from a tool call. The call is checked again, as observe mode lets anything by."""
         step.call = call | {"id": call.get("id") or f"step{step.number:05}"}
         if step.name not in offer:
             step.kind, step.call = "tool", None

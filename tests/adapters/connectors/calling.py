@@ -41,8 +41,8 @@ class Caller:
 
     async def send(self, method, url, headers, body):
         self.requests.append((method, url, headers, body))
-        async with aiohttp.request(method, url, headers=headers, data=body or None) as answer:
-            return Result(answer.status, list(answer.headers.items()), await answer.read())
+        async with aiohttp.request(method, url, headers=headers, data=body or None) as response:
+            return Result(response.status, list(response.headers.items()), await response.read())
 
 
 class Relay:
@@ -58,10 +58,10 @@ class Relay:
         """As a firewall does: the client learns of it only when it next writes."""
         self._faults = dict.fromkeys(self._faults, "forgotten")
 
-    def lose_answers(self):
+    def lose_replies(self):
         self._faults = dict.fromkeys(self._faults, "lose")
 
-    def withhold_answers(self):
+    def withhold_replies(self):
         self._faults = dict.fromkeys(self._faults, "withhold")
 
     async def serve(self, client_reader, client_writer):

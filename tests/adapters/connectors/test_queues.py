@@ -98,9 +98,9 @@ async def test_a_connection_that_died_while_idle_is_replaced_before_sending(queu
     assert (caller.sent, await queue.count(), relay.connections) == (2, 2, 2)
 
 
-async def test_a_lost_answer_is_broken_and_is_not_sent_again(queue):
+async def test_a_lost_response_is_broken_and_is_not_sent_again(queue):
     async with relayed(queue.server) as relay, Caller("queue", relay.url) as caller:
-        caller.on_sending = relay.lose_answers
+        caller.on_sending = relay.lose_replies
         with pytest.raises(Broken, match="closed the connection"):
             await caller.call(queue.operation, key="lost")
         caller.on_sending = lambda: None
@@ -110,7 +110,7 @@ async def test_a_lost_answer_is_broken_and_is_not_sent_again(queue):
 
 async def test_a_call_to_a_silent_broker_can_be_cancelled_and_its_connection_is_not_reused(queue):
     async with relayed(queue.server) as relay, Caller("queue", relay.url) as caller:
-        caller.on_sending = relay.withhold_answers
+        caller.on_sending = relay.withhold_replies
         call = asyncio.create_task(caller.call(queue.operation, key="cancelled"))
         await relay.withheld.wait()
         await cancel(call)

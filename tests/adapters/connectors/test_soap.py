@@ -52,16 +52,16 @@ NOTE = Operation(soap_operation="Note")
 
 
 class Scripted(Caller):
-    """Gets the answers that no sound service would give."""
+    """Gets the responses that no sound service would give."""
 
-    def __init__(self, documents, answer=None, wsdl=None):
+    def __init__(self, documents, response=None, wsdl=None):
         super().__init__("soap", URL, wsdl)
-        self.documents, self.answer = documents, answer or Result(202, [], b"")
+        self.documents, self.response = documents, response or Result(202, [], b"")
 
     async def send(self, method, url, headers, body):
         self.requests.append((method, url, headers, body))
         if method == "POST":
-            return self.answer
+            return self.response
         return (
             Result(200, [], self.documents[url].encode()) if url in self.documents else Result(404, [], b"")
         )
@@ -75,8 +75,8 @@ def service():
 
 @pytest.fixture(scope="module")
 def orders_wsdl(service):
-    with urlopen(service.url + "?wsdl") as answer:
-        return {URL + "?wsdl": answer.read().decode()}
+    with urlopen(service.url + "?wsdl") as response:
+        return {URL + "?wsdl": response.read().decode()}
 
 
 @pytest.fixture
@@ -167,11 +167,11 @@ async def test_a_result_is_bounded(caller):
         ("UTF-16", None, "utf-16"),
     ],
 )
-async def test_chinese_answers_are_read_however_they_are_labelled(orders_wsdl, declared, labelled, actual):
+async def test_chinese_responses_are_read_however_they_are_labelled(orders_wsdl, declared, labelled, actual):
     declaration = f'<?xml version="1.0" encoding="{declared}"?>' if declared else ""
     headers = [("content-type", f"text/xml; charset={labelled}")] if labelled else []
-    answer = Result(200, headers, (declaration + ECHOED.format("王镕")).encode(actual))
-    assert await Scripted(orders_wsdl, answer).call(ECHO) == "王镕"
+    response = Result(200, headers, (declaration + ECHOED.format("王镕")).encode(actual))
+    assert await Scripted(orders_wsdl, response).call(ECHO) == "王镕"
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ async def test_chinese_answers_are_read_however_they_are_labelled(orders_wsdl, d
         (200, '<!DOCTYPE a [<!ENTITY e "x">]>' + ECHOED.format("&e;"), Broken, "has a DTD"),
     ],
 )
-async def test_an_answer_that_is_no_result(orders_wsdl, status, body, failure, message):
+async def test_a_response_that_is_no_result(orders_wsdl, status, body, failure, message):
     with pytest.raises(failure, match=message):
         await Scripted(orders_wsdl, Result(status, [], body.encode())).call(ECHO)
 

@@ -379,7 +379,7 @@ async def test_the_postgres_pool_is_bounded_and_cancelling_stops_the_server(serv
 
 async def test_a_lost_commit_is_broken_after_sending_and_the_next_call_reconnects(server, admin):
     async with relayed(server) as relay, Caller("sql", relay.url) as caller:
-        caller.on_sending = relay.lose_answers
+        caller.on_sending = relay.lose_replies
         with pytest.raises(Broken, match="closed the connection"):
             await caller.write(INSERT, {"id": 3})
         assert (caller.sent, await ids(caller)) == (1, [1, 2, 3])
@@ -387,7 +387,7 @@ async def test_a_lost_commit_is_broken_after_sending_and_the_next_call_reconnect
 
 async def test_a_call_to_a_silent_postgres_can_be_cancelled(server, admin):
     async with relayed(server) as relay, Caller("sql", relay.url, connect_timeout=2) as caller:
-        caller.on_sending = relay.withhold_answers
+        caller.on_sending = relay.withhold_replies
         call = asyncio.create_task(caller.write(INSERT, {"id": 3}))
         await relay.withheld.wait()
         await cancel(call)
