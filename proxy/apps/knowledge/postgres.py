@@ -70,6 +70,8 @@ _ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClient
 
 
 class PostgresDocumentStore(DocumentStore):
+    """The document store that a fleet shares, at `knowledge.url`."""
+
     def __init__(self, url: str) -> None:
         self.place = url
         self._pool: asyncpg.Pool | None = None

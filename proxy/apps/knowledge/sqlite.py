@@ -54,6 +54,8 @@ _INDEXED = "id, '#' || shelf || ' ' || terms FROM chunks WHERE document = ?"
 
 
 class SqliteDocumentStore(DocumentStore):
+    """The default document store, in one local file."""
+
     def __init__(self, file: Path) -> None:
         self.place = file
         self._database = Database(file, _SCHEMA, FORMAT_VERSION, "its knowledge", page_size=_PAGE_BYTES)
