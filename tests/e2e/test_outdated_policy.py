@@ -50,3 +50,6 @@ def test_an_outdated_server_is_not_relied_on(start, upstream, tmp_path):
         assert (response.status, response.code, upstream.received) == (503, "POLICY_UNAVAILABLE", [])
         assert "`--target server` and reload the server" in response.error["message"]
         assert sidecar.admin("/readyz").status == 503
+        checked = command("check", cwd=sidecar.folder)
+        assert checked.returncode == 1
+        assert "policy.opa: its stock rules are outdated" in checked.stderr
