@@ -29,12 +29,12 @@ class Members:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None and (left := self._overlooked()):
+        if error_type is None and (left := self.overlooked()):
             raise Untranslatable(", ".join(map(json_text.quote, left[:8])))
 
-    def _overlooked(self) -> list[str]:
+    def overlooked(self) -> list[str]:
         own = [key for key in sorted(self._unread) if self._source[key] not in _BLANKS]
-        return own + [f"{key}.{each}" for key, inner in self._inner.items() for each in inner._overlooked()]
+        return own + [f"{key}.{each}" for key, inner in self._inner.items() for each in inner.overlooked()]
 
     def value(self, key: str) -> Any:
         self._unread.discard(key)

@@ -153,7 +153,7 @@ class AuditLog:
 
     def expire(self) -> None:
         """Applies retention to this chain and to every idle one. With a key, it also signs the idle ones."""
-        self._expire_own()
+        self.expire_own()
         with contextlib.suppress(OSError):
             for name, paths in segments.in_folder(self.folder).items():
                 oldest = min((segments.status_of(path).st_mtime for path in paths.values()), default=math.inf)
@@ -166,13 +166,13 @@ class AuditLog:
         if is_due or (self.keys.current and not (head and head.signed)):
             try:
                 with contextlib.closing(AuditLog(self.folder, self.settings, name)) as idle:
-                    idle._expire_own()
+                    idle.expire_own()
             except BlockingIOError:
                 pass
             except UnverifiedChain as error:
                 log.warning("Retention passes over an audit chain: %s", error)
 
-    def _expire_own(self) -> None:
+    def expire_own(self) -> None:
         """Deletes this chain's expired segments, after recording each deletion in the chain."""
         try:
             for number, path in segments.in_folder(self.folder).get(self.chain, {}).items():

@@ -35,17 +35,17 @@ class Scrubber:
         self._secrets = sorted(long_enough, key=len, reverse=True)
         self._in_json = [json_text.dump_plain(secret)[1:-1] for secret in self._secrets]
         scanner = (scanner or Scanner()).strict()
-        self._editor = _masking(scanner, (kind for each in scanner.detectors for kind in each.kinds))
-        self._cache: dict[tuple[str, str], str] | None = None
+        self.editor = _masking(scanner, (kind for each in scanner.detectors for kind in each.kinds))
+        self.cache: dict[tuple[str, str], str] | None = None
         self._for_names = _masking(scanner, (*NUMBER_KINDS, "credential", *protected))
 
     def knowing(self, known: Sequence[PatternDetector]) -> "Scrubber":
         """Returns a scrubber that also masks these known values, which no detector might find on its own."""
         if not known:
             return self
-        kinds = [*self._editor.treatments, *(kind for each in known for kind in each.kinds)]
+        kinds = [*self.editor.treatments, *(kind for each in known for kind in each.kinds)]
         extended = copy(self)
-        extended._editor = replace(self._editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
+        extended.editor = replace(self.editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
         return extended
 
     def remembering(self) -> "Scrubber":
@@ -53,24 +53,24 @@ class Scrubber:
 
         It keeps the texts, so use it for one call only.
         """
-        if self._cache is not None:
+        if self.cache is not None:
             return self
         caching = copy(self)
-        caching._cache = {}
+        caching.cache = {}
         return caching
 
     def may_hold(self, text: str, label: str = "") -> bool:
         return True
 
     def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
-        return self._without_secrets(numbers) != numbers or self._editor.may_hold_in_numbers(numbers, label)
+        return self._without_secrets(numbers) != numbers or self.editor.may_hold_in_numbers(numbers, label)
 
     def text(self, text: str, label: str = "") -> str:
-        if self._cache is None:
-            return self._editor.text(self._without_secrets(text), label)
-        if (text, label) not in self._cache:
-            self._cache[text, label] = self._editor.text(self._without_secrets(text), label)
-        return self._cache[text, label]
+        if self.cache is None:
+            return self.editor.text(self._without_secrets(text), label)
+        if (text, label) not in self.cache:
+            self.cache[text, label] = self.editor.text(self._without_secrets(text), label)
+        return self.cache[text, label]
 
     def too_deep(self) -> str:
         return REDACTED
@@ -96,7 +96,7 @@ class Scrubber:
 
     def json(self, value: Any) -> bytes:
         """Returns the value, scrubbed and encoded as JSON."""
-        dumped, editor = json_text.dump_plain(value), self._editor
+        dumped, editor = json_text.dump_plain(value), self.editor
         if editor.known or editor.scanner.json_may_hold(dumped) or self.without_secrets(dumped) != dumped:
             return json_text.dump_plain(edit_value(value, self))
         return dumped

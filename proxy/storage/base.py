@@ -29,7 +29,7 @@ class Storage(ABC):
         """The writes that go on after their call has ended. Closing waits for them."""
         self.losses = Losses()
         self._stores: dict[object, Store] = {}
-        self._process_state: dict[object, Any] = previous._process_state if previous else {}
+        self.kept_in_process: dict[object, Any] = previous.kept_in_process if previous else {}
 
     def get(self, interface: Callable[..., T]) -> T:
         """Returns the store that has this interface, as in `storage.get(TtlStore)`.
@@ -40,9 +40,9 @@ class Storage(ABC):
 
     def process_state(self, kind: type[T]) -> T:
         """Returns the process's one object of this class, which outlives even a change of backend."""
-        if kind not in self._process_state:
-            self._process_state[kind] = kind()
-        return cast(T, self._process_state[kind])
+        if kind not in self.kept_in_process:
+            self.kept_in_process[kind] = kind()
+        return cast(T, self.kept_in_process[kind])
 
     def _add(self, spec: StoreSpec, class_name: str) -> None:
         self._stores[spec.interface] = pkgutil.resolve_name(class_name)(self)

@@ -15,24 +15,24 @@ class Manifest:
     def __init__(self, node: yaml.MappingNode) -> None:
         self.node = node
 
-    def _member(self, key: str) -> yaml.Node | None:
+    def member(self, key: str) -> yaml.Node | None:
         return next((value for name, value in self.node.value if name.value == key), None)
 
     def at(self, *path: str) -> "Manifest | None":
         """Returns the mapping at this path, or None."""
-        found = self._member(path[0])
+        found = self.member(path[0])
         inner = Manifest(found) if isinstance(found, yaml.MappingNode) else None
         return inner.at(*path[1:]) if inner and path[1:] else inner
 
     def text(self, *path: str) -> str | None:
         """Returns the scalar at this path, or None."""
         parent = self.at(*path[:-1]) if path[:-1] else self
-        found = parent._member(path[-1]) if parent else None
+        found = parent.member(path[-1]) if parent else None
         return found.value if isinstance(found, yaml.ScalarNode) and not found.tag.endswith(":null") else None
 
     def each(self, key: str) -> list["Manifest"]:
         """Returns the mappings in the list under this key."""
-        found = self._member(key)
+        found = self.member(key)
         items = found.value if isinstance(found, yaml.SequenceNode) else []
         return [Manifest(each) for each in items if isinstance(each, yaml.MappingNode)]
 

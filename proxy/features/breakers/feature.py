@@ -36,11 +36,11 @@ class BreakerFeature(Feature):
     holds_in_observe_mode = True
 
     def __init__(self, context: BuildContext, previous: Self | None) -> None:
-        self._config, self._scrub = context.config, context.audit.scrubber.text
+        self.config, self._scrub = context.config, context.audit.scrubber.text
         self.groups: dict[str, BreakerGroup] = {}
         """The breakers of each upstream. They outlive a reload that leaves its URL as it is."""
         for name, settings in context.config.upstreams.items():
-            before = previous._config.upstreams.get(name) if previous else None
+            before = previous.config.upstreams.get(name) if previous else None
             is_same_server = before is not None and before.url == settings.url
             self.groups[name] = (
                 previous.groups[name] if previous and is_same_server else BreakerGroup(name, settings)
@@ -51,7 +51,7 @@ class BreakerFeature(Feature):
         return cls(context, previous)
 
     def activate(self) -> None:
-        config = self._config
+        config = self.config
         for name, group in self.groups.items():
             members = {key: each.breaker for key, each in config.models.items() if each.upstream == name}
             members |= {key: each.breaker for key, each in config.tools.items() if each.upstream == name}

@@ -41,14 +41,14 @@ class QuotaFeature(Feature):
         self.store = context.storage.get(QuotaStore)
         self.rules = Quotas(config, context.audit.scrubber.name)
         self._audit_log = context.audit.log
-        self._price_list: SharedList = previous._price_list if previous else SharedList()
-        self._prices = PriceCatalog(config, self._price_list)
-        self._late_reader: LateUsageReader = previous._late_reader if previous else LateUsageReader()
-        self._metrics: QuotaMetrics = previous._metrics if previous else QuotaMetrics(metrics)
+        self.price_list: SharedList = previous.price_list if previous else SharedList()
+        self._prices = PriceCatalog(config, self.price_list)
+        self.late_reader: LateUsageReader = previous.late_reader if previous else LateUsageReader()
+        self.metrics: QuotaMetrics = previous.metrics if previous else QuotaMetrics(metrics)
         self._agents = list(config.agents)
-        self._runaways = RunawayGuard(config, self.store, self._metrics.runaways)
+        self._runaways = RunawayGuard(config, self.store, self.metrics.runaways)
         self._admission = Admission(self.store, self.rules, self._prices, self._runaways)
-        self._billing = Billing(context.storage, self.rules, self._prices, self._metrics)
+        self._billing = Billing(context.storage, self.rules, self._prices, self.metrics)
 
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Self:
@@ -56,18 +56,18 @@ class QuotaFeature(Feature):
 
     def activate(self) -> None:
         self._prices.prepare()
-        self._metrics.expect(self._agents)
+        self.metrics.expect(self._agents)
 
     async def start(self) -> None:
         await self.store.restore_buckets()
-        await self._recover()  # What a killed sidecar spent counts before any new request.
+        await self.recover()  # What a killed sidecar spent counts before any new request.
 
-    async def _recover(self) -> None:
+    async def recover(self) -> None:
         await recovery.recover(self.store, self._audit_log)
 
     @classmethod
     async def run(cls, live: Live[Self]) -> None:
-        await asyncio.gather(maintain_stores(live), recovery.keep_recovering(lambda: live.all[-1]._recover()))
+        await asyncio.gather(maintain_stores(live), recovery.keep_recovering(lambda: live.all[-1].recover()))
 
     async def on_routing(self, flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
         state = flow.state.get(QuotaState)
@@ -104,14 +104,14 @@ class QuotaFeature(Feature):
 
     async def on_disconnect(self, flow: Flow, attempt: ModelAttempt) -> None:
         if charge := attempt.state.get(Charge):
-            await self._late_reader.read(flow, attempt, charge, self.store)
+            await self.late_reader.read(flow, attempt, charge, self.store)
 
     def on_attempt_end(self, flow: Flow, attempt: Attempt, is_last: bool) -> None:
         charge, bill = attempt.state.get(Charge), None
         if charge and isinstance(attempt, ModelAttempt):
             bill = self._billing.bill(flow, attempt, charge)
             if is_last and attempt.sent_at and is_downgraded(attempt):
-                self._metrics.downgrades[(flow.caller.agent,)] += 1
+                self.metrics.downgrades[(flow.caller.agent,)] += 1
         self._settle(flow, charge.reservation if charge else None, bill, is_last=is_last)
 
     def on_record(self, flow: Flow, record: Record) -> None:

@@ -39,8 +39,8 @@ class RedactionFeature(Feature, Redactor):
     def __init__(self, context: BuildContext, previous: Self | None) -> None:
         config, metrics = context.config, context.host.metrics
         self._store = context.storage.get(HashStore)
-        self._detectors: dict[str, Detectors] = detectors_of(
-            config, context.host.client, self._store, list(previous._detectors.values()) if previous else ()
+        self.detectors: dict[str, Detectors] = detectors_of(
+            config, context.host.client, self._store, list(previous.detectors.values()) if previous else ()
         )
         self.kinds = known_kinds(config)
         self._masked = metrics.counter("redactions", "Values masked in answers.", "agent", "kind")
@@ -54,7 +54,7 @@ class RedactionFeature(Feature, Redactor):
 
     def _of(self, agent: str) -> Detectors:
         """Returns the agent's own detectors, or else those of the top-level sections."""
-        return self._detectors.get(agent) or self._detectors[""]
+        return self.detectors.get(agent) or self.detectors[""]
 
     def _editors(self, flow: Flow, attempt: Attempt) -> Editors:
         return Editors(flow, attempt, self._of(flow.caller.agent))

@@ -33,20 +33,20 @@ class _Turn:
 
 class TranscriptFeature(Feature):
     def __init__(self, pending: PendingToolCalls, *, records_text: bool) -> None:
-        self._pending = pending
+        self.pending = pending
         self._records_text = records_text
 
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Self:
         return cls(
-            previous._pending if previous else PendingToolCalls(), records_text=context.config.audit.text
+            previous.pending if previous else PendingToolCalls(), records_text=context.config.audit.text
         )
 
     async def on_request(self, flow: Flow, request: Request) -> None:
         if not isinstance(request, ModelRequest) or request.format.purpose != "generate":
             return
         if request.summary.history.calls or request.summary.stored:
-            flow.state[_Turn].follows = self._pending.find(flow.caller.agent, _keys_of(flow.caller, request))
+            flow.state[_Turn].follows = self.pending.find(flow.caller.agent, _keys_of(flow.caller, request))
         if self._records_text:
             turn = flow.state[_Turn]
             turn.prompt = "" if turn.follows else _last_words(request)
@@ -56,7 +56,7 @@ class TranscriptFeature(Feature):
             attempt.listener = attempt.state[Transcript]
 
     async def on_tool_call(self, flow: Flow, attempt: ModelAttempt, call: DeliveredToolCall) -> None:
-        self._pending.expect(
+        self.pending.expect(
             flow.caller.agent, _key(flow.caller, call.name, call.arguments), _as_earlier(flow)
         )
 
@@ -77,9 +77,9 @@ class TranscriptFeature(Feature):
             return
         if (turn := flow.state.get(_Turn)) and turn.follows and outcome == "ok":
             # The same history with a new question is a new trace.
-            self._pending.forget(caller.agent, _keys_of(caller, attempt.request), turn.follows)
+            self.pending.forget(caller.agent, _keys_of(caller, attempt.request), turn.follows)
         if attempt.proposals and attempt.response_id:
-            self._pending.expect(caller.agent, _key(caller, attempt.response_id), _as_earlier(flow))
+            self.pending.expect(caller.agent, _key(caller, attempt.response_id), _as_earlier(flow))
 
 
 def _response_text(flow: Flow) -> str:
