@@ -81,7 +81,7 @@ def parse(source: bytes | str, *, allow_non_finite: bool = False) -> Any:
     value = None if len(raw) >= _LONG and _is_quicker_to_parse_carefully(raw) else _parse_losslessly(raw)
     if value is None:
         value = _parse_carefully(source, _NON_FINITE if allow_non_finite else _FINITE)
-    if len(raw) > 2 * MAX_DEPTH and _count(raw, b"{") + _count(raw, b"[") > MAX_DEPTH:
+    if len(raw) > 2 * MAX_DEPTH and _count_openings(raw) > MAX_DEPTH:
         _check_depth(value)
     return value
 
@@ -91,9 +91,11 @@ def parse_own(source: bytes) -> Any:
     return _NON_FINITE.decode(source.decode())
 
 
-def _count(raw: bytes, rare: bytes) -> int:
-    """Returns how often a rare byte occurs. `replace` searches a long text ten times as fast as `count`."""
-    return raw.count(rare) if len(raw) < _LONG else len(raw) - len(raw.replace(rare, b""))
+def _count_openings(raw: bytes) -> int:
+    """Returns the number of `{` and `[`. `replace` searches a long text ten times as fast as `count`."""
+    if len(raw) < _LONG:
+        return raw.count(b"{") + raw.count(b"[")
+    return 2 * len(raw) - len(raw.replace(b"{", b"")) - len(raw.replace(b"[", b""))
 
 
 def _is_quicker_to_parse_carefully(raw: bytes) -> bool:

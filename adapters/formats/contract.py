@@ -13,6 +13,7 @@ from adapters.json_text import JsonObject, text_at
 MAX_NAME_LENGTH = 256
 OWN_MARK = "_sg_"
 """The mark in every id and signature that Sidegate makes up, so that none is taken for a provider's."""
+_IMPLAUSIBLE_COUNT = 2**48
 _MOST_ALLOWED = 10**12
 _FAILURE = re.compile(
     r"""\s*(?:\w*(?:error|exception)(?: \w+){0,4}:|an error occurred|traceback \(most|(?:错误|失败)[:：]"""
@@ -220,7 +221,16 @@ class SkimmedEvent(NamedTuple):
 def count_at(parent: object, key: str) -> int:
     """Returns the token count under `key`, or zero for anything that is not a plausible count."""
     count = parent.get(key) if isinstance(parent, dict) else None
-    return count if type(count) is int and 0 < count < 2**48 else 0
+    return count if type(count) is int and 0 < count < _IMPLAUSIBLE_COUNT else 0
+
+
+def counts_in(parent: object) -> dict[str, int]:
+    """Returns the members that are plausible token counts above zero."""
+    if not isinstance(parent, dict):
+        return {}
+    return {
+        key: count for key, count in parent.items() if type(count) is int and 0 < count < _IMPLAUSIBLE_COUNT
+    }
 
 
 def allowed_at(parent: JsonObject, key: str) -> int:
@@ -228,8 +238,7 @@ def allowed_at(parent: JsonObject, key: str) -> int:
 
     Some servers take 5000.0 and "5000" too.
     """
-    given = parent.get(key)
-    if isinstance(given, (int, float, str)):
+    if (given := parent.get(key)) and isinstance(given, (int, float, str)):
         with suppress(ValueError, OverflowError):
             return max(0, math.ceil(min(float(given), _MOST_ALLOWED)))
     return 0

@@ -13,6 +13,7 @@ _HOLDING_A_FILE = frozenset(
     {"image_url", "input_audio", "file", "file_data", "source", "inlineData", "inline_data"}
 )
 _NAMING_A_FILE = frozenset({"file_id", "file_url", "fileData", "file_data", "video_url", "audio"})
+_ABOUT_A_FILE = _HOLDING_A_FILE | _NAMING_A_FILE
 _IMAGE_PARTS = ("image", "image_url", "input_image", "computer_screenshot")
 
 
@@ -35,24 +36,26 @@ def texts_in(request: Any) -> Iterator[str]:
 
 def files_in(request: Any) -> list[int]:
     """Returns the size of each inline file. Only its place in a message shows that a string is not text."""
-    sizes = (_file_size(member) for _, key, member in _members_of_parts(request) if key in _HOLDING_A_FILE)
+    sizes = (
+        _file_size(part[key]) for part in _parts_with_files(request) for key in _HOLDING_A_FILE & part.keys()
+    )
     return [size for size in sizes if size]
 
 
-def _members_of_parts(request: Any) -> Iterator[tuple[JsonObject, str, Any]]:
-    """Yields each member that could hold a file, after its part of a message and its key."""
-    pending = [request]
-    while pending:
-        each = pending.pop()
+def _parts_with_files(request: Any) -> list[JsonObject]:
+    """Returns the parts of messages that have a member which could hold or name a file."""
+    found, pending = [], [request]
+    for each in pending:
         if isinstance(each, list):
             if each and not isinstance(each[0], int):  # A list of token ids has no parts, and is long.
                 pending += each
         elif isinstance(each, dict) and each.get("type") not in _CALL_BLOCKS:
-            for key, member in each.items():
-                if key in _HOLDING_PARTS:
-                    pending.append(member)
-                else:
-                    yield each, key, member
+            if not _ABOUT_A_FILE.isdisjoint(each):
+                found.append(each)
+            for key in _HOLDING_PARTS.intersection(each):
+                if not isinstance(each[key], str):
+                    pending.append(each[key])
+    return found
 
 
 def _file_size(holder: Any) -> int:
@@ -65,10 +68,10 @@ def _file_size(holder: Any) -> int:
 
 def count_files(request: Any) -> tuple[int, int]:
     """Returns how many images a request holds or names, and how many sounds, videos and documents."""
+    if not (parts := _parts_with_files(request)):
+        return 0, 0
     are_images = [
-        _is_image(part, member)
-        for part, key, member in _members_of_parts(request)
-        if member and (key in _HOLDING_A_FILE or key in _NAMING_A_FILE)
+        _is_image(part, part[key]) for part in parts for key in _ABOUT_A_FILE & part.keys() if part[key]
     ]
     return are_images.count(True), are_images.count(False)
 

@@ -1,6 +1,6 @@
 """Reads token counts in OpenAI's style, in each of the ways that compatible servers report them."""
 
-from adapters.formats.contract import Usage, count_at
+from adapters.formats.contract import Usage, counts_in
 
 
 def read_counts(usage: object, prompt: str, completion: str) -> Usage | None:
@@ -10,14 +10,16 @@ def read_counts(usage: object, prompt: str, completion: str) -> Usage | None:
     """
     if not isinstance(usage, dict) or not usage:
         return None
-    of_prompt, of_response = usage.get(f"{prompt}_tokens_details"), usage.get(f"{completion}_tokens_details")
-    tokens_in, written = count_at(usage, f"{prompt}_tokens"), count_at(usage, f"{completion}_tokens")
-    total = count_at(usage, "total_tokens")
-    reasoning = count_at(of_response, "reasoning_tokens") or count_at(usage, "reasoning_tokens")
+    counts = counts_in(usage)
+    of_prompt = counts_in(usage.get(f"{prompt}_tokens_details"))
+    of_response = counts_in(usage.get(f"{completion}_tokens_details"))
+    tokens_in, written = counts.get(f"{prompt}_tokens", 0), counts.get(f"{completion}_tokens", 0)
+    total = counts.get("total_tokens", 0)
+    reasoning = of_response.get("reasoning_tokens") or counts.get("reasoning_tokens", 0)
     if not tokens_in and f"{prompt}_tokens" not in usage:  # Some embedding servers give only the total.
         tokens_in = max(0, total - written)
     # Gateways in front of Claude may count the cache beside the prompt, as Anthropic does.
-    read, stored = (count_at(usage, f"cache_{each}_input_tokens") for each in ("read", "creation"))
+    read, stored = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
     if total >= tokens_in + written + read + stored:
         tokens_in += read + stored
     # Reasoning is billed as output, but some servers count it beside that, or only in the total.
@@ -26,23 +28,23 @@ def read_counts(usage: object, prompt: str, completion: str) -> Usage | None:
     else:
         output = written + reasoning if reasoning > written else written
     cached = (
-        count_at(of_prompt, "cached_tokens")
-        or count_at(usage.get("prompt_token_details"), "cached_tokens")  # Mistral
-        or count_at(usage, "num_cached_tokens")  # Mistral
-        or count_at(usage, "prompt_cache_hit_tokens")  # DeepSeek
-        or count_at(usage, "cached_tokens")  # Moonshot and Together
+        of_prompt.get("cached_tokens")
+        or counts_in(usage.get("prompt_token_details")).get("cached_tokens")  # Mistral
+        or counts.get("num_cached_tokens")  # Mistral
+        or counts.get("prompt_cache_hit_tokens")  # DeepSeek
+        or counts.get("cached_tokens")  # Moonshot and Together
         or read
     )
     return Usage(
         input=tokens_in,
         output=output,
         cached=cached,
-        cache_write=count_at(of_prompt, "cache_write_tokens")
-        or count_at(of_prompt, "cache_creation_input_tokens")  # Qwen
+        cache_write=of_prompt.get("cache_write_tokens")
+        or of_prompt.get("cache_creation_input_tokens")  # Qwen
         or stored,
         reasoning=reasoning or output - written,
-        image_input=count_at(of_prompt, "image_tokens"),
-        image_output=count_at(of_response, "image_tokens"),
-        audio_input=count_at(of_prompt, "audio_tokens"),
-        audio_output=count_at(of_response, "audio_tokens"),
+        image_input=of_prompt.get("image_tokens", 0),
+        image_output=of_response.get("image_tokens", 0),
+        audio_input=of_prompt.get("audio_tokens", 0),
+        audio_output=of_response.get("audio_tokens", 0),
     )

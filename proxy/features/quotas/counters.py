@@ -47,6 +47,24 @@ class _Table(OrderedDict[int, complex]):
         self.per_second = 0.0
         self.unsaved: set[int] = set()
 
+    def used(self, counter: QuotaCounter, now: float) -> float:
+        """Returns how much of a bucket is used, after what has refilled since it was last set."""
+        if (bucket := self.get(key := counter.bucket_id)) is None:
+            return 0.0
+        self.move_to_end(key)  # Being refused must not be the way to a fresh bucket.
+        used = bucket.real
+        if used > counter.capacity and counter.measure == REQUESTS:  # The limit was lowered.
+            used = counter.capacity
+        used -= (now - bucket.imag) * counter.per_second
+        return used if used > 0 else 0.0
+
+    def set_used(self, counter: QuotaCounter, used: float, now: float) -> None:
+        self[key := counter.bucket_id], self.per_second = complex(used, now), counter.per_second
+        if counter.is_saved:
+            self.unsaved.add(key)
+        if len(self) > MAX_BUCKETS:
+            self.forget_oldest()
+
     def sweep(self, now: float) -> None:
         """Forgets the oldest buckets, as far as they are full again."""
         for _ in range(min(len(self), _SWEPT_AT_ONCE)):
@@ -80,7 +98,8 @@ class Counters:
         blocking, takes, held_at, needs = [], [], self._held, reservation.needs
         for counter in reservation.gates:
             measure, held = counter.measure, held_at.get(counter.key, 0)
-            used: float
+            used: float = 0
+            table = None
             if measure == MONEY:
                 used = spent(counter)
                 most = (
@@ -95,18 +114,20 @@ class Counters:
                 ):
                     blocking.append(Reading(counter, used, held, counter.key in self._loose))
             else:
-                used = self._used(counter, now) if counter.per_second else 0
+                if counter.per_second:
+                    table = self._table_of(counter)
+                    used = table.used(counter, now)
                 need = reservation.needed(counter) if measure == TOKENS else 1
                 if used + held + need > counter.capacity + counter.slack + _ROUNDING:
                     blocking.append(Reading(counter, used, held))
-            takes.append((counter, used, held))
-        for counter, used, held in () if blocking else takes:
+            takes.append((counter, table, used, held))
+        for counter, table, used, held in () if blocking else takes:
             if counter.measure >= CONCURRENT:
                 held_at[counter.key] = held + reservation.holds[counter.measure]
                 if reservation.margin and counter.measure == MONEY:
                     self._loose.setdefault(counter.key, set()).add(reservation)
-            else:
-                self._set(counter, used + 1, now)
+            elif table is not None:
+                table.set_used(counter, used + 1, now)
                 if counter.measure == PACE:
                     reservation.delay = (used + 1 - counter.capacity) / counter.per_second
         return blocking
@@ -128,7 +149,8 @@ class Counters:
         """Takes the tokens that a call has used from the token buckets among these counters."""
         for counter in gates:
             if counter.measure == TOKENS:
-                self._set(counter, self._used(counter, now) + tokens, now)
+                table = self._table_of(counter)
+                table.set_used(counter, table.used(counter, now) + tokens, now)
 
     def sweep(self, now: float) -> None:
         """Forgets buckets that are full again."""
@@ -164,31 +186,12 @@ class Counters:
     def _widest_margin(self, budget: QuotaCounter) -> int:
         return max((each.margin for each in self._loose.get(budget.key, ())), default=0)
 
-    def _table_with(self, counter: QuotaCounter, key: int) -> _Table:
+    def _table_of(self, counter: QuotaCounter) -> _Table:
         """Returns the table that has the bucket, or else the agent's own. Agents share a user's bucket."""
-        tables = self._tables[counter.table]
+        tables, key = self._tables[counter.table], counter.bucket_id
         for table in tables.values():
             if key in table:
                 return table
         if counter.agent not in tables:
             tables[counter.agent] = _Table()
         return tables[counter.agent]
-
-    def _used(self, counter: QuotaCounter, now: float) -> float:
-        table = self._table_with(counter, key := counter.bucket_id)
-        if (bucket := table.get(key)) is None:
-            return 0.0
-        table.move_to_end(key)  # Being refused must not be the way to a fresh bucket.
-        used, then = bucket.real, bucket.imag
-        if used > counter.capacity and counter.measure == REQUESTS:  # The limit was lowered.
-            used = counter.capacity
-        used -= (now - then) * counter.per_second
-        return used if used > 0 else 0.0
-
-    def _set(self, counter: QuotaCounter, used: float, now: float) -> None:
-        table = self._table_with(counter, key := counter.bucket_id)
-        table[key], table.per_second = complex(used, now), counter.per_second
-        if counter.is_saved:
-            table.unsaved.add(key)
-        if len(table) > MAX_BUCKETS:
-            table.forget_oldest()

@@ -91,9 +91,10 @@ def output_bound(attempt: ModelAttempt, charge: Charge, prices: PriceCatalog) ->
     """Returns the most that the model can write in this attempt, whatever the request says."""
     if attempt.request.format.purpose != "generate":
         return 0
-    if not charge.most_output and attempt.translator and attempt.candidate.format.default_cap:
-        return attempt.candidate.format.default_cap
-    return prices.output_bound(*attempt.candidate.key) * charge.choices
+    candidate = attempt.candidate
+    if attempt.translator and not charge.most_output and candidate.format.default_cap:
+        return candidate.format.default_cap
+    return prices.output_bound(candidate.upstream.name, candidate.id) * charge.choices
 
 
 def _most_input(flow: Flow, attempt: ModelAttempt, charge: Charge, prices: PriceCatalog) -> int:

@@ -35,7 +35,7 @@ class PriceCatalog:
         self._urls = {name: each.url for name, each in config.upstreams.items()}
         self._listed = PriceList()
         self.is_loaded = self._shared is None
-        self._published_output = lru_cache(_MAX_REMEMBERED)(token_bounds.output_bound)
+        self._published_output = lru_cache(_MAX_REMEMBERED)(self._look_up_output)
         self._longer_outputs: dict[tuple[str, str], int] = {}
 
     def prepare(self) -> None:
@@ -47,6 +47,7 @@ class PriceCatalog:
         """Waits for the list, if this configuration uses it."""
         if self._shared and not self.is_loaded:
             self._listed, self.is_loaded = await asyncio.shield(self._shared.loading()), True
+            self._published_output.cache_clear()
 
     def tariff(self, name: str, upstream: str, model_id: str, now: float) -> ModelPrice | None:
         """Returns a model's price at this time, or None if it has none."""
@@ -59,7 +60,10 @@ class PriceCatalog:
 
     def output_bound(self, upstream: str, model_id: str) -> int:
         """Returns the most tokens in one response of the model."""
-        return self._longer_outputs.get((upstream, model_id)) or self._published_output(
+        return self._longer_outputs.get((upstream, model_id)) or self._published_output(upstream, model_id)
+
+    def _look_up_output(self, upstream: str, model_id: str) -> int:
+        return token_bounds.output_bound(
             model_id, self._listed.context_window(self._urls[upstream], model_id)
         )
 

@@ -65,6 +65,8 @@ class ModelPrice:
         fresh = max(0, usage.input - usage.cached - usage.cache_write)
         cache = usage.cached * rates.cached + usage.cache_write * rates.cache_write
         cache += usage.cache_write_1h * (rates.cache_write_1h - rates.cache_write)
+        if not (usage.image_input or usage.audio_input or usage.image_output or usage.audio_output):
+            return fresh * rates.input + cache + usage.output * rates.output
         prompt = _cost(
             fresh, rates.input, (usage.image_input, rates.image_input), (usage.audio_input, rates.audio_input)
         )
