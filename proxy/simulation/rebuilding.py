@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from adapters import http_arguments
+from adapters import form_fields, http_arguments
 from adapters.errors import Malformed
 from adapters.http_requests import PARAMETER
 from adapters.json_text import JsonObject
@@ -180,7 +180,7 @@ class Actions:
         if match:
             tool, texts = match
             in_path = {
-                name: http_arguments.typed(text, tool.properties.get(name)) for name, text in texts.items()
+                name: form_fields.typed(text, tool.properties.get(name)) for name, text in texts.items()
             }
             return Use(
                 tool, None if given is None else given | in_path, [*lost, *masked_in(in_path, ARGUMENTS)]
@@ -211,7 +211,7 @@ class Actions:
 def _retyped(use: Use, names: list[str]) -> JsonObject:
     given = use.arguments or {}
     return given | {
-        name: http_arguments.typed(http_arguments.spelling(given[name]), use.tool.properties.get(name))
+        name: form_fields.typed(http_arguments.spelling(given[name]), use.tool.properties.get(name))
         for name in names
         if not isinstance(given[name], dict | list)
     }

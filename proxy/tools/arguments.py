@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from adapters import http_arguments, json_schema, json_text
+from adapters import form_fields, http_arguments, json_schema, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject, quote
 from proxy.errors import ProxyError
@@ -58,7 +58,7 @@ def bound_values(tool: Tool, user: User) -> JsonObject:
     """Returns the value of each bound argument. An unknown user or tenant is left out: policy denies that."""
     known = {"tenant": user.trusted_tenant, "user": user.id if user.trusted else None}
     return {
-        name: http_arguments.typed(text, tool.properties.get(name))
+        name: form_fields.typed(text, tool.properties.get(name))
         for name, source in tool.settings.bind.items()
         if (text := known[source]) is not None
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from adapters import http_arguments, json_text
+from adapters import form_fields, http_arguments, json_text
 from adapters.errors import Malformed
 from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
@@ -52,7 +52,7 @@ def _typed(before: Any, after: Any, expected: Any) -> Any:
         return {
             name: _typed(before.get(name, each), each, properties.get(name)) for name, each in after.items()
         }
-    return http_arguments.typed(after, expected)
+    return form_fields.typed(after, expected)
 
 
 def _spelt_like(proposed: Any, given: JsonObject) -> Any:
