@@ -5,7 +5,6 @@ from typing import Any
 
 from adapters import form_fields, json_text
 from adapters.errors import Malformed, TooLarge, UnsupportedEncoding
-from adapters.form_fields import typed as typed
 from adapters.json_text import JsonObject, quote
 
 MAX_FIELDS = 1000
@@ -31,7 +30,7 @@ def gather(
     `texts` come from the path and the headers. The schema's `properties` and `$defs` give them types. With
     `form_may_be_in_query` and no body, the query's fields that only the body declares are read as the body's.
     """
-    arguments = {name: typed(text, properties.get(name)) for name, text in texts.items()}
+    arguments = {name: form_fields.typed(text, properties.get(name)) for name, text in texts.items()}
     inside = _properties_of(properties.get(body_name), definitions or {}) if body_name else properties
     content = read_body(body, content_type, inside, definitions)
     if not isinstance(content, dict) or (body_name and body):
