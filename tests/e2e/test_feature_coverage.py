@@ -1,4 +1,4 @@
-"""Every pair of ingress and feature: the feature acts on a request at that ingress, or says here why it cannot.
+"""Every pair of ingress and feature: the feature acts at that ingress, or this file says why it cannot.
 
 Both lists come from the source, so a new ingress or a new feature fails these tests until it is covered.
 """
@@ -317,4 +317,4 @@ def test_the_feature_covers_the_ingress(request, upstream, ingress, feature):
 def test_nothing_is_listed_that_the_source_lacks():
     assert set(INGRESSES) <= set(ingresses())
     assert set(CHECKS) <= set(FEATURES)
-    assert EXEMPT <= set(product(INGRESSES, CHECKS))
+    assert set(product(INGRESSES, CHECKS)) >= EXEMPT
