@@ -1,4 +1,4 @@
-"""Health, readiness, metrics, the admin API and the console."""
+"""Dispatches the requests to the admin port: health, readiness, metrics, the admin API and the console."""
 
 import asyncio
 from collections.abc import Iterator
@@ -9,27 +9,29 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from adapters.errors import Unreadable
-from proxy.admin import api, gauges, origins
-from proxy.admin.access import Access
-from proxy.admin.api import Process
-from proxy.admin.routes import ROUTES
+from proxy.admin import gauges, origins, sign_in
+from proxy.admin.routes import route_of
+from proxy.admin_support import api
+from proxy.admin_support.access import Access, Watchers
+from proxy.admin_support.api import GenerationView, Process
 from proxy.core.ingress import TOOL_ERRORS
 from proxy.errors import ProxyError
-from proxy.generation import Generation
 from proxy.policy import probe
 
 
 class AdminApp(Collector):
+    """The request handler of the admin port, which is also the collector of this process's metrics."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
-        self._watched_at: dict[tuple[object, ...], float] = {}
+        self._watchers = Watchers()
         self._stored: list[Metric] = []
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._process.generation.host.metrics.collect()
+        yield from self._process.generation.context.host.metrics.collect()
         yield from gauges.collect(self._process)
         yield from self._stored
 
@@ -46,21 +48,21 @@ class AdminApp(Collector):
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
         try:
             if path == "/" or path.startswith("/console/"):
-                from proxy.admin import assets  # It costs nothing until it is opened.
+                from proxy.admin import assets  # The console costs nothing until it is opened.
 
                 return assets.serve(request, generation)
             return await self._api(request)
         except Unreadable as error:
             return error_response(ProxyError.of_request(error))
-        except ProxyError as refusal:
-            return error_response(refusal)
+        except ProxyError as error:
+            return error_response(error)
 
     async def _api(self, request: web.BaseRequest) -> web.Response:
         if request.path.startswith("/api/"):
             origins.require_own(request)
-            operator = await api.identify(request, self._process.generation)
-            if route := next((each for each in ROUTES if each.arguments_in(request) is not None), None):
-                serving = Access(self._process, operator, route, request, self._watched_at).serve()
+            operator = await sign_in.identify(request, self._process.generation)
+            if route := route_of(request):
+                serving = Access(self._process, operator, route, request, self._watchers).serve()
                 # A change that has begun is finished and audited, even if its caller leaves.
                 return await (serving if route.method == "GET" else asyncio.shield(serving))
         known = "/healthz, /readyz, /metrics, /api/status, /api/approvals, /api/breakers, /api/tools"
@@ -68,7 +70,7 @@ class AdminApp(Collector):
             "NOT_FOUND", f"This is the admin port. It has the console at /, {known} and /api/audit/calls."
         )
 
-    async def _why_not_ready(self, generation: Generation) -> str | None:
+    async def _why_not_ready(self, generation: GenerationView) -> str | None:
         if self._process.is_leaving:
             return "Shutting down."
         if not generation.audit.log.healthy:
@@ -78,8 +80,8 @@ class AdminApp(Collector):
         )
 
 
-def error_response(refusal: ProxyError) -> web.Response:
-    headers = refusal.headers()
+def error_response(error: ProxyError) -> web.Response:
+    headers = error.headers()
     if "Location" in headers:
         headers["Location"] = f"/api{headers['Location']}"
-    return api.answer(TOOL_ERRORS.error_body(refusal, ""), refusal.status, headers)
+    return api.json_response(TOOL_ERRORS.error_body(error, ""), error.status, headers)

@@ -1,4 +1,4 @@
-"""The console's files, and the policy under which a browser runs them."""
+"""Serves the console's files, with the security policy under which a browser runs them."""
 
 import hashlib
 from functools import cache
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from aiohttp import web
 
+from proxy.admin_support.api import GenerationView
 from proxy.errors import ProxyError
-from proxy.generation import Generation
 
 _FOLDER = Path(__file__).with_name("console")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -28,11 +28,11 @@ _HEADERS = {
 
 @cache
 def _files() -> dict[str, bytes]:
-    """A request only ever names a key of this table, never a path."""
+    """Returns the console's files by name. A request only ever names a key of this table, never a path."""
     return {path.name: path.read_bytes() for path in _FOLDER.iterdir() if path.suffix in _TYPES}
 
 
-def serve(request: web.BaseRequest, generation: Generation) -> web.Response:
+def serve(request: web.BaseRequest, generation: GenerationView) -> web.Response:
     name, status = request.path.removeprefix("/console/"), 200
     if request.method not in ("GET", "HEAD") or name.endswith(".html"):
         name = ""
@@ -42,7 +42,7 @@ def serve(request: web.BaseRequest, generation: Generation) -> web.Response:
     if (body := _files().get(name)) is None:
         raise ProxyError("NOT_FOUND", "The console has no such file. It starts at /.")
     headers = _HEADERS | {"ETag": f'"{hashlib.sha256(body).hexdigest()[:16]}"'}
-    if "Sec-Fetch-Site" in request.headers:  # A secure context. In any other, a browser complains of this.
+    if "Sec-Fetch-Site" in request.headers:  # Outside a secure context, a browser warns of this header.
         headers["Cross-Origin-Opener-Policy"] = "same-origin"
     if status == 200 and request.headers.get("If-None-Match") == headers["ETag"]:
         return web.Response(status=304, headers=headers)

@@ -1,4 +1,4 @@
-"""The routes that the console reads from: totals, the log, and explanations. None changes anything."""
+"""The routes from which the console reads totals, the audit log and explanations. None changes anything."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,52 +7,35 @@ from aiohttp import web
 
 from adapters import json_text
 from adapters.errors import Malformed
-from proxy.admin import api, parameters
-from proxy.admin.access import Access
-from proxy.admin.api import Process
+from proxy.admin import parameters
 from proxy.admin.parameters import FILTERS, PAGING
 from proxy.admin.reading import checked, lookups
 from proxy.admin.reading.traffic import WINDOWS, totals
+from proxy.admin_support import api
+from proxy.admin_support.access import Access
+from proxy.admin_support.api import GenerationView, Process
+from proxy.admin_support.parameters import given
 from proxy.admin_support.reader.child import Job
+from proxy.admin_support.reader.shared import FOR_SEARCHES, FOR_TOTALS
 from proxy.admin_support.reader.worker import Worker
 from proxy.audit.report import of as report_of
-from proxy.config.schema import Config
-from proxy.features.quotas.admin.spend import budgets_of, by_agent
-from proxy.features.quotas.feature import QuotaFeature
-from proxy.features.quotas.store.base import QuotaStore
-from proxy.generation import Generation
 from proxy.simulation import explanation
 from proxy.simulation.simulator import Simulator
 
 _EVENTS = ("revision", "registry", "breaker", "approval", "access", "shadow")
-# Two, so that a long search does not stop the charts. Neither has a process before its first job.
-_FOR_TOTALS, _FOR_SEARCHES = Worker(), Worker()
 
 
 async def traffic(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    values = parameters.given(request, ("window", "agent"))
+    values = given(request, ("window", "agent"))
     if (window := values.get("window", "1h")) not in WINDOWS:
         raise Malformed(f"`window` must be one of {', '.join(WINDOWS)}")
     access.record_allowed()
     job = partial(totals, process.generation.audit.log.folder, window, access.tenant, values.get("agent"))
-    return api.answer(await _read_log(process, access, job, _FOR_TOTALS))
-
-
-async def spend(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    generation = process.generation
-    if request.query:
-        raise Malformed("this route takes no parameters; `sidegate usage` has filters")
-    config, quotas = generation.config, generation.feature(QuotaFeature).rules
-    today = quotas.calendar.day(generation.storage.get(QuotaStore).now())
-    # A product's budget is shared by all its tenants, so it says nothing of one.
-    budgets = {} if access.tenant else {name: budgets_of(quotas, name, today) for name in config.agents}
-    store = Config.model_construct(state=config.state, spend=config.spend)
-    job = partial(by_agent, store, today, access.tenant and quotas.label(access.tenant), budgets)
-    return api.answer(await _FOR_TOTALS.run(job, access.tenant))
+    return api.json_response(await _read_log(process, access, job, FOR_TOTALS))
 
 
 async def calls(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    values = parameters.given(request, (*FILTERS, *PAGING))
+    values = given(request, (*FILTERS, *PAGING))
     query, page = parameters.query_of(values, access.tenant), parameters.page_of(values)
     return await _search(
         process, access, partial(lookups.calls, process.generation.audit.log.folder, query, page)
@@ -60,7 +43,7 @@ async def calls(process: Process, access: Access, request: web.BaseRequest) -> w
 
 
 async def events(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    values = parameters.given(request, ("event", "since", "until", *PAGING))
+    values = given(request, ("event", "since", "until", *PAGING))
     names = values.get("event", "revision").split(",")
     if not set(names) <= set(_EVENTS):
         raise Malformed(f"`event` must be one or more of {', '.join(_EVENTS)}")
@@ -71,16 +54,16 @@ async def events(process: Process, access: Access, request: web.BaseRequest) -> 
 
 
 async def report(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    query = parameters.query_of({"since": "1d"} | parameters.given(request, FILTERS), access.tenant)
+    query = parameters.query_of({"since": "1d"} | given(request, FILTERS), access.tenant)
     return await _search(process, access, partial(report_of, process.generation.audit.log.folder, query))
 
 
 async def _search(process: Process, access: Access, job: Job) -> web.Response:
     access.record_allowed()
-    return api.answer(await _read_log(process, access, job))
+    return api.json_response(await _read_log(process, access, job))
 
 
-async def _read_log(process: Process, access: Access, job: Job, worker: Worker = _FOR_SEARCHES) -> bytes:
+async def _read_log(process: Process, access: Access, job: Job, worker: Worker = FOR_SEARCHES) -> bytes:
     return await worker.run(
         partial(checked.run, job, process.generation.audit.log.folder, access.tenant), access.tenant
     )
@@ -88,25 +71,28 @@ async def _read_log(process: Process, access: Access, job: Job, worker: Worker =
 
 async def trace(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     job = partial(lookups.trace_of, process.generation.audit.log.folder, name, access.tenant)
-    return api.answer(await _read_log(process, access, job))
+    return api.json_response(await _read_log(process, access, job))
 
 
 async def explain(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
     job = partial(lookups.call_of, process.generation.audit.log.folder, name, access.tenant)
     record = json_text.parse_object(await _read_log(process, access, job))
-    explained = await explanation.of_record(_judge(process.generation, access, record.get("user")), record)
-    return api.answer(explained | {key: record[key] for key in ("incomplete",) if key in record})
+    explained = await explanation.of_record(
+        _simulator(process.generation, access, record.get("user")), record
+    )
+    return api.json_response(explained | {key: record[key] for key in ("incomplete",) if key in record})
 
 
 async def imagine(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
+    """Explains the decision on a call that the request describes."""
     call = parameters.imagined_in(await api.body_of(request))
     call = replace(call, tenant=call.tenant or access.tenant)
     access.require(call.tenant)
-    return api.answer(await explanation.of_imagined(_judge(process.generation, access), call))
+    return api.json_response(await explanation.of_imagined(_simulator(process.generation, access), call))
 
 
-def _judge(generation: Generation, access: Access, recorded_user: str | None = None) -> Simulator:
-    """Returns a judge that knows only the users within reach, so that any other looks like a stranger.
+def _simulator(generation: GenerationView, access: Access, recorded_user: str | None = None) -> Simulator:
+    """Returns a simulator that knows only the users within reach, so that any other looks unknown.
 
     A listed user without a tenant is known for a call that they made in the reader's tenant.
     """

@@ -8,6 +8,7 @@ CONSOLE_HEADER = "X-Sidegate-Console"
 
 
 def require_own(request: web.BaseRequest) -> None:
+    """Refuses a request that could change something, if a page of another origin sent it."""
     if request.method not in ("GET", "HEAD") and _is_from_another_origin(request):
         raise ProxyError.denied(
             "user", "ANOTHER_ORIGIN", "A page from another origin cannot use the admin API."

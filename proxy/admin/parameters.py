@@ -1,9 +1,6 @@
-"""What a request to the console's API asks for, checked."""
+"""Turns the parameters of the console's requests into checked queries, pages and described calls."""
 
-from collections.abc import Collection
 from dataclasses import fields
-
-from aiohttp import web
 
 from adapters import json_text
 from adapters.errors import Malformed
@@ -22,17 +19,8 @@ _LISTS = ("roles", "labels", "flags")
 _MAX_LISTED = 64
 
 
-def given(request: web.BaseRequest, known: Collection[str]) -> dict[str, str]:
-    """A misspelt filter would otherwise widen the answer unnoticed."""
-    for key in request.query:
-        if key not in known:
-            raise Malformed(f"{json_text.quote(key)} is not one of the parameters {', '.join(known)}")
-        if len(request.query.getall(key)) > 1:
-            raise Malformed(f"`{key}` is given twice")
-    return {key: value for key, value in request.query.items() if checked(value, f"`{key}`")}
-
-
 def query_of(values: dict[str, str], tenant: str | None) -> Query:
+    """Returns the query for these filters, confined to the reader's tenant if there is one."""
     filters: dict[str, str | None] = {key: values[key] for key in FILTERS if key in values}
     try:
         filters["since"] = times.bound(values.get("since"))
@@ -53,6 +41,7 @@ def page_of(values: dict[str, str]) -> Page:
 
 
 def imagined_in(body: JsonObject) -> Imagined:
+    """Returns the call that the body of `POST /api/explain` describes. Raises Malformed."""
     known = [each.name for each in fields(Imagined)]
     call: JsonObject = {}
     for key, value in body.items():

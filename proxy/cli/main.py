@@ -14,7 +14,6 @@ import sys
 from proxy import discovery
 from proxy.cli import logs
 from proxy.cli.flags import audit, configuration, kubernetes, policy, serving, tools
-from proxy.cli_support.errors import CommandError  # noqa: F401
 from proxy.cli_support.flags import Parser
 from proxy.errors import OperatorError
 

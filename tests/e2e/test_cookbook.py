@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.policy import compiler, engines
 from tests.support import doors
 from tests.support.opa import opa_server

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from proxy.admin.access import Recorded
 from proxy.admin.routes import ROUTES
+from proxy.admin_support.routes import Recorded
 from tests.support import console, redis_servers
 from tests.support.console import stated
 from tests.support.damaged_logs import DAMAGES, written

@@ -8,7 +8,7 @@ import pytest
 from proxy.audit import chain, reader
 from proxy.audit.log import AuditLog
 from proxy.audit.verify import verify
-from proxy.config.schema import Audit
+from proxy.config.audit import Audit
 
 
 def write(folder, count, **settings):

@@ -4,6 +4,7 @@ from proxy.config import schema
 from proxy.core.outcome import CallResult
 from proxy.errors import ProxyError
 from proxy.features.breakers import group
+from proxy.features.breakers.config import Breaker
 from proxy.features.breakers.group import BreakerGroup
 
 GOOD, BAD, NEUTRAL = CallResult.SUCCESS, CallResult.FAILURE, CallResult.NEUTRAL
@@ -108,7 +109,7 @@ def test_failures_of_made_up_names_pause_nobody_else():
 
 def test_a_tool_takes_from_its_upstream_what_it_does_not_say():
     made = after()
-    made.configure(schema.Breaker(failures=9, cooldown="7s"), {"a": schema.Breaker(failures=1)}, str)
+    made.configure(Breaker(failures=9, cooldown="7s"), {"a": Breaker(failures=1)}, str)
     report(made, BAD, tool="a")
     assert wait_for(made, 0, "a") == 7
 

@@ -1,6 +1,7 @@
 import pytest
 
-from proxy.config.schema import Agent, Config, Jwt
+from proxy.config.schema import Agent, Config
+from proxy.config.sections.identity import Jwt
 from proxy.identity.users import verified_user
 
 ROLES, OWNER = "urn:zitadel:iam:org:project:roles", "urn:zitadel:iam:user:resourceowner"

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters import json_text
-from proxy.config.schema import LEVELS, Policy
+from proxy.config.sections.identity import LEVELS
+from proxy.config.sections.policy import Policy
 from proxy.detection.kinds import KINDS
 from proxy.errors import ProxyError
 from proxy.policy import compiler, embedded, engines, unread

@@ -8,7 +8,7 @@ from genai_prices.data import providers
 
 from adapters.formats.contract import Usage
 from proxy import money
-from proxy.config.schema import Price
+from proxy.features.quotas.config import Price
 from proxy.features.quotas.pricing import source
 from proxy.features.quotas.pricing.prices import ModelPrice
 

@@ -1,6 +1,6 @@
 import random
 
-from proxy.config.schema import Retry
+from proxy.config.sections.tools import Retry
 from proxy.forwarding.tools.retries import delay
 
 

@@ -4,8 +4,9 @@ import pytest
 
 from adapters.formats.contract import Usage
 from proxy import money
-from proxy.config.schema import Config, Price
+from proxy.config.schema import Config
 from proxy.errors import ProxyError
+from proxy.features.quotas.config import Price
 from proxy.features.quotas.pricing.prices import ModelPrice
 from proxy.routing import prompt, reasoning, rules
 from proxy.routing.cooldowns import Cooldowns

@@ -20,6 +20,7 @@ from adapters.connectors.contract import Result
 from adapters.connectors.mcp_client import McpClient
 from adapters.framing import sse
 from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.upstream.client import UpstreamError
 from proxy.upstream.stdio import endpoint, pool, process, routing
 from proxy.upstream.stdio.bridge import StdioBridge
@@ -92,7 +93,7 @@ def run(tmp_path):
 
 
 async def send(bridge, method, headers, body=b"", scope="ann"):
-    exchange = await bridge.connect(schema.Timeouts())
+    exchange = await bridge.connect(Timeouts())
     try:
         await exchange.send(method, "/", CIMultiDict({**headers, "X-Sidegate-Scope": scope}), body)
     except BaseException:
@@ -590,6 +591,6 @@ def test_closing_kills_a_stubborn_process_and_its_child(run, monkeypatch):
         assert is_gone(result["pid"])
         await until(lambda: is_dead(result["child"]))
         with pytest.raises(UpstreamError):
-            await bridge.connect(schema.Timeouts())
+            await bridge.connect(Timeouts())
 
     run(talk)

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from proxy.admin.approvals import oldest_of_each_agent
 from proxy.apps.memory.store import sqlite as memory_file
 from proxy.apps.memory.store.base import Memories, Space
 from proxy.apps.runner.store import sqlite as runs_file
 from proxy.apps.runner.store.base import Runs, Slot
 from proxy.errors import ProxyError
+from proxy.features.approvals.admin.handlers import oldest_of_each_agent
 from proxy.features.approvals.store import base
 from proxy.features.approvals.store import sqlite as ledger_file
 from proxy.features.approvals.store.base import Entry, Ledger

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 from aiohttp import StreamReader
 
-from proxy.config.schema import Timeouts
+from proxy.config.sections.routing import Timeouts
 from proxy.http.timers import TimerQueue
 from proxy.upstream.client import Exchange, UpstreamError
 

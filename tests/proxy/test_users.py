@@ -1,6 +1,7 @@
 import pytest
 
-from proxy.config.schema import Agent, Config, Jwt
+from proxy.config.schema import Agent, Config
+from proxy.config.sections.identity import Jwt
 from proxy.identity.users import stated_user, verified_user
 
 TRUSTING, WARY = Agent(trust_user=True), Agent()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
-from proxy.admin.hidden import HiddenRecord
+from proxy.admin_support.hidden import HiddenRecord
 from proxy.audit import search, terms, times, trace
 from proxy.audit.reader import Reading
 from proxy.audit.search import Query

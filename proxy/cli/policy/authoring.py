@@ -15,7 +15,7 @@ from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import as_typed
 from proxy.cli_support.source import source_of
 from proxy.config import loader
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.policy import bundles, compiler, engines, rego_tests, type_check
 from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError

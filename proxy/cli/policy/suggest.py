@@ -15,7 +15,8 @@ from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import counted, printable
 from proxy.config import loader
 from proxy.config.document import ConfigError
-from proxy.config.schema import LEVELS, Config
+from proxy.config.schema import Config
+from proxy.config.sections.identity import LEVELS
 from proxy.simulation.suggestion import Suggestion
 
 

@@ -56,6 +56,13 @@ class Publish(Section):
     stream: str = ""
 
 
+class Approvers(Section):
+    """The users who may approve a tool's calls, in place of an admin."""
+
+    user: bool = False
+    roles: list[str] = []
+
+
 def built_in_descriptor(
     description: str, permission: str, properties: dict[str, Any], required: list[str]
 ) -> dict[str, Any]:

@@ -1,16 +1,10 @@
-"""The keys under `approvals` and `idempotency`, and a tool's `approvers`."""
+"""The keys under `approvals` and `idempotency`."""
 
 from typing import Literal
 
 from proxy.config.section import Section
+from proxy.config.sections.tools import Approvers as Approvers
 from proxy.config.values import Duration, Secret, Url, Wait
-
-
-class Approvers(Section):
-    """The users who may approve a tool's calls, in place of an admin."""
-
-    user: bool = False
-    roles: list[str] = []
 
 
 class Webhook(Section):

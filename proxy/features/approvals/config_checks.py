@@ -7,7 +7,7 @@ from proxy.config import approvers
 from proxy.config.document import Location, Problem
 from proxy.config.name_rules import NEEDED_ROLE
 from proxy.config.schema import Config, Tool
-from proxy.features.approvals.config import Approvers
+from proxy.config.sections.tools import Approvers
 
 NAME_RULES = {Approvers: {"roles": NEEDED_ROLE}}
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
-from proxy.apps.knowledge.cli.documents import note_change, readers_of, with_library
+from proxy.apps.knowledge.cli.documents import note_change, readers_of, with_store
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import counted, printable
 from proxy.config.schema import Config
@@ -44,16 +44,16 @@ def add(arguments: Namespace) -> int:
         "text".encode(arguments.encoding or "utf-8")
     except LookupError:
         raise CommandError(f"--encoding {arguments.encoding} is not known; try gb18030 or utf-16") from None
-    return run_loop(with_library(arguments, _add))
+    return run_loop(with_store(arguments, _add))
 
 
-async def _add(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
+async def _add(arguments: Namespace, generation: Generation, store: DocumentStore) -> int:
     config = generation.config
     if config.knowledge.embedding and config.default_agent is None:
         raise CommandError("name the --agent whose calls the embeddings are, or set `default_agent`")
     partition = _partition_of(arguments, config)
     stored: dict[str, list[Document]] = {}  # By the source's absolute path from here, and by content.
-    for document in await library.documents(partition.collection):
+    for document in await store.documents(partition.collection):
         for key in (_absolute(document.source), document.digest.partition(":")[0]):
             stored.setdefault(key, []).append(document)
     outcomes = []
@@ -61,7 +61,7 @@ async def _add(arguments: Namespace, generation: Generation, library: DocumentSt
         source = _source_of(file)
         draft = Document(partition, source, "", 0, time.time())
         try:
-            outcome = await _add_file(arguments, generation, library, file, draft, stored)
+            outcome = await _add_file(arguments, generation, store, file, draft, stored)
         except (Unreadable, OSError, ProxyError) as error:
             why = error.strerror if isinstance(error, OSError) else str(error)
             print(f"sidegate: {printable(source)} was not added: {why}", file=sys.stderr)
@@ -74,7 +74,7 @@ async def _add(arguments: Namespace, generation: Generation, library: DocumentSt
             size, readers = counted(outcome["chunks"], "passage"), readers_of(partition)
             print(printable(f"{outcome['result']:<9} {source}: {size}, for {readers}"))
     if any(each["result"] == "replaced" for each in outcomes):
-        await library.wipe_removed()
+        await store.wipe_removed()
     if arguments.json:
         print(json.dumps({"documents": outcomes}))
     return int(any(each["result"] == "failed" for each in outcomes))
@@ -128,7 +128,7 @@ def _is_hidden(path: Path) -> bool:
 async def _add_file(
     arguments: Namespace,
     generation: Generation,
-    library: DocumentStore,
+    store: DocumentStore,
     file: Path,
     draft: Document,
     stored: dict[str, list[Document]],
@@ -160,7 +160,7 @@ async def _add_file(
         partition = partition._replace(model=made_by)
     document = draft._replace(partition=partition, digest=digest, chunks=len(chunks))
     note_change(generation, "add", document)
-    await library.put(document, chunks, vectors)
+    await store.put(document, chunks, vectors)
     if before and not before.digest.startswith(content):
         _warn_of_replacement(before, file)
     return {"source": draft.source, "result": "replaced" if before else "added", "chunks": len(chunks)}

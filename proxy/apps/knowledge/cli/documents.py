@@ -12,7 +12,7 @@ from typing import Any
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.admin.api import require_audit
+from proxy.admin_support.api import require_audit
 from proxy.apps.knowledge.feature import KnowledgeFeature
 from proxy.apps.memory.copies import DocumentErasure
 from proxy.apps.memory.erasure import Eraser
@@ -35,14 +35,14 @@ Work = Callable[[Namespace, Generation, DocumentStore], Coroutine[Any, Any, int]
 
 
 def list_documents(arguments: Namespace) -> int:
-    return run_loop(with_library(arguments, _list))
+    return run_loop(with_store(arguments, _list))
 
 
 def remove(arguments: Namespace) -> int:
-    return run_loop(with_library(arguments, _remove))
+    return run_loop(with_store(arguments, _remove))
 
 
-async def with_library(arguments: Namespace, work: Work) -> int:
+async def with_store(arguments: Namespace, work: Work) -> int:
     """Opens the document store in a sidecar that serves nothing, and runs `work` on it."""
     async with Sidecar(source_of(arguments), is_serving=False, shares_stdout=True) as sidecar:
         await sidecar.generation.storage.plan_move()
@@ -59,9 +59,9 @@ async def with_library(arguments: Namespace, work: Work) -> int:
             raise CommandError(error) from None
 
 
-async def _list(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
+async def _list(arguments: Namespace, generation: Generation, store: DocumentStore) -> int:
     documents = sorted(
-        await library.documents(arguments.collection), key=lambda each: (each.partition[:2], each.source)
+        await store.documents(arguments.collection), key=lambda each: (each.partition[:2], each.source)
     )
     if arguments.json:
         print(json.dumps({"documents": list(map(_described, documents))}))
@@ -83,8 +83,8 @@ async def _list(arguments: Namespace, generation: Generation, library: DocumentS
     return 0
 
 
-async def _remove(arguments: Namespace, generation: Generation, library: DocumentStore) -> int:
-    in_collection = await library.documents(arguments.collection)
+async def _remove(arguments: Namespace, generation: Generation, store: DocumentStore) -> int:
+    in_collection = await store.documents(arguments.collection)
     stored = [each for each in in_collection if each.partition.tenant == (arguments.tenant or "")]
     doomed: list[Document] = []
     sources = list(map(os.path.normpath, arguments.sources))
@@ -92,15 +92,15 @@ async def _remove(arguments: Namespace, generation: Generation, library: Documen
         if not (named := [each for each in stored if _is_within(each.source, source)]):
             # An earlier try may have removed the document, and then failed to reach its copies.
             if not any(_is_within(each.source, source) for each in in_collection):
-                await _erase_copies(arguments, generation, library, [source])
+                await _erase_copies(arguments, generation, store, [source])
             raise CommandError(
                 f"{source} is not in this collection for this --tenant; see `sidegate knowledge list`"
             )
         doomed += [each for each in named if each not in doomed]
     for document in doomed:
         note_change(generation, "remove", document)
-        await library.remove(document)
-    await _erase_copies(arguments, generation, library, sources)
+        await store.remove(document)
+    await _erase_copies(arguments, generation, store, sources)
     print(
         json.dumps({"removed": list(map(_described, doomed))})
         if arguments.json
@@ -110,12 +110,12 @@ async def _remove(arguments: Namespace, generation: Generation, library: Documen
 
 
 async def _erase_copies(
-    arguments: Namespace, generation: Generation, library: DocumentStore, sources: list[str]
+    arguments: Namespace, generation: Generation, store: DocumentStore, sources: list[str]
 ) -> None:
     def is_removed(source: str) -> bool:
         return any(_is_within(source, each) for each in sources)
 
-    await library.wipe_removed()
+    await store.wipe_removed()
     await Eraser(generation.context).erase_passages(
         DocumentErasure(arguments.collection, arguments.tenant, is_removed)
     )
@@ -128,10 +128,10 @@ def _is_within(source: str, folder: str) -> bool:
 
 def note_change(generation: Generation, step: str, document: Document) -> None:
     """Writes the audit record of a change to a document. Raises ProxyError if the log cannot be written."""
-    told = _described(document)
+    fields = _described(document)
     generation.audit.write_event(
         {"event": "knowledge", "step": step},
-        told | {"tenant": generation.audit.recorded_name(told["tenant"])},
+        fields | {"tenant": generation.audit.recorded_name(fields["tenant"])},
     )
     require_audit(generation)
 

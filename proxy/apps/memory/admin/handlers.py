@@ -4,18 +4,17 @@ from aiohttp import web
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.admin import api, parameters
-from proxy.admin.access import Access
-from proxy.admin.api import Process
+from proxy.admin_support import api, parameters
+from proxy.admin_support.access import Access
+from proxy.admin_support.api import GenerationView, Process
 from proxy.apps.memory.erasure import Eraser
 from proxy.apps.memory.spaces import owner_of
 from proxy.apps.memory.store.base import Memories
 from proxy.clock import timestamp
-from proxy.generation import Generation
 
 
 async def handle(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
-    """It works with `memory` turned off too, so that what was stored before can be erased."""
+    """Lists or erases a user's memory. It works with `memory` off too, so that old data can be erased."""
     generation, is_erasing = process.generation, request.method == "DELETE"
     asked = _asked(generation, access, request)
     api.require_audit(generation)
@@ -29,7 +28,7 @@ async def handle(process: Process, access: Access, request: web.BaseRequest) -> 
         erased = await Eraser(generation.context).erase_user(
             asked["tenant"], asked["user"], asked["agent"], access.operator.name
         )
-        return api.answer(asked | {"erased": erased.values, "runs": erased.runs})
+        return api.json_response(asked | {"erased": erased.values, "runs": erased.runs})
     store, owner = generation.storage.get(Memories), owner_of(asked["tenant"], asked["user"])
     found = [
         {
@@ -43,10 +42,11 @@ async def handle(process: Process, access: Access, request: web.BaseRequest) -> 
         for space, key, value, updated_at in sorted(await store.all_of(owner))
         if asked["agent"] in (None, space.agent)
     ]
-    return api.answer(asked | {"memories": found})
+    return api.json_response(asked | {"memories": found})
 
 
-def _asked(generation: Generation, access: Access, request: web.BaseRequest) -> JsonObject:
+def _asked(generation: GenerationView, access: Access, request: web.BaseRequest) -> JsonObject:
+    """Returns the user, tenant and agent that the request names, if the operator may reach that tenant."""
     given = parameters.given(request, ("user", "tenant", "no_tenant", "agent"))
     if "user" not in given or len(given) < len(request.query):  # An empty agent would erase every one's.
         raise Malformed("give `user`, and leave out a `tenant` or an `agent` that is empty")

@@ -1,4 +1,4 @@
-"""The approvals API: who may see a held call, and who may decide it."""
+"""Lists, shows and decides approvals, and says who may see and who may decide each."""
 
 from collections import Counter
 from typing import NamedTuple, get_args
@@ -8,17 +8,17 @@ from aiohttp import web
 from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.admin import api, registry
-from proxy.admin.access import Access
-from proxy.admin.api import Process
+from proxy.admin_support import api
+from proxy.admin_support.access import Access
+from proxy.admin_support.api import GenerationView, Process
 from proxy.config import overlay
-from proxy.config.schema import Approvers
+from proxy.config.sections.tools import Approvers
 from proxy.detection import sensitive
 from proxy.errors import ProxyError
+from proxy.features.approvals.admin import tool_changes
 from proxy.features.approvals.descriptions import describe, secret_marks
 from proxy.features.approvals.feature import ApprovalFeature
 from proxy.features.approvals.store.base import Entry, Ledger, State
-from proxy.generation import Generation
 from proxy.tools.snapshot import Snapshot
 
 MAX_REASON_LENGTH = 500
@@ -27,29 +27,29 @@ _STATES: dict[str, State | None] = {state: state for state in get_args(State) if
 _STATES |= {"approved": "ready", "all": None}
 
 
-def _for_inbox(generation: Generation, access: Access, entry: Entry) -> JsonObject:
-    """With what a page needs in order to offer only what will work, and to say what it leaves out."""
-    facts = describe(generation.catalog, entry) | {
+def _for_inbox(generation: GenerationView, access: Access, entry: Entry) -> JsonObject:
+    """Returns an approval for the console, with whether this operator may approve it and what is hidden."""
+    fields = describe(generation.catalog, entry) | {
         "may_approve": _rights(generation, access, entry).may_approve
     }
     if not entry.snapshot:
-        return facts
+        return fields
     held = Snapshot.unpack(entry.snapshot)
     marks = secret_marks(generation.catalog, entry, held)
-    facts["sensitive"] = sorted(marks.secret.union(dict(sensitive.members_in(held.arguments, *marks))))
+    fields["sensitive"] = sorted(marks.secret.union(dict(sensitive.members_in(held.arguments, *marks))))
     if entry.kind == "change" and entry.state == "pending" and access.operator.is_admin:
         current = generation.config.tools.get(held.tool)
-        facts["current"] = current and overlay.as_written(current)
-    return facts
+        fields["current"] = current and overlay.as_written(current)
+    return fields
 
 
 class _Rights(NamedTuple):
     may_approve: bool
     may_see: bool
-    """And reject."""
+    """Whether the operator may see the approval, and so reject it."""
 
 
-def _rights(generation: Generation, access: Access, entry: Entry) -> _Rights:
+def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights:
     held, user = Snapshot.unpack(entry.snapshot) if entry.snapshot else None, access.operator.user
     if not access.covers(held.tenant if held else entry.tenant):
         return _Rights(may_approve=False, may_see=False)
@@ -72,7 +72,8 @@ def _rights(generation: Generation, access: Access, entry: Entry) -> _Rights:
     return _Rights(may_approve, may_see=may_approve or is_the_caller or access.operator.is_admin)
 
 
-def _approvers_of(generation: Generation, held: Snapshot) -> Approvers | None:
+def _approvers_of(generation: GenerationView, held: Snapshot) -> Approvers | None:
+    """Returns the tool's approvers, or those stored with the call if the tool is no longer declared."""
     tool = generation.catalog.named(held.tool)
     if tool.is_declared or held.approvers is None:
         return tool.settings.approvers
@@ -82,17 +83,17 @@ def _approvers_of(generation: Generation, held: Snapshot) -> Approvers | None:
 async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     generation = process.generation
     entries = await _listed(generation, access, request)
-    return api.answer({"approvals": [describe(generation.catalog, entry) for entry in entries]})
+    return api.json_response({"approvals": [describe(generation.catalog, entry) for entry in entries]})
 
 
 async def list_inbox(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     generation = process.generation
     entries = await _listed(generation, access, request)
-    # Of those that wait, the oldest expire first. Of the rest, the latest matter most.
+    # The oldest pending approvals expire first. Among the decided ones, the latest matter most.
     is_pending = request.query.get("state", "pending") == "pending"
     shown = oldest_of_each_agent(entries[::-1], MAX_IN_INBOX) if is_pending else entries[:MAX_IN_INBOX]
     described = [_for_inbox(generation, access, entry) for entry in shown]
-    return api.answer({"approvals": described, "total": len(entries)})
+    return api.json_response({"approvals": described, "total": len(entries)})
 
 
 def oldest_of_each_agent(oldest_first: list[Entry], most: int) -> list[Entry]:
@@ -108,7 +109,7 @@ def oldest_of_each_agent(oldest_first: list[Entry], most: int) -> list[Entry]:
     return [entry for entry in oldest_first if entry.id in chosen]
 
 
-async def _listed(generation: Generation, access: Access, request: web.BaseRequest) -> list[Entry]:
+async def _listed(generation: GenerationView, access: Access, request: web.BaseRequest) -> list[Entry]:
     state = request.query.get("state", "pending")
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
@@ -116,7 +117,8 @@ async def _listed(generation: Generation, access: Access, request: web.BaseReque
     return [entry for entry in entries if _rights(generation, access, entry).may_see]
 
 
-async def _visible(generation: Generation, access: Access, name: str) -> Entry:
+async def _visible(generation: GenerationView, access: Access, name: str) -> Entry:
+    """Returns the approval with this id. Raises if there is none, or if the operator may not see it."""
     entry = await generation.storage.get(Ledger).get(name) if name.isascii() else None
     if entry is None or entry.kind == "keyed":
         raise ProxyError("NOT_FOUND", "There is no such approval. It may have expired.")
@@ -132,7 +134,9 @@ def _not_an_approver() -> ProxyError:
 
 
 async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
-    return api.answer(describe(process.generation.catalog, await _visible(process.generation, access, name)))
+    return api.json_response(
+        describe(process.generation.catalog, await _visible(process.generation, access, name))
+    )
 
 
 async def decide(
@@ -161,6 +165,6 @@ async def decide(
         name, decided.shown_state, by=access.operator.name, reason=reason
     )
     if decided.kind == "change" and verb == "approve":
-        await registry.apply_approved(process, decided)
+        await tool_changes.apply_approved(process, decided)
         decided = await generation.storage.get(Ledger).get(name) or decided
-    return api.answer(describe(generation.catalog, decided))
+    return api.json_response(describe(generation.catalog, decided))

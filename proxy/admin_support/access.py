@@ -1,21 +1,17 @@
-"""The one gate of the admin API: it checks a request's role and tenant, and records reads and refusals."""
+"""The one access check of the admin API. It checks role and tenant, and records reads and refusals."""
 
 import asyncio
-import re
-import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 
 from aiohttp import web
+from cachetools import TTLCache
 
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from proxy.admin.api import Operator, Process
-from proxy.admin.hidden import HiddenRecord
+from proxy.admin_support.api import GenerationView, Operator, Process
+from proxy.admin_support.hidden import HiddenRecord
+from proxy.admin_support.routes import Recorded, Role, Route, TenantScope
 from proxy.errors import ProxyError
-from proxy.generation import Generation
 from proxy.identity.caller import MAX_VALUE_LENGTH
 
 WATCH_RECORDED_EVERY = 900.0
@@ -24,60 +20,15 @@ _MAX_RECORDED_PARAMETERS = 16
 _ANOTHER_TENANT = "ANOTHER_TENANT"
 
 
-class Role(Enum):
-    """Who may use a route."""
+class Watchers(TTLCache[tuple[object, ...], bool]):
+    """The operators whose polling of a `PERIODICALLY` recorded route has a recent `access` record."""
 
-    ANYONE = auto()
-    """Whoever has signed in."""
-    ADMIN = auto()
-    AUDITOR = auto()
-    ADMIN_OR_AUDITOR = auto()
-
-
-class TenantScope(Enum):
-    """What a route is to a token that names a tenant."""
-
-    SHARED = auto()
-    """It shows only configuration that every tenant shares."""
-    OWN = auto()
-    """Its handler keeps to `Access.tenant`, and to what `Access.covers`."""
-    OWN_RECORDS = auto()
-    """As OWN, over the audit log, which may hold a tenant's name only as a mask."""
-    ALL_TENANTS = auto()
-    """It cannot be divided by tenant, so the token is refused."""
-
-
-class Recorded(Enum):
-    """Which requests get an `access` record. One that reaches for another tenant always does."""
-
-    NEVER = auto()
-    ALWAYS = auto()
-    PERIODICALLY = auto()
-    """The charts ask every few seconds, so one record stands for a period of watching."""
-
-
-@dataclass(frozen=True)
-class Route:
-    """One route of the admin API. It cannot be made without a role and a tenant scope."""
-
-    method: str
-    path: str
-    """A regular expression, whose groups are the handler's last arguments."""
-    name: str
-    """The `read` of its `access` records."""
-    role: Role
-    scope: TenantScope
-    handler: Callable[..., Awaitable[web.Response]]
-    recorded: Recorded = Recorded.NEVER
-
-    def arguments_in(self, request: web.BaseRequest) -> tuple[str, ...] | None:
-        """Returns the groups of the request's path, or None if the request is for another route."""
-        match = re.fullmatch(self.path, request.path) if request.method == self.method else None
-        return match.groups() if match else None
+    def __init__(self) -> None:
+        super().__init__(_MAX_WATCHERS, WATCH_RECORDED_EVERY)
 
 
 def refusal_for(
-    generation: Generation, operator: Operator, role: Role, scope: TenantScope
+    generation: GenerationView, operator: Operator, role: Role, scope: TenantScope
 ) -> ProxyError | None:
     """Returns why this operator may not use a route of this role and scope, or None if it may."""
     is_auditor = operator.user is None or not set(generation.config.audit.readers).isdisjoint(
@@ -96,13 +47,15 @@ def refusal_for(
     if scope is TenantScope.OWN_RECORDS and (
         generation.audit.recorded_name(tenant) != tenant or "*" in tenant
     ):
-        message = "The log masks this token's tenant, so its records cannot be told from another tenant's."
+        message = (
+            "The log masks this token's tenant, so its records cannot be untrusted from another tenant's."
+        )
         return ProxyError.denied("user", "TENANT_MASKED", message)
     return None
 
 
 class Access:
-    """One operator's request to one route."""
+    """One operator's request to one route. Every handler runs through `serve`."""
 
     def __init__(
         self,
@@ -110,23 +63,23 @@ class Access:
         operator: Operator,
         route: Route,
         request: web.BaseRequest,
-        watched_at: dict[tuple[object, ...], float],
+        watchers: Watchers,
     ) -> None:
-        """`watched_at` says when each watcher was last recorded, and outlives the request."""
         self.operator, self.tenant = operator, operator.tenant
-        self._process, self._route, self._request, self._watched_at = process, route, request, watched_at
+        self._process, self._route, self._request, self._watchers = process, route, request, watchers
         self._is_recorded = False
 
     def covers(self, tenant: str | None) -> bool:
-        """Whether this tenant's data is within reach. What has no tenant belongs to no tenant's token."""
+        """Returns whether this tenant's data is within reach. A tenant's token reaches no tenantless data."""
         return self.tenant in (None, tenant)
 
     def require(self, tenant: str | None) -> None:
+        """Raises a denial unless this tenant's data is within reach."""
         if not self.covers(tenant):
             raise ProxyError.denied("user", _ANOTHER_TENANT, "This token reaches only its own tenant.")
 
     async def serve(self) -> web.Response:
-        """Runs the route's handler if the operator may use it, and answers once the request is on record."""
+        """Runs the route's handler if the operator may use it, and responds once the request is recorded."""
         route, generation = self._route, self._process.generation
         if route.recorded is not Recorded.NEVER:
             _require_log(generation)
@@ -162,17 +115,17 @@ class Access:
         if self._is_recorded or not self._is_due(code):
             return
         self._is_recorded, generation = True, self._process.generation
-        facts = {"event": "access", "read": self._route.name, "outcome": outcome}
+        trusted = {"event": "access", "read": self._route.name, "outcome": outcome}
         query = self._query()
         query |= {
             key: generation.audit.recorded_name(query[key]) for key in ("user", "tenant") if key in query
         }
-        told = {
+        untrusted = {
             "by": self.operator.name,
             "tenant": generation.audit.recorded_name(self.tenant),
             "query": query,
         }
-        generation.audit.write_event(facts | ({"code": code} if code else {}), told)
+        generation.audit.write_event(trusted | ({"code": code} if code else {}), untrusted)
         if outcome != "abandoned":
             _require_log(generation)
 
@@ -181,12 +134,10 @@ class Access:
             return True
         if self._route.recorded is Recorded.NEVER:
             return False
-        key, now = (self.operator.user is None, self.operator.name, self.tenant, code), time.monotonic()
-        if key in self._watched_at and now - self._watched_at[key] < WATCH_RECORDED_EVERY:
+        key = self.operator.user is None, self.operator.name, self.tenant, code
+        if key in self._watchers:
             return False
-        if len(self._watched_at) >= _MAX_WATCHERS:
-            self._watched_at.clear()
-        self._watched_at[key] = now
+        self._watchers[key] = True
         return True
 
     def _query(self) -> JsonObject:
@@ -201,6 +152,6 @@ def _short(text: str) -> str:
     return text if len(text) <= MAX_VALUE_LENGTH else "(too long)"
 
 
-def _require_log(generation: Generation) -> None:
+def _require_log(generation: GenerationView) -> None:
     if not generation.audit.log.healthy:
         raise ProxyError("AUDIT_UNAVAILABLE", "The audit log cannot be written, so it cannot be read here.")
