@@ -6,7 +6,7 @@ It compares contents, not times, so an editor's rename and Kubernetes' symlink s
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.config.variables import FilesRead, content_or_none
 from proxy.policy import compiler
 from proxy.policy.decision import PolicyError

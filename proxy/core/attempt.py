@@ -13,7 +13,7 @@ from adapters.formats.contract import TextFilter, Usage
 from adapters.framing import sse
 from adapters.json_text import JsonObject
 from adapters.translation.translator import Translator
-from proxy.config import schema
+from proxy.config.sections.server import Bounds
 from proxy.core.decisions import Evaluation
 from proxy.core.outcome import Outcome, Progress
 from proxy.core.permit import Grant, Permit
@@ -124,7 +124,7 @@ class StreamPosition:
     """Whether the stream has shown no output since the caller left."""
 
     @classmethod
-    def at_start(cls, coding: str, bounds: schema.Bounds) -> "StreamPosition":
+    def at_start(cls, coding: str, bounds: Bounds) -> "StreamPosition":
         return cls(Decoder(coding, bounds.body), sse.Framer(bounds.event))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from proxy.audit.writer import AuditWriter
-from proxy.config import schema
+from proxy.config.sections.server import Bounds
 from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import Ingress
@@ -34,7 +34,7 @@ class Plan:
     """
 
     host: Host
-    bounds: schema.Bounds
+    bounds: Bounds
     identities: Identities
     upstreams: Mapping[str, Upstream]
     endpoints: Mapping[str, Ingress]

@@ -11,7 +11,8 @@ from multidict import CIMultiDict
 from adapters.connectors.contract import Result
 from adapters.formats.contract import TextFilter
 from adapters.json_text import JsonObject
-from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
+from proxy.config.sections.tools import Approvers
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.caller import Caller
 from proxy.core.decisions import Evaluation
@@ -164,17 +165,17 @@ class ApprovalService(ABC):
         """Returns whether somebody can approve a session, or a call to a tool that names no `approvers`."""
 
     @abstractmethod
-    def knows_approver(self, caller: Caller, named: schema.Approvers | None = None) -> bool:
+    def knows_approver(self, caller: Caller, named: Approvers | None = None) -> bool:
         """Returns whether this sidecar knows of somebody who could approve, without asking its fleet."""
 
     @abstractmethod
-    async def can_approve(self, caller: Caller, named: schema.Approvers | None = None) -> bool:
+    async def can_approve(self, caller: Caller, named: Approvers | None = None) -> bool:
         """Returns whether one of the `named` approvers, or else an admin, could approve the
         caller's request.
         """
 
     @abstractmethod
-    def no_approver(self, why: str, named: schema.Approvers | None = None) -> ProxyError:
+    def no_approver(self, why: str, named: Approvers | None = None) -> ProxyError:
         """Returns the error for a request that would wait for nobody. `why` says what needs the approval."""
 
     @abstractmethod
@@ -188,7 +189,7 @@ class Interceptor(ABC):
     """
 
     @abstractmethod
-    async def connect(self, flow: Flow, attempt: Attempt, timeouts: schema.Timeouts) -> Exchange: ...
+    async def connect(self, flow: Flow, attempt: Attempt, timeouts: Timeouts) -> Exchange: ...
 
     @abstractmethod
     async def invoke(self, flow: Flow, attempt: ToolAttempt, run: Callable[[], Awaitable[Result]]) -> Result:

@@ -8,7 +8,7 @@ from aiohttp import web
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.authorization import hidden_tools
-from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest
 from proxy.errors import ProxyError
@@ -42,7 +42,7 @@ async def respond_with_error(flow: Flow, raised: Exception) -> web.StreamRespons
 
 def idle_timeout(flow: Flow) -> float:
     """Returns how long a caller may leave a response unread."""
-    return (upstream.settings.timeouts if (upstream := flow.upstream) else schema.Timeouts()).idle
+    return (upstream.settings.timeouts if (upstream := flow.upstream) else Timeouts()).idle
 
 
 def _error_response(flow: Flow, error: ProxyError) -> web.Response:

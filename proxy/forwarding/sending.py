@@ -5,7 +5,7 @@ from typing import NamedTuple
 from multidict import CIMultiDict
 
 from adapters import content_coding
-from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
 from proxy.core.upstream import Upstream
@@ -26,7 +26,7 @@ class Outgoing(NamedTuple):
     body: bytes | Upload
     callers_keys: list[tuple[str, str]]
     """The headers in which the caller sent API keys that were meant for this upstream."""
-    timeouts: schema.Timeouts
+    timeouts: Timeouts
 
 
 def below_base_url(upstream: Upstream, below: Target) -> str:

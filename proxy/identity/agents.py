@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from multidict import CIMultiDictProxy
 
-from proxy.config.schema import KEY_PREFIX, Config
+from proxy.config.schema import Config
+from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.values import is_loopback
 from proxy.errors import ProxyError
 

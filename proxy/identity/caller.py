@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.config.schema import Level
+from proxy.config.sections.identity import Level
 
 MAX_VALUE_LENGTH = 256
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -14,7 +14,7 @@ from cachetools import FIFOCache
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from proxy.config.schema import Jwt
+from proxy.config.sections.identity import Jwt
 from proxy.errors import ProxyError
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from adapters.json_text import JsonObject
-from proxy.config.schema import LEVELS, Agent, Config, Jwt
+from proxy.config.schema import Agent, Config
+from proxy.config.sections.identity import LEVELS, Jwt
 from proxy.errors import ProxyError
 from proxy.identity.caller import MAX_VALUE_LENGTH, User
 from proxy.identity.claimed_roles import roles_in

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 import policies
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.policy import opa
 from proxy.policy.decision import PolicyError
 from proxy.policy.unread import Member, unread_by

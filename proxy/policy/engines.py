@@ -2,7 +2,7 @@
 
 import logging
 
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.policy import compiler, type_check
 from proxy.policy.decision import OUTDATED_RULES, Engine, PolicyError
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from opa_client.opa_async import AsyncOpaClient
 
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.policy.decision import Decision, Engine, unavailable
 
 _QUERIES_AT_ONCE = 16

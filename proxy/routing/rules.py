@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from proxy.config.schema import AUTO, Config, Failover, Route, When
+from proxy.config.schema import Config
+from proxy.config.sections.routing import AUTO, Failover, Route, When
 from proxy.config.spelling import matches_in_any_case
 from proxy.errors import ProxyError
 

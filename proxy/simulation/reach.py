@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from adapters.json_text import JsonObject
-from proxy.config.schema import Policy
+from proxy.config.sections.policy import Policy
 from proxy.policy.compiler import Files
 from proxy.simulation.questions import InputPath
 

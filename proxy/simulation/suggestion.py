@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from adapters import json_schema
 from adapters.json_text import JsonObject
 from adapters.openapi.names import snake_case
-from proxy.config.schema import AUTO, LEVELS, Config, Level
+from proxy.config.schema import Config
+from proxy.config.sections.identity import LEVELS, Level
+from proxy.config.sections.routing import AUTO
 from proxy.simulation import questions
 from proxy.simulation.endpoints import Endpoint, Endpoints, Shape
 from proxy.simulation.questions import Question

@@ -1,7 +1,8 @@
 """Finds whether a change to the registry could let anybody do more than before. In doubt, it could."""
 
 from proxy.config.overlay import as_written
-from proxy.config.schema import LEVELS, Config, Tool
+from proxy.config.schema import Config, Tool
+from proxy.config.sections.identity import LEVELS
 from proxy.config.tool_checks import names_of
 from proxy.config.values import matches_any
 

@@ -19,7 +19,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from adapters.errors import TooLarge
-from proxy.config import http_proxies, schema
+from proxy.config import http_proxies
+from proxy.config.sections.routing import Timeouts
 from proxy.errors import ProxyError
 from proxy.http import aiohttp_internals
 from proxy.http.aiohttp_internals import ClientProtocol, Connection, HttpProcessingError, drain, read_buffered
@@ -99,7 +100,7 @@ class Exchange:
     """One request on one connection, and its response. It must be closed."""
 
     def __init__(
-        self, connection: Connection, destination: Destination, timeouts: schema.Timeouts, client: "Client"
+        self, connection: Connection, destination: Destination, timeouts: Timeouts, client: "Client"
     ) -> None:
         self.status = 0
         """The response's status. It is zero until the response's headers have come."""
@@ -290,7 +291,7 @@ class Client:
             if (transport := protocol.transport) and not transport.is_closing():  # Or else its read fails.
                 transport.write(data)
 
-    async def connect(self, destination: Destination, timeouts: schema.Timeouts) -> Exchange:
+    async def connect(self, destination: Destination, timeouts: Timeouts) -> Exchange:
         """Returns an exchange on an idle or a new connection. If this raises, nothing was sent."""
         try:
             connection = self.pool.take(destination.origin) or await aiohttp_internals.connect(
@@ -322,7 +323,7 @@ class Client:
         headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate", **(given or {})})
         try:
             async with asyncio.timeout(seconds):
-                with closing(await self.connect(Destination(url), schema.Timeouts())) as exchange:
+                with closing(await self.connect(Destination(url), Timeouts())) as exchange:
                     await exchange.send("POST" if body else "GET", URL(url).raw_path_qs, headers, body)
                     if exchange.status >= 300:
                         raise UpstreamError(f"answered {exchange.status}")

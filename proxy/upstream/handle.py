@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 from adapters import connectors, content_coding, json_text
 from adapters.connectors.contract import Connector, Result
 from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.errors import ProxyError
 from proxy.upstream import redirects
 from proxy.upstream.auth.base import OutgoingRequest
@@ -61,7 +62,7 @@ class UpstreamHandle:
         """Returns whether these settings name the same server, so that a reload can keep this handle."""
         return self._identity == settings.model_dump(include=_IDENTITY)
 
-    async def connect(self, timeouts: schema.Timeouts) -> Exchange:
+    async def connect(self, timeouts: Timeouts) -> Exchange:
         """Returns a new exchange with the upstream. If this raises, nothing was sent."""
         if self.bridge:
             return await self.bridge.connect(timeouts)
@@ -107,7 +108,7 @@ class UpstreamHandle:
     async def fetch(
         self,
         authenticate: Callable[[OutgoingRequest], Awaitable[None]],
-        timeouts: schema.Timeouts,
+        timeouts: Timeouts,
         method: str,
         target: str,
         headers: CIMultiDict[str],

@@ -11,7 +11,7 @@ from proxy.audit.shipping.publisher import Publisher
 from proxy.audit.shipping.shipper import Shipper
 from proxy.audit.shipping.sinks import StdoutSink, StreamSink
 from proxy.config.audit import Audit
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 
 _SHUTDOWN_TIMEOUT = 3.0
 """The seconds that an exporter gets for its last round.

@@ -9,7 +9,7 @@ from proxy.audit import heads
 from proxy.audit.chain import ChainEntry
 from proxy.audit.heads import Published
 from proxy.audit.log import AuditLog
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 from proxy.pause import pause
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 from proxy.storage.redis.clients import Client
 from proxy.storage.redis.connection import explained, milliseconds, prefix_of
 from proxy.storage.redis.epochs import UNCHECKED

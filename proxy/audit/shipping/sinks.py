@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from proxy.audit import cursors
 from proxy.audit.cursors import Cursor, CursorFile
 from proxy.audit.follower import Batch
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 
 _STDOUT = 1
 _writing = threading.Lock()

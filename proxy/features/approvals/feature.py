@@ -9,6 +9,7 @@ from aiohttp import web
 from adapters.json_text import JsonObject
 from proxy.authorization.authorize import authorize
 from proxy.config.approvers import HOW_TO_ADD_AN_ADMIN, has_admin
+from proxy.config.sections.tools import Approvers
 from proxy.core.attempt import ModelAttempt
 from proxy.core.caller import Caller
 from proxy.core.context import BuildContext, Live
@@ -21,7 +22,6 @@ from proxy.core.record import Record
 from proxy.core.request import ToolRequest
 from proxy.errors import ProxyError
 from proxy.features.approvals.approvals import Approvals
-from proxy.features.approvals.config import Approvers
 from proxy.features.approvals.duplicates import Duplicates
 from proxy.features.approvals.endpoints import ApprovalIngress, ResumeIngress
 from proxy.features.approvals.executions import Executions

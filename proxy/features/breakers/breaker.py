@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from proxy import footprint
-from proxy.config import schema
 from proxy.core.outcome import CallResult
+from proxy.features.breakers.config import Breaker as BreakerSettings
 
 if TYPE_CHECKING:
     import pybreaker
@@ -46,7 +46,7 @@ def _fail() -> None:
 class Breaker(pybreaker.CircuitBreakerListener):
     """One circuit breaker. It opens after consecutive failures, or at an error rate within its window."""
 
-    def __init__(self, title: str, settings: schema.Breaker) -> None:
+    def __init__(self, title: str, settings: BreakerSettings) -> None:
         """Makes a closed breaker. `title` names it in messages, as in "the upstream 'crm'"."""
         self.title = title
         self.state: str = CLOSED
@@ -60,7 +60,7 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._window: deque[_Slice] = deque(maxlen=_SLICES)
         self.configure(settings)
 
-    def configure(self, settings: schema.Breaker) -> None:
+    def configure(self, settings: BreakerSettings) -> None:
         self._settings = settings
         self._circuit.fail_max = settings.failures
 

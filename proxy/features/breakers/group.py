@@ -7,6 +7,7 @@ from proxy.config import schema
 from proxy.core.outcome import CallResult
 from proxy.errors import ProxyError
 from proxy.features.breakers.breaker import CLOSED, HALF_OPEN, OPEN, Breaker
+from proxy.features.breakers.config import Breaker as BreakerSettings
 
 MAX_MEMBERS = 1024
 STATES = (CLOSED, HALF_OPEN, OPEN)
@@ -31,7 +32,7 @@ class BreakerGroup:
         self.own = Breaker(f"the upstream {upstream!r}", settings.breaker)
         self.members: dict[str, Breaker] = {}
         self._settings = settings.breaker
-        self.configured: Mapping[str, schema.Breaker | None] = {}
+        self.configured: Mapping[str, BreakerSettings | None] = {}
         """The members that the configuration names. The names of the others come from callers."""
         self._scrub: Callable[[str], str] = str
         self._suspect: Breaker | None = None
@@ -42,8 +43,8 @@ class BreakerGroup:
 
     def configure(
         self,
-        settings: schema.Breaker,
-        members: Mapping[str, schema.Breaker | None],
+        settings: BreakerSettings,
+        members: Mapping[str, BreakerSettings | None],
         scrub: Callable[[str], str],
     ) -> None:
         self._settings, self.configured, self._scrub = settings, members, scrub

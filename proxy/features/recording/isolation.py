@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from proxy.config.schema import Config, State
+from proxy.config.schema import Config
+from proxy.config.sections.state import State
 
 
 def with_own_state(config: Config, folder: Path, *, is_replaying: bool) -> Config:

@@ -11,7 +11,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from adapters import json_text, tool_results
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
-from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
 from proxy.core.feature import Feature
 from proxy.core.flow import Flow
@@ -35,7 +35,7 @@ class Recorder(Feature, Interceptor):
     def __init__(self, cassette: Cassette) -> None:
         self._cassette = cassette
 
-    async def connect(self, flow: Flow, attempt: Attempt, timeouts: schema.Timeouts) -> Exchange:
+    async def connect(self, flow: Flow, attempt: Attempt, timeouts: Timeouts) -> Exchange:
         key = request_key(flow, attempt, self._cassette)
         if not self._cassette.is_replaying:
             exchange = await attempt.server.handle.connect(timeouts)

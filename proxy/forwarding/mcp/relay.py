@@ -13,7 +13,7 @@ from adapters.errors import Malformed
 from adapters.framing import sse
 from adapters.framing.json_lines import JsonLines
 from adapters.json_text import JsonObject
-from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.feature import ResultBody
 from proxy.core.flow import Flow
@@ -36,7 +36,7 @@ _DESCRIBING = ("initialize", "server/discover", "tools/list")
 
 
 async def relay_message(
-    flow: Flow, attempt: Attempt, sent: CIMultiDict[str], timeouts: schema.Timeouts
+    flow: Flow, attempt: Attempt, sent: CIMultiDict[str], timeouts: Timeouts
 ) -> web.StreamResponse:
     """Sends the attempt's message with these headers, and returns the server's response."""
     server, progress, method = attempt.server, attempt.progress, flow.inbound.method

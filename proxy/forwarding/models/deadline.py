@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Sequence
 
 from aiohttp import web
 
-from proxy.config import schema
+from proxy.config.sections.routing import Failover
 from proxy.core.attempt import ModelAttempt
 from proxy.core.flow import Flow
 from proxy.core.permit import Grant
@@ -28,7 +28,7 @@ class AttemptDeadline:
     """The timer of one attempt, by the `failover` settings."""
 
     def __init__(
-        self, flow: Flow, attempt: ModelAttempt, settings: schema.Failover, untried: Sequence[Grant]
+        self, flow: Flow, attempt: ModelAttempt, settings: Failover, untried: Sequence[Grant]
     ) -> None:
         is_streamed = attempt.request.summary.stream
         self._flow, self._attempt, self._untried = flow, attempt, untried

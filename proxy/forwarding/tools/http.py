@@ -6,7 +6,7 @@ import time
 from multidict import CIMultiDict
 
 from adapters.connectors.contract import Result
-from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import ToolAttempt
 from proxy.core.feature import Buffering
 from proxy.core.flow import Flow
@@ -38,7 +38,7 @@ def tool_headers(flow: Flow, attempt: ToolAttempt) -> CIMultiDict[str]:
     return sent
 
 
-def timeouts_of(attempt: ToolAttempt) -> schema.Timeouts:
+def timeouts_of(attempt: ToolAttempt) -> Timeouts:
     timeouts, own = attempt.server.settings.timeouts, attempt.request.tool.settings.timeout
     return timeouts.model_copy(update={"first_byte": own, "idle": own}) if own else timeouts
 

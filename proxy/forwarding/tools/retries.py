@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from proxy.config import schema
+from proxy.config.sections.tools import Retry
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.outcome import attempt_outcome, is_effect_unknown
@@ -65,7 +65,7 @@ def is_transient(status: int, error: ProxyError | None) -> bool:
     return error is not None and error.code.startswith("UPSTREAM_") and error.retryable
 
 
-def _wait_before_next(attempt: ToolAttempt, retry: schema.Retry, number: int) -> float | None:
+def _wait_before_next(attempt: ToolAttempt, retry: Retry, number: int) -> float | None:
     """Returns the seconds until the next attempt, or None if there is to be none."""
     progress, exchange = attempt.progress, attempt.exchange
     if retry.backoff == "none" or number >= retry.attempts or progress.is_committed:
@@ -76,7 +76,7 @@ def _wait_before_next(attempt: ToolAttempt, retry: schema.Retry, number: int) ->
     return max(asked, delay(retry, number)) if asked <= retry.max_delay else None
 
 
-def delay(retry: schema.Retry, number: int) -> float:
+def delay(retry: Retry, number: int) -> float:
     """Returns the pause after the attempt of this number. Jitter keeps callers from returning together."""
     if retry.backoff == "linear":
         return min(retry.delay * number, retry.max_delay)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 from proxy.storage.redis.clients import Client
 from proxy.storage.redis.connection import explained, prefix_of
 

@@ -10,7 +10,7 @@ from redis.asyncio.sentinel import Sentinel
 from redis.backoff import NoBackoff
 
 from proxy.config import redis_url
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 
 MAX_CONNECTIONS = 32
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from redis import exceptions
 
-from proxy.config.schema import State
+from proxy.config.sections.state import State
 from proxy.error_log import LogThrottle
 from proxy.errors import ProxyError
 from proxy.storage.background import Background

@@ -6,6 +6,7 @@ The proxy then has one way to talk to MCP servers, and so one set of guards.
 from pathlib import Path
 
 from proxy.config import schema
+from proxy.config.sections.routing import Timeouts
 from proxy.http import downstream
 from proxy.http.aiohttp_internals import SocketPairConnector
 from proxy.upstream.client import Client, Destination, Exchange, UpstreamError
@@ -41,7 +42,7 @@ class StdioBridge:
         self._local: _LocalServer | None = None
         self._is_closed = False
 
-    async def connect(self, timeouts: schema.Timeouts) -> Exchange:
+    async def connect(self, timeouts: Timeouts) -> Exchange:
         """Returns a new exchange with the server. If this raises, nothing was sent."""
         if self._is_closed:
             raise UpstreamError("has been stopped")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from adapters.formats.contract import Usage
 from proxy import money
-from proxy.config.schema import Price
+from proxy.features.quotas.config import Price
 
 
 @dataclass(frozen=True, slots=True)
