@@ -26,7 +26,7 @@ async def identify(request: web.BaseRequest, generation: GenerationView) -> Oper
     claims = await verifier.verify(given)
     if config.jwt.audience in (claims["aud"] if isinstance(claims.get("aud"), list) else []):
         raise ProxyError("UNAUTHENTICATED", "This token is for the data port too, so an agent may hold it.")
-    if users.has_empty_tenant(config.jwt, claims):  # Taken for no tenant, it would reach all of them.
+    if users.has_empty_tenant(config.jwt, claims):  # Read as no tenant, the token would reach all.
         advice = "Name a tenant in it, or leave it out for an operator of every tenant."
         raise ProxyError(
             "UNAUTHENTICATED", f"This token's {config.jwt.tenant_claim!r} claim is empty. {advice}"

@@ -42,7 +42,7 @@ async def _run(arguments: Namespace, command: list[str]) -> int:
         for number in _FORWARDED:
             loop.add_signal_handler(number, _forward, number, children, sidecar)
         try:
-            # Our own descriptors close on exec. Those that we inherited are meant for the command.
+            # Sidegate's own descriptors close on exec. Those that it inherited are meant for the command.
             children.append(subprocess.Popen(command, env=environment, close_fds=False))  # noqa: ASYNC220
         except OSError as error:
             print(f"sidegate: cannot run {command[0]}: {error.strerror}", file=sys.stderr)

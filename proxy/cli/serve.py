@@ -53,7 +53,7 @@ def banner(sidecar: Sidecar) -> str:
         lines.append(f"  observed only  {', '.join(observed)}: policy and limits refuse them nothing")
     for name, upstream in config.upstreams.items():
         keyless = upstream.kind in PROVIDERS and not upstream.api_key and not upstream.auth
-        if upstream.is_mounted:  # The URL of any other may hold a password.
+        if upstream.is_mounted:  # A connector's URL may hold a password.
             behind = upstream.url or f"{upstream.command[0]}, on stdio"
             lines.append(f"  {sidecar.base_url_of(name)} -> {behind}{' (no API key)' if keyless else ''}")
     return "\n".join(lines)

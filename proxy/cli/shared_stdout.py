@@ -44,7 +44,7 @@ class SharedStdout:
 
 
 def _write(line: bytes) -> None:
-    if sys.__stdout__ is None:  # Its descriptor's number has gone to some other file.
+    if sys.__stdout__ is None:  # Descriptor 1 may now belong to some other file.
         raise OSError("standard output is closed")
     while line:
         try:

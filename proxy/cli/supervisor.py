@@ -46,7 +46,7 @@ class _Supervisor:
     def __init__(self, count: int, addresses: dict[str, Address], folder: str, stdout: SharedStdout) -> None:
         self._count, self._folder, self._stdout = count, folder, stdout
         self._addresses = {key: str(address) for key, address in addresses.items()}
-        # One queue for all, so a connection that waits is not lost with a worker.
+        # All workers share one accept queue, so a waiting connection is not lost when a worker ends.
         self._sockets = {key: ports.bind(key, address) for key, address in addresses.items()}
         self._channels: dict[int, asyncio.StreamWriter] = {}
         self._serving: set[int] = set()

@@ -24,11 +24,11 @@ log = logging.getLogger(__name__)
 def work(arguments: Namespace) -> int:
     info = WorkerInfo(*json.loads(arguments.place))
     for descriptor in chain([info.channel], *info.descriptors.values()):
-        os.set_inheritable(descriptor, False)  # A child of ours must not keep a port open.
+        os.set_inheritable(descriptor, False)  # A child process must not keep a port open.
     raise_descriptor_limit()
     try:
         return run_loop(_work(arguments, info))
-    except OperatorError as error:  # It goes to the log, since the other workers may serve on.
+    except OperatorError as error:  # The error goes to the log, since the other workers may serve on.
         log.error("%s", error)
         return 1
 

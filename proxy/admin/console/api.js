@@ -1,4 +1,4 @@
-// The admin API. The token stays in this tab, and is sent only as a header: there is no cookie to ride on.
+// Calls the admin API. The token stays in this tab and is sent only as a header, so no cookie can be abused.
 
 import { parse } from "./json.js";
 
@@ -28,7 +28,7 @@ export function get(path, parameters, signal) {
   return send(path + queryOf(parameters), { signal });
 }
 
-/** `body` is JSON text. */
+/** Posts `body`, which is JSON text, and returns the parsed response. */
 export function post(path, body, signal) {
   return send(path, { method: "POST", body, signal });
 }

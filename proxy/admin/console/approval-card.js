@@ -1,4 +1,4 @@
-// One approval. Its height changes only when its own reader opens something in it.
+// Draws one approval. The card's height changes only when its reader opens something in it.
 
 import { get, post } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -59,9 +59,9 @@ export function approvalCard(listed, me) {
     reject: () => (approval.state === "pending" || approval.state === "approved") && !isSending,
   };
 
-  // Not `disabled`, which would drop the focus.
+  // This does not use `disabled`, which would drop the focus.
   function update(latest) {
-    // An answer that was slow must not undo a decision.
+    // A slow response must not undo a decision.
     if (latest.state !== "pending") approval = latest;
     approve.setAttribute("aria-disabled", !may.approve());
     reject.setAttribute("aria-disabled", !may.reject());
@@ -105,7 +105,7 @@ export function approvalCard(listed, me) {
     }
   }
 
-  /** Finds out what became of it, once it no longer waits. */
+  /** Fetches the approval's final state, once it is no longer pending. */
   async function follow(signal) {
     if (!UNSETTLED.includes(approval.state)) return;
     try {
@@ -160,13 +160,13 @@ function factsOf(approval, me) {
 }
 
 function warningsOf({ kind, flags = [], arguments: given }) {
-  const told =
+  const cautions =
     kind === "change"
       ? [`This widens access, since ${flags.join("; ")}.`]
       : flags.map((flag) => WARNINGS.get(flag) ?? `Flagged: ${words(flag)}.`);
   if (holdsUnseen(given))
-    told.push("The arguments hold invisible characters. Each is shown by its code, such as U+200B.");
-  return told.map((each) => notice("warn", each));
+    cautions.push("The arguments hold invisible characters. Each is shown by its code, such as U+200B.");
+  return cautions.map((each) => notice("warn", each));
 }
 
 function contentOf(approval) {

@@ -1,4 +1,4 @@
-// The inbox. A refresh only adds cards at the end and marks decided ones where they stand.
+// The page of approvals. A refresh only adds cards at the end, and marks decided ones in place.
 
 import { get, poll } from "./api.js";
 import { approvalCard } from "./approval-card.js";

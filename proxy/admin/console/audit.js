@@ -1,3 +1,5 @@
+// The page that searches the audit log for calls.
+
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { NONE, compact, duration, words } from "./format.js";
@@ -136,7 +138,7 @@ function nameOf({ kind, name, method, upstream, path }) {
 }
 
 function outcomeOf({ outcome = "unknown", code: refusal, message, would = [], mode }) {
-  const spared = would.length
+  const observedNote = would.length
     ? would.map((each) => badge(`would ${words(each)}`))
     : mode === "observe" && badge("observing", "observe");
   const isHeld = refusal === "APPROVAL_PENDING";
@@ -146,7 +148,7 @@ function outcomeOf({ outcome = "unknown", code: refusal, message, would = [], mo
       { class: "badges" },
       badge(isHeld ? "held" : outcome),
       !isHeld && refusal && code(refusal),
-      spared,
+      observedNote,
     ),
     !isHeld && detail(message),
   ];

@@ -1,4 +1,4 @@
-// Rows keep their places and their buttons while the figures change.
+// The page of breakers. Rows keep their places and their buttons while the figures change.
 
 import { get, poll, post } from "./api.js";
 import { fill, h } from "./dom.js";
@@ -32,7 +32,7 @@ export function breakers({ signal }) {
     area.removeAttribute("aria-busy");
     if (!found.length) return fill(area, empty("breakers", "No upstream is configured"));
     if (!listing.isConnected) fill(area, listing);
-    // Those that need attention come first, as of when they were first seen.
+    // Breakers that needed attention when they were first seen come first.
     for (const each of found.sort((one, other) => (one.state === "closed") - (other.state === "closed"))) {
       if (!rows.has(each.id))
         rows.set(each.id, listing.querySelector("tbody").appendChild(row(COLUMNS, each)));

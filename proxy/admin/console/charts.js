@@ -9,7 +9,7 @@ const WIDTH_PER_LABEL = 80;
 const ROUND = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10];
 const KEYS = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
 
-/** A series is {label, tone, of}, where `of` takes a step's figures. Bars are stacked. */
+/** Returns a chart. A series is {label, tone, of}, where `of` takes a step's figures. Bars are stacked. */
 export function chart({ title, kind, series, format, nothing }, signal) {
   const [legend, caption] = [h("div", { class: "legend" }), h("span", { class: "muted" })];
   const plot = h("div", {

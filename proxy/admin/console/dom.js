@@ -37,7 +37,7 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** For a part that refreshes by itself: a link that had the focus keeps it. */
+/** Replaces the children of a part that refreshes by itself. A link that had the focus keeps it. */
 export function refill(element, ...children) {
   const focused = element.contains(document.activeElement) && document.activeElement.getAttribute("href");
   fill(element, ...children);
@@ -46,7 +46,7 @@ export function refill(element, ...children) {
     ?.focus({ preventScroll: true });
 }
 
-/** Also marks line breaks, tabs and unusual spaces. */
+/** Returns the text with its invisible characters marked, including line breaks, tabs and unusual spaces. */
 export function exactly(text) {
   return revealed(text, UNSEEN_IN_VALUES);
 }

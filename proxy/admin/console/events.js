@@ -1,4 +1,4 @@
-// What the log holds besides calls: changes to the sidecar, and reads of the log itself.
+// The page of records that are not calls: changes to the sidecar, and reads of the log itself.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";

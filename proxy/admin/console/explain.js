@@ -1,3 +1,5 @@
+// The page that explains the decision on a call that the reader describes.
+
 import { get, post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { isObject } from "./json.js";
@@ -55,7 +57,7 @@ export function explain({ me, given, signal }) {
     } else {
       await load(result, own, async () => verdictsOf(await post("explain", bodyOf(values), own)));
     }
-    result.scrollIntoView({ block: "nearest" }); // On a narrow screen it is below the form.
+    result.scrollIntoView({ block: "nearest" }); // On a narrow screen, the result is below the form.
   }
 
   const text = (label, name, hint) => field(label, input(name, "", hint));
@@ -101,6 +103,6 @@ function bodyOf({ kind, name, arguments: typed, labels, roles, flags, ...rest })
     roles: listed(roles),
     flags: listed(flags),
   });
-  // As typed, so that no number is rounded on the way.
+  // The arguments are sent as typed, so that no number is rounded on the way.
   return typed && kind === "tool" ? `${body.slice(0, -1)},"arguments":${typed}}` : body;
 }

@@ -1,3 +1,5 @@
+// The console's icons.
+
 import { svg } from "./dom.js";
 
 const PATHS = {

@@ -19,7 +19,7 @@ export class Literal {
 }
 
 export function parse(text) {
-  JSON.parse(text); // It throws for what is not JSON, so the rest need not check.
+  JSON.parse(text); // This throws for invalid JSON, so the code below need not check.
   const tokens = tokensIn(text);
   const next = () => tokens.next().value;
   const read = (token) => {

@@ -1,3 +1,5 @@
+// The overview page: traffic, refusals and spend.
+
 import { get, poll } from "./api.js";
 import { chart, sparkline } from "./charts.js";
 import { fill, h, refill } from "./dom.js";

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import { button, muted, toastError } from "./widgets.js";
 
-/** `add` puts a page's items on show, and returns the element of the first. */
+/** Returns the control that loads more. `add` shows a page's items, and returns the first one's element. */
 export function pager({ path, parameters, first, signal, add }) {
   let next = first.next;
   const foot = h("div", { class: "pager" });

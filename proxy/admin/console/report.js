@@ -1,3 +1,5 @@
+// The page that reports failing tools and the commonest refusals.
+
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { NONE, count, percent, plural } from "./format.js";

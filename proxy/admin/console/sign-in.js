@@ -1,3 +1,5 @@
+// The sign-in form.
+
 import { ApiError, send, session } from "./api.js";
 import { fill, h } from "./dom.js";
 import { failure, field, input, notice } from "./widgets.js";
@@ -14,12 +16,12 @@ export function signIn(app, why, enter) {
     const token = secret.value.trim().replace(/^Bearer /, "");
     try {
       const me = await send("me", { token });
-      if (!secret.isConnected) return; // It was submitted twice.
+      if (!secret.isConnected) return; // The form was submitted twice.
       session.start(token);
       enter(me);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
-      // What is wrong with a JWT is worth telling.
+      // The reason why a JWT was refused is worth showing.
       const isPlain = error.status === 401 && token.split(".").length !== 3;
       fill(said, failure(isPlain ? new Error("This token is not accepted.") : error));
       secret.select();
@@ -37,6 +39,6 @@ export function signIn(app, why, enter) {
     h("p", { class: "muted" }, "The token stays in this tab, until you close it or sign out."),
   );
   document.title = "Sign in · Sidegate";
-  fill(app, h("main", { class: "door" }, form));
+  fill(app, h("main", { class: "sign-in" }, form));
   secret.focus();
 }

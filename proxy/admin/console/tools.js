@@ -1,3 +1,5 @@
+// The page that lists the tools and their descriptors.
+
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import { count, plural, words } from "./format.js";

@@ -1,3 +1,5 @@
+// The page that shows one trace, step by step.
+
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { duration, plural } from "./format.js";
@@ -77,7 +79,7 @@ function chainOf(found) {
   ];
 }
 
-function stepOf({ step, time, request_id: id, title, verdict, text, facts: told }, began) {
+function stepOf({ step, time, request_id: id, title, verdict, text, facts: fields }, began) {
   const [label, iconName] = STEPS[step] ?? [step, "arrow"];
   const isCall = step === "model" || step === "proposal" || step === "execution";
   const head = h(
@@ -103,7 +105,7 @@ function stepOf({ step, time, request_id: id, title, verdict, text, facts: told 
       {},
       head,
       text && textOf(step, text),
-      facts(Object.entries(told), step === "model" ? "facts inline" : "facts"),
+      facts(Object.entries(fields), step === "model" ? "facts inline" : "facts"),
     ),
   );
 }

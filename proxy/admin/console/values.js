@@ -1,4 +1,4 @@
-// A JSON value in full: every digit, every character, and the difference between "5" and 5.
+// Shows a JSON value in full: every digit, every character, and the difference between "5" and 5.
 
 import { exactly, h, hasUnseen } from "./dom.js";
 import { plural } from "./format.js";
@@ -8,7 +8,7 @@ import { muted } from "./widgets.js";
 const REDACTED = "[redacted]";
 const LONG = { characters: 600, lines: 8 };
 
-/** `sensitive` names the members whose values the sidecar has withheld. */
+/** Returns the value as a tree. `sensitive` names the members whose values the sidecar has withheld. */
 export function valueTree(value, sensitive = []) {
   const names = new Set(sensitive.map((name) => name.toLowerCase()));
   return h("div", { class: "values" }, shown(value, names));
@@ -38,7 +38,7 @@ function shown(value, sensitive) {
 function text(value) {
   const [quoted, lines] = [h("span", { class: "string" }, exactly(value)), value.split("\n").length];
   if (value.length <= LONG.characters && lines <= LONG.lines) return quoted;
-  // The size is said, since blank lines could push the part that matters out of sight.
+  // The size is shown, since blank lines could push the part that matters out of sight.
   const size = muted(
     `${plural([...value].length, "character")} in ${plural(lines, "line")}. Read to the end.`,
   );

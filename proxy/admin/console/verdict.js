@@ -1,4 +1,4 @@
-// A decision, part by part.
+// Shows a policy decision, part by part.
 
 import { h } from "./dom.js";
 import { words } from "./format.js";

@@ -43,14 +43,14 @@ export function empty(iconName, title, ...advice) {
   return h("div", { class: "empty" }, icon(iconName), h("strong", {}, title), h("p", {}, advice));
 }
 
-/** Pairs of a label and a value. Those without a value are left out. */
+/** Returns a list of pairs of a label and a value. Pairs without a value are left out. */
 export function facts(pairs, kind = "facts") {
   const given = pairs.filter(([, value]) => value);
   const rows = given.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value)));
   return given.length > 0 && h("dl", { class: kind }, rows);
 }
 
-/** A column is [title, class, cell], where `cell` takes an item. */
+/** Returns a table. A column is [title, class, cell], where `cell` takes an item. */
 export function table(columns, items) {
   const titles = columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
   const body = h(
@@ -77,7 +77,7 @@ export function input(name, value, placeholder, attributes = {}) {
   return h("input", { name, value, placeholder, autocomplete: "off", spellcheck: "false", ...attributes });
 }
 
-/** `options` are pairs of a value and its label. */
+/** Returns a drop-down list. `options` are pairs of a value and its label. */
 export function select(name, chosen, options, attributes = {}) {
   const listed = options.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
   return h("select", { name, ...attributes }, listed);
@@ -105,7 +105,7 @@ export function meter(share, tone) {
   return h("span", { class: "meter" }, bar);
 }
 
-/** Its content is made when it is first opened. */
+/** Returns a section that opens and closes. Its content is made when it is first opened. */
 export function disclosure(summary, content) {
   const details = h("details", {}, h("summary", {}, summary));
   details.addEventListener("toggle", () => details.append(h("div", {}, content())), { once: true });
@@ -147,7 +147,7 @@ export async function load(area, signal, work) {
 
 let toastTimer;
 
-/** It floats, so that nothing on the page moves. */
+/** Shows a short message. The message floats, so that nothing on the page moves. */
 export function toast(message) {
   const area = document.getElementById("toast");
   if (area.textContent !== message) fill(area, h("p", {}, message));

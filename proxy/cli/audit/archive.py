@@ -26,7 +26,8 @@ def archive(arguments: Namespace) -> int:
         raise CommandError(f"--compress-before: {error}") from None
     before = datetime.fromisoformat(bound).timestamp() if bound else -1.0
     pace = nullcontext(_in_the_background()) if arguments.background else progress_bar("Archiving")
-    opened = unchecked_log_folder if arguments.background else log_folder  # Nobody reads its warnings.
+    # In the background, nobody would read a warning.
+    opened = unchecked_log_folder if arguments.background else log_folder
     with opened(arguments) as folder, pace as progress:
         result = archiver.archive(folder, before, progress)
     if result.is_taken and not arguments.background:

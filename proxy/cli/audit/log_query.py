@@ -22,7 +22,7 @@ def period_of(arguments: Namespace) -> tuple[str | None, str | None]:
 def query_of(arguments: Namespace) -> search.Query:
     names = [each.name for each in fields(search.Query) if each.name not in ("since", "until")]
     given = {name: getattr(arguments, f"by_{name}") for name in names}
-    if empty := [name for name, value in given.items() if value == ""]:  # As from a variable that is not set.
+    if empty := [name for name, value in given.items() if value == ""]:  # A variable may have been unset.
         raise CommandError(f"--{empty[0]} is empty; leave it out to match every call")
     since, until = period_of(arguments)
     try:

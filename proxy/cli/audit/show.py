@@ -46,7 +46,7 @@ def _print(found: JsonObject, wanted: str) -> None:
 
 def _rows(step: JsonObject) -> Iterator[list[str]]:
     title, text, details = step["title"], step["text"], step["facts"]
-    if step["step"] == "approval":  # Its title has its verdict.
+    if step["step"] == "approval":  # An approval's title already has its verdict.
         title, text = f"{title} {text}", ""
     elif step["verdict"] not in _UNREMARKABLE:
         title += f" [{step['verdict']}]"

@@ -93,7 +93,7 @@ async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonO
     task = asyncio.current_task()
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # So the command ends too.
-    for case in cases:  # Each has a sidecar of its own, so that none depends on those before it.
+    for case in cases:  # Each case has its own sidecar, so none depends on an earlier one.
         with tempfile.TemporaryDirectory(prefix="sidegate-eval-") as folder:
             source = source_of(arguments)
             amend = trials.apart(Path(folder), is_replaying=source.needs_no_secrets)

@@ -68,7 +68,7 @@ async def _add(arguments: Namespace, generation: Generation, store: DocumentStor
             outcome = {"source": source, "result": "failed", "error": why}
             if isinstance(error, ProxyError) and error.code not in ("DENIED", "UPSTREAM_FAILED"):
                 outcomes.append(outcome)
-                break  # The others would fare the same.
+                break  # The other files would fail in the same way.
         outcomes.append(outcome)
         if not arguments.json and outcome["result"] != "failed":
             size, readers = counted(outcome["chunks"], "passage"), readers_of(partition)
@@ -139,7 +139,7 @@ async def _add_file(
     own = [each for each in namesakes if each.partition.tenant == partition.tenant]
     before = next((each for each in own if each.source == draft.source), None)
     if own and not before:
-        # It is not replaced, since a relative source may have been added from another folder.
+        # The document is not replaced, since a relative source may have been added from another folder.
         raise Malformed(f"it is stored as {own[0].source}; add it by that path, or remove that first")
     for other in [*namesakes, *([] if before else stored.get(content, []))]:
         _check_readers(

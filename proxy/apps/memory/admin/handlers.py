@@ -48,7 +48,7 @@ async def handle(process: Process, access: Access, request: web.BaseRequest) -> 
 def _asked(generation: GenerationView, access: Access, request: web.BaseRequest) -> JsonObject:
     """Returns the user, tenant and agent that the request names, if the operator may reach that tenant."""
     given = parameters.given(request, ("user", "tenant", "no_tenant", "agent"))
-    if "user" not in given or len(given) < len(request.query):  # An empty agent would erase every one's.
+    if "user" not in given or len(given) < len(request.query):  # An empty agent would mean all agents.
         raise Malformed("give `user`, and leave out a `tenant` or an `agent` that is empty")
     listed = generation.config.users.get(given["user"])
     tenant = given.get("tenant") or access.tenant or (listed.tenant if listed else None)

@@ -69,6 +69,6 @@ def _tool_of(approval: JsonObject) -> str:
 def _arguments_of(approval: JsonObject) -> str:
     given = approval.get("arguments", "")
     text = as_text(given or "")
-    if given is None or len(text) > _SHOWN_OF_ARGUMENTS:  # A list leaves long ones out.
+    if given is None or len(text) > _SHOWN_OF_ARGUMENTS:  # The API's list omits long arguments.
         return f"{text[:_SHOWN_OF_ARGUMENTS]}... (see `approvals show`)"
     return text

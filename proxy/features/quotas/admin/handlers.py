@@ -21,7 +21,7 @@ async def spend(process: Process, access: Access, request: web.BaseRequest) -> w
         raise Malformed("this route takes no parameters; `sidegate usage` has filters")
     config, quotas = generation.config, generation.feature(QuotaFeature).rules
     today = quotas.calendar.day(generation.storage.get(QuotaStore).now())
-    # A product's budget is shared by all its tenants, so it says nothing of one.
+    # A product's budget is shared by all its tenants, so a tenant's token is not shown it.
     budgets = {} if access.tenant else {name: budgets_of(quotas, name, today) for name in config.agents}
     store = Config.model_construct(state=config.state, spend=config.spend)
     job = partial(by_agent, store, today, access.tenant and quotas.label(access.tenant), budgets)
