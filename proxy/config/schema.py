@@ -16,12 +16,12 @@ from proxy.apps.memory.config import Memory
 from proxy.apps.runner.config import Run
 from proxy.config.audit import Audit
 from proxy.config.section import Section, Tokens, beside_the_file, folder_of
-from proxy.config.sections.identity import KEY_PREFIX, LEVELS, Jwt, Level, Role, User
+from proxy.config.sections.identity import Jwt, Level, Role, User
 from proxy.config.sections.policy import Mode, Policy
-from proxy.config.sections.routing import AUTO, Failover, Route, Timeouts, When
+from proxy.config.sections.routing import Failover, Route, Timeouts
 from proxy.config.sections.server import Admin, Bounds
 from proxy.config.sections.state import State
-from proxy.config.sections.tools import OUTPUT_TOOLS, Envelope, Publish, Retry
+from proxy.config.sections.tools import OUTPUT_TOOLS, Approvers, Envelope, Publish, Retry
 from proxy.config.values import (
     Address,
     AddressValue,
@@ -41,40 +41,12 @@ from proxy.config.values import (
     secrets_in_url,
     upstream_url,
 )
-from proxy.features.approvals.config import Approvals, Approvers, Idempotency, Webhook
+from proxy.features.approvals.config import Approvals, Idempotency
 from proxy.features.breakers.config import Breaker
 from proxy.features.bulkheads.config import Bulkhead, Priority
 from proxy.features.quotas.config import Allowance, Budget, Limit, Pace, Price, Runaway, Spend
 from proxy.features.redaction.config import Redaction, ResultFields, Screening
 from proxy.upstream.auth.registry import AUTH_SECRET_KEYS, AUTH_TYPES, AnyAuth
-
-__all__ = [
-    "AUTO",
-    "KEY_PREFIX",
-    "LEVELS",
-    "Admin",
-    "Agent",
-    "Approvers",
-    "Audit",
-    "Bounds",
-    "Breaker",
-    "Config",
-    "Failover",
-    "Jwt",
-    "Level",
-    "Model",
-    "Policy",
-    "Price",
-    "Retry",
-    "Route",
-    "State",
-    "Timeouts",
-    "Tool",
-    "Upstream",
-    "User",
-    "Webhook",
-    "When",
-]
 
 SchemaName = Annotated[str, matching(r"[A-Za-z0-9_.-]{1,128}", "use ASCII letters, digits and . _ -")]
 

@@ -1,7 +1,5 @@
 """The keys that say who users are: `jwt`, `roles` and `users`."""
 
-# ruff: noqa: RUF012
-
 from typing import Literal
 
 from proxy.config.section import Section

@@ -1,7 +1,5 @@
 """The keys that choose a model and bound its attempts: `routes`, `failover` and `timeouts`."""
 
-# ruff: noqa: RUF012
-
 from typing import Annotated, Literal
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """The parts of a tool's descriptor, and what the descriptors of built-in tools share."""
 
-# ruff: noqa: RUF012
-
 from typing import Any, Literal
 
 from pydantic import Field

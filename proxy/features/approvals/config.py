@@ -3,7 +3,6 @@
 from typing import Literal
 
 from proxy.config.section import Section
-from proxy.config.sections.tools import Approvers as Approvers
 from proxy.config.values import Duration, Secret, Url, Wait
 
 
