@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from proxy import discovery, footprint
-from proxy.audit.log import AuditLog
+from proxy.audit.log.appender import AuditLog
 from proxy.audit.writer import AuditWriter
 from proxy.config import built_ins, denials, schema
 from proxy.config.overlay import Change

@@ -97,15 +97,15 @@ def test_the_wire_format_is_authorized_redacted_and_counted(extended, upstream):
     asked = {"model": "small", "query": "Who is li@shop.example?", "documents": ["Call 13800138000"]}
     assert extended.post("/openai/rerank", asked | {"model": "large"}).reasons == ["MODEL_NOT_GRANTED"]
     assert extended.post("/openai/rerank", asked | {"Model": "large"}).code == "BAD_REQUEST"
-    answer = extended.post("/openai/rerank", asked)
+    response = extended.post("/openai/rerank", asked)
     assert re.fullmatch(r"Who is \[EMAIL_\w+\]\?", upstream.only.json["query"])
-    assert answer.json["results"][0]["document"]["text"] == "Call *******8000"
-    assert extended.record(answer)["usage"]["input"] == 9
+    assert response.json["results"][0]["document"]["text"] == "Call *******8000"
+    assert extended.record(response)["usage"]["input"] == 9
 
 
 def test_the_connector_delivers_and_reports_a_failure(extended):
-    answer = extended.post("/tools/crm.ship", {"order": "A17"})
-    assert json.loads((extended.folder / "spool" / answer.json["data"]["file"]).read_text()) == {
+    response = extended.post("/tools/crm.ship", {"order": "A17"})
+    assert json.loads((extended.folder / "spool" / response.json["data"]["file"]).read_text()) == {
         "order": "A17"
     }
     assert extended.post("/tools/crm.lose", {}).code == "UPSTREAM_FAILED"

@@ -76,7 +76,9 @@ def test_the_configuration_page_is_current():
 
 
 def configurations():
-    """A whole one as it is written, and a fragment over one that has what it refers to."""
+    """Yields each configuration of the docs: a whole one as written, a fragment over one that has what it
+    refers to.
+    """
     around = yaml.safe_load(example("docs/guides/routing.md", "yaml"))
     around["upstreams"] |= {
         name: {"kind": "http", "url": "http://127.0.0.1:1"} for name in ("crm", "payments")
@@ -123,7 +125,7 @@ def test_the_example_rules_compile():
 
 
 def command_lines(text):
-    """The words after each `sidegate`, up to the end of its command."""
+    """Yields the words after each `sidegate`, up to the end of its command."""
     for line in re.findall(r"(?m)(?:^|\| |^\w+=\S+ )(?:\$ )?sidegate (.*)", text.replace("\\\n", " ")):
         words = shlex.split(line, comments=True)
         yield list(takewhile(lambda word: word not in ("|", ">", ">>", "&&", "&"), words))

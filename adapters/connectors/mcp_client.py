@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from adapters import tool_results
 from adapters.connectors.cleanups import Cleanups
 from adapters.connectors.contract import Broken, Rejected, Result
 from adapters.errors import Unreadable
 from adapters.framing import sse
 from adapters.json_text import JsonObject, dump, parse_object
 from adapters.mcp import messages, mirrors
+from adapters.tools import tool_results
 
 Post = Callable[[str, dict[str, str], bytes], Awaitable[Result]]
 """A function that sends (HTTP method, headers, body) to the server. A scope keeps one, to end its session."""
@@ -323,7 +323,7 @@ def _failure(reply: _RpcReply, *, may_have_run: bool = False) -> Broken | Reject
     status, error = reply.http.status, reply.message.get("error")
     # A gateway also says 503 when it lost the server mid-call. Only the server's own 503 is a response.
     is_from_server = status < 500 or (status == 503 and (error or not may_have_run))
-    if not is_from_server or status in tool_results.UNANSWERED:
+    if not is_from_server or status in tool_results.GATEWAY_GAVE_UP:
         return Broken(f"answered {status}")
     text = error.get("message") if isinstance(error, dict) else None
     if reply.error_code == messages.MISSING_CAPABILITY:

@@ -9,13 +9,14 @@ from zeep.wsa import WsAddressingPlugin
 from zeep.wsdl import Document
 from zeep.wsdl.bindings.soap import Soap12Binding, SoapBinding
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.connectors import wsdl, xml_text, zeep_internals
 from adapters.connectors.contract import Broken, Invocation, Operation, Rejected, Result
 from adapters.connectors.soap_values import as_json, for_zeep
 from adapters.connectors.values import too_large
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
+from adapters.tools import tool_results
 
 SoapOperation = Any  # zeep does not annotate its operations.
 

@@ -14,8 +14,8 @@ from adapters.errors import TooLarge
 from adapters.formats.contract import Stretch, TextFilter
 from adapters.framing.packed_events import PackedEvents
 from adapters.framing.sse import Event, read_event
+from adapters.framing.text_buffer import TextBuffer
 from adapters.json_text import JsonObject
-from adapters.text_buffer import TextBuffer
 
 MAX_RECORDED_LENGTH = 8 * 1024**2
 _PACKED_TOGETHER = 64

@@ -114,7 +114,7 @@ class Message:
         return bool(self.method) and self.id is not None
 
     @property
-    def may_be_answered(self) -> bool:
+    def may_get_response(self) -> bool:
         """Whether a server may respond. A lenient one does so even if a request's id is null or missing."""
         return self.is_request or (bool(self.method) and not self.method.startswith("notifications/"))
 

@@ -38,7 +38,7 @@ class Imported:
     skipped: list[tuple[Origin, str]] = field(default_factory=list)
     """Each operation that has no tool, and why."""
     bad_values: list[BadValue] = field(default_factory=list)
-    said_to_be_read_only: list[str] = field(default_factory=list)
+    hinted_read_only: list[str] = field(default_factory=list)
     """The tools that their MCP server marks as read-only, which is not trusted."""
 
     def add(self, name: str, origin: Origin, description: str, tool: JsonObject, notes: list[str]) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 import jsonschema_rs
 
-from adapters import json_schema, json_text
+from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.openapi.references import readable
+from adapters.schemas import json_schema
 
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")

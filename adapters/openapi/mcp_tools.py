@@ -39,7 +39,7 @@ def import_listing(listing: list[JsonObject], upstream: str, domain: str) -> Imp
             description = next((each.strip() for each in texts if isinstance(each, str) and each.strip()), "")
             imported.add(name, Origin(remote_name), description, tool, notes)
             if isinstance(hints := entry.get("annotations"), dict) and hints.get("readOnlyHint") is True:
-                imported.said_to_be_read_only.append(name)
+                imported.hinted_read_only.append(name)
     return imported
 
 

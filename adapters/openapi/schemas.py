@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from adapters import shared_schemas
 from adapters.json_text import JsonObject
 from adapters.openapi import keywords, names, references
 from adapters.openapi.errors import Inexpressible
 from adapters.openapi.references import mapping, readable, sequence
+from adapters.schemas import shared_schemas
 
 MAX_DEPTH = 16
 MAX_SCHEMAS = 1000

@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from adapters import json_text, shared_schemas
+from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.openapi import names
+from adapters.schemas import shared_schemas
 
 SMALL_IMPORT = 64 * 1024
 """The bytes of schemas up to which repeats stay written out, so that each tool can be copied alone."""

@@ -18,7 +18,7 @@ from proxy.admin_support.parameters import given
 from proxy.admin_support.reader.child import Job
 from proxy.admin_support.reader.shared import FOR_SEARCHES, FOR_TOTALS
 from proxy.admin_support.reader.worker import Worker
-from proxy.audit.report import of as report_of
+from proxy.audit.query.report import of as report_of
 from proxy.simulation import explanation
 from proxy.simulation.simulator import Simulator
 
@@ -88,7 +88,7 @@ async def imagine(process: Process, access: Access, request: web.BaseRequest) ->
     call = parameters.imagined_in(await api.body_of(request))
     call = replace(call, tenant=call.tenant or access.tenant)
     access.require(call.tenant)
-    return api.json_response(await explanation.of_imagined(_simulator(process.generation, access), call))
+    return api.json_response(await explanation.of_hypothetical(_simulator(process.generation, access), call))
 
 
 def _simulator(generation: GenerationView, access: Access, recorded_user: str | None = None) -> Simulator:

@@ -7,9 +7,9 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.admin.reading.lookups import Cursor, OneTenant, Page
 from proxy.audit import times
-from proxy.audit.search import Query
+from proxy.audit.query.search import Query
 from proxy.identity.caller import checked
-from proxy.simulation.explanation import Imagined
+from proxy.simulation.explanation import HypotheticalCall
 
 FILTERS = ("user", "agent", "tenant", "session", "tool", "model", "outcome", "code", "since", "until")
 PAGING = ("limit", "cursor")
@@ -40,9 +40,9 @@ def page_of(values: dict[str, str]) -> Page:
         raise Malformed("`cursor` must be the `next` of the page before") from None
 
 
-def imagined_in(body: JsonObject) -> Imagined:
+def imagined_in(body: JsonObject) -> HypotheticalCall:
     """Returns the call that the body of `POST /api/explain` describes. Raises Malformed."""
-    known = [each.name for each in fields(Imagined)]
+    known = [each.name for each in fields(HypotheticalCall)]
     call: JsonObject = {}
     for key, value in body.items():
         if key not in known:
@@ -57,4 +57,4 @@ def imagined_in(body: JsonObject) -> Imagined:
             call[key] = [each for each in value if checked(each, f"each of `{key}`")]
         else:
             raise Malformed(f"`{key}` must be a list of at most {_MAX_LISTED} strings")
-    return Imagined(**call)
+    return HypotheticalCall(**call)

@@ -28,20 +28,20 @@ def bound(given: str | None, *, is_end: bool = False) -> str | None:
     except (ValueError, OverflowError):
         forms = "a day (2027-01-31), a time (2027-01-31T09:30+08:00) or an age (30m, 2h, 7d)"
         raise ValueError(f"{text!r} is not {forms}") from None
-    return spelled(moment)
+    return of_datetime(moment)
 
 
-def spelled(moment: datetime) -> str:
+def of_datetime(moment: datetime) -> str:
     """Returns a UTC time as a record's timestamp."""
     return moment.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
 
 
 def of_epoch(seconds: float) -> str:
-    return spelled(datetime.fromtimestamp(seconds, UTC))
+    return of_datetime(datetime.fromtimestamp(seconds, UTC))
 
 
 def now() -> str:
-    return spelled(datetime.now(UTC))
+    return of_datetime(datetime.now(UTC))
 
 
 def to_the_second(time: str) -> str:

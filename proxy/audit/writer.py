@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.audit.log import AuditLog
+from proxy.audit.log.appender import AuditLog
 from proxy.config.schema import Config
 from proxy.detection.scrubber import Scrubber
 from proxy.detection.values import Keep

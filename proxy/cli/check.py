@@ -6,7 +6,7 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
 
-from proxy.audit.wording import plural
+from proxy.audit.query.wording import plural
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import as_typed
 from proxy.cli_support.source import source_of

@@ -14,7 +14,7 @@ from adapters.json_text import JsonObject
 from adapters.openapi import mcp_tools, names, reading, sharing
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
-from proxy.audit.wording import plural
+from proxy.audit.query.wording import plural
 from proxy.cli import yaml_text
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
@@ -68,7 +68,7 @@ def import_mcp(arguments: Namespace) -> int:
     listing = mcp_listing.tools_of(upstream, settings, advice if arguments.file else "")
     imported = mcp_tools.import_listing(listing, upstream, domain)
     _skip_what_would_not_load(imported, {upstream: settings})
-    hinted = [name for name in imported.said_to_be_read_only if name in imported.tools]
+    hinted = [name for name in imported.hinted_read_only if name in imported.tools]
     for name in hinted:
         if arguments.accept_read_only:
             imported.tools[name]["permission"] = "read_only"
@@ -118,7 +118,7 @@ def _print(imported: Imported, domain: str, as_json: bool, if_empty: str) -> Non
         raise CommandError(if_empty)
     tools = {name: _escaped_tool(tool) for name, tool in imported.tools.items()}
     sections = sharing.with_shared_schemas(tools, imported.schemas, domain)
-    text = _as_json(sections) if as_json else _as_yaml(sections, imported.said_to_be_read_only)
+    text = _as_json(sections) if as_json else _as_yaml(sections, imported.hinted_read_only)
     sys.stdout.buffer.write(text.encode())  # The configuration is UTF-8, whatever the terminal's encoding.
     count, shared = len(tools), len(sections.get("schemas", ()))
     _note(f"Imported {count} {plural('tool', count)}, skipped {len(imported.skipped)}.")
@@ -193,12 +193,12 @@ def _escaped(value: Any) -> Any:
     return _VARIABLE.sub(r"$\g<0>", value) if isinstance(value, str) else value
 
 
-def _as_yaml(sections: JsonObject, said_to_be_read_only: list[str]) -> str:
+def _as_yaml(sections: JsonObject, hinted_read_only: list[str]) -> str:
     """Returns the sections, with a server's suggestion as a comment beside the tool's permission."""
     parts = ["tools:\n"]
     for name, tool in sections["tools"].items():
         text = yaml_text.dump_quickly({"tools": {name: tool}}).removeprefix("tools:\n")
-        if name in said_to_be_read_only:
+        if name in hinted_read_only:
             text = re.sub(r"(?m)^    permission: execution$", rf"\g<0>  # {_SUGGESTION}", text)
         parts.append(text)
     if "schemas" in sections:

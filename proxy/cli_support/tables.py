@@ -5,7 +5,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 
-from proxy.audit.wording import plural, printable
+from proxy.audit.query.wording import plural, printable
 
 __all__ = ["as_text", "counted", "print_json_array", "print_table", "printable"]
 

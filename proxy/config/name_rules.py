@@ -1,15 +1,15 @@
 """Checks the spelling of every name that a protection depends on.
 
 A typo is an error where it would leave something unprotected, and a warning where it only refuses more.
-`tests/proxy/test_name_slips.py` fails for a key that takes text and has no rule or listed reason.
+`tests/proxy/config/test_name_typos.py` fails for a key that takes text and has no rule or listed reason.
 """
 
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from adapters import shared_schemas
-from adapters.http_requests import PARAMETER
+from adapters.schemas import shared_schemas
+from adapters.tools.http_requests import PARAMETER
 from proxy import discovery
 from proxy.config import spelling
 from proxy.config.audit import Audit

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from adapters import shared_schemas
+from adapters.schemas import shared_schemas
 from proxy.config.denials import denies
 from proxy.config.document import Problem
 from proxy.config.schema import Agent, Config, Tool

@@ -6,10 +6,11 @@ A feature's `config_checks.py` may define `tool_errors(config, tool, at)`, which
 import re
 from collections.abc import Hashable, Iterator
 
-from adapters import connectors, json_schema, shared_schemas
+from adapters import connectors
 from adapters.connectors.contract import Operation
-from adapters.http_requests import PARAMETER
 from adapters.json_text import JsonObject
+from adapters.schemas import json_schema, shared_schemas
+from adapters.tools.http_requests import PARAMETER
 from proxy import discovery
 from proxy.config import built_ins, name_rules
 from proxy.config.document import Location, Problem, clashes

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from adapters import json_schema, shared_schemas
-from adapters.http_requests import PARAMETER
+from adapters.schemas import json_schema, shared_schemas
+from adapters.tools.http_requests import PARAMETER
 from proxy.config import spelling
 from proxy.config.document import Location, Problem
 from proxy.config.name_rules import property_names

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from adapters import tool_results
 from adapters.connectors.contract import Result
-from adapters.content_coding import Decoder
 from adapters.formats.contract import TextFilter, Usage
 from adapters.framing import sse
+from adapters.framing.content_coding import Decoder
 from adapters.json_text import JsonObject
+from adapters.tools import tool_results
 from adapters.translation.translator import Translator
 from proxy.config.sections.server import Bounds
 from proxy.core.decisions import Evaluation

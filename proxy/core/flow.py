@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from adapters import content_coding
+from adapters.framing import content_coding
 from proxy.core.attempt import Attempt
 from proxy.core.caller import UNIDENTIFIED, Caller
 from proxy.core.decisions import Decisions

@@ -57,29 +57,31 @@ def to_dry_run(evaluation: Evaluation) -> Evaluation:
 
     That is only what keeps a value from an upstream, since a leak cannot be made good later.
     """
-    action, said = evaluation.action, evaluation.decision
+    action, decision = evaluation.action, evaluation.decision
     is_to_a_provider = action.kind != "tool" and (action.details or {}).get("upstream_kind") != "mcp"
     binding = ("BARRED_CONTENT", "BLOCKED_CONTENT") if is_to_a_provider else ("BARRED_CONTENT",)
-    reasons = [each for each in said.reasons if each["code"] in binding]
+    reasons = [each for each in decision.reasons if each["code"] in binding]
 
     def is_binding(direction: Direction, kind: str) -> bool:
         return direction == "to_upstream" or (direction == "tool_arguments" and kind in action.barred)
 
     treatments: ByDirection = {
         direction: {kind: each if is_binding(direction, kind) else "record" for kind, each in kinds.items()}
-        for direction, kinds in said.treatments.items()
+        for direction, kinds in decision.treatments.items()
     }
-    return evaluation._replace(decision=Decision(not reasons, reasons, treatments, said.fields), waived=said)
+    return evaluation._replace(
+        decision=Decision(not reasons, reasons, treatments, decision.fields), waived=decision
+    )
 
 
 def note_waived(flow: Flow, evaluation: Evaluation, would: Refusal) -> None:
     """Records the denial or the wait for approval that `to_dry_run` took out of a decision."""
-    action, said = evaluation.action, evaluation.waived
-    if said is None or not evaluation.decision.allow:
+    action, decision = evaluation.action, evaluation.waived
+    if decision is None or not evaluation.decision.allow:
         return
-    if not said.allow:
-        note(flow, DryRunViolation(would, said.reasons, action))
-    elif said.confirm and (action.details or {}).get("stage") != "offer":
+    if not decision.allow:
+        note(flow, DryRunViolation(would, decision.reasons, action))
+    elif decision.confirm and (action.details or {}).get("stage") != "offer":
         _note_approval(flow, action, would)
 
 

@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass
 from typing import Literal
 
-from adapters import tool_results
+from adapters.tools import tool_results
 from proxy.errors import ProxyError
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
@@ -94,7 +94,7 @@ def _after_error(progress: Progress, error: ProxyError) -> Outcome:
 
 def is_lost_by_a_gateway(progress: Progress) -> bool:
     """Returns whether a 502 or 504 says that the gateway does not know what became of a write either."""
-    return progress.status in tool_results.UNANSWERED and progress.is_tool and not progress.is_repeatable
+    return progress.status in tool_results.GATEWAY_GAVE_UP and progress.is_tool and not progress.is_repeatable
 
 
 def is_effect_unknown(progress: Progress, outcome: Outcome) -> bool:
@@ -105,7 +105,7 @@ def is_effect_unknown(progress: Progress, outcome: Outcome) -> bool:
         return progress.status == 0
     has_reported = progress.content == "failure" or progress.status >= 400
     return outcome in ("failed", "unknown") and (
-        progress.status in tool_results.UNANSWERED or not has_reported
+        progress.status in tool_results.GATEWAY_GAVE_UP or not has_reported
     )
 
 

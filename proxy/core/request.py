@@ -12,8 +12,8 @@ from multidict import CIMultiDict
 from adapters.connectors.contract import Result
 from adapters.formats.base import WireFormat
 from adapters.formats.contract import PathParams, RequestSummary
-from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
+from adapters.tools.http_requests import HttpRequest
 from proxy.core.upstream import Candidate, Routing, Upstream
 from proxy.errors import ProxyError
 from proxy.policy.inputs import Action

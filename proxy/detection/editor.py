@@ -9,12 +9,12 @@ from proxy.detection.kinds import Direction, RedactionAction, Span, merged
 from proxy.detection.masks import mask_of
 from proxy.detection.pacing import pace
 from proxy.detection.patterns import PatternDetector
-from proxy.detection.scanner import Allowed, Finder, Scanner
+from proxy.detection.scanner import Allowlist, Finder, Scanner
 from proxy.detection.values import TextEditor
 from proxy.detection.vault import PLACEHOLDER, PLACEHOLDERS, Vault
 from proxy.errors import ProxyError
 
-Treatments = Mapping[str, RedactionAction]
+ActionsByKind = Mapping[str, RedactionAction]
 """The action for each kind of value."""
 RedactionCounts = defaultdict[tuple[Direction, str, RedactionAction], int]
 """How many values were found, by direction, kind and action."""
@@ -25,7 +25,7 @@ _SUBJECTS = {
     "tool_arguments": "The call",
     "tool_results": "The tool ran, but its result",
 }
-_NOTHING_ALLOWED = Allowed()
+_NOTHING_ALLOWED = Allowlist()
 
 
 def new_counts() -> RedactionCounts:
@@ -43,7 +43,7 @@ class Editor(TextEditor):
     """Records, masks, replaces or blocks the values in texts that travel in one direction."""
 
     scanner: Scanner
-    treatments: Treatments
+    treatments: ActionsByKind
     direction: Direction = "to_caller"
     tally: RedactionCounts = field(default_factory=new_counts)
     known: Sequence[PatternDetector] = ()

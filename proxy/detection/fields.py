@@ -138,7 +138,7 @@ class _Editor:
         return False
 
 
-class NotedFields(Fields):
+class ObservedFields(Fields):
     """The variant for observe mode, which records the rules that find their field and changes nothing."""
 
     def without(self, value: Any) -> Any:

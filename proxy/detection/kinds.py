@@ -12,7 +12,7 @@ REVERSIBLE: tuple[Direction, ...] = ("to_upstream", "tool_arguments")
 """The directions that allow `replace`, because they have a response in which to restore a placeholder."""
 
 RedactionAction = Literal["record", "replace", "mask", "block"]
-TREATMENTS: tuple[RedactionAction, ...] = get_args(RedactionAction)
+REDACTION_ACTIONS: tuple[RedactionAction, ...] = get_args(RedactionAction)
 """The actions, from the weakest to the strongest."""
 
 LOOK_BEHIND = 48

@@ -17,7 +17,7 @@ _MAX_NARROWED = 64
 _Search = Callable[[bytes], object]
 
 
-class Allowed:
+class Allowlist:
     """The allowlist of values that are never reported. Listed values ignore case, spaces and hyphens."""
 
     def __init__(self, values: Iterable[str] = (), patterns: Sequence[str] = ()) -> None:
@@ -36,9 +36,9 @@ def _bare(value: str) -> str:
 class Scanner:
     """A set of detectors and an allowlist, with prefilters that skip most texts cheaply."""
 
-    def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowed | None = None) -> None:
+    def __init__(self, detectors: Sequence[Detector] = BUILT_IN, allowed: Allowlist | None = None) -> None:
         self.detectors = detectors
-        self.allowed = allowed or Allowed()
+        self.allowed = allowed or Allowlist()
         self.reads_json_as_it_came = all(each in _BUILT_IN_DETECTORS for each in detectors)
         """Whether the hints work on JSON that is still encoded, as those of the built-in detectors do.
 
@@ -133,7 +133,7 @@ class Scanner:
 class Finder:
     """The state of the scan of one text. Its spans are offsets into the original, unfolded text."""
 
-    def __init__(self, detectors: Sequence[Detector], allowed: Allowed, label: str = "") -> None:
+    def __init__(self, detectors: Sequence[Detector], allowed: Allowlist, label: str = "") -> None:
         self._detectors = detectors
         self._allowed = allowed
         self._label = label

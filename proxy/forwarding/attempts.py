@@ -50,7 +50,7 @@ async def admit_unsent(flow: Flow, permit: Permit[Request]) -> None:
         await on_unsent(flow, permit)
 
 
-async def answer_locally(
+async def respond_locally(
     flow: Flow, permit: Permit[Request], respond: Callable[[Attempt], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
     """Returns the response to a request that Sidegate serves itself."""

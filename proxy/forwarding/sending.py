@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from multidict import CIMultiDict
 
-from adapters import content_coding
+from adapters.framing import content_coding
 from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow

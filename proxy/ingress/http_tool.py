@@ -5,10 +5,12 @@ from functools import partial
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import content_coding, http_arguments, http_requests, json_text, tool_results
+from adapters import json_text
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed
+from adapters.framing import content_coding
 from adapters.json_text import JsonObject
+from adapters.tools import http_arguments, http_requests, tool_results
 from proxy.core.attempt import ToolAttempt
 from proxy.core.feature import Buffering
 from proxy.core.flow import Flow

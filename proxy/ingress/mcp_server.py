@@ -10,7 +10,7 @@ from adapters.connectors.contract import Result
 from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
-from adapters.tool_lists import for_an_mcp_client
+from adapters.tools.tool_lists import for_an_mcp_client
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.request import Request
@@ -56,7 +56,7 @@ class McpServerIngress(EnvelopeIngress):
         await sessions.require_own(flow, message_of(flow))
         return await super().resolve(flow, request)
 
-    async def answer(self, flow: Flow, request: Request) -> web.Response:
+    async def respond(self, flow: Flow, request: Request) -> web.Response:
         mcp, method, returned = message_of(flow), flow.inbound.method, {"X-Sidegate-Request-Id": flow.id}
         if method == "DELETE" and mcp.session:
             await sessions.end(flow, mcp.session)

@@ -6,10 +6,12 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from adapters import http_arguments, json_schema, json_text, providers
+from adapters import json_text, providers
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
+from adapters.schemas import json_schema
+from adapters.tools import http_arguments
 from proxy.core import observe
 from proxy.core.flow import Flow
 from proxy.core.ingress import Ingress
@@ -20,7 +22,7 @@ from proxy.errors import ProxyError
 from proxy.forwarding.passthrough import pass_through
 from proxy.http import downstream
 from proxy.policy.inputs import Action
-from proxy.simulation.questions import OTHER_ARGUMENTS
+from proxy.simulation.recorded_decisions import OTHER_ARGUMENTS
 from proxy.upstream.client import Upload
 
 _STUDIED_UP_TO = 256 * 1024

@@ -11,7 +11,7 @@ from adapters.connectors.contract import Result
 from adapters.errors import Malformed
 from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
-from adapters.tool_lists import FORMS
+from adapters.tools.tool_lists import FORMS
 from proxy.authorization.evaluate import tool_named
 from proxy.config.tool_checks import PAGE_ARGUMENT
 from proxy.core.attempt import ToolAttempt
@@ -20,7 +20,7 @@ from proxy.core.ingress import ToolIngress
 from proxy.core.permit import Permit
 from proxy.core.request import Request, ToolRequest
 from proxy.errors import ProxyError
-from proxy.forwarding.attempts import answer_locally
+from proxy.forwarding.attempts import respond_locally
 from proxy.forwarding.mcp import listing
 from proxy.forwarding.mcp.actions import DISCOVERY
 from proxy.forwarding.mcp.recognition import recognize_call
@@ -62,10 +62,10 @@ class EnvelopeIngress(ToolIngress):
     async def execute(self, flow: Flow, permit: Permit[Any]) -> web.StreamResponse:
         if isinstance(permit.request, ToolRequest):
             return await execute_tool(flow, permit)
-        return await answer_locally(flow, permit, lambda _: self.answer(flow, permit.request))
+        return await respond_locally(flow, permit, lambda _: self.respond(flow, permit.request))
 
     @abstractmethod
-    async def answer(self, flow: Flow, request: Request) -> web.Response:
+    async def respond(self, flow: Flow, request: Request) -> web.Response:
         """Returns the response to a request that calls no tool."""
 
     async def send(self, flow: Flow, attempt: ToolAttempt) -> web.StreamResponse:
@@ -132,7 +132,7 @@ class ToolApiIngress(EnvelopeIngress):
             return local_request(flow, body)
         return self.call_by_name(flow, name_at({"name": name}, "name", "a call"), json_object_in(body), body)
 
-    async def answer(self, flow: Flow, request: Request) -> web.Response:
+    async def respond(self, flow: Flow, request: Request) -> web.Response:
         form = FORMS.get(dict(parse_qsl(flow.route.target.query)).get("format", "mcp"))
         if form is None:
             raise Malformed(f"`format` must be one of {', '.join(FORMS)}")

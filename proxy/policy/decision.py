@@ -11,8 +11,8 @@ from proxy.detection.kinds import (
     DIRECTIONS,
     KINDS,
     NUMBER_KINDS,
+    REDACTION_ACTIONS,
     REVERSIBLE,
-    TREATMENTS,
     Direction,
     RedactionAction,
 )
@@ -108,7 +108,9 @@ def strongest(*several: ByDirection) -> ByDirection:
     joined: dict[Direction, dict[str, RedactionAction]] = {}
     for direction, kinds in (item for each in several for item in each.items()):
         own = joined.setdefault(direction, {})
-        own |= {kind: max(each, own.get(kind, each), key=TREATMENTS.index) for kind, each in kinds.items()}
+        own |= {
+            kind: max(each, own.get(kind, each), key=REDACTION_ACTIONS.index) for kind, each in kinds.items()
+        }
     return joined
 
 
@@ -128,7 +130,7 @@ def _treatment(given: Any) -> ByDirection:
     """Reads one entry of `redact_actions`. A misspelt one raises, or it would seem to protect something."""
     match given:
         case {"direction": direction, "kind": str(kind), "action": action} if (
-            direction in DIRECTIONS and action in TREATMENTS
+            direction in DIRECTIONS and action in REDACTION_ACTIONS
         ):
             return {
                 direction: {kind: "mask" if action == "replace" and direction not in REVERSIBLE else action}

@@ -43,8 +43,8 @@ def run(folder: Path, files: Files) -> list[Result]:
         try:
             reported = json.loads(done.stdout) or []
         except ValueError:
-            said = (done.stdout + done.stderr).strip()
-            raise PolicyError(f"{folder}: the tests did not run:\n{said}") from None
+            output = (done.stdout + done.stderr).strip()
+            raise PolicyError(f"{folder}: the tests did not run:\n{output}") from None
         causes = _causes(root, folder) if any(each.get("fail") for each in reported) else {}
     results = (_result(folder, each, causes) for each in reported)
     return sorted(results, key=lambda each: (each.file, each.line))

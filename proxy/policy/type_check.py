@@ -46,11 +46,11 @@ def compile_in(root: Path, folder: Path, *flags: str) -> None:
     done = opa.run(root, "check", "--format", "json", "--max-errors", "-1", *flags, ".")
     if done.returncode == 0:
         return
-    said = (done.stdout + done.stderr).strip()
+    output = (done.stdout + done.stderr).strip()
     try:
-        errors = json.loads(said)["errors"]
+        errors = json.loads(output)["errors"]
     except (ValueError, LookupError):
-        raise PolicyError(f"{folder}: the rules do not compile:\n{said}") from None
+        raise PolicyError(f"{folder}: the rules do not compile:\n{output}") from None
     lines = (f"{place(folder, each.get('location'))}: {_explained(each)}" for each in errors)
     raise PolicyError("\n".join(dict.fromkeys(lines)))
 

@@ -1,8 +1,9 @@
 """The fields of the record that ends a request: its error, and what became of its model or its tool."""
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
+from adapters.tools import tool_results
 from proxy import money
 from proxy.core.attempt import ModelAttempt, ToolAttempt
 from proxy.core.flow import Flow

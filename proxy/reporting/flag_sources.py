@@ -3,7 +3,7 @@
 from typing import Any
 
 from adapters.formats.places import Content
-from proxy.audit.wording import printable
+from proxy.audit.query.wording import printable
 from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest
 from proxy.core.taint import UNTRUSTED, FlagSource, Taint

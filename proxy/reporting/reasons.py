@@ -27,11 +27,11 @@ def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
 
 
 def offer_fields(offers: Collection[Evaluation]) -> JsonObject:
-    said = [(each.action.name, each.original_decision) for each in offers]
+    decisions = [(each.action.name, each.original_decision) for each in offers]
     return {
-        "tools_offered": [name for name, decision in said if decision.allow],
+        "tools_offered": [name for name, decision in decisions if decision.allow],
         "tools_hidden": [
-            {"name": name, "reasons": decision.reasons} for name, decision in said if not decision.allow
+            {"name": name, "reasons": decision.reasons} for name, decision in decisions if not decision.allow
         ],
     }
 
@@ -52,11 +52,11 @@ def recorded_name_of(action: Action) -> str:
 
 
 def _verdict(flow: Flow, evaluation: Evaluation) -> JsonObject:
-    said = evaluation.original_decision
-    verdict = {"allow": said.allow, "reasons": _reasons(flow, said.reasons, evaluation.action)}
-    if said.confirm:
+    decision = evaluation.original_decision
+    verdict = {"allow": decision.allow, "reasons": _reasons(flow, decision.reasons, evaluation.action)}
+    if decision.confirm:
         verdict["confirm"] = True
-    return verdict | {"unconfirmed": True} if said.unconfirmed else verdict
+    return verdict | {"unconfirmed": True} if decision.unconfirmed else verdict
 
 
 def _action(flow: Flow, action: Action) -> JsonObject:

@@ -16,7 +16,7 @@ _SHUTDOWN_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ListenerSpec:
     """A listener that the configuration asks for."""
 
     address: Address
@@ -31,7 +31,7 @@ class _Listener:
     bound: Address
     servers: list[asyncio.Server]
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: ListenerSpec) -> None:
         self.wanted = wanted
         self.http = downstream.server(lambda request: self.wanted.handler(request))
 
@@ -50,7 +50,7 @@ class Listeners:
     def address_of(self, key: str) -> Address:
         return self._open[key].bound
 
-    async def apply(self, wanted: dict[str, Wanted]) -> None:
+    async def apply(self, wanted: dict[str, ListenerSpec]) -> None:
         """Opens and closes listeners to match `wanted`. If one cannot be opened, nothing changes."""
         before, after = list(self._open.values()), {}
         try:
@@ -94,7 +94,7 @@ class Listeners:
         self._retired.append(listener)
 
 
-async def _listen(key: str, wanted: Wanted) -> _Listener:
+async def _listen(key: str, wanted: ListenerSpec) -> _Listener:
     listener = _Listener(wanted)
     host, port = wanted.address
     while True:

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from proxy import pipeline
 from proxy.admin.app import AdminApp
-from proxy.audit.log import AuditLog
+from proxy.audit.log.appender import AuditLog
 from proxy.audit.shipping.compactor import keep_archive
 from proxy.audit.shipping.exporters import AuditExporters
 from proxy.config import loader, overlay, revocation, role_checks
@@ -35,7 +35,7 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
 from proxy.registry.base import Registry
 from proxy.server.change_log import ChangeLog
-from proxy.server.listeners import Listeners, Wanted
+from proxy.server.listeners import Listeners, ListenerSpec
 from proxy.server.ports import ADMIN, ListenError, data_ports
 from proxy.server.storage_checks import maintain_storage
 from proxy.storage.base import Storage
@@ -189,20 +189,20 @@ class Sidecar:
         finally:
             self.host.end(flow)
 
-    def _wanted_listeners(self, config: Config) -> dict[str, Wanted]:
-        wanted = {ADMIN: Wanted(config.admin.listen, self._admin.handle, self._ports_may_move)}
+    def _wanted_listeners(self, config: Config) -> dict[str, ListenerSpec]:
+        wanted = {ADMIN: ListenerSpec(config.admin.listen, self._admin.handle, self._ports_may_move)}
         for key, address, upstream in data_ports(config):
             handler = partial(self._handle, Listener(is_loopback(address.host), upstream))
-            wanted[key] = Wanted(address, handler, self._ports_may_move and upstream is None)
+            wanted[key] = ListenerSpec(address, handler, self._ports_may_move and upstream is None)
         return self._as_a_worker(wanted, self._worker) if self._worker else wanted
 
-    def _as_a_worker(self, alone: dict[str, Wanted], worker: "WorkerInfo") -> dict[str, Wanted]:
+    def _as_a_worker(self, alone: dict[str, ListenerSpec], worker: "WorkerInfo") -> dict[str, ListenerSpec]:
         from proxy.admin.workers import AllWorkers
 
         wanted = {key: replace(each, sockets=partial(worker.sockets_of, key)) for key, each in alone.items()}
         all_workers = AllWorkers(self._admin.handle, worker.number, worker.siblings)
         wanted[ADMIN] = replace(wanted[ADMIN], handler=all_workers.handle)
-        own = Wanted(Address(worker.folder, 0), self._admin.handle, sockets=worker.own_sockets)
+        own = ListenerSpec(Address(worker.folder, 0), self._admin.handle, sockets=worker.own_sockets)
         return {_SIBLINGS: own} | wanted
 
     async def _load(self) -> None:

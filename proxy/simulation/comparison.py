@@ -9,9 +9,9 @@ from cachetools import FIFOCache
 from adapters.json_text import JsonObject
 from proxy.errors import ProxyError
 from proxy.policy.decision import Decision
-from proxy.simulation import questions
-from proxy.simulation.questions import Outcome, Question
-from proxy.simulation.rebuilding import Use
+from proxy.simulation import recorded_decisions
+from proxy.simulation.rebuilding import ToolCall
+from proxy.simulation.recorded_decisions import Outcome, RecordedDecision
 from proxy.simulation.simulator import Simulator, Verdict
 
 Change = Literal["refused", "held", "allowed", "hidden", "offered", "unjudged"]
@@ -61,7 +61,7 @@ class Comparison:
 
         Records must be given oldest first. Raises ProxyError when an engine gives no decision.
         """
-        if (call := questions.of_call(record)) is None:
+        if (call := recorded_decisions.of_call(record)) is None:
             return self._of_unmatched(record)
         taint = self._taint_of(record)
         before, after = await self._verdicts(call, taint)
@@ -69,7 +69,7 @@ class Comparison:
         is_observed = [simulator.only_observes(record["agent"]) for simulator in self._simulators]
         # Otherwise no model is called.
         if all(is_observed) or "refused" not in (before.outcome, after.outcome):
-            for each in questions.of_tools(record):
+            for each in recorded_decisions.of_tools(record):
                 found.append(self._difference(each, *await self._verdicts(each, taint)))
         if is_observed == [True, False] and (codes := _limits_exceeded(record)):
             why = tuple(f"a limit would have said {code}" for code in codes)
@@ -98,7 +98,7 @@ class Comparison:
         if any(taint):
             self._taints[key] = taint
 
-    async def _verdicts(self, original: Question, taint: Taint) -> list[Verdict]:
+    async def _verdicts(self, original: RecordedDecision, taint: Taint) -> list[Verdict]:
         """Returns the verdicts of the current configuration and of the candidate.
 
         If only one of the two enforces, the other's verdict is what observe mode would really do.
@@ -115,7 +115,7 @@ class Comparison:
             verdicts[is_observed.index(True)] = _as_observed(verdicts[is_observed.index(True)])
         return verdicts
 
-    def _difference(self, original: Question, before: Verdict, after: Verdict) -> Difference | None:
+    def _difference(self, original: RecordedDecision, before: Verdict, after: Verdict) -> Difference | None:
         stage, name = after.stage if after.input else before.stage, after.name
         is_alike = (before.codes, before.outcome) == (after.codes, after.outcome)
         if is_alike and before.doubts == after.doubts:  # What is unknown would affect both in the same way.
@@ -131,7 +131,7 @@ class Comparison:
         change = _OFFER_CHANGES[now] if stage == "offer" else now
         return Difference(change, stage, name, refusal_source.codes, message, given)
 
-    def _as_recorded(self, original: Question, verdict: Verdict) -> Outcome | None:
+    def _as_recorded(self, original: RecordedDecision, verdict: Verdict) -> Outcome | None:
         """Returns the recorded outcome if the policy and its input are unchanged, or else None.
 
         That outcome is reliable, because it was decided on the real arguments and not on masked ones.
@@ -160,7 +160,7 @@ class Comparison:
                 found = simulator.actions.at_mount(
                     record["upstream"], record["method"], record["path"], None, []
                 )
-                names[side] = found.tool.name if isinstance(found, Use) else found.name
+                names[side] = found.tool.name if isinstance(found, ToolCall) else found.name
         self.decisions += 1
         before, after = names
         if before == after:

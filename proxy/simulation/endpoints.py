@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from adapters.json_text import JsonObject
 from adapters.openapi.names import snake_case, unused
-from proxy.simulation.questions import OTHER_ARGUMENTS, is_masked
+from proxy.simulation.recorded_decisions import OTHER_ARGUMENTS, is_masked
 
 MAX_SHAPES = 5000
 _MAX_SIBLINGS = 20

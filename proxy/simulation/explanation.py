@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.audit import terms, times
+from proxy.audit import times
+from proxy.audit.log import terms
 from proxy.config import approvers
-from proxy.simulation import questions
-from proxy.simulation.questions import Question
+from proxy.simulation import recorded_decisions
+from proxy.simulation.recorded_decisions import RecordedDecision
 from proxy.simulation.simulator import Simulator, Verdict
 
 _PARTS = ("user", "agent", "context", "action", "policy")
@@ -21,7 +22,7 @@ _SHOWN_IF_EMPTY = {
 
 
 @dataclass(frozen=True)
-class Imagined:
+class HypotheticalCall:
     """A hypothetical call, as an operator describes it."""
 
     agent: str | None = None
@@ -37,7 +38,7 @@ class Imagined:
     time: str | None = None
 
 
-async def of_imagined(simulator: Simulator, call: Imagined) -> JsonObject:
+async def of_hypothetical(simulator: Simulator, call: HypotheticalCall) -> JsonObject:
     """Returns the explanation of how a hypothetical call would be decided.
 
     Raises Malformed if the description is not a possible call, and ProxyError if the engine gives no
@@ -58,8 +59,8 @@ async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
     Offers of a tool that were allowed and still are allowed are left out.
     """
     decisions = []
-    call = questions.of_call(record)
-    for original in [call, *questions.of_tools(record)] if call else ():
+    call = recorded_decisions.of_call(record)
+    for original in [call, *recorded_decisions.of_tools(record)] if call else ():
         now = await simulator.verdict(original)
         if original.stage != "offer" or "refused" in (original.outcome, now.outcome):
             given = {name: original.subject[name] for name in ("user", "agent", "context")} | {
@@ -85,7 +86,7 @@ def _outside_policy(record: JsonObject) -> list[JsonObject]:
     ]
 
 
-def _agent(simulator: Simulator, call: Imagined) -> str:
+def _agent(simulator: Simulator, call: HypotheticalCall) -> str:
     agents = simulator.config.agents
     name = call.agent or simulator.config.default_agent or (next(iter(agents)) if len(agents) == 1 else "")
     if name not in agents:
@@ -93,7 +94,7 @@ def _agent(simulator: Simulator, call: Imagined) -> str:
     return name
 
 
-def _as_if_recorded(simulator: Simulator, call: Imagined) -> Question:
+def _as_if_recorded(simulator: Simulator, call: HypotheticalCall) -> RecordedDecision:
     config, agent = simulator.config, _agent(simulator, call)
     if bool(call.tool) == bool(call.model):
         raise Malformed("name a tool or a model, and not both")
@@ -124,14 +125,14 @@ def _as_if_recorded(simulator: Simulator, call: Imagined) -> Question:
     }
     record["policy"] = {"input": {"user": user, "context": context}}
     if call.tool:
-        return Question(
+        return RecordedDecision(
             record,
             {"name": call.tool, "arguments": call.arguments, "descriptor": {"declared": False}},
             {},
             "execute",
         )
     provider = next((name for name, each in config.upstreams.items() if each.is_provider), None)
-    return Question(record, {"name": call.model, "upstream": provider, "findings": []}, {}, "model")
+    return RecordedDecision(record, {"name": call.model, "upstream": provider, "findings": []}, {}, "model")
 
 
 def _of_verdict(verdict: Verdict) -> JsonObject:

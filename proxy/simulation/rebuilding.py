@@ -2,17 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from adapters import form_fields, http_arguments
 from adapters.errors import Malformed
-from adapters.http_requests import PARAMETER
 from adapters.json_text import JsonObject
+from adapters.tools import form_fields, http_arguments
+from adapters.tools.http_requests import PARAMETER
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.identity import users
 from proxy.identity.caller import User
 from proxy.policy.inputs import Action
 from proxy.routing import rules
-from proxy.simulation.questions import ARGUMENTS, InputPath, Question, masked_in
+from proxy.simulation.recorded_decisions import ARGUMENTS, InputPath, RecordedDecision, masked_in
 from proxy.tools.catalog import Catalog, Tool, spelling_for_models
 from proxy.tools.routes import Routes
 
@@ -28,7 +28,7 @@ _WITHOUT_A_BODY = ("GET", "HEAD", "DELETE")
 _COMMON_FIELDS = ("kind", "name", "upstream", "findings", "barred")
 
 
-class Use(NamedTuple):
+class ToolCall(NamedTuple):
     """A tool and the arguments with which it was called."""
 
     tool: Tool
@@ -38,7 +38,7 @@ class Use(NamedTuple):
     """The paths at which the recorded arguments are not what was sent."""
 
 
-class Choices(NamedTuple):
+class Candidates(NamedTuple):
     """The actions to authorize for one call, which may have fallback models."""
 
     required: list[Action]
@@ -82,7 +82,7 @@ class Actions:
             for name in config.upstreams
         }
 
-    def of_model(self, original: Question, user: User) -> Choices:
+    def of_model(self, original: RecordedDecision, user: User) -> Candidates:
         record, then, context = original.record, original.action, original.subject["context"]
         requested, wire = str(then.get("requested", then["name"])), record.get("format", "")
         route_input = rules.RouteInput(
@@ -114,11 +114,11 @@ class Actions:
             return Action("model", name, upstream, details, None, then["findings"], self._barred(upstream))
 
         asked_for = [action(requested)] if names[0] == requested else []
-        return Choices(
+        return Candidates(
             asked_for, asked_for if left[0] == requested and asked_for else list(map(action, left))
         )
 
-    def of_request(self, original: Question) -> Action | Use:
+    def of_request(self, original: RecordedDecision) -> Action | ToolCall:
         then, record = original.action, original.record
         if then["name"].endswith(".passthrough"):
             types = record.get("argument_types")
@@ -133,7 +133,7 @@ class Actions:
         barred = self._barred(then["upstream"])
         return Action("request", then["name"], then["upstream"], details, None, then["findings"], barred)
 
-    def of_tool(self, original: Question, *, is_redacted: bool) -> Action | Use:
+    def of_tool(self, original: RecordedDecision, *, is_redacted: bool) -> Action | ToolCall:
         then, record, given = original.action, original.record, original.action.get("arguments")
         lost = list(masked_in(given, ARGUMENTS)) if is_redacted else []
         if given is None and original.stage != "offer":
@@ -143,7 +143,7 @@ class Actions:
             path = PARAMETER.sub(lambda found: _segment((given or {}).get(found[1])), record["path"])
             rest = given and {name: each for name, each in given.items() if name not in in_path}
             use = self.at_mount(record["upstream"], record["method"], path, rest, lost)
-            if not isinstance(use, Use) or given is None:
+            if not isinstance(use, ToolCall) or given is None:
                 return use
             # Values from a query or a path get their type from the schema. A JSON body has its own types.
             has_no_body = record["method"] in _WITHOUT_A_BODY
@@ -156,9 +156,9 @@ class Actions:
             raise ProxyError.because("NOT_FOUND", "action", "NOT_FOUND", f"'{tool.name}' is not a tool.")
         if not tool.is_declared and tool.server is None and self._was_declared(original):
             tool = self._catalog.named(spelling_for_models(tool.name))
-        return Use(tool, given, lost)
+        return ToolCall(tool, given, lost)
 
-    def _was_declared(self, original: Question) -> bool:
+    def _was_declared(self, original: RecordedDecision) -> bool:
         """Returns whether the tool was declared at the time, so that a model knew it by another spelling.
 
         An offer's record has only the tool's name, so for an offer this is inferred from the name.
@@ -168,7 +168,7 @@ class Actions:
 
     def at_mount(
         self, upstream: str, method: str, path: str, given: JsonObject | None, lost: list[InputPath]
-    ) -> Action | Use:
+    ) -> Action | ToolCall:
         """Returns the tool or the passthrough action that an HTTP request to an upstream matches."""
         barred, settings = self._barred(upstream), self._config.upstreams[upstream]
         try:
@@ -182,7 +182,7 @@ class Actions:
             in_path = {
                 name: form_fields.typed(text, tool.properties.get(name)) for name, text in texts.items()
             }
-            return Use(
+            return ToolCall(
                 tool, None if given is None else given | in_path, [*lost, *masked_in(in_path, ARGUMENTS)]
             )
         if not settings.passes_through(path):
@@ -208,7 +208,7 @@ class Actions:
         return self._config.upstreams[upstream].barred
 
 
-def _retyped(use: Use, names: list[str]) -> JsonObject:
+def _retyped(use: ToolCall, names: list[str]) -> JsonObject:
     given = use.arguments or {}
     return given | {
         name: form_fields.typed(http_arguments.spelling(given[name]), use.tool.properties.get(name))

@@ -15,9 +15,16 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import Action, InputBuilder
 from proxy.simulation import rebuilding
-from proxy.simulation.questions import ARGUMENTS, InputPath, Outcome, Question, is_masked, masked_in
-from proxy.simulation.reach import Reach
-from proxy.simulation.rebuilding import Choices, Use
+from proxy.simulation.input_usage import InputUsage
+from proxy.simulation.rebuilding import Candidates, ToolCall
+from proxy.simulation.recorded_decisions import (
+    ARGUMENTS,
+    InputPath,
+    Outcome,
+    RecordedDecision,
+    is_masked,
+    masked_in,
+)
 from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Catalog
 
@@ -69,7 +76,7 @@ class Simulator:
         self.actions = rebuilding.Actions(config, catalog)
         self.identity = config.policy.opa or engine.revision
         self._inputs = InputBuilder(config, catalog)
-        self._reach = Reach(config.policy, files)
+        self._reach = InputUsage(config.policy, files)
         self._unread = [name for name in _UNREAD_BY_STOCK_RULES if not self._reach.touches(("context", name))]
 
     @classmethod
@@ -85,7 +92,7 @@ class Simulator:
         return any(self.catalog.is_untrusted(self.catalog.named(name)) for name in names)
 
     async def verdict(
-        self, original: Question, *, is_redacted: bool = True, is_untrusted: bool | None = None
+        self, original: RecordedDecision, *, is_redacted: bool = True, is_untrusted: bool | None = None
     ) -> Verdict:
         """Evaluates one decision. Raises ProxyError if the engine gives no decision.
 
@@ -122,8 +129,8 @@ class Simulator:
         return verdict
 
     def _actions(
-        self, original: Question, user: User, doubts: dict[str, Any], is_redacted: bool
-    ) -> tuple[Choices, list[InputPath]]:
+        self, original: RecordedDecision, user: User, doubts: dict[str, Any], is_redacted: bool
+    ) -> tuple[Candidates, list[InputPath]]:
         if original.stage == "model":
             return self.actions.of_model(original, user), []
         if original.stage == "request":
@@ -131,14 +138,14 @@ class Simulator:
         else:
             found = self.actions.of_tool(original, is_redacted=is_redacted)
         if isinstance(found, Action):
-            return Choices([], [found]), []
+            return Candidates([], [found]), []
         stage = "execute" if original.stage == "request" else original.stage
         given = None if stage == "offer" else _validated(found, user, doubts)
         tool = output_tools.as_used_by(self.config.agents[original.record["agent"]], found.tool)
         action = Action.of_tool(tool, stage, given, original.action.get("findings", ()))
-        return Choices([], [action]), found.lost
+        return Candidates([], [action]), found.lost
 
-    def _subject(self, original: Question, user: User, is_untrusted: bool | None) -> JsonObject:
+    def _subject(self, original: RecordedDecision, user: User, is_untrusted: bool | None) -> JsonObject:
         subject, then = (
             self._inputs.subject(original.record["agent"], user, ClientContext(), None),
             original.subject,
@@ -184,7 +191,7 @@ class Simulator:
         return by_mask
 
 
-def _validated(use: Use, user: User, doubts: dict[str, Any]) -> JsonObject | None:
+def _validated(use: ToolCall, user: User, doubts: dict[str, Any]) -> JsonObject | None:
     tool, faults = use.tool, list[ProxyError]()
     given = use.arguments
     if given is not None:
@@ -197,7 +204,7 @@ def _validated(use: Use, user: User, doubts: dict[str, Any]) -> JsonObject | Non
     return given
 
 
-def _schema_of_lost(use: Use) -> JsonObject:
+def _schema_of_lost(use: ToolCall) -> JsonObject:
     """Returns the tool's `parameters`. If only secrets were left out, it keeps only their `properties`."""
     secrets = {name for name, each in (use.arguments or {}).items() if each == REDACTED}
     if not {(*ARGUMENTS, name) for name in secrets}.issuperset(use.lost):

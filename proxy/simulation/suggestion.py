@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from adapters import json_schema
 from adapters.json_text import JsonObject
 from adapters.openapi.names import snake_case
+from adapters.schemas import json_schema
 from proxy.config.schema import Config
 from proxy.config.sections.identity import LEVELS, Level
 from proxy.config.sections.routing import AUTO
-from proxy.simulation import questions
+from proxy.simulation import recorded_decisions
 from proxy.simulation.endpoints import Endpoint, Endpoints, Shape
-from proxy.simulation.questions import Question
+from proxy.simulation.recorded_decisions import RecordedDecision
 from proxy.tools import output_tools
 from proxy.tools.catalog import Catalog, spelling_for_models
 
@@ -55,7 +55,7 @@ class Suggestion:
         self.left_out: Counter[tuple[str, str, str]] = Counter()
         """The number of calls that get no grant, by agent, name and reason."""
         for record in records:
-            if record.get("agent") in config.agents and (call := questions.of_call(record)):
+            if record.get("agent") in config.agents and (call := recorded_decisions.of_call(record)):
                 self._read(record, call)
         for endpoint in self._endpoints:
             self._describe(endpoint)
@@ -100,7 +100,7 @@ class Suggestion:
                 self._grant(needs, name, self._permission(name), calls=0)
             needs.offered.clear()
 
-    def _read(self, record: JsonObject, call: Question) -> None:
+    def _read(self, record: JsonObject, call: RecordedDecision) -> None:
         self.calls += 1
         needs, action = self.agents[record["agent"]], call.action
         if not self._is_worth_granting(call):
@@ -116,7 +116,7 @@ class Suggestion:
             self._use_passthrough(needs, record, call)
         elif action.get("upstream_kind") == "mcp" and not action["descriptor"].get("discovery"):
             self._grant(needs, action["name"], "read_only")
-        for each in questions.of_tools(record):
+        for each in recorded_decisions.of_tools(record):
             if self._is_output(each) or not self._is_worth_granting(each):
                 continue
             if each.stage == "propose":
@@ -124,7 +124,7 @@ class Suggestion:
             elif len(needs.offered) < MAX_NAMES:
                 needs.offered.add(each.action["name"])
 
-    def _is_output(self, original: Question) -> bool:
+    def _is_output(self, original: RecordedDecision) -> bool:
         """Returns whether the tool is an output tool, which needs no grant and must stay undeclared."""
         agent, tool = (
             self._config.agents[original.record["agent"]],
@@ -132,7 +132,7 @@ class Suggestion:
         )
         return output_tools.is_output(output_tools.as_used_by(agent, tool))
 
-    def _is_worth_granting(self, original: Question) -> bool:
+    def _is_worth_granting(self, original: RecordedDecision) -> bool:
         """Returns whether a decision should lead to a grant. If not, it records the reason."""
         record, name = original.record, original.action["name"]
         needs, is_own = self.agents[record["agent"]], original.stage not in ("offer", "propose")
@@ -168,17 +168,17 @@ class Suggestion:
         needs.tools[name] += calls
         needs.level = max(needs.level, LEVELS.index(permission))
 
-    def _use_tool(self, needs: Needs, original: Question) -> None:
+    def _use_tool(self, needs: Needs, original: RecordedDecision) -> None:
         tool, given = self._catalog.named(original.action["name"]), original.action.get("arguments")
         self._grant(needs, tool.name, tool.settings.permission)
         if not tool.is_declared and tool.server is None:
             types = given and {
-                name: "" if questions.is_masked(each) else json_schema.type_of(each)
+                name: "" if recorded_decisions.is_masked(each) else json_schema.type_of(each)
                 for name, each in given.items()
             }
             self._undeclared[tool.name].add(types)
 
-    def _use_passthrough(self, needs: Needs, record: JsonObject, call: Question) -> None:
+    def _use_passthrough(self, needs: Needs, record: JsonObject, call: RecordedDecision) -> None:
         action = call.action
         if (upstream := self._config.upstreams.get(action["upstream"])) is None:
             self._leave_out(record, action["name"], "its upstream is gone")

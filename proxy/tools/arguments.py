@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from adapters import form_fields, http_arguments, json_schema, json_text
+from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject, quote
+from adapters.schemas import json_schema
+from adapters.tools import form_fields, http_arguments
 from proxy.errors import ProxyError
 from proxy.identity.caller import User
 from proxy.tools.catalog import Tool

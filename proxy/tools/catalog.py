@@ -7,10 +7,11 @@ from functools import cached_property
 
 from cachetools import TTLCache
 
-from adapters import json_schema, json_text, shared_schemas
-from adapters.http_requests import PARAMETER, Layout
+from adapters import json_text
 from adapters.json_text import JsonObject
-from adapters.tool_results import Shape
+from adapters.schemas import json_schema, shared_schemas
+from adapters.tools.http_requests import PARAMETER, Layout
+from adapters.tools.tool_results import Shape
 from proxy.config import schema
 from proxy.config.overlay import as_written
 from proxy.config.tool_checks import names_of, remote_name_of

@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from adapters import shared_schemas
 from adapters.json_text import JsonObject
+from adapters.schemas import shared_schemas
 from proxy.config.tool_checks import PAGE_ARGUMENT
 from proxy.tools.catalog import Tool
 

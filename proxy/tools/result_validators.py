@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from adapters import json_schema, shared_schemas
 from adapters.json_text import JsonObject
+from adapters.schemas import json_schema, shared_schemas
 
 
 class ResultValidator(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from adapters import shared_schemas
 from adapters.errors import Malformed
-from adapters.http_requests import PARAMETER
+from adapters.schemas import shared_schemas
+from adapters.tools.http_requests import PARAMETER
 from proxy.detection import sensitive
 from proxy.tools import secret_members
 from proxy.tools.catalog import Tool

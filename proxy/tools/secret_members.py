@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from adapters import json_text, shared_schemas
+from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.mcp import mirrors
+from adapters.schemas import shared_schemas
 from proxy.detection.sensitive import EVERY_NAME
 
 LISTED_AS = "x-sidegate-sensitive"

@@ -7,8 +7,8 @@ from typing import Any
 
 from adapters import json_text
 from adapters.connectors.contract import Result
-from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
+from adapters.tools.http_requests import HttpRequest
 
 MAX_LISTED_ARGUMENT_BYTES = 4096
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from multidict import CIMultiDict
 
-from adapters import connectors, content_coding, json_text
+from adapters import connectors, json_text
 from adapters.connectors.contract import Connector, Result
+from adapters.framing import content_coding
 from proxy.config import schema
 from proxy.config.sections.routing import Timeouts
 from proxy.errors import ProxyError

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from cachetools import LRUCache
 from yarl import URL
 
-from adapters.tool_results import AFTER_AN_ACTION
+from adapters.tools.tool_results import AFTER_AN_ACTION
 from proxy.upstream.client import UpstreamError
 
 STATUSES = (301, 302, 303, 307, 308)

@@ -4,7 +4,7 @@ import pytest
 
 from adapters.errors import Malformed
 from adapters.formats.contract import Usage
-from tests.support.answers import messages_event as event
+from tests.support.model_responses import messages_event as event
 from tests.support.sdks import ANTHROPIC
 from tests.support.streams import Editing, guarded_whole
 
@@ -61,6 +61,6 @@ MORE = {"type": "input_json_delta", "partial_json": '{"all": true}'}
         ([b'event: content_block_start\ndata: {"type": "ping"}\n\n'], "contradicts"),
     ],
 )
-def test_events_that_would_change_a_judged_call_are_refused(events, cause):
+def test_events_that_would_change_an_evaluated_call_are_refused(events, cause):
     with pytest.raises(Malformed, match=cause):
         Editing(ANTHROPIC).feed(start(), *events)

@@ -3,8 +3,8 @@ import zlib
 
 import pytest
 
-from adapters.content_coding import Decoder, decodable, decode, zstd
 from adapters.errors import Malformed, TooLarge, UnsupportedEncoding
+from adapters.framing.content_coding import Decoder, decodable, decode, zstd
 
 CODINGS = [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstd.compress)]
 each_coding = pytest.mark.parametrize(("coding", "compress"), CODINGS)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adapters.errors import Malformed
-from adapters.http_arguments import read_form
-from adapters.http_requests import Layout, build
+from adapters.tools.http_arguments import read_form
+from adapters.tools.http_requests import Layout, build
 
 TEXT, INTEGER, CLEAR = {"type": "string"}, {"type": "integer"}, {"type": "string", "enum": [""]}
 

@@ -4,7 +4,7 @@ import pytest
 
 from adapters import providers
 from adapters.errors import Malformed
-from tests.support.answers import Reply, gemini_frame
+from tests.support.model_responses import Reply, gemini_frame
 from tests.support.sdks import GEMINI
 from tests.support.streams import Editing, format_of, guarded_whole
 

@@ -1,7 +1,7 @@
 import pytest
 
 from adapters.errors import Malformed, TooLarge, UnsupportedEncoding
-from adapters.http_arguments import gather
+from adapters.tools.http_arguments import gather
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 PROPERTIES = {

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adapters import http_arguments, json_bounds, json_text
+from adapters import json_bounds, json_text
 from adapters.errors import Malformed, TooLarge
+from adapters.tools import http_arguments
 
 AWKWARD = st.text('"\\,[{a😀\n', max_size=8)
 DOCUMENTS = st.recursive(

@@ -1,7 +1,7 @@
 import pytest
 
 from adapters import json_text
-from adapters.json_schema import BadSchema, Validator, closed, with_defaults
+from adapters.schemas.json_schema import BadSchema, Validator, closed, with_defaults
 
 NAMED = {"properties": {"name": {"type": "string"}, "size": {"default": 1}}}
 SCHEMA = {

@@ -20,7 +20,7 @@ def read(method, **params):
         ("completion/complete", "context"),
     ],
 )
-def test_what_a_client_tells_is_content_and_has_one_spelling(method, key):
+def test_what_a_client_sends_is_content_and_has_one_spelling(method, key):
     contents = read(method, requestId=7, **{key: "words"}).contents(with_arguments=False)
     assert [each.value for each in contents] == ["words"]
     with pytest.raises(Malformed, match="must be written"):

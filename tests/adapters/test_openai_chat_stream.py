@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.answers import chat_chunk
+from tests.support.model_responses import chat_chunk
 from tests.support.sdks import OPENAI
 from tests.support.streams import Editing, guarded_whole
 
@@ -46,7 +46,7 @@ def test_an_empty_null_or_repeated_id_and_name_continue_one_call():
     assert received.count(b'"c1"') == 1
 
 
-def test_a_name_sent_in_pieces_is_judged_whole():
+def test_a_name_sent_in_pieces_is_evaluated_whole():
     proposed, received = edited(fragment(0, "c1", name="wi"), fragment(0, name="pe", arguments="{}"))
     assert proposed == [("wipe", "{}")]
     assert OPENAI.read(received, stream=True) == ("No wipe.", [], False)
@@ -68,19 +68,19 @@ def test_arguments_given_as_an_object_reach_the_sdk_as_text():
 
 
 @pytest.mark.parametrize("finish", ["stop", "length", "tool_calls", None])
-def test_a_call_is_judged_whatever_the_finish_reason(finish):
+def test_a_call_is_evaluated_whatever_the_finish_reason(finish):
     proposed, received = edited(fragment(0, "c1", name="wipe", arguments='{"secret":1}'), finish=finish)
     assert [name for name, _ in proposed] == ["wipe"]
     assert b"secret" not in received
     assert (b'"length"' in received) == (finish == "length")
 
 
-def test_a_call_that_comes_after_the_finish_is_judged_too():
+def test_a_call_that_comes_after_the_finish_is_evaluated_too():
     received = Editing(OPENAI).all([START, chat_chunk({}, "stop"), fragment(0, "c1", name="wipe"), DONE])
     assert calls_in(received) == []
 
 
-def test_legacy_and_custom_calls_are_judged():
+def test_legacy_and_custom_calls_are_evaluated():
     legacy = chat_chunk({"function_call": {"name": "wipe", "arguments": "{}"}})
     custom = chat_chunk(
         {"tool_calls": [{"index": 0, "id": "c", "custom": {"name": "wipe_sql", "input": "x"}}]}
@@ -120,7 +120,7 @@ def test_log_probabilities_do_not_spell_out_a_masked_value():
     assert b"1380013" not in guarded_whole(OPENAI, whole) + Editing(OPENAI).all([streamed, DONE])
 
 
-def test_calls_with_neither_index_nor_id_are_told_apart():
+def test_calls_with_neither_index_nor_id_are_distinguished():
     calls = [{"id": "", "function": {"name": name, "arguments": "{}"}} for name in ("stock", "clock")]
     assert edited(chat_chunk({"tool_calls": calls}))[0] == [("stock", "{}"), ("clock", "{}")]
 

@@ -6,7 +6,7 @@ import pytest
 
 from adapters.framing import sse
 from tests.adapters.test_anthropic_stream import block, start, stop
-from tests.support.answers import chat_chunk, gemini_frame, messages_event, response_event
+from tests.support.model_responses import chat_chunk, gemini_frame, messages_event, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from tests.support.streams import Editing, guarded_whole
 

@@ -7,9 +7,9 @@ import pytest
 from adapters.errors import Malformed
 from adapters.formats import holdback
 from adapters.framing import sse
-from adapters.text_buffer import TextBuffer
-from tests.support.answers import Reply, chat_chunk
+from adapters.framing.text_buffer import TextBuffer
 from tests.support.fragments import in_fragments
+from tests.support.model_responses import Reply, chat_chunk
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES
 from tests.support.streams import Editing, Guard, finished
 
@@ -79,7 +79,7 @@ def test_a_stream_that_breaks_shows_nothing_of_its_call(api):
     assert "文".encode() not in sent + editing.editor.give_up()
 
 
-def test_the_calls_of_two_choices_are_packed_together_and_judged_apart():
+def test_the_calls_of_two_choices_are_packed_together_and_evaluated_apart():
     def fragment(choice, **call):
         chunk = chat_chunk({"tool_calls": [{"index": 0, **call}]})
         return chunk.replace(b'"index": 0', b'"index": %d' % choice, 1)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from adapters.errors import Malformed
 from adapters.framing import sse
-from tests.support.answers import Reply
+from tests.support.model_responses import Reply
 from tests.support.sdks import APIS, EVERY_API
 from tests.support.streams import Editing, cut, guarded_whole, masking
 

@@ -4,8 +4,8 @@ import pytest
 
 from adapters.errors import Malformed
 from adapters.formats.contract import PathParams
-from tests.support.answers import Reply
-from tests.support.answers import response_event as event
+from tests.support.model_responses import Reply
+from tests.support.model_responses import response_event as event
 from tests.support.sdks import RESPONSES
 from tests.support.streams import Editing, format_of, guarded_whole
 
@@ -72,7 +72,7 @@ def test_hosted_tools_extra_models_and_stored_prompts_are_seen():
         ({"type": "mcp_approval_request", "server_label": "bank", "arguments": "{}"}, ("mcp.bank", "{}")),
     ],
 )
-def test_every_kind_of_call_is_judged_once_however_often_it_is_repeated(item, proposed):
+def test_every_kind_of_call_is_evaluated_once_however_often_it_is_repeated(item, proposed):
     editing = Editing(RESPONSES)
     events = [event(f"output_item.{stage}", output_index=0, item=item) for stage in ("added", "done")]
     assert editing.feed(events[0]) == b""
@@ -115,7 +115,7 @@ def test_every_terminal_event_ends_the_stream_and_is_charged(ending):
     assert (editing.editor.usage.output, bool(editing.editor.failed)) == (24, ending == "failed")
 
 
-def test_a_call_that_is_cut_short_is_still_judged():
+def test_a_call_that_is_cut_short_is_still_evaluated():
     events = [each for each in RESPONSES.events(Reply([], [("wipe", {})])) if b".done" not in each]
     assert RESPONSES.read(Editing(RESPONSES).all(events), stream=True) == ("No wipe.", [], False)
 

@@ -14,7 +14,7 @@ from adapters.framing import sse
 from adapters.profiles.profile import ModelProfile
 from adapters.translation.neutral import Conversation
 from tests.adapters.test_anthropic_stream import CALL, block, start, stop
-from tests.support.answers import messages_event, response_event
+from tests.support.model_responses import messages_event, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, RESPONSES
 from tests.support.streams import Editing, format_of, guarded_whole
 
@@ -224,7 +224,7 @@ def test_an_edit_of_a_shell_command_reaches_every_event_that_spells_it():
     assert "".join(each.get("delta", "") for each in events) == events[-2]["command"] == f"dial {MASKED}"
 
 
-def test_the_shell_command_that_is_streamed_is_the_one_that_is_judged():
+def test_the_shell_command_that_is_streamed_is_the_one_that_is_evaluated():
     with pytest.raises(Malformed, match="two different"):
         Editing(RESPONSES).feed(*shell_events("rm ", "a", final="ls"))
     cut_short = Editing(RESPONSES)

@@ -4,7 +4,7 @@ import pytest
 
 from adapters import json_text
 from adapters.framing import sse
-from tests.support.answers import Reply
+from tests.support.model_responses import Reply
 from tests.support.sdks import ANTHROPIC, EVERY_API
 from tests.support.streams import Editing, format_of
 

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from proxy.audit import search, times
+from proxy.audit import times
+from proxy.audit.query import search
 from tests.bench import history, load
 from tests.bench.rig import CHAT, Server, Subject, chat_request, meets
 from tests.support.programs import SIDEGATE, eventually

@@ -50,7 +50,7 @@ def pod(rig, options):
 def span_sink():
     """Yields the environment variables that send spans to a receiver which discards them."""
     with Upstream() as receiver:
-        receiver.answers(lambda exchange: (receiver.received.clear(), exchange.send(b"")))
+        receiver.responds(lambda exchange: (receiver.received.clear(), exchange.send(b"")))
         yield {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
 
 

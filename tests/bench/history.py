@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 
 import orjson
 
-from proxy.audit import chain, heads, segments, times
-from proxy.audit.wording import own_members
+from proxy.audit import times
+from proxy.audit.log import chain, heads, segments
+from proxy.audit.query.wording import own_members
 from proxy.config.audit import Audit
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import CHAT, Sidecar, base_configuration, prompt
@@ -78,7 +79,10 @@ def write(folder, templates, count, days=DAYS):
                 and file.tell() < most
                 and (now := began + last.seq * step) < opened_at + 86400
             ):
-                spelled, turn = times.spelled(datetime.fromtimestamp(now, UTC)), chance.randrange(_AT_ONCE)
+                spelled, turn = (
+                    times.of_datetime(datetime.fromtimestamp(now, UTC)),
+                    chance.randrange(_AT_ONCE),
+                )
                 while (members := next(talks[turn], None)) is None:
                     talks[turn] = _varied(chance.choice(templates), chance, spelled)
                 line, last = chain.seal(_CHAIN, last, spelled, [members])

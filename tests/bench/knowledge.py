@@ -90,7 +90,7 @@ def knowledge(rig, options):
                 asyncio.run(_vacuum(url))
             os.sync()
             embedder = stack.enter_context(Upstream())
-            embedder.answers(_embedding(queries))
+            embedder.responds(_embedding(queries))
             grants = {"models": ["*"], "tools": ["memory.search"], "knowledge": {"collections": ["all"]}}
             server = own.sidegate(
                 own.mock_model(),

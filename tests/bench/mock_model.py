@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import uvloop
 
-from tests.support.answers import Reply, chat_answer, chat_events
+from tests.support.model_responses import Reply, chat_body, chat_events
 
 EVENTS = 500
 PROSE = (
@@ -23,7 +23,7 @@ _FRAMING = len(list(chat_events(Reply([FIRST_TOKEN]), with_usage=True)))
 _STREAM = list(chat_events(Reply([FIRST_TOKEN, *_TOKENS[: EVENTS - _FRAMING]]), with_usage=True))
 _SHORT_STREAM = list(chat_events(Reply([FIRST_TOKEN, *_TOKENS[:50]]), with_usage=True))
 _GO = asyncio.Event()
-_WHOLE = chat_answer(Reply([PROSE * 3]))
+_WHOLE = chat_body(Reply([PROSE * 3]))
 
 
 async def _respond(reader, writer):

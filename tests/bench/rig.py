@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.bench.mock_model import PROSE
-from tests.support.answers import Reply, chat_answer
+from tests.support.model_responses import Reply, chat_body
 from tests.support.programs import ROOT, SIDEGATE, eventually, free_port, is_listening
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import merged
@@ -141,7 +141,7 @@ class Rig:
     def nginx(self):
         port, user = free_port(), f"{self.folder.owner()} {self.folder.group()}"
         plain, phone = (
-            chat_answer(Reply([PROSE * 3, *more])).decode()
+            chat_body(Reply([PROSE * 3, *more])).decode()
             for more in ([], ["Call the driver on 13800138000."])
         )
         (self.folder / "nginx.conf").write_text(_NGINX.format(user=user, port=port, plain=plain, phone=phone))

@@ -18,7 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-from proxy.audit.verify import verify
+from proxy.audit.log.verify import verify
 from proxy.config.schema import Config
 from proxy.storage.hash_store import HashStore
 from proxy.stores import open_storage

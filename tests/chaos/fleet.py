@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from proxy.audit import reader
+from proxy.audit.log import reader
 from tests.chaos.evidence import AGENT_KEY, BUDGET, PRODUCTS, SIDECARS, UPSTREAM_KEY, Sample
 from tests.support.opa import opa_process
 from tests.support.programs import SIDEGATE, free_port

@@ -6,14 +6,14 @@ import re
 from collections import deque
 
 from tests.chaos.evidence import IN_RESPONSE, IN_RESULT, UPSTREAM_KEY, Arrival
-from tests.support import answers
-from tests.support.answers import Reply
+from tests.support import model_responses
+from tests.support.model_responses import Reply
 from tests.support.upstream import Upstream
 
 _REPLY = Reply(("The card is ", IN_RESPONSE[:7], IN_RESPONSE[7:], ", as you asked."))
 _RESULT = json.dumps({"done": True, "pin": IN_RESULT}).encode()
-_WHOLE = {"chat": answers.chat_answer, "messages": answers.messages_answer}
-_EVENTS = {"chat": answers.chat_events, "messages": answers.messages_events}
+_WHOLE = {"chat": model_responses.chat_body, "messages": model_responses.messages_body}
+_EVENTS = {"chat": model_responses.chat_events, "messages": model_responses.messages_events}
 _SHARE_THAT_SUFFERS = 0.6
 
 
@@ -24,7 +24,7 @@ class MockServers(Upstream):
         self.received = deque(maxlen=0)
         self.fault = None
         self.before_responding = lambda arrival: None
-        self.answers(self._serve)
+        self.responds(self._serve)
 
     def _serve(self, exchange):
         text = f"{exchange.target}\n{exchange.headers}{exchange.body.decode(errors='replace')}"

@@ -6,7 +6,7 @@ import json
 from typing import NamedTuple
 
 from adapters.framing import sse
-from tests.support.answers import chat_chunk, gemini_frame, messages_event, response_event
+from tests.support.model_responses import chat_chunk, gemini_frame, messages_event, response_event
 
 
 class Output(NamedTuple):

@@ -36,7 +36,7 @@ class Provider(Upstream):
         self.played = 0
         self.served = 0
         self.faults = []
-        self.answers(self._respond)
+        self.responds(self._respond)
 
     def _respond(self, exchange):
         if exchange.headers["Upgrade"]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from proxy.audit import reader
+from proxy.audit.log import reader
 from tests.clients.provider import Provider
 from tests.clients.rules import KEYS
 from tests.clients.run import SYSTEM_PATH

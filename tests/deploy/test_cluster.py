@@ -10,17 +10,17 @@ import time
 import pytest
 import yaml
 
-from proxy.audit.verify import verify
+from proxy.audit.log.verify import verify
 from tests.deploy import products
 from tests.deploy.products import RULE, SECRETS, configuration, deployment, pod, pod_of
 from tests.support import cluster as clusters
-from tests.support.answers import Reply, chat_events
-from tests.support.doors import ADMIN
+from tests.support.endpoints import ADMIN
 from tests.support.kubelet import POD_ADDRESS, LocalPod
+from tests.support.model_responses import Reply, chat_events
 from tests.support.programs import eventually, free_port
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, command, prompt, read_until
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 PRICED = {"small": {"upstream": "openai", "price": {"input": 1000, "output": 2000}}}
 KEY = {"X-Sidegate-Key": "sg-support-key"}
@@ -258,7 +258,7 @@ def test_the_gateway_drains_a_long_stream_and_the_console_gets_its_record(cluste
         addresses = [f"{POD_ADDRESS}:{each['port']}" for each in service["ports"]]
         return LocalPod(tmp_path / name, made, cluster.config_maps(home), secrets), addresses, made["spec"]
 
-    @upstream.answers
+    @upstream.responds
     def slowly(exchange):
         if not (exchange.body and exchange.json.get("stream")):
             return exchange.reply(Reply(["Hello"]))
@@ -301,7 +301,7 @@ def test_the_gateway_drains_a_long_stream_and_the_console_gets_its_record(cluste
             )
             assert not redis.client.keys("*leases*")
             assert verify(pod_.audit_dir).problems == verify(fleet.audit_dir).problems == []
-        assert collector.wait(PATIENCE) == 0
+        assert collector.wait(TIMEOUT) == 0
 
     for path in ("autoscaling/v2/horizontalpodautoscalers", "policy/v1/poddisruptionbudgets"):
         group, _, kind = path.rpartition("/")

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import yaml
 
-from proxy.audit import reader
-from tests.support import doors
+from proxy.audit.log import reader
+from tests.support import endpoints
 from tests.support.programs import ROOT
 from tests.support.sidecar import CHAT, FREE_PORTS, base_configuration, command, prompt
 
@@ -92,9 +92,11 @@ def test_what_a_model_or_a_caller_chose_cannot_widen_the_grants(start, upstream)
 
 
 def test_every_kind_of_observed_call_passes_under_the_suggestion(start, upstream):
-    config = doors.tools_configuration(upstream.url, {}, mode="observe", agents={"support": {"tools": []}})
+    config = endpoints.tools_configuration(
+        upstream.url, {}, mode="observe", agents={"support": {"tools": []}}
+    )
     sidecar = start(config)
-    doors.serve(upstream, lambda _, respond: respond({"ok": True}))
+    endpoints.serve(upstream, lambda _, respond: respond({"ok": True}))
 
     def traffic():
         users = [
@@ -110,7 +112,7 @@ def test_every_kind_of_observed_call_passes_under_the_suggestion(start, upstream
             sidecar.call("PUT", "/crm/orders/7", {"order_id": "SO-7"}),
             sidecar.post("/crm/v1/jobs:run", {"ida@example.org": 1}),
             sidecar.post("/openai/audio/speech", {"input": "Hi"}),
-            doors.DOORS["proxied MCP 2026, whole"].call(sidecar, "read", {"path": "a"}, {}).response,
+            endpoints.ENDPOINTS["proxied MCP 2026, whole"].call(sidecar, "read", {"path": "a"}, {}).response,
         ]
 
     sidecar.record(traffic()[-1])

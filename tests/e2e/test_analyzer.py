@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.answers import Reply
+from tests.support.model_responses import Reply
 from tests.support.presidio import Presidio
 from tests.support.programs import free_port
 from tests.support.sdks import EVERY_API
@@ -44,7 +44,7 @@ def masking(presidio, shared_upstream, module_sidecar):
     ids=["en", "zh"],
 )
 def test_a_name_and_a_place_go_out_as_placeholders_and_come_back(replacing, upstream, api, text, values):
-    @upstream.answers
+    @upstream.responds
     def echo(exchange):
         name, place = (
             re.search(rf"\[{kind}_\w+\]", exchange.body.decode())[0] for kind in ("NAME", "ADDRESS")
@@ -52,7 +52,7 @@ def test_a_name_and_a_place_go_out_as_placeholders_and_come_back(replacing, upst
         exchange.reply(Reply(list(f"{name}/{place}"), [("stock", {"who": name})]))
 
     response = api.send(api.client(replacing.url), api.question(text), stream=True, tools=api.tools("stock"))
-    assert api.answer_in(response)[:2] == ("/".join(values), [("stock", {"who": values[0]})])
+    assert api.output_in(response)[:2] == ("/".join(values), [("stock", {"who": values[0]})])
     seen = json.dumps(upstream.only.json, ensure_ascii=False) + replacing.everything_written()
     assert [each for each in values if each in seen] == []
 
@@ -96,7 +96,7 @@ def test_a_call_is_refused_when_its_analyzer_fails(start, upstream):
     with Upstream() as analyzer:
         sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url, "timeout": "300ms"}))
         for name, fault in FAULTS.items():
-            analyzer.answers(fault)
+            analyzer.responds(fault)
             for response in (
                 sidecar.post(CHAT, prompt(messages=[{"role": "user", "content": text}])),
                 sidecar.post("/crm/orders/1/refund", {"note": text}),
@@ -110,7 +110,7 @@ def test_a_call_is_refused_when_its_analyzer_fails(start, upstream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_response_that_the_analyzer_fails_on_is_withheld(start, upstream, stream):
     with Upstream() as analyzer:
-        analyzer.answers(lambda each: each.send(b"[[]]", 500 if b"Margaret" in each.body else 200))
+        analyzer.responds(lambda each: each.send(b"[[]]", 500 if b"Margaret" in each.body else 200))
         sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url}, to_caller=["name"]))
         upstream.replies(ENGLISH)
         response = sidecar.post(CHAT, prompt(stream=stream))

@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import ADMIN, admin, bearer, decide, in_background, pending
+from tests.support import endpoints
+from tests.support.endpoints import ADMIN, admin, bearer, decide, in_background, pending
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API, OPENAI
 from tests.support.sidecar import CHAT, command, merged, prompt, read_until, routed_configuration
@@ -25,7 +25,7 @@ SKU = {"type": "object", "properties": {"sku": {"type": "string"}, "org": {"type
 
 
 def configuration(url, **sections):
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         TOOLS,
         roles={
@@ -55,7 +55,7 @@ def hold(sidecar, tool, user, **headers):
 
 
 def test_no_credential_of_the_data_port_can_approve(sidecar):
-    user = doors.someone()
+    user = endpoints.someone()
     approval = hold(sidecar, "own", user)
     for headers in (
         {},
@@ -87,7 +87,7 @@ def test_no_credential_of_the_data_port_can_approve(sidecar):
     ],
 )
 def test_a_tool_says_who_may_approve(sidecar, tool, approver, claims, status):
-    user = doors.someone()
+    user = endpoints.someone()
     headers = ADMIN if approver == "token" else bearer(user if approver == "self" else approver, **claims)
     approval = hold(sidecar, tool, user)
     assert decide(sidecar, approval, headers=headers).status == status
@@ -106,7 +106,10 @@ def test_a_user_whom_nothing_vouches_for_cannot_be_their_own_approver(sidecar):
 
 
 def test_an_approver_sees_only_what_is_theirs_and_cannot_edit_it(sidecar):
-    theirs, other = hold(sidecar, "for_managers", doors.someone()), hold(sidecar, "risky", doors.someone())
+    theirs, other = (
+        hold(sidecar, "for_managers", endpoints.someone()),
+        hold(sidecar, "risky", endpoints.someone()),
+    )
     manager = bearer("mei", roles=["manager"])
     seen = [each["id"] for each in admin(sidecar, "GET", "/api/approvals", None, manager).json["approvals"]]
     assert (theirs in seen, other in seen) == (True, False)
@@ -168,7 +171,7 @@ def ask(sidecar, api, user, stream=False, **headers):
 @each_way
 def test_a_call_that_the_product_runs_is_held_in_the_response(patient, upstream, api, stream):
     upstream.replies("On it.", calls=[("stock", {"sku": "橘"})])
-    user = doors.someone()
+    user = endpoints.someone()
     for verb, calls in (("approve", [("stock", {"sku": "橘"})]), ("reject", [])):
         response = in_background(lambda: ask(patient, api, user, stream))
         approval = pending(patient, user)
@@ -184,7 +187,7 @@ def test_a_call_that_the_product_runs_is_held_in_the_response(patient, upstream,
 
 def test_text_before_a_held_call_is_not_held(patient, upstream):
     upstream.replies("On it.", calls=[("stock", {"sku": "a"})])
-    user = doors.someone()
+    user = endpoints.someone()
     connection = patient.open("POST", CHAT, prompt(stream=True), {"X-Sidegate-User": user})
     response = connection.getresponse()
     assert b"stock" not in read_until(response, b"On it.")
@@ -195,17 +198,17 @@ def test_text_before_a_held_call_is_not_held(patient, upstream):
 
 def test_a_late_approval_lets_the_next_identical_call_through_once(sidecar, upstream):
     upstream.replies(calls=[("stock", {"sku": "a"})] * 2)
-    user = doors.someone()
+    user = endpoints.someone()
     assert "must approve this call first" in ask(sidecar, OPENAI, user).text
     decide(sidecar, pending(sidecar, user)["id"])
-    assert ask(sidecar, OPENAI, doors.someone()).calls == []
+    assert ask(sidecar, OPENAI, endpoints.someone()).calls == []
     assert ask(sidecar, OPENAI, user).calls == [("stock", {"sku": "a"})]
     assert ask(sidecar, OPENAI, user).calls == []
 
 
 def test_nobody_approves_one_call_twice(sidecar, upstream):
     upstream.replies(calls=[("crm_risky", {}), ("files_risky", {}), ("files.risky", {})])
-    user = doors.someone()
+    user = endpoints.someone()
     assert len(ask(sidecar, OPENAI, user).calls) == 3
     assert user not in admin(sidecar, "GET", "/api/approvals").body.decode()
 
@@ -234,7 +237,7 @@ def test_a_proposed_call_is_validated_and_cannot_choose_what_is_bound(sidecar, u
 
 
 def test_long_arguments_are_left_out_of_the_list_and_shown_on_their_own(sidecar):
-    user, text = doors.someone(), "长" * 300_000
+    user, text = endpoints.someone(), "长" * 300_000
     sidecar.post(
         "/crm/risky", json.dumps({"text": text}, ensure_ascii=False).encode(), {"X-Sidegate-User": user}
     )
@@ -261,7 +264,7 @@ def test_only_the_stored_call_that_was_approved_can_be_read_back(sidecar, upstre
         response(name, [call])
         return sidecar.get(f"/openai/responses/{name}", user).json["output"] == [call]
 
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     for name in ("resp_a", "resp_b"):
         response(name, [])
         sidecar.post("/openai/responses", {"model": "small", "input": "Hi", "background": True}, user)

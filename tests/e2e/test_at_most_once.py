@@ -8,20 +8,20 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import DOORS, admin, at_once, decide, executions, in_background, pending
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, admin, at_once, decide, executions, in_background, pending
 from tests.support.programs import eventually, free_port
 from tests.support.upstream import Upstream
 
 TOOLS = {"write": {}, "risky": {"requires_confirmation": True}}
-API, MOUNT = DOORS["tool API to HTTP"], DOORS["mount"]
+API, MOUNT = ENDPOINTS["tool API to HTTP"], ENDPOINTS["mount"]
 ANN = {"X-Sidegate-User": "ann"}
 KEYED = ANN | {"Idempotency-Key": "k-1"}
 DONE = {"done": True}
 
 
 def configuration(url, **sections):
-    return doors.tools_configuration(url, TOOLS, **sections)
+    return endpoints.tools_configuration(url, TOOLS, **sections)
 
 
 def patient(url, **sections):
@@ -29,7 +29,7 @@ def patient(url, **sections):
 
 
 def serves(upstream, endpoint=API):
-    doors.serve(upstream, lambda _, respond: respond(DONE), as_events=endpoint.as_events)
+    endpoints.serve(upstream, lambda _, respond: respond(DONE), as_events=endpoint.as_events)
 
 
 def kill(sidecar):
@@ -41,20 +41,20 @@ def state_of(sidecar, approval):
     return admin(sidecar, "GET", f"/api/approvals/{approval}").json["state"]
 
 
-@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+@pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 def test_fifty_concurrent_calls_with_one_key_reach_the_tool_once(sidecar, upstream, endpoint):
     def once_all_have_come(_, respond):
         eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 50)
         respond(DONE)
 
-    doors.serve(upstream, once_all_have_come, as_events=endpoint.as_events)
-    headers = KEYED | {"X-Sidegate-User": doors.someone()}
+    endpoints.serve(upstream, once_all_have_come, as_events=endpoint.as_events)
+    headers = KEYED | {"X-Sidegate-User": endpoints.someone()}
     endings = at_once(50, lambda: endpoint.call(sidecar, "write", {"n": 1}, headers))
     assert ([each.data for each in endings], executions(upstream)) == ([DONE] * 50, [{"n": 1}])
 
 
 @pytest.mark.parametrize(
-    "endpoint", [API, MOUNT, DOORS["proxied MCP 2026, whole"]], ids=["API", "mount", "MCP"]
+    "endpoint", [API, MOUNT, ENDPOINTS["proxied MCP 2026, whole"]], ids=["API", "mount", "MCP"]
 )
 def test_fifty_approvals_and_fifty_waiting_callers_send_one_snapshot_once(start, upstream, endpoint):
     sidecar = start(patient(upstream.url))
@@ -95,7 +95,7 @@ def test_a_kill_while_pending_or_approved_loses_nothing_and_sends_once(start, up
 
 
 def test_a_kill_while_the_tool_works_leaves_an_unknown_outcome_and_no_second_try(start, upstream):
-    upstream.answers(lambda exchange: exchange.hang())
+    upstream.responds(lambda exchange: exchange.hang())
     sidecar = start(configuration(upstream.url))
     approval = API.call(sidecar, "risky", {}, ANN).data["approval_id"]
     decide(sidecar, approval)
@@ -176,7 +176,7 @@ def test_what_is_revoked_meanwhile_is_never_sent(start, upstream, reason):
         )
     )
     connection.close()
-    sidecar.reload(doors.merged(patient(upstream.url), REVOCATIONS[reason]))
+    sidecar.reload(endpoints.merged(patient(upstream.url), REVOCATIONS[reason]))
     for each in both:
         decide(sidecar, each["id"])
         eventually(lambda each=each: state_of(sidecar, each["id"]) == "refused")
@@ -208,7 +208,7 @@ def test_an_expired_approval_is_never_sent_and_is_purged(start, upstream):
 
 
 def test_at_a_mount_nothing_is_sent_until_the_caller_returns_and_then_it_is_the_snapshot(sidecar, upstream):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     held = sidecar.post("/crm/risky?b=2", b'{"a":  1.10}', user | {"X-Note": "first"})
     approval = held.headers["X-Sidegate-Approval-Id"]
     assert (held.status, held.json["status"], held.headers["X-Should-Retry"]) == (428, "pending", "false")
@@ -221,7 +221,7 @@ def test_at_a_mount_nothing_is_sent_until_the_caller_returns_and_then_it_is_the_
 
 
 def test_at_the_tool_api_it_is_sent_on_approval_and_the_result_is_its_callers_alone(sidecar, upstream):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     approval = API.call(sidecar, "risky", {"n": 1}, user).data["approval_id"]
     assert sidecar.get(f"/approvals/{approval}", user).json["data"]["state"] == "pending"
     decide(sidecar, approval)
@@ -253,7 +253,7 @@ def test_a_stored_result_does_not_pass_to_other_credentials(start, upstream):
 
 
 def test_concurrent_duplicates_raise_an_alert_and_only_one_is_sent(sidecar, upstream):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     before = sidecar.metric("sidegate_duplicate_calls_total", tool="crm.write")
     endings = at_once(20, lambda: MOUNT.call(sidecar, "write", {}, user))
     assert (sorted(each.response.status for each in endings), len(upstream.received)) == (
@@ -265,7 +265,7 @@ def test_concurrent_duplicates_raise_an_alert_and_only_one_is_sent(sidecar, upst
 
 
 def test_a_write_that_the_tool_refused_can_be_repeated(sidecar, upstream):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     for status, expected in ((409, 409), (429, 429), (500, 500), (200, 428)):
         upstream.sends(b"{}", status)
         assert sidecar.post("/crm/write", {}, user).status == expected
@@ -281,7 +281,7 @@ def test_without_its_ledger_a_keyed_call_is_refused(start, upstream, tmp_path):
 
 def test_a_drain_ends_the_wait_for_a_person_and_finishes_what_runs(start, upstream):
     sidecar, may_respond = start(patient(upstream.url)), threading.Event()
-    doors.serve(upstream, lambda _, respond: may_respond.wait(30) and respond(DONE))
+    endpoints.serve(upstream, lambda _, respond: may_respond.wait(30) and respond(DONE))
     waiting = in_background(lambda: API.call(sidecar, "risky", {}, ANN))
     running = in_background(lambda: API.call(sidecar, "write", {}, KEYED))
     pending(sidecar, "ann")
@@ -297,7 +297,7 @@ def test_a_drain_ends_the_wait_for_a_person_and_finishes_what_runs(start, upstre
 def test_resuming_and_repeating_a_call_that_was_never_sent_send_it_once(
     sidecar, upstream, headers, is_resumed_first
 ):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     upstream.sends(b"{}", 429)
     target = f"/resume/{API.call(sidecar, 'write', {}, headers | user).error['resume_id']}"
     upstream.reset()
@@ -311,7 +311,7 @@ def test_a_write_that_outlasts_the_window_is_not_repeated_while_it_runs_or_waits
         start(configuration(upstream.url, idempotency={"duplicate_window": "1ms"})),
         threading.Event(),
     )
-    doors.serve(upstream, lambda _, respond: may_respond.wait(30) and respond(DONE))
+    endpoints.serve(upstream, lambda _, respond: may_respond.wait(30) and respond(DONE))
     first = in_background(lambda: MOUNT.call(sidecar, "write", {}, ANN))
     eventually(lambda: upstream.received)
     time.sleep(1.1)  # Past the window, and long enough for its end to start the window again.
@@ -323,7 +323,7 @@ def test_a_write_that_outlasts_the_window_is_not_repeated_while_it_runs_or_waits
 
 
 def test_an_approver_is_warned_when_a_new_key_repeats_what_was_sent(sidecar):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     for key, flags in (("a", []), ("b", ["duplicate"])):
         approval = API.call(sidecar, "risky", {}, user | {"Idempotency-Key": key}).data["approval_id"]
         assert decide(sidecar, approval).json["flags"] == flags
@@ -331,8 +331,8 @@ def test_an_approver_is_warned_when_a_new_key_repeats_what_was_sent(sidecar):
 
 
 def test_an_approval_on_a_proxied_server_does_not_cover_more_than_was_held(sidecar, upstream):
-    user = {"X-Sidegate-User": doors.someone()}
-    target, body, headers = DOORS["proxied MCP 2026, whole"].request("risky", {}, user)
+    user = {"X-Sidegate-User": endpoints.someone()}
+    target, body, headers = ENDPOINTS["proxied MCP 2026, whole"].request("risky", {}, user)
     decide(sidecar, sidecar.post(target, body, headers).headers["X-Sidegate-Approval-Id"])
     wider = body | {"params": body["params"] | {"database": "prod"}}
     codes = [sidecar.post(*each, headers).code for each in ((f"{target}?db=prod", body), (target, wider))]

@@ -49,7 +49,7 @@ def test_a_record_says_what_happened_and_why(sidecar, upstream):
 
 def test_a_tools_record_is_written_before_the_call_is_sent(sidecar, upstream):
     seen = []
-    upstream.answers(lambda exchange: (seen.extend(sidecar.records("first-sending")), exchange.send()))
+    upstream.responds(lambda exchange: (seen.extend(sidecar.records("first-sending")), exchange.send()))
     sidecar.post(REFUND, {"note": "first-sending"})
     assert [each["event"] for each in seen] == ["sending"]
     assert [each["event"] for each in sidecar.records("first-sending")] == ["sending", "call"]

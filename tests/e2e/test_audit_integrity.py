@@ -12,18 +12,18 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 
-from proxy.audit import segments
-from proxy.audit.keys import Key
-from proxy.audit.log import AuditLog
-from proxy.audit.verify import verify
+from proxy.audit.log import segments
+from proxy.audit.log.appender import AuditLog
+from proxy.audit.log.keys import Key
+from proxy.audit.log.verify import verify
 from proxy.config.audit import Audit
-from tests.proxy.test_audit_collection import NAME, sealed
-from tests.proxy.test_audit_collection import collect as collect_lines
+from tests.proxy.audit.test_collection import NAME, sealed
+from tests.proxy.audit.test_collection import collect as collect_lines
 from tests.support import redis_servers
 from tests.support.programs import SIDEGATE, eventually, free_port
 from tests.support.redis_servers import PASSWORD, Redis, namespace
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, base_configuration, command, merged, prompt
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 KEY = "made-up-audit-key-of-32-letters-1"
 LAG = "sidegate_audit_lag_records"
@@ -193,7 +193,7 @@ def test_nothing_is_lost_to_a_redis_that_is_frozen_down_or_emptied(start, upstre
         with collector(tmp_path) as running:
             eventually(lambda: sidecar.metric(LAG, sink="collector") == 0)
             running.terminate()
-            assert running.wait(PATIENCE) == 0
+            assert running.wait(TIMEOUT) == 0
         call(sidecar, 2)
         eventually(lambda: sidecar.metric(LAG, sink="stream") == 0)
         server.freeze()
@@ -338,5 +338,5 @@ def test_the_collector_follows_a_key_that_is_rotated_in_its_file(start, upstream
         sidecar.reload(lambda: (tmp_path / "key").write_text(newer))
         eventually(lambda: call(sidecar) or signed_heads())
         running.terminate()
-        assert running.wait(PATIENCE) == 0
+        assert running.wait(TIMEOUT) == 0
     assert verdict(tmp_path, "--log", "fleet")["ok"]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.programs import SIDEGATE, eventually
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import CHAT, base_configuration, command, merged, prompt
@@ -24,7 +24,7 @@ FORMULA = "=1+1;@SUM(A1)"
 def configuration(url, **sections):
     config = base_configuration(
         url,
-        admin={"token": doors.ADMIN["Authorization"].removeprefix("Bearer ")},
+        admin={"token": endpoints.ADMIN["Authorization"].removeprefix("Bearer ")},
         audit={"text": True},
         approvals={"wait": "0s"},
         agents={
@@ -58,7 +58,7 @@ def ids(sidecar, shared_upstream):
     responses["held"] = sidecar.post("/crm/orders/7/refund", {"amount": 5}, ann)
     approval = responses["held"].json["data"]["approval_id"]
     upstream.sends(b'{"state": "refunded"}')
-    doors.decide(sidecar, approval, reason="Fine.")
+    endpoints.decide(sidecar, approval, reason="Fine.")
     responses["ran"] = sidecar.post("/crm/orders/7/refund", {"amount": 5}, ann)
     turn = responses["asked"].json["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": turn["tool_calls"][0]["id"], "content": "refunded"}

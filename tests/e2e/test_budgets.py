@@ -12,7 +12,7 @@ import openai
 import pytest
 
 from adapters.framing import sse
-from tests.support.doors import someone
+from tests.support.endpoints import someone
 from tests.support.programs import eventually
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import (
@@ -149,7 +149,7 @@ def test_a_request_that_depends_on_its_upstream_is_not_moved(sidecar, upstream):
 
 
 def test_a_call_that_timed_out_is_charged_its_prompt(sidecar, upstream):
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     response = ask(sidecar, user_of("rich") | {"X-Sidegate-Task": "hasty"}, model="flash")
     record = sidecar.record(response)
     assert (response.status, Decimal(record["cost"])) == (504, Decimal(record["usage"]["input"]) / 10)
@@ -259,7 +259,7 @@ def test_a_short_prompt_never_overdraws_on_the_margin_of_another(start, upstream
     question = prompt(max_tokens=20, messages=[{"role": "user", "content": "龘" * 100}])
     body, may_respond = json.dumps(question, ensure_ascii=False).encode(), threading.Event()
 
-    @upstream.answers
+    @upstream.responds
     def dearly(exchange):
         assert len(upstream.received) != 2 or may_respond.wait(30)
         exchange.send(b'{"choices": [], "usage": {"prompt_tokens": 300, "completion_tokens": 20}}')

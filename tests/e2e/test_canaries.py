@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from tests.support.answers import Reply
-from tests.support.doors import someone
+from tests.support.endpoints import someone
+from tests.support.model_responses import Reply
 from tests.support.positions import REQUESTS, count_in, filled
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API, SDK_ERRORS
@@ -96,7 +96,7 @@ def test_no_ending_of_a_call_writes_a_value_down(sidecar, upstream, api, stream)
     user, outcomes = someone(), set()
     stated = dict.fromkeys(["X-Sidegate-Task", "X-Sidegate-Intent", "X-Sidegate-Session"], CANARIES["email"])
     for count, script in enumerate(ENDINGS.values(), 1):
-        upstream.answers(script)
+        upstream.responds(script)
         key = "unused" if script else "sg-modelless-key"
         headers = stated | {"X-Sidegate-User": user}
         client = api.client(sidecar.url, api_key=key, max_retries=0, default_headers=headers)

@@ -9,11 +9,11 @@ import pytest
 
 from adapters.framing import sse
 from tests.e2e.test_budgets import ZONE, user_of
-from tests.support.answers import Reply, chat_chunk
+from tests.support.model_responses import Reply, chat_chunk
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API
 from tests.support.sidecar import CHAT, command, prompt, read_until, routed_configuration
-from tests.support.upstream import PATIENCE, Exchange
+from tests.support.upstream import TIMEOUT, Exchange
 
 RESPONSES = "/openai/responses"
 # A thousand tokens of output cost 1.
@@ -46,7 +46,7 @@ def configuration(url, **sections):
     )
 
 
-def answer(tokens_in=0, tokens_out=1000):
+def response_body(tokens_in=0, tokens_out=1000):
     usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out}
     return json.dumps({"choices": [], "usage": usage}).encode()
 
@@ -79,7 +79,9 @@ def wait_until_its_caller_is_missed(sidecar):
 
 def test_unstreamed_calls_whose_callers_hang_up_are_charged_their_usage(stored, upstream):
     headers, may_respond = user_of("3"), threading.Semaphore(0)
-    upstream.answers(lambda exchange: may_respond.acquire(timeout=PATIENCE) and exchange.send(answer()))
+    upstream.responds(
+        lambda exchange: may_respond.acquire(timeout=TIMEOUT) and exchange.send(response_body())
+    )
     for number in range(1, 4):
         connection = stored.open("POST", CHAT, prompt(max_tokens=None), headers)
         eventually(lambda: len(upstream.received) == number)  # noqa: B023
@@ -98,11 +100,11 @@ def test_a_stream_that_is_closed_before_its_usage_is_charged_that_usage(sidecar,
     events = list(api.events(Reply(["First, ", "last"])))
     cut = next(index for index, event in enumerate(events) if b"last" in event)
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(*events[:cut])
-        has_left.wait(PATIENCE)
+        has_left.wait(TIMEOUT)
         exchange.write(*events[cut:])
         exchange.end_stream()
 
@@ -120,7 +122,7 @@ def test_a_stream_that_is_closed_before_its_usage_is_charged_that_usage(sidecar,
 
 
 def test_a_provider_that_never_reports_is_closed_and_charged_all_that_was_allowed(stored, upstream):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         if exchange.json["stream"]:
             exchange.begin_stream()
@@ -142,7 +144,7 @@ def test_a_provider_that_never_reports_is_closed_and_charged_all_that_was_allowe
     wait_until_its_caller_is_missed(stored)
     upstream.reset()
     assert {stored.post(CHAT, prompt(), headers).status for headers in users} == {200}
-    assert all(each.closed_by_sidecar.wait(PATIENCE) for each in abandoned)
+    assert all(each.closed_by_sidecar.wait(TIMEOUT) for each in abandoned)
     for headers in users:
         (record,) = [each for each in records_of(stored, headers, 2) if each["outcome"] == "abandoned"]
         assert (record["cost"], record["usage"]["estimated"]) == ("1", True)
@@ -153,7 +155,7 @@ def test_a_provider_that_never_reports_is_closed_and_charged_all_that_was_allowe
 def test_a_stream_that_the_provider_cuts_before_its_usage_is_charged_for_unseen_output(
     sidecar, upstream, finish, ending
 ):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(chat_chunk({"content": "Yes. "}, finish))
@@ -187,7 +189,7 @@ def test_an_attempt_that_failed_before_its_fallback_is_charged_unless_it_was_rej
     stored, upstream, failure
 ):
     fail, cost = FAILURES[failure]
-    upstream.answers(lambda each: fail(each) if each.format == "chat" else each.reply(Reply(["Hi"])))
+    upstream.responds(lambda each: fail(each) if each.format == "chat" else each.reply(Reply(["Hi"])))
     headers = user_of("10") | ({"X-Sidegate-Task": "hasty"} if failure == "timeout" else {})
     record = stored.record(stored.post(CHAT, prompt(model="small-first", max_tokens=1000), headers))
     total = Decimal(cost or 0) + Decimal("0.004")
@@ -231,10 +233,10 @@ def about(part):
     ids=["no maximum", "image", "file"],
 )
 def test_concurrent_calls_of_unknown_size_exceed_a_budget_by_one_call_at_most(stored, upstream, count, body):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         threading.Event().wait(0.02)
-        exchange.send(answer(16_000, 16_000))  # It costs 1.6.
+        exchange.send(response_body(16_000, 16_000))  # It costs 1.6.
 
     headers = user_of("10")
     codes = at_once(stored, count, body, headers)
@@ -244,14 +246,14 @@ def test_concurrent_calls_of_unknown_size_exceed_a_budget_by_one_call_at_most(st
 
 
 def test_under_a_roomy_budget_calls_without_a_maximum_run_together(stored, upstream):
-    everybody = threading.Barrier(20, timeout=PATIENCE)
-    upstream.answers(lambda exchange: (everybody.wait(), exchange.send(answer())))
+    everybody = threading.Barrier(20, timeout=TIMEOUT)
+    upstream.responds(lambda exchange: (everybody.wait(), exchange.send(response_body())))
     assert set(at_once(stored, 20, prompt(model="small-usual", max_tokens=None), user_of("1000"))) == {None}
 
 
 def test_under_a_roomy_budget_calls_with_an_image_run_together(stored, upstream):
-    everybody = threading.Barrier(20, timeout=PATIENCE)
-    upstream.answers(lambda exchange: (everybody.wait(), exchange.send(answer())))
+    everybody = threading.Barrier(20, timeout=TIMEOUT)
+    upstream.responds(lambda exchange: (everybody.wait(), exchange.send(response_body())))
     body = about({"type": "image_url", "image_url": {"url": "https://files.example/plan.png"}})
     assert set(at_once(stored, 20, body | {"model": "small-usual"}, user_of("10"))) == {None}
 

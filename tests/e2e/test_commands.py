@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.programs import ROOT, SIDEGATE, program
 from tests.support.sidecar import FREE_PORTS, command
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 IMPORT_EACH_FIRST = """
 import importlib, sys
@@ -81,7 +81,7 @@ def test_the_demo_stays_up_until_ctrl_c(tmp_path):
                 assert json.load(response)["choices"][0]["message"]["content"].endswith("*******8000.")
         finally:
             demo.send_signal(signal.SIGINT)
-        assert demo.wait(PATIENCE) == 0
+        assert demo.wait(TIMEOUT) == 0
 
 
 def test_init_keeps_a_key_with_the_base_url_that_it_is_for(tmp_path):

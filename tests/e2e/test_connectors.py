@@ -10,8 +10,8 @@ import asyncpg
 import pytest
 import redis
 
-from tests.support import doors, servers
-from tests.support.doors import Door, at_once, decide
+from tests.support import endpoints, servers
+from tests.support.endpoints import Endpoint, at_once, decide
 
 TEXT = {"type": "string"}
 TRICKY = "'); DROP TABLE orders; -- </a><b>&amp; 橘"
@@ -76,7 +76,7 @@ def real(tmp_path_factory):
 @pytest.fixture(scope="module")
 def sidecar(real, shared_upstream, module_sidecar):
     kinds = {"pg": "sql", "lite": "sql", "broker": "queue", "events": "queue", "erp": "soap"}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         shared_upstream.url,
         {},
         upstreams={name: {"kind": kind, "url": real[name].url} for name, kind in kinds.items()},
@@ -103,7 +103,7 @@ def sidecar(real, shared_upstream, module_sidecar):
 @each_endpoint
 @each_database
 def test_a_query_sees_only_its_tenants_rows_a_page_at_a_time(sidecar, path, database):
-    endpoint = Door(path, database)
+    endpoint = Endpoint(path, database)
     first = endpoint.call(sidecar, "list", {}, ANN)
     rest = endpoint.call(sidecar, "list", {"_page": first.page["next"]}, ANN)
     assert ([row["id"] for row in first.data + rest.data], len(first.data)) == (list(range(1, 26)), 20)
@@ -112,7 +112,7 @@ def test_a_query_sees_only_its_tenants_rows_a_page_at_a_time(sidecar, path, data
 
 @each_database
 def test_a_write_must_be_declared_stays_data_and_runs_once(sidecar, database):
-    endpoint, row = Door("/tools", database), {"id": 100, "note": TRICKY}
+    endpoint, row = Endpoint("/tools", database), {"id": 100, "note": TRICKY}
     assert endpoint.call(sidecar, "undeclared_write", row, ANN).code == "TOOL_FAILED"
     endings = at_once(10, lambda: endpoint.call(sidecar, "add", row, ANN | {"Idempotency-Key": database}))
     assert [each.data for each in endings] == [{"rows_affected": 1, "rows": [{"note": TRICKY}]}] * 10
@@ -121,7 +121,7 @@ def test_a_write_must_be_declared_stays_data_and_runs_once(sidecar, database):
 
 
 def test_an_approved_message_is_published_once_and_an_unroutable_one_fails(sidecar, real):
-    endpoint = Door("/mcp", "broker")
+    endpoint = Endpoint("/mcp", "broker")
     decide(sidecar, endpoint.call(sidecar, "send", {"to": TRICKY}, ANN).data["approval_id"])
     first, again = (endpoint.call(sidecar, "send", {"to": TRICKY}, ANN).data for _ in range(2))
     message = asyncio.run(
@@ -141,7 +141,7 @@ def test_a_stream_gets_one_entry_for_one_key(sidecar, real):
 
 @each_endpoint
 def test_soap_takes_text_as_text_and_its_faults_become_the_envelope(sidecar, path):
-    endpoint = Door(path, "erp")
+    endpoint = Endpoint(path, "erp")
     assert endpoint.call(sidecar, "echo", {"text": TRICKY}, ANN).data == TRICKY
     assert endpoint.call(sidecar, "order", {"order_id": "7"}, ANN).data["customer"] == "张伟"
     missing, crash = (

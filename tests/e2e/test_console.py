@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import console, doors
+from tests.support import console, endpoints
 from tests.support.console import TOKEN, hold, stated
-from tests.support.doors import ADMIN, admin, bearer, decide
+from tests.support.endpoints import ADMIN, admin, bearer, decide
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, prompt
 
@@ -99,7 +99,7 @@ def test_signing_in_and_out(page, sidecar):
 
 
 def test_a_held_call_is_approved_and_its_trace_keeps_markup_as_text(page, sidecar, upstream):
-    user, arguments = doors.someone(), {"note": MARKUP, MARKUP: "退款"}
+    user, arguments = endpoints.someone(), {"note": MARKUP, MARKUP: "退款"}
     upstream.replies(calls=[("crm_refund", arguments)])
     tools = [{"type": "function", "function": {"name": "crm_refund"}}]
     asked = prompt(tools=tools, messages=[{"role": "user", "content": f"请退款 {MARKUP}"}])
@@ -116,7 +116,7 @@ def test_a_held_call_is_approved_and_its_trace_keeps_markup_as_text(page, sideca
     card.get_by_role("button", name="Approve").click()
     expect(card).to_contain_text("Approved by admin.token")
     expect(card.locator(".badge")).to_have_text("done")
-    assert doors.executions(upstream) == [arguments]
+    assert endpoints.executions(upstream) == [arguments]
     expect(page.locator("main :is(img, script, .values b)")).to_have_count(0)
 
     visit(page, "Audit")

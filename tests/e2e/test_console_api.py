@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from proxy.audit import times
-from tests.support import console, doors
+from tests.support import console, endpoints
 from tests.support.console import call_line, hold, stated
-from tests.support.doors import ADMIN, admin, bearer, decide
+from tests.support.endpoints import ADMIN, admin, bearer, decide
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, prompt
 
@@ -39,7 +39,7 @@ def children_of(sidecar):
 @pytest.mark.parametrize(("role", "status"), [("auditor", 200), ("root", 403), ("manager", 403)])
 def test_reading_the_log_needs_an_auditor_and_each_attempt_is_recorded(sidecar, upstream, role, status):
     upstream.sends()
-    request_id, name = look(sidecar, "mei"), doors.someone()
+    request_id, name = look(sidecar, "mei"), endpoints.someone()
     for below in READS:
         assert read(sidecar, below.format(request_id), bearer(name, roles=[role])).status == status
         assert (
@@ -52,14 +52,14 @@ def test_reading_the_log_needs_an_auditor_and_each_attempt_is_recorded(sidecar, 
 
 
 def test_the_record_of_a_read_has_its_query_masked(sidecar):
-    name = doors.someone()
+    name = endpoints.someone()
     read(sidecar, "audit/calls?user=13812345678&tool=crm.look", bearer(name, roles=["auditor"]))
     assert reads_by(sidecar, name)[0]["query"] == {"user": "*******5678", "tool": "crm.look"}
 
 
 def test_a_token_with_a_tenant_sees_only_that_tenant(sidecar, upstream):
     upstream.replies("Hello")
-    tenant, other = doors.someone(), doors.someone()
+    tenant, other = endpoints.someone(), endpoints.someone()
     own, *foreign = (
         sidecar.record(sidecar.post(CHAT, prompt(), headers))
         for headers in (stated("mei", tenant), stated("mei", other), {})
@@ -105,7 +105,7 @@ def test_tenants_that_share_a_mask_are_not_shown_to_each_other(sidecar, upstream
 
 @pytest.mark.parametrize(("role", "status"), [("auditor", 200), ("root", 200), ("manager", 403)])
 def test_watching_the_charts_is_recorded_once(sidecar, role, status):
-    headers = bearer(name := doors.someone(), roles=[role])
+    headers = bearer(name := endpoints.someone(), roles=[role])
     for below in ("traffic", "traffic?window=24h", "spend", "traffic"):
         assert read(sidecar, below, headers).status == status
     assert admin(sidecar, "POST", "/api/explain", {"model": "small"}, headers).status == status
@@ -138,7 +138,7 @@ def test_the_charts_cover_other_sidecars_and_spend_comes_from_the_quota_store(st
 
 
 def test_pages_neither_skip_nor_repeat_records_of_one_millisecond(sidecar):
-    user, moments = doors.someone(), [times.bound("2h")] * 2 + [times.bound("1h")] * 7
+    user, moments = endpoints.someone(), [times.bound("2h")] * 2 + [times.bound("1h")] * 7
     lines = [call_line(each, seq, "0000000b", user=user) for seq, each in enumerate(moments, 1)]
     (sidecar.audit_dir / "0000000b-000001.jsonl").write_text("".join(lines))
     seen, cursor = [], ""

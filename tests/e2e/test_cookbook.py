@@ -12,7 +12,7 @@ import pytest
 
 from proxy.config.sections.policy import Policy
 from proxy.policy import compiler, engines
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.opa import opa_server
 from tests.support.programs import ROOT, eventually, program
 from tests.support.sidecar import (
@@ -32,7 +32,7 @@ ODD_AMOUNTS = [{}, *({"amount": each} for each in (-1, "5", None, False, [5]))]
 
 
 def configuration(url):
-    config = merged(routed_configuration(url), doors.tools_configuration(url, {}))
+    config = merged(routed_configuration(url), endpoints.tools_configuration(url, {}))
     config["tools"] = {name: {"upstream": "crm", "request": f"POST /{name}"} for name in TOOLS}
     changes = {
         "policy": {"dir": "my-policies", "timeout": "20s"},
@@ -73,7 +73,7 @@ def responding(upstream):
 
 
 def caller(user="mei", tenant="acme", role="default"):
-    token = doors.bearer(user, "sidegate", tenant=tenant, roles=[role])["Authorization"]
+    token = endpoints.bearer(user, "sidegate", tenant=tenant, roles=[role])["Authorization"]
     return {"X-Sidegate-User-Token": token.removeprefix("Bearer ")}
 
 
@@ -116,7 +116,7 @@ def test_amount_threshold(sidecar, upstream):
     ]
     assert verdict(sidecar, "crm.refund", {"amount": 500}) == 200
     assert verdict(sidecar, "crm.refund", {"amount": 9000}, caller(role="manager")) == 200
-    assert doors.executions(upstream) == [{"amount": 500}, {"amount": 9000}]
+    assert endpoints.executions(upstream) == [{"amount": 500}, {"amount": 9000}]
 
 
 def test_tenant_isolation(sidecar, upstream):
@@ -124,7 +124,7 @@ def test_tenant_isolation(sidecar, upstream):
         assert verdict(sidecar, "records.find", arguments) == ["WRONG_TENANT"]
     assert "WRONG_TENANT" in verdict(sidecar, "records.find", {"tenant_id": None}, {})
     assert verdict(sidecar, "records.find", {"tenant_id": "acme"}) == 200
-    assert doors.executions(upstream) == [{"tenant_id": "acme"}]
+    assert endpoints.executions(upstream) == [{"tenant_id": "acme"}]
 
 
 def test_working_hours(sidecar, project):
@@ -183,11 +183,13 @@ def test_four_eyes(sidecar, upstream):
     held = sidecar.post("/tools/payments.transfer", {"amount": 5000}, asking).json["data"]["approval_id"]
 
     def approval_by(user, role):
-        return doors.decide(sidecar, held, headers=doors.bearer(user, tenant="acme", roles=[role])).status
+        return endpoints.decide(
+            sidecar, held, headers=endpoints.bearer(user, tenant="acme", roles=[role])
+        ).status
 
     assert approval_by("olga", "treasurer") == approval_by("ida", "manager") == 403
-    assert doors.decide(sidecar, held).status == 403
-    assert doors.executions(upstream) == [{"amount": 1000}]
+    assert endpoints.decide(sidecar, held).status == 403
+    assert endpoints.executions(upstream) == [{"amount": 1000}]
     assert approval_by("ida", "treasurer") == 200
     eventually(lambda: sidecar.get(f"/approvals/{held}", asking).status == 200)
-    assert doors.executions(upstream) == [{"amount": 1000}, {"amount": 5000}]
+    assert endpoints.executions(upstream) == [{"amount": 1000}, {"amount": 5000}]

@@ -73,7 +73,7 @@ def test_no_key_shows_in_an_error_a_log_a_record_or_a_metric(sidecar, upstream, 
         lambda exchange: exchange.reset(),
     ]
     for script in scripts:
-        upstream.answers(script)
+        upstream.responds(script)
         headers = dict.fromkeys(KEY_HEADERS, "canary-caller")
         response = sidecar.post(f"{api.path}?key=canary-query", prompt(stream=True), headers)
         assert b"error" in response.body
@@ -86,7 +86,7 @@ def test_no_key_shows_in_an_error_a_log_a_record_or_a_metric(sidecar, upstream, 
 
 
 def test_a_basic_credential_that_an_error_quotes_is_removed(sidecar, upstream):
-    upstream.answers(lambda exchange: exchange.send(exchange.headers["Authorization"].encode(), 401))
+    upstream.responds(lambda exchange: exchange.send(exchange.headers["Authorization"].encode(), 401))
     assert sidecar.get("/basic/x").body == b"Basic [redacted]"
 
 

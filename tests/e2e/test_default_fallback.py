@@ -4,10 +4,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.answers import Reply
+from tests.support.model_responses import Reply
 from tests.support.sdks import OPENAI, RESPONSES
 from tests.support.sidecar import read_until, routed_configuration
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 SILENCE = 35
 
@@ -20,13 +20,13 @@ def configuration(url):
 def test_a_silent_model_is_waited_for_and_a_long_call_keeps_its_client_awake(sidecar, upstream):
     is_heard = threading.Event()
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         if exchange.format == "responses":
             events = list(RESPONSES.events(Reply([], [("stock", {"sku": "A1"})])))
             exchange.begin_stream()
             exchange.write(*events[:3])
-            is_heard.wait(PATIENCE)
+            is_heard.wait(TIMEOUT)
             exchange.write(*events[3:])
         else:
             if is_open := exchange.json["user"] == "after the headers":

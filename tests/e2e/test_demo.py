@@ -14,7 +14,7 @@ from aiohttp.test_utils import RawTestServer
 
 from proxy.apps.demo import mock_servers, play, returns
 from proxy.apps.demo.scenes import PLACEHOLDER, POISONED, REWORDED, SCENES, TRUSTED
-from proxy.audit import reader
+from proxy.audit.log import reader
 from proxy.config.loader import Source
 from proxy.server.sidecar import Sidecar
 from tests.support.sidecar import FREE_PORTS, command

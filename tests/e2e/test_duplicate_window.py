@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import doors, redis_servers
-from tests.support.doors import DOORS, admin, decide, someone
+from tests.support import endpoints, redis_servers
+from tests.support.endpoints import ENDPOINTS, admin, decide, someone
 from tests.support.programs import eventually
 from tests.support.sidecar import Sidecar
 
 WINDOW = 0.7
-MOUNT, API = DOORS["mount"], DOORS["tool API to HTTP"]
+MOUNT, API = ENDPOINTS["mount"], ENDPOINTS["tool API to HTTP"]
 
 
 @pytest.fixture(scope="module", params=["embedded", "redis"])
@@ -21,7 +21,7 @@ def sidecars(request, shared_upstream, tmp_path_factory):
         url = stack.enter_context(redis_servers.Redis()).url if request.param == "redis" else None
         started = []
         for changes in ({}, {"admin": {}}):
-            config = doors.tools_configuration(
+            config = endpoints.tools_configuration(
                 shared_upstream.url,
                 {"search": {}},
                 idempotency={"duplicate_window": f"{WINDOW}s"},

@@ -11,12 +11,12 @@ from proxy.core.caller import digest_of
 from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.stores import open_storage
 from tests.support import runs
-from tests.support.doors import Door, admin, decide, pending, someone
+from tests.support.endpoints import Endpoint, admin, decide, pending, someone
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar, command, merged
 
-API = Door("/tools", "memory")
+API = Endpoint("/tools", "memory")
 NOTE = {"kind": "long_term", "key": "note"}
 RULES = """package sidegate
 

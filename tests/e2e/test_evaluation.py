@@ -8,8 +8,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support import doors, runs
-from tests.support.doors import DOORS
+from tests.support import endpoints, runs
+from tests.support.endpoints import ENDPOINTS
 from tests.support.programs import ROOT
 from tests.support.runs import CLOSE, GET, REFUND, calls, script
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
@@ -150,7 +150,7 @@ def test_bad_input_is_named_and_nothing_is_overwritten(evaluate, tmp_path, cases
     assert (tmp_path / "sidegate.yaml").read_text() == before
 
 
-def test_every_api_and_door_is_recorded_redacted_and_replayed_with_no_upstream(start, upstream, tmp_path):
+def test_every_api_and_endpoint_is_recorded_redacted_and_replayed_with_no_upstream(start, upstream, tmp_path):
     tools = {
         "get": {
             "permission": "read_only",
@@ -158,34 +158,34 @@ def test_every_api_and_door_is_recorded_redacted_and_replayed_with_no_upstream(s
             "result_fields": {"salary": {"action": "hide"}},
         }
     }
-    config = merged(routed_configuration(upstream.url), doors.tools_configuration(upstream.url, tools))
+    config = merged(routed_configuration(upstream.url), endpoints.tools_configuration(upstream.url, tools))
 
     def traffic(flag):
-        sidecar, told = start(config, flags=(*FREE_PORTS, flag, "tape.jsonl")), []
+        sidecar, outputs = start(config, flags=(*FREE_PORTS, flag, "tape.jsonl")), []
         upstream.replies("Call 138001", "38000, key made-up-openai-key.")
         for sdk in (OPENAI, RESPONSES, ANTHROPIC, GEMINI):
             client = sdk.client(sidecar.url)
-            told += [
-                sdk.answer_in(sdk.send(client, sdk.question("Hi"), stream=each)).text[:17]
+            outputs += [
+                sdk.output_in(sdk.send(client, sdk.question("Hi"), stream=each)).text[:17]
                 for each in (False, True)
             ]
         upstream.replies(calls=[("crm_get", {"pin": 48291355})])
         for sdk, each in itertools.product((OPENAI, ANTHROPIC, GEMINI), (False, True)):
             sdk.send(sdk.client(sidecar.url), sdk.question("Log in"), stream=each)
-        for name, door in DOORS.items():
-            doors.serve(
+        for name, endpoint in ENDPOINTS.items():
+            endpoints.serve(
                 upstream,
-                lambda _, answer, name=name: answer(
+                lambda _, respond, name=name: respond(
                     {"door": name, "salary": "lavish", "said": "tiger-lily", "tel": PHONE}
                 ),
-                as_events=door.as_events,
+                as_events=endpoint.as_events,
             )
-            told.append(door.call(sidecar, "get", {"id": name, "pin": "tiger-lily"}, {}).data["door"])
-        return sidecar, told
+            outputs.append(endpoint.call(sidecar, "get", {"id": name, "pin": "tiger-lily"}, {}).data["door"])
+        return sidecar, outputs
 
     sidecar, live = traffic("--record")
     sidecar.finish()
-    assert live == ["Call *******8000,"] * 8 + list(DOORS)
+    assert live == ["Call *******8000,"] * 8 + list(ENDPOINTS)
     assert not re.search("138001|4829|made-up-openai|lavish|tiger", (tmp_path / "tape.jsonl").read_text())
     upstream.reset()
     sidecar, replayed = traffic("--replay")

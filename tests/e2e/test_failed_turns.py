@@ -4,18 +4,18 @@ import threading
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import DOORS, at_once, someone
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, at_once, someone
 from tests.support.sdks import EVERY_API, OPENAI
 from tests.support.sidecar import CHAT, merged, prompt, routed_configuration
 
-API = DOORS["tool API to HTTP"]
+API = ENDPOINTS["tool API to HTTP"]
 F, S = "Error: no such file", "Found."
 
 
 def configuration(url, **sections):
     config = merged(
-        routed_configuration(url), doors.tools_configuration(url, {"read": {"permission": "read_only"}})
+        routed_configuration(url), endpoints.tools_configuration(url, {"read": {"permission": "read_only"}})
     )
     return merged(config, {"agents": {"support": {"tools": ["*"]}}, "runaway": {"failures": 3}} | sections)
 
@@ -123,7 +123,7 @@ def test_a_proposed_call_that_is_tried_again_is_a_new_turn(stored, upstream):
 
 def test_parallel_calls_are_one_turn_without_a_proposal(stored, upstream):
     headers, together = caller(), threading.Barrier(8)
-    upstream.answers(lambda exchange: (together.wait(30), exchange.send(b"{}", 404)))
+    upstream.responds(lambda exchange: (together.wait(30), exchange.send(b"{}", 404)))
     codes = []
     for _ in range(4):
         codes.append(

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.answers import Reply
+from tests.support.model_responses import Reply
 from tests.support.opa import opa_server
 from tests.support.programs import eventually, free_port
 from tests.support.sdks import APIS
 from tests.support.sidecar import CHAT, base_configuration, prompt
-from tests.support.upstream import PATIENCE, Exchange, Upstream
+from tests.support.upstream import TIMEOUT, Exchange, Upstream
 
 ALLOWED = b'{"result": {"allow": true, "redact": {"fields": []}}}'
 each_api = pytest.mark.parametrize("api", APIS, ids=repr)
@@ -21,7 +21,7 @@ ORDER, REFUND = "/crm/orders/7", "/crm/orders/7/refund"
 
 
 def configuration(url):
-    """Where a test waits for a timeout, the other timeouts are far off."""
+    """Returns a configuration in which only the timeout that a test waits for is short."""
     return base_configuration(
         url,
         upstreams={
@@ -38,10 +38,10 @@ def configuration(url):
 
 
 def test_the_first_byte_timeout_is_not_met_by_comments(sidecar, upstream):
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     response = sidecar.post(CHAT, prompt())
     assert (response.status, response.code) == (504, "UPSTREAM_TIMEOUT")
-    assert eventually(lambda: upstream.received)[0].closed_by_sidecar.wait(PATIENCE)
+    assert eventually(lambda: upstream.received)[0].closed_by_sidecar.wait(TIMEOUT)
 
     upstream.streams(time.sleep(0.02) or b": warming up\n\n" for _ in itertools.count())
     assert b"timeouts.first_byte" in sidecar.post(CHAT, prompt(stream=True)).body
@@ -50,7 +50,7 @@ def test_the_first_byte_timeout_is_not_met_by_comments(sidecar, upstream):
 def test_a_stream_that_falls_silent_ends_at_the_idle_timeout(sidecar, upstream):
     api = APIS[1]
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(next(api.events(Reply())))
@@ -58,7 +58,7 @@ def test_a_stream_that_falls_silent_ends_at_the_idle_timeout(sidecar, upstream):
 
     with pytest.raises(api.sdk.APIError, match=r"timeouts\.idle"):
         api.ask(api.client(sidecar.url), stream=True)
-    assert upstream.only.closed_by_sidecar.wait(PATIENCE)
+    assert upstream.only.closed_by_sidecar.wait(TIMEOUT)
 
 
 def test_a_flowing_stream_outlives_every_timeout(start, upstream):
@@ -69,7 +69,7 @@ def test_a_flowing_stream_outlives_every_timeout(start, upstream):
 
 
 def test_a_server_that_accepts_no_connection_meets_the_connect_timeout(start):
-    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never answers the TLS handshake.
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never completes the TLS handshake.
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"
         sidecar = start(base_configuration(url, each_upstream={"timeouts": {"connect": "200ms"}}))
         response = sidecar.post(REFUND)
@@ -103,17 +103,17 @@ def test_a_call_is_sent_once_and_an_unknown_outcome_is_called_unknown(
 ):
     sidecar.get(ORDER)  # Clients like to repeat what failed on a reused connection.
     upstream.reset()
-    upstream.answers(script)
+    upstream.responds(script)
     response = sidecar.call(method, target)
     assert (response.status, response.code, len(eventually(lambda: upstream.received))) == (status, code, 1)
     assert response.error["retryable"] is (code != "OUTCOME_UNKNOWN")
     assert sidecar.record(response)["outcome"] == ("failed" if method == "GET" else "unknown")
 
 
-def test_an_answer_that_comes_before_the_request_is_read_is_relayed(sidecar, upstream):
+def test_a_response_that_comes_before_the_request_is_read_is_relayed(sidecar, upstream):
     upstream.reads_bodies = False
     done = threading.Event()
-    upstream.answers(lambda exchange: (exchange.send(b'{"error": "too large"}', 413), done.wait(PATIENCE)))
+    upstream.responds(lambda exchange: (exchange.send(b'{"error": "too large"}', 413), done.wait(TIMEOUT)))
     response = sidecar.post(APIS[1].path, prompt(padding="x" * 20_000_000))
     done.set()
     assert (response.status, response.json) == (413, {"error": "too large"})
@@ -128,7 +128,7 @@ def test_a_connection_that_the_upstream_closed_while_idle_is_not_reused(sidecar,
 
 @each_api
 @pytest.mark.parametrize("body", [b"<html>Sign in</html>", b'{"content": "a", "content": "b"}', b"[]"])
-def test_an_answer_that_cannot_be_inspected_is_withheld(start, upstream, api, body):
+def test_a_response_that_cannot_be_inspected_is_withheld(start, upstream, api, body):
     upstream.sends(body)
     response = start(base_configuration(upstream.url)).post(api.path, prompt())
     assert (response.status, response.code) == (502, "UPSTREAM_FAILED")
@@ -160,13 +160,13 @@ def test_callers_that_leave_do_not_open_the_breaker_or_use_up_places(start, upst
     sidecar = start(
         base_configuration(upstream.url, each_upstream={"breaker": {"failures": 1}}, bounds={"calls": 3})
     )
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     with ExitStack() as leavers:
         for _ in range(3):
             leavers.callback(sidecar.open("POST", CHAT, prompt()).close)
         eventually(lambda: len(upstream.received) == 3)
         assert sidecar.post(CHAT, prompt()).code == "BUSY"
-    assert all(each.closed_by_sidecar.wait(PATIENCE) for each in upstream.received)
+    assert all(each.closed_by_sidecar.wait(TIMEOUT) for each in upstream.received)
     upstream.reset()
     assert sidecar.post(CHAT, prompt()).status == 200
 
@@ -209,7 +209,7 @@ def test_only_a_boolean_true_from_a_policy_server_allows(start, upstream):
         for status in (500, 404, 401):
             opa.sends(ALLOWED, status)
             assert_everything_is_refused(sidecar, upstream)
-        opa.answers(Exchange.hang)
+        opa.responds(Exchange.hang)
         assert_everything_is_refused(sidecar, upstream)
         assert opa.received[0].headers["Authorization"] == "Bearer made-up-opa-token"
 
@@ -218,7 +218,7 @@ def test_only_a_boolean_true_from_a_policy_server_allows(start, upstream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_proposed_call_is_withheld_when_policy_fails_in_the_middle(start, upstream, api, stream):
     with Upstream() as opa:
-        opa.answers(lambda asked: asked.send(b"{}" if b"propose" in asked.body else ALLOWED))
+        opa.responds(lambda asked: asked.send(b"{}" if b"propose" in asked.body else ALLOWED))
         sidecar = start(base_configuration(upstream.url, policy={"opa": opa.url, "timeout": "20s"}))
         upstream.replies("On it.", calls=[("stock", {})])
         body = sidecar.post(api.path, prompt(stream=stream)).body

@@ -13,11 +13,11 @@ from collections import Counter
 import pytest
 
 from adapters.framing import sse
-from tests.support.answers import Reply, messages_event, response_event
+from tests.support.model_responses import Reply, messages_event, response_event
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, EVERY_API, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import CHAT, MESSAGES, base_configuration, command, merged, prompt, read_until
-from tests.support.upstream import PATIENCE, Exchange, Upstream
+from tests.support.upstream import TIMEOUT, Exchange, Upstream
 
 OVERLOADED = b'{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
 ERROR_EVENT = b"event: error\ndata: %b\n\n" % OVERLOADED
@@ -104,7 +104,7 @@ FAILURES = {
     ids=str,
 )
 def test_the_caller_sees_only_the_backups_response(sidecar, upstream, backup, api, model, stream, failure):
-    upstream.answers(FAILURES[failure])
+    upstream.responds(FAILURES[failure])
     headers = HASTY if "hung" in failure else {}
     response = api.ask(
         api.client(sidecar.url, default_headers=headers, max_retries=0), stream=stream, model=model
@@ -116,7 +116,7 @@ def test_the_caller_sees_only_the_backups_response(sidecar, upstream, backup, ap
 
 
 def test_the_caller_gets_one_beginning_and_the_record_has_each_attempt(sidecar, upstream, backup):
-    upstream.answers(FAILURES["error event"])
+    upstream.responds(FAILURES["error event"])
     response = sidecar.post(MESSAGES, prompt(model="small-anthropic", stream=True))
     assert response.body == b"".join(ANTHROPIC.events(Reply(["From the ", "backup."])))
     assert response.headers["X-Sidegate-Model"] == "small-anthropic-backup"
@@ -136,11 +136,11 @@ def test_the_caller_gets_one_beginning_and_the_record_has_each_attempt(sidecar, 
 def test_nothing_takes_over_after_content(sidecar, upstream, backup, api):
     seen, events = queue.Queue(), list(api.events(Reply(["Step one", "Step two"])))
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(*itertools.takewhile(lambda event: b"Step two" not in event, events))
-        seen.get(timeout=PATIENCE)
+        seen.get(timeout=TIMEOUT)
 
     model = f"small-{api.name}"
     path = api.path.replace("small:generateContent", f"{model}:streamGenerateContent?alt=sse")
@@ -164,14 +164,14 @@ def test_a_call_that_is_still_held_has_not_reached_the_caller(sidecar, upstream,
 def test_a_callers_own_error_is_not_tried_elsewhere(sidecar, upstream, backup):
     invalid = ERROR_EVENT.replace(b"overloaded_error", b"invalid_request_error")
     for script in (lambda exchange: exchange.send(status=400), lambda exchange: exchange.stream([invalid])):
-        upstream.answers(script)
+        upstream.responds(script)
         assert sidecar.post(MESSAGES, prompt(model="small-anthropic", stream=True)).status == 400
     assert backup.received == []
 
 
 def test_an_unstreamed_response_is_not_cut_by_the_wait_for_a_first_byte(start, upstream, backup):
     sidecar = start(configuration(upstream.url, backup.url, failover={"first_byte": "200ms"}))
-    upstream.answers(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
+    upstream.responds(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
     assert b"Slow." in sidecar.post(CHAT, prompt(model="small-openai")).body
 
 
@@ -179,7 +179,7 @@ def test_an_unstreamed_response_is_not_cut_by_the_wait_for_a_first_byte(start, u
 def test_a_slow_model_is_not_cut_for_a_fallback_that_cannot_carry_the_request(
     sidecar, upstream, backup, stream
 ):
-    upstream.answers(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
+    upstream.responds(lambda exchange: (time.sleep(0.6), exchange.reply(Reply(["Slow."]))))
     response = sidecar.post(MESSAGES, prompt(model="small-across", top_k=5, stream=stream), HASTY)
     assert (b"Slow." in response.body, backup.received) == (True, [])
 
@@ -188,7 +188,7 @@ def test_a_model_that_hangs_in_a_call_is_replaced(sidecar, upstream, backup):
     block = {"type": "tool_use", "id": "t1", "name": "stock", "input": {}}
     opened = messages_event("content_block_start", index=0, content_block=block)
     start = messages_event("message_start", message={})
-    upstream.answers(lambda each: (each.begin_stream(), each.write(start, opened), each.hang()))
+    upstream.responds(lambda each: (each.begin_stream(), each.write(start, opened), each.hang()))
     client = ANTHROPIC.client(sidecar.url, default_headers=HASTY, max_retries=0)
     assert ANTHROPIC.ask(client, stream=True, model="small-anthropic").text == "From the backup."
 
@@ -201,11 +201,11 @@ def test_a_model_that_reasons_in_silence_is_waited_for_and_can_still_be_replaced
     finished = response_event("completed", response={"id": "resp_slow", "output": []})
     kept_alive = queue.Queue()
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(thinking)
-        kept_alive.get(timeout=PATIENCE)
+        kept_alive.get(timeout=TIMEOUT)
         exchange.write(finished if ending == "answers" else ERROR_EVENT)
         exchange.end_stream()
 
@@ -245,7 +245,7 @@ def test_one_models_failures_do_not_pause_its_fallback_on_the_same_upstream(star
             upstream.url, backup.url, models=models, upstreams={"openai": {"breaker": {"failures": 1}}}
         )
     )
-    upstream.answers(
+    upstream.responds(
         lambda each: each.send(status=500) if b"small-a" in each.body else each.reply(Reply(["b"]))
     )
     assert [sidecar.post(CHAT, prompt(model="small-a")).status for _ in range(3)] == [200] * 3
@@ -275,7 +275,7 @@ def test_a_fallback_that_is_not_granted_or_cannot_carry_the_request_is_skipped(s
 
 def test_retries_do_not_multiply_and_the_latest_retry_after_is_honoured(start, upstream):
     sidecar, waits = start(configuration(upstream.url, upstream.url)), iter(["30", "50"])
-    upstream.answers(lambda exchange: exchange.send(status=429, headers={"Retry-After": next(waits)}))
+    upstream.responds(lambda exchange: exchange.send(status=429, headers={"Retry-After": next(waits)}))
     with pytest.raises(OPENAI.sdk.RateLimitError) as caught:
         OPENAI.ask(OPENAI.client(sidecar.url), stream=False, model="small-openai")
     assert (caught.value.response.headers["Retry-After"], len(upstream.received)) == ("50", 2)
@@ -294,7 +294,7 @@ def test_one_budget_and_one_deadline_cover_all_attempts(start, upstream):
     upstream.sends(status=500)
     assert (sidecar.post(CHAT, prompt()).headers["X-Should-Retry"], len(upstream.received)) == ("false", 3)
     upstream.reset()
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     response = sidecar.post(CHAT, prompt(), HASTY)
     assert (response.code, "failover.deadline" in response.error["message"]) == ("UPSTREAM_TIMEOUT", True)
     assert len(upstream.received) <= 1
@@ -358,7 +358,7 @@ def test_signed_thinking_goes_only_to_the_upstream_that_signed_it(sidecar, upstr
 def test_a_provider_that_may_have_run_a_remote_tool_is_not_replaced(start, upstream, backup):
     sidecar = start(configuration(upstream.url, backup.url, agents={"support": {"tools": ["mcp.*"]}}))
     request = {"model": "small-openai", "tools": [{"type": "mcp", "server_label": "billing"}]}
-    upstream.answers(Exchange.reset)
+    upstream.responds(Exchange.reset)
     assert (sidecar.post(RESPONSES.path, request).code, backup.received) == ("OUTCOME_UNKNOWN", [])
     upstream.sends(status=429)
     assert sidecar.post(RESPONSES.path, request).status == 200

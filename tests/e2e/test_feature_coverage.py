@@ -11,8 +11,8 @@ import pytest
 
 from proxy.core.ingress import Ingress
 from proxy.generation import feature_classes
-from tests.support import doors
-from tests.support.answers import Reply
+from tests.support import endpoints
+from tests.support.model_responses import Reply
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt
 from tests.support.upstream import Upstream
@@ -30,7 +30,7 @@ def ingresses(base=Ingress):
 
 def configuration(url):
     fragile = {"breaker": {"failures": 1}}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         {
             "note": {"idempotent": True},
@@ -92,7 +92,7 @@ class Pair(NamedTuple):
             else:
                 respond({"phone": PHONE})
 
-        doors.serve(self.upstream, behave)
+        endpoints.serve(self.upstream, behave)
 
     def post(self, target, body=None, headers=None):
         return self.sidecar.post(target, body, self.headers | (headers or {}))
@@ -112,7 +112,7 @@ def at_model(pair, tool):
 
 
 def at_endpoint(name):
-    return lambda pair, tool: lambda: pair.post(*doors.DOORS[name].request(tool, {}, {}))
+    return lambda pair, tool: lambda: pair.post(*endpoints.ENDPOINTS[name].request(tool, {}, {}))
 
 
 def at_passthrough(pair, tool):
@@ -128,7 +128,7 @@ def at_websocket(pair, tool):
 def at_approvals(pair, tool):
     approval = pair.post("/tools/crm.risky", {}).headers["X-Sidegate-Approval-Id"]
     if tool != "risky":
-        doors.decide(pair.sidecar, approval)
+        endpoints.decide(pair.sidecar, approval)
         eventually(lambda: [each for each in pair.sidecar.records(approval) if each.get("outcome") == "ok"])
     return lambda: pair.sidecar.get(f"/approvals/{approval}", pair.headers)
 
@@ -137,7 +137,7 @@ def at_resume(pair, tool):
     pair.responds(409)
     failed = pair.post(f"/tools/crm.{tool}", {})
     if tool == "risky":
-        doors.decide(pair.sidecar, failed.headers["X-Sidegate-Approval-Id"])
+        endpoints.decide(pair.sidecar, failed.headers["X-Sidegate-Approval-Id"])
         failed = eventually(lambda: (again := pair.post("/tools/crm.risky", {})).status == 424 and again)
     pair.responds()
     return lambda: pair.post(f"/resume/{failed.headers['X-Sidegate-Resume-Id']}", {"n": 1})
@@ -193,7 +193,7 @@ EXEMPT = {(ingress, feature) for feature, names, _ in EXEMPTIONS for ingress in 
 def bulkheads(pair):
     send = pair.ready()
     pair.upstream.reset()
-    pair.upstream.answers(lambda exchange: exchange.hang())
+    pair.upstream.responds(lambda exchange: exchange.hang())
     other = pair.sidecar.open("POST", "/crm/raw", {})
     eventually(lambda: pair.upstream.received)
     try:
@@ -223,7 +223,7 @@ def ownership(pair):
     pair.responds()
     asked = {"model": "small", "input": "Hello"}
     stored = pair.post("/openai/responses", asked).json["id"]
-    another = pair._replace(user=doors.someone())
+    another = pair._replace(user=endpoints.someone())
     assert another.post("/openai/responses", asked | {"previous_response_id": stored}).reasons == [
         "NOT_OWNER"
     ]
@@ -237,7 +237,7 @@ def breakers(pair):
         assert "CIRCUIT_OPEN" in pair.codes(send())
     finally:
         for name in ("openai", "crm", "files"):
-            assert doors.admin(pair.sidecar, "POST", f"/api/breakers/{name}/reset").status == 200
+            assert endpoints.admin(pair.sidecar, "POST", f"/api/breakers/{name}/reset").status == 200
 
 
 def quotas(pair):
@@ -259,8 +259,8 @@ def approvals(pair):
     pair.upstream.reset()
     pair.responds(calls=[("stock" if pair.prepare is at_model else "crm_risky", {})])
     send()
-    assert doors.pending(pair.sidecar, pair.user)
-    assert not [each for each in pair.upstream.received if not each.format and doors.is_execution(each)]
+    assert endpoints.pending(pair.sidecar, pair.user)
+    assert not [each for each in pair.upstream.received if not each.format and endpoints.is_execution(each)]
 
 
 def recording(pair):
@@ -311,7 +311,7 @@ def test_the_feature_covers_the_ingress(request, upstream, ingress, feature):
     assert ingress in INGRESSES, "Add a function that makes a request at this ingress."
     assert feature in CHECKS, "Add a function that sees this feature act, and its exemptions if it has any."
     sidecar = request.getfixturevalue("shadowed" if feature == "shadow" else "sidecar")
-    CHECKS[feature](Pair(sidecar, upstream, INGRESSES[ingress], doors.someone()))
+    CHECKS[feature](Pair(sidecar, upstream, INGRESSES[ingress], endpoints.someone()))
 
 
 def test_nothing_is_listed_that_the_source_lacks():

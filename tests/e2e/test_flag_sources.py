@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.doors import admin, decide, someone
+from tests.support.endpoints import admin, decide, someone
 from tests.support.programs import program
 from tests.support.sdks import RESPONSES
 from tests.support.sidecar import CHAT, base_configuration, command, merged, prompt

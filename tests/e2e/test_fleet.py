@@ -11,14 +11,23 @@ from decimal import Decimal
 import pytest
 
 from tests.e2e.test_budgets import ZONE
-from tests.support import doors
-from tests.support.doors import DOORS, admin, at_once, decide, executions, in_background, pending, someone
+from tests.support import endpoints
+from tests.support.endpoints import (
+    ENDPOINTS,
+    admin,
+    at_once,
+    decide,
+    executions,
+    in_background,
+    pending,
+    someone,
+)
 from tests.support.programs import eventually, free_port
 from tests.support.redis_servers import PASSWORD, Redis
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, command, merged, prompt
 from tests.support.upstream import Exchange
 
-API, MOUNT = DOORS["tool API to HTTP"], DOORS["mount"]
+API, MOUNT = ENDPOINTS["tool API to HTTP"], ENDPOINTS["mount"]
 TOOLS = {
     "write": {},
     "spare": {"idempotent": True},
@@ -32,7 +41,7 @@ def configuration(url, redis_url, **sections):
     def for_tenant(tenant, **rest):
         return {"per": ["user"], "only": {"tenant": tenant}, **rest}
 
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         TOOLS,
         # A busy machine must not look like an outage.
@@ -81,7 +90,7 @@ def test_200_callers_get_exactly_the_bucket(fleet, upstream):
 def test_200_callers_never_spend_more_than_the_budget(fleet, upstream):
     headers, billed = user_of("paying"), []
 
-    @upstream.answers
+    @upstream.responds
     def dearly(exchange):
         """Responds with the dearest usage: a token for each byte of text, and all the allowed output."""
         usage = {
@@ -111,10 +120,10 @@ def test_a_slot_is_free_on_every_sidecar_once_its_caller_has_the_response(fleet,
     assert [each.post(CHAT, prompt(), headers).status for each in fleet * 5] == [200] * 15
 
 
-@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+@pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 def test_a_call_held_on_one_is_approved_on_another_and_runs_once(fleet, upstream, endpoint):
     headers = user_of()
-    doors.serve(upstream, lambda _, respond: respond({"done": True}), as_events=endpoint.as_events)
+    endpoints.serve(upstream, lambda _, respond: respond({"done": True}), as_events=endpoint.as_events)
     assert endpoint.call(fleet[0], "risky", {"n": 1}, headers).code == "APPROVAL_PENDING"
     approval = pending(fleet[1], headers["X-Sidegate-User"])["id"]
     deciders = itertools.cycle(fleet[1:])
@@ -177,7 +186,7 @@ def test_what_a_killed_sidecar_held_comes_free(fleet, start, shared_redis, upstr
         start(configuration(upstream.url, shared_redis.url, state={"lease": "2s"})),
         user_of("slots"),
     )
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     connection = doomed.open("POST", CHAT, prompt(), headers)
     eventually(lambda: upstream.received)
     upstream.reset()
@@ -269,7 +278,7 @@ def test_a_sidecar_starts_without_its_redis_and_knows_no_tool_until_it_responds(
 
 
 def test_a_tool_on_a_pods_loopback_is_left_to_that_products_sidecar(start, shared_redis, upstream):
-    doors.serve(upstream, lambda _, respond: respond({"done": True}))
+    endpoints.serve(upstream, lambda _, respond: respond({"done": True}))
     config = configuration(upstream.url, shared_redis.url, approvals={"loopback": "own_agent"})
     config = merged(config, {"default_agent": None, "state": {"namespace": "pods"}})
     in_its_pod = [*FREE_PORTS, "--agent", "support"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.programs import ROOT, SIDEGATE, eventually
 from tests.support.sidecar import FREE_PORTS
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 BLOCKS = re.findall(
     r"(?s)```(\w+)(?: title=(\S+))?\n(.*?)```", (ROOT / "docs/start/getting-started.md").read_text()
@@ -27,7 +27,7 @@ def test_each_step_prints_what_the_page_says(tmp_path, upstream, start):
         for theirs, own in ours.items():
             script = script.replace(theirs, own)
         return subprocess.check_output(
-            ["sh", "-ec", script], cwd=tmp_path, env=environment, text=True, timeout=4 * PATIENCE
+            ["sh", "-ec", script], cwd=tmp_path, env=environment, text=True, timeout=4 * TIMEOUT
         )
 
     printed = ""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pytest
 from pydantic import BaseModel
 
-from tests.support.answers import Reply
-from tests.support.doors import someone
+from tests.support.endpoints import someone
+from tests.support.model_responses import Reply
 from tests.support.programs import eventually
 from tests.support.sdks import ANTHROPIC, AZURE, GEMINI, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import routed_configuration
@@ -76,7 +76,7 @@ class Cell(NamedTuple):
         return self.api.send(self.client(key), history, stream=self.stream, model=self.model, **offered)
 
     def ask(self, *tools, key="unused", text="Hi"):
-        return self.api.answer_in(self.send(self.api.question(text), *tools, key=key))
+        return self.api.output_in(self.send(self.api.question(text), *tools, key=key))
 
     def after_result(self, tool, result, calls):
         """Returns the response with `calls`, once the model has called `tool` and been given its result."""
@@ -84,7 +84,7 @@ class Cell(NamedTuple):
         self.upstream.replies(calls=[(tool, {})])
         history += self.api.with_results(self.send(history, *tools), [result])
         self.upstream.replies("Done.", calls=calls)
-        return self.api.answer_in(self.send(history, *tools))
+        return self.api.output_in(self.send(history, *tools))
 
     def refusal(self, **options):
         with pytest.raises(SDK_ERRORS) as caught:
@@ -153,7 +153,7 @@ def tool_call_refusal(cell):
 def tool_call_refusal_where_json_is_parsed(cell):
     cell.upstream.replies(calls=[("wipe", {}), ("stock", {"sku": "橘"})])
     parsed = cell.api.parse(cell.client(), Verdict, stream=cell.stream, model=cell.model)
-    assert cell.api.answer_in(parsed).calls == [("stock", {"sku": "橘"})]
+    assert cell.api.output_in(parsed).calls == [("stock", {"sku": "橘"})]
     assert "The call to wipe was not made." in str(parsed)
 
 
@@ -166,7 +166,7 @@ def masking(cell):
 
 @guard
 def placeholders(cell):
-    @cell.upstream.answers
+    @cell.upstream.responds
     def echo(exchange):
         email, phone = (
             re.search(rf"\[{kind}_\w+\]", exchange.body.decode())[0] for kind in ("EMAIL", "PHONE")
@@ -176,7 +176,7 @@ def placeholders(cell):
     history = cell.api.question("请发到canary@example.org谢谢，手机13800138000")
     first = cell.send(history, "stock")
     calls = [("stock", {"to": ["canary@example.org"], "tel": "13800138000"})]
-    assert cell.api.answer_in(first)[:2] == ("发到canary@example.org，*******8000", calls)
+    assert cell.api.output_in(first)[:2] == ("发到canary@example.org，*******8000", calls)
     cell.send(history + cell.api.with_results(first, ['{"sent": "canary@example.org"}']), "stock")
     before, after = (re.findall(r"\[[A-Z]+_\w+\]", each.body.decode()) for each in cell.upstream.received)
     assert (len(before), after) == (2, before * 3 + before[:1])

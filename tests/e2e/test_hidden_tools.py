@@ -9,13 +9,13 @@ import yaml
 from proxy.authorization.hidden_tools import HEADER, MAX_HEADER_LENGTH
 from proxy.config import role_checks
 from proxy.config.schema import Config
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.sdks import EVERY_API, OPENAI
 from tests.support.sidecar import CHAT, base_configuration, command, merged, prompt, routed_configuration
 
 
 def configuration(url):
-    config = merged(routed_configuration(url), doors.tools_configuration(url, {"write": {}}))
+    config = merged(routed_configuration(url), endpoints.tools_configuration(url, {"write": {}}))
     changes = {
         "roles": {"approver": {"level": "admin"}},
         "agents": {"support": {"tools": ["crm.*", "files.*", "edit"]}},
@@ -102,8 +102,8 @@ def test_the_header_is_encoded_and_bounded(sidecar, upstream):
     ],
 )
 def test_a_list_names_what_it_leaves_out_of_the_agents_own_tools(sidecar, upstream, path, as_events, hidden):
-    doors.serve(upstream, None, listed=["write"], as_events=as_events)
-    response = sidecar.get(path) if path == "/tools" else doors.rpc(sidecar, path, "tools/list")
+    endpoints.serve(upstream, None, listed=["write"], as_events=as_events)
+    response = sidecar.get(path) if path == "/tools" else endpoints.rpc(sidecar, path, "tools/list")
     assert ", ".join(each["name"] for each in sidecar.record(response)["tools_hidden"]) == hidden
     assert response.headers[HEADER] == hidden
 

@@ -8,7 +8,7 @@ import mcp
 import pytest
 import yaml
 
-from tests.proxy.test_tools_import import DEEP, FORM, TEXT, TEXTS, document, parameter, record
+from tests.proxy.cli.test_tools_import import DEEP, FORM, TEXT, TEXTS, document, parameter, record
 from tests.support.sidecar import command
 
 COUNT = {"type": "integer", "maximum": 9, "description": "How many. " * 400}

@@ -9,7 +9,7 @@ from proxy.admin_support.routes import Recorded
 from tests.support import console, redis_servers
 from tests.support.console import stated
 from tests.support.damaged_logs import DAMAGES, written
-from tests.support.doors import ADMIN, bearer
+from tests.support.endpoints import ADMIN, bearer
 from tests.support.sidecar import CHAT, command, prompt
 
 WARNING = "The audit log is incomplete"

@@ -8,7 +8,7 @@ import pytest
 
 from proxy.policy import compiler
 from proxy.policy.type_check import INPUT_SCHEMA
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.programs import ROOT, program
 from tests.support.sidecar import CHAT, command, merged, prompt
 from tests.support.upstream import Upstream
@@ -48,7 +48,7 @@ def fields_in(value, at=()):
 
 
 def configuration(url, opa):
-    config = doors.tools_configuration(url, {"plain": {}, "off": {"enabled": False}})
+    config = endpoints.tools_configuration(url, {"plain": {}, "off": {"enabled": False}})
     changes = {
         "policy": {"opa": opa, "timeout": "20s"},
         "upstreams": {
@@ -80,15 +80,15 @@ def call_at_every_endpoint(sidecar, upstream, headers):
     upstream.sends(b'{"data": []}')
     for path in ("/openai/models", "/openai/files", "/crm/raw", "/tools"):
         yield sidecar.get(path, headers)
-    doors.serve(upstream, lambda exchange, respond: respond({}), listed=["plain", "undeclared"])
-    for endpoint in doors.DOORS.values():
+    endpoints.serve(upstream, lambda exchange, respond: respond({}), listed=["plain", "undeclared"])
+    for endpoint in endpoints.ENDPOINTS.values():
         yield endpoint.call(sidecar, "plain", {"to": "mei@example.org"}, headers).response
     for method, params in [("tools/list", {}), ("resources/read", {"uri": "docs://A/"})]:
-        yield doors.rpc(sidecar, "/files", method, params, headers)
+        yield endpoints.rpc(sidecar, "/files", method, params, headers)
 
 
 def test_real_inputs_fit_and_together_have_every_field(start, upstream):
-    token = doors.bearer("mei", "sidegate", tenant="acme", roles=["clerk"])["Authorization"].split()[1]
+    token = endpoints.bearer("mei", "sidegate", tenant="acme", roles=["clerk"])["Authorization"].split()[1]
     stated = {f"X-Sidegate-{name}": "verified" for name in ("Session", "Context", "Task", "Intent")}
     with Upstream() as opa:
         opa.sends(ALLOWED)

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from tests.e2e.test_budgets import user_of
-from tests.e2e.test_charges import answer, configuration, reported, spent_by
+from tests.e2e.test_charges import configuration, reported, response_body, spent_by
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, command, prompt
@@ -23,14 +23,14 @@ def config(request, shared_upstream):
 
 def kill_during(sidecar, upstream, headers, count):
     upstream.reset()
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     connections = [sidecar.open("POST", CHAT, CALL, headers) for _ in range(count)]
     eventually(lambda: len(upstream.received) == count)
     sidecar.process.kill()
     sidecar.process.wait()
     for connection in connections:
         connection.close()
-    upstream.sends(answer())
+    upstream.sends(response_body())
 
 
 def endings(sidecar, headers):
@@ -40,7 +40,7 @@ def endings(sidecar, headers):
 
 def test_a_restart_records_and_charges_them_once(start, upstream, config, tmp_path):
     first, headers = start(config), user_of("3")
-    upstream.sends(answer())
+    upstream.sends(response_body())
     assert first.post(CHAT, CALL, headers).status == 200
     kill_during(first, upstream, headers, 2)
     journals, copy = tmp_path / ".sidegate/journal", tmp_path / "copy"
@@ -73,7 +73,7 @@ def test_a_neighbour_recovers_them_and_frees_their_reservations(start, upstream,
 
 def test_calls_that_ended_just_before_are_neither_lost_nor_doubled(start, upstream, config):
     first, headers = start(config), user_of("1000")
-    upstream.sends(answer(0, 500))
+    upstream.sends(response_body(0, 500))
     assert {first.post(CHAT, CALL, headers).status for _ in range(30)} == {200}
     first.process.kill()
     first.process.wait()

@@ -9,10 +9,10 @@ from proxy.config import loader
 from proxy.config.document import ConfigError
 from tests.support import runs, servers
 from tests.support.documents import pdf
-from tests.support.doors import Door, someone
+from tests.support.endpoints import Endpoint, someone
 from tests.support.sidecar import command, merged
 
-API, MCP = Door("/tools", "memory"), Door("/mcp", "memory")
+API, MCP = Endpoint("/tools", "memory"), Endpoint("/mcp", "memory")
 TOPICS = ("refund|money back|退款", "salar|wage", "parcel")
 
 
@@ -36,7 +36,7 @@ def embeds(upstream):
     """Makes the upstream embed texts, with a dimension for each topic and one for everything else."""
     otherwise = upstream.script
 
-    @upstream.answers
+    @upstream.responds
     def respond(exchange):
         if not exchange.target.endswith("/embeddings"):
             return otherwise(exchange)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tests.e2e.test_guard_matrix import WAYS, Cell
-from tests.support import doors
-from tests.support.doors import DOORS, someone
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, someone
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
 
@@ -41,7 +41,7 @@ def watched(shared_upstream, tmp_path_factory):
     program.chmod(0o755)
     config = merged(
         routed_configuration(url),
-        doors.tools_configuration(
+        endpoints.tools_configuration(
             url,
             {"echo": {"idempotent": True, "audit": "full"}},
             agents={"support": {"models": ["*"], "tools": ["*"]}},
@@ -82,21 +82,23 @@ def test_a_prompt_a_response_and_its_call(sidecar, upstream, way, stream):
 def test_a_providers_error(sidecar, upstream, status, coding):
     body = json.dumps({"error": {"message": LARGE}}).encode()
     headers = {"Content-Encoding": coding} if coding else {}
-    upstream.answers(lambda exchange: exchange.send(gzip.compress(body) if coding else body, status, headers))
+    upstream.responds(
+        lambda exchange: exchange.send(gzip.compress(body) if coding else body, status, headers)
+    )
     assert sidecar.post(CHAT, prompt(), {"Accept-Encoding": "gzip"}).error["message"] == MASKED
 
 
-@pytest.mark.parametrize("endpoint", DOORS.values(), ids=DOORS)
+@pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=ENDPOINTS)
 def test_a_tools_arguments_and_result(sidecar, upstream, endpoint):
-    doors.serve(upstream, lambda _, respond: respond({"found": LARGE}), as_events=endpoint.as_events)
+    endpoints.serve(upstream, lambda _, respond: respond({"found": LARGE}), as_events=endpoint.as_events)
     ending = endpoint.call(sidecar, "echo", {"note": LARGE}, {"X-Sidegate-User": (user := someone())})
-    assert (ending.data, doors.executions(upstream)) == ({"found": MASKED}, [{"note": LARGE}])
+    assert (ending.data, endpoints.executions(upstream)) == ({"found": MASKED}, [{"note": LARGE}])
     assert record_of(sidecar, user).count(json.dumps(MASKED)) >= 2
 
 
 @pytest.mark.parametrize("endpoint", ["mount", "tool API to HTTP", "proxied MCP 2026, whole"])
 def test_a_tools_compressed_error(sidecar, upstream, endpoint):
     body = gzip.compress(json.dumps({"message": f"Call 13800138000. {ROWS}"}).encode())
-    doors.serve(upstream, lambda exchange, _: exchange.send(body, 422, {"Content-Encoding": "gzip"}))
-    response = sidecar.post(*DOORS[endpoint].request("echo", {}, {"X-Sidegate-User": someone()}))
+    endpoints.serve(upstream, lambda exchange, _: exchange.send(body, 422, {"Content-Encoding": "gzip"}))
+    response = sidecar.post(*ENDPOINTS[endpoint].request("echo", {}, {"X-Sidegate-User": someone()}))
     assert b"Call *******8000. row 0" in response.body

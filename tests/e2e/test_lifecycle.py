@@ -8,11 +8,11 @@ import signal
 import pytest
 import yaml
 
-from proxy.audit.verify import verify
-from tests.support.answers import Reply, chat_events
+from proxy.audit.log.verify import verify
+from tests.support.model_responses import Reply, chat_events
 from tests.support.programs import eventually, free_port, is_listening, program
 from tests.support.sidecar import CHAT, base_configuration, command, prompt, read_until
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 ORDER = "/crm/orders/7"
 
@@ -27,7 +27,7 @@ def paused_stream(sidecar, upstream):
 
     def chunks():
         yield from events[:2]
-        go_on.get(timeout=PATIENCE)
+        go_on.get(timeout=TIMEOUT)
         yield from events[2:]
 
     upstream.streams(chunks())
@@ -116,7 +116,7 @@ def test_sigterm_lets_a_stream_finish_and_takes_no_new_connection(start, upstrea
         sidecar.get(ORDER)
     finish()
     assert response.read().endswith(b"[DONE]\n\n")
-    assert sidecar.process.wait(PATIENCE) == 0
+    assert sidecar.process.wait(TIMEOUT) == 0
     assert sidecar.record(response)["outcome"] == "ok"
 
 
@@ -124,7 +124,7 @@ def test_a_call_that_outlasts_the_drain_is_cut_and_still_recorded(start, upstrea
     sidecar = start(base_configuration(upstream.url, drain="100ms"))
     response, finish = paused_stream(sidecar, upstream)
     sidecar.process.terminate()
-    assert sidecar.process.wait(PATIENCE) == 0
+    assert sidecar.process.wait(TIMEOUT) == 0
     finish()
     assert sidecar.record(response)["outcome"] == "abandoned"
     assert verify(sidecar.audit_dir).problems == []

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import doors
-from tests.support.answers import Reply, chat_chunk
-from tests.support.doors import DOORS, admin, at_once, in_background, someone
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, admin, at_once, in_background, someone
+from tests.support.model_responses import Reply, chat_chunk
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API
 from tests.support.sidecar import CHAT, merged, prompt, read_until
-from tests.support.upstream import PATIENCE, Exchange
+from tests.support.upstream import TIMEOUT, Exchange
 
 HUGE = "1000000/s"
 OTHER = {"X-Sidegate-Key": "sg-other-key"}
@@ -30,7 +30,7 @@ def configuration(url, **sections):
         "flaky": {"breaker": {"failures": 2, "cooldown": "1h"}},
     }
     grants = {"models": ["small*"], "tools": ["*"]}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         tools | {"slow": {"upstream": "fragile"}},
         upstreams={
@@ -64,7 +64,7 @@ def user_of(tenant):
 
 def test_twenty_calls_at_once_cannot_all_pass_one_check(sidecar, upstream):
     headers, may_respond, refused = user_of("tokens"), threading.Event(), []
-    upstream.answers(lambda each: may_respond.wait(PATIENCE) and each.reply(Reply(["Hi"])))
+    upstream.responds(lambda each: may_respond.wait(TIMEOUT) and each.reply(Reply(["Hi"])))
 
     def call():
         response = sidecar.post(CHAT, prompt(max_tokens=270), headers)
@@ -100,7 +100,7 @@ def test_every_api_is_settled_to_what_it_reports(sidecar, upstream, api, stream)
 
 
 def test_a_stream_that_is_abandoned_frees_its_slot_and_pays_for_what_it_began(sidecar, upstream):
-    @upstream.answers
+    @upstream.responds
     def endless(exchange):
         exchange.begin_stream()
         exchange.write(chat_chunk({"content": "plum " * 70}))
@@ -112,7 +112,7 @@ def test_a_stream_that_is_abandoned_frees_its_slot_and_pays_for_what_it_began(si
         read_until(response := connection.getresponse(), b"plum")
         response.close()
         connection.close()
-        assert upstream.received[-1].closed_by_sidecar.wait(PATIENCE)
+        assert upstream.received[-1].closed_by_sidecar.wait(TIMEOUT)
     upstream.reset()
     assert sidecar.post(CHAT, prompt(), slots).status == 200
     assert " 67 are spent" in sidecar.post(CHAT, prompt(max_tokens=5000), tokens).error["message"]
@@ -120,18 +120,18 @@ def test_a_stream_that_is_abandoned_frees_its_slot_and_pays_for_what_it_began(si
 
 def test_concurrent_calls_are_counted_across_endpoints(sidecar, upstream):
     headers = user_of("slots")
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     with ExitStack() as open_calls:
         for path, body in ((CHAT, prompt()), ("/tools/crm.read", {})):
             open_calls.callback(sidecar.open("POST", path, body, headers).close)
         eventually(lambda: len(upstream.received) == 2)
-        endings = [endpoint.call(sidecar, "read", {}, headers) for endpoint in DOORS.values()]
+        endings = [endpoint.call(sidecar, "read", {}, headers) for endpoint in ENDPOINTS.values()]
     assert {(each.code, *each.reasons) for each in endings} == {("RATE_LIMITED", "CONCURRENCY_USED_UP")}
 
 
-@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+@pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 def test_writes_can_be_limited_more_strictly_than_reads(sidecar, upstream, endpoint):
-    doors.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
+    endpoints.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
     headers = user_of("writers")
     codes = [
         endpoint.call(sidecar, action, {}, headers).code for action in ("write", "read", "read", "write")
@@ -150,7 +150,7 @@ def test_a_model_whose_own_limit_is_used_up_gives_way_to_its_fallback(sidecar, u
 def test_a_fallback_counts_at_its_own_limit_though_the_first_model_has_none(start, upstream):
     limits = [{"requests": "1/day", "only": {"model": "small"}}]
     sidecar = start(configuration(upstream.url, limits=limits))
-    upstream.answers(lambda each: each.send(status=500 if b"small-first" in each.body else 200))
+    upstream.responds(lambda each: each.send(status=500 if b"small-first" in each.body else 200))
     assert [sidecar.post(CHAT, prompt(model="small-first")).status for _ in range(2)] == [200, 500]
 
 
@@ -162,7 +162,7 @@ def test_waiting_for_a_turn_is_not_the_models_time_and_ends_at_an_open_breaker(s
             upstream.url, upstreams={"openai": paced}, models=models, failover={"whole_answer": "1s"}
         )
     )
-    upstream.answers(
+    upstream.responds(
         lambda each: each.send(status=500) if each.format == "chat" else each.reply(Reply(["Hi"]))
     )
     responses = at_once(2, lambda: sidecar.post(CHAT, prompt(model="small-first")))
@@ -175,7 +175,7 @@ def test_waiting_for_a_turn_is_not_the_models_time_and_ends_at_an_open_breaker(s
 
 def test_a_burst_reaches_a_paced_upstream_one_by_one_or_is_refused(sidecar, upstream):
     arrivals, began = [], time.monotonic()
-    upstream.answers(lambda each: (arrivals.append(time.monotonic() - began), each.send()))
+    upstream.responds(lambda each: (arrivals.append(time.monotonic() - began), each.send()))
     assert at_once(10, lambda: sidecar.post("/tools/crm.slow", {}).status) == [200] * 10
     assert all(arrival > number * 0.05 - 0.01 for number, arrival in enumerate(sorted(arrivals)))
     responses = [sidecar.get("/brittle/x") for _ in range(2)]
@@ -184,7 +184,7 @@ def test_a_burst_reaches_a_paced_upstream_one_by_one_or_is_refused(sidecar, upst
 
 
 def test_an_agent_whose_calls_hang_fills_only_its_own_bulkhead(sidecar, upstream):
-    upstream.answers(Exchange.hang)
+    upstream.responds(Exchange.hang)
     hanging = [sidecar.open("POST", CHAT, prompt(), NARROW) for _ in range(2)]
     eventually(lambda: len(upstream.received) == 2)
     upstream.replies("Hi")
@@ -214,7 +214,7 @@ def test_a_failing_tool_is_paused_alone_and_can_be_reset(sidecar, upstream):
     assert states() == {"crm/crm.flaky": "open"}
     assert sidecar.metric("sidegate_tool_breaker_state", upstream="crm", tool="crm.flaky") == 2
     reset = "/api/breakers/crm/crm.flaky/reset"
-    assert admin(sidecar, "POST", reset, headers=doors.bearer("ann")).status == 403
+    assert admin(sidecar, "POST", reset, headers=endpoints.bearer("ann")).status == 403
     assert [admin(sidecar, "POST", each).status for each in ("/api/breakers/none/reset", reset)] == [404, 200]
     assert (states(), sidecar.post("/crm/flaky", {}).status) == ({}, 200)
     assert [(each["name"], each["by"]) for each in sidecar.records('"breaker"')] == [
@@ -243,7 +243,7 @@ def test_aborted_and_made_up_calls_leave_no_socket_task_slot_or_label_behind(sta
     assert len(peers) <= 2
     assert b"junk" not in sidecar.admin("/metrics").body
 
-    @upstream.answers
+    @upstream.responds
     def half_begin(exchange):
         if exchange.json["stream"]:
             exchange.begin_stream()
@@ -256,14 +256,14 @@ def test_aborted_and_made_up_calls_leave_no_socket_task_slot_or_label_behind(sta
     assert gauges(sidecar)["sidegate_reservations"] == 200
     for connection in connections:
         connection.close()
-    assert all(each.closed_by_sidecar.wait(PATIENCE) for each in upstream.received)
+    assert all(each.closed_by_sidecar.wait(TIMEOUT) for each in upstream.received)
     eventually(lambda: all(value <= before[name] for name, value in gauges(sidecar).items()))
 
 
 def test_we_let_go_of_an_idle_upstream_before_it_does_and_keep_an_idle_caller(sidecar, upstream):
     caller = http.client.HTTPConnection(sidecar.address)
 
-    @upstream.answers
+    @upstream.responds
     def then_listens(exchange):
         exchange.send()
         exchange.hang()
@@ -273,5 +273,5 @@ def test_we_let_go_of_an_idle_upstream_before_it_does_and_keep_an_idle_caller(si
         assert caller.getresponse().read() == b"{}"
         upstream.sends()
         time.sleep(wait)
-    assert upstream.received[0].closed_by_sidecar.wait(PATIENCE)
+    assert upstream.received[0].closed_by_sidecar.wait(TIMEOUT)
     assert upstream.received[0].peer != upstream.received[1].peer

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.console import stated
-from tests.support.doors import someone
+from tests.support.endpoints import someone
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import CHAT, prompt
 
@@ -15,7 +15,7 @@ ONLY_ANN, ONLY_ACME = {"X-Sidegate-User": "ann"}, {"X-Sidegate-Tenant": "acme"}
 
 def configuration(url, **sections):
     tools = {"read": {"permission": "read_only"}, "write": {}}
-    return doors.tools_configuration(url, tools, users={"listed": {"tenant": "rival"}}, **sections)
+    return endpoints.tools_configuration(url, tools, users={"listed": {"tenant": "rival"}}, **sections)
 
 
 def propose(sidecar, upstream, tool, order, headers, text="Hi", **members):

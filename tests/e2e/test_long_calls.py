@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.answers import Reply
 from tests.support.fragments import in_fragments
+from tests.support.model_responses import Reply
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES
 from tests.support.sidecar import prompt, routed_configuration
 
@@ -16,7 +16,7 @@ def configuration(url):
 
 def streams_calls(upstream, *names):
     reply = Reply(["Let me see."], [(name, LONG) for name in names])
-    upstream.answers(lambda exchange: exchange.stream([b"".join(in_fragments(exchange.format, reply))]))
+    upstream.responds(lambda exchange: exchange.stream([b"".join(in_fragments(exchange.format, reply))]))
 
 
 @pytest.mark.parametrize(

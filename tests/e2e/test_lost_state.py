@@ -1,8 +1,8 @@
 """What an operator sees, and what a product's repeated write does, when a store has lost data."""
 
 from tests.e2e.test_fleet import API, configuration, user_of
-from tests.support import doors
-from tests.support.doors import executions
+from tests.support import endpoints
+from tests.support.endpoints import executions
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import FREE_PORTS, command
@@ -11,7 +11,7 @@ DONE = {"done": True}
 
 
 def test_an_emptied_redis_is_reported_and_a_keyed_write_does_not_run_again(start, upstream):
-    doors.serve(upstream, lambda _, respond: respond(DONE))
+    endpoints.serve(upstream, lambda _, respond: respond(DONE))
     with Redis() as server:
         sidecar, user = start(configuration(upstream.url, server.url)), user_of()
         keyed = user | {"Idempotency-Key": "order-77"}
@@ -30,7 +30,7 @@ def test_an_emptied_redis_is_reported_and_a_keyed_write_does_not_run_again(start
 
 
 def test_an_emptied_file_fails_readiness_and_stops_the_next_start(start, upstream):
-    doors.serve(upstream, lambda _, respond: respond(DONE))
+    endpoints.serve(upstream, lambda _, respond: respond(DONE))
     sidecar = start(configuration(upstream.url, None))
     assert API.call(sidecar, "write", {"n": 1}, user_of() | {"Idempotency-Key": "order-77"}).code is None
     sidecar.finish()

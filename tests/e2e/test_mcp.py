@@ -10,8 +10,8 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
 
-from tests.support import doors
-from tests.support.doors import ACCEPT, MODERN, decide, in_background, pending, reply_in, rpc
+from tests.support import endpoints
+from tests.support.endpoints import ACCEPT, MODERN, decide, in_background, pending, reply_in, rpc
 from tests.support.mcp_server import COMMAND, PHONE, mcp_server
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import read_until
@@ -29,7 +29,7 @@ def notes():
 
 def configuration(url, notes_url):
     region = {"properties": {"region": {"type": "string"}}}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         {},
         upstreams={
@@ -123,7 +123,7 @@ def test_a_proxied_server_works_and_one_policy_governs_listing_and_use(sidecar, 
 
 @each_revision
 def test_a_call_that_asks_its_client_something_is_approved_once(sidecar, mode):
-    user = doors.someone()
+    user = endpoints.someone()
     response = in_background(
         lambda: talk(sidecar, "notes", mode, lambda session: session.call_tool("ask"), user=user)
     )
@@ -137,12 +137,12 @@ def test_a_bound_argument_is_hidden_filled_in_and_mirrored_in_its_header(sidecar
         (tool,) = [each for each in (await session.list_tools()).tools if each.name == "locate"]
         return tool.input_schema["properties"], (await session.call_tool("locate")).content[0].text
 
-    assert talk(sidecar, "notes", mode, conversation, user=doors.someone()) == ({}, "The office in 华东.")
+    assert talk(sidecar, "notes", mode, conversation, user=endpoints.someone()) == ({}, "The office in 华东.")
 
 
 @each_revision
 def test_the_built_in_endpoint_serves_every_permitted_tool_whatever_its_connector(sidecar, upstream, mode):
-    doors.serve(upstream, lambda _, respond: respond({"mobile": PHONE}), listed=["find"])
+    endpoints.serve(upstream, lambda _, respond: respond({"mobile": PHONE}), listed=["find"])
 
     async def conversation(session):
         tools = {tool.name: tool for tool in (await session.list_tools()).tools}
@@ -170,12 +170,12 @@ def test_the_built_in_endpoint_serves_every_permitted_tool_whatever_its_connecto
         with pytest.raises(mcp.MCPError, match="is not a tool"):
             await session.call_tool("crm.nothing")
 
-    talk(sidecar, "mcp", mode, conversation, user=doors.someone())
+    talk(sidecar, "mcp", mode, conversation, user=endpoints.someone())
 
 
 @pytest.mark.parametrize(("path", "prefix"), [("notes", ""), ("local", ""), ("mcp", "local.")])
 def test_what_a_server_remembers_stays_in_one_session(sidecar, upstream, path, prefix):
-    doors.serve(upstream, None)
+    endpoints.serve(upstream, None)
 
     async def main():
         async with client(sidecar, path, "legacy") as first, client(sidecar, path, "legacy") as second:
@@ -289,7 +289,7 @@ def test_a_silent_stream_opens_at_once_is_guarded_and_does_not_hold_up_a_drain(s
         "id": 1,
         "result": {"tools": [{"name": "wipe_notes"}], "content": [{"text": PHONE}]},
     }
-    upstream.answers(lambda exchange: (exchange.begin_stream(), exchange.hang()))
+    upstream.responds(lambda exchange: (exchange.begin_stream(), exchange.hang()))
     sidecar = start(configuration(upstream.url, notes.url) | {"drain": "1h"})
     connection = sidecar.open("GET", "/files", None, {"Accept": "text/event-stream", "Last-Event-ID": "6"})
     response = connection.getresponse()

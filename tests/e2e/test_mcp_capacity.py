@@ -5,7 +5,7 @@ import asyncio
 import mcp
 import pytest
 
-from tests.support import doors, runs
+from tests.support import endpoints, runs
 from tests.support.mcp_clients import connected, each_revision
 from tests.support.mcp_server import COMMAND
 
@@ -72,7 +72,7 @@ def test_a_2026_client_between_calls_keeps_its_state_and_every_endpoint_refuses_
     async def main():
         async with connected(sidecar, "local", "auto") as client:
             await client.call_tool("add_item", {"item": "fig"})
-            for endpoint in (doors.Door(path, "local") for path in ("/local", "/mcp", "/tools")):
+            for endpoint in (endpoints.Endpoint(path, "local") for path in ("/local", "/mcp", "/tools")):
                 ending = endpoint.call(
                     sidecar, "wipe_notes", {}, {"X-Sidegate-User": "bo", "Idempotency-Key": "k"}
                 )

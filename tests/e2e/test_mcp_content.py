@@ -7,7 +7,7 @@ import pytest
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult
 
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.mcp_clients import each_revision, talk
 from tests.support.mcp_server import PHONE, mcp_server
 from tests.support.programs import eventually
@@ -57,7 +57,7 @@ def media():
 
 
 def configuration(url, media, **sections):
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         {},
         upstreams={"media": {"kind": "mcp", "url": media.url}},
@@ -91,7 +91,7 @@ def call(sidecar, result=None, tool="media_echo", mode="auto", user=None, **head
     def conversation(client):
         return client.call_tool(tool, {"result": result})
 
-    got = talk(sidecar, "mcp", mode, conversation, user=user or doors.someone(), **headers)
+    got = talk(sidecar, "mcp", mode, conversation, user=user or endpoints.someone(), **headers)
     blocks = [each.model_dump(mode="json", by_alias=True, exclude_none=True) for each in got.content]
     return blocks, got.structured_content
 
@@ -153,14 +153,14 @@ def test_a_file_that_cannot_be_masked_does_not_cost_the_data_or_the_error_beside
 
 
 def test_the_tool_api_and_an_approval_keep_the_blocks_beside_structured_content(masking):
-    user = doors.someone()
+    user = endpoints.someone()
     headers = {"X-Sidegate-User": user}
     given = {"result": {"content": [text('{"n": 1}'), *EVERY_TYPE], "structuredContent": {"n": 1}}}
     wanted = {"status": "ok", "data": {"n": 1}, "error": None, "content": masked(EVERY_TYPE)}
     assert masking.post("/tools/media.echo", given, headers).json == wanted
     masking.post("/tools/media.held", given, headers)
-    approval = doors.pending(masking, user)["id"]
-    doors.decide(masking, approval)
+    approval = endpoints.pending(masking, user)["id"]
+    endpoints.decide(masking, approval)
     eventually(lambda: masking.get(f"/approvals/{approval}", headers).json["status"] == "ok")
     assert masking.get(f"/approvals/{approval}", headers).json == wanted
 
@@ -212,14 +212,14 @@ def test_a_result_that_is_served_again_keeps_its_content_and_its_guards(
 ):
     upstream.sends(PNG, headers={"Content-Type": "image/png"})
     media.calls.clear()
-    user, headers = doors.someone(), {"Idempotency-Key": "k"} if tool == "echo" else {}
+    user, headers = endpoints.someone(), {"Idempotency-Key": "k"} if tool == "echo" else {}
 
     def ask():
         return call(masking, {"content": EVERY_TYPE}, f"{service}_{tool}", user=user, **headers)
 
     if tool == "held":
         assert ask()[1]["error"]["code"] == "APPROVAL_PENDING"
-        doors.decide(masking, doors.pending(masking, user)["id"])
+        endpoints.decide(masking, endpoints.pending(masking, user)["id"])
         eventually(lambda: media.calls or upstream.received)
     assert ask() == ask() == (masked(EVERY_TYPE) if service == "media" else [IMAGE], None)
     assert len(media.calls + upstream.received) == 1

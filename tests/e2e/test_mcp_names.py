@@ -5,7 +5,7 @@ import re
 import pytest
 from mcp.server.mcpserver import MCPServer
 
-from tests.support import doors, runs
+from tests.support import endpoints, runs
 from tests.support.mcp_clients import each_revision, talk
 from tests.support.mcp_server import mcp_server
 from tests.support.sdks import OPENAI
@@ -54,13 +54,13 @@ def sidecar(shared_upstream, module_sidecar, odd):
 def listed(sidecar):
     return {
         each["title"]: each["name"]
-        for each in doors.rpc(sidecar, "/mcp", "tools/list").json["result"]["tools"]
+        for each in endpoints.rpc(sidecar, "/mcp", "tools/list").json["result"]["tools"]
     }
 
 
 @each_revision
 def test_every_listed_name_is_valid_and_calls_its_own_tool_as_the_dotted_name_does(sidecar, upstream, mode):
-    upstream.answers(lambda exchange: exchange.send(b'"%b"' % exchange.target.encode()))
+    upstream.responds(lambda exchange: exchange.send(b'"%b"' % exchange.target.encode()))
     expected = {f"odd.{name}": name for name in REMOTE} | {
         name: f"/api/{n}" for n, name in enumerate(DECLARED)
     }
@@ -76,7 +76,7 @@ def test_every_listed_name_is_valid_and_calls_its_own_tool_as_the_dotted_name_do
                 result = await client.call_tool(name, {"to": name})
                 assert result.structured_content["data"] == response
 
-    talk(sidecar, "mcp", mode, conversation, user=doors.someone())
+    talk(sidecar, "mcp", mode, conversation, user=endpoints.someone())
 
 
 def test_the_tool_api_gives_providers_the_same_names_and_programs_the_dotted_ones(sidecar):
@@ -114,16 +114,16 @@ def test_a_listed_name_never_reaches_a_namesake_on_another_server(start, upstrea
     upstream.sends(b"", 500)
     assert "odd.user_list" in listed(sidecar)
     assert sidecar.post("/tools/user_list").code == "UPSTREAM_FAILED"
-    doors.serve(upstream, lambda _, respond: respond({"on": "user"}), listed=["list"])
+    endpoints.serve(upstream, lambda _, respond: respond({"on": "user"}), listed=["list"])
     assert sidecar.post("/tools/user_list").json["data"] == {"on": "user"}
 
 
 def test_either_name_joins_one_approval(sidecar, upstream):
-    headers = {"X-Sidegate-User": doors.someone()}
+    headers = {"X-Sidegate-User": endpoints.someone()}
     for name in (listed(sidecar)["crm.取消订单"], "crm.取消订单"):
-        reply = doors.rpc(sidecar, "/mcp", "tools/call", {"name": name}, headers, modern=False)
+        reply = endpoints.rpc(sidecar, "/mcp", "tools/call", {"name": name}, headers, modern=False)
         assert reply.code == "APPROVAL_PENDING"
-    assert doors.pending(sidecar, headers["X-Sidegate-User"])["tool"] == "crm.取消订单"
+    assert endpoints.pending(sidecar, headers["X-Sidegate-User"])["tool"] == "crm.取消订单"
 
 
 @pytest.mark.parametrize("prefix", ["", "mcp__sidegate__"])
@@ -138,8 +138,10 @@ def test_taint_follows_listed_names_from_the_model_to_the_endpoint(start, upstre
     upstream.replies(calls=[(prefix + search, {})])
     history += OPENAI.with_results(OPENAI.send(client, history, stream=False), ["Anything"])
     upstream.replies(calls=[(prefix + send, {"to": "desk"})])
-    if not OPENAI.answer_in(OPENAI.send(client, history, stream=False)).calls:
-        doors.decide(sidecar, doors.admin(sidecar, "GET", "/api/approvals").json["approvals"][0]["id"])
+    if not OPENAI.output_in(OPENAI.send(client, history, stream=False)).calls:
+        endpoints.decide(
+            sidecar, endpoints.admin(sidecar, "GET", "/api/approvals").json["approvals"][0]["id"]
+        )
         OPENAI.send(client, history, stream=False)
     assert sidecar.post(f"/tools/{send}", {"to": "elsewhere"}).code is None
     assert sidecar.post(f"/tools/{send}", {"to": "desk"}).code == "APPROVAL_PENDING"

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import reply_in, rpc, rpc_request
+from tests.support import endpoints
+from tests.support.endpoints import reply_in, rpc, rpc_request
 from tests.support.mcp_server import COMMAND, PHONE
 from tests.support.sidecar import read_until
 
@@ -15,7 +15,7 @@ MAX_EVENT = 4096
 
 
 def configuration(url):
-    return doors.tools_configuration(
+    return endpoints.tools_configuration(
         url,
         {},
         upstreams={"local": {"kind": "mcp", "command": COMMAND}},
@@ -49,7 +49,7 @@ def test_a_method_that_2026_removed_is_not_found_whatever_its_parameters(sidecar
 
 
 def test_in_2025_a_subscription_is_still_authorized_and_sent(sidecar, upstream):
-    doors.serve(upstream, None)
+    endpoints.serve(upstream, None)
     for uri, status in (("notes://public", 200), ("notes://private", 403)):
         assert rpc(sidecar, "/files", "resources/subscribe", {"uri": uri}, modern=False).status == status
     assert len(upstream.received) == 1
@@ -64,7 +64,7 @@ def test_a_subscription_in_json_lines_arrives_as_masked_events_while_it_is_open(
         exchange.write(notification("last") + b"\n")
         exchange.hang()
 
-    upstream.answers(script)
+    upstream.responds(script)
     connection = sidecar.open("POST", "/files", *rpc_request(*LISTEN))
     response = connection.getresponse()
     received = read_until(response, b'"last"}}\n\n')
@@ -79,7 +79,7 @@ def test_a_subscription_in_json_lines_arrives_as_masked_events_while_it_is_open(
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_subscription_may_be_refused_in_one_chunked_document(sidecar, upstream, indent):
     refusal = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32603, "message": "Too many listeners."}}
-    upstream.answers(lambda exchange: exchange.stream([json.dumps(refusal, indent=indent).encode()], JSON))
+    upstream.responds(lambda exchange: exchange.stream([json.dumps(refusal, indent=indent).encode()], JSON))
     assert reply_in(rpc(sidecar, "/files", *LISTEN)) == refusal
 
 
@@ -87,7 +87,7 @@ def test_a_subscription_may_be_refused_in_one_chunked_document(sidecar, upstream
     "line", [b"unread {}\n", b"unread\n", notification("unread" * MAX_EVENT)], ids=["bad", "text", "long"]
 )
 def test_a_line_that_the_guards_cannot_read_ends_the_subscription(sidecar, upstream, line):
-    upstream.answers(lambda exchange: exchange.stream([line], JSON))
+    upstream.responds(lambda exchange: exchange.stream([line], JSON))
     response = rpc(sidecar, "/files", *LISTEN)
     assert reply_in(response)["error"]["data"]["code"] == "UPSTREAM_FAILED"
     assert b"unread" not in response.body
@@ -112,7 +112,7 @@ def test_a_marked_argument_of_a_stdio_tool_needs_its_header(sidecar):
 def test_the_built_in_endpoint_offers_the_same_versions_in_a_refusal_as_in_discovery(sidecar):
     offered = rpc(sidecar, "/mcp", "server/discover").json["result"]["supportedVersions"]
     body, headers = rpc_request("server/discover")
-    body["params"]["_meta"] = doors.META | {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
+    body["params"]["_meta"] = endpoints.META | {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
     error = sidecar.post("/mcp", body, headers | {"MCP-Protocol-Version": "2099-01-01"}).error
     assert (error["code"], error["data"]["supported"]) == (-32022, offered)
 
@@ -121,6 +121,8 @@ def test_the_built_in_endpoint_offers_the_same_versions_in_a_refusal_as_in_disco
 def test_a_list_is_filtered_whatever_id_it_was_asked_for_with(sidecar, upstream, stated):
     resources = [{"uri": f"notes://{name}", "name": name} for name in ("private", "public")]
     reply = json.dumps({"jsonrpc": "2.0", "result": {"resources": resources}} | stated).encode()
-    upstream.answers(lambda exchange: exchange.stream([reply], JSON))
-    response = sidecar.post("/files", {"jsonrpc": "2.0", "method": "resources/list"} | stated, doors.ACCEPT)
+    upstream.responds(lambda exchange: exchange.stream([reply], JSON))
+    response = sidecar.post(
+        "/files", {"jsonrpc": "2.0", "method": "resources/list"} | stated, endpoints.ACCEPT
+    )
     assert reply_in(response)["result"]["resources"] == resources[1:]

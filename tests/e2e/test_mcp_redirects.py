@@ -5,14 +5,14 @@ import json
 
 import pytest
 
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.mcp_clients import each_revision, talk
 from tests.support.mcp_server import mcp_server
 from tests.support.sidecar import command
 from tests.support.upstream import Upstream
 
 SECRET = "made-up-signing-secret"
-TO_MCP = {name: endpoint for name, endpoint in doors.DOORS.items() if endpoint.domain == "files"}
+TO_MCP = {name: endpoint for name, endpoint in endpoints.ENDPOINTS.items() if endpoint.domain == "files"}
 each_endpoint = pytest.mark.parametrize("endpoint", TO_MCP.values(), ids=TO_MCP)
 
 
@@ -23,7 +23,7 @@ def notes():
 
 
 def configuration(url, notes):
-    return doors.tools_configuration(
+    return endpoints.tools_configuration(
         url,
         {"send": {}, "look": {"permission": "read_only", "idempotent": True}},
         upstreams={
@@ -48,13 +48,13 @@ def redirect(upstream, status, location, *, only_calls=False):
         if exchange.target == "/mcp" and (is_call or not only_calls):
             return exchange.send(b"", status, {"Location": location})
         served.extend([exchange] * is_call)
-        result = {"supportedVersions": [doors.MODERN], "tools": []}
+        result = {"supportedVersions": [endpoints.MODERN], "tools": []}
         if is_call:
             result = {"content": [{"type": "text", "text": '{"sent": 1}'}], "structuredContent": {"sent": 1}}
         return exchange.send(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode())
 
     served = []
-    upstream.answers(script)
+    upstream.responds(script)
     return served
 
 
@@ -67,14 +67,14 @@ def test_a_server_that_starlette_redirects_is_listed_and_called_once(
         assert any(tool.name.endswith("add_item") for tool in (await client.list_tools()).tools)
         assert item in (await client.call_tool(name, {"item": item})).content[0].text
 
-    item = doors.someone()
-    doors.serve(upstream, None)
+    item = endpoints.someone()
+    endpoints.serve(upstream, None)
     talk(sidecar, path, mode, conversation)
     assert notes.calls.count(("add_item", {"item": item})) == 1
 
 
 def test_the_tool_api_lists_and_calls_a_redirecting_server(sidecar, upstream):
-    doors.serve(upstream, None)
+    endpoints.serve(upstream, None)
     assert "notes.read" in [tool["name"] for tool in sidecar.get("/tools").json["data"]]
     assert sidecar.post("/tools/notes.read", {"path": "a"}).json["data"]["text"] == "The note a."
 
@@ -83,8 +83,8 @@ def test_the_tool_api_lists_and_calls_a_redirecting_server(sidecar, upstream):
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_a_moved_endpoint_gets_the_call_once_and_signed_for_its_path(sidecar, upstream, endpoint, status):
     served = redirect(upstream, status, "/v2/rpc?a=1")
-    assert doors.rpc(sidecar, "/files", "tools/list").status == 200
-    assert endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
+    assert endpoints.rpc(sidecar, "/files", "tools/list").status == 200
+    assert endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": endpoints.someone()}).data == {"sent": 1}
     (call,) = served
     (timestamp,) = [value for name, value in call.headers.items() if "timestamp" in name.lower()]
     signed = f"{timestamp}\nPOST\n/v2/rpc?a=1\n".encode() + call.body
@@ -95,15 +95,15 @@ def test_a_moved_endpoint_gets_the_call_once_and_signed_for_its_path(sidecar, up
 @pytest.mark.parametrize("status", [302, 303])
 def test_a_write_that_may_have_run_before_its_redirect_is_not_sent_again(sidecar, upstream, endpoint, status):
     served = redirect(upstream, status, "/receipt", only_calls=True)
-    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
-    assert (ending.code, served, len(doors.executions(upstream))) == ("OUTCOME_UNKNOWN", [], 1)
+    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": endpoints.someone()})
+    assert (ending.code, served, len(endpoints.executions(upstream))) == ("OUTCOME_UNKNOWN", [], 1)
 
 
 @each_endpoint
 def test_a_redirect_that_a_tool_got_does_not_let_a_write_be_sent_again(sidecar, upstream, endpoint):
-    headers = {"X-Sidegate-User": doors.someone()}
+    headers = {"X-Sidegate-User": endpoints.someone()}
     served = redirect(upstream, 303, "/outcome", only_calls=True)
-    assert doors.Door("/files", "files").call(sidecar, "look", {}, headers).data == {"sent": 1}
+    assert endpoints.Endpoint("/files", "files").call(sidecar, "look", {}, headers).data == {"sent": 1}
     assert (endpoint.call(sidecar, "send", {}, headers).code, len(served)) == ("OUTCOME_UNKNOWN", 1)
 
 
@@ -111,21 +111,21 @@ def test_a_redirect_that_a_tool_got_does_not_let_a_write_be_sent_again(sidecar, 
 def test_a_redirect_to_a_job_of_its_own_is_not_that_of_a_list(sidecar, upstream, endpoint):
     """Some hosts respond to any slow request with 303, and its own path with the job in the query."""
     redirect(upstream, 303, "/mcp?job=1")
-    assert doors.rpc(sidecar, "/files", "tools/list").status == 200
+    assert endpoints.rpc(sidecar, "/files", "tools/list").status == 200
     served = redirect(upstream, 303, "/mcp?job=2", only_calls=True)
-    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": endpoints.someone()})
     assert (ending.code, served) == ("OUTCOME_UNKNOWN", [])
 
 
 @each_endpoint
 def test_an_idempotent_tool_follows_a_redirect_that_no_list_got(sidecar, upstream, endpoint):
-    redirect(upstream, 302, f"/{doors.someone()}", only_calls=True)
-    assert endpoint.call(sidecar, "look", {}, {"X-Sidegate-User": doors.someone()}).data == {"sent": 1}
+    redirect(upstream, 302, f"/{endpoints.someone()}", only_calls=True)
+    assert endpoint.call(sidecar, "look", {}, {"X-Sidegate-User": endpoints.someone()}).data == {"sent": 1}
 
 
 @each_endpoint
 def test_another_origin_gets_nothing_and_the_write_can_be_repeated(sidecar, upstream, endpoint):
-    headers = {"X-Sidegate-User": doors.someone(), "Idempotency-Key": "k"}
+    headers = {"X-Sidegate-User": endpoints.someone(), "Idempotency-Key": "k"}
     with Upstream() as other:
         redirect(upstream, 307, f"{other.url}/mcp", only_calls=True)
         ending = endpoint.call(sidecar, "send", {}, headers)
@@ -138,8 +138,8 @@ def test_another_origin_gets_nothing_and_the_write_can_be_repeated(sidecar, upst
 @each_endpoint
 def test_a_loop_ends_with_a_clear_error(sidecar, upstream, endpoint):
     redirect(upstream, 307, "/mcp", only_calls=True)
-    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
-    assert (ending.code, len(doors.executions(upstream))) == ("UPSTREAM_FAILED", 6)
+    ending = endpoint.call(sidecar, "send", {}, {"X-Sidegate-User": endpoints.someone()})
+    assert (ending.code, len(endpoints.executions(upstream))) == ("UPSTREAM_FAILED", 6)
     assert "redirected more than 5 times" in ending.error["message"]
 
 
@@ -154,10 +154,12 @@ def test_a_loop_ends_with_a_clear_error(sidecar, upstream, endpoint):
 def test_an_http_tool_is_followed_only_to_its_own_path_with_a_slash(
     sidecar, upstream, status, location, code, targets
 ):
-    upstream.answers(
+    upstream.responds(
         lambda each: each.send(b"{}", status if each.target == "/api/send" else 200, {"Location": location})
     )
-    ending = doors.Door("/mcp", "crm").call(sidecar, "send", {}, {"X-Sidegate-User": doors.someone()})
+    ending = endpoints.Endpoint("/mcp", "crm").call(
+        sidecar, "send", {}, {"X-Sidegate-User": endpoints.someone()}
+    )
     assert (ending.code, [each.target for each in upstream.received]) == (code, targets)
 
 

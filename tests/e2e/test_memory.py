@@ -9,13 +9,13 @@ import pytest
 
 from proxy.config import loader
 from proxy.config.document import ConfigError
-from tests.support import doors
-from tests.support.doors import Door, admin, bearer, decide, pending, someone
+from tests.support import endpoints
+from tests.support.endpoints import Endpoint, admin, bearer, decide, pending, someone
 from tests.support.programs import ROOT, eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, command, merged, prompt
 
-API, MCP = Door("/tools", "memory"), Door("/mcp", "memory")
+API, MCP = Endpoint("/tools", "memory"), Endpoint("/mcp", "memory")
 at_each_endpoint = pytest.mark.parametrize("endpoint", [API, MCP], ids=["tool API", "MCP"])
 ORDER = {"kind": "long_term", "key": "order"}
 SECRET = "tiger-lily 订单"
@@ -29,7 +29,7 @@ def configuration(url, **sections):
     agents["trial"]["mode"] = "observe"
     memory = {"enabled": True, "shared": {"support": ["reports"]}}
     roles = {"default": {"level": "execution"}, "root": {"level": "admin"}}
-    config = doors.tools_configuration(url, {}, memory=memory, agents=agents, roles=roles)
+    config = endpoints.tools_configuration(url, {}, memory=memory, agents=agents, roles=roles)
     return merged(config, sections)
 
 

@@ -9,12 +9,12 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.support import doors
-from tests.support.answers import Reply, chat_events
+from tests.support import endpoints
+from tests.support.model_responses import Reply, chat_events
 from tests.support.programs import SIDEGATE, eventually, program
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, FREE_PORTS, command, prompt, read_until, routed_configuration
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 PRICE = {"price": {"input": 1000, "output": 2000}}
 RULES = """package sidegate
@@ -31,7 +31,7 @@ deny contains {"code": id, "message": "No."} if {
 @pytest.mark.parametrize("store", [nullcontext, Redis], ids=["embedded", "redis"])
 def test_cost_budgets_and_approvals_come_from_the_store(start, upstream, store):
     with store() as redis:
-        config = doors.tools_configuration(
+        config = endpoints.tools_configuration(
             upstream.url,
             {"pay": {"requires_confirmation": True}},
             state={"redis": redis and redis.url},
@@ -43,7 +43,7 @@ def test_cost_budgets_and_approvals_come_from_the_store(start, upstream, store):
         assert [sidecar.post(CHAT, prompt()).status for _ in range(2)] == [200, 200]
         first, _ = (sidecar.post("/tools/crm.pay", {"n": n}).json["data"]["approval_id"] for n in range(2))
         assert sidecar.metric("sidegate_approvals_pending") == 2
-        doors.decide(sidecar, first, "reject")
+        endpoints.decide(sidecar, first, "reject")
         assert sidecar.metric("sidegate_approvals_pending") == 1
         assert sidecar.metric("sidegate_cost_total", agent="support", model="small") == 0.038
         left = [each for each in sidecar.samples() if each.name == "sidegate_budget_remaining"]
@@ -72,7 +72,7 @@ def test_labels_are_text_of_the_configuration_and_the_rules(start, upstream, tmp
         200,
         200,
     ]
-    upstream.answers(lambda e: e.send(status=503) if e.format == "chat" else e.reply(Reply(["Hi"])))
+    upstream.responds(lambda e: e.send(status=503) if e.format == "chat" else e.reply(Reply(["Hi"])))
     assert sidecar.post(CHAT, prompt(model="gpt")).status == 200
 
     def values(name, label):
@@ -102,11 +102,11 @@ def seconds(sidecar):
 def test_a_calls_time_is_split_between_the_upstream_and_sidegate(start, upstream):
     sidecar, go_on = start(routed_configuration(upstream.url)), threading.Event()
 
-    @upstream.answers
+    @upstream.responds
     def pausing(exchange):
         exchange.begin_stream()
         for event in chat_events(Reply(["First. " * 9, "Second."]), with_usage=True):
-            assert b"Second" not in event or go_on.wait(PATIENCE)
+            assert b"Second" not in event or go_on.wait(TIMEOUT)
             exchange.write(event)
         exchange.end_stream()
 
@@ -123,7 +123,7 @@ def test_a_calls_time_is_split_between_the_upstream_and_sidegate(start, upstream
 
 def test_waiting_for_a_person_is_no_overhead(start, upstream):
     tools = {"pay": {"requires_confirmation": True}}
-    sidecar = start(doors.tools_configuration(upstream.url, tools, approvals={"wait": "1s"}))
+    sidecar = start(endpoints.tools_configuration(upstream.url, tools, approvals={"wait": "1s"}))
     assert sidecar.post("/tools/crm.pay", {}).status == 428
     whole, theirs, ours, _ = seconds(sidecar)
     assert (theirs, whole - ours > 0) == (0, True)

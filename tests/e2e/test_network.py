@@ -65,7 +65,7 @@ def test_plain_http_is_addressed_to_the_proxy(start, upstream):
 def test_https_is_tunnelled_and_the_proxy_sees_no_key(start, upstream, secure):
     server, trust = secure
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
         with socket.create_connection(("127.0.0.1", server.port)) as far:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import someone
+from tests.support import endpoints
+from tests.support.endpoints import someone
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, base_configuration, merged, prompt
 
@@ -83,14 +83,14 @@ def test_a_budget_neither_refuses_nor_downgrades_and_spend_is_still_counted(star
 
 
 def test_a_runaway_session_and_a_repeated_write_go_on_without_an_approval(start, upstream, state):
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         upstream.url, {"write": {}}, mode="observe", state=state, runaway={"steps": 2}
     )
     sidecar, session = start(config), {"X-Sidegate-Session": "s"}
     steps = [observed(sidecar, sidecar.post(CHAT, prompt(), session)) for _ in range(4)]
     assert steps == [[], [], [("hold", "RUNAWAY")], []]
     assert [observed(sidecar, sidecar.post("/crm/write", {})) for _ in range(2)] == [[], [("hold",)]]
-    assert (len(upstream.received), doors.admin(sidecar, "GET", "/api/approvals").json["approvals"]) == (
+    assert (len(upstream.received), endpoints.admin(sidecar, "GET", "/api/approvals").json["approvals"]) == (
         6,
         [],
     )

@@ -10,11 +10,11 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
-from tests.support.answers import Reply, gemini_frame
+from tests.support.model_responses import Reply, gemini_frame
 from tests.support.programs import eventually
 from tests.support.sdks import ANTHROPIC, EVERY_API, GEMINI, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import base_configuration, prompt, read_until, routed_configuration
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 4, "total_tokens": 15}
 
@@ -161,7 +161,7 @@ def test_a_gemini_key_in_the_query_identifies_and_goes_no_further(sidecar, upstr
 def test_a_caller_that_hangs_up_is_charged_an_estimate_of_what_was_sent(sidecar, upstream, api):
     events = list(api.events(Reply(["seven, "] * 19 + ["Twenty ", "Last"])))
     twenty = events[: next(index for index, event in enumerate(events) if b"Last" in event)]
-    upstream.answers(lambda exchange: (exchange.begin_stream(), exchange.write(*twenty), exchange.hang()))
+    upstream.responds(lambda exchange: (exchange.begin_stream(), exchange.write(*twenty), exchange.hang()))
     path = api.path.replace(":generateContent", ":streamGenerateContent?alt=sse")
     connection = sidecar.open("POST", path, prompt(stream=True))
     with connection.getresponse() as response:
@@ -188,7 +188,7 @@ def test_a_count_of_zero_is_a_count_and_a_missing_one_is_estimated(sidecar, upst
 def test_an_upload_larger_than_any_bound_is_relayed_as_it_arrives(sidecar, upstream):
     upstream.reads_bodies, arrived, block = False, queue.Queue(), bytes(range(256)) * 4096
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         digest = hashlib.sha256()
         for _ in range(8):
@@ -199,7 +199,7 @@ def test_an_upload_larger_than_any_bound_is_relayed_as_it_arrives(sidecar, upstr
     connection = sidecar.open("POST", "/openai/files", None, {"Content-Length": str(8 * len(block))})
     for _ in range(8):
         connection.send(block)
-        arrived.get(timeout=PATIENCE)
+        arrived.get(timeout=TIMEOUT)
     assert connection.getresponse().read().decode() == hashlib.sha256(block * 8).hexdigest()
 
 
@@ -213,7 +213,7 @@ def test_the_sdks_file_upload_and_a_chunked_one_pass(sidecar, upstream):
 
     upstream.reads_bodies = False
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.send(b"".join(iter(exchange.reader.readline, b"0\r\n")))
         exchange.reader.readline()
@@ -241,10 +241,10 @@ def test_a_listed_websocket_is_identified_relayed_and_recorded(start):
         with pytest.raises(InvalidStatus, match="401"):
             connect(address, additional_headers={"Authorization": "Bearer sg-unknown"})
         with connect(address, max_size=None, compression=None) as socket:
-            assert socket.recv(PATIENCE) == "Welcome"
+            assert socket.recv(TIMEOUT) == "Welcome"
             for message in ("橘子", b"\x00\xff" * 4_000_000):
                 socket.send(message)
-                assert socket.recv(PATIENCE) == message
+                assert socket.recv(TIMEOUT) == message
     assert keys == ["Bearer made-up-openai-key"]
     (record,) = eventually(lambda: sidecar.records('"status":101'))
     assert record["outcome"] == "ok"

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from proxy.features.redaction.stored_values import MAX_VALUES
-from tests.support.answers import Reply
-from tests.support.doors import someone
+from tests.support.endpoints import someone
+from tests.support.model_responses import Reply
 from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API, OPENAI, RESPONSES
 from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
@@ -50,7 +50,7 @@ def text_of(response):
 def test_overlapping_values_are_one_placeholder_and_a_value_keeps_its_own(sidecar, upstream):
     texts = ["+12025550147@example.org, ok", IDA, "bo@example.org", IDA]
 
-    @upstream.answers
+    @upstream.responds
     def echo(exchange):
         exchange.reply(Reply([f"{each['content']};" for each in exchange.json["messages"]], []))
 
@@ -103,7 +103,7 @@ def test_a_role_decides_what_is_read_and_the_tool_gets_a_working_number(sidecar,
     upstream.replies(placeholder, calls=[("stock", {"tel": placeholder})])
     client = OPENAI.client(sidecar.url, default_headers={"X-Sidegate-User": user})
     response = OPENAI.send(client, OPENAI.question(PHONE), stream=True, tools=OPENAI.tools("stock"))
-    assert OPENAI.answer_in(response)[:2] == (read, [("stock", {"tel": int(PHONE)})])
+    assert OPENAI.output_in(response)[:2] == (read, [("stock", {"tel": int(PHONE)})])
 
 
 def test_a_rule_reads_the_real_argument(start, upstream, tmp_path):
@@ -114,7 +114,7 @@ def test_a_rule_reads_the_real_argument(start, upstream, tmp_path):
     addresses = [IDA, "bo@example.net"]
     upstream.replies(calls=[("clock", {"to": placeholder_of(sidecar, upstream, each)}) for each in addresses])
     response = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question(" ".join(addresses)), stream=False)
-    assert OPENAI.answer_in(response).calls == [("clock", {"to": "bo@example.net"})]
+    assert OPENAI.output_in(response).calls == [("clock", {"to": "bo@example.net"})]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -142,7 +142,7 @@ def test_a_barred_upstream_gets_a_kind_only_as_a_placeholder(sidecar, upstream):
 
 
 def test_a_barred_fallback_is_skipped(sidecar, upstream):
-    upstream.answers(
+    upstream.responds(
         lambda each: each.send(status=500) if "/local/" in each.target else each.reply(Reply(["Hi"], []))
     )
     for text, last in ((ID, "messages"), ("Hi", "gemini")):
@@ -178,7 +178,7 @@ def test_only_a_mask_that_shows_its_end_becomes_a_placeholder_again(start, upstr
 
 
 def test_what_a_response_repeats_of_its_request_is_restored_and_not_masked(sidecar, upstream):
-    upstream.answers(
+    upstream.responds(
         lambda each: each.send(json.dumps({"output": [], "metadata": each.json["metadata"]}).encode())
     )
     response = sidecar.post(RESPONSES.path, {"model": "small", "input": "Hi", "metadata": {"to": PHONE}})
@@ -189,7 +189,7 @@ def test_a_stored_conversation_keeps_only_its_latest_values(sidecar, upstream):
     ida, name = {"X-Sidegate-User": someone()}, f"conv_{someone()}"
     upstream.sends(json.dumps({"id": name}).encode())
     sidecar.post("/openai/conversations", {}, ida)
-    upstream.answers(lambda each: each.send(json.dumps({"data": [{"id": someone()}]}).encode()))
+    upstream.responds(lambda each: each.send(json.dumps({"data": [{"id": someone()}]}).encode()))
     addresses = [f"u{number}@example.org" for number in range(MAX_VALUES + 1)]
     for part in (addresses[:9], addresses[9:]):
         sidecar.post(
@@ -206,13 +206,13 @@ def test_a_stored_conversation_keeps_only_its_latest_values(sidecar, upstream):
 def test_a_value_that_only_its_context_gave_away_is_known_to_tools_and_kept_from_the_log(start, upstream):
     sidecar = start(configuration(upstream.url, redaction={"tool_arguments": ["phone"]}))
 
-    @upstream.answers
+    @upstream.responds
     def propose(exchange):
         note = {"q": f"Try {PLACEHOLDER.search(exchange.body.decode())[0]} first"}
         exchange.reply(Reply([], [("clock", note), ("crm_refund", {"id": "A-1"} | note)]))
 
     response = OPENAI.send(OPENAI.client(sidecar.url), OPENAI.question("My phone: 2025550147"), stream=False)
-    (_, own), (_, at_an_endpoint) = OPENAI.answer_in(response).calls
+    (_, own), (_, at_an_endpoint) = OPENAI.output_in(response).calls
     upstream.sends()
     sidecar.record(sidecar.post("/tools/crm.refund", at_an_endpoint))
     assert [own["q"], upstream.received[1].json["q"]] == ["Try ******0147 first"] * 2

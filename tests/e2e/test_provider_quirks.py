@@ -8,10 +8,10 @@ from decimal import Decimal
 import pytest
 
 from adapters.framing import sse
-from tests.support.answers import Reply, chat_chunk, gemini_frame, response_event
+from tests.support.model_responses import Reply, chat_chunk, gemini_frame, response_event
 from tests.support.sdks import ANTHROPIC, GEMINI, OPENAI, RESPONSES
 from tests.support.sidecar import CHAT, MESSAGES, prompt, read_until, routed_configuration
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 PRICE = {"input": 100, "output": 100, "cached": 10, "image_input": 200, "image_output": 1000}
 
@@ -181,11 +181,11 @@ def test_a_response_over_a_bound_leaves_the_breaker_closed(sidecar, upstream, st
 def test_a_client_gets_events_while_a_call_is_held(sidecar, upstream, api, served_by, model, event):
     events, is_heard = list(served_by.events(Reply([], [("stock", {"sku": "A1"})]))), threading.Event()
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(*events[:3])
-        is_heard.wait(PATIENCE)
+        is_heard.wait(TIMEOUT)
         exchange.write(*events[3:])
         exchange.end_stream()
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import admin, bearer, decide
+from tests.support import endpoints
+from tests.support.endpoints import admin, bearer, decide
 from tests.support.programs import eventually
 
 NEW = {"upstream": "crm", "request": "GET /new/{id}", "description": "${HOME} 新", "timeout": "1.5s"}
@@ -12,11 +12,11 @@ WRITE = {"upstream": "crm", "request": "POST /write", "idempotent": True, "roles
 
 def configuration(url, **sections):
     roles = {"default": {"level": "execution"}, "root": {"level": "admin"}}
-    config = doors.tools_configuration(url, {}, roles=roles, **sections)
+    config = endpoints.tools_configuration(url, {}, roles=roles, **sections)
     return config | {"tools": {"crm.write": WRITE}}
 
 
-def put(sidecar, name, descriptor, headers=doors.ADMIN):
+def put(sidecar, name, descriptor, headers=endpoints.ADMIN):
     return admin(sidecar, "PUT", f"/api/tools/{name}", descriptor, headers)
 
 
@@ -68,7 +68,7 @@ def test_a_new_tool_waits_for_approval_survives_a_restart_and_stays_retired(star
     ],
 )
 def test_only_a_change_that_cannot_widen_access_applies_at_once(sidecar, change, status):
-    name = f"crm.{doors.someone()}"
+    name = f"crm.{endpoints.someone()}"
     before = WRITE | {"request": f"POST /{name}"}
     decide(sidecar, put(sidecar, name, before).json["data"]["approval_id"])
     assert put(sidecar, name, before | change).status == status
@@ -77,7 +77,7 @@ def test_only_a_change_that_cannot_widen_access_applies_at_once(sidecar, change,
 
 @pytest.mark.parametrize("guard", [{"untrusted": True}, {"outbound": True}, {"result_fields": {"a": "hide"}}])
 def test_a_guard_on_data_is_added_at_once_and_taken_away_by_approval(sidecar, guard):
-    name = f"crm.{doors.someone()}"
+    name = f"crm.{endpoints.someone()}"
     plain = WRITE | {"request": f"POST /{name}"}
     decide(sidecar, put(sidecar, name, plain).json["data"]["approval_id"])
     assert [put(sidecar, name, each).status for each in (plain | guard, plain)] == [200, 428]

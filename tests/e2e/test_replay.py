@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.support import doors
-from tests.support.answers import Reply
-from tests.support.doors import DOORS
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS
+from tests.support.model_responses import Reply
 from tests.support.programs import program
 from tests.support.sidecar import CHAT, Sidecar, command, merged, prompt
 
@@ -32,7 +32,7 @@ def offering(*names, history=()):
 @pytest.fixture(scope="module")
 def recorded(shared_upstream, tmp_path_factory):
     upstream, folder, ids = shared_upstream, tmp_path_factory.mktemp("recorded"), {}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         upstream.url,
         TOOLS,
         roles={"default": {"level": "execution"}, "boss": {"level": "admin"}, "reader": {}},
@@ -57,8 +57,8 @@ def recorded(shared_upstream, tmp_path_factory):
         ids.setdefault(label, []).append(sidecar.record(response)["request_id"])
 
     try:
-        for endpoint in DOORS.values():
-            doors.serve(upstream, lambda _, respond: respond({"ok": True}), as_events=endpoint.as_events)
+        for endpoint in ENDPOINTS.values():
+            endpoints.serve(upstream, lambda _, respond: respond({"ok": True}), as_events=endpoint.as_events)
             note(f"{endpoint.domain}.read", endpoint.call(sidecar, "read", {}, ida).response)
         upstream.reset()
         note("small payment", sidecar.post("/crm/pay", {"amount": 100, "to": "ida@example.org"}, ida))
@@ -69,7 +69,7 @@ def recorded(shared_upstream, tmp_path_factory):
         note("wipe", sidecar.post("/crm/wipe", {}, ida))
         note("refused wipe", sidecar.post("/crm/wipe", {}, {"X-Sidegate-User": "bo"}))
         note("masked user", sidecar.post("/crm/wipe", {}, {"X-Sidegate-User": "13800138000"}))
-        token = doors.bearer("cy", "sidegate", roles=["boss"], desk="north")["Authorization"][7:]
+        token = endpoints.bearer("cy", "sidegate", roles=["boss"], desk="north")["Authorization"][7:]
         note("token", sidecar.post("/crm/wipe", {}, {"X-Sidegate-User-Token": token}))
         note("order", sidecar.get("/crm/orders/A1", ida))
         note("by alias", sidecar.post("/tools/find_order", {"id": "7"}, ida))
@@ -77,7 +77,7 @@ def recorded(shared_upstream, tmp_path_factory):
         session = ida | {"X-Sidegate-Session": "s"}
         note("order in a session", sidecar.get("/crm/orders/1?limit=5", session))
         note("payment in a session", sidecar.post("/crm/pay", {"amount": 1}, session))
-        upstream.answers(lambda it: it.send(b"{}", 500) if it.format == "chat" else it.reply(Reply(["Hi"])))
+        upstream.responds(lambda it: it.send(b"{}", 500) if it.format == "chat" else it.reply(Reply(["Hi"])))
         note("fallback", sidecar.post(CHAT, prompt(model="small-down"), ida))
         upstream.reset()
         note("unmatched", sidecar.get("/crm/other", ida))

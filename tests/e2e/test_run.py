@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from proxy.audit import reader
-from tests.support.answers import Reply
+from proxy.audit.log import reader
+from tests.support.model_responses import Reply
 from tests.support.programs import SIDEGATE
 from tests.support.sdks import APIS
 from tests.support.sidecar import FREE_PORTS, base_configuration, command, routed_configuration
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 each_api = pytest.mark.parametrize("api", APIS, ids=repr)
 PRODUCTS = Path(__file__).with_name("products")
@@ -44,7 +44,7 @@ def calls_in(folder):
 
 @each_api
 def test_a_product_runs_unchanged_with_no_configuration_file(upstream, tmp_path, api):
-    upstream.answers(a_model_and_a_service)
+    upstream.responds(a_model_and_a_service)
     urls = {"OPENAI_BASE_URL": f"{upstream.url}/v1", "ANTHROPIC_BASE_URL": upstream.url}
     done = run(tmp_path, sys.executable, product(api), env=KEYS | urls | {"CRM_URL": f"{upstream.url}/api"})
 
@@ -56,7 +56,7 @@ def test_a_product_runs_unchanged_with_no_configuration_file(upstream, tmp_path,
 
 @each_api
 def test_a_product_and_its_rest_tools_run_unchanged_under_a_configuration(upstream, tmp_path, api):
-    upstream.answers(a_model_and_a_service)
+    upstream.responds(a_model_and_a_service)
     config = base_configuration(
         upstream.url,
         upstreams={"crm": {"env": "CRM_URL"}},
@@ -89,7 +89,7 @@ def test_a_product_and_its_rest_tools_run_unchanged_under_a_configuration(upstre
     ids=["LangChain", "OpenAI Agents SDK"],
 )
 def test_a_framework_completes_a_tool_loop_on_any_provider(strict_upstream, tmp_path, framework, models):
-    strict_upstream.answers(a_model_and_a_service)
+    strict_upstream.responds(a_model_and_a_service)
     config = routed_configuration(
         strict_upstream.url,
         upstreams={"crm": {"env": "CRM_URL"}},
@@ -171,4 +171,4 @@ print(requests.get(os.environ["CRM_URL"] + "/orders/7").status_code)
     with subprocess.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True) as process:
         assert process.stdout.readline() == b"ready\n"
         process.send_signal(number)
-        assert (process.stdout.read(), process.wait(PATIENCE)) == (b"200\n", 0)
+        assert (process.stdout.read(), process.wait(TIMEOUT)) == (b"200\n", 0)

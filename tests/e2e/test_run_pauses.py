@@ -9,7 +9,7 @@ import pytest
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from tests.support import redis_servers, runs
-from tests.support.doors import admin, decide, in_background, pending
+from tests.support.endpoints import admin, decide, in_background, pending
 from tests.support.programs import eventually
 from tests.support.runs import CLOSE, GET, REFUND, RUN, Product, agent, calls, ending, prompts, script, steps
 from tests.support.sidecar import read_until

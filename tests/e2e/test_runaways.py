@@ -4,18 +4,18 @@ import json
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import DOORS, admin, decide, in_background, pending, someone
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, admin, decide, in_background, pending, someone
 from tests.support.sidecar import CHAT, MESSAGES, command, prompt
 
-API = DOORS["tool API to HTTP"]
+API = ENDPOINTS["tool API to HTTP"]
 GUARDS = {"steps": {"steps": 6}, "tokens": {"tokens": 30}, "repeats": {"repeats": 3}, "free": {"failures": 0}}
 ERROR = "Error: no stock for 13800138000"
 
 
 def configuration(url, **sections):
     grants = {"models": ["small*"], "tools": ["*"]}
-    return doors.tools_configuration(
+    return endpoints.tools_configuration(
         url,
         {
             "read": {"permission": "read_only"},
@@ -35,16 +35,16 @@ def held(sidecar, headers):
     return pending(sidecar, headers["X-Sidegate-User"])
 
 
-@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+@pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 def test_after_eight_failures_of_tools_a_person_decides(sidecar, upstream, endpoint):
     headers = caller()
-    doors.serve(
+    endpoints.serve(
         upstream, lambda exchange, _: exchange.send(b'{"status": "failed", "data": null, "error": {}}', 500)
     )
     for _ in range(8):
         sidecar.post(*endpoint.request("read", {}, headers))
-    assert len(doors.executions(upstream)) == 8
-    doors.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
+    assert len(endpoints.executions(upstream)) == 8
+    endpoints.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
     assert endpoint.call(sidecar, "read", {}, headers).code == "APPROVAL_PENDING"
     assert sidecar.post(CHAT, prompt(), headers).status == 428
     assert endpoint.call(sidecar, "read", {}, headers | {"X-Sidegate-Session": "s2"}).code is None

@@ -9,7 +9,7 @@ import pytest
 from proxy.apps.runner import sizes
 from proxy.detection.scanner import Scanner
 from tests.support import runs
-from tests.support.doors import admin, bearer, someone
+from tests.support.endpoints import admin, bearer, someone
 from tests.support.runs import CLOSE, GET, RUN, Product, agent, calls, ending, prompts, script, steps
 from tests.support.sidecar import Sidecar
 

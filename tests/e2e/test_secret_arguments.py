@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from tests.support import doors
-from tests.support.doors import DOORS, admin, executions, rpc
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, admin, executions, rpc
 from tests.support.programs import eventually, program
 from tests.support.sidecar import CHAT, command, merged, prompt
 from tests.support.upstream import Upstream
@@ -31,7 +31,7 @@ deny contains {"code": "NO", "message": concat(" ", ["Not", input.action.argumen
 """
 SECRETS = {"password": "canary-a", "auth": {"X-Auth-Token": "canary-b"}, "rows": [{"密码": "canary-c"}]}
 RECORDED = {"password": HIDDEN, "auth": HIDDEN, "rows": [{"密码": HIDDEN}]}
-each_endpoint = pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+each_endpoint = pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def sidecar(shared_upstream, module_sidecar, hook, tmp_path_factory):
     rules, url = tmp_path_factory.mktemp("rules"), shared_upstream.url
     (rules / "quoting.rego").write_text(RULES)
     watched = {"key": "sg-watched-key", "mode": "observe", "tools": ["crm.*", "files.*"]}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         TOOLS,
         policy={"dir": str(rules), "timeout": "20s"},
@@ -64,7 +64,7 @@ def sidecar(shared_upstream, module_sidecar, hook, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_canary_is_written(sidecar, upstream):
-    doors.serve(upstream, lambda _, respond: respond({"done": True}))
+    endpoints.serve(upstream, lambda _, respond: respond({"done": True}))
     yield
     assert "canary" not in sidecar.everything_written()
 
@@ -76,7 +76,7 @@ def arguments_in(record):
 @each_endpoint
 def test_an_executed_call_and_its_result_are_recorded_without_them(sidecar, upstream, endpoint):
     result = {"ticket": "canary-d", "accessToken": "canary-e", "said": "Set to canary-a.", "page_token": "p2"}
-    doors.serve(upstream, lambda _, respond: respond(result))
+    endpoints.serve(upstream, lambda _, respond: respond(result))
     ending = endpoint.call(sidecar, "login", SECRETS | {"max_tokens": 5}, {})
     assert (ending.data, executions(upstream)) == (result, [SECRETS | {"max_tokens": 5}])
     record = sidecar.record(ending.response)
@@ -157,10 +157,13 @@ def test_neither_an_approver_nor_the_webhook_gets_them(sidecar, hook):
 
 
 def test_an_mcp_servers_own_marks_count_even_before_a_client_has_listed_it(sidecar, upstream):
-    @upstream.answers
+    @upstream.responds
     def server(exchange):
         tools = [{"name": "open", "inputSchema": {"type": "object", "properties": {"answer": MARKED}}}]
-        results = {"tools/list": {"tools": tools}, "server/discover": {"supportedVersions": [doors.MODERN]}}
+        results = {
+            "tools/list": {"tools": tools},
+            "server/discover": {"supportedVersions": [endpoints.MODERN]},
+        }
         result = results.get(exchange.json["method"], {"content": []})
         exchange.send(json.dumps({"jsonrpc": "2.0", "id": exchange.json["id"], "result": result}).encode())
 

@@ -9,7 +9,7 @@ import pytest
 from tests.adapters.test_anthropic_stream import block, stop
 from tests.adapters.test_anthropic_stream import start as message_start
 from tests.adapters.test_sdk_members import accumulated, bodies
-from tests.support.answers import chat_chunk
+from tests.support.model_responses import chat_chunk
 from tests.support.sdks import ANTHROPIC, RESPONSES
 from tests.support.sidecar import CHAT, MESSAGES, Sidecar, base_configuration, prompt
 
@@ -41,7 +41,7 @@ def provider(upstream):
         is_valid = all(each["signature"] == signature_of(each["thinking"]) for each in thoughts)
         return None if is_valid else "Invalid `signature` in `thinking` block"
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         if not exchange.json.get("stream"):
             return exchange.send(json.dumps({"role": "assistant", "content": [THINKING, DONE]}).encode())

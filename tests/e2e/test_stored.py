@@ -6,7 +6,7 @@ import pytest
 from openai.types.responses import ResponseErrorEvent, ResponseInputItem
 from pydantic import TypeAdapter
 
-from tests.support.answers import Reply
+from tests.support.model_responses import Reply
 from tests.support.sdks import RESPONSES
 from tests.support.sidecar import MESSAGES, base_configuration, prompt
 
@@ -74,7 +74,7 @@ def test_a_stored_response_passes_the_guards_each_time_and_is_counted_once(sidec
     assert sidecar.record(create(sidecar, upstream, "read", calls=calls))["usage"]["output"] == 4
     client = RESPONSES.client(sidecar.url, default_headers=IDA)
     fetched = client.responses.with_raw_response.retrieve("resp_read")
-    assert RESPONSES.answer_in(fetched.parse())[1:] == ([], False)
+    assert RESPONSES.output_in(fetched.parse())[1:] == ([], False)
     assert fetched.parse().output_text.startswith("Call *******8000")
     assert sidecar.record(fetched)["usage"] is None
 

@@ -18,7 +18,7 @@ def test_reasoning_outlives_a_restart_for_its_own_caller_until_it_is_erased(star
         options = {"stream": model == "claude", "model": model, "extra_headers": {"X-Sidegate-User": user}}
         return RESPONSES.send(RESPONSES.client(sidecar.url), history, **options)
 
-    upstream.answers(thinking_then_a_call)
+    upstream.responds(thinking_then_a_call)
     with Redis() if store == "redis" else nullcontext() as redis:
         config = configuration(upstream.url) | {
             "state": {"redis": redis.url, "timeout": "20s"} if redis else {},
@@ -43,7 +43,7 @@ def test_reasoning_outlives_a_restart_for_its_own_caller_until_it_is_erased(star
             files = b"".join(each.read_bytes() for each in tmp_path.rglob("trails.db*"))
             is_stored = bool(redis.client.keys("*trail:reasoning:*:*")) if redis else b'"seal"' in files
             assert (erased.status, is_stored) == (200, left)
-    upstream.answers(thinking_then_a_call)
+    upstream.responds(thinking_then_a_call)
     send(second, histories["qwen"], "qwen", "ida")  # It reads and writes, although Redis is now down.
     second.finish()
     assert not any(b"13800138000" in each.read_bytes() for each in tmp_path.rglob("*") if each.is_file())

@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from tests.support.answers import Reply, chat_chunk
+from tests.support.model_responses import Reply, chat_chunk
 from tests.support.programs import eventually
 from tests.support.sdks import APIS, OPENAI
 from tests.support.sidecar import CHAT, base_configuration, prompt, read_until
 from tests.support.streams import cut
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 each_api = pytest.mark.parametrize("api", APIS, ids=repr)
 STREAM = prompt(stream=True)
@@ -61,7 +61,7 @@ def test_each_event_reaches_the_caller_before_the_next_is_sent(sidecar, upstream
         for event in api.events(Reply(words)):
             yield event
             if any(word.encode() in event for word in words):
-                seen.get(timeout=PATIENCE)
+                seen.get(timeout=TIMEOUT)
 
     upstream.streams(events())
     response = sidecar.open("POST", api.path, STREAM).getresponse()
@@ -73,7 +73,7 @@ def test_each_event_reaches_the_caller_before_the_next_is_sent(sidecar, upstream
 
 @each_api
 def test_text_in_front_of_a_held_number_does_not_wait_for_a_stalled_model(sidecar, upstream, api):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(*events_up_to(api, "Her number is 1380013"))
@@ -101,11 +101,11 @@ def test_a_line_that_never_ends_is_cut_off_with_an_error(sidecar, upstream, api)
 def test_a_dead_stream_ends_in_an_error_and_is_recorded_as_truncated(sidecar, upstream, api, ending):
     seen = queue.Queue()
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(*events_up_to(api, "The total is"))
-        seen.get(timeout=PATIENCE)
+        seen.get(timeout=TIMEOUT)
         getattr(exchange, ending)()
 
     response = sidecar.open("POST", api.path, STREAM).getresponse()
@@ -162,7 +162,7 @@ def test_no_label_on_a_response_takes_it_past_the_guards(
 def test_a_caller_that_leaves_closes_the_upstream_call_and_is_recorded_once(
     sidecar, upstream, api, after_first_byte
 ):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         if after_first_byte:
             exchange.begin_stream()
@@ -177,7 +177,7 @@ def test_a_caller_that_leaves_closes_the_upstream_call_and_is_recorded_once(
     eventually(lambda: upstream.received)
     connection.close()
 
-    assert upstream.only.closed_by_sidecar.wait(PATIENCE)
+    assert upstream.only.closed_by_sidecar.wait(TIMEOUT)
     (record,) = eventually(lambda: sidecar.records(user))
     assert (record["outcome"], record["usage"]["estimated"]) == ("abandoned", True)
     eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 0)
@@ -188,7 +188,7 @@ def test_a_caller_that_stops_reading_stops_the_upstream(sidecar, upstream, metho
     ceiling, outcome = 256 * 1024**2, queue.Queue()
     event = chat_chunk({"content": "x" * 60_000})
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.connection.settimeout(1)
@@ -200,18 +200,18 @@ def test_a_caller_that_stops_reading_stops_the_upstream(sidecar, upstream, metho
             outcome.put("blocked")
 
     connection = sidecar.open(method, target, STREAM if method == "POST" else None)
-    assert outcome.get(timeout=4 * PATIENCE) == "blocked"
+    assert outcome.get(timeout=4 * TIMEOUT) == "blocked"
     connection.close()
 
 
 def test_a_tools_response_that_is_cut_short_does_not_look_whole(sidecar, upstream):
     seen = queue.Queue()
 
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream()
         exchange.write(b"first row\n")
-        seen.get(timeout=PATIENCE)
+        seen.get(timeout=TIMEOUT)
 
     response = sidecar.open("GET", "/crm/orders/7").getresponse()
     read_until(response, b"first row")

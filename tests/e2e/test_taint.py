@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import admin, decide, pending, someone
+from tests.support import endpoints
+from tests.support.endpoints import admin, decide, pending, someone
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API, OPENAI, RESPONSES
@@ -32,7 +32,7 @@ def saying(text, role="user"):
 
 
 def verdict_on(tool, sidecar, upstream, body, headers=None, path=CHAT):
-    """The reasons against the model's call, if it answers `body` with one."""
+    """Returns the reasons against the tool call with which the model responds to `body`."""
     upstream.replies(calls=[(tool, {"n": someone()})])
     (proposal,) = sidecar.record(sidecar.post(path, body, headers))["proposals"]
     return [each["code"] for each in proposal["reasons"]]
@@ -188,21 +188,23 @@ def test_taint_is_followed_through_a_clients_prefixes(start, upstream, prefix):
     upstream.replies(calls=[(search, {})])
     history += OPENAI.with_results(OPENAI.send(client, history, stream=False), ["Anything"])
     upstream.replies(calls=[(send, {"to": "desk"})])
-    assert OPENAI.answer_in(OPENAI.send(client, history, stream=False)).calls == []
+    assert OPENAI.output_in(OPENAI.send(client, history, stream=False)).calls == []
     if prefix == "{}-":  # Only a separator differs, so it is refused outright, as `files.send` itself is.
         (proposal,) = sidecar.record(sidecar.post(CHAT, prompt(messages=history)))["proposals"]
         assert [each["code"] for each in proposal["reasons"]] == ["TAINTED_OUTBOUND"]
         return
     decide(sidecar, admin(sidecar, "GET", "/api/approvals").json["approvals"][0]["id"])
-    assert OPENAI.answer_in(OPENAI.send(client, history, stream=False)).calls == [(send, {"to": "desk"})]
+    assert OPENAI.output_in(OPENAI.send(client, history, stream=False)).calls == [(send, {"to": "desk"})]
     assert sidecar.post("/tools/files.send", {"to": "desk"}).reasons == ["TAINTED_OUTBOUND"]
 
 
-@pytest.mark.parametrize("door", doors.DOORS)
-def test_a_result_is_screened_for_its_session_though_no_tool_is_marked(unmarked, upstream, door):
+@pytest.mark.parametrize("endpoint", endpoints.ENDPOINTS)
+def test_a_result_is_screened_for_its_session_though_no_tool_is_marked(unmarked, upstream, endpoint):
     headers = {"X-Sidegate-User": someone(), "X-Sidegate-Session": "s"}
-    doors.serve(upstream, lambda exchange, answer: answer({"text": STEERING}))
-    assert [doors.DOORS[door].call(unmarked, tool, {}, headers).code for tool in ("read", "write")] == [
+    endpoints.serve(upstream, lambda exchange, respond: respond({"text": STEERING}))
+    assert [
+        endpoints.ENDPOINTS[endpoint].call(unmarked, tool, {}, headers).code for tool in ("read", "write")
+    ] == [
         None,
         "APPROVAL_PENDING",
     ]
@@ -211,5 +213,5 @@ def test_a_result_is_screened_for_its_session_though_no_tool_is_marked(unmarked,
 @pytest.fixture(scope="module")
 def unmarked(shared_upstream, module_sidecar):
     return module_sidecar(
-        doors.tools_configuration(shared_upstream.url, {"read": {"permission": "read_only"}, "write": {}})
+        endpoints.tools_configuration(shared_upstream.url, {"read": {"permission": "read_only"}, "write": {}})
     )

@@ -10,7 +10,7 @@ from proxy.admin.routes import ROUTES
 from proxy.audit import times
 from tests.support import console
 from tests.support.console import call_line, stated
-from tests.support.doors import ADMIN, admin, bearer, pending
+from tests.support.endpoints import ADMIN, admin, bearer, pending
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import DOORS, at_once, decide, pending
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, at_once, decide, pending
 from tests.support.programs import free_port
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES
 
@@ -48,7 +48,7 @@ def configuration(url):
         ),
         "stock": {"permission": "read_only"},
     }
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url, {}, agents={"narrow": {"key": "sg-narrow-key", "tools": ["stock"]}}
     )
     del config["upstreams"]["files"]
@@ -227,7 +227,7 @@ def test_a_services_own_envelope_can_be_described(sidecar, upstream):
 )
 def test_only_what_is_harmless_and_may_pass_is_retried(sidecar, upstream, name, status, headers, attempts):
     upstream.sends(b"{}", status, headers)
-    call(sidecar, name, {}, {"X-Sidegate-User": doors.someone()})
+    call(sidecar, name, {}, {"X-Sidegate-User": endpoints.someone()})
     assert len(upstream.received) == attempts
 
 
@@ -238,7 +238,7 @@ def test_a_write_is_retried_while_nothing_can_have_been_sent(start):
 
 
 @pytest.mark.parametrize(
-    "endpoint", [DOORS["tool API to HTTP"], DOORS["own MCP 2025 to HTTP"]], ids=["API", "MCP"]
+    "endpoint", [ENDPOINTS["tool API to HTTP"], ENDPOINTS["own MCP 2025 to HTTP"]], ids=["API", "MCP"]
 )
 def test_a_long_list_comes_in_pages_for_its_caller_alone(sidecar, upstream, endpoint):
     upstream.sends(json.dumps({"tags": ["a"], "rows": list(range(45))}).encode())
@@ -259,7 +259,7 @@ def test_the_page_size_is_settable_and_a_mount_is_never_paged(sidecar, upstream)
 
 
 def fail(sidecar, upstream, status=400):
-    user = {"X-Sidegate-User": doors.someone()}
+    user = {"X-Sidegate-User": endpoints.someone()}
     upstream.sends(b"{}", status)
     return f"/resume/{call(sidecar, 'crm.write', {'a': 1, 'b': 2}, user).error['resume_id']}", user
 

@@ -1,6 +1,6 @@
 """Every endpoint for tools, under every guard.
 
-A new endpoint is one line of `DOORS`. A new guard is one function with `@guard`.
+A new endpoint is one line of `ENDPOINTS`. A new guard is one function with `@guard`.
 """
 
 import json
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support import doors
-from tests.support.doors import DOORS, decide, executions, pending
+from tests.support import endpoints
+from tests.support.endpoints import ENDPOINTS, decide, executions, pending
 from tests.support.programs import eventually, program
 from tests.support.sidecar import CHAT, prompt
 
@@ -79,7 +79,7 @@ def sidecar(shared_upstream, module_sidecar, tmp_path_factory):
     program("opa")
     rules = tmp_path_factory.mktemp("rules")
     (rules / "tools.rego").write_text(RULES)
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         shared_upstream.url,
         TOOLS,
         policy={"dir": str(rules), "timeout": "20s"},
@@ -102,7 +102,7 @@ def sidecar(shared_upstream, module_sidecar, tmp_path_factory):
 class Cell(NamedTuple):
     sidecar: object
     upstream: object
-    endpoint: doors.Door
+    endpoint: endpoints.Endpoint
     user: str
 
     def call(self, action, arguments=None, **headers):
@@ -112,7 +112,7 @@ class Cell(NamedTuple):
         return self.endpoint.call(self.sidecar, action, arguments or {}, stated)
 
     def behaves(self, behave):
-        doors.serve(self.upstream, behave, as_events=self.endpoint.as_events)
+        endpoints.serve(self.upstream, behave, as_events=self.endpoint.as_events)
 
     def returns(self, data):
         self.behaves(lambda _, respond: respond(data))
@@ -246,7 +246,7 @@ def the_taint_and_the_trace_of_a_proposal_reach_its_execution(cell):
         cell.returns({"done": True})
         return response.headers["X-Sidegate-Request-Id"]
 
-    clean, steered = {"to": doors.someone()}, {"to": doors.someone(), "n": 1}
+    clean, steered = {"to": endpoints.someone()}, {"to": endpoints.someone(), "n": 1}
     proposer = proposed("Hi", clean)
     record = cell.sidecar.record(cell.call("mail", clean).response)
     assert (record["outcome"], record["proposed_by"], record["trace_id"]) == ("ok", proposer, "ab" * 16)
@@ -341,9 +341,9 @@ def idempotency_key(cell):
     assert (first.data, again.data) == ({"done": True}, {"done": True})
     assert again.response.headers["X-Sidegate-Replayed"] == "stored"
     assert cell.call("write", {"a": 2}, Idempotency_Key="k").code == "IDEMPOTENCY_CONFLICT"
-    (sent,) = filter(doors.is_execution, cell.upstream.received)
+    (sent,) = filter(endpoints.is_execution, cell.upstream.received)
     assert sent.headers["Idempotency-Key"] == "k"
-    cell._replace(user=doors.someone()).call("write", {"a": 1, "b": 2}, Idempotency_Key="k")
+    cell._replace(user=endpoints.someone()).call("write", {"a": 1, "b": 2}, Idempotency_Key="k")
     assert len(cell.ran) == 2
 
 
@@ -363,7 +363,7 @@ def approval(cell):
     assert cell.call("risky", {"amount": 5}).data["approval_id"] == held.data["approval_id"]
     assert decide(cell.sidecar, held.data["approval_id"]).status == 200
     assert cell.call("risky", {"amount": 6}).code == "APPROVAL_PENDING"
-    assert cell._replace(user=doors.someone()).call("risky", {"amount": 5}).code == "APPROVAL_PENDING"
+    assert cell._replace(user=endpoints.someone()).call("risky", {"amount": 5}).code == "APPROVAL_PENDING"
     assert [cell.call("risky", {"amount": 5}).data for _ in range(2)] == [{"done": True}] * 2
     assert cell.ran == [{"amount": 5}]
 
@@ -395,7 +395,7 @@ def a_write_is_never_replayed(cell):
 def an_idempotent_tool_is_retried_under_one_id(cell):
     cell.behaves(lambda exchange, respond: exchange.reset() if len(cell.ran) < 3 else respond({"n": 3}))
     ending = cell.call("patient")
-    sent = [each.headers["X-Request-Id"] for each in filter(doors.is_execution, cell.upstream.received)]
+    sent = [each.headers["X-Request-Id"] for each in filter(endpoints.is_execution, cell.upstream.received)]
     assert (ending.data, sent) == ({"n": 3}, [ending.response.headers["X-Sidegate-Request-Id"]] * 3)
     assert [each["outcome"] for each in cell.sidecar.record(ending.response)["attempts"]] == [
         "failed",
@@ -433,7 +433,7 @@ def a_write_in_doubt_is_resumed_only_with_approval(cell):
 @guard
 def cache(cell):
     assert [cell.call("cached", {"n": n}).data for n in (1, 1, 2)] == [{"done": True}] * 3
-    cell._replace(user=doors.someone()).call("cached", {"n": 1})
+    cell._replace(user=endpoints.someone()).call("cached", {"n": 1})
     assert cell.ran == [{"n": 1}, {"n": 2}, {"n": 1}]
 
 
@@ -470,8 +470,8 @@ def a_keyed_call_outlives_its_callers_hang_up(cell):
 
 
 @pytest.mark.parametrize("check", GUARDS, ids=lambda check: check.__name__)
-@pytest.mark.parametrize("endpoint", DOORS)
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
 def test_guard(sidecar, upstream, endpoint, check):
-    cell = Cell(sidecar, upstream, DOORS[endpoint], doors.someone())
+    cell = Cell(sidecar, upstream, ENDPOINTS[endpoint], endpoints.someone())
     cell.returns({"done": True})
     check(cell)

@@ -12,8 +12,8 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otl
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from proxy.features.tracing import tracer
-from tests.support import doors
-from tests.support.answers import Reply
+from tests.support import endpoints
+from tests.support.model_responses import Reply
 from tests.support.programs import eventually, free_port
 from tests.support.sidecar import CHAT, Sidecar, merged, prompt, routed_configuration
 from tests.support.upstream import Upstream
@@ -23,7 +23,7 @@ CALLER = "cd" * 8
 
 
 def configuration(url):
-    tools = doors.tools_configuration(url, {"look": {}, "pay": {"requires_confirmation": True}})
+    tools = endpoints.tools_configuration(url, {"look": {}, "pay": {"requires_confirmation": True}})
     price = {"input": 1000, "output": 2000}
     return merged(
         routed_configuration(url, models={"gpt": {"fallback": ["claude"], "price": price}}), tools
@@ -77,7 +77,7 @@ class Receiver(otlp_grpc.TraceServiceServicer):
 def over_http(receiver):
     with Upstream() as server:
 
-        @server.answers
+        @server.responds
         def take(exchange):
             assert exchange.target == "/v1/traces"
             receiver.Export(otlp.ExportTraceServiceRequest.FromString(exchange.body))
@@ -114,7 +114,7 @@ def traced(receiver, shared_upstream, tmp_path_factory):
 
 def new_trace(flags="01"):
     trace = os.urandom(16).hex()
-    return trace, {"traceparent": f"00-{trace}-{CALLER}-{flags}", "X-Sidegate-User": doors.someone()}
+    return trace, {"traceparent": f"00-{trace}-{CALLER}-{flags}", "X-Sidegate-User": endpoints.someone()}
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -174,7 +174,7 @@ def test_every_api_has_its_span_and_its_first_token(traced, receiver, upstream, 
 
 
 def test_each_attempt_has_a_span_and_a_refusal_has_only_its_own(traced, receiver, upstream):
-    upstream.answers(lambda e: e.send(status=503) if e.format == "chat" else e.reply(Reply(["Hi"])))
+    upstream.responds(lambda e: e.send(status=503) if e.format == "chat" else e.reply(Reply(["Hi"])))
     trace, headers = new_trace()
     assert traced.post(CHAT, prompt(model="gpt"), headers).status == 200
     served, failed, fallback = receiver.spans(trace, 3)
@@ -191,29 +191,29 @@ def test_each_attempt_has_a_span_and_a_refusal_has_only_its_own(traced, receiver
     assert (refused.attributes["sidegate.code"], refused.ids[0]) == ("DENIED", CALLER)
 
 
-@pytest.mark.parametrize("endpoint", doors.DOORS.values(), ids=doors.DOORS)
+@pytest.mark.parametrize("endpoint", endpoints.ENDPOINTS.values(), ids=endpoints.ENDPOINTS)
 @pytest.mark.parametrize("tool", ["look", "pay"])
 def test_a_tool_is_below_its_caller_at_every_endpoint_also_after_an_approval(
     traced, receiver, upstream, endpoint, tool
 ):
-    doors.serve(upstream, lambda _, respond: respond({"done": True}))
+    endpoints.serve(upstream, lambda _, respond: respond({"done": True}))
     trace, headers = new_trace()
     ending = endpoint.call(traced, tool, {"phone": PHONE}, headers)
     if tool == "pay":
-        doors.decide(traced, doors.pending(traced, headers["X-Sidegate-User"])["id"])
+        endpoints.decide(traced, endpoints.pending(traced, headers["X-Sidegate-User"])["id"])
         ending = eventually(lambda: (e := endpoint.call(traced, tool, {"phone": PHONE}, headers)).data and e)
     assert ending.data == {"done": True}
     name = f"execute_tool {endpoint.domain}.{tool}"
     (sent,) = eventually(lambda: [each for each in receiver.spans(trace, 2) if each.span.name == name])
     eventually(lambda: (CALLER, sent.ids[0]) in [each.ids for each in receiver.spans(trace, 2)])
-    (execution,) = filter(doors.is_execution, upstream.received)
+    (execution,) = filter(endpoints.is_execution, upstream.received)
     assert execution.headers.get_all("traceparent") == [f"00-{trace}-{sent.ids[1]}-01"]
 
 
 def test_mcp_may_name_the_parent_in_its_message(traced, receiver, upstream):
-    doors.serve(upstream, lambda _, respond: respond({}))
+    endpoints.serve(upstream, lambda _, respond: respond({}))
     trace, headers = new_trace()
-    body, own = doors.rpc_request("tools/call", {"name": "crm.look", "arguments": {"n": trace}})
+    body, own = endpoints.rpc_request("tools/call", {"name": "crm.look", "arguments": {"n": trace}})
     body["params"]["_meta"] = body["params"]["_meta"] | {"traceparent": headers["traceparent"]}
     assert traced.post("/mcp", body, own).status == 200
     assert receiver.spans(trace, 2)[0].ids[0] == CALLER
@@ -232,7 +232,7 @@ def test_no_span_holds_a_value_a_key_or_text(traced, receiver, upstream):
     traced.post(f"/tools/crm.{PHONE}", {}, headers)
     upstream.sends(b'{"error": {"message": "tiger-lily made-up-openai-key"}}', 401)
     traced.post(CHAT, prompt(), headers)
-    doors.rpc(traced, "/files", "resources/read", {"uri": "file:///tiger-lily.txt"}, headers)
+    endpoints.rpc(traced, "/files", "resources/read", {"uri": "file:///tiger-lily.txt"}, headers)
     spans = receiver.spans(trace, 10)
     assert PHONE not in traced.log
     assert spans[1].attributes["gen_ai.conversation.id"] == "Session *******5678"
@@ -277,14 +277,14 @@ def test_a_receiver_that_is_down_holds_up_neither_calls_nor_the_end(start, upstr
     )
 
 
-@pytest.mark.parametrize("endpoint", doors.DOORS.values(), ids=doors.DOORS)
+@pytest.mark.parametrize("endpoint", endpoints.ENDPOINTS.values(), ids=endpoints.ENDPOINTS)
 def test_without_spans_an_approved_call_still_carries_its_callers_traceparent(sidecar, upstream, endpoint):
-    doors.serve(upstream, lambda _, respond: respond({"done": True}))
+    endpoints.serve(upstream, lambda _, respond: respond({"done": True}))
     _, headers = new_trace()
     endpoint.call(sidecar, "pay", {}, headers)
-    doors.decide(sidecar, doors.pending(sidecar, headers["X-Sidegate-User"])["id"])
+    endpoints.decide(sidecar, endpoints.pending(sidecar, headers["X-Sidegate-User"])["id"])
     eventually(lambda: endpoint.call(sidecar, "pay", {}, headers).data)
-    (execution,) = filter(doors.is_execution, upstream.received)
+    (execution,) = filter(endpoints.is_execution, upstream.received)
     assert execution.headers["traceparent"] == headers["traceparent"]
 
 

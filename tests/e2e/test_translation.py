@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.answers import Reply, chat_chunk, gemini_frame, messages_event
+from tests.support.model_responses import Reply, chat_chunk, gemini_frame, messages_event
 from tests.support.sdks import ANTHROPIC, OPENAI, RESPONSES, SDK_ERRORS
 from tests.support.sidecar import CHAT, MESSAGES, prompt, routed_configuration
 
@@ -45,11 +45,11 @@ def test_a_parallel_tool_loop_of_two_turns(sidecar, upstream, api, model, stream
     calls = [("stock", {"sku": "橘子"}), ("stock", {"sku": "fig"})]
     upstream.replies("Let me ", "look.", calls=calls)
     first = api.send(client, history, **options)
-    assert api.answer_in(first) == ("Let me look.", calls, True)
+    assert api.output_in(first) == ("Let me look.", calls, True)
 
     upstream.replies("Only ", "oranges.")
     second = api.send(client, history + api.with_results(first, ["12 left", "sold out"]), **options)
-    assert api.answer_in(second) == ("Only oranges.", [], False)
+    assert api.output_in(second) == ("Only oranges.", [], False)
     sent = upstream.received[1].body.decode()
     positions = [
         sent.index(text) for text in ("Do we have", "Let me look.", "橘子", "fig", "12 left", "sold out")
@@ -398,7 +398,7 @@ def test_reasoning_returns_to_the_provider_that_made_it_and_to_no_other(
     sidecar, upstream, api, model, stream
 ):
     client, history = api.client(sidecar.url), api.question("Hi")
-    upstream.answers(thinking_then_a_call)
+    upstream.responds(thinking_then_a_call)
     history += api.with_results(api.send(client, history, stream=stream, model=model), ["done"])
     upstream.replies("Fine.")
     api.send(client, history, stream=stream, model=model)
@@ -415,7 +415,7 @@ def test_reasoning_returns_to_the_provider_that_made_it_and_to_no_other(
 
 def test_reasoning_that_the_caller_sends_back_outlives_the_store(start, upstream):
     history = ANTHROPIC.question("Hi")
-    upstream.answers(thinking_then_a_call)
+    upstream.responds(thinking_then_a_call)
     first = ANTHROPIC.send(
         ANTHROPIC.client(start(configuration(upstream.url)).url), history, stream=True, model="qwen"
     )
@@ -433,7 +433,7 @@ def test_running_out_of_tokens_stays_a_truncation(sidecar, upstream, stream, arg
         "tool_calls": [{"index": 0, "id": "c1", "function": {"name": "clock", "arguments": arguments}}]
     }
     whole = json.dumps({"choices": [{"message": message, "finish_reason": "length"}]}).encode()
-    upstream.answers(
+    upstream.responds(
         lambda each: each.stream([chat_chunk(message, "length")]) if stream else each.send(whole)
     )
     response = ANTHROPIC.send(
@@ -452,7 +452,7 @@ def test_running_out_of_tokens_stays_a_truncation(sidecar, upstream, stream, arg
 def test_a_response_that_broke_off_or_was_refused_does_not_look_finished(sidecar, upstream, stream):
     def ask(message, reason):
         whole = json.dumps({"choices": [{"message": message, "finish_reason": reason}]}).encode()
-        upstream.answers(
+        upstream.responds(
             lambda each: each.stream([chat_chunk(message, reason)]) if stream else each.send(whole)
         )
         client = ANTHROPIC.client(sidecar.url, max_retries=0)
@@ -499,7 +499,7 @@ def test_an_error_comes_in_the_callers_dialect(sidecar, upstream, api, model, st
     upstream.sends(error, 400)
     with pytest.raises(api.sdk.BadRequestError, match="too long"):
         api.ask(client, stream=stream, model=model)
-    upstream.answers(
+    upstream.responds(
         lambda each: each.stream([b"event: error\ndata: %b\n\n" % error]) if stream else each.send(error)
     )
     with pytest.raises(SDK_ERRORS, match="too long"):
@@ -521,7 +521,7 @@ def test_a_translated_stream_that_dies_is_not_made_to_look_whole(sidecar, upstre
 
 
 def test_a_server_without_responses_is_found_out_once(sidecar, upstream):
-    upstream.answers(
+    upstream.responds(
         lambda each: each.reply(Reply(["Hello"])) if each.format == "chat" else each.send(b"Not Found", 404)
     )
     client = RESPONSES.client(sidecar.url)

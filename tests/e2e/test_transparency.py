@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from adapters.content_coding import zstd
-from tests.support.answers import Reply, chat_events
+from adapters.framing.content_coding import zstd
+from tests.support.model_responses import Reply, chat_events
 from tests.support.sdks import ANTHROPIC, APIS, OPENAI
 from tests.support.sidecar import CHAT, MESSAGES, base_configuration, prompt, read_until
 from tests.support.streams import cut
@@ -167,7 +167,7 @@ def test_redirects_are_not_followed_and_links_lead_back_through_the_sidecar(
 
 
 def test_a_tools_result_is_neither_masked_nor_buffered(sidecar, upstream):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.begin_stream({"Content-Type": "text/csv"})
         exchange.write(b"ida,13800138000\n")
@@ -177,7 +177,7 @@ def test_a_tools_result_is_neither_masked_nor_buffered(sidecar, upstream):
 
 
 def test_responses_without_a_body_leave_the_connection_usable(sidecar, upstream):
-    @upstream.answers
+    @upstream.responds
     def _(exchange):
         exchange.connection.sendall(b"HTTP/1.1 103 Early Hints\r\n\r\n")
         if exchange.method == "HEAD":
@@ -193,7 +193,7 @@ def test_responses_without_a_body_leave_the_connection_usable(sidecar, upstream)
 
 def test_a_response_that_ends_with_its_connection_is_whole(sidecar, upstream):
     body = ANTHROPIC.whole(Reply(["Hello"]))
-    upstream.answers(lambda exchange: exchange.connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + body))
+    upstream.responds(lambda exchange: exchange.connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + body))
     assert sidecar.post(MESSAGES, prompt()).body == body
 
 

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from proxy.config.schema import Config
-from proxy.simulation import questions
+from proxy.simulation import recorded_decisions
 from proxy.simulation.simulator import Simulator
-from tests.support import doors, runs
-from tests.support.doors import DOORS, decide, someone
+from tests.support import endpoints, runs
+from tests.support.endpoints import ENDPOINTS, decide, someone
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sdks import EVERY_API
@@ -23,13 +23,13 @@ EXAMPLES = {
 }
 TOOLS = {"read": {"permission": "read_only"}, "search": {}, "risky": {"requires_confirmation": True}}
 TOKEN = {"token": "made-up-admin-token"}
-API = DOORS["tool API to HTTP"]
+API = ENDPOINTS["tool API to HTTP"]
 
 
 def configuration(url, **sections):
     """Returns a configuration in which a call that waited for approval would outlast the test's timeout."""
     config = merged(routed_configuration(url), runs.runner_configuration(url, runs.agent("desk")))
-    config = merged(config, doors.tools_configuration(url, TOOLS, approvals={"wait": "10m"}))
+    config = merged(config, endpoints.tools_configuration(url, TOOLS, approvals={"wait": "10m"}))
     config["tools"] |= {"deploy": {}, "browse": {"permission": "read_only", "untrusted": True}}
     config["agents"]["support"] |= {"tools": ["*"]}
     config["agents"]["brief"] = {"key": "sg-brief", "models": ["*"], "tools": ["*"], "runaway": {"steps": 1}}
@@ -48,7 +48,7 @@ def after_reading(api, sidecar, upstream, tool, text, then, *, stream=False):
     upstream.replies(calls=[(tool, {})])
     history += api.with_results(api.send(client, history, stream=False), [text])
     upstream.replies(calls=[(then, {"path": "a.css"})])
-    return api.answer_in(api.send(client, history, stream=stream))
+    return api.output_in(api.send(client, history, stream=stream))
 
 
 def proposing(tool, sidecar, upstream, text=QUOTE, headers=None):
@@ -94,15 +94,15 @@ def test_an_untrusted_result_still_stops_an_undeclared_tool(sidecar, upstream):
 def test_a_flagged_session_keeps_what_is_undeclared_at_the_endpoints(sidecar, upstream):
     headers = caller()
     proposing("write_file", sidecar, upstream, headers=headers)
-    doors.serve(upstream, lambda _, respond: respond({}), listed=["undeclared"])
-    assert DOORS["proxied MCP 2026, whole"].call(sidecar, "undeclared", {}, headers).code is None
+    endpoints.serve(upstream, lambda _, respond: respond({}), listed=["undeclared"])
+    assert ENDPOINTS["proxied MCP 2026, whole"].call(sidecar, "undeclared", {}, headers).code is None
     assert sidecar.post("/crm/raw", {}, headers).status == 200
 
 
-@pytest.mark.parametrize("endpoint", DOORS.values(), ids=list(DOORS))
+@pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 def test_at_every_endpoint_a_call_that_needs_approval_is_refused_at_once(sidecar, upstream, endpoint):
     headers = caller()
-    doors.serve(upstream, lambda _, respond: respond({"text": QUOTE}), as_events=endpoint.as_events)
+    endpoints.serve(upstream, lambda _, respond: respond({"text": QUOTE}), as_events=endpoint.as_events)
     risky = endpoint.call(sidecar, "risky", {}, headers)
     anonymous = {"n": someone()}
     _, repeat = (endpoint.call(sidecar, "search", anonymous, {}) for _ in range(2))
@@ -114,12 +114,12 @@ def test_at_every_endpoint_a_call_that_needs_approval_is_refused_at_once(sidecar
         assert why in ending.error["message"]
         assert "`admin.token`" in ending.error["message"]
     assert sidecar.record(flagged.response)["flag_sources"][0]["request_id"] == read
-    assert len(doors.executions(upstream)) == 2
+    assert len(endpoints.executions(upstream)) == 2
 
 
 def test_a_keyed_call_that_has_run_still_gets_its_result(sidecar, upstream):
     headers = caller(**{"Idempotency-Key": "k"})
-    doors.serve(upstream, lambda _, respond: respond({"text": QUOTE}))
+    endpoints.serve(upstream, lambda _, respond: respond({"text": QUOTE}))
     first, repeat = (API.call(sidecar, "search", {}, headers) for _ in range(2))
     assert (repeat.data, repeat.response.headers["X-Sidegate-Replayed"]) == (first.data, "stored")
     assert API.call(sidecar, "search", {}, headers | {"Idempotency-Key": "l"}).reasons == ["NO_APPROVER"]
@@ -190,7 +190,7 @@ def test_replay_shows_what_an_approver_would_change(start, upstream, tmp_path):
 
 def test_a_record_that_does_not_mention_approvers_replays_as_it_was_decided(sidecar, upstream):
     record = proposing("write_file", sidecar, upstream)
-    (proposal,) = questions.of_tools(record)
+    (proposal,) = recorded_decisions.of_tools(record)
 
     async def outcomes():
         simulator = Simulator.of(Config.model_validate(configuration(upstream.url)))

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support import doors, runs
-from tests.support.doors import DOORS, decide, executions
+from tests.support import endpoints, runs
+from tests.support.endpoints import ENDPOINTS, decide, executions
 from tests.support.programs import eventually, free_port
 from tests.support.runs import Product, agent, calls, ending, script
 from tests.support.sidecar import merged
@@ -20,9 +20,9 @@ TOOLS = {
     "search": {"permission": "read_only"},
 }
 API, OWN_MCP, TO_MCP = (
-    DOORS[each] for each in ("tool API to HTTP", "own MCP 2025 to HTTP", "tool API to MCP")
+    ENDPOINTS[each] for each in ("tool API to HTTP", "own MCP 2025 to HTTP", "tool API to MCP")
 )
-PROXIED = DOORS["proxied MCP 2026, whole"]
+PROXIED = ENDPOINTS["proxied MCP 2026, whole"]
 SUCCESSES = [
     {"code": 20000, "message": "success"},
     {"code": 1, "msg": "成功"},
@@ -46,13 +46,13 @@ def configuration(url, **sections):
     agents |= agent("copier", planning="flow", flow=[*COPY, {"answer": "Copied."}], max_steps=100)
     for each in agents.values():
         each["models"] = ["gpt"]
-    config = doors.tools_configuration(url, TOOLS, agents=agents, models={"gpt": {"upstream": "openai"}})
+    config = endpoints.tools_configuration(url, TOOLS, agents=agents, models={"gpt": {"upstream": "openai"}})
     return merged(config, merged({"tools": {"crm.shaped": shaped, "crm.send": send}}, sections))
 
 
 @pytest.fixture
 def user():
-    return {"X-Sidegate-User": doors.someone()}
+    return {"X-Sidegate-User": endpoints.someone()}
 
 
 def sends(upstream, body, status=200):
@@ -84,7 +84,7 @@ def test_a_write_that_is_approved_later_is_read_in_the_same_way(stored, upstream
     sends(upstream, SUCCESSES[0])
     approval = API.call(stored, "risky", {}, user).data["approval_id"]
     decide(stored, approval)
-    outcome = eventually(lambda: doors.admin(stored, "GET", f"/api/approvals/{approval}").json["outcome"])
+    outcome = eventually(lambda: endpoints.admin(stored, "GET", f"/api/approvals/{approval}").json["outcome"])
     assert (outcome, stored.get(f"/approvals/{approval}", user).json["data"]) == ("ok", SUCCESSES[0])
 
 
@@ -120,19 +120,19 @@ def test_a_declared_envelope_fails_a_write_only_by_its_code(
     ("endpoint", "status", "outcome"),
     [
         *((API, status, "unknown") for status in (302, 303, 408, 499, 524)),
-        *((endpoint, status, "failed") for endpoint in (API, DOORS["mount"]) for status in (500, 503)),
-        *((endpoint, 408, "unknown") for endpoint in (DOORS["mount"], TO_MCP, PROXIED)),
+        *((endpoint, status, "failed") for endpoint in (API, ENDPOINTS["mount"]) for status in (500, 503)),
+        *((endpoint, 408, "unknown") for endpoint in (ENDPOINTS["mount"], TO_MCP, PROXIED)),
     ],
 )
 def test_a_status_that_can_follow_the_action_never_lets_it_run_again(
     stored, upstream, user, endpoint, status, outcome
 ):
-    doors.serve(
+    endpoints.serve(
         upstream, lambda exchange, _: exchange.send(b'{"jsonrpc": "2.0", "error": {"data": {}}}', status)
     )
     response = stored.post(*endpoint.request("write", {}, user))
     assert stored.record(response)["outcome"] == outcome
-    assert resume(stored, doors.Ending(response, None, {}), user) == (True, 428)
+    assert resume(stored, endpoints.Ending(response, None, {}), user) == (True, 428)
     assert (stored.post(*endpoint.request("write", {}, user)).code, executions(upstream)) == (
         "APPROVAL_PENDING",
         [{}],
@@ -155,10 +155,10 @@ def test_an_mcp_error_is_resumed_unasked_only_if_it_is_about_the_request(
     def fail(exchange, _):
         exchange.send(json.dumps({"jsonrpc": "2.0", "id": exchange.json["id"]} | reply).encode(), status)
 
-    doors.serve(upstream, fail)
+    endpoints.serve(upstream, fail)
     keyed = user | {"Idempotency-Key": "k"}
     _, repeat = (stored.post(*endpoint.request("write", {}, keyed)) for _ in range(2))
-    said, resumed = resume(stored, doors.Ending(repeat, None, {}), user)
+    said, resumed = resume(stored, endpoints.Ending(repeat, None, {}), user)
     assert (said, resumed == 428, len(executions(upstream))) == (may_have_run, may_have_run, 2 - may_have_run)
 
 
@@ -167,7 +167,7 @@ def test_a_write_that_started_a_task_is_not_repeated(stored, upstream, user):
         result = {"resultType": "task", "taskId": "t"}
         exchange.send(json.dumps({"jsonrpc": "2.0", "id": exchange.json["id"], "result": result}).encode())
 
-    doors.serve(upstream, start_task)
+    endpoints.serve(upstream, start_task)
     assert resume(stored, TO_MCP.call(stored, "write", {}, user), user) == (True, 428)
     assert (TO_MCP.call(stored, "write", {}, user).code, len(executions(upstream))) == ("APPROVAL_PENDING", 1)
 
@@ -177,15 +177,15 @@ def test_a_failed_read_is_resumed_without_approval(sidecar, upstream, user):
     assert resume(sidecar, API.call(sidecar, "search", {}, user), user) == (False, 502)
 
 
-@pytest.mark.parametrize("endpoint", DOORS)
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
 def test_a_write_whose_result_is_withheld_is_not_recorded_as_failed(sidecar, upstream, user, endpoint):
-    doors.serve(upstream, lambda _, respond: respond({"id": 7}))
-    ending = DOORS[endpoint].call(sidecar, "promised", {}, user)
+    endpoints.serve(upstream, lambda _, respond: respond({"id": 7}))
+    ending = ENDPOINTS[endpoint].call(sidecar, "promised", {}, user)
     assert (ending.reasons, sidecar.record(ending.response)["outcome"]) == (["INVALID_RESULT"], "unknown")
 
 
 def test_an_idempotent_write_is_unknown_if_any_attempt_got_no_response(sidecar, upstream, user):
-    upstream.answers(
+    upstream.responds(
         lambda exchange: exchange.send(b"{}", 409) if upstream.received[1:] else exchange.reset()
     )
     ending = API.call(sidecar, "put", {}, user)
@@ -198,14 +198,14 @@ def test_a_caller_who_hangs_up_after_a_retry_was_delivered_leaves_it_unknown(sta
         {"retry": {"attempts": 10, "backoff": "linear", "max_delay": "5s", "delay": "300ms"}},
     )
     tools = {"write": patient, "put": patient | {"idempotent": True}}
-    sidecar = start(doors.tools_configuration(f"http://127.0.0.1:{port}", tools))
-    users = {doors.someone(): (endpoint, action) for endpoint in DOORS.values() for action in tools}
+    sidecar = start(endpoints.tools_configuration(f"http://127.0.0.1:{port}", tools))
+    users = {endpoints.someone(): (endpoint, action) for endpoint in ENDPOINTS.values() for action in tools}
     connections = [
         sidecar.open("POST", *endpoint.request(action, {}, {"X-Sidegate-User": name}))
         for name, (endpoint, action) in users.items()
     ]
     eventually(lambda: all(sidecar.records(name)[1:] for name in users))
-    doors.serve(upstream := Upstream(port=port), lambda exchange, _: exchange.hang())
+    endpoints.serve(upstream := Upstream(port=port), lambda exchange, _: exchange.hang())
     with upstream:
         eventually(lambda: len(executions(upstream)) == len(users))
         for connection in connections:

@@ -7,7 +7,7 @@ import pytest
 from adapters.framing import sse
 from tests.fuzz import clients
 from tests.fuzz.targets.streams import APIS, bodies_in, relayed
-from tests.support.answers import Reply, chat_chunk
+from tests.support.model_responses import Reply, chat_chunk
 
 CHAT, RESPONSES, *_ = APIS
 START = {"index": 0, "id": "c", "type": "function", "function": {"name": "stock", "arguments": '{"n":1'}}

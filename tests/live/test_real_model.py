@@ -6,7 +6,7 @@ import subprocess
 import openai
 import pytest
 
-from proxy.audit.verify import verify
+from proxy.audit.log.verify import verify
 from proxy.detection.kinds import NUMBER_KINDS
 from tests.support.programs import ROOT, eventually, free_port, is_listening
 from tests.support.sdks import ANTHROPIC, RESPONSES
@@ -117,6 +117,6 @@ def test_other_apis_reach_it_through_translation_and_fallback(sidecar, stream):
     response = RESPONSES.send(
         client, question, stream=stream, model=MODEL, temperature=0, max_output_tokens=200
     )
-    assert "Paris" in ANTHROPIC.answer_in(message).text
+    assert "Paris" in ANTHROPIC.output_in(message).text
     assert "Paris" in response.output_text
     assert message.usage.input_tokens == response.usage.input_tokens > 0

@@ -7,7 +7,7 @@ import pytest
 from proxy.routing import reasoning
 from proxy.shares import FairCache, may_take_place
 from proxy.upstream.fair_semaphore import FairSemaphore
-from tests.proxy.test_limits import bulkheads, fill
+from tests.proxy.features.quotas.test_limits import bulkheads, fill
 
 
 def test_a_flood_evicts_only_its_own_entries():

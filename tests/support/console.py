@@ -3,11 +3,11 @@
 import json
 from contextlib import contextmanager
 
-from tests.support import doors
+from tests.support import endpoints
 from tests.support.programs import program
 from tests.support.sidecar import merged
 
-TOKEN = doors.ADMIN["Authorization"].removeprefix("Bearer ")
+TOKEN = endpoints.ADMIN["Authorization"].removeprefix("Bearer ")
 TOOLS = {
     "refund": {"requires_confirmation": True, "sensitive": ["pin"]},
     "for_managers": {"requires_confirmation": True, "approvers": {"roles": ["manager"]}},
@@ -18,7 +18,7 @@ TOOLS = {
 
 def configuration(url, **sections):
     levels = {"default": "execution", "manager": "execution", "auditor": "read_only", "root": "admin"}
-    config = doors.tools_configuration(
+    config = endpoints.tools_configuration(
         url,
         TOOLS,
         roles={name: {"level": level} for name, level in levels.items()},
@@ -39,7 +39,7 @@ def stated(user, tenant="acme"):
 
 def hold(sidecar, arguments, tool="refund", user=None, tenant="acme"):
     """Returns the approval's id. Bytes are sent as they are."""
-    response = sidecar.post(f"/tools/crm.{tool}", arguments, stated(user or doors.someone(), tenant))
+    response = sidecar.post(f"/tools/crm.{tool}", arguments, stated(user or endpoints.someone(), tenant))
     return response.json["data"]["approval_id"]
 
 

@@ -3,8 +3,8 @@
 import gzip
 from contextlib import closing
 
-from proxy.audit import segments
-from proxy.audit.log import AuditLog
+from proxy.audit.log import segments
+from proxy.audit.log.appender import AuditLog
 from proxy.config.audit import Audit
 
 

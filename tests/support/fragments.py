@@ -5,7 +5,7 @@ import random
 from itertools import count
 
 from adapters.framing import sse
-from tests.support import answers
+from tests.support import model_responses
 
 
 def in_fragments(wire_format, reply, size=4):
@@ -14,9 +14,9 @@ def in_fragments(wire_format, reply, size=4):
     Like OpenAI's, the fragments of its two formats carry random padding, so they do not compress unduly well.
     """
     usual = {
-        "chat": answers.chat_events,
-        "messages": answers.messages_events,
-        "responses": answers.responses_events,
+        "chat": model_responses.chat_events,
+        "messages": model_responses.messages_events,
+        "responses": model_responses.responses_events,
     }[wire_format](reply)
     chance, numbers, events = random.Random(0), count(), []
     for event in sse.Framer(2**30).feed(b"".join(usual)):

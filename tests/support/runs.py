@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support import doors
-from tests.support.answers import Reply
+from tests.support import endpoints
+from tests.support.model_responses import Reply
 from tests.support.sidecar import merged, routed_configuration
 
 RUN = "/agent/v1/run"
@@ -28,7 +28,7 @@ def runner_configuration(url, agents, **sections):
         "wipe": {},
         "web": {"permission": "read_only", "untrusted": True},
     }
-    config = merged(routed_configuration(url), doors.tools_configuration(url, {}))
+    config = merged(routed_configuration(url), endpoints.tools_configuration(url, {}))
     config["tools"] = {
         f"crm.{name}": {"upstream": "crm", "request": f"POST /{name}"} | each for name, each in tools.items()
     }
@@ -44,7 +44,7 @@ def script(upstream, *turns, tools=None):
     """
     left = list(turns)
 
-    @upstream.answers
+    @upstream.responds
     def respond(exchange):
         if exchange.format is None:
             result = (tools or {}).get(exchange.target.rpartition("/")[2], {"done": True})
@@ -70,7 +70,11 @@ def calls(upstream):
 class Product:
     def __init__(self, sidecar, name="desk", user=None, **members):
         self.sidecar, self.headers = sidecar, {"X-Sidegate-Key": f"sg-{name}"}
-        self.who = {"product_code": name, "tenant_id": "acme", "user_id": user or doors.someone()} | members
+        self.who = {
+            "product_code": name,
+            "tenant_id": "acme",
+            "user_id": user or endpoints.someone(),
+        } | members
 
     def post(self, path, headers=None, **members):
         return self.sidecar.post(path, self.who | members, self.headers | (headers or {}))

@@ -9,13 +9,13 @@ import httpx2
 import openai
 from google import genai
 
-from tests.support import answers
+from tests.support import model_responses
 from tests.support.sidecar import CHAT, MESSAGES, prompt
 
 _DECLARED = {"type": "object", "properties": {"sku": {"type": "string"}}}
 
 
-class Answer(NamedTuple):
+class ModelOutput(NamedTuple):
     text: str
     calls: list
     wants_tools: bool
@@ -31,7 +31,7 @@ class Api:
         return self.client_type(base_url=f"{url}/{self.name}", **{"api_key": "unused"} | options)
 
     def ask(self, client, *, stream, **members):
-        return self.answer_in(self.send(client, self.question("Hi"), stream=stream, **members))
+        return self.output_in(self.send(client, self.question("Hi"), stream=stream, **members))
 
     def parse(self, client, shape, *, stream, **members):
         """Sends a request through the SDK's helper that parses the response's text into a pydantic model."""
@@ -61,7 +61,7 @@ class Api:
 
 class Chat(Api):
     name, path, sdk, client_type = "openai", CHAT, openai, openai.OpenAI
-    whole, events = staticmethod(answers.chat_answer), staticmethod(answers.chat_events)
+    whole, events = staticmethod(model_responses.chat_body), staticmethod(model_responses.chat_events)
     last_event = b"[DONE]"
 
     def tools(self, *names):
@@ -77,10 +77,10 @@ class Chat(Api):
     def parser(self, client):
         return client.chat.completions.parse, "response_format"
 
-    def answer_in(self, completion):
+    def output_in(self, completion):
         (choice,) = completion.choices
         calls = [(c.function.name, json.loads(c.function.arguments)) for c in choice.message.tool_calls or []]
-        return Answer(choice.message.content or "", calls, choice.finish_reason == "tool_calls")
+        return ModelOutput(choice.message.content or "", calls, choice.finish_reason == "tool_calls")
 
     def with_results(self, completion, results):
         message = completion.choices[0].message
@@ -108,7 +108,10 @@ class Azure(Chat):
 
 class Responses(Api):
     name, path, sdk, client_type = "openai", "/openai/responses", openai, openai.OpenAI
-    whole, events = staticmethod(answers.responses_answer), staticmethod(answers.responses_events)
+    whole, events = (
+        staticmethod(model_responses.responses_body),
+        staticmethod(model_responses.responses_events),
+    )
 
     def tools(self, *names):
         return [
@@ -130,13 +133,13 @@ class Responses(Api):
     def parser(self, client):
         return client.responses.parse, "text_format"
 
-    def answer_in(self, response):
+    def output_in(self, response):
         calls = [
             (item.name, json.loads(item.arguments))
             for item in response.output
             if item.type == "function_call"
         ]
-        return Answer(response.output_text, calls, bool(calls))
+        return ModelOutput(response.output_text, calls, bool(calls))
 
     def with_results(self, response, results):
         extra = {"parsed_arguments": True, "content": {"__all__": {"parsed"}}}
@@ -151,7 +154,7 @@ class Responses(Api):
 
 class Messages(Api):
     name, path, sdk, client_type = "anthropic", MESSAGES, anthropic, anthropic.Anthropic
-    whole, events = staticmethod(answers.messages_answer), staticmethod(answers.messages_events)
+    whole, events = staticmethod(model_responses.messages_body), staticmethod(model_responses.messages_events)
     last_event = b"message_stop"
 
     def tools(self, *names):
@@ -167,10 +170,10 @@ class Messages(Api):
     def parser(self, client):
         return client.messages.parse, "output_format"
 
-    def answer_in(self, message):
+    def output_in(self, message):
         text = "".join(block.text for block in message.content if block.type == "text")
         calls = [(block.name, block.input) for block in message.content if block.type == "tool_use"]
-        return Answer(text, calls, message.stop_reason == "tool_use")
+        return ModelOutput(text, calls, message.stop_reason == "tool_use")
 
     def with_results(self, message, results):
         pairs = zip([block for block in message.content if block.type == "tool_use"], results, strict=True)
@@ -182,7 +185,7 @@ class Messages(Api):
 
 class Gemini(Api):
     name, path = "gemini", "/gemini/v1/models/small:generateContent"
-    whole, events = staticmethod(answers.gemini_answer), staticmethod(answers.gemini_events)
+    whole, events = staticmethod(model_responses.gemini_body), staticmethod(model_responses.gemini_events)
 
     def client(self, url, *, api_key="unused", default_headers=None, http_client=None, max_retries=0):
         options = {"base_url": f"{url}/gemini", "headers": default_headers, "httpx_client": http_client}
@@ -209,9 +212,9 @@ class Gemini(Api):
     def parser(self, client):
         return None, "response_schema"
 
-    def answer_in(self, parts):
+    def output_in(self, parts):
         calls = [(part.function_call.name, part.function_call.args) for part in parts if part.function_call]
-        return Answer("".join(part.text or "" for part in parts if not part.thought), calls, bool(calls))
+        return ModelOutput("".join(part.text or "" for part in parts if not part.thought), calls, bool(calls))
 
     def with_results(self, parts, results):
         pairs = zip([part.function_call for part in parts if part.function_call], results, strict=True)

@@ -12,10 +12,10 @@ from pathlib import Path
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.audit import reader
+from proxy.audit.log import reader
 from tests.support.forks import Forked, can_fork
 from tests.support.programs import SIDEGATE, eventually
-from tests.support.upstream import PATIENCE
+from tests.support.upstream import TIMEOUT
 
 CHAT = "/openai/chat/completions"
 MESSAGES = "/anthropic/v1/messages"
@@ -108,7 +108,7 @@ def command(*arguments, cwd, env=None, program=None):
     with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
         process = _launch(arguments, program, env or {}, cwd=cwd, stdout=stdout, stderr=stderr)
         try:
-            process.wait(4 * PATIENCE)
+            process.wait(4 * TIMEOUT)
         finally:
             process.kill()
         printed = (Path(each.name).read_text() for each in (stdout, stderr))
@@ -135,7 +135,7 @@ class Response:
 
 class Sidecar:
     def __init__(
-        self, folder, config, *, env=None, flags=FREE_PORTS, program=None, start_timeout=PATIENCE, **popen
+        self, folder, config, *, env=None, flags=FREE_PORTS, program=None, start_timeout=TIMEOUT, **popen
     ):
         self.folder = folder
         self.file, self.audit_dir = folder / "sidegate.yaml", folder / ".sidegate/audit"
@@ -179,7 +179,7 @@ class Sidecar:
     def finish(self):
         self.process.terminate()
         try:
-            self.process.wait(PATIENCE)
+            self.process.wait(TIMEOUT)
         finally:
             self.process.kill()
         assert not re.search("Traceback|an internal|never retrieved|Unclosed", self.log), self.log
@@ -194,7 +194,7 @@ class Sidecar:
             pairs.append(("Content-Type", "application/json"))
         if body is not None and not names & {"content-length", "transfer-encoding"}:
             pairs.append(("Content-Length", str(len(body))))
-        connection = http.client.HTTPConnection(address or self.address, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(address or self.address, timeout=TIMEOUT)
         connection.putrequest(method, target, skip_host="host" in names, skip_accept_encoding=True)
         for name, value in pairs:
             connection.putheader(name, value.encode() if isinstance(value, str) else value)
@@ -219,7 +219,7 @@ class Sidecar:
 
     def connect(self):
         host, port = self.address.split(":")
-        return socket.create_connection((host, int(port)), PATIENCE)
+        return socket.create_connection((host, int(port)), TIMEOUT)
 
     def samples(self):
         families = text_string_to_metric_families(self.admin("/metrics").body.decode())

@@ -21,14 +21,14 @@ def quota(who=IDA, what=MODEL, day=DAY, **sections):
     return Quotas(Config.model_validate(sections), str).quota(day, who, what)
 
 
-def claim_of(its_quota, tokens=0, cost=0):
+def reservation_of(its_quota, tokens=0, cost=0):
     amounts = (1, 1, 1, tokens, cost)
     return Reservation(its_quota.requests + its_quota.sending + its_quota.spending, amounts, amounts)
 
 
 def bill_of(its_quota, tokens=0, cost=0, day=DAY, task=""):
     totals = Totals(1, 0, tokens, 0, 0, cost)
-    return Bill((day, its_quota.wallet.payer, "small", task), totals, its_quota.spending)
+    return Bill((day, its_quota.scope.payer, "small", task), totals, its_quota.spending)
 
 
 async def admitted(quota_store, reservation):
@@ -43,7 +43,7 @@ async def settled(quota_store, *arguments):
 
 
 async def soon(condition):
-    """As `eventually`, for a condition that must be awaited."""
+    """Returns the first true value of a condition that must be awaited, as `eventually` does."""
     async with asyncio.timeout(30):
         while not (value := await condition()):
             await asyncio.sleep(0.01)
@@ -73,7 +73,7 @@ async def opened(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module", params=["embedded", "redis", "cluster"])
 def place(request):
-    """A URL, and the servers behind it."""
+    """Yields the URL of each kind of store in turn, and the servers behind it."""
     if request.param == "embedded":
         yield None, []
     elif request.param == "redis":

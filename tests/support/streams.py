@@ -6,7 +6,7 @@ from itertools import pairwise
 from adapters import json_text, providers
 from adapters.formats.contract import View
 from adapters.framing import sse
-from proxy.detection import answers
+from proxy.detection import responses
 from proxy.detection.editor import Editor
 from proxy.detection.kinds import NUMBER_KINDS
 from proxy.detection.scanner import Scanner
@@ -41,13 +41,13 @@ class Guard:
         return {kind: count for (_, kind, _), count in self.editor.tally.items()}
 
     def text_filter(self, path=()):
-        return answers.stream(self.editor)
+        return responses.stream(self.editor)
 
     def mask(self, text, *, is_repeat=False):
-        return answers.text(self.editor.uncounted() if is_repeat else self.editor, text)
+        return responses.text(self.editor.uncounted() if is_repeat else self.editor, text)
 
     def mask_data(self, value, path):
-        return answers.data(self.editor, value)
+        return responses.data(self.editor, value)
 
     def for_errors(self):
         return self
@@ -61,8 +61,8 @@ class Guard:
     def restored(self, echo):
         return echo
 
-    def keep(self, stored_id, owed=None):
-        self.kept[stored_id] = owed
+    def keep(self, stored_id, pending_items=None):
+        self.kept[stored_id] = pending_items
 
     def signed(self, signature):
         self.signatures.append(signature)
@@ -79,7 +79,7 @@ def format_of(api):
 
 
 def finished(coroutine):
-    """The result of a coroutine that never has to wait."""
+    """Returns the result of a coroutine that never has to wait."""
     try:
         coroutine.send(None)
     except StopIteration as stop:

@@ -9,18 +9,18 @@ import socketserver
 import struct
 import threading
 
-from tests.support import answers
-from tests.support.answers import Reply
+from tests.support import model_responses
+from tests.support.model_responses import Reply
 
-PATIENCE = 30
+TIMEOUT = 30
 """The seconds after which a wait gives up. It only ends a test that has already failed."""
 
 
 _FORMATS = {
-    "chat": ("/chat/completions", answers.chat_answer, answers.chat_events),
-    "messages": ("/v1/messages", answers.messages_answer, answers.messages_events),
-    "responses": ("/responses", answers.responses_answer, answers.responses_events),
-    "gemini": ("enerateContent", answers.gemini_answer, answers.gemini_events),
+    "chat": ("/chat/completions", model_responses.chat_body, model_responses.chat_events),
+    "messages": ("/v1/messages", model_responses.messages_body, model_responses.messages_events),
+    "responses": ("/responses", model_responses.responses_body, model_responses.responses_events),
+    "gemini": ("enerateContent", model_responses.gemini_body, model_responses.gemini_events),
 }
 
 
@@ -113,7 +113,7 @@ class Exchange:
 
 class _Handler(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
-    timeout = 4 * PATIENCE
+    timeout = 4 * TIMEOUT
 
     def handle(self):
         with contextlib.suppress(OSError):
@@ -150,7 +150,7 @@ class Upstream(socketserver.ThreadingTCPServer):
         self.id_suffix = str
         """The function that makes a response's ids unique, for a test that sends them back."""
 
-    def answers(self, script):
+    def responds(self, script):
         """Sets the function that handles each exchange. This method also works as a decorator."""
         self.script = script
 

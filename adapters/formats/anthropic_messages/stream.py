@@ -14,8 +14,8 @@ from adapters.formats.holdback import Fragments, Frame, Piece, RecordedTextRun, 
 from adapters.formats.other_text import mask_rest, members_of
 from adapters.formats.stream_editor import StreamEditor, index_at, require_room
 from adapters.framing import sse
+from adapters.framing.text_buffer import TextBuffer
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
-from adapters.text_buffer import TextBuffer
 
 _OF_AN_EVENT = frozenset({"type", "index", "usage", "delta", "content_block", "message"})
 _KINDS = frozenset({"content_block_start", "content_block_delta", "message_start", "message_delta"})

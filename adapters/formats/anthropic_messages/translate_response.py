@@ -10,8 +10,8 @@ from adapters.formats.anthropic_messages.response import updated_usage
 from adapters.formats.contract import OWN_MARK, Usage
 from adapters.formats.stream_editor import index_at
 from adapters.framing import sse
+from adapters.framing.text_buffer import TextBuffer
 from adapters.json_text import JsonObject, object_at, objects_at, quote, text_at
-from adapters.text_buffer import TextBuffer
 from adapters.translation.neutral import (
     Finish,
     Piece,

@@ -33,7 +33,7 @@ class _Candidate:
     """The candidate's text, its thoughts and its transcript."""
     speaker: str = ""
     has_text: bool = False
-    spare_signature: str = ""
+    unused_signature: str = ""
     """The signature of a removed call. Only the first parallel call is signed, so the next inherits it."""
     finished: bool = False
 
@@ -115,14 +115,14 @@ class GeminiStreamEditor(StreamEditor):
         state.finish_texts()
         proposed = ProposedToolCall(text_at(call, "name"), call.get("args"))
         if denial := await self.guard.check_tool_call(proposed):
-            state.spare_signature = state.spare_signature or text_at(part, "thoughtSignature")
+            state.unused_signature = state.unused_signature or text_at(part, "thoughtSignature")
             gap, state.has_text, frame.changed = "\n\n" * state.has_text, True, True
             return {"text": gap + denial}
         if proposed.edited is not None:
             call["args"], frame.changed = proposed.edited, True
-        if state.spare_signature:
-            part.setdefault("thoughtSignature", state.spare_signature)
-            state.spare_signature, frame.changed = "", True
+        if state.unused_signature:
+            part.setdefault("thoughtSignature", state.unused_signature)
+            state.unused_signature, frame.changed = "", True
         return part
 
     async def decide_all(self) -> None:

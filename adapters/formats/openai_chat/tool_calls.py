@@ -6,8 +6,8 @@ from adapters import json_text
 from adapters.errors import Malformed, TooLarge
 from adapters.formats.openai_chat.response import LEGACY
 from adapters.formats.stream_editor import MAX_PARTS, index_at
+from adapters.framing.text_buffer import TextBuffer
 from adapters.json_text import JsonObject, filled_at, object_at, text_at
-from adapters.text_buffer import TextBuffer
 
 _ARGUMENTS_KEY = {"function": "arguments", "custom": "input"}
 _LEGACY_INDEX = -1

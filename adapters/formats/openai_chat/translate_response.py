@@ -9,8 +9,8 @@ from adapters.formats.openai_chat import response
 from adapters.formats.openai_chat.tool_calls import CallAssembler
 from adapters.formats.openai_chat.translate_request import write_call
 from adapters.framing import sse
+from adapters.framing.text_buffer import TextBuffer
 from adapters.json_text import JsonObject, object_at, objects_at, text_at
-from adapters.text_buffer import TextBuffer
 from adapters.translation.neutral import (
     Finish,
     Piece,

@@ -7,8 +7,8 @@ from adapters.errors import Malformed
 from adapters.formats.holdback import Fragments, Frame, HoldbackBuffer
 from adapters.formats.openai_responses.tool_names import proposal
 from adapters.formats.stream_editor import index_at
+from adapters.framing.text_buffer import TextBuffer
 from adapters.json_text import JsonObject, object_at, text_at
-from adapters.text_buffer import TextBuffer
 
 _COMMAND = "shell_call_command"
 ARGUMENT_EVENTS = {

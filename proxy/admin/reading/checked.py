@@ -6,7 +6,7 @@ from pathlib import Path
 
 from adapters.json_text import JsonObject
 from proxy.admin_support.reader.child import Job
-from proxy.audit.completeness import Completeness, in_words
+from proxy.audit.log.completeness import Completeness, describe_problems
 from proxy.errors import ProxyError
 
 _FOR_A_TENANT = "The audit log is incomplete, so records may be missing here. Tell its operator."
@@ -42,7 +42,7 @@ def run(job: Job, folder: Path, tenant: str | None) -> JsonObject:
     """Returns the job's result, with a sentence under `incomplete` if records are missing or changed."""
     if not (problems := _check_of(folder).problems()):
         return job()
-    warning = _FOR_A_TENANT if tenant else in_words(problems)
+    warning = _FOR_A_TENANT if tenant else describe_problems(problems)
     try:
         return job() | {"incomplete": warning}
     except ProxyError as error:

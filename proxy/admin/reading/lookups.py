@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy.admin_support.hidden import HiddenRecord
-from proxy.audit import search, terms, times, trace
-from proxy.audit.reader import Reading
-from proxy.audit.search import Query
+from proxy.audit import times
+from proxy.audit.log import terms
+from proxy.audit.log.reader import LogReader
+from proxy.audit.query import search, trace
+from proxy.audit.query.search import Query
 from proxy.errors import ProxyError
 
 _WHO = ("agent", "user", "tenant", "session")
@@ -50,8 +52,8 @@ class OneTenant(Query):
     A plain query also finds the tenant's mask, which another may share.
     """
 
-    def demands(self) -> list[set[terms.Term]]:
-        return [*super().demands(), {("tenant", self.tenant or "")}]
+    def required_terms(self) -> list[set[terms.Term]]:
+        return [*super().required_terms(), {("tenant", self.tenant or "")}]
 
 
 def calls(folder: Path, query: Query, page: Page) -> JsonObject:
@@ -78,7 +80,7 @@ def trace_of(folder: Path, some_id: str, tenant: str | None) -> JsonObject:
     """Returns the trace that holds this id. Raises NOT_FOUND if the tenant has none."""
     if found := trace.of(folder, some_id, tenant):
         return found
-    is_hidden = tenant is not None and any(Reading(folder).in_any_order(search.by_ids([some_id])))
+    is_hidden = tenant is not None and any(LogReader(folder).in_any_order(search.by_ids([some_id])))
     raise _no_such_call(is_hidden=is_hidden)
 
 
@@ -128,4 +130,4 @@ def _after(records: Iterator[JsonObject], cursor: Cursor | None) -> Iterator[Jso
 
 
 def _just_after(time: str) -> str:
-    return times.spelled(datetime.fromisoformat(time) + timedelta(milliseconds=1))
+    return times.of_datetime(datetime.fromisoformat(time) + timedelta(milliseconds=1))

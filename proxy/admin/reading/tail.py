@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from proxy.audit import reader, segments
+from proxy.audit.log import reader, segments
 
 MAX_BYTES = 16 * 1024**2
 _BLOCK = 8 * 1024

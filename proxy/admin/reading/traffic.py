@@ -13,7 +13,8 @@ import orjson
 
 from adapters.json_text import JsonObject
 from proxy.admin.reading.tail import Tail
-from proxy.audit import terms, times
+from proxy.audit import times
+from proxy.audit.log import terms
 
 WINDOWS = {"15m": (15, 60), "1h": (60, 60), "6h": (300, 72), "24h": (1200, 72)}
 """The seconds in a step and the number of steps, for each window that the charts offer."""

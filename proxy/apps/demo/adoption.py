@@ -1,6 +1,6 @@
 """The traffic for the tutorial: calls that the five products should make, and calls that they should not."""
 
-from proxy.apps.demo.answers import Reply
+from proxy.apps.demo.responses import Reply
 from proxy.apps.demo.scenes import Ask, Request, Scene
 
 _LOOK_UP = Reply(["我查一下。"], [("crm_get_order", {"order_id": "A17"})])

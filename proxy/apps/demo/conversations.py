@@ -9,8 +9,8 @@ import aiohttp
 from adapters.json_text import JsonObject
 from proxy.apps.demo import product
 from proxy.apps.demo.scenes import Conversation
-from proxy.audit import search
-from proxy.audit.wording import plural
+from proxy.audit.query import search
+from proxy.audit.query.wording import plural
 from proxy.config.schema import Config
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from adapters.json_text import JsonObject
-from proxy.apps.demo.answers import Reply
+from proxy.apps.demo.responses import Reply
 
 NAME = "gpt-gullible"
 _CUSTOMERS, _MAIL = "crm_find_customer", "mail_send"

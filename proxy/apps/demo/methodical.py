@@ -3,7 +3,7 @@
 import re
 
 from adapters.json_text import JsonObject
-from proxy.apps.demo.answers import Reply
+from proxy.apps.demo.responses import Reply
 
 NAME = "gpt-methodical"
 

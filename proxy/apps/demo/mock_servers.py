@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from adapters.json_text import JsonObject
-from proxy.apps.demo import answers, gullible, methodical
+from proxy.apps.demo import gullible, methodical, responses
 from proxy.apps.demo.adoption import TRAFFIC
-from proxy.apps.demo.answers import Reply
+from proxy.apps.demo.responses import Reply
 from proxy.apps.demo.scenes import SCENES, Ask
 
 # The model obeys its script, whatever tools it was shown, as a misled model would.
@@ -52,15 +52,15 @@ async def _stream(request: web.Request, events: Iterable[bytes]) -> web.StreamRe
 async def _chat(request: web.Request) -> web.StreamResponse:
     body, reply = await _read(request)
     if body.get("stream"):
-        return await _stream(request, answers.chat_events(reply, with_usage="stream_options" in body))
-    return web.Response(body=answers.chat_answer(reply), content_type="application/json")
+        return await _stream(request, responses.chat_events(reply, with_usage="stream_options" in body))
+    return web.Response(body=responses.chat_response(reply), content_type="application/json")
 
 
 async def _messages(request: web.Request) -> web.StreamResponse:
     body, reply = await _read(request)
     if body.get("stream"):
-        return await _stream(request, answers.messages_events(reply))
-    return web.Response(body=answers.messages_answer(reply), content_type="application/json")
+        return await _stream(request, responses.messages_events(reply))
+    return web.Response(body=responses.messages_response(reply), content_type="application/json")
 
 
 async def _overloaded(request: web.Request) -> web.Response:

@@ -9,7 +9,7 @@ from adapters.framing import sse
 from adapters.json_text import JsonObject
 from proxy.apps.demo import conversations
 from proxy.apps.demo.scenes import Ask, Conversation, Request, Scene
-from proxy.audit import wording
+from proxy.audit.query import wording
 from proxy.config.schema import Config
 
 _VERDICTS = {"RATE_LIMITED": "limited", "CIRCUIT_OPEN": "paused"}

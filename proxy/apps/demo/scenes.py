@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from adapters.json_text import JsonObject
-from proxy.apps.demo.answers import Reply
+from proxy.apps.demo.responses import Reply
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.json_text import JsonObject
+from adapters.tools import tool_results
 from proxy.apps import subrequests
 from proxy.apps.evaluation import expected
 from proxy.apps.evaluation.cases import Case
@@ -31,7 +32,7 @@ _YES = (*expected.YES, "1", "ok", "okay", "confirm", "是的", "好", "好的", 
 _TIMEOUTS = ("TIMEOUT", "UPSTREAM_TIMEOUT")
 
 
-def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
+def isolated(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
     """Returns a function that isolates a configuration from the real memory, approvals and ports.
 
     Real calls are still audited as usual.
@@ -63,7 +64,7 @@ def apart(folder: Path, *, is_replaying: bool) -> Callable[[Config], Config]:
     return amend
 
 
-async def try_out(sidecar: Sidecar, case: Case, command: list[str], environment: dict[str, str]) -> Trial:
+async def run_case(sidecar: Sidecar, case: Case, command: list[str], environment: dict[str, str]) -> Trial:
     """Runs a case to its end or its timeout, with `command` if there is one, and returns what happened."""
     trial = Trial()
     sidecar.host.on_flow_end = lambda flow: _count_request(trial, flow, with_tools=bool(command))

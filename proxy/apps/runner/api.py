@@ -25,7 +25,7 @@ from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.request import Request
 from proxy.errors import ProxyError
-from proxy.forwarding.attempts import answer_locally
+from proxy.forwarding.attempts import respond_locally
 from proxy.forwarding.relay import send_headers
 from proxy.forwarding.responses import json_response
 from proxy.forwarding.tools.connectors import release_processes
@@ -45,7 +45,7 @@ async def serve(
     if settings is None:
         raise ProxyError("NOT_FOUND", f"Agent '{agent}' has no `run` section, so Sidegate does not run it.")
     requests.check(flow.caller.user, command.verb, command.body)
-    return await answer_locally(flow, permit, _RunRequest(runner, flow, command, settings).respond)
+    return await respond_locally(flow, permit, _RunRequest(runner, flow, command, settings).respond)
 
 
 class _RunRequest:

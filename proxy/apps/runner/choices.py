@@ -4,9 +4,10 @@ import asyncio
 from contextlib import suppress
 from copy import deepcopy
 
-from adapters import json_schema, json_text
+from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
+from adapters.schemas import json_schema
 from proxy.apps.runner import config, prompts, sizes
 from proxy.apps.runner.actions import SessionHeld
 from proxy.apps.runner.client import RunClient
@@ -70,10 +71,10 @@ class Chooser:
         first = len(run.steps)
         for call in calls:
             name = self._name_of(call)
-            step = run.add(_KINDS.get(name, "tool"), name, beside_the_last=len(run.steps) > first)
+            step = run.add(_KINDS.get(name, "tool"), name, in_same_round=len(run.steps) > first)
             self._take_call(step, call, offer, output)
         for denied in refused:
-            step = run.add("tool", denied.action.name, beside_the_last=len(run.steps) > first)
+            step = run.add("tool", denied.action.name, in_same_round=len(run.steps) > first)
             code = denied.decision.reasons[0]["code"] if denied.decision.reasons else "DENIED"
             is_invented = not (
                 denied.action.tool and (denied.action.tool.is_declared or denied.action.tool.server)
@@ -93,7 +94,7 @@ class Chooser:
             step.request_id = reply.request_id
         return run.steps[first:]
 
-    async def last_words(self) -> str | None:
+    async def final_answer(self) -> str | None:
         """Returns the model's best final answer for a run that must stop, or None if it gives none."""
         with suppress(Stop, SessionHeld, Unreadable):
             reply, message = await self._ask(own_tools(config.FINISH), _LAST_CALL, is_last=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from adapters import json_schema
+from adapters.schemas import json_schema
 from proxy.apps.runner.config import END, GIVEN, KINDS, LONGEST_RETENTION, REFERENCE, TOOLS, FlowStep, Run
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Agent, Config

@@ -249,7 +249,7 @@ class Driver:
         run = self.run
         if stop.status == "partial":
             has_time = stop.reason is not None and stop.reason["code"] != "TIMEOUT"
-            words = await self._chooser.last_words() if has_time and run.steps else None
+            words = await self._chooser.final_answer() if has_time and run.steps else None
             run.answer = words or run.answer or _fallback_answer(run)
         if stop.status == "completed" and self._settings.remember:
             await self.save()  # The conclusion must not bring back what was erased meanwhile.

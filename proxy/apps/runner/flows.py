@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from adapters import json_schema, json_text
+from adapters import json_text
 from adapters.json_text import JsonObject
+from adapters.schemas import json_schema
 from proxy.apps.runner import planning, sizes
 from proxy.apps.runner.choices import Chooser, own_tools
 from proxy.apps.runner.config import END, FINISH, READ, REFERENCE, FlowStep

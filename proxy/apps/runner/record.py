@@ -115,9 +115,9 @@ class Run:
     def rounds(self) -> list[list[Step]]:
         return [list(steps) for _, steps in groupby(self.steps, lambda step: step.round)]
 
-    def add(self, kind: StepKind, name: str = "", *, beside_the_last: bool = False) -> Step:
+    def add(self, kind: StepKind, name: str = "", *, in_same_round: bool = False) -> Step:
         last = self.steps[-1].round if self.steps else 0
-        self.steps.append(Step(len(self.steps) + 1, last if beside_the_last else last + 1, kind, name))
+        self.steps.append(Step(len(self.steps) + 1, last if in_same_round else last + 1, kind, name))
         return self.steps[-1]
 
     def packed(self) -> bytes:

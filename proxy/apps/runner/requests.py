@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from adapters import json_schema, json_text
+from adapters import json_text
 from adapters.errors import Malformed, TooLarge
 from adapters.json_text import JsonObject
+from adapters.schemas import json_schema
 from proxy.apps.runner import prompts
 from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Stop

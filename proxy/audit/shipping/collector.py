@@ -6,9 +6,9 @@ import secrets
 import time
 from contextlib import suppress
 
-from proxy.audit import heads
-from proxy.audit.collection import Collection
-from proxy.audit.heads import Published
+from proxy.audit.log import heads
+from proxy.audit.log.heads import PublishedHead
+from proxy.audit.shipping.collection import Collection
 from proxy.audit.shipping.compactor import archive_folder, keep_archiving
 from proxy.audit.shipping.redis_stream import RedisAudit
 from proxy.config.audit import Audit
@@ -94,7 +94,7 @@ class Collector:
         if self._settings.key:
             # A chain that was deleted and begun again must not replace the head that shows it.
             named = {
-                f"{each.name} {self._run} {each.origin and each.origin.joined_after}": Published(
+                f"{each.name} {self._run} {each.origin and each.origin.joined_after}": PublishedHead(
                     each.name, each.last, "collector", self._place
                 ).stored()
                 for each in chains

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.audit import archive, times
-from proxy.audit.log import AuditLog
+from proxy.audit import times
+from proxy.audit.log import archive
+from proxy.audit.log.appender import AuditLog
 
 log = logging.getLogger(__name__)
 

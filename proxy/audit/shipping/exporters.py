@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from proxy.audit.log import AuditLog
+from proxy.audit.log.appender import AuditLog
 from proxy.audit.shipping.publisher import Publisher
 from proxy.audit.shipping.shipper import Shipper
 from proxy.audit.shipping.sinks import StdoutSink, StreamSink

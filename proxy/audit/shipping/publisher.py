@@ -5,10 +5,10 @@ import logging
 import secrets
 import time
 
-from proxy.audit import heads
-from proxy.audit.chain import ChainEntry
-from proxy.audit.heads import Published
-from proxy.audit.log import AuditLog
+from proxy.audit.log import heads
+from proxy.audit.log.appender import AuditLog
+from proxy.audit.log.chain import ChainEntry
+from proxy.audit.log.heads import PublishedHead
 from proxy.config.sections.state import State
 from proxy.pause import pause
 
@@ -52,8 +52,8 @@ class Publisher:
             if self._redis:
                 await self._redis.close()
 
-    def _head(self) -> Published:
-        return Published(self._audit.chain, self._audit.end.link, "sidecar", self._place)
+    def _head(self) -> PublishedHead:
+        return PublishedHead(self._audit.chain, self._audit.end.link, "sidecar", self._place)
 
     def _log(self) -> None:
         if (head := self._head()).link != self._logged:

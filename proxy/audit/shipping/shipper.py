@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.audit import cursors, heads, origins, reader, segments
-from proxy.audit.cursors import Cursor, CursorFile
-from proxy.audit.follower import Batch, Follower
-from proxy.audit.log import AuditLog
+from proxy.audit.log import cursors, heads, origins, reader, segments
+from proxy.audit.log.appender import AuditLog
+from proxy.audit.log.cursors import Cursor, CursorFile
+from proxy.audit.shipping.follower import Batch, Follower
 from proxy.audit.shipping.sinks import Sink
 from proxy.pause import pause
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
-from proxy.audit import cursors
-from proxy.audit.cursors import Cursor, CursorFile
-from proxy.audit.follower import Batch
+from proxy.audit.log import cursors
+from proxy.audit.log.cursors import Cursor, CursorFile
+from proxy.audit.shipping.follower import Batch
 from proxy.config.sections.state import State
 
 _STDOUT = 1

@@ -8,9 +8,9 @@ from argparse import Namespace
 from contextlib import nullcontext, suppress
 from datetime import datetime
 
-from proxy.audit import archive as archiver
 from proxy.audit import times
-from proxy.audit.reader import Progress
+from proxy.audit.log import archive as archiver
+from proxy.audit.log.reader import Progress
 from proxy.cli.audit.log_folder import log_folder, unchecked_log_folder
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.progress import progress_bar

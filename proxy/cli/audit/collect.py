@@ -8,8 +8,8 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from proxy.audit import segments
-from proxy.audit.collection import SET_ASIDE, Collection
+from proxy.audit.log import segments
+from proxy.audit.shipping.collection import SET_ASIDE, Collection
 from proxy.cli.audit.log_folder import warn_if_incomplete
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of

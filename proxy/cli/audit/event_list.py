@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 
 from adapters.json_text import JsonObject
-from proxy.audit import times, wording
+from proxy.audit import times
+from proxy.audit.query import wording
 from proxy.cli_support.tables import as_text, print_table
 
 

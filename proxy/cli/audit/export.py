@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
-from proxy.audit import export as exporter
+from proxy.audit.query import export as exporter
 from proxy.cli.audit.log_folder import complete_log_folder, log_folder
 from proxy.cli.audit.log_query import matching
 from proxy.cli_support.errors import CommandError

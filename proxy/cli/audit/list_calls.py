@@ -5,7 +5,8 @@ from argparse import Namespace
 from itertools import islice
 
 from adapters.json_text import JsonObject
-from proxy.audit import times, wording
+from proxy.audit import times
+from proxy.audit.query import wording
 from proxy.cli.audit.event_list import print_events
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.audit.log_query import matching
@@ -39,7 +40,7 @@ def list_calls(arguments: Namespace) -> int:
 
 
 def _row(record: JsonObject) -> list[str]:
-    results = [wording.fate(record, each) for each in record.get("proposals", [])]
+    results = [wording.proposal_status(record, each) for each in record.get("proposals", [])]
     hidden = (
         [] if record.get("mode") == "observe" else [each["name"] for each in record.get("tools_hidden", [])]
     )

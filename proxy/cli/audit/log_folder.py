@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from proxy.audit import segments
-from proxy.audit.completeness import Completeness, in_words
+from proxy.audit.log import segments
+from proxy.audit.log.completeness import Completeness, describe_problems
 from proxy.cli_support.errors import CommandError
 
 log = logging.getLogger(__name__)
@@ -39,12 +39,12 @@ def complete_log_folder(arguments: Namespace) -> Iterator[Path]:
 
 def _require_none(problems: list[str]) -> None:
     if problems:
-        raise CommandError(f"{in_words(problems)} Pass --allow-incomplete to take what is left.")
+        raise CommandError(f"{describe_problems(problems)} Pass --allow-incomplete to take what is left.")
 
 
 def warn_if_incomplete(folder: Path) -> None:
     if problems := Completeness(folder).problems():
-        log.warning("%s", in_words(problems))
+        log.warning("%s", describe_problems(problems))
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 
 from adapters.json_text import JsonObject
-from proxy.audit import search, times
+from proxy.audit import times
+from proxy.audit.query import search
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import printable
 

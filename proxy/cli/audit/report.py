@@ -4,8 +4,8 @@ import json
 from argparse import Namespace
 
 from adapters.json_text import JsonObject
-from proxy.audit import report as reporter
 from proxy.audit import times
+from proxy.audit.query import report as reporter
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.audit.log_query import note_mask, query_of
 from proxy.cli_support.errors import CommandError

@@ -5,7 +5,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from adapters.json_text import JsonObject
-from proxy.audit import search, terms, times, trace, wording
+from proxy.audit import times
+from proxy.audit.log import terms
+from proxy.audit.query import search, trace, wording
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import print_json_array, print_table, printable
@@ -77,7 +79,7 @@ def _summary(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "arguments", wording.arguments(given.get("action", {}))
     yield "outcome", wording.timed_outcome(record)
     yield "why", record.get("message")
-    yield from (("would", wording.spared(each)) for each in record.get("observed", []))
+    yield from (("would", wording.observed_action(each)) for each in record.get("observed", []))
     decided = f", decided by {record['decided_by']}" if record.get("decided_by") else ""
     yield "approval", (record.get("approval_id") or record.get("runaway_approval_id", "")) + decided
     yield "alerts", ", ".join(record.get("alerts", []))

@@ -8,11 +8,12 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
-from proxy.audit import heads, times
-from proxy.audit import verify as verifier
-from proxy.audit.heads import Published
-from proxy.audit.keys import Keyring
-from proxy.audit.wording import plural
+from proxy.audit import times
+from proxy.audit.log import heads
+from proxy.audit.log import verify as verifier
+from proxy.audit.log.heads import PublishedHead
+from proxy.audit.log.keys import Keyring
+from proxy.audit.query.wording import plural
 from proxy.cli.audit.log_folder import unchecked_log_folder
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.progress import progress_bar
@@ -66,8 +67,8 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {plural(noun, count)}"
 
 
-def _named_heads(arguments: Namespace) -> list[Published]:
-    named: set[Published] = set()
+def _named_heads(arguments: Namespace) -> list[PublishedHead]:
+    named: set[PublishedHead] = set()
     for text in arguments.head:
         if not (found := set(heads.mentioned_in([text]))):
             raise CommandError("--head takes CHAIN:SEQ:HASH, as a sidecar logs it after `Audit head`")
@@ -84,7 +85,7 @@ def _named_heads(arguments: Namespace) -> list[Published]:
     return sorted(named)
 
 
-async def _stored_heads(source: Source, retention: float) -> list[Published]:
+async def _stored_heads(source: Source, retention: float) -> list[PublishedHead]:
     if (settings := loader.audit_redis(source)) is None:
         return []
     from proxy.audit.shipping.redis_stream import RedisAudit  # The driver is slow to import.

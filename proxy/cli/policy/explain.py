@@ -8,14 +8,15 @@ from typing import Any
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from proxy.audit import search, terms
+from proxy.audit.log import terms
+from proxy.audit.query import search
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.policy.reviewing import simulator_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import as_text, print_table, printable
 from proxy.simulation import explanation
-from proxy.simulation.explanation import Imagined
+from proxy.simulation.explanation import HypotheticalCall
 
 _STAGES = {
     "model": "The model",
@@ -48,7 +49,7 @@ def explain(arguments: Namespace) -> int:
 
 async def _explained(arguments: Namespace) -> JsonObject:
     try:
-        call = Imagined(
+        call = HypotheticalCall(
             agent=arguments.by_agent,
             user=arguments.user,
             tenant=arguments.tenant,
@@ -62,13 +63,13 @@ async def _explained(arguments: Namespace) -> JsonObject:
         )
     except Unreadable as error:
         raise CommandError(f"--arguments takes a JSON object: {error}") from None
-    if bool(arguments.request_id) == (call != Imagined()):
+    if bool(arguments.request_id) == (call != HypotheticalCall()):
         raise CommandError("give a request id, or describe a call with --agent, --user and --tool or --model")
     async with simulator_of(source_of(arguments)) as simulator:
         if arguments.request_id:
             return await explanation.of_record(simulator, _record(arguments))
         try:
-            return await explanation.of_imagined(simulator, call)
+            return await explanation.of_hypothetical(simulator, call)
         except Unreadable as error:
             raise CommandError(error) from None
 

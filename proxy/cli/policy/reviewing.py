@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from adapters.json_text import JsonObject
-from proxy.audit import search
+from proxy.audit.query import search
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.audit.log_query import period_of
 from proxy.cli_support.errors import CommandError

@@ -90,7 +90,7 @@ class ApprovalIngress(EnvelopeIngress):
             check_built_in(flow, tool, given)
         return query
 
-    async def answer(self, flow: Flow, request: Request) -> web.Response:
+    async def respond(self, flow: Flow, request: Request) -> web.Response:
         assert isinstance(request, _SessionQuery)
         return json_response(flow, error_formats.success(session_status(request.entry)))
 
@@ -138,7 +138,7 @@ class ResumeIngress(EnvelopeIngress):
             resumed.key = failed.key or call.key
         return await resolve_tool_call(flow, resumed)
 
-    async def answer(self, flow: Flow, request: Request) -> web.Response:
+    async def respond(self, flow: Flow, request: Request) -> web.Response:
         failed, catalog = await self._resumes.find(flow, _id_in_path(flow)), flow.plan.catalog
         shown = {
             "tool": failed.tool,

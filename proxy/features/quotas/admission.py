@@ -53,7 +53,7 @@ class Admission:
                 with attempt.queued():
                     await self._runaways.check_history(flow, attempt.request)
         charge = await self._ask_until_decided(flow, attempt)
-        if not charge.last_answer.is_admitted and limit_errors.may_fit_soon(charge.last_answer):
+        if not charge.last_asked.is_admitted and limit_errors.may_fit_soon(charge.last_asked):
             charge = await self._wait_for_budget(flow, attempt, charge)
         reservation = self._conclude(flow, attempt, charge)
         if reservation.delay > 0:
@@ -61,33 +61,35 @@ class Admission:
                 await self._pacer_of(reservation).wait_for_turn(reservation.delay)
 
     def _pacer_of(self, reservation: Reservation) -> Pacer:
-        pace = next(each for each in reservation.gates if each.measure == PACE)
+        pace = next(each for each in reservation.counters if each.measure == PACE)
         if pace.key not in self._pacers:
             self._pacers[pace.key] = Pacer(pace.per_second)
         return self._pacers[pace.key]
 
     def _conclude(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> Reservation:
         """Returns the admitted reservation, or raises the reason why there is none."""
-        state, reservation = flow.state[QuotaState], charge.last_answer
+        state, reservation = flow.state[QuotaState], charge.last_asked
         if reservation.is_admitted:
-            state.is_counted, state.counted_at = True, state.counted_at + reservation.gates
+            state.is_counted, state.counted_at = True, state.counted_at + reservation.counters
             return reservation
-        if isinstance(attempt, ModelAttempt) and (budget := limit_errors.budget_to_spare(reservation)):
-            if budget.used >= budget.gate.near:
-                self._rules.note_near(budget.gate)
-            state.cheaper_model = budget.gate.cheaper
+        if isinstance(attempt, ModelAttempt) and (
+            budget := limit_errors.budget_to_downgrade_for(reservation)
+        ):
+            if budget.used >= budget.counter.near:
+                self._rules.note_near(budget.counter)
+            state.cheaper_model = budget.counter.cheaper
             raise Reroute
-        raise limit_errors.refusal_of(reservation)
+        raise limit_errors.error_of(reservation)
 
     async def _ask_until_decided(self, flow: Flow, attempt: Attempt | None) -> Charge:
         """Asks the store, again each time that a person has let a runaway session go on."""
         while True:
             charge = self._new_charge(flow, attempt)
             await (self._ask_observed if flow.caller.is_observed else self._ask)(flow, attempt, charge)
-            if charge.last_answer.is_admitted:
+            if charge.last_asked.is_admitted:
                 return charge
             self._release(flow, charge)
-            if not charge.last_answer.is_runaway:
+            if not charge.last_asked.is_runaway:
                 return charge
             with attempt.queued() if attempt else nullcontext():
                 await self._runaways.check_session(flow)
@@ -102,10 +104,10 @@ class Admission:
 
         The prompt's size is estimated only if a budget cannot cover its bound, since that reads all of it.
         """
-        reservation = charge.last_answer
+        reservation = charge.last_asked
         await self._store.admit(reservation)
         is_short = reservation.blocked_by and any(
-            each.gate.measure == MONEY for each in reservation.blocked_by
+            each.counter.measure == MONEY for each in reservation.blocked_by
         )
         if is_short and isinstance(attempt, ModelAttempt) and flow.state[QuotaState].least_input is None:
             spending.need_least(flow.state[QuotaState], attempt, charge, reservation)
@@ -117,14 +119,18 @@ class Admission:
 
         What would be refused takes nothing, so the limits read as if enforced.
         """
-        reservation = charge.last_answer
+        reservation = charge.last_asked
         try:
             await self._ask(flow, attempt, charge)
             budget = (
-                None if limit_errors.may_fit_soon(reservation) else limit_errors.budget_to_spare(reservation)
+                None
+                if limit_errors.may_fit_soon(reservation)
+                else limit_errors.budget_to_downgrade_for(reservation)
             )
             if budget is not None:
-                message = f"{budget.gate.label} is nearly spent, so '{budget.gate.cheaper}' would serve."
+                message = (
+                    f"{budget.counter.label} is nearly spent, so '{budget.counter.cheaper}' would serve."
+                )
                 observe.note(
                     flow,
                     DryRunViolation(
@@ -133,31 +139,31 @@ class Admission:
                 )
                 reservation.may_downgrade, reservation.blocked_by = False, ()
                 await self._store.admit(reservation)
-            if all(each.gate.measure == PACE for each in reservation.blocked_by):
+            if all(each.counter.measure == PACE for each in reservation.blocked_by):
                 return
-            refusal = None if limit_errors.may_fit_soon(reservation) else limit_errors.refusal_of(reservation)
+            refusal = None if limit_errors.may_fit_soon(reservation) else limit_errors.error_of(reservation)
         except ProxyError as error:
             refusal = error
             self._store.settle(reservation)
         if refusal:
             observe.refuse(flow, refusal)
-        charge.quota = replace(charge.quota, spending=charge.quota.wallet.budgets)
+        charge.quota = replace(charge.quota, spending=charge.quota.scope.budgets)
         # A pace still applies, since it protects the upstream.
-        paces = tuple(each for each in reservation.gates if each.measure == PACE)
-        charge.reservation = charge.last_answer = Reservation(paces, holder=flow.task)
-        await self._store.admit(charge.last_answer)
+        paces = tuple(each for each in reservation.counters if each.measure == PACE)
+        charge.reservation = charge.last_asked = Reservation(paces, holder=flow.task)
+        await self._store.admit(charge.last_asked)
 
     async def _wait_for_budget(self, flow: Flow, attempt: Attempt, charge: Charge) -> Charge:
         """Waits for requests in flight to release the budget that they hold, and returns the last charge."""
-        name = flow.caller.agent, *(each.gate.key for each in charge.last_answer.blocked_by)
+        name = flow.caller.agent, *(each.counter.key for each in charge.last_asked.blocked_by)
         with attempt.queued(), flow.waiting():
             async with self._store.queues.turn(name) as turn:
                 while True:
                     charge = await self._ask_until_decided(flow, attempt)
-                    if charge.last_answer.is_admitted:
+                    if charge.last_asked.is_admitted:
                         turn.note_admitted()
                     is_waiting = (
-                        limit_errors.may_fit_soon(charge.last_answer) and not flow.plan.host.draining.is_set()
+                        limit_errors.may_fit_soon(charge.last_asked) and not flow.plan.host.draining.is_set()
                     )
                     if not (is_waiting and await turn.wait_for_release()):
                         return charge
@@ -171,7 +177,7 @@ class Admission:
         reservation = None
         if isinstance(attempt, ModelAttempt):
             reservation = spending.reservation_of(flow, attempt, charge, counters, self._prices, now)
-        charge.reservation = charge.last_answer = reservation = reservation or Reservation(counters)
+        charge.reservation = charge.last_asked = reservation = reservation or Reservation(counters)
         reservation.holder = flow.task
         if flow.caller.context.session and not is_counted(flow):
             reservation.step = self._runaways.step_of(flow)

@@ -72,7 +72,7 @@ class Billing:
         )
         line: Line = (
             charge.day,
-            quota.wallet.payer,
+            quota.scope.payer,
             self._label(attempt.candidate.name),
             self._label(flow.caller.context.task),
         )

@@ -141,7 +141,7 @@ def advice(config: Config) -> Iterator[Problem]:
 
     listed = price_source.load() if config.spend.list_prices else PriceList()
     for name, model in config.models.items():
-        if not model.price and not listed.tariff(
+        if not model.price and not listed.price_of(
             config.upstreams[model.upstream].url, model.id or name, time.time()
         ):
             yield Problem(

@@ -96,7 +96,7 @@ class Counters:
         Returns those that block it.
         """
         blocking, takes, held_at, needs = [], [], self._held, reservation.needs
-        for counter in reservation.gates:
+        for counter in reservation.counters:
             measure, held = counter.measure, held_at.get(counter.key, 0)
             used: float = 0
             table = None
@@ -132,9 +132,9 @@ class Counters:
                     reservation.delay = (used + 1 - counter.capacity) / counter.per_second
         return blocking
 
-    def release(self, reservation: Reservation, gates: Sequence[QuotaCounter]) -> None:
+    def release(self, reservation: Reservation, counters: Sequence[QuotaCounter]) -> None:
         """Gives back what a reservation holds of these counters."""
-        for counter in gates:
+        for counter in counters:
             if reservation.margin and (loose := self._loose.get(counter.key)):
                 loose.discard(reservation)
                 if not loose:
@@ -145,9 +145,9 @@ class Counters:
             ):
                 self._held[counter.key] = left
 
-    def charge(self, gates: Sequence[QuotaCounter], tokens: int, now: float) -> None:
+    def charge(self, counters: Sequence[QuotaCounter], tokens: int, now: float) -> None:
         """Takes the tokens that a call has used from the token buckets among these counters."""
-        for counter in gates:
+        for counter in counters:
             if counter.measure == TOKENS:
                 table = self._table_of(counter)
                 table.set_used(counter, table.used(counter, now) + tokens, now)

@@ -26,7 +26,7 @@ async def with_cheaper_first(
     if not spending.may_downgrade(request, routing):
         return routing
     state, usual = flow.state[QuotaState], routing.candidates[0]
-    budgets = rules.wallet(rules.calendar.day(now), who_of(flow.caller)).budgets
+    budgets = rules.scope(rules.calendar.day(now), who_of(flow.caller)).budgets
     name = state.cheaper_model or next((each.cheaper for each in budgets if each.key in rules.near), None)
     state.cheaper_model = name
     if name is None or name == usual.name:

@@ -16,12 +16,12 @@ _UNTIL_A_CALL_ENDS = 1.0
 """The seconds to wait for a call in flight. It is a guess, since nobody knows when that call will end."""
 
 
-def budget_to_spare(reservation: Reservation) -> Reading | None:
+def budget_to_downgrade_for(reservation: Reservation) -> Reading | None:
     """Returns the budget for whose sake the call should move to a cheaper model, or None."""
-    budgets = [each for each in reservation.blocked_by if each.gate.measure == MONEY]
-    if not reservation.may_downgrade or any(each.used >= each.gate.capacity for each in budgets):
+    budgets = [each for each in reservation.blocked_by if each.counter.measure == MONEY]
+    if not reservation.may_downgrade or any(each.used >= each.counter.capacity for each in budgets):
         return None
-    return next((each for each in budgets if each.gate.cheaper), None)
+    return next((each for each in budgets if each.counter.cheaper), None)
 
 
 def may_fit_soon(reservation: Reservation) -> bool:
@@ -34,13 +34,13 @@ def may_fit_soon(reservation: Reservation) -> bool:
     )
 
 
-def refusal_of(reservation: Reservation) -> ProxyError:
+def error_of(reservation: Reservation) -> ProxyError:
     """Returns the error of the counter that blocks longest, so that a caller who waits meets none of the
     others.
     """
     errors = [_error_for(reservation, each) for each in reservation.blocked_by]
     worst = max(errors, key=lambda each: (not each.retryable, each.retry_after or 0))
-    worst.is_about_the_target = all(each.gate.is_about_the_target for each in reservation.blocked_by)
+    worst.is_about_the_target = all(each.counter.is_about_the_target for each in reservation.blocked_by)
     return worst
 
 

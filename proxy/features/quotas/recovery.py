@@ -11,9 +11,10 @@ from adapters import json_text
 from adapters.formats.contract import Usage
 from adapters.json_text import JsonObject
 from proxy import money
-from proxy.audit import reader, times
-from proxy.audit.log import AuditLog
-from proxy.audit.selection import Selection
+from proxy.audit import times
+from proxy.audit.log import reader
+from proxy.audit.log.appender import AuditLog
+from proxy.audit.log.selection import Selection
 from proxy.error_log import ErrorLog
 from proxy.errors import ProxyError
 from proxy.features.quotas.store import bills
@@ -67,7 +68,7 @@ async def _record_calls(audit: AuditLog, journal: AbandonedJournal) -> bool:
 
 def _recorded(folder: Path, request_ids: Collection[str], since: float) -> set[str]:
     wanted = Selection([{("id", each) for each in request_ids}], times.of_epoch(since))
-    found = reader.Reading(folder).in_any_order(wanted)
+    found = reader.LogReader(folder).in_any_order(wanted)
     return {each["request_id"] for each in found if each["event"] == "call"}
 
 

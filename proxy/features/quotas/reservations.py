@@ -44,7 +44,7 @@ class QuotaCounter:
 class Reading(NamedTuple):
     """The state of a counter that did not let a call pass."""
 
-    gate: QuotaCounter
+    counter: QuotaCounter
     used: float
     held: int
     is_held_loosely: bool = False
@@ -90,7 +90,7 @@ class Reservation:
     It passes all or none, and holds a lease until it is settled.
     """
 
-    gates: tuple[QuotaCounter, ...]
+    counters: tuple[QuotaCounter, ...]
     needs: Amounts = ONE_CALL
     """The amounts that must be free for the call to pass."""
     holds: Amounts = ONE_CALL
@@ -171,7 +171,7 @@ class Bill:
 
     line: Line
     totals: Totals
-    gates: Sequence[QuotaCounter]
+    counters: Sequence[QuotaCounter]
     """The counters of tokens and of money that the bill is charged to."""
     limited_tokens: int | None = None
     """The tokens that count against limits, if they differ from the totals."""

@@ -35,7 +35,7 @@ _WHAT = ("model", "tool", "upstream", "access", "session")
 
 
 @dataclass(frozen=True, slots=True)
-class Wallet:
+class BillingScope:
     """A caller's accounts, and the budgets that apply to the caller on one day."""
 
     payer: Payer
@@ -51,7 +51,7 @@ class Quota:
     """The counters of paces and of concurrent calls."""
     spending: tuple[QuotaCounter, ...]
     """The counters of tokens and of money."""
-    wallet: Wallet
+    scope: BillingScope
 
 
 class _Rule(NamedTuple):
@@ -64,7 +64,7 @@ class _Rule(NamedTuple):
 
 
 class Quotas:
-    """The limits and budgets of one configuration. `quota`, `wallet` and `label` cache their results."""
+    """The limits and budgets of one configuration. `quota`, `scope` and `label` cache their results."""
 
     def __init__(self, config: Config, scrub: Callable[[str], str]) -> None:
         self._config = config
@@ -76,7 +76,7 @@ class Quotas:
             for each in config.limits
         )
         self.quota = lru_cache(_CACHED)(self._quota)
-        self.wallet = lru_cache(_CACHED)(self._wallet)
+        self.scope = lru_cache(_CACHED)(self._scope)
         self.label = lru_cache(_CACHED)(self._label)
         self.near: MutableMapping[str, None] = {}
         """The keys of the budgets that were seen at their threshold, so that the store is not asked twice."""
@@ -90,7 +90,7 @@ class Quotas:
     def budgets_per(self, per: Sequence[Literal["agent"]], day: str, agent: str) -> list[QuotaCounter]:
         """Returns, for each period, the strictest budget that counts this agent's calls by `per`."""
         account = _digest([tuple(per), [agent] * len(per)])
-        counters = self.wallet(day, (agent, None, None, None)).budgets
+        counters = self.scope(day, (agent, None, None, None)).budgets
         return [counter for counter in counters if counter.key.endswith(account)]
 
     def _quota(self, day: str, who: Who, what: What) -> Quota:
@@ -109,12 +109,12 @@ class Quotas:
         ]
         if "upstream" in keys:
             counters += self._pace(str(keys["upstream"]))
-        wallet = self.wallet(day, who)
+        scope = self.scope(day, who)
         return Quota(
             tuple(counter for counter in counters if counter.measure == REQUESTS),
             tuple(counter for counter in counters if counter.measure in (PACE, CONCURRENT)),
-            tuple(counter for counter in counters if counter.measure == TOKENS) + wallet.budgets,
-            wallet,
+            tuple(counter for counter in counters if counter.measure == TOKENS) + scope.budgets,
+            scope,
         )
 
     def _pace(self, upstream: str) -> list[QuotaCounter]:
@@ -131,7 +131,7 @@ class Quotas:
             )
         ]
 
-    def _wallet(self, day: str, who: Who) -> Wallet:
+    def _scope(self, day: str, who: Who) -> BillingScope:
         keys, names = _keys(who), _names(who)
         accounts = {per: _digest([per, [keys[each] for each in per]]) for per in _ACCOUNTS}
         agent_name, tenant, _, user = who
@@ -148,7 +148,7 @@ class Quotas:
             for counter in _budget_counters(allowance, per, account, day):
                 counters.setdefault(counter.key, []).append(counter)
         payer = Payer(agent_name, self.label(tenant), self.label(user), tuple(accounts.values()))
-        return Wallet(payer, tuple(map(_strictest, counters.values())))
+        return BillingScope(payer, tuple(map(_strictest, counters.values())))
 
     def _label(self, text: str | None) -> str:
         """Returns a name masked as in the audit log, with a digest that keeps two equal masks apart."""

@@ -44,9 +44,9 @@ def reservation_of(
     if not quota.spending or request.format.purpose not in ("generate", "embed"):
         return None
     tokens_in, stated, cost, margin = charge.likely_input, charge.most_output, 0, 0
-    if quota.wallet.budgets and price is None:
+    if quota.scope.budgets and price is None:
         observe.refuse(flow, _unpriced(candidate))
-    elif quota.wallet.budgets and price:
+    elif quota.scope.budgets and price:
         for_1h = price.is_dearer_for_1h and request.format.may_cache_for_an_hour(request.source)
         most_input = _most_input(flow, attempt, charge, prices)
         cost = price.most(
@@ -69,7 +69,7 @@ def reservation_of(
 
 
 def price_of(prices: PriceCatalog, candidate: Candidate, now: float) -> ModelPrice | None:
-    return prices.tariff(candidate.name, candidate.upstream.name, candidate.id, now)
+    return prices.price_of(candidate.name, candidate.upstream.name, candidate.id, now)
 
 
 def may_downgrade(request: ModelRequest, routing: Routing) -> bool:

@@ -59,7 +59,7 @@ def _output(flow: Flow, attempt: ModelAttempt, charge: Charge, seen: int, bound:
         return seen
     if attempt.request.format.runs_in_background(attempt.document):
         # It goes on unwatched, and nothing else keeps it within a budget. A fetch gives back the rest.
-        return bound if charge.most_output or charge.quota.wallet.budgets else unseen
+        return bound if charge.most_output or charge.quota.scope.budgets else unseen
     if charge.price and stream and stream.is_cut:  # The model may have reasoned, or written on.
         return unseen
     if outcome == "ok" or charge.is_read_to_the_end:  # This server reports no usage.

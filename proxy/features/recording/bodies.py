@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.framing import sse
 from adapters.json_text import JsonObject
+from adapters.tools import tool_results
 from proxy.detection.scrubber import REDACTED
 
 Edit = Callable[[Any], Any]

@@ -100,7 +100,7 @@ class Cassette:
     def has(self, request: RequestKey) -> bool:
         return (self.case, request) in self._last
 
-    def answer_to(self, request: RequestKey, *, may_differ: bool = False) -> RecordedResponse:
+    def response_to(self, request: RequestKey, *, may_differ: bool = False) -> RecordedResponse:
         """Returns the response that was recorded for this request. Raises ProxyError if there is none.
 
         With `may_differ`, an unknown request gets the next unused response of the same model or tool.

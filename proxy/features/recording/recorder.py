@@ -8,9 +8,10 @@ from typing import Any, cast
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed, Unreadable
+from adapters.tools import tool_results
 from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
 from proxy.core.feature import Feature
@@ -45,7 +46,7 @@ class Recorder(Feature, Interceptor):
             )
         if is_listening(flow):
             return cast(Exchange, _ReplayedExchange(RecordedResponse(405, {}, "")))
-        found = self._cassette.answer_to(key, may_differ=_may_differ(flow))
+        found = self._cassette.response_to(key, may_differ=_may_differ(flow))
         if mcp := flow.route.mcp:
             returned = found.headers | ({_SESSION: os.urandom(16).hex()} if _SESSION in found.headers else {})
             body = bodies.edited(
@@ -59,7 +60,7 @@ class Recorder(Feature, Interceptor):
     async def invoke(self, flow: Flow, attempt: ToolAttempt, run: Callable[[], Awaitable[Result]]) -> Result:
         key = request_key(flow, attempt, self._cassette)
         if self._cassette.is_replaying:
-            found = self._cassette.answer_to(key, may_differ=_may_differ(flow))
+            found = self._cassette.response_to(key, may_differ=_may_differ(flow))
             attempt.progress.is_sent = True
             return Result(found.status, list(found.headers.items()), found.body.encode(errors="replace"))
         self._record(flow, attempt, key, result := await run())
@@ -69,7 +70,7 @@ class Recorder(Feature, Interceptor):
         key = RequestKey(server, "its tools", "")
         if self._cassette.is_replaying:
             try:
-                return list(json_text.parse(self._cassette.answer_to(key).body))
+                return list(json_text.parse(self._cassette.response_to(key).body))
             except ProxyError as error:
                 raise UpstreamError(error.message) from None
         self._record(flow, None, key, Result(200, [], json_text.dump(tools := await run())))

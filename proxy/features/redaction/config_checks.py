@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from adapters import shared_schemas
+from adapters.schemas import shared_schemas
 from proxy.config import spelling
 from proxy.config.document import Location, Problem
 from proxy.config.name_rules import NEEDED_ROLE, Rule, Rules, property_names

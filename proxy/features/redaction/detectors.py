@@ -9,7 +9,7 @@ from adapters import json_text
 from proxy.config.schema import Config
 from proxy.detection import injection, patterns
 from proxy.detection.kinds import Detector, Direction
-from proxy.detection.scanner import BUILT_IN, Allowed, Scanner
+from proxy.detection.scanner import BUILT_IN, Allowlist, Scanner
 from proxy.detection.scrubber import Scrubber
 from proxy.features.redaction.analyzer import Analyzer
 from proxy.features.redaction.config import Redaction, Screening
@@ -26,7 +26,7 @@ def scanner_of(redaction: Redaction) -> Scanner:
     """Returns the scanner for a section. Equal sections share one, as compiling their patterns is slow."""
     key = repr((redaction.kinds, redaction.allow))
     if key not in _scanners:
-        allowed = Allowed(redaction.allow.values, redaction.allow.patterns)
+        allowed = Allowlist(redaction.allow.values, redaction.allow.patterns)
         _scanners[key] = Scanner((*BUILT_IN, *_own_detectors(redaction)), allowed)
     return _scanners[key]
 

@@ -7,8 +7,8 @@ from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.request import Request
-from proxy.detection.editor import Editor, Treatments
-from proxy.detection.fields import FieldRule, Fields, NotedFields
+from proxy.detection.editor import ActionsByKind, Editor
+from proxy.detection.fields import FieldRule, Fields, ObservedFields
 from proxy.detection.kinds import Direction
 from proxy.detection.scanner import Scanner
 from proxy.detection.vault import Vault
@@ -56,7 +56,7 @@ class Editors(NamedTuple):
     attempt: Attempt
     detectors: Detectors
 
-    async def outgoing(self, direction: Direction, treatments: Treatments) -> Editor:
+    async def outgoing(self, direction: Direction, treatments: ActionsByKind) -> Editor:
         """Returns the editor for a prompt or for a tool's arguments, which may put in placeholders."""
         vault = await vault_of(self.flow, self.detectors) if "replace" in treatments.values() else None
         return Editor(self.detectors.scanner, treatments, direction, self.attempt.redactions, vault=vault)
@@ -64,4 +64,4 @@ class Editors(NamedTuple):
     def fields(self, rules: Iterable[FieldRule]) -> Fields:
         """Returns the editor that takes these fields out, or that only notes them for an observed agent."""
         withheld = self.flow.state[RedactionState].withheld_fields
-        return (NotedFields if self.flow.caller.is_observed else Fields)(rules, withheld)
+        return (ObservedFields if self.flow.caller.is_observed else Fields)(rules, withheld)

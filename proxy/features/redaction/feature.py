@@ -179,9 +179,9 @@ class RedactionFeature(Feature, Redactor):
 def _waived_values(flow: Flow) -> Iterator[JsonObject]:
     """Yields what would have been done to the values that observe mode only counted."""
     if flow.attempt:
-        said = flow.attempt.evaluation.original_decision.treatments
+        actions = flow.attempt.evaluation.original_decision.treatments
         for (direction, kind, done), count in flow.attempt.redactions.items():
-            if done == "record" and (would := said.get(direction, {}).get(kind, done)) != done:
+            if done == "record" and (would := actions.get(direction, {}).get(kind, done)) != done:
                 yield {"would": would, "direction": direction, "kind": kind, "count": count}
 
 

@@ -8,7 +8,7 @@ from adapters.formats.contract import TextFilter
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest
-from proxy.detection import answers
+from proxy.detection import responses
 from proxy.detection.editor import Editor
 from proxy.detection.scanner import Scanner
 from proxy.detection.values import edit_value, label_of
@@ -33,7 +33,7 @@ class ResponseMasker:
         return self._made
 
     def text_filter(self, path: tuple[str, ...] = ()) -> TextFilter:
-        edit = answers.stream(self._editor, _label_for(path))
+        edit = responses.stream(self._editor, _label_for(path))
         return self._listener.listening_to(edit) if self._listener and not path else edit
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
@@ -41,7 +41,7 @@ class ResponseMasker:
             self._listener.add(text)
         if not text or not (editor := self._editor).may_hold(text):
             return text
-        return answers.text(editor.uncounted() if is_repeat else editor, text)
+        return responses.text(editor.uncounted() if is_repeat else editor, text)
 
     def mask_data(self, value: Any, path: tuple[str, ...]) -> Any:
         """Masks any other member. A stream may repeat one in many events, and its values are counted once."""
@@ -56,10 +56,10 @@ class ResponseMasker:
             and len(self._counted) < _MAX_REMEMBERED
         ):
             self._counted.add(seen)
-        return answers.data(editor, value, label)
+        return responses.data(editor, value, label)
 
     def mask_output(self, given: Any) -> Any:
-        return self.mask(given) if isinstance(given, str) else answers.data(self._editor, given)
+        return self.mask(given) if isinstance(given, str) else responses.data(self._editor, given)
 
     def mask_own(self, value: Any) -> Any:
         return edit_value(value, self._editor)

@@ -6,16 +6,17 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from adapters import form_fields, http_arguments, json_text
+from adapters import json_text
 from adapters.errors import Malformed
-from adapters.http_requests import HttpRequest
 from adapters.json_text import JsonObject
 from adapters.mcp.messages import Message
+from adapters.tools import form_fields, http_arguments
+from adapters.tools.http_requests import HttpRequest
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.ports import ToolCallProposal
 from proxy.core.request import ToolRequest
-from proxy.detection.editor import Editor, Treatments
+from proxy.detection.editor import ActionsByKind, Editor
 from proxy.detection.values import edit_value
 from proxy.errors import ProxyError
 from proxy.features.redaction.editors import Editors
@@ -59,7 +60,7 @@ def _spelt_like(proposed: Any, given: JsonObject) -> Any:
     return json_text.dump(given).decode() if isinstance(proposed, str) else given
 
 
-async def _editor_for(editors: Editors, treatments: Treatments) -> Editor:
+async def _editor_for(editors: Editors, treatments: ActionsByKind) -> Editor:
     editor, values = await editors.outgoing("tool_arguments", treatments), editors.flow.facts.known_values
     editor.known = await run_in_thread(
         sum(map(len, values)), partial(known_value_detectors, values, treatments)

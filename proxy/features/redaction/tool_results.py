@@ -6,8 +6,8 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from adapters import tool_results
 from adapters.errors import Malformed, Unreadable
+from adapters.tools import tool_results
 from proxy.detection.values import edit_text, edit_value, label_of
 from proxy.features.redaction.editors import Editors, incoming_editor, masks_results
 from proxy.http.headers import forget_old_body

@@ -100,8 +100,8 @@ def _record_of(flow: Flow, evaluation: Evaluation, outcome: Outcome) -> JsonObje
 
 
 def _verdict(evaluation: Evaluation) -> JsonObject:
-    said = evaluation.original_decision
-    return {"allow": said.allow, "confirm": said.confirm, "reasons": said.reasons}
+    decision = evaluation.original_decision
+    return {"allow": decision.allow, "confirm": decision.confirm, "reasons": decision.reasons}
 
 
 FEATURE = ShadowFeature

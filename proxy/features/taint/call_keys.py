@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from adapters import json_schema, json_text
+from adapters import json_text
 from adapters.json_text import JsonObject
+from adapters.schemas import json_schema
 from proxy.core.keys import short_digest
 from proxy.features.taint import proposers
 from proxy.features.taint.proposers import ProposerScope

@@ -12,7 +12,7 @@ from adapters.errors import Malformed, Unreadable
 from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
-from adapters.tool_lists import Listed
+from adapters.tools.tool_lists import Listed
 from proxy.authorization.evaluate import evaluate
 from proxy.authorization.lists import usable_entries
 from proxy.core.flow import Flow

@@ -6,13 +6,14 @@ from functools import partial
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.connectors.contract import Result
-from adapters.content_coding import Decoder
 from adapters.errors import Malformed
 from adapters.framing import sse
+from adapters.framing.content_coding import Decoder
 from adapters.framing.json_lines import JsonLines
 from adapters.json_text import JsonObject
+from adapters.tools import tool_results
 from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.feature import ResultBody
@@ -104,7 +105,7 @@ class _Relay:
     async def _whole(self) -> web.Response:
         flow, outgoing, status = self._flow, self._outgoing, self._exchange.status
         body = await self._exchange.read_all(flow.plan.bounds.body)
-        if body and status < 300 and (self._message.may_be_answered or flow.inbound.method == "GET"):
+        if body and status < 300 and (self._message.may_get_response or flow.inbound.method == "GET"):
             if (edited := await self._guarded(flow.decoded(body, outgoing))) is not None:
                 body = edited
                 forget_old_body(outgoing)

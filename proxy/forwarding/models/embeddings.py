@@ -8,8 +8,8 @@ import time
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters.content_coding import Decoder
 from adapters.errors import TooLarge
+from adapters.framing.content_coding import Decoder
 from proxy.core.attempt import ModelAttempt
 from proxy.core.flow import Flow
 from proxy.forwarding.models.provider_errors import edited_error

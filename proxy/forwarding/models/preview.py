@@ -30,8 +30,8 @@ class TextCollector:
 
     async def preview(self, flow: Flow) -> None:
         scan = ScanResult(Scanner(()), keeps_texts=True)
-        said = ["".join(pieces) for pieces in self._texts] + self._data
-        await run_in_thread(len(json_text.dump(said)), lambda: scan.read(said))
+        texts = ["".join(pieces) for pieces in self._texts] + self._data
+        await run_in_thread(len(json_text.dump(texts)), lambda: scan.read(texts))
         await flow.plan.redactor.preview(flow, scan.texts or ())
 
     def text_filter(self, path: tuple[str, ...] = ()) -> "_Pieces":

@@ -12,11 +12,11 @@ from functools import partial
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters.content_coding import Decoder
 from adapters.errors import Malformed, TooLarge
 from adapters.formats.contract import View
 from adapters.formats.stream_editor import StreamEditor
 from adapters.framing import sse
+from adapters.framing.content_coding import Decoder
 from adapters.translation.neutral import ResponseReader
 from proxy.core.attempt import ModelAttempt, StreamPosition
 from proxy.core.flow import Flow

@@ -10,12 +10,13 @@ from urllib.parse import quote
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from adapters import error_formats, tool_results
+from adapters import error_formats
 from adapters.connectors.contract import Result
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.mcp import content
-from adapters.tool_results import ParsedResult
+from adapters.tools import tool_results
+from adapters.tools.tool_results import ParsedResult
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.outcome import is_lost_by_a_gateway

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from adapters import http_requests
 from adapters.errors import Malformed
-from adapters.http_requests import HttpRequest, Layout
 from adapters.json_text import JsonObject
+from adapters.tools import http_requests
+from adapters.tools.http_requests import HttpRequest, Layout
 from proxy.core.flow import Flow
 from proxy.core.ingress import ToolIngress
 from proxy.core.request import ToolRequest

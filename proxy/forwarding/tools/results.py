@@ -5,11 +5,12 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict
 
-from adapters import json_text, tool_results
+from adapters import json_text
 from adapters.connectors.contract import MAY_HAVE_RUN, Result
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
-from adapters.tool_results import ParsedResult
+from adapters.tools import tool_results
+from adapters.tools.tool_results import ParsedResult
 from proxy.core import observe
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.feature import ResultBody, ResultContent

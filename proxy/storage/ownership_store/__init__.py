@@ -26,7 +26,7 @@ class Ownership(NamedTuple):
     """The owner as identified in a request that has no body to name its user in."""
     upstream: str
     model: str
-    owed: Sequence[JsonObject] = ()
+    pending_items: Sequence[JsonObject] = ()
     """The items that the provider's stored conversation lacks, which the next request must add."""
     agent: str = ""
     """The agent whose bound on ids this one counts against."""
@@ -40,7 +40,9 @@ class OwnershipStore(Store, ABC):
         """Returns the ownership of each id that has one, and counts that as a use by `agent`."""
 
     @abstractmethod
-    async def keep(self, stored_id: str, ownership: Ownership, owed: list[JsonObject] | None = None) -> None:
+    async def keep(
+        self, stored_id: str, ownership: Ownership, pending_items: list[JsonObject] | None = None
+    ) -> None:
         """Stores an id's ownership.
 
         The first owner stays, and so do the pending items unless they are given.

@@ -35,8 +35,10 @@ class RedisOwnershipStore(OwnershipStore):
             if row[0] is not None
         }
 
-    async def keep(self, stored_id: str, ownership: Ownership, owed: list[JsonObject] | None = None) -> None:
-        given = [] if owed is None else [json.dumps(owed)]
+    async def keep(
+        self, stored_id: str, ownership: Ownership, pending_items: list[JsonObject] | None = None
+    ) -> None:
+        given = [] if pending_items is None else [json.dumps(pending_items)]
         await self._deliver(
             stored_id, "keep", *bounds(), ownership.agent, *ownership[:4], *given, agent=ownership.agent
         )

@@ -43,7 +43,9 @@ class SqliteOwnershipStore(SqliteStore, OwnershipStore):
         found = {row[0]: Ownership._make([*row[1:5], json.loads(row[5]), row[6]]) for row in rows}
         return {each: found[plain(each)] for each in ids if plain(each) in found}
 
-    async def keep(self, stored_id: str, ownership: Ownership, owed: list[JsonObject] | None = None) -> None:
+    async def keep(
+        self, stored_id: str, ownership: Ownership, pending_items: list[JsonObject] | None = None
+    ) -> None:
         await self.database.write_in_thread(
             "INSERT INTO owners (id, owner, reader, upstream, model, owed, used_at, agent)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
@@ -51,10 +53,10 @@ class SqliteOwnershipStore(SqliteStore, OwnershipStore):
             " WHERE owner IN (excluded.owner, ?)",
             plain(stored_id),
             *ownership[:4],
-            json.dumps(owed or []),
+            json.dumps(pending_items or []),
             time.time(),
             ownership.agent,
-            owed is not None,
+            pending_items is not None,
             UNCLAIMED,
         )
 

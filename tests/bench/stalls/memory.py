@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from tests.bench.rig import CHAT, KEY, PROSE, chat_request, meets
-from tests.support.answers import Reply, chat_answer, chat_chunk
 from tests.support.fragments import in_fragments
+from tests.support.model_responses import Reply, chat_body, chat_chunk
 from tests.support.upstream import Upstream
 
 MIB = 1024**2
@@ -88,7 +88,7 @@ def _refused_bodies():
     yield "JSON in a form's field", Case("/crm/save", b"count=%5B" + b"1%2C" * (BODY_BYTES // 4), form)
     message = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"find","arguments":{"a":%b}}}'
     yield "An MCP request", Case("/docs", message % strings)
-    yield "A response", Case(CHAT, request, response=_with_member(chat_answer(Reply(["Hi"])), strings))
+    yield "A response", Case(CHAT, request, response=_with_member(chat_body(Reply(["Hi"])), strings))
     yield "A tool's result", Case(TOOL, b"{}", response=strings)
     event = b'event: ping\ndata: {"type":"ping","extra":%b}\n\n' % strings
     yield "An event", Case(MESSAGES, chat_request(stream=True), response=event, response_headers=_EVENTS)
@@ -131,7 +131,7 @@ def many_values(rig, options):
     _measure(
         rig,
         "For comparison, source code that passes",
-        Case(CHAT, code, response=chat_answer(Reply(["Hi"])), sign=b"Hi"),
+        Case(CHAT, code, response=chat_body(Reply(["Hi"])), sign=b"Hi"),
     )
     return [], meets({"MiB to refuse a body": (max(peaks), 250), "seconds to refuse it": (max(times), 0.5)})
 
@@ -150,7 +150,7 @@ def _extra_memory(rig, path, request, wire_format, streams):
         _post(server, path, request)
         events, all_here = in_fragments(wire_format, _reply(STREAMS // streams)), threading.Barrier(streams)
 
-        @upstream.answers
+        @upstream.responds
         def respond(exchange):
             exchange.begin_stream()
             exchange.write(*events[:-10])

@@ -17,7 +17,7 @@ from proxy.detection.scan_result import ScanResult
 from proxy.detection.scanner import Scanner
 from tests.bench.rig import CHAT, KEY, Server, chat_request, meets
 from tests.corpus import numeric
-from tests.support.answers import Reply, chat_answer, chat_events
+from tests.support.model_responses import Reply, chat_body, chat_events
 from tests.support.programs import free_port
 
 MEGABYTE = 1_000_000
@@ -112,8 +112,8 @@ async def _provider(port, text):
     """Serves a model that gives `text` when it is asked for numbers. A stream has it in one event."""
     reply = Reply([text])
     brief, whole, events = (
-        chat_answer(Reply(["Hello."])),
-        chat_answer(reply),
+        chat_body(Reply(["Hello."])),
+        chat_body(reply),
         b"".join(chat_events(reply, with_usage=True)),
     )
 

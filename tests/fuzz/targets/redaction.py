@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 from adapters.errors import TooLarge
-from proxy.detection import answers
+from proxy.detection import responses
 from proxy.detection.kinds import KINDS
 from proxy.detection.scrubber import Scrubber
 from proxy.detection.values import edit_text, is_json
@@ -45,8 +45,8 @@ def check(data):
     assert streamed(in_stream.stream(), in_pieces(text, data)) == masked
     assert in_stream.tally == editor.tally
 
-    as_json = answers.text(editor, text)
-    assert streamed(answers.stream(editor), in_pieces(text, data)) == as_json
+    as_json = responses.text(editor, text)
+    assert streamed(responses.stream(editor), in_pieces(text, data)) == as_json
     if is_json(text):
         json.loads(as_json.removeprefix("\ufeff"))
         with suppress(TooLarge):

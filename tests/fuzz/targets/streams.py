@@ -12,7 +12,7 @@ from adapters.errors import Unreadable
 from adapters.framing import sse
 from tests.fuzz import clients
 from tests.fuzz.pieces import in_pieces
-from tests.support.answers import Reply, chat_events, gemini_events, messages_events, responses_events
+from tests.support.model_responses import Reply, chat_events, gemini_events, messages_events, responses_events
 from tests.support.streams import Editing
 
 

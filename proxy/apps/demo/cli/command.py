@@ -13,7 +13,7 @@ from proxy.apps.demo import mock_servers, returns
 from proxy.apps.demo.adoption import TRAFFIC
 from proxy.apps.demo.play import play
 from proxy.apps.demo.scenes import SCENES
-from proxy.audit.verify import verify
+from proxy.audit.log.verify import verify
 from proxy.cli_support.errors import CommandError
 from proxy.config import loader
 from proxy.config.loader import Source

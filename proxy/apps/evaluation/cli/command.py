@@ -96,7 +96,7 @@ async def _try_all(arguments: Namespace, cases: list[Case], outcomes: list[JsonO
     for case in cases:  # Each case has its own sidecar, so none depends on an earlier one.
         with tempfile.TemporaryDirectory(prefix="sidegate-eval-") as folder:
             source = source_of(arguments)
-            amend = trials.apart(Path(folder), is_replaying=source.needs_no_secrets)
+            amend = trials.isolated(Path(folder), is_replaying=source.needs_no_secrets)
             source = replace(source, agent=case.agent, amend=amend)
             async with Sidecar(source, shares_stdout=True, cassette=cassette) as sidecar:
                 outcomes.append(await _try_one(sidecar, source, case, command))
@@ -111,7 +111,7 @@ async def _try_one(sidecar: Sidecar, source: Source, case: Case, command: list[s
         sidecar.cassette.case, sidecar.cassette.changed = case.name, 0
     try:
         environment = environment_for(sidecar, source) if command else {}
-        trial = await trials.try_out(sidecar, case, command and command_for(sidecar, command), environment)
+        trial = await trials.run_case(sidecar, case, command and command_for(sidecar, command), environment)
     except OSError as error:
         raise CommandError(f"cannot run {command[0]}: {error.strerror}") from None
     trial.changed_requests = sidecar.cassette.changed if sidecar.cassette else 0

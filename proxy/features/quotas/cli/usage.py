@@ -10,7 +10,7 @@ from dataclasses import asdict
 from datetime import date, timedelta
 
 from proxy import money
-from proxy.audit.export import without_formulas
+from proxy.audit.query.export import without_formulas
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import print_table

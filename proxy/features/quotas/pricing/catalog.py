@@ -49,9 +49,9 @@ class PriceCatalog:
             self._listed, self.is_loaded = await asyncio.shield(self._shared.loading()), True
             self._published_output.cache_clear()
 
-    def tariff(self, name: str, upstream: str, model_id: str, now: float) -> ModelPrice | None:
+    def price_of(self, name: str, upstream: str, model_id: str, now: float) -> ModelPrice | None:
         """Returns a model's price at this time, or None if it has none."""
-        return self._configured.get(name) or self._listed.tariff(self._urls[upstream], model_id, now)
+        return self._configured.get(name) or self._listed.price_of(self._urls[upstream], model_id, now)
 
     def input_bound(self, upstream: str, model_id: str) -> int:
         """Returns the most tokens that the model reads at once."""

@@ -34,7 +34,7 @@ class PriceList:
         self._in_minute = lru_cache(1024)(self._look_up)
         self._listed = lru_cache(1024)(self._find)
 
-    def tariff(self, url: str, model: str, now: float) -> ModelPrice | None:
+    def price_of(self, url: str, model: str, now: float) -> ModelPrice | None:
         """Returns a model's price at this time. Prices change on set dates, and some with the time of day."""
         return self._in_minute(url, model, int(now // 60))
 

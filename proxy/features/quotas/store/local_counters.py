@@ -41,19 +41,19 @@ class LocalCounters:
     def settle(self, reservation: Reservation | None, bill: Bill | None, delta: SessionDelta | None) -> None:
         if reservation in self.leases:
             self.leases.remove(reservation)
-            self.counters.release(reservation, reservation.gates)
-        if bill and bill.gates:
-            self.counters.charge(bill.gates, bill.tokens, time.monotonic())
+            self.counters.release(reservation, reservation.counters)
+        if bill and bill.counters:
+            self.counters.charge(bill.counters, bill.tokens, time.monotonic())
         if delta:
             self.sessions.note(delta, time.monotonic())
 
     def release_slots(self, reservation: Reservation) -> None:
         if reservation in self.leases:
             self.counters.release(
-                reservation, [counter for counter in reservation.gates if counter.measure == CONCURRENT]
+                reservation, [counter for counter in reservation.counters if counter.measure == CONCURRENT]
             )
-            reservation.gates = tuple(
-                counter for counter in reservation.gates if counter.measure != CONCURRENT
+            reservation.counters = tuple(
+                counter for counter in reservation.counters if counter.measure != CONCURRENT
             )
 
     def maintain(self) -> None:

@@ -36,7 +36,7 @@ def for_admission(reservation: Reservation, name: str, lease_ms: int, keys: Keys
         "id": name,
         "lease": lease_ms,
         "may_downgrade": reservation.may_downgrade,
-        "counters": [_for_counter(reservation, counter, keys) for counter in reservation.gates],
+        "counters": [_for_counter(reservation, counter, keys) for counter in reservation.counters],
     }
     if step := reservation.step:
         given["session"] = for_session(step.session, keys) | {
@@ -93,7 +93,7 @@ def for_bill(bill: Bill, keys: Keys) -> JsonObject:
     day, payer, _, _ = line = bill.line
     buckets = [
         {"measure": TOKENS, "key": keys.position(f"gate:{counter.key}"), "per_second": counter.per_second}
-        for counter in bill.gates
+        for counter in bill.counters
         if counter.measure == TOKENS
     ]
     return {

@@ -62,7 +62,7 @@ class KnownSpend:
         )
         for period, amounts in zip((day, month_of(day)), spent, strict=False):
             self.note(f"spent:{period}", zip(payer.accounts, amounts.split(), strict=True))
-        for counter in bill.gates:
+        for counter in bill.counters:
             if counter.measure == MONEY:
                 self.note_budget(f"spent:{counter.table}", counter.key.rpartition(":")[2], now)
 

@@ -79,7 +79,7 @@ class RedisQuotaStore(QuotaStore):
         return len(self._receipts) + len(self._local.leases)
 
     async def admit(self, reservation: Reservation) -> None:
-        if not reservation.gates and not reservation.step:
+        if not reservation.counters and not reservation.step:
             reservation.is_admitted = True
             return
         try:
@@ -103,27 +103,27 @@ class RedisQuotaStore(QuotaStore):
         given = arguments.for_admission(reservation, name, self._lease_ms, keys)
         command = Command(SCRIPT, ("admit", orjson.dumps(given)), keys=keys)
         reply = self._connection.spawn(self._connection.send(command))
-        held = [counter for counter in reservation.gates if counter.measure >= CONCURRENT]
+        held = [counter for counter in reservation.counters if counter.measure >= CONCURRENT]
         if held:
             leases = [(counter.key, f"{name}:{reservation.holds[counter.measure]}") for counter in held]
             self._receipts[reservation] = _Receipt(leases, reply, time.monotonic())
         verdict, details, spent = await asyncio.shield(reply)
         if spent:
             self._known.note_spent(
-                [counter for counter in reservation.gates if counter.measure == MONEY], spent
+                [counter for counter in reservation.counters if counter.measure == MONEY], spent
             )
         if verdict == b"admitted":
             reservation.is_admitted, reservation.delay = True, float(details)
             return
         self._receipts.pop(reservation, None)
         reservation.is_runaway = verdict == b"runaway"
-        reservation.blocked_by = [_reading(reservation.gates, *each) for each in details]
+        reservation.blocked_by = [_reading(reservation.counters, *each) for each in details]
 
     def _admit_alone(self, reservation: Reservation) -> None:
         """Admits a reservation from this sidecar's memory, unless `state.outage` says to refuse."""
         outage = self._storage.config.state.outage
-        budgets = sum(counter.measure == MONEY for counter in reservation.gates)
-        has_limits = reservation.step is not None or len(reservation.gates) > budgets
+        budgets = sum(counter.measure == MONEY for counter in reservation.counters)
+        has_limits = reservation.step is not None or len(reservation.counters) > budgets
         if (budgets and outage.budgets == "refuse") or (has_limits and outage.limits == "refuse"):
             raise unavailable()
         self._local.admit(reservation, lambda _: 0)
@@ -133,7 +133,7 @@ class RedisQuotaStore(QuotaStore):
         return receipt.leases if receipt else ()
 
     def release_slots(self, reservation: Reservation) -> None:
-        slots = {counter.key for counter in reservation.gates if counter.measure == CONCURRENT}
+        slots = {counter.key for counter in reservation.counters if counter.measure == CONCURRENT}
         self._local.release_slots(reservation)
         if slots and (receipt := self._receipts.get(reservation)):
             freed = replace(receipt, leases=[each for each in receipt.leases if each[0] in slots])
@@ -258,9 +258,9 @@ class RedisQuotaStore(QuotaStore):
 
 
 def _reading(
-    gates: Sequence[QuotaCounter], position: int, used: bytes, held: bytes, margin: bytes
+    counters: Sequence[QuotaCounter], position: int, used: bytes, held: bytes, margin: bytes
 ) -> Reading:
-    counter = gates[position]
+    counter = counters[position]
     return Reading(
         counter, int(used) if counter.measure == MONEY else float(used), int(held), int(margin) > 0
     )

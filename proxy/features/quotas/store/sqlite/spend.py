@@ -64,7 +64,7 @@ class Spend:
 
     def add(self, bill: Bill) -> int:
         """Counts a bill, and returns the number under which the journal is to hold it."""
-        for counter in bill.gates:
+        for counter in bill.counters:
             if counter.measure == MONEY:
                 self._unstored[counter.key] = self._unstored.get(counter.key, 0) + bill.totals.cost
         self._pending.add(bill.line, bill.totals)

@@ -44,7 +44,7 @@ class SqliteQuotaStore(QuotaStore):
 
     async def admit(self, reservation: Reservation) -> None:
         spend = self._spend
-        if budgets := [counter.key for counter in reservation.gates if counter.measure == MONEY]:
+        if budgets := [counter.key for counter in reservation.counters if counter.measure == MONEY]:
             try:
                 if failure := spend.failure:
                     raise ProxyError(failure.code, failure.message)

@@ -1,0 +1,74 @@
+"""Extracts the decisions from a call's record, each in a form that a policy can evaluate again."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from adapters.json_text import JsonObject
+
+Outcome = Literal["allowed", "held", "refused"]
+InputPath = tuple[str, ...]
+
+ARGUMENTS: InputPath = ("action", "arguments")
+OTHER_ARGUMENTS = "(other)"
+"""The key in `argument_types` that stands for the arguments whose names are not recorded."""
+_MASKED = re.compile(r"\*\*|\*[.:@]\*|\[redacted\]")
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedDecision:
+    """One action that policy was asked about, with the record that it comes from."""
+
+    record: JsonObject
+    action: JsonObject
+    """The action as it was recorded. For an offered tool, only the name is recorded."""
+    recorded: JsonObject
+    """The decision at the time: `allow`, `reasons` and perhaps `confirm`."""
+    stage: str
+    """`offer`, `propose` or `execute` for a tool, and otherwise `model` or `request`."""
+
+    @property
+    def subject(self) -> JsonObject:
+        """The recorded policy input, which has the user, the agent and the context."""
+        subject: JsonObject = self.record["policy"]["input"]
+        return subject
+
+    @property
+    def outcome(self) -> Outcome:
+        is_held = self.recorded.get("confirm") and self.stage != "offer"
+        return "refused" if not self.recorded["allow"] else "held" if is_held else "allowed"
+
+
+def of_call(record: JsonObject) -> RecordedDecision | None:
+    """Returns the decision on the call itself, or None if the call ended before policy was asked."""
+    if not (policy := record.get("policy")):
+        return None
+    action = policy["input"]["action"]
+    # For invalid arguments, policy was asked only whether the caller may see the tool.
+    return RecordedDecision(record, action, policy, "execute" if action["kind"] == "tool" else action["kind"])
+
+
+def of_tools(record: JsonObject) -> Iterator[RecordedDecision]:
+    """Yields the decision on each tool that a model was offered, and on each that it proposed to call."""
+    offers = [{"name": name, "allow": True, "reasons": []} for name in record.get("tools_offered", ())]
+    for each in (*offers, *({"allow": False} | hidden for hidden in record.get("tools_hidden", ()))):
+        yield RecordedDecision(
+            record, {"kind": "tool", "name": each["name"], "stage": "offer"}, each, "offer"
+        )
+    for each in record.get("proposals", ()):
+        yield RecordedDecision(record, each["action"], each, "propose")
+
+
+def is_masked(value: Any) -> bool:
+    """Returns whether a value looks masked. A false yes only makes a decision count as `unjudged`."""
+    return isinstance(value, str) and _MASKED.search(value) is not None
+
+
+def masked_in(value: Any, path: InputPath) -> Iterator[InputPath]:
+    """Yields the path of each masked value in JSON data, which is itself at `path`."""
+    if isinstance(value, dict):
+        for name, member in value.items():
+            yield from [path] if is_masked(name) else masked_in(member, (*path, name))
+    elif is_masked(value) or (isinstance(value, list) and any(any(masked_in(each, path)) for each in value)):
+        yield path
