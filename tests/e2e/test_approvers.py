@@ -290,3 +290,10 @@ def test_the_audit_commands_show_an_approvals_history(start, upstream):
         True,
     ]
     assert "approved by admin.token Fine." in command("audit", "show", approval, cwd=sidecar.folder).stdout
+
+
+def test_an_approvals_record_keeps_a_request_id_that_looks_like_a_sensitive_value(start, upstream):
+    """By chance, some request ids have a phone number's digits. This pattern makes every id a match."""
+    sidecar = start(configuration(upstream.url, redaction={"kinds": {"hex": {"patterns": ["[0-9a-f]{24}"]}}}))
+    request_id = sidecar.record(sidecar.post("/tools/crm.risky", {}))["request_id"]
+    assert [each["call"] for each in sidecar.records() if each["event"] == "approval"] == [request_id]

@@ -31,10 +31,14 @@ class Approvals:
         for step in ("requested", "approved", "rejected", "expired"):
             self._steps[(step,)] += 0
 
-    def record_step(self, approval_id: str, step: str, **untrusted: object) -> None:
-        """Counts and audits what has happened to an approval."""
+    def record_step(self, approval_id: str, step: str, *, call: str = "", **untrusted: object) -> None:
+        """Counts and audits what has happened to an approval.
+
+        `call` is a request id. It is not scrubbed, because its random digits can look like a phone number.
+        """
         self._steps[(step,)] += 1
-        self._audit.write_event({"event": "approval", "approval_id": approval_id, "step": step}, untrusted)
+        trusted = {"event": "approval", "approval_id": approval_id, "step": step}
+        self._audit.write_event(trusted | ({"call": call} if call else {}), untrusted)
 
     async def request(
         self, flow: Flow, snapshot: Snapshot, draft: Entry, *, is_idempotent: bool, rejoin: float = 0
