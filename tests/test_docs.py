@@ -89,7 +89,7 @@ def configurations():
     for name in NAMES:
         for position, text in enumerate(examples(name, "yaml")):
             given = yaml.safe_load(text)
-            if not given or given.keys() & {"openapi", "cases", "apiVersion"}:
+            if not given or given.keys() & {"openapi", "cases", "apiVersion", "Config"}:
                 continue
             if "flow" in given:
                 text = example(name, "yaml") + text
