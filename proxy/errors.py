@@ -57,7 +57,7 @@ class ProxyError(Exception):
     is_about_the_target = False
     """Whether it holds for this model or upstream alone, so that a fallback may serve."""
     is_from_policy = False
-    _told_only_to_caller = ""
+    _caller_only_suffix = ""
     """The end of the message, if that is a provider's words, which may quote the prompt."""
 
     def __init__(
@@ -105,13 +105,13 @@ class ProxyError(Exception):
         code = {TooLarge: "TOO_LARGE", UnsupportedEncoding: "UNSUPPORTED_ENCODING"}.get(type(error))
         return cls(code or "BAD_REQUEST", f"Sidegate cannot accept this request: {error}.")
 
-    def tell_only_the_caller(self, text: str) -> None:
-        self._told_only_to_caller = text
+    def append_for_caller(self, text: str) -> None:
+        self._caller_only_suffix = text
         self.message += text
 
     @property
     def own_words(self) -> str:
-        return self.message.removesuffix(self._told_only_to_caller)
+        return self.message.removesuffix(self._caller_only_suffix)
 
     def headers(self) -> dict[str, str]:
         retry_now = self.retryable and (self.retry_after or 0) <= LONGEST_AUTOMATIC_WAIT

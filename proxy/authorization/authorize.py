@@ -48,4 +48,6 @@ async def authorize_again(flow: Flow, request: R, subject: JsonObject) -> Permit
 def _issue(flow: Flow, request: R, evaluation: Evaluation) -> Permit[R]:
     flow.decisions.evaluation = evaluation
     enforce(flow, evaluation)
-    return IssuedPermit(request, evaluation, evaluation.decision.treatments, evaluation.decision.fields)
+    return IssuedPermit(
+        request, evaluation, evaluation.decision.redaction_actions, evaluation.decision.fields
+    )

@@ -36,14 +36,14 @@ class _Authorized(NamedTuple):
     """All that policy reads and that the cache entry's own key does not fix."""
     subject: JsonObject
     grants: tuple[Grant, ...]
-    treatments: ByDirection
+    redaction_actions: ByDirection
 
 
 async def authorize_model_request(flow: Flow, request: ModelRequest) -> Permit[ModelRequest]:
     decisions, summary, memo = flow.decisions, request.summary, flow.memo
     given = _repeatable_inputs(flow, request)
     if given and memo is not None and (known := memo.get(_Authorized)) and known.inputs == given:
-        _, decisions.subject, grants, treatments = known
+        _, decisions.subject, grants, redaction_actions = known
         decisions.evaluation = grants[0].evaluation
     else:
         if summary.tools:
@@ -52,14 +52,18 @@ async def authorize_model_request(flow: Flow, request: ModelRequest) -> Permit[M
         request, first = await _first_granted(flow, request)
         others = await _authorize_other_models(flow, request)
         grants = (first, *await _authorize_fallbacks(flow, request))
-        # The response may come from any of these models, so each one's treatments hold.
-        treatments = _strongest_of([first.evaluation, *others, *(each.evaluation for each in grants[1:])])
+        # The response may come from any of these models, so each one's redaction actions hold.
+        redaction_actions = _strongest_of(
+            [first.evaluation, *others, *(each.evaluation for each in grants[1:])]
+        )
         if summary.tools or summary.pinned_tools:
             await _authorize_offers(flow, request)
         elif given and memo is not None and not decisions.attempts:
-            memo[_Authorized] = _Authorized(given, decisions.subject, grants, treatments)
+            memo[_Authorized] = _Authorized(given, decisions.subject, grants, redaction_actions)
     evaluation = grants[0].evaluation
-    flow.permit = permit = IssuedPermit(request, evaluation, treatments, evaluation.decision.fields, grants)
+    flow.permit = permit = IssuedPermit(
+        request, evaluation, redaction_actions, evaluation.decision.fields, grants
+    )
     return permit
 
 
@@ -138,7 +142,7 @@ async def _authorize_fallbacks(flow: Flow, request: ModelRequest) -> list[Grant]
 
 
 def _strongest_of(evaluations: list[Evaluation]) -> ByDirection:
-    first, *others = (each.decision.treatments for each in evaluations)
+    first, *others = (each.decision.redaction_actions for each in evaluations)
     return first if all(each == first for each in others) else strongest(first, *others)
 
 

@@ -56,7 +56,7 @@ class Attempt:
     sent_at: float = 0.0
     responded_at: float = 0.0
     """The time at which a response that is not streamed had been read."""
-    heard_at: float = 0.0
+    last_active_at: float = 0.0
     """The time at which a model last showed that it is at work. It is infinite while the model reasons."""
     is_paused: bool = False
     """Whether it waits for a person or for its turn. That time does not count against the model."""
@@ -97,7 +97,7 @@ class Attempt:
         try:
             yield
         finally:
-            self.is_paused, self.heard_at = False, time.monotonic()
+            self.is_paused, self.last_active_at = False, time.monotonic()
 
     @contextmanager
     def queued(self) -> Iterator[None]:

@@ -65,12 +65,12 @@ def to_dry_run(evaluation: Evaluation) -> Evaluation:
     def is_binding(direction: Direction, kind: str) -> bool:
         return direction == "to_upstream" or (direction == "tool_arguments" and kind in action.barred)
 
-    treatments: ByDirection = {
+    actions: ByDirection = {
         direction: {kind: each if is_binding(direction, kind) else "record" for kind, each in kinds.items()}
-        for direction, kinds in decision.treatments.items()
+        for direction, kinds in decision.redaction_actions.items()
     }
     return evaluation._replace(
-        decision=Decision(not reasons, reasons, treatments, decision.fields), waived=decision
+        decision=Decision(not reasons, reasons, actions, decision.fields), waived=decision
     )
 
 

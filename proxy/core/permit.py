@@ -32,7 +32,7 @@ class Permit(ABC, Generic[R]):
 
     request: R
     evaluation: Evaluation
-    treatments: ByDirection
+    redaction_actions: ByDirection
     """What must be done to each kind of sensitive value, in each direction."""
     fields: tuple[FieldRule, ...]
     """The fields that must be taken out of a tool's result."""

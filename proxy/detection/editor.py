@@ -43,9 +43,9 @@ class Editor(TextEditor):
     """Records, masks, replaces or blocks the values in texts that travel in one direction."""
 
     scanner: Scanner
-    treatments: ActionsByKind
+    actions: ActionsByKind
     direction: Direction = "to_caller"
-    tally: RedactionCounts = field(default_factory=new_counts)
+    counts: RedactionCounts = field(default_factory=new_counts)
     known: Sequence[PatternDetector] = ()
     """Detectors for the exact values that were already found elsewhere in this call."""
     vault: Vault | None = None
@@ -54,19 +54,19 @@ class Editor(TextEditor):
     """The vault whose placeholders are turned back into values, to which the actions then apply."""
 
     def __post_init__(self) -> None:
-        self.scanner = self.scanner.narrowed(self.treatments)
+        self.scanner = self.scanner.narrowed(self.actions)
 
     @property
     def is_idle(self) -> bool:
         """Whether this editor can neither change nor count anything."""
-        return not (self.treatments or self.restored)
+        return not (self.actions or self.restored)
 
     def uncounted(self) -> "Editor":
         """Returns a copy whose findings are not added to this editor's counts."""
-        return replace(self, tally=new_counts())
+        return replace(self, counts=new_counts())
 
     def may_hold(self, text: str, label: str = "") -> bool:
-        return bool(self.known or self.restored or (self.treatments and self.scanner.may_hold(text, label)))
+        return bool(self.known or self.restored or (self.actions and self.scanner.may_hold(text, label)))
 
     def may_hold_in_numbers(self, numbers: str, label: str) -> bool:
         return bool(self.known) or self.scanner.may_hold_in_numbers(numbers, label)
@@ -78,7 +78,7 @@ class Editor(TextEditor):
 
     def spans(self, text: str, label: str = "") -> list[Span]:
         """Returns the values and placeholders in a whole text. They may overlap."""
-        spans = self.scanner.every_span(text, label) if self.treatments else []
+        spans = self.scanner.every_span(text, label) if self.actions else []
         if own := [each for each in self._own_detectors() if each.may_be_in(text)]:
             spans += Finder(own, _NOTHING_ALLOWED).feed(text, is_last=True)
         return spans
@@ -106,13 +106,13 @@ class Editor(TextEditor):
             if span.kind == PLACEHOLDER:
                 if self.restored and self.restored.look_up(text[span.start : span.end]):
                     yield span
-            elif (action := self.treatments.get(span.kind)) in ("mask", "replace"):
+            elif (action := self.actions.get(span.kind)) in ("mask", "replace"):
                 yield span
             elif action:
                 self._count(span.kind, action)
 
     def _count(self, kind: str, action: RedactionAction) -> None:
-        self.tally[self.direction, kind, action] += 1
+        self.counts[self.direction, kind, action] += 1
         if action == "block":
             raise blocked(self.direction, kind)
 
@@ -123,15 +123,15 @@ class Editor(TextEditor):
         if found is None:  # The placeholder overlapped a value, and was merged with it.
             return mask_of(written, kind)
         value, kind = found
-        if kind in self.treatments:
+        if kind in self.actions:
             value = self._apply_action(value, kind)
-        if self.treatments.get(kind, "record") == "record":  # An email address may contain a phone number.
-            others = {each: action for each, action in self.treatments.items() if each != kind}
-            value = replace(self, treatments=others, restored=None).text(value)
+        if self.actions.get(kind, "record") == "record":  # An email address may contain a phone number.
+            others = {each: action for each, action in self.actions.items() if each != kind}
+            value = replace(self, actions=others, restored=None).text(value)
         return value
 
     def _apply_action(self, value: str, kind: str) -> str:
-        self._count(kind, action := self.treatments[kind])
+        self._count(kind, action := self.actions[kind])
         if action == "replace" and self.vault:
             return self.vault.placeholder(value, kind)
         return value if action == "record" else mask_of(value, kind)

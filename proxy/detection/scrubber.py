@@ -43,9 +43,9 @@ class Scrubber:
         """Returns a scrubber that also masks these known values, which no detector might find on its own."""
         if not known:
             return self
-        kinds = [*self.editor.treatments, *(kind for each in known for kind in each.kinds)]
+        kinds = [*self.editor.actions, *(kind for each in known for kind in each.kinds)]
         extended = copy(self)
-        extended.editor = replace(self.editor, treatments=dict.fromkeys(kinds, "mask"), known=known)
+        extended.editor = replace(self.editor, actions=dict.fromkeys(kinds, "mask"), known=known)
         return extended
 
     def remembering(self) -> "Scrubber":

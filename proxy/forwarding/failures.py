@@ -105,7 +105,7 @@ def _provider_failure(flow: Flow, attempt: Attempt, reported: ProviderError) -> 
     error = ProxyError(
         code, f"The upstream '{attempt.server.name}' reported an error", status=reported.status
     )
-    error.tell_only_the_caller(f": {as_caller_error(flow, reported).message}")
+    error.append_for_caller(f": {as_caller_error(flow, reported).message}")
     return error
 
 

@@ -50,7 +50,7 @@ class Decision:
 
     allow: bool
     reasons: list[JsonObject]
-    treatments: ByDirection = field(default_factory=dict)
+    redaction_actions: ByDirection = field(default_factory=dict)
     """The redaction action for each kind of value, in each direction."""
     fields: tuple[FieldRule, ...] = ()
     """The fields of a tool's result that are hidden or masked."""
@@ -59,7 +59,7 @@ class Decision:
     unconfirmed: bool = False
     """Whether the tool's result is marked as one that cannot be relied on."""
     own_kinds: frozenset[str] = frozenset()
-    """The kinds in `treatments` that are not built in, and so must be configured."""
+    """The kinds in `redaction_actions` that are not built in, and so must be configured."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
@@ -77,15 +77,15 @@ class Decision:
         confirm = allow and result.get("confirm", False) is not False
         if not isinstance(redact, dict) or not isinstance(redact.get("fields"), list):
             raise OutdatedRules
-        treatments = _treatments(redact)
+        redaction_actions = _redaction_actions(redact)
         return cls(
             allow,
             reasons,
-            treatments,
+            redaction_actions,
             tuple(sorted(map(_field, redact["fields"]))),
             confirm,
             result.get("unconfirmed", False) is not False,
-            frozenset(kind for kinds in treatments.values() for kind in kinds if kind not in KINDS),
+            frozenset(kind for kinds in redaction_actions.values() for kind in kinds if kind not in KINDS),
         )
 
     def unconfirmable(self) -> "Decision":
@@ -114,7 +114,7 @@ def strongest(*several: ByDirection) -> ByDirection:
     return joined
 
 
-def _treatments(redact: JsonObject) -> ByDirection:
+def _redaction_actions(redact: JsonObject) -> ByDirection:
     listed = {"to_caller": list(NUMBER_KINDS)} | {
         key: each for key, each in redact.items() if isinstance(each, list)
     }
@@ -123,10 +123,10 @@ def _treatments(redact: JsonObject) -> ByDirection:
         for direction in DIRECTIONS
         if direction in listed and direction not in REVERSIBLE
     ]
-    return strongest(*masks, *map(_treatment, listed.get("actions", ())))
+    return strongest(*masks, *map(_redaction_action, listed.get("actions", ())))
 
 
-def _treatment(given: Any) -> ByDirection:
+def _redaction_action(given: Any) -> ByDirection:
     """Reads one entry of `redact_actions`. A misspelt one raises, or it would seem to protect something."""
     match given:
         case {"direction": direction, "kind": str(kind), "action": action} if (

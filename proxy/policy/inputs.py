@@ -117,7 +117,7 @@ class InputBuilder:
 def _redaction(config: Config, agent: str) -> JsonObject:
     """Returns `input.redaction`. What is not set is left out, since each decision parses the input."""
     given: JsonObject = {"to_caller": [], "tool_results": []}
-    for direction, kinds in config.redaction_of(agent).treatments.items():
+    for direction, kinds in config.redaction_of(agent).actions.items():
         for kind, action in kinds.items():
             if action == "mask" and direction in given:
                 given[direction].append(kind)

@@ -143,12 +143,14 @@ def _of_verdict(verdict: Verdict) -> JsonObject:
     directions = (
         ("to_upstream", "to_caller") if verdict.stage == "model" else ("tool_arguments", "tool_results")
     )
-    treatments = {
-        name: dict(kinds) for name, kinds in decision.treatments.items() if name in directions and kinds
+    actions = {
+        name: dict(kinds)
+        for name, kinds in decision.redaction_actions.items()
+        if name in directions and kinds
     }
     fields = {each.path: each.action for each in decision.fields}
     return described | {
-        "redact": treatments | ({"fields": fields} if fields else {}),
+        "redact": actions | ({"fields": fields} if fields else {}),
         "doubts": sorted(verdict.doubts),
     }
 

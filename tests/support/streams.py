@@ -38,7 +38,7 @@ class Guard:
 
     @property
     def counts(self):
-        return {kind: count for (_, kind, _), count in self.editor.tally.items()}
+        return {kind: count for (_, kind, _), count in self.editor.counts.items()}
 
     def text_filter(self, path=()):
         return responses.stream(self.editor)

@@ -22,29 +22,29 @@ def describe(catalog: Catalog, entry: Entry) -> JsonObject:
     }
     if not entry.snapshot:
         return shown
-    held = Snapshot.unpack(entry.snapshot)
-    if held.progress:
-        shown["progress"] = held.progress
-    if held.flag_sources:
-        shown["flag_sources"] = held.flag_sources
+    snapshot = Snapshot.unpack(entry.snapshot)
+    if snapshot.progress:
+        shown["progress"] = snapshot.progress
+    if snapshot.flag_sources:
+        shown["flag_sources"] = snapshot.flag_sources
     return shown | {
-        "tool": held.tool or None,
+        "tool": snapshot.tool or None,
         "arguments": None
-        if held.is_cut
-        else sensitive.hide(held.arguments, *secret_marks(catalog, entry, held)),
-        "flags": list(dict.fromkeys(held.flags + ["duplicate"] * held.was_sent_before)),
-        "agent": held.agent or None,
-        "user": held.user,
-        "tenant": held.tenant,
-        "verified": held.claims is not None,
-        "session": held.stated.get("session"),
-        "door": held.door,
-        "request_id": held.request_id or None,
+        if snapshot.is_cut
+        else sensitive.hide(snapshot.arguments, *secret_marks(catalog, entry, snapshot)),
+        "flags": list(dict.fromkeys(snapshot.flags + ["duplicate"] * snapshot.was_sent_before)),
+        "agent": snapshot.agent or None,
+        "user": snapshot.user,
+        "tenant": snapshot.tenant,
+        "verified": snapshot.claims is not None,
+        "session": snapshot.stated.get("session"),
+        "door": snapshot.door,
+        "request_id": snapshot.request_id or None,
     }
 
 
-def secret_marks(catalog: Catalog, entry: Entry, held: Snapshot) -> Marks:
+def secret_marks(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> Marks:
     """Returns the names of the arguments that an approver is not shown."""
     if entry.kind == "change":  # A descriptor names secrets, and holds none.
         return Marks(harmless=frozenset([sensitive.EVERY_NAME]))
-    return catalog.marks_of(catalog.named(held.tool)).with_secret(held.sensitive)
+    return catalog.marks_of(catalog.named(snapshot.tool)).with_secret(snapshot.sensitive)

@@ -109,12 +109,12 @@ class Duplicates:
         a person has decided stands until its caller has learnt the ending.
         """
         ledger, caller = self._approvals.ledger, flow.caller.digest
-        if (held := await self._store.get("held", str(name), caller)) is None:
+        if (pointer := await self._store.get("held", str(name), caller)) is None:
             return True
-        entry = await ledger.get(held.value.decode())
+        entry = await ledger.get(pointer.value.decode())
         if entry and entry.state == "pending":
             retry = await self._store.get("held", f"{name}:retry", caller)
-            if retry and retry.value == held.value:
+            if retry and retry.value == pointer.value:
                 return False
             if not await ledger.decide(entry.id, "expired", _EXPIRED_BY, "An identical call was sent."):
                 return False
@@ -179,9 +179,9 @@ class Duplicates:
             if (
                 is_slow
                 and not left_no_trace
-                and (held := await self._store.get("held", str(name), flow.caller.digest))
+                and (pointer := await self._store.get("held", str(name), flow.caller.digest))
             ):
-                await self._store.put("held", f"{name}:retry", flow.caller.digest, held)
+                await self._store.put("held", f"{name}:retry", flow.caller.digest, pointer)
         finally:
             await self._store.end_write(
                 name, until, 0 if left_no_trace else self._window if is_slow else None

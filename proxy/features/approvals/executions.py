@@ -90,12 +90,10 @@ class Executions:
             is_detached = not request.ingress.is_transparent and not callers_keys(flow, request)
             # What a built-in tool holds may have changed, so the same call is no repeat once it was answered.
             rejoin = self._settings.duplicate_window if user.id and not request.tool.is_built_in else 0.0
-            held, snapshot = (
-                draft._replace(kind="call", is_detached=is_detached),
-                snapshot_of_call(flow, request),
-            )
+            pending = draft._replace(kind="call", is_detached=is_detached)
+            snapshot = snapshot_of_call(flow, request)
             entry = await self._approvals.request(
-                flow, snapshot, held, is_idempotent=request.tool.is_idempotent, rejoin=rejoin
+                flow, snapshot, pending, is_idempotent=request.tool.is_idempotent, rejoin=rejoin
             )
             await self._duplicates.note_held(flow, request, entry)
         else:

@@ -114,11 +114,11 @@ def _is_ours(context: BuildContext, entry: Entry) -> bool:
     config = context.config
     if config.state.redis is None:
         return True
-    held = Snapshot.unpack(entry.snapshot)
-    tool = context.catalog.named(held.tool)
-    if held.agent not in config.agents or tool.server is None:
+    snapshot = Snapshot.unpack(entry.snapshot)
+    tool = context.catalog.named(snapshot.tool)
+    if snapshot.agent not in config.agents or tool.server is None:
         return False
-    if config.approvals.loopback == "any" or held.agent == config.default_agent:
+    if config.approvals.loopback == "any" or snapshot.agent == config.default_agent:
         return True
     return not is_loopback(urlsplit(tool.server.url).hostname or "")
 
@@ -128,8 +128,10 @@ async def _announce(context: BuildContext, webhook: Webhook, entry: Entry) -> No
     audit, shown = context.audit, describe(context.catalog, entry)
     shown |= {key: audit.recorded_name(shown[key]) for key in ("user", "tenant") if key in shown}
     if shown.get("arguments") and entry.kind != "change":
-        held = Snapshot.unpack(entry.snapshot)
-        shown["arguments"] = sensitive.for_record(held.arguments, *secret_marks(context.catalog, entry, held))
+        snapshot = Snapshot.unpack(entry.snapshot)
+        shown["arguments"] = sensitive.for_record(
+            snapshot.arguments, *secret_marks(context.catalog, entry, snapshot)
+        )
     scrubbed = await run_in_thread(len(json_text.dump_plain(shown)), lambda: audit.scrubber.json(shown))
     body = b'{"event":"approval.pending","approval":%b}' % scrubbed
     url, headers = URL(webhook.url), CIMultiDict({"Content-Type": "application/json"})

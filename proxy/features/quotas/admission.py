@@ -53,7 +53,7 @@ class Admission:
                 with attempt.queued():
                     await self._runaways.check_history(flow, attempt.request)
         charge = await self._ask_until_decided(flow, attempt)
-        if not charge.last_asked.is_admitted and limit_errors.may_fit_soon(charge.last_asked):
+        if not charge.last_tried.is_admitted and limit_errors.may_fit_soon(charge.last_tried):
             charge = await self._wait_for_budget(flow, attempt, charge)
         reservation = self._conclude(flow, attempt, charge)
         if reservation.delay > 0:
@@ -68,7 +68,7 @@ class Admission:
 
     def _conclude(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> Reservation:
         """Returns the admitted reservation, or raises the reason why there is none."""
-        state, reservation = flow.state[QuotaState], charge.last_asked
+        state, reservation = flow.state[QuotaState], charge.last_tried
         if reservation.is_admitted:
             state.is_counted, state.counted_at = True, state.counted_at + reservation.counters
             return reservation
@@ -86,10 +86,10 @@ class Admission:
         while True:
             charge = self._new_charge(flow, attempt)
             await (self._ask_observed if flow.caller.is_observed else self._ask)(flow, attempt, charge)
-            if charge.last_asked.is_admitted:
+            if charge.last_tried.is_admitted:
                 return charge
             self._release(flow, charge)
-            if not charge.last_asked.is_runaway:
+            if not charge.last_tried.is_runaway:
                 return charge
             with attempt.queued() if attempt else nullcontext():
                 await self._runaways.check_session(flow)
@@ -104,7 +104,7 @@ class Admission:
 
         The prompt's size is estimated only if a budget cannot cover its bound, since that reads all of it.
         """
-        reservation = charge.last_asked
+        reservation = charge.last_tried
         await self._store.admit(reservation)
         is_short = reservation.blocked_by and any(
             each.counter.measure == MONEY for each in reservation.blocked_by
@@ -119,7 +119,7 @@ class Admission:
 
         What would be refused takes nothing, so the limits read as if enforced.
         """
-        reservation = charge.last_asked
+        reservation = charge.last_tried
         try:
             await self._ask(flow, attempt, charge)
             budget = (
@@ -150,20 +150,20 @@ class Admission:
         charge.quota = replace(charge.quota, spending=charge.quota.scope.budgets)
         # A pace still applies, since it protects the upstream.
         paces = tuple(each for each in reservation.counters if each.measure == PACE)
-        charge.reservation = charge.last_asked = Reservation(paces, holder=flow.task)
-        await self._store.admit(charge.last_asked)
+        charge.reservation = charge.last_tried = Reservation(paces, holder=flow.task)
+        await self._store.admit(charge.last_tried)
 
     async def _wait_for_budget(self, flow: Flow, attempt: Attempt, charge: Charge) -> Charge:
         """Waits for requests in flight to release the budget that they hold, and returns the last charge."""
-        name = flow.caller.agent, *(each.counter.key for each in charge.last_asked.blocked_by)
+        name = flow.caller.agent, *(each.counter.key for each in charge.last_tried.blocked_by)
         with attempt.queued(), flow.waiting():
             async with self._store.queues.turn(name) as turn:
                 while True:
                     charge = await self._ask_until_decided(flow, attempt)
-                    if charge.last_asked.is_admitted:
+                    if charge.last_tried.is_admitted:
                         turn.note_admitted()
                     is_waiting = (
-                        limit_errors.may_fit_soon(charge.last_asked) and not flow.plan.host.draining.is_set()
+                        limit_errors.may_fit_soon(charge.last_tried) and not flow.plan.host.draining.is_set()
                     )
                     if not (is_waiting and await turn.wait_for_release()):
                         return charge
@@ -177,7 +177,7 @@ class Admission:
         reservation = None
         if isinstance(attempt, ModelAttempt):
             reservation = spending.reservation_of(flow, attempt, charge, counters, self._prices, now)
-        charge.reservation = charge.last_asked = reservation = reservation or Reservation(counters)
+        charge.reservation = charge.last_tried = reservation = reservation or Reservation(counters)
         reservation.holder = flow.task
         if flow.caller.context.session and not is_counted(flow):
             reservation.step = self._runaways.step_of(flow)

@@ -33,7 +33,7 @@ def is_counted(flow: Flow) -> bool:
 class Charge:
     """What one attempt holds, and all that is needed to bill it."""
 
-    last_asked: Reservation
+    last_tried: Reservation
     """The reservation that was last put to the store, which has written its answer into it."""
     reservation: Reservation | None = None
     """The same reservation, for as long as it has to be settled."""

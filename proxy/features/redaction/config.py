@@ -84,7 +84,7 @@ class Redaction(Section):
     analyzer: Analyzer | None = None
 
     @property
-    def treatments(self) -> dict[Direction, dict[str, RedactionAction]]:
+    def actions(self) -> dict[Direction, dict[str, RedactionAction]]:
         """The action for each kind, in each direction."""
         return {direction: getattr(self, direction) for direction in DIRECTIONS}
 

@@ -55,7 +55,7 @@ def _redactions(config: Config) -> dict[Location, Redaction]:
 
 
 def _errors_in(redaction: Redaction, at: Location) -> Iterator[Problem]:
-    for direction, actions in redaction.treatments.items():
+    for direction, actions in redaction.actions.items():
         yield from _unknown((*at, direction), actions, redaction.known_kinds)
         if direction not in REVERSIBLE and "replace" in actions.values():
             yield Problem((*at, direction), "nothing comes back in which to restore it; use mask")
@@ -104,7 +104,7 @@ def _unknown(at: Location, kinds: Iterable[str] | None, known: list[str]) -> Ite
 def warnings(config: Config) -> Iterator[Problem]:
     sections = _redactions(config).values()
     for at, own in _redactions(config).items():
-        for direction, actions in config.redaction.treatments.items():
+        for direction, actions in config.redaction.actions.items():
             if actions and direction in config.redaction.model_fields_set - own.model_fields_set:
                 why = f"it replaces the top-level section, so that one's `{direction}` does not hold"
                 yield Problem(at, f"{why} for this agent; repeat it here, or write `{direction}: []`")

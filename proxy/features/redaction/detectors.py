@@ -52,7 +52,7 @@ def scrubber_of(config: Config) -> Scrubber:
     sections = _sections_of(config)
     every = dict.fromkeys(detector for each in sections for detector in scanner_of(each).detectors)
     protected = {
-        *(kind for each in sections for kinds in each.treatments.values() for kind in kinds),
+        *(kind for each in sections for kinds in each.actions.values() for kind in kinds),
         *(kind for each in sections for kind in each.kinds),
         *(kind for each in config.upstreams.values() for kind in each.barred),
     }
@@ -93,7 +93,7 @@ class Detectors:
         self.redaction, self.analyzer = redaction, analyzer
         self._key, self._store = redaction.key or config.redaction.key, store
         self._analyzed_kinds = frozenset(redaction.analyzed_kinds)
-        self.treatments = redaction.treatments
+        self.actions = redaction.actions
         self.scanner = scanner_of(redaction)
         self.flags = {injection.OVERRIDE} if screening.phrases else set()
         """The flags that screening may raise."""
@@ -114,11 +114,9 @@ class Detectors:
         """
         return self._prefilter is None or self._prefilter(json)
 
-    def needs_analyzer(self, treatments: ByDirection, direction: Direction) -> bool:
+    def needs_analyzer(self, actions: ByDirection, direction: Direction) -> bool:
         """Returns whether a kind that only the analyzer finds is treated in this direction."""
-        return bool(self._analyzed_kinds) and not self._analyzed_kinds.isdisjoint(
-            treatments.get(direction, ())
-        )
+        return bool(self._analyzed_kinds) and not self._analyzed_kinds.isdisjoint(actions.get(direction, ()))
 
     async def key_for(self, user: User) -> bytes:
         """Returns the key of the placeholders of the user's tenant.

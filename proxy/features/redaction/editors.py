@@ -39,14 +39,14 @@ async def vault_of(flow: Flow, detectors: Detectors) -> Vault:
 
 def masks_results(flow: Flow, permit: Permit[Request]) -> bool:
     state = flow.state.get(RedactionState)
-    return bool(permit.fields or (state and state.vault) or permit.treatments.get("tool_results"))
+    return bool(permit.fields or (state and state.vault) or permit.redaction_actions.get("tool_results"))
 
 
 def incoming_editor(flow: Flow, attempt: Attempt, scanner: Scanner, direction: Direction) -> Editor:
     """Returns the editor for a model's response or a tool's result, which also restores placeholders."""
-    treatments, names = attempt.permit.treatments.get(direction, {}), flow.facts.names
-    known = known_value_detectors(names, treatments) if names else ()
-    return Editor(scanner, treatments, direction, attempt.redactions, known, restored=filled_vault(flow))
+    actions, names = attempt.permit.redaction_actions.get(direction, {}), flow.facts.names
+    known = known_value_detectors(names, actions) if names else ()
+    return Editor(scanner, actions, direction, attempt.redactions, known, restored=filled_vault(flow))
 
 
 class Editors(NamedTuple):
@@ -56,10 +56,10 @@ class Editors(NamedTuple):
     attempt: Attempt
     detectors: Detectors
 
-    async def outgoing(self, direction: Direction, treatments: ActionsByKind) -> Editor:
+    async def outgoing(self, direction: Direction, actions: ActionsByKind) -> Editor:
         """Returns the editor for a prompt or for a tool's arguments, which may put in placeholders."""
-        vault = await vault_of(self.flow, self.detectors) if "replace" in treatments.values() else None
-        return Editor(self.detectors.scanner, treatments, direction, self.attempt.redactions, vault=vault)
+        vault = await vault_of(self.flow, self.detectors) if "replace" in actions.values() else None
+        return Editor(self.detectors.scanner, actions, direction, self.attempt.redactions, vault=vault)
 
     def fields(self, rules: Iterable[FieldRule]) -> Fields:
         """Returns the editor that takes these fields out, or that only notes them for an observed agent."""

@@ -84,7 +84,7 @@ class RedactionFeature(Feature, Redactor):
     def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
         if (
             self.masks_results(flow, permit)
-            or "replace" in permit.treatments.get("tool_arguments", {}).values()
+            or "replace" in permit.redaction_actions.get("tool_arguments", {}).values()
         ):
             return Buffering.ALWAYS
         return (
@@ -97,7 +97,7 @@ class RedactionFeature(Feature, Redactor):
         detectors = self._of(flow.caller.agent)
         # Without a session, a result is screened when it reaches a model.
         is_wanted = flow.caller.context.session or detectors.needs_analyzer(
-            attempt.permit.treatments, "tool_results"
+            attempt.permit.redaction_actions, "tool_results"
         )
         if is_wanted and (body := result()):
             await scan_result(flow, detectors, attempt.evaluation.action.name, body)
@@ -132,7 +132,7 @@ class RedactionFeature(Feature, Redactor):
         return self._of(agent).scanner
 
     def guards_prompts(self, agent: str) -> bool:
-        return any(each != "record" for each in self._of(agent).treatments.get("to_upstream", {}).values())
+        return any(each != "record" for each in self._of(agent).actions.get("to_upstream", {}).values())
 
     async def kinds_in(self, flow: Flow, data: Any) -> list[str]:
         return await kinds_in(flow, self._of(flow.caller.agent), data)
@@ -141,7 +141,7 @@ class RedactionFeature(Feature, Redactor):
         return ResponseMasker(flow, attempt, self._of(flow.caller.agent).scanner)
 
     def needs_preview(self, flow: Flow, attempt: Attempt) -> bool:
-        return self._of(flow.caller.agent).needs_analyzer(attempt.permit.treatments, "to_caller")
+        return self._of(flow.caller.agent).needs_analyzer(attempt.permit.redaction_actions, "to_caller")
 
     async def preview(self, flow: Flow, texts: Iterable[str]) -> None:
         await learn_names(flow, self._of(flow.caller.agent), texts)
@@ -179,7 +179,7 @@ class RedactionFeature(Feature, Redactor):
 def _waived_values(flow: Flow) -> Iterator[JsonObject]:
     """Yields what would have been done to the values that observe mode only counted."""
     if flow.attempt:
-        actions = flow.attempt.evaluation.original_decision.treatments
+        actions = flow.attempt.evaluation.original_decision.redaction_actions
         for (direction, kind, done), count in flow.attempt.redactions.items():
             if done == "record" and (would := actions.get(direction, {}).get(kind, done)) != done:
                 yield {"would": would, "direction": direction, "kind": kind, "count": count}

@@ -68,10 +68,10 @@ class ResponseMasker:
         return self._editor.text(text)
 
     def for_errors(self) -> "ResponseMasker":
-        masker, treatments = ResponseMasker(self._flow, self._attempt, self._scanner), self._editor.treatments
+        masker, actions = ResponseMasker(self._flow, self._attempt, self._scanner), self._editor.actions
         masker._made = replace(
             self._editor,
-            treatments={kind: "mask" if each == "block" else each for kind, each in treatments.items()},
+            actions={kind: "mask" if each == "block" else each for kind, each in actions.items()},
         )
         return masker
 

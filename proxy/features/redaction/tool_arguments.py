@@ -60,15 +60,13 @@ def _spelt_like(proposed: Any, given: JsonObject) -> Any:
     return json_text.dump(given).decode() if isinstance(proposed, str) else given
 
 
-async def _editor_for(editors: Editors, treatments: ActionsByKind) -> Editor:
-    editor, values = await editors.outgoing("tool_arguments", treatments), editors.flow.facts.known_values
-    editor.known = await run_in_thread(
-        sum(map(len, values)), partial(known_value_detectors, values, treatments)
-    )
+async def _editor_for(editors: Editors, actions: ActionsByKind) -> Editor:
+    editor, values = await editors.outgoing("tool_arguments", actions), editors.flow.facts.known_values
+    editor.known = await run_in_thread(sum(map(len, values)), partial(known_value_detectors, values, actions))
     return editor
 
 
-async def _treated(editor: Editor, tool: Tool, given: JsonObject) -> JsonObject:
+async def _redacted(editor: Editor, tool: Tool, given: JsonObject) -> JsonObject:
     """Returns the edited arguments, or the same object. Bound ones say whose call it is, so they stay."""
     bound = tool.settings.bind
     free = {name: each for name, each in given.items() if name not in bound}
@@ -78,17 +76,17 @@ async def _treated(editor: Editor, tool: Tool, given: JsonObject) -> JsonObject:
 
 async def arguments_for_product(editors: Editors, call: ToolCallProposal) -> Any:
     """Treats the arguments of a tool that the product runs itself, since that call passes no endpoint."""
-    treatments = call.evaluation.decision.treatments.get("tool_arguments")
-    if call.tool.server or not treatments:
+    actions = call.evaluation.decision.redaction_actions.get("tool_arguments")
+    if call.tool.server or not actions:
         return call.as_written
-    treated = await _treated(await _editor_for(editors, treatments), call.tool, call.arguments)
-    return call.as_written if treated is call.arguments else _spelt_like(call.as_written, treated)
+    redacted = await _redacted(await _editor_for(editors, actions), call.tool, call.arguments)
+    return call.as_written if redacted is call.arguments else _spelt_like(call.as_written, redacted)
 
 
 async def recall_placeholders(editors: Editors, request: ToolRequest) -> None:
-    treatments = editors.attempt.permit.treatments.get("tool_arguments", {})
-    if replaced := {kind: each for kind, each in treatments.items() if each == "replace"}:
-        await _treated((await _editor_for(editors, replaced)).uncounted(), request.tool, request.arguments)
+    actions = editors.attempt.permit.redaction_actions.get("tool_arguments", {})
+    if replaced := {kind: each for kind, each in actions.items() if each == "replace"}:
+        await _redacted((await _editor_for(editors, replaced)).uncounted(), request.tool, request.arguments)
 
 
 async def protect_arguments(editors: Editors) -> None:
@@ -96,13 +94,13 @@ async def protect_arguments(editors: Editors) -> None:
     flow, attempt, _ = editors
     call = attempt if isinstance(attempt, ToolAttempt) else None
     proxied = flow.route.mcp if flow.route.upstream else None
-    if not ((treatments := attempt.permit.treatments.get("tool_arguments")) and (call or proxied)):
+    if not ((actions := attempt.permit.redaction_actions.get("tool_arguments")) and (call or proxied)):
         return
     if call:
         await _require_nothing_barred_in_bound(editors, call)
-    editor = await _editor_for(editors, treatments)
+    editor = await _editor_for(editors, actions)
     if call:
-        call.arguments = await _treated(editor, call.request.tool, call.arguments)
+        call.arguments = await _redacted(editor, call.request.tool, call.arguments)
         if call.arguments is not call.request.arguments and call.request.tool.settings.request:
             call.http = _http_request(flow, call.request, call.arguments)
     if proxied:

@@ -38,7 +38,7 @@ class AttemptDeadline:
         self._timeout = asyncio.timeout(None)
 
     async def wait_for(self, response: Awaitable[web.StreamResponse]) -> web.StreamResponse:
-        self._attempt.heard_at = now = time.monotonic()
+        self._attempt.last_active_at = now = time.monotonic()
         self._check_again(now + self._seconds, now)
         try:
             async with self._timeout:
@@ -67,8 +67,8 @@ class AttemptDeadline:
             if not is_streaming:
                 self._setting = "deadline"
                 self._timeout.reschedule(0)
-        elif now < attempt.heard_at + self._seconds:
-            self._check_again(min(attempt.heard_at, now) + self._seconds, now)
+        elif now < attempt.last_active_at + self._seconds:
+            self._check_again(min(attempt.last_active_at, now) + self._seconds, now)
         elif self._can_be_replaced():
             self._timeout.reschedule(0)
         else:

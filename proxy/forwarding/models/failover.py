@@ -37,8 +37,8 @@ def try_models(flow: Flow, permit: Permit[ModelRequest]) -> Awaitable[web.Stream
         or flow.decisions.attempts
         or (request.routing.route and request.routing.route.rule)
     )
-    may_be_asked_again = request.summary.stream or request.format.is_optional
-    if has_choices or may_be_asked_again or first.candidate.format is not request.format:
+    may_be_retried = request.summary.stream or request.format.is_optional
+    if has_choices or may_be_retried or first.candidate.format is not request.format:
         return _Failover(flow, permit).run()
     return ask_model(flow, _new_attempt(flow, permit, first))  # By far the most common case.
 

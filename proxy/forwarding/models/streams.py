@@ -72,7 +72,7 @@ class _StreamRelay:
         self._written_at = time.monotonic()
         self._flush_at: float | None = None
         self._preamble = bytearray()
-        self._heard_at = self._written_at
+        self._last_active_at = self._written_at
         self._has_upstream_stopped = self._has_terminator = False
         self._first_byte = route.failover.first_byte if route else None
 
@@ -130,7 +130,7 @@ class _StreamRelay:
 
     def _check_silence(self) -> None:
         """Applies `timeouts.idle`, which a read that was cut short for a keep-alive would restart."""
-        silence = time.monotonic() - self._heard_at
+        silence = time.monotonic() - self._last_active_at
         if self._exchange.has_started and silence >= self._idle:
             raise UpstreamError("fell silent (timeouts.idle)", timed_out=True)
 
@@ -165,8 +165,8 @@ class _StreamRelay:
         if source.is_working or ((editor.started or self._buffered) and is_committed):
             self._exchange.mark_started()
             if chunk:
-                self._heard_at = now
-                attempt.heard_at = math.inf if source.is_reasoning else now
+                self._last_active_at = now
+                attempt.last_active_at = math.inf if source.is_reasoning else now
         if editor.holdback.size > self._bounds.body:
             await self._write(ready)
             raise TooLarge(f"its tool calls are over {self._bounds.body} bytes (bounds.body)")

@@ -186,7 +186,7 @@ def _failure(attempt: ToolAttempt, result: Result, parsed: ParsedResult, masker:
     if error.code == "TOOL_FAILED" and attempt.may_have_run("failed"):
         error.suggestion = "Read the tool's message. It may have had an effect, so check before repeating it."
     words = masker.data(parsed.failure or "")[: tool_results.MAX_MESSAGE_LENGTH]
-    error.tell_only_the_caller(f": {words}" if words else ".")
+    error.append_for_caller(f": {words}" if words else ".")
     code = parsed.code if isinstance(parsed.code, str | int) and len(str(parsed.code)) <= 128 else None
     details = {"tool_status": status if is_rest else None, "tool_code": masker.quote(code)}
     error.details = {name: value for name, value in details.items() if value is not None}

@@ -74,7 +74,7 @@ def check_result(flow: Flow, attempt: ToolAttempt, data: Any) -> None:
     error = ProxyError("UPSTREAM_FAILED", message, reasons=[reason], retryable=False)
     if not flow.caller.is_observed:
         # The name of a member is the tool's text too.
-        error.tell_only_the_caller(
+        error.append_for_caller(
             flow.plan.redactor.result_masker(flow, attempt).quote(f": {'; '.join(faults)}.")
         )
         attempt.progress.content = "invalid"

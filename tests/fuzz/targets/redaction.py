@@ -43,7 +43,7 @@ def check(data):
     masked = editor.text(text)
     assert len(masked) == len(text)
     assert streamed(in_stream.stream(), in_pieces(text, data)) == masked
-    assert in_stream.tally == editor.tally
+    assert in_stream.counts == editor.counts
 
     as_json = responses.text(editor, text)
     assert streamed(responses.stream(editor), in_pieces(text, data)) == as_json

@@ -121,7 +121,7 @@ EVERY_KIND = (*KINDS, "badge", "project")
 def test_values_are_masked_as_people_write_them(kind, text, expected):
     editor = masking(KINDS)
     assert editor.text(text) == expected
-    assert editor.tally == {("to_caller", kind, "mask"): 1}
+    assert editor.counts == {("to_caller", kind, "mask"): 1}
     assert masking(set(KINDS) - {kind}).text(text) == text
 
 

@@ -34,11 +34,11 @@ def _for_inbox(generation: GenerationView, access: Access, entry: Entry) -> Json
     }
     if not entry.snapshot:
         return fields
-    held = Snapshot.unpack(entry.snapshot)
-    marks = secret_marks(generation.catalog, entry, held)
-    fields["sensitive"] = sorted(marks.secret.union(dict(sensitive.members_in(held.arguments, *marks))))
+    snapshot = Snapshot.unpack(entry.snapshot)
+    marks = secret_marks(generation.catalog, entry, snapshot)
+    fields["sensitive"] = sorted(marks.secret.union(dict(sensitive.members_in(snapshot.arguments, *marks))))
     if entry.kind == "change" and entry.state == "pending" and access.operator.is_admin:
-        current = generation.config.tools.get(held.tool)
+        current = generation.config.tools.get(snapshot.tool)
         fields["current"] = current and overlay.as_written(current)
     return fields
 
@@ -50,34 +50,38 @@ class _Rights(NamedTuple):
 
 
 def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights:
-    held, user = Snapshot.unpack(entry.snapshot) if entry.snapshot else None, access.operator.user
-    if not access.covers(held.tenant if held else entry.tenant):
+    snapshot, user = Snapshot.unpack(entry.snapshot) if entry.snapshot else None, access.operator.user
+    if not access.covers(snapshot.tenant if snapshot else entry.tenant):
         return _Rights(may_approve=False, may_see=False)
-    if held is None:
+    if snapshot is None:
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
-    approvers = None if entry.kind in ("change", "session") else _approvers_of(generation, held)
+    approvers = None if entry.kind in ("change", "session") else _approvers_of(generation, snapshot)
     if user is None:
         return _Rights(may_approve=approvers is None, may_see=True)
     if entry.kind == "change" and access.tenant:  # Every tenant uses the tool.
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
-    is_own = user.id == held.user
+    is_own = user.id == snapshot.user
     if is_own:
         # Unless something vouches for the name, an agent could choose who is asked.
-        may_approve = bool(approvers and approvers.user and held.is_trusted and user.tenant == held.tenant)
+        may_approve = bool(
+            approvers and approvers.user and snapshot.is_trusted and user.tenant == snapshot.tenant
+        )
     else:
         may_approve = (
             not set(approvers.roles).isdisjoint(user.roles) if approvers else access.operator.is_admin
         )
-    is_the_caller = is_own and user.tenant == held.tenant  # The same id in another tenant is another person.
+    is_the_caller = (
+        is_own and user.tenant == snapshot.tenant
+    )  # The same id in another tenant is another person.
     return _Rights(may_approve, may_see=may_approve or is_the_caller or access.operator.is_admin)
 
 
-def _approvers_of(generation: GenerationView, held: Snapshot) -> Approvers | None:
+def _approvers_of(generation: GenerationView, snapshot: Snapshot) -> Approvers | None:
     """Returns the tool's approvers, or those stored with the call if the tool is no longer declared."""
-    tool = generation.catalog.named(held.tool)
-    if tool.is_declared or held.approvers is None:
+    tool = generation.catalog.named(snapshot.tool)
+    if tool.is_declared or snapshot.approvers is None:
         return tool.settings.approvers
-    return Approvers(**held.approvers)
+    return Approvers(**snapshot.approvers)
 
 
 async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:

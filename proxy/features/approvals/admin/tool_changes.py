@@ -23,17 +23,17 @@ async def request_approval(
     generation, expires = process.generation, config.approvals.expires
     api.require_audit(generation)
     before, descriptor = overlay.digest_of(config.tools.get(name)), overlay.as_written(tool)
-    held = Snapshot(
+    snapshot = Snapshot(
         name, descriptor, tool_digest=before, user=access.operator.name, flags=reasons, door="admin"
     )
-    held.tenant = access.tenant
+    snapshot.tenant = access.tenant
     draft = Entry(
         "change",
         fingerprint(access.tenant, access.operator.name) if access.tenant else access.operator.name,
         None,
         fingerprint(name, descriptor, before),
-        held.packed(),
-        summary=held.summary(),
+        snapshot.packed(),
+        summary=snapshot.summary(),
         tenant=access.tenant or "",
     )
     entry, is_new = await generation.storage.get(Ledger).open(
@@ -56,19 +56,24 @@ async def request_approval(
 
 async def apply_approved(process: Process, entry: Entry) -> None:
     """Applies an approved change once, unless the tool has changed since it was requested."""
-    ledger, held = process.generation.storage.get(Ledger), Snapshot.unpack(entry.snapshot)
+    ledger, snapshot = process.generation.storage.get(Ledger), Snapshot.unpack(entry.snapshot)
     async with changing(process):
         if not await ledger.claim(entry.id):
             return
         outcome = "refused"
         try:
-            if overlay.digest_of(process.generation.config.tools.get(held.tool)) != held.tool_digest:
+            if overlay.digest_of(process.generation.config.tools.get(snapshot.tool)) != snapshot.tool_digest:
                 raise ProxyError.denied(
                     "action", "TOOL_CHANGED", "The tool has changed since this was asked for."
                 )
-            tool = await checked_tool(process, held.tool, held.arguments)
+            tool = await checked_tool(process, snapshot.tool, snapshot.arguments)
             await apply_change(
-                process, held.tool, tool, by=held.user, approved_by=entry.decided_by, approval_id=entry.id
+                process,
+                snapshot.tool,
+                tool,
+                by=snapshot.user,
+                approved_by=entry.decided_by,
+                approval_id=entry.id,
             )
             outcome = "ok"
         finally:

@@ -9,9 +9,9 @@ ORDER = 60
 
 
 def add_commands(commands: Commands) -> None:
-    held = commands.add_parser("approvals", help="see and decide held calls", parents=[ADMIN])
-    held.set_defaults(function="proxy.features.approvals.cli.commands:list_approvals", state="pending")
-    approvals = held.add_subparsers(metavar="COMMAND")
+    parser = commands.add_parser("approvals", help="see and decide held calls", parents=[ADMIN])
+    parser.set_defaults(function="proxy.features.approvals.cli.commands:list_approvals", state="pending")
+    approvals = parser.add_subparsers(metavar="COMMAND")
     # What was given before the subcommand must not be overwritten by its defaults.
     again = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     again.add_argument("--config", type=Path, metavar="FILE", help="default: sidegate.yaml, if it exists")
