@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from proxy import discovery, footprint
 from proxy.audit.log.appender import AuditLog
 from proxy.audit.writer import AuditWriter
-from proxy.config import built_ins, denials, schema
+from proxy.config import built_ins, schema
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
 from proxy.config.sections.identity import Jwt
+from proxy.config.validation import denials
 from proxy.config.values import matches_any
 from proxy.core.context import BuildContext
 from proxy.core.feature import Feature

@@ -11,8 +11,8 @@ from adapters.json_text import JsonObject
 from proxy.admin_support import api
 from proxy.admin_support.api import Process
 from proxy.config import overlay
-from proxy.config.advice import problems_in
 from proxy.config.schema import Config, Tool
+from proxy.config.validation.advice import problems_in
 from proxy.registry.base import Registry
 
 MAX_REGISTERED = 1000

@@ -10,9 +10,10 @@ from proxy.audit.query.wording import plural
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import as_typed
 from proxy.cli_support.source import source_of
-from proxy.config import checks, http_proxies, loader
+from proxy.config import http_proxies, loader
 from proxy.config.document import ConfigError, Problem
 from proxy.config.schema import Config
+from proxy.config.validation import checks
 from proxy.policy import compiler, engines, probe, type_check
 from proxy.policy.decision import PolicyError
 from proxy.policy.inputs import InputBuilder

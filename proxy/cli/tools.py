@@ -19,8 +19,9 @@ from proxy.cli import yaml_text
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import printable
-from proxy.config import checks, loader
+from proxy.config import loader
 from proxy.config.schema import Config, Tool, Upstream
+from proxy.config.validation import checks
 from proxy.config.values import UpstreamName
 
 _VARIABLE = re.compile(r"\$\{[^{}]*\}")

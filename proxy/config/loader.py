@@ -11,16 +11,17 @@ import orjson
 from pydantic import ValidationError
 
 from proxy import discovery
-from proxy.config import audit_checks, built_ins, checks, credentials, name_rules, state_checks
-from proxy.config.advice import problems_in
-from proxy.config.audit import Audit
+from proxy.config import built_ins, credentials
 from proxy.config.document import ConfigError, Document, LiteralDocument, Location, Problem
 from proxy.config.providers import PROVIDERS
 from proxy.config.schema import SECRET_KEYS, Config, Upstream
 from proxy.config.section import Section
+from proxy.config.sections.audit import Audit
 from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.sections.server import Admin
 from proxy.config.sections.state import State
+from proxy.config.validation import audit_checks, checks, name_rules, state_checks
+from proxy.config.validation.advice import problems_in
 from proxy.config.values import Address, parse_address
 from proxy.config.variables import FILE, FilesRead, Unusable, Variables
 

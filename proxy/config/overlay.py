@@ -7,9 +7,9 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from adapters.json_text import JsonObject
-from proxy.config import tool_checks
 from proxy.config.document import Problem
 from proxy.config.schema import Config, Tool
+from proxy.config.validation import tool_checks
 
 _DURATIONS = [("", "timeout"), ("", "cache"), ("retry", "delay"), ("retry", "max_delay")]
 _DURATIONS += [("breaker", "window"), ("breaker", "cooldown")]

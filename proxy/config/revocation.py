@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from proxy.config import checks, credentials, loader
+from proxy.config import credentials, loader
 from proxy.config.document import ConfigError, Location, expanded
 from proxy.config.loader import Loaded, Source
 from proxy.config.schema import Config
+from proxy.config.validation import checks
 from proxy.config.variables import Variables
 
 

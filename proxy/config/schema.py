@@ -14,8 +14,8 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 from proxy.apps.knowledge.config import Knowledge, Search
 from proxy.apps.memory.config import Memory
 from proxy.apps.runner.config import Run
-from proxy.config.audit import Audit
 from proxy.config.section import Section, Tokens, beside_the_file, folder_of
+from proxy.config.sections.audit import Audit
 from proxy.config.sections.identity import Jwt, Level, Role, User
 from proxy.config.sections.policy import Mode, Policy
 from proxy.config.sections.routing import Failover, Route, Timeouts

@@ -13,7 +13,7 @@ from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
 from adapters.tools.tool_lists import FORMS
 from proxy.authorization.evaluate import tool_named
-from proxy.config.tool_checks import PAGE_ARGUMENT
+from proxy.config.validation.tool_checks import PAGE_ARGUMENT
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.ingress import ToolIngress

@@ -16,10 +16,11 @@ from proxy.admin.app import AdminApp
 from proxy.audit.log.appender import AuditLog
 from proxy.audit.shipping.compactor import keep_archive
 from proxy.audit.shipping.exporters import AuditExporters
-from proxy.config import loader, overlay, revocation, role_checks
+from proxy.config import loader, overlay, revocation
 from proxy.config.document import ConfigError
 from proxy.config.overlay import Change
 from proxy.config.schema import Config
+from proxy.config.validation import role_checks
 from proxy.config.values import Address, is_loopback
 from proxy.core.context import Live
 from proxy.core.downstream import Downstream

@@ -14,7 +14,7 @@ from adapters.tools.http_requests import PARAMETER, Layout
 from adapters.tools.tool_results import Shape
 from proxy.config import schema
 from proxy.config.overlay import as_written
-from proxy.config.tool_checks import names_of, remote_name_of
+from proxy.config.validation.tool_checks import names_of, remote_name_of
 from proxy.tools import names, secret_members
 from proxy.tools.near_names import NearNames
 from proxy.tools.result_validators import ResultValidator, ResultValidators

@@ -8,7 +8,7 @@ from typing import Any
 
 from proxy.config import schema
 from proxy.config.spelling import folded
-from proxy.config.tool_checks import remote_name_of
+from proxy.config.validation.tool_checks import remote_name_of
 
 _PROTECTIVE = (
     "enabled",

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from adapters.json_text import JsonObject
 from adapters.schemas import shared_schemas
-from proxy.config.tool_checks import PAGE_ARGUMENT
+from proxy.config.validation.tool_checks import PAGE_ARGUMENT
 from proxy.tools.catalog import Tool
 
 USUAL_SIZE = 20

@@ -3,7 +3,7 @@
 from proxy.config.overlay import as_written
 from proxy.config.schema import Config, Tool
 from proxy.config.sections.identity import LEVELS
-from proxy.config.tool_checks import names_of
+from proxy.config.validation.tool_checks import names_of
 from proxy.config.values import matches_any
 
 _HARMLESS = {"description", "timeout", "page_size"}

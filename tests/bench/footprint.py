@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from proxy.cli.pod import RESOURCES
+from proxy.cli.kubernetes.pod import RESOURCES
 from tests.bench import load
 from tests.bench.rig import CHAT, Subject, chat_request, meets
 from tests.support.upstream import Upstream

@@ -12,7 +12,7 @@ import orjson
 from proxy.audit import times
 from proxy.audit.log import chain, heads, segments
 from proxy.audit.query.wording import own_members
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from tests.support.sdks import OPENAI
 from tests.support.sidecar import CHAT, Sidecar, base_configuration, prompt
 from tests.support.upstream import Upstream

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from mcp.server.mcpserver import MCPServer
 
-from proxy.cli.pod import Injection
+from proxy.cli.kubernetes.pod import Injection
 from proxy.config import loader
 from tests.clients import trial
 from tests.clients.catalog import (

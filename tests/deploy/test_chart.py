@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from proxy.cli.pod import Injection
+from proxy.cli.kubernetes.pod import Injection
 from proxy.config import loader
 from tests.deploy.products import RULE, configuration
 from tests.support.cluster import CHART, helm, rendered

@@ -16,7 +16,7 @@ from proxy.audit.log import segments
 from proxy.audit.log.appender import AuditLog
 from proxy.audit.log.keys import Key
 from proxy.audit.log.verify import verify
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from tests.proxy.audit.test_collection import NAME, sealed
 from tests.proxy.audit.test_collection import collect as collect_lines
 from tests.support import redis_servers

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from proxy.authorization.hidden_tools import HEADER, MAX_HEADER_LENGTH
-from proxy.config import role_checks
 from proxy.config.schema import Config
+from proxy.config.validation import role_checks
 from tests.support import endpoints
 from tests.support.sdks import EVERY_API, OPENAI
 from tests.support.sidecar import CHAT, base_configuration, command, merged, prompt, routed_configuration

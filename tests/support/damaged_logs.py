@@ -5,7 +5,7 @@ from contextlib import closing
 
 from proxy.audit.log import segments
 from proxy.audit.log.appender import AuditLog
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 
 def written(folder):

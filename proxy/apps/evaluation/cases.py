@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError
 
 from proxy.apps.evaluation.expected import Unquoted
-from proxy.config.advice import problems_in
 from proxy.config.document import ConfigError, LiteralDocument, Location, Problem
 from proxy.config.section import Section
+from proxy.config.validation.advice import problems_in
 from proxy.config.values import Duration, Name, Texts
 from proxy.config.variables import Variables
 

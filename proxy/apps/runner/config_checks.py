@@ -8,7 +8,7 @@ from proxy.apps.runner.config import END, GIVEN, KINDS, LONGEST_RETENTION, REFER
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Agent, Config
 from proxy.config.sections.routing import AUTO
-from proxy.config.tool_checks import names_of
+from proxy.config.validation.tool_checks import names_of
 from proxy.config.values import matches_any
 
 _KEYS_OF_KIND = {

@@ -16,7 +16,7 @@ import orjson
 from proxy.audit.log import chain, cursors, durable, heads, origins, reader, retention, segments
 from proxy.audit.log.chain import ChainEntry
 from proxy.audit.log.keys import Keyring
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 SIGNATURE = rb"[0-9a-f]{8}:[0-9a-f]{64}"
 SIGNATURE_LENGTH = 8 + 1 + 64

@@ -9,7 +9,7 @@ from proxy.audit.log import chain, reader, segments
 from proxy.audit.log.chain import ChainEntry
 from proxy.audit.log.pieces import Segment
 from proxy.audit.log.selection import Selection
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 
 def expired_end(path: Path, settings: Audit) -> reader.Tail | None:

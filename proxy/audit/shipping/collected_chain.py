@@ -14,7 +14,7 @@ from proxy.audit.log import chain, durable, heads, origins, reader, retention, s
 from proxy.audit.log.chain import ChainEntry
 from proxy.audit.log.keys import Keyring
 from proxy.audit.log.origins import Origin
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 log = logging.getLogger(__name__)
 

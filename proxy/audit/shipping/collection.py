@@ -13,7 +13,7 @@ from proxy.audit.log import chain, durable, origins, reader, segments
 from proxy.audit.log.chain import ChainEntry
 from proxy.audit.log.keys import Keyring
 from proxy.audit.shipping.collected_chain import CollectedChain, Line
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 log = logging.getLogger(__name__)
 

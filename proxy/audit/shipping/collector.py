@@ -11,7 +11,7 @@ from proxy.audit.log.heads import PublishedHead
 from proxy.audit.shipping.collection import Collection
 from proxy.audit.shipping.compactor import archive_folder, keep_archiving
 from proxy.audit.shipping.redis_stream import RedisAudit
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from proxy.pause import pause
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from proxy.audit.log.appender import AuditLog
 from proxy.audit.shipping.publisher import Publisher
 from proxy.audit.shipping.shipper import Shipper
 from proxy.audit.shipping.sinks import StdoutSink, StreamSink
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from proxy.config.sections.state import State
 
 _SHUTDOWN_TIMEOUT = 3.0

@@ -13,11 +13,12 @@ from adapters.json_text import JsonObject
 from proxy.cli import yaml_text
 from proxy.cli.kubernetes import manifests
 from proxy.cli.kubernetes.manifests import Manifest
-from proxy.cli.pod import LABEL, OVERRIDES_FILE, Injection
+from proxy.cli.kubernetes.pod import LABEL, OVERRIDES_FILE, Injection
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
-from proxy.config import key_strength, loader
+from proxy.config import loader
 from proxy.config.schema import Config
+from proxy.config.validation import key_strength
 from proxy.policy import compiler
 
 log = logging.getLogger(__name__)

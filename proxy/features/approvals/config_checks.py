@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from proxy.config import approvers
 from proxy.config.document import Location, Problem
-from proxy.config.name_rules import NEEDED_ROLE
 from proxy.config.schema import Config, Tool
 from proxy.config.sections.tools import Approvers
+from proxy.config.validation.name_rules import NEEDED_ROLE
 
 NAME_RULES = {Approvers: {"roles": NEEDED_ROLE}}
 

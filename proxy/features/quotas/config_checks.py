@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from proxy.config import approvers, spelling
 from proxy.config.document import Location, Problem
-from proxy.config.name_rules import Rule
-from proxy.config.routing_checks import model_warnings
 from proxy.config.schema import Config
-from proxy.config.tool_checks import names_of
+from proxy.config.validation.name_rules import Rule
+from proxy.config.validation.routing_checks import model_warnings
+from proxy.config.validation.tool_checks import names_of
 from proxy.config.values import matches_any
 from proxy.features.quotas.config import Allowance, Budget, Callers, Calls, Limit, Runaway
 

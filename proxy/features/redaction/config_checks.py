@@ -6,8 +6,8 @@ from typing import Any
 from adapters.schemas import shared_schemas
 from proxy.config import spelling
 from proxy.config.document import Location, Problem
-from proxy.config.name_rules import NEEDED_ROLE, Rule, Rules, property_names
 from proxy.config.schema import Config, Tool
+from proxy.config.validation.name_rules import NEEDED_ROLE, Rule, Rules, property_names
 from proxy.detection.kinds import REVERSIBLE
 from proxy.features.redaction.config import Analyzer, OwnKind, Redaction, ResultField
 

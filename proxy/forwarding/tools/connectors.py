@@ -10,7 +10,7 @@ from yarl import URL
 
 from adapters import json_text
 from adapters.connectors.contract import MAY_HAVE_RUN, Broken, Invocation, Rejected, Result
-from proxy.config.tool_checks import operation_of
+from proxy.config.validation.tool_checks import operation_of
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.outcome import Progress

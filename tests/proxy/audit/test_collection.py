@@ -16,7 +16,7 @@ from proxy.audit.log.keys import Key
 from proxy.audit.shipping import follower
 from proxy.audit.shipping.collection import SET_ASIDE, Collection
 from proxy.audit.shipping.follower import Follower
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from tests.proxy.audit.test_keys import KEY, checked, findings, impostor
 from tests.proxy.audit.test_log import events, write
 

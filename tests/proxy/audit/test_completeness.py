@@ -13,7 +13,7 @@ from proxy.audit.log.appender import AuditLog
 from proxy.audit.log.completeness import Completeness
 from proxy.audit.log.verify import verify
 from proxy.audit.shipping.collection import Collection
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from tests.support.damaged_logs import DAMAGES, written
 from tests.support.programs import ROOT
 

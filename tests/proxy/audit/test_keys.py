@@ -14,7 +14,7 @@ from proxy.audit.log.chain import ChainEntry
 from proxy.audit.log.heads import PublishedHead
 from proxy.audit.log.keys import Key, Keyring
 from proxy.audit.log.verify import Evidence, verify
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 from tests.proxy.audit.test_log import events, write
 
 KEY, NEXT_KEY = "made-up-audit-key-of-32-letters-1", "made-up-audit-key-of-32-letters-2"

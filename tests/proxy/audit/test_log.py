@@ -8,7 +8,7 @@ import pytest
 from proxy.audit.log import chain, reader
 from proxy.audit.log.appender import AuditLog
 from proxy.audit.log.verify import verify
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 
 def write(folder, count, **settings):

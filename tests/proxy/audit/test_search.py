@@ -21,7 +21,7 @@ from proxy.audit.log.appender import AuditLog
 from proxy.audit.log.verify import verify
 from proxy.audit.query import report, search, trace
 from proxy.audit.query.search import Query
-from proxy.config.audit import Audit
+from proxy.config.sections.audit import Audit
 
 START = datetime(2027, 1, 4, tzinfo=UTC)
 USERS = ["ann", "annie", "张伟", 'quo"te\\', "half\ud83d"]

@@ -8,8 +8,9 @@ import uuid
 import pytest
 import yaml
 
-from proxy.config import key_strength, loader
+from proxy.config import loader
 from proxy.config.document import ConfigError
+from proxy.config.validation import key_strength
 from tests.support.programs import ROOT
 from tests.support.sidecar import base_configuration, command, merged
 

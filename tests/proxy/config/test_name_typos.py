@@ -10,10 +10,11 @@ import pytest
 import yaml
 from pydantic import SecretStr
 
-from proxy.config import denials, loader, name_rules, overlay
+from proxy.config import loader, overlay
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config
 from proxy.config.section import Section
+from proxy.config.validation import denials, name_rules
 from proxy.detection import sensitive
 from proxy.tools.secret_members import marks_in
 from tests.support.sidecar import merged

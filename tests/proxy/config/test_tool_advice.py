@@ -2,8 +2,9 @@
 
 import pytest
 
-from proxy.config import loader, tool_advice
+from proxy.config import loader
 from proxy.config.schema import Config
+from proxy.config.validation import tool_advice
 from tests.support.programs import ROOT
 from tests.support.sidecar import command
 

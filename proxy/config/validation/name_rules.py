@@ -12,10 +12,10 @@ from adapters.schemas import shared_schemas
 from adapters.tools.http_requests import PARAMETER
 from proxy import discovery
 from proxy.config import spelling
-from proxy.config.audit import Audit
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Agent, Config, Model, Tool, Upstream
 from proxy.config.section import Section
+from proxy.config.sections.audit import Audit
 from proxy.config.sections.identity import Jwt, User
 from proxy.config.sections.routing import When
 from proxy.config.sections.server import Admin

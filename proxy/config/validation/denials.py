@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from proxy.config import spelling
 from proxy.config.document import Problem
 from proxy.config.schema import Config
-from proxy.config.tool_checks import names_of, remote_name_of
+from proxy.config.validation.tool_checks import names_of, remote_name_of
 from proxy.config.values import matches_any
 
 _HOSTED = (

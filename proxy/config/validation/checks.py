@@ -11,7 +11,10 @@ from urllib.parse import urlsplit
 
 from adapters import connectors
 from proxy import discovery
-from proxy.config import (
+from proxy.config.document import Location, Problem, clashes
+from proxy.config.schema import Config, Upstream
+from proxy.config.sections.identity import KEY_PREFIX
+from proxy.config.validation import (
     audit_checks,
     denials,
     key_strength,
@@ -23,9 +26,6 @@ from proxy.config import (
     tool_checks,
     tool_lint,
 )
-from proxy.config.document import Location, Problem, clashes
-from proxy.config.schema import Config, Upstream
-from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.values import Address, is_loopback
 
 RESERVED_NAMES = ("tools", "mcp", "approvals", "resume", "agent")

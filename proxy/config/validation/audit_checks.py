@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from proxy.config import state_checks
 from proxy.config.document import Problem
 from proxy.config.schema import Config
+from proxy.config.validation import state_checks
 
 _AT = ("audit", "stream")
 

@@ -12,10 +12,11 @@ from adapters.json_text import JsonObject
 from adapters.schemas import json_schema, shared_schemas
 from adapters.tools.http_requests import PARAMETER
 from proxy import discovery
-from proxy.config import built_ins, name_rules
+from proxy.config import built_ins
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import Config, Tool, Upstream
 from proxy.config.sections.tools import Publish
+from proxy.config.validation import name_rules
 
 MAX_VERSIONS = 3
 PAGE_ARGUMENT = "_page"

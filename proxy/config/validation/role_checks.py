@@ -5,11 +5,11 @@ That may well be meant, so loading a file does not report it.
 
 from collections.abc import Iterator
 
-from proxy.config.denials import denies
 from proxy.config.document import Problem
 from proxy.config.schema import Agent, Config, Tool
 from proxy.config.sections.identity import LEVELS
-from proxy.config.tool_checks import names_of
+from proxy.config.validation.denials import denies
+from proxy.config.validation.tool_checks import names_of
 from proxy.config.values import matches_any
 
 _DEFAULT_ROLE = "default"

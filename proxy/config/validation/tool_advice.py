@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.schemas import shared_schemas
-from proxy.config.denials import denies
 from proxy.config.document import Problem
 from proxy.config.schema import Agent, Config, Tool
 from proxy.config.sections.identity import LEVELS
-from proxy.config.tool_checks import names_of
+from proxy.config.validation.denials import denies
+from proxy.config.validation.tool_checks import names_of
 from proxy.config.values import matches_any
 
 MANY_TOOLS = 20

@@ -9,8 +9,8 @@ from adapters.schemas import json_schema, shared_schemas
 from adapters.tools.http_requests import PARAMETER
 from proxy.config import spelling
 from proxy.config.document import Location, Problem
-from proxy.config.name_rules import property_names
 from proxy.config.schema import Config, Tool
+from proxy.config.validation.name_rules import property_names
 from proxy.detection.sensitive import name_key
 
 _FOR_A_MODEL = re.compile(r"[A-Za-z0-9_.-]{1,64}")

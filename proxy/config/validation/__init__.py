@@ -1,0 +1,1 @@
+"""The checks of a configuration that belong to no feature. `checks` runs them all."""
