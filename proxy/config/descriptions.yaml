@@ -87,16 +87,16 @@ Upstream:
   url: Exactly the base URL that the product used before. It is required, unless there is a `command`.
   command: The program and arguments of an [MCP server on stdio](../guides/mcp.md#servers-on-stdio), in place of `url`.
   environment: The environment variables of that program.
-  processes: How many copies of that program may run. When none is [idle](../guides/mcp.md#servers-on-stdio), a new client gets `BUSY`.
+  processes: How many copies of that program may run. When none is [idle](mcp.md#stdio-processes), a new client gets `BUSY`.
   wsdl: The description of a SOAP service, as a file or as a URL of the same origin. The default is the `url` with `?wsdl`.
   api_key: The provider's API key.
   auth: The credentials that Sidegate sends to the upstream. A provider may take them in place of `api_key`. Without `auth`, an `http`, `mcp` or `soap` upstream gets the caller's own credentials, except on calls through `/mcp`. It never gets a Sidegate key.
   env: The environment variable that `sidegate run` sets to this upstream's new address.
   listen: A port for this upstream alone, without the `/<name>` prefix. Use it for code that cannot take a prefix.
   passthrough: The [paths that are relayed uninspected](requests.md#passthrough), such as `/files` or `/audio/*`.
-  stream_usage: Whether to ask a Chat Completions stream for its usage. A server that rejects `stream_options` by name is [asked again without it](../guides/models.md#usage).
+  stream_usage: Whether to ask a Chat Completions stream for its usage. A server that rejects `stream_options` by name is [asked again without it](model-apis.md#token-usage).
   responses: Whether the upstream has the Responses API. If it does not, such calls are [translated](translation.md). By default, Sidegate finds out by itself.
-  max_tokens_key: The key under which the upstream reads [a cap on the output](../guides/routing.md#which-model-serves) in Chat Completions. The default is `max_completion_tokens` for the hosts of OpenAI and Azure, and otherwise `max_tokens`.
+  max_tokens_key: The key under which the upstream reads [a cap on the output](failover.md#the-output-cap) in Chat Completions. The default is `max_completion_tokens` for the hosts of OpenAI and Azure, and otherwise `max_tokens`.
   api_version: Azure's `api-version`. With it, calls that are routed to this upstream use Azure's paths.
   unknown_ids: What happens to [stored ids](../guides/models.md#stored-ids) and MCP sessions that were not made through this sidecar.
   timeouts: How long each phase of a call may take. There is no total timeout.
@@ -164,7 +164,7 @@ Tool:
   bind: The parameters that are always set to the caller's tenant or user.
   upstream: The upstream that runs the tool. For a tool that the product runs in its own process, leave out this key and those for the upstream's kind.
   request: For `http`, a method and a path below the upstream's `url`, such as `POST /orders/{order_id}/cancel`.
-  query: For `http`, the arguments that [go in the query](../guides/tools.md#http-requests).
+  query: For `http`, the arguments that [go in the query](tools.md#http-requests).
   headers: For `http`, the argument that goes in each header.
   body: For `http`, the argument that is the whole body.
   encoding: For `http`, the encoding of the body.
@@ -182,7 +182,7 @@ Tool:
   timeout: How long one attempt may take. It replaces the upstream's `first_byte` and `idle`.
   retry: How a failed call is retried. Without this key, [nothing is retried](../guides/tools.md#retries).
   page_size: The number of rows on a [page](../guides/tools.md#pages). The default is 20, and 0 turns paging off.
-  sensitive: The names of the arguments and result fields that are never recorded, besides [those that Sidegate recognises](../guides/tools.md#secret-arguments).
+  sensitive: The names of the arguments and result fields that are never recorded, besides [those that Sidegate recognises](tools.md#secret-arguments).
   audit: How much of a call is recorded. `minimal` leaves out the arguments, and `full` adds the result.
 Publish:
   exchange: The exchange, for AMQP.

@@ -12,4 +12,4 @@ Knowledge:
 Search:
   collections: The [collections](../guides/knowledge.md) that the agent may search.
   top_k: The most passages that one search returns.
-  threshold: The lowest [score](../guides/knowledge.md#ranking) that a passage may have.
+  threshold: The lowest [score](knowledge.md#ranking) that a passage may have.

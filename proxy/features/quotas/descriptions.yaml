@@ -8,7 +8,7 @@ Config:
 Upstream:
   pace: Makes the upstream's calls [wait for their turn](../guides/limits.md#pacing).
 Model:
-  price: The model's price, which gives its records a `cost`. The default is [the list price](../guides/budgets.md#prices).
+  price: The model's price, which gives its records a `cost`. The default is [the list price](spend.md#list-prices).
 Agent:
   budget: How much the agent [may spend](../guides/budgets.md).
   runaway: The runaway guards for this agent, in place of the top-level ones.
