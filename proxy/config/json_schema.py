@@ -27,7 +27,7 @@ _SWITCH = "|".join(
     for word in ("true", "false", "yes", "no", "on", "off")
     for spelling in (word, word.title(), word.upper())
 )
-_LINK = re.compile(r"\[([^\]]+)\]\([\w.#-]+\)")
+_LINK = re.compile(r"\[([^\]]+)\]\([\w./#-]+\)")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 

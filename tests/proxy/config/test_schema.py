@@ -45,6 +45,10 @@ def test_the_committed_file_is_current_and_is_what_the_command_prints(tmp_path):
     assert is_current, "run `python -m proxy.config.json_schema`"
 
 
+def test_no_description_has_a_link_to_the_docs_which_an_editor_could_not_follow():
+    assert re.findall(r"\]\([^)]*\.md[^)]*\)", json_schema.generate()) == []
+
+
 def test_every_key_has_a_description_and_every_description_a_key():
     sections = json_schema.sections_of(json.loads(json_schema.generate()))
     described = json_schema.descriptions()
