@@ -207,7 +207,7 @@ class Generation:
         asyncio.get_running_loop().call_later(_SETTLED_AFTER, footprint.give_back_memory)
 
     async def close(self, still_used: list[Generation]) -> None:
-        """Closes whatever none of the other generations shares."""
+        """Closes the resources that none of the other generations shares."""
         handles = [each.handle for other in still_used for each in other.plan.upstreams.values()]
         await asyncio.gather(
             *(each.handle.close() for each in self.plan.upstreams.values() if each.handle not in handles)
@@ -234,9 +234,7 @@ def _audit_log(config: Config, previous: Generation | None) -> AuditLog:
 
 
 def _is_granted(config: Config, agent: schema.Agent, upstream: str) -> bool:
-    """Returns whether the agent's grants reach a tool of the upstream, declared or listed by an
-    MCP server.
-    """
+    """Returns whether the agent is granted a tool of the upstream, declared or listed over MCP."""
     declared = [name for name, tool in config.tools.items() if tool.upstream == upstream]
     stems = [pattern.partition("*")[0] for pattern in agent.tools]
     return any(matches_any(agent.tools, name) for name in declared) or any(

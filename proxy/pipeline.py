@@ -14,7 +14,7 @@ async def handle(flow: Flow) -> web.StreamResponse:
     """Takes a request through the pipeline, and returns its response."""
     try:
         match_route(flow)  # First, so that every error is in the caller's format.
-        identify_agent(flow)  # Before the body is read, so that a stranger gets no memory.
+        identify_agent(flow)  # Before the body is read, so that an unknown caller cannot use memory.
         hooks = flow.hooks
         for on_admit in hooks.on_admit:
             await on_admit(flow)

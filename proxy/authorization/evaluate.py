@@ -64,25 +64,32 @@ def enforce(flow: Flow, evaluation: Evaluation) -> None:
 async def with_flag_sources(
     flow: Flow, engine: Engine, subject: JsonObject, action: Action, denial: Decision
 ) -> Decision:
-    """Returns the denial, with the sources of the request's flags added to a reason that is due to them.
+    """Returns the denial, with the sources of the request's flags added to a reason that they caused.
 
-    Any rule may read a flag, so policy is asked again without the flags. A reason that goes was theirs.
+    Any rule may read a flag, so policy is asked again without the flags. A reason that disappears was caused
+    by them.
     """
     taint = flow.facts.taint
     others = [each for each in subject["context"]["flags"] if each not in taint.flags]
     unflagged = subject | {"context": subject["context"] | {"flags": others}}
-    anyway = await engine.decide(inputs.document(unflagged, action, with_arguments=engine.reads_arguments))
-    standing = anyway.unconfirmable().reasons if anyway.confirm else anyway.reasons
-    due = next((each for each in reversed(denial.reasons) if each not in standing), None)
-    if due is None:
+    unflagged_decision = await engine.decide(
+        inputs.document(unflagged, action, with_arguments=engine.reads_arguments)
+    )
+    other_reasons = (
+        unflagged_decision.unconfirmable().reasons
+        if unflagged_decision.confirm
+        else unflagged_decision.reasons
+    )
+    flag_reason = next((each for each in reversed(denial.reasons) if each not in other_reasons), None)
+    if flag_reason is None:
         return denial
-    named = due | {"message": f"{due['message']} {taint.explanation(flow.id)}"}
-    return replace(denial, reasons=[named if each is due else each for each in denial.reasons])
+    explained = flag_reason | {"message": f"{due['message']} {taint.explanation(flow.id)}"}
+    return replace(denial, reasons=[explained if each is flag_reason else each for each in denial.reasons])
 
 
 def tool_named(flow: Flow, name: str) -> Tool:
     """Returns the tool as this agent uses it. An alias is noted, since the decision depends on it."""
-    tool = flow.plan.catalog.named(name)
+    tool = flow.plan.catalog.explained(name)
     if name in tool.settings.aliases:
         flow.decisions.aliases = {**(flow.decisions.aliases or {}), tool.name: name}
     return output_tools.as_used_by(flow.plan.identities.agents[flow.caller.agent], tool)

@@ -12,7 +12,7 @@ from proxy.policy.inputs import MAX_TOOLS, Action
 
 MAX_ENTRIES = 10_000
 _MAX_LISTED_MODELS = 4096
-_NOT_THE_AGENTS = ("TOOL_NOT_GRANTED", "TOOL_DENIED")
+_NOT_GRANTED_CODES = ("TOOL_NOT_GRANTED", "TOOL_DENIED")
 
 
 async def usable_entries(flow: Flow, actions: list[Action]) -> list[bool]:
@@ -37,10 +37,10 @@ async def usable_entries(flow: Flow, actions: list[Action]) -> list[bool]:
 
 
 def _note_hidden(flow: Flow, denial: Evaluation) -> None:
-    """Notes a tool that is left out although the agent has it. Other agents' tools are not its to know."""
+    """Logs a hidden tool, and reports it to the caller only if the agent was granted it."""
     hidden = flow.decisions.hidden
     if len(hidden) < MAX_TOOLS and not any(
-        each["code"] in _NOT_THE_AGENTS for each in denial.decision.reasons
+        each["code"] in _NOT_GRANTED_CODES for each in denial.decision.reasons
     ):
         flow.decisions.hidden = {**hidden, denial.action.name: denial}
     log_hidden(flow, denial)

@@ -1,4 +1,4 @@
-"""One try at serving a request. A retry or a fallback gets a new attempt, so nothing is ever reset."""
+"""One attempt to serve a request. A retry or a fallback gets a new attempt, so nothing is ever reset."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,12 +27,12 @@ from proxy.upstream.client import Exchange
 
 
 class Lease(Protocol):
-    """Something that an attempt holds, but must not keep from others while it waits in a queue."""
+    """A resource that an attempt holds, and gives up while it waits in a queue so that others can use it."""
 
     def suspend(self) -> None: ...
 
     def resume(self) -> None:
-        """Takes it again, or raises a `ProxyError` if that is no longer possible."""
+        """Acquires the resource again, or raises a `ProxyError` if that is no longer possible."""
 
 
 class TextListener(Protocol):
@@ -44,7 +44,7 @@ class TextListener(Protocol):
 
 
 class Attempt:
-    """What every attempt has. It can only be made from a permit."""
+    """The base class of all attempts. An attempt can only be made from a permit."""
 
     exchange: Exchange | None = None
     error: ProxyError | None = None
@@ -52,14 +52,14 @@ class Attempt:
     extra_headers: Mapping[str, str] | None = None
     """The headers that features add to the upstream's request."""
     is_reserved: bool = False
-    """Whether every feature has admitted it."""
+    """Whether every feature's `on_reserve` has admitted the attempt."""
     sent_at: float = 0.0
     responded_at: float = 0.0
     """The time at which a response that is not streamed had been read."""
     last_active_at: float = 0.0
     """The time at which a model last showed that it is at work. It is infinite while the model reasons."""
     is_paused: bool = False
-    """Whether it waits for a person or for its turn. That time does not count against the model."""
+    """Whether the attempt waits for approval or in a queue. That time does not count against the model."""
     listener: TextListener | None = None
     has_replied: bool = False
     """Whether the caller has had the reply to its JSON-RPC request."""
@@ -133,11 +133,11 @@ StoredId = tuple[str, list[JsonObject] | None]
 
 
 class ModelAttempt(Attempt):
-    """One try at one model."""
+    """One attempt to get a response from one model."""
 
     upstream: Upstream
     target: Target
-    """The path and the query at which the model is asked. It is set when the request is written."""
+    """The path and the query of the upstream request. `rewrite` sets them."""
     has_fallback: bool = False
     """Whether another model is ready to take over."""
     is_edited: bool = False
@@ -150,7 +150,7 @@ class ModelAttempt(Attempt):
     is_usage_option_rejected: bool = False
     response_id: str = ""
     stored_ids: Sequence[StoredId] = ()
-    """The ids in the response that features have not yet been told of."""
+    """The stored ids in the response that have not yet been passed to `on_stored_ids`."""
     proposals: Sequence[Evaluation] = ()
     """The decision about each tool call in the response."""
     usage: Usage | None = None
@@ -161,7 +161,7 @@ class ModelAttempt(Attempt):
     has_reported_error: bool = False
     """Whether the provider reported an error inside a response with the status 200."""
     log_entry: JsonObject | None = None
-    """Its entry in the log of attempts, if another model takes over. A feature may add to it."""
+    """The attempt's entry in the record's `attempts`, if another model takes over. Features may add to it."""
 
     def __init__(
         self, permit: Permit[ModelRequest], grant: Grant, progress: Progress, document: JsonObject
@@ -177,13 +177,13 @@ class ModelAttempt(Attempt):
 
 
 class ToolAttempt(Attempt):
-    """One try at a tool, or the delivery of a result that was stored."""
+    """One attempt to call a tool, or the delivery of a stored result."""
 
     permit: Permit[ToolRequest]
     served_from: Literal["stored", "cache", "page"] | None = None
     result: Result | None = None
     is_unfinished: bool = False
-    """Whether the call was turned back before it did anything, and is expected to come again."""
+    """Whether the server rejected or suspended the call before running it, so that a repeat is expected."""
     is_declined: bool | None = None
     """Whether the result shows that the tool did nothing. It is None if only the status was read."""
     data: Any = None
@@ -191,7 +191,7 @@ class ToolAttempt(Attempt):
     is_empty: bool = False
     """Whether a result that was not parsed holds nothing."""
     blocks: Sequence[JsonObject] = ()
-    """The masked content blocks of the result that its envelope does not stand for, for an MCP client."""
+    """The result's masked content blocks that the envelope cannot represent, for an MCP client."""
     is_content_only: bool = False
     """Whether the blocks are the whole result, which the envelope's `data` would only repeat as text."""
 

@@ -1,4 +1,4 @@
-"""Who makes a request: the agent, the user, and the context that the product states."""
+"""The identity of a request's caller: the agent, the user, and the context that the product states."""
 
 import hashlib
 from typing import NamedTuple
@@ -18,12 +18,12 @@ class Caller(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """The key under which this caller's state is stored. A user's id may be a phone number."""
+        """The key of this caller's stored state. It is a digest, since a user's id may be a phone number."""
         return digest_of(self.agent, self.user.tenant, self.user.id, self.user.trusted)
 
     @property
     def header_digest(self) -> str:
-        """The same key without a user whom only the body names, which other endpoints cannot see."""
+        """The same as `digest`, but without a user named only in the body, whom other endpoints cannot see."""
         if self.user.verified or self.context.user:
             return self.digest
         return digest_of(self.agent, self.context.tenant, None, self.user.trusted)

@@ -1,4 +1,4 @@
-"""What a feature is built from. A feature keeps the parts that it needs, and requests never see the rest."""
+"""The inputs from which features are built. Each keeps what it needs, and requests never see the rest."""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar

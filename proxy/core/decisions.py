@@ -1,4 +1,4 @@
-"""What routing and policy have decided about a request, and why."""
+"""The decisions that routing and policy have made about a request, with their reasons."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -30,7 +30,7 @@ class Evaluation(NamedTuple):
 
 
 class DryRunViolation(NamedTuple):
-    """What would have been done to a request, had its agent not been in observe mode."""
+    """A refusal, hold or edit that was skipped because the agent is in observe mode."""
 
     would: Would
     reasons: list[JsonObject]
@@ -42,7 +42,7 @@ _NO_TOOLS: Mapping[str, Evaluation] = MappingProxyType({})
 
 
 class Decisions:
-    """The log of one request's decisions. It grows as they are made, so a refusal has its reasons too."""
+    """The log of one request's decisions. Each is added as it is made, so a refused request has a log too."""
 
     subject: JsonObject
     """The policy input without its action. It is set before policy is first asked."""
@@ -50,15 +50,15 @@ class Decisions:
     """The decision about the request itself, or the one that refused it."""
     route: ModelRoute | None = None
     attempts: Sequence[JsonObject] = ()
-    """An entry for each try and each skipped model. It stays empty if the first try was the only one."""
+    """An entry for each attempt and each skipped model. It stays empty if there was only one attempt."""
     offers: Mapping[str, Evaluation] = _NO_TOOLS
     """The tools that a request offers to its model, by the names that it gives them."""
     hidden: Mapping[str, Evaluation] = _NO_TOOLS
-    """The tools that were taken out of the request, or out of the list that answers it."""
+    """The tools that were removed from the request, or from the list in its response."""
     listed: Sequence[str] = ()
     """The tools that the response lists."""
     aliases: Mapping[str, str] | None = None
-    """For each tool that the product called by an alias, that alias."""
+    """The alias by which the product called a tool, keyed by the tool's own name."""
     violations: Sequence[DryRunViolation] = ()
 
     def note_skipped(self, candidate: Candidate, why: str) -> None:

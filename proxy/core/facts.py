@@ -1,4 +1,4 @@
-"""What features have found out about a request. Policy sees most of it, and other features may read it."""
+"""The facts that features have found out about a request. Policy sees most, and any feature may read them."""
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -23,13 +23,13 @@ class Facts:
     names: Mapping[str, str] = _NO_VALUES
     """The values that no pattern would find here, because the analyzer or an earlier turn found them."""
     taint: Taint = Taint()
-    """What the conversation has held so far."""
+    """The flags and the kinds of sensitive value that the conversation has had so far."""
     result_taint: Taint = Taint()
-    """What the tool's result adds to the conversation."""
+    """The taint that the tool's result adds to the conversation."""
     alerts: Sequence[str] = ()
     """The flags about this request alone, such as `duplicate`."""
     origin: Ownership | None = None
-    """The record of where the stored ids in the request were made. The request must go there too."""
+    """The ownership record of the stored ids in the request, which pins the request to their upstream."""
     pending_items: Sequence[JsonObject] = ()
     """The items that the provider's stored conversation lacks, which this request must add."""
     proposed_by: str = ""
@@ -47,5 +47,9 @@ class Facts:
 
     @property
     def known_values(self) -> Mapping[str, str]:
-        """Every value found so far. One that its context gave away may come back without that context."""
+        """Every sensitive value found so far, with its kind.
+
+        A value that was recognized by the words around it may come back without them, so it is searched for
+        literally.
+        """
         return {**self.values, **self.names} if self.values else self.names

@@ -68,8 +68,7 @@ class Flow:
         self.state = State()
         """The features' own objects for this request."""
         self.writes: list[asyncio.Future[Any]] = []
-        """The writes to a store that the response waits for, since the caller's next request may need them.
-        """
+        """The store writes that the response waits for, since the caller's next request may need them."""
 
     @property
     def action(self) -> Action | None:
@@ -122,11 +121,11 @@ class Flow:
             yield
         finally:
             attempt = self.attempt
-            if not (attempt and attempt.sent_at and not attempt.responded_at):  # Else the attempt counts it.
+            if not (attempt and attempt.sent_at and not attempt.responded_at):  # `count_attempt` adds those.
                 self.waited += time.monotonic() - began
 
     def move_to_latest_plan(self) -> None:
-        """Puts a request that has waited under the configuration and policy that are in force now."""
+        """Moves a request that has waited to the configuration and policy that are in force now."""
         self.plan.flows -= 1
         self.plan = self.plan.latest
         self.plan.flows += 1

@@ -1,4 +1,4 @@
-"""What lasts as long as the process, whichever revision of the configuration is in force."""
+"""The services that last as long as the process, whichever revision of the configuration is in force."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ class Host:
 
     def __init__(self, source: loader.Source, *, is_serving: bool, options: Mapping[str, Any]) -> None:
         self.source = source
-        """Where the configuration comes from."""
+        """The source from which the configuration is loaded."""
         self.is_serving = is_serving
-        """Whether it takes requests from products. A sidecar that a command starts for itself does not."""
+        """Whether the sidecar takes requests from products. One that a command starts for itself does not."""
         self.options = options
         """The objects that the command line gives to features, by name."""
         self.client = Client()
@@ -39,7 +39,7 @@ class Host:
         self.cooldowns = Cooldowns()
         self.reasoning = ReasoningMemory()
         self.draining = asyncio.Event()
-        """Set when the sidecar stops. From then on nothing waits for a person or for a notification."""
+        """The event that is set at shutdown. After it, nothing waits for an approval or a notification."""
         self.tasks: set[asyncio.Task[Any]] = set()
         """The task of each request in flight."""
         self._loop = asyncio.get_running_loop()

@@ -60,7 +60,7 @@ class Subrequest(NamedTuple):
     body: bytes = b""
     headers: CIMultiDictProxy[str] = _NO_HEADERS
     upstream: Upstream | None = None
-    """The upstream that it is addressed to, if its path has no prefix that says so."""
+    """The upstream that the subrequest is addressed to, if its path has no prefix that says so."""
     wants_all_rows: bool = False
     """Whether a tool's result must not be paged, because nothing would ask for the next page."""
 
@@ -77,7 +77,7 @@ class Inbound(NamedTuple):
     listener: Listener
     subrequest: Subrequest | None = None
     is_deferred: bool = False
-    """Whether it is an approved call that is sent after its caller has stopped waiting."""
+    """Whether the request is an approved call that is sent after its caller has stopped waiting."""
 
     @classmethod
     def from_http(cls, request: web.BaseRequest, listener: Listener) -> "Inbound":

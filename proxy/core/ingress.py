@@ -1,4 +1,4 @@
-"""The interface of a way into the pipeline."""
+"""The interface of an ingress, through which requests enter the pipeline."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ TOOL_ERRORS = ToolEnvelope()
 
 
 class Ingress(ABC):
-    """One way in. It reads its own kind of request, and writes responses and errors in its own protocol."""
+    """The base class of every ingress. Each reads one kind of request, and responds in that protocol."""
 
     name: ClassVar[str]
     """The name that audit records and approvals show as `door`."""
@@ -41,7 +41,7 @@ class Ingress(ABC):
         """Serves the request that `resolve` returned, now that policy has allowed it."""
 
     def error_body(self, flow: Flow, error: ProxyError) -> tuple[int, JsonObject]:
-        """Returns the status and the body that tell the caller of an error."""
+        """Returns the status and the body of the response that reports an error to the caller."""
         mount = flow.route.upstream
         return error.status, (mount.error_format if mount else TOOL_ERRORS).error_body(error, flow.id)
 
@@ -51,7 +51,7 @@ class Ingress(ABC):
 
 
 class ToolIngress(Ingress):
-    """A way in at which tools are called."""
+    """An ingress at which tools are called."""
 
     is_transparent: ClassVar[bool]
     """Whether the caller speaks the tool server's own protocol, so that its request is sent on as it came."""

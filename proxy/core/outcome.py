@@ -11,12 +11,12 @@ Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"
 
 
 class CallResult(enum.Enum):
-    """What an attempt says about the health of its upstream."""
+    """The evidence that an attempt gives about the health of its upstream."""
 
     SUCCESS = enum.auto()
     FAILURE = enum.auto()
     NEUTRAL = enum.auto()
-    """The caller's own error, a hang-up, a 429, or a call that was never sent."""
+    """The result of the caller's own error, a hang-up, a 429, or a call that was never sent."""
 
     @classmethod
     def of_status(cls, status: int) -> "CallResult":
@@ -35,7 +35,7 @@ class Progress:
     has_effects: bool = False
     """Whether the tool changes anything, even if it is idempotent."""
     is_rpc: bool = False
-    """Whether the caller speaks JSON-RPC, in which neither a status nor an open stream is the answer."""
+    """Whether the caller speaks JSON-RPC, in which only a reply message shows how a call ended."""
     follows_unknown: bool = False
     """Whether an earlier attempt of this idempotent write may have taken effect."""
     was_attempted: bool = False
@@ -51,15 +51,13 @@ class Progress:
     is_complete: bool = False
     """Whether the upstream's response has been read to its end."""
     content: Literal["success", "failure", "invalid", "missing"] | None = None
-    """What the body of the response says, if it was read and the status does not settle the matter."""
+    """The verdict in the response's body, if the body was read and the status does not settle the outcome."""
     health: CallResult | None = None
-    """What a failure to get or read the response says about the upstream."""
+    """The upstream's health, as shown by a failure to get or read the response."""
 
 
 def outcome_of(progress: Progress | None, error: ProxyError | None) -> Outcome:
-    """Returns the outcome of a request, given its last attempt, if it had one, and the error
-    that ended it.
-    """
+    """Returns the outcome of a request, given the progress of its last attempt and its error, if any."""
     if progress is None:
         return "refused" if error else "abandoned"
     outcome = attempt_outcome(progress, error)

@@ -37,12 +37,10 @@ class TextMasker(Protocol):
     def mask_data(self, value: Any, path: tuple[str, ...]) -> Any: ...
 
     def mask_output(self, arguments: Any) -> Any:
-        """Returns the masked arguments of an output tool, which are the model's answer to the user."""
+        """Returns the masked arguments of an output tool, which hold the model's final output for the user."""
 
     def mask_own(self, value: Any) -> Any:
-        """Returns masked data of Sidegate's own making, such as a report, which may quote a
-        model or a tool.
-        """
+        """Returns Sidegate's own data, such as a report, masked, since it may quote a model or a tool."""
 
     def mask_notice(self, text: str) -> str:
         """Returns a masked sentence of Sidegate's own, which may quote the model."""
@@ -66,12 +64,13 @@ class ResultMasker(Protocol):
     def body_without_fields(self, body: bytes, content_type: str) -> bytes: ...
 
     def body(self, body: bytes, outgoing: CIMultiDict[str]) -> bytes:
-        """Returns a masked body of any type, without fields and secrets, or the same bytes if
-        none changed.
+        """Returns a body of any type, masked and without protected fields or secrets.
+
+        It returns the same bytes if nothing had to change.
         """
 
     def require_no_text(self, content_type: str) -> None:
-        """Refuses binary data that would pass unread although it may hold text."""
+        """Refuses binary data that may hold text, since it would pass without being masked."""
 
 
 class Redactor(ABC):
@@ -111,13 +110,11 @@ class Redactor(ABC):
 
     @abstractmethod
     async def restored_arguments(self, flow: Flow, tool: Tool, proposed: Any, size: int) -> Any:
-        """Returns a model's arguments without placeholders, with each value in the type that
-        the tool takes.
-        """
+        """Returns a model's arguments with placeholders restored, in the types that the tool takes."""
 
     @abstractmethod
     async def arguments_for_product(self, flow: Flow, attempt: Attempt, call: ToolCallProposal) -> Any:
-        """Returns the arguments of a model's tool call as the product may have them."""
+        """Returns the arguments of a model's tool call, redacted for delivery to the product."""
 
     @abstractmethod
     def masks_results(self, flow: Flow, permit: Permit[Request]) -> bool: ...
@@ -142,7 +139,7 @@ class ToolCallProposal(NamedTuple):
     stored_id: str
     """The provider's id for the call, if the provider stores it."""
     while_waiting: Callable[[], Awaitable[None]] | None
-    """What a hook that waits must call now and then, so that the caller's stream stays alive."""
+    """The function that a waiting hook must call periodically, to keep the caller's stream alive."""
 
 
 class SessionApproval(Protocol):
@@ -152,7 +149,7 @@ class SessionApproval(Protocol):
     is_new: bool
 
     async def wait(self) -> None:
-        """Returns once it is approved, and raises a `ProxyError` if it is not approved in time."""
+        """Returns once the session is approved, and raises a `ProxyError` if it is not approved in time."""
 
     async def use_up(self) -> None: ...
 
@@ -170,13 +167,11 @@ class ApprovalService(ABC):
 
     @abstractmethod
     async def can_approve(self, caller: Caller, named: Approvers | None = None) -> bool:
-        """Returns whether one of the `named` approvers, or else an admin, could approve the
-        caller's request.
-        """
+        """Returns whether one of the `named` approvers, or else an admin, could approve the request."""
 
     @abstractmethod
     def no_approver(self, why: str, named: Approvers | None = None) -> ProxyError:
-        """Returns the error for a request that would wait for nobody. `why` says what needs the approval."""
+        """Returns the error for a request that nobody could approve. `why` says what needs the approval."""
 
     @abstractmethod
     async def request_for_session(self, flow: Flow, name: str, progress: JsonObject) -> SessionApproval:
@@ -184,9 +179,7 @@ class ApprovalService(ABC):
 
 
 class Interceptor(ABC):
-    """Stands between the pipeline and every upstream, to record what they send or to answer in
-    their place.
-    """
+    """Intercepts every upstream request, to record its response or to replay a recorded one."""
 
     @abstractmethod
     async def connect(self, flow: Flow, attempt: Attempt, timeouts: Timeouts) -> Exchange: ...
@@ -204,7 +197,7 @@ class BuiltInTool(Protocol):
     """A tool that Sidegate serves itself."""
 
     def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
-        """Refuses a call that reaches for what is not the caller's, before a person may be asked about it."""
+        """Refuses a call that accesses another caller's data. It runs before any approval is requested."""
 
     def depends_on_session(self, arguments: JsonObject) -> bool:
         """Returns whether these arguments would mean something else in another session."""

@@ -28,12 +28,12 @@ SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 @dataclass(slots=True, eq=False, repr=False)
 class Request:
-    """What every request has. One for a built-in endpoint that calls no tool needs no more."""
+    """The base class of all requests. A built-in endpoint that calls no tool uses it as it is."""
 
     action: Action
-    """What policy is asked about."""
+    """The action that policy is asked about."""
     upstream: Upstream | None
-    """The upstream that would serve it, which routing may change."""
+    """The upstream that would serve the request, which routing may change."""
     body: bytes
     """The body as it is sent on, unless an attempt has to edit it."""
     headers: CIMultiDict[str]
@@ -41,7 +41,7 @@ class Request:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether sending it twice does no harm."""
+        """Whether sending the request twice does no harm."""
         return True
 
     @property
@@ -113,9 +113,9 @@ class ToolRequest(Request):
     """A call to a tool, at any endpoint."""
 
     is_status_query: ClassVar[bool] = False
-    """Whether it only asks what became of an earlier call."""
+    """Whether the request only asks for the status of an earlier call."""
     is_new_call: ClassVar[bool] = True
-    """Whether it stands by itself, and neither asks about an earlier call nor resumes one."""
+    """Whether the request is a new call, and neither asks about an earlier call nor resumes one."""
 
     ingress: ToolIngress
     tool: Tool
@@ -129,9 +129,9 @@ class ToolRequest(Request):
     called_as: str | None = None
     """The name that the caller gave, if it could be that of an MCP tool which is not known yet."""
     fault: ProxyError | None = None
-    """What is wrong with the arguments. Only a caller who may use the tool is told."""
+    """The error in the arguments, if any. It is raised only for a caller who may use the tool."""
     is_approved: bool = False
-    """Whether it was restored from the snapshot that a person approved."""
+    """Whether the request was restored from the snapshot that a person approved."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -160,7 +160,7 @@ class McpRequest(Request):
     items: Sequence[Action] = ()
     """The resources that a subscription names, each of which is authorized too."""
     is_inspected: bool = True
-    """Whether Sidegate knows its method."""
+    """Whether Sidegate knows the message's method."""
 
     @property
     def is_repeatable(self) -> bool:

@@ -1,4 +1,4 @@
-"""Where a request is addressed."""
+"""The destination of a request, as read from its path and headers."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class McpMessage(NamedTuple):
     message: Message = _NO_MESSAGE
     session: str | None = None
     is_sessionless: bool = False
-    """Whether it follows a revision of MCP that has no handshake."""
+    """Whether the message follows a revision of MCP that has no handshake."""
 
 
 class Route:
@@ -42,7 +42,7 @@ class Route:
     client_session: str | None = None
     """The caller's MCP session with Sidegate itself."""
     api: tuple[WireFormat, PathParams]
-    """The provider's API that the path is of. Only a model request has one."""
+    """The wire format and the parameters that the path matched. Only a model request has them."""
     tool_match: tuple[Tool, dict[str, str]]
     """The tool whose request line matches, and the values in the path. Only a call at a mount has one."""
     tool: Tool | None = None

@@ -1,6 +1,6 @@
-"""Keeps what must go back to an upstream unchanged, encrypted for that upstream and one caller.
+"""Seals: data that must return to an upstream unchanged, encrypted for that upstream and one caller.
 
-That is the originals of what was masked in a signed text, and the reasoning of a translated response.
+A seal holds the originals of what was masked in a signed text, or the reasoning of a translated response.
 """
 
 from __future__ import annotations
@@ -36,10 +36,10 @@ if TYPE_CHECKING:
 _SEAL_PREFIX = signed_text.SEAL_PREFIX.encode()
 _KEPT_FOR = 86400.0
 _LARGEST_STORED_INPUT = 64 * 1024
-_INPUTS_SOUGHT = 64
-"""The number of hosted calls whose inputs are looked up. Only a history's last ones can be still to run."""
+_MAX_INPUT_LOOKUPS = 64
+"""The most hosted calls whose inputs are looked up. Only the last ones in a history can still be pending."""
 _LARGEST_STORED_REASONING = 256 * 1024
-_CALLS_SOUGHT = 256
+_MAX_CALL_LOOKUPS = 256
 _SHORTEST_PROVIDER_KEY = 24
 """The length from which a provider's key may protect seals. Local servers take keys such as `EMPTY`."""
 
@@ -79,17 +79,14 @@ class CallerSeals:
         return base64.b64encode(cipher.encrypt(json_text.dump(originals), None)).decode()
 
     async def restore(self, request: ModelRequest, document: JsonObject, dropped: set[str]) -> bool:
-        """Puts the originals back into the history in `document`, and returns whether there was one."""
+        """Puts the originals back into the history in `document`, and returns whether that changed it."""
         changed = _may_have_hosted_calls(request) and await self._restore_inputs(request.format, document)
         if _SEAL_PREFIX in request.source:
             changed |= request.format.unseal(document, partial(_decrypted, await self._cipher()), dropped)
         return changed
 
     def remember_input(self, call_id: str, original: JsonObject) -> None:
-        """Keeps a hosted call's input in memory and in the store.
-
-        It has no signature to carry a seal.
-        """
+        """Keeps a hosted call's input in memory and in the store, since it has no signature to carry a seal."""
         self._memory.remember_input(self.scope, call_id, original)
         if len(json_text.dump(original)) <= _LARGEST_STORED_INPUT:
             self._writes.append(self._background.spawn(self._store_input(call_id, original)))
@@ -99,7 +96,10 @@ class CallerSeals:
         await self._store.add({self._input_key(call_id): fields}, _KEPT_FOR, self.scope.agent)
 
     async def _restore_inputs(self, wire: WireFormat, document: JsonObject) -> bool:
-        """Looks in memory first. The store has what was masked before a restart, or by another replica."""
+        """Restores the inputs of hosted calls, and returns whether the document changed.
+
+        It looks in memory first. The store has what was masked before a restart, or by another replica.
+        """
         unknown = []
 
         def remembered(call_id: str) -> JsonObject | None:
@@ -108,7 +108,9 @@ class CallerSeals:
             return original
 
         changed = wire.restore_inputs(document, remembered)
-        if originals := await self._read_sealed([*map(self._input_key, unknown[-_INPUTS_SOUGHT:])], "input"):
+        if originals := await self._read_sealed(
+            [*map(self._input_key, unknown[-_MAX_INPUT_LOOKUPS:])], "input"
+        ):
             changed |= wire.restore_inputs(document, lambda each: originals.get(self._input_key(each)))
         return changed
 
@@ -129,18 +131,16 @@ class CallerSeals:
         scope, seal = self.scope, await self.encrypted({"reasoning": reasoning})
         home = reasoning_prefix(scope.caller) + short_digest(seal)
         pointers = {
-            _call_key(reasoning_key_of(scope, each)): {"home": home} for each in calls[-_CALLS_SOUGHT:]
+            _call_key(reasoning_key_of(scope, each)): {"home": home} for each in calls[-_MAX_CALL_LOOKUPS:]
         }
         await self._store.add(pointers | {home: {"seal": seal}}, _KEPT_FOR, scope.agent)
 
     async def recall_reasoning(self, conversation: Conversation) -> None:
-        """Brings into memory the history's reasoning that came before a restart, or through
-        another replica.
-        """
+        """Loads the history's reasoning from the store, if a restart or another replica left memory without it."""
         if self._store.is_surely_empty:
             return
         memory, scope = self._memory, self.scope
-        calls = [each for turn in conversation.turns for each in turn.every(ToolCall)][-_CALLS_SOUGHT:]
+        calls = [each for turn in conversation.turns for each in turn.every(ToolCall)][-_MAX_CALL_LOOKUPS:]
         unknown = {
             _call_key(key): each
             for each in calls
@@ -155,7 +155,7 @@ class CallerSeals:
     async def _read(self, keys: list[str], field: str) -> dict[str, str]:
         """Returns the field under each key that has it.
 
-        Most requests need none, so an outage gives nothing.
+        During an outage it returns nothing and does not raise, since most requests need no stored field.
         """
         with suppress(ProxyError):
             found = await self._store.read(keys) if keys else []

@@ -1,4 +1,4 @@
-"""What a conversation has held, and where each of its flags came from."""
+"""The taint of a conversation: its flags, their sources, and the kinds of sensitive value in it."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class FlagSource(NamedTuple):
     flag: str
     rule: str
     source: str
-    """Where it was found, such as "the result of 'read_file' at messages[2]"."""
+    """The place where the flag was found, such as "the result of 'read_file' at messages[2]"."""
     request_id: str
     """The id of the request in which it was found. It is empty if that was another caller's."""
 

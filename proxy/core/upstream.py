@@ -23,10 +23,10 @@ class Upstream:
     handle: UpstreamHandle
     credentials: Credentials
     routes: Routes
-    """The request lines of its tools."""
+    """The request lines of the upstream's tools."""
     error_format: ErrorFormat
     server: ModelServer | None
-    """Its provider, URL layout and model profiles, or None if it serves tools."""
+    """The upstream's provider, URL layout and model profiles, or None if it serves tools."""
     is_shared: bool
     """Whether several agents are granted its tools, and so divide its connections or processes."""
 
@@ -40,15 +40,15 @@ class Candidate(NamedTuple):
 
     name: str
     id: str
-    """The name that its upstream knows it by."""
+    """The model's id at its upstream."""
     upstream: Upstream
     format: WireFormat
-    """The format in which it is asked. The request is translated if that is not its own."""
+    """The wire format that the model is sent. A request in another format is translated."""
     cap: int | None = None
     """The most output tokens that the configuration allows."""
     settings: schema.Model | None = None
     guesses: Overrides | None = None
-    """The changes to its profile with which it is asked again, after its server rejected a request."""
+    """The profile overrides for a retry, after the model's server rejected the form of a request."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -61,7 +61,7 @@ class Candidate(NamedTuple):
 
     @property
     def profile(self) -> ModelProfile:
-        """What the model accepts. It is looked up afresh, since a candidate is cached and a server learns."""
+        """The model's profile. It is looked up each time, since candidates are cached and profiles change."""
         server = self.upstream.server
         assert server is not None
         profile = server.profile(self.id, tuple(self.settings.drop) if self.settings else ())
@@ -73,4 +73,4 @@ class Routing(NamedTuple):
 
     candidates: tuple[Candidate, ...] = ()
     route: ModelRoute | None = None
-    """What the routing rules chose, or None if nothing is configured that could change the model."""
+    """The route that the rules chose, or None if nothing is configured that could change the model."""

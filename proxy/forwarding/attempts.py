@@ -1,4 +1,4 @@
-"""The steps that every attempt has, and the one ending of every request."""
+"""The steps that all attempts share, and `finish`, which ends every request."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -36,7 +36,7 @@ def begin_sending(flow: Flow, attempt: Attempt) -> None:
 
 
 async def prepare_to_send(flow: Flow, attempt: Attempt) -> None:
-    """Takes an attempt at anything but a model up to the moment at which it connects."""
+    """Runs the hooks and writes the `sending` record for an attempt that is not to a model."""
     for on_upstream_request in flow.hooks.on_upstream_request:
         await on_upstream_request(flow, attempt)
     await reserve(flow, attempt)
@@ -45,7 +45,7 @@ async def prepare_to_send(flow: Flow, attempt: Attempt) -> None:
 
 
 async def admit_unsent(flow: Flow, permit: Permit[Request]) -> None:
-    """Lets each feature admit a request that may be answered without an upstream."""
+    """Lets each feature admit a request that may be served without an upstream."""
     for on_unsent in flow.hooks.on_unsent:
         await on_unsent(flow, permit)
 

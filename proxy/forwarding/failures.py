@@ -49,14 +49,14 @@ def as_caller_error(flow: Flow, error: ProviderError) -> ProxyError:
 def _classified(flow: Flow, attempt: Attempt | None, raised: Exception) -> ProxyError:
     if isinstance(raised, ProxyError):
         # Unless the result is kept, a repeat would not get it: the tool would run again.
-        if raised.retryable and attempt and _has_acted(attempt) and not flow.facts.is_result_kept:
+        if raised.retryable and attempt and _may_have_written(attempt) and not flow.facts.is_result_kept:
             return ProxyError(
                 raised.code, f"The tool ran, but its result is withheld. {raised.message}", retryable=False
             )
         return raised
     if isinstance(raised, Unreadable):
         return (
-            _unreadable(attempt, raised)
+            _unreadable_response_error(attempt, raised)
             if attempt and _has_response(attempt)
             else ProxyError.of_request(raised)
         )
@@ -64,7 +64,7 @@ def _classified(flow: Flow, attempt: Attempt | None, raised: Exception) -> Proxy
         return _provider_failure(flow, attempt, raised.error)
     if attempt and isinstance(raised, UpstreamError):
         attempt.progress.health = CallResult.FAILURE
-        return _unanswered(attempt, raised)
+        return _no_response_error(attempt, raised)
     log_internal_error(flow, raised)
     return ProxyError("INTERNAL_ERROR", "Sidegate failed while handling this call.")
 
@@ -75,7 +75,7 @@ def log_internal_error(flow: Flow, raised: Exception) -> None:
     log.error("%s failed with an internal %s:\n%s", flow.id, type(raised).__name__, frames)
 
 
-def _has_acted(attempt: Attempt) -> bool:
+def _may_have_written(attempt: Attempt) -> bool:
     progress = attempt.progress
     return progress.is_tool and progress.is_sent and not progress.is_repeatable
 
@@ -87,14 +87,14 @@ def _has_response(attempt: Attempt) -> bool:
     return attempt.exchange is not None
 
 
-def _unreadable(attempt: Attempt, raised: Unreadable) -> ProxyError:
+def _unreadable_response_error(attempt: Attempt, raised: Unreadable) -> ProxyError:
     progress = attempt.progress
-    # With a whole result the service is well, and it is only Sidegate's guards that cannot read it.
+    # A complete result shows that the service is healthy, even if Sidegate's guards cannot read it.
     if not (isinstance(attempt, ToolAttempt) and attempt.result):
         # A bound is Sidegate's own, and says nothing about the upstream's health.
         progress.health = CallResult.NEUTRAL if isinstance(raised, TooLarge) else CallResult.FAILURE
-        if _has_acted(attempt) and (progress.is_rpc or not progress.is_committed):
-            return _unanswered(attempt, UpstreamError(f"gave an answer that cannot be read: {raised}"))
+        if _may_have_written(attempt) and (progress.is_rpc or not progress.is_committed):
+            return _no_response_error(attempt, UpstreamError(f"gave an answer that cannot be read: {raised}"))
     message = f"The answer of the upstream '{attempt.server.name}' cannot be relayed: {raised}."
     return ProxyError("UPSTREAM_FAILED", message, retryable=False)
 
@@ -109,7 +109,7 @@ def _provider_failure(flow: Flow, attempt: Attempt, reported: ProviderError) -> 
     return error
 
 
-def _unanswered(attempt: Attempt, raised: UpstreamError) -> ProxyError:
+def _no_response_error(attempt: Attempt, raised: UpstreamError) -> ProxyError:
     progress, message = attempt.progress, f"The upstream '{attempt.server.name}' {raised}."
     if progress.is_sent and not progress.is_repeatable and (progress.is_rpc or not progress.is_committed):
         status = 504 if raised.timed_out else None

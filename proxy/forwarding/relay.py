@@ -18,19 +18,19 @@ from proxy.threads.offload import run_in_thread, size_of
 from proxy.upstream.client import Exchange
 
 ErrorEditor = Callable[[int, bytes, CIMultiDict[str]], bytes]
-"""Returns the body of an upstream's error as the caller may see it, given its status, body and headers."""
+"""A function that returns an upstream's error body for the caller, given its status, body and headers."""
 
 
 def response_headers(
-    flow: Flow, upstream: Upstream, given: CIMultiDictProxy[str], asked: Target
+    flow: Flow, upstream: Upstream, given: CIMultiDictProxy[str], requested: Target
 ) -> CIMultiDict[str]:
-    """Returns the upstream's headers for the caller. `asked` is what relative links in them start from."""
+    """Returns the upstream's headers for the caller. Relative links are resolved against `requested`."""
     outgoing = headers.of_response(given)
     if headers.has_links(outgoing) and flow.downstream.is_connection:
         base = upstream.handle.destination.base
         prefix = "" if flow.inbound.listener.upstream == upstream.name else f"/{upstream.name}"
         mount = f"http://{flow.downstream.http.host}{prefix}"
-        headers.rewrite_links(outgoing, asked=base + str(asked), base=base, mount=mount)
+        headers.rewrite_links(outgoing, asked=base + str(requested), base=base, mount=mount)
     outgoing["X-Sidegate-Request-Id"] = flow.id
     return outgoing
 
@@ -59,7 +59,7 @@ async def relay_unread(
 ) -> web.StreamResponse:
     """Returns a response that no guard has to read.
 
-    An error, and a body of up to `waits_for` bytes, come whole.
+    It is streamed, unless it is an error or its body has at most `waits_for` bytes.
     """
     length = exchange.headers.get("Content-Length", "")
     is_here = exchange.is_all_here or (length.isdecimal() and int(length) <= waits_for)

@@ -22,9 +22,9 @@ def json_response(flow: Flow, body: JsonObject) -> web.Response:
 
 
 async def respond_with_error(flow: Flow, raised: Exception) -> web.StreamResponse:
-    """Tells the caller of an error: in a response of its own, or at the end of a stream that has begun."""
+    """Reports an error to the caller: in a response of its own, or at the end of a stream that has begun."""
     stream = flow.downstream.stream
-    if isinstance(raised, ConnectionError):  # An upstream's are wrapped, so this is the caller leaving.
+    if isinstance(raised, ConnectionError):  # The caller has left. An upstream's errors are wrapped.
         return web.Response(status=499) if stream is None else stream
     flow.error = error = classify_error(flow, raised)
     if stream is None:
@@ -58,7 +58,7 @@ async def release_response(flow: Flow, response: web.StreamResponse) -> web.Stre
     """Returns the response once the request's record and its writes to the stores are done."""
     if flow.decisions.hidden and not response.prepared:
         hidden_tools.add_header(flow, response.headers)
-    await asyncio.sleep(0)  # The requests that end together are recorded, and then answered, back to back.
+    await asyncio.sleep(0)  # The requests that end together are recorded, and then released, back to back.
     is_recorded = flow.plan.audit.log.healthy
     if flow.writes:
         await asyncio.wait(flow.writes)

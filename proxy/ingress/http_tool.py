@@ -97,11 +97,11 @@ class HttpToolIngress(ToolIngress):
 
     async def render(self, flow: Flow, attempt: ToolAttempt, result: Result) -> web.Response:
         return await run_in_thread(
-            masking_size(flow, attempt, result), partial(_in_its_own_bytes, flow, attempt, result)
+            masking_size(flow, attempt, result), partial(_native_response, flow, attempt, result)
         )
 
 
-def _in_its_own_bytes(flow: Flow, attempt: ToolAttempt, result: Result) -> web.Response:
+def _native_response(flow: Flow, attempt: ToolAttempt, result: Result) -> web.Response:
     """Returns the service's own response, unchanged unless something had to be taken out."""
     returned = response_headers(
         flow, attempt.server, CIMultiDictProxy(CIMultiDict(result.headers)), flow.route.target

@@ -36,7 +36,7 @@ def _agent_of(flow: Flow, context: ClientContext) -> str:
             keys, flow.inbound.headers, on_loopback=flow.inbound.listener.is_loopback
         )
     except ProxyError:
-        flow.caller = UNIDENTIFIED._replace(context=context)  # The record shows whom the stranger named.
+        flow.caller = UNIDENTIFIED._replace(context=context)  # The record shows the user that was claimed.
         raise
 
 

@@ -1,4 +1,4 @@
-"""What the two MCP ingresses share: reading a message, and writing an error as JSON-RPC."""
+"""The code that the two MCP ingresses share, which reads a message and writes an error as JSON-RPC."""
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
@@ -47,7 +47,11 @@ def protocol_error(code: int, why: str) -> ProxyError:
 
 
 def rpc_error_body(flow: Flow, error: ProxyError) -> tuple[int, JsonObject]:
-    """Returns what a model should read as a result, and what its client must handle as an error."""
+    """Returns the status and the body of an error.
+
+    An error that the model should read becomes a tool result. One that the client must handle becomes a JSON-
+    RPC error.
+    """
     envelope, (message, _, is_sessionless) = TOOL_ERRORS.error_body(error, flow.id), message_of(flow)
     is_for_the_client = error.rpc_code or (flow.decisions.evaluation is None and error.status < 500)
     if flow.tool and message.is_request and not is_for_the_client:

@@ -68,8 +68,8 @@ class McpProxyIngress(ToolIngress):
                 given,
                 is_inspected=False,
             )
-        # A proxied server says itself what is missing, and only a contradiction could mislead.
-        # One on stdio sees no headers, though, and only here is it known which arguments need one.
+        # A proxied server reports missing headers itself, so only contradictory ones are refused here.
+        # A stdio server sees no headers, so for it Sidegate also checks that they are present.
         require_matching_headers(
             flow, listed_schema, must_be_present=bool(listed_schema and server.handle.bridge)
         )
@@ -116,7 +116,7 @@ class McpProxyIngress(ToolIngress):
 
 
 def _is_removed(server: Upstream, message: Message) -> bool:
-    """Returns whether it falls to Sidegate to say that the 2026 revision has no such method."""
+    """Returns whether Sidegate itself must report that the 2026 revision of MCP lacks this method."""
     if message.method == "initialize":  # A process on stdio would take it for the handshake of 2025.
         return bool(server.handle.bridge) and message.version in messages.SESSIONLESS
     # A complaint about its URI or its task would suggest that the method exists.

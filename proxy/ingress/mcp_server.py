@@ -62,7 +62,7 @@ class McpServerIngress(EnvelopeIngress):
             await sessions.end(flow, mcp.session)
             release_processes(flow)
             return web.Response(headers=returned)
-        if method != "POST":  # Sidegate has nothing to announce, and this is how MCP wants that said.
+        if method != "POST":  # In MCP, a 405 says that the server sends no notifications.
             return web.Response(status=405, headers=returned | {"Allow": "POST, DELETE"})
         if not mcp.message.is_request:
             return web.Response(status=202, headers=returned)
@@ -111,8 +111,8 @@ async def _result(flow: Flow, mcp: McpMessage) -> JsonObject:
             tools = list(map(for_an_mcp_client, await listing.permitted_tools(flow, with_products_own=False)))
             return {"tools": tools} | (_PER_CALLER if mcp.is_sessionless else {})
         case "initialize", False:
-            asked = json_text.text_at(mcp.message.params, "protocolVersion")
-            agreed = asked if asked in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0]
+            requested = json_text.text_at(mcp.message.params, "protocolVersion")
+            agreed = requested if requested in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0]
             return {"protocolVersion": agreed, "capabilities": _CAPABILITIES, "serverInfo": _server_info()}
         case "ping", False:
             return {}

@@ -25,7 +25,7 @@ from proxy.policy.inputs import Action
 from proxy.simulation.recorded_decisions import OTHER_ARGUMENTS
 from proxy.upstream.client import Upload
 
-_STUDIED_UP_TO = 256 * 1024
+_MAX_SAMPLED_BODY = 256 * 1024
 _MAX_ARGUMENTS = 128
 _WORD = re.compile(r"[^\W\d][\w-]{0,47}")
 
@@ -37,12 +37,12 @@ class PassthroughIngress(Ingress):
         upstream, method, http = _mount(flow), flow.inbound.method, flow.downstream.http
         action = passthrough_action(flow, upstream, flow.route.target.decoded_path)
         request = PassthroughRequest(action, upstream, b"", flow.route.headers.end_to_end, method)
-        is_studied = flow.decisions.violations and upstream.settings.kind == "http" and _is_short(flow)
-        if upstream.credentials.needs_body or is_studied:
+        is_sampled = flow.decisions.violations and upstream.settings.kind == "http" and _is_short(flow)
+        if upstream.credentials.needs_body or is_sampled:
             request.body = await downstream.read_body(http, flow.plan.bounds.body)
         elif http.body_exists:
             request.upload = Upload(http.content_length, downstream.body_chunks(http))
-        if is_studied:
+        if is_sampled:
             request.argument_types = _argument_types(flow, request.body)
         return request
 
@@ -134,12 +134,12 @@ def _is_short(flow: Flow) -> bool:
     http = flow.downstream.http
     length = http.content_length
     return not http.body_exists or (
-        length is not None and length <= min(_STUDIED_UP_TO, flow.plan.bounds.body)
+        length is not None and length <= min(_MAX_SAMPLED_BODY, flow.plan.bounds.body)
     )
 
 
 def _argument_types(flow: Flow, body: bytes) -> JsonObject | None:
-    """Returns the type of each argument, for `sidegate policy suggest`. Any value might be sensitive."""
+    """Returns the type of each argument for `sidegate policy suggest`, but no value, which may be sensitive."""
     given_headers, query = flow.inbound.headers, flow.route.target.query
     counts = Counter(name for name, _ in parse_qsl(query, keep_blank_values=True))
     lists = {name: {"type": "array"} for name, count in counts.items() if count > 1 and "[" not in name}

@@ -88,7 +88,7 @@ async def _fetch(flow: Flow, attempt: ToolAttempt) -> Result:
     sent.setdefault("User-Agent", "sidegate")
     outgoing = outgoing_call(flow, attempt, sent)
     exchange = await send_once(flow, attempt, outgoing)
-    # At a mount the caller follows a redirect. Here nobody else can.
+    # At a mount the caller follows redirects. This caller never sees one, so Sidegate must follow it.
     location, redirects = exchange.headers.get("Location"), attempt.server.handle.redirects
     if location and (
         moved := redirects.with_other_slash(exchange.status, outgoing.method, outgoing.target, location)
@@ -101,10 +101,7 @@ async def _fetch(flow: Flow, attempt: ToolAttempt) -> Result:
 
 
 def local_request(flow: Flow, body: bytes) -> Request:
-    """Returns a request that Sidegate answers itself.
-
-    Whatever it shows of a tool is authorized on its own.
-    """
+    """Returns a request that Sidegate serves itself. Each tool in its response is authorized separately."""
     details = {"upstream_kind": "sidegate", "method": flow.inbound.method, "descriptor": DISCOVERY}
     return Request(
         Action("request", f"sidegate.{flow.route.endpoint}", None, details),

@@ -50,10 +50,7 @@ def awaited(flow: Flow, name: str) -> Taint:
 
 
 def _result_of(flow: Flow, name: str) -> str:
-    """Returns the words for a tool's result.
-
-    A caller may put anything into a name, so it is masked, then cut.
-    """
+    """Returns a description of a tool's result. The caller chooses the name, so it is masked and cut."""
     shown = printable(flow.plan.audit.scrubber.text(name[: 4 * _LONGEST_NAME])[:_LONGEST_NAME])
     return f"the result of '{shown}'" if name else "a tool's result"
 

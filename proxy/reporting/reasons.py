@@ -1,4 +1,4 @@
-"""The fields of a record that say why: what policy was asked, and what it answered."""
+"""The fields of an audit record that hold policy's input and its decision."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""The scrubbers for what is written down about one request, which know the values that were found in it."""
+"""The scrubbers for one request's records and logs, which also know the values that were found in it."""
 
 from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple

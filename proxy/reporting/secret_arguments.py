@@ -1,4 +1,4 @@
-"""Keeps a tool's secrets out of what is written down about a call: its arguments, its result and messages."""
+"""Keeps a tool's secrets out of the arguments, the result and the messages that are recorded for a call."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,16 +18,13 @@ from proxy.tools.catalog import Tool
 from proxy.tools.secret_members import Marks
 
 _MAX_SEARCHED = 128 * 1024
-"""The most bytes of arguments that are searched for what a message quotes.
-
-More would hold up other requests.
-"""
+"""The most bytes of arguments that are searched for a message's quotes. More would delay other requests."""
 _NOT_RECORDED = "The message is not recorded, since it may quote the arguments."
 _NAMING_ARGUMENTS = ("INVALID_ARGUMENTS", "BAD_REQUEST")
 
 
 def marks_of(flow: Flow, tool: Tool) -> Marks:
-    """Returns the secret names by the descriptor, an MCP server's listing, and what a model was offered."""
+    """Returns the tool's secret argument names, from its descriptor, its MCP listing and its offered schema."""
     marks, request = flow.plan.catalog.marks_of(tool), flow.request
     if not isinstance(request, ModelRequest):
         return marks
@@ -90,7 +87,7 @@ class _OfferedSecrets(dict[str, list[str]]):
 
 
 def _offered_secrets(flow: Flow, request: ModelRequest) -> _OfferedSecrets:
-    """Reads the request's own schemas, since a tool that the product runs itself may have no other."""
+    """Returns the secrets that the request's tool schemas mark. The product's own tools have no other schema."""
     if (found := flow.state.get(_OfferedSecrets)) is None:
         found = flow.state[_OfferedSecrets]
         if request.summary.tools and secret_members.may_have_marks(request.source):

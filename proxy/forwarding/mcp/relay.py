@@ -30,9 +30,9 @@ from proxy.reporting.scrubbing import scrub_ahead
 from proxy.threads.offload import run_in_thread, size_of
 from proxy.upstream.client import Exchange, UpstreamError
 
-_LOOK_UP_EVERY = 0.5
-_MAX_HELD = 64 * 1024
-_DESCRIBING = ("initialize", "server/discover", "tools/list")
+_DRAIN_CHECK_INTERVAL = 0.5
+_MAX_BUFFERED = 64 * 1024
+_UNMASKED_METHODS = ("initialize", "server/discover", "tools/list")
 """The methods whose results are not masked. A schema with a masked example in it might no longer be valid."""
 
 
@@ -50,11 +50,11 @@ async def relay_message(
             flow, attempt, Outgoing(method, target, sent, attempt.body, flow.route.headers.api_keys, timeouts)
         )
 
-    def turned_back() -> None:
+    def on_redirect() -> None:
         progress.is_sent = False
 
     target = str(Target(server.handle.endpoint or "/", flow.route.target.query))
-    exchange = await server.handle.deliver(method, target, send, turned_back, effect=effect_of(progress))
+    exchange = await server.handle.deliver(method, target, send, on_redirect, effect=effect_of(progress))
     progress.status = exchange.status
     return await _Relay(flow, attempt, exchange).run()
 
@@ -68,7 +68,7 @@ class _Relay:
         self._message, self._session = flow.route.mcp.message, flow.route.mcp.session
         self._call = attempt if isinstance(attempt, ToolAttempt) else None
         self._outgoing = response_headers(flow, attempt.server, exchange.headers, flow.route.target)
-        self._held = bytearray()
+        self._buffered = bytearray()
 
     async def run(self) -> web.StreamResponse:
         status, progress, limit = self._exchange.status, self._attempt.progress, self._flow.plan.bounds.event
@@ -78,12 +78,12 @@ class _Relay:
         media_type = self._outgoing.get("Content-Type", "").lower()
         response: web.StreamResponse
         if status < 300 and media_type.startswith("text/event-stream"):
-            response = await self._events(sse.Framer(limit))
+            response = await self._relay_events(sse.Framer(limit))
         elif media_type.startswith("application/json") and self._is_open_subscription():
             self._outgoing["Content-Type"] = "text/event-stream"
-            response = await self._events(JsonLines(limit))
+            response = await self._relay_events(JsonLines(limit))
         else:
-            response = await self._whole()
+            response = await self._relay_whole()
         if self._call and not (progress.content or self._call.is_unfinished):
             progress.content = "missing"
         progress.is_complete = True
@@ -102,7 +102,7 @@ class _Relay:
             self._message.method == "subscriptions/listen" and self._exchange.status == 200 and has_no_length
         )
 
-    async def _whole(self) -> web.Response:
+    async def _relay_whole(self) -> web.Response:
         flow, outgoing, status = self._flow, self._outgoing, self._exchange.status
         body = await self._exchange.read_all(flow.plan.bounds.body)
         if body and status < 300 and (self._message.may_get_response or flow.inbound.method == "GET"):
@@ -115,7 +115,7 @@ class _Relay:
             body = await run_in_thread(size_of(body, outgoing), partial(masker.body, body, outgoing))
         return web.Response(status=status, headers=outgoing, body=body)
 
-    async def _events(self, framer: sse.Framer | JsonLines) -> web.StreamResponse:
+    async def _relay_events(self, framer: sse.Framer | JsonLines) -> web.StreamResponse:
         flow, exchange, can_resume = self._flow, self._exchange, False
         decoder = Decoder(self._outgoing.get("Content-Encoding", ""), flow.plan.bounds.body)
         forget_old_body(self._outgoing)
@@ -125,7 +125,7 @@ class _Relay:
             exchange.mark_started()
             self._attempt.progress.content = "success"  # Either side ends it by leaving.
         # Silence is no fault in a stream of notifications, and a drain does not wait for its end.
-        while (chunk := await exchange.read(_LOOK_UP_EVERY if listens else None)) != b"":
+        while (chunk := await exchange.read(_DRAIN_CHECK_INTERVAL if listens else None)) != b"":
             if listens and flow.plan.host.draining.is_set():
                 return await self._write(b"")
             for event in framer.feed(decoder.feed(chunk or b"")):
@@ -141,21 +141,25 @@ class _Relay:
     async def _pass_on(self, event: sse.Event) -> None:
         edited = await self._guarded(event.data) if event.data.strip() else None
         data = event.raw if edited is None else event.with_data(edited)
-        if self._flow.downstream.stream is None and not event.data.strip() and len(self._held) < _MAX_HELD:
-            self._held += data
+        if (
+            self._flow.downstream.stream is None
+            and not event.data.strip()
+            and len(self._buffered) < _MAX_BUFFERED
+        ):
+            self._buffered += data
         else:
             await self._write(data)
 
     async def _write(self, data: bytes) -> web.StreamResponse:
-        caller, data = self._flow.downstream, bytes(self._held) + data
-        self._held.clear()
+        caller, data = self._flow.downstream, bytes(self._buffered) + data
+        self._buffered.clear()
         try:
             if caller.stream is None:
                 await commit(self._flow, self._attempt, self._outgoing)
             if data and caller.is_attended:
                 await caller.write(data, self._attempt.server.settings.timeouts.idle)
         except ConnectionError:
-            if not self._flow.facts.is_result_kept:  # Else the result is still wanted, for a repeat.
+            if not self._flow.facts.is_result_kept:  # A stored result is still read, for a repeat.
                 raise
             caller.is_attended = False
         assert caller.stream is not None
@@ -180,7 +184,7 @@ class _Relay:
             await self._note_result(self._call, given, len(data))
         elif is_reply:
             attempt.progress.content = "failure" if "error" in given else "success"
-        if not (result and self._message.method in _DESCRIBING):
+        if not (result and self._message.method in _UNMASKED_METHODS):
             whole = message
             await announce(flow, attempt, lambda: ResultBody(whole, len(data), is_mcp=True))
             if redactor.masks_results(flow, attempt.permit):
@@ -206,7 +210,7 @@ class _Relay:
 
     async def _note_result(self, call: ToolAttempt, reply: JsonObject, size: int) -> None:
         flow, result = self._flow, json_text.object_at(reply, "result")
-        if result.get("resultType") == "input_required":  # The same call comes again, with the answers.
+        if result.get("resultType") == "input_required":  # The same call comes again, with the input.
             call.is_unfinished, call.progress.content = True, "success"
             return
         kept = {key: reply[key] for key in ("result", "error") if key in reply}

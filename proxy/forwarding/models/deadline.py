@@ -1,4 +1,4 @@
-"""Cuts a slow attempt short: at the request's deadline, or sooner if another model could really take over."""
+"""Times out a slow attempt: at the request's deadline, or sooner if a fallback is ready to take over."""
 
 import asyncio
 import math

@@ -18,10 +18,7 @@ from proxy.upstream.client import Exchange
 
 _READ_AT_EACH_END = 16 * 1024
 _DECODED_AT_ONCE = 16 * 1024
-"""The size of the pieces that are decoded.
-
-gzip can grow a thousandfold, which still fits in `bounds.body`.
-"""
+"""The size of each piece that is decoded. Even grown a thousandfold by gzip, it fits in `bounds.body`."""
 
 
 class _Ends:
@@ -46,26 +43,29 @@ class _Ends:
 async def relay_embeddings(
     flow: Flow, attempt: ModelAttempt, exchange: Exchange, outgoing: CIMultiDict[str]
 ) -> web.StreamResponse:
-    """Holds up to `bounds.body`, so that a fallback can replace a response that breaks, and then streams."""
+    """Returns the response, which is buffered up to `bounds.body` and streamed beyond that.
+
+    The buffering lets a fallback replace a response that breaks off.
+    """
     limit, caller, wire = flow.plan.bounds.body, flow.downstream, attempt.request.format
-    ends, held = _Ends(outgoing.get("Content-Encoding", ""), limit), bytearray()
+    ends, buffered = _Ends(outgoing.get("Content-Encoding", ""), limit), bytearray()
     while chunk := await exchange.read():
         exchange.mark_started()
         ends.feed(chunk)
-        held += chunk
-        if caller.stream is not None or len(held) > limit:
+        buffered += chunk
+        if caller.stream is not None or len(buffered) > limit:
             if not caller.is_connection:
                 raise TooLarge(f"it is over {limit} bytes (bounds.body)")
             if caller.stream is None:
                 await commit(flow, attempt, outgoing)
-            await caller.write(bytes(held), attempt.upstream.settings.timeouts.idle)
-            held.clear()
+            await caller.write(bytes(buffered), attempt.upstream.settings.timeouts.idle)
+            buffered.clear()
     attempt.responded_at = time.monotonic()
     sample = ends.finish()
     attempt.usage = wire.read_usage(wire.parse_response(sample))
     if caller.stream is not None:
         return caller.stream
-    body = bytes(held)
+    body = bytes(buffered)
     if len(sample) < 2 * _READ_AT_EACH_END and b'"error"' in sample:  # Some gateways report one with 200.
         body = edited_error(flow, attempt, exchange.status, body, outgoing)
     return web.Response(status=exchange.status, headers=outgoing, body=body)

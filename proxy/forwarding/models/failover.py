@@ -23,7 +23,7 @@ from proxy.forwarding.models.exchange import ask_model
 from proxy.forwarding.models.routing import untranslatable
 from proxy.routing import cooldowns
 
-_NOTHING_RAN = (429, 503, 529)
+_NOT_RUN_STATUSES = (429, 503, 529)
 _UNFIT_AS_A_FALLBACK = ("RATE_LIMITED", "BUDGET_EXHAUSTED", "DENIED")
 
 Ending = ProxyError | web.StreamResponse
@@ -82,12 +82,12 @@ class _Failover:
                 is_ready(flow, each.candidate) for each in self._untried
             )
             ending = await self._try(attempt)
-            retry = _asked_another_way(attempt, ending)
+            retry = _candidate_for_retry(attempt, ending)
             if attempt.progress.is_committed or not (retry or self._another_may_serve(attempt, ending)):
                 if flow.decisions.attempts:
-                    _log(flow, attempt, ending, began)
-                return _deliverable(flow, attempt, ending)
-            attempt.log_entry = _log(flow, attempt, ending, began)
+                    _record_attempt(flow, attempt, ending, began)
+                return _return_or_raise(flow, attempt, ending)
+            attempt.log_entry = _record_attempt(flow, attempt, ending, began)
             _note_failure(flow, attempt, ending)
             if retry:
                 self._untried.insert(0, Grant(retry, attempt.evaluation))
@@ -126,7 +126,7 @@ class _Failover:
             is_unfit = self._was_admitted and ending.code in _UNFIT_AS_A_FALLBACK
             return ending.is_about_the_target or ending.code == "BAD_REQUEST" or is_unfit
         if attempt.exchange and not attempt.progress.is_repeatable:
-            return attempt.exchange.status in _NOTHING_RAN
+            return attempt.exchange.status in _NOT_RUN_STATUSES
         if isinstance(ending, ProxyError):
             return ending.code.startswith("UPSTREAM_")
         return ending.status in (408, 429) or ending.status >= 500
@@ -140,7 +140,7 @@ class _Failover:
             ending.retryable &= self._sent < 2
         elif self._sent > 1:
             ending.headers["X-Should-Retry"] = "false"
-        return _deliverable(self._flow, last, ending)
+        return _return_or_raise(self._flow, last, ending)
 
 
 def _require_no_cooldown(flow: Flow, candidate: Candidate) -> None:
@@ -152,7 +152,7 @@ def _require_no_cooldown(flow: Flow, candidate: Candidate) -> None:
         raise error
 
 
-def _asked_another_way(attempt: ModelAttempt, ending: Ending) -> Candidate | None:
+def _candidate_for_retry(attempt: ModelAttempt, ending: Ending) -> Candidate | None:
     """Returns the same model for another try, if its server rejected the form of the request."""
     candidate = attempt.candidate
     wire, guesses = candidate.format, candidate.guesses or Overrides()
@@ -166,7 +166,7 @@ def _asked_another_way(attempt: ModelAttempt, ending: Ending) -> Candidate | Non
     return None
 
 
-def _log(flow: Flow, attempt: ModelAttempt, ending: Ending, began: float) -> JsonObject:
+def _record_attempt(flow: Flow, attempt: ModelAttempt, ending: Ending, began: float) -> JsonObject:
     """Adds the attempt to the record's list of attempts, and returns its entry."""
     candidate, decisions = attempt.candidate, flow.decisions
     if isinstance(ending, ProxyError) and not attempt.progress.was_attempted:
@@ -194,7 +194,7 @@ def _note_failure(flow: Flow, attempt: ModelAttempt, ending: Ending) -> None:
         host.metrics.failed_attempts[flow.caller.agent, attempt.upstream.name] += 1
 
 
-def _deliverable(flow: Flow, attempt: ModelAttempt, ending: Ending) -> web.StreamResponse:
+def _return_or_raise(flow: Flow, attempt: ModelAttempt, ending: Ending) -> web.StreamResponse:
     """Returns the response, or raises. Once keep-alives have been sent, only events can follow."""
     if isinstance(ending, ProxyError):
         raise ending

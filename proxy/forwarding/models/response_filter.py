@@ -92,7 +92,7 @@ class GuardedResponse:
 
 
 async def announce_stored_ids(flow: Flow, attempt: ModelAttempt) -> None:
-    """Tells features of the ids in the response. It must be called before the caller sees them."""
+    """Calls `on_stored_ids` with the ids in the response. That must happen before the caller sees them."""
     found, attempt.stored_ids, request = attempt.stored_ids, (), attempt.request
     # Only a whole response or conversation has pending items, so any other id is that of an item.
     items = [each for each, pending in found if pending is None and request.format.stores_items]

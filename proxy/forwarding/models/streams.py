@@ -36,7 +36,7 @@ KEEP_ALIVE_AFTER = 2.0
 FIRST_KEEP_ALIVE_AFTER = 15.0
 """The longest silence while another model could take over. A keep-alive's headers can name no model."""
 MAX_PREAMBLE_BYTES = 1024**2
-_WORTH_A_WRITE = 64 * 1024
+_MIN_WRITE_BYTES = 64 * 1024
 
 
 async def relay_stream(
@@ -152,7 +152,7 @@ class _StreamRelay:
         for event in events:
             await self._take_event(event)
             # One event may bring all of the response's calls.
-            if self._editor.holdback.size > _WORTH_A_WRITE:
+            if self._editor.holdback.size > _MIN_WRITE_BYTES:
                 await self._write_backlog()
 
     async def _take(self, chunk: bytes) -> None:

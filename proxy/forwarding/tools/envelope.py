@@ -114,9 +114,7 @@ class Envelope:
         return await run_in_thread(self._size, lambda: list(map(self._masked_or_withheld, blocks)))
 
     def _masked_or_withheld(self, block: JsonObject) -> JsonObject:
-        """Returns the masked block, or a notice in its place, so that the rest of the result
-        still arrives.
-        """
+        """Returns the masked block, or a notice if it cannot be masked, so that the rest still arrives."""
         try:
             masked: JsonObject = self._masker.message(block)
         except Malformed:
@@ -124,9 +122,7 @@ class Envelope:
         return masked
 
     def _blocks_on(self, parsed: ParsedResult, page: paging.Page | None) -> Sequence[JsonObject]:
-        """Returns the blocks for this page: those that are its rows, or else all of them on the
-        first page.
-        """
+        """Returns this page's blocks. Blocks that are not rows all go on the first page."""
         start = self._request.page.start if self._request.page else 0
         if page and not parsed.is_structured and len(parsed.blocks) == page.total:
             return parsed.blocks[start : page.end]
@@ -152,7 +148,7 @@ class Envelope:
     async def _store_pages(self) -> str | None:
         """Stores the result for its later pages, and returns its id.
 
-        Without one, the caller gets all rows.
+        It returns None if the store fails, and the caller then gets all rows.
         """
         name, caller = new_id("pg"), self._flow.caller
         value = Snapshot(self._tool.key, self._request.arguments).packed() + b"\n" + pack_result(self._result)

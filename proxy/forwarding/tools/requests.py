@@ -89,14 +89,16 @@ def callers_credentials(flow: Flow, request: ToolRequest) -> list[str]:
 def call_fingerprint(flow: Flow, request: ToolRequest, repetition: object = None) -> str:
     """Returns a digest that is equal for identical calls, at any endpoint."""
     user, mcp, given = flow.caller.user, flow.route.mcp, request.arguments
-    whose = [] if user.trusted and user.id else callers_credentials(flow, request)
+    credentials = [] if user.trusted and user.id else callers_credentials(flow, request)
     extras: JsonObject = {}
     if mcp and request.ingress.is_transparent:  # A proxied message is sent as it is, so all of it must match.
-        extras = {name: each for name, each in mcp.message.params.items() if name not in _NOT_EXTRA}
+        extras = {name: each for name, each in mcp.message.params.items() if name not in _NOT_FINGERPRINTED}
         extras |= {"?": flow.route.target.query} if flow.route.target.query else {}
     if built_in := flow.plan.built_in_tools.get(request.tool.name):
         extras = {"session": flow.caller.context.session if built_in.depends_on_session(given) else None}
-    return fingerprint(request.tool.key, given, flow.inbound.method == "HEAD", whose, repetition, extras)
+    return fingerprint(
+        request.tool.key, given, flow.inbound.method == "HEAD", credentials, repetition, extras
+    )
 
 
-_NOT_EXTRA = ("name", "arguments", "_meta", "inputResponses", "requestState")
+_NOT_FINGERPRINTED = ("name", "arguments", "_meta", "inputResponses", "requestState")

@@ -47,10 +47,7 @@ def _completed(flow: Flow, request: ToolRequest) -> ToolRequest:
 
 
 def check_built_in(flow: Flow, tool: Tool, given: JsonObject) -> None:
-    """Checks a call to one of Sidegate's own tools.
-
-    That is ownership, not policy, so observe mode enforces it.
-    """
+    """Checks a call to a built-in tool. This is ownership and not policy, so observe mode enforces it too."""
     assert tool.validator is not None
     if flow.caller.is_observed and (faults := tool.validator.faults(given)):
         raise arguments.invalid(tool, faults[0])

@@ -37,7 +37,7 @@ async def deliver_result(flow: Flow, attempt: ToolAttempt, result: Result) -> we
 
 
 async def announce_body(flow: Flow, attempt: Attempt, body: bytes, returned: CIMultiDict[str]) -> None:
-    """Shows features the body of a result. It is decoded only if one of them asks for it."""
+    """Passes the body of a result to `on_result`. It is decoded only if a feature asks for it."""
 
     def content() -> ResultBody | None:
         try:

@@ -59,7 +59,7 @@ def _new_attempt(flow: Flow, permit: Permit[ToolRequest]) -> ToolAttempt:
 
 
 def is_transient(status: int, error: ProxyError | None) -> bool:
-    """Returns whether a failure is of a kind that time may cure. `status` is the tool's own, or 0."""
+    """Returns whether a failure may go away on a retry. `status` is the tool's own, or 0."""
     if status >= 400:
         return status in (408, 429) or (status >= 500 and status != 501)
     return error is not None and error.code.startswith("UPSTREAM_") and error.retryable
@@ -72,8 +72,8 @@ def _wait_before_next(attempt: ToolAttempt, retry: Retry, number: int) -> float 
         return None
     if (progress.is_sent and not progress.is_repeatable) or not is_transient(progress.status, attempt.error):
         return None
-    asked = (exchange and exchange.status and cooldowns.retry_after(exchange.headers)) or 0.0
-    return max(asked, delay(retry, number)) if asked <= retry.max_delay else None
+    retry_after = (exchange and exchange.status and cooldowns.retry_after(exchange.headers)) or 0.0
+    return max(retry_after, delay(retry, number)) if retry_after <= retry.max_delay else None
 
 
 def delay(retry: Retry, number: int) -> float:
