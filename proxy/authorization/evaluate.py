@@ -83,13 +83,13 @@ async def with_flag_sources(
     flag_reason = next((each for each in reversed(denial.reasons) if each not in other_reasons), None)
     if flag_reason is None:
         return denial
-    explained = flag_reason | {"message": f"{due['message']} {taint.explanation(flow.id)}"}
+    explained = flag_reason | {"message": f"{flag_reason['message']} {taint.explanation(flow.id)}"}
     return replace(denial, reasons=[explained if each is flag_reason else each for each in denial.reasons])
 
 
 def tool_named(flow: Flow, name: str) -> Tool:
     """Returns the tool as this agent uses it. An alias is noted, since the decision depends on it."""
-    tool = flow.plan.catalog.explained(name)
+    tool = flow.plan.catalog.named(name)
     if name in tool.settings.aliases:
         flow.decisions.aliases = {**(flow.decisions.aliases or {}), tool.name: name}
     return output_tools.as_used_by(flow.plan.identities.agents[flow.caller.agent], tool)

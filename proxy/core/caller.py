@@ -23,7 +23,7 @@ class Caller(NamedTuple):
 
     @property
     def header_digest(self) -> str:
-        """The same as `digest`, but without a user named only in the body, whom other endpoints cannot see."""
+        """The same as `digest`, without a user named only in the body, whom other endpoints cannot see."""
         if self.user.verified or self.context.user:
             return self.digest
         return digest_of(self.agent, self.context.tenant, None, self.user.trusted)

@@ -37,7 +37,7 @@ class TextMasker(Protocol):
     def mask_data(self, value: Any, path: tuple[str, ...]) -> Any: ...
 
     def mask_output(self, arguments: Any) -> Any:
-        """Returns the masked arguments of an output tool, which hold the model's final output for the user."""
+        """Returns the masked arguments of an output tool, which hold the model's reply to the user."""
 
     def mask_own(self, value: Any) -> Any:
         """Returns Sidegate's own data, such as a report, masked, since it may quote a model or a tool."""

@@ -86,7 +86,7 @@ class CallerSeals:
         return changed
 
     def remember_input(self, call_id: str, original: JsonObject) -> None:
-        """Keeps a hosted call's input in memory and in the store, since it has no signature to carry a seal."""
+        """Keeps a hosted call's input in memory and the store, as it has no signature to carry a seal."""
         self._memory.remember_input(self.scope, call_id, original)
         if len(json_text.dump(original)) <= _LARGEST_STORED_INPUT:
             self._writes.append(self._background.spawn(self._store_input(call_id, original)))
@@ -136,7 +136,7 @@ class CallerSeals:
         await self._store.add(pointers | {home: {"seal": seal}}, _KEPT_FOR, scope.agent)
 
     async def recall_reasoning(self, conversation: Conversation) -> None:
-        """Loads the history's reasoning from the store, if a restart or another replica left memory without it."""
+        """Loads the history's reasoning from the store, if it predates a restart or is another replica's."""
         if self._store.is_surely_empty:
             return
         memory, scope = self._memory, self.scope

@@ -139,7 +139,7 @@ def _is_short(flow: Flow) -> bool:
 
 
 def _argument_types(flow: Flow, body: bytes) -> JsonObject | None:
-    """Returns the type of each argument for `sidegate policy suggest`, but no value, which may be sensitive."""
+    """Returns each argument's type, for `sidegate policy suggest`. It keeps no value, which may be secret."""
     given_headers, query = flow.inbound.headers, flow.route.target.query
     counts = Counter(name for name, _ in parse_qsl(query, keep_blank_values=True))
     lists = {name: {"type": "array"} for name, count in counts.items() if count > 1 and "[" not in name}

@@ -24,7 +24,7 @@ _NAMING_ARGUMENTS = ("INVALID_ARGUMENTS", "BAD_REQUEST")
 
 
 def marks_of(flow: Flow, tool: Tool) -> Marks:
-    """Returns the tool's secret argument names, from its descriptor, its MCP listing and its offered schema."""
+    """Returns the names that the tool's descriptor, MCP listing or offered schema marks as secret."""
     marks, request = flow.plan.catalog.marks_of(tool), flow.request
     if not isinstance(request, ModelRequest):
         return marks
@@ -87,7 +87,7 @@ class _OfferedSecrets(dict[str, list[str]]):
 
 
 def _offered_secrets(flow: Flow, request: ModelRequest) -> _OfferedSecrets:
-    """Returns the secrets that the request's tool schemas mark. The product's own tools have no other schema."""
+    """Returns the secrets marked in the request's schemas. A product's own tool may have no other."""
     if (found := flow.state.get(_OfferedSecrets)) is None:
         found = flow.state[_OfferedSecrets]
         if request.summary.tools and secret_members.may_have_marks(request.source):

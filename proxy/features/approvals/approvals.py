@@ -12,9 +12,9 @@ from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.tools.snapshot import Snapshot
 
 MAX_BYTES = 1024**2
-_MEANWHILE_EVERY = 0.25
+_KEEP_ALIVE_INTERVAL = 0.25
 
-Meanwhile = Callable[[], Awaitable[None]]
+KeepAlive = Callable[[], Awaitable[None]]
 
 
 class Approvals:
@@ -67,10 +67,7 @@ class Approvals:
         rejoin: float,
         **recorded: object,
     ) -> tuple[Entry, bool]:
-        """Returns the approval's entry, and whether it is new.
-
-        `recorded` goes into a new one's audit record.
-        """
+        """Returns the approval's entry, and whether it is new. `recorded` is audited with a new one."""
         agent, tenant = flow.caller.agent, snapshot.tenant
         draft = draft._replace(
             snapshot=snapshot.packed(), summary=snapshot.summary(), agent=agent, tenant=tenant or ""
@@ -90,37 +87,34 @@ class Approvals:
         return entry, is_new
 
     def deadline_for(self, flow: Flow) -> float:
-        """Returns until when the request waits for a person.
+        """Returns the time until which the request waits for a person.
 
-        The maker of a subrequest does its own waiting.
+        A subrequest does not wait, because the code that made it does its own waiting.
         """
         return time.monotonic() + (0.0 if flow.inbound.subrequest else self.settings.wait)
 
     async def wait_for_change(
-        self, flow: Flow, entry: Entry, deadline: float, meanwhile: Meanwhile | None = None
+        self, flow: Flow, entry: Entry, deadline: float, keep_alive: KeepAlive | None = None
     ) -> bool:
-        """Waits until the entry is worth reading again.
-
-        It returns False if it was already time to give up.
-        """
+        """Waits until the entry may have changed. Returns False if it was already time to give up."""
         draining = flow.plan.host.draining
         if time.monotonic() >= deadline or draining.is_set():
             return False
         while (left := deadline - time.monotonic()) > 0 and not draining.is_set():
             with flow.waiting():
-                seconds = min(left, _MEANWHILE_EVERY) if meanwhile else left
+                seconds = min(left, _KEEP_ALIVE_INTERVAL) if keep_alive else left
                 if await self.ledger.watcher.wait({entry.id: entry.state}, seconds, draining):
                     break
-            if meanwhile:
-                await meanwhile()
+            if keep_alive:
+                await keep_alive()
         return True
 
     async def wait_for_decision(
-        self, flow: Flow, entry: Entry, deadline: float, meanwhile: Meanwhile | None = None
+        self, flow: Flow, entry: Entry, deadline: float, keep_alive: KeepAlive | None = None
     ) -> Entry:
         """Returns the entry once it is decided, or still pending when it is time to give up."""
         with flow.attempt.paused() if flow.attempt else nullcontext():
-            while entry.state == "pending" and await self.wait_for_change(flow, entry, deadline, meanwhile):
+            while entry.state == "pending" and await self.wait_for_change(flow, entry, deadline, keep_alive):
                 entry = await self.reread(entry)
         return entry
 

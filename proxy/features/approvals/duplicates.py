@@ -28,8 +28,8 @@ from proxy.storage.ttl_store import Item, TtlStore
 
 log = logging.getLogger(__name__)
 
-_QUICK = 1.0
-"""The seconds within which a call counts as quick. After a slower one, the window starts again at its end."""
+_SLOW_AFTER = 1.0
+"""The seconds after which a call counts as slow. A slow call's window starts again when it ends."""
 _EXPIRED_BY = "sidegate"
 
 
@@ -38,7 +38,7 @@ class WriteMark(NamedTuple):
 
     name: int
     until: float | None
-    """When the mark expires. It is None for a duplicate, which did not set it."""
+    """The time at which the mark expires. It is None for a duplicate, which did not set the mark."""
 
     @property
     def is_duplicate(self) -> bool:
@@ -58,27 +58,26 @@ class Duplicates:
         )
 
     async def look_for(self, flow: Flow, permit: Permit[ToolRequest]) -> WriteMark | None:
-        """Marks a write, and raises the alert `duplicate` if it was marked.
+        """Marks a write as recently sent, and raises the alert `duplicate` if it was already marked.
 
-        It returns None if it is not watched.
+        It returns None if the write is not checked for duplicates.
         """
         request = permit.request
-        # The key of a subrequest says nothing of what its caller meant.
+        # Sidegate makes a subrequest's key itself, so the key does not show that a repeat is meant.
         if not self._window or (request.key and not flow.inbound.subrequest) or permit.needs_approval:
             return None
-        name = _name_of(flow, call_fingerprint(flow, request))
+        name = _mark_id(flow, call_fingerprint(flow, request))
         await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Client.write_soon`.
         try:
-            if until := await self._begin(flow, name):
+            if until := await self._set_mark(flow, name):
                 return WriteMark(name, until)
         except ProxyError:
             if self._refuses_in_an_outage:
                 raise
             return None
         if isinstance(request, ResumedCall) and not request.is_edited and not request.is_a_repeat:
-            await self._store.keep_mark(
-                name, self._window
-            )  # The mark is that of the failure which it resumes.
+            # The existing mark was set by the failed call that this one resumes.
+            await self._store.keep_mark(name, self._window)
             return None
         self._count[flow.caller.agent, request.tool.name] += 1
         log.warning(
@@ -87,22 +86,19 @@ class Duplicates:
         flow.facts.alerts = ["duplicate"]
         return WriteMark(name, None)
 
-    async def _begin(self, flow: Flow, name: int) -> float | None:
-        """Marks this write as recently sent, and returns when the mark expires.
-
-        It returns None for a duplicate.
-        """
+    async def _set_mark(self, flow: Flow, name: int) -> float | None:
+        """Marks this write as recently sent, and returns when the mark expires, or None for a duplicate."""
         is_free = False
         if (until := await self._store.begin_write(name, self._window)) is None:
             return None
         try:
-            is_free = await self._release_held_repeat(flow, name)
+            is_free = await self._expire_pending_repeat(flow, name)
         finally:
             if not is_free:
                 await self._store.end_write(name, until, 0)
         return until if is_free else None
 
-    async def _release_held_repeat(self, flow: Flow, name: int) -> bool:
+    async def _expire_pending_repeat(self, flow: Flow, name: int) -> bool:
         """Returns whether a write may be sent although an earlier repeat of it asked for approval.
 
         An approval that is still pending expires, or the write would run again when it is given. One that
@@ -128,7 +124,7 @@ class Duplicates:
         """Remembers the approval that a repeat waits for, since that may outlast the window."""
         if "duplicate" in flow.facts.alerts and entry.state == "pending":
             name, until = (
-                _name_of(flow, call_fingerprint(flow, request)),
+                _mark_id(flow, call_fingerprint(flow, request)),
                 time.time() + self._approvals.settings.expires + self._window,
             )
             await self._store.put(
@@ -138,14 +134,12 @@ class Duplicates:
     async def note_reported(self, flow: Flow, entry: Entry) -> None:
         """Notes what a caller has learnt by asking about an approval by its id."""
         with suppress(ProxyError):
-            await self._note_ending(flow, _name_of(flow, entry.fingerprint))
+            await self._note_ending(flow, _mark_id(flow, entry.fingerprint))
 
     async def note_already_made(self, flow: Flow, request: ToolRequest) -> None:
-        """Notes that an anonymous caller was told that its approved repeat ran, which is all
-        that it learns.
-        """
+        """Starts a window when an anonymous caller learns that its approved repeat has run."""
         with suppress(ProxyError):
-            await self._start_last_window(flow, _name_of(flow, call_fingerprint(flow, request)))
+            await self._start_last_window(flow, _mark_id(flow, call_fingerprint(flow, request)))
 
     async def _note_ending(self, flow: Flow, name: int) -> None:
         entry = flow.state[ApprovalState].entry
@@ -173,7 +167,7 @@ class Duplicates:
             attempt.is_unfinished or (attempt.progress.status >= 400 and attempt.has_done_nothing)
         )
         flow.state[ApprovalState].left_no_trace = left_no_trace = not was_sent(flow) or is_declined
-        is_slow = time.monotonic() - flow.inbound.started > _QUICK
+        is_slow = time.monotonic() - flow.inbound.started > _SLOW_AFTER
         try:
             # A repeat that came while this slow write ran is a caller's retry, and is left to a person.
             if (
@@ -188,6 +182,6 @@ class Duplicates:
             )
 
 
-def _name_of(flow: Flow, identity: str) -> int:
-    """Returns sixty bits, which make a row's own id. A collision would only ask for a needless approval."""
+def _mark_id(flow: Flow, identity: str) -> int:
+    """Returns the mark's id: 60 bits, which fit a row id. A collision only costs a needless approval."""
     return int(flow.caller.digest[:15], 16) ^ int(identity[:15], 16)

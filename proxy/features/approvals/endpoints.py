@@ -41,13 +41,13 @@ def _continue_from(flow: Flow, snapshot: Snapshot) -> None:
 
 @dataclass(slots=True, eq=False, repr=False)
 class _SessionQuery(Request):
-    """A question about the approval of a runaway session."""
+    """A request for the status of a runaway session's approval."""
 
     entry: Entry
 
 
 class ApprovalIngress(EnvelopeIngress):
-    """Tells a caller what has become of an approval, with the call's result once there is one."""
+    """Returns the status of an approval to its caller, with the call's result once there is one."""
 
     name = "approvals"
 
@@ -77,9 +77,8 @@ class ApprovalIngress(EnvelopeIngress):
         flow.request = query = StatusQuery(
             action, upstream_of(flow, tool), b"", request.headers, self, tool, given, entry=entry
         )
-        if (
-            tool.is_built_in and entry.kind == "call"
-        ):  # The caller would get its result, so it must still own it.
+        # The caller would get the call's result, so it must still own the data.
+        if tool.is_built_in and entry.kind == "call":
             if (
                 flow.plan.built_in_tools[tool.name].depends_on_session(given)
                 and asking.session != snapshot.stated["session"]

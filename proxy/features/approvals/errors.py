@@ -1,4 +1,4 @@
-"""What a caller is told when nobody has said yes."""
+"""The errors for a call whose approval is pending, rejected, expired or impossible."""
 
 from proxy.clock import timestamp
 from proxy.core.flow import Flow

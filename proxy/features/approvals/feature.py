@@ -35,7 +35,7 @@ from proxy.storage.ttl_store import TtlStore
 
 
 class ApprovalFeature(Feature, ApprovalService):
-    holds_in_observe_mode = True  # Policy's wish for approval is waived before it gets here.
+    holds_in_observe_mode = True  # Authorization has already waived policy's demand for approval.
 
     def __init__(self, context: BuildContext) -> None:
         self.context = context

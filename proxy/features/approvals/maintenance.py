@@ -36,11 +36,11 @@ log = logging.getLogger(__name__)
 ANNOUNCE_AGAIN_IN = 15.0
 _SCAN_INTERVAL = 1.0
 _MIN_SCAN_INTERVAL = 0.02
-"""The least seconds between two scans. A busy ledger changes all the time, and one scan serves many."""
+"""The minimum seconds between two scans. A busy ledger changes constantly, so changes are batched."""
 
 
 class MaintenanceLoop:
-    """The feature's background work. A task that fails keeps no other from being done."""
+    """The feature's background work. A task that fails does not stop the others."""
 
     def __init__(self, live: Live[Any]) -> None:
         self._live = live
@@ -80,7 +80,7 @@ class MaintenanceLoop:
         with self._log_and_continue("Looking for approved calls"):
             for entry in await feature.ledger.unattended() if _may_send(feature) else ():
                 with self._log_and_continue("Reading an approved call"):
-                    if f"send {entry.id}" not in self._tasks and _is_ours(context, entry):
+                    if f"send {entry.id}" not in self._tasks and _can_send(context, entry):
                         self._start(
                             f"send {entry.id}",
                             partial(send_deferred, host, feature.executions, feature.resumes, entry),
@@ -109,8 +109,8 @@ def _may_send(feature: ApprovalFeature) -> bool:
     )
 
 
-def _is_ours(context: BuildContext, entry: Entry) -> bool:
-    """Returns whether this sidecar can send the call. One of another product would refuse it for good."""
+def _can_send(context: BuildContext, entry: Entry) -> bool:
+    """Returns whether this sidecar can send the call. Another product's sidecar would refuse it for good."""
     config = context.config
     if config.state.redis is None:
         return True

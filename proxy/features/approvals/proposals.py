@@ -1,6 +1,6 @@
-"""Holds a model's call to a tool that the product runs itself in the response.
+"""Holds a model's tool call for approval inside the response, if the product runs the tool itself.
 
-No endpoint would see it.
+Such a call never reaches an endpoint, so this is the only place at which it can wait.
 """
 
 import time
@@ -32,7 +32,7 @@ class Proposals:
         self._receipts, self._approvals = receipts, approvals
 
     async def hold(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
-        """Returns if the call may go to the product, which one approval allows once."""
+        """Returns once the call may go to the product, and otherwise raises. An approval is used once."""
         tool, caller, findings = call.tool, flow.caller, call.evaluation.action.findings
         # Nobody approves one call twice, so a call that will ask again at its endpoint passes here.
         if (
@@ -67,7 +67,7 @@ class Proposals:
         approvals, state, tool = self._approvals, flow.state[ApprovalState], call.tool
         if not await flow.plan.approvals.can_approve(flow.caller, tool.settings.approvers):
             raise no_approver_error(flow, tool)
-        # A person who let one call of this response wait in vain is not there for the next.
+        # If an earlier call in this response timed out, no approver is present, so this one does not wait.
         deadline = (
             0.0
             if any(each["state"] == "pending" for each in state.of_proposals)

@@ -102,9 +102,9 @@ class Resumes:
         )
 
     async def note_unattended(self, flow: Flow, name: str) -> None:
-        """Notes that a resumption was sent with its caller gone.
+        """Notes that a resumed call may have run, after it was sent with no caller waiting.
 
-        Its repeat gets the ending, and is the try.
+        No resumption is used up here. That happens when the caller repeats it and gets the stored result.
         """
         with suppress(ProxyError):
             if _may_have_run(flow) and (item := await self._store.get("resume", name, flow.caller.digest)):

@@ -71,7 +71,7 @@ class Current(NamedTuple):
 
 
 def as_of_now(flow: Flow, snapshot: Snapshot, history: History | None = None) -> Current:
-    """Returns what an approved call is authorized by, or refuses it if it no longer means the same."""
+    """Returns an approved call's current tool, user and policy input, or raises if its meaning changed."""
     plan = flow.plan.latest
     tool = plan.catalog.named(snapshot.tool)
     user = plan.identities.user_now(snapshot.agent, snapshot.user, snapshot.stated["tenant"], snapshot.claims)

@@ -1,4 +1,4 @@
-"""The two kinds of request that refer to an earlier call, and what the feature keeps for one request."""
+"""The two kinds of request that refer to an earlier call, and the feature's state for one request."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from proxy.tools.snapshot import Snapshot
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class StatusQuery(ToolRequest):
-    """A question about a call that needed approval. It is authorized like that call, and never sends it."""
+    """A request for the status of a held call. It is authorized like that call, and never sends it."""
 
     is_status_query = True
     is_new_call = False
@@ -24,7 +24,7 @@ class StatusQuery(ToolRequest):
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class ResumedCall(ToolRequest):
-    """Another try at a call that failed, perhaps with edited arguments."""
+    """A retry of a call that failed, perhaps with edited arguments."""
 
     is_new_call = False
 
@@ -34,8 +34,9 @@ class ResumedCall(ToolRequest):
 
     @property
     def is_a_repeat(self) -> bool:
-        """Whether it is the same call as one that left no trace, and so shares its key,
-        approval and window.
+        """Whether this is an unedited retry of a call that did nothing.
+
+        Such a retry shares that call's key, approval and duplicate window.
         """
         return self.failed.is_repeatable and not self.is_edited
 
@@ -45,12 +46,12 @@ class ResumedCall(ToolRequest):
 
     @property
     def upstream_key(self) -> str | None:
-        """An unchanged call keeps its key when it is resumed, so the tool can tell that it is the same."""
+        """The Idempotency-Key for the tool. An unedited call keeps its key, so the tool sees a repeat."""
         return self.key or (None if self.is_edited else self.failed.key)
 
 
 class ApprovalState:
-    """What the feature knows about one request."""
+    """The approval feature's state for one request."""
 
     entry: Entry | None = None
     """The call's entry in the ledger."""

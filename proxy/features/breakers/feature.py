@@ -1,4 +1,4 @@
-"""Asks an attempt's circuit breakers before it is sent, and tells them how it ended."""
+"""Checks an attempt's circuit breakers before it is sent, and reports its result to them."""
 
 import time
 from typing import Self
@@ -13,10 +13,7 @@ from proxy.features.breakers.group import BreakerGroup
 
 
 class _BreakerLease:
-    """An attempt's permit from its breakers.
-
-    A probe gives it up while it waits, since nobody else may pass.
-    """
+    """An attempt's permit from its breakers. A probe gives it up while it waits, or it would block all."""
 
     def __init__(self, group: BreakerGroup, name: str | None) -> None:
         self._group, self._name = group, name

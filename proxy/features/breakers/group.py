@@ -36,10 +36,7 @@ class BreakerGroup:
         """The members that the configuration names. The names of the others come from callers."""
         self._scrub: Callable[[str], str] = str
         self._suspect: Breaker | None = None
-        """The known member that failed last.
-
-        The upstream's breaker counts only failures of another member.
-        """
+        """The known member that failed last. The upstream's breaker counts only other members' failures."""
 
     def configure(
         self,

@@ -23,7 +23,7 @@ from proxy.storage.ownership_store import OwnershipStore, plain
 from proxy.storage.ttl_store import Item, TtlStore
 
 _CORRECTABLE_FOR = 30 * 86400.0
-"""How long a provider keeps a response, and so how long its estimate can be corrected."""
+"""The seconds for which a provider keeps a response, and so for which its estimate can be corrected."""
 
 
 class Billing:
@@ -79,9 +79,7 @@ class Billing:
         return Bill(line, totals, quota.spending)
 
     def _allow_correction(self, flow: Flow, attempt: ModelAttempt, bill: Bill) -> None:
-        """Stores what a response was charged, so that a fetch can put its real usage in the
-        estimate's place.
-        """
+        """Stores a response's estimated charge, so that a later fetch can replace it with real usage."""
         totals = bill.totals
         # A bucket cannot give tokens back, so it gets only those that were seen.
         seen = min(totals.output_tokens, prompt.tokens_in(attempt.output_bytes))
@@ -94,10 +92,7 @@ class Billing:
         flow.writes.extend(map(self._background.spawn, writes))
 
     async def take_estimate(self, attempt: ModelAttempt, charge: Charge) -> None:
-        """Leaves a fetch only the usage that is not counted yet.
-
-        A stored response shows it at every fetch.
-        """
+        """Reduces a fetch's usage to what is not yet counted, since every fetch reports all of it."""
         usage, attempt.usage, stored_id = attempt.usage, None, attempt.request.path.stored_id
         if usage is None:
             return

@@ -28,10 +28,7 @@ class Buckets(NamedTuple):
     agent: str
     per_second: float
     levels: dict[int, complex]
-    """The level of each bucket, by its id.
-
-    The real part is how much is used, and the imaginary part is when.
-    """
+    """The level of each bucket, by id. Its real part is the amount used, and its imaginary part the time."""
 
 
 class _Table(OrderedDict[int, complex]):
@@ -91,10 +88,7 @@ class Counters:
     def take(
         self, reservation: Reservation, now: float, spent: Callable[[QuotaCounter], int]
     ) -> list[Reading]:
-        """Takes what a reservation needs from all of its counters, or from none.
-
-        Returns those that block it.
-        """
+        """Takes what a reservation needs from all of its counters or none, and returns those that block."""
         blocking, takes, held_at, needs = [], [], self._held, reservation.needs
         for counter in reservation.counters:
             measure, held = counter.measure, held_at.get(counter.key, 0)

@@ -12,17 +12,14 @@ from proxy.features.quotas.state import QuotaState
 from proxy.forwarding.models.routing import candidate_named
 from proxy.routing.rules import ModelRoute
 
-_TYPICAL = (3, 1)
+_TYPICAL_TOKEN_RATIO = (3, 1)
 """The ratio of input to output at which two prices are compared."""
 
 
 async def with_cheaper_first(
     flow: Flow, request: ModelRequest, routing: Routing, rules: Quotas, prices: PriceCatalog, now: float
 ) -> Routing:
-    """Returns the routing with the cheaper model in front.
-
-    The usual ones stay behind it, as its fallbacks.
-    """
+    """Returns the routing with the cheaper model first, and the usual ones as its fallbacks."""
     if not spending.may_downgrade(request, routing):
         return routing
     state, usual = flow.state[QuotaState], routing.candidates[0]
@@ -43,7 +40,11 @@ async def with_cheaper_first(
 async def _is_cheaper(prices: PriceCatalog, one: Candidate, other: Candidate, now: float) -> bool:
     await prices.load()
     own, others = (spending.price_of(prices, each, now) for each in (one, other))
-    return own is not None and others is not None and own.most(*_TYPICAL) < others.most(*_TYPICAL)
+    return (
+        own is not None
+        and others is not None
+        and own.most(*_TYPICAL_TOKEN_RATIO) < others.most(*_TYPICAL_TOKEN_RATIO)
+    )
 
 
 def is_downgraded(attempt: ModelAttempt) -> bool:

@@ -127,7 +127,7 @@ class QuotaFeature(Feature):
     def _settle(
         self, flow: Flow, reservation: Reservation | None, bill: Bill | None, *, is_last: bool
     ) -> None:
-        """Settles an attempt. What the request adds to its session goes with the last, in one round trip."""
+        """Settles an attempt. The last one also updates the request's session, in the same round trip."""
         delta = self._runaways.delta_of(flow) if is_last and flow.caller.context.session else None
         if (reservation or delta) and (write := self.store.settle(reservation, bill, delta)):
             flow.writes.append(write)

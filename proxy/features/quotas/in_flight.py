@@ -19,7 +19,7 @@ from proxy.reporting.records import who_and_where
 class _Identity(NamedTuple):
     """The scrubbed fields that say who asked which model, kept for the caller's next request."""
 
-    of: Hashable
+    key: Hashable
     members: bytes
 
 
@@ -27,23 +27,23 @@ def journal_attempt(
     store: QuotaStore, billing: Billing, flow: Flow, attempt: ModelAttempt, charge: Charge
 ) -> None:
     """Writes the entry from which `recovery` bills and records the attempt if this process is killed."""
-    cost, tokens, held = flow.cost, None, None
+    cost, tokens, reserved = flow.cost, None, None
     if charge.reservation and attempt.request.format.purpose in ("generate", "embed"):
         usage = usage_estimates.usage_if_lost(attempt, charge, billing.prices)
         estimate = billing.bill_for(flow, attempt, charge, usage)
-        tokens, held = (usage.input, usage.output), (charge.reservation, estimate)
+        tokens, reserved = (usage.input, usage.output), (charge.reservation, estimate)
         cost = (cost or 0) + estimate.totals.cost if charge.price else cost
     own = orjson.dumps(
         (time.time(), trace_id_of(flow.facts.traceparent), tokens, cost if cost is None else str(cost))
     )
-    store.note_call(flow.id, b"[%b,{%b}]" % (own, _identity(flow, attempt)), held)
+    store.note_call(flow.id, b"[%b,{%b}]" % (own, _identity(flow, attempt)), reserved)
 
 
 def _identity(flow: Flow, attempt: ModelAttempt) -> bytes:
     assert flow.memo is not None
     caller, action, plan = flow.caller, attempt.evaluation.action, flow.plan
-    of = caller.context.session, action.name, attempt.upstream
-    if (known := flow.memo.get(_Identity)) is None or known.of != of:
+    key = caller.context.session, action.name, attempt.upstream
+    if (known := flow.memo.get(_Identity)) is None or known.key != key:
         trusted = {
             "agent": caller.agent,
             "verified": caller.user.verified,
@@ -55,5 +55,5 @@ def _identity(flow: Flow, attempt: ModelAttempt) -> bytes:
             "policy_revision": plan.engine.revision,
         }
         members = orjson.dumps(trusted)[1:-1], plan.audit.scrubber.json(who_and_where(flow))[1:-1]
-        known = flow.memo[_Identity] = _Identity(of, b",".join(members))
+        known = flow.memo[_Identity] = _Identity(key, b",".join(members))
     return known.members

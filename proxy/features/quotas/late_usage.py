@@ -1,4 +1,4 @@
-"""Reads on for a moment after a caller has left, since a provider reports usage last."""
+"""Keeps reading a response briefly after its caller has left, since a provider reports usage last."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from proxy.upstream.client import Exchange, UpstreamError
 
 WAIT_FOR_A_RESPONSE = 3.0
 WAIT_IN_A_STREAM = 1.5
-"""The shorter wait while a model still writes, since it is paid for that."""
+"""The seconds to wait while a model is still writing. It is shorter, since that output is billed."""
 MAX_READS_PER_AGENT = 32
 _MAX_BYTES = 1024**2
 
@@ -51,7 +51,7 @@ class LateUsageReader:
 
 
 def _is_worthwhile(flow: Flow, attempt: ModelAttempt, charge: Charge, exchange: Exchange) -> bool:
-    """Returns whether the usage matters. A model that costs nothing and meets no limit is better stopped."""
+    """Returns whether the usage is worth waiting for. It is not for a free model that no limit counts."""
     if flow.plan.interceptor or attempt.request.format.purpose != "generate" or exchange.status >= 300:
         return False
     has_ended = (

@@ -25,7 +25,7 @@ def budget_to_downgrade_for(reservation: Reservation) -> Reading | None:
 
 
 def may_fit_soon(reservation: Reservation) -> bool:
-    """Whether only reservations with a margin keep the call out, since most of a margin is given back."""
+    """Returns whether only reservations with a margin block the call. Most of a margin is given back."""
     return bool(reservation.blocked_by) and all(
         is_held_loosely
         and used < (counter.near if reservation.may_downgrade else counter.capacity)
@@ -35,9 +35,7 @@ def may_fit_soon(reservation: Reservation) -> bool:
 
 
 def error_of(reservation: Reservation) -> ProxyError:
-    """Returns the error of the counter that blocks longest, so that a caller who waits meets none of the
-    others.
-    """
+    """Returns the error of the counter that blocks longest, so that its Retry-After covers the others."""
     errors = [_error_for(reservation, each) for each in reservation.blocked_by]
     worst = max(errors, key=lambda each: (not each.retryable, each.retry_after or 0))
     worst.is_about_the_target = all(each.counter.is_about_the_target for each in reservation.blocked_by)

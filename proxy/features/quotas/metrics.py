@@ -10,10 +10,7 @@ from proxy.core.flow import Flow
 from proxy.metrics import Metrics
 
 MAX_MODEL_NAMES = 64
-"""The most models of one agent that get a series without being configured.
-
-Others are labelled by their grant.
-"""
+"""The most unconfigured models of one agent that get a series. Others are labelled by their grant."""
 
 
 class QuotaMetrics:
@@ -45,10 +42,7 @@ class QuotaMetrics:
             self._unpriced[(agent,)] += 1
 
     def _model_label(self, flow: Flow, attempt: ModelAttempt) -> str:
-        """Returns the model's name.
-
-        A caller can make names up, so only so many of one agent's get a series.
-        """
+        """Returns the model's label. Callers can make names up, so each agent gets a bounded number."""
         name, agent = attempt.candidate.name, flow.caller.agent
         label = flow.plan.labels.of_model(agent, name)
         if label == name or name in (known := self._model_names[agent]):

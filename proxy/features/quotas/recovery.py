@@ -29,7 +29,7 @@ _CLOCK_SLACK = 60.0
 
 
 async def keep_recovering(recover_once: Callable[[], Awaitable[None]]) -> None:
-    """Recovers for neighbours that die later, and for a store that was down at the start."""
+    """Keeps running recovery, for sidecars that die later and for a store that was down at the start."""
     log_and_continue = ErrorLog().log_and_continue
     while True:
         await asyncio.sleep(_LOOK_EVERY)
@@ -39,9 +39,9 @@ async def keep_recovering(recover_once: Callable[[], Awaitable[None]]) -> None:
 
 async def recover(store: QuotaStore, audit: AuditLog) -> None:
     """Recovers every abandoned journal. Each step is harmless to repeat, so this too may be killed."""
-    with ExitStack() as held, suppress(ProxyError):  # The store has logged why, and the journal stays.
+    with ExitStack() as stack, suppress(ProxyError):  # The store has logged why, and the journal stays.
         journals = await asyncio.to_thread(store.journal.abandoned)
-        for journal in [held.enter_context(closing(each)) for each in journals]:
+        for journal in [stack.enter_context(closing(each)) for each in journals]:
             is_recorded = await _record_calls(audit, journal)
             if left := bills.left_in(journal):
                 await store.recover(journal.id, left)

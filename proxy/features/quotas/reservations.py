@@ -48,8 +48,7 @@ class Reading(NamedTuple):
     used: float
     held: int
     is_held_loosely: bool = False
-    """Whether a reservation with a `margin` holds some of the counter, and so will probably give some back.
-    """
+    """Whether a reservation with a `margin` holds part of the counter, and will probably give some back."""
 
 
 class Holder(Protocol):
@@ -85,10 +84,7 @@ class Step(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Reservation:
-    """A call's request to pass some counters.
-
-    It passes all or none, and holds a lease until it is settled.
-    """
+    """A call's request to pass some counters. It passes all or none, and holds a lease until settled."""
 
     counters: tuple[QuotaCounter, ...]
     needs: Amounts = ONE_CALL
@@ -167,7 +163,7 @@ class Totals:
 
 @dataclass(slots=True)
 class Bill:
-    """What one attempt has used, and where that is counted."""
+    """The usage of one attempt, with the report line and the counters that it is charged to."""
 
     line: Line
     totals: Totals
@@ -184,7 +180,7 @@ class Bill:
 
 
 class SessionDelta(NamedTuple):
-    """What a call that has ended adds to its session."""
+    """The changes that a finished call makes to its session's counts."""
 
     session: SessionKey
     tokens: int = 0

@@ -1,4 +1,4 @@
-"""What the feature keeps for one request, and for one attempt."""
+"""The quota feature's state for one request, and for one attempt."""
 
 from proxy.core.flow import Flow
 from proxy.features.quotas.pricing.prices import ModelPrice
@@ -8,12 +8,12 @@ from proxy.routing import prompt
 
 
 class QuotaState:
-    """What holds across a request's attempts."""
+    """The state that lasts across a request's attempts."""
 
     is_counted = False
     """Whether the request has been admitted once. A retry or a fallback is not a second request."""
     counted_at: tuple[QuotaCounter, ...] = ()
-    """The counters that it has passed."""
+    """The counters that the request has passed."""
     cheaper_model: str | None = None
     """The model that a budget near its limit asks for."""
     least_input: int | None = None
@@ -31,10 +31,10 @@ def is_counted(flow: Flow) -> bool:
 
 
 class Charge:
-    """What one attempt holds, and all that is needed to bill it."""
+    """The reservation of one attempt, and everything that is needed to bill the attempt."""
 
     last_tried: Reservation
-    """The reservation that was last put to the store, which has written its answer into it."""
+    """The reservation that was last sent to the store, which has written its decision into it."""
     reservation: Reservation | None = None
     """The same reservation, for as long as it has to be settled."""
     price: ModelPrice | None = None
@@ -47,14 +47,14 @@ class Charge:
     file_tokens: int = 0
     """A guess at the tokens of those files."""
     earlier_estimate: Bill | None = None
-    """What was charged for the stored response that this request fetches."""
+    """The estimate that was charged for the stored response that this request fetches."""
     is_read_to_the_end: bool = False
     """Whether the response was read whole after the caller had left."""
 
     def __init__(self, quota: Quota, day: str) -> None:
         self.quota = quota
         self.day = day
-        """The day that its spend counts for."""
+        """The day that the attempt's spend counts for."""
 
     @property
     def likely_input(self) -> int:

@@ -1,1 +1,1 @@
-"""Exchanges with upstreams, kept in a file to be played back. Imported only for --record and --replay."""
+"""Records exchanges with upstreams in a file, and replays them, for `--record` and `--replay`."""

@@ -28,10 +28,7 @@ _INDEX_KEYS = ("index", "output_index", "content_index", "summary_index")
 
 
 def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = False) -> str:
-    """Returns the body with `edit` applied to each JSON value in it, or else to its text.
-
-    Raises Unreadable.
-    """
+    """Returns the body with `edit` applied to each JSON value, or else to its text. Raises Unreadable."""
     if "event-stream" not in content_type:
         value = tool_results.parsed(text)
         if joins_pieces:

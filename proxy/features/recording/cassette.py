@@ -18,7 +18,7 @@ class CassetteError(OperatorError):
 
 
 class RequestKey(NamedTuple):
-    """What identifies a request in a cassette."""
+    """The key that identifies a request in a cassette."""
 
     upstream: str
     name: str

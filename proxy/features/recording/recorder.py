@@ -103,10 +103,7 @@ class Recorder(Feature, Interceptor):
 
 
 def _may_differ(flow: Flow) -> bool:
-    """Returns whether a changed request may get the recorded response.
-
-    A prompt or a write may hold a date.
-    """
+    """Returns whether a changed request may get the recorded response. A prompt or write may hold a date."""
     return flow.tool is None or flow.tool.is_write
 
 

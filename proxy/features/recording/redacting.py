@@ -1,6 +1,4 @@
-"""Takes sensitive values out of what a cassette keeps: the digest of a request, and the text of
-a response.
-"""
+"""Takes sensitive values out of what a cassette keeps: a request's digest and a response's text."""
 
 import hashlib
 import re
@@ -41,23 +39,23 @@ def request_key(flow: Flow, attempt: Attempt, cassette: Cassette) -> RequestKey:
 def _key_of(flow: Flow, attempt: Attempt, marks: Marks | None = None) -> RequestKey:
     """Returns a digest of the request after redaction, since that is what a replay will send."""
     route, method, suffix = flow.route, flow.inbound.method, ""
-    asked: Any
+    content: Any
     if isinstance(attempt, ToolAttempt):
         tool, suffix = attempt.request.tool, " by MCP" if route.mcp and route.upstream else ""
-        name, asked = tool.key, sensitive.hide(attempt.request.arguments, *(marks or marks_of(flow, tool)))
+        name, content = tool.key, sensitive.hide(attempt.request.arguments, *(marks or marks_of(flow, tool)))
     elif isinstance(attempt, ModelAttempt):
         request, candidate = attempt.request, attempt.candidate
         name = f"{candidate.name} {candidate.format.name}" + " streamed" * request.summary.stream
-        asked = [
+        content = [
             route.target.path,
             json_text.parse_object(request.source) if request.format.has_body else None,
         ]
     elif route.mcp:
         name = route.mcp.message.method or method
-        asked = {key: each for key, each in route.mcp.message.params.items() if key != "_meta"}
+        content = {key: each for key, each in route.mcp.message.params.items() if key != "_meta"}
     else:
-        name, asked = method, [route.target.decoded_path, route.target.query]
-    digest = hashlib.sha256(json_text.dump_sorted(edit_value(asked, _Scrubber(flow, [])))).hexdigest()
+        name, content = method, [route.target.decoded_path, route.target.query]
+    digest = hashlib.sha256(json_text.dump_sorted(edit_value(content, _Scrubber(flow, [])))).hexdigest()
     return RequestKey(attempt.server.name, flow.plan.audit.scrubber.text(name) + suffix, digest)
 
 
@@ -96,9 +94,8 @@ class ResponseRedactor(_Scrubber):
 
     def redacted(self, value: Any) -> Any:
         flow, attempt = self._flow, self._attempt
-        if isinstance(
-            attempt, ModelAttempt
-        ):  # A placeholder would mean nothing to a sidecar with another key.
+        if isinstance(attempt, ModelAttempt):
+            # A placeholder would mean nothing to a sidecar with another key.
             value = flow.plan.redactor.restored(flow, bodies.without_tokens(value))
             value = bodies.without_members(value, self._secrets) if self._secrets else value
         elif isinstance(attempt, ToolAttempt):

@@ -47,13 +47,15 @@ class Analyzer:
         try:
             async with asyncio.timeout(self.settings.timeout):
                 found = [
-                    each for language in self.settings.languages for each in await self._in(language, pieces)
+                    each
+                    for language in self.settings.languages
+                    for each in await self._values_in_language(language, pieces)
                 ]
         except (OSError, Unreadable, LookupError, TypeError, ValueError) as error:
             raise self._unavailable(error) from None
         return dict(sorted(found))
 
-    async def _in(self, language: str, pieces: list[str]) -> list[tuple[str, str]]:
+    async def _values_in_language(self, language: str, pieces: list[str]) -> list[tuple[str, str]]:
         reads_han = language in _IDEOGRAPHIC
         script = _HAN if reads_han else _OTHER_LETTERS
         digests = {piece: _digest(language, piece) for piece in pieces if script.search(piece)}
@@ -61,7 +63,7 @@ class Analyzer:
             piece: self._remembered[digest] for piece, digest in digests.items() if digest in self._remembered
         }
         for batch in _batches([piece for piece in digests if piece not in spans]):
-            spans.update(zip(batch, await self._ask(language, batch), strict=True))
+            spans.update(zip(batch, await self._analyze(language, batch), strict=True))
         for piece, digest in digests.items():
             self._remembered[digest] = spans[piece]
         values = [
@@ -74,14 +76,14 @@ class Analyzer:
             if len(value) > 1 and bool(_HAN.search(value)) == reads_han
         ]
 
-    async def _ask(self, language: str, texts: list[str]) -> list[list[Span]]:
+    async def _analyze(self, language: str, texts: list[str]) -> list[list[Span]]:
         settings = self.settings
-        asked = {
+        options = {
             "language": language,
             "entities": list(settings.entities),
             "score_threshold": settings.threshold,
         }
-        body = json_text.dump_plain({"text": texts, **asked})
+        body = json_text.dump_plain({"text": texts, **options})
         # Each call waits for this request, so a pace here would cap the sidecar's throughput.
         response = await self._client.fetch(
             f"{settings.url}/analyze", _JSON, body, seconds=settings.timeout, is_paced=False

@@ -111,7 +111,7 @@ _FieldAction = Literal["hide", "mask"]
 
 
 class ResultField(Section):
-    """What is done with one field of a tool's result."""
+    """The action for one field of a tool's result, and the roles that may still see the field."""
 
     action: _FieldAction
     reveal_to: list[str] = []

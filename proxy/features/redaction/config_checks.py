@@ -109,8 +109,12 @@ def warnings(config: Config) -> Iterator[Problem]:
                 why = f"it replaces the top-level section, so that one's `{direction}` does not hold"
                 yield Problem(at, f"{why} for this agent; repeat it here, or write `{direction}: []`")
     for name, upstream in config.upstreams.items():
-        treated = [each.to_upstream if upstream.is_provider else each.tool_arguments for each in sections]
-        if upstream.passthrough and (upstream.barred or any(set(t.values()) - {"record"} for t in treated)):
+        actions_sent = [
+            each.to_upstream if upstream.is_provider else each.tool_arguments for each in sections
+        ]
+        if upstream.passthrough and (
+            upstream.barred or any(set(t.values()) - {"record"} for t in actions_sent)
+        ):
             yield Problem(("upstreams", name, "passthrough"), "what is sent on these paths keeps its values")
     for name, tool in config.tools.items():
         for path, field in tool.result_fields.items():

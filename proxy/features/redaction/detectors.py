@@ -1,4 +1,4 @@
-"""What each agent has for finding sensitive values and planted instructions."""
+"""Builds each agent's detectors of sensitive values and planted instructions."""
 
 import hmac
 from collections.abc import Iterable, Iterator
@@ -109,13 +109,11 @@ class Detectors:
         )
 
     def may_find_anything_in(self, json: bytes) -> bool:
-        """Returns False if one pass over the bytes shows that they hold nothing, as it does for most
-        requests.
-        """
+        """Returns False if one quick pass shows that the bytes hold nothing, as is true of most requests."""
         return self._prefilter is None or self._prefilter(json)
 
     def needs_analyzer(self, actions: ByDirection, direction: Direction) -> bool:
-        """Returns whether a kind that only the analyzer finds is treated in this direction."""
+        """Returns whether a kind that only the analyzer finds has an action in this direction."""
         return bool(self._analyzed_kinds) and not self._analyzed_kinds.isdisjoint(actions.get(direction, ()))
 
     async def key_for(self, user: User) -> bytes:

@@ -17,7 +17,7 @@ from proxy.reporting.scrubbing import known_value_detectors
 
 
 class RedactionState:
-    """What the feature knows about one request, across its attempts."""
+    """The redaction feature's state for one request, across its attempts."""
 
     def __init__(self) -> None:
         self.vault: Vault | None = None
@@ -50,7 +50,7 @@ def incoming_editor(flow: Flow, attempt: Attempt, scanner: Scanner, direction: D
 
 
 class Editors(NamedTuple):
-    """The source of one attempt's editors. What they do is counted on that attempt."""
+    """The factory of one attempt's editors. Their redactions are counted on that attempt."""
 
     flow: Flow
     attempt: Attempt

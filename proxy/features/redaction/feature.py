@@ -52,29 +52,33 @@ class RedactionFeature(Feature, Redactor):
     def build(cls, context: BuildContext, previous: Self | None) -> Self:
         return cls(context, previous)
 
-    def _of(self, agent: str) -> Detectors:
+    def _detectors_for(self, agent: str) -> Detectors:
         """Returns the agent's own detectors, or else those of the top-level sections."""
         return self.detectors.get(agent) or self.detectors[""]
 
     def _editors(self, flow: Flow, attempt: Attempt) -> Editors:
-        return Editors(flow, attempt, self._of(flow.caller.agent))
+        return Editors(flow, attempt, self._detectors_for(flow.caller.agent))
 
     # Hooks
 
     async def on_request(self, flow: Flow, request: Request) -> None:
         if isinstance(request, ModelRequest) and request.format.has_body:
-            await scan_prompt(flow, self._of(flow.caller.agent), request)
+            await scan_prompt(flow, self._detectors_for(flow.caller.agent), request)
 
     async def on_resolved(self, flow: Flow, request: Request) -> None:
         if not isinstance(request, ModelRequest):
-            await scan_arguments(flow, self._of(flow.caller.agent), request)
+            await scan_arguments(flow, self._detectors_for(flow.caller.agent), request)
         elif request.summary.stored:
-            await stored_values.recall(flow, self._of(flow.caller.agent), self._store, request.summary.stored)
+            await stored_values.recall(
+                flow, self._detectors_for(flow.caller.agent), self._store, request.summary.stored
+            )
 
     async def on_upstream_request(self, flow: Flow, attempt: Attempt) -> None:
         if not isinstance(attempt, ModelAttempt):
             await protect_arguments(self._editors(flow, attempt))
-        elif attempt.request.format.has_body and has_work_on_prompt(self._of(flow.caller.agent), attempt):
+        elif attempt.request.format.has_body and has_work_on_prompt(
+            self._detectors_for(flow.caller.agent), attempt
+        ):
             await protect_prompt(self._editors(flow, attempt), attempt)
 
     async def on_stored_ids(self, flow: Flow, attempt: ModelAttempt, stored: StoredIds) -> None:
@@ -89,12 +93,12 @@ class RedactionFeature(Feature, Redactor):
             return Buffering.ALWAYS
         return (
             Buffering.IF_SHORT
-            if flow.caller.context.session and self._of(flow.caller.agent).flags
+            if flow.caller.context.session and self._detectors_for(flow.caller.agent).flags
             else Buffering.NONE
         )
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
-        detectors = self._of(flow.caller.agent)
+        detectors = self._detectors_for(flow.caller.agent)
         # Without a session, a result is screened when it reaches a model.
         is_wanted = flow.caller.context.session or detectors.needs_analyzer(
             attempt.permit.redaction_actions, "tool_results"
@@ -129,31 +133,37 @@ class RedactionFeature(Feature, Redactor):
     # The `Redactor` interface
 
     def scanner_of(self, agent: str) -> Scanner:
-        return self._of(agent).scanner
+        return self._detectors_for(agent).scanner
 
     def guards_prompts(self, agent: str) -> bool:
-        return any(each != "record" for each in self._of(agent).actions.get("to_upstream", {}).values())
+        return any(
+            each != "record" for each in self._detectors_for(agent).actions.get("to_upstream", {}).values()
+        )
 
     async def kinds_in(self, flow: Flow, data: Any) -> list[str]:
-        return await kinds_in(flow, self._of(flow.caller.agent), data)
+        return await kinds_in(flow, self._detectors_for(flow.caller.agent), data)
 
     def text_masker(self, flow: Flow, attempt: Attempt) -> TextMasker:
-        return ResponseMasker(flow, attempt, self._of(flow.caller.agent).scanner)
+        return ResponseMasker(flow, attempt, self._detectors_for(flow.caller.agent).scanner)
 
     def needs_preview(self, flow: Flow, attempt: Attempt) -> bool:
-        return self._of(flow.caller.agent).needs_analyzer(attempt.permit.redaction_actions, "to_caller")
+        return self._detectors_for(flow.caller.agent).needs_analyzer(
+            attempt.permit.redaction_actions, "to_caller"
+        )
 
     async def preview(self, flow: Flow, texts: Iterable[str]) -> None:
-        await learn_names(flow, self._of(flow.caller.agent), texts)
+        await learn_names(flow, self._detectors_for(flow.caller.agent), texts)
 
     def knows_every_name(self, flow: Flow, attempt: Attempt) -> bool:
-        return not self._of(flow.caller.agent).analyzer or self.needs_preview(flow, attempt)
+        return not self._detectors_for(flow.caller.agent).analyzer or self.needs_preview(flow, attempt)
 
     def restored(self, flow: Flow, value: Any) -> Any:
         if not (vault := filled_vault(flow)):
             return value
         return edit_value(
-            value, Editor(self._of(flow.caller.agent).scanner, {}, restored=vault), with_numbers=False
+            value,
+            Editor(self._detectors_for(flow.caller.agent).scanner, {}, restored=vault),
+            with_numbers=False,
         )
 
     async def restored_arguments(self, flow: Flow, tool: Tool, proposed: Any, size: int) -> Any:

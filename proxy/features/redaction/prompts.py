@@ -88,24 +88,24 @@ def _placeholders_by_mask(attempt: ModelAttempt, editor: Editor, values: dict[st
 
 
 async def _without_fields(editors: Editors, attempt: ModelAttempt) -> bool:
-    """Edits the results of tools that the product runs itself.
+    """Takes protected fields out of the results of the tools that the product runs itself.
 
-    The others lost their fields at their endpoint.
+    The results of other tools lost those fields at their endpoints. It returns whether anything changed.
     """
     flow, results, by_name = editors.flow, list(attempt.request.format.results_in(attempt.document)), {}
     for name in {each.name for each in results}:
         decided = [
             await evaluate(flow, Action.of_tool(tool, "offer"))
-            for tool in _may_have_given(flow.plan.catalog, name)
+            for tool in _possible_sources(flow.plan.catalog, name)
         ]
         by_name[name] = {rule for each in decided for rule in each.decision.fields}
     guarded = [(text, by_name[name]) for name, texts in results if by_name[name] for text in texts]
     return bool(guarded) and await run_in_thread(
-        len(attempt.request.source), partial(_cut_out, editors, guarded)
+        len(attempt.request.source), partial(_remove_fields, editors, guarded)
     )
 
 
-def _cut_out(editors: Editors, guarded: list[tuple[Content, set[FieldRule]]]) -> bool:
+def _remove_fields(editors: Editors, guarded: list[tuple[Content, set[FieldRule]]]) -> bool:
     changed = False
     for text, rules in guarded:
         fields, given = editors.fields(rules), text.value
@@ -114,7 +114,7 @@ def _cut_out(editors: Editors, guarded: list[tuple[Content, set[FieldRule]]]) ->
     return changed
 
 
-def _may_have_given(catalog: Catalog, name: str) -> list[Tool]:
+def _possible_sources(catalog: Catalog, name: str) -> list[Tool]:
     tools = [catalog.named(name[:MAX_NAME_LENGTH])] if name else catalog.declared
     return [tool for tool in tools if tool.settings.result_fields and tool.server is None]
 

@@ -77,5 +77,5 @@ class ResponseMasker:
 
 
 def _label_for(path: tuple[str, ...]) -> str:
-    """Returns what the names of a member and of its parent say of its value."""
+    """Returns the label that the names of a member and of its parent give to its value."""
     return reduce(lambda outer, name: label_of(name, outer), path[-2:], "")

@@ -21,7 +21,7 @@ from proxy.reporting.scrubbing import scrub_ahead
 from proxy.threads.offload import run_in_thread
 
 _PREFILTER_IS_FASTER_BY = 128
-"""The prefilter reads this many bytes in the time that the slowest scan needs for one."""
+"""The number of bytes that the prefilter reads in the time that the slowest scan needs for one."""
 _SHORTEST_KNOWN = 7
 """The length from which a known value is sought in arguments. A shorter one may be part of another word."""
 _SCREENED = ("user", "result")
@@ -62,10 +62,7 @@ async def scan_arguments(flow: Flow, detectors: Detectors, request: Request) -> 
 
 
 async def kinds_in(flow: Flow, detectors: Detectors, sent: Any, dumped: bytes | None = None) -> list[str]:
-    """Returns the kinds of value in data for a tool.
-
-    `dumped` is the same data as JSON, if that is at hand.
-    """
+    """Returns the kinds of value in data for a tool. `dumped` is that data as JSON, if it is at hand."""
     as_json, kinds = dumped or json_text.dump_plain(sent), set()
 
     def read(scan: ScanResult) -> None:

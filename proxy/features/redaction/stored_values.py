@@ -72,8 +72,5 @@ def _cipher(caller: Caller, vault: Vault) -> AESGCM:
 
 
 def _field(caller: Caller) -> str:
-    """Returns the name of the caller's field.
-
-    Each turn overwrites it, so a conversation's hash does not grow.
-    """
+    """Returns the caller's field name. Each turn overwrites the field, so the hash does not grow."""
     return f"values:{caller.digest[:16]}"

@@ -32,10 +32,7 @@ _OF_THE_OLD_BODY = ("content-", "digest", "repr-digest")
 
 
 def with_original_types(tool: Tool, proposed: Any, restored: Any) -> Any:
-    """Returns restored arguments with the types that the tool takes.
-
-    A placeholder is text, even for a number.
-    """
+    """Returns restored arguments in the tool's types, since even a number's placeholder is text."""
     if restored == proposed or not tool.settings.parameters:
         return restored
     given = arguments.from_model(restored)
@@ -67,7 +64,7 @@ async def _editor_for(editors: Editors, actions: ActionsByKind) -> Editor:
 
 
 async def _redacted(editor: Editor, tool: Tool, given: JsonObject) -> JsonObject:
-    """Returns the edited arguments, or the same object. Bound ones say whose call it is, so they stay."""
+    """Returns the redacted arguments, or the same object. Bound ones identify the caller, so they stay."""
     bound = tool.settings.bind
     free = {name: each for name, each in given.items() if name not in bound}
     edited = await run_in_thread(len(json_text.dump(free)), lambda: edit_value(free, editor))
@@ -75,7 +72,7 @@ async def _redacted(editor: Editor, tool: Tool, given: JsonObject) -> JsonObject
 
 
 async def arguments_for_product(editors: Editors, call: ToolCallProposal) -> Any:
-    """Treats the arguments of a tool that the product runs itself, since that call passes no endpoint."""
+    """Redacts the arguments of a tool that the product runs itself, since that call passes no endpoint."""
     actions = call.evaluation.decision.redaction_actions.get("tool_arguments")
     if call.tool.server or not actions:
         return call.as_written
@@ -90,7 +87,7 @@ async def recall_placeholders(editors: Editors, request: ToolRequest) -> None:
 
 
 async def protect_arguments(editors: Editors) -> None:
-    """Makes the request for a tool or an MCP server anew, if values in it must be hidden."""
+    """Rebuilds the request for a tool or an MCP server, if values in it must be hidden."""
     flow, attempt, _ = editors
     call = attempt if isinstance(attempt, ToolAttempt) else None
     proxied = flow.route.mcp if flow.route.upstream else None
@@ -111,10 +108,7 @@ async def protect_arguments(editors: Editors) -> None:
 
 
 async def _require_nothing_barred_in_bound(editors: Editors, call: ToolAttempt) -> None:
-    """Refuses a barred value in a bound argument.
-
-    Policy has counted on every such value being hidden.
-    """
+    """Refuses a barred value in a bound argument, since policy assumed that all such values are hidden."""
     barred = call.server.settings.barred
     bound = {name: each for name, each in call.arguments.items() if name in call.request.tool.settings.bind}
     for kind in await kinds_in(editors.flow, editors.detectors, bound) if barred and bound else ():

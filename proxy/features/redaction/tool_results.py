@@ -30,7 +30,7 @@ _UNINSPECTABLE = "it is not text in its stated character set, so it cannot be ma
 _NOT_JSON = "it names a field in `result_fields`, which can be taken only out of JSON"
 
 Edit = Callable[[Any, str], Any]
-"""Returns edited data, given the data and its label."""
+"""A function that returns edited data, given the data and its label."""
 
 
 def contents_of_message(message: Any) -> list[Any]:
@@ -54,7 +54,7 @@ class ToolResultMasker:
         self._editor = incoming_editor(flow, attempt, detectors.scanner, "tool_results")
         self._fields = editors.fields(attempt.permit.fields)
         self._is_strict = not flow.caller.is_observed
-        """Whether what cannot be read is refused."""
+        """Whether content that cannot be read is refused."""
 
     def data(self, value: Any, label: str = "") -> Any:
         return value if self._editor.is_idle else edit_value(value, self._editor, label_of(label))

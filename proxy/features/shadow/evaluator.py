@@ -26,18 +26,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SHARE_OF_TIME = 0.04
-"""The most time that the shadow takes.
-
-Requests that come faster than that allows are skipped, and counted.
-"""
+"""The largest share of time that the shadow takes. Requests beyond that are skipped, and counted."""
 _SHORTEST_REST = 0.02
 _LOOK_EVERY = 0.5
 
 
 class ShadowEvaluator:
-    """Loads the candidate configuration, follows changes to it, and compares its decisions with the live
-    ones.
-    """
+    """Loads and watches the candidate configuration, and compares its decisions with the live ones."""
 
     def __init__(self, live: Live[Any]) -> None:
         self._live = live

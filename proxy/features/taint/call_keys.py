@@ -26,9 +26,9 @@ class CallKeys:
         free = {name: each for name, each in given.items() if name not in tool.settings.bind}
         written = _values_in(json_schema.with_defaults(free, tool.parameters, tool.parameters))
         by_plain = {each.casefold().removesuffix(".0"): each for each in written}
-        self._whose, self._plain = (agent, tool.name), sorted(by_plain)
+        self._agent_and_tool, self._plain = (agent, tool.name), sorted(by_plain)
         self.values = [by_plain[each] for each in self._plain]
-        self._whole = short_digest(*self._whose, self._plain)
+        self._whole = short_digest(*self._agent_and_tool, self._plain)
 
     def proposed(self, scope: ProposerScope) -> str:
         return _key("proposed", self._whole, scope)
@@ -38,13 +38,10 @@ class CallKeys:
 
     def any_tainted(self, scope: ProposerScope) -> str:
         """Returns the key of all the tool's tainted proposals. While it is empty, no parts are compared."""
-        return _key("tainted", short_digest(*self._whose), scope)
+        return _key("tainted", short_digest(*self._agent_and_tool), scope)
 
     def distinctive(self, scope: ProposerScope) -> list[str]:
-        """Returns the keys of the parts to store.
-
-        Short values are in many calls, so they are a last resort.
-        """
+        """Returns the keys of the parts to store. Short values are common, so they are a last resort."""
         long = [each for each in self._plain if len(each) >= _DISTINCTIVE_LENGTH and each != "true"]
         return self._of(sorted(long or self._plain, key=len)[-_VALUES_COMPARED:] or [""], scope)
 
@@ -63,7 +60,7 @@ class CallKeys:
         ]
         addresses = [found for each in values for found in _ADDRESS.findall(each, 0, _SOUGHT_IN_THE_FIRST)]
         pieces = {*values, *ends, *addresses[:_VALUES_COMPARED]}
-        return [_key("tainted", short_digest(*self._whose, each), scope) for each in pieces]
+        return [_key("tainted", short_digest(*self._agent_and_tool, each), scope) for each in pieces]
 
 
 def _key(kind: str, digest: str, scope: ProposerScope) -> str:

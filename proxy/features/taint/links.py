@@ -26,7 +26,7 @@ from proxy.threads.offload import run_in_thread
 from proxy.tools.catalog import Tool
 
 PROPOSAL_KEPT_FOR = 3600.0
-"""How long a proposal is kept beyond the time for an approval, so that waiting does not clear its taint."""
+"""The seconds that a proposal is kept beyond the approval time, so that waiting does not clear its taint."""
 _MAX_POSITIONS = 64
 _POSITION = "value:"
 _WAS_PROPOSED = {"proposed": ""}
@@ -55,9 +55,8 @@ class Links:
         noted: dict[str, HashFields] = {}
         for scope in proposers.scopes_written(caller):
             noted[keys.proposed(scope)] = proposed | proposers.link_fields(flow, scope)
-            if (
-                taint.flags
-            ):  # They are kept apart, or clean proposals of the same call would keep the taint alive.
+            # Flags get keys of their own, or clean proposals of the same call would keep them alive.
+            if taint.flags:
                 tainted = [keys.tainted(scope), keys.any_tainted(scope), *keys.distinctive(scope)]
                 noted |= dict.fromkeys(tainted, of_taint | proposers.flag_fields(caller, taint.flags))
         await self._store.add(flow, noted, self._lifetime)
@@ -65,7 +64,7 @@ class Links:
             await self._store.add(flow, {session_key(caller): link}, SESSION_KEPT_FOR)
 
     async def follow(self, flow: Flow, request: ToolRequest) -> None:
-        """Gives the call its own caller's link, and the taint of every proposal that may be that caller's."""
+        """Links the call to its caller's proposal, and adds the taint of each that may be that caller's."""
         caller, tool = flow.caller, request.tool
         keys, scopes = await _keys_of(caller, tool, request.arguments), proposers.scopes_read(caller)
         wanted = [key(scope) for key in (keys.proposed, keys.tainted, keys.any_tainted) for scope in scopes]
@@ -105,10 +104,7 @@ class Links:
         proposers.take_taint(flow, close=identical, distant=alike, is_linked=is_linked)
 
     async def recall_values(self, flow: Flow, request: ToolRequest) -> None:
-        """Finds the sensitive values in an approved call's arguments.
-
-        Its snapshot has the rest of its taint.
-        """
+        """Finds the sensitive values in an approved call's arguments. Its snapshot has its other taint."""
         keys = await _keys_of(flow.caller, request.tool, request.arguments)
         proposed = await self._store.read(flow, [*map(keys.proposed, proposers.scopes_read(flow.caller))])
         _learn_values(flow.facts, keys.values, proposed)
@@ -119,9 +115,9 @@ async def _keys_of(caller: Caller, tool: Tool, given: JsonObject) -> CallKeys:
 
 
 def _positions_in(flow: Flow, values: list[str]) -> HashFields:
-    """Returns where the values stand that only their context gave away.
+    """Returns the positions of the values that were recognized only by their context.
 
-    The tool's endpoint could not find them, and the values themselves are never stored.
+    The tool's endpoint could not find those values, and the values themselves are never stored.
     """
     scanner = flow.plan.redactor.scanner_of(flow.caller.agent)
     standing = (

@@ -1,4 +1,4 @@
-"""Says whose a proposal or a flag is, although a product need not name its user in every request."""
+"""Attributes a proposal or a flag to a caller, although not every request names its user."""
 
 from itertools import product
 
@@ -85,7 +85,7 @@ def take_taint(flow: Flow, *, close: list[HashFields], distant: list[HashFields]
     """Adds the taint in these hashes to the request, without the sources that may be another caller's.
 
     A `close` hash is of the same session or of the identical call. Within one tenant, its source is
-    told if it names no user, or if the request names none and `is_linked` to it.
+    shown if it names no user, or if the request names none and `is_linked` to it.
     """
     facts, caller, tenant, withheld = (
         flow.facts,

@@ -1,4 +1,4 @@
-"""How taint is kept in the hash store: its keys and fields, and what an outage of the store means."""
+"""Stores taint in the hash store: its keys and fields, and what happens during an outage."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ _FLAG, _KIND = "flag:", "kind:"
 
 
 class TaintState:
-    """What the feature knows about one request."""
+    """The taint feature's state for one request."""
 
     in_session = Taint()
     """The taint that is already stored for this session, so that only new flags are written."""

@@ -122,15 +122,15 @@ def _describe_request(flow: Flow, outcome: Outcome) -> tuple[str, Attributes]:
 
 def _of_model(attempt: ModelAttempt, scrub: Callable[[str], str]) -> Attributes:
     usage = attempt.usage
-    asked: Attributes = {
+    request_attributes: Attributes = {
         "gen_ai.provider.name": attempt.candidate.server.provider.telemetry_name,
         "gen_ai.request.model": scrub(attempt.candidate.id),
         "gen_ai.request.stream": attempt.request.summary.stream,
     }
     if usage is None:
-        return asked
+        return request_attributes
     return {
-        **asked,
+        **request_attributes,
         "gen_ai.usage.input_tokens": usage.input,
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cached,

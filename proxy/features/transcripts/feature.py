@@ -21,14 +21,14 @@ from proxy.reporting.scrubbing import text_scrubber
 from proxy.tools import arguments
 
 _LONGEST_COMPARED = 64 * 1024
-_OF_WORDS = ("content", "text", "input", "prompt")
+_TEXT_KEYS = ("content", "text", "input", "prompt")
 
 
 class _Turn:
     follows: EarlierRequest | None = None
-    """The request whose tool calls this one brings the results of."""
+    """The earlier request that proposed the tool calls whose results this one brings."""
     prompt: str | None = None
-    """The user's last words, or None if text is not recorded."""
+    """The user's last message, or None if text is not recorded."""
 
 
 class TranscriptFeature(Feature):
@@ -49,7 +49,7 @@ class TranscriptFeature(Feature):
             flow.state[_Turn].follows = self.pending.find(flow.caller.agent, _keys_of(flow.caller, request))
         if self._records_text:
             turn = flow.state[_Turn]
-            turn.prompt = "" if turn.follows else _last_words(request)
+            turn.prompt = "" if turn.follows else _last_user_text(request)
 
     def on_send(self, flow: Flow, attempt: Attempt) -> None:
         if self._records_text and isinstance(attempt, ModelAttempt) and flow.state[_Turn].prompt is not None:
@@ -83,10 +83,10 @@ class TranscriptFeature(Feature):
 
 
 def _response_text(flow: Flow) -> str:
-    heard = flow.attempt.state.get(Transcript) if flow.attempt else None
+    collected = flow.attempt.state.get(Transcript) if flow.attempt else None
     return (
-        heard.text
-        if flow.attempt and heard and flow.plan.redactor.knows_every_name(flow, flow.attempt)
+        collected.text
+        if flow.attempt and collected and flow.plan.redactor.knows_every_name(flow, flow.attempt)
         else ""
     )
 
@@ -103,10 +103,7 @@ def _keys_of(caller: Caller, request: ModelRequest) -> list[int]:
 
 
 def _key(caller: Caller, name: str, given: Any = None) -> int:
-    """Returns the key of a tool call.
-
-    A product may write the arguments anew, in its own spacing and order.
-    """
+    """Returns the key of a tool call. It ignores the arguments' spacing and order, which may change."""
     user, spelling = caller.user, b""
     if not isinstance(given, str) or len(given) <= _LONGEST_COMPARED:
         with suppress(Unreadable):
@@ -114,11 +111,11 @@ def _key(caller: Caller, name: str, given: Any = None) -> int:
     return hash((caller.agent, user.tenant, user.id, user.trusted, caller.context.session, name, spelling))
 
 
-def _last_words(request: ModelRequest) -> str:
+def _last_user_text(request: ModelRequest) -> str:
     last: list[str] = []
     is_over = False
     for each in places.contents(request.document, request.format.shape):
-        if each.author == "user" and isinstance(each.value, str) and each.key in _OF_WORDS:
+        if each.author == "user" and isinstance(each.value, str) and each.key in _TEXT_KEYS:
             last, is_over = [] if is_over else last, False
             last.append(each.value[: transcript.READ_LENGTH])
         elif each.author != "user":

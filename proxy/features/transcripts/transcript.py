@@ -6,7 +6,7 @@ from adapters.formats.contract import Stretch, TextFilter
 
 MAX_LENGTH = 2000
 READ_LENGTH = 2 * MAX_LENGTH
-"""How much text is scrubbed. It is more than is kept, so that half a value cannot show at the cut."""
+"""The number of characters that are scrubbed. Fewer are kept, so half a value cannot show at the cut."""
 
 
 def shortened(text: str, scrub: Callable[[str], str]) -> str:

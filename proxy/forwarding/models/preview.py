@@ -73,7 +73,7 @@ class TextCollector:
 
 
 class BufferedStream:
-    """A stream that is buffered to its end, because the analyzer cannot recognize a name from a part of it."""
+    """A stream that is buffered to its end, because the analyzer cannot recognize a part of a name."""
 
     def __init__(self, flow: Flow, wire: WireFormat) -> None:
         self._flow = flow

@@ -63,10 +63,7 @@ class Entry(NamedTuple):
     reason: str | None = None
     outcome: str | None = None
     tenant: str | None = None
-    """The approval's tenant, which outlasts its snapshot.
-
-    It is empty for no tenant, and None if not stored.
-    """
+    """The approval's tenant, which outlasts its snapshot. It is empty for none, and None if not stored."""
     summary: bytes = b""
     """A short snapshot, for lists. It is given with a draft, and read back in place of `snapshot`."""
     agent: str = ""
@@ -172,10 +169,7 @@ class Ledger(Store, ABC):
 
     @abstractmethod
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
-        """Claims and finishes an approval that sends nothing, in one step.
-
-        Returns True to the one who did.
-        """
+        """Claims and finishes an approval that sends nothing. Returns True to the one caller who did."""
 
     @abstractmethod
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
@@ -212,10 +206,7 @@ class Ledger(Store, ABC):
 
     @abstractmethod
     async def purge(self) -> list[Entry]:
-        """Expires and deletes the entries whose time has come.
-
-        Returns the approvals that have just expired.
-        """
+        """Expires and deletes the entries that are due, and returns the approvals that just expired."""
 
     @abstractmethod
     async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:

@@ -61,7 +61,7 @@ class LedgerMover(FileMover):
             database.is_being_moved = True
 
     async def copy(self, transfer: Transfer) -> None:
-        """A call that has yet to be sent waits for the last copy, or both stores could send it."""
+        """Copies the entries. An unsent call waits for the last copy, or both stores could send it."""
         unsent = "kind = 'keyed'" if transfer.is_last else "TRUE"
         query = (
             "SELECT *, NOT EXISTS (SELECT 1 FROM entries AS later WHERE later.key IS NULL AND"

@@ -175,10 +175,7 @@ class SqliteLedger(SqliteStore, Ledger):
         return bool(await self._transition(entry_id, f"{_STATE} = 'ready'", changes, ending))
 
     def _refuse_if_being_moved(self) -> None:
-        """Raises ProxyError during a move.
-
-        Redis would not know that the call was sent, and would let a retry pass.
-        """
+        """Raises ProxyError during a move, since Redis would miss the claim and let a retry pass."""
         if self.database.is_being_moved:
             message = "Sidegate is moving its state to Redis, so this call was not sent. Try again."
             raise ProxyError("STATE_UNAVAILABLE", message, retry_after=1)

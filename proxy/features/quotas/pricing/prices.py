@@ -43,10 +43,7 @@ class Rates:
 
 
 class ModelPrice:
-    """A model's price, as tiers by the size of the prompt.
-
-    The highest comes first, and the last always holds.
-    """
+    """A model's price, as tiers by prompt size. The highest comes first, and the last applies to any size."""
 
     def __init__(self, tiers: list[Rates]) -> None:
         self._tiers = tiers

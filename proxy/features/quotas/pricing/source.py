@@ -18,10 +18,7 @@ _EXPORT_TIMEOUT = 60
 
 
 def load() -> PriceList:
-    """Returns the price list, or an empty one if it cannot be had.
-
-    It blocks, for about a second if not cached.
-    """
+    """Returns the price list, or an empty one on failure. It blocks for about a second if not cached."""
     with suppress(OSError, ValueError, RuntimeError):
         return PriceList(_cache_file().read_bytes())
     try:

@@ -25,7 +25,7 @@ from proxy.reporting.secret_arguments import marks_of
 from proxy.routing import prompt
 from proxy.tools.snapshot import fingerprint
 
-_SHOWN_OF_AN_ERROR = 200
+_MAX_ERROR_LENGTH = 200
 _TOOLS_SHOWN = 16
 
 
@@ -36,12 +36,12 @@ class RunawayGuard:
         self._store, self._stopped = store, stopped
         self._limits = {name: config.runaway_of(each) for name, each in config.agents.items()}
         self._without_approver = {}
-        """The same without the default limit on failures, for when nobody could let a session go on."""
+        """The limits without the default one on failures, used when nobody could approve a session."""
         for name, limits in self._limits.items():
             sections = config.runaway, config.agents[name].runaway
-            is_asked_for = any(each and "failures" in each.model_fields_set for each in sections)
+            is_explicit = any(each and "failures" in each.model_fields_set for each in sections)
             self._without_approver[name] = (
-                limits if is_asked_for else limits.model_copy(update={"failures": 0})
+                limits if is_explicit else limits.model_copy(update={"failures": 0})
             )
 
     def _limits_of(self, flow: Flow) -> Runaway:
@@ -102,8 +102,8 @@ class RunawayGuard:
         """Returns whether `check_history` could find anything. It is cheap."""
         limits, failures = self._limits[flow.caller.agent], request.summary.history.failures
         has_failed_enough = failures > 0 and 0 < self._limits_of(flow).failures <= failures
-        is_worth_a_look = limits.steps or limits.tokens or limits.repeats or has_failed_enough
-        return bool(is_worth_a_look) and request.format.purpose == "generate" and not is_counted(flow)
+        may_be_reached = limits.steps or limits.tokens or limits.repeats or has_failed_enough
+        return bool(may_be_reached) and request.format.purpose == "generate" and not is_counted(flow)
 
     async def check_history(self, flow: Flow, request: ModelRequest) -> None:
         """Checks the request's history, which alone shows the tools that the product runs itself.
@@ -195,8 +195,6 @@ def _failures_in(flow: Flow, history: History, turns: int) -> list[JsonObject]:
         # An error may quote any argument. It is masked before it is cut, or half a value would show.
         marks = marks_of(flow, tool)
         has_secrets = marks.secret or any(sensitive.members_in(given.get(call_id), *marks))
-        start = "failed" if has_secrets else sensitive.for_record(text[: 4 * _SHOWN_OF_AN_ERROR], *marks)
-        failures.append(
-            {"tool": tool.key, "error": flow.plan.audit.scrubber.text(start)[:_SHOWN_OF_AN_ERROR]}
-        )
+        start = "failed" if has_secrets else sensitive.for_record(text[: 4 * _MAX_ERROR_LENGTH], *marks)
+        failures.append({"tool": tool.key, "error": flow.plan.audit.scrubber.text(start)[:_MAX_ERROR_LENGTH]})
     return failures

@@ -1,4 +1,4 @@
-"""What one request counts as in its session: a step when it starts, and tokens or a failure when it ends."""
+"""Derives what a request adds to its session: a step at its start, and tokens or a failure at its end."""
 
 import hashlib
 import time
@@ -74,9 +74,7 @@ def delta_of(flow: Flow, session: SessionKey, *, counts_failures: bool) -> Sessi
 
 
 def _has_own_success(catalog: Catalog, history: History) -> bool:
-    """Returns whether the latest turn was a response without calls, or a success of the
-    product's own tool.
-    """
+    """Returns whether the latest turn called no tool, or succeeded with a tool that the product runs."""
     if not history.step_results:
         return False
     step = history.step_results[-1]

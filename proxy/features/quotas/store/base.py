@@ -87,10 +87,7 @@ class QuotaStore(Store, ABC):
 
     @abstractmethod
     async def admit(self, reservation: Reservation) -> None:
-        """Decides on a reservation, and writes the result into it.
-
-        It raises ProxyError if it cannot decide.
-        """
+        """Decides on a reservation and writes the result into it. Raises ProxyError if it cannot decide."""
 
     @abstractmethod
     def settle(
@@ -122,10 +119,7 @@ class QuotaStore(Store, ABC):
 
     @abstractmethod
     async def maintain(self) -> None:
-        """Renews the leases whose task still runs, and saves what is due.
-
-        It is called several times a second.
-        """
+        """Renews the leases of running tasks, and saves what is due. It runs several times a second."""
 
 
 class PendingSpend:
@@ -135,10 +129,7 @@ class PendingSpend:
         self.lines: dict[Line, Totals] = {}
 
     def add(self, line: Line, totals: Totals) -> Line:
-        """Adds totals to a line, and returns the line that took them.
-
-        It keeps `totals`, and may change it.
-        """
+        """Adds totals to a line, and returns the line that took them. It may keep and change `totals`."""
         if (before := self.lines.get(line)) is None and len(self.lines) >= MAX_LINES_A_DAY:
             line = line[0], line[1].agent_alone(OTHER), OTHER, OTHER
             before = self.lines.get(line)

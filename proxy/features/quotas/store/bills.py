@@ -17,8 +17,7 @@ Lease = tuple[str, str]
 CALL = "call:"
 """The prefix for a call to a model that may have no audit record yet."""
 UNSENT = "unsent:"
-"""The prefix for a bill that the store has certainly not had, such as the estimate for an attempt in flight.
-"""
+"""The prefix for a bill that was never sent to the store, such as the estimate for an attempt in flight."""
 NUMBERED = "bill:"
 """The prefix for a bill that the store may have had. The store counts each number of one journal once."""
 
@@ -47,10 +46,7 @@ def _line(line: Line) -> bytes:
 
 
 def decode(entry: Any) -> Bill:
-    """Returns the bill in a parsed entry.
-
-    It names no counters, so it counts as spend and against no bucket.
-    """
+    """Returns the bill in a parsed entry. It names no counters, so it adds to spend but to no bucket."""
     (day, (agent, tenant, user, accounts), model, task), totals, _ = entry
     return Bill((day, Payer(agent, tenant, user, tuple(accounts)), model, task), Totals(*totals), ())
 

@@ -18,10 +18,7 @@ LIFETIME = 34 * 86400.0
 MAX_FIELDS = 50_000
 """The number of fields that are remembered of one hash. Past it, the one seen longest ago is forgotten."""
 _MAX_HASHES = 8
-"""The number of hashes that are remembered.
-
-A day has two and a month one, so this covers all live periods.
-"""
+"""The number of hashes that are remembered. A day has two and a month one, so all live periods fit."""
 _RESTORED_AT_ONCE = 500
 
 
@@ -67,7 +64,7 @@ class KnownSpend:
                 self.note_budget(f"spent:{counter.table}", counter.key.rpartition(":")[2], now)
 
     def note_budget(self, key: str, account: str, now: float) -> None:
-        """Has this account copied to the disk soon, so that its spend is known after a restart too."""
+        """Marks this account for the next `save`, so that its spend is known after a restart too."""
         self._unsaved[key, account] = now
 
     def save(self) -> None:

@@ -22,7 +22,7 @@ from proxy.storage.redis.scripts import Command, Keys
 
 
 class Identity(NamedTuple):
-    """What lets Redis count a settlement once, however often it is sent."""
+    """The identity by which Redis counts a settlement once, however often it is sent."""
 
     sidecar: str
     number: int

@@ -84,17 +84,17 @@ class RedisQuotaStore(QuotaStore):
             return
         try:
             releasing = set(self._releasing)
-            await self._ask(reservation)
+            await self._send_reservation(reservation)
             if releasing and any(each.held for each in reservation.blocked_by):
                 # An SDK sends its next call at a stream's last event, and must not meet its own reservation.
                 await asyncio.wait(releasing)
-                await self._ask(reservation)
+                await self._send_reservation(reservation)
         except Overloaded:
             raise
         except ProxyError:
             self._admit_alone(reservation)
 
-    async def _ask(self, reservation: Reservation) -> None:
+    async def _send_reservation(self, reservation: Reservation) -> None:
         """Sends a reservation to Redis, and writes the reply into it."""
         reservation.blocked_by = ()
         if not self._connection.is_up:

@@ -31,10 +31,7 @@ _DELETE_EXCESS = (
 
 
 class SavedBuckets:
-    """Saves buckets behind the calls, which use only memory.
-
-    The file is made for the first bucket to save.
-    """
+    """Saves buckets in the background, so that calls use only memory. The first save creates the file."""
 
     def __init__(self, folder: Path, live: Counters) -> None:
         self._database = Database(folder / "buckets.db", _SCHEMA, FORMAT_VERSION, "the buckets of its limits")

@@ -49,10 +49,7 @@ class Spend:
         """The error of the last write, or None if it succeeded."""
 
     async def load(self, keys: Sequence[str]) -> None:
-        """Reads these accounts, so that `spent` knows them until the caller next waits.
-
-        It may raise ProxyError.
-        """
+        """Reads these accounts, so that `spent` knows them until the next await. It may raise ProxyError."""
         self._in_use.update(keys)
         while missing := [key for key in keys if key not in self._stored]:
             self._wanted.update(missing)
