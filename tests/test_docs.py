@@ -76,9 +76,7 @@ def test_the_configuration_page_is_current():
 
 
 def configurations():
-    """Yields each configuration of the docs: a whole one as written, a fragment over one that has what it
-    refers to.
-    """
+    """Yields each configuration of the docs. A fragment is laid over one that has what it refers to."""
     around = yaml.safe_load(example("docs/guides/routing.md", "yaml"))
     around["upstreams"] |= {
         name: {"kind": "http", "url": "http://127.0.0.1:1"} for name in ("crm", "payments")

@@ -3,9 +3,7 @@
 from importlib.util import find_spec
 
 from adapters.connectors.contract import POOL_SIZES, Connector
-from adapters.connectors.operations import problems, system_of
-
-__all__ = ["Unavailable", "connect", "pool_size", "problems", "require_driver"]
+from adapters.connectors.operations import system_of
 
 # An extra has the name of its system.
 _DRIVERS = {"postgres": "asyncpg", "amqp": "aiormq", "soap": "zeep"}

@@ -9,8 +9,8 @@ from adapters.connectors.contract import Broken, Rejected, Result
 from adapters.connectors.mcp_client import MAX_LIST_BYTES
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
+from proxy.audit.query.wording import printable
 from proxy.cli_support.errors import CommandError
-from proxy.cli_support.tables import printable
 from proxy.config.schema import Config, Upstream
 from proxy.upstream.auth.credentials import Credentials
 from proxy.upstream.client import Client, UpstreamError

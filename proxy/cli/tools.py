@@ -14,11 +14,10 @@ from adapters.json_text import JsonObject
 from adapters.openapi import mcp_tools, names, reading, sharing
 from adapters.openapi.errors import BadDocument
 from adapters.openapi.importer import Imported, import_tools, server_url
-from proxy.audit.query.wording import plural
+from proxy.audit.query.wording import plural, printable
 from proxy.cli import yaml_text
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
-from proxy.cli_support.tables import printable
 from proxy.config import loader
 from proxy.config.schema import Config, Tool, Upstream
 from proxy.config.validation import checks

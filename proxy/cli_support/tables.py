@@ -7,8 +7,6 @@ from collections.abc import Iterable
 
 from proxy.audit.query.wording import plural, printable
 
-__all__ = ["as_text", "counted", "print_json_array", "print_table", "printable"]
-
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -12,8 +12,7 @@ class Provider(NamedTuple):
 
     url: str
     url_variables: dict[str, str]
-    """Each URL variable, with the path that its readers expect after the base URL. The official one is first.
-    """
+    """Each URL variable, official one first, with the path that its readers expect after the base URL."""
     key_variables: tuple[str, ...]
     """The variables that hold an API key, in the order in which Sidegate reads them."""
     required_keys: tuple[str, ...]
@@ -21,8 +20,7 @@ class Provider(NamedTuple):
     login_variables: tuple[str, ...]
     """The variables for other credentials. They get no placeholder, which a client would take for a login."""
     api_paths: tuple[str, ...] = ()
-    """The paths that some clients want at the end of the base URL, and that an upstream's `url` leaves out.
-    """
+    """The paths that some clients want at the end of the base URL, and that an upstream's `url` omits."""
 
     @property
     def url_variable(self) -> str:

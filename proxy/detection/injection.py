@@ -72,10 +72,6 @@ def may_hold(text: str) -> bool:
     return _HINT.search(linear.utf8(text)) is not None
 
 
-def flags_in(text: str) -> set[str]:
-    return set(rules_matching(text))
-
-
 def rules_matching(text: str) -> dict[str, str]:
     """Returns each flag that the text raises, with the name of the rule that matched first."""
     if not may_hold(text):

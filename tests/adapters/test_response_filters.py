@@ -96,7 +96,7 @@ def test_our_keep_alive_does_not_upset_an_sdk_that_has_seen_an_id(api):
 
 
 @with_a_last_event
-def test_a_broken_stream_gives_up_neither_half_a_value_nor_an_unjudged_call(api):
+def test_a_broken_stream_gives_up_neither_half_a_value_nor_an_unauthorized_call(api):
     for reply, stop_after, secret in [
         (Reply(["Call 1380013", "8000"]), b"1380013", b"138"),
         (Reply(["Call "], [("stock", {})]), b"stock", b"stock"),

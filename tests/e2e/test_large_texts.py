@@ -18,7 +18,7 @@ LARGE, MASKED = f"{ROWS}Call 13800138000.", f"{ROWS}Call *******8000."
 PROGRAM = """#!{python}
 '''Sidegate, which also writes down how many characters its main thread scans.'''
 import sys, threading
-from proxy.redaction.scanner import Finder
+from proxy.detection.scanner import Finder
 from sidegate.__main__ import main
 
 feed, notes = Finder.feed, open({notes!r}, "a", buffering=1)

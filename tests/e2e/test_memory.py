@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -229,12 +230,19 @@ def test_a_configuration_that_could_not_hold_is_refused(tmp_path, sections, mess
 
 
 def test_a_sidecar_does_not_import_it_unasked():
-    optional = (
+    """Discovery loads each app's configuration and hooks. The code that does the work must wait."""
+    optional = {
         "numpy",
-        *(f"proxy.{each}" for each in ("memory", "knowledge", "runner", "recording", "evaluation")),
-    )
-    script = f"import sys, proxy.cli.serve; print([m for m in sys.modules if m.startswith({optional})])"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+        "proxy.apps.evaluation.trials",
+        *(f"proxy.apps.knowledge.{each}" for each in ("document_store", "search", "tool")),
+        *(f"proxy.apps.memory.{each}" for each in ("erasure", "operations", "tool")),
+        *(f"proxy.apps.runner.{each}" for each in ("api", "driver")),
+        *(f"proxy.features.recording.{each}" for each in ("cassette", "recorder")),
+    }
+    assert [name for name in optional if find_spec(name) is None] == []
+    script = "import sys, proxy.cli.serve, proxy.generation as g; g.feature_classes(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert optional.intersection(loaded) == set()
 
 
 def test_a_tenant_that_nobody_vouches_for_gets_no_long_term_memory(sidecar):

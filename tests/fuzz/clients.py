@@ -55,9 +55,7 @@ def messages(events):
 
 
 def responses(events):
-    """Reads a Responses stream, which gives a call three times: in deltas, in its last event and in the
-    response.
-    """
+    """Reads a Responses stream, which gives a call in its deltas, in its last event and in the response."""
     said, announced, whole = "", {}, []
     for event in events:
         kind, index = text(event, "type").removeprefix("response."), event.get("output_index") or 0

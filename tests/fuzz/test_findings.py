@@ -23,7 +23,7 @@ LEGACY = {"type": "function_call"}
         ([START, ZEROS | LEGACY, END], '{"n":1}'),
     ],
 )
-def test_a_fragment_that_calls_itself_legacy_adds_nothing_unjudged_to_a_call(fragments, arguments):
+def test_a_fragment_that_calls_itself_legacy_adds_nothing_unauthorized_to_a_call(fragments, arguments):
     events = [chat_chunk({"tool_calls": [each]}) for each in fragments]
     sent, permitted, _ = relayed(CHAT, [*events, chat_chunk({}, "tool_calls")])
     _, calls = clients.chat(bodies_in(sent))

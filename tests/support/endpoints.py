@@ -19,9 +19,7 @@ ACCEPT = {"Accept": "application/json, text/event-stream"}
 
 
 def tools_configuration(url, tools, **sections):
-    """Returns a configuration that declares each tool twice: as crm.<name> over HTTP, and as files.<name>
-    over MCP.
-    """
+    """Returns a configuration with each tool twice: crm.<name> over HTTP, and files.<name> over MCP."""
     declared = {}
     for name, settings in tools.items():
         path = name.replace("@", "/v")

@@ -23,9 +23,7 @@ FREE_PORTS = ("--listen", "0", "--admin-listen", "0")
 
 
 def base_configuration(url, *, each_upstream=None, **sections):
-    """Returns a configuration of two providers and a tool service on one mock, and an agent with modest
-    grants.
-    """
+    """Returns a configuration of two providers and a tool service on one mock, and one modest agent."""
     upstreams = {
         "openai": {"kind": "openai", "url": f"{url}/v1", "api_key": "made-up-openai-key"},
         "anthropic": {"kind": "anthropic", "url": url, "api_key": "made-up-anthropic-key"},
@@ -60,8 +58,9 @@ def base_configuration(url, *, each_upstream=None, **sections):
 
 
 def routed_configuration(url, **sections):
-    """Returns the base configuration with a model on each kind of upstream, and one on a server that has only
-    Chat Completions.
+    """Returns the base configuration with a model on each kind of upstream.
+
+    One more model is on a server that has only Chat Completions.
     """
     tolerant = {"breaker": {"failures": 100_000}}
     routed = base_configuration(

@@ -9,8 +9,8 @@ from pathlib import Path
 from adapters.json_text import JsonObject
 from proxy.audit import times
 from proxy.audit.query import search
+from proxy.audit.query.wording import printable
 from proxy.cli_support.errors import CommandError
-from proxy.cli_support.tables import printable
 
 
 def period_of(arguments: Namespace) -> tuple[str | None, str | None]:

@@ -6,11 +6,12 @@ from argparse import Namespace
 from adapters.json_text import JsonObject
 from proxy.audit import times
 from proxy.audit.query import report as reporter
+from proxy.audit.query.wording import printable
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.audit.log_query import note_mask, query_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.progress import progress_bar
-from proxy.cli_support.tables import counted, print_table, printable
+from proxy.cli_support.tables import counted, print_table
 
 _FAULTS = {
     "failing": ("Tools that fail", "FAILED", "RUNS"),

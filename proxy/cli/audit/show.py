@@ -8,9 +8,10 @@ from adapters.json_text import JsonObject
 from proxy.audit import times
 from proxy.audit.log import terms
 from proxy.audit.query import search, trace, wording
+from proxy.audit.query.wording import printable
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli_support.errors import CommandError
-from proxy.cli_support.tables import print_json_array, print_table, printable
+from proxy.cli_support.tables import print_json_array, print_table
 
 _OWN_IDS = ("request_id", "approval_id", "runaway_approval_id")
 _WITH_AN_ID = ("model", "execution")

@@ -10,11 +10,12 @@ from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.audit.log import terms
 from proxy.audit.query import search
+from proxy.audit.query.wording import printable
 from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.policy.reviewing import simulator_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
-from proxy.cli_support.tables import as_text, print_table, printable
+from proxy.cli_support.tables import as_text, print_table
 from proxy.simulation import explanation
 from proxy.simulation.explanation import HypotheticalCall
 

@@ -8,10 +8,11 @@ from itertools import groupby
 
 from adapters.json_text import JsonObject
 from proxy.audit import times
+from proxy.audit.query.wording import printable
 from proxy.cli.policy.reviewing import recorded_calls, simulator_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
-from proxy.cli_support.tables import counted, printable
+from proxy.cli_support.tables import counted
 from proxy.simulation import replay as replaying
 from proxy.simulation.comparison import Comparison
 from proxy.simulation.replay import Report

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from proxy.audit.query.wording import printable
 from proxy.cli import yaml_text
 from proxy.cli.policy.reviewing import recorded_calls
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import create
 from proxy.cli_support.source import source_of
-from proxy.cli_support.tables import counted, printable
+from proxy.cli_support.tables import counted
 from proxy.config import loader
 from proxy.config.document import ConfigError
 from proxy.config.schema import Config

@@ -37,8 +37,7 @@ _WORDS = """
     correcthorsebatterystaple astringsecretatleast
     123e4567e89b12d3a456426614174000 550e8400e29b41d4a716446655440000
 """.split()  # noqa: SIM905
-"""The words that placeholders are made of, in Sidegate's docs, in others, and in examples of JWTs and UUIDs.
-"""
+"""The words that placeholders are made of, in Sidegate's docs and others', and in sample JWTs and UUIDs."""
 
 
 def weakness(secret: str, names: Iterable[str] = ()) -> str | None:

@@ -6,7 +6,7 @@ A feature's `config_checks.py` may define `tool_errors(config, tool, at)`, which
 import re
 from collections.abc import Hashable, Iterator
 
-from adapters import connectors
+from adapters.connectors import operations
 from adapters.connectors.contract import Operation
 from adapters.json_text import JsonObject
 from adapters.schemas import json_schema, shared_schemas
@@ -176,7 +176,7 @@ def _connector(tool: Tool, upstream: Upstream | None, at: Location) -> Iterator[
         yield Problem(at, "give both `upstream` and `request`, or neither for a tool the product runs")
     elif upstream and upstream.url and not upstream.is_mounted:
         yield from (
-            Problem(at, each) for each in connectors.problems(upstream.kind, upstream.url, operation_of(tool))
+            Problem(at, each) for each in operations.problems(upstream.kind, upstream.url, operation_of(tool))
         )
     for header in filter(_NOT_FOR_AN_ARGUMENT.fullmatch, tool.headers):
         yield Problem((*at, "headers", header), "an argument cannot be put in this header")

@@ -50,11 +50,11 @@ async def relay_message(
             flow, attempt, Outgoing(method, target, sent, attempt.body, flow.route.headers.api_keys, timeouts)
         )
 
-    def on_redirect() -> None:
+    def note_not_sent() -> None:
         progress.is_sent = False
 
     target = str(Target(server.handle.endpoint or "/", flow.route.target.query))
-    exchange = await server.handle.deliver(method, target, send, on_redirect, effect=effect_of(progress))
+    exchange = await server.handle.deliver(method, target, send, note_not_sent, effect=effect_of(progress))
     progress.status = exchange.status
     return await _Relay(flow, attempt, exchange).run()
 

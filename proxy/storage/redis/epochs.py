@@ -26,8 +26,7 @@ class Epoch:
     writes: int = 0
     """The highest count of writes that this sidecar has seen."""
     own_write: int = 0
-    """The count at this sidecar's last write, so that others' writes to a stale replica cannot hide its loss.
-    """
+    """The count at this sidecar's last write, so that others' writes to a stale replica hide no loss."""
     sidecar: str = field(default_factory=lambda: os.urandom(8).hex())
 
 

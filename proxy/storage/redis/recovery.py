@@ -17,9 +17,7 @@ from proxy.storage.redis.scripts import Command, Script, lua_of
 log = logging.getLogger(__name__)
 
 GRACE = 2.0
-"""The seconds that calls wait after a loss, in which every other sidecar has a heartbeat and begins to
-restore.
-"""
+"""The seconds that calls wait after a loss, so that every other sidecar notices and starts to restore."""
 _MAX_REJECTIONS = 3
 _SCRIPT = Script(lua_of(__file__))
 

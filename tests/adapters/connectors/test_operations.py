@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from adapters.connectors import Unavailable, connect, problems
+from adapters.connectors import Unavailable, connect
 from adapters.connectors.contract import Operation
+from adapters.connectors.operations import problems
 from adapters.connectors.statement import scan
 from proxy.config import loader
 from tests.support.programs import ROOT

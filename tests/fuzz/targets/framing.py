@@ -18,8 +18,9 @@ def seeds():
 
 
 def as_a_browser_reads(stream):
-    """Returns the events as in WHATWG HTML, "Interpreting an event stream", except that a last event needs no
-    blank line.
+    """Returns the events as in WHATWG HTML, "Interpreting an event stream".
+
+    The one difference is that a last event needs no blank line.
     """
     events, name, data = [], b"", []
     for line in [*re.split(rb"\r\n|\r|\n", stream.removeprefix(BOM_UTF8)), b""]:

@@ -99,9 +99,7 @@ def value_of(arguments):
 
 
 def relayed(api, chunks):
-    """Returns what the caller gets, the calls that the guard permitted, and whether the stream came to its
-    end.
-    """
+    """Returns what the caller gets, the calls that the guard permitted, and whether the stream ended."""
     editing, sent = Editing(api), b""
     try:
         for chunk in chunks:

@@ -51,9 +51,7 @@ def tool_call(request_id, **members):
 
 
 def traffic(name, offset):
-    """Returns calls that overlap, outlast blocks and segments, or never end, and the record that stands for
-    each.
-    """
+    """Returns calls that overlap, outlast blocks and segments, or never end, with the record of each."""
     chance, records, standing = random.Random(name), [], []
     for number in range(600):
         who = {"user": chance.choice(USERS), "agent": chance.choice("ab"), "name": f"crm.t{number % 3}"}

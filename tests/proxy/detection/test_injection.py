@@ -34,7 +34,7 @@ ORDINARY = [
 
 @pytest.mark.parametrize(("text", "flags"), FLAGGED)
 def test_overrides_and_hidden_characters_are_flagged(text, flags):
-    assert injection.flags_in(text) == flags
+    assert set(injection.rules_matching(text)) == flags
     assert all(injection.may_hold(json.dumps(text, ensure_ascii=each)) for each in (True, False))
 
 
@@ -55,9 +55,9 @@ RULES = {
 def test_the_rule_that_matched_is_named_in_words_that_raise_no_flag(rule, text):
     ((flag, matched),) = injection.rules_matching(text).items()
     explanation = Taint.raised_by(FlagSource(flag, matched, "a tool's result", "req_1")).explanation("req_2")
-    assert (matched, injection.flags_in(explanation)) == (rule, set())
+    assert (matched, set(injection.rules_matching(explanation))) == (rule, set())
 
 
 @pytest.mark.parametrize("text", ORDINARY)
 def test_ordinary_text_is_not(text):
-    assert injection.flags_in(text) == set()
+    assert set(injection.rules_matching(text)) == set()

@@ -577,9 +577,7 @@ def test_closing_kills_a_stubborn_process_and_its_child(run, monkeypatch):
     monkeypatch.setattr(process, "GRACE", 0.2)
 
     def is_dead(pid):
-        """Returns whether a process has ended, reaped or not, since a container's init may not reap an
-        orphan.
-        """
+        """Returns whether a process has ended, even unreaped, since a container's init may not reap it."""
         try:
             return ") Z " in Path(f"/proc/{pid}/stat").read_text()
         except OSError:

@@ -14,8 +14,9 @@ from adapters.json_text import JsonObject
 from proxy.apps.evaluation import cases as case_files
 from proxy.apps.evaluation import scores, trials
 from proxy.apps.evaluation.cases import Case
+from proxy.audit.query.wording import printable
 from proxy.cli_support.errors import CommandError
-from proxy.cli_support.tables import print_table, printable
+from proxy.cli_support.tables import print_table
 from proxy.config import loader
 from proxy.config.loader import Source
 from proxy.detection.values import edit_value

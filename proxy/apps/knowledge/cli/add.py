@@ -14,8 +14,9 @@ from pathlib import Path
 from adapters.errors import Malformed, Unreadable
 from adapters.json_text import JsonObject
 from proxy.apps.knowledge.cli.documents import note_change, readers_of, with_store
+from proxy.audit.query.wording import printable
 from proxy.cli_support.errors import CommandError
-from proxy.cli_support.tables import counted, printable
+from proxy.cli_support.tables import counted
 from proxy.config.schema import Config
 from proxy.core.inbound import Principal, UsageTotals
 from proxy.errors import ProxyError

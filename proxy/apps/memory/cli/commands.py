@@ -5,8 +5,9 @@ from argparse import Namespace
 from urllib.parse import urlencode
 
 from adapters.json_text import JsonObject
+from proxy.audit.query.wording import printable
 from proxy.cli_support.admin_client import call_admin_api
-from proxy.cli_support.tables import print_table, printable
+from proxy.cli_support.tables import print_table
 
 _COLUMNS = ("updated_at", "agent", "kind", "session", "key", "value")
 
