@@ -8,7 +8,7 @@ from adapters.json_text import JsonObject
 
 
 class Meaning(NamedTuple):
-    """What an error code stands for, unless the error itself says otherwise."""
+    """The defaults of an error code, which an error may override."""
 
     status: int
     retryable: bool
@@ -53,9 +53,9 @@ class ProxyError(Exception):
     """An error that Sidegate itself returns to a caller. Its code is one of `CODES`."""
 
     is_classified = False
-    """Whether it has been decided whose fault it is, so that the error is final."""
+    """Whether `classify_error` has decided whose fault the error is, which makes it final."""
     is_about_the_target = False
-    """Whether it holds for this model or upstream alone, so that a fallback may serve."""
+    """Whether the error holds for this model or upstream alone, so that a fallback may serve."""
     is_from_policy = False
     _caller_only_suffix = ""
     """The end of the message, if that is a provider's words, which may quote the prompt."""
@@ -131,4 +131,4 @@ class ProxyError(Exception):
 
 
 class OperatorError(Exception):
-    """Its message says what to change. A command that it reaches ends with that message and status 1."""
+    """An error whose message tells the operator what to change. A command prints it and exits with 1."""

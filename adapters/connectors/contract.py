@@ -46,7 +46,7 @@ class Send(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
-    """What a connector is given for one attempt at a call, besides the operation and its arguments."""
+    """The inputs of a connector for one attempt at a call, besides the operation and its arguments."""
 
     request_id: str
     idempotency_key: str | None

@@ -32,7 +32,7 @@ class Parameter(NamedTuple):
 
     name: str
     is_null_test: bool
-    """Whether it is written `:name IS NULL`, which says nothing of its type."""
+    """Whether the parameter is written `:name IS NULL`, which says nothing of its type."""
 
 
 class Statement(NamedTuple):

@@ -28,7 +28,7 @@ from adapters.profiles.profile import ModelProfile, Overrides
 from adapters.translation.neutral import SourceCodec, TargetCodec
 
 Purpose = Literal["generate", "count", "embed", "fetch", "conversation", "list", "describe"]
-"""What an endpoint does. `fetch` reads, cancels or deletes a stored response. The last two show models."""
+"""An endpoint's purpose. `fetch` reads, cancels or deletes a stored response. The last two show models."""
 _SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 
 

@@ -206,7 +206,7 @@ class Usage:
 
 
 class SkimmedEvent(NamedTuple):
-    """What one event says of the cost of a response that its caller has left, so that no guard reads it."""
+    """The output and usage in one event that arrives after the caller has left, and that no guard reads."""
 
     output: list[Any]
     """The members that hold what the model wrote."""

@@ -34,9 +34,8 @@ def tool_name(domain: str, operation_id: str, method: str, path: str, taken: Con
 
     Neither part holds a dot, so names that differ also differ when written with underscores.
     """
-    operation_id = operation_id.removesuffix(
-        re.sub(r"\W", "_", path) + f"_{method.lower()}"
-    )  # FastAPI adds this suffix.
+    # FastAPI adds this suffix.
+    operation_id = operation_id.removesuffix(re.sub(r"\W", "_", path) + f"_{method.lower()}")
     # Of 查询订单V2 only `v2` would be left.
     is_latin = not any(unicodedata.category(each) == "Lo" for each in operation_id)
     from_route = snake_case(f"{method.lower()} {path.replace('{', ' by ')}")

@@ -19,7 +19,7 @@ class Overrides(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class ModelProfile:
-    """What one model accepts at one server. The defaults suit a server about which nothing is known."""
+    """The abilities of one model at one server. The defaults suit a server about which nothing is known."""
 
     cap_key: CapKey = "max_tokens"
     """The key under which the model reads its output cap in Chat Completions."""

@@ -7,7 +7,7 @@ from adapters.json_text import JsonObject
 
 
 class Listed(NamedTuple):
-    """What a listing says of one tool."""
+    """One tool, as a listing describes it."""
 
     name: str
     name_for_models: str

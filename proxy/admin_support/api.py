@@ -1,4 +1,4 @@
-"""What every handler of the admin API uses: the process, the operator, the body and the response."""
+"""The helpers of every admin handler, for the process, the operator, the body and the response."""
 
 import asyncio
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from adapters.json_text import JsonObject
 
 
 class Role(Enum):
-    """Who may use a route."""
+    """The operators who may use a route."""
 
     ANYONE = auto()
     """Any operator who has signed in."""
@@ -23,7 +23,7 @@ class Role(Enum):
 
 
 class TenantScope(Enum):
-    """What a route does for a token that names a tenant."""
+    """The way in which a route treats a token that names a tenant."""
 
     SHARED = auto()
     """The route shows only configuration that every tenant shares."""
@@ -45,7 +45,7 @@ class Recorded(Enum):
 
 
 class WorkerMerge(NamedTuple):
-    """How a route whose state is local to a process is served by several workers: each gets the request."""
+    """The way to merge the workers' responses for a route with per-process state. Each gets the request."""
 
     combine: Callable[[dict[int, JsonObject]], JsonObject]
     """Makes one response body from the body of each worker, by the worker's number."""

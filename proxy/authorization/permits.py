@@ -9,6 +9,8 @@ R = TypeVar("R", bound=Request)
 
 
 class IssuedPermit(Permit[R]):
+    """A permit that authorization has issued."""
+
     __slots__ = ()
 
     def issued_by_authorization(self) -> None:

@@ -1,4 +1,1 @@
-"""What commands share: common flags, the configuration that they name, output, and the admin API's client.
-
-The package lies below the features, so that a feature's own commands can use it.
-"""
+"""The shared parts of commands: common flags, configuration loading, output, and the admin API's client."""

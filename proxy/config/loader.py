@@ -37,7 +37,7 @@ A sidecar that replays still has open ports, where a made-up token must not be g
 
 @dataclass(frozen=True)
 class Source:
-    """Where a configuration comes from, with what the command line overrides."""
+    """The source of a configuration, with the command line's overrides."""
 
     file: Path | None
     environ: Mapping[str, str] = field(repr=False)

@@ -112,7 +112,7 @@ class Attempt:
 
 @dataclass(slots=True, eq=False)
 class StreamPosition:
-    """How far an upstream's stream has been read, so that its usage can be read after the caller has left."""
+    """The position in an upstream's stream, from which its usage is read after the caller has left."""
 
     decoder: Decoder
     framer: sse.Framer

@@ -27,7 +27,7 @@ class CallResult(enum.Enum):
 
 @dataclass(slots=True)
 class Progress:
-    """How far one attempt has come. It holds observations only, and `outcome_of` draws the conclusion."""
+    """The progress of one attempt. It holds observations only, and `outcome_of` draws the conclusion."""
 
     is_repeatable: bool = True
     """Whether sending the request twice does no harm."""

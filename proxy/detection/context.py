@@ -11,7 +11,7 @@ from proxy.detection.labels import Label
 from proxy.detection.vocabulary import PERSONAL, Topic
 
 NEAR = 64
-"""How many characters before a number are searched for its label.
+"""The number of characters before a number that are searched for its label.
 
 A heading or a code fence may be farther.
 """
@@ -176,7 +176,7 @@ class Context:
 
     @cached_property
     def label(self) -> Label:
-        """What the number's column heading, or else the words before it, say that it is."""
+        """The number's label, from its column heading or else from the words before it."""
         if self._heading and not self._key:
             label = labels.nearest(f"{self._heading.text}: ")
             if label.direct or label.mentioned & PERSONAL:

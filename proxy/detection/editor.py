@@ -17,7 +17,7 @@ from proxy.errors import ProxyError
 ActionsByKind = Mapping[str, RedactionAction]
 """The action for each kind of value."""
 RedactionCounts = defaultdict[tuple[Direction, str, RedactionAction], int]
-"""How many values were found, by direction, kind and action."""
+"""The number of values found, by direction, kind and action."""
 
 _SUBJECTS = {
     "to_upstream": "The request",

@@ -16,9 +16,9 @@ REDACTION_ACTIONS: tuple[RedactionAction, ...] = get_args(RedactionAction)
 """The actions, from the weakest to the strongest."""
 
 LOOK_BEHIND = 48
-"""How many characters before a value a pattern detector may read."""
+"""The number of characters before a value that a pattern detector may read."""
 FAR_BEHIND = 8192
-"""How many characters before a number are searched for the heading of its list."""
+"""The number of characters before a number that are searched for the heading of its list."""
 
 TablesAbove = Mapping[str, tuple[str, ...]]
 """The first lines of each table that began in text that is no longer kept, by the table's delimiter."""

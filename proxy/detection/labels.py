@@ -44,7 +44,7 @@ _ARTICLE = re.compile(
 
 
 class Label(NamedTuple):
-    """What the words before a number say about it."""
+    """The label that the words before a number give it."""
 
     direct: Topic | None = None
     """The topic of the word that names the number."""

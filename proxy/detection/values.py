@@ -14,7 +14,7 @@ from proxy.detection.vocabulary import PERSONAL
 
 _STARTS_LIKE_JSON = re.compile(r'[\ufeff\s]*[{\["]')
 _NUMBERS_AT_ONCE = 64
-"""How many adjacent numbers are prefiltered together, since most numbers are not sensitive."""
+"""The count of adjacent numbers that are prefiltered together, since most numbers are not sensitive."""
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*+")
 _TOKEN = re.compile(
     r'("(?:[^"\\]++|\\.)*+")(?=(\s*+:)?)'
@@ -24,11 +24,11 @@ _TOKEN = re.compile(
 _NUMBER_TYPES = frozenset({int, float, json_text.Number})
 _SHORTEST_NUMBER = 4
 MAX_DEPTH = 8
-"""How many times JSON may be nested inside a string of other JSON."""
+"""The number of times that JSON may be nested inside a string of other JSON."""
 
 
 class TextEditor(Protocol):
-    """What `edit_value` applies to each text that it finds in JSON data."""
+    """The editor that `edit_value` applies to each text that it finds in JSON data."""
 
     def may_hold(self, text: str, label: str = "") -> bool:
         """Returns False if `text` would surely neither change nor record anything in this text."""

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 
 class Topic(Enum):
-    """What a label says that a number is."""
+    """The kind of number that a label names."""
 
     PHONE = auto()
     CONTACT = auto()

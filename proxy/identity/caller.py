@@ -33,7 +33,7 @@ class User:
 
 @dataclass(slots=True, eq=False)
 class ClientContext:
-    """What the product says about a call, in its `X-Sidegate-*` headers or its baggage."""
+    """The context that the product states for a call, in its `X-Sidegate-*` headers or its baggage."""
 
     key: str | None = None
     user_token: str | None = None

@@ -30,6 +30,8 @@ from proxy.tools import arguments
 
 
 class HttpToolIngress(ToolIngress):
+    """Reads a tool's arguments from the product's own HTTP request, and forwards that request."""
+
     name = "mount"
     is_transparent = True
     fills_in_defaults = False

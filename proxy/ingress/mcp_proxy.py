@@ -38,6 +38,8 @@ from proxy.threads.offload import run_in_thread
 
 
 class McpProxyIngress(ToolIngress):
+    """Reads each JSON-RPC message for an MCP server, and relays it once it is authorized."""
+
     name = "proxied_mcp"
     is_transparent = True
 

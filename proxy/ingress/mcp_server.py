@@ -35,6 +35,8 @@ _PER_CALLER = {"ttlMs": 0, "cacheScope": "private"}
 
 
 class McpServerIngress(EnvelopeIngress):
+    """Serves MCP's handshake, tool list and tool calls, for the tools of every upstream."""
+
     name = "mcp"
     passes_credentials = False  # MCP forbids a server to pass its client's token on.
 

@@ -30,6 +30,8 @@ _REQUEST_NAMES = {"list": "models", "fetch": "stored", "conversation": "conversa
 
 
 class ModelIngress(Ingress):
+    """Reads a request in a provider's wire format, routes it, and tries its models in turn."""
+
     name = "model"
 
     async def read(self, flow: Flow) -> ModelRequest:

@@ -31,6 +31,8 @@ _WORD = re.compile(r"[^\W\d][\w-]{0,47}")
 
 
 class PassthroughIngress(Ingress):
+    """Forwards an HTTP request without inspecting its body."""
+
     name = "mount"
 
     async def read(self, flow: Flow) -> PassthroughRequest:
@@ -51,6 +53,8 @@ class PassthroughIngress(Ingress):
 
 
 class WebSocketIngress(PassthroughIngress):
+    """Forwards a WebSocket handshake, after which the two connections are joined."""
+
     async def read(self, flow: Flow) -> PassthroughRequest:
         upstream = _mount(flow)
         action = passthrough_action(flow, upstream, flow.route.target.decoded_path, is_upgrade=True)

@@ -120,6 +120,8 @@ def require_route(flow: Flow, *, is_known: bool) -> None:
 
 
 class ToolApiIngress(EnvelopeIngress):
+    """Serves `GET /tools` and `POST /tools/<name>`."""
+
     name = "tools"
 
     async def read(self, flow: Flow) -> Request:

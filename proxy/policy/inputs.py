@@ -20,7 +20,7 @@ MAX_TOOLS = 1024
 
 @dataclass(slots=True)
 class Action:
-    """What policy decides on: a call to a model, a stage of a tool, or another request."""
+    """The action that policy decides on: a call to a model, a stage of a tool, or another request."""
 
     kind: str
     name: str

@@ -1,4 +1,4 @@
-"""What is learnt about tools at run time: those registered or retired, and those that MCP servers list."""
+"""Stores the tools that are known only at run time: those registered, retired or listed by MCP servers."""
 
 from proxy.registry.base import Registry
 from proxy.storage.spec import StateFile, StoreSpec

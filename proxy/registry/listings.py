@@ -26,7 +26,7 @@ class McpListings(Store):
     def __init__(self, storage: Storage) -> None:
         self._ttl_store = storage.get(TtlStore)
         self.by_server: Listings = {}
-        """What is kept of each listed tool, by the server's name and then the tool's."""
+        """The stored part of each listed tool, by the server's name and then the tool's."""
 
     async def load(self, server: str) -> None:
         """Adds the tools that an earlier process or another sidecar has stored for this server."""

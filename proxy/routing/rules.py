@@ -15,7 +15,7 @@ from proxy.errors import ProxyError
 
 @dataclass
 class RouteInput:
-    """What the `when` of a route can match in a request."""
+    """The attributes of a request that a route's `when` can match."""
 
     agent: str
     model: str

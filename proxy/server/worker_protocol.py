@@ -1,4 +1,4 @@
-"""What a supervisor and its worker processes agree on."""
+"""The protocol between a supervisor and its worker processes."""
 
 import socket
 from pathlib import Path
@@ -17,7 +17,7 @@ drain.
 
 
 class WorkerInfo(NamedTuple):
-    """What a supervisor tells a worker when it starts it."""
+    """The settings that a supervisor passes to a worker when it starts it."""
 
     number: int
     workers: int

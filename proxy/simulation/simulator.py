@@ -51,7 +51,7 @@ class Verdict:
     input: JsonObject | None = None
     """The policy input, or None if the call would be refused before policy is asked."""
     doubts: dict[str, Any] = field(default_factory=dict)
-    """What the record lacks, each with the settings that decide what effect it would have.
+    """The facts that the record lacks, each with the settings that decide what effect it would have.
 
     Two verdicts with equal doubts would be affected alike, so they can still be compared.
     """

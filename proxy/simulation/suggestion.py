@@ -29,7 +29,7 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 @dataclass
 class Needs:
-    """What one agent must be granted. Models and tools are counted by how often they were used."""
+    """The grants that one agent needs. Models and tools are counted by how often they were used."""
 
     models: Counter[str] = field(default_factory=Counter)
     tools: Counter[str] = field(default_factory=Counter)

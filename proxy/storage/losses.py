@@ -1,4 +1,4 @@
-"""What a sidecar knows when it finds that a store has lost data."""
+"""Describes and counts the losses of data that a sidecar has found in a store."""
 
 import logging
 from collections import Counter
@@ -24,7 +24,7 @@ class Loss(NamedTuple):
     id: str
     """The loss's id, which is the same at every sidecar that learns of it."""
     cause: Cause
-    """How the data was lost.
+    """The way in which the data was lost.
 
     Only `emptied` means all of it. Otherwise any key may be missing, old or current.
     """

@@ -1,4 +1,4 @@
-"""What a package declares to add a store: the store's interface, its class on each backend, and its files."""
+"""The declaration of a store: its interface, its class on each backend, and its files."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -127,7 +127,7 @@ def call_on_the_loop(function: Callable[..., object], *args: object) -> None:
 
 @dataclass
 class _ForTheLoop:
-    """What a coroutine in a thread yields to have `work` awaited on the event loop."""
+    """The value that a coroutine in a thread yields to have `work` awaited on the event loop."""
 
     work: Callable[[], Awaitable[Any]]
 

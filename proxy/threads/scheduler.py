@@ -18,7 +18,7 @@ TIME_SLICE = 0.002
 OVERDUE_AFTER = 0.02
 """The seconds without a checkpoint after which other jobs stop waiting for a job, which runs on."""
 CALLERS_AT_ONCE, JOBS_AT_ONCE = 32, 4
-"""How many of an agent's callers, and of a caller's jobs, take turns. Each such job keeps a thread."""
+"""The most callers of an agent, and jobs of a caller, that take turns. Each such job keeps a thread."""
 
 
 class Job:

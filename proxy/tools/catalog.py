@@ -111,7 +111,7 @@ class Tool:
 
     @cached_property
     def may_write(self) -> bool:
-        """Whether it has effects, or is a GET that its descriptor guards like a write."""
+        """Whether the tool has effects, or is a GET that its descriptor guards like a write."""
         settings = self.settings
         states_a_level = "permission" in settings.model_fields_set or settings.requires_confirmation
         return self.has_effects or (states_a_level and settings.permission != "read_only")

@@ -59,7 +59,7 @@ class Upload(NamedTuple):
 
 
 class Destination:
-    """Where the requests for one base URL go: to its host, or through the environment's proxy."""
+    """The destination of the requests for one base URL: its host, or the environment's proxy."""
 
     def __init__(self, url: str) -> None:
         parsed = URL(url)

@@ -1,4 +1,4 @@
-"""What the sidecar holds open towards one upstream, besides its share of the HTTP pool."""
+"""The resources that the sidecar holds open for one upstream, besides its share of the HTTP pool."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing

@@ -25,7 +25,7 @@ class Pacer:
         self._per_second = per_second
         self._queue: deque[asyncio.Event] = deque()
         self._next_turn_at = 0.0
-        """When the turn after the last one in the queue is due."""
+        """The time at which the turn after the last one in the queue is due."""
         self._releasing: set[asyncio.Task[None]] = set()
 
     async def wait_for_turn(self, delay: float) -> None:

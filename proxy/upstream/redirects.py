@@ -18,7 +18,7 @@ MAX_REDIRECTS = 5
 _MAX_REMEMBERED = 64
 
 Effect = Literal["none", "idempotent", "write"]
-"""What a request runs: no tool, a tool that may run again, or something that must run only once."""
+"""A request's effect. It runs no tool, a tool that may run again, or something that must run only once."""
 
 
 class Redirects:

@@ -72,7 +72,7 @@ class AnthropicFormat(WireFormat):
 
 
 class BaseMessages(AnthropicFormat):
-    """What Messages shares with the endpoint that counts its tokens."""
+    """The base class that Messages shares with the endpoint that counts its tokens."""
 
     shape = MESSAGES
 

@@ -86,7 +86,7 @@ class GeminiFormat(WireFormat):
 
 
 class BaseGenerate(GeminiFormat):
-    """What `generateContent` shares with the endpoint that counts its tokens."""
+    """The base class that `generateContent` shares with the endpoint that counts its tokens."""
 
     def query(self, layout: UrlLayout, *, stream: bool) -> str:
         return layout.query or ("alt=sse" if stream else "")

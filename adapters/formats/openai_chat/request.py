@@ -42,7 +42,7 @@ _CAP_KEYS = ("max_tokens", "max_completion_tokens")
 
 
 class BaseChat(OpenAIFormat):
-    """What Chat Completions shares with legacy completions."""
+    """The base class that Chat Completions shares with legacy completions."""
 
     shape = CHAT
     reports_usage_after_finish = True

@@ -222,7 +222,7 @@ class ChatStreamEditor(StreamEditor):
         return super().has_waiting_text() or bool(self.holdback.size and self._left_behind())
 
     def flush(self) -> bytes:
-        """Also releases each unknown string that later deltas have not continued, since it was whole."""
+        """Returns the waiting text, and each unknown string that is whole, as no later delta continued it."""
         for state, path in self._left_behind():
             state.other_texts.pop(path).finish()
         return super().flush()

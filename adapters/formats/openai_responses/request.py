@@ -49,7 +49,7 @@ _STORED_PROMPT = "stored_prompt"
 
 
 class BaseResponses(OpenAIFormat):
-    """What the endpoints around responses and conversations share."""
+    """The base class of the endpoints for responses and conversations."""
 
     shape = RESPONSES
 

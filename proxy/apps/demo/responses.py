@@ -9,7 +9,7 @@ from adapters.json_text import JsonObject
 
 
 class Reply(NamedTuple):
-    """What a mock model says, in no particular format."""
+    """A mock model's response, in no particular format."""
 
     pieces: Sequence[str] = ()
     """The text, split into the pieces that a stream sends."""

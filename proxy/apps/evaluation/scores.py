@@ -16,7 +16,7 @@ MEASURES = ("completion_rate", "mean_tool_calls", "mean_tokens", "timeout_share"
 
 @dataclass
 class Trial:
-    """What happened when one case was run."""
+    """The result of running one case."""
 
     tools: list[str] = field(default_factory=list)
     tokens: int = 0

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 SEARCH = "memory.search"
 MAX_QUERY_LENGTH = 1000
 MADE_UP_VALUES = {("knowledge", "url"): "postgresql://unset.invalid"}
-"""What a command that calls no upstream uses for a key whose variable is not set."""
+"""The values that a command which calls no upstream uses for keys whose variables are not set."""
 
 
 class Knowledge(Section):

@@ -9,7 +9,7 @@ from bs4 import BeautifulSoup, Tag
 from soupsieve import SelectorSyntaxError
 
 Display = Literal["raised", "lowered", "struck", "apart", "spread", "unseen"]
-"""How an element is displayed. `apart` is a box of its own, and `spread` a box whose children each are."""
+"""An element's display type. `apart` is a box of its own, and `spread` a box whose children each are."""
 
 _MAX_RULES = 200
 """The most CSS rules that are applied, because each costs a pass over the page."""

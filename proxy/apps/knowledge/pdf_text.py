@@ -33,7 +33,7 @@ class _Rule(NamedTuple):
 
 @dataclass(slots=True)
 class _String:
-    """Where one operator draws its text, in the page's coordinates."""
+    """The position at which one operator draws its text, in the page's coordinates."""
 
     operands: list[Any]
     font: list[Any]
@@ -42,7 +42,7 @@ class _String:
     size: float
     rise: float
     style: Literal["raised", "lowered"] | _Rule | None = None
-    """How the string stands out. A rule here is the line that strikes it out."""
+    """The string's emphasis. A rule here is the line that strikes it out."""
     is_apart: bool = False
     """Whether the string cannot continue a number in the string before it."""
 

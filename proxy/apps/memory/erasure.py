@@ -68,11 +68,9 @@ class Eraser:
         found = [each for each in await memories.all_of(owner) if agent in (None, each.space.agent)]
         erasure = MemoryErasure(agent, erased=found, readers=self._readers(agent))
         for entry_id in await self._ledger.ids_containing(_OF_MEMORY):
-            if (held := await self._entry_with_snapshot(entry_id)) and (held[1].tenant, held[1].user) == (
-                tenant,
-                user,
-            ):
-                await self._erase_snapshot(erasure, *held, by)
+            pair = await self._entry_with_snapshot(entry_id)
+            if pair and (pair[1].tenant, pair[1].user) == (tenant, user):
+                await self._erase_snapshot(erasure, *pair, by)
         # A ledger of the first format may hold the result of a keyed read.
         for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, tenant, user)):
             if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
@@ -93,11 +91,9 @@ class Eraser:
         scopes = [caller.digest] if space.session else _scopes(readers, caller.user.tenant, caller.user.id)
         for entry_id in await self._ledger.held_ids(scopes, _OF_MEMORY):
             # A call that has yet to run will store something new, and is no copy.
-            if (held := await self._entry_with_snapshot(entry_id)) and held[0].state not in (
-                "pending",
-                "ready",
-            ):
-                await self._erase_snapshot(erasure, *held, caller.agent)
+            pair = await self._entry_with_snapshot(entry_id)
+            if pair and pair[0].state not in ("pending", "ready"):
+                await self._erase_snapshot(erasure, *pair, caller.agent)
         needles = [
             max(_ESCAPED_IN_JSON.split(each), key=len).encode()
             for each in (key, deleted.value if deleted else key)
@@ -124,17 +120,21 @@ class Eraser:
         entry = await self._ledger.get(entry_id)
         return (entry, Snapshot.unpack(entry.snapshot)) if entry and entry.snapshot else None
 
-    async def _erase_snapshot(self, erasure: MemoryErasure, entry: Entry, held: Snapshot, by: str) -> None:
+    async def _erase_snapshot(
+        self, erasure: MemoryErasure, entry: Entry, snapshot: Snapshot, by: str
+    ) -> None:
         """Empties an approval's snapshot. The entry itself stays, so that its call is not made again."""
-        if not erasure.covers(held.agent, held.stated.get("session"), held.tool, held.arguments):
+        if not erasure.covers(
+            snapshot.agent, snapshot.stated.get("session"), snapshot.tool, snapshot.arguments
+        ):
             return
         reason = "The user's memory was erased."
         if entry.state in ("pending", "ready") and await self._ledger.decide(
             entry.id, "rejected", by, reason
         ):
             self._approvals.record_step(entry.id, "rejected", by=by, reason=reason)
-        emptied = replace(held, arguments=without_contents(held.arguments), request=None)
-        has_read = entry.state == "done" and held.tool in ("memory.get", "memory.list")
+        emptied = replace(snapshot, arguments=without_contents(snapshot.arguments), request=None)
+        has_read = entry.state == "done" and snapshot.tool in ("memory.get", "memory.list")
         await self._ledger.overwrite(
             entry.id,
             snapshot=emptied.packed(),

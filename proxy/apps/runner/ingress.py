@@ -31,13 +31,13 @@ _ROUTE = re.compile(
 
 @dataclass(slots=True)
 class RunCommand:
-    """What a request asks of the runner."""
+    """The command that a request gives the runner."""
 
     verb: str
     turn_id: str | None
     body: JsonObject
     status: str | None = None
-    """The run's status when the request was answered."""
+    """The run's status when the response was sent."""
 
 
 @dataclass

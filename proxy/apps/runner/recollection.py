@@ -1,4 +1,4 @@
-"""What a run recalls from earlier runs and from memory, and what it stores for later ones."""
+"""Recalls background for a run from earlier runs and from memory, and stores its turns for later ones."""
 
 import hashlib
 import re

@@ -88,7 +88,7 @@ class Run:
     tab: UsageTotals = field(default_factory=UsageTotals)
     """The tokens and the cost of the run so far."""
     background: list[str] | None = None
-    """What was recalled for the run, the most useful first."""
+    """The texts that were recalled for the run, the most useful first."""
     seen: int = 0
     """The number of steps that planning has taken into account."""
     plan: list[JsonObject] | None = None

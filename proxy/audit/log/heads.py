@@ -77,7 +77,7 @@ class PublishedHead(NamedTuple):
     chain: str
     link: ChainEntry
     writer: str = ""
-    """Who published the head: `sidecar` or `collector`. It is empty for a head given to `verify` by hand."""
+    """The head's publisher: `sidecar` or `collector`. It is empty for a head given to `verify` by hand."""
     place: str = ""
     """The publisher's folder, as `place_of` gives it. It is empty whenever `writer` is."""
 

@@ -33,7 +33,7 @@ Stamp = tuple[int, int, int]
 
 @dataclass
 class Summary:
-    """What was found in the first `covered` bytes of a segment's file."""
+    """A summary of the first `covered` bytes of a segment's file."""
 
     stamp: Stamp = (0, 0, 0)
     """The file's size, mtime and ctime when it was read. No program can set the ctime back."""

@@ -33,7 +33,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known from outside the folder. The published heads must be read before the log is."""
+    """The evidence from outside the folder. The published heads must be read before the log is."""
 
     keys: Keyring = field(default_factory=Keyring)
     published: Iterable[PublishedHead] = ()

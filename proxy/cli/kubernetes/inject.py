@@ -30,9 +30,8 @@ _KEY = re.compile(r"[\w.-]+", re.ASCII)
 
 def inject(arguments: Namespace) -> int:
     source = source_of(arguments)
-    if (
-        source.file is None
-    ):  # The built-in configuration allows everything, and would replace a namespace's own.
+    # The built-in configuration allows everything, and would replace a namespace's own.
+    if source.file is None:
         raise CommandError("there is no sidegate.yaml here; name the pods' configuration with --config")
     try:
         loaded = loader.load_for_review(source)

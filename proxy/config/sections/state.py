@@ -19,7 +19,7 @@ class Tls(Section):
 
 
 class Outage(Section):
-    """What happens to each kind of call while Redis is down."""
+    """The behaviour of each kind of call while Redis is down."""
 
     limits: Literal["local", "refuse"] = "local"
     budgets: Literal["refuse", "allow"] = "refuse"

@@ -35,11 +35,11 @@ Defined = Literal["roles", "tenants", "users", "remote names", "properties"]
 
 
 class Rule(NamedTuple):
-    """How the names under one key are checked."""
+    """The rule by which the names under one key are checked."""
 
     form: Form
     defined_in: Defined | None = None
-    """Where such names are defined. A name that is defined is meant as written, however odd it looks."""
+    """The place that defines such names. A defined name is meant as written, however odd it looks."""
     fails_closed: bool = False
     """Whether a name that matches nothing only takes access away, as in a grant."""
 

@@ -35,6 +35,8 @@ from proxy.storage.ttl_store import TtlStore
 
 
 class ApprovalFeature(Feature, ApprovalService):
+    """Holds tool calls for approval, sends each at most once, and implements `ApprovalService`."""
+
     holds_in_observe_mode = True  # Authorization has already waived policy's demand for approval.
 
     def __init__(self, context: BuildContext) -> None:

@@ -30,6 +30,8 @@ class _BreakerLease:
 
 
 class BreakerFeature(Feature):
+    """Refuses an attempt while the breaker of its upstream, model or tool is open."""
+
     holds_in_observe_mode = True
 
     def __init__(self, context: BuildContext, previous: Self | None) -> None:

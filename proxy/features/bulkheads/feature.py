@@ -17,6 +17,8 @@ class _Slot:
 
 
 class BulkheadFeature(Feature):
+    """Admits, queues or sheds each request by its agent's bulkhead."""
+
     holds_in_observe_mode = True
 
     def __init__(self, config: Config, bulkheads: Bulkheads) -> None:

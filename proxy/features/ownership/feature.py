@@ -23,6 +23,8 @@ _NEVER_STORED = (
 
 
 class OwnershipFeature(Feature):
+    """Lets a caller use only the responses and conversations that a provider stored for that caller."""
+
     holds_in_observe_mode = True
 
     def __init__(self, store: OwnershipStore) -> None:

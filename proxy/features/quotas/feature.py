@@ -34,6 +34,8 @@ _MAINTAIN_EVERY = 0.25
 
 
 class QuotaFeature(Feature):
+    """Enforces limits, budgets, paces and runaway guards, and bills each attempt at a model."""
+
     holds_in_observe_mode = True  # Pacing protects the upstream. `Admission` waives the rest.
 
     def __init__(self, context: BuildContext, previous: Self | None) -> None:

@@ -14,6 +14,8 @@ MAX_MODEL_NAMES = 64
 
 
 class QuotaMetrics:
+    """The quota feature's counters, which last across reloads."""
+
     def __init__(self, metrics: Metrics) -> None:
         counter = metrics.counter
         self._cost = counter(

@@ -27,6 +27,8 @@ class RequestKey(NamedTuple):
 
 
 class RecordedResponse(NamedTuple):
+    """An upstream's response as a cassette stores it, after redaction."""
+
     status: int
     headers: dict[str, str]
     body: str

@@ -7,6 +7,8 @@ from proxy.core.feature import Feature
 
 
 class RecordingFeature(Feature):
+    """Builds a `Recorder` in its own place, so that the recorder is imported only when it is used."""
+
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Any:
         if (cassette := context.host.options.get("cassette")) is None:

@@ -33,6 +33,8 @@ _SESSION = "Mcp-Session-Id"
 
 
 class Recorder(Feature, Interceptor):
+    """The interceptor that writes upstreams' responses to a cassette, or replays them from it."""
+
     def __init__(self, cassette: Cassette) -> None:
         self._cassette = cassette
 

@@ -34,6 +34,8 @@ from proxy.tools.catalog import Tool
 
 
 class RedactionFeature(Feature, Redactor):
+    """Scans requests and results, applies policy's redaction actions, and implements `Redactor`."""
+
     holds_in_observe_mode = True
 
     def __init__(self, context: BuildContext, previous: Self | None) -> None:

@@ -21,6 +21,8 @@ _LOOK_EVERY = 0.5
 
 
 class ShadowFeature(Feature):
+    """Queues finished requests for `ShadowEvaluator`, if `policy.shadow` names a candidate."""
+
     def __init__(
         self, context: BuildContext, file: Path, counts: Counts, queue: asyncio.Queue[JsonObject]
     ) -> None:

@@ -31,6 +31,8 @@ class _Traced(NamedTuple):
 
 
 class TracingFeature(Feature):
+    """Traces requests and attempts, and passes the trace context on to upstreams."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
 

@@ -32,6 +32,8 @@ class _Turn:
 
 
 class TranscriptFeature(Feature):
+    """Links each model request to the one that it continues, and records its text if that is on."""
+
     def __init__(self, pending: PendingToolCalls, *, records_text: bool) -> None:
         self.pending = pending
         self._records_text = records_text

@@ -68,9 +68,8 @@ async def _whole_response(
     decoded = flow.decoded(body, outgoing)
     document, size = wire.parse_response(decoded), len(decoded)
     attempt.has_reported_error = has_error = bool(document.get("error"))  # Some gateways send one with 200.
-    attempt.usage = attempt.candidate.format.read_usage(
-        document
-    )  # First: an unusable response is billed too.
+    # Usage is read first, since a response that turns out to be unusable is billed too.
+    attempt.usage = attempt.candidate.format.read_usage(document)
     if has_error and (translator or attempt.has_fallback):
         raise ProviderFailure(
             read_error(await run_in_thread(size, partial(masked_error, flow, attempt, document)))

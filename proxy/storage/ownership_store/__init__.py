@@ -19,7 +19,7 @@ UNCLAIMED = ""
 
 
 class Ownership(NamedTuple):
-    """Who owns a stored id, and which upstream and model hold it."""
+    """The owner of a stored id, and the upstream and model that hold it."""
 
     owner: str
     reader: str

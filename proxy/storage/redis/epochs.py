@@ -1,4 +1,4 @@
-"""How a sidecar knows that Redis still holds everything that it was given.
+"""Epochs, by which a sidecar knows that Redis still holds everything that it was given.
 
 An epoch is a period in which Redis has lost nothing. Redis keeps the epoch's random id and a count of the
 writes in it. Every command carries what its sidecar last saw of both, and runs only if Redis agrees. A
@@ -17,7 +17,7 @@ class EpochEnded(Exception):
 
 @dataclass(slots=True)
 class Epoch:
-    """What one sidecar knows of the current epoch."""
+    """One sidecar's view of the current epoch."""
 
     id: str = ""
     """The epoch's random id. It is empty until Redis is first reached, and a command is then not checked."""

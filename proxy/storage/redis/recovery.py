@@ -26,7 +26,7 @@ Execute = Callable[[Command], Awaitable[Any]]
 
 
 class Recovery:
-    """What this sidecar knows of the current epoch, and of a loss that it has yet to restore."""
+    """This sidecar's view of the current epoch, and of a loss that it has yet to restore."""
 
     def __init__(self, backup: Backup, losses: Losses) -> None:
         self._backup = backup

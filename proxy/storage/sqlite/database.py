@@ -73,7 +73,7 @@ class Database:
         """Whether a move to Redis has begun, while calls in flight still use the file."""
         self._has_failed = self._may_be_damaged = False
         self._damage: str | None = None
-        """What is wrong with the file. While it is set, the file is not opened."""
+        """A description of the file's damage. While it is set, the file is not opened."""
         self.instances.add(self)
 
     @property

@@ -310,7 +310,10 @@ class Shared(Router):
         return not self.may_hold_state
 
     def release(self, stream: Stream) -> bool:
-        """Also cancels a pending request: over HTTP a client just leaves, but stdio needs a message."""
+        """Releases a stream, and cancels its request if that is pending. Returns whether it was.
+
+        Over HTTP a client cancels by leaving, but stdio needs a message.
+        """
         was_pending = super().release(stream)
         if was_pending:
             params = {"requestId": int(stream.key), "reason": "The client disconnected."}

@@ -70,9 +70,8 @@ def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights
         may_approve = (
             not set(approvers.roles).isdisjoint(user.roles) if approvers else access.operator.is_admin
         )
-    is_the_caller = (
-        is_own and user.tenant == snapshot.tenant
-    )  # The same id in another tenant is another person.
+    # The same id in another tenant is another person.
+    is_the_caller = is_own and user.tenant == snapshot.tenant
     return _Rights(may_approve, may_see=may_approve or is_the_caller or access.operator.is_admin)
 
 

@@ -14,7 +14,7 @@ _RENEWED_AFTER = 10.0
 
 
 class Approvers:
-    """What this sidecar knows of the admins of its fleet."""
+    """This sidecar's view of whether its fleet has an admin."""
 
     def __init__(self) -> None:
         self.decides_everything = False

@@ -33,7 +33,7 @@ _POLL = 0.25
 """The seconds between looks at the store, since another process's change wakes nobody here."""
 
 Kind = Literal["keyed", "call", "proposal", "change", "session"]
-"""What an entry stands for.
+"""The kind of an entry.
 
 `keyed` is a call with an idempotency key. The others wait for approval: a call to a tool, a call that a model
 proposed, a change to the registry, and a runaway session.

@@ -28,7 +28,7 @@ _SEARCHED_AT_ONCE = 100
 
 
 class _Opened(NamedTuple):
-    """What a sidecar remembers of an entry that it has recently opened."""
+    """The cached details of an entry that this sidecar has recently opened."""
 
     keys: tuple[str, ...] = ()
     """The keys that the entry names. Without them, a change takes one more round trip."""
@@ -38,6 +38,8 @@ class _Opened(NamedTuple):
 
 
 class RedisLedger(Ledger):
+    """The ledger that a fleet shares. Each change of state is one Lua command."""
+
     def __init__(self, storage: RedisStorage) -> None:
         super().__init__()
         self._connection = storage.connection

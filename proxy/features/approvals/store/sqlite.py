@@ -53,6 +53,8 @@ _SIZE = f"{_ROW_OVERHEAD} + length(summary) + length(snapshot) + coalesce(length
 
 
 class SqliteLedger(SqliteStore, Ledger):
+    """The ledger of the sidecars on one state folder. Each change of state is one conditional statement."""
+
     is_erasable = is_busy = True
 
     def __init__(self, storage: SqliteStorage) -> None:

@@ -1,4 +1,4 @@
-"""What a store implements to have its SQLite file moved to Redis, and what it is given to work with."""
+"""The interface that a store implements to have its SQLite file moved to Redis, with its helpers."""
 
 import asyncio
 import sqlite3

@@ -47,7 +47,7 @@ _RECOVERED_AT_ONCE = 16
 
 @dataclass(slots=True)
 class _Receipt:
-    """What this sidecar remembers of a reservation that it has sent to Redis."""
+    """This sidecar's record of a reservation that it has sent to Redis."""
 
     leases: list[Lease]
     reply: "asyncio.Task[Any]"
@@ -55,6 +55,8 @@ class _Receipt:
 
 
 class RedisQuotaStore(QuotaStore):
+    """The quota store that counts in Redis, and in this process's memory during an outage."""
+
     def __init__(self, storage: RedisStorage) -> None:
         state = storage.config.state
         super().__init__(Journal(folder_of(state.dir, state.namespace)))

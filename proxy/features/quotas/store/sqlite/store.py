@@ -24,6 +24,8 @@ from proxy.storage.sqlite.backend import SqliteStorage
 
 
 class SqliteQuotaStore(QuotaStore):
+    """The quota store that counts in memory, and saves to SQLite in the background."""
+
     def __init__(self, storage: SqliteStorage) -> None:
         self._storage = storage
         self._local = storage.process_state(LocalCounters)
