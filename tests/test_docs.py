@@ -45,6 +45,15 @@ def keys_in(annotation):
         yield from keys_in(argument)
 
 
+def metric_names():
+    """Yields the metrics that every sidecar has, and those that any feature or app declares."""
+    for each in Metrics().collect():
+        yield each.name.removeprefix("sidegate_") + "_total" * (each.type == "counter")
+    for file in (ROOT / "proxy").rglob("*.py"):
+        for kind, name in re.findall(r'\b(counter|gauge)\(\s*"(\w+)"', file.read_text()):
+            yield name + "_total" * (kind == "counter")
+
+
 @pytest.mark.parametrize(
     ("name", "public"),
     [
@@ -54,13 +63,7 @@ def keys_in(annotation):
             "docs/reference/policy-rules.md",
             set(re.findall(r'"([A-Z_]{6,})"', page("policies/sidegate/stock/stock.rego"))),
         ),
-        (
-            "docs/reference/metrics.md",
-            {
-                e.name.removeprefix("sidegate_") + "_total" * (e.type == "counter")
-                for e in Metrics().collect()
-            },
-        ),
+        ("docs/reference/metrics.md", set(metric_names())),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

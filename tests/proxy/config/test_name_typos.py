@@ -84,7 +84,9 @@ def test_every_key_that_takes_text_is_classed():
         A_TYPO_LEAVES_THE_VALUE_MASKED,
         PROTECT_NOTHING,
     )
-    assert sorted([*ruled, *" ".join(lists).split()]) == sorted(set(text_keys(Config)))
+    classed, keys = [*ruled, *" ".join(lists).split()], set(text_keys(Config))
+    assert not keys - set(classed), "Give each of these keys an entry in NAME_RULES, or list it in this file."
+    assert sorted(classed) == sorted(keys)
 
 
 @pytest.fixture
