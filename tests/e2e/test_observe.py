@@ -1,5 +1,7 @@
 """Observe mode, beyond the two matrices: limits, unmatched requests, and what still holds."""
 
+import json
+
 import pytest
 
 from tests.support import endpoints
@@ -140,3 +142,13 @@ def test_lists_and_bytes_that_cannot_be_masked_pass(start, upstream):
     assert sidecar.get("/openai/models").json["data"] == [{"id": "large"}]
     upstream.sends(b"%PDF\xff\x00", headers={"Content-Type": "application/pdf"})
     assert sidecar.get("/crm/orders/1").body == b"%PDF\xff\x00"
+
+
+def test_a_tool_call_that_cannot_be_read_reaches_the_product(start, upstream):
+    sidecar = start(observing(upstream.url))
+    call = {"id": "call_1", "type": "function", "function": {"name": "stock", "arguments": "{not JSON"}}
+    body = json.dumps({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}).encode()
+    upstream.sends(body)
+    response = sidecar.post(CHAT, prompt())
+    assert (response.status, response.body) == (200, body)
+    assert observed(sidecar, response) == [("remove", "INVALID_ARGUMENTS")]

@@ -103,9 +103,10 @@ class TaintFeature(Feature):
         require_known_taint(flow, call.tool)
 
     async def on_tool_call(self, flow: Flow, attempt: ModelAttempt, call: DeliveredToolCall) -> None:
-        tool = call.action.tool
-        if tool and call.action.details and not output_tools.is_output(tool):
-            await self._links.note(flow, tool, call.action.details["arguments"])
+        # Observe mode also delivers a call that could not be read, whose action has no arguments.
+        tool, arguments = call.action.tool, (call.action.details or {}).get("arguments")
+        if tool and arguments is not None and not output_tools.is_output(tool):
+            await self._links.note(flow, tool, arguments)
 
     async def on_stored_ids(self, flow: Flow, attempt: ModelAttempt, stored: StoredIds) -> None:
         # A later request will bring a tool's result, and nothing in it will say which tool gave it.
