@@ -271,3 +271,33 @@ def test_a_short_prompt_never_overdraws_on_the_margin_of_another(start, upstream
         third = sidecar.post(CHAT, body)
         may_respond.set()
         assert (second.result().status, third.status) == (200, 429)
+
+
+def test_a_call_whose_breaker_opens_while_it_waits_for_the_budget_is_counted_once(start, upstream):
+    price = {"input": 0, "output": 1000}
+    config = routed_configuration(
+        upstream.url,
+        models={
+            "gpt": {"price": price, "fallback": ["qwen"], "breaker": {"failures": 1}},
+            "qwen": {"price": price},
+        },
+        budgets=[{"daily": 1}],
+        limits=[{"requests": "2/day"}],
+    )
+    sidecar, may_fail = start(config), threading.Event()
+    unbounded = {"model": "gpt", "messages": [{"role": "user", "content": "Hi"}]}
+    usual = upstream.script
+
+    @upstream.responds
+    def _(exchange):
+        if exchange.json["model"] == "gpt-1" and may_fail.wait(30):
+            return exchange.send(status=500)
+        return usual(exchange)
+
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(sidecar.post, CHAT, unbounded)
+        eventually(lambda: upstream.received)
+        second = pool.submit(sidecar.post, CHAT, unbounded)
+        eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 2)
+        may_fail.set()
+        assert (first.result().status, second.result().status) == (200, 200)

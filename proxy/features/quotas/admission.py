@@ -1,6 +1,6 @@
 """Takes an attempt's share of every limit and budget from the store, or says why it cannot."""
 
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 
 from proxy.core import observe
@@ -154,18 +154,22 @@ class Admission:
         await self._store.admit(charge.last_tried)
 
     async def _wait_for_budget(self, flow: Flow, attempt: Attempt, charge: Charge) -> Charge:
-        """Waits for requests in flight to release the budget that they hold, and returns the last charge."""
+        """Waits for requests in flight to release the budget that they hold, and returns the last charge.
+
+        The attempt takes its leases again before each try, so a breaker that has opened spends no tokens.
+        """
         name = flow.caller.agent, *(each.counter.key for each in charge.last_tried.blocked_by)
-        with attempt.queued(), flow.waiting():
-            async with self._store.queues.turn(name) as turn:
-                while True:
-                    charge = await self._ask_until_decided(flow, attempt)
-                    if charge.last_tried.is_admitted:
-                        turn.note_admitted()
-                    is_waiting = (
-                        limit_errors.may_fit_soon(charge.last_tried) and not flow.plan.host.draining.is_set()
-                    )
-                    if not (is_waiting and await turn.wait_for_release()):
+        async with AsyncExitStack() as stack:
+            with attempt.queued(), flow.waiting():
+                turn = await stack.enter_async_context(self._store.queues.turn(name))
+            while True:
+                charge = await self._ask_until_decided(flow, attempt)
+                if charge.last_tried.is_admitted:
+                    turn.note_admitted()
+                if not limit_errors.may_fit_soon(charge.last_tried) or flow.plan.host.draining.is_set():
+                    return charge
+                with attempt.queued(), flow.waiting():
+                    if not await turn.wait_for_release():
                         return charge
 
     def _new_charge(self, flow: Flow, attempt: Attempt | None) -> Charge:
