@@ -85,7 +85,8 @@ def _scrubbed_for_a_model(flow: Flow, memo: State, untrusted: JsonObject) -> byt
     decision does.
     """
     evaluation, known = flow.decisions.evaluation, memo.get(_Scrubbed)
-    is_plain = evaluation is not None and not flow.facts.names and "proposals" not in untrusted
+    # A tool's evaluation has no document, so nothing would show that the session or the labels differ.
+    is_plain = evaluation and evaluation.document and not flow.facts.names and "proposals" not in untrusted
     if is_plain and known and _is_same(known.evaluation, evaluation) and known.untrusted == untrusted:
         return known.members
     members = record_scrubber(flow).json(_who_what_and_why(flow) | untrusted)[1:-1]
