@@ -27,6 +27,8 @@ from proxy.policy.decision import ByDirection, strongest
 from proxy.policy.inputs import MAX_TOOLS, Action
 
 MAX_MODELS = 16
+_LARGEST_CACHED = 4096
+"""The most bytes of policy input, for a model and its fallbacks together, that a cache entry holds."""
 
 
 class _Authorized(NamedTuple):
@@ -58,13 +60,17 @@ async def authorize_model_request(flow: Flow, request: ModelRequest) -> Permit[M
         )
         if summary.tools or summary.pinned_tools:
             await _authorize_offers(flow, request)
-        elif given and memo is not None and not decisions.attempts:
+        elif given and memo is not None and not decisions.attempts and _is_small(grants):
             memo[_Authorized] = _Authorized(given, decisions.subject, grants, redaction_actions)
     evaluation = grants[0].evaluation
     flow.permit = permit = IssuedPermit(
         request, evaluation, redaction_actions, evaluation.decision.fields, grants
     )
     return permit
+
+
+def _is_small(grants: tuple[Grant, ...]) -> bool:
+    return sum(len(each.evaluation.document) for each in grants) <= _LARGEST_CACHED
 
 
 def _repeatable_inputs(flow: Flow, request: ModelRequest) -> tuple[object, ...] | None:

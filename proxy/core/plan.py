@@ -69,7 +69,7 @@ class Plan:
     reported_hidden: set[tuple[str, str]] = field(default_factory=set)
     """The pairs of agent and tool whose hiding has been logged."""
     memo_of: Callable[[Hashable], State] = field(default_factory=lambda: lru_cache(MAX_MEMOS)(_new_memo))
-    """Returns the cache entry of a caller and a model: its routing, decision, counters and audit bytes."""
+    """Returns the cache entry of a caller and a model: its routing, decision and audit bytes."""
 
     @property
     def latest(self) -> "Plan":

@@ -9,17 +9,23 @@ from proxy.errors import ProxyError
 from proxy.routing import prompt, rules
 from proxy.routing.rules import RouteInput
 
-_LONGEST_CACHED_PATH = 256
+_MOST_CACHED_CHARACTERS = 512
+"""The most that a caller may have written of what a cache entry holds. It bounds the size of the entry."""
 
 
 def memo_for(flow: Flow, request: ModelRequest) -> State:
-    """Returns the cache entry of this caller and model. A user with a token gets a new one each time."""
+    """Returns the cache entry of this caller and model.
+
+    A user with a token gets a new one each time, and so does a request with long names or labels.
+    """
     (agent, user, context, _), summary, path = flow.caller, request.summary, flow.route.target.path
-    if user.verified or len(summary.models) != 1 or len(path) > _LONGEST_CACHED_PATH:
+    if user.verified or len(summary.models) != 1:
         return State()
-    who = agent, user, context.user, context.tenant, context.task, context.intent
-    where = request.mount.name, request.format, flow.inbound.method, path, summary.models[0], summary.stream
-    return flow.plan.memo_of((who, where))
+    names = user.id or context.user, context.tenant, context.task, context.intent, path, summary.models[0]
+    if sum(map(len, filter(None, (*names, context.session, *context.labels)))) > _MOST_CACHED_CHARACTERS:
+        return State()
+    how = request.mount.name, request.format, flow.inbound.method, summary.stream
+    return flow.plan.memo_of((agent, user, names, how))
 
 
 async def route(flow: Flow, request: ModelRequest) -> ModelRequest:
