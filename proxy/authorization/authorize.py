@@ -45,9 +45,22 @@ async def authorize_again(flow: Flow, request: R, subject: JsonObject) -> Permit
     return permit
 
 
+async def permit_if_allowed(flow: Flow, request: R) -> Permit[R] | None:
+    """Returns the permit for a request that Sidegate sends beside the caller's own, or None if it is denied.
+
+    The decision is not recorded, and a denial does not refuse the caller's request.
+    """
+    evaluation = await evaluate(flow, request.action)
+    return _permit_of(request, evaluation) if evaluation.decision.allow else None
+
+
 def _issue(flow: Flow, request: R, evaluation: Evaluation) -> Permit[R]:
     flow.decisions.evaluation = evaluation
     enforce(flow, evaluation)
+    return _permit_of(request, evaluation)
+
+
+def _permit_of(request: R, evaluation: Evaluation) -> Permit[R]:
     return IssuedPermit(
         request, evaluation, evaluation.decision.redaction_actions, evaluation.decision.fields
     )

@@ -141,8 +141,11 @@ class Feature:
         """Called with ids that the provider stores, before the caller sees them."""
 
     def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
-        """Returns whether it needs the tool's result whole."""
-        return Buffering.NONE
+        """Returns whether it needs the tool's result whole.
+
+        A feature with `on_result` does unless it overrides this, because a streamed result would pass it by.
+        """
+        return Buffering.ALWAYS
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
         """Called with a tool's result or an MCP message before it is masked.

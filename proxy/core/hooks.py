@@ -14,12 +14,14 @@ class Hooks:
     """For each hook of `Feature`, the methods that override it, in the order of the features."""
 
     def __init__(self, features: Sequence[Feature], *, is_observing: bool = False) -> None:
-        def gather(hook: Hook, would: Refusal | None = None) -> tuple[Hook, ...]:
+        def gather(
+            hook: Hook, would: Refusal | None = None, waiving: Hook = observe.waiving
+        ) -> tuple[Hook, ...]:
             name, found = hook.__name__, []
             for feature in [each for each in features if getattr(type(each), name) is not hook]:
                 is_waived = is_observing and not feature.holds_in_observe_mode
                 method = getattr(feature, name)
-                found.append(observe.waiving(method, would) if would and is_waived else method)
+                found.append(waiving(method, would) if would and is_waived else method)
             return tuple(found)
 
         self.on_admit = gather(Feature.on_admit, "refuse")
@@ -27,7 +29,7 @@ class Hooks:
         self.on_routing = gather(Feature.on_routing)
         self.on_resolved = gather(Feature.on_resolved, "refuse")
         self.on_permit = gather(Feature.on_permit, "refuse")
-        self.around_tool = gather(Feature.around_tool)
+        self.around_tool = gather(Feature.around_tool, "refuse", observe.waiving_around)
         self.on_approved = gather(Feature.on_approved, "refuse")
         self.on_unsent = gather(Feature.on_unsent, "refuse")
         self.is_paused = gather(Feature.is_paused)
@@ -38,7 +40,11 @@ class Hooks:
         self.check_tool_call = gather(Feature.check_tool_call, "remove")
         self.on_tool_call = gather(Feature.on_tool_call)
         self.on_stored_ids = gather(Feature.on_stored_ids)
-        self.buffering = gather(Feature.buffering)
+        self.buffering = tuple(
+            each.buffering
+            for each in features
+            if type(each).buffering is not Feature.buffering or type(each).on_result is not Feature.on_result
+        )
         self.on_result = gather(Feature.on_result, "refuse")[::-1]
         self.on_model_response = gather(Feature.on_model_response)
         self.on_disconnect = gather(Feature.on_disconnect)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from proxy.core.decisions import DryRunViolation, Evaluation
 from proxy.detection.kinds import Direction
@@ -14,6 +14,8 @@ from proxy.policy.inputs import Action
 
 if TYPE_CHECKING:
     from proxy.core.flow import Flow
+
+T = TypeVar("T")
 
 MAX_VIOLATIONS = 128
 
@@ -48,6 +50,29 @@ def waiving(hook: Callable[..., Awaitable[None]], would: Refusal) -> Callable[..
             await hook(flow, *arguments)
         except ProxyError as error:
             refuse(flow, error, would)
+
+    return run
+
+
+def waiving_around(hook: Callable[..., Awaitable[T]], would: Refusal) -> Callable[..., Awaitable[T]]:
+    """Returns `around_tool` as it runs for observed agents. The call is made once, whatever it refuses."""
+
+    async def run(flow: Flow, permit: object, proceed: Callable[..., Awaitable[T]]) -> T:
+        has_proceeded, response = False, None
+
+        async def watched(*arguments: object) -> T:
+            nonlocal has_proceeded, response
+            has_proceeded = True
+            response = await proceed(*arguments)
+            return response
+
+        try:
+            return await hook(flow, permit, watched)
+        except ProxyError as error:
+            if has_proceeded and response is None:  # The call itself has failed.
+                raise
+            refuse(flow, error, would)
+        return await proceed(flow, permit) if response is None else response
 
     return run
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Final, Generic, NamedTuple, TypeVar
 
 from proxy.core.decisions import Evaluation
 from proxy.core.request import Request
@@ -22,22 +21,31 @@ class Grant(NamedTuple):
     evaluation: Evaluation
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Permit(ABC, Generic[R]):
     """A request together with the decision that allows it.
 
     The class is abstract. Its only implementation is private to `proxy.authorization`, so no other code
-    can make a permit.
+    can make a permit. It is no dataclass, because `replace` would then make one for another request.
     """
 
-    request: R
-    evaluation: Evaluation
-    redaction_actions: ByDirection
-    """What must be done to each kind of sensitive value, in each direction."""
-    fields: tuple[FieldRule, ...]
-    """The fields that must be taken out of a tool's result."""
-    grants: tuple[Grant, ...] = ()
-    """The models that may serve a model request, best first."""
+    __slots__ = ("evaluation", "fields", "grants", "redaction_actions", "request")
+
+    def __init__(
+        self,
+        request: R,
+        evaluation: Evaluation,
+        redaction_actions: ByDirection,
+        fields: tuple[FieldRule, ...],
+        grants: tuple[Grant, ...] = (),
+    ) -> None:
+        self.request: Final = request
+        self.evaluation: Final = evaluation
+        self.redaction_actions: Final = redaction_actions
+        """What must be done to each kind of sensitive value, in each direction."""
+        self.fields: Final = fields
+        """The fields that must be taken out of a tool's result."""
+        self.grants: Final = grants
+        """The models that may serve a model request, best first."""
 
     @property
     def needs_approval(self) -> bool:

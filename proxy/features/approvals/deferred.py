@@ -16,7 +16,6 @@ from proxy.features.approvals.store.base import Entry
 from proxy.forwarding.attempts import finish
 from proxy.forwarding.failures import classify_error
 from proxy.forwarding.tools.requests import upstream_of
-from proxy.forwarding.tools.retries import try_with_retries
 from proxy.identity.caller import ClientContext, User
 from proxy.policy.inputs import Action
 from proxy.threads.offload import share_threads_as
@@ -30,15 +29,17 @@ async def send_deferred(host: Host, executions: Executions, resumes: Resumes, en
         snapshot = Snapshot.unpack(entry.snapshot)
         request = _restore(flow, snapshot)
         try:
-            flow.response = await executions.send(flow, request, None, entry, try_with_retries)
+            flow.response = await executions.send(flow, request, None, entry)
         except Exception as error:
             flow.error = classify_error(flow, error)
         finally:
             await _keep_failure(flow, resumes, snapshot)
     finally:
-        if flow.state[ApprovalState].is_claimed:
-            finish(flow)
-        host.end(flow)
+        try:
+            if flow.state[ApprovalState].is_claimed:
+                finish(flow)
+        finally:
+            host.end(flow)
 
 
 def _restore(flow: Flow, snapshot: Snapshot) -> ToolRequest:

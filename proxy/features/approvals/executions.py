@@ -24,7 +24,7 @@ from proxy.features.approvals.state import ApprovalState, identity_of, last_atte
 from proxy.features.approvals.store.base import Entry
 from proxy.forwarding.attempts import admit_unsent
 from proxy.forwarding.failures import classify_error
-from proxy.forwarding.tools.execute import stored_attempt
+from proxy.forwarding.tools.execute import stored_attempt, tool_handler
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.forwarding.tools.results import deliver_result
 from proxy.forwarding.tools.retries import is_transient
@@ -62,11 +62,11 @@ class Executions:
             await admit_unsent(flow, permit)
             entry = await self._open(flow, permit, draft)
         with self._ledger.waited_for(entry.id):
-            return await self._follow(flow, permit, entry, proceed)
+            return await self._follow(flow, permit, entry, may_send=True)
 
     async def report(self, flow: Flow, permit: Permit[ToolRequest], entry: Entry) -> web.StreamResponse:
         """Returns what has become of a call. Asking about a call never sends it."""
-        return await self._follow(flow, permit, entry, None)
+        return await self._follow(flow, permit, entry, may_send=False)
 
     async def _sent_under_its_key(self, draft: Entry) -> Entry | None:
         """Returns the entry of this very call if it has been sent. Its result needs nobody's approval."""
@@ -110,24 +110,22 @@ class Executions:
         return entry
 
     async def _follow(
-        self, flow: Flow, permit: Permit[ToolRequest], entry: Entry, proceed: ToolHandler | None
+        self, flow: Flow, permit: Permit[ToolRequest], entry: Entry, *, may_send: bool
     ) -> web.StreamResponse:
-        """Follows an entry to its end, and sends its call if that falls to this request and `proceed` is
-        given.
-        """
+        """Follows an entry to its end. With `may_send`, it sends the call if that falls to this request."""
         deadline, response = self._approvals.deadline_for(flow), None
         while entry.state not in _ENDED:
             note_entry(flow, entry)
-            if entry.state == "ready" and proceed:
-                response = await _uninterrupted(flow, self.send(flow, permit.request, permit, entry, proceed))
+            if entry.state == "ready" and may_send:
+                response = await _uninterrupted(flow, self.send(flow, permit.request, permit, entry))
                 if response is not None:
                     break
-            elif entry.state == "running" and proceed:
+            elif entry.state == "running" and may_send:
                 with flow.waiting():
                     await self._ledger.watcher.wait({entry.id: entry.state})
             else:
                 is_coming = (
-                    proceed or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
+                    may_send or entry.state == "running" or (entry.state == "ready" and entry.is_detached)
                 )
                 if not is_coming or not await self._approvals.wait_for_change(flow, entry, deadline):
                     raise pending_error(flow, entry)
@@ -139,12 +137,7 @@ class Executions:
         return response
 
     async def send(
-        self,
-        flow: Flow,
-        request: ToolRequest,
-        permit: Permit[ToolRequest] | None,
-        entry: Entry,
-        proceed: ToolHandler,
+        self, flow: Flow, request: ToolRequest, permit: Permit[ToolRequest] | None, entry: Entry
     ) -> web.StreamResponse | None:
         """Claims the entry and sends its call. It returns None if another request has claimed it."""
         if not await self._ledger.claim(entry.id):
@@ -154,7 +147,8 @@ class Executions:
         try:
             if permit is None or entry.kind == "call":
                 permit = await authorize_approved(flow, request, Snapshot.unpack(entry.snapshot))
-            return await proceed(flow, permit)
+            # The features are looked up only now, since an approved call has moved to the plan in force.
+            return await tool_handler(flow, inside=flow.plan.approvals)(flow, permit)
         except ProxyError as raised:
             error = raised
             raise

@@ -7,15 +7,18 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+from multidict import CIMultiDict
+
 from adapters.connectors.contract import Broken, Rejected
 from adapters.errors import Malformed, Unreadable
 from adapters.formats.contract import name_at
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from adapters.tools.tool_lists import Listed
-from proxy.authorization.evaluate import evaluate
+from proxy.authorization.authorize import permit_if_allowed
 from proxy.authorization.lists import usable_entries
 from proxy.core.flow import Flow
+from proxy.core.request import McpRequest
 from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.forwarding.mcp import sessions
@@ -76,14 +79,11 @@ async def _ask(flow: Flow, server: Upstream) -> list[JsonObject]:
     tools with it.
     """
     plan, handle = flow.plan, server.handle
-    evaluation = await evaluate(flow, session_action(plan.catalog, server.name, "tools/list"))
-    if (
-        handle.mcp is None
-        or not evaluation.decision.allow
-        or any(each(server, None) for each in flow.hooks.is_paused)
-    ):
+    action = session_action(plan.catalog, server.name, "tools/list")
+    permit = await permit_if_allowed(flow, McpRequest(action, server, b"", CIMultiDict()))
+    if handle.mcp is None or permit is None or any(each(server, None) for each in flow.hooks.is_paused):
         return []
-    transport = ConnectorTransport(flow, server, [])
+    transport = ConnectorTransport(flow, permit, [])
     try:
         async with asyncio.timeout(LISTING_TIMEOUT):
             ask = partial(handle.mcp.list_tools, transport.scope, transport.post, flow.caller.agent)

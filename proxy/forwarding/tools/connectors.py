@@ -14,6 +14,8 @@ from proxy.config.validation.tool_checks import operation_of
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.outcome import Progress
+from proxy.core.permit import Permit
+from proxy.core.request import Request
 from proxy.core.upstream import Upstream
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.tools.catalog import Tool
@@ -28,8 +30,14 @@ class ConnectorTransport:
     """Sends a connector's own HTTP requests. It may outlive the flow, so it keeps no reference to it."""
 
     def __init__(
-        self, flow: Flow, upstream: Upstream, keys: list[tuple[str, str]], attempt: ToolAttempt | None = None
+        self,
+        flow: Flow,
+        permit: Permit[Request],
+        keys: list[tuple[str, str]],
+        attempt: ToolAttempt | None = None,
     ) -> None:
+        upstream = permit.request.upstream
+        assert upstream is not None
         self._handle, self._timeouts = upstream.handle, upstream.settings.timeouts
         self._authenticate = partial(upstream.credentials.apply, caller=flow.caller, callers_keys=keys)
         self._limit = flow.plan.bounds.body
@@ -114,7 +122,7 @@ async def invoke(flow: Flow, attempt: ToolAttempt) -> Result:
 
 async def _invoke(flow: Flow, attempt: ToolAttempt) -> Result:
     upstream, progress = attempt.server, attempt.progress
-    transport = ConnectorTransport(flow, upstream, callers_keys(flow, attempt.request), attempt)
+    transport = ConnectorTransport(flow, attempt.permit, callers_keys(flow, attempt.request), attempt)
     try:
         async with asyncio.timeout(
             attempt.request.tool.settings.timeout or upstream.settings.timeouts.first_byte

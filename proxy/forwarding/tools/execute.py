@@ -22,10 +22,20 @@ from proxy.forwarding.tools.retries import try_with_retries
 def execute_tool(flow: Flow, permit: Permit[ToolRequest]) -> Awaitable[web.StreamResponse]:
     if page := permit.request.page:
         return serve_stored(flow, permit, page.result, "page")
+    return tool_handler(flow)(flow, permit)
+
+
+def tool_handler(flow: Flow, *, inside: object = None) -> ToolHandler:
+    """Returns the function that makes a call's attempts, wrapped in each feature's `around_tool`.
+
+    With `inside`, only the features after that one wrap it, so that it can go on with a call that it delayed.
+    """
     proceed: ToolHandler = try_with_retries
     for around_tool in reversed(flow.hooks.around_tool):
+        if inside and getattr(around_tool, "__self__", None) is inside:
+            break
         proceed = partial(around_tool, proceed=proceed)
-    return proceed(flow, permit)
+    return proceed
 
 
 async def serve_stored(
