@@ -35,7 +35,7 @@ class _Authorized(NamedTuple):
     """The result of authorizing a plain request, kept for the caller's next one to the same model."""
 
     inputs: tuple[object, ...]
-    """All that policy reads and that the cache entry's own key does not fix."""
+    """The parts of the policy input that the cache entry's key does not determine."""
     subject: JsonObject
     grants: tuple[Grant, ...]
     redaction_actions: ByDirection
@@ -43,7 +43,7 @@ class _Authorized(NamedTuple):
 
 async def authorize_model_request(flow: Flow, request: ModelRequest) -> Permit[ModelRequest]:
     decisions, summary, memo = flow.decisions, request.summary, flow.memo
-    given = _repeatable_inputs(flow, request)
+    given = _cacheable_inputs(flow, request)
     if given and memo is not None and (known := memo.get(_Authorized)) and known.inputs == given:
         _, decisions.subject, grants, redaction_actions = known
         decisions.evaluation = grants[0].evaluation
@@ -73,7 +73,7 @@ def _is_small(grants: tuple[Grant, ...]) -> bool:
     return sum(len(each.evaluation.document) for each in grants) <= _LARGEST_CACHED
 
 
-def _repeatable_inputs(flow: Flow, request: ModelRequest) -> tuple[object, ...] | None:
+def _cacheable_inputs(flow: Flow, request: ModelRequest) -> tuple[object, ...] | None:
     """Returns what varies in the policy input of a plain request, or None if the request is not plain."""
     summary, facts, context, plan = request.summary, flow.facts, flow.caller.context, flow.plan
     has_tools = summary.tools or summary.pinned_tools or summary.history.step_results

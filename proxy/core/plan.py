@@ -1,4 +1,4 @@
-"""All that a request needs of one revision of the configuration, worked out when that revision loads."""
+"""The plan: everything that requests need from one revision of the configuration, compiled at load."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -56,12 +56,12 @@ class Plan:
     pages: TtlStore
     """The store for the later pages of long results."""
     owners: OwnershipStore
-    """The store that says whose each MCP session and task is."""
+    """The store that records the owner of each MCP session and task."""
     listings: McpListings
     unserved_tools: Collection[str]
     """The tools that only a client of the pipeline offers to models, and that no list may show."""
     listing_warnings: Callable[[str], Iterable[str]]
-    """Returns what is wrong with the configuration, given what this MCP server lists."""
+    """A function that returns the configuration's warnings, given the tools that this MCP server lists."""
     is_registry_known: bool
     """Whether the store has said which tools were changed or retired. Until it has, no tool is authorized."""
     flows: int = 0
@@ -69,7 +69,10 @@ class Plan:
     reported_hidden: set[tuple[str, str]] = field(default_factory=set)
     """The pairs of agent and tool whose hiding has been logged."""
     memo_of: Callable[[Hashable], State] = field(default_factory=lambda: lru_cache(MAX_MEMOS)(_new_memo))
-    """Returns the cache entry of a caller and a model: its routing, decision and audit bytes."""
+    """A function that returns the cache entry of a caller and a model.
+
+    The entry holds their routing, their policy decision and the scrubbed bytes of their audit record.
+    """
 
     @property
     def latest(self) -> "Plan":

@@ -68,7 +68,7 @@ def _encoded(flow: Flow, record: Record) -> bytes:
     elif flow.tool:
         scrubbed = _scrubbed_for_a_tool(flow, record)
     else:
-        scrubbed = record_scrubber(flow).json(_who_what_and_why(flow) | record.untrusted)[1:-1]
+        scrubbed = record_scrubber(flow).json(_common_fields(flow) | record.untrusted)[1:-1]
     return b"%b,%b" % (orjson.dumps(trusted)[1:-1], scrubbed)
 
 
@@ -81,15 +81,13 @@ class _Scrubbed(NamedTuple):
 
 
 def _scrubbed_for_a_model(flow: Flow, memo: State, untrusted: JsonObject) -> bytes:
-    """Returns the scrubbed members, which repeat for one caller and model for as long as the
-    decision does.
-    """
+    """Returns the scrubbed members, cached for one caller and model while the decision stays the same."""
     evaluation, known = flow.decisions.evaluation, memo.get(_Scrubbed)
     # A tool's evaluation has no document, so nothing would show that the session or the labels differ.
     is_plain = evaluation and evaluation.document and not flow.facts.names and "proposals" not in untrusted
     if is_plain and known and _is_same(known.evaluation, evaluation) and known.untrusted == untrusted:
         return known.members
-    members = record_scrubber(flow).json(_who_what_and_why(flow) | untrusted)[1:-1]
+    members = record_scrubber(flow).json(_common_fields(flow) | untrusted)[1:-1]
     if is_plain and len(members) <= _LARGEST_CACHED:
         memo[_Scrubbed] = _Scrubbed(evaluation, untrusted, members)
     return members
@@ -116,17 +114,17 @@ def _scrubbed_for_a_tool(flow: Flow, record: Record) -> bytes:
     evaluation, known = flow.decisions.evaluation, flow.state.get(_Scrubbed)
     if known is None or known.evaluation is not evaluation:
         known = flow.state[_Scrubbed] = _Scrubbed(
-            evaluation, {}, _scrubbed_apart(flow, _who_what_and_why(flow))
+            evaluation, {}, _scrubbed_in_two_parts(flow, _common_fields(flow))
         )
     if not record.untrusted:
         return known.members
     return b"%b,%b" % (known.members, record_scrubber(flow).json(record.untrusted)[1:-1])
 
 
-def _scrubbed_apart(flow: Flow, untrusted: JsonObject) -> bytes:
-    """Scrubs the arguments by themselves.
+def _scrubbed_in_two_parts(flow: Flow, untrusted: JsonObject) -> bytes:
+    """Returns the scrubbed members, of which a tool's arguments are scrubbed separately.
 
-    They often hold a long number, and then only they need a full walk.
+    Arguments often hold a long number, which would force a full scan of the whole record.
     """
     scrub = record_scrubber(flow).json
     action = untrusted["policy"]["input"]["action"] if "policy" in untrusted else {}
@@ -150,7 +148,7 @@ def who_and_where(flow: Flow) -> JsonObject:
     }
 
 
-def _who_what_and_why(flow: Flow) -> JsonObject:
+def _common_fields(flow: Flow) -> JsonObject:
     fields = who_and_where(flow)
     if flow.caller.user.verified:
         fields["token_roles"] = flow.caller.user.token_roles
@@ -167,7 +165,7 @@ def _tenant_if_refused_early(flow: Flow) -> str | None:
 
 
 def _recorded_path(flow: Flow) -> str | None:
-    """Returns the path. That of a tool holds arguments, which may be sensitive, so its template is given."""
+    """Returns the path to record. A tool's path may hold sensitive arguments, so its template is used."""
     route, tool, upstream = flow.route, flow.tool, flow.upstream
     path = route.target.decoded_path[:_MAX_PATH_LENGTH] if route.target.path else ""
     if route.endpoint:

@@ -40,8 +40,8 @@ class Admission:
 
     async def admit_unsent(self, flow: Flow) -> None:
         """Counts a request that reaches no upstream, and so holds nothing."""
-        charge = await self._ask_until_decided(flow, None)
-        self._conclude(flow, None, charge)
+        charge = await self._reserve_until_decided(flow, None)
+        self._require_admitted(flow, None, charge)
         self._release(flow, charge)
 
     async def admit(self, flow: Flow, attempt: Attempt) -> None:
@@ -52,10 +52,10 @@ class Admission:
             if self._runaways.may_show_in_history(flow, attempt.request):
                 with attempt.queued():
                     await self._runaways.check_history(flow, attempt.request)
-        charge = await self._ask_until_decided(flow, attempt)
+        charge = await self._reserve_until_decided(flow, attempt)
         if not charge.last_tried.is_admitted and limit_errors.may_fit_soon(charge.last_tried):
             charge = await self._wait_for_budget(flow, attempt, charge)
-        reservation = self._conclude(flow, attempt, charge)
+        reservation = self._require_admitted(flow, attempt, charge)
         if reservation.delay > 0:
             with attempt.queued(), flow.waiting():  # The requests that go first may open a breaker.
                 await self._pacer_of(reservation).wait_for_turn(reservation.delay)
@@ -66,7 +66,7 @@ class Admission:
             self._pacers[pace.key] = Pacer(pace.per_second)
         return self._pacers[pace.key]
 
-    def _conclude(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> Reservation:
+    def _require_admitted(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> Reservation:
         """Returns the admitted reservation, or raises the reason why there is none."""
         state, reservation = flow.state[QuotaState], charge.last_tried
         if reservation.is_admitted:
@@ -81,11 +81,13 @@ class Admission:
             raise Reroute
         raise limit_errors.error_of(reservation)
 
-    async def _ask_until_decided(self, flow: Flow, attempt: Attempt | None) -> Charge:
-        """Asks the store, again each time that a person has let a runaway session go on."""
+    async def _reserve_until_decided(self, flow: Flow, attempt: Attempt | None) -> Charge:
+        """Tries to reserve, and tries again each time that a person lets a runaway session go on."""
         while True:
             charge = self._new_charge(flow, attempt)
-            await (self._ask_observed if flow.caller.is_observed else self._ask)(flow, attempt, charge)
+            await (self._reserve_observed if flow.caller.is_observed else self._reserve)(
+                flow, attempt, charge
+            )
             if charge.last_tried.is_admitted:
                 return charge
             self._release(flow, charge)
@@ -99,7 +101,7 @@ class Admission:
         if write := self._store.settle(reservation):
             flow.writes.append(write)
 
-    async def _ask(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
+    async def _reserve(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
         """Asks the store to admit the charge's reservation.
 
         The prompt's size is estimated only if a budget cannot cover its bound, since that reads all of it.
@@ -114,14 +116,14 @@ class Admission:
             reservation.blocked_by = ()
             await self._store.admit(reservation)
 
-    async def _ask_observed(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
-        """Asks the store on behalf of an agent in observe mode.
+    async def _reserve_observed(self, flow: Flow, attempt: Attempt | None, charge: Charge) -> None:
+        """Tries to reserve for an agent in observe mode.
 
-        What would be refused takes nothing, so the limits read as if enforced.
+        A request that would be refused takes nothing, so the counters read as they would if enforced.
         """
         reservation = charge.last_tried
         try:
-            await self._ask(flow, attempt, charge)
+            await self._reserve(flow, attempt, charge)
             budget = (
                 None
                 if limit_errors.may_fit_soon(reservation)
@@ -163,7 +165,7 @@ class Admission:
             with attempt.queued(), flow.waiting():
                 turn = await stack.enter_async_context(self._store.queues.turn(name))
             while True:
-                charge = await self._ask_until_decided(flow, attempt)
+                charge = await self._reserve_until_decided(flow, attempt)
                 if charge.last_tried.is_admitted:
                     turn.note_admitted()
                 if not limit_errors.may_fit_soon(charge.last_tried) or flow.plan.host.draining.is_set():
@@ -173,7 +175,7 @@ class Admission:
                         return charge
 
     def _new_charge(self, flow: Flow, attempt: Attempt | None) -> Charge:
-        """Returns a charge whose reservation has yet to be put to the store."""
+        """Returns a charge whose reservation has not been sent to the store yet."""
         now, state = self._store.now(), flow.state[QuotaState]
         day = self._rules.calendar.day(now)
         charge = Charge(self._quota_of(flow, day), day)

@@ -38,6 +38,8 @@ from proxy.tools.catalog import Catalog
 
 
 class TaintFeature(Feature):
+    """Carries taint between the requests of a session, a stored conversation or a tool call."""
+
     holds_in_observe_mode = True
 
     def __init__(self, context: BuildContext) -> None:
@@ -87,7 +89,7 @@ class TaintFeature(Feature):
             require_known_taint(flow)
 
     async def on_permit(self, flow: Flow, permit: Permit[Request]) -> None:
-        """Adds to the session only now, since what was refused is no part of it."""
+        """Adds the request's taint to its session. It runs after policy, so a refused request adds none."""
         request = permit.request
         if not flow.caller.context.session:
             return

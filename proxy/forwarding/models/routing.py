@@ -31,7 +31,7 @@ def memo_for(flow: Flow, request: ModelRequest) -> State:
 async def route(flow: Flow, request: ModelRequest) -> ModelRequest:
     """Returns the request with its candidates, and with the action of asking the first of them."""
     facts, decisions = flow.facts, flow.decisions
-    routing = _remembered_routing(flow, request)
+    routing = _cached_routing(flow, request)
     for on_routing in flow.hooks.on_routing:
         routing = await on_routing(flow, request, routing)
     decisions.route = routing.route
@@ -42,8 +42,8 @@ async def route(flow: Flow, request: ModelRequest) -> ModelRequest:
     return request.routed(routing, action)
 
 
-def _remembered_routing(flow: Flow, request: ModelRequest) -> Routing:
-    """Returns the routing, which is worked out once for a caller and model if no content can change it."""
+def _cached_routing(flow: Flow, request: ModelRequest) -> Routing:
+    """Returns the routing, which is cached per caller and model if the request's content cannot change it."""
     memo, wire = flow.memo, request.format
     can_change = flow.plan.models.has_rules or request.summary.is_bound or flow.facts.origin
     # An upstream may yet turn out to lack an optional API.
@@ -57,7 +57,7 @@ def _remembered_routing(flow: Flow, request: ModelRequest) -> Routing:
 def _routing(flow: Flow, request: ModelRequest) -> Routing:
     summary, purpose = request.summary, request.format.purpose
     if purpose == "conversation":
-        return Routing((_where_it_is_stored(flow, request),))
+        return Routing((_storing_candidate(flow, request),))
     if purpose in ("list", "fetch"):
         routing = Routing((_at_origin(flow, request) or Candidate("*", "*", request.mount, request.format),))
     elif purpose != "describe" and (flow.plan.models.can_change_requests or summary.models[0] == AUTO):
@@ -90,26 +90,26 @@ def _by_the_rules(flow: Flow, request: ModelRequest) -> Routing:
         each.format is not request.format for each in candidates
     )
     if is_uncountable and not chosen.is_confined and given.model != AUTO:
-        # A count is not translated. That of the model asked for is better than none.
+        # A token count is not translated, and the requested model's count is better than none.
         candidates.append(candidate_named(flow, request, given.model))
     if given.api == "embed" and not chosen.is_confined:
-        candidates = _trusted_with_its_text(flow, given, candidates)
+        candidates = _trusted_candidates(flow, given, candidates)
     return Routing(tuple(candidates), chosen)
 
 
-def _where_it_is_stored(flow: Flow, request: ModelRequest) -> Candidate:
+def _storing_candidate(flow: Flow, request: ModelRequest) -> Candidate:
     origin = _at_origin(flow, request)
     candidate = Candidate("*", "*", origin.upstream if origin else request.mount, request.format)
-    return _trusted_with_its_text(flow, _route_input(flow, request, "*"), [candidate])[0]
+    return _trusted_candidates(flow, _route_input(flow, request, "*"), [candidate])[0]
 
 
-def _trusted_with_its_text(flow: Flow, given: RouteInput, candidates: list[Candidate]) -> list[Candidate]:
+def _trusted_candidates(flow: Flow, given: RouteInput, candidates: list[Candidate]) -> list[Candidate]:
     """Returns the candidates that a prompt with this text could go to, so that no other API leaks it."""
     if (trusted := flow.plan.models.trusted_upstreams(given)) is None:
         return candidates
     if kept := [each for each in candidates if each.upstream.name in trusted]:
         return kept
-    raise _confined()
+    raise _confinement_error()
 
 
 def candidate_named(flow: Flow, request: ModelRequest, name: str, cap: int | None = None) -> Candidate:
@@ -145,7 +145,7 @@ def _pinned(flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
     if kept := tuple(each for each in routing.candidates if each.upstream.name == home):
         return Routing(kept, chosen)
     if chosen and chosen.is_confined:
-        raise _confined()
+        raise _confinement_error()
     original = _at_origin(flow, request, chosen.cap if chosen else None)
     if original is None or original.name == "*":
         why = "which is gone" if original is None else "and the model is routed elsewhere"
@@ -174,6 +174,6 @@ def untranslatable(request: ModelRequest, candidate: Candidate, what: object) ->
     return ProxyError.because("BAD_REQUEST", "action", "UNTRANSLATABLE", message)
 
 
-def _confined() -> ProxyError:
+def _confinement_error() -> ProxyError:
     message = "The request holds sensitive values, which a route keeps from the upstream that it needs."
     return ProxyError.denied("action", "SENSITIVE_CONTENT", message)
