@@ -118,10 +118,12 @@ def _add_tool(flow: Flow, attempt: ToolAttempt, outcome: Outcome, record: Record
         if attempt.data is None
         else not tool.is_write and tool_results.is_empty(attempt.data)
     )
+    # Only a failure puts a read in doubt. One whose caller has left is merely unfinished.
+    own = outcome if attempt.error or attempt.progress.is_complete else "abandoned"
     rarer = {
         "served_from": attempt.served_from,
         "attempts": flow.decisions.attempts,
-        "may_have_run": outcome != "ok" and not attempt.served_from and attempt.may_have_run(outcome),
+        "may_have_run": outcome != "ok" and not attempt.served_from and attempt.may_have_run(own),
         "empty": outcome == "ok" and not tool.is_write and is_empty,
     }
     record.trusted.update({name: value for name, value in rarer.items() if value})

@@ -19,6 +19,8 @@ from tests.support.upstream import Upstream
 
 FEATURES = [each.__module__.split(".")[2] for each in feature_classes() if ".features." in each.__module__]
 PHONE, MASKED = "13800138000", "*******8000"
+EMAIL = "someone@example.com"
+ARGUMENTS = {"to": EMAIL}
 LIMIT = 12
 
 
@@ -41,7 +43,7 @@ def configuration(url):
         models={"small": {"upstream": "openai"}},
         agents={"support": {"bulkhead": {"concurrent": 1}, "run": {"model": "small"}}},
         limits=[{"per": ["user"], "requests": f"{LIMIT}/day"}],
-        redaction={"to_caller": ["phone"], "tool_results": ["phone"]},
+        redaction={"to_caller": ["phone"], "tool_results": ["phone"], "tool_arguments": ["email"]},
         audit={"text": True},
     )
     config["tools"]["stock"] = {"requires_confirmation": True}
@@ -73,6 +75,7 @@ class Pair(NamedTuple):
     upstream: Upstream
     prepare: object
     user: str
+    as_events: bool = False
 
     @property
     def headers(self):
@@ -92,7 +95,7 @@ class Pair(NamedTuple):
             else:
                 respond({"phone": PHONE})
 
-        endpoints.serve(self.upstream, behave)
+        endpoints.serve(self.upstream, behave, as_events=self.as_events)
 
     def post(self, target, body=None, headers=None):
         return self.sidecar.post(target, body, self.headers | (headers or {}))
@@ -112,7 +115,7 @@ def at_model(pair, tool):
 
 
 def at_endpoint(name):
-    return lambda pair, tool: lambda: pair.post(*endpoints.ENDPOINTS[name].request(tool, {}, {}))
+    return lambda pair, tool: lambda: pair.post(*endpoints.ENDPOINTS[name].request(tool, ARGUMENTS, {}))
 
 
 def at_passthrough(pair, tool):
@@ -126,7 +129,7 @@ def at_websocket(pair, tool):
 
 
 def at_approvals(pair, tool):
-    approval = pair.post("/tools/crm.risky", {}).headers["X-Sidegate-Approval-Id"]
+    approval = pair.post("/tools/crm.risky", ARGUMENTS).headers["X-Sidegate-Approval-Id"]
     if tool != "risky":
         endpoints.decide(pair.sidecar, approval)
         eventually(lambda: [each for each in pair.sidecar.records(approval) if each.get("outcome") == "ok"])
@@ -135,10 +138,12 @@ def at_approvals(pair, tool):
 
 def at_resume(pair, tool):
     pair.responds(409)
-    failed = pair.post(f"/tools/crm.{tool}", {})
+    failed = pair.post(f"/tools/crm.{tool}", ARGUMENTS)
     if tool == "risky":
         endpoints.decide(pair.sidecar, failed.headers["X-Sidegate-Approval-Id"])
-        failed = eventually(lambda: (again := pair.post("/tools/crm.risky", {})).status == 424 and again)
+        failed = eventually(
+            lambda: (again := pair.post("/tools/crm.risky", ARGUMENTS)).status == 424 and again
+        )
     pair.responds()
     return lambda: pair.post(f"/resume/{failed.headers['X-Sidegate-Resume-Id']}", {"n": 1})
 
@@ -217,6 +222,9 @@ def taint(pair):
 def redaction(pair):
     body = pair.ready()().body.decode()
     assert (MASKED in body, PHONE in body) == (True, False)
+    sent = [each for each in pair.upstream.received if not each.format and endpoints.is_execution(each)]
+    assert sent or pair.prepare in (at_model, at_runner)
+    assert not [each for each in sent if EMAIL.encode() in each.body]
 
 
 def ownership(pair):
@@ -312,6 +320,29 @@ def test_the_feature_covers_the_ingress(request, upstream, ingress, feature):
     assert feature in CHECKS, "Add a function that sees this feature act, and its exemptions if it has any."
     sidecar = request.getfixturevalue("shadowed" if feature == "shadow" else "sidecar")
     CHECKS[feature](Pair(sidecar, upstream, INGRESSES[ingress], endpoints.someone()))
+
+
+def at_proxied_list(pair, tool):
+    return lambda: endpoints.rpc(pair.sidecar, "/files", "tools/list", headers=pair.headers)
+
+
+def at_own_list(pair, tool):
+    return lambda: endpoints.rpc(pair.sidecar, "/mcp", "tools/list", headers=pair.headers)
+
+
+OTHER_PATHS = {
+    "a proxied event stream": (at_endpoint("proxied MCP 2025, events"), (redaction, tool_cache, recording)),
+    "a proxied message that calls no tool": (at_proxied_list, (quotas, recording)),
+    "a list that Sidegate serves": (at_own_list, (quotas,)),
+}
+"""The paths through an ingress that share little code with its request above, and the guards on each."""
+
+
+@pytest.mark.parametrize(
+    ("path", "check"), [(path, check) for path, (_, checks) in OTHER_PATHS.items() for check in checks]
+)
+def test_the_feature_covers_another_path_through_an_ingress(sidecar, upstream, path, check):
+    check(Pair(sidecar, upstream, OTHER_PATHS[path][0], endpoints.someone(), as_events=True))
 
 
 def test_nothing_is_listed_that_the_source_lacks():

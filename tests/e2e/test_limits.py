@@ -129,6 +129,16 @@ def test_concurrent_calls_are_counted_across_endpoints(sidecar, upstream):
     assert {(each.code, *each.reasons) for each in endings} == {("RATE_LIMITED", "CONCURRENCY_USED_UP")}
 
 
+def test_a_read_whose_caller_left_is_not_recorded_as_one_that_may_have_run(sidecar, upstream):
+    user = endpoints.someone()
+    upstream.responds(Exchange.hang)
+    connection = sidecar.open("POST", "/tools/crm.read", {}, {"X-Sidegate-User": user})
+    eventually(lambda: upstream.received)
+    connection.close()
+    (ending,) = eventually(lambda: [each for each in sidecar.records(user) if each["event"] == "call"])
+    assert (ending["outcome"], ending.get("may_have_run")) == ("unknown", None)
+
+
 @pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=list(ENDPOINTS))
 def test_writes_can_be_limited_more_strictly_than_reads(sidecar, upstream, endpoint):
     endpoints.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
