@@ -26,11 +26,11 @@ ToolHandler = Callable[["Flow", Permit[ToolRequest]], Awaitable[web.StreamRespon
 
 
 class Buffering(enum.IntEnum):
-    """How much a feature needs a tool's result to be read whole before it is passed on."""
+    """The degree to which a feature needs a tool's result to be buffered before it is passed on."""
 
     NONE = 0
     IF_SHORT = 1
-    """Only if waiting costs little. A download or a stream still flows."""
+    """The result is buffered only if it is short, so a download or a stream still flows."""
     ALWAYS = 2
 
 
@@ -47,7 +47,7 @@ class Feature:
     """
 
     holds_in_observe_mode: ClassVar[bool] = False
-    """Whether its refusals stand for an observed agent. If not, they are recorded and the request goes on."""
+    """Whether the feature's refusals apply in observe mode. If not, they are only recorded."""
 
     # The life of the feature
 
@@ -73,14 +73,14 @@ class Feature:
         """Does the feature's background work, across reloads, until the sidecar stops and cancels it."""
 
     async def close(self, still_used: Sequence[Self]) -> None:
-        """Frees what none of the other revisions' instances shares, after this one's last request."""
+        """Frees the resources that `still_used` does not share, after this revision's last request."""
 
     def endpoints(self) -> Mapping[str, Ingress]:
-        """Returns the endpoints that it adds, by the first segment of their paths."""
+        """Returns the endpoints that the feature adds, by the first segment of their paths."""
         return {}
 
     def tools(self) -> Mapping[str, BuiltInTool]:
-        """Returns the tools that it serves, by name."""
+        """Returns the built-in tools that the feature serves, by name."""
         return {}
 
     # The request
@@ -104,26 +104,26 @@ class Feature:
     async def around_tool(
         self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
     ) -> web.StreamResponse:
-        """Wraps all attempts at a tool. It may answer in their place, or delay them."""
+        """Wraps all attempts at a tool call. It may delay them, or respond without calling `proceed`."""
         return await proceed(flow, permit)
 
     async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
         """Called when an approved call is about to be authorized again and sent."""
 
     async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:
-        """Called in place of `on_reserve` for a request that may be answered without an upstream."""
+        """Called in place of `on_reserve` for a request that may be served without an upstream."""
 
     # Each attempt
 
     def is_paused(self, upstream: Upstream, name: str | None) -> bool:
-        """Returns whether it would now refuse an attempt at this upstream, or at this model or tool on it."""
+        """Returns whether the feature would now refuse an attempt at this upstream, model or tool."""
         return False
 
     async def on_upstream_request(self, flow: Flow, attempt: Attempt) -> None:
         """Edits what the attempt sends. A model request is still in the caller's format."""
 
     async def on_reserve(self, flow: Flow, attempt: Attempt) -> None:
-        """Takes what the attempt needs. It comes last, so a request that cannot be sent spends nothing."""
+        """Reserves what the attempt needs. It comes last, so a request refused earlier spends nothing."""
 
     def on_send(self, flow: Flow, attempt: Attempt) -> None:
         """Called just before the attempt connects."""
@@ -141,17 +141,14 @@ class Feature:
         """Called with ids that the provider stores, before the caller sees them."""
 
     def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
-        """Returns whether it needs the tool's result whole.
+        """Returns whether the feature needs the tool's result to be buffered.
 
         A feature with `on_result` does unless it overrides this, because a streamed result would pass it by.
         """
         return Buffering.ALWAYS
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
-        """Called with a tool's result or an MCP message before it is masked.
-
-        Features come in reverse order.
-        """
+        """Called with a tool's result or an MCP message before it is masked, in reverse order of features."""
 
     async def on_model_response(self, flow: Flow, attempt: ModelAttempt) -> None:
         """Called when the reading of a model's response has ended, for whatever reason."""
@@ -160,23 +157,18 @@ class Feature:
         """Called when the caller has left during an attempt at a model, which the provider still bills."""
 
     def on_attempt_end(self, flow: Flow, attempt: Attempt, is_last: bool) -> None:
-        """Gives back what the attempt held. It is called once, whether or not `on_reserve` was reached."""
+        """Releases what the attempt held. It is called once, whether or not `on_reserve` was reached."""
 
     # The end
 
     def on_tool_record(self, flow: Flow, record: Record) -> None:
-        """Adds fields to each audit record of a tool call, also to the one that is written
-        before it is sent.
-        """
+        """Adds fields to every audit record of a tool call, including the `sending` record."""
 
     def on_record(self, flow: Flow, record: Record) -> None:
         """Adds fields to the audit record that ends a request."""
 
     def on_finish(self, flow: Flow, outcome: Outcome) -> None:
-        """Called last for every request, however early it ended.
-
-        It cannot wait, as the caller may be gone.
-        """
+        """Called last for every request, however it ended. It cannot await, as the task may be cancelled."""
 
 
 class DeliveredToolCall(NamedTuple):
@@ -209,4 +201,4 @@ class ResultBody(NamedTuple):
 
 
 ResultContent = Callable[[], ResultBody | None]
-"""Decodes a result, which has a cost. It returns None if the result cannot be decoded."""
+"""A function that decodes a result on demand, since that has a cost. It returns None if decoding fails."""

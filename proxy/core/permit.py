@@ -41,7 +41,7 @@ class Permit(ABC, Generic[R]):
         self.request: Final = request
         self.evaluation: Final = evaluation
         self.redaction_actions: Final = redaction_actions
-        """What must be done to each kind of sensitive value, in each direction."""
+        """The redaction action for each kind of sensitive value, in each direction."""
         self.fields: Final = fields
         """The fields that must be taken out of a tool's result."""
         self.grants: Final = grants
@@ -52,4 +52,5 @@ class Permit(ABC, Generic[R]):
         return self.evaluation.decision.confirm
 
     @abstractmethod
-    def issued_by_authorization(self) -> None: ...
+    def issued_by_authorization(self) -> None:
+        """Does nothing. It exists to keep this class abstract."""

@@ -23,7 +23,7 @@ from proxy.tools.snapshot import Snapshot
 
 
 async def send_deferred(host: Host, executions: Executions, resumes: Resumes, entry: Entry) -> None:
-    """Sends the entry's call in a flow of its own. The call is authorized again as it is claimed."""
+    """Sends the entry's call in a flow of its own. The call is authorized again when it is claimed."""
     flow = host.begin(Inbound.deferred(), Downstream(None, is_attended=False))
     try:
         snapshot = Snapshot.unpack(entry.snapshot)

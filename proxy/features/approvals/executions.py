@@ -1,4 +1,4 @@
-"""A call with a key or an approval is sent by whoever claims it in the ledger. The others get its result."""
+"""Sends a call with a key or an approval once. One request claims it, and the others get its result."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -55,7 +55,7 @@ class Executions:
         if permit.needs_approval and not await flow.plan.approvals.can_approve(
             flow.caller, request.tool.settings.approvers
         ):
-            if (entry := await self._sent_under_its_key(draft)) is None:
+            if (entry := await self._entry_if_sent(draft)) is None:
                 raise no_approver_error(flow, request.tool)
             await admit_unsent(flow, permit)
         else:
@@ -68,7 +68,7 @@ class Executions:
         """Returns what has become of a call. Asking about a call never sends it."""
         return await self._follow(flow, permit, entry, may_send=False)
 
-    async def _sent_under_its_key(self, draft: Entry) -> Entry | None:
+    async def _entry_if_sent(self, draft: Entry) -> Entry | None:
         """Returns the entry of this very call if it has been sent. Its result needs nobody's approval."""
         if not (draft.key and await self._ledger.has_sent(draft)):
             return None
@@ -88,7 +88,7 @@ class Executions:
         if permit.needs_approval:
             # At a mount, code that was told of a failure must not find later that the call went through.
             is_detached = not request.ingress.is_transparent and not callers_keys(flow, request)
-            # What a built-in tool holds may have changed, so the same call is no repeat once it was answered.
+            # What a built-in tool holds may have changed, so the same call is no repeat once it has ended.
             rejoin = self._settings.duplicate_window if user.id and not request.tool.is_built_in else 0.0
             pending = draft._replace(kind="call", is_detached=is_detached)
             snapshot = snapshot_of_call(flow, request)
@@ -112,7 +112,10 @@ class Executions:
     async def _follow(
         self, flow: Flow, permit: Permit[ToolRequest], entry: Entry, *, may_send: bool
     ) -> web.StreamResponse:
-        """Follows an entry to its end. With `may_send`, it sends the call if that falls to this request."""
+        """Waits for an entry to end, and returns the response.
+
+        If `may_send` is true and the entry becomes ready, this request tries to claim and send the call.
+        """
         deadline, response = self._approvals.deadline_for(flow), None
         while entry.state not in _ENDED:
             note_entry(flow, entry)
@@ -131,7 +134,7 @@ class Executions:
                     raise pending_error(flow, entry)
             entry = await self._approvals.reread(entry)
         if response is None:
-            response = await self._repeat_ending(flow, permit, entry)
+            response = await self._replay_ending(flow, permit, entry)
         if entry.kind != "keyed" and not response.prepared:
             response.headers[APPROVAL_HEADER] = entry.id
         return response
@@ -153,9 +156,8 @@ class Executions:
             error = raised
             raise
         finally:
-            with suppress(
-                ProxyError
-            ):  # Then its lease runs out, and the outcome is unknown to those who ask.
+            # If the store fails, the entry's lease runs out and its outcome becomes unknown.
+            with suppress(ProxyError):
                 await self._store_ending(flow, entry, error)
 
     async def _store_ending(self, flow: Flow, entry: Entry, error: ProxyError | None) -> None:
@@ -176,7 +178,7 @@ class Executions:
             is_delivered=is_attended,
         )
 
-    async def _repeat_ending(
+    async def _replay_ending(
         self, flow: Flow, permit: Permit[ToolRequest], entry: Entry
     ) -> web.StreamResponse:
         note_entry(flow, entry)
@@ -196,7 +198,7 @@ class Executions:
 
 
 async def _uninterrupted(flow: Flow, work: Coroutine[Any, Any, T]) -> T:
-    """Sees the work to its end, since a caller that hangs up will ask again and should then get a result."""
+    """Finishes the work even if cancelled, since a caller that hangs up will retry and want the result."""
     task = asyncio.create_task(work)
     try:
         return await asyncio.shield(task)

@@ -25,6 +25,8 @@ _NOT_ABOUT_THE_RESULT = ("traceparent", "tracestate", "baggage", "x-request-id",
 
 
 class ToolCache(Feature):
+    """Serves a tool call from the cache, or stores its result there if it is a plain success."""
+
     holds_in_observe_mode = True  # It refuses nothing itself, and the errors of a stored result must stand.
 
     def __init__(self, store: TtlStore) -> None:

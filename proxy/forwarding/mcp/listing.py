@@ -65,7 +65,7 @@ async def permitted_tools(flow: Flow, *, with_products_own: bool) -> list[Listed
 
 async def tools_on(flow: Flow, server: Upstream) -> list[tuple[Tool, JsonObject]]:
     """Asks the server for its tools, and returns each with its entry. The catalog learns their names."""
-    return await _tools_of(flow, server.name, await _ask(flow, server))
+    return await _tools_of(flow, server.name, await _fetch_listing(flow, server))
 
 
 def update_catalog(flow: Flow) -> None:
@@ -74,10 +74,8 @@ def update_catalog(flow: Flow) -> None:
         catalog.learn()
 
 
-async def _ask(flow: Flow, server: Upstream) -> list[JsonObject]:
-    """Returns the server's entries, or none if it is down, so that it takes no other server's
-    tools with it.
-    """
+async def _fetch_listing(flow: Flow, server: Upstream) -> list[JsonObject]:
+    """Returns the server's entries. A server that is down has none, so the others' are still listed."""
     plan, handle = flow.plan, server.handle
     action = session_action(plan.catalog, server.name, "tools/list")
     permit = await permit_if_allowed(flow, McpRequest(action, server, b"", CIMultiDict()))
@@ -86,10 +84,10 @@ async def _ask(flow: Flow, server: Upstream) -> list[JsonObject]:
     transport = ConnectorTransport(flow, permit, [])
     try:
         async with asyncio.timeout(LISTING_TIMEOUT):
-            ask = partial(handle.mcp.list_tools, transport.scope, transport.post, flow.caller.agent)
+            fetch = partial(handle.mcp.list_tools, transport.scope, transport.post, flow.caller.agent)
             if plan.interceptor:
-                return await plan.interceptor.list_tools(flow, server.name, ask)
-            entries = await ask()
+                return await plan.interceptor.list_tools(flow, server.name, fetch)
+            entries = await fetch()
             if handle.bridge and not handle.first_listing:
                 handle.first_listing = entries
             return entries
@@ -116,7 +114,7 @@ async def _tools_of(flow: Flow, server: str, entries: list[Any]) -> list[tuple[T
 
 
 def _read(entry: Any, reader: Callable[[JsonObject], Any]) -> Any:
-    """Returns what the reader finds in an entry, or None if the entry could not be asked for."""
+    """Returns what the reader finds in an entry, or None if the entry is malformed."""
     try:
         return reader(entry) if isinstance(entry, dict) else None
     except Malformed:

@@ -169,5 +169,5 @@ async def _run(flow: Flow, attempt: ToolAttempt, transport: ConnectorTransport) 
             handle.connections.place(upstream.share_name(agent)) if handle.connections else nullcontext()
         ):
             data = await handle.connector.run(operation_of(tool.settings), attempt.arguments, invocation)
-    note_sent()  # A read too has now been made.
+    note_sent()  # A read counts as sent too, once it has returned.
     return data

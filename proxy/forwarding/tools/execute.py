@@ -41,7 +41,7 @@ def tool_handler(flow: Flow, *, inside: object = None) -> ToolHandler:
 async def serve_stored(
     flow: Flow, permit: Permit[ToolRequest], result: Result, source: Literal["cache", "page"]
 ) -> web.StreamResponse:
-    """Answers from a cache or a stored page. The call counts against limits all the same."""
+    """Serves a result from the cache or from a stored page. The call still counts against limits."""
     await admit_unsent(flow, permit)
     with stored_attempt(flow, permit, source) as attempt:
         return await deliver_result(flow, attempt, result)
