@@ -98,6 +98,10 @@ class ProxyError(Exception):
 
     @classmethod
     def denied(cls, part: str, code: str, message: str) -> "ProxyError":
+        """Returns a 403 with one reason. `part` says what is at fault, such as the `user` or the `action`.
+
+        Its `suggestion` says not to repeat the call, so replace that for a refusal that will pass.
+        """
         return cls.because("DENIED", part, code, message)
 
     @classmethod

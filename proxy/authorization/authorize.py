@@ -33,6 +33,7 @@ async def _authorize(flow: Flow, request: R) -> Permit[R]:
     permit = _issue(flow, request, await evaluate(flow, with_findings(flow, request)))
     for action in request.items if isinstance(request, McpRequest) else ():
         enforce(flow, await evaluate(flow, action))
+    await _check_tool_call(flow, request)
     flow.permit = permit
     return permit
 
@@ -40,8 +41,9 @@ async def _authorize(flow: Flow, request: R) -> Permit[R]:
 async def authorize_again(flow: Flow, request: R, subject: JsonObject) -> Permit[R]:
     """Returns a new permit for a request that has waited, by the policy in force now."""
     flow.decisions.subject = subject
-    flow.permit = permit = _issue(flow, request, await evaluate(flow, with_findings(flow, request), subject))
-    flow.request = request
+    permit = _issue(flow, request, await evaluate(flow, with_findings(flow, request), subject))
+    await _check_tool_call(flow, request)
+    flow.permit, flow.request = permit, request
     return permit
 
 
@@ -52,6 +54,12 @@ async def permit_if_allowed(flow: Flow, request: R) -> Permit[R] | None:
     """
     evaluation = await evaluate(flow, request.action)
     return _permit_of(request, evaluation) if evaluation.decision.allow else None
+
+
+async def _check_tool_call(flow: Flow, request: Request) -> None:
+    if isinstance(request, ToolRequest) and request.runs_the_tool:
+        for check_tool_call in flow.hooks.check_tool_call:
+            await check_tool_call(flow, request.tool, request.arguments)
 
 
 def _issue(flow: Flow, request: R, evaluation: Evaluation) -> Permit[R]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from aiohttp import web
 
+from adapters.json_text import JsonObject
 from proxy.core.attempt import Attempt, ModelAttempt, StoredId
 from proxy.core.outcome import Outcome
 from proxy.core.permit import Permit
@@ -15,6 +16,7 @@ from proxy.core.ports import BuiltInTool, ToolCallProposal
 from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.core.upstream import Routing, Upstream
 from proxy.policy.inputs import Action
+from proxy.tools.catalog import Tool
 
 if TYPE_CHECKING:
     from proxy.core.context import BuildContext, Live
@@ -99,7 +101,13 @@ class Feature:
         """Called with the request as it would be sent, just before policy is asked about it."""
 
     async def on_permit(self, flow: Flow, permit: Permit[Request]) -> None:
-        """Called once policy has allowed the request, before anything is sent. Most guards belong here."""
+        """Called once policy has allowed the request, before anything is sent."""
+
+    async def check_tool_call(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
+        """Called whenever policy has allowed a tool call, whether Sidegate or the product is to run it.
+
+        It comes before a person is asked, and again after they approve. It must therefore only check.
+        """
 
     async def around_tool(
         self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
@@ -131,8 +139,11 @@ class Feature:
     def on_commit(self, flow: Flow, attempt: Attempt) -> None:
         """Called when a streamed response begins to reach the caller."""
 
-    async def check_tool_call(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
-        """Called for each tool call in a model's response that policy allows. A denial removes the call."""
+    async def on_proposal(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
+        """Called for each tool call in a model's response that has passed `check_tool_call`.
+
+        It may wait. A denial removes the call from the response.
+        """
 
     async def on_tool_call(self, flow: Flow, attempt: ModelAttempt, call: DeliveredToolCall) -> None:
         """Called with each tool call that stays in the response, before the product gets it."""

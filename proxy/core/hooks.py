@@ -29,6 +29,7 @@ class Hooks:
         self.on_routing = gather(Feature.on_routing)
         self.on_resolved = gather(Feature.on_resolved, "refuse")
         self.on_permit = gather(Feature.on_permit, "refuse")
+        self.check_tool_call = gather(Feature.check_tool_call, "refuse")
         self.around_tool = gather(Feature.around_tool, "refuse", observe.waiving_around)
         self.on_approved = gather(Feature.on_approved, "refuse")
         self.on_unsent = gather(Feature.on_unsent, "refuse")
@@ -37,7 +38,8 @@ class Hooks:
         self.on_reserve = gather(Feature.on_reserve, "refuse")
         self.on_send = gather(Feature.on_send)
         self.on_commit = gather(Feature.on_commit)
-        self.check_tool_call = gather(Feature.check_tool_call, "remove")
+        self.check_proposed_call = gather(Feature.check_tool_call, "remove")
+        self.on_proposal = gather(Feature.on_proposal, "remove")
         self.on_tool_call = gather(Feature.on_tool_call)
         self.on_stored_ids = gather(Feature.on_stored_ids)
         self.buffering = tuple(

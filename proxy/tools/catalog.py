@@ -71,6 +71,7 @@ class Tool:
             (is_read and not settings.writes) if settings.idempotent is None else settings.idempotent
         )
         self.is_write = settings.permission != "read_only" and (settings.writes or not is_read)
+        """Whether its permission and its method make it a write. A guard should ask `may_write`."""
         self.has_effects = self.is_write or settings.writes or settings.idempotent is False
         """Whether a call may change something, so that it matters whether one that failed has run."""
         self.descriptor: JsonObject = {

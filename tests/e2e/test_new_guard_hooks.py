@@ -1,4 +1,4 @@
-"""A new guard that wraps tool calls, or reads their results, acts on every path without any further code."""
+"""A new guard that checks or wraps tool calls, or reads their results, acts on every path as it is."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import endpoints
 from tests.support.programs import ROOT, eventually
-from tests.support.sidecar import Sidecar
+from tests.support.sidecar import CHAT, Sidecar, prompt
 
 WRAPPER = """
 from proxy.core.feature import Feature
@@ -35,6 +35,19 @@ class Reader(Feature):
 
 FEATURE = Reader
 """
+CHECKER = """
+from pathlib import Path
+
+from proxy.core.feature import Feature
+from proxy.errors import ProxyError
+
+class Checker(Feature):
+    async def check_tool_call(self, flow, tool, arguments):
+        if "unless" in arguments and Path(arguments["unless"]).exists():
+            raise ProxyError.denied("action", "CHECKED", "The file exists.")
+
+FEATURE = Checker
+"""
 MOUNT, TOOL_API = endpoints.ENDPOINTS["mount"], endpoints.ENDPOINTS["tool API to HTTP"]
 OBSERVED = {"X-Sidegate-Key": "sg-observed-key"}
 
@@ -44,7 +57,7 @@ def sidecar(shared_upstream, tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     for package in ("sidegate", "proxy", "adapters", "policies"):
         shutil.copytree(ROOT / package, source / package)
-    for name, text in {"wrapper": WRAPPER, "reader": READER}.items():
+    for name, text in {"wrapper": WRAPPER, "reader": READER, "checker": CHECKER}.items():
         (folder := source / "proxy/features" / name).mkdir()
         (folder / "__init__.py").touch()
         (folder / "feature.py").write_text(text)
@@ -63,6 +76,33 @@ def test_it_reads_the_result_at_every_endpoint(sidecar, upstream, name):
     endpoint = endpoints.ENDPOINTS[name]
     endpoints.serve(upstream, lambda _, respond: respond({"text": "forbidden"}), as_events=endpoint.as_events)
     assert endpoint.call(sidecar, "note", {}, {}).reasons == ["READ"]
+
+
+@pytest.mark.parametrize("name", endpoints.ENDPOINTS)
+def test_it_checks_a_call_before_a_person_is_asked(sidecar, upstream, name):
+    endpoint = endpoints.ENDPOINTS[name]
+    endpoints.serve(upstream, lambda _, respond: respond({}), as_events=endpoint.as_events)
+    assert endpoint.call(sidecar, "risky", {"unless": "/"}, {}).reasons == ["CHECKED"]
+
+
+def test_it_checks_a_call_in_a_models_response(sidecar, upstream):
+    upstream.replies(calls=[("crm_risky", {"unless": "/"})])
+    tools = [{"type": "function", "function": {"name": "crm_risky"}}]
+    message = sidecar.post(CHAT, prompt(tools=tools)).json["choices"][0]["message"]
+    assert not message.get("tool_calls")
+    assert "The file exists." in message["content"]
+
+
+def test_it_checks_a_call_again_after_its_approval(sidecar, upstream, tmp_path):
+    endpoints.serve(upstream, lambda _, respond: respond({}))
+    arguments = {"unless": str(tmp_path / "closed")}
+    approval = TOOL_API.call(sidecar, "risky", arguments, {}).response.headers["X-Sidegate-Approval-Id"]
+    (tmp_path / "closed").touch()
+    endpoints.decide(sidecar, approval)
+    eventually(
+        lambda: any(each.get("reasons") == [{"code": "CHECKED"}] for each in sidecar.records(approval))
+    )
+    assert not upstream.received
 
 
 def test_it_wraps_an_approved_call_whose_caller_no_longer_waits(sidecar, upstream):

@@ -98,7 +98,7 @@ class ApprovalFeature(Feature, ApprovalService):
     def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
         return Buffering.ALWAYS if flow.facts.is_result_kept else Buffering.NONE
 
-    async def check_tool_call(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
+    async def on_proposal(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
         if call.evaluation.decision.confirm:
             await self._proposals.hold(flow, attempt, call)
 

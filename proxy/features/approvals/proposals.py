@@ -96,3 +96,5 @@ async def _authorize_again(flow: Flow, request: ModelRequest, snapshot: Snapshot
     ).decision
     if not decision.allow:
         raise decision.refusal()
+    for check_tool_call in flow.hooks.check_proposed_call:
+        await check_tool_call(flow, tool, snapshot.arguments)

@@ -57,6 +57,7 @@ class Admission:
             charge = await self._wait_for_budget(flow, attempt, charge)
         reservation = self._require_admitted(flow, attempt, charge)
         if reservation.delay > 0:
+            attempt.is_reserved = True  # It has passed the caller's limits, whatever happens during the wait.
             with attempt.queued(), flow.waiting():  # The requests that go first may open a breaker.
                 await self._pacer_of(reservation).wait_for_turn(reservation.delay)
 

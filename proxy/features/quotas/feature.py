@@ -86,7 +86,11 @@ class QuotaFeature(Feature):
             return await proceed(flow, permit)
         except ProxyError as error:
             if error.code == "CIRCUIT_OPEN":  # An agent that keeps at a paused tool is as much a runaway.
-                await self._runaways.check_session(flow)
+                try:
+                    await self._runaways.check_session(flow)
+                except ProxyError as stop:
+                    stop.details = error.details | stop.details  # They may say how to resume the call.
+                    raise
             raise
 
     async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:

@@ -101,7 +101,7 @@ class TaintFeature(Feature):
     async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
         await self._links.recall_values(flow, request)
 
-    async def check_tool_call(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
+    async def on_proposal(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
         require_known_taint(flow, call.tool)
 
     async def on_tool_call(self, flow: Flow, attempt: ModelAttempt, call: DeliveredToolCall) -> None:

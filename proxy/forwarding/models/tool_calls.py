@@ -97,8 +97,10 @@ class ToolCallGuard:
                 proposal = ToolCallProposal(
                     tool, complete, as_written, evaluation, call.stored_id, self._while_waiting
                 )
-                for check_tool_call in flow.hooks.check_tool_call:
-                    await check_tool_call(flow, attempt, proposal)
+                for check_tool_call in flow.hooks.check_proposed_call:
+                    await check_tool_call(flow, tool, complete)
+                for on_proposal in flow.hooks.on_proposal:
+                    await on_proposal(flow, attempt, proposal)
                 delivered = await redactor.arguments_for_product(flow, attempt, proposal)
                 call.edited = None if delivered == call.arguments else delivered
             return evaluation
