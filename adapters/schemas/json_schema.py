@@ -149,6 +149,8 @@ def with_defaults(value: Any, schema: Any, root: JsonObject) -> Any:
 
     Only the objects that are there are filled. An absent object is made only by its own default.
     """
+    if not isinstance(value, (dict, list)):
+        return value
     for _ in range(json_text.MAX_DEPTH):
         if not isinstance(schema, dict) or not isinstance(schema.get("$ref"), str) or "properties" in schema:
             break
@@ -157,8 +159,6 @@ def with_defaults(value: Any, schema: Any, root: JsonObject) -> Any:
         return value
     if isinstance(value, list):
         return [with_defaults(item, schema.get("items"), root) for item in value]
-    if not isinstance(value, dict):
-        return value
     properties = schema.get("properties", {})
     filled = {name: with_defaults(member, properties.get(name), root) for name, member in value.items()}
     for name, member in properties.items():

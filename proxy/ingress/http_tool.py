@@ -64,7 +64,7 @@ class HttpToolIngress(ToolIngress):
     def with_arguments(self, flow: Flow, request: ToolRequest, complete: JsonObject) -> ToolRequest:
         tool = request.tool
         if not (bound := tool.settings.bind and arguments.bound_values(tool, flow.caller.user)):
-            return with_arguments(request, complete)
+            return request if complete is request.arguments else with_arguments(request, complete)
         plain = request.headers.copy()
         plain.popall("Content-Encoding", None)
         request = with_arguments(

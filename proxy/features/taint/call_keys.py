@@ -29,16 +29,18 @@ class CallKeys:
         self._agent_and_tool, self._plain = (agent, tool.name), sorted(by_plain)
         self.values = [by_plain[each] for each in self._plain]
         self._whole = short_digest(*self._agent_and_tool, self._plain)
+        self._of_the_tool = short_digest(*self._agent_and_tool)
+        self._scoped: dict[tuple[str, ProposerScope], str] = {}
 
     def proposed(self, scope: ProposerScope) -> str:
-        return _key("proposed", self._whole, scope)
+        return self._key("proposed", self._whole, scope)
 
     def tainted(self, scope: ProposerScope) -> str:
-        return _key("tainted", self._whole, scope)
+        return self._key("tainted", self._whole, scope)
 
     def any_tainted(self, scope: ProposerScope) -> str:
         """Returns the key of all the tool's tainted proposals. While it is empty, no parts are compared."""
-        return _key("tainted", short_digest(*self._agent_and_tool), scope)
+        return self._key("tainted", self._of_the_tool, scope)
 
     def distinctive(self, scope: ProposerScope) -> list[str]:
         """Returns the keys of the parts to store. Short values are common, so they are a last resort."""
@@ -60,11 +62,13 @@ class CallKeys:
         ]
         addresses = [found for each in values for found in _ADDRESS.findall(each, 0, _SOUGHT_IN_THE_FIRST)]
         pieces = {*values, *ends, *addresses[:_VALUES_COMPARED]}
-        return [_key("tainted", short_digest(*self._agent_and_tool, each), scope) for each in pieces]
+        return [self._key("tainted", short_digest(*self._agent_and_tool, each), scope) for each in pieces]
 
-
-def _key(kind: str, digest: str, scope: ProposerScope) -> str:
-    return f"{kind}:{digest if scope == proposers.UNNAMED else short_digest(digest, *scope)}"
+    def _key(self, kind: str, digest: str, scope: ProposerScope) -> str:
+        if (scoped := self._scoped.get((digest, scope))) is None:
+            scoped = digest if scope == proposers.UNNAMED else short_digest(digest, *scope)
+            self._scoped[digest, scope] = scoped
+        return f"{kind}:{scoped}"
 
 
 def _values_in(value: Any) -> Iterator[str]:

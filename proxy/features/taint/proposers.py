@@ -87,6 +87,8 @@ def take_taint(flow: Flow, *, close: list[HashFields], distant: list[HashFields]
     A `close` hash is of the same session or of the identical call. Within one tenant, its source is
     shown if it names no user, or if the request names none and `is_linked` to it.
     """
+    if not (any(close) or any(distant)):
+        return
     facts, caller, tenant, withheld = (
         flow.facts,
         _short(flow.caller),

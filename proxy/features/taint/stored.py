@@ -67,6 +67,8 @@ def fields_of(taint: Taint) -> HashFields:
 
 
 def taint_in(*hashes: HashFields) -> Taint:
+    if not any(hashes):
+        return Taint()
     names = [name for fields in hashes for name in fields]
     flags, kinds = (
         frozenset(each.removeprefix(start) for each in names if each.startswith(start))
