@@ -164,6 +164,11 @@ def dump(value: Any) -> bytes:
         return _write(value, _as_written).encode(errors="backslashreplace")
 
 
+def as_text(value: Any) -> str:
+    """Returns a string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else dump(value).decode()
+
+
 def dump_sorted(value: Any) -> bytes:
     """Returns what `dump` would, but with every object's keys in order, so that values can be compared."""
     try:

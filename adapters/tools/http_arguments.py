@@ -42,17 +42,12 @@ def gather(
         content = {body_name: form}
     for source in (in_query, content):
         for name, value in source.items():
-            if name in arguments and spelling(arguments[name]) != spelling(value):
+            if name in arguments and json_text.as_text(arguments[name]) != json_text.as_text(value):
                 raise Malformed(f"the path, query and body disagree on the argument {quote(name)}")
             arguments[name] = value
     if "_method" in arguments or (body_name and "_method" in _members(arguments.get(body_name))):
         raise Malformed("'_method' would make the service run another method than the one authorized")
     return arguments
-
-
-def spelling(value: Any) -> str:
-    """Returns a value as a query or a header would carry it: a string as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json_text.dump(value).decode()
 
 
 def _members(value: Any) -> JsonObject:

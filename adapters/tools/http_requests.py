@@ -108,7 +108,7 @@ def _text(name: str, value: Any) -> str:
         raise Malformed(f"{json_text.quote(name)} is required")
     if isinstance(value, dict | list):
         raise Malformed(f"{json_text.quote(name)} must be a string, a number or a boolean")
-    text = http_arguments.spelling(value)
+    text = json_text.as_text(value)
     if re.search("[\ud800-\udfff]", name + text):
         raise Malformed(f"{json_text.quote(name)} holds half of a character")
     return text

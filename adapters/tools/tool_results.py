@@ -11,7 +11,6 @@ from adapters import json_bounds, json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
-from adapters.tools.http_arguments import spelling
 
 MAX_MESSAGE_LENGTH = 1000
 LONGEST_EMPTY = 512
@@ -140,13 +139,13 @@ def _failing_code(body: bytes, shape: Shape) -> Any:
     """Returns the failing code of an envelope in an undeclared encoding, such as GBK, or else None."""
     value = parsed(body.decode(errors="replace")) if body[:1] == b"{" else None
     code = _at(value, shape.code)
-    is_legible = isinstance(code, str | int) and spelling(code).isascii()
-    return code if is_legible and spelling(code) not in shape.ok else None
+    is_legible = isinstance(code, str | int) and json_text.as_text(code).isascii()
+    return code if is_legible and json_text.as_text(code) not in shape.ok else None
 
 
 def _read_shaped(status: int, value: Any, shape: Shape) -> ParsedResult:
     code = _at(value, shape.code)
-    if status < 300 and (value is None or not shape.code or spelling(code) in shape.ok):
+    if status < 300 and (value is None or not shape.code or json_text.as_text(code) in shape.ok):
         return ParsedResult(_at(value, shape.data) if shape.data else value)
     return ParsedResult(
         failure=_message(_at(value, shape.message) if shape.message else value),

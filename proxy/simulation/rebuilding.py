@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from adapters.tools import form_fields, http_arguments
+from adapters.tools import form_fields
 from adapters.tools.http_requests import PARAMETER
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
@@ -211,11 +212,11 @@ class Actions:
 def _retyped(use: ToolCall, names: list[str]) -> JsonObject:
     given = use.arguments or {}
     return given | {
-        name: form_fields.typed(http_arguments.spelling(given[name]), use.tool.properties.get(name))
+        name: form_fields.typed(json_text.as_text(given[name]), use.tool.properties.get(name))
         for name in names
         if not isinstance(given[name], dict | list)
     }
 
 
 def _segment(value: Any) -> str:
-    return "[redacted]" if value is None else http_arguments.spelling(value)
+    return "[redacted]" if value is None else json_text.as_text(value)

@@ -7,7 +7,7 @@ from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject, quote
 from adapters.schemas import json_schema
-from adapters.tools import form_fields, http_arguments
+from adapters.tools import form_fields
 from proxy.errors import ProxyError
 from proxy.identity.caller import User
 from proxy.tools.catalog import Tool
@@ -81,7 +81,7 @@ def complete(
         for name, source in tool.settings.bind.items():
             # Nothing can be added to a call that the product runs itself.
             stated = given.get(name, bound.get(name) if tool.server else None)
-            if name not in bound or http_arguments.spelling(stated) != http_arguments.spelling(bound[name]):
+            if name not in bound or json_text.as_text(stated) != json_text.as_text(bound[name]):
                 message = f"{quote(name)} is always the caller's own {source}, and cannot be chosen."
                 refuse(ProxyError.denied("action", "BOUND_ARGUMENT", message))
         given = bound | given

@@ -8,7 +8,7 @@ from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from adapters.schemas import json_schema
-from proxy.apps.runner import config, prompts, sizes
+from proxy.apps.runner import config, prompts
 from proxy.apps.runner.actions import SessionHeld
 from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.config import Run as Settings
@@ -42,7 +42,7 @@ def own_tools(*names: str, output: JsonObject | None = None) -> Offer:
             del parameters["properties"]["output"]
         else:
             parameters["required"].append("output")
-            if "$ref" not in sizes.as_text(output):  # A reference would point elsewhere from in here.
+            if "$ref" not in json_text.as_text(output):  # A reference would point elsewhere from in here.
                 parameters["properties"]["output"] = output
     return offer
 

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
+from adapters import json_text
 from adapters.errors import Unreadable
 from proxy.apps.runner import actions, choices, erasures, flows, planning, recollection, sizes
 from proxy.apps.runner.actions import SessionHeld
@@ -268,7 +269,7 @@ class Driver:
 
 def _stop_if_looping(run: Run) -> None:
     calls = Counter(
-        (actions.identity_of(step), sizes.as_text(step.result))
+        (actions.identity_of(step), json_text.as_text(step.result))
         for step in run.steps
         if step.kind in ("tool", "read") and step.status == "ok"
     )
@@ -291,7 +292,7 @@ def _read(run: Run, step: Step, tokens: int, shorten: sizes.Shortener) -> None:
         step.fail("INVALID_ARGUMENTS", f"Step {number} has no result yet.")
         return
     earlier = run.steps[number - 1]
-    whole = sizes.as_text(earlier.error or earlier.result)
+    whole = json_text.as_text(earlier.error or earlier.result)
     start = shorten.edge(whole, start)
     text = shorten.start_of(whole[start:], tokens)
     step.succeed({"text": text, "next_offset": start + len(text) if start + len(text) < len(whole) else None})

@@ -6,7 +6,7 @@ from typing import Any
 from adapters import json_text
 from adapters.json_text import JsonObject
 from adapters.schemas import json_schema
-from proxy.apps.runner import planning, sizes
+from proxy.apps.runner import planning
 from proxy.apps.runner.choices import Chooser, own_tools
 from proxy.apps.runner.config import END, FINISH, READ, REFERENCE, FlowStep
 from proxy.apps.runner.record import Run, Step, StepKind, Stop
@@ -106,14 +106,16 @@ async def follow(
 def _require_whole_values(run: Run, flow_step: FlowStep, values: JsonObject) -> None:
     """Fails the run rather than give a tool the start of a list or a text as if it were all of it."""
     shortened = {step.label: step.is_shortened for step in run.steps if step.kind != "read"}
-    for path in REFERENCE.findall(sizes.as_text(flow_step.arguments)):
-        if shortened.get(path.partition(".")[0]) and "…" in sizes.as_text(json_text.at_path(values, path)):
+    for path in REFERENCE.findall(json_text.as_text(flow_step.arguments)):
+        if shortened.get(path.partition(".")[0]) and "…" in json_text.as_text(
+            json_text.at_path(values, path)
+        ):
             raise Stop("failed", "TOO_LARGE", f"The value of {{{{{path}}}}} was too long to keep whole.")
 
 
 def _is_passed_on(run: Run, step: FlowStep) -> bool:
     """Returns whether the step's result goes into a tool's arguments."""
-    named = REFERENCE.findall(sizes.as_text([each.get("arguments") for each in run.flow]))
+    named = REFERENCE.findall(json_text.as_text([each.get("arguments") for each in run.flow]))
     return step.id in named
 
 
@@ -139,4 +141,6 @@ def _filled(template: Any, values: JsonObject) -> Any:
 
 def _text(template: str, values: JsonObject, shorten: Callable[[Any], Any] = lambda value: value) -> str:
     """Returns a text with its references filled in. It makes one pass, so braces in a value stay text."""
-    return REFERENCE.sub(lambda match: sizes.as_text(shorten(json_text.at_path(values, match[1]))), template)
+    return REFERENCE.sub(
+        lambda match: json_text.as_text(shorten(json_text.at_path(values, match[1]))), template
+    )

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Step, Stop
-from proxy.apps.runner.sizes import Shortener, as_text, fits, tokens_in
+from proxy.apps.runner.sizes import Shortener, fits, tokens_in
 
 _SHORTEST_SUMMARY = 60
 _LEAST_ROOM = 200
@@ -31,7 +32,7 @@ def pinned(settings: Settings, run: Run) -> list[JsonObject]:
             if run.schema
             else "The answer"
         )
-        parts.append(f"{what} must be: {as_text(run.expected_output)}")
+        parts.append(f"{what} must be: {json_text.as_text(run.expected_output)}")
     parts.append(_HOW_TO_WORK.format(settings.max_fan_out))
     return [{"role": "system", "content": "\n\n".join(filter(None, parts))}, _from_user(run.message)]
 
@@ -143,14 +144,14 @@ def _as_tool_call(step: Step, spell: Speller) -> JsonObject | None:
     """Returns a tool call message for a step that a flow made, and that no model asked for."""
     if step.kind != "tool" or not step.request_id:
         return None
-    function = {"name": spell(step.name), "arguments": as_text(step.arguments)}
+    function = {"name": spell(step.name), "arguments": json_text.as_text(step.arguments)}
     return {"id": f"step{step.number:05}", "type": "function", "function": function}
 
 
 def _outcome(step: Step, tokens: int, shorten: Shortener) -> str:
     outcome: JsonObject = {"step": step.number, "status": step.status}
     if step.error:
-        return as_text(
+        return json_text.as_text(
             outcome | {"code": step.error["code"], "message": shorten(step.error["message"], tokens)}
         )
     outcome["result"] = shorten(step.result, tokens)
@@ -160,7 +161,7 @@ def _outcome(step: Step, tokens: int, shorten: Shortener) -> str:
         "not_repeated": step.repeats and f"step {step.repeats} already made this call",
         "unconfirmed": step.is_unconfirmed,
     }
-    return as_text(outcome | {name: note for name, note in notes.items() if note})
+    return json_text.as_text(outcome | {name: note for name, note in notes.items() if note})
 
 
 def _from_user(text: str) -> JsonObject:

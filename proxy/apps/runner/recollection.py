@@ -8,7 +8,6 @@ from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.apps.memory.copies import RECALLED, MemoryErasure
 from proxy.apps.memory.store.base import Space
-from proxy.apps.runner import sizes
 from proxy.apps.runner.choices import Offer
 from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.record import Run
@@ -58,7 +57,7 @@ async def _from_memory(client: RunClient, run: Run) -> list[str]:
     for arguments in keys[:MAX_VALUES]:
         reply = await client.call_tool("memory.get", arguments)
         if not reply.error and (value := reply.body["data"].get("value")):
-            lines.append(f"{RECALLED}{sizes.as_text([arguments['key']])[1:-1]}: {value}")
+            lines.append(f"{RECALLED}{json_text.as_text([arguments['key']])[1:-1]}: {value}")
     return lines
 
 

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
+from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy import money
 from proxy.apps.runner.record import Run, Step
-from proxy.apps.runner.sizes import as_text
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
 from proxy.errors import ProxyError
@@ -52,7 +52,7 @@ async def of_step(flow: Flow, attempt: Attempt, step: Step) -> JsonObject:
 
 async def _masked(flow: Flow, attempt: Attempt, texts: JsonObject) -> JsonObject:
     """Returns the texts masked. The pipeline masks only the model's text, not tool arguments or templates."""
-    prose = [as_text(each) for name, each in texts.items() if each and name != "name"]
+    prose = [json_text.as_text(each) for name, each in texts.items() if each and name != "name"]
     if prose and flow.plan.redactor.needs_preview(flow, attempt):
         await flow.plan.redactor.preview(flow, prose)
     masker = flow.plan.redactor.text_masker(flow, attempt)

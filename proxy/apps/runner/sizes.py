@@ -17,18 +17,14 @@ _FEWEST_MEMBERS = 20
 _LONGEST_VALUE = 256
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json_text.dump(value).decode()
-
-
 def tokens_in(value: Any) -> int:
     """Returns an estimate that errs high, as there is no tokenizer. A Chinese character counts as 1.5."""
-    text = as_text(value)
+    text = json_text.as_text(value)
     return len(_TOKEN.findall(text)) + (len(text.encode(errors="replace")) - len(text)) // 4
 
 
 def fits(value: Any, tokens: int) -> bool:
-    text = as_text(value)
+    text = json_text.as_text(value)
     return len(text) <= tokens * _LONGEST_TOKEN and tokens_in(text) <= tokens
 
 
@@ -61,7 +57,7 @@ class Shortener:
             # Scanning for safe cuts takes time, so it is done only for limits that will fit.
             if fits(_cut(value, items, characters, lambda _, position: position), tokens):
                 return _cut(value, items, characters, self.edge)
-        return self.start_of(as_text(value), tokens - 2) + "…"
+        return self.start_of(json_text.as_text(value), tokens - 2) + "…"
 
 
 def _cut(value: Any, items: int, characters: int, edge: Callable[[str, int], int]) -> Any:

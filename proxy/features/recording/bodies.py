@@ -34,7 +34,7 @@ def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = Fal
         if joins_pieces:
             _join_pieces([value], edit)
         safe = edit(value)
-        return text if safe == tool_results.parsed(text) else _as_text(safe)
+        return text if safe == tool_results.parsed(text) else json_text.as_text(safe)
     framer = sse.Framer(4 * len(text) + 1)
     events = [*framer.feed(text.encode()), *filter(None, [framer.finish()])]
     events = [event for event in events if event.data]
@@ -42,13 +42,9 @@ def edited(text: str, content_type: str, edit: Edit, *, joins_pieces: bool = Fal
     if joins_pieces:
         _join_pieces(values, edit)
     return "".join(
-        sse.encode(_as_text(edit(value)).encode(), event.name).decode()
+        sse.encode(json_text.as_text(edit(value)).encode(), event.name).decode()
         for event, value in zip(events, values, strict=True)
     )
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json_text.dump(value).decode()
 
 
 def without_tokens(value: Any) -> Any:
@@ -70,7 +66,7 @@ def without_members(value: Any, members: list[tuple[str, Any]]) -> Any:
     """
     if isinstance(value, str) and isinstance(inside := tool_results.parsed(value), dict):
         safe = without_members(inside, members)
-        return value if safe == inside else _as_text(safe)
+        return value if safe == inside else json_text.as_text(safe)
     if isinstance(value, list):
         return [without_members(each, members) for each in value]
     if not isinstance(value, dict):
