@@ -12,17 +12,13 @@ from proxy.policy.decision import Decision
 from proxy.simulation import recorded_decisions
 from proxy.simulation.rebuilding import ToolCall
 from proxy.simulation.recorded_decisions import Outcome, RecordedDecision
-from proxy.simulation.simulator import Simulator, Verdict
+from proxy.simulation.simulator import ABOUT_THE_GRANT, ABOUT_THE_USER, Simulator, Verdict
 
 Change = Literal["refused", "held", "allowed", "hidden", "offered", "unjudged"]
 
 _MAX_TAINTS = 100_000
 _OFFER_CHANGES: dict[Outcome, Change] = {"refused": "hidden", "allowed": "offered"}
-_INDEPENDENT_OF_ARGUMENTS = {
-    *("MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "TOOL_DENIED", "TOOL_DISABLED", "AGENT_LEVEL_TOO_LOW"),
-    *("CONTEXT_LABEL_MISSING", "TAINTED_OUTBOUND", "BARRED_CONTENT"),
-}
-_ABOUT_THE_USER = {"AGENT_ROLE_REQUIRED", "TOOL_ROLE_REQUIRED", "USER_LEVEL_TOO_LOW", "IDENTITY_REQUIRED"}
+_INDEPENDENT_OF_ARGUMENTS = ABOUT_THE_GRANT | {"CONTEXT_LABEL_MISSING", "TAINTED_OUTBOUND", "BARRED_CONTENT"}
 _ENFORCED_IN_OBSERVE_MODE = {"UNAUTHENTICATED", "NOT_FOUND", "BAD_REQUEST", "NO_FALLBACK", "BARRED_CONTENT"}
 
 Taint = tuple[bool, bool]
@@ -194,7 +190,7 @@ def _limits_exceeded(record: JsonObject) -> list[str]:
 def _certain_outcome(verdict: Verdict) -> Outcome | None:
     """Returns the verdict's outcome, or None if what the record lacks could change it."""
     is_user_known = not any(each.startswith("the user") for each in verdict.doubts)
-    binding = _INDEPENDENT_OF_ARGUMENTS | _ABOUT_THE_USER if is_user_known else _INDEPENDENT_OF_ARGUMENTS
+    binding = _INDEPENDENT_OF_ARGUMENTS | ABOUT_THE_USER if is_user_known else _INDEPENDENT_OF_ARGUMENTS
     return verdict.outcome if not verdict.doubts or not binding.isdisjoint(verdict.codes) else None
 
 

@@ -11,6 +11,8 @@ from proxy.simulation.recorded_decisions import InputPath
 
 _COMMENT_LINE = re.compile(rb"(?m)^\s*#.*")
 _MENTION = re.compile(rb"\binput\b((?:\.\w+)*)")
+_TEXT = re.compile(r'"([^"\\\s]{1,128})"')
+_ROLE = re.compile(r'"([^"\\]+)"\s+in\s+input\.user\.roles')
 
 
 class InputUsage:
@@ -20,11 +22,22 @@ class InputUsage:
     """
 
     def __init__(self, settings: Policy, files: Files) -> None:
-        sources = (_COMMENT_LINE.sub(b"", each) for name, each in files.items() if name.endswith(".rego"))
+        sources = [_COMMENT_LINE.sub(b"", each) for name, each in files.items() if name.endswith(".rego")]
+        self._rules = b"\n".join(sources).decode(errors="replace")
         mentioned = {
             tuple(each.decode().split(".")[1:]) for source in sources for each in _MENTION.findall(source)
         }
         self._paths: list[InputPath] = [()] if settings.bundle or settings.opa else sorted(mentioned)
+
+    @property
+    def texts(self) -> set[str]:
+        """The strings in the rules that could be the name of a model or a tool."""
+        return set(_TEXT.findall(self._rules))
+
+    @property
+    def roles(self) -> set[str]:
+        """The roles that the rules ask for by name."""
+        return set(_ROLE.findall(self._rules))
 
     def touches(self, path: InputPath) -> bool:
         """Returns whether the rules may read this path, or anything in it."""

@@ -1,5 +1,6 @@
 """Rebuilds a recorded call's user and action as another configuration would have read them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from adapters import json_text
@@ -7,7 +8,7 @@ from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from adapters.tools import form_fields
 from adapters.tools.http_requests import PARAMETER
-from proxy.config.schema import Config
+from proxy.config.schema import Config, Upstream
 from proxy.errors import ProxyError
 from proxy.identity import users
 from proxy.identity.caller import User
@@ -109,15 +110,19 @@ class Actions:
             )
 
         def action(name: str) -> Action:
-            listed = self._config.models.get(name)
-            upstream = listed.upstream if listed else mount
-            details = {"id": (listed and listed.id) or name, "requested": requested}
-            return Action("model", name, upstream, details, None, then["findings"], self._barred(upstream))
+            return self.of_model_at(mount, name, requested, then["findings"])
 
         asked_for = [action(requested)] if names[0] == requested else []
         return Candidates(
             asked_for, asked_for if left[0] == requested and asked_for else list(map(action, left))
         )
+
+    def of_model_at(self, mount: str, name: str, requested: str, findings: Sequence[str]) -> Action:
+        """Returns the action of asking one model, which goes to its own upstream if `models` lists it."""
+        listed = self._config.models.get(name)
+        upstream = listed.upstream if listed else mount
+        details = {"id": (listed and listed.id) or name, "requested": requested}
+        return Action("model", name, upstream, details, None, findings, self._barred(upstream))
 
     def of_request(self, original: RecordedDecision) -> Action | ToolCall:
         then, record = original.action, original.record
@@ -171,7 +176,8 @@ class Actions:
         self, upstream: str, method: str, path: str, given: JsonObject | None, lost: list[InputPath]
     ) -> Action | ToolCall:
         """Returns the tool or the passthrough action that an HTTP request to an upstream matches."""
-        barred, settings = self._barred(upstream), self._config.upstreams[upstream]
+        self._barred(upstream)  # It must exist.
+        settings = self._config.upstreams[upstream]
         try:
             match = self._routes[upstream].match(method, path)
         except Malformed as error:
@@ -190,10 +196,7 @@ class Actions:
             raise ProxyError.denied(
                 "action", "UNMATCHED_REQUEST", "No tool and no `passthrough` matches the request."
             )
-        permission = "read_only" if method in ("GET", "HEAD", "OPTIONS") else "execution"
-        details = {"upstream_kind": settings.kind, "method": method, "path": path}
-        descriptor = {"descriptor": {"permission": permission}}
-        return Action("request", f"{upstream}.passthrough", upstream, details | descriptor, None, (), barred)
+        return passthrough_action(upstream, settings, method, path)
 
     def _barred(self, upstream: str | None) -> list[str]:
         """Returns the kinds of value that an upstream bars.
@@ -207,6 +210,14 @@ class Actions:
                 "NOT_FOUND", "action", "NOT_FOUND", f"There is no upstream '{upstream}'."
             )
         return self._config.upstreams[upstream].barred
+
+
+def passthrough_action(upstream: str, settings: Upstream, method: str, path: str) -> Action:
+    """Returns the action of a request to a path that an upstream passes through."""
+    permission = "read_only" if method in ("GET", "HEAD", "OPTIONS") else "execution"
+    details: JsonObject = {"upstream_kind": settings.kind, "method": method, "path": path}
+    details["descriptor"] = {"permission": permission}
+    return Action("request", f"{upstream}.passthrough", upstream, details, None, (), settings.barred)
 
 
 def _retyped(use: ToolCall, names: list[str]) -> JsonObject:

@@ -29,6 +29,14 @@ from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Catalog
 
 UNTRUSTED = "untrusted"
+ABOUT_THE_GRANT = frozenset(
+    {"MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "TOOL_DENIED", "TOOL_DISABLED", "AGENT_LEVEL_TOO_LOW"}
+)
+"""The codes by which the stock rules refuse an agent, whoever the user is and whatever the call holds."""
+ABOUT_THE_USER = frozenset(
+    {"AGENT_ROLE_REQUIRED", "TOOL_ROLE_REQUIRED", "USER_LEVEL_TOO_LOW", "IDENTITY_REQUIRED"}
+)
+"""The codes by which the stock rules refuse a user, whatever the call holds."""
 _UNREAD_BY_STOCK_RULES = ("session", "task", "intent", "time", "tools_used", "steps", "failures")
 _TYPE_ONLY_KEYWORDS = {
     "type",
@@ -75,9 +83,9 @@ class Simulator:
         self.catalog = catalog
         self.actions = rebuilding.Actions(config, catalog)
         self.identity = config.policy.opa or engine.revision
-        self._inputs = InputBuilder(config, catalog)
-        self._reach = InputUsage(config.policy, files)
-        self._unread = [name for name in _UNREAD_BY_STOCK_RULES if not self._reach.touches(("context", name))]
+        self.inputs = InputBuilder(config, catalog)
+        self.reach = InputUsage(config.policy, files)
+        self._unread = [name for name in _UNREAD_BY_STOCK_RULES if not self.reach.touches(("context", name))]
 
     @classmethod
     def of(cls, config: Config) -> "Simulator":
@@ -111,19 +119,19 @@ class Simulator:
             ]
             return Verdict(Decision(False, reasons), original.stage, original.action["name"])
         subject = self._subject(original, user, is_untrusted)
-        verdicts = [await self._evaluate(original.stage, subject, each) for each in actions]
+        verdicts = [await self.evaluate(original.stage, subject, each) for each in actions]
         verdict = next((each for each in verdicts if each.decision.allow), verdicts[0])
         for action in required if required is not actions else ():
-            if not (own := await self._evaluate(original.stage, subject, action)).decision.allow:
+            if not (own := await self.evaluate(original.stage, subject, action)).decision.allow:
                 verdict = own
         assert verdict.input is not None
         if is_redacted:
             lost = [*lost, *masked_in({"user": subject["user"], "context": subject["context"]}, ())]
-        basis = self.identity, self._reach.seen_in(verdict.input)
-        for path in self._reach.among(lost):
+        basis = self.identity, self.reach.seen_in(verdict.input)
+        for path in self.reach.among(lost):
             is_whole = path == ARGUMENTS
             doubts["the arguments were not recorded" if is_whole else f"{'.'.join(path)} is redacted"] = basis
-        if is_redacted and user.verified and self._reach.lacks_in(user.claims, ("user", "claims")):
+        if is_redacted and user.verified and self.reach.lacks_in(user.claims, ("user", "claims")):
             doubts["a claim is not in audit.claims"] = basis
         verdict.doubts = doubts
         return verdict
@@ -147,7 +155,7 @@ class Simulator:
 
     def _subject(self, original: RecordedDecision, user: User, is_untrusted: bool | None) -> JsonObject:
         subject, then = (
-            self._inputs.subject(original.record["agent"], user, ClientContext(), None),
+            self.inputs.subject(original.record["agent"], user, ClientContext(), None),
             original.subject,
         )
         context = subject["context"] = subject["context"] | then["context"]
@@ -170,13 +178,17 @@ class Simulator:
         may_have_one = "token" in self.config.admin.model_fields_set or self.config.state.redis is not None
         return recorded and may_have_one
 
-    async def _evaluate(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
-        # Fields that no rule reads are blanked, so that most decisions come from the engine's cache.
+    def as_read(self, subject: JsonObject) -> JsonObject:
+        """Returns the subject with the fields that no rule reads blanked, so that it shares a decision."""
         asked = subject | {"context": subject["context"] | dict.fromkeys(self._unread)}
-        if subject["user"]["id"] and not self._reach.touches(("user", "id")):
+        if subject["user"]["id"] and not self.reach.touches(("user", "id")):
             asked["user"] = subject["user"] | {"id": "somebody"}
+        return asked
+
+    async def evaluate(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
+        """Asks policy about one action. Raises ProxyError if the engine gives no decision."""
         decision = await self.engine.decide(
-            inputs.document(asked, action, with_arguments=self.engine.reads_arguments)
+            inputs.document(self.as_read(subject), action, with_arguments=self.engine.reads_arguments)
         )
         if decision.confirm and not action.tool:
             decision = decision.unconfirmable()

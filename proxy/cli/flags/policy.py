@@ -12,6 +12,7 @@ def add_commands(commands: Commands) -> None:
     policy = group(commands, "policy", "write, test and try out policy")
     _add_authoring(policy)
     _add_simulation(policy)
+    _add_diff(policy)
 
 
 def _add_authoring(policy: Commands) -> None:
@@ -43,6 +44,14 @@ def _add_folder(command: argparse._ActionsContainer) -> None:
     command.add_argument(
         "folder", nargs="?", type=Path, metavar="FOLDER", help="default: the configuration's policy.dir"
     )
+
+
+def _add_diff(policy: Commands) -> None:
+    text = "list who gains or loses which model or tool; exits 1 on a gain, and 2 on an error"
+    diff = add(policy, "diff", "proxy.cli.policy.diff:diff", text)
+    diff.add_argument("old", type=Path, metavar="OLD", help="the configuration in force")
+    diff.add_argument("new", type=Path, metavar="NEW", help="the candidate")
+    diff.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _add_simulation(policy: Commands) -> None:
