@@ -1,6 +1,7 @@
 """Builds a bundle: one file that holds the stock policy, a user's rules and their data."""
 
 import gzip
+import hashlib
 import io
 import json
 import tarfile
@@ -11,7 +12,13 @@ from proxy.policy.compiler import Files
 
 def for_the_embedded_engine(files: Files) -> bytes:
     with compiler.beside_the_stock(files) as root:
-        return compiler.bundle_in(root, "wasm")
+        members = compiler.members_of(compiler.bundle_in(root, "wasm"))
+    # Where the bundle runs, there may be no `opa` to parse its rules.
+    written = {
+        "module": hashlib.sha256(members["policy.wasm"]).hexdigest(),
+        "reach": compiler.reach_of(files),
+    }
+    return _packed(members | {compiler.REACH_FILE: json.dumps(written).encode()})
 
 
 def for_a_server(files: Files) -> bytes:

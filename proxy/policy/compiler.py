@@ -8,22 +8,25 @@ import json
 import logging
 import re
 import tarfile
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 from pathlib import Path
 from typing import Literal
 
 import policies
 from proxy.config.sections.policy import Policy
-from proxy.policy import opa
+from proxy.policy import opa, reach
 from proxy.policy.decision import PolicyError
+from proxy.policy.reach import Reach
 from proxy.policy.unread import Member, unread_by
 
 log = logging.getLogger(__name__)
 
 ENTRYPOINT = "sidegate/decision"
 STOCK_FOLDER = "_stock"
+REACH_FILE = "sidegate-reach.json"
+"""The member of a bundle in which `policy build` writes the reach of its rules."""
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
 _PACKAGE = re.compile(rb"^\s*package\s+([\w.]+)", re.MULTILINE)
 _RULE = re.compile(rb"^(?:default\s+)?(\w+)", re.MULTILINE)
@@ -50,6 +53,7 @@ class Module:
     argument_paths: tuple[tuple[str, ...], ...] = ()
     revision: str = ""
     unread: frozenset[Member] = frozenset()
+    reach: Reach = field(default_factory=dict)
 
 
 def user_files(settings: Policy) -> Files:
@@ -94,7 +98,7 @@ def _module(settings: Policy, files: Files) -> Module:
     if not files:
         if settings.dir:
             log.warning("%s has no .rego file, so only the stock policy applies.", settings.dir)
-        return Module(policies.MODULE.read_bytes())
+        return Module(policies.MODULE.read_bytes(), reach=reach.of_text([]))
     check_some_apply(settings.dir, files)
     try:
         return build(files)
@@ -106,12 +110,22 @@ def build(files: Files) -> Module:
     with beside_the_stock(files) as root:
         module = unpack(bundle_in(root, "wasm"), "the built bundle")
         dependencies = check_verdicts_count(root, files)
-    return Module(module.wasm, module.data, _argument_paths(dependencies))
+    return Module(module.wasm, module.data, _argument_paths(dependencies), reach=reach_of(files))
+
+
+def reach_of(files: Files) -> Reach:
+    """Returns the actions for which these rules, which must compile, may read each member of the context."""
+    by_text = reach.of_text(files.values())
+    return by_text if by_text == reach.of_text([]) else reach.of_rules(with_the_stock(files))
+
+
+def with_the_stock(files: Files) -> Files:
+    return {f"{STOCK_FOLDER}/{name}": each for name, each in stock_files().items()} | files
 
 
 def beside_the_stock(files: Files) -> AbstractContextManager[Path]:
     """Returns a temporary folder that holds these files and the stock Rego."""
-    return opa.workspace({f"{STOCK_FOLDER}/{name}": each for name, each in stock_files().items()} | files)
+    return opa.workspace(with_the_stock(files))
 
 
 def bundle_in(root: Path, target: Literal["wasm", "rego"]) -> bytes:
@@ -183,4 +197,14 @@ def unpack(bundle: bytes, name: str) -> Module:
         raise PolicyError(
             f"{name}: it has no policy.wasm; build it with `sidegate policy build --target embedded`"
         )
-    return Module(found["policy.wasm"], found.get("data.json", b"{}"))
+    return Module(found["policy.wasm"], found.get("data.json", b"{}"), reach=_reach_in(found))
+
+
+def _reach_in(members: Files) -> Reach:
+    """Returns the reach that was written for a bundle's module, or else the one that its sources show."""
+    with suppress(LookupError, TypeError, ValueError):
+        written = json.loads(members[REACH_FILE])
+        if written["module"] == hashlib.sha256(members["policy.wasm"]).hexdigest():
+            return dict(written["reach"])
+    sources = {name: content for name, content in members.items() if name.endswith(".rego")}
+    return reach.of_text(sources.values()) if "sidegate" in packages_of(sources) else {}

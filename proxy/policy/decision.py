@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 from adapters.json_text import JsonObject
 from proxy.detection.fields import FieldRule
@@ -17,6 +18,10 @@ from proxy.detection.kinds import (
     RedactionAction,
 )
 from proxy.errors import OperatorError, ProxyError
+from proxy.policy.reach import Reach, selects
+
+if TYPE_CHECKING:
+    from proxy.policy.inputs import Action
 
 MAX_INPUT_BYTES = 8 * 1024**2
 OUTDATED_RULES = (
@@ -169,6 +174,18 @@ class Engine(ABC):
     """Whether the rules may read a tool's arguments. If not, they are left out, so calls share a decision."""
     is_deterministic: bool = False
     """Whether the same input always gets the same decision from this engine, so that it may be cached."""
+    reach: Reach = MappingProxyType({})
+    """The actions for which the rules may read each member of `input.context`, as far as that is known."""
+
+    def may_read(self, member: str, action: "Action | None" = None) -> bool:
+        """Returns whether a rule may read this member of `input.context`, for this action or for any.
+
+        It is false only when the member cannot change the decision.
+        """
+        selectors = self.reach.get(member)
+        if selectors is None:
+            return True
+        return bool(selectors) and (action is None or selects(selectors, action))
 
     @abstractmethod
     async def decide(self, document: bytes) -> Decision:

@@ -35,6 +35,7 @@ class EmbeddedEngine(Engine):
         self.revision = module.revision
         self.argument_paths = module.argument_paths
         self.reads_arguments = unread.ARGUMENTS not in module.unread
+        self.reach = module.reach
         self._unread = module.unread
         settings = PolicyConfig(
             pool_size=1,

@@ -1,0 +1,1 @@
+"""Static analysis of Rego: what the rules read of the input, and under which conditions."""
