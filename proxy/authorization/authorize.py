@@ -30,7 +30,7 @@ async def _authorize(flow: Flow, request: R) -> Permit[R]:
         # Rules never see invalid arguments, and only a caller who may use a tool learns its schema.
         _issue(flow, request, await evaluate(flow, Action.of_tool(request.tool, "offer")))
         raise request.fault
-    permit = _issue(flow, request, await evaluate(flow, with_findings(flow, request)))
+    permit = _issue(flow, request, await evaluate(flow, with_findings(flow, request), purpose="send"))
     for action in request.items if isinstance(request, McpRequest) else ():
         enforce(flow, await evaluate(flow, action))
     await _check_tool_call(flow, request)
@@ -41,7 +41,9 @@ async def _authorize(flow: Flow, request: R) -> Permit[R]:
 async def authorize_again(flow: Flow, request: R, subject: JsonObject) -> Permit[R]:
     """Returns a new permit for a request that has waited, by the policy in force now."""
     flow.decisions.subject = subject
-    permit = _issue(flow, request, await evaluate(flow, with_findings(flow, request), subject))
+    permit = _issue(
+        flow, request, await evaluate(flow, with_findings(flow, request), subject, purpose="approved")
+    )
     await _check_tool_call(flow, request)
     flow.permit, flow.request = permit, request
     return permit

@@ -1,12 +1,15 @@
 """Asks policy about one action of a request."""
 
+from collections.abc import Awaitable
 from dataclasses import replace
+from functools import partial
 
 from adapters import json_text
 from adapters.formats.contract import History
 from adapters.json_text import JsonObject
 from proxy.core import observe
-from proxy.core.decisions import Evaluation
+from proxy.core.decisions import Evaluation, Purpose, Query
+from proxy.core.feature import Decide
 from proxy.core.flow import Flow
 from proxy.core.request import Request
 from proxy.errors import ProxyError
@@ -26,13 +29,33 @@ def subject_of(flow: Flow, history: History | None = None) -> JsonObject:
     )
 
 
-async def evaluate(flow: Flow, action: Action, subject: JsonObject | None = None) -> Evaluation:
+def evaluate(
+    flow: Flow,
+    action: Action,
+    subject: JsonObject | None = None,
+    *,
+    purpose: Purpose = "preview",
+    stored_id: str = "",
+) -> Awaitable[Evaluation]:
     """Returns policy's decision, as it holds for this caller's mode.
 
     A `subject` is given for a request that has waited, and is then put to the policy in force now.
     """
-    plan = flow.plan if subject is None else flow.plan.latest
+    if not flow.hooks.around_decision:
+        return _decide(flow, subject, Query(action))
+    proceed: Decide = partial(_decide, flow, subject)
+    for around_decision in reversed(flow.hooks.around_decision):
+        proceed = partial(around_decision, flow, proceed=proceed)
+    return proceed(Query(action, purpose, stored_id=stored_id))
+
+
+async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evaluation:
+    plan, action, context = flow.plan if subject is None else flow.plan.latest, query.action, query.context
     engine, subject = plan.engine, subject or flow.decisions.subject
+    if flow.hooks.policy_context:
+        context = {**_context_for(flow, action), **context}
+    if context:
+        subject = inputs.with_context(subject, context)
     document = inputs.document(subject, action, with_arguments=engine.reads_arguments)
     decision = await engine.decide(document)
     if decision.own_kinds and (unknown := decision.own_kinds - plan.redactor.kinds):
@@ -42,14 +65,26 @@ async def evaluate(flow: Flow, action: Action, subject: JsonObject | None = None
         decision = decision.unconfirmable()
     if flow.facts.taint.flags and not decision.allow:
         decision = await with_flag_sources(flow, engine, subject, action, decision)
-    evaluation = Evaluation(action, decision, b"" if action.tool else json_text.compact(document))
+    evaluation = Evaluation(
+        action, decision, b"" if action.tool else json_text.compact(document), None, context
+    )
     return observe.to_dry_run(evaluation) if flow.caller.is_observed else evaluation
 
 
 async def evaluate_all(flow: Flow, actions: list[Action]) -> list[Evaluation]:
     """Returns policy's own decision about each action, in one round trip and whatever the caller's mode."""
-    documents = (inputs.document(flow.decisions.subject, each) for each in actions)
+    subject = flow.decisions.subject
+    if flow.hooks.policy_context:
+        documents = (
+            inputs.document(inputs.with_context(subject, _context_for(flow, each)), each) for each in actions
+        )
+    else:
+        documents = (inputs.document(subject, each) for each in actions)
     return list(map(Evaluation, actions, await flow.plan.engine.decide_all(documents)))
+
+
+def _context_for(flow: Flow, action: Action) -> JsonObject:
+    return {name: each for hook in flow.hooks.policy_context for name, each in hook(flow, action).items()}
 
 
 def enforce(flow: Flow, evaluation: Evaluation) -> None:
@@ -70,6 +105,8 @@ async def with_flag_sources(
     by them.
     """
     taint = flow.facts.taint
+    if action.tool and (action.details or {})["stage"] == "offer":
+        subject = inputs.with_context(subject, _context_for(flow, action))
     others = [each for each in subject["context"]["flags"] if each not in taint.flags]
     unflagged = subject | {"context": subject["context"] | {"flags": others}}
     unflagged_decision = await engine.decide(

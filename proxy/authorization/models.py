@@ -77,7 +77,9 @@ def _cacheable_inputs(flow: Flow, request: ModelRequest) -> tuple[object, ...] |
     """Returns what varies in the policy input of a plain request, or None if the request is not plain."""
     summary, facts, context, plan = request.summary, flow.facts, flow.caller.context, flow.plan
     has_tools = summary.tools or summary.pinned_tools or summary.history.step_results
-    if has_tools or len(summary.models) != 1 or flow.caller.is_observed or not plan.engine.is_deterministic:
+    if has_tools or len(summary.models) != 1 or flow.caller.is_observed:
+        return None
+    if facts.is_stateful or not plan.engine.is_deterministic:
         return None
     return (
         time.time() // 60,
@@ -98,7 +100,7 @@ async def _first_granted(flow: Flow, request: ModelRequest) -> tuple[ModelReques
     A model that a route chose may be passed over. A denial of the one that the caller asked for is final.
     """
     candidates, passed_over = request.routing.candidates, []
-    evaluation = await evaluate(flow, with_findings(flow, request))
+    evaluation = await evaluate(flow, with_findings(flow, request), purpose="send")
     if (
         not evaluation.decision.allow
         and len(candidates) > 1
@@ -106,7 +108,9 @@ async def _first_granted(flow: Flow, request: ModelRequest) -> tuple[ModelReques
     ):
         passed_over.append(evaluation)
         for position, candidate in enumerate(candidates[1:], 1):
-            next_one = await evaluate(flow, request.action_for(candidate, flow.facts.findings))
+            next_one = await evaluate(
+                flow, request.action_for(candidate, flow.facts.findings), purpose="send"
+            )
             if next_one.decision.allow:
                 for skipped, denial in zip(candidates, passed_over, strict=False):
                     flow.decisions.note_skipped(skipped, denial.decision.explanation())

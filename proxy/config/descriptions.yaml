@@ -198,3 +198,14 @@ Retry:
   attempts: The number of attempts, including the first.
   delay: The delay before the first retry.
   max_delay: The longest delay.
+Callers: &callers
+  agent: Patterns for the agent.
+  tenant: Patterns for the tenant.
+  user: Patterns for the user.
+Calls:
+  <<: *callers
+  session: Patterns for the session.
+  model: Patterns for the model.
+  tool: Patterns for the tool.
+  upstream: Patterns for the upstream.
+  access: Whether the call reads or writes.

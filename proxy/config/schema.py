@@ -21,7 +21,8 @@ from proxy.config.sections.policy import Mode, Policy
 from proxy.config.sections.routing import Failover, Route, Timeouts
 from proxy.config.sections.server import Admin, Bounds
 from proxy.config.sections.state import State
-from proxy.config.sections.tools import OUTPUT_TOOLS, Approvers, Envelope, Publish, Retry
+from proxy.config.sections.tools import OUTPUT_TOOLS, Approvers, Envelope, Publish, Remember, Retry
+from proxy.config.sections.totals import Total
 from proxy.config.values import (
     Address,
     AddressValue,
@@ -198,6 +199,7 @@ class Tool(Section):
     untrusted: bool = False
     outbound: bool = False
     result_fields: ResultFields = {}
+    remember: Remember | None = None
 
     idempotent: bool | None = None
     timeout: Duration | None = None
@@ -238,6 +240,7 @@ class Config(Section):
     knowledge: Knowledge = Knowledge()
     limits: list[Limit] = []
     budgets: list[Budget] = []
+    totals: dict[Name, Total] = {}
     spend: Spend = Spend()
     runaway: Runaway = Runaway()
     redaction: Redaction = Redaction()

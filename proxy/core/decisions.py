@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy.core.upstream import Candidate
@@ -11,6 +11,25 @@ from proxy.policy.inputs import Action
 from proxy.routing.rules import ModelRoute
 
 Would = Literal["refuse", "hold", "hide", "remove", "downgrade"]
+
+
+Purpose = Literal["preview", "send", "approved"]
+"""Why policy is asked: only to know its answer, to go on with the action, or to go on after an approval."""
+_NO_CONTEXT: Mapping[str, Any] = MappingProxyType({})
+
+
+class Query(NamedTuple):
+    """A question to policy about one action."""
+
+    action: Action
+    purpose: Purpose = "preview"
+    context: Mapping[str, Any] = _NO_CONTEXT
+    """The members that features have added to `input.context`."""
+    stored_id: str = ""
+    """The provider's id for a proposed call. A stored response shows the same call each time it is read."""
+
+    def with_context(self, members: JsonObject) -> "Query":
+        return Query(self.action, self.purpose, {**self.context, **members}, self.stored_id)
 
 
 class Evaluation(NamedTuple):
@@ -23,10 +42,17 @@ class Evaluation(NamedTuple):
     """The policy input, unless the action is a tool's."""
     waived: Decision | None = None
     """Policy's own decision, if `decision` is only the part of it that holds in observe mode."""
+    context: Mapping[str, Any] = _NO_CONTEXT
+    """The members of `input.context` that features added for this action, such as `totals`."""
 
     @property
     def original_decision(self) -> Decision:
         return self.waived or self.decision
+
+    def lets_go_on(self, purpose: Purpose) -> bool:
+        """Returns whether the action is now carried out, with no refusal and no wait for a person."""
+        decision = self.decision
+        return decision.allow and (purpose == "approved" or (purpose == "send" and not decision.confirm))
 
 
 class DryRunViolation(NamedTuple):

@@ -36,6 +36,8 @@ class Facts:
     """The id of the request in whose response a model proposed this tool call."""
     is_result_kept: bool = False
     """Whether the tool's result is stored, so that a repeat of the call gets it and runs nothing."""
+    is_stateful: bool = False
+    """Whether policy is given stored facts about a model request, so that its decision cannot be reused."""
     traceparent: str = ""
     job_id: str | None = None
     """The id of the longer piece of work that the request is part of. Records show it as `turn_id`."""

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from adapters.json_text import JsonObject
 from proxy.core.attempt import Attempt, ModelAttempt, StoredId
+from proxy.core.decisions import Evaluation, Query
 from proxy.core.outcome import Outcome
 from proxy.core.permit import Permit
 from proxy.core.ports import BuiltInTool, ToolCallProposal
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from proxy.core.record import Record
 
 ToolHandler = Callable[["Flow", Permit[ToolRequest]], Awaitable[web.StreamResponse]]
+Decide = Callable[[Query], Awaitable[Evaluation]]
 
 
 class Buffering(enum.IntEnum):
@@ -99,6 +101,17 @@ class Feature:
 
     async def on_resolved(self, flow: Flow, request: Request) -> None:
         """Called with the request as it would be sent, just before policy is asked about it."""
+
+    def policy_context(self, flow: Flow, action: Action) -> JsonObject:
+        """Returns members for `input.context`. It is called for every action, offered tools included."""
+        return {}
+
+    async def around_decision(self, flow: Flow, query: Query, proceed: Decide) -> Evaluation:
+        """Wraps policy's decision about one action, for a fact that must change together with the decision.
+
+        It may call `proceed` more than once. It is not called for the tools that are offered or listed.
+        """
+        return await proceed(query)
 
     async def on_permit(self, flow: Flow, permit: Permit[Request]) -> None:
         """Called once policy has allowed the request, before anything is sent."""

@@ -28,6 +28,8 @@ class Hooks:
         self.on_request = gather(Feature.on_request, "refuse")
         self.on_routing = gather(Feature.on_routing)
         self.on_resolved = gather(Feature.on_resolved, "refuse")
+        self.policy_context = gather(Feature.policy_context)
+        self.around_decision = gather(Feature.around_decision)
         self.on_permit = gather(Feature.on_permit, "refuse")
         self.check_tool_call = gather(Feature.check_tool_call, "refuse")
         self.around_tool = gather(Feature.around_tool, "refuse", observe.waiving_around)

@@ -1,9 +1,10 @@
 """Builds the policy input. It is self-contained, so a recorded decision can be made again."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from adapters import json_text
 from adapters.errors import TooLarge
@@ -127,6 +128,11 @@ def _redaction(config: Config, agent: str) -> JsonObject:
                 )
     sensitive = config.screening_of(agent).sensitive
     return given if sensitive is None else given | {"sensitive": sensitive}
+
+
+def with_context(subject: JsonObject, members: Mapping[str, Any]) -> JsonObject:
+    """Returns a copy of an input in which `context` has these members too."""
+    return {**subject, "context": {**subject["context"], **members}}
 
 
 def document(subject: JsonObject, action: Action, *, with_arguments: bool = True) -> bytes:

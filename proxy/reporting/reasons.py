@@ -4,13 +4,14 @@ from collections.abc import Collection
 
 from adapters import json_text
 from adapters.json_text import JsonObject
+from proxy.core.attempt import ModelAttempt
 from proxy.core.decisions import DryRunViolation, Evaluation
 from proxy.core.flow import Flow
 from proxy.detection import sensitive
 from proxy.detection.scrubber import REDACTED
-from proxy.policy.inputs import Action
+from proxy.policy.inputs import Action, with_context
 from proxy.reporting.scrubbing import MAX_ARGUMENT_BYTES
-from proxy.reporting.secret_arguments import marks_of, recorded_message
+from proxy.reporting.secret_arguments import marks_of, recorded_history, recorded_message
 
 
 def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
@@ -23,6 +24,8 @@ def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
     action = _action(flow, evaluation.action)
     if "path" in action and (upstream := flow.upstream):
         action["path"] = upstream.routes.without_sensitive(action["path"], REDACTED)
+    if context := _added_context(flow, evaluation):
+        subject = with_context(subject, context)
     return {"input": subject | {"user": user | shown, "action": action}, **_verdict(flow, evaluation)}
 
 
@@ -37,7 +40,8 @@ def offer_fields(offers: Collection[Evaluation]) -> JsonObject:
 
 
 def proposal_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
-    return {"action": _action(flow, evaluation.action), **_verdict(flow, evaluation)}
+    field = {"action": _action(flow, evaluation.action), **_verdict(flow, evaluation)}
+    return field | {"totals": evaluation.context["totals"]} if "totals" in evaluation.context else field
 
 
 def violation_field(flow: Flow, violation: DryRunViolation) -> JsonObject:
@@ -49,6 +53,16 @@ def violation_field(flow: Flow, violation: DryRunViolation) -> JsonObject:
 def recorded_name_of(action: Action) -> str:
     """Returns the action's name. That of an MCP resource ends in a URI, whose query may hold a secret."""
     return sensitive.without_query_secrets(action.name)
+
+
+def _added_context(flow: Flow, evaluation: Evaluation) -> JsonObject:
+    """Returns what features added to the input. A history that proposals saw is recorded here, only once."""
+    proposals = flow.attempt.proposals if isinstance(flow.attempt, ModelAttempt) else ()
+    context = dict(evaluation.context)
+    for each in (evaluation, *proposals):
+        if "history" in each.context:
+            return context | {"history": recorded_history(flow, each.context["history"])}
+    return context
 
 
 def _verdict(flow: Flow, evaluation: Evaluation) -> JsonObject:

@@ -10,6 +10,7 @@ from proxy.core.flow import Flow
 from proxy.core.ingress import ToolIngress
 from proxy.core.request import ModelRequest, ToolRequest
 from proxy.detection import sensitive
+from proxy.detection.fields import FieldRule, Fields
 from proxy.detection.scrubber import REDACTED
 from proxy.errors import ProxyError
 from proxy.policy.inputs import Action
@@ -42,6 +43,28 @@ def recorded_result(flow: Flow, request: ToolRequest, data: Any) -> Any:
     if _is_too_large(request.arguments):
         return REDACTED
     return sensitive.for_record(data, *marks_with_result(flow, request.tool), arguments=request.arguments)
+
+
+def recorded_history(flow: Flow, history: list[JsonObject]) -> list[JsonObject]:
+    """Returns a history in which each remembered value is hidden as it is in its own call's record."""
+    return [
+        _recorded_call(flow, each) if "arguments" in each or "result" in each else each for each in history
+    ]
+
+
+def _recorded_call(flow: Flow, call: JsonObject) -> JsonObject:
+    tool, given = flow.plan.catalog.named(call["tool"]), call.get("arguments")
+    # The descriptor is the only thing that says what is secret, so nothing is recorded once it has gone.
+    if tool.settings.audit == "minimal" or not tool.is_declared:
+        return call | {member: REDACTED for member in ("arguments", "result") if member in call}
+    shown, marks = dict(call), marks_with_result(flow, tool)
+    if given is not None:
+        shown["arguments"] = sensitive.for_record(given, *marks)
+    if "result" in call:
+        rules = [FieldRule(path, "mask") for path in tool.settings.result_fields]
+        result = Fields(rules, set()).without(call["result"]) if rules else call["result"]
+        shown["result"] = sensitive.for_record(result, *marks, arguments=given)
+    return shown
 
 
 def recorded_message(flow: Flow, message: str, code: str, action: Action | None) -> str:

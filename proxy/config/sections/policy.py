@@ -16,4 +16,5 @@ class Policy(Section):
     opa: BaseUrl | None = None
     token: Secret | None = None
     timeout: Duration = 1.0
+    history: bool | None = None
     shadow: FilePath | None = None

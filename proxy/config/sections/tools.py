@@ -61,6 +61,13 @@ class Approvers(Section):
     roles: list[str] = []
 
 
+class Remember(Section):
+    """The keys under a tool's `remember`: the dotted paths of the fields that its calls keep in a history."""
+
+    arguments: Texts = []
+    result: Texts = []
+
+
 def built_in_descriptor(
     description: str, permission: str, properties: dict[str, Any], required: list[str]
 ) -> dict[str, Any]:

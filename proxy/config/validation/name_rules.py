@@ -16,6 +16,7 @@ from proxy.config.document import Location, Problem
 from proxy.config.schema import Agent, Config, Model, Tool, Upstream
 from proxy.config.section import Section
 from proxy.config.sections.audit import Audit
+from proxy.config.sections.calls import Callers, Calls
 from proxy.config.sections.identity import Jwt, User
 from proxy.config.sections.routing import When
 from proxy.config.sections.server import Admin
@@ -50,7 +51,11 @@ _GRANTED_TOOL = Rule(TOOL, "remote names", fails_closed=True)
 Rules = dict[type[Section], dict[str, Rule]]
 """The rule for each key of each section. Where a key takes a mapping, the rule is about its keys."""
 
+_CALLERS = {"agent": Rule(NAME), "tenant": Rule(IDENTITY, "tenants"), "user": Rule(IDENTITY, "users")}
 _CORE_RULES: Rules = {
+    Callers: _CALLERS,
+    Calls: _CALLERS
+    | {"session": Rule(IDENTITY), "model": Rule(NAME), "upstream": Rule(NAME), "tool": Rule(TOOL)},
     Config: dict.fromkeys(("roles", "users"), Rule(IDENTITY, fails_closed=True)),
     Admin: {"audience": Rule(VALUE, fails_closed=True)},
     Jwt: dict.fromkeys(("issuer", "audience"), Rule(VALUE, fails_closed=True))

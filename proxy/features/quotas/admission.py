@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 
+from proxy.config.selectors import Who
 from proxy.core import observe
 from proxy.core.attempt import Attempt, ModelAttempt
 from proxy.core.caller import Caller
@@ -14,7 +15,7 @@ from proxy.errors import ProxyError
 from proxy.features.quotas import limit_errors, spending
 from proxy.features.quotas.pricing.catalog import PriceCatalog
 from proxy.features.quotas.reservations import CONCURRENT, MONEY, PACE, QuotaCounter, Reservation
-from proxy.features.quotas.rules import Quota, Quotas, Who
+from proxy.features.quotas.rules import Quota, Quotas
 from proxy.features.quotas.runaway.guard import RunawayGuard
 from proxy.features.quotas.state import Charge, QuotaState, is_counted
 from proxy.features.quotas.store.base import QuotaStore

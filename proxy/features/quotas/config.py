@@ -5,37 +5,19 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from proxy.config.section import Count, Money, Section
-from proxy.config.values import Duration, Name, Patterns, RateValue, Share, TimeZone, Wait, one_or_more
+from proxy.config.sections.calls import Callers, Calls, Dimensions
+from proxy.config.values import Duration, Name, RateValue, Share, TimeZone, Wait, one_or_more
 
-Dimension = Literal["agent", "tenant", "user", "session", "model", "tool", "upstream"]
 Payer = Literal["agent", "tenant", "user"]
 
 RECENT_CALLS = 64
 """The number of earlier calls that are searched for an identical one, which makes a call a repeat."""
 
 
-class Callers(Section):
-    """The patterns by which a budget's `only` or `unless` selects callers."""
-
-    agent: Patterns = []
-    tenant: Patterns = []
-    user: Patterns = []
-
-
-class Calls(Callers):
-    """The patterns by which a limit's `only` or `unless` selects calls."""
-
-    session: Patterns = []
-    model: Patterns = []
-    tool: Patterns = []
-    upstream: Patterns = []
-    access: Literal["read", "write"] | None = None
-
-
 class Limit(Section):
     """One entry of `limits`."""
 
-    per: Annotated[list[Dimension], BeforeValidator(one_or_more)] = []
+    per: Dimensions = []
     only: Calls | None = None
     unless: Calls | None = None
     requests: RateValue | None = None

@@ -3,30 +3,12 @@
 import time
 from collections.abc import Iterator
 
-from proxy.config import approvers, spelling
+from proxy.config import approvers
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Config
-from proxy.config.validation.name_rules import Rule
 from proxy.config.validation.routing_checks import model_warnings
-from proxy.config.validation.tool_checks import names_of
-from proxy.config.values import matches_any
-from proxy.features.quotas.config import Allowance, Budget, Callers, Calls, Limit, Runaway
-
-_CALLERS = {
-    "agent": Rule(spelling.NAME),
-    "tenant": Rule(spelling.IDENTITY, "tenants"),
-    "user": Rule(spelling.IDENTITY, "users"),
-}
-NAME_RULES = {
-    Callers: _CALLERS,
-    Calls: _CALLERS
-    | {
-        "session": Rule(spelling.IDENTITY),
-        "model": Rule(spelling.NAME),
-        "upstream": Rule(spelling.NAME),
-        "tool": Rule(spelling.TOOL),
-    },
-}
+from proxy.config.validation.selector_checks import empty_selectors, unmatched_patterns
+from proxy.features.quotas.config import Allowance, Budget, Limit, Runaway
 
 
 def errors(config: Config) -> Iterator[Problem]:
@@ -38,9 +20,7 @@ def errors(config: Config) -> Iterator[Problem]:
         if allowance.daily is None and allowance.monthly is None:
             yield Problem(at, "give `daily`, `monthly` or both")
     for rule, at in _rules(config):
-        for key in ("only", "unless"):
-            if (given := getattr(rule, key)) is not None and not any(dict(given).values()):
-                yield Problem((*at, key), "name something here, or remove it")
+        yield from empty_selectors(rule, at)
 
 
 def allowances(config: Config) -> Iterator[tuple[Allowance, Location]]:
@@ -79,22 +59,8 @@ def warnings(config: Config) -> Iterator[Problem]:
     yield from model_warnings(
         config, [(each.downgrade.to, at) for each, at in allowances(config) if each.downgrade]
     )
-    tools = [name for key, tool in config.tools.items() for name in names_of(key, tool)]
-    servers = tuple(f"{name}." for name, each in config.upstreams.items() if each.kind == "mcp")
-    names = {"agent": list(config.agents), "upstream": list(config.upstreams), "tool": tools}
     for rule, at in _rules(config):
-        for key, dimension, pattern in _patterns(rule):
-            is_undeclared = dimension == "tool" and (
-                pattern.startswith(servers) or (servers and "*" in pattern)
-            )
-            if dimension not in names or is_undeclared:
-                continue
-            matches = spelling.restricts if key == "only" else matches_any
-            if not any(matches([pattern], name) for name in names[dimension]):
-                close = spelling.nearest(pattern, names[dimension])
-                advice = f"; the nearest is `{close}`" if close else ""
-                yield Problem((*at, key, dimension), f"{pattern!r} is none of `{dimension}s`{advice}")
-        yield from _ungranted_models(config, rule, at)
+        yield from unmatched_patterns(config, rule, at)
     for allowance, at in allowances(config):
         if allowance.monthly is not None and (allowance.daily or 0) > allowance.monthly:
             yield Problem((*at, "daily"), "is above `monthly`, so it is never reached")
@@ -104,28 +70,6 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(
                 ("agents", name), "has a `runaway` guard, but nobody can approve; set `admin.token`"
             )
-
-
-def _ungranted_models(config: Config, rule: Limit | Budget, at: Location) -> Iterator[Problem]:
-    grants = [pattern for agent in config.agents.values() for pattern in agent.models]
-    names = {model.id: name for name, model in config.models.items() if model.id not in config.models}
-    for key, dimension, pattern in _patterns(rule):
-        if dimension != "model" or "*" in pattern:
-            continue
-        if pattern in names:
-            yield Problem(
-                (*at, key, dimension), f"this is the `id` of a model; write its name, `{names[pattern]}`"
-            )
-        elif not spelling.matches_in_any_case(grants, pattern):
-            yield Problem((*at, key, dimension), f"{pattern!r} is in no agent's `models`")
-
-
-def _patterns(rule: Limit | Budget) -> Iterator[tuple[str, str, str]]:
-    """Yields (`only` or `unless`, dimension, pattern) for each pattern of a rule."""
-    for key in ("only", "unless"):
-        given: Callers | None = getattr(rule, key)
-        for dimension, patterns in given or ():
-            yield from ((key, dimension, each) for each in patterns) if isinstance(patterns, list) else ()
 
 
 def advice(config: Config) -> Iterator[Problem]:

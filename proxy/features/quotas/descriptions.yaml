@@ -34,17 +34,6 @@ Limit:
   tokens: The rate at which the bucket of tokens refills.
   concurrent: The most calls in flight at once.
   burst: The size of the bucket. The default is the amount in the rate.
-Callers: &callers
-  agent: Patterns for the agent.
-  tenant: Patterns for the tenant.
-  user: Patterns for the user.
-Calls:
-  <<: *callers
-  session: Patterns for the session.
-  model: Patterns for the model.
-  tool: Patterns for the tool.
-  upstream: Patterns for the upstream.
-  access: Whether the call reads or writes.
 Allowance: &allowance
   daily: The money that may be spent in a day.
   monthly: The money that may be spent in a month.

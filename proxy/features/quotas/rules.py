@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -13,10 +13,10 @@ from cachetools import FIFOCache
 from adapters import json_text
 from proxy import money
 from proxy.config.schema import Config
-from proxy.config.spelling import restricts
-from proxy.config.values import Rate, matches_any
+from proxy.config.selectors import What, Who, keys_in, names_in, selects
+from proxy.config.values import Rate
 from proxy.features.quotas.calendar import Calendar, month_of
-from proxy.features.quotas.config import Allowance, Budget, Callers, Limit
+from proxy.features.quotas.config import Allowance, Limit
 from proxy.features.quotas.reservations import CONCURRENT, MONEY, PACE, REQUESTS, TOKENS, Payer, QuotaCounter
 
 _CACHED = 2048
@@ -24,14 +24,6 @@ _LONGEST_UNSAVED_PERIOD = 60
 """The longest period, in seconds, of a limit whose buckets are not saved over a restart."""
 _ACCOUNTS = [(), ("agent",), ("tenant",), ("user",), ("agent", "tenant"), ("agent", "user")]
 """The dimensions that a budget can be counted by. Every call's spend is added to one account of each."""
-
-
-# These are plain tuples, since each call makes them to look its quota up.
-Who = tuple[str, str | None, str | None, str | None]
-"""The agent, the tenant, the tenant if it is trusted, and the user."""
-What = tuple[str | None, tuple[str, ...] | None, str | None, str | None, str | None]
-"""The values of `_WHAT`, or None where the call has none. A tool has several spellings."""
-_WHAT = ("model", "tool", "upstream", "access", "session")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,18 +86,12 @@ class Quotas:
         return [counter for counter in counters if counter.key.endswith(account)]
 
     def _quota(self, day: str, who: Who, what: What) -> Quota:
-        names = _names(who) | {
-            dimension: value if isinstance(value, tuple) else (value,)
-            for dimension, value in zip(_WHAT, what, strict=True)
-            if value is not None or dimension == "session"
-        }
-        # A session's id means something only to its own product.
-        keys = _keys(who) | {"session": (who[0], names["session"][0])}
-        keys |= {each: names[each][0] for each in ("model", "tool", "upstream") if each in names}
+        names = names_in(who, what)
+        keys = keys_in(who, names)
         counters = [
             _limit_counter(rule, who[0], [keys[each] for each in sorted(set(rule.limit.per))])
             for rule in self._rules
-            if keys.keys() >= set(rule.limit.per) and _applies(rule.limit, names)
+            if keys.keys() >= set(rule.limit.per) and selects(rule.limit.only, rule.limit.unless, names)
         ]
         if "upstream" in keys:
             counters += self._pace(str(keys["upstream"]))
@@ -132,12 +118,13 @@ class Quotas:
         ]
 
     def _scope(self, day: str, who: Who) -> BillingScope:
-        keys, names = _keys(who), _names(who)
+        names = names_in(who)
+        keys = keys_in(who, names)
         accounts = {per: _digest([per, [keys[each] for each in per]]) for per in _ACCOUNTS}
         agent_name, tenant, _, user = who
         agent = self._config.agents.get(agent_name)
         budgets: list[tuple[Allowance, Sequence[str]]] = [
-            (each, each.per) for each in self._config.budgets if _applies(each, names)
+            (each, each.per) for each in self._config.budgets if selects(each.only, each.unless, names)
         ]
         if agent and agent.budget:
             budgets.append((agent.budget, ["agent"]))
@@ -154,32 +141,6 @@ class Quotas:
         """Returns a name masked as in the audit log, with a digest that keeps two equal masks apart."""
         shown = self._scrub(text or "")
         return shown if shown == (text or "") else f"{shown}#{_digest(text)[:4]}"
-
-
-def _names(who: Who) -> dict[str, Sequence[str | None]]:
-    agent, tenant, _, user = who
-    return {"agent": [agent], "tenant": [tenant], "user": [user]}
-
-
-def _keys(who: Who) -> dict[str, object]:
-    # Anonymous users share a counter. Otherwise leaving out the header would lift the limit.
-    agent, tenant, trusted_tenant, user = who
-    return {"agent": agent, "tenant": tenant, "user": (trusted_tenant, user)}
-
-
-def _applies(rule: Limit | Budget, names: Mapping[str, Sequence[str | None]]) -> bool:
-    is_named = rule.only is None or _matches(rule.only, names, restricts)
-    return is_named and not (rule.unless and _matches(rule.unless, names, matches_any))
-
-
-def _matches(
-    named: Callers, names: Mapping[str, Sequence[str | None]], test: Callable[[list[str], str | None], bool]
-) -> bool:
-    return all(
-        any(test([given] if isinstance(given, str) else given, name) for name in names.get(dimension, ()))
-        for dimension, given in named
-        if given
-    )
 
 
 def _rules_of(limits: Sequence[Limit]) -> Iterator[_Rule]:

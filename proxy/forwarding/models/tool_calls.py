@@ -92,7 +92,7 @@ class ToolCallGuard:
                     return Evaluation(action, offer.decision)
                 raise
             action = Action.of_tool(tool, "propose", complete, await redactor.kinds_in(flow, complete))
-            evaluation = await evaluate(flow, action)
+            evaluation = await evaluate(flow, action, purpose="send", stored_id=call.stored_id)
             if evaluation.decision.allow:
                 proposal = ToolCallProposal(
                     tool, complete, as_written, evaluation, call.stored_id, self._while_waiting
@@ -121,7 +121,7 @@ class ToolCallGuard:
                     _size_of(call), partial(flow.plan.redactor.restored, flow, call.arguments)
                 )
             )
-        evaluation = await evaluate(flow, Action.of_tool(tool, "propose", given))
+        evaluation = await evaluate(flow, Action.of_tool(tool, "propose", given), purpose="send")
         if evaluation.decision.confirm:
             return evaluation._replace(decision=evaluation.decision.unconfirmable())
         if evaluation.decision.allow:

@@ -36,6 +36,7 @@ tools:
 # Keys that take text and have no entry in `name_rules.all_rules()`, by why they need none.
 CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Config.default_agent Config.upstreams Config.models Config.agents Config.tools Config.schemas
+    Config.totals
     State.namespace Policy.opa Jwt.jwks_url HeaderAuth.name HmacAuth.header HmacAuth.timestamp_header
     Upstream.url Upstream.env Upstream.barred Upstream.api_version Model.upstream Model.id Model.fallback
     When.findings Route.name Route.model Route.split Route.fallback Role.reveal Downgrade.to Analyzer.url
