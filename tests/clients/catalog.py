@@ -115,14 +115,14 @@ class Codex(Client):
         variables = _usual_variables("openai", setting.provider_url) | {"CODEX_API_KEY": KEYS["openai"]}
         return [*command, PROMPT], variables
 
-    def _shell(self, line):
+    def shell(self, line):
         return "functions/exec", f"text((await tools.exec_command({json.dumps({'cmd': line})})).output);"
 
     def read(self, name):
-        return self._shell(f"cat {name}")
+        return self.shell(f"cat {name}")
 
     def write(self, name, text):
-        return self._shell(f"printf %s {shlex.quote(text)} > {name}")
+        return self.shell(f"printf %s {shlex.quote(text)} > {name}")
 
     def look_up(self, order):
         name = "ALL_TOOLS.find((tool) => tool.name.endsWith('get_order')).name"
@@ -144,6 +144,9 @@ class ClaudeCode(Client):
             command += ["--mcp-config", json.dumps({"mcpServers": {"tools": server}})]
         return command, variables
 
+    def shell(self, line):
+        return "Bash", {"command": line}
+
     def read(self, name):
         return "Read", {"file_path": name}
 
@@ -163,6 +166,9 @@ class GeminiCli(Client):
         command = ["gemini", "--model", "gemini-2.5-pro", "--skip-trust", "--yolo", "--output-format", "json"]
         variables = _usual_variables("gemini", setting.provider_url) | _GEMINI_CLI_VARIABLES
         return [*command, "--prompt", PROMPT], variables
+
+    def shell(self, line):
+        return "run_shell_command", {"command": line}
 
     def result(self, stdout):
         return json.loads(json.loads(stdout)["response"])
@@ -184,6 +190,9 @@ class Opencode(Client):
         _save(setting.home / ".config/opencode/opencode.json", settings)
         command = ["opencode", "run", "--model", model, "--format", "json", "--pure", PROMPT]
         return command, _vercel_variables(self.provider, setting.provider_url)
+
+    def shell(self, line):
+        return "bash", {"command": line}
 
     def read(self, name):
         return "read", {"filePath": name}

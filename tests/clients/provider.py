@@ -32,7 +32,7 @@ class Provider(Upstream):
         With `needs_tools`, a request that offers no tools, such as for a title, is outside it.
         """
         super().__init__()
-        self._turns, self._needs_tools = turns, needs_tools
+        self.turns, self._needs_tools = turns, needs_tools
         self.played = 0
         self.served = 0
         self.faults = []
@@ -50,9 +50,9 @@ class Provider(Upstream):
         offered = rules.tool_names(exchange.json)
         if self._needs_tools and not offered:
             return self._send(exchange, Turn("A title"), [])
-        if self.played == len(self._turns):
+        if self.played == len(self.turns):
             return self._reject(exchange, "the script has ended")
-        turn = self._turns[self.played]
+        turn = self.turns[self.played]
         said = json.dumps(exchange.json)
         if missing := [each for each in turn.after if json.dumps(each)[1:-1] not in said]:
             return self._reject(exchange, f"the request lacks {missing}")

@@ -26,7 +26,10 @@ from tests.clients.catalog import (
 )
 from tests.clients.provider import Turn
 from tests.clients.trial import Task
+from tests.support.cookbook import adopt_coding_rules
 from tests.support.mcp_server import mcp_server
+from tests.support.programs import ROOT
+from tests.support.sidecar import command
 
 CLIENTS = {
     "codex": Codex(),
@@ -140,6 +143,26 @@ def test_probing_eight_missing_files_in_one_turn_is_no_runaway(both_ways, client
     task.turns[:1] = [Turn(calls=list(map(client.read, missing))), task.turns[0]._replace(after=missing)]
     task.sidegate_variables = {"SIDEGATE_ADMIN_TOKEN": "made-up-admin-token-for-the-suite"}
     assert_edited(task, *both_ways(client, task))
+
+
+@pytest.fixture(scope="module")
+def coding_rules(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rules")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(ROOT / ".tools/bin"), prepend=":")
+        adopt_coding_rules(folder, {})
+        assert command("policy", "build", "my-policies", cwd=folder).returncode == 0
+    return folder / "bundle.tar.gz"
+
+
+@each(*CODING_AGENTS)
+def test_the_cookbooks_rules_let_a_listed_command_run_and_stop_another(both_ways, client, coding_rules):
+    calls = [client.shell("cat notes.md | head -1"), client.shell("ls && rm 草稿.md")]
+    turns = [Turn(calls=calls), client.finish(REPORT, after=[NOTES])]
+    task = Task(turns, {"notes.md": NOTES, "草稿.md": "别删"}, agent={}, bundle=coding_rules)
+    direct, proxied = both_ways(client, task)
+    assert (direct.files, proxied.files) == ({"notes.md": NOTES}, task.files)
+    assert proxied.result == REPORT
 
 
 @each("claude-code", "pydantic-ai-anthropic", "langgraph-anthropic", "vercel-anthropic")

@@ -30,6 +30,8 @@ class Task:
     sidegate_variables: dict = field(default_factory=dict)
     agent: dict | None = None
     """The agent's settings. Without these or an MCP server, Sidegate runs with no configuration file."""
+    bundle: Path | None = None
+    """A compiled policy, for a task that has an `agent`."""
     overrides: dict = field(default_factory=dict)
     """Variables that the client gets under Sidegate, over those that `run` sets."""
 
@@ -100,6 +102,7 @@ def _configure(project, task, url):
     upstreams |= {"shop": {"kind": "mcp", "url": task.mcp_url}} if task.mcp_url else {}
     agent = {"models": ["*"], "tools": ["*"]} | (task.agent or {})
     config = {"default_agent": "product", "upstreams": upstreams, "agents": {"product": agent}}
+    config |= {"policy": {"bundle": str(task.bundle)}} if task.bundle else {}
     (project / "sidegate.yaml").write_text(yaml.safe_dump(config))
 
 
