@@ -1,8 +1,9 @@
 # METADATA
 # title: Sidegate's stock policy
 # description: |
-#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `unconfirmed_result`,
-#   `mask`, `mask_results`, `redact_actions` and `redact_fields` from your own files in this package.
+#   A call is allowed when nothing denies it. Add to `deny`, `confirm`, `confirm_reasons`,
+#   `unconfirmed_result`, `mask`, `mask_results`, `redact_actions` and `redact_fields` from your own files
+#   in this package.
 package sidegate
 
 import data.sidegate.stock
@@ -14,6 +15,7 @@ decision := object.union(
 		"allow": count(deny) == 0,
 		"reasons": deny,
 		"confirm": confirm,
+		"confirm_reasons": confirm_reasons | _unexplained_confirm,
 		"redact": {"to_caller": mask, "tool_results": mask_results, "actions": redact_actions, "fields": redact_fields},
 	},
 	{"unconfirmed": true | unconfirmed_result},
@@ -29,7 +31,25 @@ default unconfirmed_result := false
 # scope: document
 default confirm := false
 
-confirm if stock.confirm
+confirm if count(confirm_reasons) > 0
+
+# METADATA
+# description: Every reason for which the call needs approval. A reason may name its `approvers`.
+confirm_reasons contains reason if some reason in stock.confirm_reasons
+
+# A plain `confirm` rule is a reason of its own, so that the approvers of another reason do not answer for it.
+_unexplained_confirm contains stock.unexplained_confirm if {
+	_names_approvers
+
+	# regal ignore:with-outside-test-context
+	confirm with confirm_reasons as set()
+}
+
+_names_approvers if {
+	some reason in confirm_reasons
+	is_object(reason)
+	"approvers" in object.keys(reason)
+}
 
 # METADATA
 # description: Every reason for which the call is refused.

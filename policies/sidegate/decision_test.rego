@@ -34,7 +34,7 @@ passthrough(kind) := {"kind": "request", "name": "files.passthrough", "upstream_
 
 test_a_permitted_call_gives_the_whole_decision if {
 	masks := {"to_caller": {"card", "phone"}, "tool_results": set(), "actions": set(), "fields": set()}
-	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "redact": masks}
+	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "confirm_reasons": set(), "redact": masks}
 }
 
 test_a_refusal_names_its_part_and_says_why if {
@@ -286,4 +286,58 @@ test_deny_tools_wins_over_an_output_tool if {
 
 test_no_flag_holds_an_output_tool if {
 	not decide({"context": {"flags": ["untrusted"], "has_approver": true}, "action": output}).confirm
+}
+
+confirm_codes(changes) := {reason.code | some reason in decide(changes).confirm_reasons}
+
+test_each_stock_confirmation_gives_its_reason if {
+	confirm_codes({"action": {"descriptor": {"requires_confirmation": true}}}) == {"REQUIRES_CONFIRMATION"}
+	confirm_codes({"context": {"flags": ["duplicate", "untrusted"]}}) == {"DUPLICATE_WRITE", "TAINTED_WRITE"}
+}
+
+labelled := {"context": {"data_labels": ["hr", "薪资"]}}
+
+labelled_codes(changes) := codes(object.union(labelled, changes))
+
+test_a_tool_refuses_only_the_labels_that_it_lists if {
+	decide(object.union(labelled, {"action": {"descriptor": {"refuse_labels": ["薪资", "legal"]}}})).reasons == {{
+		"part": "context",
+		"code": "DATA_LABEL_REFUSED",
+		"message": "'crm.cancel' refuses data with the label '薪资'.",
+	}}
+	labelled_codes({"action": {"descriptor": {"refuse_labels": ["legal"]}}}) == set()
+}
+
+test_a_tool_that_refuses_a_label_stays_on_offer_unless_the_provider_runs_it if {
+	changes := object.union(labelled, {"action": {"stage": "offer", "descriptor": {"refuse_labels": ["hr"]}}})
+
+	decide(changes).allow
+	confirm_codes(changes) == {"DATA_LABEL_REFUSED"}
+}
+
+codes_at_a_refusing_upstream(action) := labelled_codes({
+	"upstreams": {"crm": {"refuse_labels": ["hr"]}},
+	"action": object.union({"upstream": "crm"}, action),
+})
+
+mcp_session(method) := {
+	"kind": "request",
+	"name": "crm.session",
+	"upstream_kind": "mcp",
+	"method": method,
+	"descriptor": {"discovery": true},
+}
+
+test_an_upstream_refuses_every_action_that_carries_data if {
+	passed_through := {"kind": "request", "name": "crm.passthrough", "upstream_kind": "http"}
+	every action in [{}, model("gpt-5"), passed_through, mcp_session("POST"), mcp_session("tasks/update")] {
+		codes_at_a_refusing_upstream(action) == {"DATA_LABEL_REFUSED"}
+	}
+}
+
+test_lists_handshakes_and_other_upstreams_stay_open if {
+	models := {"kind": "request", "name": "crm.models", "upstream_kind": "openai"}
+	every action in [{"upstream": "local"}, models, mcp_session("initialize"), mcp_session("tools/list")] {
+		codes_at_a_refusing_upstream(action) == set()
+	}
 }

@@ -7,6 +7,7 @@ from functools import partial
 from adapters import json_text
 from adapters.formats.contract import History
 from adapters.json_text import JsonObject
+from proxy.authorization.data_labels import with_labels
 from proxy.core import observe
 from proxy.core.decisions import Evaluation, Purpose, Query
 from proxy.core.feature import Decide
@@ -25,7 +26,14 @@ def subject_of(flow: Flow, history: History | None = None) -> JsonObject:
     plan, facts, (agent, user, context, _) = flow.plan, flow.facts, flow.caller
     findings, has_approver = sorted(facts.taint.findings), plan.approvals.has_admin()
     return plan.inputs.subject(
-        agent, user, context, history, facts.flags, findings, has_approver=has_approver
+        agent,
+        user,
+        context,
+        history,
+        facts.flags,
+        findings,
+        has_approver=has_approver,
+        data_labels=facts.taint.label_names,
     )
 
 
@@ -65,6 +73,8 @@ async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evalu
         decision = decision.unconfirmable()
     if flow.facts.taint.flags and not decision.allow:
         decision = await with_flag_sources(flow, engine, subject, action, decision)
+    if flow.facts.has_labels:
+        decision = await with_labels(flow, engine, subject, action, decision)
     evaluation = Evaluation(
         action, decision, b"" if action.tool else json_text.compact(document), None, context
     )
@@ -81,6 +91,13 @@ async def evaluate_all(flow: Flow, actions: list[Action]) -> list[Evaluation]:
     else:
         documents = (inputs.document(subject, each) for each in actions)
     return list(map(Evaluation, actions, await flow.plan.engine.decide_all(documents)))
+
+
+async def offer_with_labels(flow: Flow, offer: Evaluation) -> Evaluation:
+    """Returns what `with_labels` makes of a decision of `evaluate_all`."""
+    subject = inputs.with_context(flow.decisions.subject, _context_for(flow, offer.action))
+    decision = await with_labels(flow, flow.plan.engine, subject, offer.action, offer.decision)
+    return offer._replace(decision=decision)
 
 
 def _context_for(flow: Flow, action: Action) -> JsonObject:

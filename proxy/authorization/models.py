@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from adapters.errors import TooLarge
 from adapters.json_text import JsonObject
+from proxy.authorization.data_labels import is_for_labels_alone
 from proxy.authorization.evaluate import (
     enforce,
     evaluate,
     evaluate_all,
+    offer_with_labels,
     require_registry,
     subject_of,
     tool_named,
@@ -79,7 +81,7 @@ def _cacheable_inputs(flow: Flow, request: ModelRequest) -> tuple[object, ...] |
     has_tools = summary.tools or summary.pinned_tools or summary.history.step_results
     if has_tools or len(summary.models) != 1 or flow.caller.is_observed:
         return None
-    if facts.is_stateful or not plan.engine.is_deterministic:
+    if facts.is_stateful or facts.possible_labels or not plan.engine.is_deterministic:
         return None
     return (
         time.time() // 60,
@@ -97,14 +99,15 @@ def _cacheable_inputs(flow: Flow, request: ModelRequest) -> tuple[object, ...] |
 async def _first_granted(flow: Flow, request: ModelRequest) -> tuple[ModelRequest, Grant]:
     """Returns the request without the models ahead of the first that is granted, and that grant.
 
-    A model that a route chose may be passed over. A denial of the one that the caller asked for is final.
+    A model that a route chose may be passed over. A denial of the one that the caller asked for is final,
+    unless its upstream merely refuses a data label, which a fallback's may take.
     """
     candidates, passed_over = request.routing.candidates, []
     evaluation = await evaluate(flow, with_findings(flow, request), purpose="send")
     if (
         not evaluation.decision.allow
         and len(candidates) > 1
-        and candidates[0].name != request.summary.models[0]
+        and (is_for_labels_alone(evaluation.decision) or candidates[0].name != request.summary.models[0])
     ):
         passed_over.append(evaluation)
         for position, candidate in enumerate(candidates[1:], 1):
@@ -172,6 +175,10 @@ async def _authorize_offers(flow: Flow, request: ModelRequest) -> None:
         if not decision.allow:
             named = await with_flag_sources(flow, flow.plan.engine, decisions.subject, action, decision)
             offers[name] = Evaluation(action, named)
+    if flow.facts.has_labels:  # Any other tool that is allowed is decided again when it is called.
+        hosted = request.hosted_tools
+        for name in [name for name, each in offers.items() if name in hosted or not each.decision.allow]:
+            offers[name] = await offer_with_labels(flow, offers[name])
     if flow.caller.is_observed:
         offers.update({name: observe.to_dry_run(each) for name, each in offers.items()})
         for name in dict.fromkeys(summary.tools):

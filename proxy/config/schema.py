@@ -72,6 +72,7 @@ class Upstream(Section):
     listen: AddressValue | None = None
     passthrough: list[PathPattern] = []
     barred: list[Kind] = []
+    refuse_labels: list[Name] = []
     stream_usage: bool = True
     responses: bool | None = None
     max_tokens_key: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -198,6 +199,8 @@ class Tool(Section):
     approvers: Approvers | None = None
     untrusted: bool = False
     outbound: bool = False
+    data_labels: list[Name] = []
+    refuse_labels: list[Name] = []
     result_fields: ResultFields = {}
     remember: Remember | None = None
 

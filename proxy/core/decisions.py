@@ -62,6 +62,8 @@ class DryRunViolation(NamedTuple):
     reasons: list[JsonObject]
     action: Action | None = None
     """The action concerned, or None for the request's own."""
+    confirm_reasons: Sequence[JsonObject] = ()
+    """Policy's reasons for the hold."""
 
 
 _NO_TOOLS: Mapping[str, Evaluation] = MappingProxyType({})

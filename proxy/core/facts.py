@@ -23,9 +23,13 @@ class Facts:
     names: Mapping[str, str] = _NO_VALUES
     """The values that no pattern would find here, because the analyzer or an earlier turn found them."""
     taint: Taint = Taint()
-    """The flags and the kinds of sensitive value that the conversation has had so far."""
+    """The flags, the data labels and the kinds of sensitive value that the conversation has had so far."""
     result_taint: Taint = Taint()
     """The taint that the tool's result adds to the conversation."""
+    possible_labels: frozenset[str] = frozenset()
+    """The data labels that the conversation may have too, because the store could not be read."""
+    asking_session: str | None = None
+    """The session that fetches the result of another session's call, and so gets its data labels."""
     alerts: Sequence[str] = ()
     """The flags about this request alone, such as `duplicate`."""
     origin: Ownership | None = None
@@ -46,6 +50,11 @@ class Facts:
     def flags(self) -> list[str]:
         """The flags that policy sees as `input.context.flags`."""
         return [*self.alerts, *sorted(self.taint.flags)]
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the conversation has a data label, or may have one."""
+        return bool(self.taint.labels or self.possible_labels)
 
     @property
     def known_values(self) -> Mapping[str, str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from aiohttp import web
 
 from adapters.json_text import JsonObject
-from proxy.core.attempt import Attempt, ModelAttempt, StoredId
+from proxy.core.attempt import Attempt, ModelAttempt, StoredId, ToolAttempt
 from proxy.core.decisions import Evaluation, Query
 from proxy.core.outcome import Outcome
 from proxy.core.permit import Permit
@@ -131,6 +131,9 @@ class Feature:
     async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
         """Called when an approved call is about to be authorized again and sent."""
 
+    async def on_waited(self, flow: Flow) -> None:
+        """Called after an approval, of a call or a proposal, to read again the facts that may have moved."""
+
     async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:
         """Called in place of `on_reserve` for a request that may be served without an upstream."""
 
@@ -173,6 +176,9 @@ class Feature:
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
         """Called with a tool's result or an MCP message before it is masked, in reverse order of features."""
+
+    async def on_unread_result(self, flow: Flow, attempt: ToolAttempt) -> None:
+        """Called before a tool's result begins to pass at a mount without having been read whole."""
 
     async def on_model_response(self, flow: Flow, attempt: ModelAttempt) -> None:
         """Called when the reading of a model's response has ended, for whatever reason."""

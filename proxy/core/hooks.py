@@ -34,6 +34,7 @@ class Hooks:
         self.check_tool_call = gather(Feature.check_tool_call, "refuse")
         self.around_tool = gather(Feature.around_tool, "refuse", observe.waiving_around)
         self.on_approved = gather(Feature.on_approved, "refuse")
+        self.on_waited = gather(Feature.on_waited, "refuse")
         self.on_unsent = gather(Feature.on_unsent, "refuse")
         self.is_paused = gather(Feature.is_paused)
         self.on_upstream_request = gather(Feature.on_upstream_request, "refuse")
@@ -50,6 +51,7 @@ class Hooks:
             if type(each).buffering is not Feature.buffering or type(each).on_result is not Feature.on_result
         )
         self.on_result = gather(Feature.on_result, "refuse")[::-1]
+        self.on_unread_result = gather(Feature.on_unread_result, "refuse")
         self.on_model_response = gather(Feature.on_model_response)
         self.on_disconnect = gather(Feature.on_disconnect)
         self.on_attempt_end = gather(Feature.on_attempt_end)

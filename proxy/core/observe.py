@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from proxy.core.decisions import DryRunViolation, Evaluation
 from proxy.detection.kinds import Direction
 from proxy.errors import ProxyError
+from proxy.policy.confirmations import approvers_needed, explanation_of
 from proxy.policy.decision import ByDirection, Decision
 from proxy.policy.inputs import Action
 
@@ -107,15 +108,16 @@ def note_waived(flow: Flow, evaluation: Evaluation, would: Refusal) -> None:
     if not decision.allow:
         note(flow, DryRunViolation(would, decision.reasons, action))
     elif decision.confirm and (action.details or {}).get("stage") != "offer":
-        _note_approval(flow, action, would)
+        _note_approval(flow, action, decision, would)
 
 
-def _note_approval(flow: Flow, action: Action, would: Refusal) -> None:
+def _note_approval(flow: Flow, action: Action, decision: Decision, would: Refusal) -> None:
     """Records a hold, or the refusal that takes its place when nobody could approve."""
-    approvals, named = flow.plan.approvals, action.tool.settings.approvers if action.tool else None
+    approvals, reasons = flow.plan.approvals, decision.confirm_reasons
+    needed = approvers_needed(reasons, action.tool.settings.approvers if action.tool else None)
     is_refused_at_its_endpoint = would == "remove" and action.tool and action.tool.server
-    if approvals.knows_approver(flow.caller, named):
-        note(flow, DryRunViolation("hold", [], action))
+    if approvals.knows_approver(flow.caller, needed):
+        note(flow, DryRunViolation("hold", [], action, reasons))
     elif not is_refused_at_its_endpoint:
-        why = f"This call to '{action.name}' needs a person's approval."
-        refuse(flow, approvals.no_approver(why, named), would, action)
+        why = f"This call to '{action.name}' needs a person's approval. {explanation_of(reasons)}"
+        refuse(flow, approvals.no_approver(why, flow.caller, needed), would, action)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from multidict import CIMultiDict
@@ -18,6 +18,7 @@ from proxy.core.caller import Caller
 from proxy.core.decisions import Evaluation
 from proxy.core.permit import Permit
 from proxy.core.request import Request
+from proxy.core.taint import DataLabel
 from proxy.detection.scanner import Scanner
 from proxy.errors import ProxyError
 from proxy.tools.catalog import Tool
@@ -162,15 +163,17 @@ class ApprovalService(ABC):
         """Returns whether somebody can approve a session, or a call to a tool that names no `approvers`."""
 
     @abstractmethod
-    def knows_approver(self, caller: Caller, named: Approvers | None = None) -> bool:
+    def knows_approver(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
         """Returns whether this sidecar knows of somebody who could approve, without asking its fleet."""
 
     @abstractmethod
-    async def can_approve(self, caller: Caller, named: Approvers | None = None) -> bool:
-        """Returns whether one of the `named` approvers, or else an admin, could approve the request."""
+    async def can_approve(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
+        """Returns whether somebody in each `needed` group, or else an admin, could approve the request."""
 
     @abstractmethod
-    def no_approver(self, why: str, named: Approvers | None = None) -> ProxyError:
+    def no_approver(
+        self, why: str, caller: Caller | None = None, needed: Sequence[Approvers] = ()
+    ) -> ProxyError:
         """Returns the error for a request that nobody could approve. `why` says what needs the approval."""
 
     @abstractmethod
@@ -201,6 +204,9 @@ class BuiltInTool(Protocol):
 
     def depends_on_session(self, arguments: JsonObject) -> bool:
         """Returns whether these arguments would mean something else in another session."""
+
+    def labels_in(self, flow: Flow, result: str) -> list[DataLabel]:
+        """Returns the data labels that a result of this tool shows in a model request's history."""
 
     async def run(self, flow: Flow, attempt: ToolAttempt) -> object:
         """Returns the data of the result."""

@@ -23,7 +23,13 @@ from proxy.forwarding.tools.execute import execute_tool
 from proxy.forwarding.tools.http import buffering_of, is_short, outgoing_call, read_result, tool_headers
 from proxy.forwarding.tools.requests import as_it_came, tool_request, with_arguments
 from proxy.forwarding.tools.resolve import resolve_tool_call
-from proxy.forwarding.tools.results import check_result, deliver_result, masking_size, parse_result
+from proxy.forwarding.tools.results import (
+    announce_unread,
+    check_result,
+    deliver_result,
+    masking_size,
+    parse_result,
+)
 from proxy.ingress.bodies import read_body
 from proxy.threads.offload import run_in_thread
 from proxy.tools import arguments
@@ -89,6 +95,7 @@ class HttpToolIngress(ToolIngress):
             buffering and flow.inbound.method != "HEAD" and is_short(flow, exchange)
         ):
             return await deliver_result(flow, attempt, await read_result(flow, attempt, exchange))
+        await announce_unread(flow, attempt)
         returned = response_headers(flow, attempt.server, exchange.headers, flow.route.target)
         response = await relay_unread(flow, attempt, exchange, returned, waits_for=tool_results.LONGEST_EMPTY)
         if isinstance(response, web.Response) and not attempt.request.tool.is_write:

@@ -18,6 +18,7 @@ from proxy.detection.kinds import (
     RedactionAction,
 )
 from proxy.errors import OperatorError, ProxyError
+from proxy.policy import confirmations
 from proxy.policy.reach import Reach, selects
 
 if TYPE_CHECKING:
@@ -28,6 +29,12 @@ OUTDATED_RULES = (
     "its stock rules are outdated or missing, since its decision has no `redact.fields`. Rebuild it with "
     "this release's `sidegate policy build`. For an OPA server, add `--target server` and reload the server"
 )
+_WITHOUT_LABELS = (
+    "its stock rules are outdated or missing, and do not enforce `refuse_labels`. Rebuild it with "
+    "this release's `sidegate policy build`. For an OPA server, add `--target server` and reload the server"
+)
+LABELS_UNKNOWN = "DATA_LABELS_UNKNOWN"
+"""The code of a denial for want of the conversation's data labels, which the store could not give."""
 _NO_DECISION = "Policy gave no decision, so the call is refused: {}."
 
 ByDirection = Mapping[Direction, Mapping[str, RedactionAction]]
@@ -43,10 +50,15 @@ def unavailable(why: str, *, retryable: bool = True) -> ProxyError:
 
 
 class OutdatedRules(ProxyError):
-    """A decision lacks `redact.fields`, so its stock rules predate guards that the sidecar relies on."""
+    """A decision shows that its stock rules predate guards that the sidecar relies on."""
 
-    def __init__(self) -> None:
-        super().__init__("POLICY_UNAVAILABLE", _NO_DECISION.format(OUTDATED_RULES), retryable=False)
+    def __init__(self, why: str = OUTDATED_RULES) -> None:
+        super().__init__("POLICY_UNAVAILABLE", _NO_DECISION.format(why), retryable=False)
+        self.why = why
+
+    @classmethod
+    def without_labels(cls) -> "OutdatedRules":
+        return cls(_WITHOUT_LABELS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +77,10 @@ class Decision:
     """Whether the tool's result is marked as one that cannot be relied on."""
     own_kinds: frozenset[str] = frozenset()
     """The kinds in `redaction_actions` that are not built in, and so must be configured."""
+    confirm_reasons: tuple[JsonObject, ...] = ()
+    """The reasons for `confirm`, each with the `approvers` that it names, if any."""
+    knows_labels: bool = True
+    """Whether the stock rules enforce `refuse_labels`. Those that do also give `confirm_reasons`."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
@@ -79,7 +95,7 @@ class Decision:
         # The engines order a set differently.
         reasons.sort(key=lambda reason: (reason["code"], reason["message"], reason["part"]))
         allow, redact = result["allow"], result.get("redact")
-        confirm = allow and result.get("confirm", False) is not False
+        confirm = allow and (result.get("confirm", False) is not False or bool(result.get("confirm_reasons")))
         if not isinstance(redact, dict) or not isinstance(redact.get("fields"), list):
             raise OutdatedRules
         redaction_actions = _redaction_actions(redact)
@@ -91,15 +107,21 @@ class Decision:
             confirm,
             result.get("unconfirmed", False) is not False,
             frozenset(kind for kinds in redaction_actions.values() for kind in kinds if kind not in KINDS),
+            _confirm_reasons(result.get("confirm_reasons")) if confirm else (),
+            "confirm_reasons" in result,
         )
 
     def unconfirmable(self) -> "Decision":
         """Returns a denial in place of this decision, for an action that cannot wait for an approval."""
         message = "Policy wants a person to confirm this, and only a tool's call can be held for that."
-        reason = {"part": "policy", "code": "CONFIRMATION_REQUIRED", "message": message}
-        return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason])
+        if why := [each for each in self.confirm_reasons if each != confirmations.UNEXPLAINED]:
+            message += f" {confirmations.explanation_of(why)}"
+        reason = {"part": "policy", "code": confirmations.CODE, "message": message}
+        return replace(self, allow=False, confirm=False, reasons=[*self.reasons, reason], confirm_reasons=())
 
     def refusal(self) -> ProxyError:
+        if [each["code"] for each in self.reasons] == [LABELS_UNKNOWN]:
+            return ProxyError("STATE_UNAVAILABLE", self.explanation(), reasons=self.reasons)
         refusal = ProxyError("DENIED", self.explanation(), reasons=self.reasons)
         refusal.is_from_policy = True
         return refusal
@@ -143,6 +165,13 @@ def _redaction_action(given: Any) -> ByDirection:
     raise unavailable(
         "an entry of `redact_actions` lacks a known direction, a kind or a known action", retryable=False
     )
+
+
+def _confirm_reasons(given: Any) -> tuple[JsonObject, ...]:
+    try:
+        return confirmations.reasons_in(given)
+    except ValueError as error:
+        raise unavailable(str(error), retryable=False) from None
 
 
 def _field(given: Any) -> FieldRule:

@@ -68,6 +68,12 @@ class InputBuilder:
         }
         self._redaction = {name: _redaction(config, name) for name in config.agents}
         self._catalog = catalog
+        refusing = {
+            name: {"refuse_labels": each.refuse_labels}
+            for name, each in config.upstreams.items()
+            if each.refuse_labels
+        }
+        self._upstreams = {"upstreams": refusing} if refusing else {}
 
     def subject(
         self,
@@ -79,6 +85,7 @@ class InputBuilder:
         findings: Sequence[str] = (),
         *,
         has_approver: bool = True,
+        data_labels: Sequence[str] = (),
     ) -> JsonObject:
         """Returns all of the input but the action, since one call may have several actions."""
         return {
@@ -101,11 +108,13 @@ class InputBuilder:
                 "tools_used": self._tools_used(history) if history and history.tools_used else [],
                 "flags": flags,
                 "findings": findings,
+                "data_labels": data_labels,
                 "steps": history.steps if history else 0,
                 "failures": history.failures if history else 0,
                 "has_approver": has_approver,
             },
             "redaction": self._redaction[agent],
+            **self._upstreams,
         }
 
     def _tools_used(self, history: History) -> list[str]:

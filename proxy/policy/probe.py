@@ -1,11 +1,12 @@
 """Tests an engine with one real decision, because an OPA server looks healthy before it has a policy."""
 
+from proxy.config import data_labels
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.identity.caller import ClientContext
 from proxy.identity.users import stated_user
 from proxy.policy import inputs
-from proxy.policy.decision import OUTDATED_RULES, Engine, OutdatedRules, PolicyError
+from proxy.policy.decision import Engine, OutdatedRules, PolicyError
 
 
 async def fault(engine: Engine, config: Config, builder: inputs.InputBuilder) -> str | None:
@@ -18,7 +19,7 @@ async def check(engine: Engine, config: Config, builder: inputs.InputBuilder) ->
     """Returns the same as `fault`, but raises PolicyError for outdated rules, which no wait will cure."""
     error = await _error_of(engine, config, builder)
     if isinstance(error, OutdatedRules):
-        raise PolicyError(f"{'policy.opa' if config.policy.opa else 'policy'}: {OUTDATED_RULES}")
+        raise PolicyError(f"{'policy.opa' if config.policy.opa else 'policy'}: {error.why}")
     return error.message if error else None
 
 
@@ -26,7 +27,10 @@ async def _error_of(engine: Engine, config: Config, builder: inputs.InputBuilder
     name, agent = next(iter(config.agents.items()))
     subject = builder.subject(name, stated_user(config, agent, None, None), ClientContext(), None)
     try:
-        await engine.decide(inputs.document(subject, inputs.Action("model", "readiness-probe", None)))
+        decision = await engine.decide(
+            inputs.document(subject, inputs.Action("model", "readiness-probe", None))
+        )
     except ProxyError as error:
         return error
-    return None
+    is_unenforced = not decision.knows_labels and data_labels.refused_in(config)
+    return OutdatedRules.without_labels() if is_unenforced else None

@@ -1,4 +1,4 @@
-"""Names the message or the result that raised a flag, by its position and its tool, never by its text."""
+"""Names the message or the result behind a flag or a label, by its position and its tool, never its text."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from adapters.formats.places import Content
 from proxy.audit.query.wording import printable
 from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest
-from proxy.core.taint import UNTRUSTED, FlagSource, Taint
+from proxy.core.taint import UNTRUSTED, DataLabel, FlagSource, Taint
 
 _UNTRUSTED_RULE = "untrusted_tool"
 _LONGEST_NAME = 128
@@ -47,6 +47,11 @@ def awaited(flow: Flow, name: str) -> Taint:
     return Taint.raised_by(
         FlagSource(UNTRUSTED, _UNTRUSTED_RULE, f"{_result_of(flow, name)} for the call", flow.id)
     )
+
+
+def data_label(flow: Flow, label: str, name: str) -> DataLabel:
+    """Returns a label that the result of the tool of this name has."""
+    return DataLabel(label, _result_of(flow, name), flow.id)
 
 
 def _result_of(flow: Flow, name: str) -> str:

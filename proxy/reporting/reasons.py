@@ -1,6 +1,6 @@
 """The fields of an audit record that hold policy's input and its decision."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from adapters import json_text
 from adapters.json_text import JsonObject
@@ -47,7 +47,9 @@ def proposal_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
 def violation_field(flow: Flow, violation: DryRunViolation) -> JsonObject:
     action = violation.action or flow.action
     reasons = _reasons(flow, violation.reasons, action)
-    return {"would": violation.would, "name": action and recorded_name_of(action), "reasons": reasons}
+    field = {"would": violation.would, "name": action and recorded_name_of(action), "reasons": reasons}
+    why = violation.confirm_reasons
+    return field | {"confirm_reasons": _reasons(flow, why, action)} if why else field
 
 
 def recorded_name_of(action: Action) -> str:
@@ -70,6 +72,8 @@ def _verdict(flow: Flow, evaluation: Evaluation) -> JsonObject:
     verdict = {"allow": decision.allow, "reasons": _reasons(flow, decision.reasons, evaluation.action)}
     if decision.confirm:
         verdict["confirm"] = True
+    if decision.confirm_reasons:
+        verdict["confirm_reasons"] = _reasons(flow, decision.confirm_reasons, evaluation.action)
     return verdict | {"unconfirmed": True} if decision.unconfirmed else verdict
 
 
@@ -90,7 +94,7 @@ def _action(flow: Flow, action: Action) -> JsonObject:
     return shown
 
 
-def _reasons(flow: Flow, reasons: list[JsonObject], action: Action | None) -> list[JsonObject]:
+def _reasons(flow: Flow, reasons: Sequence[JsonObject], action: Action | None) -> list[JsonObject]:
     return [
         each | {"message": recorded_message(flow, each["message"], each["code"], action)} for each in reasons
     ]

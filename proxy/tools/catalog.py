@@ -89,6 +89,8 @@ class Tool:
             "bind": settings.bind,
             "untrusted": settings.untrusted,
             "outbound": settings.outbound,
+            "data_labels": settings.data_labels,
+            "refuse_labels": settings.refuse_labels,
             "result_fields": [
                 {"path": path, **each.model_dump()} for path, each in settings.result_fields.items()
             ],
@@ -103,6 +105,11 @@ class Tool:
         self.listed_name = name
         if name != spelling_for_models(self.key):
             self.descriptor["resembles"] = [*self.descriptor.get("resembles", ()), name]
+
+    @property
+    def refused_labels(self) -> list[str]:
+        """The data labels that the tool or its upstream refuses."""
+        return self.settings.refuse_labels + (self.server.refuse_labels if self.server else [])
 
     @cached_property
     def is_watched_for_duplicates(self) -> bool:
@@ -208,6 +215,7 @@ class Catalog:
         ]
         # Of tools that share an endpoint, the first serves it.
         self.declared.sort(key=lambda tool: (not tool.settings.enabled, tool.key != tool.name))
+        self._has_refusals = any(tool.refused_labels for tool in self.declared)
         self._by_name: dict[str, Tool] = {}
         self._by_remote_name: dict[tuple[str | None, str], Tool] = {}
         for tool in self.declared:
@@ -282,11 +290,14 @@ class Catalog:
         server, _, remote_name = name.partition(".")
         if remote_name and server in self._servers:
             return self.on_server(server, remote_name)
-        return (
-            self.on_server(*self._on_servers[name])
-            if name in self._on_servers
-            else Tool(name, self._near.settings_for(name))
-        )
+        if name in self._on_servers:
+            return self.on_server(*self._on_servers[name])
+        tool = Tool(name, self._near.settings_for(name))
+        if self._has_refusals:
+            alike = (tool, *self.behind_a_prefix(tool))
+            if refused := sorted({label for each in alike for label in each.refused_labels}):
+                return Tool(name, tool.settings.model_copy(update={"refuse_labels": refused}))
+        return tool
 
     def behind_a_prefix(self, tool: Tool) -> list[Tool]:
         """Returns the declared tools that an undeclared one may be, with a prefix that a client added.
@@ -301,6 +312,10 @@ class Catalog:
 
     def is_untrusted(self, tool: Tool) -> bool:
         return any(each.settings.untrusted for each in (tool, *self.behind_a_prefix(tool)))
+
+    def labels_of(self, tool: Tool) -> set[str]:
+        """Returns the data labels of the tool's results."""
+        return {label for each in (tool, *self.behind_a_prefix(tool)) for label in each.settings.data_labels}
 
     def on_server(self, server: str, remote_name: str) -> Tool:
         """Returns the tool that an MCP server knows by this name, declared or not."""
@@ -350,6 +365,8 @@ def _with_default(key: str, config: schema.Config) -> schema.Tool:
     own, default = config.tools[key], config.tools[key.partition("@")[0]]
     shared = {"aliases": own.aliases + default.aliases, "enabled": own.enabled and default.enabled}
     shared |= {"untrusted": own.untrusted or default.untrusted, "outbound": own.outbound or default.outbound}
+    for labels in ("data_labels", "refuse_labels"):
+        shared[labels] = sorted({*getattr(own, labels), *getattr(default, labels)})
     shared["sensitive"] = own.sensitive + default.sensitive
     shared["result_fields"] = default.result_fields | own.result_fields
     return own if own is default else own.model_copy(update=shared)

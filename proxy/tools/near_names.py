@@ -18,6 +18,8 @@ _PROTECTIVE = (
     "approvers",
     "untrusted",
     "outbound",
+    "data_labels",
+    "refuse_labels",
     "result_fields",
     "sensitive",
     "bind",

@@ -35,6 +35,10 @@ class Snapshot:
     findings: list[str] = field(default_factory=list)
     """The kinds of value in the conversation that the call came from."""
     flag_sources: list[dict[str, str]] = field(default_factory=list)
+    data_labels: list[dict[str, str]] = field(default_factory=list)
+    """The conversation's data labels, each with its source."""
+    confirm_reasons: list[JsonObject] = field(default_factory=list)
+    """Policy's reasons for asking a person, without the secret arguments that they quote."""
     proposed_by: str = ""
     door: str = ""
     mcp_session: str | None = None

@@ -32,6 +32,8 @@ def reasons(config: Config, name: str, new: Tool) -> list[str]:
         "requires_confirmation": new.requires_confirmation,
         "untrusted": new.untrusted,
         "outbound": new.outbound,
+        "data_labels": set(new.data_labels) >= set(old.data_labels),
+        "refuse_labels": set(new.refuse_labels) >= set(old.refuse_labels),
         "result_fields": all(new.result_fields.get(path) == each for path, each in old.result_fields.items()),
         "enabled": not new.enabled,
         "resumes": new.resumes <= old.resumes,

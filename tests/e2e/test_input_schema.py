@@ -15,7 +15,7 @@ from tests.support.upstream import Upstream
 
 SCHEMA = json.loads(INPUT_SCHEMA.read_text())
 VALIDATOR = jsonschema_rs.validator_for(SCHEMA)
-ALLOWED = b'{"result": {"allow": true, "redact": {"fields": []}}}'
+ALLOWED = b'{"result": {"allow": true, "confirm_reasons": [], "redact": {"fields": []}}}'
 EVERYTHING = {
     "aliases": ["everything"],
     "version": "2",
@@ -26,6 +26,8 @@ EVERYTHING = {
     "requires_confirmation": True,
     "untrusted": True,
     "outbound": True,
+    "data_labels": ["hr"],
+    "refuse_labels": ["hr"],
     "result_fields": {"address": {"action": "hide", "reveal_to": ["clerk"]}},
 }
 
@@ -52,7 +54,7 @@ def configuration(url, opa):
     changes = {
         "policy": {"opa": opa, "timeout": "20s"},
         "upstreams": {
-            "crm": {"passthrough": ["/raw"], "barred": ["card"]},
+            "crm": {"passthrough": ["/raw"], "barred": ["card"], "refuse_labels": ["hr"]},
             "openai": {"passthrough": ["/files"]},
         },
         "roles": {"clerk": {"level": "execution", "reveal": ["phone"]}},

@@ -109,34 +109,60 @@ deny contains _reason("context", "CONTEXT_LABEL_MISSING", ["'", _name, "' needs 
 # description: |
 #   Untrusted content must not send sensitive data out. The tool stays on
 #   offer, since a change of tools would spoil the provider's cache.
-deny contains _reason("context", "TAINTED_OUTBOUND", words) if {
+deny contains _leak if {
 	_could_leak
 	input.action.stage != "offer"
-	words := ["'", _name, "' sends data out, and this conversation holds both untrusted content and sensitive data."]
+}
+
+# METADATA
+# description: |
+#   Labelled data does not go to a tool or an upstream that refuses its label.
+#   As with taint, the tool stays on offer.
+deny contains reason if {
+	not _is_offer
+	some reason in _label_refusals
 }
 
 # METADATA
 # description: A tool can ask for a person's approval of each call.
-confirm if input.action.descriptor.requires_confirmation
+confirm_reasons contains _reason("action", "REQUIRES_CONFIRMATION", words) if {
+	input.action.descriptor.requires_confirmation
+	words := ["The tool has `requires_confirmation`."]
+}
 
 # METADATA
 # description: A write that may already have run needs approval.
-confirm if "duplicate" in input.context.flags
+confirm_reasons contains _reason("context", "DUPLICATE_WRITE", words) if {
+	"duplicate" in input.context.flags
+	words := ["It repeats a write that may already have run."]
+}
 
 # METADATA
 # description: Any tool but a read needs approval once the conversation holds untrusted content.
-confirm if {
+confirm_reasons contains _reason("context", "TAINTED_WRITE", words) if {
 	_is_tainted
 	_is_tool
 	_permission != "read_only"
 	not _is_exempt
+	words := ["'", _name, "' may change something, and this conversation holds untrusted content."]
 }
 
 # METADATA
 # description: |
 #   A tool that could leak needs approval. This hides an outbound tool that
 #   the provider runs, which only its offer can stop.
-confirm if _could_leak
+confirm_reasons contains _leak if _could_leak
+
+# METADATA
+# description: In the same way, this hides a tool that the provider runs and that refuses a label.
+confirm_reasons contains reason if {
+	_is_offer
+	some reason in _label_refusals
+}
+
+# METADATA
+# description: The reason of a `confirm` rule that gives none.
+unexplained_confirm := _reason("policy", "CONFIRMATION_REQUIRED", ["A policy rule asks for approval."])
 
 # METADATA
 # description: The kinds of value that the user's roles may see.
@@ -195,6 +221,10 @@ _could_leak if {
 	kind in object.get(input.redaction, "sensitive", [kind])
 }
 
+_leak := _reason("context", "TAINTED_OUTBOUND", words) if {
+	words := ["'", _name, "' sends data out, and this conversation holds both untrusted content and sensitive data."]
+}
+
 _at_stake contains kind if some kind in input.context.findings
 
 # An address among the arguments says where the call goes, and is not what it carries.
@@ -202,6 +232,33 @@ _at_stake contains kind if {
 	some kind in input.action.findings
 	kind != "email"
 }
+
+_label_refusals contains _reason("context", "DATA_LABEL_REFUSED", words) if {
+	some label in input.context.data_labels
+	label in input.action.descriptor.refuse_labels
+	words := ["'", _name, "' refuses data with the label '", label, "'."]
+}
+
+_label_refusals contains _reason("context", "DATA_LABEL_REFUSED", words) if {
+	refused := input.upstreams[input.action.upstream].refuse_labels
+	not _carries_no_data
+	some label in input.context.data_labels
+	label in refused
+	words := ["The upstream '", input.action.upstream, "' refuses data with the label '", label, "'."]
+}
+
+# A client's answer to an MCP server (a bare POST) and a task's input carry data, unlike the rest of a session.
+_carries_no_data if {
+	_is_discovery
+	not input.action.method in {"POST", "tasks/update"}
+}
+
+_carries_no_data if {
+	input.action.kind == "request"
+	_name == concat(".", [input.action.upstream, "models"])
+}
+
+_is_offer if input.action.stage == "offer"
 
 _known_action if {
 	input.action.kind in {"model", "tool", "request"}

@@ -46,6 +46,7 @@ export function approvalCard(listed, me) {
     h("span", { class: "muted one-line" }),
     h("div", { class: "approval-body" }),
   ];
+  const approvers = h("div");
   const reason = input("reason", "", "Reason (optional)", {
     "aria-label": "Reason",
     maxlength: MAX_REASON_LENGTH,
@@ -63,6 +64,7 @@ export function approvalCard(listed, me) {
   function update(latest) {
     // A slow response must not undo a decision.
     if (latest.state !== "pending") approval = latest;
+    if (latest.approvers) fill(approvers, approversOf(latest));
     approve.setAttribute("aria-disabled", !may.approve());
     reject.setAttribute("aria-disabled", !may.reject());
     reason.readOnly = !may.reject();
@@ -84,7 +86,8 @@ export function approvalCard(listed, me) {
     let latest = approval;
     try {
       latest = await post(`${path}/${verb}`, JSON.stringify({ reason: reason.value.trim() }));
-      toast(`${verb === "approve" ? "Approved" : "Rejected"}: ${title}`);
+      const approved = latest.state === "pending" ? "Approved, and waiting for others" : "Approved";
+      toast(`${verb === "approve" ? approved : "Rejected"}: ${title}`);
     } catch (error) {
       toastError(error);
     }
@@ -124,6 +127,8 @@ export function approvalCard(listed, me) {
     { class: "card approval", "aria-label": `${KINDS[listed.kind]} ${title}`, "data-id": listed.id },
     h("header", {}, h("div", {}, muted(KINDS[listed.kind]), h("h2", {}, code(title))), state),
     factsOf(listed, me),
+    reasonsOf(listed),
+    listed.approvers && approvers,
     body,
     h("footer", {}, ending, isOpen && [reason, reject, approve]),
   );
@@ -150,6 +155,7 @@ function factsOf(approval, me) {
     [isChange ? "Asked by" : "User", "user" in approval && user],
     ["Tenant", approval.tenant],
     ["Session", approval.kind !== "session" && approval.session],
+    ["Data labels", approval.data_labels?.join(", ")],
     ["Asked at", when(approval.created_at)],
     [
       "Approval",
@@ -157,6 +163,19 @@ function factsOf(approval, me) {
     ],
   ];
   return facts(pairs, "facts across");
+}
+
+function reasonsOf({ confirm_reasons: reasons }) {
+  const lines = reasons?.map((each) => h("p", {}, each.message, " ", muted(code(each.code))));
+  return reasons && h("div", {}, h("h3", {}, "Why it needs approval"), lines);
+}
+
+function approversOf({ approvers }) {
+  const pairs = approvers.map(({ user, roles, approved_by: by }) => {
+    const who = [...(user ? ["the call's own user"] : []), ...roles.map((role) => `the role ${role}`)];
+    return ["Needs", who.join(" or ") + (by ? `: approved by ${by}` : "")];
+  });
+  return facts(pairs);
 }
 
 function warningsOf({ kind, flags = [], arguments: given }) {

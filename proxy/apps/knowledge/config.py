@@ -17,6 +17,12 @@ MADE_UP_VALUES = {("knowledge", "url"): "postgresql://unset.invalid"}
 """The values that a command which calls no upstream uses for keys whose variables are not set."""
 
 
+class Collection(Section):
+    """One entry of `knowledge.collections`."""
+
+    data_labels: list[Name] = []
+
+
 class Knowledge(Section):
     """The keys under the top-level `knowledge`: where documents are stored, and how they are embedded."""
 
@@ -24,6 +30,7 @@ class Knowledge(Section):
     embedding: Name | None = None
     file: FilePath | None = None
     url: str = ""
+    collections: dict[Name, Collection] = {}
 
     @field_validator("url")
     @classmethod

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from proxy.apps.knowledge.config import SEARCH
+from proxy.config import spelling
 from proxy.config.document import Problem
 from proxy.config.schema import Config
 from proxy.config.values import matches_any
@@ -11,6 +12,11 @@ from proxy.config.values import matches_any
 
 def errors(config: Config) -> Iterator[Problem]:
     settings = config.knowledge
+    searched = {name for agent in config.agents.values() for name in agent.knowledge.collections}
+    for name in [name for name in settings.collections if name not in searched]:
+        meant = spelling.nearest(name, sorted(searched))
+        advice = f"did you mean `{meant}`?" if meant else "add it to one, or remove this"
+        yield Problem(("knowledge", "collections", name), f"no agent's `knowledge` lists it; {advice}")
     if not settings.enabled:
         for name in [name for name, agent in config.agents.items() if agent.knowledge.collections]:
             yield Problem(("agents", name, "knowledge"), "set `knowledge.enabled: true`")

@@ -1,5 +1,9 @@
 """Serves a call of `memory.search` from the documents that its caller may read."""
 
+import json
+import re
+from collections.abc import Iterable
+
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.apps import subrequests
@@ -8,6 +12,7 @@ from proxy.apps.memory.config import NOT_SHARED
 from proxy.config.schema import Config
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
+from proxy.core.taint import DataLabel, Taint
 from proxy.errors import ProxyError
 from proxy.tools.catalog import Tool
 
@@ -17,9 +22,21 @@ class SearchTool:
 
     def __init__(self, config: Config, documents: DocumentStore) -> None:
         self._config, self._documents = config, documents
+        self._mentions = {name: _mention_of(name) for name in config.knowledge.collections}
 
     def depends_on_session(self, arguments: JsonObject) -> bool:
         return False
+
+    def labels_in(self, flow: Flow, result: str) -> list[DataLabel]:
+        return self._labels_of(flow, [name for name, each in self._mentions.items() if each.search(result)])
+
+    def _labels_of(self, flow: Flow, collections: Iterable[str]) -> list[DataLabel]:
+        labelled = self._config.knowledge.collections
+        return [
+            DataLabel(label, f"a passage of the collection '{name}'", flow.id)
+            for name in collections
+            for label in (labelled[name].data_labels if name in labelled else ())
+        ]
 
     def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
         self._collections_of(flow, arguments)
@@ -60,4 +77,13 @@ class SearchTool:
             results = await search.search(
                 documents, partitions, query, embedding, config.agents[agent].knowledge
             )
+        flow.facts.result_taint |= Taint.labelled(
+            self._labels_of(flow, (each["collection"] for each in results))
+        )
         return {"results": results} | ({"notice": notice} if notice else {})
+
+
+def _mention_of(collection: str) -> re.Pattern[str]:
+    """Returns the pattern of a passage's `collection`, in JSON that a product may have written anew."""
+    spellings = (re.escape(collection), re.escape(json.dumps(collection)[1:-1]).replace(r"\\", r"\\+"))
+    return re.compile(rf"collection\W{{1,12}}(?:{'|'.join(spellings)})(?![\w.:/@-])")

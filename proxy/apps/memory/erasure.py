@@ -16,6 +16,7 @@ from adapters.errors import Unreadable
 from proxy.apps.knowledge.config import SEARCH
 from proxy.apps.memory import spaces
 from proxy.apps.memory.copies import (
+    ERASED,
     DocumentErasure,
     Erasure,
     MemoryErasure,
@@ -134,6 +135,7 @@ class Eraser:
         ):
             self._approvals.record_step(entry.id, "rejected", by=by, reason=reason)
         emptied = replace(snapshot, arguments=without_contents(snapshot.arguments), request=None)
+        emptied.confirm_reasons = [each | {"message": ERASED} for each in snapshot.confirm_reasons]
         has_read = entry.state == "done" and snapshot.tool in ("memory.get", "memory.list")
         await self._ledger.overwrite(
             entry.id,

@@ -8,7 +8,9 @@ from adapters import json_text
 from adapters.errors import TooLarge
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
+from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store.base import Entry, Ledger
+from proxy.storage.hash_store import HashStore
 from proxy.tools.snapshot import Snapshot
 
 MAX_BYTES = 1024**2
@@ -22,6 +24,7 @@ class Approvals:
 
     def __init__(self, context: BuildContext) -> None:
         self.ledger = context.storage.get(Ledger)
+        self.signatures = Signatures(context.storage.get(HashStore))
         self.settings = context.config.approvals
         self._retention = context.config.idempotency.retention
         self._audit = context.audit
@@ -85,6 +88,12 @@ class Approvals:
                 **recorded,
             )
         return entry, is_new
+
+    async def reopen(self, flow: Flow, entry: Entry, snapshot: Snapshot) -> Entry:
+        """Makes an approved entry wait again, for the approvers that this snapshot's reasons need."""
+        await self.ledger.reopen(entry.id, snapshot.packed(), snapshot.summary())
+        self.record_step(entry.id, "reopened", call=flow.id)
+        return await self.reread(entry)
 
     def deadline_for(self, flow: Flow) -> float:
         """Returns the time until which the request waits for a person.

@@ -1,15 +1,20 @@
 """Describes an approval to the people who decide it: in the admin API, and through the webhook."""
 
+from collections.abc import Sequence
+
 from adapters.json_text import JsonObject
 from proxy.clock import timestamp
+from proxy.config.sections.tools import Approvers
 from proxy.detection import sensitive
+from proxy.features.approvals.signatures import Signature
 from proxy.features.approvals.store.base import Entry
+from proxy.policy.confirmations import approvers_needed, is_within
 from proxy.tools.catalog import Catalog
 from proxy.tools.secret_members import Marks
 from proxy.tools.snapshot import Snapshot
 
 
-def describe(catalog: Catalog, entry: Entry) -> JsonObject:
+def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = ()) -> JsonObject:
     shown: JsonObject = {
         "id": entry.id,
         "kind": entry.kind,
@@ -27,6 +32,14 @@ def describe(catalog: Catalog, entry: Entry) -> JsonObject:
         shown["progress"] = snapshot.progress
     if snapshot.flag_sources:
         shown["flag_sources"] = snapshot.flag_sources
+    if snapshot.data_labels:
+        shown["data_labels"] = [each["name"] for each in snapshot.data_labels]
+    if snapshot.confirm_reasons:
+        shown["confirm_reasons"] = snapshot.confirm_reasons
+    if needed := approvers_of(catalog, entry, snapshot):
+        shown["approvers"] = [
+            group.model_dump() | {"approved_by": _signer(group, signatures)} for group in needed
+        ]
     return shown | {
         "tool": snapshot.tool or None,
         "arguments": None
@@ -41,6 +54,20 @@ def describe(catalog: Catalog, entry: Entry) -> JsonObject:
         "door": snapshot.door,
         "request_id": snapshot.request_id or None,
     }
+
+
+def approvers_of(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> list[Approvers]:
+    """Returns the groups that must each approve. A tool that is no longer declared has its stored ones."""
+    if entry.kind in ("change", "session"):
+        return []
+    tool = catalog.named(snapshot.tool)
+    is_current = tool.is_declared or snapshot.approvers is None
+    of_tool = tool.settings.approvers if is_current else Approvers(**snapshot.approvers or {})
+    return approvers_needed(snapshot.confirm_reasons, of_tool)
+
+
+def _signer(group: Approvers, signatures: Sequence[Signature]) -> str | None:
+    return next((each.by for each in signatures if is_within(each.group, group)), None)
 
 
 def secret_marks(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> Marks:

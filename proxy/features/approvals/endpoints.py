@@ -71,6 +71,7 @@ class ApprovalIngress(EnvelopeIngress):
             return _SessionQuery(request.action, None, request.body, request.headers, entry)
         snapshot = Snapshot.unpack(entry.snapshot)
         flow.caller = flow.caller._replace(context=ClientContext(user=asking.user, **snapshot.stated))
+        flow.facts.asking_session = None if asking.session == snapshot.stated["session"] else asking.session
         _continue_from(flow, snapshot)
         tool, given = flow.plan.catalog.named(snapshot.tool), snapshot.arguments
         action = Action.of_tool(tool, "execute", given)

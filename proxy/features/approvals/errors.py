@@ -1,10 +1,14 @@
 """The errors for a call whose approval is pending, rejected, expired or impossible."""
 
+from adapters.json_text import JsonObject
 from proxy.clock import timestamp
 from proxy.core.flow import Flow
 from proxy.errors import ProxyError
 from proxy.features.approvals.store.base import Entry
+from proxy.policy import confirmations
+from proxy.policy.decision import Decision
 from proxy.tools.catalog import Tool
+from proxy.tools.snapshot import Snapshot
 
 
 def pending_error(flow: Flow, entry: Entry) -> ProxyError:
@@ -13,12 +17,16 @@ def pending_error(flow: Flow, entry: Entry) -> ProxyError:
         "pending": f"A person must approve this call first, so it has not been made (approval {entry.id}).",
         "ready": f"It is approved, and {when}",
     }.get(entry.state, "It is approved, and running.")
+    is_undecided = entry.state == "pending" and entry.snapshot
+    why: list[JsonObject] = Snapshot.unpack(entry.snapshot).confirm_reasons if is_undecided else []
+    message += f" {confirmations.explanation_of(why)}" if why else ""
     error = ProxyError("APPROVAL_PENDING", message + flag_sentences(flow))
     if entry.is_detached and not flow.caller.user.id and not entry.key:
         error.suggestion = (
             f"Do not repeat it: it is sent on approval. Its result will be at /approvals/{entry.id}."
         )
-    return with_details(error, entry)
+    with_details(error, entry).details |= {"confirm_reasons": why} if why else {}
+    return error
 
 
 def with_details(error: ProxyError, entry: Entry) -> ProxyError:
@@ -50,14 +58,11 @@ def flag_sentences(flow: Flow) -> str:
     return f" {flow.facts.taint.explanation(flow.id)}" if flow.facts.taint.flags else ""
 
 
-def no_approver_error(flow: Flow, tool: Tool) -> ProxyError:
+def no_approver_error(flow: Flow, tool: Tool, decision: Decision) -> ProxyError:
     """Returns the refusal of a call that nobody can approve, which says why it needs approval."""
-    why = f"This call to '{tool.name}' needs a person's approval."
-    if tool.settings.requires_confirmation:
-        why += " The tool has `requires_confirmation`."
+    reasons = decision.confirm_reasons
+    why = f"This call to '{tool.name}' needs a person's approval. {confirmations.explanation_of(reasons)}"
     if "duplicate" in flow.facts.alerts:
-        why += (
-            " It repeats a write that may already have run. "
-            "To repeat that on purpose, make a new call with an Idempotency-Key of its own."
-        )
-    return flow.plan.approvals.no_approver(why + flag_sentences(flow), tool.settings.approvers)
+        why += " To repeat a write on purpose, make a new call with an Idempotency-Key of its own."
+    needed = confirmations.approvers_needed(reasons, tool.settings.approvers)
+    return flow.plan.approvals.no_approver(why + flag_sentences(flow), flow.caller, needed)

@@ -19,6 +19,7 @@ from proxy.features.approvals.approvals import Approvals
 from proxy.features.approvals.config import Idempotency
 from proxy.features.approvals.duplicates import Duplicates
 from proxy.features.approvals.errors import denial_of, flag_sentences, no_approver_error, pending_error
+from proxy.features.approvals.requirements import can_be_approved, to_ask_again
 from proxy.features.approvals.snapshots import authorize_approved, snapshot_of_call
 from proxy.features.approvals.state import ApprovalState, identity_of, last_attempt, note_entry, was_sent
 from proxy.features.approvals.store.base import Entry
@@ -52,11 +53,10 @@ class Executions:
         draft = Entry(
             "keyed", flow.caller.digest, request.key, identity_of(flow, request), agent=flow.caller.agent
         )
-        if permit.needs_approval and not await flow.plan.approvals.can_approve(
-            flow.caller, request.tool.settings.approvers
-        ):
+        decision = permit.evaluation.decision
+        if permit.needs_approval and not await can_be_approved(flow, request.tool, decision):
             if (entry := await self._entry_if_sent(draft)) is None:
-                raise no_approver_error(flow, request.tool)
+                raise no_approver_error(flow, request.tool, decision)
             await admit_unsent(flow, permit)
         else:
             await admit_unsent(flow, permit)
@@ -91,7 +91,7 @@ class Executions:
             # What a built-in tool holds may have changed, so the same call is no repeat once it has ended.
             rejoin = self._settings.duplicate_window if user.id and not request.tool.is_built_in else 0.0
             pending = draft._replace(kind="call", is_detached=is_detached)
-            snapshot = snapshot_of_call(flow, request)
+            snapshot = snapshot_of_call(flow, request, permit.evaluation.decision)
             entry = await self._approvals.request(
                 flow, snapshot, pending, is_idempotent=request.tool.is_idempotent, rejoin=rejoin
             )
@@ -146,10 +146,14 @@ class Executions:
         if not await self._ledger.claim(entry.id):
             return None
         note_entry(flow, entry)
-        flow.state[ApprovalState].is_claimed, error = True, None
+        flow.state[ApprovalState].is_claimed, error, reopened = True, None, None
         try:
             if permit is None or entry.kind == "call":
                 permit = await authorize_approved(flow, request, Snapshot.unpack(entry.snapshot))
+                tool, decision = permit.request.tool, permit.evaluation.decision
+                if reopened := await to_ask_again(flow, self._approvals.signatures, entry, tool, decision):
+                    note_entry(flow, entry := await self._approvals.reopen(flow, entry, reopened))
+                    raise pending_error(flow, entry)
             # The features are looked up only now, since an approved call has moved to the plan in force.
             return await tool_handler(flow, inside=flow.plan.approvals)(flow, permit)
         except ProxyError as raised:
@@ -158,7 +162,8 @@ class Executions:
         finally:
             # If the store fails, the entry's lease runs out and its outcome becomes unknown.
             with suppress(ProxyError):
-                await self._store_ending(flow, entry, error)
+                if not reopened:
+                    await self._store_ending(flow, entry, error)
 
     async def _store_ending(self, flow: Flow, entry: Entry, error: ProxyError | None) -> None:
         is_attended, attempt = flow.downstream.is_attended, last_attempt(flow)

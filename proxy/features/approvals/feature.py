@@ -1,6 +1,6 @@
 """Wraps each tool call so that it runs at most once, and only after approval if policy asks for that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Self
 
@@ -31,6 +31,7 @@ from proxy.features.approvals.resumes import Resumes
 from proxy.features.approvals.sessions import open_session_approval
 from proxy.features.approvals.state import ApprovalState, ResumedCall, StatusQuery
 from proxy.forwarding.attempts import admit_unsent
+from proxy.policy.confirmations import described
 from proxy.storage.ttl_store import TtlStore
 
 
@@ -120,25 +121,38 @@ class ApprovalFeature(Feature, ApprovalService):
     def has_admin(self) -> bool:
         return self._has_own_admin or self.ledger.approvers.has_admin(self.context.config)
 
-    def knows_approver(self, caller: Caller, named: Approvers | None = None) -> bool:
+    def knows_approver(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
         if self.ledger.approvers.decides_everything:
             return True
-        if named:  # A configuration that names approvers has `admin.audience`.
-            return bool(named.roles or (caller.user.id and caller.user.trusted))
-        return self.has_admin()
+        return self._obstacle(caller, needed) is None if needed else self.has_admin()
 
-    async def can_approve(self, caller: Caller, named: Approvers | None = None) -> bool:
-        if not (named or self.knows_approver(caller)):  # Another sidecar may have started a moment ago.
-            await self.prepare()
-        return self.knows_approver(caller, named)
-
-    def no_approver(self, why: str, named: Approvers | None = None) -> ProxyError:
-        advice = (
-            "Only the call's own user may approve this tool, and the call names no verified or trusted user. "
-            "Name one, or add `roles` to the tool's `approvers`."
-            if named
-            else f"No approver is configured, so it is refused. {HOW_TO_ADD_AN_ADMIN}"
+    def _obstacle(self, caller: Caller, needed: Sequence[Approvers]) -> str | None:
+        """Returns why one of these groups has nobody who could approve, or None if each may have somebody."""
+        if any(not each.roles and not each.user for each in needed):
+            return "A rule names nobody as its approver, so it is refused."
+        if any(not each.roles for each in needed) and not (caller.user.id and caller.user.trusted):
+            return (
+                "Only the call's own user may approve this tool, and the call names no verified or trusted "
+                "user. Name one, or add `roles` to its `approvers`."
+            )
+        # A sidecar without an admin of its own leaves signing in to the rest of its fleet.
+        if self.context.config.admin.audience or (not self._has_own_admin and self.has_admin()):
+            return None
+        who = " and ".join(map(described, needed))
+        return (
+            f"It needs {who}. Approvers sign in with a JWT, so it is refused until `admin.audience` is set."
         )
+
+    async def can_approve(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
+        if not self.knows_approver(caller, needed):  # Another sidecar may have started a moment ago.
+            await self.prepare()
+        return self.knows_approver(caller, needed)
+
+    def no_approver(
+        self, why: str, caller: Caller | None = None, needed: Sequence[Approvers] = ()
+    ) -> ProxyError:
+        advice = self._obstacle(caller, needed) if caller and needed else None
+        advice = advice or f"No approver is configured, so it is refused. {HOW_TO_ADD_AN_ADMIN}"
         return ProxyError.denied("approval", "NO_APPROVER", f"{why} {advice}")
 
     async def request_for_session(self, flow: Flow, name: str, progress: JsonObject) -> SessionApproval:

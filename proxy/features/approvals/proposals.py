@@ -14,12 +14,16 @@ from proxy.core.request import ModelRequest
 from proxy.errors import ProxyError
 from proxy.features.approvals.approvals import Approvals
 from proxy.features.approvals.errors import denial_of, flag_sentences, no_approver_error, pending_error
+from proxy.features.approvals.requirements import can_be_approved, to_ask_again
 from proxy.features.approvals.snapshots import as_of_now, snapshot_of
 from proxy.features.approvals.state import ApprovalState
 from proxy.features.approvals.store.base import Entry
+from proxy.policy.confirmations import approvers_needed, unmet
+from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action
 from proxy.storage.ownership_store import RETENTION
 from proxy.storage.ttl_store import Item, TtlStore
+from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot, fingerprint, pack_result
 
 HANDED_OVER = pack_result(Result(200, [], b'{"handed_to_the_product": true}'))
@@ -33,14 +37,8 @@ class Proposals:
 
     async def hold(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
         """Returns once the call may go to the product, and otherwise raises. An approval is used once."""
-        tool, caller, findings = call.tool, flow.caller, call.evaluation.action.findings
-        # Nobody approves one call twice, so a call that will ask again at its endpoint passes here.
-        if (
-            tool.server
-            and (
-                await evaluate(flow, Action.of_tool(tool, "execute", call.arguments, findings))
-            ).decision.confirm
-        ):
+        tool, caller = call.tool, flow.caller
+        if tool.server and await _is_asked_at_its_endpoint(flow, call):  # Nobody approves one call twice.
             return
         draft = Entry("proposal", caller.digest, None, fingerprint(tool.key, call.arguments))
         # The provider may store the call, and a receipt lets it be read back.
@@ -52,7 +50,11 @@ class Proposals:
         ):
             return
         entry = await self._approved(flow, call, draft)
-        await _authorize_again(flow, attempt.request, Snapshot.unpack(entry.snapshot))
+        tool, decision = await _authorize_again(flow, attempt.request, Snapshot.unpack(entry.snapshot))
+        if reopened := await to_ask_again(flow, self._approvals.signatures, entry, tool, decision):
+            state = flow.state[ApprovalState]
+            state.of_proposals = [*state.of_proposals[:-1], {"id": entry.id, "state": "pending"}]
+            raise pending_error(flow, await self._approvals.reopen(flow, entry, reopened))
         if not await self._approvals.ledger.use_up(entry.id, HANDED_OVER):
             raise ProxyError.denied(
                 "approval", "APPROVAL_USED", "Its approval was used by an identical call."
@@ -65,8 +67,8 @@ class Proposals:
     async def _approved(self, flow: Flow, call: ToolCallProposal, draft: Entry) -> Entry:
         """Asks a person, and returns the entry if they approve in time."""
         approvals, state, tool = self._approvals, flow.state[ApprovalState], call.tool
-        if not await flow.plan.approvals.can_approve(flow.caller, tool.settings.approvers):
-            raise no_approver_error(flow, tool)
+        if not await can_be_approved(flow, tool, decision := call.evaluation.decision):
+            raise no_approver_error(flow, tool, decision)
         # If an earlier call in this response timed out, no approver is present, so this one does not wait.
         deadline = (
             0.0
@@ -74,7 +76,7 @@ class Proposals:
             else approvals.deadline_for(flow)
         )
         entry = await approvals.request(
-            flow, snapshot_of(flow, tool, call.arguments), draft, is_idempotent=tool.is_idempotent
+            flow, snapshot_of(flow, tool, call.arguments, decision), draft, is_idempotent=tool.is_idempotent
         )
         try:
             entry = await approvals.wait_for_decision(flow, entry, deadline, call.while_waiting)
@@ -88,7 +90,17 @@ class Proposals:
         return entry
 
 
-async def _authorize_again(flow: Flow, request: ModelRequest, snapshot: Snapshot) -> None:
+async def _is_asked_at_its_endpoint(flow: Flow, call: ToolCallProposal) -> bool:
+    """Returns whether the call's execution will wait for the approvers that its proposal needs."""
+    action = Action.of_tool(call.tool, "execute", call.arguments, call.evaluation.action.findings)
+    here, there = call.evaluation.decision, (await evaluate(flow, action)).decision
+    needed, asked = (approvers_needed(x.confirm_reasons, call.tool.settings.approvers) for x in (here, there))
+    return there.confirm and not unmet(needed, asked)
+
+
+async def _authorize_again(flow: Flow, request: ModelRequest, snapshot: Snapshot) -> tuple[Tool, Decision]:
+    for on_waited in flow.hooks.on_waited:
+        await on_waited(flow)
     tool, _, subject = as_of_now(flow, snapshot, request.summary.history)
     findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)
     decision = (
@@ -98,3 +110,4 @@ async def _authorize_again(flow: Flow, request: ModelRequest, snapshot: Snapshot
         raise decision.refusal()
     for check_tool_call in flow.hooks.check_proposed_call:
         await check_tool_call(flow, tool, snapshot.arguments)
+    return tool, decision

@@ -92,6 +92,7 @@ class Resumes:
             flags=sorted(taint.flags),
             findings=sorted(taint.findings),
             flag_sources=taint.stored_sources(),
+            data_labels=taint.stored_labels(),
             proposed_by=flow.facts.proposed_by,
             resumes_left=left,
             may_have_run=was_in_doubt or _may_have_run(flow),

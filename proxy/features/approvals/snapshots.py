@@ -11,9 +11,11 @@ from proxy.core.permit import Permit
 from proxy.core.request import ToolRequest
 from proxy.core.taint import Taint
 from proxy.errors import ProxyError
+from proxy.features.approvals.requirements import stored_reasons
 from proxy.features.approvals.state import ResumedCall
 from proxy.forwarding.tools.requests import as_it_came, upstream_of, with_arguments
 from proxy.identity.caller import ClientContext, User
+from proxy.policy.decision import Decision
 from proxy.reporting.secret_arguments import marks_of
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
@@ -22,7 +24,7 @@ from proxy.tools.snapshot import Snapshot
 _STATED = ("tenant", "session", "task", "intent", "labels")
 
 
-def snapshot_of(flow: Flow, tool: Tool, given: JsonObject) -> Snapshot:
+def snapshot_of(flow: Flow, tool: Tool, given: JsonObject, decision: Decision) -> Snapshot:
     """Returns all that is needed to authorize a call again after its caller has gone."""
     assert flow.ingress is not None
     (agent, user, context, _), facts, approvers = flow.caller, flow.facts, tool.settings.approvers
@@ -40,6 +42,8 @@ def snapshot_of(flow: Flow, tool: Tool, given: JsonObject) -> Snapshot:
         flags=facts.flags,
         findings=sorted(facts.taint.findings),
         flag_sources=facts.taint.stored_sources(),
+        data_labels=facts.taint.stored_labels(),
+        confirm_reasons=stored_reasons(flow, tool, given, decision),
         proposed_by=facts.proposed_by,
         door=flow.ingress.name,
         mcp_session=flow.route.client_session,
@@ -50,9 +54,9 @@ def snapshot_of(flow: Flow, tool: Tool, given: JsonObject) -> Snapshot:
     )
 
 
-def snapshot_of_call(flow: Flow, request: ToolRequest) -> Snapshot:
+def snapshot_of_call(flow: Flow, request: ToolRequest, decision: Decision) -> Snapshot:
     """Returns the snapshot of a call at an endpoint, which also holds what is needed to send it."""
-    snapshot = snapshot_of(flow, request.tool, request.arguments)
+    snapshot = snapshot_of(flow, request.tool, request.arguments, decision)
     is_as_it_came = request.tool.settings.request is not None and request.http is None
     snapshot.request, snapshot.key = (
         as_it_came(flow, request) if is_as_it_came else request.http,
@@ -85,7 +89,14 @@ def as_of_now(flow: Flow, snapshot: Snapshot, history: History | None = None) ->
         )
     context, has_approver = ClientContext(**snapshot.stated), plan.approvals.has_admin()
     subject = plan.inputs.subject(
-        snapshot.agent, user, context, history, snapshot.flags, snapshot.findings, has_approver=has_approver
+        snapshot.agent,
+        user,
+        context,
+        history,
+        snapshot.flags,
+        snapshot.findings,
+        has_approver=has_approver,
+        data_labels=flow.facts.taint.label_names,
     )
     return Current(tool, user, subject)
 
@@ -96,6 +107,8 @@ async def authorize_approved(flow: Flow, request: ToolRequest, snapshot: Snapsho
     flow.facts.taint |= Taint.of(snapshot)
     for on_approved in flow.hooks.on_approved:
         await on_approved(flow, request)
+    for on_waited in flow.hooks.on_waited:
+        await on_waited(flow)
     tool, user, subject = as_of_now(flow, snapshot)
     flow.facts.findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)
     approved = replace(

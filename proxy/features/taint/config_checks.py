@@ -1,10 +1,30 @@
-"""Warns of an `untrusted` tool where nobody can approve the writes that follow its result."""
+"""Checks that each refused data label exists, and that somebody can approve the writes that follow taint."""
 
 from collections.abc import Iterator
 
-from proxy.config import approvers
-from proxy.config.document import Problem
-from proxy.config.schema import Config
+from proxy.config import approvers, data_labels, spelling
+from proxy.config.document import Location, Problem
+from proxy.config.schema import Config, Tool
+
+
+def errors(config: Config) -> Iterator[Problem]:
+    for name, upstream in config.upstreams.items():
+        yield from _unknown_labels(config, upstream.refuse_labels, ("upstreams", name))
+
+
+def tool_errors(config: Config, tool: Tool, at: Location) -> Iterator[Problem]:
+    return _unknown_labels(config, tool.refuse_labels, at)
+
+
+def _unknown_labels(config: Config, refused: list[str], at: Location) -> Iterator[Problem]:
+    """Yields an error for each refused label that nothing gives, since its refusal would protect nothing."""
+    given = sorted(data_labels.given_in(config)) if refused else []
+    for position, label in enumerate(refused):
+        if label not in given:
+            meant = spelling.nearest(label, given)
+            advice = f"did you mean `{meant}`?" if meant else "add it to those that return such data"
+            why = f"no tool or knowledge collection has {label!r} in its `data_labels`; {advice}"
+            yield Problem((*at, "refuse_labels", position), why)
 
 
 def warnings(config: Config) -> Iterator[Problem]:

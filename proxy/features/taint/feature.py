@@ -1,13 +1,14 @@
 """Adds a conversation's taint to each request before policy is asked, and stores it afterwards.
 
 The request's own history comes first. The store adds what that cannot show: the rest of a session, a
-conversation that the provider stores, and the response that proposed a tool call.
+conversation that the provider stores, the response that proposed a tool call, and its caller's data labels.
 """
 
+from dataclasses import replace
 from typing import Self
 
-from adapters.formats.contract import MAX_NAME_LENGTH
-from proxy.core.attempt import Attempt, ModelAttempt
+from proxy.config import data_labels
+from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
 from proxy.core.context import BuildContext
 from proxy.core.feature import Buffering, DeliveredToolCall, Feature, ResultContent, StoredIds
 from proxy.core.flow import Flow
@@ -17,7 +18,8 @@ from proxy.core.ports import ToolCallProposal
 from proxy.core.record import Record
 from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.core.taint import Taint
-from proxy.features.taint import proposers
+from proxy.features.taint import labels, proposers
+from proxy.features.taint.labels import CallerLabels
 from proxy.features.taint.links import Links
 from proxy.features.taint.stored import (
     SESSION_KEPT_FOR,
@@ -34,7 +36,6 @@ from proxy.reporting import flag_sources
 from proxy.storage.hash_store import HashStore
 from proxy.storage.ownership_store import RETENTION
 from proxy.tools import output_tools
-from proxy.tools.catalog import Catalog
 
 
 class TaintFeature(Feature):
@@ -46,11 +47,14 @@ class TaintFeature(Feature):
         config, tools = context.config, context.config.tools.values()
         self._has_untrusted_tools = any(each.untrusted for each in tools)
         self._is_relied_on = self._has_untrusted_tools or any(each.outbound for each in tools)
+        self._has_labels = bool(given := data_labels.given_in(config))
         outage = config.state.outage.taint
         self._store = TaintStore(
             context.storage.get(HashStore),
             is_required=self._is_relied_on if outage is None else outage == "refuse",
+            required_labels=frozenset() if outage == "allow" else given,
         )
+        self._caller_labels = CallerLabels(self._store)
         self._links = Links(self._store, config.approvals.expires)
         self._flagged = context.host.metrics.counter(
             "flagged_calls", "Calls with a flag of taint.", "agent", "flag"
@@ -62,8 +66,8 @@ class TaintFeature(Feature):
 
     async def on_resolved(self, flow: Flow, request: Request) -> None:
         if isinstance(request, ModelRequest):
-            if self._has_untrusted_tools and (name := _first_untrusted(flow.plan.catalog, request)):
-                flow.facts.taint |= flag_sources.untrusted(flow, name)
+            if self._has_untrusted_tools or self._has_labels:
+                _read_history(flow, request)
             if flow.caller.context.session or request.summary.stored:
                 await self._follow_conversation(flow, request)
         elif self._store.is_surely_empty:
@@ -73,6 +77,9 @@ class TaintFeature(Feature):
                 await self._links.follow(flow, request)
         elif flow.caller.context.session and request.action.name.endswith(".passthrough"):
             await self._follow_passthrough(flow, request.action)
+        # A later page and the status of an approval send nothing, so no newer label bears on them.
+        if self._has_labels and (not isinstance(request, ToolRequest) or request.runs_the_tool):
+            await self._caller_labels.recall(flow)
 
     async def _follow_conversation(self, flow: Flow, request: ModelRequest) -> None:
         keys = [session_key(flow.caller)] if _is_of_a_session(flow, request) else []
@@ -80,7 +87,8 @@ class TaintFeature(Feature):
         flow.state[TaintState].in_session = taint_in(*found[: len(keys)])
         if keys:  # Users whom only the body names share a session of one name.
             proposers.take_taint(flow, close=found[:1], distant=[], is_linked=True)
-        flow.facts.taint |= taint_in(*found[len(keys) :])
+        flow.facts.taint |= (stored := taint_in(*found[len(keys) :]))
+        flow.state[TaintState].own_labels += stored.labels
 
     async def _follow_passthrough(self, flow: Flow, action: Action) -> None:
         of_session = await self._store.read(flow, [session_key(flow.caller)])
@@ -91,6 +99,8 @@ class TaintFeature(Feature):
     async def on_permit(self, flow: Flow, permit: Permit[Request]) -> None:
         """Adds the request's taint to its session. It runs after policy, so a refused request adds none."""
         request = permit.request
+        if flow.facts.taint.labels and isinstance(request, ModelRequest):
+            await self._caller_labels.add(flow, flow.state[TaintState].own_labels)
         if not flow.caller.context.session:
             return
         if isinstance(request, ModelRequest) and _is_of_a_session(flow, request):
@@ -100,6 +110,11 @@ class TaintFeature(Feature):
 
     async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
         await self._links.recall_values(flow, request)
+
+    async def on_waited(self, flow: Flow) -> None:
+        if self._has_labels:
+            flow.facts.possible_labels = frozenset()
+            await self._caller_labels.recall(flow)
 
     async def on_proposal(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
         require_known_taint(flow, call.tool)
@@ -112,30 +127,51 @@ class TaintFeature(Feature):
 
     async def on_stored_ids(self, flow: Flow, attempt: ModelAttempt, stored: StoredIds) -> None:
         # A later request will bring a tool's result, and nothing in it will say which tool gave it.
-        proposed = (
+        proposed = [
             each.action.tool for each in attempt.proposals if each.decision.allow and each.action.tool
-        )
+        ]
         awaited = next((tool.name for tool in proposed if flow.plan.catalog.is_untrusted(tool)), None)
         taint = flow.facts.taint | flag_sources.awaited(flow, awaited) if awaited else flow.facts.taint
-        if (attempt.request.format.has_body or awaited) and (fields := fields_of(taint)):
+        coming = labels.of_tools(flow, [tool.key for tool in proposed] if self._has_labels else ())
+        taint |= coming
+        if (attempt.request.format.has_body or awaited or coming.labels) and (fields := fields_of(taint)):
             keys = map(stored_conversation_key, (*stored.items, *stored.conversations))
-            await self._store.add(flow, dict.fromkeys(keys, fields), RETENTION)
+            await self._store.add(flow, dict.fromkeys(keys, fields), RETENTION, has_labels=bool(taint.labels))
 
     def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
         return Buffering.ALWAYS if flow.caller.context.session and self._is_relied_on else Buffering.NONE
 
+    async def on_unread_result(self, flow: Flow, attempt: ToolAttempt) -> None:
+        if attempt.request.tool.settings.data_labels:
+            await self._add_result(flow, attempt)
+
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
+        if self._has_labels or flow.caller.context.session:
+            await self._add_result(flow, attempt)
+
+    async def _add_result(self, flow: Flow, attempt: Attempt) -> None:
+        """Stores the taint of a result. That comes before its caller has any of it, and so can pass it on."""
+        facts = flow.facts
+        if isinstance(attempt, ToolAttempt) and (
+            given := (tool := attempt.request.tool).settings.data_labels
+        ):
+            facts.result_taint |= Taint.labelled(flag_sources.data_label(flow, x, tool.name) for x in given)
+        if facts.result_taint.labels:
+            await self._caller_labels.add(flow, facts.result_taint.labels)
         if flow.caller.context.session:
-            await self._add_to_session(flow, flow.facts.result_taint)
+            await self._add_to_session(flow, facts.result_taint)
+        if facts.result_taint.labels and (session := facts.asking_session):
+            asking = flow.caller._replace(context=replace(flow.caller.context, session=session))
+            hashes = {session_key(asking): fields_of(facts.result_taint)}
+            await self._store.add(flow, hashes, SESSION_KEPT_FOR, has_labels=True)
 
     async def _add_to_session(self, flow: Flow, taint: Taint) -> None:
         state = flow.state[TaintState]
         if not state.in_session.includes(taint):
             whole = state.in_session | taint  # A flag keeps its first source.
-            fields = fields_of(whole) | proposers.flag_fields(
-                flow.caller, whole.flags - state.in_session.flags
-            )
-            await self._store.add(flow, {session_key(flow.caller): fields}, SESSION_KEPT_FOR)
+            fields = fields_of(whole) | proposers.owner_fields(flow.caller, whole, state.in_session)
+            hashes = {session_key(flow.caller): fields}
+            await self._store.add(flow, hashes, SESSION_KEPT_FOR, has_labels=bool(taint.labels))
             state.in_session = whole
 
     def on_record(self, flow: Flow, record: Record) -> None:
@@ -144,6 +180,10 @@ class TaintFeature(Feature):
             self._flagged[flow.caller.agent or OTHER, flag] += 1
         if of_result.flags:
             record.trusted["result_flags"] = sorted(of_result.flags)
+        if of_result.labels:
+            record.trusted["result_labels"] = of_result.label_names
+        if taint.labels:
+            record.trusted["label_sources"] = taint.stored_labels()
         if taint.sources or of_result.sources:  # Each was scrubbed when it was found.
             in_full = {each.withheld(): each for each in flow.state[TaintState].withheld_sources}
             record.trusted["flag_sources"] = [
@@ -151,16 +191,13 @@ class TaintFeature(Feature):
             ]
 
 
-def _first_untrusted(catalog: Catalog, request: ModelRequest) -> str | None:
-    """Returns the name of the first `untrusted` tool that the request has read from.
-
-    A tool that the provider runs counts when it is offered, since its result comes inside the response.
-    """
-    results = request.format.results_in(request.document)
-    names = dict.fromkeys(
-        (*request.summary.history.tools_used, *request.hosted_tools, *(each.name for each in results))
-    )
-    return next((name for name in names if catalog.is_untrusted(catalog.named(name[:MAX_NAME_LENGTH]))), None)
+def _read_history(flow: Flow, request: ModelRequest) -> None:
+    """Adds the taint of the tools that a model request has read from."""
+    catalog, names = flow.plan.catalog, labels.tools_read(request)
+    if untrusted := next((name for name in names if catalog.is_untrusted(catalog.named(name))), None):
+        flow.facts.taint |= flag_sources.untrusted(flow, untrusted)
+    flow.facts.taint |= labels.of_tools(flow, names) | labels.of_built_in_results(flow, request)
+    flow.state[TaintState].own_labels = flow.facts.taint.labels
 
 
 def _is_of_a_session(flow: Flow, request: ModelRequest) -> bool:

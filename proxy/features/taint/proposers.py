@@ -1,12 +1,13 @@
 """Attributes a proposal or a flag to a caller, although not every request names its user."""
 
+from functools import partial
 from itertools import product
 
 from adapters.mcp import messages
 from proxy.core.caller import Caller
 from proxy.core.flow import Flow
 from proxy.core.keys import short_digest
-from proxy.core.taint import Taint
+from proxy.core.taint import DataLabel, FlagSource, Taint
 from proxy.features.taint.stored import TaintState, taint_in
 from proxy.storage.hash_store import HashFields
 
@@ -15,7 +16,9 @@ ProposerScope = tuple[str | bool | None, str | bool | None]
 UNNAMED: ProposerScope = (None, None)
 _ANY_NAME = True
 _BY, _BY_BODY, _BODY_USER, _RAISED_FOR = "by:", "by_body:", "body_user:", "caller:"
+_LABEL = "label:"
 _DIGITS_COMPARED = 8
+_CLEAN = Taint()
 
 
 def scopes_written(caller: Caller) -> list[ProposerScope]:
@@ -75,10 +78,11 @@ def link_in(caller: Caller, fields: HashFields, tool: str = "") -> str | None:
     return fields.get(f"{_BY_BODY}{tool}") if is_one_user else None
 
 
-def flag_fields(caller: Caller, flags: frozenset[str]) -> HashFields:
-    """Returns the fields which say that these flags were raised for this caller."""
+def owner_fields(caller: Caller, taint: Taint, known: Taint = _CLEAN) -> HashFields:
+    """Returns the fields which say that these flags and labels are this caller's, apart from `known` ones."""
+    labels = (_LABEL + each for each in taint.label_names if each not in known.label_names)
     whose = f"{_short(caller)} {short_digest(caller.user.tenant)} {'named' if caller.user.id else 'nobody'}"
-    return dict.fromkeys((_RAISED_FOR + flag for flag in flags), whose)
+    return dict.fromkeys((_RAISED_FOR + each for each in (*taint.flags - known.flags, *labels)), whose)
 
 
 def take_taint(flow: Flow, *, close: list[HashFields], distant: list[HashFields], is_linked: bool) -> None:
@@ -89,34 +93,37 @@ def take_taint(flow: Flow, *, close: list[HashFields], distant: list[HashFields]
     """
     if not (any(close) or any(distant)):
         return
-    facts, caller, tenant, withheld = (
-        flow.facts,
-        _short(flow.caller),
-        short_digest(flow.caller.user.tenant),
-        [],
-    )
-    may_be_unnamed_user = is_linked and not flow.caller.user.id
+    facts, withheld, withheld_labels = flow.facts, list[FlagSource](), list[DataLabel]()
     for position, fields in enumerate([*close, *distant]):
-        taint, own = taint_in(fields), []
-        for source in taint.sources:
-            match fields.get(_RAISED_FOR + source.flag, "").split():
-                case [whose, _, _] if whose == caller:
-                    own.append(source)
-                case [_, its_tenant, who] if (
-                    position < len(close)
-                    and its_tenant == tenant
-                    and (who == "nobody" or may_be_unnamed_user)
-                ):
-                    own.append(source)
-                case []:  # A session that was stored without its flags' owners.
-                    own.append(source)
-                case _:
-                    withheld.append(source)
-        facts.taint |= taint._replace(sources=tuple(own))
+        is_own = partial(_is_own, flow.caller, fields, is_close=position < len(close), is_linked=is_linked)
+        taint = taint_in(fields)
+        sources = tuple(each for each in taint.sources if is_own(each.flag))
+        labels = tuple(each for each in taint.labels if is_own(_LABEL + each.name))
+        withheld += [each for each in taint.sources if each not in sources]
+        withheld_labels += [each.withheld() for each in taint.labels if each not in labels]
+        facts.taint |= taint._replace(sources=sources, labels=labels)
+    facts.taint |= Taint.labelled(withheld_labels)
     for source in withheld:
         if all(each.flag != source.flag for each in facts.taint.sources):
             facts.taint |= Taint.raised_by(source.withheld())
             flow.state[TaintState].withheld_sources += (source,)
+
+
+def take_labels(flow: Flow, of_session: HashFields) -> None:
+    """Adds only the labels of the request's session to it."""
+    labels = {name: each for name, each in of_session.items() if name.startswith((_LABEL, _RAISED_FOR))}
+    take_taint(flow, close=[labels], distant=[], is_linked=True)
+
+
+def _is_own(caller: Caller, fields: HashFields, name: str, *, is_close: bool, is_linked: bool) -> bool:
+    """Returns whether the caller may be shown the source of the flag or label of this name."""
+    match fields.get(_RAISED_FOR + name, "").split():
+        case [whose, _, _] if whose == _short(caller):
+            return True
+        case [_, tenant, who] if is_close and tenant == short_digest(caller.user.tenant):
+            return who == "nobody" or (is_linked and not caller.user.id)
+        case owner:  # A session may have been stored without its flags' owners.
+            return not owner
 
 
 def _short(caller: Caller) -> str:

@@ -23,7 +23,7 @@ from proxy.forwarding.mcp.actions import is_listening
 from proxy.forwarding.relay import commit, response_headers
 from proxy.forwarding.sending import Outgoing, as_inspected, send_once
 from proxy.forwarding.tools.connectors import effect_of, mcp_scope, stdio_headers
-from proxy.forwarding.tools.results import announce, announce_body, check_reply
+from proxy.forwarding.tools.results import announce, announce_body, announce_unread, check_reply
 from proxy.http.headers import forget_old_body
 from proxy.http.target import Target
 from proxy.reporting.scrubbing import scrub_ahead
@@ -78,6 +78,8 @@ class _Relay:
         media_type = self._outgoing.get("Content-Type", "").lower()
         response: web.StreamResponse
         if status < 300 and media_type.startswith("text/event-stream"):
+            if self._call:  # The result may come later, on a stream that resumes this one.
+                await announce_unread(self._flow, self._call)
             response = await self._relay_events(sse.Framer(limit))
         elif media_type.startswith("application/json") and self._is_open_subscription():
             self._outgoing["Content-Type"] = "text/event-stream"

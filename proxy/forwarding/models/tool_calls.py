@@ -110,7 +110,8 @@ class ToolCallGuard:
             if error.code not in _REMOVING_THE_CALL:
                 raise
             reasons = error.reasons or [{"part": "approval", "code": error.code, "message": error.message}]
-            return Evaluation(action, Decision(False, reasons))
+            why = tuple(error.details.get("confirm_reasons", ()))
+            return Evaluation(action, Decision(False, reasons, confirm_reasons=why))
 
     async def _evaluate_output(self, tool: Tool, call: ProposedToolCall) -> Evaluation:
         """Evaluates an output tool. Arguments that are not JSON pass, since the framework then asks again."""

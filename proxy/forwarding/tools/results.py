@@ -55,6 +55,11 @@ async def announce(flow: Flow, attempt: Attempt, content: ResultContent) -> None
         await on_result(flow, attempt, content)
 
 
+async def announce_unread(flow: Flow, attempt: ToolAttempt) -> None:
+    for on_unread_result in flow.hooks.on_unread_result:
+        await on_unread_result(flow, attempt)
+
+
 def masking_size(flow: Flow, attempt: ToolAttempt, result: Result) -> int:
     """Returns how many bytes the masking of a result reads, which decides whether that needs a thread."""
     return (

@@ -44,7 +44,8 @@ CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Screening.sensitive Search.collections FlowStep.id FlowStep.tool FlowStep.next FlowStep.otherwise
     FlowStep.output RunDowngrade.to Run.model Agent.default_model Agent.simple_model Tool.aliases Tool.version
     Tool.parameters Tool.returns Tool.upstream Tool.context Webhook.url Memory.shared Knowledge.embedding
-    Knowledge.url Spend.time_zone
+    Knowledge.url Spend.time_zone Tool.data_labels Tool.refuse_labels Upstream.refuse_labels
+    Knowledge.collections Collection.data_labels
 """
 SECRETS = """
     Admin.token Agent.key Jwt.secret State.redis State.sentinel_password Stream.redis Stream.sentinel_password

@@ -1,6 +1,7 @@
 """Lists, shows and decides approvals, and says who may see and who may decide each."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 from aiohttp import web
@@ -16,9 +17,11 @@ from proxy.config.sections.tools import Approvers
 from proxy.detection import sensitive
 from proxy.errors import ProxyError
 from proxy.features.approvals.admin import tool_changes
-from proxy.features.approvals.descriptions import describe, secret_marks
+from proxy.features.approvals.descriptions import approvers_of, describe, secret_marks
 from proxy.features.approvals.feature import ApprovalFeature
+from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store.base import Entry, Ledger, State
+from proxy.policy.confirmations import unmet
 from proxy.tools.snapshot import Snapshot
 
 MAX_REASON_LENGTH = 500
@@ -27,11 +30,9 @@ _STATES: dict[str, State | None] = {state: state for state in get_args(State) if
 _STATES |= {"approved": "ready", "all": None}
 
 
-def _for_inbox(generation: GenerationView, access: Access, entry: Entry) -> JsonObject:
+def _for_inbox(generation: GenerationView, access: Access, entry: Entry, described: JsonObject) -> JsonObject:
     """Returns an approval for the console, with whether this operator may approve it and what is hidden."""
-    fields = describe(generation.catalog, entry) | {
-        "may_approve": _rights(generation, access, entry).may_approve
-    }
+    fields = described | {"may_approve": _rights(generation, access, entry).may_approve}
     if not entry.snapshot:
         return fields
     snapshot = Snapshot.unpack(entry.snapshot)
@@ -47,6 +48,8 @@ class _Rights(NamedTuple):
     may_approve: bool
     may_see: bool
     """Whether the operator may see the approval, and so reject it."""
+    groups: Sequence[Approvers] = ()
+    """The groups of approvers that the approval needs, and that the operator is in."""
 
 
 def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights:
@@ -55,38 +58,41 @@ def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights
         return _Rights(may_approve=False, may_see=False)
     if snapshot is None:
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
-    approvers = None if entry.kind in ("change", "session") else _approvers_of(generation, snapshot)
+    needed = approvers_of(generation.catalog, entry, snapshot)
     if user is None:
-        return _Rights(may_approve=approvers is None, may_see=True)
+        return _Rights(may_approve=not needed, may_see=True)
     if entry.kind == "change" and access.tenant:  # Every tenant uses the tool.
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
     is_own = user.id == snapshot.user
-    if is_own:
-        # Unless something vouches for the name, an agent could choose who is asked.
-        may_approve = bool(
-            approvers and approvers.user and snapshot.is_trusted and user.tenant == snapshot.tenant
-        )
-    else:
-        may_approve = (
-            not set(approvers.roles).isdisjoint(user.roles) if approvers else access.operator.is_admin
-        )
     # The same id in another tenant is another person.
     is_the_caller = is_own and user.tenant == snapshot.tenant
-    return _Rights(may_approve, may_see=may_approve or is_the_caller or access.operator.is_admin)
+    if is_own:
+        # Unless something vouches for the name, an agent could choose who is asked.
+        groups = [each for each in needed if each.user and snapshot.is_trusted and is_the_caller]
+    else:
+        groups = [each for each in needed if not set(each.roles).isdisjoint(user.roles)]
+    may_approve = bool(groups) if needed else access.operator.is_admin and not is_own
+    return _Rights(may_approve, may_approve or is_the_caller or access.operator.is_admin, groups)
 
 
-def _approvers_of(generation: GenerationView, snapshot: Snapshot) -> Approvers | None:
-    """Returns the tool's approvers, or those stored with the call if the tool is no longer declared."""
-    tool = generation.catalog.named(snapshot.tool)
-    if tool.is_declared or snapshot.approvers is None:
-        return tool.settings.approvers
-    return Approvers(**snapshot.approvers)
+async def _described(generation: GenerationView, entries: list[Entry]) -> list[JsonObject]:
+    """Returns the approvals as the API shows them, with who has approved for each group that they need."""
+    described = [describe(generation.catalog, entry) for entry in entries]
+    signed = [position for position, each in enumerate(described) if "approvers" in each]
+    found = await _signatures(generation).of_each([entries[position] for position in signed])
+    for position, signatures in zip(signed, found, strict=True):
+        described[position] = describe(generation.catalog, entries[position], signatures)
+    return described
+
+
+def _signatures(generation: GenerationView) -> Signatures:
+    return generation.feature(ApprovalFeature).approvals.signatures
 
 
 async def list_all(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     generation = process.generation
     entries = await _listed(generation, access, request)
-    return api.json_response({"approvals": [describe(generation.catalog, entry) for entry in entries]})
+    return api.json_response({"approvals": await _described(generation, entries)})
 
 
 async def list_inbox(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
@@ -95,7 +101,8 @@ async def list_inbox(process: Process, access: Access, request: web.BaseRequest)
     # The oldest pending approvals expire first. Among the decided ones, the latest matter most.
     is_pending = request.query.get("state", "pending") == "pending"
     shown = oldest_of_each_agent(entries[::-1], MAX_IN_INBOX) if is_pending else entries[:MAX_IN_INBOX]
-    described = [_for_inbox(generation, access, entry) for entry in shown]
+    pairs = zip(shown, await _described(generation, shown), strict=True)
+    described = [_for_inbox(generation, access, *pair) for pair in pairs]
     return api.json_response({"approvals": described, "total": len(entries)})
 
 
@@ -132,14 +139,26 @@ async def _visible(generation: GenerationView, access: Access, name: str) -> Ent
 
 
 def _not_an_approver() -> ProxyError:
-    message = "This is for others to approve: the tool's `approvers`, else an admin who did not ask for it."
+    message = "This is for others to approve: its `approvers`, else an admin who did not ask for it."
     return ProxyError.denied("user", "NOT_AN_APPROVER", message)
 
 
 async def show(process: Process, access: Access, request: web.BaseRequest, name: str) -> web.Response:
-    return api.json_response(
-        describe(process.generation.catalog, await _visible(process.generation, access, name))
-    )
+    return await _response(process.generation, await _visible(process.generation, access, name))
+
+
+async def _response(generation: GenerationView, entry: Entry) -> web.Response:
+    return api.json_response((await _described(generation, [entry]))[0])
+
+
+async def _sign(generation: GenerationView, access: Access, entry: Entry) -> bool:
+    """Stores the operator's approval for their groups, and returns whether every group has now approved."""
+    if entry.state != "pending" or not (groups := _rights(generation, access, entry).groups):
+        return True
+    snapshot, signatures = Snapshot.unpack(entry.snapshot), _signatures(generation)
+    await signatures.add(entry, groups, access.operator.name, snapshot.agent)
+    others = unmet(approvers_of(generation.catalog, entry, snapshot), groups)
+    return not others or not unmet(others, (each.group for each in await signatures.of(entry)))
 
 
 async def decide(
@@ -158,16 +177,16 @@ async def decide(
             access.require(None)
         raise _not_an_approver()
     api.require_audit(generation)
-    decided = await generation.storage.get(Ledger).decide(
-        name, "ready" if verb == "approve" else "rejected", access.operator.name, reason
-    )
+    approvals, by = generation.feature(ApprovalFeature).approvals, access.operator.name
+    if verb == "approve" and not await _sign(generation, access, entry):
+        approvals.record_step(name, "partly_approved", by=by, reason=reason)
+        return await _response(generation, entry)
+    decided = await approvals.ledger.decide(name, "ready" if verb == "approve" else "rejected", by, reason)
     if decided is None:
         state = (await generation.storage.get(Ledger).get(name) or entry).shown_state
         raise ProxyError("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
-    generation.feature(ApprovalFeature).approvals.record_step(
-        name, decided.shown_state, by=access.operator.name, reason=reason
-    )
+    approvals.record_step(name, decided.shown_state, by=by, reason=reason)
     if decided.kind == "change" and verb == "approve":
         await tool_changes.apply_approved(process, decided)
         decided = await generation.storage.get(Ledger).get(name) or decided
-    return api.json_response(describe(generation.catalog, decided))
+    return await _response(generation, decided)

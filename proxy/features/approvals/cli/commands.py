@@ -8,7 +8,7 @@ from adapters.json_text import JsonObject
 from proxy.cli_support.admin_client import call_admin_api
 from proxy.cli_support.tables import as_text, print_table
 
-_SHOWN_OF_ARGUMENTS = 60
+_SHOWN_OF_ARGUMENTS = _SHOWN_OF_REASONS = 60
 _RUNAWAY_COUNTS = ("steps", "tokens", "repeats", "failures")
 
 
@@ -17,7 +17,7 @@ def list_approvals(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(found))
     elif found["approvals"]:
-        header = ["ID", "STATE", "EXPIRES", "AGENT", "USER", "TOOL", "ARGUMENTS"]
+        header = ["ID", "STATE", "EXPIRES", "AGENT", "USER", "TOOL", "ARGUMENTS", "WHY"]
         print_table([header, *map(_row, found["approvals"])])
     else:
         print("No approvals." if arguments.state == "all" else f"No {arguments.state} approvals.")
@@ -39,10 +39,12 @@ def _print(arguments: Namespace, approval: JsonObject) -> int:
         return 0
     fields = approval | approval.get("progress", {})
     failures = fields.pop("last_failures", [])
+    why = [["why", f"{each['message']} ({each['code']})"] for each in fields.pop("confirm_reasons", [])]
+    needs = [["needs", _group_of(each)] for each in fields.pop("approvers", [])]
     is_a_runaway = fields.pop("progress", None) is not None
     blank: list[object] = [None, [], {}] if is_a_runaway else [None, []]  # A call's `{}` is worth seeing.
     rows = [[key, as_text(value)] for key, value in fields.items() if value not in blank]
-    print_table(rows + [["failed", " ".join(map(str, each.values()))] for each in failures])
+    print_table(rows + why + needs + [["failed", " ".join(map(str, each.values()))] for each in failures])
     return 0
 
 
@@ -51,7 +53,17 @@ def _row(approval: JsonObject) -> list[str]:
     whose = [approval.get(key) or "-" for key in ("expires_at", "agent", "user")]
     progress = approval.get("progress")
     what = _of_runaway(progress) if progress else [_tool_of(approval), _arguments_of(approval)]
-    return [approval["id"], state, *whose, *what]
+    return [approval["id"], state, *whose, *what, _why_of(approval)]
+
+
+def _why_of(approval: JsonObject) -> str:
+    text = " ".join(each["message"] for each in approval.get("confirm_reasons", []))
+    return f"{text[:_SHOWN_OF_REASONS]}..." if len(text) > _SHOWN_OF_REASONS else text or "-"
+
+
+def _group_of(group: JsonObject) -> str:
+    who = " or ".join(["the call's own user"] * group["user"] + [f"the role {x}" for x in group["roles"]])
+    return f"{who}: approved by {group['approved_by']}" if group["approved_by"] else who
 
 
 def _of_runaway(progress: JsonObject) -> list[str]:

@@ -6,6 +6,7 @@ Those are the calls with an idempotency key, and those that wait for approval. A
        |         |         `-> unknown, when whoever ran it is gone
        `---------+-> rejected, expired
 
+A ready or claimed entry is pending again if policy then needs another approver.
 Each step is one conditional write, so of any number who try it, in any process, one succeeds.
 """
 
@@ -176,6 +177,13 @@ class Ledger(Store, ABC):
         """Makes a running entry ready again, because nothing ran.
 
         It is sent again after `retry_in` seconds, or, if that is None, only when its caller asks.
+        """
+
+    @abstractmethod
+    async def reopen(self, entry_id: str, snapshot: bytes, summary: bytes) -> None:
+        """Makes an approved entry pending again, with a new snapshot, and has it announced anew.
+
+        Its call has not been sent. If the entry is running, this process has claimed it.
         """
 
     @abstractmethod

@@ -343,6 +343,22 @@ function operations.release(retry_in)
   end
 end
 
+function operations.reopen(snapshot, summary)
+  local entry = load(KEYS[FIRST])
+  if entry and (entry.state == "ready" or entry.state == "running") and can_change(entry) then
+    change(entry, {
+      state = "pending",
+      snapshot = snapshot,
+      summary = summary,
+      decided_by = false,
+      reason = false,
+      not_before = 0,
+      announce_at = now,
+      purge_at = entry.expires_at + entry.shown_for,
+    })
+  end
+end
+
 function operations.finish(outcome, is_delivered, ending)
   local entry = running(KEYS[FIRST])
   if entry then

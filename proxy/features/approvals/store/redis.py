@@ -180,11 +180,19 @@ class RedisLedger(Ledger):
 
     async def release(self, entry_id: str, *, retry_in: float | None) -> None:
         """Releases an entry. The command is never repeated, as another sidecar may by then run the call."""
+        self._forget_claim(entry_id)
+        await self._change(entry_id, "release", *([] if retry_in is None else [milliseconds(retry_in)]))
+        self._wake(entry_id)
+
+    async def reopen(self, entry_id: str, snapshot: bytes, summary: bytes) -> None:
+        self._forget_claim(entry_id)
+        await self._change(entry_id, "reopen", snapshot, summary)
+        self._wake(entry_id)
+
+    def _forget_claim(self, entry_id: str) -> None:
         self._running.discard(entry_id)
         if name := self._copy_names.pop(entry_id, None):
             self._connection.backup.forget("claim", name)
-        await self._change(entry_id, "release", *([] if retry_in is None else [milliseconds(retry_in)]))
-        self._wake(entry_id)
 
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)

@@ -190,6 +190,16 @@ class SqliteLedger(SqliteStore, Ledger):
         )
         await self._transition(entry_id, "state = 'running'", changes, retry_in, base.EXPIRED_SHOWN_FOR)
 
+    async def reopen(self, entry_id: str, snapshot: bytes, summary: bytes) -> None:
+        self._running.discard(entry_id)
+        changes = (
+            "state = 'pending', snapshot = ?3, summary = ?4, decided_by = NULL, reason = NULL,"
+            " not_before = 0, announce_at = ?1, purge_at = expires_at + ?5"
+        )
+        await self._transition(
+            entry_id, "state IN ('ready', 'running')", changes, snapshot, summary, base.EXPIRED_SHOWN_FOR
+        )
+
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)
         changes = (
