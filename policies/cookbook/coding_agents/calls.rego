@@ -17,7 +17,7 @@ deny contains {"code": "ARGUMENT_NOT_ALLOWED", "message": message} if {
 	some call in _coding_calls
 	kinds := _coding_tools[call.name]
 	some name, value in call.arguments
-	not value in {null, false}
+	value != null
 	not kinds[name]
 	message := concat("", ["'", call.name, "' may not be given the argument '", name, "'."])
 }
@@ -117,7 +117,7 @@ _coding_fits("workdir", value) if value in {"", ".", "./", coding_workspace, con
 # Keys that are typed into a running program are commands too. These two only poll and interrupt.
 _coding_fits("keys", value) if value in {"", "\u0003"}
 
-_coding_fits("sandbox", "use_default")
+_coding_fits("sandbox", value) if value in {false, "use_default"}
 
 _coding_reasons := {
 	"command": _coding_command_reason,

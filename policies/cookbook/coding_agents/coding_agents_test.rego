@@ -176,6 +176,7 @@ _coding_other_calls := {
 	],
 	"ARGUMENT_NOT_ALLOWED": [
 		["Bash", {"command": "ls", "dangerouslyDisableSandbox": true}],
+		["glob", {"pattern": "*", "respect_git_ignore": false}],
 		["read_file", {"file_path": "a", "absolute_path": "/etc/passwd"}],
 	],
 	"TOOL_NOT_LISTED": [["Monitor", {"command": "ls"}], ["BASH", {"command": "ls"}], ["local_shell", {}]],

@@ -2,7 +2,7 @@
 # To use it, copy this folder, and change the package of each file to `sidegate`. Edit only this file.
 package cookbook.coding_agents
 
-# The folder in which the agent is started, without a final slash.
+# The folder in which the agent is started, without a final slash. Git needs it to be the top of a repository.
 coding_workspace := "/srv/project"
 
 # Each key is the first words of a command. Every further word must be an option or a path in the workspace.

@@ -4,7 +4,10 @@ package cookbook.coding_agents
 # Agents that give a tool the same name share its entry.
 _coding_tools := {
 	# Claude Code
-	"Bash": {"command": "command", "description": "any", "timeout": "any", "run_in_background": "any"},
+	"Bash": {
+		"command": "command", "dangerouslyDisableSandbox": "sandbox",
+		"description": "any", "timeout": "any", "run_in_background": "any",
+	},
 	"Read": {"file_path": "file", "offset": "any", "limit": "any", "pages": "any", "allow_large": "any"},
 	"Write": {"file_path": "file", "content": "any"},
 	"Edit": {"file_path": "file", "old_string": "any", "new_string": "any", "replace_all": "any"},
