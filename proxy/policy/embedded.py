@@ -12,11 +12,11 @@ from opapywasm import OpaWasmError, OpaWasmPolicy, PolicyConfig
 
 from adapters import json_text
 from proxy.errors import ProxyError
-from proxy.policy import unread
-from proxy.policy.builtins import CHANGING_BUILTINS, HOST_BUILTINS
+from proxy.policy import builtins, unread
+from proxy.policy.builtins import CHANGING_BUILTINS, deadline
 from proxy.policy.compiler import ENTRYPOINT, Module
 from proxy.policy.decision import Decision, Engine, OutdatedRules, PolicyError, unavailable
-from proxy.policy.evaluator import EVALUATION_ERRORS, Evaluator
+from proxy.policy.evaluator import EVALUATION_ERRORS, Evaluator, failed_builtin
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +49,14 @@ class EmbeddedEngine(Engine):
         except OpaWasmError as error:
             raise PolicyError(f"the policy's module cannot be loaded: {error}") from None
         self._now = 0  # As in OPA, the clock stands still within one evaluation.
-        for name, function in (HOST_BUILTINS | {"time.now_ns": lambda: self._now}).items():
+        for name, function in (
+            builtins.named(self._policy.builtins) | {"time.now_ns": lambda: self._now}
+        ).items():
             self._policy.register_builtin(name, function)
         if problem := self._problem():
             self._policy.close()
             raise PolicyError(problem)
+        self._calls_the_host = bool(self._policy.builtins)
         self.is_deterministic = CHANGING_BUILTINS.isdisjoint(self._policy.builtins)
         self._cache = FIFOCache[bytes, tuple[Decision, int]](CACHE_BYTES, getsizeof=itemgetter(1))
         """The decision and the size of each input, both whole and without the members that no rule reads.
@@ -113,13 +116,18 @@ class EmbeddedEngine(Engine):
             return self._evaluate_now(document)
         except EVALUATION_ERRORS as error:
             self._drop_evaluator()
-            # Only the type is logged, since a built-in's error may quote its input.
+            # Only a name or a type is told, since a built-in's error may quote its input.
+            if (name := failed_builtin(error)) and not isinstance(error.__cause__, TimeoutError):
+                log.error("The policy's call of %s failed, so a call is refused.", name)
+                raise unavailable(f"`{name}` cannot read what a rule gave it", retryable=False) from None
             log.error("The policy failed to evaluate, or ran out of time: %s", type(error).__name__)
             raise unavailable("its evaluation failed or ran out of time", retryable=False) from None
 
     def _evaluate_now(self, document: bytes) -> Decision:
         self._evaluator = self._evaluator or Evaluator(self._policy, ENTRYPOINT, self._timeout)
         self._now = time.time_ns()
+        if self._calls_the_host:
+            deadline.start(self._timeout)
         results = self._evaluator.evaluate(document)
         if len(document) > _LARGEST_CACHED_INPUT and self._evaluator.memory_size > _MOST_MEMORY_KEPT:
             self._drop_evaluator()
@@ -140,7 +148,7 @@ class EmbeddedEngine(Engine):
 
 
 def _decision_in(results: bytes) -> Decision:
-    return Decision.of(next((each["result"] for each in json.loads(results)), None))
+    return Decision.of(next((each["result"] for each in json.loads(results.decode(errors="replace"))), None))
 
 
 _remembered = lru_cache(64)(_decision_in)

@@ -7,7 +7,8 @@ to one major.
 
 import ctypes
 import math
-from typing import Any
+import re
+from typing import Any, cast
 
 import wasmtime
 from opapywasm import OpaWasmError, OpaWasmPolicy
@@ -26,12 +27,43 @@ _PAGE = 64 * 1024
 _AS_JSON = 0
 
 
+def failed_builtin(error: Exception) -> str | None:
+    """Returns the name of the built-in that ended an evaluation with this error, if one did."""
+    found = re.match(r"builtin '([\w.]+)'", str(error))
+    return found[1] if found else None
+
+
+class _ExactCodec:
+    """Carries the arguments and results of built-ins. The library's JSON would lose sets and digits."""
+
+    def __init__(self, instance: Any) -> None:
+        from proxy.policy.builtins import values
+
+        self._values, self._memory, self._store = values, instance._codec, instance._runtime.store
+        self._dump, self._parse = map(instance._runtime.get_func, ("opa_value_dump", "opa_value_parse"))
+
+    def opa_value_to_python(self, address: int, **_: object) -> Any:
+        text = self._memory.read_cstring(self._dump(self._store, address))
+        return self._values.parse(self._values.as_string(text))
+
+    def python_object_to_opa_value(self, value: Any, *, limit: int, **_: object) -> int:
+        text = self._values.as_bytes(self._values.text_of(value))
+        address: int = len(text) <= limit and self._parse(
+            self._store, self._memory.write_bytes(text), len(text)
+        )
+        if not address:  # The module would take that for undefined, and skip the rule.
+            raise ValueError("the result is too large, or the module cannot read it")
+        return address
+
+
 class Evaluator:
     """One instance of a policy's module. It must be closed after an error, which may corrupt its heap."""
 
     def __init__(self, policy: OpaWasmPolicy, entrypoint: str, timeout: float) -> None:
         self._instance = instance = policy._build_instance()
         runtime, data = instance._runtime, instance._data
+        if policy.builtins:
+            instance._codec = cast("Any", _ExactCodec(instance))
         self._store, self._memory = runtime.store, runtime.memory
         self._ticks = math.ceil(timeout / EpochTicker.tick_seconds) + 1  # The first may be due at once.
         self._context = self._store._context()

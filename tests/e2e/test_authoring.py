@@ -177,9 +177,11 @@ def test_a_bundle_serves_without_opa(project, start, upstream):
 def test_a_bundle_runs_on_a_server_beside_another_teams(project, start, upstream):
     write(
         project,
-        {"rules/more.rego": 'package sidegate\ndeny contains "x" if crypto.md5(input.agent.id) == ""'},
+        {"rules/more.rego": 'package sidegate\ndeny contains "x" if graphql.schema_is_valid(input.agent.id)'},
     )
-    assert "crypto.md5, which the embedded engine lacks" in refusal("policy", "build", cwd=project)
+    assert "graphql.schema_is_valid, which the embedded engine lacks" in refusal(
+        "policy", "build", cwd=project
+    )
     done = command("policy", "build", "rules", "--target", "server", "--output", "server.tar.gz", cwd=project)
     assert (done.returncode, done.stderr) == (0, "")
 
