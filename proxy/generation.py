@@ -17,6 +17,7 @@ from proxy.config.schema import Config
 from proxy.config.sections.identity import Jwt
 from proxy.config.validation import denials
 from proxy.config.values import matches_any
+from proxy.core.answer_checks import Guardrails
 from proxy.core.context import BuildContext
 from proxy.core.feature import Feature
 from proxy.core.hooks import Hooks
@@ -162,6 +163,7 @@ class Generation:
             redactor=self.feature(Redactor),
             approvals=self.feature(ApprovalService),
             interceptor=self.optional_feature(Interceptor),
+            guardrails=self.optional_feature(Guardrails),
             seals=Seals(self.host.reasoning, storage.get(HashStore), storage.background, keys),
             pages=storage.get(TtlStore),
             owners=storage.get(OwnershipStore),

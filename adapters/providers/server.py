@@ -71,6 +71,10 @@ class ModelServer:
         path = self.provider.path(wire_format, layout, model, self.provider.chat_endpoint(stream=stream))
         return path, wire_format.query(layout, stream=stream)
 
+    def own_url(self, endpoint: str) -> tuple[str, str]:
+        """Returns the path and the query of an endpoint whose URL names no model, such as `/moderations`."""
+        return self._layout.prefix + endpoint, self._layout.query
+
     def _with_one_version(self, called: UrlLayout) -> UrlLayout:
         """Returns the caller's layout, with a version added or removed so that the whole URL has one.
 

@@ -19,6 +19,8 @@ GATEWAY_GAVE_UP = (408, 499, 502, 504, 520, 524)
 """The statuses with which a gateway or a timeout handler gives up on a service, which may still go on."""
 AFTER_AN_ACTION = (302, 303)
 """The redirects that a server may send after it has acted on a POST, to point at the outcome."""
+WITHOUT_TEXT = ("image/", "audio/", "video/")
+"""The starts of the media types whose bytes hold no text."""
 _CODES = ("errcode", "errorcode", "errno", "ret", "retcode", "resultcode", "returncode", "code")
 _MESSAGES = ("message", "msg", "errmsg", "errormsg", "errormessage", "errordescription", "detail", "error")
 _ENVELOPE_WORDS = {*_CODES, *_MESSAGES, "errors", "details", "status", "success", "ok", "data", "result"}

@@ -57,6 +57,17 @@ def evaluate(
     return proceed(Query(action, purpose, stored_id=stored_id))
 
 
+def evaluate_response(flow: Flow, allowed: Evaluation, flags: list[str]) -> Awaitable[Evaluation]:
+    """Returns policy's decision about the response to an allowed action, given the flags that it raised.
+
+    The rest of the input is what allowed the action, so that only these flags can change the decision.
+    """
+    action, context = allowed.action, {**flow.decisions.subject["context"], **allowed.context}
+    action = replace(action, details={**(action.details or {}), "response_flags": flags})
+    joined = list(dict.fromkeys([*context["flags"], *flags]))
+    return _decide(flow, None, Query(action, context={**allowed.context, "flags": joined}))
+
+
 async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evaluation:
     plan, action, context = flow.plan if subject is None else flow.plan.latest, query.action, query.context
     engine, subject = plan.engine, subject or flow.decisions.subject

@@ -16,6 +16,7 @@ from proxy.apps.memory.config import Memory
 from proxy.apps.runner.config import Run
 from proxy.config.section import Section, Tokens, beside_the_file, folder_of
 from proxy.config.sections.audit import Audit
+from proxy.config.sections.breaker import Breaker
 from proxy.config.sections.identity import Jwt, Level, Role, User
 from proxy.config.sections.policy import Mode, Policy
 from proxy.config.sections.routing import Failover, Route, Timeouts
@@ -43,8 +44,8 @@ from proxy.config.values import (
     upstream_url,
 )
 from proxy.features.approvals.config import Approvals, Idempotency
-from proxy.features.breakers.config import Breaker
 from proxy.features.bulkheads.config import Bulkhead, Priority
+from proxy.features.guardrails.config import Guardrail, GuardrailName
 from proxy.features.quotas.config import Allowance, Budget, Limit, Pace, Price, Runaway, Spend
 from proxy.features.redaction.config import Redaction, ResultFields, Screening
 from proxy.upstream.auth.registry import AUTH_SECRET_KEYS, AUTH_TYPES, AnyAuth
@@ -248,6 +249,7 @@ class Config(Section):
     runaway: Runaway = Runaway()
     redaction: Redaction = Redaction()
     screening: Screening = Screening()
+    guardrails: dict[GuardrailName, Guardrail] = {}
     bounds: Bounds = Bounds()
 
     @property

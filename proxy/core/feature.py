@@ -228,6 +228,8 @@ class ResultBody(NamedTuple):
     size: int
     is_mcp: bool
     """Whether `content` is a parsed message of MCP. If not, it is text."""
+    is_unread: bool = False
+    """Whether `content` is empty only because the body, which may hold text, could not be read as such."""
 
 
 ResultContent = Callable[[], ResultBody | None]

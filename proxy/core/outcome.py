@@ -1,28 +1,13 @@
 """Derives how a request ended from what was observed of its last attempt. The functions here are pure."""
 
-import enum
 from dataclasses import dataclass
 from typing import Literal
 
 from adapters.tools import tool_results
 from proxy.errors import ProxyError
+from proxy.upstream.call_result import CallResult
 
 Outcome = Literal["ok", "refused", "failed", "truncated", "unknown", "abandoned"]
-
-
-class CallResult(enum.Enum):
-    """The evidence that an attempt gives about the health of its upstream."""
-
-    SUCCESS = enum.auto()
-    FAILURE = enum.auto()
-    NEUTRAL = enum.auto()
-    """The result of the caller's own error, a hang-up, a 429, or a call that was never sent."""
-
-    @classmethod
-    def of_status(cls, status: int) -> "CallResult":
-        if status < 400:
-            return cls.SUCCESS
-        return cls.NEUTRAL if status < 500 else cls.FAILURE
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from proxy.audit.writer import AuditWriter
 from proxy.config.sections.server import Bounds
+from proxy.core.answer_checks import Guardrails
 from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import Ingress
@@ -52,6 +53,7 @@ class Plan:
     redactor: Redactor
     approvals: ApprovalService
     interceptor: Interceptor | None
+    guardrails: Guardrails | None
     seals: Seals
     pages: TtlStore
     """The store for the later pages of long results."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from multidict import CIMultiDict
@@ -19,12 +19,16 @@ from proxy.core.decisions import Evaluation
 from proxy.core.permit import Permit
 from proxy.core.request import Request
 from proxy.core.taint import DataLabel
+from proxy.detection.editor import ActionsByKind, Editor
+from proxy.detection.fields import FieldRule
 from proxy.detection.scanner import Scanner
 from proxy.errors import ProxyError
 from proxy.tools.catalog import Tool
+from proxy.upstream.classifier_gate import ClassifierGate
 from proxy.upstream.client import Exchange
 
 if TYPE_CHECKING:
+    from proxy.core.feature import ResultBody
     from proxy.core.flow import Flow
 
 
@@ -122,6 +126,27 @@ class Redactor(ABC):
 
     @abstractmethod
     def result_masker(self, flow: Flow, attempt: Attempt) -> ResultMasker: ...
+
+    @property
+    @abstractmethod
+    def gates(self) -> Sequence[ClassifierGate]:
+        """The gate of each analyzer."""
+
+    @abstractmethod
+    def needs_analyzer(self, flow: Flow, kinds: Collection[str]) -> bool:
+        """Returns whether only the analyzer finds one of these kinds."""
+
+    @abstractmethod
+    async def outside_editor(self, flow: Flow, actions: ActionsByKind, unscanned: Any = None) -> Editor:
+        """Returns the editor of text for a classifier. `unscanned` is that text, unless it is the prompt."""
+
+    @abstractmethod
+    async def protected_fields(self, flow: Flow, name: str) -> set[FieldRule]:
+        """Returns the fields to take out of a result of the tool that a prompt calls by this name."""
+
+    @abstractmethod
+    def contents_of(self, attempt: Attempt, body: ResultBody) -> list[Any]:
+        """Returns the parts of a result, without its protected fields. Raises Malformed for binary data."""
 
     @abstractmethod
     async def recall_placeholders(self, flow: Flow, attempt: ToolAttempt) -> None:

@@ -7,8 +7,8 @@ from adapters.errors import TooLarge, Unreadable
 from adapters.formats.provider_errors import ProviderError
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.flow import Flow
-from proxy.core.outcome import CallResult
 from proxy.errors import ProxyError
+from proxy.upstream.call_result import CallResult
 from proxy.upstream.client import UpstreamError
 
 log = logging.getLogger(__name__)

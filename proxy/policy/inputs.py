@@ -66,6 +66,9 @@ class InputBuilder:
         self._agents = {
             name: {"id": name, **agent.model_dump(include=grants)} for name, agent in config.agents.items()
         }
+        for name, guardrail in config.guardrails.items():
+            for agent in filter(guardrail.serves, config.agents if guardrail.refuse else ()):
+                self._agents[agent].setdefault("refuse_flags", []).extend(guardrail.refused_flags(name))
         self._redaction = {name: _redaction(config, name) for name in config.agents}
         self._catalog = catalog
         refusing = {

@@ -4,8 +4,9 @@ import time
 
 from proxy.core.attempt import Attempt, ModelAttempt
 from proxy.core.flow import Flow
-from proxy.core.outcome import CallResult, Outcome, health_of
+from proxy.core.outcome import Outcome, health_of
 from proxy.metrics import OTHER
+from proxy.upstream.call_result import CallResult
 
 
 def count_attempt(flow: Flow, attempt: Attempt) -> None:

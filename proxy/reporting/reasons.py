@@ -41,7 +41,14 @@ def offer_fields(offers: Collection[Evaluation]) -> JsonObject:
 
 def proposal_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
     field = {"action": _action(flow, evaluation.action), **_verdict(flow, evaluation)}
-    return field | {"totals": evaluation.context["totals"]} if "totals" in evaluation.context else field
+    return field | {
+        name: evaluation.context[name] for name in ("totals", "flags") if name in evaluation.context
+    }
+
+
+def response_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
+    """Returns the decision about an answer or a result. Its input is the call's own, with these flags."""
+    return {"flags": (evaluation.action.details or {})["response_flags"], **_verdict(flow, evaluation)}
 
 
 def violation_field(flow: Flow, violation: DryRunViolation) -> JsonObject:

@@ -305,24 +305,15 @@ class Client:
             raise UpstreamError("could not be reached") from None
         return Exchange(connection, destination, timeouts, self)
 
-    async def fetch(
-        self,
-        url: str,
-        given: CIMultiDict[str] | None = None,
-        body: bytes = b"",
-        *,
-        seconds: float = _FETCH_TIMEOUT,
-        is_paced: bool = True,
-    ) -> bytes:
+    async def fetch(self, url: str, given: CIMultiDict[str] | None = None, body: bytes = b"") -> bytes:
         """Sends a small request of the sidecar's own, as for a JWKS or to a webhook, and returns the body.
 
-        It raises OSError for any failure. `seconds` starts when the request has had its turn.
+        It raises OSError for any failure. Its timeout starts when the request has had its turn.
         """
-        if is_paced:
-            await self._wait_for_turn(url)
+        await self._wait_for_turn(url)
         headers = CIMultiDict({"Accept": "application/json", "User-Agent": "sidegate", **(given or {})})
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(_FETCH_TIMEOUT):
                 with closing(await self.connect(Destination(url), Timeouts())) as exchange:
                     await exchange.send("POST" if body else "GET", URL(url).raw_path_qs, headers, body)
                     if exchange.status >= 300:

@@ -13,10 +13,11 @@ from proxy.admin_support.api import GenerationView, Process
 from proxy.admin_support.gauges import gauge
 from proxy.admin_support.routes import Role, Route, TenantScope, WorkerMerge
 from proxy.errors import ProxyError
-from proxy.features.breakers.breaker import Breaker
 from proxy.features.breakers.feature import BreakerFeature
 from proxy.features.breakers.group import STATES
 from proxy.metrics import OTHER
+from proxy.upstream.breaker import Breaker
+from proxy.upstream.classifier_gate import ClassifierGate
 
 
 def _all(generation: GenerationView) -> Iterator[tuple[str, str, Breaker]]:
@@ -25,6 +26,13 @@ def _all(generation: GenerationView) -> Iterator[tuple[str, str, Breaker]]:
         yield upstream, "upstream", each.own
         for name, member in each.members.items():
             yield f"{upstream}/{name}", each.kind, member
+    for gate in _gates(generation):
+        yield f"classifier:{gate.name}", "classifier", gate.breaker
+
+
+def _gates(generation: GenerationView) -> list[ClassifierGate]:
+    plan = generation.plan
+    return [*plan.redactor.gates, *(plan.guardrails.gates if plan.guardrails else ())]
 
 
 def _described(breaker_id: str, kind: str, breaker: Breaker) -> JsonObject:
@@ -86,6 +94,8 @@ def gauges(generation: GenerationView) -> Iterator[Metric]:
     yield gauge("breaker_state", help_text, ["upstream"], states)
     for kind in ("model", "tool"):
         yield gauge(f"{kind}_breaker_state", help_text, ["upstream", kind], _states_of(generation, kind))
+    of_classifiers = {(each.name,): STATES.index(each.breaker.state) for each in _gates(generation)}
+    yield gauge("classifier_breaker_state", help_text, ["classifier"], of_classifiers)
 
 
 def _states_of(generation: GenerationView, kind: str) -> dict[tuple[str, str], int]:

@@ -7,9 +7,10 @@ from proxy.core.attempt import Attempt
 from proxy.core.context import BuildContext
 from proxy.core.feature import Feature
 from proxy.core.flow import Flow
-from proxy.core.outcome import CallResult, health_of
+from proxy.core.outcome import health_of
 from proxy.core.upstream import Upstream
 from proxy.features.breakers.group import BreakerGroup
+from proxy.upstream.call_result import CallResult
 
 
 class _BreakerLease:

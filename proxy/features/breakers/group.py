@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from proxy.config import schema
-from proxy.core.outcome import CallResult
+from proxy.config.sections.breaker import Breaker as BreakerSettings
 from proxy.errors import ProxyError
-from proxy.features.breakers.breaker import CLOSED, HALF_OPEN, OPEN, Breaker
-from proxy.features.breakers.config import Breaker as BreakerSettings
+from proxy.upstream.breaker import CLOSED, HALF_OPEN, OPEN, Breaker
+from proxy.upstream.call_result import CallResult
 
 MAX_MEMBERS = 1024
 STATES = (CLOSED, HALF_OPEN, OPEN)

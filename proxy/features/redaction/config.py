@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from proxy.config.section import Section
-from proxy.config.values import BaseUrl, Duration, Kind, Secret, Share
+from proxy.config.sections.classifier import Classifier
+from proxy.config.values import BaseUrl, Kind, Secret, Share
 from proxy.detection import linear
 from proxy.detection.kinds import DIRECTIONS, KINDS, NUMBER_KINDS, Direction, RedactionAction
 
@@ -61,14 +62,13 @@ class AllowList(Section):
     patterns: list[Expression] = []
 
 
-class Analyzer(Section):
+class Analyzer(Classifier):
     """The settings of a Presidio analyzer, which finds names and addresses."""
 
     url: BaseUrl
     languages: list[str] = Field(default=["en"], min_length=1)
     entities: dict[str, Kind] = Field(default={"PERSON": "name", "LOCATION": "address"}, min_length=1)
     threshold: Share = 0.5
-    timeout: Duration = 10.0
 
 
 class Redaction(Section):

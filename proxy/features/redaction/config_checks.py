@@ -39,6 +39,7 @@ def errors(config: Config) -> Iterator[Problem]:
     sections = _redactions(config)
     for at, redaction in sections.items():
         yield from _errors_in(redaction, at)
+        yield from _barred_kinds_that_could_pass(config, redaction, at)
     yield from _unknown(("screening", "sensitive"), config.screening.sensitive, config.redaction.known_kinds)
     in_any = list(dict.fromkeys(kind for each in sections.values() for kind in each.known_kinds))
     for name, role in config.roles.items():
@@ -68,6 +69,14 @@ def _errors_in(redaction: Redaction, at: Location) -> Iterator[Problem]:
     for entity in redaction.analyzer.entities if redaction.analyzer else ():
         if entity not in _PRESIDIO_ENTITIES and entity.upper() in _PRESIDIO_ENTITIES:
             yield Problem((*at, "analyzer", "entities", entity), f"Presidio spells it `{entity.upper()}`")
+
+
+def _barred_kinds_that_could_pass(config: Config, redaction: Redaction, at: Location) -> Iterator[Problem]:
+    barred = {kind for each in config.upstreams.values() for kind in each.barred}
+    if redaction.analyzer and redaction.analyzer.on_failure == "flag":
+        for kind in sorted(barred.intersection(redaction.analyzed_kinds)):
+            why = f"an upstream bars the kind {kind!r}, which it would get while the analyzer fails"
+            yield Problem((*at, "analyzer", "on_failure"), why)
 
 
 def _errors_of_agent(config: Config, name: str) -> Iterator[Problem]:

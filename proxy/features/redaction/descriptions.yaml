@@ -36,6 +36,9 @@ Analyzer:
   entities: The entities to ask for, and the kind of each. By default, `PERSON` is `name` and `LOCATION` is `address`.
   threshold: The lowest score that counts as a finding.
   timeout: How long the analyzer may take for all the texts of one request, response or result.
+  breaker: When calls to a failing analyzer are [paused](guardrails.md#failures).
+  pace: The most requests that one process sends to the analyzer.
+  on_failure: "What happens when the analyzer fails: `refuse` the call, or `flag` it as `analyzer:unchecked` and let its names pass."
 Screening:
   phrases: Whether to flag phrases that override instructions.
   invisible: Whether to flag invisible characters.

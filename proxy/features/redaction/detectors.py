@@ -7,6 +7,8 @@ from cachetools import LRUCache
 
 from adapters import json_text
 from proxy.config.schema import Config
+from proxy.config.sections.classifier import ANALYZER
+from proxy.core.host import Host
 from proxy.detection import injection, patterns
 from proxy.detection.kinds import Detector, Direction
 from proxy.detection.scanner import BUILT_IN, Allowlist, Scanner
@@ -16,7 +18,6 @@ from proxy.features.redaction.config import Redaction, Screening
 from proxy.identity.caller import User
 from proxy.policy.decision import ByDirection
 from proxy.storage.hash_store import HashStore
-from proxy.upstream.client import Client
 
 _RECENT_SECTIONS = 32
 _scanners: LRUCache[str, Scanner] = LRUCache(_RECENT_SECTIONS)
@@ -60,7 +61,7 @@ def scrubber_of(config: Config) -> Scrubber:
 
 
 def detectors_of(
-    config: Config, client: Client, store: HashStore, previous: Iterable["Detectors"]
+    config: Config, host: Host, store: HashStore, previous: Iterable["Detectors"]
 ) -> dict[str, "Detectors"]:
     """Returns the detectors of each agent with a section of its own, and the shared ones under no name."""
     sections = {"": (config.redaction, config.screening)} | {
@@ -72,9 +73,9 @@ def detectors_of(
     for name, (redaction, screening) in sections.items():
         # An equal section lends its analyzer, and with that what the analyzer remembers.
         same = next((each for each in (*previous, *found.values()) if each.redaction == redaction), None)
-        analyzer = (
-            same.analyzer if same else Analyzer(redaction.analyzer, client) if redaction.analyzer else None
-        )
+        analyzer = same.analyzer if same else None
+        if redaction.analyzer and not analyzer:
+            analyzer = Analyzer(f"{ANALYZER}:{name}" if name else ANALYZER, redaction.analyzer, host)
         found[name] = Detectors(config, redaction, screening, analyzer, store)
     return found
 
@@ -115,6 +116,9 @@ class Detectors:
     def needs_analyzer(self, actions: ByDirection, direction: Direction) -> bool:
         """Returns whether a kind that only the analyzer finds has an action in this direction."""
         return bool(self._analyzed_kinds) and not self._analyzed_kinds.isdisjoint(actions.get(direction, ()))
+
+    def analyzes_any(self, kinds: Iterable[str]) -> bool:
+        return not self._analyzed_kinds.isdisjoint(kinds)
 
     async def key_for(self, user: User) -> bytes:
         """Returns the key of the placeholders of the user's tenant.

@@ -1,26 +1,34 @@
 """Scans each request for policy, and then edits what goes out and what comes back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Self
 
 from adapters.json_text import JsonObject
 from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
 from proxy.core.context import BuildContext
-from proxy.core.feature import Buffering, Feature, ResultContent, StoredIds
+from proxy.core.feature import Buffering, Feature, ResultBody, ResultContent, StoredIds
 from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.ports import Redactor, ResultMasker, TextMasker, ToolCallProposal
 from proxy.core.record import Record
 from proxy.core.request import ModelRequest, Request, ToolRequest
-from proxy.detection.editor import Editor
+from proxy.detection.editor import ActionsByKind, Editor
+from proxy.detection.fields import FieldRule
 from proxy.detection.scanner import Scanner
 from proxy.detection.values import edit_value
-from proxy.features.redaction import stored_values
+from proxy.features.redaction import outside, stored_values
 from proxy.features.redaction.detectors import Detectors, detectors_of, known_kinds
 from proxy.features.redaction.editors import Editors, RedactionState, filled_vault, masks_results
-from proxy.features.redaction.prompts import has_work_on_prompt, protect_prompt
+from proxy.features.redaction.prompts import has_work_on_prompt, protect_prompt, protected_fields
 from proxy.features.redaction.responses import ResponseMasker
-from proxy.features.redaction.scanning import kinds_in, learn_names, scan_arguments, scan_prompt, scan_result
+from proxy.features.redaction.scanning import (
+    UNANALYZED,
+    kinds_in,
+    learn_names,
+    scan_arguments,
+    scan_prompt,
+    scan_result,
+)
 from proxy.features.redaction.tool_arguments import (
     arguments_for_product,
     protect_arguments,
@@ -31,6 +39,7 @@ from proxy.features.redaction.tool_results import ToolResultMasker
 from proxy.storage.hash_store import HashStore
 from proxy.threads.offload import run_in_thread
 from proxy.tools.catalog import Tool
+from proxy.upstream.classifier_gate import ClassifierGate
 
 
 class RedactionFeature(Feature, Redactor):
@@ -42,7 +51,7 @@ class RedactionFeature(Feature, Redactor):
         config, metrics = context.config, context.host.metrics
         self._store = context.storage.get(HashStore)
         self.detectors: dict[str, Detectors] = detectors_of(
-            config, context.host.client, self._store, list(previous.detectors.values()) if previous else ()
+            config, context.host, self._store, list(previous.detectors.values()) if previous else ()
         )
         self.kinds = known_kinds(config)
         self._masked = metrics.counter("redactions", "Values masked in answers.", "agent", "kind")
@@ -115,6 +124,8 @@ class RedactionFeature(Feature, Redactor):
         )
         if isinstance(flow.request, ModelRequest) or (masked and flow.tool):
             record.trusted["masked"] = masked
+        if UNANALYZED in flow.facts.alerts:
+            record.trusted["alerts"] = flow.facts.alerts
         for kind, number in masked.items():
             self._masked[agent, kind] += number
         for (direction, kind, action), number in counts.items() if counts else ():
@@ -157,7 +168,9 @@ class RedactionFeature(Feature, Redactor):
         await learn_names(flow, self._detectors_for(flow.caller.agent), texts)
 
     def knows_every_name(self, flow: Flow, attempt: Attempt) -> bool:
-        return not self._detectors_for(flow.caller.agent).analyzer or self.needs_preview(flow, attempt)
+        if not self._detectors_for(flow.caller.agent).analyzer:
+            return True
+        return self.needs_preview(flow, attempt) and UNANALYZED not in flow.facts.alerts
 
     def restored(self, flow: Flow, value: Any) -> Any:
         if not (vault := filled_vault(flow)):
@@ -183,6 +196,22 @@ class RedactionFeature(Feature, Redactor):
 
     def result_masker(self, flow: Flow, attempt: Attempt) -> ResultMasker:
         return ToolResultMasker(self._editors(flow, attempt))
+
+    @property
+    def gates(self) -> list[ClassifierGate]:
+        return list(dict.fromkeys(each.analyzer.gate for each in self.detectors.values() if each.analyzer))
+
+    def needs_analyzer(self, flow: Flow, kinds: Collection[str]) -> bool:
+        return self._detectors_for(flow.caller.agent).analyzes_any(kinds)
+
+    async def outside_editor(self, flow: Flow, actions: ActionsByKind, unscanned: Any = None) -> Editor:
+        return await outside.editor_for(flow, self._detectors_for(flow.caller.agent), actions, unscanned)
+
+    async def protected_fields(self, flow: Flow, name: str) -> set[FieldRule]:
+        return await protected_fields(flow, name)
+
+    def contents_of(self, attempt: Attempt, body: ResultBody) -> list[Any]:
+        return outside.contents_of(attempt, body)
 
     async def recall_placeholders(self, flow: Flow, attempt: ToolAttempt) -> None:
         await recall_placeholders(self._editors(flow, attempt), attempt.request)

@@ -13,6 +13,7 @@ from adapters.formats.places import Content
 from proxy.authorization.evaluate import evaluate
 from proxy.core.attempt import ModelAttempt
 from proxy.core.facts import Facts
+from proxy.core.flow import Flow
 from proxy.detection.editor import Editor
 from proxy.detection.fields import FieldRule
 from proxy.detection.masks import mask_of
@@ -92,17 +93,21 @@ async def _without_fields(editors: Editors, attempt: ModelAttempt) -> bool:
 
     The results of other tools lost those fields at their endpoints. It returns whether anything changed.
     """
-    flow, results, by_name = editors.flow, list(attempt.request.format.results_in(attempt.document)), {}
-    for name in {each.name for each in results}:
-        decided = [
-            await evaluate(flow, Action.of_tool(tool, "offer"))
-            for tool in _possible_sources(flow.plan.catalog, name)
-        ]
-        by_name[name] = {rule for each in decided for rule in each.decision.fields}
+    results = list(attempt.request.format.results_in(attempt.document))
+    by_name = {name: await protected_fields(editors.flow, name) for name in {each.name for each in results}}
     guarded = [(text, by_name[name]) for name, texts in results if by_name[name] for text in texts]
     return bool(guarded) and await run_in_thread(
         len(attempt.request.source), partial(_remove_fields, editors, guarded)
     )
+
+
+async def protected_fields(flow: Flow, name: str) -> set[FieldRule]:
+    """Returns the fields to take out of a result of the tool that a prompt calls by this name."""
+    decided = [
+        await evaluate(flow, Action.of_tool(tool, "offer"))
+        for tool in _possible_sources(flow.plan.catalog, name)
+    ]
+    return {rule for each in decided for rule in each.decision.fields}
 
 
 def _remove_fields(editors: Editors, guarded: list[tuple[Content, set[FieldRule]]]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from adapters import json_text
 from adapters.formats import places
+from proxy.config.sections.classifier import ANALYZER, unchecked_flag
 from proxy.core.feature import ResultBody
 from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest, Request, ToolRequest
@@ -19,7 +20,9 @@ from proxy.features.redaction.tool_results import contents_of_message
 from proxy.reporting import flag_sources
 from proxy.reporting.scrubbing import scrub_ahead
 from proxy.threads.offload import run_in_thread
+from proxy.upstream.classifier_gate import NoVerdict
 
+UNANALYZED = unchecked_flag(ANALYZER)
 _PREFILTER_IS_FASTER_BY = 128
 """The number of bytes that the prefilter reads in the time that the slowest scan needs for one."""
 _SHORTEST_KNOWN = 7
@@ -91,9 +94,16 @@ async def scan_result(flow: Flow, detectors: Detectors, name: str, body: ResultB
 
 async def learn_names(flow: Flow, detectors: Detectors, texts: Iterable[str]) -> dict[str, str]:
     """Asks the analyzer for the names in the texts, and returns them. From here on the editors find them."""
-    assert detectors.analyzer is not None
-    with flow.attempt.paused() if flow.attempt else nullcontext():
-        found = await detectors.analyzer.values_in(texts)
+    analyzer = detectors.analyzer
+    assert analyzer is not None
+    try:
+        with flow.attempt.paused() if flow.attempt else nullcontext():
+            found = await analyzer.values_in(texts, flow.caller.digest)
+    except NoVerdict as failure:
+        if analyzer.gate.fails_closed:
+            raise analyzer.gate.refusal(failure) from None
+        flow.facts.alerts = list(dict.fromkeys([*flow.facts.alerts, UNANALYZED]))
+        return {}
     names = {value: kind for value, kind in found.items() if value not in detectors.scanner.allowed}
     flow.facts.names = names | dict(flow.facts.names)
     return names

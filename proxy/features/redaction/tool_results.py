@@ -2,17 +2,18 @@
 
 import base64
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from multidict import CIMultiDict
 
 from adapters.errors import Malformed, Unreadable
 from adapters.tools import tool_results
+from proxy.detection.fields import Fields
 from proxy.detection.values import edit_text, edit_value, label_of
 from proxy.features.redaction.editors import Editors, incoming_editor, masks_results
 from proxy.http.headers import forget_old_body
 
-_WITHOUT_TEXT = ("image/", "audio/", "video/")
 _OPAQUE = frozenset(
     {"id", "requestId", "progressToken", "requestState", "nextCursor", "taskId", "elicitationId"}
 )
@@ -33,15 +34,18 @@ Edit = Callable[[Any, str], Any]
 """A function that returns edited data, given the data and its label."""
 
 
-def contents_of_message(message: Any) -> list[Any]:
-    """Returns the data in a message of MCP, each part under its label."""
+def contents_of_message(message: Any, *, is_strict: bool = False) -> list[Any]:
+    """Returns the data in a message of MCP, each part under its label.
+
+    With `is_strict`, it raises Malformed for binary data that may hold text.
+    """
     contents: list[Any] = []
 
     def collect(data: Any, label: str) -> Any:
         contents.append({label: data})
         return data
 
-    _in_message(message, collect, is_strict=False)
+    _in_message(message, collect, is_strict=is_strict)
     return contents
 
 
@@ -66,27 +70,22 @@ class ToolResultMasker:
         return message if self._editor.is_idle else _in_message(message, self.data, is_strict=self._is_strict)
 
     def message_without_fields(self, message: Any) -> Any:
-        if not self._permit.fields:
-            return message
-        message = _in_message(message, self._without_fields, is_strict=self._is_strict)
-        if isinstance(message, dict) and isinstance(result := message.get("result"), dict):
-            own = {key: member for key, member in result.items() if key not in _OF_A_RESULT}
-            kept = self._fields.without(own)
-            message["result"] = {
-                key: kept.get(key, each) for key, each in result.items() if key in kept or key not in own
-            }
-        return message
+        return (
+            message_without(self._fields, message, is_strict=self._is_strict)
+            if self._permit.fields
+            else message
+        )
 
     def body_without_fields(self, body: bytes, content_type: str) -> bytes:
         return _in_bytes(
-            body, content_type, lambda text: self._without_fields(text, "text"), is_strict=self._is_strict
+            body, content_type, lambda text: _without(self._fields, text, "text"), is_strict=self._is_strict
         )
 
     def require_no_text(self, content_type: str) -> None:
         if (
             self._is_strict
             and masks_results(self._flow, self._permit)
-            and not content_type.lower().startswith(_WITHOUT_TEXT)
+            and not content_type.lower().startswith(tool_results.WITHOUT_TEXT)
         ):
             raise Malformed(_UNINSPECTABLE)
 
@@ -110,18 +109,31 @@ class ToolResultMasker:
         forget_old_body(outgoing)
         return edited
 
-    def _without_fields(self, value: Any, label: str) -> Any:
-        if label != "text" or not isinstance(value, str):
-            return self._fields.without(value)
-        if (kept := self._fields.of_text(value)) is None:
-            raise Malformed(_NOT_JSON)
-        return kept
+
+def message_without(fields: Fields, message: Any, *, is_strict: bool) -> Any:
+    """Returns a message of MCP without these fields."""
+    message = _in_message(message, partial(_without, fields), is_strict=is_strict)
+    if isinstance(message, dict) and isinstance(result := message.get("result"), dict):
+        own = {key: member for key, member in result.items() if key not in _OF_A_RESULT}
+        kept = fields.without(own)
+        message["result"] = {
+            key: kept.get(key, each) for key, each in result.items() if key in kept or key not in own
+        }
+    return message
+
+
+def _without(fields: Fields, value: Any, label: str) -> Any:
+    if label != "text" or not isinstance(value, str):
+        return fields.without(value)
+    if (kept := fields.of_text(value)) is None:
+        raise Malformed(_NOT_JSON)
+    return kept
 
 
 def _in_bytes(body: bytes, content_type: str, edit: Callable[[str], str], *, is_strict: bool = True) -> bytes:
     text = tool_results.text_of(body, content_type)
     if text is None:
-        if not is_strict or content_type.lower().startswith(_WITHOUT_TEXT):
+        if not is_strict or content_type.lower().startswith(tool_results.WITHOUT_TEXT):
             return body
         raise Malformed(_UNINSPECTABLE)
     edited = edit(text)

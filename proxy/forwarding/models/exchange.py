@@ -16,7 +16,7 @@ from proxy.forwarding.attempts import begin_sending, reserve
 from proxy.forwarding.failures import ProviderFailure
 from proxy.forwarding.models.addressing import model_response_headers, outgoing_request
 from proxy.forwarding.models.embeddings import relay_embeddings
-from proxy.forwarding.models.preview import TextCollector
+from proxy.forwarding.models.previewers import collectors_of
 from proxy.forwarding.models.provider_errors import edited_error, masked_error
 from proxy.forwarding.models.response_filter import GuardedResponse, announce_stored_ids
 from proxy.forwarding.models.rewrite import rewrite
@@ -81,8 +81,8 @@ async def _whole_response(
         attempt.usage, attempt.output_bytes = translator.reader.usage, translator.reader.output_bytes
     elif attempt.usage is None and wire.purpose == "generate" and not has_error:
         attempt.output_bytes = prompt.text_size(wire.output_in(document))
-    if flow.plan.redactor.needs_preview(flow, attempt):
-        await run_coroutine_in_thread(size, wire.filter_response(document, collector := TextCollector()))
+    for collector in collectors_of(flow, attempt):
+        await run_coroutine_in_thread(size, wire.filter_response(document, collector))
         await collector.preview(flow)
     guards = GuardedResponse(flow, attempt)
     is_error_masked = has_error and await run_in_thread(size, partial(mask_error, document, guards))

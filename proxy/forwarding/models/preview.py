@@ -1,13 +1,14 @@
-"""Collects the texts of a response for a detector that must read all of them before any is shown."""
+"""Collects the texts of a response for a reader that must read all of them before any is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 from adapters import json_text
 from adapters.errors import TooLarge
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import ProposedToolCall, Stretch, View
+from adapters.formats.contract import ProposedToolCall, Stretch, TextFilter, View
+from adapters.formats.stream_editor import StreamEditor
 from adapters.framing import sse
 from adapters.framing.packed_events import PackedEvents
 from adapters.json_text import JsonObject
@@ -34,7 +35,7 @@ class TextCollector:
         await run_in_thread(len(json_text.dump(texts)), lambda: scan.read(texts))
         await flow.plan.redactor.preview(flow, scan.texts or ())
 
-    def text_filter(self, path: tuple[str, ...] = ()) -> "_Pieces":
+    def text_filter(self, path: tuple[str, ...] = ()) -> TextFilter:
         self._texts.append([])
         return _Pieces(self._texts[-1])
 
@@ -73,31 +74,51 @@ class TextCollector:
 
 
 class BufferedStream:
-    """A stream that is buffered to its end, because the analyzer cannot recognize a part of a name."""
+    """A stream that is buffered to its end, for the analyzer or a guardrail that needs the whole answer."""
 
-    def __init__(self, flow: Flow, wire: WireFormat) -> None:
-        self._flow = flow
-        self._collector = TextCollector()
+    is_holding = True
+
+    def __init__(self, flow: Flow, wire: WireFormat, collectors: Sequence[TextCollector]) -> None:
+        self._flow, self._collectors = flow, collectors
         self._packed: list[PackedEvents] = []
         self._latest: list[bytes] = []
         self._room = flow.plan.bounds.body
-        self.editor = wire.stream_editor(self._collector, View())
+        self._editors = [wire.stream_editor(each, View()) for each in collectors]
+        self.editor = self._editors[0]
 
     async def take(self, event: sse.Event) -> None:
         self._room -= len(event.raw)
         if self._room < 0:
-            raise TooLarge("it is over bounds.body, and must be held whole for the analyzer")
+            raise TooLarge("it is over bounds.body, and must be held whole for the analyzer or a guardrail")
         self._latest.append(event.raw)
         if len(self._latest) == _PACKED_TOGETHER:
             self._packed.append(PackedEvents(self._latest))
             self._latest = []
-        await self.editor.take(event)
-        while self.editor.holdback.release() or self.editor.holdback.has_more:
-            pass
+        for editor in self._editors:
+            await show(editor, event)
 
-    async def release(self) -> Iterator[sse.Event]:
-        await self._collector.preview(self._flow)
+    async def release_checked(self) -> Iterable[sse.Event]:
+        """Returns no events, since none is checked before the stream ends."""
+        return ()
+
+    async def release(self) -> Iterable[sse.Event]:
+        for editor, collector in zip(self._editors, self._collectors, strict=True):
+            await collect_the_rest(editor)
+            await collector.preview(self._flow)
         return map(sse.read_event, chain(*self._packed, self._latest))
+
+
+async def show(editor: StreamEditor, event: sse.Event) -> None:
+    """Passes an event to the editor of a collector, and discards what that releases."""
+    await editor.take(event)
+    while editor.holdback.release() or editor.holdback.has_more:
+        pass
+
+
+async def collect_the_rest(editor: StreamEditor) -> None:
+    """Shows a collector the calls that its stream left open, since one may hold the reply to the user."""
+    if not (editor.closed or editor.failed):
+        await editor.decide_all()
 
 
 class _Pieces:

@@ -20,13 +20,13 @@ from adapters.framing.content_coding import Decoder
 from adapters.translation.neutral import ResponseReader
 from proxy.core.attempt import ModelAttempt, StreamPosition
 from proxy.core.flow import Flow
-from proxy.core.outcome import CallResult
 from proxy.forwarding.failures import ATTEMPT_ERRORS, ProviderFailure
-from proxy.forwarding.models.preview import BufferedStream
+from proxy.forwarding.models.previewers import buffer_of
 from proxy.forwarding.models.response_filter import GuardedResponse, announce_stored_ids
 from proxy.forwarding.relay import commit, send_headers
 from proxy.http.headers import forget_old_body
 from proxy.threads.offload import PacedEvents, run_in_thread
+from proxy.upstream.call_result import CallResult
 from proxy.upstream.client import Exchange, UpstreamError
 
 FLUSH_AFTER = 0.5
@@ -65,9 +65,7 @@ class _StreamRelay:
         self._framer = sse.Framer(self._bounds.event)
         view = View(attempt.asks_for_usage, request.summary.resumes_after)
         self._editor = request.format.stream_editor(GuardedResponse(flow, attempt, self._while_waiting), view)
-        self._buffered = (
-            BufferedStream(flow, request.format) if flow.plan.redactor.needs_preview(flow, attempt) else None
-        )
+        self._buffered = buffer_of(flow, attempt)
         self._take_event = PacedEvents(self._buffered.take if self._buffered else self._editor.take).take
         self._written_at = time.monotonic()
         self._flush_at: float | None = None
@@ -119,7 +117,7 @@ class _StreamRelay:
             return False
         if not self._progress.is_committed:
             return self._source.is_working or self._first_byte is None
-        if self._buffered or (editor.holdback.size and editor.holds_a_call()):
+        if (self._buffered and self._buffered.is_holding) or (editor.holdback.size and editor.holds_a_call()):
             return True
         translator = self._attempt.translator
         return translator is not None and translator.reader.output_bytes > editor.output_bytes
@@ -155,12 +153,21 @@ class _StreamRelay:
             if self._editor.holdback.size > _MIN_WRITE_BYTES:
                 await self._write_backlog()
 
+    async def _pass_released(self, events: Iterable[sse.Event]) -> None:
+        paced = PacedEvents(self._editor.take)
+        for event in events:
+            await paced.take(event)
+            if self._editor.holdback.backlog:
+                await self._write_backlog()
+
     async def _take(self, chunk: bytes) -> None:
         editor, attempt, is_committed = self._editor, self._attempt, self._progress.is_committed
         for event in self._framer.feed(self._decoder.feed(chunk)):
             await self._pass(event)
             if editor.holdback.backlog:
                 await self._write_backlog()
+        if self._buffered:
+            await self._pass_released(await self._buffered.release_checked())
         ready, now, source = editor.release(), time.monotonic(), self._source
         if source.is_working or ((editor.started or self._buffered) and is_committed):
             self._exchange.mark_started()
@@ -222,11 +229,7 @@ class _StreamRelay:
         if self._attempt.translator:
             await self._pass_all(self._attempt.translator.end())
         if self._buffered:
-            paced = PacedEvents(editor.take)
-            for event in await self._buffered.release():
-                await paced.take(event)
-                if editor.holdback.backlog:
-                    await self._write_backlog()
+            await self._pass_released(await self._buffered.release())
         await editor.end()
         if editor.holdback.backlog:
             await self._write_backlog()

@@ -40,10 +40,13 @@ async def announce_body(flow: Flow, attempt: Attempt, body: bytes, returned: CIM
     """Passes the body of a result to `on_result`. It is decoded only if a feature asks for it."""
 
     def content() -> ResultBody | None:
+        content_type = returned.get("Content-Type", "")
         try:
-            text = tool_results.text_of(flow.decoded(body, returned), returned.get("Content-Type", "")) or ""
+            text = tool_results.text_of(flow.decoded(body, returned), content_type)
         except Unreadable:
             return None  # It is refused further on, if anything must be taken out of it.
+        if text is None:
+            return ResultBody("", 0, False, not content_type.lower().startswith(tool_results.WITHOUT_TEXT))
         is_mcp = isinstance(attempt, ToolAttempt) and bool(attempt.request.tool.remote_name)
         return ResultBody(tool_results.parsed(text) if is_mcp else text, len(text), is_mcp)
 

@@ -46,11 +46,12 @@ CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Tool.parameters Tool.returns Tool.upstream Tool.context Webhook.url Memory.shared Knowledge.embedding
     Knowledge.url Spend.time_zone Tool.data_labels Tool.refuse_labels Upstream.refuse_labels
     Knowledge.collections Collection.data_labels
+    Config.guardrails Guardrail.upstream Guardrail.model Guardrail.url Guardrail.agents Guardrail.refuse
 """
 SECRETS = """
     Admin.token Agent.key Jwt.secret State.redis State.sentinel_password Stream.redis Stream.sentinel_password
     Audit.key Audit.previous_keys Policy.token BearerAuth.token BasicAuth.password HeaderAuth.value
-    HmacAuth.secret Upstream.api_key Redaction.key Webhook.secret
+    HmacAuth.secret Upstream.api_key Redaction.key Webhook.secret Guardrail.secret
 """
 A_TYPO_LEAVES_THE_VALUE_MASKED = "AllowList.values AllowList.patterns"
 PROTECT_NOTHING = """

@@ -2,8 +2,9 @@
 
 import pytest
 
-from proxy.core.outcome import CallResult, Progress, health_of, outcome_of
+from proxy.core.outcome import Progress, health_of, outcome_of
 from proxy.errors import ProxyError
+from proxy.upstream.call_result import CallResult
 
 SENT = {"was_attempted": True, "is_reached": True, "is_sent": True}
 WRITE = {"is_tool": True, "has_effects": True, "is_repeatable": False}

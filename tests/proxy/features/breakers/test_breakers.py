@@ -1,11 +1,11 @@
 import pytest
 
 from proxy.config import schema
-from proxy.core.outcome import CallResult
+from proxy.config.sections.breaker import Breaker
 from proxy.errors import ProxyError
 from proxy.features.breakers import group
-from proxy.features.breakers.config import Breaker
 from proxy.features.breakers.group import BreakerGroup
+from proxy.upstream.call_result import CallResult
 
 GOOD, BAD, NEUTRAL = CallResult.SUCCESS, CallResult.FAILURE, CallResult.NEUTRAL
 

@@ -1,4 +1,4 @@
-"""The keys under `breaker`, which an upstream, a model or a tool may have."""
+"""The keys under `breaker`, which an upstream, a model, a tool or a classifier may have."""
 
 from pydantic import Field
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from proxy import footprint
-from proxy.core.outcome import CallResult
-from proxy.features.breakers.config import Breaker as BreakerSettings
+from proxy.config.sections.breaker import Breaker as BreakerSettings
+from proxy.upstream.call_result import CallResult
 
 if TYPE_CHECKING:
     import pybreaker

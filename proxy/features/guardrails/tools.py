@@ -1,0 +1,77 @@
+"""Checks the arguments of a tool call, and a tool's result."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from adapters import json_text
+from adapters.errors import Malformed
+from proxy.core.attempt import Attempt
+from proxy.core.decisions import Evaluation
+from proxy.core.feature import ResultBody
+from proxy.core.flow import Flow
+from proxy.detection import sensitive
+from proxy.detection.kinds import Direction
+from proxy.features.guardrails import checks, masking
+from proxy.features.guardrails.checks import Checked
+from proxy.features.guardrails.guardrail import Guardrail
+from proxy.features.guardrails.responses import authorize_response
+from proxy.features.guardrails.texts import Text
+from proxy.reporting import flag_sources
+from proxy.reporting.reasons import recorded_name_of
+from proxy.reporting.secret_arguments import marks_of
+from proxy.threads.offload import run_in_thread
+
+_WITHHELD = "The tool ran, but its result is withheld."
+
+
+async def check_arguments(flow: Flow, guardrails: Sequence[Guardrail], allowed: Evaluation) -> list[str]:
+    """Returns the flags of the arguments of a call that policy allows so far."""
+    action = allowed.action
+    assert action.tool is not None
+    assert action.details is not None
+    shown = sensitive.hide(action.details["arguments"], *marks_of(flow, action.tool))
+    return (await _check(flow, guardrails, allowed, "tool_arguments", [shown])).flags
+
+
+async def check_result(
+    flow: Flow, guardrails: Sequence[Guardrail], attempt: Attempt, body: ResultBody | None
+) -> None:
+    """Raises unless policy lets the result pass, and adds its flags to what the conversation has read."""
+    try:
+        if body is None or body.is_unread:
+            raise Malformed("it is not text")
+        contents = await run_in_thread(body.size, partial(flow.plan.redactor.contents_of, attempt, body))
+    except Malformed:
+        checked = checks.uninspectable(flow, guardrails, f"{_WITHHELD} A guardrail cannot read it as text.")
+    else:
+        checked = await _check(flow, guardrails, attempt.evaluation, "tool_results", contents)
+    if checked.flags:
+        source_of = partial(flag_sources.in_result, flow, attempt.evaluation.action.name)
+        flow.facts.result_taint |= await authorize_response(flow, attempt, checked, _WITHHELD, source_of)
+
+
+async def _check(
+    flow: Flow,
+    guardrails: Sequence[Guardrail],
+    evaluation: Evaluation,
+    direction: Direction,
+    parts: list[Any],
+) -> Checked:
+    action, decided = evaluation.action, evaluation.original_decision.redaction_actions
+    actions = await masking.actions_for(flow, guardrails, decided, direction)
+    editor = await flow.plan.redactor.outside_editor(flow, actions, parts)
+    texts = await run_in_thread(
+        len(json_text.dump(parts)), lambda: [masking.masked(flow, editor, each) for each in parts]
+    )
+    masked = "\n".join(dict.fromkeys(texts))  # An MCP result has its data both as text and as an object.
+    name = flow.plan.audit.scrubber.text(recorded_name_of(action))
+    if direction == "tool_arguments":
+        return await checks.check(flow, {each: [Text("tool_arguments", masked, name)] for each in guardrails})
+    labels = [
+        *flow.facts.result_taint.label_names,
+        *(action.tool.settings.data_labels if action.tool else ()),
+    ]
+    return await checks.check(
+        flow, {each: [Text("tool_result", masked, name)] for each in guardrails}, labels
+    )
