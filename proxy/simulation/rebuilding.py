@@ -117,7 +117,7 @@ class Actions:
             asked_for, asked_for if left[0] == requested and asked_for else list(map(action, left))
         )
 
-    def of_model_at(self, mount: str, name: str, requested: str, findings: Sequence[str]) -> Action:
+    def of_model_at(self, mount: str | None, name: str, requested: str, findings: Sequence[str]) -> Action:
         """Returns the action of asking one model, which goes to its own upstream if `models` lists it."""
         listed = self._config.models.get(name)
         upstream = listed.upstream if listed else mount
