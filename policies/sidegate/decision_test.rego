@@ -341,3 +341,16 @@ test_lists_handshakes_and_other_upstreams_stay_open if {
 		codes_at_a_refusing_upstream(action) == set()
 	}
 }
+
+flagged(flags, stage) := codes({
+	"agent": {"refuse_flags": ["safety", "topics:elections"]},
+	"context": {"flags": flags},
+	"action": {"stage": stage},
+})
+
+test_only_the_flags_that_a_guardrail_refuses_are_refused if {
+	flagged(["safety", "safety:S1"], "execute") == {"GUARDRAIL_FLAGGED"}
+	flagged(["topics", "topics:elections"], "propose") == {"GUARDRAIL_FLAGGED"}
+	flagged(["topics", "topics:sport", "safety:unchecked"], "execute") == set()
+	flagged(["safety"], "offer") == set()
+}

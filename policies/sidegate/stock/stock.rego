@@ -124,6 +124,14 @@ deny contains reason if {
 }
 
 # METADATA
+# description: A guardrail's flag refuses the call, its answer or its result, unless `refuse` leaves it out.
+deny contains _reason("context", "GUARDRAIL_FLAGGED", ["A guardrail raised the flag '", flag, "'."]) if {
+	not _is_offer
+	some flag in input.agent.refuse_flags
+	flag in input.context.flags
+}
+
+# METADATA
 # description: A tool can ask for a person's approval of each call.
 confirm_reasons contains _reason("action", "REQUIRES_CONFIRMATION", words) if {
 	input.action.descriptor.requires_confirmation
