@@ -182,6 +182,8 @@ class ToolAttempt(Attempt):
     permit: Permit[ToolRequest]
     served_from: Literal["stored", "cache", "page"] | None = None
     result: Result | None = None
+    delivered: Result | None = None
+    """The whole result that the caller gets, whether it is fresh or stored."""
     is_unfinished: bool = False
     """Whether the server rejected or suspended the call before running it, so that a repeat is expected."""
     is_declined: bool | None = None

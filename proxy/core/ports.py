@@ -202,6 +202,14 @@ class ApprovalService(ABC):
         """Returns the error for a request that nobody could approve. `why` says what needs the approval."""
 
     @abstractmethod
+    async def is_repeat(self, flow: Flow) -> bool:
+        """Returns whether the request is a tool call that was sent before, and gets that call's result.
+
+        A fact that changes with each call must not count it again. Once this was asked, the call also joins
+        an approval that is open for it, even if such a fact has changed and policy no longer asks for one.
+        """
+
+    @abstractmethod
     async def request_for_session(self, flow: Flow, name: str, progress: JsonObject) -> SessionApproval:
         """Opens the approval of this name, or joins it. `progress` is what the approver is shown."""
 

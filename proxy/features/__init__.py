@@ -10,6 +10,8 @@ ORDER = (
     "taint",  # Before redaction, which masks the values that it recalls from earlier turns.
     "redaction",
     "ownership",
+    "history",  # Before totals, which must be the last to decide whether a call is added.
+    "totals",
     "breakers",  # Before quotas, so that an open breaker spends no tokens.
     "quotas",
     "tool_cache",  # Before approvals, so that a cached result is no duplicate.

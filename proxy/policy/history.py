@@ -6,6 +6,7 @@ that write at the same time need no lock.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from adapters import json_text
@@ -55,6 +56,7 @@ class Entry(NamedTuple):
 
 Entries = Mapping[str, Entry]
 """The entries of one history, by their keys."""
+NO_ENTRIES: Entries = MappingProxyType({})
 
 
 class Change(NamedTuple):

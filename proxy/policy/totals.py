@@ -16,6 +16,7 @@ from adapters.json_text import JsonObject
 from adapters.schemas import json_schema
 from proxy import money
 from proxy.config import selectors
+from proxy.config.sections.calls import Calls
 from proxy.config.sections.totals import Total
 from proxy.config.selectors import What, Who
 from proxy.identity.caller import User
@@ -45,6 +46,13 @@ class Charge(NamedTuple):
     proposal: str = ""
     """The key that a proposal and its execution share. It is empty if Sidegate does not run the tool."""
 
+    @property
+    def slot_length(self) -> int:
+        return slot_length(self.window)
+
+    def expiry_at(self, now: float) -> int:
+        return expiry_of(now, self.window)
+
 
 class InvalidAmount(Exception):
     """A call has no amount that can be counted. Sending it uncounted would get around the total."""
@@ -68,6 +76,11 @@ class Totals:
         self._tells_sessions_apart = any(
             "session" in each.per
             or any(named and named.session for named in (each.only, each.unless, each.shown_to))
+            for each in totals.values()
+        )
+        self.may_concern_models = any(
+            (each.shown_to and _may_select_models(each.shown_to))
+            or (not each.sum and _may_select_models(each.only))
             for each in totals.values()
         )
         self._matches = lru_cache(_CACHED)(self._find_matches)
@@ -118,6 +131,10 @@ class Totals:
         return found
 
 
+def _may_select_models(named: Calls | None) -> bool:
+    return not (named and (named.tool or named.access))
+
+
 def as_input(charges: Sequence[Charge], sums: Sequence[int]) -> JsonObject:
     """Returns `input.context.totals`, given the value of each charge's counter."""
     return {charge.name: _as_number(total) for charge, total in zip(charges, sums, strict=True)}
@@ -125,8 +142,13 @@ def as_input(charges: Sequence[Charge], sums: Sequence[int]) -> JsonObject:
 
 def expiry_of(now: float, window: float) -> int:
     """Returns the millisecond at which an amount that is added now expires, at the end of a slot."""
-    slot = max(int(window * 1000) // SLOTS, 1)
-    return math.ceil((now + window) * 1000 / slot) * slot
+    length = slot_length(window)
+    return math.ceil((now + window) * 1000 / length) * length
+
+
+def slot_length(window: float) -> int:
+    """Returns the milliseconds in each slot of a window."""
+    return max(int(window * 1000) // SLOTS, 1)
 
 
 def _as_number(amount: int) -> int | float:

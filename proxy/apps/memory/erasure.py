@@ -1,4 +1,5 @@
-"""Erases memory and documents from every store that may hold a copy: the ledger, runs and reasoning.
+"""Erases memory and documents from every store that may hold a copy: the ledger, runs, reasoning and
+histories.
 
 No other store has one: the built-in tools have no cache, pages or resumes, and the result of a read is not
 stored under an idempotency key.
@@ -29,6 +30,7 @@ from proxy.core.caller import Caller, digest_of
 from proxy.core.context import BuildContext
 from proxy.features.approvals.approvals import Approvals
 from proxy.features.approvals.store.base import Entry
+from proxy.features.history.store.base import HistoryStore
 from proxy.identity.caller import User
 from proxy.storage.hash_store import HashStore
 from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
@@ -82,6 +84,7 @@ class Eraser:
         await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS])
         # A model's stored reasoning may quote a value.
         await self._storage.get(HashStore).erase_reasoning(_scopes(erasure.readers, tenant, user))
+        await self._storage.get(HistoryStore).erase(_scopes(erasure.readers, tenant, user))
         await self._storage.wipe_erased(is_command=True)
         return Erased(values, runs)
 

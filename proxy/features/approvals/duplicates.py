@@ -66,6 +66,8 @@ class Duplicates:
         # Sidegate makes a subrequest's key itself, so the key does not show that a repeat is meant.
         if not self._window or (request.key and not flow.inbound.subrequest) or permit.needs_approval:
             return None
+        if flow.state[ApprovalState].joins_an_approval:
+            return None
         name = _mark_id(flow, call_fingerprint(flow, request))
         await asyncio.sleep(0)  # Marks are written back to back, as requests are in `Client.write_soon`.
         try:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from adapters import json_text
 from adapters.connectors.contract import Result
+from proxy.authorization.authorize import authorize
 from proxy.core.attempt import ToolAttempt
 from proxy.core.feature import ToolHandler
 from proxy.core.flow import Flow
@@ -48,7 +49,7 @@ class Executions:
         self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
     ) -> web.StreamResponse:
         request = permit.request
-        if not request.key and not permit.needs_approval:
+        if not (request.key or _needs_approval(flow, permit)):
             return await proceed(flow, permit)
         draft = Entry(
             "keyed", flow.caller.digest, request.key, identity_of(flow, request), agent=flow.caller.agent
@@ -68,6 +69,22 @@ class Executions:
         """Returns what has become of a call. Asking about a call never sends it."""
         return await self._follow(flow, permit, entry, may_send=False)
 
+    async def earlier_entry(self, flow: Flow, request: ToolRequest) -> Entry | None:
+        """Returns the entry that an earlier request opened for this very call, by its key or for approval."""
+        if not self._ledger.exists:
+            return None
+        draft = Entry(
+            "keyed" if request.key else "call", flow.caller.digest, request.key, identity_of(flow, request)
+        )
+        entry = await self._ledger.find(draft, rejoin=self._rejoin_for(flow, request))
+        return entry if entry and entry.fingerprint == draft.fingerprint else None
+
+    def _rejoin_for(self, flow: Flow, request: ToolRequest) -> float:
+        # What a built-in tool holds may have changed, so the same call is no repeat once it has ended.
+        return (
+            self._settings.duplicate_window if flow.caller.user.id and not request.tool.is_built_in else 0.0
+        )
+
     async def _entry_if_sent(self, draft: Entry) -> Entry | None:
         """Returns the entry of this very call if it has been sent. Its result needs nobody's approval."""
         if not (draft.key and await self._ledger.has_sent(draft)):
@@ -85,11 +102,10 @@ class Executions:
 
     async def _open(self, flow: Flow, permit: Permit[ToolRequest], draft: Entry) -> Entry:
         request, user = permit.request, flow.caller.user
-        if permit.needs_approval:
+        if _needs_approval(flow, permit):
             # At a mount, code that was told of a failure must not find later that the call went through.
             is_detached = not request.ingress.is_transparent and not callers_keys(flow, request)
-            # What a built-in tool holds may have changed, so the same call is no repeat once it has ended.
-            rejoin = self._settings.duplicate_window if user.id and not request.tool.is_built_in else 0.0
+            rejoin = self._rejoin_for(flow, request)
             pending = draft._replace(kind="call", is_detached=is_detached)
             snapshot = snapshot_of_call(flow, request, permit.evaluation.decision)
             entry = await self._approvals.request(
@@ -154,6 +170,8 @@ class Executions:
                 if reopened := await to_ask_again(flow, self._approvals.signatures, entry, tool, decision):
                     note_entry(flow, entry := await self._approvals.reopen(flow, entry, reopened))
                     raise pending_error(flow, entry)
+            elif flow.state[ApprovalState].is_repeat:
+                permit = await _authorize_as_new(flow, request)
             # The features are looked up only now, since an approved call has moved to the plan in force.
             return await tool_handler(flow, inside=flow.plan.approvals)(flow, permit)
         except ProxyError as raised:
@@ -200,6 +218,21 @@ class Executions:
             if ending.startswith(b"{"):
                 raise _stored_error(entry, ending)
             return await deliver_result(flow, attempt, unpack_result(ending))
+
+
+def _needs_approval(flow: Flow, permit: Permit[ToolRequest]) -> bool:
+    return permit.needs_approval or (
+        (state := flow.state.get(ApprovalState)) is not None and state.joins_an_approval
+    )
+
+
+async def _authorize_as_new(flow: Flow, request: ToolRequest) -> Permit[ToolRequest]:
+    """Returns a permit for a call that was authorized as a repeat, and has to be sent after all."""
+    flow.state[ApprovalState].earlier = None
+    permit = await authorize(flow, request)
+    if permit.needs_approval:
+        raise ProxyError("BUSY", "The first request with this key did nothing. Send it again.", retry_after=1)
+    return permit
 
 
 async def _uninterrupted(flow: Flow, work: Coroutine[Any, Any, T]) -> T:

@@ -155,6 +155,15 @@ class ApprovalFeature(Feature, ApprovalService):
         advice = advice or f"No approver is configured, so it is refused. {HOW_TO_ADD_AN_ADMIN}"
         return ProxyError.denied("approval", "NO_APPROVER", f"{why} {advice}")
 
+    async def is_repeat(self, flow: Flow) -> bool:
+        request, state = flow.request, flow.state[ApprovalState]
+        if not isinstance(request, ToolRequest):
+            return False
+        if request.runs_the_tool and not state.has_looked_for_earlier:
+            state.earlier = await self.executions.earlier_entry(flow, request)
+            state.has_looked_for_earlier = True
+        return state.is_repeat or not request.runs_the_tool
+
     async def request_for_session(self, flow: Flow, name: str, progress: JsonObject) -> SessionApproval:
         return await open_session_approval(self.approvals, flow, name, progress)
 

@@ -50,7 +50,9 @@ class Proposals:
         ):
             return
         entry = await self._approved(flow, call, draft)
-        tool, decision = await _authorize_again(flow, attempt.request, Snapshot.unpack(entry.snapshot))
+        tool, decision = await _authorize_again(
+            flow, attempt.request, Snapshot.unpack(entry.snapshot), call.stored_id
+        )
         if reopened := await to_ask_again(flow, self._approvals.signatures, entry, tool, decision):
             state = flow.state[ApprovalState]
             state.of_proposals = [*state.of_proposals[:-1], {"id": entry.id, "state": "pending"}]
@@ -98,13 +100,21 @@ async def _is_asked_at_its_endpoint(flow: Flow, call: ToolCallProposal) -> bool:
     return there.confirm and not unmet(needed, asked)
 
 
-async def _authorize_again(flow: Flow, request: ModelRequest, snapshot: Snapshot) -> tuple[Tool, Decision]:
+async def _authorize_again(
+    flow: Flow, request: ModelRequest, snapshot: Snapshot, stored_id: str
+) -> tuple[Tool, Decision]:
     for on_waited in flow.hooks.on_waited:
         await on_waited(flow)
     tool, _, subject = as_of_now(flow, snapshot, request.summary.history)
     findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)
     decision = (
-        await evaluate(flow, Action.of_tool(tool, "propose", snapshot.arguments, findings), subject)
+        await evaluate(
+            flow,
+            Action.of_tool(tool, "propose", snapshot.arguments, findings),
+            subject,
+            purpose="approved",
+            stored_id=stored_id,
+        )
     ).decision
     if not decision.allow:
         raise decision.refusal()

@@ -55,12 +55,26 @@ class ApprovalState:
 
     entry: Entry | None = None
     """The call's entry in the ledger."""
+    earlier: Entry | None = None
+    """The entry of an earlier request for this very call, if a feature has asked for it."""
+    has_looked_for_earlier = False
     is_claimed = False
     """Whether this request is the one that sends the entry's call."""
     left_no_trace = False
     """Whether the call did nothing, so that an identical call is this one again and not a second."""
     of_proposals: Sequence[JsonObject] = ()
     """The id and the state of each approval that a model's response asked for."""
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the earlier request has sent the call, so that this one only gets its result."""
+        return self.earlier is not None and self.earlier.state in ("running", "done", "unknown")
+
+    @property
+    def joins_an_approval(self) -> bool:
+        """Whether the call was held before. If it went on by itself now, its approval would send it again."""
+        earlier = self.earlier
+        return earlier is not None and earlier.kind == "call" and earlier.state not in ("rejected", "refused")
 
 
 def note_entry(flow: Flow, entry: Entry) -> None:

@@ -25,6 +25,7 @@ from proxy.tools.catalog import Tool
 async def deliver_result(flow: Flow, attempt: ToolAttempt, result: Result) -> web.Response:
     """Returns the response for a whole result, whether it is fresh or stored."""
     attempt.progress.status, attempt.progress.is_complete = result.status, True
+    attempt.delivered = result
     if attempt.served_from:
         await flow.plan.redactor.recall_placeholders(flow, attempt)
     await announce_body(flow, attempt, result.body, returned := CIMultiDict(result.headers))

@@ -133,6 +133,10 @@ class Ledger(Store, ABC):
         """
 
     @abstractmethod
+    async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
+        """Returns in brief the entry that `open` would join, and changes nothing."""
+
+    @abstractmethod
     async def get(self, entry_id: str) -> Entry | None: ...
 
     @abstractmethod

@@ -220,6 +220,13 @@ function operations.open(given, snapshot, summary)
   return { 1, change({ at = key }, members) }
 end
 
+function operations.find(given)
+  local id = call("GET", KEYS[FIRST])
+  local key = id and declared("entry:" .. id)
+  local entry = key and load(key)
+  return entry and is_joined(entry, cjson.decode(given)) and shown(entry, true)
+end
+
 function operations.get()
   local entry = load(KEYS[FIRST])
   return entry and shown(entry)

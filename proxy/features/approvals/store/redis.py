@@ -54,10 +54,7 @@ class RedisLedger(Ledger):
     ) -> tuple[Entry, bool]:
         entry_id, own = new_id("apr"), key_name("pending", draft.scope)
         twins = key_name("sent", draft.scope, draft.fingerprint)
-        if draft.key:
-            found_by = key_name("key", draft.scope, draft.key)
-        else:
-            found_by = key_name("call", draft.scope, draft.fingerprint, draft.kind)
+        found_by = _found_by(draft)
         members = {
             "id": entry_id,
             "kind": draft.kind,
@@ -96,6 +93,12 @@ class RedisLedger(Ledger):
         if found[0]:
             self._shares.note(draft.agent, 2 * KEY_OVERHEAD + len(draft.snapshot), keep_for)
         return entry, bool(found[0])
+
+    async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
+        members = {"kind": draft.kind, "key": bool(draft.key)}
+        given = json_text.dump_plain({"members": members, "rejoin": milliseconds(rejoin)})
+        row = await self._run("find", given, keys=[_found_by(draft)])
+        return _entry(row) if row else None
 
     async def get(self, entry_id: str) -> Entry | None:
         row = await self._run("get", keys=[f"entry:{entry_id}"])
@@ -280,6 +283,13 @@ class RedisLedger(Ledger):
 
     async def _run(self, *arguments: Argument, keys: Sequence[str] = ()) -> Any:
         return await self._connection.run(SCRIPT, *arguments, keys=[*INDEXES, *keys])
+
+
+def _found_by(draft: Entry) -> str:
+    """Returns the name of the key that holds the id of the entry which this call joins."""
+    if draft.key:
+        return key_name("key", draft.scope, draft.key)
+    return key_name("call", draft.scope, draft.fingerprint, draft.kind)
 
 
 def _position(index: str) -> int:

@@ -91,15 +91,11 @@ class SqliteLedger(SqliteStore, Ledger):
                     " OR (?4 != 'keyed' AND kind = 'keyed' AND state = 'ready'))",
                     *(draft.scope, draft.key, draft.kind),
                 )
-                found = self._select("scope = ?2 AND key = ?3", draft.scope, draft.key)
-            else:
-                found = self._select(
-                    f"scope = ?2 AND fingerprint = ?3 AND kind = ?4 AND key IS NULL AND {_STATE} != 'expired'"
-                    " AND coalesce(delivered_at + iif(state = 'refused', 0, ?5) > ?1, TRUE)"
-                    " ORDER BY created_at DESC LIMIT 1",
-                    *(draft.scope, draft.fingerprint, draft.kind, rejoin),
-                )
+            found = self._select(*_joined_by(draft, rejoin))
             return (found[0], False) if found else (self._insert(draft, expires, keep_for), True)
+
+    async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
+        return next(iter(await self._find(*_joined_by(draft, rejoin), columns=_IN_BRIEF)), None)
 
     def _insert(self, draft: Entry, expires: float, keep_for: float) -> Entry:
         if not self._bytes.has_room(draft.agent, _ROW_OVERHEAD + len(draft.snapshot), MAX_BYTES):
@@ -300,3 +296,15 @@ class SqliteLedger(SqliteStore, Ledger):
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         return self.database.run(statement, time.time(), *values)
+
+
+def _joined_by(draft: Entry, rejoin: float) -> tuple[Any, ...]:
+    """Returns the condition that finds the entry which a call joins, followed by its values."""
+    if draft.key:
+        return f"scope = ?2 AND key = ?3 AND {_STATE} != 'expired'", draft.scope, draft.key
+    return (
+        f"scope = ?2 AND fingerprint = ?3 AND kind = ?4 AND key IS NULL AND {_STATE} != 'expired'"
+        " AND coalesce(delivered_at + iif(state = 'refused', 0, ?5) > ?1, TRUE)"
+        " ORDER BY created_at DESC LIMIT 1",
+        *(draft.scope, draft.fingerprint, draft.kind, rejoin),
+    )
