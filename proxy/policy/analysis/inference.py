@@ -178,7 +178,7 @@ class Inference:
 
     def functions(self, operator: Term, scope: Scope) -> list[Rule]:
         """Returns the definitions of the function that is called, which are none for a built-in."""
-        path = self.global_path(_steps_of(operator), Scope(scope.rule))
+        path = self.global_path(steps_of(operator), Scope(scope.rule))
         return [each for each in self._program.rules_at(path) if each.path == path] if path else []
 
     def _result(self, operator: Term, operands: list[Term], scope: Scope) -> Value:
@@ -214,7 +214,7 @@ class Inference:
     def _of_helper(self, term: Term, scope: Scope) -> Conditions:
         if term.get("type") not in ("var", "ref"):
             return {}
-        path = self.global_path(_steps_of(term), scope)
+        path = self.global_path(steps_of(term), scope)
         rules = self._program.rules_at(path) if path else []
         # A set or an object that rules gather is defined even when none of them applies.
         if all(each.path == path and "value" in each.head and not each.has_variable_key for each in rules):
@@ -242,7 +242,7 @@ class Inference:
 
 
 def name_of(operator: Term) -> str:
-    return ".".join(constant_start(_steps_of(operator)))
+    return ".".join(constant_start(steps_of(operator)))
 
 
 def looked_up(arguments: Arguments) -> Member | None:
@@ -258,7 +258,7 @@ def looked_up(arguments: Arguments) -> Member | None:
     return None
 
 
-def _steps_of(term: Term) -> list[Term]:
+def steps_of(term: Term) -> list[Term]:
     return list(term["value"]) if term["type"] == "ref" else [term]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.json_text import JsonObject
-from proxy.policy.analysis.inference import Arguments, Body, Inference, Scope, looked_up, name_of
+from proxy.policy.analysis.inference import Arguments, Body, Inference, Scope, looked_up, name_of, steps_of
 from proxy.policy.analysis.syntax import Program, Rule, Term
 from proxy.policy.analysis.values import Conditions, Member, Path, Place, Value, both
 
@@ -47,7 +47,7 @@ class Usage:
         self.reads: list[Read] = []
         self.calls: list[Call] = []
         self.replaces_values = False
-        """Whether a rule uses `with`, under which nothing that was inferred need hold."""
+        """Whether a rule uses a `with` under which nothing that was inferred need hold."""
         self._program, self._inference = program, Inference(program)
         self._followed: dict[Rule, set[object]] = {}
         for rule in program.rules_at(DECISION):
@@ -72,7 +72,7 @@ class Usage:
 
     def _expression(self, expression: JsonObject, context: _Context) -> None:
         for replacement in expression.get("with", ()):
-            self.replaces_values = True
+            self.replaces_values |= not self._empties_a_set(replacement, context.scope)
             self._visit(replacement["value"], context)
         match expression["terms"]:
             case {"symbols": [{"type": "call", "value": [_, *_, domain]}]}:
@@ -90,6 +90,15 @@ class Usage:
                 self._call(operator, operands, context.scope.place_of(expression), context)
             case term:
                 self._visit(term, context)
+
+    def _empties_a_set(self, replacement: JsonObject, scope: Scope) -> bool:
+        """Returns whether a `with` only empties a set that rules gather, as if none of those applied."""
+        match replacement["value"]:
+            case {"type": "set", "value": []}:
+                path = self._inference.global_path(steps_of(replacement["target"]), scope)
+                rules = self._program.rules_at(path) if path else []
+                return bool(rules) and all(each.path == path and "value" not in each.head for each in rules)
+        return False
 
     def _visit(self, node: Any, context: _Context) -> None:
         """Visits any part of the syntax tree, so that a construct of a later OPA hides no read."""

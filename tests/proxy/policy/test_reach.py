@@ -39,6 +39,8 @@ def files_of(rules):
         (f"confirm if {{ every x in input.user.roles {{ {REFUND} }}; {READ} }}", ALL),
         (f"a := 1 if {REFUND}\nelse := 2 if {READ}\nconfirm if a == 2", ALL),
         (f'a if {{ {REFUND}; {READ} }}\nconfirm if a with input.action.name as "crm.refund"', ALL),
+        (f"a contains 1 if {{ {REFUND}; {READ} }}\nconfirm if a[1] with a as set()", "refund offer"),
+        (f"a if {REFUND}\nb if {{ a; {READ} }}\nconfirm if b with a as set()", ALL),
         (f'confirm if {{ object.get(input.action, "stage", "offer") == "offer"; {READ} }}', ALL),
         (f'confirm if {{ input.action.name in {{"a", input.user.id}}; {READ} }}', ALL),
         (f'name := "a"\nf(name) if {{ input.action.name == name; {READ} }}\nconfirm if f(input.x)', ALL),
