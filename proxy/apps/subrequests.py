@@ -71,6 +71,7 @@ def principal_of(flow: Flow) -> Principal:
         own_span or flow.facts.traceparent,
         job_id,
         is_nested=True,
+        data_labels=flow.facts.taint.labels,
     )
 
 

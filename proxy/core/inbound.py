@@ -9,6 +9,7 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters.json_text import JsonObject
+from proxy.core.taint import DataLabel
 from proxy.core.upstream import Upstream
 from proxy.identity.caller import ClientContext
 
@@ -49,6 +50,8 @@ class Principal(NamedTuple):
     """The id of the longer piece of work that the subrequest is part of. Records show it as `turn_id`."""
     is_nested: bool = False
     """Whether the caller's own request is in flight meanwhile, and so has been admitted already."""
+    data_labels: tuple[DataLabel, ...] = ()
+    """The labels of the caller's own request, since the subrequest carries some of its data."""
 
 
 class Subrequest(NamedTuple):

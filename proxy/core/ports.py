@@ -12,7 +12,6 @@ from adapters.connectors.contract import Result
 from adapters.formats.contract import TextFilter
 from adapters.json_text import JsonObject
 from proxy.config.sections.routing import Timeouts
-from proxy.config.sections.tools import Approvers
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.caller import Caller
 from proxy.core.decisions import Evaluation
@@ -23,6 +22,7 @@ from proxy.detection.editor import ActionsByKind, Editor
 from proxy.detection.fields import FieldRule
 from proxy.detection.scanner import Scanner
 from proxy.errors import ProxyError
+from proxy.policy.confirmations import ADMINS, ApproverGroup
 from proxy.tools.catalog import Tool
 from proxy.upstream.classifier_gate import ClassifierGate
 from proxy.upstream.client import Exchange
@@ -188,16 +188,16 @@ class ApprovalService(ABC):
         """Returns whether somebody can approve a session, or a call to a tool that names no `approvers`."""
 
     @abstractmethod
-    def knows_approver(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
+    def knows_approver(self, caller: Caller, needed: Sequence[ApproverGroup] = (ADMINS,)) -> bool:
         """Returns whether this sidecar knows of somebody who could approve, without asking its fleet."""
 
     @abstractmethod
-    async def can_approve(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
-        """Returns whether somebody in each `needed` group, or else an admin, could approve the request."""
+    async def can_approve(self, caller: Caller, needed: Sequence[ApproverGroup] = (ADMINS,)) -> bool:
+        """Returns whether somebody in each `needed` group could approve the request."""
 
     @abstractmethod
     def no_approver(
-        self, why: str, caller: Caller | None = None, needed: Sequence[Approvers] = ()
+        self, why: str, caller: Caller | None = None, needed: Sequence[ApproverGroup] = (ADMINS,)
     ) -> ProxyError:
         """Returns the error for a request that nobody could approve. `why` says what needs the approval."""
 

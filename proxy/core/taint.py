@@ -34,7 +34,7 @@ class DataLabel(NamedTuple):
 
     def withheld(self) -> "DataLabel":
         """Returns what a caller may know of a label that another caller's request read."""
-        return DataLabel(self.name, "a like call that was proposed in another caller's conversation", "")
+        return DataLabel(self.name, "another caller's conversation", "")
 
     def explanation(self, request_id: str) -> str:
         """Returns the sentence that says where the label came from, to the call with this id."""

@@ -1,7 +1,7 @@
 """The reasons for which policy wants a call approved, and the approvers that follow from them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy.config.sections.tools import Approvers
@@ -12,6 +12,35 @@ MAX_REASONS = 32
 UNEXPLAINED = {"part": "policy", "code": CODE, "message": "A policy rule asks for approval."}
 _MEMBERS = ("part", "code", "message", "approvers")
 _SENTENCE_ENDS = tuple(".!?。！？")
+
+
+class ApproverGroup(NamedTuple):
+    """The people of whom one must approve a call."""
+
+    user: bool = False
+    """Whether the call's own user is one of them."""
+    roles: tuple[str, ...] = ()
+    admin: bool = False
+
+    @classmethod
+    def of(cls, members: JsonObject) -> "ApproverGroup":
+        """Returns the group of a tool's or a reason's `approvers`, or of what `as_json` returned."""
+        return cls(members["user"], tuple(dict.fromkeys(members["roles"])), members.get("admin", False))
+
+    def as_json(self) -> JsonObject:
+        return {"user": self.user, "roles": list(self.roles), "admin": self.admin}
+
+    def is_within(self, other: "ApproverGroup") -> bool:
+        """Returns whether all of this group are also in the other, so that its approval counts for both."""
+        return self.user <= other.user and self.admin <= other.admin and set(self.roles) <= set(other.roles)
+
+    def described(self) -> str:
+        """Returns the group in words, such as "somebody with the role finance"."""
+        by_role = [f"somebody with the role {' or '.join(self.roles)}"] if self.roles else []
+        return " or ".join(["an admin"] * self.admin + ["the call's own user"] * self.user + by_role)
+
+
+ADMINS, NOBODY = ApproverGroup(admin=True), ApproverGroup()
 
 
 def reasons_in(given: Any) -> tuple[JsonObject, ...]:
@@ -51,36 +80,28 @@ def _approvers(given: Any) -> JsonObject:
     raise ValueError('the `approvers` of a reason are not like {"roles": ["finance"], "user": false}')
 
 
-def approvers_needed(reasons: Sequence[JsonObject], of_tool: Approvers | None) -> list[Approvers]:
-    """Returns the groups that must each approve a call. If there are none, an admin approves it.
+def approvers_needed(reasons: Sequence[JsonObject], of_tool: Approvers | None) -> list[ApproverGroup]:
+    """Returns the groups that must each approve a call, and at least one.
 
-    The tool's own approvers answer for the reasons that name none.
+    A reason that names none is for the tool's own approvers, or else for an admin. Every reason keeps its
+    group, so that a further reason never makes a call easier to approve.
     """
-    needed = [of_tool] if of_tool and not (reasons and all("approvers" in each for each in reasons)) else []
-    for named in (Approvers(**each["approvers"]) for each in reasons if "approvers" in each):
-        if not any(is_within(named, each) and is_within(each, named) for each in needed):
-            needed.append(named)
+    named = [ApproverGroup.of(each["approvers"]) for each in reasons if "approvers" in each]
+    default = ApproverGroup.of(dict(of_tool)) if of_tool else ADMINS
+    needed = [] if reasons and len(named) == len(reasons) else [default]
+    for group in named:
+        if not any(group.is_within(each) and each.is_within(group) for each in needed):
+            needed.append(group)
     return needed
 
 
-def is_within(group: Approvers, other: Approvers) -> bool:
-    """Returns whether everybody in the group is also in the other, so that its approval counts for both."""
-    return group.user <= other.user and set(group.roles) <= set(other.roles)
-
-
-def unmet(needed: Iterable[Approvers], given: Iterable[Approvers]) -> list[Approvers]:
+def unmet(needed: Iterable[ApproverGroup], given: Iterable[ApproverGroup]) -> list[ApproverGroup]:
     """Returns the needed groups for which none of the given groups' approvals counts."""
     approved = list(given)
-    return [group for group in needed if not any(is_within(each, group) for each in approved)]
+    return [group for group in needed if not any(each.is_within(group) for each in approved)]
 
 
 def explanation_of(reasons: Iterable[JsonObject]) -> str:
     """Returns the reasons' messages, each as a sentence of its own."""
     messages = dict.fromkeys(each["message"].strip() for each in reasons)
     return " ".join(each if each.endswith(_SENTENCE_ENDS) else f"{each}." for each in messages if each)
-
-
-def described(group: Approvers) -> str:
-    """Returns the group in words, such as "somebody with the role finance"."""
-    by_role = [f"somebody with the role {' or '.join(group.roles)}"] if group.roles else []
-    return " or ".join(["the call's own user"] * group.user + by_role) or "nobody"

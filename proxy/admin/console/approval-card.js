@@ -171,8 +171,9 @@ function reasonsOf({ confirm_reasons: reasons }) {
 }
 
 function approversOf({ approvers }) {
-  const pairs = approvers.map(({ user, roles, approved_by: by }) => {
-    const who = [...(user ? ["the call's own user"] : []), ...roles.map((role) => `the role ${role}`)];
+  const pairs = approvers.map(({ admin, user, roles, approved_by: by }) => {
+    const people = [admin && "an admin", user && "the call's own user"].filter(Boolean);
+    const who = [...people, ...roles.map((role) => `the role ${role}`)];
     return ["Needs", who.join(" or ") + (by ? `: approved by ${by}` : "")];
   });
   return facts(pairs);

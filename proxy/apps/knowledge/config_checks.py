@@ -33,6 +33,11 @@ def errors(config: Config) -> Iterator[Problem]:
             yield Problem(at, "list this model under `models`, on an upstream of kind `openai`")
         elif model.fallback:
             yield Problem(at, "remove this model's `fallback`: the vectors of two models cannot be compared")
+        else:
+            for name, collection in settings.collections.items():
+                if refused := set(collection.data_labels).intersection(upstream.refuse_labels):
+                    why = f"its upstream refuses the label {min(refused)!r}, and would get all of {name!r}"
+                    yield Problem(at, f"{why}; choose a model on another upstream")
 
 
 def warnings(config: Config) -> Iterator[Problem]:

@@ -25,6 +25,7 @@ from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.request import Request
 from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Ledger
 from proxy.forwarding.attempts import respond_locally
 from proxy.forwarding.relay import send_headers
 from proxy.forwarding.responses import json_response
@@ -65,7 +66,8 @@ class _RunRequest:
             with suppress(Superseded):  # Another request saved the run between this read and this save.
                 driver = await self._open_run(slot)
                 break
-        events = _Events(flow, attempt, driver.run) if command.body.get("stream") else None
+        ledger = self._runner.approvals.ledger
+        events = _Events(flow, attempt, driver.run, ledger) if command.body.get("stream") else None
         try:
             if events:
                 await events.open()
@@ -73,7 +75,7 @@ class _RunRequest:
             run = await self._drive(driver, slot) if command.verb in ("start", "resume") else driver.run
             if run.has_ended and not run.stated["session"]:
                 release_processes(flow, run.id)
-            command.status, report = run.status, await reports.of_run(flow, attempt, run)
+            command.status, report = run.status, await reports.of_run(flow, attempt, run, ledger)
             # This is set first, because a client may disconnect at the last event.
             attempt.progress.content = "success"
             return await events.send("done", report) if events else json_response(flow, report)
@@ -143,8 +145,8 @@ class _RunRequest:
 class _Events:
     """The event stream of a run."""
 
-    def __init__(self, flow: Flow, attempt: Attempt, run: Run) -> None:
-        self._flow, self._attempt, self._run = flow, attempt, run
+    def __init__(self, flow: Flow, attempt: Attempt, run: Run, ledger: Ledger) -> None:
+        self._flow, self._attempt, self._run, self._ledger = flow, attempt, run, ledger
         self._sent = {step.number: step.status for step in run.steps}
         self._keep_alive_task: asyncio.Task[None] | None = None
 
@@ -162,7 +164,7 @@ class _Events:
         """Sends an event for each step whose status has changed."""
         for step in [each for each in self._run.steps if self._sent.get(each.number) != each.status]:
             self._sent[step.number] = step.status
-            await self.send("step", await reports.of_step(self._flow, self._attempt, step))
+            await self.send("step", await reports.of_step(self._flow, self._attempt, step, self._ledger))
 
     async def send(self, event: str, data: JsonObject) -> web.StreamResponse:
         caller = self._flow.downstream

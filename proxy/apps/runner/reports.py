@@ -1,6 +1,7 @@
 """Builds what a caller sees of a run. It has no arguments or results of tools, and each text is masked."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from adapters import json_text
@@ -10,13 +11,15 @@ from proxy.apps.runner.record import Run, Step
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
 from proxy.errors import ProxyError
+from proxy.features.approvals.store.base import Ledger
 from proxy.threads.offload import run_in_thread
+from proxy.tools.snapshot import Snapshot
 
 _LONGEST_WRITE = 600.0
 """The seconds past its deadline after which a `running` run is taken to have lost its sidecar."""
 
 
-async def of_run(flow: Flow, attempt: Attempt, run: Run) -> JsonObject:
+async def of_run(flow: Flow, attempt: Attempt, run: Run, ledger: Ledger) -> JsonObject:
     status, reason = run.status, run.reason
     if status == "running" and time.time() > run.works_until + _LONGEST_WRITE:
         status, reason = "paused", {"code": "INTERRUPTED", "message": "Its sidecar stopped."}
@@ -30,7 +33,7 @@ async def of_run(flow: Flow, attempt: Attempt, run: Run) -> JsonObject:
             "turn_id": run.id,
             "status": status,
             **texts,
-            "steps": [await of_step(flow, attempt, step) for step in run.steps],
+            "steps": [await of_step(flow, attempt, step, ledger) for step in run.steps],
             "cost": None if run.tab.cost is None else money.text(run.tab.cost),
             "usage": {"input": run.tab.input, "output": run.tab.output},
             "unconfirmed": unconfirmed,
@@ -40,14 +43,24 @@ async def of_run(flow: Flow, attempt: Attempt, run: Run) -> JsonObject:
     )
 
 
-async def of_step(flow: Flow, attempt: Attempt, step: Step) -> JsonObject:
+async def of_step(flow: Flow, attempt: Attempt, step: Step, ledger: Ledger) -> JsonObject:
     question = step.arguments.get("question") if step.kind in ("question", "confirm") else None
     texts = {"name": step.name or step.label, "question": question, "error": step.error}
+    if step.status == "pending" and step.approval_id:
+        texts["confirm_reasons"] = await _confirm_reasons(ledger, step.approval_id)
     ids = {"request_id": step.request_id, "approval_id": step.approval_id, "repeats": step.repeats}
     optional = await _masked(flow, attempt, texts) | ids | {"unconfirmed": step.is_unconfirmed}
     return {"number": step.number, "kind": step.kind, "status": step.status} | {
         key: each for key, each in optional.items() if each
     }
+
+
+async def _confirm_reasons(ledger: Ledger, approval_id: str) -> list[JsonObject]:
+    """Returns why an approval is needed. It asks the ledger, since the reasons may change meanwhile."""
+    with suppress(ProxyError):  # The caller must still learn what was done.
+        if (entry := await ledger.get(approval_id)) and entry.snapshot:
+            return Snapshot.unpack(entry.snapshot).confirm_reasons
+    return []
 
 
 async def _masked(flow: Flow, attempt: Attempt, texts: JsonObject) -> JsonObject:
@@ -66,7 +79,7 @@ async def _masked(flow: Flow, attempt: Attempt, texts: JsonObject) -> JsonObject
                 text | {"message": notice}
                 if name in ("reason", "error")
                 else None
-                if name == "output"
+                if name in ("output", "confirm_reasons")
                 else notice
             )
 

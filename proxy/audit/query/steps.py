@@ -150,6 +150,7 @@ def _execution(record: JsonObject, shadow: JsonObject) -> JsonObject:
         "not sent": record.get("served_from"),
         "result": result or ("empty" if record.get("empty") else None),
         "result flags": ", ".join(record.get("result_flags", [])),
+        "result labels": ", ".join(record.get("result_labels", [])),
         "alerts": ", ".join(record.get("alerts", [])),
     }
     step = _step(record, "execution", title, _verdict(record), wording.arguments(action))

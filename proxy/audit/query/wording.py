@@ -38,8 +38,8 @@ def call_name(record: JsonObject) -> str:
 
 
 def why(verdict: JsonObject) -> str:
-    """Returns the messages of a decision's reasons as one text."""
-    return " ".join(reason["message"] for reason in verdict.get("reasons", []))
+    """Returns the messages of a decision's reasons as one text, or else of its reasons for an approval."""
+    return " ".join(each["message"] for each in verdict.get("reasons") or verdict.get("confirm_reasons", []))
 
 
 def arguments(action: JsonObject) -> str:
@@ -97,6 +97,10 @@ def observed_action(entry: JsonObject) -> str:
 
 def flag_source(entry: JsonObject) -> str:
     return f"{entry['source']} in {entry['request_id']}: {entry['flag']}, rule {entry['rule']}"
+
+
+def label_source(entry: JsonObject) -> str:
+    return f"{entry['name']}, from {entry['source']}" + (f" in {at}" if (at := entry["request_id"]) else "")
 
 
 def shadow_change(change: JsonObject) -> str:

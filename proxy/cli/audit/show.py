@@ -72,6 +72,7 @@ def _summary(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield "labels", ", ".join(given.get("context", {}).get("labels", []))
     yield "flags", ", ".join(given.get("context", {}).get("flags", []))
     yield from (("flagged by", wording.flag_source(each)) for each in record.get("flag_sources", []))
+    yield from (("data label", wording.label_source(each)) for each in record.get("label_sources", []))
     yield "holds", ", ".join(given.get("context", {}).get("findings", []))
     yield "call", wording.call_name(record)
     yield "proposed by", record.get("proposed_by")
@@ -83,6 +84,7 @@ def _summary(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     yield from (("would", wording.observed_action(each)) for each in record.get("observed", []))
     decided = f", decided by {record['decided_by']}" if record.get("decided_by") else ""
     yield "approval", (record.get("approval_id") or record.get("runaway_approval_id", "")) + decided
+    yield from (("asked because", each["message"]) for each in policy.get("confirm_reasons", []))
     yield "alerts", ", ".join(record.get("alerts", []))
     yield "served from", record.get("served_from")
     yield from _redaction(record)
@@ -102,6 +104,7 @@ def _redaction(record: JsonObject) -> Iterator[tuple[str, str]]:
     yield "masked", ", ".join(f"{count} {kind}" for kind, count in record.get("masked", {}).items())
     yield "fields", ", ".join(f"{each['action']} {each['path']}" for each in record.get("fields", []))
     yield "result flags", ", ".join(record.get("result_flags", []))
+    yield "result labels", ", ".join(record.get("result_labels", []))
 
 
 def _route(route: JsonObject) -> Iterator[tuple[str, str | None]]:

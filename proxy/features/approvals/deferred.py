@@ -51,7 +51,9 @@ def _restore(flow: Flow, snapshot: Snapshot) -> ToolRequest:
         verified=snapshot.claims is not None,
         claims=snapshot.claims or {},
     )
-    flow.caller = Caller(snapshot.agent, user, ClientContext(**snapshot.stated))
+    # A tool call never names its user in its body, and a session's key depends on that.
+    flow.caller = Caller(snapshot.agent, user, ClientContext(user=snapshot.user, **snapshot.stated))
+    flow.facts.job_id = snapshot.turn_id
     share_threads_as(snapshot.agent, user.tenant or flow.caller.context.tenant, user.id)
     flow.route.endpoint, flow.route.client_session = "approvals", snapshot.mcp_session
     flow.ingress = ingress = flow.plan.endpoints["approvals"]

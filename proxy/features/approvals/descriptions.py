@@ -8,7 +8,7 @@ from proxy.config.sections.tools import Approvers
 from proxy.detection import sensitive
 from proxy.features.approvals.signatures import Signature
 from proxy.features.approvals.store.base import Entry
-from proxy.policy.confirmations import approvers_needed, is_within
+from proxy.policy.confirmations import ADMINS, ApproverGroup, approvers_needed
 from proxy.tools.catalog import Catalog
 from proxy.tools.secret_members import Marks
 from proxy.tools.snapshot import Snapshot
@@ -36,9 +36,9 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
         shown["data_labels"] = [each["name"] for each in snapshot.data_labels]
     if snapshot.confirm_reasons:
         shown["confirm_reasons"] = snapshot.confirm_reasons
-    if needed := approvers_of(catalog, entry, snapshot):
+    if (needed := approvers_of(catalog, entry, snapshot)) != [ADMINS]:
         shown["approvers"] = [
-            group.model_dump() | {"approved_by": _signer(group, signatures)} for group in needed
+            group.as_json() | {"approved_by": _signer(group, signatures)} for group in needed
         ]
     return shown | {
         "tool": snapshot.tool or None,
@@ -56,18 +56,18 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
     }
 
 
-def approvers_of(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> list[Approvers]:
+def approvers_of(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> list[ApproverGroup]:
     """Returns the groups that must each approve. A tool that is no longer declared has its stored ones."""
     if entry.kind in ("change", "session"):
-        return []
+        return [ADMINS]
     tool = catalog.named(snapshot.tool)
     is_current = tool.is_declared or snapshot.approvers is None
     of_tool = tool.settings.approvers if is_current else Approvers(**snapshot.approvers or {})
     return approvers_needed(snapshot.confirm_reasons, of_tool)
 
 
-def _signer(group: Approvers, signatures: Sequence[Signature]) -> str | None:
-    return next((each.by for each in signatures if is_within(each.group, group)), None)
+def _signer(group: ApproverGroup, signatures: Sequence[Signature]) -> str | None:
+    return next((each.by for each in signatures if each.group.is_within(group)), None)
 
 
 def secret_marks(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> Marks:

@@ -10,6 +10,14 @@ from proxy.policy.decision import Decision
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot
 
+MAX_REASON_LENGTH = 1000
+"""The most characters of one reason for an approval that are shown."""
+
+
+def shown_message(flow: Flow, message: str) -> str:
+    """Returns a rule's message with its detected values masked. It is cut last, so that none is split."""
+    return flow.plan.audit.scrubber.text(message[: 4 * MAX_REASON_LENGTH])[:MAX_REASON_LENGTH]
+
 
 def pending_error(flow: Flow, entry: Entry) -> ProxyError:
     when = "will be sent shortly." if entry.is_detached else "is made when the identical call is repeated."
@@ -61,7 +69,8 @@ def flag_sentences(flow: Flow) -> str:
 def no_approver_error(flow: Flow, tool: Tool, decision: Decision) -> ProxyError:
     """Returns the refusal of a call that nobody can approve, which says why it needs approval."""
     reasons = decision.confirm_reasons
-    why = f"This call to '{tool.name}' needs a person's approval. {confirmations.explanation_of(reasons)}"
+    explanation = shown_message(flow, confirmations.explanation_of(reasons))
+    why = f"This call to '{tool.name}' needs a person's approval. {explanation}"
     if "duplicate" in flow.facts.alerts:
         why += " To repeat a write on purpose, make a new call with an Idempotency-Key of its own."
     needed = confirmations.approvers_needed(reasons, tool.settings.approvers)

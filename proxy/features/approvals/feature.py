@@ -9,7 +9,6 @@ from aiohttp import web
 from adapters.json_text import JsonObject
 from proxy.authorization.authorize import authorize
 from proxy.config.approvers import HOW_TO_ADD_AN_ADMIN, has_admin
-from proxy.config.sections.tools import Approvers
 from proxy.core.attempt import ModelAttempt
 from proxy.core.caller import Caller
 from proxy.core.context import BuildContext, Live
@@ -31,8 +30,10 @@ from proxy.features.approvals.resumes import Resumes
 from proxy.features.approvals.sessions import open_session_approval
 from proxy.features.approvals.state import ApprovalState, ResumedCall, StatusQuery
 from proxy.forwarding.attempts import admit_unsent
-from proxy.policy.confirmations import described
+from proxy.policy.confirmations import ADMINS, NOBODY, ApproverGroup
 from proxy.storage.ttl_store import TtlStore
+
+_NO_ADMIN = f"No approver is configured, so it is refused. {HOW_TO_ADD_AN_ADMIN}"
 
 
 class ApprovalFeature(Feature, ApprovalService):
@@ -121,16 +122,18 @@ class ApprovalFeature(Feature, ApprovalService):
     def has_admin(self) -> bool:
         return self._has_own_admin or self.ledger.approvers.has_admin(self.context.config)
 
-    def knows_approver(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
-        if self.ledger.approvers.decides_everything:
-            return True
-        return self._obstacle(caller, needed) is None if needed else self.has_admin()
+    def knows_approver(self, caller: Caller, needed: Sequence[ApproverGroup] = (ADMINS,)) -> bool:
+        return self.ledger.approvers.decides_everything or self._obstacle(caller, needed) is None
 
-    def _obstacle(self, caller: Caller, needed: Sequence[Approvers]) -> str | None:
+    def _obstacle(self, caller: Caller, needed: Sequence[ApproverGroup]) -> str | None:
         """Returns why one of these groups has nobody who could approve, or None if each may have somebody."""
-        if any(not each.roles and not each.user for each in needed):
+        if NOBODY in needed:
             return "A rule names nobody as its approver, so it is refused."
-        if any(not each.roles for each in needed) and not (caller.user.id and caller.user.trusted):
+        if ADMINS in needed and not self.has_admin():
+            return _NO_ADMIN
+        if not (named := [each for each in needed if each != ADMINS]):
+            return None
+        if any(not each.roles for each in named) and not (caller.user.id and caller.user.trusted):
             return (
                 "Only the call's own user may approve this tool, and the call names no verified or trusted "
                 "user. Name one, or add `roles` to its `approvers`."
@@ -138,21 +141,20 @@ class ApprovalFeature(Feature, ApprovalService):
         # A sidecar without an admin of its own leaves signing in to the rest of its fleet.
         if self.context.config.admin.audience or (not self._has_own_admin and self.has_admin()):
             return None
-        who = " and ".join(map(described, needed))
+        who = " and ".join(each.described() for each in named)
         return (
             f"It needs {who}. Approvers sign in with a JWT, so it is refused until `admin.audience` is set."
         )
 
-    async def can_approve(self, caller: Caller, needed: Sequence[Approvers] = ()) -> bool:
+    async def can_approve(self, caller: Caller, needed: Sequence[ApproverGroup] = (ADMINS,)) -> bool:
         if not self.knows_approver(caller, needed):  # Another sidecar may have started a moment ago.
             await self.prepare()
         return self.knows_approver(caller, needed)
 
     def no_approver(
-        self, why: str, caller: Caller | None = None, needed: Sequence[Approvers] = ()
+        self, why: str, caller: Caller | None = None, needed: Sequence[ApproverGroup] = (ADMINS,)
     ) -> ProxyError:
-        advice = self._obstacle(caller, needed) if caller and needed else None
-        advice = advice or f"No approver is configured, so it is refused. {HOW_TO_ADD_AN_ADMIN}"
+        advice = (caller and self._obstacle(caller, needed)) or _NO_ADMIN
         return ProxyError.denied("approval", "NO_APPROVER", f"{why} {advice}")
 
     async def is_repeat(self, flow: Flow) -> bool:

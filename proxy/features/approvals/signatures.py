@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from proxy.config.sections.tools import Approvers
+from adapters import json_text
 from proxy.features.approvals.store.base import EXPIRED_SHOWN_FOR, Entry
+from proxy.policy.confirmations import ApproverGroup
 from proxy.storage.hash_store import HashStore
 
 
 class Signature(NamedTuple):
     """One person's approval, given as a member of a group."""
 
-    group: Approvers
+    group: ApproverGroup
     by: str
 
 
@@ -21,8 +22,9 @@ class Signatures:
     def __init__(self, store: HashStore) -> None:
         self._store = store
 
-    async def add(self, entry: Entry, groups: Iterable[Approvers], by: str, agent: str) -> None:
-        fields = {group.model_dump_json(): by.encode(errors="replace").decode() for group in groups}
+    async def add(self, entry: Entry, groups: Iterable[ApproverGroup], by: str, agent: str) -> None:
+        names = (json_text.dump_plain(group.as_json()).decode() for group in groups)
+        fields = dict.fromkeys(names, by.encode(errors="replace").decode())
         lifetime = entry.expires_at - entry.created_at + EXPIRED_SHOWN_FOR
         await self._store.add({_key_of(entry): fields}, lifetime, agent)
 
@@ -32,7 +34,10 @@ class Signatures:
     async def of_each(self, entries: Sequence[Entry]) -> list[list[Signature]]:
         found = await self._store.read(list(map(_key_of, entries))) if entries else []
         return [
-            [Signature(Approvers.model_validate_json(group), by) for group, by in fields.items()]
+            [
+                Signature(ApproverGroup.of(json_text.parse_own(group.encode())), by)
+                for group, by in fields.items()
+            ]
             for fields in found
         ]
 

@@ -11,6 +11,7 @@ from proxy.core.flow import Flow
 from proxy.errors import ProxyError
 from proxy.features.guardrails.guardrail import Findings, Guardrail
 from proxy.features.guardrails.texts import Text
+from proxy.policy.decision import LABELS_UNKNOWN
 from proxy.upstream.classifier_gate import NoVerdict
 
 
@@ -39,11 +40,11 @@ async def check(flow: Flow, wanted: dict[Guardrail, list[Text]], labels: Collect
 
     `labels` are the data labels that the texts have besides those of their conversation.
     """
-    labels = {*labels, *flow.decisions.subject["context"].get("data_labels", ())}
+    labels = {*labels, *flow.facts.taint.label_names}
     wanted = {guardrail: texts for guardrail, texts in wanted.items() if any(each.text for each in texts)}
     unchecked = []
     for guardrail in list(wanted):
-        if refusal := _label_refusal(guardrail, labels):
+        if refusal := _label_refusal(guardrail, labels, flow.facts.possible_labels):
             unchecked.append(fail(flow, guardrail, refusal))
             del wanted[guardrail]
     with flow.waiting(), flow.attempt.paused() if flow.attempt else nullcontext():
@@ -70,12 +71,19 @@ def uninspectable(flow: Flow, guardrails: Sequence[Guardrail], message: str) -> 
     return Checked((), [fail(flow, each, error) for each in guardrails])
 
 
-def _label_refusal(guardrail: Guardrail, labels: set[str]) -> ProxyError | None:
-    """Returns the error for text that the guardrail's upstream must not get, or None if it may."""
-    if not (guardrail.upstream and (refused := labels.intersection(guardrail.upstream.refuse_labels))):
+def _label_refusal(guardrail: Guardrail, labels: set[str], possible: frozenset[str]) -> ProxyError | None:
+    """Returns the error for text that the guardrail's upstream must not get, or None if it may.
+
+    `possible` are the labels that the text may have too, because the store could not be read.
+    """
+    listed = guardrail.upstream.refuse_labels if guardrail.upstream else ()
+    if not (refused := labels.intersection(listed) or possible.intersection(listed)):
         return None
     message = (
         f"The guardrail '{guardrail.name}' must check this call, and its upstream "
         f"'{guardrail.upstream_name}' refuses data with the label '{min(refused)}'."
     )
-    return ProxyError.denied("context", "DATA_LABEL_REFUSED", message)
+    if refused <= labels:
+        return ProxyError.denied("context", "DATA_LABEL_REFUSED", message)
+    message += " Sidegate cannot tell whether this conversation has that label."
+    return ProxyError.because("STATE_UNAVAILABLE", "context", LABELS_UNKNOWN, message)

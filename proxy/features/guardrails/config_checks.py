@@ -10,6 +10,7 @@ from proxy.config.sections.classifier import ANALYZER
 from proxy.config.validation.name_rules import Rule, Rules
 from proxy.config.values import matches_any
 from proxy.features.guardrails.config import Guardrail
+from proxy.policy import own_rules
 
 NAME_RULES: Rules = {Guardrail: {"tools": Rule(spelling.TOOL, "remote names")}}
 
@@ -89,7 +90,7 @@ def warnings(config: Config) -> Iterator[Problem]:
     """Yields a warning for each guardrail that refuses nothing, and for each flag that a rule misspells."""
     if not config.guardrails:
         return
-    rules = _own_rules(config)
+    rules = own_rules.text_of(config.policy)
     for name, guardrail in config.guardrails.items():
         at = ("guardrails", name)
         mentioned = re.findall(rf"[\"`]{re.escape(name)}(?::([^\"`]*))?[\"`]", rules or "")
@@ -107,20 +108,3 @@ def warnings(config: Config) -> Iterator[Problem]:
             yield Problem(
                 ("upstreams", name, "passthrough"), "no guardrail checks what passes on these paths"
             )
-
-
-def _own_rules(config: Config) -> str | None:
-    """Returns the operator's Rego without comments and tests, or None if it cannot be read from here."""
-    from proxy.policy import compiler
-    from proxy.policy.decision import PolicyError
-
-    if config.policy.bundle or config.policy.opa:
-        return None
-    try:
-        files = compiler.user_files(config.policy)
-    except (PolicyError, OSError):
-        return None
-    sources = (
-        text for name, text in files.items() if name.endswith(".rego") and not name.endswith("_test.rego")
-    )
-    return re.sub(r"(?m)^\s*#.*", "", b"\n".join(sources).decode(errors="replace"))

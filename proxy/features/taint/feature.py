@@ -65,9 +65,11 @@ class TaintFeature(Feature):
         return cls(context)
 
     async def on_resolved(self, flow: Flow, request: Request) -> None:
+        if isinstance(request, ModelRequest) and (self._has_untrusted_tools or self._has_labels):
+            _read_history(flow, request)
+        if subrequest := flow.inbound.subrequest:
+            flow.facts.taint |= Taint.labelled(subrequest.principal.data_labels)
         if isinstance(request, ModelRequest):
-            if self._has_untrusted_tools or self._has_labels:
-                _read_history(flow, request)
             if flow.caller.context.session or request.summary.stored:
                 await self._follow_conversation(flow, request)
         elif self._store.is_surely_empty:

@@ -50,7 +50,7 @@ class CallerLabels:
         for key, fields in zip(of_caller, found[len(keys) :], strict=True):
             ages = {label: now - read_at for label, read_at in _entries(fields)}
             fresh |= {(key, label.name) for label, age in ages.items() if age < _RENEWED_AFTER}
-            if not caller.context.session or key == of_caller[-1]:
+            if not _names_a_session(flow) or key == of_caller[-1]:
                 facts.taint |= Taint.labelled(label for label, age in ages.items() if age < _LIFETIME)
 
     async def add(self, flow: Flow, labels: Iterable[DataLabel]) -> None:
@@ -58,7 +58,7 @@ class CallerLabels:
         caller, now, fresh = flow.caller, time.time(), flow.state[_CallerState].fresh
         if not caller.user.id:
             return
-        keys = [_everywhere(caller)] + ([] if caller.context.session else [_outside_sessions(caller)])
+        keys = [_everywhere(caller)] + ([] if _names_a_session(flow) else [_outside_sessions(caller)])
         hashes: dict[str, HashFields] = {}
         for label in labels:
             # A hash lasts as long as its newest field, so each label has its own time.
@@ -67,6 +67,11 @@ class CallerLabels:
                 hashes.setdefault(key, {})[label.name] = entry
         await self._store.add(flow, hashes, _LIFETIME, has_labels=True)
         fresh |= {(key, name) for key, fields in hashes.items() for name in fields}
+
+
+def _names_a_session(flow: Flow) -> bool:
+    """Returns whether the product gave a session. A run that was given none has its own id in that place."""
+    return flow.caller.context.session not in (None, flow.facts.job_id)
 
 
 def _everywhere(caller: Caller) -> str:

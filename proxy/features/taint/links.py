@@ -51,15 +51,20 @@ class Links:
         keys, of_taint = await _keys_of(caller, tool, given), fields_of(taint)
         size = sum(map(len, keys.values)) if flow.facts.values else 0
         positions = await run_in_thread(size, partial(_positions_in, flow, keys.values))
-        is_tainted = bool(taint.flags or taint.labels)
+        is_tainted, unlabelled = bool(taint.flags or taint.labels), taint._replace(labels=())
         proposed = positions | ({} if is_tainted else of_taint) | _WAS_PROPOSED
         noted: dict[str, HashFields] = {}
         for scope in proposers.scopes_written(caller):
             noted[keys.proposed(scope)] = proposed | proposers.link_fields(flow, scope)
             # Flags and labels get keys of their own, or clean proposals of the call would keep them alive.
             if is_tainted:
-                tainted = [keys.tainted(scope), keys.any_tainted(scope), *keys.distinctive(scope)]
-                noted |= dict.fromkeys(tainted, of_taint | proposers.owner_fields(caller, taint))
+                noted[keys.tainted(scope)] = of_taint | proposers.owner_fields(caller, taint)
+            # Labels pass only to the identical call, since a call that is merely alike may be anybody's.
+            if taint.flags:
+                alike = [keys.any_tainted(scope), *keys.distinctive(scope)]
+                noted |= dict.fromkeys(
+                    alike, fields_of(unlabelled) | proposers.owner_fields(caller, unlabelled)
+                )
         await self._store.add(flow, noted, self._lifetime, has_labels=bool(taint.labels))
         if caller.context.session and (link := proposers.session_link_fields(flow, tool.name)):
             await self._store.add(flow, {session_key(caller): link}, SESSION_KEPT_FOR)

@@ -86,7 +86,8 @@ class GuardedResponse:
         self._tool_calls = self._tool_calls or ToolCallGuard(flow, attempt, self._masker, self._while_waiting)
         notice = await self._tool_calls.check(call)
         tool = attempt.proposals[-1].action.tool if notice is None and not call.has_result else None
-        if tool and flow.plan.catalog.is_untrusted(tool):  # Its result taints what is stored of this turn.
+        # Its result's flags and labels go to what is stored of this turn.
+        if tool and (flow.plan.catalog.is_untrusted(tool) or flow.plan.catalog.labels_of(tool)):
             attempt.stored_ids = (*attempt.stored_ids, *((stored_id, None) for stored_id, _ in self._stored))
         return notice
 

@@ -13,7 +13,6 @@ from proxy.admin_support import api
 from proxy.admin_support.access import Access
 from proxy.admin_support.api import GenerationView, Process
 from proxy.config import overlay
-from proxy.config.sections.tools import Approvers
 from proxy.detection import sensitive
 from proxy.errors import ProxyError
 from proxy.features.approvals.admin import tool_changes
@@ -21,7 +20,7 @@ from proxy.features.approvals.descriptions import approvers_of, describe, secret
 from proxy.features.approvals.feature import ApprovalFeature
 from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store.base import Entry, Ledger, State
-from proxy.policy.confirmations import unmet
+from proxy.policy.confirmations import ADMINS, ApproverGroup, unmet
 from proxy.tools.snapshot import Snapshot
 
 MAX_REASON_LENGTH = 500
@@ -48,7 +47,7 @@ class _Rights(NamedTuple):
     may_approve: bool
     may_see: bool
     """Whether the operator may see the approval, and so reject it."""
-    groups: Sequence[Approvers] = ()
+    groups: Sequence[ApproverGroup] = ()
     """The groups of approvers that the approval needs, and that the operator is in."""
 
 
@@ -60,7 +59,7 @@ def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
     needed = approvers_of(generation.catalog, entry, snapshot)
     if user is None:
-        return _Rights(may_approve=not needed, may_see=True)
+        return _Rights(may_approve=ADMINS in needed, may_see=True, groups=[ADMINS] * (ADMINS in needed))
     if entry.kind == "change" and access.tenant:  # Every tenant uses the tool.
         return _Rights(may_approve=False, may_see=access.operator.is_admin)
     is_own = user.id == snapshot.user
@@ -70,9 +69,9 @@ def _rights(generation: GenerationView, access: Access, entry: Entry) -> _Rights
         # Unless something vouches for the name, an agent could choose who is asked.
         groups = [each for each in needed if each.user and snapshot.is_trusted and is_the_caller]
     else:
-        groups = [each for each in needed if not set(each.roles).isdisjoint(user.roles)]
-    may_approve = bool(groups) if needed else access.operator.is_admin and not is_own
-    return _Rights(may_approve, may_approve or is_the_caller or access.operator.is_admin, groups)
+        roles, is_admin = set(user.roles), access.operator.is_admin
+        groups = [each for each in needed if roles.intersection(each.roles) or (each.admin and is_admin)]
+    return _Rights(bool(groups), bool(groups) or is_the_caller or access.operator.is_admin, groups)
 
 
 async def _described(generation: GenerationView, entries: list[Entry]) -> list[JsonObject]:
@@ -156,8 +155,9 @@ async def _sign(generation: GenerationView, access: Access, entry: Entry) -> boo
     if entry.state != "pending" or not (groups := _rights(generation, access, entry).groups):
         return True
     snapshot, signatures = Snapshot.unpack(entry.snapshot), _signatures(generation)
-    await signatures.add(entry, groups, access.operator.name, snapshot.agent)
-    others = unmet(approvers_of(generation.catalog, entry, snapshot), groups)
+    if (needed := approvers_of(generation.catalog, entry, snapshot)) != [ADMINS]:
+        await signatures.add(entry, groups, access.operator.name, snapshot.agent)
+    others = unmet(needed, groups)
     return not others or not unmet(others, (each.group for each in await signatures.of(entry)))
 
 

@@ -62,7 +62,8 @@ def _why_of(approval: JsonObject) -> str:
 
 
 def _group_of(group: JsonObject) -> str:
-    who = " or ".join(["the call's own user"] * group["user"] + [f"the role {x}" for x in group["roles"]])
+    people = ["an admin"] * group["admin"] + ["the call's own user"] * group["user"]
+    who = " or ".join([*people, *(f"the role {each}" for each in group["roles"])])
     return f"{who}: approved by {group['approved_by']}" if group["approved_by"] else who
 
 
