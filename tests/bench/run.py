@@ -8,16 +8,18 @@ import asyncio
 import json
 import os
 import shutil
+import sqlite3
 import statistics
 import sys
 import tempfile
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+from proxy import money
 from proxy.audit.log.verify import verify
 from proxy.config.schema import Config
 from proxy.storage.hash_store import HashStore
@@ -35,7 +37,10 @@ MESSAGES = "/anthropic/v1/messages"
 MODELS = {"gpt-4o-mini": {"upstream": "plain", "fallback": ["gpt-spare"]}, "gpt-spare": {"upstream": "phone"}}
 BY_INTENT = {"when": {"intent": "faq"}, "model": "gpt-spare"}
 BY_FINDINGS = {"when": {"findings": ["phone", "national_id", "card"]}, "model": "gpt-spare"}
-RULE = 'package sidegate\n\ndeny contains "Too large." if input.action.arguments.amount > 500\n'
+RULE = 'deny contains "Too large." if input.action.arguments.amount > 500'
+CAP = 'deny contains "Over the daily cap." if input.context.totals.refunded > 10000000'
+AFTER_HR = 'deny contains "Not after HR." if "hr.read" in input.context.tools_used'
+TOTALS = {"refunded": {"only": {"tool": "crm.refund"}, "sum": "amount", "per": ["user"], "window": "24h"}}
 REFUND = {
     "type": "object",
     "properties": {
@@ -47,6 +52,22 @@ REFUND = {
         "skus": {"type": "array", "items": {"type": "string"}},
     },
     "required": ["order_id", "amount", "reason"],
+}
+TOOLS = {
+    f"crm.{action}": {
+        "upstream": "crm",
+        "request": f"POST /orders/{{order_id}}/{action}",
+        "parameters": REFUND,
+    }
+    | more
+    for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
+}
+ARGUMENTS = {
+    "amount": 19.5,
+    "reason": "damaged",
+    "reference": "R-##########",
+    "note": PROSE,
+    "skus": ["a-1", "b-2"],
 }
 
 
@@ -146,22 +167,17 @@ async def store_a_proposal(folder):
     await storage.close()
 
 
+def policy_with(rig, name, rule):
+    (rig.folder / name).mkdir()
+    (rig.folder / name / "refunds.rego").write_text(f"package sidegate\n\n{rule}\n")
+    return {"dir": name}
+
+
 def tool(rig, options):
     upstream = rig.nginx()
-    tools = {
-        f"crm.{action}": {
-            "upstream": "crm",
-            "request": f"POST /orders/{{order_id}}/{action}",
-            "parameters": REFUND,
-        }
-        | more
-        for action, more in (("quote", {"permission": "read_only"}), ("refund", {}))
-    }
     asyncio.run(store_a_proposal(rig.folder / ".sidegate"))
-    sidegate = rig.sidegate(upstream, tools=tools, **QUOTAS)
-    (rig.folder / "rules").mkdir()
-    (rig.folder / "rules/refunds.rego").write_text(RULE)
-    ruled = rig.sidegate(upstream, tools=tools, policy={"dir": "rules"}, **QUOTAS)
+    sidegate = rig.sidegate(upstream, tools=TOOLS, **QUOTAS)
+    ruled = rig.sidegate(upstream, tools=TOOLS, policy=policy_with(rig, "rules", RULE), **QUOTAS)
     subjects = [
         Subject("bare relay", rig.bare_relay(upstream, "crm"), "/crm/orders/A-17/refund"),
         Subject("Sidegate, a tool that reads", sidegate, "/crm/orders/A-17/quote"),
@@ -171,16 +187,32 @@ def tool(rig, options):
     ]
     if status_of(subjects[2].url, b'{"amount": -1}') != 422:
         sys.exit("validation is not on")
-    given = {
-        "amount": 19.5,
-        "reason": "damaged",
-        "reference": "R-##########",
-        "note": PROSE,
-        "skus": ["a-1", "b-2"],
-    }
-    under_wrk(rig, subjects, json.dumps(given, ensure_ascii=False).encode(), options, "tool call")
+    under_wrk(rig, subjects, json.dumps(ARGUMENTS, ensure_ascii=False).encode(), options, "tool call")
     worst = max(ratio_of(subjects, row) for row in (3, 4))
     return subjects, meets({"CPU ratio of a tool call whose decision cannot be cached": (worst, 2.5)})
+
+
+def totals(rig, options):
+    """Measures the write of `tool` under a total, and with a history. Each sidecar has a folder of its own."""
+    upstream, subjects = rig.nginx(), []
+    variants = {
+        "the stock policy": {},
+        "a rule on its arguments": {"policy": policy_with(rig, "on-arguments", RULE)},
+        "a total and its rule": {"policy": policy_with(rig, "capped", CAP), "totals": TOTALS},
+        "a rule on `tools_used`": {"policy": policy_with(rig, "after-hr", AFTER_HR)},
+    }
+    for number, (name, sections) in enumerate(variants.items()):
+        state = {"state": {"dir": f"totals-{number}"}, "audit": {"dir": ".sidegate/audit"}}
+        asyncio.run(store_a_proposal(rig.folder / state["state"]["dir"]))
+        sidegate = rig.sidegate(upstream, tools=TOOLS, **QUOTAS, **state, **sections)
+        subjects.append(Subject(name, sidegate, "/crm/orders/A-17/refund"))
+    under_wrk(rig, subjects, json.dumps(ARGUMENTS, ensure_ascii=False).encode(), options, "A write under")
+    with closing(sqlite3.connect(rig.folder / "totals-2/totals.db")) as stored:
+        sums = stored.execute("SELECT value FROM fields WHERE name = 'sum'").fetchall()
+    counted = sum(int(each.split()[0]) for (each,) in sums) / money.ONE / ARGUMENTS["amount"]
+    if counted < sum(each["requests"] for each in subjects[2].rounds):
+        sys.exit("the total is not on")
+    return subjects, meets({"CPU ratio of a tool call under a total": (ratio_of(subjects, 2), 1.25)})
 
 
 def stream(rig, options):
@@ -254,7 +286,16 @@ def recording(rig, options):
 
 
 HEADLINES = [small, calls]
-WORKLOADS = [*HEADLINES, tool, stream, large, capacity.capacity, scanning.scanning, scanning.neighbours]
+WORKLOADS = [
+    *HEADLINES,
+    tool,
+    totals,
+    stream,
+    large,
+    capacity.capacity,
+    scanning.scanning,
+    scanning.neighbours,
+]
 WORKLOADS += [pressure.isolation, pressure.aborts, pressure.users, recording, footprint.pod, auditing.audit]
 WORKLOADS += [knowledge.knowledge]
 STALLS = [numbers.photo, numbers.numeric_answer, numbers.digits, memory.many_values, approvals.approvals]

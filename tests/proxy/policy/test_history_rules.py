@@ -15,7 +15,9 @@ def trimmed(entries, *, has_session=True):
 
 
 def calls(tools, remembered=None):
-    return {f"call:{n}": Entry("call", NOW - 999 + n, tool, remembered=remembered) for n, tool in enumerate(tools)}
+    return {
+        f"call:{n}": Entry("call", NOW - 999 + n, tool, remembered=remembered) for n, tool in enumerate(tools)
+    }
 
 
 @pytest.mark.parametrize(

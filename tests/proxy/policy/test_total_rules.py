@@ -81,7 +81,9 @@ def test_a_user_is_counted_within_a_trusted_tenant_and_across_sessions(load):
         (User("ida", tenant="acme", trusted_tenant="acme"), "a"),
         (User("bo"), "a"),
     ]
-    counters = [charges(config, "crm.note", user=user, session=session)[0].counter for user, session in callers]
+    counters = [
+        charges(config, "crm.note", user=user, session=session)[0].counter for user, session in callers
+    ]
     assert [counters.index(each) for each in counters] == [0, 0, 2, 3]
     assert charges(config, "crm.note", stage="offer") == []
 

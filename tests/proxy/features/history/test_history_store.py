@@ -4,11 +4,11 @@ import time
 
 import pytest
 
+from proxy.config.schema import Config
 from proxy.features.history.store import base
 from proxy.features.history.store.base import Address, HistoryStore
 from proxy.policy.history import Change, Entry
 from proxy.storage.redis import recovery
-from proxy.config.schema import Config
 from proxy.stores import open_storage
 from tests.support.redis_servers import Redis
 from tests.support.stores import soon

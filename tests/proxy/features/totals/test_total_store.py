@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from proxy import money
+from proxy.config.schema import Config
 from proxy.core.decisions import Evaluation
 from proxy.features.totals import counting
 from proxy.features.totals.counting import Counting
@@ -14,7 +15,6 @@ from proxy.features.totals.store.base import TotalStore
 from proxy.policy.decision import Decision
 from proxy.policy.totals import MAX_AMOUNT, Charge
 from proxy.storage.redis import recovery
-from proxy.config.schema import Config
 from proxy.stores import open_storage
 from tests.support.redis_servers import Redis
 from tests.support.stores import soon
