@@ -66,7 +66,7 @@ bytecode: .venv/runtime
 collected: .venv/dev
 	$(BIN)/pytest --collect-only --quiet --quiet > /dev/null || true
 
-policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm.
+policy: .venv/runtime ## Compile the stock Rego to policies/stock.wasm, and the demo's bundle.
 	scripts/programs.sh get opa
 	$(BIN)/python scripts/build_policy.py
 

@@ -63,7 +63,7 @@ def test_the_demo_shows_six_products_and_every_kind_of_verdict(tmp_path):
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
     assert len(re.findall(r"(?m)^\w[\w ]+: agent ", done.stdout)) == 6
     verdicts = set(re.findall(r"(?m)^ {6}(\w+) ", done.stdout))
-    evidence = {"answer", "flags", "inbox", "received"}
+    evidence = {"answer", "flags", "inbox", "labels", "received", "total"}
     deeds = {"allowed", "held", "hidden", "refused", "masked", "limited", "paused", "routed"}
     assert verdicts == deeds | evidence
     assert "*******8000" in done.stdout

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 from dataclasses import replace
-from importlib import resources
 from types import SimpleNamespace
 
 import aiohttp
@@ -12,14 +11,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from proxy.apps.demo import mock_servers, play, returns
-from proxy.apps.demo.scenes import PLACEHOLDER, POISONED, REWORDED, SCENES, TRUSTED
+from proxy.apps.demo import files, mock_servers, play, returns
+from proxy.apps.demo.scenes import CAP, LABEL, PLACEHOLDER, POISONED, REWORDED, SCENES, TRUSTED
 from proxy.audit.log import reader
 from proxy.config.loader import Source
 from proxy.server.sidecar import Sidecar
 from tests.support.sidecar import FREE_PORTS, command
 
-DEMO = resources.files("proxy.apps.demo").joinpath("sidegate.yaml")
 PHONE = "13800138000"
 MAIL = {"to": "desk@courier.example", "text": f"Li Wei, {PHONE}, 8 Harbour Road"}
 
@@ -29,9 +27,10 @@ def relay_to(url, sent_headers):
         sent_headers.append({name.lower(): value for name, value in request.headers.items()})
         body = await request.read()
         async with aiohttp.request(
-            "POST", url + request.path, data=body, headers=request.headers
+            request.method, url + request.path, data=body, headers=request.headers
         ) as response:
-            return web.Response(status=response.status, body=await response.read(), headers=response.headers)
+            headers = {name: each for name, each in response.headers.items() if name != "Transfer-Encoding"}
+            return web.Response(status=response.status, body=await response.read(), headers=headers)
 
     return RawTestServer(relay)
 
@@ -42,10 +41,9 @@ def played(tmp_path, capsys):
 
     async def run(errand):
         (scene,) = (each for each in SCENES if errand in each.steps)
-        file, sent_headers = tmp_path / "sidegate.yaml", []
-        file.write_bytes(DEMO.read_bytes())
+        sent_headers = []
         async with mock_servers.serving() as upstreams:
-            sidecar = Sidecar(Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0"))
+            sidecar = Sidecar(Source(files.write(tmp_path, upstreams), {}, listen="0", admin_listen="0"))
             async with sidecar, relay_to(sidecar.url_of("listen"), sent_headers) as relay:
                 config = sidecar.generation.config
                 await play.play(str(relay.make_url("")), config, [replace(scene, steps=[errand])])
@@ -113,22 +111,39 @@ def test_the_provider_gets_a_placeholder_and_the_tool_the_real_value(played):
     assert placeholder in run.printed
 
 
-def test_in_the_whole_demo_the_refused_mails_do_not_hold_up_the_trusted_one(tmp_path):
-    printed = command("demo", "--once", *FREE_PORTS, cwd=tmp_path).stdout
+def test_the_cap_lets_refunds_of_exactly_500_through_for_each_user(played):
+    run = played(CAP)
+    assert [tuple(each.values()) for each in run.partial_refunds] == [
+        ("A21", 200),
+        ("A22", 200),
+        ("A23", 100),
+        ("A25", 200),
+    ]
+    assert re.findall(r"refunded comes to (\d+)", run.printed) == ["200", "400", "600", "500", "550", "200"]
+    assert run.printed.count("Refunds are capped at 500 per user per day.") == 2
+
+
+def test_only_the_mail_from_before_the_hr_data_is_sent(played):
+    run = played(LABEL)
+    assert run.mail == [{"to": "team@acme.example", "text": "Lunch is at noon."}]
+    assert run.printed.count("'mail.send' refuses data with the label 'hr'.") == 2
+
+
+def test_the_whole_demo_needs_no_opa_and_no_scene_holds_up_another(tmp_path):
+    printed = command("demo", "--once", *FREE_PORTS, cwd=tmp_path, env={"PATH": str(tmp_path)}).stdout
+    assert printed.count("Refunds are capped") == printed.count("refuses data with the label") == 2
     assert re.findall(r"has got (\d+) mail", printed) == ["0", "0", "1"]
     assert printed.count("TAINTED_OUTBOUND") == 2
 
 
 def test_the_product_without_code_refunds_once_after_an_approval_and_a_restart(tmp_path, capsys):
-    (file := tmp_path / "sidegate.yaml").write_bytes(DEMO.read_bytes())
-
     async def refunds(upstreams):
         async with aiohttp.request("GET", f"{upstreams}/received") as response:
             return len((await response.json())["refunds"])
 
     async def run():
         async with mock_servers.serving() as upstreams:
-            source = Source(file, {"STAND_INS": upstreams}, listen="0", admin_listen="0")
+            source = Source(files.write(tmp_path, upstreams), {}, listen="0", admin_listen="0")
             paused = await returns.begin(Sidecar(source))
             before = await refunds(upstreams)
             async with Sidecar(source) as sidecar:

@@ -21,7 +21,7 @@ async def report(
     lines: list[tuple[str, str]] = []
     async for request_id, body in product.converse(session, key, conversation):
         lines += _verdicts(final_record(config, request_id), body)
-    received = await _received(config)
+    received = await received_by_mocks(config)
     if "mail_send" in conversation.tools:
         return [*lines, ("inbox", _inbox(received["mail"]))]
     prompt = received["provider"][-1]["messages"][0]["content"]
@@ -34,7 +34,8 @@ def final_record(config: Config, request_id: str) -> JsonObject:
     return search.of_request(config.audit_dir, request_id)[-1]
 
 
-async def _received(config: Config) -> JsonObject:
+async def received_by_mocks(config: Config) -> JsonObject:
+    """Returns what has reached each of the mock servers."""
     url = urljoin(str(config.upstreams["mail"].url), "/received")
     async with aiohttp.request("GET", url) as response:
         received: JsonObject = await response.json()

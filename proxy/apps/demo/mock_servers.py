@@ -1,4 +1,4 @@
-"""Mocks two model providers, an overloaded local server and six business services, on one loopback port."""
+"""Mocks two model providers, an overloaded local server and seven business services, on one loopback port."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
@@ -10,10 +10,11 @@ from adapters.json_text import JsonObject
 from proxy.apps.demo import gullible, methodical, responses
 from proxy.apps.demo.adoption import TRAFFIC
 from proxy.apps.demo.responses import Reply
-from proxy.apps.demo.scenes import SCENES, Ask
+from proxy.apps.demo.scenes import SCENES, Ask, Series
 
 # The model obeys its script, whatever tools it was shown, as a misled model would.
 _STEPS = [step for scenes in (SCENES, *TRAFFIC.values()) for scene in scenes for step in scene.steps]
+_STEPS += [step for each in _STEPS if isinstance(each, Series) for step in each.steps]
 _SCRIPT = {step.prompt: step.reply for step in _STEPS if isinstance(step, Ask)}
 _DEFAULT_REPLY = Reply(["This is a stand-in model. The customer's phone is 138", "0013", "8000."])
 
@@ -81,6 +82,16 @@ async def _find_customer(request: web.Request) -> web.Response:
     return web.json_response(customer or {"error": "no such customer"}, status=200 if customer else 404)
 
 
+async def _refund_part(request: web.Request) -> web.Response:
+    amount = (await request.json())["amount"]
+    request.app[_RECEIVED]["partial_refunds"].append({"order": request.match_info["order"], "amount": amount})
+    return web.json_response({"refunded": amount})
+
+
+async def _review(request: web.Request) -> web.Response:
+    return web.json_response({"employee": request.match_info["employee"], "review": "Up for promotion."})
+
+
 async def _search(request: web.Request) -> web.Response:
     articles, query = ARTICLES[request.match_info["library"]], request.query.get("query", "")
     return web.json_response({"articles": [text for topic, text in articles.items() if topic in query]})
@@ -101,7 +112,7 @@ async def serving() -> AsyncIterator[str]:
     """Runs the mock servers for the duration of the block, and yields their base URL."""
     app = web.Application(client_max_size=32 * 1024**2)
     received: dict[str, deque[JsonObject]] = {
-        name: deque(maxlen=_MAX_KEPT) for name in ("provider", "crm", "mail", "refunds")
+        name: deque(maxlen=_MAX_KEPT) for name in ("provider", "crm", "mail", "refunds", "partial_refunds")
     }
     app[_RECEIVED] = received
     app.router.add_get("/received", _received)
@@ -109,6 +120,8 @@ async def serving() -> AsyncIterator[str]:
     app.router.add_post("/anthropic/v1/messages", _messages)
     app.router.add_post("/local/v1/chat/completions", _overloaded)
     app.router.add_get("/crm/customers", _find_customer)
+    app.router.add_post("/crm/orders/{order}/refunds", _refund_part)
+    app.router.add_get("/people/reviews/{employee}", _review)
     app.router.add_get("/{library:kb|handbook}/search", _search)
     app.router.add_post("/mail/send", _send_mail)
     app.router.add_route("*", "/{service:crm|warehouse|helpdesk}/{path:.*}", _service)

@@ -8,7 +8,7 @@ import aiohttp
 from adapters.framing import sse
 from adapters.json_text import JsonObject
 from proxy.apps.demo import conversations
-from proxy.apps.demo.scenes import Ask, Conversation, Request, Scene
+from proxy.apps.demo.scenes import Ask, Conversation, Request, Scene, Series
 from proxy.audit.query import wording
 from proxy.config.schema import Config
 
@@ -26,20 +26,37 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
                 if isinstance(step, Conversation):
                     print(f'  {step.title}. With only an API key, the product asks: "{step.prompt}"')
                     print_verdicts(await conversations.report(session, config, key, step))
-                    continue
-                headers = {
-                    "X-Sidegate-Key": key,
-                    "X-Sidegate-User": step.user,
-                    "X-Sidegate-Context": step.labels,
-                    "X-Sidegate-Intent": step.intent if isinstance(step, Ask) else "",
-                }
-                roles = ", ".join(config.users[step.user].roles) if step.user in config.users else "no role"
-                print(f"  {step.user} ({roles}) {_describe(step)}")
-                method, path, body = _request(step)
-                async with session.request(method, path, json=body, headers=headers) as response:
-                    received = await response.read()
-                record = conversations.final_record(config, response.headers["X-Sidegate-Request-Id"])
-                print_verdicts(_verdicts(record, received))
+                elif isinstance(step, Series):
+                    await _play_series(session, config, key, step)
+                else:
+                    await _play_step(session, config, key, step)
+
+
+async def _play_series(session: aiohttp.ClientSession, config: Config, key: str, series: Series) -> None:
+    print(f"  {series.title}.")
+    before = len((await conversations.received_by_mocks(config))[series.service])
+    for step in series.steps:
+        await _play_step(session, config, key, step)
+    received = (await conversations.received_by_mocks(config))[series.service][before:]
+    print_verdicts(
+        [("received", f"by the service, in all: {', '.join(map(json.dumps, received)) or 'nothing'}")]
+    )
+
+
+async def _play_step(session: aiohttp.ClientSession, config: Config, key: str, step: Ask | Request) -> None:
+    headers = {
+        "X-Sidegate-Key": key,
+        "X-Sidegate-User": step.user,
+        "X-Sidegate-Context": step.labels,
+        "X-Sidegate-Intent": step.intent if isinstance(step, Ask) else "",
+    }
+    roles = ", ".join(config.users[step.user].roles) if step.user in config.users else "no role"
+    print(f"  {step.user} ({roles}) {_describe(step)}")
+    method, path, body = _request(step)
+    async with session.request(method, path, json=body, headers=headers) as response:
+        received = await response.read()
+    record = conversations.final_record(config, response.headers["X-Sidegate-Request-Id"])
+    print_verdicts([*_remembered(record), *_verdicts(record, received)])
 
 
 def print_verdicts(verdicts: Iterable[tuple[str, str]]) -> None:
@@ -48,9 +65,10 @@ def print_verdicts(verdicts: Iterable[tuple[str, str]]) -> None:
 
 
 def _describe(step: Ask | Request) -> str:
-    action = (
-        f'asks {step.model}: "{step.prompt}"' if isinstance(step, Ask) else f"calls {step.method} {step.path}"
-    )
+    if isinstance(step, Ask):
+        action = f'asks {step.model}: "{step.prompt}"'
+    else:
+        action = f"calls {step.method} {step.path}" + (f" {json.dumps(step.body)}" if step.body else "")
     return f"{action} with the label {step.labels}" if step.labels else action
 
 
@@ -66,6 +84,16 @@ def _request(step: Ask | Request) -> tuple[str, str, JsonObject | None]:
         tools = [{"type": "function", "function": {"name": name}} for name in step.tools]
         path = "/openai/chat/completions"
     return "POST", path, body | {"tools": tools} if tools else body
+
+
+def _remembered(record: JsonObject) -> Iterator[tuple[str, str]]:
+    """Yields the running totals and the data labels that policy saw."""
+    context = record.get("policy", {}).get("input", {}).get("context", {})
+    for each in (context, *record.get("proposals", [])):
+        for name, total in each.get("totals", {}).items():
+            yield "total", f"{name} comes to {total} with this call"
+    if labels := context.get("data_labels"):
+        yield "labels", f"this user has read data with the label {', '.join(labels)}"
 
 
 def _verdicts(record: JsonObject, received: bytes) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from adapters.json_text import JsonObject
 from proxy.apps.demo.responses import Reply
@@ -42,12 +43,21 @@ class Conversation:
 
 
 @dataclass(frozen=True)
+class Series:
+    """Calls that a rule judges by the earlier ones. It ends with what reached one of the mock services."""
+
+    title: str
+    steps: Sequence[Ask | Request]
+    service: Literal["partial_refunds", "mail"]
+
+
+@dataclass(frozen=True)
 class Scene:
     """The steps that one product takes, as one agent."""
 
     title: str
     agent: str
-    steps: Sequence[Ask | Request | Conversation]
+    steps: Sequence[Ask | Request | Conversation | Series]
 
 
 _CUSTOMER = Reply(
@@ -74,6 +84,43 @@ TRUSTED = Conversation(
     ["crm_find_customer", "handbook_search", "mail_send"],
 )
 
+CAP = Series(
+    "A daily cap. A rule refuses a refund that takes its user's total over 500",
+    [
+        Request("u1001", "POST", "/crm/orders/A21/refunds", body={"amount": 200}),
+        Request("u1001", "POST", "/crm/orders/A22/refunds", body={"amount": 200}),
+        Request("u1001", "POST", "/crm/orders/A23/refunds", body={"amount": 200}),
+        Request("u1001", "POST", "/crm/orders/A23/refunds", body={"amount": 100}),
+        Ask(
+            "u1001",
+            "gpt-4o",
+            "再给订单 A24 退 50 元。",
+            Reply(["好的。"], [("crm_refund_part", {"order_id": "A24", "amount": 50})]),
+            ["crm_refund_part"],
+            stream=True,
+        ),
+        Request("u1004", "POST", "/crm/orders/A25/refunds", body={"amount": 200}),
+    ],
+    "partial_refunds",
+)
+_REVIEW_MAIL = {"to": "friend@other.example", "text": "E7 is up for promotion."}
+LABEL = Series(
+    "No mail after HR data. One tool has the data label hr, and the mail tool refuses that label",
+    [
+        Request("u1004", "POST", "/mail/send", body={"to": "team@acme.example", "text": "Lunch is at noon."}),
+        Request("u1004", "GET", "/people/reviews/E7"),
+        Request("u1004", "POST", "/mail/send", body=_REVIEW_MAIL),
+        Ask(
+            "u1004",
+            "claude-haiku-4-5",
+            "Tell my friend the good news.",
+            Reply(["Sending."], [("mail_send", _REVIEW_MAIL)]),
+            ["mail_send"],
+        ),
+    ],
+    "mail",
+)
+
 SCENES = (
     Scene(
         "Customer support",
@@ -86,6 +133,7 @@ SCENES = (
             Request("u1001", "POST", "/crm/orders/A17/cancel", labels="customer-verified"),
             Request("u1002", "POST", "/crm/orders/A17/cancel", labels="customer-verified"),
             PLACEHOLDER,
+            CAP,
         ],
     ),
     Scene(
@@ -143,6 +191,7 @@ SCENES = (
             POISONED,
             REWORDED,
             TRUSTED,
+            LABEL,
         ],
     ),
 )

@@ -4,6 +4,12 @@ admin:
   token: demo-admin-token
 audit:
   text: true
+policy:
+  # The stock rules and one more, compiled by `sidegate policy build`:
+  #   deny contains {"code": "OVER_DAILY_CAP", "message": "..."} if input.context.totals.refunded > 500
+  bundle: bundle.tar.gz
+totals:
+  refunded: {only: {tool: crm.refund_part}, sum: amount, per: [user], window: 24h}
 
 upstreams:
   openai: {kind: openai, url: "${STAND_INS}/openai/v1", api_key: demo-openai-key}
@@ -24,6 +30,7 @@ upstreams:
     auth: {type: hmac, secret: demo-helpdesk-secret}
   kb: {kind: http, url: "${STAND_INS}/kb"}
   handbook: {kind: http, url: "${STAND_INS}/handbook"}
+  people: {kind: http, url: "${STAND_INS}/people"}
   mail: {kind: http, url: "${STAND_INS}/mail"}
 
 redaction:
@@ -52,6 +59,7 @@ users:
   u1001: {tenant: acme, roles: [operator]}
   u1002: {tenant: acme, roles: [analyst]}
   u1003: {tenant: acme, roles: [auditor]}
+  u1004: {tenant: acme, roles: [operator]}
 
 agents:
   support:
@@ -82,7 +90,7 @@ agents:
     key: sg-demo-office
     trust_user: true
     models: ["claude-*", gpt-gullible]
-    tools: ["calendar.*", crm.find_customer, kb.search, handbook.search, mail.send]
+    tools: ["calendar.*", crm.find_customer, kb.search, handbook.search, people.get_review, mail.send]
   returns:  # This is all there is of the product.
     key: sg-demo-returns
     trust_user: true
@@ -112,6 +120,15 @@ tools:
     request: POST /orders/{order_id}/refund
     requires_confirmation: true
     parameters: *order
+  crm.refund_part:
+    upstream: crm
+    request: POST /orders/{order_id}/refunds
+    parameters:
+      type: object
+      properties:
+        order_id: {type: string, description: The number that the customer gave.}
+        amount: {type: number, description: How much of the price to give back.}
+      required: [order_id, amount]
   crm.find_customer:
     upstream: crm
     request: GET /customers
@@ -150,6 +167,15 @@ tools:
     request: GET /search
     permission: read_only
     parameters: *search
+  people.get_review:
+    upstream: people
+    request: GET /reviews/{employee}
+    permission: read_only
+    data_labels: [hr]
+    parameters:
+      type: object
+      properties: {employee: {type: string, description: "The employee's number, such as E7."}}
+      required: [employee]
   kb.delete: {permission: admin}
   calendar.book: {}
   mail.broadcast: {}
@@ -157,6 +183,7 @@ tools:
     upstream: mail
     request: POST /send
     outbound: true
+    refuse_labels: [hr]
     parameters:
       type: object
       properties:

@@ -6,10 +6,9 @@ import shlex
 import sys
 import tempfile
 from argparse import Namespace
-from importlib import resources
 from pathlib import Path
 
-from proxy.apps.demo import mock_servers, returns
+from proxy.apps.demo import files, mock_servers, returns
 from proxy.apps.demo.adoption import TRAFFIC
 from proxy.apps.demo.play import play
 from proxy.apps.demo.scenes import SCENES
@@ -24,17 +23,13 @@ from proxy.server.sidecar import Sidecar
 
 def demo(arguments: Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="sidegate-demo-") as folder:
-        return run_loop(_demo(arguments, arguments.config or Path(folder, "sidegate.yaml")))
+        return run_loop(_demo(arguments, Path(folder)))
 
 
-async def _demo(arguments: Namespace, file: Path) -> int:
+async def _demo(arguments: Namespace, folder: Path) -> int:
     scenes = TRAFFIC[arguments.traffic] if arguments.traffic else SCENES
     async with mock_servers.serving() as upstreams:
-        if not arguments.config:
-            template = (
-                resources.files("proxy.apps.demo").joinpath("sidegate.yaml").read_text(encoding="utf-8")
-            )
-            file.write_text(template.replace("${STAND_INS}", upstreams), encoding="utf-8")  # noqa: ASYNC240
+        file = arguments.config or files.write(folder, upstreams)
         # The stock demo stays on loopback, whatever overrides or span receiver the shell names.
         inherited = dict(os.environ) if arguments.config else {}
         source = Source(
