@@ -8,6 +8,7 @@ ORDER = (
     "bulkheads",  # First, so that a request which must queue has not been read yet.
     "transcripts",
     "taint",  # Before redaction, which masks the values that it recalls from earlier turns.
+    "guardrails",  # Hooks on results run in reverse, so taint stores its flags, but not a withheld result's.
     "redaction",
     "ownership",
     "history",  # Before totals, which must be the last to decide whether a call is added.

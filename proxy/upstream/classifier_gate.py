@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 from weakref import WeakValueDictionary
 
 from aiolimiter import AsyncLimiter
@@ -26,10 +26,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-Cause = Literal["failed", "timeout", "rejected", "unreadable", "paused", "paced"]
-_CAUSES: tuple[Cause, ...] = ("failed", "timeout", "rejected", "unreadable", "paused", "paced")
-_ABOUT_THE_TEXT = (400, 413, 422)
-"""The statuses that one caller's text can provoke, which must not open the breaker for everybody."""
+Cause = Literal["failed", "timeout", "rejected", "throttled", "unreadable", "paused", "paced"]
+_PROVOKED: dict[int, Cause] = {400: "rejected", 413: "rejected", 422: "rejected", 429: "throttled"}
+"""The statuses that one caller can provoke, which must not open the breaker for everybody."""
 _MAX_RESPONSE = 4 * 1024**2
 _MICROSECONDS = 10**6
 
@@ -62,7 +61,7 @@ class ClassifierGate:
         self._time = metrics.counter(
             "classifier_seconds", "The time that those calls took.", "classifier", unit=_MICROSECONDS
         )
-        for result in ("ok", *_CAUSES):  # Prometheus sees no increase in a counter's first value.
+        for result in ("ok", *get_args(Cause)):  # Prometheus sees no increase in a counter's first value.
             self._calls[name, result] += 0
 
     @property
@@ -169,8 +168,7 @@ class JsonEndpoint:
             try:
                 await exchange.send("POST", request.target, request.headers, body)
                 if (status := exchange.status) >= 300:
-                    cause: Cause = "rejected" if status in _ABOUT_THE_TEXT else "failed"
-                    raise NoVerdict(cause, f"the server answered {status}")
+                    raise NoVerdict(_PROVOKED.get(status, "failed"), f"the server answered {status}")
                 return json_text.parse(await exchange.read_all(_MAX_RESPONSE))
             finally:
                 exchange.close()

@@ -15,8 +15,14 @@ from proxy.features.guardrails import checks, masking
 from proxy.features.guardrails.guardrail import Guardrail
 from proxy.features.guardrails.responses import authorize_response
 from proxy.features.guardrails.state import GuardrailState
-from proxy.features.guardrails.texts import OVERLAP, Text
+from proxy.features.guardrails.texts import OVERLAP, Text, is_option
 from proxy.threads.offload import run_in_thread
+
+_SETTINGS = frozenset(
+    {"service_tier", "serviceTier", "truncation", "payer", "prompt_cache_retention", "expires_at", "provider"}
+    | {"effort", "summary", "context", "mode", "verbosity", "tool_choice", "severity"}
+)
+"""The members in which providers repeat a setting. They would cost each answer another request."""
 
 
 @dataclass(slots=True)
@@ -35,6 +41,8 @@ class GuardedAnswer:
         self._flow, self._attempt, self._guardrails = flow, attempt, guardrails
         self._actions: ActionsByKind | None = None
         self._readings: dict[AnswerPart, _Reading] = {}
+        self._latest = ""
+        """The end of the text that was checked last, which leads into a part that begins after it."""
         kinds = {*masking.known_actions(guardrails, attempt.permit.redaction_actions)}
         # No part of a name shows that it is one, so the analyzer needs all of an answer.
         is_whole = flow.plan.redactor.needs_analyzer(
@@ -45,6 +53,7 @@ class GuardedAnswer:
     async def check(self, parts: Sequence[AnswerPart], data: Sequence[Any]) -> None:
         flow, attempt = self._flow, self._attempt
         parts = [each for each in parts if each.checked < len(each.text)]
+        data = [each for each in data if not _is_setting(each)]
         if not (parts or data):
             return
         if self._actions is None:
@@ -54,20 +63,27 @@ class GuardedAnswer:
         unread = ["".join(each.unread) for each in parts]
         editor = await flow.plan.redactor.outside_editor(flow, self._actions, [unread, data])
         size = sum(map(len, unread)) + len(json_text.dump(data))
-        read = await run_in_thread(size, partial(self._read_all, editor, parts, unread, data))
-        prompt = flow.state[GuardrailState].prompt
-        texts = [Text("assistant", text, prompt=prompt) for _, text in read]
+        lengths, read = await run_in_thread(size, partial(self._read_all, editor, parts, unread, data))
+        texts = [Text("assistant", text, prompt=flow.state[GuardrailState].prompt) for text in read]
         checked = await checks.check(flow, dict.fromkeys(self._guardrails, texts))
         if checked.flags:
             await self._authorize(checked)
-        for part, (length, _) in zip(parts, read, strict=False):  # The last text is that of the data.
+        for part, length in zip(parts, lengths, strict=True):
             part.checked += length
 
     def _read_all(
         self, editor: Editor, parts: Sequence[AnswerPart], unread: list[str], data: Sequence[Any]
-    ) -> list[tuple[int, str]]:
+    ) -> tuple[list[int], list[str]]:
+        """Returns how many more characters of each part can be checked now, and the texts to check.
+
+        The parts make one text, since a provider may cut a sentence into blocks, as it does at a citation.
+        """
         read = [self._read(editor, part, text) for part, text in zip(parts, unread, strict=True)]
-        return [*read, (0, masking.masked(self._flow, editor, list(data)))]
+        new = [(part, text) for part, (_, text) in zip(parts, read, strict=True) if text]
+        lead = [self._latest] if new and self._latest and not new[0][0].checked else []
+        joined = "\n".join([*lead, *(text for _, text in new)])
+        self._latest = joined[-OVERLAP:] or self._latest
+        return [length for length, _ in read], [joined, masking.masked(self._flow, editor, list(data))]
 
     def _read(self, editor: Editor, part: AnswerPart, unread: str) -> tuple[int, str]:
         """Returns how many more characters of the part can be checked now, and the text to check for them."""
@@ -94,9 +110,12 @@ class GuardedAnswer:
             "The model's answer is withheld.",
             lambda flag, rule: FlagSource(flag, rule, "the model's answer", flow.id),
         )
-        if (
-            not flow.facts.taint.includes(taint) and attempt.response_id
-        ):  # Its taint was stored without these.
+        # The response's taint was stored without these flags.
+        if attempt.response_id and not flow.facts.taint.includes(taint):
             attempt.stored_ids = (*attempt.stored_ids, (attempt.response_id, None))
         flow.facts.taint |= taint
         flow.state[GuardrailState].answer_flags |= set(checked.flags)
+
+
+def _is_setting(member: Any) -> bool:
+    return isinstance(member, dict) and member.keys() <= _SETTINGS and is_option(member)

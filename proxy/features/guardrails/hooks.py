@@ -94,9 +94,8 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
             if not (first := await _without_flags(query, proceed)).decision.allow:
                 return first
             flags += (own := await check_arguments(flow, readers, first))
-            if isinstance(
-                request, ToolRequest
-            ):  # A proposal's flags must not reach the response's other calls.
+            # A proposal's flags must not reach the response's other calls.
+            if isinstance(request, ToolRequest):
                 flow.facts.alerts = list(dict.fromkeys([*flow.facts.alerts, *own]))
         if not flags:
             return await proceed(query)

@@ -1,6 +1,5 @@
 """Checks a model request turn by turn, so that a turn which comes again is not sent again."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -18,7 +17,7 @@ from proxy.detection.values import label_of
 from proxy.features.guardrails import checks, masking
 from proxy.features.guardrails.guardrail import Guardrail, names_of
 from proxy.features.guardrails.state import GuardrailState, rule_of
-from proxy.features.guardrails.texts import PROMPT_LENGTH, Role, Text
+from proxy.features.guardrails.texts import PROMPT_LENGTH, Role, Text, is_option
 from proxy.policy.decision import ByDirection
 from proxy.reporting import flag_sources
 from proxy.threads.offload import run_in_thread
@@ -32,8 +31,6 @@ _SETTINGS = frozenset(
 """The top-level members that are not part of the conversation. Any other member is."""
 _CONVERSATION = frozenset({"system", "instructions", "input", "prompt", "suffix", "content", "text", "parts"})
 _HINTS = frozenset({"cache_control", "detail"})
-_OPTION = re.compile(r"[\w.:/-]{0,64}", re.ASCII)
-"""The look of a setting's value, such as `low`."""
 
 
 class _Turn(NamedTuple):
@@ -108,13 +105,7 @@ def _is_text(content: Content, *, is_top_level: bool) -> bool:
     value = content.value
     if content.key in _HINTS or not (value and isinstance(value, str | dict | list)):
         return False
-    return not (is_top_level and content.key not in _CONVERSATION and _is_option(value))
-
-
-def _is_option(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return all(map(_is_option, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, str) or _OPTION.fullmatch(value) is not None
+    return not (is_top_level and content.key not in _CONVERSATION and is_option(value))
 
 
 def _reads(flow: Flow, guardrail: Guardrail, turn: _Turn) -> bool:

@@ -38,6 +38,7 @@ _QWEN_GUARD = re.compile(
     r"Safety: *(?P<level>Safe|Unsafe|Controversial)"
     r"(?:\s+Categories: *(?P<names>.*?))?(?:\s+Refusal: *(?:Yes|No))?"
 )
+_END_OF_TURN = re.compile(r"<\|(?:eot|eot_id|im_end)\|>\s*\Z")
 _NO_VERDICT = "it is no verdict"
 
 
@@ -71,13 +72,12 @@ def of_safety_model(output: str) -> Verdict:
 
     All of the output must be a verdict, since another model's reply may well contain the word "safe".
     """
-    output = output.strip()
+    output = _END_OF_TURN.sub("", output).strip()  # Some servers leave that token in.
     if found := _LLAMA_GUARD.fullmatch(output):
         return Verdict(output != "safe", _categories((found["codes"] or "").replace(",", " ").split()))
     if not (found := _QWEN_GUARD.fullmatch(output)):
         raise Malformed(_NO_VERDICT)
-    named = [each.strip() for each in (found["names"] or "").split(",")]
-    known = tuple(each for each in QWEN_GUARD_CATEGORIES if each in named)
+    known = tuple(each for each in QWEN_GUARD_CATEGORIES if each in (found["names"] or ""))
     if found["level"] == CONTROVERSIAL:
         return Verdict(False, (CONTROVERSIAL, *(f"{CONTROVERSIAL}/{each}" for each in known)))
     return Verdict(True, known) if found["level"] == "Unsafe" else Verdict()

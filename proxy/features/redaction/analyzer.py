@@ -27,7 +27,7 @@ _ADVICE = " `redaction.analyzer` needs Presidio 2.2.361 or later, with a model f
 
 
 class Analyzer:
-    """The client of one Presidio analyzer, with a cache of its results."""
+    """The client of one Presidio analyzer, with a cache of its results for each caller."""
 
     def __init__(self, name: str, settings: config.Analyzer, host: Host) -> None:
         self.settings = settings
@@ -54,7 +54,7 @@ class Analyzer:
     ) -> list[tuple[str, str]]:
         reads_han = language in _IDEOGRAPHIC
         script = _HAN if reads_han else _OTHER_LETTERS
-        digests = {piece: _digest(language, piece) for piece in pieces if script.search(piece)}
+        digests = {piece: _digest(caller, language, piece) for piece in pieces if script.search(piece)}
         spans = {
             piece: self._remembered[digest] for piece, digest in digests.items() if digest in self._remembered
         }
@@ -91,8 +91,8 @@ class Analyzer:
         }
 
 
-def _digest(language: str, text: str) -> bytes:
-    return hashlib.sha256(f"{language} {text}".encode(errors="replace")).digest()
+def _digest(caller: str, language: str, text: str) -> bytes:
+    return hashlib.sha256(f"{caller} {language} {text}".encode(errors="replace")).digest()
 
 
 def _pieces(text: str) -> Iterator[str]:
