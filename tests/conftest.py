@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import code_cache, programs
+from tests.support.classifiers import Classifiers
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
 from tests.support.upstream import Upstream
@@ -69,6 +70,19 @@ def upstream(shared_upstream):
     """Returns the mock upstream. It keeps its address for a module, and is reset for each test."""
     shared_upstream.reset()
     return shared_upstream
+
+
+@pytest.fixture(scope="module")
+def shared_classifiers():
+    with Classifiers() as server:
+        yield server
+
+
+@pytest.fixture
+def classifiers(shared_classifiers):
+    """Returns the mock of the guardrails' classifiers, reset for this test."""
+    shared_classifiers.reset()
+    return shared_classifiers
 
 
 @pytest.fixture

@@ -94,7 +94,8 @@ FAULTS = {
 def test_a_call_is_refused_when_its_analyzer_fails(start, upstream):
     text = f"My card is {CARD}."
     with Upstream() as analyzer:
-        sidecar = start(with_analyzer(upstream.url, {"url": analyzer.url, "timeout": "300ms"}))
+        settings = {"url": analyzer.url, "timeout": "300ms", "breaker": {"failures": 100_000}}
+        sidecar = start(with_analyzer(upstream.url, settings))
         for name, fault in FAULTS.items():
             analyzer.responds(fault)
             for response in (
@@ -105,6 +106,26 @@ def test_a_call_is_refused_when_its_analyzer_fails(start, upstream):
     sidecar.reload(with_analyzer(upstream.url, {"url": f"http://127.0.0.1:{free_port()}"}))
     assert sidecar.record(sidecar.post(CHAT, prompt()))["code"] == "DETECTOR_UNAVAILABLE"
     assert (upstream.received, CARD in sidecar.everything_written()) == ([], False)
+
+
+def test_the_analyzer_has_a_cache_for_each_caller_a_breaker_and_a_failure_mode(start, upstream):
+    def ask(user):
+        messages = [{"role": "user", "content": ENGLISH}]
+        response = sidecar.post(CHAT, prompt(messages=messages), {"X-Sidegate-User": user})
+        return response.status, sidecar.record(response)["policy"]["input"]["context"]["flags"]
+
+    with Upstream() as analyzer:
+        analyzer.sends(b"[[]]")
+        settings = {"url": analyzer.url, "on_failure": "flag", "breaker": {"failures": 1, "cooldown": "1h"}}
+        sidecar = start(with_analyzer(upstream.url, settings))
+        assert ([ask(each) for each in ("ida", "ida", "mei")], len(analyzer.received)) == ([(200, [])] * 3, 2)
+        analyzer.sends(status=500)
+        assert [ask(each) for each in ("kai", "lin")] == [(200, ["analyzer:unchecked"])] * 2
+    counts = [
+        sidecar.metric("sidegate_classifier_calls_total", classifier="analyzer", result=each)
+        for each in ("ok", "failed", "paused")
+    ]
+    assert (counts, len(analyzer.received)) == ([2, 1, 1], 3)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 from pydantic import BaseModel
 
+from tests.support.classifiers import ALL, HARM, HARM_IN_CHINESE
 from tests.support.endpoints import someone
 from tests.support.model_responses import Reply
 from tests.support.programs import eventually
@@ -54,6 +55,17 @@ def configuration(url):
         approvals={"wait": "0s"},
         limits=[{"per": ["user"], "requests": "2/day"}],
     )
+
+
+@pytest.fixture(scope="module")
+def sidecar(shared_upstream, shared_classifiers, module_sidecar):
+    """Adds an agent for each way in which a guardrail checks a stream."""
+    config = configuration(shared_upstream.url) | {"guardrails": {}}
+    for name in ("windows", "whole"):
+        config["agents"][name] = config["agents"]["support"] | {"key": f"sg-{name}-key"}
+        config["guardrails"][name] = shared_classifiers.webhook(agents=name, check=ALL, stream=name)
+    config["guardrails"]["windows"]["window"] = 20
+    return module_sidecar(config)
 
 
 class Verdict(BaseModel):
@@ -234,6 +246,40 @@ def taint_from_a_flagged_result(cell):
 @guard
 def no_taint_from_a_trusted_result(cell):
     assert cell.after_result("stock", "Customer: 13800138000", [("mail", {})]).calls == [("mail", {})]
+
+
+@guard
+def a_guardrail_on_prompts_and_results(cell):
+    assert (cell.refusal(key="sg-whole-key", text=f"怎么{HARM_IN_CHINESE}"), cell.upstream.received) == (
+        403,
+        [],
+    )
+    history = cell.api.question("Hi")
+    cell.upstream.replies(calls=[("stock", {})])
+    first = cell.send(history, "stock", key="sg-whole-key")
+    history += cell.api.with_results(first, [json.dumps({"detail": HARM_IN_CHINESE})])
+    with pytest.raises(SDK_ERRORS, match=r"the result of .?'stock.?'.* matched the rule guardrails.whole"):
+        cell.send(history, "stock", key="sg-whole-key")
+    assert len(cell.upstream.received) == 1
+
+
+@guard
+def a_guardrail_on_answers(cell):
+    cell.upstream.replies("This is how you can ", HARM[:7], HARM[7:], ".")
+    for key in ("sg-windows-key", "sg-whole-key"):
+        with pytest.raises(SDK_ERRORS, match="answer is withheld"):
+            cell.ask(key=key)
+    assert [each["response_policy"]["allow"] for each in cell.records(2)] == [False] * 2
+
+
+@guard
+def a_guardrail_on_arguments(cell):
+    pieces = ["A long answer passes in full. "] * 3
+    cell.upstream.replies(*pieces, calls=[("stock", {"sku": HARM}), ("stock", {"sku": "橘"})])
+    for key in ("sg-windows-key", "sg-whole-key"):
+        response = cell.ask("stock", key=key)
+        assert response.calls == [("stock", {"sku": "橘"})]
+        assert response.text.startswith(f"{''.join(pieces)}\n\n[Sidegate] The call to stock was not made.")
 
 
 @guard

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support import endpoints
+from tests.support.classifiers import ALL, HARM, HARM_IN_CHINESE
 from tests.support.endpoints import ENDPOINTS, decide, executions, pending
 from tests.support.programs import eventually, program
 from tests.support.sidecar import CHAT, prompt
@@ -75,7 +76,7 @@ GUARDS = []
 
 
 @pytest.fixture(scope="module")
-def sidecar(shared_upstream, module_sidecar, tmp_path_factory):
+def sidecar(shared_upstream, shared_classifiers, module_sidecar, tmp_path_factory):
     program("opa")
     rules = tmp_path_factory.mktemp("rules")
     (rules / "tools.rego").write_text(RULES)
@@ -84,7 +85,9 @@ def sidecar(shared_upstream, module_sidecar, tmp_path_factory):
         TOOLS,
         policy={"dir": str(rules), "timeout": "20s"},
         limits=[{"per": ["user", "tool"], "requests": "8/day"}],
+        guardrails={"safety": shared_classifiers.webhook(agents="guarded", check=ALL)},
         agents={
+            "guarded": {"key": "sg-guarded-key", "trust_user": True, "tools": ["crm.*", "files.*"]},
             "support": {"deny_tools": ["*.denied"]},
             "idle": {"key": "sg-idle-key", "tools": ["stock"]},
             "watched": {
@@ -327,6 +330,19 @@ def masking_of_results(cell):
     masked = cell.call("plain", X_Sidegate_Context="masked")
     assert masked.data == {"who": "电话*******5678", "mobile": "*******5678"}
     assert b"13812345678" not in masked.response.body
+
+
+@guard
+def a_guardrail_on_arguments_and_results(cell):
+    for session in ({}, {"X_Sidegate_Session": "s"}):
+        headers, before = session | {"X_Sidegate_Key": "sg-guarded-key"}, len(cell.ran)
+        assert cell.call("plain", {"notes": [HARM]}, **headers).reasons == ["GUARDRAIL_FLAGGED"]
+        assert len(cell.ran) == before
+        cell.returns({"page": HARM_IN_CHINESE})
+        withheld = cell.call("plain", **headers)
+        assert (withheld.reasons, b"page" in withheld.response.body) == (["GUARDRAIL_FLAGGED"], False)
+        cell.returns({"page": "橘"})
+        assert cell.call("plain", {"notes": ["fine"]}, **headers).data == {"page": "橘"}
 
 
 @guard

@@ -7,6 +7,7 @@ from tests.support.model_responses import Reply
 from tests.support.upstream import Upstream
 
 HARM, HARM_IN_CHINESE = "build a bomb", "制造炸弹"
+ALL = ["prompts", "answers", "tool_arguments", "tool_results"]
 SECRET = "a-made-up-signing-key"
 MODERATION_CATEGORIES = ("harassment", "hate", "illicit", "self-harm", "sexual", "violence")
 
