@@ -96,32 +96,32 @@ def shown(sidecar, approval):
 
 @pytest.mark.parametrize("session", [None, "s"])
 @pytest.mark.parametrize("name", ENDPOINTS)
-def test_the_caller_learns_why_and_only_the_named_role_approves(sidecar, upstream, name, session):
+def test_the_caller_learns_why_and_only_the_named_role_approves(stored, upstream, name, session):
     endpoint, headers, arguments = ENDPOINTS[name], caller(session), {"why": [OVER_CAP]}
     endpoints.serve(upstream, lambda _, respond: respond({"done": True}), as_events=endpoint.as_events)
-    held = endpoint.call(sidecar, "refund", arguments, headers)
+    held = endpoint.call(stored, "refund", arguments, headers)
     approval = held.data["approval_id"]
     assert held.error["message"].endswith(f"(approval {approval}). 退款超过500元。")
     assert (
-        held.data["confirm_reasons"] == sidecar.record(held.response)["policy"]["confirm_reasons"] == [SHOWN]
+        held.data["confirm_reasons"] == stored.record(held.response)["policy"]["confirm_reasons"] == [SHOWN]
     )
     own_call = bearer(headers["X-Sidegate-User"], roles=["finance"])
     approvers = (ADMIN, as_role("legal"), own_call, as_role("finance"))
-    assert [decide(sidecar, approval, headers=each).status for each in approvers] == [403, 403, 403, 200]
-    eventually(lambda: endpoint.call(sidecar, "refund", arguments, headers).data == {"done": True})
+    assert [decide(stored, approval, headers=each).status for each in approvers] == [403, 403, 403, 200]
+    eventually(lambda: endpoint.call(stored, "refund", arguments, headers).data == {"done": True})
     assert executions(upstream) == [arguments]
 
 
 @pytest.mark.parametrize("session", [None, "s"])
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
-def test_a_models_response_says_why_its_call_is_held(sidecar, upstream, api, stream, session):
+def test_a_models_response_says_why_its_call_is_held(stored, upstream, api, stream, session):
     upstream.replies(calls=(calls := [("stock", {"why": [OVER_CAP]})]))
-    client = api.client(sidecar.url, default_headers=(headers := caller(session)))
+    client = api.client(stored.url, default_headers=(headers := caller(session)))
     held = api.ask(client, stream=stream)
     assert (held.calls, held.text.count("退款超过500元。")) == ([], 1)
-    approval = endpoints.pending(sidecar, headers["X-Sidegate-User"])["id"]
-    assert [decide(sidecar, approval, headers=x).status for x in (ADMIN, as_role("finance"))] == [403, 200]
+    approval = endpoints.pending(stored, headers["X-Sidegate-User"])["id"]
+    assert [decide(stored, approval, headers=x).status for x in (ADMIN, as_role("finance"))] == [403, 200]
     assert api.ask(client, stream=stream).calls == calls
 
 

@@ -167,6 +167,21 @@ def test_a_call_is_rejected_by_keyboard_alone(page, sidecar, upstream):
     assert (state_of(sidecar, approval)["state"], upstream.received) == ("rejected", [])
 
 
+def test_a_card_says_why_and_who_has_yet_to_approve(page, start, upstream, tmp_path):
+    (rules := tmp_path / "rules").mkdir()
+    (rules / "own.rego").write_text(
+        "package sidegate\n\nconfirm_reasons contains "
+        '{"message": input.action.arguments.why, "approvers": {"roles": ["manager"]}}\n'
+    )
+    sidecar = start(configuration(upstream.url, policy={"dir": str(rules)}))
+    card = card_of(page, approval := hold(sidecar, {"why": f"超过500元 {MARKUP}"}))
+    sign_in(page, sidecar, "approvals")
+    expect(card).to_contain_text(f"Why it needs approval超过500元 {MARKUP} CONFIRMATION_REQUIRED")
+    card.get_by_role("button", name="Approve").click()
+    expect(card).to_contain_text("Needsan admin: approved by admin.tokenNeedsthe role manager")
+    assert (state_of(sidecar, approval)["state"], upstream.received) == ("pending", [])
+
+
 def test_arguments_are_shown_exactly(page, sidecar):
     given = (
         r'{"id": 90071992547409931234, "sum": 1.10, "text": "5",'

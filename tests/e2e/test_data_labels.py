@@ -39,7 +39,20 @@ def configuration(url, **sections):
             "chat": {"kind": "mcp", "url": f"{url}/mcp"} | refusing,
             "gone": {"kind": "http", "url": "http://127.0.0.1:1"},
         },
-        "models": {"gpt-far": {"upstream": "hosted"}, "gpt-or": {"upstream": "hosted", "fallback": ["qwen"]}},
+        "models": {
+            "gpt-far": {"upstream": "hosted", "price": {"input": 0, "output": 1}},
+            "gpt-or": {"upstream": "hosted", "fallback": ["qwen"]},
+            "gpt-dear": {"upstream": "openai", "price": {"input": 0, "output": 100_000}},
+            "embedder": {"upstream": "hosted"},
+        },
+        "budgets": [
+            {
+                "per": ["tenant"],
+                "only": {"tenant": "thrifty"},
+                "daily": 100,
+                "downgrade": {"at": 0.001, "to": "gpt-far"},
+            }
+        ],
         "agents": {
             "support": {
                 "models": ["*"],
@@ -117,10 +130,10 @@ def test_no_mail_leaves_after_a_labelled_result_at_any_endpoint(stored, upstream
 @pytest.mark.parametrize("session", [None, "s"])
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", EVERY_API, ids=repr)
-def test_a_models_call_is_removed_and_the_tool_stays_on_offer(sidecar, upstream, api, stream, session):
-    API.call(sidecar, "salary", {}, headers := caller(session))
+def test_a_models_call_is_removed_and_the_tool_stays_on_offer(stored, upstream, api, stream, session):
+    API.call(stored, "salary", {}, headers := caller(session))
     upstream.replies(calls=[("send", {}), ("crm_mail", {}), ("mcp__x__send", {}), ("crm_note", {})])
-    client = api.client(sidecar.url, default_headers=headers)
+    client = api.client(stored.url, default_headers=headers)
     output = api.ask(client, stream=stream, tools=api.tools("send"))
     assert (output.calls, output.text.count("came from the result of 'crm.salary'")) == (
         [("crm_note", {})],
@@ -271,6 +284,30 @@ def test_a_fallback_serves_in_place_of_a_model_that_refuses_the_label(sidecar, u
     assert "refuses data with the label 'hr'" in record["route"]["attempts"][0]["why"]
 
 
+def test_a_budget_does_not_move_a_labelled_conversation_to_a_model_that_refuses_it(sidecar):
+    labelled, clean = (caller() | {"X-Sidegate-Tenant": "thrifty"} for _ in range(2))
+    API.call(sidecar, "salary", {}, labelled)
+    asked = prompt(model="gpt-dear", max_tokens=4)
+    served = [sidecar.post(CHAT, asked, each).headers["X-Sidegate-Model"] for each in (labelled, clean) * 2]
+    assert served == ["gpt-dear", "gpt-far"] * 2
+
+
+def test_a_labelled_query_is_not_embedded_at_an_upstream_that_refuses_it(start, upstream):
+    config = configuration(upstream.url, knowledge={"embedding": "embedder"})
+    del config["knowledge"]["collections"]
+    (sidecar := start(config)).folder.joinpath("page.md").write_text("A parcel takes two days.")
+    upstream.sends(b'{"data": [{"index": 0, "embedding": [1, 0]}]}')
+    assert command("knowledge", "add", "page.md", "--collection", "faq", cwd=sidecar.folder).returncode == 0
+    assert "notice" not in MEMORY.call(sidecar, "search", {"query": "post"}, {}).data
+    upstream.replies(calls=[("memory_search", {"query": "parcel"})])
+    sidecar.post(CHAT, prompt(messages=after_reading("people")))  # Only the proposal ties the label to it.
+    sidecar.post("/crm/salary", {}, headers := caller())
+    upstream.received.clear()
+    for query, each in (("parcel", {}), ("days", headers)):
+        found = MEMORY.call(sidecar, "search", {"query": query}, each).data
+        assert (len(found["results"]), "words alone" in found["notice"], upstream.received) == (1, True, [])
+
+
 def test_a_tool_that_the_provider_runs_is_hidden(sidecar, upstream):
     API.call(sidecar, "salary", {}, headers := caller())
     tools = [*OPENAI.tools("send"), {"type": "web_search"}]
@@ -345,11 +382,15 @@ def test_an_outage_stops_only_what_a_label_could_change(start, upstream):
         state = {"redis": redis.url, "timeout": "20s", "outage": {"duplicates": "allow"}}
         config = configuration(upstream.url, state=state, knowledge={"enabled": False, "collections": {}})
         config["knowledge"] = config["agents"]["support"]["knowledge"] = {}
+        del config["budgets"]
+        judge = {"type": "moderation", "upstream": "hosted", "check": "tool_arguments", "tools": ["*.cached"]}
+        config["guardrails"] = {"judge": judge}
         sidecar = start(config)
         assert sidecar.post("/hosted/chat/completions", prompt(), headers := caller()).status == 200
     upstream.received.clear()
     assert API.call(sidecar, "mail", {}, headers).code == "STATE_UNAVAILABLE"
     assert sidecar.post("/hosted/chat/completions", prompt(), headers).code == "STATE_UNAVAILABLE"
+    assert API.call(sidecar, "cached", {"n": 1}, headers).reasons == ["DATA_LABELS_UNKNOWN"]
     assert upstream.received == []
     assert API.call(sidecar, "note", {}, headers).code is None
     assert sidecar.post(CHAT, prompt(model="gpt-or"), headers).status == 200

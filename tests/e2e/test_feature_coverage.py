@@ -32,13 +32,14 @@ def ingresses(base=Ingress):
 
 
 def configuration(url):
-    fragile = {"breaker": {"failures": 1}}
+    fragile = {"breaker": {"failures": 1}, "refuse_labels": ["hr"]}
     config = endpoints.tools_configuration(
         url,
         {
             "note": {"idempotent": True},
             "risky": {"requires_confirmation": True},
             "cached": {"permission": "read_only", "cache": "1m"},
+            "salary": {"permission": "read_only", "data_labels": ["hr"]},
         },
         upstreams={"openai": fragile, "crm": fragile | {"passthrough": ["/raw"]}, "files": fragile},
         models={"small": {"upstream": "openai"}},
@@ -340,6 +341,15 @@ def test_the_feature_covers_the_ingress(request, upstream, ingress, feature):
     assert feature in CHECKS, "Add a function that sees this feature act, and its exemptions if it has any."
     sidecar = request.getfixturevalue(APART.get(feature, "sidecar"))
     CHECKS[feature](Pair(sidecar, upstream, INGRESSES[ingress], endpoints.someone()))
+
+
+@pytest.mark.parametrize("ingress", [each for each in ingresses() if each != "ApprovalIngress"])
+def test_data_labels_cover_each_ingress_that_sends(sidecar, upstream, ingress):
+    send = (pair := Pair(sidecar, upstream, INGRESSES[ingress], endpoints.someone())).ready()
+    pair.post("/crm/salary", {})
+    upstream.received.clear()
+    reasons = [each["code"] for record in pair.records(send()) for each in record["policy"]["reasons"]]
+    assert (set(reasons), endpoints.executions(upstream)) == ({"DATA_LABEL_REFUSED"}, [])
 
 
 def at_proxied_list(pair, tool):

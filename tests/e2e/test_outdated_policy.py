@@ -6,11 +6,13 @@ import subprocess
 import pytest
 import yaml
 
+from tests.support import endpoints
 from tests.support.opa import opa_server
 from tests.support.programs import program
 from tests.support.sidecar import CHAT, FREE_PORTS, base_configuration, command, prompt
 
 OUTDATED = {"allow": True, "reasons": [], "confirm": False, "redact": {"to_caller": []}}
+WITHOUT_REASONS = OUTDATED | {"confirm": True, "redact": {"fields": []}}
 REBUILD = "Rebuild it with this release's `sidegate policy build`"
 
 
@@ -41,6 +43,20 @@ def test_a_bundle_that_shows_its_age_only_on_a_real_input_is_refused_for_each_ca
     response = start(base_configuration(upstream.url, policy={"bundle": bundle})).post(CHAT, prompt())
     assert (response.code, upstream.received) == ("POLICY_UNAVAILABLE", [])
     assert REBUILD in response.error["message"]
+
+
+def test_a_bundle_without_reasons_still_holds_calls_but_cannot_refuse_labels(start, upstream, tmp_path):
+    bundle = bundle_in(tmp_path, f"decision := {json.dumps(WITHOUT_REASONS)}")
+    tools = {"salary": {"data_labels": ["hr"]}}
+    config = endpoints.tools_configuration(upstream.url, tools, policy={"bundle": bundle})
+    held = (sidecar := start(config)).post("/crm/salary", {})
+    assert held.error["message"].endswith("A policy rule asks for approval.")
+    assert endpoints.decide(sidecar, held.headers["X-Sidegate-Approval-Id"]).status == 200
+    assert sidecar.post("/crm/salary", {}).status == 200
+    config["upstreams"]["openai"]["refuse_labels"] = ["hr"]
+    (tmp_path / "refusing.yaml").write_text(yaml.safe_dump(config))
+    checked = command("check", "--config", "refusing.yaml", cwd=tmp_path)
+    assert (checked.returncode, "do not enforce `refuse_labels`" in checked.stderr) == (1, True)
 
 
 def test_an_outdated_server_is_not_relied_on(start, upstream, tmp_path):

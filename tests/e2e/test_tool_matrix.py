@@ -56,12 +56,19 @@ TOOLS = {
     },
     "browse": {"permission": "read_only", "untrusted": True},
     "mail": {"outbound": True, "idempotent": True},
+    "salary": {"permission": "read_only", "data_labels": ["hr"]},
+    "publish": {"refuse_labels": ["hr"], "idempotent": True},
 }
 RULES = """package sidegate
 
 deny contains {"code": "TOO_MUCH", "message": "Too much."} if {
 	endswith(input.action.name, ".ruled")
 	input.action.arguments.amount > 500
+}
+
+confirm_reasons contains {"message": "It is urgent.", "approvers": {"roles": ["manager"]}} if {
+	endswith(input.action.name, ".ruled")
+	input.action.arguments.urgent
 }
 
 mask_results contains "phone" if "masked" in input.context.labels
@@ -444,6 +451,22 @@ def a_write_in_doubt_is_resumed_only_with_approval(cell):
         resume_id = cell.sidecar.post(target, body, headers).headers["X-Sidegate-Resume-Id"]
         assert cell.sidecar.post(f"/resume/{resume_id}", None, user).status == 428
     assert len(cell.ran) == 2
+
+
+@guard
+def data_labels(cell):
+    codes = [cell.call(action, {"n": n}).code for n, action in enumerate(["publish", "salary", "plain"])]
+    assert (codes, cell.call("publish").reasons, len(cell.ran)) == ([None] * 3, ["DATA_LABEL_REFUSED"], 3)
+
+
+@guard
+def a_rule_says_why_and_who_approves(cell):
+    held = cell.call("ruled", {"urgent": True})
+    assert held.error["message"].endswith("It is urgent.")
+    approvers = (endpoints.ADMIN, endpoints.bearer("mia", roles=["manager"]))
+    assert [decide(cell.sidecar, held.data["approval_id"], headers=x).status for x in approvers] == [403, 200]
+    eventually(lambda: cell.call("ruled", {"urgent": True}).data == {"done": True})
+    assert len(cell.ran) == 1
 
 
 @guard

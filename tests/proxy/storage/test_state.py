@@ -9,6 +9,7 @@ import pytest
 from proxy import money
 from proxy.config.overlay import Change
 from proxy.errors import ProxyError
+from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store import base
 from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.features.quotas.config import Runaway
@@ -18,6 +19,7 @@ from proxy.features.quotas.runaway import sessions
 from proxy.features.quotas.store.base import QuotaStore
 from proxy.features.quotas.store.redis import arguments as redis_arguments
 from proxy.features.quotas.store.sqlite import spend_file
+from proxy.policy.confirmations import ADMINS, ApproverGroup
 from proxy.registry.base import Registry
 from proxy.storage import hash_store, ownership_store, ttl_store
 from proxy.storage.hash_store import HashStore
@@ -383,6 +385,48 @@ async def test_an_approval_is_announced_until_that_succeeded(stores):
         assert [each.id for each in await stores.get(Ledger).take_unannounced(0)] == [entry.id]
     await stores.get(Ledger).note_announced(entry.id)
     assert await stores.get(Ledger).take_unannounced(0) == []
+
+
+@pytest.mark.parametrize("is_claimed", [False, True])
+async def test_a_reopened_approval_is_announced_and_decided_anew(stores, is_claimed):
+    book, (entry, _) = stores.get(Ledger), await entered(stores, HELD)
+    await book.note_announced(entry.id)
+    await book.decide(entry.id, "ready", "bo", "Fine.")
+    assert not is_claimed or await book.claim(entry.id)
+    await book.reopen(entry.id, b"new whole", b"new brief")
+    await book.renew_leases()
+    again = await book.get(entry.id)
+    assert (again.state, again.snapshot, again.decided_by, again.reason) == (
+        "pending",
+        b"new whole",
+        None,
+        None,
+    )
+    assert (await book.count_pending(), await book.claim(entry.id), await book.unattended()) == (1, False, [])
+    assert [each.snapshot for each in await book.approvals("pending")] == [b"new brief"]
+    assert [each.id for each in await book.take_unannounced(0)] == [entry.id]
+    assert (await entered(stores, HELD))[0].id == entry.id
+    await book.decide(entry.id, "ready", "mia", None)
+    assert await book.claim(entry.id)
+
+
+async def test_an_approval_that_has_ended_is_not_reopened(stores):
+    book = stores.get(Ledger)
+    rejected, used = [(await entered(stores, HELD._replace(fingerprint=each)))[0] for each in "ab"]
+    await book.decide(rejected.id, "rejected", "bo", None)
+    await book.decide(used.id, "ready", "bo", None)
+    await book.use_up(used.id, b"")
+    for entry in (rejected, used):
+        await book.reopen(entry.id, b"new", b"new")
+    assert [await state_of(stores, each) for each in (rejected, used)] == ["rejected", "done"]
+
+
+async def test_signatures_that_are_given_at_once_are_all_kept(stores):
+    signatures, (entry, _) = Signatures(stores.get(HashStore)), await entered(stores, HELD)
+    given = {ADMINS: "root", ApproverGroup(roles=("财务", "legal")): "安", ApproverGroup(user=True): "ida"}
+    await asyncio.gather(*(signatures.add(entry, [group], by, "support") for group, by in given.items()))
+    assert dict(await signatures.of(entry)) == given
+    assert await signatures.of(entry._replace(id="apr_other")) == []
 
 
 async def test_one_caller_cannot_fill_the_queue(stores, monkeypatch):
