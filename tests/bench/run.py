@@ -193,7 +193,7 @@ def tool(rig, options):
 
 
 def totals(rig, options):
-    """Measures the write of `tool` under a total, and with a history. Each sidecar has a folder of its own."""
+    """Measures the write of `tool` under a total, and with a history. Each sidecar has its own folder."""
     upstream, subjects = rig.nginx(), []
     variants = {
         "the stock policy": {},
@@ -206,6 +206,15 @@ def totals(rig, options):
         asyncio.run(store_a_proposal(rig.folder / state["state"]["dir"]))
         sidegate = rig.sidegate(upstream, tools=TOOLS, **QUOTAS, **state, **sections)
         subjects.append(Subject(name, sidegate, "/crm/orders/A-17/refund"))
+        # Once a folder has held a keyed or approved call, a counted call is also looked up among those.
+        keyed = KEY | {
+            "X-Sidegate-User": "u1",
+            "Idempotency-Key": "earlier",
+            "Content-Type": "application/json",
+        }
+        urllib.request.urlopen(
+            urllib.request.Request(subjects[-1].url, b'{"amount": 1, "reason": "late"}', keyed)
+        )
     under_wrk(rig, subjects, json.dumps(ARGUMENTS, ensure_ascii=False).encode(), options, "A write under")
     with closing(sqlite3.connect(rig.folder / "totals-2/totals.db")) as stored:
         sums = stored.execute("SELECT value FROM fields WHERE name = 'sum'").fetchall()

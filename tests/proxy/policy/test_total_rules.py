@@ -1,4 +1,4 @@
-"""Which totals a call counts toward, and the configurations in which nothing would be counted or remembered."""
+"""Which totals a call counts toward, and the keys with which nothing would be counted or remembered."""
 
 import pytest
 import yaml

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -14,6 +15,7 @@ from proxy.features.approvals.store.base import Entry, Ledger, State
 from proxy.shares import share_of
 from proxy.storage.ids import new_id
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
+from proxy.storage.sqlite.batches import Batches
 from proxy.storage.sqlite.bytes_by_agent import BytesByAgent
 from proxy.storage.sqlite.database import Database
 
@@ -69,6 +71,7 @@ class SqliteLedger(SqliteStore, Ledger):
             migrations=_MIGRATIONS,
         )
         self._bytes = BytesByAgent(self.database, "entries", _SIZE)
+        self._look_ups = Batches(self.database, only_reads=True)
 
     @property
     def exists(self) -> bool:
@@ -95,7 +98,8 @@ class SqliteLedger(SqliteStore, Ledger):
             return (found[0], False) if found else (self._insert(draft, expires, keep_for), True)
 
     async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
-        return next(iter(await self._find(*_joined_by(draft, rejoin), columns=_IN_BRIEF)), None)
+        work = partial(self._select, *_joined_by(draft, rejoin), columns=_IN_BRIEF)
+        return next(iter(await self._look_ups.submit(work)), None) if self.exists else None
 
     def _insert(self, draft: Entry, expires: float, keep_for: float) -> Entry:
         if not self._bytes.has_room(draft.agent, _ROW_OVERHEAD + len(draft.snapshot), MAX_BYTES):

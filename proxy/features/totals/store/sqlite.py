@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from proxy.features.totals.store.base import MAX_PROPOSALS, Reading, Stage, TotalStore
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
+from proxy.storage.sqlite.batches import Batches
 from proxy.storage.sqlite.database import Database
 
 if TYPE_CHECKING:
@@ -92,11 +94,14 @@ def _expiry_of(slot: str) -> int:
 
 class SqliteTotalStore(SqliteStore, TotalStore):
     def __init__(self, storage: SqliteStorage) -> None:
-        self.database = Database(storage.folder / "totals.db", _SCHEMA, FORMAT_VERSION, "the running totals")
-        self._background = storage.background
+        # Each call writes a whole page to the log, and its rows are short.
+        self.database = Database(
+            storage.folder / "totals.db", _SCHEMA, FORMAT_VERSION, "the running totals", page_size=1024
+        )
+        self._batches = Batches(self.database)
 
     async def read(self, charges: Sequence[Charge], stage: Stage) -> Reading:
-        return await self.database.in_thread(lambda: self._add(charges, stage, ()))
+        return await self._batches.submit(partial(self._add, charges, stage, ()))
 
     async def add(self, charges: Sequence[Charge], stage: Stage, expected: Sequence[int] | None) -> Reading:
         def undo(reading: Reading) -> None:
@@ -104,47 +109,46 @@ class SqliteTotalStore(SqliteStore, TotalStore):
                 is_noted = stage == "propose" and any(each.proposal for each in charges)
                 self._take_out(charges, None if is_noted else reading.slots)
 
-        return await self.database.change_in_thread(lambda: self._add(charges, stage, expected), undo)
+        return await self._batches.submit(partial(self._add, charges, stage, expected), undo)
 
     def _add(self, charges: Sequence[Charge], stage: Stage, expected: Sequence[int] | None) -> Reading:
-        with self.database.transaction():
-            now = time.time()
-            pairs = [(_Counter(self.database, each, now), each) for each in charges]
-            replaces = [stage == "execute" and bool(counter.proposals) for counter, _ in pairs]
-            sums = [
-                counter.sum + (0 if is_replacing else charge.amount)
-                for (counter, charge), is_replacing in zip(pairs, replaces, strict=True)
-            ]
-            if expected is not None and expected != sums:
-                return Reading(sums, any(replaces))
-            for counter, charge in pairs:
-                if not charge.amount:
-                    continue
-                if stage == "execute":
-                    counter.withdraw_proposal()
-                counter.add()
-                if stage == "propose" and charge.proposal:
-                    counter.note_proposal()
-            return Reading(sums, any(replaces), [counter.slot for counter, _ in pairs])
+        now = time.time()
+        pairs = [(_Counter(self.database, each, now), each) for each in charges]
+        replaces = [stage == "execute" and bool(counter.proposals) for counter, _ in pairs]
+        sums = [
+            counter.sum + (0 if is_replacing else charge.amount)
+            for (counter, charge), is_replacing in zip(pairs, replaces, strict=True)
+        ]
+        if expected is not None and expected != sums:
+            return Reading(sums, any(replaces))
+        for counter, charge in pairs:
+            if not charge.amount:
+                continue
+            if stage == "execute":
+                counter.withdraw_proposal()
+            counter.add()
+            if stage == "propose" and charge.proposal:
+                counter.note_proposal()
+        return Reading(sums, any(replaces), [counter.slot for counter, _ in pairs])
 
     def give_back(self, charges: Sequence[Charge], slots: Sequence[str]) -> asyncio.Future[Any]:
-        return self._soon(lambda: self._take_out(charges, slots))
+        return self._batches.submit(partial(self._take_out, charges, slots))
 
     def withdraw_proposal(self, charges: Sequence[Charge]) -> asyncio.Future[Any]:
-        return self._soon(lambda: self._take_out(charges, None))
-
-    def _soon(self, work: Callable[[], None]) -> asyncio.Future[Any]:
-        return self._background.spawn(self.database.change_in_thread(work))
+        return self._batches.submit(partial(self._take_out, charges, None))
 
     def _take_out(self, charges: Sequence[Charge], slots: Sequence[str] | None) -> None:
         """Subtracts the charges from these slots, or else from those of their proposal."""
-        with self.database.transaction():
-            for position, charge in enumerate(charges):
-                counter = _Counter(self.database, charge, time.time())
-                if slots is None:
-                    counter.withdraw_proposal()
-                else:
-                    counter.subtract(slots[position])
+        for position, charge in enumerate(charges):
+            counter = _Counter(self.database, charge, time.time())
+            if slots is None:
+                counter.withdraw_proposal()
+            else:
+                counter.subtract(slots[position])
+
+    async def close(self) -> None:
+        await self._batches.finish()
+        await super().close()
 
     def expire(self) -> None:
         if self.database.exists:
