@@ -1,14 +1,18 @@
 """The histories in `history.db`."""
 
 import asyncio
+import json
 import time
 from collections.abc import Sequence
+from functools import partial
 
+from adapters import json_text
 from proxy.errors import ProxyError
 from proxy.features.history.store import base
 from proxy.features.history.store.base import OWNER_LENGTH, Address, HistoryStore
 from proxy.policy.history import Change, Entry
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
+from proxy.storage.sqlite.batches import Batches
 from proxy.storage.sqlite.database import Database
 
 FORMAT_VERSION = 1
@@ -23,7 +27,12 @@ CREATE TRIGGER IF NOT EXISTS entries_go_too AFTER DELETE ON histories BEGIN
     DELETE FROM entries WHERE key = old.key;
 END;
 """
-_READ = "SELECT name, value FROM entries JOIN histories USING (key) WHERE key = ? AND expires_at > ?"
+# A history is read as the members of one JSON object, since each row would take the interpreter's lock.
+_READ = (
+    "SELECT group_concat(json_quote(name) || ':' || value) FROM entries JOIN histories USING (key)"
+    " WHERE key = ? AND expires_at > ?"
+)
+_NAMED = "FROM entries WHERE key = ? AND name IN (SELECT value FROM json_each(?))"
 _RENEW = "INSERT INTO histories VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET expires_at = excluded.expires_at"
 _DROP_SURPLUS = (
     "DELETE FROM histories WHERE key IN (SELECT key FROM (SELECT key, row_number()"
@@ -39,38 +48,50 @@ class SqliteHistoryStore(SqliteStore, HistoryStore):
             storage.folder / "history.db", _SCHEMA, FORMAT_VERSION, "the history of calls"
         )
         self._run, self._background = self.database.run, storage.background
+        self._reads, self._changes = Batches(self.database, only_reads=True), Batches(self.database)
 
     async def read(self, address: Address) -> dict[str, Entry]:
-        return _unpacked(await self.database.in_thread(lambda: self._run(_READ, address.key, time.time())))
+        return _unpacked(await self._reads.submit(partial(self._read, address)))
 
     async def change(self, address: Address, change: Change) -> dict[str, Entry]:
-        return _unpacked(await self.database.change_in_thread(lambda: self._change(address, change)))
+        def change_and_read() -> str | None:
+            self._change(address, change)
+            return self._read(address)
+
+        return _unpacked(await self._changes.submit(change_and_read))
 
     def change_soon(self, address: Address, change: Change) -> asyncio.Future[bool]:
-        async def write() -> bool:
+        changed = self._changes.submit(partial(self._change, address, change))
+
+        async def is_made() -> bool:
             try:
-                await self.database.change_in_thread(lambda: self._change(address, change))
+                await changed
             except ProxyError:
                 return False
             return True
 
-        return self._background.spawn(write())
+        return self._background.spawn(is_made())
 
-    def _change(self, address: Address, change: Change) -> list[tuple[str, bytes]]:
+    def _read(self, address: Address) -> str | None:
+        members: str | None = self._run(_READ, address.key, time.time())[0][0]
+        return members
+
+    def _change(self, address: Address, change: Change) -> None:
         key, now = address.key, time.time()
-        with self.database.transaction():
-            self._run("DELETE FROM histories WHERE key = ? AND expires_at <= ?", key, now)
-            stored = dict(self._run(_READ, key, now))
-            if stored.keys() >= set(change.delete):
-                for name in change.delete:
-                    self._run("DELETE FROM entries WHERE key = ? AND name = ?", key, name)
-                    del stored[name]
-                for name, entry in change.put.items():
-                    stored[name] = entry.packed()
-                    self._run("REPLACE INTO entries VALUES (?, ?, ?)", key, name, stored[name])
-                if change.put:
-                    self._run(_RENEW, key, address.agent, now + address.lifetime)
-        return list(stored.items())
+        self._run("DELETE FROM histories WHERE key = ? AND expires_at <= ?", key, now)
+        if change.delete:
+            names = json.dumps(change.delete)
+            if self._run(f"SELECT count(*) {_NAMED}", key, names)[0][0] < len(set(change.delete)):
+                return
+            self._run(f"DELETE {_NAMED}", key, names)
+        for name, entry in change.put.items():
+            self._run("REPLACE INTO entries VALUES (?, ?, ?)", key, name, entry.packed())
+        if change.put:
+            self._run(_RENEW, key, address.agent, now + address.lifetime)
+
+    async def close(self) -> None:
+        await self._changes.finish()
+        await super().close()
 
     async def erase(self, callers: Sequence[str]) -> None:
         statement = "DELETE FROM histories WHERE key > ?1 AND key < ?1 || '~' RETURNING 1"
@@ -88,5 +109,6 @@ class SqliteHistoryStore(SqliteStore, HistoryStore):
         self.database.erase_deleted()
 
 
-def _unpacked(rows: list[tuple[str, bytes]]) -> dict[str, Entry]:
-    return {name: Entry.unpack(value) for name, value in rows}
+def _unpacked(members: str | None) -> dict[str, Entry]:
+    stored = json_text.parse_own(f"{{{members or ''}}}".encode())
+    return {name: Entry(*fields) for name, fields in stored.items()}
