@@ -10,7 +10,7 @@ const TONES = {
   good: ["ok", "allowed", "approved", "done", "closed", "passes", "registered"],
   bad: ["refused", "rejected", "removed", "open", "refuses", "retired"],
   fault: ["failed", "truncated", "unknown"],
-  warn: ["held", "pending", "requested", "hidden", "half-open"],
+  warn: ["held", "pending", "requested", "partly_approved", "reopened", "hidden", "half-open"],
 };
 
 export function toneOf(word) {

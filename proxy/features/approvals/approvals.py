@@ -31,7 +31,7 @@ class Approvals:
         self._steps = context.host.metrics.counter(
             "approvals", "Approvals, by the step that they reached.", "step"
         )
-        for step in ("requested", "approved", "rejected", "expired"):
+        for step in ("requested", "partly_approved", "approved", "reopened", "rejected", "expired"):
             self._steps[(step,)] += 0
 
     def record_step(self, approval_id: str, step: str, *, call: str = "", **untrusted: object) -> None:
