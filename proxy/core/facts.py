@@ -40,6 +40,8 @@ class Facts:
     """The id of the request in whose response a model proposed this tool call."""
     is_result_kept: bool = False
     """Whether the tool's result is stored, so that a repeat of the call gets it and runs nothing."""
+    history: Sequence[JsonObject] = ()
+    """The calls in `input.context.history`, whose remembered values a rule's message may quote."""
     is_stateful: bool = False
     """Whether policy is given stored facts about a model request, so that its decision cannot be reused."""
     traceparent: str = ""

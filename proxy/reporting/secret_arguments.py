@@ -67,8 +67,23 @@ def _recorded_call(flow: Flow, call: JsonObject) -> JsonObject:
     return shown
 
 
+def without_remembered_secrets(flow: Flow, message: str) -> str:
+    """Returns a rule's message without the values of the history that a record would hide."""
+    hidden: set[str] = set()
+    for call in flow.facts.history:
+        values = [call.get("arguments"), call.get("result")]
+        if quoted := {each for each in sensitive.texts_in(values) if _may_quote(message, each)}:
+            hidden |= quoted.difference(sensitive.texts_in(_recorded_call(flow, call)))
+    return sensitive.without_texts(message, hidden) if hidden else message
+
+
+def _may_quote(message: str, text: str) -> bool:
+    return text in message or json_text.dump_plain(text)[1:-1].decode() in message
+
+
 def recorded_message(flow: Flow, message: str, code: str, action: Action | None) -> str:
-    """Returns an error's or a rule's message without what it may not repeat of the action's arguments."""
+    """Returns an error's or a rule's message without the secrets of this call and of earlier ones."""
+    message = without_remembered_secrets(flow, message)
     if action is None or action.tool is None:
         return sensitive.without_query_secrets(message)
     is_minimal, given = action.tool.settings.audit == "minimal", (action.details or {}).get("arguments")

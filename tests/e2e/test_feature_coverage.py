@@ -66,6 +66,13 @@ def guarded(shared_upstream, shared_classifiers, module_sidecar):
 
 
 @pytest.fixture(scope="module")
+def stateful(shared_upstream, module_sidecar):
+    """A sidecar apart, since its decisions are never cached."""
+    sections = {"totals": {"calls": {"per": ["user"]}}, "policy": {"history": True}}
+    return module_sidecar(configuration(shared_upstream.url) | sections)
+
+
+@pytest.fixture(scope="module")
 def sidecar(shared_upstream, tmp_path_factory):
     with Upstream() as collector:
         env, flags = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}, (*FREE_PORTS, "--record", "calls.jsonl")
@@ -255,6 +262,28 @@ def ownership(pair):
     ]
 
 
+def context_in(pair, response):
+    return pair.sidecar.record(response)["policy"]["input"]["context"]
+
+
+def history(pair):
+    send = pair.ready()
+    pair.post("/crm/cached", {})
+    assert "crm.cached" in context_in(pair, send())["tools_used"]
+    calls = [
+        each for each in context_in(pair, pair.post("/crm/cached", {}))["history"] if each["outcome"] == "ok"
+    ]
+    assert len(calls) == (1 if pair.prepare in (at_model, at_passthrough, at_websocket, at_runner) else 2)
+
+
+def totals(pair):
+    send = pair.ready()
+    before = context_in(pair, pair.post("/crm/raw", {}))["totals"]["calls"]
+    added = int(pair.prepare is not at_approvals)  # To ask about a call is not to make it again.
+    seen = [each["policy"]["input"]["context"]["totals"]["calls"] for each in pair.records(send())]
+    assert max(seen) == before + added
+
+
 def breakers(pair):
     send = pair.ready()
     pair.responds(500)
@@ -311,7 +340,7 @@ def shadow(pair):
     eventually(is_caught_up)
 
 
-APART = {"shadow": "shadowed", "guardrails": "guarded"}
+APART = {"shadow": "shadowed", "guardrails": "guarded", "history": "stateful", "totals": "stateful"}
 """The fixture of each feature that has a sidecar of its own."""
 CHECKS = {
     each.__name__: each
@@ -322,6 +351,8 @@ CHECKS = {
         guardrails,
         redaction,
         ownership,
+        history,
+        totals,
         breakers,
         quotas,
         tool_cache,

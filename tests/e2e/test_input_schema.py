@@ -16,6 +16,7 @@ from tests.support.upstream import Upstream
 SCHEMA = json.loads(INPUT_SCHEMA.read_text())
 VALIDATOR = jsonschema_rs.validator_for(SCHEMA)
 ALLOWED = b'{"result": {"allow": true, "confirm_reasons": [], "redact": {"fields": []}}}'
+REMEMBER = {"arguments": ["to"], "result": ["id"]}
 EVERYTHING = {
     "aliases": ["everything"],
     "version": "2",
@@ -50,7 +51,7 @@ def fields_in(value, at=()):
 
 
 def configuration(url, opa):
-    config = endpoints.tools_configuration(url, {"plain": {}, "off": {"enabled": False}})
+    config = endpoints.tools_configuration(url, {"plain": {"remember": REMEMBER}, "off": {"enabled": False}})
     changes = {
         "policy": {"opa": opa, "timeout": "20s"},
         "upstreams": {
@@ -62,6 +63,7 @@ def configuration(url, opa):
         "redaction": {"to_upstream": ["email"], "tool_results": ["card"]},
         "screening": {"sensitive": ["card"]},
         "audit": {"claims": ["tenant"]},
+        "totals": {"calls": {"per": ["user"]}},
     }
     return merged(config, changes)
 
@@ -83,6 +85,7 @@ def call_at_every_endpoint(sidecar, upstream, headers):
     for path in ("/openai/models", "/openai/files", "/crm/raw", "/tools"):
         yield sidecar.get(path, headers)
     endpoints.serve(upstream, lambda exchange, respond: respond({}), listed=["plain", "undeclared"])
+    yield sidecar.post("/crm/plain", {"to": "Too long to remember. " * 500}, headers)
     for endpoint in endpoints.ENDPOINTS.values():
         yield endpoint.call(sidecar, "plain", {"to": "mei@example.org"}, headers).response
     for method, params in [("tools/list", {}), ("resources/read", {"uri": "docs://A/"})]:

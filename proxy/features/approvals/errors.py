@@ -7,6 +7,7 @@ from proxy.errors import ProxyError
 from proxy.features.approvals.store.base import Entry
 from proxy.policy import confirmations
 from proxy.policy.decision import Decision
+from proxy.reporting.secret_arguments import without_remembered_secrets
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot
 
@@ -15,7 +16,8 @@ MAX_REASON_LENGTH = 1000
 
 
 def shown_message(flow: Flow, message: str) -> str:
-    """Returns a rule's message with its detected values masked. It is cut last, so that none is split."""
+    """Returns a rule's message with its secrets masked. It is cut last, so that none is split."""
+    message = without_remembered_secrets(flow, message)
     return flow.plan.audit.scrubber.text(message[: 4 * MAX_REASON_LENGTH])[:MAX_REASON_LENGTH]
 
 
