@@ -17,5 +17,5 @@ Guardrail:
   window: The characters of a stream that are gathered for each check.
   timeout: How long one request to the classifier may take, including its wait for `pace`.
   breaker: When calls to a failing classifier are [paused](guardrails.md#failures).
-  pace: The most requests that one process sends to the classifier.
+  pace: The most requests that one process sends to the classifier. The default is `1000/s`.
   on_failure: "What happens when there is no verdict: `refuse` the call, or `flag` it as `<name>:unchecked` and let policy decide."

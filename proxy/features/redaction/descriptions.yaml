@@ -37,7 +37,7 @@ Analyzer:
   threshold: The lowest score that counts as a finding.
   timeout: How long the analyzer may take for all the texts of one request, response or result.
   breaker: When calls to a failing analyzer are [paused](guardrails.md#failures).
-  pace: The most requests that one process sends to the analyzer.
+  pace: The most requests that one process sends to the analyzer. The default is `1000/s`.
   on_failure: "What happens when the analyzer fails: `refuse` the call, or `flag` it as `analyzer:unchecked` and let its names pass."
 Screening:
   phrases: Whether to flag phrases that override instructions.
