@@ -1,10 +1,8 @@
-"""Every recipe, adopted as the manual says, in one sidecar on the embedded engine."""
+"""The recipes that judge one call, adopted as the manual says, in one sidecar on the embedded engine."""
 
 import asyncio
 import json
-import re
 import shutil
-import subprocess
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -13,8 +11,9 @@ import pytest
 from proxy.config.sections.policy import Policy
 from proxy.policy import compiler, engines
 from tests.support import endpoints
+from tests.support.cookbook import STATEFUL_RECIPES, STATELESS_RECIPES, adopt
 from tests.support.opa import opa_server
-from tests.support.programs import ROOT, eventually, program
+from tests.support.programs import ROOT, eventually
 from tests.support.sidecar import (
     CHAT,
     Sidecar,
@@ -26,7 +25,6 @@ from tests.support.sidecar import (
 
 COOKBOOK = ROOT / "policies/cookbook"
 RECIPES = sorted(path.stem for path in COOKBOOK.glob("*.rego") if not path.stem.endswith("_test"))
-MANUAL = (ROOT / "docs/guides/cookbook.md").read_text()
 TOOLS = ["crm.refund", "records.find", "deploy.release", "storage.delete_bucket", "payments.transfer"]
 ODD_AMOUNTS = [{}, *({"amount": each} for each in (-1, "5", None, False, [5]))]
 
@@ -51,13 +49,7 @@ def configuration(url):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    program("opa")
-    folder = tmp_path_factory.mktemp("cookbook")
-    (folder / "policies").symlink_to(ROOT / "policies")
-    script = re.findall(r"```sh\n(.*?)sidegate policy test", MANUAL, re.DOTALL)[0]
-    for recipe in RECIPES:
-        subprocess.run(["sh", "-ec", script.replace("amount_threshold", recipe)], cwd=folder, check=True)
-    return folder
+    return adopt(tmp_path_factory.mktemp("cookbook"), STATELESS_RECIPES)
 
 
 @pytest.fixture(scope="module")
@@ -82,13 +74,13 @@ def verdict(sidecar, tool, arguments, headers=None):
     return response.reasons if response.status == 403 else response.status
 
 
-def test_the_recipes_pass_their_tests_when_all_are_adopted(project):
-    done = command("policy", "test", "my-policies", "--json", cwd=project)
+def test_the_recipes_pass_their_tests_when_all_are_adopted(tmp_path):
+    done = command("policy", "test", "my-policies", "--json", cwd=adopt(tmp_path, RECIPES))
     assert done.returncode == 0, done.stdout + done.stderr
     assert {each["file"] for each in json.loads(done.stdout)["tests"]} == {
         f"my-policies/{each}_test.rego" for each in RECIPES
     }
-    assert all(f"`{each}`" in MANUAL for each in RECIPES)
+    assert sorted(STATELESS_RECIPES + STATEFUL_RECIPES) == RECIPES
 
 
 def test_a_recipe_that_was_only_copied_is_not_taken_for_one_in_force(project, tmp_path):
