@@ -94,11 +94,15 @@ def configurations():
                 continue
             if "flow" in given:
                 text = example(name, "yaml") + text
+            elif name == "docs/guides/stateful-rules.md":
+                text = yaml.safe_dump(merged(yaml.safe_load(example(name, "yaml")), given))
             elif "answer" in given:
                 tool = {"upstream": "crm", "request": "GET /orders"} | given
                 text = yaml.safe_dump(merged(around, {"tools": {"crm.find": tool}}))
             elif not {"agents", "upstreams"} <= given.keys():
-                text = yaml.safe_dump(merged(around, given))
+                # A recipe's configuration is for use with the recipe.
+                rules = {"policy": {"dir": str(ROOT / "policies/cookbook")}} if "cookbook" in name else {}
+                text = yaml.safe_dump(merged(around | rules, given))
             yield pytest.param(text, id=f"{name}-{position + 1}")
 
 
@@ -117,12 +121,13 @@ def test_the_example_cases_load(tmp_path):
 
 
 def test_the_example_rules_compile():
-    """The one that is a test is run by `test_authoring.py`."""
+    """Those that are tests are run by the test of their page, such as `test_authoring.py`."""
     program("opa")
-    rules = [each for name in NAMES for each in examples(name, "rego") if each.startswith("package sidegate")]
-    assert len(rules) == sum(len(examples(name, "rego")) for name in NAMES) - 1
+    blocks = [each for name in NAMES for each in examples(name, "rego")]
+    rules = [each for each in blocks if not re.match(r"package \w+_test\n", each)]
+    assert all(each.startswith("package sidegate\n") for each in rules)
     files = {f"mine{i}.rego": each.encode() for i, each in enumerate(rules)}
-    assert compiler.build(files).argument_paths == (("amount",),)
+    assert compiler.build(files).argument_paths == (("amount",), ("order_id",))
 
 
 def command_lines(text):
