@@ -30,6 +30,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Policy gives no decision for {{ $labels.agent }}, so its calls are refused.
+      - alert: SidegateClassifierFailing
+        expr: >-
+          sum by (classifier) (rate(sidegate_classifier_calls_total{result!="ok"}[5m]))
+          > 0.1 * sum by (classifier) (rate(sidegate_classifier_calls_total[5m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The classifier {{ $labels.classifier }} gives no verdicts, so calls are refused or pass unchecked.
       - alert: SidegateChangeIgnored
         expr: sidegate_config_valid == 0
         for: 5m

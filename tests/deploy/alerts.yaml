@@ -79,6 +79,19 @@ tests:
               summary: Policy gives no decision for bad, so its calls are refused.
   - interval: 1m
     input_series:
+      - {series: 'sidegate_classifier_calls_total{classifier="bad", result="paused"}', values: 0+10x30}
+      - {series: 'sidegate_classifier_calls_total{classifier="good", result="rejected"}', values: 0+1x30}
+      - {series: 'sidegate_classifier_calls_total{classifier="good", result="ok"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: SidegateClassifierFailing, eval_time: 0m}
+      - alertname: SidegateClassifierFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {classifier: bad, severity: critical}
+            exp_annotations:
+              summary: The classifier bad gives no verdicts, so calls are refused or pass unchecked.
+  - interval: 1m
+    input_series:
       - {series: 'sidegate_audit_lag_records{instance="bad", sink="collector"}', values: 2000+100x30}
       - {series: 'sidegate_audit_lag_records{instance="bursty", sink="collector"}', values: 0 9000x5 0 9000x5 0 9000x5 0 9000x5}
     alert_rule_test:

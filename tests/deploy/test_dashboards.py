@@ -14,7 +14,7 @@ import yaml
 
 from tests.support.cluster import CHART
 from tests.support.programs import SIDEGATE, eventually, free_port, program
-from tests.support.sidecar import CHAT, FREE_PORTS, prompt
+from tests.support.sidecar import CHAT, FREE_PORTS, base_configuration, prompt
 
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(CHART.glob("dashboards/*.json"))}
 RULES_FILE = CHART / "alerts/rules.yaml"
@@ -23,7 +23,10 @@ GRAFANAS_OWN = {"$__rate_interval": "1m", "$__range": "5m", "$agent": ".*"}
 
 
 @pytest.fixture(scope="module")
-def query(tmp_path_factory):
+def query(tmp_path_factory, module_sidecar, shared_classifiers):
+    # The demo has no classifier, so an idle sidecar with one supplies those series.
+    guardrails = {"safety": shared_classifiers.webhook()}
+    guarded = module_sidecar(base_configuration(shared_classifiers.url, guardrails=guardrails))
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
 
     def ask(expression):
@@ -46,7 +49,8 @@ def query(tmp_path_factory):
             re.search(r"Sidegate, on (\S+)\.", said)[1],
             re.search(r"console is at http://(\S+)/", said)[1],
         )
-        job = {"job_name": "sidegate", "scrape_interval": "1s", "static_configs": [{"targets": [admin]}]}
+        targets = [admin, guarded.admin_address]
+        job = {"job_name": "sidegate", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
         (folder / "config.yaml").write_text(json.dumps({"scrape_configs": [job]}))
         flags = ["--config.file=config.yaml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
         run(program("prometheus"), *flags, stderr=subprocess.DEVNULL)
@@ -54,7 +58,7 @@ def query(tmp_path_factory):
         def has_seen_a_change():
             """The demo's scenes were over before the first scrape, and a quantile needs a rate."""
             with suppress(OSError):
-                if any(ask("up")):
+                if ask("sum(up)") == [len(targets)]:
                     urllib.request.urlopen(
                         data + CHAT, json.dumps(prompt(model="gpt-4o", stream=True)).encode()
                     ).read()
