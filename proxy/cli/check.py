@@ -28,7 +28,7 @@ def check(arguments: Namespace) -> int:
         )
     loaded = loader.load(source)
     http_proxies.check()
-    fault = asyncio.run(_policy_fault(loaded.config))
+    fault, doubts = asyncio.run(_policy_faults(loaded.config))
     config = loaded.config
     if fault and not config.policy.opa:
         raise CommandError(fault)
@@ -36,6 +36,7 @@ def check(arguments: Namespace) -> int:
     for warning in [
         *loaded.warnings,
         *map(loaded.document.describe, checks.advice(config)),
+        *doubts,
         *filter(None, [fault]),
         *map(loaded.document.describe, _shadow_faults(config, source)),
     ]:
@@ -58,20 +59,19 @@ def _shadow_faults(config: Config, source: loader.Source) -> Iterator[Problem]:
         return
     try:
         candidate = loader.load_candidate(source, as_typed(config.policy.shadow)).config
-        fault = asyncio.run(_policy_fault(candidate))
+        fault, _ = asyncio.run(_policy_faults(candidate))
     except (ConfigError, PolicyError) as error:
         fault = str(error)
     if fault:
         yield Problem(("policy", "shadow"), f"the candidate has a fault:\n{textwrap.indent(fault, '  ')}")
 
 
-async def _policy_fault(config: Config) -> str | None:
-    """Returns why the policy cannot decide a trial call, or None if it can."""
-    files = compiler.user_files(config.policy)
-    if config.policy.dir and files:
-        type_check.check(as_typed(config.policy.dir), files)
+async def _policy_faults(config: Config) -> tuple[str | None, list[str]]:
+    """Returns why the policy cannot decide a trial call, if it cannot, and the warnings about its rules."""
+    files, folder = compiler.user_files(config.policy), config.policy.dir
+    doubts = type_check.check(as_typed(folder), files, config) if folder and files else []
     engine = engines.create(config.policy, files)
     try:
-        return await probe.check(engine, config, InputBuilder(config, Catalog(config, {})))
+        return await probe.check(engine, config, InputBuilder(config, Catalog(config, {}))), doubts
     finally:
         await engine.close()

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from adapters.json_text import JsonObject
+from proxy.config.schema import Config
 from proxy.policy import compiler, opa
 from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
@@ -14,8 +15,14 @@ from proxy.policy.decision import PolicyError
 INPUT_SCHEMA = Path(__file__).with_name("input.schema.json")
 
 
-def check(folder: Path, files: Files) -> None:
-    """Raises PolicyError for rules that could not apply. `folder` names their source in its message."""
+def check(folder: Path, files: Files, config: Config | None = None) -> list[str]:
+    """Raises PolicyError for rules that could not apply, and returns a warning for each that may not.
+
+    `folder` names their source in the messages. `config` has the tools, totals, labels and flags.
+    """
+    from proxy.policy import lint  # A sidecar does not load it.
+    from proxy.policy.lint.findings import Doubt
+
     with compiler.beside_the_stock(files) as root:
         _check_types(root, folder)
         try:
@@ -23,6 +30,13 @@ def check(folder: Path, files: Files) -> None:
         except PolicyError as error:
             raise PolicyError(f"{folder}: {error}") from None
     compiler.check_some_apply(folder, files)
+    errors: list[str] = []
+    warnings: list[str] = []
+    for file, row, message in lint.findings_in(files, json.loads(INPUT_SCHEMA.read_bytes()), config):
+        (warnings if isinstance(message, Doubt) else errors).append(f"{folder / file}:{row}: {message}")
+    if errors:
+        raise PolicyError("\n".join(errors))
+    return warnings
 
 
 def faults(folder: Path, files: Files) -> str | None:

@@ -34,7 +34,7 @@ def errors(config: Config) -> Iterator[Problem]:
             if not any(matches_any([pattern], each) for each in config.agents):
                 yield Problem((*at, "agents"), f"{pattern!r} matches no agent")
         for category in guardrail.refuse if isinstance(guardrail.refuse, list) else ():
-            if advice := _misspelling(guardrail, category):
+            if advice := category_fault(guardrail, category):
                 yield Problem((*at, "refuse"), advice)
 
 
@@ -69,8 +69,11 @@ def _keys_without_effect(guardrail: Guardrail, at: Location) -> Iterator[Problem
         yield Problem((*at, "window"), "has no effect with `stream: whole`; remove it")
 
 
-def _misspelling(guardrail: Guardrail, category: str) -> str | None:
-    """Returns why the classifier would never give this category, or None if it may."""
+def category_fault(guardrail: Guardrail, category: str) -> str | None:
+    """Returns why the classifier would never give this category, or None if it may.
+
+    The check of the rules finds this function by its name.
+    """
     from proxy.features.guardrails import verdicts
 
     if guardrail.type == "webhook" or category == "unchecked":
@@ -98,7 +101,7 @@ def warnings(config: Config) -> Iterator[Problem]:
             why = f'no rule names the flag "{name}", so this guardrail only records, and protects nothing'
             yield Problem((*at, "refuse"), why)
         for category in dict.fromkeys(filter(None, mentioned)):
-            if not re.search(r"[*%]|/$", category) and (advice := _misspelling(guardrail, category)):
+            if not re.search(r"[*%]|/$", category) and (advice := category_fault(guardrail, category)):
                 yield Problem(at, f'a rule names the flag "{name}:{category}", but {advice}')
     for name, upstream in config.upstreams.items():
         directions = ("prompts", "answers") if upstream.is_provider else _OF_TOOLS

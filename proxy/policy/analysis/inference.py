@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from adapters.json_text import JsonObject
+from proxy.policy.analysis import documents, results
 from proxy.policy.analysis.syntax import Names, Program, Rule, Term, constant_start
 from proxy.policy.analysis.values import (
+    IMPOSSIBLE,
     PREFIX,
+    TRUE,
     AnyKey,
     Choice,
     Collection,
@@ -18,14 +21,17 @@ from proxy.policy.analysis.values import (
     Value,
     both,
     child_of,
+    chosen_by,
     either,
+    item_of,
+    named_by,
     options_of,
     strings_of,
 )
 
 EQUALITIES = ("eq", "equal")
 MEMBERSHIP = "internal.member_2"
-_PREFIX_TESTS = ("startswith", "strings.any_prefix_match")
+PREFIX_TESTS = ("startswith", "strings.any_prefix_match")
 Arguments = tuple[Value, ...]
 
 
@@ -58,8 +64,8 @@ class Body:
 class Inference:
     """Infers values and conditions in one program, through its helper rules and functions."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, data: JsonObject) -> None:
+        self._program, self._data = program, data
         self._bodies: dict[tuple[Rule, Arguments], Body] = {}
 
     def rule_body(self, rule: Rule, arguments: Arguments = ()) -> Body:
@@ -67,8 +73,18 @@ class Inference:
             scope = Scope(rule)
             for number, parameter in enumerate(rule.head.get("args", ())):
                 scope = scope.declaring(parameter, arguments[number] if number < len(arguments) else None)
-            self._bodies[rule, arguments] = self.body(rule.body, scope)
+            body = self.body(rule.body, scope)
+            conditions = body.conditions
+            for given, written in self.matched_parameters(rule, arguments):
+                conditions = both(conditions, _of_equality(given, written))
+            self._bodies[rule, arguments] = Body(body.scopes, conditions)
         return self._bodies[rule, arguments]
+
+    def matched_parameters(self, rule: Rule, arguments: Arguments) -> Iterator[tuple[Value, Constant]]:
+        """Yields each argument that must equal a constant, as that of `limit("crm.refund") := 500` must."""
+        for parameter, given in zip(rule.head.get("args", ()), arguments, strict=False):
+            if parameter["type"] == "string":
+                yield given, Constant(parameter["value"], "string", Scope(rule).place_of(parameter))
 
     def body(self, expressions: list[JsonObject], scope: Scope) -> Body:
         scopes = [scope]
@@ -120,11 +136,16 @@ class Inference:
                 keys, items = (tuple(self.value(pair[side], scope) for pair in pairs) for side in (0, 1))
                 return Collection(keys, items)
             case "arraycomprehension" | "setcomprehension", {"term": head, "body": body}:
-                item = self.value(head, self.body(body, scope).scopes[-1])
+                item = self._yielded(head, self.body(body, scope))
                 return Gathered(item) if isinstance(item, Member) else None
             case "call", [operator, *operands]:
                 return self._result(operator, operands, scope)
         return None
+
+    def _yielded(self, head: Term, body: Body) -> Value:
+        """Returns the value of a rule's or a comprehension's head."""
+        value = self.value(head, body.scopes[-1])
+        return chosen_by(value, body.conditions) if isinstance(value, Member) else value
 
     def global_path(self, steps: list[Term], scope: Scope) -> Names | None:
         """Returns the constant start of a reference from `input` or `data`, or None for a local one."""
@@ -136,45 +157,51 @@ class Inference:
     def referred(self, steps: list[Term], scope: Scope) -> Value:
         """Returns the value of a reference."""
         if path := self.global_path(steps, scope):
-            value, rest = self._document(path), steps[len(constant_start(steps)) :]
+            last = len(constant_start(steps)) - 1
+            value, rest = self._document(path, scope.place_of(steps[last])), steps[last + 1 :]
         elif steps[0]["type"] == "var":
             value, rest = scope.variables.get(steps[0]["value"]), steps[1:]
         else:
             value, rest = self.value(steps[0], scope), steps[1:]
         for step in rest:
-            value = child_of(value, self._key(step, scope))
+            value = self._child(value, step, scope)
         return value
 
-    def _key(self, step: Term, scope: Scope) -> str | AnyKey:
-        match self.value(step, scope):
-            case Constant(str(name)):
-                return name
+    def _child(self, parent: Value, step: Term, scope: Scope) -> Value:
+        if isinstance(key := self.value(step, scope), Constant) and key.type == "string":
+            return named_by(parent, key)
         is_named = step["type"] in ("var", "number")
-        return AnyKey((scope.rule, step["value"]) if is_named else scope.place_of(step))
+        return child_of(parent, AnyKey((scope.rule, step["value"]) if is_named else scope.place_of(step)))
 
-    def _document(self, path: Names) -> Value:
+    def _document(self, path: Names, place: Place) -> Value:
         if path[0] == "input":
-            return Member(path[1:])
-        rules = self._program.rules_at(path)
+            return Member(path[1:], origin=place)
+        if not (rules := self._program.rules_at(path)):
+            return documents.value_at(self._data, path[1:], place)
         if len({each.path for each in rules}) != 1 or len(rules[0].path) > len(path):
             return None
         value = self._defined_by(rules, ())
         for name in path[len(rules[0].path) :]:
-            value = child_of(value, name)
+            value = named_by(value, Constant(name, "string", place))
         return value
 
     def _defined_by(self, rules: list[Rule], arguments: Arguments) -> Value:
-        own = [each for each in rules if not each.is_default]
-        if len(own) != 1 or own[0].has_variable_key:
+        if any(each.has_variable_key for each in rules):
             return None
-        head, scope = own[0].head, self.rule_body(own[0], arguments).scopes[-1]
-        if "value" not in head:
-            item = self.value(head["key"], scope) if "key" in head else None
-            return Gathered(item) if isinstance(item, Member) else None
-        value = self.value(head["value"], scope)
-        if len(rules) == 1:
-            return value
-        return replace(value, has_default=True) if isinstance(value, Member) else None
+        part = "value" if "value" in rules[0].head else "key"
+        if not all(part in each.head for each in rules):
+            return None
+        values = tuple(self._yielded(each.head[part], self.rule_body(each, arguments)) for each in rules)
+        own = [value for rule, value in zip(rules, values, strict=True) if not rule.is_default]
+        match own:
+            case [Member() as item] if part == "key":
+                return Gathered(item)
+            case _ if part == "key":
+                return Collection(values, values)
+            case [Member() as member]:
+                defaults = (value for rule, value in zip(rules, values, strict=True) if rule.is_default)
+                return replace(member, defaults=(*member.defaults, *defaults))
+        return values[0] if len(values) == 1 else Choice(values)
 
     def functions(self, operator: Term, scope: Scope) -> list[Rule]:
         """Returns the definitions of the function that is called, which are none for a built-in."""
@@ -185,13 +212,16 @@ class Inference:
         arguments = tuple(self.value(each, scope) for each in operands)
         if rules := self.functions(operator, scope):
             return self._defined_by(rules, arguments)
-        return looked_up(arguments) if name_of(operator) == "object.get" else None
+        return results.of_call(name_of(operator), arguments)
 
     def _conditions(self, terms: list[Term] | Term, scope: Scope) -> Conditions:
         """Returns what must hold for an expression to be true."""
         if isinstance(terms, dict):
             if terms.get("type") == "call":
                 return self._conditions(terms["value"], scope)
+            match self.value(terms, scope) if terms.get("type") == "ref" else None:
+                case Member(("action", "descriptor", str()) as path, ()):
+                    return {path: TRUE}
             return both(self._of_helper(terms, scope), self._of_lookup(terms, scope))
         operator, *operands = terms
         name, arguments = name_of(operator), tuple(self.value(each, scope) for each in operands)
@@ -201,10 +231,10 @@ class Inference:
         found: Conditions = {}
         match arguments:
             case left, right if name in EQUALITIES:
-                found = _condition(left, right) or _condition(right, left)
+                found = _of_equality(left, right)
             case left, Collection(_, items) if name == MEMBERSHIP:
                 found = _condition(left, Choice(items))
-            case Member(path, False), right if name in _PREFIX_TESTS:
+            case Member(path, ()), right if name in PREFIX_TESTS:
                 prefixes = Choice(right.items) if isinstance(right, Collection) else right
                 found = _condition(Member((*path, PREFIX)), prefixes)
         for each in operands:
@@ -223,7 +253,21 @@ class Inference:
 
     def _of_definitions(self, rules: list[Rule], arguments: Arguments) -> Conditions:
         can_be_true = [each for each in rules if each.head.get("value", {}).get("value") is not False]
-        return either([self.rule_body(each, arguments).conditions for each in can_be_true])
+        found = either([self._of_definition(each, arguments) for each in can_be_true])
+        # An element that a function finds by itself may be another one in each call.
+        given = {step for each in arguments if isinstance(each, Member) for step in each.path} | {PREFIX}
+        return {
+            path: strings
+            for path, strings in found.items()
+            if not arguments or all(isinstance(step, str) or step in given for step in path)
+        }
+
+    def _of_definition(self, rule: Rule, arguments: Arguments) -> Conditions:
+        """Returns what holds when this definition gives a value other than false."""
+        body = self.rule_body(rule, arguments)
+        if rule.head.get("value", {}).get("type") != "call":
+            return body.conditions
+        return both(body.conditions, self._conditions(rule.head["value"], body.scopes[-1]))
 
     def _of_lookup(self, term: Term, scope: Scope) -> Conditions:
         """Returns the condition in a term such as `limits[input.action.name]`."""
@@ -233,39 +277,36 @@ class Inference:
         return found
 
     def lookups(self, steps: list[Term], scope: Scope) -> Iterator[tuple[Value, Value]]:
-        """Yields each key with which a reference looks into a written collection, and the keys there."""
+        """Yields each key with which a reference looks into a known collection, and the keys there."""
         for number, step in enumerate(steps):
-            if number and step["type"] != "string":
-                whole = self.referred(steps[:number], scope)
-                if isinstance(whole, Collection):
-                    yield self.value(step, scope), Choice(whole.keys)
+            whole = self.referred(steps[:number], scope) if number else None
+            if isinstance(whole, Collection) and step["type"] != "string":
+                yield self.value(step, scope), Choice(whole.keys)
+            elif isinstance(whole, Gathered) and strings_of(key := self.value(step, scope)):
+                yield key, item_of(whole)  # Only a set has strings for keys, and they are its items.
 
 
 def name_of(operator: Term) -> str:
     return ".".join(constant_start(steps_of(operator)))
 
 
-def looked_up(arguments: Arguments) -> Member | None:
-    """Returns the member of the input that `object.get` reads with these arguments, if that is certain."""
-    match arguments:
-        case Member(path), Constant(str(name)), _:
-            return Member((*path, name), has_default=True)
-        case Member(path), Collection(keys, items), _ if not any(keys):
-            names = [
-                each.value for each in items if isinstance(each, Constant) and isinstance(each.value, str)
-            ]
-            return Member((*path, *names), has_default=True) if len(names) == len(items) else None
-    return None
-
-
 def steps_of(term: Term) -> list[Term]:
     return list(term["value"]) if term["type"] == "ref" else [term]
 
 
+def _of_equality(left: Value, right: Value) -> Conditions:
+    match left, right:
+        case Constant(str(one)), Constant(str(other)) if one != other:
+            return IMPOSSIBLE
+    return _condition(left, right) or _condition(right, left)
+
+
 def _condition(member: Value, allowed: Value) -> Conditions:
     match options_of(member), strings_of(allowed):
-        case [Member(path, False)], frozenset(strings):
-            return {path: strings}
+        case [Member(path, defaults)], frozenset(strings):
+            # A default that passes the test says nothing about the member.
+            instead = strings_of(Choice(defaults))
+            return {path: strings} if instead is not None and not instead & strings else {}
     return {}
 
 

@@ -4,9 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.json_text import JsonObject
-from proxy.policy.analysis.inference import Arguments, Body, Inference, Scope, looked_up, name_of, steps_of
+from proxy.policy.analysis.inference import MEMBERSHIP, Arguments, Body, Inference, Scope, name_of, steps_of
+from proxy.policy.analysis.results import looked_up
 from proxy.policy.analysis.syntax import Program, Rule, Term
-from proxy.policy.analysis.values import Conditions, Member, Path, Place, Value, both
+from proxy.policy.analysis.values import (
+    IMPOSSIBLE,
+    Choice,
+    Collection,
+    Conditions,
+    Constant,
+    Member,
+    Path,
+    Place,
+    Value,
+    both,
+)
 
 DECISION = ("data", "sidegate", "decision")
 _MOST_CONTEXTS = 256
@@ -20,7 +32,8 @@ class Read:
     path: Path
     conditions: Conditions
     place: Place
-    is_negated: bool
+    origin: Place
+    """The place where the last name in the path is written, which is another for a variable or a helper."""
 
 
 @dataclass(frozen=True)
@@ -31,49 +44,53 @@ class Call:
     arguments: Arguments
     conditions: Conditions
     place: Place
+    is_in_a_function: bool = False
 
 
 @dataclass(frozen=True)
 class _Context:
     scope: Scope
     conditions: Conditions
-    is_negated: bool = False
 
 
 class Usage:
     """The reads and the calls that a decision can reach. A helper is listed once for each way to it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, data: JsonObject | None = None) -> None:
+        """Follows the decision. `data` is what the data files hold, where that may be taken as fixed."""
         self.reads: list[Read] = []
         self.calls: list[Call] = []
         self.replaces_values = False
         """Whether a rule uses a `with` under which nothing that was inferred need hold."""
-        self._program, self._inference = program, Inference(program)
+        self._program, self._inference = program, Inference(program, data or {})
         self._followed: dict[Rule, set[object]] = {}
         for rule in program.rules_at(DECISION):
-            self._follow(rule, (), {}, is_negated=False)
+            self._follow(rule, (), {})
 
-    def _follow(self, rule: Rule, arguments: Arguments, conditions: Conditions, *, is_negated: bool) -> None:
+    def _follow(self, rule: Rule, arguments: Arguments, conditions: Conditions) -> None:
         followed = self._followed.setdefault(rule, set())
         if len(followed) >= _MOST_CONTEXTS:
             arguments, conditions = (), {}
-        if (key := (arguments, frozenset(conditions.items()), is_negated)) not in followed:
+        if (key := (arguments, frozenset(conditions.items()))) not in followed:
             followed.add(key)
             body = self._inference.rule_body(rule, arguments)
+            for given, written in self._inference.matched_parameters(rule, arguments):
+                self.calls.append(Call("equal", (given, written), conditions, written.place))
             head = [rule.head["ref"][1:], rule.head.get("key"), rule.head.get("value")]
-            self._body(rule.body, body, head, _Context(body.scopes[0], conditions, is_negated))
+            self._body(rule.body, body, head, _Context(body.scopes[0], conditions))
 
     def _body(self, expressions: list[JsonObject], body: Body, head: Any, outer: _Context) -> None:
         conditions = both(outer.conditions, body.conditions)
         for expression, scope in zip(expressions, body.scopes, strict=False):
-            is_negated = outer.is_negated or bool(expression.get("negated"))
-            self._expression(expression, _Context(scope, conditions, is_negated))
-        self._visit(head, _Context(body.scopes[-1], conditions, outer.is_negated))
+            self._expression(expression, _Context(scope, conditions))
+        self._visit(head, _Context(body.scopes[-1], conditions))
 
     def _expression(self, expression: JsonObject, context: _Context) -> None:
         for replacement in expression.get("with", ()):
-            self.replaces_values |= not self._empties_a_set(replacement, context.scope)
             self._visit(replacement["value"], context)
+            if not self._empties_a_set(replacement, context.scope):
+                self.replaces_values = True
+                context = _Context(context.scope, IMPOSSIBLE)  # What follows is about no real input.
         match expression["terms"]:
             case {"symbols": [{"type": "call", "value": [_, *_, domain]}]}:
                 self._visit(domain, context)
@@ -124,7 +141,7 @@ class Usage:
         self._read(inference.referred(steps, scope), scope.place_of(term), context)
         path = inference.global_path(steps, scope)
         for rule in self._program.rules_at(path) if path else ():
-            self._follow(rule, (), context.conditions, is_negated=context.is_negated)
+            self._follow(rule, (), context.conditions)
         for pair in inference.lookups(steps, scope):
             self.calls.append(Call("equal", pair, context.conditions, scope.place_of(term)))
         self._visit(steps[1:] if steps[0]["type"] == "var" else steps, context)
@@ -133,18 +150,34 @@ class Usage:
         arguments = tuple(self._inference.value(each, context.scope) for each in operands)
         rules, name = self._inference.functions(operator, context.scope), name_of(operator)
         for rule in rules:
-            self._follow(rule, arguments, context.conditions, is_negated=context.is_negated)
+            self._follow(rule, arguments, context.conditions)
         if not rules:
-            self.calls.append(Call(name, arguments, context.conditions, place))
+            self.calls.append(
+                Call(name, arguments, context.conditions, place, "args" in context.scope.rule.head)
+            )
+        if not rules and name == "object.get" and isinstance(table := arguments[0], Collection):
+            self.calls.append(Call("equal", (arguments[1], Choice(table.keys)), context.conditions, place))
         if not rules and name == "object.get" and (member := looked_up(arguments)):
             self._read(member, place, context)
             if _is_plain_input(operands[0]):
                 operands = operands[1:]  # The rest of that object is not read.
+        if name == MEMBERSHIP:
+            self._test_for_a_key(arguments[0], operands[1], place, context)
         self._visit(operands, context)
+
+    def _test_for_a_key(self, key: Value, collection: Term, place: Place, context: _Context) -> None:
+        """Notes `"name" in object.keys(member)` as a read of that name."""
+        match key, collection:
+            case Constant(str()), {"type": "call", "value": [operator, whole]} if (
+                name_of(operator) == "object.keys"
+            ):
+                self._read(
+                    looked_up((self._inference.value(whole, context.scope), key, None)), place, context
+                )
 
     def _read(self, value: Value, place: Place, context: _Context) -> None:
         if isinstance(value, Member):
-            self.reads.append(Read(value.path, context.conditions, place, context.is_negated))
+            self.reads.append(Read(value.path, context.conditions, place, value.origin or place))
 
 
 def _is_plain_input(term: Term) -> bool:
