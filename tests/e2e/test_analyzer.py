@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.support.classifiers import ALL
 from tests.support.model_responses import Reply
 from tests.support.presidio import Presidio
 from tests.support.programs import free_port
@@ -71,6 +72,18 @@ def test_a_name_is_masked_in_a_tools_arguments_and_in_its_result(masking, upstre
     assert ("Margaret" in upstream.only.json["note"], response.json) == (False, {"note": "客户***住在上海。"})
     masking.record(response)
     assert not re.search("Margaret|王小明", masking.everything_written())
+
+
+def test_a_guardrail_gets_no_name_that_a_model_would_not(presidio, start, upstream, classifiers):
+    config = with_analyzer(upstream.url, presidio, to_upstream={"name": "mask"})
+    sidecar = start(config | {"guardrails": {"safety": classifiers.webhook(check=ALL, window=20)}})
+    upstream.replies(*ENGLISH)
+    answer = sidecar.post(CHAT, prompt(messages=[{"role": "user", "content": CHINESE}], stream=True))
+    upstream.sends(json.dumps({"note": CHINESE}).encode())
+    result = sidecar.post("/crm/orders/1/refund", {"note": ENGLISH})
+    assert (b"[DONE]" in answer.body, result.json) == (True, {"note": CHINESE})
+    english, chinese = ENGLISH.replace("Margaret Thompson", "******** ********"), "客户***住在上海。"
+    assert classifiers.texts == [chinese, english, f"id: 1\nnote: {english}", f"note: {chinese}"]
 
 
 def test_a_language_that_the_service_lacks_refuses_the_call(presidio, start, upstream):
