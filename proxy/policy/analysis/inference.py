@@ -67,6 +67,7 @@ class Inference:
     def __init__(self, program: Program, data: JsonObject) -> None:
         self._program, self._data = program, data
         self._bodies: dict[tuple[Rule, Arguments], Body] = {}
+        self._values: dict[tuple[tuple[Rule, ...], Arguments], Value] = {}
 
     def rule_body(self, rule: Rule, arguments: Arguments = ()) -> Body:
         if (rule, arguments) not in self._bodies:
@@ -186,6 +187,11 @@ class Inference:
         return value
 
     def _defined_by(self, rules: list[Rule], arguments: Arguments) -> Value:
+        if (key := (tuple(rules), arguments)) not in self._values:
+            self._values[key] = self._value_of_rules(rules, arguments)
+        return self._values[key]
+
+    def _value_of_rules(self, rules: list[Rule], arguments: Arguments) -> Value:
         if any(each.has_variable_key for each in rules):
             return None
         part = "value" if "value" in rules[0].head else "key"
