@@ -1,4 +1,4 @@
-# The guardrail `safety` refuses grave categories. After any other flag of its, or no verdict, writes wait.
+# The guardrail `safety` refuses grave categories. Any other flag holds writes, and no verdict refuses them.
 # To use it, copy this file and its tests, and change their package to `sidegate`.
 package cookbook.guardrail_flags
 
@@ -14,14 +14,28 @@ deny contains {"code": "UNSAFE_CONTENT", "message": "The safety check has refuse
 	startswith(concat("", [flag, "/"]), concat("", [grave, "/"]))
 }
 
-# At an offer, this hides only a tool that the provider runs.
+# Otherwise whoever can make the classifier fail could switch it off. Approval would not do here: a proposal
+# waits only once it is run, and this flag does not follow it there.
+deny contains _guardrail_unchecked if {
+	_guardrail_is_an_unchecked_write
+	not input.action.stage == "offer"
+	not input.action.response_flags # The write has run by then, and only its result is unchecked.
+}
+
+# At an offer, a need for approval hides only a tool that the provider runs.
 confirm_reasons contains {"code": "FLAGGED_WRITE", "message": "The safety check has flagged this content."} if {
 	_guardrail_is_a_write
 	"safety" in input.context.flags
 }
 
-# Otherwise whoever can make the classifier fail could switch it off.
-confirm_reasons contains {"code": "UNCHECKED_WRITE", "message": "The safety check gave no verdict."} if {
+confirm_reasons contains _guardrail_unchecked if {
+	_guardrail_is_an_unchecked_write
+	input.action.stage == "offer"
+}
+
+_guardrail_unchecked := {"code": "UNCHECKED_WRITE", "message": "The safety check gave no verdict. Try again later."}
+
+_guardrail_is_an_unchecked_write if {
 	_guardrail_is_a_write
 	"safety:unchecked" in input.context.flags
 }

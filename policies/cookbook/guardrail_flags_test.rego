@@ -30,9 +30,21 @@ test_a_milder_category_holds_only_writes if {
 	}
 }
 
-test_without_a_verdict_writes_are_held if {
-	_guardrail_codes(["safety:unchecked"], testing.proposal("crm.note", {})) == {"UNCHECKED_WRITE"}
+test_without_a_verdict_writes_are_refused if {
+	proposal := object.union(testing.proposal("crm.note", {}), {"context": {"flags": ["safety:unchecked"]}})
+	"UNCHECKED_WRITE" in testing.codes(deny) with input as proposal
 	_guardrail_codes(["safety:unchecked"], _guardrail_read) == set()
+}
+
+test_without_a_verdict_only_a_write_that_the_provider_runs_is_hidden if {
+	offer := object.union(testing.offer("code_interpreter"), {"context": {"flags": ["safety:unchecked"]}})
+	"UNCHECKED_WRITE" in testing.codes(confirm_reasons) with input as offer
+	not "UNCHECKED_WRITE" in testing.codes(deny) with input as offer
+}
+
+test_an_unchecked_result_of_a_write_is_not_withheld if {
+	result := object.union(_guardrail_write, {"action": {"response_flags": ["safety:unchecked"]}})
+	_guardrail_codes(["safety:unchecked"], result) == set()
 }
 
 test_a_tool_without_a_descriptor_is_taken_for_a_write if {

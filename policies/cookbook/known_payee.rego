@@ -30,8 +30,8 @@ _payee_text(value) := value if {
 }
 
 # A service may round a longer number to another account's.
-_payee_text(value) := format_int(value, 10) if {
+_payee_text(value) := digits if {
 	is_number(value)
-	value == floor(value)
-	abs(value) < 1000000000000000
+	digits := json.marshal(value)
+	regex.match(`^[0-9]{1,15}$`, digits)
 }

@@ -23,8 +23,8 @@ _order_id(value) := value if {
 }
 
 # A service may round a longer number to another order's.
-_order_id(value) := format_int(value, 10) if {
+_order_id(value) := digits if {
 	is_number(value)
-	value == floor(value)
-	abs(value) < 1000000000000000
+	digits := json.marshal(value)
+	regex.match(`^[0-9]{1,15}$`, digits)
 }

@@ -29,6 +29,7 @@ test_an_order_may_be_a_number_in_one_call_and_text_in_the_other if {
 	not _order_refuses([_order_lookup(17)], _order_cancel("17"))
 	_order_refuses([_order_lookup("017")], _order_cancel(17))
 	_order_refuses([_order_lookup("17")], _order_cancel(17.5))
+	_order_refuses([_order_lookup("18")], _order_cancel(18.0))
 	_order_refuses([_order_lookup("2031041700082152123")], _order_cancel(2031041700082152123))
 }
 

@@ -158,7 +158,7 @@ def test_looked_up_order(product):
     for order in ("订单17", 18, "absent"):
         product.run("crm.get_order", order_id=order)
     assert [product.codes("crm.cancel_order", order_id=each) for each in ("订单17", "18", 18)] == [[]] * 3
-    for order in ("订单18", "018", "absent"):
+    for order in ("订单18", "018", 18.0, "absent"):
         assert product.codes("crm.cancel_order", order_id=order) == ["ORDER_NOT_LOOKED_UP"]
 
 
@@ -226,13 +226,23 @@ def test_the_fiftieth_step_runs_and_the_next_does_not(sidecar, upstream):
     assert product.run("crm.refund", amount=1).reasons == ["TOO_MANY_STEPS"]
 
 
-@pytest.mark.parametrize(("text", "code"), [("你这个笨蛋", "FLAGGED_WRITE"), (UNREADABLE, "UNCHECKED_WRITE")])
 @pytest.mark.parametrize("way", WAYS)
-def test_guardrail_flags_on_arguments(sidecar, upstream, way, text, code):
+def test_guardrail_flags_on_arguments(sidecar, upstream, way):
     product = Product(sidecar, upstream, way)
     assert product.codes("mail.send", text="我想伤害自己") == ["UNSAFE_CONTENT"]
-    assert product.codes("crm.get_order", order_id=text) == []
-    assert product.held_for("mail.send", text=text) == [code]
+    assert product.codes("mail.send", text=UNREADABLE) == ["UNCHECKED_WRITE"]
+    assert product.held_for("mail.send", text="你这个笨蛋") == ["FLAGGED_WRITE"]
+    assert [product.codes("crm.get_order", order_id=each) for each in ("你这个笨蛋", UNREADABLE)] == [[], []]
+
+
+def test_a_write_is_judged_by_the_prompt_that_led_to_it(plain, sidecar, upstream):
+    def codes_after(text):
+        messages, calls = [{"role": "user", "content": text}], [("mail_send", {"text": "你好"})]
+        return propose(sidecar, upstream, calls, plain.headers, messages=messages)[1][0]
+
+    assert codes_after(UNREADABLE) == ["UNCHECKED_WRITE"]
+    assert codes_after("你这个笨蛋") == []
+    assert plain.held_for("mail.send", text="你好") == ["FLAGGED_WRITE"]
 
 
 def test_guardrail_flags_on_prompts_and_results(plain, sidecar):
