@@ -57,10 +57,9 @@ class WorkerInfo(NamedTuple):
 
 def require_shareable(config: Config) -> None:
     """Raises ConfigError if the configuration has state that several workers cannot share."""
-    if config.state.redis is None:
+    if config.state.redis is None and (keys := _counted_in_memory(config)):
         raise ConfigError(
-            "each worker would have its own limits, budgets and approvals; "
-            "set `state.redis`, or omit --workers"
+            f"each worker would count `{keys[0]}` on its own; set `state.redis`, or omit --workers"
         )
     for name, upstream in config.upstreams.items():
         if upstream.command:
@@ -68,3 +67,16 @@ def require_shareable(config: Config) -> None:
                 f"a session of the MCP server `{name}` on stdio would live in one worker, and its calls "
                 f"reach any; serve it over HTTP and set `upstreams.{name}.url`, or omit --workers"
             )
+
+
+def _counted_in_memory(config: Config) -> list[str]:
+    """Returns the keys in use that the embedded store counts in a process, and not in a shared file."""
+    in_use: dict[str, object] = {
+        "limits": config.limits,
+        "budgets": config.budgets,
+        "runaway": config.runaway.model_dump(exclude_unset=True),
+    }
+    for name, agent in config.agents.items():
+        in_use |= {f"agents.{name}.budget": agent.budget, f"agents.{name}.runaway": agent.runaway}
+    in_use |= {f"upstreams.{name}.pace": each.pace for name, each in config.upstreams.items()}
+    return [key for key, value in in_use.items() if value]

@@ -1,6 +1,9 @@
 """Running totals, as a product meets them."""
 
 import json
+import os
+import re
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +16,7 @@ from tests.support.endpoints import ENDPOINTS, decide, executions, in_background
 from tests.support.model_responses import Reply, responses_body
 from tests.support.programs import eventually, program
 from tests.support.redis_servers import Redis
-from tests.support.sidecar import CHAT, Sidecar, command, prompt
+from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, command, prompt
 from tests.support.ways import WAYS, attempt, endpoint_of, propose
 
 MOUNT, API = ENDPOINTS["mount"], ENDPOINTS["tool API to HTTP"]
@@ -304,6 +307,22 @@ def test_two_sidecars_send_five_of_forty_refunds_and_a_crash_makes_no_room(tmp_p
         both = [started("a"), second]
         assert forty_refunds(both, user) == {403: 40}
         assert forty_refunds(both, other) == {200: 2, 403: 38}
+
+
+def test_workers_on_the_embedded_store_send_five_of_forty_refunds(tmp_path, upstream, user):
+    config = configuration(upstream.url, limits=[])
+    workers = Sidecar(tmp_path, config, flags=(*FREE_PORTS, "--workers", "2"))
+    try:
+        assert forty_refunds([workers], user) == {200: 5, 403: 35}
+        for pid in re.findall(r"Worker \d is process (\d+)", workers.log):
+            started = workers.log.count(" is process ")
+            os.kill(int(pid), signal.SIGKILL)
+            eventually(lambda started=started: workers.log.count(" is process ") > started)
+            eventually(lambda: workers.metric("sidegate_worker_up") == 2)
+        assert (forty_refunds([workers], user), len(executions(upstream))) == ({403: 40}, 5)
+    finally:
+        workers.process.terminate()
+        workers.process.wait()
 
 
 def test_totals_fail_closed_in_an_outage_and_come_back_after_a_loss(start, upstream, user):

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import endpoints
 from tests.support.programs import eventually, free_port, is_listening
 from tests.support.redis_servers import Redis, namespace
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, base_configuration, command, merged, prompt
@@ -210,7 +211,9 @@ def test_records_reach_stdout_and_workers_drain_when_the_supervisor_is_killed(tm
 @pytest.mark.parametrize(
     ("change", "flags", "message"),
     [
-        ({"state": {}}, (), "set `state.redis`, or omit --workers"),
+        ({"state": {}}, (), "count `limits` on its own; set `state.redis`, or omit --workers"),
+        ({"state": {}, "limits": [], "budgets": [{"daily": 1}]}, (), "count `budgets`"),
+        ({"state": {}, "limits": [], "runaway": {"steps": 9}}, (), "count `runaway`"),
         (STDIO, (), "the MCP server `files` on stdio"),
         ({}, ("--record", "tape.jsonl"), "a recording"),
         ({}, ("--workers", "0"), "write a number from 1 to 64"),
@@ -224,6 +227,24 @@ def test_what_cannot_work_is_refused_at_the_start(tmp_path, upstream, redis, cha
     done = command("serve", *TWO, *flags, cwd=tmp_path)
     assert done.returncode in (1, 2)
     assert (message in done.stderr, "Traceback" in done.stderr) == (True, False), done.stderr
+
+
+def test_without_redis_workers_share_approvals_and_keys_through_the_folder(tmp_path, upstream):
+    config = endpoints.tools_configuration(upstream.url, {"refund": {"requires_confirmation": True}})
+    endpoints.serve(upstream, lambda _, respond: respond({"done": True}))
+    workers, call = Sidecar(tmp_path, config, flags=TWO), ("/tools/crm.refund", {}, {"Idempotency-Key": "k"})
+    try:
+        with only(workers, 1):
+            approval = workers.post(*call).headers["X-Sidegate-Approval-Id"]
+        with only(workers, 2):
+            assert endpoints.decide(workers, approval).status == 200
+        eventually(lambda: workers.post(*call).status == 200)
+        for number in (1, 2):
+            with only(workers, number):
+                assert workers.post(*call).headers["X-Sidegate-Replayed"] == "stored"
+        assert len(endpoints.executions(upstream)) == 1
+    finally:
+        workers.finish()
 
 
 def test_a_port_in_use_is_not_shared(tmp_path, upstream, redis):
