@@ -9,13 +9,13 @@ from proxy.admin.reading.lookups import Cursor, OneTenant, Page
 from proxy.audit import times
 from proxy.audit.query.search import Query
 from proxy.identity.caller import checked
-from proxy.simulation.explanation import HypotheticalCall
+from proxy.simulation.hypothetical import HypotheticalCall
 
 FILTERS = ("user", "agent", "tenant", "session", "tool", "model", "outcome", "code", "since", "until")
 PAGING = ("limit", "cursor")
 MAX_PAGE = 200
 _USUAL_PAGE = 50
-_LISTS = ("roles", "labels", "flags")
+_LISTS = ("roles", "labels", "flags", "data_labels")
 _MAX_LISTED = 64
 
 

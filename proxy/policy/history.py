@@ -12,8 +12,12 @@ from typing import Any, Literal, NamedTuple
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.clock import timestamp
+from proxy.config.schema import Config
+from proxy.policy.decision import Engine
 from proxy.policy.inputs import MAX_TOOLS
 
+MEMBERS = ("history", "tools_used", "steps", "failures")
+"""The members of `input.context` that a history gives."""
 SESSION_KEPT_FOR = 7 * 86400.0
 """The seconds for which a session's history lasts after it was last written."""
 CALLER_KEPT_FOR = 86400.0
@@ -64,6 +68,13 @@ class Change(NamedTuple):
 
     put: Entries
     delete: Sequence[str] = ()
+
+
+def is_kept(config: Config, engine: Engine) -> bool:
+    """Returns whether histories are kept, which by default they are only if something may use them."""
+    if config.policy.history is not None:
+        return config.policy.history
+    return any(map(engine.may_read, MEMBERS)) or any(each.remember for each in config.tools.values())
 
 
 def unexpired(entries: Entries, now: float, *, has_session: bool) -> dict[str, Entry]:

@@ -14,6 +14,9 @@ from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
 
 _TIMEOUT = 600
+_TEST = ("test", "--timeout", "120s")  # The first sequence waits while the rules compile.
+_UNPLAYABLE = "sidegate.testing: "
+_PLAYED = re.compile(r"^sidegate\.testing (played: .*\n)", re.MULTILINE)
 _FAILED_AT = re.compile(r"^(data\.\S+): FAIL .*\n+ +(.+\.rego):(\d+):\n\s+(.+)", re.MULTILINE)
 
 Outcome = Literal["passed", "failed", "skipped"]
@@ -34,12 +37,16 @@ class Result:
     """The text that the test printed."""
 
 
-def run(folder: Path, files: Files) -> list[Result]:
+def run(folder: Path, files: Files, player_url: str) -> list[Result]:
+    """Returns the result of each test. `player_url` is where `testing.play` sends its sequences."""
     helpers = compiler.files_in(policies.TEST_HELPERS)
+    helpers["player_url.rego"] = (
+        f"package sidegate.testing\n\nplayer_url := {json.dumps(player_url)}\n".encode()
+    )
     stock_helpers = {f"{compiler.STOCK_FOLDER}/{name}": content for name, content in helpers.items()}
     with compiler.beside_the_stock(stock_helpers | files) as root:
         type_check.compile_in(root, folder)
-        done = opa.run(root, "test", "--format", "json", ".", timeout=_TIMEOUT)
+        done = opa.run(root, *_TEST, "--format", "json", ".", timeout=_TIMEOUT)
         try:
             reported = json.loads(done.stdout) or []
         except ValueError:
@@ -52,7 +59,7 @@ def run(folder: Path, files: Files) -> list[Result]:
 
 def _causes(root: Path, folder: Path) -> dict[str, str]:
     """Returns the expression at which each test failed, which only OPA's plain-text report has."""
-    report = opa.run(root, "test", "--var-values", ".", timeout=_TIMEOUT).stdout
+    report = opa.run(root, *_TEST, "--var-values", ".", timeout=_TIMEOUT).stdout
     return {
         test: f"{type_check.place(folder, {'file': file, 'row': row})}: {expression}"
         for test, file, row, expression in _FAILED_AT.findall(report)
@@ -61,8 +68,11 @@ def _causes(root: Path, folder: Path) -> dict[str, str]:
 
 def _result(folder: Path, reported: JsonObject, causes: dict[str, str]) -> Result:
     outcome: Outcome = "skipped" if reported.get("skip") else "passed"
-    message = None
-    if error := reported.get("error"):
+    message, output = None, base64.b64decode(reported.get("output", "")).decode(errors="replace")
+    if reported.get("error") and _UNPLAYABLE in output:
+        output, _, why = output.partition(_UNPLAYABLE)
+        outcome, message = "failed", f"the sequence cannot be played: {why.strip()}"
+    elif error := reported.get("error"):
         outcome, message = "failed", f"{type_check.place(folder, error.get('location'))}: {error['message']}"
     elif cases := [name for name, each in reported.get("sub_results", {}).items() if each.get("fail")]:
         outcome, message = "failed", f"in the cases: {', '.join(cases)}"
@@ -75,5 +85,5 @@ def _result(folder: Path, reported: JsonObject, causes: dict[str, str]) -> Resul
         reported["location"]["row"],
         outcome,
         message,
-        base64.b64decode(reported.get("output", "")).decode(errors="replace"),
+        _PLAYED.sub(r"\1" if outcome == "failed" else "", output),
     )

@@ -24,9 +24,17 @@ def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
     action = _action(flow, evaluation.action)
     if "path" in action and (upstream := flow.upstream):
         action["path"] = upstream.routes.without_sensitive(action["path"], REDACTED)
-    if context := _added_context(flow, evaluation):
+    field, context = _verdict(flow, evaluation), added_context(flow, evaluation)
+    if "history" in context:
+        context["history"] = recorded_history(flow, context["history"])
+    if "tools_used" in context and evaluation.action.kind == "model":
+        # A replay works the history out anew, so it needs what the request itself showed.
+        field["conversation"] = {
+            name: subject["context"][name] for name in ("tools_used", "steps", "failures")
+        }
+    if context:
         subject = with_context(subject, context)
-    return {"input": subject | {"user": user | shown, "action": action}, **_verdict(flow, evaluation)}
+    return {"input": subject | {"user": user | shown, "action": action}, **field}
 
 
 def offer_fields(offers: Collection[Evaluation]) -> JsonObject:
@@ -64,13 +72,13 @@ def recorded_name_of(action: Action) -> str:
     return sensitive.without_query_secrets(action.name)
 
 
-def _added_context(flow: Flow, evaluation: Evaluation) -> JsonObject:
+def added_context(flow: Flow, evaluation: Evaluation) -> JsonObject:
     """Returns what features added to the input. A history that proposals saw is recorded here, only once."""
     proposals = flow.attempt.proposals if isinstance(flow.attempt, ModelAttempt) else ()
     context = dict(evaluation.context)
     for each in (evaluation, *proposals):
         if "history" in each.context:
-            return context | {"history": recorded_history(flow, each.context["history"])}
+            return context | {"history": each.context["history"]}
     return context
 
 

@@ -1,41 +1,26 @@
 """Explains a verdict part by part: the user, the agent, the context, the action and the operator's rules."""
 
+import math
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
-from proxy.audit import times
 from proxy.audit.log import terms
-from proxy.config import approvers
-from proxy.simulation import recorded_decisions
-from proxy.simulation.recorded_decisions import RecordedDecision
+from proxy.policy import confirmations, history
+from proxy.simulation import hypothetical, recorded_decisions, timeline
+from proxy.simulation.hypothetical import HypotheticalCall
 from proxy.simulation.simulator import Simulator, Verdict
+from proxy.simulation.state.simulated_call import SimulatedCall
 
 _PARTS = ("user", "agent", "context", "action", "policy")
 _ACTION_FIELDS = ("name", "requested", "upstream", "method", "path", "arguments", "findings", "barred")
+_OF_EARLIER_CALLS = ("totals", "history")
 _TAINTING = {"untrusted", "instruction_override", "invisible_characters"}
 _SHOWN_IF_EMPTY = {
     *(("user", "id"), ("agent", "models"), ("agent", "tools"), ("context", "labels")),
     *(("action", "declared"), ("action", "enabled")),
 }
-
-
-@dataclass(frozen=True)
-class HypotheticalCall:
-    """A hypothetical call, as an operator describes it."""
-
-    agent: str | None = None
-    user: str | None = None
-    tenant: str | None = None
-    roles: Sequence[str] = ()
-    """The roles that the user's JWT would have."""
-    tool: str | None = None
-    model: str | None = None
-    arguments: JsonObject | None = None
-    labels: Sequence[str] = ()
-    flags: Sequence[str] = ()
-    time: str | None = None
 
 
 async def of_hypothetical(simulator: Simulator, call: HypotheticalCall) -> JsonObject:
@@ -44,8 +29,15 @@ async def of_hypothetical(simulator: Simulator, call: HypotheticalCall) -> JsonO
     Raises Malformed if the description is not a possible call, and ProxyError if the engine gives no
     decision.
     """
-    verdict = await simulator.verdict(_as_if_recorded(simulator, call), is_redacted=False)
-    agent, notes = _agent(simulator, call), []
+    original, state = hypothetical.decision_on(simulator.config, call), simulator.new_state()
+    if unknown := set(call.data_labels) - state.labels.given:
+        raise Malformed(f"no tool or collection has the data label '{min(unknown)}'")
+    simulated = SimulatedCall(state, original.record, time.time(), is_redacted=False)
+    simulated.inherit(set(call.data_labels))
+    verdict = await simulator.verdict(original, simulated, is_redacted=False)
+    agent, notes = original.record["agent"], []
+    if verdict.claims or any(simulator.engine.may_read(each, verdict.action) for each in history.MEMBERS):
+        notes.append("It is judged as a first call: no earlier one is in its totals or its history.")
     if call.tool and not simulator.catalog.named(call.tool).is_declared:
         notes.append(f"No descriptor has the name '{call.tool}', so it is judged as an undeclared tool.")
     if call.user and verdict.input and verdict.input["user"]["id"] is None:
@@ -60,19 +52,41 @@ async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
     """
     decisions = []
     call = recorded_decisions.of_call(record)
+    simulated = _as_it_began(simulator, record) if call else None
     for original in [call, *recorded_decisions.of_tools(record)] if call else ():
-        now = await simulator.verdict(original)
+        assert simulated is not None
+        now = await simulator.verdict(original, simulated)
         if original.stage != "offer" or "refused" in (original.outcome, now.outcome):
-            given = {name: original.subject[name] for name in ("user", "agent", "context")} | {
-                "action": original.action
-            }
+            given = {name: original.subject[name] for name in ("user", "agent")}
+            given |= {"context": original.context, "action": original.action}
             reasons = original.recorded["reasons"] + (_outside_policy(record) if original is call else [])
             verdict = "refused" if reasons else original.outcome
             then = _described(original.stage, original.action["name"], verdict, reasons, given)
+            then |= _approval(original.recorded.get("confirm_reasons", ()), given, is_held=verdict == "held")
+            if sources := _label_sources(record):
+                then["label_sources"] = sources
             today = {"verdict": now.outcome, "reasons": now.decision.reasons, "doubts": sorted(now.doubts)}
             decisions.append(then | {"now": today})
     header = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
     return header | {"mode": record.get("mode", "enforce"), "decisions": decisions}
+
+
+def _as_it_began(simulator: Simulator, record: JsonObject) -> SimulatedCall:
+    """Returns the call with the totals, history and labels that its record has. Any others are in doubt."""
+    policy, context = record["policy"], record["policy"]["input"]["context"]
+    is_same_policy = record.get("policy_revision") == simulator.engine.revision
+    if is_same_policy or "history" in context or context["tools_used"]:  # So the history was kept.
+        record = record | {"policy": {"conversation": context} | policy}
+    state = simulator.new_state(complete_since=math.inf)
+    return SimulatedCall(state, record, timeline.began_at(record), is_redacted=True)
+
+
+def _label_sources(record: JsonObject) -> list[str]:
+    return [
+        f"'{each['name']}' came from {each['source']}"
+        + ("." if each["request_id"] in ("", record["request_id"]) else f" in request {each['request_id']}.")
+        for each in record.get("label_sources", ())
+    ]
 
 
 def _outside_policy(record: JsonObject) -> list[JsonObject]:
@@ -84,55 +98,6 @@ def _outside_policy(record: JsonObject) -> list[JsonObject]:
     return [
         reason for each in observed for reason in each["reasons"] if reason not in record["policy"]["reasons"]
     ]
-
-
-def _agent(simulator: Simulator, call: HypotheticalCall) -> str:
-    agents = simulator.config.agents
-    name = call.agent or simulator.config.default_agent or (next(iter(agents)) if len(agents) == 1 else "")
-    if name not in agents:
-        raise Malformed(f"name one of the agents: {', '.join(agents)}")
-    return name
-
-
-def _as_if_recorded(simulator: Simulator, call: HypotheticalCall) -> RecordedDecision:
-    config, agent = simulator.config, _agent(simulator, call)
-    if bool(call.tool) == bool(call.model):
-        raise Malformed("name a tool or a model, and not both")
-    is_verified = bool(call.roles) or (config.agents[agent].require_jwt and bool(call.user))
-    if is_verified and not (call.user and config.jwt):
-        raise Malformed(
-            "a role comes from a JWT, so it needs a user and a `jwt` section; or list the user in `users`"
-        )
-    try:
-        minute = f"{(times.bound(call.time or '0s') or '')[:16]}:00Z"
-    except ValueError as error:
-        raise Malformed(str(error)) from None
-    context: JsonObject = {
-        "time": minute,
-        "labels": list(call.labels),
-        "flags": list(call.flags),
-        "tools_used": [],
-        "has_approver": approvers.may_have_admin(config),
-    }
-    context |= dict.fromkeys(("session", "task", "intent"))
-    user: JsonObject = {"roles": list(call.roles), "tenant": call.tenant, "claims": {}}
-    record: JsonObject = {
-        "request_id": "",
-        "agent": agent,
-        "user": call.user,
-        "tenant": call.tenant,
-        "verified": is_verified,
-    }
-    record["policy"] = {"input": {"user": user, "context": context}}
-    if call.tool:
-        return RecordedDecision(
-            record,
-            {"name": call.tool, "arguments": call.arguments, "descriptor": {"declared": False}},
-            {},
-            "execute",
-        )
-    provider = next((name for name, each in config.upstreams.items() if each.is_provider), None)
-    return RecordedDecision(record, {"name": call.model, "upstream": provider, "findings": []}, {}, "model")
 
 
 def _of_verdict(verdict: Verdict) -> JsonObject:
@@ -149,6 +114,7 @@ def _of_verdict(verdict: Verdict) -> JsonObject:
         if name in directions and kinds
     }
     fields = {each.path: each.action for each in decision.fields}
+    described |= _approval(decision.confirm_reasons, verdict.input or {}, is_held=verdict.outcome == "held")
     return described | {
         "redact": actions | ({"fields": fields} if fields else {}),
         "doubts": sorted(verdict.doubts),
@@ -161,6 +127,9 @@ def _described(
     action = given.get("action", {})
     facts = {part: given.get(part, {}) for part in _PARTS}
     facts["action"] = {key: action.get(key) for key in _ACTION_FIELDS} | action.get("descriptor", {})
+    # These have rows of their own, and a history is shown even if it is empty.
+    earlier = {name: facts["context"][name] for name in _OF_EARLIER_CALLS if name in facts["context"]}
+    facts["context"] = {name: each for name, each in facts["context"].items() if name not in earlier}
     parts = []
     for part in dict.fromkeys([*_PARTS, *(reason["part"] for reason in reasons)]):
         own = [reason for reason in reasons if reason["part"] == part]
@@ -169,24 +138,35 @@ def _described(
         }
         if given or own:
             parts.append({"part": part, "passes": not own, "facts": shown, "reasons": own})
-    held = {"held_because": _why_held(given)} if outcome == "held" else {}
-    return {"stage": stage, "name": name, "verdict": outcome, "parts": parts, **held, "input": given}
+    return {"stage": stage, "name": name, "verdict": outcome, "parts": parts, **earlier, "input": given}
 
 
-def _why_held(given: JsonObject) -> list[str]:
-    """Returns why a call needs approval.
+def _approval(reasons: Sequence[JsonObject], given: JsonObject, *, is_held: bool) -> JsonObject:
+    """Returns why a call needed approval. One that did not get it was refused, and keeps its reasons."""
+    if not (is_held or (reasons and given["action"].get("stage") != "offer")):
+        return {}
+    found = list(map(_as_sentence, reasons)) or _stock_causes(given)
+    if given["context"].get("has_approver") is False and not any("approvers" in each for each in reasons):
+        found.append(
+            "No admin can approve, so it is refused at once unless the tool has its own `approvers`."
+        )
+    return {"held_because": found, "confirm_reasons": list(reasons)}
 
-    The decision says only that a person must confirm, so this reads the input as the stock rules do.
-    """
+
+def _as_sentence(reason: JsonObject) -> str:
+    sentence = f"{reason['code']}: {confirmations.explanation_of([reason])}"
+    if "approvers" not in reason:
+        return sentence
+    group = confirmations.ApproverGroup.of(reason["approvers"])
+    return f"{sentence} It needs the approval of {group.described() or 'a group that has nobody'}."
+
+
+def _stock_causes(given: JsonObject) -> list[str]:
+    """Returns why the stock rules would hold the call, for a record that has no `confirm_reasons`."""
     descriptor, flags = given["action"].get("descriptor", {}), set(given["context"]["flags"])
     causes = {
         "The tool has requires_confirmation.": descriptor.get("requires_confirmation"),
         "It repeats a recent write.": "duplicate" in flags,
         "The conversation is tainted.": flags & _TAINTING and descriptor.get("permission") != "read_only",
     }
-    found = [text for text, holds in causes.items() if holds] or ["A `confirm` rule of your own holds."]
-    if given["context"].get("has_approver") is False:
-        found.append(
-            "No admin can approve, so it is refused at once unless the tool has its own `approvers`."
-        )
-    return found
+    return [text for text, holds in causes.items() if holds] or ["A `confirm` rule of your own holds."]

@@ -1,7 +1,7 @@
 """Extracts the decisions from a call's record, each in a form that a policy can evaluate again."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,6 +33,20 @@ class RecordedDecision:
         """The recorded policy input, which has the user, the agent and the context."""
         subject: JsonObject = self.record["policy"]["input"]
         return subject
+
+    @property
+    def context(self) -> JsonObject:
+        """The `input.context` that this decision saw. A proposal has totals and flags of its own."""
+        context: JsonObject = self.subject["context"]
+        if self.stage not in ("offer", "propose"):
+            return context
+        own = {name: self.recorded[name] for name in ("totals", "flags") if name in self.recorded}
+        return {name: each for name, each in context.items() if name != "totals"} | own
+
+    @property
+    def totals(self) -> JsonObject:
+        totals: JsonObject = self.context.get("totals", {})
+        return totals
 
     @property
     def outcome(self) -> Outcome:
@@ -72,3 +86,17 @@ def masked_in(value: Any, path: InputPath) -> Iterator[InputPath]:
             yield from [path] if is_masked(name) else masked_in(member, (*path, name))
     elif is_masked(value) or (isinstance(value, list) and any(any(masked_in(each, path)) for each in value)):
         yield path
+
+
+def hides_any(value: object, paths: Sequence[str]) -> bool:
+    """Returns whether a mask covers one of these dotted paths in a recorded value, or a part of one."""
+    if isinstance(value, list):
+        return any(hides_any(each, paths) for each in value)
+    for path in paths:
+        name, _, rest = path.partition(".")
+        if not isinstance(value, dict):
+            return any(True for _ in masked_in(value, ()))
+        member = value.get(name)
+        if hides_any(member, [rest]) if rest else any(True for _ in masked_in(member, ())):
+            return True
+    return False

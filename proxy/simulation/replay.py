@@ -1,11 +1,14 @@
 """Counts what a candidate configuration would change in recorded traffic, in bounded memory."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import get_args
 
 from adapters.json_text import JsonObject
+from proxy.clock import timestamp
 from proxy.errors import ProxyError
-from proxy.simulation.comparison import Change, Comparison, Difference
+from proxy.simulation import timeline
+from proxy.simulation.comparison import Begun, Change, Comparison, Difference
 
 MAX_GROUPS = 2000
 _OTHER = "(other)"
@@ -17,6 +20,8 @@ class Report:
     def __init__(self, examples: int) -> None:
         self.calls = self.decisions = 0
         self.totals: dict[Change, int] = dict.fromkeys(get_args(Change), 0)
+        self.notes: list[str] = []
+        """The sentences that say what the log does not show."""
         self._examples = examples
         self._groups: dict[tuple[object, ...], JsonObject] = {}
 
@@ -41,21 +46,62 @@ class Report:
         group["count"] += 1
         if len(group["examples"]) < self._examples:
             example = {name: record.get(name) for name in ("request_id", "time", "user", "method", "path")}
-            group["examples"].append(example | {"arguments": difference.arguments})
+            totals = {"totals": difference.totals} if difference.totals else {}
+            group["examples"].append(example | {"arguments": difference.arguments} | totals)
 
 
-async def replay(records: Iterable[JsonObject], comparison: Comparison, examples: int) -> Report:
-    """Compares every record, and returns the report. Raises ProxyError if a policy server is down."""
-    report = Report(examples)
-    for record in records:
-        report.calls += 1
-        try:
-            differences = await comparison.differences(record)
-        except ProxyError as refusal:
-            if refusal.retryable:  # A server is down, and every other call would fare the same.
-                raise
-            differences = [Difference("unjudged", record["kind"], record["name"], (refusal.message,))]
-        for difference in differences:
-            report.add(record, difference)
-    report.decisions = comparison.decisions
+async def replay(
+    records: Iterable[JsonObject],
+    comparison: Comparison,
+    examples: int,
+    is_selected: Callable[[JsonObject], bool],
+) -> Report:
+    """Compares the selected records, and returns the report. Raises ProxyError if a policy server is down.
+
+    The other records are decided too, since they build up the totals, histories and labels.
+    """
+    report, in_flight = Report(examples), dict[int, Begun]()
+    log_begins = period_begins = math.inf
+    for call, record in (timeline.in_order if comparison.memory else timeline.one_by_one)(records):
+        if record is None:
+            in_flight.pop(call).end()
+            continue
+        now, is_reported = timeline.began_at(record), is_selected(record)
+        begun = in_flight[call] = await _begin(comparison, record, now, is_reported=is_reported)
+        log_begins = min(log_begins, now)
+        if is_reported:
+            period_begins = min(period_begins, now)
+            report.calls += 1
+            report.decisions += begun.decisions
+            for difference in begun.differences:
+                report.add(record, difference)
+    if comparison.memory and report.calls:
+        report.notes = list(_notes(comparison, log_begins, period_begins))
     return report
+
+
+async def _begin(comparison: Comparison, record: JsonObject, now: float, *, is_reported: bool) -> Begun:
+    try:
+        return await comparison.begin(record, now, with_offers=is_reported)
+    except ProxyError as refusal:
+        if refusal.retryable:  # A server is down, and every other call would fare the same.
+            raise
+        return Begun([Difference("unjudged", record["kind"], record["name"], (refusal.message,))], 1)
+
+
+def _notes(comparison: Comparison, log_begins: float, period_begins: float) -> Iterable[str]:
+    if comparison.complete_since + comparison.memory > period_begins:
+        yield (
+            f"The log lacks calls from before {timestamp(comparison.complete_since)}. "
+            "A decision that they could change cannot be judged."
+        )
+    elif log_begins + comparison.memory > period_begins:
+        yield (
+            f"The log's first call is at {timestamp(log_begins)}. Totals, histories and data labels start "
+            "empty there, so a window that starts earlier has only the calls since then."
+        )
+    if comparison.unaccounted:
+        yield (
+            f"Decisions that saw a larger total than this log adds up to: {comparison.unaccounted:,}. "
+            "The log may lack calls, such as another sidecar's, and the candidate may then refuse more."
+        )

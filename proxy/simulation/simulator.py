@@ -1,6 +1,7 @@
 """Evaluates a recorded decision under one configuration and policy, and reports what the record lacked."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from proxy.policy import compiler, engines, inputs
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import Action, InputBuilder
+from proxy.policy.totals import InvalidAmount
 from proxy.simulation import rebuilding
 from proxy.simulation.input_usage import InputUsage
 from proxy.simulation.rebuilding import Candidates, ToolCall
@@ -25,10 +27,15 @@ from proxy.simulation.recorded_decisions import (
     is_masked,
     masked_in,
 )
+from proxy.simulation.state.facts import Facts
+from proxy.simulation.state.simulated_call import SimulatedCall
+from proxy.simulation.state.state import State
+from proxy.simulation.state.totals import Claim
 from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Catalog
 
 UNTRUSTED = "untrusted"
+NOT_VALIDATED = "the arguments cannot be validated"
 ABOUT_THE_GRANT = frozenset(
     {"MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "TOOL_DENIED", "TOOL_DISABLED", "AGENT_LEVEL_TOO_LOW"}
 )
@@ -38,6 +45,8 @@ ABOUT_THE_USER = frozenset(
 )
 """The codes by which the stock rules refuse a user, whatever the call holds."""
 _UNREAD_BY_STOCK_RULES = ("session", "task", "intent", "time", "tools_used", "steps", "failures")
+_ENFORCED_IN_OBSERVE_MODE = {"UNAUTHENTICATED", "NOT_FOUND", "BAD_REQUEST", "NO_FALLBACK", "BARRED_CONTENT"}
+_RECOMPUTED = ("totals", "history")
 _TYPE_ONLY_KEYWORDS = {
     "type",
     "properties",
@@ -63,6 +72,11 @@ class Verdict:
 
     Two verdicts with equal doubts would be affected alike, so they can still be compared.
     """
+    action: Action | None = None
+    facts: Facts | None = None
+    """What the decision saw of earlier calls."""
+    claims: list[Claim] = field(default_factory=list)
+    """What the action adds to the totals if it goes on."""
 
     @property
     def outcome(self) -> Outcome:
@@ -72,6 +86,17 @@ class Verdict:
     @property
     def codes(self) -> tuple[str, ...]:
         return tuple(sorted({reason["code"] for reason in self.decision.reasons}))
+
+
+def as_observed(verdict: Verdict) -> Verdict:
+    """Returns the verdict with only the reasons that observe mode also enforces."""
+    binding = (
+        _ENFORCED_IN_OBSERVE_MODE | {"BLOCKED_CONTENT"}
+        if verdict.stage == "model"
+        else _ENFORCED_IN_OBSERVE_MODE
+    )
+    reasons = [each for each in verdict.decision.reasons if each["code"] in binding]
+    return replace(verdict, decision=Decision(not reasons, reasons), doubts={})
 
 
 class Simulator:
@@ -96,15 +121,28 @@ class Simulator:
     def only_observes(self, agent: str) -> bool:
         return agent in self.config.agents and self.config.mode_of(agent) == "observe"
 
-    def has_untrusted_tool(self, names: list[str]) -> bool:
-        return any(self.catalog.is_untrusted(self.catalog.named(name)) for name in names)
+    def new_state(self, recorded_under: Config | None = None, complete_since: float = -math.inf) -> State:
+        """Returns empty totals, histories and labels. `State` describes the arguments."""
+        return State(
+            self.config,
+            self.catalog,
+            self.engine,
+            recorded_under=recorded_under,
+            complete_since=complete_since,
+        )
 
     async def verdict(
-        self, original: RecordedDecision, *, is_redacted: bool = True, is_untrusted: bool | None = None
+        self,
+        original: RecordedDecision,
+        call: SimulatedCall,
+        *,
+        is_redacted: bool = True,
+        is_untrusted: bool | None = None,
     ) -> Verdict:
         """Evaluates one decision. Raises ProxyError if the engine gives no decision.
 
-        `is_redacted` says whether the record has been scrubbed. `is_untrusted` overrides its recorded flag.
+        `call` gives what the decision sees of earlier calls. `is_redacted` says whether the record has been
+        scrubbed. `is_untrusted` overrides its recorded flag.
         """
         record, doubts = original.record, dict[str, Any]()
         is_listed = not (is_redacted and is_masked(record.get("user")))
@@ -119,11 +157,14 @@ class Simulator:
             ]
             return Verdict(Decision(False, reasons), original.stage, original.action["name"])
         subject = self._subject(original, user, is_untrusted)
-        verdicts = [await self.evaluate(original.stage, subject, each) for each in actions]
+        verdicts = [await self._recalling(original, call, subject, user, each, lost) for each in actions]
         verdict = next((each for each in verdicts if each.decision.allow), verdicts[0])
         for action in required if required is not actions else ():
-            if not (own := await self.evaluate(original.stage, subject, action)).decision.allow:
+            if not (own := await self._recalling(original, call, subject, user, action, lost)).decision.allow:
                 verdict = own
+            doubts |= own.doubts
+        for each in verdicts[: verdicts.index(verdict)] if verdict in verdicts else ():
+            doubts |= each.doubts
         assert verdict.input is not None
         if is_redacted:
             lost = [*lost, *masked_in({"user": subject["user"], "context": subject["context"]}, ())]
@@ -133,8 +174,39 @@ class Simulator:
             doubts["the arguments were not recorded" if is_whole else f"{'.'.join(path)} is redacted"] = basis
         if is_redacted and user.verified and self.reach.lacks_in(user.claims, ("user", "claims")):
             doubts["a claim is not in audit.claims"] = basis
-        verdict.doubts = doubts
+        verdict.doubts |= doubts
         return verdict
+
+    async def _recalling(
+        self,
+        original: RecordedDecision,
+        call: SimulatedCall,
+        subject: JsonObject,
+        user: User,
+        action: Action,
+        lost: list[InputPath],
+    ) -> Verdict:
+        """Asks policy about an action, with what it sees of earlier calls."""
+        claims, denial = [], None
+        try:
+            claims = call.claims(user, action, lost)
+        except InvalidAmount as fault:
+            denial = fault.denial()
+        facts = call.facts(original, action, claims)
+        verdict = await self.evaluate(original.stage, inputs.with_context(subject, facts.least), action)
+        if denial:  # Policy's own reasons come first.
+            return replace(verdict, decision=denial) if verdict.decision.allow else verdict
+        why = facts.unknown or await self._why_it_may_differ(verdict, subject, facts)
+        return replace(verdict, facts=facts, claims=claims, doubts=dict.fromkeys(why, (self.identity, facts)))
+
+    async def _why_it_may_differ(self, verdict: Verdict, subject: JsonObject, facts: Facts) -> frozenset[str]:
+        """Returns the reasons why earlier calls could lead to another outcome. There are usually none."""
+        assert verdict.action is not None
+        for members, why in facts.alternatives():
+            other = await self.evaluate(verdict.stage, inputs.with_context(subject, members), verdict.action)
+            if other.outcome != verdict.outcome:
+                return why
+        return frozenset()
 
     def _actions(
         self, original: RecordedDecision, user: User, doubts: dict[str, Any], is_redacted: bool
@@ -154,14 +226,10 @@ class Simulator:
         return Candidates([], [action]), found.lost
 
     def _subject(self, original: RecordedDecision, user: User, is_untrusted: bool | None) -> JsonObject:
-        subject, then = (
-            self.inputs.subject(original.record["agent"], user, ClientContext(), None),
-            original.subject,
-        )
-        context = subject["context"] = subject["context"] | then["context"]
-        context["has_approver"] = self._has_approver(then["context"].get("has_approver"))
-        if context["tools_used"]:
-            context["tools_used"] = sorted({self.catalog.named(each).name for each in context["tools_used"]})
+        subject = self.inputs.subject(original.record["agent"], user, ClientContext(), None)
+        then = {name: each for name, each in original.context.items() if name not in _RECOMPUTED}
+        context = subject["context"] = subject["context"] | then
+        context["has_approver"] = self._has_approver(then.get("has_approver"))
         if is_untrusted is not None:
             others = [each for each in context["flags"] if each != UNTRUSTED]
             context["flags"] = [*others, UNTRUSTED] if is_untrusted else others
@@ -193,7 +261,7 @@ class Simulator:
         if decision.confirm and not action.tool:
             decision = decision.unconfirmable()
         stage = (action.details or {}).get("stage", action.kind if stage == "execute" else stage)
-        return Verdict(decision, stage, action.name, subject | {"action": action.as_input()})
+        return Verdict(decision, stage, action.name, subject | {"action": action.as_input()}, action=action)
 
     @cached_property
     def _users_by_mask(self) -> dict[str, list[Any]]:
@@ -212,7 +280,7 @@ def _validated(use: ToolCall, user: User, doubts: dict[str, Any]) -> JsonObject 
         raise faults[0]
     is_checked = tool.settings.parameters or tool.settings.bind
     if use.lost and is_checked and (given is None or faults or not _says_only_types(_schema_of_lost(use))):
-        doubts["the arguments cannot be validated"] = tool.parameters, tool.settings.bind
+        doubts[NOT_VALIDATED] = tool.parameters, tool.settings.bind
     return given
 
 

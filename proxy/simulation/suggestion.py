@@ -71,8 +71,14 @@ class Suggestion:
             name: {} if shape.unread else {"parameters": shape.schema([])}
             for name, shape in sorted(self._undeclared.items())
             if _TOOL_NAME.fullmatch(name)
+            and not self._stands_for_a_declared_tool(name)
             and ("." not in name or spelling_for_models(name) not in self._undeclared)
         }
+
+    def _stands_for_a_declared_tool(self, name: str) -> bool:
+        """Returns whether the tool has a descriptor's totals, labels and guards, which its own would end."""
+        tool = self._catalog.named(name)
+        return bool(self._catalog.behind_a_prefix(tool) or tool.settings.model_fields_set)
 
     def _respell_needs(self) -> None:
         """Replaces a model's spelling of each new tool with that tool's own name."""

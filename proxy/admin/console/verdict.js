@@ -38,6 +38,9 @@ function decisionOf({
   verdict,
   parts,
   held_because: because,
+  totals,
+  history,
+  label_sources: sources,
   redact = {},
   doubts = [],
   now,
@@ -77,6 +80,9 @@ function decisionOf({
           ],
         ),
       ),
+      totals && line("Totals", "plain", "changes", "With this call", facts(figures(totals), "facts inline")),
+      history && line("History", "plain", "changes", "Oldest first", history.length ? history.map(callOf) : "None"),
+      sources && line("Data labels", "plain", "eye", "", sources.join(" ")),
       because && line("Approval", "warn", "approvals", "Needed", because.join(" ")),
       treated.length > 0 && line("Masking", "plain", "eye", "Applies", facts(treated, "facts inline")),
       now &&
@@ -103,6 +109,15 @@ function line(label, tone, iconName, word, content) {
     h("div", {}, h("b", {}, label), h("small", {}, word)),
     h("div", {}, content),
   );
+}
+
+function figures(totals) {
+  return Object.entries(totals).map(([name, total]) => [name, spelt(total)]);
+}
+
+function callOf({ time, tool, outcome, ...remembered }) {
+  const values = Object.entries(remembered).map(([key, value]) => ` ${key}: ${stringify(value)}`);
+  return h("p", {}, muted(`${time} `), code(tool), ` ${outcome}`, muted(values.join("")));
 }
 
 function reasonOf(reason) {

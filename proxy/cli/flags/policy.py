@@ -66,6 +66,7 @@ def _add_simulation(policy: Commands) -> None:
     explain.add_argument("--model", metavar="NAME", help="in place of a tool")
     explain.add_argument("--arguments", metavar="JSON", help="the tool's; without them, none is validated")
     explain.add_argument("--label", action="append", metavar="NAME", help="one of X-Sidegate-Context")
+    explain.add_argument("--data-label", action="append", metavar="NAME", help="one that was read earlier")
     explain.add_argument("--flag", action="append", metavar="NAME", help="such as untrusted or duplicate")
     explain.add_argument("--time", metavar="WHEN", help="such as 2027-01-04T09:30+08:00; default: now")
 

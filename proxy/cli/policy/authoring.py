@@ -8,13 +8,16 @@ import textwrap
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
+from proxy.cli.policy import sequence_server
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import as_typed
 from proxy.cli_support.source import source_of
 from proxy.config import loader
+from proxy.config.schema import Config
 from proxy.config.sections.policy import Policy
 from proxy.policy import bundles, compiler, engines, rego_tests, type_check
 from proxy.policy.compiler import Files
@@ -27,7 +30,7 @@ def test(arguments: Namespace) -> int:
     # Tests of the stock policy alone are tests too.
     if compiler.packages_of(rules := _files_in(folder)):
         type_check.check(folder, rules)
-    results = rego_tests.run(folder, _files_in(folder, with_tests=True))
+    results = asyncio.run(_run_tests(arguments, folder, rules))
     counts = {name: sum(each.outcome == name for each in results) for name in get_args(rego_tests.Outcome)}
     if arguments.json:
         print(json.dumps(counts | {"tests": list(map(asdict, results))}, indent=2))
@@ -38,6 +41,23 @@ def test(arguments: Namespace) -> int:
     if not counts["passed"] and not counts["failed"]:
         raise CommandError(f"{folder}: no test ran; write rules named test_... in a file named ..._test.rego")
     return 1 if counts["failed"] else 0
+
+
+async def _run_tests(arguments: Namespace, folder: Path, rules: Files) -> list[rego_tests.Result]:
+    async with sequence_server.serving(partial(_config_under_test, arguments, folder, rules)) as url:
+        return await asyncio.to_thread(rego_tests.run, folder, _files_in(folder, with_tests=True), url)
+
+
+def _config_under_test(arguments: Namespace, folder: Path, rules: Files) -> Config:
+    """Returns the configuration with the folder's rules, or with its own if the folder has only tests."""
+    source = source_of(arguments)
+    if source.file is None:
+        raise CommandError(f"there is no {loader.DEFAULT_FILE} here; name the configuration with --config")
+    config = loader.load_for_review(source).config
+    if "sidegate" not in compiler.packages_of(rules):
+        return config
+    policy = config.policy.model_copy(update={"dir": folder, "bundle": None, "opa": None})
+    return config.model_copy(update={"policy": policy})
 
 
 def _print_unless_quiet(result: rego_tests.Result) -> None:
@@ -78,13 +98,13 @@ def _write_at_once(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file():
         raise CommandError(f"cannot write {path}: it is not a file")
     real = path.resolve()
-    partial = real.with_name(f".{real.name}.{os.getpid()}")
+    draft = real.with_name(f".{real.name}.{os.getpid()}")
     try:
-        partial.write_bytes(content)
-        partial.replace(real)
+        draft.write_bytes(content)
+        draft.replace(real)
     except OSError as error:
         with suppress(OSError):
-            partial.unlink()
+            draft.unlink()
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
 

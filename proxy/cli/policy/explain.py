@@ -15,9 +15,9 @@ from proxy.cli.audit.log_folder import log_folder
 from proxy.cli.policy.reviewing import simulator_of
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
-from proxy.cli_support.tables import as_text, print_table
+from proxy.cli_support.tables import as_text, counted, print_table
 from proxy.simulation import explanation
-from proxy.simulation.explanation import HypotheticalCall
+from proxy.simulation.hypothetical import HypotheticalCall
 
 _STAGES = {
     "model": "The model",
@@ -33,7 +33,8 @@ def explain(arguments: Namespace) -> int:
         print(json_text.dump_plain(explained).decode())
         return 0
     if "request_id" in explained:
-        ending = " ".join(filter(None, (explained["outcome"], explained["code"], explained["message"])))
+        outcome = "held" if explained["code"] == terms.PENDING else explained["outcome"]
+        ending = " ".join(filter(None, (outcome, explained["code"], explained["message"])))
         print(printable(f"{explained['request_id']} at {explained['time']}: {ending or 'sent'}"), end="\n\n")
         if not explained["decisions"]:
             print("It ended before policy was asked.")
@@ -61,6 +62,7 @@ async def _explained(arguments: Namespace) -> JsonObject:
             labels=[each.strip() for given in arguments.label or () for each in given.split(",")] or (),
             flags=arguments.flag or (),
             time=arguments.time,
+            data_labels=arguments.data_label or (),
         )
     except Unreadable as error:
         raise CommandError(f"--arguments takes a JSON object: {error}") from None
@@ -88,8 +90,12 @@ def _rows(decision: JsonObject) -> Iterator[list[str]]:
         details = "; ".join(f"{name}: {_as_words(value)}" for name, value in part["facts"].items())
         yield [part["part"], "passes" if part["passes"] else "REFUSES", details]
         yield from (["", "", f"{each['code']}: {each['message']}"] for each in part["reasons"])
-    if because := decision.get("held_because"):
-        yield ["approval", "needed", " ".join(because)]
+    totals = [f"{name}: {as_text(each)}" for name, each in decision.get("totals", {}).items()]
+    yield from _listed("totals", "", totals)
+    if (history := decision.get("history")) is not None:
+        yield from _listed("history", counted(len(history), "call"), list(map(_call, history)) or [""])
+    yield from _listed("labels", "", decision.get("label_sources", []))
+    yield from _listed("approval", "needed", decision.get("held_because", []))
     for direction, kinds in decision.get("redact", {}).items():
         yield [
             "redact",
@@ -101,6 +107,16 @@ def _rows(decision: JsonObject) -> Iterator[list[str]]:
         doubts = f"It may differ, since {' and '.join(now['doubts'])}." if now["doubts"] else ""
         codes = ", ".join(each["code"] for each in now["reasons"])
         yield ["now", now["verdict"], " ".join(filter(None, (codes, doubts)))]
+
+
+def _listed(title: str, word: str, lines: list[str]) -> Iterator[list[str]]:
+    for position, line in enumerate(lines):
+        yield ["", "", line] if position else [title, word, line]
+
+
+def _call(entry: JsonObject) -> str:
+    kept = (f"{name}: {as_text(entry[name])}" for name in ("arguments", "result", "omitted") if name in entry)
+    return "  ".join([entry["time"], entry["tool"], entry["outcome"], *kept])
 
 
 def _as_words(value: Any) -> str:

@@ -4,15 +4,20 @@ import asyncio
 import json
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from adapters.json_text import JsonObject
 from proxy.audit import times
+from proxy.audit.query import search
 from proxy.audit.query.wording import printable
-from proxy.cli.policy.reviewing import recorded_calls, simulator_of
+from proxy.cli.audit.log_folder import log_folder
+from proxy.cli.policy.reviewing import query_for, simulator_of
 from proxy.cli_support.errors import CommandError
+from proxy.cli_support.progress import progress_bar
 from proxy.cli_support.source import source_of
 from proxy.cli_support.tables import counted
+from proxy.simulation import log_start
 from proxy.simulation import replay as replaying
 from proxy.simulation.comparison import Comparison
 from proxy.simulation.replay import Report
@@ -35,7 +40,7 @@ def replay(arguments: Namespace) -> int:
         raise CommandError("no recorded call matches, so there is nothing to replay")
     if arguments.json:
         figures = {"calls": report.calls, "decisions": report.decisions, "changed": report.changed}
-        print(json.dumps(figures | {"totals": report.totals, "groups": report.groups}))
+        print(json.dumps(figures | {"totals": report.totals, "groups": report.groups, "notes": report.notes}))
     else:
         _print(report)
     return 1 if report.changed or (arguments.strict and report.totals["unjudged"]) else 0
@@ -47,8 +52,19 @@ async def _replay(arguments: Namespace) -> Report:
         simulator_of(source) as current,
         simulator_of(replace(source, file=arguments.against)) as candidate,
     ):
-        with recorded_calls(arguments, "Replaying") as records:
-            return await replaying.replay(records, Comparison(current, candidate), arguments.examples)
+        with log_folder(arguments) as folder, progress_bar("Replaying") as progress:
+            complete_since = log_start.complete_since(folder, current.config.audit.retention)
+            comparison = Comparison(current, candidate, complete_since=complete_since)
+            selected = query_for(arguments)
+            # Any earlier call, of any agent, may bear on a total.
+            read = search.Query(until=selected.until) if comparison.memory else selected
+            records = search.calls(folder, read, progress)
+            return await replaying.replay(records, comparison, arguments.examples, partial(_is_in, selected))
+
+
+def _is_in(query: search.Query, record: JsonObject) -> bool:
+    is_of_the_agent = not query.agent or query.agent == record["agent"]
+    return is_of_the_agent and str(record["time"]) >= (query.since or "")
 
 
 def _print(report: Report) -> None:
@@ -57,6 +73,8 @@ def _print(report: Report) -> None:
         for group in groups:
             _print_group(group)
         print()
+    for note in report.notes:
+        print(note)
     found = f"{report.changed:,} would change" if report.changed else "no change"
     if unjudged := report.totals["unjudged"]:
         found += f", {unjudged:,} cannot be judged"
@@ -68,7 +86,7 @@ def _print_group(group: JsonObject) -> None:
     if why := ", ".join(group["why"]):
         summary += f" (was {why})" if group["change"] in ("allowed", "offered", "held") else f" ({why})"
     print(printable(f"  {group['count']:>7,}  {summary}"))
-    message = group["message"] if group["change"] in ("refused", "hidden") else ""
+    message = group["message"] if group["change"] in ("refused", "hidden", "held") else ""
     for line in filter(None, [message, *map(_example, group["examples"])]):
         print(f"           {printable(line)}")
 
@@ -78,4 +96,5 @@ def _example(example: JsonObject) -> str:
     what = json.dumps(given, ensure_ascii=False) if given else f"{example['method']} {example['path'] or ''}"
     what = what if len(what) <= _SHOWN_OF_ARGUMENTS else f"{what[:_SHOWN_OF_ARGUMENTS]}…"
     time, user = times.to_the_second(example["time"]), example["user"] or "anonymous"
-    return f"{example['request_id']}  {time}  {user}  {what}"
+    totals = (f"{name}: {each}" for name, each in example.get("totals", {}).items())
+    return "  ".join([example["request_id"], time, user, what, *totals])

@@ -26,8 +26,13 @@ async def simulator_of(source: loader.Source) -> AsyncIterator[Simulator]:
         await simulator.engine.close()
 
 
+def query_for(arguments: Namespace) -> search.Query:
+    since, until = period_of(arguments)
+    return search.Query(agent=arguments.by_agent, since=since, until=until)
+
+
 @contextmanager
 def recorded_calls(arguments: Namespace, title: str) -> Iterator[Iterator[JsonObject]]:
-    since, until = period_of(arguments)
+    query = query_for(arguments)
     with log_folder(arguments) as folder, progress_bar(title) as progress:
-        yield search.calls(folder, search.Query(agent=arguments.by_agent, since=since, until=until), progress)
+        yield search.calls(folder, query, progress)

@@ -21,6 +21,7 @@ from proxy.core.feature import Buffering, Decide, DeliveredToolCall, Feature, Re
 from proxy.core.flow import Flow
 from proxy.core.outcome import Outcome, attempt_outcome
 from proxy.core.permit import Permit
+from proxy.core.record import Record
 from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.errors import ProxyError
 from proxy.features.history import conversations
@@ -30,11 +31,10 @@ from proxy.forwarding.tools.results import parse_result
 from proxy.policy import history
 from proxy.policy.history import CallOutcome, Change, Entry
 from proxy.policy.inputs import Action
+from proxy.reporting.secret_arguments import recorded_history
 from proxy.tools import output_tools
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import fingerprint
-
-_MEMBERS = ("history", "tools_used", "steps", "failures")
 
 
 class _State:
@@ -64,13 +64,7 @@ class HistoryFeature(Feature):
 
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Self | None:
-        config = context.config
-        is_kept = config.policy.history
-        if is_kept is None:
-            is_kept = any(map(context.engine.may_read, _MEMBERS)) or any(
-                each.remember for each in config.tools.values()
-            )
-        return cls(context) if is_kept else None
+        return cls(context) if history.is_kept(context.config, context.engine) else None
 
     # Reading
 
@@ -94,7 +88,7 @@ class HistoryFeature(Feature):
     def policy_context(self, flow: Flow, action: Action) -> JsonObject:
         if (state := flow.state.get(_State)) is None:  # A reload turned the feature on while the call waited.
             return {}
-        if state.session.is_unknown and any(self._engine.may_read(each, action) for each in _MEMBERS):
+        if state.session.is_unknown and any(self._engine.may_read(each, action) for each in history.MEMBERS):
             observe.refuse(
                 flow, ProxyError("STATE_UNAVAILABLE", "Sidegate cannot read the session's history.")
             )
@@ -108,7 +102,7 @@ class HistoryFeature(Feature):
             self._has_no_reader and _stage_of(action) == "execute"
         ):
             return state.context
-        return {name: state.context[name] for name in _MEMBERS[1:]}
+        return {name: state.context[name] for name in history.MEMBERS[1:]}
 
     # Tool calls
 
@@ -173,6 +167,20 @@ class HistoryFeature(Feature):
         elif state.read_attempt is not attempt or outcome == "unknown" or _is_invalid(attempt):
             ending: CallOutcome = "ok" if outcome == "ok" else "failed" if outcome == "failed" else "unknown"
             flow.writes.append(_end_call(flow, state, ending, {}))
+
+    def on_record(self, flow: Flow, record: Record) -> None:
+        """Records what the call remembers of its result, from which a replay works out later histories."""
+        state, tool = flow.state.get(_State), flow.tool
+        if (
+            state
+            and (call := state.call)
+            and tool
+            and (remember := tool.settings.remember)
+            and remember.result
+        ):
+            (kept,) = recorded_history(flow, history.as_input({"": call}))
+            if of_result := {name: kept[name] for name in ("result", "omitted") if name in kept}:
+                record.untrusted["remembered_result"] = {"paths": remember.result, **of_result}
 
     # Model requests
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -89,9 +90,14 @@ class ShadowEvaluator:
         if candidate := self._candidate:
             if self._compared is None or self._compared[0] is not shadow:
                 live = Simulator(context.config, context.policy_files, context.engine, context.catalog)
-                self._compared = shadow, Comparison(live, candidate, is_redacted=False)
+                self._compared = (
+                    shadow,
+                    Comparison(live, candidate, is_redacted=False, complete_since=math.inf),
+                )
             with suppress(ProxyError):  # An engine gave no decision.
-                differences = await self._compared[1].differences(record)
+                begun = await self._compared[1].begin(record, record["ended"])
+                begun.end()
+                differences = begun.differences
                 results = {each.change for each in differences} or {"none"}
                 if changed := [each.summary() for each in differences if each.change != "unjudged"]:
                     changed = [

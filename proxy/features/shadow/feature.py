@@ -1,11 +1,12 @@
 """Queues each request that has ended for the shadow, in the shape of its record but with nothing redacted."""
 
 import asyncio
+import time
 from pathlib import Path
 from typing import Self
 
 from adapters.json_text import JsonObject
-from proxy.core.attempt import ModelAttempt
+from proxy.core.attempt import ModelAttempt, ToolAttempt
 from proxy.core.context import BuildContext, Live
 from proxy.core.decisions import Evaluation
 from proxy.core.feature import Feature
@@ -13,6 +14,8 @@ from proxy.core.flow import Flow
 from proxy.core.outcome import Outcome
 from proxy.core.request import ModelRequest, PassthroughRequest, ToolRequest
 from proxy.metrics import Counts
+from proxy.policy.inputs import with_context
+from proxy.reporting.reasons import added_context
 
 _BACKLOG = 256
 _LARGEST = 256 * 1024
@@ -80,9 +83,18 @@ def _record_of(flow: Flow, evaluation: Evaluation, outcome: Outcome) -> JsonObje
         "session": context.session,
         "proposed_by": flow.facts.proposed_by,
         "policy_revision": flow.plan.engine.revision,
-        "policy": _verdict(evaluation)
-        | {"input": decisions.subject | {"action": evaluation.action.as_input()}},
+        "policy": _policy_of(flow, evaluation),
+        "mode": "observe" if flow.caller.is_observed else "enforce",
+        "ended": time.time(),
+        "status": flow.status,
+        "code": flow.error and flow.error.code,
+        "result_labels": flow.facts.result_taint.label_names,
     }
+    if isinstance(flow.attempt, ToolAttempt):
+        record |= {
+            "served_from": flow.attempt.served_from,
+            "may_have_run": flow.attempt.may_have_run(outcome),
+        }
     if isinstance(request, PassthroughRequest) and request.argument_types is not None:
         record["argument_types"] = request.argument_types
     if isinstance(request, ModelRequest):
@@ -94,11 +106,18 @@ def _record_of(flow: Flow, evaluation: Evaluation, outcome: Outcome) -> JsonObje
             "route": {"attempts": decisions.attempts},
             "tools_offered": [each.action.name for each in decisions.offers.values()],
             "proposals": [
-                _verdict(each) | {"action": each.action.as_input()}
+                {**each.context, **_verdict(each), "action": each.action.as_input()}
                 for each in (attempt.proposals if attempt else ())
             ],
         }
     return record
+
+
+def _policy_of(flow: Flow, evaluation: Evaluation) -> JsonObject:
+    subject, added = flow.decisions.subject, added_context(flow, evaluation)
+    given = with_context(subject, added) | {"action": evaluation.action.as_input()}
+    shown = {"conversation": subject["context"]} if "tools_used" in added else {}
+    return _verdict(evaluation) | shown | {"input": given}
 
 
 def _verdict(evaluation: Evaluation) -> JsonObject:
