@@ -74,6 +74,8 @@ class Inference:
             scope = Scope(rule)
             for number, parameter in enumerate(rule.head.get("args", ())):
                 scope = scope.declaring(parameter, arguments[number] if number < len(arguments) else None)
+            # OPA forbids recursion, but a name that is resolved wrongly here must not cause any.
+            self._bodies[rule, arguments] = Body([Scope(rule)], {})
             body = self.body(rule.body, scope)
             conditions = body.conditions
             for given, written in self.matched_parameters(rule, arguments):
@@ -188,6 +190,7 @@ class Inference:
 
     def _defined_by(self, rules: list[Rule], arguments: Arguments) -> Value:
         if (key := (tuple(rules), arguments)) not in self._values:
+            self._values[key] = None
             self._values[key] = self._value_of_rules(rules, arguments)
         return self._values[key]
 
@@ -230,6 +233,8 @@ class Inference:
                     return {path: TRUE}
             return both(self._of_helper(terms, scope), self._of_lookup(terms, scope))
         operator, *operands = terms
+        if name_of(operator) == "assign":  # Its new variables may have the names of rules.
+            return self._of_lookup(operands[1], scope)
         name, arguments = name_of(operator), tuple(self.value(each, scope) for each in operands)
         if rules := self.functions(operator, scope):
             has_output = len(arguments) > len(rules[0].head.get("args", ()))

@@ -101,7 +101,7 @@ class Usage:
                 inside = self._inference.iterating(key, item, domain, context.scope)
                 # Where the body is false, so is `every`, but only if the domain is not empty.
                 self._body(body, self._inference.body(body, inside), None, context)
-            case [operator, {"type": "var"}, value] if name_of(operator) == "assign":
+            case [operator, _, value] if name_of(operator) == "assign":
                 self._visit(value, context)
             case [operator, *operands]:
                 self._call(operator, operands, context.scope.place_of(expression), context)

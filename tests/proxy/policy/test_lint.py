@@ -123,3 +123,8 @@ def test_the_demos_rules_and_the_first_recipes_raise_no_alarm(config):
     }
     assert len(recipes) >= 12
     assert lint.findings_in(recipes, SCHEMA, config) == []
+
+
+def test_rules_that_seem_to_refer_to_each_other_are_followed_once(config):
+    rules = f"a := b if b\nb := a if a\n{rule('a', f'{ARGS}.amuont')}"
+    assert_one_finding(rules, config, "did you mean `amount`?")

@@ -35,6 +35,8 @@ def files_of(rules):
         (f"default a := true\na if {REFUND}\nconfirm if {{ a; {READ} }}", ALL),
         (f"a contains 1 if {REFUND}\nconfirm if {{ a; {READ} }}", ALL),
         (f"a := {REFUND}\nconfirm if {{ a; {READ} }}", "refund offer"),
+        (f"a := f(1)\nf(x) := a if {{ a := x; {REFUND}; {READ} }}\nconfirm if a", "refund offer"),
+        (f"a := f([1])\nf(x) := a if {{ [a] := x; {REFUND}; {READ} }}\nconfirm if a", "refund offer"),
         (f"a := {REFUND}\nconfirm if {{ a == false; {READ} }}", ALL),
         (f"a := {REFUND}\nconfirm if {{ not a; {READ} }}", ALL),
         (
