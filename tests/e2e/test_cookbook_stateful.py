@@ -155,10 +155,10 @@ def test_only_finance_approves_and_no_approval_passes_the_cap(plain, sidecar):
 
 def test_looked_up_order(product):
     assert product.codes("crm.cancel_order", order_id="订单17") == ["ORDER_NOT_LOOKED_UP"]
-    for order in ("订单17", 18, "absent"):
+    for order in ("订单17", 18, "19", "absent"):
         product.run("crm.get_order", order_id=order)
     assert [product.codes("crm.cancel_order", order_id=each) for each in ("订单17", "18", 18)] == [[]] * 3
-    for order in ("订单18", "018", 18.0, "absent"):
+    for order in ("订单18", "018", 19.0, "absent"):
         assert product.codes("crm.cancel_order", order_id=order) == ["ORDER_NOT_LOOKED_UP"]
 
 
