@@ -29,7 +29,7 @@ def _misspelt_labels(config: Config, given: list[str], at: Location) -> Iterator
     for position, label in enumerate(given):
         if (meant := _refused_like(config, label)) and _is_read_by_a_rule(config, label) is False:
             why = f"nothing refuses or reads the label {label!r}; did you mean `{meant}`?"
-            yield Problem((*at, "data_labels", position), why)
+            yield Problem((*at, "data_labels", position), f"{why} If not, refuse it or name it in a rule")
 
 
 def _refused_like(config: Config, label: str) -> str | None:
